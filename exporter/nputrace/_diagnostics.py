@@ -1,0 +1,115 @@
+"""What nputrace has to say about an input: a stable code, a place, a cause and a way out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Code(StrEnum):
+    """The catalogue. The values are public: docs/diagnostics.md explains each."""
+
+    UNREADABLE = "unreadable"
+    EMPTY = "empty"
+    BINARY = "binary"
+    UNKNOWN_FORMAT = "unknown-format"
+    OWN_OUTPUT = "own-output"
+    COMPANION = "companion"
+    CUT_SHORT = "cut-short"
+    DAMAGED = "damaged"
+    LIMIT = "limit"
+    NO_INFERENCE = "no-inference"
+    INCONSISTENT = "inconsistent"
+    REPAIRED = "repaired"
+    OVERRUN = "overrun"
+    ASSUMED_CLOCK = "assumed-clock"
+    NO_CLOCK = "no-clock"
+    MISSING_DETAIL = "missing-detail"
+    INTERNAL = "internal"
+
+
+#: Errors when a user names the file, but ordinary among the files of a directory.
+NOT_A_CAPTURE = frozenset(
+    {Code.EMPTY, Code.BINARY, Code.UNKNOWN_FORMAT, Code.OWN_OUTPUT, Code.COMPANION}
+)
+
+
+class Severity(StrEnum):
+    SKIPPED = "skipped"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+def printable(text: str) -> str:
+    """Escape whatever a terminal would act on, or could not show."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+@dataclass(slots=True)
+class Diagnostic:
+    code: Code
+    severity: Severity
+    file: str
+    line: int | None
+    cause: str
+    remedy: str
+    repeats: int = 0
+
+    def __str__(self) -> str:
+        place = self.file if self.line is None else f"{self.file}:{self.line}"
+        more = f" (and {self.repeats} more like it)" if self.repeats else ""
+        return printable(
+            f"{place}: {self.severity}: {self.cause}{more}; {self.remedy} [{self.code}]"
+        )
+
+
+class CaptureError(Exception):
+    """The rest of this input cannot be read."""
+
+    def __init__(self, code: Code, cause: str, remedy: str, line: int | None = None) -> None:
+        super().__init__(cause)
+        self.code, self.cause, self.remedy, self.line = code, cause, remedy, line
+
+    @classmethod
+    def of(cls, error: Exception) -> "CaptureError":
+        """Explain any failure in reading an input, so that none ends in a traceback."""
+        if isinstance(error, CaptureError):
+            return error
+        if isinstance(error, OSError):
+            cause = f"cannot be read: {error.strerror or error}"
+            return cls(Code.UNREADABLE, cause, "check the path and its permissions")
+        cause = f"nputrace failed on this file ({type(error).__name__}: {error})"
+        return cls(Code.INTERNAL, cause, "this is a bug, please report it with the file")
+
+
+class Diagnostics:
+    """The diagnostics of one input. A fault that recurs is kept once, with a count."""
+
+    def __init__(self, file: str) -> None:
+        self._file = file
+        self._found: dict[tuple[Code, str], Diagnostic] = {}
+
+    def __iter__(self) -> Iterator[Diagnostic]:
+        return iter(self._found.values())
+
+    def __len__(self) -> int:
+        return len(self._found)
+
+    def warn(self, code: Code, cause: str, remedy: str, line: int | None = None) -> None:
+        if earlier := self._found.get((code, remedy)):
+            earlier.repeats += (earlier.line, earlier.cause) != (line, cause)
+        else:
+            warning = Diagnostic(code, Severity.WARNING, self._file, line, cause, remedy)
+            self._found[code, remedy] = warning
+
+    def fail(self, error: CaptureError) -> None:
+        self._found[error.code, error.remedy] = Diagnostic(
+            error.code, Severity.ERROR, self._file, error.line, error.cause, error.remedy
+        )
+
+    def nothing_read(self) -> None:
+        """The input gave no spans at all: its first fault is the error, and the rest follow it."""
+        first = next((d for d in self if d.severity is Severity.ERROR), next(iter(self)))
+        first.severity = Severity.ERROR
+        self._found = {(first.code, first.remedy): first}

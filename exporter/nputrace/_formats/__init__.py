@@ -1,0 +1,1 @@
+"""Readers: from a profiler's files to records."""

@@ -1,0 +1,159 @@
+"""Find Arm NN's JSON in a log, and parse it as leniently as its writer requires.
+
+No JSON library will do. The writer repeats keys, leaves names unescaped, puts binary garbage in
+them, and in some releases prints trailing commas or objects without keys. Numbers stay text, so
+that timestamps keep their nanoseconds.
+"""
+
+import re
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, field
+
+import orjson
+
+from nputrace._diagnostics import Code, Diagnostics
+from nputrace._formats.lines import Line
+
+MAX_DEPTH = 64
+
+_STRING = r'"((?:[^"\\]++|\\.)*+)"'
+_NUMBER = r"-?\d++(?:\.\d*+)?(?:[eE][+-]?\d++)?"
+_TOKEN = re.compile(
+    rf"[\s,]*+(?:{_STRING}(\s*+:)?|({_NUMBER}|true|false|null|-?nan|-?inf)(?![\w.])|([][{{}}]))"
+)
+_ONLY_TOKENS = re.compile(rf"(?:{_TOKEN.pattern})*+[\s,]*+")
+_NUMBER_LINE = re.compile(rf"({_NUMBER}),?")
+_UNESCAPED_MEMBER = re.compile(r'"([^"]*)" ?: "(.*)"(?:,| (\{))?')
+_START = re.compile(r'"ArmNN"\s*:\s*\{', re.IGNORECASE)
+_EXCERPT_START = re.compile(r'"(?:.*_Execute|inference_measurements)(?:_#\d+)?": \{')
+_KEY_END = '": {'
+
+_PRINT_AGAIN = "was the output cut off? Let the program finish, and capture it again"
+
+
+@dataclass(slots=True)
+class Node:
+    """An object, whose keys may repeat, or an array, whose keys are empty."""
+
+    line: int
+    keys: list[str] = field(default_factory=list)
+    values: list["Node | str"] = field(default_factory=list)
+
+    def get(self, key: str) -> "Node | str | None":
+        return self.values[self.keys.index(key)] if key in self.keys else None
+
+    def items(self) -> Iterator[tuple[str, "Node | str"]]:
+        return zip(self.keys, self.values, strict=True)
+
+
+class DocumentParser:
+    """Takes the lines of one writer, and gives each document's `ArmNN` object when it closes."""
+
+    def __init__(self, diagnostics: Diagnostics) -> None:
+        self._diagnostics = diagnostics
+        self._open: list[Node] = []
+        self._key = ""
+        self._previous = ""
+        self._last_line = 0
+        self._skipping = False  # through the rest of a document that was given up
+
+    def feed(self, line: Line) -> Iterator[Node]:
+        text, previous = line.text, self._previous
+        self._previous = text
+        if self._open and (number := _NUMBER_LINE.fullmatch(text)):
+            self._add(number[1])
+        elif start := _START.search(text):
+            while start:
+                self.finish()
+                self._begin(line)
+                position = yield from self._take_tokens(line, start.end())
+                start = _START.search(text, position)
+        elif self._open:
+            yield from self._take_line(line, previous)
+        elif previous == "{" and _EXCERPT_START.fullmatch(text):
+            self._begin(line)
+            yield from self._take_line(line, previous)
+        elif text.startswith('"Wall clock time') and not self._skipping:
+            self._skipping = True
+            cause = "these measurements are not inside a profile, and were left out"
+            remedy = 'capture the output from the line above "ArmNN"'
+            self._diagnostics.warn(Code.DAMAGED, cause, remedy, line.number)
+        if self._open:
+            self._last_line = line.number
+
+    def finish(self) -> None:
+        if self._open:
+            cause = f"the profile that begins on line {self._open[0].line} stops before its end"
+            self._diagnostics.warn(Code.CUT_SHORT, cause, _PRINT_AGAIN, self._last_line)
+            self._open = []
+
+    def _begin(self, line: Line) -> None:
+        self._open, self._key, self._skipping = [Node(line.number)], "", False
+        self._last_line = line.number
+
+    def _take_line(self, line: Line, previous: str) -> Iterator[Node]:
+        text = line.text
+        if _ONLY_TOKENS.fullmatch(text):
+            yield from self._take_tokens(line, 0)
+        elif text.endswith(_KEY_END):
+            # Garbage in a name can hold line breaks.
+            whole = text if text.startswith('"') else f"{previous}\ufffd{text}"
+            self._key = whole[1 : -len(_KEY_END)]
+            self._push(line)
+        elif member := _UNESCAPED_MEMBER.fullmatch(text):
+            self._key = member[1]
+            self._add(member[2])
+            if member[3]:
+                self._push(line)
+        elif not text.startswith('"') and previous.startswith('"') and not _closes(previous):
+            self._previous = f"{previous}\ufffd{text}"
+        elif _NUMBER_LINE.match(text) and self._key_of_top() == "raw" and line.whole:
+            self._add(text)  # holds the place of a damaged value, so that later ones keep theirs
+
+    def _key_of_top(self) -> str:
+        return self._open[-2].keys[-1] if len(self._open) > 1 else ""
+
+    def _take_tokens(self, line: Line, position: int) -> Generator[Node, None, int]:
+        while self._open and (token := _TOKEN.match(line.text, position)):
+            position = token.end()
+            string, colon, literal, bracket = token.groups()
+            if colon:
+                self._key = _unescape(string)
+            elif not bracket:
+                self._add(literal or _unescape(string))
+            elif bracket in "{[":
+                self._push(line)
+            else:
+                closed, self._key = self._open.pop(), ""
+                if not self._open:
+                    yield closed
+        return position
+
+    def _add(self, value: Node | str) -> None:
+        self._open[-1].keys.append(self._key)
+        self._open[-1].values.append(value)
+        self._key = ""
+
+    def _push(self, line: Line) -> None:
+        if len(self._open) == MAX_DEPTH:
+            cause = f"the profile nests more than {MAX_DEPTH} deep, and was left out"
+            self._diagnostics.warn(Code.LIMIT, cause, "capture it again", line.number)
+            self._open, self._skipping = [], True
+            return
+        node = Node(line.number)
+        self._add(node)
+        self._open.append(node)
+
+
+def _closes(text: str) -> bool:
+    return bool(_ONLY_TOKENS.fullmatch(text)) or text.endswith(_KEY_END)
+
+
+def _unescape(text: str) -> str:
+    """Arm NN escapes nothing, but a tool that saved its output again does."""
+    if "\\" in text:
+        try:
+            return str(orjson.loads(f'"{text}"'))
+        except orjson.JSONDecodeError:
+            pass
+    return text

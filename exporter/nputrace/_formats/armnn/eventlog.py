@@ -1,0 +1,130 @@
+"""The text event log: one row for each event, in the order in which they started."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from nputrace._diagnostics import Code, Diagnostics
+from nputrace._formats.armnn.documents import MAX_DEPTH
+from nputrace._formats.armnn.events import WRAP_NS, Event, Run, correct, wraps
+from nputrace._formats.lines import Line
+from nputrace._formats.values import to_ns
+
+# Columns are 20 wide with nothing between them, so they touch after 11 days of uptime.
+_TIME = r"(-?\d{1,16}\.\d{6})"
+_ROW = re.compile(rf"(?:^|\s){_TIME}\s*+{_TIME}\s*+{_TIME}\s*+(\S+)$", re.ASCII)
+_PART_OF_A_ROW = re.compile(r"\s\d+\.\d{6}\s++\d+\.\d{6}", re.ASCII)
+_STAGES = {"EnqueueWorkload": "inference", "Optimizer": "optimize", "LoadedNetwork": "load"}
+_ROUNDING_NS = 2
+
+
+class _Row(NamedTuple):
+    line: int
+    name: str
+    duration: str
+    start: str
+    backend: str
+
+
+class EventLogParser:
+    """Takes the lines of one writer, and gives each top-level event once the next has begun."""
+
+    def __init__(self, diagnostics: Diagnostics) -> None:
+        self._diagnostics = diagnostics
+        self._table_line: int | None = None
+        self._last_line = 0
+        self._in_excerpt = False
+        self._rows: list[_Row] = []
+        self._inferences = 0
+        self._seen: Counter[str] = Counter()
+        self._unit = "us"
+        self._previous_start_ns: int | None = None
+        self._wrapped = False
+
+    def feed(self, line: Line) -> Iterator[Run]:
+        start = line.text[:20].lower()
+        if start.startswith(("> begin inference", "> end inference")):
+            self._in_excerpt = "begin" in start  # these tables repeat parts of the first
+        elif start.startswith("event sequence - "):
+            if not self._in_excerpt:
+                yield from self.finish()
+                self._table_line = self._last_line = line.number
+                self._inferences, self._seen, self._previous_start_ns = 0, Counter(), None
+            self._in_excerpt = False
+        elif self._table_line is None:
+            pass
+        elif start.startswith("event stats - "):
+            yield from self._runs(unfinished=False)
+            if not self._inferences:
+                cause, remedy = "the log holds no inference", "print it after the network has run"
+                self._diagnostics.warn(Code.NO_INFERENCE, cause, remedy, self._table_line)
+            self._table_line = None
+        elif line.whole and (match := _ROW.search(line.text)):
+            row = _Row(line.number, line.text[: match.start()].strip(), *match.group(1, 2, 4))
+            if row.name in _STAGES:
+                yield from self._runs(unfinished=False)
+            self._rows.append(row)
+            self._last_line = line.number
+        elif not line.whole:
+            self._last_line = line.number
+        elif _PART_OF_A_ROW.search(line.text):
+            cause = "this row does not fit the table's columns, and was left out"
+            self._diagnostics.warn(Code.DAMAGED, cause, "capture the log again", line.number)
+
+    def finish(self) -> Iterator[Run]:
+        if self._table_line is not None:
+            remedy = "was the output cut off? Let the program finish, and capture it again"
+            cause = "the event table stops before its end"
+            self._diagnostics.warn(Code.CUT_SHORT, cause, remedy, self._last_line)
+            yield from self._runs(unfinished=True)
+            self._table_line = None
+
+    def _runs(self, unfinished: bool) -> Iterator[Run]:
+        rows, self._rows = self._rows, []
+        # The headings always say ms, but from 18.11 the values are microseconds. The clock
+        # counts nanoseconds, so only milliseconds can fill all six decimals.
+        if any(not row.duration.endswith("000") for row in rows):
+            self._unit = "ms"
+        runs: list[Run] = []
+        enclosing: list[tuple[int, Event]] = []
+        turns = 0
+        for row in rows:
+            try:
+                start_ns, length_ns = to_ns(row.start, self._unit), to_ns(row.duration, self._unit)
+            except ValueError as error:
+                self._diagnostics.warn(Code.DAMAGED, str(error), "capture the log again", row.line)
+                continue
+            turns += self._previous_start_ns is not None and wraps(
+                self._previous_start_ns, start_ns
+            )
+            self._previous_start_ns = start_ns
+            self._wrapped |= turns > 0 or start_ns < 0
+            event = Event(row.name, length_ns, start_ns + turns * WRAP_NS)
+            event.backend = None if row.backend == "Unknown" else row.backend
+            if -WRAP_NS < length_ns < 0:
+                length_ns += WRAP_NS
+                correct(event, length_ns)
+            end_ns = start_ns + turns * WRAP_NS + length_ns
+            while enclosing and not _within(end_ns - length_ns, end_ns, enclosing[-1][0]):
+                enclosing.pop()
+            if enclosing:
+                enclosing[-1][1].children.append(event)
+            else:
+                runs.append(self._run(event, row, start_ns))
+            if len(enclosing) < MAX_DEPTH:
+                enclosing.append((end_ns, event))
+        for run in runs:
+            run.wrapped, run.unfinished = self._wrapped, unfinished and run is runs[-1]
+            yield run
+
+    def _run(self, event: Event, row: _Row, printed_start_ns: int) -> Run:
+        event.name = _STAGES.get(row.name, row.name)
+        is_inference = row.name == "EnqueueWorkload"
+        self._inferences += is_inference
+        self._seen[row.start] += 1
+        return Run(event, is_inference, f"{printed_start_ns}.{self._seen[row.start]}", row.line)
+
+
+def _within(start_ns: int, end_ns: int, outer_end_ns: int) -> bool:
+    return start_ns < outer_end_ns and end_ns <= outer_end_ns + _ROUNDING_NS

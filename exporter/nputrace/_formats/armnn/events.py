@@ -1,0 +1,91 @@
+"""Arm NN's events, as both the JSON and the text log give them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from nputrace._model import Attributes
+
+#: On 32-bit systems the clock is a signed 32-bit count of nanoseconds.
+WRAP_NS = 1 << 32
+_ROUNDING_NS = 1_000
+
+
+@dataclass(slots=True)
+class Kernel:
+    key: str  # such as "NeonKernelTimer/0: NEIm2ColKernel"
+    duration_ns: int
+    printed_ns: int | None = None  # what the file has in its place, if that was wrong
+
+
+@dataclass(slots=True)
+class Event:
+    name: str
+    duration_ns: int | None
+    start_ns: int | None = None
+    printed_ns: int | None = None
+    backend: str | None = None
+    details: Attributes | None = None
+    kernels: list[Kernel] = field(default_factory=list)
+    children: list["Event"] = field(default_factory=list)
+
+    def walk(self) -> Iterator["Event"]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+
+@dataclass(slots=True)
+class Run:
+    """A top-level event: an inference, or a stage of setting one up."""
+
+    event: Event
+    is_inference: bool
+    #: The same in every dump that repeats this run.
+    key: str
+    line: int
+    wrapped: bool = False
+    synthetic: bool = False
+    unfinished: bool = False
+
+
+def wraps(earlier_ns: int, later_ns: int) -> bool:
+    """Whether a clock that reads these values in turn is a 32-bit one that went round."""
+    in_range = all(abs(time_ns) <= WRAP_NS // 2 for time_ns in (earlier_ns, later_ns))
+    return in_range and later_ns < earlier_ns - _ROUNDING_NS
+
+
+def unwrap(root: Event) -> bool:
+    """Undo a 32-bit clock's wrapping within one run, and return whether there was any.
+
+    Starts and stops, taken in the order in which they happened, can only rise.
+    """
+    turns, previous_ns = 0, None
+
+    def advance(printed_ns: int) -> int:
+        nonlocal turns, previous_ns
+        turns += previous_ns is not None and wraps(previous_ns, printed_ns)
+        previous_ns = printed_ns
+        return printed_ns + turns * WRAP_NS
+
+    def visit(event: Event) -> None:
+        printed_start_ns = event.start_ns
+        if printed_start_ns is not None:
+            event.start_ns = advance(printed_start_ns)
+        for child in event.children:
+            visit(child)
+        if event.duration_ns is None:
+            return
+        if printed_start_ns is not None and event.start_ns is not None:
+            correct(event, advance(printed_start_ns + event.duration_ns) - event.start_ns)
+        elif -WRAP_NS < event.duration_ns < 0:
+            correct(event, event.duration_ns + WRAP_NS)
+
+    visit(root)
+    return turns > 0
+
+
+def correct(event: Event, duration_ns: int) -> None:
+    if duration_ns != event.duration_ns:
+        if event.printed_ns is None:
+            event.printed_ns = event.duration_ns
+        event.duration_ns = duration_ns

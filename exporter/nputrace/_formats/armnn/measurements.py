@@ -1,0 +1,259 @@
+"""From a JSON document to runs. Element i of every array in a section belongs to its run i."""
+
+import re
+from collections import Counter
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from nputrace._diagnostics import Code, Diagnostics
+from nputrace._formats.armnn.documents import Node
+from nputrace._formats.armnn.events import Event, Kernel, Run, unwrap, wraps
+from nputrace._formats.values import NS_PER, digest, snake_case, to_ns, typed
+from nputrace._model import Attributes, Value
+
+_SUFFIX = re.compile(r"_#(\d{1,9})$")
+_KERNEL = re.compile(r"\w*KernelTimer/(\d{1,9}):")
+_WALL_CLOCKS = ("wall clock time", "wall clock time (start)", "wall clock time (stop)")
+_SETUP_SECTIONS = {"optimize_measurements": "optimize", "loaded_network_measurements": "load"}
+_INFERENCE_SECTION = "inference_measurements"
+
+
+@dataclass(slots=True)
+class _Series:
+    name: str
+    raw: list[Node | str]
+    unit: str
+
+    def at(self, index: int) -> int | None:
+        try:
+            value = self.raw[index]
+            return to_ns(value, self.unit) if isinstance(value, str) else None
+        except (IndexError, ValueError):
+            return None
+
+
+@dataclass(slots=True)
+class _Template:
+    """An event with the measurements of all runs."""
+
+    name: str
+    line: int
+    details: Attributes | None = None
+    duration: _Series | None = None
+    stamps: tuple[_Series, _Series] | None = None
+    kernels: list[_Series] = field(default_factory=list)
+    children: list["_Template"] = field(default_factory=list)
+
+    @property
+    def count(self) -> int:
+        if self.duration:
+            return len(self.duration.raw)
+        return max((child.count for child in self.children), default=0)
+
+
+def runs(document: Node, skip: Container[str], diagnostics: Diagnostics) -> Iterator[Run]:
+    """The runs of a document, except those whose keys are in `skip`."""
+    details = dict(_layer_details(document))
+    top = _template("excerpt", document, details, diagnostics)
+    sections = [
+        s for s in top.children if s.name == _INFERENCE_SECTION or s.name in _SETUP_SECTIONS
+    ]
+    if not sections and top.children:
+        sections = [top]  # workloads that someone cut out of a profile
+    for section in sections:
+        yield from _section_runs(section, section is top, skip, diagnostics)
+    if not any(s.count for s in sections if s.name not in _SETUP_SECTIONS):
+        if details and not sections:
+            cause, remedy = "the profile has layer details but no times", "turn on event profiling"
+        else:
+            cause, remedy = "the profile holds no inference", "print it after the network has run"
+        diagnostics.warn(Code.NO_INFERENCE, cause, remedy, document.line)
+
+
+def _section_runs(
+    section: _Template, synthetic: bool, skip: Container[str], diagnostics: Diagnostics
+) -> Iterator[Run]:
+    count, is_inference = section.count, section.name not in _SETUP_SECTIONS
+    starts = [section.stamps[0].at(n) if section.stamps else None for n in range(count)]
+    known = [start for start in starts if start is not None]
+    wrapped = any(start < 0 for start in known) or any(wraps(*pair) for pair in pairwise(known))
+    seen: Counter[str] = Counter()
+    for index, start_ns in enumerate(starts):
+        key = f"{index}.{digest(list(_figures(section, index)))}" if start_ns is None else start_ns
+        seen[str(key)] += 1  # the entries of one document are always distinct
+        run_key = f"{key}.{seen[str(key)]}"
+        if run_key in skip:
+            continue
+        event = _event(section, index, count, diagnostics)
+        event.name = _SETUP_SECTIONS.get(section.name, "inference")
+        if event.start_ns is None and not synthetic:
+            for inner in event.walk():
+                inner.start_ns = None  # there is nothing for them to count from
+        wrapped |= unwrap(event)
+        yield Run(event, is_inference, run_key, section.line, wrapped, synthetic)
+
+
+def _figures(template: _Template, index: int) -> Iterator[int | None]:
+    yield template.duration.at(index) if template.duration else None
+    for child in template.children:
+        yield from _figures(child, index)
+
+
+def _template(
+    name: str, node: Node, details: dict[str, Attributes], diagnostics: Diagnostics
+) -> _Template:
+    template = _Template(name, node.line, duration=_series(name, node, diagnostics))
+    if isinstance(guid := node.get("GUID"), str):
+        template.details = {"npu.armnn.guid": typed(guid), **details.get(guid, {})}
+    clocks: dict[str, _Series] = {}
+    kernels: list[tuple[int, _Series]] = []
+    children: list[tuple[int, _Template]] = []
+    for key, value in node.items():
+        if not isinstance(value, Node) or not ("type" in value.keys or "raw" in value.keys):
+            continue
+        label = _SUFFIX.sub("", key)
+        kernel = _KERNEL.match(label)
+        if label.lower() in _WALL_CLOCKS or kernel or value.get("type") == "Measurement":
+            if not (series := _series(label, value, diagnostics)):
+                continue
+            if label.lower() in _WALL_CLOCKS:
+                clocks[label.lower()] = series
+            else:
+                kernels.append((int(kernel[1]) if kernel else len(kernels), series))
+        else:
+            number = _SUFFIX.search(key)
+            child = _template(label, value, details, diagnostics)
+            children.append((int(number[1]) if number else 0, child))
+    duration, start, stop = map(clocks.get, _WALL_CLOCKS)
+    template.duration = duration or template.duration
+    template.stamps = (start, stop) if start and stop else None
+    # The numbers restore the order when a tool has sorted the keys.
+    template.kernels = [series for _, series in sorted(kernels, key=lambda pair: pair[0])]
+    template.children = [child for _, child in sorted(children, key=lambda pair: pair[0])]
+    return template
+
+
+def _series(name: str, node: Node, diagnostics: Diagnostics) -> _Series | None:
+    raw, unit = node.get("raw"), node.get("unit")
+    if not isinstance(raw, Node):
+        return None
+    if not isinstance(unit, str) or unit not in NS_PER:
+        cause = f"{name!r} is not in ns, us or ms, and was left out"
+        diagnostics.warn(Code.DAMAGED, cause, "capture the profile again", node.line)
+        return None
+    return _Series(name, raw.values, unit)
+
+
+def _event(template: _Template, index: int, count: int, diagnostics: Diagnostics) -> Event:
+    event = Event(template.name, None, details=template.details)
+    kernels = [k.at(index) for k in template.kernels if index < len(k.raw)]
+    if template.duration:
+        event.duration_ns = template.duration.at(index)
+    if template.duration and template.stamps:
+        kernels = _read_clocks(event, template, template.duration, index, diagnostics)
+    elif template.duration and event.duration_ns is None:
+        _warn_unusable(template, diagnostics)
+    event.kernels = list(_kernels(template, kernels, index, diagnostics))
+
+    for child in template.children:
+        if index >= child.count:
+            diagnostics.warn(
+                Code.INCONSISTENT,
+                f"{child.name!r} has figures for {child.count} of {count} runs",
+                "Arm NN matches later runs to the first by position, so their events may be "
+                "misnamed; the text event log is not affected",
+                child.line,
+            )
+        elif (inner := _event(child, index, count, diagnostics)).duration_ns is not None:
+            event.children.append(inner)
+        else:
+            event.children += inner.children
+    return event
+
+
+def _read_clocks(
+    event: Event, template: _Template, duration: _Series, index: int, diagnostics: Diagnostics
+) -> list[int | None]:
+    """Set the event's start and length, and return its kernels' times.
+
+    Before 22.11, a kernel that only the first run has moves the values of later runs up into
+    the wrong arrays, and leaves the last arrays short. Their order is still right.
+    """
+    series = [*template.kernels, duration, *(template.stamps or ())]
+    values = [one.at(index) for one in series if index < len(one.raw)]
+    shifted = len({len(one.raw) for one in series}) > 1
+    match values:
+        case [*kernels, int(length), int(start), int(stop)] if _agree(length, start, stop):
+            if length != event.duration_ns:
+                event.printed_ns, event.duration_ns = event.duration_ns, length
+                _warn_shifted(template, diagnostics)
+            event.start_ns = start
+            return kernels
+    if shifted or event.duration_ns is None:
+        event.duration_ns = None
+        _warn_unusable(template, diagnostics)
+        return []
+    diagnostics.warn(
+        Code.INCONSISTENT,
+        f"the start and stop of {template.name!r} do not match its duration",
+        "the duration was kept and the start inferred",
+        template.line,
+    )
+    return values[: len(template.kernels)]
+
+
+def _agree(duration_ns: int, start_ns: int, stop_ns: int) -> bool:
+    # The writer prints doubles, which resolve less as the clock rises.
+    return abs(stop_ns - start_ns - duration_ns) <= 2 + (abs(stop_ns) >> 51)
+
+
+def _kernels(
+    template: _Template, values: list[int | None], index: int, diagnostics: Diagnostics
+) -> Iterator[Kernel]:
+    # Like Arm NN from 22.11, take the kernels that a later run lacks to be the leading ones.
+    named = template.kernels[len(template.kernels) - len(values) :]
+    leading = index > 0
+    for series, value in zip(named, values, strict=True):
+        if leading and value == 0 and series.at(0):
+            continue  # padding for a kernel that did not run
+        leading = False
+        if value is None or value < 0:
+            _warn_unusable(template, diagnostics)
+        elif (printed := series.at(index)) == value:
+            yield Kernel(series.name, value)
+        else:
+            _warn_shifted(template, diagnostics)
+            yield Kernel(series.name, value, printed)
+
+
+def _warn_shifted(template: _Template, diagnostics: Diagnostics) -> None:
+    diagnostics.warn(
+        Code.REPAIRED,
+        f"Arm NN wrote the later runs of {template.name!r} into the wrong arrays",
+        "they were moved back, assuming that the kernels missing from them are the leading ones",
+        template.line,
+    )
+
+
+def _warn_unusable(template: _Template, diagnostics: Diagnostics) -> None:
+    cause = f"a figure of {template.name!r} is damaged, and was left out"
+    diagnostics.warn(Code.DAMAGED, cause, "capture the profile again", template.line)
+
+
+def _layer_details(document: Node) -> Iterator[tuple[str, Attributes]]:
+    graph = document.get("Graph")
+    # 21.08 prints each layer straight into the document, after its name and without a key.
+    layers = graph.values if isinstance(graph, Node) else [v for k, v in document.items() if not k]
+    for layer in layers:
+        if isinstance(layer, Node) and isinstance(guid := layer.get("GUID"), str):
+            yield guid, dict(_flatten("npu.armnn", layer))
+
+
+def _flatten(prefix: str, node: Node) -> Iterator[tuple[str, Value]]:
+    for position, (key, value) in enumerate(node.items()):
+        name = f"{prefix}.{snake_case(key) if key else position}"
+        if isinstance(value, Node):
+            yield from _flatten(name, value)
+        elif value:
+            yield name, typed(value)

@@ -1,0 +1,130 @@
+"""From events to spans: which are overhead, subgraphs or ops, and where each ran."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+from nputrace import _attributes as attr
+from nputrace._formats.armnn.events import Event, Kernel, Run
+from nputrace._model import OP_CACHE_SIZE, RANK, Schedule, Span, Tier, Value, shared_op
+
+_PREFIX = re.compile(r"(Ref|Neon|Cl|EthosN)(?=[A-Z])")
+_BACKENDS = {"Ref": "CpuRef", "Neon": "CpuAcc", "Cl": "GpuAcc", "EthosN": "EthosNAcc"}
+# From the slowest to the fastest. Work on a slower one, beside a faster, has fallen back.
+_SPEED = {"CpuRef": 0, "CpuAcc": 1, "GpuAcc": 2, "EthosNAcc": 3}
+_GPU, _NPU = _SPEED["GpuAcc"], _SPEED["EthosNAcc"]
+_KERNEL = re.compile(r"(?:(\w+)/(\d{1,9}): ?)?(.*?)(?: GWS\[([^]]*)\].*)?", re.DOTALL)
+
+
+@dataclass(frozen=True, slots=True)
+class _Work:
+    """What an event's name says."""
+
+    name: str
+    tier: Tier
+    kind: str | None = None
+    layer: str | None = None
+    backend: str | None = None
+
+
+@lru_cache(maxsize=OP_CACHE_SIZE)
+def _work(event_name: str) -> _Work:
+    """Take apart `<layer>_<Backend><Kind>Workload_<Step>`, where the layer can be anything."""
+    words = event_name.split("_")
+    if len(words) > 1 and words[-1] == "Execute":
+        position = len(words) - 2
+    else:
+        position = max((n for n, w in enumerate(words) if w.endswith("Workload")), default=-1)
+    if position < 0:
+        return _Work("Execute" if event_name == "layer_measurements" else event_name, Tier.LEVEL)
+    layer, step = "_".join(words[:position]) or None, " ".join(words[position + 1 :])
+    kind = words[position].removesuffix("Workload") or words[position]
+    if kind.endswith("MemGeneric"):
+        return _Work(kind, Tier.LEVEL, layer=layer)
+    prefix = _PREFIX.match(kind)
+    backend = _BACKENDS[prefix[1]] if prefix else None
+    if "PreCompiled" in kind or "NPU" in kind:
+        name = kind if step in ("Execute", "") else step
+        return _Work(name, Tier.SUBGRAPH, kind, layer, backend)
+    kind = kind[prefix.end() :] if prefix else kind
+    return _Work(
+        kind if step in ("Execute", "") else f"{kind} {step}", Tier.OP, kind, layer, backend
+    )
+
+
+def root_span(run: Run) -> Span:
+    event = run.event
+    speeds = [_speed(inner) for inner in event.walk()] if run.is_inference else []
+    fastest = max((speed for speed in speeds if speed is not None), default=None)
+    op = shared_op(event.name, Tier.INFERENCE if run.is_inference else Tier.SETUP)
+    root = Span(op, event.duration_ns, event.start_ns, attributes=_printed(event.printed_ns))
+    root.children = [_span(child, op.tier, fastest) for child in event.children]
+    if run.synthetic:
+        root.annotate({attr.INFERENCE_SYNTHETIC: True})
+    return root
+
+
+def _speed(event: Event) -> int | None:
+    work = _work(event.name)
+    if work.tier is Tier.LEVEL:
+        return None
+    return _SPEED.get(
+        event.backend or work.backend or "", _NPU if work.tier is Tier.SUBGRAPH else None
+    )
+
+
+def _span(event: Event, outer: Tier, fastest: int | None) -> Span:
+    work = _work(event.name)
+    backend = event.backend or work.backend
+    tier = work.tier if RANK[work.tier] > RANK[outer] and outer is not Tier.SUBGRAPH else outer
+    tier = tier if RANK[tier] else Tier.LEVEL
+    attributes: dict[str, Value] = {"npu.armnn.event": event.name}
+    if backend:
+        attributes["npu.armnn.backend"] = backend
+    if work.layer:
+        attributes[attr.OP_NAME] = work.layer
+    if tier is Tier.OP and outer is not Tier.OP and work.kind:
+        attributes[attr.OP_TYPE] = work.kind
+        speed = _speed(event)
+        # The profile does not say whether a run that is all on one CPU backend was meant to be.
+        if speed is not None and fastest is not None and (speed < fastest or speed >= _GPU):
+            attributes[attr.OP_FALLBACK] = speed < fastest
+    lane = None
+    if tier is not outer and tier is not Tier.LEVEL:
+        lane = backend or ("NPU" if tier is Tier.SUBGRAPH else None)
+    op = shared_op(work.name, tier, lane=lane, attributes={**attributes, **(event.details or {})})
+    children = [*map(_kernel_span, event.kernels)]
+    children += [_span(child, tier, fastest) for child in event.children]
+    return Span(op, event.duration_ns, event.start_ns, children, _printed(event.printed_ns))
+
+
+def is_gpu_kernel(kernel: Kernel) -> bool:
+    return kernel.key.startswith("OpenCl")
+
+
+def _kernel_span(kernel: Kernel) -> Span:
+    parts = _KERNEL.fullmatch(kernel.key)
+    assert parts  # every part of the pattern is optional
+    _, index, symbol, work_size = parts.groups()
+    attributes: dict[str, Value] = {"npu.armnn.kernel": kernel.key}
+    if index:
+        attributes["npu.armnn.kernel_index"] = int(index)
+    if work_size:
+        attributes["npu.armnn.global_work_size"] = work_size
+    name = symbol.partition("/")[0]
+    if not (name and name.isascii() and name.isprintable()):
+        name = "kernel"  # some releases print freed memory here
+    # An OpenCL workload only submits its kernels. The GPU runs them later, one after another.
+    on_gpu = is_gpu_kernel(kernel)
+    op = shared_op(
+        name,
+        Tier.OP,
+        lane="GpuAcc kernels" if on_gpu else None,
+        schedule=Schedule.QUEUED if on_gpu else Schedule.SEQUENTIAL,
+        attributes=attributes,
+    )
+    return Span(op, kernel.duration_ns, attributes=_printed(kernel.printed_ns))
+
+
+def _printed(printed_ns: int | None) -> dict[str, Value] | None:
+    return None if printed_ns is None else {"npu.armnn.printed_duration_ns": printed_ns}

@@ -1,0 +1,14 @@
+"""MediaTek Neuron Runtime Profiler. docs/neuron.md describes the layouts and the mapping."""
+
+from nputrace._formats.neuron import flows, records
+from nputrace._formats.reader import Format, Layout
+
+FORMAT = Format(
+    name="neuron",
+    profiler="MediaTek Neuron Runtime",
+    reads="profiler reports in a console or logcat log; execution_result.json with dla_info.json",
+    layouts=(
+        Layout((" - summary", " - breakdown", " - history list", "=description="), records.read),
+        Layout(('"dlaid"', '"endcycle"', '"opindices"'), flows.read),
+    ),
+)

@@ -1,0 +1,64 @@
+"""Hold a report against its own counts and totals, so that lost lines do not go unnoticed."""
+
+from collections.abc import Iterator
+
+from nputrace._diagnostics import Code, Diagnostics
+from nputrace._formats.neuron.reports import CAPTURE_AGAIN, Report
+from nputrace._formats.neuron.steps import Role, role_of
+from nputrace._formats.neuron.tables import Table
+
+_ROUNDING_NS = 1_000
+
+
+def check(report: Report, diagnostics: Diagnostics) -> bool:
+    """Warn about what is wrong, and return whether every row arrived."""
+    damaged = [line for table in report.tables for line in table.damaged_lines]
+    for line in damaged:
+        cause = "this row does not fit its table's columns, and was left out"
+        diagnostics.warn(Code.DAMAGED, cause, "keep other output out of the log", line)
+    gap = next(_gaps(report), None)
+    if gap:
+        diagnostics.warn(Code.CUT_SHORT, gap[0], CAPTURE_AGAIN, gap[1])
+    for table in report.tables:
+        _check_total(table, diagnostics)
+    return not (gap or damaged)
+
+
+def _gaps(report: Report) -> Iterator[tuple[str, int]]:
+    """Signs of missing lines, the most telling first."""
+    for table in report.tables:
+        if table.cut_row:
+            yield "the report ends in the middle of a row", table.cut_row
+    for table in report.tables:
+        if table.elided or table.damaged_lines:
+            continue
+        lacks_total = table.is_summary and not table.is_multicore and not table.total
+        if lacks_total or not (table.rows or table.total):
+            yield f"the table {table.title!r} stops before its end", table.last_line
+        for block in table.blocks:
+            if block.announced is not None and len(block.rows) < block.announced:
+                listed = f"{len(block.rows)} of its {block.announced} rows"
+                line = block.rows[-1].line if block.rows else block.line
+                yield f"the history of {block.step!r} has only {listed}", line
+    # The dialect with timestamps gives every step a history.
+    if any(row.timestamp_ns is not None for _, row in report.histories()):
+        listed_steps = {(t.title, b.step) for t in report.tables for b in t.blocks}
+        listed_steps.update((table.title, row.description) for table, row in report.histories())
+        for table, row in report.summaries():
+            expected = row.calls and role_of(table, row) is not Role.SETUP and table.op_core is None
+            if expected and (table.title, row.description) not in listed_steps:
+                yield f"the history of {row.description!r} is missing", report.last_line
+
+
+def _check_total(table: Table, diagnostics: Diagnostics) -> None:
+    if not table.total or table.elided or table.damaged_lines:
+        return
+    rows = table.rows
+    sum_ns, total_ns = sum(row.time_ns for row in rows), table.total.time_ns
+    if abs(sum_ns - total_ns) > _ROUNDING_NS * (len(rows) + 1):
+        diagnostics.warn(
+            Code.INCONSISTENT,
+            f"the rows add up to {sum_ns / 1e6:.3f} ms, but their Total is {total_ns / 1e6:.3f} ms",
+            "the rows were kept as printed; check whether the table was edited or lost a line",
+            table.total.line,
+        )

@@ -1,0 +1,133 @@
+"""From device figures to subgraph, core and op spans.
+
+Levels 2, 3 and 4 measure the same work from further and further in, so they nest and are never
+added up. Cores run side by side.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from typing import TypeVar
+
+from nputrace import _attributes as attr
+from nputrace._formats.neuron.steps import Figure
+from nputrace._model import Attributes, Schedule, Span, Tier, Value, shared_op
+
+_MEASURES = {2: "call", 3: "driver", 4: "IP"}
+_Key = TypeVar("_Key", bound=Hashable)
+
+
+def subgraph_spans(figures: Sequence[Figure]) -> list[Span]:
+    in_running_order = sorted(figures, key=lambda figure: figure.row.timestamp_ns or 0)
+    runs = _runs(in_running_order, lambda f: f.step.subgraph or f.step.name, ops_repeat=True)
+    if all(figure.row.timestamp_ns is None for figure in figures):
+        # MultiCore tables may come first, and they name only some of the subgraphs.
+        runs.sort(key=lambda run: min((f.table.is_multicore, f.row.line) for f in run))
+    return [_subgraph(run) for run in runs]
+
+
+def _runs(
+    figures: Sequence[Figure], name: Callable[[Figure], _Key], ops_repeat: bool = False
+) -> list[list[Figure]]:
+    """Group figures by name. A table's second row for a name belongs to a second run of it."""
+    seen: Counter[tuple[object, ...]] = Counter()
+    runs: dict[tuple[_Key, int], list[Figure]] = defaultdict(list)
+    for figure in figures:
+        row = (name(figure), figure.table.title, figure.step.core)
+        if ops_repeat and figure.step.locations:
+            runs[name(figure), 0].append(figure)
+        else:
+            runs[name(figure), seen[row]].append(figure)
+            seen[row] += 1
+    return list(runs.values())
+
+
+def _subgraph(figures: list[Figure]) -> Span:
+    named = [f.step.device for f in figures if f.step.device]
+    # Per-op tables say MDLA where the others say MDLA_3_0.
+    device = max(named, key=len, default=figures[0].step.name)
+    identity: dict[str, Value] = {attr.DEVICE: device} if named else {}
+    if subgraph := figures[0].step.subgraph:
+        identity[attr.SUBGRAPH_ID] = subgraph
+
+    own: list[Figure] = []
+    by_core: dict[int, list[Figure]] = defaultdict(list)
+    for figure in figures:
+        core = figure.table.op_core if figure.step.core is None else figure.step.core
+        (own if core is None else by_core[core]).append(figure)
+    inner = _op_spans([f for f in own if f.step.locations], device)
+    inner += [_core(core, by_core[core], device, identity) for core in sorted(by_core)]
+
+    levels = _by_level([f for f in own if not f.step.locations])
+    hardware = None
+    # With core tables, the subgraph's IP time only repeats its slowest core's.
+    if any(f.table.is_multicore for f in figures) and levels and levels[-1].table.level == 4:
+        hardware = levels.pop()
+    spans = [
+        f.span(
+            f"{device} {_MEASURES[f.table.level]}", Tier.SUBGRAPH, lane=device, attributes=identity
+        )
+        for f in levels
+    ] or [Span(shared_op(device, Tier.SUBGRAPH, lane=device, attributes=identity), None)]
+    if hardware:
+        spans[0].annotate({"npu.neuron.ip_time_ns": hardware.duration_ns})
+    return _chain(spans, inner)
+
+
+def _core(core: int, figures: list[Figure], device: str, subgraph: Attributes) -> Span:
+    name, lane = f"core{core}", f"{device} core{core}"
+    identity = {**subgraph, attr.CORE_ID: core}
+    ops = [f for f in figures if f.step.locations]
+
+    def span(figure: Figure, name: str) -> Span:
+        return figure.span(
+            name, Tier.CORE, lane=lane, schedule=Schedule.PARALLEL, attributes=identity
+        )
+
+    levels = _by_level([f for f in figures if not f.step.locations])
+    spans = [span(f, f"{name} {_MEASURES[f.table.level]}") for f in levels]
+    total = _op_total(ops)
+    if total and spans:
+        spans[-1].annotate({"npu.neuron.op_total_ns": total.duration_ns})
+    elif total:
+        spans = [span(total, name)]
+    elif not spans:
+        op = shared_op(name, Tier.CORE, lane=lane, schedule=Schedule.PARALLEL, attributes=identity)
+        spans = [Span(op, None)]
+    return _chain(spans, _op_spans(ops, device))
+
+
+def _op_total(ops: list[Figure]) -> Figure | None:
+    """The Total of a core's per-op table, if the table is all about these ops' subgraph."""
+    if not ops or not (total := ops[0].table.total) or len(ops[0].table.rows) != len(ops):
+        return None
+    duration_ns = total.time_ns if total.mean_ns is None else total.mean_ns
+    return Figure(ops[0].table, total, duration_ns, averaged=duration_ns != total.time_ns)
+
+
+def _op_spans(figures: list[Figure], device: str) -> list[Span]:
+    spans = []
+    for run in _runs(_by_level(figures), lambda figure: figure.step.locations):
+        step = run[0].step
+        op_type = "+".join(step.op_types)
+        location: dict[str, Value] = {"npu.neuron.locations": step.locations}
+        identity = {attr.OP_NAME: "location#" + "#".join(map(str, step.locations)), **location}
+        if op_type:
+            identity[attr.OP_TYPE] = op_type
+        if len(step.op_types) > 1:
+            identity[attr.OP_FUSED] = step.op_types
+        if device.upper().startswith("MDLA"):
+            identity[attr.OP_FALLBACK] = False
+        outer = run[0].span(op_type or "op", Tier.OP, attributes=identity)
+        inner = [f.span(_MEASURES[f.table.level], Tier.OP, attributes=location) for f in run[1:]]
+        spans.append(_chain([outer, *inner], []))
+    return spans
+
+
+def _by_level(figures: list[Figure]) -> list[Figure]:
+    return sorted(figures, key=lambda figure: figure.table.level)
+
+
+def _chain(spans: list[Span], innermost: list[Span]) -> Span:
+    for span in reversed(spans):
+        span.children, innermost = innermost, [span]
+    return spans[0]

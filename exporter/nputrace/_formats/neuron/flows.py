@@ -1,0 +1,191 @@
+"""Neuron 7's per-op files: execution_result.json has the cycles, dla_info.json the ops.
+
+An entry of `codes` is read as a core and `endCycle` as that core's running count. MediaTek
+documents neither, nor the clock, so every span is `estimated`.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from nputrace import _attributes as attr
+from nputrace._config import Settings
+from nputrace._diagnostics import CaptureError, Code, Diagnostics
+from nputrace._formats.source import Source, open_file
+from nputrace._formats.values import cycles_to_ns, digest, snake_case
+from nputrace._model import Attributes, Record, Schedule, Span, Tier, Timing, Value, shared_op
+
+_ASSUMED_MHZ = 1000.0
+_COPY_AGAIN = "copy it from the board again, after the runtime has exited"
+_WRONG_SHAPE = (KeyError, TypeError, ValueError, AttributeError)
+
+#: What dla_info.json says about a flow, by graph, subgraph, core and flow id.
+_Details = dict[tuple[int, int, int, int], Attributes]
+
+
+def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
+    head = source.head().lstrip()
+    if not head.startswith("{"):
+        return
+    if '"dlaID"' not in head and '"endCycle"' not in head:
+        if '"graphs"' in head:
+            cause = "this is a dla_info.json, which names ops but holds no times"
+            raise CaptureError(Code.COMPANION, cause, "convert its execution_result.json")
+        return
+    result = _parse(source)
+    if "inferences" not in result:
+        return
+    try:
+        yield from _records(result, source, settings, diagnostics)
+    except _WRONG_SHAPE as error:
+        what = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+        cause = f"this is not laid out like an execution_result.json ({what})"
+        raise CaptureError(Code.DAMAGED, cause, _COPY_AGAIN) from error
+
+
+def _parse(source: Source) -> Any:
+    text = source.text()
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        if "end of data" in error.msg or not text.rstrip().endswith("}"):
+            cause = "the JSON stops before its end"
+            raise CaptureError(Code.CUT_SHORT, cause, _COPY_AGAIN, error.lineno) from error
+        cause = f"the JSON is broken at column {error.colno} ({error.msg})"
+        raise CaptureError(Code.DAMAGED, cause, _COPY_AGAIN, error.lineno) from error
+
+
+def _records(
+    result: Any, source: Source, settings: Settings, diagnostics: Diagnostics
+) -> Iterator[Record]:
+    if not result["inferences"]:
+        cause = "the file holds no inference"
+        raise CaptureError(Code.NO_INFERENCE, cause, "run the model at least once")
+    clock_mhz = settings.clock_mhz or _ASSUMED_MHZ
+    if not settings.clock_mhz:
+        cause = f"the file counts cycles and names no clock, so {_ASSUMED_MHZ:g} MHz was assumed"
+        diagnostics.warn(Code.ASSUMED_CLOCK, cause, "give the MDLA's clock with --clock-mhz")
+    dla_id = str(result.get("dlaID", ""))
+    details = _find_details(source, dla_id)
+    if details is None:
+        diagnostics.warn(
+            Code.MISSING_DETAIL,
+            f"no dla_info.json with the id {dla_id!r} is beside it, so flows have no op indices",
+            "copy that file from the board into the same directory",
+        )
+    root_op = shared_op(
+        "inference",
+        Tier.INFERENCE,
+        Timing.ESTIMATED,
+        attributes={attr.CLOCK_MHZ: clock_mhz, "npu.neuron.dla_id": dla_id},
+    )
+    for position, entries in enumerate(_inferences(result["inferences"])):
+        subgraphs = [_subgraph(entry, details or {}, clock_mhz, diagnostics) for entry in entries]
+        root = Span(root_op, None, children=subgraphs)
+        if (vendor_id := entries[0].get("inferenceID")) is not None:
+            root.annotate({attr.INFERENCE_ID: str(vendor_id)})
+        key = f"{position}.{digest(orjson.dumps(entries, option=orjson.OPT_SORT_KEYS))}"
+        # The companion may still be on its way.
+        yield Record(root, key, pending=None if details is not None else dla_id)
+
+
+def _inferences(entries: Any) -> Iterator[list[Any]]:
+    """An entry is one subgraph's run. Neighbours with one id are one inference."""
+    group: list[Any] = []
+    for entry in entries:
+        vendor_id = entry.get("inferenceID")
+        if group and (vendor_id is None or vendor_id != group[0].get("inferenceID")):
+            yield group
+            group = []
+        group.append(entry)
+    yield group
+
+
+def _subgraph(entry: Any, details: _Details, clock_mhz: float, diagnostics: Diagnostics) -> Span:
+    graph, subgraph = _count(entry.get("graphIndex", 0)), _count(entry.get("subgraphIndex", 0))
+    device = str(entry.get("target") or "MDLA")
+    identity = {attr.DEVICE: device, attr.SUBGRAPH_ID: f"{graph}-{subgraph}"}
+    cores = []
+    for core, code in enumerate(entry["codes"]):
+        flows, cycles = [], 0
+        for flow in code["flows"]:
+            flow_id, end = _count(flow["id"]), _count(flow["pmu"]["endCycle"])
+            if end < cycles:
+                cause = f"endCycle falls from {cycles} to {end} at flow {flow_id} of core {core}"
+                diagnostics.warn(Code.INCONSISTENT, cause, "that flow was left out")
+                continue
+            constant = {
+                "npu.neuron.flow_id": flow_id,
+                **details.get((graph, subgraph, core, flow_id), {}),
+            }
+            counters = {attr.CYCLES: end - cycles, "npu.neuron.end_cycle": end}
+            for event in flow["pmu"].get("events", ()):
+                counters[f"npu.neuron.pmu.{_count(event['event'])}"] = _count(event["value"])
+            # Converting the ends, not the differences, keeps rounding from adding up.
+            length_ns = cycles_to_ns(end, clock_mhz) - cycles_to_ns(cycles, clock_mhz)
+            op = shared_op("flow", Tier.OP, Timing.ESTIMATED, attributes=constant)
+            flows.append(Span(op, length_ns, attributes=counters))
+            cycles = end
+        op = shared_op(
+            f"core{core}",
+            Tier.CORE,
+            Timing.ESTIMATED,
+            lane=f"{device} core{core}",
+            schedule=Schedule.PARALLEL,
+            attributes={**identity, attr.CORE_ID: core},
+        )
+        cores.append(Span(op, None, children=flows, attributes={attr.CYCLES: cycles}))
+    op = shared_op(device, Tier.SUBGRAPH, Timing.ESTIMATED, lane=device, attributes=identity)
+    return Span(op, None, children=cores)
+
+
+def _count(value: object) -> int:
+    if isinstance(value, str) and value.isdecimal():
+        value = int(value)
+    if not isinstance(value, int | float) or value != int(value) or not 0 <= value < 2**63:
+        raise ValueError(f"{value!r:.40} is not a count")
+    return int(value)
+
+
+def _find_details(source: Source, dla_id: str) -> _Details | None:
+    """Read the neighbour that has this id, whatever its name."""
+    if source.path is None:
+        return None
+    neighbours = sorted(source.path.parent.iterdir(), key=lambda p: ("dla_info" not in p.name, p))
+    for path in neighbours:
+        if (details := _read_details(path, dla_id)) is not None:
+            source.companions.append(path)
+            return details
+    return None
+
+
+def _read_details(path: Path, dla_id: str) -> _Details | None:
+    try:
+        with open_file(path) as source:
+            head = source.head().lstrip()
+            if not head.startswith("{") or '"graphs"' not in head:
+                return None
+            info = _parse(source)
+        return dict(_flow_details(info)) if info["id"] == dla_id else None
+    except (OSError, CaptureError, *_WRONG_SHAPE):
+        return None
+
+
+def _flow_details(info: Any) -> Iterator[tuple[tuple[int, int, int, int], Attributes]]:
+    for graph_index, graph in enumerate(info["graphs"]):
+        for subgraph_index, subgraph in enumerate(graph["subgraphs"]):
+            memory = {b["id"]: snake_case(b["memoryType"]) for b in subgraph.get("buffers", ())}
+            for core, code in enumerate(subgraph.get("codes", ())):
+                for flow in code["flows"]:
+                    accessed: Counter[str] = Counter()
+                    for access in flow.get("bufferAccesses", ()):
+                        kind = memory.get(access["buffer_id"], "other")
+                        accessed[f"npu.neuron.{kind}_bytes"] += _count(access["size"])
+                    details: dict[str, Value] = dict(accessed)
+                    if indices := tuple(map(_count, flow.get("opIndices", ()))):
+                        details[attr.OP_NAME] = "op#" + "#".join(map(str, indices))
+                        details["npu.neuron.op_indices"] = indices
+                    yield (graph_index, subgraph_index, core, _count(flow["id"])), details

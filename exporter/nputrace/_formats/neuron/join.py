@@ -1,0 +1,98 @@
+"""Give each history row to the inference that it belongs to, or to none.
+
+A step can run several times in one inference, so a row's own number is not always its
+inference's. A row that cannot be assigned is never guessed at.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from nputrace._formats.neuron.reports import Report
+from nputrace._formats.neuron.steps import Figure, Role
+from nputrace._formats.neuron.tables import Row
+
+_ROUNDING_NS = 2_000
+
+
+@dataclass(slots=True)
+class Listed:
+    """An inference that has a row of its own."""
+
+    figure: Figure
+    parts: list[Figure] = field(default_factory=list)
+
+    def contains(self, time_ns: int) -> bool:
+        start_ns = self.figure.start_ns
+        if start_ns is None:
+            return False
+        return start_ns <= time_ns <= start_ns + self.figure.duration_ns + _ROUNDING_NS
+
+
+def join(report: Report) -> tuple[list[Listed], list[Row]]:
+    """Return the listed inferences, and the rows that belong to none of them."""
+    listed: list[Listed] = []
+    series: dict[tuple[str, str, int | None], list[Figure]] = defaultdict(list)
+    for table, row in report.histories():
+        figure = Figure(table, row, row.time_ns)
+        if figure.role is Role.INFERENCE:
+            listed.append(Listed(figure))
+        else:
+            series[table.title, row.description, row.graph].append(figure)
+
+    index = _Index(listed, report.inference_count() or len(listed))
+    summed_calls = {(table.title, row.description): row.calls for table, row in report.summaries()}
+    graphs = Counter(key[:2] for key in series)
+    unassigned = []
+    for key, figures in series.items():
+        calls = max((figure.row.order or 0) + 1 for figure in figures)
+        # A summary counts the calls of all graphs together. Rows that repeat a number show
+        # that the number is the inference's.
+        numbers_calls = len({figure.row.order for figure in figures}) == len(figures)
+        if graphs[key[:2]] == 1 and numbers_calls:
+            calls = summed_calls.get(key[:2]) or max(calls, index.count)
+        else:
+            calls = max(calls, index.count)
+        for figure in figures:
+            if owner := index.owner(figure, calls):
+                owner.parts.append(figure)
+            else:
+                unassigned.append(figure.row)
+    return listed, unassigned
+
+
+class _Index:
+    def __init__(self, listed: list[Listed], count: int) -> None:
+        self.count = count
+        self._by_order = {inference.figure.row.order: inference for inference in listed}
+        timed = [(i.figure.start_ns, i) for i in listed if i.figure.start_ns is not None]
+        timed.sort(key=lambda pair: pair[0])
+        self._starts_ns = [start_ns for start_ns, _ in timed]
+        self._by_time = [inference for _, inference in timed]
+
+    def owner(self, figure: Figure, calls: int) -> Listed | None:
+        order, time_ns = figure.row.order, figure.row.timestamp_ns
+        by_number = None
+        if order is not None and self.count and calls % self.count == 0:
+            by_number = self._by_order.get(order // (calls // self.count))
+        if time_ns is None or not self._by_time:
+            return by_number
+        one_each = by_number if calls == self.count else None
+        if figure.role is Role.BINDING:
+            return one_each or self._following(time_ns)
+        # Numbers settle it where inferences touch or overlap.
+        if by_number and by_number.contains(time_ns):
+            return by_number
+        position = bisect_right(self._starts_ns, time_ns) - 1
+        if position >= 0 and self._by_time[position].contains(time_ns):
+            return self._by_time[position]
+        return one_each
+
+    def _following(self, time_ns: int) -> Listed | None:
+        position = bisect_left(self._starts_ns, time_ns)
+        if position == len(self._by_time):
+            return None
+        inference = self._by_time[position]
+        order = inference.figure.row.order
+        # If the inference before it is not listed, the call may have been that one's.
+        return inference if not order or order - 1 in self._by_order else None

@@ -1,0 +1,125 @@
+"""From reports to records: set-up, the listed inferences, and what only the summaries tell."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from nputrace import _attributes as attr
+from nputrace._config import Settings
+from nputrace._diagnostics import Code, Diagnostics
+from nputrace._formats.lines import lines
+from nputrace._formats.neuron.checks import check
+from nputrace._formats.neuron.join import Listed, join
+from nputrace._formats.neuron.reports import Report, reports
+from nputrace._formats.neuron.spans import binding_attributes, inference_children, setup_span
+from nputrace._formats.neuron.steps import Figure, Role, role_of
+from nputrace._formats.source import Source
+from nputrace._formats.values import digest
+from nputrace._model import UNIX_CLOCK, Record, Span, Tier, Timing, shared_op
+
+
+def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
+    seen: Counter[str] = Counter()
+    for report in reports(lines(source), diagnostics):
+        identity = _identity(report)
+        seen[identity] += 1
+        for record in _records(report, diagnostics):
+            record.key = f"{identity}.{seen[identity]}.{record.key}"
+            record.line = record.line or report.first_line
+            if not report.closed:
+                record.pending = f"{identity}.{report.last_line}"
+            if report.pid is not None:
+                record.root.annotate({attr.PROCESS_PID: report.pid})
+            yield record
+
+
+def _identity(report: Report) -> str:
+    """Taken from the top of the report, so that it holds while the rest is still arriving."""
+    for _, row in report.histories():
+        if row.timestamp_ns is not None:
+            return str(row.timestamp_ns)
+    return digest([(row.description, row.time_ns) for row in report.tables[0].rows])
+
+
+def _records(report: Report, diagnostics: Diagnostics) -> Iterator[Record]:
+    whole = check(report, diagnostics)
+    count = report.inference_count()
+    setup, means = _summary_figures(report, count)
+    listed, unassigned = join(report)
+    elided = any(table.elided for table in report.tables if not table.is_summary)
+    if unassigned and whole and not elided:
+        diagnostics.warn(
+            Code.INCONSISTENT,
+            f"{len(unassigned)} history rows belong to no listed inference",
+            "their time shows only in the averaged spans",
+            unassigned[0].line,
+        )
+
+    if setup:
+        root = Span(shared_op("setup", Tier.SETUP), None, children=[setup_span(f) for f in setup])
+        yield Record(root, "setup")
+    untold = _untold(means, listed)
+    if count == 1 and len(listed) == 1:
+        # The summary of a single inference is that inference's own figure, not an average.
+        told = {(f.table.title, f.row.description) for f in listed[0].parts}
+        listed[0].parts += [f for f in untold if (f.table.title, f.row.description) not in told]
+        untold = []
+    for position, inference in enumerate(listed):
+        yield _listed_record(inference, position)
+    if means and not listed:
+        yield Record(_summary_root(report, means, Tier.INFERENCE, count), "averaged")
+    elif untold:
+        yield Record(_summary_root(report, means, Tier.SUMMARY, count), "summary")
+    elif not listed and whole:
+        cause = "the report holds no inference"
+        remedy = "run the model at least once before the runtime is released"
+        diagnostics.warn(Code.NO_INFERENCE, cause, remedy, report.first_line)
+
+
+def _summary_figures(report: Report, count: int | None) -> tuple[list[Figure], list[Figure]]:
+    """The one-off steps, and the others with their time per inference."""
+    setup, means = [], []
+    for table, row in report.summaries():
+        several_calls = (row.calls or 1) > 1
+        if role_of(table, row) is Role.SETUP:
+            setup.append(Figure(table, row, row.time_ns, several_calls))
+        elif row.mean_ns is not None and count != 0:
+            means.append(Figure(table, row, row.mean_ns, several_calls or (count or 1) > 1))
+    return setup, means
+
+
+def _untold(means: list[Figure], listed: list[Listed]) -> list[Figure]:
+    """The summary rows that count more calls than the listed inferences hold."""
+    told = Counter(
+        (figure.table.title, figure.row.description)
+        for inference in listed
+        for figure in (inference.figure, *inference.parts)
+    )
+    return [f for f in means if told[f.table.title, f.row.description] < (f.row.calls or 0)]
+
+
+def _listed_record(inference: Listed, position: int) -> Record:
+    figure = inference.figure
+    root = figure.span("inference", Tier.INFERENCE)
+    root.children = inference_children(inference.parts)
+    root.annotate(binding_attributes(inference.parts))
+    if figure.row.order is not None:
+        root.annotate({attr.INFERENCE_ID: str(figure.row.order)})
+    timed = any(f.start_ns is not None for f in (figure, *inference.parts))
+    return Record(root, str(position), UNIX_CLOCK if timed else None, figure.row.line)
+
+
+def _summary_root(report: Report, means: list[Figure], tier: Tier, count: int | None) -> Span:
+    averaged = count != 1 if count else any(figure.averaged for figure in means)
+    if own := next((figure for figure in means if figure.role is Role.INFERENCE), None):
+        root = own.span(tier.value, tier)
+    else:
+        # Without level 1, the totals of level 2 are the outermost figure.
+        totals = [t.total for t in report.tables if t.total and t.level == 2 and not t.is_setup]
+        length_ns = sum(total.mean_ns or 0 for total in totals) if totals else None
+        timing = Timing.AVERAGED if averaged else Timing.MEASURED
+        root = Span(shared_op(tier.value, tier, timing), length_ns)
+    root.children = inference_children(means)
+    root.annotate(binding_attributes(means))
+    if averaged and count:
+        root.annotate({attr.INFERENCE_COUNT: count})
+    return root

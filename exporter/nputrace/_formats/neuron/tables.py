@@ -1,0 +1,214 @@
+"""From lines to the profiler's tables. The dialects order columns differently, so go by name."""
+
+import re
+from dataclasses import dataclass, field
+
+from nputrace._formats.lines import Line
+from nputrace._formats.values import snake_case, to_ns, typed
+from nputrace._model import Value
+
+_TITLE = re.compile(r"(.*\S) - (summary|breakdown|history list)", re.IGNORECASE)
+_HEADER = re.compile(r"(?=.*=time=)=.*,\s*=+description=+", re.IGNORECASE)
+_COUNT = re.compile(r"(.*): [^:]* ms over (\d{1,12}) times (inference|execution)\.?", re.IGNORECASE)
+_AVERAGE_SUFFIX = re.compile(r": avg time/inf\.$", re.IGNORECASE)
+_LEVEL = re.compile(r"\(level (\d)\)")
+_OP_CORE = re.compile(r"core-(\d{1,9}) per-op")
+_ELISION = re.compile(r"(?:\.\.\.|…)[.…,\s]*")
+_RULE = re.compile(r"-{8,}")
+_LIKE_A_ROW = re.compile(r"[\d.]+\s*,")
+_EMPTY_CELL = re.compile(r"-*|[+-]?(?:nan|inf)\s*%?|n/a", re.IGNORECASE)
+_MAX_TITLE_CHARS = 300
+
+
+@dataclass(slots=True)
+class Row:
+    line: int
+    description: str
+    time_ns: int
+    # Summaries
+    calls: int | None = None
+    mean_ns: int | None = None  # None for a step that runs once, outside any inference
+    # Histories
+    order: int | None = None
+    graph: int | None = None
+    timestamp_ns: int | None = None
+    #: The ratio, and any column that this reader does not know.
+    other: dict[str, Value] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Block:
+    """The rows under one header: a whole summary, or the history of one step."""
+
+    line: int
+    columns: list[str]
+    step: str | None
+    announced: int | None
+    rows: list[Row] = field(default_factory=list)
+    elided: bool = False
+
+
+@dataclass(slots=True)
+class Table:
+    title: str
+    is_summary: bool
+    first_line: int
+    last_line: int
+    blocks: list[Block] = field(default_factory=list)
+    total: Row | None = None
+    inferences: int | None = None
+    damaged_lines: list[int] = field(default_factory=list)
+    cut_row: int | None = None
+
+    @property
+    def rows(self) -> list[Row]:
+        return [row for block in self.blocks for row in block.rows]
+
+    @property
+    def elided(self) -> bool:
+        return any(block.elided for block in self.blocks)
+
+    @property
+    def is_multicore(self) -> bool:
+        return "multicore" in self.title.lower()
+
+    @property
+    def is_setup(self) -> bool:
+        return self.opens_report or "preprocess dla" in self.title.lower()
+
+    @property
+    def opens_report(self) -> bool:
+        return "initial status" in self.title.lower()
+
+    @property
+    def op_core(self) -> int | None:
+        """The core, if this is one of MDLA 3.0's per-op tables."""
+        match = _OP_CORE.search(self.title.lower())
+        return int(match[1]) if match else None
+
+    @property
+    def level(self) -> int:
+        """1 runtime, 2 its steps (also any table that names no level), 3 driver, 4 hardware."""
+        title = self.title.lower()
+        if match := _LEVEL.search(title):
+            return min(max(int(match[1]), 1), 4)
+        if self.op_core is not None or "ip time" in title:
+            return 4
+        return 3 if self.is_multicore else 2
+
+
+class TableParser:
+    """Takes the lines of one writer. Lines that belong to no table are passed over."""
+
+    def __init__(self) -> None:
+        #: The first header that had no title above it.
+        self.untitled_line: int | None = None
+        self._table: Table | None = None
+        self._block: Block | None = None
+        self._heading: tuple[str | None, int | None] = (None, None)
+
+    def feed(self, line: Line) -> Table | None:
+        """Return the previous table when this line begins another."""
+        text, table = line.text, self._table
+        if table and self._block and self._take_row(table, self._block, line):
+            table.last_line = line.number
+        elif len(text) > _MAX_TITLE_CHARS:
+            pass
+        elif title := _TITLE.fullmatch(text):
+            finished = self.finish()
+            self._table = Table(title[1], title[2].lower() == "summary", line.number, line.number)
+            return finished
+        elif _HEADER.fullmatch(text):
+            self._open_block(line)
+        elif table and (count := _COUNT.fullmatch(text)):
+            table.last_line = line.number
+            if count[3].lower() == "inference":
+                table.inferences = int(count[2])
+            if not table.is_summary:
+                self._heading = (_AVERAGE_SUFFIX.sub("", count[1]), int(count[2]))
+        elif _RULE.fullmatch(text) and self._block and self._block.rows:
+            self._block = None
+        return None
+
+    def finish(self) -> Table | None:
+        table, self._table, self._block, self._heading = self._table, None, None, (None, None)
+        return table
+
+    def _open_block(self, line: Line) -> None:
+        columns = [cell.strip("= \t") for cell in line.text.split(",")]
+        names = {column.lower() for column in columns}
+        table, self._block = self._table, None
+        # A header of the wrong kind, or a summary's second, means that a title was lost.
+        is_summary = "exetimes" in names
+        if table and table.is_summary == is_summary and not (is_summary and table.blocks):
+            self._block = Block(line.number, columns, *self._heading)
+            table.blocks.append(self._block)
+            table.last_line = line.number
+        elif self.untitled_line is None:
+            self.untitled_line = line.number
+        self._heading = (None, None)
+
+    def _take_row(self, table: Table, block: Block, line: Line) -> bool:
+        if _ELISION.fullmatch(line.text):
+            block.elided = True
+            return True
+        if not (_LIKE_A_ROW.match(line.text) or (not line.whole and line.text[0].isdigit())):
+            return False
+        row = _parse_row(block, line)
+        is_total = row is not None and table.is_summary and row.description.lower() == "total"
+        if row and is_total:
+            table.total, self._block = row, None
+        elif not line.whole and not (row and (block.step or table.is_multicore)):
+            table.cut_row = line.number  # nothing shows that the description is whole
+        elif row:
+            block.rows.append(row)
+        else:
+            table.damaged_lines.append(line.number)
+        return True
+
+
+def _parse_row(block: Block, line: Line) -> Row | None:
+    cells = line.text.split(",", len(block.columns) - 1)
+    if len(cells) != len(block.columns):
+        return None
+    row = Row(line.number, " ".join(cells[-1].split()), -1)
+    try:
+        for column, cell in zip(block.columns[:-1], map(str.strip, cells), strict=False):
+            if not _EMPTY_CELL.fullmatch(cell):
+                _set_cell(row, column, cell)
+    except ValueError:
+        return None
+    named = row.description and (not block.step or row.description == " ".join(block.step.split()))
+    return row if named and row.time_ns >= 0 else None
+
+
+def _set_cell(row: Row, column: str, cell: str) -> None:
+    match column.lower():
+        case "time":
+            row.time_ns = _time_ns(cell, "ms")
+        case "time/inf.":
+            row.mean_ns = _time_ns(cell, "ms")
+        case "cputimestamp":
+            row.timestamp_ns = _time_ns(cell, "us")
+        case "exetimes":
+            row.calls = _whole_number(cell)
+        case "exeidx" | "exeorder":
+            row.order = _whole_number(cell.removeprefix("#"))
+        case "graphidx":
+            row.graph = _whole_number(cell.removeprefix("#"))
+        case "ratio":
+            row.other["ratio_percent"] = float(cell.rstrip("% "))
+        case _:
+            row.other[snake_case(column)] = typed(cell)
+
+
+def _time_ns(cell: str, unit: str) -> int:
+    if cell.startswith("-"):
+        raise ValueError(f"{cell} is negative")
+    return to_ns(cell, unit)
+
+
+def _whole_number(cell: str) -> int:
+    if not 0 <= (number := int(cell)) < 10**12:
+        raise ValueError(f"{cell} is out of range")
+    return number

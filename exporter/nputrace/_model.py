@@ -1,0 +1,189 @@
+"""What readers produce (`Record`, a tree of `Span`) and what sinks consume (`Trace`).
+
+All times are integer nanoseconds.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, StrEnum, auto
+from functools import lru_cache
+
+Value = str | bool | int | float | tuple[str, ...] | tuple[int, ...]
+Attributes = Mapping[str, Value]
+Pairs = tuple[tuple[str, Value], ...]
+
+#: How many distinct ops each cache holds, here and in the encoders.
+OP_CACHE_SIZE = 16_384
+
+#: The `Record.clock` whose zero is 1970-01-01T00:00:00Z.
+UNIX_CLOCK = "unix"
+
+#: How every Chrome trace that nputrace writes begins, so that it is never taken for a capture.
+OWN_OUTPUT_MARK = '{"otherData":{"producer":"nputrace"}'
+
+
+class Tier(StrEnum):
+    INFERENCE = "inference"
+    SETUP = "setup"
+    SUMMARY = "summary"
+    LEVEL = "level"
+    SUBGRAPH = "subgraph"
+    CORE = "core"
+    OP = "op"
+
+
+#: Tiers below the root, outermost first.
+INNER_TIERS = (Tier.LEVEL, Tier.SUBGRAPH, Tier.CORE, Tier.OP)
+RANK = dict.fromkeys(Tier, 0) | {tier: rank for rank, tier in enumerate(INNER_TIERS, 1)}
+
+
+class Timing(StrEnum):
+    MEASURED = "measured"
+    PLACED = "placed"
+    AVERAGED = "averaged"
+    ESTIMATED = "estimated"
+    DERIVED = "derived"
+
+
+class Schedule(Enum):
+    """Where a span goes when the file gives it no start."""
+
+    SEQUENTIAL = auto()  # after its previous sibling
+    PARALLEL = auto()  # at its parent's start, beside its siblings
+    QUEUED = auto()  # asynchronous: once its parent has begun and its lane is free
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Op:
+    """What stays the same about a piece of work, of any tier, from one inference to the next.
+
+    Get one from `shared_op`. Ops compare by identity, so encoders can cache bytes per op.
+    """
+
+    name: str
+    tier: Tier
+    timing: Timing
+    lane: str | None  # the hardware that ran it; None means the same as its parent
+    schedule: Schedule
+    attributes: Pairs
+
+
+_interned = lru_cache(maxsize=OP_CACHE_SIZE)(Op)
+
+
+def shared_op(
+    name: str,
+    tier: Tier,
+    timing: Timing = Timing.MEASURED,
+    *,
+    lane: str | None = None,
+    schedule: Schedule = Schedule.SEQUENTIAL,
+    attributes: Attributes | None = None,
+) -> Op:
+    """Return the one op with these properties.
+
+    Readers may leave `timing` at MEASURED for any figure taken straight from the file: the
+    timeline lowers it to PLACED or DERIVED for a span that lacks a start or a length.
+    """
+    pairs = tuple(attributes.items()) if attributes else ()
+    return _interned(name, tier, timing, lane, schedule, pairs)
+
+
+@lru_cache(maxsize=OP_CACHE_SIZE)
+def retimed(op: Op, timing: Timing) -> Op:
+    return _interned(op.name, op.tier, timing, op.lane, op.schedule, op.attributes)
+
+
+@dataclass(slots=True)
+class Span:
+    """One run of an op, as the file reports it. Children are in the order in which they ran."""
+
+    op: Op
+    duration_ns: int | None  # None: as long as its children
+    start_ns: int | None = None  # on the record's clock
+    children: Sequence["Span"] = ()
+    attributes: Attributes | None = None
+
+    def annotate(self, attributes: Attributes) -> None:
+        self.attributes = {**(self.attributes or {}), **attributes}
+
+
+@dataclass(slots=True)
+class Record:
+    """One inference, set-up or summary."""
+
+    root: Span
+    #: Unique in the capture, and the same when the file is read again after growing.
+    key: str
+    #: Records that name the same clock keep their distances. None when there are no starts.
+    clock: str | None = None
+    line: int | None = None
+    error: str | None = None
+    #: Set when more input could still change this record, to a token that changes with it.
+    pending: str | None = None
+    # The registry fills these in.
+    format: str = ""
+    index: int | None = None
+    # The daemon fills these in when it exports an altered record again.
+    revision: int = 0
+    link: "Link | None" = None
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    trace_id: bytes
+    span_id: bytes
+
+
+@dataclass(slots=True)
+class Tree:
+    """Placed spans as columns, depth first. Row 0 is the root, and starts count from its start."""
+
+    ops: list[Op] = field(default_factory=list)
+    parents: list[int] = field(default_factory=list)
+    starts_ns: list[int] = field(default_factory=list)
+    durations_ns: list[int] = field(default_factory=list)
+    attributes: list[Attributes | None] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.ops)
+
+    def add(
+        self, op: Op, parent: int, start_ns: int, duration_ns: int, attributes: Attributes | None
+    ) -> int:
+        self.ops.append(op)
+        self.parents.append(parent)
+        self.starts_ns.append(start_ns)
+        self.durations_ns.append(duration_ns)
+        self.attributes.append(attributes)
+        return len(self.ops) - 1
+
+    def annotate(self, row: int, attributes: Attributes) -> None:
+        self.attributes[row] = {**(self.attributes[row] or {}), **attributes}
+
+    def extent_ns(self) -> tuple[int, int]:
+        """The first start and the last end, which overrunning spans take beyond the root."""
+        return min(self.starts_ns), max(map(int.__add__, self.starts_ns, self.durations_ns))
+
+
+@dataclass(slots=True)
+class Trace:
+    """A tree with its ids and its place in wall-clock time."""
+
+    tree: Tree
+    start_unix_ns: int
+    trace_id: bytes
+    first_span_id: int  # row n has the id first_span_id + n
+    resource: Pairs
+    capture_id: str
+    format: str
+    key: str
+    error: str | None = None
+    link: Link | None = None
+
+    @property
+    def tier(self) -> Tier:
+        return self.tree.ops[0].tier
+
+    def root_link(self) -> Link:
+        return Link(self.trace_id, self.first_span_id.to_bytes(8, "little"))
