@@ -1,0 +1,16 @@
+"""The command line. A command imports its machinery only when it runs, so `--help` is quick."""
+
+import click
+
+from nputrace import __version__
+from nputrace._cli.convert import convert
+from nputrace._cli.formats import formats
+from nputrace._cli.watch import watch
+
+
+@click.group(
+    commands=[convert, watch, formats], context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(__version__, prog_name="nputrace")
+def main() -> None:
+    """Turn NPU profiler output into traces for Perfetto, Jaeger and Grafana."""

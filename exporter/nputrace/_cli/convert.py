@@ -1,0 +1,69 @@
+"""`nputrace convert`"""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nputrace._cli.options import configuration_errors, settings_from, span_options
+from nputrace._config import ConfigError, endpoint_from
+
+_SUFFIXES = {"chrome": ".perfetto.json", "otlp-json": ".otlp.jsonl", "otlp-proto": ".otlp.pb"}
+
+
+@click.command(short_help="Convert captures to a trace file, or send them to a collector.")
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    help="Where to write: - for standard output, a name ending in .gz to compress. "
+    "Without this or --otlp, a file named after the capture in the current directory.",
+)
+@click.option("--to", type=click.Choice(list(_SUFFIXES)), help="What to write.  [default: chrome]")
+@click.option("--otlp", metavar="URL", help="Send to this OTLP/HTTP endpoint.")
+@span_options
+@click.option("--strict", is_flag=True, help="Exit with status 1 after any warning.")
+def convert(
+    paths: tuple[str, ...],
+    output: str | None,
+    to: str | None,
+    otlp: str | None,
+    strict: bool,
+    **span_flags: Any,
+) -> None:
+    """Convert each PATH: a capture, a directory tree of captures, or - for standard input."""
+    from nputrace._cli.conversion import Conversion
+    from nputrace._cli.outputs import Collector, Output, TraceFile
+
+    outputs: list[Output] = []
+    with configuration_errors():
+        settings = settings_from(**span_flags)
+        if output is None and (otlp is None or to):
+            output = _default_name(paths) + _SUFFIXES[to or "chrome"]
+        if output is not None:
+            _check_output(output, paths)
+            outputs.append(TraceFile(output, to or "chrome"))
+        if otlp is not None and (endpoint := endpoint_from(otlp)):
+            outputs.append(Collector(endpoint))
+    conversion = Conversion(settings, outputs)
+    conversion.run(paths)
+    if conversion.failed or (strict and conversion.warned):
+        raise SystemExit(1)
+
+
+def _default_name(paths: tuple[str, ...]) -> str:
+    if len(paths) > 1 or paths[0] == "-":
+        return "nputrace"
+    return Path(Path(paths[0]).absolute().name.removesuffix(".gz")).stem.lstrip(".") or "nputrace"
+
+
+def _check_output(output: str, paths: tuple[str, ...]) -> None:
+    if output == "-":
+        return
+    target = Path(os.path.realpath(output))
+    if os.path.isdir(target):  # noqa: PTH112 (Path.is_dir raises on what it may not see)
+        raise ConfigError(f"{output} is a directory; give -o the name of a file")
+    if any(Path(os.path.realpath(path)) == target for path in paths if path != "-"):
+        raise ConfigError(f"{output} is also an input; give -o another name")

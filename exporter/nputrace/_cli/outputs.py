@@ -1,0 +1,135 @@
+"""Where `convert` puts traces: a file, a collector, or both."""
+
+import gzip
+import io
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from itertools import count
+from pathlib import Path
+from typing import IO, Protocol
+
+from nputrace._config import ConfigError, Endpoint
+from nputrace._sinks import chrome
+from nputrace._sinks.delivery import Batch, Encoder, Verdict, retry_delay_s
+from nputrace._sinks.files import replacing
+from nputrace._sinks.tally import Tally, counted
+
+_TRIES = 5
+_LONGEST_WAIT_S = 60
+
+
+class Output(Protocol):
+    def encoder(self, title: str) -> Encoder: ...
+
+    def write(self, batch: Batch, stack: ExitStack) -> None:
+        """Anything that this opens is finished, or discarded, when `stack` closes."""
+
+    def after_capture(self, tally: Tally) -> str:
+        """What to add to the capture's line."""
+
+    def after_all(self) -> tuple[str, bool]:
+        """A last message, and whether every span arrived."""
+
+
+class TraceFile:
+    """Opened by its first batch, so that inputs which give nothing leave no file."""
+
+    def __init__(self, name: str, kind: str) -> None:
+        if name == "-" and kind == "otlp-proto" and sys.stdout.isatty():
+            raise ConfigError("otlp-proto is binary; redirect it, or give -o the name of a file")
+        self._name, self._kind = name, kind
+        self._file: IO[bytes] | io.BufferedIOBase | None = None
+        self._pids = count(chrome.FIRST_PID)
+        self._recode: Callable[[bytes], bytes] = bytes
+        if kind == "otlp-json":
+            from nputrace._sinks.otlp.jsonl import json_line
+
+            self._recode = json_line
+
+    def __str__(self) -> str:
+        return "standard output" if self._name == "-" else self._name
+
+    def encoder(self, title: str) -> Encoder:
+        if self._kind == "chrome":
+            return chrome.ChromeEncoder(title, self._pids)
+        from nputrace._sinks.otlp.encoder import OtlpEncoder
+
+        return OtlpEncoder()
+
+    def write(self, batch: Batch, stack: ExitStack) -> None:
+        self._file = self._file or self._open(stack)
+        self._file.write(self._recode(batch.body))
+
+    def _open(self, stack: ExitStack) -> IO[bytes] | io.BufferedIOBase:
+        file: IO[bytes] | io.BufferedIOBase
+        if self._name == "-":
+            file = sys.stdout.buffer
+            stack.callback(file.flush)
+        else:
+            file = stack.enter_context(replacing(Path(self._name)))
+        if self._name.endswith(".gz"):
+            file = stack.enter_context(gzip.GzipFile("", "wb", 1, file, mtime=0))
+        if self._kind == "chrome":
+            file.write(chrome.HEAD)
+            stack.callback(file.write, chrome.TAIL)
+        return file
+
+    def after_capture(self, tally: Tally) -> str:
+        return ""
+
+    def after_all(self) -> tuple[str, bool]:
+        if not self._file or self._name == "-":
+            return "", True
+        hint = f"; {chrome.HOW_TO_OPEN}" if self._kind == "chrome" else ""
+        return f"wrote {self}{hint}", True
+
+
+class Collector:
+    """Sends at once, and gives up on an endpoint that stays away: the daemon is what waits."""
+
+    def __init__(self, endpoint: Endpoint, sleep: Callable[[float], None] = time.sleep) -> None:
+        from nputrace._sinks.otlp.http import OtlpHttp
+
+        self._destination, self._sleep = OtlpHttp(endpoint), sleep
+        self._lost = self._lost_before_capture = 0
+        self._message = ""
+        self._given_up = False
+
+    def encoder(self, title: str) -> Encoder:
+        return self._destination.encoder(title, None)
+
+    def write(self, batch: Batch, stack: ExitStack) -> None:
+        for attempt in range(1, 0 if self._given_up else _TRIES + 1):
+            answer = self._destination.send(batch)
+            if answer.verdict is Verdict.ACCEPTED:
+                self._lost += answer.rejected_spans
+                if answer.rejected_spans or (answer.message and not self._lost):
+                    self._message = f"says: {answer.message or 'rejected'}"
+                return
+            delay_s = retry_delay_s(attempt, answer)
+            if (
+                answer.verdict is not Verdict.RETRY
+                or attempt == _TRIES
+                or delay_s > _LONGEST_WAIT_S
+            ):
+                self._message, self._given_up = (
+                    answer.message,
+                    answer.verdict is not Verdict.REFUSED,
+                )
+                break
+            self._sleep(delay_s)
+        self._lost += batch.spans
+
+    def after_capture(self, tally: Tally) -> str:
+        lost, self._lost_before_capture = self._lost - self._lost_before_capture, self._lost
+        if lost:
+            return f"{lost:,} not delivered"
+        return f"sent to {self._destination.directions('', tally)}"
+
+    def after_all(self) -> tuple[str, bool]:
+        message = self._message and f"{self._destination} {self._message}"
+        if self._lost:
+            return f"error: {counted(self._lost, 'span')} not delivered: {message}", False
+        return message, True

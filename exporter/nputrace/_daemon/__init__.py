@@ -1,0 +1,1 @@
+"""`nputrace watch`. docs/watch.md states its promises and its limits."""

@@ -1,0 +1,1 @@
+"""From traces to bytes, and from there to files and collectors."""

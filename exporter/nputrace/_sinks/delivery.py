@@ -1,0 +1,65 @@
+"""What all destinations have in common: batches, answers, and when to try again."""
+
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Protocol
+
+from nputrace._model import Trace
+from nputrace._sinks.tally import Tally
+
+#: Well under the 4 MiB at which gRPC receivers refuse a request.
+BATCH_BYTES = 1 << 20
+_FIRST_DELAY_S, _LONGEST_DELAY_S = 0.5, 30.0
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    body: bytes
+    spans: int
+
+
+class Encoder(Protocol):
+    """Encodes the traces of one capture."""
+
+    def add(self, trace: Trace) -> Iterator[Batch]: ...
+
+    def flush(self) -> Iterator[Batch]: ...
+
+    def memo(self) -> bytes | None:
+        """What a later encoder needs in order to continue this capture."""
+
+
+class Verdict(Enum):
+    ACCEPTED = auto()
+    RETRY = auto()  # an outage, which may pass by itself
+    BLOCKED = auto()  # a refusal that an operator can mend, so the batch is worth keeping
+    REFUSED = auto()  # this batch will never be accepted
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    verdict: Verdict
+    message: str = ""
+    rejected_spans: int = 0  # of an accepted batch; they must not be sent again
+    retry_after_s: float | None = None
+
+
+class Destination(Protocol):
+    @property
+    def name(self) -> str:
+        """What its queue and its progress are stored under."""
+
+    def encoder(self, title: str, memo: bytes | None) -> Encoder: ...
+
+    def send(self, batch: Batch, title: str, capture_id: str) -> Answer: ...
+
+    def directions(self, title: str, tally: Tally) -> str:
+        """Where a capture went, and how to find it there."""
+
+
+def retry_delay_s(failures: int, answer: Answer) -> float:
+    """Exponential with jitter, so that a lab's boards do not all return at once."""
+    delay_s = min(_FIRST_DELAY_S * 2.0 ** min(failures - 1, 16), _LONGEST_DELAY_S)
+    return max(delay_s * random.uniform(0.5, 1), answer.retry_after_s or 0)

@@ -1,0 +1,1 @@
+"""OTLP: encoding, size limits and transport."""

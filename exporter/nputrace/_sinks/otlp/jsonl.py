@@ -1,0 +1,62 @@
+"""A request as OTLP/JSON. Protobuf's own JSON printer is slow, and writes ids that OTLP forbids."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import orjson
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
+
+
+def json_line(request: bytes) -> bytes:
+    resource_spans = [
+        {
+            "resource": {"attributes": _attributes(resource.resource.attributes)},
+            "scopeSpans": [
+                {
+                    "scope": {"name": scope.scope.name, "version": scope.scope.version},
+                    "spans": [_span(span) for span in scope.spans],
+                }
+                for scope in resource.scope_spans
+            ],
+        }
+        for resource in ExportTraceServiceRequest.FromString(request).resource_spans
+    ]
+    return orjson.dumps({"resourceSpans": resource_spans}, option=orjson.OPT_APPEND_NEWLINE)
+
+
+def _span(span: Span) -> dict[str, Any]:
+    members: dict[str, Any] = {"traceId": span.trace_id.hex(), "spanId": span.span_id.hex()}
+    if span.parent_span_id:
+        members["parentSpanId"] = span.parent_span_id.hex()
+    members |= {
+        "name": span.name,
+        "kind": span.kind,
+        "startTimeUnixNano": str(span.start_time_unix_nano),
+        "endTimeUnixNano": str(span.end_time_unix_nano),
+        "attributes": _attributes(span.attributes),
+    }
+    if span.links:
+        links = [{"traceId": to.trace_id.hex(), "spanId": to.span_id.hex()} for to in span.links]
+        members["links"] = links
+    if span.status.code:
+        members["status"] = {"message": span.status.message, "code": span.status.code}
+    return members
+
+
+def _attributes(pairs: Iterable[KeyValue]) -> list[dict[str, Any]]:
+    return [{"key": pair.key, "value": _value(pair.value)} for pair in pairs]
+
+
+def _value(value: AnyValue) -> dict[str, Any]:
+    match value.WhichOneof("value"):
+        case "int_value":
+            return {"intValue": str(value.int_value)}
+        case "double_value":
+            return {"doubleValue": value.double_value}
+        case "bool_value":
+            return {"boolValue": value.bool_value}
+        case "array_value":
+            return {"arrayValue": {"values": [_value(item) for item in value.array_value.values]}}
+    return {"stringValue": value.string_value}

@@ -1,0 +1,55 @@
+"""What one read of a capture gave, for the line that tells the user."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from nputrace import _attributes as attr
+from nputrace._model import Tier, Timing, Trace
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+@dataclass(slots=True)
+class Tally:
+    formats: list[str] = field(default_factory=list)
+    inferences: int = 0
+    averaged: int = 0
+    spans: int = 0
+    capture_id: str = ""
+    #: The first inference, or else the first trace of any kind.
+    example: Trace | None = None
+    end_unix_ns: int = 0
+
+    def add(self, trace: Trace) -> None:
+        if trace.format not in self.formats:
+            self.formats.append(trace.format)
+        if self.example is None or (trace.tier is Tier.INFERENCE and not self.inferences):
+            self.example = trace
+        if trace.tier is Tier.INFERENCE:
+            self.inferences += 1
+            self.averaged += trace.tree.ops[0].timing is Timing.AVERAGED
+        self.spans += len(trace.tree)
+        self.capture_id = trace.capture_id
+        if (trace.tree.attributes[0] or {}).get(attr.TIME_SOURCE) == "file_time":
+            self.end_unix_ns = max(
+                self.end_unix_ns, trace.start_unix_ns + trace.tree.extent_ns()[1]
+            )
+
+    def __str__(self) -> str:
+        averaged = f" ({self.averaged:,} averaged)" if self.averaged else ""
+        inferences = counted(self.inferences, "inference") + averaged
+        return f"{' and '.join(self.formats)}, {inferences}, {counted(self.spans, 'span')}"
+
+    def search(self) -> str:
+        """What to type into a trace backend. Its default search covers only the last hour."""
+        if not (trace := self.example):
+            return "nothing to find"
+        service = dict(trace.resource)[attr.SERVICE_NAME]
+        tags = f"{attr.CAPTURE_ID}={self.capture_id} {attr.TIER}={trace.tier}"
+        start = datetime.fromtimestamp(trace.start_unix_ns // 10**9, UTC)
+        return (
+            f'search service "{service}" for "{tags}" from {start:%Y-%m-%d %H:%M} UTC, '
+            f"or open trace {trace.trace_id.hex()}"
+        )

@@ -1,0 +1,1 @@
+"""From records to traces. Only this package invents start times."""

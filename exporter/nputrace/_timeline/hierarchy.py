@@ -1,0 +1,35 @@
+"""`--full-hierarchy`: put derived spans into the tiers that a capture has no evidence for."""
+
+from dataclasses import replace
+from itertools import groupby
+
+from nputrace._model import INNER_TIERS, RANK, Schedule, Span, Tier, Timing, shared_op
+
+
+def fill_tiers(span: Span) -> Span:
+    """Return a tree in which every op has a level, a subgraph and a core above it."""
+    if span.op.tier is Tier.OP or not span.children:
+        return span
+    tier = INNER_TIERS[RANK[span.op.tier]]
+
+    def group(child: Span) -> tuple[str | None, ...] | None:
+        if RANK[child.op.tier] <= RANK[tier] or not _has_op(child):
+            return None
+        # Neighbours share a filler, except ops that ran on different hardware.
+        return (child.op.lane,) if tier is not Tier.LEVEL and child.op.tier is Tier.OP else ()
+
+    children: list[Span] = []
+    for lanes, run in groupby(span.children, group):
+        members = list(run)
+        if lanes is not None:
+            lane = lanes[0] if lanes else None
+            parallel = bool(lanes) and members[0].op.schedule is Schedule.PARALLEL
+            schedule = Schedule.PARALLEL if parallel else Schedule.SEQUENTIAL
+            op = shared_op(tier.value, tier, Timing.DERIVED, lane=lane, schedule=schedule)
+            members = [Span(op, None, children=members)]
+        children += map(fill_tiers, members)
+    return replace(span, children=children)
+
+
+def _has_op(span: Span) -> bool:
+    return span.op.tier is Tier.OP or any(map(_has_op, span.children))

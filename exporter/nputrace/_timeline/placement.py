@@ -1,0 +1,88 @@
+"""Give every span a start and a length, without changing any that the file reports."""
+
+from nputrace import _attributes as attr
+from nputrace._model import Schedule, Span, Timing, Tree, retimed
+
+
+def place(root: Span) -> tuple[Tree, int | None, list[int]]:
+    """Return the tree, the root's start on the record's clock, and the rows that overrun.
+
+    Asynchronous spans that overrun are marked like the others, but are not in that list.
+    """
+    clock_start_ns = _first_start_ns(root)
+    placer = _Placer(clock_start_ns or 0)
+    placer.add(root, -1, 0)
+    return placer.tree, clock_start_ns, placer.overruns
+
+
+def _first_start_ns(span: Span) -> int | None:
+    if span.start_ns is not None:
+        return span.start_ns
+    starts = (_first_start_ns(c) if c.children else c.start_ns for c in span.children)
+    return min((start for start in starts if start is not None), default=None)
+
+
+class _Placer:
+    def __init__(self, origin_ns: int) -> None:
+        self.tree = Tree()
+        self.overruns: list[int] = []
+        self._origin_ns = origin_ns
+        self._queue_ends_ns: dict[str | None, int] = {}
+
+    def add(self, span: Span, parent: int, cursor_ns: int) -> int:
+        """Add a span and all below it. It starts at the cursor, unless the file knows better."""
+        op, tree = span.op, self.tree
+        known_ns = _first_start_ns(span) if span.children else span.start_ns
+        start_ns = cursor_ns if known_ns is None else known_ns - self._origin_ns
+        if op.timing is Timing.MEASURED:
+            if span.duration_ns is None:
+                op = retimed(op, Timing.DERIVED)
+            elif span.start_ns is None:
+                op = retimed(op, Timing.PLACED)
+        row = tree.add(op, parent, start_ns, span.duration_ns or 0, span.attributes)
+        if span.children:
+            children = self._add_children(span, row, start_ns)
+            if span.duration_ns is None:
+                cover(tree, row, children)
+            self._mark_overruns(row, children)
+        return row
+
+    def _add_children(self, span: Span, row: int, start_ns: int) -> list[int]:
+        starts, durations = self.tree.starts_ns, self.tree.durations_ns
+        children, cursor_ns = [], start_ns
+        for child in span.children:
+            schedule, lane = child.op.schedule, child.op.lane
+            if schedule is Schedule.QUEUED:
+                added = self.add(child, row, max(start_ns, self._queue_ends_ns.get(lane, start_ns)))
+                self._queue_ends_ns[lane] = starts[added] + durations[added]
+            else:
+                added = self.add(
+                    child, row, start_ns if schedule is Schedule.PARALLEL else cursor_ns
+                )
+                cursor_ns = max(cursor_ns, starts[added] + durations[added])
+            children.append(added)
+        return children
+
+    def _mark_overruns(self, row: int, children: list[int]) -> None:
+        tree = self.tree
+        starts, durations = tree.starts_ns, tree.durations_ns
+        start_ns, end_ns = starts[row], starts[row] + durations[row]
+        for child in children:
+            if starts[child] < start_ns or starts[child] + durations[child] > end_ns:
+                tree.annotate(child, {attr.OVERRUNS_PARENT: True})
+                if tree.ops[child].schedule is not Schedule.QUEUED:
+                    self.overruns.append(child)
+
+
+def cover(tree: Tree, row: int, children: list[int]) -> None:
+    """Stretch a span to the end of its children, and say how busy it was if they leave gaps."""
+    start_ns = end_ns = tree.starts_ns[row]
+    busy_ns = 0
+    for child in sorted(children, key=tree.starts_ns.__getitem__):
+        child_end_ns = tree.starts_ns[child] + tree.durations_ns[child]
+        if child_end_ns > end_ns:
+            busy_ns += child_end_ns - max(end_ns, tree.starts_ns[child])
+            end_ns = child_end_ns
+    tree.durations_ns[row] = end_ns - start_ns
+    if busy_ns < end_ns - start_ns:
+        tree.annotate(row, {attr.BUSY_NS: busy_ns})

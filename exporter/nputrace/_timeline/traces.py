@@ -1,0 +1,115 @@
+"""The whole way from the records of one read to traces."""
+
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from nputrace import _attributes as attr
+from nputrace._config import Settings
+from nputrace._diagnostics import Code, Diagnostics
+from nputrace._model import Pairs, Record, Trace, Tree, Value
+from nputrace._timeline import ids
+from nputrace._timeline.anchor import PLAUSIBLE_UNIX_NS, anchor
+from nputrace._timeline.hierarchy import fill_tiers
+from nputrace._timeline.placement import place
+from nputrace._timeline.spool import Placed
+
+_MAX_LENGTH_NS = 366 * 86_400 * 10**9
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Where records came from."""
+
+    #: Tells equal captures apart, such as those at two paths.
+    stream: str
+    file_name: str | None
+    modified_ns: int
+    #: For a capture that was read before: its id, and where its traces ended.
+    capture_id: str | None = None
+    not_before_ns: int = 0
+
+
+def traces(
+    records: Iterable[Record], origin: Origin, settings: Settings, diagnostics: Diagnostics
+) -> Iterator[Trace]:
+    def file_time_ns() -> int:
+        if origin.modified_ns in PLAUSIBLE_UNIX_NS:
+            return origin.modified_ns
+        cause = "neither the capture nor the file has a usable date, so the traces end now"
+        diagnostics.warn(Code.NO_CLOCK, cause, "set the file's time with `touch -d`")
+        return time.time_ns()
+
+    capture_id = origin.capture_id
+    placed = (item for record in records if (item := _place(record, settings, diagnostics)))
+    for item, start_ns, time_source in anchor(placed, file_time_ns, origin.not_before_ns):
+        resource, tree = _resource(item.format, settings), item.tree
+        identity = (resource, origin.stream, item.format, item.key, start_ns)
+        capture_id = capture_id or ids.capture_id(*identity)
+        about: dict[str, Value | None] = {
+            attr.FORMAT: item.format,
+            attr.CAPTURE_ID: capture_id,
+            attr.TIME_SOURCE: time_source,
+            attr.MODEL: settings.model,
+            attr.FILE_NAME: origin.file_name,
+        }
+        tree.annotate(0, {name: value for name, value in about.items() if value})
+        # A trace that has changed must not share ids with what a backend already holds.
+        content = (len(tree), sum(tree.durations_ns), item.link)
+        trace_id, first_span_id = ids.trace_ids(*identity, *content)
+        yield Trace(
+            tree,
+            start_ns,
+            trace_id,
+            first_span_id,
+            resource,
+            capture_id,
+            item.format,
+            item.key,
+            item.error,
+            item.link,
+        )
+
+
+def _place(record: Record, settings: Settings, diagnostics: Diagnostics) -> Placed | None:
+    root = fill_tiers(record.root) if settings.full_hierarchy else record.root
+    tree, start_ns, overruns = place(root)
+    first_ns, last_ns = tree.extent_ns()
+    if min(tree.durations_ns) < 0 or last_ns - first_ns > _MAX_LENGTH_NS:
+        cause = f"this {root.op.tier} has a time below zero or above a year, and was left out"
+        diagnostics.warn(Code.DAMAGED, cause, "check the figures that follow", record.line)
+        return None
+    for row in overruns:
+        remedy = "both keep their lengths, and the child has npu.overruns_parent"
+        diagnostics.warn(Code.OVERRUN, _overrun(tree, row), remedy, record.line)
+    if record.index is not None:
+        tree.annotate(0, {attr.INFERENCE_INDEX: record.index})
+    if record.revision:
+        tree.annotate(0, {attr.REVISION: record.revision})
+    clock = None if start_ns is None else record.clock
+    return Placed(
+        tree,
+        record.format,
+        record.key,
+        record.error,
+        record.link,
+        clock,
+        start_ns or 0,
+        first_ns,
+        last_ns,
+    )
+
+
+def _overrun(tree: Tree, row: int) -> str:
+    child, parent = (
+        f"{tree.ops[n].name!r} ({tree.durations_ns[n] / 1e6:.3f} ms)"
+        for n in (row, tree.parents[row])
+    )
+    return f"{child} runs outside its parent {parent}"
+
+
+def _resource(format_name: str, settings: Settings) -> Pairs:
+    resource = {attr.SERVICE_NAME: settings.model or format_name, **dict(settings.resource)}
+    if settings.board:
+        resource[attr.HOST_NAME] = settings.board
+    return tuple(resource.items())
