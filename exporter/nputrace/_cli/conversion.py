@@ -71,7 +71,12 @@ class Conversion:
             except (OSError, CaptureError) as error:
                 diagnostics.fail(CaptureError.of(error))
             else:
-                self._write(one, source, diagnostics, tally, stack)
+                try:
+                    self._write(one, source, diagnostics, tally, stack)
+                except OSError:
+                    raise  # readers keep theirs, so it is an output's
+                except Exception as error:
+                    diagnostics.fail(CaptureError.of(error))
                 self._used_companions.update(map(os.path.realpath, source.companions))
         if not tally.spans:
             diagnostics.nothing_read()

@@ -12,12 +12,9 @@ from typing import IO, Protocol
 
 from nputrace._config import ConfigError, Endpoint
 from nputrace._sinks import chrome
-from nputrace._sinks.delivery import Batch, Encoder, Verdict, retry_delay_s
+from nputrace._sinks.delivery import Batch, Encoder, Verdict, retry_delay_s, worth_waiting
 from nputrace._sinks.files import replacing
 from nputrace._sinks.tally import Tally, counted
-
-_TRIES = 5
-_LONGEST_WAIT_S = 60
 
 
 class Output(Protocol):
@@ -59,8 +56,11 @@ class TraceFile:
         return OtlpEncoder()
 
     def write(self, batch: Batch, stack: ExitStack) -> None:
-        self._file = self._file or self._open(stack)
-        self._file.write(self._recode(batch.body))
+        body = self._recode(batch.body)
+        if not self._file:
+            self._file = self._open(stack)
+            body = chrome.beginning(body) if self._kind == "chrome" else body
+        self._file.write(body)
 
     def _open(self, stack: ExitStack) -> IO[bytes] | io.BufferedIOBase:
         file: IO[bytes] | io.BufferedIOBase
@@ -72,7 +72,6 @@ class TraceFile:
         if self._name.endswith(".gz"):
             file = stack.enter_context(gzip.GzipFile("", "wb", 1, file, mtime=0))
         if self._kind == "chrome":
-            file.write(chrome.HEAD)
             stack.callback(file.write, chrome.TAIL)
         return file
 
@@ -89,10 +88,10 @@ class TraceFile:
 class Collector:
     """Sends at once, and gives up on an endpoint that stays away: the daemon is what waits."""
 
-    def __init__(self, endpoint: Endpoint, sleep: Callable[[float], None] = time.sleep) -> None:
+    def __init__(self, endpoint: Endpoint) -> None:
         from nputrace._sinks.otlp.http import OtlpHttp
 
-        self._destination, self._sleep = OtlpHttp(endpoint), sleep
+        self._destination = OtlpHttp(endpoint)
         self._lost = self._lost_before_capture = 0
         self._message = ""
         self._given_up = False
@@ -101,26 +100,19 @@ class Collector:
         return self._destination.encoder(title, None)
 
     def write(self, batch: Batch, stack: ExitStack) -> None:
-        for attempt in range(1, 0 if self._given_up else _TRIES + 1):
-            answer = self._destination.send(batch)
-            if answer.verdict is Verdict.ACCEPTED:
-                self._lost += answer.rejected_spans
-                if answer.rejected_spans or (answer.message and not self._lost):
-                    self._message = f"says: {answer.message or 'rejected'}"
-                return
-            delay_s = retry_delay_s(attempt, answer)
-            if (
-                answer.verdict is not Verdict.RETRY
-                or attempt == _TRIES
-                or delay_s > _LONGEST_WAIT_S
-            ):
-                self._message, self._given_up = (
-                    answer.message,
-                    answer.verdict is not Verdict.REFUSED,
-                )
-                break
-            self._sleep(delay_s)
-        self._lost += batch.spans
+        if self._given_up:
+            self._lost += batch.spans
+            return
+        failures = 1
+        while worth_waiting(failures, answer := self._destination.send(batch)):
+            time.sleep(retry_delay_s(failures, answer))
+            failures += 1
+        if answer.verdict is not Verdict.ACCEPTED:
+            self._lost += batch.spans
+            self._message, self._given_up = answer.message, answer.verdict is not Verdict.REFUSED
+        elif answer.rejected_spans or (answer.message and not self._lost):
+            self._lost += answer.rejected_spans
+            self._message = f"says: {answer.message or 'rejected'}"
 
     def after_capture(self, tally: Tally) -> str:
         lost, self._lost_before_capture = self._lost - self._lost_before_capture, self._lost

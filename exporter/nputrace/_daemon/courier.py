@@ -45,9 +45,6 @@ class Courier:
     def is_sending(self) -> bool:
         return self._sending is not None
 
-    def recount(self) -> None:
-        self.queued_bytes = self._state.queued_bytes(self.destination.name)
-
     def collect(self, now: float) -> None:
         if self._sending and self._answer:
             self._settle(self._sending, self._answer, now)

@@ -4,7 +4,7 @@ The inference, not the file, is the unit of identity. The whole file is read aga
 whose keys were exported are skipped. If its first record is unknown, it is a new capture.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -34,6 +34,7 @@ class Taken:
     diagnostics: Diagnostics
     tally: Tally = field(default_factory=Tally)
     batches: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
+    queued_bytes: Counter[str] = field(default_factory=Counter)
     #: Tokens of the records that were held back.
     held: set[str] = field(default_factory=set)
     finished: bool = False
@@ -87,11 +88,14 @@ class _Read:
             except (OSError, CaptureError) as error:
                 taken.diagnostics.fail(CaptureError.of(error))
             else:
+                self._final &= source.modified_ns == change.version.modified_ns
                 self._export(source)
         # A fault in a file that is still being written may be gone when it is whole.
         taken.finished = self._final or not (taken.held or taken.diagnostics)
         problem = next((str(d) for d in taken.diagnostics if d.severity is Severity.ERROR), None)
-        progress = Progress(change.version, taken.finished, self._capture_id, self._end_ns, problem)
+        # The next start tries a failed file again, since a mount or an upgrade may have cured it.
+        done = taken.finished and problem is None
+        progress = Progress(change.version, done, self._capture_id, self._end_ns, problem)
         for destination, memo in self._memos.items():
             self._state.save(change.path, destination.name, progress, memo)
         return taken
@@ -158,6 +162,7 @@ class _Read:
         for batch in batches:
             batch_id = self._state.enqueue(destination.name, title, capture_id, batch)
             self._taken.batches[destination.name].append(batch_id)
+            self._taken.queued_bytes[destination.name] += len(batch.body)
 
     def _check_stop(self) -> None:
         if self._intake.stopping():

@@ -22,12 +22,11 @@ from nputrace._daemon.journal import Journal
 from nputrace._daemon.scanner import PATIENCE, Change, Scanner
 from nputrace._daemon.state import State
 from nputrace._diagnostics import CaptureError
-from nputrace._sinks.delivery import Destination, Verdict
+from nputrace._sinks.delivery import Destination, worth_waiting
 from nputrace._sinks.tally import counted
 
 _SCAN_GAP_S = (0.05, 5.0)  # at least, after a hint; at most, while scans are cheap
 _PAUSE_AFTER_DISK_ERROR_S = 5.0
-_TRIES_WHEN_ONCE = 5
 _LAST_ANSWERS_S = 2.0
 
 _log = logging.getLogger(__name__)
@@ -92,6 +91,8 @@ class Daemon:
         self._scan(self._clock())
         deadline = self._clock() + 2 * PATIENCE * self._plan.settle_s
         changes = self._scanner.changes
+        if not all(c.is_final(self._clock(), self._plan.settle_s) for c in changes.values()):
+            _log.info("some files are new; waiting until they have settled (see --settle)")
         while not self._stopping:
             wait_s = self.step(scan=False)
             for change in [c for c in changes.values() if c.changed_at > deadline]:
@@ -191,8 +192,8 @@ class Daemon:
         self._scanner.was_read(change, all(taken.finished for taken in results))
         for taken in results:
             self._journal.read(change, taken)
-        for courier in self._couriers:
-            courier.recount()
+            for courier in self._couriers:
+                courier.queued_bytes += taken.queued_bytes[courier.destination.name]
 
     def _wake(self) -> None:
         self._wakeups.put(None)
@@ -222,4 +223,4 @@ class Daemon:
 
 
 def _given_up(courier: Courier) -> bool:
-    return courier.failures >= _TRIES_WHEN_ONCE or courier.last_answer.verdict is Verdict.BLOCKED
+    return courier.failures > 0 and not worth_waiting(courier.failures, courier.last_answer)

@@ -25,7 +25,7 @@ _MIGRATIONS = (
         path BLOB NOT NULL,
         destination TEXT NOT NULL,
         version TEXT NOT NULL,  -- of the file when it was last read
-        finished INTEGER NOT NULL,  -- whether nothing of that version is held back
+        finished INTEGER NOT NULL,  -- whether that version needs no further reading
         capture_id TEXT,
         end_unix_ns INTEGER NOT NULL,  -- of the last trace that was placed by the file's time
         problem TEXT,

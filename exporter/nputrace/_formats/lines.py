@@ -13,7 +13,7 @@ _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|\ ?[+-]\d\d:?\d\d)?"
 _DATE = r"(?:(?:\d{4}[-/])?\d\d[-/]\d\d[ T]|(?:[A-Z][a-z]{2}\ ){1,2}[ \d]\d\ )"
 _STAMP = rf"(?:{_DATE}?{_CLOCK})"
 _PREFIX = re.compile(
-    rf"""\ *+(?:
+    rf"""\ *(?:
         # logcat's threadtime, with a date or with seconds, and perhaps a user
           (?:{_STAMP}|\d+\.\d{{3,9}})\ +(?:\w+\ +)?(?P<pid1>\d{{1,9}})\ +(?P<tid>\d+)
           \ [VDIWEF]\ [^:]{{0,64}}:
@@ -33,6 +33,8 @@ _PREFIX = re.compile(
     re.VERBOSE | re.ASCII,
 )
 _PID_GROUPS = ("pid1", "pid2", "pid3", "pid4", "pid5")
+# What mail programs, wikis and word processors make of a pasted log.
+_TYPOGRAPHY = str.maketrans("\u00a0\u202f\u2013\u2014\u2018\u2019", "  --''")
 
 
 class Writer(NamedTuple):
@@ -72,6 +74,8 @@ def lines(source: Source) -> Iterator[Line]:
 
 def _parse(number: int, text: str, whole: bool) -> Line:
     text = text.strip("\0")  # serial ports and truncated logs leave these
+    if not text.isascii() and not text.lstrip().startswith('"'):  # leave names in JSON alone
+        text = text.translate(_TYPOGRAPHY)
     position, writer = 0, None
     while match := _PREFIX.match(text, position):
         position = match.end()

@@ -1,4 +1,4 @@
-"""Chrome trace JSON. A file is HEAD, then batches, then TAIL.
+"""Chrome trace JSON. A file is `beginning(first batch)`, then the others, then TAIL.
 
 Perfetto reads times as doubles, which cannot hold Unix nanoseconds, and drops negative ones. So
 times count from a base that the process's metadata records. A trace before that base, or too far
@@ -18,17 +18,17 @@ from nputrace._sinks.delivery import BATCH_BYTES, Batch
 from nputrace._sinks.labels import constant_attributes, span_name
 from nputrace._timeline.lanes import Track, Tracks
 
-# An opening event lets every other be written with a comma before it.
-HEAD = (
-    f'{OWN_OUTPUT_MARK},"displayTimeUnit":"ns","traceEvents":[\n'
-    '{"ph":"M","name":"trace_format","pid":0,"args":{"version":1}}'
-).encode()
+_HEAD = f'{OWN_OUTPUT_MARK},"displayTimeUnit":"ns","traceEvents":['.encode()
 TAIL = b"\n]}\n"
 HOW_TO_OPEN = "open it at https://ui.perfetto.dev"
 
 # Above every track number: Perfetto moves a thread whose id is its process's to the top.
 FIRST_PID = 1001
 _EXACT_FOR_NS = 86_400 * 10**9
+
+
+def beginning(body: bytes) -> bytes:
+    return _HEAD + body.removeprefix(b",")
 
 
 class ChromeEncoder:

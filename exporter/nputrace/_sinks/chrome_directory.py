@@ -13,7 +13,7 @@ from itertools import count
 from pathlib import Path
 
 from nputrace._model import OWN_OUTPUT_MARK
-from nputrace._sinks.chrome import HEAD, HOW_TO_OPEN, ChromeEncoder
+from nputrace._sinks.chrome import HOW_TO_OPEN, ChromeEncoder, beginning
 from nputrace._sinks.delivery import Answer, Batch, Encoder, Verdict
 from nputrace._sinks.files import replacing
 from nputrace._sinks.tally import Tally
@@ -53,7 +53,7 @@ class ChromeDirectory:
             if not path.exists() or not self._append(path, batch.body, ending):
                 path = following if path.exists() else path
                 with replacing(path, durable=True) as file:
-                    file.write(HEAD + batch.body + ending)
+                    file.write(beginning(batch.body) + ending)
             self._keep_under_cap(len(batch.body), path)
         except OSError as error:
             return Answer(Verdict.BLOCKED, f"cannot be written: {error.strerror or error}")

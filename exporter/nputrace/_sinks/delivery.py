@@ -59,6 +59,11 @@ class Destination(Protocol):
         """Where a capture went, and how to find it there."""
 
 
+def worth_waiting(failures: int, answer: Answer) -> bool:
+    """Whether a command that someone is waiting for should try again. The daemon always does."""
+    return answer.verdict is Verdict.RETRY and failures < 5 and (answer.retry_after_s or 0) <= 60
+
+
 def retry_delay_s(failures: int, answer: Answer) -> float:
     """Exponential with jitter, so that a lab's boards do not all return at once."""
     delay_s = min(_FIRST_DELAY_S * 2.0 ** min(failures - 1, 16), _LONGEST_DELAY_S)

@@ -2,10 +2,16 @@
 
 from dataclasses import dataclass, field
 
-from nputrace._model import Tier, Trace
+from nputrace._model import Tier, Timing, Trace, Tree
 
 # Perfetto orders tracks by number. Inferences come first, whichever the capture has first.
 _FIRST_NUMBER = {Tier.INFERENCE: 1, Tier.SETUP: 101, Tier.SUMMARY: 201}
+# A narrow slice has no room for the mark in its name, so its track carries one too.
+_MARKS = {
+    Timing.PLACED: " (starts inferred)",
+    Timing.AVERAGED: " (averaged)",
+    Timing.ESTIMATED: " (estimated)",
+}
 
 
 @dataclass(slots=True)
@@ -26,13 +32,17 @@ class Tracks:
         """The track of each row."""
         tree, tier = trace.tree, trace.tier
         starts, durations = tree.starts_ns, tree.durations_ns
-        prefix = "" if tier is Tier.INFERENCE else f"{tier}: "
         assigned: list[Track] = []
         cursors_ns = list(starts)  # from where each row has room for a child on its own track
         for row, (op, parent) in enumerate(zip(tree.ops, tree.parents, strict=True)):
             start_ns, end_ns = starts[row], starts[row] + durations[row]
             above = assigned[parent] if row else None
-            lane = prefix + op.lane if op.lane else above.lane if above else tier.value
+            if op.lane:
+                lane = op.lane + (_mark(tree, row) if tier is Tier.INFERENCE else f" ({tier})")
+            elif above:
+                lane = above.lane
+            else:
+                lane = ("inferences" if tier is Tier.INFERENCE else tier.value) + _mark(tree, row)
             if (
                 above
                 and above.lane == lane
@@ -58,5 +68,12 @@ class Tracks:
         number = _FIRST_NUMBER[tier]
         while number in taken:
             number += 1
-        self.tracks.append(Track(number, f"{lane} (overlap {busy})" if busy else lane, lane))
+        self.tracks.append(Track(number, f"overlap {busy}: {lane}" if busy else lane, lane))
         return self.tracks[-1]
+
+
+def _mark(tree: Tree, row: int) -> str:
+    """A derived span is as certain as the first one in it that is not."""
+    while tree.ops[row].timing is Timing.DERIVED and tree.parents[row + 1 : row + 2] == [row]:
+        row += 1
+    return _MARKS.get(tree.ops[row].timing, "")

@@ -7,7 +7,5 @@ FORMAT = Format(
     name="armnn",
     profiler="Arm NN",
     reads="profile JSON, alone or inside console output; the text event log",
-    layouts=(
-        Layout(('"armnn"', '"wall clock time', '_execute"', "event sequence - "), records.read),
-    ),
+    layouts=(Layout(('"armnn"', '"wall clock time', '_execute"', "duration (ms)"), records.read),),
 )

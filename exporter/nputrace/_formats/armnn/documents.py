@@ -16,12 +16,10 @@ from nputrace._formats.lines import Line
 
 MAX_DEPTH = 64
 
-_STRING = r'"((?:[^"\\]++|\\.)*+)"'
-_NUMBER = r"-?\d++(?:\.\d*+)?(?:[eE][+-]?\d++)?"
-_TOKEN = re.compile(
-    rf"[\s,]*+(?:{_STRING}(\s*+:)?|({_NUMBER}|true|false|null|-?nan|-?inf)(?![\w.])|([][{{}}]))"
-)
-_ONLY_TOKENS = re.compile(rf"(?:{_TOKEN.pattern})*+[\s,]*+")
+_STRING = r'"([^"\\]*(?:\\.[^"\\]*)*)"'
+_NUMBER = r"-?\d+(?:\.\d*)?(?:[eE][+-]?\d+)?"
+_LITERAL = rf"({_NUMBER}|true|false|null|-?(?i:nan|infinity|inf))(?![\w.])"
+_TOKEN = re.compile(rf"[\s,]*(?:{_STRING}(\s*:)?|{_LITERAL}|([][{{}}]))")
 _NUMBER_LINE = re.compile(rf"({_NUMBER}),?")
 _UNESCAPED_MEMBER = re.compile(r'"([^"]*)" ?: "(.*)"(?:,| (\{))?')
 _START = re.compile(r'"ArmNN"\s*:\s*\{', re.IGNORECASE)
@@ -93,7 +91,7 @@ class DocumentParser:
 
     def _take_line(self, line: Line, previous: str) -> Iterator[Node]:
         text = line.text
-        if _ONLY_TOKENS.fullmatch(text):
+        if _only_tokens(text):
             yield from self._take_tokens(line, 0)
         elif text.endswith(_KEY_END):
             # Garbage in a name can hold line breaks.
@@ -109,6 +107,9 @@ class DocumentParser:
             self._previous = f"{previous}\ufffd{text}"
         elif _NUMBER_LINE.match(text) and self._key_of_top() == "raw" and line.whole:
             self._add(text)  # holds the place of a damaged value, so that later ones keep theirs
+        elif text.startswith('"') and '":' in text and line.whole:
+            cause = "this line of the profile is damaged, and was left out"
+            self._diagnostics.warn(Code.DAMAGED, cause, "keep other output out of it", line.number)
 
     def _key_of_top(self) -> str:
         return self._open[-2].keys[-1] if len(self._open) > 1 else ""
@@ -145,8 +146,15 @@ class DocumentParser:
         self._open.append(node)
 
 
+def _only_tokens(text: str) -> bool:
+    position = 0
+    while token := _TOKEN.match(text, position):
+        position = token.end()
+    return not text[position:].strip(", \t")
+
+
 def _closes(text: str) -> bool:
-    return bool(_ONLY_TOKENS.fullmatch(text)) or text.endswith(_KEY_END)
+    return _only_tokens(text) or text.endswith(_KEY_END)
 
 
 def _unescape(text: str) -> str:

@@ -13,8 +13,8 @@ from nputrace._formats.values import to_ns
 
 # Columns are 20 wide with nothing between them, so they touch after 11 days of uptime.
 _TIME = r"(-?\d{1,16}\.\d{6})"
-_ROW = re.compile(rf"(?:^|\s){_TIME}\s*+{_TIME}\s*+{_TIME}\s*+(\S+)$", re.ASCII)
-_PART_OF_A_ROW = re.compile(r"\s\d+\.\d{6}\s++\d+\.\d{6}", re.ASCII)
+_ROW = re.compile(rf"(?:^|\s){_TIME}\s*{_TIME}\s*{_TIME}\s*(\S+)$", re.ASCII)
+_PART_OF_A_ROW = re.compile(r"\s\d+\.\d{6}\s+\d+\.\d{6}", re.ASCII)
 _STAGES = {"EnqueueWorkload": "inference", "Optimizer": "optimize", "LoadedNetwork": "load"}
 _ROUNDING_NS = 2
 
@@ -105,6 +105,7 @@ class EventLogParser:
             if -WRAP_NS < length_ns < 0:
                 length_ns += WRAP_NS
                 correct(event, length_ns)
+                self._wrapped = True
             end_ns = start_ns + turns * WRAP_NS + length_ns
             while enclosing and not _within(end_ns - length_ns, end_ns, enclosing[-1][0]):
                 enclosing.pop()

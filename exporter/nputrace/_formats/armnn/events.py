@@ -49,9 +49,12 @@ class Run:
 
 
 def wraps(earlier_ns: int, later_ns: int) -> bool:
-    """Whether a clock that reads these values in turn is a 32-bit one that went round."""
+    """Whether a clock that reads these values in turn is a 32-bit one that went round.
+
+    A step back is not proof enough: only such a clock is ever negative.
+    """
     in_range = all(abs(time_ns) <= WRAP_NS // 2 for time_ns in (earlier_ns, later_ns))
-    return in_range and later_ns < earlier_ns - _ROUNDING_NS
+    return in_range and later_ns < min(earlier_ns - _ROUNDING_NS, 0)
 
 
 def unwrap(root: Event) -> bool:
@@ -68,17 +71,19 @@ def unwrap(root: Event) -> bool:
         return printed_ns + turns * WRAP_NS
 
     def visit(event: Event) -> None:
+        nonlocal turns
         printed_start_ns = event.start_ns
         if printed_start_ns is not None:
             event.start_ns = advance(printed_start_ns)
         for child in event.children:
             visit(child)
-        if event.duration_ns is None:
+        if (length_ns := event.duration_ns) is None:
             return
         if printed_start_ns is not None and event.start_ns is not None:
-            correct(event, advance(printed_start_ns + event.duration_ns) - event.start_ns)
-        elif -WRAP_NS < event.duration_ns < 0:
-            correct(event, event.duration_ns + WRAP_NS)
+            length_ns = advance(printed_start_ns + length_ns) - event.start_ns
+        if -WRAP_NS < length_ns < 0:
+            turns, length_ns = turns + 1, length_ns + WRAP_NS
+        correct(event, length_ns)
 
     visit(root)
     return turns > 0

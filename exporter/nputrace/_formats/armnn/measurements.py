@@ -136,10 +136,10 @@ def _template(
 
 def _series(name: str, node: Node, diagnostics: Diagnostics) -> _Series | None:
     raw, unit = node.get("raw"), node.get("unit")
-    if not isinstance(raw, Node):
+    if raw is None and node.get("type") != "Measurement":
         return None
-    if not isinstance(unit, str) or unit not in NS_PER:
-        cause = f"{name!r} is not in ns, us or ms, and was left out"
+    if not (isinstance(raw, Node) and isinstance(unit, str) and unit in NS_PER):
+        cause = f"{name!r} has no list of times in ns, us or ms, and was left out"
         diagnostics.warn(Code.DAMAGED, cause, "capture the profile again", node.line)
         return None
     return _Series(name, raw.values, unit)
@@ -189,6 +189,12 @@ def _read_clocks(
                 event.printed_ns, event.duration_ns = event.duration_ns, length
                 _warn_shifted(template, diagnostics)
             event.start_ns = start
+            return kernels
+        case [*kernels, None, int(start), int(stop)] if not shifted:
+            event.start_ns, event.duration_ns = start, stop - start
+            cause = f"the duration of {template.name!r} is damaged"
+            remedy = "it was taken from the start and the stop"
+            diagnostics.warn(Code.REPAIRED, cause, remedy, template.line)
             return kernels
     if shifted or event.duration_ns is None:
         event.duration_ns = None

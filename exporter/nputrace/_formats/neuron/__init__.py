@@ -8,7 +8,7 @@ FORMAT = Format(
     profiler="MediaTek Neuron Runtime",
     reads="profiler reports in a console or logcat log; execution_result.json with dla_info.json",
     layouts=(
-        Layout((" - summary", " - breakdown", " - history list", "=description="), records.read),
+        Layout(("=description=", "initial status", "(level 1)"), records.read),
         Layout(('"dlaid"', '"endcycle"', '"opindices"'), flows.read),
     ),
 )

@@ -4,6 +4,7 @@ An entry of `codes` is read as a core and `endCycle` as that core's running coun
 documents neither, nor the clock, so every span is `estimated`.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,6 +19,10 @@ from nputrace._formats.source import Source, open_file
 from nputrace._formats.values import cycles_to_ns, digest, snake_case
 from nputrace._model import Attributes, Record, Schedule, Span, Tier, Timing, Value, shared_op
 
+# An object that begins a line and has one of these keys before any nested value.
+_OPENING = r'^[ \t]*\{[^][{}]{0,1000}?"(?:%s)"\s*:'
+_RESULT = re.compile(_OPENING % "dlaID|inferences", re.MULTILINE)
+_INFO = re.compile(_OPENING % "graphs", re.MULTILINE)
 _ASSUMED_MHZ = 1000.0
 _COPY_AGAIN = "copy it from the board again, after the runtime has exited"
 _WRONG_SHAPE = (KeyError, TypeError, ValueError, AttributeError)
@@ -27,17 +32,13 @@ _Details = dict[tuple[int, int, int, int], Attributes]
 
 
 def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
-    head = source.head().lstrip()
-    if not head.startswith("{"):
-        return
-    if '"dlaID"' not in head and '"endCycle"' not in head:
-        if '"graphs"' in head:
+    head = source.head()
+    if not _RESULT.search(head):
+        if _INFO.search(head):
             cause = "this is a dla_info.json, which names ops but holds no times"
             raise CaptureError(Code.COMPANION, cause, "convert its execution_result.json")
         return
-    result = _parse(source)
-    if "inferences" not in result:
-        return
+    result = _parse(source, _RESULT)
     try:
         yield from _records(result, source, settings, diagnostics)
     except _WRONG_SHAPE as error:
@@ -46,12 +47,15 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
         raise CaptureError(Code.DAMAGED, cause, _COPY_AGAIN) from error
 
 
-def _parse(source: Source) -> Any:
+def _parse(source: Source, opening: re.Pattern[str]) -> Any:
+    """Parse the object, whatever a console printed on the lines before it and after it."""
     text = source.text()
+    start = match.start() if (match := opening.search(text)) else 0
+    text = "\n" * text.count("\n", 0, start) + text[start : text.rfind("}") + 1 or None]
     try:
         return orjson.loads(text)
     except orjson.JSONDecodeError as error:
-        if "end of data" in error.msg or not text.rstrip().endswith("}"):
+        if error.pos >= len(text.rstrip()) - 1 or "end of data" in error.msg:
             cause = "the JSON stops before its end"
             raise CaptureError(Code.CUT_SHORT, cause, _COPY_AGAIN, error.lineno) from error
         cause = f"the JSON is broken at column {error.colno} ({error.msg})"
@@ -165,10 +169,9 @@ def _find_details(source: Source, dla_id: str) -> _Details | None:
 def _read_details(path: Path, dla_id: str) -> _Details | None:
     try:
         with open_file(path) as source:
-            head = source.head().lstrip()
-            if not head.startswith("{") or '"graphs"' not in head:
+            if not _INFO.search(source.head()):
                 return None
-            info = _parse(source)
+            info = _parse(source, _INFO)
         return dict(_flow_details(info)) if info["id"] == dla_id else None
     except (OSError, CaptureError, *_WRONG_SHAPE):
         return None

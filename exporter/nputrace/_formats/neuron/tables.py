@@ -197,7 +197,7 @@ def _set_cell(row: Row, column: str, cell: str) -> None:
         case "graphidx":
             row.graph = _whole_number(cell.removeprefix("#"))
         case "ratio":
-            row.other["ratio_percent"] = float(cell.rstrip("% "))
+            row.other["ratio_percent"] = typed(cell.rstrip("% "))
         case _:
             row.other[snake_case(column)] = typed(cell)
 
