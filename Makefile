@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: run test lint consumers
+
+# Start the daemon on the example captures. Ctrl-C stops it.
+run: $(VENV)/.installed
+	rm -rf build/example
+	$(BIN)/nputrace watch docs/examples --chrome build/example/traces --state build/example/state
+
+test: $(VENV)/.tools
+	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+
+lint: $(VENV)/.tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The real collector, viewers and profiler that some tests run against.
+consumers: $(VENV)/.tools
+	$(INSTALL) --requirement tests/consumers/requirements.txt
+	tests/consumers/install $(VENV)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+		"nputrace needs Python 3.11 or newer; name one with make PYTHON=...")'
+	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	$(INSTALL) --editable .
+	@touch $@
+
+$(VENV)/.tools: tests/requirements.txt $(VENV)/.installed
+	$(INSTALL) --requirement $<
+	@touch $@

@@ -1,0 +1,87 @@
+import os
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from nputrace._config import Settings
+from nputrace._diagnostics import Diagnostics
+from nputrace._formats import registry
+from nputrace._formats.source import open_file
+from nputrace._sinks.otlp.encoder import OtlpEncoder
+from nputrace._timeline.traces import Origin, traces
+from tests.support import receiver as receivers
+from tests.support.spans import roots_of
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+FILE_TIME_NS = 1_795_000_000 * 10**9
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"nothing may be skipped under CI. {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def own_environment(tmp_path, monkeypatch):
+    """Keep every test away from the user's collector and directories."""
+    for name in [name for name in os.environ if name.startswith(("OTEL_", "ROTEL_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / ".state"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / ".data"))
+
+
+@pytest.fixture
+def receiver():
+    with receivers.receiver() as running:
+        yield running
+
+
+@dataclass
+class Result:
+    roots: list
+    diagnostics: list
+
+    @property
+    def inferences(self):
+        return self.of_tier("inference")
+
+    @property
+    def codes(self):
+        return [str(diagnostic.code) for diagnostic in self.diagnostics]
+
+    def of_tier(self, tier):
+        return [root for root in self.roots if root.tier == tier]
+
+    def outlines(self):
+        return [root.outline() for root in self.roots]
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Take a file's content all the way to the spans that a backend would get."""
+
+    def read(content, name="capture", modified_ns=FILE_TIME_NS, **options):
+        path, diagnostics, encoder = tmp_path / name, Diagnostics(name), OtlpEncoder()
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        with open_file(path) as source:
+            records = registry.read(source, Settings(**options), diagnostics)
+            origin = Origin(str(path), name, modified_ns)
+            placed = traces(records, origin, Settings(**options), diagnostics)
+            batches = [batch for trace in placed for batch in encoder.add(trace)]
+        request = b"".join(batch.body for batch in [*batches, *encoder.flush()])
+        return Result(roots_of(request), list(diagnostics))
+
+    return read

@@ -1,0 +1,65 @@
+"""Real processes: nputrace itself, and the servers that it is tested against."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+PROJECT = Path(__file__).parents[2]
+EXAMPLES = PROJECT / "docs" / "examples"
+NPUTRACE = [sys.executable, "-m", "nputrace"]
+
+
+def need(present, what, how="run `make consumers`"):
+    """Skip a test whose component is missing. Under CI, conftest.py turns that into a failure."""
+    if not present:
+        pytest.skip(f"needs {what}: {how}")
+
+
+def nputrace(*arguments, **options):
+    done = subprocess.run(
+        [*NPUTRACE, *map(os.fspath, arguments)], capture_output=True, timeout=120, **options
+    )
+    done.stderr = done.stderr.decode()
+    assert "Traceback" not in done.stderr
+    return done
+
+
+@contextmanager
+def running(command, log, **options):
+    with log.open("wb") as file:
+        process = subprocess.Popen(
+            list(map(os.fspath, command)), stdout=file, stderr=file, **options
+        )
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.wait()
+
+
+def eventually(probe, timeout_s=60):
+    """Wait for something that another process does, and return it."""
+    deadline = time.monotonic() + timeout_s
+    while not (result := probe()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return result
+
+
+def free_ports(count):
+    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [one.getsockname()[1] for one in sockets]
+    for one in sockets:
+        one.close()
+    return ports
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

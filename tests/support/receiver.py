@@ -1,0 +1,65 @@
+"""A scriptable OTLP/HTTP receiver on loopback."""
+
+import gzip
+import threading
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.spans import decode, roots_of
+
+
+@dataclass
+class Reply:
+    status: int = 200
+    body: bytes = b""
+    headers: dict = field(default_factory=lambda: {"Content-Type": "application/x-protobuf"})
+
+
+class Receiver:
+    def __init__(self):
+        self.url = ""
+        #: Decides the reply to each request's body.
+        self.respond = lambda body: Reply()
+        self.requests = []
+        self.accepted = []
+
+    def spans(self):
+        return decode(b"".join(self.accepted))
+
+    def roots(self):
+        return roots_of(b"".join(self.accepted))
+
+    def inferences(self):
+        return [root for root in self.roots() if root.tier == "inference"]
+
+
+@contextmanager
+def receiver():
+    state = Receiver()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            if self.headers["Content-Encoding"] == "gzip":
+                body = gzip.decompress(body)
+            state.requests.append((self.path, self.headers))
+            reply = state.respond(body)
+            if reply.status == 200:
+                state.accepted.append(body)
+            self.send_response(reply.status)
+            for name, value in {**reply.headers, "Content-Length": len(reply.body)}.items():
+                self.send_header(name, str(value))
+            self.end_headers()
+            self.wfile.write(reply.body)
+
+        def log_message(self, *args):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        state.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield state
+        finally:
+            server.shutdown()

@@ -1,0 +1,73 @@
+"""Span trees built by hand or by Hypothesis, with times in nanoseconds."""
+
+from hypothesis import strategies as st
+
+from nputrace._config import Settings
+from nputrace._diagnostics import Diagnostics
+from nputrace._model import INNER_TIERS, Record, Schedule, Span, Tier, shared_op
+from nputrace._sinks.otlp.encoder import OtlpEncoder
+from nputrace._timeline.traces import Origin, traces
+from tests.support.spans import roots_of
+
+END_NS = 1_795_000_000 * 10**9
+ORIGIN = Origin("stream", "capture", END_NS)
+
+
+def span(duration, start=None, *children, name="a", tier=Tier.OP, attributes=None, **op):
+    return Span(shared_op(name, tier, **op), duration, start, children, attributes)
+
+
+def inference(duration, start=None, *children):
+    return span(duration, start, *children, name="inference", tier=Tier.INFERENCE)
+
+
+def traces_of(*items, origin=ORIGIN, **settings):
+    records = [i if isinstance(i, Record) else Record(i, str(n)) for n, i in enumerate(items)]
+    for record in records:
+        record.format = "test"
+    return list(traces(records, origin, Settings(**settings), Diagnostics("capture")))
+
+
+def encoded(encoder, placed):
+    return [*(batch for trace in placed for batch in encoder.add(trace)), *encoder.flush()]
+
+
+def received(placed, **options):
+    return roots_of(b"".join(batch.body for batch in encoded(OtlpEncoder(**options), placed)))
+
+
+_INT64 = st.integers(-(2**63), 2**63 - 1)
+_VALUES = st.one_of(
+    st.text(max_size=200),
+    st.booleans(),
+    _INT64,
+    st.floats(allow_nan=False, allow_infinity=False),
+    st.lists(_INT64, min_size=1, max_size=3).map(tuple),
+    st.lists(st.text(max_size=5), min_size=1, max_size=3).map(tuple),
+)
+_TIMES = st.none() | st.integers(0, 60)
+
+
+@st.composite
+def _children(draw, tiers, depth):
+    children = []
+    for _ in range(draw(st.integers(0, 3 if depth else 0))):
+        below = tiers[draw(st.integers(0, len(tiers) - 1)) :]
+        child = span(
+            draw(_TIMES),
+            draw(_TIMES),
+            *draw(_children(below, depth - 1)),
+            name=draw(st.text(min_size=1, max_size=4)),
+            tier=below[0],
+            lane=draw(st.sampled_from([None, None, "x", "y"])),
+            schedule=draw(st.sampled_from(Schedule)),
+            attributes=draw(st.dictionaries(st.sampled_from("pqr"), _VALUES, max_size=2)),
+        )
+        children.append(child)
+    return children
+
+
+@st.composite
+def trees(draw):
+    """Any tree that a reader may give, however its times contradict each other."""
+    return inference(draw(_TIMES), draw(_TIMES), *draw(_children(INNER_TIERS, 3)))

@@ -1,0 +1,58 @@
+"""Conformance with the corpus of other people's captures, which is kept outside the project."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from nputrace._formats.registry import FORMATS
+from tests.consumers.test_consumers import assert_perfetto_holds_every_span
+from tests.support.processes import PROJECT, need, nputrace
+
+SHARED = PROJECT.parent / "shared"
+CORPUS = SHARED / "corpus"
+
+
+@pytest.fixture(autouse=True)
+def corpus():
+    need(CORPUS.is_dir(), "the capture corpus", "see docs/development.md")
+
+
+def test_every_capture_gives_its_expected_figures():
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    command = [sys.executable, SHARED / "check.py", *FORMATS]
+    done = subprocess.run(command, env={**os.environ, "PATH": path}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_perfetto_holds_every_span_of_it(tmp_path):
+    nputrace("convert", CORPUS, "-o", trace := tmp_path / "trace.json")
+    assert_perfetto_holds_every_span([CORPUS], trace)
+
+
+def test_no_capture_is_taken_for_another_format(read):
+    table = (CORPUS / "expected.tsv").read_text().splitlines()
+    for capture, name, *_ in [line.split("\t") for line in table if not line.startswith("#")][1:]:
+        if (path := CORPUS / capture).is_file():
+            assert {root["npu.format"] for root in read(path.read_bytes()).roots} <= {name}
+
+
+def test_a_real_two_core_capture_is_read_without_a_warning(read):
+    result = read((CORPUS / "neuron" / "real_neuron7_logcat_two_cores.txt").read_bytes())
+    names = ("core0 driver", "core1 driver", "core0 IP", "core1 IP")
+    sums_us = [sum(root.one(name).duration for root in result.inferences) // 1000 for name in names]
+    assert (result.codes, sums_us) == ([], [14_784, 13_415, 13_153, 13_198])
+
+
+def test_real_cycle_counts(read):
+    roots = read((CORPUS / "neuron" / "real_neuron7_execution_result.json").read_bytes()).roots
+    assert (len(roots), sum(root.one("flow")["npu.cycles"] for root in roots)) == (20, 102_982)
+
+
+@pytest.mark.parametrize("name", ["2108_details_invalid", "2208_graph_trailing_comma"])
+def test_arrays_that_the_real_writer_shifted(read, name):
+    roots = read((CORPUS / "arm" / f"writer_armnn{name}.json").read_bytes()).inferences
+    assert [root.one("Convolution2d").duration for root in roots] == [131_000, 101_000, 101_000]
+    assert roots[0].one("Convolution2d")["npu.armnn.convolution_method"] == "GEMM"
