@@ -106,5 +106,5 @@ def test_a_stored_version_1_database_is_continued(lab, receiver):
         database.commit()
     lab.restart(lab.destinations[1:])
     lab.pass_time()
-    assert [root.duration // 1000 for root in receiver.inferences()] == [700, 500, 501]
+    assert [root.duration // 1000 for root in receiver.inferences()] == [500, 700, 501]
     assert len({root["npu.capture.id"] for root in receiver.roots()}) == 1

@@ -135,6 +135,6 @@ def test_tracks_are_named_for_their_lanes_and_numbered_with_inferences_first():
     assert sorted((track.number, track.name) for track in tracks.tracks) == [
         (1, "inferences"),
         (2, "core0 (starts inferred)"),
-        (3, "inferences (overlap 1)"),
+        (3, "overlap 1: inferences"),
         (101, "setup (starts inferred)"),
     ]

@@ -1,7 +1,8 @@
 """Read one changed file, and queue what is new in it.
 
 The inference, not the file, is the unit of identity. The whole file is read again, and records
-whose keys were exported are skipped. If its first record is unknown, it is a new capture.
+whose keys were exported are skipped. It is a new capture when it has not merely grown and
+its first record is unknown.
 """
 
 from collections import Counter, defaultdict
@@ -74,6 +75,7 @@ class _Read:
         self._intake, self._state, self._change = intake, intake.state, change
         self._memos, self._final, self._ripe = memos, final, ripe
         self._capture_id = progress.capture_id if progress else None
+        self._fingerprint = progress.fingerprint if progress else None
         self._end_ns = progress.end_unix_ns if progress else 0
         self._exported = self._state.exported(change.path, next(iter(memos)).name)
         self._present: set[str] = set()
@@ -95,7 +97,9 @@ class _Read:
         problem = next((str(d) for d in taken.diagnostics if d.severity is Severity.ERROR), None)
         # The next start tries a failed file again, since a mount or an upgrade may have cured it.
         done = taken.finished and problem is None
-        progress = Progress(change.version, done, self._capture_id, self._end_ns, problem)
+        progress = Progress(
+            change.version, done, self._capture_id, self._fingerprint, self._end_ns, problem
+        )
         for destination, memo in self._memos.items():
             self._state.save(change.path, destination.name, progress, memo)
         return taken
@@ -105,7 +109,9 @@ class _Read:
         records = self._released(registry.read(source, settings, taken.diagnostics))
         if (first := next(records, None)) is None:
             return
-        is_new = _key(first) not in self._exported
+        has_grown = self._fingerprint and source.extends(self._fingerprint)
+        is_new = not has_grown and _key(first) not in self._exported
+        self._fingerprint = source.fingerprint()
         if is_new:
             self._capture_id, self._memos = None, dict.fromkeys(self._memos)
         origin = Origin(

@@ -27,6 +27,7 @@ _MIGRATIONS = (
         version TEXT NOT NULL,  -- of the file when it was last read
         finished INTEGER NOT NULL,  -- whether that version needs no further reading
         capture_id TEXT,
+        fingerprint TEXT,  -- of the file when it last gave a record
         end_unix_ns INTEGER NOT NULL,  -- of the last trace that was placed by the file's time
         problem TEXT,
         memo BLOB,  -- the encoder's
@@ -82,6 +83,7 @@ class Progress:
     version: Version
     finished: bool
     capture_id: str | None
+    fingerprint: str | None
     end_unix_ns: int
     problem: str | None
 
@@ -137,17 +139,17 @@ class State:
 
     def progress(self, path: Path, destination: str) -> tuple[Progress | None, bytes | None]:
         row = self._db.execute(
-            """SELECT version, finished, capture_id, end_unix_ns, problem, memo
+            """SELECT version, finished, capture_id, fingerprint, end_unix_ns, problem, memo
                FROM progress WHERE path = ? AND destination = ?""",
             (bytes(path), destination),
         ).fetchone()
         if not row:
             return None, None
-        return Progress(Version.parse(row[0]), bool(row[1]), *row[2:5]), row[5]
+        return Progress(Version.parse(row[0]), bool(row[1]), *row[2:6]), row[6]
 
     def save(self, path: Path, destination: str, progress: Progress, memo: bytes | None) -> None:
         self._db.execute(
-            "INSERT OR REPLACE INTO progress VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT OR REPLACE INTO progress VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (bytes(path), destination, str(progress.version), *astuple(progress)[1:], memo),
         )
 

@@ -5,6 +5,7 @@ each other while the file grows.
 """
 
 import codecs
+import hashlib
 import os
 import re
 import shutil
@@ -45,6 +46,18 @@ class Source:
     def text(self) -> str:
         return "".join(self.chunks())
 
+    def fingerprint(self, size: int | None = None) -> str:
+        """Of the stored bytes, or of the first `size` of them."""
+        size = self._size if size is None else min(size, self._size)
+        content = hashlib.blake2b(digest_size=16)
+        for block in self._stored_blocks(size):
+            content.update(block)
+        return f"{size} {content.hexdigest()}"
+
+    def extends(self, fingerprint: str) -> bool:
+        """Whether the file begins with all that gave this fingerprint."""
+        return self.fingerprint(int(fingerprint.split()[0])) == fingerprint
+
     def find(self, markers: set[str]) -> set[str]:
         """Which of these lower-case strings occur in the file, in any letter case."""
         found: set[str] = set()
@@ -69,16 +82,16 @@ class Source:
             yield _clean(held)
 
     def _blocks(self) -> Iterator[bytes]:
-        blocks = self._stored_blocks()
+        blocks = self._stored_blocks(self._size)
         first = next(blocks, b"")
         stored = chain([first], blocks)
         return self._gunzip(stored) if first.startswith(_GZIP_MAGIC) else stored
 
-    def _stored_blocks(self) -> Iterator[bytes]:
+    def _stored_blocks(self, size: int) -> Iterator[bytes]:
         position = 0
-        while position < self._size:
+        while position < size:
             self._file.seek(position)
-            if not (block := self._file.read(min(_BLOCK_BYTES, self._size - position))):
+            if not (block := self._file.read(min(_BLOCK_BYTES, size - position))):
                 return
             position += len(block)
             yield block
