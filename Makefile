@@ -5,10 +5,11 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
 .PHONY: run test lint consumers
 
-# Start the daemon on the example captures. Ctrl-C stops it.
+# Start the daemon on the example captures and on build/inbox. Ctrl-C stops it.
 run: $(VENV)/.installed
-	rm -rf build/example
-	$(BIN)/nputrace watch docs/examples --chrome build/example/traces --state build/example/state
+	@rm -rf build/example && mkdir -p build/inbox
+	$(BIN)/nputrace watch docs/examples build/inbox --settle 0.5 \
+		--chrome build/example/traces --state build/example/state
 
 test: $(VENV)/.tools
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)
