@@ -152,6 +152,13 @@ def test_a_cut_description_makes_no_span(read, last):
     assert all(f", {description}\n" in text for description in found - {None})
 
 
+@pytest.mark.parametrize("offset", [-60, 0, 12])
+def test_a_cut_between_two_tables_is_noticed(read, offset):
+    text = neuron.report()
+    result = read(text[: text.index(LEVEL_2) + offset])
+    assert (result.codes, len(result.inferences)) == (["cut-short"], 2)
+
+
 def test_a_damaged_row_is_named(read):
     text = neuron.report().replace("#1,      1.300, Execute", "#1,      1.3?0, Execute")
     result = read(text)

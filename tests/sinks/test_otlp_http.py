@@ -37,6 +37,11 @@ def test_only_a_real_success_counts(receiver, reply, verdict):
     assert len(receiver.requests) == 1
 
 
+def test_a_tls_failure_keeps_the_batch(receiver):
+    answer = send(receiver.url.replace("http:", "https:"))
+    assert (answer.verdict, "TLS" in answer.message) == (Verdict.BLOCKED, True)
+
+
 def test_partial_success_is_counted(receiver):
     partial = {"rejected_spans": 3, "error_message": "too old"}
     body = ExportTraceServiceResponse(partial_success=partial).SerializeToString()

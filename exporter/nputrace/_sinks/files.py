@@ -1,5 +1,6 @@
 """Output files that appear whole or not at all."""
 
+import hashlib
 import os
 import secrets
 from collections.abc import Iterator
@@ -10,13 +11,19 @@ from typing import BinaryIO
 
 @contextmanager
 def replacing(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]:
-    """Write under a hidden name, and take the place of `path` only if all went well."""
+    """Write under a hidden name, and take the place of `path` only if all went well.
+
+    A `durable` file is on the disk when this ends. Its writer must be the only one, since it
+    reuses the hidden name that a crash may have left.
+    """
     if path.exists() and not path.is_file():  # a pipe or a device
         with path.open("wb") as file:
             yield file
         return
     path = path.resolve()
-    temporary = path.with_name(f".nputrace-{secrets.token_hex(6)}")
+    token = hashlib.sha256(bytes(path)).hexdigest()[:16] if durable else secrets.token_hex(8)
+    temporary = path.with_name(f".nputrace-{token}")
+    temporary.unlink(missing_ok=True)
     try:
         with temporary.open("xb") as file:
             yield file

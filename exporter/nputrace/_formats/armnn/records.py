@@ -56,7 +56,7 @@ def _check(run: Run, diagnostics: Diagnostics) -> None:
             "times within each run were corrected; the gaps between runs are unknown",
             run.line,
         )
-    kernels = [k for event in run.event.walk() for k in event.kernels if is_gpu_kernel(k)]
+    kernels = [k for event in run.event.walk() for k in event.kernels if is_gpu_kernel(k.key)]
     if kernels and not any(kernel.duration_ns for kernel in kernels):
         diagnostics.warn(
             Code.MISSING_DETAIL,

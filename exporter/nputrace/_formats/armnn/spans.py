@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from nputrace import _attributes as attr
-from nputrace._formats.armnn.events import Event, Kernel, Run
-from nputrace._model import OP_CACHE_SIZE, RANK, Schedule, Span, Tier, Value, shared_op
+from nputrace._formats.armnn.events import Event, Run
+from nputrace._model import OP_CACHE_SIZE, Op, Schedule, Span, Tier, Value, shared_op
 
 _PREFIX = re.compile(r"(Ref|Neon|Cl|EthosN)(?=[A-Z])")
 _BACKENDS = {"Ref": "CpuRef", "Neon": "CpuAcc", "Cl": "GpuAcc", "EthosN": "EthosNAcc"}
@@ -74,10 +74,20 @@ def _speed(event: Event) -> int | None:
 
 
 def _span(event: Event, outer: Tier, fastest: int | None) -> Span:
+    op = _event_op(event, outer, fastest)
+    children = [
+        Span(_kernel_op(kernel.key), kernel.duration_ns, attributes=_printed(kernel.printed_ns))
+        for kernel in event.kernels
+    ]
+    children += [_span(child, op.tier, fastest) for child in event.children]
+    return Span(op, event.duration_ns, event.start_ns, children, _printed(event.printed_ns))
+
+
+def _event_op(event: Event, outer: Tier, fastest: int | None) -> Op:
     work = _work(event.name)
     backend = event.backend or work.backend
-    tier = work.tier if RANK[work.tier] > RANK[outer] and outer is not Tier.SUBGRAPH else outer
-    tier = tier if RANK[tier] else Tier.LEVEL
+    # Whatever is inside a subgraph or an op is a part of it.
+    tier = outer if outer in (Tier.SUBGRAPH, Tier.OP) else work.tier
     attributes: dict[str, Value] = {"npu.armnn.event": event.name}
     if backend:
         attributes["npu.armnn.backend"] = backend
@@ -92,21 +102,20 @@ def _span(event: Event, outer: Tier, fastest: int | None) -> Span:
     lane = None
     if tier is not outer and tier is not Tier.LEVEL:
         lane = backend or ("NPU" if tier is Tier.SUBGRAPH else None)
-    op = shared_op(work.name, tier, lane=lane, attributes={**attributes, **(event.details or {})})
-    children = [*map(_kernel_span, event.kernels)]
-    children += [_span(child, tier, fastest) for child in event.children]
-    return Span(op, event.duration_ns, event.start_ns, children, _printed(event.printed_ns))
+    attributes.update(event.details or {})
+    return shared_op(work.name, tier, lane=lane, attributes=attributes)
 
 
-def is_gpu_kernel(kernel: Kernel) -> bool:
-    return kernel.key.startswith("OpenCl")
+def is_gpu_kernel(key: str) -> bool:
+    return key.startswith("OpenCl")
 
 
-def _kernel_span(kernel: Kernel) -> Span:
-    parts = _KERNEL.fullmatch(kernel.key)
+@lru_cache(maxsize=OP_CACHE_SIZE)
+def _kernel_op(key: str) -> Op:
+    parts = _KERNEL.fullmatch(key)
     assert parts  # every part of the pattern is optional
     _, index, symbol, work_size = parts.groups()
-    attributes: dict[str, Value] = {"npu.armnn.kernel": kernel.key}
+    attributes: dict[str, Value] = {"npu.armnn.kernel": key}
     if index:
         attributes["npu.armnn.kernel_index"] = int(index)
     if work_size:
@@ -115,15 +124,14 @@ def _kernel_span(kernel: Kernel) -> Span:
     if not (name and name.isascii() and name.isprintable()):
         name = "kernel"  # some releases print freed memory here
     # An OpenCL workload only submits its kernels. The GPU runs them later, one after another.
-    on_gpu = is_gpu_kernel(kernel)
-    op = shared_op(
+    on_gpu = is_gpu_kernel(key)
+    return shared_op(
         name,
         Tier.OP,
         lane="GpuAcc kernels" if on_gpu else None,
         schedule=Schedule.QUEUED if on_gpu else Schedule.SEQUENTIAL,
         attributes=attributes,
     )
-    return Span(op, kernel.duration_ns, attributes=_printed(kernel.printed_ns))
 
 
 def _printed(printed_ns: int | None) -> dict[str, Value] | None:

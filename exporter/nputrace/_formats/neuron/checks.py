@@ -40,6 +40,8 @@ def _gaps(report: Report) -> Iterator[tuple[str, int]]:
                 listed = f"{len(block.rows)} of its {block.announced} rows"
                 line = block.rows[-1].line if block.rows else block.line
                 yield f"the history of {block.step!r} has only {listed}", line
+    if line_number := report.tables[-1].cut_title:
+        yield "the report ends in the middle of a table's title", line_number
     # The dialect with timestamps gives every step a history.
     if any(row.timestamp_ns is not None for _, row in report.histories()):
         listed_steps = {(t.title, b.step) for t in report.tables for b in t.blocks}

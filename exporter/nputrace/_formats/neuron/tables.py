@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from nputrace._formats.lines import Line
 from nputrace._formats.values import snake_case, to_ns, typed
@@ -48,7 +49,7 @@ class Block:
     elided: bool = False
 
 
-@dataclass(slots=True)
+@dataclass
 class Table:
     title: str
     is_summary: bool
@@ -59,6 +60,7 @@ class Table:
     inferences: int | None = None
     damaged_lines: list[int] = field(default_factory=list)
     cut_row: int | None = None
+    cut_title: int | None = None  # of the table that should have followed
 
     @property
     def rows(self) -> list[Row]:
@@ -68,11 +70,11 @@ class Table:
     def elided(self) -> bool:
         return any(block.elided for block in self.blocks)
 
-    @property
+    @cached_property
     def is_multicore(self) -> bool:
         return "multicore" in self.title.lower()
 
-    @property
+    @cached_property
     def is_setup(self) -> bool:
         return self.opens_report or "preprocess dla" in self.title.lower()
 
@@ -80,13 +82,13 @@ class Table:
     def opens_report(self) -> bool:
         return "initial status" in self.title.lower()
 
-    @property
+    @cached_property
     def op_core(self) -> int | None:
         """The core, if this is one of MDLA 3.0's per-op tables."""
         match = _OP_CORE.search(self.title.lower())
         return int(match[1]) if match else None
 
-    @property
+    @cached_property
     def level(self) -> int:
         """1 runtime, 2 its steps (also any table that names no level), 3 driver, 4 hardware."""
         title = self.title.lower()
@@ -106,10 +108,12 @@ class TableParser:
         self._table: Table | None = None
         self._block: Block | None = None
         self._heading: tuple[str | None, int | None] = (None, None)
+        self._after_rule = False
 
     def feed(self, line: Line) -> Table | None:
         """Return the previous table when this line begins another."""
         text, table = line.text, self._table
+        self._note_rules(line)
         if table and self._block and self._take_row(table, self._block, line):
             table.last_line = line.number
         elif len(text) > _MAX_TITLE_CHARS:
@@ -133,6 +137,13 @@ class TableParser:
     def finish(self) -> Table | None:
         table, self._table, self._block, self._heading = self._table, None, None, (None, None)
         return table
+
+    def _note_rules(self, line: Line) -> None:
+        """One rule closes a table and a second opens a title, which must then follow."""
+        is_rule = not line.text.strip("-")
+        if self._table and (is_rule or line.whole):
+            self._table.cut_title = line.number if is_rule and self._after_rule else None
+        self._after_rule = is_rule
 
     def _open_block(self, line: Line) -> None:
         columns = [cell.strip("= \t") for cell in line.text.split(",")]
