@@ -8,10 +8,9 @@ from nputrace._config import Settings
 from nputrace._diagnostics import Diagnostics
 from nputrace._formats import registry
 from nputrace._formats.source import open_file
-from nputrace._sinks.otlp.encoder import OtlpEncoder
 from nputrace._timeline.traces import Origin, traces
 from tests.support import receiver as receivers
-from tests.support.spans import roots_of
+from tests.support.trees import END_NS, received
 
 settings.register_profile(
     "seeded",
@@ -21,8 +20,6 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
-
-FILE_TIME_NS = 1_795_000_000 * 10**9
 
 
 @pytest.hookimpl(wrapper=True)
@@ -73,15 +70,13 @@ class Result:
 def read(tmp_path):
     """Take a file's content all the way to the spans that a backend would get."""
 
-    def read(content, name="capture", modified_ns=FILE_TIME_NS, **options):
-        path, diagnostics, encoder = tmp_path / name, Diagnostics(name), OtlpEncoder()
+    def read(content, name="capture", modified_ns=END_NS, **options):
+        path, diagnostics = tmp_path / name, Diagnostics(name)
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         with open_file(path) as source:
             records = registry.read(source, Settings(**options), diagnostics)
             origin = Origin(str(path), name, modified_ns)
-            placed = traces(records, origin, Settings(**options), diagnostics)
-            batches = [batch for trace in placed for batch in encoder.add(trace)]
-        request = b"".join(batch.body for batch in [*batches, *encoder.flush()])
-        return Result(roots_of(request), list(diagnostics))
+            roots = received(traces(records, origin, Settings(**options), diagnostics))
+        return Result(roots, list(diagnostics))
 
     return read

@@ -69,6 +69,19 @@ def test_a_log_that_never_rests_still_gives_its_last_report(lab, receiver):
     assert lengths(receiver) == [2000, 1600]
 
 
+def test_once_leaves_a_log_that_never_rests_for_a_later_run(lab, receiver, caplog, monkeypatch):
+    def write_meanwhile(seconds):
+        lab.now += 1
+        assert lab.now < 100, "it never gave up"
+        lab.write("run.log", "wlan0: scanning\n", "a")
+
+    lab.write("run.log", simple_profile(1) + simple_profile(2)[:500])
+    monkeypatch.setattr(lab.daemon, "_wait", write_meanwhile)
+    assert lab.daemon.run_once()
+    assert lengths(receiver) == [500]
+    assert caplog.text.count("run.log: still being written") == 1
+
+
 def test_a_dump_that_is_rewritten_with_earlier_inferences(lab, receiver):
     for count in (1, 3, 4):
         lab.write("profile.json", "")

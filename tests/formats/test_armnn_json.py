@@ -2,7 +2,6 @@ import json
 
 import pytest
 
-from tests.conftest import FILE_TIME_NS
 from tests.support.armnn import (
     CLOCKS,
     document,
@@ -12,6 +11,7 @@ from tests.support.armnn import (
     raw_event,
     simple_profile,
 )
+from tests.support.trees import END_NS
 
 CONVOLUTION = "NeonConvolution2dWorkload_Execute"
 TWO_RUNS = ((1000, 500), (2000, 500))
@@ -58,7 +58,7 @@ def test_tree_of_a_current_profile(read):
     ]
     assert root.one("Convolution2d")["npu.op.name"] == "block_1/Conv2D:0:0"
     assert root.one("CpuGemm")["npu.armnn.kernel"] == "NeonKernelTimer/1: CpuGemm/a64_8x4"
-    assert root.end == FILE_TIME_NS
+    assert root.end == END_NS
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 """The dialect of MediaTek's manual, which has only durations, and its per-op layouts."""
 
-from tests.conftest import FILE_TIME_NS
 from tests.support import neuron
 from tests.support.neuron import LEVEL_1, breakdown, summary
+from tests.support.trees import END_NS
 
 DEVICE = "APUSys Device Status (LEVEL 2)"
 DRIVER = "APUSys Driver Execution Time (LEVEL 3)"
@@ -36,7 +36,7 @@ def test_steps_run_in_order_whatever_the_order_of_sections(read):
         "  level: Output Postprocess (~start) 811+6",
     ]
     assert [root["npu.timing"] for root in result.roots] == ["placed", "placed"]
-    assert result.roots[1].end == FILE_TIME_NS
+    assert result.roots[1].end == END_NS
 
 
 def test_each_graph_keeps_its_own_subgraphs(read):
