@@ -56,6 +56,19 @@ class Diagnostic:
     remedy: str
     repeats: int = 0
 
+    @classmethod
+    def of(cls, file: str, error: Exception) -> "Diagnostic":
+        """Explain any failure in reading an input, so that none ends in a traceback."""
+        if isinstance(error, CaptureError):
+            return cls(error.code, Severity.ERROR, file, error.line, error.cause, error.remedy)
+        if isinstance(error, OSError):
+            code, remedy = Code.UNREADABLE, "check the path and its permissions"
+            cause = f"cannot be read: {error.strerror or error}"
+        else:
+            code, remedy = Code.INTERNAL, "this is a bug, please report it with the file"
+            cause = f"nputrace failed on this file ({type(error).__name__}: {error})"
+        return cls(code, Severity.ERROR, file, None, cause, remedy)
+
     def __str__(self) -> str:
         place = self.file if self.line is None else f"{self.file}:{self.line}"
         more = f" (and {self.repeats} more like it)" if self.repeats else ""
@@ -70,17 +83,6 @@ class CaptureError(Exception):
     def __init__(self, code: Code, cause: str, remedy: str, line: int | None = None) -> None:
         super().__init__(cause)
         self.code, self.cause, self.remedy, self.line = code, cause, remedy, line
-
-    @classmethod
-    def of(cls, error: Exception) -> "CaptureError":
-        """Explain any failure in reading an input, so that none ends in a traceback."""
-        if isinstance(error, CaptureError):
-            return error
-        if isinstance(error, OSError):
-            cause = f"cannot be read: {error.strerror or error}"
-            return cls(Code.UNREADABLE, cause, "check the path and its permissions")
-        cause = f"nputrace failed on this file ({type(error).__name__}: {error})"
-        return cls(Code.INTERNAL, cause, "this is a bug, please report it with the file")
 
 
 class Diagnostics:
@@ -103,10 +105,9 @@ class Diagnostics:
             warning = Diagnostic(code, Severity.WARNING, self._file, line, cause, remedy)
             self._found[code, remedy] = warning
 
-    def fail(self, error: CaptureError) -> None:
-        self._found[error.code, error.remedy] = Diagnostic(
-            error.code, Severity.ERROR, self._file, error.line, error.cause, error.remedy
-        )
+    def fail(self, error: Exception) -> None:
+        failure = Diagnostic.of(self._file, error)
+        self._found[failure.code, failure.remedy] = failure
 
     def nothing_read(self) -> None:
         """The input gave no spans at all: its first fault is the error, and the rest follow it."""

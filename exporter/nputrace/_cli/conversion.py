@@ -69,14 +69,14 @@ class Conversion:
             try:
                 source = reading.enter_context(one.open())
             except (OSError, CaptureError) as error:
-                diagnostics.fail(CaptureError.of(error))
+                diagnostics.fail(error)
             else:
                 try:
                     self._write(one, source, diagnostics, tally, stack)
                 except OSError:
                     raise  # readers keep theirs, so it is an output's
                 except Exception as error:
-                    diagnostics.fail(CaptureError.of(error))
+                    diagnostics.fail(error)
                 self._used_companions.update(map(os.path.realpath, source.companions))
         if not tally.spans:
             diagnostics.nothing_read()
@@ -114,9 +114,7 @@ class Conversion:
         _say(str(diagnostic))
 
     def _cannot_list(self, path: Path, error: OSError) -> None:
-        diagnostics = Diagnostics(str(path))
-        diagnostics.fail(CaptureError.of(error))
-        self._fail(str(next(iter(diagnostics))))
+        self._fail(str(Diagnostic.of(str(path), error)))
 
     def _fail(self, message: str) -> None:
         self.failed = True

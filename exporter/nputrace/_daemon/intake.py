@@ -88,7 +88,7 @@ class _Read:
             try:
                 source = stack.enter_context(open_file(change.path))
             except (OSError, CaptureError) as error:
-                taken.diagnostics.fail(CaptureError.of(error))
+                taken.diagnostics.fail(error)
             else:
                 self._final &= source.modified_ns == change.version.modified_ns
                 self._export(source)

@@ -8,7 +8,7 @@ from pathlib import Path
 from nputrace._daemon.courier import Courier
 from nputrace._daemon.intake import Taken
 from nputrace._daemon.scanner import Change
-from nputrace._diagnostics import NOT_A_CAPTURE, Code, Severity
+from nputrace._diagnostics import NOT_A_CAPTURE, Code, Diagnostic, Severity
 
 _log = logging.getLogger(__name__)
 
@@ -43,12 +43,15 @@ class Journal:
                 level = logging.DEBUG if expected else logging.INFO
                 _log.log(level, "%s", replace(diagnostic, severity=Severity.SKIPPED))
             elif diagnostic.severity is Severity.ERROR:
-                self.errors += 1
-                _log.error("%s", diagnostic)
+                self.failed(diagnostic)
             else:
                 _log.warning("%s", diagnostic)
         if current:
             self._said[change.path] = current
+
+    def failed(self, diagnostic: Diagnostic) -> None:
+        self.errors += 1
+        _log.error("%s", diagnostic)
 
     def announce(self, everything: bool = False) -> None:
         """Log the captures that each destination has either taken or fallen behind on."""

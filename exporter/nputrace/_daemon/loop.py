@@ -21,7 +21,7 @@ from nputrace._daemon.intake import Intake, Stopping
 from nputrace._daemon.journal import Journal
 from nputrace._daemon.scanner import PATIENCE, Change, Scanner
 from nputrace._daemon.state import State
-from nputrace._diagnostics import CaptureError
+from nputrace._diagnostics import Diagnostic
 from nputrace._sinks.delivery import Destination, worth_waiting
 from nputrace._sinks.tally import counted
 
@@ -64,7 +64,6 @@ class Daemon:
         self._scanned_at: float | None = None
         self._scan_cost_s = 0.0
         self._due: list[Change] = []
-        self._failed_reads = 0
 
     def stop(self) -> None:
         self._stopping = True
@@ -107,7 +106,7 @@ class Daemon:
             self._wait(wait_s)
         self._finish()
         undelivered = any(c.queued_bytes or c.last_refused for c in self._couriers)
-        unread = self._journal.errors or self._failed_reads or self._scanner.had_errors
+        unread = self._journal.errors or self._scanner.had_errors
         return not (undelivered or unread or changes)
 
     def step(self, scan: bool = True) -> float:
@@ -180,11 +179,7 @@ class Daemon:
             raise
         except Exception as error:
             # Nothing was recorded, so the file is read again when it changes or after a restart.
-            failure = CaptureError.of(error)
-            _log.error(
-                "%s: error: %s; %s [%s]", change.title, failure.cause, failure.remedy, failure.code
-            )
-            self._failed_reads += 1
+            self._journal.failed(Diagnostic.of(change.title, error))
             self._scanner.was_read(change, finished=True)
             return
         held = {token for taken in results for token in taken.held}

@@ -35,7 +35,7 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
         if not found and not diagnostics:
             raise _unrecognised(head, formats)
     except Exception as error:
-        diagnostics.fail(CaptureError.of(error))
+        diagnostics.fail(error)
     if not found:
         diagnostics.nothing_read()
 

@@ -26,7 +26,7 @@ _START = re.compile(r'"ArmNN"\s*:\s*\{', re.IGNORECASE)
 _EXCERPT_START = re.compile(r'"(?:.*_Execute|inference_measurements)(?:_#\d+)?": \{')
 _KEY_END = '": {'
 
-_PRINT_AGAIN = "was the output cut off? Let the program finish, and capture it again"
+PRINT_AGAIN = "was the output cut off? Let the program finish, and capture it again"
 
 
 @dataclass(slots=True)
@@ -82,7 +82,7 @@ class DocumentParser:
     def finish(self) -> None:
         if self._open:
             cause = f"the profile that begins on line {self._open[0].line} stops before its end"
-            self._diagnostics.warn(Code.CUT_SHORT, cause, _PRINT_AGAIN, self._last_line)
+            self._diagnostics.warn(Code.CUT_SHORT, cause, PRINT_AGAIN, self._last_line)
             self._open = []
 
     def _begin(self, line: Line) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nputrace._diagnostics import Code, Diagnostics
-from nputrace._formats.armnn.documents import MAX_DEPTH
+from nputrace._formats.armnn.documents import MAX_DEPTH, PRINT_AGAIN
 from nputrace._formats.armnn.events import WRAP_NS, Event, Run, correct, wraps
 from nputrace._formats.lines import Line
 from nputrace._formats.values import to_ns
@@ -74,9 +74,8 @@ class EventLogParser:
 
     def finish(self) -> Iterator[Run]:
         if self._table_line is not None:
-            remedy = "was the output cut off? Let the program finish, and capture it again"
             cause = "the event table stops before its end"
-            self._diagnostics.warn(Code.CUT_SHORT, cause, remedy, self._last_line)
+            self._diagnostics.warn(Code.CUT_SHORT, cause, PRINT_AGAIN, self._last_line)
             yield from self._runs(unfinished=True)
             self._table_line = None
 
