@@ -2,7 +2,6 @@
 
 import logging
 import signal
-import sqlite3
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -60,13 +59,14 @@ def watch(
 
     With no destination, Chrome traces go to ~/.local/share/nputrace/traces.
     """
+    import sqlite3
+
     import platformdirs
 
     from nputrace._daemon.loop import Daemon, Plan
     from nputrace._daemon.state import State
     from nputrace._sinks.chrome_directory import ChromeDirectory
     from nputrace._sinks.delivery import Destination
-    from nputrace._sinks.otlp.http import OtlpHttp
 
     _log_to_standard_error()
     roots = list(dict.fromkeys(directories or [Path.cwd().resolve()]))
@@ -81,6 +81,8 @@ def watch(
             _make_directory(chrome)
             destinations.append(ChromeDirectory(chrome, cap))
         if endpoint:
+            from nputrace._sinks.otlp.http import OtlpHttp
+
             destinations.append(OtlpHttp(endpoint))
         database = State(state)
 

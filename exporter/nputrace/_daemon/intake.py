@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import chain
 
+from nputrace import _attributes as attr
 from nputrace._config import Settings, as_text
 from nputrace._daemon.scanner import Change
 from nputrace._daemon.state import Exported, Progress, State
@@ -109,8 +110,7 @@ class _Read:
         records = self._released(registry.read(source, settings, taken.diagnostics))
         if (first := next(records, None)) is None:
             return
-        has_grown = self._fingerprint and source.extends(self._fingerprint)
-        is_new = not has_grown and _key(first) not in self._exported
+        is_new = _key(first) not in self._exported and not self._has_grown(source)
         self._fingerprint = source.fingerprint()
         if is_new:
             self._capture_id, self._memos = None, dict.fromkeys(self._memos)
@@ -132,7 +132,9 @@ class _Read:
                 gone = self._exported.keys() - self._present
                 self._state.forget_exported(path, destination.name, gone)
         self._capture_id = taken.tally.capture_id or self._capture_id
-        self._end_ns = max(self._end_ns, taken.tally.end_unix_ns)
+
+    def _has_grown(self, source: Source) -> bool:
+        return self._fingerprint is not None and source.extends(self._fingerprint)
 
     def _released(self, records: Iterable[Record]) -> Iterator[Record]:
         for record in records:
@@ -160,6 +162,8 @@ class _Read:
 
     def _mark_exported(self, trace: Trace) -> None:
         entry = Exported(*self._fresh.pop(key := _key(trace)), trace.root_link())
+        if (trace.tree.attributes[0] or {}).get(attr.TIME_SOURCE) == "file_time":
+            self._end_ns = max(self._end_ns, trace.start_unix_ns + trace.tree.extent_ns()[1])
         for destination in self._memos:
             self._state.mark_exported(self._change.path, destination.name, key, entry)
 

@@ -7,6 +7,7 @@
 """
 
 import logging
+import math
 import queue
 import sqlite3
 import time
@@ -64,6 +65,7 @@ class Daemon:
         self._scanned_at: float | None = None
         self._scan_cost_s = 0.0
         self._due: list[Change] = []
+        self._deadline = math.inf  # a file that changes after this gets one more read
 
     def stop(self) -> None:
         self._stopping = True
@@ -88,18 +90,12 @@ class Daemon:
     def run_once(self) -> bool:
         """Handle the files that are there now. Return whether all were read and delivered."""
         self._scan(self._clock())
-        deadline = self._clock() + 2 * PATIENCE * self._plan.settle_s
+        self._deadline = self._clock() + 2 * PATIENCE * self._plan.settle_s
         changes = self._scanner.changes
         if not all(c.is_final(self._clock(), self._plan.settle_s) for c in changes.values()):
             _log.info("some files are new; waiting until they have settled (see --settle)")
         while not self._stopping:
             wait_s = self.step(scan=False)
-            for change in [c for c in changes.values() if c.changed_at > deadline]:
-                if change.unread_since is None:
-                    _log.warning(
-                        "%s: still being written; the rest waits for a later run", change.title
-                    )
-                    del changes[change.path]
             sending = any(c.queued_bytes and not _given_up(c) for c in self._couriers)
             if not sending and (not changes or self._full):
                 break
@@ -162,9 +158,7 @@ class Daemon:
         if not self._due:
             return False
         change = self._due.pop()
-        if changes.get(change.path) is change:
-            self._scanner.confirm(change, now)
-        if changes.get(change.path) is change and change.due_at(settle_s) <= now:
+        if self._scanner.refresh(change, now) and change.due_at(settle_s) <= now:
             self._read(change, now)
         return True
 
@@ -184,11 +178,15 @@ class Daemon:
             return
         held = {token for taken in results for token in taken.held}
         change.held_since = {token: change.held_since.get(token, now) for token in held}
-        self._scanner.was_read(change, all(taken.finished for taken in results))
+        finished = all(taken.finished for taken in results)
+        self._scanner.was_read(change, finished)
         for taken in results:
             self._journal.read(change, taken)
             for courier in self._couriers:
                 courier.queued_bytes += taken.queued_bytes[courier.destination.name]
+        if not finished and change.changed_at > self._deadline:
+            _log.warning("%s: still being written; the rest waits for a later run", change.title)
+            del self._scanner.changes[change.path]
 
     def _wake(self) -> None:
         self._wakeups.put(None)

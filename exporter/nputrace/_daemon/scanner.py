@@ -84,16 +84,17 @@ class Scanner:
                 self.changes[path] = Change(path, title, version, now - age_s, now)
         return len(found) - len(self.changes)
 
-    def confirm(self, change: Change, now: float) -> bool:
-        """Whether the file is still as the last scan saw it, and so has really been at rest."""
+    def refresh(self, change: Change, now: float) -> bool:
+        """Note any write since the last scan, and return whether the file is still there."""
+        if self.changes.get(change.path) is not change:
+            return False
         try:
             version = Version.of(change.path.lstat())
         except OSError:
             del self.changes[change.path]
             return False
-        unchanged = version == change.version
         self._update(change, version, now)
-        return unchanged
+        return True
 
     def was_read(self, change: Change, finished: bool) -> None:
         self._known[change.path] = (change.version, finished)

@@ -20,7 +20,6 @@ class Tally:
     capture_id: str = ""
     #: The first inference, or else the first trace of any kind.
     example: Trace | None = None
-    end_unix_ns: int = 0
 
     def add(self, trace: Trace) -> None:
         if trace.format not in self.formats:
@@ -32,10 +31,6 @@ class Tally:
             self.averaged += trace.tree.ops[0].timing is Timing.AVERAGED
         self.spans += len(trace.tree)
         self.capture_id = trace.capture_id
-        if (trace.tree.attributes[0] or {}).get(attr.TIME_SOURCE) == "file_time":
-            self.end_unix_ns = max(
-                self.end_unix_ns, trace.start_unix_ns + trace.tree.extent_ns()[1]
-            )
 
     def __str__(self) -> str:
         averaged = f" ({self.averaged:,} averaged)" if self.averaged else ""
