@@ -1,3 +1,4 @@
+import logging
 import os
 import re
 from dataclasses import dataclass
@@ -7,13 +8,14 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from nputrace._config import Settings
-from nputrace._diagnostics import Diagnostics
 from nputrace._formats import registry
-from nputrace._formats.captures import find_captures
-from nputrace._formats.source import open_file
+from nputrace._formats.discovery import find_captures
+from nputrace._input.source import open_file
+from nputrace._model.diagnostics import Diagnostics
 from nputrace._timeline.traces import Origin, traces
 from tests.support import receiver as receivers
 from tests.support.files import write_tree
+from tests.support.lab import Lab
 from tests.support.trees import END_NS, received
 
 _AMBIENT = re.compile(
@@ -52,6 +54,14 @@ def own_environment(tmp_path, monkeypatch):
 def receiver():
     with receivers.receiver() as running:
         yield running
+
+
+@pytest.fixture
+def lab(tmp_path, receiver, caplog):
+    caplog.set_level(logging.INFO, "nputrace")
+    lab = Lab(tmp_path, receiver.url)
+    yield lab
+    lab.close()
 
 
 @dataclass

@@ -19,7 +19,7 @@ CORPUS = SHARED / "corpus"
 
 @pytest.fixture(autouse=True)
 def corpus():
-    need(CORPUS.is_dir(), "the capture corpus", "see docs/development.md")
+    need(CORPUS.is_dir(), "the capture corpus", "see docs/development/README.md")
 
 
 def test_every_capture_gives_its_expected_figures():

@@ -3,8 +3,8 @@ import subprocess
 import sys
 import zipfile
 
-from nputrace import _attributes
-from nputrace._diagnostics import Code
+from nputrace._model import attributes as _attributes
+from nputrace._model.diagnostics import Code
 from tests.support.processes import EXAMPLES, PROJECT
 
 
@@ -28,5 +28,5 @@ def documented(page):
 
 def test_every_public_name_is_documented():
     names = {value for name, value in vars(_attributes).items() if name.isupper()}
-    assert names - documented("spans.md") == set()
-    assert set(Code) - documented("diagnostics.md") == set()
+    assert names - documented("reference/spans.md") == set()
+    assert set(Code) - documented("reference/diagnostics.md") == set()

@@ -7,12 +7,13 @@ an underscore, and everything in them, are private and may change in any release
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+from nputrace._version import __version__
+
 __all__ = ["ExportError", "ReadError", "__version__", "export", "read", "write_sidecar"]
 
 if TYPE_CHECKING:
-    from nputrace._library.sidecars import write_sidecar
-    from nputrace._library.spans import ExportError, ReadError, export, read
+    from nputrace._api.sidecars import write_sidecar
+    from nputrace._api.spans import ExportError, ReadError, export, read
 else:
 
     def __getattr__(name: str) -> object:
@@ -20,7 +21,7 @@ else:
         if name not in __all__:
             raise AttributeError(f"module 'nputrace' has no attribute {name!r}")
         module = "sidecars" if name == "write_sidecar" else "spans"
-        return getattr(import_module(f"nputrace._library.{module}"), name)
+        return getattr(import_module(f"nputrace._api.{module}"), name)
 
     def __dir__() -> list[str]:
         return __all__

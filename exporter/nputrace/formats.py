@@ -1,4 +1,4 @@
-"""Add a profiler's format from another package. docs/adding-a-format.md has a whole example.
+"""Add a profiler's format from another package. docs/guides/adding-a-format.md has a whole example.
 
 The package names a `Format` in the entry-point group `nputrace.formats`. The entry point's name
 is the format's. Everything in `__all__` keeps working in later releases.

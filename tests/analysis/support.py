@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from nputrace._analysis.profiles import Profiles
 from nputrace._analysis.summary import summarise
 from nputrace._cli import main
-from nputrace._model import Record
+from nputrace._model.records import Record
 from tests.support import xcore
 from tests.support.files import write_tree
 from tests.support.trees import inference, span, traces_of

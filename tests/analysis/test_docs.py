@@ -41,7 +41,7 @@ def test_the_captures_of_the_walk_through_are_the_constructed_ones():
 
 def test_the_walk_through_shows_what_is_printed(monkeypatch):
     monkeypatch.chdir(PROJECT)
-    page = (DOCS / "tuning.md").read_text()
+    page = (DOCS / "guides/tuning.md").read_text()
     sessions = re.findall(r"```console\n\$ nputrace (.*?)\n(.*?)```", page, re.DOTALL)
     assert len(sessions) == 2
     for arguments, shown in sessions:
@@ -51,8 +51,8 @@ def test_the_walk_through_shows_what_is_printed(monkeypatch):
 @pytest.mark.parametrize(
     ("module", "borrowed", "values", "page"),
     [
-        (summary, [Latency, Finding, Evidence], Kind, "summary.md"),
-        (diff, [], diff.Status, "diff.md"),
+        (summary, [Latency, Finding, Evidence], Kind, "reference/summary.md"),
+        (diff, [], diff.Status, "reference/diff.md"),
     ],
 )
 def test_every_member_of_the_json_is_documented(module, borrowed, values, page):
@@ -63,9 +63,9 @@ def test_every_member_of_the_json_is_documented(module, borrowed, values, page):
 
 
 def test_every_finding_is_documented_with_its_threshold():
-    page = (DOCS / "findings.md").read_text()
+    page = (DOCS / "reference/findings.md").read_text()
     for code in Code:
         [row] = re.findall(rf"^\| `{code}` \|.*", page, re.MULTILINE)[:1]
         assert code not in LEAST_SHARE or row.endswith(f" {LEAST_SHARE[code]:.0%} |")
     [event] = root_events(*traces(run_of(op("Cast", 5))))
-    assert {name for name, _ in event.attributes} <= documented("findings.md")
+    assert {name for name, _ in event.attributes} <= documented("reference/findings.md")

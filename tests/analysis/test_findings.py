@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from nputrace._analysis.advice import HEADLINES, next_step
 from nputrace._analysis.findings import root_events
 from nputrace._analysis.symptoms import Code
-from nputrace._model import Leaves, Record, Schedule, Span, Tier, Timing, shared_op
+from nputrace._model.records import Leaves, Record, Schedule, Span, Tier, Timing, shared_op
 from tests.analysis.support import op, picked, run_of, summary, summary_of, traces, xcore_log
 from tests.support import ascend, neuron, trinity
 from tests.support.trees import inference, span, trees

@@ -8,7 +8,7 @@ from nputrace._analysis.diff import compare
 from nputrace._analysis.profiles import Kind, Profile
 from nputrace._analysis.significance import t_quantile
 from nputrace._analysis.totals import Figure, Operator, Totals
-from nputrace._model import Timing
+from nputrace._model.records import Timing
 from tests.analysis.support import comparisons, xcore_log
 from tests.support.files import write_tree
 

@@ -3,7 +3,7 @@ from hypothesis import given
 
 from nputrace._analysis.measuring import Measurement
 from nputrace._analysis.summary import summarise
-from nputrace._model import Record, Schedule, Tier, Timing
+from nputrace._model.records import Record, Schedule, Tier, Timing
 from tests.analysis.support import (
     op,
     picked,

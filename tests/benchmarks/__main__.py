@@ -1,4 +1,4 @@
-"""`make bench`: measure every figure of docs/performance.md, and print its table.
+"""`make bench`: measure every figure of docs/reference/performance.md, and print its table.
 
 Name rows to run only those: python -m tests.benchmarks speed memory
 """

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.formats.test_neuron_flows import TWO_CORES, info
+from tests.formats.neuron.test_flows import TWO_CORES, info
 from tests.support import neuron
 from tests.support.armnn import event, profile, simple_profile
 from tests.support.processes import EXAMPLES, nputrace

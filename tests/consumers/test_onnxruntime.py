@@ -58,7 +58,7 @@ def test_the_ops_of_a_real_run_reach_the_collector(tmp_path, receiver, mode):
 
 
 def test_the_lines_in_the_manual(tmp_path, receiver):
-    page = (PROJECT / "docs" / "onnxruntime.md").read_text()
+    page = (PROJECT / "docs" / "formats/onnxruntime.md").read_text()
     with watching(tmp_path, receiver) as inbox:
         lines = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
         subprocess.run([sys.executable, "-c", lines], cwd=tmp_path, check=True)

@@ -3,7 +3,7 @@
 import pytest
 
 from nputrace._config.endpoints import endpoint_from
-from nputrace._sinks.otlp.destination import Otlp
+from nputrace._export.otlp.destination import Otlp
 from tests.support.armnn import simple_profile
 from tests.support.processes import nputrace
 from tests.support.receiver import Reply, partial_success

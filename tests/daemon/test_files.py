@@ -3,7 +3,7 @@
 import json
 import os
 
-from tests.formats.test_neuron_flows import TWO_CORES, info
+from tests.formats.neuron.test_flows import TWO_CORES, info
 from tests.support import neuron
 from tests.support.armnn import simple_profile
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nputrace._formats import source
+from nputrace._input import source
 from tests.support import armnn, neuron, trinity, xcore
 
 PIECES = {

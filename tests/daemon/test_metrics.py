@@ -6,13 +6,13 @@ from hypothesis import given
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
+from nputrace._analysis.measures import Measurer
 from nputrace._cli.monitoring import monitoring_from
 from nputrace._config import ConfigError, Settings
 from nputrace._config.roots import Root
 from nputrace._daemon import metrics
-from nputrace._model import Schedule, Tier, Timing
-from nputrace._sinks.measures import Measurer
-from nputrace._timeline.own_time import own_times_ns
+from nputrace._model.records import Schedule, Tier, Timing
+from nputrace._timeline.intervals import own_times_ns
 from tests.consumers.rotel import rotel
 from tests.support import xcore
 from tests.support.armnn import simple_profile
@@ -26,7 +26,7 @@ TEMPLATES = ("{board}/{model}/*",)
 def metered(lab, destinations=None, **settings):
     """Restart, and return a function that gives a metric's points by their labels."""
     lab.restart(destinations, Root(lab.inbox, Settings(path_templates=TEMPLATES, **settings)))
-    metrics.Metrics([reader := InMemoryMetricReader()], lab.daemon.vitals, lab.state.path)
+    metrics.Metrics([reader := InMemoryMetricReader()], lab.daemon.health, lab.state.path)
 
     def points(name, *labels):
         [scope] = reader.get_metrics_data().resource_metrics[0].scope_metrics

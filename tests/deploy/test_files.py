@@ -13,7 +13,7 @@ import yaml
 
 from nputrace._cli.monitoring import monitoring_from
 from nputrace._cli.watch import watch
-from nputrace._config import file
+from nputrace._config import schema as file
 from tests.support.armnn import simple_profile
 from tests.support.files import write_tree
 from tests.support.processes import NPUTRACE, PROJECT, nputrace, program, running

@@ -1,4 +1,4 @@
-"""Another installed package adds a format. It is the one that docs/adding-a-format.md shows."""
+"""Another installed package adds the format that docs/guides/adding-a-format.md shows."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from tests.support.files import write_tree
 from tests.support.processes import PROJECT, nputrace
 from tests.support.spans import roots_of
 
-PAGE = (PROJECT / "docs" / "adding-a-format.md").read_text()
+PAGE = (PROJECT / "docs" / "guides/adding-a-format.md").read_text()
 LOG, READER = (
     re.search(rf"```{kind}\n(.*?)```", PAGE, re.DOTALL)[1] for kind in ("text", "python")
 )

@@ -7,10 +7,10 @@ from functools import partial
 
 import pytest
 
-from nputrace._formats import limits, source
-from tests.formats.test_armnn_eventlog import REAL_LOG
-from tests.formats.test_neuron_flows import TWO_CORES
-from tests.formats.test_neuron_untimed import per_op_mdla15, per_op_mdla30
+from nputrace._input import limits, source
+from tests.formats.armnn.test_eventlog import REAL_LOG
+from tests.formats.neuron.test_flows import TWO_CORES
+from tests.formats.neuron.test_untimed import per_op_mdla15, per_op_mdla30
 from tests.support import (
     armnn,
     ascend,

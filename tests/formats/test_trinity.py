@@ -162,7 +162,7 @@ def test_the_toolchains_trace(read):
         ("train.rec", b"\2\0\4\0" * 9, "binary", "nputrace_trinity.h"),
         ("renamed", tvn(), "companion", "beside it"),
         ("a.json", dump(version=2), "unsupported", "upgrade"),
-        ("a.json", dump(level="op"), "damaged", "docs/trinity.md"),
+        ("a.json", dump(level="op"), "damaged", "docs/formats/trinity.md"),
         ("a.json", dump()[:200], "cut-short", "copy it again"),
     ],
 )

@@ -3,9 +3,9 @@
 from hypothesis import strategies as st
 
 from nputrace._config import Settings
-from nputrace._diagnostics import Diagnostics
-from nputrace._model import INNER_TIERS, Record, Schedule, Span, Tier, shared_op
-from nputrace._sinks.otlp.encoder import OtlpEncoder
+from nputrace._export.otlp.encoder import OtlpEncoder
+from nputrace._model.diagnostics import Diagnostics
+from nputrace._model.records import INNER_TIERS, Record, Schedule, Span, Tier, shared_op
 from nputrace._timeline.traces import Origin, traces
 from tests.support.spans import roots_of
 

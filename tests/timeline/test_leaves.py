@@ -6,8 +6,8 @@ from array import array
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nputrace._model import Leaves, Span, Tier, shared_op
-from tests.sinks.test_chrome import document
+from nputrace._model.records import Leaves, Span, Tier, shared_op
+from tests.export.test_chrome import document
 from tests.support.trees import DOUBLES, TIMES, VALUES, inference, received, traces_of
 
 

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 
 from nputrace._config import Settings
-from nputrace._diagnostics import Diagnostics
-from nputrace._model import UNIX_CLOCK, Record, Schedule, Tier
+from nputrace._export.tracks import Tracks
+from nputrace._model.diagnostics import Diagnostics
+from nputrace._model.records import UNIX_CLOCK, Record, Schedule, Tier
 from nputrace._timeline import spool
-from nputrace._timeline.lanes import Tracks
 from nputrace._timeline.traces import traces
 from tests.support.trees import END_NS, ORIGIN, inference, received, span, traces_of, trees
 

@@ -16,7 +16,7 @@ from nputrace._analysis.significance import Mean
 from nputrace._analysis.summary import findings, places_of
 from nputrace._analysis.symptoms import Code
 from nputrace._analysis.totals import Figure, Operator, least_certain
-from nputrace._model import Timing
+from nputrace._model.records import Timing
 
 #: A part that moves less than this much of the latency is left out, unless its calls changed.
 _LEAST_EFFECT = 0.001

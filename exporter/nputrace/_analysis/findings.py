@@ -12,7 +12,8 @@ from nputrace._analysis.shape import PART_SPANS
 from nputrace._analysis.symptoms import Code, Symptom, symptoms
 from nputrace._analysis.times import Times
 from nputrace._analysis.units import Unit, count
-from nputrace._model import Event, Tier, Timing, Trace
+from nputrace._model.records import Tier, Timing
+from nputrace._model.traces import Event, Trace
 
 #: The share of the latency from which each is a finding.
 LEAST_SHARE = {

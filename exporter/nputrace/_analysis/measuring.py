@@ -5,14 +5,15 @@ from collections import Counter
 from itertools import chain, repeat
 from operator import add
 
-from nputrace import _attributes as attr
 from nputrace._analysis.intervals import Cover, union
 from nputrace._analysis.operators import is_total_of_type, operators, signature
 from nputrace._analysis.shape import PART_SPANS, Path, facts
 from nputrace._analysis.symptoms import Code, idle, symptoms
 from nputrace._analysis.times import Times
 from nputrace._analysis.totals import Figure, Totals, least_certain
-from nputrace._model import Timing, Trace
+from nputrace._model import attributes as attr
+from nputrace._model.records import Timing
+from nputrace._model.traces import Trace
 
 NODE_COUNTERS = ("dram_read_bytes", "dram_write_bytes", "sram_read_bytes", "sram_write_bytes")
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from nputrace._analysis.profiles import Kind, Profile
-from nputrace._model import Timing
+from nputrace._model.records import Timing
 
 _KIND_NOTES = {
     Kind.AVERAGED: "The capture lists no single inference, only the profiler's averages or "

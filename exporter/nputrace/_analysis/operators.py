@@ -3,10 +3,10 @@
 from collections import Counter
 from functools import lru_cache
 
-from nputrace import _attributes as attr
 from nputrace._analysis.shape import Shape, facts, once_per_shape, type_of, unmangled
 from nputrace._analysis.totals import Operator
-from nputrace._model import OP_CACHE_SIZE, Op, Tier, Timing
+from nputrace._model import attributes as attr
+from nputrace._model.records import OP_CACHE_SIZE, Op, Tier, Timing
 
 
 @once_per_shape

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import PurePath
 
-from nputrace import _attributes as attr
 from nputrace._analysis.latency import MOST_WARM_UP, warm_up_count
 from nputrace._analysis.measuring import Measurement
 from nputrace._analysis.totals import Totals, least_certain
-from nputrace._model import Tier, Timing, Trace
+from nputrace._model import attributes as attr
+from nputrace._model.records import Tier, Timing
+from nputrace._model.traces import Trace
 
 #: Inferences are of one model when this much of their ops are the same.
 _ALIKE = 0.5

@@ -7,8 +7,9 @@ from functools import lru_cache
 from operator import itemgetter
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar, cast
 
-from nputrace import _attributes as attr
-from nputrace._model import OP_CACHE_SIZE, Op, Schedule, Tier, Timing, Tree, Value
+from nputrace._model import attributes as attr
+from nputrace._model.records import OP_CACHE_SIZE, Op, Schedule, Tier, Timing, Value
+from nputrace._model.traces import Tree
 
 #: The names of a level or subgraph and of those around it, outermost first. The root's is empty.
 Path = tuple[str, ...]

@@ -16,7 +16,7 @@ from nputrace._analysis.profiles import Kind, Profile
 from nputrace._analysis.shape import Path
 from nputrace._analysis.symptoms import Code
 from nputrace._analysis.totals import Figure, Operator
-from nputrace._model import Timing
+from nputrace._model.records import Timing
 
 _FEWEST_FOR_OUTLIERS = 5
 _LEAST_OUTLIER_SHARE = 0.001

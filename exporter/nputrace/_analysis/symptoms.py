@@ -8,15 +8,15 @@ from enum import StrEnum
 from functools import lru_cache
 from itertools import compress
 
-from nputrace import _attributes as attr
 from nputrace._analysis.intervals import Cover
 from nputrace._analysis.shape import Level, Rows, Shape, facts, once_per_shape, type_of
 from nputrace._analysis.times import Times
-from nputrace._model import OP_CACHE_SIZE, Op, Tier, Timing
+from nputrace._model import attributes as attr
+from nputrace._model.records import OP_CACHE_SIZE, Op, Tier, Timing
 
 
 class Code(StrEnum):
-    """The values are public: docs/findings.md explains each."""
+    """The values are public: docs/reference/findings.md explains each."""
 
     FALLBACK = "fallback"
     LEVEL_OVERHEAD = "level-overhead"

@@ -8,11 +8,12 @@ from itertools import chain, compress, repeat
 from operator import add
 from typing import NamedTuple
 
-from nputrace import _attributes as attr
 from nputrace._analysis.intervals import Cover, shared_ns, union
 from nputrace._analysis.shape import Level, shape_of
-from nputrace._model import Column, Tree
-from nputrace._timeline.own_time import own_times_ns
+from nputrace._model import attributes as attr
+from nputrace._model.records import Column
+from nputrace._model.traces import Tree
+from nputrace._timeline.intervals import own_times_ns
 
 
 class _Pieces(NamedTuple):

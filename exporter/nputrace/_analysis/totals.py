@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from nputrace._analysis.shape import Path
 from nputrace._analysis.symptoms import Code, Symptom
-from nputrace._model import Timing
+from nputrace._model.records import Timing
 
 _Key = TypeVar("_Key")
 _DOUBT = {Timing.PLACED: 1, Timing.DERIVED: 2, Timing.AVERAGED: 3, Timing.ESTIMATED: 4}

@@ -2,7 +2,6 @@
 
 import click
 
-from nputrace import __version__
 from nputrace._cli.convert import convert
 from nputrace._cli.diff import diff
 from nputrace._cli.formats import formats
@@ -11,6 +10,7 @@ from nputrace._cli.status import status
 from nputrace._cli.summary import summary
 from nputrace._cli.view import view
 from nputrace._cli.watch import watch
+from nputrace._version import __version__
 
 
 @click.group(

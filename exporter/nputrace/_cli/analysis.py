@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from nputrace._cli.options import span_options
-from nputrace._diagnostics import printable
+from nputrace._model.diagnostics import printable
 
 if TYPE_CHECKING:
-    from nputrace._cli.pages import Block
+    from nputrace._cli.render.document import Block
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
 
@@ -47,6 +47,6 @@ def print_json(name: str, answers: Iterable[Any]) -> None:
 
 
 def print_pages(pages: Iterable[Iterable["Block"]], markdown: bool) -> None:
-    from nputrace._cli.pages import print_markdown, print_text
+    from nputrace._cli.render.document import print_markdown, print_text
 
     (print_markdown if markdown else print_text)(block for page in pages for block in page)

@@ -7,14 +7,14 @@ from contextlib import ExitStack, closing
 
 import click
 
+from nputrace._analysis.tally import Tally
 from nputrace._cli.outputs import Output, TraceFile
 from nputrace._cli.progress import Progress
 from nputrace._config import Settings
-from nputrace._diagnostics import Diagnostic, Severity, printable
-from nputrace._model import Trace
+from nputrace._model.diagnostics import Diagnostic, Severity, printable
+from nputrace._model.traces import Trace
 from nputrace._pipeline.inputs import Input
 from nputrace._pipeline.reading import Reading
-from nputrace._sinks.tally import Tally
 
 
 class Conversion:

@@ -9,7 +9,7 @@ import click
 
 from nputrace._cli.options import configuration_errors, export_options, settings_from, span_options
 from nputrace._config import ConfigError
-from nputrace._model import Caller, collect_garbage_rarely
+from nputrace._model.traces import Caller, reduce_gc_frequency
 
 _SUFFIXES = {"chrome": ".perfetto.json", "otlp-json": ".otlp.jsonl", "otlp-proto": ".otlp.pb"}
 
@@ -51,7 +51,7 @@ def convert(
             outputs.append(TraceFile(output, to or "chrome"))
         if otlp is not None and (endpoint := endpoint_from(otlp)):
             outputs.append(Collector(endpoint))
-    collect_garbage_rarely()
+    reduce_gc_frequency()
     conversion = Conversion(settings, outputs)
     conversion.run(paths)
     if conversion.failed or (strict and conversion.warned):
@@ -62,7 +62,7 @@ def _caller() -> Caller | None:
     """A wrong TRACEPARENT is ignored, as the specification says, since another tool may set it."""
     if not (traceparent := os.environ.get("TRACEPARENT", "").strip()):
         return None
-    from nputrace._config.callers import TRACEPARENT_FORM, caller_from
+    from nputrace._config.trace_context import TRACEPARENT_FORM, caller_from
 
     if not (caller := caller_from(traceparent, os.environ.get("TRACESTATE", ""))):
         click.echo(f"warning: TRACEPARENT is ignored; it must be like {TRACEPARENT_FORM}", err=True)

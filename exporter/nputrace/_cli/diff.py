@@ -40,7 +40,7 @@ def diff(
 ) -> None:
     """Compare NEW with BASE. Each is a capture, a directory of them, or - for standard input."""
     from nputrace._analysis.diff import compare, pairs
-    from nputrace._cli.diff_page import diff_page
+    from nputrace._cli.render.diff import diff_page
 
     check_form(as_json, markdown)
     if base == new == "-":

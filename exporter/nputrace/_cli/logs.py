@@ -4,7 +4,7 @@ import json
 import logging
 from datetime import UTC, datetime
 
-from nputrace._diagnostics import printable
+from nputrace._model.diagnostics import printable
 
 
 class _Text(logging.Formatter):

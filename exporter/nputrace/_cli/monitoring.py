@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from nputrace._config import ConfigError
 from nputrace._config.endpoints import Endpoint, endpoint_from
-from nputrace._config.listening import Listening, listening_from
+from nputrace._config.listen import Listening, listening_from
+from nputrace._daemon.health import Health
 from nputrace._daemon.plan import Plan
-from nputrace._daemon.state import State
-from nputrace._daemon.vitals import Vitals
-from nputrace._sinks.chrome_directory import ChromeDirectory
+from nputrace._export.chrome.directory import ChromeDirectory
+from nputrace._state.database import State
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.metrics.export import MetricReader
@@ -64,20 +64,20 @@ def _metrics_endpoint(push: bool, otlp: str | None, file: Mapping[str, Any]) -> 
 
 @contextmanager
 def monitored(
-    monitoring: Monitoring, plan: Plan, state: State, vitals: Vitals, once: bool
+    monitoring: Monitoring, plan: Plan, state: State, health: Health, once: bool
 ) -> Iterator[None]:
     with ExitStack() as stack:
         if readers := list(_readers(monitoring)):
             from nputrace._daemon.metrics import Metrics
 
             wait_s = monitoring.metrics.timeout_s if once and monitoring.metrics else _LAST_PUSH_S
-            stack.callback(Metrics(readers, vitals, state.path).close, wait_s)
+            stack.callback(Metrics(readers, health, state.path).close, wait_s)
         if listening := monitoring.listening:
-            from nputrace._daemon.routes import Routes
+            from nputrace._web.routes import Routes
             from nputrace._web.server import serving
 
             chrome = next((d for d in plan.destinations if isinstance(d, ChromeDirectory)), None)
-            routes = Routes(listening, state.directory, vitals, chrome)
+            routes = Routes(listening, state.directory, health, chrome)
             url = stack.enter_context(serving(listening, routes))
             _log.info("serving %s/ with /metrics, /healthz and /readyz", url)
         yield
@@ -91,7 +91,7 @@ def _readers(monitoring: Monitoring) -> Iterator["MetricReader"]:
     if monitoring.metrics:
         from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 
-        from nputrace._sinks.otlp.metrics import OtlpMetrics
+        from nputrace._export.otlp.metrics import OtlpMetrics
 
         interval_ms = monitoring.interval_s and monitoring.interval_s * 1000
         yield PeriodicExportingMetricReader(OtlpMetrics(monitoring.metrics), interval_ms)

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import click
 
-from nputrace._attributes import HOST_NAME
 from nputrace._config import CLOCKS_MHZ, ConfigError, Settings, as_text, resource_from_environment
+from nputrace._model.attributes import HOST_NAME
 
 DIRECTORY = click.Path(file_okay=False, readable=False, resolve_path=True, path_type=Path)
 
@@ -104,7 +104,7 @@ def _with_options(command: _Command, options: list[Any]) -> _Command:
 
 def settings_from(file: Mapping[str, Any], format_name: str | None, **flags: Any) -> Settings:
     """`file` has the keys of the TOML file, which the flags override."""
-    from nputrace._config.templates import compiled
+    from nputrace._config.path_templates import compiled
     from nputrace._formats.registry import FORMATS
 
     pinned = frozenset(name for name, flag in flags.items() if flag or type(flag) is float)
@@ -150,7 +150,7 @@ def state_options(command: _Command) -> _Command:
 def state_directory(flag: Path | None, config: Path | None) -> Path:
     import platformdirs
 
-    from nputrace._config.file import load
+    from nputrace._config.schema import load
 
     chosen = flag or (config and load(config).get("state"))
     return Path(chosen or platformdirs.user_state_path("nputrace")).resolve()

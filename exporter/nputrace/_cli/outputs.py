@@ -10,12 +10,12 @@ from itertools import count
 from pathlib import Path
 from typing import IO, Protocol
 
+from nputrace._analysis.tally import Tally, counted
 from nputrace._config import ConfigError
 from nputrace._config.endpoints import Endpoint
-from nputrace._sinks import chrome
-from nputrace._sinks.delivery import Batch, Encoder, Verdict, retry_delay_s, worth_waiting
-from nputrace._sinks.files import replacing
-from nputrace._sinks.tally import Tally, counted
+from nputrace._export.chrome import encoder as chrome
+from nputrace._export.delivery import Batch, Encoder, Verdict, retry_delay_s, worth_waiting
+from nputrace._export.files import replacing
 
 
 class Output(Protocol):
@@ -42,7 +42,7 @@ class TraceFile:
         self._pids = count(chrome.FIRST_PID)
         self._recode: Callable[[bytes], bytes] = bytes
         if kind == "otlp-json":
-            from nputrace._sinks.otlp.jsonl import json_line
+            from nputrace._export.otlp.jsonl import json_line
 
             self._recode = json_line
 
@@ -52,7 +52,7 @@ class TraceFile:
     def encoder(self, title: str) -> Encoder:
         if self._kind == "chrome":
             return chrome.ChromeEncoder(title, self._pids)
-        from nputrace._sinks.otlp.encoder import OtlpEncoder
+        from nputrace._export.otlp.encoder import OtlpEncoder
 
         return OtlpEncoder()
 
@@ -90,7 +90,7 @@ class Collector:
     """Sends at once, and gives up on an endpoint that stays away: the daemon is what waits."""
 
     def __init__(self, endpoint: Endpoint) -> None:
-        from nputrace._sinks.otlp.destination import Otlp
+        from nputrace._export.otlp.destination import Otlp
 
         self._destination = Otlp(endpoint)
         self._lost = self._lost_before_capture = 0

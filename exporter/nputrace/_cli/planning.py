@@ -13,9 +13,9 @@ from nputrace._config import ConfigError
 from nputrace._config.endpoints import endpoint_from
 from nputrace._config.roots import Root
 from nputrace._daemon.plan import Plan
-from nputrace._daemon.state import own_paths
-from nputrace._sinks.chrome_directory import ChromeDirectory
-from nputrace._sinks.delivery import Destination
+from nputrace._export.chrome.directory import ChromeDirectory
+from nputrace._export.delivery import Destination
+from nputrace._state.database import own_paths
 
 _MIB = 1 << 20
 _DEFAULT_DIRECTORY_MIB = 1024
@@ -78,7 +78,7 @@ def _collectors(urls: tuple[str, ...], file: Mapping[str, Any]) -> list[Destinat
         raise ConfigError("otlp.endpoint is missing")
     if not any(endpoints.values()):
         return []
-    from nputrace._sinks.otlp.destination import Otlp
+    from nputrace._export.otlp.destination import Otlp
 
     return [Otlp(endpoint, name) for name, endpoint in endpoints.items() if endpoint]
 

@@ -5,18 +5,18 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from nputrace._analysis.profiles import Profile, Profiles
+from nputrace._analysis.tally import Tally
 from nputrace._cli.conversion import Conversion
 from nputrace._config import Settings
-from nputrace._model import Trace, collect_garbage_rarely
-from nputrace._sinks.delivery import Batch, Encoder
-from nputrace._sinks.tally import Tally
+from nputrace._export.delivery import Batch, Encoder
+from nputrace._model.traces import Trace, reduce_gc_frequency
 
 
 def read_profiles(
     paths: tuple[str, ...], settings: Settings, strict: bool, pool_by_model: bool
 ) -> tuple[list[Profile], bool]:
     """Also returns whether an input failed."""
-    collect_garbage_rarely()
+    reduce_gc_frequency()
     profiles = Profiles(pool_by_model)
     # A profile judges the mean inference, and has no use for each one's own findings.
     conversion = Conversion(replace(settings, events=False), [_Gathering(profiles)])

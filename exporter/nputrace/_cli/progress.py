@@ -8,10 +8,10 @@ from typing import Any
 
 import click
 
-from nputrace._diagnostics import printable
-from nputrace._model import Trace
+from nputrace._analysis.tally import Tally, counted
+from nputrace._model.diagnostics import printable
+from nputrace._model.traces import Trace
 from nputrace._pipeline.inputs import Input
-from nputrace._sinks.tally import Tally, counted
 
 _DELAY_S, _REFRESH_S = 1.0, 0.1
 

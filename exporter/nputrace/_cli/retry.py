@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from nputrace._cli.options import state_directory, state_errors, state_options
-from nputrace._diagnostics import printable
+from nputrace._model.diagnostics import printable
 
 
 @click.command(short_help="Have the daemon send failed work, or named captures, again.")
@@ -18,17 +18,17 @@ def retry(captures: tuple[str, ...], state: Path | None, config: Path | None) ->
 
     A CAPTURE is a file, a directory or a capture id. It is sent again whole, to every destination.
     """
+    from nputrace._analysis.tally import counted
     from nputrace._daemon import retries
-    from nputrace._daemon.ledger import Ledger
-    from nputrace._daemon.report import snapshot
-    from nputrace._daemon.state import running_daemon
-    from nputrace._sinks.tally import counted
+    from nputrace._state.checkpoints import Checkpoints
+    from nputrace._state.database import running_daemon
+    from nputrace._state.status import snapshot
 
     with state_errors():
         directory, paths = state_directory(state, config), list[str]()
         with closing(snapshot(directory)) as db:
             for name in captures:
-                known = Ledger(db).named(os.path.realpath(name)) or Ledger(db).named(name)
+                known = Checkpoints(db).named(os.path.realpath(name)) or Checkpoints(db).named(name)
                 if not (present := list(filter(os.path.lexists, known))):
                     cause = "is gone" if known else "is not a capture that the daemon has read"
                     raise click.ClickException(printable(f"{name} {cause}"))

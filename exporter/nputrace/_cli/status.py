@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from nputrace._cli.options import state_directory, state_errors, state_options
-from nputrace._diagnostics import printable
+from nputrace._model.diagnostics import printable
 
 _MAX_LISTED = 20
 
@@ -18,7 +18,7 @@ _MAX_LISTED = 20
 @click.option("--json", "as_json", is_flag=True, help="Print everything as one JSON object.")
 def status(state: Path | None, config: Path | None, as_json: bool) -> None:
     """Show each destination's counts, queue and last error, and the files that need a look."""
-    from nputrace._daemon.report import report
+    from nputrace._state.status import report
 
     with state_errors():
         found = report(state_directory(state, config))
@@ -29,7 +29,7 @@ def status(state: Path | None, config: Path | None, as_json: bool) -> None:
 
 
 def _lines(found: dict[str, Any]) -> Iterator[str]:
-    from nputrace._sinks.tally import counted
+    from nputrace._analysis.tally import counted
 
     daemon = f"running as process {found['pid']}" if found["running"] else "not running"
     yield f"The daemon is {daemon}. Its state is in {found['state']}."
@@ -53,7 +53,7 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
 
 
 def _destination(one: dict[str, Any]) -> Iterator[str]:
-    from nputrace._sinks.delivery import short_name
+    from nputrace._export.delivery import short_name
 
     name = short_name(one["name"])
     yield f"{name}: {one['address']}{'' if one['configured'] else ' (not in use)'}"

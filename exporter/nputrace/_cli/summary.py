@@ -17,7 +17,7 @@ def summary(
     """Summarise each PATH: a capture, a directory tree of captures, or - for standard input."""
     from nputrace._analysis.summary import summarise
     from nputrace._cli.profiling import read_profiles
-    from nputrace._cli.summary_page import summary_page
+    from nputrace._cli.render.summary import summary_page
 
     check_form(as_json, markdown)
     with configuration_errors():

@@ -37,15 +37,15 @@ def view(paths: tuple[str, ...], perfetto_url: str | None, port: int, **span_fla
     from nputrace._cli.conversion import Conversion
     from nputrace._cli.outputs import TraceFile
     from nputrace._config import as_text
-    from nputrace._config.listening import PERFETTO_URL, listening_from
-    from nputrace._model import collect_garbage_rarely
+    from nputrace._config.listen import PERFETTO_URL, listening_from
+    from nputrace._model.traces import reduce_gc_frequency
     from nputrace._web.server import serving
 
     with configuration_errors():
         settings = settings_from({}, **span_flags)
         listening = listening_from(str(port), perfetto_url=perfetto_url or PERFETTO_URL)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the trace is removed
-    collect_garbage_rarely()
+    reduce_gc_frequency()
     with tempfile.TemporaryDirectory(prefix="nputrace-") as directory:
         trace = Path(directory, _TRACE)
         conversion = Conversion(settings, [TraceFile(str(trace), "chrome", announce=False)])

@@ -101,9 +101,9 @@ def watch(
     from nputrace._cli.logs import log_to_standard_error
     from nputrace._cli.monitoring import monitored, monitoring_from
     from nputrace._cli.planning import Flags, plan_from
-    from nputrace._config.file import load
+    from nputrace._config.schema import load
     from nputrace._daemon.loop import Daemon
-    from nputrace._daemon.state import State
+    from nputrace._state.database import State
 
     numbers = {
         "settle_seconds": settle,
@@ -122,7 +122,7 @@ def watch(
         closing(database),
         state_errors(),
         closing(Daemon(plan, database)) as daemon,
-        monitored(monitoring, plan, database, daemon.vitals, once),
+        monitored(monitoring, plan, database, daemon.health, once),
     ):
         stop.then(daemon.stop)
         _announce(plan, directory)

@@ -3,7 +3,8 @@
 import os
 from dataclasses import dataclass
 
-from nputrace._model import MAX_TRACE_BYTES, Caller, Pairs
+from nputrace._model.records import Pairs
+from nputrace._model.traces import MAX_TRACE_BYTES, Caller
 
 #: The least and the most that a clock can be.
 CLOCKS_MHZ = (0.001, 1_000_000)

@@ -1,1 +1,1 @@
-"""`nputrace watch`. docs/watch.md states its promises and its limits."""
+"""`nputrace watch`. docs/guides/watch.md states its promises and its limits."""

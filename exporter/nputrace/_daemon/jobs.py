@@ -4,14 +4,14 @@ import sqlite3
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from nputrace._analysis.measures import Measures
+from nputrace._analysis.tally import Tally
 from nputrace._config.roots import Root
-from nputrace._daemon.ledger import Claim, Exported, Hold, Progress, Stream
-from nputrace._diagnostics import Code, Diagnostic
-from nputrace._formats.captures import Version
-from nputrace._formats.folder import Folder
-from nputrace._sinks.delivery import Batch, Encoding
-from nputrace._sinks.measures import Measures
-from nputrace._sinks.tally import Tally
+from nputrace._export.delivery import Batch, Encoding
+from nputrace._formats.discovery import Version
+from nputrace._input.folder import Folder
+from nputrace._model.diagnostics import Code, Diagnostic
+from nputrace._state.checkpoints import Claim, Exported, Progress, Stream, UnfinishedRecord
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +52,7 @@ class Outcome:
     progress: Progress
     diagnostics: list[Diagnostic] = field(default_factory=list)
     tally: Tally = field(default_factory=Tally)
-    holds: dict[str, Hold] = field(default_factory=dict)
+    holds: dict[str, UnfinishedRecord] = field(default_factory=dict)
     #: Other files to read again.
     affected: list[str] = field(default_factory=list)
     #: Whether its faults are there to stay, and not those of a file that is being written.

@@ -1,4 +1,4 @@
-"""The daemon's loop: scan, have what has settled read, deliver. docs/watch.md has its promises."""
+"""The daemon's loop: scan, read what has settled, deliver."""
 
 import logging
 import socket
@@ -9,19 +9,19 @@ from contextlib import closing, suppress
 from math import inf
 from multiprocessing.connection import wait
 
+from nputrace._analysis.tally import counted
 from nputrace._daemon import retries
-from nputrace._daemon.agenda import Agenda, Change
-from nputrace._daemon.courier import Courier, Runner, in_background
-from nputrace._daemon.intake import Intake
-from nputrace._daemon.journal import Journal
+from nputrace._daemon.dispatcher import Dispatcher
+from nputrace._daemon.health import Health
+from nputrace._daemon.log import CaptureLog
 from nputrace._daemon.plan import Plan
 from nputrace._daemon.pool import Pool, Processes
 from nputrace._daemon.scanner import Scanner
-from nputrace._daemon.state import State, is_damage
+from nputrace._daemon.scheduler import PendingCapture, Scheduler
+from nputrace._daemon.sender import Runner, Sender, in_background
 from nputrace._daemon.systemd import Notifier
-from nputrace._daemon.vitals import Vitals
-from nputrace._sinks.delivery import worth_waiting
-from nputrace._sinks.tally import counted
+from nputrace._export.delivery import worth_waiting
+from nputrace._state.database import State, is_damage
 
 _SCAN_GAP_S = (0.05, 5.0)  # at least, after a hint; at most, while scans are cheap
 _REQUESTS_GAP_S, _TIDY_GAP_S = 1.0, 3600.0
@@ -53,7 +53,7 @@ class Daemon:
         self._stopping = self._hinted = False
         self._written: set[str] = set()
         self._before_scan: Callable[[], None] = lambda: None
-        self.vitals = Vitals()
+        self.health = Health()
         #: After a fault of this machine: when to try again, and how many reads were complete.
         self._trouble: tuple[float, int] | None = None
         self._begin()
@@ -61,16 +61,19 @@ class Daemon:
     def _begin(self) -> None:
         plan, state = self._plan, self._state
         with state.transaction():
-            state.outbox.configure({one.name: str(one) for one in plan.destinations})
-        self._couriers = {
-            one.name: Courier(one, state, plan.max_queue_bytes, self._run, self._wake)
+            state.queue.configure({one.name: str(one) for one in plan.destinations})
+        self._senders = {
+            one.name: Sender(one, state, plan.max_queue_bytes, self._run, self._wake)
             for one in plan.destinations
         }
-        self.vitals.couriers = self._couriers
-        self._journal, self._agenda = Journal(self._couriers, self.vitals.reads), Agenda(plan)
-        self._scanner = Scanner(plan, state, self._agenda)
-        self._intake = Intake(
-            plan, state, self._agenda, self._scanner, self._pool, self.vitals, self._journal
+        self.health.senders = self._senders
+        self._capture_log, self._scheduler = (
+            CaptureLog(self._senders, self.health.reads),
+            Scheduler(plan),
+        )
+        self._scanner = Scanner(plan, state, self._scheduler)
+        self._dispatcher = Dispatcher(
+            plan, state, self._scheduler, self._scanner, self._pool, self.health, self._capture_log
         )
         self._scanned_at: float | None = None
         self._scan_cost_s = 0.0
@@ -103,7 +106,7 @@ class Daemon:
             (systemd := Notifier()).ready()
             while not self._stopping:
                 wait_s = self.step()
-                systemd.alive(self.vitals.why_not_ready() or "watching")
+                systemd.alive(self.health.why_not_ready() or "watching")
                 self._wait(wait_s)
             systemd.stopping()
         self._finish()
@@ -112,25 +115,25 @@ class Daemon:
         """Handle the files that are there now. Return whether all were read and delivered."""
         self._take_requests(now := self._clock())
         self._scan(now)
-        deadline, changes = now + 2 * self._plan.patience_s, self._agenda.changes
-        if not all(self._agenda.is_final(change, now) for change in changes.values()):
+        deadline, changes = now + 2 * self._plan.patience_s, self._scheduler.changes
+        if not all(self._scheduler.is_final(change, now) for change in changes.values()):
             _log.info("some files are new; waiting until they have settled (see --settle)")
-        couriers = self._couriers.values()
+        senders = self._senders.values()
         while not self._stopping:
             wait_s = self.step(watching=False)
-            if self._agenda.next_due_at() > self._clock():
+            if self._scheduler.next_due_at() > self._clock():
                 for change in [one for one in changes.values() if one.is_resting]:
                     self._leave_for_later(change, deadline)
-            sending = any(c.queued_bytes and not _given_up(c) for c in couriers)
-            if self._trouble or (not sending and (not changes or self.vitals.paused)):
+            sending = any(c.queued_bytes and not _given_up(c) for c in senders)
+            if self._trouble or (not sending and (not changes or self.health.paused)):
                 break
             self._wait(wait_s)
         self._finish()
-        undelivered = any(courier.queued_bytes or courier.any_refused for courier in couriers)
-        unread = self.vitals.reads["failed"] or self._scanner.had_errors or self._trouble
+        undelivered = any(sender.queued_bytes or sender.any_refused for sender in senders)
+        unread = self.health.reads["failed"] or self._scanner.had_errors or self._trouble
         return not (undelivered or unread or changes)
 
-    def _leave_for_later(self, change: Change, deadline: float) -> None:
+    def _leave_for_later(self, change: PendingCapture, deadline: float) -> None:
         """Stop waiting for a file that has just been read, if its rest will not come soon."""
         if change.changed_at > deadline:
             reason = "still being written; the rest"
@@ -139,59 +142,61 @@ class Daemon:
         else:
             reason = "an unfinished inference" if change.holds else "reading it"
         _log.warning("%s: %s waits for a later run", self._scanner.title(change), reason)
-        self._agenda.drop(change)
+        self._scheduler.drop(change)
 
     def step(self, watching: bool = True) -> float:
         """Do what is due, and return how many seconds nothing more will be."""
-        now, self.vitals.stepped_at = self._clock(), time.monotonic()
+        now, self.health.stepped_at = self._clock(), time.monotonic()
         if self._trouble and now < self._trouble[0]:
             return self._trouble[0] - now
         try:
             busy = self._work(now, watching)
         except (sqlite3.Error, OSError) as error:
-            self._intake.abandon(now)
+            self._dispatcher.abandon(now)
             if isinstance(error, sqlite3.Error) and is_damage(error):
                 self._state.start_again(error)
                 self._begin()
                 return 0
-            self._trouble = now + _PAUSE_S, self._intake.completed
+            self._trouble = now + _PAUSE_S, self._dispatcher.completed
             cause = getattr(error, "strerror", None) or error
             self._pause(f"the state cannot be written ({cause}); is its disk full?")
             return _PAUSE_S
         return 0 if busy else max(self._next_moment(watching) - self._clock(), 0)
 
     def _work(self, now: float, watching: bool) -> bool:
-        couriers, agenda = self._couriers.values(), self._agenda
+        senders, scheduler = self._senders.values(), self._scheduler
         if watching:
             self._take_requests(now)
             self._look_at_written(now)
         if self._scanner.scan_needed or (watching and now >= self._next_scan_at()):
             self._scan(now)
-        for courier in couriers:
-            courier.collect(now)
+        for sender in senders:
+            sender.collect(now)
         busy = False
-        if not (full := next((courier for courier in couriers if courier.is_full), None)):
-            busy = self._intake.collect(now)
-            self._intake.start_due(now)
-            soon = agenda.next_due_at() <= now + self._plan.settle_s
-            self._pool.adjust(len(agenda.changes) if soon else 0, now)
-        for courier in couriers:
-            courier.dispatch(now)
-        self._journal.announce()
-        self.vitals.waiting = len(agenda.changes)
-        if self._trouble and (self._intake.completed > self._trouble[1] or not self._is_reading()):
+        if not (full := next((sender for sender in senders if sender.is_full), None)):
+            busy = self._dispatcher.collect(now)
+            self._dispatcher.start_due(now)
+            soon = scheduler.next_due_at() <= now + self._plan.settle_s
+            self._pool.adjust(len(scheduler.changes) if soon else 0, now)
+        for sender in senders:
+            sender.dispatch(now)
+        self._capture_log.announce()
+        self.health.waiting = len(scheduler.changes)
+        if self._trouble and (
+            self._dispatcher.completed > self._trouble[1] or not self._is_reading()
+        ):
             self._trouble = None
         if not self._trouble:
             self._pause(f"the queue for {full.destination} is full" if full else None)
         return busy or self._scanner.scan_needed
 
     def _is_reading(self) -> bool:
-        return not all(change.is_resting for change in self._agenda.changes.values())
+        return not all(change.is_resting for change in self._scheduler.changes.values())
 
     def _take_requests(self, now: float) -> None:
         if now >= self._requests_at:
             self._requests_at = now + _REQUESTS_GAP_S
-            retries.carry_out(self._state, self._scanner, self._couriers.values(), now)
+            retries.carry_out(self._state, self._scanner, self._senders.values(), now)
 
     def _look_at_written(self, now: float) -> None:
         if self._written and now >= self._looked_at + _SCAN_GAP_S[0]:
@@ -200,10 +205,10 @@ class Daemon:
                 self._scanner.look_at(self._written.pop(), now)
 
     def _next_moment(self, watching: bool) -> float:
-        moments = [courier.next_send_at() for courier in self._couriers.values()]
+        moments = [sender.next_send_at() for sender in self._senders.values()]
         moments.append(self._clock() + _REQUESTS_GAP_S)
-        if not self.vitals.paused and self._pool.has_room():
-            moments.append(self._agenda.next_due_at())
+        if not self.health.paused and self._pool.has_room():
+            moments.append(self._scheduler.next_due_at())
         if watching:
             moments.append(self._next_scan_at())
             moments += [self._looked_at + _SCAN_GAP_S[0]] if self._written else []
@@ -219,18 +224,18 @@ class Daemon:
         self._before_scan()
         unchanged = self._scanner.scan(now, time.time_ns() if first else None)
         self._scanned_at, self._scan_cost_s = self._clock(), time.thread_time() - began
-        self.vitals.has_scanned = True
+        self.health.has_scanned = True
         if first and unchanged:
             files = counted(unchanged, "file")
             _log.info("%s handled in an earlier run, and not read again", files)
         if now >= self._tidy_at:
             self._tidy_at = now + _TIDY_GAP_S
             self._scanner.forget_what_is_gone(now)
-            self._journal.keep_only(self._scanner.knows)
+            self._capture_log.keep_only(self._scanner.knows)
 
     def _pause(self, reason: str | None) -> None:
-        if reason != self.vitals.paused:
-            self.vitals.paused = reason
+        if reason != self.health.paused:
+            self.health.paused = reason
             self._state.note_pause(reason)
             if reason:
                 _log.warning("paused: %s; files wait where they are", reason)
@@ -242,7 +247,7 @@ class Daemon:
             self._waker.send(b"\0")
 
     def _wait(self, seconds: float) -> None:
-        blocked = any(courier.is_full for courier in self._couriers.values()) or self._stopping
+        blocked = any(sender.is_full for sender in self._senders.values()) or self._stopping
         workers = [] if blocked else self._pool.connections()
         if self._wakeups in wait([self._wakeups, *workers], seconds):
             self._wakeups.recv(4096)
@@ -250,20 +255,20 @@ class Daemon:
     def _finish(self) -> None:
         """Give requests under way a moment, so that a restart does not repeat them."""
         self._pool.close()
-        couriers, deadline = self._couriers.values(), time.monotonic() + _LAST_ANSWERS_S
+        senders, deadline = self._senders.values(), time.monotonic() + _LAST_ANSWERS_S
         with suppress(sqlite3.Error):
             while True:
-                for courier in couriers:
-                    courier.collect(self._clock())
+                for sender in senders:
+                    sender.collect(self._clock())
                 left_s = deadline - time.monotonic()
-                if left_s <= 0 or not any(courier.is_sending for courier in couriers):
+                if left_s <= 0 or not any(sender.is_sending for sender in senders):
                     break
                 self._wait(left_s)
-        self._journal.announce(everything=True)
-        for courier in couriers:
-            if courier.queued_bytes:
-                _log.warning("spans for %s stay queued for the next run", courier.destination)
+        self._capture_log.announce(everything=True)
+        for sender in senders:
+            if sender.queued_bytes:
+                _log.warning("spans for %s stay queued for the next run", sender.destination)
 
 
-def _given_up(courier: Courier) -> bool:
-    return courier.failures > 0 and not worth_waiting(courier.failures, courier.last_answer)
+def _given_up(sender: Sender) -> bool:
+    return sender.failures > 0 and not worth_waiting(sender.failures, sender.last_answer)

@@ -1,4 +1,4 @@
-"""The daemon's metrics, through the SDK's meter provider. docs/metrics.md lists them."""
+"""The daemon's metrics, through the SDK's meter provider. docs/reference/metrics.md lists them."""
 
 import socket
 import sqlite3
@@ -14,14 +14,14 @@ from opentelemetry.sdk.metrics.export import MetricReader
 from opentelemetry.sdk.metrics.view import ExplicitBucketHistogramAggregation, View
 from opentelemetry.sdk.resources import Resource
 
-from nputrace import __version__
-from nputrace import _attributes as attr
-from nputrace._daemon.courier import Courier
-from nputrace._daemon.recent import Recent
-from nputrace._daemon.state import read_only
-from nputrace._daemon.vitals import Vitals
-from nputrace._sinks.delivery import short_name
-from nputrace._sinks.measures import Measures, Whose
+from nputrace._analysis.measures import Measures, Whose
+from nputrace._daemon.health import Health
+from nputrace._daemon.sender import Sender
+from nputrace._export.delivery import short_name
+from nputrace._model import attributes as attr
+from nputrace._state.database import read_only
+from nputrace._state.runs import Recent
+from nputrace._version import __version__
 
 _DURATION = "npu.inference.duration"
 #: From 100 µs to 10 s. At five a decade, a quantile is off by 60% at the very worst.
@@ -34,8 +34,8 @@ _Readings = Iterable[tuple[float, _Labels]]
 
 
 class Metrics:
-    def __init__(self, readers: list[MetricReader], vitals: Vitals, database: Path) -> None:
-        self._vitals, self._database = vitals, database
+    def __init__(self, readers: list[MetricReader], health: Health, database: Path) -> None:
+        self._health, self._database = health, database
         self._series: dict[str, set[tuple[str, ...]]] = defaultdict(set)
         buckets = ExplicitBucketHistogramAggregation(_BUCKETS_S)
         self._provider = MeterProvider(
@@ -54,7 +54,7 @@ class Metrics:
             "npu.fallback.time", "s", "Own time of ops that missed the accelerator or its kernels"
         )
         self._observe_the_daemon()
-        vitals.record = self.record
+        health.record = self.record
 
     def close(self, timeout_s: float) -> None:
         """Push once more. A collector that does not answer must not hold up the exit."""
@@ -85,20 +85,20 @@ class Metrics:
         return dict(zip(labels, values, strict=True))
 
     def _observe_the_daemon(self) -> None:
-        vitals, meter = self._vitals, self._meter
+        health, meter = self._health, self._meter
         gauge, counter = meter.create_observable_gauge, meter.create_observable_counter
 
-        def each(read: Callable[[Courier], float]) -> Callable[[], _Readings]:
-            return lambda: ((read(one), _destination(one)) for one in vitals.couriers.values())
+        def each(read: Callable[[Sender], float]) -> Callable[[], _Readings]:
+            return lambda: ((read(one), _destination(one)) for one in health.senders.values())
 
         def files() -> _Readings:
             outcomes = ("exported", "failed", "unrecognised")
-            return ((vitals.reads[outcome], {"outcome": outcome}) for outcome in outcomes)
+            return ((health.reads[outcome], {"outcome": outcome}) for outcome in outcomes)
 
         def spans() -> _Readings:
             return (
                 (one.counts[outcome], _destination(one) | {"outcome": outcome})
-                for one in vitals.couriers.values()
+                for one in health.senders.values()
                 for outcome in ("accepted", "rejected", "left_out")
             )
 
@@ -112,13 +112,13 @@ class Metrics:
 
         observe(gauge, "npu.board.last_capture", "s", self._boards)
         observe(counter, "nputrace.files", "{file}", files)
-        observe(gauge, "nputrace.files.waiting", "{file}", lambda: [(vitals.waiting, {})])
+        observe(gauge, "nputrace.files.waiting", "{file}", lambda: [(health.waiting, {})])
         observe(counter, "nputrace.spans", "{span}", spans)
         observe(counter, "nputrace.send.errors", "{request}", each(lambda c: c.counts["errors"]))
         observe(gauge, "nputrace.queue.spans", "{span}", each(lambda c: c.queued_spans))
         observe(gauge, "nputrace.queue.size", "By", each(lambda c: c.queued_bytes))
         observe(gauge, "nputrace.queue.limit", "By", each(lambda c: c.max_queue_bytes))
-        observe(gauge, "nputrace.paused", "", lambda: [(int(bool(vitals.paused)), {})])
+        observe(gauge, "nputrace.paused", "", lambda: [(int(bool(health.paused)), {})])
 
     def _boards(self) -> _Readings:
         """From the state, so that a board which is silent stays so across a restart."""
@@ -145,8 +145,8 @@ def _labels(whose: Whose) -> dict[str, str]:
     return {attr.HOST_NAME: whose.board, attr.MODEL: whose.model, attr.FORMAT: whose.format}
 
 
-def _destination(courier: Courier) -> dict[str, str]:
-    return {"destination": short_name(courier.destination.name)}
+def _destination(sender: Sender) -> dict[str, str]:
+    return {"destination": short_name(sender.destination.name)}
 
 
 def _resource(database: Path) -> Resource:

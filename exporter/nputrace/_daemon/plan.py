@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from nputrace._config.roots import Root
-from nputrace._sinks.delivery import Destination
+from nputrace._export.delivery import Destination
 
 #: What has no end marker counts as complete after this many settle times without change.
 PATIENCE = 5

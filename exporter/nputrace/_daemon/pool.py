@@ -18,7 +18,7 @@ _IDLE_S = 20.0
 # With the daemon's own search path: the current directory may be full of other people's files.
 _PROGRAM = (
     "import sys; sys.path[:] = sys.argv[2:]; "
-    "from nputrace._daemon.worker import main; main(int(sys.argv[1]))"
+    "from nputrace._daemon.worker.main import main; main(int(sys.argv[1]))"
 )
 
 

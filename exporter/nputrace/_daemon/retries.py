@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from nputrace._daemon.courier import Courier
+from nputrace._analysis.tally import counted
 from nputrace._daemon.scanner import Scanner
-from nputrace._daemon.state import REQUESTS, State
-from nputrace._sinks.files import replacing
-from nputrace._sinks.tally import counted
+from nputrace._daemon.sender import Sender
+from nputrace._export.files import replacing
+from nputrace._state.database import REQUESTS, State
 
 _log = logging.getLogger(__name__)
 
@@ -23,17 +23,17 @@ def request(directory: Path, paths: list[str]) -> None:
         file.write(json.dumps({"paths": paths}).encode())
 
 
-def carry_out(state: State, scanner: Scanner, couriers: Iterable[Courier], now: float) -> None:
+def carry_out(state: State, scanner: Scanner, senders: Iterable[Sender], now: float) -> None:
     for file in sorted((state.directory / REQUESTS).glob("[0-9]*.json")):
         with suppress(OSError, ValueError, KeyError, TypeError):
             if paths := [str(path) for path in json.loads(file.read_bytes())["paths"]]:
                 with state.transaction():
                     for path in paths:
-                        state.ledger.forget(path)
+                        state.checkpoints.forget(path)
                 _log.info("retry: %s will be sent again", counted(len(paths), "capture"))
             else:
-                paths = state.ledger.failed()
-                spans = sum(_take_back(state, courier) for courier in couriers)
+                paths = state.checkpoints.failed()
+                spans = sum(_take_back(state, sender) for sender in senders)
                 files = counted(len(paths), "file")
                 _log.info("retry: %s queued again, and %s to read", counted(spans, "span"), files)
             for path in paths:
@@ -41,9 +41,9 @@ def carry_out(state: State, scanner: Scanner, couriers: Iterable[Courier], now: 
         file.unlink(missing_ok=True)
 
 
-def _take_back(state: State, courier: Courier) -> int:
+def _take_back(state: State, sender: Sender) -> int:
     with state.transaction():
-        spans = state.outbox.take_back(courier.destination.name)
-    courier.count_queue()
-    courier.retry_at = 0.0
+        spans = state.queue.take_back(sender.destination.name)
+    sender.count_queue()
+    sender.retry_at = 0.0
     return spans

@@ -11,22 +11,22 @@ from collections.abc import Iterable, Mapping
 
 from nputrace._config import as_text
 from nputrace._config.roots import Root
-from nputrace._daemon.agenda import Agenda, Change
-from nputrace._daemon.ledger import Hold
 from nputrace._daemon.plan import Plan
-from nputrace._daemon.state import State
-from nputrace._formats.captures import Found, Version, find_captures
+from nputrace._daemon.scheduler import PendingCapture, Scheduler
+from nputrace._formats.discovery import Found, Version, find_captures
+from nputrace._state.checkpoints import UnfinishedRecord
+from nputrace._state.database import State
 
-_NO_HOLDS: Mapping[str, Hold] = {}
+_NO_HOLDS: Mapping[str, UnfinishedRecord] = {}
 
 _log = logging.getLogger(__name__)
 
 
 class Scanner:
-    def __init__(self, plan: Plan, state: State, agenda: Agenda) -> None:
+    def __init__(self, plan: Plan, state: State, scheduler: Scheduler) -> None:
         #: Set when a file was replaced or cut, since its rotated copy must be found first.
         self.scan_needed = True
-        self._plan, self._state, self._agenda = plan, state, agenda
+        self._plan, self._state, self._scheduler = plan, state, scheduler
         self._destinations = [destination.name for destination in plan.destinations]
         # The last version that was read of each file that is there, and which need more.
         self._known: dict[str, Version] = {}
@@ -40,24 +40,24 @@ class Scanner:
         return bool(self._errors)
 
     def knows(self, path: str) -> bool:
-        return path in self._known or path in self._agenda.changes
+        return path in self._known or path in self._scheduler.changes
 
-    def title(self, change: Change) -> str:
+    def title(self, change: PendingCapture) -> str:
         root = change.root.path
         with_root = len(self._plan.roots) > 1 or change.path == str(root)
         return as_text(change.path[len(str(root.parent if with_root else root)) :].lstrip("/"))
 
     def scan(self, now: float, unix_ns: int | None = None) -> int:
-        """Update the agenda, and return how many captures need nothing.
+        """Update the scheduler, and return how many captures need nothing.
 
         With `unix_ns`, files count as unchanged since the time that they carry.
         """
         found = self._list()
         self._note_comings_and_goings(found, now)
-        changes, known = self._agenda.changes, self._known
+        changes, known = self._scheduler.changes, self._known
         for path, one in found.items():
             if change := changes.get(path):
-                self._agenda.update(change, one, now)
+                self._scheduler.update(change, one, now)
             elif known.get(path) != one.version or path in self._not_done:
                 written_ns = max(one.version.modified_ns, one.version.changed_ns)
                 self._add(one, now, max(unix_ns - written_ns, 0) / 1e9 if unix_ns else 0)
@@ -66,7 +66,7 @@ class Scanner:
 
     def look_at(self, path: str, now: float) -> bool:
         """Note any write to one capture since the last scan. Return whether it is still there."""
-        change = self._agenda.changes.get(path)
+        change = self._scheduler.changes.get(path)
         if not (found := self._find(path, change)):
             self.scan_needed = True
             return False
@@ -74,7 +74,7 @@ class Scanner:
         if found.version.inode != before.inode or found.version.size < before.size:
             self.scan_needed = True
         elif change:
-            self._agenda.update(change, found, now)
+            self._scheduler.update(change, found, now)
         elif path in self._known and found.version != before:
             self._add(found, now)
         return True
@@ -88,27 +88,27 @@ class Scanner:
 
     def reopen(self, path: str, now: float) -> None:
         """Have a capture read again, although it has not changed."""
-        if change := self._agenda.changes.get(path):
-            self._agenda.reopen(change, now)
+        if change := self._scheduler.changes.get(path):
+            self._scheduler.reopen(change, now)
         elif path in self._known:
             self._not_done.add(path)
             self.scan_needed = True
 
     def forget_what_is_gone(self, now: float) -> None:
         """An empty root may be a share that is not mounted, so nothing below one is forgotten."""
-        ledger = self._state.ledger
+        checkpoints = self._state.checkpoints
         with self._state.transaction():
-            for path in ledger.missing_before(now - self._plan.forget_after_s):
+            for path in checkpoints.missing_before(now - self._plan.forget_after_s):
                 listed = any(root.holds(path) for root in self._populated)
                 unlisted = any(path.startswith(f"{failed}/") for failed in self._errors)
                 if listed and not unlisted and not os.path.lexists(path):
-                    ledger.forget(path)
-            ledger.drop_unused_streams(now)
-            ledger.drop_old_claims(now)
+                    checkpoints.forget(path)
+            checkpoints.drop_unused_streams(now)
+            checkpoints.drop_old_claims(now)
             self._state.recent.forget_boards(now - self._plan.forget_after_s)
 
     def _recall(self, only: str | None = None) -> None:
-        for path, (version, done) in self._state.ledger.versions(self._destinations, only):
+        for path, (version, done) in self._state.checkpoints.versions(self._destinations, only):
             if self._root_of(path):
                 self.was_read(path, version, done)
 
@@ -140,7 +140,7 @@ class Scanner:
         roots = [root for root in self._plan.roots if root.holds(path)]
         return max(roots, key=lambda root: len(str(root.path)), default=None)
 
-    def _find(self, path: str, change: Change | None) -> Found | None:
+    def _find(self, path: str, change: PendingCapture | None) -> Found | None:
         if change and change.found.folder:
             captures = self._captures(change.root, path, {})
             return next((one for one in captures if one.path == path), None)
@@ -152,11 +152,15 @@ class Scanner:
 
     def _add(self, found: Found, now: float, age_s: float = 0.0) -> None:
         if root := self._root_of(found.path):
-            holds = self._state.ledger.holds(found.path) if found.path in self._known else _NO_HOLDS
-            self._agenda.add(Change(root, found, now - age_s, now, holds))
+            holds = (
+                self._state.checkpoints.holds(found.path)
+                if found.path in self._known
+                else _NO_HOLDS
+            )
+            self._scheduler.add(PendingCapture(root, found, now - age_s, now, holds))
 
     def _note_comings_and_goings(self, found: dict[str, Found], now: float) -> None:
-        changes, ledger = self._agenda.changes, self._state.ledger
+        changes, checkpoints = self._scheduler.changes, self._state.checkpoints
         before = dict(self._known)
         before.update((path, change.found.version) for path, change in changes.items())
         left = {
@@ -170,19 +174,19 @@ class Scanner:
             return
         with self._state.transaction():
             moves = self._moves(left, {path: found[path].version for path in come})
-            ledger.move(moves)
-            ledger.mark_missing((path for path in left if path not in found), now)
-            ledger.mark_missing(come, None)
+            checkpoints.move(moves)
+            checkpoints.mark_missing((path for path in left if path not in found), now)
+            checkpoints.mark_missing(come, None)
         moved = [(changes[old], new) for old, new in moves.items() if old in changes]
         for path in (*moves, *moves.values(), *(path for path in left if path not in found)):
             self._known.pop(path, None)
             self._not_done.discard(path)
             if path in changes:
-                self._agenda.drop(changes[path])
+                self._scheduler.drop(changes[path])
         for change, new in moved:
             change.found = found[new]._replace(version=change.found.version)
             change.root = self._root_of(new) or change.root
-            self._agenda.add(change)
+            self._scheduler.add(change)
         for path in come:
             if path not in self._known:
                 self._recall(path)
@@ -198,7 +202,7 @@ class Scanner:
             if not (
                 old and (version.content == left[old].content or version.size > left[old].size)
             ):
-                old = by_content.get(version.content) or self._state.ledger.missing_as(version)
+                old = by_content.get(version.content) or self._state.checkpoints.missing_as(version)
             unchanged = path in left and version.content == left[path].content and old not in left
             if old and old != path and old not in moves and not unchanged:
                 moves[old] = path

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from math import inf
 
-from nputrace._diagnostics import printable
+from nputrace._model.diagnostics import printable
 
 
 class Notifier:

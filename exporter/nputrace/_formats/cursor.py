@@ -5,8 +5,8 @@ from typing import Any
 
 import orjson
 
-from nputrace import __version__
-from nputrace._formats.source import Bookmark
+from nputrace._input.source import Bookmark
+from nputrace._version import __version__
 
 
 @dataclass(slots=True)

@@ -12,11 +12,12 @@ from itertools import chain
 from pathlib import Path
 
 from nputrace._config import Settings
-from nputrace._diagnostics import CaptureError, Code, Diagnostics
 from nputrace._formats import armnn, ethosn
-from nputrace._formats.reader import Format, Reader
-from nputrace._formats.source import Source, open_file
-from nputrace._model import OWN_OUTPUT_MARK, RANK, Record, Schedule, Span, Tier, shared_op
+from nputrace._formats.interface import Format, Reader
+from nputrace._input.source import Source, open_file
+from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
+from nputrace._model.records import RANK, Record, Schedule, Span, Tier, shared_op
+from nputrace._model.traces import OWN_OUTPUT_MARK
 
 _LARGE_BYTES = 1 << 20
 

@@ -6,17 +6,26 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import EntryPoint, entry_points
 
-from nputrace import _attributes as attr
 from nputrace import formats as public
 from nputrace._config import Settings
-from nputrace._diagnostics import CaptureError, Code, Diagnostics
-from nputrace._formats.limits import MAX_SPAN_DEPTH
-from nputrace._formats.lines import lines, plain_chunks
-from nputrace._formats.reader import Format, Layout
-from nputrace._formats.reports import CAPTURE_AGAIN, keyed
-from nputrace._formats.source import Source
-from nputrace._formats.values import encodable
-from nputrace._model import RANK, UNIX_CLOCK, Record, Schedule, Span, Tier, Timing, shared_op
+from nputrace._formats.common.console_log import CAPTURE_AGAIN, assign_key
+from nputrace._formats.interface import Format, Layout
+from nputrace._input.limits import MAX_SPAN_DEPTH
+from nputrace._input.lines import lines, plain_chunks
+from nputrace._input.source import Source
+from nputrace._input.values import encodable
+from nputrace._model import attributes as attr
+from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
+from nputrace._model.records import (
+    RANK,
+    UNIX_CLOCK,
+    Record,
+    Schedule,
+    Span,
+    Tier,
+    Timing,
+    shared_op,
+)
 
 _GROUP = "nputrace.formats"
 _NAME = re.compile(r"[a-z][a-z0-9_-]{0,31}")
@@ -119,7 +128,7 @@ def _read(
             if trace.unfinished:
                 record.error = record.error or "the file ends before this trace does"
                 diagnostics.warn(Code.CUT_SHORT, record.error, CAPTURE_AGAIN)
-            yield keyed(record, position, may_grow=trace.unfinished)
+            yield assign_key(record, position, may_grow=trace.unfinished)
     except public.ReadError as error:
         raise CaptureError(Code.DAMAGED, error.cause, error.remedy, error.line) from error
     except CaptureError:

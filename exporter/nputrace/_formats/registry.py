@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator
 
 from nputrace._config import Settings
-from nputrace._diagnostics import CaptureError, Code, Diagnostics
 from nputrace._formats import (
     ascend,
     chrome,
@@ -21,10 +20,12 @@ from nputrace._formats import (
     xcore,
 )
 from nputrace._formats.cursor import Cursor
-from nputrace._formats.folder import Folder
-from nputrace._formats.reader import Format, Layout, own_output
-from nputrace._formats.source import Bookmark, Source, open_file
-from nputrace._model import OWN_OUTPUT_MARK, SIDECAR_SUFFIX, Record, Tier
+from nputrace._formats.interface import Format, Layout, own_output
+from nputrace._input.folder import Folder
+from nputrace._input.source import Bookmark, Source, open_file
+from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
+from nputrace._model.records import SIDECAR_SUFFIX, Record, Tier
+from nputrace._model.traces import OWN_OUTPUT_MARK
 
 FORMATS = {
     known.name: known

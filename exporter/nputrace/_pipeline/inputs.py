@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nputrace._config import as_text
-from nputrace._formats.captures import find_captures
-from nputrace._formats.folder import Folder
-from nputrace._formats.source import Others, Source, open_file, open_stream
+from nputrace._formats.discovery import find_captures
+from nputrace._input.folder import Folder
+from nputrace._input.source import ReadContext, Source, open_file, open_stream
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +53,7 @@ class Input:
             return 0
 
     @contextmanager
-    def open(self, others: Others) -> Iterator[Source | Folder]:
+    def open(self, others: ReadContext) -> Iterator[Source | Folder]:
         if self.folder:
             yield replace(self.folder, others=others)
         elif self.path is None:

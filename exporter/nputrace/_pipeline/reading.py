@@ -7,7 +7,10 @@ from dataclasses import replace
 from itertools import chain
 
 from nputrace._config import Settings, as_text
-from nputrace._diagnostics import (
+from nputrace._formats import registry
+from nputrace._input.folder import Folder
+from nputrace._input.source import ReadContext, Source
+from nputrace._model.diagnostics import (
     NOT_A_CAPTURE,
     CaptureError,
     Code,
@@ -15,15 +18,12 @@ from nputrace._diagnostics import (
     Diagnostics,
     Severity,
 )
-from nputrace._formats import registry
-from nputrace._formats.folder import Folder
-from nputrace._formats.source import Others, Source
-from nputrace._model import Trace
+from nputrace._model.traces import Trace
 from nputrace._pipeline import sidecar
-from nputrace._pipeline.adoption import Room
-from nputrace._pipeline.identity import with_path, with_sidecar
 from nputrace._pipeline.inputs import Input, find_inputs
-from nputrace._pipeline.stages import finished_traces
+from nputrace._pipeline.overrides import with_path, with_sidecar
+from nputrace._pipeline.parenting import BytesByTrace
+from nputrace._pipeline.stages import run_stages
 from nputrace._timeline.traces import Origin
 
 
@@ -34,7 +34,7 @@ class Reading:
         self._settings, self._report = settings, report
         self.inputs = find_inputs(paths, lambda path, e: report(Diagnostic.of(as_text(path), e)))
         self._streams = {one.stream for one in self.inputs}
-        self._used = Room()
+        self._used = BytesByTrace()
         # Whether a companion is out of place is known only when all inputs have been read.
         self._companions: list[tuple[Input, Diagnostic]] = []
         self._used_companions: set[str] = set()
@@ -44,7 +44,7 @@ class Reading:
     ) -> Iterator[Trace]:
         """Its faults are reported at the end. Only a fault of this machine raises."""
         diagnostics, sidecar_faults = Diagnostics(str(one)), Diagnostics(str(one))
-        others = Others(lambda path: os.path.realpath(path) in self._streams, on_read=on_read)
+        others = ReadContext(lambda path: os.path.realpath(path) in self._streams, on_read=on_read)
         found = False
         with ExitStack() as stack:
             try:
@@ -83,10 +83,10 @@ class Reading:
             beside = sidecar.find([one.path.absolute()])
             self._used_companions.update([os.path.realpath(beside)] if beside else [])
             settings = with_path(settings, one.relative, bool(one.folder))
-            settings = with_sidecar(settings, beside, Others(), sidecar_faults)
+            settings = with_sidecar(settings, beside, ReadContext(), sidecar_faults)
         origin = Origin(one.stream, one.name if capture.path else None, capture.modified_ns)
         records = registry.read(capture, settings, faults)
-        return finished_traces(records, origin, settings, faults, self._used)
+        return run_stages(records, origin, settings, faults, self._used)
 
     def _say(self, one: Input, diagnostic: Diagnostic) -> None:
         if one.tree and diagnostic.code in NOT_A_CAPTURE:

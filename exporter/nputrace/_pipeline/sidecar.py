@@ -1,4 +1,4 @@
-"""Read `<capture>.nputrace.json`. It is a stored format, which docs/sidecar.md defines.
+"""Read `<capture>.nputrace.json`. It is a stored format, which docs/guides/sidecar.md defines.
 
 A fault in it costs only what it touches, and a warning: the capture is converted regardless.
 """
@@ -14,10 +14,10 @@ from typing import Any
 import orjson
 
 from nputrace._config import CLOCKS_MHZ, as_text
-from nputrace._config.callers import TRACEPARENT_FORM, caller_from, is_tracestate
-from nputrace._diagnostics import CaptureError, Code, Diagnostics
-from nputrace._formats.source import Others, open_file
-from nputrace._model import SIDECAR_SUFFIX, SIDECAR_VERSION, Pairs, Value
+from nputrace._config.trace_context import TRACEPARENT_FORM, caller_from, is_tracestate
+from nputrace._input.source import ReadContext, open_file
+from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
+from nputrace._model.records import SIDECAR_SUFFIX, SIDECAR_VERSION, Pairs, Value
 from nputrace._timeline.anchor import PLAUSIBLE_UNIX_NS
 
 _MAX_BYTES = 1 << 15
@@ -34,7 +34,7 @@ def find(captures: Iterable[Path]) -> Path | None:
     return None
 
 
-def read(path: Path, others: Others, diagnostics: Diagnostics) -> dict[str, Any]:
+def read(path: Path, others: ReadContext, diagnostics: Diagnostics) -> dict[str, Any]:
     """The members of `Settings` that it gives."""
 
     def warn(cause: str, remedy: str) -> None:
@@ -65,7 +65,7 @@ def read(path: Path, others: Others, diagnostics: Diagnostics) -> dict[str, Any]
     return {key: value for key, value in found.items() if key not in used_up}
 
 
-def _document(path: Path, others: Others) -> dict[str, Any]:
+def _document(path: Path, others: ReadContext) -> dict[str, Any]:
     with open_file(path, others) as source:
         if len(source.first_bytes(_MAX_BYTES + 1)) > _MAX_BYTES:
             raise ValueError(f"it is larger than {_MAX_BYTES >> 10} KiB")

@@ -4,19 +4,20 @@ from collections.abc import Callable, Iterable, Iterator
 
 from nputrace._analysis.findings import root_events
 from nputrace._config import Settings
-from nputrace._diagnostics import Diagnostics
-from nputrace._model import Record, Trace
-from nputrace._pipeline.adoption import Room, adopted
-from nputrace._pipeline.budget import within_budget
+from nputrace._model.diagnostics import Diagnostics
+from nputrace._model.records import Record
+from nputrace._model.traces import Trace
+from nputrace._pipeline.detail_budget import apply_detail_budget
+from nputrace._pipeline.parenting import BytesByTrace, parent_to_caller
 from nputrace._timeline.traces import Origin, traces
 
 
-def finished_traces(
+def run_stages(
     records: Iterable[Record],
     origin: Origin,
     settings: Settings,
     diagnostics: Diagnostics,
-    used: Room,
+    used: BytesByTrace,
     measure: Callable[[Trace], None] | None = None,
 ) -> Iterator[Trace]:
     """Findings and `measure` see each trace whole, before the budget takes anything from it."""
@@ -29,4 +30,4 @@ def finished_traces(
                 measure(trace)
             yield trace
 
-    return adopted(within_budget(examined(), settings), settings, used)
+    return parent_to_caller(apply_detail_budget(examined(), settings), settings, used)

@@ -11,7 +11,8 @@ from contextlib import closing
 from dataclasses import replace
 from typing import NamedTuple
 
-from nputrace._model import UNIX_CLOCK, Tier, Tree
+from nputrace._model.records import UNIX_CLOCK, Tier
+from nputrace._model.traces import Tree
 from nputrace._timeline.spool import Placed, Spool
 
 #: From September 2001 to 2191. Anything earlier comes from a board that has no clock.

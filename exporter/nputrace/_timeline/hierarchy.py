@@ -2,7 +2,16 @@
 
 from itertools import groupby
 
-from nputrace._model import INNER_TIERS, RANK, Leaves, Schedule, Span, Tier, Timing, shared_op
+from nputrace._model.records import (
+    INNER_TIERS,
+    RANK,
+    Leaves,
+    Schedule,
+    Span,
+    Tier,
+    Timing,
+    shared_op,
+)
 
 
 def fill_tiers(span: Span) -> Span:

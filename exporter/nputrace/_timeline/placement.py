@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from itertools import accumulate, islice, repeat
 from operator import add, attrgetter, le, sub
 
-from nputrace import _attributes as attr
-from nputrace._model import Leaves, Op, Schedule, Span, Timing, Tree, retimed
-from nputrace._timeline.own_time import covered_ns
+from nputrace._model import attributes as attr
+from nputrace._model.records import Leaves, Op, Schedule, Span, Timing, retimed
+from nputrace._model.traces import Tree
+from nputrace._timeline.intervals import covered_ns
 
 _APART = (Schedule.ASIDE, Schedule.OWN_CLOCK)
 _MAY_OVERRUN = (Schedule.QUEUED, Schedule.ASIDE)

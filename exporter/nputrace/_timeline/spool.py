@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO
 
-from nputrace._model import Link, Op, Tree
+from nputrace._model.records import Link, Op
+from nputrace._model.traces import Tree
 
 _MAX_SPANS_IN_MEMORY = 20_000
 

@@ -4,11 +4,12 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from nputrace import _attributes as attr
 from nputrace._config import Settings
-from nputrace._diagnostics import Code, Diagnostics
-from nputrace._model import Pairs, Record, Trace, Tree, Value
-from nputrace._timeline import ids
+from nputrace._model import attributes as attr
+from nputrace._model import identity as ids
+from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.records import Pairs, Record, Value
+from nputrace._model.traces import Trace, Tree
 from nputrace._timeline.anchor import PLAUSIBLE_UNIX_NS, anchor, has_unix_time, rebased
 from nputrace._timeline.hierarchy import fill_tiers
 from nputrace._timeline.placement import place

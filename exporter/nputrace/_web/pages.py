@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from importlib.resources import files
 from xml.etree.ElementTree import Element, tostring
 
-from nputrace._diagnostics import printable
+from nputrace._model.diagnostics import printable
 from nputrace._web.server import Response
 
 _ASSETS = {"style.css": "text/css", "viewer.js": "text/javascript"}

@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 from urllib.parse import urlsplit
 
 from nputrace._config import ConfigError
-from nputrace._config.listening import Listening
+from nputrace._config.listen import Listening
 
 _MAX_CONNECTIONS, _TIMEOUT_S = 64, 30
 

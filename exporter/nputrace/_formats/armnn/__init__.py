@@ -1,6 +1,6 @@
-"""Arm NN's profiler. docs/armnn.md describes the layouts, their defects and the mapping."""
+"""Arm NN's profiler. docs/formats/armnn.md describes the layouts, their defects and the mapping."""
 
-from nputrace._formats.reader import Format, Layout, deferred
+from nputrace._formats.interface import Format, Layout, deferred
 
 FORMAT = Format(
     name="armnn",

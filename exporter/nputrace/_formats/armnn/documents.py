@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 
 import orjson
 
-from nputrace._diagnostics import Code, Diagnostics
-from nputrace._formats.limits import MAX_JSON_DEPTH
-from nputrace._formats.lines import Line
+from nputrace._input.limits import MAX_JSON_DEPTH
+from nputrace._input.lines import Line
+from nputrace._model.diagnostics import Code, Diagnostics
 
 _STRING = r'"([^"\\]*(?:\\.[^"\\]*)*)"'
 _NUMBER = r"-?\d+(?:\.\d*)?(?:[eE][+-]?\d+)?"

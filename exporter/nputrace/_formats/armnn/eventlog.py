@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nputrace._diagnostics import Code, Diagnostics
 from nputrace._formats.armnn.documents import PRINT_AGAIN
 from nputrace._formats.armnn.events import WRAP_NS, Event, Run, correct, wraps
-from nputrace._formats.limits import MAX_SPAN_DEPTH
-from nputrace._formats.lines import Line
-from nputrace._formats.values import to_ns
+from nputrace._input.limits import MAX_SPAN_DEPTH
+from nputrace._input.lines import Line
+from nputrace._input.values import to_ns
+from nputrace._model.diagnostics import Code, Diagnostics
 
 # Columns are 20 wide with nothing between them, so they touch after 11 days of uptime.
 _TIME = r"(-?\d{1,16}\.\d{6})"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from nputrace._model import Attributes
+from nputrace._model.records import Attributes
 
 #: On 32-bit systems the clock is a signed 32-bit count of nanoseconds.
 WRAP_NS = 1 << 32

@@ -6,11 +6,11 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from nputrace._diagnostics import Code, Diagnostics
 from nputrace._formats.armnn.documents import Node
 from nputrace._formats.armnn.events import Event, Kernel, Run, unwrap, wraps
-from nputrace._formats.values import NS_PER, digest, snake_case, to_ns, typed
-from nputrace._model import Attributes, Value
+from nputrace._input.values import NS_PER, digest, snake_case, to_ns, typed
+from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.records import Attributes, Value
 
 _SUFFIX = re.compile(r"_#(\d{1,9})$")
 _KERNEL = re.compile(r"\w*KernelTimer/(\d{1,9}):")

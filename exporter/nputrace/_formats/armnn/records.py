@@ -4,15 +4,15 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from itertools import islice
 
 from nputrace._config import Settings
-from nputrace._diagnostics import Code, Diagnostics
 from nputrace._formats.armnn import measurements
 from nputrace._formats.armnn.documents import DocumentParser
 from nputrace._formats.armnn.eventlog import EventLogParser
 from nputrace._formats.armnn.events import Run
 from nputrace._formats.armnn.spans import is_gpu_kernel, root_span
-from nputrace._formats.lines import Writer, lines
-from nputrace._formats.source import Source
-from nputrace._model import Record
+from nputrace._input.lines import Writer, lines
+from nputrace._input.source import Source
+from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.records import Record
 
 _REMEMBERED_RUNS = 1000
 

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-from nputrace import _attributes as attr
 from nputrace._formats.armnn.events import Event, Run
-from nputrace._model import OP_CACHE_SIZE, Op, Schedule, Span, Tier, Value, shared_op
+from nputrace._model import attributes as attr
+from nputrace._model.records import OP_CACHE_SIZE, Op, Schedule, Span, Tier, Value, shared_op
 
 _PREFIX = re.compile(r"(Ref|Neon|Cl|EthosN)(?=[A-Z])")
 _BACKENDS = {"Ref": "CpuRef", "Neon": "CpuAcc", "Cl": "GpuAcc", "EthosN": "EthosNAcc"}

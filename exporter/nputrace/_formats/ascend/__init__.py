@@ -1,10 +1,10 @@
-"""Huawei Ascend's CANN profiler. docs/ascend.md describes the layouts and the mapping.
+"""Huawei Ascend's CANN profiler. docs/formats/ascend.md describes the layouts and the mapping.
 
 Tables, timelines and databases each add to one `Capture`, which is then divided into inferences.
 """
 
 from nputrace._formats.ascend import directories, printed, signs
-from nputrace._formats.reader import Binary, Folders, Format, Layout, deferred
+from nputrace._formats.interface import Binary, Folders, Format, Layout, deferred
 
 FORMAT = Format(
     name="ascend",

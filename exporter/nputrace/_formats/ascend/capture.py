@@ -8,7 +8,7 @@ from functools import lru_cache
 from operator import attrgetter
 
 from nputrace._formats.ascend.runs import RunStore, Task
-from nputrace._model import OP_CACHE_SIZE, Attributes, Value
+from nputrace._model.records import OP_CACHE_SIZE, Attributes, Value
 
 PREFIX = "npu.ascend"
 #: Stands for "none" among model, context and subtask ids.

@@ -7,11 +7,11 @@ from fractions import Fraction
 from itertools import pairwise
 from math import log
 
-from nputrace._diagnostics import Code, Diagnostics
 from nputrace._formats.ascend.schemas import Schema
-from nputrace._formats.spreadsheets import step_of_rounded
-from nputrace._formats.tables import Row, Table
-from nputrace._formats.values import NS_PER, to_ns
+from nputrace._input.spreadsheets import step_of_rounded
+from nputrace._input.tables import Row, Table
+from nputrace._input.values import NS_PER, to_ns
+from nputrace._model.diagnostics import Code, Diagnostics
 
 #: Raises ValueError for a cell that is no time.
 Converter = Callable[[str], int]

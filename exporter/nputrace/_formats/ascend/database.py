@@ -11,14 +11,14 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from nputrace._diagnostics import CaptureError, Code, Diagnostics
 from nputrace._formats.ascend.capture import NO_ID, PREFIX, Call, Capture
 from nputrace._formats.ascend.op_tables import TASK_ID
 from nputrace._formats.ascend.runs import RunWriter, Task
 from nputrace._formats.ascend.schemas import column_of, value_of
-from nputrace._formats.source import Source
-from nputrace._formats.values import integer, snake_case
-from nputrace._model import Value
+from nputrace._input.source import Source
+from nputrace._input.values import integer, snake_case
+from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
+from nputrace._model.records import Value
 
 _EXPORT_AGAIN = "copy or export it again, after the profiler has finished"
 # Columns that hold the id of a string, and what the op table calls them.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nputrace._formats.folder import Folder
+from nputrace._input.folder import Folder
 
 _TABLES = (
     "ai_core_op_summary|ai_core_pmu_events|ai_stack_time|api_statistic|fusion_op|ge_basic"

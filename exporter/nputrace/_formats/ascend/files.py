@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from nputrace._config import Settings, as_text
-from nputrace._diagnostics import CaptureError, Code, Diagnostics
 from nputrace._formats.ascend import database, directories
 from nputrace._formats.ascend.capture import PREFIX, ROUNDING_NS, Capture
 from nputrace._formats.ascend.clocks import Clocks
@@ -18,10 +17,11 @@ from nputrace._formats.ascend.runs import RunStore, overlap
 from nputrace._formats.ascend.signs import HEADINGS
 from nputrace._formats.ascend.table_set import TableSet
 from nputrace._formats.ascend.timeline import Timeline
-from nputrace._formats.folder import Folder
-from nputrace._formats.source import Source, open_file
-from nputrace._formats.values import typed
-from nputrace._model import Record, Value
+from nputrace._input.folder import Folder
+from nputrace._input.source import Source, open_file
+from nputrace._input.values import typed
+from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
+from nputrace._model.records import Record, Value
 
 _SETTINGS = re.compile(r'"(rank_id|cann_version|torch_npu_version)"\s*:\s*"?([\w.+-]{1,64})')
 

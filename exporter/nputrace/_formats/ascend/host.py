@@ -7,7 +7,6 @@ only on request.
 from bisect import bisect_left, bisect_right
 from math import inf
 
-from nputrace._diagnostics import Code, Diagnostics
 from nputrace._formats.ascend.capture import (
     ROUNDING_NS,
     Call,
@@ -16,7 +15,8 @@ from nputrace._formats.ascend.capture import (
     sort_outermost_first,
 )
 from nputrace._formats.ascend.inferences import Inference
-from nputrace._formats.names import call_name
+from nputrace._formats.common.names import call_name
+from nputrace._model.diagnostics import Code, Diagnostics
 
 #: The calls that return only when the model has run.
 _EXECUTE = frozenset({"aclmdlExecute", "aclmdlExecuteV2"})

@@ -8,7 +8,6 @@ from itertools import repeat
 from operator import itemgetter
 
 from nputrace._config import Settings
-from nputrace._diagnostics import Code, Diagnostics
 from nputrace._formats.ascend.capture import (
     ROUNDING_NS,
     Call,
@@ -18,6 +17,7 @@ from nputrace._formats.ascend.capture import (
     compatible,
 )
 from nputrace._formats.ascend.runs import Runs, RunStore, Selection, Task, grouped
+from nputrace._model.diagnostics import Code, Diagnostics
 
 #: What an op belongs to: an `Infer ID` of a model, an iteration, a step, a split, or nothing.
 _Key = tuple[Hashable, str] | Iteration | str | int | None

@@ -4,13 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 
-from nputrace import _attributes as attr
 from nputrace._formats.ascend.capture import PREFIX, compatible
 from nputrace._formats.ascend.op_tables import IDENTITY, TASK_ID, identified
 from nputrace._formats.ascend.runs import Runs, RunStore, Task, columns_of
 from nputrace._formats.ascend.schemas import Kind, Schema, attributes
-from nputrace._formats.tables import Table
-from nputrace._model import Attributes, Value
+from nputrace._input.tables import Table
+from nputrace._model import attributes as attr
+from nputrace._model.records import Attributes, Value
 
 
 def facts(table: Table[Schema], device: str | None) -> list[Task]:

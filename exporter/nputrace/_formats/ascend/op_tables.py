@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 
-from nputrace import _attributes as attr
-from nputrace._diagnostics import Code, Diagnostics
 from nputrace._formats.ascend.capture import PREFIX, is_op
 from nputrace._formats.ascend.clocks import Clocks, duration_unit
 from nputrace._formats.ascend.runs import Runs, RunStore, RunWriter, Task
 from nputrace._formats.ascend.schemas import Kind, Schema, attributes, column_values, id_of
-from nputrace._formats.limits import check_spans
-from nputrace._formats.tables import PADDING, Block, Row, Table
-from nputrace._formats.values import column_to_ns, to_ns, typed
-from nputrace._model import Column
+from nputrace._input.limits import check_spans
+from nputrace._input.tables import PADDING, Block, Row, Table
+from nputrace._input.values import column_to_ns, to_ns, typed
+from nputrace._model import attributes as attr
+from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.records import Column
 
 TASK_ID = f"{PREFIX}.task_id"
 #: The columns that say which op a row is about, and those that say which run of it.

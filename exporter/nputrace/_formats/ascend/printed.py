@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 
 from nputrace._config import Settings
-from nputrace._diagnostics import CaptureError, Code, Diagnostics
-from nputrace._formats.lines import plain_chunks
-from nputrace._formats.source import Source
-from nputrace._model import Record
+from nputrace._input.lines import plain_chunks
+from nputrace._input.source import Source
+from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
+from nputrace._model.records import Record
 
 MARKERS = ("hiprof", "task id", "infer id")
 _SIGN = re.compile(

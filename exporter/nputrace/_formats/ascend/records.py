@@ -2,17 +2,26 @@
 
 from collections.abc import Iterator
 
-from nputrace import _attributes as attr
 from nputrace._config import Settings
-from nputrace._diagnostics import Code, Diagnostics
 from nputrace._formats.ascend import host
 from nputrace._formats.ascend.capture import PREFIX, Call, Capture
 from nputrace._formats.ascend.inferences import Inference, divide
 from nputrace._formats.ascend.runs import Runs, RunStore, joined, size_of
 from nputrace._formats.ascend.spans import Builder, call_totals
-from nputrace._formats.limits import check_spans
-from nputrace._formats.values import digest_of_numbers
-from nputrace._model import UNIX_CLOCK, Record, Schedule, Span, Tier, Timing, Value, shared_op
+from nputrace._input.limits import check_spans
+from nputrace._input.values import digest_of_numbers
+from nputrace._model import attributes as attr
+from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.records import (
+    UNIX_CLOCK,
+    Record,
+    Schedule,
+    Span,
+    Tier,
+    Timing,
+    Value,
+    shared_op,
+)
 
 #: A call that began before profiling did has a start from boot time, and an absurd length.
 _EARLIEST_CALL_NS = -60 * 10**9

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from nputrace._diagnostics import Diagnostics
 from nputrace._formats.ascend.capture import Call, Execution, Iteration
 from nputrace._formats.ascend.clocks import Clocks, Converter, duration_unit
 from nputrace._formats.ascend.op_tables import length_ns, warn_damaged
 from nputrace._formats.ascend.schemas import Schema, attributes
-from nputrace._formats.tables import Row, Table
-from nputrace._model import Value
+from nputrace._input.tables import Row, Table
+from nputrace._model.diagnostics import Diagnostics
+from nputrace._model.records import Value
 
 _STAGES = {"input": "Input", "inference": "Infer", "output": "Output"}
 _REDUCE = ("reduce_start", "reduce_duration")

@@ -14,8 +14,8 @@ from itertools import chain, groupby
 from operator import add, iadd, itemgetter
 from typing import IO, Any, NamedTuple, TypeVar
 
-from nputrace._formats.names import short_name
-from nputrace._model import Attributes, Column, Value
+from nputrace._formats.common.names import short_name
+from nputrace._model.records import Attributes, Column, Value
 
 _ROWS_IN_MEMORY = 10_000
 _BLOCK_ROWS = 2000

@@ -9,9 +9,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from nputrace._formats.ascend.capture import NO_ID, PREFIX
-from nputrace._formats.tables import PADDING, Row
-from nputrace._formats.values import column_of_numbers, typed
-from nputrace._model import OP_CACHE_SIZE, Column, Value
+from nputrace._input.tables import PADDING, Row
+from nputrace._input.values import column_of_numbers, typed
+from nputrace._model.records import OP_CACHE_SIZE, Column, Value
 
 
 class Kind(Enum):

@@ -1,6 +1,6 @@
 """How Ascend's files are known, apart from the code that reads them, which takes long to import."""
 
-from nputrace._formats.source import Source
+from nputrace._input.source import Source
 
 #: Every table's header has one of these.
 HEADINGS = (

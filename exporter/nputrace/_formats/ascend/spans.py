@@ -7,13 +7,13 @@ from itertools import chain, groupby
 from operator import add
 from typing import NamedTuple
 
-from nputrace import _attributes as attr
 from nputrace._formats.ascend.capture import PREFIX, Call, Launches
 from nputrace._formats.ascend.runs import Runs, Selection, Task, grouped, selection_of
-from nputrace._formats.names import call_name
-from nputrace._formats.nesting import extent_ns, nest_by_time
-from nputrace._formats.values import typed
-from nputrace._model import Leaves, Op, Schedule, Span, Tier, Timing, Value, shared_op
+from nputrace._formats.common.names import call_name
+from nputrace._formats.common.nesting import extent_ns, nest_by_time
+from nputrace._input.values import typed
+from nputrace._model import attributes as attr
+from nputrace._model.records import Leaves, Op, Schedule, Span, Tier, Timing, Value, shared_op
 
 _AI_CORES = ("AI_CORE", "AI_VECTOR_CORE", "MIX_AI", "KERNEL_AICORE", "KERNEL_AIVEC", "KERNEL_MIX")
 _AI_CPU = ("AI_CPU", "KERNEL_AICPU")

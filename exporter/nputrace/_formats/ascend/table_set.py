@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
 
-from nputrace._diagnostics import Diagnostics
 from nputrace._formats.ascend import joins, op_tables, run_tables
 from nputrace._formats.ascend.capture import Capture
 from nputrace._formats.ascend.clocks import Clocks, duration_unit
 from nputrace._formats.ascend.runs import Runs, RunStore, RunWriter, Task, selection_of
 from nputrace._formats.ascend.schemas import Kind, Schema, recognise
-from nputrace._formats.jsontext import ARRAY_OF_OBJECTS, JsonText
-from nputrace._formats.lines import plain_chunks
-from nputrace._formats.source import Source
-from nputrace._formats.tables import Block, Row, Table, tables
-from nputrace._formats.values import to_ns
+from nputrace._input.json_stream import ARRAY_OF_OBJECTS, JsonText
+from nputrace._input.lines import plain_chunks
+from nputrace._input.source import Source
+from nputrace._input.tables import Block, Row, Table, tables
+from nputrace._input.values import to_ns
+from nputrace._model.diagnostics import Diagnostics
 
 
 class TableSet:

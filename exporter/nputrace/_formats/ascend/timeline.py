@@ -13,7 +13,6 @@ from operator import attrgetter
 from sys import intern
 from typing import Any, NamedTuple
 
-from nputrace._diagnostics import Code, Diagnostics
 from nputrace._formats.ascend.capture import (
     NO_ID,
     PREFIX,
@@ -26,9 +25,10 @@ from nputrace._formats.ascend.capture import (
 from nputrace._formats.ascend.clocks import Clocks
 from nputrace._formats.ascend.runs import RunWriter, Task
 from nputrace._formats.ascend.signs import SIGNS
-from nputrace._formats.jsontext import ARRAY_OF_OBJECTS, COPY_AGAIN, JsonText
-from nputrace._formats.source import Source
-from nputrace._formats.values import flattened, to_ns
+from nputrace._input.json_stream import ARRAY_OF_OBJECTS, COPY_AGAIN, JsonText
+from nputrace._input.source import Source
+from nputrace._input.values import flattened, to_ns
+from nputrace._model.diagnostics import Code, Diagnostics
 
 # PyTorch's own traces have the same category, but numbers for times.
 _TORCH_NPU = re.compile(r'\[\s*\{(?=[^{}]*"cpu_op")[^{}]*"ts"\s*:\s*"\d')

@@ -1,6 +1,6 @@
-"""Any Chrome trace that no vendor's reader knows. docs/chrome.md describes the mapping."""
+"""Any Chrome trace that no vendor's reader knows. docs/formats/chrome.md describes the mapping."""
 
-from nputrace._formats.reader import Format, Layout, deferred
+from nputrace._formats.interface import Format, Layout, deferred
 
 FORMAT = Format(
     name="chrome",

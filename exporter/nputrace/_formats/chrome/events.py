@@ -7,12 +7,12 @@ from operator import attrgetter
 from sys import intern
 from typing import Any
 
-from nputrace import _attributes as attr
-from nputrace._diagnostics import Code, Diagnostics
 from nputrace._formats.chrome.privacy import Redactor, without_directories
-from nputrace._formats.reader import own_output
-from nputrace._formats.values import flattened, length_ns, to_ns
-from nputrace._model import Value
+from nputrace._formats.interface import own_output
+from nputrace._input.values import flattened, length_ns, to_ns
+from nputrace._model import attributes as attr
+from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.records import Value
 
 PREFIX = "npu.chrome"
 

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from nputrace._formats.values import snake_case
+from nputrace._input.values import snake_case
 
 _PERSONAL_KEY = re.compile(
     r"(?:^|_)(?:user|username|login|owner|email|host|hostname|machine|ip|url"

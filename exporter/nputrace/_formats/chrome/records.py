@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from nputrace import _attributes as attr
 from nputrace._config import Settings
-from nputrace._diagnostics import Code, Diagnostics
 from nputrace._formats.chrome.events import PREFIX, Events, Slice
 from nputrace._formats.chrome.privacy import Redactor
 from nputrace._formats.chrome.spans import nested
 from nputrace._formats.chrome.steps import PROFILER_STEP, divide, find_steps, launchers
-from nputrace._formats.jsontext import JsonText, member
-from nputrace._formats.limits import check_spans
-from nputrace._formats.reports import keyed
-from nputrace._formats.source import Source
-from nputrace._formats.values import digest, integer
-from nputrace._model import UNIX_CLOCK, Record, Span, Tier, Value, shared_op
+from nputrace._formats.common.console_log import assign_key
+from nputrace._input.json_stream import JsonText, member
+from nputrace._input.limits import check_spans
+from nputrace._input.source import Source
+from nputrace._input.values import digest, integer
+from nputrace._model import attributes as attr
+from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.records import UNIX_CLOCK, Record, Span, Tier, Value, shared_op
 
 _INFERENCE = shared_op("inference", Tier.INFERENCE)
 
@@ -37,7 +37,7 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
         broken = text.cut and '"traceEvents"' in source.head()
         for record in _records(slices, events, settings.split_on, diagnostics) if slices else ():
             record.line, record.error = line, "the trace stops early" if broken else None
-            yield keyed(record, record.root.start_ns or 0, may_grow=text.cut)
+            yield assign_key(record, record.root.start_ns or 0, may_grow=text.cut)
 
 
 def _base_ns(source: Source) -> int:

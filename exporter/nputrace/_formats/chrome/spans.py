@@ -3,11 +3,11 @@
 from collections import defaultdict
 from functools import lru_cache
 
-from nputrace import _attributes as attr
 from nputrace._formats.chrome.events import PREFIX, Events, Slice, Track
-from nputrace._formats.names import call_name, kernel_name
-from nputrace._formats.nesting import extent_ns, nest_by_time
-from nputrace._model import OP_CACHE_SIZE, Op, Schedule, Span, Tier, Value, shared_op
+from nputrace._formats.common.names import call_name, kernel_name
+from nputrace._formats.common.nesting import extent_ns, nest_by_time
+from nputrace._model import attributes as attr
+from nputrace._model.records import OP_CACHE_SIZE, Op, Schedule, Span, Tier, Value, shared_op
 
 _ANNOTATIONS = ("user_annotation", "python_function")
 _OPERATORS = ("cpu_op", "Operator", "Op")

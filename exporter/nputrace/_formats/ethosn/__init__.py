@@ -1,6 +1,6 @@
-"""Arm Ethos-N. docs/ethosn.md describes the layouts and the mapping."""
+"""Arm Ethos-N. docs/formats/ethosn.md describes the layouts and the mapping."""
 
-from nputrace._formats.reader import Format, Layout, deferred
+from nputrace._formats.interface import Format, Layout, deferred
 
 FORMAT = Format(
     name="ethosn",

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-from nputrace._model import OP_CACHE_SIZE, Attributes, Pairs
+from nputrace._model.records import OP_CACHE_SIZE, Attributes, Pairs
 
 LIFETIME, FIRMWARE_INFERENCE = "InferenceLifetime", "FirmwareInference"
 BUFFER, COMMAND, LABEL = "BufferLifetime", "FirmwareCommand", "FirmwareLabel"

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from nputrace import _attributes as attr
-from nputrace._formats.nesting import nest_by_time
-from nputrace._formats.values import cycles_to_ns, flattened, integer
-from nputrace._model import Record, Schedule, Span, Tier, Timing, Value, shared_op
+from nputrace._formats.common.nesting import nest_by_time
+from nputrace._input.values import cycles_to_ns, flattened, integer
+from nputrace._model import attributes as attr
+from nputrace._model.records import Record, Schedule, Span, Tier, Timing, Value, shared_op
 
 #: What PyArmNN, the only known reader of this layout, takes the clock to be.
 ASSUMED_MHZ = 5.0

@@ -11,7 +11,7 @@ from nputrace._formats.ethosn.activity import (
     Sample,
     shared_attributes,
 )
-from nputrace._formats.values import flattened, integer, snake_case
+from nputrace._input.values import flattened, integer, snake_case
 
 _AGENT = re.compile(r"Agent (\d{1,9}) \((.*)\)")
 _INVENTED_END = "(NOT ENDED)"

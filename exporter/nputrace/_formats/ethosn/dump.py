@@ -14,7 +14,7 @@ from nputrace._formats.ethosn.activity import (
     Sample,
     shared_attributes,
 )
-from nputrace._formats.values import flattened, integer, snake_case
+from nputrace._input.values import flattened, integer, snake_case
 
 _TYPES = {
     "TimelineEventStart": 0,

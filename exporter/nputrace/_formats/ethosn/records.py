@@ -5,18 +5,18 @@ from itertools import chain, pairwise
 from typing import Any
 
 from nputrace._config import Settings
-from nputrace._diagnostics import Code, Diagnostics
 from nputrace._formats.ethosn.activity import Activity
 from nputrace._formats.ethosn.commands import ASSUMED_MHZ, CommandParser
 from nputrace._formats.ethosn.converter import ConverterParser
 from nputrace._formats.ethosn.dump import DumpParser, mend
 from nputrace._formats.ethosn.inferences import Inference, inferences
 from nputrace._formats.ethosn.spans import root_span
-from nputrace._formats.jsontext import ARRAY_OF_OBJECTS, COPY_AGAIN, JsonText
-from nputrace._formats.limits import check_spans
-from nputrace._formats.source import Source
-from nputrace._formats.values import clock_or_assumed
-from nputrace._model import UNIX_CLOCK, Record, Timing
+from nputrace._input.json_stream import ARRAY_OF_OBJECTS, COPY_AGAIN, JsonText
+from nputrace._input.limits import check_spans
+from nputrace._input.source import Source
+from nputrace._input.values import clock_or_assumed
+from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.records import UNIX_CLOCK, Record, Timing
 
 _Parser = DumpParser | ConverterParser | CommandParser
 _ENLARGE = "a full profiling buffer in the firmware drops later entries; enlarge it"

@@ -2,11 +2,11 @@
 
 from bisect import bisect_right
 
-from nputrace import _attributes as attr
+from nputrace._formats.common.nesting import extent_ns
 from nputrace._formats.ethosn.activity import AGENT_BAR, COMMAND, Interval, Sample
 from nputrace._formats.ethosn.inferences import Inference
-from nputrace._formats.nesting import extent_ns
-from nputrace._model import Schedule, Span, Tier, Timing, Value, shared_op
+from nputrace._model import attributes as attr
+from nputrace._model.records import Schedule, Span, Tier, Timing, Value, shared_op
 
 _ENGINES = {
     **dict.fromkeys(("FirmwareDma", "FirmwareDmaRead", "FirmwareDmaWrite"), "DMA"),

@@ -1,12 +1,12 @@
-"""LiteRT, formerly TensorFlow Lite. docs/litert.md describes the layouts and the mapping."""
+"""LiteRT, formerly TensorFlow Lite. docs/formats/litert.md describes the layouts."""
 
 from collections.abc import Iterator
 
 from nputrace._config import Settings
-from nputrace._diagnostics import CaptureError, Code, Diagnostics
-from nputrace._formats.reader import Binary, Format, Layout, deferred
-from nputrace._formats.source import Source
-from nputrace._model import Record
+from nputrace._formats.interface import Binary, Format, Layout, deferred
+from nputrace._input.source import Source
+from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
+from nputrace._model.records import Record
 
 
 def _is_protobuf(source: Source) -> bool:

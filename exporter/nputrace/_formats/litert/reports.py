@@ -7,15 +7,15 @@ from pathlib import PureWindowsPath
 from typing import Any
 
 from nputrace._config import Settings
-from nputrace._diagnostics import Code, Diagnostics
-from nputrace._formats.lines import Line
+from nputrace._formats.common.console_log import CAPTURE_AGAIN, ReportParser, read_reports
 from nputrace._formats.litert import spans
 from nputrace._formats.litert.rows import RunOrder
 from nputrace._formats.litert.spans import INTERNAL, Block
-from nputrace._formats.reports import CAPTURE_AGAIN, ReportParser, read_reports
-from nputrace._formats.source import Source
-from nputrace._formats.values import length_ns
-from nputrace._model import Record
+from nputrace._input.lines import Line
+from nputrace._input.source import Source
+from nputrace._input.values import length_ns
+from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.records import Record
 
 _SIGN = re.compile(
     r""""?(?:

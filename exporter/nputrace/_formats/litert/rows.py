@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
-from nputrace._diagnostics import CaptureError, Code, Diagnostics
-from nputrace._formats import cells
-from nputrace._formats.limits import check_spans
-from nputrace._formats.lines import Line
-from nputrace._formats.reports import warn_of_damaged_row
-from nputrace._formats.values import integer, length_ns
+from nputrace._formats.common.console_log import warn_of_damaged_row
+from nputrace._input import cells
+from nputrace._input.limits import check_spans
+from nputrace._input.lines import Line
+from nputrace._input.values import integer, length_ns
+from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 
 _SHARE = re.compile(r"(?:[\d.,]++(?:e[+-]\d++)?|-?nan|-?inf) ?%", re.IGNORECASE)
 _TWO_SHARES = re.compile(r"%\W{1,40}+[^%\s]{1,20} ?%")

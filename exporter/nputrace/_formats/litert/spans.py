@@ -8,11 +8,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from nputrace import _attributes as attr
-from nputrace._diagnostics import Code, Diagnostics
 from nputrace._formats.litert.rows import Row
-from nputrace._formats.values import cell_attributes, digest, shares_ns
-from nputrace._model import Record, Span, Tier, Timing, Value, shared_op
+from nputrace._input.values import cell_attributes, digest, shares_ns
+from nputrace._model import attributes as attr
+from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.records import Record, Span, Tier, Timing, Value, shared_op
 
 PREFIX = "npu.litert"
 #: The `Block.graph` of the ops inside delegates.

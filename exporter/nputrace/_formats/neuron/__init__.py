@@ -1,6 +1,6 @@
-"""MediaTek Neuron Runtime Profiler. docs/neuron.md describes the layouts and the mapping."""
+"""MediaTek Neuron Runtime Profiler. docs/formats/neuron.md describes the layouts."""
 
-from nputrace._formats.reader import Format, Layout, deferred
+from nputrace._formats.interface import Format, Layout, deferred
 
 FORMAT = Format(
     name="neuron",

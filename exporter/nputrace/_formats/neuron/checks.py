@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from nputrace._diagnostics import Code, Diagnostics
 from nputrace._formats.neuron.reports import CAPTURE_AGAIN, Report
 from nputrace._formats.neuron.steps import Role, role_of
 from nputrace._formats.neuron.tables import Table
+from nputrace._model.diagnostics import Code, Diagnostics
 
 _ROUNDING_NS = 1_000
 

@@ -8,9 +8,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import TypeVar
 
-from nputrace import _attributes as attr
 from nputrace._formats.neuron.steps import Figure
-from nputrace._model import Attributes, Schedule, Span, Tier, Value, shared_op
+from nputrace._model import attributes as attr
+from nputrace._model.records import Attributes, Schedule, Span, Tier, Value, shared_op
 
 _MEASURES = {2: "call", 3: "driver", 4: "IP"}
 _Key = TypeVar("_Key", bound=Hashable)

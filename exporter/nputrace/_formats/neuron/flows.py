@@ -12,13 +12,22 @@ from typing import Any
 
 import orjson
 
-from nputrace import _attributes as attr
 from nputrace._config import Settings
-from nputrace._diagnostics import CaptureError, Code, Diagnostics
-from nputrace._formats.jsontext import JsonText
-from nputrace._formats.source import Source, open_file
-from nputrace._formats.values import clock_or_assumed, cycles_to_ns, digest, integer, snake_case
-from nputrace._model import Attributes, Record, Schedule, Span, Tier, Timing, Value, shared_op
+from nputrace._input.json_stream import JsonText
+from nputrace._input.source import Source, open_file
+from nputrace._input.values import clock_or_assumed, cycles_to_ns, digest, integer, snake_case
+from nputrace._model import attributes as attr
+from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
+from nputrace._model.records import (
+    Attributes,
+    Record,
+    Schedule,
+    Span,
+    Tier,
+    Timing,
+    Value,
+    shared_op,
+)
 
 # An object that begins a line and has one of these keys before any nested value.
 _OPENING = r'^[ \t]*(?=\{[^][{}]{0,1000}?"(?:%s)"\s*:)'

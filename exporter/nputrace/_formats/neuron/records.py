@@ -3,18 +3,18 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from nputrace import _attributes as attr
 from nputrace._config import Settings
-from nputrace._diagnostics import Code, Diagnostics
-from nputrace._formats.lines import lines
 from nputrace._formats.neuron.checks import check
 from nputrace._formats.neuron.join import Listed, join
 from nputrace._formats.neuron.reports import Report, reports
 from nputrace._formats.neuron.spans import binding_attributes, inference_children, setup_span
 from nputrace._formats.neuron.steps import Figure, Role, role_of
-from nputrace._formats.source import Source
-from nputrace._formats.values import digest
-from nputrace._model import UNIX_CLOCK, Record, Span, Tier, Timing, shared_op
+from nputrace._input.lines import lines
+from nputrace._input.source import Source
+from nputrace._input.values import digest
+from nputrace._model import attributes as attr
+from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.records import UNIX_CLOCK, Record, Span, Tier, Timing, shared_op
 
 
 def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:

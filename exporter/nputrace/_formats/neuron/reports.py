@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from nputrace._diagnostics import Code, Diagnostics
-from nputrace._formats.lines import Line, Writer
 from nputrace._formats.neuron.steps import Role, role_of
 from nputrace._formats.neuron.tables import Row, Table, TableParser
+from nputrace._input.lines import Line, Writer
+from nputrace._model.diagnostics import Code, Diagnostics
 
 # A report is printed in one go. Closing those of silent writers bounds the memory of a long log.
 _SILENT_LINES = 50_000

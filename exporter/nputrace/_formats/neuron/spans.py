@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from nputrace._formats.neuron.devices import subgraph_spans
 from nputrace._formats.neuron.steps import Figure, Role
-from nputrace._formats.values import snake_case
-from nputrace._model import Span, Tier, Value
+from nputrace._input.values import snake_case
+from nputrace._model.records import Span, Tier, Value
 
 # The order of a report's sections says nothing about the order in which their steps ran.
 _PHASES = ("bind", "transit", "input", "execute", "output")

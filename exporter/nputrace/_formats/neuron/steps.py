@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import lru_cache
 
-from nputrace import _attributes as attr
 from nputrace._formats.neuron.tables import Row, Table
-from nputrace._model import (
+from nputrace._model import attributes as attr
+from nputrace._model.records import (
     OP_CACHE_SIZE,
     Attributes,
     Schedule,

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from nputrace._formats.lines import Line
-from nputrace._formats.values import snake_case, to_ns, typed
-from nputrace._model import Value
+from nputrace._input.lines import Line
+from nputrace._input.values import snake_case, to_ns, typed
+from nputrace._model.records import Value
 
 _TITLE = re.compile(r"(.*\S) - (summary|breakdown|history list)", re.IGNORECASE)
 _HEADER = re.compile(r"(?=.*=time=)=.*,\s*=+description=+", re.IGNORECASE)

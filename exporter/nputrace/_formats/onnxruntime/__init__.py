@@ -1,6 +1,6 @@
-"""ONNX Runtime's profiler. docs/onnxruntime.md describes the file and the mapping."""
+"""ONNX Runtime's profiler. docs/formats/onnxruntime.md describes the file and the mapping."""
 
-from nputrace._formats.reader import Format, Layout, deferred
+from nputrace._formats.interface import Format, Layout, deferred
 
 _MARKERS = ('_kernel_time"', '"model_run"', '"model_loading_', '"session_initialization"')
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import orjson
 
-from nputrace import _attributes as attr
-from nputrace._formats.values import flattened, length_ns, snake_case, to_ns, typed
-from nputrace._model import OP_CACHE_SIZE, Pairs, Value
+from nputrace._input.values import flattened, length_ns, snake_case, to_ns, typed
+from nputrace._model import attributes as attr
+from nputrace._model.records import OP_CACHE_SIZE, Pairs, Value
 
 PREFIX = "npu.onnxruntime"
 NODE_SUFFIX = "_kernel_time"

@@ -5,18 +5,18 @@ from functools import cache
 from operator import attrgetter
 from typing import Any
 
-from nputrace import _attributes as attr
 from nputrace._config import Settings
-from nputrace._diagnostics import Code, Diagnostics
-from nputrace._formats.jsontext import JsonText, escaping_names
-from nputrace._formats.limits import check_spans
+from nputrace._formats.common.console_log import assign_key
 from nputrace._formats.onnxruntime.events import Event, Kind, is_ours, parse
 from nputrace._formats.onnxruntime.runs import Runs, nest
 from nputrace._formats.onnxruntime.spans import Builder
-from nputrace._formats.reports import keyed
-from nputrace._formats.source import Source
-from nputrace._formats.values import digest, flattened
-from nputrace._model import Op, Record, Span, Tier, shared_op
+from nputrace._input.json_stream import JsonText, escaping_names
+from nputrace._input.limits import check_spans
+from nputrace._input.source import Source
+from nputrace._input.values import digest, flattened
+from nputrace._model import attributes as attr
+from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.records import Op, Record, Span, Tier, shared_op
 
 _BATCH_EVENTS = 10_000
 _INFERENCE, _SETUP = shared_op("inference", Tier.INFERENCE), shared_op("setup", Tier.SETUP)
@@ -35,7 +35,7 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
             elif record.error:
                 remedy = "recording stops at a million events, so profile fewer runs"
                 diagnostics.warn(Code.CUT_SHORT, record.error, remedy, record.line)
-            yield keyed(record, record.root.start_ns or 0, may_grow=unfinished)
+            yield assign_key(record, record.root.start_ns or 0, may_grow=unfinished)
         if not (inferences or text.cut):
             remedy = "call run() before end_profiling()"
             diagnostics.warn(Code.NO_INFERENCE, "the profile holds no run", remedy)

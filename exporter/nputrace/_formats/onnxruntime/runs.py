@@ -9,8 +9,8 @@ from collections import defaultdict
 from itertools import pairwise
 from operator import attrgetter
 
-from nputrace._formats.limits import MAX_SPAN_DEPTH
 from nputrace._formats.onnxruntime.events import PREFIX, Event, Kind
+from nputrace._input.limits import MAX_SPAN_DEPTH
 
 #: By how much cutting a start and a length can misplace an end.
 _SLACK_NS = 1000
@@ -26,7 +26,7 @@ class Runs:
     """The runs among some events, in the order of their starts."""
 
     def __init__(self, events: list[Event], callers: set[str]) -> None:
-        """`callers` are the threads that have called `Run`. Others work for any of them."""
+        """`callers` are the threads that have called `Run`. ReadContext work for any of them."""
         self.runs = sorted((one for one in events if one.kind is Kind.RUN), key=_start)
         self.members: dict[Event, list[Event]] = {run: [] for run in self.runs}
         #: Events that are in no run.

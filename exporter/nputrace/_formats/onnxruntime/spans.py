@@ -2,10 +2,10 @@
 
 from functools import lru_cache
 
-from nputrace import _attributes as attr
-from nputrace._formats.names import kernel_name, short_name
+from nputrace._formats.common.names import kernel_name, short_name
 from nputrace._formats.onnxruntime.events import NODE_SUFFIX, PREFIX, Event, Kind
-from nputrace._model import OP_CACHE_SIZE, Op, Pairs, Schedule, Span, Tier, Value, shared_op
+from nputrace._model import attributes as attr
+from nputrace._model.records import OP_CACHE_SIZE, Op, Pairs, Schedule, Span, Tier, Value, shared_op
 
 _CPU = "CPU"
 #: Providers that are kernel libraries for the CPU. What they leave has missed no accelerator.

@@ -1,6 +1,6 @@
-"""OpenVINO's benchmark_app. docs/openvino.md describes the reports and the mapping."""
+"""OpenVINO's benchmark_app. docs/formats/openvino.md describes the reports and the mapping."""
 
-from nputrace._formats.reader import Format, Layout, deferred
+from nputrace._formats.interface import Format, Layout, deferred
 
 FORMAT = Format(
     name="openvino",

@@ -4,12 +4,12 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from nputrace import _attributes as attr
-from nputrace._diagnostics import Code, Diagnostics
-from nputrace._formats.names import short_name
+from nputrace._formats.common.names import short_name
 from nputrace._formats.openvino.statistics import PREFIX, Statistics
-from nputrace._formats.values import digest
-from nputrace._model import Leaves, Op, Record, Span, Tier, Timing, Value, shared_op
+from nputrace._input.values import digest
+from nputrace._model import attributes as attr
+from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.records import Leaves, Op, Record, Span, Tier, Timing, Value, shared_op
 
 #: Rows are printed to the microsecond, and the total of a sorted report to ten.
 _ROW_ROUNDING_NS, _TOTAL_ROUNDING_NS = 1000, 5000

@@ -6,17 +6,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from nputrace._config import Settings
-from nputrace._diagnostics import Code, Diagnostics
-from nputrace._formats import cells
-from nputrace._formats.jsontext import COPY_AGAIN
-from nputrace._formats.limits import check_spans
-from nputrace._formats.lines import Line, lines
+from nputrace._formats.common.console_log import assign_key, warn_of_damaged_row
 from nputrace._formats.openvino.counters import Node, Table, averaged, is_executed
 from nputrace._formats.openvino.statistics import beside
-from nputrace._formats.reports import keyed, warn_of_damaged_row
-from nputrace._formats.source import Source
-from nputrace._formats.values import length_ns
-from nputrace._model import Record
+from nputrace._input import cells
+from nputrace._input.json_stream import COPY_AGAIN
+from nputrace._input.limits import check_spans
+from nputrace._input.lines import Line, lines
+from nputrace._input.source import Source
+from nputrace._input.values import length_ns
+from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.records import Record
 
 _REQUIRED = ("layername", "execstatus", "realtimems")
 _COLUMNS = ("layername", "layertype", "exectype", "execstatus", "realtimems", "cputimems")
@@ -52,7 +52,7 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
         if record := averaged(whole or report[:1], run, diagnostics):
             record.error = None if whole else cause
             # Nothing says how many tables there are.
-            yield keyed(record, position, may_grow=report[-1] is tables[-1])
+            yield assign_key(record, position, may_grow=report[-1] is tables[-1])
 
 
 def _reports(tables: list[Table]) -> list[list[Table]]:
@@ -84,7 +84,7 @@ def _take(table: _Text, line: Line) -> None:
         table.total = total[1]
         return
     name, status = table.columns["layername"], table.columns["execstatus"]
-    row = cells.fitted(line.text, table.delimiter, len(table.headings), name)
+    row = cells.fit_cells(line.text, table.delimiter, len(table.headings), name)
     if row[name].lower() == "total" and not row[status]:
         table.total = table.total or (row if line.whole or row[-1] else None)
     elif line.whole and (_STATUS.search(row[status]) or (all(row) and not table.total)):

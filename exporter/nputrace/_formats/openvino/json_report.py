@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from nputrace._config import Settings
-from nputrace._diagnostics import CaptureError, Code, Diagnostics
-from nputrace._formats.jsontext import COPY_AGAIN, member
+from nputrace._formats.common.console_log import assign_key
 from nputrace._formats.openvino.counters import Node, Table, averaged, is_executed
 from nputrace._formats.openvino.statistics import beside
-from nputrace._formats.reports import keyed
-from nputrace._formats.source import Source
-from nputrace._formats.values import length_ns
-from nputrace._model import Record
+from nputrace._input.json_stream import COPY_AGAIN, member
+from nputrace._input.source import Source
+from nputrace._input.values import length_ns
+from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
+from nputrace._model.records import Record
 
 
 def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
@@ -29,7 +29,7 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
         remedy = "leave out -json_stats to get the CSV, or use -report_type detailed_counters"
         raise CaptureError(Code.DAMAGED, cause, remedy)
     if record := averaged(tables, beside(source), diagnostics):
-        yield keyed(record, 0)
+        yield assign_key(record, 0)
 
 
 def _table(entry: dict[str, Any]) -> Table:

@@ -6,14 +6,14 @@ from contextlib import suppress
 from pathlib import PureWindowsPath
 from typing import NamedTuple
 
-from nputrace import _attributes as attr
 from nputrace._config import Settings
-from nputrace._diagnostics import CaptureError, Code, Diagnostics
-from nputrace._formats.jsontext import member
-from nputrace._formats.lines import lines
-from nputrace._formats.source import Source, open_file
-from nputrace._formats.values import cell_attributes
-from nputrace._model import Record, Value
+from nputrace._input.json_stream import member
+from nputrace._input.lines import lines
+from nputrace._input.source import Source, open_file
+from nputrace._input.values import cell_attributes
+from nputrace._model import attributes as attr
+from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
+from nputrace._model.records import Record, Value
 
 PREFIX = "npu.openvino"
 

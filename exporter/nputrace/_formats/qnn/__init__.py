@@ -1,12 +1,12 @@
-"""Qualcomm's QNN. docs/qnn.md describes the layouts and the mapping."""
+"""Qualcomm's QNN. docs/formats/qnn.md describes the layouts and the mapping."""
 
 from collections.abc import Iterator
 
 from nputrace._config import Settings
-from nputrace._diagnostics import CaptureError, Code, Diagnostics
-from nputrace._formats.reader import Binary, Format, Layout, deferred
-from nputrace._formats.source import Source
-from nputrace._model import Record
+from nputrace._formats.interface import Binary, Format, Layout, deferred
+from nputrace._input.source import Source
+from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
+from nputrace._model.records import Record
 
 
 def _is_raw_log(source: Source) -> bool:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from nputrace._diagnostics import Code, Diagnostics
-from nputrace._formats.limits import check_spans
+from nputrace._formats.common.console_log import CAPTURE_AGAIN, ReportParser
 from nputrace._formats.qnn.groups import Event, Group, record_of, total_cycles
-from nputrace._formats.reports import CAPTURE_AGAIN, ReportParser
-from nputrace._model import Record, Timing
+from nputrace._input.limits import check_spans
+from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.records import Record, Timing
 
 
 class GroupParser(ReportParser):

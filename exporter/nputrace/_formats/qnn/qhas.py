@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from typing import Any
 
-from nputrace import _attributes as attr
 from nputrace._config import Settings
-from nputrace._diagnostics import CaptureError, Code, Diagnostics
-from nputrace._formats.jsontext import COPY_AGAIN, member
-from nputrace._formats.names import short_name
+from nputrace._formats.common.console_log import assign_key
+from nputrace._formats.common.names import short_name
 from nputrace._formats.qnn.groups import PREFIX
-from nputrace._formats.reports import keyed
-from nputrace._formats.source import Source
-from nputrace._formats.values import flattened, integer, length_ns, shares_ns
-from nputrace._model import Record, Span, Tier, Timing, Value, shared_op
+from nputrace._input.json_stream import COPY_AGAIN, member
+from nputrace._input.source import Source
+from nputrace._input.values import flattened, integer, length_ns, shares_ns
+from nputrace._model import attributes as attr
+from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
+from nputrace._model.records import Record, Span, Tier, Timing, Value, shared_op
 
 
 def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
@@ -29,7 +29,7 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
     if not nodes:
         record.error = "the summary has no nodes"
         diagnostics.warn(Code.CUT_SHORT, record.error, COPY_AGAIN)
-    yield keyed(record, 0, may_grow=not nodes)
+    yield assign_key(record, 0, may_grow=not nodes)
 
 
 def _inference(htps: list[Any], nodes: list[Any], diagnostics: Diagnostics) -> Span:

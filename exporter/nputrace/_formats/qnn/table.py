@@ -10,16 +10,16 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from nputrace._config import Settings
-from nputrace._diagnostics import Code, Diagnostics
-from nputrace._formats import cells
-from nputrace._formats.lines import Line
+from nputrace._formats.common.console_log import CAPTURE_AGAIN, read_reports, warn_of_damaged_row
 from nputrace._formats.qnn.groups import EXECUTE, NETRUN, PREFIX, Event, level_of
 from nputrace._formats.qnn.parser import GroupParser
-from nputrace._formats.reports import CAPTURE_AGAIN, read_reports, warn_of_damaged_row
-from nputrace._formats.source import Source
-from nputrace._formats.spreadsheets import plain_number
-from nputrace._formats.values import cell_attributes, typed
-from nputrace._model import Record, Timing
+from nputrace._input import cells
+from nputrace._input.lines import Line
+from nputrace._input.source import Source
+from nputrace._input.spreadsheets import plain_number
+from nputrace._input.values import cell_attributes, typed
+from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.records import Record, Timing
 
 _COLUMNS = (
     *("msgtimestamp", "message", "time", "unitofmeasurement"),
@@ -67,7 +67,7 @@ class _Parser(GroupParser):
         """The header is written only into a new file, so a rotated one has none."""
         headings = self.memory.get("headings", _COLUMNS)
         columns, extra = _positions(tuple(headings))
-        row = cells.fitted(text, delimiter, len(headings), len(headings) - 1)
+        row = cells.fit_cells(text, delimiter, len(headings), len(headings) - 1)
         timestamp, message, time, unit, origin, level, label = (row[n] for n in columns)
         event = None
         if number := _WHOLE_NUMBER.fullmatch(plain_number(time, delimiter)):

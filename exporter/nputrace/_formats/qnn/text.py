@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator
 
 from nputrace._config import Settings
-from nputrace._diagnostics import Diagnostics
-from nputrace._formats.lines import Line
+from nputrace._formats.common.console_log import read_reports
 from nputrace._formats.qnn.groups import NETRUN, Event
 from nputrace._formats.qnn.parser import GroupParser
-from nputrace._formats.reports import read_reports
-from nputrace._formats.source import Source
-from nputrace._model import Record, Timing
+from nputrace._input.lines import Line
+from nputrace._input.source import Source
+from nputrace._model.diagnostics import Diagnostics
+from nputrace._model.records import Record, Timing
 
 _SECTION = re.compile(r"[- ]*(\w[\w -]{0,30}) Stats(?: \((.{1,40})\))?:")
 _GRAPH = re.compile(r"[- ]*(Graph \d{1,9}) \((.+)\):")

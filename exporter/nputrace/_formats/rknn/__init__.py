@@ -1,6 +1,6 @@
-"""Rockchip's RKNN. docs/rknn.md describes the layouts and the mapping."""
+"""Rockchip's RKNN. docs/formats/rknn.md describes the layouts and the mapping."""
 
-from nputrace._formats.reader import Format, Layout, deferred
+from nputrace._formats.interface import Format, Layout, deferred
 
 _TABLE = ("inputoperator", "fullname", "up:0.0%")
 

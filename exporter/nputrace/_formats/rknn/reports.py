@@ -4,17 +4,22 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from nputrace import _attributes as attr
 from nputrace._config import Settings
-from nputrace._diagnostics import Code, Diagnostics
-from nputrace._formats.limits import check_spans
-from nputrace._formats.lines import Line, lines
-from nputrace._formats.reports import CAPTURE_AGAIN, ReportParser, read_reports, warn_of_damaged_row
+from nputrace._formats.common.console_log import (
+    CAPTURE_AGAIN,
+    ReportParser,
+    read_reports,
+    warn_of_damaged_row,
+)
 from nputrace._formats.rknn import rows
 from nputrace._formats.rknn.spans import PREFIX, Layer, layer_spans
-from nputrace._formats.source import Source
-from nputrace._formats.values import length_ns
-from nputrace._model import Record, Span, Tier, Timing, Value, shared_op
+from nputrace._input.limits import check_spans
+from nputrace._input.lines import Line, lines
+from nputrace._input.source import Source
+from nputrace._input.values import length_ns
+from nputrace._model import attributes as attr
+from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.records import Record, Span, Tier, Timing, Value, shared_op
 
 _LOGGER = re.compile(r"(?:[A-Z] RKNN\w* *: *)?(?:\[[\d:.]+\] *)?")
 _TOTAL = re.compile(

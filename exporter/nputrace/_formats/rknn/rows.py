@@ -8,8 +8,8 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-from nputrace._formats import cells
-from nputrace._formats.spreadsheets import plain_number
+from nputrace._input import cells
+from nputrace._input.spreadsheets import plain_number
 
 _HEADING = re.compile(r"Layer ID|(?:DDR|NPU|Total) Cycles|\w+ (?:Number|Size)\b|\S+", re.IGNORECASE)
 _SHAPE, _DECIMAL = r"[(\\]\S*+", r"\d++(?:[.,]\d++)?+"

@@ -5,10 +5,10 @@ from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
-from nputrace import _attributes as attr
-from nputrace._formats.names import short_name
-from nputrace._formats.values import cell_attributes, typed
-from nputrace._model import OP_CACHE_SIZE, Leaves, Op, Span, Tier, Timing, Value, shared_op
+from nputrace._formats.common.names import short_name
+from nputrace._input.values import cell_attributes, typed
+from nputrace._model import attributes as attr
+from nputrace._model.records import OP_CACHE_SIZE, Leaves, Op, Span, Tier, Timing, Value, shared_op
 
 PREFIX = "npu.rknn"
 

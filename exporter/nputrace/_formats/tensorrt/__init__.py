@@ -1,6 +1,6 @@
-"""NVIDIA TensorRT's trtexec. docs/tensorrt.md describes the files and the mapping."""
+"""NVIDIA TensorRT's trtexec. docs/formats/tensorrt.md describes the files and the mapping."""
 
-from nputrace._formats.reader import Format, Layout, deferred
+from nputrace._formats.interface import Format, Layout, deferred
 
 FORMAT = Format(
     name="tensorrt",

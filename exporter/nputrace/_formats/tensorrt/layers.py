@@ -3,9 +3,9 @@
 import re
 from typing import NamedTuple
 
-from nputrace import _attributes as attr
-from nputrace._formats.names import short_name
-from nputrace._model import Op, Record, Span, Tier, Timing, Value, shared_op
+from nputrace._formats.common.names import short_name
+from nputrace._model import attributes as attr
+from nputrace._model.records import Op, Record, Span, Tier, Timing, Value, shared_op
 
 PREFIX = "npu.tensorrt"
 

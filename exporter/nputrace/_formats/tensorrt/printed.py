@@ -5,14 +5,19 @@ from collections.abc import Iterator
 from typing import Any
 
 from nputrace._config import Settings
-from nputrace._diagnostics import Code, Diagnostics
-from nputrace._formats.limits import check_spans
-from nputrace._formats.lines import Line
-from nputrace._formats.reports import CAPTURE_AGAIN, ReportParser, read_reports, warn_of_damaged_row
-from nputrace._formats.source import Source
+from nputrace._formats.common.console_log import (
+    CAPTURE_AGAIN,
+    ReportParser,
+    read_reports,
+    warn_of_damaged_row,
+)
 from nputrace._formats.tensorrt.layers import PREFIX, Layer, averaged
-from nputrace._formats.values import length_ns
-from nputrace._model import Record, Value
+from nputrace._input.limits import check_spans
+from nputrace._input.lines import Line
+from nputrace._input.source import Source
+from nputrace._input.values import length_ns
+from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.records import Record, Value
 
 _LOGGER = re.compile(r"(?:\[[\d/:-]+\] ?)?(?:\[[VIWEF]\] *)?")
 _TITLE = re.compile(r"=== Profile \((\d{1,12}) iterations ?\) ===")

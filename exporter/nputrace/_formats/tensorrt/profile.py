@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from nputrace._config import Settings
-from nputrace._diagnostics import Diagnostics
-from nputrace._formats.jsontext import JsonText, escaping_names
-from nputrace._formats.limits import check_spans
-from nputrace._formats.reports import keyed
-from nputrace._formats.source import Source
+from nputrace._formats.common.console_log import assign_key
 from nputrace._formats.tensorrt.layers import PREFIX, Layer, averaged
-from nputrace._formats.values import flattened, integer, length_ns
-from nputrace._model import Record
+from nputrace._input.json_stream import JsonText, escaping_names
+from nputrace._input.limits import check_spans
+from nputrace._input.source import Source
+from nputrace._input.values import flattened, integer, length_ns
+from nputrace._model.diagnostics import Diagnostics
+from nputrace._model.records import Record
 
 _mend = escaping_names("timeMs")
 
@@ -34,4 +34,4 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
         if layers:
             record = averaged(layers, count, line)
             record.error = "the profile stops early" if text.cut else None
-            yield keyed(record, position, may_grow=text.cut)
+            yield assign_key(record, position, may_grow=text.cut)

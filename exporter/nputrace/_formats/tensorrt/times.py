@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from nputrace._config import Settings
-from nputrace._diagnostics import Diagnostics
-from nputrace._formats.jsontext import JsonText
-from nputrace._formats.reports import keyed
-from nputrace._formats.source import Source
+from nputrace._formats.common.console_log import assign_key
 from nputrace._formats.tensorrt.layers import PREFIX
-from nputrace._formats.values import flattened, length_ns, to_ns
-from nputrace._model import Record, Schedule, Span, Tier, shared_op
+from nputrace._input.json_stream import JsonText
+from nputrace._input.source import Source
+from nputrace._input.values import flattened, length_ns, to_ns
+from nputrace._model.diagnostics import Diagnostics
+from nputrace._model.records import Record, Schedule, Span, Tier, shared_op
 
 _DIGITS = 6
 #: Each stage has a stream of its own, and goes by two names: the second is that of 7.x.
@@ -37,7 +37,7 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
             except (KeyError, ValueError):
                 text.warn_of_entry(diagnostics)
                 continue
-            yield keyed(Record(root, "", f"benchmark {number}", text.line), position)
+            yield assign_key(Record(root, "", f"benchmark {number}", text.line), position)
             position += 1
 
 

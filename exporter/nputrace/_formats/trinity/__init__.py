@@ -1,6 +1,6 @@
-"""Samsung Trinity (TRIV2). docs/trinity.md describes the layouts, the dump and the mapping."""
+"""Samsung Trinity (TRIV2). docs/formats/trinity.md describes the layouts and the dump."""
 
-from nputrace._formats.reader import Binary, Format, Layout, deferred
+from nputrace._formats.interface import Binary, Format, Layout, deferred
 from nputrace._formats.trinity import simulator, tvn
 
 DUMP_MARKER = "trinity-npu-profile"

@@ -7,9 +7,9 @@ each, and what has no known node goes to `Unclassified`.
 from collections import Counter
 from itertools import chain, repeat
 
-from nputrace import _attributes as attr
 from nputrace._formats.trinity.profile import BYTE_COUNTERS, Row
 from nputrace._formats.trinity.tvn import Tables
+from nputrace._model import attributes as attr
 
 UNCLASSIFIED_ID = -1
 

@@ -7,21 +7,21 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from nputrace import _attributes as attr
 from nputrace._config import Settings
-from nputrace._diagnostics import CaptureError, Code, Diagnostics
-from nputrace._formats.jsontext import JsonText
-from nputrace._formats.source import Source
 from nputrace._formats.trinity import DUMP_MARKER
 from nputrace._formats.trinity.profile import Profile, Row
 from nputrace._formats.trinity.records import records
-from nputrace._formats.values import flattened, integer, typed
-from nputrace._model import Record, Value
+from nputrace._input.json_stream import JsonText
+from nputrace._input.source import Source
+from nputrace._input.values import flattened, integer, typed
+from nputrace._model import attributes as attr
+from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
+from nputrace._model.records import Record, Value
 
 _VERSION = 1
 # An object with one of the dump's own keys before any nested value, whatever the keys' order.
 _OPENING = re.compile(r'(?=\{[^][{}]{0,2000}?"(?:format"\s*:\s*"trinity-|layers"\s*:))')
-_SEE_THE_PAGE = "docs/trinity.md lists its members"
+_SEE_THE_PAGE = "docs/formats/trinity.md lists its members"
 
 
 def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:

@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from nputrace import _attributes as attr
 from nputrace._config import Settings
-from nputrace._diagnostics import Code, Diagnostics
-from nputrace._formats.limits import check_spans
-from nputrace._formats.lines import Line, lines
-from nputrace._formats.source import Source
 from nputrace._formats.trinity.profile import BYTE_COUNTERS, Profile, Row
 from nputrace._formats.trinity.records import records
-from nputrace._model import Record
+from nputrace._input.limits import check_spans
+from nputrace._input.lines import Line, lines
+from nputrace._input.source import Source
+from nputrace._model import attributes as attr
+from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.records import Record
 
 # dmesg, rsyslog and terminals each have their own way to show the tab before a counter.
 _MESSAGE = re.compile(

@@ -2,10 +2,10 @@
 
 from pathlib import Path, PurePosixPath
 
-from nputrace._diagnostics import CaptureError, Code, Diagnostics
-from nputrace._formats.source import Source, open_file
 from nputrace._formats.trinity.profile import Profile
 from nputrace._formats.trinity.tvn import Tables, read_tables
+from nputrace._input.source import Source, open_file
+from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 
 _COPY_IT = "copy the model's .tvn, compiled with its node tables, into the same directory"
 

@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from nputrace import _attributes as attr
 from nputrace._config import Settings
-from nputrace._diagnostics import Code, Diagnostics
-from nputrace._formats.jsontext import ARRAY_OF_OBJECTS, COPY_AGAIN, JsonText
-from nputrace._formats.limits import check_spans
-from nputrace._formats.source import Source
-from nputrace._formats.values import digest, flattened, to_ns
-from nputrace._model import Record, Span, Tier, Value, shared_op
+from nputrace._input.json_stream import ARRAY_OF_OBJECTS, COPY_AGAIN, JsonText
+from nputrace._input.limits import check_spans
+from nputrace._input.source import Source
+from nputrace._input.values import digest, flattened, to_ns
+from nputrace._model import attributes as attr
+from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.records import Record, Span, Tier, Value, shared_op
 
 _ORIGINS = re.compile(r'"origin"\s*:\s*"\d+:')
 _ORIGIN = re.compile(r"(\d{1,10}):(.*?)(?:, ?(?=\d+:|$)|$)", re.DOTALL)

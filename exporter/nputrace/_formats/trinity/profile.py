@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from nputrace._model import Value
+from nputrace._model.records import Value
 
 BYTE_COUNTERS = tuple(
     f"npu.trinity.{memory}_{way}_bytes" for memory in ("dram", "sram") for way in ("read", "write")

@@ -4,16 +4,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
-from nputrace import _attributes as attr
 from nputrace._config import Settings
-from nputrace._diagnostics import Code, Diagnostics
-from nputrace._formats.source import Source
 from nputrace._formats.trinity.attribution import node_totals
 from nputrace._formats.trinity.models import Models, file_name
 from nputrace._formats.trinity.profile import Profile, Row
 from nputrace._formats.trinity.tvn import Tables
-from nputrace._formats.values import clock_or_assumed, cycles_to_ns, digest
-from nputrace._model import UNIX_CLOCK, Record, Span, Tier, Timing, Value, shared_op
+from nputrace._input.source import Source
+from nputrace._input.values import clock_or_assumed, cycles_to_ns, digest
+from nputrace._model import attributes as attr
+from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.records import UNIX_CLOCK, Record, Span, Tier, Timing, Value, shared_op
 
 _ASSUMED_MHZ = 1000.0
 #: The last opcode of each unit. The numbers are Samsung's; which unit runs them is inferred.

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from nputrace._config import Settings
-from nputrace._diagnostics import CaptureError, Code, Diagnostics
-from nputrace._formats.source import Source
-from nputrace._model import Record
+from nputrace._input.source import Source
+from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
+from nputrace._model.records import Record
 
 
 def claims(source: Source) -> bool:
@@ -20,5 +20,5 @@ def decline(source: Source, settings: Settings, diagnostics: Diagnostics) -> Ite
         f"this {'is' if certain else 'may be'} a Trinity simulator profile, whose binary layout "
         "is not public",
         "have the application save getNPU_profile() as a JSON dump, with nputrace_trinity.h "
-        "(see docs/trinity.md)",
+        "(see docs/formats/trinity.md)",
     )

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nputrace._config import Settings
-from nputrace._diagnostics import CaptureError, Code, Diagnostics
-from nputrace._formats.limits import MAX_TVN_TABLE_BYTES
-from nputrace._formats.source import Source
-from nputrace._model import Record
+from nputrace._input.limits import MAX_TVN_TABLE_BYTES
+from nputrace._input.source import Source
+from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
+from nputrace._model.records import Record
 
 _MAGIC, _MAGIC_AT = b"UPNRS", 3
 _BLOCK_BYTES = 4096

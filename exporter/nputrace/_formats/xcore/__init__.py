@@ -1,6 +1,6 @@
-"""XMOS xcore's `TFLMC_XCORE_PROFILE` output. docs/xcore.md describes it and the mapping."""
+"""XMOS xcore's `TFLMC_XCORE_PROFILE` output. docs/formats/xcore.md describes it and the mapping."""
 
-from nputrace._formats.reader import Format, Layout, deferred
+from nputrace._formats.interface import Format, Layout, deferred
 
 FORMAT = Format(
     name="xcore",

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from nputrace._diagnostics import Diagnostics
-from nputrace._formats.limits import check_spans
-from nputrace._formats.lines import Line
-from nputrace._formats.reports import warn_of_damaged_row
+from nputrace._formats.common.console_log import warn_of_damaged_row
+from nputrace._input.limits import check_spans
+from nputrace._input.lines import Line
+from nputrace._model.diagnostics import Diagnostics
 
 #: Clean node rows in a row, which are taken all at once. Node 0 begins a block, so it is not one.
 NODE_ROWS = re.compile(

@@ -3,16 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from nputrace import _attributes as attr
 from nputrace._config import Settings
-from nputrace._diagnostics import Code, Diagnostics
-from nputrace._formats.lines import Writer, lines
-from nputrace._formats.reports import CAPTURE_AGAIN
-from nputrace._formats.source import Source
-from nputrace._formats.values import digest, digest_of_numbers
+from nputrace._formats.common.console_log import CAPTURE_AGAIN
 from nputrace._formats.xcore.blocks import NODE_ROWS, Block, BlockParser
 from nputrace._formats.xcore.spans import TICK_NS, WRAP, Graph, class_spans, unwrapped
-from nputrace._model import Record, Span, Tier, Timing, shared_op
+from nputrace._input.lines import Writer, lines
+from nputrace._input.source import Source
+from nputrace._input.values import digest, digest_of_numbers
+from nputrace._model import attributes as attr
+from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.records import Record, Span, Tier, Timing, shared_op
 
 
 def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:

@@ -5,10 +5,10 @@ from functools import lru_cache
 from itertools import repeat
 from operator import mul
 
-from nputrace import _attributes as attr
-from nputrace._formats.limits import MAX_SPAN_DEPTH
 from nputrace._formats.xcore.blocks import Block, Class, Conv
-from nputrace._model import OP_CACHE_SIZE, Leaves, Op, Span, Tier, Timing, Value, shared_op
+from nputrace._input.limits import MAX_SPAN_DEPTH
+from nputrace._model import attributes as attr
+from nputrace._model.records import OP_CACHE_SIZE, Leaves, Op, Span, Tier, Timing, Value, shared_op
 
 #: The reference clock runs at 100 MHz, whatever the core's speed.
 TICK_NS = 10

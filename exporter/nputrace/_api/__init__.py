@@ -1,0 +1,1 @@
+"""The Python API, which `nputrace` exports. docs/reference/library.md describes it."""

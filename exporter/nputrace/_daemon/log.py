@@ -1,0 +1,87 @@
+"""Tell the user what became of each file: its faults once, and one line when it has gone out."""
+
+import logging
+from collections import Counter, deque
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from nputrace._analysis.tally import Tally
+from nputrace._daemon.jobs import Outcome
+from nputrace._daemon.sender import Sender
+from nputrace._model.diagnostics import EXPECTED, NOT_A_CAPTURE, Diagnostic, Severity
+
+#: What a capture's line has as members, in JSON logs.
+_FIELDS = ("capture_id", "trace_id", "service", "board", "inferences", "spans")
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    title: str
+    tally: Tally
+    #: What its batches are queued under, by destination.
+    queued_as: dict[str, str]
+
+
+class CaptureLog:
+    def __init__(self, senders: dict[str, Sender], reads: Counter[str]) -> None:
+        self._senders, self._reads = senders, reads
+        self._waiting: deque[_Entry] = deque()
+        self._said: dict[str, set[int]] = {}
+
+    def read(self, path: str, title: str, queued_as: dict[str, str], outcome: Outcome) -> None:
+        if outcome.tally.spans:
+            titles = {name: queued_as[name] for name in outcome.destinations}
+            self._waiting.append(_Entry(title, outcome.tally, titles))
+            self._reads["exported"] += outcome.counts
+        if not (outcome.settled or outcome.tally.spans):
+            return
+        said, current = self._said.pop(path, set()), set()
+        for diagnostic in outcome.worth_telling():
+            current.add(fault := hash((diagnostic.code, diagnostic.line, diagnostic.cause)))
+            if fault not in said:
+                self._say(diagnostic)
+        if current:
+            self._said[path] = current
+
+    def _say(self, diagnostic: Diagnostic) -> None:
+        if diagnostic.code in NOT_A_CAPTURE:
+            expected = diagnostic.code in EXPECTED
+            level = logging.DEBUG if expected else logging.INFO
+            self._reads["unrecognised"] += not expected
+            diagnostic = replace(diagnostic, severity=Severity.SKIPPED)
+        elif diagnostic.severity is Severity.ERROR:
+            self._reads["failed"] += 1
+            level = logging.ERROR
+        else:
+            level = logging.WARNING
+        fields = {"code": diagnostic.code, "file": diagnostic.file, "line": diagnostic.line}
+        _log.log(level, "%s", diagnostic, extra={"fields": fields})
+
+    def keep_only(self, wanted: Callable[[str], bool]) -> None:
+        self._said = {path: faults for path, faults in self._said.items() if wanted(path)}
+
+    def announce(self, everything: bool = False) -> None:
+        """Log the captures that each destination has either taken or fallen behind on."""
+        while self._waiting:
+            entry = self._waiting[0]
+            keys = {
+                self._senders[n]: (t, entry.tally.capture_id) for n, t in entry.queued_as.items()
+            }
+            if not all(everything or c.failures or key not in c.waiting for c, key in keys.items()):
+                return
+            self._waiting.popleft()
+            outcomes = (_outcome(sender, key, entry.tally) for sender, key in keys.items())
+            fields = {"file": entry.title} | {name: getattr(entry.tally, name) for name in _FIELDS}
+            message = f"{entry.title}: {entry.tally}; {'; '.join(outcomes)}"
+            _log.info("%s", message, extra={"fields": fields})
+
+
+def _outcome(sender: Sender, key: tuple[str, str], tally: Tally) -> str:
+    if key in sender.waiting:
+        verb = "queued for"
+    else:
+        verb = "not all accepted by" if key in sender.refused else "sent to"
+    sender.refused.discard(key)
+    return f"{verb} {sender.destination.directions(*key, tally.search)}"

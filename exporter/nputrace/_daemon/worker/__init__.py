@@ -1,0 +1,1 @@
+"""What runs in a worker process: read one capture, and encode what is new in it."""

@@ -1,0 +1,1 @@
+"""Chrome trace JSON: the encoder, and the daemon's directory of traces."""

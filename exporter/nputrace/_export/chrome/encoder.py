@@ -1,0 +1,158 @@
+"""Chrome trace JSON. A file is `beginning(first batch)`, then the others, then TAIL.
+
+Perfetto reads times as doubles, which cannot hold Unix nanoseconds, and drops negative ones. So
+times count from a base that the process's metadata records. A trace before that base, or too far
+after it to stay exact, begins another process.
+"""
+
+from array import array
+from collections.abc import Iterator
+from dataclasses import asdict
+from functools import lru_cache
+from itertools import compress, count, repeat
+from operator import add, attrgetter, truediv
+from typing import Any
+
+import orjson
+
+from nputrace._export.delivery import BATCH_BYTES, Batch
+from nputrace._export.labels import constant_attributes, span_name
+from nputrace._export.tracks import Track, Tracks
+from nputrace._model import attributes as attr
+from nputrace._model.records import OP_CACHE_SIZE, Attributes, Column, Op
+from nputrace._model.traces import OWN_OUTPUT_MARK, Trace, Tree
+
+_HEAD = f'{OWN_OUTPUT_MARK},"displayTimeUnit":"ns","traceEvents":['.encode()
+TAIL = b"\n]}\n"
+HOW_TO_OPEN = "open it at https://ui.perfetto.dev"
+
+# Above every track number: Perfetto moves a thread whose id is its process's to the top.
+FIRST_PID = 1001
+_EXACT_FOR_NS = 86_400 * 10**9
+#: A number of 15 digits is printed from a double as it was.
+_EXACT_AS_DOUBLE_NS = 10**15
+
+
+def beginning(body: bytes) -> bytes:
+    return _HEAD + body.removeprefix(b",")
+
+
+class ChromeEncoder:
+    """Every batch names its process and tracks, so that it can start a file."""
+
+    def __init__(
+        self, title: str, pids: Iterator[int] | None = None, memo: bytes | None = None
+    ) -> None:
+        saved = orjson.loads(memo) if memo else {}
+        self._title = title
+        self._pid: int = saved.get("pid", 0)
+        self._pids = pids or count(max(self._pid + 1, FIRST_PID))
+        self._base_ns: int | None = saved.get("base_ns")
+        self._tracks = Tracks([Track(**track) for track in saved.get("tracks", ())])
+        self._events: list[bytes] = []
+        self._named: set[int] = set()
+        self._bytes = self._spans = 0
+
+    def memo(self) -> bytes:
+        tracks = [asdict(track) for track in self._tracks.tracks]
+        return orjson.dumps({"pid": self._pid, "base_ns": self._base_ns, "tracks": tracks})
+
+    def add(self, trace: Trace) -> Iterator[Batch]:
+        tree = trace.tree
+        first_ns = trace.start_unix_ns + min(tree.starts_ns)
+        if self._base_ns is None or not 0 <= first_ns - self._base_ns <= _EXACT_FOR_NS:
+            self._pid, self._base_ns = next(self._pids), first_ns
+            self._tracks, self._named = Tracks(), set()
+        tracks = self._tracks.assign(trace)
+        self._name(trace, tracks)
+
+        root: dict[str, Any] = {**(tree.attributes[0] or {}), "trace_id": trace.trace_id.hex()}
+        if trace.error:
+            root["error"] = trace.error
+        if trace.events:  # as arguments, since a slice for each would not be a span
+            root["events"] = [{"name": e.name, **dict(e.attributes)} for e in trace.events]
+        offset_ns, pid = trace.start_unix_ns - self._base_ns, self._pid
+        columns = (
+            map(attrgetter("number"), tracks),
+            _microseconds(list(map(add, tree.starts_ns, repeat(offset_ns)))),
+            _microseconds(tree.durations_ns),
+            map(_constant_part, tree.ops),
+            _arguments(tree, root),
+        )
+        event = b',\n{"ph":"X","pid":%d,"tid":%%d,"ts":%%b,"dur":%%b,%%b%%b}}' % pid
+        events = list(map(event.__mod__, zip(*columns, strict=True)))
+        for row, members in _flows(trace).items():
+            events[row] = b"%b,%b}" % (events[row][:-1], members)
+        self._events += events
+        self._spans += len(events)
+        self._bytes += sum(map(len, events))
+        if self._bytes >= BATCH_BYTES:
+            yield from self.flush()
+
+    def flush(self) -> Iterator[Batch]:
+        if self._events:
+            batch = Batch(b"".join(self._events), self._spans)
+            self._events, self._named, self._bytes, self._spans = [], set(), 0, 0
+            yield batch
+
+    def _name(self, trace: Trace, tracks: list[Track]) -> None:
+        if not self._named:
+            resource = dict(trace.resource)
+            name = f"{resource[attr.SERVICE_NAME]}: {self._title}"
+            self._metadata(
+                "process_name", 0, name=name, base_unix_ns=self._base_ns, resource=resource
+            )
+        for number, name in {track.number: track.name for track in tracks}.items():
+            if number not in self._named:
+                self._named.add(number)
+                self._metadata("thread_name", number, name=name)
+                self._metadata("thread_sort_index", number, sort_index=number)
+
+    def _metadata(self, kind: str, tid: int, /, **args: object) -> None:
+        event = {"ph": "M", "name": kind, "pid": self._pid, "tid": tid, "args": args}
+        self._events.append(b",\n" + orjson.dumps(event))
+
+
+def _microseconds(times_ns: list[int]) -> list[bytes]:
+    if max(times_ns) < _EXACT_AS_DOUBLE_NS:
+        return _each(list(map(truediv, times_ns, repeat(1000))))
+    return [b"%d.%03d" % divmod(time_ns, 1000) for time_ns in times_ns]
+
+
+def _each(numbers: list[Any]) -> list[bytes]:
+    return orjson.dumps(numbers)[1:-1].split(b",")
+
+
+def _arguments(tree: Tree, root: Attributes) -> list[bytes]:
+    """Each row's own members of `args`, with a comma before each."""
+    members = [b""] * len(tree)
+    for first, counters in tree.counters.items():
+        columns = [_members(name, column) for name, column in counters.items()]
+        members[first : first + len(columns[0])] = map(b"".join, zip(*columns, strict=True))
+    own = [root, *tree.attributes[1:]]
+    for row in compress(count(), own):
+        members[row] += b"," + orjson.dumps(own[row])[1:-1]
+    return members
+
+
+def _members(name: str, column: Column) -> list[bytes]:
+    key = b",%b:" % orjson.dumps(name)
+    if isinstance(column, array) or set(map(type, column)) == {int}:
+        return list(map(key.__add__, _each(list(column))))
+    return [b"" if value is None else key + orjson.dumps(value) for value in column]
+
+
+def _flows(trace: Trace) -> dict[int, bytes]:
+    """Members that draw an arrow from each launcher. Separate flow events can miss their slice."""
+    flows = {}
+    for row, launcher in trace.tree.launchers.items():
+        flow = b'"bind_id":"0x%x"' % (trace.first_span_id + launcher)
+        flows[launcher], flows[row] = flow + b',"flow_out":true', flow + b',"flow_in":true'
+    return flows
+
+
+@lru_cache(maxsize=OP_CACHE_SIZE)
+def _constant_part(op: Op) -> bytes:
+    """An event's members from its name on, with `args` left open."""
+    members = {"name": span_name(op), "cat": op.tier.value, "args": dict(constant_attributes(op))}
+    return orjson.dumps(members)[1:-2]

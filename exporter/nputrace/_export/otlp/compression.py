@@ -1,0 +1,15 @@
+"""Gzip for requests. ISA-L is several times as fast as zlib, which costs half a conversion."""
+
+import gzip
+
+from isal import igzip
+
+from nputrace._export.delivery import GZIP_MAGIC
+
+
+def compressed(body: bytes) -> bytes:
+    return body if body.startswith(GZIP_MAGIC) else bytes(igzip.compress(body, 1, mtime=0))
+
+
+def plain(body: bytes) -> bytes:
+    return gzip.decompress(body) if body.startswith(GZIP_MAGIC) else body

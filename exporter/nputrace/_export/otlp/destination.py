@@ -1,0 +1,62 @@
+"""An OTLP receiver, over whichever transport its endpoint names."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from importlib.util import find_spec
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from nputrace._config import ConfigError
+from nputrace._config.endpoints import Endpoint
+from nputrace._export.delivery import Answer, Batch, Encoding
+from nputrace._export.otlp.compression import plain
+from nputrace._export.otlp.encoder import for_sending
+
+_MAX_MESSAGE_CHARS = 300
+
+
+class Otlp:
+    ordered = False
+
+    def __init__(self, endpoint: Endpoint, name: str = "otlp") -> None:
+        self.name = name  # not the URL, so that correcting the URL keeps the queue
+        self.encoding: Encoding = for_sending
+        self._endpoint, self._export = endpoint, _transport(endpoint)
+
+    def __str__(self) -> str:
+        return str(self._endpoint)
+
+    def directions(self, title: str, capture_id: str, search: str) -> str:
+        return f"{self} ({search})"
+
+    def send(self, batch: Batch, title: str = "", capture_id: str = "") -> Answer:
+        answer = self._export(batch.body)
+        return replace(
+            answer,
+            message=self._endpoint.scrubbed(answer.message)[:_MAX_MESSAGE_CHARS],
+            rejected_spans=min(max(answer.rejected_spans, 0), batch.spans),
+        )
+
+    def halves(self, batch: Batch) -> list[Batch]:
+        """The batch must be as an encoder made it, with one resource."""
+        if not (middle := batch.spans // 2):
+            return []
+        halves = []
+        for dropped in (slice(middle, None), slice(middle)):
+            request = ExportTraceServiceRequest.FromString(plain(batch.body))
+            spans = request.resource_spans[0].scope_spans[0].spans
+            del spans[dropped]
+            halves.append(Batch(request.SerializeToString(), len(spans)))
+        return halves
+
+
+def _transport(endpoint: Endpoint) -> Callable[[bytes], Answer]:
+    if endpoint.protocol != "grpc":
+        from nputrace._export.otlp.http import HttpTransport
+
+        return HttpTransport(endpoint).export
+    if not (find_spec("grpc") and find_spec("google.rpc")):
+        raise ConfigError("gRPC needs the extra: run `pip install '.[grpc]'` in nputrace's clone")
+    from nputrace._export.otlp.grpc import GrpcTransport
+
+    return GrpcTransport(endpoint).export

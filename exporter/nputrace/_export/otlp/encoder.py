@@ -1,0 +1,67 @@
+"""From traces to requests of a bounded size."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import accumulate
+
+from nputrace._export.delivery import BATCH_BYTES, Batch
+from nputrace._export.otlp.compression import compressed
+from nputrace._export.otlp.parts import encode_in_parts
+from nputrace._export.otlp.wire import encode_request
+from nputrace._model.records import Pairs
+from nputrace._model.traces import Trace
+
+#: Smaller batches stay plain, so that the daemon can join them.
+_COMPRESS_FROM_BYTES = BATCH_BYTES // 4
+
+
+class OtlpEncoder:
+    def __init__(self, memo: bytes | None = None, compress: bool = False) -> None:
+        self._compress = compress
+        self._resource: Pairs = ()
+        self._spans: list[bytes] = []
+        self._bytes = 0
+        #: How many traces the latest inference has taken so far.
+        self._parts = int(memo or 0)
+
+    def memo(self) -> bytes:
+        return b"%d" % self._parts
+
+    def parts(self, trace: Trace) -> Iterator[list[bytes]]:
+        """The encoded spans of each trace that a backend will see."""
+        self._parts = max(self._parts, 1) if trace.part else 0
+        for spans in encode_in_parts(trace, self._parts):
+            self._parts += 1
+            yield spans
+
+    def add(self, trace: Trace) -> Iterator[Batch]:
+        if trace.resource != self._resource:
+            yield from self.flush()
+        self._resource = trace.resource
+        for spans in self.parts(trace):
+            size = sum(map(len, spans))
+            if self._bytes + size > BATCH_BYTES:
+                yield from self.flush()
+            while size > BATCH_BYTES:
+                ends = list(accumulate(map(len, spans)))
+                taken = max(bisect_right(ends, BATCH_BYTES), 1)
+                self._spans, spans, size = spans[:taken], spans[taken:], size - ends[taken - 1]
+                yield from self.flush()
+            self._spans += spans
+            self._bytes += size
+            if self._bytes + size > BATCH_BYTES:  # the next is likely to be as large
+                yield from self.flush()
+
+    def flush(self) -> Iterator[Batch]:
+        if self._spans:
+            body = encode_request(self._resource, self._spans)
+            if self._compress and len(body) >= _COMPRESS_FROM_BYTES:
+                body = compressed(body)
+            batch = Batch(body, len(self._spans))
+            self._spans, self._bytes = [], 0
+            yield batch
+
+
+def for_sending(title: str, memo: bytes | None) -> OtlpEncoder:
+    """Compressing at once spares the queue and the daemon's main process most of the bytes."""
+    return OtlpEncoder(memo=memo, compress=True)

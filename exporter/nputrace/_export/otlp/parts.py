@@ -1,0 +1,118 @@
+"""Divide a trace that is too large for a backend into linked parts.
+
+The first part keeps the real root. Each later one hangs its spans from derived stand-ins for their
+ancestors.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+
+from nputrace._export.otlp import wire
+from nputrace._export.otlp.wire import encode_spans, span_contents
+from nputrace._model import attributes as attr
+from nputrace._model.identity import trace_ids
+from nputrace._model.records import Link, Tier, Timing, shared_op
+from nputrace._model.traces import Trace, Tree, usable_bytes
+from nputrace._timeline.placement import cover
+
+_ROOT_ATTRIBUTES = (
+    attr.FORMAT,
+    attr.CAPTURE_ID,
+    attr.MODEL,
+    attr.RUN,
+    attr.TIME_SOURCE,
+    attr.INFERENCE_INDEX,
+    attr.INFERENCE_ID,
+    attr.REVISION,
+    attr.FILE_NAME,
+)
+
+
+def size_of(trace: Trace, contents: list[bytes] | None = None) -> int:
+    """The most that its encoded spans can take."""
+    contents = contents or span_contents(trace.tree)
+    return sum(map(len, contents)) + _overhead(trace) * len(contents) + len(wire.root_fields(trace))
+
+
+def _overhead(trace: Trace) -> int:
+    links = wire.LINK_BYTES * bool(trace.tree.launchers)
+    return wire.SPAN_OVERHEAD_BYTES + links + len(wire.state_field(trace))
+
+
+def encode_in_parts(trace: Trace, first_number: int) -> Iterator[list[bytes]]:
+    """The encoded spans of each part. A trace that fits is its own one part."""
+    if first_number:  # a reader's continuation, whose number counts every part before it
+        about = {**(trace.tree.attributes[0] or {}), attr.PART: first_number}
+        trace = replace(
+            trace, tree=replace(trace.tree, attributes=[about, *trace.tree.attributes[1:]])
+        )
+    contents, room = span_contents(trace.tree), usable_bytes(trace.max_bytes)
+    if size_of(trace, contents) <= room:
+        yield encode_spans(trace, contents)
+        return
+    overhead = _overhead(trace)
+    sizes = [len(content) + overhead for content in contents]
+    sizes[0] += len(wire.root_fields(trace))
+    cuts = [0, *_cuts(trace.tree, sizes, room), len(sizes)]
+    parts = [_part(trace, rows, first_number + n) for n, rows in enumerate(pairwise(cuts))]
+
+    def find(row: int) -> tuple[int, int]:
+        number = bisect_right(cuts, row) - 1
+        return number, len(parts[number].tree) - (cuts[number + 1] - row)
+
+    links: list[dict[int, Link]] = [{} for _ in parts]
+    for launched, launcher in trace.tree.launchers.items():
+        (number, row), (launcher_number, launcher_row) = find(launched), find(launcher)
+        links[number][row] = parts[launcher_number].link_to(launcher_row)
+    for part, (first, end), own_links in zip(parts, pairwise(cuts), links, strict=True):
+        count = len(part.tree) - (end - first)
+        stand_ins = Tree(ops=part.tree.ops[:count], attributes=part.tree.attributes[:count])
+        yield encode_spans(part, span_contents(stand_ins) + contents[first:end], own_links)
+
+
+def _cuts(tree: Tree, sizes: list[int], room: int) -> Iterator[int]:
+    # An op stays in one part with what is nested in it, if they fit in one at all.
+    needed = list(sizes)
+    in_ops = {row for row in set(tree.parents) if row >= 0 and tree.ops[row].tier is Tier.OP}
+    for row in range(len(sizes) - 1, 0, -1) if in_ops else ():
+        if tree.parents[row] in in_ops:
+            needed[tree.parents[row]] += needed[row]
+    used = 0
+    for row, (size, whole) in enumerate(zip(sizes, needed, strict=True)):
+        if used and used + (whole if whole <= room else size) > room:
+            yield row
+            used = 0
+        used += size
+
+
+def _part(trace: Trace, rows: tuple[int, int], number: int) -> Trace:
+    """It has the rows' places and times, but only the stand-ins' attributes."""
+    whole, (first, end) = trace.tree, rows
+    ancestors: list[int] = []
+    row = first
+    while (row := whole.parents[row]) >= 0:
+        ancestors.insert(0, row)
+
+    tree, moved, shift = Tree(), {-1: -1}, len(ancestors) - first
+    for row in ancestors:
+        stand_in = shared_op(whole.ops[row].name, whole.ops[row].tier, Timing.DERIVED)
+        moved[row] = tree.add(stand_in, moved[whole.parents[row]], 0, 0, None)
+    tree.ops += whole.ops[first:end]
+    tree.parents += [moved.get(parent, parent + shift) for parent in whole.parents[first:end]]
+    tree.starts_ns += whole.starts_ns[first:end]
+    tree.durations_ns += whole.durations_ns[first:end]
+    if not first:
+        return replace(trace, tree=tree)
+    for stand_in_row in reversed(range(len(ancestors))):
+        children = [row for row, parent in enumerate(tree.parents) if parent == stand_in_row]
+        tree.starts_ns[stand_in_row] = min(map(tree.starts_ns.__getitem__, children))
+        cover(tree, stand_in_row, children)
+    about = whole.attributes[0] or {}
+    tree.annotate(0, {name: about[name] for name in _ROOT_ATTRIBUTES if name in about})
+    tree.annotate(0, {attr.PART: number})
+    trace_id, first_span_id = trace_ids(trace.trace_id, number)
+    link = trace.link if trace.part else trace.link_to(0)
+    part = replace(trace, tree=tree, trace_id=trace_id, first_span_id=first_span_id)
+    return replace(part, error=None, events=(), link=link)

@@ -1,0 +1,30 @@
+"""Trees from spans that a file lists side by side."""
+
+from collections.abc import Iterable
+
+from nputrace._input.limits import MAX_SPAN_DEPTH
+from nputrace._model.records import Span
+
+
+def extent_ns(span: Span) -> tuple[int, int]:
+    """Of a span that has both a start and a length."""
+    start_ns = span.start_ns or 0
+    return start_ns, start_ns + (span.duration_ns or 0)
+
+
+def nest_by_time(spans: Iterable[Span]) -> list[Span]:
+    """Put each span into the innermost that contains it, and return the outermost.
+
+    Of two equal spans the first is the parent. Past the depth limit, spans become siblings.
+    """
+    outermost: list[Span] = []
+    enclosing: list[tuple[int, list[Span]]] = []
+    for span in sorted(spans, key=lambda span: (span.start_ns, -(span.duration_ns or 0))):
+        start_ns, end_ns = extent_ns(span)
+        while enclosing and not start_ns < enclosing[-1][0] >= end_ns:
+            enclosing.pop()
+        (enclosing[-1][1] if enclosing else outermost).append(span)
+        if len(enclosing) < MAX_SPAN_DEPTH:
+            span.children = children = list(span.children)
+            enclosing.append((end_ns, children))
+    return outermost

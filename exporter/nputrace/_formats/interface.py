@@ -1,0 +1,81 @@
+"""What a reader is given, and what it must provide.
+
+A reader reports what the file says, one record at a time. It knows nothing of OTLP, Chrome,
+the wall clock or the daemon, and it never invents a start time. It yields nothing, and says
+nothing, when its input turns out not to be its own.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from nputrace._config import Settings
+from nputrace._input.folder import Folder
+from nputrace._input.source import Source
+from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
+from nputrace._model.records import Record
+
+Reader = Callable[[Source, Settings, Diagnostics], Iterator[Record]]
+
+
+def own_output() -> CaptureError:
+    return CaptureError(
+        Code.OWN_OUTPUT, "this is a trace that nputrace wrote", "open it in Perfetto"
+    )
+
+
+def deferred(package: str, reader: str) -> Callable[[Any, Settings, Diagnostics], Iterator[Record]]:
+    """The reader `module.function` of a package, which is imported once a file needs it."""
+    module, _, function = reader.partition(".")
+
+    def read(source: Any, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
+        loaded: Reader = getattr(import_module(f"{package}.{module}"), function)
+        return loaded(source, settings, diagnostics)
+
+    return read
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """One way in which a profiler writes text. A log may hold several, and each is read."""
+
+    #: Lower-case text, any of which makes a file worth reading. It may be anywhere in the file.
+    markers: tuple[str, ...]
+    read: Reader
+    #: Tried only when no other layout, of any format, had anything to say.
+    last_resort: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Binary:
+    """A kind of file that is known by its beginning, and holds nothing else."""
+
+    claims: Callable[[Source], bool]
+    read: Reader
+
+
+@dataclass(frozen=True, slots=True)
+class Folders:
+    """How a profiler's directories are read as one capture."""
+
+    #: Given the absolute paths of a tree's root and files, maps each file that it claims to its
+    #: capture's directory. It goes by names alone; if `read` finds nothing, each is read alone.
+    gather: Callable[[str, list[str]], dict[str, str]]
+    read: Callable[[Folder, Settings, Diagnostics], Iterator[Record]]
+
+
+@dataclass(frozen=True, slots=True)
+class Format:
+    name: str
+    profiler: str
+    reads: str
+    layouts: tuple[Layout, ...]
+    binaries: tuple[Binary, ...] = ()
+    folders: Folders | None = None
+    #: Why a plug-in could not be loaded. Then it has no layouts.
+    fault: str | None = None
+
+    @property
+    def markers(self) -> set[str]:
+        return {marker for layout in self.layouts for marker in layout.markers}

@@ -1,0 +1,225 @@
+"""JSON as it comes off a board: of any size, cut short, or among a console's other lines.
+
+The standard library parses it, one value at a time. orjson cannot: it needs a whole document, and
+makes floats of the decimals that hold a timestamp's nanoseconds. Here they are `Decimal`s.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from itertools import islice
+from typing import Any
+
+from nputrace._input import limits
+from nputrace._input.lines import plain_chunks
+from nputrace._input.source import Source
+from nputrace._input.values import encodable
+from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
+
+COPY_AGAIN = "copy it again, after the profiler has finished"
+
+_DECODER = json.JSONDecoder(parse_float=Decimal, strict=False)
+#: An opening or a mended value is looked for in this much text.
+_WINDOW = 4096
+_BETWEEN = re.compile(r"[\s,]*")
+_NEXT_OBJECT = re.compile(r"\}\s*,\s*(?=\{)")
+# A line that cannot be a part of a document, even a damaged one.
+_FOREIGN_LINE = re.compile(
+    r'^[ \t]*(?!true|false|null|NaN|Infinity)[^\s"{}[\],:\d-](?!.*":).*(?<![{[])(?=\n)',
+    re.MULTILINE,
+)
+_TRAILING_COMMA = re.compile(r",(?=\s*[]}]\s*\Z)")
+_STRING_CONTENT = re.compile(r'(?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*')
+#: An array is known by one of its first so many objects.
+_FIRST_OBJECTS = 50
+
+
+#: Before an array whose first element is an object.
+ARRAY_OF_OBJECTS = re.compile(r'(?=\[\s*(?:[^\s"{}[\]][^\n{}"]*\n\s*){0,3}\{)')
+
+
+def member(source: Source, name: str) -> Any:
+    """The value of the first member, at any depth, whose name matches this pattern. Or None."""
+    text = JsonText(source)
+    opening = re.compile(rf'"{name}"\s*:\s*(?=[{{["]|[-+.\w]+\s*[,}}])')
+    return text.value() if text.seek(opening) else None
+
+
+def escaping_names(next_member: str) -> Callable[[str], str]:
+    """A `mend` for writers that print an object on one line, and do not escape its `name`."""
+    named = re.compile(rf'[^\n]*?"name" *: *"([^\n]*?)" *, *"{next_member}"')
+
+    def mend(text: str) -> str:
+        if not (match := named.match(text)) or _STRING_CONTENT.fullmatch(match[1]):
+            return text
+        return text[: match.start(1)] + json.dumps(match[1])[1:-1] + text[match.end(1) :]
+
+    return mend
+
+
+class JsonText:
+    """A position in a file's text, which only moves forward."""
+
+    def __init__(self, source: Source) -> None:
+        #: Whether `objects` met the end of the text before the end of its array.
+        self.cut = False
+        self._chunks = plain_chunks(source)
+        self._text, self._at = "", 0
+        self._counted_to, self._line = 0, 1
+
+    @property
+    def line(self) -> int:
+        self._line += self._text.count("\n", self._counted_to, self._at)
+        self._counted_to = self._at
+        return self._line
+
+    def seek(self, opening: re.Pattern[str]) -> bool:
+        """Move to the next match, which ends where a value begins. Return whether there is one."""
+        while not (match := opening.search(self._text, self._at)):
+            self._at = max(self._at, len(self._text) - _WINDOW)
+            if not self._read_more():
+                return False
+        self._at = match.end()
+        return True
+
+    def value(self, mend: Callable[[str], str] | None = None) -> Any:
+        """The value that begins here. `mend` may repair the text of one that is invalid."""
+        while True:
+            try:
+                value, end = _DECODER.raw_decode(self._text, self._at)
+            except json.JSONDecodeError as error:
+                self._recover(error, mend)
+                continue
+            except RecursionError:
+                raise self._too_deep() from None
+            except (ValueError, ArithmeticError) as error:
+                cause = "the JSON has a number that is too long to be real"
+                raise CaptureError(Code.DAMAGED, cause, COPY_AGAIN, self.line) from error
+            text = self._text[self._at : end]
+            if "\\u" in text or text.count("[") + text.count("{") > limits.MAX_JSON_DEPTH:
+                value = self._checked(value, 0)
+            self._at = end
+            return value
+
+    def objects(
+        self, diagnostics: Diagnostics, mend: Callable[[str], str] | None = None
+    ) -> Iterator[dict[str, Any]]:
+        """The objects of the array that begins here. A damaged one costs only itself."""
+        self._at += 1
+        while (first := self._next_character()) != "]":
+            try:
+                if first != "{":
+                    self._pass_foreign_line(first)
+                    continue
+                yield self.value(mend)
+            except CaptureError as error:
+                if error.code is Code.LIMIT:
+                    raise
+                if error.code is Code.DAMAGED and self.seek(_NEXT_OBJECT):
+                    cause = f"{error.cause}, and that entry was left out"
+                    diagnostics.warn(Code.DAMAGED, cause, COPY_AGAIN, error.line)
+                    continue
+                diagnostics.warn(error.code, error.cause, error.remedy, error.line)
+                self.cut, self._at = True, len(self._text)
+                return
+        self._at += 1
+
+    def arrays(
+        self,
+        is_ours: Callable[[dict[str, Any]], bool],
+        diagnostics: Diagnostics,
+        mend: Callable[[str], str] | None = None,
+    ) -> Iterator[Iterator[dict[str, Any]]]:
+        """The objects of each array that a reader recognises. Others' faults go unreported."""
+
+        def reporting(
+            first: list[dict[str, Any]], rest: Iterator[dict[str, Any]], faults: Diagnostics
+        ) -> Iterator[dict[str, Any]]:
+            yield from first
+            yield from rest
+            diagnostics.adopt(faults)
+
+        while self.seek(ARRAY_OF_OBJECTS):
+            self.cut = False
+            objects, first = self.objects(faults := Diagnostics(""), mend), []
+            for one in islice(objects, _FIRST_OBJECTS):
+                first.append(one)
+                if is_ours(one):
+                    yield reporting(first, objects, faults)
+                    break
+
+    def warn_of_entry(self, diagnostics: Diagnostics) -> None:
+        """For the object that was given last."""
+        cause = "an entry lacks a member or has a wrong one, and was left out"
+        diagnostics.warn(Code.DAMAGED, cause, COPY_AGAIN, self.line)
+
+    def _next_character(self) -> str:
+        while True:
+            between = _BETWEEN.match(self._text, self._at)
+            self._at = between.end() if between else self._at
+            if self._at < len(self._text) or not self._read_more():
+                return self._text[self._at : self._at + 1]
+
+    def _pass_foreign_line(self, first: str) -> None:
+        if not first:
+            raise self._cut_short()
+        if not (foreign := _FOREIGN_LINE.match(self._text, self._line_start(self._at))):
+            raise CaptureError(Code.DAMAGED, "the JSON is broken", COPY_AGAIN, self.line)
+        self._at = foreign.end()
+
+    def _recover(self, error: json.JSONDecodeError, mend: Callable[[str], str] | None) -> None:
+        """Change the text so that parsing gets further, or raise."""
+        text, at = self._text, self._at
+        unfinished = error.msg.startswith("Unterminated")
+        if (unfinished or len(text) - error.pos < _WINDOW) and self._read_more():
+            return
+        start, window = self._line_start(error.pos), text[at : at + _WINDOW]
+        if mend and (mended := mend(window)) != window:
+            self._text = text[:at] + mended + text[at + _WINDOW :]
+        elif start > at and _FOREIGN_LINE.match(text, start):
+            self._text = text[:start] + _FOREIGN_LINE.sub("", text[start:])
+        elif comma := _TRAILING_COMMA.search(text, max(at, error.pos - 200), error.pos + 1):
+            self._text = f"{text[: comma.start()]} {text[comma.end() :]}"
+        else:
+            self._at = len(text) if unfinished else error.pos
+            if not re.search(r"[]}]", text[self._at : self._at + _WINDOW]):
+                raise self._cut_short()
+            cause = f"the JSON is broken ({error.msg.lower()})"
+            raise CaptureError(Code.DAMAGED, cause, COPY_AGAIN, self.line)
+
+    def _line_start(self, position: int) -> int:
+        return self._text.rfind("\n", 0, position) + 1
+
+    def _read_more(self) -> bool:
+        """At least double what is held, so that a long value is not parsed again too often."""
+        held = len(self._text) - self._at
+        if held > limits.MAX_JSON_VALUE_CHARS:
+            cause = f"one JSON value is longer than {limits.MAX_JSON_VALUE_CHARS >> 20} MiB"
+            raise CaptureError(Code.LIMIT, cause, "profile a shorter run", self.line)
+        pieces, added = [], 0
+        for chunk in self._chunks:
+            pieces.append(chunk)
+            if (added := added + len(chunk)) > held:
+                break
+        if added:
+            self._line, self._counted_to = self.line, 0
+            self._text, self._at = "".join([self._text[self._at :], *pieces]), 0
+        return bool(added)
+
+    def _checked(self, value: Any, depth: int) -> Any:
+        """Check the depth, and replace halves of characters, which nothing can encode."""
+        if depth > limits.MAX_JSON_DEPTH:
+            raise self._too_deep()
+        if isinstance(value, dict):
+            return {self._checked(k, 0): self._checked(v, depth + 1) for k, v in value.items()}
+        if isinstance(value, list):
+            return [self._checked(item, depth + 1) for item in value]
+        return encodable(value) if isinstance(value, str) else value
+
+    def _too_deep(self) -> CaptureError:
+        cause = f"the JSON nests more than {limits.MAX_JSON_DEPTH} deep"
+        return CaptureError(Code.LIMIT, cause, "check that this is a profile", self.line)
+
+    def _cut_short(self) -> CaptureError:
+        return CaptureError(Code.CUT_SHORT, "the JSON stops before its end", COPY_AGAIN, self.line)

@@ -1,0 +1,171 @@
+"""From a file's text to exact times, attribute names and attribute values."""
+
+import hashlib
+import math
+import re
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
+from fractions import Fraction
+from functools import lru_cache
+from itertools import accumulate, pairwise, repeat
+from operator import mul
+from typing import Any
+
+import orjson
+
+from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.records import Value
+
+NS_PER = {"ns": 1, "us": 1_000, "ms": 1_000_000}
+
+_INT64, _LENGTHS = range(-(2**63), 2**63), range(2**63)
+_DECIMAL = re.compile(r"-?\d{1,20}(?:\.\d{0,40})?(?:[eE][+-]?0?\d{1,2})?", re.ASCII)
+# Columns of times, by their unit's decimal places. No number of either kind can exceed 64 bits.
+_FULL_PLACES = {
+    places: re.compile(
+        rf"(?:(?>[0-8][0-9]{{{18 - places}}}|[0-9]{{1,{18 - places}}}){decimals}\n)+"
+    )
+    for places, decimals in ((0, ""), (3, r"\.[0-9]{3}"), (6, r"\.[0-9]{6}"))
+}
+_SHORT = {
+    places: re.compile(rf"(?:[0-9]{{1,{14 - places}}}(?>\.[0-9]{{0,{places}}}0*)?\n)+")
+    for places in (0, 3, 6)
+}
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_BLANK = frozenset({"", "N/A", "\\", "nan", "-nan"})
+_PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,18})(\.\d{1,17})?", re.ASCII)
+
+
+def to_ns(text: str, unit: str) -> int:
+    """Parse a decimal time exactly: a float would lose the nanoseconds of a large timestamp."""
+    if not _DECIMAL.fullmatch(text):
+        raise ValueError(f"{text!r} is not a number")
+    if (value := round(Decimal(text) * NS_PER[unit])) not in _INT64:
+        raise ValueError(f"{text} {unit} is out of range")
+    return value
+
+
+def column_to_ns(cells: Sequence[str], unit: str) -> list[int]:
+    """`to_ns` of each cell, which may be padded. A whole column is parsed at the speed of C."""
+    text, places = "\n".join([*cells, ""]).replace("\t\n", "\n"), len(str(NS_PER[unit])) - 1
+    if _FULL_PLACES[places].fullmatch(text):
+        digits = text.replace(".", "")
+        try:
+            return list(orjson.loads("[" + digits[:-1].replace("\n", ",") + "]"))
+        except orjson.JSONDecodeError:  # for a leading zero
+            return list(map(int, digits.split()))
+    if _SHORT[places].fullmatch(text):  # small enough for a double to be exact
+        return list(map(round, map(mul, map(float, cells), repeat(NS_PER[unit]))))
+    return [to_ns(cell.strip(' \t"'), unit) for cell in cells]
+
+
+def column_of_numbers(cells: Sequence[str], absent: str) -> list[Any] | None:
+    """Ints and floats, if every cell is a plain number, and not the one that stands for `absent`.
+
+    orjson is six times as fast as `float`.
+    """
+    text = ",".join(cells)
+    try:
+        numbers: list[Any] = orjson.loads(f"[{text}]")
+    except orjson.JSONDecodeError:
+        return None
+    others = any(sign in text for sign in ('"', "[", "{", "u", "l", absent))  # true, false, null
+    return None if others or len(numbers) != len(cells) else numbers
+
+
+def length_ns(value: object, unit: str) -> int:
+    """A duration, from text or from a JSON number."""
+    if (
+        ns := value * NS_PER[unit] if type(value) is int else to_ns(str(value), unit)
+    ) not in _LENGTHS:
+        raise ValueError(f"{value!s:.40} {unit} is no length of time")
+    return ns
+
+
+def shares_ns(total_ns: int, weights: Sequence[int], whole: int) -> list[int]:
+    """Each weight's share of a time. If the weights add up to `whole`, nothing is lost."""
+    ends_ns = [total_ns * end // (whole or 1) for end in accumulate(weights, initial=0)]
+    return [end - start for start, end in pairwise(ends_ns)]
+
+
+def cycles_to_ns(cycles: int, clock_mhz: float) -> int:
+    return round(cycles * 1000 / Fraction(clock_mhz))
+
+
+def clock_or_assumed(
+    given_mhz: float | None, assumed_mhz: float, diagnostics: Diagnostics
+) -> float:
+    if not given_mhz:
+        cause = f"the file counts cycles and names no clock, so {assumed_mhz:g} MHz was assumed"
+        diagnostics.warn(Code.ASSUMED_CLOCK, cause, "give the NPU's clock with --clock-mhz")
+    return given_mhz or assumed_mhz
+
+
+def integer(value: object) -> int:
+    """A whole number, which a tool that saved the JSON again may have made a decimal or text."""
+    if isinstance(value, Decimal | str):
+        text = str(value)
+        if _DECIMAL.fullmatch(text) and Decimal(text) == int(Decimal(text)):
+            value = int(Decimal(text))
+    if type(value) is not int or value not in _INT64:
+        raise ValueError(f"{value!s:.40} is not a whole number")
+    return value
+
+
+def flattened(prefix: str, value: object) -> Iterator[tuple[str, Value]]:
+    """A JSON value as attributes, leaving out what says nothing."""
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from flattened(f"{prefix}.{snake_case(key)}", inner)
+    elif isinstance(value, list):
+        if value:
+            yield prefix, tuple(map(str, value))
+    elif isinstance(value, int):
+        yield prefix, value if int(value) in _INT64 else str(value)
+    elif isinstance(value, Decimal | float):
+        if math.isfinite(value):
+            yield prefix, float(value)
+    elif value not in (None, "", "N/A"):
+        yield prefix, str(value)
+
+
+def encodable(text: str) -> str:
+    """Replace halves of characters, which nothing can encode."""
+    return _SURROGATE.sub("\ufffd", text)
+
+
+def typed(text: str) -> Value:
+    """A cell as a number or a truth value where it plainly is one."""
+    if match := _PLAIN_NUMBER.fullmatch(text):
+        if match[1]:
+            return float(text)
+        if int(text) in _INT64:
+            return int(text)
+    return {"true": True, "false": False}.get(text, text)
+
+
+def cell_attributes(prefix: str, cells: Iterable[tuple[str, str]]) -> dict[str, Value]:
+    """A row's cells, each with its heading, leaving out what says nothing."""
+    return {
+        f"{prefix}.{snake_case(name)}": typed(cell) for name, cell in cells if cell not in _BLANK
+    }
+
+
+@lru_cache(maxsize=1024)
+def snake_case(heading: str) -> str:
+    """`Stride(X,Y)` gives `stride_x_y`, and `DataType` gives `data_type`."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", heading).lower()
+    return re.sub(r"[\W_]+", "_", words).strip("_") or "unnamed"
+
+
+def digest_of_numbers(*columns: Iterable[int]) -> str:
+    content = hashlib.blake2b(digest_size=12)
+    for column in columns:
+        content.update(array("q", column))
+    return content.hexdigest()
+
+
+def digest(*content: object) -> str:
+    """A short fingerprint of plain values, for the key of a record that has no timestamp."""
+    return hashlib.blake2b(ascii(content).encode(), digest_size=12).hexdigest()

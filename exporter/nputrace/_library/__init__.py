@@ -1,1 +1,0 @@
-"""The Python API, which `nputrace` exports. docs/library.md describes it."""

@@ -1,0 +1,1 @@
+"""The data model that all packages share. It imports none of them."""

@@ -1,0 +1,139 @@
+"""What nputrace has to say about an input: a stable code, a place, a cause and a way out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Code(StrEnum):
+    """The catalogue. The values are public: docs/reference/diagnostics.md explains each."""
+
+    UNREADABLE = "unreadable"
+    EMPTY = "empty"
+    BINARY = "binary"
+    UNKNOWN_FORMAT = "unknown-format"
+    OWN_OUTPUT = "own-output"
+    COMPANION = "companion"
+    NOT_EXPORTED = "not-exported"
+    UNSUPPORTED = "unsupported"
+    CUT_SHORT = "cut-short"
+    DAMAGED = "damaged"
+    LIMIT = "limit"
+    NO_INFERENCE = "no-inference"
+    INCONSISTENT = "inconsistent"
+    REPAIRED = "repaired"
+    OVERRUN = "overrun"
+    ASSUMED_CLOCK = "assumed-clock"
+    ASSUMED_UNIT = "assumed-unit"
+    LOST_PRECISION = "lost-precision"
+    NO_CLOCK = "no-clock"
+    MISSING_DETAIL = "missing-detail"
+    SIDECAR = "sidecar"
+    PLUGIN = "plugin"
+    INTERNAL = "internal"
+
+
+#: Errors when a user names the file, but ordinary among the files of a directory.
+NOT_A_CAPTURE = frozenset(
+    {Code.EMPTY, Code.BINARY, Code.UNKNOWN_FORMAT, Code.OWN_OUTPUT, Code.COMPANION}
+)
+#: Of those, the ones that belong beside captures, and so need nobody's attention.
+EXPECTED = frozenset({Code.OWN_OUTPUT, Code.COMPANION})
+
+
+class Severity(StrEnum):
+    SKIPPED = "skipped"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+def printable(text: str) -> str:
+    """Escape whatever a terminal would act on, or could not show."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+@dataclass(slots=True)
+class Diagnostic:
+    code: Code
+    severity: Severity
+    file: str
+    line: int | None
+    cause: str
+    remedy: str
+    repeats: int = 0
+
+    @classmethod
+    def of(cls, file: str, error: Exception) -> "Diagnostic":
+        """Explain any failure in reading an input, so that none ends in a traceback."""
+        if isinstance(error, CaptureError):
+            return cls(error.code, Severity.ERROR, file, error.line, error.cause, error.remedy)
+        if isinstance(error, OSError):
+            code, remedy = Code.UNREADABLE, "check the path and its permissions"
+            cause = f"cannot be read: {error.strerror or error}"
+        else:
+            code, remedy = Code.INTERNAL, "this is a bug, please report it with the file"
+            cause = f"nputrace failed on this file ({type(error).__name__}: {error})"
+        return cls(code, Severity.ERROR, file, None, cause, remedy)
+
+    def __str__(self) -> str:
+        place = self.file if self.line is None else f"{self.file}:{self.line}"
+        more = f" (and {self.repeats} more like it)" if self.repeats else ""
+        return printable(
+            f"{place}: {self.severity}: {self.cause}{more}; {self.remedy} [{self.code}]"
+        )
+
+
+class CaptureError(Exception):
+    """The rest of this input cannot be read."""
+
+    def __init__(self, code: Code, cause: str, remedy: str, line: int | None = None) -> None:
+        super().__init__(cause)
+        self.code, self.cause, self.remedy, self.line = code, cause, remedy, line
+
+
+class Diagnostics:
+    """The diagnostics of one input. A fault that recurs is kept once, with a count."""
+
+    def __init__(self, file: str) -> None:
+        self._file = file
+        self._found: dict[tuple[Code, str], Diagnostic] = {}
+
+    def __iter__(self) -> Iterator[Diagnostic]:
+        return iter(self._found.values())
+
+    def __len__(self) -> int:
+        return len(self._found)
+
+    def warn(self, code: Code, cause: str, remedy: str, line: int | None = None) -> None:
+        if earlier := self._found.get((code, remedy)):
+            earlier.repeats += (earlier.line, earlier.cause) != (line, cause)
+        else:
+            warning = Diagnostic(code, Severity.WARNING, self._file, line, cause, remedy)
+            self._found[code, remedy] = warning
+
+    def adopt(self, warnings: "Diagnostics") -> None:
+        """Take over what was held back until it was clear whose the input is."""
+        for one in warnings:
+            self.warn(one.code, one.cause, one.remedy, one.line)
+            self._found[one.code, one.remedy].repeats += one.repeats
+
+    def about(self, member: str) -> "Diagnostics":
+        """The same collection, for faults in one file of an input that is a directory."""
+        view = Diagnostics(f"{self._file}/{member}")
+        view._found = self._found
+        return view
+
+    def fail(self, error: Exception) -> None:
+        failure = Diagnostic.of(self._file, error)
+        self._found[failure.code, failure.remedy] = failure
+
+    def is_cut_short(self) -> bool:
+        return any(diagnostic.code is Code.CUT_SHORT for diagnostic in self)
+
+    def nothing_read(self) -> None:
+        """The input gave no spans at all: its first fault is the error, and the rest follow it."""
+        first = next((d for d in self if d.severity is Severity.ERROR), next(iter(self)))
+        first.severity = Severity.ERROR
+        self._found = {(first.code, first.remedy): first}

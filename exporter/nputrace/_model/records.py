@@ -1,0 +1,171 @@
+"""What readers produce: a `Record`, which is a tree of `Span`s. Times are integer nanoseconds."""
+
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, StrEnum, auto
+from functools import lru_cache
+from typing import Union
+
+Value = str | bool | int | float | tuple[str, ...] | tuple[int, ...]
+Attributes = Mapping[str, Value]
+Pairs = tuple[tuple[str, Value], ...]
+#: One attribute of many spans. An array holds doubles; in a list, None stands for absent.
+Column = Union["array[float]", list[Value | None]]
+
+#: How many distinct ops each cache holds, here and in the encoders.
+OP_CACHE_SIZE = 16_384
+
+#: The `Record.clock` whose zero is 1970-01-01T00:00:00Z.
+UNIX_CLOCK = "unix"
+
+SIDECAR_SUFFIX, SIDECAR_VERSION = ".nputrace.json", 1
+
+
+class Tier(StrEnum):
+    INFERENCE = "inference"
+    SETUP = "setup"
+    SUMMARY = "summary"
+    LEVEL = "level"
+    SUBGRAPH = "subgraph"
+    CORE = "core"
+    OP = "op"
+
+
+#: Tiers below the root, outermost first.
+INNER_TIERS = (Tier.LEVEL, Tier.SUBGRAPH, Tier.CORE, Tier.OP)
+RANK = dict.fromkeys(Tier, 0) | {tier: rank for rank, tier in enumerate(INNER_TIERS, 1)}
+
+
+class Timing(StrEnum):
+    MEASURED = "measured"
+    PLACED = "placed"
+    AVERAGED = "averaged"
+    ESTIMATED = "estimated"
+    DERIVED = "derived"
+
+
+class Schedule(Enum):
+    """Where a span goes when the file gives it no start that can be used."""
+
+    SEQUENTIAL = auto()  # after its previous sibling
+    PARALLEL = auto()  # at its parent's start, beside its siblings
+    QUEUED = auto()  # asynchronous: once its parent has begun and its lane is free
+    ASIDE = auto()  # context, such as a host call: it may lie outside its parent, and adds no time
+    OWN_CLOCK = auto()  # at its parent's start, since its times are from an unrelated clock
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Op:
+    """What stays the same about a piece of work, of any tier, from one inference to the next.
+
+    Get one from `shared_op`. Ops compare by identity, so encoders can cache bytes per op.
+    """
+
+    name: str
+    tier: Tier
+    timing: Timing
+    lane: str | None  # the hardware that ran it; None means the same as its parent
+    schedule: Schedule
+    attributes: Pairs
+
+
+_interned = lru_cache(maxsize=OP_CACHE_SIZE)(Op)
+
+
+def shared_op(
+    name: str,
+    tier: Tier,
+    timing: Timing = Timing.MEASURED,
+    *,
+    lane: str | None = None,
+    schedule: Schedule = Schedule.SEQUENTIAL,
+    attributes: Attributes | None = None,
+) -> Op:
+    """Return the one op with these properties.
+
+    Readers may leave `timing` at MEASURED for any figure taken straight from the file: the
+    timeline lowers it to PLACED or DERIVED for a span that lacks a start or a length.
+    """
+    pairs = tuple(attributes.items()) if attributes else ()
+    return _interned(name, tier, timing, lane, schedule, pairs)
+
+
+@lru_cache(maxsize=OP_CACHE_SIZE)
+def retimed(op: Op, timing: Timing) -> Op:
+    return _interned(op.name, op.tier, timing, op.lane, op.schedule, op.attributes)
+
+
+@dataclass(slots=True)
+class Span:
+    """One run of an op, as the file reports it. Children are in the order in which they ran."""
+
+    op: Op
+    duration_ns: int | None  # None: as long as its children
+    start_ns: int | None = None  # on the record's clock
+    children: "Sequence[Span] | Leaves" = ()
+    attributes: Attributes | None = None
+    #: The span of the same record that set this one going, if that is not its parent.
+    launcher: "Span | None" = None
+
+    def annotate(self, attributes: Attributes) -> None:
+        self.attributes = {**(self.attributes or {}), **attributes}
+
+
+@dataclass(slots=True)
+class Leaves:
+    """Spans that have no children, as columns. Every stage handles a column at the speed of C.
+
+    Iterating gives the same as `Span`s, for code that need not be fast.
+    """
+
+    ops: Sequence[Op]
+    durations_ns: Sequence[int]
+    #: None lays them end to end.
+    starts_ns: Sequence[int] | None = None
+    counters: Mapping[str, Column] = field(default_factory=dict)
+    launchers: Sequence[Span | None] | None = None
+
+    def __len__(self) -> int:
+        return len(self.ops)
+
+    def __iter__(self) -> Iterator[Span]:
+        for n, (op, duration_ns) in enumerate(zip(self.ops, self.durations_ns, strict=True)):
+            values = ((name, column[n]) for name, column in self.counters.items())
+            attributes = {name: value for name, value in values if value is not None}
+            start_ns = self.starts_ns[n] if self.starts_ns else None
+            launcher = self.launchers[n] if self.launchers else None
+            yield Span(op, duration_ns, start_ns, (), attributes or None, launcher)
+
+
+@dataclass(slots=True)
+class Record:
+    """One inference, set-up or summary."""
+
+    root: Span
+    #: The same when the file is read again after growing. The registry makes it unique.
+    key: str
+    #: Records that name the same clock keep their distances. None when there are no starts.
+    clock: str | None = None
+    line: int | None = None
+    error: str | None = None
+    #: Set when more input could still change this record, to a token that changes with it.
+    pending: str | None = None
+    #: The key that this record had while it was unfinished, if its key depends on its content.
+    draft_key: str | None = None
+    #: 1, 2, ... on the continuations of an inference that is too large to hold. They follow it.
+    part: int = 0
+    #: The model's name, where the capture has it.
+    model: str | None = None
+    # The registry fills these in.
+    format: str = ""
+    index: int | None = None
+    # The daemon fills these in when it exports an altered record again.
+    revision: int = 0
+    link: "Link | None" = None
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    trace_id: bytes
+    span_id: bytes

@@ -1,0 +1,35 @@
+"""Make inferences children of the application's span, while its trace has room for them."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from nputrace._config import Settings
+from nputrace._model import attributes as attr
+from nputrace._model.records import Link, Tier
+from nputrace._model.traces import Trace, usable_bytes
+
+#: The bytes that have gone into applications' traces, by trace id.
+BytesByTrace = Counter[bytes]
+
+
+def parent_to_caller(
+    traces: Iterable[Trace], settings: Settings, used: BytesByTrace
+) -> Iterator[Trace]:
+    """Every trace that does not become the caller's child links to it."""
+    if not (caller := settings.caller):
+        yield from traces
+        return
+    from nputrace._export.otlp.parts import size_of
+
+    trace_id = caller.span.trace_id
+    moved: dict[Link | None, Link] = {}  # the latest child's root, to which its parts link
+    for trace in traces:
+        trace = replace(trace, caller=caller, link=moved.get(trace.link, trace.link))
+        is_new = not (trace.part or attr.REVISION in trace.about)
+        if trace.tier is Tier.INFERENCE and is_new and caller.sampled and not settings.link:
+            child = replace(trace, trace_id=trace_id)
+            if used[trace_id] + (size := size_of(child)) <= usable_bytes(trace.max_bytes):
+                used[trace_id] += size
+                trace, moved = child, {trace.link_to(0): child.link_to(0)}
+        yield trace

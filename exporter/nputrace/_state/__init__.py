@@ -1,0 +1,1 @@
+"""The daemon's SQLite database. All SQL is in this package."""

@@ -1,0 +1,252 @@
+"""What has been exported to each destination.
+
+A *stream* is one capture's content, from when it is first read until other content replaces it.
+Files point to streams, so that a stream survives renames, and its rotated copies share it.
+"""
+
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from nputrace._formats.discovery import Version
+from nputrace._model.records import Link
+
+#: Long enough for a rotated copy to appear, and to find its stream.
+_KEEP_UNUSED_STREAMS_S = 86_400
+_KEEP_CLAIMS_S = 7 * 86_400
+_STREAM = "name, origin, family, previous, title, capture_id, fingerprint, end_unix_ns"
+
+
+class Progress(NamedTuple):
+    version: Version
+    finished: bool = False
+    stream: str | None = None
+    fingerprint: str | None = None
+    cursor: bytes | None = None
+    problem: str | None = None
+
+
+class Stream(NamedTuple):
+    name: str
+    origin: bytes
+    family: bytes
+    previous: str | None
+    title: str | None
+    capture_id: str | None = None
+    fingerprint: str | None = None
+    end_unix_ns: int = 0
+
+
+class Exported(NamedTuple):
+    digest: str
+    revision: int
+    root: Link
+
+
+class Claim(NamedTuple):
+    """Room that spans take in an application's trace."""
+
+    trace_id: bytes
+    size: int
+    room: int
+
+
+class UnfinishedRecord(NamedTuple):
+    """A record that more input could change. One without a reason has no end marker to wait for."""
+
+    line: int | None
+    reason: str | None
+    since: float = 0.0
+
+
+class Checkpoints:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    # Files
+
+    def versions(
+        self, destinations: list[str], path: str | None = None
+    ) -> Iterator[tuple[str, tuple[Version, bool]]]:
+        """Each present file's last version, or this one's, and whether all these have all of it."""
+        marks = ",".join("?" * len(destinations))
+        rows = self._db.execute(
+            f"""SELECT path, max(version), sum(finished) = ? AND min(version) = max(version)
+                FROM files WHERE destination IN ({marks})
+                AND {"path = ?" if path else "missing_since IS NULL"} GROUP BY path""",
+            (len(destinations), *destinations, *([os.fsencode(path)] if path else [])),
+        )
+        return ((os.fsdecode(p), (Version.parse(v), bool(done))) for p, v, done in rows)
+
+    def progress(self, path: str, destination: str) -> Progress | None:
+        row = self._db.execute(
+            """SELECT version, finished, stream, fingerprint, cursor, problem
+               FROM files WHERE path = ? AND destination = ?""",
+            (os.fsencode(path), destination),
+        ).fetchone()
+        return Progress(Version.parse(row[0]), bool(row[1]), *row[2:]) if row else None
+
+    def save(self, path: str, destination: str, progress: Progress) -> None:
+        self._db.execute(
+            "INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL)",
+            (os.fsencode(path), destination, str(progress.version), *progress[1:]),
+        )
+
+    def reopen(self, path: str) -> None:
+        statement = "UPDATE files SET finished = 0, cursor = NULL WHERE path = ?"
+        self._db.execute(statement, (os.fsencode(path),))
+
+    def move(self, moves: dict[str, str]) -> None:
+        """All at once, since a rotation moves one file to where another was."""
+        ends = [(os.fsencode(old), b"\0" + os.fsencode(new)) for old, new in moves.items()]
+        for table in ("files", "unfinished"):
+            statement = f"UPDATE {table} SET path = ?2 WHERE path = ?1"
+            self._db.executemany(statement, ends)
+            self._db.executemany(f"DELETE FROM {table} WHERE path = ?", ([p[1:]] for _, p in ends))
+            self._db.executemany(statement, ((parked, parked[1:]) for _, parked in ends))
+
+    def mark_missing(self, paths: Iterable[str], since: float | None) -> None:
+        rows = [(since, os.fsencode(path)) for path in paths]
+        self._db.executemany("UPDATE files SET missing_since = ? WHERE path = ?", rows)
+
+    def missing_as(self, version: Version) -> str | None:
+        """A file that is gone, and had this inode, size and time."""
+        prefix = str(version).rpartition(" ")[0]
+        row = self._db.execute(
+            "SELECT path FROM files WHERE missing_since IS NOT NULL AND version BETWEEN ? AND ?",
+            (f"{prefix} ", f"{prefix}!"),
+        ).fetchone()
+        return os.fsdecode(row[0]) if row else None
+
+    def missing_before(self, moment: float) -> list[str]:
+        rows = self._db.execute("SELECT DISTINCT path FROM files WHERE missing_since < ?", [moment])
+        return [os.fsdecode(path) for (path,) in rows]
+
+    def failed(self) -> list[str]:
+        statement = (
+            "SELECT DISTINCT path FROM files WHERE problem NOT NULL AND missing_since IS NULL"
+        )
+        return [os.fsdecode(path) for (path,) in self._db.execute(statement)]
+
+    def named(self, name: str) -> list[str]:
+        """The files at or below a path, or those of a capture id."""
+        path = os.fsencode(name).rstrip(b"/")
+        rows = self._db.execute(
+            """SELECT DISTINCT path FROM files WHERE path = ? OR path BETWEEN ? AND ?
+               OR stream IN (SELECT name FROM streams WHERE capture_id = ?)""",
+            (path, path + b"/", path + b"/\xff", name if name.isalnum() else ""),
+        )
+        return [os.fsdecode(path) for (path,) in rows]
+
+    def forget(self, path: str) -> None:
+        """Read again, the file is a new capture: none of its streams can be found from it."""
+        encoded = (os.fsencode(path),)
+        own = "SELECT stream FROM files WHERE path = ?"
+        self._db.execute(f"UPDATE streams SET family = x'' WHERE name IN ({own})", encoded)
+        for table in ("files", "unfinished"):
+            self._db.execute(f"DELETE FROM {table} WHERE path = ?", encoded)
+
+    # Streams
+
+    def stream(self, name: str | None, destination: str) -> Stream | None:
+        statement = f"SELECT {_STREAM} FROM streams WHERE name = ? AND destination = ?"
+        row = self._db.execute(statement, (name, destination)).fetchone()
+        return Stream(*row) if row else None
+
+    def relatives(self, family: bytes, destination: str) -> list[Stream]:
+        """The newest first."""
+        rows = self._db.execute(
+            f"""SELECT {_STREAM} FROM streams WHERE family = ? AND destination = ?
+                ORDER BY rowid DESC""",
+            (family, destination),
+        )
+        return [Stream(*row) for row in rows]
+
+    def memo(self, name: str, destination: str) -> bytes | None:
+        statement = "SELECT memo FROM streams WHERE name = ? AND destination = ?"
+        row = self._db.execute(statement, (name, destination)).fetchone()
+        return row[0] if row else None
+
+    def is_shared(self, name: str, destination: str, path: str) -> bool:
+        """Whether a file other than this one has the stream."""
+        statement = "SELECT 1 FROM files WHERE stream = ? AND destination = ? AND path != ?"
+        return bool(self._db.execute(statement, (name, destination, os.fsencode(path))).fetchone())
+
+    def save_stream(self, stream: Stream, destination: str, memo: bytes | None) -> str:
+        """Return its title, which tells it from earlier streams that have its capture id."""
+        (earlier,) = self._db.execute(
+            "SELECT count(*) FROM streams WHERE capture_id = ? AND destination = ? AND name != ?",
+            (stream.capture_id, destination, stream.name),
+        ).fetchone()
+        titled = stream._replace(title=f"{stream.title} ({earlier + 1})") if earlier else stream
+        self._db.execute(
+            f"""INSERT INTO streams ({_STREAM}, destination, memo) VALUES ({",".join("?" * 10)})
+                ON CONFLICT (name, destination) DO UPDATE SET
+                title = coalesce(title, excluded.title), capture_id = excluded.capture_id,
+                fingerprint = excluded.fingerprint, end_unix_ns = excluded.end_unix_ns,
+                memo = excluded.memo""",
+            (*titled, destination, memo),
+        )
+        return (self.stream(stream.name, destination) or stream).title or ""
+
+    def drop_unused_streams(self, now: float) -> None:
+        used = "EXISTS (SELECT 1 FROM files WHERE stream = name)"
+        self._db.execute(f"UPDATE streams SET unused_since = NULL WHERE unused_since AND {used}")
+        self._db.execute(
+            f"UPDATE streams SET unused_since = ? WHERE unused_since IS NULL AND NOT {used}", [now]
+        )
+        old, limit = "FROM streams WHERE unused_since < ?", [now - _KEEP_UNUSED_STREAMS_S]
+        self._db.execute(f"DELETE FROM records WHERE stream IN (SELECT name {old})", limit)
+        self._db.execute(f"DELETE {old}", limit)
+
+    # Records
+
+    def exported(self, stream: str | None, destination: str, key: str) -> Exported | None:
+        row = self._db.execute(
+            """SELECT digest, revision, trace_id, span_id
+               FROM records WHERE stream = ? AND destination = ? AND key = ?""",
+            (stream, destination, key),
+        ).fetchone()
+        return Exported(row[0], row[1], Link(row[2], row[3])) if row else None
+
+    def keys(self, stream: str, destination: str) -> set[str]:
+        statement = "SELECT key FROM records WHERE stream = ? AND destination = ?"
+        return {key for (key,) in self._db.execute(statement, (stream, destination))}
+
+    def mark_exported(self, stream: str, destination: str, entries: dict[str, Exported]) -> None:
+        self._db.executemany(
+            "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?, ?)",
+            (
+                (stream, destination, key, digest, revision, root.trace_id, root.span_id)
+                for key, (digest, revision, root) in entries.items()
+            ),
+        )
+
+    def used_in(self, trace_id: bytes) -> int:
+        row = self._db.execute(
+            "SELECT bytes FROM callers WHERE trace_id = ?", [trace_id]
+        ).fetchone()
+        return int(row[0]) if row else 0
+
+    def grant(self, claim: Claim, now: float) -> bool:
+        used = self.used_in(claim.trace_id) + claim.size
+        if used <= claim.room:
+            statement = "INSERT OR REPLACE INTO callers VALUES (?, ?, ?)"
+            self._db.execute(statement, (claim.trace_id, used, now))
+        return used <= claim.room
+
+    def drop_old_claims(self, now: float) -> None:
+        self._db.execute("DELETE FROM callers WHERE used_at < ?", [now - _KEEP_CLAIMS_S])
+
+    def holds(self, path: str) -> dict[str, UnfinishedRecord]:
+        statement = "SELECT token, line, reason, since FROM unfinished WHERE path = ?"
+        return {
+            row[0]: UnfinishedRecord(*row[1:])
+            for row in self._db.execute(statement, [os.fsencode(path)])
+        }
+
+    def save_holds(self, path: str, holds: dict[str, UnfinishedRecord]) -> None:
+        self._db.execute("DELETE FROM unfinished WHERE path = ?", (os.fsencode(path),))
+        rows = ((os.fsencode(path), token, *hold) for token, hold in holds.items() if hold.reason)
+        self._db.executemany("INSERT INTO unfinished VALUES (?, ?, ?, ?, ?)", rows)

@@ -1,0 +1,154 @@
+"""The state directory: one database, which one process writes, and that process's lock.
+
+Queueing a batch and recording the progress that it stands for are one transaction, so a crash
+can neither lose nor double it.
+"""
+
+import json
+import logging
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from nputrace._config import ConfigError
+from nputrace._state.checkpoints import Checkpoints
+from nputrace._state.queue import Queue
+from nputrace._state.runs import Recent
+from nputrace._state.schema import MIGRATIONS
+
+DATABASE, LOCK, REQUESTS = "state.sqlite", "lock", "retry"
+_DATABASE_FILES = tuple(DATABASE + ending for ending in ("", "-wal", "-shm"))
+#: The lock file says why the daemon is paused. At a fixed size it can be written on a full disk.
+_NOTE_BYTES = 1024
+
+_log = logging.getLogger(__name__)
+
+
+def own_paths(directory: Path) -> set[str]:
+    names = (*_DATABASE_FILES, LOCK, REQUESTS, "damaged")
+    return {str(directory), *(str(directory / name) for name in names)}
+
+
+def is_damage(error: sqlite3.Error) -> bool:
+    return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
+
+
+class State:
+    def __init__(self, directory: Path) -> None:
+        self.directory, self.path = directory, directory / DATABASE
+        try:
+            directory.mkdir(parents=True, exist_ok=True, mode=0o700)
+            self._lock = _lock(directory)
+            try:
+                self.note_pause(None)
+                self._connect()
+            except BaseException:
+                self._lock.close()
+                raise
+        except (OSError, sqlite3.Error) as error:
+            cause = getattr(error, "strerror", None) or error
+            remedy = "check the free space, or choose another --state"
+            raise ConfigError(f"cannot use {self.path}: {cause}; {remedy}") from error
+
+    def close(self) -> None:
+        self._db.close()
+        self._lock.close()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self._db.execute("BEGIN IMMEDIATE")
+        with self._db:
+            yield
+
+    def note_pause(self, reason: str | None) -> None:
+        note = json.dumps({"pid": os.getpid(), "paused": reason and reason[:150]})
+        with suppress(OSError):
+            os.pwrite(self._lock.fileno(), note.encode().ljust(_NOTE_BYTES), 0)
+
+    def start_again(self, cause: object) -> None:
+        self._db.close()
+        self._set_aside(cause)
+        self._connect()
+
+    def _connect(self) -> None:
+        try:
+            self._db = _open(self.path)
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+            if isinstance(error, sqlite3.OperationalError):  # such as a full disk
+                raise
+            self._set_aside(error)
+            self._db = _open(self.path)
+        self.checkpoints, self.queue = Checkpoints(self._db), Queue(self._db)
+        self.recent = Recent(self._db)
+
+    def _set_aside(self, cause: object) -> None:
+        target = self.directory / "damaged" / str(time.time_ns())
+        target.mkdir(parents=True)
+        for name in _DATABASE_FILES:
+            with suppress(FileNotFoundError):
+                (self.directory / name).rename(target / name)
+        _log.error(
+            "%s is damaged (%s), and was set aside in %s; every capture that is still there "
+            "will be exported again",
+            *(self.path, cause, target),
+        )
+
+
+def read_only(database: Path) -> sqlite3.Connection:
+    return sqlite3.connect(f"{database.as_uri()}?mode=ro", uri=True, isolation_level=None)
+
+
+def running_daemon(directory: Path) -> dict[str, Any] | None:
+    """The note of the daemon that holds this state, if one does."""
+    import fcntl
+
+    with suppress(FileNotFoundError), (directory / LOCK).open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            with suppress(ValueError):
+                return dict(json.loads(file.read()))
+            return {"pid": None, "paused": None}
+    return None
+
+
+def _lock(directory: Path) -> IO[bytes]:
+    import fcntl  # not on Windows, where only the other commands run
+
+    (directory / LOCK).touch()
+    file = (directory / LOCK).open("r+b")
+    for _ in range(10):  # `status` holds it for a moment
+        with suppress(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return file
+        time.sleep(0.02)
+    file.close()
+    cause = f"another nputrace is using {directory}"
+    raise ConfigError(f"{cause}; stop it, or give this one its own --state")
+
+
+def _open(path: Path) -> sqlite3.Connection:
+    db = sqlite3.connect(path, isolation_level=None)
+    try:
+        version = db.execute("PRAGMA user_version").fetchone()[0]
+        if version > len(MIGRATIONS):
+            raise ConfigError(f"{path} was written by a newer nputrace; upgrade, or use --state")
+        if (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+            raise sqlite3.DatabaseError(verdict.splitlines()[-1])
+        # A power cut may undo the last commits, which only repeats their work. Debian's SQLite
+        # would otherwise overwrite every delivered batch with zeros.
+        db.executescript("""
+            PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
+            PRAGMA journal_size_limit = 33554432; PRAGMA secure_delete = OFF;
+            PRAGMA cache_size = -1024;
+        """)
+        for number, script in enumerate(MIGRATIONS[version:], version + 1):
+            db.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT;")
+    except BaseException:
+        db.close()
+        raise
+    return db

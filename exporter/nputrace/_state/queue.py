@@ -1,0 +1,120 @@
+"""Each destination's queue and its accounts.
+
+Every method keeps this true: spans read = accepted + rejected + queued + left out. A batch that was
+set aside counts as rejected.
+"""
+
+import sqlite3
+from collections.abc import Container, Iterable
+from contextlib import closing
+from typing import NamedTuple
+
+from nputrace._export.delivery import Batch
+
+_MAX_JOINED = 500
+_WAITING = "SELECT id, bytes FROM queue WHERE destination = ? AND refusal IS NULL ORDER BY id"
+
+
+class Queued(NamedTuple):
+    id: int
+    title: str
+    capture_id: str
+    batch: Batch
+
+
+class Queue:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def configure(self, addresses: dict[str, str]) -> None:
+        self._db.execute("UPDATE destinations SET configured = 0")
+        self._db.executemany(
+            """INSERT INTO destinations (name, address, configured) VALUES (?, ?, 1)
+               ON CONFLICT (name) DO UPDATE SET address = excluded.address, configured = 1""",
+            addresses.items(),
+        )
+
+    def add(self, destination: str, title: str, capture_id: str, batches: list[Batch]) -> None:
+        self._insert(destination, title, capture_id, batches)
+        self._count(destination, read=sum(batch.spans for batch in batches))
+
+    def leave_out(self, destination: str, spans: int) -> None:
+        statement = "UPDATE destinations SET read = read + ?1, left_out = left_out + ?1"
+        self._db.execute(f"{statement} WHERE name = ?2", (spans, destination))
+
+    def oldest(self, destination: str, taken: Container[int], max_bytes: int) -> list[Queued]:
+        """As many as fit, and at least one if there is any."""
+        found: list[Queued] = []
+        statement = "SELECT title, capture_id, body, spans FROM queue WHERE id = ?"
+        with closing(self._db.execute(_WAITING, [destination])) as rows:
+            for batch_id, size in (row for row in rows if row[0] not in taken):
+                if found and (size > max_bytes or len(found) == _MAX_JOINED):
+                    break
+                title, capture_id, *batch = self._db.execute(statement, [batch_id]).fetchone()
+                queued = Queued(batch_id, title, capture_id, Batch(*batch))
+                if queued.batch.is_compressed:
+                    return found or [queued]
+                found.append(queued)
+                max_bytes -= size
+        return found
+
+    def waiting(self, destination: str) -> list[tuple[str, str, int, int]]:
+        """The title, id, spans and bytes of each capture in the queue."""
+        return self._db.execute(
+            """SELECT title, capture_id, sum(spans), sum(bytes) FROM queue
+               WHERE destination = ? AND refusal IS NULL GROUP BY title, capture_id""",
+            (destination,),
+        ).fetchall()
+
+    def delivered(self, destination: str, rows: list[Queued], rejected: int, now: float) -> None:
+        self._remove(rows)
+        spans = sum(row.batch.spans for row in rows)
+        self._count(destination, accepted=spans - rejected, rejected=rejected)
+        statement = "UPDATE destinations SET last_accepted_at = ? WHERE name = ?"
+        self._db.execute(statement, (now, destination))
+
+    def divide(self, destination: str, row: Queued, halves: list[Batch]) -> None:
+        self._remove([row])
+        self._insert(destination, row.title, row.capture_id, halves)
+
+    def set_aside(self, destination: str, row: Queued, refusal: str, max_bytes: int) -> None:
+        """Past `max_bytes`, the oldest of those set aside are deleted. They stay rejected."""
+        self._db.execute("UPDATE queue SET refusal = ? WHERE id = ?", (refusal, row.id))
+        self._count(destination, rejected=row.batch.spans)
+        self._db.execute(
+            """DELETE FROM queue WHERE id IN (
+                 SELECT id FROM (SELECT id, sum(bytes) OVER (ORDER BY id DESC) AS total FROM queue
+                                 WHERE destination = ? AND refusal IS NOT NULL)
+                 WHERE total > ? AND id != ?)""",
+            (destination, max_bytes, row.id),
+        )
+
+    def take_back(self, destination: str) -> int:
+        """Queue what was set aside again, and return its spans."""
+        aside = "WHERE destination = ? AND refusal IS NOT NULL"
+        (spans,) = self._db.execute(
+            f"SELECT total(spans) FROM queue {aside}", [destination]
+        ).fetchone()
+        self._db.execute(f"UPDATE queue SET refusal = NULL {aside}", [destination])
+        self._count(destination, rejected=-int(spans))
+        return int(spans)
+
+    def note_error(self, destination: str, message: str, now: float) -> None:
+        statement = "UPDATE destinations SET last_error = ?, last_error_at = ? WHERE name = ?"
+        self._db.execute(statement, (message, now, destination))
+
+    def _insert(self, destination: str, title: str, capture_id: str, batches: list[Batch]) -> None:
+        self._db.executemany(
+            "INSERT INTO queue VALUES (NULL, ?, ?, ?, ?, ?, NULL, ?)",
+            ((destination, title, capture_id, b.spans, len(b.body), b.body) for b in batches),
+        )
+
+    def _remove(self, rows: Iterable[Queued]) -> None:
+        self._db.executemany("DELETE FROM queue WHERE id = ?", ([row.id] for row in rows))
+
+    def _count(self, destination: str, read: int = 0, accepted: int = 0, rejected: int = 0) -> None:
+        self._db.execute(
+            """UPDATE destinations SET read = read + ?, accepted = accepted + ?,
+               rejected = rejected + ? WHERE name = ?""",
+            (read, accepted, rejected, destination),
+        )

@@ -1,0 +1,68 @@
+"""The latest captures, for the page, and when each board was last heard from."""
+
+import sqlite3
+from dataclasses import dataclass
+
+import orjson
+
+from nputrace._analysis.tally import Latency, Tally
+
+_KEPT, _MAX_WARNINGS = 100, 10
+
+
+@dataclass(slots=True)
+class Capture:
+    """All reads of one capture. It is stored as JSON, so a new member needs a default."""
+
+    capture_id: str
+    #: What its batches are queued under.
+    title: str
+    read_at: float
+    board: str
+    service: str
+    trace_id: str
+    inferences: int
+    latency: Latency
+    warnings: list[str]
+
+
+class Recent:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def add(self, title: str, tally: Tally, warnings: list[str], now: float) -> None:
+        about = tally.board, tally.service, tally.trace_id, tally.inferences, tally.latency
+        capture = Capture(tally.capture_id, title, now, *about, warnings)
+        if earlier := self.find(tally.capture_id):
+            capture.inferences += earlier.inferences
+            capture.latency += earlier.latency
+            capture.warnings = list(dict.fromkeys(earlier.warnings + warnings))
+        del capture.warnings[:-_MAX_WARNINGS]
+        statement = "INSERT OR REPLACE INTO recent VALUES (NULL, ?, ?)"
+        self._db.execute(statement, (tally.capture_id, orjson.dumps(capture)))
+        last_kept = "SELECT id FROM recent ORDER BY id DESC LIMIT 1 OFFSET ?"
+        self._db.execute(f"DELETE FROM recent WHERE id < ({last_kept})", [_KEPT - 1])
+        if tally.board:
+            self._db.execute("INSERT OR REPLACE INTO boards VALUES (?, ?)", (tally.board, now))
+
+    def find(self, capture_id: str) -> Capture | None:
+        rows = self._db.execute("SELECT summary FROM recent WHERE capture_id = ?", [capture_id])
+        return next((_capture(summary) for (summary,) in rows.fetchall()), None)
+
+    def captures(self) -> list[Capture]:
+        """The newest first."""
+        rows = self._db.execute("SELECT summary FROM recent ORDER BY id DESC")
+        return [_capture(summary) for (summary,) in rows]
+
+    def boards(self, limit: int) -> list[tuple[str, float]]:
+        """The latest to be heard from."""
+        statement = "SELECT name, read_at FROM boards ORDER BY read_at DESC LIMIT ?"
+        return self._db.execute(statement, [limit]).fetchall()
+
+    def forget_boards(self, before: float) -> None:
+        self._db.execute("DELETE FROM boards WHERE read_at < ?", [before])
+
+
+def _capture(summary: bytes) -> Capture:
+    members = orjson.loads(summary)
+    return Capture(**members | {"latency": Latency(**members["latency"])})

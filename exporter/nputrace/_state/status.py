@@ -1,0 +1,118 @@
+"""What `nputrace status` shows. It only reads, so it works while the daemon runs."""
+
+import os
+import re
+import sqlite3
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from nputrace._config import ConfigError, as_text
+from nputrace._model.diagnostics import EXPECTED, NOT_A_CAPTURE, Code
+from nputrace._state.database import DATABASE, read_only, running_daemon
+from nputrace._state.schema import MIGRATIONS
+
+_PROBLEM = re.compile(r".*?: error: (?P<cause>.*) \[(?P<code>[a-z-]+)\]", re.DOTALL)
+
+
+def snapshot(directory: Path) -> sqlite3.Connection:
+    """The state at one moment, in the current schema."""
+    if not (path := directory / DATABASE).is_file():
+        raise ConfigError(f"there is no state in {directory}; give the daemon's own --state")
+    db = read_only(path)
+    (version,) = db.execute("PRAGMA user_version").fetchone()
+    if version == len(MIGRATIONS):
+        db.execute("BEGIN")
+        return db
+    with closing(db):
+        if version > len(MIGRATIONS):
+            raise ConfigError(f"{path} was written by a newer nputrace; upgrade this one")
+        db.backup(copy := sqlite3.connect(""))  # a temporary file
+    copy.executescript(";".join(MIGRATIONS[version:]))
+    return copy
+
+
+def report(directory: Path) -> dict[str, Any]:
+    """docs/reference/status.md describes this, as `--json` prints it."""
+    with closing(snapshot(directory)) as db:
+        db.row_factory = sqlite3.Row
+        daemon, problems = running_daemon(directory), _problems(db)
+        (files,) = db.execute(
+            "SELECT count(DISTINCT path) FROM files WHERE stream NOT NULL AND missing_since IS NULL"
+        ).fetchone()
+        return {
+            "state": as_text(str(directory)),
+            "running": daemon is not None,
+            "pid": daemon and daemon.get("pid"),
+            "paused": daemon and daemon.get("paused"),
+            "exported_files": files,
+            "destinations": [_destination(db, row) for row in db.execute(_DESTINATIONS)],
+            "unfinished": [
+                {"path": _path(row), "line": row["line"], "cause": row["reason"]}
+                | {"since": _time(row["since"])}
+                for row in db.execute(_UNFINISHED)
+            ],
+            "failed": [one for one in problems if one["code"] not in NOT_A_CAPTURE],
+            "unrecognised": [one for one in problems if one["code"] in NOT_A_CAPTURE],
+        }
+
+
+_DESTINATIONS = "SELECT * FROM destinations ORDER BY NOT configured, name"
+_UNFINISHED = """SELECT * FROM unfinished
+                 WHERE path IN (SELECT path FROM files WHERE missing_since IS NULL)
+                 ORDER BY since"""
+
+
+def _destination(db: sqlite3.Connection, row: sqlite3.Row) -> dict[str, Any]:
+    batches, spans, size = db.execute(
+        """SELECT count(*), total(spans), total(bytes) FROM queue
+           WHERE destination = ? AND refusal IS NULL""",
+        [row["name"]],
+    ).fetchone()
+    aside = db.execute(
+        """SELECT title, capture_id, sum(spans), refusal FROM queue
+           WHERE destination = ? AND refusal NOT NULL GROUP BY title, capture_id
+           ORDER BY min(id)""",
+        [row["name"]],
+    )
+    return {
+        "name": row["name"],
+        "address": row["address"],
+        "configured": bool(row["configured"]),
+        **{name: row[name] for name in ("read", "accepted", "rejected")},
+        "queued": int(spans),
+        "left_out": row["left_out"],
+        "queued_batches": batches,
+        "queued_bytes": int(size),
+        "last_accepted_at": _time(row["last_accepted_at"]),
+        "last_error": row["last_error"],
+        "last_error_at": _time(row["last_error_at"]),
+        "set_aside": [
+            dict(zip(("capture", "capture_id", "spans", "cause"), one, strict=True))
+            for one in aside
+        ],
+    }
+
+
+def _problems(db: sqlite3.Connection) -> list[dict[str, Any]]:
+    rows = db.execute(
+        """SELECT path, problem, missing_since FROM files WHERE problem NOT NULL
+           GROUP BY path ORDER BY path"""
+    )
+    found = []
+    for row in rows:
+        match = _PROBLEM.fullmatch(row["problem"])
+        cause, code = match.groups() if match else (row["problem"], Code.INTERNAL)
+        gone = row["missing_since"] is not None
+        if code not in EXPECTED and not (gone and code in NOT_A_CAPTURE):
+            found.append({"path": _path(row), "code": code, "cause": cause, "gone": gone})
+    return found
+
+
+def _path(row: sqlite3.Row) -> str:
+    return as_text(os.fsdecode(row["path"]))
+
+
+def _time(unix_s: float | None) -> str | None:
+    return None if unix_s is None else f"{datetime.fromtimestamp(unix_s, UTC):%Y-%m-%dT%H:%M:%SZ}"

@@ -1,0 +1,45 @@
+"""Finding the captures of a tree."""
+
+from collections import Counter
+
+from nputrace._formats.discovery import find_captures
+from nputrace._formats.registry import FORMATS
+from tests.formats.test_saved_files import SAMPLES
+from tests.support import ascend, openvino, xcore
+from tests.support.files import write_tree
+from tests.support.processes import EXAMPLES, nputrace
+from tests.support.spans import roots_of
+
+
+def test_a_sidecar_is_neither_a_capture_nor_a_member_of_one(tmp_path, read):
+    table = "PROF_1/mindstudio_profiler_output/op_summary_1.csv"
+    names = ("run.log", "PROF_1", table)
+    sidecars = {f"{name}.nputrace.json": "{}" for name in names}
+    write_tree(tmp_path, {"run.log": xcore.log(), table: ascend.op_summary(), **sidecars})
+    log, directory = find_captures(str(tmp_path), print)
+    assert (log.path, directory.folder.members) == (str(tmp_path / "run.log"), (tmp_path / table,))
+    assert read(xcore.log(), "run.log.nputrace.json").codes == ["companion"]
+
+
+def test_in_a_tree_of_every_format_each_capture_is_found_once(tmp_path, read, receiver):
+    files = {f"lab/{n % 3}/{name}": text for n, (name, text) in enumerate(SAMPLES.items())}
+    expected = Counter(
+        (name, root["npu.format"]) for name, text in SAMPLES.items() for root in read(text).roots
+    )
+    files |= {
+        "lab/0/PROF_1/mindstudio_profiler_output/op_summary_1.csv": ascend.op_summary(),
+        "lab/1/benchmark_detailed_counters_report.csv": openvino.csv(),
+        "lab/1/benchmark_report.csv": openvino.SUMMARY,
+        "lab/2/notes.txt": "Tuesday's runs\n",
+        "lab/2/earlier.json": nputrace("convert", EXAMPLES, "-o", "-").stdout,
+    }
+    expected["PROF_1", "ascend"] = len(read(ascend.op_summary()).roots)
+    expected["benchmark_detailed_counters_report.csv", "openvino"] = 1
+    tree = write_tree(tmp_path, files) / "lab"
+
+    done = nputrace("convert", tree, "--to", "otlp-proto", "-o", "-")
+    watched = nputrace("watch", tree, "--otlp", receiver.url, "--once", "--settle", "0")
+    assert (done.returncode, watched.returncode) == (0, 0)
+    for roots in (roots_of(done.stdout), receiver.roots()):
+        assert Counter((root["file.name"], root["npu.format"]) for root in roots) == expected
+    assert {name for _, name in expected} == set(FORMATS)

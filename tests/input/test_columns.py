@@ -1,0 +1,85 @@
+"""Whole columns are read the fast way. It must give what the slow way gives, or decline."""
+
+import csv
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from nputrace._formats.ascend import records, runs
+from nputrace._formats.ascend.schemas import attributes, column_values
+from nputrace._input import source
+from nputrace._input.columns import split_columns
+from nputrace._input.tables import PADDING, Block
+from nputrace._input.values import NS_PER, column_to_ns, to_ns
+from tests.support import ascend
+
+NUMBERS = st.from_regex(r"-?[0-9]{1,20}(\.[0-9]{0,7})?(e-?[0-9])?\t?", fullmatch=True)
+CELLS = NUMBERS | st.sampled_from(["", "N/A", "4294967295", "1,2", "1\t2.000", "1.0", "true", "-0"])
+
+
+def outcome(function):
+    try:
+        return repr(list(function()))
+    except ValueError:
+        return "refused"
+
+
+@settings(max_examples=1000)
+@given(st.lists(st.sampled_from(["a", ",", ",", "\n", '"', '"""', '"a,a"']), max_size=9))
+def test_splitting_agrees_with_the_csv_module(pieces):
+    if columns := split_columns(text := "".join(pieces), ",", 2):
+        rows = [next(csv.reader([line])) for line in text.split("\n")]
+        assert [[cell.strip('"') for cell in row] for row in rows] == [
+            [cell.strip('"') for cell in row] for row in zip(*columns, strict=True)
+        ]
+
+
+def test_ascends_quoted_shapes_take_the_fast_way():
+    assert split_columns('a,"""1,2"""\nb,"3,4"', ",", 2) == [["a", "b"], ["1,2", "3,4"]]
+
+
+@settings(max_examples=500)
+@given(st.lists(CELLS, min_size=1, max_size=2), st.sampled_from(list(NS_PER)))
+def test_a_column_of_times_is_exact(cells, unit):
+    slow = outcome(lambda: (to_ns(cell.strip(PADDING), unit) for cell in cells))
+    assert outcome(lambda: column_to_ns(cells, unit)) == slow
+
+
+@settings(max_examples=500)
+@given(st.lists(CELLS, min_size=1, max_size=2), st.sampled_from(["mac_ratio", "total_cycles"]))
+def test_a_column_of_counters_has_each_cells_value(cells, name):
+    rows = Block(range(len(cells)), [cells]).rows()
+    slow = [dict(attributes(row, [(0, name)])).get(name) for row in rows]
+    assert [(type(v), v) for v in column_values(name, cells)] == [(type(v), v) for v in slow]
+
+
+def described(result):
+    return [(s.name, s.start, s.end, s.attributes) for root in result.roots for s in root.walk()]
+
+
+@pytest.mark.parametrize("fault", ["", "Total,,,\n", "\n", 'a "note\n', "tiny,9,1\n"])
+def test_a_table_read_in_blocks_and_spilled_to_disk_is_the_same(read, monkeypatch, fault):
+    rows = ascend.op_summary(range(120), ids=True).splitlines(keepends=True)
+    text = "".join([*rows[:300], fault, *rows[300:]])
+    whole = read(text)
+    monkeypatch.setattr(source, "_BLOCK_BYTES", 1000)
+    monkeypatch.setattr(runs, "_ROWS_IN_MEMORY", 20)
+    in_blocks = read(text)
+    assert len(whole.inferences) == 120
+    assert (described(in_blocks), in_blocks.diagnostics) == (described(whole), whole.diagnostics)
+
+
+def test_a_huge_inference_comes_in_linked_parts_with_every_op(read, monkeypatch):
+    def ops(result):
+        return sorted((one for one in described(result) if one[3]["npu.tier"] == "op"), key=str)
+
+    whole = read(text := ascend.op_summary(range(100)))
+    monkeypatch.setattr(source, "_BLOCK_BYTES", 1000)
+    monkeypatch.setattr(records, "_PART_OPS", 50)
+    first, *rest = (parted := read(text)).roots
+    assert ops(parted) == ops(whole)
+    assert (first.start, first.end) == (whole.roots[0].start, whole.roots[0].end)
+    assert [root["npu.part"] for root in rest] == [1, 2, 3, 4, 5]
+    assert {root["npu.inference.index"] for root in parted.roots} == {0}
+    assert all(root.links == [(first.trace_id, first.span_id)] for root in rest)
