@@ -12,7 +12,7 @@ run: $(VENV)/.installed
 		--chrome build/example/traces --state build/example/state
 
 test: $(VENV)/.tools
-	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 $(PYTEST_FLAGS)
 
 soak: $(VENV)/.tools
 	SOAK=1 $(BIN)/python -m pytest tests/daemon/test_processes.py -k kills_and_outages
