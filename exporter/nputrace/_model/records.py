@@ -1,17 +1,20 @@
 """What readers produce: a `Record`, which is a tree of `Span`s. Times are integer nanoseconds."""
 
 from array import array
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from functools import lru_cache
-from typing import Union
+from typing import TypeVar, TypeVarTuple, Union
 
 Value = str | bool | int | float | tuple[str, ...] | tuple[int, ...]
 Attributes = Mapping[str, Value]
 Pairs = tuple[tuple[str, Value], ...]
 #: One attribute of many spans. An array holds doubles; in a list, None stands for absent.
 Column = Union["array[float]", list[Value | None]]
+
+_Arguments = TypeVarTuple("_Arguments")
+_Result = TypeVar("_Result")
 
 #: How many distinct ops each cache holds, here and in the encoders.
 OP_CACHE_SIZE = 16_384
@@ -70,7 +73,18 @@ class Op:
     attributes: Pairs
 
 
-_interned = lru_cache(maxsize=OP_CACHE_SIZE)(Op)
+def typed_cache(function: Callable[[*_Arguments], _Result]) -> Callable[[*_Arguments], _Result]:
+    """An LRU cache that tells 128 from 128.0, and 1 from True, also inside `Pairs`."""
+    cached = lru_cache(OP_CACHE_SIZE, typed=True)(lambda _, *arguments: function(*arguments))
+
+    def call(*arguments: *_Arguments) -> _Result:
+        types = [type(value) for pairs in arguments if type(pairs) is tuple for _, value in pairs]
+        return cached(tuple(types), *arguments)
+
+    return call
+
+
+_interned = typed_cache(Op)
 
 
 def shared_op(

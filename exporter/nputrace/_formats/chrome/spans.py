@@ -54,7 +54,7 @@ def _span(one: Slice) -> Span:
     return Span(op, one.end_ns - one.start_ns, one.start_ns, attributes=attributes or None)
 
 
-@lru_cache(maxsize=OP_CACHE_SIZE)
+@lru_cache(maxsize=OP_CACHE_SIZE, typed=True)
 def _op(name: str, category: str, on_a_device: bool, node: Value | None) -> Op:
     attributes: dict[str, Value] = {f"{PREFIX}.category": category} if category else {}
     title = kernel_name(name) if category.lower() == "kernel" else call_name(name)

@@ -1,10 +1,9 @@
 """What happened on the NPU, as both the driver's dump and the converter's trace give it."""
 
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import NamedTuple
 
-from nputrace._model.records import OP_CACHE_SIZE, Attributes, Pairs
+from nputrace._model.records import Attributes, Pairs, typed_cache
 
 LIFETIME, FIRMWARE_INFERENCE = "InferenceLifetime", "FirmwareInference"
 BUFFER, COMMAND, LABEL = "BufferLifetime", "FirmwareCommand", "FirmwareLabel"
@@ -12,7 +11,7 @@ BUFFER, COMMAND, LABEL = "BufferLifetime", "FirmwareCommand", "FirmwareLabel"
 AGENT_BAR = "AgentBar"
 
 
-@lru_cache(maxsize=OP_CACHE_SIZE)
+@typed_cache
 def shared_attributes(pairs: Pairs) -> Attributes:
     """Every inference repeats them, and a large file has a million intervals."""
     return dict(pairs)

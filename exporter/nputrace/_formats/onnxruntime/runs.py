@@ -26,7 +26,7 @@ class Runs:
     """The runs among some events, in the order of their starts."""
 
     def __init__(self, events: list[Event], callers: set[str]) -> None:
-        """`callers` are the threads that have called `Run`. ReadContext work for any of them."""
+        """`callers` are the threads that have called `Run`. Other threads work for any of them."""
         self.runs = sorted((one for one in events if one.kind is Kind.RUN), key=_start)
         self.members: dict[Event, list[Event]] = {run: [] for run in self.runs}
         #: Events that are in no run.

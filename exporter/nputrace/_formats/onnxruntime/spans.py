@@ -1,11 +1,9 @@
 """The spans of one run's nested events."""
 
-from functools import lru_cache
-
 from nputrace._formats.common.names import kernel_name, short_name
 from nputrace._formats.onnxruntime.events import NODE_SUFFIX, PREFIX, Event, Kind
 from nputrace._model import attributes as attr
-from nputrace._model.records import OP_CACHE_SIZE, Op, Pairs, Schedule, Span, Tier, Value, shared_op
+from nputrace._model.records import Op, Pairs, Schedule, Span, Tier, Value, shared_op, typed_cache
 
 _CPU = "CPU"
 #: Providers that are kernel libraries for the CPU. What they leave has missed no accelerator.
@@ -25,7 +23,9 @@ class Builder:
 
     def _span(self, event: Event, in_node: bool) -> Span:
         if event.kind is Kind.KERNEL:
-            op = _kernel(event.name, event.constant, event.changing.get(f"{PREFIX}.stream"))
+            op = _kernel(
+                event.name, event.constant, str(event.changing.get(f"{PREFIX}.stream", ""))
+            )
         elif event.kind is Kind.NODE:
             judged = self._accelerated and not any(c.kind is Kind.EXECUTOR for c in event.children)
             op = _node(event.name, event.constant, in_node, judged, self._lanes.get(event.thread))
@@ -36,7 +36,7 @@ class Builder:
         return Span(op, length_ns, event.start_ns, children, event.changing or None)
 
 
-@lru_cache(maxsize=OP_CACHE_SIZE)
+@typed_cache
 def _node(name: str, constant: Pairs, in_node: bool, judged: bool, lane: str | None) -> Op:
     """A node that holds others is not `judged`: control flow runs on the CPU in any case."""
     attributes: dict[str, Value] = dict(constant)
@@ -53,9 +53,9 @@ def _node(name: str, constant: Pairs, in_node: bool, judged: bool, lane: str | N
     return shared_op(title, Tier.OP, lane=lane, attributes=attributes)
 
 
-@lru_cache(maxsize=OP_CACHE_SIZE)
-def _kernel(name: str, constant: Pairs, stream: Value | None) -> Op:
-    lane = "device" if stream is None else f"device stream {stream}"
+@typed_cache
+def _kernel(name: str, constant: Pairs, stream: str) -> Op:
+    lane = f"device stream {stream}" if stream else "device"
     attributes = {**dict(constant), attr.OP_NAME: name}
     return shared_op(
         kernel_name(name), Tier.OP, lane=lane, schedule=Schedule.QUEUED, attributes=attributes

@@ -10,7 +10,6 @@ from nputrace._formats.common.names import short_name
 from nputrace._input.values import digest, shares_ns, snake_case
 from nputrace._model import attributes as attr
 from nputrace._model.records import (
-    OP_CACHE_SIZE,
     Leaves,
     Op,
     Record,
@@ -19,6 +18,7 @@ from nputrace._model.records import (
     Timing,
     Value,
     shared_op,
+    typed_cache,
 )
 
 PREFIX = "npu.qnn"
@@ -150,7 +150,7 @@ def total_cycles(group: Group) -> int | None:
     return next(totals, None)
 
 
-@lru_cache(maxsize=OP_CACHE_SIZE)
+@typed_cache
 def _op(label: str, timing: Timing, others: tuple[tuple[str, Value], ...]) -> Op:
     parts = _OP.fullmatch(label)
     assert parts
