@@ -10,16 +10,13 @@ import pytest
 from nputrace._formats.registry import FORMATS
 from tests.benchmarks.workloads import ascend_table, xcore_log
 from tests.consumers.test_consumers import assert_perfetto_holds_every_span
-from tests.support.processes import PROJECT, need, nputrace
+from tests.support.processes import CORPUS, nputrace
 from tests.support.spans import decode
 
-SHARED = PROJECT.parent / "shared"
-CORPUS = SHARED / "corpus"
+SHARED = CORPUS.parent
 
 
-@pytest.fixture(autouse=True)
-def corpus():
-    need(CORPUS.is_dir(), "the capture corpus", "see docs/development/README.md")
+pytestmark = pytest.mark.corpus
 
 
 def test_every_capture_gives_its_expected_figures():

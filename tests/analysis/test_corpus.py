@@ -3,7 +3,9 @@
 import pytest
 
 from tests.analysis.support import command, comparisons, picked, summaries
-from tests.test_corpus import CORPUS, corpus  # noqa: F401 (it skips these too)
+from tests.support.processes import CORPUS
+
+pytestmark = pytest.mark.corpus
 
 TUNING = [
     CORPUS / "xcore" / f"manual_invoke_{name}.txt"

@@ -13,6 +13,8 @@ from pathlib import Path
 import pytest
 
 PROJECT = Path(__file__).parents[2]
+#: Other people's captures. Tests that need them have the mark `corpus`.
+CORPUS = PROJECT.parent / "shared" / "corpus"
 EXAMPLES = PROJECT / "docs" / "examples"
 NPUTRACE = [sys.executable, "-m", "nputrace"]
 

@@ -15,12 +15,12 @@ OWN_OUTPUT_MARK = '{"otherData":{"producer":"nputrace"}'
 
 
 def usable_bytes(max_trace_bytes: int) -> int:
-    """A twentieth is left for the resource in each request, and for a part's stand-ins."""
+    """Reserve 5% for the resource and for placeholder parents."""
     return max_trace_bytes * 19 // 20
 
 
 def reduce_gc_frequency() -> None:
-    """For a process that converts. Spans are many and have no cycles, so looking is a waste."""
+    """Spans are many and have no reference cycles, so collections find nothing."""
     gc.freeze()
     gc.set_threshold(100_000, 20, 20)
 
@@ -37,7 +37,7 @@ class Caller:
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """Something to say about a whole trace. It goes on the root, at its start."""
+    """A span event on the root, at its start."""
 
     name: str
     attributes: Pairs
@@ -56,7 +56,7 @@ class Tree:
     launchers: dict[int, int] = field(default_factory=dict)
     #: Further attributes of the rows that came as `Leaves`, by the first of those rows.
     counters: dict[int, Mapping[str, Column]] = field(default_factory=dict)
-    #: From the first to the end of each run of leaves that lie one after another in their parent.
+    #: First row to end row of each run of leaves that neither overlap nor overrun their parent.
     in_order: dict[int, int] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -118,7 +118,7 @@ class Trace:
 
     @property
     def links(self) -> list[Link]:
-        """Those of the root."""
+        """The root's links."""
         caller = self.caller.span if self.caller and not self.parent else None
         return [link for link in (self.link, caller) if link]
 

@@ -22,7 +22,7 @@ def run_stages(
 ) -> Iterator[Trace]:
     """Findings and `measure` see each trace whole, before the budget takes anything from it."""
 
-    def examined() -> Iterator[Trace]:
+    def with_findings() -> Iterator[Trace]:
         for trace in traces(records, origin, settings, diagnostics):
             if settings.events:
                 trace.events = root_events(trace)
@@ -30,4 +30,4 @@ def run_stages(
                 measure(trace)
             yield trace
 
-    return parent_to_caller(apply_detail_budget(examined(), settings), settings, used)
+    return parent_to_caller(apply_detail_budget(with_findings(), settings), settings, used)

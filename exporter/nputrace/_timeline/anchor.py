@@ -25,7 +25,7 @@ class Anchored(NamedTuple):
     time_source: str
 
 
-def rebased(
+def rebase(
     items: Iterable[Placed], now_ns: Callable[[], int], not_before_ns: int
 ) -> Iterator[Anchored]:
     """Treat Unix time as one more clock, and end at the present."""
@@ -52,19 +52,19 @@ def anchor(
             tier = item.tree.ops[0].tier
             if has_unix_time(item):
                 length_ns = sum(setup.length_ns for setup in setups)
-                yield from _in_a_row(setups, item.start_ns + item.first_ns - length_ns)
+                yield from _end_to_end(setups, item.start_ns + item.first_ns - length_ns)
                 yield Anchored(item, item.start_ns, "capture")
                 setups, timed_end_ns = [], item.start_ns + item.last_ns
             elif item.clock is None and tier is Tier.SETUP:
                 setups.append(item)
             elif item.clock is None and tier is Tier.SUMMARY and timed_end_ns is not None:
-                yield from _in_a_row([item], timed_end_ns)
+                yield from _end_to_end([item], timed_end_ns)
             else:
                 for waiting in (*setups, item):
                     untimed.add(waiting)
                 setups, timed_end_ns = [], None
         if timed_end_ns is not None:
-            yield from _in_a_row(setups, timed_end_ns)
+            yield from _end_to_end(setups, timed_end_ns)
         else:
             for waiting in setups:
                 untimed.add(waiting)
@@ -83,7 +83,7 @@ def has_unix_time(item: Placed) -> bool:
     return item.clock == UNIX_CLOCK and item.start_ns in PLAUSIBLE_UNIX_NS
 
 
-def _in_a_row(items: list[Placed], cursor_ns: int) -> Iterator[Anchored]:
+def _end_to_end(items: list[Placed], cursor_ns: int) -> Iterator[Anchored]:
     for item in items:
         yield Anchored(item, cursor_ns - item.first_ns, "capture")
         cursor_ns += item.length_ns

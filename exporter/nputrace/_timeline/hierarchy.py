@@ -16,7 +16,7 @@ from nputrace._model.records import (
 
 def fill_tiers(span: Span) -> Span:
     """Give every op a level, a subgraph and a core above it, and return the same span."""
-    if span.op.tier is Tier.OP or not span.children or _is_whole(span):
+    if span.op.tier is Tier.OP or not span.children or _has_all_tiers(span):
         return span
     tier = INNER_TIERS[RANK[span.op.tier]]
 
@@ -40,7 +40,7 @@ def fill_tiers(span: Span) -> Span:
     return span
 
 
-def _is_whole(span: Span) -> bool:
+def _has_all_tiers(span: Span) -> bool:
     return span.op.tier is Tier.CORE and isinstance(span.children, Leaves)
 
 

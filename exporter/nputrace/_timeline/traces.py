@@ -1,4 +1,4 @@
-"""The whole way from the records of one read to traces."""
+"""Turn the records of one read into traces: place, anchor, and assign ids."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -10,14 +10,14 @@ from nputrace._model import identity as ids
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.records import Pairs, Record, Value
 from nputrace._model.traces import Trace, Tree
-from nputrace._timeline.anchor import PLAUSIBLE_UNIX_NS, anchor, has_unix_time, rebased
+from nputrace._timeline.anchor import PLAUSIBLE_UNIX_NS, anchor, has_unix_time, rebase
 from nputrace._timeline.hierarchy import fill_tiers
 from nputrace._timeline.placement import place
 from nputrace._timeline.spool import Placed
 
 _MAX_LENGTH_NS = 366 * 86_400 * 10**9
 #: Later stages add these to a root, or decide by them.
-_NOT_THE_USERS = {
+_RESERVED_ATTRIBUTES = {
     *(attr.TIER, attr.TIMING, attr.PART, attr.REVISION, attr.SPANS_LEFT_OUT),
     *(attr.INFERENCE_INDEX, attr.INFERENCE_SYNTHETIC),
 }
@@ -49,7 +49,7 @@ def traces(
     capture_id, whole = origin.capture_id, None
     placed = (item for record in records if (item := _place(record, settings, diagnostics)))
     if settings.rebase:
-        anchored = rebased(placed, time.time_ns, origin.not_before_ns)
+        anchored = rebase(placed, time.time_ns, origin.not_before_ns)
     else:
         anchored = anchor(placed, file_time_ns, origin.not_before_ns, settings.start_unix_ns)
     for item, start_ns, time_source in anchored:
@@ -91,7 +91,7 @@ def traces(
 
 
 def _add_without_replacing(tree: Tree, pairs: Pairs) -> None:
-    taken = {*dict(tree.ops[0].attributes), *(tree.attributes[0] or ())} | _NOT_THE_USERS
+    taken = {*dict(tree.ops[0].attributes), *(tree.attributes[0] or ())} | _RESERVED_ATTRIBUTES
     tree.annotate(0, {name: value for name, value in pairs if name not in taken})
 
 
