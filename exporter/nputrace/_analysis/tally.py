@@ -3,13 +3,10 @@
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from nputrace._analysis.units import counted
 from nputrace._model import attributes as attr
 from nputrace._model.records import Tier, Timing
 from nputrace._model.traces import Trace
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def has_latency(trace: Trace) -> bool:

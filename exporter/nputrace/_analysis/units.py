@@ -32,6 +32,10 @@ def count(number: float) -> str:
     return f"{number:,.0f}" if number == round(number) else f"{number:,.2f}"
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def _number(value: float, decimals: int, signed: bool) -> str:
     if value > 0 and not signed and not round(value, decimals):
         return f"<{10**-decimals:.{decimals}f}"

@@ -10,7 +10,8 @@ from itertools import count
 from pathlib import Path
 from typing import IO, Protocol
 
-from nputrace._analysis.tally import Tally, counted
+from nputrace._analysis.tally import Tally
+from nputrace._analysis.units import counted
 from nputrace._config import ConfigError
 from nputrace._config.endpoints import Endpoint
 from nputrace._export.chrome import encoder as chrome

@@ -8,7 +8,8 @@ from typing import Any
 
 import click
 
-from nputrace._analysis.tally import Tally, counted
+from nputrace._analysis.tally import Tally
+from nputrace._analysis.units import counted
 from nputrace._model.diagnostics import printable
 from nputrace._model.traces import Trace
 from nputrace._pipeline.inputs import Input

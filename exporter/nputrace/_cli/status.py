@@ -29,7 +29,7 @@ def status(state: Path | None, config: Path | None, as_json: bool) -> None:
 
 
 def _lines(found: dict[str, Any]) -> Iterator[str]:
-    from nputrace._analysis.tally import counted
+    from nputrace._analysis.units import counted
 
     daemon = f"running as process {found['pid']}" if found["running"] else "not running"
     yield f"The daemon is {daemon}. Its state is in {found['state']}."

@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from math import inf
 from multiprocessing.connection import wait
 
-from nputrace._analysis.tally import counted
+from nputrace._analysis.units import counted
 from nputrace._daemon import retries
 from nputrace._daemon.dispatcher import Dispatcher
 from nputrace._daemon.health import Health

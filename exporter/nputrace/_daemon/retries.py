@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from nputrace._analysis.tally import counted
+from nputrace._analysis.units import counted
 from nputrace._daemon.scanner import Scanner
 from nputrace._daemon.sender import Sender
 from nputrace._export.files import replacing

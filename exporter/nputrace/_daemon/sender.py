@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
 
-from nputrace._analysis.tally import counted
+from nputrace._analysis.units import counted
 from nputrace._export.delivery import (
     BATCH_BYTES,
     Answer,

@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from nputrace._analysis.tally import Latency, counted
+from nputrace._analysis.tally import Latency
+from nputrace._analysis.units import counted
 from nputrace._config.listen import TRACE_ID
 from nputrace._export.delivery import short_name
 from nputrace._state.runs import Capture

@@ -9,8 +9,7 @@ from typing import TypeVar
 from nputrace._analysis.findings import Finding
 from nputrace._analysis.profiles import Kind
 from nputrace._analysis.summary import Breakdown, CoreTime, LevelTime, OpTime, Summary, TypeTime
-from nputrace._analysis.tally import counted
-from nputrace._analysis.units import Unit, count, percent
+from nputrace._analysis.units import Unit, count, counted, percent
 from nputrace._cli.render.document import Block, Heading, Name, Paragraph, Row, Table, Words
 from nputrace._model.records import Timing
 
