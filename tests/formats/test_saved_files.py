@@ -89,7 +89,7 @@ SAVED_AS = {
     "adb": lambda text: text.replace("\n", "\r\r\n"),
     "BOM": lambda text: text.encode("utf-8-sig"),
     "PowerShell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "UTF-16 without BOM": lambda text: text.encode("utf-16-le"),
+    "UTF-16 big-endian": lambda text: f"\ufeff{text}".encode("utf-16-be"),
     "gzip": lambda text: gzip.compress(text[:99].encode()) + gzip.compress(text[99:].encode()),
     "colours": lambda text: "\x1b[1;32m" + text.replace("\n", "\x1b[0m\n\x1b[32m"),
     "no last line end": str.rstrip,
@@ -141,6 +141,17 @@ def test_one_log_with_two_formats(read):
 def test_broken_gzip_gives_what_precedes_the_break(read):
     result = read(gzip.compress(LOGS["armnn"].encode())[:-6])
     assert (len(result.roots), result.codes) == (2, ["cut-short"])
+
+
+def test_a_wrong_gzip_checksum_keeps_the_content(read):
+    result = read(gzip.compress(LOGS["armnn"].encode())[:-8] + bytes(8))
+    assert (len(result.roots), result.codes) == (2, ["cut-short"])
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32", "cp500"])
+def test_other_encodings_are_refused_with_the_way_out(read, encoding):
+    [error] = read(LOGS["litert"].encode(encoding)).diagnostics
+    assert "save it as UTF-8" in error.remedy
 
 
 def test_a_log_with_every_format(read):

@@ -1,11 +1,11 @@
-"""An input file as clean text, however it was compressed, encoded or saved.
+"""An input file as text: decompressed, decoded, with plain line ends and no terminal escapes.
 
-A source is the file as it was when opened. Every pass stops at that size, so passes agree with
-each other while the file grows.
+A source is a snapshot of the file's size when it was opened. Every pass stops at that size, so
+passes agree with each other while the file grows.
 """
 
-import codecs
 import copy
+import gzip
 import os
 import re
 import shutil
@@ -16,16 +16,17 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple
+
+import webencodings
 
 from nputrace._input import limits
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 
 _BLOCK_BYTES = 1 << 18
 _GZIP_MAGIC = b"\x1f\x8b"
-_GZIP_WINDOW = 16 + zlib.MAX_WBITS
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\([A-Z])")
 _LINE_END = re.compile(r"\r+\n?")
 _STORED_LINE_END = re.compile(rb"\r+\n?|\n")
@@ -35,15 +36,15 @@ _FOLDED = bytes(range(256)).lower().replace(b"{", b"\n")
 
 @dataclass(frozen=True, slots=True)
 class ReadContext:
-    """What the command that opens a source knows about the files around it, and wants to know."""
+    """What the caller knows about neighbouring files, and its progress callback."""
 
-    #: Whether a file gets a turn of its own.
+    #: Whether a file is also read as an input in its own right.
     is_input: Callable[[Path], bool] = lambda path: False
-    #: Whether spans from its own turn have gone out already.
+    #: Whether that file's own spans have been exported already.
     was_exported: Callable[[Path], bool] = lambda path: False
-    #: Whether symbolic links count, although they may lead anywhere.
+    #: Whether to follow symbolic links, which may lead out of the tree.
     follow_links: bool = True
-    #: Told the size of each block that is read.
+    #: Called with the size of each block that is read.
     on_read: Callable[[int], None] = lambda size: None
 
 
@@ -90,7 +91,9 @@ class Source:
         self.marked = Bookmark(0, line, state)
 
     def can_resume(self) -> bool:
-        return not self.is_compressed() and _encoding(self.stored(0, 64)) == "utf-8"
+        """Whether reading can start at a line's byte offset, which takes uncompressed UTF-8."""
+        _, encoding = webencodings.iter_decode([self.stored(0, 3)], "utf-8")
+        return encoding is webencodings.UTF8 and not self.is_compressed()
 
     def offset_of(self, line: int) -> int:
         offset, left = self.start.offset, line - self.start.line
@@ -152,7 +155,7 @@ class Source:
         return next(self._occurring(set(markers)), None) is not None
 
     def _occurring(self, markers: set[str]) -> Iterator[str]:
-        """Without their digits a profile's lines repeat, so only the few distinct are searched."""
+        """A profile's lines repeat once digits are removed, so only distinct lines are searched."""
         wanted = {marker: max(_skeleton(marker).split(b"\n"), key=len) for marker in markers}
         overlap, tail, searched = max(map(len, wanted.values()), default=1), b"", set[bytes]()
         for chunk in self.chunks():
@@ -166,7 +169,8 @@ class Source:
     def chunks(self) -> Iterator[str]:
         """The text in bounded pieces, with plain line ends and without terminal escapes."""
         held = ""
-        for decoded in _decode(self.blocks()):
+        pieces, _ = webencodings.iter_decode(self.blocks(), "utf-8")
+        for decoded in pieces:
             # Cut after a line, so that no escape or line end is split between two pieces.
             text = held + decoded
             cut = text.rfind("\n") + 1 or (len(text) if len(text) > _BLOCK_BYTES else 0)
@@ -178,60 +182,45 @@ class Source:
 
     def blocks(self) -> Iterator[bytes]:
         """The bytes in bounded pieces, decompressed."""
-        stored = self.stored_blocks(self.start.offset)
-        return self._gunzip(stored) if self.is_compressed() else stored
+        return self._gunzip() if self.is_compressed() else self.stored_blocks(self.start.offset)
 
     def stored_blocks(self, position: int = 0) -> Iterator[bytes]:
-        while block := self.stored(position, position + _BLOCK_BYTES):
-            position += len(block)
-            self.others.on_read(len(block))
-            yield block
+        return iter(_StoredBytes(self, position).read, b"")
 
-    def _gunzip(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
-        # Unlike gzip.open, this hands over everything that precedes the damage.
-        inflater = zlib.decompressobj(_GZIP_WINDOW)
-        stored_bytes = inflated_bytes = 0
+    def _gunzip(self) -> Iterator[bytes]:
+        stored, block = _StoredBytes(self, 0), b""
         try:
-            for block in blocks:
-                stored_bytes += len(block)
-                while block := (block.lstrip(b"\0") if inflater.eof else block):
-                    if inflater.eof:
-                        inflater = zlib.decompressobj(_GZIP_WINDOW)
-                    inflated = inflater.decompress(block, _BLOCK_BYTES)
-                    inflated_bytes += len(inflated)
-                    limits.check_inflation(stored_bytes, inflated_bytes)
-                    yield inflated
-                    block = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
-            if not inflater.eof:
-                yield inflater.flush()
-                self._damage.append("it ends early")
-        except zlib.error as error:
-            self._damage.append(str(error).rpartition(": ")[2])
+            with gzip.GzipFile(fileobj=stored, mode="rb") as file:
+                # Unlike read(), read1() does not discard what precedes damage.
+                while piece := file.read1(_BLOCK_BYTES - len(block)):
+                    limits.check_inflation(stored.position, file.tell())
+                    if len(block := block + piece) == _BLOCK_BYTES:
+                        yield block
+                        block = b""
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            self._damage.append("it ends early" if isinstance(error, EOFError) else str(error))
+        yield block
+
+
+@dataclass(slots=True)
+class _StoredBytes:
+    """A file object with its own position, since several passes may be under way at once."""
+
+    source: Source
+    position: int
+
+    def read(self, size: int | None = None) -> bytes:
+        block = self.source.stored(self.position, self.position + (size or _BLOCK_BYTES))
+        self.position += len(block)
+        self.source.others.on_read(len(block))
+        return block
+
+    def seek(self, position: int) -> None:
+        self.position = position
 
 
 def _skeleton(text: str) -> bytes:
     return text.encode().translate(_FOLDED, b"0123456789")
-
-
-def _decode(blocks: Iterator[bytes]) -> Iterator[str]:
-    first = next(filter(None, blocks), b"")
-    decoder = codecs.getincrementaldecoder(_encoding(first))(errors="replace")
-    for block in chain([first], blocks):
-        yield decoder.decode(block)
-    yield decoder.decode(b"", final=True)
-
-
-def _encoding(start: bytes) -> str:
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    even, odd = start[0:64:2], start[1:64:2]
-    if len(start) >= 64 and all(even) and not any(odd):
-        return "utf-16-le"
-    if len(start) >= 64 and all(odd) and not any(even):
-        return "utf-16-be"
-    return "utf-8"
 
 
 def _clean(text: str) -> str:
