@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from nputrace._formats.ascend import records, runs
 from nputrace._formats.ascend.schemas import attributes, column_values
 from nputrace._input import source
-from nputrace._input.columns import split_columns
-from nputrace._input.tables import PADDING, Block
+from nputrace._input.tables import PADDING, ColumnBatch, _split_columns
 from nputrace._input.values import NS_PER, column_to_ns, to_ns
 from tests.support import ascend
 
@@ -28,7 +27,7 @@ def outcome(function):
 @settings(max_examples=1000)
 @given(st.lists(st.sampled_from(["a", ",", ",", "\n", '"', '"""', '"a,a"']), max_size=9))
 def test_splitting_agrees_with_the_csv_module(pieces):
-    if columns := split_columns(text := "".join(pieces), ",", 2):
+    if columns := _split_columns(text := "".join(pieces), ",", 2):
         rows = [next(csv.reader([line])) for line in text.split("\n")]
         assert [[cell.strip('"') for cell in row] for row in rows] == [
             [cell.strip('"') for cell in row] for row in zip(*columns, strict=True)
@@ -36,7 +35,7 @@ def test_splitting_agrees_with_the_csv_module(pieces):
 
 
 def test_ascends_quoted_shapes_take_the_fast_way():
-    assert split_columns('a,"""1,2"""\nb,"3,4"', ",", 2) == [["a", "b"], ["1,2", "3,4"]]
+    assert _split_columns('a,"""1,2"""\nb,"3,4"', ",", 2) == [["a", "b"], ["1,2", "3,4"]]
 
 
 @settings(max_examples=500)
@@ -49,7 +48,7 @@ def test_a_column_of_times_is_exact(cells, unit):
 @settings(max_examples=500)
 @given(st.lists(CELLS, min_size=1, max_size=2), st.sampled_from(["mac_ratio", "total_cycles"]))
 def test_a_column_of_counters_has_each_cells_value(cells, name):
-    rows = Block(range(len(cells)), [cells]).rows()
+    rows = ColumnBatch(range(len(cells)), [cells]).rows()
     slow = [dict(attributes(row, [(0, name)])).get(name) for row in rows]
     assert [(type(v), v) for v in column_values(name, cells)] == [(type(v), v) for v in slow]
 

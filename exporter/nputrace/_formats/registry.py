@@ -183,7 +183,7 @@ def _unrecognised(capture: Source | Folder, formats: list[Format]) -> CaptureErr
         cause = f"no profile was found in it, but {faults[0]}"
         return CaptureError(Code.PLUGIN, cause, "mend or uninstall that package")
     if isinstance(capture, Source) and capture.is_binary():
-        remedy = f"unpack it if it is an archive, or give the profiler's text output: {remedy}"
+        remedy = f"if it is text, save it as UTF-8; if it is an archive, unpack it; {remedy}"
         return CaptureError(Code.BINARY, "the file is binary", remedy)
     which = formats[0].name if len(formats) == 1 else "known"
     return CaptureError(Code.UNKNOWN_FORMAT, f"no {which} profile was found in it", remedy)

@@ -1,19 +1,22 @@
-"""Delimited tables, as their writers print them and as spreadsheets save them again.
+"""CSV and other delimited tables, as profilers write them and as spreadsheets save them again.
 
-A table begins at any line that its reader recognises as a header, so titles and console output
-may come before it, and one file may hold several.
+`tables` streams the tables of a file. One begins at any line that its reader recognises as a
+header, so titles and console output may come before it, and a file may hold several.
+
+A reader whose tables have banners and footers that matter goes line by line instead, with
+`find_header`, `split_row` and `normalise_numbers`.
 """
 
 import csv
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, count, groupby, islice, repeat
 from operator import itemgetter
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from nputrace._input.columns import split_columns
-from nputrace._input.lines import plain_chunks, whole_lines
+from nputrace._input.lines import Line, plain_chunks, whole_lines
 from nputrace._input.source import Source
 from nputrace._input.spreadsheets import number_cleaners
 from nputrace._model.diagnostics import Code, Diagnostics
@@ -30,9 +33,12 @@ _TOTAL = re.compile(
     re.IGNORECASE,
 )
 _MAX_LINES_IN_A_ROW = 20
-PADDING = ' \t"\u00a0\0'
+_SPACES = " \u00a0"
+PADDING = f'{_SPACES}\t"\0'
+_CUT, _QUOTE, _ROW_END = "\x1f", "\x1e", "\n"
 
 _Line = tuple[int, str, bool]
+_Cleaners = dict[int, Callable[[str], str]]
 
 
 class Schema(Protocol):
@@ -47,20 +53,21 @@ class Schema(Protocol):
 
     @property
     def key_column(self) -> int | None:
-        """One that has a number in every sound row. With it, a large table is read faster."""
+        """A column with a number in every valid row. With it, a large table is read faster."""
 
 
 S = TypeVar("S", bound=Schema)
+T = TypeVar("T")
 
 
 class Row(NamedTuple):
     line: int
-    #: One for each heading, stripped. Numbers have a decimal point and no grouping.
+    #: One for each heading, stripped.
     cells: list[str]
 
 
-class Block(NamedTuple):
-    """Neighbouring rows, as columns. Cells may still be padded with `PADDING`."""
+class ColumnBatch(NamedTuple):
+    """Consecutive rows, stored as columns. Cells may still be padded with `PADDING`."""
 
     lines: Sequence[int]
     columns: list[Sequence[str]]
@@ -70,7 +77,7 @@ class Block(NamedTuple):
             yield Row(line, [cell.strip(PADDING) for cell in cells])
 
     @classmethod
-    def of(cls, rows: Sequence[Row]) -> "Block":
+    def of(cls, rows: Sequence[Row]) -> "ColumnBatch":
         return cls([row.line for row in rows], list(zip(*(row.cells for row in rows), strict=True)))
 
 
@@ -80,85 +87,123 @@ class Table(Generic[S]):
     line: int
     sample: list[Row]
     #: All rows, the sample's too. Use them before taking the next table.
-    blocks: Iterator[Block]
+    batches: Iterator[ColumnBatch]
 
     @property
     def rows(self) -> Iterator[Row]:
-        return chain.from_iterable(map(Block.rows, self.blocks))
+        return chain.from_iterable(map(ColumnBatch.rows, self.batches))
 
     @classmethod
-    def of(cls, schema: S, line: int, blocks: Iterator[Block]) -> "Table[S]":
-        first: list[Block] = []
-        while sum(len(b.lines) for b in first) < _SAMPLE_ROWS and (block := next(blocks, None)):
-            first.append(block)
-        sample = islice(chain.from_iterable(map(Block.rows, first)), _SAMPLE_ROWS)
-        return cls(schema, line, list(sample), chain(first, blocks))
+    def of(cls, schema: S, line: int, batches: Iterator[ColumnBatch]) -> "Table[S]":
+        first: list[ColumnBatch] = []
+        while sum(len(b.lines) for b in first) < _SAMPLE_ROWS and (batch := next(batches, None)):
+            first.append(batch)
+        sample = islice(chain.from_iterable(map(ColumnBatch.rows, first)), _SAMPLE_ROWS)
+        return cls(schema, line, list(sample), chain(first, batches))
 
 
 @dataclass(slots=True, eq=False)
-class _Header(Generic[S]):
-    schema: S
+class Header(Generic[T]):
+    schema: T
     headings: list[str]
     delimiter: str
     line: int
 
 
+def split_row(text: str, delimiter: str, width: int = 0, text_column: int = -1) -> list[str]:
+    """The stripped cells of a line, without empty ones at its end.
+
+    With `width` there are exactly that many. Profilers rarely quote, so surplus cells are taken
+    for parts of `text_column`, whose text contains the delimiter.
+    """
+    cells = _split(text, delimiter, strict=True)
+    while cells and not cells[-1].strip(_SPACES):
+        cells.pop()
+    if width and (surplus := len(cells) - width) > 0:
+        parts = slice(text_column % width, text_column % width + surplus + 1)
+        cells[parts] = [delimiter.join(cells[parts])]
+    return [cell.strip(_SPACES) for cell in cells] + [""] * (width - len(cells))
+
+
+def fold_heading(heading: str) -> str:
+    """`realTime (ms)` gives `realtimems`."""
+    return re.sub(r"[^a-z%]+", "", heading.lower())
+
+
+def find_header(line: Line, required: Sequence[str]) -> Header[bool] | None:
+    """The line as a header, if it has all of these folded headings."""
+    if not all(map(fold_heading(line.text[:1000]).__contains__, required)):
+        return None
+    return _header(line.text, line.number, lambda row: {*map(fold_heading, row)} >= {*required})
+
+
+def normalise_numbers(rows: list[Row], columns: Sequence[int], header: Header[Any]) -> None:
+    """Undo decimal commas and thousands separators in these columns of a whole table."""
+    for column, clean in _number_cleaners(rows, columns, header).items():
+        for row in rows:
+            row.cells[column] = clean(row.cells[column])
+
+
 def tables(
     source: Source, recognise: Callable[[list[str]], S | None], diagnostics: Diagnostics
 ) -> Iterator[Table[S]]:
-    for header, run in groupby(_blocks(source, recognise, diagnostics), key=itemgetter(0)):
-        table = Table.of(header.schema, header.line, (block for _, block in run if block))
-        columns = {n: [row.cells[n] for row in table.sample] for n in header.schema.number_columns}
-        if cleaners := number_cleaners(columns, header.headings, header.delimiter, header.line):
-            table = Table.of(header.schema, header.line, _cleaned(table.blocks, cleaners))
+    for header, run in groupby(_batches(source, recognise, diagnostics), key=itemgetter(0)):
+        table = Table.of(header.schema, header.line, (batch for _, batch in run if batch))
+        if cleaners := _number_cleaners(table.sample, header.schema.number_columns, header):
+            table = Table.of(header.schema, header.line, _clean_numbers(table.batches, cleaners))
         yield table
 
 
-def _cleaned(blocks: Iterator[Block], cleaners: dict[int, Callable[[str], str]]) -> Iterator[Block]:
-    for block in blocks:
+def _number_cleaners(rows: list[Row], columns: Sequence[int], header: Header[Any]) -> _Cleaners:
+    cells = {column: [row.cells[column] for row in rows] for column in columns}
+    return number_cleaners(cells, header.headings, header.delimiter, header.line)
+
+
+def _clean_numbers(batches: Iterator[ColumnBatch], cleaners: _Cleaners) -> Iterator[ColumnBatch]:
+    for batch in batches:
         for column, clean in cleaners.items():
-            block.columns[column] = [clean(cell.strip(PADDING)) for cell in block.columns[column]]
-        yield block
+            batch.columns[column] = [clean(cell.strip(PADDING)) for cell in batch.columns[column]]
+        yield batch
 
 
-def _blocks(
+def _batches(
     source: Source, recognise: Callable[[list[str]], S | None], diagnostics: Diagnostics
-) -> Iterator[tuple[_Header[S], Block | None]]:
+) -> Iterator[tuple[Header[S], ColumnBatch | None]]:
     header = None
     for first, text, whole in whole_lines(plain_chunks(source)):
-        if header and whole and (block := _sound_block(first, text, header)):
-            yield header, block
+        if header and whole and (batch := _whole_batch(first, text, header)):
+            yield header, batch
             continue
         rows: list[Row] = []
-        for line in _joined(zip(count(first), text.split("\n"), repeat(whole))):
+        for line in _join_quoted_lines(zip(count(first), text.split("\n"), repeat(whole))):
             number, text, _ = line
             if not header or not _NUMBER_CELL.search(text):
                 found = _header(text, number, recognise)
                 if found and not (header and _shape(found) == _shape(header)):
                     if header and rows:
-                        yield header, Block.of(rows)
+                        yield header, ColumnBatch.of(rows)
                     header, rows = found, []
                     yield header, None
                 if found or not header or whole or header.delimiter not in text:
                     continue
             rows += _row(line, header, diagnostics)
         if header and rows:
-            yield header, Block.of(rows)
+            yield header, ColumnBatch.of(rows)
 
 
-def _sound_block(first: int, text: str, header: _Header[S]) -> Block | None:
-    """The lines all at once, if every one is plainly a row."""
+def _whole_batch(first: int, text: str, header: Header[S]) -> ColumnBatch | None:
+    """The fast path: all the lines as one batch, if every one is a valid row."""
     if (key := header.schema.key_column) is None:
         return None
-    if not (columns := split_columns(text, header.delimiter, len(header.headings))):
+    if not (columns := _split_columns(text, header.delimiter, len(header.headings))):
         return None
     totals = any(not cell or _TOTAL.fullmatch(cell.strip(PADDING)) for cell in set(columns[0]))
     if totals or not "0" <= min(columns[key]) <= max(columns[key]) < ":":  # begin with digits
         return None
-    return Block(range(first, first + len(columns[0])), list(columns))
+    return ColumnBatch(range(first, first + len(columns[0])), list(columns))
 
 
-def _row(line: _Line, header: _Header[S], diagnostics: Diagnostics) -> Iterator[Row]:
+def _row(line: _Line, header: Header[S], diagnostics: Diagnostics) -> Iterator[Row]:
     number, text, whole = line
     cells, width = _cells(text, header.delimiter), len(header.headings)
     if header.schema.required_cells <= len(cells) and not any(cells[width:]):
@@ -172,14 +217,14 @@ def _row(line: _Line, header: _Header[S], diagnostics: Diagnostics) -> Iterator[
         diagnostics.warn(Code.DAMAGED, cause, "export the table again", number)
 
 
-def _joined(lines: Iterator[_Line]) -> Iterator[_Line]:
+def _join_quoted_lines(lines: Iterator[_Line]) -> Iterator[_Line]:
     """Join the lines of a quoted cell. A stray quote must not swallow the rows after it."""
     held: list[_Line] = []
     for line in lines:
         _, text, whole = line
         odd = text.count('"') % 2
         if held and odd:
-            yield held[0][0], " ".join([*(one[1] for one in held), text]), whole
+            yield held[0][0], " ".join([*(part[1] for part in held), text]), whole
             held = []
             continue
         if held and (_NUMBER_CELL.search(text) or len(held) == _MAX_LINES_IN_A_ROW):
@@ -197,11 +242,11 @@ def _is_total(cells: list[str]) -> bool:
     return "" in cells and bool(_TOTAL.fullmatch(next(filter(None, cells))))
 
 
-def _shape(header: _Header[S]) -> tuple[list[str], str]:
+def _shape(header: Header[S]) -> tuple[list[str], str]:
     return header.headings, header.delimiter
 
 
-def _header(text: str, line: int, recognise: Callable[[list[str]], S | None]) -> _Header[S] | None:
+def _header(text: str, line: int, recognise: Callable[[list[str]], T | None]) -> Header[T] | None:
     if len(text) > _MAX_HEADER_CHARS:
         return None
     for delimiter in _DELIMITERS:
@@ -209,19 +254,48 @@ def _header(text: str, line: int, recognise: Callable[[list[str]], S | None]) ->
         while headings and not headings[-1]:
             headings.pop()
         if len(headings) > 1 and (schema := recognise(headings)):
-            return _Header(schema, headings, delimiter, line)
+            return Header(schema, headings, delimiter, line)
     return None
 
 
 def _cells(text: str, delimiter: str) -> list[str]:
-    """No cells at all if the quotes are broken."""
-    if '"' not in text:
-        cells = text.split(delimiter)
-    elif text.count('"') % 2:
-        return []
-    else:
-        try:
-            cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
-        except csv.Error:
-            return []
+    """For a writer that quotes. No cells at all if the quotes are unbalanced."""
+    cells = [] if text.count('"') % 2 else _split(text, delimiter, strict=False)
     return [cell.strip(PADDING) for cell in cells]
+
+
+def _split(text: str, delimiter: str, strict: bool) -> list[str]:
+    if '"' in text:
+        rows = csv.reader([text], delimiter=delimiter, skipinitialspace=not strict, strict=strict)
+        with suppress(csv.Error):  # then the quotes are a part of the text
+            return next(rows)
+    return text.split(delimiter)
+
+
+def _split_columns(text: str, delimiter: str, width: int) -> list[list[str]] | None:
+    """What `_split` gives for each line, transposed, without making an object for each row.
+
+    None unless every line has `width` cells, and every quote is around a whole cell. A cell may be
+    quoted twice, and then loses both pairs.
+    """
+    if _CUT in text or _QUOTE in text:
+        return None
+    pieces = text.split('"""') if '"' in text else [text]
+    if text.count('"') != 3 * (len(pieces) - 1):
+        pieces = '"'.join(pieces).split('"')
+    outside = _QUOTE.join(pieces[::2]).replace(delimiter, _CUT)
+    outside = outside.replace(_ROW_END, _CUT + _ROW_END + _CUT)
+    if len(pieces) > 1:
+        between = outside.split(_QUOTE)
+        edges = {between[0][-1:] or _CUT, between[-1][:1] or _CUT}
+        if len(pieces) % 2 == 0 or not all(inner := between[1:-1]) or edges != {_CUT}:
+            return None
+        if set(map(itemgetter(0, -1), inner)) - {(_CUT, _CUT)}:
+            return None
+        pieces[::2] = between
+        outside = "".join(pieces)
+    cells, lines = outside.split(_CUT), outside.count(_ROW_END) + 1
+    ends = cells[width :: width + 1]
+    if len(cells) != lines * (width + 1) - 1 or ends.count(_ROW_END) != lines - 1:
+        return None
+    return [cells[column :: width + 1] for column in range(width)]

@@ -7,7 +7,7 @@ from nputrace._formats.ascend.clocks import Clocks, duration_unit
 from nputrace._formats.ascend.runs import Runs, RunStore, RunWriter, Task
 from nputrace._formats.ascend.schemas import Kind, Schema, attributes, column_values, id_of
 from nputrace._input.limits import check_spans
-from nputrace._input.tables import PADDING, Block, Row, Table
+from nputrace._input.tables import PADDING, ColumnBatch, Row, Table
 from nputrace._input.values import column_to_ns, to_ns, typed
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
@@ -49,7 +49,7 @@ class OpTable:
 
     def read(self) -> None:
         writer = RunWriter(self._store, self._mark == "step_id")
-        for block in self._table.blocks:
+        for block in self._table.batches:
             try:
                 self._store.add(self._columns(block))
             except ValueError:
@@ -57,7 +57,7 @@ class OpTable:
                     self._add_row(row, writer)
                 writer.flush()
 
-    def _columns(self, block: Block) -> Runs:
+    def _columns(self, block: ColumnBatch) -> Runs:
         columns, positions = block.columns, self._schema.positions
         if self._schema.kind is not Kind.OPS:
             raise ValueError("some of its rows are not ops")

@@ -13,7 +13,7 @@ from nputrace._formats.ascend.schemas import Kind, Schema, recognise
 from nputrace._input.json_stream import ARRAY_OF_OBJECTS, JsonText
 from nputrace._input.lines import plain_chunks
 from nputrace._input.source import Source
-from nputrace._input.tables import Block, Row, Table, tables
+from nputrace._input.tables import ColumnBatch, Row, Table, tables
 from nputrace._input.values import to_ns
 from nputrace._model.diagnostics import Diagnostics
 
@@ -41,7 +41,7 @@ class TableSet:
                 self._op_tables += [store] if store else []
         elif table.schema.kind is not Kind.TASK_TIMES:
             self._waiting.append(
-                (replace(table, blocks=iter(list(table.blocks))), device, diagnostics)
+                (replace(table, batches=iter(list(table.batches))), device, diagnostics)
             )
         elif not self._op_tables:
             op_tables.OpTable(table, device, self._task_times, self._clocks, diagnostics).read()
@@ -163,4 +163,4 @@ def _json_table(text: JsonText, diagnostics: Diagnostics) -> Table[Schema] | Non
         Row(text.line, [str(one.get(key, "")).strip(' \t"') for key in first])
         for one in chain([first], objects)
     )
-    return Table.of(schema, line, map(Block.of, iter(lambda: list(islice(rows, 1000)), [])))
+    return Table.of(schema, line, map(ColumnBatch.of, iter(lambda: list(islice(rows, 1000)), [])))

@@ -10,7 +10,7 @@ from nputrace._config import Settings
 from nputrace._formats.common.console_log import CAPTURE_AGAIN, ReportParser, read_reports
 from nputrace._formats.litert import spans
 from nputrace._formats.litert.rows import RunOrder
-from nputrace._formats.litert.spans import INTERNAL, Block
+from nputrace._formats.litert.spans import INTERNAL, GraphProfile
 from nputrace._input.lines import Line
 from nputrace._input.source import Source
 from nputrace._input.values import length_ns
@@ -44,7 +44,7 @@ class _Parser(ReportParser):
     def __init__(self, memory: dict[str, Any], diagnostics: Diagnostics) -> None:
         super().__init__(memory, diagnostics)
         self._is_setup = self._has_subgraphs = False
-        self._blocks: list[Block] = []
+        self._blocks: list[GraphProfile] = []
         #: What the next Run Order is of, where a title has said so.
         self._titled: tuple[int, str | None] | None = None
         self._in_rows = False
@@ -79,7 +79,7 @@ class _Parser(ReportParser):
             self._is_setup |= kind == "setup"
             self._has_subgraphs |= kind == "primary"
             if kind == "run_order":
-                self._blocks.append(Block(*(self._titled or (0, None)), line.number))
+                self._blocks.append(GraphProfile(*(self._titled or (0, None)), line.number))
                 self._titled, self._in_rows = None, True
             elif kind in ("subgraph", "internal"):
                 self._end_rows()

@@ -6,9 +6,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from nputrace._formats.common.console_log import warn_of_damaged_row
-from nputrace._input import cells
 from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line
+from nputrace._input.tables import Header, Row, fold_heading, normalise_numbers, split_row
 from nputrace._input.values import integer, length_ns
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 
@@ -18,7 +18,7 @@ _HEADER = re.compile("nodetype(start)?firstavgms%cdf%memkbtimescalledname")
 _HEADINGS = ["node type", "start", "first", "avg ms", "%", "cdf%", "mem KB", "times called", "name"]
 
 
-class Row(NamedTuple):
+class NodeStats(NamedTuple):
     kind: str
     name: str
     #: Of one call.
@@ -36,11 +36,11 @@ class RunOrder:
     #: None if only spaces and tabs divide the cells.
     delimiter: str | None
     line: int
-    rows: list[tuple[int, list[str]]] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
 
     @classmethod
     def headed_by(cls, line: Line) -> "RunOrder | None":
-        folded = cells.folded(line.text[:300])
+        folded = fold_heading(line.text[:300])
         if not ("nodetype" in folded and "first" in folded):
             return None
         if not (header := _HEADER.match(folded)):
@@ -51,14 +51,14 @@ class RunOrder:
 
     def add(self, line: Line, diagnostics: Diagnostics) -> None:
         if row := self._cells(line.text):
-            self.rows.append((line.number, row))
+            self.rows.append(Row(line.number, row))
             check_spans(len(self.rows), "profile a smaller model", line.number)
         elif _TWO_SHARES.search(line.text) or line.text.count(self.delimiter or "\t") > 4:
             warn_of_damaged_row(diagnostics, line.number)
 
     def _cells(self, text: str) -> list[str] | None:
         """One for each of `_HEADINGS`. The two percentages show where the numbers are."""
-        words = cells.split(text, self.delimiter) if self.delimiter else text.split()
+        words = split_row(text, self.delimiter) if self.delimiter else text.split()
         before = 3 if self.has_start else 2
         shares = [n for n, word in enumerate(words) if word[-1:] == "%" and _SHARE.fullmatch(word)]
         at = next((n for n, after in pairwise(shares) if after == n + 1 and n > before), None)
@@ -69,11 +69,11 @@ class RunOrder:
         name = " ".join(words[at + 4 :]).replace("\t ", ", ").replace("\t", ",")
         return [kind, *[""] * (3 - before), *words[at - before : at + 4], name]
 
-    def parsed(self, diagnostics: Diagnostics) -> list[Row]:
-        table = [row for _, row in self.rows]
-        for row in table:
-            row[4:6] = (share.rstrip("% ") for share in row[4:6])
-        cells.make_numbers_plain(table, range(1, 7), _HEADINGS, self.delimiter or "\t", self.line)
+    def parsed(self, diagnostics: Diagnostics) -> list[NodeStats]:
+        for _, cells in self.rows:
+            cells[4:6] = (share.rstrip("% ") for share in cells[4:6])
+        header = Header(None, _HEADINGS, self.delimiter or "\t", self.line)
+        normalise_numbers(self.rows, range(1, 7), header)
         rows = []
         for line, (kind, start, first, average, share, _, memory, calls, name) in self.rows:
             others = (
@@ -83,7 +83,7 @@ class RunOrder:
                 ("mem_kb", memory),
             )
             try:
-                rows.append(Row(kind, name, length_ns(average, "ms"), _count(calls), others))
+                rows.append(NodeStats(kind, name, length_ns(average, "ms"), _count(calls), others))
             except ValueError:
                 warn_of_damaged_row(diagnostics, line)
         return rows

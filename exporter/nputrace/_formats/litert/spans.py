@@ -8,14 +8,14 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from nputrace._formats.litert.rows import Row
+from nputrace._formats.litert.rows import NodeStats
 from nputrace._input.values import cell_attributes, digest, shares_ns
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.records import Record, Span, Tier, Timing, Value, shared_op
 
 PREFIX = "npu.litert"
-#: The `Block.graph` of the ops inside delegates.
+#: The `GraphProfile.graph` of the ops inside delegates.
 INTERNAL = -1
 
 _PARTITION = re.compile(
@@ -33,22 +33,22 @@ _IMPLAUSIBLE = 10
 
 
 @dataclass(slots=True)
-class Block:
+class GraphProfile:
     #: 0 for the primary graph.
     graph: int
     name: str | None
     line: int
-    rows: list[Row] = field(default_factory=list)
+    rows: list[NodeStats] = field(default_factory=list)
     #: From its `Timings` line, in microseconds.
     timings: dict[str, str] = field(default_factory=dict)
     mean_ns: int | None = None
 
 
-def is_partition(row: Row) -> bool:
+def is_partition(row: NodeStats) -> bool:
     return bool(_PARTITION.match(row.kind)) and not row.name.startswith("Delegate/")
 
 
-def setup_record(block: Block) -> Record:
+def setup_record(block: GraphProfile) -> Record:
     steps = [
         Span(shared_op(row.kind, Tier.LEVEL, Timing.AVERAGED), length, attributes=_figures(row))
         for row, length in zip(block.rows, _lengths_ns(block.rows), strict=True)
@@ -57,12 +57,14 @@ def setup_record(block: Block) -> Record:
     return Record(Span(op, block.mean_ns, None, steps, _about(block)), "", line=block.line)
 
 
-def inference_records(blocks: list[Block], on_gpu: bool, faults: Diagnostics) -> Iterator[Record]:
+def inference_records(
+    blocks: list[GraphProfile], on_gpu: bool, faults: Diagnostics
+) -> Iterator[Record]:
     primary, *others = blocks
     # Early releases list the ops inside delegates among the others.
     if inner := [row for row in primary.rows if row.kind == "DelegateOpInvoke"]:
         primary.rows = [row for row in primary.rows if row.kind != "DelegateOpInvoke"]
-        others.append(Block(INTERNAL, None, primary.line, inner))
+        others.append(GraphProfile(INTERNAL, None, primary.line, inner))
     builder = _Builder(primary.rows + [r for b in others if b.graph > 0 for r in b.rows], on_gpu)
     rows, about = builder.spans(primary.rows), _about(primary)
     if any(_node(row)[0] in _UNNAMED for row in primary.rows):
@@ -82,16 +84,16 @@ def inference_records(blocks: list[Block], on_gpu: bool, faults: Diagnostics) ->
 
 
 class _Builder:
-    def __init__(self, rows: list[Row], on_gpu: bool) -> None:
+    def __init__(self, rows: list[NodeStats], on_gpu: bool) -> None:
         self._on_gpu = on_gpu
         self._accelerated = any(map(self._accelerator, rows))
         self._partitions: list[Span] = []
         self._controls: list[Span] = []
 
-    def spans(self, rows: list[Row]) -> list[Span]:
+    def spans(self, rows: list[NodeStats]) -> list[Span]:
         return list(map(self._span, rows, _lengths_ns(rows)))
 
-    def details(self, blocks: list[Block]) -> list[Span]:
+    def details(self, blocks: list[GraphProfile]) -> list[Span]:
         """Put each block into the row that ran it. Return those for which several could have."""
         graphs = [
             _holding(block, block.name or "subgraph", self.spans(block.rows))
@@ -111,16 +113,18 @@ class _Builder:
                 if len(hosts) == 1:
                     hosts[0].children = ops
                 else:
-                    graphs.append(_holding(Block(INTERNAL, None, 0), "inside delegates", ops))
+                    graphs.append(
+                        _holding(GraphProfile(INTERNAL, None, 0), "inside delegates", ops)
+                    )
         return graphs
 
-    def _accelerator(self, row: Row) -> str | None:
+    def _accelerator(self, row: NodeStats) -> str | None:
         if is_partition(row):
             return None if _ON_THE_CPU.search(row.kind) else row.kind
         inner = row.name.startswith("Delegate/") and not _XNNPACK_OP.search(row.kind)
         return "GPU" if inner and self._on_gpu else None
 
-    def _span(self, row: Row, length_ns: int) -> Span:
+    def _span(self, row: NodeStats, length_ns: int) -> Span:
         kind, attributes = row.kind.removeprefix("Delegate/"), _identity(row)
         accelerator, partition = self._accelerator(row), is_partition(row)
         if not partition:
@@ -137,7 +141,7 @@ class _Builder:
         return span
 
 
-def _inner_ops(rows: list[Row], hosts: list[Span]) -> list[Span]:
+def _inner_ops(rows: list[NodeStats], hosts: list[Span]) -> list[Span]:
     """Hexagon reports cycles where microseconds belong, so they can only share out its time."""
     lengths_ns, hosts_ns = _lengths_ns(rows), sum(host.duration_ns or 0 for host in hosts)
     hexagon = any("hexagon" in host.op.name.lower() for host in hosts)
@@ -153,24 +157,24 @@ def _inner_ops(rows: list[Row], hosts: list[Span]) -> list[Span]:
     return spans
 
 
-def _holding(block: Block, name: str, children: list[Span]) -> Span:
+def _holding(block: GraphProfile, name: str, children: list[Span]) -> Span:
     attributes = {attr.SUBGRAPH_ID: block.graph} if block.graph > 0 else None
     op = shared_op(name, Tier.SUBGRAPH, Timing.AVERAGED, attributes=attributes)
     about = {key: value for key, value in _about(block).items() if key != attr.INFERENCE_COUNT}
     return Span(op, block.mean_ns, None, children, about)
 
 
-def _lengths_ns(rows: list[Row]) -> list[int]:
+def _lengths_ns(rows: list[NodeStats]) -> list[int]:
     """In one inference. The oldest releases print 0 calls for every row."""
     counted = any(row.calls for row in rows)
     return [min(row.average_ns * (row.calls if counted else 1), 2**62) for row in rows]
 
 
-def _node(row: Row) -> tuple[str, int | None]:
+def _node(row: NodeStats) -> tuple[str, int | None]:
     return (node[1], int(node[2])) if (node := _NODE.fullmatch(row.name)) else (row.name, None)
 
 
-def _identity(row: Row) -> dict[str, Value]:
+def _identity(row: NodeStats) -> dict[str, Value]:
     name, index = _node(row)
     attributes: dict[str, Value] = {} if index is None else {f"{PREFIX}.node": index}
     if name not in _UNNAMED:
@@ -179,12 +183,12 @@ def _identity(row: Row) -> dict[str, Value]:
     return attributes
 
 
-def _figures(row: Row) -> dict[str, Value]:
+def _figures(row: NodeStats) -> dict[str, Value]:
     figures = {**cell_attributes(PREFIX, row.others), f"{PREFIX}.avg_ms": row.average_ns / 1e6}
     return figures | ({attr.CALLS: row.calls} if row.calls else {})
 
 
-def _about(block: Block) -> dict[str, Value]:
+def _about(block: GraphProfile) -> dict[str, Value]:
     about = cell_attributes(PREFIX, ((f"{name}_us", cell) for name, cell in block.timings.items()))
     if (count := about.pop(f"{PREFIX}.count_us", None)) is not None:
         about[f"{PREFIX}.runs"] = about[attr.INFERENCE_COUNT] = count

@@ -9,11 +9,18 @@ from nputrace._config import Settings
 from nputrace._formats.common.console_log import assign_key, warn_of_damaged_row
 from nputrace._formats.openvino.counters import Node, Table, averaged, is_executed
 from nputrace._formats.openvino.statistics import beside
-from nputrace._input import cells
 from nputrace._input.json_stream import COPY_AGAIN
 from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line, lines
 from nputrace._input.source import Source
+from nputrace._input.tables import (
+    Header,
+    Row,
+    find_header,
+    fold_heading,
+    normalise_numbers,
+    split_row,
+)
 from nputrace._input.values import length_ns
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.records import Record
@@ -28,17 +35,14 @@ _STATUS = re.compile("EXECUTED|NOT_RUN|OPTIMIZED_OUT", re.IGNORECASE)
 class _Text:
     """A table's cells, until all are there to judge its number format by."""
 
-    delimiter: str
-    headings: list[str]
-    line: int
-    rows: list[list[str]] = field(default_factory=list)
-    lines: list[int] = field(default_factory=list)
+    header: Header[bool]
+    rows: list[Row] = field(default_factory=list)
     #: The row that ends it, or the figure of a sorted report's closing line.
-    total: list[str] | str | None = None
+    total: Row | str | None = None
 
     @cached_property
     def columns(self) -> dict[str, int]:
-        return {cells.folded(heading): n for n, heading in enumerate(self.headings)}
+        return {fold_heading(heading): n for n, heading in enumerate(self.header.headings)}
 
 
 def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
@@ -70,9 +74,9 @@ def _reports(tables: list[Table]) -> list[list[Table]]:
 def _texts(source: Source) -> Iterator[_Text]:
     table = None
     for line in lines(source):
-        if not _STATUS.search(line.text) and (found := cells.header(line.text, _REQUIRED)):
+        if not _STATUS.search(line.text) and (found := find_header(line, _REQUIRED)):
             yield from filter(None, [table])
-            table = _Text(*found, line.number)
+            table = _Text(found)
         elif table:
             _take(table, line)
     yield from filter(None, [table])
@@ -84,31 +88,30 @@ def _take(table: _Text, line: Line) -> None:
         table.total = total[1]
         return
     name, status = table.columns["layername"], table.columns["execstatus"]
-    row = cells.fit_cells(line.text, table.delimiter, len(table.headings), name)
+    row = split_row(line.text, table.header.delimiter, len(table.header.headings), name)
     if row[name].lower() == "total" and not row[status]:
-        table.total = table.total or (row if line.whole or row[-1] else None)
+        table.total = table.total or (Row(line.number, row) if line.whole or row[-1] else None)
     elif line.whole and (_STATUS.search(row[status]) or (all(row) and not table.total)):
-        table.rows.append(row)
-        table.lines.append(line.number)
+        table.rows.append(Row(line.number, row))
         check_spans(len(table.rows), "profile a smaller model", line.number)
 
 
 def _table(text: _Text, diagnostics: Diagnostics) -> Table:
     columns = [text.columns.get(heading) for heading in _COLUMNS]
     times = [column for column in columns[-2:] if column is not None]
-    rows = [*text.rows, text.total] if isinstance(text.total, list) else text.rows
-    cells.make_numbers_plain(rows, times, text.headings, text.delimiter, text.line)
+    rows = [*text.rows, text.total] if isinstance(text.total, Row) else text.rows
+    normalise_numbers(rows, times, text.header)
     nodes = []
-    for row, line in zip(text.rows, text.lines, strict=True):
+    for line, row in text.rows:
         name, kind, kernel, status, real, cpu = ("" if n is None else row[n] for n in columns)
         try:
             times_ns = length_ns(real, "ms"), length_ns(cpu or "0", "ms")
             nodes.append(Node(name, kind, kernel, is_executed(status), *times_ns))
         except ValueError:
             warn_of_damaged_row(diagnostics, line)
-    total = text.total[times[0]] if isinstance(text.total, list) else text.total
+    total = text.total.cells[times[0]] if isinstance(text.total, Row) else text.total
     try:
         total_ns = length_ns(total, "ms")
     except ValueError:
         total_ns = None
-    return Table(nodes, text.line, total_ns, by_cost=any("%" in one for one in text.headings))
+    return Table(nodes, text.header.line, total_ns, by_cost="%" in "".join(text.header.headings))

@@ -13,10 +13,10 @@ from nputrace._config import Settings
 from nputrace._formats.common.console_log import CAPTURE_AGAIN, read_reports, warn_of_damaged_row
 from nputrace._formats.qnn.groups import EXECUTE, NETRUN, PREFIX, Event, level_of
 from nputrace._formats.qnn.parser import GroupParser
-from nputrace._input import cells
 from nputrace._input.lines import Line
 from nputrace._input.source import Source
 from nputrace._input.spreadsheets import plain_number
+from nputrace._input.tables import find_header, fold_heading, split_row
 from nputrace._input.values import cell_attributes, typed
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.records import Record, Timing
@@ -58,8 +58,8 @@ class _Parser(GroupParser):
             else:
                 cause = "the file ends in the middle of a row"
                 self.diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, line.number)
-        elif header := cells.header(line.text[:1000], _COLUMNS):
-            self.memory["headings"] = header[1]
+        elif header := find_header(line, _COLUMNS):
+            self.memory["headings"] = header.headings
         elif self.group and line.whole and "OpId_" in line.text:
             warn_of_damaged_row(self.diagnostics, line.number)
 
@@ -67,7 +67,7 @@ class _Parser(GroupParser):
         """The header is written only into a new file, so a rotated one has none."""
         headings = self.memory.get("headings", _COLUMNS)
         columns, extra = _positions(tuple(headings))
-        row = cells.fit_cells(text, delimiter, len(headings), len(headings) - 1)
+        row = split_row(text, delimiter, len(headings))
         timestamp, message, time, unit, origin, level, label = (row[n] for n in columns)
         event = None
         if number := _WHOLE_NUMBER.fullmatch(plain_number(time, delimiter)):
@@ -120,6 +120,6 @@ class _Parser(GroupParser):
 @lru_cache(maxsize=8)
 def _positions(headings: tuple[str, ...]) -> tuple[list[int], list[int]]:
     """Of the known columns, and of any others."""
-    folded = list(map(cells.folded, headings))
+    folded = list(map(fold_heading, headings))
     others = [n for n, heading in enumerate(folded) if heading not in _COLUMNS and headings[n]]
     return list(map(folded.index, _COLUMNS)), others

@@ -8,8 +8,8 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-from nputrace._input import cells
 from nputrace._input.spreadsheets import plain_number
+from nputrace._input.tables import fold_heading, split_row
 
 _HEADING = re.compile(r"Layer ID|(?:DDR|NPU|Total) Cycles|\w+ (?:Number|Size)\b|\S+", re.IGNORECASE)
 _SHAPE, _DECIMAL = r"[(\\]\S*+", r"\d++(?:[.,]\d++)?+"
@@ -61,7 +61,7 @@ class Header:
 
 
 def is_header(text: str) -> bool:
-    folded = cells.folded(text[:200])
+    folded = fold_heading(text[:200])
     return folded.startswith(("idoptypedatatypetarget", "layeridname"))
 
 
@@ -74,7 +74,7 @@ def header(text: str) -> Header | None:
     """None for a table without times."""
     headings, patterns = [], []
     for heading in _HEADING.findall(text)[:40]:
-        folded = cells.folded(heading)
+        folded = fold_heading(heading)
         key = next((key for key in _COLUMNS if folded.startswith(key)), None)
         counts = folded.endswith(("cycles", "number", "size"))
         pattern, may_be_blank = _COLUMNS[key] if key else _COUNT if counts else _UNKNOWN
@@ -91,7 +91,5 @@ def header(text: str) -> Header | None:
 def spaced(text: str) -> str:
     """A line of any kind of table, with one space between its cells."""
     if delimited := _DELIMITED.match(text):
-        text = " ".join(
-            plain_number(cell, delimited[1]) for cell in cells.split(text, delimited[1])
-        )
+        text = " ".join(plain_number(cell, delimited[1]) for cell in split_row(text, delimited[1]))
     return " ".join(text.split())
