@@ -14,6 +14,7 @@ from nputrace._config import Settings
 from nputrace._input.folder import Folder
 from nputrace._input.source import Source
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
+from nputrace._model.hints import DEFAULT_HINTS, Hints
 from nputrace._model.records import Record
 
 Reader = Callable[[Source, Settings, Diagnostics], Iterator[Record]]
@@ -73,6 +74,7 @@ class Format:
     layouts: tuple[Layout, ...]
     binaries: tuple[Binary, ...] = ()
     folders: Folders | None = None
+    hints: Hints = DEFAULT_HINTS
     #: Why a plug-in could not be loaded. Then it has no layouts.
     fault: str | None = None
 

@@ -24,6 +24,7 @@ from nputrace._formats.interface import Format, Layout, own_output
 from nputrace._input.folder import Folder
 from nputrace._input.source import Bookmark, Source, open_file
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
+from nputrace._model.hints import DEFAULT_HINTS, Hints
 from nputrace._model.records import SIDECAR_SUFFIX, Record, Tier
 from nputrace._model.traces import OWN_OUTPUT_MARK
 
@@ -49,6 +50,11 @@ FORMATS |= plugins.installed(taken=FORMATS)
 
 #: A marker that a cursor's end cuts in two is found again from this far back.
 _MARKER_BYTES = 256
+
+
+def hints_for(format_name: str) -> Hints:
+    """For stored figures, whose format may be a plug-in that has since been uninstalled."""
+    return FORMATS[format_name].hints if format_name in FORMATS else DEFAULT_HINTS
 
 
 def read(
@@ -168,6 +174,7 @@ class _Reading:
     def _of(self, known: Format, records: Iterator[Record]) -> Iterator[Record]:
         for record in records:
             record.format, self.found, self._found_now = known.name, True, True
+            record.hints = known.hints
             if record.root.op.tier is Tier.INFERENCE:
                 self._inferences[known.name] += not record.part
                 record.index = self._inferences[known.name] - 1

@@ -4,10 +4,12 @@ Tables, timelines and databases each add to one `Capture`, which is then divided
 """
 
 from nputrace._formats.ascend import directories, printed, signs
+from nputrace._formats.ascend.hints import HINTS
 from nputrace._formats.interface import Binary, Folders, Format, Layout, deferred
 
 FORMAT = Format(
     name="ascend",
+    hints=HINTS,
     profiler="Huawei Ascend",
     reads="JOB*, PROF_* and torch_npu directories; any one of their tables, timelines or databases",
     layouts=(

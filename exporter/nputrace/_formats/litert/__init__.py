@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from nputrace._config import Settings
 from nputrace._formats.interface import Binary, Format, Layout, deferred
+from nputrace._formats.litert.hints import HINTS
 from nputrace._input.source import Source
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 from nputrace._model.records import Record
@@ -21,6 +22,7 @@ def _decline(source: Source, settings: Settings, diagnostics: Diagnostics) -> It
 
 FORMAT = Format(
     name="litert",
+    hints=HINTS,
     profiler="LiteRT (TensorFlow Lite)",
     reads="benchmark_model's op profile as text or CSV; the profile summary of LiteRT 2",
     layouts=(Layout(("= run order =",), deferred(__name__, "reports.read")),),

@@ -1,9 +1,11 @@
 """MediaTek Neuron Runtime Profiler. docs/formats/neuron.md describes the layouts."""
 
 from nputrace._formats.interface import Format, Layout, deferred
+from nputrace._formats.neuron.hints import HINTS
 
 FORMAT = Format(
     name="neuron",
+    hints=HINTS,
     profiler="MediaTek Neuron Runtime",
     reads="profiler reports in a console or logcat log; execution_result.json with dla_info.json",
     layouts=(

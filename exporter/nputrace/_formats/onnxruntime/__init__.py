@@ -1,11 +1,13 @@
 """ONNX Runtime's profiler. docs/formats/onnxruntime.md describes the file and the mapping."""
 
 from nputrace._formats.interface import Format, Layout, deferred
+from nputrace._formats.onnxruntime.hints import HINTS
 
 _MARKERS = ('_kernel_time"', '"model_run"', '"model_loading_', '"session_initialization"')
 
 FORMAT = Format(
     name="onnxruntime",
+    hints=HINTS,
     profiler="ONNX Runtime",
     reads="the profile JSON of a session or of one run",
     layouts=(Layout(_MARKERS, deferred(__name__, "records.read")),),

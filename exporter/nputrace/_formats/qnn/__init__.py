@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from nputrace._config import Settings
 from nputrace._formats.interface import Binary, Format, Layout, deferred
+from nputrace._formats.qnn.hints import HINTS
 from nputrace._input.source import Source
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 from nputrace._model.records import Record
@@ -27,6 +28,7 @@ def _decline(source: Source, settings: Settings, diagnostics: Diagnostics) -> It
 
 FORMAT = Format(
     name="qnn",
+    hints=HINTS,
     profiler="Qualcomm QNN",
     reads="the CSV of qnn-profile-viewer or of ONNX Runtime; the viewer's text; the QHAS summary",
     layouts=(

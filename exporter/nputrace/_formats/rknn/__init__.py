@@ -1,11 +1,13 @@
 """Rockchip's RKNN. docs/formats/rknn.md describes the layouts and the mapping."""
 
 from nputrace._formats.interface import Format, Layout, deferred
+from nputrace._formats.rknn.hints import HINTS
 
 _TABLE = ("inputoperator", "fullname", "up:0.0%")
 
 FORMAT = Format(
     name="rknn",
+    hints=HINTS,
     profiler="Rockchip RKNN",
     reads="the layer tables of eval_perf and of the runtime's log; eval_perf.csv; a total alone",
     layouts=(

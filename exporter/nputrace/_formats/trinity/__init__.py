@@ -2,11 +2,13 @@
 
 from nputrace._formats.interface import Binary, Format, Layout, deferred
 from nputrace._formats.trinity import simulator, tvn
+from nputrace._formats.trinity.hints import HINTS
 
 DUMP_MARKER = "trinity-npu-profile"
 
 FORMAT = Format(
     name="trinity",
+    hints=HINTS,
     profiler="Samsung Trinity",
     reads="the JSON dump or the driver's kernel log, with the model's .tvn; ONE's Chrome trace",
     layouts=(

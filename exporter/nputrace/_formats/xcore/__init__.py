@@ -1,9 +1,11 @@
 """XMOS xcore's `TFLMC_XCORE_PROFILE` output. docs/formats/xcore.md describes it and the mapping."""
 
 from nputrace._formats.interface import Format, Layout, deferred
+from nputrace._formats.xcore.hints import HINTS
 
 FORMAT = Format(
     name="xcore",
+    hints=HINTS,
     profiler="XMOS xcore",
     reads="console output of a model built with TFLMC_XCORE_PROFILE",
     layouts=(Layout(("()...", "()\u2026", " op_"), deferred(__name__, "records.read")),),

@@ -1,0 +1,13 @@
+"""What the analysis must know about Arm NN."""
+
+from nputrace._model.hints import COPY_OPS, Hints
+
+HINTS = Hints(
+    advice={
+        "fallback": "The preferred backend declined these layers, and Arm NN's warnings while it "
+        "optimises the network say why. Change their data types or parameters to suit it."
+    },
+    copy_ops=rf"{COPY_OPS}|ConvertFp\d+ToFp\d+",
+    copy_levels="CopyMemGeneric",
+    async_lane="GpuAcc",
+)

@@ -1,0 +1,11 @@
+"""What the analysis must know about LiteRT."""
+
+from nputrace._model.hints import COPY_OPS, Hints
+
+HINTS = Hints(
+    advice={
+        "fallback": "The delegate did not take these ops. Check their types and quantisation "
+        "against what it supports, and that --max_delegated_partitions does not stop it."
+    },
+    copy_ops=rf"{COPY_OPS}(?: \(.*)?",  # XNNPACK adds the layout: Transpose (ND, X32)
+)

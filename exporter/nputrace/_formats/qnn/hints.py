@@ -1,0 +1,13 @@
+"""What the analysis must know about QNN."""
+
+from nputrace._model.hints import Hints
+
+HINTS = Hints(
+    advice={
+        "level-overhead": "Try the burst performance mode and a low rpc_control_latency. "
+        "Profiling each op may add to this time, so check it with basic profiling too."
+    },
+    nested_levels=True,
+    level_suffixes=(" time", " (execute)"),
+    cores_note="A core's time runs from its first cycle to its last, idle ones included.",
+)

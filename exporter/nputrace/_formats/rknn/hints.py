@@ -1,0 +1,10 @@
+"""What the analysis must know about RKNN."""
+
+from nputrace._model.hints import Hints
+
+HINTS = Hints(
+    advice={
+        "fallback": "Look these ops up in Rockchip's operator support list for your chip, and "
+        "bring their shapes within its limits. Post-processing can move into the application."
+    }
+)

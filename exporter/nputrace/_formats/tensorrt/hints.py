@@ -1,0 +1,16 @@
+"""What the analysis must know about TensorRT."""
+
+from nputrace._model.hints import COPY_OPS, Hints
+
+HINTS = Hints(
+    advice={
+        "fallback": "These layers ran on the GPU, and the build's log says why the DLA declined "
+        "them. Change or replace them. Without --allowGPUFallback, the build fails until none is "
+        "left."
+    },
+    copy_ops=rf"{COPY_OPS}|Reformatting CopyNode .*|.* (?:input|output) reformatter \d+",
+    copy_levels="(?:In|Out)put",
+    op_type_notes={
+        "from nvm": "The rows that end in 'from nvm' seem to include the wait for the DLA."
+    },
+)

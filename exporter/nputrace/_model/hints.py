@@ -1,0 +1,80 @@
+"""What the analysis must know about a format, so that it need know no vendor.
+
+Each format has one `Hints`, in its package's `hints.py`. The registry puts it on every record, and
+the timeline on every trace. It is never stored: `registry.hints_for` finds it by the format's name.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple
+
+#: Types that only move or convert data, in any framework.
+COPY_OPS = r"(?:Transpose|Permute|Reshape|Reorder|Reformat|Cast|Convert|Copy|Mem(?:cpy|Copy)\w*)"
+
+
+class SummaryRole(Enum):
+    """What a trace of tier `summary` says about the inferences before it."""
+
+    #: Means or totals over all of them.
+    WHOLE_RUN = auto()
+    #: The last one's time by op type, which also covers the ops that it does not list.
+    LAST_BY_TYPE = auto()
+    #: The last one's time by graph node.
+    LAST_BY_NODE = auto()
+
+
+class Pipes(NamedTuple):
+    """The attributes that hold the share of an op's time for which each unit of a core was busy."""
+
+    load: str
+    matrix: str
+    vector: str
+
+
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+class Hints:
+    """A *pattern* is a regular expression for a whole name, in any case. Empty matches nothing."""
+
+    #: By finding code, what to try with this vendor's tools. It replaces the general advice.
+    advice: Mapping[str, str] = field(default_factory=dict)
+    #: By finding code and a pattern, advice for when the largest contributor matches that.
+    advice_by_op: Mapping[tuple[str, str], str] = field(default_factory=dict)
+
+    #: Patterns for the op types, and the names of the levels, that only move or convert data.
+    copy_ops: str = COPY_OPS
+    copy_levels: str = ""
+    #: A lane whose work is only enqueued, so that a later copy level is mostly the wait for it.
+    async_lane: str | None = None
+    #: A pattern for the op types that are DMA transfers.
+    dma_ops: str = ""
+    #: Whether ops' measured starts are the device's, so that a gap between them is idle time.
+    device_starts: bool = False
+    #: Whether the levels time the same work from further and further in.
+    nested_levels: bool = False
+    #: Left off a level's name in a finding's evidence, in this order.
+    level_suffixes: tuple[str, ...] = ()
+    #: Alternative sets of counters. An op is memory-bound if any set says so.
+    pipes: tuple[Pipes, ...] = ()
+    #: The vendor's own ratio of loading to computing. Where present, it overrules `pipes`.
+    memory_bound_attribute: str | None = None
+
+    #: The attribute that holds an op's node number, which tells ops of one name apart.
+    node_attribute: str | None = None
+    #: The attribute that lists the source ops of a fused op better than `npu.op.fused` does.
+    fused_attribute: str | None = None
+    #: If ops are instructions, to be summed by graph node: the prefix of their byte counters.
+    node_counter_prefix: str | None = None
+    summary_role: SummaryRole = SummaryRole.WHOLE_RUN
+    #: Whether an averaged summary stands for one inference, and so gets findings as events.
+    summary_has_findings: bool = False
+    #: Whether a capture may give the length of every inference, but the ops of only some.
+    partial_detail: bool = False
+
+    #: Notes for a summary: of a capture without boundaries, with cores, or with a given op type.
+    synthetic_note: str | None = None
+    cores_note: str | None = None
+    op_type_notes: Mapping[str, str] = field(default_factory=dict)
+
+
+DEFAULT_HINTS = Hints()
