@@ -7,6 +7,8 @@ from enum import Enum, StrEnum, auto
 from functools import lru_cache
 from typing import TypeVar, TypeVarTuple, Union
 
+from nputrace._model.hints import DEFAULT_HINTS, Hints
+
 Value = str | bool | int | float | tuple[str, ...] | tuple[int, ...]
 Attributes = Mapping[str, Value]
 Pairs = tuple[tuple[str, Value], ...]
@@ -174,6 +176,7 @@ class Record:
     # The registry fills these in.
     format: str = ""
     index: int | None = None
+    hints: Hints = DEFAULT_HINTS
     # The daemon fills these in when it exports an altered record again.
     revision: int = 0
     link: "Link | None" = None

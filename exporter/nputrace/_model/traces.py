@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from operator import add
 
+from nputrace._model.hints import DEFAULT_HINTS, Hints
 from nputrace._model.records import Attributes, Column, Link, Op, Pairs, Tier
 
 #: Tempo acknowledges a trace of over 5 MB, and then discards the excess.
@@ -102,6 +103,7 @@ class Trace:
     max_bytes: int = MAX_TRACE_BYTES
     #: How many of its spans the detail budget has left out.
     left_out: int = 0
+    hints: Hints = DEFAULT_HINTS
 
     @property
     def tier(self) -> Tier:

@@ -8,6 +8,7 @@ from nputrace._config import Settings
 from nputrace._model import attributes as attr
 from nputrace._model import identity as ids
 from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.hints import Hints
 from nputrace._model.records import Pairs, Record, Value
 from nputrace._model.traces import Trace, Tree
 from nputrace._timeline.anchor import PLAUSIBLE_UNIX_NS, anchor, has_unix_time, rebase
@@ -46,8 +47,14 @@ def traces(
         diagnostics.warn(Code.NO_CLOCK, cause, "set the file's time with `touch -d`")
         return time.time_ns()
 
-    capture_id, whole = origin.capture_id, None
-    placed = (item for record in records if (item := _place(record, settings, diagnostics)))
+    def place_all() -> Iterator[Placed]:
+        for record in records:
+            hints[record.format] = record.hints
+            if item := _place(record, settings, diagnostics):
+                yield item
+
+    hints: dict[str, Hints] = {}  # by format, so that they are not spooled with each record
+    capture_id, whole, placed = origin.capture_id, None, place_all()
     if settings.rebase:
         anchored = rebase(placed, time.time_ns, origin.not_before_ns)
     else:
@@ -85,6 +92,7 @@ def traces(
             item.link or (whole if item.part else None),
             item.part,
             max_bytes=settings.max_trace_bytes,
+            hints=hints[item.format],
         )
         whole = whole if item.part else trace.link_to(0)
         yield trace
