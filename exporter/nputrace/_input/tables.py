@@ -205,7 +205,8 @@ def _whole_batch(first: int, text: str, header: Header[S]) -> ColumnBatch | None
 
 def _row(line: _Line, header: Header[S], diagnostics: Diagnostics) -> Iterator[Row]:
     number, text, whole = line
-    cells, width = _cells(text, header.delimiter), len(header.headings)
+    width = len(header.headings)
+    cells = [] if text.count('"') % 2 else _cells(text, header.delimiter)
     if header.schema.required_cells <= len(cells) and not any(cells[width:]):
         if any(cells) and not _is_total(cells):
             yield Row(number, cells[:width] + [""] * (width - len(cells)))
@@ -259,9 +260,7 @@ def _header(text: str, line: int, recognise: Callable[[list[str]], T | None]) ->
 
 
 def _cells(text: str, delimiter: str) -> list[str]:
-    """For a writer that quotes. No cells at all if the quotes are unbalanced."""
-    cells = [] if text.count('"') % 2 else _split(text, delimiter, strict=False)
-    return [cell.strip(PADDING) for cell in cells]
+    return [cell.strip(PADDING) for cell in _split(text, delimiter, strict=False)]
 
 
 def _split(text: str, delimiter: str, strict: bool) -> list[str]:
