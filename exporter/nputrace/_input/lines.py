@@ -68,8 +68,8 @@ def lines(source: Source, rows: re.Pattern[str] | None = None) -> Iterator[Line]
     for first, text, whole in whole_lines(source.chunks(), source.start.line):
         text, position, number = f"\n{text}", 0, first
         for run in [*(rows.finditer(text) if rows and whole else ()), None]:
-            for one in text[position : run.start() if run else None].split("\n")[1:]:
-                if one and (line := _parse(number, one, whole)).text:
+            for raw in text[position : run.start() if run else None].split("\n")[1:]:
+                if raw and (line := _parse(number, raw, whole)).text:
                     yield line
                 number += 1
             if run:
@@ -89,7 +89,7 @@ def plain_chunks(source: Source) -> Iterator[str]:
 
 
 def whole_lines(chunks: Iterable[str], number: int = 1) -> Iterator[tuple[int, str, bool]]:
-    """Lines by the thousand: the first's number, their text, and whether a line end followed it."""
+    """Batches of lines: the first line's number, their text, and whether a line end followed."""
     held, held_chars = list[str](), 0
     for chunk in chunks:
         complete, line_end, rest = chunk.rpartition("\n")

@@ -18,7 +18,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 import webencodings
 
@@ -170,7 +170,7 @@ class Source:
         """The text in bounded pieces, with plain line ends and without terminal escapes."""
         held = ""
         pieces, _ = webencodings.iter_decode(self.blocks(), "utf-8")
-        for decoded in pieces:
+        for decoded in cast(Iterator[str], pieces):  # its type stubs are imprecise
             # Cut after a line, so that no escape or line end is split between two pieces.
             text = held + decoded
             cut = text.rfind("\n") + 1 or (len(text) if len(text) > _BLOCK_BYTES else 0)

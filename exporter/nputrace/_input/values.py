@@ -1,4 +1,4 @@
-"""From a file's text to exact times, attribute names and attribute values."""
+"""Parse text into exact times, attribute names and attribute values."""
 
 import hashlib
 import math
@@ -70,8 +70,10 @@ def column_of_numbers(cells: Sequence[str], absent: str) -> list[Any] | None:
         numbers: list[Any] = orjson.loads(f"[{text}]")
     except orjson.JSONDecodeError:
         return None
-    others = any(sign in text for sign in ('"', "[", "{", "u", "l", absent))  # true, false, null
-    return None if others or len(numbers) != len(cells) else numbers
+    non_numeric = any(
+        sign in text for sign in ('"', "[", "{", "u", "l", absent)
+    )  # true, false, null
+    return None if non_numeric or len(numbers) != len(cells) else numbers
 
 
 def length_ns(value: object, unit: str) -> int:
@@ -79,7 +81,7 @@ def length_ns(value: object, unit: str) -> int:
     if (
         ns := value * NS_PER[unit] if type(value) is int else to_ns(str(value), unit)
     ) not in _LENGTHS:
-        raise ValueError(f"{value!s:.40} {unit} is no length of time")
+        raise ValueError(f"{value!s:.40} {unit} is not a duration")
     return ns
 
 
@@ -114,7 +116,7 @@ def integer(value: object) -> int:
 
 
 def flattened(prefix: str, value: object) -> Iterator[tuple[str, Value]]:
-    """A JSON value as attributes, leaving out what says nothing."""
+    """A JSON value as attributes, without empty ones."""
     if isinstance(value, dict):
         for key, inner in value.items():
             yield from flattened(f"{prefix}.{snake_case(key)}", inner)
@@ -131,7 +133,7 @@ def flattened(prefix: str, value: object) -> Iterator[tuple[str, Value]]:
 
 
 def encodable(text: str) -> str:
-    """Replace halves of characters, which nothing can encode."""
+    """Replace lone surrogates, which UTF-8 cannot encode."""
     return _SURROGATE.sub("\ufffd", text)
 
 
@@ -146,7 +148,7 @@ def typed(text: str) -> Value:
 
 
 def cell_attributes(prefix: str, cells: Iterable[tuple[str, str]]) -> dict[str, Value]:
-    """A row's cells, each with its heading, leaving out what says nothing."""
+    """A row's cells, each with its heading, without empty ones."""
     return {
         f"{prefix}.{snake_case(name)}": typed(cell) for name, cell in cells if cell not in _BLANK
     }

@@ -13,7 +13,7 @@ FORMAT = Format(
         ),
         Layout(
             ("configuration setup", '"configuration_setup"'),
-            deferred(__name__, "statistics.decline"),
+            deferred(__name__, "benchmark_report.decline"),
             last_resort=True,
         ),
     ),

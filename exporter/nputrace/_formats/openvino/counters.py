@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from nputrace._formats.common.names import short_name
-from nputrace._formats.openvino.statistics import PREFIX, Statistics
+from nputrace._formats.openvino.benchmark_report import PREFIX, RunInfo
 from nputrace._input.values import digest
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
@@ -17,7 +17,7 @@ _ROW_ROUNDING_NS, _TOTAL_ROUNDING_NS = 1000, 5000
 
 class Node(NamedTuple):
     name: str
-    kind: str
+    layer_type: str
     kernel: str
     executed: bool
     real_ns: int
@@ -25,7 +25,7 @@ class Node(NamedTuple):
 
 
 @dataclass(slots=True)
-class Table:
+class CounterTable:
     nodes: list[Node]
     line: int | None
     #: None if the table stops before it.
@@ -45,7 +45,9 @@ def is_executed(status: str) -> bool:
     return word == "EXECUTED"
 
 
-def averaged(tables: list[Table], run: Statistics, diagnostics: Diagnostics) -> Record | None:
+def averaged_record(
+    tables: list[CounterTable], run: RunInfo, diagnostics: Diagnostics
+) -> Record | None:
     """A request that was never started has no time, and must not lower the mean."""
     used = [table for table in tables if any(n.executed and n.real_ns for n in table.nodes)]
     if not used:
@@ -69,24 +71,30 @@ def averaged(tables: list[Table], run: Statistics, diagnostics: Diagnostics) -> 
             ]
         },
     )
-    about: dict[str, Value] = {**run.attributes, f"{PREFIX}.tables": len(used)}
+    root_attributes: dict[str, Value] = {**run.attributes, f"{PREFIX}.tables": len(used)}
     if not_run := tuple(node.name for node in used[0].nodes if not node.executed):
-        about[f"{PREFIX}.not_run"] = not_run
+        root_attributes[f"{PREFIX}.not_run"] = not_run
     if used[0].by_cost:
-        about[f"{PREFIX}.sorted_by_cost"] = True
-    root = Span(shared_op("inference", Tier.INFERENCE, Timing.AVERAGED), None, None, ops, about)
+        root_attributes[f"{PREFIX}.sorted_by_cost"] = True
+    root = Span(
+        shared_op("inference", Tier.INFERENCE, Timing.AVERAGED), None, None, ops, root_attributes
+    )
     first = digest([node.real_ns for node in used[0].nodes])  # more tables only revise the mean
     return Record(root, first, line=tables[0].line, model=run.model)
 
 
 def _op(node: Node) -> Op:
-    known = {attr.OP_TYPE: node.kind, attr.OP_NAME: node.name, f"{PREFIX}.exec_type": node.kernel}
-    attributes = {key: value for key, value in known.items() if value}
-    name = node.kind or short_name(node.name)
+    identity = {
+        attr.OP_TYPE: node.layer_type,
+        attr.OP_NAME: node.name,
+        f"{PREFIX}.exec_type": node.kernel,
+    }
+    attributes = {key: value for key, value in identity.items() if value}
+    name = node.layer_type or short_name(node.name)
     return shared_op(name, Tier.OP, Timing.AVERAGED, attributes=attributes)
 
 
-def _check_total(table: Table, diagnostics: Diagnostics) -> None:
+def _check_total(table: CounterTable, diagnostics: Diagnostics) -> None:
     sum_ns = sum(node.real_ns for node in table.nodes)
     rounding_ns = len(table.nodes) * _ROW_ROUNDING_NS + _TOTAL_ROUNDING_NS
     if table.total_ns is not None and abs(sum_ns - table.total_ns) > rounding_ns + sum_ns // 10**5:

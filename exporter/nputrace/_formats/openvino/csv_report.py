@@ -1,4 +1,13 @@
-"""The counter reports as CSV, from the Python tool, the C++ tool or a debug build's plug-in."""
+"""Parse the counter reports as CSV, from the Python tool, the C++ tool or a debug plug-in.
+
+    layerName;execStatus;layerType;execType;realTime (ms);cpuTime (ms)
+    stem;Status.EXECUTED;Convolution;jit_f32;1.250;1.250
+    relu;Status.NOT_RUN;Relu;undef;0.000;0.000
+    Total;;;;1.250;1.250
+
+There is one table for each infer request. Names are not quoted, and may hold semicolons. The
+percentages of a sorted report are ignored.
+"""
 
 import re
 from collections.abc import Iterator
@@ -7,8 +16,8 @@ from functools import cached_property
 
 from nputrace._config import Settings
 from nputrace._formats.common.console_log import assign_key, warn_of_damaged_row
-from nputrace._formats.openvino.counters import Node, Table, averaged, is_executed
-from nputrace._formats.openvino.statistics import beside
+from nputrace._formats.openvino.benchmark_report import read_beside
+from nputrace._formats.openvino.counters import CounterTable, Node, averaged_record, is_executed
 from nputrace._input.json_stream import COPY_AGAIN
 from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line, lines
@@ -32,8 +41,8 @@ _STATUS = re.compile("EXECUTED|NOT_RUN|OPTIMIZED_OUT", re.IGNORECASE)
 
 
 @dataclass
-class _Text:
-    """A table's cells, until all are there to judge its number format by."""
+class _RawTable:
+    """A table's rows as text. Its number format is inferred once all are there."""
 
     header: Header[bool]
     rows: list[Row] = field(default_factory=list)
@@ -46,22 +55,22 @@ class _Text:
 
 
 def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
-    tables = [_table(text, diagnostics) for text in _texts(source)]
-    run = beside(source)
+    tables = [_table(text, diagnostics) for text in _raw_tables(source)]
+    run = read_beside(source)
     for position, report in enumerate(_reports(tables)):
         whole = [table for table in report if table.total_ns is not None]
         cause = "a table stops before its total"
         if len(whole) < len(report):
             diagnostics.warn(Code.CUT_SHORT, cause, COPY_AGAIN, report[-1].line)
-        if record := averaged(whole or report[:1], run, diagnostics):
+        if record := averaged_record(whole or report[:1], run, diagnostics):
             record.error = None if whole else cause
             # Nothing says how many tables there are.
             yield assign_key(record, position, may_grow=report[-1] is tables[-1])
 
 
-def _reports(tables: list[Table]) -> list[list[Table]]:
+def _reports(tables: list[CounterTable]) -> list[list[CounterTable]]:
     """There are several only in files that were joined."""
-    reports: list[list[Table]] = []
+    reports: list[list[CounterTable]] = []
     for table in tables:
         names = reports[-1][0].names if reports else None
         if names and (table.names == names or (table.total_ns is None and table.names < names)):
@@ -71,18 +80,18 @@ def _reports(tables: list[Table]) -> list[list[Table]]:
     return reports
 
 
-def _texts(source: Source) -> Iterator[_Text]:
+def _raw_tables(source: Source) -> Iterator[_RawTable]:
     table = None
     for line in lines(source):
         if not _STATUS.search(line.text) and (found := find_header(line, _REQUIRED)):
             yield from filter(None, [table])
-            table = _Text(found)
+            table = _RawTable(found)
         elif table:
             _take(table, line)
     yield from filter(None, [table])
 
 
-def _take(table: _Text, line: Line) -> None:
+def _take(table: _RawTable, line: Line) -> None:
     """Rows may follow the total, if someone has sorted them."""
     if total := _SORTED_TOTAL.match(line.text):
         table.total = total[1]
@@ -96,17 +105,17 @@ def _take(table: _Text, line: Line) -> None:
         check_spans(len(table.rows), "profile a smaller model", line.number)
 
 
-def _table(text: _Text, diagnostics: Diagnostics) -> Table:
+def _table(text: _RawTable, diagnostics: Diagnostics) -> CounterTable:
     columns = [text.columns.get(heading) for heading in _COLUMNS]
     times = [column for column in columns[-2:] if column is not None]
     rows = [*text.rows, text.total] if isinstance(text.total, Row) else text.rows
     normalise_numbers(rows, times, text.header)
     nodes = []
     for line, row in text.rows:
-        name, kind, kernel, status, real, cpu = ("" if n is None else row[n] for n in columns)
+        name, layer_type, kernel, status, real, cpu = ("" if n is None else row[n] for n in columns)
         try:
             times_ns = length_ns(real, "ms"), length_ns(cpu or "0", "ms")
-            nodes.append(Node(name, kind, kernel, is_executed(status), *times_ns))
+            nodes.append(Node(name, layer_type, kernel, is_executed(status), *times_ns))
         except ValueError:
             warn_of_damaged_row(diagnostics, line)
     total = text.total.cells[times[0]] if isinstance(text.total, Row) else text.total
@@ -114,4 +123,6 @@ def _table(text: _Text, diagnostics: Diagnostics) -> Table:
         total_ns = length_ns(total, "ms")
     except ValueError:
         total_ns = None
-    return Table(nodes, text.header.line, total_ns, by_cost="%" in "".join(text.header.headings))
+    return CounterTable(
+        nodes, text.header.line, total_ns, by_cost="%" in "".join(text.header.headings)
+    )

@@ -11,7 +11,7 @@ from nputrace._model.records import Record
 
 
 def _is_raw_log(source: Source) -> bool:
-    """Its layout is not published, so its name must help."""
+    """The binary layout is not published, so this goes by the file's name too."""
     name = source.path.name if source.path else ""
     named = name.startswith("qnn-profiling-data") or name.endswith("_qnn.log")
     return named and source.is_binary()
@@ -32,8 +32,8 @@ FORMAT = Format(
     profiler="Qualcomm QNN",
     reads="the CSV of qnn-profile-viewer or of ONNX Runtime; the viewer's text; the QHAS summary",
     layouts=(
-        Layout(("event identifier", "sub-event"), deferred(__name__, "table.read")),
-        Layout(("execute stats (average",), deferred(__name__, "text.read")),
+        Layout(("event identifier", "sub-event"), deferred(__name__, "csv_report.read")),
+        Layout(("execute stats (average",), deferred(__name__, "text_report.read")),
         Layout(('"htp_overall_summary"',), deferred(__name__, "qhas.read")),
     ),
     binaries=(Binary(_is_raw_log, _decline),),

@@ -1,4 +1,12 @@
-"""The QHAS summary of one inference: when each unit of the HTP worked, and each node's cycles."""
+"""Parse a QHAS summary of one inference: when each HTP unit worked, and each node's cycles.
+
+    {"data": {
+      "htp_overall_summary": {"data": [{"time_us": 500, "timeline_cycles": 1200,
+        "htp_resources": {"data": [{"type": "HMX", "tid": 256, "start_cycle": 0, ...}]}}]},
+      "qnn_op_instances_nodes": {"data": [{"qnn_op": "stem", "cycles": 900, ...}]}}}
+
+The tables by op type, by HTP op and of the dominant path repeat these cycles, and are ignored.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,7 +14,7 @@ from typing import Any
 from nputrace._config import Settings
 from nputrace._formats.common.console_log import assign_key
 from nputrace._formats.common.names import short_name
-from nputrace._formats.qnn.groups import PREFIX
+from nputrace._formats.qnn.calls import PREFIX
 from nputrace._input.json_stream import COPY_AGAIN, member
 from nputrace._input.source import Source
 from nputrace._input.values import flattened, integer, length_ns, shares_ns

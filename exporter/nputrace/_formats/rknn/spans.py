@@ -1,4 +1,4 @@
-"""The spans of a layer table."""
+"""Build the spans of a layer table: runs of one target, runs of one set of cores, and ops."""
 
 import re
 from functools import lru_cache
@@ -27,7 +27,7 @@ class Layer(NamedTuple):
     #: The cells that stay the same from frame to frame.
     constant: tuple[tuple[str, str], ...]
     time_us: int
-    #: It is worked out from the time.
+    #: Derived from the time, so it varies too.
     mac_usage: str | None
 
     @classmethod
@@ -38,7 +38,7 @@ class Layer(NamedTuple):
         return cls(tuple(row.items()), int(time), mac_usage.replace(",", ".") or None)
 
 
-class _Placed(NamedTuple):
+class _LayerOp(NamedTuple):
     op: Op
     target: str | None
     cores: tuple[int, ...]
@@ -46,7 +46,7 @@ class _Placed(NamedTuple):
 
 def layer_spans(layers: list[Layer]) -> list[Span] | Leaves:
     accelerated = any(("target", "NPU") in layer.constant for layer in layers)
-    rows = [(_placed(layer.constant, accelerated), layer) for layer in layers]
+    rows = [(_layer_op(layer.constant, accelerated), layer) for layer in layers]
     if not rows[0][0].target:
         return _leaves(rows)
     subgraphs = []
@@ -59,10 +59,10 @@ def layer_spans(layers: list[Layer]) -> list[Span] | Leaves:
     return subgraphs
 
 
-def _leaves(rows: list[tuple[_Placed, Layer]]) -> Leaves:
+def _leaves(rows: list[tuple[_LayerOp, Layer]]) -> Leaves:
     usages = [typed(layer.mac_usage) if layer.mac_usage else None for _, layer in rows]
     return Leaves(
-        [placed.op for placed, _ in rows],
+        [layer_op.op for layer_op, _ in rows],
         [layer.time_us * 1000 for _, layer in rows],
         counters={f"{PREFIX}.mac_usage_percent": usages}
         if any(u is not None for u in usages)
@@ -82,9 +82,9 @@ def _cores(cores: tuple[int, ...]) -> Op:
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE)
-def _placed(constant: tuple[tuple[str, str], ...], accelerated: bool) -> _Placed:
+def _layer_op(constant: tuple[tuple[str, str], ...], accelerated: bool) -> _LayerOp:
     row = dict(constant)
-    kind = row.pop("optype", None) or row.pop("operator", None)
+    op_type = row.pop("optype", None) or row.pop("operator", None)
     name = row.pop("fullname", None) or row.pop("name", None)
     target, workload = row.pop("target", None), row.pop("workload", "").replace(",", ".")
     shares = _SHARE.findall(workload.partition(" -")[0])
@@ -94,12 +94,16 @@ def _placed(constant: tuple[tuple[str, str], ...], accelerated: bool) -> _Placed
     row["rw"] = row.get("rw", "").replace(",", ".")
     row["improvement_percent"] = workload.partition("Up:")[2].removesuffix("%")
     row.update((f"core{core}_workload_percent", share) for core, share in enumerate(shares))
-    known: dict[str, Value | None] = {attr.OP_TYPE: kind, attr.OP_NAME: name, attr.DEVICE: target}
-    if accelerated and kind not in _COPIES:
-        known[attr.OP_FALLBACK] = target != "NPU"
-    attributes = {key: value for key, value in known.items() if value is not None}
+    identity: dict[str, Value | None] = {
+        attr.OP_TYPE: op_type,
+        attr.OP_NAME: name,
+        attr.DEVICE: target,
+    }
+    if accelerated and op_type not in _COPIES:
+        identity[attr.OP_FALLBACK] = target != "NPU"
+    attributes = {key: value for key, value in identity.items() if value is not None}
     attributes |= cell_attributes(PREFIX, ((_RENAMED.get(k, k), cell) for k, cell in row.items()))
     # Some releases print a share for work on the CPU too.
     cores = tuple(n for n, share in enumerate(shares) if share.strip("0.") and target == "NPU")
-    op = shared_op(kind or short_name(name or ""), Tier.OP, Timing.PLACED, attributes=attributes)
-    return _Placed(op, target, cores)
+    op = shared_op(op_type or short_name(name or ""), Tier.OP, Timing.PLACED, attributes=attributes)
+    return _LayerOp(op, target, cores)

@@ -1,4 +1,4 @@
-"""From layers' averages to one averaged inference. Only its name says what a layer is."""
+"""Build one averaged inference from layers' averages. Only its name says what a layer is."""
 
 import re
 from typing import NamedTuple
@@ -26,7 +26,7 @@ class Layer(NamedTuple):
     attributes: dict[str, Value]
 
 
-def averaged(layers: list[Layer], count: int | None, line: int) -> Record:
+def averaged_record(layers: list[Layer], count: int | None, line: int) -> Record:
     names = [layer.name for layer in layers]
     uses_dla = any(name.endswith((" to nvm", " from nvm")) for name in names)
     on_dla = [uses_dla and _is_dla_partition(names, n) for n in range(len(names))]
@@ -35,9 +35,9 @@ def averaged(layers: list[Layer], count: int | None, line: int) -> Record:
         Span(_op(layer.name, dla, beside_dla), layer.average_ns, attributes=layer.attributes)
         for layer, dla in zip(layers, on_dla, strict=True)
     ]
-    about = {attr.INFERENCE_COUNT: count} if count else None
+    attributes = {attr.INFERENCE_COUNT: count} if count else None
     root = Span(
-        shared_op("inference", Tier.INFERENCE, Timing.AVERAGED), None, None, children, about
+        shared_op("inference", Tier.INFERENCE, Timing.AVERAGED), None, None, children, attributes
     )
     return Record(root, "", line=line)
 

@@ -1,4 +1,4 @@
-"""A layer table's rows.
+"""Split the rows of a layer table into cells.
 
 Long cells push the later ones to the right and some are blank, so neither offsets nor plain
 splitting will do. Each heading has a pattern, and a header's patterns together match its rows.
@@ -36,21 +36,21 @@ _COUNT, _UNKNOWN = (r"\d++", False), (r"[\d\\][\d.,%/]*+", True)
 _DELIMITED = re.compile(r'\|? *"?(?:\d+(?:\.0+)?|ID)"? *([;\t,|])', re.IGNORECASE)
 
 #: The columns of the eval_perf.csv of 1.5.0, which has no header.
-UNTITLED = (
+HEADERLESS_CSV = (
     "ID OpType DataType Target InputShape OutputShape DDR Cycles NPU Cycles Total Cycles Time(us) "
     "MacUsage(%) WorkLoad(0/1/2) Task Number Lut Number RW(KB) FullName"
 )
 
 
 @dataclass(frozen=True, slots=True)
-class Header:
+class RowPattern:
     headings: tuple[str, ...]
     #: For the cells up to the time, and for those after it.
     first: re.Pattern[str]
     rest: re.Pattern[str]
 
-    def row(self, text: str) -> dict[str, str] | None:
-        """By the keys of `_COLUMNS`, and else by heading. A strange tail is kept whole."""
+    def match(self, text: str) -> dict[str, str] | None:
+        """The cells, by their key in `_COLUMNS` or else by heading. An unknown tail is `rest`."""
         if not (first := self.first.match(f" {text}")):
             return None
         tail = first.string[first.end() :]
@@ -70,7 +70,7 @@ def is_delimited(text: str) -> bool:
 
 
 @lru_cache(maxsize=16)
-def header(text: str) -> Header | None:
+def row_pattern(text: str) -> RowPattern | None:
     """None for a table without times."""
     headings, patterns = [], []
     for heading in _HEADING.findall(text)[:40]:
@@ -85,10 +85,12 @@ def header(text: str) -> Header | None:
     split = headings.index("time") + 1
     first, rest = "".join(patterns[:split]), "".join(patterns[split:])
     end = r"(?!\S)" if rest else "$"
-    return Header(tuple(headings), re.compile(first + end, re.ASCII), re.compile(rest, re.ASCII))
+    return RowPattern(
+        tuple(headings), re.compile(first + end, re.ASCII), re.compile(rest, re.ASCII)
+    )
 
 
-def spaced(text: str) -> str:
+def single_spaced(text: str) -> str:
     """A line of any kind of table, with one space between its cells."""
     if delimited := _DELIMITED.match(text):
         text = " ".join(plain_number(cell, delimited[1]) for cell in split_row(text, delimited[1]))

@@ -1,4 +1,10 @@
-"""The rows of a Run Order table. A type may hold commas and spaces, and a name anything at all."""
+"""Parse the rows of a Run Order table, in text or CSV.
+
+    Convolution (NHWC, F32) IGEMM, 0.8, 0.75, 75%, 75%, 0, 1, Delegate/Convolution:0
+
+Nothing is quoted. A type may hold commas and spaces, and a name anything at all, so the two
+percentages are the anchor for the other cells.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -19,18 +25,18 @@ _HEADINGS = ["node type", "start", "first", "avg ms", "%", "cdf%", "mem KB", "ti
 
 
 class NodeStats(NamedTuple):
-    kind: str
+    op_type: str
     name: str
     #: Of one call.
     average_ns: int
     calls: int
     #: Its other cells, by heading.
-    others: tuple[tuple[str, str], ...]
+    other_cells: tuple[tuple[str, str], ...]
 
 
 @dataclass(slots=True)
 class RunOrder:
-    """A table's cells, until all are there to judge its number format by."""
+    """A table's rows as text. Its number format is inferred once all are there."""
 
     has_start: bool
     #: None if only spaces and tabs divide the cells.
@@ -39,7 +45,7 @@ class RunOrder:
     rows: list[Row] = field(default_factory=list)
 
     @classmethod
-    def headed_by(cls, line: Line) -> "RunOrder | None":
+    def from_header(cls, line: Line) -> "RunOrder | None":
         folded = fold_heading(line.text[:300])
         if not ("nodetype" in folded and "first" in folded):
             return None
@@ -64,26 +70,28 @@ class RunOrder:
         at = next((n for n, after in pairwise(shares) if after == n + 1 and n > before), None)
         if at is None or len(words) < at + 5:
             return None
-        kind = (", " if self.delimiter else " ").join(words[: at - before])
+        op_type = (", " if self.delimiter else " ").join(words[: at - before])
         # In CSV, the writer has made a tab of each comma in a name.
         name = " ".join(words[at + 4 :]).replace("\t ", ", ").replace("\t", ",")
-        return [kind, *[""] * (3 - before), *words[at - before : at + 4], name]
+        return [op_type, *[""] * (3 - before), *words[at - before : at + 4], name]
 
-    def parsed(self, diagnostics: Diagnostics) -> list[NodeStats]:
+    def parse(self, diagnostics: Diagnostics) -> list[NodeStats]:
         for _, cells in self.rows:
             cells[4:6] = (share.rstrip("% ") for share in cells[4:6])
         header = Header(None, _HEADINGS, self.delimiter or "\t", self.line)
         normalise_numbers(self.rows, range(1, 7), header)
         rows = []
-        for line, (kind, start, first, average, share, _, memory, calls, name) in self.rows:
-            others = (
+        for line, (op_type, start, first, average, share, _, memory, calls, name) in self.rows:
+            other_cells = (
                 ("start_ms", start),
                 ("first_ms", first),
                 ("percent", share),
                 ("mem_kb", memory),
             )
             try:
-                rows.append(NodeStats(kind, name, length_ns(average, "ms"), _count(calls), others))
+                rows.append(
+                    NodeStats(op_type, name, length_ns(average, "ms"), _count(calls), other_cells)
+                )
             except ValueError:
                 warn_of_damaged_row(diagnostics, line)
         return rows

@@ -1,12 +1,20 @@
-"""What qnn-profile-viewer prints. Of the inferences it has only averages."""
+"""Parse the text that qnn-profile-viewer prints.
+
+    Execute Stats (Average):
+    Graph 0 (birdsong):
+        NetRun:  2100 us
+        Backend (QNN (execute) time): 2000  us
+            stem:OpId_17 (cycles): 6000  cycles
+
+The Min, Max and Overall sections are ignored.
+"""
 
 import re
 from collections.abc import Iterator
 
 from nputrace._config import Settings
 from nputrace._formats.common.console_log import read_reports
-from nputrace._formats.qnn.groups import NETRUN, Event
-from nputrace._formats.qnn.parser import GroupParser
+from nputrace._formats.qnn.calls import NETRUN, CallParser, Event
 from nputrace._input.lines import Line
 from nputrace._input.source import Source
 from nputrace._model.diagnostics import Diagnostics
@@ -22,7 +30,7 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
     return read_reports(source, diagnostics, _Parser)
 
 
-class _Parser(GroupParser):
+class _Parser(CallParser):
     timing = Timing.AVERAGED
 
     def feed(self, line: Line) -> Iterator[Record]:
@@ -41,11 +49,11 @@ class _Parser(GroupParser):
     def _take(self, label: str, value: int, unit: str, line: int) -> Iterator[Record]:
         if label == NETRUN and unit == "us":
             yield from self.end(cut=False)
-            group = self.begin(line)
-            group.phase, group.caller = self.memory["phase"], (NETRUN, value * 1000)
-            group.name_graph(self.memory["graph"])
-        elif self.group and (backend := _BACKEND.fullmatch(label)):
+            call = self.begin(line)
+            call.phase, call.caller = self.memory["phase"], (NETRUN, value * 1000)
+            call.name_graph(self.memory["graph"])
+        elif self.call and (backend := _BACKEND.fullmatch(label)):
             self.add(Event(backend[1], value, unit, False), line)
         # With linting, each op is followed by the cycles that it waited or overlapped.
-        elif self.group and (unit == "us" or "OpId_" in label):
+        elif self.call and (unit == "us" or "OpId_" in label):
             self.add(Event(label, value, unit, True), line)

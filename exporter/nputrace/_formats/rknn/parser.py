@@ -1,4 +1,13 @@
-"""Find the layer tables and the totals of a log. Each table is one frame."""
+"""Parse the layer tables of eval_perf and of the runtime's log. Each table is one frame.
+
+    ID  OpType    DataType Target InputShape  OutputShape Cycles(DDR/NPU/Total) Time(us) FullName
+    1   ConvRelu  INT8     NPU    (1,3,8,8)   (1,8,4,4)   11/22/22              1400     Conv:stem
+    2   Resize    INT8     CPU    (1,8,4,4)   (1,8,8,8)   0/0/0                 900      Resize:up
+    Total Operator Elapsed Per Frame Time(us): 2300
+
+The ranking table after the total repeats the rows by type, and is ignored. So are the logger's
+times, which say when a row was printed, and the tables that model conversion prints.
+"""
 
 import re
 from collections.abc import Iterator
@@ -11,7 +20,7 @@ from nputrace._formats.common.console_log import (
     read_reports,
     warn_of_damaged_row,
 )
-from nputrace._formats.rknn import rows
+from nputrace._formats.rknn import layer_table
 from nputrace._formats.rknn.spans import PREFIX, Layer, layer_spans
 from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line, lines
@@ -39,7 +48,7 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
 
 def decline(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
     """Converting a model prints the same table, before anything has run."""
-    if header := next((line for line in lines(source) if rows.is_header(_text(line))), None):
+    if header := next((line for line in lines(source) if layer_table.is_header(_text(line))), None):
         cause = "this layer table has no times, so it is from converting the model"
         remedy = "run eval_perf() with perf_debug=True, or the application with RKNN_LOG_LEVEL=4"
         diagnostics.warn(Code.NO_INFERENCE, cause, remedy, header.number)
@@ -48,56 +57,63 @@ def decline(source: Source, settings: Settings, diagnostics: Diagnostics) -> Ite
 
 def _text(line: Line) -> str:
     logger = _LOGGER.match(line.text)
-    return rows.spaced(line.text[logger.end() if logger else 0 :])
+    return layer_table.single_spaced(line.text[logger.end() if logger else 0 :])
 
 
 class _Parser(ReportParser):
     def __init__(self, memory: dict[str, Any], diagnostics: Diagnostics) -> None:
         super().__init__(memory, diagnostics)
-        self._header: rows.Header | None = None
+        self._header: layer_table.RowPattern | None = None
         self._rows: list[dict[str, str]] = []
-        self._has_total = self._name_goes_on = False
+        self._has_total = self._name_wraps = False
         self._pid: int | None = None
 
     def feed(self, line: Line) -> Iterator[Record]:
         text = _text(line)
-        if self._header and (row := self._header.row(text)):
-            yield from self._take(row, line, text)
-        elif rows.is_header(text):
+        if self._header and (row := self._header.match(text)):
+            yield from self._add_row(row, line, text)
+        elif layer_table.is_header(text):
             yield from self.finish()
-            self._begin(rows.header(text), line, has_total=not rows.is_delimited(line.text))
+            self._begin(
+                layer_table.row_pattern(text),
+                line,
+                has_total=not layer_table.is_delimited(line.text),
+            )
         elif total := _TOTAL.match(text):
-            yield from self._end(total, line)
+            yield from self._on_total(total, line)
         elif opening := _OPENING.fullmatch(text):
             yield from self.finish()
             listed: dict[str, list[int]] = {opening[1]: []} if opening[1] else {}
             self.memory["frequencies"] = {**self.memory.get("frequencies", {}), **listed}
             self.memory["listing"] = opening[1]
         elif self._header:
-            self._other(text, line)
-        elif " - Up:" in text and (row := _untitled(text, line)):
-            self._begin(rows.header(rows.UNTITLED), line, has_total=False)
-            yield from self._take(row, line, text)
+            self._on_other_line(text, line)
+        elif " - Up:" in text and (row := _headerless_row(text, line)):
+            self._begin(layer_table.row_pattern(layer_table.HEADERLESS_CSV), line, has_total=False)
+            yield from self._add_row(row, line, text)
         elif (frequency := _FREQUENCY.fullmatch(text)) and (part := self.memory.get("listing")):
-            known = self.memory["frequencies"]
-            self.memory["frequencies"] = {**known, part: [*known[part][:63], int(frequency[1])]}
+            frequencies = self.memory["frequencies"]
+            self.memory["frequencies"] = {
+                **frequencies,
+                part: [*frequencies[part][:63], int(frequency[1])],
+            }
 
     def finish(self) -> Iterator[Record]:
-        cause, last = "the layer table stops early", max(self._rows, key=_number, default={})
+        cause, last = "the layer table stops early", max(self._rows, key=_layer_id, default={})
         if self.began and not last:
             self.diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, self.began)
         whole = not self._has_total and last.get("optype") == "OutputOperator"
-        if whole and (missing := _number(last) - len(self._rows)) > 0:
+        if whole and (missing := _layer_id(last) - len(self._rows)) > 0:
             lost = f"{missing:,} of the table's rows are missing, so the inference is too short"
             self.diagnostics.warn(Code.INCONSISTENT, lost, "use the original file", self.began)
         if record := self._record():
             yield record if whole else self.cut_short(record, cause)
 
-    def _begin(self, header: rows.Header | None, line: Line, has_total: bool) -> None:
+    def _begin(self, header: layer_table.RowPattern | None, line: Line, has_total: bool) -> None:
         self._header, self._has_total = header, has_total
         self.began, self._pid = line.number if header else None, line.writer and line.writer.pid
 
-    def _take(self, row: dict[str, str], line: Line, text: str) -> Iterator[Record]:
+    def _add_row(self, row: dict[str, str], line: Line, text: str) -> Iterator[Record]:
         if not line.whole and text.endswith(f" {row['time']}"):
             return  # the file may have been cut inside the time
         if self._rows and row.get("id") == self._rows[0].get("id", ""):
@@ -105,17 +121,17 @@ class _Parser(ReportParser):
             yield from self.finish()
             self._begin(header, line, self._has_total)
         self._rows.append(row)
-        self._name_goes_on = len(row.get("name", "")) == _NAME_WIDTH
+        self._name_wraps = len(row.get("name", "")) == _NAME_WIDTH
         check_spans(len(self._rows), "profile a smaller model", line.number)
 
-    def _other(self, text: str, line: Line) -> None:
-        if self._name_goes_on and " " not in text and text.strip("=-"):
+    def _on_other_line(self, text: str, line: Line) -> None:
+        if self._name_wraps and " " not in text and text.strip("=-"):
             self._rows[-1]["name"] += text
-            self._name_goes_on = len(text) == _NAME_WIDTH
+            self._name_wraps = len(text) == _NAME_WIDTH
         elif line.whole and (_LOOKS_LIKE_A_ROW.match(text[:400]) or " - Up:" in text):
             warn_of_damaged_row(self.diagnostics, line.number)
 
-    def _end(self, total: re.Match[str], line: Line) -> Iterator[Record]:
+    def _on_total(self, total: re.Match[str], line: Line) -> Iterator[Record]:
         total_ns, had_rows = length_ns(total[2], "us"), bool(self._rows)
         sum_ns = sum(int(row["time"]) for row in self._rows) * 1000
         if not line.whole and total_ns != sum_ns:
@@ -131,32 +147,36 @@ class _Parser(ReportParser):
             yield record
         elif total_ns and not had_rows and not total[1] and "frequencies" in self.memory:
             op = shared_op("inference", Tier.INFERENCE, Timing.AVERAGED)
-            yield Record(Span(op, total_ns, attributes=self._about()), "", line=line.number)
+            yield Record(
+                Span(op, total_ns, attributes=self._root_attributes()), "", line=line.number
+            )
 
     def _record(self) -> Record | None:
-        layers, began = [Layer.of(row) for row in sorted(self._rows, key=_number)], self.began
-        self._header, self._rows, self.began, self._name_goes_on = None, [], None, False
+        layers, began = [Layer.of(row) for row in sorted(self._rows, key=_layer_id)], self.began
+        self._header, self._rows, self.began, self._name_wraps = None, [], None, False
         if not any(layer.time_us for layer in layers):
             return None
         op = shared_op("inference", Tier.INFERENCE)
-        return Record(Span(op, None, None, layer_spans(layers), self._about()), "", line=began)
+        return Record(
+            Span(op, None, None, layer_spans(layers), self._root_attributes()), "", line=began
+        )
 
-    def _about(self) -> dict[str, Value]:
+    def _root_attributes(self) -> dict[str, Value]:
         frequencies = self.memory.get("frequencies", {}).items()
-        about: dict[str, Value] = {
+        attributes: dict[str, Value] = {
             f"{PREFIX}.{part.lower()}_frequencies": tuple(listed)
             for part, listed in frequencies
             if listed
         }
-        return about | ({attr.PROCESS_PID: self._pid} if self._pid else {})
+        return attributes | ({attr.PROCESS_PID: self._pid} if self._pid else {})
 
 
-def _number(row: dict[str, str]) -> int:
+def _layer_id(row: dict[str, str]) -> int:
     """Someone may have sorted the table by time."""
     return int(row.get("id", 0))
 
 
-def _untitled(text: str, line: Line) -> dict[str, str] | None:
+def _headerless_row(text: str, line: Line) -> dict[str, str] | None:
     """Without a header, only a row with delimiters is sure to have its time in the tenth cell."""
-    header = rows.header(rows.UNTITLED)
-    return header.row(text) if header and rows.is_delimited(line.text) else None
+    header = layer_table.row_pattern(layer_table.HEADERLESS_CSV)
+    return header.match(text) if header and layer_table.is_delimited(line.text) else None

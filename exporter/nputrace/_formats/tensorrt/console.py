@@ -1,4 +1,12 @@
-"""`--dumpProfile`: the layers' averages as a table in trtexec's log."""
+"""Parse the table of layer averages that `--dumpProfile` prints in trtexec's log.
+
+    [03/04/2025-09:10:11] [I] === Profile (40 iterations ) ===
+    [03/04/2025-09:10:11] [I]    Time(ms)   Avg.(ms)   Median(ms)   Time(%)   Layer
+    [03/04/2025-09:10:11] [I]       10.00     0.2500       0.2490     100.0   stem/Conv + Relu
+    [03/04/2025-09:10:11] [I]       10.00     0.2500       0.2490     100.0   Total
+
+Older releases print the name first. The rest of the log is ignored.
+"""
 
 import re
 from collections.abc import Iterator
@@ -11,7 +19,7 @@ from nputrace._formats.common.console_log import (
     read_reports,
     warn_of_damaged_row,
 )
-from nputrace._formats.tensorrt.layers import PREFIX, Layer, averaged
+from nputrace._formats.tensorrt.layers import PREFIX, Layer, averaged_record
 from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line
 from nputrace._input.source import Source
@@ -97,4 +105,4 @@ class _Parser(ReportParser):
 
     def _record(self) -> Record | None:
         layers, began, self._layers, self.began = self._layers, self.began, [], None
-        return averaged(layers, self._count, began) if layers and began else None
+        return averaged_record(layers, self._count, began) if layers and began else None

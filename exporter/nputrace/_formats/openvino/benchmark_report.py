@@ -1,4 +1,12 @@
-"""`benchmark_report`, which has the model, the device and the latency, but no layers."""
+"""Parse `benchmark_report`, which has the model, the device and the latency, but no layers.
+
+    Command line parameters
+    -m;models/birdsong.xml
+    Execution results
+    latency (ms);3.41
+
+Of the command line, only the model and the report type are used.
+"""
 
 import re
 from collections.abc import Iterator
@@ -27,7 +35,7 @@ _SECTIONS = {
 _SAME_RUN_NS = 60 * 10**9
 
 
-class Statistics(NamedTuple):
+class RunInfo(NamedTuple):
     model: str | None
     attributes: dict[str, Value]
 
@@ -40,7 +48,7 @@ def decline(source: Source, settings: Settings, diagnostics: Diagnostics) -> Ite
     return iter(())
 
 
-def beside(source: Source) -> Statistics:
+def read_beside(source: Source) -> RunInfo:
     """What the summary of the same run says. Each run overwrites it."""
     if source.path and (named := _COUNTERS.search(source.path.name)):
         path = source.path.with_name(_COUNTERS.sub("benchmark_report", source.path.name))
@@ -50,11 +58,11 @@ def beside(source: Source) -> Statistics:
             same_kind = named[1] in (options.get("report_type", named[1]), "sorted")
             if same_kind and abs(summary.modified_ns - source.modified_ns) <= _SAME_RUN_NS:
                 source.companions.append(path)
-                return _statistics(options, sections)
-    return Statistics(None, {})
+                return _run_info(options, sections)
+    return RunInfo(None, {})
 
 
-def _statistics(options: dict[str, str], sections: dict[str, dict[str, str]]) -> Statistics:
+def _run_info(options: dict[str, str], sections: dict[str, dict[str, str]]) -> RunInfo:
     figures = sections.get("configuration_setup", {}) | sections.get("execution_results", {})
     attributes = cell_attributes(PREFIX, figures.items())
     if device := attributes.pop(f"{PREFIX}.target_device", None):
@@ -63,7 +71,7 @@ def _statistics(options: dict[str, str], sections: dict[str, dict[str, str]]) ->
         if isinstance(count := attributes.get(f"{PREFIX}.{key}"), int):
             attributes[attr.INFERENCE_COUNT] = count
     path = options.get("m") or options.get("path_to_model") or ""
-    return Statistics(PureWindowsPath(path).stem or None, attributes)
+    return RunInfo(PureWindowsPath(path).stem or None, attributes)
 
 
 def _sections(source: Source) -> dict[str, dict[str, str]]:

@@ -1,7 +1,19 @@
-"""The CSV, in two dialects.
+"""Parse the profile CSV, in its two dialects.
 
-In the viewer's, a row from NETRUN opens each group. In ONNX Runtime's, the row with the call's own
-message comes after the backend's rows, and only that row's sub-events can follow it.
+In qnn-profile-viewer's, a row from NETRUN opens each call:
+
+    Msg Timestamp, Message, Time, Unit of Measurement, Timing Source, Event Level, Event Identifier
+    6001,EXECUTE,2100,US,NETRUN,ROOT,Graph 0: birdsong
+    6001,EXECUTE,6000,CYCLES,BACKEND,SUB-EVENT,stem:OpId_17 (cycles)
+    6001,EXECUTE,2000,US,BACKEND,ROOT,QNN (execute) time
+
+In ONNX Runtime's, the row with the call's own message comes after the backend's rows, and only
+that row's sub-events can follow it:
+
+    0,NODE,6000,CYCLES,BACKEND,SUB-EVENT,stem:OpId_17 (cycles)
+    0,EXECUTE,2000,US,BACKEND,ROOT,QNN (execute) time
+
+The viewer's preamble, rates, and rows without a figure are ignored. The timestamp is no start time.
 """
 
 import re
@@ -11,8 +23,7 @@ from typing import NamedTuple
 
 from nputrace._config import Settings
 from nputrace._formats.common.console_log import CAPTURE_AGAIN, read_reports, warn_of_damaged_row
-from nputrace._formats.qnn.groups import EXECUTE, NETRUN, PREFIX, Event, level_of
-from nputrace._formats.qnn.parser import GroupParser
+from nputrace._formats.qnn.calls import EXECUTE, NETRUN, PREFIX, CallParser, Event, level_of
 from nputrace._input.lines import Line
 from nputrace._input.source import Source
 from nputrace._input.spreadsheets import plain_number
@@ -30,7 +41,7 @@ _ROW = re.compile(r'([;\t,|]) *"?(?:ROOT|SUB-EVENT)"? *\1')
 _WHOLE_NUMBER = re.compile(r"\d{1,15}", re.ASCII)
 
 
-class _Row(NamedTuple):
+class _EventRow(NamedTuple):
     timestamp: str
     message: str
     from_netrun: bool
@@ -42,7 +53,7 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
     return read_reports(source, diagnostics, _Parser)
 
 
-class _Parser(GroupParser):
+class _Parser(CallParser):
     timing = Timing.PLACED
 
     def feed(self, line: Line) -> Iterator[Record]:
@@ -60,10 +71,10 @@ class _Parser(GroupParser):
                 self.diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, line.number)
         elif header := find_header(line, _COLUMNS):
             self.memory["headings"] = header.headings
-        elif self.group and line.whole and "OpId_" in line.text:
+        elif self.call and line.whole and "OpId_" in line.text:
             warn_of_damaged_row(self.diagnostics, line.number)
 
-    def _row(self, text: str, delimiter: str) -> _Row:
+    def _row(self, text: str, delimiter: str) -> _EventRow:
         """The header is written only into a new file, so a rotated one has none."""
         headings = self.memory.get("headings", _COLUMNS)
         columns, extra = _positions(tuple(headings))
@@ -71,55 +82,55 @@ class _Parser(GroupParser):
         timestamp, message, time, unit, origin, level, label = (row[n] for n in columns)
         event = None
         if number := _WHOLE_NUMBER.fullmatch(plain_number(time, delimiter)):
-            others = cell_attributes(PREFIX, ((headings[n], row[n]) for n in extra))
+            extra_cells = cell_attributes(PREFIX, ((headings[n], row[n]) for n in extra))
             inner = level == "SUB-EVENT"
             label = message if label == "NULL" else label
-            event = Event(label, int(number[0]), unit.lower(), inner, tuple(others.items()))
+            event = Event(label, int(number[0]), unit.lower(), inner, tuple(extra_cells.items()))
         timed = unit.upper() in ("US", "CYCLES")
         if level not in ("ROOT", "SUB-EVENT") or not message or (timed and not event):
             raise ValueError(text)
         usable = unit.upper() != "INF/SEC"
-        return _Row(timestamp, message.lower(), origin == "NETRUN", event if usable else None)
+        return _EventRow(timestamp, message.lower(), origin == "NETRUN", event if usable else None)
 
-    def _take(self, row: _Row, line: int) -> Iterator[Record]:
-        event, group = row.event, self.group
+    def _take(self, row: _EventRow, line: int) -> Iterator[Record]:
+        event, call = row.event, self.call
         if row.from_netrun and not (event and (event.is_sub_event or event.unit != "us")):
-            yield from self.end(cut=bool(group and not group.phase))
+            yield from self.end(cut=bool(call and not call.phase))
             if event:
-                group = self.begin(line)
-                group.phase, group.caller = row.message, (NETRUN, event.value * 1000)
-                group.name_graph(event.label)
+                call = self.begin(line)
+                call.phase, call.caller = row.message, (NETRUN, event.value * 1000)
+                call.name_graph(event.label)
                 if isinstance(timestamp := typed(row.timestamp), int) and timestamp:
-                    group.attributes[f"{PREFIX}.timestamp"] = timestamp
+                    call.attributes[f"{PREFIX}.timestamp"] = timestamp
         elif event:
-            # A row that repeats shows that a group has lost its end, as when a session is killed.
-            repeats = bool(group and event.label in group.labels)
+            # A row that repeats shows that a call has lost its end, as when a session is killed.
+            repeats = bool(call and event.label in call.labels)
             if event.is_sub_event or (
-                group and group.by_viewer and not (repeats and level_of(event))
+                call and call.by_viewer and not (repeats and level_of(event))
             ):
                 self.add(event, line)
                 return
-            if group and (group.phase or repeats):
-                yield from self.end(cut=not group.phase)
+            if call and (call.phase or repeats):
+                yield from self.end(cut=not call.phase)
             yield from self._take_from_runtime(row.message, event, line)
 
     def _take_from_runtime(self, message: str, event: Event, line: int) -> Iterator[Record]:
-        group = self.group or self.begin(line)
+        call = self.call or self.begin(line)
         if message not in _CALLS or event.unit != "us":
             self.add(event, line)
             return
-        group.phase, backend_came_first = message, bool(group.events)
+        call.phase, backend_came_first = message, bool(call.events)
         if level_of(event):
             self.add(event, line)
         else:
-            group.caller = event.label, event.value * 1000
+            call.caller = event.label, event.value * 1000
         if message == EXECUTE and backend_came_first:
             yield from self.end(cut=False)
 
 
 @lru_cache(maxsize=8)
 def _positions(headings: tuple[str, ...]) -> tuple[list[int], list[int]]:
-    """Of the known columns, and of any others."""
+    """Of the known columns, and of any extra_cells."""
     folded = list(map(fold_heading, headings))
-    others = [n for n, heading in enumerate(folded) if heading not in _COLUMNS and headings[n]]
-    return list(map(folded.index, _COLUMNS)), others
+    extra_cells = [n for n, heading in enumerate(folded) if heading not in _COLUMNS and headings[n]]
+    return list(map(folded.index, _COLUMNS)), extra_cells

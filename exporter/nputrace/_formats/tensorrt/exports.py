@@ -1,7 +1,16 @@
-"""`--exportTimes`: when each inference's input was copied, computed and copied back.
+"""Parse trtexec's JSON files.
 
-Numbers have six significant digits. So lengths come from the duration members, and two times that
-agree to their last digit are taken for the same instant.
+`--exportProfile` has the number of runs, and then each layer's averages:
+
+    [ { "count" : 40 }
+    , { "name" : "stem/Conv + Relu", "timeMs" : 10, "averageMs" : 0.25, "percentage" : 100 } ]
+
+`--exportTimes` has when each inference's input was copied, computed and copied back:
+
+    [ { "startH2dMs" : 10, "h2dMs" : 0.25, "startComputeMs" : 10.25, "computeMs" : 2, ... } ]
+
+Numbers have six significant digits. So the end times are ignored in favour of the durations, and
+two times that agree to their last digit are taken for the same instant.
 """
 
 from collections.abc import Iterator
@@ -9,10 +18,11 @@ from typing import Any
 
 from nputrace._config import Settings
 from nputrace._formats.common.console_log import assign_key
-from nputrace._formats.tensorrt.layers import PREFIX
-from nputrace._input.json_stream import JsonText
+from nputrace._formats.tensorrt.layers import PREFIX, Layer, averaged_record
+from nputrace._input.json_stream import JsonText, escaping_names
+from nputrace._input.limits import check_spans
 from nputrace._input.source import Source
-from nputrace._input.values import flattened, length_ns, to_ns
+from nputrace._input.values import flattened, integer, length_ns, to_ns
 from nputrace._model.diagnostics import Diagnostics
 from nputrace._model.records import Record, Schedule, Span, Tier, shared_op
 
@@ -28,7 +38,31 @@ _STAGES = [
 ]
 
 
-def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
+def read_profile(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
+    text = JsonText(source)
+    profiles = text.arrays(
+        lambda entry: "averageMs" in entry, diagnostics, escaping_names("timeMs")
+    )
+    for position, entries in enumerate(profiles):
+        line, count, layers = text.line, None, list[Layer]()
+        for entry in entries:
+            try:
+                if "count" in entry:
+                    count = integer(entry["count"])
+                    continue
+                name, average_ns = str(entry.pop("name")), length_ns(entry.pop("averageMs"), "ms")
+            except (KeyError, ValueError):
+                text.warn_of_entry(diagnostics)
+                continue
+            layers.append(Layer(name, average_ns, dict(flattened(PREFIX, entry))))
+            check_spans(len(layers), "profile a smaller model", text.line)
+        if layers:
+            record = averaged_record(layers, count, line)
+            record.error = "the profile stops early" if text.cut else None
+            yield assign_key(record, position, may_grow=text.cut)
+
+
+def read_times(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
     text, position = JsonText(source), 0
     for number, entries in enumerate(text.arrays(lambda e: "startComputeMs" in e, diagnostics)):
         for entry in entries:
@@ -61,5 +95,5 @@ def _inference(entry: dict[str, Any]) -> Span:
 
 
 def _step_ns(time_ns: int) -> int:
-    """What the last printed digit of this time stands for."""
+    """The resolution of a time printed with six significant digits."""
     return int(10 ** max(len(str(abs(time_ns))) - _DIGITS, 0))

@@ -1,0 +1,216 @@
+"""Collect the events of one call into QNN, such as an execute, and build its record.
+
+The durations of a call nest (QNN, RPC, accelerator), whatever their order in the file.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any, ClassVar, NamedTuple
+
+from nputrace._formats.common.console_log import CAPTURE_AGAIN, ReportParser
+from nputrace._formats.common.names import short_name
+from nputrace._input.limits import check_spans
+from nputrace._input.values import digest, shares_ns, snake_case
+from nputrace._model import attributes as attr
+from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.records import (
+    Leaves,
+    Op,
+    Record,
+    Span,
+    Tier,
+    Timing,
+    Value,
+    shared_op,
+    typed_cache,
+)
+
+PREFIX = "npu.qnn"
+EXECUTE, NETRUN = "execute", "NetRun"
+
+_LEVEL = re.compile(r"(QNN|RPC|QNN accelerator|Accelerator) \(([\w -]+)\) time", re.IGNORECASE)
+_OUTERMOST_FIRST = ("qnn", "rpc", "qnn accelerator", "accelerator")
+_OP = re.compile(r"(.*?)(?:[: ]OpId_(\d{1,18}))?(?: \((?:cycles|us)\))?", re.DOTALL)
+_GRAPH = re.compile(r"Graph (\d{1,9}): ?(.+)")
+
+
+class Event(NamedTuple):
+    label: str
+    value: int
+    unit: str  # in lower case
+    is_sub_event: bool
+    extra_cells: tuple[tuple[str, Value], ...] = ()
+
+
+@dataclass(slots=True)
+class Call:
+    line: int
+    #: Such as `execute` or `finalize`. None until a row says.
+    phase: str | None = None
+    #: The label and the length of the application's own call, which holds all the rest.
+    caller: tuple[str, int] | None = None
+    events: list[Event] = field(default_factory=list)
+    #: Of the events that are no sub-events.
+    labels: set[str] = field(default_factory=set)
+    attributes: dict[str, Value] = field(default_factory=dict)
+
+    @property
+    def by_viewer(self) -> bool:
+        return self.caller is not None and self.caller[0] == NETRUN
+
+    def name_graph(self, text: str) -> None:
+        if graph := _GRAPH.fullmatch(text):
+            self.attributes |= {f"{PREFIX}.graph": graph[2], f"{PREFIX}.graph_index": int(graph[1])}
+
+    def lacks_its_outermost_level(self) -> bool:
+        """The HTP backend prints that one last."""
+        depths = [level[0] for event in self.events if (level := level_of(event))]
+        return bool(depths) and min(depths) > 0
+
+
+class CallParser(ReportParser):
+    """Collects one call's events, for both the CSV and the text."""
+
+    #: Of an inference's durations.
+    timing: ClassVar[Timing]
+
+    def __init__(self, memory: dict[str, Any], diagnostics: Diagnostics) -> None:
+        super().__init__(memory, diagnostics)
+        self.call: Call | None = None
+
+    def begin(self, line: int) -> Call:
+        self.began, self.call = line, Call(line)
+        return self.call
+
+    def add(self, event: Event, line: int) -> None:
+        call = self.call or self.begin(line)
+        call.events.append(event)
+        if not event.is_sub_event:
+            call.labels.add(event.label)
+        check_spans(len(call.events), "profile a smaller model", line)
+
+    def finish(self) -> Iterator[Record]:
+        call = self.call
+        return self.end(cut=bool(call and (not call.phase or call.lacks_its_outermost_level())))
+
+    def end(self, cut: bool) -> Iterator[Record]:
+        call, self.call, self.began = self.call, None, None
+        if not call:
+            return
+        cause = "a group of rows stops before its last"
+        if record := _build_record(call, self.timing):
+            yield self.cut_short(record, cause) if cut else self._check_cycles(record, call)
+        elif cut:
+            self.diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, call.line)
+
+    def _check_cycles(self, record: Record, call: Call) -> Record:
+        ops = [event.value for event in call.events if event.is_sub_event]
+        total = _total_cycles(call)
+        # Each of a report's averages is rounded on its own.
+        rounding = len(ops) if self.timing is Timing.AVERAGED else 0
+        if ops and total is not None and abs(sum(ops) - total) > rounding:
+            cause = f"the ops have {sum(ops):,} cycles, but the accelerator's total is {total:,}"
+            remedy = "what is missing is a gap; if the file was edited, use the original"
+            self.diagnostics.warn(Code.INCONSISTENT, cause, remedy, call.line)
+        return record
+
+
+def level_of(event: Event) -> tuple[int, bool, str] | None:
+    """The level's depth, whether it excludes waiting, and its phase."""
+    return _level(event.label) if event.unit == "us" and not event.is_sub_event else None
+
+
+@lru_cache(maxsize=256)
+def _level(label: str) -> tuple[int, bool, str] | None:
+    if not (match := _LEVEL.fullmatch(label)):
+        return None
+    phase, excluding, _ = match[2].lower().partition(" excluding")
+    return _OUTERMOST_FIRST.index(match[1].lower()), bool(excluding), phase
+
+
+def _build_record(call: Call, of_inferences: Timing) -> Record | None:
+    """None if it has no length of time at all."""
+    nested = sorted((e for e in call.events if level_of(e)), key=lambda e: level_of(e) or ())
+    levels = [(event.label, event.value * 1000) for event in nested]
+    # Without its outermost level, a call that was cut has no length of its own.
+    unknown = not call.caller and call.lacks_its_outermost_level()
+    if not (levels := [*filter(None, [call.caller]), *levels]):
+        return None
+    root_attributes = call.attributes | {
+        f"{PREFIX}.{_with_unit(event)}": event.value
+        for event in call.events
+        if not (event.is_sub_event or level_of(event))
+    }
+    phase = call.phase or next(level[2] for level in map(level_of, nested) if level)
+    timing = of_inferences if phase == EXECUTE else Timing.PLACED
+    spans = [Span(shared_op(label, Tier.LEVEL, timing), length_ns) for label, length_ns in levels]
+    for outer, inner in pairwise(spans):
+        outer.children = [inner]
+    if phase == EXECUTE:
+        name, tier = "inference", Tier.INFERENCE
+        spans[-1].children = _graph(call, levels[-1][1], timing)
+    else:
+        name, tier = phase, Tier.SETUP
+        backend = spans[1] if call.by_viewer and nested else spans[0]
+        backend.children = [*_steps(call, timing), *backend.children]
+    if unknown:
+        root = Span(shared_op(name, tier), None, None, spans[:1], root_attributes)
+    else:
+        root_attributes[f"{PREFIX}.measured_by"] = levels[0][0]
+        root = Span(
+            shared_op(name, tier, timing), levels[0][1], None, spans[0].children, root_attributes
+        )
+    graph = root_attributes.get(f"{PREFIX}.graph")
+    stable = digest(call.caller, root_attributes.get(f"{PREFIX}.timestamp")) if call.caller else ""
+    return Record(root, stable, line=call.line, model=str(graph) if graph else None)
+
+
+def _with_unit(event: Event) -> str:
+    name = snake_case(event.label)
+    return name if name.endswith(event.unit) or event.unit == "count" else f"{name}_{event.unit}"
+
+
+def _steps(call: Call, timing: Timing) -> list[Span]:
+    steps = (event for event in call.events if event.is_sub_event and event.unit == "us")
+    return [Span(shared_op(step.label, Tier.LEVEL, timing), step.value * 1000) for step in steps]
+
+
+def _graph(call: Call, innermost_ns: int, timing: Timing) -> list[Span] | Leaves:
+    """Cycles add up parallel units, so they are only shares of the time, at any clock."""
+    inner = [event for event in call.events if event.is_sub_event]
+    if counted := [event for event in inner if event.unit == "cycles"]:
+        cycles = [event.value for event in counted]
+        whole = max([sum(cycles), *filter(None, [_total_cycles(call)])])
+        ops = Leaves(
+            [_op(event.label, Timing.ESTIMATED, event.extra_cells) for event in counted],
+            shares_ns(innermost_ns, cycles, whole),
+            counters={attr.CYCLES: list(cycles)},
+        )
+    elif timed := [event for event in inner if event.unit == "us"]:
+        lengths_ns = [event.value * 1000 for event in timed]
+        ops = Leaves([_op(event.label, timing, event.extra_cells) for event in timed], lengths_ns)
+    else:
+        return []
+    if not (name := call.attributes.get(f"{PREFIX}.graph")):
+        return ops
+    identity = {attr.SUBGRAPH_ID: call.attributes[f"{PREFIX}.graph_index"]}
+    return [Span(shared_op(str(name), Tier.SUBGRAPH, attributes=identity), None, children=ops)]
+
+
+def _total_cycles(call: Call) -> int | None:
+    label = "accelerator (execute) time (cycles)"
+    totals = (e.value for e in call.events if not e.is_sub_event and e.label.lower() == label)
+    return next(totals, None)
+
+
+@typed_cache
+def _op(label: str, timing: Timing, extra_cells: tuple[tuple[str, Value], ...]) -> Op:
+    parts = _OP.fullmatch(label)
+    assert parts
+    attributes: dict[str, Value] = {attr.OP_NAME: parts[1], **dict(extra_cells)}
+    if parts[2]:
+        attributes[f"{PREFIX}.op_id"] = int(parts[2])
+    return shared_op(short_name(parts[1]), Tier.OP, timing, attributes=attributes)
