@@ -6,25 +6,78 @@ This runs on every inference that is converted, so it must stay cheap to import 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from operator import attrgetter, itemgetter
+from typing import NamedTuple
 
-from nputrace._analysis.advice import HEADLINES, next_step
 from nputrace._analysis.shape import PART_SPANS
 from nputrace._analysis.symptoms import Code, Symptom, symptoms
 from nputrace._analysis.times import Times
 from nputrace._analysis.units import Unit, count
+from nputrace._model.hints import Hints, matches
 from nputrace._model.records import Tier, Timing
 from nputrace._model.traces import Event, Trace
 
-#: The share of the latency from which each is a finding.
-LEAST_SHARE = {
-    Code.FALLBACK: 0.05,
-    Code.LEVEL_OVERHEAD: 0.15,
-    Code.UNBALANCED_CORES: 0.01,
-    Code.MEMORY_BOUND: 0.25,
-    Code.IDLE: 0.20,
-    Code.COPIES: 0.15,
-    Code.MEMORY_TRAFFIC: 0.20,
+
+class Rule(NamedTuple):
+    headline: str
+    #: The share of the latency from which it is reported. None if it needs several inferences.
+    least_share: float | None
+    #: For a format whose hints have none of their own.
+    advice: str
+
+
+RULES = {
+    Code.FALLBACK: Rule(
+        "Ops missed the accelerator or a fast kernel",
+        0.05,
+        "Replace these ops with ones that the accelerator supports, or move them to the start or "
+        "end of the model.",
+    ),
+    Code.LEVEL_OVERHEAD: Rule(
+        "Time is lost on the way to the hardware",
+        0.15,
+        "Much of this is paid per call, so make fewer and larger ones.",
+    ),
+    Code.UNBALANCED_CORES: Rule(
+        "Cores wait for the slowest of them",
+        0.01,
+        "Compile the model for another number of cores, and compare.",
+    ),
+    Code.MEMORY_BOUND: Rule(
+        "Ops load for longer than they compute",
+        0.25,
+        "Move less data: use float16 or int8, and fuse these ops with their neighbours. A larger "
+        "batch reuses each weight that is loaded.",
+    ),
+    Code.IDLE: Rule(
+        "The device is idle between ops",
+        0.20,
+        "The host may be launching ops too slowly: run the model as a graph, and avoid reading "
+        "results in the middle of it.",
+    ),
+    Code.COPIES: Rule(
+        "Time goes into copies and conversions",
+        0.15,
+        "Keep one layout and one data type through the model, and give it inputs in those, in "
+        "buffers that the device can use directly.",
+    ),
+    Code.MEMORY_TRAFFIC: Rule(
+        "Nothing computes while DMA moves data",
+        0.20,
+        "Shrink the largest tensors, so that they stay in on-chip memory.",
+    ),
+    Code.SLOW_FIRST: Rule(
+        "The first inference is slow",
+        None,
+        "Run the model on dummy input at start-up, so that no request pays for this.",
+    ),
+    Code.OUTLIERS: Rule(
+        "Some inferences are far slower",
+        None,
+        "Open these inferences with `nputrace view` to see what grew. If all of it did, look for "
+        "frequency scaling, heat or another process.",
+    ),
 }
+LEAST_SHARE = {code: rule.least_share for code, rule in RULES.items() if rule.least_share}
 #: Cores count as balanced while the quickest takes this much of the slowest's time.
 _BALANCED = 0.9
 MOST_EVIDENCE = 4
@@ -57,19 +110,18 @@ def root_events(trace: Trace) -> tuple[Event, ...]:
     if trace.part or len(tree) >= PART_SPANS or not _is_one_inference(trace):
         return ()
     times = Times(tree)
-    found = judge(symptoms(times, trace.format), times.latency_ns, trace.format)
-    return tuple(_event(finding, times.latency_ns) for finding in found)
+    found = judge(symptoms(times, trace.hints, LEAST_SHARE), times.latency_ns, trace.hints)
+    return tuple(_event(each, times.latency_ns) for each in found)
 
 
 def _is_one_inference(trace: Trace) -> bool:
-    """Or the average of one, which in these formats is all that has the rows that were elided."""
     if trace.tier is Tier.SUMMARY:
-        return trace.format in ("neuron", "xcore") and trace.tree.ops[0].timing is Timing.AVERAGED
+        return trace.hints.summary_has_findings and trace.tree.ops[0].timing is Timing.AVERAGED
     return trace.tier is Tier.INFERENCE
 
 
 def judge(
-    found: Iterable[Symptom], latency_ns: float, format_name: str, inferences: int = 1
+    found: Iterable[Symptom], latency_ns: float, hints: Hints, inferences: int = 1
 ) -> list[Finding]:
     """The symptoms and the latency may be sums over several inferences."""
     findings = []
@@ -77,13 +129,21 @@ def judge(
         cost_ns = _cost_ns(symptom)
         # Above the whole latency, the capture contradicts itself, and a warning has said so.
         if 0 < LEAST_SHARE[symptom.code] * latency_ns <= cost_ns <= latency_ns:
-            evidence = _evidence(symptom, inferences)
-            advice = next_step(symptom.code, format_name, evidence[0].name)
             time_ns, share = round(cost_ns / inferences), cost_ns / latency_ns
-            findings.append(
-                Finding(symptom.code, HEADLINES[symptom.code], time_ns, share, evidence, advice)
-            )
+            evidence = _evidence(symptom, inferences)
+            findings.append(finding(symptom.code, hints, time_ns, share, evidence))
     return sorted(findings, key=attrgetter("share"), reverse=True)
+
+
+def finding(
+    code: Code, hints: Hints, time_ns: int, share: float, evidence: list[Evidence]
+) -> Finding:
+    """With the most specific advice there is. The evidence begins with the largest contributor."""
+    advice = hints.advice.get(code, RULES[code].advice)
+    for (its_code, pattern), text in hints.advice_by_op.items():
+        if its_code == code and matches(pattern, evidence[0].name):
+            advice = text
+    return Finding(code, RULES[code].headline, time_ns, share, evidence, advice)
 
 
 def _cost_ns(symptom: Symptom) -> float:
@@ -107,7 +167,7 @@ def _evidence(symptom: Symptom, inferences: int) -> list[Evidence]:
 
 def _event(finding: Finding, latency_ns: int) -> Event:
     unit = Unit.for_latency(latency_ns)
-    evidence = "; ".join(f"{one.name:.100}: {one.amount(unit)}" for one in finding.evidence)
+    evidence = "; ".join(f"{part.name:.100}: {part.amount(unit)}" for part in finding.evidence)
     attributes = (
         ("npu.finding.evidence", f"{finding.headline}. {evidence}"),
         ("npu.finding.time_ns", finding.time_ns),

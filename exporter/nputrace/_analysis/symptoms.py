@@ -1,18 +1,24 @@
-"""Measure what may be wrong with one inference. Whether it matters is for `findings` to say."""
+"""Measure what may be wrong with one inference. `findings` decides whether it matters.
+
+This runs on every inference that is converted. `_probes` works out once per shape which symptoms
+can occur and which rows they involve, so that an inference costs only a few column operations.
+"""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import lru_cache
-from itertools import compress
+from functools import partial
+from itertools import chain, compress
+from typing import NamedTuple
 
 from nputrace._analysis.intervals import Cover
 from nputrace._analysis.shape import Level, Rows, Shape, facts, once_per_shape, type_of
 from nputrace._analysis.times import Times
 from nputrace._model import attributes as attr
-from nputrace._model.records import OP_CACHE_SIZE, Op, Tier, Timing
+from nputrace._model.hints import Hints, matches
+from nputrace._model.records import Op, Tier, Timing
 
 
 class Code(StrEnum):
@@ -31,163 +37,152 @@ class Code(StrEnum):
 
 @dataclass(slots=True)
 class Symptom:
-    """All its figures can be added up over inferences."""
+    """All its figures can be summed over inferences."""
 
     code: Code
     #: What it adds to the latency.
     cost_ns: float
-    #: The time, and where it is known the calls, of each thing that has a part in it.
+    #: The time of each contributor, and its calls where they are known.
     parts_ns: dict[str, float]
     calls: dict[str, float] = field(default_factory=dict)
     #: Tells apart the symptoms that have one code.
     subject: str = ""
 
 
-# A whole type, so that a transposed convolution is none; or the end of an Ascend kernel's name.
-_COPY_OP = re.compile(
-    r"(?:OP_(?:XC_)?|aten::|aclnn\w+_|trans_)?"
-    r"(?:Trans(?:Data|pose)D?|Permute|Reshape|Reorder(?:Input|Output)?|Reformat|Cast|Convert"
-    r"|ConvertFp\d+ToFp\d+|Copy_?|ViewCopy|TensorMove|Mem(?:cpy|Copy)\w*)(?: \(.*)?"
-    r"|Memcpy .*|Reformatting CopyNode .*|.* (?:input|output) reformatter \d+",
-    re.IGNORECASE,
-)
-_COPY_LEVEL = re.compile(
-    r"CopyMemGeneric|(?:Input Pre|Output Post)process|(?:GE )?(?:In|Out)put",
-    re.IGNORECASE,
-)
-# Each set of names is one generation's: the time spent loading from DDR, and that computing.
-_ASCEND_PIPES = [
-    tuple(f"npu.ascend.{name}_ratio" for name in names.split())
-    for names in (
-        "mte2 mac vec",
-        "mte2_exe mac_exe vec_exe",
-        "aic_mte2 aic_mac aiv_vec",
-        "aiv_mte2 aic_mac aiv_vec",
-    )
-]
-_ASCEND_QUOTIENT = "npu.ascend.memory_bound"
+class _Probe(NamedTuple):
+    code: Code
+    measure: Callable[[Times], Symptom | None]
+    #: Rows whose lengths add up to an upper bound on the cost. By default, the root.
+    bound: Rows = Rows([0])
 
 
-def symptoms(times: Times, format_name: str) -> list[Symptom]:
-    probes = (_fallback, _copies, _cores, *_PROBES.get(format_name, ()))
-    return [symptom for probe in probes for symptom in probe(times)]
+def symptoms(
+    times: Times, hints: Hints, least_shares: Mapping[Code, float] | None = None
+) -> list[Symptom]:
+    """With `least_shares`, skip those that cannot reach their share of this one inference."""
+    durations_ns = times.tree.durations_ns
+    return [
+        symptom
+        for code, measure, bound in _probes(times.shape, hints)
+        if not least_shares or sum(bound.of(durations_ns)) >= least_shares[code] * times.latency_ns
+        if (symptom := measure(times))
+    ]
 
 
-class _Choice:
-    """The op rows of the operators that pass a test, by type."""
+@once_per_shape
+def _probes(shape: Shape, hints: Hints) -> list[_Probe]:
+    by_type = _rows_by_type(shape, shape.operator_of)
 
-    def __init__(self, shape: Shape, test: Callable[[Op], bool]) -> None:
-        self.chosen = [False] * len(shape.ops)
-        rows: dict[str, list[int]] = defaultdict(list)
-        for row, operator in shape.operator_of.items():
-            if test(op := shape.ops[operator]):
-                self.chosen[row] = True
-                rows[type_of(op)].append(row)
-        self.rows = {kind: Rows(numbers) for kind, numbers in rows.items()}
-        self._operators = {
-            kind: Rows(row for row in numbers if shape.operator_of[row] == row)
-            for kind, numbers in rows.items()
-        }
-        self._has_totals = any(op.timing is Timing.AVERAGED for op in shape.ops)
+    def of_types(pattern: str) -> dict[str, list[int]]:
+        return {op_type: rows for op_type, rows in by_type.items() if matches(pattern, op_type)}
 
-    def symptom(self, code: Code, times: Times) -> Symptom:
-        parts_ns = {kind: sum(rows.of(times.own_ns)) for kind, rows in self.rows.items()}
+    probes = [
+        *_op_probe(Code.FALLBACK, shape, _rows_by_type(shape, _fallback_rows(shape))),
+        *_op_probe(Code.COPIES, shape, of_types(hints.copy_ops), _copy_levels(shape, hints)),
+        *(_Probe(Code.UNBALANCED_CORES, partial(_core_times, name)) for name in shape.teams),
+    ]
+    if hints.nested_levels:
+        probes.append(_Probe(Code.LEVEL_OVERHEAD, partial(_overhead, _level_steps(shape, hints))))
+    if hints.device_starts and {op.timing for op in shape.op_rows.of(shape.ops)} == {Timing.MEASURED}:
+        probes.append(_Probe(Code.IDLE, lambda times: idle(times.busy)))
+    if hints.pipes:
+        computing = {op_type: Rows(rows) for op_type, rows in by_type.items()}
+        probes.append(_Probe(Code.MEMORY_BOUND, partial(_memory_bound, computing, hints)))
+    return [*probes, *_op_probe(Code.MEMORY_TRAFFIC, shape, of_types(hints.dma_ops))]
+
+
+def _rows_by_type(shape: Shape, op_rows: Iterable[int]) -> dict[str, list[int]]:
+    """A kernel counts under the type of its operator."""
+    by_type = defaultdict(list)
+    for row in op_rows:
+        by_type[type_of(shape.ops[shape.operator_of[row]])].append(row)
+    return by_type
+
+
+def _op_probe(
+    code: Code, shape: Shape, by_type: Mapping[str, list[int]], levels: Sequence[Level] = ()
+) -> Iterator[_Probe]:
+    """Measure the time in which only these ops ran, or these levels and no op."""
+    if not (by_type or levels):
+        return
+    is_chosen = [False] * len(shape.ops)
+    for row in chain(*by_type.values()):
+        is_chosen[row] = True
+    spans = {op_type: Rows(rows) for op_type, rows in by_type.items()}
+    operators = {
+        op_type: Rows(row for row in rows if shape.operator_of[row] == row)
+        for op_type, rows in by_type.items()
+    }
+    has_totals = any(op.timing is Timing.AVERAGED for op in compress(shape.ops, is_chosen))
+
+    def measure(times: Times) -> Symptom:
+        parts_ns = {op_type: sum(rows.of(times.own_ns)) for op_type, rows in spans.items()}
         calls = {
-            kind: sum(rows.of(times.calls)) if self._has_totals else len(rows.numbers)
-            for kind, rows in self._operators.items()
+            op_type: sum(rows.of(times.calls)) if has_totals else len(rows.numbers)
+            for op_type, rows in operators.items()
         }
-        cost_ns = times.alone_ns(self.chosen, sum(parts_ns.values()))
+        cost_ns = times.alone_ns(is_chosen, sum(parts_ns.values()))
+        for level in levels:
+            time_ns = times.cover(level.rows).length_without_ns(times.busy)
+            cost_ns += time_ns
+            parts_ns[level.op.name] = parts_ns.get(level.op.name, 0) + time_ns
         return Symptom(code, cost_ns, dict(parts_ns), calls)
 
-
-_choice = once_per_shape(_Choice)
-
-
-def _fell_back(op: Op) -> bool:
-    return facts(op).get(attr.OP_FALLBACK) is True
+    yield _Probe(code, measure, Rows(chain(*by_type.values(), *(level.rows for level in levels))))
 
 
-@lru_cache(maxsize=OP_CACHE_SIZE)
-def _is_copy(op: Op) -> bool:
-    return bool(_COPY_OP.fullmatch(type_of(op)))
-
-
-def _is_dma(op: Op) -> bool:
-    return "DMA_" in type_of(op)
-
-
-def _is_any(op: Op) -> bool:
-    return True
-
-
-def _fallback(times: Times) -> Iterator[Symptom]:
-    if _is_partly_accelerated(times.shape):
-        yield _choice(times.shape, _fell_back).symptom(Code.FALLBACK, times)
-
-
-@once_per_shape
-def _is_partly_accelerated(shape: Shape) -> bool:
+def _fallback_rows(shape: Shape) -> list[int]:
     """Work that is all on the CPU has fallen back from nothing. A bare subgraph is a partition."""
-    flags = {facts(shape.ops[row]).get(attr.OP_FALLBACK) for row in shape.operator_of.values()}
-    levels = shape.levels.values()
-    return True in flags and (
-        len(flags) > 1
-        or any(one.op.tier is Tier.SUBGRAPH and one.op.timing != Timing.DERIVED for one in levels)
+    operators = shape.operator_of.items()
+    rows = [row for row, op in operators if facts(shape.ops[op]).get(attr.OP_FALLBACK) is True]
+    has_partition = any(
+        level.op.tier is Tier.SUBGRAPH and level.op.timing is not Timing.DERIVED
+        for level in shape.levels.values()
     )
+    return rows if has_partition or len(rows) < len(operators) else []
 
 
-def _copies(times: Times) -> Iterator[Symptom]:
-    symptom = _choice(times.shape, _is_copy).symptom(Code.COPIES, times)
-    for level in _copy_levels(times.shape):
-        time_ns = times.cover(level.rows).length_without_ns(times.busy)
-        symptom.cost_ns += time_ns
-        symptom.parts_ns[level.op.name] = symptom.parts_ns.get(level.op.name, 0) + time_ns
-    yield symptom
-
-
-@once_per_shape
-def _copy_levels(shape: Shape) -> list[Level]:
-    # After work on Arm NN's GPU backend, a copy's time is mostly the wait for that work.
-    if any(op.lane == "GpuAcc" for op in shape.ops):
+def _copy_levels(shape: Shape, hints: Hints) -> list[Level]:
+    is_copy = partial(matches, hints.copy_levels)
+    if hints.async_lane and any(op.lane == hints.async_lane for op in shape.ops):
         return []
     return [
         level
         for path, level in shape.levels.items()
         if level.op.tier is Tier.LEVEL
-        and _COPY_LEVEL.fullmatch(level.op.name)
-        and not (level.holds_ops or any(map(_COPY_LEVEL.fullmatch, path[:-1])))
+        and is_copy(level.op.name)
+        and not (level.holds_ops or any(map(is_copy, path[:-1])))
     ]
 
 
-def _cores(times: Times) -> Iterator[Symptom]:
-    for subgraph, team in times.shape.teams.items():
-        busy_ns: dict[str, float] = {
-            core: times.cover(rows).length_ns for core, rows in team.items()
-        }
-        yield Symptom(Code.UNBALANCED_CORES, 0, busy_ns, subject=subgraph)
+def _core_times(subgraph: str, times: Times) -> Symptom:
+    cores = times.shape.teams[subgraph].items()
+    busy_ns: dict[str, float] = {core: times.cover(rows).length_ns for core, rows in cores}
+    return Symptom(Code.UNBALANCED_CORES, 0, busy_ns, subject=subgraph)
 
 
-def _level_overhead(times: Times) -> Iterator[Symptom]:
-    """For a runtime whose levels time the same work from further and further in."""
-    parts_ns: Counter[str] = Counter()
-    for path, level in times.shape.levels.items():
-        if path and level.inner and not level.holds_ops:
-            outer, inner = map(_stage, (level.op, times.shape.ops[level.inner[0]]))
-            if not _COPY_LEVEL.fullmatch(inner):
-                parts_ns[f"between {outer} and {inner}"] += times.between(level).length_ns
-    yield Symptom(Code.LEVEL_OVERHEAD, parts_ns.total(), dict(parts_ns))
+def _level_steps(shape: Shape, hints: Hints) -> list[tuple[str, Level]]:
+    """Each level that only calls the next one in, with a name for the time between the two."""
+
+    def stage(op: Op) -> str:
+        """Every device's `driver` is one stage, and so is every core's `IP`."""
+        if op.tier is Tier.LEVEL:
+            return re.sub(hints.level_suffix, "", op.name)
+        return op.name.rpartition(" ")[2]
+
+    return [
+        (f"between {stage(level.op)} and {inner}", level)
+        for path, level in shape.levels.items()
+        if path and level.inner and not level.holds_ops
+        if not matches(hints.copy_levels, inner := stage(shape.ops[level.inner[0]]))
+    ]
 
 
-def _stage(op: Op) -> str:
-    """Every device's `driver` is one stage, and so is every core's `IP`."""
-    if op.tier is Tier.LEVEL:
-        return op.name.removesuffix(" time").removesuffix(" (execute)")
-    return op.name.rpartition(" ")[2]
-
-
-def _idle(times: Times) -> Iterator[Symptom]:
-    if _has_measured_starts(times.shape):
-        yield idle(times.busy)
+def _overhead(steps: list[tuple[str, Level]], times: Times) -> Symptom:
+    parts_ns: dict[str, float] = {}
+    for name, level in steps:
+        parts_ns[name] = parts_ns.get(name, 0) + times.between(level).length_ns
+    return Symptom(Code.LEVEL_OVERHEAD, sum(parts_ns.values()), parts_ns)
 
 
 def idle(busy: Cover) -> Symptom:
@@ -196,37 +191,22 @@ def idle(busy: Cover) -> Symptom:
     return Symptom(Code.IDLE, idle_ns, {"gaps between ops": idle_ns, "ops running": busy_ns})
 
 
-@once_per_shape
-def _has_measured_starts(shape: Shape) -> bool:
-    return {op.timing for op in shape.op_rows.of(shape.ops)} == {Timing.MEASURED}
-
-
-def _memory_bound(times: Times) -> Iterator[Symptom]:
-    """Huawei's test: loading takes at least as long as the cube unit, and as the vector unit."""
-    verdicts: list[Sequence[bool]] = []
-    if times.has(_ASCEND_QUOTIENT):
-        verdicts = [[quotient >= 1 for quotient in times.numbers(_ASCEND_QUOTIENT)]]
-    for names in () if verdicts else _ASCEND_PIPES:
-        if times.has(names[0]):
-            ratios = zip(*map(times.numbers, names), strict=True)
-            verdicts.append([mac <= load >= vec and mac + vec > 0.0 for load, mac, vec in ratios])
-    if verdicts:
-        bound = verdicts[0] if len(verdicts) == 1 else list(map(any, zip(*verdicts, strict=True)))
-        parts_ns = {
-            kind: sum(compress(rows.of(times.own_ns), rows.of(bound)))
-            for kind, rows in _choice(times.shape, _is_any).rows.items()
-        }
-        cost_ns = times.alone_ns(bound, sum(parts_ns.values()))
-        yield Symptom(Code.MEMORY_BOUND, cost_ns, dict(parts_ns))
-
-
-def _memory_traffic(times: Times) -> Iterator[Symptom]:
-    yield _choice(times.shape, _is_dma).symptom(Code.MEMORY_TRAFFIC, times)
-
-
-_PROBES: dict[str, tuple[Callable[[Times], Iterator[Symptom]], ...]] = {
-    "ascend": (_idle, _memory_bound),
-    "neuron": (_level_overhead,),
-    "qnn": (_level_overhead,),
-    "trinity": (_memory_traffic,),
-}
+def _memory_bound(by_type: Mapping[str, Rows], hints: Hints, times: Times) -> Symptom | None:
+    """Loading takes at least as long as the matrix unit does, and as the vector unit."""
+    if (name := hints.memory_bound_attribute) and times.has(name):
+        verdicts = [[quotient >= 1 for quotient in times.numbers(name)]]
+    else:
+        columns = (map(times.numbers, pipes) for pipes in hints.pipes if times.has(pipes.load))
+        verdicts = [
+            [mat <= load >= vec and mat + vec > 0.0 for load, mat, vec in zip(*ratios, strict=True)]
+            for ratios in columns
+        ]
+    if not verdicts:
+        return None
+    is_bound = verdicts[0] if len(verdicts) == 1 else list(map(any, zip(*verdicts, strict=True)))
+    parts_ns = {
+        op_type: sum(compress(rows.of(times.own_ns), rows.of(is_bound)))
+        for op_type, rows in by_type.items()
+    }
+    cost_ns = times.alone_ns(is_bound, sum(parts_ns.values()))
+    return Symptom(Code.MEMORY_BOUND, cost_ns, dict(parts_ns))

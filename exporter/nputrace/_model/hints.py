@@ -4,6 +4,7 @@ Each format has one `Hints`, in its package's `hints.py`. The registry puts it o
 the timeline on every trace. It is never stored: `registry.hints_for` finds it by the format's name.
 """
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -52,8 +53,8 @@ class Hints:
     device_starts: bool = False
     #: Whether the levels time the same work from further and further in.
     nested_levels: bool = False
-    #: Left off a level's name in a finding's evidence, in this order.
-    level_suffixes: tuple[str, ...] = ()
+    #: A regular expression for what to leave off a level's name in a finding's evidence.
+    level_suffix: str = ""
     #: Alternative sets of counters. An op is memory-bound if any set says so.
     pipes: tuple[Pipes, ...] = ()
     #: The vendor's own ratio of loading to computing. Where present, it overrules `pipes`.
@@ -78,3 +79,7 @@ class Hints:
 
 
 DEFAULT_HINTS = Hints()
+
+
+def matches(pattern: str, name: str) -> bool:
+    return bool(pattern and re.fullmatch(pattern, name, re.IGNORECASE))

@@ -8,6 +8,6 @@ HINTS = Hints(
         "Profiling each op may add to this time, so check it with basic profiling too."
     },
     nested_levels=True,
-    level_suffixes=(" time", " (execute)"),
+    level_suffix=r"( \(execute\))?( time)?$",
     cores_note="A core's time runs from its first cycle to its last, idle ones included.",
 )
