@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal, Protocol
 
-__all__ = ["Capture", "Format", "ReadError", "Span", "Trace"]
+__all__ = ["Capture", "Format", "Hints", "ReadError", "Span", "Trace"]
 
 
 @dataclass(slots=True)
@@ -78,6 +78,24 @@ class ReadError(Exception):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Hints:
+    """What the findings must know about the device. Op types may have `*`, and any letter case."""
+
+    #: By finding code, what to try with this vendor's tools. It replaces the general advice.
+    advice: Mapping[str, str] = field(default_factory=dict)
+    #: Whether `start_ns` of an op is when the device began it. Enables `idle`.
+    device_starts: bool = False
+    #: Whether the levels time the same work from further and further in. Enables `level-overhead`.
+    nested_levels: bool = False
+    #: Op types for `copies`, besides the usual ones such as Transpose.
+    copy_ops: Sequence[str] = ()
+    #: Op types for `memory-traffic`.
+    dma_ops: Sequence[str] = ()
+    #: For `memory-bound`: the attribute that has the share of an op's time that each unit was busy.
+    unit_attributes: Mapping[Literal["load", "matrix", "vector"], str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Format:
     #: One line for `nputrace formats`.
     description: str
@@ -85,3 +103,4 @@ class Format:
     markers: Sequence[str]
     #: It gives nothing, and says nothing, if the file turns out to be of another format.
     read: Callable[[Capture], Iterable[Trace]]
+    hints: Hints = Hints()

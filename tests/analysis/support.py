@@ -8,6 +8,7 @@ from click.testing import CliRunner
 from nputrace._analysis.profiles import Profiles
 from nputrace._analysis.summary import summarise
 from nputrace._cli import main
+from nputrace._formats.registry import hints_for
 from nputrace._model.records import Record
 from tests.support import xcore
 from tests.support.files import write_tree
@@ -33,7 +34,10 @@ def traces(*roots, format="test", **settings):
         root if isinstance(root, Record) else Record(root, str(n), index=n)
         for n, root in enumerate(roots)
     ]
-    return [replace(trace, format=format) for trace in traces_of(*records, **settings)]
+    return [
+        replace(trace, format=format, hints=hints_for(format))
+        for trace in traces_of(*records, **settings)
+    ]
 
 
 def profiles(*roots, **options):

@@ -11,7 +11,7 @@ from nputrace._analysis import diff, summary
 from nputrace._analysis.findings import LEAST_SHARE, Evidence, Finding, root_events
 from nputrace._analysis.latency import Latency
 from nputrace._analysis.profiles import Kind
-from nputrace._analysis.symptoms import Code
+from nputrace._model.hints import FindingCode
 from tests.analysis.support import command, op, run_of, traces, xcore_log
 from tests.support.processes import PROJECT
 from tests.test_package import documented
@@ -64,7 +64,7 @@ def test_every_member_of_the_json_is_documented(module, borrowed, values, page):
 
 def test_every_finding_is_documented_with_its_threshold():
     page = (DOCS / "reference/findings.md").read_text()
-    for code in Code:
+    for code in FindingCode:
         [row] = re.findall(rf"^\| `{code}` \|.*", page, re.MULTILINE)[:1]
         assert code not in LEAST_SHARE or row.endswith(f" {LEAST_SHARE[code]:.0%} |")
     [event] = root_events(*traces(run_of(op("Cast", 5))))

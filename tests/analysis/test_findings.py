@@ -6,9 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nputrace._analysis.advice import HEADLINES, next_step
-from nputrace._analysis.findings import root_events
-from nputrace._analysis.symptoms import Code
+from nputrace._analysis.findings import RULES, judge, root_events
+from nputrace._analysis.symptoms import symptoms
+from nputrace._analysis.times import Times
+from nputrace._formats.registry import FORMATS
+from nputrace._model.hints import FindingCode
 from nputrace._model.records import Leaves, Record, Schedule, Span, Tier, Timing, shared_op
 from tests.analysis.support import op, picked, run_of, summary, summary_of, traces, xcore_log
 from tests.support import ascend, neuron, trinity
@@ -37,10 +39,10 @@ def test_an_event_has_evidence_a_share_and_a_next_step():
     slow = [op("TopK", 3_000_000, fallback=True) for _ in range(2)]
     assert events(run_of(op("Conv", 4_000_000, fallback=False), *slow), format="ascend") == {
         "fallback": {
-            "evidence": f"{HEADLINES[Code.FALLBACK]}. TopK: 6.00 ms in 2 calls",
+            "evidence": f"{RULES['fallback'].headline}. TopK: 6.00 ms in 2 calls",
             "time_ns": 6_000_000,
             "share": 0.6,
-            "next_step": next_step(Code.FALLBACK, "ascend"),
+            "next_step": FORMATS["ascend"].hints.advice["fallback"],
         }
     }
 
@@ -82,22 +84,29 @@ def test_the_error_threshold_is_advice_for_convolutions_only(tmp_path, operator,
 
 
 @pytest.mark.parametrize(
-    "name",
+    ("format_name", "name"),
     [
-        *("TransData", "trans_TransData", "aclnnMm_TransData_TransData", "TransposeD", "Cast"),
-        *("OP_TRANSPOSE", "ReorderInput", "MemcpyFromHost", "aten::copy_", "Transpose (ND, X32)"),
-        "Reformatting CopyNode for Input Tensor 0 to conv1",
+        *(("ascend", name) for name in ("TransData", "trans_TransData", "TransposeD")),
+        ("ascend", "aclnnMm_TransData_TransData"),
+        ("xcore", "OP_TRANSPOSE"),
+        ("onnxruntime", "ReorderInput"),
+        ("onnxruntime", "MemcpyFromHost"),
+        ("chrome", "aten::copy_"),
+        ("litert", "Transpose (ND, X32)"),
+        ("tensorrt", "Reformatting CopyNode for Input Tensor 0 to conv1"),
+        ("without-hints", "Cast"),
     ],
 )
-def test_copies(name):
-    assert costs(run_of(op("Conv", 700), op(name, 300))) == {"copies": 300}
+def test_copies(format_name, name):
+    assert costs(run_of(op("Conv", 700), op(name, 300)), format=format_name) == {"copies": 300}
 
 
 @pytest.mark.parametrize(
     "name", ["ConvTranspose", "TRANSPOSE_CONV", "BroadcastTo", "CONV_2D+RESHAPE", "aclnnCast_Add"]
 )
 def test_work_that_only_sounds_like_a_copy(name):
-    assert not events(run_of(op("Conv", 700), op(name, 300)))
+    for format_name in FORMATS:
+        assert not events(run_of(op("Conv", 700), op(name, 300)), format=format_name)
 
 
 def test_a_copy_that_waits_for_the_gpu_is_no_copy():
@@ -105,8 +114,8 @@ def test_a_copy_that_waits_for_the_gpu_is_no_copy():
         copy = span(900, name="CopyMemGeneric", tier=Tier.LEVEL)
         return run_of(span(100, name="Convolution2d", lane=lane), copy)
 
-    assert costs(root("CpuAcc")) == {"copies": 900}
-    assert not events(root("GpuAcc"))
+    assert costs(root("CpuAcc"), format="armnn") == {"copies": 900}
+    assert not events(root("GpuAcc"), format="armnn")
 
 
 def test_overhead_between_levels_and_unbalanced_cores(tmp_path):
@@ -209,8 +218,17 @@ def test_a_part_of_an_inference_has_no_events():
     assert not events(Record(root, "key", part=1))
 
 
-def test_every_code_has_words():
-    assert all(HEADLINES[code] and next_step(code, "any") for code in Code)
+def test_every_code_has_a_rule_and_all_advice_is_for_a_code():
+    assert set(RULES) == set(FindingCode)
+    for hints in (known.hints for known in FORMATS.values()):
+        assert {*hints.advice, *(code for code, _ in hints.advice_by_op)} <= set(FindingCode)
+
+
+@given(trees(), st.sampled_from(["ascend", "neuron", "trinity"]))
+def test_skipping_small_symptoms_loses_no_finding(root, format_name):
+    [trace] = traces(root, format=format_name)
+    every = judge(symptoms(Times(trace.tree), trace.hints), trace.tree.durations_ns[0], trace.hints)
+    assert list(events(root, format=format_name)) == [each.code for each in every]
 
 
 @st.composite

@@ -1,10 +1,12 @@
 """Another installed package adds the format that docs/guides/adding-a-format.md shows."""
 
+import json
 import os
 import re
 
 import pytest
 
+from nputrace._analysis.findings import RULES
 from tests.support import xcore
 from tests.support.files import write_tree
 from tests.support.processes import PROJECT, nputrace
@@ -47,11 +49,53 @@ def test_its_files_are_found_and_read_like_any_other(install):
         [root] = roots_of(done.stdout)
         assert (done.returncode, root["npu.format"], root["npu.inference.index"]) == (0, "acme", 0)
         assert root.outline().splitlines() == [
-            "inference: inference 0+1900",
-            "  op: Conv2D (~start) 0+1250.5",
-            "  op: Softmax (~start) 1250.5+600",
+            "inference: inference 0+2800",
+            "  op: Conv2D 100+1250.5",
+            "  op: Softmax 2100+600",
         ]
         assert [op["npu.op.fallback"] for op in root.children] == [False, True]
+
+
+def findings(text):
+    [profile] = json.loads(nputrace("summary", "--json", "-", input=text.encode()).stdout)[
+        "profiles"
+    ]
+    return {finding["code"]: finding for finding in profile["findings"]}
+
+
+def test_its_hints_give_the_findings_that_the_page_promises(install):
+    install()
+    idle, fallback = findings(LOG).values()
+    assert (idle["time_ns"], idle["next_step"]) == (749_500, "Run with ACME_PREFETCH=1.")
+    assert (fallback["time_ns"], fallback["next_step"]) == (600_000, RULES["fallback"].advice)
+    assert f"`idle` is {idle['share']:.1%}" in PAGE
+    assert f"`fallback` is {fallback['share']:.1%}" in PAGE
+    assert b"ACME_PREFETCH" in convert(LOG).stdout
+
+
+EVERY_HINT = """
+from nputrace.formats import Format, Hints, Span, Trace
+
+def op(kind, **about):
+    return Span(kind, "op", 300, attributes={"npu.op.type": kind, **about})
+
+def read(capture):
+    ops = [op("PACK_nc1"), op("DMA_IN"), op("Conv", **{"npu.acme.load": 0.9, "npu.acme.mac": 0.2})]
+    driver = Span("driver", "level", 900, children=ops)
+    runtime = Span("runtime", "level", 1200, children=[driver])
+    yield Trace(Span("inference", "inference", children=[runtime]))
+
+hints = Hints(nested_levels=True, %s)
+FORMAT = Format(description="", markers=["acme"], read=read, hints=hints)
+"""
+
+
+def test_every_hint_on_the_page_gives_its_finding(install):
+    install(EVERY_HINT % ", ".join(re.findall(r"`(\w+_(?:ops|attributes)=.*?)`", PAGE)))
+    costs = {code: finding["time_ns"] for code, finding in findings(LOG).items()}
+    assert costs == dict.fromkeys(
+        ["copies", "memory-traffic", "memory-bound", "level-overhead"], 300
+    )
 
 
 def test_the_daemon_follows_its_growing_log(install, tmp_path, receiver):
@@ -66,7 +110,7 @@ def test_the_daemon_follows_its_growing_log(install, tmp_path, receiver):
 
 def test_a_cut_file_is_reported(install):
     install()
-    assert "the last line has no line end" in convert(LOG + "acme: done 19").stderr
+    assert "the last line has no line end" in convert(LOG + "acme: done 0 28").stderr
     done = convert(LOG.rpartition("acme: done")[0])
     assert (bool(roots_of(done.stdout)[0].error), "[cut-short]" in done.stderr) == (True, True)
 
@@ -78,8 +122,9 @@ def test_a_cut_file_is_reported(install):
         ("raise SystemExit(3)", "acme", "SystemExit"),
         ("FORMAT = 5", "acme", "is no nputrace.formats.Format"),
         (READER, "xcore", "another format has its name"),
+        (READER.replace('"idle"', '"lazy"'), "acme", "'lazy' in its hints is not one of fallback,"),
     ],
-    ids=["import", "exit", "type", "name"],
+    ids=["import", "exit", "type", "name", "hints"],
 )
 def test_one_that_cannot_be_loaded_is_named_and_harms_no_other(install, code, name, cause):
     install(code, name)

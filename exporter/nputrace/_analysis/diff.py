@@ -14,8 +14,8 @@ from nputrace._analysis.notes import notes
 from nputrace._analysis.profiles import Kind, Profile
 from nputrace._analysis.significance import Mean
 from nputrace._analysis.summary import findings, places_of
-from nputrace._analysis.symptoms import Code
 from nputrace._analysis.totals import Figure, Operator, least_certain
+from nputrace._model.hints import FindingCode
 from nputrace._model.records import Timing
 
 #: A part that moves less than this much of the latency is left out, unless its calls changed.
@@ -45,7 +45,7 @@ class Side:
     failed: int
     typical_ns: int
     latency: Latency | None
-    findings: list[Code]
+    findings: list[FindingCode]
     notes: list[str]
 
 

@@ -9,10 +9,10 @@ from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 from nputrace._analysis.shape import PART_SPANS
-from nputrace._analysis.symptoms import Code, Symptom, symptoms
+from nputrace._analysis.symptoms import Symptom, symptoms
 from nputrace._analysis.times import Times
 from nputrace._analysis.units import Unit, count
-from nputrace._model.hints import Hints, matches
+from nputrace._model.hints import FindingCode, Hints, matches
 from nputrace._model.records import Tier, Timing
 from nputrace._model.traces import Event, Trace
 
@@ -26,51 +26,51 @@ class Rule(NamedTuple):
 
 
 RULES = {
-    Code.FALLBACK: Rule(
+    FindingCode.FALLBACK: Rule(
         "Ops missed the accelerator or a fast kernel",
         0.05,
         "Replace these ops with ones that the accelerator supports, or move them to the start or "
         "end of the model.",
     ),
-    Code.LEVEL_OVERHEAD: Rule(
+    FindingCode.LEVEL_OVERHEAD: Rule(
         "Time is lost on the way to the hardware",
         0.15,
         "Much of this is paid per call, so make fewer and larger ones.",
     ),
-    Code.UNBALANCED_CORES: Rule(
+    FindingCode.UNBALANCED_CORES: Rule(
         "Cores wait for the slowest of them",
         0.01,
         "Compile the model for another number of cores, and compare.",
     ),
-    Code.MEMORY_BOUND: Rule(
+    FindingCode.MEMORY_BOUND: Rule(
         "Ops load for longer than they compute",
         0.25,
         "Move less data: use float16 or int8, and fuse these ops with their neighbours. A larger "
         "batch reuses each weight that is loaded.",
     ),
-    Code.IDLE: Rule(
+    FindingCode.IDLE: Rule(
         "The device is idle between ops",
         0.20,
         "The host may be launching ops too slowly: run the model as a graph, and avoid reading "
         "results in the middle of it.",
     ),
-    Code.COPIES: Rule(
+    FindingCode.COPIES: Rule(
         "Time goes into copies and conversions",
         0.15,
         "Keep one layout and one data type through the model, and give it inputs in those, in "
         "buffers that the device can use directly.",
     ),
-    Code.MEMORY_TRAFFIC: Rule(
+    FindingCode.MEMORY_TRAFFIC: Rule(
         "Nothing computes while DMA moves data",
         0.20,
         "Shrink the largest tensors, so that they stay in on-chip memory.",
     ),
-    Code.SLOW_FIRST: Rule(
+    FindingCode.SLOW_FIRST: Rule(
         "The first inference is slow",
         None,
         "Run the model on dummy input at start-up, so that no request pays for this.",
     ),
-    Code.OUTLIERS: Rule(
+    FindingCode.OUTLIERS: Rule(
         "Some inferences are far slower",
         None,
         "Open these inferences with `nputrace view` to see what grew. If all of it did, look for "
@@ -96,7 +96,7 @@ class Evidence:
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    code: Code
+    code: FindingCode
     headline: str
     time_ns: int
     share: float
@@ -136,7 +136,7 @@ def judge(
 
 
 def finding(
-    code: Code, hints: Hints, time_ns: int, share: float, evidence: list[Evidence]
+    code: FindingCode, hints: Hints, time_ns: int, share: float, evidence: list[Evidence]
 ) -> Finding:
     """With the most specific advice there is. The evidence begins with the largest contributor."""
     advice = hints.advice.get(code, RULES[code].advice)
@@ -147,7 +147,7 @@ def finding(
 
 
 def _cost_ns(symptom: Symptom) -> float:
-    if symptom.code is not Code.UNBALANCED_CORES:
+    if symptom.code is not FindingCode.UNBALANCED_CORES:
         return symptom.cost_ns
     # From the sums, so that cores which take turns at being the slowest count as balanced.
     busy_ns = symptom.parts_ns.values()
@@ -157,7 +157,7 @@ def _cost_ns(symptom: Symptom) -> float:
 
 def _evidence(symptom: Symptom, inferences: int) -> list[Evidence]:
     parts = sorted(symptom.parts_ns.items(), key=itemgetter(1), reverse=True)
-    if symptom.code is Code.UNBALANCED_CORES:
+    if symptom.code is FindingCode.UNBALANCED_CORES:
         parts = [(f"{symptom.subject} {core}", time_ns) for core, time_ns in (parts[0], parts[-1])]
     else:
         parts = [part for part in parts[:MOST_EVIDENCE] if part[1] * 100 >= parts[0][1]]

@@ -8,10 +8,11 @@ from operator import add
 from nputrace._analysis.intervals import Cover, union
 from nputrace._analysis.operators import is_total_of_type, operators, signature
 from nputrace._analysis.shape import PART_SPANS, Path, facts
-from nputrace._analysis.symptoms import Code, idle, symptoms
+from nputrace._analysis.symptoms import idle, symptoms
 from nputrace._analysis.times import Times
 from nputrace._analysis.totals import Figure, Totals, least_certain
 from nputrace._model import attributes as attr
+from nputrace._model.hints import FindingCode
 from nputrace._model.records import Timing
 from nputrace._model.traces import Trace
 
@@ -26,7 +27,7 @@ class Measurement:
         self.signature = signature(self._times.shape)
         # Without boundaries, a name that comes again is most likely the same op running again.
         is_marked = not trace.about.get(attr.INFERENCE_SYNTHETIC)
-        self._totals = _work(self._times, trace.format, is_marked and len(trace.tree) < PART_SPANS)
+        self._totals = _work(self._times, trace, is_marked and len(trace.tree) < PART_SPANS)
         self._busy = self._times.busy
         self._parts_busy_ns = self._times.busy_ns
         self._has_parts = False
@@ -35,7 +36,7 @@ class Measurement:
         if not self._has_parts:
             self._has_parts, self._busy = True, Cover(*(array("q", e) for e in self._busy))
         times = Times(trace.tree)
-        part = _work(times, trace.format, False)
+        part = _work(times, trace, False)
         offset_ns = trace.start_unix_ns - self.trace.start_unix_ns
         # Only the first part has the host's levels, and its streams lie inside those.
         paths = {path[-1:]: path for path in self._times.shape.levels}
@@ -47,7 +48,7 @@ class Measurement:
     def add_summary(self, trace: Trace) -> None:
         """Trinity's time by node, or the totals by type of an xcore inference that lacks rows."""
         times = Times(trace.tree)
-        summary = _work(times, trace.format, False)
+        summary = _work(times, trace, False)
         if trace.format == "trinity":
             self._totals.nodes = summary.nodes
         else:
@@ -73,11 +74,11 @@ class Measurement:
                 figure.effect_ns *= scale
             for symptom in totals.symptoms.values():
                 symptom.cost_ns *= scale
-        if (Code.IDLE, "") in totals.symptoms:
-            totals.symptoms[Code.IDLE, ""] = idle(self._busy)
+        if (FindingCode.IDLE, "") in totals.symptoms:
+            totals.symptoms[FindingCode.IDLE, ""] = idle(self._busy)
 
 
-def _work(times: Times, format_name: str, by_position: bool) -> Totals:
+def _work(times: Times, trace: Trace, by_position: bool) -> Totals:
     """All but the levels, whose own time depends on the ops of every part."""
     shape, totals = times.shape, Totals(overlap=times.ops_overlap, overrun=times.fit < 1)
     own_ns, shares_ns, starts_ns = times.own_ns, times.shares_ns(), times.tree.starts_ns
@@ -101,9 +102,9 @@ def _work(times: Times, format_name: str, by_position: bool) -> Totals:
     for name, rows in shape.cores.items():
         timing = least_certain(shape.ops[row].timing for row in rows)
         totals.cores[name] = Figure(timing, times.cover(rows).length_ns)
-    if format_name == "trinity":
+    if trace.format == "trinity":
         _add_nodes(times, totals.nodes)
-    totals.symptoms = {(one.code, one.subject): one for one in symptoms(times, format_name)}
+    totals.symptoms = {(one.code, one.subject): one for one in symptoms(times, trace.hints)}
     return totals
 
 

@@ -21,11 +21,11 @@ _TIMING_NOTES = {
 
 
 def notes(profile: Profile) -> Iterator[str]:
-    totals = profile.totals
+    totals, hints = profile.totals, profile.hints
     if profile.kind in _KIND_NOTES:
         yield _KIND_NOTES[profile.kind]
-    if profile.kind is Kind.SYNTHETIC and profile.format == "ascend":
-        yield "Pauses between inferences count as gaps, until --split-on divides it."
+    if profile.kind is Kind.SYNTHETIC and hints.synthetic_note:
+        yield hints.synthetic_note
     if not totals.types and len(totals.levels) == 1:
         yield "The capture has no detail below the inference."
     if profile.kind is Kind.LISTED and profile.timing in _TIMING_NOTES:
@@ -43,9 +43,8 @@ def notes(profile: Profile) -> Iterator[str]:
         yield "Some ops overlap, and divide that time equally among their shares."
     if totals.overrun:
         yield "The ops outlast their inference, so their shares are scaled down to fit it."
-    if profile.format == "tensorrt" and "from nvm" in totals.types:
-        yield "The rows that end in 'from nvm' seem to include the wait for the DLA."
-    if profile.format == "qnn" and totals.cores:
-        yield "A core's time runs from its first cycle to its last, idle ones included."
+    yield from (note for name, note in hints.op_type_notes.items() if name in totals.types)
+    if hints.cores_note and totals.cores:
+        yield hints.cores_note
     if not totals.latency_ns:
         yield "Every time is 0."

@@ -11,6 +11,7 @@ from nputrace._analysis.latency import MOST_WARM_UP, warm_up_count
 from nputrace._analysis.measuring import Measurement
 from nputrace._analysis.totals import Totals, least_certain
 from nputrace._model import attributes as attr
+from nputrace._model.hints import Hints
 from nputrace._model.records import Tier, Timing
 from nputrace._model.traces import Trace
 
@@ -37,6 +38,7 @@ class Profile:
     source: str | None
     kind: Kind
     signature: frozenset[object]
+    hints: Hints
     captures: list[str] = field(default_factory=list)
     timing: Timing = Timing.MEASURED
     failed: int = 0
@@ -191,7 +193,11 @@ class Profiles:
         if not profile or (
             self._likeness(profile, signature) < alike and (alike == 1 or len(group) < _MOST_MODELS)
         ):
-            group.append(profile := Profile(trace.format, model, source or None, kind, signature))
+            group.append(
+                profile := Profile(
+                    trace.format, model, source or None, kind, signature, trace.hints
+                )
+            )
         profile.signature = profile.signature or signature
         self._running.pop(profile, None)
         self._running[profile] = None

@@ -7,15 +7,14 @@ from dataclasses import dataclass
 from heapq import nlargest
 from operator import attrgetter
 
-from nputrace._analysis.advice import HEADLINES, next_step
-from nputrace._analysis.findings import MOST_EVIDENCE, Evidence, Finding, judge
+from nputrace._analysis.findings import MOST_EVIDENCE, Evidence, Finding, finding, judge
 from nputrace._analysis.latency import Latency, cold_above_ns, slow_above_ns
 from nputrace._analysis.measuring import NODE_COUNTERS
 from nputrace._analysis.notes import notes
 from nputrace._analysis.profiles import Kind, Profile
 from nputrace._analysis.shape import Path
-from nputrace._analysis.symptoms import Code
 from nputrace._analysis.totals import Figure, Operator
+from nputrace._model.hints import FindingCode
 from nputrace._model.records import Timing
 
 _FEWEST_FOR_OUTLIERS = 5
@@ -185,7 +184,7 @@ def _as_tree(levels: Mapping[Path, Figure]) -> list[tuple[Path, Figure]]:
 
 def findings(profile: Profile) -> list[Finding]:
     totals = profile.totals
-    found = judge(totals.symptoms.values(), totals.latency_ns, profile.format, totals.inferences)
+    found = judge(totals.symptoms.values(), totals.latency_ns, profile.hints, totals.inferences)
     if profile.kind is Kind.LISTED:
         median_ns = round(statistics.median(profile.latencies_ns))
         found += [*_slow_first(profile, median_ns), *_outliers(profile, median_ns)]
@@ -197,7 +196,9 @@ def _slow_first(profile: Profile, median_ns: int) -> Iterator[Finding]:
     if first_ns > cold_above_ns(profile.latencies_ns):
         evidence = [Evidence("the first", first_ns), Evidence("the median of the rest", median_ns)]
         excess_ns = first_ns - median_ns
-        yield _finding(Code.SLOW_FIRST, profile, excess_ns, excess_ns / first_ns, evidence)
+        yield finding(
+            FindingCode.SLOW_FIRST, profile.hints, excess_ns, excess_ns / first_ns, evidence
+        )
 
 
 def _outliers(profile: Profile, median_ns: int) -> Iterator[Finding]:
@@ -221,10 +222,4 @@ def _outliers(profile: Profile, median_ns: int) -> Iterator[Finding]:
         evidence.append(Evidence(f"the quickest of {len(others):,} more", min(others)))
     evidence.append(Evidence("the median", median_ns))
     time_ns, share = round(excess_ns / len(latencies_ns)), excess_ns / sum(latencies_ns)
-    yield _finding(Code.OUTLIERS, profile, time_ns, share, evidence)
-
-
-def _finding(
-    code: Code, profile: Profile, time_ns: int, share: float, evidence: list[Evidence]
-) -> Finding:
-    return Finding(code, HEADLINES[code], time_ns, share, evidence, next_step(code, profile.format))
+    yield finding(FindingCode.OUTLIERS, profile.hints, time_ns, share, evidence)

@@ -8,7 +8,6 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
 from functools import partial
 from itertools import chain, compress
 from typing import NamedTuple
@@ -17,29 +16,15 @@ from nputrace._analysis.intervals import Cover
 from nputrace._analysis.shape import Level, Rows, Shape, facts, once_per_shape, type_of
 from nputrace._analysis.times import Times
 from nputrace._model import attributes as attr
-from nputrace._model.hints import Hints, matches
+from nputrace._model.hints import FindingCode, Hints, matches
 from nputrace._model.records import Op, Tier, Timing
-
-
-class Code(StrEnum):
-    """The values are public: docs/reference/findings.md explains each."""
-
-    FALLBACK = "fallback"
-    LEVEL_OVERHEAD = "level-overhead"
-    UNBALANCED_CORES = "unbalanced-cores"
-    MEMORY_BOUND = "memory-bound"
-    IDLE = "idle"
-    COPIES = "copies"
-    MEMORY_TRAFFIC = "memory-traffic"
-    SLOW_FIRST = "slow-first"
-    OUTLIERS = "outliers"
 
 
 @dataclass(slots=True)
 class Symptom:
     """All its figures can be summed over inferences."""
 
-    code: Code
+    code: FindingCode
     #: What it adds to the latency.
     cost_ns: float
     #: The time of each contributor, and its calls where they are known.
@@ -50,14 +35,14 @@ class Symptom:
 
 
 class _Probe(NamedTuple):
-    code: Code
+    code: FindingCode
     measure: Callable[[Times], Symptom | None]
     #: Rows whose lengths add up to an upper bound on the cost. By default, the root.
     bound: Rows = Rows([0])
 
 
 def symptoms(
-    times: Times, hints: Hints, least_shares: Mapping[Code, float] | None = None
+    times: Times, hints: Hints, least_shares: Mapping[FindingCode, float] | None = None
 ) -> list[Symptom]:
     """With `least_shares`, skip those that cannot reach their share of this one inference."""
     durations_ns = times.tree.durations_ns
@@ -77,18 +62,22 @@ def _probes(shape: Shape, hints: Hints) -> list[_Probe]:
         return {op_type: rows for op_type, rows in by_type.items() if matches(pattern, op_type)}
 
     probes = [
-        *_op_probe(Code.FALLBACK, shape, _rows_by_type(shape, _fallback_rows(shape))),
-        *_op_probe(Code.COPIES, shape, of_types(hints.copy_ops), _copy_levels(shape, hints)),
-        *(_Probe(Code.UNBALANCED_CORES, partial(_core_times, name)) for name in shape.teams),
+        *_op_probe(FindingCode.FALLBACK, shape, _rows_by_type(shape, _fallback_rows(shape))),
+        *_op_probe(FindingCode.COPIES, shape, of_types(hints.copy_ops), _copy_levels(shape, hints)),
+        *(_Probe(FindingCode.UNBALANCED_CORES, partial(_core_times, name)) for name in shape.teams),
     ]
     if hints.nested_levels:
-        probes.append(_Probe(Code.LEVEL_OVERHEAD, partial(_overhead, _level_steps(shape, hints))))
-    if hints.device_starts and {op.timing for op in shape.op_rows.of(shape.ops)} == {Timing.MEASURED}:
-        probes.append(_Probe(Code.IDLE, lambda times: idle(times.busy)))
+        probes.append(
+            _Probe(FindingCode.LEVEL_OVERHEAD, partial(_overhead, _level_steps(shape, hints)))
+        )
+    if hints.device_starts and {op.timing for op in shape.op_rows.of(shape.ops)} == {
+        Timing.MEASURED
+    }:
+        probes.append(_Probe(FindingCode.IDLE, lambda times: idle(times.busy)))
     if hints.pipes:
         computing = {op_type: Rows(rows) for op_type, rows in by_type.items()}
-        probes.append(_Probe(Code.MEMORY_BOUND, partial(_memory_bound, computing, hints)))
-    return [*probes, *_op_probe(Code.MEMORY_TRAFFIC, shape, of_types(hints.dma_ops))]
+        probes.append(_Probe(FindingCode.MEMORY_BOUND, partial(_memory_bound, computing, hints)))
+    return [*probes, *_op_probe(FindingCode.MEMORY_TRAFFIC, shape, of_types(hints.dma_ops))]
 
 
 def _rows_by_type(shape: Shape, op_rows: Iterable[int]) -> dict[str, list[int]]:
@@ -100,7 +89,7 @@ def _rows_by_type(shape: Shape, op_rows: Iterable[int]) -> dict[str, list[int]]:
 
 
 def _op_probe(
-    code: Code, shape: Shape, by_type: Mapping[str, list[int]], levels: Sequence[Level] = ()
+    code: FindingCode, shape: Shape, by_type: Mapping[str, list[int]], levels: Sequence[Level] = ()
 ) -> Iterator[_Probe]:
     """Measure the time in which only these ops ran, or these levels and no op."""
     if not (by_type or levels):
@@ -158,7 +147,7 @@ def _copy_levels(shape: Shape, hints: Hints) -> list[Level]:
 def _core_times(subgraph: str, times: Times) -> Symptom:
     cores = times.shape.teams[subgraph].items()
     busy_ns: dict[str, float] = {core: times.cover(rows).length_ns for core, rows in cores}
-    return Symptom(Code.UNBALANCED_CORES, 0, busy_ns, subject=subgraph)
+    return Symptom(FindingCode.UNBALANCED_CORES, 0, busy_ns, subject=subgraph)
 
 
 def _level_steps(shape: Shape, hints: Hints) -> list[tuple[str, Level]]:
@@ -182,13 +171,13 @@ def _overhead(steps: list[tuple[str, Level]], times: Times) -> Symptom:
     parts_ns: dict[str, float] = {}
     for name, level in steps:
         parts_ns[name] = parts_ns.get(name, 0) + times.between(level).length_ns
-    return Symptom(Code.LEVEL_OVERHEAD, sum(parts_ns.values()), parts_ns)
+    return Symptom(FindingCode.LEVEL_OVERHEAD, sum(parts_ns.values()), parts_ns)
 
 
 def idle(busy: Cover) -> Symptom:
     busy_ns = busy.length_ns
     idle_ns = busy.ends_ns[-1] - busy.starts_ns[0] - busy_ns
-    return Symptom(Code.IDLE, idle_ns, {"gaps between ops": idle_ns, "ops running": busy_ns})
+    return Symptom(FindingCode.IDLE, idle_ns, {"gaps between ops": idle_ns, "ops running": busy_ns})
 
 
 def _memory_bound(by_type: Mapping[str, Rows], hints: Hints, times: Times) -> Symptom | None:
@@ -209,4 +198,4 @@ def _memory_bound(by_type: Mapping[str, Rows], hints: Hints, times: Times) -> Sy
         for op_type, rows in by_type.items()
     }
     cost_ns = times.alone_ns(is_bound, sum(parts_ns.values()))
-    return Symptom(Code.MEMORY_BOUND, cost_ns, dict(parts_ns))
+    return Symptom(FindingCode.MEMORY_BOUND, cost_ns, dict(parts_ns))

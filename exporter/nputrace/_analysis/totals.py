@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from nputrace._analysis.shape import Path
-from nputrace._analysis.symptoms import Code, Symptom
+from nputrace._analysis.symptoms import Symptom
+from nputrace._model.hints import FindingCode
 from nputrace._model.records import Timing
 
 _Key = TypeVar("_Key")
@@ -71,7 +72,7 @@ class Totals:
     ops: dict[Operator, Figure] = field(default_factory=dict)
     #: Trinity's counters, by graph node.
     nodes: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    symptoms: dict[tuple[Code, str], Symptom] = field(default_factory=dict)
+    symptoms: dict[tuple[FindingCode, str], Symptom] = field(default_factory=dict)
     #: Whether some ops are known only by the totals of their types.
     by_type: bool = False
     #: Whether ops ran at the same time, and whether they outlasted their inference.

@@ -1,7 +1,7 @@
 """Formats from other packages, held to the span contract. A faulty one harms no other format."""
 
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import EntryPoint, entry_points
@@ -16,6 +16,7 @@ from nputrace._input.source import Source
 from nputrace._input.values import encodable
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
+from nputrace._model.hints import COPY_OPS, FindingCode, Hints, Pipes
 from nputrace._model.records import (
     RANK,
     UNIX_CLOCK,
@@ -30,9 +31,9 @@ from nputrace._model.records import (
 _GROUP = "nputrace.formats"
 _NAME = re.compile(r"[a-z][a-z0-9_-]{0,31}")
 _INT64 = range(-(2**63), 2**63)
-_OURS = (attr.TIER, attr.TIMING)
+_RESERVED_ATTRIBUTES = (attr.TIER, attr.TIMING)
 #: These say which op it is, and analyses look for them there.
-_CONSTANT = (
+_OP_ATTRIBUTES = (
     attr.OP_TYPE,
     attr.OP_NAME,
     attr.OP_FALLBACK,
@@ -47,49 +48,71 @@ def installed(taken: Container[str]) -> dict[str, Format]:
     try:
         entries = sorted(entry_points(group=_GROUP), key=lambda entry: (entry.name, entry.value))
     except (TypeError, ValueError, OSError) as error:  # any package's metadata may be malformed
-        fault = f"the installed packages could not be searched for plug-ins ({_explained(error)})"
-        return {"plug-ins": _unusable("plug-ins", fault)}
+        fault = f"the installed packages could not be searched for plug-ins ({_describe(error)})"
+        return {"plug-ins": _broken_format("plug-ins", fault)}
     for entry in entries:
         clash = entry.name in taken or entry.name in found
         name = f"{entry.name} ({entry.module})" if clash else entry.name
         try:
             _require(not clash, "another format has its name")
-            found[name] = _loaded(entry)
+            found[name] = _load(entry)
         except (Exception, SystemExit) as error:
-            fault = f"{_title(entry)} could not be loaded ({_explained(error)})"
-            found[name] = _unusable(name, fault)
+            fault = f"{_title(entry)} could not be loaded ({_describe(error)})"
+            found[name] = _broken_format(name, fault)
     return found
 
 
-def _unusable(name: str, fault: str) -> Format:
+def _broken_format(name: str, fault: str) -> Format:
     return Format(name, "Not usable", fault, (), fault=fault)
 
 
-def _loaded(entry: EntryPoint) -> Format:
+def _load(entry: EntryPoint) -> Format:
     _require(_NAME.fullmatch(entry.name), "its name must be a short word in lower case")
     plugin = entry.load()
     _require(isinstance(plugin, public.Format), f"{entry.value} is no nputrace.formats.Format")
     listed = not isinstance(plugin.markers, str) and plugin.markers
     _require(listed and all(isinstance(m, str) for m in listed), "its markers must be listed")
     layout = Layout(tuple(plugin.markers), partial(_read, plugin, _title(entry)))
-    return Format(entry.name, entry.dist.name if entry.dist else "", plugin.description, (layout,))
+    package = entry.dist.name if entry.dist else ""
+    return Format(entry.name, package, plugin.description, (layout,), hints=_hints(plugin.hints))
+
+
+def _hints(given: public.Hints) -> Hints:
+    _require(isinstance(given, public.Hints), "its hints are no nputrace.formats.Hints")
+    units = given.unit_attributes
+    for keys, allowed in ((given.advice, list(FindingCode)), (units, Pipes._fields)):
+        for key in keys:
+            _require(key in allowed, f"{key!r} in its hints is not one of {', '.join(allowed)}")
+    return Hints(
+        advice={FindingCode(code): encodable(text) for code, text in given.advice.items()},
+        device_starts=given.device_starts,
+        nested_levels=given.nested_levels,
+        copy_ops=f"{COPY_OPS}|{_pattern(given.copy_ops)}".rstrip("|"),
+        dma_ops=_pattern(given.dma_ops),
+        pipes=(Pipes(**{str(unit): name for unit, name in units.items()}),) if units else (),
+    )
+
+
+def _pattern(op_types: Sequence[str]) -> str:
+    _require(not isinstance(op_types, str), "the op types in its hints must be listed")
+    return "|".join(re.escape(op_type).replace(r"\*", ".*") for op_type in op_types)
 
 
 def _title(entry: EntryPoint) -> str:
     return f"the plug-in {entry.name!r}" + (f" of {entry.dist.name}" if entry.dist else "")
 
 
-class _Breach(Exception):
+class _InterfaceError(Exception):
     """A plug-in broke a rule of the interface."""
 
 
 def _require(holds: object, problem: str) -> None:
     if not holds:
-        raise _Breach(problem)
+        raise _InterfaceError(problem)
 
 
-def _explained(error: BaseException) -> str:
-    return str(error) if isinstance(error, _Breach) else f"{type(error).__name__}: {error}"
+def _describe(error: BaseException) -> str:
+    return str(error) if isinstance(error, _InterfaceError) else f"{type(error).__name__}: {error}"
 
 
 @dataclass(slots=True)
@@ -97,14 +120,14 @@ class _Capture:
     _source: Source
     _diagnostics: Diagnostics
     clock_mhz: float | None
-    withheld: int | None = None
+    cut_line: int | None = None
 
     def lines(self) -> Iterator[tuple[int, str]]:
         for line in lines(self._source):
             if line.whole:
                 yield line.number, line.text
             else:
-                self.withheld = line.number
+                self.cut_line = line.number
 
     def text(self) -> str:
         return "".join(plain_chunks(self._source))
@@ -134,11 +157,11 @@ def _read(
     except CaptureError:
         raise
     except (Exception, SystemExit) as error:
-        cause = f"{title} failed on this file ({_explained(error)})"
+        cause = f"{title} failed on this file ({_describe(error)})"
         raise CaptureError(Code.PLUGIN, cause, "report it to the plug-in's author") from error
-    if record and capture.withheld:
+    if record and capture.cut_line:
         cause = "the last line has no line end, so it may have been cut, and was left out"
-        diagnostics.warn(Code.CUT_SHORT, cause, "if it is whole, add one", capture.withheld)
+        diagnostics.warn(Code.CUT_SHORT, cause, "if it is whole, add one", capture.cut_line)
 
 
 def _span(span: public.Span, above: Tier | None, depth: int) -> Span:
@@ -154,7 +177,10 @@ def _span(span: public.Span, above: Tier | None, depth: int) -> Span:
     attributes = {encodable(key): value for key, value in span.attributes.items()}
     for key, value in attributes.items():
         plain = type(value) in (str, bool, float) or (type(value) is int and value in _INT64)
-        _require(plain and key not in _OURS, f"{name!r} cannot have the attribute {key}={value!r}")
+        _require(
+            plain and key not in _RESERVED_ATTRIBUTES,
+            f"{name!r} cannot have the attribute {key}={value!r}",
+        )
         attributes[key] = encodable(value) if isinstance(value, str) else value
     op = shared_op(
         name,
@@ -162,7 +188,7 @@ def _span(span: public.Span, above: Tier | None, depth: int) -> Span:
         Timing(span.timing or Timing.MEASURED),
         lane=span.lane and encodable(span.lane),
         schedule=Schedule.PARALLEL if span.parallel else Schedule.SEQUENTIAL,
-        attributes={key: attributes.pop(key) for key in _CONSTANT if key in attributes},
+        attributes={key: attributes.pop(key) for key in _OP_ATTRIBUTES if key in attributes},
     )
     children = [_span(child, tier, depth + 1) for child in span.children]
     return Span(op, span.duration_ns, span.start_ns, children, attributes or None)

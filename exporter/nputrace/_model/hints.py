@@ -7,11 +7,25 @@ the timeline on every trace. It is never stored: `registry.hints_for` finds it b
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
 #: Types that only move or convert data, in any framework.
 COPY_OPS = r"(?:Transpose|Permute|Reshape|Reorder|Reformat|Cast|Convert|Copy|Mem(?:cpy|Copy)\w*)"
+
+
+class FindingCode(StrEnum):
+    """The values are public: docs/reference/findings.md explains each."""
+
+    FALLBACK = "fallback"
+    LEVEL_OVERHEAD = "level-overhead"
+    UNBALANCED_CORES = "unbalanced-cores"
+    MEMORY_BOUND = "memory-bound"
+    IDLE = "idle"
+    COPIES = "copies"
+    MEMORY_TRAFFIC = "memory-traffic"
+    SLOW_FIRST = "slow-first"
+    OUTLIERS = "outliers"
 
 
 class SummaryRole(Enum):
@@ -28,9 +42,9 @@ class SummaryRole(Enum):
 class Pipes(NamedTuple):
     """The attributes that hold the share of an op's time for which each unit of a core was busy."""
 
-    load: str
-    matrix: str
-    vector: str
+    load: str = ""
+    matrix: str = ""
+    vector: str = ""
 
 
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)
