@@ -190,7 +190,7 @@ class Source:
     def _gunzip(self) -> Iterator[bytes]:
         stored, block = _StoredBytes(self, 0), b""
         try:
-            with gzip.GzipFile(fileobj=stored, mode="rb") as file:
+            with gzip.GzipFile(fileobj=cast(IO[bytes], stored), mode="rb") as file:
                 # Unlike read(), read1() does not discard what precedes damage.
                 while piece := file.read1(_BLOCK_BYTES - len(block)):
                     limits.check_inflation(stored.position, file.tell())
@@ -214,9 +214,6 @@ class _StoredBytes:
         self.position += len(block)
         self.source.others.on_read(len(block))
         return block
-
-    def seek(self, position: int) -> None:
-        self.position = position
 
 
 def _skeleton(text: str) -> bytes:

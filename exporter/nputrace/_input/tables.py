@@ -11,7 +11,7 @@ import csv
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, count, groupby, islice, repeat
 from operator import itemgetter
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
@@ -102,12 +102,16 @@ class Table(Generic[S]):
         return cls(schema, line, list(sample), chain(first, batches))
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True)
 class Header(Generic[T]):
-    schema: T
+    schema: T = field(compare=False)
     headings: list[str]
     delimiter: str
-    line: int
+    line: int = field(compare=False)
+
+    def number_cleaners(self, rows: list[Row], columns: Sequence[int]) -> _Cleaners:
+        cells = {column: [row.cells[column] for row in rows] for column in columns}
+        return number_cleaners(cells, self.headings, self.delimiter, self.line)
 
 
 def split_row(text: str, delimiter: str, width: int = 0, text_column: int = -1) -> list[str]:
@@ -139,7 +143,7 @@ def find_header(line: Line, required: Sequence[str]) -> Header[bool] | None:
 
 def normalise_numbers(rows: list[Row], columns: Sequence[int], header: Header[Any]) -> None:
     """Undo decimal commas and thousands separators in these columns of a whole table."""
-    for column, clean in _number_cleaners(rows, columns, header).items():
+    for column, clean in header.number_cleaners(rows, columns).items():
         for row in rows:
             row.cells[column] = clean(row.cells[column])
 
@@ -149,14 +153,9 @@ def tables(
 ) -> Iterator[Table[S]]:
     for header, run in groupby(_batches(source, recognise, diagnostics), key=itemgetter(0)):
         table = Table.of(header.schema, header.line, (batch for _, batch in run if batch))
-        if cleaners := _number_cleaners(table.sample, header.schema.number_columns, header):
+        if cleaners := header.number_cleaners(table.sample, header.schema.number_columns):
             table = Table.of(header.schema, header.line, _clean_numbers(table.batches, cleaners))
         yield table
-
-
-def _number_cleaners(rows: list[Row], columns: Sequence[int], header: Header[Any]) -> _Cleaners:
-    cells = {column: [row.cells[column] for row in rows] for column in columns}
-    return number_cleaners(cells, header.headings, header.delimiter, header.line)
 
 
 def _clean_numbers(batches: Iterator[ColumnBatch], cleaners: _Cleaners) -> Iterator[ColumnBatch]:
@@ -179,7 +178,7 @@ def _batches(
             number, text, _ = line
             if not header or not _NUMBER_CELL.search(text):
                 found = _header(text, number, recognise)
-                if found and not (header and _shape(found) == _shape(header)):
+                if found and found != header:
                     if header and rows:
                         yield header, ColumnBatch.of(rows)
                     header, rows = found, []
@@ -241,10 +240,6 @@ def _join_quoted_lines(lines: Iterator[_Line]) -> Iterator[_Line]:
 def _is_total(cells: list[str]) -> bool:
     """A row that someone added in a spreadsheet."""
     return "" in cells and bool(_TOTAL.fullmatch(next(filter(None, cells))))
-
-
-def _shape(header: Header[S]) -> tuple[list[str], str]:
-    return header.headings, header.delimiter
 
 
 def _header(text: str, line: int, recognise: Callable[[list[str]], T | None]) -> Header[T] | None:

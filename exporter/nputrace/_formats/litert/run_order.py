@@ -22,6 +22,7 @@ _SHARE = re.compile(r"(?:[\d.,]++(?:e[+-]\d++)?|-?nan|-?inf) ?%", re.IGNORECASE)
 _TWO_SHARES = re.compile(r"%\W{1,40}+[^%\s]{1,20} ?%")
 _HEADER = re.compile("nodetype(start)?firstavgms%cdf%memkbtimescalledname")
 _HEADINGS = ["node type", "start", "first", "avg ms", "%", "cdf%", "mem KB", "times called", "name"]
+_OTHER_CELLS = ("start_ms", "first_ms", "percent", "mem_kb")
 
 
 class NodeStats(NamedTuple):
@@ -38,10 +39,8 @@ class NodeStats(NamedTuple):
 class RunOrder:
     """A table's rows as text. Its number format is inferred once all are there."""
 
-    has_start: bool
-    #: None if only spaces and tabs divide the cells.
-    delimiter: str | None
-    line: int
+    #: Its schema is whether there is a `start` column. A tab stands for any white space.
+    header: Header[bool]
     rows: list[Row] = field(default_factory=list)
 
     @classmethod
@@ -52,25 +51,25 @@ class RunOrder:
         if not (header := _HEADER.match(folded)):
             cause = "these are not the columns of a Run Order table, or not in their order"
             raise CaptureError(Code.DAMAGED, cause, "use the profiler's own output", line.number)
-        delimiter = next((sign for sign in ";,|" if sign in line.text), None)
-        return cls(bool(header[1]), delimiter, line.number)
+        delimiter = next((sign for sign in ";,|" if sign in line.text), "\t")
+        return cls(Header(bool(header[1]), _HEADINGS, delimiter, line.number))
 
     def add(self, line: Line, diagnostics: Diagnostics) -> None:
         if row := self._cells(line.text):
             self.rows.append(Row(line.number, row))
             check_spans(len(self.rows), "profile a smaller model", line.number)
-        elif _TWO_SHARES.search(line.text) or line.text.count(self.delimiter or "\t") > 4:
+        elif _TWO_SHARES.search(line.text) or line.text.count(self.header.delimiter) > 4:
             warn_of_damaged_row(diagnostics, line.number)
 
     def _cells(self, text: str) -> list[str] | None:
         """One for each of `_HEADINGS`. The two percentages show where the numbers are."""
-        words = split_row(text, self.delimiter) if self.delimiter else text.split()
-        before = 3 if self.has_start else 2
+        is_csv, before = self.header.delimiter != "\t", 3 if self.header.schema else 2
+        words = split_row(text, self.header.delimiter) if is_csv else text.split()
         shares = [n for n, word in enumerate(words) if word[-1:] == "%" and _SHARE.fullmatch(word)]
         at = next((n for n, after in pairwise(shares) if after == n + 1 and n > before), None)
         if at is None or len(words) < at + 5:
             return None
-        op_type = (", " if self.delimiter else " ").join(words[: at - before])
+        op_type = (", " if is_csv else " ").join(words[: at - before])
         # In CSV, the writer has made a tab of each comma in a name.
         name = " ".join(words[at + 4 :]).replace("\t ", ", ").replace("\t", ",")
         return [op_type, *[""] * (3 - before), *words[at - before : at + 4], name]
@@ -78,20 +77,13 @@ class RunOrder:
     def parse(self, diagnostics: Diagnostics) -> list[NodeStats]:
         for _, cells in self.rows:
             cells[4:6] = (share.rstrip("% ") for share in cells[4:6])
-        header = Header(None, _HEADINGS, self.delimiter or "\t", self.line)
-        normalise_numbers(self.rows, range(1, 7), header)
+        normalise_numbers(self.rows, range(1, 7), self.header)
         rows = []
         for line, (op_type, start, first, average, share, _, memory, calls, name) in self.rows:
-            other_cells = (
-                ("start_ms", start),
-                ("first_ms", first),
-                ("percent", share),
-                ("mem_kb", memory),
-            )
+            other_cells = tuple(zip(_OTHER_CELLS, (start, first, share, memory), strict=True))
             try:
-                rows.append(
-                    NodeStats(op_type, name, length_ns(average, "ms"), _count(calls), other_cells)
-                )
+                average_ns = length_ns(average, "ms")
+                rows.append(NodeStats(op_type, name, average_ns, _count(calls), other_cells))
             except ValueError:
                 warn_of_damaged_row(diagnostics, line)
         return rows

@@ -7,9 +7,10 @@ FORMAT = Format(
     profiler="OpenVINO",
     reads="benchmark_app's counter reports as CSV or JSON, with its benchmark_report",
     layouts=(
-        Layout(("execstatus",), deferred(__name__, "csv_report.read")),
+        Layout(("execstatus",), deferred(__name__, "counter_reports.read_csv")),
         Layout(
-            ('"detailed_performance"', '"avg_performance"'), deferred(__name__, "json_report.read")
+            ('"detailed_performance"', '"avg_performance"'),
+            deferred(__name__, "counter_reports.read_json"),
         ),
         Layout(
             ("configuration setup", '"configuration_setup"'),

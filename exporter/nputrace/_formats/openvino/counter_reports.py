@@ -1,24 +1,29 @@
-"""Parse the counter reports as CSV, from the Python tool, the C++ tool or a debug plug-in.
+"""Parse the counter reports of the Python tool, the C++ tool or a plug-in's debug build.
 
     layerName;execStatus;layerType;execType;realTime (ms);cpuTime (ms)
     stem;Status.EXECUTED;Convolution;jit_f32;1.250;1.250
-    relu;Status.NOT_RUN;Relu;undef;0.000;0.000
     Total;;;;1.250;1.250
 
-There is one table for each infer request. Names are not quoted, and may hold semicolons. The
-percentages of a sorted report are ignored.
+    {"detailed_performance": [{"total_real_time": "1.250", "nodes": [
+        {"name": "stem", "node_type": "Convolution", "status": "EXECUTED",
+         "exec_type": "jit_f32", "real_time": "1.250", "cpu_time": "1.250"}]}]}
+
+There is one table for each infer request; `avg_performance` has one in place of the list. Names in
+the CSV are not quoted, and may hold semicolons. Times in the JSON are strings from Python, and
+numbers from C++. The total CPU time and a sorted report's percentages are ignored.
 """
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from nputrace._config import Settings
 from nputrace._formats.common.console_log import assign_key, warn_of_damaged_row
 from nputrace._formats.openvino.benchmark_report import read_beside
 from nputrace._formats.openvino.counters import CounterTable, Node, averaged_record, is_executed
-from nputrace._input.json_stream import COPY_AGAIN
+from nputrace._input.json_stream import COPY_AGAIN, member
 from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line, lines
 from nputrace._input.source import Source
@@ -31,7 +36,7 @@ from nputrace._input.tables import (
     split_row,
 )
 from nputrace._input.values import length_ns
-from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 from nputrace._model.records import Record
 
 _REQUIRED = ("layername", "execstatus", "realtimems")
@@ -54,8 +59,8 @@ class _RawTable:
         return {fold_heading(heading): n for n, heading in enumerate(self.header.headings)}
 
 
-def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
-    tables = [_table(text, diagnostics) for text in _raw_tables(source)]
+def read_csv(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
+    tables = [_csv_table(text, diagnostics) for text in _raw_tables(source)]
     run = read_beside(source)
     for position, report in enumerate(_reports(tables)):
         whole = [table for table in report if table.total_ns is not None]
@@ -105,7 +110,7 @@ def _take(table: _RawTable, line: Line) -> None:
         check_spans(len(table.rows), "profile a smaller model", line.number)
 
 
-def _table(text: _RawTable, diagnostics: Diagnostics) -> CounterTable:
+def _csv_table(text: _RawTable, diagnostics: Diagnostics) -> CounterTable:
     columns = [text.columns.get(heading) for heading in _COLUMNS]
     times = [column for column in columns[-2:] if column is not None]
     rows = [*text.rows, text.total] if isinstance(text.total, Row) else text.rows
@@ -126,3 +131,41 @@ def _table(text: _RawTable, diagnostics: Diagnostics) -> CounterTable:
     return CounterTable(
         nodes, text.header.line, total_ns, by_cost="%" in "".join(text.header.headings)
     )
+
+
+def read_json(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
+    found = member(source, "(?:detailed|avg)_performance")
+    entries = found if isinstance(found, list) else [found]
+    if not (entries := [e for e in entries if isinstance(e, dict) and "nodes" in e]):
+        return
+    try:
+        tables = list(map(_json_table, entries))
+    except (KeyError, TypeError, ValueError) as error:
+        cause = "a layer lacks a member or has a wrong one"
+        raise CaptureError(Code.DAMAGED, cause, COPY_AGAIN) from error
+    if isinstance(found, dict) and _lost_its_nodes(found, tables[0]):
+        cause = "this report has only the first layer, by a bug in the Python benchmark_app"
+        remedy = "leave out -json_stats to get the CSV, or use -report_type detailed_counters"
+        raise CaptureError(Code.DAMAGED, cause, remedy)
+    if record := averaged_record(tables, read_beside(source), diagnostics):
+        yield assign_key(record, 0)
+
+
+def _json_table(entry: dict[str, Any]) -> CounterTable:
+    nodes = [
+        Node(
+            str(node["name"]),
+            str(node["node_type"]),
+            str(node["exec_type"]),
+            is_executed(str(node["status"])),
+            length_ns(node["real_time"], "ms"),
+            length_ns(node["cpu_time"], "ms"),
+        )
+        for node in entry["nodes"]
+    ]
+    by_cost = any("%" in node for node in entry["nodes"])
+    return CounterTable(nodes, None, length_ns(entry["total_real_time"], "ms"), by_cost)
+
+
+def _lost_its_nodes(entry: dict[str, Any], table: CounterTable) -> bool:
+    return len(table.nodes) == 1 and isinstance(entry["total_real_time"], str) and not table.by_cost
