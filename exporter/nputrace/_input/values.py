@@ -1,9 +1,7 @@
 """Parse text into exact times, attribute names and attribute values."""
 
-import hashlib
 import math
 import re
-from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from fractions import Fraction
@@ -159,15 +157,3 @@ def snake_case(heading: str) -> str:
     """`Stride(X,Y)` gives `stride_x_y`, and `DataType` gives `data_type`."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", heading).lower()
     return re.sub(r"[\W_]+", "_", words).strip("_") or "unnamed"
-
-
-def digest_of_numbers(*columns: Iterable[int]) -> str:
-    content = hashlib.blake2b(digest_size=12)
-    for column in columns:
-        content.update(array("q", column))
-    return content.hexdigest()
-
-
-def digest(*content: object) -> str:
-    """A short fingerprint of plain values, for the key of a record that has no timestamp."""
-    return hashlib.blake2b(ascii(content).encode(), digest_size=12).hexdigest()

@@ -13,7 +13,6 @@ from pathlib import Path
 
 from nputrace._config import Settings, as_text
 from nputrace._daemon.jobs import Chunk, Job, Outcome
-from nputrace._daemon.worker.digests import digest_of
 from nputrace._daemon.worker.fingerprints import extends, fingerprint, size_of
 from nputrace._daemon.worker.packing import Packer
 from nputrace._daemon.worker.streams import Contents, StreamMatcher, Undecided, family_of, key_of
@@ -29,6 +28,7 @@ from nputrace._model.diagnostics import (
     Diagnostics,
     Severity,
 )
+from nputrace._model.identity import is_unchanged, record_digest
 from nputrace._model.records import Record
 from nputrace._pipeline import sidecar
 from nputrace._pipeline.overrides import with_path, with_sidecar
@@ -199,7 +199,7 @@ class _Read:
                 yield record
                 continue
             earlier = self._find(self._stream.name, key_of(record)) if self._stream else None
-            if not (earlier and earlier.digest == digest_of(record)):
+            if not (earlier and is_unchanged(earlier.digest, record_digest(record))):
                 self._outcome.holds[record.pending] = UnfinishedRecord(record.line, record.error)
 
     def _not_exported(
@@ -208,13 +208,13 @@ class _Read:
         assert self._stream
         name, previous, whole = self._stream.name, self._stream.previous, None
         for record in records:
-            key, content = key_of(record), digest_of(record)
+            key, content = key_of(record), record_digest(record)
             earlier = self._find(name, key)
             if not earlier and record.clock and (earlier := self._find(previous, key)):
                 entries[key] = earlier  # such as in a ring buffer that was saved again
             if not record.part:
-                whole = earlier.root if earlier and earlier.digest == content else None
-            if earlier and earlier.digest == content:
+                whole = earlier.root if earlier and is_unchanged(earlier.digest, content) else None
+            if earlier and is_unchanged(earlier.digest, content):
                 continue
             record.link = whole if record.part else None
             if not earlier and record.draft_key:

@@ -8,8 +8,9 @@ from itertools import pairwise
 
 from nputrace._formats.armnn.documents import Node
 from nputrace._formats.armnn.events import Event, Kernel, Run, unwrap, wraps
-from nputrace._input.values import NS_PER, digest, snake_case, to_ns, typed
+from nputrace._input.values import NS_PER, snake_case, to_ns, typed
 from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.identity import digest
 from nputrace._model.records import Attributes, Value
 
 _SUFFIX = re.compile(r"_#(\d{1,9})$")

@@ -9,9 +9,9 @@ from nputrace._formats.ascend.inferences import Inference, divide
 from nputrace._formats.ascend.runs import Runs, RunStore, joined, size_of
 from nputrace._formats.ascend.spans import Builder, call_totals
 from nputrace._input.limits import check_spans
-from nputrace._input.values import digest_of_numbers
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.identity import digest_of_numbers
 from nputrace._model.records import (
     UNIX_CLOCK,
     Record,

@@ -12,9 +12,10 @@ from nputrace._formats.common.console_log import assign_key
 from nputrace._input.json_stream import JsonText, member
 from nputrace._input.limits import check_spans
 from nputrace._input.source import Source
-from nputrace._input.values import digest, integer
+from nputrace._input.values import integer
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.identity import digest
 from nputrace._model.records import UNIX_CLOCK, Record, Span, Tier, Value, shared_op
 
 _INFERENCE = shared_op("inference", Tier.INFERENCE)

@@ -6,9 +6,9 @@ from typing import Any
 
 from nputrace._input.lines import Line, Writer, lines
 from nputrace._input.source import Source
-from nputrace._input.values import digest_of_numbers
 from nputrace._model.diagnostics import Code, Diagnostics
-from nputrace._model.records import Leaves, Record, Span
+from nputrace._model.identity import digest_of_times
+from nputrace._model.records import Record
 
 CAPTURE_AGAIN = "was the output cut off? Let the program finish, and capture it again"
 
@@ -71,20 +71,10 @@ def assign_key(record: Record, position: int, may_grow: bool = False) -> Record:
     A reader that has set `key` has named the figures that further input cannot change. With an
     error, a record that may grow waits for its end; without, only until its file has rested.
     """
-    figures = digest_of_numbers(_figures(record.root, []))
-    record.key, record.draft_key = f"{position}.{record.key or figures}", f"{position}.open"
+    record.key = f"{position}.{record.key or digest_of_times(record.root)}"
+    record.draft_key = f"{position}.open"
     if may_grow:
-        record.pending = f"{position}.{figures}"
+        record.pending = f"{position}.{digest_of_times(record.root)}"
         if record.error:
             record.key = record.draft_key
     return record
-
-
-def _figures(span: Span, found: list[int]) -> list[int]:
-    found += span.start_ns or 0, span.duration_ns or 0
-    if isinstance(span.children, Leaves):
-        found += span.children.durations_ns
-    else:
-        for child in span.children:
-            _figures(child, found)
-    return found

@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from nputrace._formats.litert.run_order import NodeStats
-from nputrace._input.values import cell_attributes, digest, shares_ns
+from nputrace._input.values import cell_attributes, shares_ns
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.identity import digest
 from nputrace._model.records import Record, Span, Tier, Timing, Value, shared_op
 
 PREFIX = "npu.litert"

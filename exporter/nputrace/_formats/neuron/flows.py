@@ -15,9 +15,10 @@ import orjson
 from nputrace._config import Settings
 from nputrace._input.json_stream import JsonText
 from nputrace._input.source import Source, open_file
-from nputrace._input.values import clock_or_assumed, cycles_to_ns, digest, integer, snake_case
+from nputrace._input.values import clock_or_assumed, cycles_to_ns, integer, snake_case
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
+from nputrace._model.identity import digest
 from nputrace._model.records import (
     Attributes,
     Record,

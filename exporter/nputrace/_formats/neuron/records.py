@@ -11,9 +11,9 @@ from nputrace._formats.neuron.spans import binding_attributes, inference_childre
 from nputrace._formats.neuron.steps import Figure, Role, role_of
 from nputrace._input.lines import lines
 from nputrace._input.source import Source
-from nputrace._input.values import digest
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.identity import digest
 from nputrace._model.records import UNIX_CLOCK, Record, Span, Tier, Timing, shared_op
 
 

@@ -13,9 +13,10 @@ from nputrace._formats.onnxruntime.spans import Builder
 from nputrace._input.json_stream import JsonText, escaping_names
 from nputrace._input.limits import check_spans
 from nputrace._input.source import Source
-from nputrace._input.values import digest, flattened
+from nputrace._input.values import flattened
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.identity import digest
 from nputrace._model.records import Op, Record, Span, Tier, shared_op
 
 _BATCH_EVENTS = 10_000

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from nputrace._formats.common.names import short_name
 from nputrace._formats.openvino.benchmark_report import PREFIX, RunInfo
-from nputrace._input.values import digest
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.identity import digest
 from nputrace._model.records import Leaves, Op, Record, Span, Tier, Timing, Value, shared_op
 
 #: Rows are printed to the microsecond, and the total of a sorted report to ten.

@@ -13,9 +13,10 @@ from typing import Any, ClassVar, NamedTuple
 from nputrace._formats.common.console_log import CAPTURE_AGAIN, ReportParser
 from nputrace._formats.common.names import short_name
 from nputrace._input.limits import check_spans
-from nputrace._input.values import digest, shares_ns, snake_case
+from nputrace._input.values import shares_ns, snake_case
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.identity import digest, digest_of_times
 from nputrace._model.records import (
     Leaves,
     Op,
@@ -164,8 +165,9 @@ def _build_record(call: Call, of_inferences: Timing) -> Record | None:
             shared_op(name, tier, timing), levels[0][1], None, spans[0].children, root_attributes
         )
     graph = root_attributes.get(f"{PREFIX}.graph")
-    stable = digest(call.caller, root_attributes.get(f"{PREFIX}.timestamp")) if call.caller else ""
-    return Record(root, stable, line=call.line, model=str(graph) if graph else None)
+    timestamp = root_attributes.get(f"{PREFIX}.timestamp")
+    key = digest(call.caller, timestamp) if call.caller else digest_of_times(root, set(Tier))
+    return Record(root, key, line=call.line, model=str(graph) if graph else None)
 
 
 def _with_unit(event: Event) -> str:

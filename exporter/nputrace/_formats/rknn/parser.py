@@ -28,6 +28,7 @@ from nputrace._input.source import Source
 from nputrace._input.values import length_ns
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.identity import digest_of_times
 from nputrace._model.records import Record, Span, Tier, Timing, Value, shared_op
 
 _LOGGER = re.compile(r"(?:[A-Z] RKNN\w* *: *)?(?:\[[\d:.]+\] *)?")
@@ -157,9 +158,8 @@ class _Parser(ReportParser):
         if not any(layer.time_us for layer in layers):
             return None
         op = shared_op("inference", Tier.INFERENCE)
-        return Record(
-            Span(op, None, None, layer_spans(layers), self._root_attributes()), "", line=began
-        )
+        root = Span(op, None, None, layer_spans(layers), self._root_attributes())
+        return Record(root, digest_of_times(root, (Tier.INFERENCE, Tier.CORE)), line=began)
 
     def _root_attributes(self) -> dict[str, Value]:
         frequencies = self.memory.get("frequencies", {}).items()

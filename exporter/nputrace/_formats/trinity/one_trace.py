@@ -8,9 +8,10 @@ from nputrace._config import Settings
 from nputrace._input.json_stream import ARRAY_OF_OBJECTS, COPY_AGAIN, JsonText
 from nputrace._input.limits import check_spans
 from nputrace._input.source import Source
-from nputrace._input.values import digest, flattened, to_ns
+from nputrace._input.values import flattened, to_ns
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.identity import digest
 from nputrace._model.records import Record, Span, Tier, Value, shared_op
 
 _ORIGINS = re.compile(r'"origin"\s*:\s*"\d+:')

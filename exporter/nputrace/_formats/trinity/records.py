@@ -10,9 +10,10 @@ from nputrace._formats.trinity.models import Models, file_name
 from nputrace._formats.trinity.profile import Profile, Row
 from nputrace._formats.trinity.tvn import Tables
 from nputrace._input.source import Source
-from nputrace._input.values import clock_or_assumed, cycles_to_ns, digest
+from nputrace._input.values import clock_or_assumed, cycles_to_ns
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.identity import digest
 from nputrace._model.records import UNIX_CLOCK, Record, Span, Tier, Timing, Value, shared_op
 
 _ASSUMED_MHZ = 1000.0
@@ -61,7 +62,7 @@ def records(
             model=name and name.removesuffix(".tvn"),
         )
         if profile.open:
-            record.pending = f"{record.key}.{digest(profile.rows[-1:])}"
+            record.pending = f"{record.key}.{sum(len(row.attributes) for row in profile.rows[-1:])}"
             record.key = f"{position}.open" if profile.error else record.key
         elif profile.model and not profile.by_node and models.lacks(profile.model):
             record.pending = record.key  # the model may still be on its way

@@ -9,9 +9,9 @@ from nputrace._formats.xcore.blocks import NODE_ROWS, Block, BlockParser
 from nputrace._formats.xcore.spans import TICK_NS, WRAP, Graph, class_spans, unwrapped
 from nputrace._input.lines import Writer, lines
 from nputrace._input.source import Source
-from nputrace._input.values import digest, digest_of_numbers
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.identity import Named, digest, digest_of_numbers
 from nputrace._model.records import Record, Span, Tier, Timing, shared_op
 
 
@@ -78,7 +78,10 @@ def _records(block: Block, graph: Graph, diagnostics: Diagnostics) -> Iterator[R
     if block.pid is not None:
         root.annotate({attr.PROCESS_PID: block.pid})
 
-    content = digest_of_numbers(block.ticks) if block.ticks else digest(block.classes)
+    summary_rows = block.classes and [
+        Named("Class", operator=c.operator, calls=c.calls, ticks=c.ticks) for c in block.classes
+    ]
+    content = digest_of_numbers(block.ticks) if block.ticks else digest(summary_rows)
     record = Record(root, f"{block.position}.{phase}.{content}", line=block.line, error=block.error)
     record.draft_key = f"{block.position}.open"
     if not (block.error or block.total_ticks is not None or _summary_is_whole(block, sums)):
