@@ -1,0 +1,70 @@
+"""State that release 20dd692 wrote: its queue is delivered, and only what is new goes out."""
+
+import base64
+import json
+import lzma
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from nputrace._formats.discovery import find_captures
+from nputrace._state.schema import MIGRATIONS
+from tests.fixtures.released.make import FIXTURE, INBOX
+from tests.support.files import write_tree
+
+STATES = json.loads(lzma.decompress(FIXTURE.read_bytes()))
+STATES["openvino"]["added"] = []  # a changed mean, which a digest of version 1 cannot show
+
+
+def upgrade(lab, stored):
+    """Start the daemon on the files and the state that the release left."""
+
+    def cell(value):
+        if not isinstance(value, list):
+            return value
+        return base64.b64decode(value[0]).replace(INBOX, bytes(lab.inbox))
+
+    [found] = find_captures(str(write_tree(lab.inbox, stored["before"])), print)
+    lab.state_directory = lab.state_directory.with_name("released")
+    lab.state_directory.mkdir()
+    with closing(sqlite3.connect(lab.state_directory / "state.sqlite")) as db:
+        db.executescript(f"BEGIN; {';'.join(MIGRATIONS[:3])}; PRAGMA user_version = 3")
+        for table, rows in stored["rows"].items():
+            for row in rows:
+                marks = ",".join("?" * len(row))
+                db.execute(f"INSERT INTO {table} VALUES ({marks})", list(map(cell, row)))
+        db.execute("UPDATE files SET version = ?", [str(found.version)])  # its inode and times
+        db.commit()
+    lab.restart(lab.destinations[1:])
+
+
+def write(lab, files):
+    for name, content in files.items():
+        lab.write(name, content)
+    lab.pass_time(15, tick=3)
+
+
+def sent_since(receiver, stored):
+    """The revision of each inference that followed the queue."""
+    assert [span.span_id for span in receiver.spans()][: len(stored["queued"])] == stored["queued"]
+    roots = [root for root in receiver.inferences() if root.span_id not in stored["queued"]]
+    return [root.attributes.get("npu.revision", 0) for root in roots]
+
+
+@pytest.mark.parametrize("name", STATES)
+def test_a_touched_file_sends_nothing_and_then_grows(lab, receiver, name):
+    upgrade(lab, stored := STATES[name])
+    write(lab, stored["before"])
+    assert [span.span_id for span in receiver.spans()] == stored["queued"]
+    write(lab, stored["after"])
+    assert sent_since(receiver, stored) == stored["added"]
+
+
+@pytest.mark.parametrize("name", STATES)
+def test_a_grown_file_sends_only_what_is_new(lab, receiver, name):
+    upgrade(lab, stored := STATES[name])
+    write(lab, stored["after"])
+    assert sent_since(receiver, stored) == stored["added"]
+    assert len({root["npu.capture.id"] for root in receiver.roots()}) == 1
+    assert lab.counts()["accepted"] == len(receiver.spans())
