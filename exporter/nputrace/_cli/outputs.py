@@ -15,7 +15,7 @@ from nputrace._analysis.units import counted
 from nputrace._config import ConfigError
 from nputrace._config.endpoints import Endpoint
 from nputrace._export.chrome import encoder as chrome
-from nputrace._export.delivery import Batch, Encoder, Verdict, retry_delay_s, worth_waiting
+from nputrace._export.delivery import Action, Batch, DeliveryPolicy, Encoder
 from nputrace._export.files import replacing
 
 
@@ -96,26 +96,25 @@ class Collector:
         self._destination = Otlp(endpoint)
         self._lost = self._lost_before_capture = 0
         self._message = ""
-        self._given_up = False
+        self._policy = DeliveryPolicy()
 
     def encoder(self, title: str) -> Encoder:
         return self._destination.encoding(title, None)
 
     def write(self, batch: Batch, stack: ExitStack) -> None:
-        if self._given_up:
+        if self._policy.is_exhausted:
             self._lost += batch.spans
             return
-        failures = 1
-        while worth_waiting(failures, answer := self._destination.send(batch)):
-            time.sleep(retry_delay_s(failures, answer))
-            failures += 1
-        if answer.verdict is Verdict.TOO_LARGE and (halves := self._destination.halves(batch)):
+        action = self._policy.decide([batch], answer := self._destination.send(batch))
+        if action is Action.WAIT and not self._policy.is_exhausted:
+            time.sleep(self._policy.backoff_s(answer))
+            self.write(batch, stack)
+        elif action is Action.SPLIT and (halves := self._destination.halves(batch)):
             for half in halves:
                 self.write(half, stack)
-        elif answer.verdict is not Verdict.ACCEPTED:
+        elif action is not Action.DONE:
             self._lost += batch.spans
             self._message = answer.message
-            self._given_up = answer.verdict in (Verdict.RETRY, Verdict.BLOCKED)
         elif answer.rejected_spans or (answer.message and not self._lost):
             self._lost += answer.rejected_spans
             self._message = f"says: {answer.message or 'rejected'}"

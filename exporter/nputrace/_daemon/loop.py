@@ -1,4 +1,14 @@
-"""The daemon's loop: scan, read what has settled, deliver."""
+"""The daemon's main loop.
+
+Each `step()` does what is due and returns how long it may sleep. The scanner lists the roots, and
+gives the scheduler every capture that differs from its checkpoint. Once a capture has settled, the
+dispatcher hands it to a worker process, which parses it and returns encoded batches. The batches
+and the new checkpoint are committed in one transaction, so a crash can neither lose nor double
+them. One sender per destination then drains that destination's queue. When a queue or the disk is
+full, reading pauses and files wait where they are. Between steps the loop sleeps until a file
+event, a worker's message, a response or a deadline. Only this thread writes to the database.
+docs/development/daemon.md has the whole design.
+"""
 
 import logging
 import socket
@@ -20,7 +30,6 @@ from nputrace._daemon.scanner import Scanner
 from nputrace._daemon.scheduler import PendingCapture, Scheduler
 from nputrace._daemon.sender import Runner, Sender, in_background
 from nputrace._daemon.systemd import Notifier
-from nputrace._export.delivery import worth_waiting
 from nputrace._state.database import State, is_damage
 
 _SCAN_GAP_S = (0.05, 5.0)  # at least, after a hint; at most, while scans are cheap
@@ -124,7 +133,7 @@ class Daemon:
             if self._scheduler.next_due_at() > self._clock():
                 for change in [one for one in changes.values() if one.is_resting]:
                     self._leave_for_later(change, deadline)
-            sending = any(c.queued_bytes and not _given_up(c) for c in senders)
+            sending = any(s.queued_bytes and not s.policy.is_exhausted for s in senders)
             if self._trouble or (not sending and (not changes or self.health.paused)):
                 break
             self._wait(wait_s)
@@ -268,7 +277,3 @@ class Daemon:
         for sender in senders:
             if sender.queued_bytes:
                 _log.warning("spans for %s stay queued for the next run", sender.destination)
-
-
-def _given_up(sender: Sender) -> bool:
-    return sender.failures > 0 and not worth_waiting(sender.failures, sender.last_answer)

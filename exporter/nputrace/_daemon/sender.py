@@ -1,7 +1,7 @@
-"""Take one destination's queue to it. This is the delivery policy, for every kind of destination.
+"""Send one destination's queued batches, with retry and backoff as `DeliveryPolicy` decides.
 
 A batch leaves the queue only when the destination has answered. Requests run on threads of their
-own, so a dead destination holds up nothing else; the database stays with the main thread.
+own, so a dead destination holds up nothing else; only the main thread uses the database.
 """
 
 import logging
@@ -12,14 +12,8 @@ from dataclasses import dataclass
 from math import inf
 
 from nputrace._analysis.units import counted
-from nputrace._export.delivery import (
-    BATCH_BYTES,
-    Answer,
-    Batch,
-    Destination,
-    Verdict,
-    retry_delay_s,
-)
+from nputrace._export import delivery
+from nputrace._export.delivery import Action, Answer, Batch, Destination, Verdict
 from nputrace._state.database import State
 from nputrace._state.queue import Queued
 
@@ -39,10 +33,10 @@ def in_background(function: Callable[[], None]) -> None:
 
 
 @dataclass(slots=True, eq=False)
-class _Flight:
+class _Request:
     rows: list[Queued]
-    #: How many failures there had been when it left.
-    era: int
+    #: Set if another request failed while this one was in flight.
+    stale: bool = False
     answer: Answer | None = None
 
 
@@ -58,25 +52,28 @@ class Sender:
         self.destination, self.queued_bytes, self.queued_spans = destination, 0, 0
         #: Since the start: spans accepted, rejected and left out, and errors.
         self.counts: Counter[str] = Counter()
-        #: Failed tries in a row, and the answer to the latest.
-        self.failures, self.last_answer = 0, Answer(Verdict.ACCEPTED)
-        self.retry_at = 0.0
+        self.policy, self.retry_at = delivery.DeliveryPolicy(), 0.0
         #: By title and capture id: the spans still queued, and those that were rejected in part.
         self.waiting: Counter[tuple[str, str]] = Counter()
         self.refused: set[tuple[str, str]] = set()
         self.any_refused = False
         self._state, self.max_queue_bytes = state, max_queue_bytes
         self._run, self._wake = run, wake
-        self._flights: list[_Flight] = []
-        self._era, self._healthy = 0, False
-        self._join_bytes = 0 if destination.ordered else BATCH_BYTES
+        self._requests: list[_Request] = []
+        self._healthy = False
+        self._join_bytes = 0 if destination.ordered else delivery.BATCH_BYTES
         self._sent_at, self._last_was_small = -inf, False
-        self._alone: set[int] = set()
+        #: Ids of batches from a shared request that failed, to be sent one at a time.
+        self._unbatched: set[int] = set()
         self.count_queue()
 
     @property
+    def failures(self) -> int:
+        return self.policy.failures
+
+    @property
     def is_sending(self) -> bool:
-        return bool(self._flights)
+        return bool(self._requests)
 
     @property
     def is_full(self) -> bool:
@@ -95,77 +92,76 @@ class Sender:
             self.queued_spans += batch.spans
 
     def collect(self, now: float) -> None:
-        for flight in list(self._flights):
-            if flight.answer:
-                self._settle(flight, flight.answer, now)  # if this fails, it is tried again
-                self._flights.remove(flight)
-                whole = flight.answer.verdict is Verdict.ACCEPTED
-                self.counts["errors"] += not whole or bool(flight.answer.rejected_spans)
+        for request in list(self._requests):
+            if request.answer:
+                self._settle(request, request.answer, now)  # if this fails, it is tried again
+                self._requests.remove(request)
+                whole = request.answer.verdict is Verdict.ACCEPTED
+                self.counts["errors"] += not whole or bool(request.answer.rejected_spans)
 
     def next_send_at(self) -> float:
         limit = _MAX_IN_FLIGHT if self._healthy and not self.destination.ordered else 1
-        sending = sum(len(row.batch.body) for flight in self._flights for row in flight.rows)
-        if len(self._flights) >= limit or self.queued_bytes <= sending:
+        sending = sum(len(row.batch.body) for request in self._requests for row in request.rows)
+        if len(self._requests) >= limit or self.queued_bytes <= sending:
             return inf
-        lingers = not self._alone and self._last_was_small
+        lingers = not self._unbatched and self._last_was_small
         return max(self.retry_at, self._sent_at + _LINGER_S if lingers else 0)
 
     def dispatch(self, now: float) -> None:
         while now >= self.next_send_at():
-            taken = {row.id for flight in self._flights for row in flight.rows}
-            room = 0 if self._alone else self._join_bytes
+            taken = {row.id for request in self._requests for row in request.rows}
+            room = 0 if self._unbatched else self._join_bytes
             if not (rows := self._state.queue.oldest(self.destination.name, taken, room)):
                 self.count_queue()
                 return
-            self._launch(_Flight(rows, self._era))
+            self._launch(_Request(rows))
             size = sum(len(row.batch.body) for row in rows)
             self._last_was_small = size < self._join_bytes // 4 and not rows[0].batch.is_compressed
             self._sent_at = now
 
-    def _launch(self, flight: _Flight) -> None:
+    def _launch(self, request: _Request) -> None:
         def send() -> None:
-            batches, first = [row.batch for row in flight.rows], flight.rows[0]
+            batches, first = [row.batch for row in request.rows], request.rows[0]
             batch = Batch(b"".join([b.body for b in batches]), sum(b.spans for b in batches))
             try:
-                flight.answer = self.destination.send(batch, first.title, first.capture_id)
+                request.answer = self.destination.send(batch, first.title, first.capture_id)
             except Exception as error:
                 cause = f"hit a bug in nputrace ({type(error).__name__})"
-                flight.answer = Answer(Verdict.BLOCKED, cause)
+                request.answer = Answer(Verdict.BLOCKED, cause)
             self._wake()
 
-        self._flights.append(flight)
+        self._requests.append(request)
         self._run(send)
 
-    def _settle(self, flight: _Flight, answer: Answer, now: float) -> None:
-        rows = flight.rows
-        if answer.verdict in (Verdict.RETRY, Verdict.BLOCKED):
-            self._keep(flight, answer, now)
-            return
-        if answer.verdict is Verdict.ACCEPTED:
-            self._accept(rows, answer, now)
-        elif len(rows) > 1:  # any one of them may be the cause
-            self._alone.update(row.id for row in rows)
-        elif answer.verdict is Verdict.REFUSED or not self._halve(rows[0]):
+    def _settle(self, request: _Request, answer: Answer, now: float) -> None:
+        rows, failures = request.rows, self.failures
+        is_news = not request.stale and answer.message != self.policy.last_answer.message
+        action = self.policy.decide([row.batch for row in rows], answer, request.stale)
+        self._healthy = not self.failures
+        if action is Action.WAIT:
+            self._back_off(answer, is_news, now)
+        elif action is Action.DONE:
+            self._accept(rows, answer, is_news, now)
+            if failures and self._healthy:
+                _log.info("%s is accepting spans again", self.destination)
+        elif action is Action.SPLIT and len(rows) > 1:
+            self._unbatched.update(row.id for row in rows)
+        elif action is Action.REJECT or not self._halve(rows[0]):
             self._set_aside(rows[0], answer, now)
         if answer.verdict is Verdict.TOO_LARGE:
             self._join_bytes = min(self._join_bytes, sum(len(row.batch.body) for row in rows) // 2)
-        if flight.era == self._era:
-            if self.failures and answer.verdict is Verdict.ACCEPTED:
-                _log.info("%s is accepting spans again", self.destination)
-            self.failures, self.last_answer, self._healthy = 0, answer, True
 
-    def _keep(self, flight: _Flight, answer: Answer, now: float) -> None:
-        if answer.message != self.last_answer.message:
+    def _back_off(self, answer: Answer, is_news: bool, now: float) -> None:
+        if is_news:
             _log.warning("%s %s (its spans stay queued)", self.destination, answer.message)
-        self.last_answer, self._healthy = answer, False
-        if flight.era == self._era:  # requests that were under way together fail only once
-            self.failures, self._era = self.failures + 1, self._era + 1
-        self.retry_at = max(self.retry_at, now + retry_delay_s(max(self.failures, 1), answer))
+        for request in self._requests:
+            request.stale = True
+        self.retry_at = max(self.retry_at, now + self.policy.backoff_s(answer))
         self._state.queue.note_error(self.destination.name, answer.message, now)
 
-    def _accept(self, rows: list[Queued], answer: Answer, now: float) -> None:
-        name, others = self.destination.name, len({row.title for row in rows}) - 1
-        title = rows[0].title + (f" and {counted(others, 'other capture')}" if others else "")
+    def _accept(self, rows: list[Queued], answer: Answer, is_news: bool, now: float) -> None:
+        name, more = self.destination.name, len({row.title for row in rows}) - 1
+        title = rows[0].title + (f" and {counted(more, 'other capture')}" if more else "")
         rejection = f"rejected {counted(answer.rejected_spans, 'span')}: {answer.message}"
         with self._state.transaction():
             self._state.queue.delivered(name, rows, answer.rejected_spans, now)
@@ -173,18 +169,18 @@ class Sender:
                 self._state.queue.note_error(name, f"{rejection} ({title})", now)
         if answer.rejected_spans:
             _log.error("%s: %s %s", title, self.destination, rejection)
-        elif answer.message and answer.message != self.last_answer.message:
+        elif answer.message and is_news:
             _log.warning("%s: %s warns: %s", title, self.destination, answer.message)
         self.counts["accepted"] += sum(row.batch.spans for row in rows) - answer.rejected_spans
         self.counts["rejected"] += answer.rejected_spans
-        self._left_queue(rows, refused=bool(answer.rejected_spans))
+        self._dequeued(rows, refused=bool(answer.rejected_spans))
 
     def _halve(self, row: Queued) -> bool:
         if halves := self.destination.halves(row.batch):
             with self._state.transaction():
                 self._state.queue.divide(self.destination.name, row, halves)
             self.added(row.title, row.capture_id, halves)
-            self._left_queue([row], refused=False)
+            self._dequeued([row], refused=False)
         return bool(halves)
 
     def _set_aside(self, row: Queued, answer: Answer, now: float) -> None:
@@ -197,12 +193,12 @@ class Sender:
             *(row.title, counted(row.batch.spans, "span"), self.destination, answer.message),
         )
         self.counts["rejected"] += row.batch.spans
-        self._left_queue([row], refused=True)
+        self._dequeued([row], refused=True)
 
-    def _left_queue(self, rows: list[Queued], refused: bool) -> None:
+    def _dequeued(self, rows: list[Queued], refused: bool) -> None:
         self.any_refused |= refused
         for row in rows:
-            self._alone.discard(row.id)
+            self._unbatched.discard(row.id)
             self.queued_bytes -= len(row.batch.body)
             self.queued_spans -= row.batch.spans
             self.waiting[key := (row.title, row.capture_id)] -= row.batch.spans

@@ -1,4 +1,8 @@
-"""What all destinations have in common: batches, answers, and when to try again."""
+"""The interface of a destination, and the delivery policy that `convert` and the daemon share.
+
+A destination makes one attempt and classifies the response as an `Answer`. `DeliveryPolicy` turns
+each answer into an `Action`, and computes the backoff. Callers only carry the action out.
+"""
 
 import random
 from collections.abc import Callable, Iterator
@@ -11,8 +15,7 @@ from nputrace._model.traces import Trace
 #: Well under the 4 MiB at which gRPC receivers refuse a request.
 BATCH_BYTES = 1 << 20
 GZIP_MAGIC = b"\x1f\x8b"  # no plain batch begins like this
-_FIRST_DELAY_S, _LONGEST_DELAY_S = 0.5, 30.0
-_LONGEST_RETRY_AFTER_S = 3600.0
+_MIN_BACKOFF_S, _MAX_BACKOFF_S, _MAX_RETRY_AFTER_S = 0.5, 30.0, 3600.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +47,7 @@ Encoding = Callable[[str, bytes | None], Encoder]
 class Verdict(Enum):
     ACCEPTED = auto()
     RETRY = auto()  # an outage, which may pass by itself
-    BLOCKED = auto()  # a refusal that an operator can mend, so the batch is worth keeping
+    BLOCKED = auto()  # wrong credentials or URL: an operator can fix it, so keep the batch
     TOO_LARGE = auto()
     REFUSED = auto()  # this batch will never be accepted
 
@@ -83,13 +86,39 @@ def short_name(name: str) -> str:
     return "chrome" if name.startswith("chrome:") else name
 
 
-def worth_waiting(failures: int, answer: Answer) -> bool:
-    """Whether a command that someone is waiting for should try again. The daemon always does."""
-    return answer.verdict is Verdict.RETRY and failures < 5 and (answer.retry_after_s or 0) <= 60
+class Action(Enum):
+    DONE = auto()
+    WAIT = auto()  # keep the batch, and retry after the backoff
+    SPLIT = auto()  # send it in smaller requests; if it cannot be divided, reject it
+    REJECT = auto()  # the daemon sets it aside, and `convert` reports it as lost
 
 
-def retry_delay_s(failures: int, answer: Answer) -> float:
-    """Exponential with jitter, so that a lab's boards do not all return at once."""
-    delay_s = min(_FIRST_DELAY_S * 2.0 ** min(failures - 1, 16), _LONGEST_DELAY_S)
-    asked_s = min(answer.retry_after_s or 0, _LONGEST_RETRY_AFTER_S)
-    return max(delay_s * random.uniform(0.5, 1), asked_s)
+@dataclass(slots=True)
+class DeliveryPolicy:
+    """Decides what becomes of each request to one destination."""
+
+    #: Consecutive attempts that ended in `Action.WAIT`.
+    failures: int = 0
+    last_answer: Answer = Answer(Verdict.ACCEPTED)
+
+    def decide(self, batches: list[Batch], answer: Answer, stale: bool = False) -> Action:
+        """`batches` shared the request. It is `stale` if another failed while it was in flight."""
+        retry = answer.verdict in (Verdict.RETRY, Verdict.BLOCKED)
+        if not stale:  # concurrent requests count as one attempt
+            self.failures, self.last_answer = self.failures + 1 if retry else 0, answer
+        if retry or answer.verdict is Verdict.ACCEPTED:
+            return Action.WAIT if retry else Action.DONE
+        divide = answer.verdict is Verdict.TOO_LARGE or len(batches) > 1
+        return Action.SPLIT if divide else Action.REJECT
+
+    def backoff_s(self, answer: Answer) -> float:
+        """Exponential with jitter, so that a lab's boards do not all return at once."""
+        backoff_s = min(_MIN_BACKOFF_S * 2.0 ** min(self.failures - 1, 16), _MAX_BACKOFF_S)
+        retry_after_s = min(answer.retry_after_s or 0, _MAX_RETRY_AFTER_S)
+        return max(backoff_s * random.uniform(0.5, 1), retry_after_s)
+
+    @property
+    def is_exhausted(self) -> bool:
+        """Whether `convert` and `watch --once` should stop retrying. The daemon never does."""
+        blocked = self.last_answer.verdict is Verdict.BLOCKED
+        return blocked or self.failures >= 5 or (self.last_answer.retry_after_s or 0) > 60

@@ -2,7 +2,7 @@ import pytest
 
 from nputrace._config import ConfigError
 from nputrace._config.endpoints import endpoint_from
-from nputrace._export.delivery import Answer, Verdict, retry_delay_s
+from nputrace._export.delivery import Answer, DeliveryPolicy, Verdict
 from nputrace._export.otlp.destination import Otlp
 from nputrace._export.otlp.encoder import OtlpEncoder
 from tests.support.processes import free_ports
@@ -51,7 +51,7 @@ def test_partial_success_is_counted(receiver):
 
 def test_retry_after_is_honoured(receiver):
     receiver.respond = lambda _: Reply(429, b"", {"Retry-After": "45"})
-    assert retry_delay_s(1, send(receiver.url)) == 45
+    assert DeliveryPolicy().backoff_s(send(receiver.url)) == 45
 
 
 def test_secrets_are_sent_and_never_shown(receiver):
