@@ -88,6 +88,10 @@ def test_flags_override_the_file(tmp_path, receiver):
         ("[otlp]\nprotocol = 'grpc'", "otlp.endpoint is missing"),
         ("[otlp]\nendpoint = 'https://a'\nclient_key = 'hunter2'", "key file cannot be read"),
         ("[otlp.headers]\nhunter2 = 5", "otlp.headers must be text"),
+        ("[destinations.b]\nproxy = ''", "destinations.b.endpoint is missing"),
+        ("[destinations.b]\ninsecure = 1", "destinations.b.insecure must be true or false"),
+        ("[chrome]\nmax_mib = 1", "chrome.directory is missing"),
+        ('state = "a\\u0000"', "state must be a path"),
         ("format = 'tpu'", "'tpu' is not one of"),
         ("model = hunter2", "line 1"),
     ],
@@ -101,7 +105,8 @@ def test_the_manuals_example_loads_and_every_key_is_in_it(tmp_path):
     page = (PROJECT / "docs" / "reference/configuration.md").read_text()
     (path := tmp_path / "a.toml").write_text(re.findall("```toml\n(.*?)```", page, re.DOTALL)[0])
     assert len(file.load(path)["watch"]) == 2
-    keys = {*file._FILE, *file._OTLP, *file._FILE["chrome"], "path"}
+    tables = file.ConfigFile, file.OtlpTable, file.ChromeTable, file.WatchTable
+    keys = {key for table in tables for key in file.key_types(table)}
     assert {key for key in keys if not re.search(rf"[`\[]{key}[`\].]", page)} == set()
 
 

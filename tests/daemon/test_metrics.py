@@ -7,8 +7,8 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
 from nputrace._analysis.measures import Measurer
-from nputrace._cli.monitoring import monitoring_from
 from nputrace._config import ConfigError, Settings
+from nputrace._config.precedence import metrics_endpoint
 from nputrace._config.roots import Root
 from nputrace._daemon import metrics
 from nputrace._model.records import Schedule, Tier, Timing
@@ -171,10 +171,10 @@ def test_they_are_sent_only_when_asked_and_with_no_other_receivers_key(
 ):
     for name, value in variables.items():
         monkeypatch.setenv(f"OTEL_{name}", value)
-    endpoint = monitoring_from({}, False, None, file).metrics
+    endpoint = metrics_endpoint({}, file)
     assert (endpoint and (endpoint.url, endpoint.headers)) == expected
 
 
 def test_they_need_somewhere_to_go():
     with pytest.raises(ConfigError, match="nowhere"):
-        monitoring_from({}, True, None, {})
+        metrics_endpoint({"metrics": True}, {})

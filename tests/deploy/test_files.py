@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from nputrace._cli.monitoring import monitoring_from
 from nputrace._cli.watch import watch
 from nputrace._config import schema as file
+from nputrace._config.precedence import listening_for
 from tests.support.armnn import simple_profile
 from tests.support.files import write_tree
 from tests.support.processes import NPUTRACE, PROJECT, nputrace, program, running
@@ -65,7 +65,7 @@ def test_compose_mounts_files_that_exist_and_publishes_only_on_loopback():
         assert all(map(os.path.exists, mounts))
         assert {port["host_ip"] for port in service["ports"]} == {"127.0.0.1"}
     settings = file.load(DEPLOY / "compose" / "nputrace.toml")
-    assert monitoring_from({}, False, None, settings).listening.allowed_hosts == ("nputrace",)
+    assert listening_for({}, settings).allowed_hosts == ("nputrace",)
 
 
 def test_the_collectors_pipeline_uses_what_it_defines():

@@ -1,15 +1,13 @@
-"""Start what watches the daemon itself: its metrics, and its pages. Both are off by default."""
+"""Start the daemon's metrics and its web server. Both are off by default."""
 
 import logging
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from nputrace._config import ConfigError
-from nputrace._config.endpoints import Endpoint, endpoint_from
-from nputrace._config.listen import Listening, listening_from
+from nputrace._config.endpoints import Endpoint
+from nputrace._config.listen import Listening
 from nputrace._daemon.health import Health
 from nputrace._daemon.plan import Plan
 from nputrace._export.chrome.directory import ChromeDirectory
@@ -28,38 +26,6 @@ class Monitoring:
     listening: Listening | None
     metrics: Endpoint | None
     interval_s: float | None
-
-
-def monitoring_from(
-    listen: Mapping[str, str | None], push: bool, otlp: str | None, file: Mapping[str, Any]
-) -> Monitoring:
-    """`listen` has the flags, under the keys of the table that they override."""
-    table = file.get("listen", {}) | {key: flag for key, flag in listen.items() if flag is not None}
-    if table and "address" not in table:
-        raise ConfigError("nothing is served without an address: give --listen, or listen.address")
-    interval_s = file.get("metrics", {}).get("interval_seconds")
-    return Monitoring(
-        listening_from(**table) if table else None,
-        _metrics_endpoint(push, otlp, file),
-        None if os.environ.get("OTEL_METRIC_EXPORT_INTERVAL") else interval_s,
-    )
-
-
-def _metrics_endpoint(push: bool, otlp: str | None, file: Mapping[str, Any]) -> Endpoint | None:
-    """They are not sent unasked, since Jaeger and Tempo take only traces."""
-    exporters = os.environ.get("OTEL_METRICS_EXPORTER", "").lower().replace(",", " ").split()
-    own_variable = os.environ.get("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT", "").strip()
-    if not (push or ("otlp" in exporters if exporters else own_variable or "metrics" in file)):
-        return None
-    table = file.get("metrics", {})
-    if "endpoint" in table and not own_variable:
-        # Another receiver: the credentials for the spans' must not reach it.
-        return endpoint_from(None, {}, table, "metrics")
-    table = table if own_variable else file.get("otlp", {}) | table
-    endpoint = endpoint_from(None if own_variable else otlp, os.environ, table, "metrics")
-    if not endpoint and (push or "metrics" in file):
-        raise ConfigError("metrics have nowhere to go; give --otlp, or metrics.endpoint")
-    return endpoint
 
 
 @contextmanager

@@ -8,8 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
-from nputrace._config import CLOCKS_MHZ, ConfigError, Settings, as_text, resource_from_environment
-from nputrace._model.attributes import HOST_NAME
+from nputrace._config import CLOCKS_MHZ, ConfigError, Settings, precedence
 
 DIRECTORY = click.Path(file_okay=False, readable=False, resolve_path=True, path_type=Path)
 
@@ -28,7 +27,7 @@ class Number(click.FloatRange):
 def span_options(command: _Command) -> _Command:
     """Add the options that `settings_from` takes."""
     options = [
-        click.option("--from", "format_name", metavar="FORMAT", help="Look only for this format."),
+        click.option("--from", "format", metavar="FORMAT", help="Look only for this format."),
         click.option("--model", metavar="NAME", help="What ran. It becomes the service name."),
         click.option("--board", metavar="NAME", help="Where it ran. It becomes host.name."),
         click.option(
@@ -102,30 +101,16 @@ def _with_options(command: _Command, options: list[Any]) -> _Command:
     return command
 
 
-def settings_from(file: Mapping[str, Any], format_name: str | None, **flags: Any) -> Settings:
-    """`file` has the keys of the TOML file, which the flags override."""
-    from nputrace._config.path_templates import compiled
+def settings_from(file: Mapping[str, Any], **flags: Any) -> Settings:
+    check_format(flags["format"], "'--from'")
+    return precedence.settings_from(flags, file)
+
+
+def check_format(name: str | None, source: str) -> None:
     from nputrace._formats.registry import FORMATS
 
-    pinned = frozenset(name for name, flag in flags.items() if flag or type(flag) is float)
-    chosen = {
-        name: flag if name in pinned else file.get(name, flag) for name, flag in flags.items()
-    }
-    if max_trace_mb := chosen.pop("max_trace_mb", None):
-        chosen["max_trace_bytes"] = round(max_trace_mb * 10**6)
-    chosen["path_templates"] = tuple(chosen.get("path_templates", ()))
-    for template in chosen["path_templates"]:
-        compiled(template)
-    chosen["format"] = format_name if format_name is not None else file.get("format")
-    if chosen["format"] not in (None, *FORMATS):
-        message = f"{chosen['format']!r} is not one of {', '.join(FORMATS)}."
-        raise click.BadParameter(message, param_hint="'--from'" if format_name else "'format'")
-    chosen = {name: as_text(v) if isinstance(v, str) else v for name, v in chosen.items()}
-    environment = dict(resource_from_environment())
-    if not flags["board"] and HOST_NAME in environment:
-        chosen["board"] = None  # the environment overrides the file
-    resource = {**file.get("resource", {}), **environment}
-    return Settings(**chosen, resource=tuple(resource.items()), pinned=pinned)
+    if name not in (None, *FORMATS):
+        raise click.BadParameter(f"{name!r} is not one of {', '.join(FORMATS)}.", param_hint=source)
 
 
 def perfetto_option(command: _Command) -> _Command:
@@ -148,12 +133,7 @@ def state_options(command: _Command) -> _Command:
 
 
 def state_directory(flag: Path | None, config: Path | None) -> Path:
-    import platformdirs
-
-    from nputrace._config.schema import load
-
-    chosen = flag or (config and load(config).get("state"))
-    return Path(chosen or platformdirs.user_state_path("nputrace")).resolve()
+    return precedence.state_directory(flag, precedence.read_file(None if flag else config))
 
 
 @contextmanager

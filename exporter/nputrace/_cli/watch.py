@@ -12,14 +12,15 @@ import click
 from nputrace._cli.options import (
     DIRECTORY,
     Number,
+    check_format,
     configuration_errors,
     export_options,
     perfetto_option,
     span_options,
-    state_directory,
     state_errors,
     state_options,
 )
+from nputrace._config import precedence
 
 if TYPE_CHECKING:
     from nputrace._daemon.plan import Plan
@@ -38,15 +39,17 @@ _log = logging.getLogger("nputrace")
 )
 @state_options
 @click.option("--include", metavar="PATTERN", multiple=True, help="Read only what matches.")
-@click.option("--exclude", metavar="PATTERN", multiple=True, help="Pass over what matches.")
+@click.option("--exclude", metavar="PATTERN", multiple=True, help="Skip what matches.")
 @click.option(
     "--settle",
+    "settle_seconds",
     type=Number(0, 86_400),
     metavar="SECONDS",
     help="Read a file once it has not changed for this long.  [default: 2]",
 )
 @click.option(
     "--unfinished-after",
+    "unfinished_after_seconds",
     type=Number(0, 10**9),
     metavar="SECONDS",
     help="Send an inference whose end is missing after this long.  [default: 3600]",
@@ -60,6 +63,7 @@ _log = logging.getLogger("nputrace")
 @click.option("--once", is_flag=True, help="Handle what is there, deliver it, and exit.")
 @click.option(
     "--listen",
+    "address",
     metavar="[HOST:]PORT",
     help="Serve a page, /metrics, /healthz and /readyz; on loopback unless HOST is given.",
 )
@@ -73,50 +77,31 @@ _log = logging.getLogger("nputrace")
 @click.option("--log-format", type=click.Choice(["text", "json"]), help="[default: text]")
 @span_options
 @export_options
-def watch(
-    directories: tuple[Path, ...],
-    chrome: Path | None,
-    otlp: tuple[str, ...],
-    state: Path | None,
-    config: Path | None,
-    include: tuple[str, ...],
-    exclude: tuple[str, ...],
-    settle: float | None,
-    unfinished_after: float | None,
-    workers: int | None,
-    once: bool,
-    listen: str | None,
-    trace_url: str | None,
-    perfetto_url: str | None,
-    metrics: bool,
-    log_format: str | None,
-    **span_flags: Any,
-) -> None:
+def watch(config: Path | None, once: bool, **flags: Any) -> None:
     """Watch each DIR (by default the current one) and all below it, and export every capture.
 
     With no destination, Chrome traces go to ~/.local/share/nputrace/traces.
     """
-    stop = _Stop()
+    stop = _StopSignal()
 
     from nputrace._cli.logs import log_to_standard_error
-    from nputrace._cli.monitoring import monitored, monitoring_from
-    from nputrace._cli.planning import Flags, plan_from
-    from nputrace._config.schema import load
+    from nputrace._cli.monitoring import Monitoring, monitored
     from nputrace._daemon.loop import Daemon
+    from nputrace._daemon.plan import build_plan
     from nputrace._state.database import State
 
-    numbers = {
-        "settle_seconds": settle,
-        "unfinished_after_seconds": unfinished_after,
-        "workers": workers,
-    }
-    flags = Flags(directories, chrome, otlp, include, exclude, numbers, span_flags)
-    pages = {"address": listen, "trace_url": trace_url, "perfetto_url": perfetto_url}
     with configuration_errors():
-        file, directory = load(config) if config else {}, state_directory(state, config)
-        log_to_standard_error(log_format or file.get("log_format", "text"))
-        plan = plan_from(flags, file, directory)
-        monitoring = monitoring_from(pages, metrics, otlp[0] if otlp else None, file)
+        file = precedence.read_file(config)
+        directory = precedence.state_directory(flags["state"], file)
+        log_to_standard_error(flags["log_format"] or file.get("log_format", "text"))
+        plan = build_plan(flags, file, directory)
+        for root in plan.roots:
+            check_format(root.settings.format, "'--from'" if flags["format"] else "'format'")
+        monitoring = Monitoring(
+            precedence.listening_for(flags, file),
+            precedence.metrics_endpoint(flags, file),
+            precedence.metrics_interval_s(file),
+        )
         database = State(directory)
     with (
         closing(database),
@@ -132,22 +117,22 @@ def watch(
             raise SystemExit(1)
 
 
-class _Stop:
+class _StopSignal:
     """Catches the signals from the first moment, so that an early one is not a crash."""
 
     def __init__(self) -> None:
-        self._asked = False
+        self._received = False
         self._action: Callable[[], None] = lambda: None
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._handle)
 
     def _handle(self, *_: object) -> None:
-        self._asked = True
+        self._received = True
         self._action()
 
     def then(self, action: Callable[[], None]) -> None:
         self._action = action
-        if self._asked:
+        if self._received:
             action()
 
 

@@ -1,4 +1,4 @@
-"""Configuration. Flags override the environment, which overrides the TOML file."""
+"""Configuration: `schema` says which keys exist, and `precedence` which source wins."""
 
 from nputrace._config.settings import (
     CLOCKS_MHZ,

@@ -1,132 +1,190 @@
-"""Read and validate the TOML file. docs/reference/configuration.md lists its keys."""
+"""The typed schema of the configuration file and of sidecars, validated by msgspec.
+
+Import this only when there is a file to check, since msgspec costs start-up time. A new key needs a
+line here and a field of `Settings` or `Plan`: `precedence.fields_of` connects the two by name.
+docs/reference/configuration.md lists the keys.
+"""
 
 import difflib
 import tomllib
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    Required,
+    TypedDict,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
-from nputrace._config.endpoints import PROTOCOLS
+import msgspec
+from msgspec import Meta
+
 from nputrace._config.settings import CLOCKS_MHZ, ConfigError
+from nputrace._config.trace_context import TRACEPARENT_FORM
 
 
-@dataclass(frozen=True, slots=True)
-class _Number:
-    least: float
-    most: float
-    whole: bool = False
+def _range(least: float, most: float, noun: str = "number") -> Meta:
+    return Meta(ge=least, le=most, description=f"a {noun} from {least:,} to {most:,}")
 
 
-@dataclass(frozen=True, slots=True)
-class _Named:
-    """A table whose keys the user chooses."""
+# A description completes the message "KEY must be ...".
+Text = Annotated[str, Meta(pattern=r"^[^\x00]*$", description="text in quotes")]
+Texts = Annotated[tuple[Text, ...], Meta(description="a list of texts in quotes")]
+TextTable = Annotated[dict[str, Text], Meta(description="text in quotes, in a table")]
+Flag = Annotated[bool, Meta(description="true or false")]
+File = Annotated[Path, Meta(description="a path in quotes")]
+Mebibytes = Annotated[float, _range(0.001, 10**9)]
+Megahertz = Annotated[float, _range(*CLOCKS_MHZ)]
 
-    each: object
+
+class CaptureKeys(TypedDict, total=False):
+    """Valid at the top of the file, and in a `[[watch]]` table."""
+
+    format: Text
+    model: Text
+    board: Text
+    run: Text
+    clock_mhz: Megahertz
+    full_hierarchy: Flag
+    host_calls: Flag
+    split_on: Text
+    resource: TextTable
+    path_templates: Texts
+    link: Flag
+    rebase: Flag
+    detail_every: Annotated[int, _range(1, 10**9, "whole number")]
+    detail_slower_than_ms: Annotated[float, _range(0, 10**9)]
+    max_trace_mb: Annotated[float, _range(0.1, 10**6)]
+    include: Texts
+    exclude: Texts
 
 
-# A rule is a type, a number's range, a tuple of choices, a list of one rule, or a table of rules.
-_SPANS = {
-    "format": str,
-    "model": str,
-    "board": str,
-    "clock_mhz": _Number(*CLOCKS_MHZ),
-    "full_hierarchy": bool,
-    "host_calls": bool,
-    "split_on": str,
-    "resource": _Named(str),
-    "run": str,
-    "path_templates": [str],
-    "link": bool,
-    "rebase": bool,
-    "detail_every": _Number(1, 10**9, whole=True),
-    "detail_slower_than_ms": _Number(0, 10**9),
-    "max_trace_mb": _Number(0.1, 10**6),
-}
-_PATTERNS = {"include": [str], "exclude": [str]}
-_OTLP = {
-    "endpoint": str,
-    "protocol": PROTOCOLS,
-    "headers": _Named(str),
-    "timeout_seconds": _Number(0.001, 86_400),
-    "compression": ("gzip", "none"),
-    "insecure": bool,
-    "certificate": Path,
-    "client_certificate": Path,
-    "client_key": Path,
-    "proxy": str,
-}
-_FILE = {
-    **_SPANS,
-    **_PATTERNS,
-    "state": Path,
-    "settle_seconds": _Number(0, 86_400),
-    "unfinished_after_seconds": _Number(0, 10**9),
-    "forget_after_days": _Number(0, 36_500),
-    "max_queue_mib": _Number(0.001, 10**9),
-    "workers": _Number(1, 256, whole=True),
-    "watch": [{"path": Path, **_PATTERNS, **_SPANS}],
-    "chrome": {"directory": Path, "max_mib": _Number(0.001, 10**9)},
-    "otlp": _OTLP,
-    "destinations": _Named(_OTLP),
-    "metrics": {**_OTLP, "interval_seconds": _Number(0.1, 86_400)},
-    "listen": {"address": str, "allowed_hosts": [str], "trace_url": str, "perfetto_url": str},
-    "log_format": ("text", "json"),
-}
-_REQUIRED = {"watch": "path", "chrome": "directory", "destinations": "endpoint"}
-_KINDS: dict[object, str] = {str: "text in quotes", Path: "a path in quotes", bool: "true or false"}
+class WatchTable(CaptureKeys):
+    path: File
+
+
+class ChromeTable(TypedDict, total=False):
+    directory: Required[File]
+    max_mib: Mebibytes
+
+
+class OtlpTable(TypedDict, total=False):
+    endpoint: Text
+    protocol: Literal["http/protobuf", "http/json", "grpc"]
+    headers: TextTable
+    timeout_seconds: Annotated[float, _range(0.001, 86_400)]
+    compression: Literal["gzip", "none"]
+    insecure: Flag
+    certificate: File
+    client_certificate: File
+    client_key: File
+    proxy: Text
+
+
+class MetricsTable(OtlpTable, total=False):
+    interval_seconds: Annotated[float, _range(0.1, 86_400)]
+
+
+class ListenTable(TypedDict, total=False):
+    address: Text
+    allowed_hosts: Texts
+    trace_url: Text
+    perfetto_url: Text
+
+
+class ConfigFile(CaptureKeys, total=False):
+    state: File
+    settle_seconds: Annotated[float, _range(0, 86_400)]
+    unfinished_after_seconds: Annotated[float, _range(0, 10**9)]
+    forget_after_days: Annotated[float, _range(0, 36_500)]
+    max_queue_mib: Mebibytes
+    workers: Annotated[int, _range(1, 256, "whole number")]
+    log_format: Literal["text", "json"]
+    watch: list[WatchTable]
+    chrome: ChromeTable
+    otlp: OtlpTable
+    destinations: dict[str, OtlpTable]
+    metrics: MetricsTable
+    listen: ListenTable
+
+
+_Name = Annotated[str | int, Meta(description="text")]
+_Object = Annotated[dict[str, Any], Meta(description="an object")]
+
+
+class Sidecar(TypedDict, total=False):
+    version: Annotated[str | int, Meta(description="1")]
+    traceparent: Annotated[str, Meta(description=f"like {TRACEPARENT_FORM}")]
+    tracestate: Annotated[str, Meta(description="like vendor=value,other=value")]
+    link: Flag
+    start_time: Annotated[
+        str, Meta(description="a time after 2001 with its zone, like 2026-09-21T14:13:02.5Z")
+    ]
+    clock_mhz: Megahertz
+    board: _Name
+    model: _Name
+    run: _Name
+    resource: _Object
+    attributes: _Object
+
+
+@cache
+def key_types(table: Any) -> dict[str, Any]:
+    hints = get_type_hints(table, include_extras=True).items()
+    return {key: get_args(hint)[0] if get_origin(hint) is Required else hint for key, hint in hints}
+
+
+def describe(hint: Any) -> str:
+    """What a value of this type must be."""
+    if get_origin(hint) is Literal:
+        return " or ".join(f'"{choice}"' for choice in get_args(hint))
+    return str(get_args(hint)[1].description)
+
+
+def nearest_key(key: str, valid: Iterable[str]) -> str:
+    """A key's first word also counts, so that `setle` finds `settle_seconds`."""
+    words = {name.partition("_")[0]: name for name in valid} | {name: name for name in valid}
+    return words[difflib.get_close_matches(key.lower(), words, n=1, cutoff=0)[0]]
 
 
 def load(path: Path) -> dict[str, Any]:
-    """Paths in the result are absolute. Relative ones count from the file's directory."""
+    """Read a `ConfigFile`. Its paths become absolute, counting from the file's directory."""
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        checked: dict[str, Any] = _checked(document, _FILE, (), path.absolute().parent)
+        return dict(_validate(document, ConfigFile, "", path.absolute().parent))
     except OSError as error:
         raise ConfigError(f"{path} cannot be read: {error.strerror}") from None
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8; save it in that encoding") from None
     except (tomllib.TOMLDecodeError, ConfigError) as error:
         raise ConfigError(f"{path}: {error}") from None
-    return checked
 
 
-def _checked(value: Any, rule: Any, keys: tuple[str, ...], base: Path) -> Any:
-    def require(holds: object, wanted: str) -> None:
-        if not holds:
-            name = ".".join(keys[: keys.index("headers") + 1] if "headers" in keys else keys)
-            raise ConfigError(f"{name} must be {wanted}")
-
-    match rule:
-        case dict():
-            require(isinstance(value, dict), f"a table, with keys such as {next(iter(rule))}")
-            _check_keys(value, rule, keys)
-            return {k: _checked(inner, rule[k], (*keys, k), base) for k, inner in value.items()}
-        case _Named(each):
-            require(isinstance(value, dict), "a table")
-            return {k: _checked(inner, each, (*keys, k), base) for k, inner in value.items()}
-        case list([each]):
-            form = f"given as [[{keys[-1]}]] tables" if isinstance(each, dict) else "a list"
-            require(isinstance(value, list), form)
-            return [_checked(item, each, keys, base) for item in value]
-        case _Number(least, most, whole):
-            right = type(value) in ((int,) if whole else (int, float)) and least <= value <= most
-            require(right, f"a {'whole ' if whole else ''}number from {least:,} to {most:,}")
-        case tuple():
-            require(value in rule, " or ".join(f'"{choice}"' for choice in rule))
-        case _:
-            right = isinstance(value, bool) if rule is bool else isinstance(value, str)
-            require(right and "\0" not in str(value), _KINDS[rule])
-    return base / Path(value).expanduser() if rule is Path else value
-
-
-def _check_keys(table: Mapping[str, Any], rule: Mapping[str, Any], keys: tuple[str, ...]) -> None:
-    prefix = "".join(f"{key}." for key in keys)
-    for key in sorted(table.keys() - rule.keys()):
-        if keys and key in _FILE:
+def _validate(value: Any, hint: Any, name: str, base: Path) -> Any:
+    """Hand msgspec one key at a time, so that a message can name the key and what it takes."""
+    origin, prefix = get_origin(hint), name and f"{name}."
+    if origin in (Annotated, Literal):
+        try:
+            converted = msgspec.convert(value, Text if hint is File else hint)
+        except msgspec.ValidationError:
+            raise ConfigError(f"{name} must be {describe(hint)}") from None
+        return base / Path(converted).expanduser() if hint is File else converted
+    if not isinstance(value, origin or dict):
+        form = f"given as [[{name}]] tables" if origin is list else f"a table, such as [{name}]"
+        raise ConfigError(f"{name} must be {form}")
+    if origin is list:
+        return [_validate(item, get_args(hint)[0], name, base) for item in value]
+    types = dict.fromkeys(value, get_args(hint)[1]) if origin else key_types(hint)
+    for key in sorted(value.keys() - types.keys()):
+        if name and key in key_types(ConfigFile):
             raise ConfigError(f"unknown key {prefix}{key}; {key} belongs above the first table")
-        words = {name.partition("_")[0]: name for name in rule} | {name: name for name in rule}
-        nearest = words[difflib.get_close_matches(key.lower(), words, n=1, cutoff=0)[0]]
-        raise ConfigError(f"unknown key {prefix}{key}; the nearest valid one is {prefix}{nearest}")
-    if keys and (needed := _REQUIRED.get(keys[0])) and needed not in table:
-        raise ConfigError(f"{prefix}{needed} is missing")
+        nearest = prefix + nearest_key(key, types)
+        raise ConfigError(f"unknown key {prefix}{key}; the nearest valid one is {nearest}")
+    for key in getattr(hint, "__required_keys__", set()) - value.keys():
+        raise ConfigError(f"{prefix}{key} is missing")
+    return {key: _validate(item, types[key], prefix + key, base) for key, item in value.items()}

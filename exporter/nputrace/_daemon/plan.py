@@ -1,9 +1,17 @@
-"""Everything that the daemon is told."""
+"""The daemon's resolved configuration: its roots, destinations and limits."""
 
+import os
 from dataclasses import dataclass
+from pathlib import Path
 
+import platformdirs
+
+from nputrace._config import ConfigError, precedence
+from nputrace._config.precedence import Keys
 from nputrace._config.roots import Root
+from nputrace._export.chrome.directory import ChromeDirectory
 from nputrace._export.delivery import Destination
+from nputrace._state.database import own_paths
 
 #: What has no end marker counts as complete after this many settle times without change.
 PATIENCE = 5
@@ -20,8 +28,35 @@ class Plan:
     forget_after_s: float = 30 * 86_400.0
     #: For each destination.
     max_queue_bytes: int = 1 << 30
-    workers: int = 2
+    workers: int = min(os.cpu_count() or 1, 4)
 
     @property
     def patience_s(self) -> float:
         return PATIENCE * self.settle_s
+
+
+def build_plan(flags: Keys, file: Keys, state: Path) -> Plan:
+    destinations: list[Destination] = []
+    for name, endpoint in precedence.endpoints_from(flags["otlp"], file).items():
+        from nputrace._export.otlp.destination import Otlp
+
+        destinations.append(Otlp(endpoint, name))
+    own = own_paths(state)
+    table = file.get("chrome", {}) | precedence.given({"directory": flags["chrome"]})
+    if not (table or destinations):
+        table = {"directory": platformdirs.user_data_path("nputrace") / "traces", "max_mib": 1024}
+    if table:
+        destinations.insert(0, _chrome_directory(**table))
+        own.add(str(destinations[0]))
+    roots = precedence.roots_from(flags, file, frozenset(own))
+    keys = {**file, **precedence.given(flags), "roots": roots, "destinations": destinations}
+    return Plan(**precedence.fields_of(Plan, keys))
+
+
+def _chrome_directory(directory: Path, max_mib: float | None = None) -> ChromeDirectory:
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        cause = f"cannot make {directory}: {error.strerror}"
+        raise ConfigError(f"{cause}; choose another --chrome") from error
+    return ChromeDirectory(directory.resolve(), int(max_mib * 2**20) if max_mib else None)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import chain
 
 from nputrace._config import Settings, as_text
+from nputrace._config.precedence import with_path
 from nputrace._formats import registry
 from nputrace._input.folder import Folder
 from nputrace._input.source import ReadContext, Source
@@ -21,7 +22,6 @@ from nputrace._model.diagnostics import (
 from nputrace._model.traces import Trace
 from nputrace._pipeline import sidecar
 from nputrace._pipeline.inputs import Input, find_inputs
-from nputrace._pipeline.overrides import with_path, with_sidecar
 from nputrace._pipeline.parenting import BytesByTrace
 from nputrace._pipeline.stages import run_stages
 from nputrace._timeline.traces import Origin
@@ -83,7 +83,7 @@ class Reading:
             beside = sidecar.find([one.path.absolute()])
             self._used_companions.update([os.path.realpath(beside)] if beside else [])
             settings = with_path(settings, one.relative, bool(one.folder))
-            settings = with_sidecar(settings, beside, ReadContext(), sidecar_faults)
+            settings = sidecar.with_sidecar(settings, beside, ReadContext(), sidecar_faults)
         origin = Origin(one.stream, one.name if capture.path else None, capture.modified_ns)
         records = registry.read(capture, settings, faults)
         return run_stages(records, origin, settings, faults, self._used)

@@ -1,21 +1,23 @@
 """Read `<capture>.nputrace.json`. It is a stored format, which docs/guides/sidecar.md defines.
 
-A fault in it costs only what it touches, and a warning: the capture is converted regardless.
+An invalid member is ignored with a warning: the capture is converted regardless.
 """
 
-import difflib
 import os
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import orjson
 
-from nputrace._config import CLOCKS_MHZ, as_text
-from nputrace._config.trace_context import TRACEPARENT_FORM, caller_from, is_tracestate
+from nputrace._config import Settings, as_text
+from nputrace._config.precedence import for_capture
+from nputrace._config.trace_context import caller_from, is_tracestate
 from nputrace._input.source import ReadContext, open_file
+from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 from nputrace._model.records import SIDECAR_SUFFIX, SIDECAR_VERSION, Pairs, Value
 from nputrace._timeline.anchor import PLAUSIBLE_UNIX_NS
@@ -34,29 +36,46 @@ def find(captures: Iterable[Path]) -> Path | None:
     return None
 
 
-def read(path: Path, others: ReadContext, diagnostics: Diagnostics) -> dict[str, Any]:
+def with_sidecar(
+    settings: Settings, path: Path | None, context: ReadContext, diagnostics: Diagnostics
+) -> Settings:
+    values = read(path, context, diagnostics) if path else {}
+    if resource := dict(values.get("resource", ())):
+        for name in resource.keys() & {attr.HOST_NAME, attr.SERVICE_NAME}:
+            resource[name] = str(resource[name])  # backends take these two only as text
+        if board := resource.pop(attr.HOST_NAME, None):
+            values.setdefault("board", board)
+        values["resource"] = resource
+    return for_capture(settings, values)
+
+
+def read(path: Path, context: ReadContext, diagnostics: Diagnostics) -> dict[str, Any]:
     """The members of `Settings` that it gives."""
+    import msgspec
+
+    from nputrace._config.schema import Sidecar, describe, key_types, nearest_key
 
     def warn(cause: str, remedy: str) -> None:
         diagnostics.warn(Code.SIDECAR, f"its sidecar {as_text(path.name)} {cause}", remedy)
 
     try:
-        document = _document(path, others)
+        document = _document(path, context)
     except (OSError, CaptureError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         warn(f"cannot be used ({cause})", "the capture is converted without it")
         return {}
-    found: dict[str, Any] = {}
+    found, types = dict[str, Any](), key_types(Sidecar)
     for key, value in document.items():
-        if key not in _MEMBERS:
-            [nearest] = difflib.get_close_matches(key.lower(), _MEMBERS, n=1, cutoff=0)
-            warn(f"has the unknown key {key!r}", f"it is ignored; did you mean {nearest}?")
+        if key not in types:
+            remedy = f"it is ignored; did you mean {nearest_key(key, types)}?"
+            warn(f"has the unknown key {key!r}", remedy)
         elif value is not None:
-            parse, wanted = _MEMBERS[key]
-            if (parsed := parse(value)) is None:
-                warn(f"has a wrong {key}", f"it is ignored; {key} must be {wanted}")
-            else:
-                found[key] = parsed
+            with suppress(msgspec.ValidationError):
+                value = msgspec.convert(value, types[key])
+                if (value := _PARSERS[key](value) if key in _PARSERS else value) is not None:
+                    found[key] = value
+            if key not in found:
+                warn(f"has a wrong {key}", f"it is ignored; {key} must be {describe(types[key])}")
     if "traceparent" in found:
         found["caller"] = caller_from(found["traceparent"], found.get("tracestate", ""))
     if "start_time" in found:
@@ -65,8 +84,8 @@ def read(path: Path, others: ReadContext, diagnostics: Diagnostics) -> dict[str,
     return {key: value for key, value in found.items() if key not in used_up}
 
 
-def _document(path: Path, others: ReadContext) -> dict[str, Any]:
-    with open_file(path, others) as source:
+def _document(path: Path, context: ReadContext) -> dict[str, Any]:
+    with open_file(path, context) as source:
         if len(source.first_bytes(_MAX_BYTES + 1)) > _MAX_BYTES:
             raise ValueError(f"it is larger than {_MAX_BYTES >> 10} KiB")
         document = orjson.loads("".join(source.chunks()))
@@ -77,26 +96,9 @@ def _document(path: Path, others: ReadContext) -> dict[str, Any]:
     return document
 
 
-def _name(value: object) -> str | None:
-    return str(value) if type(value) in (str, int) else None
-
-
-def _traceparent(value: object) -> str | None:
-    return value if isinstance(value, str) and caller_from(value) else None
-
-
-def _tracestate(value: object) -> str | None:
-    return value if isinstance(value, str) and is_tracestate(value) else None
-
-
-def _clock_mhz(value: Any) -> float | None:
-    least, most = CLOCKS_MHZ
-    return float(value) if type(value) in (int, float) and least <= value <= most else None
-
-
-def _unix_ns(value: object) -> int | None:
+def _unix_ns(text: str) -> int | None:
     """`datetime` alone would drop the nanoseconds."""
-    if not (match := _TIME.fullmatch(str(value).upper())):
+    if not (match := _TIME.fullmatch(text.upper())):
         return None
     try:
         seconds = int(datetime.fromisoformat(match[1] + match[3]).timestamp())
@@ -106,9 +108,7 @@ def _unix_ns(value: object) -> int | None:
     return time_ns if time_ns in PLAUSIBLE_UNIX_NS else None
 
 
-def _pairs(value: object) -> Pairs | None:
-    if not isinstance(value, dict):
-        return None
+def _pairs(value: dict[str, Any]) -> Pairs:
     return tuple((key, _value(inner)) for key, inner in value.items() if key and inner is not None)
 
 
@@ -127,16 +127,11 @@ def _value(value: Any) -> Value:
     return orjson.dumps(value).decode()
 
 
-_MEMBERS: dict[str, tuple[Callable[[Any], object], str]] = {
-    "version": (_name, "1"),
-    "traceparent": (_traceparent, f"like {TRACEPARENT_FORM}"),
-    "tracestate": (_tracestate, "like vendor=value,other=value"),
-    "link": (lambda value: value if isinstance(value, bool) else None, "true or false"),
-    "start_time": (_unix_ns, "a time after 2001 with its zone, like 2026-09-21T14:13:02.5Z"),
-    "clock_mhz": (_clock_mhz, "a number from {:,} to {:,}".format(*CLOCKS_MHZ)),
-    "board": (_name, "text"),
-    "model": (_name, "text"),
-    "run": (_name, "text"),
-    "resource": (_pairs, "an object"),
-    "attributes": (_pairs, "an object"),
+#: What the schema's types cannot express. None means that the value is invalid.
+_PARSERS: dict[str, Callable[[Any], object]] = {
+    "traceparent": lambda text: caller_from(text) and text,
+    "tracestate": lambda text: text if is_tracestate(text) else None,
+    "start_time": _unix_ns,
+    **dict.fromkeys(("board", "model", "run"), str),
+    **dict.fromkeys(("resource", "attributes"), _pairs),
 }

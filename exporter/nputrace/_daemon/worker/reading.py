@@ -12,6 +12,7 @@ from itertools import chain
 from pathlib import Path
 
 from nputrace._config import Settings, as_text
+from nputrace._config.precedence import with_path
 from nputrace._daemon.jobs import Chunk, Job, Outcome
 from nputrace._daemon.worker.fingerprints import extends, fingerprint, size_of
 from nputrace._daemon.worker.packing import Packer
@@ -31,7 +32,6 @@ from nputrace._model.diagnostics import (
 from nputrace._model.identity import is_unchanged, record_digest
 from nputrace._model.records import Record
 from nputrace._pipeline import sidecar
-from nputrace._pipeline.overrides import with_path, with_sidecar
 from nputrace._pipeline.stages import run_stages
 from nputrace._state.checkpoints import Checkpoints, Exported, Progress, Stream, UnfinishedRecord
 from nputrace._timeline.traces import Origin
@@ -64,7 +64,7 @@ def _settings_for(job: Job, faults: Diagnostics) -> Settings:
     settings = with_path(root.settings, root.relative(job.path), bool(job.folder))
     # A rotated copy has its log's sidecar. That of the root itself would be outside the tree.
     names = () if job.path == str(root.path) else dict.fromkeys((job.path, family_of(job.path)))
-    return with_sidecar(
+    return sidecar.with_sidecar(
         settings, sidecar.find(map(Path, names)), ReadContext(follow_links=False), faults
     )
 
