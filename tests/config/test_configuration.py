@@ -92,6 +92,7 @@ def test_flags_override_the_file(tmp_path, receiver):
         ("[destinations.b]\ninsecure = 1", "destinations.b.insecure must be true or false"),
         ("[chrome]\nmax_mib = 1", "chrome.directory is missing"),
         ('state = "a\\u0000"', "state must be a path"),
+        ("state = '~nosuchuser/x'", "state begins with ~, but that user has no home"),
         ("format = 'tpu'", "'tpu' is not one of"),
         ("model = hunter2", "line 1"),
     ],

@@ -171,9 +171,13 @@ def _validate(value: Any, hint: Any, name: str, base: Path) -> Any:
     if origin in (Annotated, Literal):
         try:
             converted = msgspec.convert(value, Text if hint is File else hint)
+            return base / Path(converted).expanduser() if hint is File else converted
         except msgspec.ValidationError:
             raise ConfigError(f"{name} must be {describe(hint)}") from None
-        return base / Path(converted).expanduser() if hint is File else converted
+        except RuntimeError:  # from `expanduser`
+            raise ConfigError(
+                f"{name} begins with ~, but that user has no home directory"
+            ) from None
     if not isinstance(value, origin or dict):
         form = f"given as [[{name}]] tables" if origin is list else f"a table, such as [{name}]"
         raise ConfigError(f"{name} must be {form}")
