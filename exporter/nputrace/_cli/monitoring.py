@@ -3,8 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from nputrace._config.endpoints import Endpoint
 from nputrace._config.listen import Listening
@@ -21,8 +20,7 @@ _LAST_PUSH_S = 1.0  # of the five that a stop may take
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, slots=True)
-class Monitoring:
+class Monitoring(NamedTuple):
     listening: Listening | None
     metrics: Endpoint | None
     interval_s: float | None

@@ -18,59 +18,65 @@ _MAX_LISTED = 20
 @click.option("--json", "as_json", is_flag=True, help="Print everything as one JSON object.")
 def status(state: Path | None, config: Path | None, as_json: bool) -> None:
     """Show each destination's counts, queue and last error, and the files that need a look."""
-    from nputrace._state.status import report
+    from nputrace._state.status import report as read_report
 
     with state_errors():
-        found = report(state_directory(state, config))
+        report = read_report(state_directory(state, config))
     if as_json:
-        click.echo(json.dumps(found, indent=2))
+        click.echo(json.dumps(report, indent=2))
     else:
-        click.echo("\n".join(map(printable, _lines(found))))
+        click.echo("\n".join(map(printable, _lines(report))))
 
 
-def _lines(found: dict[str, Any]) -> Iterator[str]:
+def _lines(report: dict[str, Any]) -> Iterator[str]:
     from nputrace._analysis.units import counted
 
-    daemon = f"running as process {found['pid']}" if found["running"] else "not running"
-    yield f"The daemon is {daemon}. Its state is in {found['state']}."
-    if found["paused"]:
-        yield f"PAUSED: {found['paused']}"
-    yield f"{counted(found['exported_files'], 'file')} exported."
-    for one in found["destinations"]:
+    daemon = f"running as process {report['pid']}" if report["running"] else "not running"
+    yield f"The daemon is {daemon}. Its state is in {report['state']}."
+    if report["paused"]:
+        yield f"PAUSED: {report['paused']}"
+    yield f"{counted(report['exported_files'], 'file')} exported."
+    for entry in report["destinations"]:
         yield ""
-        yield from _destination(one)
+        yield from _destination(entry)
     waiting = [
-        f"{one['path']}:{one['line']}: {one['cause']} (since {one['since']})"
-        for one in found["unfinished"]
+        f"{entry['path']}:{entry['line']}: {entry['cause']} (since {entry['since']})"
+        for entry in report["unfinished"]
     ]
     yield from _section("Waiting for their end", waiting)
     for title, key in (("Failed", "failed"), ("Not recognised", "unrecognised")):
         lines = [
-            f"{one['path']}{' (gone)' if one['gone'] else ''}: {one['cause']} [{one['code']}]"
-            for one in found[key]
+            f"{file['path']}{' (gone)' if file['gone'] else ''}: {file['cause']} [{file['code']}]"
+            for file in report[key]
         ]
         yield from _section(title, lines)
 
 
-def _destination(one: dict[str, Any]) -> Iterator[str]:
+def _destination(entry: dict[str, Any]) -> Iterator[str]:
     from nputrace._export.delivery import short_name
 
-    name = short_name(one["name"])
-    yield f"{name}: {one['address']}{'' if one['configured'] else ' (not in use)'}"
-    counts = ", ".join(f"{one[key]:,} {key}" for key in ("read", "accepted", "rejected", "queued"))
-    left_out = f", {one['left_out']:,} left out" if one["left_out"] else ""
-    yield f"  spans: {counts} ({one['queued_bytes'] / 2**20:.1f} MiB){left_out}"
-    if one["last_accepted_at"]:
-        yield f"  last accepted: {one['last_accepted_at']}"
-    if one["last_error"]:
-        yield f"  last error: {one['last_error_at']} {one['last_error']}"
-    aside = [f"{a['capture']}: {a['spans']:,} spans: {a['cause']}" for a in one["set_aside"]]
+    name = short_name(entry["name"])
+    yield f"{name}: {entry['address']}{'' if entry['configured'] else ' (not in use)'}"
+    counts = ", ".join(
+        f"{entry[key]:,} {key}" for key in ("read", "accepted", "rejected", "queued")
+    )
+    left_out = f", {entry['left_out']:,} left out" if entry["left_out"] else ""
+    yield f"  spans: {counts} ({entry['queued_bytes'] / 2**20:.1f} MiB){left_out}"
+    if entry["last_accepted_at"]:
+        yield f"  last accepted: {entry['last_accepted_at']}"
+    if entry["last_error"]:
+        yield f"  last error: {entry['last_error_at']} {entry['last_error']}"
+    aside = [f"{a['capture']}: {a['spans']:,} spans: {a['cause']}" for a in entry["set_aside"]]
     lines = _section("set aside, until `nputrace retry`", aside)
     yield from (f"  {line}" for line in lines if line)
 
 
 def _section(title: str, lines: list[str]) -> Iterator[str]:
     if lines:
-        yield from ("", f"{title} ({len(lines):,}):", *(f"  {one}" for one in lines[:_MAX_LISTED]))
+        yield from (
+            "",
+            f"{title} ({len(lines):,}):",
+            *(f"  {line}" for line in lines[:_MAX_LISTED]),
+        )
     if len(lines) > _MAX_LISTED:
         yield f"  and {len(lines) - _MAX_LISTED:,} more, which --json lists"

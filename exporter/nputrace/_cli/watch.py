@@ -5,7 +5,7 @@ import signal
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -21,9 +21,6 @@ from nputrace._cli.options import (
     state_options,
 )
 from nputrace._config import precedence
-
-if TYPE_CHECKING:
-    from nputrace._daemon.plan import Plan
 
 _log = logging.getLogger("nputrace")
 
@@ -110,7 +107,13 @@ def watch(config: Path | None, once: bool, **flags: Any) -> None:
         monitored(monitoring, plan, database, daemon.health, once),
     ):
         stop.then(daemon.stop)
-        _announce(plan, directory)
+        roots = ", ".join(str(root.path) for root in plan.roots)
+        _log.info("watching %s (state in %s)", roots, directory)
+        for target in plan.destinations:
+            if target.name.startswith("chrome:"):
+                _log.info("Chrome traces go to %s; open them at https://ui.perfetto.dev", target)
+            else:
+                _log.info("spans go to %s", target)
         if not once:
             daemon.run()
         elif not daemon.run_once():
@@ -134,12 +137,3 @@ class _StopSignal:
         self._action = action
         if self._received:
             action()
-
-
-def _announce(plan: "Plan", state: Path) -> None:
-    _log.info("watching %s (state in %s)", ", ".join(str(root.path) for root in plan.roots), state)
-    for destination in plan.destinations:
-        if destination.name.startswith("chrome:"):
-            _log.info("Chrome traces go to %s; open them at https://ui.perfetto.dev", destination)
-        else:
-            _log.info("spans go to %s", destination)

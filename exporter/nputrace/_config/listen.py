@@ -1,4 +1,4 @@
-"""Where nputrace's own web pages are served, and where they lead."""
+"""The web server's address, and the URLs that its pages link to."""
 
 import re
 from dataclasses import dataclass

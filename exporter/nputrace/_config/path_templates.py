@@ -1,4 +1,4 @@
-"""Path templates, such as `{board}/{model}/{run}/*`, which say whose capture a path holds."""
+"""Path templates, such as `{board}/{model}/{run}/*`, which take names from a capture's path."""
 
 import re
 from functools import lru_cache

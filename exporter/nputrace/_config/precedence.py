@@ -140,9 +140,8 @@ def metrics_endpoint(flags: Keys, file: Keys) -> "Endpoint | None":
         return endpoint_from(None, {}, table, "metrics")
     url = None if own_variable else next(iter(flags.get("otlp", ())), None)
     table = table if own_variable else file.get("otlp", {}) | table
-    if not (endpoint := endpoint_from(url, os.environ, table, "metrics")) and (
-        push or "metrics" in file
-    ):
+    endpoint = endpoint_from(url, os.environ, table, "metrics")
+    if not endpoint and (push or "metrics" in file):
         raise ConfigError("metrics have nowhere to go; give --otlp, or metrics.endpoint")
     return endpoint
 

@@ -17,7 +17,7 @@ class Root:
     #: Patterns as in .gitignore, for paths below the root. No `include` means all.
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
-    #: What the daemon itself writes.
+    #: Paths that the daemon itself writes.
     own: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:

@@ -1,4 +1,4 @@
-"""What decides which spans a capture gives."""
+"""The settings that shape a capture's spans."""
 
 import os
 from dataclasses import dataclass

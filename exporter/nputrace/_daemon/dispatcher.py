@@ -1,4 +1,4 @@
-"""Hand captures that are due to workers, and store what comes back."""
+"""Give due captures to workers, and commit their batches and checkpoints."""
 
 from dataclasses import dataclass, field
 from math import inf
@@ -20,12 +20,12 @@ _UNREADABLE_RETRY_S = 60.0
 
 
 @dataclass(slots=True)
-class _Reading:
-    change: PendingCapture
+class _ActiveRead:
+    capture: PendingCapture
     #: What its batches are queued under, by destination.
     titles: dict[str, str] = field(default_factory=dict)
     outcomes: list[Outcome] = field(default_factory=list)
-    #: Another read took room in an application's trace that this one had counted on.
+    #: A concurrent read used up the size budget of the application's trace, so this one is redone.
     overtaken: bool = False
 
 
@@ -40,41 +40,41 @@ class Dispatcher:
     capture_log: CaptureLog
     #: How many reads have been stored to their end.
     completed: int = 0
-    _readings: dict[int, _Reading] = field(default_factory=dict)
+    _readings: dict[int, _ActiveRead] = field(default_factory=dict)
 
     def start_due(self, now: float) -> None:
         while self.pool.has_room() and not self.scanner.scan_needed:
-            if not (change := self.scheduler.take_due(now)):
+            if not (capture := self.scheduler.take_due(now)):
                 return
-            version = change.found.version
-            there = self.scanner.look_at(change.path, now)
-            self.scheduler.schedule(change)
-            moved_on = change.found.version != version and change.due_at > now
-            if there and not (moved_on or self.scanner.scan_needed):
-                self._start(change, now)
+            version = capture.found.version
+            exists = self.scanner.look_at(capture.path, now)
+            self.scheduler.schedule(capture)
+            rewritten = capture.found.version != version and capture.due_at > now
+            if exists and not (rewritten or self.scanner.scan_needed):
+                self._start(capture, now)
 
-    def _start(self, change: PendingCapture, now: float) -> None:
+    def _start(self, capture: PendingCapture, now: float) -> None:
         ripe = {
-            token for token, hold in change.holds.items() if now >= self.scheduler.release_at(hold)
+            token for token, hold in capture.holds.items() if now >= self.scheduler.release_at(hold)
         }
         job = Job(
             self.state.path,
-            change.root,
-            change.path,
-            self.scanner.title(change),
-            change.found.version,
-            change.found.folder,
+            capture.root,
+            capture.path,
+            self.scanner.title(capture),
+            capture.found.version,
+            capture.found.folder,
             {destination.name: destination.encoding for destination in self.plan.destinations},
-            self.scheduler.is_final(change, now),
+            self.scheduler.is_final(capture, now),
             ripe,
             measure=self.health.record is not None,
         )
         self.pool.start(job)
-        self._readings[id(job)] = _Reading(change)
-        change.reading, change.unread_since, change.retry_at = True, None, inf
+        self._readings[id(job)] = _ActiveRead(capture)
+        capture.reading, capture.unread_since, capture.retry_at = True, None, inf
 
     def collect(self, now: float) -> bool:
-        """Return whether there was anything."""
+        """Handle the workers' messages, and return whether there were any."""
         any_message = False
         for job, message in self.pool.poll():
             any_message, reading = True, self._readings[id(job)]
@@ -88,21 +88,21 @@ class Dispatcher:
         return any_message
 
     def abandon(self, now: float) -> None:
-        """Give up the reads under way. What they have not stored is read again."""
+        """Cancel the active reads. What they have not stored is read again."""
         self.pool.close()
         for reading in self._readings.values():
-            reading.change.reading = False
-            self.scheduler.reopen(reading.change, now)
+            reading.capture.reading = False
+            self.scheduler.reopen(reading.capture, now)
         self._readings.clear()
 
-    def _store(self, reading: _Reading, chunk: Chunk, now: float) -> bool:
+    def _store(self, reading: _ActiveRead, chunk: Chunk, now: float) -> bool:
         checkpoints, capture_id = self.state.checkpoints, chunk.stream.capture_id or ""
         with self.state.transaction():
             if chunk.claim and not checkpoints.grant(chunk.claim, now):
                 return False
             for name, batches in chunk.batches.items():
                 title = checkpoints.save_stream(chunk.stream, name, chunk.memos[name])
-                checkpoints.save(reading.change.path, name, chunk.progress)
+                checkpoints.save(reading.capture.path, name, chunk.progress)
                 checkpoints.mark_exported(chunk.stream.name, name, chunk.entries)
                 self.state.queue.add(name, title, capture_id, batches)
                 if chunk.left_out:
@@ -115,20 +115,20 @@ class Dispatcher:
             self.health.record(chunk.measures)
         return True
 
-    def _end(self, job: Job, reading: _Reading, ended: Ended, now: float) -> None:
-        change, outcomes = reading.change, reading.outcomes
+    def _end(self, job: Job, reading: _ActiveRead, ended: Ended, now: float) -> None:
+        capture, outcomes = reading.capture, reading.outcomes
         if ended.trouble:
             raise ended.trouble
-        change.deaths += bool(ended.death)
-        read_again = (change.deaths < _MAX_DEATHS) if ended.death else reading.overtaken
+        capture.deaths += bool(ended.death)
+        read_again = (capture.deaths < _MAX_DEATHS) if ended.death else reading.overtaken
         if read_again:
-            change.reading = False
-            self.scheduler.reopen(change, now)
+            capture.reading = False
+            self.scheduler.reopen(capture, now)
             return
         if failure := (_died(job, ended.death) if ended.death else ended.failure):
-            outcomes = [self._failed(job, change, name, failure) for name in job.encodings]
+            outcomes = [self._failed(job, capture, name, failure) for name in job.encodings]
         holds = {
-            token: change.holds.get(token) or hold._replace(since=change.changed_at)
+            token: capture.holds.get(token) or hold._replace(since=capture.changed_at)
             for outcome in outcomes
             for token, hold in outcome.holds.items()
         }
@@ -136,45 +136,45 @@ class Dispatcher:
         with self.state.transaction():
             for outcome in outcomes:
                 for name in outcome.destinations:
-                    self.state.checkpoints.save(change.path, name, outcome.progress)
+                    self.state.checkpoints.save(capture.path, name, outcome.progress)
                 if outcome.counts and outcome.tally.spans:
                     title = reading.titles[outcome.destinations[0]]
                     warnings = list(map(str, outcome.worth_telling()))
                     self.state.recent.add(title, outcome.tally, warnings, now)
-            self.state.checkpoints.save_holds(change.path, holds)
+            self.state.checkpoints.save_holds(capture.path, holds)
             for path in affected:
                 self.state.checkpoints.reopen(path)
         self.completed += 1
         for outcome in outcomes:
-            self.capture_log.read(change.path, job.title, reading.titles, outcome)
+            self.capture_log.read(capture.path, job.title, reading.titles, outcome)
         for path in affected:
             self.scanner.reopen(path, now)
-        self._reschedule(job, change, outcomes, holds, now)
+        self._reschedule(job, capture, outcomes, holds, now)
 
     def _reschedule(
         self,
         job: Job,
-        change: PendingCapture,
+        capture: PendingCapture,
         outcomes: list[Outcome],
         holds: dict[str, UnfinishedRecord],
         now: float,
     ) -> None:
-        change.reading, change.holds = False, holds
-        change.provisional = not all(outcome.settled for outcome in outcomes)
+        capture.reading, capture.holds = False, holds
+        capture.provisional = not all(outcome.settled for outcome in outcomes)
         faults = (fault for outcome in outcomes for fault in outcome.diagnostics)
         if any(fault.code is Code.UNREADABLE for fault in faults):
-            change.retry_at = now + _UNREADABLE_RETRY_S
-        done = not (holds or change.provisional or change.retry_at < inf)
-        if self.scheduler.changes.get(change.path) is change:
-            self.scanner.was_read(change.path, job.version, done)
-            self.scheduler.schedule(change)
-        else:  # it went while it was read, which the next scan must record
-            self.scanner.was_read(change.path, job.version, done=False)
+            capture.retry_at = now + _UNREADABLE_RETRY_S
+        done = not (holds or capture.provisional or capture.retry_at < inf)
+        if self.scheduler.changes.get(capture.path) is capture:
+            self.scanner.was_read(capture.path, job.version, done)
+            self.scheduler.schedule(capture)
+        else:  # it vanished during the read, which the next scan must record
+            self.scanner.was_read(capture.path, job.version, done=False)
 
     def _failed(
-        self, job: Job, change: PendingCapture, destination: str, failure: Diagnostic
+        self, job: Job, capture: PendingCapture, destination: str, failure: Diagnostic
     ) -> Outcome:
-        progress = self.state.checkpoints.progress(change.path, destination) or Progress(
+        progress = self.state.checkpoints.progress(capture.path, destination) or Progress(
             job.version
         )
         progress = progress._replace(version=job.version, finished=False, problem=str(failure))

@@ -1,4 +1,4 @@
-"""What other threads may know of the running daemon. Only its main thread writes here."""
+"""Liveness, readiness and counters, for the web and metrics threads. Only the loop writes here."""
 
 import time
 from collections import Counter
@@ -22,7 +22,7 @@ class Health:
     waiting: int = 0
     #: Reads since the start, by what came of them.
     reads: Counter[str] = field(default_factory=Counter)
-    #: Set if anything takes metrics. Otherwise none are worked out.
+    #: Set only if metrics are exported. Otherwise workers do not compute them.
     record: Callable[[Measures], None] | None = None
 
     def why_unhealthy(self) -> str | None:

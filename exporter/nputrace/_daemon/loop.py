@@ -33,9 +33,9 @@ from nputrace._daemon.systemd import Notifier
 from nputrace._state.database import State, is_damage
 
 _SCAN_GAP_S = (0.05, 5.0)  # at least, after a hint; at most, while scans are cheap
-_REQUESTS_GAP_S, _TIDY_GAP_S = 1.0, 3600.0
+_REQUESTS_GAP_S, _PRUNE_GAP_S = 1.0, 3600.0
 _PAUSE_S = 2.0
-_LAST_ANSWERS_S = 2.0
+_DRAIN_S = 2.0
 
 _log = logging.getLogger(__name__)
 
@@ -63,30 +63,28 @@ class Daemon:
         self._written: set[str] = set()
         self._before_scan: Callable[[], None] = lambda: None
         self.health = Health()
-        #: After a fault of this machine: when to try again, and how many reads were complete.
-        self._trouble: tuple[float, int] | None = None
+        #: After an I/O error on the state: when to try again, and how many reads were complete.
+        self._io_error: tuple[float, int] | None = None
         self._begin()
 
     def _begin(self) -> None:
         plan, state = self._plan, self._state
         with state.transaction():
-            state.queue.configure({one.name: str(one) for one in plan.destinations})
+            state.queue.configure({d.name: str(d) for d in plan.destinations})
         self._senders = {
-            one.name: Sender(one, state, plan.max_queue_bytes, self._run, self._wake)
-            for one in plan.destinations
+            d.name: Sender(d, state, plan.max_queue_bytes, self._run, self._wake)
+            for d in plan.destinations
         }
         self.health.senders = self._senders
-        self._capture_log, self._scheduler = (
-            CaptureLog(self._senders, self.health.reads),
-            Scheduler(plan),
-        )
+        self._capture_log = CaptureLog(self._senders, self.health.reads)
+        self._scheduler = Scheduler(plan)
         self._scanner = Scanner(plan, state, self._scheduler)
         self._dispatcher = Dispatcher(
             plan, state, self._scheduler, self._scanner, self._pool, self.health, self._capture_log
         )
         self._scanned_at: float | None = None
         self._scan_cost_s = 0.0
-        self._requests_at = self._tidy_at = self._looked_at = -inf
+        self._requests_at = self._prune_at = self._looked_at = -inf
 
     def close(self) -> None:
         self._pool.close()
@@ -122,42 +120,42 @@ class Daemon:
 
     def run_once(self) -> bool:
         """Handle the files that are there now. Return whether all were read and delivered."""
-        self._take_requests(now := self._clock())
+        self._poll_retry_requests(now := self._clock())
         self._scan(now)
         deadline, changes = now + 2 * self._plan.patience_s, self._scheduler.changes
-        if not all(self._scheduler.is_final(change, now) for change in changes.values()):
+        if not all(self._scheduler.is_final(capture, now) for capture in changes.values()):
             _log.info("some files are new; waiting until they have settled (see --settle)")
         senders = self._senders.values()
         while not self._stopping:
             wait_s = self.step(watching=False)
             if self._scheduler.next_due_at() > self._clock():
-                for change in [one for one in changes.values() if one.is_resting]:
-                    self._leave_for_later(change, deadline)
+                for capture in [c for c in changes.values() if c.is_resting]:
+                    self._leave_for_later(capture, deadline)
             sending = any(s.queued_bytes and not s.policy.is_exhausted for s in senders)
-            if self._trouble or (not sending and (not changes or self.health.paused)):
+            if self._io_error or (not sending and (not changes or self.health.paused)):
                 break
             self._wait(wait_s)
         self._finish()
         undelivered = any(sender.queued_bytes or sender.any_refused for sender in senders)
-        unread = self.health.reads["failed"] or self._scanner.had_errors or self._trouble
+        unread = self.health.reads["failed"] or self._scanner.had_errors or self._io_error
         return not (undelivered or unread or changes)
 
-    def _leave_for_later(self, change: PendingCapture, deadline: float) -> None:
+    def _leave_for_later(self, capture: PendingCapture, deadline: float) -> None:
         """Stop waiting for a file that has just been read, if its rest will not come soon."""
-        if change.changed_at > deadline:
+        if capture.changed_at > deadline:
             reason = "still being written; the rest"
-        elif change.provisional or not all(hold.reason for hold in change.holds.values()):
+        elif capture.provisional or not all(hold.reason for hold in capture.holds.values()):
             return
         else:
-            reason = "an unfinished inference" if change.holds else "reading it"
-        _log.warning("%s: %s waits for a later run", self._scanner.title(change), reason)
-        self._scheduler.drop(change)
+            reason = "an unfinished inference" if capture.holds else "reading it"
+        _log.warning("%s: %s waits for a later run", self._scanner.title(capture), reason)
+        self._scheduler.drop(capture)
 
     def step(self, watching: bool = True) -> float:
-        """Do what is due, and return how many seconds nothing more will be."""
+        """Do what is due, and return the seconds until more will be."""
         now, self.health.stepped_at = self._clock(), time.monotonic()
-        if self._trouble and now < self._trouble[0]:
-            return self._trouble[0] - now
+        if self._io_error and now < self._io_error[0]:
+            return self._io_error[0] - now
         try:
             busy = self._work(now, watching)
         except (sqlite3.Error, OSError) as error:
@@ -166,16 +164,16 @@ class Daemon:
                 self._state.start_again(error)
                 self._begin()
                 return 0
-            self._trouble = now + _PAUSE_S, self._dispatcher.completed
+            self._io_error = now + _PAUSE_S, self._dispatcher.completed
             cause = getattr(error, "strerror", None) or error
             self._pause(f"the state cannot be written ({cause}); is its disk full?")
             return _PAUSE_S
-        return 0 if busy else max(self._next_moment(watching) - self._clock(), 0)
+        return 0 if busy else max(self._next_deadline(watching) - self._clock(), 0)
 
     def _work(self, now: float, watching: bool) -> bool:
         senders, scheduler = self._senders.values(), self._scheduler
         if watching:
-            self._take_requests(now)
+            self._poll_retry_requests(now)
             self._look_at_written(now)
         if self._scanner.scan_needed or (watching and now >= self._next_scan_at()):
             self._scan(now)
@@ -191,21 +189,21 @@ class Daemon:
             sender.dispatch(now)
         self._capture_log.announce()
         self.health.waiting = len(scheduler.changes)
-        if self._trouble and (
-            self._dispatcher.completed > self._trouble[1] or not self._is_reading()
+        if self._io_error and (
+            self._dispatcher.completed > self._io_error[1] or not self._is_reading()
         ):
-            self._trouble = None
-        if not self._trouble:
+            self._io_error = None
+        if not self._io_error:
             self._pause(f"the queue for {full.destination} is full" if full else None)
         return busy or self._scanner.scan_needed
 
     def _is_reading(self) -> bool:
-        return not all(change.is_resting for change in self._scheduler.changes.values())
+        return not all(capture.is_resting for capture in self._scheduler.changes.values())
 
-    def _take_requests(self, now: float) -> None:
+    def _poll_retry_requests(self, now: float) -> None:
         if now >= self._requests_at:
             self._requests_at = now + _REQUESTS_GAP_S
-            retries.carry_out(self._state, self._scanner, self._senders.values(), now)
+            retries.apply_requests(self._state, self._scanner, self._senders.values(), now)
 
     def _look_at_written(self, now: float) -> None:
         if self._written and now >= self._looked_at + _SCAN_GAP_S[0]:
@@ -213,15 +211,15 @@ class Daemon:
             while self._written:
                 self._scanner.look_at(self._written.pop(), now)
 
-    def _next_moment(self, watching: bool) -> float:
-        moments = [sender.next_send_at() for sender in self._senders.values()]
-        moments.append(self._clock() + _REQUESTS_GAP_S)
+    def _next_deadline(self, watching: bool) -> float:
+        deadlines = [sender.next_send_at() for sender in self._senders.values()]
+        deadlines.append(self._clock() + _REQUESTS_GAP_S)
         if not self.health.paused and self._pool.has_room():
-            moments.append(self._scheduler.next_due_at())
+            deadlines.append(self._scheduler.next_due_at())
         if watching:
-            moments.append(self._next_scan_at())
-            moments += [self._looked_at + _SCAN_GAP_S[0]] if self._written else []
-        return min(moments)
+            deadlines.append(self._next_scan_at())
+            deadlines += [self._looked_at + _SCAN_GAP_S[0]] if self._written else []
+        return min(deadlines)
 
     def _next_scan_at(self) -> float:
         # Large trees are scanned less often, so that scanning stays a small share of the time.
@@ -237,8 +235,8 @@ class Daemon:
         if first and unchanged:
             files = counted(unchanged, "file")
             _log.info("%s handled in an earlier run, and not read again", files)
-        if now >= self._tidy_at:
-            self._tidy_at = now + _TIDY_GAP_S
+        if now >= self._prune_at:
+            self._prune_at = now + _PRUNE_GAP_S
             self._scanner.forget_what_is_gone(now)
             self._capture_log.keep_only(self._scanner.knows)
 
@@ -262,9 +260,9 @@ class Daemon:
             self._wakeups.recv(4096)
 
     def _finish(self) -> None:
-        """Give requests under way a moment, so that a restart does not repeat them."""
+        """Wait briefly for requests in flight, so that a restart does not repeat them."""
         self._pool.close()
-        senders, deadline = self._senders.values(), time.monotonic() + _LAST_ANSWERS_S
+        senders, deadline = self._senders.values(), time.monotonic() + _DRAIN_S
         with suppress(sqlite3.Error):
             while True:
                 for sender in senders:

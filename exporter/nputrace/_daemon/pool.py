@@ -55,7 +55,7 @@ class _Worker:
         return self._process.poll() is None
 
     def end(self) -> str:
-        """Return how it ended."""
+        """Kill it, and describe its exit status."""
         self.connection.close()
         self._process.kill()
         self._process.communicate()
@@ -75,7 +75,7 @@ class Processes:
         return len(self.connections()) < self._size
 
     def start(self, job: Job) -> None:
-        for worker in [one for one in self._workers if not (one.job or one.is_alive())]:
+        for worker in [w for w in self._workers if not (w.job or w.is_alive())]:
             self._remove(worker)
         if all(worker.job for worker in self._workers):
             self._workers.append(_Worker())

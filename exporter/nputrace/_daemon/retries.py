@@ -23,7 +23,7 @@ def request(directory: Path, paths: list[str]) -> None:
         file.write(json.dumps({"paths": paths}).encode())
 
 
-def carry_out(state: State, scanner: Scanner, senders: Iterable[Sender], now: float) -> None:
+def apply_requests(state: State, scanner: Scanner, senders: Iterable[Sender], now: float) -> None:
     for file in sorted((state.directory / REQUESTS).glob("[0-9]*.json")):
         with suppress(OSError, ValueError, KeyError, TypeError):
             if paths := [str(path) for path in json.loads(file.read_bytes())["paths"]]:
@@ -33,7 +33,7 @@ def carry_out(state: State, scanner: Scanner, senders: Iterable[Sender], now: fl
                 _log.info("retry: %s will be sent again", counted(len(paths), "capture"))
             else:
                 paths = state.checkpoints.failed()
-                spans = sum(_take_back(state, sender) for sender in senders)
+                spans = sum(_requeue(state, sender) for sender in senders)
                 files = counted(len(paths), "file")
                 _log.info("retry: %s queued again, and %s to read", counted(spans, "span"), files)
             for path in paths:
@@ -41,9 +41,9 @@ def carry_out(state: State, scanner: Scanner, senders: Iterable[Sender], now: fl
         file.unlink(missing_ok=True)
 
 
-def _take_back(state: State, sender: Sender) -> int:
+def _requeue(state: State, sender: Sender) -> int:
     with state.transaction():
-        spans = state.queue.take_back(sender.destination.name)
+        spans = state.queue.requeue_set_aside(sender.destination.name)
     sender.count_queue()
     sender.retry_at = 0.0
     return spans

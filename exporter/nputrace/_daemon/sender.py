@@ -178,7 +178,7 @@ class Sender:
     def _halve(self, row: Queued) -> bool:
         if halves := self.destination.halves(row.batch):
             with self._state.transaction():
-                self._state.queue.divide(self.destination.name, row, halves)
+                self._state.queue.replace_with_halves(self.destination.name, row, halves)
             self.added(row.title, row.capture_id, halves)
             self._dequeued([row], refused=False)
         return bool(halves)

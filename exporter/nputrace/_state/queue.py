@@ -1,4 +1,4 @@
-"""Each destination's queue and its accounts.
+"""Each destination's persistent queue, and its span counters.
 
 Every method keeps this true: spans read = accepted + rejected + queued + left out. A batch that was
 set aside counts as rejected.
@@ -43,7 +43,7 @@ class Queue:
         self._db.execute(f"{statement} WHERE name = ?2", (spans, destination))
 
     def oldest(self, destination: str, taken: Container[int], max_bytes: int) -> list[Queued]:
-        """As many as fit, and at least one if there is any."""
+        """The oldest batches not `taken` that fit in `max_bytes`, and at least one."""
         found: list[Queued] = []
         statement = "SELECT title, capture_id, body, spans FROM queue WHERE id = ?"
         with closing(self._db.execute(_WAITING, [destination])) as rows:
@@ -73,7 +73,7 @@ class Queue:
         statement = "UPDATE destinations SET last_accepted_at = ? WHERE name = ?"
         self._db.execute(statement, (now, destination))
 
-    def divide(self, destination: str, row: Queued, halves: list[Batch]) -> None:
+    def replace_with_halves(self, destination: str, row: Queued, halves: list[Batch]) -> None:
         self._remove([row])
         self._insert(destination, row.title, row.capture_id, halves)
 
@@ -89,7 +89,7 @@ class Queue:
             (destination, max_bytes, row.id),
         )
 
-    def take_back(self, destination: str) -> int:
+    def requeue_set_aside(self, destination: str) -> int:
         """Queue what was set aside again, and return its spans."""
         aside = "WHERE destination = ? AND refusal IS NOT NULL"
         (spans,) = self._db.execute(
