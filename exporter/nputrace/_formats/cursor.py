@@ -6,29 +6,54 @@ from typing import Any
 import orjson
 
 from nputrace._input.source import Bookmark
-from nputrace._version import __version__
+
+#: Raise it when a reader's `ResumePoint.state` changes its meaning: other cursors are then dropped.
+_VERSION = 2
+#: The first cursors carry the release's number, and name a format's layouts by their positions.
+_FIRST_VERSION = "0.1.0"
+_FIRST_LAYOUTS = {
+    **dict.fromkeys(("armnn", "ethosn", "onnxruntime", "xcore"), ("profile",)),
+    "ascend": ("export", "hiprof"),
+    "chrome": ("trace",),
+    "litert": ("report",),
+    "neuron": ("report", "flows"),
+    "openvino": ("csv", "json", "statistics"),
+    "qnn": ("table", "text", "qhas"),
+    "rknn": ("report", "other_table"),
+    "tensorrt": ("profile", "times", "printed"),
+    "trinity": ("dump", "kernel_log", "one_trace"),
+}
 
 
 @dataclass(slots=True)
 class Cursor:
     """Reading advances it. It is valid only once the read has run to its end."""
 
-    #: Up to this offset, no layout but those below has anything to say.
+    #: Up to this offset, no layout but those in `places` has anything to read.
     searched: int = 0
-    #: By layout: where its reader can go on, and how many inferences it gave before that.
+    #: By "FORMAT LAYOUT": where its reader resumes, and how many inferences precede that.
     places: dict[str, tuple[Bookmark, int]] = field(default_factory=dict)
-    #: Whether any read has given a record.
+    #: Whether any read has yielded a record.
     found: bool = False
 
     def dump(self, conditions: list[Any]) -> bytes:
         members = {"searched": self.searched, "places": self.places, "found": self.found}
-        return orjson.dumps([__version__, conditions, members], default=list)
+        return orjson.dumps([_VERSION, conditions, members], default=list)
 
     @classmethod
     def load(cls, stored: bytes | None) -> tuple["Cursor", list[Any]] | None:
-        """With the conditions that it was stored under. Another release's is of no use."""
+        """Return it with the conditions that it was stored under, or None if it is of no use."""
         version, conditions, members = orjson.loads(stored or b"[null, [], {}]")
-        if version != __version__:
+        # A file in which the first release found nothing may be in a layout that it did not know.
+        if version != _VERSION and not (version == _FIRST_VERSION and members["found"]):
             return None
-        places = {name: (Bookmark(*at), count) for name, (at, count) in members["places"].items()}
+        places = {
+            key if version == _VERSION else _named(key): (Bookmark(*at), count)
+            for key, (at, count) in members["places"].items()
+        }
         return cls(members["searched"], places, members["found"]), conditions
+
+
+def _named(positional_key: str) -> str:
+    name, _, position = positional_key.rpartition(" ")
+    return f"{name} {_FIRST_LAYOUTS.get(name, ('plugin',))[int(position)]}"

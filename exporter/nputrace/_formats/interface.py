@@ -5,10 +5,10 @@ the wall clock or the daemon, and it never invents a start time. It yields nothi
 nothing, when its input turns out not to be its own.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 from nputrace._config import Settings
 from nputrace._input.folder import Folder
@@ -17,6 +17,19 @@ from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 from nputrace._model.hints import DEFAULT_HINTS, Hints
 from nputrace._model.records import Record
 
+
+class ResumePoint(NamedTuple):
+    """A line from which a reader that is given `state` misses nothing. The default is the start."""
+
+    line: int = 1
+    #: The reader's own, as JSON can hold it. It comes back as `Source.start.state`.
+    state: Any = None
+    #: How many inferences this read yielded from the lines before it.
+    inferences: int = 0
+
+
+#: A reader of logs returns where to go on once the file has grown. None means where it began.
+Resumable = Generator[Record, None, ResumePoint | None]
 Reader = Callable[[Source, Settings, Diagnostics], Iterator[Record]]
 
 
@@ -41,6 +54,8 @@ def deferred(package: str, reader: str) -> Callable[[Any, Settings, Diagnostics]
 class Layout:
     """One way in which a profiler writes text. A log may hold several, and each is read."""
 
+    #: Stored in the daemon's cursors, so it never changes.
+    name: str
     #: Lower-case text, any of which makes a file worth reading. It may be anywhere in the file.
     markers: tuple[str, ...]
     read: Reader

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from nputrace._config import Settings
 from nputrace._formats import armnn, ethosn
-from nputrace._formats.interface import Format, Reader
+from nputrace._formats.interface import Format, Reader, Resumable, ResumePoint
 from nputrace._input.source import Source, open_file
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 from nputrace._model.records import RANK, Record, Schedule, Span, Tier, shared_op
@@ -27,10 +27,14 @@ def _read_profile(
 ) -> Iterator[Record]:
     records = read(source, settings, diagnostics)
     if settings.format or not source.mentions(["ethosn"]):
-        yield from records
-        return
+        return records
+    return _with_capture(records, source, settings, diagnostics)
+
+
+def _with_capture(
+    records: Iterator[Record], source: Source, settings: Settings, diagnostics: Diagnostics
+) -> Resumable:
     profile, (profiles, captures) = list(records), _neighbours(source, settings)
-    source.mark(1, None)  # only a whole profile can be compared
     alone = not (profiles or source.start.offset) and len(captures) == 1
     if alone and not source.others.was_exported(captures[0]):
         faults = Diagnostics(captures[0].name)
@@ -44,6 +48,7 @@ def _read_profile(
             source.companions.append(captures.pop())
     source.affects += captures  # one of them may have been left for this profile
     yield from profile
+    return ResumePoint()  # only a whole profile can be compared
 
 
 def _read_capture(

@@ -76,19 +76,13 @@ class Source:
         self._damage: list[str] = []  # why compressed data ended early; views share it
         #: Where text begins, if not at the file's start, and what its reader had learnt by there.
         self.start = Bookmark()
-        #: The latest place that a reader has marked. Its offset is not filled in.
-        self.marked: Bookmark | None = None
         self._head: str | None = None
         self.size = file.seek(0, os.SEEK_END)
 
     def from_bookmark(self, start: Bookmark) -> "Source":
         view = copy.copy(self)
-        view.start, view.marked, view._head = start, None, None if start.offset else self._head
+        view.start, view._head = start, None if start.offset else self._head
         return view
-
-    def mark(self, line: int, state: object) -> None:
-        """Say that a reader, given this state and the text from this line on, misses nothing."""
-        self.marked = Bookmark(0, line, state)
 
     def can_resume(self) -> bool:
         """Whether reading can start at a line's byte offset, which takes uncompressed UTF-8."""

@@ -10,6 +10,7 @@ FORMAT = Format(
     reads="profile JSON, alone or inside console output; the text event log",
     layouts=(
         Layout(
+            "profile",
             ('"armnn"', '"wall clock time', '_execute"', "duration (ms)"),
             deferred(__name__, "records.read"),
         ),

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 import orjson
 
+from nputrace._formats.common.console_log import CAPTURE_AGAIN
 from nputrace._input.limits import MAX_JSON_DEPTH
 from nputrace._input.lines import Line
 from nputrace._model.diagnostics import Code, Diagnostics
@@ -24,8 +25,6 @@ _UNESCAPED_MEMBER = re.compile(r'"([^"]*)" ?: "(.*)"(?:,| (\{))?')
 _START = re.compile(r'"ArmNN"\s*:\s*\{', re.IGNORECASE)
 _EXCERPT_START = re.compile(r'"(?:.*_Execute|inference_measurements)(?:_#\d+)?": \{')
 _KEY_END = '": {'
-
-PRINT_AGAIN = "was the output cut off? Let the program finish, and capture it again"
 
 
 @dataclass(slots=True)
@@ -85,7 +84,7 @@ class DocumentParser:
     def finish(self) -> None:
         if self._open:
             cause = f"the profile that begins on line {self._open[0].line} stops before its end"
-            self._diagnostics.warn(Code.CUT_SHORT, cause, PRINT_AGAIN, self._last_line)
+            self._diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, self._last_line)
             self._open = []
 
     def _begin(self, line: Line) -> None:

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nputrace._formats.armnn.documents import PRINT_AGAIN
 from nputrace._formats.armnn.events import WRAP_NS, Event, Run, correct, wraps
+from nputrace._formats.common.console_log import CAPTURE_AGAIN
 from nputrace._input.limits import MAX_SPAN_DEPTH
 from nputrace._input.lines import Line
 from nputrace._input.values import to_ns
@@ -83,7 +83,7 @@ class EventLogParser:
     def finish(self) -> Iterator[Run]:
         if self._table_line is not None:
             cause = "the event table stops before its end"
-            self._diagnostics.warn(Code.CUT_SHORT, cause, PRINT_AGAIN, self._last_line)
+            self._diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, self._last_line)
             yield from self._runs(unfinished=True)
             self._table_line = None
 

@@ -1,7 +1,7 @@
 """From the runs in a log to records, each run once however many dumps repeat it."""
 
-from collections.abc import Callable, Container, Iterable, Iterator
-from itertools import islice
+from collections.abc import Container, Iterator
+from functools import partial
 
 from nputrace._config import Settings
 from nputrace._formats.armnn import measurements
@@ -9,7 +9,9 @@ from nputrace._formats.armnn.documents import DocumentParser
 from nputrace._formats.armnn.eventlog import EventLogParser
 from nputrace._formats.armnn.events import Run
 from nputrace._formats.armnn.spans import is_gpu_kernel, root_span
-from nputrace._input.lines import Writer, lines
+from nputrace._formats.common.console_log import LogParser, read_log
+from nputrace._formats.interface import Resumable, ResumePoint
+from nputrace._input.lines import Line, lines
 from nputrace._input.source import Source
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.records import Record
@@ -17,41 +19,44 @@ from nputrace._model.records import Record
 _REMEMBERED_RUNS = 1000
 
 
-class _Seen:
-    """The keys of the runs that have been given."""
+class _Parser(LogParser[Run]):
+    """One writer may print both the JSON and the event log."""
 
-    def __init__(self, keys: Iterable[str]) -> None:
-        self.repeats = False
-        self._keys = dict.fromkeys(keys)
-        self._latest: tuple[str, ...] | None = None
+    def __init__(self, seen: Container[str], diagnostics: Diagnostics) -> None:
+        self._seen, self._diagnostics = seen, diagnostics
+        self._documents, self._event_log = DocumentParser(diagnostics), EventLogParser(diagnostics)
+
+    def feed(self, line: Line) -> Iterator[Run]:
+        for document in self._documents.feed(line):
+            yield from measurements.runs(document, self._seen, self._diagnostics)
+        yield from self._event_log.feed(line)
+        idle = self._documents.is_idle and self._event_log.is_idle
+        self.began = None if idle else self.began or line.number
+
+    def finish(self) -> Iterator[Run]:
+        self._documents.finish()
+        return self._event_log.finish()
+
+
+class _SeenRuns(dict[str, None]):
+    """The keys of the runs that have been yielded, and whether any came again."""
+
+    repeats = False
 
     def __contains__(self, key: object) -> bool:
-        self.repeats |= key in self._keys
-        return key in self._keys
-
-    def add(self, key: str) -> None:
-        self._keys[key], self._latest = None, None
-
-    def latest(self) -> tuple[str, ...]:
-        if self._latest is None:
-            self._latest = tuple(islice(reversed(self._keys), _REMEMBERED_RUNS))[::-1]
-        return self._latest
+        self.repeats |= (found := super().__contains__(key))
+        return found
 
 
-def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
+def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Resumable:
     boots, boot_start_ns, keys = source.start.state or (0, None, ())
-    seen = _Seen(keys)
+    seen = _SeenRuns(dict.fromkeys(keys))
 
-    def mark(line: int) -> None:
-        if seen.repeats:  # a dump may repeat any earlier run, so all must be read again
-            source.mark(1, None)
-        else:
-            source.mark(line, (boots, boot_start_ns, seen.latest()))
-
-    for run in _runs(source, seen, mark, diagnostics):
+    def to_records(run: Run, is_open: bool) -> Iterator[Record]:
+        nonlocal boots, boot_start_ns
         if run.key in seen:
-            continue
-        seen.add(run.key)
+            return
+        seen[run.key] = None
         _check(run, diagnostics)
         start_ns = next((e.start_ns for e in run.event.walk() if e.start_ns is not None), None)
         # The clock counts from boot: a start before the first means that the board restarted.
@@ -64,26 +69,16 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
             record.pending = f"{run.key}.{sum(1 for _ in run.event.walk())}"
         yield record
 
-
-def _runs(
-    source: Source, seen: Container[str], mark: Callable[[int], None], diagnostics: Diagnostics
-) -> Iterator[Run]:
-    parsers: dict[Writer | None, tuple[DocumentParser, EventLogParser]] = {}
-    for line in lines(source):
-        if line.writer not in parsers:
-            parsers[line.writer] = DocumentParser(diagnostics), EventLogParser(diagnostics)
-        documents, event_log = parsers[line.writer]
-        idle = documents.is_idle and event_log.is_idle
-        if idle and len(parsers) == 1:
-            mark(line.number)
-        for document in documents.feed(line):
-            yield from measurements.runs(document, seen, diagnostics)
-        yield from event_log.feed(line)
-        if idle and line.writer and documents.is_idle and event_log.is_idle:
-            del parsers[line.writer]  # most of a logcat's writers print no profile
-    for documents, event_log in parsers.values():
-        documents.finish()
-        yield from event_log.finish()
+    parser = partial(_Parser, seen, diagnostics)
+    point = yield from read_log(
+        lines(source), parser, to_records, lambda: (boots, boot_start_ns, len(seen))
+    )
+    if seen.repeats:
+        return ResumePoint()  # a dump may repeat any earlier run, so all must be read again
+    if not point:
+        return None
+    *clock_state, count = point.state
+    return point._replace(state=(*clock_state, list(seen)[:count][-_REMEMBERED_RUNS:]))
 
 
 def _check(run: Run, diagnostics: Diagnostics) -> None:

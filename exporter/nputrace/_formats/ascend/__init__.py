@@ -13,8 +13,12 @@ FORMAT = Format(
     profiler="Huawei Ascend",
     reads="JOB*, PROF_* and torch_npu directories; any one of their tables, timelines or databases",
     layouts=(
-        Layout((*signs.HEADINGS, *signs.SIGNS, '"cpu_op"'), deferred(__name__, "files.read_text")),
-        Layout(printed.MARKERS, printed.decline, last_resort=True),
+        Layout(
+            "export",
+            (*signs.HEADINGS, *signs.SIGNS, '"cpu_op"'),
+            deferred(__name__, "files.read_text"),
+        ),
+        Layout("hiprof", printed.MARKERS, printed.decline, last_resort=True),
     ),
     binaries=(Binary(signs.is_database, deferred(__name__, "files.read_database")),),
     folders=Folders(directories.gather, deferred(__name__, "files.read_folder")),

@@ -8,5 +8,5 @@ FORMAT = Format(
     hints=HINTS,
     profiler="Any other Chrome trace",
     reads="trace event JSON, such as PyTorch's and TensorFlow's",
-    layouts=(Layout(('"ph"',), deferred(__name__, "records.read"), last_resort=True),),
+    layouts=(Layout("trace", ('"ph"',), deferred(__name__, "records.read"), last_resort=True),),
 )

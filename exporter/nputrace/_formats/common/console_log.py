@@ -1,33 +1,97 @@
-"""What readers of logs share: several writers, keys that survive growth, and places to resume."""
+"""The one driver for console logs: interleaved writers, record keys, and resume points.
+
+A format supplies a `LogParser`, which sees the lines of one writer (a process, a thread or a
+device) and yields each report when it has ended. The driver keeps a parser for every writer that
+is inside a report, and works out the last line from which a grown log can be read on: no report
+that was yielded reaches past it, and none that is still open begins before it.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from operator import attrgetter
+from typing import Any, Generic, TypeVar
 
+from nputrace._formats.interface import Resumable, ResumePoint
 from nputrace._input.lines import Line, Writer, lines
 from nputrace._input.source import Source
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest_of_times
-from nputrace._model.records import Record
+from nputrace._model.records import Record, Tier
 
 CAPTURE_AGAIN = "was the output cut off? Let the program finish, and capture it again"
 
 
-class ReportParser(ABC):
-    """Takes the lines of one writer, and gives each report's records when it has ended."""
+Report = TypeVar("Report")
+
+
+class LogParser(ABC, Generic[Report]):
+    #: The first line of the report that has not ended yet. None while a new parser would do.
+    began: int | None = None
+    #: The latest line of its writer. The driver sets it.
+    last_line = 0
+
+    @abstractmethod
+    def feed(self, line: Line) -> Iterator[Report]: ...
+
+    @abstractmethod
+    def finish(self) -> Iterator[Report]:
+        """End the report that has begun, whether or not it is whole."""
+
+
+def read_log(
+    log: Iterable[Line],
+    new_parser: Callable[[], LogParser[Report]],
+    to_records: Callable[[Report, bool], Iterable[Record]],
+    state: Callable[[], object],
+    *,
+    silent_lines: int | None = None,
+    order: str = "began",
+) -> Resumable:
+    """Yield the records of every report, and return the resume point.
+
+    `to_records` is also told whether the log ends in the report, so that more of it may follow.
+    `state` is what a reader must remember of the reports so far. A report without an end marker
+    is closed after `silent_lines` of other writers. Those open at the end go by `order`.
+    """
+    parsers: dict[Writer | None, LogParser[Report]] = {}
+    idle, point, inferences, yielded_to, next_sweep = None, None, 0, 0, 0
+    for line in log:
+        parser = parsers.pop(line.writer, None) or idle or new_parser()
+        began, parser.last_line = parser.began, line.number
+        reports = list(parser.feed(line))
+        if began and parser.began not in (None, began):  # one report gave way to the next
+            yielded_to = max(yielded_to, (parser.began or 0) - 1)
+        elif reports:
+            yielded_to = line.number
+        idle = None if parser.began else parser
+        if parser.began:
+            parsers[line.writer] = parser
+        if silent_lines and line.number >= next_sweep:
+            next_sweep, horizon = line.number + silent_lines, line.number - silent_lines
+            for writer in [w for w, other in parsers.items() if other.last_line < horizon]:
+                yielded_to = max(yielded_to, parsers[writer].last_line)
+                reports += parsers.pop(writer).finish()
+        for report in reports:
+            for record in to_records(report, False):
+                inferences += record.root.op.tier is Tier.INFERENCE and not record.part
+                yield record
+        if line.whole and (reports or not parsers or parser.began != began):
+            first = min((other.began or 0 for other in parsers.values()), default=line.number + 1)
+            if first > yielded_to and (reports or first >= line.number):
+                point = first, state(), inferences
+    for parser in sorted(parsers.values(), key=attrgetter(order)):
+        for report in parser.finish():
+            yield from to_records(report, True)
+    return ResumePoint(*point) if point else None
+
+
+class ReportParser(LogParser[Record]):
+    """For a log whose reports are records already, and are known by their positions."""
 
     def __init__(self, memory: dict[str, Any], diagnostics: Diagnostics) -> None:
         #: What must be known to read on from the middle of the log, as JSON can hold it.
         self.memory, self.diagnostics = memory, diagnostics
-        #: The first line of the report that has not ended yet.
-        self.began: int | None = None
-
-    @abstractmethod
-    def feed(self, line: Line) -> Iterator[Record]: ...
-
-    @abstractmethod
-    def finish(self) -> Iterator[Record]:
-        """End the report that has begun, whether or not it is whole."""
 
     def cut_short(self, record: Record, cause: str) -> Record:
         self.diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, record.line)
@@ -44,25 +108,17 @@ def read_reports(
     source: Source,
     diagnostics: Diagnostics,
     new_parser: Callable[[dict[str, Any], Diagnostics], ReportParser],
-) -> Iterator[Record]:
+) -> Resumable:
     position, remembered = source.start.state or (0, {})
     memory = dict(remembered)
-    parsers: dict[Writer | None, ReportParser] = {}  # of the writers that are inside a report
-    idle = None
-    for line in lines(source):
-        parser = parsers.pop(line.writer, None) or idle or new_parser(memory, diagnostics)
-        for record in parser.feed(line):
-            yield assign_key(record, position)
-            position += 1
-        if not parsers and line.whole and parser.began in (None, line.number):
-            source.mark(parser.began or line.number + 1, (position, dict(memory)))
-        idle = None if parser.began else parser
-        if parser.began:
-            parsers[line.writer] = parser
-    for parser in parsers.values():
-        for record in parser.finish():
-            yield assign_key(record, position, may_grow=True)
-            position += 1
+
+    def keyed(record: Record, is_open: bool) -> Iterator[Record]:
+        nonlocal position
+        yield assign_key(record, position, may_grow=is_open)
+        position += 1
+
+    parser = partial(new_parser, memory, diagnostics)
+    return read_log(lines(source), parser, keyed, lambda: (position, {**memory}), order="last_line")
 
 
 def assign_key(record: Record, position: int, may_grow: bool = False) -> Record:

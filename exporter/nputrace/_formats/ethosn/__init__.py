@@ -6,5 +6,9 @@ FORMAT = Format(
     name="ethosn",
     profiler="Arm Ethos-N",
     reads="the driver's profiling dump; the profiling converter's trace.json; the 2020 trace.json",
-    layouts=(Layout(('"metadata_category"', '"ts_start"'), deferred(__name__, "records.read")),),
+    layouts=(
+        Layout(
+            "profile", ('"metadata_category"', '"ts_start"'), deferred(__name__, "records.read")
+        ),
+    ),
 )

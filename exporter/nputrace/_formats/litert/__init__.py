@@ -25,6 +25,6 @@ FORMAT = Format(
     hints=HINTS,
     profiler="LiteRT (TensorFlow Lite)",
     reads="benchmark_model's op profile as text or CSV; the profile summary of LiteRT 2",
-    layouts=(Layout(("= run order =",), deferred(__name__, "parser.read")),),
+    layouts=(Layout("report", ("= run order =",), deferred(__name__, "parser.read")),),
     binaries=(Binary(_is_protobuf, _decline),),
 )

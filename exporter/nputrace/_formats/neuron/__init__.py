@@ -10,8 +10,10 @@ FORMAT = Format(
     reads="profiler reports in a console or logcat log; execution_result.json with dla_info.json",
     layouts=(
         Layout(
-            ("=description=", "initial status", "(level 1)"), deferred(__name__, "records.read")
+            "report",
+            ("=description=", "initial status", "(level 1)"),
+            deferred(__name__, "records.read"),
         ),
-        Layout(('"dlaid"', '"endcycle"', '"opindices"'), deferred(__name__, "flows.read")),
+        Layout("flows", ('"dlaid"', '"endcycle"', '"opindices"'), deferred(__name__, "flows.read")),
     ),
 )

@@ -2,11 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 
 from nputrace._config import Settings
+from nputrace._formats.common.console_log import read_log
+from nputrace._formats.interface import Resumable
 from nputrace._formats.neuron.checks import check
 from nputrace._formats.neuron.join import Listed, join
-from nputrace._formats.neuron.reports import Report, reports
+from nputrace._formats.neuron.reports import Report, ReportParser
 from nputrace._formats.neuron.spans import binding_attributes, inference_children, setup_span
 from nputrace._formats.neuron.steps import Figure, Role, role_of
 from nputrace._input.lines import lines
@@ -16,29 +19,34 @@ from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest
 from nputrace._model.records import UNIX_CLOCK, Record, Span, Tier, Timing, shared_op
 
+# A report is printed in one go. Closing those of silent writers bounds the memory of a long log.
+_SILENT_LINES = 50_000
 
-def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
-    seen: Counter[str] = Counter(source.start.state or {})
-    untimed = dict(seen)  # only these can come again, in later runs with the same figures
-    unmarked: list[str] = []
 
-    def mark(line: int) -> None:
-        untimed.update((identity, seen[identity]) for identity in unmarked)
-        unmarked.clear()
-        source.mark(line, untimed)
+def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Resumable:
+    remembered: Counter[str] = Counter(source.start.state or {})
+    seen = remembered.copy()
+    untimed: list[str] = []  # only these can come again, in later runs with the same figures
 
-    for report in reports(lines(source), diagnostics, mark):
+    def to_records(report: Report, is_open: bool) -> Iterator[Record]:
         identity = _identity(report)
         seen[identity] += 1
-        unmarked += [] if identity.isdecimal() else [identity]
+        if not identity.isdecimal():
+            untimed.append(identity)
         for record in _records(report, diagnostics):
             record.key = f"{identity}.{seen[identity]}.{record.key}"
             record.line = record.line or report.first_line
-            if not report.closed:
+            if is_open and not report.followed:
                 record.pending = f"{identity}.{report.last_line}"
             if report.pid is not None:
                 record.root.annotate({attr.PROCESS_PID: report.pid})
             yield record
+
+    parser = partial(ReportParser, diagnostics)
+    point = yield from read_log(
+        lines(source), parser, to_records, untimed.__len__, silent_lines=_SILENT_LINES
+    )
+    return point and point._replace(state=dict(remembered + Counter(untimed[: point.state])))
 
 
 def _identity(report: Report) -> str:

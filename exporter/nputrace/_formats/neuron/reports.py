@@ -1,24 +1,23 @@
 """From tables to reports. A report has no end marker: it ends where the next one begins."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from nputrace._formats.common.console_log import LogParser
 from nputrace._formats.neuron.steps import Role, role_of
 from nputrace._formats.neuron.tables import Row, Table, TableParser
-from nputrace._input.lines import Line, Writer
+from nputrace._input.lines import Line
 from nputrace._model.diagnostics import Code, Diagnostics
-
-# A report is printed in one go. Closing those of silent writers bounds the memory of a long log.
-_SILENT_LINES = 50_000
 
 CAPTURE_AGAIN = "was the log cut off? Capture it again, on Android after `logcat -G 16M`"
 
 
 @dataclass(slots=True)
 class Report:
-    pid: int | None
+    pid: int | None = None
     tables: list[Table] = field(default_factory=list)
-    closed: bool = False
+    #: Whether the next report has begun.
+    followed: bool = False
 
     @property
     def first_line(self) -> int:
@@ -60,69 +59,36 @@ def _lists_ops(table: Table) -> bool:
     return table.is_summary and any("location#" in row.description.lower() for row in table.rows)
 
 
-class _Stream:
-    """The report that one writer is printing."""
+class ReportParser(LogParser[Report]):
+    def __init__(self, diagnostics: Diagnostics) -> None:
+        self._tables, self._diagnostics = TableParser(diagnostics), diagnostics
+        self._report = Report()
 
-    def __init__(self, writer: Writer | None) -> None:
-        self.parser = TableParser()
-        self.last_seen = 0
-        self._report = Report(writer.pid if writer else None)
+    def feed(self, line: Line) -> Iterator[Report]:
+        yield from self._add(self._tables.feed(line))
+        self._report.pid = line.writer.pid if line.writer else None
+        self.began = self._report.first_line if self._report.tables else self._tables.open_line
 
-    @property
-    def open_line(self) -> int | None:
-        """Where what it has not finished begins."""
-        return self._report.first_line if self._report.tables else self.parser.open_line
+    def finish(self) -> Iterator[Report]:
+        table = self._tables.finish()
+        yield from self._add(table, last=table is not None and _has_known_title(table))
+        if self._report.tables:
+            yield self._report
+        elif table and _has_known_title(table) and table.first_line >= self.last_line - 2:
+            cause = "the report ends before its first table"
+            self._diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, table.last_line)
 
-    def add(self, table: Table | None, last: bool = False) -> Iterator[Report]:
+    def _add(self, table: Table | None, last: bool = False) -> Iterator[Report]:
         # Other programs print titles like these. A lone one counts only as a report's cut end.
         if table is None or not (table.blocks or (last and self._report.tables)):
             return
         if table.blocks and self._report.tables and not self._report.continues_with(table):
             finished, self._report = self._report, Report(self._report.pid)
-            finished.closed = True
+            finished.followed = True
             yield finished
         self._report.tables.append(table)
-
-    def finish(self, diagnostics: Diagnostics, closed: bool) -> Iterator[Report]:
-        table = self.parser.finish()
-        yield from self.add(table, last=table is not None and _has_known_title(table))
-        if self._report.tables:
-            self._report.closed = closed
-            yield self._report
-        elif table and _has_known_title(table) and table.first_line >= self.last_seen - 2:
-            cause = "the report ends before its first table"
-            diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, table.last_line)
-        if line := self.parser.untitled_line:
-            cause = "this table has lost its title, so its rows were left out"
-            diagnostics.warn(Code.DAMAGED, cause, "capture the log from the report's start", line)
 
 
 def _has_known_title(table: Table) -> bool:
     named_level = "(level " in table.title.lower()
     return named_level or table.is_setup or table.is_multicore or table.op_core is not None
-
-
-def reports(
-    lines: Iterable[Line], diagnostics: Diagnostics, mark: Callable[[int], None]
-) -> Iterator[Report]:
-    """`mark` is told of lines before which every report has been given, and after which none."""
-    streams: dict[Writer | None, _Stream] = {}
-    next_sweep, given_to = _SILENT_LINES, 0
-    for line in lines:
-        if (stream := streams.get(line.writer)) is None:
-            stream = streams[line.writer] = _Stream(line.writer)
-        stream.last_seen = line.number
-        closed = list(stream.add(stream.parser.feed(line)))
-        if line.number >= next_sweep:
-            next_sweep = line.number + _SILENT_LINES
-            horizon = line.number - _SILENT_LINES
-            for writer in [w for w, s in streams.items() if s.last_seen < horizon]:
-                closed += streams.pop(writer).finish(diagnostics, closed=True)
-        if closed:
-            yield from closed
-            given_to = max(given_to, *(report.last_line for report in closed))
-            first = min(one.open_line or line.number for one in streams.values())
-            if first > given_to:
-                mark(first)
-    remaining = [r for stream in streams.values() for r in stream.finish(diagnostics, closed=False)]
-    yield from sorted(remaining, key=lambda report: report.first_line)

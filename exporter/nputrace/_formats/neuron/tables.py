@@ -6,6 +6,7 @@ from functools import cached_property
 
 from nputrace._input.lines import Line
 from nputrace._input.values import snake_case, to_ns, typed
+from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.records import Value
 
 _TITLE = re.compile(r"(.*\S) - (summary|breakdown|history list)", re.IGNORECASE)
@@ -102,9 +103,8 @@ class Table:
 class TableParser:
     """Takes the lines of one writer. Lines that belong to no table are passed over."""
 
-    def __init__(self) -> None:
-        #: The first header that had no title above it.
-        self.untitled_line: int | None = None
+    def __init__(self, diagnostics: Diagnostics) -> None:
+        self._diagnostics = diagnostics
         self._table: Table | None = None
         self._block: Block | None = None
         self._heading: tuple[str | None, int | None] = (None, None)
@@ -159,8 +159,10 @@ class TableParser:
             self._block = Block(line.number, columns, *self._heading)
             table.blocks.append(self._block)
             table.last_line = line.number
-        elif self.untitled_line is None:
-            self.untitled_line = line.number
+        else:
+            cause = "this table has lost its title, so its rows were left out"
+            remedy = "capture the log from the report's start"
+            self._diagnostics.warn(Code.DAMAGED, cause, remedy, line.number)
         self._heading = (None, None)
 
     def _take_row(self, table: Table, block: Block, line: Line) -> bool:

@@ -10,5 +10,5 @@ FORMAT = Format(
     hints=HINTS,
     profiler="ONNX Runtime",
     reads="the profile JSON of a session or of one run",
-    layouts=(Layout(_MARKERS, deferred(__name__, "records.read")),),
+    layouts=(Layout("profile", _MARKERS, deferred(__name__, "records.read")),),
 )

@@ -7,12 +7,14 @@ FORMAT = Format(
     profiler="OpenVINO",
     reads="benchmark_app's counter reports as CSV or JSON, with its benchmark_report",
     layouts=(
-        Layout(("execstatus",), deferred(__name__, "counter_reports.read_csv")),
+        Layout("csv", ("execstatus",), deferred(__name__, "counter_reports.read_csv")),
         Layout(
+            "json",
             ('"detailed_performance"', '"avg_performance"'),
             deferred(__name__, "counter_reports.read_json"),
         ),
         Layout(
+            "statistics",
             ("configuration setup", '"configuration_setup"'),
             deferred(__name__, "benchmark_report.decline"),
             last_resort=True,

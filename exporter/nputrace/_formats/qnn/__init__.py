@@ -32,9 +32,9 @@ FORMAT = Format(
     profiler="Qualcomm QNN",
     reads="the CSV of qnn-profile-viewer or of ONNX Runtime; the viewer's text; the QHAS summary",
     layouts=(
-        Layout(("event identifier", "sub-event"), deferred(__name__, "csv_report.read")),
-        Layout(("execute stats (average",), deferred(__name__, "text_report.read")),
-        Layout(('"htp_overall_summary"',), deferred(__name__, "qhas.read")),
+        Layout("table", ("event identifier", "sub-event"), deferred(__name__, "csv_report.read")),
+        Layout("text", ("execute stats (average",), deferred(__name__, "text_report.read")),
+        Layout("qhas", ('"htp_overall_summary"',), deferred(__name__, "qhas.read")),
     ),
     binaries=(Binary(_is_raw_log, _decline),),
 )

@@ -11,7 +11,9 @@ FORMAT = Format(
     profiler="Rockchip RKNN",
     reads="the layer tables of eval_perf and of the runtime's log; eval_perf.csv; a total alone",
     layouts=(
-        Layout((*_TABLE, "total time(us):", "layer id"), deferred(__name__, "parser.read")),
-        Layout(_TABLE, deferred(__name__, "parser.decline"), last_resort=True),
+        Layout(
+            "report", (*_TABLE, "total time(us):", "layer id"), deferred(__name__, "parser.read")
+        ),
+        Layout("other_table", _TABLE, deferred(__name__, "parser.decline"), last_resort=True),
     ),
 )

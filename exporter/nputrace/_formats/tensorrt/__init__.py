@@ -9,8 +9,8 @@ FORMAT = Format(
     profiler="NVIDIA TensorRT",
     reads="trtexec's --exportProfile and --exportTimes files; the table that --dumpProfile prints",
     layouts=(
-        Layout(('"averagems"',), deferred(__name__, "exports.read_profile")),
-        Layout(('"startcomputems"',), deferred(__name__, "exports.read_times")),
-        Layout(("=== profile (",), deferred(__name__, "console.read")),
+        Layout("profile", ('"averagems"',), deferred(__name__, "exports.read_profile")),
+        Layout("times", ('"startcomputems"',), deferred(__name__, "exports.read_times")),
+        Layout("printed", ("=== profile (",), deferred(__name__, "console.read")),
     ),
 )

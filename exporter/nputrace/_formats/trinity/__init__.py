@@ -12,9 +12,9 @@ FORMAT = Format(
     profiler="Samsung Trinity",
     reads="the JSON dump or the driver's kernel log, with the model's .tvn; ONE's Chrome trace",
     layouts=(
-        Layout((DUMP_MARKER,), deferred(__name__, "dump.read")),
-        Layout(("] opcode:", "total ops:"), deferred(__name__, "kernel_log.read")),
-        Layout(('"origin"',), deferred(__name__, "one_trace.read")),
+        Layout("dump", (DUMP_MARKER,), deferred(__name__, "dump.read")),
+        Layout("kernel_log", ("] opcode:", "total ops:"), deferred(__name__, "kernel_log.read")),
+        Layout("one_trace", ('"origin"',), deferred(__name__, "one_trace.read")),
     ),
     binaries=(Binary(tvn.claims, tvn.decline), Binary(simulator.claims, simulator.decline)),
 )

@@ -10,7 +10,7 @@ from typing import Any
 from nputrace._config import Settings
 from nputrace._formats.trinity import DUMP_MARKER
 from nputrace._formats.trinity.profile import Profile, Row
-from nputrace._formats.trinity.records import records
+from nputrace._formats.trinity.records import RecordBuilder
 from nputrace._input.json_stream import JsonText
 from nputrace._input.source import Source
 from nputrace._input.values import flattened, integer, typed
@@ -25,7 +25,9 @@ _SEE_THE_PAGE = "docs/formats/trinity.md lists its members"
 
 
 def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
-    return records(_profiles(source, diagnostics), source, settings, diagnostics)
+    builder = RecordBuilder(source, settings, diagnostics)
+    for profile in _profiles(source, diagnostics):
+        yield from builder.records(profile)
 
 
 def _profiles(source: Source, diagnostics: Diagnostics) -> Iterator[Profile]:

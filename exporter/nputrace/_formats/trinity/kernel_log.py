@@ -2,105 +2,98 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import partial
 
 from nputrace._config import Settings
+from nputrace._formats.common.console_log import LogParser, read_log
+from nputrace._formats.interface import Resumable
 from nputrace._formats.trinity.profile import BYTE_COUNTERS, Profile, Row
-from nputrace._formats.trinity.records import records
+from nputrace._formats.trinity.records import RecordBuilder
 from nputrace._input.limits import check_spans
-from nputrace._input.lines import Line, lines
+from nputrace._input.lines import Line, Writer, lines
 from nputrace._input.source import Source
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
-from nputrace._model.records import Record
 
-# dmesg, rsyslog and terminals each have their own way to show the tab before a counter.
 _MESSAGE = re.compile(
-    r"""(?:(?<!\S)(?P<device>\S{1,80}):\s+|^)(?:\\x09|\\t|\#011|\^I)?\s*(?:
-          \[(?P<index>\d{1,9})\]\ opcode:\ (?P<opcode>\d{1,9})\ name:(?P<name>.*)
+    r"""  \[(?P<index>\d{1,9})\]\ opcode:\ (?P<opcode>\d{1,9})\ name:(?P<name>.*)
         | (?P<key>Total\ cycles|Total\ ops|cycles|(?:prog|exec)_seq|[ds]ram_(?:read|write))
-          :\ (?P<value>-?\d{1,18})
-    )$""",
+          :\ (?P<value>-?\d{1,18})""",
+    re.VERBOSE | re.ASCII,
+)
+# dmesg, rsyslog and terminals each have their own way to show the tab before a counter.
+_LINE = re.compile(
+    rf"(?:(?<!\S)(?P<device>\S{{1,80}}):\s+|^)(?:\\x09|\\t|\#011|\^I)?\s*({_MESSAGE.pattern})$",
     re.VERBOSE | re.ASCII,
 )
 _ENLARGE = "if the kernel dropped lines, enlarge its buffer with log_buf_len="
 
 
-@dataclass(slots=True)
-class _Report:
-    profile: Profile
-    expected: int | None = None
-    #: The latest instruction. It joins `profile.rows` only once its cycles have come.
-    index: int = -1
-    row: Row | None = None
+def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Resumable:
+    builder = RecordBuilder(source, settings, diagnostics)
+    parser = partial(_Parser, diagnostics)
+    return read_log(_driver_lines(source), parser, builder.records, lambda: builder.position)
 
 
-def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
-    return records(_profiles(source, diagnostics), source, settings, diagnostics)
-
-
-def _profiles(source: Source, diagnostics: Diagnostics) -> Iterator[Profile]:
-    reports: dict[str | None, _Report] = {}
-    position: int = source.start.state or 0
+def _driver_lines(source: Source) -> Iterator[Line]:
+    """Each device is a writer of its own."""
     for line in lines(source):
-        if not (match := _MESSAGE.search(line.text)):
-            continue
-        device, report = match["device"], reports.get(match["device"])
-        falls = match["index"] is not None and (not report or int(match["index"]) <= report.index)
-        if match["key"] == "Total cycles" or falls:
-            for profile in _finished(reports.pop(device, None), diagnostics):
-                yield profile
-                position += 1
-            if not reports:
-                source.mark(line.number, position)
-            report = reports[device] = _Report(Profile(line.number))
-            if device:
-                report.profile.attributes[attr.DEVICE] = device
-        if report:
-            _take(report, match, line)
-    for report in reports.values():
-        report.profile.open = True
-        yield from _finished(report, diagnostics)
+        if match := _LINE.search(line.text):
+            yield Line(line.number, match[2], Writer(0, match["device"]), line.whole)
 
 
-def _take(report: _Report, match: re.Match[str], line: Line) -> None:
-    key, rows = match["key"], report.profile.rows
-    if not key:
-        report.index = int(match["index"])
-        report.row = Row(match["name"].strip(), -1, int(match["opcode"]))
-        # The driver leaves out counters that are 0.
-        report.row.attributes = {
-            "npu.trinity.index": report.index,
-            **dict.fromkeys(BYTE_COUNTERS, 0),
-        }
-        return
-    value = int(match["value"])
-    if key == "Total ops":
-        report.expected = value
-    elif key in ("Total cycles", "cycles") and (value < 0 or not line.whole):
-        pass  # more always follows these, so the number may have been cut
-    elif key == "Total cycles":
-        report.profile.total_cycles = value
-    elif report.row and key == "cycles":
-        if report.row.cycles < 0:
-            report.row.cycles = value
-            rows.append(report.row)
-            check_spans(len(rows), "profile a smaller model", line.number)
+class _Parser(LogParser[Profile]):
+    def __init__(self, diagnostics: Diagnostics) -> None:
+        self._diagnostics, self._profile = diagnostics, Profile(0)
+        self._expected: int | None = None
+        # The latest instruction. It joins the profile only once its cycles have come.
+        self._index = -1
+        self._row: Row | None = None
+
+    def feed(self, line: Line) -> Iterator[Profile]:
+        match = _MESSAGE.fullmatch(line.text)
+        assert match
+        restarts = match["index"] and (not self.began or int(match["index"]) <= self._index)
+        if match["key"] == "Total cycles" or restarts:
+            yield from self.finish()
+            self.began, self._profile = line.number, Profile(line.number)
+            self._expected, self._index, self._row = None, -1, None
+            if device := line.writer and line.writer.thread:
+                self._profile.attributes[attr.DEVICE] = device
+        if self.began and match["key"]:
+            self._take_value(match["key"], int(match["value"]), line)
+        elif self.began:
+            self._index = int(match["index"])
+            # The driver leaves out counters that are 0.
+            counters = {"npu.trinity.index": self._index, **dict.fromkeys(BYTE_COUNTERS, 0)}
+            self._row = Row(match["name"].strip(), -1, int(match["opcode"]), None, {**counters})
+
+    def _take_value(self, key: str, value: int, line: Line) -> None:
+        row = self._row
+        if key == "Total ops":
+            self._expected = value
+        elif key in ("Total cycles", "cycles") and (value < 0 or not line.whole):
+            pass  # more always follows these, so the number may have been cut
+        elif key == "Total cycles":
+            self._profile.total_cycles = value
+        elif row and key != "cycles":
+            row.attributes[f"npu.trinity.{key}{'_bytes' if 'ram' in key else ''}"] = value
+        elif row and row.cycles < 0:
+            row.cycles = value
+            self._profile.rows.append(row)
+            check_spans(len(self._profile.rows), "profile a smaller model", line.number)
         else:
-            report.row = None  # the heading of this instruction is missing
-    elif report.row:
-        report.row.attributes[f"npu.trinity.{key}{'_bytes' if 'ram' in key else ''}"] = value
+            self._row = None  # the heading of this instruction is missing
 
-
-def _finished(report: _Report | None, diagnostics: Diagnostics) -> Iterator[Profile]:
-    if not report or (report.expected is None and report.index < 0):
-        return  # other programs print total cycles too
-    profile = report.profile
-    if len(profile.rows) != report.expected or profile.total_cycles is None:
-        if report.expected is None or profile.total_cycles is None:
+    def finish(self) -> Iterator[Profile]:
+        profile, expected = self._profile, self._expected
+        if expected is None and self._index < 0:
+            return  # other programs print total cycles too
+        if expected is None or profile.total_cycles is None:
             profile.error = "the log lacks the beginning of this profile"
-        else:
-            profile.error = f"the log has {len(profile.rows)} of {report.expected} instructions"
-        diagnostics.warn(Code.CUT_SHORT, profile.error, _ENLARGE, profile.line)
-    if profile.rows or profile.total_cycles is not None:
-        yield profile
+        elif len(profile.rows) != expected:
+            profile.error = f"the log has {len(profile.rows)} of {expected} instructions"
+        if profile.error:
+            self._diagnostics.warn(Code.CUT_SHORT, profile.error, _ENLARGE, profile.line)
+        if profile.rows or profile.total_cycles is not None:
+            yield profile

@@ -1,5 +1,6 @@
 """Find the `.tvn` that a profile belongs to. It is only ever looked for beside the profile."""
 
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from nputrace._formats.trinity.profile import Profile
@@ -17,8 +18,11 @@ def file_name(model: str) -> str:
 class Models:
     def __init__(self, source: Source, diagnostics: Diagnostics) -> None:
         self._source, self._diagnostics = source, diagnostics
-        self._paths = {p.name.removesuffix(".gz"): p for p in source.neighbours()}
         self._read: dict[str, Tables | str] = {}
+
+    @cached_property
+    def _paths(self) -> dict[str, Path]:
+        return {path.name.removesuffix(".gz"): path for path in self._source.neighbours()}
 
     def lacks(self, model: str) -> bool:
         return file_name(model) not in self._paths

@@ -33,5 +33,3 @@ class Profile:
     dsp_mhz: float | None = None
     attributes: dict[str, Value] = field(default_factory=dict)
     error: str | None = None
-    #: Whether the log ends in it, so that more of it may follow.
-    open: bool = False

@@ -1,6 +1,6 @@
 """From profiles to records: each request, and after it the totals of its nodes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -33,19 +33,23 @@ class _Clocks:
         return (self.dsp_mhz, Timing.MEASURED) if self.dsp_mhz else (self.npu_mhz, Timing.ESTIMATED)
 
 
-def records(
-    profiles: Iterable[Profile], source: Source, settings: Settings, diagnostics: Diagnostics
-) -> Iterator[Record]:
-    models = None
-    for position, profile in enumerate(profiles, source.start.state or 0):
+class RecordBuilder:
+    def __init__(self, source: Source, settings: Settings, diagnostics: Diagnostics) -> None:
+        #: Of the next profile, among those of the file.
+        self.position: int = source.start.state or 0
+        self._models = Models(source, diagnostics)
+        self._settings, self._diagnostics = settings, diagnostics
+
+    def records(self, profile: Profile, is_open: bool = False) -> Iterator[Record]:
+        models, diagnostics, position = self._models, self._diagnostics, self.position
+        self.position += 1
         if not profile.rows and profile.total_cycles is None:
             cause, remedy = "the profile is empty", "fetch it after the request has finished"
             diagnostics.warn(Code.NO_INFERENCE, cause, remedy, profile.line)
-            continue
-        models = models or Models(source, diagnostics)
+            return
         name, tables = (None if profile.by_node else models.find(profile)) or (None, None)
         name = file_name(profile.model) if profile.model else name
-        given_mhz = settings.clock_mhz or profile.npu_mhz
+        given_mhz = self._settings.clock_mhz or profile.npu_mhz
         clocks = _Clocks(
             clock_or_assumed(given_mhz, _ASSUMED_MHZ, diagnostics),
             profile.dsp_mhz,
@@ -61,7 +65,7 @@ def records(
             draft_key=f"{position}.open",
             model=name and name.removesuffix(".tvn"),
         )
-        if profile.open:
+        if is_open:
             record.pending = f"{record.key}.{sum(len(row.attributes) for row in profile.rows[-1:])}"
             record.key = f"{position}.open" if profile.error else record.key
         elif profile.model and not profile.by_node and models.lacks(profile.model):

@@ -8,5 +8,5 @@ FORMAT = Format(
     hints=HINTS,
     profiler="XMOS xcore",
     reads="console output of a model built with TFLMC_XCORE_PROFILE",
-    layouts=(Layout(("()...", "()\u2026", " op_"), deferred(__name__, "records.read")),),
+    layouts=(Layout("profile", ("()...", "()\u2026", " op_"), deferred(__name__, "records.read")),),
 )

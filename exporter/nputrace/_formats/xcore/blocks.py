@@ -5,11 +5,11 @@ from a web page has no line breaks at all.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from nputrace._formats.common.console_log import warn_of_damaged_row
+from nputrace._formats.common.console_log import LogParser, warn_of_damaged_row
 from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line
 from nputrace._model.diagnostics import Diagnostics
@@ -72,28 +72,29 @@ class Block:
     open: bool = False
 
 
-class BlockParser:
-    """Takes the lines of one writer, and gives each block when it has ended."""
-
-    def __init__(self, next_position: Callable[[], int], diagnostics: Diagnostics) -> None:
+class BlockParser(LogParser[Block]):
+    def __init__(self, positions: Iterator[int], diagnostics: Diagnostics) -> None:
         self.block: Block | None = None
-        self._next_position, self._diagnostics = next_position, diagnostics
+        self._positions, self._diagnostics = positions, diagnostics
 
     def feed(self, line: Line) -> Iterator[Block]:
+        items = [] if "\n" in line.text else list(_ITEM.finditer(line.text))
         if "\n" in line.text:
             yield from self._take_rows(line)
-            return
-        for match in _ITEM.finditer(line.text):
+        for match in items:
             kind = match.lastgroup or ""
             # The file may have been cut inside this number. A class row is checked against others.
             cut = not line.whole and match.end() == len(line.text)
             if not (cut and kind in ("node", "conv", "total", "damaged")):
                 yield from self._take(kind, match.groups()[match.lastindex :], line)
+        if not self.block:
+            self.began = None
+        elif not self.began or (self.block.line == line.number and len(items) < 2):
+            self.began = line.number  # with more items, the line may end the block before
 
     def finish(self) -> Iterator[Block]:
-        if self.block:
-            self.block.open = True
-        return self._end()
+        block, self.block = self.block, None
+        return iter([block] if block else [])
 
     def _take_rows(self, rows: Line) -> Iterator[Block]:
         words = rows.text.split()
@@ -107,12 +108,12 @@ class BlockParser:
 
     def _take(self, kind: str, fields: tuple[str, ...], line: Line) -> Iterator[Block]:
         if self.block and _ends(self.block, kind, fields):
-            yield from self._end()
+            yield from self.finish()
         if not self.block:
             if kind not in ("node", "conv", "opening", "heading", "error"):
                 return
             pid = line.writer.pid if line.writer else None
-            self.block = Block(self._next_position(), line.number, line.number, pid=pid)
+            self.block = Block(next(self._positions), line.number, line.number, pid=pid)
         block = self.block
         block.last_line = line.number
         if kind == "node":
@@ -136,16 +137,12 @@ class BlockParser:
             block.elided = True
         elif kind == "total":
             block.phase, block.total_ticks = fields[0], int(fields[1])
-            yield from self._end()
+            yield from self.finish()
         elif kind in ("error", "aborted"):
             block.error = fields[0]
-            yield from self._end()
+            yield from self.finish()
         else:
             warn_of_damaged_row(self._diagnostics, line.number)
-
-    def _end(self) -> Iterator[Block]:
-        block, self.block = self.block, None
-        return iter([block] if block else [])
 
 
 def _ends(block: Block, kind: str, fields: tuple[str, ...]) -> bool:

@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
+from itertools import count
 
 from nputrace._config import Settings
-from nputrace._formats.common.console_log import CAPTURE_AGAIN
+from nputrace._formats.common.console_log import CAPTURE_AGAIN, read_log
+from nputrace._formats.interface import Resumable
 from nputrace._formats.xcore.blocks import NODE_ROWS, Block, BlockParser
 from nputrace._formats.xcore.spans import TICK_NS, WRAP, Graph, class_spans, unwrapped
-from nputrace._input.lines import Writer, lines
+from nputrace._input.lines import lines
 from nputrace._input.source import Source
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
@@ -15,9 +18,13 @@ from nputrace._model.identity import Named, digest, digest_of_numbers
 from nputrace._model.records import Record, Span, Tier, Timing, shared_op
 
 
-def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
-    graph = None
-    for block in _blocks(source, diagnostics):
+def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Resumable:
+    ended: int = source.start.state or 0
+    positions, graph = count(ended), None
+
+    def to_records(block: Block, is_open: bool) -> Iterator[Record]:
+        nonlocal ended, graph
+        ended, block.open = ended + 1, is_open
         if block.ticks or block.classes or block.error:
             invoking = block.phase in (None, "invoke")
             if not (graph and graph.fits(block, invoking)):
@@ -31,31 +38,8 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
             cause = f"{block.phase}() stops before its first row"
             diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, block.line)
 
-
-def _blocks(source: Source, diagnostics: Diagnostics) -> Iterator[Block]:
-    begun: int = source.start.state or 0
-    parsers: dict[Writer | None, BlockParser] = {}  # of the writers that are inside a block
-
-    def next_position() -> int:
-        nonlocal begun
-        return (begun := begun + 1) - 1
-
-    for line in lines(source, NODE_ROWS):
-        if not parsers:
-            source.mark(line.number, begun)
-        parser = parsers.pop(line.writer, None) or BlockParser(next_position, diagnostics)
-        yield from parser.feed(line)
-        if parser.block:
-            parsers[line.writer] = parser
-            if not line.writer and len(parsers) == 1 and _opens(parser.block, line.text):
-                source.mark(line.number, parser.block.position)
-    for parser in parsers.values():
-        yield from parser.finish()
-
-
-def _opens(block: Block, text: str) -> bool:
-    """In a release without closing lines, only the next block's opening shows that one is over."""
-    return text.startswith("Profiling ") and text.count("(") == 1 and not block.ticks
+    parser = partial(BlockParser, positions, diagnostics)
+    return read_log(lines(source, NODE_ROWS), parser, to_records, lambda: ended)
 
 
 def _records(block: Block, graph: Graph, diagnostics: Diagnostics) -> Iterator[Record]:

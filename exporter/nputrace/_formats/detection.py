@@ -1,0 +1,54 @@
+"""Decide from a file's content which readers get it, and say why if none does.
+
+A binary file is claimed by one reader. A text is searched once for the markers of all layouts,
+and read in each layout whose marker it holds, since one log may hold several profilers' reports.
+"""
+
+from nputrace._formats.cursor import Cursor
+from nputrace._formats.interface import Format, Layout, own_output
+from nputrace._input.folder import Folder
+from nputrace._input.source import Bookmark, Source
+from nputrace._model.diagnostics import CaptureError, Code
+from nputrace._model.records import SIDECAR_SUFFIX
+from nputrace._model.traces import OWN_OUTPUT_MARK
+
+#: A marker that a cursor's end cuts in two is found again from this far back.
+_MARKER_BYTES = 256
+
+
+def refuse_own_files(source: Source) -> None:
+    if source.path and source.path.name.endswith(SIDECAR_SUFFIX):
+        cause = "this is a sidecar, which describes a capture"
+        raise CaptureError(Code.COMPANION, cause, "give the capture that it is named after")
+    if source.head().startswith(OWN_OUTPUT_MARK):
+        raise own_output()
+
+
+def find_layouts(
+    source: Source, formats: list[Format], cursor: Cursor
+) -> list[tuple[Format, Layout, str]]:
+    """The layouts to try, each with its key in the cursor. Last resorts come last."""
+    unsearched = source.from_bookmark(Bookmark(max(cursor.searched - _MARKER_BYTES, 0)))
+    present = unsearched.find({marker for format in formats for marker in format.markers})
+    layouts = [
+        (format, layout, key)
+        for format in formats
+        for layout in format.layouts
+        if (key := f"{format.name} {layout.name}") in cursor.places or present & {*layout.markers}
+    ]
+    return sorted(layouts, key=lambda found: found[1].last_resort)
+
+
+def explain_refusal(capture: Source | Folder, formats: list[Format]) -> CaptureError:
+    remedy = "`nputrace formats` lists what can be read"
+    if isinstance(capture, Source) and not capture.head().strip():
+        remedy = "check that profiling was on, and that the program ran to its end"
+        return CaptureError(Code.EMPTY, "the file is empty", remedy)
+    if faults := [format.fault for format in formats if format.fault]:
+        cause = f"no profile was found in it, but {faults[0]}"
+        return CaptureError(Code.PLUGIN, cause, "fix or uninstall the plug-in")
+    if isinstance(capture, Source) and capture.is_binary():
+        remedy = f"if it is text, save it as UTF-8; if it is an archive, unpack it; {remedy}"
+        return CaptureError(Code.BINARY, "the file is binary", remedy)
+    which = formats[0].name if len(formats) == 1 else "known"
+    return CaptureError(Code.UNKNOWN_FORMAT, f"no {which} profile was found in it", remedy)
