@@ -3,18 +3,16 @@
 So a capture of any size, in any order, takes little memory.
 """
 
-import pickle
-import tempfile
-import weakref
 from array import array
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import chain, groupby
 from operator import add, iadd, itemgetter
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from nputrace._formats.common.names import short_name
+from nputrace._input.spill import SpillList
 from nputrace._model.records import Attributes, Column, Value
 
 _ROWS_IN_MEMORY = 10_000
@@ -127,27 +125,21 @@ def size_of(rows: Selection) -> int:
     return sum(map(len, rows))
 
 
-class _Block(NamedTuple):
-    #: The runs themselves, or where they are in the file.
-    place: Runs | int
-    extent_ns: tuple[int, int] | None
-
-
 class RunStore:
     def __init__(self) -> None:
         self.tasks: list[Task] = []
         self.counter_names: set[str] = set()
         self._positions: dict[Hashable, int] = {}
-        self._blocks: list[_Block] = []
+        self._blocks: SpillList[Runs] = SpillList(_ROWS_IN_MEMORY)
+        self._extents_ns: list[tuple[int, int] | None] = []
         self._rows = 0
-        self._file: IO[bytes] | None = None
-        self._cache: dict[int, Runs] = {}
+        self.block = lru_cache(_CACHED_BLOCKS)(self._blocks.__getitem__)
 
     def __len__(self) -> int:
         return self._rows
 
     def __iter__(self) -> Iterator[Runs]:
-        return map(self.block, range(len(self._blocks)))
+        return map(self.block, range(len(self._extents_ns)))
 
     def position_of(self, task: Task) -> int:
         place = task.device, task.model_id, task.model, task.stream
@@ -163,37 +155,19 @@ class RunStore:
         return store
 
     def add(self, runs: Runs) -> None:
-        place: Runs | int = runs
-        if self._rows >= _ROWS_IN_MEMORY:
-            if not self._file:
-                self._file = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the store)
-                weakref.finalize(self, self._file.close)
-            place = self._file.seek(0, 2)
-            pickle.dump(runs, self._file, pickle.HIGHEST_PROTOCOL)
-        self._blocks.append(_Block(place, runs.extent_ns()))
+        self._blocks.append(runs, len(runs))
+        self._extents_ns.append(runs.extent_ns())
         self._rows += len(runs)
         self.counter_names.update(runs.counters)
 
-    def block(self, number: int) -> Runs:
-        if isinstance(place := self._blocks[number].place, Runs):
-            return place
-        if number not in self._cache:
-            assert self._file
-            if len(self._cache) == _CACHED_BLOCKS:
-                del self._cache[next(iter(self._cache))]
-            self._file.seek(place)
-            self._cache[number] = pickle.load(self._file)
-        return self._cache[number]
-
     def extent_ns(self) -> tuple[int, int] | None:
-        extents = [block.extent_ns for block in self._blocks if block.extent_ns]
+        extents = list(filter(None, self._extents_ns))
         return (min(extents)[0], max(end for _, end in extents)) if extents else None
 
     def around(self, extent_ns: tuple[int, int] | None) -> Iterator[Runs]:
         """The blocks that have any time in common with this stretch."""
-        for number, block in enumerate(self._blocks if extent_ns else ()):
-            if overlap(block.extent_ns, extent_ns):
-                yield self.block(number)
+        numbers = (n for n, own in enumerate(self._extents_ns) if overlap(own, extent_ns))
+        return map(self.block, numbers)
 
 
 def overlap(one: tuple[int, int] | None, other: tuple[int, int] | None, slack_ns: int = 0) -> bool:
