@@ -256,3 +256,19 @@ def test_the_graph_names_the_schedulers_tasks_and_totals_that_say_more_are_kept(
 @pytest.mark.parametrize("text", [GRAPH, FUSION, op_summary().partition("\n")[0]])
 def test_a_table_without_times_says_so(read, text):
     assert read(text).codes == ["no-inference"]
+
+
+def test_a_row_without_a_start_is_placed_after_the_one_before_on_its_stream(read):
+    result = read(
+        "Stream ID,Op Name,Task Type,Task Start Time(us),Task Duration(us)\n"
+        "1,stem,AI_CORE,1790000000000000.000,50\n"
+        "1,cast,AI_CPU,N/A,20\n"
+        "1,head,AI_CORE,1790000000000100.000,10\n"
+    )
+    [root] = result.inferences
+    ops = [span for span in root.walk() if span.tier == "op"]
+    assert [(op.start - root.start, op["npu.timing"]) for op in ops] == [
+        (0, "measured"),
+        (50_000, "placed"),
+        (100_000, "measured"),
+    ]

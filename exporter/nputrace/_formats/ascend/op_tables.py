@@ -45,7 +45,7 @@ class OpTable:
         self._constant += [position for position, _ in self._details]
         self._mark = next((name for name in _MARKS if name in positions), "")
         self._tasks: dict[str, int] = {}
-        self._ends_ns: dict[tuple[str | None, ...], int] = {}
+        self._starts_ns: dict[tuple[str | None, ...], int] = {}
 
     def read(self) -> None:
         writer = RunWriter(self._store, self._mark == "step_id")
@@ -82,7 +82,7 @@ class OpTable:
             runs.marks = list(map(ids.__getitem__, cells)) if any(ids.values()) else None
         if starts_ns:  # for a row without a start that may follow
             last = self._store.tasks[tasks[-1]]
-            self._ends_ns[last.device, last.stream] = starts_ns[-1] + durations_ns[-1]
+            self._starts_ns[last.device, last.stream] = starts_ns[-1]
         return runs
 
     def _position_of(self, key: str) -> int:
@@ -106,12 +106,11 @@ class OpTable:
             duration_ns, task = length_ns(schema, row, "task_duration", self._unit), self._task(row)
             if self._start_unit:
                 start, stream = schema.text(row, "task_start_time"), (task.device, task.stream)
-                task.placed = not start and stream in self._ends_ns
-                if task.placed:
-                    start_ns = self._ends_ns[stream]
-                else:
-                    start_ns = self._clocks.on_timeline(to_ns(start or "N/A", self._start_unit))
-                self._ends_ns[stream] = start_ns + duration_ns
+                task.placed = not start and stream in self._starts_ns
+                if not task.placed:
+                    printed_ns = to_ns(start or "N/A", self._start_unit)
+                    self._starts_ns[stream] = self._clocks.on_timeline(printed_ns)
+                start_ns = self._starts_ns[stream]
         except ValueError as error:
             warn_damaged(error, row, self._diagnostics)
             return

@@ -36,7 +36,8 @@ class Task:
     model: str | None = None
     stream: str | None = None
     details: dict[str, Value] = field(default_factory=dict)
-    #: Its row has no start, so it is taken to follow the row before it on its stream.
+    #: Its row has no start. It is filed under that of the row before it on its stream, which only
+    #: orders it: its span gets none, and the timeline places it.
     placed: bool = False
     task_id: str | None = None
     duration_ns: int = 0

@@ -25,6 +25,7 @@ class _Place(NamedTuple):
     stream: Op | None
     core: Op | None
     device: str | None
+    lacks_start: bool
 
 
 class Builder:
@@ -79,11 +80,13 @@ class Builder:
         if (starts_ns := runs.starts_ns) and starts_ns != sorted(starts_ns):
             runs = runs.take(selection_of(sorted(range(len(runs)), key=starts_ns.__getitem__)))
         places = list(map(self._place_of.__getitem__, runs.tasks))
-        shares = grouped(places).items() if starts_ns else self._unbroken(places)
+        timed = starts_ns and not any(self._places[number].lacks_start for number in set(places))
+        shares = grouped(places).items() if timed else self._unbroken(places)
         streams: dict[tuple[Op | None, str | None], list[Span | Leaves]] = defaultdict(list)
         for number, rows in shares:
-            stream, core, device = self._places[number]
+            stream, core, device, lacks_start = self._places[number]
             leaves = self._leaves(runs.take(rows))
+            leaves.starts_ns = None if lacks_start else leaves.starts_ns
             streams[stream, device].append(Span(core, None, children=leaves) if core else leaves)
         spans = []
         for (stream, _), members in streams.items():
@@ -130,7 +133,7 @@ class Builder:
         if task.core:
             lane = self._lane(task, task.core)
             core = shared_op(task.core, Tier.CORE, lane=lane, attributes={attr.CORE_ID: task.core})
-        return _Place(stream, core, task.device)
+        return _Place(stream, core, task.device, task.placed)
 
     def _op(self, task: Task) -> Op:
         known = {attr.OP_NAME: task.name, attr.OP_TYPE: task.kind, attr.DEVICE: task.device}
@@ -140,7 +143,7 @@ class Builder:
         return shared_op(
             task.span_name,
             Tier.OP,
-            Timing.PLACED if task.placed else self._timing,
+            self._timing,
             lane=None if task.core else self._lane(task, "ops"),
             attributes=constant | task.details,
         )
