@@ -9,11 +9,11 @@ from nputrace._formats import (
     ascend,
     chrome,
     detection,
+    ethosn_pairing,
     litert,
     neuron,
     onnxruntime,
     openvino,
-    pairing,
     plugins,
     qnn,
     rknn,
@@ -33,8 +33,8 @@ FORMATS = {
     format.name: format
     for format in (
         neuron.FORMAT,
-        pairing.ARMNN,
-        pairing.ETHOSN,
+        ethosn_pairing.ARMNN,
+        ethosn_pairing.ETHOSN,
         ascend.FORMAT,
         trinity.FORMAT,
         xcore.FORMAT,

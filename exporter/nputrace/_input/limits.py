@@ -9,7 +9,6 @@ MAX_JSON_DEPTH = 64
 #: Of spans in spans. Python call stacks are the deepest that profilers record.
 MAX_SPAN_DEPTH = 200
 MAX_SPANS_PER_INFERENCE = 5_000_000
-MAX_TVN_TABLE_BYTES = 256 << 20
 MAX_INFLATED_BYTES = 64 << 30
 #: Past the first size, gzip data may not grow by more than the ratio. Deflate's best is 1032.
 FREELY_INFLATED_BYTES, MAX_INFLATION = 64 << 20, 500

@@ -1,4 +1,12 @@
-"""The text event log: one row for each event, in the order in which they started."""
+"""Parse the text event log, which has a row for each event, in the order of their starts.
+
+    Event Sequence - Name | Duration (ms) | Start (ms) | Stop (ms) | Device
+                  EnqueueWorkload    500.000000   9000.000000   9500.000000   Unknown
+    RefActivationWorkload_Execute    100.000000   9010.000000   9110.000000    CpuRef
+    Event Stats - Name | Avg (ms) | Min (ms) | Max (ms) | Total (ms) | Count
+
+`Event Stats` and the tables for each inference are ignored, since they repeat these rows.
+"""
 
 import re
 from collections import Counter
@@ -20,7 +28,7 @@ _STAGES = {"EnqueueWorkload": "inference", "Optimizer": "optimize", "LoadedNetwo
 _ROUNDING_NS = 2
 
 
-class _Row(NamedTuple):
+class _EventRow(NamedTuple):
     line: int
     name: str
     duration: str
@@ -36,7 +44,7 @@ class EventLogParser:
         self._table_line: int | None = None
         self._last_line = 0
         self._in_excerpt = False
-        self._rows: list[_Row] = []
+        self._rows: list[_EventRow] = []
         self._inferences = 0
         self._seen: Counter[str] = Counter()
         self._unit = "us"
@@ -69,7 +77,7 @@ class EventLogParser:
                 self._diagnostics.warn(Code.NO_INFERENCE, cause, remedy, self._table_line)
             self._table_line = None
         elif line.whole and (match := _ROW.search(line.text)):
-            row = _Row(line.number, line.text[: match.start()].strip(), *match.group(1, 2, 4))
+            row = _EventRow(line.number, line.text[: match.start()].strip(), *match.group(1, 2, 4))
             if row.name in _STAGES:
                 yield from self._runs(unfinished=False)
             self._rows.append(row)
@@ -126,7 +134,7 @@ class EventLogParser:
             run.wrapped, run.unfinished = self._wrapped, unfinished and run is runs[-1]
             yield run
 
-    def _run(self, event: Event, row: _Row, printed_start_ns: int) -> Run:
+    def _run(self, event: Event, row: _EventRow, printed_start_ns: int) -> Run:
         event.name = _STAGES.get(row.name, row.name)
         is_inference = row.name == "EnqueueWorkload"
         self._inferences += is_inference

@@ -6,8 +6,8 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from nputrace._formats.armnn.documents import Node
 from nputrace._formats.armnn.events import Event, Kernel, Run, unwrap, wraps
+from nputrace._formats.armnn.json_parser import Node
 from nputrace._input.values import NS_PER, snake_case, to_ns, typed
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest
@@ -35,7 +35,7 @@ class _Series:
 
 
 @dataclass(slots=True)
-class _Template:
+class _EventSeries:
     """An event with the measurements of all runs."""
 
     name: str
@@ -44,7 +44,7 @@ class _Template:
     duration: _Series | None = None
     stamps: tuple[_Series, _Series] | None = None
     kernels: list[_Series] = field(default_factory=list)
-    children: list["_Template"] = field(default_factory=list)
+    children: list["_EventSeries"] = field(default_factory=list)
 
     @property
     def count(self) -> int:
@@ -56,7 +56,7 @@ class _Template:
 def runs(document: Node, skip: Container[str], diagnostics: Diagnostics) -> Iterator[Run]:
     """The runs of a document, except those whose keys are in `skip`."""
     details = dict(_layer_details(document))
-    top = _template("excerpt", document, details, diagnostics)
+    top = _event_series("excerpt", document, details, diagnostics)
     sections = [
         s for s in top.children if s.name == _INFERENCE_SECTION or s.name in _SETUP_SECTIONS
     ]
@@ -73,7 +73,7 @@ def runs(document: Node, skip: Container[str], diagnostics: Diagnostics) -> Iter
 
 
 def _section_runs(
-    section: _Template, synthetic: bool, skip: Container[str], diagnostics: Diagnostics
+    section: _EventSeries, synthetic: bool, skip: Container[str], diagnostics: Diagnostics
 ) -> Iterator[Run]:
     count, is_inference = section.count, section.name not in _SETUP_SECTIONS
     starts = [section.stamps[0].at(n) if section.stamps else None for n in range(count)]
@@ -95,21 +95,21 @@ def _section_runs(
         yield Run(event, is_inference, run_key, section.line, wrapped, synthetic)
 
 
-def _figures(template: _Template, index: int) -> Iterator[int | None]:
+def _figures(template: _EventSeries, index: int) -> Iterator[int | None]:
     yield template.duration.at(index) if template.duration else None
     for child in template.children:
         yield from _figures(child, index)
 
 
-def _template(
+def _event_series(
     name: str, node: Node, details: dict[str, Attributes], diagnostics: Diagnostics
-) -> _Template:
-    template = _Template(name, node.line, duration=_series(name, node, diagnostics))
+) -> _EventSeries:
+    template = _EventSeries(name, node.line, duration=_series(name, node, diagnostics))
     if isinstance(guid := node.get("GUID"), str):
         template.details = {"npu.armnn.guid": typed(guid), **details.get(guid, {})}
     clocks: dict[str, _Series] = {}
     kernels: list[tuple[int, _Series]] = []
-    children: list[tuple[int, _Template]] = []
+    children: list[tuple[int, _EventSeries]] = []
     for key, value in node.items():
         if not isinstance(value, Node) or not ("type" in value.keys or "raw" in value.keys):
             continue
@@ -124,7 +124,7 @@ def _template(
                 kernels.append((int(kernel[1]) if kernel else len(kernels), series))
         else:
             number = _SUFFIX.search(key)
-            child = _template(label, value, details, diagnostics)
+            child = _event_series(label, value, details, diagnostics)
             children.append((int(number[1]) if number else 0, child))
     duration, start, stop = map(clocks.get, _WALL_CLOCKS)
     template.duration = duration or template.duration
@@ -146,7 +146,7 @@ def _series(name: str, node: Node, diagnostics: Diagnostics) -> _Series | None:
     return _Series(name, raw.values, unit)
 
 
-def _event(template: _Template, index: int, count: int, diagnostics: Diagnostics) -> Event:
+def _event(template: _EventSeries, index: int, count: int, diagnostics: Diagnostics) -> Event:
     event = Event(template.name, None, details=template.details)
     kernels = [k.at(index) for k in template.kernels if index < len(k.raw)]
     if template.duration:
@@ -174,7 +174,7 @@ def _event(template: _Template, index: int, count: int, diagnostics: Diagnostics
 
 
 def _read_clocks(
-    event: Event, template: _Template, duration: _Series, index: int, diagnostics: Diagnostics
+    event: Event, template: _EventSeries, duration: _Series, index: int, diagnostics: Diagnostics
 ) -> list[int | None]:
     """Set the event's start and length, and return its kernels' times.
 
@@ -182,8 +182,8 @@ def _read_clocks(
     the wrong arrays, and leaves the last arrays short. Their order is still right.
     """
     series = [*template.kernels, duration, *(template.stamps or ())]
-    values = [one.at(index) for one in series if index < len(one.raw)]
-    shifted = len({len(one.raw) for one in series}) > 1
+    values = [column.at(index) for column in series if index < len(column.raw)]
+    shifted = len({len(column.raw) for column in series}) > 1
     match values:
         case [*kernels, int(length), int(start), int(stop)] if _agree(length, start, stop):
             if length != event.duration_ns:
@@ -216,7 +216,7 @@ def _agree(duration_ns: int, start_ns: int, stop_ns: int) -> bool:
 
 
 def _kernels(
-    template: _Template, values: list[int | None], index: int, diagnostics: Diagnostics
+    template: _EventSeries, values: list[int | None], index: int, diagnostics: Diagnostics
 ) -> Iterator[Kernel]:
     # Like Arm NN from 22.11, take the kernels that a later run lacks to be the leading ones.
     named = template.kernels[len(template.kernels) - len(values) :]
@@ -234,7 +234,7 @@ def _kernels(
             yield Kernel(series.name, value, printed)
 
 
-def _warn_shifted(template: _Template, diagnostics: Diagnostics) -> None:
+def _warn_shifted(template: _EventSeries, diagnostics: Diagnostics) -> None:
     diagnostics.warn(
         Code.REPAIRED,
         f"Arm NN wrote the later runs of {template.name!r} into the wrong arrays",
@@ -243,7 +243,7 @@ def _warn_shifted(template: _Template, diagnostics: Diagnostics) -> None:
     )
 
 
-def _warn_unusable(template: _Template, diagnostics: Diagnostics) -> None:
+def _warn_unusable(template: _EventSeries, diagnostics: Diagnostics) -> None:
     cause = f"a figure of {template.name!r} is damaged, and was left out"
     diagnostics.warn(Code.DAMAGED, cause, "capture the profile again", template.line)
 

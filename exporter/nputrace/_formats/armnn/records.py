@@ -1,13 +1,13 @@
-"""From the runs in a log to records, each run once however many dumps repeat it."""
+"""Read Arm NN logs: a record for each run, once however many dumps repeat it."""
 
 from collections.abc import Container, Iterator
 from functools import partial
 
 from nputrace._config import Settings
 from nputrace._formats.armnn import measurements
-from nputrace._formats.armnn.documents import DocumentParser
 from nputrace._formats.armnn.eventlog import EventLogParser
 from nputrace._formats.armnn.events import Run
+from nputrace._formats.armnn.json_parser import DocumentParser
 from nputrace._formats.armnn.spans import is_gpu_kernel, root_span
 from nputrace._formats.common.console_log import LogParser, read_log
 from nputrace._formats.interface import Resumable, ResumePoint

@@ -11,13 +11,13 @@ from nputrace._model.records import OP_CACHE_SIZE, Op, Schedule, Span, Tier, Val
 _PREFIX = re.compile(r"(Ref|Neon|Cl|EthosN)(?=[A-Z])")
 _BACKENDS = {"Ref": "CpuRef", "Neon": "CpuAcc", "Cl": "GpuAcc", "EthosN": "EthosNAcc"}
 # From the slowest to the fastest. Work on a slower one, beside a faster, has fallen back.
-_SPEED = {"CpuRef": 0, "CpuAcc": 1, "GpuAcc": 2, "EthosNAcc": 3}
-_GPU, _NPU = _SPEED["GpuAcc"], _SPEED["EthosNAcc"]
+_BACKEND_RANK = {"CpuRef": 0, "CpuAcc": 1, "GpuAcc": 2, "EthosNAcc": 3}
+_GPU, _NPU = _BACKEND_RANK["GpuAcc"], _BACKEND_RANK["EthosNAcc"]
 _KERNEL = re.compile(r"(?:(\w+)/(\d{1,9}): ?)?(.*?)(?: GWS\[([^]]*)\].*)?", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
-class _Work:
+class _Workload:
     """What an event's name says."""
 
     name: str
@@ -28,7 +28,7 @@ class _Work:
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE)
-def _work(event_name: str) -> _Work:
+def _parse_name(event_name: str) -> _Workload:
     """Take apart `<layer>_<Backend><Kind>Workload_<Step>`, where the layer can be anything."""
     words = event_name.split("_")
     if len(words) > 1 and words[-1] == "Execute":
@@ -36,25 +36,27 @@ def _work(event_name: str) -> _Work:
     else:
         position = max((n for n, w in enumerate(words) if w.endswith("Workload")), default=-1)
     if position < 0:
-        return _Work("Execute" if event_name == "layer_measurements" else event_name, Tier.LEVEL)
+        return _Workload(
+            "Execute" if event_name == "layer_measurements" else event_name, Tier.LEVEL
+        )
     layer, step = "_".join(words[:position]) or None, " ".join(words[position + 1 :])
     kind = words[position].removesuffix("Workload") or words[position]
     if kind.endswith("MemGeneric"):
-        return _Work(kind, Tier.LEVEL, layer=layer)
+        return _Workload(kind, Tier.LEVEL, layer=layer)
     prefix = _PREFIX.match(kind)
     backend = _BACKENDS[prefix[1]] if prefix else None
     if "PreCompiled" in kind or "NPU" in kind:
         name = kind if step in ("Execute", "") else step
-        return _Work(name, Tier.SUBGRAPH, kind, layer, backend)
+        return _Workload(name, Tier.SUBGRAPH, kind, layer, backend)
     kind = kind[prefix.end() :] if prefix else kind
-    return _Work(
+    return _Workload(
         kind if step in ("Execute", "") else f"{kind} {step}", Tier.OP, kind, layer, backend
     )
 
 
 def root_span(run: Run) -> Span:
     event = run.event
-    speeds = [_speed(inner) for inner in event.walk()] if run.is_inference else []
+    speeds = [_backend_rank(inner) for inner in event.walk()] if run.is_inference else []
     fastest = max((speed for speed in speeds if speed is not None), default=None)
     op = shared_op(event.name, Tier.INFERENCE if run.is_inference else Tier.SETUP)
     root = Span(op, event.duration_ns, event.start_ns, attributes=_printed(event.printed_ns))
@@ -64,11 +66,11 @@ def root_span(run: Run) -> Span:
     return root
 
 
-def _speed(event: Event) -> int | None:
-    work = _work(event.name)
+def _backend_rank(event: Event) -> int | None:
+    work = _parse_name(event.name)
     if work.tier is Tier.LEVEL:
         return None
-    return _SPEED.get(
+    return _BACKEND_RANK.get(
         event.backend or work.backend or "", _NPU if work.tier is Tier.SUBGRAPH else None
     )
 
@@ -84,7 +86,7 @@ def _span(event: Event, outer: Tier, fastest: int | None) -> Span:
 
 
 def _event_op(event: Event, outer: Tier, fastest: int | None) -> Op:
-    work = _work(event.name)
+    work = _parse_name(event.name)
     backend = event.backend or work.backend
     # Whatever is inside a subgraph or an op is a part of it.
     tier = outer if outer in (Tier.SUBGRAPH, Tier.OP) else work.tier
@@ -95,7 +97,7 @@ def _event_op(event: Event, outer: Tier, fastest: int | None) -> Op:
         attributes[attr.OP_NAME] = work.layer
     if tier is Tier.OP and outer is not Tier.OP and work.kind:
         attributes[attr.OP_TYPE] = work.kind
-        speed = _speed(event)
+        speed = _backend_rank(event)
         # The profile does not say whether a run that is all on one CPU backend was meant to be.
         if speed is not None and fastest is not None and (speed < fastest or speed >= _GPU):
             attributes[attr.OP_FALLBACK] = speed < fastest

@@ -3,7 +3,7 @@
 Tables, timelines and databases each add to one `Capture`, which is then divided into inferences.
 """
 
-from nputrace._formats.ascend import directories, printed, signs
+from nputrace._formats.ascend import directories, markers
 from nputrace._formats.ascend.hints import HINTS
 from nputrace._formats.interface import Binary, Folders, Format, Layout, deferred
 
@@ -15,11 +15,11 @@ FORMAT = Format(
     layouts=(
         Layout(
             "export",
-            (*signs.HEADINGS, *signs.SIGNS, '"cpu_op"'),
-            deferred(__name__, "files.read_text"),
+            (*markers.HEADINGS, *markers.TIMELINE_MARKERS, '"cpu_op"'),
+            deferred(__name__, "reader.read_text"),
         ),
-        Layout("hiprof", printed.MARKERS, printed.decline, last_resort=True),
+        Layout("hiprof", markers.HIPROF_MARKERS, markers.refuse_hiprof_report, last_resort=True),
     ),
-    binaries=(Binary(signs.is_database, deferred(__name__, "files.read_database")),),
-    folders=Folders(directories.gather, deferred(__name__, "files.read_folder")),
+    binaries=(Binary(markers.is_database, deferred(__name__, "reader.read_database")),),
+    folders=Folders(directories.gather, deferred(__name__, "reader.read_folder")),
 )

@@ -1,4 +1,4 @@
-"""Give each inference its share of the host's work.
+"""Assign the host's calls to inferences.
 
 Only calls that enclose device work become levels. The others far outnumber the ops, and are kept
 only on request.
@@ -37,7 +37,7 @@ def executions(capture: Capture) -> list[Execution]:
         else:
             merged.append(execution)
             by_start.update(dict.fromkeys(keys, execution))
-    return _with_enclosed_stages(sorted(merged, key=lambda one: one.extent_ns[0]))
+    return _with_enclosed_stages(sorted(merged, key=lambda execution: execution.extent_ns[0]))
 
 
 def _apart(one: Call, other: Call) -> bool:
@@ -48,18 +48,26 @@ def _apart(one: Call, other: Call) -> bool:
 def _with_enclosed_stages(ordered: list[Execution]) -> list[Execution]:
     """Without top_down, only their times tie GE's stages to the call around them."""
     result: list[Execution] = []
-    for one in ordered:
+    for execution in ordered:
         last = result[-1] if result else None
-        if last and not (last.stages or one.call) and one.extent_ns[1] <= last.extent_ns[1]:
-            last.stages, last.model, last.attributes = one.stages, one.model, one.attributes
+        if (
+            last
+            and not (last.stages or execution.call)
+            and execution.extent_ns[1] <= last.extent_ns[1]
+        ):
+            last.stages, last.model, last.attributes = (
+                execution.stages,
+                execution.model,
+                execution.attributes,
+            )
         else:
-            result.append(one)
+            result.append(execution)
     return result
 
 
 def pair(inferences: list[Inference], waiting: list[Execution], diagnostics: Diagnostics) -> None:
     """Give each marked inference the execution around it, or else the one with its id."""
-    starts_ns, free = [one.extent_ns[0] for one in waiting], set(waiting)
+    starts_ns, free = [execution.extent_ns[0] for execution in waiting], set(waiting)
     first_free = 0
     for inference in inferences:
         if not (work := inference.work_ns) or inference.step or not inference.marked:
@@ -68,19 +76,25 @@ def pair(inferences: list[Inference], waiting: list[Execution], diagnostics: Dia
         while first_free < len(waiting) and waiting[first_free].extent_ns[1] < work[0]:
             first_free += 1
         around = [
-            one
-            for one in waiting[first_free : bisect_right(starts_ns, middle_ns)]
-            if one in free
-            and one.extent_ns[1] >= max(middle_ns, one.extent_ns[0] + work[1] - work[0])
+            execution
+            for execution in waiting[first_free : bisect_right(starts_ns, middle_ns)]
+            if execution in free
+            and execution.extent_ns[1] >= max(middle_ns, execution.extent_ns[0] + work[1] - work[0])
         ]
-        inference.execution = min(around, key=lambda one: one.extent_ns[1], default=None)
+        inference.execution = min(
+            around, key=lambda execution: execution.extent_ns[1], default=None
+        )
         free.discard(inference.execution)
-    by_id = {one.infer_id: one for one in waiting if one in free and one.infer_id}
+    by_id = {
+        execution.infer_id: execution
+        for execution in waiting
+        if execution in free and execution.infer_id
+    }
     for inference in inferences:
         if not inference.execution and (execution := by_id.pop(inference.id or "", None)):
             inference.execution = execution
             free.remove(execution)
-    left = [one for one in waiting if one in free]
+    left = [execution for execution in waiting if execution in free]
     if lost := _as_levels(inferences, left):
         cause = f"the host ran a model {lost:,} more times than this export has ops for"
         diagnostics.warn(Code.MISSING_DETAIL, cause, "export the other iterations to see them")
@@ -88,22 +102,28 @@ def pair(inferences: list[Inference], waiting: list[Execution], diagnostics: Dia
 
 def _as_levels(inferences: list[Inference], left: list[Execution]) -> int:
     """A step, or an unmarked stretch, may hold many executions. Return how many fit nowhere."""
-    hosts = [(work, one) for one in inferences if (work := one.work_ns)]
+    hosts = [(work, inference) for inference in inferences if (work := inference.work_ns)]
     lost = 0
     for execution in left:
         start_ns, end_ns = execution.extent_ns
         after = bisect_right(hosts, end_ns, key=lambda host: host[0][0])
-        overlapped = [one for work, one in hosts[max(after - 2, 0) : after] if work[1] >= start_ns]
+        overlapped = [
+            inference for work, inference in hosts[max(after - 2, 0) : after] if work[1] >= start_ns
+        ]
         if len(overlapped) == 1 and not (overlapped[0].execution or overlapped[0].iteration):
             overlapped[0].levels += execution.calls
-        lost += not overlapped and bool(hosts) and any(one.marked for _, one in hosts[:1])
+        lost += (
+            not overlapped and bool(hosts) and any(inference.marked for _, inference in hosts[:1])
+        )
     return lost
 
 
-def share_out(inferences: list[Inference], calls: list[Call], everything: bool) -> list[Call]:
+def assign_calls(inferences: list[Inference], calls: list[Call], everything: bool) -> list[Call]:
     """Fill `levels`, and with `everything` also `calls`. Return the calls that nothing took."""
-    timed = [(work, one) for one in inferences if (work := one.work_ns)]
-    taken = {call for one in inferences for call in (*one.levels, *_own_calls(one))}
+    timed = [(work, inference) for inference in inferences if (work := inference.work_ns)]
+    taken = {
+        call for inference in inferences for call in (*inference.levels, *_own_calls(inference))
+    }
     sort_outermost_first(calls)
     starts_ns = [call.start_ns for call in calls]
     if everything:

@@ -74,16 +74,22 @@ def divide(capture: Capture, settings: Settings, diagnostics: Diagnostics) -> li
                 calls = map(capture.launches.find, piece.starts_ns, piece.durations_ns)
                 inference.launchers.update(dict.fromkeys(filter(None, calls)))
     inferences = list(found.values())
-    unmarked = [one for one in inferences if not one.marked]
+    unmarked = [inference for inference in inferences if not inference.marked]
     # An export may hold the ops of only some iterations. Ops without starts may be of any.
-    if all(one.work_ns for one in unmarked):
+    if all(inference.work_ns for inference in unmarked):
         used = {inference.iteration for inference in inferences}
-        placeable = [one for one in keys.windows.all if one.start_ns is not None or not unmarked]
-        inferences += (Inference(one.id, one) for one in placeable if one not in used)
+        placeable = [
+            iteration
+            for iteration in keys.windows.all
+            if iteration.start_ns is not None or not unmarked
+        ]
+        inferences += (
+            Inference(iteration.id, iteration) for iteration in placeable if iteration not in used
+        )
     if settings.split_on and inferences and not unmarked:
         cause = "the capture marks its own inferences, so --split-on was not used"
         diagnostics.warn(Code.INCONSISTENT, cause, "leave the option out")
-    elif settings.split_on and unmarked and all(one.synthetic for one in unmarked):
+    elif settings.split_on and unmarked and all(inference.synthetic for inference in unmarked):
         cause = f"no op has the name or type {settings.split_on!r}, so the capture was not divided"
         remedy = f"give --split-on the model's first op; the capture's is {tasks[0].name!r}"
         diagnostics.warn(Code.INCONSISTENT, cause, remedy)
@@ -186,16 +192,19 @@ class _Splits:
 class _Windows:
     def __init__(self, iterations: list[Iteration]) -> None:
         # A table and a timeline list the same ones, and the timeline may not know the device.
-        known = {(one.model_id, one.id) for one in iterations if one.device}
+        known = {(iteration.model_id, iteration.id) for iteration in iterations if iteration.device}
         self._by_id: dict[Hashable, Iteration] = {}
-        for one in iterations:
-            if one.device or (one.model_id, one.id) not in known:
-                self._by_id.setdefault((one.device, one.model_id, one.id or one.start_ns), one)
-        self.all = sorted(self._by_id.values(), key=lambda one: one.start_ns or 0)
+        for iteration in iterations:
+            if iteration.device or (iteration.model_id, iteration.id) not in known:
+                self._by_id.setdefault(
+                    (iteration.device, iteration.model_id, iteration.id or iteration.start_ns),
+                    iteration,
+                )
+        self.all = sorted(self._by_id.values(), key=lambda iteration: iteration.start_ns or 0)
         self._timed: dict[tuple[str | None, str | None], list[Iteration]] = defaultdict(list)
-        for one in self.all:
-            if one.start_ns is not None:
-                self._timed[one.device, one.model_id].append(one)
+        for iteration in self.all:
+            if iteration.start_ns is not None:
+                self._timed[iteration.device, iteration.model_id].append(iteration)
 
     def of(self, task: Task, start_ns: int | None, infer_id: str | None = None) -> Iteration | None:
         if start_ns is not None:
@@ -207,10 +216,10 @@ class _Windows:
 
 
 def _containing(windows: list[Iteration], time_ns: int) -> Iteration | None:
-    after = bisect_right(windows, time_ns, key=lambda one: one.start_ns or 0)
+    after = bisect_right(windows, time_ns, key=lambda iteration: iteration.start_ns or 0)
     for slack_ns in (0, ROUNDING_NS):
-        for one in windows[max(after - 1, 0) : after + 1]:
-            start_ns = one.start_ns or 0
-            if start_ns - slack_ns <= time_ns < start_ns + one.duration_ns + slack_ns:
-                return one
+        for iteration in windows[max(after - 1, 0) : after + 1]:
+            start_ns = iteration.start_ns or 0
+            if start_ns - slack_ns <= time_ns < start_ns + iteration.duration_ns + slack_ns:
+                return iteration
     return None

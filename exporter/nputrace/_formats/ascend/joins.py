@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 
 from nputrace._formats.ascend.capture import PREFIX, compatible
-from nputrace._formats.ascend.op_tables import IDENTITY, TASK_ID, identified
+from nputrace._formats.ascend.op_tables import IDENTITY, TASK_ID, task_of
 from nputrace._formats.ascend.runs import Runs, RunStore, Task, columns_of
 from nputrace._formats.ascend.schemas import Kind, Schema, attributes
 from nputrace._input.tables import Table
@@ -13,12 +13,12 @@ from nputrace._model import attributes as attr
 from nputrace._model.records import Attributes, Value
 
 
-def facts(table: Table[Schema], device: str | None) -> list[Task]:
+def untimed_tasks(table: Table[Schema], device: str | None) -> list[Task]:
     """The rows of a table that has no times, as tasks."""
     schema, found = table.schema, []
     others = schema.others(*IDENTITY, "original_ops")
     for row in table.rows:
-        found.append(fact := identified(schema, row, device))
+        found.append(fact := task_of(schema, row, device))
         (fact.counters if schema.kind is Kind.COUNTERS else fact.details).update(
             attributes(row, others)
         )

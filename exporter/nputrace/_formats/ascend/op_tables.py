@@ -1,4 +1,13 @@
-"""Tables of ops: every run of each, or totals over all runs."""
+"""Parse the tables of ops: every run (op_summary, kernel_details), or totals (op_statistic).
+
+    Stream ID,Op Name,OP Type,Task Type,Task Start Time(us),Task Duration(us),aic_mac_ratio
+    2,stem,Conv2D,AI_CORE,1790000000000000.250,300.1,0.8
+
+    OP Type,Core Type,Count,Total Time(us),Min Time(us),Avg Time(us),Max Time(us)
+    Conv2D,AI_CORE,2,600.4,300.1,300.2,300.3
+
+Any other column becomes an attribute. Empty and `N/A` cells are ignored, and so are control tasks.
+"""
 
 from collections.abc import Iterator
 
@@ -74,7 +83,7 @@ class OpTable:
         except KeyError:
             tasks = list(map(self._position_of, keys))
         counters = {name: column_values(name, columns[n]) for n, name in self._counters}
-        counters = {name: column for name, column in counters.items() if _says_anything(column)}
+        counters = {name: column for name, column in counters.items() if _has_values(column)}
         runs = Runs(tasks, starts_ns, durations_ns, counters, by_step=self._mark == "step_id")
         if self._mark:
             cells = columns[positions[self._mark]]
@@ -94,7 +103,7 @@ class OpTable:
         return self._tasks[key]
 
     def _task(self, row: Row) -> Task:
-        task = identified(self._schema, row, self._device)
+        task = task_of(self._schema, row, self._device)
         if not (task.name or task.kind or task.core or task.task_id):
             raise ValueError("no op is named")
         task.task_id, task.details = None, dict(attributes(row, self._details))
@@ -119,7 +128,7 @@ class OpTable:
             writer.add(task, start_ns, duration_ns, counters, schema.id(row, self._mark))
 
 
-def _says_anything(column: Column) -> bool:
+def _has_values(column: Column) -> bool:
     return any(value is not None for value in column)
 
 
@@ -128,7 +137,7 @@ def totals(table: Table[Schema], device: str | None, diagnostics: Diagnostics) -
     unit = duration_unit(table, "time", "us", diagnostics)
     others = schema.others(*_CONSTANT, *_MARKS, "time", "count")
     for count, row in enumerate(table.rows):
-        task = identified(schema, row, device)
+        task = task_of(schema, row, device)
         try:
             task.duration_ns = length_ns(schema, row, "time", unit)
         except ValueError as error:
@@ -142,7 +151,7 @@ def totals(table: Table[Schema], device: str | None, diagnostics: Diagnostics) -
             yield task
 
 
-def identified(schema: Schema, row: Row, device: str | None) -> Task:
+def task_of(schema: Schema, row: Row, device: str | None) -> Task:
     return Task(
         name=schema.text(row, "op_name") or "",
         kind=schema.text(row, "op_type"),

@@ -1,4 +1,4 @@
-"""From a capture to its records."""
+"""Build a capture's records: its inferences, the other host calls, and its totals."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,7 @@ from nputrace._formats.ascend import host
 from nputrace._formats.ascend.capture import PREFIX, Call, Capture
 from nputrace._formats.ascend.inferences import Inference, divide
 from nputrace._formats.ascend.runs import Runs, RunStore, joined, size_of
-from nputrace._formats.ascend.spans import Builder, call_totals
+from nputrace._formats.ascend.spans import SpanBuilder, call_totals
 from nputrace._input.limits import check_spans
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
@@ -49,8 +49,8 @@ def _records(
 ) -> Iterator[Record]:
     calls = _plausible_calls(capture, settings, diagnostics)
     other_calls, builder = (
-        host.share_out(inferences, calls, settings.host_calls),
-        Builder(capture.ops.tasks),
+        host.assign_calls(inferences, calls, settings.host_calls),
+        SpanBuilder(capture.ops.tasks),
     )
     # The earliest goes first, since a Chrome trace counts its time from there.
     inferences.sort(key=host.earliest_ns)
@@ -64,7 +64,7 @@ def _records(
     yield from _averages(capture, listed=bool(inferences))
 
 
-def _other_calls(calls: list[Call], builder: Builder) -> Record:
+def _other_calls(calls: list[Call], builder: SpanBuilder) -> Record:
     check_spans(len(calls), "leave out --host-calls")
     children = builder.host_calls(calls, Schedule.SEQUENTIAL)
     root = Span(shared_op("other host calls", Tier.SETUP), None, children=children)
@@ -92,14 +92,14 @@ def _plausible_calls(capture: Capture, settings: Settings, diagnostics: Diagnost
 
 
 def _parts(
-    inference: Inference, position: int, capture: Capture, builder: Builder, settings: Settings
+    inference: Inference, position: int, capture: Capture, builder: SpanBuilder, settings: Settings
 ) -> Iterator[Record]:
     count = sum(size_of(rows) for _, rows in inference.pieces)
     # Links to launches cannot leave a record, and ops without starts need all that precedes them.
     divided = count > 2 * _PART_OPS and inference.work_ns and not settings.host_calls
     if not divided:
         check_spans(count + len(inference.calls), "divide it with --split-on")
-    shares = _shares(inference, capture.ops, _PART_OPS if divided else count)
+    shares = _part_runs(inference, capture.ops, _PART_OPS if divided else count)
     first = next(shares, Runs([], None, [], {}))
     builder.begin_record(capture.launches if settings.host_calls else None)
     root = _root(inference, first, capture, builder, settings)
@@ -116,11 +116,13 @@ def _parts(
     yield Record(root, key, UNIX_CLOCK, model=model)
     for part, runs in enumerate(shares, 1):
         op = shared_op("inference", Tier.INFERENCE, lane="parts of a large inference")
-        root = Span(op, None, None, builder.device_work(runs), _about(inference, settings))
+        root = Span(
+            op, None, None, builder.device_work(runs), _root_attributes(inference, settings)
+        )
         yield Record(root, f"{key}.part{part}", UNIX_CLOCK, part=part, model=model)
 
 
-def _shares(inference: Inference, store: RunStore, size: int) -> Iterator[Runs]:
+def _part_runs(inference: Inference, store: RunStore, size: int) -> Iterator[Runs]:
     pieces: list[Runs] = []
     held = 0
     for number, (block, rows) in enumerate(inference.pieces, 1):
@@ -136,12 +138,12 @@ def _levels(inference: Inference) -> list[Call]:
 
 
 def _root(
-    inference: Inference, runs: Runs, capture: Capture, builder: Builder, settings: Settings
+    inference: Inference, runs: Runs, capture: Capture, builder: SpanBuilder, settings: Settings
 ) -> Span:
     execution, iteration, levels = inference.execution, inference.iteration, _levels(inference)
     timed = inference.work_ns is not None or not runs
     figures = capture.step_figures.get(inference.id or "", {}) if not iteration else {}
-    about = {**figures, **_about(inference, settings)}
+    about = {**figures, **_root_attributes(inference, settings)}
     root = Span(shared_op("inference", Tier.INFERENCE), None, attributes=about)
     if execution and (call := execution.call) and _waits(call, inference):
         root.start_ns, root.duration_ns = call.start_ns, call.duration_ns
@@ -166,7 +168,7 @@ def _waits(call: Call, inference: Inference) -> bool:
     return not work or (call.end_ns >= sum(work) // 2 and call.duration_ns >= work[1] - work[0])
 
 
-def _about(inference: Inference, settings: Settings) -> dict[str, Value]:
+def _root_attributes(inference: Inference, settings: Settings) -> dict[str, Value]:
     about: dict[str, Value] = {}
     for source in (inference.execution, inference.iteration):
         about |= source.attributes if source else {}
@@ -195,7 +197,7 @@ def _averages(capture: Capture, listed: bool) -> Iterator[Record]:
     calls = totals.counters.get(attr.CALLS) or [1] * len(totals)
     if sum(count if isinstance(count, int) else 1 for count in calls) > len(capture.ops):
         name, tier = ("ops", Tier.SUMMARY) if listed else ("inference", Tier.INFERENCE)
-        children = Builder(capture.op_totals.tasks, Timing.AVERAGED).device_work(totals)
+        children = SpanBuilder(capture.op_totals.tasks, Timing.AVERAGED).device_work(totals)
         root = Span(shared_op(name, tier, Timing.AVERAGED), None, children=children)
         yield Record(root, f"ops.{digest_of_numbers(totals.durations_ns)}")
     listed_calls = {name.rpartition("@")[2] for name in {call.name for call in capture.calls}}

@@ -78,7 +78,7 @@ class Runs:
                 return column
             if pick:
                 return array("d", pick(column)) if isinstance(column, array) else list(pick(column))
-            return reduce(iadd, [column[one.start : one.stop] for one in rows])
+            return reduce(iadd, [column[stretch.start : stretch.stop] for stretch in rows])
 
         counters = {name: of(column) for name, column in self.counters.items()}
         columns = of(self.tasks), of(self.starts_ns), of(self.durations_ns)

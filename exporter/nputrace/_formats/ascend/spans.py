@@ -28,7 +28,7 @@ class _Place(NamedTuple):
     lacks_start: bool
 
 
-class Builder:
+class SpanBuilder:
     """Builds the spans of one store's runs."""
 
     def __init__(self, tasks: list[Task], timing: Timing = Timing.MEASURED) -> None:
@@ -94,7 +94,11 @@ class Builder:
             if stream and isinstance(only, Leaves):
                 spans.append(Span(stream, None, children=only))
                 continue
-            inner = [s for one in members for s in (one if isinstance(one, Leaves) else [one])]
+            inner = [
+                s
+                for member in members
+                for s in (member if isinstance(member, Leaves) else [member])
+            ]
             spans += [Span(stream, None, children=inner)] if stream else inner
         return spans
 

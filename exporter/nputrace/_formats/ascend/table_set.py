@@ -1,11 +1,11 @@
-"""Take a capture's tables in any order, and use each piece of work once."""
+"""Combine a capture's tables, which come in any order, so that each piece of work counts once."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
 
-from nputrace._formats.ascend import joins, op_tables, run_tables
+from nputrace._formats.ascend import joins, op_tables, step_tables
 from nputrace._formats.ascend.capture import Capture
 from nputrace._formats.ascend.clocks import Clocks, duration_unit
 from nputrace._formats.ascend.runs import Runs, RunStore, RunWriter, Task, selection_of
@@ -60,7 +60,7 @@ class TableSet:
         for table, device, diagnostics in self._waiting:
             kind = table.schema.kind
             if kind in (Kind.GRAPH, Kind.FUSION, Kind.COUNTERS):
-                found[kind] += joins.facts(table, device)
+                found[kind] += joins.untimed_tasks(table, device)
                 if kind is Kind.COUNTERS and not capture.ops:
                     _time_by_counter(found[kind], table, diagnostics)
             elif kind in (Kind.SCHEDULER, Kind.OP_COUNTS, Kind.API_TOTALS):
@@ -84,17 +84,17 @@ class TableSet:
         match table.schema.kind:
             case Kind.ITERATIONS:
                 # The table's come first, as they say more than the timeline's.
-                capture.iterations[:0] = run_tables.iterations(table, device, clocks, diagnostics)
+                capture.iterations[:0] = step_tables.iterations(table, device, clocks, diagnostics)
             case Kind.STEP_FIGURES:
-                capture.step_figures.update(run_tables.step_figures(table))
+                capture.step_figures.update(step_tables.step_figures(table))
             case Kind.ACL:
                 known = {call.start_ns for call in capture.calls}
-                calls = run_tables.acl_calls(table, clocks, diagnostics)
+                calls = step_tables.acl_calls(table, clocks, diagnostics)
                 capture.calls += [call for call in calls if call.start_ns not in known]
             case Kind.TOP_DOWN:
-                capture.executions[:0] = run_tables.top_down(table, clocks, diagnostics)
+                capture.executions[:0] = step_tables.top_down(table, clocks, diagnostics)
             case Kind.MODEL_TIMES:
-                capture.executions += run_tables.model_times(table, clocks, diagnostics)
+                capture.executions += step_tables.model_times(table, clocks, diagnostics)
 
 
 def _stored(totals: list[Task]) -> RunStore:

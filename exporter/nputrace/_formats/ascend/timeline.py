@@ -1,7 +1,11 @@
-"""msprof's and torch_npu's timeline JSON.
+"""Parse msprof's and torch_npu's timeline JSON.
+
+    [{"ph": "X", "name": "Conv2D", "pid": 800, "tid": 2, "ts": "1790000000000000.250", "dur": 300.1,
+      "args": {"Task Type": "AI_CORE", "Physic Stream Id": 2, "connection_id": 5}},
+     {"ph": "M", "name": "process_name", "pid": 800, "args": {"name": "Ascend Hardware"}}]
 
 Process names come late, and not at all in a file that is cut, so an event is known by its own
-members wherever that is possible.
+members wherever that is possible. Control tasks, counters and `Overlap Analysis` are ignored.
 """
 
 import re
@@ -23,8 +27,8 @@ from nputrace._formats.ascend.capture import (
     sort_outermost_first,
 )
 from nputrace._formats.ascend.clocks import Clocks
+from nputrace._formats.ascend.markers import TIMELINE_MARKERS
 from nputrace._formats.ascend.runs import RunWriter, Task
-from nputrace._formats.ascend.signs import SIGNS
 from nputrace._input.json_stream import ARRAY_OF_OBJECTS, COPY_AGAIN, JsonText
 from nputrace._input.source import Source
 from nputrace._input.values import flattened, to_ns
@@ -87,7 +91,7 @@ class Timeline:
         self._flows: dict[object, _Packed] = defaultdict(lambda: _Packed(2))
 
     def read(self, source: Source, diagnostics: Diagnostics) -> None:
-        ours = _TORCH_NPU.search(source.head()) or source.mentions(SIGNS)
+        ours = _TORCH_NPU.search(source.head()) or source.mentions(TIMELINE_MARKERS)
         if not (ours and (text := JsonText(source)).seek(ARRAY_OF_OBJECTS)):
             return
         for event in text.objects(diagnostics):
@@ -127,44 +131,62 @@ class Timeline:
     def _time(self, event: dict[str, Any]) -> int:
         return self._clocks.on_timeline(to_ns(str(event["ts"]).strip(), "us"))
 
-    def _add_call(self, one: _Slice) -> None:
-        args = one.args or {}
+    def _add_call(self, event_slice: _Slice) -> None:
+        args = event_slice.args or {}
         attributes = dict(flattened(PREFIX, args)) if self._with_arguments else None
-        call = Call(one.name, one.start_ns, one.duration_ns, one.thread[1], attributes)
-        self._calls[one.thread].append(call)
+        call = Call(
+            event_slice.name,
+            event_slice.start_ns,
+            event_slice.duration_ns,
+            event_slice.thread[1],
+            attributes,
+        )
+        self._calls[event_slice.thread].append(call)
         self._capture.add_call(call)
         # To place an op in its step, the launches are enough.
         if self._with_arguments or args.get("level") == "node":
             self._connections[_id(args.get("connection_id"))] = call
 
-    def _add_op(self, one: _Slice, core: str | None = None) -> None:
-        args = one.args or {}
+    def _add_op(self, event_slice: _Slice, core: str | None = None) -> None:
+        args = event_slice.args or {}
         model, kind, physical, stream = (_id(args.pop(name, None)) for name in _TASK_ARGUMENTS)
-        if core or is_op(one.name, kind):
+        if core or is_op(event_slice.name, kind):
             core = core or (None if kind == "Other" else kind)
             # Its process stands for its device, until the names have come.
-            task = Task(one.name, None, core, one.thread[0], model, stream=physical or stream)
+            task = Task(
+                event_slice.name,
+                None,
+                core,
+                event_slice.thread[0],
+                model,
+                stream=physical or stream,
+            )
             counters = dict(flattened(PREFIX, {key: v for key, v in args.items() if _id(v)}))
-            self._writer.add(task, one.start_ns, one.duration_ns, counters)
-            self._ops.add(one.start_ns, one.duration_ns, one.thread, args.get("connection_id"))
+            self._writer.add(task, event_slice.start_ns, event_slice.duration_ns, counters)
+            self._ops.add(
+                event_slice.start_ns,
+                event_slice.duration_ns,
+                event_slice.thread,
+                args.get("connection_id"),
+            )
 
     def capture(self) -> Capture:
         capture = self._capture
-        for one in map(_Slice._make, self._unknown.drain()):
-            process = self._metadata.get(("process_name", one.thread[0], None), "")
-            track = self._metadata.get(("thread_name", *one.thread), "")
-            if iteration := _ITERATION.fullmatch(one.name):
+        for event_slice in map(_Slice._make, self._unknown.drain()):
+            process = self._metadata.get(("process_name", event_slice.thread[0], None), "")
+            track = self._metadata.get(("thread_name", *event_slice.thread), "")
+            if iteration := _ITERATION.fullmatch(event_slice.name):
                 model = re.search(r"Model ID:\s*(\d+)", track)
-                ids = self._device(one.thread[0]), _id(model and model[1])
+                ids = self._device(event_slice.thread[0]), _id(model and model[1])
                 capture.iterations.append(
-                    Iteration(iteration[1], one.start_ns, one.duration_ns, *ids)
+                    Iteration(iteration[1], event_slice.start_ns, event_slice.duration_ns, *ids)
                 )
             elif process in _HOST_PROCESSES:
-                self._add_call(one)
+                self._add_call(event_slice)
             elif process == "Ascend Hardware" and "Stream" in track:
-                self._add_op(one)
+                self._add_op(event_slice)
             elif process in _COMMUNICATION and not track.startswith("Plane"):
-                self._add_op(one, "COMMUNICATION")
+                self._add_op(event_slice, "COMMUNICATION")
         self._writer.flush()
         for task in capture.ops.tasks:
             task.device = self._device(task.device or "")

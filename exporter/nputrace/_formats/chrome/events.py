@@ -1,4 +1,13 @@
-"""A trace's slices and the names of its tracks. Events come in any order, so all are held."""
+"""Parse Chrome trace events into slices, and the names of their tracks.
+
+    {"traceEvents": [
+    {"ph": "M", "name": "thread_name", "pid": 0, "tid": 7, "args": {"name": "stream 7"}},
+    {"ph": "X", "cat": "cpu_op", "name": "aten::linear", "pid": 9, "tid": 9, "ts": 10.5, "dur": 40},
+    {"ph": "B", "name": "decode", "pid": 9, "tid": 9, "ts": 60}, {"ph": "E", "pid": 9, ...
+
+Events come in any order, so all are held. Instants, counters, flows and samples are ignored, and
+so are the events that only repeat others.
+"""
 
 import re
 from collections import defaultdict
@@ -119,20 +128,20 @@ class Events:
         if not (copies := {key[1] for key, name in names if _ALL_STREAMS.search(name)}):
             return slices
         same = attrgetter("name", "start_ns", "end_ns")
-        seen = {same(one) for one in slices if one.track[0] not in copies}
+        seen = {same(event) for event in slices if event.track[0] not in copies}
         kept = []
-        for one in slices:
-            if one.track[0] not in copies or same(one) not in seen:
-                kept.append(one)
-                seen.add(same(one))
+        for event in slices:
+            if event.track[0] not in copies or same(event) not in seen:
+                kept.append(event)
+                seen.add(same(event))
         return kept
 
-    def device_of(self, one: Slice) -> str | None:
-        process = self._name("process_name", one.track[0])
+    def device_of(self, event: Slice) -> str | None:
+        process = self._name("process_name", event.track[0])
         if _DEVICE.match(process):
             return process.removesuffix(" Compute")
-        if one.is_on_a_device:
-            return self._name("process_labels", one.track[0]) or f"device {one.track[0]}"
+        if event.is_on_a_device:
+            return self._name("process_labels", event.track[0]) or f"device {event.track[0]}"
         return None
 
     def thread_name(self, track: Track) -> str:

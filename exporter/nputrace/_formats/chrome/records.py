@@ -1,4 +1,4 @@
-"""From a trace's events to its inferences, and a set-up for what lies outside them."""
+"""Read Chrome traces: a record for each step, and set-up for the work outside them."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -6,8 +6,8 @@ from contextlib import suppress
 from nputrace._config import Settings
 from nputrace._formats.chrome.events import PREFIX, Events, Slice
 from nputrace._formats.chrome.privacy import Redactor
-from nputrace._formats.chrome.spans import nested
-from nputrace._formats.chrome.steps import PROFILER_STEP, divide, find_steps, launchers
+from nputrace._formats.chrome.spans import build_spans
+from nputrace._formats.chrome.steps import PROFILER_STEP, divide, find_launchers, find_steps
 from nputrace._formats.common.console_log import assign_key
 from nputrace._input.json_stream import JsonText, member
 from nputrace._input.limits import check_spans
@@ -51,7 +51,7 @@ def _base_ns(source: Source) -> int:
 def _records(
     slices: list[Slice], events: Events, split_on: str | None, diagnostics: Diagnostics
 ) -> Iterator[Record]:
-    steps, launched_by = find_steps(slices, split_on), launchers(slices)
+    steps, launched_by = find_steps(slices, split_on), find_launchers(slices)
     if split_on and not steps:
         cause = f"no event has the name {split_on!r}, so the trace was not divided by it"
         diagnostics.warn(Code.MISSING_DETAIL, cause, "check --split-on")
@@ -59,7 +59,7 @@ def _records(
     members, outside = divide(slices, steps, launched_by)
     if outside:
         op = shared_op("outside steps", Tier.SETUP) if steps else _INFERENCE
-        children = nested(outside, events, launched_by, None)
+        children = build_spans(outside, events, launched_by, None)
         root = Span(op, None, children[0].start_ns, children)
         if not steps:
             root.annotate({attr.INFERENCE_SYNTHETIC: True})
@@ -72,6 +72,6 @@ def _records(
             about[attr.INFERENCE_ID] = numbered[1]
         else:
             about[f"{PREFIX}.split_on"] = step.name
-        children = nested(members.pop(step), events, launched_by, step)
+        children = build_spans(members.pop(step), events, launched_by, step)
         root = Span(_INFERENCE, step.end_ns - step.start_ns, step.start_ns, children, about)
         yield Record(root, digest(step.track, step.end_ns), UNIX_CLOCK)

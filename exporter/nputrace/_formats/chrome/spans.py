@@ -17,16 +17,16 @@ _WAIT = "cuda_sync"
 _LONG_NAME = 50
 
 
-def nested(
+def build_spans(
     slices: list[Slice], events: Events, launched_by: dict[Slice, Slice], step: Slice | None
 ) -> list[Span]:
     """The step's own thread stays on its lane, and so does the only thread of a whole trace."""
     tracks: dict[tuple[Track, bool, bool], list[Slice]] = defaultdict(list)
-    for one in slices:
-        tracks[one.track, one.is_on_a_device, one.category == _WAIT].append(one)
-    spans = {one: _span(one) for one in slices}
-    for one, span in spans.items():
-        span.launcher = spans.get(launched_by[one]) if one in launched_by else None
+    for event in slices:
+        tracks[event.track, event.is_on_a_device, event.category == _WAIT].append(event)
+    spans = {event: _span(event) for event in slices}
+    for event, span in spans.items():
+        span.launcher = spans.get(launched_by[event]) if event in launched_by else None
     devices = {key: events.device_of(members[0]) for key, members in tracks.items()}
     threads = [key[0] for key, device in devices.items() if not device]
     own = step.track if step else threads[0] if len(threads) == 1 else None
@@ -42,16 +42,16 @@ def nested(
         lane = f"{device} waits" if device else None if track == own else events.lane_of(track)
         for span in outermost:
             if lane or (step and extent_ns(span)[1] > step.end_ns):
-                span.op = _unbound(span.op, lane)
+                span.op = _asynchronous(span.op, lane)
         children += outermost
     return sorted(children, key=lambda span: span.start_ns or 0)
 
 
-def _span(one: Slice) -> Span:
-    attributes = dict(zip(one.keys, one.values, strict=True))
-    node = attributes.pop(f"{PREFIX}.name", None) if one.category == "Op" else None
-    op = _op(one.name, one.category, one.is_on_a_device, node)
-    return Span(op, one.end_ns - one.start_ns, one.start_ns, attributes=attributes or None)
+def _span(event: Slice) -> Span:
+    attributes = dict(zip(event.keys, event.values, strict=True))
+    node = attributes.pop(f"{PREFIX}.name", None) if event.category == "Op" else None
+    op = _op(event.name, event.category, event.is_on_a_device, node)
+    return Span(op, event.end_ns - event.start_ns, event.start_ns, attributes=attributes or None)
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE, typed=True)
@@ -80,7 +80,7 @@ def _core(device: str, stream: str) -> Op:
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE)
-def _unbound(op: Op, lane: str | None) -> Op:
+def _asynchronous(op: Op, lane: str | None) -> Op:
     """Work that the step does not wait for, and that may outlast it."""
     attributes = dict(op.attributes)
     return shared_op(op.name, op.tier, lane=lane, schedule=Schedule.QUEUED, attributes=attributes)

@@ -15,23 +15,25 @@ _start = attrgetter("start_ns")
 def find_steps(slices: list[Slice], name: str | None) -> list[Slice]:
     """The outermost slices with this name, or else PyTorch's steps, by their starts."""
     if name:
-        marked = [one for one in slices if one.name == name]
+        marked = [event for event in slices if event.name == name]
     else:
-        marked = [one for one in slices if PROFILER_STEP.fullmatch(one.name)]
+        marked = [event for event in slices if PROFILER_STEP.fullmatch(event.name)]
     steps, ends_ns = [], dict[Track, int]()
-    for one in sorted(marked, key=lambda one: (one.start_ns, -one.end_ns)):
-        if one.start_ns >= ends_ns.get(one.track, one.start_ns):
-            steps.append(one)
-            ends_ns[one.track] = one.end_ns
+    for event in sorted(marked, key=lambda event: (event.start_ns, -event.end_ns)):
+        if event.start_ns >= ends_ns.get(event.track, event.start_ns):
+            steps.append(event)
+            ends_ns[event.track] = event.end_ns
     return steps
 
 
-def launchers(slices: list[Slice]) -> dict[Slice, Slice]:
+def find_launchers(slices: list[Slice]) -> dict[Slice, Slice]:
     """For work on a device, the host's call that set it going."""
-    calls = {one.get("correlation"): one for one in slices if not one.is_on_a_device}
+    calls = {event.get("correlation"): event for event in slices if not event.is_on_a_device}
     calls.pop(None, None)
-    launched = ((one, calls.get(one.get("correlation"))) for one in slices if one.is_on_a_device)
-    return {one: call for one, call in launched if call}
+    launched = (
+        (event, calls.get(event.get("correlation"))) for event in slices if event.is_on_a_device
+    )
+    return {event: call for event, call in launched if call}
 
 
 def divide(
@@ -44,18 +46,18 @@ def divide(
         near[step.track].append(step)
         near[step.track[0]].append(step)
     outside: list[Slice] = []
-    for one in slices:
-        if one not in members:
-            origin = launched_by.get(one, one)
+    for event in slices:
+        if event not in members:
+            origin = launched_by.get(event, event)
             candidates = near.get(origin.track) or near.get(origin.track[0]) or steps
             after = bisect_right(candidates, origin.start_ns, key=_start)
             inside = after and _begins_in(origin, candidates[after - 1])
-            (members[candidates[after - 1]] if inside else outside).append(one)
+            (members[candidates[after - 1]] if inside else outside).append(event)
     return members, outside
 
 
-def _begins_in(one: Slice, step: Slice) -> bool:
+def _begins_in(event: Slice, step: Slice) -> bool:
     holds_it = (
-        one.start_ns == step.start_ns and one.end_ns > step.end_ns and one.track == step.track
+        event.start_ns == step.start_ns and event.end_ns > step.end_ns and event.track == step.track
     )
-    return one.start_ns < step.end_ns and not holds_it
+    return event.start_ns < step.end_ns and not holds_it

@@ -1,4 +1,4 @@
-"""Trees from spans that a file lists side by side."""
+"""Nest a flat list of spans by their times."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,11 @@
-"""The profiling converter's trace.json: Chrome events, but with `ts` in nanoseconds."""
+"""Parse the profiling converter's trace.json: Chrome events, but with `ts` in nanoseconds.
+
+    [{"name": "DmaRead", "ph": "B", "pid": 7, "tid": 3, "ts": 1794000000000000001,
+      "args": {"agent_id": 4, "entry": {"metadata_category": "FirmwareDmaRead"}}},
+     {"ph": "E", "pid": 7, "tid": 3, "ts": 1794000000000100001}]
+
+The names of tracks are ignored, and so are the ends that the converter invents (`NOT ENDED`).
+"""
 
 import re
 from sys import intern

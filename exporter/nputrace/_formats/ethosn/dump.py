@@ -1,4 +1,12 @@
-"""The driver's dump, in its three layouts. Category numbers change, so only names are used."""
+"""Parse the driver's profiling dump, in its three layouts. From 23.08 it is:
+
+    [{"timestamp": 1794000000000000001, "type": "TimelineEventStart", "id": 0,
+      "metadata_category": "FirmwareDmaRead", "metadata": {}},
+     {"timestamp": 1794000000000100001, "type": "TimelineEventEnd", "id": 0,
+      "metadata_category": "FirmwareDmaRead", "metadata": {}}]
+
+Category numbers are ignored, since they change between releases. So is an end without a start.
+"""
 
 import re
 from sys import intern

@@ -1,16 +1,15 @@
-"""Tell the layouts apart by their entries, and turn each into records."""
+"""Read Ethos-N files: tell the layouts apart by their entries, and build each one's records."""
 
 from collections.abc import Iterator
 from itertools import chain, pairwise
 from typing import Any
 
 from nputrace._config import Settings
-from nputrace._formats.ethosn.activity import Activity
-from nputrace._formats.ethosn.commands import ASSUMED_MHZ, CommandParser
+from nputrace._formats.ethosn.activity import Activity, Inference, inferences
 from nputrace._formats.ethosn.converter import ConverterParser
 from nputrace._formats.ethosn.dump import DumpParser, mend
-from nputrace._formats.ethosn.inferences import Inference, inferences
 from nputrace._formats.ethosn.spans import root_span
+from nputrace._formats.ethosn.trace_2020 import ASSUMED_MHZ, CommandParser
 from nputrace._input.json_stream import ARRAY_OF_OBJECTS, COPY_AGAIN, JsonText
 from nputrace._input.limits import check_spans
 from nputrace._input.source import Source

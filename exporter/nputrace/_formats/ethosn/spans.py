@@ -3,8 +3,7 @@
 from bisect import bisect_right
 
 from nputrace._formats.common.nesting import extent_ns
-from nputrace._formats.ethosn.activity import AGENT_BAR, COMMAND, Interval, Sample
-from nputrace._formats.ethosn.inferences import Inference
+from nputrace._formats.ethosn.activity import AGENT_BAR, COMMAND, Inference, Interval, Sample
 from nputrace._model import attributes as attr
 from nputrace._model.records import Schedule, Span, Tier, Timing, Value, shared_op
 
@@ -22,7 +21,7 @@ _STREAMERS = {"MCE_SCHEDULER": "MCE", "PLE_SCHEDULER": "PLE"}
 
 
 def root_span(inference: Inference) -> Span:
-    children = _work_spans([one for one in inference.work if one.end_ns is not None])
+    children = _work_spans([interval for interval in inference.work if interval.end_ns is not None])
     if firmware := inference.firmware:
         op = shared_op("firmware", Tier.SUBGRAPH, attributes={attr.DEVICE: "Ethos-N"})
         children = [Span(op, _length_ns(firmware), firmware.start_ns, children)]
@@ -34,26 +33,30 @@ def root_span(inference: Inference) -> Span:
 
 
 def _work_spans(work: list[Interval]) -> list[Span]:
-    work = sorted(work, key=lambda one: one.start_ns)
-    commands = [_span(one, Tier.OP) for one in work if one.category == COMMAND]
+    work = sorted(work, key=lambda interval: interval.start_ns)
+    commands = [_span(interval, Tier.OP) for interval in work if interval.category == COMMAND]
     inside: list[list[Span]] = [[] for _ in commands]
-    agents = {one.attributes.get(_AGENT_ID): one for one in work if one.category == AGENT_BAR}
+    agents = {
+        interval.attributes.get(_AGENT_ID): interval
+        for interval in work
+        if interval.category == AGENT_BAR
+    }
     stripes: dict[Interval, list[Interval]] = {bar: [] for bar in agents.values()}
     engines: dict[str, list[Span]] = {}
     overhead = []
-    for one in work:
-        if one.category in (COMMAND, AGENT_BAR):
+    for interval in work:
+        if interval.category in (COMMAND, AGENT_BAR):
             continue
-        engine = _ENGINES.get(one.category)
-        number = bisect_right(commands, one.start_ns, key=lambda span: span.start_ns or 0) - 1
-        if number >= 0 and one.start_ns < extent_ns(commands[number])[1]:
-            inside[number].append(_span(one, Tier.OP, engine or _CONTROLLER))
+        engine = _ENGINES.get(interval.category)
+        number = bisect_right(commands, interval.start_ns, key=lambda span: span.start_ns or 0) - 1
+        if number >= 0 and interval.start_ns < extent_ns(commands[number])[1]:
+            inside[number].append(_span(interval, Tier.OP, engine or _CONTROLLER))
         elif not engine:
-            overhead.append(_span(one, Tier.SUBGRAPH, _CONTROLLER))
-        elif bar := agents.get(one.attributes.get(_AGENT_ID)):
-            stripes[bar].append(one)
+            overhead.append(_span(interval, Tier.SUBGRAPH, _CONTROLLER))
+        elif bar := agents.get(interval.attributes.get(_AGENT_ID)):
+            stripes[bar].append(interval)
         else:
-            engines.setdefault(engine, []).append(_span(one, Tier.OP))
+            engines.setdefault(engine, []).append(_span(interval, Tier.OP))
     for command, spans in zip(commands, inside, strict=True):
         command.children = spans
     for bar, members in stripes.items():
@@ -71,7 +74,9 @@ def _agent(bar: Interval, stripes: list[Interval]) -> Span:
     """The converter draws the bar around the stripes, so it is no measurement of its own."""
     name = bar.name or bar.category
     op = shared_op(name, Tier.OP, Timing.DERIVED, attributes={attr.OP_TYPE: name, **bar.attributes})
-    span = Span(op, _length_ns(bar), bar.start_ns, [_span(one, Tier.OP) for one in stripes])
+    span = Span(
+        op, _length_ns(bar), bar.start_ns, [_span(interval, Tier.OP) for interval in stripes]
+    )
     if stripes and max(extent_ns(child)[1] for child in span.children) == bar.end_ns:
         span.duration_ns = None  # the same length, and the timeline adds how busy it was
     return span

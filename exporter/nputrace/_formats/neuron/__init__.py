@@ -14,6 +14,10 @@ FORMAT = Format(
             ("=description=", "initial status", "(level 1)"),
             deferred(__name__, "records.read"),
         ),
-        Layout("flows", ('"dlaid"', '"endcycle"', '"opindices"'), deferred(__name__, "flows.read")),
+        Layout(
+            "flows",
+            ('"dlaid"', '"endcycle"', '"opindices"'),
+            deferred(__name__, "execution_result.read"),
+        ),
     ),
 )

@@ -1,10 +1,10 @@
-"""Hold a report against its own counts and totals, so that lost lines do not go unnoticed."""
+"""Check a report against its own counts and totals, so that lost lines are noticed."""
 
 from collections.abc import Iterator
 
 from nputrace._formats.neuron.reports import CAPTURE_AGAIN, Report
 from nputrace._formats.neuron.steps import Role, role_of
-from nputrace._formats.neuron.tables import Table
+from nputrace._formats.neuron.tables import StepTable
 from nputrace._model.diagnostics import Code, Diagnostics
 
 _ROUNDING_NS = 1_000
@@ -16,7 +16,7 @@ def check(report: Report, diagnostics: Diagnostics) -> bool:
     for line in damaged:
         cause = "this row does not fit its table's columns, and was left out"
         diagnostics.warn(Code.DAMAGED, cause, "keep other output out of the log", line)
-    gap = next(_gaps(report), None)
+    gap = next(_missing_lines(report), None)
     if gap:
         diagnostics.warn(Code.CUT_SHORT, gap[0], CAPTURE_AGAIN, gap[1])
     for table in report.tables:
@@ -24,7 +24,7 @@ def check(report: Report, diagnostics: Diagnostics) -> bool:
     return not (gap or damaged)
 
 
-def _gaps(report: Report) -> Iterator[tuple[str, int]]:
+def _missing_lines(report: Report) -> Iterator[tuple[str, int]]:
     """Signs of missing lines, the most telling first."""
     for table in report.tables:
         if table.cut_row:
@@ -35,16 +35,16 @@ def _gaps(report: Report) -> Iterator[tuple[str, int]]:
         lacks_total = table.is_summary and not table.is_multicore and not table.total
         if lacks_total or not (table.rows or table.total):
             yield f"the table {table.title!r} stops before its end", table.last_line
-        for block in table.blocks:
-            if block.announced is not None and len(block.rows) < block.announced:
-                listed = f"{len(block.rows)} of its {block.announced} rows"
-                line = block.rows[-1].line if block.rows else block.line
-                yield f"the history of {block.step!r} has only {listed}", line
+        for group in table.groups:
+            if group.announced is not None and len(group.rows) < group.announced:
+                listed = f"{len(group.rows)} of its {group.announced} rows"
+                line = group.rows[-1].line if group.rows else group.line
+                yield f"the history of {group.step!r} has only {listed}", line
     if line_number := report.tables[-1].cut_title:
         yield "the report ends in the middle of a table's title", line_number
     # The dialect with timestamps gives every step a history.
     if any(row.timestamp_ns is not None for _, row in report.histories()):
-        listed_steps = {(t.title, b.step) for t in report.tables for b in t.blocks}
+        listed_steps = {(t.title, b.step) for t in report.tables for b in t.groups}
         listed_steps.update((table.title, row.description) for table, row in report.histories())
         for table, row in report.summaries():
             expected = row.calls and role_of(table, row) is not Role.SETUP and table.op_core is None
@@ -52,7 +52,7 @@ def _gaps(report: Report) -> Iterator[tuple[str, int]]:
                 yield f"the history of {row.description!r} is missing", report.last_line
 
 
-def _check_total(table: Table, diagnostics: Diagnostics) -> None:
+def _check_total(table: StepTable, diagnostics: Diagnostics) -> None:
     if not table.total or table.elided or table.damaged_lines:
         return
     rows = table.rows

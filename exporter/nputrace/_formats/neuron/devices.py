@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import TypeVar
 
-from nputrace._formats.neuron.steps import Figure
+from nputrace._formats.neuron.steps import StepTime
 from nputrace._model import attributes as attr
 from nputrace._model.records import Attributes, Schedule, Span, Tier, Value, shared_op
 
@@ -16,21 +16,21 @@ _MEASURES = {2: "call", 3: "driver", 4: "IP"}
 _Key = TypeVar("_Key", bound=Hashable)
 
 
-def subgraph_spans(figures: Sequence[Figure]) -> list[Span]:
+def subgraph_spans(figures: Sequence[StepTime]) -> list[Span]:
     in_running_order = sorted(figures, key=lambda figure: figure.row.timestamp_ns or 0)
-    runs = _runs(in_running_order, lambda f: f.step.subgraph or f.step.name, ops_repeat=True)
+    runs = _group_runs(in_running_order, lambda f: f.step.subgraph or f.step.name, ops_repeat=True)
     if all(figure.row.timestamp_ns is None for figure in figures):
         # MultiCore tables may come first, and they name only some of the subgraphs.
         runs.sort(key=lambda run: min((f.table.is_multicore, f.row.line) for f in run))
     return [_subgraph(run) for run in runs]
 
 
-def _runs(
-    figures: Sequence[Figure], name: Callable[[Figure], _Key], ops_repeat: bool = False
-) -> list[list[Figure]]:
+def _group_runs(
+    figures: Sequence[StepTime], name: Callable[[StepTime], _Key], ops_repeat: bool = False
+) -> list[list[StepTime]]:
     """Group figures by name. A table's second row for a name belongs to a second run of it."""
     seen: Counter[tuple[object, ...]] = Counter()
-    runs: dict[tuple[_Key, int], list[Figure]] = defaultdict(list)
+    runs: dict[tuple[_Key, int], list[StepTime]] = defaultdict(list)
     for figure in figures:
         row = (name(figure), figure.table.title, figure.step.core)
         if ops_repeat and figure.step.locations:
@@ -41,7 +41,7 @@ def _runs(
     return list(runs.values())
 
 
-def _subgraph(figures: list[Figure]) -> Span:
+def _subgraph(figures: list[StepTime]) -> Span:
     named = [f.step.device for f in figures if f.step.device]
     # Per-op tables say MDLA where the others say MDLA_3_0.
     device = max(named, key=len, default=figures[0].step.name)
@@ -49,8 +49,8 @@ def _subgraph(figures: list[Figure]) -> Span:
     if subgraph := figures[0].step.subgraph:
         identity[attr.SUBGRAPH_ID] = subgraph
 
-    own: list[Figure] = []
-    by_core: dict[int, list[Figure]] = defaultdict(list)
+    own: list[StepTime] = []
+    by_core: dict[int, list[StepTime]] = defaultdict(list)
     for figure in figures:
         core = figure.table.op_core if figure.step.core is None else figure.step.core
         (own if core is None else by_core[core]).append(figure)
@@ -70,15 +70,15 @@ def _subgraph(figures: list[Figure]) -> Span:
     ] or [Span(shared_op(device, Tier.SUBGRAPH, lane=device, attributes=identity), None)]
     if hardware:
         spans[0].annotate({"npu.neuron.ip_time_ns": hardware.duration_ns})
-    return _chain(spans, inner)
+    return _nest_in_turn(spans, inner)
 
 
-def _core(core: int, figures: list[Figure], device: str, subgraph: Attributes) -> Span:
+def _core(core: int, figures: list[StepTime], device: str, subgraph: Attributes) -> Span:
     name, lane = f"core{core}", f"{device} core{core}"
     identity = {**subgraph, attr.CORE_ID: core}
     ops = [f for f in figures if f.step.locations]
 
-    def span(figure: Figure, name: str) -> Span:
+    def span(figure: StepTime, name: str) -> Span:
         return figure.span(
             name, Tier.CORE, lane=lane, schedule=Schedule.PARALLEL, attributes=identity
         )
@@ -93,20 +93,20 @@ def _core(core: int, figures: list[Figure], device: str, subgraph: Attributes) -
     elif not spans:
         op = shared_op(name, Tier.CORE, lane=lane, schedule=Schedule.PARALLEL, attributes=identity)
         spans = [Span(op, None)]
-    return _chain(spans, _op_spans(ops, device))
+    return _nest_in_turn(spans, _op_spans(ops, device))
 
 
-def _op_total(ops: list[Figure]) -> Figure | None:
+def _op_total(ops: list[StepTime]) -> StepTime | None:
     """The Total of a core's per-op table, if the table is all about these ops' subgraph."""
     if not ops or not (total := ops[0].table.total) or len(ops[0].table.rows) != len(ops):
         return None
     duration_ns = total.time_ns if total.mean_ns is None else total.mean_ns
-    return Figure(ops[0].table, total, duration_ns, averaged=duration_ns != total.time_ns)
+    return StepTime(ops[0].table, total, duration_ns, averaged=duration_ns != total.time_ns)
 
 
-def _op_spans(figures: list[Figure], device: str) -> list[Span]:
+def _op_spans(figures: list[StepTime], device: str) -> list[Span]:
     spans = []
-    for run in _runs(_by_level(figures), lambda figure: figure.step.locations):
+    for run in _group_runs(_by_level(figures), lambda figure: figure.step.locations):
         step = run[0].step
         op_type = "+".join(step.op_types)
         location: dict[str, Value] = {"npu.neuron.locations": step.locations}
@@ -119,15 +119,15 @@ def _op_spans(figures: list[Figure], device: str) -> list[Span]:
             identity[attr.OP_FALLBACK] = False
         outer = run[0].span(op_type or "op", Tier.OP, attributes=identity)
         inner = [f.span(_MEASURES[f.table.level], Tier.OP, attributes=location) for f in run[1:]]
-        spans.append(_chain([outer, *inner], []))
+        spans.append(_nest_in_turn([outer, *inner], []))
     return spans
 
 
-def _by_level(figures: list[Figure]) -> list[Figure]:
+def _by_level(figures: list[StepTime]) -> list[StepTime]:
     return sorted(figures, key=lambda figure: figure.table.level)
 
 
-def _chain(spans: list[Span], innermost: list[Span]) -> Span:
+def _nest_in_turn(spans: list[Span], innermost: list[Span]) -> Span:
     for span in reversed(spans):
         span.children, innermost = innermost, [span]
     return spans[0]

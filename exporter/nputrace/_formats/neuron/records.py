@@ -1,4 +1,4 @@
-"""From reports to records: set-up, the listed inferences, and what only the summaries tell."""
+"""Read Neuron logs: a record for set-up, each listed inference, and what only summaries hold."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -8,10 +8,10 @@ from nputrace._config import Settings
 from nputrace._formats.common.console_log import read_log
 from nputrace._formats.interface import Resumable
 from nputrace._formats.neuron.checks import check
-from nputrace._formats.neuron.join import Listed, join
+from nputrace._formats.neuron.histories import ListedInference, join
 from nputrace._formats.neuron.reports import Report, ReportParser
 from nputrace._formats.neuron.spans import binding_attributes, inference_children, setup_span
-from nputrace._formats.neuron.steps import Figure, Role, role_of
+from nputrace._formats.neuron.steps import Role, StepTime, role_of
 from nputrace._input.lines import lines
 from nputrace._input.source import Source
 from nputrace._model import attributes as attr
@@ -74,17 +74,19 @@ def _records(report: Report, diagnostics: Diagnostics) -> Iterator[Record]:
     if setup:
         root = Span(shared_op("setup", Tier.SETUP), None, children=[setup_span(f) for f in setup])
         yield Record(root, "setup")
-    untold = _untold(means, listed)
+    unlisted = _unlisted_rows(means, listed)
     if count == 1 and len(listed) == 1:
         # The summary of a single inference is that inference's own figure, not an average.
-        told = {(f.table.title, f.row.description) for f in listed[0].parts}
-        listed[0].parts += [f for f in untold if (f.table.title, f.row.description) not in told]
-        untold = []
+        listed_calls = {(f.table.title, f.row.description) for f in listed[0].parts}
+        listed[0].parts += [
+            f for f in unlisted if (f.table.title, f.row.description) not in listed_calls
+        ]
+        unlisted = []
     for position, inference in enumerate(listed):
         yield _listed_record(inference, position)
     if means and not listed:
         yield Record(_summary_root(report, means, Tier.INFERENCE, count), "averaged")
-    elif untold:
+    elif unlisted:
         yield Record(_summary_root(report, means, Tier.SUMMARY, count), "summary")
     elif not listed and whole:
         cause = "the report holds no inference"
@@ -92,29 +94,29 @@ def _records(report: Report, diagnostics: Diagnostics) -> Iterator[Record]:
         diagnostics.warn(Code.NO_INFERENCE, cause, remedy, report.first_line)
 
 
-def _summary_figures(report: Report, count: int | None) -> tuple[list[Figure], list[Figure]]:
+def _summary_figures(report: Report, count: int | None) -> tuple[list[StepTime], list[StepTime]]:
     """The one-off steps, and the others with their time per inference."""
     setup, means = [], []
     for table, row in report.summaries():
         several_calls = (row.calls or 1) > 1
         if role_of(table, row) is Role.SETUP:
-            setup.append(Figure(table, row, row.time_ns, several_calls))
+            setup.append(StepTime(table, row, row.time_ns, several_calls))
         elif row.mean_ns is not None and count != 0:
-            means.append(Figure(table, row, row.mean_ns, several_calls or (count or 1) > 1))
+            means.append(StepTime(table, row, row.mean_ns, several_calls or (count or 1) > 1))
     return setup, means
 
 
-def _untold(means: list[Figure], listed: list[Listed]) -> list[Figure]:
+def _unlisted_rows(means: list[StepTime], listed: list[ListedInference]) -> list[StepTime]:
     """The summary rows that count more calls than the listed inferences hold."""
-    told = Counter(
+    listed_calls = Counter(
         (figure.table.title, figure.row.description)
         for inference in listed
         for figure in (inference.figure, *inference.parts)
     )
-    return [f for f in means if told[f.table.title, f.row.description] < (f.row.calls or 0)]
+    return [f for f in means if listed_calls[f.table.title, f.row.description] < (f.row.calls or 0)]
 
 
-def _listed_record(inference: Listed, position: int) -> Record:
+def _listed_record(inference: ListedInference, position: int) -> Record:
     figure = inference.figure
     root = figure.span("inference", Tier.INFERENCE)
     root.children = inference_children(inference.parts)
@@ -125,7 +127,7 @@ def _listed_record(inference: Listed, position: int) -> Record:
     return Record(root, str(position), UNIX_CLOCK if timed else None, figure.row.line)
 
 
-def _summary_root(report: Report, means: list[Figure], tier: Tier, count: int | None) -> Span:
+def _summary_root(report: Report, means: list[StepTime], tier: Tier, count: int | None) -> Span:
     averaged = count != 1 if count else any(figure.averaged for figure in means)
     if own := next((figure for figure in means if figure.role is Role.INFERENCE), None):
         root = own.span(tier.value, tier)

@@ -1,11 +1,11 @@
-"""From tables to reports. A report has no end marker: it ends where the next one begins."""
+"""Group tables into reports. A report has no end marker: it ends where the next one begins."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from nputrace._formats.common.console_log import LogParser
 from nputrace._formats.neuron.steps import Role, role_of
-from nputrace._formats.neuron.tables import Row, Table, TableParser
+from nputrace._formats.neuron.tables import StepRow, StepTable, TableParser
 from nputrace._input.lines import Line
 from nputrace._model.diagnostics import Code, Diagnostics
 
@@ -15,7 +15,7 @@ CAPTURE_AGAIN = "was the log cut off? Capture it again, on Android after `logcat
 @dataclass(slots=True)
 class Report:
     pid: int | None = None
-    tables: list[Table] = field(default_factory=list)
+    tables: list[StepTable] = field(default_factory=list)
     #: Whether the next report has begun.
     followed: bool = False
 
@@ -27,10 +27,10 @@ class Report:
     def last_line(self) -> int:
         return self.tables[-1].last_line
 
-    def summaries(self) -> Iterator[tuple[Table, Row]]:
+    def summaries(self) -> Iterator[tuple[StepTable, StepRow]]:
         return ((table, row) for table in self.tables if table.is_summary for row in table.rows)
 
-    def histories(self) -> Iterator[tuple[Table, Row]]:
+    def histories(self) -> Iterator[tuple[StepTable, StepRow]]:
         return ((table, row) for table in self.tables if not table.is_summary for row in table.rows)
 
     def inference_count(self) -> int | None:
@@ -40,7 +40,7 @@ class Report:
                 return row.calls
         return next((t.inferences for t in self.tables if t.inferences is not None), None)
 
-    def continues_with(self, table: Table) -> bool:
+    def continues_with(self, table: StepTable) -> bool:
         if table.opens_report:
             return False
         if table.is_setup:  # "Preprocess DLA" comes twice
@@ -55,7 +55,7 @@ class Report:
         return len({t.op_core is None for t in (*self.tables, table) if _lists_ops(t)}) < 2
 
 
-def _lists_ops(table: Table) -> bool:
+def _lists_ops(table: StepTable) -> bool:
     return table.is_summary and any("location#" in row.description.lower() for row in table.rows)
 
 
@@ -78,17 +78,17 @@ class ReportParser(LogParser[Report]):
             cause = "the report ends before its first table"
             self._diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, table.last_line)
 
-    def _add(self, table: Table | None, last: bool = False) -> Iterator[Report]:
+    def _add(self, table: StepTable | None, last: bool = False) -> Iterator[Report]:
         # Other programs print titles like these. A lone one counts only as a report's cut end.
-        if table is None or not (table.blocks or (last and self._report.tables)):
+        if table is None or not (table.groups or (last and self._report.tables)):
             return
-        if table.blocks and self._report.tables and not self._report.continues_with(table):
+        if table.groups and self._report.tables and not self._report.continues_with(table):
             finished, self._report = self._report, Report(self._report.pid)
             finished.followed = True
             yield finished
         self._report.tables.append(table)
 
 
-def _has_known_title(table: Table) -> bool:
+def _has_known_title(table: StepTable) -> bool:
     named_level = "(level " in table.title.lower()
     return named_level or table.is_setup or table.is_multicore or table.op_core is not None

@@ -1,10 +1,10 @@
-"""From the figures of one inference to its tree: the root and the runtime's steps."""
+"""Build the spans of the runtime's steps in one inference, and put the device's work in them."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 
 from nputrace._formats.neuron.devices import subgraph_spans
-from nputrace._formats.neuron.steps import Figure, Role
+from nputrace._formats.neuron.steps import Role, StepTime
 from nputrace._input.values import snake_case
 from nputrace._model.records import Span, Tier, Value
 
@@ -13,13 +13,13 @@ _PHASES = ("bind", "transit", "input", "execute", "output")
 _EXECUTE = _PHASES.index("execute")
 
 
-def inference_children(figures: Sequence[Figure]) -> list[Span]:
+def inference_children(figures: Sequence[StepTime]) -> list[Span]:
     steps = sorted((f for f in figures if f.role is Role.STEP), key=_running_order)
     executes = [position for position, step in enumerate(steps) if _executes(step)]
-    work: dict[int | None, list[Figure]] = defaultdict(list)
+    work: dict[int | None, list[StepTime]] = defaultdict(list)
     for figure in figures:
         if figure.role is Role.DEVICE:
-            work[_launcher(figure, steps, executes)].append(figure)
+            work[_execute_step_of(figure, steps, executes)].append(figure)
 
     spans = []
     for position, step in enumerate(steps):
@@ -32,7 +32,7 @@ def inference_children(figures: Sequence[Figure]) -> list[Span]:
     return _nest(spans)
 
 
-def binding_attributes(figures: Sequence[Figure]) -> dict[str, Value]:
+def binding_attributes(figures: Sequence[StepTime]) -> dict[str, Value]:
     """Setting inputs and outputs precedes the inference, and is no part of its length."""
     sums: dict[str, int] = defaultdict(int)
     for figure in figures:
@@ -43,27 +43,27 @@ def binding_attributes(figures: Sequence[Figure]) -> dict[str, Value]:
     return dict(sums)
 
 
-def setup_span(figure: Figure) -> Span:
+def setup_span(figure: StepTime) -> Span:
     span = figure.span(figure.step.name, Tier.LEVEL)
     span.annotate({"npu.neuron.table": figure.table.title})
     return span
 
 
-def _phase(figure: Figure) -> int:
+def _phase(figure: StepTime) -> int:
     name = figure.step.name.lower()
     return next((n for n, phase in enumerate(_PHASES) if name.startswith(phase)), _EXECUTE)
 
 
-def _executes(figure: Figure) -> bool:
+def _executes(figure: StepTime) -> bool:
     return figure.step.name.lower().startswith("execute")
 
 
-def _running_order(figure: Figure) -> tuple[int, int, int, int]:
+def _running_order(figure: StepTime) -> tuple[int, int, int, int]:
     row = figure.row
     return figure.start_ns or 0, row.graph or 0, row.order or 0, _phase(figure)
 
 
-def _launcher(work: Figure, steps: list[Figure], executes: list[int]) -> int | None:
+def _execute_step_of(work: StepTime, steps: list[StepTime], executes: list[int]) -> int | None:
     """The position of the Execute step that this device work ran in."""
     candidates = [n for n in executes if steps[n].row.graph == work.row.graph] or executes
     # Levels 3 and 4 are APUSys's, whatever other devices the report has steps for.
@@ -76,7 +76,7 @@ def _launcher(work: Figure, steps: list[Figure], executes: list[int]) -> int | N
     return next(iter(same_call or candidates), None)
 
 
-def _on_apusys(step: Figure) -> bool:
+def _on_apusys(step: StepTime) -> bool:
     return "apusys" in f"{step.table.title} {step.row.description}".lower()
 
 

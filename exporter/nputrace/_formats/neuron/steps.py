@@ -1,11 +1,11 @@
-"""What a row measures, going by its table and its description."""
+"""Classify a row by its table and description: set-up, a runtime step, or work on a device."""
 
 import re
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import lru_cache
 
-from nputrace._formats.neuron.tables import Row, Table
+from nputrace._formats.neuron.tables import StepRow, StepTable
 from nputrace._model import attributes as attr
 from nputrace._model.records import (
     OP_CACHE_SIZE,
@@ -61,7 +61,7 @@ def step_of(description: str) -> Step:
     )
 
 
-def role_of(table: Table, row: Row) -> Role:
+def role_of(table: StepTable, row: StepRow) -> Role:
     if table.level == 1 and row.description.lower() == "inference":
         return Role.INFERENCE
     if table.is_setup or (table.is_summary and row.mean_ns is None):
@@ -72,11 +72,11 @@ def role_of(table: Table, row: Row) -> Role:
 
 
 @dataclass(frozen=True, slots=True)
-class Figure:
+class StepTime:
     """One row's share of one inference."""
 
-    table: Table
-    row: Row
+    table: StepTable
+    row: StepRow
     duration_ns: int
     averaged: bool = False
 

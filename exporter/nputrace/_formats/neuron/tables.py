@@ -1,4 +1,17 @@
-"""From lines to the profiler's tables. The dialects order columns differently, so go by name."""
+"""Parse the Neuron Runtime Profiler's tables.
+
+                    Runtime Status (LEVEL 1) - Summary
+     ===Time===, ==Ratio==, =ExeTimes=, =Time/Inf.=, ===Description===
+          4.800,    100.0%,          2,       2.400, Inference
+          4.800,    100.0%,        ---,       2.400, Total
+                    Runtime Status (LEVEL 1) - History List
+        Inference: average 2.400000 ms over 2 times execution.
+     ==CPUTimestamp==, =ExeOrder=, ===Time===, ===Description===
+     1790000000000000,         #0,      2.500, Inference
+
+The dialects order their columns differently, so columns are found by name. Rules, the averages
+in headings, and lines outside any table are ignored.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -23,7 +36,7 @@ _MAX_TITLE_CHARS = 300
 
 
 @dataclass(slots=True)
-class Row:
+class StepRow:
     line: int
     description: str
     time_ns: int
@@ -39,37 +52,37 @@ class Row:
 
 
 @dataclass(slots=True)
-class Block:
+class RowGroup:
     """The rows under one header: a whole summary, or the history of one step."""
 
     line: int
     columns: list[str]
     step: str | None
     announced: int | None
-    rows: list[Row] = field(default_factory=list)
+    rows: list[StepRow] = field(default_factory=list)
     elided: bool = False
 
 
 @dataclass
-class Table:
+class StepTable:
     title: str
     is_summary: bool
     first_line: int
     last_line: int
-    blocks: list[Block] = field(default_factory=list)
-    total: Row | None = None
+    groups: list[RowGroup] = field(default_factory=list)
+    total: StepRow | None = None
     inferences: int | None = None
     damaged_lines: list[int] = field(default_factory=list)
     cut_row: int | None = None
     cut_title: int | None = None  # of the table that should have followed
 
     @property
-    def rows(self) -> list[Row]:
-        return [row for block in self.blocks for row in block.rows]
+    def rows(self) -> list[StepRow]:
+        return [row for group in self.groups for row in group.rows]
 
     @property
     def elided(self) -> bool:
-        return any(block.elided for block in self.blocks)
+        return any(group.elided for group in self.groups)
 
     @cached_property
     def is_multicore(self) -> bool:
@@ -105,8 +118,8 @@ class TableParser:
 
     def __init__(self, diagnostics: Diagnostics) -> None:
         self._diagnostics = diagnostics
-        self._table: Table | None = None
-        self._block: Block | None = None
+        self._table: StepTable | None = None
+        self._group: RowGroup | None = None
         self._heading: tuple[str | None, int | None] = (None, None)
         self._after_rule = False
 
@@ -114,32 +127,34 @@ class TableParser:
     def open_line(self) -> int | None:
         return self._table.first_line if self._table else None
 
-    def feed(self, line: Line) -> Table | None:
+    def feed(self, line: Line) -> StepTable | None:
         """Return the previous table when this line begins another."""
         text, table = line.text, self._table
         self._note_rules(line)
-        if table and self._block and self._take_row(table, self._block, line):
+        if table and self._group and self._take_row(table, self._group, line):
             table.last_line = line.number
         elif len(text) > _MAX_TITLE_CHARS:
             pass
         elif title := _TITLE.fullmatch(text):
             finished = self.finish()
-            self._table = Table(title[1], title[2].lower() == "summary", line.number, line.number)
+            self._table = StepTable(
+                title[1], title[2].lower() == "summary", line.number, line.number
+            )
             return finished
         elif _HEADER.fullmatch(text):
-            self._open_block(line)
+            self._open_group(line)
         elif table and (count := _COUNT.fullmatch(text)):
             table.last_line = line.number
             if count[3].lower() == "inference":
                 table.inferences = int(count[2])
             if not table.is_summary:
                 self._heading = (_AVERAGE_SUFFIX.sub("", count[1]), int(count[2]))
-        elif _RULE.fullmatch(text) and self._block and self._block.rows:
-            self._block = None
+        elif _RULE.fullmatch(text) and self._group and self._group.rows:
+            self._group = None
         return None
 
-    def finish(self) -> Table | None:
-        table, self._table, self._block, self._heading = self._table, None, None, (None, None)
+    def finish(self) -> StepTable | None:
+        table, self._table, self._group, self._heading = self._table, None, None, (None, None)
         return table
 
     def _note_rules(self, line: Line) -> None:
@@ -149,15 +164,15 @@ class TableParser:
             self._table.cut_title = line.number if is_rule and self._after_rule else None
         self._after_rule = is_rule
 
-    def _open_block(self, line: Line) -> None:
+    def _open_group(self, line: Line) -> None:
         columns = [cell.strip("= \t") for cell in line.text.split(",")]
         names = {column.lower() for column in columns}
-        table, self._block = self._table, None
+        table, self._group = self._table, None
         # A header of the wrong kind, or a summary's second, means that a title was lost.
         is_summary = "exetimes" in names
-        if table and table.is_summary == is_summary and not (is_summary and table.blocks):
-            self._block = Block(line.number, columns, *self._heading)
-            table.blocks.append(self._block)
+        if table and table.is_summary == is_summary and not (is_summary and table.groups):
+            self._group = RowGroup(line.number, columns, *self._heading)
+            table.groups.append(self._group)
             table.last_line = line.number
         else:
             cause = "this table has lost its title, so its rows were left out"
@@ -165,41 +180,41 @@ class TableParser:
             self._diagnostics.warn(Code.DAMAGED, cause, remedy, line.number)
         self._heading = (None, None)
 
-    def _take_row(self, table: Table, block: Block, line: Line) -> bool:
+    def _take_row(self, table: StepTable, group: RowGroup, line: Line) -> bool:
         if _ELISION.fullmatch(line.text):
-            block.elided = True
+            group.elided = True
             return True
         if not (_LIKE_A_ROW.match(line.text) or (not line.whole and line.text[0].isdigit())):
             return False
-        row = _parse_row(block, line)
+        row = _parse_row(group, line)
         is_total = row is not None and table.is_summary and row.description.lower() == "total"
         if row and is_total:
-            table.total, self._block = row, None
-        elif not line.whole and not (row and (block.step or table.is_multicore)):
+            table.total, self._group = row, None
+        elif not line.whole and not (row and (group.step or table.is_multicore)):
             table.cut_row = line.number  # nothing shows that the description is whole
         elif row:
-            block.rows.append(row)
+            group.rows.append(row)
         else:
             table.damaged_lines.append(line.number)
         return True
 
 
-def _parse_row(block: Block, line: Line) -> Row | None:
-    cells = line.text.split(",", len(block.columns) - 1)
-    if len(cells) != len(block.columns):
+def _parse_row(group: RowGroup, line: Line) -> StepRow | None:
+    cells = line.text.split(",", len(group.columns) - 1)
+    if len(cells) != len(group.columns):
         return None
-    row = Row(line.number, " ".join(cells[-1].split()), -1)
+    row = StepRow(line.number, " ".join(cells[-1].split()), -1)
     try:
-        for column, cell in zip(block.columns[:-1], map(str.strip, cells), strict=False):
+        for column, cell in zip(group.columns[:-1], map(str.strip, cells), strict=False):
             if not _EMPTY_CELL.fullmatch(cell):
                 _set_cell(row, column, cell)
     except ValueError:
         return None
-    named = row.description and (not block.step or row.description == " ".join(block.step.split()))
+    named = row.description and (not group.step or row.description == " ".join(group.step.split()))
     return row if named and row.time_ns >= 0 else None
 
 
-def _set_cell(row: Row, column: str, cell: str) -> None:
+def _set_cell(row: StepRow, column: str, cell: str) -> None:
     match column.lower():
         case "time":
             row.time_ns = _time_ns(cell, "ms")

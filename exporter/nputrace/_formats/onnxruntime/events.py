@@ -1,4 +1,14 @@
-"""The profile's events, each with its arguments sorted into constant and changing ones."""
+"""Parse the events of an ONNX Runtime profile.
+
+    [
+    {"cat": "Node", "pid": 7, "tid": 7, "dur": 60, "ts": 1004, "ph": "X",
+     "name": "stem_kernel_time", "args": {"op_name": "Conv", "provider": "CPUExecutionProvider"}},
+    {"cat": "Session", "pid": 7, "tid": 7, "dur": 100, "ts": 1000, "ph": "X", "name": "model_run"}
+    ]
+
+Arguments are split into those that stay the same from run to run, and the others. The
+`_fence_before` and `_fence_after` events around a node are ignored.
+"""
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -44,7 +54,7 @@ class Event:
     children: list["Event"] = field(default_factory=list)
 
 
-def is_ours(entry: dict[str, Any]) -> bool:
+def is_profile_event(entry: dict[str, Any]) -> bool:
     name, category = str(entry.get("name")), entry.get("cat")
     if category == "Node":
         return name.endswith((NODE_SUFFIX, *_FENCES))

@@ -1,4 +1,4 @@
-"""From a profile's events to records, a few thousand events at a time."""
+"""Read ONNX Runtime profiles: a record for each run, a few thousand events at a time."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -7,9 +7,9 @@ from typing import Any
 
 from nputrace._config import Settings
 from nputrace._formats.common.console_log import assign_key
-from nputrace._formats.onnxruntime.events import Event, Kind, is_ours, parse
+from nputrace._formats.onnxruntime.events import Event, Kind, is_profile_event, parse
 from nputrace._formats.onnxruntime.runs import Runs, nest
-from nputrace._formats.onnxruntime.spans import Builder
+from nputrace._formats.onnxruntime.spans import SpanBuilder
 from nputrace._input.json_stream import JsonText, escaping_names
 from nputrace._input.limits import check_spans
 from nputrace._input.source import Source
@@ -26,7 +26,7 @@ _mend = escaping_names("args")
 
 def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
     text = JsonText(source)
-    for number, entries in enumerate(text.arrays(is_ours, diagnostics, _mend)):
+    for number, entries in enumerate(text.arrays(is_profile_event, diagnostics, _mend)):
         inferences = 0
         for record in _records(_events(entries, text, diagnostics), source, diagnostics):
             record.clock = f"profile {number}"
@@ -68,7 +68,7 @@ def _records(events: Iterator[Event], source: Source, diagnostics: Diagnostics) 
             loading.append(event)
             continue
         if loading:
-            yield _covering(_SETUP, loading, "")
+            yield _derived_record(_SETUP, loading, "")
             loading = []
         if event.kind is Kind.RUN:
             callers.add(event.thread)
@@ -79,12 +79,12 @@ def _records(events: Iterator[Event], source: Source, diagnostics: Diagnostics) 
                 # Whether events are in the order of their starts or of their ends, these are whole.
                 ended = [run for run in runs.runs if run.end_ns < held[len(held) // 2].start_ns]
                 yield from _inferences(runs, ended, diagnostics)
-                done = {*ended, *(one for run in ended for one in runs.members[run])}
-                held = [one for one in held if one not in done]
+                done = {*ended, *(event for run in ended for event in runs.members[run])}
+                held = [event for event in held if event not in done]
             check_spans(len(held), "profile fewer runs", event.line)
             due = max(_BATCH_EVENTS, 2 * len(held))
     if loading:
-        yield _covering(_SETUP, loading, "")
+        yield _derived_record(_SETUP, loading, "")
     runs = Runs(held, callers)
     yield from _inferences(runs, runs.runs, diagnostics)
     yield from _strays(runs.strays, callers)
@@ -112,18 +112,20 @@ def _strays(events: list[Event], callers: set[str]) -> Iterator[Record]:
         else:
             others.append(event)
     if others:
-        yield _covering(shared_op("outside runs", Tier.SETUP), others, "")
+        yield _derived_record(shared_op("outside runs", Tier.SETUP), others, "")
     for members in unfinished.values():
         caller = next(iter(callers)) if len(callers) == 1 else members[-1].thread
-        record = _covering(_INFERENCE, members, caller)
+        record = _derived_record(_INFERENCE, members, caller)
         record.error = "a run has no model_run event, so its length is unknown"
         yield record
 
 
-def _covering(op: Op, events: list[Event], caller: str) -> Record:
+def _derived_record(op: Op, events: list[Event], caller: str) -> Record:
     children = _spans(events, caller)
     return Record(Span(op, None, children[0].start_ns, children), "", line=events[0].line)
 
 
 def _spans(events: list[Event], caller: str) -> list[Span]:
-    return Builder(events, caller).spans(sorted(nest(events, caller), key=attrgetter("start_ns")))
+    return SpanBuilder(events, caller).spans(
+        sorted(nest(events, caller), key=attrgetter("start_ns"))
+    )

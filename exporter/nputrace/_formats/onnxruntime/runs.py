@@ -27,7 +27,7 @@ class Runs:
 
     def __init__(self, events: list[Event], callers: set[str]) -> None:
         """`callers` are the threads that have called `Run`. Other threads work for any of them."""
-        self.runs = sorted((one for one in events if one.kind is Kind.RUN), key=_start)
+        self.runs = sorted((event for event in events if event.kind is Kind.RUN), key=_start)
         self.members: dict[Event, list[Event]] = {run: [] for run in self.runs}
         #: Events that are in no run.
         self.strays: list[Event] = []
@@ -42,9 +42,9 @@ class Runs:
             if event.kind is Kind.KERNEL:
                 owners = self._launching(event)
             elif event.thread in callers:
-                owners = _around(event, by_thread[event.thread], 1)
+                owners = _enclosing_runs(event, by_thread[event.thread], 1)
             else:
-                owners = _around(event, self.runs, _CONCURRENT if len(by_thread) > 1 else 1)
+                owners = _enclosing_runs(event, self.runs, _CONCURRENT if len(by_thread) > 1 else 1)
                 self.ambiguous |= len(owners) > 1
             (self.members[owners[0]] if owners else self.strays).append(event)
 
@@ -56,13 +56,13 @@ class Runs:
     def has_workers_beside_a_caller(self) -> bool:
         """Then the "worker" may be another caller, whose own run has yet to be read."""
         threads = (
-            (run.thread, {one.thread for one in members if one.kind is Kind.NODE})
+            (run.thread, {event.thread for event in members if event.kind is Kind.NODE})
             for run, members in self.members.items()
         )
         return any(caller in all_of and len(all_of) > 1 for caller, all_of in threads)
 
 
-def _around(event: Event, runs: list[Event], most: int) -> list[Event]:
+def _enclosing_runs(event: Event, runs: list[Event], most: int) -> list[Event]:
     """Of the last runs to start before an event, those that hold it. The latest comes first."""
     after = bisect_right(runs, event.start_ns, key=_start)
     near = reversed(runs[max(after - most, 0) : after])
@@ -77,20 +77,22 @@ def nest(events: list[Event], caller: str) -> list[Event]:
             threads[event.thread].append(event)
     outermost = _nest_thread(threads.pop(caller, []))
     # In parallel mode the caller's executor only waits, and workers run the nodes.
-    executor = next((one for one in outermost if one.kind is Kind.EXECUTOR), None)
+    executor = next((event for event in outermost if event.kind is Kind.EXECUTOR), None)
     inside = executor.children if executor else outermost
     for thread in threads.values():
         inside += _nest_thread(thread)
-    inside += _under_their_nodes([one for one in events if one.kind is Kind.KERNEL], events)
+    inside += _under_their_nodes([event for event in events if event.kind is Kind.KERNEL], events)
     inside.sort(key=_start)
     return outermost
 
 
 def _nest_thread(events: list[Event]) -> list[Event]:
-    if any(later.end_ns + _SLACK_NS < one.end_ns for one, later in pairwise(events)):
+    if any(later.end_ns + _SLACK_NS < earlier.end_ns for earlier, later in pairwise(events)):
         # One revision sorts by start, and so do some tools. Then a parent precedes its equal.
         events.reverse()
-        events.sort(key=lambda one: (one.end_ns, one.start_ns == one.end_ns, -one.start_ns))
+        events.sort(
+            key=lambda event: (event.end_ns, event.start_ns == event.end_ns, -event.start_ns)
+        )
     done: list[tuple[Event, int]] = []  # with the depth of each
     for event in events:
         first, held = len(done), _HOLDS.get(event.kind)

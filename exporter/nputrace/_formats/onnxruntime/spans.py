@@ -10,10 +10,12 @@ _CPU = "CPU"
 _ON_THE_CPU = frozenset({_CPU, "Xnnpack", "Dnnl", "ACL", "Azure", ""})
 
 
-class Builder:
+class SpanBuilder:
     def __init__(self, events: list[Event], caller: str) -> None:
         nodes = [event for event in events if event.kind is Kind.NODE]
-        devices = {dict(one).get(attr.DEVICE, "") for one in {node.constant for node in nodes}}
+        devices = {
+            dict(constant).get(attr.DEVICE, "") for constant in {node.constant for node in nodes}
+        }
         self._accelerated = not devices <= _ON_THE_CPU
         workers = sorted({node.thread for node in nodes} - {caller})
         self._lanes = {thread: f"worker {n}" for n, thread in enumerate(workers, 1)}

@@ -1,6 +1,10 @@
-"""The JSON dump that deploy/trinity/nputrace_trinity.h writes.
+"""Parse the JSON dump that deploy/trinity/nputrace_trinity.h writes.
 
-It is a stored format: every version that was released must stay readable.
+    {"format": "trinity-npu-profile", "version": 1, "level": "visa", "total_system_cycles": 1500,
+     "layers": [{"name": "CONV_I8", "running_cycles": 1000, "opcode": 20, "dram_read_bytes": 64}]}
+
+Text around a dump is ignored, and so are negative counters, which mean "unavailable". It is a
+stored format: every version that was released must stay readable.
 """
 
 import re
@@ -9,7 +13,7 @@ from typing import Any
 
 from nputrace._config import Settings
 from nputrace._formats.trinity import DUMP_MARKER
-from nputrace._formats.trinity.profile import Profile, Row
+from nputrace._formats.trinity.profile import Profile, ProfileEntry
 from nputrace._formats.trinity.records import RecordBuilder
 from nputrace._input.json_stream import JsonText
 from nputrace._input.source import Source
@@ -75,14 +79,14 @@ def _profile(members: dict[str, Any], line: int, diagnostics: Diagnostics) -> Pr
             cause = f"layer {number} has no usable time ({error}), and is shown as 0 cycles"
             diagnostics.warn(Code.DAMAGED, cause, "write the dump again", line)
             # It keeps its place, which is what ties later instructions to their nodes.
-            profile.rows.append(Row("unreadable", 0))
+            profile.rows.append(ProfileEntry("unreadable", 0))
     return profile
 
 
-def _row(members: object) -> Row:
+def _row(members: object) -> ProfileEntry:
     if not isinstance(members, dict) or (cycles := _counter(members, "running_cycles")) is None:
         raise ValueError("running_cycles is missing or negative")
-    row = Row(str(members.pop("name", "")), cycles)
+    row = ProfileEntry(str(members.pop("name", "")), cycles)
     row.opcode, row.start_cycles = _counter(members, "opcode"), _counter(members, "start_cycles")
     row.attributes = _rest(members)
     return row

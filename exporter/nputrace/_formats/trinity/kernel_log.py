@@ -1,4 +1,13 @@
-"""What the driver logs when a request's id is written to `debug/show_profile`."""
+"""Parse what the driver logs when a request's id is written to `debug/show_profile`.
+
+    triv2 30400000.triv2: Total cycles: 1500
+    triv2 30400000.triv2: Total ops: 1
+    triv2 30400000.triv2: [0] opcode: 20 name:CONV_I8
+    triv2 30400000.triv2:     cycles: 1000
+    triv2 30400000.triv2:     dram_read: 64
+
+The kernel's other messages are ignored, and so are its timestamps, which are times of printing.
+"""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +16,7 @@ from functools import partial
 from nputrace._config import Settings
 from nputrace._formats.common.console_log import LogParser, read_log
 from nputrace._formats.interface import Resumable
-from nputrace._formats.trinity.profile import BYTE_COUNTERS, Profile, Row
+from nputrace._formats.trinity.profile import BYTE_COUNTERS, Profile, ProfileEntry
 from nputrace._formats.trinity.records import RecordBuilder
 from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line, Writer, lines
@@ -48,7 +57,7 @@ class _Parser(LogParser[Profile]):
         self._expected: int | None = None
         # The latest instruction. It joins the profile only once its cycles have come.
         self._index = -1
-        self._row: Row | None = None
+        self._row: ProfileEntry | None = None
 
     def feed(self, line: Line) -> Iterator[Profile]:
         match = _MESSAGE.fullmatch(line.text)
@@ -66,7 +75,9 @@ class _Parser(LogParser[Profile]):
             self._index = int(match["index"])
             # The driver leaves out counters that are 0.
             counters = {"npu.trinity.index": self._index, **dict.fromkeys(BYTE_COUNTERS, 0)}
-            self._row = Row(match["name"].strip(), -1, int(match["opcode"]), None, {**counters})
+            self._row = ProfileEntry(
+                match["name"].strip(), -1, int(match["opcode"]), None, {**counters}
+            )
 
     def _take_value(self, key: str, value: int, line: Line) -> None:
         row = self._row

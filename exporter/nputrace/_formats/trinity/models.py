@@ -4,7 +4,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from nputrace._formats.trinity.profile import Profile
-from nputrace._formats.trinity.tvn import Tables, read_tables
+from nputrace._formats.trinity.tvn import NodeTables, read_tables
 from nputrace._input.source import Source, open_file
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 
@@ -15,10 +15,10 @@ def file_name(model: str) -> str:
     return PurePosixPath(model.replace("\\", "/")).name
 
 
-class Models:
+class ModelFinder:
     def __init__(self, source: Source, diagnostics: Diagnostics) -> None:
         self._source, self._diagnostics = source, diagnostics
-        self._read: dict[str, Tables | str] = {}
+        self._read: dict[str, NodeTables | str] = {}
 
     @cached_property
     def _paths(self) -> dict[str, Path]:
@@ -27,7 +27,7 @@ class Models:
     def lacks(self, model: str) -> bool:
         return file_name(model) not in self._paths
 
-    def find(self, profile: Profile) -> tuple[str, Tables] | None:
+    def find(self, profile: Profile) -> tuple[str, NodeTables] | None:
         """A profile that names no model takes the only one there, if the lengths agree."""
         if profile.model:
             names = [file_name(profile.model)]
@@ -47,13 +47,13 @@ class Models:
             return None
         return name, tables
 
-    def _tables(self, name: str) -> Tables | str:
+    def _tables(self, name: str) -> NodeTables | str:
         if name not in self._read:
             path = self._paths.get(name)
             self._read[name] = self._read_file(path) if path else "is not beside the dump"
         return self._read[name]
 
-    def _read_file(self, path: Path) -> Tables | str:
+    def _read_file(self, path: Path) -> NodeTables | str:
         self._source.companions.append(path)
         try:
             with open_file(path) as source:

@@ -1,4 +1,10 @@
-"""The Chrome trace of the ONE toolchain's profile step. The file is one inference."""
+"""Parse the Chrome trace of the ONE toolchain's profile step. The file is one inference.
+
+    {"traceEvents": [{"name": "CONV", "ph": "X", "pid": "NPU Operators", "tid": "main",
+                      "ts": 13, "dur": 40, "args": {"origin": "0:conv, 1:relu, "}}]}
+
+Events without an `origin` are ignored, and so are the `circle Operators` tracks, which are copies.
+"""
 
 import re
 from collections.abc import Iterator

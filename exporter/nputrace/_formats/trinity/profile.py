@@ -1,7 +1,11 @@
-"""One request's profile, as both the dump and the kernel log give it."""
+"""One request's profile, as both the dump and the kernel log give it, and its totals by node."""
 
+from collections import Counter
 from dataclasses import dataclass, field
+from itertools import chain, repeat
 
+from nputrace._formats.trinity.tvn import NodeTables
+from nputrace._model import attributes as attr
 from nputrace._model.records import Value
 
 BYTE_COUNTERS = tuple(
@@ -10,7 +14,7 @@ BYTE_COUNTERS = tuple(
 
 
 @dataclass(slots=True)
-class Row:
+class ProfileEntry:
     """An instruction, or in a layer-level dump a node."""
 
     name: str
@@ -24,7 +28,7 @@ class Row:
 @dataclass(slots=True)
 class Profile:
     line: int
-    rows: list[Row] = field(default_factory=list)
+    rows: list[ProfileEntry] = field(default_factory=list)
     by_node: bool = False
     total_cycles: int | None = None
     model: str | None = None
@@ -33,3 +37,33 @@ class Profile:
     dsp_mhz: float | None = None
     attributes: dict[str, Value] = field(default_factory=dict)
     error: str | None = None
+
+
+UNCLASSIFIED_ID = -1
+
+
+def node_totals(instructions: list[ProfileEntry], tables: NodeTables) -> list[ProfileEntry]:
+    """Share instructions' cycles and bytes among their nodes, which keep the table's order.
+
+    Unlike Samsung's engine, this loses nothing: a remainder goes to the first nodes listed, one
+    unit each, and what has no known node goes to `Unclassified`, which is last.
+    """
+    names = {**tables.nodes, UNCLASSIFIED_ID: "Unclassified"}
+    totals = {node_id: Counter[str]() for node_id in names}
+    for row, node_ids in zip(instructions, chain(tables.instructions, repeat(())), strict=False):
+        owners = [totals.get(node_id, totals[UNCLASSIFIED_ID]) for node_id in node_ids]
+        owners = owners or [totals[UNCLASSIFIED_ID]]
+        amounts = {attr.CYCLES: row.cycles, **{n: row.attributes.get(n) for n in BYTE_COUNTERS}}
+        for name, amount in amounts.items():
+            if isinstance(amount, int):
+                share, remainder = divmod(amount, len(owners))
+                for position, owner in enumerate(owners):
+                    owner[name] += share + (position < remainder)
+    return [
+        ProfileEntry(
+            names[node_id],
+            amounts.pop(attr.CYCLES, 0),
+            attributes={"npu.trinity.node_id": node_id, **amounts},
+        )
+        for node_id, amounts in totals.items()
+    ]

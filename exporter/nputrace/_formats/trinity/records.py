@@ -1,14 +1,13 @@
-"""From profiles to records: each request, and after it the totals of its nodes."""
+"""Build the records of a profile: the request, and after it the totals of its nodes."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
 from nputrace._config import Settings
-from nputrace._formats.trinity.attribution import node_totals
-from nputrace._formats.trinity.models import Models, file_name
-from nputrace._formats.trinity.profile import Profile, Row
-from nputrace._formats.trinity.tvn import Tables
+from nputrace._formats.trinity.models import ModelFinder, file_name
+from nputrace._formats.trinity.profile import Profile, ProfileEntry, node_totals
+from nputrace._formats.trinity.tvn import NodeTables
 from nputrace._input.source import Source
 from nputrace._input.values import clock_or_assumed, cycles_to_ns
 from nputrace._model import attributes as attr
@@ -37,7 +36,7 @@ class RecordBuilder:
     def __init__(self, source: Source, settings: Settings, diagnostics: Diagnostics) -> None:
         #: Of the next profile, among those of the file.
         self.position: int = source.start.state or 0
-        self._models = Models(source, diagnostics)
+        self._models = ModelFinder(source, diagnostics)
         self._settings, self._diagnostics = settings, diagnostics
 
     def records(self, profile: Profile, is_open: bool = False) -> Iterator[Record]:
@@ -81,7 +80,7 @@ class RecordBuilder:
             yield Record(root, key, line=profile.line, pending=record.pending, model=record.model)
 
 
-def _root(profile: Profile, model: str | None, tables: Tables | None, clocks: _Clocks) -> Span:
+def _root(profile: Profile, model: str | None, tables: NodeTables | None, clocks: _Clocks) -> Span:
     if profile.by_node:
         children = _node_spans(profile.rows, clocks)
     else:
@@ -102,7 +101,7 @@ def _root(profile: Profile, model: str | None, tables: Tables | None, clocks: _C
     return root
 
 
-def _node_spans(rows: list[Row], clocks: _Clocks) -> list[Span]:
+def _node_spans(rows: list[ProfileEntry], clocks: _Clocks) -> list[Span]:
     """A node's cycles are a share of its instructions', so they are estimates at any clock."""
     return [
         Span(
@@ -114,7 +113,7 @@ def _node_spans(rows: list[Row], clocks: _Clocks) -> list[Span]:
     ]
 
 
-def _cores(profile: Profile, tables: Tables | None, clocks: _Clocks) -> list[Span]:
+def _cores(profile: Profile, tables: NodeTables | None, clocks: _Clocks) -> list[Span]:
     has_starts = _has_starts(profile, clocks)
     origin_cycles = None
     if has_starts and not _counts_from_the_request(profile):
@@ -141,7 +140,7 @@ def _cores(profile: Profile, tables: Tables | None, clocks: _Clocks) -> list[Spa
 
 
 def _instruction(
-    row: Row, position: int, tables: Tables | None, clocks: _Clocks, shifted: bool
+    row: ProfileEntry, position: int, tables: NodeTables | None, clocks: _Clocks, shifted: bool
 ) -> Span:
     constant: dict[str, Value] = {attr.OP_TYPE: row.name} if row.name else {}
     if row.opcode is not None:

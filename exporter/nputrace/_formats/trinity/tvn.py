@@ -1,7 +1,11 @@
-"""The node and vISA tables of a compiled model.
+"""Parse the node and vISA tables of a compiled model.
 
-They are in an extension that has no magic and has changed before, so they are accepted only when
-both parse within their stated sizes.
+    header     4096 bytes, with "UPNRS" at 3 and the extension's size at 188
+    extension  five sizes and counts; (id, length, name) for each node; (id, count, node ids)
+               for each instruction
+
+The program and the weights are ignored. The extension has no magic and has changed before, so the
+tables are accepted only when both parse within their stated sizes.
 """
 
 import struct
@@ -9,20 +13,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nputrace._config import Settings
-from nputrace._input.limits import MAX_TVN_TABLE_BYTES
 from nputrace._input.source import Source
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 from nputrace._model.records import Record
 
 _MAGIC, _MAGIC_AT = b"UPNRS", 3
 _BLOCK_BYTES = 4096
+_MAX_TABLE_BYTES = 256 << 20
 _EXTENSION_SIZE_AT = 188
 _EXTENSION = struct.Struct("<5I")
 _ENTRY = struct.Struct("<2I")
 
 
 @dataclass(frozen=True, slots=True)
-class Tables:
+class NodeTables:
     nodes: dict[int, str]
     #: For each instruction in turn, the ids of the nodes that it works for.
     instructions: list[tuple[int, ...]]
@@ -37,7 +41,7 @@ def decline(source: Source, settings: Settings, diagnostics: Diagnostics) -> Ite
     raise CaptureError(Code.COMPANION, cause, "convert a dump or a kernel log that is beside it")
 
 
-def read_tables(source: Source) -> Tables:
+def read_tables(source: Source) -> NodeTables:
     """Raise ValueError with the reason if there are none."""
     header = source.first_bytes(_BLOCK_BYTES)
     if not claims(source) or len(header) < _BLOCK_BYTES:
@@ -45,15 +49,15 @@ def read_tables(source: Source) -> Tables:
     size = struct.unpack_from("<I", header, _EXTENSION_SIZE_AT)[0] or header[1] * _BLOCK_BYTES
     if not size:
         raise ValueError("was compiled without node tables")
-    if size > MAX_TVN_TABLE_BYTES:
-        raise ValueError(f"claims over {MAX_TVN_TABLE_BYTES >> 20} MiB of tables")
+    if size > _MAX_TABLE_BYTES:
+        raise ValueError(f"claims over {_MAX_TABLE_BYTES >> 20} MiB of tables")
     try:
         return _tables(source.first_bytes(_BLOCK_BYTES + size)[_BLOCK_BYTES:])
     except struct.error as error:
         raise ValueError("has tables that are cut short, or in an unknown layout") from error
 
 
-def _tables(extension: bytes) -> Tables:
+def _tables(extension: bytes) -> NodeTables:
     _, node_bytes, visa_bytes, node_count, visa_count = _EXTENSION.unpack_from(extension)
     node_table, visa_table = struct.unpack_from(
         f"{node_bytes}s{visa_bytes}s", extension, _EXTENSION.size
@@ -65,7 +69,7 @@ def _tables(extension: bytes) -> Tables:
     if not nodes:
         raise ValueError("has an empty node table")
     entries = _entries(visa_table, visa_count, item_bytes=4)
-    return Tables(nodes, [struct.unpack(f"<{len(ids) // 4}I", ids) for _, ids in entries])
+    return NodeTables(nodes, [struct.unpack(f"<{len(ids) // 4}I", ids) for _, ids in entries])
 
 
 def _entries(table: bytes, count: int, item_bytes: int) -> Iterator[tuple[int, bytes]]:

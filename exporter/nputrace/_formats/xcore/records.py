@@ -1,4 +1,4 @@
-"""From blocks to records. Class rows and the total are sums of the node rows, not measurements."""
+"""Read xcore logs. Operator totals are sums of the node rows, not measurements of their own."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -8,8 +8,8 @@ from itertools import count
 from nputrace._config import Settings
 from nputrace._formats.common.console_log import CAPTURE_AGAIN, read_log
 from nputrace._formats.interface import Resumable
-from nputrace._formats.xcore.blocks import NODE_ROWS, Block, BlockParser
-from nputrace._formats.xcore.spans import TICK_NS, WRAP, Graph, class_spans, unwrapped
+from nputrace._formats.xcore.phases import NODE_ROWS, PhaseParser, PhaseReport
+from nputrace._formats.xcore.spans import TICK_NS, WRAP, Graph, total_spans, unwrapped
 from nputrace._input.lines import lines
 from nputrace._input.source import Source
 from nputrace._model import attributes as attr
@@ -22,121 +22,127 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Resuma
     ended: int = source.start.state or 0
     positions, graph = count(ended), None
 
-    def to_records(block: Block, is_open: bool) -> Iterator[Record]:
+    def to_records(report: PhaseReport, is_open: bool) -> Iterator[Record]:
         nonlocal ended, graph
-        ended, block.open = ended + 1, is_open
-        if block.ticks or block.classes or block.error:
-            invoking = block.phase in (None, "invoke")
-            if not (graph and graph.fits(block, invoking)):
-                graph = Graph(block, invoking)
-            yield from _records(block, graph, diagnostics)
-        elif block.convs:
+        ended, report.open = ended + 1, is_open
+        if report.ticks or report.totals or report.error:
+            invoking = report.phase in (None, "invoke")
+            if not (graph and graph.fits(report, invoking)):
+                graph = Graph(report, invoking)
+            yield from _records(report, graph, diagnostics)
+        elif report.convs:
             cause = "there is only a Conv section, whose times cannot be trusted"
             remedy = "build the model with TFLMC_XCORE_PROFILE too"
-            diagnostics.warn(Code.NO_INFERENCE, cause, remedy, block.line)
-        elif block.total_ticks is None:
-            cause = f"{block.phase}() stops before its first row"
-            diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, block.line)
+            diagnostics.warn(Code.NO_INFERENCE, cause, remedy, report.line)
+        elif report.total_ticks is None:
+            cause = f"{report.phase}() stops before its first row"
+            diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, report.line)
 
-    parser = partial(BlockParser, positions, diagnostics)
+    parser = partial(PhaseParser, positions, diagnostics)
     return read_log(lines(source, NODE_ROWS), parser, to_records, lambda: ended)
 
 
-def _records(block: Block, graph: Graph, diagnostics: Diagnostics) -> Iterator[Record]:
-    phase = block.phase or "invoke"
+def _records(report: PhaseReport, graph: Graph, diagnostics: Diagnostics) -> Iterator[Record]:
+    phase = report.phase or "invoke"
     name, tier = ("inference", Tier.INFERENCE) if phase == "invoke" else (phase, Tier.SETUP)
-    _check_ticks(block, diagnostics)
-    sums = Counter({o: sum(map(block.ticks.__getitem__, rows)) for o, rows in graph.rows.items()})
+    _check_ticks(report, diagnostics)
+    sums = Counter({o: sum(map(report.ticks.__getitem__, rows)) for o, rows in graph.rows.items()})
     total_ns, rows_missing = (
-        _total_ticks(block) * TICK_NS,
-        _rows_missing(block, graph, sums, diagnostics),
+        _total_ticks(report) * TICK_NS,
+        _rows_missing(report, graph, sums, diagnostics),
     )
-    classes = class_spans(block.classes or []) if rows_missing or not block.ticks else []
-    if not block.ticks and classes:
-        root = Span(shared_op(name, tier, Timing.AVERAGED), total_ns, children=classes)
+    by_operator = total_spans(report.totals or []) if rows_missing or not report.ticks else []
+    if not report.ticks and by_operator:
+        root = Span(shared_op(name, tier, Timing.AVERAGED), total_ns, children=by_operator)
     else:
         length_ns = total_ns if rows_missing else None
-        root = Span(shared_op(name, tier), length_ns, children=graph.spans(block))
-    if block.total_ticks is not None:
-        root.annotate({"npu.xcore.printed_ticks": block.total_ticks})
-    if block.pid is not None:
-        root.annotate({attr.PROCESS_PID: block.pid})
+        root = Span(shared_op(name, tier), length_ns, children=graph.spans(report))
+    if report.total_ticks is not None:
+        root.annotate({"npu.xcore.printed_ticks": report.total_ticks})
+    if report.pid is not None:
+        root.annotate({attr.PROCESS_PID: report.pid})
 
-    summary_rows = block.classes and [
-        Named("Class", operator=c.operator, calls=c.calls, ticks=c.ticks) for c in block.classes
-    ]
-    content = digest_of_numbers(block.ticks) if block.ticks else digest(summary_rows)
-    record = Record(root, f"{block.position}.{phase}.{content}", line=block.line, error=block.error)
-    record.draft_key = f"{block.position}.open"
-    if not (block.error or block.total_ticks is not None or _summary_is_whole(block, sums)):
-        _mark_unfinished(record, block, diagnostics)
+    rows = [Named("Class", **row._asdict()) for row in report.totals or ()]
+    content = (
+        digest_of_numbers(report.ticks)
+        if report.ticks
+        else digest(None if report.totals is None else rows)
+    )
+    record = Record(
+        root, f"{report.position}.{phase}.{content}", line=report.line, error=report.error
+    )
+    record.draft_key = f"{report.position}.open"
+    if not (report.error or report.total_ticks is not None or _summary_is_whole(report, sums)):
+        _mark_unfinished(record, report, diagnostics)
     yield record
-    if rows_missing and block.ticks and classes:
+    if rows_missing and report.ticks and by_operator:
         op = shared_op(f"{phase} by operator", Tier.SUMMARY, Timing.AVERAGED)
-        summary = Span(op, total_ns, children=classes)
+        summary = Span(op, total_ns, children=by_operator)
         yield Record(
-            summary, f"{record.key}.summary", None, block.line, record.error, record.pending
+            summary, f"{record.key}.summary", None, report.line, record.error, record.pending
         )
 
 
-def _mark_unfinished(record: Record, block: Block, diagnostics: Diagnostics) -> None:
-    """Only 0.2.0 prints no total. Before 1.4.1, a node that fails just ends the block."""
-    phase = block.phase or "invoke"
-    if block.classes is None:
+def _mark_unfinished(record: Record, report: PhaseReport, diagnostics: Diagnostics) -> None:
+    """Only 0.2.0 prints no total. Before 1.4.1, a node that fails just ends the report."""
+    phase = report.phase or "invoke"
+    if report.totals is None:
         record.error = f"{phase}() stops without its summary: it failed, or the log was cut"
-    if block.open or block.classes is None:
+    if report.open or report.totals is None:
         cause = f"{phase}() stops before its {'summary' if record.error else 'total'}"
-        diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, block.last_line)
-    if block.open:
-        record.pending = f"{record.key}.{len(block.classes or ())}"
-    if block.open and (record.error or not block.ticks):
-        record.key = f"{block.position}.open"
+        diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, report.last_line)
+    if report.open:
+        record.pending = f"{record.key}.{len(report.totals or ())}"
+    if report.open and (record.error or not report.ticks):
+        record.key = f"{report.position}.open"
 
 
-def _total_ticks(block: Block) -> int:
-    """The total adds up signed class rows in 64 bits, so it is short by each one that wrapped."""
-    classes = block.classes or []
-    if block.total_ticks is None:
-        return sum(unwrapped(row.ticks) for row in classes)
-    return max(block.total_ticks + WRAP * sum(row.ticks < 0 for row in classes), 0)
+def _total_ticks(report: PhaseReport) -> int:
+    """It adds up the signed operator totals in 64 bits, so it is short by each that wrapped."""
+    totals = report.totals or []
+    if report.total_ticks is None:
+        return sum(unwrapped(row.ticks) for row in totals)
+    return max(report.total_ticks + WRAP * sum(row.ticks < 0 for row in totals), 0)
 
 
-def _summary_is_whole(block: Block, sums: Counter[str]) -> bool:
-    """Whether the class rows account for every node row."""
-    printed = {row.operator: row.ticks for row in block.classes or ()}
+def _summary_is_whole(report: PhaseReport, sums: Counter[str]) -> bool:
+    """Whether the operator totals account for every node row."""
+    printed = {row.operator: row.ticks for row in report.totals or ()}
     return bool(sums) and all(
         o in printed and (t - printed[o]) % WRAP == 0 for o, t in sums.items()
     )
 
 
-def _rows_missing(block: Block, graph: Graph, sums: Counter[str], diagnostics: Diagnostics) -> bool:
+def _rows_missing(
+    report: PhaseReport, graph: Graph, sums: Counter[str], diagnostics: Diagnostics
+) -> bool:
     """Whether the summary covers more than the node rows do. Other disagreement is a warning."""
     # The last row of a log that ends here may have been cut.
-    classes = (block.classes or [])[: -1 if block.open else None]
-    differing = [row for row in classes if (row.ticks - sums[row.operator]) % WRAP]
-    missing = any((row.calls or 0) > len(graph.rows.get(row.operator, ())) for row in classes)
-    adds_up = block.total_ticks is None or (block.total_ticks - sums.total()) % WRAP == 0
+    totals = (report.totals or [])[: -1 if report.open else None]
+    differing = [row for row in totals if (row.ticks - sums[row.operator]) % WRAP]
+    missing = any((row.calls or 0) > len(graph.rows.get(row.operator, ())) for row in totals)
+    adds_up = report.total_ticks is None or (report.total_ticks - sums.total()) % WRAP == 0
     if adds_up and not (differing or missing):
         return False
-    counted = bool(classes) and all(row.calls is not None for row in classes)
-    if _total_ticks(block) >= sum(map(unwrapped, block.ticks)) and (missing or not counted):
-        if block.ticks and not block.elided:
+    counted = bool(totals) and all(row.calls is not None for row in totals)
+    if _total_ticks(report) >= sum(map(unwrapped, report.ticks)) and (missing or not counted):
+        if report.ticks and not report.elided:
             cause = "the summary counts nodes that have no row, so their time is a gap"
             remedy = "check that the console drops no lines"
-            diagnostics.warn(Code.MISSING_DETAIL, cause, remedy, block.line)
+            diagnostics.warn(Code.MISSING_DETAIL, cause, remedy, report.line)
         return True
     what = differing[0].operator if differing else "the total"
     cause = f"the node rows do not add up to the summary's figure for {what}"
-    diagnostics.warn(Code.INCONSISTENT, cause, "the node rows were used", block.line)
+    diagnostics.warn(Code.INCONSISTENT, cause, "the node rows were used", report.line)
     return False
 
 
-def _check_ticks(block: Block, diagnostics: Diagnostics) -> None:
-    ticks = block.ticks or [row.ticks for row in block.classes or ()]
+def _check_ticks(report: PhaseReport, diagnostics: Diagnostics) -> None:
+    ticks = report.ticks or [row.ticks for row in report.totals or ()]
     if ticks and not any(ticks):
         cause = "every tick count is 0, as in a build for a PC, which reads no timer"
-        diagnostics.warn(Code.MISSING_DETAIL, cause, "run the model on an xcore", block.line)
+        diagnostics.warn(Code.MISSING_DETAIL, cause, "run the model on an xcore", report.line)
     if min(ticks, default=0) < 0:
         cause = "a count of over 21.47 s overflowed, and was printed as negative"
         remedy = "2^32 ticks were added, which is right up to 42.95 s"
-        diagnostics.warn(Code.REPAIRED, cause, remedy, block.line)
+        diagnostics.warn(Code.REPAIRED, cause, remedy, report.line)

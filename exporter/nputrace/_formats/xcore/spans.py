@@ -1,11 +1,11 @@
-"""The spans of a block's rows."""
+"""Build the op spans of one phase, from its node rows or its operator totals."""
 
 from collections import defaultdict
 from functools import lru_cache
 from itertools import repeat
 from operator import mul
 
-from nputrace._formats.xcore.blocks import Block, Class, Conv
+from nputrace._formats.xcore.phases import ConvTimes, OperatorTotal, PhaseReport
 from nputrace._input.limits import MAX_SPAN_DEPTH
 from nputrace._model import attributes as attr
 from nputrace._model.records import OP_CACHE_SIZE, Leaves, Op, Span, Tier, Timing, Value, shared_op
@@ -23,27 +23,29 @@ def unwrapped(ticks: int) -> int:
 
 
 class Graph:
-    """What a block's node rows say apart from their ticks, which is the same in most blocks."""
+    """What a report's node rows say apart from their ticks, which is the same in most reports."""
 
-    def __init__(self, block: Block, invoking: bool) -> None:
-        self._identity = invoking, block.numbers, block.operators
+    def __init__(self, report: PhaseReport, invoking: bool) -> None:
+        self._identity = invoking, report.numbers, report.operators
         #: The rows of each operator.
         self.rows: dict[str, list[int]] = defaultdict(list)
-        for row, operator in enumerate(block.operators):
+        for row, operator in enumerate(report.operators):
             self.rows[operator].append(row)
         self._nests = invoking and not _CONTROL.isdisjoint(self.rows)
         accelerated = invoking and any(name.startswith(_OPTIMISED) for name in self.rows)
-        self._ops = list(map(_op, block.operators, map(int, block.numbers), repeat(accelerated)))
+        self._ops = list(map(_op, report.operators, map(int, report.numbers), repeat(accelerated)))
 
-    def fits(self, block: Block, invoking: bool) -> bool:
-        return self._identity == (invoking, block.numbers, block.operators)
+    def fits(self, report: PhaseReport, invoking: bool) -> bool:
+        return self._identity == (invoking, report.numbers, report.operators)
 
-    def spans(self, block: Block) -> list[Span] | Leaves:
+    def spans(self, report: PhaseReport) -> list[Span] | Leaves:
         """The main graph's nodes. A control operator is printed after the nodes that it ran."""
-        if not (self._nests or block.convs or min(block.ticks, default=0) < 0):
-            return Leaves(self._ops, list(map(mul, block.ticks, repeat(TICK_NS))))
+        if not (self._nests or report.convs or min(report.ticks, default=0) < 0):
+            return Leaves(self._ops, list(map(mul, report.ticks, repeat(TICK_NS))))
         done: list[tuple[int, int, Span]] = []  # index, depth and span
-        for op, number, ticks in zip(self._ops, map(int, block.numbers), block.ticks, strict=True):
+        for op, number, ticks in zip(
+            self._ops, map(int, report.numbers), report.ticks, strict=True
+        ):
             span, depth = _span(op, ticks), 0
             if self._nests and op.name in _CONTROL:
                 first = _first_nested(done, number)
@@ -54,7 +56,7 @@ class Graph:
                     span.op = _op(op.name, number, False, Timing.DERIVED)
                     span.attributes = {"npu.xcore.printed_ticks": ticks}
                     del done[first:]
-            if conv := block.convs.get(number):
+            if conv := report.convs.get(number):
                 span.annotate(_conv_attributes(conv))
             done.append((number, depth, span))
         return [span for _, _, span in done]
@@ -68,8 +70,8 @@ def _first_nested(done: list[tuple[int, int, Span]], control: int) -> int:
     return first
 
 
-def class_spans(classes: list[Class]) -> list[Span]:
-    called = [row for row in classes if row.calls != 0]
+def total_spans(totals: list[OperatorTotal]) -> list[Span]:
+    called = [row for row in totals if row.calls != 0]
     accelerated = any(row.calls and row.operator.startswith(_OPTIMISED) for row in called)
     spans = [_span(_op(r.operator, None, accelerated, Timing.AVERAGED), r.ticks) for r in called]
     for span, row in zip(spans, called, strict=True):
@@ -94,5 +96,5 @@ def _op(name: str, number: int | None, accelerated: bool, timing: Timing = Timin
     return shared_op(name, Tier.OP, timing, attributes=attributes)
 
 
-def _conv_attributes(conv: Conv) -> dict[str, Value]:
+def _conv_attributes(conv: ConvTimes) -> dict[str, Value]:
     return {f"npu.xcore.conv.{name}": value for name, value in conv._asdict().items()}

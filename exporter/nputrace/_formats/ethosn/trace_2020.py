@@ -1,4 +1,10 @@
-"""The trace.json of 2020: commands, timed in cycles. An index that does not rise begins a run."""
+"""Parse the trace.json of 2020: commands, timed in cycles.
+
+    [{"name": "COMMAND 0", "ts_start": 100, "ts_end": 600,
+      "args": {"command_idx": 0, "command_xml": {"OPERATION_SOFTMAX": {}}}}]
+
+An index that does not rise begins an inference. Entries without times are ignored.
+"""
 
 from bisect import bisect_right
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""From a lone file or a whole directory to captures, and from those to records."""
+"""Read an Ascend file, database or directory into captures, and those into records."""
 
 import re
 import shlex
@@ -11,10 +11,9 @@ from nputrace._formats.ascend import database, directories
 from nputrace._formats.ascend.capture import PREFIX, ROUNDING_NS, Capture
 from nputrace._formats.ascend.clocks import Clocks
 from nputrace._formats.ascend.directories import Export, Member
-from nputrace._formats.ascend.printed import export_command
+from nputrace._formats.ascend.markers import HEADINGS, export_command
 from nputrace._formats.ascend.records import records
 from nputrace._formats.ascend.runs import RunStore, overlap
-from nputrace._formats.ascend.signs import HEADINGS
 from nputrace._formats.ascend.table_set import TableSet
 from nputrace._formats.ascend.timeline import Timeline
 from nputrace._input.folder import Folder
@@ -73,7 +72,7 @@ class _FolderReading:
     def _run(self, exports: list[Export]) -> list[Capture]:
         clocks, about = self._small_files()
         tables = TableSet(capture := Capture(began_ns=clocks.began_ns), clocks)
-        strangers = []
+        other_runs = []
         for export in exports:
             _check_slices([*export.tables, *export.timelines], self._diagnostics)
             for member in export.tables:
@@ -83,7 +82,7 @@ class _FolderReading:
             tables.add_ops()
             for other in self._other_sources(export, clocks, ops_wanted=not capture.ops):
                 if export.loose and not _same_run(capture.ops, other.ops):
-                    strangers.append(other)
+                    other_runs.append(other)
                     continue
                 capture.merge(other)
                 if other.ops:
@@ -92,7 +91,7 @@ class _FolderReading:
                 break
         tables.finish()
         capture.attributes |= about
-        return [capture, *strangers]
+        return [capture, *other_runs]
 
     def _other_sources(self, export: Export, clocks: Clocks, ops_wanted: bool) -> Iterator[Capture]:
         """A database says more about ops, and a timeline about the host."""

@@ -1,7 +1,11 @@
-"""Neuron 7's per-op files: execution_result.json has the cycles, dla_info.json the ops.
+"""Parse Neuron 7's per-op files: execution_result.json has the cycles, dla_info.json the ops.
+
+    {"dlaID": "a1", "inferences": [{"codes": [{"flows": [{"id": 0, "pmu": {"endCycle": 900}}]}]}]}
+    {"id": "a1", "graphs": [{"subgraphs": [{"codes": [{"flows": [{"id": 0, "opIndices": [3]}]}]}]}]}
 
 An entry of `codes` is read as a core and `endCycle` as that core's running count. MediaTek
-documents neither, nor the clock, so every span is `estimated`.
+documents neither, nor the clock, so every span is `estimated`. Of dla_info.json, all but a flow's
+op indices and buffer accesses is ignored.
 """
 
 import re

@@ -9,18 +9,18 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from nputrace._formats.neuron.reports import Report
-from nputrace._formats.neuron.steps import Figure, Role
-from nputrace._formats.neuron.tables import Row
+from nputrace._formats.neuron.steps import Role, StepTime
+from nputrace._formats.neuron.tables import StepRow
 
 _ROUNDING_NS = 2_000
 
 
 @dataclass(slots=True)
-class Listed:
+class ListedInference:
     """An inference that has a row of its own."""
 
-    figure: Figure
-    parts: list[Figure] = field(default_factory=list)
+    figure: StepTime
+    parts: list[StepTime] = field(default_factory=list)
 
     def contains(self, time_ns: int) -> bool:
         start_ns = self.figure.start_ns
@@ -29,14 +29,14 @@ class Listed:
         return start_ns <= time_ns <= start_ns + self.figure.duration_ns + _ROUNDING_NS
 
 
-def join(report: Report) -> tuple[list[Listed], list[Row]]:
+def join(report: Report) -> tuple[list[ListedInference], list[StepRow]]:
     """Return the listed inferences, and the rows that belong to none of them."""
-    listed: list[Listed] = []
-    series: dict[tuple[str, str, int | None], list[Figure]] = defaultdict(list)
+    listed: list[ListedInference] = []
+    series: dict[tuple[str, str, int | None], list[StepTime]] = defaultdict(list)
     for table, row in report.histories():
-        figure = Figure(table, row, row.time_ns)
+        figure = StepTime(table, row, row.time_ns)
         if figure.role is Role.INFERENCE:
-            listed.append(Listed(figure))
+            listed.append(ListedInference(figure))
         else:
             series[table.title, row.description, row.graph].append(figure)
 
@@ -62,7 +62,7 @@ def join(report: Report) -> tuple[list[Listed], list[Row]]:
 
 
 class _Index:
-    def __init__(self, listed: list[Listed], count: int) -> None:
+    def __init__(self, listed: list[ListedInference], count: int) -> None:
         self.count = count
         self._by_order = {inference.figure.row.order: inference for inference in listed}
         timed = [(i.figure.start_ns, i) for i in listed if i.figure.start_ns is not None]
@@ -70,7 +70,7 @@ class _Index:
         self._starts_ns = [start_ns for start_ns, _ in timed]
         self._by_time = [inference for _, inference in timed]
 
-    def owner(self, figure: Figure, calls: int) -> Listed | None:
+    def owner(self, figure: StepTime, calls: int) -> ListedInference | None:
         order, time_ns = figure.row.order, figure.row.timestamp_ns
         by_number = None
         if order is not None and self.count and calls % self.count == 0:
@@ -88,7 +88,7 @@ class _Index:
             return self._by_time[position]
         return one_each
 
-    def _following(self, time_ns: int) -> Listed | None:
+    def _following(self, time_ns: int) -> ListedInference | None:
         position = bisect_left(self._starts_ns, time_ns)
         if position == len(self._by_time):
             return None

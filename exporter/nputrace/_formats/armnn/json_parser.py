@@ -1,8 +1,15 @@
 """Find Arm NN's JSON in a log, and parse it as leniently as its writer requires.
 
+    {
+        "ArmNN": {
+            "inference_measurements_#1": {
+                "type": "Event",
+                "Wall clock time_#1": {"type": "Measurement", "raw": [512.5, 498.25], "unit": "us"},
+                "Execute_#2": {
+
 No JSON library will do. The writer repeats keys, leaves names unescaped, puts binary garbage in
 them, and in some releases prints trailing commas or objects without keys. Numbers stay text, so
-that timestamps keep their nanoseconds.
+that timestamps keep their nanoseconds. Other output, even in the middle of a document, is ignored.
 """
 
 import re

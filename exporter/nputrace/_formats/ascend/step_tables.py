@@ -1,4 +1,13 @@
-"""Tables about whole runs and the host: iterations, steps, ACL calls and GE's stages."""
+"""Parse the tables about whole runs and the host: iterations, steps, ACL calls and GE's stages.
+
+    Iteration ID,Iteration End(us),Iteration Time(us),Model ID
+    1,1790000000000900.000,900.0,1
+
+    Infer ID,Module,API,Start Time,Duration(ns)
+    1,ACL,aclmdlExecute,52000000000,950000
+
+Stages that did not run are ignored, and so is top_down's `Runtime` row, which spans the capture.
+"""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""A report that `hiprof` printed. Its layout is undocumented, so nothing is guessed."""
+"""Recognise Ascend's files, without importing the readers, which takes long."""
 
 import re
 from collections.abc import Iterator
@@ -9,8 +9,23 @@ from nputrace._input.source import Source
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 from nputrace._model.records import Record
 
-MARKERS = ("hiprof", "task id", "infer id")
-_SIGN = re.compile(
+#: Every table's header has one of these.
+HEADINGS = (
+    *("task duration", "task_duration", "accelerator core", "accelerator_core", "task_start"),
+    *("stream id", "infer id", "iteration id", "thread id", "core type", "api name"),
+    *("fusion op", "inference duration", "not overlapped"),
+)
+#: A timeline has one of these.
+TIMELINE_MARKERS = ("ascend hardware", '"task type"', "ascendcl@", '"model id:')
+_SQLITE = b"SQLite format 3\0"
+
+
+def is_database(source: Source) -> bool:
+    return source.first_bytes(len(_SQLITE)) == _SQLITE
+
+
+HIPROF_MARKERS = ("hiprof", "task id", "infer id")
+_HIPROF_REPORT = re.compile(
     r"hiprof\S*\s[^\n]{0,200}?--report"
     r"|(?:task id|infer id)[ \t|]{1,60}(?:stream id|op name|module|op type)"
     r"|(?:op name|stream id)[ \t|]{1,60}task id",
@@ -25,8 +40,11 @@ def export_command(job: str) -> str:
     )
 
 
-def decline(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
-    if any(map(_SIGN.search, plain_chunks(source))):
+def refuse_hiprof_report(
+    source: Source, settings: Settings, diagnostics: Diagnostics
+) -> Iterator[Record]:
+    """Its layout is undocumented, so nothing is guessed."""
+    if any(map(_HIPROF_REPORT.search, plain_chunks(source))):
         cause = "this is an Ascend report as hiprof prints it, not an exported table"
         remedy = f"{export_command('JOB_DIRECTORY')}, and convert that directory"
         raise CaptureError(Code.NOT_EXPORTED, cause, remedy)
