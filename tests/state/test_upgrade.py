@@ -10,6 +10,7 @@ import pytest
 
 from nputrace._formats.discovery import find_captures
 from nputrace._state.schema import MIGRATIONS
+from nputrace._state.status import report
 from tests.fixtures.released.make import FIXTURE, INBOX
 from tests.support.files import write_tree
 
@@ -68,3 +69,24 @@ def test_a_grown_file_sends_only_what_is_new(lab, receiver, name):
     assert sent_since(receiver, stored) == stored["added"]
     assert len({root["npu.capture.id"] for root in receiver.roots()}) == 1
     assert lab.counts()["accepted"] == len(receiver.spans())
+
+
+def failures_stored_as_text(directory, problems):
+    with closing(sqlite3.connect(directory / "state.sqlite")) as db:
+        db.executescript(f"BEGIN; {';'.join(MIGRATIONS[:3])}; PRAGMA user_version = 3")
+        statement = "INSERT INTO files VALUES (?, 'otlp', '1 2 3 4', 0, NULL, NULL, NULL, ?, NULL)"
+        db.executemany(statement, problems.items())
+        db.commit()
+    return [(failure["code"], failure["cause"]) for failure in report(directory)["failed"]]
+
+
+def test_a_failure_that_was_stored_as_text_becomes_fields(tmp_path):
+    problems = {
+        b"/in/a": "a:7: error: row [3] says: error: x; copy it again [cut-short]",
+        b"/in/b": "of no known shape",
+        b"/in/c": None,
+    }
+    assert failures_stored_as_text(tmp_path, problems) == [
+        ("cut-short", "row [3] says: error: x; copy it again"),
+        ("internal", "of no known shape"),
+    ]

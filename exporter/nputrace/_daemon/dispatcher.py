@@ -11,7 +11,7 @@ from nputrace._daemon.pool import Pool
 from nputrace._daemon.scanner import Scanner
 from nputrace._daemon.scheduler import PendingCapture, Scheduler
 from nputrace._model.diagnostics import Code, Diagnostic, Severity
-from nputrace._state.checkpoints import Progress, UnfinishedRecord
+from nputrace._state.checkpoints import Problem, Progress, UnfinishedRecord
 from nputrace._state.database import State
 
 _MAX_DEATHS = 3
@@ -177,7 +177,9 @@ class Dispatcher:
         progress = self.state.checkpoints.progress(capture.path, destination) or Progress(
             job.version
         )
-        progress = progress._replace(version=job.version, finished=False, problem=str(failure))
+        progress = progress._replace(
+            version=job.version, finished=False, problem=Problem.of(failure)
+        )
         return Outcome([destination], progress, [failure], settled=True)
 
 

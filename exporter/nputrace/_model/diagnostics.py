@@ -77,12 +77,14 @@ class Diagnostic:
             cause = f"nputrace failed on this file ({type(error).__name__}: {error})"
         return cls(code, Severity.ERROR, file, None, cause, remedy)
 
+    @property
+    def counted_cause(self) -> str:
+        return self.cause + (f" (and {self.repeats} more like it)" if self.repeats else "")
+
     def __str__(self) -> str:
         place = self.file if self.line is None else f"{self.file}:{self.line}"
-        more = f" (and {self.repeats} more like it)" if self.repeats else ""
-        return printable(
-            f"{place}: {self.severity}: {self.cause}{more}; {self.remedy} [{self.code}]"
-        )
+        text = f"{place}: {self.severity}: {self.counted_cause}; {self.remedy} [{self.code}]"
+        return printable(text)
 
 
 class CaptureError(Exception):

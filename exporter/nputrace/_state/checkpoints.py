@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from nputrace._formats.discovery import Version
+from nputrace._model.diagnostics import Diagnostic, printable
 from nputrace._model.records import Link
 
 #: Long enough for a rotated copy to appear, and to find its stream.
@@ -18,13 +19,25 @@ _KEEP_CLAIMS_S = 7 * 86_400
 _STREAM = "name, origin, family, previous, title, capture_id, fingerprint, end_unix_ns"
 
 
+class Problem(NamedTuple):
+    """Why a file failed. One from an older state has its remedy in its cause."""
+
+    code: str
+    cause: str
+    remedy: str | None
+
+    @classmethod
+    def of(cls, error: Diagnostic) -> "Problem":
+        return cls(error.code, printable(error.counted_cause), printable(error.remedy))
+
+
 class Progress(NamedTuple):
     version: Version
     finished: bool = False
     stream: str | None = None
     fingerprint: str | None = None
     cursor: bytes | None = None
-    problem: str | None = None
+    problem: Problem | None = None
 
 
 class Stream(NamedTuple):
@@ -81,16 +94,21 @@ class Checkpoints:
 
     def progress(self, path: str, destination: str) -> Progress | None:
         row = self._db.execute(
-            """SELECT version, finished, stream, fingerprint, cursor, problem
+            """SELECT version, finished, stream, fingerprint, cursor, code, problem, remedy
                FROM files WHERE path = ? AND destination = ?""",
             (os.fsencode(path), destination),
         ).fetchone()
-        return Progress(Version.parse(row[0]), bool(row[1]), *row[2:]) if row else None
+        if not row:
+            return None
+        problem = Problem(*row[5:]) if row[5] else None
+        return Progress(Version.parse(row[0]), bool(row[1]), row[2], row[3], row[4], problem)
 
     def save(self, path: str, destination: str, progress: Progress) -> None:
+        problem = progress.problem or (None, None, None)
         self._db.execute(
-            "INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL)",
-            (os.fsencode(path), destination, str(progress.version), *progress[1:]),
+            """INSERT OR REPLACE INTO files (path, destination, version, finished, stream,
+               fingerprint, cursor, code, problem, remedy) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+            (os.fsencode(path), destination, str(progress.version), *progress[1:-1], *problem),
         )
 
     def reopen(self, path: str) -> None:

@@ -134,4 +134,17 @@ MIGRATIONS = (
 
     CREATE TABLE boards (name TEXT PRIMARY KEY, read_at REAL NOT NULL) WITHOUT ROWID;
     """,
+    # A problem was one line, `file: error: cause; remedy [code]`. That column keeps the cause.
+    """
+    ALTER TABLE files ADD COLUMN code TEXT;
+    ALTER TABLE files ADD COLUMN remedy TEXT;
+    UPDATE files SET code = 'internal' WHERE problem NOT NULL;
+    UPDATE files SET
+        code = rtrim(
+            substr(problem, length(rtrim(problem, 'abcdefghijklmnopqrstuvwxyz-]')) + 1), ']'),
+        problem = substr(problem, 1, length(rtrim(problem, 'abcdefghijklmnopqrstuvwxyz-]')) - 2)
+        WHERE problem GLOB '*: error: * [[]*]';
+    UPDATE files SET problem = substr(problem, instr(problem, ': error: ') + 9)
+        WHERE instr(problem, ': error: ');
+    """,
 )

@@ -1,7 +1,6 @@
 """What `nputrace status` shows. It only reads, so it works while the daemon runs."""
 
 import os
-import re
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime
@@ -9,11 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from nputrace._config import ConfigError, as_text
-from nputrace._model.diagnostics import EXPECTED, NOT_A_CAPTURE, Code
+from nputrace._model.diagnostics import EXPECTED, NOT_A_CAPTURE
 from nputrace._state.database import DATABASE, read_only, running_daemon
 from nputrace._state.schema import MIGRATIONS
-
-_PROBLEM = re.compile(r".*?: error: (?P<cause>.*) \[(?P<code>[a-z-]+)\]", re.DOTALL)
 
 
 def snapshot(directory: Path) -> sqlite3.Connection:
@@ -96,14 +93,10 @@ def _destination(db: sqlite3.Connection, row: sqlite3.Row) -> dict[str, Any]:
 
 
 def _problems(db: sqlite3.Connection) -> list[dict[str, Any]]:
-    rows = db.execute(
-        """SELECT path, problem, missing_since FROM files WHERE problem NOT NULL
-           GROUP BY path ORDER BY path"""
-    )
+    rows = db.execute("""SELECT * FROM files WHERE problem NOT NULL GROUP BY path ORDER BY path""")
     found = []
     for row in rows:
-        match = _PROBLEM.fullmatch(row["problem"])
-        cause, code = match.groups() if match else (row["problem"], Code.INTERNAL)
+        code, cause = row["code"], "; ".join(filter(None, (row["problem"], row["remedy"])))
         gone = row["missing_since"] is not None
         if code not in EXPECTED and not (gone and code in NOT_A_CAPTURE):
             found.append({"path": _path(row), "code": code, "cause": cause, "gone": gone})

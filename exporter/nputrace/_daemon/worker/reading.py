@@ -33,7 +33,14 @@ from nputrace._model.identity import is_unchanged, record_digest
 from nputrace._model.records import Record
 from nputrace._pipeline import sidecar
 from nputrace._pipeline.stages import run_stages
-from nputrace._state.checkpoints import Checkpoints, Exported, Progress, Stream, UnfinishedRecord
+from nputrace._state.checkpoints import (
+    Checkpoints,
+    Exported,
+    Problem,
+    Progress,
+    Stream,
+    UnfinishedRecord,
+)
 from nputrace._timeline.traces import Origin
 
 
@@ -100,7 +107,7 @@ class _Read:
             doubtful = True
         outcome.diagnostics = faults = list(self._diagnostics)
         outcome.settled = self._final or not (doubtful or faults)
-        errors = (str(fault) for fault in faults if fault.severity is Severity.ERROR)
+        errors = (Problem.of(fault) for fault in faults if fault.severity is Severity.ERROR)
         problem = next(errors, None) if outcome.settled else None
         # The next start tries a failed file again, since a mount or an upgrade may have cured it.
         finished = outcome.settled and not (outcome.holds or problem)
