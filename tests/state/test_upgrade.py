@@ -12,6 +12,7 @@ from nputrace._formats.discovery import find_captures
 from nputrace._state.schema import MIGRATIONS
 from nputrace._state.status import report
 from tests.fixtures.released.make import FIXTURE, INBOX
+from tests.support.armnn import simple_profile
 from tests.support.files import write_tree
 
 STATES = json.loads(lzma.decompress(FIXTURE.read_bytes()))
@@ -90,3 +91,14 @@ def test_a_failure_that_was_stored_as_text_becomes_fields(tmp_path):
         ("cut-short", "row [3] says: error: x; copy it again"),
         ("internal", "of no known shape"),
     ]
+
+
+def test_a_name_that_looks_like_a_message_does_not_garble_the_cause(lab, tmp_path):
+    name = "a: error: b: error: c"
+    for each in (name, "plain"):
+        lab.write(each, simple_profile(1)[:500])
+    lab.pass_time()
+    odd, plain = lab.status()["failed"]
+    assert (odd["code"], odd["cause"]) == ("cut-short", plain["cause"])
+    stored = {f"/in/{name}".encode(): f"{name}:2: error: it says: error: x; mend it [damaged]"}
+    assert failures_stored_as_text(tmp_path, stored) == [("damaged", "it says: error: x; mend it")]

@@ -144,7 +144,13 @@ MIGRATIONS = (
             substr(problem, length(rtrim(problem, 'abcdefghijklmnopqrstuvwxyz-]')) + 1), ']'),
         problem = substr(problem, 1, length(rtrim(problem, 'abcdefghijklmnopqrstuvwxyz-]')) - 2)
         WHERE problem GLOB '*: error: * [[]*]';
-    UPDATE files SET problem = substr(problem, instr(problem, ': error: ') + 9)
-        WHERE instr(problem, ': error: ');
+    UPDATE files SET problem = (
+        WITH RECURSIVE name(size) AS (  -- it may itself contain the separator
+            SELECT instr(problem, ': error: ') + 8
+            UNION SELECT size + instr(substr(problem, size + 1), ': error: ') + 8 FROM name
+            WHERE instr(CAST(path AS TEXT), substr(problem, 1, size))
+            AND instr(substr(problem, size + 1), ': error: ')
+        ) SELECT substr(problem, max(size) + 1) FROM name
+    ) WHERE instr(problem, ': error: ');
     """,
 )
