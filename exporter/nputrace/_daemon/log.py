@@ -39,7 +39,7 @@ class CaptureLog:
             return
         said, current = self._said.pop(path, set()), set()
         for diagnostic in outcome.worth_telling():
-            current.add(fault := hash((diagnostic.code, diagnostic.line, diagnostic.cause)))
+            current.add(fault := hash((diagnostic.file, diagnostic.line, diagnostic.cause)))
             if fault not in said:
                 self._say(diagnostic)
         if current:

@@ -96,11 +96,11 @@ class CaptureError(Exception):
 
 
 class Diagnostics:
-    """The diagnostics of one input. A fault that recurs is kept once, with a count."""
+    """The diagnostics of one capture. A fault that recurs in a file is kept once, with a count."""
 
     def __init__(self, file: str) -> None:
         self._file = file
-        self._found: dict[tuple[Code, str], Diagnostic] = {}
+        self._found: dict[tuple[str, Code, str], Diagnostic] = {}
 
     def __iter__(self) -> Iterator[Diagnostic]:
         return iter(self._found.values())
@@ -109,33 +109,32 @@ class Diagnostics:
         return len(self._found)
 
     def warn(self, code: Code, cause: str, remedy: str, line: int | None = None) -> None:
-        if earlier := self._found.get((code, remedy)):
-            earlier.repeats += (earlier.line, earlier.cause) != (line, cause)
-        else:
-            warning = Diagnostic(code, Severity.WARNING, self._file, line, cause, remedy)
-            self._found[code, remedy] = warning
+        warning = Diagnostic(code, Severity.WARNING, self._file, line, cause, remedy)
+        first = self._found.setdefault((self._file, code, remedy), warning)
+        first.repeats += (first.line, first.cause) != (line, cause)
 
     def adopt(self, warnings: "Diagnostics") -> None:
-        """Take over what was held back until it was clear whose the input is."""
-        for one in warnings:
-            self.warn(one.code, one.cause, one.remedy, one.line)
-            self._found[one.code, one.remedy].repeats += one.repeats
+        """Add warnings that a reader kept apart until it knew that the input was its own."""
+        for warning in warnings:
+            self.warn(warning.code, warning.cause, warning.remedy, warning.line)
+            self._found[self._file, warning.code, warning.remedy].repeats += warning.repeats
 
     def about(self, member: str) -> "Diagnostics":
-        """The same collection, for faults in one file of an input that is a directory."""
+        """The same collection, for faults in one file of a capture that is a directory."""
         view = Diagnostics(f"{self._file}/{member}")
         view._found = self._found
         return view
 
     def fail(self, error: Exception) -> None:
         failure = Diagnostic.of(self._file, error)
-        self._found[failure.code, failure.remedy] = failure
+        self._found[self._file, failure.code, failure.remedy] = failure
 
     def is_cut_short(self) -> bool:
         return any(diagnostic.code is Code.CUT_SHORT for diagnostic in self)
 
     def nothing_read(self) -> None:
-        """The input gave no spans at all: its first fault is the error, and the rest follow it."""
+        """Keep one error for a capture without spans: its first fault, which caused the rest."""
         first = next((d for d in self if d.severity is Severity.ERROR), next(iter(self)))
         first.severity = Severity.ERROR
-        self._found = {(first.code, first.remedy): first}
+        first.repeats += sum((d.code, d.remedy) == (first.code, first.remedy) for d in self) - 1
+        self._found = {(first.file, first.code, first.remedy): first}
