@@ -39,6 +39,7 @@ NOT_A_CAPTURE = frozenset(
 )
 #: Of those, the ones that belong beside captures, and so need nobody's attention.
 EXPECTED = frozenset({Code.OWN_OUTPUT, Code.COMPANION})
+_ASSUMPTIONS = frozenset({Code.ASSUMED_CLOCK, Code.ASSUMED_UNIT, Code.LOST_PRECISION})
 
 
 class Severity(StrEnum):
@@ -110,14 +111,18 @@ class Diagnostics:
 
     def warn(self, code: Code, cause: str, remedy: str, line: int | None = None) -> None:
         warning = Diagnostic(code, Severity.WARNING, self._file, line, cause, remedy)
-        first = self._found.setdefault((self._file, code, remedy), warning)
-        first.repeats += (first.line, first.cause) != (line, cause)
+        first = self._found.setdefault(self._key(code, remedy), warning)
+        first.repeats += (first.file, first.line, first.cause) != (self._file, line, cause)
+
+    def _key(self, code: Code, remedy: str) -> tuple[str, Code, str]:
+        """Each damaged file is named. An assumption holds for the whole capture."""
+        return "" if code in _ASSUMPTIONS else self._file, code, remedy
 
     def adopt(self, warnings: "Diagnostics") -> None:
         """Add warnings that a reader kept apart until it knew that the input was its own."""
         for warning in warnings:
             self.warn(warning.code, warning.cause, warning.remedy, warning.line)
-            self._found[self._file, warning.code, warning.remedy].repeats += warning.repeats
+            self._found[self._key(warning.code, warning.remedy)].repeats += warning.repeats
 
     def about(self, member: str) -> "Diagnostics":
         """The same collection, for faults in one file of a capture that is a directory."""
