@@ -165,7 +165,7 @@ class Dispatcher:
         if any(fault.code is Code.UNREADABLE for fault in faults):
             capture.retry_at = now + _UNREADABLE_RETRY_S
         done = not (holds or capture.provisional or capture.retry_at < inf)
-        if self.scheduler.changes.get(capture.path) is capture:
+        if self.scheduler.pending.get(capture.path) is capture:
             self.scanner.was_read(capture.path, job.version, done)
             self.scheduler.schedule(capture)
         else:  # it vanished during the read, which the next scan must record

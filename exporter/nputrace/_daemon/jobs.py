@@ -32,7 +32,7 @@ class Job:
 
 @dataclass(frozen=True, slots=True)
 class Chunk:
-    """Whole traces, for destinations that were equally far."""
+    """Encoded whole traces, for destinations that share a checkpoint."""
 
     progress: Progress
     stream: Stream

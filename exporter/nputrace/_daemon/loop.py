@@ -122,7 +122,7 @@ class Daemon:
         """Handle the files that are there now. Return whether all were read and delivered."""
         self._poll_retry_requests(now := self._clock())
         self._scan(now)
-        deadline, changes = now + 2 * self._plan.patience_s, self._scheduler.changes
+        deadline, changes = now + 2 * self._plan.patience_s, self._scheduler.pending
         if not all(self._scheduler.is_final(capture, now) for capture in changes.values()):
             _log.info("some files are new; waiting until they have settled (see --settle)")
         senders = self._senders.values()
@@ -184,11 +184,11 @@ class Daemon:
             busy = self._dispatcher.collect(now)
             self._dispatcher.start_due(now)
             soon = scheduler.next_due_at() <= now + self._plan.settle_s
-            self._pool.adjust(len(scheduler.changes) if soon else 0, now)
+            self._pool.adjust(len(scheduler.pending) if soon else 0, now)
         for sender in senders:
             sender.dispatch(now)
         self._capture_log.announce()
-        self.health.waiting = len(scheduler.changes)
+        self.health.waiting = len(scheduler.pending)
         if self._io_error and (
             self._dispatcher.completed > self._io_error[1] or not self._is_reading()
         ):
@@ -198,7 +198,7 @@ class Daemon:
         return busy or self._scanner.scan_needed
 
     def _is_reading(self) -> bool:
-        return not all(capture.is_resting for capture in self._scheduler.changes.values())
+        return not all(capture.is_resting for capture in self._scheduler.pending.values())
 
     def _poll_retry_requests(self, now: float) -> None:
         if now >= self._requests_at:

@@ -29,9 +29,9 @@ class Scanner:
         self._plan, self._state, self._scheduler = plan, state, scheduler
         self._destinations = [destination.name for destination in plan.destinations]
         # The last version that was read of each file that is there, and which need more.
-        self._known: dict[str, Version] = {}
+        self._last_read: dict[str, Version] = {}
         self._not_done: set[str] = set()
-        self._recall()
+        self._load_versions()
         self._errors: set[str] = set()
         self._populated: list[Root] = []
 
@@ -40,12 +40,12 @@ class Scanner:
         return bool(self._errors)
 
     def knows(self, path: str) -> bool:
-        return path in self._known or path in self._scheduler.changes
+        return path in self._last_read or path in self._scheduler.pending
 
-    def title(self, change: PendingCapture) -> str:
-        root = change.root.path
-        with_root = len(self._plan.roots) > 1 or change.path == str(root)
-        return as_text(change.path[len(str(root.parent if with_root else root)) :].lstrip("/"))
+    def title(self, capture: PendingCapture) -> str:
+        root = capture.root.path
+        with_root = len(self._plan.roots) > 1 or capture.path == str(root)
+        return as_text(capture.path[len(str(root.parent if with_root else root)) :].lstrip("/"))
 
     def scan(self, now: float, unix_ns: int | None = None) -> int:
         """Update the scheduler, and return how many captures need nothing.
@@ -53,34 +53,34 @@ class Scanner:
         With `unix_ns`, files count as unchanged since the time that they carry.
         """
         found = self._list()
-        self._note_comings_and_goings(found, now)
-        changes, known = self._scheduler.changes, self._known
-        for path, one in found.items():
-            if change := changes.get(path):
-                self._scheduler.update(change, one, now)
-            elif known.get(path) != one.version or path in self._not_done:
-                written_ns = max(one.version.modified_ns, one.version.changed_ns)
-                self._add(one, now, max(unix_ns - written_ns, 0) / 1e9 if unix_ns else 0)
+        self._track_moves_and_removals(found, now)
+        pending, last_read = self._scheduler.pending, self._last_read
+        for path, present in found.items():
+            if capture := pending.get(path):
+                self._scheduler.update(capture, present, now)
+            elif last_read.get(path) != present.version or path in self._not_done:
+                written_ns = max(present.version.modified_ns, present.version.changed_ns)
+                self._add(present, now, max(unix_ns - written_ns, 0) / 1e9 if unix_ns else 0)
         self.scan_needed = False
-        return len(found) - len(changes)
+        return len(found) - len(pending)
 
     def look_at(self, path: str, now: float) -> bool:
         """Note any write to one capture since the last scan. Return whether it is still there."""
-        change = self._scheduler.changes.get(path)
-        if not (found := self._find(path, change)):
+        capture = self._scheduler.pending.get(path)
+        if not (found := self._find(path, capture)):
             self.scan_needed = True
             return False
-        before = change.found.version if change else self._known.get(path, found.version)
+        before = capture.found.version if capture else self._last_read.get(path, found.version)
         if found.version.inode != before.inode or found.version.size < before.size:
             self.scan_needed = True
-        elif change:
-            self._scheduler.update(change, found, now)
-        elif path in self._known and found.version != before:
+        elif capture:
+            self._scheduler.update(capture, found, now)
+        elif path in self._last_read and found.version != before:
             self._add(found, now)
         return True
 
     def was_read(self, path: str, version: Version, done: bool) -> None:
-        self._known[path] = version
+        self._last_read[path] = version
         if done:
             self._not_done.discard(path)
         else:
@@ -88,9 +88,9 @@ class Scanner:
 
     def reopen(self, path: str, now: float) -> None:
         """Have a capture read again, although it has not changed."""
-        if change := self._scheduler.changes.get(path):
-            self._scheduler.reopen(change, now)
-        elif path in self._known:
+        if capture := self._scheduler.pending.get(path):
+            self._scheduler.reopen(capture, now)
+        elif path in self._last_read:
             self._not_done.add(path)
             self.scan_needed = True
 
@@ -107,7 +107,7 @@ class Scanner:
             checkpoints.drop_old_claims(now)
             self._state.recent.forget_boards(now - self._plan.forget_after_s)
 
-    def _recall(self, only: str | None = None) -> None:
+    def _load_versions(self, only: str | None = None) -> None:
         for path, (version, done) in self._state.checkpoints.versions(self._destinations, only):
             if self._root_of(path):
                 self.was_read(path, version, done)
@@ -119,7 +119,7 @@ class Scanner:
         for root in self._plan.roots:
             captures = list(self._captures(root, str(root.path), errors))
             self._populated += [root] if captures else []
-            found.update((one.path, one) for one in captures if self._is_wanted(root, one))
+            found.update((each.path, each) for each in captures if self._is_wanted(root, each))
         for path in errors.keys() - self._errors:
             reason = errors[path].strerror
             _log.warning("%s: cannot be listed: %s; still trying", as_text(path), reason)
@@ -140,10 +140,10 @@ class Scanner:
         roots = [root for root in self._plan.roots if root.holds(path)]
         return max(roots, key=lambda root: len(str(root.path)), default=None)
 
-    def _find(self, path: str, change: PendingCapture | None) -> Found | None:
-        if change and change.found.folder:
-            captures = self._captures(change.root, path, {})
-            return next((one for one in captures if one.path == path), None)
+    def _find(self, path: str, capture: PendingCapture | None) -> Found | None:
+        if capture and capture.found.folder:
+            captures = self._captures(capture.root, path, {})
+            return next((each for each in captures if each.path == path), None)
         try:
             status = os.lstat(path)
         except OSError:
@@ -154,56 +154,58 @@ class Scanner:
         if root := self._root_of(found.path):
             holds = (
                 self._state.checkpoints.holds(found.path)
-                if found.path in self._known
+                if found.path in self._last_read
                 else _NO_HOLDS
             )
             self._scheduler.add(PendingCapture(root, found, now - age_s, now, holds))
 
-    def _note_comings_and_goings(self, found: dict[str, Found], now: float) -> None:
-        changes, checkpoints = self._scheduler.changes, self._state.checkpoints
-        before = dict(self._known)
-        before.update((path, change.found.version) for path, change in changes.items())
-        left = {
+    def _track_moves_and_removals(self, found: dict[str, Found], now: float) -> None:
+        pending, checkpoints = self._scheduler.pending, self._state.checkpoints
+        before = dict(self._last_read)
+        before.update((path, capture.found.version) for path, capture in pending.items())
+        gone = {
             path: version
             for path, version in before.items()
             if path not in found
             or ((present := found[path].version) != version and present.inode != version.inode)
         }
-        come = [path for path in found if path not in before or path in left]
-        if not (left or come):
+        appeared = [path for path in found if path not in before or path in gone]
+        if not (gone or appeared):
             return
         with self._state.transaction():
-            moves = self._moves(left, {path: found[path].version for path in come})
+            moves = self._moves(gone, {path: found[path].version for path in appeared})
             checkpoints.move(moves)
-            checkpoints.mark_missing((path for path in left if path not in found), now)
-            checkpoints.mark_missing(come, None)
-        moved = [(changes[old], new) for old, new in moves.items() if old in changes]
-        for path in (*moves, *moves.values(), *(path for path in left if path not in found)):
-            self._known.pop(path, None)
+            checkpoints.mark_missing((path for path in gone if path not in found), now)
+            checkpoints.mark_missing(appeared, None)
+        moved = [(pending[old], new) for old, new in moves.items() if old in pending]
+        for path in (*moves, *moves.values(), *(path for path in gone if path not in found)):
+            self._last_read.pop(path, None)
             self._not_done.discard(path)
-            if path in changes:
-                self._scheduler.drop(changes[path])
-        for change, new in moved:
-            change.found = found[new]._replace(version=change.found.version)
-            change.root = self._root_of(new) or change.root
-            self._scheduler.add(change)
-        for path in come:
-            if path not in self._known:
-                self._recall(path)
+            if path in pending:
+                self._scheduler.drop(pending[path])
+        for capture, new in moved:
+            capture.found = found[new]._replace(version=capture.found.version)
+            capture.root = self._root_of(new) or capture.root
+            self._scheduler.add(capture)
+        for path in appeared:
+            if path not in self._last_read:
+                self._load_versions(path)
 
-    def _moves(self, left: dict[str, Version], come: dict[str, Version]) -> dict[str, str]:
-        by_inode = {version.inode: path for path, version in left.items()}
+    def _moves(self, gone: dict[str, Version], appeared: dict[str, Version]) -> dict[str, str]:
+        by_inode = {version.inode: path for path, version in gone.items()}
         # A move between file systems, or on a share that has no lasting inodes.
-        by_content = {version.content: path for path, version in left.items() if path not in come}
+        by_content = {
+            version.content: path for path, version in gone.items() if path not in appeared
+        }
         moves: dict[str, str] = {}
-        for path, version in come.items():
+        for path, version in appeared.items():
             old = by_inode.get(version.inode)
             # Inodes are reused, so the file must also look untouched or grown.
             if not (
-                old and (version.content == left[old].content or version.size > left[old].size)
+                old and (version.content == gone[old].content or version.size > gone[old].size)
             ):
                 old = by_content.get(version.content) or self._state.checkpoints.missing_as(version)
-            unchanged = path in left and version.content == left[path].content and old not in left
+            unchanged = path in gone and version.content == gone[path].content and old not in gone
             if old and old != path and old not in moves and not unchanged:
                 moves[old] = path
         return moves

@@ -13,7 +13,7 @@ from nputrace._daemon.worker.streams import family_of
 from nputrace._formats.discovery import Found
 from nputrace._state.checkpoints import UnfinishedRecord
 
-_TURN_S = 0.05
+_RECHECK_S = 0.05
 
 
 @dataclass(slots=True, eq=False)
@@ -45,68 +45,67 @@ class PendingCapture:
 
 class Scheduler:
     def __init__(self, plan: Plan) -> None:
-        self.changes: dict[str, PendingCapture] = {}
+        self.pending: dict[str, PendingCapture] = {}
         self._plan = plan
         self._heap: list[tuple[float, int, PendingCapture]] = []
         self._order = count()
-        self._copies: dict[str, list[PendingCapture]] = defaultdict(
-            list
-        )  # rotated ones, by their log
+        #: Rotated copies, by the path of their log.
+        self._copies: dict[str, list[PendingCapture]] = defaultdict(list)
 
-    def add(self, change: PendingCapture) -> None:
-        self.changes[change.path] = change
-        if (family := family_of(change.path)) != change.path:
-            self._copies[family].append(change)
-        change.due_at = inf
-        self.schedule(change)
+    def add(self, capture: PendingCapture) -> None:
+        self.pending[capture.path] = capture
+        if (family := family_of(capture.path)) != capture.path:
+            self._copies[family].append(capture)
+        capture.due_at = inf
+        self.schedule(capture)
 
-    def drop(self, change: PendingCapture) -> None:
-        if self.changes.get(change.path) is change:
-            del self.changes[change.path]
-            if not self.changes:
-                self.changes.clear()  # which frees the table that a burst has left
-            if (family := family_of(change.path)) != change.path:
-                self._copies[family].remove(change)
+    def drop(self, capture: PendingCapture) -> None:
+        if self.pending.get(capture.path) is capture:
+            del self.pending[capture.path]
+            if not self.pending:
+                self.pending.clear()  # which frees the table that a burst has left
+            if (family := family_of(capture.path)) != capture.path:
+                self._copies[family].remove(capture)
                 if not self._copies[family]:
                     del self._copies[family]
 
-    def update(self, change: PendingCapture, found: Found, now: float) -> None:
+    def update(self, capture: PendingCapture, found: Found, now: float) -> None:
         """An equal one is not kept: it would pin the memory of the whole scan that found it."""
-        changed = found.version != change.found.version
-        if found != change.found:
-            change.found = found
+        changed = found.version != capture.found.version
+        if found != capture.found:
+            capture.found = found
         if changed:
-            change.changed_at, change.deaths = now, 0
-            self.reopen(change, now)
+            capture.changed_at, capture.deaths = now, 0
+            self.reopen(capture, now)
 
-    def reopen(self, change: PendingCapture, now: float) -> None:
-        if change.unread_since is None:
-            change.unread_since = now
-        self.schedule(change)
+    def reopen(self, capture: PendingCapture, now: float) -> None:
+        if capture.unread_since is None:
+            capture.unread_since = now
+        self.schedule(capture)
 
-    def is_final(self, change: PendingCapture, now: float) -> bool:
-        return now >= change.changed_at + self._plan.patience_s
+    def is_final(self, capture: PendingCapture, now: float) -> bool:
+        return now >= capture.changed_at + self._plan.patience_s
 
     def release_at(self, hold: UnfinishedRecord) -> float:
         return hold.since + (
             self._plan.unfinished_after_s if hold.reason else self._plan.patience_s
         )
 
-    def schedule(self, change: PendingCapture) -> None:
-        """Call this after altering a change. One that waits for nothing is dropped."""
+    def schedule(self, capture: PendingCapture) -> None:
+        """Call this after altering a capture. One that waits for nothing is dropped."""
         plan = self._plan
-        if change.unread_since is not None:
+        if capture.unread_since is not None:
             # A log that never rests is still read from time to time.
             moments = [
-                min(change.changed_at + plan.settle_s, change.unread_since + plan.patience_s)
+                min(capture.changed_at + plan.settle_s, capture.unread_since + plan.patience_s)
             ]
         else:
-            moments = [change.retry_at, *map(self.release_at, change.holds.values())]
-            moments += [change.changed_at + plan.patience_s] if change.provisional else []
+            moments = [capture.retry_at, *map(self.release_at, capture.holds.values())]
+            moments += [capture.changed_at + plan.patience_s] if capture.provisional else []
         if min(moments) < inf:
-            self._push(change, min(moments))
-        elif not change.reading:
-            self.drop(change)
+            self._push(capture, min(moments))
+        elif not capture.reading:
+            self.drop(capture)
 
     def next_due_at(self) -> float:
         while self._heap and not self._is_current(*self._heap[0]):
@@ -116,28 +115,28 @@ class Scheduler:
     def take_due(self, now: float) -> PendingCapture | None:
         """The caller must `schedule` it again."""
         while self.next_due_at() <= now:
-            change = heapq.heappop(self._heap)[2]
-            change.due_at = inf
-            if not self._waits_its_turn(change):
-                return change
-            self._push(change, now + _TURN_S)
+            capture = heapq.heappop(self._heap)[2]
+            capture.due_at = inf
+            if not self._waits_for_rotated_copies(capture):
+                return capture
+            self._push(capture, now + _RECHECK_S)
         return None
 
-    def _waits_its_turn(self, change: PendingCapture) -> bool:
+    def _waits_for_rotated_copies(self, capture: PendingCapture) -> bool:
         """A log and its rotated copies are read one by one, and the log itself last."""
-        family = family_of(change.path)
+        family = family_of(capture.path)
         return any(
-            other.reading or (change.path == family and other.unread_since is not None)
-            for other in (self.changes.get(family), *self._copies.get(family, ()))
-            if other and other is not change
+            other.reading or (capture.path == family and other.unread_since is not None)
+            for other in (self.pending.get(family), *self._copies.get(family, ()))
+            if other and other is not capture
         )
 
-    def _push(self, change: PendingCapture, due_at: float) -> None:
-        if due_at != change.due_at:
-            change.due_at = due_at
-            heapq.heappush(self._heap, (due_at, next(self._order), change))
+    def _push(self, capture: PendingCapture, due_at: float) -> None:
+        if due_at != capture.due_at:
+            capture.due_at = due_at
+            heapq.heappush(self._heap, (due_at, next(self._order), capture))
 
-    def _is_current(self, due_at: float, _: int, change: PendingCapture) -> bool:
-        if change.reading and due_at == change.due_at:
-            change.due_at = inf  # it is scheduled anew when the read ends
-        return due_at == change.due_at and self.changes.get(change.path) is change
+    def _is_current(self, due_at: float, _: int, capture: PendingCapture) -> bool:
+        if capture.reading and due_at == capture.due_at:
+            capture.due_at = inf  # it is scheduled anew when the read ends
+        return due_at == capture.due_at and self.pending.get(capture.path) is capture
