@@ -4,6 +4,8 @@ A binary file is claimed by one reader. A text is searched once for the markers 
 and read in each layout whose marker it holds, since one log may hold several profilers' reports.
 """
 
+from typing import NamedTuple
+
 from nputrace._formats.cursor import Cursor
 from nputrace._formats.interface import Format, Layout, own_output
 from nputrace._input.folder import Folder
@@ -16,6 +18,13 @@ from nputrace._model.traces import OWN_OUTPUT_MARK
 _MARKER_BYTES = 256
 
 
+class Candidate(NamedTuple):
+    format: Format
+    layout: Layout
+    #: In `Cursor.places`.
+    key: str
+
+
 def refuse_own_files(source: Source) -> None:
     if source.path and source.path.name.endswith(SIDECAR_SUFFIX):
         cause = "this is a sidecar, which describes a capture"
@@ -24,19 +33,17 @@ def refuse_own_files(source: Source) -> None:
         raise own_output()
 
 
-def find_layouts(
-    source: Source, formats: list[Format], cursor: Cursor
-) -> list[tuple[Format, Layout, str]]:
-    """The layouts to try, each with its key in the cursor. Last resorts come last."""
+def find_layouts(source: Source, formats: list[Format], cursor: Cursor) -> list[Candidate]:
+    """The layouts to try. Last resorts come last."""
     unsearched = source.from_bookmark(Bookmark(max(cursor.searched - _MARKER_BYTES, 0)))
     present = unsearched.find({marker for format in formats for marker in format.markers})
     layouts = [
-        (format, layout, key)
+        Candidate(format, layout, key)
         for format in formats
         for layout in format.layouts
         if (key := f"{format.name} {layout.name}") in cursor.places or present & {*layout.markers}
     ]
-    return sorted(layouts, key=lambda found: found[1].last_resort)
+    return sorted(layouts, key=lambda found: found.layout.last_resort)
 
 
 def explain_refusal(capture: Source | Folder, formats: list[Format]) -> CaptureError:

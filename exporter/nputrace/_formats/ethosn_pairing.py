@@ -38,7 +38,7 @@ def _with_capture(
     alone = not (profiles or source.start.offset) and len(captures) == 1
     if alone and not source.others.was_exported(captures[0]):
         faults = Diagnostics(captures[0].name)
-        inferences = _records(captures[0], ethosn.FORMAT, settings, faults)
+        inferences = list(_read(captures[0], ethosn.FORMAT, settings, faults))
         if _agree(profile, inferences):
             for workload, inference in zip(_workloads(profile), inferences, strict=True):
                 nested = _nested(inference.root, workload.op.tier, Schedule.OWN_CLOCK)
@@ -61,7 +61,7 @@ def _read_capture(
     if source.path and not (settings.format or source.others.was_exported(source.path)):
         profiles, captures = _neighbours(source, settings)
         if not captures and len(profiles) == 1 and source.others.is_input(profiles[0]):
-            profile = _records(profiles[0], armnn.FORMAT, settings, Diagnostics(""))
+            profile = list(_read(profiles[0], armnn.FORMAT, settings, Diagnostics("")))
             inferences = iter(listed := list(inferences))
             if _agree(profile, listed):
                 source.affects += profiles
@@ -90,10 +90,6 @@ def _holds(path: Path, known: Format, settings: Settings) -> bool:
         if any(marker in head for marker in known.markers):
             return not head.startswith(OWN_OUTPUT_MARK)
     return next(_read(path, known, settings, Diagnostics("")), None) is not None
-
-
-def _records(path: Path, known: Format, settings: Settings, faults: Diagnostics) -> list[Record]:
-    return list(_read(path, known, settings, faults))
 
 
 def _read(path: Path, known: Format, settings: Settings, faults: Diagnostics) -> Iterator[Record]:

@@ -22,7 +22,7 @@ from nputrace._formats import (
     xcore,
 )
 from nputrace._formats.cursor import Cursor
-from nputrace._formats.interface import Format, Layout, Resumable, ResumePoint
+from nputrace._formats.interface import Format, Resumable, ResumePoint
 from nputrace._input.folder import Folder
 from nputrace._input.source import Bookmark, Source, open_file
 from nputrace._model.diagnostics import CaptureError, Diagnostics
@@ -119,30 +119,24 @@ class _Reading:
         source.report_damage(diagnostics)
 
     def _text(self, source: Source, diagnostics: Diagnostics) -> Iterator[Record]:
-        cursor, records_before = self._cursor or Cursor(), self._records
-        for format, layout, key in detection.find_layouts(source, self.formats, cursor):
+        cursor, before = self._cursor or Cursor(), self._records
+        for found in detection.find_layouts(source, self.formats, cursor):
             # What an earlier read of this file found may have been the last resort's own.
-            taken = self._records > records_before or (self.found and key not in cursor.places)
-            if not (layout.last_resort and (taken or diagnostics)):
-                yield from self._layout(source, format, layout, key, cursor, diagnostics)
+            taken = self._records > before or (self.found and found.key not in cursor.places)
+            if not (found.layout.last_resort and (taken or diagnostics)):
+                yield from self._layout(source, found, cursor, diagnostics)
         cursor.searched = source.size
 
     def _layout(
-        self,
-        source: Source,
-        format: Format,
-        layout: Layout,
-        key: str,
-        cursor: Cursor,
-        diagnostics: Diagnostics,
+        self, source: Source, found: detection.Candidate, cursor: Cursor, diagnostics: Diagnostics
     ) -> Iterator[Record]:
+        format, layout, key = found
         start, count = cursor.places.get(key, (Bookmark(), 0))
         view, before, point = source.from_bookmark(start), (self._records, len(diagnostics)), None
         self._inferences[format.name] += count
         try:
-            point = yield from self._numbered(
-                format, layout.read(view, self._settings, diagnostics)
-            )
+            records = layout.read(view, self._settings, diagnostics)
+            point = yield from self._numbered(format, records)
         except CaptureError as error:
             diagnostics.fail(error)  # the log's other formats may be whole
         if point and point.line == 1:

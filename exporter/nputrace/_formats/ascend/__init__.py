@@ -18,7 +18,7 @@ FORMAT = Format(
             (*markers.HEADINGS, *markers.TIMELINE_MARKERS, '"cpu_op"'),
             deferred(__name__, "reader.read_text"),
         ),
-        Layout("hiprof", markers.HIPROF_MARKERS, markers.refuse_hiprof_report, last_resort=True),
+        Layout("hiprof", markers.HIPROF_MARKERS, markers.refuse_report, last_resort=True),
     ),
     binaries=(Binary(markers.is_database, deferred(__name__, "reader.read_database")),),
     folders=Folders(directories.gather, deferred(__name__, "reader.read_folder")),

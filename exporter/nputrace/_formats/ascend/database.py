@@ -46,7 +46,7 @@ _TEXTS = {
 _NUMBERS = ("blockDim", "blockNum", "mixBlockDim", "mixBlockNum", "contextId", "count", "retry")
 _TOTAL_TIMES = {"aic_total_time": "aicore_time", "aiv_total_time": "aiv_time"}
 
-_DatabaseRow = dict[str, Any]
+_SqlRow = dict[str, Any]
 
 
 def read(source: Source, diagnostics: Diagnostics) -> Capture:
@@ -141,7 +141,7 @@ class _Database:
         launchers.pop(None, None)
         return launchers
 
-    def _compute(self) -> Iterator[tuple[_DatabaseRow, int, int, Task]]:
+    def _compute(self) -> Iterator[tuple[_SqlRow, int, int, Task]]:
         infos = {row.get("globalTaskId"): row for row in self._rows("COMPUTE_TASK_INFO")}
         counters: dict[object, dict[str, Value]] = defaultdict(dict)
         for row in self._rows("TASK_PMU_INFO"):
@@ -154,16 +154,14 @@ class _Database:
                 task.counters |= counters.get(key, {})
                 yield row, start_ns, duration_ns, task
 
-    def _communication(
-        self, devices: list[str | None]
-    ) -> Iterator[tuple[_DatabaseRow, int, int, Task]]:
+    def _communication(self, devices: list[str | None]) -> Iterator[tuple[_SqlRow, int, int, Task]]:
         for row, start_ns, duration_ns in self._timed("COMMUNICATION_OP"):
             task = self._task(row, "opName")
             task.core = "COMMUNICATION"
             task.device = task.device or (devices[0] if len(devices) == 1 else None)
             yield row, start_ns, duration_ns, task
 
-    def _task(self, row: _DatabaseRow, name: str) -> Task:
+    def _task(self, row: _SqlRow, name: str) -> Task:
         task_id = self._id(row, "taskId")
         return Task(
             self._text(row, name) or "",
@@ -176,7 +174,7 @@ class _Database:
             counters={TASK_ID: value_of(TASK_ID, task_id)} if task_id else {},
         )
 
-    def _details(self, row: _DatabaseRow) -> dict[str, Value]:
+    def _details(self, row: _SqlRow) -> dict[str, Value]:
         details: dict[str, Value] = {}
         for column in row:
             if column in _TEXTS and (text := self._text(row, column)):
@@ -186,7 +184,7 @@ class _Database:
                 details[name] = value_of(name, number)
         return details
 
-    def _timed(self, table: str) -> Iterator[tuple[_DatabaseRow, int, int]]:
+    def _timed(self, table: str) -> Iterator[tuple[_SqlRow, int, int]]:
         for row in self._rows(table):
             try:
                 start_ns = integer(row.get("startNs"))
@@ -198,18 +196,18 @@ class _Database:
             else:
                 yield row, start_ns, duration_ns
 
-    def _rows(self, table: str) -> Iterator[_DatabaseRow]:
+    def _rows(self, table: str) -> Iterator[_SqlRow]:
         if table in self._tables:
             cursor = self._connection.execute(f"SELECT * FROM {table}")
             names = [column[0] for column in cursor.description]
             yield from (dict(zip(names, row, strict=True)) for row in cursor)
 
-    def _text(self, row: _DatabaseRow, column: str) -> str | None:
+    def _text(self, row: _SqlRow, column: str) -> str | None:
         value = row.get(column)
         text = value if isinstance(value, str) else self._strings.get(value)
         return None if text in (None, "", "N/A") else str(text)
 
-    def _id(self, row: _DatabaseRow, column: str) -> str | None:
+    def _id(self, row: _SqlRow, column: str) -> str | None:
         value = row.get(column)
         return None if value is None or str(value) in (NO_ID, "-1") else str(value)
 

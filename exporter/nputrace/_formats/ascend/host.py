@@ -48,20 +48,12 @@ def _apart(one: Call, other: Call) -> bool:
 def _with_enclosed_stages(ordered: list[Execution]) -> list[Execution]:
     """Without top_down, only their times tie GE's stages to the call around them."""
     result: list[Execution] = []
-    for execution in ordered:
+    for run in ordered:
         last = result[-1] if result else None
-        if (
-            last
-            and not (last.stages or execution.call)
-            and execution.extent_ns[1] <= last.extent_ns[1]
-        ):
-            last.stages, last.model, last.attributes = (
-                execution.stages,
-                execution.model,
-                execution.attributes,
-            )
+        if last and not (last.stages or run.call) and run.extent_ns[1] <= last.extent_ns[1]:
+            last.stages, last.model, last.attributes = (run.stages, run.model, run.attributes)
         else:
-            result.append(execution)
+            result.append(run)
     return result
 
 
@@ -81,15 +73,9 @@ def pair(inferences: list[Inference], waiting: list[Execution], diagnostics: Dia
             if execution in free
             and execution.extent_ns[1] >= max(middle_ns, execution.extent_ns[0] + work[1] - work[0])
         ]
-        inference.execution = min(
-            around, key=lambda execution: execution.extent_ns[1], default=None
-        )
+        inference.execution = min(around, key=lambda run: run.extent_ns[1], default=None)
         free.discard(inference.execution)
-    by_id = {
-        execution.infer_id: execution
-        for execution in waiting
-        if execution in free and execution.infer_id
-    }
+    by_id = {run.infer_id: run for run in waiting if run in free and run.infer_id}
     for inference in inferences:
         if not inference.execution and (execution := by_id.pop(inference.id or "", None)):
             inference.execution = execution
@@ -107,23 +93,17 @@ def _as_levels(inferences: list[Inference], left: list[Execution]) -> int:
     for execution in left:
         start_ns, end_ns = execution.extent_ns
         after = bisect_right(hosts, end_ns, key=lambda host: host[0][0])
-        overlapped = [
-            inference for work, inference in hosts[max(after - 2, 0) : after] if work[1] >= start_ns
-        ]
+        overlapped = [run for work, run in hosts[max(after - 2, 0) : after] if work[1] >= start_ns]
         if len(overlapped) == 1 and not (overlapped[0].execution or overlapped[0].iteration):
             overlapped[0].levels += execution.calls
-        lost += (
-            not overlapped and bool(hosts) and any(inference.marked for _, inference in hosts[:1])
-        )
+        lost += not overlapped and bool(hosts) and hosts[0][1].marked
     return lost
 
 
 def assign_calls(inferences: list[Inference], calls: list[Call], everything: bool) -> list[Call]:
     """Fill `levels`, and with `everything` also `calls`. Return the calls that nothing took."""
     timed = [(work, inference) for inference in inferences if (work := inference.work_ns)]
-    taken = {
-        call for inference in inferences for call in (*inference.levels, *_own_calls(inference))
-    }
+    taken = {call for run in inferences for call in (*run.levels, *_own_calls(run))}
     sort_outermost_first(calls)
     starts_ns = [call.start_ns for call in calls]
     if everything:

@@ -78,14 +78,8 @@ def divide(capture: Capture, settings: Settings, diagnostics: Diagnostics) -> li
     # An export may hold the ops of only some iterations. Ops without starts may be of any.
     if all(inference.work_ns for inference in unmarked):
         used = {inference.iteration for inference in inferences}
-        placeable = [
-            iteration
-            for iteration in keys.windows.all
-            if iteration.start_ns is not None or not unmarked
-        ]
-        inferences += (
-            Inference(iteration.id, iteration) for iteration in placeable if iteration not in used
-        )
+        placeable = [run for run in keys.windows.all if run.start_ns is not None or not unmarked]
+        inferences += (Inference(run.id, run) for run in placeable if run not in used)
     if settings.split_on and inferences and not unmarked:
         cause = "the capture marks its own inferences, so --split-on was not used"
         diagnostics.warn(Code.INCONSISTENT, cause, "leave the option out")
@@ -192,19 +186,16 @@ class _Splits:
 class _Windows:
     def __init__(self, iterations: list[Iteration]) -> None:
         # A table and a timeline list the same ones, and the timeline may not know the device.
-        known = {(iteration.model_id, iteration.id) for iteration in iterations if iteration.device}
+        known = {(run.model_id, run.id) for run in iterations if run.device}
         self._by_id: dict[Hashable, Iteration] = {}
-        for iteration in iterations:
-            if iteration.device or (iteration.model_id, iteration.id) not in known:
-                self._by_id.setdefault(
-                    (iteration.device, iteration.model_id, iteration.id or iteration.start_ns),
-                    iteration,
-                )
-        self.all = sorted(self._by_id.values(), key=lambda iteration: iteration.start_ns or 0)
+        for run in iterations:
+            if run.device or (run.model_id, run.id) not in known:
+                self._by_id.setdefault((run.device, run.model_id, run.id or run.start_ns), run)
+        self.all = sorted(self._by_id.values(), key=lambda run: run.start_ns or 0)
         self._timed: dict[tuple[str | None, str | None], list[Iteration]] = defaultdict(list)
-        for iteration in self.all:
-            if iteration.start_ns is not None:
-                self._timed[iteration.device, iteration.model_id].append(iteration)
+        for run in self.all:
+            if run.start_ns is not None:
+                self._timed[run.device, run.model_id].append(run)
 
     def of(self, task: Task, start_ns: int | None, infer_id: str | None = None) -> Iteration | None:
         if start_ns is not None:

@@ -40,9 +40,7 @@ def export_command(job: str) -> str:
     )
 
 
-def refuse_hiprof_report(
-    source: Source, settings: Settings, diagnostics: Diagnostics
-) -> Iterator[Record]:
+def refuse_report(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
     """Its layout is undocumented, so nothing is guessed."""
     if any(map(_HIPROF_REPORT.search, plain_chunks(source))):
         cause = "this is an Ascend report as hiprof prints it, not an exported table"

@@ -112,7 +112,7 @@ class OpTable:
     def _add_row(self, row: Row, writer: RunWriter) -> None:
         schema, start_ns = self._schema, None
         try:
-            duration_ns, task = length_ns(schema, row, "task_duration", self._unit), self._task(row)
+            duration_ns, task = schema.length_ns(row, "task_duration", self._unit), self._task(row)
             if self._start_unit:
                 start, stream = schema.text(row, "task_start_time"), (task.device, task.stream)
                 task.placed = not start and stream in self._starts_ns
@@ -139,7 +139,7 @@ def totals(table: Table[Schema], device: str | None, diagnostics: Diagnostics) -
     for count, row in enumerate(table.rows):
         task = task_of(schema, row, device)
         try:
-            task.duration_ns = length_ns(schema, row, "time", unit)
+            task.duration_ns = schema.length_ns(row, "time", unit)
         except ValueError as error:
             warn_damaged(error, row, diagnostics)
             continue
@@ -162,12 +162,6 @@ def task_of(schema: Schema, row: Row, device: str | None) -> Task:
         stream=schema.id(row, "stream_id"),
         task_id=schema.id(row, "task_id"),
     )
-
-
-def length_ns(schema: Schema, row: Row, name: str, unit: str) -> int:
-    if (value_ns := to_ns(row.cells[schema.positions[name]], unit)) < 0:
-        raise ValueError("the length is negative")
-    return value_ns
 
 
 def warn_damaged(error: ValueError, row: Row, diagnostics: Diagnostics) -> None:

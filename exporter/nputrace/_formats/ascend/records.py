@@ -48,10 +48,8 @@ def _records(
     capture: Capture, inferences: list[Inference], settings: Settings, diagnostics: Diagnostics
 ) -> Iterator[Record]:
     calls = _plausible_calls(capture, settings, diagnostics)
-    other_calls, builder = (
-        host.assign_calls(inferences, calls, settings.host_calls),
-        SpanBuilder(capture.ops.tasks),
-    )
+    other_calls = host.assign_calls(inferences, calls, settings.host_calls)
+    builder = SpanBuilder(capture.ops.tasks)
     # The earliest goes first, since a Chrome trace counts its time from there.
     inferences.sort(key=host.earliest_ns)
     if other_calls and inferences and other_calls[0].start_ns <= host.earliest_ns(inferences[0]):
@@ -105,10 +103,8 @@ def _parts(
     root = _root(inference, first, capture, builder, settings)
     if divided and inference.work_ns and root.duration_ns is None:
         extents = [inference.work_ns, *((c.start_ns, c.end_ns) for c in _levels(inference))]
-        root.op, root.start_ns = (
-            shared_op("inference", Tier.INFERENCE, Timing.DERIVED),
-            min(extents)[0],
-        )
+        root.op = shared_op("inference", Tier.INFERENCE, Timing.DERIVED)
+        root.start_ns = min(extents)[0]
         root.duration_ns = max(end_ns for _, end_ns in extents) - root.start_ns
     models = {task.model for task in inference.places.values()}
     models = models or {inference.execution.model if inference.execution else None}
@@ -116,9 +112,7 @@ def _parts(
     yield Record(root, key, UNIX_CLOCK, model=model)
     for part, runs in enumerate(shares, 1):
         op = shared_op("inference", Tier.INFERENCE, lane="parts of a large inference")
-        root = Span(
-            op, None, None, builder.device_work(runs), _root_attributes(inference, settings)
-        )
+        root = Span(op, None, None, builder.device_work(runs), _attributes(inference, settings))
         yield Record(root, f"{key}.part{part}", UNIX_CLOCK, part=part, model=model)
 
 
@@ -143,7 +137,7 @@ def _root(
     execution, iteration, levels = inference.execution, inference.iteration, _levels(inference)
     timed = inference.work_ns is not None or not runs
     figures = capture.step_figures.get(inference.id or "", {}) if not iteration else {}
-    about = {**figures, **_root_attributes(inference, settings)}
+    about = {**figures, **_attributes(inference, settings)}
     root = Span(shared_op("inference", Tier.INFERENCE), None, attributes=about)
     if execution and (call := execution.call) and _waits(call, inference):
         root.start_ns, root.duration_ns = call.start_ns, call.duration_ns
@@ -168,7 +162,7 @@ def _waits(call: Call, inference: Inference) -> bool:
     return not work or (call.end_ns >= sum(work) // 2 and call.duration_ns >= work[1] - work[0])
 
 
-def _root_attributes(inference: Inference, settings: Settings) -> dict[str, Value]:
+def _attributes(inference: Inference, settings: Settings) -> dict[str, Value]:
     about: dict[str, Value] = {}
     for source in (inference.execution, inference.iteration):
         about |= source.attributes if source else {}
@@ -202,7 +196,6 @@ def _averages(capture: Capture, listed: bool) -> Iterator[Record]:
         yield Record(root, f"ops.{digest_of_numbers(totals.durations_ns)}")
     listed_calls = {name.rpartition("@")[2] for name in {call.name for call in capture.calls}}
     if (rows := capture.call_totals) and listed_calls.isdisjoint(row.name for row in rows):
-        root = Span(
-            shared_op("host calls", Tier.SUMMARY, Timing.AVERAGED), None, None, call_totals(rows)
-        )
+        op = shared_op("host calls", Tier.SUMMARY, Timing.AVERAGED)
+        root = Span(op, None, children=call_totals(rows))
         yield Record(root, f"calls.{digest_of_numbers(row.duration_ns for row in rows)}")

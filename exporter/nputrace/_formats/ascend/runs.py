@@ -89,24 +89,18 @@ def joined(pieces: list[Runs]) -> Runs:
     """Without marks, and with starts only if all have them."""
     if len(pieces) == 1:
         return pieces[0]
-    whole = Runs([], [], [], {})
+    whole = Runs([], [] if all(piece.starts_ns is not None for piece in pieces) else None, [], {})
     for piece in pieces:
         whole.tasks += piece.tasks
         whole.durations_ns += piece.durations_ns
-        timed = whole.starts_ns is not None and piece.starts_ns is not None
-        whole.starts_ns = _extended(whole.starts_ns, piece.starts_ns) if timed else None
+        if whole.starts_ns is not None:
+            whole.starts_ns += piece.starts_ns or ()
     for name in dict.fromkeys(name for piece in pieces for name in piece.counters):
         columns = [piece.counters.get(name) or [None] * len(piece) for piece in pieces]
         doubles = all(isinstance(column, array) for column in columns)
-        whole.counters[name] = array("d") if doubles else []
-        for column in columns:
-            _extended(whole.counters[name], column)
+        empty: Any = array("d") if doubles else []
+        whole.counters[name] = reduce(iadd, columns, empty)
     return whole
-
-
-def _extended(column: Any, more: Any) -> Any:
-    column.extend(more)
-    return column
 
 
 def grouped(keys: Iterable[K]) -> dict[K, Selection]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from nputrace._formats.ascend.capture import NO_ID, PREFIX
 from nputrace._input.tables import PADDING, Row
-from nputrace._input.values import column_of_numbers, typed
+from nputrace._input.values import column_of_numbers, length_ns, typed
 from nputrace._model.records import OP_CACHE_SIZE, Column, Value
 
 
@@ -113,6 +113,9 @@ class Schema:
 
     def id(self, row: Row, name: str) -> str | None:
         return id_of(self.text(row, name) or "")
+
+    def length_ns(self, row: Row, name: str, unit: str) -> int:
+        return length_ns(row.cells[self.positions[name]], unit)
 
     def unit(self, name: str) -> str | None:
         return self.columns[self.positions[name]].unit if name in self.positions else None

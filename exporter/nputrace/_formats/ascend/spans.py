@@ -94,11 +94,7 @@ class SpanBuilder:
             if stream and isinstance(only, Leaves):
                 spans.append(Span(stream, None, children=only))
                 continue
-            inner = [
-                s
-                for member in members
-                for s in (member if isinstance(member, Leaves) else [member])
-            ]
+            inner = [*chain.from_iterable(m if isinstance(m, Leaves) else [m] for m in members)]
             spans += [Span(stream, None, children=inner)] if stream else inner
         return spans
 

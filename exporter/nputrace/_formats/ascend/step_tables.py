@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 from nputrace._formats.ascend.capture import Call, Execution, Iteration
 from nputrace._formats.ascend.clocks import Clocks, Converter, duration_unit
-from nputrace._formats.ascend.op_tables import length_ns, warn_damaged
+from nputrace._formats.ascend.op_tables import warn_damaged
 from nputrace._formats.ascend.schemas import Schema, attributes
 from nputrace._input.tables import Row, Table
 from nputrace._model.diagnostics import Diagnostics
@@ -33,7 +33,7 @@ def iterations(
     others = schema.others(*taken, *_REDUCE)
     for row in table.rows:
         try:
-            duration_ns = length_ns(schema, row, "iteration_time", unit)
+            duration_ns = schema.length_ns(row, "iteration_time", unit)
             end = schema.text(row, "iteration_end")
             start_ns = end_of(end) - duration_ns if end_of and end else None
         except ValueError as error:
@@ -124,7 +124,7 @@ def _call(
     if not (start_of and start and start != "0"):
         return None  # a stage that did not run
     try:
-        return Call("", start_of(start), length_ns(schema, row, duration_column, unit))
+        return Call("", start_of(start), schema.length_ns(row, duration_column, unit))
     except ValueError as error:
         warn_damaged(error, row, diagnostics)
         return None

@@ -31,7 +31,7 @@ from nputrace._formats.ascend.markers import TIMELINE_MARKERS
 from nputrace._formats.ascend.runs import RunWriter, Task
 from nputrace._input.json_stream import ARRAY_OF_OBJECTS, COPY_AGAIN, JsonText
 from nputrace._input.source import Source
-from nputrace._input.values import flattened, to_ns
+from nputrace._input.values import flattened, length_ns, to_ns
 from nputrace._model.diagnostics import Code, Diagnostics
 
 # PyTorch's own traces have the same category, but numbers for times.
@@ -111,8 +111,7 @@ class Timeline:
             key = name, thread[0], thread[1] if name.startswith("thread") else None
             self._metadata[key] = str(args.get("name", args.get("labels", "")))
         elif phase == "X":
-            if (duration_ns := to_ns(str(event["dur"]), "us")) < 0:
-                raise ValueError(duration_ns)
+            duration_ns = length_ns(event["dur"], "us")
             one = _Slice(self._time(event), duration_ns, intern(name), thread, args or None)
             if str(event.get("cat")) in _HOST_CATEGORIES or "level" in args:
                 self._add_call(one)
@@ -131,62 +130,44 @@ class Timeline:
     def _time(self, event: dict[str, Any]) -> int:
         return self._clocks.on_timeline(to_ns(str(event["ts"]).strip(), "us"))
 
-    def _add_call(self, event_slice: _Slice) -> None:
-        args = event_slice.args or {}
+    def _add_call(self, work: _Slice) -> None:
+        args = work.args or {}
         attributes = dict(flattened(PREFIX, args)) if self._with_arguments else None
-        call = Call(
-            event_slice.name,
-            event_slice.start_ns,
-            event_slice.duration_ns,
-            event_slice.thread[1],
-            attributes,
-        )
-        self._calls[event_slice.thread].append(call)
+        call = Call(work.name, work.start_ns, work.duration_ns, work.thread[1], attributes)
+        self._calls[work.thread].append(call)
         self._capture.add_call(call)
         # To place an op in its step, the launches are enough.
         if self._with_arguments or args.get("level") == "node":
             self._connections[_id(args.get("connection_id"))] = call
 
-    def _add_op(self, event_slice: _Slice, core: str | None = None) -> None:
-        args = event_slice.args or {}
+    def _add_op(self, work: _Slice, core: str | None = None) -> None:
+        args = work.args or {}
         model, kind, physical, stream = (_id(args.pop(name, None)) for name in _TASK_ARGUMENTS)
-        if core or is_op(event_slice.name, kind):
+        if core or is_op(work.name, kind):
             core = core or (None if kind == "Other" else kind)
             # Its process stands for its device, until the names have come.
-            task = Task(
-                event_slice.name,
-                None,
-                core,
-                event_slice.thread[0],
-                model,
-                stream=physical or stream,
-            )
+            task = Task(work.name, None, core, work.thread[0], model, stream=physical or stream)
             counters = dict(flattened(PREFIX, {key: v for key, v in args.items() if _id(v)}))
-            self._writer.add(task, event_slice.start_ns, event_slice.duration_ns, counters)
-            self._ops.add(
-                event_slice.start_ns,
-                event_slice.duration_ns,
-                event_slice.thread,
-                args.get("connection_id"),
-            )
+            self._writer.add(task, work.start_ns, work.duration_ns, counters)
+            self._ops.add(work.start_ns, work.duration_ns, work.thread, args.get("connection_id"))
 
     def capture(self) -> Capture:
         capture = self._capture
-        for event_slice in map(_Slice._make, self._unknown.drain()):
-            process = self._metadata.get(("process_name", event_slice.thread[0], None), "")
-            track = self._metadata.get(("thread_name", *event_slice.thread), "")
-            if iteration := _ITERATION.fullmatch(event_slice.name):
+        for work in map(_Slice._make, self._unknown.drain()):
+            process = self._metadata.get(("process_name", work.thread[0], None), "")
+            track = self._metadata.get(("thread_name", *work.thread), "")
+            if iteration := _ITERATION.fullmatch(work.name):
                 model = re.search(r"Model ID:\s*(\d+)", track)
-                ids = self._device(event_slice.thread[0]), _id(model and model[1])
+                ids = self._device(work.thread[0]), _id(model and model[1])
                 capture.iterations.append(
-                    Iteration(iteration[1], event_slice.start_ns, event_slice.duration_ns, *ids)
+                    Iteration(iteration[1], work.start_ns, work.duration_ns, *ids)
                 )
             elif process in _HOST_PROCESSES:
-                self._add_call(event_slice)
+                self._add_call(work)
             elif process == "Ascend Hardware" and "Stream" in track:
-                self._add_op(event_slice)
+                self._add_op(work)
             elif process in _COMMUNICATION and not track.startswith("Plane"):
-                self._add_op(event_slice, "COMMUNICATION")
+                self._add_op(work, "COMMUNICATION")
         self._writer.flush()
         for task in capture.ops.tasks:
             task.device = self._device(task.device or "")

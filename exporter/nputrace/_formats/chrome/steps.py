@@ -30,10 +30,8 @@ def find_launchers(slices: list[Slice]) -> dict[Slice, Slice]:
     """For work on a device, the host's call that set it going."""
     calls = {event.get("correlation"): event for event in slices if not event.is_on_a_device}
     calls.pop(None, None)
-    launched = (
-        (event, calls.get(event.get("correlation"))) for event in slices if event.is_on_a_device
-    )
-    return {event: call for event, call in launched if call}
+    on_devices = (event for event in slices if event.is_on_a_device)
+    return {event: call for event in on_devices if (call := calls.get(event.get("correlation")))}
 
 
 def divide(

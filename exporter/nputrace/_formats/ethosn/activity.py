@@ -78,11 +78,7 @@ def inferences(activity: Activity) -> tuple[list[Inference], list[Interval]]:
         if interval.category not in (LIFETIME, FIRMWARE_INFERENCE, BUFFER):
             after = bisect_right(starts_ns, interval.start_ns)
             near = by_work[max(after - 1, 0) : after + 1]
-            owners = [
-                inference
-                for inference in near
-                if inference.start_ns <= interval.start_ns <= _last_ns(inference)
-            ]
+            owners = [run for run in near if run.start_ns <= interval.start_ns <= _last_ns(run)]
             (owners[0].work if owners else strays).append(interval)
     for sample in activity.samples if by_work else ():
         by_work[max(bisect_right(starts_ns, sample.time_ns) - 1, 0)].samples.append(sample)
@@ -93,12 +89,8 @@ def _paired(intervals: list[Interval]) -> list[Inference]:
     """The NPU takes requests in order, so a run belongs to the oldest lifetime that is waiting."""
     found: list[Inference] = []
     waiting: list[Inference] = []
-    bounds = [
-        interval for interval in intervals if interval.category in (LIFETIME, FIRMWARE_INFERENCE)
-    ]
-    for interval in sorted(
-        bounds, key=lambda interval: (interval.start_ns, interval.category != LIFETIME)
-    ):
+    bounds = [bound for bound in intervals if bound.category in (LIFETIME, FIRMWARE_INFERENCE)]
+    for interval in sorted(bounds, key=lambda bound: (bound.start_ns, bound.category != LIFETIME)):
         if interval.category == LIFETIME:
             found.append(Inference(interval.start_ns, interval.line, lifetime=interval))
             waiting.append(found[-1])

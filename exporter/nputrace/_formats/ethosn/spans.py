@@ -1,6 +1,7 @@
 """The tree of one inference: commands where the firmware reports them, and else engines."""
 
 from bisect import bisect_right
+from typing import Any
 
 from nputrace._formats.common.nesting import extent_ns
 from nputrace._formats.ethosn.activity import AGENT_BAR, COMMAND, Inference, Interval, Sample
@@ -36,11 +37,7 @@ def _work_spans(work: list[Interval]) -> list[Span]:
     work = sorted(work, key=lambda interval: interval.start_ns)
     commands = [_span(interval, Tier.OP) for interval in work if interval.category == COMMAND]
     inside: list[list[Span]] = [[] for _ in commands]
-    agents = {
-        interval.attributes.get(_AGENT_ID): interval
-        for interval in work
-        if interval.category == AGENT_BAR
-    }
+    agents = {bar.attributes.get(_AGENT_ID): bar for bar in work if bar.category == AGENT_BAR}
     stripes: dict[Interval, list[Interval]] = {bar: [] for bar in agents.values()}
     engines: dict[str, list[Span]] = {}
     overhead = []
@@ -74,9 +71,7 @@ def _agent(bar: Interval, stripes: list[Interval]) -> Span:
     """The converter draws the bar around the stripes, so it is no measurement of its own."""
     name = bar.name or bar.category
     op = shared_op(name, Tier.OP, Timing.DERIVED, attributes={attr.OP_TYPE: name, **bar.attributes})
-    span = Span(
-        op, _length_ns(bar), bar.start_ns, [_span(interval, Tier.OP) for interval in stripes]
-    )
+    span = Span(op, _length_ns(bar), bar.start_ns, [_span(part, Tier.OP) for part in stripes])
     if stripes and max(extent_ns(child)[1] for child in span.children) == bar.end_ns:
         span.duration_ns = None  # the same length, and the timeline adds how busy it was
     return span
@@ -98,14 +93,8 @@ def _length_ns(interval: Interval) -> int | None:
 
 
 def _sampled(samples: list[Sample]) -> dict[str, Value]:
-    labels: dict[str, list[str]] = {}
-    counters: dict[str, list[int]] = {}
-    for _, name, value in sorted(samples, key=lambda sample: sample.time_ns):
-        if isinstance(value, str):
-            labels.setdefault(name, []).append(value)
-        else:
-            counters.setdefault(name, []).append(value)
-    return {
-        **{name: tuple(values) for name, values in counters.items()},
-        **{name: tuple(values) for name, values in labels.items()},
-    }
+    series: dict[str, list[Any]] = {}
+    # Counters come before labels.
+    for _, name, value in sorted(samples, key=lambda s: (isinstance(s.value, str), s.time_ns)):
+        series.setdefault(name, []).append(value)
+    return {name: tuple(values) for name, values in series.items()}

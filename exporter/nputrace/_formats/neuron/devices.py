@@ -18,14 +18,14 @@ _Key = TypeVar("_Key", bound=Hashable)
 
 def subgraph_spans(figures: Sequence[StepTime]) -> list[Span]:
     in_running_order = sorted(figures, key=lambda figure: figure.row.timestamp_ns or 0)
-    runs = _group_runs(in_running_order, lambda f: f.step.subgraph or f.step.name, ops_repeat=True)
+    runs = _by_run(in_running_order, lambda f: f.step.subgraph or f.step.name, ops_repeat=True)
     if all(figure.row.timestamp_ns is None for figure in figures):
         # MultiCore tables may come first, and they name only some of the subgraphs.
         runs.sort(key=lambda run: min((f.table.is_multicore, f.row.line) for f in run))
     return [_subgraph(run) for run in runs]
 
 
-def _group_runs(
+def _by_run(
     figures: Sequence[StepTime], name: Callable[[StepTime], _Key], ops_repeat: bool = False
 ) -> list[list[StepTime]]:
     """Group figures by name. A table's second row for a name belongs to a second run of it."""
@@ -106,7 +106,7 @@ def _op_total(ops: list[StepTime]) -> StepTime | None:
 
 def _op_spans(figures: list[StepTime], device: str) -> list[Span]:
     spans = []
-    for run in _group_runs(_by_level(figures), lambda figure: figure.step.locations):
+    for run in _by_run(_by_level(figures), lambda figure: figure.step.locations):
         step = run[0].step
         op_type = "+".join(step.op_types)
         location: dict[str, Value] = {"npu.neuron.locations": step.locations}

@@ -11,6 +11,7 @@ op indices and buffer accesses is ignored.
 import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -94,14 +95,9 @@ def _records(
 
 def _inferences(entries: Any) -> Iterator[list[Any]]:
     """An entry is one subgraph's run. Neighbours with one id are one inference."""
-    group: list[Any] = []
-    for entry in entries:
-        vendor_id = entry.get("inferenceID")
-        if group and (vendor_id is None or vendor_id != group[0].get("inferenceID")):
-            yield group
-            group = []
-        group.append(entry)
-    yield group
+    for vendor_id, group in groupby(entries, lambda entry: entry.get("inferenceID")):
+        runs = list(group)
+        yield from ([run] for run in runs) if vendor_id is None else [runs]
 
 
 def _subgraph(entry: Any, details: _Details, clock_mhz: float, diagnostics: Diagnostics) -> Span:

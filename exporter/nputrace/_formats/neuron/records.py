@@ -77,10 +77,8 @@ def _records(report: Report, diagnostics: Diagnostics) -> Iterator[Record]:
     unlisted = _unlisted_rows(means, listed)
     if count == 1 and len(listed) == 1:
         # The summary of a single inference is that inference's own figure, not an average.
-        listed_calls = {(f.table.title, f.row.description) for f in listed[0].parts}
-        listed[0].parts += [
-            f for f in unlisted if (f.table.title, f.row.description) not in listed_calls
-        ]
+        calls = {(f.table.title, f.row.description) for f in listed[0].parts}
+        listed[0].parts += [f for f in unlisted if (f.table.title, f.row.description) not in calls]
         unlisted = []
     for position, inference in enumerate(listed):
         yield _listed_record(inference, position)
@@ -108,12 +106,12 @@ def _summary_figures(report: Report, count: int | None) -> tuple[list[StepTime],
 
 def _unlisted_rows(means: list[StepTime], listed: list[ListedInference]) -> list[StepTime]:
     """The summary rows that count more calls than the listed inferences hold."""
-    listed_calls = Counter(
+    calls = Counter(
         (figure.table.title, figure.row.description)
         for inference in listed
         for figure in (inference.figure, *inference.parts)
     )
-    return [f for f in means if listed_calls[f.table.title, f.row.description] < (f.row.calls or 0)]
+    return [f for f in means if calls[f.table.title, f.row.description] < (f.row.calls or 0)]
 
 
 def _listed_record(inference: ListedInference, position: int) -> Record:

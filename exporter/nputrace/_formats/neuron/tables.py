@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from nputrace._input.lines import Line
-from nputrace._input.values import snake_case, to_ns, typed
+from nputrace._input.values import length_ns, snake_case, typed
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.records import Value
 
@@ -217,11 +217,11 @@ def _parse_row(group: RowGroup, line: Line) -> StepRow | None:
 def _set_cell(row: StepRow, column: str, cell: str) -> None:
     match column.lower():
         case "time":
-            row.time_ns = _time_ns(cell, "ms")
+            row.time_ns = length_ns(cell, "ms")
         case "time/inf.":
-            row.mean_ns = _time_ns(cell, "ms")
+            row.mean_ns = length_ns(cell, "ms")
         case "cputimestamp":
-            row.timestamp_ns = _time_ns(cell, "us")
+            row.timestamp_ns = length_ns(cell, "us")
         case "exetimes":
             row.calls = _whole_number(cell)
         case "exeidx" | "exeorder":
@@ -232,12 +232,6 @@ def _set_cell(row: StepRow, column: str, cell: str) -> None:
             row.other["ratio_percent"] = typed(cell.rstrip("% "))
         case _:
             row.other[snake_case(column)] = typed(cell)
-
-
-def _time_ns(cell: str, unit: str) -> int:
-    if cell.startswith("-"):
-        raise ValueError(f"{cell} is negative")
-    return to_ns(cell, unit)
 
 
 def _whole_number(cell: str) -> int:

@@ -8,15 +8,16 @@ Events without an `origin` are ignored, and so are the `circle Operators` tracks
 
 import re
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any
 
 from nputrace._config import Settings
-from nputrace._input.json_stream import ARRAY_OF_OBJECTS, COPY_AGAIN, JsonText
+from nputrace._input.json_stream import ARRAY_OF_OBJECTS, JsonText
 from nputrace._input.limits import check_spans
 from nputrace._input.source import Source
-from nputrace._input.values import flattened, to_ns
+from nputrace._input.values import flattened, length_ns, to_ns
 from nputrace._model import attributes as attr
-from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.diagnostics import Diagnostics
 from nputrace._model.identity import digest
 from nputrace._model.records import Record, Span, Tier, Value, shared_op
 
@@ -36,22 +37,16 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
             try:
                 cores.setdefault(core, []).append(span := _op(event, args))
             except (KeyError, ValueError):
-                cause = "an event has no usable start or length, and was left out"
-                diagnostics.warn(Code.DAMAGED, cause, COPY_AGAIN, text.line)
+                text.warn_of_entry(diagnostics)
                 continue
             times.append((span.start_ns, span.duration_ns))
             check_spans(len(times), "profile a smaller model", text.line)
     if not times:
         return
-    children = [
-        Span(
-            shared_op(core, Tier.CORE, lane=core or None, attributes={attr.DEVICE: core}),
-            None,
-            children=sorted(ops, key=lambda op: op.start_ns or 0),
-        )
-        for core, ops in cores.items()
-        if ops
-    ]
+    children = []
+    for core, ops in filter(itemgetter(1), cores.items()):
+        op = shared_op(core, Tier.CORE, lane=core or None, attributes={attr.DEVICE: core})
+        children.append(Span(op, None, children=sorted(ops, key=lambda span: span.start_ns or 0)))
     root = Span(shared_op("inference", Tier.INFERENCE), None, children=children)
     record = Record(root, digest(times), line=line, draft_key="open")
     if text.cut:
@@ -68,7 +63,5 @@ def _op(event: dict[str, Any], args: dict[str, Any]) -> Span:
         constant["npu.trinity.node_ids"] = tuple(node_id for node_id, _ in nodes)
         constant[attr.OP_FUSED] = tuple(label for _, label in nodes)
     constant.update(flattened("npu.trinity", {"track": event.get("tid"), **args}))
-    start_ns, duration_ns = to_ns(str(event["ts"]), "us"), to_ns(str(event["dur"]), "us")
-    if duration_ns < 0:
-        raise ValueError(duration_ns)
+    start_ns, duration_ns = to_ns(str(event["ts"]), "us"), length_ns(event["dur"], "us")
     return Span(shared_op(name, Tier.OP, attributes=constant), duration_ns, start_ns)

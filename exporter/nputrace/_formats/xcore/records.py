@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import count
 
@@ -47,10 +48,8 @@ def _records(report: PhaseReport, graph: Graph, diagnostics: Diagnostics) -> Ite
     name, tier = ("inference", Tier.INFERENCE) if phase == "invoke" else (phase, Tier.SETUP)
     _check_ticks(report, diagnostics)
     sums = Counter({o: sum(map(report.ticks.__getitem__, rows)) for o, rows in graph.rows.items()})
-    total_ns, rows_missing = (
-        _total_ticks(report) * TICK_NS,
-        _rows_missing(report, graph, sums, diagnostics),
-    )
+    total_ns = _total_ticks(report) * TICK_NS
+    rows_missing = _rows_missing(report, graph, sums, diagnostics)
     by_operator = total_spans(report.totals or []) if rows_missing or not report.ticks else []
     if not report.ticks and by_operator:
         root = Span(shared_op(name, tier, Timing.AVERAGED), total_ns, children=by_operator)
@@ -63,14 +62,9 @@ def _records(report: PhaseReport, graph: Graph, diagnostics: Diagnostics) -> Ite
         root.annotate({attr.PROCESS_PID: report.pid})
 
     rows = [Named("Class", **row._asdict()) for row in report.totals or ()]
-    content = (
-        digest_of_numbers(report.ticks)
-        if report.ticks
-        else digest(None if report.totals is None else rows)
-    )
-    record = Record(
-        root, f"{report.position}.{phase}.{content}", line=report.line, error=report.error
-    )
+    printed = None if report.totals is None else rows
+    content = digest_of_numbers(report.ticks) if report.ticks else digest(printed)
+    record = Record(root, f"{report.position}.{phase}.{content}", None, report.line, report.error)
     record.draft_key = f"{report.position}.open"
     if not (report.error or report.total_ticks is not None or _summary_is_whole(report, sums)):
         _mark_unfinished(record, report, diagnostics)
@@ -78,9 +72,7 @@ def _records(report: PhaseReport, graph: Graph, diagnostics: Diagnostics) -> Ite
     if rows_missing and report.ticks and by_operator:
         op = shared_op(f"{phase} by operator", Tier.SUMMARY, Timing.AVERAGED)
         summary = Span(op, total_ns, children=by_operator)
-        yield Record(
-            summary, f"{record.key}.summary", None, report.line, record.error, record.pending
-        )
+        yield replace(record, root=summary, key=f"{record.key}.summary", draft_key=None, index=None)
 
 
 def _mark_unfinished(record: Record, report: PhaseReport, diagnostics: Diagnostics) -> None:
