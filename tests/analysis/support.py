@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from click.testing import CliRunner
 
-from nputrace._analysis.profiles import Profiles
+from nputrace._analysis.pooling import Collector, Pool
 from nputrace._analysis.summary import summarise
 from nputrace._cli import main
 from nputrace._formats.registry import hints_for
@@ -41,11 +41,11 @@ def traces(*roots, format="test", **settings):
 
 
 def profiles(*roots, **options):
-    gathered = Profiles(pool_by_model=False)
-    gathered.begin("capture")
+    collector, pool = Collector("capture"), Pool()
     for trace in traces(*roots, **options):
-        gathered.add(trace)
-    return gathered.finished()
+        collector.add(trace)
+    pool.add(collector.runs())
+    return pool.runs()
 
 
 def profile(*roots, **options):

@@ -10,7 +10,7 @@ import pytest
 from nputrace._analysis import diff, summary
 from nputrace._analysis.findings import LEAST_SHARE, Evidence, Finding, root_events
 from nputrace._analysis.latency import Latency
-from nputrace._analysis.profiles import Kind
+from nputrace._analysis.stats import Kind
 from nputrace._model.hints import FindingCode
 from tests.analysis.support import command, op, run_of, traces, xcore_log
 from tests.support.processes import PROJECT

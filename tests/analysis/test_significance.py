@@ -5,9 +5,9 @@ import random
 import pytest
 
 from nputrace._analysis.diff import compare
-from nputrace._analysis.profiles import Kind, Profile
 from nputrace._analysis.significance import t_quantile
-from nputrace._analysis.totals import Figure, Operator, Totals
+from nputrace._analysis.stats import Kind, RunStats
+from nputrace._analysis.sums import Operator, Table, Totals
 from nputrace._model.records import Timing
 from tests.analysis.support import comparisons, xcore_log
 from tests.support.files import write_tree
@@ -38,13 +38,12 @@ def drifting(chance, count):
 
 def run(chance, noise, count, factor=1.0):
     """The noise is the whole inference's, so it does not average out over the ops."""
-    made = Profile("test", None, None, Kind.LISTED, frozenset())
+    made = RunStats("test", None, Kind.LISTED)
     for index, scale in enumerate(noise(chance, count)):
-        times = {key: round(ns * scale * factor * chance.gauss(1, 0.01)) for key, ns in OPS.items()}
-        ops = {key: Figure(Timing.MEASURED, ns, ns, 1) for key, ns in times.items()}
-        levels = {(): Figure(Timing.MEASURED)}
-        made.add(Totals(latency_ns=sum(times.values()), ops=ops, levels=levels), "run", index)
-    made.end_run()
+        own_ns = [round(ns * scale * factor * chance.gauss(1, 0.01)) for ns in OPS.values()]
+        columns = {"own_ns": own_ns, "effect_ns": own_ns, "calls": [1] * len(OPS)}
+        ops = Table(list(OPS), [Timing.MEASURED] * len(OPS), columns).as_sample()
+        made.add(Totals(Timing.MEASURED, 1, sum(own_ns), ops=ops), "run", index)
     return made
 
 

@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import given
 
-from nputrace._analysis.measuring import Measurement
+from nputrace._analysis.breakdown import Inference
 from nputrace._analysis.summary import summarise
 from nputrace._model.records import Record, Schedule, Tier, Timing
 from tests.analysis.support import (
@@ -174,7 +174,7 @@ def test_an_inference_in_parts_gives_what_it_gives_whole(tmp_path, monkeypatch, 
     whole = summary_of(tmp_path, {"op_summary_0.csv": ascend.table(table)})
     monkeypatch.setattr("nputrace._formats.ascend.records._PART_OPS", 100)
     parts = []
-    monkeypatch.setattr(Measurement, "add_part", noting(Measurement.add_part, parts))
+    monkeypatch.setattr(Inference, "add_part", noting(Inference.add_part, parts))
     [divided] = summaries(tmp_path)
     assert len(parts) > 1
     for name in ("time_ns", "unexplained_ns", "levels", "cores"):

@@ -6,7 +6,8 @@ from hypothesis import given
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
-from nputrace._analysis.measures import Measurer
+from nputrace._analysis.pooling import Collector
+from nputrace._analysis.shape import shape_of
 from nputrace._config import ConfigError, Settings
 from nputrace._config.precedence import metrics_endpoint
 from nputrace._config.roots import Root
@@ -109,21 +110,22 @@ def test_a_kernel_counts_once_and_for_its_op_and_core():
     def conv():
         return span(30, None, span(20, name="kernel"), name="conv")
 
-    measurer = Measurer()
+    measurer = Collector()
     for trace in traces_of(inference(90, None, core("c0", conv(), conv()), core("c1", conv()))):
         measurer.add(trace)
-    times_ns = measurer.take().op_times_ns
-    assert {kind.core: time_ns for (_, kind), time_ns in times_ns.items()} == {"c0": 60, "c1": 30}
+    times_ns = measurer.take()[0].op_time_ns
+    assert {kind.core: time_ns for kind, time_ns in times_ns.items()} == {"c0": 60, "c1": 30}
 
 
 @given(trees(), trees())
 def test_op_time_is_the_sum_of_own_times_whatever_came_before(first, second):
-    measurer, expected = Measurer(), Counter()
+    measurer, expected = Collector(), Counter()
     for trace in traces_of(first, first, second, first):
         measurer.add(trace)
-        for op, own_ns in zip(trace.tree.ops, own_times_ns(trace.tree), strict=True):
+        work = shape_of(trace.tree).op_rows  # context, such as a host call, adds no time
+        for op, own_ns in work.of(list(zip(trace.tree.ops, own_times_ns(trace.tree), strict=True))):
             expected[op.tier] += own_ns * (op.timing is not Timing.DERIVED)
-    assert measurer.take().op_times_ns.total() == expected[Tier.OP]
+    assert sum(sum(run.op_time_ns.values()) for run in measurer.take()) == expected[Tier.OP]
 
 
 @pytest.mark.parametrize("protocol", ["http/protobuf", "http/json", "grpc"])

@@ -11,10 +11,10 @@ from nputrace._analysis import significance
 from nputrace._analysis.latency import Latency
 from nputrace._analysis.matching import matches
 from nputrace._analysis.notes import notes
-from nputrace._analysis.profiles import Kind, Profile
 from nputrace._analysis.significance import Mean
+from nputrace._analysis.stats import Kind, RunStats
 from nputrace._analysis.summary import findings, places_of
-from nputrace._analysis.totals import Figure, Operator, least_certain
+from nputrace._analysis.sums import Figure, Operator, least_certain
 from nputrace._model.hints import FindingCode
 from nputrace._model.records import Timing
 
@@ -80,13 +80,13 @@ class Comparison:
 
 
 def pairs(
-    base: Sequence[Profile], new: Sequence[Profile]
-) -> Iterator[tuple[Profile | None, Profile | None]]:
+    base: Sequence[RunStats], new: Sequence[RunStats]
+) -> Iterator[tuple[RunStats | None, RunStats | None]]:
     """By the model's name, or else the path below each side, unless there is no choice."""
     if len(base) == len(new) == 1:
         yield base[0], new[0]
         return
-    named: dict[Hashable, tuple[list[Profile], list[Profile]]] = defaultdict(lambda: ([], []))
+    named: dict[Hashable, tuple[list[RunStats], list[RunStats]]] = defaultdict(lambda: ([], []))
     one_source_each = all(len({one.source for one in side}) == 1 for side in (base, new))
     for number, side in enumerate((base, new)):
         for one in side:
@@ -97,15 +97,15 @@ def pairs(
         yield from zip_longest(ours, theirs)
 
 
-def comparable(profiles: Sequence[Profile]) -> list[Profile]:
+def comparable(runs: Sequence[RunStats]) -> list[RunStats]:
     """Those with a latency, but not an empty step beside real ones, such as PyTorch's last."""
-    timed = [p for p in profiles if p.kind not in (Kind.FAILED, Kind.TOTALS) and _typical(p).value]
+    timed = [p for p in runs if p.kind not in (Kind.FAILED, Kind.TOTALS) and p.typical.value]
     with_ops = {(one.format, *one.captures) for one in timed if one.signature}
     return [one for one in timed if one.signature or (one.format, *one.captures) not in with_ops]
 
 
-def compare(base: Profile, new: Profile, fail_above_percent: float | None = None) -> Comparison:
-    before, after = _typical(base), _typical(new)
+def compare(base: RunStats, new: RunStats, fail_above_percent: float | None = None) -> Comparison:
+    before, after = base.typical, new.typical
     change, interval = (after.value - before.value) / before.value, None
     if min(before.worth, after.worth) > 1:
         low, high = significance.ratio_interval(before, after)
@@ -113,8 +113,8 @@ def compare(base: Profile, new: Profile, fail_above_percent: float | None = None
     status = _direction(*(interval or (change, change)))
     regression = status is Status.SLOWER and is_above(change, fail_above_percent)
 
-    levels = _by_key(base.totals.levels, new.totals.levels)
-    types = _by_key(base.totals.types, new.totals.types)
+    levels = _by_key(base.totals.levels.figures(), new.totals.levels.figures())
+    types = _by_key(base.totals.types.figures(), new.totals.types.figures())
     parts = (
         [_Part(" > ".join(path) or "unexplained", b, n) for path, b, n in levels],
         [_Part(name, b, n) for name, b, n in types],
@@ -138,29 +138,23 @@ def is_above(change: float, percent: float | None) -> bool:
     return percent is not None and change > percent / 100
 
 
-def _typical(profile: Profile) -> Mean:
-    if profile.kind is Kind.LISTED:
-        return significance.trimmed_mean(profile.latencies_ns)
-    return Mean(profile.totals.latency_ns / profile.totals.inferences, 0, 1)
-
-
 def _direction(low: float, high: float) -> Status:
     return Status.SLOWER if low > 0 else Status.FASTER if high < 0 else Status.SAME
 
 
-def _side(profile: Profile, typical: Mean) -> Side:
+def _side(run: RunStats, typical: Mean) -> Side:
     return Side(
-        profile.captures,
-        profile.format,
-        profile.model,
-        profile.kind,
-        profile.timing,
-        profile.inferences,
-        profile.failed,
+        run.captures,
+        run.format,
+        run.model,
+        run.kind,
+        run.timing,
+        run.inferences,
+        run.failed,
         round(typical.value),
-        Latency.of(profile.latencies_ns) if profile.kind is Kind.LISTED else None,
-        list(dict.fromkeys(finding.code for finding in findings(profile))),
-        list(notes(profile)),
+        run.latency,
+        list(dict.fromkeys(finding.code for finding in findings(run))),
+        list(notes(run)),
     )
 
 
@@ -183,12 +177,12 @@ def _by_key(
         yield key, [base[key]] if key in base else [], [new[key]] if key in new else []
 
 
-def _ops(base: Profile, new: Profile) -> list[_Part] | None:
+def _ops(base: RunStats, new: RunStats) -> list[_Part] | None:
     """None where a side has only totals by type, or no ops."""
     if any(side.totals.by_type or not side.totals.ops for side in (base, new)):
         return None
-    before, after = base.totals.ops, new.totals.ops
-    base_places, new_places = places_of(before), places_of(after)
+    before, after = base.totals.ops.figures(), new.totals.ops.figures()
+    base_places, new_places = places_of([*before]), places_of([*after])
     parts = []
     for match in matches(_in_order(before), _in_order(after)):
         is_base = not match.new or match.is_split
@@ -201,17 +195,17 @@ def _ops(base: Profile, new: Profile) -> list[_Part] | None:
 
 
 def _in_order(ops: Mapping[Operator, Figure]) -> list[Operator]:
-    return sorted(ops, key=lambda op: ops[op].start_ns)
+    return sorted(ops, key=lambda op: ops[op].start_ns / ops[op].seen)
 
 
 class _Sums:
     """Turns the sums of one side into means."""
 
-    def __init__(self, profile: Profile) -> None:
-        totals = profile.totals
+    def __init__(self, run: RunStats) -> None:
+        totals = run.totals
         self.count = totals.inferences
-        self.is_sample = profile.kind is Kind.LISTED and totals is profile.listed and self.count > 1
-        self._independent = significance.independence(profile.latencies_ns)
+        self.is_sample = run.kind is Kind.LISTED and not run.uses_average and self.count > 1
+        self._independent = significance.independence(run.latencies_ns)
 
     def own(self, figures: list[Figure]) -> Mean:
         """The spreads of fused ops are added as if they rose and fell together, to be safe."""
@@ -235,7 +229,7 @@ class _Sums:
 
 
 class _Judge:
-    def __init__(self, base: Profile, new: Profile, comparisons: int) -> None:
+    def __init__(self, base: RunStats, new: RunStats, comparisons: int) -> None:
         self._base, self._new, self._comparisons = _Sums(base), _Sums(new), comparisons
         self._least_ns = _LEAST_EFFECT * base.totals.latency_ns / base.totals.inferences
 

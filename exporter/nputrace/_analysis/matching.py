@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
-from nputrace._analysis.totals import Operator
+from nputrace._analysis.sums import Operator
 
 #: Aligning takes time in proportion to the square of the length, or worse.
 _MOST_TO_ALIGN = 2000

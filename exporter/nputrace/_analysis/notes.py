@@ -1,8 +1,8 @@
-"""What a reader must know so as not to misread a profile. No note holds text from a file."""
+"""What a reader must know so as not to misread a run. No note holds text from a file."""
 
 from collections.abc import Iterator
 
-from nputrace._analysis.profiles import Kind, Profile
+from nputrace._analysis.stats import Kind, RunStats
 from nputrace._model.records import Timing
 
 _KIND_NOTES = {
@@ -20,22 +20,22 @@ _TIMING_NOTES = {
 }
 
 
-def notes(profile: Profile) -> Iterator[str]:
-    totals, hints = profile.totals, profile.hints
-    if profile.kind in _KIND_NOTES:
-        yield _KIND_NOTES[profile.kind]
-    if profile.kind is Kind.SYNTHETIC and hints.synthetic_note:
+def notes(run: RunStats) -> Iterator[str]:
+    totals, hints = run.totals, run.hints
+    if run.kind in _KIND_NOTES:
+        yield _KIND_NOTES[run.kind]
+    if run.kind is Kind.SYNTHETIC and hints.synthetic_note:
         yield hints.synthetic_note
     if not totals.types and len(totals.levels) == 1:
         yield "The capture has no detail below the inference."
-    if profile.kind is Kind.LISTED and profile.timing in _TIMING_NOTES:
-        yield _TIMING_NOTES[profile.timing]
-    if profile.kind is Kind.LISTED and totals is profile.average:
+    if run.kind is Kind.LISTED and run.timing in _TIMING_NOTES:
+        yield _TIMING_NOTES[run.timing]
+    if run.kind is Kind.LISTED and run.uses_average:
         yield (
-            f"The profiler's averages say more than the {profile.inferences:,} inferences that it "
+            f"The profiler's averages say more than the {run.inferences:,} inferences that it "
             "lists, so the breakdown is from those, warm-up included."
         )
-    elif totals.inferences < len(profile.latencies_ns):
+    elif totals.inferences < len(run.latencies_ns):
         yield f"The capture has the ops of only {totals.inferences:,} of its inferences."
     if totals.by_type and totals.ops:
         yield "Only some ops are listed one by one. The totals by type cover them all."

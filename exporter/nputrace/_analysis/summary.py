@@ -1,19 +1,18 @@
 """What is slow, and why. These classes are the public shape of `summary --json`."""
 
 import statistics
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from heapq import nlargest
 from operator import attrgetter
 
+from nputrace._analysis.breakdown import NODE_COUNTERS
 from nputrace._analysis.findings import MOST_EVIDENCE, Evidence, Finding, finding, judge
 from nputrace._analysis.latency import Latency, cold_above_ns, slow_above_ns
-from nputrace._analysis.measuring import NODE_COUNTERS
 from nputrace._analysis.notes import notes
-from nputrace._analysis.profiles import Kind, Profile
 from nputrace._analysis.shape import Path
-from nputrace._analysis.totals import Figure, Operator
+from nputrace._analysis.stats import Kind, RunStats
+from nputrace._analysis.sums import Figure, Operator
 from nputrace._model.hints import FindingCode
 from nputrace._model.records import Timing
 
@@ -102,27 +101,26 @@ class Summary:
     notes: list[str]
 
 
-def summarise(profile: Profile) -> Summary:
-    is_listed = profile.kind is Kind.LISTED
+def summarise(run: RunStats) -> Summary:
     return Summary(
-        profile.captures,
-        profile.format,
-        profile.model,
-        profile.kind,
-        profile.timing,
-        profile.inferences,
-        profile.inferences if profile.kind is Kind.FAILED else profile.failed,
-        [one_ns for warm_up_ns in profile.warm_ups_ns for one_ns in warm_up_ns],
-        Latency.of(profile.latencies_ns) if is_listed else None,
-        _breakdown(profile),
-        findings(profile),
-        list(notes(profile)),
+        run.captures,
+        run.format,
+        run.model,
+        run.kind,
+        run.timing,
+        run.inferences,
+        run.inferences if run.kind is Kind.FAILED else run.failed,
+        [one_ns for warm_up_ns in run.warm_ups_ns for one_ns in warm_up_ns],
+        run.latency,
+        _breakdown(run),
+        findings(run),
+        list(notes(run)),
     )
 
 
-def _breakdown(profile: Profile) -> Breakdown:
-    totals = profile.totals
-    count, places = totals.inferences, places_of(totals.ops)
+def _breakdown(run: RunStats) -> Breakdown:
+    totals = run.totals
+    count, places, levels = totals.inferences, places_of(totals.ops.keys), totals.levels.figures()
 
     def mean(total: float) -> int:
         return round(total / count)
@@ -133,30 +131,30 @@ def _breakdown(profile: Profile) -> Breakdown:
     def figures(one: Figure) -> tuple[float, int, float, Timing]:
         return one.calls / count, mean(one.own_ns), share(one.effect_ns), one.timing
 
-    def node(name: str, sums: Counter[str]) -> NodeTime:
+    def node(name: str, sums: dict[str, float]) -> NodeTime:
         counters = (mean(sums[key]) if key in sums else None for key in NODE_COUNTERS)
         time_ns = sums["time_ns"]
-        return NodeTime(name, mean(time_ns), share(time_ns), mean(sums["cycles"]), *counters)
+        return NodeTime(name, mean(time_ns), share(time_ns), mean(sums.get("cycles", 0)), *counters)
 
-    types = (TypeTime(name, *figures(one)) for name, one in totals.types.items())
+    types = (TypeTime(name, *figures(one)) for name, one in totals.types.figures().items())
     ops = (
         OpTime(key.name, key.type, places[key], key.fallback, *figures(one))
-        for key, one in totals.ops.items()
+        for key, one in totals.ops.figures().items()
     )
     nodes = (node(name, sums) for name, sums in totals.nodes.items())
-    is_counted = profile.kind not in (Kind.AVERAGED, Kind.TOTALS) or totals is profile.average
+    is_counted = run.kind not in (Kind.AVERAGED, Kind.TOTALS) or run.uses_average
     return Breakdown(
         count if is_counted else None,
         totals.timing,
         mean(totals.latency_ns),
-        mean(totals.levels[()].own_ns),
+        mean(levels[()].own_ns),
         [
             LevelTime(path, mean(one.whole_ns), share(one.whole_ns), mean(one.own_ns), one.timing)
-            for path, one in _as_tree(totals.levels)
+            for path, one in _as_tree(levels)
         ],
         [
             CoreTime(name, mean(one.own_ns), share(one.own_ns), one.timing)
-            for name, one in totals.cores.items()
+            for name, one in totals.cores.figures().items()
         ],
         sorted(types, key=attrgetter("own_ns"), reverse=True),
         sorted(ops, key=attrgetter("own_ns"), reverse=True),
@@ -164,7 +162,7 @@ def _breakdown(profile: Profile) -> Breakdown:
     )
 
 
-def places_of(ops: Mapping[Operator, Figure]) -> dict[Operator, str | None]:
+def places_of(ops: Sequence[Operator]) -> dict[Operator, str | None]:
     """What tells each op from the others of its name."""
     repeated = {(key.name, key.place) for key in ops if key.occurrence == 2}
     return {
@@ -182,27 +180,26 @@ def _as_tree(levels: Mapping[Path, Figure]) -> list[tuple[Path, Figure]]:
     return [(path, levels[path]) for path in paths]
 
 
-def findings(profile: Profile) -> list[Finding]:
-    totals = profile.totals
-    found = judge(totals.symptoms.values(), totals.latency_ns, profile.hints, totals.inferences)
-    if profile.kind is Kind.LISTED:
-        median_ns = round(statistics.median(profile.latencies_ns))
-        found += [*_slow_first(profile, median_ns), *_outliers(profile, median_ns)]
+def findings(run: RunStats) -> list[Finding]:
+    totals = run.totals
+    found = judge(totals.symptoms, totals.latency_ns, run.hints, totals.inferences)
+    if run.kind is Kind.LISTED:
+        median_ns = round(statistics.median(run.latencies_ns))
+        found += [*_slow_first(run, median_ns), *_outliers(run, median_ns)]
     return found
 
 
-def _slow_first(profile: Profile, median_ns: int) -> Iterator[Finding]:
-    first_ns = statistics.median_low([run_ns[0] for run_ns in profile.warm_ups_ns] or [0])
-    if first_ns > cold_above_ns(profile.latencies_ns):
+def _slow_first(run: RunStats, median_ns: int) -> Iterator[Finding]:
+    first_ns = statistics.median_low([session_ns[0] for session_ns in run.warm_ups_ns] or [0])
+    if first_ns > cold_above_ns(run.latencies_ns):
         evidence = [Evidence("the first", first_ns), Evidence("the median of the rest", median_ns)]
         excess_ns = first_ns - median_ns
-        yield finding(
-            FindingCode.SLOW_FIRST, profile.hints, excess_ns, excess_ns / first_ns, evidence
-        )
+        yield finding(FindingCode.SLOW_FIRST, run.hints, excess_ns, excess_ns / first_ns, evidence)
 
 
-def _outliers(profile: Profile, median_ns: int) -> Iterator[Finding]:
-    latencies_ns, limit_ns = profile.latencies_ns, slow_above_ns(profile.latencies_ns)
+def _outliers(run: RunStats, median_ns: int) -> Iterator[Finding]:
+    latencies_ns = run.latencies_ns
+    limit_ns = slow_above_ns(latencies_ns)
     slow = [number for number, one_ns in enumerate(latencies_ns) if one_ns > limit_ns]
     excess_ns = sum(latencies_ns[number] - median_ns for number in slow)
     if len(latencies_ns) < _FEWEST_FOR_OUTLIERS or excess_ns <= (
@@ -210,11 +207,11 @@ def _outliers(profile: Profile, median_ns: int) -> Iterator[Finding]:
     ):
         return
 
+    origins, is_pooled = list(run.origins()), len(run.captures) > 1
+
     def name(number: int) -> str:
-        capture = profile.captures[profile.capture_numbers[number]]
-        return f"inference {profile.indexes[number]}" + f" of {capture}" * (
-            len(profile.captures) > 1
-        )
+        capture, index = origins[number]
+        return f"inference {index} of {capture}" if is_pooled else f"inference {index}"
 
     slowest = nlargest(MOST_EVIDENCE - 1, slow, key=latencies_ns.__getitem__)
     evidence = [Evidence(name(number), latencies_ns[number]) for number in slowest]
@@ -222,4 +219,4 @@ def _outliers(profile: Profile, median_ns: int) -> Iterator[Finding]:
         evidence.append(Evidence(f"the quickest of {len(others):,} more", min(others)))
     evidence.append(Evidence("the median", median_ns))
     time_ns, share = round(excess_ns / len(latencies_ns)), excess_ns / sum(latencies_ns)
-    yield finding(FindingCode.OUTLIERS, profile.hints, time_ns, share, evidence)
+    yield finding(FindingCode.OUTLIERS, run.hints, time_ns, share, evidence)

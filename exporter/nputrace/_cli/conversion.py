@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 
 import click
 
-from nputrace._analysis.tally import Tally
+from nputrace._analysis.pooling import CaptureStats, Collector, Pool
 from nputrace._cli.outputs import Output, TraceFile
 from nputrace._cli.progress import Progress
 from nputrace._config import Settings
@@ -18,9 +18,10 @@ from nputrace._pipeline.reading import Reading
 
 
 class Conversion:
-    def __init__(self, settings: Settings, outputs: list[Output]) -> None:
+    def __init__(self, settings: Settings, outputs: list[Output], pool: Pool | None = None) -> None:
+        """A `pool` gets the runs of each input, with their ops."""
         self.failed = self.warned = False
-        self._settings, self._outputs = settings, outputs
+        self._settings, self._outputs, self._pool = settings, outputs, pool
         self._unsaid: list[Diagnostic] = []  # they wait until a progress bar has ended its line
 
     def run(self, paths: tuple[str, ...]) -> None:
@@ -52,7 +53,9 @@ class Conversion:
                 _say(message)
 
     def _convert(self, one: Input, reading: Reading, stack: ExitStack) -> bool:
-        with closing(Progress(one, tally := Tally())) as progress:
+        pool = self._pool
+        stats = CaptureStats(Collector(pool.unique(one.title))) if pool else CaptureStats()
+        with closing(Progress(one, stats)) as progress:
             try:
                 self._write(one, reading.traces(one, progress.advance), progress, stack)
             except OSError:
@@ -60,10 +63,12 @@ class Conversion:
             except Exception as error:
                 self._unsaid.append(Diagnostic.of(str(one), error))
         self._report()
-        if tally.spans:
-            notes = filter(None, (output.after_capture(tally) for output in self._outputs))
-            _say("; ".join([f"{one}: {tally}", *notes]))
-        return bool(tally.spans)
+        if pool:
+            pool.add(stats.collector.runs())
+        if stats.spans:
+            notes = filter(None, (output.after_capture(stats) for output in self._outputs))
+            _say("; ".join([f"{one}: {stats}", *notes]))
+        return bool(stats.spans)
 
     def _write(
         self, one: Input, traces: Iterable[Trace], progress: Progress, stack: ExitStack

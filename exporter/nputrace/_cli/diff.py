@@ -4,11 +4,18 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from nputrace._cli.analysis import analysis_options, check_form, complain, print_json, print_pages
+from nputrace._cli.analysis import (
+    analysis_options,
+    check_form,
+    complain,
+    print_json,
+    print_pages,
+    read_runs,
+)
 from nputrace._cli.options import Number, configuration_errors, settings_from
 
 if TYPE_CHECKING:
-    from nputrace._analysis.profiles import Profile
+    from nputrace._analysis.stats import RunStats
 
 _REGRESSION = 3
 
@@ -40,7 +47,7 @@ def diff(
 ) -> None:
     """Compare NEW with BASE. Each is a capture, a directory of them, or - for standard input."""
     from nputrace._analysis.diff import compare, pairs
-    from nputrace._cli.render.diff import diff_page
+    from nputrace._analysis.views.diff import diff_view
 
     check_form(as_json, markdown)
     if base == new == "-":
@@ -59,19 +66,18 @@ def diff(
         print_json("comparisons", comparisons)
     else:
         paths = (base, new) if len(before) == len(after) == 1 else None
-        print_pages((diff_page(one, paths, fail_above, top) for one in comparisons), markdown)
+        print_pages((diff_view(one, top, paths, fail_above) for one in comparisons), markdown)
     if failed or any(one.regression for one in comparisons):
         raise SystemExit(1 if failed else _REGRESSION)
 
 
-def _side(path: str, strict: bool, flags: dict[str, Any]) -> tuple[list["Profile"], bool]:
+def _side(path: str, strict: bool, flags: dict[str, Any]) -> tuple[list["RunStats"], bool]:
     from nputrace._analysis.diff import comparable
-    from nputrace._cli.profiling import read_profiles
 
     with configuration_errors():
         settings = settings_from({}, **flags)
-    profiles, failed = read_profiles((path,), settings, strict, pool_by_model=True)
-    profiles = comparable(profiles)
-    if not (profiles or failed):
+    runs, failed = read_runs((path,), settings, strict, by_model=True)
+    runs = comparable(runs)
+    if not (runs or failed):
         complain(path, "no inference finished and took any time, so there is nothing to compare")
-    return profiles, failed or not profiles
+    return runs, failed or not runs

@@ -10,7 +10,7 @@ from itertools import count
 from pathlib import Path
 from typing import IO, Protocol
 
-from nputrace._analysis.tally import Tally
+from nputrace._analysis.pooling import CaptureStats
 from nputrace._analysis.units import counted
 from nputrace._config import ConfigError
 from nputrace._config.endpoints import Endpoint
@@ -25,7 +25,7 @@ class Output(Protocol):
     def write(self, batch: Batch, stack: ExitStack) -> None:
         """Anything that this opens is finished, or discarded, when `stack` closes."""
 
-    def after_capture(self, tally: Tally) -> str:
+    def after_capture(self, tally: CaptureStats) -> str:
         """What to add to the capture's line."""
 
     def after_all(self) -> tuple[str, bool]:
@@ -77,7 +77,7 @@ class TraceFile:
             stack.callback(file.write, chrome.TAIL)
         return file
 
-    def after_capture(self, tally: Tally) -> str:
+    def after_capture(self, tally: CaptureStats) -> str:
         return ""
 
     def after_all(self) -> tuple[str, bool]:
@@ -119,7 +119,7 @@ class Collector:
             self._lost += answer.rejected_spans
             self._message = f"says: {answer.message or 'rejected'}"
 
-    def after_capture(self, tally: Tally) -> str:
+    def after_capture(self, tally: CaptureStats) -> str:
         lost, self._lost_before_capture = self._lost - self._lost_before_capture, self._lost
         if lost:
             return f"{lost:,} not delivered"

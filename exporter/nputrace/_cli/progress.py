@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from nputrace._analysis.tally import Tally
+from nputrace._analysis.pooling import CaptureStats
 from nputrace._analysis.units import counted
 from nputrace._model.diagnostics import printable
 from nputrace._model.traces import Trace
@@ -18,8 +18,8 @@ _DELAY_S, _REFRESH_S = 1.0, 0.1
 
 
 class Progress:
-    def __init__(self, one: Input, tally: Tally) -> None:
-        self._input, self._tally = one, tally
+    def __init__(self, one: Input, stats: CaptureStats) -> None:
+        self._input, self._stats = one, stats
         self._show_at = time.monotonic() + _DELAY_S if sys.stderr.isatty() else inf
         self._read_bytes, self._stack = 0, ExitStack()
         self._bar: Any = None
@@ -35,7 +35,7 @@ class Progress:
         self._bar.update(min(self._read_bytes, self._bar.length * 99 // 100) - self._bar.pos)
 
     def add(self, trace: Trace) -> None:
-        self._tally.add(trace)
+        self._stats.add(trace)
         self.advance(0)
 
     def close(self) -> None:
@@ -47,7 +47,7 @@ class Progress:
         return click.progressbar(
             length=max(self._input.bytes_to_read(), 1),
             label=printable(self._input.title[-30:]),
-            item_show_func=lambda _: counted(self._tally.spans, "span"),
+            item_show_func=lambda _: counted(self._stats.spans, "span"),
             show_eta=False,
             update_min_steps=0,
             width=20,

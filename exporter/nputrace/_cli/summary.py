@@ -4,7 +4,14 @@ from typing import Any
 
 import click
 
-from nputrace._cli.analysis import analysis_options, check_form, complain, print_json, print_pages
+from nputrace._cli.analysis import (
+    analysis_options,
+    check_form,
+    complain,
+    print_json,
+    print_pages,
+    read_runs,
+)
 from nputrace._cli.options import configuration_errors, settings_from
 
 
@@ -16,22 +23,21 @@ def summary(
 ) -> None:
     """Summarise each PATH: a capture, a directory tree of captures, or - for standard input."""
     from nputrace._analysis.summary import summarise
-    from nputrace._cli.profiling import read_profiles
-    from nputrace._cli.render.summary import summary_page
+    from nputrace._analysis.views.summary import summary_view
 
     check_form(as_json, markdown)
     with configuration_errors():
         settings = settings_from({}, **flags)
-    profiles, failed = read_profiles(paths, settings, strict, pool_by_model=bool(settings.model))
-    summaries = map(summarise, profiles)
+    runs, failed = read_runs(paths, settings, strict, by_model=bool(settings.model))
+    summaries = map(summarise, runs)
     if as_json:
         print_json("profiles", summaries)
     else:
         print_pages(
-            [summary_page(one, top, n, len(profiles)) for n, one in enumerate(summaries, 1)],
+            [summary_view(one, top, n, len(runs)) for n, one in enumerate(summaries, 1)],
             markdown,
         )
-    if not (profiles or failed):
+    if not (runs or failed):
         complain(", ".join(paths), "there is no inference to summarise")
-    if failed or not profiles:
+    if failed or not runs:
         raise SystemExit(1)

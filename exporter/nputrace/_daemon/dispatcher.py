@@ -67,7 +67,6 @@ class Dispatcher:
             {destination.name: destination.encoding for destination in self.plan.destinations},
             self.scheduler.is_final(capture, now),
             ripe,
-            measure=self.health.record is not None,
         )
         self.pool.start(job)
         self._readings[id(job)] = _ActiveRead(capture)
@@ -111,8 +110,8 @@ class Dispatcher:
         for name, batches in chunk.batches.items():
             self.health.senders[name].added(reading.titles[name], capture_id, batches)
             self.health.senders[name].counts["left_out"] += chunk.left_out
-        if chunk.measures and self.health.record:
-            self.health.record(chunk.measures)
+        if chunk.runs and self.health.record:
+            self.health.record(chunk.runs)
         return True
 
     def _end(self, job: Job, reading: _ActiveRead, ended: Ended, now: float) -> None:
@@ -140,7 +139,7 @@ class Dispatcher:
                 if outcome.counts and outcome.tally.spans:
                     title = reading.titles[outcome.destinations[0]]
                     warnings = list(map(str, outcome.worth_telling()))
-                    self.state.recent.add(title, outcome.tally, warnings, now)
+                    self.state.recent.add(title, outcome.tally, outcome.runs, warnings, now)
             self.state.checkpoints.save_holds(capture.path, holds)
             for path in affected:
                 self.state.checkpoints.reopen(path)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from nputrace._analysis.measures import Measures
+from nputrace._analysis.stats import RunStats
 from nputrace._daemon.sender import Sender
 
 #: The loop steps every second, but a scan of a large share can hold it for minutes.
@@ -22,8 +22,8 @@ class Health:
     waiting: int = 0
     #: Reads since the start, by what came of them.
     reads: Counter[str] = field(default_factory=Counter)
-    #: Set only if metrics are exported. Otherwise workers do not compute them.
-    record: Callable[[Measures], None] | None = None
+    #: Set only if metrics are exported.
+    record: Callable[[list[RunStats]], None] | None = None
 
     def why_unhealthy(self) -> str | None:
         stuck_s = time.monotonic() - self.stepped_at

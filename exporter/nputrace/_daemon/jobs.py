@@ -4,8 +4,8 @@ import sqlite3
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nputrace._analysis.measures import Measures
-from nputrace._analysis.tally import Tally
+from nputrace._analysis.pooling import CaptureStats
+from nputrace._analysis.stats import RunStats
 from nputrace._config.roots import Root
 from nputrace._export.delivery import Batch, Encoding
 from nputrace._formats.discovery import Version
@@ -27,7 +27,6 @@ class Job:
     final: bool
     #: The tokens of held records that have waited long enough.
     ripe: set[str]
-    measure: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +40,7 @@ class Chunk:
     memos: dict[str, bytes | None]
     left_out: int
     claim: Claim | None
-    measures: Measures | None
+    runs: list[RunStats]
 
 
 @dataclass(slots=True)
@@ -51,7 +50,9 @@ class Outcome:
     destinations: list[str]
     progress: Progress
     diagnostics: list[Diagnostic] = field(default_factory=list)
-    tally: Tally = field(default_factory=Tally)
+    tally: CaptureStats = field(default_factory=CaptureStats)
+    #: Those of all its chunks.
+    runs: list[RunStats] = field(default_factory=list)
     holds: dict[str, UnfinishedRecord] = field(default_factory=dict)
     #: Other files to read again.
     affected: list[str] = field(default_factory=list)

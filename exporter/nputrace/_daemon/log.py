@@ -5,7 +5,7 @@ from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from nputrace._analysis.tally import Tally
+from nputrace._analysis.pooling import CaptureStats
 from nputrace._daemon.jobs import Outcome
 from nputrace._daemon.sender import Sender
 from nputrace._model.diagnostics import EXPECTED, NOT_A_CAPTURE, Diagnostic, Severity
@@ -19,7 +19,7 @@ _log = logging.getLogger(__name__)
 @dataclass(frozen=True, slots=True)
 class _Entry:
     title: str
-    tally: Tally
+    stats: CaptureStats
     #: What its batches are queued under, by destination.
     queued_as: dict[str, str]
 
@@ -67,21 +67,21 @@ class CaptureLog:
         while self._waiting:
             entry = self._waiting[0]
             keys = {
-                self._senders[n]: (t, entry.tally.capture_id) for n, t in entry.queued_as.items()
+                self._senders[n]: (t, entry.stats.capture_id) for n, t in entry.queued_as.items()
             }
             if not all(everything or c.failures or key not in c.waiting for c, key in keys.items()):
                 return
             self._waiting.popleft()
-            outcomes = (_outcome(sender, key, entry.tally) for sender, key in keys.items())
-            fields = {"file": entry.title} | {name: getattr(entry.tally, name) for name in _FIELDS}
-            message = f"{entry.title}: {entry.tally}; {'; '.join(outcomes)}"
+            outcomes = (_outcome(sender, key, entry.stats) for sender, key in keys.items())
+            fields = {"file": entry.title} | {name: getattr(entry.stats, name) for name in _FIELDS}
+            message = f"{entry.title}: {entry.stats}; {'; '.join(outcomes)}"
             _log.info("%s", message, extra={"fields": fields})
 
 
-def _outcome(sender: Sender, key: tuple[str, str], tally: Tally) -> str:
+def _outcome(sender: Sender, key: tuple[str, str], stats: CaptureStats) -> str:
     if key in sender.waiting:
         verb = "queued for"
     else:
         verb = "not all accepted by" if key in sender.refused else "sent to"
     sender.refused.discard(key)
-    return f"{verb} {sender.destination.directions(*key, tally.search)}"
+    return f"{verb} {sender.destination.directions(*key, stats.search)}"

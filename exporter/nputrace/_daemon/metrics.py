@@ -14,7 +14,8 @@ from opentelemetry.sdk.metrics.export import MetricReader
 from opentelemetry.sdk.metrics.view import ExplicitBucketHistogramAggregation, View
 from opentelemetry.sdk.resources import Resource
 
-from nputrace._analysis.measures import Measures, Whose
+from nputrace._analysis.breakdown import UNKNOWN, timing_label
+from nputrace._analysis.stats import Kind, RunStats
 from nputrace._daemon.health import Health
 from nputrace._daemon.sender import Sender
 from nputrace._export.delivery import short_name
@@ -61,15 +62,20 @@ class Metrics:
         with suppress(Exception):  # the SDK raises nothing narrower
             self._provider.shutdown(timeout_s * 1000)
 
-    def record(self, measures: Measures) -> None:
-        for (whose, timing), latencies_ns in measures.latencies_ns.items():
-            labels = self._bounded("duration", _labels(whose) | {attr.TIMING: timing})
-            for latency_ns in latencies_ns:
+    def record(self, runs: list[RunStats]) -> None:
+        for run in runs:
+            self._record(run)
+
+    def _record(self, run: RunStats) -> None:
+        whose = _labels(run)
+        if run.kind is Kind.LISTED and run.inferences:
+            labels = self._bounded("duration", whose | {attr.TIMING: timing_label(run.timing)})
+            for latency_ns in run.all_latencies_ns:
                 self._duration.record(latency_ns / 1e9, labels)
-        for whose, failures in measures.failures.items():
-            self._failures.add(failures, self._bounded("failures", _labels(whose)))
-        for (whose, kind), time_ns in measures.op_times_ns.items():
-            common = _labels(whose) | {attr.TIMING: kind.timing}
+        elif run.kind is Kind.FAILED:
+            self._failures.add(run.inferences, self._bounded("failures", whose))
+        for kind, time_ns in run.op_time_ns.items():
+            common = whose | {attr.TIMING: kind.timing}
             if kind.fallback:
                 self._fallback_time.add(time_ns / 1e9, self._bounded("fallback", common))
             del common[attr.HOST_NAME]  # boards times models times types would be too many
@@ -141,8 +147,9 @@ _DESCRIPTIONS = {
 }
 
 
-def _labels(whose: Whose) -> dict[str, str]:
-    return {attr.HOST_NAME: whose.board, attr.MODEL: whose.model, attr.FORMAT: whose.format}
+def _labels(run: RunStats) -> dict[str, str]:
+    board, model = run.board or UNKNOWN, run.model or UNKNOWN
+    return {attr.HOST_NAME: board, attr.MODEL: model, attr.FORMAT: run.format}
 
 
 def _destination(sender: Sender) -> dict[str, str]:

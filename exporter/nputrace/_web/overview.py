@@ -5,11 +5,10 @@ from datetime import UTC, datetime
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from nputrace._analysis.tally import Latency
 from nputrace._analysis.units import counted
 from nputrace._config.listen import TRACE_ID
 from nputrace._export.delivery import short_name
-from nputrace._state.runs import Capture
+from nputrace._state.runs import Capture, Latency
 from nputrace._version import __version__
 from nputrace._web.pages import Content, page, tag
 from nputrace._web.server import Response

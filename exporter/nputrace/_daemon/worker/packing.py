@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from nputrace._analysis.measures import Measurer
+from nputrace._analysis.pooling import Collector, merge_runs
 from nputrace._config import Settings
 from nputrace._daemon.jobs import Chunk, Job, Outcome
 from nputrace._daemon.worker.streams import key_of
@@ -29,8 +29,7 @@ class Packer:
             for name in outcome.destinations
         }
         self._batches: dict[str, list[Batch]] = defaultdict(list)
-        self._measurer = Measurer() if job.measure and outcome.counts else None
-        self.measure = self._measurer.add if self._measurer else None
+        self._outcome, self._collector = outcome, Collector(stream.title or job.title)
         self.used = BytesByTrace()
         if caller := settings.caller:
             self.used[caller.span.trace_id] = checkpoints.used_in(caller.span.trace_id)
@@ -39,6 +38,10 @@ class Packer:
     @property
     def is_due(self) -> bool:
         return any(self._batches.values())
+
+    def measure(self, trace: Trace) -> None:
+        if self._outcome.counts and attr.REVISION not in trace.about:
+            self._collector.add(trace)
 
     def add(self, trace: Trace, digest: str, revision: int) -> None:
         self.entries[key_of(trace)] = Exported(digest, revision, trace.link_to(0))
@@ -50,7 +53,8 @@ class Packer:
         for name, encoder in self._encoders.items():
             self._batches[name] += encoder.add(trace)
 
-    def chunk(self, progress: Progress) -> Chunk:
+    def chunk(self, progress: Progress, final: bool = False) -> Chunk:
+        merge_runs(self._outcome.runs, runs := self._collector.take(final))
         encoders, claim = self._encoders.items(), None
         if (caller := self._settings.caller) and (size := self.used.total() - self._claimed):
             claim = Claim(caller.span.trace_id, size, usable_bytes(self._settings.max_trace_bytes))
@@ -62,7 +66,7 @@ class Packer:
             {name: one.memo() for name, one in encoders},
             self._left_out,
             claim,
-            self._measurer.take() if self._measurer else None,
+            runs,
         )
         self.entries.clear()
         self._left_out, self._claimed = 0, self.used.total()

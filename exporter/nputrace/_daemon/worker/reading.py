@@ -258,4 +258,4 @@ class _Read:
                 yield packer.chunk(self._progress)
         if self._fresh and not (outcome.tally.spans or stream.capture_id):
             self._diagnostics.nothing_read()
-        yield packer.chunk(self._progress)
+        yield packer.chunk(self._progress, final=True)

@@ -5,12 +5,15 @@ from collections.abc import Iterator
 from nputrace._analysis.diff import Change, Comparison, Side, Status, is_above
 from nputrace._analysis.significance import CONFIDENCE
 from nputrace._analysis.units import Unit, count, percent
-from nputrace._cli.render.document import Block, Heading, Name, Paragraph, Row, Table, Words
-from nputrace._cli.render.summary import captures_named, mark, marked_table, op_named
+from nputrace._analysis.views.blocks import Block, Heading, Name, Paragraph, Row, Table, Words
+from nputrace._analysis.views.summary import captures_named, mark, marked_table, op_named
 
 
-def diff_page(
-    comparison: Comparison, paths: tuple[str, str] | None, fail_above: float | None, top: int
+def diff_view(
+    comparison: Comparison,
+    top: int,
+    paths: tuple[str, str] | None = None,
+    fail_above: float | None = None,
 ) -> Iterator[Block]:
     """Without `paths`, the sides are named by their captures."""
     base, new = comparison.base, comparison.new

@@ -7,10 +7,10 @@ from operator import attrgetter
 from typing import TypeVar
 
 from nputrace._analysis.findings import Finding
-from nputrace._analysis.profiles import Kind
+from nputrace._analysis.stats import Kind
 from nputrace._analysis.summary import Breakdown, CoreTime, LevelTime, OpTime, Summary, TypeTime
 from nputrace._analysis.units import Unit, count, counted, percent
-from nputrace._cli.render.document import Block, Heading, Name, Paragraph, Row, Table, Words
+from nputrace._analysis.views.blocks import Block, Heading, Name, Paragraph, Row, Table, Words
 from nputrace._model.records import Timing
 
 _MOST_WARM_UPS = 5
@@ -18,7 +18,7 @@ _MOST_WARM_UPS = 5
 _Place = TypeVar("_Place", LevelTime, CoreTime)
 
 
-def summary_page(summary: Summary, top: int, number: int, out_of: int) -> Iterator[Block]:
+def summary_view(summary: Summary, top: int, number: int = 1, out_of: int = 1) -> Iterator[Block]:
     breakdown = summary.breakdown
     unit = Unit.for_latency(breakdown.time_ns)
     model = [", ", Name(summary.model)] if summary.model else []

@@ -1,0 +1,292 @@
+"""Break one inference down into its `Totals`: by op, op type, level and core.
+
+What depends only on the tree's shape is worked out once, in a `_Layout`. Each inference then costs
+a few passes over its columns.
+"""
+
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+from itertools import accumulate, chain, pairwise, repeat, starmap
+from operator import add
+from typing import Generic, NamedTuple, TypeVar
+from zlib import crc32
+
+from nputrace._analysis.intervals import Cover, union
+from nputrace._analysis.shape import (
+    PART_SPANS,
+    Path,
+    Rows,
+    Shape,
+    facts,
+    once_per_shape,
+    type_of,
+    unmangled,
+)
+from nputrace._analysis.sums import (
+    Operator,
+    Table,
+    Totals,
+    is_worth_summing,
+    least_certain,
+    sum_tables,
+    sum_totals,
+)
+from nputrace._analysis.symptoms import idle, symptoms
+from nputrace._analysis.times import Times
+from nputrace._model import attributes as attr
+from nputrace._model.hints import FindingCode, Hints, SummaryRole
+from nputrace._model.records import Op, Tier, Timing
+from nputrace._model.traces import Trace
+
+NODE_COUNTERS = ("dram_read_bytes", "dram_write_bytes", "sram_read_bytes", "sram_write_bytes")
+UNKNOWN = "unknown"
+
+_Key = TypeVar("_Key", bound=Hashable)
+
+
+class OpLabels(NamedTuple):
+    """What the metrics divide op time by. A nested span inherits what it lacks."""
+
+    type: str = UNKNOWN
+    core: str = UNKNOWN
+    fallback: bool = False
+    timing: str = ""
+
+
+def timing_label(timing: Timing) -> str:
+    """Metrics have only lengths, and those of placed spans are measured."""
+    return (Timing.MEASURED if timing is Timing.PLACED else timing).value
+
+
+class Inference:
+    """One inference. The traces that continue or restate it come after its first."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace, self._times = trace, Times(trace.tree)
+        # Without boundaries, a name that comes again is most likely the same op running again.
+        by_position = len(trace.tree) < PART_SPANS and not trace.about.get(attr.INFERENCE_SYNTHETIC)
+        layout = _layout(self._times.shape, trace.hints, by_position)
+        self.signature = layout.signature
+        self.op_time_ns = layout.op_time_ns(self._times)
+        self._work = [layout.work(self._times)]
+        #: For an inference in parts: when any of its ops ran, and the sum of that over the parts.
+        self._busy: Cover | None = None
+        self._parts_busy_ns = 0
+
+    def add_part(self, trace: Trace) -> None:
+        if self._busy is None:
+            self._busy = Cover(*(array("q", edges) for edges in self._times.busy))
+            self._parts_busy_ns = self._times.busy_ns
+        times = Times(trace.tree)
+        layout = _layout(times.shape, trace.hints, False)
+        # Only the first part has the host's levels, and its streams lie inside those.
+        paths = {path[-1:]: path for path in self._times.shape.levels}
+        levels = _levels(times, times.busy)
+        columns = {name: column[1:] for name, column in levels.columns.items()}
+        levels = Table([paths.get(p, p) for p in levels.keys[1:]], levels.timings[1:], columns)
+        self._work.append(replace(layout.work(times), levels=levels))
+        if is_worth_summing(self._work):
+            self._work = [sum_totals(self._work)]
+        for labels, time_ns in layout.op_time_ns(times).items():
+            self.op_time_ns[labels] = self.op_time_ns.get(labels, 0) + time_ns
+        offset_ns = trace.start_unix_ns - self._trace.start_unix_ns
+        self._busy.absorb(Cover(*(list(map(add, e, repeat(offset_ns))) for e in times.busy)))
+        self._parts_busy_ns += times.busy_ns
+
+    def add_summary(self, trace: Trace) -> None:
+        """Its time by graph node, or its totals by type where it lists only some ops."""
+        times = Times(trace.tree)
+        summary, listed = _layout(times.shape, trace.hints, False).work(times), self._work[0]
+        if trace.hints.summary_role is SummaryRole.LAST_BY_NODE:
+            listed.nodes = summary.nodes
+        else:
+            self._work, self._times = [replace(summary, ops=listed.ops)], times
+
+    def totals(self) -> Totals:
+        """Call this once, when no more of the inference can follow."""
+        totals = sum_totals(self._work)
+        totals.timing, totals.inferences = self._trace.tree.ops[0].timing, 1
+        totals.latency_ns = self._times.latency_ns
+        if self._busy:
+            self._count_parts_once(totals, self._busy)
+        levels = _levels(self._times, self._busy or self._times.busy)
+        totals.levels = sum_tables((levels, totals.levels)).as_sample()
+        totals.types, totals.ops = totals.types.as_sample(), totals.ops.as_sample()
+        return totals
+
+    def _count_parts_once(self, totals: Totals, busy: Cover) -> None:
+        """Parts overlap in time when the table is not in the order of time."""
+        if busy.length_ns < self._parts_busy_ns:
+            totals.overlap, scale = True, busy.length_ns / self._parts_busy_ns
+            totals.ops = totals.ops.scaled(scale, "effect_ns")
+            totals.types = totals.types.scaled(scale, "effect_ns")
+            totals.symptoms = [replace(s, cost_ns=s.cost_ns * scale) for s in totals.symptoms]
+        totals.symptoms = [idle(busy) if s.code is FindingCode.IDLE else s for s in totals.symptoms]
+
+
+class _Groups(Generic[_Key]):
+    """Rows by key. It sums any column by key at the speed of C."""
+
+    def __init__(self, keyed_rows: Iterable[tuple[_Key, int]]) -> None:
+        groups: dict[_Key, list[int]] = defaultdict(list)
+        for key, row in keyed_rows:
+            groups[key].append(row)
+        self.keys, self.members = list(groups), list(groups.values())
+        self.firsts = Rows(rows[0] for rows in self.members)
+        self._rows = Rows(chain.from_iterable(self.members))
+        edges = accumulate(map(len, self.members), initial=0)
+        is_single = len(self._rows.numbers) == len(groups)
+        self._slices = [] if is_single else list(starmap(slice, pairwise(edges)))
+
+    def sums(self, column: Sequence[float]) -> Sequence[float]:
+        values = self._rows.of(column)
+        return list(map(sum, map(values.__getitem__, self._slices))) if self._slices else values
+
+    def timings(self, column: Sequence[Timing]) -> list[Timing]:
+        if not self._slices:
+            return list(self._rows.of(column))
+        return [least_certain(dict.fromkeys(column[row] for row in rows)) for rows in self.members]
+
+
+class _Layout:
+    """Which rows of a shape make up each operator, and which operators each op and op type."""
+
+    def __init__(self, shape: Shape, hints: Hints, by_position: bool) -> None:
+        self._hints = hints
+        self._spans = _Groups((operator, row) for row, operator in shape.operator_of.items())
+        rows, ops = self._spans.keys, self._spans.firsts.of(shape.ops)
+        operators = list(_operators(shape, rows, hints, by_position))
+        timings = [op.timing for op in ops]
+        self._ops = _Groups((key, n) for n, key in enumerate(operators) if not _is_total(ops[n]))
+        self._types = _Groups((key.type, n) for n, key in enumerate(operators))
+        self._op_timings = self._ops.timings(timings)
+        self._type_timings = self._types.timings(timings)
+        self._by_type = any(map(_is_total, ops))
+        self._has_calls = not {Timing.AVERAGED, Timing.ESTIMATED}.isdisjoint(timings)
+        self._calls = self._ops.sums([1] * len(rows)), self._types.sums([1] * len(rows))
+        self._core_timings = [
+            least_certain(shape.ops[row].timing for row in rows) for rows in shape.cores.values()
+        ]
+        self._labels = _Groups(_labelled_rows(shape))
+        names = [
+            f"{key.name}\n{key.place}"
+            for row, key in zip(rows, operators, strict=True)
+            if shape.parents[row] not in shape.nested
+        ] or [path[-1] for path, level in shape.levels.items() if level.op.tier is Tier.SUBGRAPH]
+        #: What tells one model from another: checksums of its outermost ops, or of its subgraphs.
+        self.signature = frozenset(crc32(name.encode(errors="replace")) for name in names)
+
+    def op_time_ns(self, times: Times) -> dict[OpLabels, float]:
+        return dict(zip(self._labels.keys, self._labels.sums(times.own_ns), strict=True))
+
+    def work(self, times: Times) -> Totals:
+        """All but the levels, whose own time depends on the ops of every part."""
+        spans, shape = self._spans, times.shape
+        calls = self._calls
+        if self._has_calls:
+            each = spans.firsts.of(times.calls)
+            calls = self._ops.sums(each), self._types.sums(each)
+        own_ns, shares_ns = spans.sums(times.own_ns), times.shares_ns()
+        effect_ns = own_ns if shares_ns is times.own_ns else spans.sums(shares_ns)
+
+        def columns(groups: _Groups[_Key], calls: Sequence[float]) -> dict[str, Sequence[float]]:
+            own = groups.sums(own_ns)
+            effect = own if effect_ns is own_ns else groups.sums(effect_ns)
+            return {"own_ns": own, "effect_ns": effect, "calls": calls}
+
+        ops = columns(self._ops, calls[0])
+        ops["start_ns"] = self._ops.firsts.of(spans.firsts.of(times.tree.starts_ns))
+        busy_ns = [times.cover(rows).length_ns for rows in shape.cores.values()]
+        prefix = self._hints.node_counter_prefix
+        return Totals(
+            cores=Table(list(shape.cores), self._core_timings, {"own_ns": busy_ns}),
+            types=Table(self._types.keys, self._type_timings, columns(self._types, calls[1])),
+            ops=Table(self._ops.keys, self._op_timings, ops),
+            nodes=_nodes(times, prefix) if prefix else {},
+            symptoms=symptoms(times, self._hints),
+            by_type=self._by_type,
+            overlap=times.ops_overlap,
+            overrun=times.fit < 1,
+        )
+
+
+_layout = once_per_shape(_Layout)
+
+
+def _operators(
+    shape: Shape, rows: list[int], hints: Hints, by_position: bool
+) -> Iterable[Operator]:
+    """Ops of one name count as one inside another op, and if not `by_position`."""
+    seen: dict[tuple[str, str | None], int] = {}
+    for row in rows:
+        attributes = facts(op := shape.ops[row])
+        name, node = unmangled(op, attr.OP_NAME), attributes.get(hints.node_attribute or "")
+        place = shape.core_of.get(row) if node is None else f"node {node}"
+        occurrence = None
+        if by_position and shape.parents[row] not in shape.nested:
+            occurrence = seen[name, place] = seen.get((name, place), 0) + 1
+        fallback = attributes.get(attr.OP_FALLBACK)
+        fused = attributes.get(hints.fused_attribute or "") or attributes.get(attr.OP_FUSED)
+        yield Operator(
+            name,
+            type_of(op),
+            place,
+            occurrence,
+            fallback if isinstance(fallback, bool) else None,
+            frozenset(map(str, fused) if isinstance(fused, tuple) and fused else [name]),
+        )
+
+
+def _is_total(op: Op) -> bool:
+    """Whether it stands for all the ops of its type."""
+    names = facts(op)
+    return op.timing is Timing.AVERAGED and attr.OP_TYPE in names and attr.OP_NAME not in names
+
+
+def _labelled_rows(shape: Shape) -> Iterable[tuple[OpLabels, int]]:
+    labels: list[OpLabels] = []
+    for row, (op, parent) in enumerate(zip(shape.ops, shape.parents, strict=True)):
+        attributes, above = facts(op), labels[parent] if row else OpLabels()
+        core = above.core
+        if op.tier is Tier.CORE and op.name != op.tier:  # `--full-hierarchy` names its own so
+            core = op.name
+        elif op.lane and core == UNKNOWN and op.tier is not Tier.INFERENCE:
+            core = str(attributes.get(attr.DEVICE, op.lane))
+        op_type = str(attributes.get(attr.OP_TYPE, above.type))
+        fallback = bool(attributes.get(attr.OP_FALLBACK, above.fallback))
+        labels.append(OpLabels(op_type, core, fallback, timing_label(op.timing)))
+        if row in shape.operator_of and op.timing is not Timing.DERIVED:  # that has only gaps
+            yield labels[row], row
+
+
+def _levels(times: Times, busy: Cover) -> Table[Path]:
+    """The gaps between the ops of a level are not its own: nothing explains them."""
+    levels, own_ns = times.shape.levels, []
+    unexplained: list[Cover] = []
+    for path, level in levels.items():
+        is_derived = path and level.op.timing is Timing.DERIVED
+        own = Cover([], []) if is_derived else times.between(level)
+        if level.holds_ops or not path:
+            unexplained.append(own)
+        own_ns.append(0 if level.holds_ops or not path else own.length_without_ns(busy))
+    gaps = union(*map(chain.from_iterable, zip(*unexplained, strict=True)))
+    own_ns[0] = gaps.length_without_ns(busy)
+    whole_ns = [times.cover(level.rows).length_ns for level in levels.values()]
+    timings = [level.op.timing for level in levels.values()]
+    return Table(
+        list(levels), timings, {"own_ns": own_ns, "effect_ns": own_ns, "whole_ns": whole_ns}
+    )
+
+
+def _nodes(times: Times, prefix: str) -> dict[str, dict[str, float]]:
+    """Graph nodes have names, and instructions do not."""
+    nodes: dict[str, Counter[str]] = defaultdict(Counter)
+    for row in times.shape.op_rows.numbers:
+        if name := facts(times.shape.ops[row]).get(attr.OP_NAME):
+            given = times.tree.attributes[row] or {}
+            counters = {key: given.get(prefix + key) for key in NODE_COUNTERS}
+            counters |= {"cycles": given.get(attr.CYCLES), "time_ns": times.own_ns[row]}
+            nodes[str(name)].update({k: n for k, n in counters.items() if isinstance(n, int)})
+    return {name: {k: float(n) for k, n in sums.items()} for name, sums in nodes.items()}

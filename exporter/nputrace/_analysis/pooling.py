@@ -1,0 +1,278 @@
+"""Decide which inferences are runs of one model, and so belong in one `RunStats`.
+
+A `Collector` sorts the traces of one capture, `merge_runs` joins what its reads gave, and a `Pool`
+joins captures.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import PurePath
+
+from nputrace._analysis.breakdown import Inference
+from nputrace._analysis.shape import PART_SPANS
+from nputrace._analysis.stats import Kind, RunStats
+from nputrace._analysis.sums import Totals, sum_totals
+from nputrace._analysis.units import counted
+from nputrace._model import attributes as attr
+from nputrace._model.hints import SummaryRole
+from nputrace._model.records import Attributes, Tier, Timing
+from nputrace._model.traces import Trace
+
+#: Inferences are of one model when this much of their ops are the same.
+_ALIKE = 0.5
+
+
+class Collector:
+    """Without `detail` it keeps only latencies, and does no work for each op."""
+
+    def __init__(self, capture: str = "", detail: bool = True) -> None:
+        self._capture, self._detail = capture, detail
+        self._groups: dict[Hashable, list[RunStats]] = defaultdict(list)
+        self._by_signature: dict[Hashable, RunStats] = {}
+        #: An inference is held until the next trace shows that no more of it follows.
+        self._pending: tuple[Trace, Inference] | None = None
+        #: The runs that have had an inference since the last set-up, with the latest last.
+        self._running: dict[RunStats, None] = {}
+        self._has_setup = False
+
+    def add(self, trace: Trace) -> None:
+        if trace.part:
+            if self._pending:
+                self._pending[1].add_part(trace)
+        elif trace.tier is Tier.SUMMARY and trace.hints.summary_role is not SummaryRole.WHOLE_RUN:
+            if self._pending and self._pending[0].format == trace.format:
+                self._pending[1].add_summary(trace)
+        else:
+            self._place_pending()
+            if trace.tier is Tier.SETUP:
+                self._running, self._has_setup = {}, True
+            elif trace.tier is Tier.INFERENCE and self._detail:
+                self._pending = trace, Inference(trace)
+            elif trace.tier is Tier.INFERENCE:
+                self._place(trace, None)
+            elif self._detail:
+                self._add_summary(trace)
+
+    def runs(self, final: bool = True) -> list[RunStats]:
+        """Unless `final`, an inference that may continue is left for later."""
+        if final or not (self._pending and _may_continue(self._pending[0])):
+            self._place_pending()
+        runs = (run for group in self._groups.values() for run in group)
+        return [run for run in runs if run.sessions or run.average.inferences]
+
+    def take(self, final: bool = True) -> list[RunStats]:
+        """What was added since the last call."""
+        runs = self.runs(final)
+        taken = [run.copy() for run in runs]
+        for run in runs:
+            run.clear()
+        return taken
+
+    def _place_pending(self) -> None:
+        if pending := self._pending:
+            self._pending = None
+            self._place(*pending)
+
+    def _place(self, trace: Trace, inference: Inference | None) -> None:
+        about, root, length_ns = trace.about, trace.tree.ops[0], trace.tree.durations_ns[0]
+        totals = inference.totals() if inference else Totals(root.timing, 1, length_ns)
+        signature = inference.signature if inference else frozenset()
+        run = self._run(trace, about, _kind(trace, about), signature)
+        is_new = self._has_setup and run not in self._running
+        run.add(totals, self._capture, _integer(about, attr.INFERENCE_INDEX), is_new)
+        run.end_unix_ns = max(run.end_unix_ns, _start(trace, about) + length_ns)
+        self._running.pop(run, None)
+        self._running[run] = None
+        if inference:
+            run.add_op_time(inference.op_time_ns)
+        if run.kind is Kind.AVERAGED and (count := _integer(about, attr.INFERENCE_COUNT)):
+            run.average = sum_totals([run.average, sum_totals([totals], count)])
+
+    def _add_summary(self, trace: Trace) -> None:
+        about, summary = trace.about, Inference(trace)
+        totals = summary.totals()
+        listing = [r for r in self._running if (r.format, r.kind) == (trace.format, Kind.LISTED)]
+        if listing and (count := _integer(about, attr.INFERENCE_COUNT)):
+            listing[-1].average = sum_totals([listing[-1].average, sum_totals([totals], count)])
+        elif totals.types:
+            self._run(trace, about, Kind.TOTALS, summary.signature).add(totals, self._capture, 0)
+
+    def _run(
+        self, trace: Trace, about: Attributes, kind: Kind, signature: frozenset[int]
+    ) -> RunStats:
+        model, process = _text(about, attr.MODEL), _text(about, attr.PROCESS_PID)
+        key = trace.format, model, kind, trace.resource, process
+        if run := self._by_signature.get((key, signature)):
+            return run
+        may_lack_ops = self._running if trace.hints.partial_detail else ()
+        if not (run := _most_alike(self._groups[key], signature, may_lack_ops)):
+            board, name = _text(dict(trace.resource), attr.HOST_NAME), _text(about, attr.RUN)
+            run = RunStats(trace.format, model, kind, board, name, process, self._capture)
+            run.start_unix_ns = run.end_unix_ns = _start(trace, about)
+            run.hints = trace.hints
+            self._groups[key].append(run)
+        run.signature = run.signature or signature
+        if signature or not trace.hints.partial_detail:
+            self._by_signature[key, signature] = run
+        return run
+
+
+def _may_continue(trace: Trace) -> bool:
+    return len(trace.tree) >= PART_SPANS or trace.hints.summary_role is not SummaryRole.WHOLE_RUN
+
+
+def _start(trace: Trace, about: Attributes) -> int:
+    original = about.get(attr.ORIGINAL_START)
+    return original if isinstance(original, int) else trace.start_unix_ns
+
+
+def _kind(trace: Trace, about: Attributes) -> Kind:
+    if trace.error:
+        return Kind.FAILED
+    if trace.tree.ops[0].timing is Timing.AVERAGED:
+        return Kind.AVERAGED
+    return Kind.SYNTHETIC if about.get(attr.INFERENCE_SYNTHETIC) else Kind.LISTED
+
+
+def _text(about: Attributes, name: str) -> str | None:
+    return str(about[name]) if name in about else None
+
+
+def _integer(about: Attributes, name: str) -> int:
+    value = about.get(name)
+    return value if isinstance(value, int) and 0 <= value < 2**48 else 0
+
+
+def _most_alike(
+    runs: Iterable[RunStats],
+    signature: frozenset[int],
+    may_lack_ops: Iterable[RunStats] = (),
+    least: float = _ALIKE,
+) -> RunStats | None:
+    def likeness(run: RunStats) -> float:
+        ours = run.signature
+        if ours == signature or (not (ours and signature) and run in may_lack_ops):
+            return 1
+        return len(ours & signature) / len(ours | signature)
+
+    best = max(runs, key=likeness, default=None)
+    return best if best and likeness(best) >= least else None
+
+
+def count_inferences(runs: Iterable[RunStats]) -> int:
+    return sum(run.inferences for run in runs if run.kind is not Kind.TOTALS)
+
+
+def merge_runs(runs: list[RunStats], later: Iterable[RunStats]) -> None:
+    """Add a later chunk or read of the same capture."""
+    for run in later:
+        key = run.format, run.model, run.kind, run.process
+        same = [r for r in runs if (r.format, r.model, r.kind, r.process) == key]
+        if match := _most_alike(same, run.signature, same if run.hints.partial_detail else ()):
+            match.merge(run)
+        elif run.sessions:
+            runs.append(run.copy())
+
+
+class Pool:
+    """The runs of many captures. With `by_model`, those that name the same model are one run."""
+
+    def __init__(self, by_model: bool = False) -> None:
+        self._by_model = by_model
+        self._groups: dict[Hashable, list[RunStats]] = defaultdict(list)
+        self._titles: Counter[str] = Counter()
+
+    def unique(self, title: str) -> str:
+        self._titles[title] += 1
+        return title if self._titles[title] == 1 else f"{title} ({self._titles[title]})"
+
+    def add(self, runs: list[RunStats]) -> None:
+        """Add all the runs of one capture."""
+        is_alone = count_inferences(runs) == 1
+        for run in runs:
+            source, within, least = run.source, run.process, 1.0
+            if run.model and self._by_model:
+                source, within, least = None, None, _ALIKE
+            elif is_alone and run.kind in (Kind.LISTED, Kind.FAILED):
+                # Some profilers write a file for each request.
+                source, within = str(PurePath(run.captures[0]).parent), run.run
+            group = self._groups[run.format, run.model, run.board, source, within, run.kind]
+            if match := _most_alike(group, run.signature, least=least):
+                match.merge(run)
+            else:
+                group.append(run.copy())
+                group[-1].source = source
+
+    def runs(self) -> list[RunStats]:
+        """Failed inferences are a run of their own only where no other has their ops."""
+        runs = [run for group in self._groups.values() for run in group]
+        finished = defaultdict(list)
+        for run in runs:
+            run.failed = 0
+            if run.kind is not Kind.FAILED:
+                finished[run.format, run.model, run.board, run.source].append(run)
+        kept = []
+        for run in runs:
+            others = finished[run.format, run.model, run.board, run.source]
+            owners = (other for other in others if run.signature <= other.signature)
+            if run.kind is Kind.FAILED and (owner := next(owners, None)):
+                owner.failed += run.inferences
+            else:
+                kept.append(run)
+        return kept
+
+
+@dataclass(slots=True)
+class CaptureStats:
+    """What one read of a capture gave, for the line that tells the user."""
+
+    collector: Collector = field(default_factory=lambda: Collector(detail=False))
+    formats: list[str] = field(default_factory=list)
+    spans: int = 0
+    left_out: int = 0
+    capture_id: str = ""
+    #: How to find the first inference in a backend, or else the first trace of any kind.
+    search: str = ""
+    #: Of that same trace.
+    tier: Tier | None = None
+    trace_id: str = ""
+    service: str = ""
+    board: str = ""
+
+    def add(self, trace: Trace) -> None:
+        self.collector.add(trace)
+        if trace.format not in self.formats:
+            self.formats.append(trace.format)
+        if not self.tier or (trace.tier is Tier.INFERENCE is not self.tier and not trace.part):
+            resource = dict(trace.resource)
+            self.search, self.tier, self.trace_id = _search(trace), trace.tier, trace.trace_id.hex()
+            self.service = str(resource[attr.SERVICE_NAME])
+            self.board = str(resource.get(attr.HOST_NAME, ""))
+        self.spans += len(trace.tree)
+        self.left_out += trace.left_out
+        self.capture_id = trace.capture_id
+
+    @property
+    def inferences(self) -> int:
+        return count_inferences(self.collector.runs())
+
+    def __str__(self) -> str:
+        averaged = count_inferences(r for r in self.collector.runs() if r.timing is Timing.AVERAGED)
+        inferences = counted(self.inferences, "inference")
+        inferences += f" ({averaged:,} averaged)" if averaged else ""
+        spans = counted(self.spans, "span")
+        spans += f" ({self.left_out:,} more left out)" if self.left_out else ""
+        return f"{' and '.join(self.formats)}, {inferences}, {spans}"
+
+
+def _search(trace: Trace) -> str:
+    """What to type into a trace backend. Its default search covers only the last hour."""
+    service = dict(trace.resource)[attr.SERVICE_NAME]
+    tags = f"{attr.CAPTURE_ID}={trace.capture_id} {attr.TIER}={trace.tier}"
+    start = datetime.fromtimestamp(trace.start_unix_ns // 10**9, UTC)
+    return (
+        f'search service "{service}" for "{tags}" from {start:%Y-%m-%d %H:%M} UTC, '
+        f"or open trace {trace.trace_id.hex()}"
+    )

@@ -1,0 +1,211 @@
+"""`RunStats`: the figures behind summary, diff, the metrics, the page and the log line."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import Any, Self
+
+from nputrace._analysis.breakdown import OpLabels
+from nputrace._analysis.latency import MOST_WARM_UP, Latency, warm_up_count
+from nputrace._analysis.significance import Mean, trimmed_mean
+from nputrace._analysis.sums import Totals, is_worth_summing, least_certain, sum_totals
+from nputrace._model.hints import DEFAULT_HINTS, Hints
+from nputrace._model.records import Timing
+
+
+class Kind(StrEnum):
+    LISTED = "listed"
+    AVERAGED = "averaged"
+    SYNTHETIC = "synthetic"
+    FAILED = "failed"
+    TOTALS = "totals"
+
+
+@dataclass(slots=True)
+class Session:
+    """The inferences from one loading of the model to the next, with their own warm-up."""
+
+    capture: str
+    #: If not, it continues the session before it in the same capture.
+    is_new: bool
+    latencies_ns: list[int] = field(default_factory=list)
+    indexes: list[int] = field(default_factory=list)
+    #: Its first inferences are kept apart until the rest show how many of them were warming up.
+    first: list[Totals] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class RunStats:
+    """The inferences of one model. Merging the stats of a run's pieces gives those of the whole."""
+
+    format: str
+    model: str | None
+    kind: Kind
+    board: str | None = None
+    run: str | None = None
+    process: str | None = None
+    #: The capture or directory that it is all from, if it is not pooled by its model's name.
+    source: str | None = None
+    start_unix_ns: int = 0
+    end_unix_ns: int = 0
+    signature: frozenset[int] = frozenset()
+    timing: Timing = Timing.MEASURED
+    #: Failed inferences of the same model. `Pool` sets this.
+    failed: int = 0
+    sessions: list[Session] = field(default_factory=list)
+    #: The inferences that are known to be no warm-up, summed in part.
+    steady: list[Totals] = field(default_factory=list)
+    #: The profiler's own averages, times the number of inferences that they cover.
+    average: Totals = field(default_factory=Totals)
+    #: Over every op that an inference lists, with the warm-up.
+    op_time_ns: dict[OpLabels, float] = field(default_factory=dict)
+
+    hints = DEFAULT_HINTS  # no field, since hints are never stored
+
+    def clear(self) -> None:
+        """Keep only which model it is."""
+        self.sessions, self.steady, self.average, self.op_time_ns = [], [], Totals(), {}
+
+    def copy(self) -> Self:
+        copy = replace(self)
+        copy.hints = self.hints
+        copy.clear()
+        copy.merge(self)
+        return copy
+
+    def add(self, totals: Totals, capture: str, index: int, is_new: bool = False) -> None:
+        if totals.timing is not self.timing:
+            self.timing = least_certain((self.timing, totals.timing))
+        self._extend(Session(capture, is_new, [int(totals.latency_ns)], [index], [totals]))
+
+    def add_op_time(self, times_ns: dict[OpLabels, float]) -> None:
+        for labels, time_ns in times_ns.items():
+            self.op_time_ns[labels] = self.op_time_ns.get(labels, 0.0) + time_ns
+
+    def merge(self, later: "RunStats") -> None:
+        self.timing = least_certain((self.timing, later.timing))
+        self.signature = self.signature or later.signature
+        self.start_unix_ns = min(self.start_unix_ns, later.start_unix_ns)
+        self.end_unix_ns = max(self.end_unix_ns, later.end_unix_ns)
+        self.steady += later.steady
+        for session in later.sessions:
+            self._extend(session)
+        self.average = sum_totals([self.average, later.average])
+        self.add_op_time(later.op_time_ns)
+
+    def _extend(self, later: Session) -> None:
+        sessions = self.sessions
+        if later.is_new or not sessions or sessions[-1].capture != later.capture:
+            if len(sessions) > 1:  # the first may yet prove to continue an earlier one
+                self._settle(sessions[-1])
+            sessions.append(Session(later.capture, later.is_new))
+        session = sessions[-1]
+        is_open = self.kind is Kind.LISTED and len(session.first) == len(session.indexes)
+        room = MOST_WARM_UP - len(session.first) if is_open else 0
+        session.latencies_ns += later.latencies_ns
+        session.indexes += later.indexes
+        session.first += later.first[:room]
+        self.steady += later.first[room:]
+        if is_worth_summing(self.steady):
+            self.steady = [_sum_detailed(self.steady)]
+
+    def _settle(self, session: Session) -> None:
+        self.steady += self._after_warm_up(session)
+        session.first = []
+
+    def _after_warm_up(self, session: Session) -> list[Totals]:
+        """But the warm-up itself, if nothing else has ops."""
+        kept = session.first[self._warm_up(session) :] if session.first else []
+        if any(totals.types for totals in (*kept, *self.steady)):
+            return kept
+        return [totals for totals in session.first[:1] if totals.types] or kept
+
+    def _warm_up(self, session: Session) -> int:
+        return warm_up_count(session.latencies_ns) if self.kind is Kind.LISTED else 0
+
+    @property
+    def captures(self) -> list[str]:
+        return list(dict.fromkeys(session.capture for session in self.sessions))
+
+    @property
+    def inferences(self) -> int:
+        return sum(len(session.indexes) for session in self.sessions)
+
+    @property
+    def all_latencies_ns(self) -> list[int]:
+        return [time_ns for session in self.sessions for time_ns in session.latencies_ns]
+
+    @property
+    def warm_ups_ns(self) -> list[list[int]]:
+        """For each session that has one."""
+        return [s.latencies_ns[:count] for s in self.sessions if (count := self._warm_up(s))]
+
+    @property
+    def latencies_ns(self) -> list[int]:
+        """After the warm-up."""
+        return [time_ns for s in self.sessions for time_ns in s.latencies_ns[self._warm_up(s) :]]
+
+    def origins(self) -> Iterator[tuple[str, int]]:
+        """The capture and the index of each of `latencies_ns`."""
+        return ((s.capture, n) for s in self.sessions for n in s.indexes[self._warm_up(s) :])
+
+    @property
+    def latency(self) -> Latency | None:
+        return Latency.of(self.latencies_ns) if self.kind is Kind.LISTED else None
+
+    @property
+    def typical(self) -> Mean:
+        if self.kind is Kind.LISTED:
+            return trimmed_mean(self.latencies_ns)
+        totals = self.totals
+        return Mean(totals.latency_ns / totals.inferences, 0, 1)
+
+    @property
+    def typical_ns(self) -> int:
+        return round(self.typical.value)
+
+    @property
+    def uses_average(self) -> bool:
+        """Whether the profiler's averages say more than the inferences that it lists."""
+        return self.average.inferences >= self.inferences
+
+    @property
+    def totals(self) -> Totals:
+        if self.uses_average:
+            return self.average
+        first = (totals for session in self.sessions for totals in self._after_warm_up(session))
+        return _sum_detailed([*self.steady, *first])
+
+    def thinned(self, ops: int = 0) -> Self:
+        """A copy with the totals by type, and only so many of the slowest ops."""
+        copy = self.copy()
+        for session in copy.sessions:
+            copy._settle(session)
+        copy.steady = [_sum_detailed(copy.steady).thinned(ops)]
+        copy.average, copy.op_time_ns = copy.average.thinned(ops), {}
+        copy.signature = self.signature if ops >= len(self.signature) else frozenset()
+        return copy
+
+    def to_bytes(self) -> bytes:
+        """A stored format: a new field, here or in a class inside, needs a default."""
+        from msgspec import msgpack
+
+        self.steady = [_sum_detailed(self.steady)] if self.steady else []
+        return msgpack.encode(self)
+
+    @staticmethod
+    def from_bytes(data: bytes, hints_for: Callable[[str], Hints] | None = None) -> "RunStats":
+        from msgspec import msgpack
+
+        stats = msgpack.decode(data, type=RunStats)
+        stats.hints = hints_for(stats.format) if hints_for else DEFAULT_HINTS
+        return stats
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Several times as fast as pickling each op's key."""
+        return RunStats.from_bytes, (self.to_bytes(),), {"hints": self.hints}
+
+
+def _sum_detailed(parts: list[Totals]) -> Totals:
+    """A capture may have the ops of only some inferences. The rest would dilute them."""
+    return sum_totals([totals for totals in parts if totals.types] or parts)

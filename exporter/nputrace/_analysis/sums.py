@@ -1,0 +1,189 @@
+"""Figures that add up over inferences, held as columns: no tree is kept, and no object per op.
+
+Nothing here is changed once it is made, so the tables of one model share their keys.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from heapq import nlargest
+from itertools import chain, repeat
+from typing import Generic, NamedTuple, TypeVar
+
+from nputrace._analysis.shape import Path
+from nputrace._analysis.symptoms import Symptom
+from nputrace._model.records import Timing
+
+_Key = TypeVar("_Key")
+_UNCERTAINTY = {Timing.PLACED: 1, Timing.DERIVED: 2, Timing.AVERAGED: 3, Timing.ESTIMATED: 4}
+
+
+def least_certain(timings: Iterable[Timing]) -> Timing:
+    return max(timings, key=lambda timing: _UNCERTAINTY.get(timing, 0), default=Timing.MEASURED)
+
+
+class Operator(NamedTuple):
+    """Which op of the model, as far as the capture says."""
+
+    name: str
+    type: str
+    #: Such as "node 7" or "core2".
+    place: str | None
+    #: Which of the ops with this name and place, from 1. None stands for any number of them.
+    occurrence: int | None
+    fallback: bool | None
+    #: The ops of the original model that it stands for.
+    originals: frozenset[str]
+
+
+class Figure(NamedTuple):
+    """One row of a `Table`. All but the first member name its columns."""
+
+    timing: Timing
+    own_ns: float = 0
+    #: Its part of the latency, which is less than its own time where work overlaps.
+    effect_ns: float = 0
+    calls: float = 0
+    #: For a level, its time with all that is inside it.
+    whole_ns: float = 0
+    #: For an op, when it began. Divided by `seen`, this puts ops in running order.
+    start_ns: float = 0
+    #: How many inferences have it, and the sum of the squares of its own time in each.
+    seen: float = 0
+    squares: float = 0
+
+
+@dataclass(slots=True)
+class Table(Generic[_Key]):
+    """The sums for each op, op type, level or core."""
+
+    keys: Sequence[_Key] = ()
+    timings: Sequence[Timing] = ()
+    columns: dict[str, Sequence[float]] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __iter__(self) -> Iterator[_Key]:
+        return iter(self.keys)
+
+    def figures(self) -> dict[_Key, Figure]:
+        columns = (self.columns.get(name, repeat(0)) for name in Figure._fields[1:])
+        return dict(zip(self.keys, map(Figure, self.timings, *columns), strict=True))
+
+    def with_columns(self, **columns: Sequence[float]) -> "Table[_Key]":
+        return Table(self.keys, self.timings, self.columns | columns)
+
+    def as_sample(self) -> "Table[_Key]":
+        """As one whole inference, which counts towards each row's spread."""
+        squares = list(map(pow, self.columns["own_ns"], repeat(2.0))) if self.keys else []
+        return self.with_columns(squares=squares, seen=[1] * len(squares))
+
+    def scaled(self, factor: float, *names: str) -> "Table[_Key]":
+        """In the named columns, or else in all."""
+        chosen = () if factor == 1 else self.columns.keys() & (names or self.columns)
+        return self.with_columns(**{n: [x * factor for x in self.columns[n]] for n in chosen})
+
+    def slowest(self, count: int) -> "Table[_Key]":
+        rows = sorted(nlargest(count, range(len(self)), key=lambda r: self.columns["own_ns"][r]))
+        columns = {name: [column[row] for row in rows] for name, column in self.columns.items()}
+        return Table([self.keys[r] for r in rows], [self.timings[r] for r in rows], {**columns})
+
+
+def sum_tables(tables: Iterable[Table[_Key]]) -> Table[_Key]:
+    first, *others = list(filter(None, tables)) or [Table()]
+    if not others:
+        return first
+    if all(table.keys == first.keys and table.timings == first.timings for table in others):
+        rows = {
+            name: zip(column, *(table.columns[name] for table in others), strict=True)
+            for name, column in first.columns.items()
+        }
+        return Table(first.keys, first.timings, {n: list(map(sum, rows[n])) for n in rows})
+    timings: dict[_Key, Timing] = {}
+    for table in (first, *others):
+        for key, timing in zip(table.keys, table.timings, strict=True):
+            if timings.setdefault(key, timing) is not timing:
+                timings[key] = least_certain((timings[key], timing))
+    row_of = {key: row for row, key in enumerate(timings)}
+    columns: dict[str, list[float]] = {name: [0] * len(timings) for name in first.columns}
+    for table in (first, *others):
+        numbers = list(map(row_of.__getitem__, table.keys))
+        for name, sums in columns.items():
+            for row, value in zip(numbers, table.columns[name], strict=True):
+                sums[row] += value
+    return Table(list(timings), list(timings.values()), {**columns})
+
+
+@dataclass(slots=True)
+class Totals:
+    """Of one inference, or the sums over several."""
+
+    timing: Timing = Timing.MEASURED
+    inferences: int = 0
+    latency_ns: float = 0
+    #: The root's row, whose path is empty, is the time that nothing explains.
+    levels: Table[Path] = field(default_factory=Table)
+    cores: Table[str] = field(default_factory=Table)
+    types: Table[str] = field(default_factory=Table)
+    ops: Table[Operator] = field(default_factory=Table)
+    #: Where ops are instructions: the counters of each graph node.
+    nodes: dict[str, dict[str, float]] = field(default_factory=dict)
+    symptoms: Sequence[Symptom] = ()
+    #: Whether some ops are known only by the totals of their types.
+    by_type: bool = False
+    #: Whether ops ran at the same time, and whether they outlasted their inference.
+    overlap: bool = False
+    overrun: bool = False
+
+    def thinned(self, ops: int) -> "Totals":
+        by_type = self.by_type or len(self.ops) > ops
+        return replace(self, ops=self.ops.slowest(ops), nodes={}, by_type=by_type)
+
+
+def sum_totals(parts: Sequence[Totals], weight: int = 1) -> Totals:
+    """With a weight, each part is the average of so many inferences."""
+    factor = 1 if weight == 1 else float(weight)  # integers must fit in 64 bits to be stored
+    if len(parts) == weight == 1:
+        return parts[0]
+    nodes = defaultdict(list)
+    for part in parts:
+        for name, counters in part.nodes.items():
+            nodes[name].append(counters)
+    return Totals(
+        least_certain(dict.fromkeys(part.timing for part in parts)),
+        sum(part.inferences for part in parts) * weight,
+        sum(part.latency_ns for part in parts) * factor,
+        sum_tables(part.levels for part in parts).scaled(factor),
+        sum_tables(part.cores for part in parts).scaled(factor),
+        sum_tables(part.types for part in parts).scaled(factor),
+        sum_tables(part.ops for part in parts).scaled(factor),
+        {name: _sum_dicts(counters, factor) for name, counters in nodes.items()},
+        list(_sum_symptoms(chain.from_iterable(part.symptoms for part in parts), factor)),
+        any(part.by_type for part in parts),
+        any(part.overlap for part in parts),
+        any(part.overrun for part in parts),
+    )
+
+
+def is_worth_summing(parts: Sequence[Totals]) -> bool:
+    """Summing many at once is far cheaper than one by one, but until then each takes memory."""
+    return len(parts) >= 64 or (len(parts) > 1 and len(parts) * len(parts[-1].ops) >= 30_000)
+
+
+def _sum_symptoms(symptoms: Iterable[Symptom], factor: float) -> Iterator[Symptom]:
+    groups = defaultdict(list)
+    for symptom in symptoms:
+        groups[symptom.code, symptom.subject].append(symptom)
+    for (code, subject), group in groups.items():
+        parts_ns = _sum_dicts((symptom.parts_ns for symptom in group), factor)
+        calls = _sum_dicts((symptom.calls for symptom in group), factor)
+        cost_ns = sum(symptom.cost_ns for symptom in group) * factor
+        yield Symptom(code, cost_ns, parts_ns, calls, subject)
+
+
+def _sum_dicts(dicts: Iterable[dict[str, float]], factor: float) -> dict[str, float]:
+    sums: Counter[str] = Counter()
+    for values in filter(None, dicts):
+        sums.update(values)
+    return {name: value * factor for name, value in sums.items()}

@@ -1,0 +1,54 @@
+"""What a view is made of. Text from a user's file is a `Name`, which no printer may act on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+class Name(str):
+    __slots__ = ()
+
+
+#: Pieces that are printed one after another.
+Words = Sequence[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Heading:
+    words: Words
+
+
+@dataclass(frozen=True, slots=True)
+class Paragraph:
+    words: Words
+    #: Lines that belong to it.
+    details: Sequence[Words] = ()
+    strong: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    name: str
+    cells: Sequence[str]
+    #: What follows the name, and is never cut.
+    tags: Sequence[str | None] = ()
+    depth: int = 0
+
+    @property
+    def suffix(self) -> str:
+        return f" ({', '.join(filter(None, self.tags))})" if any(self.tags) else ""
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    title: str
+    headers: Sequence[str]
+    rows: Sequence[Row]
+    #: How many more rows there are.
+    more: int = 0
+
+    @property
+    def footnote(self) -> str:
+        return f"and {self.more:,} more, which --top shows" if self.more else ""
+
+
+Block = Heading | Paragraph | Table

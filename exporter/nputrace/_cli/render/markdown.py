@@ -1,0 +1,46 @@
+"""Print a view as Markdown."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+import click
+
+from nputrace._analysis.views.blocks import Block, Heading, Name, Paragraph, Table, Words
+from nputrace._cli.render.terminal import plain, survive_any_encoding
+
+
+def print_markdown(blocks: Iterable[Block]) -> None:
+    survive_any_encoding()
+    for number, block in enumerate(blocks):
+        click.echo("\n" * bool(number) + "\n".join(_markdown(block)))
+
+
+def _markdown(block: Block) -> Iterator[str]:
+    match block:
+        case Heading(words):
+            yield f"### {_inline(words)}"
+        case Paragraph(words, details, strong):
+            yield f"**{_inline(words)}**" if strong else _inline(words)
+            yield from [""] * bool(details) + [f"- {_inline(line)}" for line in details]
+        case Table():
+            yield _markdown_row([block.title, *block.headers])
+            yield f"|---|{'--:|' * len(block.headers)}"
+            for row in block.rows:
+                name = "&emsp;" * row.depth + _inline([row.name, row.suffix])
+                yield _markdown_row([name, *map(_inline, zip(row.cells))])
+            yield from ["", block.footnote] if block.more else ()
+
+
+def _markdown_row(cells: Iterable[str]) -> str:
+    return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+
+
+def _inline(words: Words) -> str:
+    return "".join(_code(w) if isinstance(w, Name) else w.replace("<", "&lt;") for w in words)
+
+
+def _code(name: str) -> str:
+    """Escapes would not do: GitHub finds mentions, links and emoji in text after undoing them."""
+    text = plain(name) or " "
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"{fence} {text} {fence}" if len(fence) > 1 else f"`{text}`"
