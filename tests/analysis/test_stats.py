@@ -1,0 +1,112 @@
+"""Everything that shows a run's figures has them from one `RunStats`, however the run was read."""
+
+import logging
+import pickle
+from dataclasses import asdict
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nputrace._analysis.diff import compare
+from nputrace._analysis.pooling import Collector, Pool, merge_runs
+from nputrace._analysis.stats import RunStats
+from nputrace._analysis.summary import summarise
+from nputrace._formats.registry import hints_for
+from nputrace._model.records import Tier
+from tests.analysis.support import command, comparisons, op, profile, run_of, summaries, traces
+from tests.daemon.test_metrics import metered
+from tests.support.samples import SAMPLES
+from tests.support.trees import span
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_summary_diff_metrics_state_and_log_line_agree(lab, name, caplog):
+    points = metered(lab)
+    for path, content in SAMPLES[name](7).items():
+        lab.write(path, content, "wb" if isinstance(content, bytes) else "w")
+    with caplog.at_level(logging.INFO):
+        lab.pass_time(60, tick=10)
+    printed = summaries(lab.inbox)
+    count = sum(one["inferences"] for one in printed if one["kind"] != "totals")
+    assert f", {count} inference" in caplog.text
+    assert f", {count} inference" in command("summary", lab.inbox).stderr
+
+    listed = [one for one in printed if one["kind"] == "listed"]
+    histograms = points("npu.inference.duration").values()
+    assert sum(one.count for one in histograms) == sum(one["inferences"] for one in listed)
+    steady_ns = sum(one["latency"]["mean_ns"] * one["latency"]["inferences"] for one in listed)
+    all_ns = steady_ns + sum(sum(one["warm_up_ns"]) for one in listed)
+    assert sum(one.sum for one in histograms) * 1e9 == pytest.approx(all_ns, abs=count)
+
+    [first, *_] = listed or printed
+    [compared, *_] = comparisons(lab.inbox, lab.inbox)
+    assert compared["new"]["latency"] == first["latency"]
+    [on_page] = lab.state.recent.captures()
+    mean_ns = first["latency"]["mean_ns"] if listed else first["breakdown"]["time_ns"]
+    assert on_page.inferences == count
+    assert on_page.latency.total_ns / on_page.latency.count == pytest.approx(mean_ns, abs=1)
+
+
+def test_op_time_is_the_breakdown_and_the_warm_up():
+    run = profile(*(run_of(op("Conv", ns), op("Add", 5)) for ns in (90, 10, 12, 11)))
+    by_type = {labels.type: time_ns for labels, time_ns in run.op_time_ns.items()}
+    assert by_type == {"Conv": 123, "Add": 20}
+    assert [one.own_ns for one in summarise(run).breakdown.op_types] == [11, 5]
+
+
+LOAD = span(5, tier=Tier.SETUP)
+STEPS = st.one_of(
+    st.just(LOAD),
+    st.sampled_from([10, 11, 12, 90]).map(lambda ns: run_of(op("a", ns), op("b", 3), op("c", 1))),
+    st.sampled_from([10, 90]).map(lambda ns: run_of(op("a", ns), op("b", 3), op("d", 2))),
+    st.just(run_of(op("other", 500))),
+)
+
+
+def summarised(runs):
+    (pool := Pool()).add(runs)
+    found = [asdict(summarise(run)) for run in pool.runs()]
+    for one in found:
+        for table in ("ops", "op_types"):
+            one["breakdown"][table].sort(key=lambda row: row["name"])
+    return found
+
+
+@given(st.lists(st.tuples(STEPS, st.booleans()), min_size=1, max_size=25))
+def test_chunks_that_were_stored_and_merged_give_what_one_read_gives(steps):
+    whole, chunked, merged = Collector("run.log"), Collector("run.log"), []
+    for trace, (_, ends_chunk) in zip(traces(*(root for root, _ in steps)), steps, strict=True):
+        whole.add(trace)
+        chunked.add(trace)
+        if ends_chunk:
+            merged = [RunStats.from_bytes(run.to_bytes()) for run in merged]
+            merge_runs(merged, pickle.loads(pickle.dumps(chunked.take(final=False))))
+    merge_runs(merged, chunked.take())
+    assert summarised(merged) == summarised(whole.runs())
+
+
+def test_a_later_read_of_a_log_has_no_warm_up_of_its_own():
+    every, merged = traces(*(run_of(op("a", 10 + n % 2)) for n in range(140))), []
+    for read in (every[:2], every[2:100], every[100:]):
+        collector = Collector("run.log")
+        for trace in read:
+            collector.add(trace)
+        merge_runs(merged, collector.take())
+    [run] = merged
+    assert (run.warm_ups_ns, run.totals.inferences, run.totals.latency_ns) == ([[10]], 139, 1460)
+
+
+def test_a_thinned_run_keeps_its_latency_and_types_and_is_compared_by_type():
+    run = profile(*[run_of(*(op(f"conv{n}", n, type="Conv") for n in range(1, 301)))] * 6)
+    thin = RunStats.from_bytes(run.thinned(2).to_bytes())
+    ours, whole = summarise(thin), summarise(run)
+    assert (ours.latency, ours.breakdown.op_types) == (whole.latency, whole.breakdown.op_types)
+    assert ours.breakdown.ops == whole.breakdown.ops[:2]
+    assert (compare(thin, run).status, compare(thin, run).ops) == ("same", None)
+    assert len(thin.to_bytes()) < len(run.to_bytes()) / 20
+
+
+def test_stored_runs_get_their_formats_hints_back():
+    stored = profile(run_of(op("a", 1)), format="xcore").to_bytes()
+    assert RunStats.from_bytes(stored, hints_for).hints is hints_for("xcore")
