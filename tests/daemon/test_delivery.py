@@ -138,3 +138,37 @@ def test_a_large_batch_is_queued_compressed_and_can_still_be_halved(lab, receive
     lab.pass_time(60)
     assert sum(map(len, receiver.accepted)) > 600_000
     assert (len(receiver.inferences()), lab.counts()["accepted"]) == (1501, 4503)
+
+
+@pytest.mark.parametrize("status", [500, 408])
+def test_a_run_of_server_errors_is_an_outage(lab, receiver, status):
+    lab.restart(lab.destinations[1:], max_queue_bytes=3000)
+    receiver.respond = lambda _: Reply(status)
+    for number in range(12):
+        lab.write(f"{number}.json", simple_profile(1))
+    lab.pass_time(1200, tick=10)
+    assert ("is full" in lab.status()["paused"], lab.counts()["rejected"]) == (True, 0)
+    assert lab.counts()["read"] < 36
+    receiver.respond = lambda _: Reply()
+    lab.pass_time(60)
+    assert (len(receiver.inferences()), lab.counts()["accepted"]) == (12, 36)
+
+
+@pytest.mark.parametrize("bad", [[0], [2], [0, 1, 3]])
+def test_batches_that_alone_cause_server_errors_are_set_aside(lab, receiver, bad):
+    queue_up(lab, receiver, [1] * 5)
+    receiver.respond = lambda body: Reply(500 if any(b"%d.json" % n in body for n in bad) else 200)
+    for later in range(3):
+        lab.pass_time(300, tick=5)
+        lab.write(f"later{later}", simple_profile(1))
+    lab.pass_time(300, tick=5)
+    counts = lab.counts()
+    assert sorted(aside["capture"] for aside in counts["set_aside"]) == [f"{n}.json" for n in bad]
+    assert (counts["queued"], len(receiver.inferences())) == (0, 8 - len(bad))
+
+
+def test_a_flaky_receiver_gets_everything(lab, receiver):
+    queue_up(lab, receiver, [1] * 20)
+    receiver.respond = lambda _: Reply(500 if len(receiver.requests) % 3 else 200)
+    lab.pass_time(600, tick=5)
+    assert (lab.counts()["accepted"], lab.counts()["rejected"]) == (60, 0)

@@ -102,7 +102,7 @@ class Collector:
         return self._destination.encoding(title, None)
 
     def write(self, batch: Batch, stack: ExitStack) -> None:
-        if self._policy.is_exhausted:
+        if self._policy.is_down:
             self._lost += batch.spans
             return
         action = self._policy.decide([batch], answer := self._destination.send(batch))

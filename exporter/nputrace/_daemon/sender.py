@@ -63,7 +63,7 @@ class Sender:
         self._healthy = False
         self._join_bytes = 0 if destination.ordered else delivery.BATCH_BYTES
         self._sent_at, self._last_was_small = -inf, False
-        #: Ids of batches from a shared request that failed, to be sent one at a time.
+        #: Ids of batches that may have caused a failure, each to be sent in a request of its own.
         self._unbatched: set[int] = set()
         self.count_queue()
 
@@ -110,8 +110,8 @@ class Sender:
     def dispatch(self, now: float) -> None:
         while now >= self.next_send_at():
             taken = {row.id for request in self._requests for row in request.rows}
-            room = 0 if self._unbatched else self._join_bytes
-            if not (rows := self._state.queue.oldest(self.destination.name, taken, room)):
+            name, room = self.destination.name, self._join_bytes
+            if not (rows := self._state.queue.oldest(name, taken, self._unbatched, room)):
                 self.count_queue()
                 return
             self._launch(_Request(rows))
@@ -140,6 +140,8 @@ class Sender:
         self._healthy = not self.failures
         if action is Action.WAIT:
             self._back_off(answer, is_news, now)
+            if answer.verdict is Verdict.SERVER_ERROR:
+                self._isolate(rows)
         elif action is Action.DONE:
             self._accept(rows, answer, is_news, now)
             if failures and self._healthy:
@@ -158,6 +160,18 @@ class Sender:
             request.stale = True
         self.retry_at = max(self.retry_at, now + self.policy.backoff_s(answer))
         self._state.queue.note_error(self.destination.name, answer.message, now)
+
+    def _isolate(self, rows: list[Queued]) -> None:
+        """Only by sending other batches can an outage be told from a batch that causes errors."""
+        if len(rows) > 1:
+            self._unbatched.update(row.id for row in rows)
+        elif not self.destination.ordered:
+            with self._state.transaction():
+                [new_id] = self._state.queue.replace(
+                    self.destination.name, rows[0], [rows[0].batch]
+                )
+            self._unbatched.discard(rows[0].id)
+            self._unbatched.add(new_id)
 
     def _accept(self, rows: list[Queued], answer: Answer, is_news: bool, now: float) -> None:
         name, more = self.destination.name, len({row.title for row in rows}) - 1
@@ -178,7 +192,7 @@ class Sender:
     def _halve(self, row: Queued) -> bool:
         if halves := self.destination.halves(row.batch):
             with self._state.transaction():
-                self._state.queue.replace_with_halves(self.destination.name, row, halves)
+                self._state.queue.replace(self.destination.name, row, halves)
             self.added(row.title, row.capture_id, halves)
             self._dequeued([row], refused=False)
         return bool(halves)

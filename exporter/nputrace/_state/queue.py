@@ -42,7 +42,9 @@ class Queue:
         statement = "UPDATE destinations SET read = read + ?1, left_out = left_out + ?1"
         self._db.execute(f"{statement} WHERE name = ?2", (spans, destination))
 
-    def oldest(self, destination: str, taken: Container[int], max_bytes: int) -> list[Queued]:
+    def oldest(
+        self, destination: str, taken: Container[int], alone: Container[int], max_bytes: int
+    ) -> list[Queued]:
         """The oldest batches not `taken` that fit in `max_bytes`, and at least one."""
         found: list[Queued] = []
         statement = "SELECT title, capture_id, body, spans FROM queue WHERE id = ?"
@@ -52,7 +54,7 @@ class Queue:
                     break
                 title, capture_id, *batch = self._db.execute(statement, [batch_id]).fetchone()
                 queued = Queued(batch_id, title, capture_id, Batch(*batch))
-                if queued.batch.is_compressed:
+                if queued.batch.is_compressed or batch_id in alone:
                     return found or [queued]
                 found.append(queued)
                 max_bytes -= size
@@ -73,9 +75,10 @@ class Queue:
         statement = "UPDATE destinations SET last_accepted_at = ? WHERE name = ?"
         self._db.execute(statement, (now, destination))
 
-    def replace_with_halves(self, destination: str, row: Queued, halves: list[Batch]) -> None:
+    def replace(self, destination: str, row: Queued, batches: list[Batch]) -> list[int]:
+        """Put these at the back of the queue in its place, and return their ids."""
         self._remove([row])
-        self._insert(destination, row.title, row.capture_id, halves)
+        return self._insert(destination, row.title, row.capture_id, batches)
 
     def set_aside(self, destination: str, row: Queued, refusal: str, max_bytes: int) -> None:
         """Past `max_bytes`, the oldest of those set aside are deleted. They stay rejected."""
@@ -103,11 +106,12 @@ class Queue:
         statement = "UPDATE destinations SET last_error = ?, last_error_at = ? WHERE name = ?"
         self._db.execute(statement, (message, now, destination))
 
-    def _insert(self, destination: str, title: str, capture_id: str, batches: list[Batch]) -> None:
-        self._db.executemany(
-            "INSERT INTO queue VALUES (NULL, ?, ?, ?, ?, ?, NULL, ?)",
-            ((destination, title, capture_id, b.spans, len(b.body), b.body) for b in batches),
-        )
+    def _insert(
+        self, destination: str, title: str, capture_id: str, batches: list[Batch]
+    ) -> list[int]:
+        statement = "INSERT INTO queue VALUES (NULL, ?, ?, ?, ?, ?, NULL, ?)"
+        rows = ((destination, title, capture_id, b.spans, len(b.body), b.body) for b in batches)
+        return [self._db.execute(statement, row).lastrowid or 0 for row in rows]
 
     def _remove(self, rows: Iterable[Queued]) -> None:
         self._db.executemany("DELETE FROM queue WHERE id = ?", ([row.id] for row in rows))
