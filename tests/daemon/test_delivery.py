@@ -3,10 +3,12 @@
 import pytest
 
 from nputrace._config.endpoints import endpoint_from
+from nputrace._config.precedence import endpoints_from
 from nputrace._export.otlp.destination import Otlp
 from tests.support.armnn import simple_profile
 from tests.support.processes import nputrace
 from tests.support.receiver import Reply, partial_success
+from tests.support.receiver import receiver as another_receiver
 from tests.support.spans import decode
 
 
@@ -172,3 +174,32 @@ def test_a_flaky_receiver_gets_everything(lab, receiver):
     receiver.respond = lambda _: Reply(500 if len(receiver.requests) % 3 else 200)
     lab.pass_time(600, tick=5)
     assert (lab.counts()["accepted"], lab.counts()["rejected"]) == (60, 0)
+
+
+def restart_with(lab, *urls):
+    lab.restart([Otlp(endpoint, name) for name, endpoint in endpoints_from(urls, {}).items()])
+    lab.pass_time()
+    return {entry["address"]: entry["name"] for entry in lab.status()["destinations"]}
+
+
+@pytest.mark.parametrize("second_was_known", [True, False])
+def test_a_queue_follows_its_address_when_flags_are_reordered(lab, receiver, second_was_known):
+    with another_receiver() as second:
+        receiver.respond = lambda _: Reply(401)
+        path = lab.write("a.json", simple_profile(1))
+        before = restart_with(lab, receiver.url, *[second.url] * second_was_known)
+        path.unlink()
+        receiver.respond = lambda _: Reply()
+        after = restart_with(lab, second.url, receiver.url)
+        assert (len(receiver.inferences()), len(second.inferences())) == (1, second_was_known)
+    assert after.items() >= before.items()
+    assert after[f"{second.url}/v1/traces"] == f"otlp:{second.url}/v1/traces"
+
+
+def test_a_corrected_url_inherits_the_queue_and_the_progress(lab, receiver):
+    receiver.respond = lambda _: Reply(404)
+    lab.write("a.json", simple_profile(1))
+    restart_with(lab, f"{receiver.url}/typo")
+    receiver.respond = lambda _: Reply()
+    assert restart_with(lab, receiver.url)[f"{receiver.url}/v1/traces"] == "otlp"
+    assert (len(receiver.inferences()), lab.counts()["read"]) == (1, 3)

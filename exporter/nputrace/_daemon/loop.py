@@ -70,7 +70,9 @@ class Daemon:
     def _begin(self) -> None:
         plan, state = self._plan, self._state
         with state.transaction():
-            state.queue.configure({d.name: str(d) for d in plan.destinations})
+            names = state.queue.configure({d.name: str(d) for d in plan.destinations})
+        for destination in plan.destinations:
+            destination.name = names[destination.name]
         self._senders = {
             d.name: Sender(d, state, plan.max_queue_bytes, self._run, self._wake)
             for d in plan.destinations

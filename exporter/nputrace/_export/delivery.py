@@ -64,9 +64,8 @@ class Answer:
 
 
 class Destination(Protocol):
-    @property
-    def name(self) -> str:
-        """What its queue and its progress are stored under."""
+    #: What its queue and its progress are stored under. The daemon may give it a stored one.
+    name: str
 
     @property
     def encoding(self) -> Encoding: ...

@@ -7,6 +7,7 @@ set aside counts as rejected.
 import sqlite3
 from collections.abc import Container, Iterable
 from contextlib import closing
+from itertools import chain, count
 from typing import NamedTuple
 
 from nputrace._export.delivery import Batch
@@ -26,13 +27,34 @@ class Queue:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
-    def configure(self, addresses: dict[str, str]) -> None:
+    def configure(self, addresses: dict[str, str]) -> dict[str, str]:
+        """Register the destinations, given by name. Return the name that each is stored under.
+
+        A known address keeps its queue wherever it now stands among the flags. A new address
+        inherits the queue of its name, unless that went to another by address.
+        """
+        statement = "SELECT name, address FROM destinations ORDER BY configured DESC, name"
+        stored = dict(self._db.execute(statement).fetchall())
+        names = {name: name for name, address in addresses.items() if stored.get(name) == address}
+        for name, address in addresses.items():
+            for old, old_address in stored.items():
+                same_kind = old.partition(":")[0] == name.partition(":")[0]
+                if same_kind and old_address == address and old not in names.values():
+                    names.setdefault(name, old)
+        for name in [name for name in addresses if name not in names]:
+            by_address = f"{name.partition(':')[0]}:{addresses[name]}"
+            spares = chain([by_address], (f"{by_address} ({n})" for n in count(2)))
+            unused = (
+                spare for spare in spares if spare not in {*stored, *addresses, *names.values()}
+            )
+            names[name] = next(unused) if name in names.values() else name
         self._db.execute("UPDATE destinations SET configured = 0")
         self._db.executemany(
             """INSERT INTO destinations (name, address, configured) VALUES (?, ?, 1)
                ON CONFLICT (name) DO UPDATE SET address = excluded.address, configured = 1""",
-            addresses.items(),
+            ((names[name], address) for name, address in addresses.items()),
         )
+        return names
 
     def add(self, destination: str, title: str, capture_id: str, batches: list[Batch]) -> None:
         self._insert(destination, title, capture_id, batches)
