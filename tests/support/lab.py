@@ -3,6 +3,7 @@ import time
 
 from nputrace._config.endpoints import endpoint_from
 from nputrace._config.roots import Root
+from nputrace._daemon.clock import Clock
 from nputrace._daemon.jobs import Ended
 from nputrace._daemon.loop import Daemon
 from nputrace._daemon.plan import Plan
@@ -14,22 +15,24 @@ from nputrace._state.status import report
 
 
 class InProcess:
-    """In place of worker processes: one job at a time, and one of its messages a step."""
+    """In place of worker processes: one worker, and one of its messages a step."""
 
     def __init__(self, state):
         self._state = state
         self.close()
 
     def has_room(self):
-        return self._job is None
+        return not self._jobs
 
-    def start(self, job):
-        self._job, self._messages = job, messages(job, lambda _: self._state.checkpoints)
+    def start(self, jobs):
+        checkpoints = self._state.checkpoints
+        self._jobs = len(jobs)
+        self._messages = ((job, m) for job in jobs for m in messages(job, lambda _: checkpoints))
 
     def poll(self):
-        if job := self._job:
-            if isinstance(message := next(self._messages), Ended):
-                self.close()
+        if self._jobs:
+            job, message = next(self._messages)
+            self._jobs -= isinstance(message, Ended)
             yield job, message
 
     def connections(self):
@@ -39,7 +42,7 @@ class InProcess:
         pass
 
     def close(self):
-        self._job = self._messages = None
+        self._jobs, self._messages = 0, None
 
 
 class Lab:
@@ -50,6 +53,8 @@ class Lab:
         self.state_directory = directory / "state"
         self.destinations = [ChromeDirectory(self.traces), Otlp(endpoint_from(url, {}))]
         self.now, self.state = 0.0, None
+        #: How far the system's clock has been set ahead of `now`.
+        self.clock_step = 0.0
         self._file_time_ns = time.time_ns()
         self.inbox.mkdir()
         self.restart()
@@ -59,9 +64,8 @@ class Lab:
         self.close()
         self.state = State(self.state_directory)
         plan = Plan([root or Root(self.inbox)], destinations or self.destinations, **options)
-        self.daemon = Daemon(
-            plan, self.state, lambda: self.now, lambda send: send(), InProcess(self.state)
-        )
+        clock = Clock(lambda: self.now, lambda: self.now + self.clock_step)
+        self.daemon = Daemon(plan, self.state, clock, lambda send: send(), InProcess(self.state))
 
     def close(self):
         if self.state:
@@ -94,4 +98,5 @@ class Lab:
             for _ in range(100):
                 if self.daemon.step() and self.daemon._pool.has_room() and self.daemon.step():
                     break
+            assert "a bug" not in (self.daemon.health.paused or "")
             self.now += tick

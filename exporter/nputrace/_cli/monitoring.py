@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
+import click
+
+from nputrace._config import ConfigError
 from nputrace._config.endpoints import Endpoint
 from nputrace._config.listen import Listening
 from nputrace._daemon.health import Health
@@ -42,7 +45,11 @@ def monitored(
 
             chrome = next((d for d in plan.destinations if isinstance(d, ChromeDirectory)), None)
             routes = Routes(listening, state.directory, health, chrome)
-            url = stack.enter_context(serving(listening, routes))
+            try:
+                url = stack.enter_context(serving(listening, routes))
+            except ConfigError as error:
+                # Status 1, since a busy port may come free: systemd does not restart after 2.
+                raise click.ClickException(str(error)) from error
             _log.info("serving %s/ with /metrics, /healthz and /readyz", url)
         yield
 

@@ -39,6 +39,10 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     for entry in report["destinations"]:
         yield ""
         yield from _destination(entry)
+    unlisted = [f"{d['path']}: {d['cause']} (since {d['since']})" for d in report["unlisted"]]
+    yield from _section("Cannot be listed", unlisted)
+    suspects = [f"{s['path']}: {counted(s['interruptions'], 'time')}" for s in report["suspects"]]
+    yield from _section("Being read when the daemon was killed, and so read last", suspects)
     waiting = [
         f"{entry['path']}:{entry['line']}: {entry['cause']} (since {entry['since']})"
         for entry in report["unfinished"]

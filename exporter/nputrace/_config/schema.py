@@ -104,6 +104,7 @@ class ConfigFile(CaptureKeys, total=False):
     forget_after_days: Annotated[float, _range(0, 36_500)]
     max_queue_mib: Mebibytes
     workers: Annotated[int, _range(1, 256, "whole number")]
+    worker_memory_mib: Annotated[float, _range(64, 10**9)]
     log_format: Literal["text", "json"]
     watch: list[WatchTable]
     chrome: ChromeTable

@@ -1,32 +1,73 @@
-"""Give due captures to workers, and commit their batches and checkpoints."""
+"""Give due captures to workers, and commit their batches and checkpoints.
 
+Small captures go to a worker many at a time, and all messages that have arrived share one commit.
+Each message is saved under a savepoint, so a value that cannot be stored fails only its capture.
+Saving returns what must change in memory, which is applied only after the commit.
+"""
+
+import logging
+import signal
+import sqlite3
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from math import inf
+from functools import partial
+from math import ceil, inf
 
 from nputrace._daemon.health import Health
-from nputrace._daemon.jobs import Chunk, Ended, Job, Outcome
+from nputrace._daemon.jobs import Chunk, Ended, Job, Message, Outcome
 from nputrace._daemon.log import CaptureLog
 from nputrace._daemon.plan import Plan
 from nputrace._daemon.pool import Pool
 from nputrace._daemon.scanner import Scanner
 from nputrace._daemon.scheduler import PendingCapture, Scheduler
+from nputrace._daemon.suspects import Suspects
+from nputrace._export.delivery import Encoding
 from nputrace._model.diagnostics import Code, Diagnostic, Severity
 from nputrace._state.checkpoints import Problem, Progress, UnfinishedRecord
-from nputrace._state.database import State
+from nputrace._state.database import State, is_storage_error
 
 _MAX_DEATHS = 3
+#: An operator's, which say nothing about the capture that was being read.
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 #: A share that failed in the middle of a read may come back with the file unchanged.
 _UNREADABLE_RETRY_S = 60.0
+#: Workers may have been killed for want of memory that something else was using.
+_KILLED_RETRY_S = 3600.0
+#: Jobs that go to a worker together are small, since each waits for those before it.
+_MAX_JOBS, _MAX_SHARED_BYTES = 32, 1 << 20
+
+_Effect = Callable[[], None]
+
+_log = logging.getLogger(__name__)
+
+
+@contextmanager
+def contained(what: str) -> Iterator[None]:
+    """Log a bug in something that the daemon can do without, and carry on."""
+    try:
+        yield
+    except Exception as error:
+        if is_storage_error(error):
+            raise
+        cause = f"{type(error).__name__}: {error}"
+        _log.error("%s failed (%s); this is a bug, please report it", what, cause)
 
 
 @dataclass(slots=True)
 class _ActiveRead:
+    job: Job
     capture: PendingCapture
+    #: Whether its worker was given other jobs too, so that a death cannot be blamed on it.
+    shared: bool
     #: What its batches are queued under, by destination.
     titles: dict[str, str] = field(default_factory=dict)
     outcomes: list[Outcome] = field(default_factory=list)
     #: A concurrent read used up the size budget of the application's trace, so this one is redone.
     overtaken: bool = False
+    #: Why one of its messages could not be stored.
+    failure: Diagnostic | None = None
 
 
 @dataclass(slots=True)
@@ -38,93 +79,161 @@ class Dispatcher:
     pool: Pool
     health: Health
     capture_log: CaptureLog
+    suspects: Suspects
     #: How many reads have been stored to their end.
     completed: int = 0
-    _readings: dict[int, _ActiveRead] = field(default_factory=dict)
+    _reads: dict[int, _ActiveRead] = field(default_factory=dict)
+    #: Messages that have been received, and wait for room in the queues.
+    _inbox: deque[tuple[Job, Message]] = field(default_factory=deque)
 
-    def start_due(self, now: float) -> None:
-        while self.pool.has_room() and not self.scanner.scan_needed:
-            if not (capture := self.scheduler.take_due(now)):
-                return
+    def start_due(self, now: float, delay_suspects: bool) -> None:
+        encodings = {d.name: d.encoding for d in self.plan.destinations}
+        while self.pool.has_room() and (captures := self._take_group(now, delay_suspects)):
+            jobs = [self._job(capture, encodings, now) for capture in captures]
+            for job, capture in zip(jobs, captures, strict=True):
+                self._reads[id(job)] = _ActiveRead(job, capture, shared=len(jobs) > 1)
+            with self.state.transaction():
+                self.state.attempts.begin(job.path for job in jobs)
+            self.pool.start(jobs)
+
+    def _take_group(self, now: float, delay_suspects: bool) -> list[PendingCapture]:
+        """The captures for one worker: several small ones, or one that is large or a suspect."""
+        group: list[PendingCapture] = []
+        limit = min(ceil(len(self.scheduler.pending) / self.plan.workers), _MAX_JOBS)
+        while len(group) < limit and (capture := self._take_due(now, delay_suspects)):
+            alone = capture.path in self.suspects or capture.found.version.size > _MAX_SHARED_BYTES
+            if alone and group:
+                self.scheduler.schedule(capture)
+                break
+            capture.reading, capture.unread_since, capture.retry_at = True, None, inf
+            group.append(capture)
+            if alone:
+                break
+        return group
+
+    def _take_due(self, now: float, delay_suspects: bool) -> PendingCapture | None:
+        while not self.scanner.scan_needed and (capture := self.scheduler.take_due(now)):
+            if (path := capture.path) in self.suspects:
+                turn_at = self.suspects.delayed_until(path) if delay_suspects else now
+                if turn_at <= now:
+                    senders = self.health.senders.values()
+                    turn_at = self.suspects.yields_until(path, self.scheduler.pending, senders, now)
+                if turn_at > now:
+                    self.scheduler.set_due(capture, turn_at)
+                    continue
             version = capture.found.version
-            exists = self.scanner.look_at(capture.path, now)
+            exists = self.scanner.look_at(path, now)
             self.scheduler.schedule(capture)
             rewritten = capture.found.version != version and capture.due_at > now
             if exists and not (rewritten or self.scanner.scan_needed):
-                self._start(capture, now)
+                return capture
+        return None
 
-    def _start(self, capture: PendingCapture, now: float) -> None:
+    def _job(self, capture: PendingCapture, encodings: dict[str, Encoding], now: float) -> Job:
         ripe = {
             token for token, hold in capture.holds.items() if now >= self.scheduler.release_at(hold)
         }
-        job = Job(
+        return Job(
             self.state.path,
             capture.root,
             capture.path,
             self.scanner.title(capture),
             capture.found.version,
             capture.found.folder,
-            {destination.name: destination.encoding for destination in self.plan.destinations},
+            encodings,
             self.scheduler.is_final(capture, now),
             ripe,
         )
-        self.pool.start(job)
-        self._readings[id(job)] = _ActiveRead(capture)
-        capture.reading, capture.unread_since, capture.retry_at = True, None, inf
 
     def collect(self, now: float) -> bool:
-        """Handle the workers' messages, and return whether there were any."""
-        any_message = False
-        for job, message in self.pool.poll():
-            any_message, reading = True, self._readings[id(job)]
-            if isinstance(message, Chunk):
-                reading.overtaken = reading.overtaken or not self._store(reading, message, now)
-            elif isinstance(message, Outcome):
-                reading.outcomes.append(message)
-            else:
-                self._end(job, reading, message, now)
-                del self._readings[id(job)]
-        return any_message
+        """Commit the workers' messages until a queue is full. Return whether there were any."""
+        if not self._inbox:
+            self._inbox += self.pool.poll()
+        if not self._inbox:
+            return False
+        effects, trouble = [], None
+        room = {name: s.max_queue_bytes - s.queued_bytes for name, s in self.health.senders.items()}
+        with self.state.transaction():
+            while self._inbox and min(room.values()) > 0:
+                job, message = self._inbox.popleft()
+                if isinstance(message, Ended) and (trouble := message.trouble):
+                    self.suspects.add(job.path)  # it may be what fills the disk
+                    break
+                if effect := self._save(self._reads[id(job)], message, now):
+                    effects.append((job.title, effect))
+                for name, batches in message.batches.items() if isinstance(message, Chunk) else ():
+                    room[name] -= sum(len(batch.body) for batch in batches)
+        for title, effect in effects:
+            with contained(f"{title}: counting its spans"):
+                effect()
+        if trouble:
+            raise trouble
+        return True
 
     def abandon(self, now: float) -> None:
         """Cancel the active reads. What they have not stored is read again."""
         self.pool.close()
-        for reading in self._readings.values():
-            reading.capture.reading = False
-            self.scheduler.reopen(reading.capture, now)
-        self._readings.clear()
+        self._inbox.clear()
+        for read in list(self._reads.values()):
+            self._read_again(read, now)
+        with suppress(sqlite3.Error), self.state.transaction():
+            self.state.attempts.cancel_all()
 
-    def _store(self, reading: _ActiveRead, chunk: Chunk, now: float) -> bool:
+    def _save(self, read: _ActiveRead, message: Message, now: float) -> _Effect | None:
+        if isinstance(message, Outcome):
+            read.outcomes.append(message)
+            return None
+        try:
+            with self.state.savepoint():
+                if isinstance(message, Ended):
+                    return self._save_end(read, message, now)
+                return self._save_chunk(read, message, now)
+        except Exception as error:
+            if is_storage_error(error):
+                raise
+            read.failure = Diagnostic.of(read.job.title, error)
+        return self._save_end(read, Ended(), now) if isinstance(message, Ended) else None
+
+    def _save_chunk(self, read: _ActiveRead, chunk: Chunk, now: float) -> _Effect | None:
         checkpoints, capture_id = self.state.checkpoints, chunk.stream.capture_id or ""
-        with self.state.transaction():
-            if chunk.claim and not checkpoints.grant(chunk.claim, now):
-                return False
-            for name, batches in chunk.batches.items():
-                title = checkpoints.save_stream(chunk.stream, name, chunk.memos[name])
-                checkpoints.save(reading.capture.path, name, chunk.progress)
-                checkpoints.mark_exported(chunk.stream.name, name, chunk.entries)
-                self.state.queue.add(name, title, capture_id, batches)
-                if chunk.left_out:
-                    self.state.queue.leave_out(name, chunk.left_out)
-                reading.titles[name] = title
+        if read.failure or read.overtaken:
+            return None
+        if chunk.claim and not checkpoints.grant(chunk.claim, now):
+            read.overtaken = True
+            return None
         for name, batches in chunk.batches.items():
-            self.health.senders[name].added(reading.titles[name], capture_id, batches)
-            self.health.senders[name].counts["left_out"] += chunk.left_out
+            title = checkpoints.save_stream(chunk.stream, name, chunk.memos[name])
+            checkpoints.save(read.capture.path, name, chunk.progress)
+            checkpoints.mark_exported(chunk.stream.name, name, chunk.entries)
+            self.state.queue.add(name, title, capture_id, batches)
+            if chunk.left_out:
+                self.state.queue.leave_out(name, chunk.left_out)
+            read.titles[name] = title
+        if chunk.entries and read.job.path in self.suspects:
+            self.state.attempts.note_progress(read.job.path)
+        return partial(self._after_chunk, read, chunk)
+
+    def _after_chunk(self, read: _ActiveRead, chunk: Chunk) -> None:
+        if chunk.entries:
+            read.capture.deaths = 0
+        for name, batches in chunk.batches.items():
+            sender = self.health.senders[name]
+            sender.added(read.titles[name], chunk.stream.capture_id or "", batches)
+            sender.counts["left_out"] += chunk.left_out
         if chunk.runs and self.health.record:
             self.health.record(chunk.runs)
-        return True
 
-    def _end(self, job: Job, reading: _ActiveRead, ended: Ended, now: float) -> None:
-        capture, outcomes = reading.capture, reading.outcomes
-        if ended.trouble:
-            raise ended.trouble
-        capture.deaths += bool(ended.death)
-        read_again = (capture.deaths < _MAX_DEATHS) if ended.death else reading.overtaken
-        if read_again:
-            capture.reading = False
-            self.scheduler.reopen(capture, now)
-            return
-        if failure := (_died(job, ended.death) if ended.death else ended.failure):
+    def _save_end(self, read: _ActiveRead, ended: Ended, now: float) -> _Effect:
+        job, capture, outcomes = read.job, read.capture, read.outcomes
+        self.state.attempts.end(job.path)
+        failure = read.failure or ended.failure
+        if (status := ended.exit_status) is not None:
+            self.suspects.add(job.path)
+            capture.deaths += not (read.shared or -status in _STOP_SIGNALS)
+            failure = _killed_workers(job, status) if capture.deaths >= _MAX_DEATHS else None
+        if not failure and (read.overtaken or status is not None):
+            return partial(self._read_again, read, now)
+        if failure:
             outcomes = [self._failed(job, capture, name, failure) for name in job.encodings]
         holds = {
             token: capture.holds.get(token) or hold._replace(since=capture.changed_at)
@@ -132,23 +241,36 @@ class Dispatcher:
             for token, hold in outcome.holds.items()
         }
         affected = {path for outcome in outcomes for path in outcome.affected}
-        with self.state.transaction():
-            for outcome in outcomes:
-                for name in outcome.destinations:
-                    self.state.checkpoints.save(capture.path, name, outcome.progress)
-                if outcome.counts and outcome.tally.spans:
-                    title = reading.titles[outcome.destinations[0]]
-                    warnings = list(map(str, outcome.worth_telling()))
-                    self.state.recent.add(title, outcome.tally, outcome.runs, warnings, now)
-            self.state.checkpoints.save_holds(capture.path, holds)
-            for path in affected:
-                self.state.checkpoints.reopen(path)
-        self.completed += 1
         for outcome in outcomes:
-            self.capture_log.read(capture.path, job.title, reading.titles, outcome)
+            for name in outcome.destinations:
+                self.state.checkpoints.save(capture.path, name, outcome.progress)
+            if outcome.counts and outcome.tally.spans:
+                title = read.titles[outcome.destinations[0]]
+                warnings = list(map(str, outcome.worth_telling()))
+                self.state.recent.add(title, outcome.tally, outcome.runs, warnings, now)
+        self.state.checkpoints.save_holds(capture.path, holds)
         for path in affected:
-            self.scanner.reopen(path, now)
-        self._reschedule(job, capture, outcomes, holds, now)
+            self.state.checkpoints.reopen(path)
+
+        def after_commit() -> None:
+            del self._reads[id(job)]
+            self.completed += 1
+            if status is None:
+                self.suspects.clear(job.path)
+            else:
+                capture.retry_at = now + _KILLED_RETRY_S
+            for path in affected:
+                self.scanner.reopen(path, now)
+            self._reschedule(job, capture, outcomes, holds, now)
+            for outcome in outcomes:
+                self.capture_log.read(capture.path, job.title, read.titles, outcome)
+
+        return after_commit
+
+    def _read_again(self, read: _ActiveRead, now: float) -> None:
+        del self._reads[id(read.job)]
+        read.capture.reading = False
+        self.scheduler.reopen(read.capture, now)
 
     def _reschedule(
         self,
@@ -182,7 +304,8 @@ class Dispatcher:
         return Outcome([destination], progress, [failure], settled=True)
 
 
-def _died(job: Job, how: str) -> Diagnostic:
+def _killed_workers(job: Job, status: int) -> Diagnostic:
+    how = f"signal {-status}, {signal.strsignal(-status)}" if status < 0 else f"status {status}"
     cause = f"the process that read it ended {_MAX_DEATHS} times ({how})"
-    remedy = "it may need more memory than there is; `nputrace retry` tries again"
+    remedy = "it may need more memory than there is; it is tried hourly, and by `nputrace retry`"
     return Diagnostic(Code.INTERNAL, Severity.ERROR, job.title, None, cause, remedy)

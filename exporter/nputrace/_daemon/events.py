@@ -58,8 +58,9 @@ class Events(events.FileSystemEventHandler):
     def _watch(self, root: Path) -> ObservedWatch | None:
         try:
             return self._observer.schedule(self, str(root), recursive=True, event_filter=_CHANGES)
-        except OSError as error:
-            _log.warning("%s: no file events (%s); scanning it instead", root, error.strerror)
+        except (OSError, RecursionError) as error:  # watchdog walks the tree recursively
+            cause = getattr(error, "strerror", "its directories are nested too deeply")
+            _log.warning("%s: no file events (%s); scanning it instead", root, cause)
             return None
 
     def close(self) -> None:

@@ -75,8 +75,8 @@ class Ended:
     failure: Diagnostic | None = None
     #: A fault of this machine, such as a full disk.
     trouble: OSError | sqlite3.Error | None = None
-    #: How the worker died, as its parent saw it.
-    death: str | None = None
+    #: Of a worker that died. A negative one is a signal.
+    exit_status: int | None = None
 
 
 Message = Chunk | Outcome | Ended

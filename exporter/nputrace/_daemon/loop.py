@@ -21,7 +21,8 @@ from multiprocessing.connection import wait
 
 from nputrace._analysis.units import counted
 from nputrace._daemon import retries
-from nputrace._daemon.dispatcher import Dispatcher
+from nputrace._daemon.clock import Clock
+from nputrace._daemon.dispatcher import Dispatcher, contained
 from nputrace._daemon.health import Health
 from nputrace._daemon.log import CaptureLog
 from nputrace._daemon.plan import Plan
@@ -29,8 +30,9 @@ from nputrace._daemon.pool import Pool, Processes
 from nputrace._daemon.scanner import Scanner
 from nputrace._daemon.scheduler import PendingCapture, Scheduler
 from nputrace._daemon.sender import Runner, Sender, in_background
+from nputrace._daemon.suspects import Suspects
 from nputrace._daemon.systemd import Notifier
-from nputrace._state.database import State, is_damage
+from nputrace._state.database import State, is_damage, is_storage_error
 
 _SCAN_GAP_S = (0.05, 5.0)  # at least, after a hint; at most, while scans are cheap
 _REQUESTS_GAP_S, _PRUNE_GAP_S = 1.0, 3600.0
@@ -40,37 +42,34 @@ _DRAIN_S = 2.0
 _log = logging.getLogger(__name__)
 
 
-def steady_clock() -> Callable[[], float]:
-    """Unix seconds as they were at the start, which no later setting of the clock disturbs."""
-    offset_s = time.time() - time.monotonic()
-    return lambda: offset_s + time.monotonic()
-
-
 class Daemon:
     def __init__(
         self,
         plan: Plan,
         state: State,
-        clock: Callable[[], float] | None = None,
+        clock: Clock | None = None,
         run: Runner = in_background,
         pool: Pool | None = None,
     ) -> None:
         self._plan, self._state, self._run = plan, state, run
-        self._clock, self._pool = clock or steady_clock(), pool or Processes(plan.workers)
+        self._clock = clock or Clock()
+        self._pool = pool or Processes(plan.workers, plan.worker_memory_bytes)
+        self._started_at = self._clock()
         self._waker, self._wakeups = socket.socketpair()  # safe to use in a signal handler
         self._waker.setblocking(False)
         self._stopping = self._hinted = False
         self._written: set[str] = set()
         self._before_scan: Callable[[], None] = lambda: None
         self.health = Health()
-        #: After an I/O error on the state: when to try again, and how many reads were complete.
-        self._io_error: tuple[float, int] | None = None
+        #: After a step has failed: when to try again, and how many reads were complete.
+        self._setback: tuple[float, int] | None = None
         self._begin()
 
     def _begin(self) -> None:
         plan, state = self._plan, self._state
         with state.transaction():
             names = state.queue.configure({d.name: str(d) for d in plan.destinations})
+            interruptions = state.attempts.recover()
         for destination in plan.destinations:
             destination.name = names[destination.name]
         self._senders = {
@@ -79,12 +78,18 @@ class Daemon:
         }
         self.health.senders = self._senders
         self._capture_log = CaptureLog(self._senders, self.health.reads)
-        self._scheduler = Scheduler(plan)
-        self._scanner = Scanner(plan, state, self._scheduler)
-        self._dispatcher = Dispatcher(
-            plan, state, self._scheduler, self._scanner, self._pool, self.health, self._capture_log
-        )
         self._scanned_at: float | None = None
+        self._reload(interruptions)
+        self._suspects.log()
+
+    def _reload(self, interruptions: dict[str, int]) -> None:
+        """Build the schedule afresh from the database. No read may be active."""
+        plan, state = self._plan, self._state
+        self._suspects, self._scheduler = Suspects(interruptions, self._clock()), Scheduler(plan)
+        self._scanner = Scanner(plan, state, self._scheduler)
+        parts = self._scheduler, self._scanner, self._pool, self.health, self._capture_log
+        self._dispatcher = Dispatcher(plan, state, *parts, self._suspects)
+        self._unlisted: dict[str, str] | None = None
         self._scan_cost_s = 0.0
         self._requests_at = self._prune_at = self._looked_at = -inf
 
@@ -124,23 +129,23 @@ class Daemon:
         """Handle the files that are there now. Return whether all were read and delivered."""
         self._poll_retry_requests(now := self._clock())
         self._scan(now)
-        deadline, changes = now + 2 * self._plan.patience_s, self._scheduler.pending
-        if not all(self._scheduler.is_final(capture, now) for capture in changes.values()):
+        deadline, pending = now + 2 * self._plan.patience_s, self._scheduler.pending
+        if not all(self._scheduler.is_final(capture, now) for capture in pending.values()):
             _log.info("some files are new; waiting until they have settled (see --settle)")
         senders = self._senders.values()
         while not self._stopping:
-            wait_s = self.step(watching=False)
+            wait_s, pending = self.step(watching=False), self._scheduler.pending
             if self._scheduler.next_due_at() > self._clock():
-                for capture in [c for c in changes.values() if c.is_resting]:
+                for capture in [c for c in pending.values() if c.is_resting]:
                     self._leave_for_later(capture, deadline)
             sending = any(s.queued_bytes and not s.policy.is_exhausted for s in senders)
-            if self._io_error or (not sending and (not changes or self.health.paused)):
+            if self._setback or (not sending and (not pending or self.health.paused)):
                 break
             self._wait(wait_s)
         self._finish()
         undelivered = any(sender.queued_bytes or sender.any_refused for sender in senders)
-        unread = self.health.reads["failed"] or self._scanner.had_errors or self._io_error
-        return not (undelivered or unread or changes)
+        unread = self.health.reads["failed"] or self._scanner.errors or self._setback
+        return not (undelivered or unread or pending)
 
     def _leave_for_later(self, capture: PendingCapture, deadline: float) -> None:
         """Stop waiting for a file that has just been read, if its rest will not come soon."""
@@ -156,21 +161,41 @@ class Daemon:
     def step(self, watching: bool = True) -> float:
         """Do what is due, and return the seconds until more will be."""
         now, self.health.stepped_at = self._clock(), time.monotonic()
-        if self._io_error and now < self._io_error[0]:
-            return self._io_error[0] - now
+        if self._setback and now < self._setback[0]:
+            return self._setback[0] - now
         try:
+            if watching and (step_s := self._clock.pending_step_s()):
+                self._follow_clock(now, step_s)
+                return 0
             busy = self._work(now, watching)
-        except (sqlite3.Error, OSError) as error:
+        except Exception as error:
             self._dispatcher.abandon(now)
             if isinstance(error, sqlite3.Error) and is_damage(error):
                 self._state.start_again(error)
                 self._begin()
                 return 0
-            self._io_error = now + _PAUSE_S, self._dispatcher.completed
-            cause = getattr(error, "strerror", None) or error
-            self._pause(f"the state cannot be written ({cause}); is its disk full?")
+            if is_storage_error(error):
+                cause = getattr(error, "strerror", None) or error
+                self._pause(f"the state cannot be written ({cause}); is its disk full?")
+            else:  # what is in memory may be inconsistent, but the database is not
+                self._pause(f"hit a bug in nputrace ({type(error).__name__}: {error})")
+                self._reload(self._suspects.interruptions)
+            self._setback = now + _PAUSE_S, self._dispatcher.completed
             return _PAUSE_S
         return 0 if busy else max(self._next_deadline(watching) - self._clock(), 0)
+
+    def _follow_clock(self, now: float, step_s: float) -> None:
+        """The system's clock was set. Move every stored time and deadline along with it."""
+        self._dispatcher.abandon(now)
+        with self._state.transaction():
+            self._state.shift_times(self._started_at, now, step_s)
+        self._clock.shift(step_s)
+        self._started_at += step_s
+        self._setback = None
+        for sender in self._senders.values():
+            sender.shift_times(step_s)
+        self._reload(self._suspects.interruptions)
+        _log.info("the system clock was set by %+.0f s; stored dates follow it", step_s)
 
     def _work(self, now: float, watching: bool) -> bool:
         senders, scheduler = self._senders.values(), self._scheduler
@@ -184,18 +209,19 @@ class Daemon:
         busy = False
         if not (full := next((sender for sender in senders if sender.is_full), None)):
             busy = self._dispatcher.collect(now)
-            self._dispatcher.start_due(now)
+            self._dispatcher.start_due(now, delay_suspects=watching)
             soon = scheduler.next_due_at() <= now + self._plan.settle_s
             self._pool.adjust(len(scheduler.pending) if soon else 0, now)
         for sender in senders:
             sender.dispatch(now)
-        self._capture_log.announce()
+        with contained("logging a capture"):
+            self._capture_log.announce()
         self.health.waiting = len(scheduler.pending)
-        if self._io_error and (
-            self._dispatcher.completed > self._io_error[1] or not self._is_reading()
+        if self._setback and (
+            self._dispatcher.completed > self._setback[1] or not self._is_reading()
         ):
-            self._io_error = None
-        if not self._io_error:
+            self._setback = None
+        if not self._setback:
             self._pause(f"the queue for {full.destination} is full" if full else None)
         return busy or self._scanner.scan_needed
 
@@ -205,7 +231,9 @@ class Daemon:
     def _poll_retry_requests(self, now: float) -> None:
         if now >= self._requests_at:
             self._requests_at = now + _REQUESTS_GAP_S
-            retries.apply_requests(self._state, self._scanner, self._senders.values(), now)
+            for path in retries.apply_requests(self._state, self._senders.values()):
+                self._suspects.clear(path)
+                self._scanner.reopen(path, now)
 
     def _look_at_written(self, now: float) -> None:
         if self._written and now >= self._looked_at + _SCAN_GAP_S[0]:
@@ -234,6 +262,13 @@ class Daemon:
         unchanged = self._scanner.scan(now, time.time_ns() if first else None)
         self._scanned_at, self._scan_cost_s = self._clock(), time.thread_time() - began
         self.health.has_scanned = True
+        if self._scanner.errors != self._unlisted:
+            with self._state.transaction():
+                self._state.note_unlisted(self._scanner.errors, now)
+            self._unlisted = self._scanner.errors
+        for path in self._suspects.interruptions.keys() - self._scheduler.pending.keys():
+            self._state.attempts.end(path)
+            self._suspects.clear(path)
         if first and unchanged:
             files = counted(unchanged, "file")
             _log.info("%s handled in an earlier run, and not read again", files)
@@ -263,7 +298,7 @@ class Daemon:
 
     def _finish(self) -> None:
         """Wait briefly for requests in flight, so that a restart does not repeat them."""
-        self._pool.close()
+        self._dispatcher.abandon(self._clock())
         senders, deadline = self._senders.values(), time.monotonic() + _DRAIN_S
         with suppress(sqlite3.Error):
             while True:
@@ -273,7 +308,8 @@ class Daemon:
                 if left_s <= 0 or not any(sender.is_sending for sender in senders):
                     break
                 self._wait(left_s)
-        self._capture_log.announce(everything=True)
+        with contained("logging a capture"):
+            self._capture_log.announce(everything=True)
         for sender in senders:
             if sender.queued_bytes:
                 _log.warning("spans for %s stay queued for the next run", sender.destination)

@@ -29,6 +29,8 @@ class Plan:
     #: For each destination.
     max_queue_bytes: int = 1 << 30
     workers: int = min(os.cpu_count() or 1, 4)
+    #: For each worker.
+    worker_memory_bytes: int | None = None
 
     @property
     def patience_s(self) -> float:

@@ -3,13 +3,14 @@
 A file that exhausts memory or crashes its parser takes only its worker down.
 """
 
-import signal
+import pickle
 import socket
 import subprocess
 import sys
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from typing import Protocol
 
 from nputrace._daemon.jobs import Ended, Job, Message
@@ -18,14 +19,15 @@ _IDLE_S = 20.0
 # With the daemon's own search path: the current directory may be full of other people's files.
 _PROGRAM = (
     "import sys; sys.path[:] = sys.argv[2:]; "
-    "from nputrace._daemon.worker.main import main; main(int(sys.argv[1]))"
+    "from nputrace._daemon.worker.main import main; main(*map(int, sys.argv[1].split(',')))"
 )
 
 
 class Pool(Protocol):
     def has_room(self) -> bool: ...
 
-    def start(self, job: Job) -> None: ...
+    def start(self, jobs: list[Job]) -> None:
+        """Give these to one worker, which reads them in order."""
 
     def poll(self) -> Iterator[tuple[Job, Message]]:
         """The messages that have come. A worker waits until its last has been taken."""
@@ -41,11 +43,12 @@ class Pool(Protocol):
 
 
 class _Worker:
-    def __init__(self) -> None:
-        self.job: Job | None = None
+    def __init__(self, memory_limit_bytes: int | None) -> None:
+        self.jobs: deque[Job] = deque()
         ours, theirs = socket.socketpair()
         with ours, theirs:
-            command = [sys.executable, "-P", "-c", _PROGRAM, str(theirs.fileno()), *sys.path]
+            arguments = f"{theirs.fileno()},{memory_limit_bytes or 0}"
+            command = [sys.executable, "-P", "-c", _PROGRAM, arguments, *sys.path]
             self._process = subprocess.Popen(
                 command, stdin=subprocess.PIPE, pass_fds=[theirs.fileno()], process_group=0
             )
@@ -54,55 +57,54 @@ class _Worker:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def end(self) -> str:
-        """Kill it, and describe its exit status."""
+    def end(self) -> int:
+        """Kill it, and return its exit status."""
         self.connection.close()
         self._process.kill()
         self._process.communicate()
-        status = self._process.returncode
-        return (
-            f"signal {-status}, {signal.strsignal(-status)}" if status < 0 else f"status {status}"
-        )
+        return self._process.returncode
 
 
 class Processes:
-    def __init__(self, size: int) -> None:
-        self._size = size
+    def __init__(self, size: int, memory_limit_bytes: int | None = None) -> None:
+        self._size, self._memory_limit_bytes = size, memory_limit_bytes
         self._workers: list[_Worker] = []
         self._needed_at = 0.0
 
     def has_room(self) -> bool:
         return len(self.connections()) < self._size
 
-    def start(self, job: Job) -> None:
-        for worker in [w for w in self._workers if not (w.job or w.is_alive())]:
+    def start(self, jobs: list[Job]) -> None:
+        for worker in [w for w in self._workers if not (w.jobs or w.is_alive())]:
             self._remove(worker)
-        if all(worker.job for worker in self._workers):
-            self._workers.append(_Worker())
-        worker = next(worker for worker in self._workers if not worker.job)
-        worker.job = job
+        if all(worker.jobs for worker in self._workers):
+            self._workers.append(_Worker(self._memory_limit_bytes))
+        worker = next(worker for worker in self._workers if not worker.jobs)
+        worker.jobs += jobs
         with suppress(ConnectionError):  # `poll` finds that it has died
-            worker.connection.send(job)
+            worker.connection.send(jobs)
 
     def poll(self) -> Iterator[tuple[Job, Message]]:
-        for worker in list(self._workers):
-            if (job := worker.job) and worker.connection.poll():
-                try:
-                    message = worker.connection.recv()
-                except (EOFError, OSError):
-                    message = Ended(death=self._remove(worker))
-                if isinstance(message, Ended):
-                    worker.job = None
-                yield job, message
+        ready = wait(self.connections(), 0)
+        for worker in [worker for worker in self._workers if worker.connection in ready]:
+            try:
+                messages = list(map(pickle.loads, worker.connection.recv()))
+            except (EOFError, OSError):
+                messages = [Ended(exit_status=self._remove(worker))] * len(worker.jobs)
+            for message in messages:
+                yield (
+                    worker.jobs.popleft() if isinstance(message, Ended) else worker.jobs[0],
+                    message,
+                )
 
     def connections(self) -> list[Connection]:
-        return [worker.connection for worker in self._workers if worker.job]
+        return [worker.connection for worker in self._workers if worker.jobs]
 
     def adjust(self, expected_jobs: int, now: float) -> None:
         if expected_jobs or self.connections():
             self._needed_at = now
             if len(self._workers) < min(expected_jobs, self._size):
-                self._workers.append(_Worker())
+                self._workers.append(_Worker(self._memory_limit_bytes))
         elif now > self._needed_at + _IDLE_S:
             self.close()
 
@@ -110,6 +112,6 @@ class Processes:
         while self._workers:
             self._remove(self._workers[-1])
 
-    def _remove(self, worker: _Worker) -> str:
+    def _remove(self, worker: _Worker) -> int:
         self._workers.remove(worker)
         return worker.end()

@@ -2,48 +2,83 @@
 
 import json
 import logging
+import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from math import inf
 from pathlib import Path
 
 from nputrace._analysis.units import counted
-from nputrace._daemon.scanner import Scanner
 from nputrace._daemon.sender import Sender
-from nputrace._export.files import replacing
 from nputrace._state.database import REQUESTS, State
 
 _log = logging.getLogger(__name__)
 
 
 def request(directory: Path, paths: list[str]) -> None:
-    """Ask for these captures to be sent again, or with none for all that failed."""
+    """Ask for these captures to be sent again, or with none for all that failed.
+
+    Root may run this for a daemon that is another user. What it creates goes to the state's owner,
+    and it follows no link that the owner could have put there.
+    """
+    owner, name = directory.stat(), f"{time.time_ns()}.json"
     (directory / REQUESTS).mkdir(exist_ok=True)
-    with replacing(directory / REQUESTS / f"{time.time_ns()}.json") as file:
-        file.write(json.dumps({"paths": paths}).encode())
+    requests = os.open(directory / REQUESTS, os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        with os.fdopen(os.open(f".{name}", flags, 0o600, dir_fd=requests), "w") as file:
+            json.dump({"paths": paths}, file)
+            os.fchmod(file.fileno(), 0o644)
+            with suppress(PermissionError):
+                os.fchown(requests, owner.st_uid, owner.st_gid)
+        os.rename(f".{name}", name, src_dir_fd=requests, dst_dir_fd=requests)
+    finally:
+        os.close(requests)
 
 
-def apply_requests(state: State, scanner: Scanner, senders: Iterable[Sender], now: float) -> None:
-    for file in sorted((state.directory / REQUESTS).glob("[0-9]*.json")):
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            if paths := [str(path) for path in json.loads(file.read_bytes())["paths"]]:
-                with state.transaction():
-                    for path in paths:
-                        state.checkpoints.forget(path)
-                _log.info("retry: %s will be sent again", counted(len(paths), "capture"))
-            else:
-                paths = state.checkpoints.failed()
-                spans = sum(_requeue(state, sender) for sender in senders)
-                files = counted(len(paths), "file")
-                _log.info("retry: %s queued again, and %s to read", counted(spans, "span"), files)
+def apply_requests(state: State, senders: Iterable[Sender]) -> Iterator[str]:
+    """Yield the captures to read again."""
+    for file in _pending(state.directory / REQUESTS):
+        try:
+            paths = [str(path) for path in json.loads(file.read_bytes())["paths"]]
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            _log.warning("retry: %s is ignored (%s); run `nputrace retry` again", file, error)
+        else:
+            yield from _apply(state, senders, paths)
+        with suppress(OSError):
+            file.unlink()
+
+
+def _pending(requests: Path) -> list[Path]:
+    """A request that could not be deleted would be carried out again and again."""
+    if os.access(requests, os.R_OK | os.W_OK | os.X_OK, effective_ids=True):
+        return sorted(filter(os.path.isfile, requests.glob("[0-9]*.json")))
+    with suppress(OSError):
+        if os.path.lexists(requests):
+            aside = requests.rename(requests.with_name(f".{REQUESTS}-{time.time_ns()}"))
+            _log.warning("retry: moved another user's requests to %s; run it again", aside)
+        requests.mkdir()
+    return []
+
+
+def _apply(state: State, senders: Iterable[Sender], paths: list[str]) -> list[str]:
+    if paths:
+        with state.transaction():
             for path in paths:
-                scanner.reopen(path, now)
-        file.unlink(missing_ok=True)
+                state.checkpoints.forget(path)
+        _log.info("retry: %s will be sent again", counted(len(paths), "capture"))
+        return paths
+    paths = [*state.checkpoints.failed(), *state.attempts.suspects()]
+    spans = sum(_requeue(state, sender) for sender in senders)
+    files = counted(len(paths), "file")
+    _log.info("retry: %s queued again, and %s to read", counted(spans, "span"), files)
+    return paths
 
 
 def _requeue(state: State, sender: Sender) -> int:
     with state.transaction():
         spans = state.queue.requeue_set_aside(sender.destination.name)
     sender.count_queue()
-    sender.retry_at = 0.0
+    sender.retry_at = -inf
     return spans

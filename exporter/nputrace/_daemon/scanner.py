@@ -32,12 +32,9 @@ class Scanner:
         self._last_read: dict[str, Version] = {}
         self._not_done: set[str] = set()
         self._load_versions()
-        self._errors: set[str] = set()
+        #: Why each directory of the last scan could not be listed.
+        self.errors: dict[str, str] = {}
         self._populated: list[Root] = []
-
-    @property
-    def had_errors(self) -> bool:
-        return bool(self._errors)
 
     def knows(self, path: str) -> bool:
         return path in self._last_read or path in self._scheduler.pending
@@ -100,7 +97,7 @@ class Scanner:
         with self._state.transaction():
             for path in checkpoints.missing_before(now - self._plan.forget_after_s):
                 listed = any(root.holds(path) for root in self._populated)
-                unlisted = any(path.startswith(f"{failed}/") for failed in self._errors)
+                unlisted = any(path.startswith(f"{failed}/") for failed in self.errors)
                 if listed and not unlisted and not os.path.lexists(path):
                     checkpoints.forget(path)
             checkpoints.drop_unused_streams(now)
@@ -120,10 +117,10 @@ class Scanner:
             captures = list(self._captures(root, str(root.path), errors))
             self._populated += [root] if captures else []
             found.update((each.path, each) for each in captures if self._is_wanted(root, each))
-        for path in errors.keys() - self._errors:
+        for path in errors.keys() - self.errors:
             reason = errors[path].strerror
             _log.warning("%s: cannot be listed: %s; still trying", as_text(path), reason)
-        self._errors = set(errors)
+        self.errors = {path: error.strerror or str(error) for path, error in errors.items()}
         return found
 
     def _captures(self, root: Root, below: str, errors: dict[str, OSError]) -> Iterable[Found]:

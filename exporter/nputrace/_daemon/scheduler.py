@@ -103,7 +103,7 @@ class Scheduler:
             moments = [capture.retry_at, *map(self.release_at, capture.holds.values())]
             moments += [capture.changed_at + plan.patience_s] if capture.provisional else []
         if min(moments) < inf:
-            self._push(capture, min(moments))
+            self.set_due(capture, min(moments))
         elif not capture.reading:
             self.drop(capture)
 
@@ -119,7 +119,7 @@ class Scheduler:
             capture.due_at = inf
             if not self._waits_for_rotated_copies(capture):
                 return capture
-            self._push(capture, now + _RECHECK_S)
+            self.set_due(capture, now + _RECHECK_S)
         return None
 
     def _waits_for_rotated_copies(self, capture: PendingCapture) -> bool:
@@ -131,7 +131,7 @@ class Scheduler:
             if other and other is not capture
         )
 
-    def _push(self, capture: PendingCapture, due_at: float) -> None:
+    def set_due(self, capture: PendingCapture, due_at: float) -> None:
         if due_at != capture.due_at:
             capture.due_at = due_at
             heapq.heappush(self._heap, (due_at, next(self._order), capture))

@@ -52,7 +52,7 @@ class Sender:
         self.destination, self.queued_bytes, self.queued_spans = destination, 0, 0
         #: Since the start: spans accepted, rejected and left out, and errors.
         self.counts: Counter[str] = Counter()
-        self.policy, self.retry_at = delivery.DeliveryPolicy(), 0.0
+        self.policy, self.retry_at = delivery.DeliveryPolicy(), -inf
         #: By title and capture id: the spans still queued, and those that were rejected in part.
         self.waiting: Counter[tuple[str, str]] = Counter()
         self.refused: set[tuple[str, str]] = set()
@@ -91,6 +91,9 @@ class Sender:
             self.queued_bytes += len(batch.body)
             self.queued_spans += batch.spans
 
+    def shift_times(self, step_s: float) -> None:
+        self.retry_at, self._sent_at = self.retry_at + step_s, self._sent_at + step_s
+
     def collect(self, now: float) -> None:
         for request in list(self._requests):
             if request.answer:
@@ -105,7 +108,7 @@ class Sender:
         if len(self._requests) >= limit or self.queued_bytes <= sending:
             return inf
         lingers = not self._unbatched and self._last_was_small
-        return max(self.retry_at, self._sent_at + _LINGER_S if lingers else 0)
+        return max(self.retry_at, self._sent_at + _LINGER_S if lingers else -inf)
 
     def dispatch(self, now: float) -> None:
         while now >= self.next_send_at():

@@ -73,6 +73,9 @@ class Diagnostic:
         if isinstance(error, OSError):
             code, remedy = Code.UNREADABLE, "check the path and its permissions"
             cause = f"cannot be read: {error.strerror or error}"
+        elif isinstance(error, MemoryError):
+            code, cause = Code.LIMIT, "reading it needs more memory than is allowed"
+            remedy = "split the capture, or allow more (for the daemon, by worker_memory_mib)"
         else:
             code, remedy = Code.INTERNAL, "this is a bug, please report it with the file"
             cause = f"nputrace failed on this file ({type(error).__name__}: {error})"

@@ -15,10 +15,11 @@ from pathlib import Path
 from typing import IO, Any
 
 from nputrace._config import ConfigError
+from nputrace._state.attempts import Attempts
 from nputrace._state.checkpoints import Checkpoints
 from nputrace._state.queue import Queue
 from nputrace._state.runs import Recent
-from nputrace._state.schema import MIGRATIONS
+from nputrace._state.schema import CLOCK_COLUMNS, MIGRATIONS
 
 DATABASE, LOCK, REQUESTS = "state.sqlite", "lock", "retry"
 _DATABASE_FILES = tuple(DATABASE + ending for ending in ("", "-wal", "-shm"))
@@ -35,6 +36,13 @@ def own_paths(directory: Path) -> set[str]:
 
 def is_damage(error: sqlite3.Error) -> bool:
     return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
+
+
+def is_storage_error(error: Exception) -> bool:
+    """Whether the disk or the database is at fault, and not the value being stored."""
+    if isinstance(error, sqlite3.Error):
+        return isinstance(error, sqlite3.OperationalError) or is_damage(error)
+    return isinstance(error, OSError)
 
 
 class State:
@@ -64,6 +72,35 @@ class State:
         with self._db:
             yield
 
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        """A part of a transaction that can fail alone."""
+        self._db.execute("SAVEPOINT part")
+        try:
+            yield
+        except Exception as error:
+            if not is_storage_error(error):  # which ends the whole transaction
+                self._db.execute("ROLLBACK TO part")
+                self._db.execute("RELEASE part")
+            raise
+        self._db.execute("RELEASE part")
+
+    def shift_times(self, first: float, last: float, step_s: float) -> None:
+        """Correct the times that were stored between two readings of a clock that was wrong."""
+        for table, column in CLOCK_COLUMNS:
+            statement = f"UPDATE {table} SET {column} = {column} + ? WHERE {column} BETWEEN ? AND ?"
+            self._db.execute(statement, (step_s, first, last))
+
+    def note_unlisted(self, causes: dict[str, str], now: float) -> None:
+        """Replace the list of directories that cannot be listed, keeping since when."""
+        since = dict(self._db.execute("SELECT path, since FROM unlisted").fetchall())
+        self._db.execute("DELETE FROM unlisted")
+        rows = ((os.fsencode(path), cause) for path, cause in causes.items())
+        statement = "INSERT INTO unlisted VALUES (?, ?, ?)"
+        self._db.executemany(
+            statement, ((path, cause, since.get(path, now)) for path, cause in rows)
+        )
+
     def note_pause(self, reason: str | None) -> None:
         note = json.dumps({"pid": os.getpid(), "paused": reason and reason[:150]})
         with suppress(OSError):
@@ -82,6 +119,7 @@ class State:
                 raise
             self._set_aside(error)
             self._db = _open(self.path)
+        self.attempts = Attempts(self._db)
         self.checkpoints, self.queue = Checkpoints(self._db), Queue(self._db)
         self.recent = Recent(self._db)
 
@@ -99,7 +137,11 @@ class State:
 
 
 def read_only(database: Path) -> sqlite3.Connection:
-    return sqlite3.connect(f"{database.as_uri()}?mode=ro", uri=True, isolation_level=None)
+    # Without a daemon there is no write-ahead log. One made by another user could lock it out.
+    is_foreign = database.exists() and database.stat().st_uid != os.geteuid()
+    immutable = is_foreign and not Path(f"{database}-wal").exists()
+    uri = f"{database.as_uri()}?mode=ro&immutable={immutable:d}"
+    return sqlite3.connect(uri, uri=True, isolation_level=None)
 
 
 def running_daemon(directory: Path) -> dict[str, Any] | None:
@@ -144,7 +186,7 @@ def _open(path: Path) -> sqlite3.Connection:
         db.executescript("""
             PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
             PRAGMA journal_size_limit = 33554432; PRAGMA secure_delete = OFF;
-            PRAGMA cache_size = -1024;
+            PRAGMA cache_size = -1024; PRAGMA temp_store = MEMORY;
         """)
         for number, script in enumerate(MIGRATIONS[version:], version + 1):
             db.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT;")

@@ -153,4 +153,25 @@ MIGRATIONS = (
         ) SELECT substr(problem, max(size) + 1) FROM name
     ) WHERE instr(problem, ': error: ');
     """,
+    """
+    CREATE TABLE attempts (
+        path BLOB PRIMARY KEY,
+        running INTEGER NOT NULL,
+        interruptions INTEGER NOT NULL  -- kills in a row during its read, with nothing stored
+    ) WITHOUT ROWID;
+
+    CREATE TABLE unlisted (path BLOB PRIMARY KEY, cause TEXT NOT NULL, since REAL NOT NULL);
+    """,
+)
+
+#: The columns that hold readings of the daemon's clock, which move with it when it is set.
+CLOCK_COLUMNS = (
+    ("boards", "read_at"),
+    ("callers", "used_at"),
+    ("destinations", "last_accepted_at"),
+    ("destinations", "last_error_at"),
+    ("files", "missing_since"),
+    ("streams", "unused_since"),
+    ("unfinished", "since"),
+    ("unlisted", "since"),
 )

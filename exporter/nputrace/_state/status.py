@@ -9,6 +9,7 @@ from typing import Any
 
 from nputrace._config import ConfigError, as_text
 from nputrace._model.diagnostics import EXPECTED, NOT_A_CAPTURE
+from nputrace._state.attempts import Attempts
 from nputrace._state.database import DATABASE, read_only, running_daemon
 from nputrace._state.schema import MIGRATIONS
 
@@ -49,6 +50,14 @@ def report(directory: Path) -> dict[str, Any]:
                 {"path": _path(row), "line": row["line"], "cause": row["reason"]}
                 | {"since": _time(row["since"])}
                 for row in db.execute(_UNFINISHED)
+            ],
+            "unlisted": [
+                {"path": _path(row), "cause": row["cause"], "since": _time(row["since"])}
+                for row in db.execute("SELECT * FROM unlisted ORDER BY path")
+            ],
+            "suspects": [
+                {"path": as_text(path), "interruptions": count}
+                for path, count in Attempts(db).suspects(daemon is not None).items()
             ],
             "failed": [one for one in problems if one["code"] not in NOT_A_CAPTURE],
             "unrecognised": [one for one in problems if one["code"] in NOT_A_CAPTURE],

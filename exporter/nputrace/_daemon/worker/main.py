@@ -2,12 +2,16 @@
 
 import errno
 import os
+import pickle
+import resource
 import sqlite3
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
+from itertools import chain
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -19,6 +23,8 @@ from nputrace._state.checkpoints import Checkpoints
 from nputrace._state.database import read_only
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+#: Messages are gathered for this long, so that the daemon can commit many at once.
+_FLUSH_S = 0.05
 
 
 @cache
@@ -42,13 +48,33 @@ def messages(
         yield Ended()
 
 
-def main(descriptor: int) -> None:
+def main(descriptor: int, memory_limit_bytes: int) -> None:
+    """Take lists of jobs, and answer with lists of pickled messages, in the jobs' order."""
     reduce_gc_frequency()
+    threading.stack_size(1 << 18)  # a stack counts against the limit
     threading.Thread(target=_exit_with_the_daemon, daemon=True).start()
+    if memory_limit_bytes:
+        hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
+        limit = min(memory_limit_bytes, hard) if hard >= 0 else memory_limit_bytes
+        resource.setrlimit(resource.RLIMIT_DATA, (limit, hard))
     with suppress(EOFError, ConnectionError), Connection(descriptor) as connection:
         while True:
-            for message in messages(connection.recv()):
-                connection.send(message)
+            jobs, unsent = connection.recv(), []
+            sent_at = time.monotonic()
+            for message in chain.from_iterable(map(_pickled_messages, jobs)):
+                unsent.append(message)
+                if time.monotonic() >= sent_at + _FLUSH_S:
+                    connection.send(unsent)
+                    unsent, sent_at = [], time.monotonic()
+            if unsent:
+                connection.send(unsent)
+
+
+def _pickled_messages(job: Job) -> Iterator[bytes]:
+    try:
+        yield from map(pickle.dumps, messages(job))
+    except Exception as error:
+        yield pickle.dumps(Ended(Diagnostic.of(job.title, error)))
 
 
 def _exit_with_the_daemon() -> None:
