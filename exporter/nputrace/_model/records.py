@@ -5,9 +5,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from functools import lru_cache
-from typing import TypeVar, TypeVarTuple, Union
+from typing import TYPE_CHECKING, TypeVar, TypeVarTuple, Union
 
 from nputrace._model.hints import DEFAULT_HINTS, Hints
+
+if TYPE_CHECKING:
+    from nputrace._model.templates import TemplateSpans
 
 Value = str | bool | int | float | tuple[str, ...] | tuple[int, ...]
 Attributes = Mapping[str, Value]
@@ -119,10 +122,12 @@ class Span:
     op: Op
     duration_ns: int | None  # None: as long as its children
     start_ns: int | None = None  # on the record's clock
-    children: "Sequence[Span] | Leaves" = ()
+    children: "Sequence[Span] | Leaves | TemplateSpans" = ()
     attributes: Attributes | None = None
     #: The span of the same record that set this one going, if that is not its parent.
     launcher: "Span | None" = None
+    #: Which of its inference's events gave it its numbers, so that it can be replayed.
+    event: int | None = None
 
     def annotate(self, attributes: Attributes) -> None:
         self.attributes = {**(self.attributes or {}), **attributes}

@@ -7,6 +7,7 @@ from operator import add
 
 from nputrace._model.hints import DEFAULT_HINTS, Hints
 from nputrace._model.records import Attributes, Column, Link, Op, Pairs, Tier
+from nputrace._model.templates import Template
 
 #: Tempo acknowledges a trace of over 5 MB, and then discards the excess.
 MAX_TRACE_BYTES = 4_000_000
@@ -59,6 +60,9 @@ class Tree:
     counters: dict[int, Mapping[str, Column]] = field(default_factory=dict)
     #: First row to end row of each run of leaves that neither overlap nor overrun their parent.
     in_order: dict[int, int] = field(default_factory=dict)
+    #: If set, the ops, the parents and the attributes below the root are shared with other trees,
+    #: and every span lies inside its parent.
+    template: Template | None = None
 
     def __len__(self) -> int:
         return len(self.ops)
@@ -78,6 +82,8 @@ class Tree:
 
     def extent_ns(self) -> tuple[int, int]:
         """The first start and the last end, which overrunning spans take beyond the root."""
+        if self.template:
+            return 0, self.durations_ns[0]
         return min(self.starts_ns), max(map(add, self.starts_ns, self.durations_ns))
 
 

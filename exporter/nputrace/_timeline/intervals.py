@@ -2,14 +2,25 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import accumulate, chain
+from operator import add, sub
 
+from nputrace._model.templates import Picker, Template, once_per_template, picker
 from nputrace._model.traces import Tree
 
 
 def own_times_ns(tree: Tree) -> Sequence[int]:
     """For each row, its length less the time inside it that any of its children covers."""
     starts_ns, durations_ns = tree.starts_ns, tree.durations_ns
+    if template := tree.template:
+        children_of, firsts, ends = _children_by_parent(template)
+        sums_ns = list(accumulate(children_of(durations_ns), initial=0))
+        own_ns = list(map(add, map(sub, durations_ns, ends(sums_ns)), firsts(sums_ns)))
+        for row, pick in _overlapping_children(template):
+            inner = zip(pick(starts_ns), map(add, pick(starts_ns), pick(durations_ns)), strict=True)
+            end_ns = starts_ns[row] + durations_ns[row]
+            own_ns[row] = durations_ns[row] - covered_ns(inner, starts_ns[row], end_ns)
+        return own_ns
     own_ns = list(durations_ns)
     # Such a run is all the children of its parent, and they neither overlap nor overrun.
     for first, end in tree.in_order.items():
@@ -20,6 +31,21 @@ def own_times_ns(tree: Tree) -> Sequence[int]:
     for row, intervals in children.items():
         own_ns[row] -= covered_ns(intervals, starts_ns[row], starts_ns[row] + durations_ns[row])
     return own_ns
+
+
+@once_per_template
+def _children_by_parent(template: Template) -> tuple[Picker, Picker, Picker]:
+    """All children, grouped by parent, and where each row's group begins and ends."""
+    children = template.children()
+    groups = [children.get(row, ()) for row in range(len(template.ops))]
+    edges = list(accumulate(map(len, groups), initial=0))
+    return picker(chain(*groups)), picker(edges[:-1]), picker(edges[1:])
+
+
+@once_per_template
+def _overlapping_children(template: Template) -> list[tuple[int, Picker]]:
+    children = template.children()
+    return [(row, picker(children[row])) for row in template.overlapping]
 
 
 def rows_out_of_order(tree: Tree) -> Iterator[int]:

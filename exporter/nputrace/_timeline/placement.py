@@ -1,13 +1,16 @@
 """Give every span a start and a length, without changing any that the file reports."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate, islice, repeat
 from operator import add, attrgetter, le, sub
 
 from nputrace._model import attributes as attr
 from nputrace._model.records import Leaves, Op, Schedule, Span, Timing, retimed
+from nputrace._model.templates import TemplateSpans
 from nputrace._model.traces import Tree
 from nputrace._timeline.intervals import covered_ns
+from nputrace._timeline.layout import place_template
 
 _APART = (Schedule.ASIDE, Schedule.OWN_CLOCK)
 _MAY_OVERRUN = (Schedule.QUEUED, Schedule.ASIDE)
@@ -18,6 +21,10 @@ def place(root: Span) -> tuple[Tree, int | None, list[int]]:
 
     Asynchronous spans that overrun are marked like the others, but are not in that list.
     """
+    if isinstance(root.children, TemplateSpans):
+        if placed := place_template(root, root.children):
+            return *placed, []
+        root = replace(root, children=list(root.children))
     clock_start_ns = _first_start_ns(root)
     placer = _Placer(clock_start_ns or 0)
     placer.add(root, -1, 0)
