@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from nputrace._input import limits
@@ -41,6 +42,8 @@ _PREFIXES = re.compile(
 )
 #: Every prefix has one of these.
 _PREFIX_SIGNS = ":[-"
+_TIME = re.compile(r"\d+(?:[:.]\d+)+")
+_MAX_PEEK_CHARS = 4 << 20
 _PID_GROUPS = ("pid1", "pid2", "pid3", "pid4", "pid5")
 # What mail programs, wikis and word processors make of a pasted log.
 _TYPOGRAPHY = str.maketrans("\u00a0\u202f\u2013\u2014\u2018\u2019", "  --''")
@@ -58,6 +61,7 @@ class Line(NamedTuple):
     text: str  # stripped
     writer: Writer | None
     whole: bool  # False for a last line without a line end, which may have been cut
+    ahead: "LookAhead | None" = None
 
 
 def lines(source: Source, rows: re.Pattern[str] | None = None) -> Iterator[Line]:
@@ -65,16 +69,71 @@ def lines(source: Source, rows: re.Pattern[str] | None = None) -> Iterator[Line]
 
     `rows` matches a line end and then whole lines. Each match is given as one `Line`, untouched.
     """
-    for first, text, whole in whole_lines(source.chunks(), source.start.line):
-        text, position, number = f"\n{text}", 0, first
-        for run in [*(rows.finditer(text) if rows and whole else ()), None]:
-            for raw in text[position : run.start() if run else None].split("\n")[1:]:
-                if raw and (line := _parse(number, raw, whole)).text:
-                    yield line
-                number += 1
-            if run:
-                yield Line(number, run[0][1:], None, True)
-                position, number = run.end(), number + run[0].count("\n")
+    return LookAhead(whole_lines(source.chunks(), source.start.line)).lines(rows)
+
+
+class LookAhead:
+    """The position in a log. It lets a parser take the lines after the current one all at once."""
+
+    def __init__(self, batches: Iterator[tuple[int, str, bool]]) -> None:
+        self._batches = batches
+        #: `_at` is the line end after the current line.
+        self._text, self._at, self._number = "", 0, 0
+        self._cut_from = -1  # the start of a last line without a line end
+        self._raw = ""
+        self._peeked = 0, 0
+
+    def lines(self, rows: re.Pattern[str] | None) -> Iterator[Line]:
+        while self._at < len(self._text) or self._read_more():
+            text, at = self._text, self._at
+            self._number += 1
+            whole = at != self._cut_from
+            if rows and whole and (run := rows.match(text, at, self._whole_to())):
+                yield Line(self._number, run[0][1:], None, True)
+                self._at, self._number = run.end(), self._number + run[0].count("\n") - 1
+                continue
+            self._at = end if (end := text.find("\n", at + 1)) >= 0 else len(text)
+            self._raw = text[at + 1 : self._at]
+            if self._raw and (line := _parse(self._number, self._raw, whole, self)).text:
+                yield line
+
+    def peek(self, current: str, stop: str) -> str | None:
+        """The lines before the next that holds `stop`, each after a line end, without its prefix.
+
+        `current` is the current line without its prefix. All must have the same one, apart from
+        the time, so they are by one writer. Nothing is consumed until `skip`.
+        """
+        while (found := self._text.find(stop, self._at)) < 0:
+            if len(self._text) - self._at > _MAX_PEEK_CHARS or not self._read_more():
+                return None
+        end = self._text.rfind("\n", self._at, found + 1)
+        block = self._text[self._at : end]
+        self._peeked = end, block.count("\n")
+        if prefix := self._raw[: max(self._raw.rfind(current), 0)].rstrip():
+            block, stripped = _prefix_like(*_TIME.split(prefix)).subn("\n", block)
+            return block if stripped == self._peeked[1] else None
+        return block
+
+    def skip(self) -> None:
+        self._at, self._number = self._peeked[0], self._number + self._peeked[1]
+
+    def _whole_to(self) -> int:
+        return len(self._text) if self._cut_from < 0 else self._cut_from
+
+    def _read_more(self) -> bool:
+        if not (batch := next(self._batches, None)):
+            return False
+        first, text, whole = batch
+        rest = self._text[self._at :]
+        self._text, self._at = f"{rest}\n{text}", 0
+        self._number = self._number if rest else first - 1
+        self._cut_from = -1 if whole else len(rest)
+        return True
+
+
+@lru_cache(maxsize=64)
+def _prefix_like(*around_times: str) -> re.Pattern[str]:
+    return re.compile("\n" + "[0-9][0-9:.]++".join(map(re.escape, around_times)))
 
 
 def plain_chunks(source: Source) -> Iterator[str]:
@@ -106,7 +165,7 @@ def whole_lines(chunks: Iterable[str], number: int = 1) -> Iterator[tuple[int, s
         yield number, "".join(held), False
 
 
-def _parse(number: int, text: str, whole: bool) -> Line:
+def _parse(number: int, text: str, whole: bool, ahead: LookAhead) -> Line:
     text = text.strip("\0")  # serial ports and truncated logs leave these
     if not text.isascii() and not text.lstrip().startswith('"'):  # leave names in JSON alone
         text = text.translate(_TYPOGRAPHY)
@@ -115,4 +174,4 @@ def _parse(number: int, text: str, whole: bool) -> Line:
         position = match.end()
         if pid := next(filter(None, match.group(*_PID_GROUPS)), None):
             writer = Writer(int(pid), match["tid"])
-    return Line(number, text[position:].strip(), writer, whole)
+    return Line(number, text[position:].strip(), writer, whole, ahead)

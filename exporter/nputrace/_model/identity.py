@@ -9,6 +9,7 @@ from array import array
 from collections.abc import Container, Iterable
 
 from nputrace._model.records import Leaves, Link, Record, Span, Tier
+from nputrace._model.templates import Picker, Template, TemplateSpans, once_per_template, picker
 
 #: Of `record_digest`. Version 1 had no prefix.
 VERSION = 2
@@ -61,6 +62,10 @@ def digest_of_times(root: Span, lengths_only_below: Container[Tier] = ()) -> str
     Some formats' released keys leave out the starts of ops whose parent has one of these tiers.
     """
     times = [root.start_ns or 0, root.duration_ns or 0]
+    if isinstance(spans := root.children, TemplateSpans):
+        tiers = frozenset(tier for tier in Tier if tier in lengths_only_below)
+        pick = _hashed_times(spans.template, root.op.tier, tiers)
+        return digest_of_numbers([*times, *pick([*spans.starts_ns, *spans.durations_ns])])
 
     def add_children(parent: Span) -> None:
         no_starts = parent.op.tier in lengths_only_below
@@ -75,6 +80,16 @@ def digest_of_times(root: Span, lengths_only_below: Container[Tier] = ()) -> str
 
     add_children(root)
     return digest_of_numbers(times)
+
+
+@once_per_template
+def _hashed_times(template: Template, root: Tier, lengths_only_below: frozenset[Tier]) -> Picker:
+    """Which times `digest_of_times` takes, of the starts followed by the lengths."""
+    positions, ops = [], template.ops
+    for row, parent in enumerate(template.parents):
+        no_start = (ops[parent].tier if parent >= 0 else root) in lengths_only_below
+        positions += [row, len(ops) + row][no_start and ops[row].tier is Tier.OP :]
+    return picker(positions)
 
 
 def record_digest(record: Record) -> str:

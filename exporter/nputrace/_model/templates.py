@@ -40,8 +40,9 @@ class Template:
     has_duration: list[bool]
     #: The parents whose children the reader gave as `Leaves`.
     leaf_parents: frozenset[int] = frozenset()
-    #: Once it is placed: the parents whose children may overlap.
+    #: Once it is placed: the parents whose children may overlap, and `Tree.in_order`.
     overlapping: set[int] = field(default_factory=set)
+    in_order: dict[int, int] = field(default_factory=dict)
     memo: dict[object, object] = field(default_factory=dict)
 
     def children(self) -> dict[int, list[int]]:

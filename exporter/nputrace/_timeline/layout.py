@@ -137,7 +137,6 @@ class _Layout:
     def _plan_checks(self) -> None:
         """Only some children can be the first to leave their parent."""
         template, early, late = self._template, list[int](), list[int]()
-        self._in_order: dict[int, int] = {}
         for parent, rows in self._children.items():
             is_disjoint = self._is_disjoint(parent)
             if template.has_start[parent] and self._anchored[rows[0]]:
@@ -147,7 +146,7 @@ class _Layout:
             if not is_disjoint:
                 template.overlapping.add(parent)
             elif not any(row in self._children for row in rows):
-                self._in_order[rows[0]] = rows[-1] + 1
+                template.in_order[rows[0]] = rows[-1] + 1
         self._early = picker(early), picker(template.parents[row] for row in early)
         self._late = picker(late), picker(template.parents[row] for row in late)
 
@@ -179,7 +178,7 @@ class _Layout:
             tree.annotate(0, {attr.BUSY_NS: busy_ns.pop(0)})
         if busy_ns:
             counters[attr.BUSY_NS] = list(map(busy_ns.get, range(1, len(starts))))
-        tree.counters, tree.in_order = {1: counters} if counters else {}, self._in_order
+        tree.counters, tree.in_order = {1: counters} if counters else {}, template.in_order
         return tree, origin_ns if self._anchored[0] else None
 
     def _cover(

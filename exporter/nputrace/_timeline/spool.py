@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from nputrace._input.spill import SpillList
 from nputrace._model.records import Link, Op
+from nputrace._model.templates import Template
 from nputrace._model.traces import Tree
 
 _MAX_SPANS_IN_MEMORY = 20_000
@@ -35,21 +36,38 @@ class Placed:
 
 class Spool:
     def __init__(self) -> None:
-        self._items: SpillList[tuple[Placed, list[int]]] = SpillList(_MAX_SPANS_IN_MEMORY)
-        self._op_numbers: dict[Op, int] = {}  # ops stay in memory, and so stay shared
+        self._items: SpillList[tuple[Placed, int | list[int]]] = SpillList(_MAX_SPANS_IN_MEMORY)
+        # Ops and templates stay in memory, and so stay shared.
+        self._op_numbers: dict[Op, int] = {}
+        self._template_numbers: dict[Template, int] = {}
         self._last: tuple[list[Op], list[int]] = ([], [])
 
     def add(self, item: Placed) -> None:
-        ops, numbers = item.tree.ops, self._op_numbers
-        if ops != self._last[0]:  # most inferences have the ops of the one before
-            self._last = ops, [numbers.setdefault(op, len(numbers)) for op in ops]
-        item.tree.ops = []
-        self._items.append((item, self._last[1]), len(ops))
+        tree, size, numbers = item.tree, len(item.tree), self._op_numbers
+        if template := tree.template:
+            number = self._template_numbers.setdefault(template, len(self._template_numbers))
+            tree.ops, tree.parents, tree.template, tree.in_order = [], [], None, {}
+            tree.attributes = tree.attributes[:1]
+            self._items.append((item, number), size)
+            return
+        if tree.ops != self._last[0]:  # most inferences have the ops of the one before
+            self._last = tree.ops, [numbers.setdefault(op, len(numbers)) for op in tree.ops]
+        tree.ops = []
+        self._items.append((item, self._last[1]), size)
 
     def __iter__(self) -> Iterator[Placed]:
-        ops = list(self._op_numbers)
-        for item, numbers in self._items:
-            item.tree.ops = list(map(ops.__getitem__, numbers))
+        ops, templates = list(self._op_numbers), list(self._template_numbers)
+        for item, shared in self._items:
+            tree = item.tree
+            if isinstance(shared, int):
+                tree.template = template = templates[shared]
+                tree.ops, tree.parents = template.ops, template.parents
+                tree.attributes, tree.in_order = (
+                    tree.attributes + template.attributes[1:],
+                    template.in_order,
+                )
+            else:
+                tree.ops = list(map(ops.__getitem__, shared))
             yield item
 
     def close(self) -> None:

@@ -21,6 +21,7 @@ from nputrace._formats.common.console_log import (
     warn_of_damaged_row,
 )
 from nputrace._formats.rknn import layer_table
+from nputrace._formats.rknn.repeated import Repeated, repeated_table
 from nputrace._formats.rknn.spans import PREFIX, Layer, layer_spans
 from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line, lines
@@ -57,8 +58,12 @@ def decline(source: Source, settings: Settings, diagnostics: Diagnostics) -> Ite
 
 
 def _text(line: Line) -> str:
+    return layer_table.single_spaced(_without_logger(line))
+
+
+def _without_logger(line: Line) -> str:
     logger = _LOGGER.match(line.text)
-    return layer_table.single_spaced(line.text[logger.end() if logger else 0 :])
+    return line.text[logger.end() if logger else 0 :]
 
 
 class _Parser(ReportParser):
@@ -66,11 +71,15 @@ class _Parser(ReportParser):
         super().__init__(memory, diagnostics)
         self._header: layer_table.RowPattern | None = None
         self._rows: list[dict[str, str]] = []
+        #: In place of `_rows`, while the table only repeats an earlier one.
+        self._repeated: Repeated | None = None
         self._has_total = self._name_wraps = False
         self._pid: int | None = None
 
     def feed(self, line: Line) -> Iterator[Record]:
         text = _text(line)
+        if self._repeated and not (line.whole and _TOTAL.match(text)):
+            self._unpack()
         if self._header and (row := self._header.match(text)):
             yield from self._add_row(row, line, text)
         elif layer_table.is_header(text):
@@ -80,6 +89,8 @@ class _Parser(ReportParser):
                 line,
                 has_total=not layer_table.is_delimited(line.text),
             )
+            if self._header and self._has_total:
+                self._repeated = repeated_table(line, _without_logger(line), self._header)
         elif total := _TOTAL.match(text):
             yield from self._on_total(total, line)
         elif opening := _OPENING.fullmatch(text):
@@ -99,7 +110,12 @@ class _Parser(ReportParser):
                 part: [*frequencies[part][:63], int(frequency[1])],
             }
 
+    def _unpack(self) -> None:
+        if self._repeated:
+            self._rows, self._repeated = self._repeated.rows(), None
+
     def finish(self) -> Iterator[Record]:
+        self._unpack()
         cause, last = "the layer table stops early", max(self._rows, key=_layer_id, default={})
         if self.began and not last:
             self.diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, self.began)
@@ -135,6 +151,9 @@ class _Parser(ReportParser):
     def _on_total(self, total: re.Match[str], line: Line) -> Iterator[Record]:
         total_ns, had_rows = length_ns(total[2], "us"), bool(self._rows)
         sum_ns = sum(int(row["time"]) for row in self._rows) * 1000
+        if self._repeated and not (sum_ns := sum(self._repeated.durations_ns)):
+            self._unpack()
+            had_rows = True
         if not line.whole and total_ns != sum_ns:
             if not had_rows:
                 cause = "the file ends in the total, which may have been cut"
@@ -153,12 +172,15 @@ class _Parser(ReportParser):
             )
 
     def _record(self) -> Record | None:
-        layers, began = [Layer.of(row) for row in sorted(self._rows, key=_layer_id)], self.began
+        rows, repeated, began = self._rows, self._repeated, self.began
         self._header, self._rows, self.began, self._name_wraps = None, [], None, False
-        if not any(layer.time_us for layer in layers):
+        self._repeated = None
+        layers = [Layer.of(row) for row in sorted(rows, key=_layer_id)]
+        if not (repeated or any(layer.time_us for layer in layers)):
             return None
+        children = repeated.spans() if repeated else layer_spans(layers)
         op = shared_op("inference", Tier.INFERENCE)
-        root = Span(op, None, None, layer_spans(layers), self._root_attributes())
+        root = Span(op, None, None, children, self._root_attributes())
         return Record(root, digest_of_times(root, (Tier.INFERENCE, Tier.CORE)), line=began)
 
     def _root_attributes(self) -> dict[str, Value]:

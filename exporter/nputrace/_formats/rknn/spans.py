@@ -11,6 +11,7 @@ from nputrace._model import attributes as attr
 from nputrace._model.records import OP_CACHE_SIZE, Leaves, Op, Span, Tier, Timing, Value, shared_op
 
 PREFIX = "npu.rknn"
+MAC_USAGE = f"{PREFIX}.mac_usage_percent"
 
 _COPIES = ("InputOperator", "OutputOperator")
 _SHARE = re.compile(r"([\d.]+)%(?=/| -|$)")
@@ -64,9 +65,7 @@ def _leaves(rows: list[tuple[_LayerOp, Layer]]) -> Leaves:
     return Leaves(
         [layer_op.op for layer_op, _ in rows],
         [layer.time_us * 1000 for _, layer in rows],
-        counters={f"{PREFIX}.mac_usage_percent": usages}
-        if any(u is not None for u in usages)
-        else {},
+        counters={MAC_USAGE: usages} if any(u is not None for u in usages) else {},
     )
 
 

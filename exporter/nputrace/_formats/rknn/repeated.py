@@ -1,0 +1,68 @@
+"""A layer table in which only the times and the MAC usages differ from an earlier one's."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+
+from nputrace._formats.common.repeated_rows import Constants, RepeatedRows
+from nputrace._formats.common.replay import Events, replay
+from nputrace._formats.rknn.layer_table import RowPattern, single_spaced
+from nputrace._formats.rknn.spans import MAC_USAGE, Layer, layer_spans
+from nputrace._input.lines import Line
+from nputrace._input.values import column_to_ns, typed
+from nputrace._model.records import Leaves, Span
+from nputrace._model.templates import TemplateSpans
+
+_Row = dict[str, str]
+_USAGE = r"\d++\.[\d./]++"
+
+
+@dataclass(slots=True)
+class Repeated:
+    constants: Constants[_Row]
+    durations_ns: list[int]
+    usages: Sequence[str]
+
+    def rows(self) -> list[_Row]:
+        return [
+            {"macusage": usage, **row, "time": str(duration_ns // 1000)}
+            for row, duration_ns, usage in zip(
+                self.constants.rows, self.durations_ns, self.usages, strict=True
+            )
+        ]
+
+    def spans(self) -> Sequence[Span] | Leaves | TemplateSpans:
+        usages = [
+            usage if "/" in usage else typed(usage) if usage else None for usage in self.usages
+        ]
+        events = Events(self.durations_ns, counters={MAC_USAGE: usages})
+        return replay(self.constants, events, lambda: layer_spans(list(map(Layer.of, self.rows()))))
+
+
+def repeated_table(header: Line, text: str, pattern: RowPattern) -> Repeated | None:
+    if not (found := _ROWS.after(header, text, partial(_parse, pattern), pattern.headings)):
+        return None
+    constants, (times, usages) = found
+    return Repeated(constants, column_to_ns(times, "us"), usages)
+
+
+def _parse(pattern: RowPattern, line: str) -> tuple[_Row, tuple[str, ...]] | None:
+    if not line.strip("=- "):
+        return None
+    if not (row := pattern.match(single_spaced(line))) or "id" not in row:
+        raise ValueError(line)
+    usage = row.get("macusage", "")
+    if usage.strip("\\") and not re.fullmatch(_USAGE, usage):
+        raise ValueError(line)
+    return row, (row.pop("time"), row.pop("macusage", "").strip("\\"))
+
+
+def _is_one_frame(rows: Sequence[_Row]) -> bool:
+    return all(int(row["id"]) < int(following["id"]) for row, following in pairwise(rows))
+
+
+_ROWS: RepeatedRows[_Row] = RepeatedRows(
+    "Total Operator Elapsed", (r"\d{1,12}", _USAGE), accepts=_is_one_frame
+)
