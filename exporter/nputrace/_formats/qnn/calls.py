@@ -12,6 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from nputrace._formats.common.console_log import CAPTURE_AGAIN, ReportParser
 from nputrace._formats.common.names import short_name
+from nputrace._formats.common.repeated_rows import Constants
 from nputrace._input.limits import check_spans
 from nputrace._input.values import shares_ns, snake_case
 from nputrace._model import attributes as attr
@@ -46,6 +47,15 @@ class Event(NamedTuple):
     extra_cells: tuple[tuple[str, Value], ...] = ()
 
 
+class RepeatedOps(NamedTuple):
+    """Sub-events that differ from an earlier call's only in their cycles."""
+
+    #: Where they belong among the call's other events.
+    position: int
+    events: Constants[Event]
+    cycles: list[int]
+
+
 @dataclass(slots=True)
 class Call:
     line: int
@@ -57,6 +67,8 @@ class Call:
     #: Of the events that are no sub-events.
     labels: set[str] = field(default_factory=set)
     attributes: dict[str, Value] = field(default_factory=dict)
+    repeated: RepeatedOps | None = None
+    looked_ahead: bool = False
 
     @property
     def by_viewer(self) -> bool:
@@ -109,6 +121,7 @@ class CallParser(ReportParser):
 
     def _check_cycles(self, record: Record, call: Call) -> Record:
         ops = [event.value for event in call.events if event.is_sub_event]
+        ops += call.repeated.cycles if call.repeated else ()
         total = _total_cycles(call)
         # Each of a report's averages is rounded on its own.
         rounding = len(ops) if self.timing is Timing.AVERAGED else 0
@@ -183,14 +196,17 @@ def _steps(call: Call, timing: Timing) -> list[Span]:
 def _graph(call: Call, innermost_ns: int, timing: Timing) -> list[Span] | Leaves:
     """Cycles add up parallel units, so they are only shares of the time, at any clock."""
     inner = [event for event in call.events if event.is_sub_event]
-    if counted := [event for event in inner if event.unit == "cycles"]:
-        cycles = [event.value for event in counted]
+    counted = [event for event in inner if event.unit == "cycles"]
+    if counted or call.repeated:
+        cycles, kinds = [event.value for event in counted], list(map(_counted_op, counted))
+        if repeated := call.repeated:
+            at = sum(
+                e.is_sub_event and e.unit == "cycles" for e in call.events[: repeated.position]
+            )
+            cycles[at:at], kinds[at:at] = repeated.cycles, _counted_ops(repeated.events)
         whole = max([sum(cycles), *filter(None, [_total_cycles(call)])])
-        ops = Leaves(
-            [_op(event.label, Timing.ESTIMATED, event.extra_cells) for event in counted],
-            shares_ns(innermost_ns, cycles, whole),
-            counters={attr.CYCLES: list(cycles)},
-        )
+        shares = shares_ns(innermost_ns, cycles, whole)
+        ops = Leaves(kinds, shares, counters={attr.CYCLES: list(cycles)})
     elif timed := [event for event in inner if event.unit == "us"]:
         lengths_ns = [event.value * 1000 for event in timed]
         ops = Leaves([_op(event.label, timing, event.extra_cells) for event in timed], lengths_ns)
@@ -200,6 +216,15 @@ def _graph(call: Call, innermost_ns: int, timing: Timing) -> list[Span] | Leaves
         return ops
     identity = {attr.SUBGRAPH_ID: call.attributes[f"{PREFIX}.graph_index"]}
     return [Span(shared_op(str(name), Tier.SUBGRAPH, attributes=identity), None, children=ops)]
+
+
+def _counted_op(event: Event) -> Op:
+    return _op(event.label, Timing.ESTIMATED, event.extra_cells)
+
+
+@lru_cache(maxsize=32)
+def _counted_ops(events: Constants[Event]) -> list[Op]:
+    return list(map(_counted_op, events.rows))
 
 
 def _total_cycles(call: Call) -> int | None:

@@ -23,7 +23,17 @@ from typing import NamedTuple
 
 from nputrace._config import Settings
 from nputrace._formats.common.console_log import CAPTURE_AGAIN, read_reports, warn_of_damaged_row
-from nputrace._formats.qnn.calls import EXECUTE, NETRUN, PREFIX, CallParser, Event, level_of
+from nputrace._formats.common.repeated_rows import RepeatedRows
+from nputrace._formats.qnn.calls import (
+    EXECUTE,
+    NETRUN,
+    PREFIX,
+    Call,
+    CallParser,
+    Event,
+    RepeatedOps,
+    level_of,
+)
 from nputrace._input.lines import Line
 from nputrace._input.source import Source
 from nputrace._input.spreadsheets import plain_number
@@ -39,6 +49,7 @@ _COLUMNS = (
 _CALLS = ("init", "finalize", EXECUTE, "de-init")
 _ROW = re.compile(r'([;\t,|]) *"?(?:ROOT|SUB-EVENT)"? *\1')
 _WHOLE_NUMBER = re.compile(r"\d{1,15}", re.ASCII)
+_OP_ROWS: RepeatedRows[Event] = RepeatedRows("ROOT", (r"\d{1,15}", r"\d+"), ",")
 
 
 class _EventRow(NamedTuple):
@@ -66,6 +77,13 @@ class _Parser(CallParser):
             # The last cell of a last line may have been cut, unless it is plainly whole.
             if line.whole or not row.event or line.text.rstrip('";,').endswith(") time"):
                 yield from self._take(row, line.number)
+                if (
+                    row.event
+                    and row.event.is_sub_event
+                    and self.call
+                    and not self.call.looked_ahead
+                ):
+                    self._take_repeated_ops(self.call, line)
             else:
                 cause = "the file ends in the middle of a row"
                 self.diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, line.number)
@@ -73,6 +91,18 @@ class _Parser(CallParser):
             self.memory["headings"] = header.headings
         elif self.call and line.whole and "OpId_" in line.text:
             warn_of_damaged_row(self.diagnostics, line.number)
+
+    def _take_repeated_ops(self, call: Call, first: Line) -> None:
+        call.looked_ahead, headings = True, tuple(self.memory.get("headings", _COLUMNS))
+        if found := _OP_ROWS.after(first, first.text, self._op_row, headings):
+            ops, (cycles, _) = found
+            call.repeated = RepeatedOps(len(call.events), ops, list(map(int, cycles)))
+
+    def _op_row(self, text: str) -> tuple[Event, tuple[str, ...]]:
+        row = self._row(text.strip(), ",")
+        if not (row.event and row.event.is_sub_event and row.event.unit == "cycles"):
+            raise ValueError(text)
+        return row.event, (str(row.event.value), row.timestamp)
 
     def _row(self, text: str, delimiter: str) -> _EventRow:
         """The header is written only into a new file, so a rotated one has none."""
