@@ -23,6 +23,8 @@ _DECODER = json.JSONDecoder(parse_float=Decimal, strict=False)
 #: An opening or a mended value is looked for in this much text.
 _WINDOW = 4096
 _BETWEEN = re.compile(r"[\s,]*")
+_END_OF_OBJECT = re.compile(r"\}\s*(?:,\s*\{|\]\s*\Z)")
+_MAX_PEEK_CHARS = 16 << 20
 _NEXT_OBJECT = re.compile(r"\}\s*,\s*(?=\{)")
 # A line that cannot be a part of a document, even a damaged one.
 _FOREIGN_LINE = re.compile(
@@ -65,7 +67,7 @@ class JsonText:
         #: Whether `objects` met the end of the text before the end of its array.
         self.cut = False
         self._chunks = plain_chunks(source)
-        self._text, self._at = "", 0
+        self._text, self._at, self._peeked = "", 0, 0
         self._counted_to, self._line = 0, 1
 
     @property
@@ -148,6 +150,31 @@ class JsonText:
                 if is_ours(one):
                     yield reporting(first, objects, faults)
                     break
+
+    def peek(self, marker: str | None = None) -> str | None:
+        """While `objects` is paused: the text of the next ones, as an array. It is not checked.
+
+        It ends with the first object that holds `marker`, or else with the last that is at hand.
+        Nothing is consumed until `skip`.
+        """
+        if self._next_character() != "{":
+            return None
+        if marker is None and len(self._text) - self._at < _WINDOW:
+            self._read_more()
+        while marker and not (
+            0 <= (near := self._text.find(marker, self._at)) < len(self._text) - _WINDOW
+        ):
+            if len(self._text) - self._at > _MAX_PEEK_CHARS or not self._read_more():
+                break
+        if not marker:
+            near = max(self._at, len(self._text) - _WINDOW)
+        if near < 0 or not (end := _END_OF_OBJECT.search(self._text, near)):
+            return None
+        self._peeked = end.start() + 1
+        return f"[{self._text[self._at : self._peeked]}]"
+
+    def skip(self) -> None:
+        self._at = self._peeked
 
     def warn_of_entry(self, diagnostics: Diagnostics) -> None:
         """For the object that was given last."""

@@ -81,12 +81,23 @@ def replay(
 
     Spans without `Span.event` that have a length take the events in order, depth first.
     """
-    key = key, *events.counters
-    if (binding := _bindings.get(key)) and (replayed := binding.fill(events)):
-        return replayed
-    spans = build()
-    _bindings.missed(key, len(events.durations_ns), lambda: _learn(spans, events))
-    return spans
+    if spans := replayed(key, events):
+        return spans
+    learn(key, events, built := build())
+    return built
+
+
+def replayed(key: Hashable, events: Events) -> TemplateSpans | None:
+    """The first half of `replay`, for a reader that cannot build its spans in one call."""
+    binding = _bindings.get((key, *events.counters))
+    return binding.fill(events) if binding else None
+
+
+def learn(key: Hashable, events: Events, spans: Iterable[Span]) -> None:
+    """The second half: offer the spans that the ordinary code built."""
+    _bindings.missed(
+        (key, *events.counters), len(events.durations_ns), lambda: _bind(spans, events)
+    )
 
 
 class _Binding:
@@ -154,7 +165,7 @@ class _Nesting:
         )
 
 
-def _learn(spans: Sequence[Span] | Leaves, events: Events) -> _Binding | None:
+def _bind(spans: Iterable[Span], events: Events) -> _Binding | None:
     """None unless replaying these events gives back exactly these spans."""
     rows: list[tuple[Span, int]] = []
     leaf_parents = set()
@@ -192,8 +203,8 @@ def _learn(spans: Sequence[Span] | Leaves, events: Events) -> _Binding | None:
         frozenset(leaf_parents),
     )
     binding = _Binding(template, sources, dropped)
-    replayed = binding.fill(events)
-    return binding if replayed and _contents(replayed) == _contents(spans) else None
+    again = binding.fill(events)
+    return binding if again and _contents(again) == _contents(spans) else None
 
 
 def _contents(spans: Iterable[Span]) -> list[object]:

@@ -51,6 +51,8 @@ class Event:
     #: The same in every run.
     constant: Pairs
     changing: dict[str, Value]
+    #: Among the entries since the last run ended.
+    position: int = 0
     children: list["Event"] = field(default_factory=list)
 
 
@@ -72,7 +74,15 @@ def parse(entry: dict[str, Any], line: int) -> Event | None:
     constant = _constant(*(str(args.pop(key, "")) for key in _CONSTANT))
     kind, thread = _kind(name, category), str(entry["tid"])
     return Event(
-        kind, name, entry.get("pid"), thread, start_ns, end_ns, line, constant, _changing(args)
+        kind,
+        name,
+        entry.get("pid"),
+        thread,
+        start_ns,
+        end_ns,
+        line,
+        constant,
+        changing_attributes(args),
     )
 
 
@@ -101,10 +111,10 @@ def _constant(op_type: str, provider: str, node_index: str, parameter_size: str)
     return tuple((key, value) for key, value in pairs.items() if value != "")
 
 
-def _changing(args: dict[str, Any]) -> dict[str, Value]:
+def changing_attributes(args: dict[str, Any]) -> dict[str, Value]:
     found: dict[str, Value] = {}
-    for key, value in args.items():
-        name = _attribute(key)
+    for key in _in_order(*args):
+        name, value = attribute_for(key), args[key]
         if isinstance(value, str):
             if value:
                 found[name] = typed(value)  # sizes are printed as strings
@@ -119,8 +129,19 @@ def _changing(args: dict[str, Any]) -> dict[str, Value]:
     return found
 
 
+def is_counter(key: str) -> bool:
+    """Whether this argument differs even between runs of the same inputs."""
+    return key.startswith("mem_") or key == "thread_scheduling_stats"
+
+
 @lru_cache(maxsize=1024)
-def _attribute(key: str) -> str:
+def _in_order(*keys: str) -> list[str]:
+    """Recent releases print arguments in another order each time."""
+    return sorted(keys, key=lambda key: (is_counter(key), key))
+
+
+@lru_cache(maxsize=1024)
+def attribute_for(key: str) -> str:
     return f"{PREFIX}.{snake_case(key)}"
 
 

@@ -7,7 +7,9 @@ from typing import Any
 
 from nputrace._config import Settings
 from nputrace._formats.common.console_log import assign_key
+from nputrace._formats.common.replay import learn, replayed
 from nputrace._formats.onnxruntime.events import Event, Kind, is_profile_event, parse
+from nputrace._formats.onnxruntime.repeated import NextRun, peek_run
 from nputrace._formats.onnxruntime.runs import Runs, nest
 from nputrace._formats.onnxruntime.spans import SpanBuilder
 from nputrace._input.json_stream import JsonText, escaping_names
@@ -18,8 +20,11 @@ from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest
 from nputrace._model.records import Op, Record, Span, Tier, shared_op
+from nputrace._model.templates import TemplateSpans
 
 _BATCH_EVENTS = 10_000
+#: After so many runs in a row that were not replayed, only one in so many is tried.
+_PATIENCE = 32
 _INFERENCE, _SETUP = shared_op("inference", Tier.INFERENCE), shared_op("setup", Tier.SETUP)
 _mend = escaping_names("args")
 
@@ -28,7 +33,7 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
     text = JsonText(source)
     for number, entries in enumerate(text.arrays(is_profile_event, diagnostics, _mend)):
         inferences = 0
-        for record in _records(_events(entries, text, diagnostics), source, diagnostics):
+        for record in _records(entries, text, source, diagnostics):
             record.clock = f"profile {number}"
             inferences += record.root.op.tier is Tier.INFERENCE
             if unfinished := text.cut and record.root.duration_ns is None:
@@ -45,27 +50,37 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
 def _events(
     entries: Iterator[dict[str, Any]], text: JsonText, diagnostics: Diagnostics
 ) -> Iterator[Event]:
+    position = 0
     for entry in entries:
         try:
             if event := parse(entry, text.line):
+                event.position = position
+                position = -1 if event.kind in (Kind.RUN, Kind.SETUP) else position
                 yield event
         except (KeyError, ValueError):
             text.warn_of_entry(diagnostics)
+        position += 1
 
 
-def _records(events: Iterator[Event], source: Source, diagnostics: Diagnostics) -> Iterator[Record]:
+def _records(
+    entries: Iterator[dict[str, Any]], text: JsonText, source: Source, diagnostics: Diagnostics
+) -> Iterator[Record]:
     @cache
     def has_late_events() -> bool:
         """A provider may append its own after all the others."""
-        return source.mentions(['"kernel"', '"api"'])
+        return source.contains('"Kernel"', '"Api"')
 
     held: list[Event] = []
     loading: list[Event] = []
     callers: set[str] = set()
-    due = _BATCH_EVENTS
-    for event in events:
+    due, ahead = _BATCH_EVENTS, _RunsAhead(text)
+    for event in _events(entries, text, diagnostics):
         if event.kind is Kind.SETUP:
             loading.append(event)
+            is_ready = event.name == "session_initialization" and not (held or has_late_events())
+            for record in ahead.replay(callers) if is_ready else ():
+                yield from [_derived_record(_SETUP, loading, ""), record] if loading else [record]
+                loading = []
             continue
         if loading:
             yield _derived_record(_SETUP, loading, "")
@@ -73,7 +88,13 @@ def _records(events: Iterator[Event], source: Source, diagnostics: Diagnostics) 
         if event.kind is Kind.RUN:
             callers.add(event.thread)
         held.append(event)
-        if len(held) >= due:
+        if event.kind is Kind.RUN and _is_one_run(held) and not has_late_events():
+            [record] = _inferences(Runs(held, callers), [event], diagnostics)
+            ahead.learn(record, event)
+            yield record
+            held = []
+            yield from ahead.replay(callers)
+        elif len(held) >= due:
             runs = Runs(held, callers)
             if not (has_late_events() or runs.has_workers_beside_a_caller()):
                 # Whether events are in the order of their starts or of their ends, these are whole.
@@ -90,16 +111,56 @@ def _records(events: Iterator[Event], source: Source, diagnostics: Diagnostics) 
     yield from _strays(runs.strays, callers)
 
 
+def _is_one_run(events: list[Event]) -> bool:
+    """Whether the last holds all the others, on its own thread. Then nothing more can join it."""
+    *members, run = events
+    return bool(members) and all(
+        event.thread == run.thread
+        and event.kind is not Kind.RUN
+        and run.start_ns <= event.start_ns <= event.end_ns <= run.end_ns
+        for event in members
+    )
+
+
+class _RunsAhead:
+    """Takes the next runs from the text for as long as they repeat an earlier one."""
+
+    def __init__(self, text: JsonText) -> None:
+        self._text = text
+        self._missed: NextRun | None = None
+        self._misses = 0
+
+    def replay(self, callers: set[str]) -> Iterator[Record]:
+        self._misses += 1
+        if self._misses > _PATIENCE and self._misses % _PATIENCE:  # shapes may never repeat
+            return
+        while (run := peek_run(self._text)) and (children := replayed(run.key, run.events)):
+            self._text.skip()
+            event, self._misses = parse(run.last, self._text.line), 0
+            assert event
+            callers.add(event.thread)
+            yield _inference(event, children)
+        self._missed = run
+
+    def learn(self, record: Record, event: Event) -> None:
+        run, self._missed = self._missed, None
+        if run and event.position == len(run.events.starts_ns) - 1:
+            learn(run.key, run.events, record.root.children)
+
+
 def _inferences(runs: Runs, ended: list[Event], diagnostics: Diagnostics) -> Iterator[Record]:
     if runs.ambiguous:
         cause = "runs overlap in parallel mode, and the file does not say whose a worker's node is"
         remedy = "each went to the run that began last; use ORT_SEQUENTIAL to be sure"
         diagnostics.warn(Code.INCONSISTENT, cause, remedy)
     for run in ended:
-        attributes = {**run.changing, **dict(flattened(attr.PROCESS_PID, run.pid))}
-        children = _spans(runs.members[run], run.thread)
-        root = Span(_INFERENCE, run.end_ns - run.start_ns, run.start_ns, children, attributes)
-        yield Record(root, digest(run.thread, run.end_ns), line=run.line)
+        yield _inference(run, _spans(runs.members[run], run.thread))
+
+
+def _inference(run: Event, children: list[Span] | TemplateSpans) -> Record:
+    attributes = {**run.changing, **dict(flattened(attr.PROCESS_PID, run.pid))}
+    root = Span(_INFERENCE, run.end_ns - run.start_ns, run.start_ns, children, attributes)
+    return Record(root, digest(run.thread, run.end_ns), line=run.line)
 
 
 def _strays(events: list[Event], callers: set[str]) -> Iterator[Record]:

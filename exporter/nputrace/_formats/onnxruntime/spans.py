@@ -35,7 +35,8 @@ class SpanBuilder:
             op = shared_op(event.name, Tier.OP if in_node else Tier.LEVEL)
         children = self.spans(event.children, in_node or event.kind is Kind.NODE)
         length_ns = event.end_ns - event.start_ns
-        return Span(op, length_ns, event.start_ns, children, event.changing or None)
+        attributes = event.changing or None
+        return Span(op, length_ns, event.start_ns, children, attributes, event=event.position)
 
 
 @typed_cache
