@@ -36,7 +36,8 @@ def refuse_own_files(source: Source) -> None:
 def find_layouts(source: Source, formats: list[Format], cursor: Cursor) -> list[Candidate]:
     """The layouts to try. Last resorts come last."""
     unsearched = source.from_bookmark(Bookmark(max(cursor.searched - _MARKER_BYTES, 0)))
-    present = unsearched.find({marker for format in formats for marker in format.markers})
+    decisive = [marker for format in formats for marker in format.decisive_markers]
+    present = unsearched.find({marker for format in formats for marker in format.markers}, decisive)
     layouts = [
         Candidate(format, layout, key)
         for format in formats

@@ -90,6 +90,8 @@ class Format:
     binaries: tuple[Binary, ...] = ()
     folders: Folders | None = None
     hints: Hints = DEFAULT_HINTS
+    #: Markers which show that the JSON array around them holds nothing of another format.
+    decisive_markers: tuple[str, ...] = ()
     #: Why a plug-in could not be loaded. Then it has no layouts.
     fault: str | None = None
 

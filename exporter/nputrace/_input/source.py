@@ -23,6 +23,7 @@ from typing import IO, Any, NamedTuple, cast
 import webencodings
 
 from nputrace._input import limits
+from nputrace._input.search import Search
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 
 _BLOCK_BYTES = 1 << 18
@@ -30,8 +31,6 @@ _GZIP_MAGIC = b"\x1f\x8b"
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\([A-Z])")
 _LINE_END = re.compile(r"\r+\n?")
 _STORED_LINE_END = re.compile(rb"\r+\n?|\n")
-# Lower case. Each object of a JSON text counts as a line.
-_FOLDED = bytes(range(256)).lower().replace(b"{", b"\n")
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,11 +76,13 @@ class Source:
         #: Where text begins, if not at the file's start, and what its reader had learnt by there.
         self.start = Bookmark()
         self._head: str | None = None
+        self._search = Search()
         self.size = file.seek(0, os.SEEK_END)
 
     def from_bookmark(self, start: Bookmark) -> "Source":
         view = copy.copy(self)
         view.start, view._head = start, None if start.offset else self._head
+        view._search = self._search if start.offset == self.start.offset else Search()
         return view
 
     def can_resume(self) -> bool:
@@ -140,25 +141,22 @@ class Source:
         self._file.seek(start)
         return self._file.read(max(min(end, self.size) - start, 0))
 
-    def find(self, markers: set[str]) -> set[str]:
+    def find(self, markers: set[str], decisive: Iterable[str] = ()) -> set[str]:
         """Which of these lower-case strings may occur: letter case and digits do not count."""
-        return set(self._occurring(markers))
+        return set(self._search.occurring(self.chunks(), markers, decisive))
 
     def mentions(self, markers: Iterable[str]) -> bool:
         """Whether any of these lower-case strings occurs. It reads no further than the first."""
-        return next(self._occurring(set(markers)), None) is not None
+        return next(self._search.occurring(self.chunks(), markers), None) is not None
 
-    def _occurring(self, markers: set[str]) -> Iterator[str]:
-        """A profile's lines repeat once digits are removed, so only distinct lines are searched."""
-        wanted = {marker: max(_skeleton(marker).split(b"\n"), key=len) for marker in markers}
-        overlap, tail, searched = max(map(len, wanted.values()), default=1), b"", set[bytes]()
+    def contains(self, *words: str) -> bool:
+        """Whether any of these occurs exactly, within a line."""
+        tail = ""
         for chunk in self.chunks():
-            text = tail + _skeleton(chunk)
-            lines = set(text.split(b"\n"))
-            distinct, tail, searched = b"\n".join(lines - searched), text[-overlap:], lines
-            for marker in [marker for marker, part in wanted.items() if part in distinct]:
-                del wanted[marker]
-                yield marker
+            edge, tail = tail + chunk[:256], chunk[-256:]
+            if any(word in chunk or word in edge for word in words):
+                return True
+        return False
 
     def chunks(self) -> Iterator[str]:
         """The text in bounded pieces, with plain line ends and without terminal escapes."""
@@ -208,10 +206,6 @@ class _StoredBytes:
         self.position += len(block)
         self.source.others.on_read(len(block))
         return block
-
-
-def _skeleton(text: str) -> bytes:
-    return text.encode().translate(_FOLDED, b"0123456789")
 
 
 def _clean(text: str) -> str:

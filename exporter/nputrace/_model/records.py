@@ -80,6 +80,7 @@ class Op:
 
 def typed_cache(function: Callable[[*_Arguments], _Result]) -> Callable[[*_Arguments], _Result]:
     """An LRU cache that tells 128 from 128.0, and 1 from True, also inside `Pairs`."""
+    cached: Callable[..., _Result]
     cached = lru_cache(OP_CACHE_SIZE, typed=True)(lambda _, *arguments: function(*arguments))
 
     def call(*arguments: *_Arguments) -> _Result:

@@ -8,6 +8,7 @@ _MARKERS = ('_kernel_time"', '"model_run"', '"model_loading_', '"session_initial
 FORMAT = Format(
     name="onnxruntime",
     hints=HINTS,
+    decisive_markers=('_kernel_time"',),
     profiler="ONNX Runtime",
     reads="the profile JSON of a session or of one run",
     layouts=(Layout("profile", _MARKERS, deferred(__name__, "records.read")),),

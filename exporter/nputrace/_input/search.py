@@ -1,0 +1,57 @@
+"""Search a text for many markers at once. Letter case and digits do not count.
+
+Without their digits a profile's lines repeat, so only the few distinct ones are searched.
+"""
+
+from collections.abc import Iterable, Iterator
+
+_LOWER = bytes(range(256)).lower()
+_MAX_DISTINCT_BYTES = 1 << 20
+#: In a chunk with so many objects, each counts as a line.
+_MANY_OBJECTS = 100
+
+
+class Search:
+    """It remembers the distinct lines, if they are few, so that a second search reads nothing."""
+
+    def __init__(self) -> None:
+        self._all_lines: bytes | None = None
+
+    def occurring(
+        self, chunks: Iterable[str], markers: Iterable[str], decisive: Iterable[str] = ()
+    ) -> Iterator[str]:
+        """Yield each lower-case marker that may occur, as soon as it is found.
+
+        The rest of a JSON array of one object a line is passed over once it has shown a marker
+        that is `decisive`: an array is one profiler's.
+        """
+        wanted = {marker: _longest_part(marker) for marker in markers}
+        if (known := self._all_lines) is not None:
+            yield from (marker for marker, part in wanted.items() if part in known)
+            return
+        deciding = list(map(_longest_part, decisive))
+        overlap, tail = max(map(len, wanted.values()), default=1), b""
+        seen, size, is_decided, is_complete = set[bytes](), 0, False, True
+        for chunk in chunks:
+            if is_decided and chunk[0] == "{" and chunk.count("\n") == chunk.count("\n{") + 1:
+                is_complete = False
+                continue
+            text = tail + _skeleton(chunk)
+            lines = set(text.split(b"{" if text.count(b"{", 0, 1 << 16) > _MANY_OBJECTS else b"\n"))
+            distinct, tail = b"\n".join(lines - seen), text[-overlap:]
+            if (size := size + len(distinct)) > _MAX_DISTINCT_BYTES:
+                seen, size, is_complete = set(), 0, False
+            seen |= lines
+            is_decided = any(part in text[-4096:] for part in deciding)
+            for marker in [marker for marker, part in wanted.items() if part in distinct]:
+                del wanted[marker]
+                yield marker
+        self._all_lines = b"\n".join(seen) if is_complete else None
+
+
+def _longest_part(marker: str) -> bytes:
+    return max(_skeleton(marker).replace(b"{", b"\n").split(b"\n"), key=len)
+
+
+def _skeleton(text: str) -> bytes:
+    return text.encode().translate(_LOWER, b"0123456789")
