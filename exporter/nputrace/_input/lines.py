@@ -114,6 +114,12 @@ class LookAhead:
             return block if stripped == self._peeked[1] else None
         return block
 
+    def stops_at(self, text: str) -> bool:
+        """Whether the line after those that `peek` gave is only this text."""
+        start = self._peeked[0] + 1
+        end = self._text.find("\n", start)
+        return _parse(0, self._text[start : end if end >= 0 else None], True, self).text == text
+
     def skip(self) -> None:
         self._at, self._number = self._peeked[0], self._number + self._peeked[1]
 

@@ -101,3 +101,6 @@ class TemplateSpans:
             return Leaves(template.ops[rows], self.durations_ns[rows], starts_ns, counters)
 
         return iter(below(-1))
+
+
+Children = Sequence[Span] | Leaves | TemplateSpans

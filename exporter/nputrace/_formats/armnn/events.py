@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from nputrace._formats.common.replay import Events
 from nputrace._model.records import Attributes
+from nputrace._model.templates import TemplateSpans
 
 #: On 32-bit systems the clock is a signed 32-bit count of nanoseconds.
 WRAP_NS = 1 << 32
@@ -46,6 +48,10 @@ class Run:
     wrapped: bool = False
     synthetic: bool = False
     unfinished: bool = False
+    #: In place of the event's children.
+    replayed: TemplateSpans | None = None
+    #: Its key and numbers for `replay.learn`, if later runs could be replayed from it.
+    lesson: tuple[str, Events] | None = None
 
 
 def wraps(earlier_ns: int, later_ns: int) -> bool:

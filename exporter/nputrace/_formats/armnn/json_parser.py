@@ -13,6 +13,7 @@ that timestamps keep their nanoseconds. Other output, even in the middle of a do
 """
 
 import re
+from array import array
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 
@@ -27,11 +28,25 @@ _STRING = r'"([^"\\]*(?:\\.[^"\\]*)*)"'
 _NUMBER = r"-?\d+(?:\.\d*)?(?:[eE][+-]?\d+)?"
 _LITERAL = rf"({_NUMBER}|true|false|null|-?(?i:nan|infinity|inf))(?![\w.])"
 _TOKEN = re.compile(rf"[\s,]*(?:{_STRING}(\s*:)?|{_LITERAL}|([][{{}}]))")
+_PLAIN_DECIMALS = re.compile(r"(?:\n[ \t]*+\d{1,15}+\.\d{3}000,)++", re.ASCII)
 _NUMBER_LINE = re.compile(rf"({_NUMBER}),?")
 _UNESCAPED_MEMBER = re.compile(r'"([^"]*)" ?: "(.*)"(?:,| (\{))?')
 _START = re.compile(r'"ArmNN"\s*:\s*\{', re.IGNORECASE)
 _EXCERPT_START = re.compile(r'"(?:.*_Execute|inference_measurements)(?:_#\d+)?": \{')
 _KEY_END = '": {'
+
+
+@dataclass(slots=True)
+class Decimals:
+    """A long array of plain numbers, in a tenth of the memory that their text would take."""
+
+    thousandths: "array[int]"
+
+    def __len__(self) -> int:
+        return len(self.thousandths)
+
+    def __getitem__(self, index: int) -> str:
+        return "{}.{:03}".format(*divmod(self.thousandths[index], 1000))
 
 
 @dataclass(slots=True)
@@ -41,6 +56,8 @@ class Node:
     line: int
     keys: list[str] = field(default_factory=list)
     values: list["Node | str"] = field(default_factory=list)
+    #: In place of the keys and values of a measurement's `raw`.
+    decimals: Decimals | None = None
 
     def get(self, key: str) -> "Node | str | None":
         return self.values[self.keys.index(key)] if key in self.keys else None
@@ -77,6 +94,8 @@ class DocumentParser:
                 start = _START.search(text, position)
         elif self._open:
             yield from self._take_line(line, previous)
+            if text == '"raw": [' and self._open:
+                self._open[-1].decimals = _take_decimals(line)
         elif previous == "{" and _EXCERPT_START.fullmatch(text):
             self._begin(line)
             yield from self._take_line(line, previous)
@@ -153,6 +172,17 @@ class DocumentParser:
         node = Node(line.number)
         self._add(node)
         self._open.append(node)
+
+
+def _take_decimals(opening: Line) -> Decimals | None:
+    """Consume an array's lines at once, if each is a number with three places that matter."""
+    if not opening.ahead or not (block := opening.ahead.peek(opening.text, "]")):
+        return None
+    if not (_PLAIN_DECIMALS.fullmatch(f"{block},") and opening.ahead.stops_at("],")):
+        return None
+    opening.ahead.skip()
+    digits = f"{block},".replace("000,", "").replace(".", "")
+    return Decimals(array("q", map(int, digits.split())))
 
 
 def _only_tokens(text: str) -> bool:

@@ -1,13 +1,16 @@
 """From a JSON document to runs. Element i of every array in a section belongs to its run i."""
 
 import re
+from array import array
 from collections import Counter
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
+from operator import add, sub
 
 from nputrace._formats.armnn.events import Event, Kernel, Run, unwrap, wraps
-from nputrace._formats.armnn.json_parser import Node
+from nputrace._formats.armnn.json_parser import Decimals, Node
+from nputrace._formats.common.replay import Events, replayed
 from nputrace._input.values import NS_PER, snake_case, to_ns, typed
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest
@@ -23,7 +26,7 @@ _INFERENCE_SECTION = "inference_measurements"
 @dataclass(slots=True)
 class _Series:
     name: str
-    raw: list[Node | str]
+    raw: list[Node | str] | Decimals
     unit: str
 
     def at(self, index: int) -> int | None:
@@ -80,11 +83,17 @@ def _section_runs(
     known = [start for start in starts if start is not None]
     wrapped = any(start < 0 for start in known) or any(wraps(*pair) for pair in pairwise(known))
     seen: Counter[str] = Counter()
+    table = _SoundSection.of(section) if is_inference and not (synthetic or wrapped) else None
     for index, start_ns in enumerate(starts):
         key = f"{index}.{digest(list(_figures(section, index)))}" if start_ns is None else start_ns
         seen[str(key)] += 1  # the entries of one document are always distinct
         run_key = f"{key}.{seen[str(key)]}"
         if run_key in skip:
+            continue
+        numbers = table.run(index) if table else None
+        if table and numbers and (spans := replayed(table.key, numbers)):
+            event = Event("inference", section.duration and section.duration.at(index), start_ns)
+            yield Run(event, is_inference, run_key, section.line, replayed=spans)
             continue
         event = _event(section, index, count, diagnostics)
         event.name = _SETUP_SECTIONS.get(section.name, "inference")
@@ -92,7 +101,66 @@ def _section_runs(
             for inner in event.walk():
                 inner.start_ns = None  # there is nothing for them to count from
         wrapped |= unwrap(event)
-        yield Run(event, is_inference, run_key, section.line, wrapped, synthetic)
+        lesson = (table.key, numbers) if table and numbers else None
+        yield Run(event, is_inference, run_key, section.line, wrapped, synthetic, lesson=lesson)
+
+
+@dataclass(slots=True)
+class _SoundSection:
+    """A section in which every series has a plain figure for every run, and the clocks agree."""
+
+    key: str
+    count: int
+    #: Series after series, in the order of the spans below the root.
+    starts_ns: "array[int]" = field(default_factory=lambda: array("q"))
+    durations_ns: "array[int]" = field(default_factory=lambda: array("q"))
+
+    @classmethod
+    def of(cls, section: _EventSeries) -> "_SoundSection | None":
+        table = cls(repr(_outline(section)), section.count)
+        try:
+            table._clocks(section)
+            for child in section.children:
+                table._add(child)
+        except ValueError:
+            return None
+        return None if section.kernels else table
+
+    def run(self, index: int) -> Events | None:
+        """None if it has a zero, which may be padding for a kernel that did not run."""
+        durations_ns = self.durations_ns[index :: self.count]
+        return (
+            None if 0 in durations_ns else Events(durations_ns, self.starts_ns[index :: self.count])
+        )
+
+    def _add(self, event: _EventSeries) -> None:
+        starts_ns, durations_ns = self._clocks(event)
+        self.starts_ns += starts_ns
+        self.durations_ns += durations_ns
+        for kernel in event.kernels:
+            self.starts_ns += starts_ns
+            self.durations_ns += self._nanoseconds(kernel)
+        for child in event.children:
+            self._add(child)
+
+    def _clocks(self, event: _EventSeries) -> tuple["array[int]", "array[int]"]:
+        starts, stops, lengths = map(
+            self._nanoseconds, (*(event.stamps or (None, None)), event.duration)
+        )
+        if not set(map(sub, map(add, starts, lengths), stops)) <= {-2, -1, 0, 1, 2}:
+            raise ValueError(event.name)
+        return starts, lengths
+
+    def _nanoseconds(self, series: _Series | None) -> "array[int]":
+        raw = series.raw if series and series.unit == "us" else None
+        if not (isinstance(raw, Decimals) and len(raw) == self.count):
+            raise ValueError(series)
+        return raw.thousandths
+
+
+def _outline(event: _EventSeries) -> list[object]:
+    kernels = [kernel.name for kernel in event.kernels]
+    return [event.name, event.details, kernels, *map(_outline, event.children)]
 
 
 def _figures(template: _EventSeries, index: int) -> Iterator[int | None]:
@@ -143,7 +211,7 @@ def _series(name: str, node: Node, diagnostics: Diagnostics) -> _Series | None:
         cause = f"{name!r} has no list of times in ns, us or ms, and was left out"
         diagnostics.warn(Code.DAMAGED, cause, "capture the profile again", node.line)
         return None
-    return _Series(name, raw.values, unit)
+    return _Series(name, raw.decimals or raw.values, unit)
 
 
 def _event(template: _EventSeries, index: int, count: int, diagnostics: Diagnostics) -> Event:

@@ -1,7 +1,8 @@
 """Read Arm NN logs: a record for each run, once however many dumps repeat it."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from functools import partial
+from itertools import chain
 
 from nputrace._config import Settings
 from nputrace._formats.armnn import measurements
@@ -19,23 +20,23 @@ from nputrace._model.records import Record
 _REMEMBERED_RUNS = 1000
 
 
-class _Parser(LogParser[Run]):
-    """One writer may print both the JSON and the event log."""
+class _Parser(LogParser[Iterable[Run]]):
+    """One writer may print both the JSON and the event log. A document's runs are made lazily."""
 
     def __init__(self, seen: Container[str], diagnostics: Diagnostics) -> None:
         self._seen, self._diagnostics = seen, diagnostics
         self._documents, self._event_log = DocumentParser(diagnostics), EventLogParser(diagnostics)
 
-    def feed(self, line: Line) -> Iterator[Run]:
+    def feed(self, line: Line) -> Iterator[Iterable[Run]]:
         for document in self._documents.feed(line):
-            yield from measurements.runs(document, self._seen, self._diagnostics)
-        yield from self._event_log.feed(line)
+            yield measurements.runs(document, self._seen, self._diagnostics)
+        yield from zip(self._event_log.feed(line))
         idle = self._documents.is_idle and self._event_log.is_idle
         self.began = None if idle else self.began or line.number
 
-    def finish(self) -> Iterator[Run]:
+    def finish(self) -> Iterator[Iterable[Run]]:
         self._documents.finish()
-        return self._event_log.finish()
+        return zip(self._event_log.finish())
 
 
 class _SeenRuns(dict[str, None]):
@@ -52,7 +53,10 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Resuma
     boots, boot_start_ns, keys = source.start.state or (0, None, ())
     seen = _SeenRuns(dict.fromkeys(keys))
 
-    def to_records(run: Run, is_open: bool) -> Iterator[Record]:
+    def to_records(runs: Iterable[Run], is_open: bool) -> Iterator[Record]:
+        return chain.from_iterable(map(unless_seen, runs))
+
+    def unless_seen(run: Run) -> Iterator[Record]:
         nonlocal boots, boot_start_ns
         if run.key in seen:
             return

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from nputrace._formats.armnn.events import Event, Run
+from nputrace._formats.common.replay import learn
 from nputrace._model import attributes as attr
 from nputrace._model.records import OP_CACHE_SIZE, Op, Schedule, Span, Tier, Value, shared_op
 
@@ -60,7 +61,9 @@ def root_span(run: Run) -> Span:
     fastest = max((speed for speed in speeds if speed is not None), default=None)
     op = shared_op(event.name, Tier.INFERENCE if run.is_inference else Tier.SETUP)
     root = Span(op, event.duration_ns, event.start_ns, attributes=_printed(event.printed_ns))
-    root.children = [_span(child, op.tier, fastest) for child in event.children]
+    root.children = run.replayed or [_span(child, op.tier, fastest) for child in event.children]
+    if run.lesson:
+        learn(*run.lesson, root.children)
     if run.synthetic:
         root.annotate({attr.INFERENCE_SYNTHETIC: True})
     return root

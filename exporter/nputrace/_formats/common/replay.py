@@ -16,7 +16,7 @@ from operator import add, le, lt
 from typing import Generic, NamedTuple, TypeVar
 
 from nputrace._model.records import Attributes, Column, Leaves, Span
-from nputrace._model.templates import Template, TemplateSpans, picker
+from nputrace._model.templates import Children, Template, TemplateSpans, picker
 
 #: A larger inference is not learnt. A row takes about 1 KB, with its encoded bytes.
 MAX_EVENTS = 10_000
@@ -74,9 +74,7 @@ class ModelCache(Generic[_T]):
 _bindings: "ModelCache[_Binding]" = ModelCache()
 
 
-def replay(
-    key: Hashable, events: Events, build: Callable[[], Sequence[Span] | Leaves]
-) -> Sequence[Span] | Leaves | TemplateSpans:
+def replay(key: Hashable, events: Events, build: Callable[[], Sequence[Span] | Leaves]) -> Children:
     """The children of a root: those that `build` gives, but faster when the key has come before.
 
     Spans without `Span.event` that have a length take the events in order, depth first.

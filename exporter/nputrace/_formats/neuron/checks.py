@@ -1,6 +1,7 @@
 """Check a report against its own counts and totals, so that lost lines are noticed."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from nputrace._formats.neuron.reports import CAPTURE_AGAIN, Report
 from nputrace._formats.neuron.steps import Role, role_of
@@ -33,7 +34,7 @@ def _missing_lines(report: Report) -> Iterator[tuple[str, int]]:
         if table.elided or table.damaged_lines:
             continue
         lacks_total = table.is_summary and not table.is_multicore and not table.total
-        if lacks_total or not (table.rows or table.total):
+        if lacks_total or not (any(group.rows for group in table.groups) or table.total):
             yield f"the table {table.title!r} stops before its end", table.last_line
         for group in table.groups:
             if group.announced is not None and len(group.rows) < group.announced:
@@ -45,7 +46,9 @@ def _missing_lines(report: Report) -> Iterator[tuple[str, int]]:
     # The dialect with timestamps gives every step a history.
     if any(row.timestamp_ns is not None for _, row in report.histories()):
         listed_steps = {(t.title, b.step) for t in report.tables for b in t.groups}
-        listed_steps.update((table.title, row.description) for table, row in report.histories())
+        for table, group in report.history_groups():
+            rows = islice(group.rows, 1 if group.step else None)  # a step's rows all name it
+            listed_steps.update((table.title, row.description) for row in rows)
         for table, row in report.summaries():
             expected = row.calls and role_of(table, row) is not Role.SETUP and table.op_core is None
             if expected and (table.title, row.description) not in listed_steps:

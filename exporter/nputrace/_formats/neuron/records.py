@@ -9,6 +9,7 @@ from nputrace._formats.common.console_log import read_log
 from nputrace._formats.interface import Resumable
 from nputrace._formats.neuron.checks import check
 from nputrace._formats.neuron.histories import ListedInference, join
+from nputrace._formats.neuron.repeated import regular
 from nputrace._formats.neuron.reports import Report, ReportParser
 from nputrace._formats.neuron.spans import binding_attributes, inference_children, setup_span
 from nputrace._formats.neuron.steps import Role, StepTime, role_of
@@ -18,6 +19,7 @@ from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest
 from nputrace._model.records import UNIX_CLOCK, Record, Span, Tier, Timing, shared_op
+from nputrace._model.templates import Children
 
 # A report is printed in one go. Closing those of silent writers bounds the memory of a long log.
 _SILENT_LINES = 50_000
@@ -61,7 +63,8 @@ def _records(report: Report, diagnostics: Diagnostics) -> Iterator[Record]:
     whole = check(report, diagnostics)
     count = report.inference_count()
     setup, means = _summary_figures(report, count)
-    listed, unassigned = join(report)
+    columns = regular(report)
+    listed, unassigned = ([], []) if columns else join(report)
     elided = any(table.elided for table in report.tables if not table.is_summary)
     if unassigned and whole and not elided:
         diagnostics.warn(
@@ -75,13 +78,19 @@ def _records(report: Report, diagnostics: Diagnostics) -> Iterator[Record]:
         root = Span(shared_op("setup", Tier.SETUP), None, children=[setup_span(f) for f in setup])
         yield Record(root, "setup")
     unlisted = _unlisted_rows(means, listed)
+    if columns:
+        for position, (inference, children) in enumerate(columns.inferences()):
+            yield _listed_record(inference, position, children)
+        if any((f.table.title, f.row.description) not in columns.listed for f in unlisted):
+            yield Record(_summary_root(report, means, Tier.SUMMARY, count), "summary")
+        return
     if count == 1 and len(listed) == 1:
         # The summary of a single inference is that inference's own figure, not an average.
         calls = {(f.table.title, f.row.description) for f in listed[0].parts}
         listed[0].parts += [f for f in unlisted if (f.table.title, f.row.description) not in calls]
         unlisted = []
     for position, inference in enumerate(listed):
-        yield _listed_record(inference, position)
+        yield _listed_record(inference, position, inference_children(inference.parts))
     if means and not listed:
         yield Record(_summary_root(report, means, Tier.INFERENCE, count), "averaged")
     elif unlisted:
@@ -114,10 +123,10 @@ def _unlisted_rows(means: list[StepTime], listed: list[ListedInference]) -> list
     return [f for f in means if calls[f.table.title, f.row.description] < (f.row.calls or 0)]
 
 
-def _listed_record(inference: ListedInference, position: int) -> Record:
+def _listed_record(inference: ListedInference, position: int, children: Children) -> Record:
     figure = inference.figure
     root = figure.span("inference", Tier.INFERENCE)
-    root.children = inference_children(inference.parts)
+    root.children = children
     root.annotate(binding_attributes(inference.parts))
     if figure.row.order is not None:
         root.annotate({attr.INFERENCE_ID: str(figure.row.order)})

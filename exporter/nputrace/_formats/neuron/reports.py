@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from nputrace._formats.common.console_log import LogParser
 from nputrace._formats.neuron.steps import Role, role_of
-from nputrace._formats.neuron.tables import StepRow, StepTable, TableParser
+from nputrace._formats.neuron.tables import RowGroup, StepRow, StepTable, TableParser
 from nputrace._input.lines import Line
 from nputrace._model.diagnostics import Code, Diagnostics
 
@@ -31,7 +31,10 @@ class Report:
         return ((table, row) for table in self.tables if table.is_summary for row in table.rows)
 
     def histories(self) -> Iterator[tuple[StepTable, StepRow]]:
-        return ((table, row) for table in self.tables if not table.is_summary for row in table.rows)
+        return ((table, row) for table, group in self.history_groups() for row in group.rows)
+
+    def history_groups(self) -> Iterator[tuple[StepTable, RowGroup]]:
+        return ((t, group) for t in self.tables if not t.is_summary for group in t.groups)
 
     def inference_count(self) -> int | None:
         """How many inferences ran, listed or not."""

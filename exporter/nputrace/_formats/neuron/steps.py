@@ -107,7 +107,9 @@ class StepTime:
             constant["npu.neuron.level"] = self.table.level
         timing = Timing.AVERAGED if self.averaged else Timing.MEASURED
         op = shared_op(name, tier, timing, lane=lane, schedule=schedule, attributes=constant)
-        return Span(op, self.duration_ns, self.start_ns, attributes=self._cells())
+        return Span(
+            op, self.duration_ns, self.start_ns, attributes=self._cells(), event=self.row.event
+        )
 
     def _cells(self) -> dict[str, Value]:
         row = self.row

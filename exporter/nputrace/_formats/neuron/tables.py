@@ -14,8 +14,14 @@ in headings, and lines outside any table are ignored.
 """
 
 import re
+from array import array
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import repeat
+from operator import mul
+
+import orjson
 
 from nputrace._input.lines import Line
 from nputrace._input.values import length_ns, snake_case, typed
@@ -32,6 +38,12 @@ _ELISION = re.compile(r"(?:\.\.\.|…)[.…,\s]*")
 _RULE = re.compile(r"-{8,}")
 _LIKE_A_ROW = re.compile(r"[\d.]+\s*,")
 _EMPTY_CELL = re.compile(r"-*|[+-]?(?:nan|inf)\s*%?|n/a", re.IGNORECASE)
+_TIMED_COLUMNS = [
+    ["cputimestamp", order, "time", "description"] for order in ("exeorder", "exeidx")
+]
+_PLAIN_HISTORY = re.compile(
+    r"\n(?: *+[1-8]\d{0,15}+, *+#(?:0|[1-9]\d{0,8}+), *+(?:0|[1-9]\d{0,6}+)\.\d{3};\n)++", re.ASCII
+)
 _MAX_TITLE_CHARS = 300
 
 
@@ -49,6 +61,30 @@ class StepRow:
     timestamp_ns: int | None = None
     #: The ratio, and any column that this reader does not know.
     other: dict[str, Value] = field(default_factory=dict)
+    #: For `Span.event`.
+    event: int | None = None
+
+
+@dataclass(slots=True)
+class History:
+    """The plain rows of one step, numbered from 0 and on lines that follow each other, as columns."""
+
+    first_line: int
+    description: str
+    timestamps_ns: "array[int]"
+    times_ns: "array[int]"
+
+    def __len__(self) -> int:
+        return len(self.times_ns)
+
+    def __getitem__(self, order: int) -> StepRow:
+        order = range(len(self))[order]
+        row = StepRow(self.first_line + order, self.description, self.times_ns[order])
+        row.order, row.timestamp_ns = order, self.timestamps_ns[order]
+        return row
+
+    def __iter__(self) -> Iterator[StepRow]:
+        return map(self.__getitem__, range(len(self)))
 
 
 @dataclass(slots=True)
@@ -59,7 +95,7 @@ class RowGroup:
     columns: list[str]
     step: str | None
     announced: int | None
-    rows: list[StepRow] = field(default_factory=list)
+    rows: list[StepRow] | History = field(default_factory=list)
     elided: bool = False
 
 
@@ -173,7 +209,8 @@ class TableParser:
         if table and table.is_summary == is_summary and not (is_summary and table.groups):
             self._group = RowGroup(line.number, columns, *self._heading)
             table.groups.append(self._group)
-            table.last_line = line.number
+            self._group.rows = _take_history(self._group, line) or []
+            table.last_line = line.number + len(self._group.rows)
         else:
             cause = "this table has lost its title, so its rows were left out"
             remedy = "capture the log from the report's start"
@@ -193,10 +230,30 @@ class TableParser:
         elif not line.whole and not (row and (group.step or table.is_multicore)):
             table.cut_row = line.number  # nothing shows that the description is whole
         elif row:
+            group.rows = group.rows if isinstance(group.rows, list) else list(group.rows)
             group.rows.append(row)
         else:
             table.damaged_lines.append(line.number)
         return True
+
+
+def _take_history(group: RowGroup, header: Line) -> History | None:
+    """Consume the rows up to the next rule at once, if all are plain."""
+    if not (header.ahead and group.step and "," not in group.step):
+        return None
+    if [column.lower() for column in group.columns] not in _TIMED_COLUMNS:
+        return None
+    description, block = " ".join(group.step.split()), header.ahead.peek(header.text, "-" * 8)
+    numbers = f"{block}\n".replace(f", {description}\n", ";\n")
+    if not (block and ";" not in block and _PLAIN_HISTORY.fullmatch(numbers)):
+        return None
+    cells = orjson.loads(f"[{numbers.replace('#', '').replace(';', ',')[:-2]}]")
+    if cells[1::3] != list(range(len(cells) // 3)):
+        return None
+    header.ahead.skip()
+    timestamps_ns = array("q", map(mul, cells[::3], repeat(1000)))
+    times_ns = array("q", map(round, map(mul, cells[2::3], repeat(1e6))))  # exact at this size
+    return History(header.number + 1, description, timestamps_ns, times_ns)
 
 
 def _parse_row(group: RowGroup, line: Line) -> StepRow | None:

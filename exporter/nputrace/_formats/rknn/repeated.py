@@ -12,8 +12,7 @@ from nputrace._formats.rknn.layer_table import RowPattern, single_spaced
 from nputrace._formats.rknn.spans import MAC_USAGE, Layer, layer_spans
 from nputrace._input.lines import Line
 from nputrace._input.values import column_to_ns, typed
-from nputrace._model.records import Leaves, Span
-from nputrace._model.templates import TemplateSpans
+from nputrace._model.templates import Children
 
 _Row = dict[str, str]
 _USAGE = r"\d++\.[\d./]++"
@@ -33,7 +32,7 @@ class Repeated:
             )
         ]
 
-    def spans(self) -> Sequence[Span] | Leaves | TemplateSpans:
+    def spans(self) -> Children:
         usages = [
             usage if "/" in usage else typed(usage) if usage else None for usage in self.usages
         ]

@@ -1,0 +1,85 @@
+"""A report in which every step runs once in every inference, so that each history is a column."""
+
+from array import array
+from collections.abc import Iterator
+from operator import add, le
+
+from nputrace._formats.common.replay import Events, replay
+from nputrace._formats.neuron.histories import ListedInference
+from nputrace._formats.neuron.reports import Report
+from nputrace._formats.neuron.spans import inference_children
+from nputrace._formats.neuron.steps import Role, StepTime, role_of
+from nputrace._formats.neuron.tables import History, StepTable
+from nputrace._model.templates import Children, picker
+
+_Series = tuple[StepTable, History]
+
+
+class RegularReport:
+    def __init__(self, root: _Series, bindings: list[_Series], steps: list[_Series]) -> None:
+        self._root, self._bindings, self._count = root, bindings, len(root[1])
+        self._steps = steps = sorted(steps, key=lambda step: step[0].level > 2)
+        #: The title and description of every history.
+        self.listed = {(t.title, rows.description) for t, rows in (root, *bindings, *steps)}
+        self._key = repr([(table.title, rows.description) for table, rows in steps])
+        self._timestamps_ns, self._times_ns = array("q"), array("q")
+        for _, rows in steps:
+            self._timestamps_ns += rows.timestamps_ns
+            self._times_ns += rows.times_ns
+        self._with_start = sum(table.level <= 2 for table, _ in steps)
+        hardware = {
+            rows.description: n for n, (table, rows) in enumerate(steps) if table.level == 4
+        }
+        self._ip_times = picker(hardware.get(rows.description, -1) for _, rows in steps)
+
+    def inferences(self) -> Iterator[tuple[ListedInference, Children]]:
+        """Each has only its bindings as parts. The spans of its other steps come with it."""
+        for order in range(self._count):
+            [root], bindings = _figures([self._root], order), _figures(self._bindings, order)
+            yield ListedInference(root, bindings), self._children(order)
+
+    def _children(self, order: int) -> Children:
+        timestamps_ns = list(self._timestamps_ns[order :: self._count])
+        times_ns, starts = self._times_ns[order :: self._count], self._with_start
+        counters = {
+            "npu.neuron.exe_index": [order] * len(times_ns),
+            "npu.neuron.recorded_unix_ns": [None] * starts + timestamps_ns[starts:],
+            "npu.neuron.ip_time_ns": list(self._ip_times([*times_ns, None])),
+        }
+        # Timestamps decide the order of subgraphs, and which step each ran in.
+        ranking = sorted(range(len(times_ns)), key=timestamps_ns.__getitem__)
+        key = self._key, len(set(timestamps_ns[:starts])), *ranking
+        events = Events(times_ns, timestamps_ns, counters)
+        return replay(key, events, lambda: inference_children(_figures(self._steps, order)))
+
+
+def regular(report: Report) -> RegularReport | None:
+    count, by_role = report.inference_count() or 0, {role: list[_Series]() for role in Role}
+    calls = {(table.title, row.description): row.calls for table, row in report.summaries()}
+    for table, group in report.history_groups():
+        rows = group.rows
+        if not (isinstance(rows, History) and len(rows) == count > 1):
+            return None
+        if calls.pop((table.title, rows.description), None) != count:
+            return None
+        by_role[role_of(table, rows[0])].append((table, rows))
+    if len(by_role[Role.INFERENCE]) != 1 or by_role[Role.SETUP]:
+        return None
+    [root], steps = by_role[Role.INFERENCE], by_role[Role.STEP] + by_role[Role.DEVICE]
+    starts_ns = root[1].timestamps_ns
+    ends_ns = list(map(add, starts_ns, root[1].times_ns))
+    for _, rows in steps:
+        if not (
+            all(map(le, starts_ns, rows.timestamps_ns))
+            and all(map(le, rows.timestamps_ns, ends_ns))
+        ):
+            return None
+    return RegularReport(root, by_role[Role.BINDING], steps)
+
+
+def _figures(series: list[_Series], order: int) -> list[StepTime]:
+    figures = []
+    for event, (table, rows) in enumerate(series):
+        (row := rows[order]).event = event
+        figures.append(StepTime(table, row, row.time_ns))
+    return figures
