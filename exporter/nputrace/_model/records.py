@@ -80,11 +80,12 @@ class Op:
 
 def typed_cache(function: Callable[[*_Arguments], _Result]) -> Callable[[*_Arguments], _Result]:
     """An LRU cache that tells 128 from 128.0, and 1 from True, also inside `Pairs`."""
-    cached: Callable[..., _Result]
     cached = lru_cache(OP_CACHE_SIZE, typed=True)(lambda _, *arguments: function(*arguments))
 
     def call(*arguments: *_Arguments) -> _Result:
-        types = [type(value) for pairs in arguments if type(pairs) is tuple for _, value in pairs]
+        types: list[object] = [
+            type(value) for pairs in arguments if type(pairs) is tuple for _, value in pairs
+        ]
         return cached(tuple(types), *arguments)
 
     return call

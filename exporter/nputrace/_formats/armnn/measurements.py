@@ -92,7 +92,9 @@ def _section_runs(
             continue
         numbers = table.run(index) if table else None
         if table and numbers and (spans := replayed(table.key, numbers)):
-            event = Event("inference", section.duration and section.duration.at(index), start_ns)
+            event = Event(
+                "inference", section.duration.at(index) if section.duration else None, start_ns
+            )
             yield Run(event, is_inference, run_key, section.line, replayed=spans)
             continue
         event = _event(section, index, count, diagnostics)

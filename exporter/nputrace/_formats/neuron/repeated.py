@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Iterator
+from itertools import repeat
 from operator import add, le
 
 from nputrace._formats.common.replay import Events, replay
@@ -10,6 +11,7 @@ from nputrace._formats.neuron.reports import Report
 from nputrace._formats.neuron.spans import inference_children
 from nputrace._formats.neuron.steps import Role, StepTime, role_of
 from nputrace._formats.neuron.tables import History, StepTable
+from nputrace._model.records import Column
 from nputrace._model.templates import Children, picker
 
 _Series = tuple[StepTable, History]
@@ -41,9 +43,9 @@ class RegularReport:
     def _children(self, order: int) -> Children:
         timestamps_ns = list(self._timestamps_ns[order :: self._count])
         times_ns, starts = self._times_ns[order :: self._count], self._with_start
-        counters = {
+        counters: dict[str, Column] = {
             "npu.neuron.exe_index": [order] * len(times_ns),
-            "npu.neuron.recorded_unix_ns": [None] * starts + timestamps_ns[starts:],
+            "npu.neuron.recorded_unix_ns": [*repeat(None, starts), *timestamps_ns[starts:]],
             "npu.neuron.ip_time_ns": list(self._ip_times([*times_ns, None])),
         }
         # Timestamps decide the order of subgraphs, and which step each ran in.

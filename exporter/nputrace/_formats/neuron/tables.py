@@ -67,7 +67,7 @@ class StepRow:
 
 @dataclass(slots=True)
 class History:
-    """The plain rows of one step, numbered from 0 and on lines that follow each other, as columns."""
+    """The plain rows of one step as columns. They are numbered from 0, on consecutive lines."""
 
     first_line: int
     description: str

@@ -39,7 +39,7 @@ def peek_run(text: JsonText) -> NextRun | None:
         for key in ("pid", "tid"):  # another process runs the same model
             if len(set(map(dict.pop, entries, repeat(key)))) > 1:
                 return None
-        key = orjson.dumps(entries, option=orjson.OPT_SORT_KEYS)
+        constant = orjson.dumps(entries, option=orjson.OPT_SORT_KEYS)
     except (ValueError, LookupError, TypeError):
         return None
     if {*map(type, starts), *map(type, durations)} != {int} or min(durations) < 0:
@@ -48,7 +48,7 @@ def peek_run(text: JsonText) -> NextRun | None:
     if not 0 <= starts[-1] == min(starts) <= max(ends) == ends[-1] < _MAX_US:
         return None
     starts_ns, durations_ns = (list(map(mul, times, repeat(1000))) for times in (starts, durations))
-    return NextRun(key, Events(durations_ns, starts_ns, counters), last)
+    return NextRun(constant, Events(durations_ns, starts_ns, counters), last)
 
 
 def _column(key: str, values: list[Any]) -> Column:
