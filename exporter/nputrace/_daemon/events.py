@@ -1,6 +1,7 @@
 """File events, used only as hints that something is worth a look."""
 
 import logging
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -26,7 +27,8 @@ _log = logging.getLogger(__name__)
 class Events(events.FileSystemEventHandler):
     def __init__(self, roots: list[Path], hint: Callable[[str, bool], None]) -> None:
         """`hint` is given a path, and whether it was only written to."""
-        self._hint = hint
+        self._hint, self._stopped = hint, False
+        self._other_threads_hook, threading.excepthook = threading.excepthook, self._thread_died
         self._observer = Observer()
         self._observer.start()
         # By root: which directory was there when it was last tried, and the watch on it.
@@ -40,8 +42,8 @@ class Events(events.FileSystemEventHandler):
             self._deleted.add(path)  # its successor may get the same inode
         self._hint(path, isinstance(event, events.FileModifiedEvent))
 
-    def renew(self) -> None:
-        """Watch the roots that have appeared or were replaced. A watch ends with its directory."""
+    def renew(self) -> bool:
+        """Watch the roots that have appeared or were replaced. Return whether events work."""
         for root, (watched, watch) in self._watches.items():
             try:
                 present = (status := root.stat()).st_dev, status.st_ino
@@ -54,6 +56,7 @@ class Events(events.FileSystemEventHandler):
                 with suppress(KeyError, OSError):
                     self._observer.unschedule(watch)
             self._watches[root] = present, self._watch(root) if present else None
+        return not self._stopped and all(watch for there, watch in self._watches.values() if there)
 
     def _watch(self, root: Path) -> ObservedWatch | None:
         try:
@@ -63,6 +66,15 @@ class Events(events.FileSystemEventHandler):
             _log.warning("%s: no file events (%s); scanning it instead", root, cause)
             return None
 
+    def _thread_died(self, death: threading.ExceptHookArgs) -> None:
+        if type(death.thread).__module__.startswith("watchdog"):
+            _log.warning("file events stopped (%s); scanning instead", death.exc_type.__name__)
+            self._stopped = True
+            self._hint("", False)
+        else:
+            self._other_threads_hook(death)
+
     def close(self) -> None:
+        threading.excepthook = self._other_threads_hook
         self._observer.stop()
         self._observer.join(0.5)

@@ -59,7 +59,8 @@ class Daemon:
         self._waker.setblocking(False)
         self._stopping = self._hinted = False
         self._written: set[str] = set()
-        self._before_scan: Callable[[], None] = lambda: None
+        self._renew_events: Callable[[], bool] = lambda: True
+        self._has_events = True
         self.health = Health()
         #: After a step has failed: when to try again, and how many reads were complete.
         self._setback: tuple[float, int] | None = None
@@ -116,7 +117,7 @@ class Daemon:
         from nputrace._daemon.events import Events
 
         with closing(Events([root.path for root in self._plan.roots], self.hint)) as events:
-            self._before_scan = events.renew
+            self._renew_events = events.renew
             (systemd := Notifier()).ready()
             while not self._stopping:
                 wait_s = self.step()
@@ -253,12 +254,13 @@ class Daemon:
 
     def _next_scan_at(self) -> float:
         # Large trees are scanned less often, so that scanning stays a small share of the time.
-        gap_s, share = (_SCAN_GAP_S[0], 0.2) if self._hinted else (_SCAN_GAP_S[1], 0.005)
+        unhinted = _SCAN_GAP_S[1], 0.005 if self._has_events else 0.05
+        gap_s, share = (_SCAN_GAP_S[0], 0.2) if self._hinted else unhinted
         return (self._scanned_at or 0.0) + min(max(gap_s, self._scan_cost_s / share), 60)
 
     def _scan(self, now: float) -> None:
         first, self._hinted, began = self._scanned_at is None, False, time.thread_time()
-        self._before_scan()
+        self._has_events = self._renew_events()
         unchanged = self._scanner.scan(now, time.time_ns() if first else None)
         self._scanned_at, self._scan_cost_s = self._clock(), time.thread_time() - began
         self.health.has_scanned = True
