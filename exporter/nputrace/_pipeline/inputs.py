@@ -12,6 +12,7 @@ from nputrace._config import as_text
 from nputrace._formats.discovery import find_captures
 from nputrace._input.folder import Folder
 from nputrace._input.source import ReadContext, Source, open_file, open_stream
+from nputrace._pipeline.archives import Member
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +21,9 @@ class Input:
     #: The directory on the command line that it was found in, if it was not named itself.
     tree: Path | None = None
     folder: Folder | None = None
+    #: For a capture in an archive. Its `path` then goes through the archive, as if a directory.
+    member: Member | None = None
+    archive: "Input | None" = None
 
     def __str__(self) -> str:
         return as_text(str(self.path or "standard input"))
@@ -42,11 +46,20 @@ class Input:
 
     @property
     def stream(self) -> str:
+        """What tells it from an equal capture elsewhere, in its ids."""
+        if self.archive and self.member:
+            return f"{self.archive.stream}/{self.member.name}".removesuffix("/")
         return os.path.realpath(self.path) if self.path else "-"
+
+    def of_member(self, member: Member) -> "Input":
+        path = Path(self.path or str(self))
+        folder = member.capture if isinstance(member.capture, Folder) else None
+        return Input(path / member.name, self.tree or path, folder, member, self)
 
     def bytes_to_read(self) -> int:
         """About so many. A file is searched for formats first, and then read."""
-        paths = self.folder.members if self.folder else [self.path] * 2 if self.path else ()
+        path = self.member.capture.path if self.member else self.path
+        paths = self.folder.members if self.folder else [path] * 2 if path else ()
         try:
             return sum(Path(path).stat().st_size for path in paths)
         except OSError:
@@ -82,8 +95,8 @@ def find_inputs(paths: tuple[str, ...], on_error: Callable[[str, OSError], None]
             inputs = list(_in_tree(Path(name), on_error))
         else:
             inputs = [Input(Path(name))]
-        for one in inputs:
-            found.setdefault(one.stream, one)
-    folders = [one.folder for one in found.values() if one.folder]
+        for each in inputs:
+            found.setdefault(each.stream, each)
+    folders = [each.folder for each in found.values() if each.folder]
     members = {os.path.realpath(member) for folder in folders for member in folder.members}
-    return [one for stream, one in found.items() if stream not in members]
+    return [each for stream, each in found.items() if stream not in members]

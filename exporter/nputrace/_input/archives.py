@@ -1,0 +1,281 @@
+"""Unpack tar (plain, gz, bz2, xz) and zip archives into a scratch directory.
+
+Only regular files are written, under names that were checked here, so nothing can land outside
+that directory and no link exists to be followed. Sizes are checked before any byte is written.
+"""
+
+import io
+import os
+import posixpath
+import shutil
+import stat
+import struct
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, NamedTuple
+
+from nputrace._input import limits
+from nputrace._input.source import Source
+from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
+
+if TYPE_CHECKING:
+    from zipfile import ZipInfo
+
+MAX_MEMBERS = 200_000
+MAX_PATH_DEPTH = 100
+#: Of archives in archives.
+MAX_NESTING = 3
+#: A tar's extended header, and a zip's index, are read whole.
+_MAX_READ_BYTES = 64 << 20
+_KEEP_FREE_BYTES = 64 << 20
+
+_TAR_BLOCK_BYTES = 512
+_ZIP_MAGIC = b"PK\x03\x04"
+_CODECS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ\0": "lzma"}
+#: Files that only happen to be zips name one of these first: PyTorch's and NumPy's weights,
+#: Office and OpenDocument files, Android and Java packages.
+_NOT_ARCHIVES = (
+    *(b"/data.pkl", b".npy", b"[Content_Types].xml", b"_rels/.rels", b"docProps/app.xml"),
+    *(b"mimetype", b"AndroidManifest.xml", b"META-INF/"),
+)
+_SCRATCH_PREFIX = "nputrace-archive-"
+_UNPACK_IT = "unpack it yourself, and give the directory"
+
+
+@dataclass(slots=True)
+class Budget:
+    """What an archive, with the archives inside it, has used of the limits."""
+
+    stored_bytes: int
+    unpacked_bytes: int = 0
+    members: int = 0
+
+    def spend(self, size: int, members: int = 0) -> None:
+        self.unpacked_bytes += size
+        self.members += members
+        limits.check_inflation(self.stored_bytes, self.unpacked_bytes)
+        if self.members > MAX_MEMBERS:
+            raise CaptureError(Code.LIMIT, f"it has more than {MAX_MEMBERS:,} members", _UNPACK_IT)
+
+
+class _Entry(NamedTuple):
+    name: str
+    size: int
+    modified_s: float
+    #: None for anything but a regular file.
+    copy_to: Callable[[IO[bytes]], None] | None
+    #: Whether it is a link that may stand for a capture. `latest -> run7` loses nothing.
+    is_lost_link: bool
+
+
+class _StoredBytes(io.RawIOBase):
+    """A source's bytes as a file, which ends where the source ended when it was opened."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self._position = source, 0
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = max((0, self._position, self._source.size)[whence] + offset, 0)
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        size = self._source.size - self._position if size < 0 else size
+        block = self._source.stored(self._position, self._position + _checked(size))
+        self._position += len(block)
+        return block
+
+
+class _TarBytes:
+    """A tar's decompressed bytes. `tarfile` takes any bad header for the end, and says nothing."""
+
+    def __init__(self, source: Source) -> None:
+        file, magic = _StoredBytes(source), source.stored(0, 6)
+        codec = next((name for start, name in _CODECS.items() if magic.startswith(start)), None)
+        self._file = import_module(codec).open(file) if codec else file
+        self.seek, self.tell = self._file.seek, self._file.tell
+        self.last_read = b""
+
+    def read(self, size: int) -> bytes:
+        self.last_read = self._file.read(_checked(size))
+        return self.last_read
+
+
+def _checked(size: int) -> int:
+    if size > _MAX_READ_BYTES:
+        cause = f"it has a header or an index of more than {_MAX_READ_BYTES >> 20} MiB"
+        raise CaptureError(Code.LIMIT, cause, _UNPACK_IT)
+    return size
+
+
+def is_archive(source: Source) -> bool:
+    """By its first bytes, whatever its name."""
+    start = source.stored(0, _TAR_BLOCK_BYTES)
+    if start.startswith(_ZIP_MAGIC):
+        first_name = start[30 : 30 + int.from_bytes(start[26:28], "little")]
+        return not first_name.endswith(_NOT_ARCHIVES)
+    try:
+        header = _TarBytes(source).read(_TAR_BLOCK_BYTES)
+        if b"\0" not in header:  # any text, for which `tarfile` need not be imported
+            return False
+        from tarfile import TarInfo
+
+        TarInfo.frombuf(header, "utf-8", "surrogateescape")  # checks the header's checksum
+    except Exception:  # each codec has its own
+        return False
+    return True
+
+
+@contextmanager
+def scratch_directory() -> Iterator[Path]:
+    """Locked while in use, so that what a killed process left behind can be told and removed."""
+    with ExitStack() as stack:
+        scratch = tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, ignore_cleanup_errors=True)
+        directory = Path(stack.enter_context(scratch))
+        with suppress(ImportError, OSError):  # Windows and some file systems have no such locks
+            stack.enter_context(_locked(directory))
+            for other in directory.parent.glob(f"{_SCRATCH_PREFIX}*"):
+                with suppress(OSError):
+                    if other.lstat().st_mtime < time.time() - 60:  # a new one has no lock yet
+                        with _locked(other):
+                            shutil.rmtree(other)
+        yield directory
+
+
+@contextmanager
+def _locked(directory: Path) -> Iterator[None]:
+    import fcntl
+
+    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def unpack(source: Source, directory: Path, budget: Budget, diagnostics: Diagnostics) -> None:
+    """Write each member that is whole. Every fault goes to `diagnostics`, and none is raised."""
+    is_zip = source.stored(0, len(_ZIP_MAGIC)) == _ZIP_MAGIC
+    try:
+        for entry in _zip_entries(source) if is_zip else _tar_entries(source, budget):
+            budget.spend(max(entry.size, 0), members=1)
+            try:
+                _write(entry, directory, source.modified_ns)
+            except _LeftOut as reason:
+                cause = f"its member {entry.name!r:.200} was left out, as {reason}"
+                diagnostics.warn(Code.DAMAGED, cause, f"if it is a capture, {_UNPACK_IT}")
+    except CaptureError as error:
+        diagnostics.fail(error)
+    except Exception as error:  # each codec has its own
+        cause = f"the archive is cut short or damaged ({str(error) or type(error).__name__})"
+        diagnostics.fail(CaptureError(Code.CUT_SHORT, cause, "copy it again"))
+
+
+class _LeftOut(Exception):
+    """Why one member cannot be unpacked, though the next may be."""
+
+
+def _write(entry: _Entry, directory: Path, archive_ns: int) -> None:
+    parts = [part for part in entry.name.split("/") if part not in ("", ".")]
+    path = directory.joinpath(*parts)
+    if ".." in path.parts[len(directory.parts) :] or not path.is_relative_to(directory):
+        raise _LeftOut("its name leads out of the archive")
+    if any(part.startswith(".") for part in parts):
+        return  # as in a directory
+    if entry.is_lost_link:
+        raise _LeftOut("links are not followed")
+    if not entry.copy_to:
+        return
+    if len(parts) > MAX_PATH_DEPTH:
+        raise _LeftOut(f"it is more than {MAX_PATH_DEPTH} directories deep")
+    if entry.size + _KEEP_FREE_BYTES > shutil.disk_usage(directory.parent).free:
+        cause = f"there is no room to unpack it in {tempfile.gettempdir()}"
+        raise CaptureError(Code.LIMIT, cause, "set TMPDIR to a larger disk")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = path.open("wb")  # a later member of the same name replaces an earlier one
+    except (OSError, ValueError) as error:
+        raise _LeftOut(f"its name cannot be used ({getattr(error, 'strerror', error)})") from error
+    try:
+        with file:
+            entry.copy_to(file)
+    except BaseException:
+        path.unlink()
+        raise
+    is_plausible = 10**9 < entry.modified_s < 2**32  # reproducible archives say 1970 or 1980
+    modified_ns = round(entry.modified_s * 1e6) * 1000 if is_plausible else archive_ns
+    os.utime(path, ns=(modified_ns, modified_ns))
+
+
+def _tar_entries(source: Source, budget: Budget) -> Iterator[_Entry]:
+    import tarfile
+
+    def copy(member: tarfile.TarInfo, file: IO[bytes]) -> None:
+        shutil.copyfileobj(archive.extractfile(member), file)  # type: ignore[misc]
+
+    stream = _TarBytes(source)
+    with tarfile.TarFile(fileobj=stream, encoding="utf-8") as archive:  # type: ignore[arg-type]
+        while member := archive.next():
+            archive.members.clear()  # type: ignore[attr-defined]  # it would keep every header
+            target = posixpath.join(posixpath.dirname(member.name), member.linkname)
+            yield _Entry(
+                member.name,
+                member.size,
+                member.mtime,
+                partial(copy, member) if member.isreg() else None,
+                member.islnk() or (member.issym() and _leads_outside(target)),
+            )
+    if stream.last_read != bytes(_TAR_BLOCK_BYTES):
+        raise EOFError("it has no end marker")
+    while rest := stream.read(1 << 20):  # a codec checks its checksum only at the very end
+        budget.spend(len(rest))
+        if rest.strip(b"\0"):
+            raise ValueError("more data follows its end marker")
+
+
+def _zip_entries(source: Source) -> Iterator[_Entry]:
+    import zipfile
+
+    def copy(member: zipfile.ZipInfo, file: IO[bytes]) -> None:
+        if member.flag_bits & 1:
+            raise _LeftOut("it is encrypted")
+        try:
+            with archive.open(member) as content:
+                shutil.copyfileobj(content, file)
+        except Exception as error:  # a zip's members are compressed one by one
+            raise _LeftOut(f"it cannot be unpacked ({error})") from error
+
+    try:
+        archive = zipfile.ZipFile(_StoredBytes(source))
+    except zipfile.BadZipFile as error:
+        raise EOFError("the index at its end is missing or broken") from error
+    for member in archive.infolist():
+        name = member.filename.replace("\\", "/")  # as Windows PowerShell writes them
+        is_link = stat.S_ISLNK(member.external_attr >> 16)
+        is_file = not (is_link or name.endswith("/"))
+        content = partial(copy, member) if is_file else None
+        yield _Entry(name, member.file_size, _zip_time_s(member), content, is_link)
+
+
+def _leads_outside(target: str) -> bool:
+    return posixpath.normpath(target).split("/")[0] in ("", "..")
+
+
+def _zip_time_s(member: "ZipInfo") -> float:
+    """The Unix time that most tools add, or else the standard one: local time, to two seconds."""
+    extra = member.extra
+    while len(extra) >= 9:
+        kind, size, flags, modified_s = struct.unpack_from("<HHBI", extra)
+        if kind == 0x5455 and flags & 1:
+            return float(modified_s)
+        extra = extra[4 + size :]
+    return time.mktime((*member.date_time, 0, 0, -1))
