@@ -91,8 +91,15 @@ class Hints:
     copy_ops: Sequence[str] = ()
     #: Op types for `memory-traffic`.
     dma_ops: Sequence[str] = ()
-    #: For `memory-bound`: the attribute that has the share of an op's time that each unit was busy.
-    unit_attributes: Mapping[Literal["load", "matrix", "vector"], str] = field(default_factory=dict)
+    #: Op types for `communication`.
+    communication_ops: Sequence[str] = ()
+    #: Op types for `weight-loads`.
+    weight_load_ops: Sequence[str] = ()
+    #: The name of the level in which the runtime executes the graph, for `outside-executor`.
+    executor_level: str | None = None
+    #: For `memory-bound` and `scalar-bound`. By unit (load, matrix, vector, scalar or store), the
+    #: attribute that has the share of an op's time for which it was busy.
+    unit_attributes: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -123,7 +123,10 @@ class Inference:
             totals.ops = totals.ops.scaled(scale, "effect_ns")
             totals.types = totals.types.scaled(scale, "effect_ns")
             totals.symptoms = [replace(s, cost_ns=s.cost_ns * scale) for s in totals.symptoms]
-        totals.symptoms = [idle(busy) if s.code is FindingCode.IDLE else s for s in totals.symptoms]
+        whole = FindingCode.IDLE, ""
+        totals.symptoms = [
+            idle(busy) if (s.code, s.subject) == whole else s for s in totals.symptoms
+        ]
 
 
 class _Groups(Generic[_Key]):

@@ -65,6 +65,29 @@ RULES = {
         0.20,
         "Shrink the largest tensors, so that they stay in on-chip memory.",
     ),
+    FindingCode.COMMUNICATION: Rule(
+        "Nothing computes during communication",
+        0.15,
+        "Overlap it with computing, or send less: use fewer and larger messages, or a smaller data "
+        "type. It includes the wait for the slowest rank, so compare the ranks' captures first.",
+    ),
+    FindingCode.OUTSIDE_EXECUTOR: Rule(
+        "Time is spent outside the runtime's executor",
+        0.25,
+        "Inputs and outputs are checked and copied there. Keep them in the device's memory, in "
+        "buffers that are reused.",
+    ),
+    FindingCode.WEIGHT_LOADS: Rule(
+        "Time goes into loading weights from flash or external memory",
+        0.15,
+        "Keep more of the weights in on-chip memory, or make the largest layers smaller.",
+    ),
+    FindingCode.SCALAR_BOUND: Rule(
+        "Ops are bound by the scalar unit",
+        0.25,
+        "They spend longer on addresses and loops than on data, as ops on small or unaligned "
+        "tensors do. Give each more work with a larger batch or by fusing, and align its shapes.",
+    ),
     FindingCode.SLOW_FIRST: Rule(
         "The first inference is slow",
         None,

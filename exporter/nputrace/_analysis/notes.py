@@ -28,6 +28,8 @@ def notes(run: RunStats) -> Iterator[str]:
         yield hints.synthetic_note
     if not totals.types and len(totals.levels) == 1:
         yield "The capture has no detail below the inference."
+    if not totals.types and hints.no_ops_note:
+        yield hints.no_ops_note
     if run.kind is Kind.LISTED and run.timing in _TIMING_NOTES:
         yield _TIMING_NOTES[run.timing]
     if run.kind is Kind.LISTED and run.uses_average:

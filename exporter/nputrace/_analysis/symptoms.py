@@ -7,17 +7,21 @@ can occur and which rows they involve, so that an inference costs only a few col
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain, compress
+from itertools import chain, compress, product, repeat
+from operator import add, ge, gt
 from typing import NamedTuple
 
-from nputrace._analysis.intervals import Cover
+from nputrace._analysis.intervals import Cover, union
 from nputrace._analysis.shape import Level, Rows, Shape, facts, once_per_shape, type_of
 from nputrace._analysis.times import Times
 from nputrace._model import attributes as attr
 from nputrace._model.hints import FindingCode, Hints, matches
 from nputrace._model.records import Op, Tier, Timing
+
+#: An op is bound by the scalar unit if that is its busiest, and is busy for this much of its time.
+_LEAST_SCALAR_RATIO = 0.5
 
 
 @dataclass(slots=True)
@@ -36,7 +40,7 @@ class Symptom:
 
 class _Probe(NamedTuple):
     code: FindingCode
-    measure: Callable[[Times], Symptom | None]
+    measure: Callable[[Times], list[Symptom]]
     #: Rows whose lengths add up to an upper bound on the cost. By default, the root.
     bound: Rows = Rows([0])
 
@@ -50,7 +54,7 @@ def symptoms(
         symptom
         for code, measure, bound in _probes(times.shape, hints)
         if not least_shares or sum(bound.of(durations_ns)) >= least_shares[code] * times.latency_ns
-        if (symptom := measure(times))
+        for symptom in measure(times)
     ]
 
 
@@ -61,23 +65,64 @@ def _probes(shape: Shape, hints: Hints) -> list[_Probe]:
     def of_types(pattern: str) -> dict[str, list[int]]:
         return {op_type: rows for op_type, rows in by_type.items() if matches(pattern, op_type)}
 
+    communication = of_types(hints.communication_ops)
+    computing = {op_type: rows for op_type, rows in by_type.items() if op_type not in communication}
+    fallback = _rows_by_type(shape, _fallback_rows(shape))
+    by_code = {
+        FindingCode.FALLBACK: {t: rows for t, rows in fallback.items() if t in computing},
+        FindingCode.COPIES: of_types(hints.copy_ops),
+        FindingCode.MEMORY_TRAFFIC: of_types(hints.dma_ops),
+        FindingCode.WEIGHT_LOADS: of_types(hints.weight_load_ops),
+    }
+    levels = {FindingCode.COPIES: _copy_levels(shape, hints)}
     probes = [
-        *_op_probe(FindingCode.FALLBACK, shape, _rows_by_type(shape, _fallback_rows(shape))),
-        *_op_probe(FindingCode.COPIES, shape, of_types(hints.copy_ops), _copy_levels(shape, hints)),
-        *(_Probe(FindingCode.UNBALANCED_CORES, partial(_core_times, name)) for name in shape.teams),
+        _op_probe(code, shape, chosen, levels.get(code, ()))
+        for code, chosen in by_code.items()
+        if chosen or levels.get(code)
     ]
+    probes += [_Probe(FindingCode.UNBALANCED_CORES, partial(_cores, name)) for name in shape.teams]
     if hints.nested_levels:
-        probes.append(
-            _Probe(FindingCode.LEVEL_OVERHEAD, partial(_overhead, _level_steps(shape, hints)))
-        )
-    if hints.device_starts and {op.timing for op in shape.op_rows.of(shape.ops)} == {
-        Timing.MEASURED
-    }:
-        probes.append(_Probe(FindingCode.IDLE, lambda times: idle(times.busy)))
-    if hints.pipes:
-        computing = {op_type: Rows(rows) for op_type, rows in by_type.items()}
-        probes.append(_Probe(FindingCode.MEMORY_BOUND, partial(_memory_bound, computing, hints)))
-    return [*probes, *_op_probe(FindingCode.MEMORY_TRAFFIC, shape, of_types(hints.dma_ops))]
+        steps = _level_steps(shape, hints)
+        probes.append(_Probe(FindingCode.LEVEL_OVERHEAD, partial(_overhead, steps)))
+    for level in shape.levels.values() if hints.executor_level else ():
+        if matches(hints.executor_level, level.op.name):
+            probes.append(_Probe(FindingCode.OUTSIDE_EXECUTOR, partial(_outside, level.rows)))
+    if any(hints.units):
+        types = {op_type: Rows(rows) for op_type, rows in computing.items()}
+        measure = partial(_limiting_units, types, list(chain(*communication.values())), hints)
+        probes.append(_Probe(FindingCode.MEMORY_BOUND, measure))
+    return [*probes, *_device_probes(shape, hints, communication)]
+
+
+def _device_probes(
+    shape: Shape, hints: Hints, communication: Mapping[str, list[int]]
+) -> Iterator[_Probe]:
+    """Where the host has ops too, those neither keep the device busy nor hide its waiting."""
+    device_rows = _device_rows(shape, hints.on_device) if hints.on_device else []
+    rows = device_rows or ([] if hints.on_device else shape.op_rows.numbers)
+    if hints.device_starts and {shape.ops[row].timing for row in rows} == {Timing.MEASURED}:
+        yield _Probe(FindingCode.IDLE, partial(_idle, Rows(device_rows) if device_rows else None))
+    if device_rows:
+        by_type = _rows_by_type(shape, device_rows)
+        if chosen := {
+            op_type: rows for op_type, rows in by_type.items() if op_type in communication
+        }:
+            yield _op_probe(FindingCode.COMMUNICATION, shape, chosen, among=device_rows)
+    elif communication:
+        yield _op_probe(FindingCode.COMMUNICATION, shape, communication)
+
+
+def _device_rows(shape: Shape, on_device: Callable[[Op], bool]) -> list[int]:
+    """Only the innermost ops: an annotation around kernels also covers the gaps between them."""
+    is_on_device = [False] * len(shape.ops)
+    for row, (op, parent) in enumerate(zip(shape.ops, shape.parents, strict=True)):
+        is_on_device[row] = row > 0 and (is_on_device[parent] or on_device(op))
+    return [row for row in shape.operator_of if is_on_device[row] and row not in shape.nested]
+
+
+def _covered(times: Times, rows: Rows) -> Cover:
+    starts_ns = rows.of(times.tree.starts_ns)
+    return union(starts_ns, map(add, starts_ns, rows.of(times.tree.durations_ns)))
 
 
 def _rows_by_type(shape: Shape, op_rows: Iterable[int]) -> dict[str, list[int]]:
@@ -89,11 +134,16 @@ def _rows_by_type(shape: Shape, op_rows: Iterable[int]) -> dict[str, list[int]]:
 
 
 def _op_probe(
-    code: FindingCode, shape: Shape, by_type: Mapping[str, list[int]], levels: Sequence[Level] = ()
-) -> Iterator[_Probe]:
-    """Measure the time in which only these ops ran, or these levels and no op."""
-    if not (by_type or levels):
-        return
+    code: FindingCode,
+    shape: Shape,
+    by_type: Mapping[str, list[int]],
+    levels: Sequence[Level] = (),
+    among: Sequence[int] = (),
+) -> _Probe:
+    """Measure the time in which only these ops ran, or these levels and no op.
+
+    With `among`, only the ops of those rows can hide them.
+    """
     is_chosen = [False] * len(shape.ops)
     for row in chain(*by_type.values()):
         is_chosen[row] = True
@@ -104,20 +154,25 @@ def _op_probe(
     }
     has_totals = any(op.timing is Timing.AVERAGED for op in compress(shape.ops, is_chosen))
 
-    def measure(times: Times) -> Symptom:
+    everyone, others = Rows(among), Rows(row for row in among if not is_chosen[row])
+
+    def measure(times: Times) -> list[Symptom]:
         parts_ns = {op_type: sum(rows.of(times.own_ns)) for op_type, rows in spans.items()}
         calls = {
             op_type: sum(rows.of(times.calls)) if has_totals else len(rows.numbers)
             for op_type, rows in operators.items()
         }
-        cost_ns = times.alone_ns(is_chosen, sum(parts_ns.values()))
+        if among:
+            cost_ns = _covered(times, everyone).length_ns - _covered(times, others).length_ns
+        else:
+            cost_ns = times.alone_ns(is_chosen, sum(parts_ns.values()))
         for level in levels:
             time_ns = times.cover(level.rows).length_without_ns(times.busy)
             cost_ns += time_ns
             parts_ns[level.op.name] = parts_ns.get(level.op.name, 0) + time_ns
-        return Symptom(code, cost_ns, dict(parts_ns), calls)
+        return [Symptom(code, cost_ns, dict(parts_ns), calls)]
 
-    yield _Probe(code, measure, Rows(chain(*by_type.values(), *(level.rows for level in levels))))
+    return _Probe(code, measure, Rows(chain(*by_type.values(), *(level.rows for level in levels))))
 
 
 def _fallback_rows(shape: Shape) -> list[int]:
@@ -144,10 +199,10 @@ def _copy_levels(shape: Shape, hints: Hints) -> list[Level]:
     ]
 
 
-def _core_times(subgraph: str, times: Times) -> Symptom:
+def _cores(subgraph: str, times: Times) -> list[Symptom]:
     cores = times.shape.teams[subgraph].items()
     busy_ns: dict[str, float] = {core: times.cover(rows).length_ns for core, rows in cores}
-    return Symptom(FindingCode.UNBALANCED_CORES, 0, busy_ns, subject=subgraph)
+    return [Symptom(FindingCode.UNBALANCED_CORES, 0, busy_ns, subject=subgraph)]
 
 
 def _level_steps(shape: Shape, hints: Hints) -> list[tuple[str, Level]]:
@@ -167,11 +222,31 @@ def _level_steps(shape: Shape, hints: Hints) -> list[tuple[str, Level]]:
     ]
 
 
-def _overhead(steps: list[tuple[str, Level]], times: Times) -> Symptom:
+def _overhead(steps: list[tuple[str, Level]], times: Times) -> list[Symptom]:
     parts_ns: dict[str, float] = {}
     for name, level in steps:
         parts_ns[name] = parts_ns.get(name, 0) + times.between(level).length_ns
-    return Symptom(FindingCode.LEVEL_OVERHEAD, sum(parts_ns.values()), parts_ns)
+    return [Symptom(FindingCode.LEVEL_OVERHEAD, sum(parts_ns.values()), parts_ns)]
+
+
+def _outside(executor_rows: list[int], times: Times) -> list[Symptom]:
+    starts_ns, durations_ns = times.tree.starts_ns, times.tree.durations_ns
+    first_ns = min(starts_ns[row] for row in executor_rows)
+    last_ns = max(starts_ns[row] + durations_ns[row] for row in executor_rows)
+    parts_ns: dict[str, float] = {
+        "before the executor": max(first_ns, 0),
+        "after the executor": max(times.latency_ns - last_ns, 0),
+    }
+    return [Symptom(FindingCode.OUTSIDE_EXECUTOR, sum(parts_ns.values()), parts_ns)]
+
+
+def _idle(device_rows: Rows | None, times: Times) -> list[Symptom]:
+    if not device_rows:
+        return [idle(times.busy)]
+    busy = _covered(times, device_rows)
+    # Kernels may run on after the host's step has ended, and that time is not in its latency.
+    busy = busy.without(Cover([times.latency_ns], [max(busy.ends_ns[-1], times.latency_ns)]))
+    return [replace(idle(busy), subject="device")] if busy.starts_ns else []
 
 
 def idle(busy: Cover) -> Symptom:
@@ -180,22 +255,41 @@ def idle(busy: Cover) -> Symptom:
     return Symptom(FindingCode.IDLE, idle_ns, {"gaps between ops": idle_ns, "ops running": busy_ns})
 
 
-def _memory_bound(by_type: Mapping[str, Rows], hints: Hints, times: Times) -> Symptom | None:
-    """Loading takes at least as long as the matrix unit does, and as the vector unit."""
+def _limiting_units(
+    by_type: Mapping[str, Rows], communication_rows: list[int], hints: Hints, times: Times
+) -> list[Symptom]:
+    """Which ops wait for the scalar unit, and which of the others for loading."""
+
+    def busy(names: Iterable[str]) -> Sequence[float]:
+        """By row, the largest of these attributes."""
+        first, *more = [list(times.numbers(name)) for name in names if times.has(name)] or [[]]
+        for column in more:
+            first = [a if a > b else b for a, b in zip(first, column, strict=True)]
+        return first
+
+    units, verdicts = hints.units, {}
     if (name := hints.memory_bound_attribute) and times.has(name):
-        verdicts = [[quotient >= 1 for quotient in times.numbers(name)]]
-    else:
-        columns = (map(times.numbers, pipes) for pipes in hints.pipes if times.has(pipes.load))
-        verdicts = [
-            [mat <= load >= vec and mat + vec > 0.0 for load, mat, vec in zip(*ratios, strict=True)]
-            for ratios in columns
+        verdicts[FindingCode.MEMORY_BOUND] = list(map(ge, times.numbers(name), repeat(1)))
+    elif (load := busy(units.load)) and (computing := busy(units.matrix + units.vector)):
+        verdicts[FindingCode.MEMORY_BOUND] = [
+            a >= b > 0 for a, b in zip(load, computing, strict=True)
         ]
-    if not verdicts:
-        return None
-    is_bound = verdicts[0] if len(verdicts) == 1 else list(map(any, zip(*verdicts, strict=True)))
+    if max(scalar := busy(units.scalar), default=0) >= _LEAST_SCALAR_RATIO:
+        others = busy(chain(*units._replace(scalar=()))) or repeat(0.0)
+        is_scalar = [_LEAST_SCALAR_RATIO <= a > b for a, b in zip(scalar, others, strict=False)]
+        verdicts = {code: list(map(gt, is_bound, is_scalar)) for code, is_bound in verdicts.items()}
+        verdicts[FindingCode.SCALAR_BOUND] = is_scalar
+    for is_bound, row in product(verdicts.values(), communication_rows):
+        is_bound[row] = False  # its counters show it waiting for other devices
+    return [_of_verdicts(code, is_bound, by_type, times) for code, is_bound in verdicts.items()]
+
+
+def _of_verdicts(
+    code: FindingCode, is_bound: list[bool], by_type: Mapping[str, Rows], times: Times
+) -> Symptom:
     parts_ns = {
         op_type: sum(compress(rows.of(times.own_ns), rows.of(is_bound)))
         for op_type, rows in by_type.items()
     }
     cost_ns = times.alone_ns(is_bound, sum(parts_ns.values()))
-    return Symptom(FindingCode.MEMORY_BOUND, cost_ns, dict(parts_ns))
+    return Symptom(code, cost_ns, dict(parts_ns))

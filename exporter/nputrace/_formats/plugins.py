@@ -16,7 +16,7 @@ from nputrace._input.source import Source
 from nputrace._input.values import encodable
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
-from nputrace._model.hints import COPY_OPS, FindingCode, Hints, Pipes
+from nputrace._model.hints import COPY_OPS, FindingCode, Hints, Units
 from nputrace._model.records import (
     RANK,
     UNIX_CLOCK,
@@ -80,7 +80,7 @@ def _load(entry: EntryPoint) -> Format:
 def _hints(given: public.Hints) -> Hints:
     _require(isinstance(given, public.Hints), "its hints are no nputrace.formats.Hints")
     units = given.unit_attributes
-    for keys, allowed in ((given.advice, list(FindingCode)), (units, Pipes._fields)):
+    for keys, allowed in ((given.advice, list(FindingCode)), (units, Units._fields)):
         for key in keys:
             _require(key in allowed, f"{key!r} in its hints is not one of {', '.join(allowed)}")
     return Hints(
@@ -89,7 +89,10 @@ def _hints(given: public.Hints) -> Hints:
         nested_levels=given.nested_levels,
         copy_ops=f"{COPY_OPS}|{_pattern(given.copy_ops)}".rstrip("|"),
         dma_ops=_pattern(given.dma_ops),
-        pipes=(Pipes(**{str(unit): name for unit, name in units.items()}),) if units else (),
+        communication_ops=_pattern(given.communication_ops),
+        weight_load_ops=_pattern(given.weight_load_ops),
+        executor_level=re.escape(given.executor_level or ""),
+        units=Units(**{unit: (name,) for unit, name in units.items()}),
     )
 
 

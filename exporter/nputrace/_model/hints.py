@@ -5,10 +5,13 @@ the timeline on every trace. It is never stored: `registry.hints_for` finds it b
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from nputrace._model.records import Op
 
 #: Types that only move or convert data, in any framework.
 COPY_OPS = r"(?:Transpose|Permute|Reshape|Reorder|Reformat|Cast|Convert|Copy|Mem(?:cpy|Copy)\w*)"
@@ -24,6 +27,10 @@ class FindingCode(StrEnum):
     IDLE = "idle"
     COPIES = "copies"
     MEMORY_TRAFFIC = "memory-traffic"
+    COMMUNICATION = "communication"
+    OUTSIDE_EXECUTOR = "outside-executor"
+    WEIGHT_LOADS = "weight-loads"
+    SCALAR_BOUND = "scalar-bound"
     SLOW_FIRST = "slow-first"
     OUTLIERS = "outliers"
 
@@ -39,12 +46,17 @@ class SummaryRole(Enum):
     LAST_BY_NODE = auto()
 
 
-class Pipes(NamedTuple):
-    """The attributes that hold the share of an op's time for which each unit of a core was busy."""
+class Units(NamedTuple):
+    """The attributes that hold the share of an op's time for which each unit of a core was busy.
 
-    load: str = ""
-    matrix: str = ""
-    vector: str = ""
+    Where an op has several of one unit's, the largest counts.
+    """
+
+    load: tuple[str, ...] = ()
+    matrix: tuple[str, ...] = ()
+    vector: tuple[str, ...] = ()
+    scalar: tuple[str, ...] = ()
+    store: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)
@@ -61,17 +73,23 @@ class Hints:
     copy_levels: str = ""
     #: A lane whose work is only enqueued, so that a later copy level is mostly the wait for it.
     async_lane: str | None = None
-    #: A pattern for the op types that are DMA transfers.
+    #: Patterns for the op types that are DMA transfers, that exchange data with other devices, and
+    #: that load weights from flash or other slow memory.
     dma_ops: str = ""
+    communication_ops: str = ""
+    weight_load_ops: str = ""
     #: Whether ops' measured starts are the device's, so that a gap between them is idle time.
     device_starts: bool = False
+    #: If the host has ops too: whether a span, and all below it, ran on the device.
+    on_device: "Callable[[Op], bool] | None" = None
+    #: A pattern for the name of the level in which the runtime executes the graph.
+    executor_level: str = ""
     #: Whether the levels time the same work from further and further in.
     nested_levels: bool = False
     #: A regular expression for what to leave off a level's name in a finding's evidence.
     level_suffix: str = ""
-    #: Alternative sets of counters. An op is memory-bound if any set says so.
-    pipes: tuple[Pipes, ...] = ()
-    #: The vendor's own ratio of loading to computing. Where present, it overrules `pipes`.
+    units: Units = Units()  # noqa: RUF009 (a tuple)
+    #: The vendor's own ratio of loading to computing. Where present, it overrules `units`.
     memory_bound_attribute: str | None = None
 
     #: The attribute that holds an op's node number, which tells ops of one name apart.
@@ -90,6 +108,8 @@ class Hints:
     synthetic_note: str | None = None
     cores_note: str | None = None
     op_type_notes: Mapping[str, str] = field(default_factory=dict)
+    #: For a capture that has only a latency: how to record its ops.
+    no_ops_note: str | None = None
 
 
 DEFAULT_HINTS = Hints()

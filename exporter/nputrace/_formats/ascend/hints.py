@@ -1,10 +1,13 @@
 """What the analysis must know about Ascend."""
 
-from nputrace._model.hints import COPY_OPS, Hints, Pipes
+from nputrace._model.hints import COPY_OPS, Hints, Units
 
-# Each generation names its counters differently. MTE2 is the unit that loads from DDR.
-_PIPES = ("mte2 mac vec", "mte2_exe mac_exe vec_exe", "aic_mte2 aic_mac aiv_vec")
-_PIPES_OF_VECTOR_CORES = "aiv_mte2 aic_mac aiv_vec"
+
+def _ratios(units: str) -> tuple[str, ...]:
+    """Each generation names its counters differently, and mixed cores have two sets."""
+    forms = ("{}", "{}_exe", "aic_{}", "aiv_{}")
+    return tuple(f"npu.ascend.{form.format(u)}_ratio" for u in units.split() for form in forms)
+
 
 HINTS = Hints(
     advice={
@@ -13,17 +16,22 @@ HINTS = Hints(
         "idle": "The host may be launching ops too slowly: run the model as a graph, and avoid "
         "reading results in the middle of it. `nputrace convert --host-calls` shows what the "
         "host did.",
+        "communication": "Overlap it with computing, or send fewer and larger messages. It "
+        "includes the wait for the slowest rank, so compare the ranks' captures first. For a "
+        "mixture of experts, check that the experts' loads are even.",
     },
     # A kernel's name ends with its type.
     copy_ops=r"(?:aten::|aclnn\w+_|trans_)?"
     rf"(?:{COPY_OPS}|TransDataD?|TransposeD|Copy_|ViewCopy|TensorMove)|Memcpy .*",
     copy_levels="(?:GE )?(?:In|Out)put",
     device_starts=True,
-    pipes=tuple(
-        Pipes(*(f"npu.ascend.{name}_ratio" for name in names.split()))
-        for names in (*_PIPES, _PIPES_OF_VECTOR_CORES)
-    ),
+    # MoE's dispatch and combine are all-to-alls that run on the vector cores, with their counters.
+    communication_ops=r"(?:aclnn\w+_)?(?:Hcom|Hccl|MoeDistribute(?:Dispatch|Combine)).*"
+    r"|(?!.*MatMul)(?:AllReduce|AllGather|ReduceScatter|AllToAll).*|Broadcast|Send|Receive",
+    # MTE2 loads from DDR, and MTE3 and the fixpipe store to it.
+    units=Units(*map(_ratios, ("mte2", "mac cube", "vec", "scalar", "mte3 fixpipe"))),
     memory_bound_attribute="npu.ascend.memory_bound",
     partial_detail=True,
     synthetic_note="Pauses between inferences count as gaps, until --split-on divides it.",
+    no_ops_note="Profile with msprof, or with ais_bench --profiler 1, to see the ops.",
 )

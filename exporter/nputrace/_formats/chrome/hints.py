@@ -1,5 +1,17 @@
 """What the analysis must know about the frameworks that write Chrome traces."""
 
 from nputrace._model.hints import COPY_OPS, Hints
+from nputrace._model.records import Op, Tier
 
-HINTS = Hints(copy_ops=rf"(?:aten::)?(?:{COPY_OPS}|Copy_|TransData)(?: \(.*)?|Memcpy .*")
+
+def _is_stream(op: Op) -> bool:
+    return op.tier is Tier.CORE
+
+
+HINTS = Hints(
+    copy_ops=rf"(?:aten::)?(?:{COPY_OPS}|Copy_|TransData)(?: \(.*)?|Memcpy .*",
+    communication_ops="(?:nccl|rccl|gloo:|c10d::|hcom).*",
+    device_starts=True,
+    on_device=_is_stream,
+    synthetic_note="Pauses between inferences count as gaps, until --split-on divides it.",
+)

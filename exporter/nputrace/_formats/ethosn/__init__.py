@@ -1,9 +1,11 @@
 """Arm Ethos-N. docs/formats/ethosn.md describes the layouts and the mapping."""
 
+from nputrace._formats.ethosn.hints import HINTS
 from nputrace._formats.interface import Format, Layout, deferred
 
 FORMAT = Format(
     name="ethosn",
+    hints=HINTS,
     profiler="Arm Ethos-N",
     reads="the driver's profiling dump; the profiling converter's trace.json; the 2020 trace.json",
     layouts=(

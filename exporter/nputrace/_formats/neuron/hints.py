@@ -12,6 +12,7 @@ HINTS = Hints(
         "read and write the MDLA's own layout.",
     },
     copy_levels="(?:Input Pre|Output Post)process",
+    device_starts=True,
     nested_levels=True,
     # A fused op lists only types, so it takes the locations to tell which ops they were.
     fused_attribute="npu.neuron.locations",

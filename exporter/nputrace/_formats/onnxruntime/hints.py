@@ -1,12 +1,25 @@
 """What the analysis must know about ONNX Runtime."""
 
 from nputrace._model.hints import COPY_OPS, Hints
+from nputrace._model.records import Op, Schedule
+
+
+def _is_kernel(op: Op) -> bool:
+    """A node's own times are the host's."""
+    return op.schedule is Schedule.QUEUED
+
 
 HINTS = Hints(
     advice={
         "fallback": "The execution provider did not take these nodes, and log_severity_level = 0 "
         "shows where each went. Give them fixed shapes and data types that it supports, or export "
-        "the model with other ops."
+        "the model with other ops.",
+        "outside-executor": "Inputs and outputs are copied there, and on a GPU the run also waits "
+        "there for kernels that its nodes only enqueued, so the nodes' times are too short. Use "
+        "I/O binding to keep data on the device, and time kernels with the device's profiler.",
     },
     copy_ops=rf"{COPY_OPS}|Reorder(?:In|Out)put|Memcpy .*",
+    device_starts=True,
+    on_device=_is_kernel,
+    executor_level=".*Executor::Execute",
 )

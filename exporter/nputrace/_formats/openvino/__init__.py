@@ -1,9 +1,11 @@
 """OpenVINO's benchmark_app. docs/formats/openvino.md describes the reports and the mapping."""
 
 from nputrace._formats.interface import Format, Layout, deferred
+from nputrace._formats.openvino.hints import HINTS
 
 FORMAT = Format(
     name="openvino",
+    hints=HINTS,
     profiler="OpenVINO",
     reads="benchmark_app's counter reports as CSV or JSON, with its benchmark_report",
     layouts=(

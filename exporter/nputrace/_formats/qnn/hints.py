@@ -7,7 +7,9 @@ HINTS = Hints(
         "level-overhead": "Try the burst performance mode and a low rpc_control_latency. "
         "Profiling each op may add to this time, so check it with basic profiling too."
     },
+    device_starts=True,
     nested_levels=True,
     level_suffix=r"( \(execute\))?( time)?$",
     cores_note="A core's time runs from its first cycle to its last, idle ones included.",
+    no_ops_note="Profile with --profiling_level detailed to see the ops.",
 )

@@ -6,5 +6,6 @@ HINTS = Hints(
     advice={
         "fallback": "Look these ops up in Rockchip's operator support list for your chip, and "
         "bring their shapes within its limits. Post-processing can move into the application."
-    }
+    },
+    no_ops_note="Call init_runtime with perf_debug=True to see the layers.",
 )

@@ -13,4 +13,5 @@ HINTS = Hints(
     op_type_notes={
         "from nvm": "The rows that end in 'from nvm' seem to include the wait for the DLA."
     },
+    no_ops_note="Run trtexec with --dumpProfile --separateProfileRun to see the layers.",
 )

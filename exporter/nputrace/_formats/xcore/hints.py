@@ -5,7 +5,10 @@ from nputrace._model.hints import COPY_OPS, Hints, SummaryRole
 HINTS = Hints(
     advice={
         "fallback": "These ran as reference kernels. Check that they are quantised to int8, and "
-        "read the converter's warnings about them."
+        "read the converter's warnings about them.",
+        "weight-loads": "Raise --xcore-load-externally-if-larger, so that more weights stay in "
+        "SRAM. Or serve them from the other tile or from DDR, with --xcore-write-weights-as-array "
+        "or --xcore-weights-in-external-memory.",
     },
     advice_by_op={
         ("fallback", ".*CONV.*"): "The converter keeps a convolution's reference kernel when the "
@@ -14,6 +17,7 @@ HINTS = Hints(
         "accuracy, so measure the model's again."
     },
     copy_ops=rf"(?:OP_(?:XC_)?)?{COPY_OPS}",
+    weight_load_ops="OP_XC_ld_(?:flash|weights).*",
     node_attribute="npu.xcore.node",
     summary_role=SummaryRole.LAST_BY_TYPE,
     summary_has_findings=True,

@@ -1,0 +1,5 @@
+"""What the analysis must know about Ethos-N."""
+
+from nputrace._model.hints import Hints
+
+HINTS = Hints(device_starts=True)
