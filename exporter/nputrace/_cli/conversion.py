@@ -25,7 +25,7 @@ class Conversion:
         self._unsaid: list[Diagnostic] = []  # they wait until a progress bar has ended its line
 
     def run(self, paths: tuple[str, ...]) -> None:
-        reading = Reading(paths, self._settings, self._unsaid.append)
+        reading = Reading(paths, self._settings, self._unsaid.append, own_traces=bool(self._pool))
         try:
             with ExitStack() as stack:
                 converted = [one for one in reading.inputs if self._convert(one, reading, stack)]

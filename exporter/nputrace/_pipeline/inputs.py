@@ -12,6 +12,7 @@ from nputrace._config import as_text
 from nputrace._formats.discovery import find_captures
 from nputrace._input.folder import Folder
 from nputrace._input.source import ReadContext, Source, open_file, open_stream
+from nputrace._model.traces import Trace
 from nputrace._pipeline.archives import Member
 
 
@@ -24,12 +25,16 @@ class Input:
     #: For a capture in an archive. Its `path` then goes through the archive, as if a directory.
     member: Member | None = None
     archive: "Input | None" = None
+    #: For one capture of a trace that nputrace wrote: its title, and its traces.
+    converted: tuple[str, Iterator[Trace]] | None = None
 
     def __str__(self) -> str:
         return as_text(str(self.path or "standard input"))
 
     @property
     def title(self) -> str:
+        if self.converted:
+            return self.converted[0]
         if self.path and self.tree and self.path != self.tree:
             return as_text(str(self.path.relative_to(self.tree)))
         return self.name or str(self)

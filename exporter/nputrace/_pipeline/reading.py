@@ -1,10 +1,11 @@
 """Read the inputs of one command, or of one call of the library."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, groupby
+from operator import itemgetter
 from pathlib import Path
 
 from nputrace._config import Settings, as_text
@@ -26,6 +27,7 @@ from nputrace._model.traces import Trace
 from nputrace._pipeline import sidecar
 from nputrace._pipeline.archives import members
 from nputrace._pipeline.inputs import Input, find_inputs
+from nputrace._pipeline.own_trace import is_own_trace, own_traces
 from nputrace._pipeline.parenting import BytesByTrace
 from nputrace._pipeline.stages import run_stages
 from nputrace._timeline.traces import Origin
@@ -35,9 +37,15 @@ class Reading:
     """Take each of `inputs` in turn, and finish its `traces` before taking the next."""
 
     def __init__(
-        self, paths: tuple[str, ...], settings: Settings, report: Callable[[Diagnostic], None]
+        self,
+        paths: tuple[str, ...],
+        settings: Settings,
+        report: Callable[[Diagnostic], None],
+        *,
+        own_traces: bool = False,
     ) -> None:
-        self._settings, self._report = settings, report
+        """With `own_traces`, a Chrome trace that nputrace wrote is read if it is named itself."""
+        self._settings, self._report, self._own_traces = settings, report, own_traces
         self._files = find_inputs(paths, lambda path, e: report(Diagnostic.of(as_text(path), e)))
         self._streams = {file.stream for file in self._files}
         self._used = BytesByTrace()
@@ -58,14 +66,28 @@ class Reading:
             with ExitStack() as stack:
                 try:
                     self._capture = capture = stack.enter_context(file.open(self._context))
-                    unpack = isinstance(capture, Source) and is_archive(capture)
+                    inputs = self._inputs_in(file, capture)
                 except (OSError, CaptureError) as error:
                     self._report_about(file, Diagnostic.of(str(file), error))
                     continue
-                if unpack and isinstance(capture, Source):
-                    yield from self._members(file, capture)
-                else:
-                    yield file
+                yield from inputs
+
+    def _inputs_in(self, file: Input, capture: Source | Folder) -> Iterable[Input]:
+        if isinstance(capture, Folder):
+            return [file]
+        if is_archive(capture):
+            return self._members(file, capture)
+        if self._own_traces and not file.tree and is_own_trace(capture):
+            return self._converted_captures(file, capture)
+        return [file]
+
+    def _converted_captures(self, file: Input, source: Source) -> Iterator[Input]:
+        faults = Diagnostics(str(file))
+        titled = own_traces(source, self._settings, faults)
+        for (title, _), group in groupby(titled, lambda pair: (pair[0], pair[1].capture_id)):
+            yield replace(file, converted=(title, map(itemgetter(1), group)))
+        for diagnostic in faults:
+            self._report(diagnostic)
 
     def _members(self, file: Input, archive: Source) -> Iterator[Input]:
         faults, is_empty = Diagnostics(str(file)), True
@@ -86,6 +108,9 @@ class Reading:
         self, current: Input, on_read: Callable[[int], None] = lambda size: None
     ) -> Iterator[Trace]:
         """Its faults are reported at the end. Only a fault of this machine raises."""
+        if current.converted:
+            yield from current.converted[1]
+            return
         diagnostics, sidecar_faults = Diagnostics(str(current)), Diagnostics(str(current))
         capture, self._on_read, found = self._capture, on_read, False
         try:

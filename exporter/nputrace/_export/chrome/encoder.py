@@ -9,7 +9,7 @@ from array import array
 from collections.abc import Iterator
 from dataclasses import asdict
 from functools import lru_cache
-from itertools import compress, count, repeat
+from itertools import compress, count, groupby, repeat
 from operator import add, attrgetter, truediv
 from typing import Any
 
@@ -52,6 +52,7 @@ class ChromeEncoder:
         self._events: list[bytes] = []
         self._named: set[int] = set()
         self._bytes = self._spans = 0
+        self._outlined: tuple[object, bytes] = None, b""
 
     def memo(self) -> bytes:
         tracks = [asdict(track) for track in self._tracks.tracks]
@@ -81,6 +82,7 @@ class ChromeEncoder:
         )
         event = b',\n{"ph":"X","pid":%d,"tid":%%d,"ts":%%b,"dur":%%b,%%b%%b}}' % pid
         events = list(map(event.__mod__, zip(*columns, strict=True)))
+        events[0] = b'%b,"outline":%b}' % (events[0][:-1], self._outline(tree))
         for row, members in _flows(trace).items():
             events[row] = b"%b,%b}" % (events[row][:-1], members)
         self._events += events
@@ -94,6 +96,14 @@ class ChromeEncoder:
             batch = Batch(b"".join(self._events), self._spans)
             self._events, self._named, self._bytes, self._spans = [], set(), 0, 0
             yield batch
+
+    def _outline(self, tree: Tree) -> bytes:
+        """What `own_trace` needs besides the events: runs of (count, parent, *_unshown)."""
+        if (tree.ops, tree.parents) != self._outlined[0]:  # most are like the one before
+            places = groupby(zip(tree.parents, map(_unshown, tree.ops), strict=True))
+            runs = [(len(list(run)), parent, *unshown) for (parent, unshown), run in places]
+            self._outlined = (tree.ops, tree.parents), orjson.dumps(runs)
+        return self._outlined[1]
 
     def _name(self, trace: Trace, tracks: list[Track]) -> None:
         if not self._named:
@@ -149,6 +159,12 @@ def _flows(trace: Trace) -> dict[int, bytes]:
         flow = b'"bind_id":"0x%x"' % (trace.first_span_id + launcher)
         flows[launcher], flows[row] = flow + b',"flow_out":true', flow + b',"flow_in":true'
     return flows
+
+
+@lru_cache(maxsize=OP_CACHE_SIZE)
+def _unshown(op: Op) -> tuple[str | None, str, str | None]:
+    """Its lane, its schedule, and its name if that is too long for its event."""
+    return op.lane, op.schedule.name, None if span_name(op).startswith(op.name) else op.name
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE)
