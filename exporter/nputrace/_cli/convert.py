@@ -81,5 +81,7 @@ def _check_output(output: str, paths: tuple[str, ...]) -> None:
     target = Path(os.path.realpath(output))
     if os.path.isdir(target):  # noqa: PTH112 (Path.is_dir raises on what it may not see)
         raise ConfigError(f"{output} is a directory; give -o the name of a file")
-    if any(Path(os.path.realpath(path)) == target for path in paths if path != "-"):
+    from nputrace._pipeline.reading import is_among_inputs
+
+    if is_among_inputs(output, paths):
         raise ConfigError(f"{output} is also an input; give -o another name")

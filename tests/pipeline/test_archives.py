@@ -1,0 +1,261 @@
+"""An archive gives what the directory that it holds gives, and can harm nothing else."""
+
+import io
+import json
+import os
+import random
+import shutil
+import tarfile
+import tempfile
+import zipfile
+
+import pytest
+
+from nputrace._input import archives
+from tests.analysis.support import command, picked, summaries, xcore_log
+from tests.support import ascend
+from tests.support.files import write_tree
+from tests.support.spans import roots_of
+
+WRITTEN_S = 1_790_000_000
+FAST, SLOW = (xcore_log(*[[("XC_conv2d_v2", ticks)]] * 3) for ticks in (1_000_000, 2_000_000))
+KINDS = ["tar", "gztar", "bztar", "xztar", "zip"]
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    """Nothing may be left in it."""
+    (directory := tmp_path / "scratch" / "tmp").mkdir(parents=True)
+    monkeypatch.setattr(tempfile, "tempdir", str(directory))
+    monkeypatch.chdir(tmp_path)
+    yield directory
+    assert list(directory.parent.rglob("*")) == [directory]
+
+
+@pytest.fixture
+def night(tmp_path):
+    files = {
+        "a/run.log": FAST,
+        "a/run.nputrace.json": json.dumps({"model": "kws"}),
+        "b/run.log": SLOW,
+        "c/PROF_1_x/mindstudio_profiler_output/op_summary_0.csv": ascend.table(ascend.op_rows()),
+        "notes.txt": "ran overnight\n",
+    }
+    for path in write_tree(tmp_path / "night", files).rglob("*"):
+        os.utime(path, (WRITTEN_S, WRITTEN_S))
+    return tmp_path / "night"
+
+
+def tar(path, files, mode="w"):
+    """A value is a file's text, or the members of a `TarInfo`."""
+    with tarfile.open(path, mode) as archive:
+        for name, value in files.items():
+            info, data = tarfile.TarInfo(name), b""
+            if isinstance(value, dict):
+                for member, setting in value.items():
+                    setattr(info, member, setting)
+            else:
+                data = value.encode() if isinstance(value, str) else value
+            info.size = len(data)
+            archive.addfile(info, io.BytesIO(data))
+    return path
+
+
+def convert(*arguments, **options):
+    return command("convert", *arguments, "--to", "otlp-proto", "-o", "-", **options)
+
+
+def roots(*arguments, **options):
+    return roots_of(convert(*arguments, **options).stdout_bytes)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_it_reads_as_its_directory_does(night, kind):
+    archive = shutil.make_archive("packed", kind, night)
+    os.rename(archive, "no-suffix")  # noqa: PTH104
+    flags = "--path-template", "{board}/*"
+    assert summaries("no-suffix") == summaries(night)
+    done = convert("no-suffix", "--strict")
+    assert (done.exit_code, "no-suffix/notes.txt: skipped" in done.stderr) == (0, True)
+
+    def described(path):
+        return [
+            (root.outline(), root.start, root.resource, root["file.name"])
+            for root in roots(path, *flags)
+        ]
+
+    assert described("no-suffix") == described(night)
+
+
+def test_ids_differ_between_equal_members_and_survive_a_touch(tmp_path):
+    for name in ("a", "b"):
+        os.utime(write_tree(tmp_path / "d" / name, {"run.log": FAST}) / "run.log", (WRITTEN_S,) * 2)
+    archive = shutil.make_archive("d", "gztar", "d")
+    before = convert(archive).stdout_bytes
+    os.utime(archive, (WRITTEN_S + 500,) * 2)
+    assert convert(archive).stdout_bytes == before
+    assert len({root["npu.capture.id"] for root in roots_of(before)}) == 2
+
+
+def test_a_member_without_a_date_has_the_archives():
+    os.utime(tar("a.tar", {"run.log": FAST}), (WRITTEN_S, WRITTEN_S))
+    last = roots("a.tar")[-1]
+    assert last.end == WRITTEN_S * 10**9
+
+
+@pytest.mark.parametrize(
+    ("archive", "member"),
+    [
+        ("pi4/night.tar", "kws/run.log"),
+        ("night.tar", "pi4/kws/run.log"),
+        ("pi4/kws.tar", "run.log"),
+    ],
+)
+def test_templates_see_it_unpacked_in_place_or_else_as_a_directory(tmp_path, archive, member):
+    (tmp_path / "lab/pi4").mkdir(parents=True)
+    tar(f"lab/{archive}", {member: FAST})
+    root = roots("lab", "--path-template", "{board}/{model}/*")[0]
+    assert (root.resource["host.name"], root["npu.model"]) == ("pi4", "kws")
+
+
+def test_its_own_sidecar_covers_every_member_unless_they_have_one(tmp_path):
+    tar("n.tgz", {"a.log": FAST, "b.log": SLOW, "b.nputrace.json": '{"model": "b"}'}, "w:gz")
+    write_tree(tmp_path, {"n.nputrace.json": '{"model": "all", "run": "7"}'})
+    found = {(root["npu.model"], root["npu.run"]) for root in roots("n.tgz")}
+    assert found == {("all", "7"), ("b", "7")}
+
+
+def test_from_standard_input_and_inside_another(tmp_path):
+    inner = tar(tmp_path / "inner.tar", {"a.log": FAST, "b.log": SLOW}).read_bytes()
+    with zipfile.ZipFile(outer := io.BytesIO(), "w") as archive:
+        archive.writestr("boards\\inner.tar", inner)
+    found = json.loads(command("summary", "--json", "-", input=outer.getvalue()).stdout)["profiles"]
+    assert sorted(picked(found, "captures")) == [([f"boards/inner.tar/{n}.log"],) for n in "ab"]
+
+
+def test_a_profilers_directory_that_is_the_whole_archive(night):
+    shutil.make_archive("PROF_1_x", "zip", night / "c/PROF_1_x")
+    assert [root.outline() for root in roots("PROF_1_x.zip")] == [
+        root.outline() for root in roots(night / "c")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({"../../escaped.log": SLOW}, "leads out of the archive"),
+        ({"link.log": {"type": tarfile.SYMTYPE, "linkname": "../outside.log"}}, "not followed"),
+        ({"link.log": {"type": tarfile.LNKTYPE, "linkname": "outside.log"}}, "not followed"),
+        ({"d/" * 200 + "run.log": SLOW}, "directories deep"),
+        ({"x" * 300: SLOW}, "its name cannot be used"),
+        ({"clash": "a file\n", "clash/run.log": SLOW}, "its name cannot be used"),
+    ],
+)
+def test_a_member_that_is_left_out_is_named_and_costs_no_other(tmp_path, files, cause):
+    write_tree(tmp_path, {"outside.log": SLOW})
+    done = convert(tar("a.tar", files | {"good.log": FAST}))
+    assert (done.exit_code, cause in done.stderr) == (0, True)
+    assert {root["file.name"] for root in roots_of(done.stdout_bytes)} == {"good.log"}
+
+
+def test_absolute_names_and_links_to_directories_stay_inside(tmp_path):
+    link = {"type": tarfile.SYMTYPE, "linkname": str(tmp_path)}
+    tar("a.tar", {f"{tmp_path}/a.log": FAST, "out": link, "out/b.log": SLOW})
+    assert len(roots("a.tar")) == 6
+    assert not list(tmp_path.glob("*.log"))
+
+
+def test_aliases_devices_and_hidden_files_need_no_warning():
+    latest = {"type": tarfile.SYMTYPE, "linkname": "run.log"}
+    files = {
+        "./run.log": FAST,
+        "latest": latest,
+        "._run.log": SLOW,
+        "p": {"type": tarfile.FIFOTYPE},
+    }
+    done = convert(tar("a.tar", files), "--strict")
+    assert (done.exit_code, len(roots_of(done.stdout_bytes))) == (0, 3)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_cut_archive_is_never_read_in_silence(night, tmp_path, kind):
+    whole = (tmp_path / shutil.make_archive("packed", kind, night)).read_bytes()
+    end = len(whole.rstrip(b"\0"))
+    for size in {end - 1, *random.Random(1).sample(range(1, end), 8), *range(512, end, 1536)}:
+        (tmp_path / "cut").write_bytes(whole[:size])
+        assert convert("cut").exit_code == 1, size
+
+
+def test_whole_members_before_a_cut_are_kept(tmp_path):
+    whole = tar(tmp_path / "a.tar", {"a.log": FAST, "b.log": SLOW}).read_bytes()
+    (tmp_path / "a.tar").write_bytes(whole[: len(whole.rstrip(b"\0")) - 20])
+    done = convert("a.tar")
+    assert "[cut-short]" in done.stderr
+    assert {root["file.name"] for root in roots_of(done.stdout_bytes)} == {"a.log"}
+
+
+def test_a_damaged_zip_member_costs_only_itself(tmp_path):
+    with zipfile.ZipFile("a.zip", "w") as archive:
+        archive.writestr("a.log", FAST)
+        archive.writestr("b.log", SLOW)
+    path = tmp_path / "a.zip"
+    path.write_bytes(path.read_bytes().replace(b"1000000", b"1000009", 1))
+    done = convert(path)
+    assert "'a.log' was left out" in done.stderr
+    assert {root["file.name"] for root in roots_of(done.stdout_bytes)} == {"b.log"}
+
+
+def test_limits(tmp_path, monkeypatch):
+    huge = tarfile.TarInfo("zeros")
+    huge.size = 1 << 40
+    (tmp_path / "huge.tar").write_bytes(huge.tobuf(tarfile.GNU_FORMAT))
+    assert "decompresses to more than" in convert("huge.tar").stderr
+    huge.type = tarfile.XHDTYPE
+    (tmp_path / "header.tar").write_bytes(huge.tobuf(tarfile.GNU_FORMAT))
+    assert "a header or an index of more than" in convert("header.tar").stderr
+    nested = FAST
+    for _ in range(archives.MAX_NESTING + 1):
+        nested = tar(tmp_path / "nested.tar", {"inner": nested}).read_bytes()
+    assert "archives in archives" in convert("nested.tar").stderr
+    monkeypatch.setattr(archives, "MAX_MEMBERS", 2)
+    assert "more than 2 members" in convert(tar("many.tar", dict.fromkeys("abc", FAST))).stderr
+    monkeypatch.setattr(archives, "_KEEP_FREE_BYTES", 1 << 60)
+    assert "set TMPDIR to a larger disk" in convert("many.tar").stderr
+
+
+def test_weights_that_happen_to_be_a_zip_are_not_unpacked():
+    with zipfile.ZipFile("model.pt", "w") as archive:
+        archive.writestr("model/data.pkl", bytes(1000))
+    assert "model.pt: error: the file is binary" in convert("model.pt").stderr
+
+
+def test_what_a_killed_process_left_is_removed_but_not_what_is_in_use(scratch):
+    with archives.scratch_directory() as in_use:
+        left = write_tree(scratch / "nputrace-archive-left", {"run.log": FAST})
+        for directory in (left, in_use):
+            os.utime(directory, (1, 1))
+        convert(tar("a.tar", {"run.log": FAST}))
+        assert list(scratch.iterdir()) == [in_use]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "a/run.log",
+        "a/run.nputrace.json",
+        "c/PROF_1_x/mindstudio_profiler_output/op_summary_0.csv",
+        "n.tar",
+    ],
+)
+def test_an_output_never_replaces_an_input_of_a_tree(night, name):
+    tar(night / "n.tar", {"run.log": FAST})
+    before = (night / name).read_bytes()
+    done = command("convert", night, "-o", night / name)
+    assert (done.exit_code, "is also an input" in done.stderr) == (2, True)
+    assert (night / name).read_bytes() == before
+
+
+@pytest.mark.parametrize("kind", ["chrome", "otlp-json", "otlp-proto"])
+def test_an_earlier_output_in_the_tree_may_be_replaced(night, kind):
+    for _ in range(2):
+        assert command("convert", night, "--to", kind, "-o", night / "out").exit_code == 0
