@@ -192,6 +192,78 @@ def test_without_starts_only_the_dma_that_cannot_have_been_hidden_costs(tmp_path
     assert picked(found["findings"], "code", "time_ns") == expected
 
 
+def test_communication_costs_only_while_nothing_computes():
+    def step(start):
+        return inference(1000, 0, op("MatMul", 600, 0), op("hcom_allReduce_", 400, start))
+
+    assert costs(step(600), format="ascend") == {"communication": 400}
+    assert not events(step(250), format="ascend")
+
+
+def with_ratios(name, **ratios):
+    made = op(name, 1000)
+    made.attributes = {f"npu.ascend.aiv_{unit}_ratio": ratio for unit, ratio in ratios.items()}
+    return made
+
+
+@pytest.mark.parametrize(
+    ("name", "ratios", "expected"),
+    [
+        ("Gather", {"scalar": 0.9, "mte2": 0.2, "vec": 0.1}, ["scalar-bound"]),
+        ("Gather", {"scalar": 0.6, "mte2": 0.7, "vec": 0.1}, ["memory-bound"]),
+        ("Gather", {"scalar": 0.6, "mte2": 0.1, "vec": 0.2, "mte3": 0.8}, []),
+        ("Gather", {"scalar": 0.4, "mte2": 0.1, "vec": 0.2}, []),
+        ("MoeDistributeDispatchV2", {"scalar": 0.1, "mte2": 0.4, "vec": 0.1}, ["communication"]),
+        ("MoeDistributeCombine", {"scalar": 0.9, "mte2": 0.4, "vec": 0.1}, ["communication"]),
+        ("BroadcastTo", {"mte2": 0.4, "vec": 0.1}, ["memory-bound"]),
+    ],
+)
+def test_an_op_is_bound_by_one_thing(name, ratios, expected):
+    assert list(events(run_of(with_ratios(name, **ratios)), format="ascend")) == expected
+
+
+def stream(*kernels):
+    return span(None, None, *kernels, name="stream 7", tier=Tier.CORE, schedule=Schedule.QUEUED)
+
+
+def test_the_hosts_ops_neither_keep_the_device_busy_nor_hide_its_communication():
+    host = op("aten::item", 1000, 0)
+    kernels = stream(op("gemm", 100, 0), op("ncclKernel_AllReduce", 300, 600))
+    assert costs(inference(1000, 0, host, kernels), format="chrome") == {
+        "idle": 500,
+        "communication": 300,
+    }
+
+
+def test_gaps_between_the_hosts_ops_are_not_idleness():
+    root = inference(1000, 0, op("a", 100, 0), op("b", 100, 900))
+    assert not any(events(root, format=name) for name in ("chrome", "onnxruntime", "armnn"))
+    assert all(costs(root, format=name) == {"idle": 800} for name in ("trinity", "ethosn"))
+
+
+def test_kernels_after_the_step_has_ended_add_no_idleness_to_it():
+    root = inference(1000, 0, stream(op("a", 900, 0), op("b", 100, 1500)))
+    assert not events(root, format="chrome")
+
+
+def test_time_outside_the_executor():
+    def run(start, length):
+        name = "SequentialExecutor::Execute"
+        executor = span(length, start, op("Conv", length, start), name=name, tier=Tier.LEVEL)
+        return events(inference(9000, 0, executor), format="onnxruntime")
+
+    [(code, event)] = run(3500, 430).items()
+    assert (code, event["time_ns"]) == ("outside-executor", 8570)
+    assert "after the executor: 5,070 ns; before the executor: 3,500 ns" in event["evidence"]
+    assert not run(100, 8500)
+
+
+def test_weights_loaded_from_flash(tmp_path):
+    log = xcore_log([("XC_ld_flash", 1800), ("XC_conv2d_v2", 200)])
+    found = summary_of(tmp_path, {"run.log": log})["findings"]
+    assert picked(found, "code", "share") == [("weight-loads", 0.9)]
+
+
 def lasting(*latencies):
     return summary(*(inference(latency) for latency in latencies))
 

@@ -76,14 +76,18 @@ def test_its_hints_give_the_findings_that_the_page_promises(install):
 EVERY_HINT = """
 from nputrace.formats import Format, Hints, Span, Trace
 
-def op(kind, **about):
-    return Span(kind, "op", 300, attributes={"npu.op.type": kind, **about})
+def op(kind, length=170, **ratios):
+    about = {f"npu.acme.{unit}": ratio for unit, ratio in ratios.items()}
+    return Span(kind, "op", length, attributes={"npu.op.type": kind, **about})
 
 def read(capture):
-    ops = [op("PACK_nc1"), op("DMA_IN"), op("Conv", **{"npu.acme.load": 0.9, "npu.acme.mac": 0.2})]
-    driver = Span("driver", "level", 900, children=ops)
-    runtime = Span("runtime", "level", 1200, children=[driver])
-    yield Trace(Span("inference", "inference", children=[runtime]))
+    for ops in (
+        [op("PACK_nc1"), op("DMA_IN"), op("AllReduce"), op("LoadWeights")],
+        [op("Conv", 340, load=0.9, mac=0.2), op("Gather", 340, scalar=0.8)],
+    ):
+        driver = Span("driver", "level", 680, children=ops)
+        runtime = Span("runtime", "level", 1000, children=[driver])
+        yield Trace(Span("inference", "inference", children=[runtime]))
 
 hints = Hints(nested_levels=True, %s)
 FORMAT = Format(description="", markers=["acme"], read=read, hints=hints)
@@ -91,11 +95,13 @@ FORMAT = Format(description="", markers=["acme"], read=read, hints=hints)
 
 
 def test_every_hint_on_the_page_gives_its_finding(install):
-    install(EVERY_HINT % ", ".join(re.findall(r"`(\w+_(?:ops|attributes)=.*?)`", PAGE)))
-    costs = {code: finding["time_ns"] for code, finding in findings(LOG).items()}
-    assert costs == dict.fromkeys(
-        ["copies", "memory-traffic", "memory-bound", "level-overhead"], 300
-    )
+    install(EVERY_HINT % ", ".join(re.findall(r"`(\w+_(?:ops|attributes|level)=.*?)`", PAGE)))
+    profiles = json.loads(nputrace("summary", "--json", "-", input=b"acme").stdout)["profiles"]
+    assert {each["code"]: each["time_ns"] for one in profiles for each in one["findings"]} == {
+        **dict.fromkeys(["copies", "memory-traffic", "communication", "weight-loads"], 170),
+        **dict.fromkeys(["memory-bound", "scalar-bound"], 340),
+        **dict.fromkeys(["level-overhead", "outside-executor"], 320),
+    }
 
 
 def test_the_daemon_follows_its_growing_log(install, tmp_path, receiver):
