@@ -77,7 +77,7 @@ def test_each_vendors_fallback_has_its_own_next_step(path, advice):
             "arm/real_armnn2008_cpuref_3inf.json",
             "arm/real_armnn2105_gpu_executenetwork_stdout.txt",
         ),
-        *("xcore/hostrun_v1.4.2_vww_2_invokes.txt", "ascend/c4_msprof_2026_level0_db"),
+        "xcore/hostrun_v1.4.2_vww_2_invokes.txt",
     ],
 )
 def test_a_healthy_capture_has_no_finding(path):

@@ -1,6 +1,9 @@
 """Finding the captures of a tree."""
 
+import errno
+import os
 from collections import Counter
+from pathlib import Path
 
 from nputrace._formats.discovery import find_captures
 from nputrace._formats.registry import FORMATS
@@ -43,3 +46,26 @@ def test_in_a_tree_of_every_format_each_capture_is_found_once(tmp_path, read, re
     for roots in (roots_of(done.stdout), receiver.roots()):
         assert Counter((root["file.name"], root["npu.format"]) for root in roots) == expected
     assert {name for _, name in expected} == set(FORMATS)
+
+
+def test_no_shape_of_tree_raises(tmp_path, monkeypatch):
+    odd = ("new\nline.log", os.fsdecode(b"\xff.log"), "PROF_1/host", "x" * 255, "z.log")
+    write_tree(tmp_path, dict.fromkeys(odd, ""))
+    (tmp_path / "loop").symlink_to("loop")
+    (tmp_path / "up").symlink_to(tmp_path)
+    os.mkfifo(tmp_path / "pipe")
+    monkeypatch.chdir(tmp_path)
+    depth, errors = 1100, []
+    for _ in range(depth):  # deeper than Python's stack, and longer than a path may be
+        Path("JOB_").mkdir()
+        os.chdir("JOB_")
+        Path("op_summary_1.csv").touch()
+    try:
+        found = find_captures(str(tmp_path), lambda _, e: errors.append(e), follow_file_links=True)
+        assert {str(tmp_path / name) for name in odd} < {capture.path for capture in found}
+        assert {error.errno for error in errors} == {errno.ELOOP, errno.ENAMETOOLONG}
+    finally:
+        for _ in range(depth):  # pytest's own cleaning recurses
+            Path("op_summary_1.csv").unlink()
+            os.chdir("..")
+            Path("JOB_").rmdir()

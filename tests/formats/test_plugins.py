@@ -76,13 +76,13 @@ def test_its_hints_give_the_findings_that_the_page_promises(install):
 EVERY_HINT = """
 from nputrace.formats import Format, Hints, Span, Trace
 
-def op(kind, length=170, **ratios):
+def op(kind, length=160, **ratios):
     about = {f"npu.acme.{unit}": ratio for unit, ratio in ratios.items()}
     return Span(kind, "op", length, attributes={"npu.op.type": kind, **about})
 
 def read(capture):
     for ops in (
-        [op("PACK_nc1"), op("DMA_IN"), op("AllReduce"), op("LoadWeights")],
+        [op("PACK_nc1"), op("DMA_IN", 200), op("AllReduce"), op("LoadWeights")],
         [op("Conv", 340, load=0.9, mac=0.2), op("Gather", 340, scalar=0.8)],
     ):
         driver = Span("driver", "level", 680, children=ops)
@@ -98,7 +98,8 @@ def test_every_hint_on_the_page_gives_its_finding(install):
     install(EVERY_HINT % ", ".join(re.findall(r"`(\w+_(?:ops|attributes|level)=.*?)`", PAGE)))
     profiles = json.loads(nputrace("summary", "--json", "-", input=b"acme").stdout)["profiles"]
     assert {each["code"]: each["time_ns"] for one in profiles for each in one["findings"]} == {
-        **dict.fromkeys(["copies", "memory-traffic", "communication", "weight-loads"], 170),
+        **dict.fromkeys(["copies", "communication", "weight-loads"], 160),
+        "memory-traffic": 200,
         **dict.fromkeys(["memory-bound", "scalar-bound"], 340),
         **dict.fromkeys(["level-overhead", "outside-executor"], 320),
     }
