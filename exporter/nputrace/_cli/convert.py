@@ -59,7 +59,7 @@ def convert(
 
 
 def _caller() -> Caller | None:
-    """A wrong TRACEPARENT is ignored, as the specification says, since another tool may set it."""
+    """Ignore a malformed TRACEPARENT, as the specification says: another tool may have set it."""
     if not (traceparent := os.environ.get("TRACEPARENT", "").strip()):
         return None
     from nputrace._config.trace_context import TRACEPARENT_FORM, caller_from

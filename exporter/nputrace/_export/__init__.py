@@ -1,1 +1,1 @@
-"""From traces to bytes, and from there to files and collectors."""
+"""Exporters: encode traces, and deliver them to files and OTLP receivers."""

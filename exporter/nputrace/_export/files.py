@@ -1,4 +1,4 @@
-"""Output files that appear whole or not at all."""
+"""Atomic file replacement."""
 
 import hashlib
 import os
@@ -11,10 +11,10 @@ from typing import BinaryIO
 
 @contextmanager
 def replacing(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]:
-    """Write under a hidden name, and take the place of `path` only if all went well.
+    """Write a temporary file, and rename it to `path` unless an exception is raised.
 
-    A `durable` file is on the disk when this ends. Its writer must be the only one, since it
-    reuses the hidden name that a crash may have left.
+    `durable` adds an fsync, and uses a fixed temporary name so that crashes leave no litter. There
+    must then be only one writer.
     """
     if path.exists() and not path.is_file():  # a pipe or a device
         with path.open("wb") as file:

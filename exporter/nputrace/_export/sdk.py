@@ -1,4 +1,4 @@
-"""The bridge to the SDK. Its spans are decoded from our OTLP, so the two cannot differ."""
+"""Build the OpenTelemetry SDK's spans by decoding our OTLP, so that the two cannot differ."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -36,7 +36,7 @@ def _readable(
         _context(span.trace_id, parent_id, is_root, state) if parent_id else None,
         resource,
         _attributes(span.attributes),
-        [Event(one.name, _attributes(one.attributes), one.time_unix_nano) for one in span.events],
+        [Event(e.name, _attributes(e.attributes), e.time_unix_nano) for e in span.events],
         [Link(_context(link.trace_id, link.span_id, False, None)) for link in span.links],
         status=Status(StatusCode.ERROR, span.status.message) if failed else Status(),
         start_time=span.start_time_unix_nano,

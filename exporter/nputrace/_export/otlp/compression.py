@@ -1,4 +1,4 @@
-"""Gzip for requests. ISA-L is several times as fast as zlib, which costs half a conversion."""
+"""Gzip for requests, with ISA-L: zlib would take half of a conversion's time."""
 
 import gzip
 

@@ -1,4 +1,4 @@
-"""An OTLP receiver, over whichever transport its endpoint names."""
+"""The OTLP destination: sends batches over HTTP or gRPC, and splits those that are too large."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -38,7 +38,7 @@ class Otlp:
         )
 
     def halves(self, batch: Batch) -> list[Batch]:
-        """The batch must be as an encoder made it, with one resource."""
+        """Split a batch in two. It must have one resource, so not be several joined together."""
         if not (middle := batch.spans // 2):
             return []
         halves = []

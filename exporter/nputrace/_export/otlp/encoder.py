@@ -1,4 +1,4 @@
-"""From traces to requests of a bounded size."""
+"""Encode traces as OTLP export requests, in batches of a bounded size."""
 
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from nputrace._export.otlp.wire import encode_request
 from nputrace._model.records import Pairs
 from nputrace._model.traces import Trace
 
-#: Smaller batches stay plain, so that the daemon can join them.
+#: Smaller batches stay uncompressed, so that the daemon can concatenate them.
 _COMPRESS_FROM_BYTES = BATCH_BYTES // 4
 
 
@@ -21,14 +21,14 @@ class OtlpEncoder:
         self._resource: Pairs = ()
         self._spans: list[bytes] = []
         self._bytes = 0
-        #: How many traces the latest inference has taken so far.
+        #: How many linked traces the current inference has been split into so far.
         self._parts = int(memo or 0)
 
     def memo(self) -> bytes:
         return b"%d" % self._parts
 
     def parts(self, trace: Trace) -> Iterator[list[bytes]]:
-        """The encoded spans of each trace that a backend will see."""
+        """Yield the encoded spans of each linked trace that this one is split into."""
         self._parts = max(self._parts, 1) if trace.part else 0
         for spans in encode_in_parts(trace, self._parts):
             self._parts += 1
@@ -63,5 +63,5 @@ class OtlpEncoder:
 
 
 def for_sending(title: str, memo: bytes | None) -> OtlpEncoder:
-    """Compressing at once spares the queue and the daemon's main process most of the bytes."""
+    """Compress in the worker, which saves space in the queue and CPU in the main process."""
     return OtlpEncoder(memo=memo, compress=True)

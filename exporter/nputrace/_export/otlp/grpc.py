@@ -1,4 +1,4 @@
-"""OTLP/gRPC. The SDK's exporter ignores `RetryInfo` and rejected spans."""
+"""The OTLP/gRPC transport. The SDK's exporter ignores `RetryInfo` and rejected spans."""
 
 from typing import Any
 from urllib.parse import urlsplit
@@ -28,7 +28,7 @@ _RETRYABLE = {
     "UNAVAILABLE",
     "DATA_LOSS",
 }
-_MENDABLE = {
+_REMEDIES = {
     "UNAUTHENTICATED": CHECK_CREDENTIALS,
     "PERMISSION_DENIED": CHECK_CREDENTIALS,
     "UNIMPLEMENTED": "check the port (usually 4317) and the compression",
@@ -86,8 +86,8 @@ def _failure(error: grpc.RpcError) -> Answer:
         return Answer(Verdict.TOO_LARGE, message)
     if code in _RETRYABLE or (code == "RESOURCE_EXHAUSTED" and delay_s is not None):
         return Answer(Verdict.RETRY, message, retry_after_s=delay_s)
-    if code in _MENDABLE:
-        return Answer(Verdict.BLOCKED, f"answered {code}; {_MENDABLE[code]}")
+    if code in _REMEDIES:
+        return Answer(Verdict.BLOCKED, f"answered {code}; {_REMEDIES[code]}")
     if "http2 header with status" in details:  # a web server, or a proxy's own page
         return NOT_OTLP
     return Answer(Verdict.REFUSED, message)

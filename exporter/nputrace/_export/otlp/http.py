@@ -1,4 +1,7 @@
-"""OTLP/HTTP. The SDK's exporter reports success for redirects, web pages and rejected spans."""
+"""The OTLP/HTTP transport.
+
+The SDK's exporter will not do: it reports success for redirects, web pages and rejected spans.
+"""
 
 import ssl
 from typing import Any
@@ -18,7 +21,7 @@ from nputrace._export.otlp.responses import CHECK_CREDENTIALS, NOT_OTLP, accepte
 from nputrace._version import __version__
 
 _RETRYABLE = {429, 502, 503, 504}
-_MENDABLE = {
+_REMEDIES = {
     401: CHECK_CREDENTIALS,
     403: CHECK_CREDENTIALS,
     404: "check the URL",
@@ -111,8 +114,8 @@ def _answer(response: urllib3.BaseHTTPResponse, content: bytes) -> Answer:
         return Answer(Verdict.RETRY, f"answered {status}", retry_after_s=_retry_after_s(response))
     if status == 413 or (status == 400 and says_too_large(content.decode(errors="replace"))):
         return Answer(Verdict.TOO_LARGE, f"answered {status}: the request is too large")
-    if status in _MENDABLE or status < 400:
-        remedy = _MENDABLE.get(status, "give the URL that it redirects to")
+    if status in _REMEDIES or status < 400:
+        remedy = _REMEDIES.get(status, "give the URL that it redirects to")
         return Answer(Verdict.BLOCKED, f"answered {status}; {remedy}")
     if status == 400 and b"HTTPS" in content:  # a TLS port's reply to plain HTTP
         return Answer(Verdict.BLOCKED, "answered 400; begin its URL with https")

@@ -1,4 +1,4 @@
-"""A request as OTLP/JSON. Protobuf's own JSON printer is slow, and writes ids that OTLP forbids."""
+"""Convert requests to OTLP/JSON. Protobuf's JSON printer is slow, and writes ids in base64."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -27,20 +27,20 @@ def json_line(request: bytes) -> bytes:
 
 
 def metrics_json(request: bytes) -> bytes:
-    """These have no ids, and are few."""
+    """Metrics have no ids and are few, so protobuf's printer will do."""
     from google.protobuf.json_format import MessageToDict
     from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2
 
     message = metrics_service_pb2.ExportMetricsServiceRequest.FromString(request)
-    return orjson.dumps(_with_counts(MessageToDict(message, use_integers_for_enums=True)))
+    return orjson.dumps(_numeric_counts(MessageToDict(message, use_integers_for_enums=True)))
 
 
-def _with_counts(value: Any, key: str = "") -> Any:
-    """OTLP lets them be numbers or strings. Given strings, Rotel silently drops the metric."""
+def _numeric_counts(value: Any, key: str = "") -> Any:
+    """OTLP allows counts as numbers or strings, but Rotel silently drops those in strings."""
     if isinstance(value, dict):
-        return {name: _with_counts(inner, name) for name, inner in value.items()}
+        return {name: _numeric_counts(inner, name) for name, inner in value.items()}
     if isinstance(value, list):
-        return [_with_counts(item, key) for item in value]
+        return [_numeric_counts(item, key) for item in value]
     return int(value) if key in ("count", "bucketCounts", "asInt") else value
 
 

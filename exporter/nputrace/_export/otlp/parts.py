@@ -1,7 +1,7 @@
-"""Divide a trace that is too large for a backend into linked parts.
+"""Split a trace that is too large for a backend into linked traces, called parts.
 
-The first part keeps the real root. Each later one hangs its spans from derived stand-ins for their
-ancestors.
+The first part keeps the real root. In each later one, derived placeholder spans take the place of
+the ancestors.
 """
 
 from bisect import bisect_right
@@ -31,7 +31,7 @@ _ROOT_ATTRIBUTES = (
 
 
 def size_of(trace: Trace, contents: list[bytes] | None = None) -> int:
-    """The most that its encoded spans can take."""
+    """An upper bound on the size of the trace's encoded spans, in bytes."""
     contents = contents or span_contents(trace.tree)
     return sum(map(len, contents)) + _overhead(trace) * len(contents) + len(wire.root_fields(trace))
 
@@ -44,9 +44,9 @@ def _overhead(trace: Trace) -> int:
 def encode_in_parts(trace: Trace, first_number: int) -> Iterator[list[bytes]]:
     """The encoded spans of each part. A trace that fits is its own one part."""
     if first_number:  # a reader's continuation, whose number counts every part before it
-        about = {**(trace.tree.attributes[0] or {}), attr.PART: first_number}
+        root = {**(trace.tree.attributes[0] or {}), attr.PART: first_number}
         trace = replace(
-            trace, tree=replace(trace.tree, attributes=[about, *trace.tree.attributes[1:]])
+            trace, tree=replace(trace.tree, attributes=[root, *trace.tree.attributes[1:]])
         )
     contents, room = span_contents(trace.tree), usable_bytes(trace.max_bytes)
     if size_of(trace, contents) <= room:
@@ -68,8 +68,8 @@ def encode_in_parts(trace: Trace, first_number: int) -> Iterator[list[bytes]]:
         links[number][row] = parts[launcher_number].link_to(launcher_row)
     for part, (first, end), own_links in zip(parts, pairwise(cuts), links, strict=True):
         count = len(part.tree) - (end - first)
-        stand_ins = Tree(ops=part.tree.ops[:count], attributes=part.tree.attributes[:count])
-        yield encode_spans(part, span_contents(stand_ins) + contents[first:end], own_links)
+        placeholders = Tree(ops=part.tree.ops[:count], attributes=part.tree.attributes[:count])
+        yield encode_spans(part, span_contents(placeholders) + contents[first:end], own_links)
 
 
 def _cuts(tree: Tree, sizes: list[int], room: int) -> Iterator[int]:
@@ -88,7 +88,7 @@ def _cuts(tree: Tree, sizes: list[int], room: int) -> Iterator[int]:
 
 
 def _part(trace: Trace, rows: tuple[int, int], number: int) -> Trace:
-    """It has the rows' places and times, but only the stand-ins' attributes."""
+    """Build one part. It has the rows' structure and times, but only placeholders' attributes."""
     whole, (first, end) = trace.tree, rows
     ancestors: list[int] = []
     row = first
@@ -97,20 +97,20 @@ def _part(trace: Trace, rows: tuple[int, int], number: int) -> Trace:
 
     tree, moved, shift = Tree(), {-1: -1}, len(ancestors) - first
     for row in ancestors:
-        stand_in = shared_op(whole.ops[row].name, whole.ops[row].tier, Timing.DERIVED)
-        moved[row] = tree.add(stand_in, moved[whole.parents[row]], 0, 0, None)
+        placeholder = shared_op(whole.ops[row].name, whole.ops[row].tier, Timing.DERIVED)
+        moved[row] = tree.add(placeholder, moved[whole.parents[row]], 0, 0, None)
     tree.ops += whole.ops[first:end]
     tree.parents += [moved.get(parent, parent + shift) for parent in whole.parents[first:end]]
     tree.starts_ns += whole.starts_ns[first:end]
     tree.durations_ns += whole.durations_ns[first:end]
     if not first:
         return replace(trace, tree=tree)
-    for stand_in_row in reversed(range(len(ancestors))):
-        children = [row for row, parent in enumerate(tree.parents) if parent == stand_in_row]
-        tree.starts_ns[stand_in_row] = min(map(tree.starts_ns.__getitem__, children))
-        cover(tree, stand_in_row, children)
-    about = whole.attributes[0] or {}
-    tree.annotate(0, {name: about[name] for name in _ROOT_ATTRIBUTES if name in about})
+    for placeholder_row in reversed(range(len(ancestors))):
+        children = [row for row, parent in enumerate(tree.parents) if parent == placeholder_row]
+        tree.starts_ns[placeholder_row] = min(map(tree.starts_ns.__getitem__, children))
+        cover(tree, placeholder_row, children)
+    root = whole.attributes[0] or {}
+    tree.annotate(0, {name: root[name] for name in _ROOT_ATTRIBUTES if name in root})
     tree.annotate(0, {attr.PART: number})
     trace_id, first_span_id = trace_ids(trace.trace_id, number)
     link = trace.link if trace.part else trace.link_to(0)

@@ -1,4 +1,4 @@
-"""What a receiver's reply means, where that is the same over HTTP and gRPC."""
+"""Interpret a receiver's response: the part that HTTP and gRPC share."""
 
 import re
 
@@ -13,7 +13,7 @@ _TOO_LARGE = re.compile(r"too (?:large|big)|larger than max|exceeds? .{0,40}size
 
 
 def accepted(response: ExportTraceServiceResponse) -> Answer:
-    """The response for metrics has the same fields, under other names."""
+    """Also serves for metrics, whose response has the same field numbers."""
     partial = response.partial_success
     return Answer(Verdict.ACCEPTED, partial.error_message, partial.rejected_spans)
 

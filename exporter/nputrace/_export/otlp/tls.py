@@ -1,4 +1,4 @@
-"""An endpoint's certificates. They are loaded at the start, so that a wrong one stops it."""
+"""Load an endpoint's TLS certificates, at start-up, so that a bad one is reported at once."""
 
 import ssl
 
