@@ -81,7 +81,7 @@ def decode(request):
             span.start_time_unix_nano,
             span.end_time_unix_nano,
             _attributes(span.attributes),
-            _attributes(resource.resource.attributes),
+            _attributes([p for p in resource.resource.attributes if "telemetry." not in p.key]),
             span.status.message if span.status.code == 2 else "",
             [(link.trace_id.hex(), link.span_id.hex()) for link in span.links],
             span.ByteSize(),

@@ -1,6 +1,7 @@
 """Where OTLP goes, and how. No message here repeats a header, a password or a URL's query."""
 
 import base64
+import logging
 import os
 import re
 from collections.abc import Mapping
@@ -17,6 +18,10 @@ PROTOCOLS = ("http/protobuf", "http/json", "grpc")
 _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+)\s*=\s*([ -~]*)", re.ASCII)
 #: Keys of the TOML file that a variable of the same name, in capitals, overrides.
 _FILES = ("certificate", "client_certificate", "client_key")
+#: A timeout of 0 means none. This is 23 days, about the longest that every system can wait.
+_NO_TIMEOUT_S = 2_000_000.0
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +37,7 @@ class Endpoint:
     #: None leaves the choice to the environment, and an empty one means none.
     proxy: str | None = field(default=None, repr=False)
     signal: Signal = "traces"
+    temporality: str = "cumulative"
 
     def __str__(self) -> str:
         return self.url.partition("?")[0]  # a query may hold a key
@@ -59,22 +65,22 @@ def endpoint_from(
         return environ.get(own + name, "").strip() or environ.get(general, "").strip()
 
     def choice(name: str, *choices: str) -> str:
-        value: str = variable(name.upper()).lower() or table.get(name, choices[0])
-        if value not in choices:
-            raise ConfigError(
-                f"OTEL_EXPORTER_OTLP_{name.upper()} is {value!r}; use {' or '.join(choices)}"
-            )
-        return value
+        """As the specification says, an unknown value is ignored with a warning."""
+        for key in (own + name.upper(), f"OTEL_EXPORTER_OTLP_{name.upper()}"):
+            if (value := environ.get(key, "").strip().lower()) in choices:
+                return value
+            if value:
+                _log.warning("%s is %r, and is ignored; use %s", key, value, " or ".join(choices))
+        return str(table.get(name, choices[0])).lower()
 
     verbatim = url is None and bool(environ.get(own + "ENDPOINT", "").strip())
     if url is None and not (url := variable("ENDPOINT") or table.get("endpoint", "")):
         return None
     protocol, timeout = choice("protocol", *PROTOCOLS), variable("TIMEOUT")
-    if timeout and not re.fullmatch("[1-9][0-9]{0,8}", timeout):
+    if timeout and not re.fullmatch("[0-9]{1,10}", timeout):
         raise ConfigError(f"OTEL_EXPORTER_OTLP_TIMEOUT is {timeout!r}; give whole milliseconds")
     if protocol == "grpc" and "://" not in url:
-        insecure = variable("INSECURE").lower() or str(table.get("insecure", False)).lower()
-        url = f"{'http' if insecure == 'true' else 'https'}://{url}"
+        url = f"{'http' if choice('insecure', 'false', 'true') == 'true' else 'https'}://{url}"
     parts = checked_url(url, "the OTLP endpoint must be a URL such as http://localhost:4318")
     path = parts.path
     if protocol == "grpc":
@@ -88,14 +94,16 @@ def endpoint_from(
     files = {name: _file(variable(name.upper()) or table.get(name), name) for name in _FILES}
     if files["client_key"] and not files["client_certificate"]:
         raise ConfigError("a client key needs a client certificate")
+    timeout_s = int(timeout) / 1000 if timeout else table.get("timeout_seconds", 10.0)
     return Endpoint(
         urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], path, parts.query, "")),
         protocol,
         login_header(parts, "authorization") | headers,
-        int(timeout) / 1000 if timeout else table.get("timeout_seconds", 10.0),
+        min(timeout_s or _NO_TIMEOUT_S, _NO_TIMEOUT_S),
         choice("compression", "gzip", "none") == "gzip",
         proxy=table.get("proxy"),
         signal=signal,
+        temporality=choice("temporality_preference", "cumulative", "delta", "lowmemory"),
         **files,
     )
 

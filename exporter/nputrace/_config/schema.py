@@ -52,6 +52,7 @@ class CaptureKeys(TypedDict, total=False):
     clock_mhz: Megahertz
     full_hierarchy: Flag
     host_calls: Flag
+    layer_names: Flag
     split_on: Text
     resource: TextTable
     path_templates: Texts
@@ -77,7 +78,7 @@ class OtlpTable(TypedDict, total=False):
     endpoint: Text
     protocol: Literal["http/protobuf", "http/json", "grpc"]
     headers: TextTable
-    timeout_seconds: Annotated[float, _range(0.001, 86_400)]
+    timeout_seconds: Annotated[float, _range(0, 86_400)]
     compression: Literal["gzip", "none"]
     insecure: Flag
     certificate: File
@@ -88,6 +89,7 @@ class OtlpTable(TypedDict, total=False):
 
 class MetricsTable(OtlpTable, total=False):
     interval_seconds: Annotated[float, _range(0.1, 86_400)]
+    temporality_preference: Literal["cumulative", "delta", "lowmemory"]
 
 
 class ListenTable(TypedDict, total=False):

@@ -25,6 +25,7 @@ class Settings:
     full_hierarchy: bool = False
     resource: Pairs = ()
     host_calls: bool = False
+    layer_names: bool = False
     split_on: str | None = None
     run: str | None = None
     #: Further attributes of every root.

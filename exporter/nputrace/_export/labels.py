@@ -1,9 +1,19 @@
-"""The span name and constant attributes of an op, shared by all encoders."""
+"""The names and constant attributes of spans and resources, shared by all encoders."""
+
+from dataclasses import replace
+from functools import lru_cache
 
 from nputrace._model import attributes as attr
-from nputrace._model.records import RANK, Op, Pairs, Timing
+from nputrace._model.records import OP_CACHE_SIZE, RANK, Op, Pairs, Tier, Timing, Value
+from nputrace._version import __version__
 
 _MAX_NAME_CHARS = 64
+#: The specification requires these on every resource, and another name than "opentelemetry".
+_TELEMETRY_SDK = {
+    "telemetry.sdk.name": "nputrace",
+    "telemetry.sdk.language": "python",
+    "telemetry.sdk.version": __version__,
+}
 
 # Viewers show attributes only on a click. A time that was not measured must not look as if it
 # were, so the name says so.
@@ -23,6 +33,28 @@ def span_name(op: Op) -> str:
     suffix = "" if plain else _TIMING_SUFFIXES[op.timing]
     room = _MAX_NAME_CHARS - len(suffix)
     return (name if len(name) <= room else name[: room - 1] + "…") + suffix
+
+
+@lru_cache(maxsize=OP_CACHE_SIZE)
+def named_by_layer(op: Op) -> Op:
+    """Put the layer into an op's name. A long one loses its start, which many layers share."""
+    layer = str(dict(op.attributes).get(attr.OP_NAME, ""))
+    if op.tier is not Tier.OP or layer in op.name or "…" in op.name:
+        return op
+    room = _MAX_NAME_CHARS - len(_TIMING_SUFFIXES[op.timing])
+    if op.name.casefold() in _tail(layer, room).casefold():
+        return replace(op, name=_tail(layer, room))
+    kind = op.name[: room // 2]
+    return replace(op, name=f"{kind} {_tail(layer, room - len(kind) - 1)}")
+
+
+def _tail(text: str, max_chars: int) -> str:
+    return text if len(text) <= max_chars else "…" + text[1 - max_chars :]
+
+
+def resource_attributes(resource: Pairs) -> dict[str, Value]:
+    """A trace's own resource has no version in it, since ids are hashed from it."""
+    return {**_TELEMETRY_SDK, **dict(resource)}
 
 
 def constant_attributes(op: Op) -> Pairs:

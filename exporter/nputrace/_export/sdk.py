@@ -10,6 +10,7 @@ from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, Status, StatusCode, TraceFlags, TraceState
 
+from nputrace._export.labels import resource_attributes
 from nputrace._model.traces import Trace
 from nputrace._version import __version__
 
@@ -20,7 +21,7 @@ _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
 def readable_spans(trace: Trace, encoded: list[bytes]) -> list[ReadableSpan]:
     """`encoded` is one part of the trace, as entries of `ScopeSpans.spans`."""
     spans = trace_pb2.ScopeSpans.FromString(b"".join(encoded)).spans
-    resource = Resource(dict(trace.resource))
+    resource = Resource(resource_attributes(trace.resource))
     state = TraceState.from_header([spans[0].trace_state])
     return [_readable(span, resource, state, row == 0) for row, span in enumerate(spans)]
 

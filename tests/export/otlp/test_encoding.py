@@ -1,4 +1,3 @@
-import base64
 import json
 from collections import Counter
 from dataclasses import replace
@@ -14,9 +13,11 @@ from opentelemetry.trace import SpanContext
 from nputrace._export.delivery import BATCH_BYTES
 from nputrace._export.labels import constant_attributes, span_name
 from nputrace._export.otlp.encoder import OtlpEncoder
-from nputrace._export.otlp.jsonl import json_line
+from nputrace._export.otlp.jsonl import json_lines, traces_json
 from nputrace._model.records import Link, Record, Tier
 from nputrace._model.traces import Caller, Event
+from nputrace._version import __version__
+from tests.consumers.jaeger import with_base64_ids
 from tests.support.spans import decode
 from tests.support.trees import encoded, inference, received, span, traces_of, trees
 
@@ -54,18 +55,12 @@ def test_our_framing_decodes_like_the_sdks_encoder(tree):
 
 @given(trees())
 def test_json_holds_the_same_request_with_ids_in_hex(tree):
-    def with_base64_ids(members):
-        ids = members.keys() & {"traceId", "spanId", "parentSpanId"}
-        return members | {
-            key: base64.b64encode(bytes.fromhex(members[key])).decode() for key in ids
-        }
-
     record = Record(tree, "a", error="failed", link=Link(b"t" * 16, b"s" * 8))
     [trace] = traces_of(record)
     trace.events = (Event("finding", (("share", 0.5),)),)
     trace.caller = Caller(Link(trace.trace_id, b"p" * 8), "lab=b2")
     [batch] = encoded(OtlpEncoder(), [trace])
-    document = json.loads(json_line(batch.body), object_hook=with_base64_ids)
+    document = json.loads(traces_json(batch.body), object_hook=with_base64_ids)
     expected = ExportTraceServiceRequest.FromString(batch.body)
     assert ParseDict(document, ExportTraceServiceRequest()) == expected
 
@@ -113,3 +108,27 @@ def test_a_link_to_a_launcher_survives_the_division_into_parts():
     launched = {s.name: found[s.links[0]].name for s in found.values() if s.tier == "op"}
     assert len(roots) > 2
     assert launched == {f"op {n}": f"call {n}" for n in range(60)}
+
+
+def test_the_resource_says_what_made_it_unless_the_user_does():
+    placed = traces_of(inference(1), resource=(("telemetry.sdk.language", "c"),))
+    [batch] = encoded(OtlpEncoder(), placed)
+    [group] = ExportTraceServiceRequest.FromString(batch.body).resource_spans
+    assert {pair.key: pair.value.string_value for pair in group.resource.attributes} == {
+        "service.name": "test",
+        "telemetry.sdk.name": "nputrace",
+        "telemetry.sdk.language": "c",
+        "telemetry.sdk.version": __version__,
+    }
+
+
+def test_json_lines_stay_under_1_mib_however_much_json_adds():
+    ops = [span(1, attributes={"x": "\x01" * 900}) for _ in range(900)]  # six bytes each in JSON
+    [batch] = encoded(OtlpEncoder(), traces_of(inference(900, None, *ops)))
+    lines = json_lines(batch.body).splitlines(keepends=True)
+    assert (len(lines), max(map(len, lines)) < 1 << 20) == (6, True)
+    documents = [json.loads(line, object_hook=with_base64_ids) for line in lines]
+    requests = [ParseDict(document, ExportTraceServiceRequest()) for document in documents]
+    assert decode(b"".join(request.SerializeToString() for request in requests)) == decode(
+        batch.body
+    )

@@ -16,7 +16,9 @@ from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
 from nputrace._config import ConfigError
+from nputrace._config.endpoints import endpoint_from
 from nputrace._export.delivery import Answer, Verdict
+from nputrace._export.otlp.destination import Otlp
 from tests.export.otlp.test_http import BATCH, send
 from tests.support.processes import EXAMPLES, free_ports, nputrace
 from tests.support.receiver import partial_success, receiver
@@ -66,6 +68,7 @@ def test_grpc_carries_the_batch_and_its_headers():
         ("RESOURCE_EXHAUSTED", "quota", None, Verdict.REFUSED),
         ("OUT_OF_RANGE", "message length too large", None, Verdict.TOO_LARGE),
         ("UNAUTHENTICATED", "", None, Verdict.BLOCKED),
+        ("INTERNAL", "", None, Verdict.SERVER_ERROR),
         ("INVALID_ARGUMENT", "", None, Verdict.REFUSED),
     ],
 )
@@ -156,7 +159,7 @@ def test_a_wrong_certificate_file_stops_the_start(certificates, name, other):
 
 @pytest.fixture
 def tunnel():
-    """A proxy that answers CONNECT, for loopback only. Gives its URL and the requests' headers."""
+    """A proxy that tunnels to loopback, and answers POST itself. Gives its URL and the headers."""
     seen = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -169,6 +172,12 @@ def tunnel():
                 with suppress(OSError):
                     while data := (ready := select.select(list(other), [], [])[0][0]).recv(65536):
                         other[ready].sendall(data)
+
+        def do_POST(self):
+            seen.append(self.headers)
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(200)
+            self.end_headers()
 
         def log_message(self, *args):
             pass
@@ -195,3 +204,29 @@ def test_plain_http_through_a_proxy(monkeypatch):
         monkeypatch.setenv("HTTP_PROXY", proxy.url)
         assert send(target).verdict is Verdict.ACCEPTED
     assert proxy.requests[0][0] == f"{target}/v1/traces"
+
+
+@pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])
+@pytest.mark.parametrize(
+    ("variables", "setting", "proxied"),
+    [
+        ({"HTTP_PROXY": True}, None, True),
+        ({"http_proxy": True, "NO_PROXY": "10.0.0.0/8, 127.0.0.0/8"}, None, False),
+        ({"HTTP_PROXY": True, "no_proxy": "10.0.0.0/8,::1,27.0.0.1"}, None, True),
+        ({"HTTP_PROXY": True, "NO_PROXY": "*"}, None, False),
+        ({"https_proxy": True}, None, False),
+        ({"http_proxy": True}, "", False),
+        ({"no_proxy": "127.0.0.1"}, True, True),
+    ],
+)
+def test_both_transports_choose_the_same_proxy(
+    tunnel, monkeypatch, protocol, variables, setting, proxied
+):
+    url, seen = tunnel
+    for name, value in variables.items():
+        monkeypatch.setenv(name, url if value is True else value)
+    table = {"protocol": protocol, "proxy": url if setting else setting}
+    with grpc_server() if protocol == "grpc" else receiver() as target:
+        endpoint = endpoint_from(getattr(target, "url", target), {}, table)
+        assert Otlp(endpoint).send(BATCH).verdict is Verdict.ACCEPTED
+    assert len(seen) == proxied

@@ -8,11 +8,12 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from nputrace._config import ConfigError
 from nputrace._config.endpoints import Endpoint
+from nputrace._export.compression import plain
 from nputrace._export.delivery import Answer, Batch, Encoding
-from nputrace._export.otlp.compression import plain
 from nputrace._export.otlp.encoder import for_sending
+from nputrace._model.diagnostics import printable
 
-_MAX_MESSAGE_CHARS = 300
+_MAX_MESSAGE_CHARS = 500
 
 
 class Otlp:
@@ -33,7 +34,7 @@ class Otlp:
         answer = self._export(batch.body)
         return replace(
             answer,
-            message=self._endpoint.scrubbed(answer.message)[:_MAX_MESSAGE_CHARS],
+            message=_shortened(printable(self._endpoint.scrubbed(answer.message))),
             rejected_spans=min(max(answer.rejected_spans, 0), batch.spans),
         )
 
@@ -48,6 +49,12 @@ class Otlp:
             del spans[dropped]
             halves.append(Batch(request.SerializeToString(), len(spans)))
         return halves
+
+
+def _shortened(message: str) -> str:
+    """Cut the middle out of a receiver's long reason, since our advice follows it."""
+    half = _MAX_MESSAGE_CHARS // 2
+    return message if len(message) <= 2 * half else f"{message[:half]}…{message[-half:]}"
 
 
 def _transport(endpoint: Endpoint) -> Callable[[bytes], Answer]:

@@ -1,5 +1,6 @@
 """The OTLP/gRPC transport. The SDK's exporter ignores `RetryInfo` and rejected spans."""
 
+import os
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -9,11 +10,19 @@ from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
+from nputrace._config import ConfigError
 from nputrace._config.endpoints import Endpoint
+from nputrace._export.compression import plain
 from nputrace._export.delivery import Answer, Verdict
-from nputrace._export.otlp import tls
-from nputrace._export.otlp.compression import plain
-from nputrace._export.otlp.responses import CHECK_CREDENTIALS, NOT_OTLP, accepted, says_too_large
+from nputrace._export.otlp.connection import proxy_for, tls_context
+from nputrace._export.otlp.responses import (
+    CHECK_CREDENTIALS,
+    NOT_OTLP,
+    accepted,
+    answered,
+    says_throttled,
+    says_too_large,
+)
 from nputrace._version import __version__
 
 _METHODS = {
@@ -27,6 +36,14 @@ _RETRYABLE = {
     "OUT_OF_RANGE",
     "UNAVAILABLE",
     "DATA_LOSS",
+}
+#: gRPC's own, Rotel's, and a Collector's for its backend's 400 and 413.
+_MAY_MEAN_TOO_LARGE = {
+    "RESOURCE_EXHAUSTED",
+    "OUT_OF_RANGE",
+    "INVALID_ARGUMENT",
+    "UNKNOWN",
+    "INTERNAL",
 }
 _REMEDIES = {
     "UNAUTHENTICATED": CHECK_CREDENTIALS,
@@ -67,12 +84,15 @@ def _channel(endpoint: Endpoint) -> grpc.Channel:
         ("grpc.initial_reconnect_backoff_ms", 200),
         ("grpc.max_reconnect_backoff_ms", 2000),
     ]
-    if endpoint.proxy is not None:
-        options.append(("grpc.enable_http_proxy", int(bool(endpoint.proxy))))
-        options.append(("grpc.http_proxy", endpoint.proxy))
+    if proxy := proxy_for(endpoint):
+        if proxy.scheme != "http":
+            raise ConfigError("gRPC cannot use an https:// proxy; give an http:// one")
+        os.environ["no_grpc_proxy"] = ""  # noqa: SIM112 (keeps gRPC from reading no_proxy)
+        options.append(("grpc.http_proxy", f"http://{proxy.netloc}{'' if proxy.port else ':80'}"))
+    options.append(("grpc.enable_http_proxy", int(bool(proxy))))
     if url.scheme == "http":
         return grpc.insecure_channel(target, options)
-    tls.context(endpoint)
+    tls_context(endpoint)
     key = endpoint.client_key or endpoint.client_certificate
     paths = endpoint.certificate, key, endpoint.client_certificate
     contents = (path.read_bytes() if path else None for path in paths)
@@ -81,16 +101,19 @@ def _channel(endpoint: Endpoint) -> grpc.Channel:
 
 def _failure(error: grpc.RpcError) -> Answer:
     code, details = error.code().name, error.details() or ""
-    message, delay_s = f"answered {code} ({details})", _retry_delay_s(error)
-    if code in ("RESOURCE_EXHAUSTED", "OUT_OF_RANGE") and says_too_large(details):
+    message, delay_s = answered(code, details), _retry_delay_s(error)
+    if code in _MAY_MEAN_TOO_LARGE and says_too_large(details):
         return Answer(Verdict.TOO_LARGE, message)
-    if code in _RETRYABLE or (code == "RESOURCE_EXHAUSTED" and delay_s is not None):
+    throttled = code == "RESOURCE_EXHAUSTED" and (delay_s is not None or says_throttled(details))
+    if code in _RETRYABLE or throttled:
         return Answer(Verdict.RETRY, message, retry_after_s=delay_s)
     if code in _REMEDIES:
-        return Answer(Verdict.BLOCKED, f"answered {code}; {_REMEDIES[code]}")
+        return Answer(Verdict.BLOCKED, f"{message}; {_REMEDIES[code]}")
     if "http2 header with status" in details:  # a web server, or a proxy's own page
         return NOT_OTLP
-    return Answer(Verdict.REFUSED, message)
+    return Answer(
+        Verdict.SERVER_ERROR if code in ("INTERNAL", "UNKNOWN") else Verdict.REFUSED, message
+    )
 
 
 def _retry_delay_s(error: grpc.RpcError) -> float | None:

@@ -4,20 +4,31 @@ The SDK's exporter will not do: it reports success for redirects, web pages and 
 """
 
 import ssl
+import threading
+from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
+import orjson
 import urllib3
 from google.protobuf.json_format import Parse, ParseError
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+from opentelemetry.proto.trace.v1.trace_pb2 import Status
 
-from nputrace._config.endpoints import Endpoint, checked_url, login_header
+from nputrace._config.endpoints import Endpoint, login_header
+from nputrace._export.compression import compressed, plain
 from nputrace._export.delivery import Answer, Verdict
-from nputrace._export.otlp import tls
-from nputrace._export.otlp.compression import compressed, plain
-from nputrace._export.otlp.jsonl import json_line, metrics_json
-from nputrace._export.otlp.responses import CHECK_CREDENTIALS, NOT_OTLP, accepted, says_too_large
+from nputrace._export.otlp.connection import proxy_for, tls_context
+from nputrace._export.otlp.jsonl import metrics_json, traces_json
+from nputrace._export.otlp.responses import (
+    CHECK_CREDENTIALS,
+    NOT_OTLP,
+    accepted,
+    answered,
+    says_too_large,
+)
 from nputrace._version import __version__
 
 _RETRYABLE = {429, 502, 503, 504}
@@ -37,7 +48,7 @@ class HttpTransport:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint, self._pool = endpoint, _pool(endpoint)
         self._as_json = endpoint.protocol == "http/json"
-        self._to_json = json_line if endpoint.signal == "traces" else metrics_json
+        self._to_json = traces_json if endpoint.signal == "traces" else metrics_json
         self._headers = {
             "user-agent": f"nputrace/{__version__}",
             **endpoint.headers,
@@ -48,6 +59,16 @@ class HttpTransport:
     def export(self, request: bytes) -> Answer:
         body = self._to_json(plain(request)) if self._as_json else request
         body = compressed(body) if self._endpoint.gzip else plain(body)
+        # A socket's timeout starts again with every byte, and does not cover name resolution. So
+        # the request runs on a thread, which is left to end by itself when the time is up.
+        answer: Future[Answer] = Future()
+        threading.Thread(target=self._post, args=(body, answer), daemon=True).start()
+        try:
+            return answer.result(self._endpoint.timeout_s)
+        except TimeoutError:
+            return Answer(Verdict.RETRY, f"did not answer within {self._endpoint.timeout_s:g} s")
+
+    def _post(self, body: bytes, answer: Future[Answer]) -> None:
         try:
             response = self._pool.request(
                 "POST",
@@ -61,27 +82,22 @@ class HttpTransport:
             if len(content) == _MAX_RESPONSE_BYTES:
                 response.close()
             response.release_conn()
+            answer.set_result(_answer(response, content))
         except urllib3.exceptions.HTTPError as error:
-            return _failure(error)
-        return _answer(response, content)
+            answer.set_result(_failure(error))
+        except Exception as error:
+            answer.set_exception(error)
 
 
 def _pool(endpoint: Endpoint) -> urllib3.PoolManager:
-    from urllib.request import getproxies_environment, proxy_bypass
-
     options: dict[str, Any] = {"retries": False, "timeout": endpoint.timeout_s}
-    target, proxy = urlsplit(endpoint.url), endpoint.proxy
-    if target.scheme == "https":
-        options["ssl_context"] = tls.context(endpoint)
-    if proxy is None and not proxy_bypass(target.netloc):
-        proxy = getproxies_environment().get(target.scheme)
-    if not proxy:
+    if urlsplit(endpoint.url).scheme == "https":
+        options["ssl_context"] = tls_context(endpoint)
+    if not (proxy := proxy_for(endpoint)):
         return urllib3.PoolManager(maxsize=_CONNECTIONS, **options)
-    complaint = "the proxy must be a URL such as http://proxy:3128"
-    parts = checked_url(proxy if "://" in proxy else f"http://{proxy}", complaint)
     return urllib3.ProxyManager(
-        f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}",
-        proxy_headers=login_header(parts, "proxy-authorization"),
+        f"{proxy.scheme}://{proxy.netloc.rpartition('@')[2]}",
+        proxy_headers=login_header(proxy, "proxy-authorization"),
         maxsize=_CONNECTIONS,
         **options,
     )
@@ -107,30 +123,44 @@ def _failure(error: Exception) -> Answer:
 
 
 def _answer(response: urllib3.BaseHTTPResponse, content: bytes) -> Answer:
-    status = response.status
+    status, content_type = response.status, response.headers.get("content-type", "")
+    text = content.decode("utf-8-sig", errors="replace")
+    is_page = text.lstrip().startswith("<") or ("html" in content_type and "</" in text)
     if 200 <= status < 300:
-        return _success(response.headers.get("content-type", ""), content)
+        return _success(content_type, content, is_page)
+    reason = _reason(content_type, content, "" if is_page else text)
+    message = answered(status, reason)
+    if status == 413 or (status in (400, 500) and says_too_large(reason or text)):
+        return Answer(Verdict.TOO_LARGE, answered(status, reason or "the request is too large"))
     if status in _RETRYABLE:
-        return Answer(Verdict.RETRY, f"answered {status}", retry_after_s=_retry_after_s(response))
-    if status == 413 or (status == 400 and says_too_large(content.decode(errors="replace"))):
-        return Answer(Verdict.TOO_LARGE, f"answered {status}: the request is too large")
+        return Answer(Verdict.RETRY, message, retry_after_s=_retry_after_s(response))
     if status in _REMEDIES or status < 400:
         remedy = _REMEDIES.get(status, "give the URL that it redirects to")
-        return Answer(Verdict.BLOCKED, f"answered {status}; {remedy}")
-    if status == 400 and b"HTTPS" in content:  # a TLS port's reply to plain HTTP
-        return Answer(Verdict.BLOCKED, "answered 400; begin its URL with https")
-    return Answer(Verdict.REFUSED, f"answered {status}; its own log may say why")
+        return Answer(Verdict.BLOCKED, f"{message}; {remedy}")
+    if status == 400 and "HTTPS" in text:  # a TLS port's reply to plain HTTP
+        return Answer(Verdict.BLOCKED, f"{message}; begin its URL with https")
+    verdict = Verdict.SERVER_ERROR if status == 408 or status >= 500 else Verdict.REFUSED
+    return Answer(verdict, message if reason else f"{message}; its own log may say why")
 
 
-def _success(content_type: str, content: bytes) -> Answer:
-    if "html" in content_type:
-        return NOT_OTLP
-    try:
-        if "json" in content_type and content.strip():
+def _success(content_type: str, content: bytes, is_page: bool) -> Answer:
+    """A web page is a login form or the wrong port. Any other body, such as `OK`, is success."""
+    with suppress(DecodeError, ParseError, ValueError):
+        if "json" in content_type:
             return accepted(Parse(content, ExportTraceServiceResponse(), True))
-        return accepted(ExportTraceServiceResponse.FromString(content))
-    except (DecodeError, ParseError, ValueError):
-        return NOT_OTLP
+        if "protobuf" in content_type or not is_page:
+            return accepted(ExportTraceServiceResponse.FromString(content))
+    return NOT_OTLP if is_page else Answer(Verdict.ACCEPTED)
+
+
+def _reason(content_type: str, content: bytes, text: str) -> str:
+    """OTLP's error is a `google.rpc.Status`, in protobuf or JSON. Others are quoted as they are."""
+    with suppress(DecodeError, ValueError, LookupError, TypeError):
+        if "protobuf" in content_type:
+            # That class is in the gRPC extra. A span's status has its message in the same field.
+            return Status.FromString(content).message
+        return str(orjson.loads(content)["message"])
+    return "" if "\0" in text else text
 
 
 def _retry_after_s(response: urllib3.BaseHTTPResponse) -> float | None:

@@ -1,6 +1,8 @@
 """Convert requests to OTLP/JSON. Protobuf's JSON printer is slow, and writes ids in base64."""
 
-from collections.abc import Iterable
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from typing import Any
 
 import orjson
@@ -8,22 +10,42 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
+#: The Collector's `otlpjsonfile` receiver splits a line of 1 MiB, and then cannot parse it.
+MAX_LINE_BYTES = 1_000_000
+_HEAD, _GROUP_TAIL, _TAIL = b'{"resourceSpans":[', b"]}]}", b"]}"
 
-def json_line(request: bytes) -> bytes:
-    resource_spans = [
-        {
-            "resource": {"attributes": _attributes(resource.resource.attributes)},
-            "scopeSpans": [
-                {
-                    "scope": {"name": scope.scope.name, "version": scope.scope.version},
-                    "spans": [_span(span) for span in scope.spans],
-                }
-                for scope in resource.scope_spans
-            ],
-        }
-        for resource in ExportTraceServiceRequest.FromString(request).resource_spans
-    ]
-    return orjson.dumps({"resourceSpans": resource_spans}, option=orjson.OPT_APPEND_NEWLINE)
+
+def traces_json(request: bytes) -> bytes:
+    """A request as one JSON document, for the body of a POST."""
+    groups = [head + b",".join(spans) + _GROUP_TAIL for head, spans in _groups(request)]
+    return _HEAD + b",".join(groups) + _TAIL
+
+
+def json_lines(request: bytes) -> bytes:
+    """Split a request into lines, each a whole request. Only a lone span can exceed the limit."""
+    lines = []
+    for head, spans in _groups(request):
+        before, after = _HEAD + head, _GROUP_TAIL + _TAIL + b"\n"
+        ends = [0, *accumulate(len(span) + 1 for span in spans)]
+        room, first = MAX_LINE_BYTES - len(before) - len(after), 0
+        while first < len(spans):
+            end = max(bisect_right(ends, ends[first] + room) - 1, first + 1)
+            lines += [before, b",".join(spans[first:end]), after]
+            first = end
+    return b"".join(lines)
+
+
+def _groups(request: bytes) -> Iterator[tuple[bytes, list[bytes]]]:
+    """For each resource and scope: its JSON up to the first span, and its spans."""
+    for resource in ExportTraceServiceRequest.FromString(request).resource_spans:
+        for scope in resource.scope_spans:
+            name = {"name": scope.scope.name, "version": scope.scope.version}
+            group = {
+                "resource": {"attributes": _attributes(resource.resource.attributes)},
+                "scopeSpans": [{"scope": name, "spans": []}],
+            }
+            head = orjson.dumps(group).removesuffix(_GROUP_TAIL)
+            yield head, [orjson.dumps(_span(span)) for span in scope.spans]
 
 
 def metrics_json(request: bytes) -> bytes:

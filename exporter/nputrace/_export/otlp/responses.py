@@ -9,7 +9,12 @@ from nputrace._export.delivery import Answer, Verdict
 NOT_OTLP = Answer(Verdict.BLOCKED, "answered, but not as an OTLP receiver; check the port")
 CHECK_CREDENTIALS = "check its headers, or OTEL_EXPORTER_OTLP_HEADERS"
 
-_TOO_LARGE = re.compile(r"too (?:large|big)|larger than max|exceeds? .{0,40}size", re.IGNORECASE)
+_TOO_LARGE = re.compile(
+    r"too (?:large|big)|larger than max|exceeds? .{0,40}size|HTTP Status Code 413", re.IGNORECASE
+)
+_THROTTLED = "HTTP Status Code 429"
+#: A Collector wraps its backend's answer in these.
+_WRAPPING = re.compile(r"rpc error: code = \w+ desc = |Permanent error: |, Details=\[\]")
 
 
 def accepted(response: ExportTraceServiceResponse) -> Answer:
@@ -18,6 +23,17 @@ def accepted(response: ExportTraceServiceResponse) -> Answer:
     return Answer(Verdict.ACCEPTED, partial.error_message, partial.rejected_spans)
 
 
-def says_too_large(text: str) -> bool:
-    """Receivers disagree on the code: the Collector's is 400, and Rotel's OUT_OF_RANGE."""
-    return bool(_TOO_LARGE.search(text))
+def answered(status: object, reason: str) -> str:
+    """A message that quotes the receiver's own reason, on one line."""
+    reason = " ".join(_WRAPPING.sub("", reason).split())
+    return f"answered {status} ({reason})" if reason else f"answered {status}"
+
+
+def says_too_large(reason: str) -> bool:
+    """Codes do not tell: the Collector's is 400, or 500 for its backend's 413."""
+    return bool(_TOO_LARGE.search(reason))
+
+
+def says_throttled(reason: str) -> bool:
+    """A Collector passes its backend's 429 to a gRPC client without `RetryInfo`."""
+    return _THROTTLED in reason

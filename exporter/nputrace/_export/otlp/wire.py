@@ -10,7 +10,7 @@ from functools import lru_cache
 from itertools import compress, count, repeat
 from operator import add
 
-from nputrace._export.labels import constant_attributes, span_name
+from nputrace._export.labels import constant_attributes, resource_attributes, span_name
 from nputrace._export.otlp.fields import (
     FIELD_1,
     FIELD_2,
@@ -85,8 +85,9 @@ def encode_spans(
 
 def encode_request(resource: Pairs, spans: list[bytes]) -> bytes:
     """An `ExportTraceServiceRequest`. Several in a row parse as one."""
+    described = framed(FIELD_1, attributes(resource_attributes(resource).items(), FIELD_1))
     # The spans come last in each message around them, so they are copied only once.
-    size, described = sum(map(len, spans)), framed(FIELD_1, attributes(resource, FIELD_1))
+    size = sum(map(len, spans))
     head = described + FIELD_2 + varint(len(_SCOPE) + size) + _SCOPE
     return b"".join([FIELD_1, varint(len(head) + size), head, *spans])
 

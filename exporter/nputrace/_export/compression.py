@@ -1,0 +1,24 @@
+"""Deflate and gzip. With zlib they take half of a conversion's time, so ISA-L is preferred."""
+
+import gzip
+
+from nputrace._export.delivery import GZIP_MAGIC
+
+try:
+    from isal import isal_zlib as zlib
+except ImportError:  # it has no wheels for 32-bit Arm
+    import zlib  # type: ignore[no-redef]
+
+_GZIP_WRAPPER = 31
+
+
+def deflated(content: bytes) -> bytes:
+    return zlib.compress(content, 1)
+
+
+def compressed(body: bytes) -> bytes:
+    return body if body.startswith(GZIP_MAGIC) else zlib.compress(body, 1, _GZIP_WRAPPER)
+
+
+def plain(body: bytes) -> bytes:
+    return gzip.decompress(body) if body.startswith(GZIP_MAGIC) else body
