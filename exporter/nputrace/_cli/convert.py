@@ -11,7 +11,12 @@ from nputrace._cli.options import configuration_errors, export_options, settings
 from nputrace._config import ConfigError
 from nputrace._model.traces import Caller, reduce_gc_frequency
 
-_SUFFIXES = {"chrome": ".perfetto.json", "otlp-json": ".otlp.jsonl", "otlp-proto": ".otlp.pb"}
+_SUFFIXES = {
+    "chrome": ".perfetto.json",
+    "perfetto": ".pftrace",
+    "otlp-json": ".otlp.jsonl",
+    "otlp-proto": ".otlp.pb",
+}
 
 
 @click.command(short_help="Convert captures to a trace file, or send them to a collector.")
@@ -23,7 +28,11 @@ _SUFFIXES = {"chrome": ".perfetto.json", "otlp-json": ".otlp.jsonl", "otlp-proto
     help="Where to write: - for standard output, a name ending in .gz to compress. "
     "Without this or --otlp, a file named after the capture in the current directory.",
 )
-@click.option("--to", type=click.Choice(list(_SUFFIXES)), help="What to write.  [default: chrome]")
+@click.option(
+    "--to",
+    type=click.Choice(list(_SUFFIXES)),
+    help="What to write.  [default: chrome, or perfetto for a .pftrace]",
+)
 @click.option("--otlp", metavar="URL", help="Send to this OTLP endpoint.")
 @span_options
 @export_options
@@ -48,7 +57,8 @@ def convert(
             output = _default_name(paths) + _SUFFIXES[to or "chrome"]
         if output is not None:
             _check_output(output, paths)
-            outputs.append(TraceFile(output, to or "chrome"))
+            is_pftrace = output.removesuffix(".gz").endswith(_SUFFIXES["perfetto"])
+            outputs.append(TraceFile(output, to or ("perfetto" if is_pftrace else "chrome")))
         if otlp is not None and (endpoint := endpoint_from(otlp)):
             outputs.append(Collector(endpoint))
     reduce_gc_frequency()

@@ -41,6 +41,7 @@ def span_options(command: _Command) -> _Command:
             is_flag=True,
             help="Give every op a level, a subgraph and a core above it.",
         ),
+        click.option("--layer-names", is_flag=True, help="Name op spans by layer, not by type."),
         click.option(
             "--host-calls",
             is_flag=True,

@@ -36,16 +36,16 @@ class TraceFile:
     """Opened by its first batch, so that inputs which give nothing leave no file."""
 
     def __init__(self, name: str, kind: str, announce: bool = True) -> None:
-        if name == "-" and kind == "otlp-proto" and sys.stdout.isatty():
-            raise ConfigError("otlp-proto is binary; redirect it, or give -o the name of a file")
+        if name == "-" and kind in ("otlp-proto", "perfetto") and sys.stdout.isatty():
+            raise ConfigError(f"{kind} is binary; redirect it, or give -o the name of a file")
         self._name, self._kind, self._announce = name, kind, announce
         self._file: IO[bytes] | io.BufferedIOBase | None = None
         self._pids = count(chrome.FIRST_PID)
         self._recode: Callable[[bytes], bytes] = bytes
         if kind == "otlp-json":
-            from nputrace._export.otlp.jsonl import json_line
+            from nputrace._export.otlp.jsonl import json_lines
 
-            self._recode = json_line
+            self._recode = json_lines
 
     def __str__(self) -> str:
         return "standard output" if self._name == "-" else self._name
@@ -53,6 +53,10 @@ class TraceFile:
     def encoder(self, title: str) -> Encoder:
         if self._kind == "chrome":
             return chrome.ChromeEncoder(title, self._pids)
+        if self._kind == "perfetto":
+            from nputrace._export.perfetto.encoder import PerfettoEncoder
+
+            return PerfettoEncoder(title)
         from nputrace._export.otlp.encoder import OtlpEncoder
 
         return OtlpEncoder()
@@ -75,6 +79,10 @@ class TraceFile:
             file = stack.enter_context(gzip.GzipFile("", "wb", 1, file, mtime=0))
         if self._kind == "chrome":
             stack.callback(file.write, chrome.TAIL)
+        elif self._kind == "perfetto":
+            from nputrace._export.perfetto.file import HEAD
+
+            file.write(HEAD)
         return file
 
     def after_capture(self, tally: CaptureStats) -> str:
@@ -83,7 +91,7 @@ class TraceFile:
     def after_all(self) -> tuple[str, bool]:
         if not (self._file and self._announce) or self._name == "-":
             return "", True
-        hint = f"; {chrome.HOW_TO_OPEN}" if self._kind == "chrome" else ""
+        hint = f"; {chrome.HOW_TO_OPEN}" if self._kind in ("chrome", "perfetto") else ""
         return f"wrote {self}{hint}", True
 
 

@@ -59,6 +59,16 @@ class Units(NamedTuple):
     store: tuple[str, ...] = ()
 
 
+class Counter(NamedTuple):
+    """Attributes of ops that a viewer can plot over time."""
+
+    #: A regular expression for their whole names.
+    attributes: str
+    unit: str
+    #: A level, such as memory in use, holds from the op's end. Other values hold while it runs.
+    is_level: bool = False
+
+
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)
 class Hints:
     """A *pattern* is a regular expression for a whole name, in any case. Empty matches nothing."""
@@ -91,6 +101,8 @@ class Hints:
     units: Units = Units()  # noqa: RUF009 (a tuple)
     #: The vendor's own ratio of loading to computing. Where present, it overrules `units`.
     memory_bound_attribute: str | None = None
+    #: What becomes counter tracks in Perfetto's own format. The first that matches applies.
+    counters: tuple[Counter, ...] = ()
 
     #: The attribute that holds an op's node number, which tells ops of one name apart.
     node_attribute: str | None = None

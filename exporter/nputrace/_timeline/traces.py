@@ -78,7 +78,8 @@ def traces(
             _add_without_replacing(tree, settings.attributes)
         # A trace that has changed must not share ids with what a backend already holds.
         content = (len(tree), sum(tree.durations_ns), item.link)
-        trace_id, first_span_id = ids.trace_ids(*identity, *content)
+        naming = ("layer_names",) if settings.layer_names else ()
+        trace_id, first_span_id = ids.trace_ids(*identity, *content, *naming)
         trace = Trace(
             tree,
             start_ns,

@@ -1,6 +1,6 @@
 """What the analysis must know about Ascend."""
 
-from nputrace._model.hints import COPY_OPS, Hints, Units
+from nputrace._model.hints import COPY_OPS, Counter, Hints, Units
 
 
 def _ratios(units: str) -> tuple[str, ...]:
@@ -10,6 +10,13 @@ def _ratios(units: str) -> tuple[str, ...]:
 
 
 HINTS = Hints(
+    counters=(
+        Counter(r"npu\.ascend\..*_ratio", "ratio"),
+        Counter(r"npu\.ascend\..*_bw(?:_gb_s)?", "GB/s"),
+        Counter(r"npu\.ascend\..*utilization_percent", "%"),
+        Counter(r"npu\.ascend\.memory_total_bytes", "bytes"),
+        Counter(r"npu\.ascend\.memory_total_kb", "KB"),
+    ),
     advice={
         "fallback": "These ran on the AI CPU, often because the AI Core has no kernel for their "
         "data type. Try float16, float32 or int32 inputs, or an equivalent op.",

@@ -1,6 +1,6 @@
 """What the analysis must know about the frameworks that write Chrome traces."""
 
-from nputrace._model.hints import COPY_OPS, Hints
+from nputrace._model.hints import COPY_OPS, Counter, Hints
 from nputrace._model.records import Op, Tier
 
 
@@ -9,6 +9,7 @@ def _is_stream(op: Op) -> bool:
 
 
 HINTS = Hints(
+    counters=(Counter(r"npu\.chrome\.memory_bandwidth_gb_s", "GB/s"),),
     copy_ops=rf"(?:aten::)?(?:{COPY_OPS}|Copy_|TransData)(?: \(.*)?|Memcpy .*",
     communication_ops="(?:nccl|rccl|gloo:|c10d::|hcom).*",
     device_starts=True,

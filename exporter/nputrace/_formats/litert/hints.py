@@ -1,8 +1,9 @@
 """What the analysis must know about LiteRT."""
 
-from nputrace._model.hints import COPY_OPS, Hints
+from nputrace._model.hints import COPY_OPS, Counter, Hints
 
 HINTS = Hints(
+    counters=(Counter(r"npu\.litert\.mem_kb", "KB"),),
     advice={
         "fallback": "The delegate did not take these ops. Check their types and quantisation "
         "against what it supports, and that --max_delegated_partitions does not stop it."

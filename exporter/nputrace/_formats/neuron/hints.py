@@ -1,6 +1,6 @@
 """What the analysis must know about the Neuron runtime."""
 
-from nputrace._model.hints import Hints
+from nputrace._model.hints import Counter, Hints
 
 HINTS = Hints(
     advice={
@@ -18,4 +18,5 @@ HINTS = Hints(
     fused_attribute="npu.neuron.locations",
     summary_has_findings=True,
     partial_detail=True,
+    counters=(Counter(r"npu\.neuron\.dram_bytes", "bytes"),),
 )

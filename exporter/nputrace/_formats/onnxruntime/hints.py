@@ -1,6 +1,6 @@
 """What the analysis must know about ONNX Runtime."""
 
-from nputrace._model.hints import COPY_OPS, Hints
+from nputrace._model.hints import COPY_OPS, Counter, Hints
 from nputrace._model.records import Op, Schedule
 
 
@@ -10,6 +10,9 @@ def _is_kernel(op: Op) -> bool:
 
 
 HINTS = Hints(
+    counters=(
+        Counter(r"npu\.onnxruntime\.mem_(?:bytes_in_use|arena_held)", "bytes", is_level=True),
+    ),
     advice={
         "fallback": "The execution provider did not take these nodes, and log_severity_level = 0 "
         "shows where each went. Give them fixed shapes and data types that it supports, or export "

@@ -1,8 +1,9 @@
 """What the analysis must know about QNN."""
 
-from nputrace._model.hints import Hints
+from nputrace._model.hints import Counter, Hints
 
 HINTS = Hints(
+    counters=(Counter(r"npu\.qnn\.(?:dram|vtcm)_(?:read|write)", "bytes"),),
     advice={
         "level-overhead": "Try the burst performance mode and a low rpc_control_latency. "
         "Profiling each op may add to this time, so check it with basic profiling too."

@@ -1,8 +1,12 @@
 """What the analysis must know about RKNN."""
 
-from nputrace._model.hints import Hints
+from nputrace._model.hints import Counter, Hints
 
 HINTS = Hints(
+    counters=(
+        Counter(r"npu\.rknn\.rw_kb", "KB"),
+        Counter(r"npu\.rknn\.(?:mac_usage|core\d_workload)_percent", "%"),
+    ),
     advice={
         "fallback": "Look these ops up in Rockchip's operator support list for your chip, and "
         "bring their shapes within its limits. Post-processing can move into the application."

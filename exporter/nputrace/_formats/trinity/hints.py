@@ -1,6 +1,6 @@
 """What the analysis must know about Trinity."""
 
-from nputrace._model.hints import Hints, SummaryRole
+from nputrace._model.hints import Counter, Hints, SummaryRole
 
 HINTS = Hints(
     advice={
@@ -11,4 +11,5 @@ HINTS = Hints(
     dma_ops=".*DMA_.*",
     node_counter_prefix="npu.trinity.",
     summary_role=SummaryRole.LAST_BY_NODE,
+    counters=(Counter(r"npu\.trinity\.[ds]ram_(?:read|write)_bytes", "bytes"),),
 )

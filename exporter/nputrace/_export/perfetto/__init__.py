@@ -1,0 +1,1 @@
+"""Perfetto's own trace format: TrackEvent packets in protobuf."""

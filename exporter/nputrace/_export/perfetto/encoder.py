@@ -1,0 +1,146 @@
+"""Encode a capture's traces as slices, counters and flows on Perfetto's tracks.
+
+A slice is a begin and an end event, and an end closes whatever began last on its track. Perfetto
+sorts events by time, and keeps the file's order among equal times. So all of a trace's ends are
+written first, and then its begins, parents before children. A span without length is an instant.
+"""
+
+import struct
+from array import array
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import chain, compress, count, repeat
+from operator import add
+from typing import Any
+
+from nputrace._export.delivery import BATCH_BYTES, Batch
+from nputrace._export.labels import constant_attributes, named_by_layer, span_name
+from nputrace._export.perfetto import counters, file, packets
+from nputrace._export.perfetto.layout import Layout
+from nputrace._model.records import OP_CACHE_SIZE, Column, Op, Tier, Value
+from nputrace._model.traces import Trace
+
+#: Packets are deflated in blocks of about this size.
+_BLOCK_BYTES = 1 << 18
+_ROWS_AT_ONCE = 1024
+_KIND_BY_HAS_LENGTH = (packets.INSTANT, packets.BEGIN)
+
+
+class PerfettoEncoder:
+    def __init__(self, title: str, memo: bytes | None = None) -> None:
+        self._layout = Layout(title, memo)
+        self._block: list[bytes] = []
+        self._deflated: list[bytes] = []
+        self._windows: list[tuple[int, int]] = []
+        self._block_bytes = self._batch_bytes = self._spans = 0
+
+    def memo(self) -> bytes:
+        return self._layout.memo()
+
+    def add(self, trace: Trace) -> Iterator[Batch]:
+        tree = trace.tree
+        self._block.append(marker := packets.marker(trace.trace_id))
+        for content in self._events(trace):
+            if not self._block:
+                self._block.append(marker)
+            self._block.append(content)
+            self._block_bytes += len(content)
+            if self._block_bytes >= _BLOCK_BYTES:
+                self._deflate()
+        if trace.tier is Tier.INFERENCE and not trace.part:
+            self._windows.append((trace.start_unix_ns, trace.start_unix_ns + tree.durations_ns[0]))
+        self._spans += len(tree)
+        if self._batch_bytes >= 4 * BATCH_BYTES:
+            yield from self.flush()
+
+    def flush(self) -> Iterator[Batch]:
+        if self._spans:
+            self._deflate()
+            if window := file.median_window(self._windows):
+                self._deflated.append(file.window_packet(*window))
+            batch = Batch(b"".join(self._deflated), self._spans)
+            self._deflated, self._windows, self._batch_bytes, self._spans = [], [], 0, 0
+            self._layout.start_batch()
+            yield batch
+
+    def _deflate(self) -> None:
+        if self._block:
+            content = b"".join([*self._layout.take_descriptors(), *self._block])
+            self._deflated.append(file.deflated_packet(content))
+            self._batch_bytes += len(content)
+            self._block, self._block_bytes = [], 0
+
+    def _events(self, trace: Trace) -> Iterator[bytes]:
+        tree, layout = trace.tree, self._layout
+        tracks = layout.assign(trace)
+        uuids = {number: layout.slices(number) for number in dict.fromkeys(tracks)}
+        starts_ns = list(map(add, tree.starts_ns, repeat(trace.start_unix_ns)))
+        starts = packets.stamps(starts_ns)
+        ends = packets.stamps(list(map(add, starts_ns, tree.durations_ns)))
+
+        end_heads = {n: packets.event_head(packets.END, uuid) for n, uuid in uuids.items()}
+        end_events = zip(map(end_heads.__getitem__, tracks), ends, strict=True)
+        yield _joined(compress(end_events, tree.durations_ns))
+
+        fields = _fields(trace)
+        kinds = map(_KIND_BY_HAS_LENGTH.__getitem__, map(bool, tree.durations_ns))
+        heads = list(
+            map(packets.event_head, kinds, map(uuids.__getitem__, tracks), map(len, fields))
+        )
+        for first in range(0, len(tree), _ROWS_AT_ONCE):
+            rows = slice(first, first + _ROWS_AT_ONCE)
+            yield _joined(zip(heads[rows], fields[rows], starts[rows], strict=True))
+
+        yield counters.latency(trace, layout, tracks[0], starts[0])
+        yield from counters.op_counters(trace, layout, tracks, starts, ends)
+
+
+def _joined(events: Iterable[Iterable[bytes]]) -> bytes:
+    return b"".join(chain.from_iterable(events))
+
+
+def _fields(trace: Trace) -> list[bytes]:
+    """Each row's name, category, arguments and flows."""
+    tree = trace.tree
+    fields = list(map(_constant_fields, tree.ops))
+    for first, columns in tree.counters.items():
+        arguments = list(map(_arguments, columns, columns.values()))
+        rows = slice(first, first + len(arguments[0]))
+        fields[rows] = map(b"".join, zip(fields[rows], *arguments, strict=True))
+    for row in compress(count(), tree.attributes):
+        attributes = tree.attributes[row] or {}
+        fields[row] += b"".join(map(_argument, attributes, attributes.values()))
+    fields[0] += _root_arguments(trace)
+    for row, launcher in tree.launchers.items():
+        flow = packets.flow(trace.first_span_id + row)
+        fields[launcher] += flow
+        fields[row] += flow
+    return fields
+
+
+@lru_cache(maxsize=OP_CACHE_SIZE)
+def _constant_fields(op: Op) -> bytes:
+    name = packets.slice_name(span_name(named_by_layer(op)), op.tier.value)
+    return name + b"".join([_argument(*pair) for pair in constant_attributes(op)])
+
+
+def _arguments(name: str, column: Column) -> list[bytes]:
+    if not isinstance(column, array):
+        return list(map(_argument, repeat(name), column))
+    before = _argument(name, 0.5)[:-8]
+    return list(map(struct.Struct(f"<{len(before)}sd").pack, repeat(before), column))
+
+
+@lru_cache(maxsize=OP_CACHE_SIZE, typed=True)
+def _argument(name: str, value: Value | None) -> bytes:
+    return b"" if value is None else packets.argument(name, value)
+
+
+def _root_arguments(trace: Trace) -> bytes:
+    extras: dict[str, Any] = {"trace_id": trace.trace_id.hex()}
+    if trace.error:
+        extras["error"] = trace.error
+    if trace.events:  # as arguments, since a slice for each would not be a span
+        extras["events"] = [{"name": e.name, **dict(e.attributes)} for e in trace.events]
+    resource = [_argument(*pair) for pair in trace.resource]
+    return b"".join([*resource, *map(packets.argument, extras, extras.values())])

@@ -1,0 +1,160 @@
+"""Build Perfetto's `TracePacket`s by hand. The tests parse them with Perfetto's own definitions.
+
+A file is a sequence of packets. Ours carry no interned or incremental state, so each stands alone
+and an op's bytes can be cached. Deflate removes the repetition.
+"""
+
+import struct
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+BEGIN, END, INSTANT, _COUNTER = 1, 2, 3, 4  # TrackEvent.Type
+_REALTIME = 1  # BuiltinClock
+_EXPLICIT_ORDER = 3
+#: CounterDescriptor.Unit. Any other unit goes by its name.
+_BUILTIN_UNITS = {"ns": 1, "bytes": 3}
+_DOUBLE = struct.Struct("<d")
+
+
+def varint(number: int) -> bytes:
+    groups = bytearray()
+    while number > 0x7F:
+        groups.append(number & 0x7F | 0x80)
+        number >>= 7
+    groups.append(number)
+    return bytes(groups)
+
+
+def integer(field: int, value: int) -> bytes:
+    return varint(field << 3) + varint(value % 2**64)
+
+
+def double(field: int, value: float) -> bytes:
+    return varint(field << 3 | 1) + _DOUBLE.pack(value)
+
+
+def _header(field: int, size: int) -> bytes:
+    return varint(field << 3 | 2) + varint(size)
+
+
+def message(field: int, *fields: bytes) -> bytes:
+    return _header(field, sum(map(len, fields))) + b"".join(fields)
+
+
+def text(field: int, value: str) -> bytes:
+    return message(field, value.encode())
+
+
+def packet(*fields: bytes) -> bytes:
+    return message(1, *fields)
+
+
+_SEQUENCE = integer(10, 0x3E80)  # two bytes long, which fills a stamp
+_CLOCK = integer(58, _REALTIME)
+
+#: Makes Unix time the trace's clock. Without it, Perfetto needs a conversion to time since boot.
+CLOCK_SNAPSHOT = packet(message(6, message(1, integer(1, _REALTIME), integer(2, 0)), integer(2, 1)))
+
+
+def track(uuid: int, name: str, parent: int | None, rank: int, unit: str | None = None) -> bytes:
+    """A TrackDescriptor. With a unit, it is a counter's. Siblings of one name are drawn as one."""
+    fields = [integer(1, uuid), text(2, name), integer(12, rank)]
+    if parent:
+        fields.append(integer(5, parent))
+    if unit is None:
+        fields.append(integer(11, _EXPLICIT_ORDER))
+    elif unit in _BUILTIN_UNITS:
+        fields.append(message(8, integer(3, _BUILTIN_UNITS[unit])))
+    else:
+        fields.append(message(8, text(6, unit)))
+    return packet(message(60, *fields), _SEQUENCE)
+
+
+# An event's packet is `event_head(...)`, then the TrackEvent's other fields, then a stamp.
+
+STAMP_BYTES, _STAMPS_AT_ONCE = 16, 512
+
+
+@lru_cache(maxsize=16_384)
+def event_head(kind: int, track_uuid: int, fields_bytes: int = 0) -> bytes:
+    event = integer(9, kind) + integer(11, track_uuid)
+    head = _header(11, len(event) + fields_bytes) + event
+    return _header(1, len(head) + fields_bytes + STAMP_BYTES) + head
+
+
+def sample_head(track_uuid: int) -> bytes:
+    """The start of a counter's sample. Its value follows as a double, and then a stamp."""
+    field = double(44, 0)
+    return event_head(_COUNTER, track_uuid, len(field)) + field[: -_DOUBLE.size]
+
+
+def marker(identifier: bytes) -> bytes:
+    """A synchronisation marker, which Perfetto skips. Ours hold 16 bytes that name what follows."""
+    return packet(message(36, identifier))
+
+
+def slice_name(name: str, category: str) -> bytes:
+    return text(23, name) + text(22, category)
+
+
+def flow(flow_id: int) -> bytes:
+    return varint(47 << 3 | 1) + flow_id.to_bytes(8, "little")
+
+
+def argument(name: str, value: Any) -> bytes:
+    """A DebugAnnotation. A double's eight bytes come last in it."""
+    return message(4, text(10, name), _value(value))
+
+
+def _value(value: Any) -> bytes:
+    match value:
+        case bool():
+            return integer(2, value)
+        case int():
+            return integer(4, value)
+        case float():
+            return double(5, value + 0.0)  # caches cannot tell -0.0 from 0.0
+        case str():
+            return text(6, value)
+        case Mapping():
+            return b"".join(message(11, text(10, key), _value(v)) for key, v in value.items())
+    return b"".join(message(12, _value(item)) for item in value)
+
+
+def _in_every_stamp(pattern: int) -> int:
+    return int.from_bytes(pattern.to_bytes(STAMP_BYTES, "little") * _STAMPS_AT_ONCE, "little")
+
+
+def _spreading_step(shift: int) -> tuple[int, int]:
+    """Group n of a varint's seven bits must move up by n bits: by 8, 4, 2 and 1 in turn."""
+    groups = (0x7F << (7 * n + n - n % (2 * shift)) for n in range(9) if n & shift)
+    return _in_every_stamp(sum(groups)), 2**shift - 1
+
+
+_SPREADING_STEPS = [_spreading_step(shift) for shift in (8, 4, 2, 1)]
+_STAMP_OF_ZERO = varint(8 << 3) + b"\x80" * 8 + b"\0" + _CLOCK + _SEQUENCE
+_STAMPS_OF_ZERO = _in_every_stamp(int.from_bytes(_STAMP_OF_ZERO, "little"))
+
+
+def stamps(times_unix_ns: Sequence[int]) -> list[bytes]:
+    """The timestamp, clock and sequence fields for each time.
+
+    Varints are slow to build one by one. So hundreds of times are packed into one big integer,
+    16 bytes apart, and a few operations on it spread all their bits at once.
+    """
+    result: list[bytes] = []
+    for first in range(0, len(times_unix_ns), _STAMPS_AT_ONCE):
+        times = times_unix_ns[first : first + _STAMPS_AT_ONCE]
+        numbers, fields = _stamp_layouts(len(times))
+        bits = int.from_bytes(numbers.pack(*times), "little")
+        for mask, factor in _SPREADING_STEPS:
+            bits += (bits & mask) * factor
+        constant = _STAMPS_OF_ZERO >> 8 * STAMP_BYTES * (_STAMPS_AT_ONCE - len(times))
+        result += fields.unpack((bits << 8 | constant).to_bytes(fields.size, "little"))
+    return result
+
+
+@lru_cache(maxsize=64)
+def _stamp_layouts(count: int) -> tuple[struct.Struct, struct.Struct]:
+    return struct.Struct("<" + "Q8x" * count), struct.Struct(f"{STAMP_BYTES}s" * count)
