@@ -15,9 +15,16 @@ processors:
     limit_mib: 400
 
 exporters:
-  otlphttp:
+  otlp_http/traces:
     endpoint: ${env:TRACES_ENDPOINT}
     timeout: 8s # less than nputrace waits
+    sending_queue:
+      enabled: false
+    retry_on_failure:
+      enabled: false
+  otlp_http/metrics: # for `nputrace watch --metrics`, and for applications
+    endpoint: ${env:METRICS_ENDPOINT}
+    timeout: 8s
     sending_queue:
       enabled: false
     retry_on_failure:
@@ -33,4 +40,8 @@ service:
     traces:
       receivers: [otlp]
       processors: [memory_limiter]
-      exporters: [otlphttp]
+      exporters: [otlp_http/traces]
+    metrics:
+      receivers: [otlp]
+      processors: [memory_limiter]
+      exporters: [otlp_http/metrics]

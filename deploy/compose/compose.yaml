@@ -1,5 +1,5 @@
 # The whole stack on one machine, for a desk. Its ports are on loopback, since nothing in it has a
-# login. Jaeger keeps its traces in memory.
+# login. Jaeger keeps the newest traces, in memory.
 #
 #   CAPTURES=/srv/captures docker compose up --build
 
@@ -16,6 +16,7 @@ services:
       - ./nputrace.toml:/etc/nputrace/nputrace.toml:ro
       - nputrace:/var/lib/nputrace
     ports: ["127.0.0.1:9464:9464"]
+    mem_limit: 2304m
     read_only: true
     tmpfs: [/tmp]
     cap_drop: [ALL]
@@ -30,24 +31,32 @@ services:
     restart: unless-stopped
 
   collector:
-    image: otel/opentelemetry-collector:0.128.0
+    image: otel/opentelemetry-collector:0.165.0
     command: [--config, /etc/collector.yaml]
     environment:
       TRACES_ENDPOINT: http://jaeger:4318
+      METRICS_ENDPOINT: http://prometheus:9090/api/v1/otlp
     volumes: ["../collector/collector.yaml:/etc/collector.yaml:ro"]
     ports: ["127.0.0.1:4317:4317", "127.0.0.1:4318:4318"] # for applications' own spans
     depends_on: [jaeger]
     restart: unless-stopped
 
   jaeger:
-    image: jaegertracing/jaeger:2.7.0
+    image: jaegertracing/jaeger:2.12.0
+    command: [--config, /etc/jaeger.yaml]
     environment:
-      JAEGER_LISTEN_HOST: 0.0.0.0
+      GOMEMLIMIT: 1800MiB
+    mem_limit: 2g # for larger models, raise both, or lower max_traces in jaeger.yaml
+    volumes: ["../jaeger/jaeger.yaml:/etc/jaeger.yaml:ro"]
     ports: ["127.0.0.1:16686:16686"]
     restart: unless-stopped
 
   prometheus:
     image: prom/prometheus:v3.4.1
+    command:
+      - --config.file=/etc/prometheus/prometheus.yml
+      - --storage.tsdb.path=/prometheus
+      - --web.enable-otlp-receiver
     volumes:
       - ../prometheus:/etc/prometheus:ro
       - prometheus:/prometheus

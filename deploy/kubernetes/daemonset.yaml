@@ -1,6 +1,16 @@
 # For boards that are nodes: one daemon on each node that has the label nputrace=board. Models
 # write to /var/lib/npu-captures/<model>/ on their node, and the node's name is the board's.
 
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: nputrace-board
+data:
+  # Kubernetes kills the whole container at its memory limit, so the worker's own limit, and
+  # 150 MiB for the main process, must fit in it.
+  nputrace.toml: |
+    worker_memory_mib = 360
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -35,6 +45,7 @@ spec:
           args:
             - watch
             - /captures
+            - --config=/etc/nputrace/nputrace.toml
             - --board=$(NODE_NAME)
             - --path-template={model}/*
             - --otlp=http://nputrace-gateway:4318
@@ -62,9 +73,11 @@ spec:
             limits: {memory: 512Mi}
           volumeMounts:
             - {name: captures, mountPath: /captures, readOnly: true}
+            - {name: config, mountPath: /etc/nputrace}
             - {name: state, mountPath: /var/lib/nputrace}
             - {name: tmp, mountPath: /tmp}
       volumes:
         - {name: captures, hostPath: {path: /var/lib/npu-captures, type: DirectoryOrCreate}}
         - {name: state, hostPath: {path: /var/lib/nputrace, type: DirectoryOrCreate}}
+        - {name: config, configMap: {name: nputrace-board}}
         - {name: tmp, emptyDir: {}}

@@ -21,10 +21,11 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: collector
-          image: otel/opentelemetry-collector:0.128.0
+          image: otel/opentelemetry-collector:0.165.0
           args: [--config, /etc/collector/collector.yaml]
           env:
-            - {name: TRACES_ENDPOINT, value: "http://jaeger:4318"} # your backend
+            - {name: TRACES_ENDPOINT, value: "http://jaeger:4318"} # your backends
+            - {name: METRICS_ENDPOINT, value: "http://prometheus:9090/api/v1/otlp"}
           readinessProbe:
             httpGet: {port: 13133}
           resources:

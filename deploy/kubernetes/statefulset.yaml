@@ -1,6 +1,11 @@
 # For a share that is too much for one daemon. Each pod takes a part, by the last character of the
 # board's name, and the last pod takes whatever is left. A board that moves to another part is
 # exported again, since each pod has its own state.
+#
+# A pod answers only to the names in allowed_hosts. In another namespace, replace `default` there.
+#
+# Kubernetes kills the whole container at its memory limit, so the workers' own limits, and 150 MiB
+# for the main process, must fit in it.
 
 apiVersion: v1
 kind: ConfigMap
@@ -8,20 +13,47 @@ metadata:
   name: nputrace-share
 data:
   nputrace-share-0.toml: |
+    worker_memory_mib = 430
     [[watch]]
     path = "/captures"
     path_templates = ["{board}/{model}/{run}/*"]
     include = ["/*[0-2]/"]
+    [listen]
+    allowed_hosts = [
+      "nputrace-share", "nputrace-share.default", "nputrace-share.default.svc",
+      "nputrace-share.default.svc.cluster.local",
+      "nputrace-share-0.nputrace-share", "nputrace-share-0.nputrace-share.default",
+      "nputrace-share-0.nputrace-share.default.svc",
+      "nputrace-share-0.nputrace-share.default.svc.cluster.local",
+    ]
   nputrace-share-1.toml: |
+    worker_memory_mib = 430
     [[watch]]
     path = "/captures"
     path_templates = ["{board}/{model}/{run}/*"]
     include = ["/*[3-5]/"]
+    [listen]
+    allowed_hosts = [
+      "nputrace-share", "nputrace-share.default", "nputrace-share.default.svc",
+      "nputrace-share.default.svc.cluster.local",
+      "nputrace-share-1.nputrace-share", "nputrace-share-1.nputrace-share.default",
+      "nputrace-share-1.nputrace-share.default.svc",
+      "nputrace-share-1.nputrace-share.default.svc.cluster.local",
+    ]
   nputrace-share-2.toml: |
+    worker_memory_mib = 430
     [[watch]]
     path = "/captures"
     path_templates = ["{board}/{model}/{run}/*"]
     exclude = ["/*[0-5]/"]
+    [listen]
+    allowed_hosts = [
+      "nputrace-share", "nputrace-share.default", "nputrace-share.default.svc",
+      "nputrace-share.default.svc.cluster.local",
+      "nputrace-share-2.nputrace-share", "nputrace-share-2.nputrace-share.default",
+      "nputrace-share-2.nputrace-share.default.svc",
+      "nputrace-share-2.nputrace-share.default.svc.cluster.local",
+    ]
 ---
 apiVersion: v1
 kind: Service

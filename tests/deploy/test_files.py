@@ -5,10 +5,12 @@ import os
 import re
 import subprocess
 import sys
+import tomllib
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+import urllib3
 import yaml
 
 from nputrace._cli.watch import watch
@@ -16,7 +18,7 @@ from nputrace._config import schema as file
 from nputrace._config.precedence import listening_for
 from tests.support.armnn import simple_profile
 from tests.support.files import write_tree
-from tests.support.processes import NPUTRACE, PROJECT, nputrace, program, running
+from tests.support.processes import NPUTRACE, PROJECT, nputrace, program, running, serving
 
 DEPLOY = PROJECT / "deploy"
 
@@ -25,6 +27,10 @@ def output_of(name, *arguments):
     done = subprocess.run([program(name), *arguments], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout + done.stderr
+
+
+def names_in(root):
+    return root.resource["service.name"], root.resource.get("host.name")
 
 
 def manifests(name):
@@ -47,7 +53,7 @@ def test_the_example_configuration_runs(tmp_path, receiver):
     flags = "--otlp", receiver.url, "--once", "--settle", "0"
     done = nputrace("watch", "--config", write_tree(tmp_path, files) / "nputrace.toml", *flags)
     [root] = receiver.roots()
-    assert (done.returncode, *root.resource.values(), root["npu.run"]) == (0, "yolo", "imx", "7")
+    assert (done.returncode, *names_in(root), root["npu.run"]) == (0, "yolo", "imx", "7")
 
 
 def test_the_dockerfile_is_clean_and_not_root():
@@ -68,21 +74,54 @@ def test_compose_mounts_files_that_exist_and_publishes_only_on_loopback():
     assert listening_for({}, settings).allowed_hosts == ("nputrace",)
 
 
-def test_the_collectors_pipeline_uses_what_it_defines():
-    settings = yaml.safe_load((DEPLOY / "collector" / "collector.yaml").read_text())
-    for kind, names in settings["service"]["pipelines"]["traces"].items():
-        assert set(names) == settings[kind].keys()
+def test_the_images_are_the_versions_that_the_tests_build():
+    modules = PROJECT / "tests" / "consumers" / "go"
+    text = "".join(path.read_text() for path in sorted(modules.glob("*/go.mod")))
+    collector = re.search(r"collector/otelcol v(\S+)", text)[1]
+    # The module is numbered as Jaeger 1, whose 1.63 came out together with 2.0.
+    jaeger = int(re.search(r"jaegertracing/jaeger v1\.(\d+)", text)[1]) - 63
+    files = [*DEPLOY.rglob("*.yaml"), PROJECT / "docs" / "guides" / "backends.md"]
+    images = re.findall(r"(?:otel|jaegertracing)/\S+:\S+", "".join(map(Path.read_text, files)))
+    assert set(images) == {
+        f"otel/opentelemetry-collector:{collector}",
+        f"jaegertracing/jaeger:2.{jaeger}.0",
+    }
+
+
+def test_each_pod_answers_to_the_names_that_its_service_gives_it(tmp_path):
+    parts = manifests("statefulset")
+    service = parts["Service"]["metadata"]["name"]
+    name, text = next(iter(parts["ConfigMap"]["data"].items()))
+    (path := tmp_path / name).write_text(text.replace("/captures", str(tmp_path / "share")))
+    with serving(tmp_path / "log", "watch", "--config", path, "--listen", "0") as (_, url):
+        for host in service, f"{path.stem}.{service}":
+            for suffix in "", ".default", ".default.svc", ".default.svc.cluster.local":
+                headers = {"Host": f"{host}{suffix}:9464"}
+                assert urllib3.request("GET", f"{url}metrics", headers=headers).status == 200
+    for name, text in parts["ConfigMap"]["data"].items():
+        assert text.count(f"{Path(name).stem}.{service}") == 4
 
 
 def test_the_manifests_fit_the_kubernetes_schema():
     output = output_of("kubernetes-validate", "--strict", *(DEPLOY / "kubernetes").iterdir())
-    assert [" passed for " in line for line in output.splitlines()] == [True] * 6
+    assert [" passed for " in line for line in output.splitlines()] == [True] * 7
 
 
 @pytest.mark.parametrize("kind", ["DaemonSet", "StatefulSet"])
 def test_their_arguments_are_ours(kind):
     [container] = manifests(kind.lower())[kind]["spec"]["template"]["spec"]["containers"]
-    assert watch.make_context("watch", container["args"][1:]).params["listen"] == "0.0.0.0:9464"
+    assert watch.make_context("watch", container["args"][1:]).params["address"] == "0.0.0.0:9464"
+
+
+@pytest.mark.parametrize("kind", ["DaemonSet", "StatefulSet"])
+def test_their_workers_reach_their_own_memory_limit_before_the_containers(kind):
+    parts = manifests(kind.lower())
+    [container] = parts[kind]["spec"]["template"]["spec"]["containers"]
+    limit = container["resources"]["limits"]["memory"]
+    limit_mib = int(limit[:-2]) * {"Mi": 1, "Gi": 1024}[limit[-2:]]
+    workers = watch.make_context("watch", container["args"][1:]).params["workers"]
+    for text in parts["ConfigMap"]["data"].values():
+        assert workers * tomllib.loads(text)["worker_memory_mib"] + 150 <= limit_mib
 
 
 def test_three_daemons_with_the_stateful_sets_parts_deliver_every_capture_once(tmp_path, receiver):
@@ -97,9 +136,10 @@ def test_three_daemons_with_the_stateful_sets_parts_deliver_every_capture_once(t
             (path := tmp_path / name).write_text(text.replace("/captures", str(share)))
             flags = "--config", path, "--state", path.with_suffix(""), "--otlp", receiver.url
             command = [*NPUTRACE, "watch", *flags, "--once", "--settle", "0", "--workers", "1"]
+            command += ["--listen", "0"]
             daemons.append(stack.enter_context(running(command, path.with_suffix(".log"))))
         assert [daemon.wait(120) for daemon in daemons] == [0, 0, 0]
-    found = [(*root.resource.values(), root.duration) for root in receiver.roots()]
+    found = [(*names_in(root), root.duration) for root in receiver.roots()]
     assert len(found) == len(set(found)) == 2 * (len(names) + 1)
     assert all("sent to" in log.read_text() for log in tmp_path.glob("*.log"))
 

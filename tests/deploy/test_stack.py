@@ -1,4 +1,4 @@
-"""The daemon among real neighbours: Prometheus, Jaeger, Chromium and systemd's socket."""
+"""The daemon among real neighbours: Prometheus, Chromium and systemd's socket."""
 
 import json
 import os
@@ -6,29 +6,24 @@ import re
 import signal
 import socket
 import subprocess
-import sys
 
 import pytest
 import urllib3
 import yaml
 
 from tests.consumers.chromium import browser, perfetto_ui, slices_in
-from tests.consumers.jaeger import jaeger
 from tests.consumers.prometheus import prometheus
 from tests.support import neuron, xcore
-from tests.support.armnn import simple_profile
 from tests.support.files import write_tree
 from tests.support.processes import (
     EXAMPLES,
     NPUTRACE,
     PROJECT,
     eventually,
-    nputrace,
     program,
     running,
     serving,
 )
-from tests.support.receiver import Reply
 
 LAB = ("--path-template", "{board}/{model}/*", "--settle", "0")
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -65,56 +60,6 @@ def test_prometheus_scrapes_it_and_answers_every_query_of_the_dashboard(tmp_path
         ("OP_DEPTHWISE_CONV_2D", 602),
         ("OP_XC_pad", 18),
     ]
-
-
-APPLICATION = """
-import sys, time, urllib3, nputrace
-from pathlib import Path
-from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
-from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import TracerProvider
-
-capture, profile, collector = sys.argv[1:]
-tracer = TracerProvider(resource=Resource({"service.name": "doorbell"})).get_tracer("doorbell")
-with tracer.start_as_current_span("POST /ring") as request:
-    with tracer.start_as_current_span("detect") as detect:
-        nputrace.write_sidecar(capture, model="kws", board="xu316")
-        time.sleep(0.01)
-        Path(capture).write_text(profile)
-body = encode_spans([request, detect]).SerializeToString()
-urllib3.request("POST", f"{collector}/v1/traces", body=body)
-"""
-
-
-def test_an_application_and_the_daemon_give_one_trace_in_jaeger(tmp_path, receiver):
-    command = [*NPUTRACE, "watch", tmp_path / "inbox", "--settle", "0.05", "--otlp", receiver.url]
-    with jaeger(tmp_path) as backend, running(command, tmp_path / "log"):
-        receiver.respond = lambda body: backend.store(body) or Reply()
-        given = tmp_path / "inbox" / "a.log", xcore.block(), receiver.url
-        subprocess.run([sys.executable, "-c", APPLICATION, *given], check=True)
-        eventually(lambda: [t for t in backend.search("doorbell", {}) if len(t["spans"]) == 6])
-        [trace] = backend.search("kws", {"host.name": "xu316"})
-    by_id = {span["spanID"]: span for span in trace["spans"]}
-    span, line = next(s for s in by_id.values() if s["operationName"].startswith("OP_XC_pad")), []
-    while span:
-        line.insert(0, span["operationName"])
-        span = span["references"] and by_id[span["references"][0]["spanID"]]
-    assert line == ["POST /ring", "detect", "inference", "OP_XC_pad (~start)"]
-    assert not any(span["warnings"] for span in by_id.values())
-    [finding] = [log["fields"] for span in by_id.values() for log in span["logs"]]
-    assert "npu.finding.fallback" in [field["value"] for field in finding]
-
-
-def test_forty_boards_on_one_share_can_be_told_apart_in_jaeger(tmp_path, receiver):
-    names = [f"board-{n}/{model}/a.json" for n in range(40) for model in ("kws", "yolo")]
-    share = write_tree(tmp_path / "share", dict.fromkeys(names, simple_profile(1)))
-    with jaeger(tmp_path) as backend:
-        receiver.respond = lambda body: backend.store(body) or Reply()
-        assert nputrace("watch", share, *LAB, "--otlp", receiver.url, "--once").returncode == 0
-        eventually(lambda: len(backend.search("kws", {}) + backend.search("yolo", {})) == 80)
-        services = urllib3.request("GET", f"{backend.url}/api/services").json()["data"]
-        assert sorted(services) == ["kws", "yolo"]
-        assert len(backend.search("yolo", {"host.name": "board-17"})) == 1
 
 
 def test_the_page_shows_text_as_text_and_its_button_opens_perfetto(tmp_path, receiver):
