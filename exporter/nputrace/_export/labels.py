@@ -5,6 +5,8 @@ from functools import lru_cache
 
 from nputrace._model import attributes as attr
 from nputrace._model.records import OP_CACHE_SIZE, RANK, Op, Pairs, Tier, Timing, Value
+from nputrace._model.templates import Template, once_per_template
+from nputrace._model.traces import Tree
 from nputrace._version import __version__
 
 _MAX_NAME_CHARS = 64
@@ -33,6 +35,18 @@ def span_name(op: Op) -> str:
     suffix = "" if plain else _TIMING_SUFFIXES[op.timing]
     room = _MAX_NAME_CHARS - len(suffix)
     return (name if len(name) <= room else name[: room - 1] + "…") + suffix
+
+
+def with_layer_names(tree: Tree) -> Tree:
+    if not tree.template:
+        return replace(tree, ops=list(map(named_by_layer, tree.ops)))
+    template = _template_with_layer_names(tree.template)
+    return replace(tree, ops=template.ops, template=template)
+
+
+@once_per_template
+def _template_with_layer_names(template: Template) -> Template:
+    return replace(template, ops=list(map(named_by_layer, template.ops)), memo={})
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE)

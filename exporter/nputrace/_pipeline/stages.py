@@ -1,11 +1,10 @@
 """The stages that every record goes through, in their order."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 
 from nputrace._analysis.findings import root_events
 from nputrace._config import Settings
-from nputrace._export.labels import named_by_layer
+from nputrace._export.labels import with_layer_names
 from nputrace._model.diagnostics import Diagnostics
 from nputrace._model.records import Record
 from nputrace._model.traces import Trace
@@ -31,7 +30,7 @@ def run_stages(
             if measure:
                 measure(trace)
             if settings.layer_names:
-                trace.tree = replace(trace.tree, ops=list(map(named_by_layer, trace.tree.ops)))
+                trace.tree = with_layer_names(trace.tree)
             yield trace
 
     return parent_to_caller(apply_detail_budget(with_findings(), settings), settings, used)

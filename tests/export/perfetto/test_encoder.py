@@ -5,19 +5,27 @@ import zlib
 from array import array
 from collections import Counter, defaultdict
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nputrace._config import Settings
 from nputrace._export.labels import constant_attributes, named_by_layer, span_name
+from nputrace._export.otlp.encoder import OtlpEncoder
 from nputrace._export.perfetto import file, packets
 from nputrace._export.perfetto.encoder import PerfettoEncoder
+from nputrace._formats import registry
 from nputrace._model import hints
+from nputrace._model.diagnostics import Diagnostics
 from nputrace._model.records import Leaves, Record, Span, Tier, Timing, shared_op
+from nputrace._pipeline.parenting import BytesByTrace
+from nputrace._pipeline.stages import run_stages
 from tests.support.processes import need
-from tests.support.trees import encoded, inference, span, traces_of, trees
+from tests.support.samples import SAMPLES, opened
+from tests.support.trees import DOUBLES, ORIGIN, VALUES, encoded, inference, span, traces_of, trees
 
 HINTS = hints.Hints(
     counters=(hints.Counter("busy", "%"), hints.Counter("heap", "bytes", is_level=True))
@@ -93,6 +101,29 @@ def test_stamps_are_what_encoding_each_time_alone_gives(times, repeats):
     assert (
         packets.stamps(times * repeats) == [packets.integer(8, t) + rest for t in times] * repeats
     )
+
+
+@given(
+    st.lists(st.none() | st.integers(0, 2**63 - 1))
+    | st.lists(st.none() | VALUES)
+    | st.lists(DOUBLES).map(partial(array, "d"))
+)
+def test_a_column_of_arguments_is_what_encoding_each_alone_gives(column):
+    assert packets.argument_column("a", column) == [packets.argument("a", v) for v in column]
+
+
+@pytest.mark.parametrize("layer_names", [False, True])
+def test_a_tree_from_a_template_gives_the_same_bytes_as_without_it(tmp_path, layer_names):
+    settings, diagnostics = Settings(layer_names=layer_names), Diagnostics("run.log")
+    with opened(SAMPLES["rknn"](12), tmp_path) as capture:
+        records = registry.read(capture, settings, diagnostics)
+        traces = list(run_stages(records, ORIGIN, settings, diagnostics, BytesByTrace()))
+    plain = [replace(trace, tree=replace(trace.tree, template=None)) for trace in traces]
+    assert traces[-1].tree.template
+    assert written(traces) == written(plain)
+    assert encoded(OtlpEncoder(), traces) == encoded(OtlpEncoder(), plain)
+    samples = Loaded(written(traces)).samples
+    assert sum(value > 0 for _, value in samples["rw_kb"]) >= 6
 
 
 @given(st.lists(trees(), min_size=1, max_size=2))

@@ -73,7 +73,7 @@ def _column(key: str, column: Column) -> Sequence[bytes]:
     kinds = set(map(type, column)) - {type(None)}
     values: list[Any] = list(dict.fromkeys(column).keys() - {None})
     if kinds == {int} and min(values) >= 0:
-        bodies = _varints(values)
+        bodies = varints(values)
         heads = {size: _head(key, size + 1) + _INT for size in set(map(len, bodies))}
     elif kinds == {str}:
         bodies = list(map(str.encode, values))
@@ -87,12 +87,12 @@ def _column(key: str, column: Column) -> Sequence[bytes]:
     return list(map(fields.get, column, repeat(b"")))
 
 
-def _varints(numbers: Sequence[int]) -> list[bytes]:
+def varints(numbers: Sequence[int]) -> list[bytes]:
     """Counts seldom repeat, but their upper bits do, so only the lowest 14 are encoded for each."""
     if max(numbers) < _TWO_GROUPS:
         return list(map(varint, numbers))
     upper = list({number >> 14 for number in numbers})
-    above, two_bytes = dict(zip(upper, _varints(upper), strict=True)), _TWO_BYTES
+    above, two_bytes = dict(zip(upper, varints(upper), strict=True)), _TWO_BYTES
     return [
         two_bytes(n & 0x7F | n << 1 & 0x7F00 | 0x8080) + above[n >> 14] if n >> 14 else varint(n)
         for n in numbers

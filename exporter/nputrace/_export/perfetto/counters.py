@@ -16,8 +16,12 @@ from nputrace._export.perfetto import packets
 from nputrace._export.perfetto.layout import Layout
 from nputrace._model import attributes as attr
 from nputrace._model.hints import Counter, Hints
-from nputrace._model.records import OP_CACHE_SIZE, Op, Tier, Timing
+from nputrace._model.records import OP_CACHE_SIZE, Attributes, Op, Tier, Timing
+from nputrace._model.templates import Template, once_per_template
 from nputrace._model.traces import Trace
+
+#: Rows, and their counters as columns. A column holds numbers, and None for no value.
+_Table = tuple[Sequence[int], Mapping[str, Sequence[Any]]]
 
 _ZERO = bytes(8)
 
@@ -36,10 +40,13 @@ def op_counters(
     trace: Trace, layout: Layout, tracks: list[int], starts: list[bytes], ends: list[bytes]
 ) -> Iterator[bytes]:
     """Each row has a track's number, and the stamps of its start and its end."""
-    rises = []
+    rises, tree = [], trace.tree
     for rows, columns in _tables(trace) if trace.hints.counters else ():
-        # An op without length has no time in which to show a value.
-        on_track = [trace.tree.durations_ns[row] and tracks[row] for row in rows]
+        # 0 stands for no track. An op without length has no time in which to show a value.
+        on_track = [
+            tracks[row] if tree.durations_ns[row] and tree.ops[row].tier is Tier.OP else 0
+            for row in rows
+        ]
         for track in filter(None, dict.fromkeys(on_track)):
             chosen = list(map(track.__eq__, on_track))
             own_starts = list(map(starts.__getitem__, compress(rows, chosen)))
@@ -61,24 +68,34 @@ def op_counters(
     yield from rises  # of two samples at one instant, the later in the file holds
 
 
-def _tables(trace: Trace) -> Iterator[tuple[Sequence[int], Mapping[str, Sequence[Any]]]]:
-    """Rows, with their counters as columns. A column holds numbers, and None for no value."""
+def _tables(trace: Trace) -> Iterator[_Table]:
     tree, hints = trace.tree, trace.hints
     for first, columns in tree.counters.items():
         wanted = {k: _numbers(column) for k, column in columns.items() if _counter_for(hints, k)}
-        if wanted and tree.ops[first].tier is Tier.OP:
+        if wanted:
             yield range(first, first + len(next(iter(wanted.values())))), wanted
-    constant = list(map(_constant_counters, tree.ops, repeat(hints)))
-    rows = sorted({*compress(count(), constant), *compress(count(), tree.attributes)})
-    rows = [row for row in rows if tree.ops[row].tier is Tier.OP]
-    values = [{**constant[row], **(tree.attributes[row] or {})} for row in rows]
+    if tree.template:
+        yield _template_table(tree.template, hints)
+    else:
+        yield _attribute_table(tree.ops, tree.attributes, hints)
+
+
+@once_per_template
+def _template_table(template: Template, hints: Hints) -> _Table:
+    return _attribute_table(template.ops, template.attributes, hints)
+
+
+def _attribute_table(ops: Sequence[Op], own: Sequence[Attributes | None], hints: Hints) -> _Table:
+    """The counters that are held row by row, or by the ops."""
+    constant = list(map(_constant_counters, ops, repeat(hints)))
+    rows = sorted({*compress(count(), constant), *compress(count(), own)})
+    values = [{**constant[row], **(own[row] or {})} for row in rows]
     names = [name for name in dict.fromkeys(chain(*values)) if _counter_for(hints, name)]
-    if names:
-        yield rows, {name: _numbers([row.get(name) for row in values]) for name in names}
+    return rows if names else (), {k: _numbers([row.get(k) for row in values]) for k in names}
 
 
 def _numbers(column: Sequence[Any]) -> Sequence[Any]:
-    if isinstance(column, array):
+    if isinstance(column, array) or set(map(type, column)) <= {int, float, type(None)}:
         return column
     return [value if isinstance(value, int | float) else None for value in column]
 

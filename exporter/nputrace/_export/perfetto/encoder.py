@@ -5,11 +5,9 @@ sorts events by time, and keeps the file's order among equal times. So all of a 
 written first, and then its begins, parents before children. A span without length is an instant.
 """
 
-import struct
-from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import chain, compress, count, repeat
+from itertools import chain, compress, count, repeat, starmap
 from operator import add
 from typing import Any
 
@@ -17,7 +15,8 @@ from nputrace._export.delivery import BATCH_BYTES, Batch
 from nputrace._export.labels import constant_attributes, named_by_layer, span_name
 from nputrace._export.perfetto import counters, file, packets
 from nputrace._export.perfetto.layout import Layout
-from nputrace._model.records import OP_CACHE_SIZE, Column, Op, Tier, Value
+from nputrace._model.records import OP_CACHE_SIZE, Attributes, Op, Tier, Value
+from nputrace._model.templates import Template, once_per_template
 from nputrace._model.traces import Trace
 
 #: Packets are deflated in blocks of about this size.
@@ -102,14 +101,15 @@ def _joined(events: Iterable[Iterable[bytes]]) -> bytes:
 def _fields(trace: Trace) -> list[bytes]:
     """Each row's name, category, arguments and flows."""
     tree = trace.tree
-    fields = list(map(_constant_fields, tree.ops))
+    if tree.template:
+        fields = list(_template_fields(tree.template))
+        fields[0] += _arguments((tree.attributes[0] or {}).items())
+    else:
+        fields = _row_fields(tree.ops, tree.attributes)
     for first, columns in tree.counters.items():
-        arguments = list(map(_arguments, columns, columns.values()))
+        arguments = list(map(packets.argument_column, columns, columns.values()))
         rows = slice(first, first + len(arguments[0]))
         fields[rows] = map(b"".join, zip(fields[rows], *arguments, strict=True))
-    for row in compress(count(), tree.attributes):
-        attributes = tree.attributes[row] or {}
-        fields[row] += b"".join(map(_argument, attributes, attributes.values()))
     fields[0] += _root_arguments(trace)
     for row, launcher in tree.launchers.items():
         flow = packets.flow(trace.first_span_id + row)
@@ -118,22 +118,26 @@ def _fields(trace: Trace) -> list[bytes]:
     return fields
 
 
+def _row_fields(ops: Sequence[Op], own: Sequence[Attributes | None]) -> list[bytes]:
+    fields = list(map(_constant_fields, ops))
+    for row in compress(count(), own):
+        fields[row] += _arguments((own[row] or {}).items())
+    return fields
+
+
+@once_per_template
+def _template_fields(template: Template) -> list[bytes]:
+    return _row_fields(template.ops, template.attributes)
+
+
 @lru_cache(maxsize=OP_CACHE_SIZE)
 def _constant_fields(op: Op) -> bytes:
     name = packets.slice_name(span_name(named_by_layer(op)), op.tier.value)
-    return name + b"".join([_argument(*pair) for pair in constant_attributes(op)])
+    return name + _arguments(constant_attributes(op))
 
 
-def _arguments(name: str, column: Column) -> list[bytes]:
-    if not isinstance(column, array):
-        return list(map(_argument, repeat(name), column))
-    before = _argument(name, 0.5)[:-8]
-    return list(map(struct.Struct(f"<{len(before)}sd").pack, repeat(before), column))
-
-
-@lru_cache(maxsize=OP_CACHE_SIZE, typed=True)
-def _argument(name: str, value: Value | None) -> bytes:
-    return b"" if value is None else packets.argument(name, value)
+def _arguments(pairs: Iterable[tuple[str, Value]]) -> bytes:
+    return b"".join(starmap(packets.argument, pairs))
 
 
 def _root_arguments(trace: Trace) -> bytes:
@@ -142,5 +146,4 @@ def _root_arguments(trace: Trace) -> bytes:
         extras["error"] = trace.error
     if trace.events:  # as arguments, since a slice for each would not be a span
         extras["events"] = [{"name": e.name, **dict(e.attributes)} for e in trace.events]
-    resource = [_argument(*pair) for pair in trace.resource]
-    return b"".join([*resource, *map(packets.argument, extras, extras.values())])
+    return _arguments(trace.resource) + b"".join(starmap(packets.nested_argument, extras.items()))

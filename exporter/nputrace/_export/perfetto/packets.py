@@ -5,9 +5,15 @@ and an op's bytes can be cached. Deflate removes the repetition.
 """
 
 import struct
+from array import array
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import repeat
+from operator import add
 from typing import Any
+
+from nputrace._export.otlp.fields import varint, varints
+from nputrace._model.records import OP_CACHE_SIZE, Column, Value
 
 BEGIN, END, INSTANT, _COUNTER = 1, 2, 3, 4  # TrackEvent.Type
 _REALTIME = 1  # BuiltinClock
@@ -15,15 +21,6 @@ _EXPLICIT_ORDER = 3
 #: CounterDescriptor.Unit. Any other unit goes by its name.
 _BUILTIN_UNITS = {"ns": 1, "bytes": 3}
 _DOUBLE = struct.Struct("<d")
-
-
-def varint(number: int) -> bytes:
-    groups = bytearray()
-    while number > 0x7F:
-        groups.append(number & 0x7F | 0x80)
-        number >>= 7
-    groups.append(number)
-    return bytes(groups)
 
 
 def integer(field: int, value: int) -> bytes:
@@ -102,9 +99,29 @@ def flow(flow_id: int) -> bytes:
     return varint(47 << 3 | 1) + flow_id.to_bytes(8, "little")
 
 
-def argument(name: str, value: Any) -> bytes:
-    """A DebugAnnotation. A double's eight bytes come last in it."""
+@lru_cache(maxsize=OP_CACHE_SIZE, typed=True)
+def argument(name: str, value: Value | None) -> bytes:
+    """A DebugAnnotation, or nothing for None."""
+    return b"" if value is None else nested_argument(name, value)
+
+
+def nested_argument(name: str, value: Any) -> bytes:
+    """One that may hold lists and mappings."""
     return message(4, text(10, name), _value(value))
+
+
+def argument_column(name: str, column: Column) -> list[bytes]:
+    """The same as `argument` for each value, but faster for numbers, which seldom repeat."""
+    if isinstance(column, array):
+        head = argument(name, 0.5)[: -_DOUBLE.size]
+        return list(map(struct.Struct(f"<{len(head)}sd").pack, repeat(head), column))
+    numbers: list[Any] = list(dict.fromkeys(column).keys() - {None})
+    if set(map(type, column)) - {type(None)} != {int} or min(numbers) < 0:
+        return list(map(argument, repeat(name), column))
+    bodies = varints(numbers)
+    heads = {n: argument(name, 128 ** (n - 1))[:-n] for n in set(map(len, bodies))}
+    fields = map(add, map(heads.__getitem__, map(len, bodies)), bodies)
+    return list(map(dict(zip(numbers, fields, strict=True)).get, column, repeat(b"")))
 
 
 def _value(value: Any) -> bytes:
