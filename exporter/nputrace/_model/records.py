@@ -180,6 +180,8 @@ class Record:
     part: int = 0
     #: The model's name, where the capture has it.
     model: str | None = None
+    #: The step to which the file rounds its times. What that explains is no overrun to warn of.
+    resolution_ns: int = 0
     # The registry fills these in.
     format: str = ""
     index: int | None = None

@@ -16,17 +16,18 @@ _APART = (Schedule.ASIDE, Schedule.OWN_CLOCK)
 _MAY_OVERRUN = (Schedule.QUEUED, Schedule.ASIDE)
 
 
-def place(root: Span) -> tuple[Tree, int | None, list[int]]:
+def place(root: Span, resolution_ns: int = 0) -> tuple[Tree, int | None, list[int]]:
     """Return the tree, the root's start on the record's clock, and the rows that overrun.
 
-    Asynchronous spans that overrun are marked like the others, but are not in that list.
+    Spans that are asynchronous, or overrun only by rounding to `resolution_ns`, are marked like the
+    others, but are not in that list.
     """
     if isinstance(root.children, TemplateSpans):
         if placed := place_template(root, root.children):
             return *placed, []
         root = replace(root, children=list(root.children))
     clock_start_ns = _first_start_ns(root)
-    placer = _Placer(clock_start_ns or 0)
+    placer = _Placer(clock_start_ns or 0, resolution_ns)
     placer.add(root, -1, 0)
     placer.link_launchers()
     return placer.tree, clock_start_ns, placer.overruns
@@ -43,10 +44,10 @@ def _first_start_ns(span: Span) -> int | None:
 
 
 class _Placer:
-    def __init__(self, origin_ns: int) -> None:
+    def __init__(self, origin_ns: int, resolution_ns: int) -> None:
         self.tree = Tree()
         self.overruns: list[int] = []
-        self._origin_ns = origin_ns
+        self._origin_ns, self._resolution_ns = origin_ns, resolution_ns
         self._queue_ends_ns: dict[str | None, int] = {}
         self._on_own_clock = False
         self._rows: dict[int, int] = {}  # by the id of a span
@@ -143,10 +144,14 @@ class _Placer:
         tree = self.tree
         starts, durations = tree.starts_ns, tree.durations_ns
         start_ns, end_ns = starts[row], starts[row] + durations[row]
-        for child in children:
+        for earlier, child in enumerate(children):
             if starts[child] < start_ns or starts[child] + durations[child] > end_ns:
                 tree.annotate(child, {attr.OVERRUNS_PARENT: True})
-                if tree.ops[child].schedule not in _MAY_OVERRUN:
+                op = tree.ops[child]
+                excess_ns = max(start_ns - starts[child], starts[child] + durations[child] - end_ns)
+                # An inferred start carries the rounding of every sibling before it.
+                steps = 2 if op.timing is Timing.MEASURED else 2 + earlier
+                if op.schedule not in _MAY_OVERRUN and excess_ns > steps * self._resolution_ns:
                     self.overruns.append(child)
 
 

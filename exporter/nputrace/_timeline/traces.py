@@ -106,7 +106,7 @@ def _add_without_replacing(tree: Tree, pairs: Pairs) -> None:
 
 def _place(record: Record, settings: Settings, diagnostics: Diagnostics) -> Placed | None:
     root = fill_tiers(record.root) if settings.full_hierarchy else record.root
-    tree, start_ns, overruns = place(root)
+    tree, start_ns, overruns = place(root, record.resolution_ns)
     first_ns, last_ns = tree.extent_ns()
     if min(tree.durations_ns) < 0 or last_ns - first_ns > _MAX_LENGTH_NS:
         cause = f"this {root.op.tier} has a time below zero or above a year, and was left out"
