@@ -1,4 +1,8 @@
-"""The lines of a console log, without what loggers put before them."""
+"""The lines of a console log, without what loggers put before them.
+
+An op's name can look like a prefix: `D/conv1/Conv2D:0` is valid logcat. So where rows begin with a
+name, their reader takes `row.under(header)`, which loses only the prefixes that the header has.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -12,40 +16,44 @@ from nputrace._model.diagnostics import CaptureError, Code
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|\ ?[+-]\d\d:?\d\d)?"
 _DATE = r"(?:(?:\d{4}[-/])?\d\d[-/]\d\d[ T]|(?:[A-Z][a-z]{2}\ ){1,2}[ \d]\d\ )"
 _STAMP = rf"(?:{_DATE}?{_CLOCK})"
-_PREFIX = re.compile(
-    rf"""\ *(?:
-        # logcat's threadtime, with a date or with seconds, and perhaps a user
-          (?:{_STAMP}|\d+\.\d{{3,9}})\ +(?:\w+\ +)?(?P<pid1>\d{{1,9}})\ +(?P<tid>\d+)
-          \ [VDIWEF]\ [^:\n]{{0,64}}:
-        # logcat's time, brief and tag, and Android Studio's older form
-        | (?:{_STAMP}\ +(?:(?P<pid2>\d{{1,9}})-\d+/\S+\ )?)?
-          [VDIWEF]/[^:(\n]{{1,64}}(?:\(\ *(?P<pid3>\d{{1,9}})\))?:
-        # Android Studio
-        | {_STAMP}\ +(?P<pid4>\d{{1,9}})-\d+\ +\S+\ +\S+\ +[VDIWEF](?=\ |$)
-        # journald and syslog, but not a time alone before a title such as "Init Stats:"
-        | {_DATE}{_CLOCK}(?<!Z)\ [\w.-]+\ [\w./@-]+(?:\[(?P<pid5>\d{{1,9}})\]:|:(?=[ \t]*\S))
-        # dmesg and serial loggers
-        | \[(?:{_STAMP}(?:\ \d{{4}})?|\ *\d+\.\d+(?:\ +\d+\.\d+)?)\](?:\[\ *[TC]\d+\])?(?=\ |\t|$)
-        | \[{_STAMP}\]
-        # the priority that `dmesg -r` and `-x` add, and /dev/kmsg
-        | (?:<\d{{1,3}}>|kern\ \ :[a-z ]{{6}}:\ )(?=\[)
-        | \d{{1,3}},\d+,\d+,-[^;\s]*;
-        | {_STAMP}(?:\ ->|:)?(?=\ |\t|$)
-        | (?:INFO|Info):
-    )\ ?""",
-    re.VERBOSE | re.ASCII,
-)
+_FLAGS = re.VERBOSE | re.ASCII
+_PREFIX_KINDS = {
+    # With a date or with seconds, and perhaps a user.
+    "logcat_threadtime": rf"""
+        (?:{_STAMP}|\d+\.\d{{3,9}})\ +(?:\w+\ +)?(?P<pid1>\d{{1,9}})\ +(?P<tid>\d+)
+        \ [VDIWEF]\ [^:\n]{{0,64}}:""",
+    # Also its time and tag formats, and Android Studio's older one.
+    "logcat_brief": rf"""
+        (?:{_STAMP}\ +(?:(?P<pid2>\d{{1,9}})-\d+/\S+\ )?)?
+        [VDIWEF]/[^:(\n]{{1,64}}(?:\(\ *(?P<pid3>\d{{1,9}})\))?:""",
+    "android_studio": rf"{_STAMP}\ +(?P<pid4>\d{{1,9}})-\d+\ +\S+\ +\S+\ +[VDIWEF](?=\ |$)",
+    # And journald, but not a time alone before a title such as "Init Stats:".
+    "syslog": rf"""
+        {_DATE}{_CLOCK}(?<!Z)\ [\w.-]+\ [\w./@-]+(?:\[(?P<pid5>\d{{1,9}})\]:|:(?=[ \t]*\S))""",
+    # And serial loggers.
+    "dmesg": rf"""
+        \[(?:{_STAMP}(?:\ \d{{4}})?|\ *\d+\.\d+(?:\ +\d+\.\d+)?)\](?:\[\ *[TC]\d+\])?(?=\ |\t|$)
+        | \[{_STAMP}\]""",
+    # What `dmesg -r` and `-x` add.
+    "dmesg_priority": r"(?:<\d{1,3}>|kern\ \ :[a-z ]{6}:\ )(?=\[)",
+    "kmsg": r"\d{1,3},\d+,\d+,-[^;\s]*;",
+    "time": rf"{_STAMP}(?:\ ->|:)?(?=\ |\t|$)",
+    "severity": r"(?:INFO|Info):",
+}
+_ANY_KIND = "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _PREFIX_KINDS.items())
+_PREFIX = re.compile(rf"\ *(?:{_ANY_KIND})\ ?", _FLAGS)
 _PREFIXES = re.compile(
     # The same, after any line end. Most lines of JSON fail the cheap test in front.
     rf"""\n(?=\ *[^\s"{{}}\]])(?:{_PREFIX.pattern})+""",
-    re.VERBOSE | re.ASCII | re.MULTILINE,
+    _FLAGS | re.MULTILINE,
 )
 #: Every prefix has one of these.
 _PREFIX_SIGNS = ":[-"
 _TIME = re.compile(r"\d+(?:[:.]\d+)+")
 _MAX_PEEK_CHARS = 4 << 20
 _PID_GROUPS = ("pid1", "pid2", "pid3", "pid4", "pid5")
-# What mail programs, wikis and word processors make of a pasted log.
+# What mail programs, wikis and word processors make of a pasted log. Inside a word it is original.
+_TYPOGRAPHIC = re.compile(r"[\u00a0\u202f]|(?<!\w)[\u2013-\u2019]|[\u2013-\u2019](?!\w)")
 _TYPOGRAPHY = str.maketrans("\u00a0\u202f\u2013\u2014\u2018\u2019", "  --''")
 
 
@@ -62,6 +70,22 @@ class Line(NamedTuple):
     writer: Writer | None
     whole: bool  # False for a last line without a line end, which may have been cut
     ahead: "LookAhead | None" = None
+    #: The kinds of prefix that were stripped, and the line with them.
+    prefixes: tuple[str, ...] = ()
+    raw: str = ""
+
+    def under(self, header: "Line") -> str:
+        """The text of a row, without only those prefixes that its table's header has."""
+        if not self.prefixes or self.prefixes == header.prefixes:
+            return self.text
+        return strip_prefixes(self.raw, header.prefixes).strip()
+
+
+def strip_prefixes(text: str, kinds: tuple[str, ...]) -> str:
+    for kind in kinds:
+        if prefix := re.match(rf"\ *(?:{_PREFIX_KINDS[kind]})\ ?", text, _FLAGS):
+            text = text[prefix.end() :]
+    return text
 
 
 def lines(source: Source, rows: re.Pattern[str] | None = None) -> Iterator[Line]:
@@ -94,7 +118,7 @@ class LookAhead:
                 continue
             self._at = end if (end := text.find("\n", at + 1)) >= 0 else len(text)
             self._raw = text[at + 1 : self._at]
-            if self._raw and (line := _parse(self._number, self._raw, whole, self)).text:
+            if self._raw and (line := parse_line(self._number, self._raw, whole, self)).text:
                 yield line
 
     def peek(self, current: str, stop: str) -> str | None:
@@ -118,7 +142,7 @@ class LookAhead:
         """Whether the line after those that `peek` gave is only this text."""
         start = self._peeked[0] + 1
         end = self._text.find("\n", start)
-        return _parse(0, self._text[start : end if end >= 0 else None], True, self).text == text
+        return parse_line(0, self._text[start : end if end >= 0 else None], True, self).text == text
 
     def skip(self) -> None:
         self._at, self._number = self._peeked[0], self._number + self._peeked[1]
@@ -143,7 +167,7 @@ def _prefix_like(*around_times: str) -> re.Pattern[str]:
 
 
 def plain_chunks(source: Source) -> Iterator[str]:
-    """The text without loggers' prefixes, for a format that does not care who wrote a line."""
+    """The text without loggers' prefixes, for JSON, where no line begins with a bare name."""
     before = "\n"  # the rest of a long line has no prefix, whatever it looks like
     for chunk in source.chunks():
         if any(sign in chunk for sign in _PREFIX_SIGNS):
@@ -171,13 +195,14 @@ def whole_lines(chunks: Iterable[str], number: int = 1) -> Iterator[tuple[int, s
         yield number, "".join(held), False
 
 
-def _parse(number: int, text: str, whole: bool, ahead: LookAhead) -> Line:
+def parse_line(number: int, text: str, whole: bool, ahead: LookAhead | None = None) -> Line:
     text = text.strip("\0")  # serial ports and truncated logs leave these
     if not text.isascii() and not text.lstrip().startswith('"'):  # leave names in JSON alone
-        text = text.translate(_TYPOGRAPHY)
-    position, writer = 0, None
+        text = _TYPOGRAPHIC.sub(lambda sign: sign[0].translate(_TYPOGRAPHY), text)
+    position, writer, kinds = 0, None, list[str]()
     while match := _PREFIX.match(text, position):
         position = match.end()
+        kinds.append(match.lastgroup or "")
         if pid := next(filter(None, match.group(*_PID_GROUPS)), None):
             writer = Writer(int(pid), match["tid"])
-    return Line(number, text[position:].strip(), writer, whole, ahead)
+    return Line(number, text[position:].strip(), writer, whole, ahead, tuple(kinds), text)

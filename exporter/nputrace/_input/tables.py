@@ -16,7 +16,7 @@ from itertools import chain, count, groupby, islice, repeat
 from operator import itemgetter
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from nputrace._input.lines import Line, plain_chunks, whole_lines
+from nputrace._input.lines import Line, parse_line, strip_prefixes, whole_lines
 from nputrace._input.source import Source
 from nputrace._input.spreadsheets import number_cleaners
 from nputrace._model.diagnostics import Code, Diagnostics
@@ -108,6 +108,8 @@ class Header(Generic[T]):
     headings: list[str]
     delimiter: str
     line: int = field(compare=False)
+    #: The kinds of logger's prefix that it has. Its rows lose those, and no others.
+    prefixes: tuple[str, ...] = ()
 
     def number_cleaners(self, rows: list[Row], columns: Sequence[int]) -> _Cleaners:
         cells = {column: [row.cells[column] for row in rows] for column in columns}
@@ -138,7 +140,7 @@ def find_header(line: Line, required: Sequence[str]) -> Header[bool] | None:
     """The line as a header, if it has all of these folded headings."""
     if not all(map(fold_heading(line.text[:1000]).__contains__, required)):
         return None
-    return _header(line.text, line.number, lambda row: {*map(fold_heading, row)} >= {*required})
+    return _header(line, lambda row: {*map(fold_heading, row)} >= {*required})
 
 
 def normalise_numbers(rows: list[Row], columns: Sequence[int], header: Header[Any]) -> None:
@@ -168,31 +170,36 @@ def _clean_numbers(batches: Iterator[ColumnBatch], cleaners: _Cleaners) -> Itera
 def _batches(
     source: Source, recognise: Callable[[list[str]], S | None], diagnostics: Diagnostics
 ) -> Iterator[tuple[Header[S], ColumnBatch | None]]:
-    header = None
-    for first, text, whole in whole_lines(plain_chunks(source)):
+    header: Header[S] | None = None
+    for first, text, whole in whole_lines(source.chunks()):
         if header and whole and (batch := _whole_batch(first, text, header)):
             yield header, batch
             continue
         rows: list[Row] = []
-        for line in _join_quoted_lines(zip(count(first), text.split("\n"), repeat(whole))):
-            number, text, _ = line
-            if not header or not _NUMBER_CELL.search(text):
-                found = _header(text, number, recognise)
-                if found and found != header:
+        for number, raw, _ in _join_quoted_lines(
+            zip(count(first), text.split("\n"), repeat(whole))
+        ):
+            line = parse_line(number, raw, whole)
+            has_number = _NUMBER_CELL.search(line.text)
+            if not (header and has_number) and (found := _header(line, recognise)):
+                if found != header:
                     if header and rows:
                         yield header, ColumnBatch.of(rows)
                     header, rows = found, []
                     yield header, None
-                if found or not header or whole or header.delimiter not in text:
-                    continue
-            rows += _row(line, header, diagnostics)
+            elif header:
+                row = strip_prefixes(raw, header.prefixes)
+                # Titles and notes have no number, and too few cells to be taken for a row.
+                enough = max(header.schema.required_cells - 1, 1) if whole else 1
+                if has_number or row.count(header.delimiter) >= enough:
+                    rows += _row((number, row, whole), header, diagnostics)
         if header and rows:
             yield header, ColumnBatch.of(rows)
 
 
 def _whole_batch(first: int, text: str, header: Header[S]) -> ColumnBatch | None:
     """The fast path: all the lines as one batch, if every one is a valid row."""
-    if (key := header.schema.key_column) is None:
+    if (key := header.schema.key_column) is None or header.prefixes:
         return None
     if not (columns := _split_columns(text, header.delimiter, len(header.headings))):
         return None
@@ -207,8 +214,9 @@ def _row(line: _Line, header: Header[S], diagnostics: Diagnostics) -> Iterator[R
     width = len(header.headings)
     cells = [] if text.count('"') % 2 else _cells(text, header.delimiter)
     if header.schema.required_cells <= len(cells) and not any(cells[width:]):
-        if any(cells) and not _is_total(cells):
-            yield Row(number, cells[:width] + [""] * (width - len(cells)))
+        cells = cells[:width] + [""] * (width - len(cells))
+        if any(cells[1:]) and not _is_total(cells, header.schema.number_columns):
+            yield Row(number, cells)
     elif not whole:
         cause = "the table ends in the middle of a row"
         diagnostics.warn(Code.CUT_SHORT, cause, "copy it again once it is written", number)
@@ -237,20 +245,27 @@ def _join_quoted_lines(lines: Iterator[_Line]) -> Iterator[_Line]:
     yield from held
 
 
-def _is_total(cells: list[str]) -> bool:
-    """A row that someone added in a spreadsheet."""
-    return "" in cells and bool(_TOTAL.fullmatch(next(filter(None, cells))))
+def _is_total(cells: list[str], number_columns: list[int]) -> bool:
+    """A row added in a spreadsheet. An op may be named `Mean`, so the word alone proves nothing."""
+    label = next(n for n, cell in enumerate(cells) if cell)
+    if not _TOTAL.fullmatch(cells[label]):
+        return False
+    other_text = [cell for n, cell in enumerate(cells) if n != label and n not in number_columns]
+    if label in number_columns or other_text:
+        return label in number_columns or not any(other_text)
+    return 3 * cells.count("") >= len(cells)
 
 
-def _header(text: str, line: int, recognise: Callable[[list[str]], T | None]) -> Header[T] | None:
-    if len(text) > _MAX_HEADER_CHARS:
+def _header(line: Line, recognise: Callable[[list[str]], T | None]) -> Header[T] | None:
+    if len(line.text) > _MAX_HEADER_CHARS:
         return None
+    text = strip_prefixes(line.raw, line.prefixes)  # unlike `line.text`, it keeps a leading tab
     for delimiter in _DELIMITERS:
         headings = _cells(text, delimiter) if delimiter in text else []
         while headings and not headings[-1]:
             headings.pop()
         if len(headings) > 1 and (schema := recognise(headings)):
-            return Header(schema, headings, delimiter, line)
+            return Header(schema, headings, delimiter, line.number, line.prefixes)
     return None
 
 
