@@ -62,8 +62,9 @@ def test_rounded_rows_may_add_up_to_more_than_the_mean(read):
     result = read(block(mean_us=4039))
     assert (result.roots[0].children[-1]["npu.overruns_parent"], result.codes) == (
         True,
-        ["overrun"],
+        [],
     )
+    assert read(block(mean_us=4020)).codes == ["overrun"]
 
 
 @pytest.mark.parametrize(

@@ -20,11 +20,32 @@ def _decline(source: Source, settings: Settings, diagnostics: Diagnostics) -> It
     raise CaptureError(Code.UNSUPPORTED, cause, "run it with --op_profiling_output_mode=csv")
 
 
+def _decline_tensorflow(source: Source, _: Settings, __: Diagnostics) -> Iterator[Record]:
+    cause = "this is the log of TensorFlow's own benchmark_model, not LiteRT's"
+    remedy = (
+        "convert the model to .tflite and run LiteRT's with --enable_op_profiling=true, "
+        "or save a Chrome trace with tensorflow.python.client.timeline"
+    )
+    raise CaptureError(Code.UNSUPPORTED, cause, remedy)
+
+
 FORMAT = Format(
     name="litert",
     hints=HINTS,
     profiler="LiteRT (TensorFlow Lite)",
-    reads="benchmark_model's op profile as text or CSV; the profile summary of LiteRT 2",
-    layouts=(Layout("report", ("= run order =",), deferred(__name__, "parser.read")),),
+    reads="benchmark_model's op profile as text or CSV, or its latency; LiteRT 2's summary",
+    layouts=(
+        Layout(
+            "report",
+            ("= run order =", "times called", "inference timings in us", "inference (avg):"),
+            deferred(__name__, "parser.read"),
+        ),
+        Layout(
+            "tensorflow",
+            ("stat_summarizer.cc:", "tensorflow/tools/benchmark/benchmark_model.cc:"),
+            _decline_tensorflow,
+            last_resort=True,
+        ),
+    ),
     binaries=(Binary(_is_protobuf, _decline),),
 )

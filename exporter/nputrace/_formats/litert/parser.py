@@ -10,7 +10,9 @@
 
 A section (initialisation, or the regular runs) has one such table for the primary graph, and may
 have more for subgraphs and for the ops inside delegates. The "Top by" and "Summary by node type"
-tables repeat the Run Order, and are ignored, as is the memory line.
+tables repeat the Run Order, so they are read only where someone has pasted them without it. The
+memory line is ignored. The benchmark's own latency comes before the sections, and is the inference
+only if no profile of the regular runs follows.
 """
 
 import re
@@ -20,15 +22,23 @@ from pathlib import PureWindowsPath
 from typing import Any
 
 from nputrace._config import Settings
-from nputrace._formats.common.console_log import CAPTURE_AGAIN, ReportParser, read_reports
+from nputrace._formats.common.console_log import (
+    CAPTURE_AGAIN,
+    ReportParser,
+    read_reports,
+    warn_of_damaged_row,
+)
+from nputrace._formats.common.printed_stats import latency_record
 from nputrace._formats.litert import spans
-from nputrace._formats.litert.run_order import RunOrder
-from nputrace._formats.litert.spans import INTERNAL, GraphProfile
+from nputrace._formats.litert.latency import FIGURE, Latency, parse_latency
+from nputrace._formats.litert.node_table import Columns, NodeTable
+from nputrace._formats.litert.spans import INTERNAL, PREFIX, GraphProfile
 from nputrace._input.lines import Line
 from nputrace._input.source import Source
+from nputrace._input.tables import fold_heading
 from nputrace._input.values import length_ns
-from nputrace._model.diagnostics import Code, Diagnostics
-from nputrace._model.records import Record
+from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
+from nputrace._model.records import Record, Tier
 
 _MARKER = re.compile(
     r""""?(?:
@@ -38,14 +48,16 @@ _MARKER = re.compile(
     | (?P<subgraph>Subgraph\ \(index:\ (?P<index>\d{1,9})(?:\W+name:\ (?P<name>.*))?\)\ profile:)
     | (?P<internal>Delegate\ internal:)
     | (?P<run_order>'?={3,}\ Run\ Order\ =)
-    | (?P<end_of_rows>'?={3,}\ \w|Number\ of\ nodes\ executed)
+    | (?P<slowest>'?={3,}\ Top\ by\ Computation\ Time)
+    | (?P<other_table>'?={3,}\ \w|Number\ of\ nodes\ executed)
     | (?P<timings>(?:Subgraph\ \(index.*\)\ )?Timings\ \(microseconds\):)
     | (?P<model>Graph:\ \[(?P<path>.+)\])
+    | (?P<profiling>Enable\ op\ profiling:\ \[1\])
     | (?P<gpu>GPU\ delegate\ created|Created\ TensorFlow\ Lite\ delegate\ for\ GPU)
+    | (?P<spread>count=\d)
     )""",
     re.VERBOSE | re.IGNORECASE,
 )
-_FIGURE = re.compile(r"\b(count|first|curr|min|max|avg|std|p5|median|p95)=([\d.e+-]+)")
 _SETUP_STEPS = frozenset({"ModifyGraphWithDelegate", "AllocateTensors"})
 
 
@@ -56,51 +68,123 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
 class _Parser(ReportParser):
     def __init__(self, memory: dict[str, Any], diagnostics: Diagnostics) -> None:
         super().__init__(memory, diagnostics)
+        self._latency: Latency | None = None
+        self._section_line: int | None = None
         self._is_setup = self._has_subgraphs = False
         self._graphs: list[GraphProfile] = []
         #: The index and name of the graph that the next Run Order belongs to, if a title gave them.
         self._next_graph: tuple[int, str | None] | None = None
-        self._in_rows = False
-        self._table: RunOrder | None = None
+        #: The kind of marker that titles the next table, if any does.
+        self._banner: str | None = None
+        self._table: NodeTable | None = None
+        #: A table without a banner, whose first row will tell whether it repeats the last graph.
+        self._untitled: NodeTable | None = None
 
     def feed(self, line: Line) -> Iterator[Record]:
-        if marker := _MARKER.match(line.text):
+        if self._table and self._table.add(line):
+            return
+        if self._untitled and self._untitled.add(line):
+            yield from self._on_untitled_row(self._untitled)
+        elif marker := _MARKER.match(line.text):
             yield from self._on_marker(marker, line)
-        elif self._in_rows and line.whole:
-            if table := RunOrder.from_header(line):
-                self._table = self._table or table
-            elif self._table:
-                self._table.add(line, self.diagnostics)
+        elif table := NodeTable.from_header(line):
+            self._on_header(table)
+        elif "nference" in line.text:
+            yield from self._on_latency(line)
+        elif line.whole and self._banner == "run_order" and "nodetype" in fold_heading(line.text):
+            cause = "these are not the columns of a Run Order table, or not in their order"
+            raise CaptureError(Code.DAMAGED, cause, "use the profiler's own output", line.number)
+        elif line.whole and self._table and self._table.is_damaged_row(line.text):
+            warn_of_damaged_row(self.diagnostics, line.number)
+        untitled_line = self._untitled.header.line if self._untitled else None
+        self.began = self._latency.line if self._latency else self._section_line or untitled_line
+
+    def finish(self) -> Iterator[Record]:
+        had_section = bool(self._section_line)
+        yield from self._end_section()
+        if latency := self._latency:
+            if self.memory.get("profiling") and not had_section:
+                cause = "the log stops before its op profile"
+                self.diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, latency.line)
+            model = self.memory.get("model")
+            yield latency_record(latency.mean_ns, latency.attributes, latency.line, model)
+        self._latency = self._untitled = self.began = None
+
+    def _on_latency(self, line: Line) -> Iterator[Record]:
+        if latency := parse_latency(line, self.memory.get("spread", {})):
+            if self._latency and self._latency.repeats(latency):
+                self._latency = latency if latency.unit == "us" else self._latency
+            else:
+                yield from self.finish()
+                self._latency = latency
+        elif self._latency:
+            self._latency.add_figure(line)
 
     def _on_marker(self, marker: re.Match[str], line: Line) -> Iterator[Record]:
         kind = marker.lastgroup
-        new_run = kind == "model" or (kind == "run_order" and self._graphs and not self._next_graph)
-        if new_run or kind in ("setup", "regular") or (kind == "primary" and self._graphs):
-            yield from self.finish()
         if kind == "model":
+            yield from self.finish()
             self.memory.update(model=PureWindowsPath(marker["path"]).stem, gpu=False)
-        elif kind == "gpu":
-            self.memory["gpu"] = True
+            self.memory.update(profiling=False, spread={})
+        elif kind in ("gpu", "profiling"):
+            self.memory[kind] = True
+        elif kind == "spread":
+            self.memory["spread"] = dict(FIGURE.findall(line.text))
         elif kind == "timings":
-            self._end_rows()
+            self._end_table()
             if self._graphs and not self._graphs[-1].timings and self._take_timings(line):
-                yield from self.finish()
-        elif kind == "end_of_rows":
-            self._end_rows()
+                yield from self._end_section()
+        elif kind in ("slowest", "other_table"):
+            self._end_table()
+            self._banner = kind
         else:
-            self.began = self.began or line.number
+            follows = kind == "primary" or (kind == "run_order" and not self._next_graph)
+            if kind in ("setup", "regular") or (follows and self._graphs):
+                yield from self._end_section()
+            self._end_table()
+            self._section_line = self._section_line or line.number
             self._is_setup |= kind == "setup"
             self._has_subgraphs |= kind == "primary"
             if kind == "run_order":
-                self._graphs.append(GraphProfile(*(self._next_graph or (0, None)), line.number))
-                self._next_graph, self._in_rows = None, True
+                self._add_graph(line.number)
+                self._banner = kind
             elif kind in ("subgraph", "internal"):
-                self._end_rows()
                 self._next_graph = int(marker["index"] or INTERNAL), marker["name"]
+
+    def _on_header(self, table: NodeTable) -> None:
+        banner, by_type = self._banner, table.header.schema is Columns.TYPES
+        if self._table and not by_type and not self._table.reaches_its_end():
+            return  # a repeated header
+        self._end_table()
+        if banner == "run_order":
+            self._table = table
+        elif by_type or banner == "slowest":
+            if by_type and self._graphs and self._graphs[-1].is_substitute:
+                self._graphs.pop()  # this one covers every node
+            if not self._graphs:
+                self._add_graph(table.header.line).is_substitute = True
+                self._table = table
+        elif banner is None:
+            self._untitled = table
+
+    def _on_untitled_row(self, table: NodeTable) -> Iterator[Record]:
+        self._untitled = None
+        if not (first := table.parse(Diagnostics(""))):
+            self._untitled = table
+        elif self._next_graph or not self._graphs or not self._graphs[-1].has(first[0]):
+            if self._graphs and not self._next_graph:
+                yield from self._end_section()
+            self._add_graph(table.header.line)
+            self._table = table
+
+    def _add_graph(self, line: int) -> GraphProfile:
+        self._graphs.append(graph := GraphProfile(*(self._next_graph or (0, None)), line))
+        self._section_line, self._next_graph = self._section_line or line, None
+        return graph
 
     def _take_timings(self, line: Line) -> bool:
         """Return whether the section must end here."""
-        graph, figures = self._graphs[-1], dict(_FIGURE.findall(line.text))
+        graph, figures = self._graphs[-1], dict(FIGURE.findall(line.text))
         if line.whole or "std" in figures:
             with suppress(KeyError, ValueError):
                 # Of one run, or of runs that were all the same, there is no `avg`.
@@ -111,30 +195,50 @@ class _Parser(ReportParser):
             graph.index == INTERNAL or not (self._has_subgraphs or delegates)
         )
 
-    def _end_rows(self) -> None:
-        if self._table:
-            self._graphs[-1].rows = self._table.parse(self.diagnostics)
-        self._table, self._in_rows = None, False
+    def _end_table(self) -> None:
+        if table := self._table:
+            graph = self._graphs[-1]
+            graph.rows = table.parse(self.diagnostics)
+            graph.reaches_end, graph.missing_percent = (
+                table.reaches_its_end(),
+                table.missing_percent(),
+            )
+        self._table = self._untitled = self._banner = None
 
-    def finish(self) -> Iterator[Record]:
-        in_rows, began, is_setup = self._in_rows, self.began, self._is_setup
-        self._end_rows()
-        last = self._graphs[-1] if self._graphs else None
+    def _end_section(self) -> Iterator[Record]:
+        in_table, line, is_setup = bool(self._table), self._section_line, self._is_setup
+        self._end_table()
+        error = self._check_whole(in_table, line) if line else None
         graphs = [graph for graph in self._graphs if graph.rows]
-        self.began, self._graphs, self._next_graph = None, [], None
+        self._section_line, self._graphs, self._next_graph = None, [], None
         self._is_setup = self._has_subgraphs = False
-        cause = f"the profile stops {'in its Run Order' if in_rows else 'before its Timings line'}"
-        if began and not (last and last.timings):
-            self.diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, began)
         records: Iterator[Record]
         if is_setup or (graphs and all(row.op_type in _SETUP_STEPS for row in graphs[0].rows)):
-            records = map(spans.setup_record, graphs)
+            records = (spans.setup_record(graph) for graph in graphs if not graph.is_substitute)
         elif graphs and graphs[0].index == 0:
-            records = spans.inference_records(
-                graphs, self.memory.get("gpu", False), self.diagnostics
-            )
+            on_gpu = self.memory.get("gpu", False)
+            records = spans.inference_records(graphs, on_gpu, self.diagnostics)
         else:
             return
         for record in records:
-            record.model, record.error = self.memory.get("model"), cause if in_rows else None
+            record.model, record.error = self.memory.get("model"), error
+            if record.root.op.tier is Tier.INFERENCE and self._latency:
+                record.root.annotate({f"{PREFIX}.inference_avg_us": self._latency.mean_ns / 1000})
+                self._latency = None
             yield record
+
+    def _check_whole(self, in_table: bool, line: int) -> str | None:
+        """Warn of what is missing. Return the cause if that makes the inference too short."""
+        last = self._graphs[-1] if self._graphs and not self._next_graph else None
+        if last and last.reaches_end and last.missing_percent and any(r.calls for r in last.rows):
+            cause = f"the table lacks rows that took {last.missing_percent:.3g}% of the time"
+            self.diagnostics.warn(Code.INCONSISTENT, cause, "use the whole table", last.line)
+            return None if last.timings else cause
+        if last and (last.timings or last.reaches_end):
+            return None
+        is_short = in_table or bool(last and last.is_substitute)
+        cause = (
+            f"the profile stops {'before its last row' if is_short else 'before its Timings line'}"
+        )
+        self.diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, line)
+        return cause if is_short else None

@@ -8,7 +8,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from nputrace._formats.litert.run_order import NodeStats
+from nputrace._formats.common.printed_stats import printed_stats
+from nputrace._formats.litert.latency import spread_attributes
+from nputrace._formats.litert.node_table import UNNAMED, NodeStats
 from nputrace._input.values import cell_attributes, shares_ns
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
@@ -27,8 +29,8 @@ _ON_THE_CPU = re.compile("xnnpack|flex", re.IGNORECASE)
 _XNNPACK_OP = re.compile(r"\(N[A-Z]{1,4}[,)]")
 _CONTROL = frozenset({"WHILE", "IF", "CASE", "CALL_ONCE", "STABLEHLO_WHILE", "STABLEHLO_COMPOSITE"})
 _NODE = re.compile(r"(.*):(\d{1,9})", re.DOTALL)
-#: LiteRT 2 has these in place of names.
-_UNNAMED = ("[Builtin]", "[Delegate]", "[Unknown]")
+#: The GPU delegate lists the ops of a kernel with their node ids: `convolution_2d 1 -> relu 2`.
+_GPU_OP = re.compile(r"(?<![\w(])([a-z]\w*) \d+\b")
 #: Ops that add up to this many times their delegate's time are in cycles, not microseconds.
 _IMPLAUSIBLE = 10
 
@@ -43,6 +45,14 @@ class GraphProfile:
     #: From its `Timings` line, in microseconds.
     timings: dict[str, str] = field(default_factory=dict)
     mean_ns: int | None = None
+    #: Whether its rows are from another table, for want of the Run Order.
+    is_substitute: bool = False
+    #: Whether its cumulative share reaches 100%, and how much of that no row has.
+    reaches_end: bool = False
+    missing_percent: float = 0
+
+    def has(self, node: NodeStats) -> bool:
+        return any(row[:4] == node[:4] for row in self.rows)
 
 
 def is_partition(row: NodeStats) -> bool:
@@ -51,24 +61,19 @@ def is_partition(row: NodeStats) -> bool:
 
 def setup_record(graph: GraphProfile) -> Record:
     steps = [
-        Span(
-            shared_op(row.op_type, Tier.LEVEL, Timing.AVERAGED),
-            length,
-            attributes=_row_attributes(row),
-        )
-        for row, length in zip(graph.rows, _lengths_ns(graph.rows), strict=True)
+        Span(shared_op(row.op_type, Tier.LEVEL, Timing.AVERAGED), ns, None, (), _figures(row))
+        for row, ns in zip(graph.rows, _lengths_ns(graph.rows), strict=True)
     ]
     op = shared_op("initialisation", Tier.SETUP, Timing.AVERAGED)
-    return Record(
-        Span(op, graph.mean_ns, None, steps, _timing_attributes(graph)), "", line=graph.line
-    )
+    root = Span(op, graph.mean_ns, None, steps, _timing_attributes(graph))
+    return Record(root, "", line=graph.line, resolution_ns=_resolution_ns([graph]))
 
 
 def inference_records(
     graphs: list[GraphProfile], on_gpu: bool, diagnostics: Diagnostics
 ) -> Iterator[Record]:
     primary, *inner_graphs = graphs
-    # Early releases list the ops inside delegates among the inner_graphs.
+    # Early releases list the ops inside delegates among the others.
     if inner := [row for row in primary.rows if row.op_type == "DelegateOpInvoke"]:
         primary.rows = [row for row in primary.rows if row.op_type != "DelegateOpInvoke"]
         inner_graphs.append(GraphProfile(INTERNAL, None, primary.line, inner))
@@ -76,8 +81,8 @@ def inference_records(
         primary.rows + [r for b in inner_graphs if b.index > 0 for r in b.rows], on_gpu
     )
     rows, attributes = builder.spans(primary.rows), _timing_attributes(primary)
-    if any(_name_and_index(row)[0] in _UNNAMED for row in primary.rows):
-        attributes = {f"{PREFIX}.total_of_runs": True}
+    if any(_name_and_index(row)[0] in UNNAMED for row in primary.rows):
+        attributes = {attr.TOTAL: True, f"{PREFIX}.total_of_runs": True}
         cause = "LiteRT 2 adds up all runs without counting them, so these times are their total"
         diagnostics.warn(
             Code.MISSING_DETAIL, cause, "divide them by the number of runs", primary.line
@@ -88,10 +93,19 @@ def inference_records(
     unplaced = builder.nest(inner_graphs)
     root = Span(shared_op("inference", Tier.INFERENCE, Timing.AVERAGED), primary.mean_ns)
     root.children, root.attributes = rows, attributes
-    yield Record(root, digest(_lengths_ns(primary.rows)), line=primary.line)
+    key, resolution_ns = digest(_lengths_ns(primary.rows)), _resolution_ns(graphs)
+    yield Record(root, key, line=primary.line, resolution_ns=resolution_ns)
     if unplaced:
         op = shared_op("inside delegates and subgraphs", Tier.SUMMARY, Timing.AVERAGED)
-        yield Record(Span(op, None, children=unplaced), "", line=inner_graphs[0].line)
+        root = Span(op, None, children=unplaced)
+        yield Record(root, "", line=inner_graphs[0].line, resolution_ns=resolution_ns)
+
+
+def _resolution_ns(graphs: list[GraphProfile]) -> int:
+    """A row is rounded to 1 us for each of its calls, and a `Timings` line to six digits."""
+    calls = max(sum(row.calls for row in graph.rows) / (len(graph.rows) or 1) for graph in graphs)
+    longest_ns = max(graph.mean_ns or 0 for graph in graphs)
+    return max(round(1000 * calls), 1000, longest_ns // 100_000)
 
 
 class _SpanBuilder:
@@ -136,17 +150,16 @@ class _SpanBuilder:
         return "GPU" if inner and self._on_gpu else None
 
     def _span(self, row: NodeStats, length_ns: int) -> Span:
-        op_type, attributes = row.op_type.removeprefix("Delegate/"), _identity(row)
+        op_type = row.op_type.removeprefix("Delegate/")
         accelerator, partition = self._accelerator(row), is_partition(row)
-        if not partition:
-            attributes[attr.OP_TYPE] = op_type
+        name, attributes = (op_type, _identity(row)) if partition else _typed(op_type, row)
         if self._accelerated:
             attributes[attr.DEVICE] = accelerator or "CPU"
             if op_type not in _CONTROL and not (partition and accelerator):
                 attributes[attr.OP_FALLBACK] = not accelerator
         tier = Tier.SUBGRAPH if partition else Tier.OP
-        op = shared_op(op_type, tier, Timing.AVERAGED, lane=accelerator, attributes=attributes)
-        span = Span(op, length_ns, attributes=_row_attributes(row))
+        op = shared_op(name, tier, Timing.AVERAGED, lane=accelerator, attributes=attributes)
+        span = Span(op, length_ns, attributes=_figures(row))
         if partition or op_type in _CONTROL:
             (self._partitions if partition else self._controls).append(span)
         return span
@@ -161,12 +174,10 @@ def _inner_ops(rows: list[NodeStats], hosts: list[Span]) -> list[Span]:
     shown_ns = shares_ns(hosts_ns, lengths_ns, sum(lengths_ns)) if in_cycles else lengths_ns
     spans = []
     for row, length_ns, printed_ns in zip(rows, shown_ns, lengths_ns, strict=True):
-        op_type = _name_and_index(row)[0].removeprefix("Delegate/")
-        op = shared_op(
-            op_type, Tier.OP, timing, attributes={**_identity(row), attr.OP_TYPE: op_type}
-        )
+        name, attributes = _typed(_name_and_index(row)[0].removeprefix("Delegate/"), row)
+        op = shared_op(name, Tier.OP, timing, attributes=attributes)
         cycles = {attr.CYCLES: min(printed_ns // 1000, 2**63 - 1), attr.CALLS: row.calls}
-        spans.append(Span(op, length_ns, attributes=cycles if in_cycles else _row_attributes(row)))
+        spans.append(Span(op, length_ns, attributes=cycles if in_cycles else _figures(row)))
     return spans
 
 
@@ -191,21 +202,31 @@ def _name_and_index(row: NodeStats) -> tuple[str, int | None]:
 def _identity(row: NodeStats) -> dict[str, Value]:
     name, index = _name_and_index(row)
     attributes: dict[str, Value] = {} if index is None else {f"{PREFIX}.node": index}
-    if name not in _UNNAMED:
+    if name and name not in UNNAMED:
         outputs = name.startswith("[") and name.endswith("]") and name[1:-1]
         attributes[attr.OP_NAME] = outputs or row.name
     return attributes
 
 
-def _row_attributes(row: NodeStats) -> dict[str, Value]:
-    figures = {**cell_attributes(PREFIX, row.other_cells), f"{PREFIX}.avg_ms": row.average_ns / 1e6}
-    return figures | ({attr.CALLS: row.calls} if row.calls else {})
+def _typed(printed_type: str, row: NodeStats) -> tuple[str, dict[str, Value]]:
+    """An op's span name and constant attributes. A fused kernel has the type of its first op."""
+    types = _GPU_OP.findall(printed_type) if _GPU_OP.match(printed_type) else [printed_type]
+    attributes = _identity(row) | {attr.OP_TYPE: types[0]}
+    if len(types) > 1:
+        attributes[attr.OP_FUSED] = tuple(types)
+    return " + ".join(types), attributes
+
+
+def _figures(row: NodeStats) -> dict[str, Value]:
+    return {
+        **cell_attributes(PREFIX, row.other_cells.items()),
+        f"{PREFIX}.avg_ms": row.average_ns / 1e6,
+        **printed_stats("ms", calls=row.calls, first=row.other_cells.get("first_ms")),
+    }
 
 
 def _timing_attributes(graph: GraphProfile) -> dict[str, Value]:
-    attributes = cell_attributes(
-        PREFIX, ((f"{name}_us", cell) for name, cell in graph.timings.items())
+    cells = (
+        ("runs" if name == "count" else f"{name}_us", cell) for name, cell in graph.timings.items()
     )
-    if (count := attributes.pop(f"{PREFIX}.count_us", None)) is not None:
-        attributes[f"{PREFIX}.runs"] = attributes[attr.INFERENCE_COUNT] = count
-    return attributes
+    return cell_attributes(PREFIX, cells) | spread_attributes(graph.timings)

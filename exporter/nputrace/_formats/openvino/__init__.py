@@ -7,7 +7,7 @@ FORMAT = Format(
     name="openvino",
     hints=HINTS,
     profiler="OpenVINO",
-    reads="benchmark_app's counter reports as CSV or JSON, with its benchmark_report",
+    reads="benchmark_app's counter reports as CSV or JSON; its log's -pc table or latency",
     layouts=(
         Layout("csv", ("execstatus",), deferred(__name__, "counter_reports.read_csv")),
         Layout(
@@ -15,10 +15,11 @@ FORMAT = Format(
             ('"detailed_performance"', '"avg_performance"'),
             deferred(__name__, "counter_reports.read_json"),
         ),
+        Layout("console", ("layertype:", "throughput:"), deferred(__name__, "console.read")),
         Layout(
             "statistics",
             ("configuration setup", '"configuration_setup"'),
-            deferred(__name__, "benchmark_report.decline"),
+            deferred(__name__, "benchmark_report.read"),
             last_resort=True,
         ),
     ),

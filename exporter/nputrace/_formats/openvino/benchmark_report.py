@@ -15,10 +15,12 @@ from pathlib import PureWindowsPath
 from typing import NamedTuple
 
 from nputrace._config import Settings
+from nputrace._formats.common.console_log import assign_key
+from nputrace._formats.common.printed_stats import latency_record, printed_stats
 from nputrace._input.json_stream import member
 from nputrace._input.lines import lines
 from nputrace._input.source import Source, open_file
-from nputrace._input.values import cell_attributes
+from nputrace._input.values import cell_attributes, length_ns
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 from nputrace._model.records import Record, Value
@@ -40,12 +42,38 @@ class RunInfo(NamedTuple):
     attributes: dict[str, Value]
 
 
-def decline(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
-    if _sections(source).get("execution_results"):
+def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
+    """It is a capture of its own only if the run was asked for no counters."""
+    sections = _sections(source)
+    if not sections.get("execution_results"):
+        return
+    is_alone = _options(sections).get("report_type") == "no_counters"
+    if not (record := latency_only(_run_info(sections), None) if is_alone else None):
         cause = "this is benchmark_app's summary, which has no layers"
         remedy = "give the counters report that -report_type average_counters writes beside it"
         raise CaptureError(Code.COMPANION, cause, remedy)
-    return iter(())
+    yield assign_key(
+        record, 0, may_grow=f"{PREFIX}.throughput" not in (record.root.attributes or ())
+    )
+
+
+def latency_only(run: RunInfo, line: int | None) -> Record | None:
+    """Releases before 2022 print only the median, which then stands for the mean."""
+    get = run.attributes.get
+    median = get(f"{PREFIX}.latency_ms", get(f"{PREFIX}.latency_median"))
+    spread = printed_stats(
+        "ms",
+        minimum=get(f"{PREFIX}.min_latency", get(f"{PREFIX}.latency_min")),
+        maximum=get(f"{PREFIX}.max_latency", get(f"{PREFIX}.latency_max")),
+        median=median,
+        first=get(f"{PREFIX}.first_inference_time_ms"),
+    )
+    with suppress(ValueError):
+        mean_ns = length_ns(
+            get(f"{PREFIX}.avg_latency", get(f"{PREFIX}.latency_avg", median)), "ms"
+        )
+        return latency_record(mean_ns, run.attributes | spread, line, run.model)
+    return None
 
 
 def read_beside(source: Source) -> RunInfo:
@@ -54,24 +82,31 @@ def read_beside(source: Source) -> RunInfo:
         path = source.path.with_name(_COUNTERS.sub("benchmark_report", source.path.name))
         with suppress(OSError, CaptureError), open_file(path, source.others) as summary:
             sections = _sections(summary)
-            options = {k.lstrip("-"): v for k, v in sections.get("cmd_options", {}).items()}
-            same_kind = named[1] in (options.get("report_type", named[1]), "sorted")
+            same_kind = named[1] in (_options(sections).get("report_type", named[1]), "sorted")
             if same_kind and abs(summary.modified_ns - source.modified_ns) <= _SAME_RUN_NS:
                 source.companions.append(path)
-                return _run_info(options, sections)
+                return _run_info(sections)
     return RunInfo(None, {})
 
 
-def _run_info(options: dict[str, str], sections: dict[str, dict[str, str]]) -> RunInfo:
-    figures = sections.get("configuration_setup", {}) | sections.get("execution_results", {})
+def run_info(figures: dict[str, str], model_path: str = "") -> RunInfo:
     attributes = cell_attributes(PREFIX, figures.items())
     if device := attributes.pop(f"{PREFIX}.target_device", None):
         attributes[attr.DEVICE] = device
-    for key in ("total_number_of_iterations", "iterations_num"):
-        if isinstance(count := attributes.get(f"{PREFIX}.{key}"), int):
-            attributes[attr.INFERENCE_COUNT] = count
-    path = options.get("m") or options.get("path_to_model") or ""
-    return RunInfo(PureWindowsPath(path).stem or None, attributes)
+    count = attributes.get(f"{PREFIX}.total_number_of_iterations") or figures.get("iterations_num")
+    return RunInfo(
+        PureWindowsPath(model_path).stem or None, attributes | printed_stats("ms", count=count)
+    )
+
+
+def _run_info(sections: dict[str, dict[str, str]]) -> RunInfo:
+    figures = sections.get("configuration_setup", {}) | sections.get("execution_results", {})
+    options = _options(sections)
+    return run_info(figures, options.get("m") or options.get("path_to_model") or "")
+
+
+def _options(sections: dict[str, dict[str, str]]) -> dict[str, str]:
+    return {name.lstrip("-"): value for name, value in sections.get("cmd_options", {}).items()}
 
 
 def _sections(source: Source) -> dict[str, dict[str, str]]:

@@ -22,10 +22,16 @@ from typing import Any
 from nputrace._config import Settings
 from nputrace._formats.common.console_log import assign_key, warn_of_damaged_row
 from nputrace._formats.openvino.benchmark_report import read_beside
-from nputrace._formats.openvino.counters import CounterTable, Node, averaged_record, is_executed
+from nputrace._formats.openvino.counters import (
+    CounterTable,
+    Node,
+    averaged_record,
+    is_executed,
+    same_model,
+)
 from nputrace._input.json_stream import COPY_AGAIN, member
 from nputrace._input.limits import check_spans
-from nputrace._input.lines import Line, lines
+from nputrace._input.lines import Line, lines, strip_prefixes
 from nputrace._input.source import Source
 from nputrace._input.tables import (
     Header,
@@ -77,8 +83,7 @@ def _reports(tables: list[CounterTable]) -> list[list[CounterTable]]:
     """There are several only in files that were joined."""
     reports: list[list[CounterTable]] = []
     for table in tables:
-        names = reports[-1][0].names if reports else None
-        if names and (table.names == names or (table.total_ns is None and table.names < names)):
+        if reports and reports[-1][0].nodes and same_model(table, reports[-1][0]):
             reports[-1].append(table)
         else:
             reports.append([table])
@@ -88,24 +93,24 @@ def _reports(tables: list[CounterTable]) -> list[list[CounterTable]]:
 def _raw_tables(source: Source) -> Iterator[_RawTable]:
     table = None
     for line in lines(source):
-        if not _STATUS.search(line.text) and (found := find_header(line, _REQUIRED)):
+        if not _STATUS.search(line.text) and (header := find_header(line, _REQUIRED)):
             yield from filter(None, [table])
-            table = _RawTable(found)
+            table = _RawTable(header)
         elif table:
-            _take(table, line)
+            _add_line(table, line)
     yield from filter(None, [table])
 
 
-def _take(table: _RawTable, line: Line) -> None:
+def _add_line(table: _RawTable, line: Line) -> None:
     """Rows may follow the total, if someone has sorted them."""
-    if total := _SORTED_TOTAL.match(line.text):
+    header, name, status = table.header, table.columns["layername"], table.columns["execstatus"]
+    text = strip_prefixes(line.raw, header.prefixes).strip()
+    row = split_row(text, header.delimiter, len(header.headings), name)
+    if not row[status] and (total := _SORTED_TOTAL.match(text)):
         table.total = total[1]
-        return
-    name, status = table.columns["layername"], table.columns["execstatus"]
-    row = split_row(line.text, table.header.delimiter, len(table.header.headings), name)
-    if row[name].lower() == "total" and not row[status]:
+    elif not row[status] and row[name].lower() == "total":
         table.total = table.total or (Row(line.number, row) if line.whole or row[-1] else None)
-    elif line.whole and (_STATUS.search(row[status]) or (all(row) and not table.total)):
+    elif line.whole and row[1] and (_STATUS.search(text) or (all(row) and not table.total)):
         table.rows.append(Row(line.number, row))
         check_spans(len(table.rows), "profile a smaller model", line.number)
 

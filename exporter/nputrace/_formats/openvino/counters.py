@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from itertools import groupby
 from typing import NamedTuple
 
 from nputrace._formats.common.names import short_name
@@ -9,7 +10,7 @@ from nputrace._formats.openvino.benchmark_report import PREFIX, RunInfo
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest
-from nputrace._model.records import Leaves, Op, Record, Span, Tier, Timing, Value, shared_op
+from nputrace._model.records import Column, Leaves, Op, Record, Span, Tier, Timing, Value, shared_op
 
 #: Rows are printed to the microsecond, and the total of a sorted report to ten.
 _ROW_ROUNDING_NS, _TOTAL_ROUNDING_NS = 1000, 5000
@@ -22,6 +23,8 @@ class Node(NamedTuple):
     executed: bool
     real_ns: int
     cpu_ns: int
+    #: Its partition, under HETERO.
+    subgraph: int | None = None
 
 
 @dataclass(slots=True)
@@ -45,6 +48,10 @@ def is_executed(status: str) -> bool:
     return word == "EXECUTED"
 
 
+def same_model(table: CounterTable, first: CounterTable) -> bool:
+    return table.names == first.names or (table.total_ns is None and table.names < first.names)
+
+
 def averaged_record(
     tables: list[CounterTable], run: RunInfo, diagnostics: Diagnostics
 ) -> Record | None:
@@ -62,15 +69,11 @@ def averaged_record(
             if node.executed:
                 runs[node.name, seen[node.name]].append(node)
                 seen[node.name] += 1
-    ops = Leaves(
-        [_op(nodes[0]) for nodes in runs.values()],
-        [round(sum(node.real_ns for node in nodes) / len(used)) for nodes in runs.values()],
-        counters={
-            f"{PREFIX}.cpu_time_ns": [
-                round(sum(node.cpu_ns for node in nodes) / len(used)) for nodes in runs.values()
-            ]
-        },
-    )
+    partitions = [
+        (subgraph, _ops(list(layers), len(used)))
+        for subgraph, layers in groupby(runs.values(), lambda nodes: nodes[0].subgraph)
+    ]
+    ops = partitions[0][1] if partitions[0][0] is None else [_subgraph(*p) for p in partitions]
     root_attributes: dict[str, Value] = {**run.attributes, f"{PREFIX}.tables": len(used)}
     if not_run := tuple(node.name for node in used[0].nodes if not node.executed):
         root_attributes[f"{PREFIX}.not_run"] = not_run
@@ -81,6 +84,21 @@ def averaged_record(
     )
     first = digest([node.real_ns for node in used[0].nodes])  # more tables only revise the mean
     return Record(root, first, line=tables[0].line, model=run.model)
+
+
+def _ops(layers: list[list[Node]], tables: int) -> Leaves:
+    cpu_ns: Column = [round(sum(node.cpu_ns for node in nodes) / tables) for nodes in layers]
+    return Leaves(
+        [_op(nodes[0]) for nodes in layers],
+        [round(sum(node.real_ns for node in nodes) / tables) for nodes in layers],
+        counters={f"{PREFIX}.cpu_time_ns": cpu_ns},
+    )
+
+
+def _subgraph(number: int | None, ops: Leaves) -> Span:
+    identity = {attr.SUBGRAPH_ID: number or 0}
+    op = shared_op(f"subgraph{number}", Tier.SUBGRAPH, attributes=identity)
+    return Span(op, None, children=ops)
 
 
 def _op(node: Node) -> Op:

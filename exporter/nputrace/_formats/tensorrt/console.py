@@ -5,11 +5,14 @@
     [03/04/2025-09:10:11] [I]       10.00     0.2500       0.2490     100.0   stem/Conv + Relu
     [03/04/2025-09:10:11] [I]       10.00     0.2500       0.2490     100.0   Total
 
-Older releases print the name first. The rest of the log is ignored.
+Older releases print the name first. The performance summary comes before the table, and is the
+inference only if no table follows. The rest of the log is ignored.
 """
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import PureWindowsPath
 from typing import Any
 
 from nputrace._config import Settings
@@ -19,6 +22,8 @@ from nputrace._formats.common.console_log import (
     read_reports,
     warn_of_damaged_row,
 )
+from nputrace._formats.common.printed_stats import printed_stats
+from nputrace._formats.tensorrt.latency import PerformanceSummary, timer_of
 from nputrace._formats.tensorrt.layers import PREFIX, Layer, averaged_record
 from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line
@@ -27,9 +32,13 @@ from nputrace._input.values import length_ns
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.records import Record, Value
 
-_LOGGER = re.compile(r"(?:\[[\d/:-]+\] ?)?(?:\[[VIWEF]\] *)?")
+_LOGGER = re.compile(r"(?:\[[\d/:-]+\] ?)?\[[VIWEF]\] *")
 _TITLE = re.compile(r"=== Profile \((\d{1,12}) iterations ?\) ===")
-_NUMBER = re.compile(r"\d{1,12}\.\d{1,9}|-?nan")
+_HEADER = re.compile(r"(Layer +)?Time ?\(ms\) +Avg\.")
+_COMMAND = re.compile(r"&&&& (RUNNING|PASSED|FAILED) ")
+_MODEL = re.compile(r"--(?:onnx|loadEngine|deploy|uff)=(\S+)")
+_QUERIES = re.compile(r"Timing trace has (\d{1,12}) queries")
+_NUMBER = re.compile(r"\d{1,12}\.\d{0,9}|-?nan")
 _TWO_NUMBERS = re.compile(r"\d\.\d+ +\d+\.\d")
 
 
@@ -37,72 +46,160 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
     return read_reports(source, diagnostics, _Parser)
 
 
-class _Parser(ReportParser):
-    def __init__(self, memory: dict[str, Any], diagnostics: Diagnostics) -> None:
-        super().__init__(memory, diagnostics)
-        self._count = 0
-        self._columns: list[str] = []
-        self._name_is_first = False
-        self._layers: list[Layer] = []
+@dataclass(slots=True)
+class _LayerTable:
+    line: int
+    #: Of the runs. None without the title.
+    count: int | None = None
+    header: Line | None = None
+    columns: list[str] = field(default_factory=list)
+    name_is_first: bool = False
+    layers: list[Layer] = field(default_factory=list)
+    #: A logged line that is no row, unless a terminal has wrapped it.
+    unfinished: Line | None = None
 
-    def feed(self, line: Line) -> Iterator[Record]:
-        logger = _LOGGER.match(line.text)
-        text = line.text[logger.end() if logger else 0 :]
-        if title := _TITLE.match(text):
-            yield from self.finish()
-            self.began, self._count, self._columns = line.number, int(title[1]), []
-        elif self.began and not self._columns:
-            if "Layer" in text and "Avg." in text:
-                median = ["median_ms"] * ("Median" in text)
-                self._columns = ["time_ms", "average_ms", *median, "percentage"]
-                self._name_is_first = text.startswith("Layer")
-        elif self.began and (layer := self._layer(text)):
-            if layer.name == "Total":
-                yield from self._end(layer, line)
-            elif line.whole:
-                self._layers.append(layer)
-                check_spans(len(self._layers), "profile a smaller model", line.number)
-        elif self.began and line.whole and _TWO_NUMBERS.search(text):
-            warn_of_damaged_row(self.diagnostics, line.number)
-
-    def finish(self) -> Iterator[Record]:
-        cause, began = "the profile stops before its total", self.began
-        if record := self._record():
-            yield self.cut_short(record, cause)
-        elif began:
-            self.diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, began)
-
-    def _layer(self, text: str) -> Layer | None:
-        if self._name_is_first:
-            name, *numbers = text.rsplit(maxsplit=len(self._columns)) or [""]
+    def parse_row(self, text: str) -> Layer | None:
+        if self.name_is_first:
+            name, *numbers = text.rsplit(maxsplit=len(self.columns)) or [""]
         else:
-            *numbers, name = text.split(maxsplit=len(self._columns)) or [""]
-        if len(numbers) != len(self._columns) or not all(map(_NUMBER.fullmatch, numbers)):
+            *numbers, name = text.split(maxsplit=len(self.columns)) or [""]
+        if len(numbers) != len(self.columns) or not all(map(_NUMBER.fullmatch, numbers)):
             return None
         if "nan" in numbers[0] + numbers[1]:
             return None
-        figures: dict[str, Value] = {
-            f"{PREFIX}.{column}": float(number)
-            for column, number in zip(self._columns, numbers, strict=True)
-            if "nan" not in number
-        }
-        if len(numbers[1].partition(".")[2]) > 2 or not self._count:
+        cells = {c: n for c, n in zip(self.columns, numbers, strict=True) if "nan" not in n}
+        figures: dict[str, Value] = {f"{PREFIX}.{c}": float(number) for c, number in cells.items()}
+        figures |= printed_stats("ms", median=cells.get("median_ms"))
+        if len(numbers[1].partition(".")[2]) > 2 or not self.count:
             del figures[f"{PREFIX}.average_ms"]
             return Layer(name, length_ns(numbers[1], "ms"), figures)
         # In 7.x most averages are printed as 0.00 or 0.01. The total has the digits.
-        return Layer(name, round(length_ns(numbers[0], "ms") / self._count), figures)
+        return Layer(name, round(length_ns(numbers[0], "ms") / self.count), figures)
 
-    def _end(self, total: Layer, line: Line) -> Iterator[Record]:
-        sum_ns = sum(layer.average_ns for layer in self._layers)
-        rounding_ns = (len(self._layers) + 1) * (
-            100 + 10_000 // (self._count or 1)
-        ) + sum_ns // 1000
-        if abs(sum_ns - total.average_ns) > rounding_ns:
-            cause = f"the layers add up to {sum_ns / 1e6:g} ms, not {total.average_ns / 1e6:g}"
-            remedy = "the layers were used; check that the console drops no lines"
-            self.diagnostics.warn(Code.INCONSISTENT, cause, remedy, line.number)
-        yield from filter(None, [self._record()])
+    def is_total(self, row: Layer) -> bool:
+        """A layer may have that name too. Its percentage is then to scale with the others'."""
+        if row.name != "Total" or not self.layers:
+            return False
+        scale = row.average_ns / (sum(layer.average_ns for layer in self.layers) or 1)
+        expected, rounding = sum(map(_percent, self.layers)) * scale, 0.1 * len(self.layers) * scale
+        return _percent(row) > 99.9 or abs(_percent(row) - expected) > rounding + 0.1
 
-    def _record(self) -> Record | None:
-        layers, began, self._layers, self.began = self._layers, self.began, [], None
-        return averaged_record(layers, self._count, began) if layers and began else None
+    def rounding_ns(self, sum_ns: int) -> int:
+        return (len(self.layers) + 1) * (100 + 10_000 // (self.count or 1)) + sum_ns // 1000
+
+
+def _percent(layer: Layer) -> float:
+    percent = layer.attributes.get(f"{PREFIX}.percentage")
+    return percent if isinstance(percent, float) else 0
+
+
+def _without_logger(text: str) -> str:
+    return text[logger.end() :] if (logger := _LOGGER.match(text)) else text
+
+
+class _Parser(ReportParser):
+    def __init__(self, memory: dict[str, Any], diagnostics: Diagnostics) -> None:
+        super().__init__(memory, diagnostics)
+        self._summary: PerformanceSummary | None = None
+        self._table: _LayerTable | None = None
+
+    def feed(self, line: Line) -> Iterator[Record]:
+        if self._table and (layer := self._row(self._table, line)):
+            yield from self._on_row(self._table, layer, line)
+        else:
+            yield from self._on_other_line(_without_logger(line.text), line)
+        opened = self._summary or self._table
+        self.began = opened.line if opened else None
+
+    def finish(self) -> Iterator[Record]:
+        had_table = bool(self._table)
+        yield from self._cut_table()
+        summary, self._summary, self.began = self._summary, None, None
+        count, model = self.memory.get("queries"), self.memory.get("model")
+        if summary and (record := summary.record(count, model)):
+            if self.memory.get("profiling") and not had_table:
+                cause = "the log stops before its profile"
+                self.diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, summary.line)
+            self.memory["queries"] = None
+            yield record
+
+    def _row(self, table: _LayerTable, line: Line) -> Layer | None:
+        if not table.header:
+            return None
+        text, unfinished = line.under(table.header), table.unfinished
+        has_logger = bool(_LOGGER.match(table.header.text))
+        is_logged = has_logger and bool(_LOGGER.match(text))
+        layer = table.parse_row(_without_logger(text) if has_logger else text)
+        if unfinished and not is_logged:
+            start = _without_logger(unfinished.text)
+            layer = table.parse_row(start + text) or table.parse_row(f"{start} {text}")
+            if not layer:
+                table.unfinished = unfinished._replace(text=unfinished.text + text)
+                return None
+        elif unfinished:
+            self._check_dropped(unfinished)
+        table.unfinished = line._replace(text=text) if is_logged and not layer else None
+        if not (layer or is_logged):
+            self._check_dropped(line)
+        return layer
+
+    def _check_dropped(self, line: Line) -> None:
+        if line.whole and _TWO_NUMBERS.search(line.text):
+            warn_of_damaged_row(self.diagnostics, line.number)
+
+    def _on_row(self, table: _LayerTable, layer: Layer, line: Line) -> Iterator[Record]:
+        if table.is_total(layer):
+            sum_ns = sum(row.average_ns for row in table.layers)
+            if abs(sum_ns - layer.average_ns) > table.rounding_ns(sum_ns):
+                cause = f"the layers add up to {sum_ns / 1e6:g} ms, not {layer.average_ns / 1e6:g}"
+                remedy = "the layers were used; check that the console drops no lines"
+                self.diagnostics.warn(Code.INCONSISTENT, cause, remedy, line.number)
+            yield self._record(table)
+        elif line.whole:
+            table.layers.append(layer)
+            check_spans(len(table.layers), "profile a smaller model", line.number)
+
+    def _on_other_line(self, text: str, line: Line) -> Iterator[Record]:
+        if title := _TITLE.match(text):
+            yield from self._cut_table()
+            self._table = _LayerTable(line.number, int(title[1]))
+        elif header := _HEADER.match(text):
+            if self._table and self._table.layers:
+                yield from self._cut_table()
+            table = self._table = self._table or _LayerTable(line.number)
+            median = ["median_ms"] * ("Median" in text)
+            table.columns = ["time_ms", "average_ms", *median, "percentage"]
+            table.header, table.name_is_first, table.unfinished = line, bool(header[1]), None
+        elif command := _COMMAND.match(text):
+            self.memory["profiling"] = False
+            yield from self.finish()
+            model = _MODEL.search(text) if command[1] == "RUNNING" else None
+            self.memory["model"] = PureWindowsPath(model[1]).stem if model else None
+        elif text == "Profile: Enabled":
+            self.memory["profiling"] = True
+        elif queries := _QUERIES.match(text):
+            yield from self.finish()
+            self.memory["queries"] = queries[1]
+        elif timer := timer_of(text):
+            if self._summary and timer in self._summary.timers:
+                yield from self.finish()
+            self._summary = self._summary or PerformanceSummary(line.number)
+            self._summary.add(text)
+        elif self._summary:
+            self._summary.add(text)
+
+    def _cut_table(self) -> Iterator[Record]:
+        cause, table = "the profile stops before its total", self._table
+        if table and table.layers:
+            yield self.cut_short(self._record(table), cause)
+        elif table:
+            self.diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, table.line)
+        self._table = None
+
+    def _record(self, table: _LayerTable) -> Record:
+        record = averaged_record(table.layers, table.count, table.line)
+        if self._summary:
+            record.root.annotate(self._summary.attributes())
+        self._table = self._summary = None
+        self.memory["profiling"] = False
+        return record

@@ -18,6 +18,7 @@ from typing import Any
 
 from nputrace._config import Settings
 from nputrace._formats.common.console_log import assign_key
+from nputrace._formats.common.printed_stats import printed_stats
 from nputrace._formats.tensorrt.layers import PREFIX, Layer, averaged_record
 from nputrace._input.json_stream import JsonText, escaping_names
 from nputrace._input.limits import check_spans
@@ -47,14 +48,15 @@ def read_profile(source: Source, settings: Settings, diagnostics: Diagnostics) -
         line, count, layers = text.line, None, list[Layer]()
         for entry in entries:
             try:
-                if "count" in entry:
+                if "count" in entry and "name" not in entry:
                     count = integer(entry["count"])
                     continue
                 name, average_ns = str(entry.pop("name")), length_ns(entry.pop("averageMs"), "ms")
             except (KeyError, ValueError):
                 text.warn_of_entry(diagnostics)
                 continue
-            layers.append(Layer(name, average_ns, dict(flattened(PREFIX, entry))))
+            median = printed_stats("ms", median=entry.get("medianMs"))
+            layers.append(Layer(name, average_ns, dict(flattened(PREFIX, entry)) | median))
             check_spans(len(layers), "profile a smaller model", text.line)
         if layers:
             record = averaged_record(layers, count, line)

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from nputrace._formats.common.names import short_name
+from nputrace._formats.common.printed_stats import printed_stats
 from nputrace._model import attributes as attr
 from nputrace._model.records import Op, Record, Span, Tier, Timing, Value, shared_op
 
@@ -15,7 +16,15 @@ _REFORMAT = re.compile(
 #: What moves data to and from the DLA, or waits for it.
 _HANDOVER = re.compile(r" (to nvm|from nvm|copy finish|finish)$")
 _ADDED_BY_THE_RUNTIME = "[trainStation"
-_WEIGHTS = (".weight", ".bias", ".running_mean", ".running_var")
+#: Constants that were folded into a layer: parameters, and tensors that an exporter numbered.
+_CONSTANT = re.compile(
+    r"[._](?:weights?|bias(?:es)?|running_mean|running_var|gamma|beta)(?:_[\d_]*|_clone_\d+)?$"
+    r"|^onnx::|^\d+$|_output_\d+$"
+)
+#: A fused pointwise kernel lists its ops in brackets, and may nest: `PWN(PWN(Sigmoid_1), Mul_2)`.
+_POINTWISE = re.compile(r"\bPWN\(")
+#: What the graph compiler appends to its kernels' names, and puts before them.
+_GENERATED = re.compile(r"_0x[0-9a-f]{8,}|_myl\d+_\d+$|^__my[le]\d*_")
 _UNNAMED = re.compile(r"\(Unnamed Layer\* \d+\) \[(\w+)\]")
 _FUSION = re.compile(r" (?:\+|\|\|) ")
 
@@ -26,7 +35,7 @@ class Layer(NamedTuple):
     attributes: dict[str, Value]
 
 
-def averaged_record(layers: list[Layer], count: int | None, line: int) -> Record:
+def averaged_record(layers: list[Layer], count: object, line: int) -> Record:
     names = [layer.name for layer in layers]
     uses_dla = any(name.endswith((" to nvm", " from nvm")) for name in names)
     on_dla = [uses_dla and _is_dla_partition(names, n) for n in range(len(names))]
@@ -35,7 +44,7 @@ def averaged_record(layers: list[Layer], count: int | None, line: int) -> Record
         Span(_op(layer.name, dla, beside_dla), layer.average_ns, attributes=layer.attributes)
         for layer, dla in zip(layers, on_dla, strict=True)
     ]
-    attributes = {attr.INFERENCE_COUNT: count} if count else None
+    attributes = printed_stats("ms", count=count) or None
     root = Span(
         shared_op("inference", Tier.INFERENCE, Timing.AVERAGED), None, None, children, attributes
     )
@@ -53,6 +62,16 @@ def _is_dla_partition(names: list[str], n: int) -> bool:
     return _is_group(names[n]) and any(map(_HANDOVER.search, names[max(n - 1, 0) : n + 2]))
 
 
+def _title(name: str) -> str:
+    """The distinct ops of a layer, without their paths, indexes and constants."""
+    name = _UNNAMED.sub(r"\1", name)
+    if _POINTWISE.search(name):
+        name = _POINTWISE.sub("", name).replace(")", "").replace(", ", " + ")
+    parts = _FUSION.split(name)
+    work = [part for part in parts if not _CONSTANT.search(part)] or parts
+    return " + ".join(dict.fromkeys(short_name(_GENERATED.sub("", part)) for part in work))
+
+
 def _op(name: str, on_dla: bool, beside_dla: bool) -> Op:
     attributes: dict[str, Value] = {attr.OP_NAME: name}
     tier = Tier.SUBGRAPH if _is_group(name) else Tier.OP
@@ -66,8 +85,7 @@ def _op(name: str, on_dla: bool, beside_dla: bool) -> Op:
         title = attributes[attr.OP_TYPE] = "Reformat"
     else:
         fused = _FUSION.split(name)
-        work = [part for part in fused if not part.endswith(_WEIGHTS)] or fused
-        title = " + ".join(short_name(_UNNAMED.sub(r"\1", part)) for part in work)
+        title = _title(name)
         if len(fused) > 1:
             attributes[attr.OP_FUSED] = tuple(fused)
         if beside_dla and not name.startswith(_ADDED_BY_THE_RUNTIME):

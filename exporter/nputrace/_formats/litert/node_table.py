@@ -1,0 +1,148 @@
+"""Parse the rows of a table of nodes or of node types, in text or CSV.
+
+    Convolution (NHWC, F32) IGEMM, 0.8, 0.75, 75%, 75%, 0, 1, Delegate/Convolution:0
+
+Nothing is quoted. A type may hold commas and spaces, and a name anything at all, so the two
+percentages are the anchor for the other cells.
+"""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import Enum
+from itertools import pairwise
+from typing import NamedTuple
+
+from nputrace._formats.common.console_log import warn_of_damaged_row
+from nputrace._input.limits import check_spans
+from nputrace._input.lines import Line
+from nputrace._input.tables import Header, Row, fold_heading, normalise_numbers, split_row
+from nputrace._input.values import integer, length_ns
+from nputrace._model.diagnostics import Diagnostics
+
+#: LiteRT 2 has these in place of names.
+UNNAMED = ("[Builtin]", "[Delegate]", "[Unknown]")
+
+_SHARE = re.compile(r"(?:[\d.,]++(?:e[+-]\d++)?|-?nan|-?inf) ?%", re.IGNORECASE)
+_TWO_SHARES = re.compile(r"%\W{1,40}+[^%\s]{1,20} ?%")
+_HEADINGS = ["node type", "start", "first", "avg ms", "%", "cdf%", "mem KB", "times called", "name"]
+_SHARE_AT, _CDF_AT = 4, 5
+_WHOLE_NAME = re.compile(r":\d+$|\]$")
+
+
+class Columns(Enum):
+    """The values are the folded headers."""
+
+    NODES = "nodetypefirstavgms%cdf%memkbtimescalledname"
+    NODES_WITH_START = "nodetypestartfirstavgms%cdf%memkbtimescalledname"
+    TYPES = "nodetypecountavgmsavg%cdf%memkbtimescalled"
+
+
+class NodeStats(NamedTuple):
+    op_type: str
+    name: str
+    #: Of one call.
+    average_ns: int
+    calls: int
+    #: Its other cells, by heading.
+    other_cells: dict[str, str]
+
+
+@dataclass(slots=True)
+class NodeTable:
+    """A table's rows as text. Its number format is inferred once all are there."""
+
+    #: A tab as the delimiter stands for any white space.
+    header: Header[Columns]
+    rows: list[Row] = field(default_factory=list)
+
+    @classmethod
+    def from_header(cls, line: Line) -> "NodeTable | None":
+        if "%" not in line.text:
+            return None
+        folded = fold_heading(line.text[:300])
+        if not (columns := next((c for c in Columns if folded.startswith(c.value)), None)):
+            return None
+        delimiter = next((sign for sign in ";,|" if sign in line.text), "\t")
+        return cls(Header(columns, _HEADINGS, delimiter, line.number))
+
+    def add(self, line: Line) -> bool:
+        """Return whether the line is a row. A cut last line is one only if it ends the table."""
+        if not (cells := self._cells(line.text)):
+            return False
+        named = self.header.schema is Columns.TYPES or _WHOLE_NAME.search(cells[-1])
+        if line.whole or (named and _percent(cells[_CDF_AT]) > 99.99):
+            self.rows.append(Row(line.number, cells))
+            check_spans(len(self.rows), "profile a smaller model", line.number)
+        return True
+
+    def is_damaged_row(self, text: str) -> bool:
+        return bool(_TWO_SHARES.search(text)) or text.count(self.header.delimiter) > 4
+
+    def reaches_its_end(self) -> bool:
+        return any(_percent(cells[_CDF_AT]) > 99.99 for _, cells in self.rows)
+
+    def missing_percent(self) -> float:
+        """The share of the time that no row has, beyond the rounding of each to 0.001%."""
+        missing = 100 - sum(_percent(cells[_SHARE_AT]) for _, cells in self.rows)
+        return missing if missing > 0.05 + 0.001 * len(self.rows) else 0
+
+    def _cells(self, text: str) -> list[str] | None:
+        """One for each of `_HEADINGS`. The two percentages show where the numbers are."""
+        columns, is_csv = self.header.schema, self.header.delimiter != "\t"
+        before = 3 if columns is Columns.NODES_WITH_START else 2
+        words = split_row(text, self.header.delimiter) if is_csv else text.split()
+        shares = [n for n, word in enumerate(words) if word[-1:] == "%" and _SHARE.fullmatch(word)]
+        at = next((n for n, after in pairwise(shares) if after == n + 1 and n > before), None)
+        if at is None or len(words) < at + 4 + (columns is not Columns.TYPES):
+            return None
+        op_type = (", " if is_csv else " ").join(words[: at - before])
+        if is_csv:  # the writer has made a tab of each comma in a name
+            name = " ".join(words[at + 4 :]).replace("\t", ",")
+        else:
+            name = "".join(text.split(maxsplit=at + 4)[at + 4 :])
+        figures = [word.rstrip("% ") for word in words[at - before : at + 4]]
+        return [op_type, *[""] * (3 - before), *figures, name]
+
+    def parse(self, diagnostics: Diagnostics) -> list[NodeStats]:
+        normalise_numbers(self.rows, range(1, 7), self.header)
+        by_type, rows = self.header.schema is Columns.TYPES, []
+        for line, (op_type, start, first, average, share, _, memory, calls, name) in self.rows:
+            cells = {"nodes": first} if by_type else {"start_ms": start, "first_ms": first}
+            cells |= {"percent": share, "mem_kb": memory}
+            try:
+                rows.append(
+                    NodeStats(op_type, name, length_ns(average, "ms"), _count(calls), cells)
+                )
+            except ValueError:
+                warn_of_damaged_row(diagnostics, line)
+        return _types_as_nodes(rows) if by_type else rows
+
+
+def _types_as_nodes(rows: list[NodeStats]) -> list[NodeStats]:
+    """A type's `avg ms` is of a run in benchmark_model, but of a call in LiteRT 2."""
+
+    def misfit(weights: list[int]) -> float:
+        shares = (_percent(row.other_cells["percent"]) for row in rows)
+        scale = sum(_percent(row.other_cells["percent"]) for row in rows) / (sum(weights) or 1)
+        return sum(abs(w * scale - share) for w, share in zip(weights, shares, strict=True))
+
+    of_runs = misfit([row.average_ns for row in rows])
+    if misfit([row.average_ns * row.calls for row in rows]) + 1 < of_runs:
+        return [row._replace(name=UNNAMED[-1]) for row in rows]
+    return [
+        row._replace(calls=0, other_cells=row.other_cells | {"times_called": str(row.calls)})
+        for row in rows
+    ]
+
+
+def _percent(cell: str) -> float:
+    with suppress(ValueError):
+        return float(cell.replace(",", "."))
+    return 0
+
+
+def _count(text: str) -> int:
+    if (count := integer(text)) not in range(10**9):
+        raise ValueError(text)
+    return count

@@ -1,0 +1,204 @@
+"""Parse what benchmark_app and the samples print: the tables of `-pc`, and then the latency.
+
+    [ INFO ] Performance counts for 0-th infer request
+    stem  EXECUTED  layerType: Convolution  execType: jit_f32  realTime (ms): 1.310  cpuTime ...
+    Total time:     1.310 milliseconds
+    [ INFO ] Count:            400 iterations
+    [ INFO ] Latency:
+    [ INFO ]    Median:        1.52 ms
+    [ INFO ]    Average:       1.55 ms
+    [ INFO ] Throughput:   641.03 FPS
+
+Releases differ in the order of a row's cells, and in their unit: before 2022.3 it is `realTime: 1310`
+in microseconds, or `realTime: 0:00:00.001310`, and cells may run together. The latency is the
+inference only if there is no table. The total CPU time, the proportions and the latencies of each
+data shape are ignored.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from nputrace._config import Settings
+from nputrace._formats.common.console_log import (
+    CAPTURE_AGAIN,
+    ReportParser,
+    read_reports,
+    warn_of_damaged_row,
+)
+from nputrace._formats.openvino.benchmark_report import latency_only, run_info
+from nputrace._formats.openvino.counters import CounterTable, Node, averaged_record, same_model
+from nputrace._input.limits import check_spans
+from nputrace._input.lines import Line
+from nputrace._input.source import Source
+from nputrace._input.values import length_ns
+from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.records import Record
+
+_STATUS = re.compile(r"(?:Status\.)?(EXECUTED|NOT_RUN|OPTIMIZED_OUT) *$")
+_CELL = re.compile(r"(layerType|execType|realTime|cpuTime|cpu|proportion) ?(?:\((ms|us)\))?:")
+_TIMEDELTA = re.compile(r"(\d{1,4}):(\d\d):(\d\d(?:\.\d{1,6})?)")
+_PARTITION = re.compile(r"subgraph(\d{1,4}): ")
+_TITLE = re.compile(r"Pe[rf]{2}ormance counts\b(?:\D*(\d+)-th)?", re.IGNORECASE)
+_TOTAL = re.compile(r"Total time: +([\d.:]+) +(\w*)seconds")
+_LOGGER = re.compile(r"\[ INFO \] *")
+_RESULT = re.compile(
+    r"(Count|Duration|Latency|Median|Average|AVG|Min|Max|Throughput|First inference took):? +"
+    r"(\d{1,12}(?:\.\d{1,9})?) (iterations|ms|us|FPS)",
+    re.IGNORECASE,
+)
+_DEVICES = re.compile(r"Execution Devices: ?\[(.+)\]")
+#: The names that the same figures have in benchmark_report.
+_REPORT_NAMES = {
+    "count": "total number of iterations",
+    "duration": "total execution time (ms)",
+    "latency": "latency (ms)",
+    "median": "latency (ms)",
+    "average": "avg latency",
+    "avg": "avg latency",
+    "min": "min latency",
+    "max": "max latency",
+    "throughput": "throughput",
+    "first inference took": "first inference time (ms)",
+}
+
+
+def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
+    return read_reports(source, diagnostics, _Parser)
+
+
+@dataclass(slots=True)
+class _PrintedTable:
+    """There is no header, so the line with the fewest prefixes shows which are the logger's."""
+
+    plainest: Line
+    line: int
+    rows: list[Line] = field(default_factory=list)
+
+    def see(self, line: Line) -> None:
+        if len(line.prefixes) < len(self.plainest.prefixes):
+            self.plainest = line
+
+    def parse(self, total_ns: int | None, diagnostics: Diagnostics) -> CounterTable:
+        nodes = []
+        for row in self.rows:
+            try:
+                nodes.append(_node(row.under(self.plainest)))
+            except (KeyError, ValueError):
+                warn_of_damaged_row(diagnostics, row.number)
+        partitions = [_PARTITION.match(node.name) for node in nodes]
+        if all(partitions):
+            nodes = [
+                node._replace(name=node.name[partition.end() :], subgraph=int(partition[1]))
+                for node, partition in zip(nodes, filter(None, partitions), strict=True)
+            ]
+        times_ns = [node.real_ns for node in nodes]
+        by_cost = "proportion:" in self.rows[0].raw and times_ns == sorted(times_ns, reverse=True)
+        return CounterTable(nodes, self.line, total_ns, by_cost)
+
+
+def _node(text: str) -> Node:
+    start, label, rest = text.rpartition("layerType:")
+    if not (status := _STATUS.search(start)):
+        raise ValueError(text)
+    parts = _CELL.split(label + rest)[1:]
+    triples = zip(parts[::3], parts[1::3], parts[2::3], strict=True)
+    cells = {name.removesuffix("Time"): (cell.strip(), unit) for name, unit, cell in triples}
+    return Node(
+        start[: status.start()].strip(),
+        cells["layerType"][0],
+        cells.get("execType", ("",))[0],
+        status[1] == "EXECUTED",
+        _time_ns(*cells["real"]),
+        _time_ns(*cells["cpu"]),
+    )
+
+
+def _time_ns(text: str, unit: str | None) -> int:
+    if clock := _TIMEDELTA.fullmatch(text):
+        minutes = int(clock[1]) * 60 + int(clock[2])
+        return minutes * 60 * 10**9 + length_ns(f"{clock[3]}e3", "ms")
+    return length_ns(text, unit or "us")
+
+
+class _Parser(ReportParser):
+    def __init__(self, memory: dict[str, Any], diagnostics: Diagnostics) -> None:
+        super().__init__(memory, diagnostics)
+        self._table: _PrintedTable | None = None
+        self._tables: list[CounterTable] = []
+        self._results: dict[str, str] = {}
+
+    def feed(self, line: Line) -> Iterator[Record]:
+        if "layerType:" in line.raw and "realTime" in line.raw:
+            self.began = self.began or line.number
+            self._table = self._table or _PrintedTable(line, line.number)
+            if line.whole:
+                self._table.see(line)
+                self._table.rows.append(line)
+                check_spans(len(self._table.rows), "profile a smaller model", line.number)
+        elif self._table and (total := _TOTAL.search(line.raw)):
+            self._table.see(line)
+            total_ns = None
+            with suppress(ValueError):  # 2022.3 prints milliseconds, and calls them seconds
+                total_ns = _time_ns(total[1], "us" if total[2] == "micro" else "ms")
+            yield from self._end_table(total_ns)
+        else:
+            logger = _LOGGER.match(line.text)
+            yield from self._on_other_line(line.text[logger.end() if logger else 0 :], line)
+
+    def finish(self) -> Iterator[Record]:
+        cause = "the log stops before its throughput" if "throughput" not in self._results else None
+        if self._table:
+            cause = "the table stops before its total"
+        elif _REPORT_NAMES["count"] not in self._results:
+            cause = None
+        if cause:
+            self.diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, self.began)
+        yield from self._end_table(None)
+        yield from self._end_report()
+        self.began = None
+
+    def _on_other_line(self, text: str, line: Line) -> Iterator[Record]:
+        if title := _TITLE.match(text):
+            if self.began and (title[1] in (None, "0") or self._results):
+                yield from self.finish()
+            yield from self._end_table(None)
+            self.began, self._table = self.began or line.number, _PrintedTable(line, line.number)
+        elif text.startswith("[Step 1/"):
+            yield from self.finish()
+            self.memory.clear()
+        elif devices := _DEVICES.match(text):
+            self.memory["target device"] = re.sub(r"[' ]", "", devices[1])
+        elif result := _RESULT.match(text):
+            name, figure = _REPORT_NAMES[result[1].lower()], result[2]
+            figure = f"{length_ns(figure, 'us') / 1e6:.6f}" if result[3] == "us" else figure
+            if name.startswith("first"):
+                self.memory[name] = figure
+            elif result[3] == "iterations":
+                if self._results:
+                    yield from self.finish()
+                yield from self._end_table(None)
+                self.began, self._results = self.began or line.number, {name: figure}
+            elif self._results:
+                self._results.setdefault(name, figure)
+                if name == "throughput":
+                    yield from self.finish()
+        elif self._table and line.whole and ("layerType" in text or "realTime" in text):
+            warn_of_damaged_row(self.diagnostics, line.number)
+
+    def _end_table(self, total_ns: int | None) -> Iterator[Record]:
+        printed, self._table = self._table, None
+        if printed and printed.rows:
+            table = printed.parse(total_ns, self.diagnostics)
+            if self._tables and not same_model(table, self._tables[0]):
+                yield from self._end_report()
+            self._tables.append(table)
+
+    def _end_report(self) -> Iterator[Record]:
+        tables, results, self._tables, self._results = self._tables, self._results, [], {}
+        run = run_info(self.memory | results if results else {})
+        whole = [table for table in tables if table.total_ns is not None] or tables[:1]
+        record = averaged_record(whole, run, self.diagnostics) if tables else None
+        yield from filter(None, [record or latency_only(run, self.began)])
