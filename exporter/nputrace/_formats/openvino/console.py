@@ -9,7 +9,7 @@
     [ INFO ]    Average:       1.55 ms
     [ INFO ] Throughput:   641.03 FPS
 
-Releases differ in the order of a row's cells, and in their unit: before 2022.3 it is `realTime: 1310`
+Releases differ in the order of a row's cells, and in their unit. Older ones print `realTime: 1310`
 in microseconds, or `realTime: 0:00:00.001310`, and cells may run together. The latency is the
 inference only if there is no table. The total CPU time, the proportions and the latencies of each
 data shape are ignored.

@@ -1,5 +1,6 @@
 """Qualcomm's QNN. docs/formats/qnn.md describes the layouts and the mapping."""
 
+import re
 from collections.abc import Iterator
 
 from nputrace._config import Settings
@@ -9,17 +10,21 @@ from nputrace._input.source import Source
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 from nputrace._model.records import Record
 
+_LABEL = re.compile(r"\((?:execute|finalize|load binary|deinit)\) time\0")
+
 
 def _is_raw_log(source: Source) -> bool:
-    """The binary layout is not published, so this goes by the file's name too."""
+    """The binary layout is not published, so this goes by its events' labels or by its name."""
     name = source.path.name if source.path else ""
+    if not source.is_binary() or source.head().startswith(("\x7fELF", "MZ")):
+        return False
     named = name.startswith("qnn-profiling-data") or name.endswith("_qnn.log")
-    return named and source.is_binary()
+    return named or bool(_LABEL.search(source.head()))
 
 
 def _decline(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
-    assert source.path
-    if source.path.with_name(source.path.name.removesuffix("_qnn.log") + ".csv").exists():
+    path = source.path
+    if path and path.with_name(path.name.removesuffix("_qnn.log") + ".csv").exists():
         raise CaptureError(Code.COMPANION, "this is QNN's raw log", "give the CSV beside it")
     cause = "this is QNN's raw log, which only the vendor's tools can read"
     remedy = "run `qnn-profile-viewer --input_log FILE --output profile.csv`"
@@ -30,11 +35,17 @@ FORMAT = Format(
     name="qnn",
     hints=HINTS,
     profiler="Qualcomm QNN",
-    reads="the CSV of qnn-profile-viewer or of ONNX Runtime; the viewer's text; the QHAS summary",
+    reads="qnn-profile-viewer's CSV, text, run trace, op trace and QHAS; ONNX Runtime's CSV",
     layouts=(
         Layout("table", ("event identifier", "sub-event"), deferred(__name__, "csv_report.read")),
-        Layout("text", ("execute stats (average",), deferred(__name__, "text_report.read")),
+        Layout(
+            "text",
+            ("execute stats (average", "(execute) time :", "(execute) time):"),
+            deferred(__name__, "text_report.read"),
+        ),
         Layout("qhas", ('"htp_overall_summary"',), deferred(__name__, "qhas.read")),
+        Layout("run_trace", ('"run_trace"',), deferred(__name__, "chrome_traces.read_run_trace")),
+        Layout("op_trace", ('"op_trace"',), deferred(__name__, "chrome_traces.read_op_trace")),
     ),
     binaries=(Binary(_is_raw_log, _decline),),
 )

@@ -8,17 +8,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from nputrace._formats.common.console_log import CAPTURE_AGAIN, ReportParser
 from nputrace._formats.common.names import short_name
 from nputrace._formats.common.repeated_rows import Constants
 from nputrace._input.limits import check_spans
-from nputrace._input.values import shares_ns, snake_case
+from nputrace._input.values import shares_ns, snake_case, typed
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest, digest_of_times
 from nputrace._model.records import (
+    Column,
     Leaves,
     Op,
     Record,
@@ -35,7 +36,9 @@ EXECUTE, NETRUN = "execute", "NetRun"
 
 _LEVEL = re.compile(r"(QNN|RPC|QNN accelerator|Accelerator) \(([\w -]+)\) time", re.IGNORECASE)
 _OUTERMOST_FIRST = ("qnn", "rpc", "qnn accelerator", "accelerator")
-_OP = re.compile(r"(.*?)(?:[: ]OpId_(\d{1,18}))?(?: \((?:cycles|us)\))?", re.DOTALL)
+_OP = re.compile(r"(.*?)(?:(?:[: ]|^)OpId_(\d{1,18}))?(?: \((?:cycles|us)\))?", re.DOTALL)
+#: ONNX Runtime appends this to the nodes that its optimisers make.
+_TOKEN = re.compile(r"_token_\d+")
 _GRAPH = re.compile(r"Graph (\d{1,9}): ?(.+)")
 
 
@@ -67,6 +70,10 @@ class Call:
     #: Of the events that are no sub-events.
     labels: set[str] = field(default_factory=set)
     attributes: dict[str, Value] = field(default_factory=dict)
+    #: What the linting level adds to the ops, by attribute and by the op's position.
+    details: dict[str, dict[int, Value]] = field(default_factory=dict)
+    ops: int = 0
+    is_average: bool = False
     repeated: RepeatedOps | None = None
     looked_ahead: bool = False
 
@@ -78,6 +85,19 @@ class Call:
         if graph := _GRAPH.fullmatch(text):
             self.attributes |= {f"{PREFIX}.graph": graph[2], f"{PREFIX}.graph_index": int(graph[1])}
 
+    def add_detail(self, label: str, cell: str) -> None:
+        """Of the latest op: cycles that it waited or overlapped, its units, or an overlapped op."""
+        if not self.ops or not (label or cell):
+            return
+        name, value = f"{PREFIX}.{snake_case(label)}", typed(cell)
+        if isinstance(value, int):
+            self.details.setdefault(f"{name}_cycles", {})[self.ops - 1] = value
+        elif cell:
+            self.details.setdefault(name, {})[self.ops - 1] = cell
+        elif "OpId_" in label:
+            column = self.details.setdefault(f"{PREFIX}.overlapped_ops", {})
+            column[self.ops - 1] = f"{column.get(self.ops - 1, '')} {label}".lstrip()
+
     def lacks_its_outermost_level(self) -> bool:
         """The HTP backend prints that one last."""
         depths = [level[0] for event in self.events if (level := level_of(event))]
@@ -86,9 +106,6 @@ class Call:
 
 class CallParser(ReportParser):
     """Collects one call's events, for both the CSV and the text."""
-
-    #: Of an inference's durations.
-    timing: ClassVar[Timing]
 
     def __init__(self, memory: dict[str, Any], diagnostics: Diagnostics) -> None:
         super().__init__(memory, diagnostics)
@@ -103,6 +120,7 @@ class CallParser(ReportParser):
         call.events.append(event)
         if not event.is_sub_event:
             call.labels.add(event.label)
+        call.ops += event.is_sub_event and event.unit == "cycles"
         check_spans(len(call.events), "profile a smaller model", line)
 
     def finish(self) -> Iterator[Record]:
@@ -114,7 +132,7 @@ class CallParser(ReportParser):
         if not call:
             return
         cause = "a group of rows stops before its last"
-        if record := _build_record(call, self.timing):
+        if record := _build_record(call):
             yield self.cut_short(record, cause) if cut else self._check_cycles(record, call)
         elif cut:
             self.diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, call.line)
@@ -124,7 +142,7 @@ class CallParser(ReportParser):
         ops += call.repeated.cycles if call.repeated else ()
         total = _total_cycles(call)
         # Each of a report's averages is rounded on its own.
-        rounding = len(ops) if self.timing is Timing.AVERAGED else 0
+        rounding = len(ops) if call.is_average else 0
         if ops and total is not None and abs(sum(ops) - total) > rounding:
             cause = f"the ops have {sum(ops):,} cycles, but the accelerator's total is {total:,}"
             remedy = "what is missing is a gap; if the file was edited, use the original"
@@ -145,7 +163,7 @@ def _level(label: str) -> tuple[int, bool, str] | None:
     return _OUTERMOST_FIRST.index(match[1].lower()), bool(excluding), phase
 
 
-def _build_record(call: Call, of_inferences: Timing) -> Record | None:
+def _build_record(call: Call) -> Record | None:
     """None if it has no length of time at all."""
     nested = sorted((e for e in call.events if level_of(e)), key=lambda e: level_of(e) or ())
     levels = [(event.label, event.value * 1000) for event in nested]
@@ -159,7 +177,7 @@ def _build_record(call: Call, of_inferences: Timing) -> Record | None:
         if not (event.is_sub_event or level_of(event))
     }
     phase = call.phase or next(level[2] for level in map(level_of, nested) if level)
-    timing = of_inferences if phase == EXECUTE else Timing.PLACED
+    timing = Timing.AVERAGED if call.is_average and phase == EXECUTE else Timing.PLACED
     spans = [Span(shared_op(label, Tier.LEVEL, timing), length_ns) for label, length_ns in levels]
     for outer, inner in pairwise(spans):
         outer.children = [inner]
@@ -180,7 +198,8 @@ def _build_record(call: Call, of_inferences: Timing) -> Record | None:
     graph = root_attributes.get(f"{PREFIX}.graph")
     timestamp = root_attributes.get(f"{PREFIX}.timestamp")
     key = digest(call.caller, timestamp) if call.caller else digest_of_times(root, set(Tier))
-    return Record(root, key, line=call.line, model=str(graph) if graph else None)
+    model = str(graph) if graph else None
+    return Record(root, key, line=call.line, model=model, resolution_ns=1000)
 
 
 def _with_unit(event: Event) -> str:
@@ -204,18 +223,23 @@ def _graph(call: Call, innermost_ns: int, timing: Timing) -> list[Span] | Leaves
                 e.is_sub_event and e.unit == "cycles" for e in call.events[: repeated.position]
             )
             cycles[at:at], kinds[at:at] = repeated.cycles, _counted_ops(repeated.events)
-        whole = max([sum(cycles), *filter(None, [_total_cycles(call)])])
+        whole = max(
+            sum(cycles), _total_cycles(call) or 0, _total_cycles(call, "critical path ") or 0
+        )
         shares = shares_ns(innermost_ns, cycles, whole)
-        ops = Leaves(kinds, shares, counters={attr.CYCLES: list(cycles)})
+        counters: dict[str, Column] = {attr.CYCLES: list(cycles)}
+        for name, column in call.details.items():
+            counters[name] = list(map(column.get, range(len(cycles))))
+        ops = Leaves(kinds, shares, counters=counters)
     elif timed := [event for event in inner if event.unit == "us"]:
         lengths_ns = [event.value * 1000 for event in timed]
         ops = Leaves([_op(event.label, timing, event.extra_cells) for event in timed], lengths_ns)
     else:
         return []
-    if not (name := call.attributes.get(f"{PREFIX}.graph")):
+    if not (graph := call.attributes.get(f"{PREFIX}.graph")):
         return ops
     identity = {attr.SUBGRAPH_ID: call.attributes[f"{PREFIX}.graph_index"]}
-    return [Span(shared_op(str(name), Tier.SUBGRAPH, attributes=identity), None, children=ops)]
+    return [Span(shared_op(str(graph), Tier.SUBGRAPH, attributes=identity), None, children=ops)]
 
 
 def _counted_op(event: Event) -> Op:
@@ -227,8 +251,9 @@ def _counted_ops(events: Constants[Event]) -> list[Op]:
     return list(map(_counted_op, events.rows))
 
 
-def _total_cycles(call: Call) -> int | None:
-    label = "accelerator (execute) time (cycles)"
+def _total_cycles(call: Call, of: str = "") -> int | None:
+    """With linting, the total is of the critical path, and includes the waits between ops."""
+    label = f"accelerator ({of}execute) time (cycles)"
     totals = (e.value for e in call.events if not e.is_sub_event and e.label.lower() == label)
     return next(totals, None)
 
@@ -237,7 +262,8 @@ def _total_cycles(call: Call) -> int | None:
 def _op(label: str, timing: Timing, extra_cells: tuple[tuple[str, Value], ...]) -> Op:
     parts = _OP.fullmatch(label)
     assert parts
-    attributes: dict[str, Value] = {attr.OP_NAME: parts[1], **dict(extra_cells)}
+    name = parts[1] or f"OpId_{parts[2]}"
+    attributes: dict[str, Value] = {attr.OP_NAME: name, **dict(extra_cells)}
     if parts[2]:
         attributes[f"{PREFIX}.op_id"] = int(parts[2])
-    return shared_op(short_name(parts[1]), Tier.OP, timing, attributes=attributes)
+    return shared_op(short_name(_TOKEN.sub("", name)), Tier.OP, timing, attributes=attributes)

@@ -13,6 +13,7 @@ that row's sub-events can follow it:
     0,NODE,6000,CYCLES,BACKEND,SUB-EVENT,stem:OpId_17 (cycles)
     0,EXECUTE,2000,US,BACKEND,ROOT,QNN (execute) time
 
+The linting level adds `SUB-SUB-EVENT` rows after each op, which become its attributes.
 The viewer's preamble, rates, and rows without a figure are ignored. The timestamp is no start time.
 """
 
@@ -40,7 +41,7 @@ from nputrace._input.spreadsheets import plain_number
 from nputrace._input.tables import find_header, fold_heading, split_row
 from nputrace._input.values import cell_attributes, typed
 from nputrace._model.diagnostics import Code, Diagnostics
-from nputrace._model.records import Record, Timing
+from nputrace._model.records import Record
 
 _COLUMNS = (
     *("msgtimestamp", "message", "time", "unitofmeasurement"),
@@ -48,6 +49,8 @@ _COLUMNS = (
 )
 _CALLS = ("init", "finalize", EXECUTE, "de-init")
 _ROW = re.compile(r'([;\t,|]) *"?(?:ROOT|SUB-EVENT)"? *\1')
+_DETAIL_ROW = re.compile(r'([;\t,|]) *"?(?:SUB-){2,}EVENT"? *\1')
+_DAMAGED_ROW = re.compile(r"OpId_|[;\t,|] *(?:BACKEND|NETRUN) *[;\t,|]")
 _WHOLE_NUMBER = re.compile(r"\d{1,15}", re.ASCII)
 _OP_ROWS: RepeatedRows[Event] = RepeatedRows("ROOT", (r"\d{1,15}", r"\d+"), ",")
 
@@ -65,8 +68,6 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
 
 
 class _Parser(CallParser):
-    timing = Timing.PLACED
-
     def feed(self, line: Line) -> Iterator[Record]:
         if found := _ROW.search(line.text):
             try:
@@ -85,12 +86,24 @@ class _Parser(CallParser):
                 ):
                     self._take_repeated_ops(self.call, line)
             else:
-                cause = "the file ends in the middle of a row"
-                self.diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, line.number)
+                self._warn_of_cut(line)
+        elif self.call and line.whole and (found := _DETAIL_ROW.search(line.text)):
+            headings = tuple(self.memory.get("headings", _COLUMNS))
+            cells, (columns, _) = (
+                split_row(line.text, found[1], len(headings)),
+                _positions(headings),
+            )
+            self.call.add_detail(cells[columns[-1]], cells[columns[2]])
         elif header := find_header(line, _COLUMNS):
             self.memory["headings"] = header.headings
-        elif self.call and line.whole and "OpId_" in line.text:
+        elif self.call and line.whole and _DAMAGED_ROW.search(line.text):
             warn_of_damaged_row(self.diagnostics, line.number)
+        elif self.call and not line.whole and line.text[0].isdigit():
+            self._warn_of_cut(line)
+
+    def _warn_of_cut(self, line: Line) -> None:
+        cause = "the file ends in the middle of a row"
+        self.diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, line.number)
 
     def _take_repeated_ops(self, call: Call, first: Line) -> None:
         call.looked_ahead, headings = True, tuple(self.memory.get("headings", _COLUMNS))
@@ -160,7 +173,7 @@ class _Parser(CallParser):
 
 @lru_cache(maxsize=8)
 def _positions(headings: tuple[str, ...]) -> tuple[list[int], list[int]]:
-    """Of the known columns, and of any extra_cells."""
+    """Of the known columns, and of any others."""
     folded = list(map(fold_heading, headings))
     extra_cells = [n for n, heading in enumerate(folded) if heading not in _COLUMNS and headings[n]]
     return list(map(folded.index, _COLUMNS)), extra_cells

@@ -1,10 +1,11 @@
 """Parse a QHAS summary of one inference: when each HTP unit worked, and each node's cycles.
 
     {"data": {
-      "htp_overall_summary": {"data": [{"time_us": 500, "timeline_cycles": 1200,
+      "htp_overall_summary": {"data": [{"time_us": 500, "graph_execute_us": 100,
         "htp_resources": {"data": [{"type": "HMX", "tid": 256, "start_cycle": 0, ...}]}}]},
       "qnn_op_instances_nodes": {"data": [{"qnn_op": "stem", "cycles": 900, ...}]}}}
 
+`time_us` includes powering on, and the cycles cover only `graph_execute_us`.
 The tables by op type, by HTP op and of the dominant path repeat these cycles, and are ignored.
 """
 
@@ -47,22 +48,29 @@ def _inference(htps: list[Any], nodes: list[Any], diagnostics: Diagnostics) -> S
         used_cycles += sum(integer(unit["cycles_used"]) for unit in units)
         cores += _cores(htp, units, several=len(htps) > 1)
     longest = max(htps, key=lambda htp: length_ns(htp["time_us"], "us"))
-    total_ns = length_ns(longest.pop("time_us"), "us")
+    graph_ns, total_ns = _graph_ns(longest), length_ns(longest.pop("time_us"), "us")
     cycles = [length_ns(node.pop("cycles"), "ns") for node in nodes]
     if 0 < len(nodes) < (expected := integer(longest.get("qnn_nodes", 0))) and (
         sum(cycles) < 0.99 * used_cycles
     ):
         cause = f"only {len(nodes)} of {expected} nodes are listed, so the others' time is a gap"
         diagnostics.warn(Code.MISSING_DETAIL, cause, "use the summary as the viewer wrote it")
-    lengths_ns = shares_ns(total_ns, cycles, max(used_cycles, sum(cycles)))
+    lengths_ns = shares_ns(graph_ns, cycles, max(used_cycles, sum(cycles)))
     children = [*map(_op, nodes, cycles, lengths_ns), *cores]
+    if "graph_execute_us" in longest:
+        level = shared_op("Graph Execute", Tier.LEVEL, Timing.PLACED)
+        children = [Span(level, graph_ns, None, children)]
     op = shared_op("inference", Tier.INFERENCE, Timing.PLACED)
     return Span(op, total_ns, 0, children, dict(flattened(PREFIX, longest)))
 
 
+def _graph_ns(htp: dict[str, Any]) -> int:
+    return length_ns(htp.get("graph_execute_us", htp["time_us"]), "us")
+
+
 def _cores(htp: dict[str, Any], units: list[Any], several: bool) -> Iterator[Span]:
     """The file gives its timeline both in cycles and in microseconds, and so implies a clock."""
-    total_ns, timeline = length_ns(htp["time_us"], "us"), integer(htp["timeline_cycles"]) or 1
+    graph_ns, timeline = _graph_ns(htp), integer(htp["timeline_cycles"]) or 1
     origin = min((integer(unit["start_cycle"]) for unit in units), default=0)
     for unit in units:
         start, end = (integer(unit.pop(key)) - origin for key in ("start_cycle", "end_cycle"))
@@ -72,8 +80,10 @@ def _cores(htp: dict[str, Any], units: list[Any], several: bool) -> Iterator[Spa
         lane = f"HTP {htp.get('htp')} " * several + f"{kind} {thread}"
         identity: dict[str, Value] = {attr.DEVICE: kind, attr.CORE_ID: thread}
         op = shared_op(kind, Tier.CORE, Timing.ESTIMATED, lane=lane, attributes=identity)
-        start_ns, end_ns = (min(total_ns * cycle // timeline, 2**62) for cycle in (start, end))
-        yield Span(op, end_ns - start_ns, start_ns, attributes=dict(flattened(PREFIX, unit)))
+        cycles = start, end, min(integer(unit["cycles_used"]), end - start)
+        start_ns, end_ns, busy_ns = (min(graph_ns * cycle // timeline, 2**62) for cycle in cycles)
+        attributes = {attr.BUSY_NS: busy_ns, **dict(flattened(PREFIX, unit))}
+        yield Span(op, end_ns - start_ns, start_ns, attributes=attributes)
 
 
 def _op(node: dict[str, Any], cycles: int, share_ns: int) -> Span:

@@ -1,29 +1,46 @@
-"""Parse the text that qnn-profile-viewer prints.
+"""Parse the text that qnn-profile-viewer prints. By default it has the inferences' averages:
 
     Execute Stats (Average):
     Graph 0 (birdsong):
         NetRun:  2100 us
         Backend (QNN (execute) time): 2000  us
             stem:OpId_17 (cycles): 6000  cycles
+                Wait (Scheduler) time: 32  cycles
 
-The Min, Max and Overall sections are ignored.
+With the HTP's reader library it lists each inference:
+
+    Execute Stat 1
+    RPC (execute) time : 1800  us
+        stem:OpId_17 (cycles) : 6000  cycles
+    QNN (execute) time : 2000  us
+
+Of the Min and Max sections only NetRun's time is used. The Overall section is ignored, and so are
+the sections in which that library repeats the set-up's figures.
 """
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from nputrace._config import Settings
-from nputrace._formats.common.console_log import read_reports
-from nputrace._formats.qnn.calls import NETRUN, CallParser, Event
+from nputrace._formats.common.console_log import read_reports, warn_of_damaged_row
+from nputrace._formats.qnn.calls import EXECUTE, NETRUN, PREFIX, Call, CallParser, Event, level_of
 from nputrace._input.lines import Line
 from nputrace._input.source import Source
+from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Diagnostics
-from nputrace._model.records import Record, Timing
+from nputrace._model.records import Record
 
 _SECTION = re.compile(r"[- ]*(\w[\w -]{0,30}) Stats(?: \((.{1,40})\))?:")
+_LISTED = re.compile(r"Execute Stat (\d{1,18})")
 _GRAPH = re.compile(r"[- ]*(Graph \d{1,9}) \((.+)\):")
-_FIGURE = re.compile(r"(.+): +(\d{1,15}) +(us|cycles|count|bytes)")
+_FIGURE = re.compile(r"(.+?)( ?): +(\d{1,15}) +(us|cycles|count|bytes)")
 _BACKEND = re.compile(r"Backend \((.+)\)")
+_DETAIL = re.compile(r"((?:Wait|Overlap)[\w ()]* time|Resources) ?: *(.*?)(?: +cycles)?")
+_OVERLAPPED_OP = re.compile(r".*OpId_\d+")
+#: Where a pasted inference without its title begins.
+_OF_AN_INFERENCE = re.compile(r"Number of HVX threads|\(execute|OpId_")
+_EXTREMES = {"Min": attr.MIN_NS, "Max": attr.MAX_NS}
 
 
 def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
@@ -31,29 +48,91 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
 
 
 class _Parser(CallParser):
-    timing = Timing.AVERAGED
+    def __init__(self, memory: dict[str, Any], diagnostics: Diagnostics) -> None:
+        super().__init__(memory, diagnostics)
+        #: The first line of the call, which has the logger's prefixes and no others.
+        self._first: Line | None = None
+        #: Averages, one for each graph, that wait for the Min and Max sections.
+        self._averages: list[Record] = []
 
     def feed(self, line: Line) -> Iterator[Record]:
-        if section := _SECTION.fullmatch(line.text):
-            yield from self.end(cut=False)
-            wanted = (section[2] or "Average").startswith("Average")  # not Min, Max or Overall
-            self.memory.update(phase=section[1].lower() if wanted else None, graph="")
-        elif not self.memory.get("phase"):
-            return
+        text = line.under(self._first) if self.call and self._first else line.text
+        if figure := _FIGURE.fullmatch(text):
+            yield from self._on_figure(figure, line)
+        elif section := _SECTION.fullmatch(line.text):
+            yield from self._end_call(cut=False)
+            statistic = (section[2] or "Average").partition(" ")[0]
+            if statistic not in _EXTREMES:
+                yield from self.finish()
+            self.memory.update(phase=section[1].lower(), statistic=statistic, graph="")
+        elif listed := _LISTED.fullmatch(line.text):
+            yield from self.finish()
+            self._begin(line).attributes[attr.INFERENCE_ID] = listed[1]
         elif graph := _GRAPH.fullmatch(line.text):
-            yield from self.end(cut=False)
+            yield from self._end_call(cut=False)
             self.memory["graph"] = f"{graph[1]}: {graph[2]}"
-        elif figure := _FIGURE.fullmatch(line.text):
-            yield from self._take(figure[1], int(figure[2]), figure[3], line.number)
+        elif self.call and line.whole:
+            if detail := _DETAIL.fullmatch(text):
+                self.call.add_detail(detail[1], detail[2])
+            elif _OVERLAPPED_OP.fullmatch(text):
+                self.call.add_detail(text, "")
+            elif "OpId_" in text:
+                warn_of_damaged_row(self.diagnostics, line.number)
+        if self._averages:
+            self.began = self._averages[0].line
 
-    def _take(self, label: str, value: int, unit: str, line: int) -> Iterator[Record]:
+    def finish(self) -> Iterator[Record]:
+        call = self.call
+        yield from self._end_call(
+            bool(call and (not call.phase or call.lacks_its_outermost_level()))
+        )
+        averages, self._averages, self.began = self._averages, [], None
+        yield from averages
+
+    def _begin(self, line: Line) -> Call:
+        self._first = line
+        return self.begin(line.number)
+
+    def _end_call(self, cut: bool) -> Iterator[Record]:
+        is_average = self.call and self.call.is_average and self.call.phase == EXECUTE
+        for record in self.end(cut):
+            if is_average:
+                self._averages.append(record)
+            else:
+                yield record
+
+    def _on_figure(self, figure: re.Match[str], line: Line) -> Iterator[Record]:
+        label, value, unit = figure[1], int(figure[3]), figure[4]
+        call = self.call
         if label == NETRUN and unit == "us":
-            yield from self.end(cut=False)
-            call = self.begin(line)
-            call.phase, call.caller = self.memory["phase"], (NETRUN, value * 1000)
-            call.name_graph(self.memory["graph"])
-        elif self.call and (backend := _BACKEND.fullmatch(label)):
-            self.add(Event(backend[1], value, unit, False), line)
-        # With linting, each op is followed by the cycles that it waited or overlapped.
-        elif self.call and (unit == "us" or "OpId_" in label):
-            self.add(Event(label, value, unit, True), line)
+            yield from self._end_call(cut=False)
+            self._on_netrun(value * 1000, line)
+        elif call and unit == "cycles" and "OpId_" not in label and _DETAIL.match(f"{label}:"):
+            call.add_detail(label, figure[3])
+        elif call and call.by_viewer:
+            backend = _BACKEND.fullmatch(label)
+            if backend or unit == "us" or "OpId_" in label:
+                event = Event(backend[1] if backend else label, value, unit, not backend)
+                self.add(event, line.number)
+                call.phase = call.phase or ((level := level_of(event)) and level[2])
+        elif call or (figure[2] and _OF_AN_INFERENCE.search(label)):
+            if call and label in call.labels:  # its end is missing, and so is the next one's title
+                yield from self.finish()
+            call = self.call or self._begin(line)
+            self.add(event := Event(label, value, unit, "OpId_" in label), line.number)
+            if level_of(event) == (0, False, EXECUTE):
+                call.phase = EXECUTE
+                yield from self._end_call(cut=False)
+
+    def _on_netrun(self, length_ns: int, line: Line) -> None:
+        statistic, graph = self.memory.get("statistic", "Average"), self.memory.get("graph", "")
+        if statistic == "Average":
+            call = self._begin(line)
+            call.phase, call.caller = self.memory.get("phase"), (NETRUN, length_ns)
+            call.is_average = True
+            call.name_graph(graph)
+        elif statistic in _EXTREMES:
+            for average in self._averages:
+                get = (average.root.attributes or {}).get
+                if graph in ("", f"Graph {get(f'{PREFIX}.graph_index')}: {average.model}"):
+                    average.root.annotate({_EXTREMES[statistic]: length_ns})

@@ -4,16 +4,21 @@ from nputrace._formats.interface import Format, Layout, deferred
 from nputrace._formats.rknn.hints import HINTS
 
 _TABLE = ("inputoperator", "fullname", "up:0.0%")
+_EXCERPTS = (
+    "total time(us):",
+    "layer id",
+    "total operator elapsed",
+    "timeratio(%)",
+    "time ratio(%)",
+)
 
 FORMAT = Format(
     name="rknn",
     hints=HINTS,
     profiler="Rockchip RKNN",
-    reads="the layer tables of eval_perf and of the runtime's log; eval_perf.csv; a total alone",
+    reads="layer tables of eval_perf and of the runtime's log; eval_perf.csv; a total or ranking",
     layouts=(
-        Layout(
-            "report", (*_TABLE, "total time(us):", "layer id"), deferred(__name__, "parser.read")
-        ),
+        Layout("report", (*_TABLE, *_EXCERPTS), deferred(__name__, "parser.read")),
         Layout("other_table", _TABLE, deferred(__name__, "parser.decline"), last_resort=True),
     ),
 )

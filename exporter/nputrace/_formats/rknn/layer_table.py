@@ -93,5 +93,7 @@ def row_pattern(text: str) -> RowPattern | None:
 def single_spaced(text: str) -> str:
     """A line of any kind of table, with one space between its cells."""
     if delimited := _DELIMITED.match(text):
-        text = " ".join(plain_number(cell, delimited[1]) for cell in split_row(text, delimited[1]))
+        cells = split_row(text, delimited[1])
+        name = [] if "," in cells[-1] else [cells.pop()]  # it may look like a number
+        text = " ".join([*(plain_number(cell, delimited[1]) for cell in cells), *name])
     return " ".join(text.split())

@@ -5,8 +5,8 @@
     2   Resize    INT8     CPU    (1,8,4,4)   (1,8,8,8)   0/0/0                 900      Resize:up
     Total Operator Elapsed Per Frame Time(us): 2300
 
-The ranking table after the total repeats the rows by type, and is ignored. So are the logger's
-times, which say when a row was printed, and the tables that model conversion prints.
+The total and the ranking table after it stand for a frame only where its layer table is missing.
+The logger's times, which only say when a row was printed, are ignored. So are conversion's tables.
 """
 
 import re
@@ -20,7 +20,8 @@ from nputrace._formats.common.console_log import (
     read_reports,
     warn_of_damaged_row,
 )
-from nputrace._formats.rknn import layer_table
+from nputrace._formats.common.printed_stats import latency_record
+from nputrace._formats.rknn import layer_table, ranking
 from nputrace._formats.rknn.repeated import Repeated, repeated_table
 from nputrace._formats.rknn.spans import PREFIX, Layer, layer_spans
 from nputrace._input.limits import check_spans
@@ -30,7 +31,7 @@ from nputrace._input.values import length_ns
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest_of_times
-from nputrace._model.records import Record, Span, Tier, Timing, Value, shared_op
+from nputrace._model.records import Record, Span, Tier, Value, shared_op
 
 _LOGGER = re.compile(r"(?:[A-Z] RKNN\w* *: *)?(?:\[[\d:.]+\] *)?")
 _TOTAL = re.compile(
@@ -38,6 +39,7 @@ _TOTAL = re.compile(
 )
 #: What eval_perf begins with: a banner before 2.0, and since then lists of frequencies.
 _OPENING = re.compile(r"Performance|(\w{1,8}) Current Frequency List:")
+_RATE = re.compile(r"FPS: (\d{1,9}\.\d+)")
 _FREQUENCY = re.compile(r"- (\d{1,18})")
 _LOOKS_LIKE_A_ROW = re.compile(r"\d+ \S+ \S+ (?:[CGN]PU|\d)|.* [CGN]PU [(\\]")
 #: The first toolkit breaks names into pieces of this length.
@@ -75,6 +77,9 @@ class _Parser(ReportParser):
         self._repeated: Repeated | None = None
         self._has_total = self._name_wraps = False
         self._pid: int | None = None
+        #: Of a frame whose layer table is missing.
+        self._total_ns: int | None = None
+        self._ranking: ranking.Ranking | None = None
 
     def feed(self, line: Line) -> Iterator[Record]:
         text = _text(line)
@@ -82,13 +87,25 @@ class _Parser(ReportParser):
             self._unpack()
         if self._header and (row := self._header.match(text)):
             yield from self._add_row(row, line, text)
+        elif self._ranking and self._ranking.add(text):
+            return
+        elif self._ranking and line.whole and (total_us := ranking.total_us(text)):
+            self._total_ns = self._total_ns or total_us * 1000
+            yield from self._end_excerpt()
+        elif header := ranking.Ranking.from_header(text):
+            if self._header or self._ranking:
+                yield from self.finish()
+            if not self.memory.pop("awaits_ranking", False):
+                self.began, self._ranking = self.began or line.number, header
         elif layer_table.is_header(text):
             yield from self.finish()
+            self.memory["awaits_ranking"] = True
             self._begin(
                 layer_table.row_pattern(text),
                 line,
                 has_total=not layer_table.is_delimited(line.text),
             )
+            self.memory["untimed"] = not self._header
             if self._header and self._has_total:
                 self._repeated = repeated_table(line, _without_logger(line), self._header)
         elif total := _TOTAL.match(text):
@@ -100,7 +117,14 @@ class _Parser(ReportParser):
             self.memory["listing"] = opening[1]
         elif self._header:
             self._on_other_line(text, line)
+        elif self._ranking and line.whole and text.endswith("%"):
+            warn_of_damaged_row(self.diagnostics, line.number)
+        elif (rate := _RATE.fullmatch(text)) and (total_ns := self.memory.pop("bare_total_ns", 0)):
+            # Any program may print a total time, so the rate must confirm that it is eval_perf's.
+            if abs(1e9 / total_ns - float(rate[1])) < 0.011:
+                yield latency_record(total_ns, {}, line.number)
         elif " - Up:" in text and (row := _headerless_row(text, line)):
+            yield from self.finish()
             self._begin(layer_table.row_pattern(layer_table.HEADERLESS_CSV), line, has_total=False)
             yield from self._add_row(row, line, text)
         elif (frequency := _FREQUENCY.fullmatch(text)) and (part := self.memory.get("listing")):
@@ -116,6 +140,7 @@ class _Parser(ReportParser):
 
     def finish(self) -> Iterator[Record]:
         self._unpack()
+        yield from self._end_excerpt()
         cause, last = "the layer table stops early", max(self._rows, key=_layer_id, default={})
         if self.began and not last:
             self.diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, self.began)
@@ -149,6 +174,7 @@ class _Parser(ReportParser):
             warn_of_damaged_row(self.diagnostics, line.number)
 
     def _on_total(self, total: re.Match[str], line: Line) -> Iterator[Record]:
+        yield from self._end_excerpt()
         total_ns, had_rows = length_ns(total[2], "us"), bool(self._rows)
         sum_ns = sum(int(row["time"]) for row in self._rows) * 1000
         if self._repeated and not (sum_ns := sum(self._repeated.durations_ns)):
@@ -164,12 +190,31 @@ class _Parser(ReportParser):
                 remedy = "the total was used; check that the console drops no lines"
                 self.diagnostics.warn(Code.INCONSISTENT, cause, remedy, line.number)
                 record.root.duration_ns = total_ns or None
+            self.memory["table_total_ns"] = total_ns
             yield record
-        elif total_ns and not had_rows and not total[1] and "frequencies" in self.memory:
-            op = shared_op("inference", Tier.INFERENCE, Timing.AVERAGED)
-            yield Record(
-                Span(op, total_ns, attributes=self._root_attributes()), "", line=line.number
-            )
+        elif had_rows or not total_ns or (total[1] and self.memory.pop("untimed", False)):
+            return
+        elif total[1] and total_ns != self.memory.pop("table_total_ns", None):
+            self.began, self._total_ns = line.number, total_ns
+            self.memory["awaits_ranking"] = False
+        elif not total[1] and "frequencies" in self.memory:
+            yield latency_record(total_ns, self._root_attributes(), line.number)
+        elif not total[1]:
+            self.memory["bare_total_ns"] = total_ns
+
+    def _end_excerpt(self) -> Iterator[Record]:
+        """A total or a ranking without its layer table."""
+        if not (self._total_ns or self._ranking):
+            return
+        ops = self._ranking.spans() if self._ranking else []
+        op = shared_op("inference", Tier.INFERENCE)
+        root = Span(op, self._total_ns, None, ops, self._root_attributes())
+        record = Record(root, "", line=self.began)
+        if not self._total_ns:
+            self.cut_short(record, "the ranking table stops before its total")
+        self._total_ns = self._ranking = self.began = None
+        if ops or root.duration_ns:
+            yield record
 
     def _record(self) -> Record | None:
         rows, repeated, began = self._rows, self._repeated, self.began

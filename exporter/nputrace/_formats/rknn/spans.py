@@ -60,6 +60,16 @@ def layer_spans(layers: list[Layer]) -> list[Span] | Leaves:
     return subgraphs
 
 
+def identity(
+    op_type: str | None, name: str | None, target: str | None, accelerated: bool
+) -> dict[str, Value]:
+    cells = {attr.OP_TYPE: op_type, attr.OP_NAME: name, attr.DEVICE: target}
+    attributes: dict[str, Value] = {key: cell for key, cell in cells.items() if cell is not None}
+    if accelerated and op_type not in _COPIES:
+        attributes[attr.OP_FALLBACK] = target != "NPU"
+    return attributes
+
+
 def _leaves(rows: list[tuple[_LayerOp, Layer]]) -> Leaves:
     usages = [typed(layer.mac_usage) if layer.mac_usage else None for _, layer in rows]
     return Leaves(
@@ -93,14 +103,7 @@ def _layer_op(constant: tuple[tuple[str, str], ...], accelerated: bool) -> _Laye
     row["rw"] = row.get("rw", "").replace(",", ".")
     row["improvement_percent"] = workload.partition("Up:")[2].removesuffix("%")
     row.update((f"core{core}_workload_percent", share) for core, share in enumerate(shares))
-    identity: dict[str, Value | None] = {
-        attr.OP_TYPE: op_type,
-        attr.OP_NAME: name,
-        attr.DEVICE: target,
-    }
-    if accelerated and op_type not in _COPIES:
-        identity[attr.OP_FALLBACK] = target != "NPU"
-    attributes = {key: value for key, value in identity.items() if value is not None}
+    attributes = identity(op_type, name, target, accelerated)
     attributes |= cell_attributes(PREFIX, ((_RENAMED.get(k, k), cell) for k, cell in row.items()))
     # Some releases print a share for work on the CPU too.
     cores = tuple(n for n, share in enumerate(shares) if share.strip("0.") and target == "NPU")

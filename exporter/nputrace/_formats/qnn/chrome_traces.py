@@ -1,0 +1,194 @@
+"""Parse the viewer's two traces. They look like Chrome's, but neither counts microseconds.
+
+The run trace counts ticks of 19.2 MHz, and has each inference with its stages:
+
+    {"header": {"artifact_type": "RUN_TRACE"}, "traceEvents": [
+      {"name": "QNN DSP Execute", "ph": "X", "ts": 0, "dur": 9600, "args": {...}},
+      {"name": "Graph Execute", "ph": "X", "ts": 7584, "dur": 1920, "args": {...}}]}
+
+The op trace counts cycles, and has the ops of one inference, each under two processes:
+
+    {"header": {"artifact_type": "OP_TRACE"}, "traceEvents": [
+      {"name": "q::ConvLayer_s1.opt", "ph": "X", "pid": 0, "tid": 256, "ts": 3100, "dur": 90000,
+       "args": {"QNN Op Type": "Conv2d", "QNN Op Name": "stem", "Start Cycle": 700003100}}]}
+
+Counter and flow events are ignored, and so is each op's `Description`, which is its manual.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from nputrace._config import Settings
+from nputrace._formats.common.console_log import assign_key
+from nputrace._formats.common.nesting import nest_by_time
+from nputrace._formats.qnn.calls import PREFIX
+from nputrace._input.json_stream import JsonText, member
+from nputrace._input.limits import check_spans
+from nputrace._input.source import Source, open_file
+from nputrace._input.values import (
+    clock_or_assumed,
+    cycles_to_ns,
+    flattened,
+    integer,
+    length_ns,
+    typed,
+)
+from nputrace._model import attributes as attr
+from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
+from nputrace._model.identity import digest
+from nputrace._model.records import Record, Span, Tier, Timing, Value, shared_op
+
+_TICK_MHZ, _ASSUMED_MHZ = 19.2, 1000
+_INFERENCE, _GRAPH = "QNN DSP Execute", "Graph Execute"
+_RUN_TRACE_SUFFIX = "_runtrace.json"
+_UNIT = re.compile(r"Type: (\w+)")
+_CUT = "the trace stops early"
+
+
+class _Event(NamedTuple):
+    name: str
+    track: tuple[str, str]
+    start: int
+    length: int
+    args: dict[str, Any]
+    line: int
+
+
+def read_run_trace(source: Source, _: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
+    if member(source, "artifact_type") != "RUN_TRACE":
+        return
+    if (
+        source.path
+        and (stem := source.path.name.removesuffix(_RUN_TRACE_SUFFIX)) != source.path.name
+    ):
+        source.affects += filter(
+            lambda path: path.exists(), [source.path.with_name(f"{stem}.json")]
+        )
+    text, calls = JsonText(source), dict[tuple[str, str], list[_Event]]()
+    for event in _events(text, {}, diagnostics):
+        call = calls.get(event.track)
+        if call and event.name != _INFERENCE and 0 <= event.start - call[0].start < call[0].length:
+            call.append(event)
+            check_spans(len(call), "record a shorter trace", event.line)
+            continue
+        if call:
+            yield assign_key(_call_record(call), call[0].start)
+        calls[event.track] = [event]
+    for call in calls.values():
+        record = _call_record(call)
+        record.error = _CUT if text.cut else None
+        yield assign_key(record, call[0].start, may_grow=text.cut)
+
+
+def _call_record(events: list[_Event]) -> Record:
+    first, *stages = events
+    model = first.args.get("graph_name")
+    if first.name == _INFERENCE:
+        root = _timed_span(first, "inference", Tier.INFERENCE)
+    else:
+        root = _timed_span(first, first.name, Tier.SETUP)
+    root.children = nest_by_time(_timed_span(stage, stage.name, Tier.LEVEL) for stage in stages)
+    resolution_ns = (root.duration_ns or 0) // 100_000 + 1  # lengths have six digits
+    model = str(model) if model else None
+    return Record(root, "", "ticks", first.line, model=model, resolution_ns=resolution_ns)
+
+
+def _timed_span(event: _Event, name: str, tier: Tier) -> Span:
+    duration_ns = cycles_to_ns(event.length, _TICK_MHZ)
+    with suppress(KeyError, ValueError):
+        duration_ns = length_ns(event.args.pop("summary_time_us"), "us")
+    start_ns, attributes = cycles_to_ns(event.start, _TICK_MHZ), dict(flattened(PREFIX, event.args))
+    return Span(shared_op(name, tier), duration_ns, start_ns, attributes=attributes)
+
+
+def read_op_trace(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
+    if member(source, "artifact_type") != "OP_TRACE":
+        return
+    text, unit_types, ops = JsonText(source), dict[str, str](), dict[object, _Event]()
+    for event in _events(text, unit_types, diagnostics):
+        ops.setdefault((event.name, event.track[1], event.start, event.length), event)
+        check_spans(len(ops), "profile a smaller model", event.line)
+    events = sorted(ops.values(), key=lambda event: event.start)
+    if not (events := [event for event in events if "HTP Op Type" in event.args] or events):
+        return
+    given_mhz = settings.clock_mhz or _clock_beside(source, events[0].args.get("Start Cycle"))
+    clock_mhz = clock_or_assumed(given_mhz, _ASSUMED_MHZ, diagnostics)
+    by_thread = defaultdict[str, list[Span]](list)
+    for event in events:
+        by_thread[event.track[1]].append(_op_span(event, clock_mhz))
+    cores = [
+        _core_span(unit_types.get(tid, "unit"), tid, spans) for tid, spans in by_thread.items()
+    ]
+    op = shared_op("inference", Tier.INFERENCE, Timing.ESTIMATED)
+    root = Span(op, None, None, cores, {attr.CLOCK_MHZ: float(clock_mhz)})
+    record = Record(root, digest(*events[0][:4]), line=1, error=_CUT if text.cut else None)
+    yield assign_key(record, 0, may_grow=text.cut)
+
+
+def _op_span(event: _Event, clock_mhz: float) -> Span:
+    args = event.args
+    identity = {
+        attr.OP_TYPE: args.pop("QNN Op Type", ""),
+        attr.OP_NAME: args.pop("QNN Op Name", ""),
+    }
+    constant = {name: str(value) for name, value in identity.items() if value}
+    name = event.name.rpartition("::")[2].lstrip("*")
+    for repeated in ("Description", "Duration (cycles)"):
+        args.pop(repeated, None)
+    start_ns, end_ns = (
+        cycles_to_ns(n, clock_mhz) for n in (event.start, event.start + event.length)
+    )
+    attributes: dict[str, Value] = {attr.CYCLES: event.length, **dict(flattened(PREFIX, args))}
+    op = shared_op(name, Tier.OP, Timing.ESTIMATED, attributes=constant)
+    return Span(op, end_ns - start_ns, start_ns, attributes=attributes)
+
+
+def _core_span(unit_type: str, thread: str, ops: list[Span]) -> Span:
+    identity = {attr.DEVICE: unit_type, attr.CORE_ID: typed(thread)}
+    op = shared_op(unit_type, Tier.CORE, lane=f"{unit_type} {thread}", attributes=identity)
+    return Span(op, None, children=ops)
+
+
+def _clock_beside(source: Source, start_cycle: object) -> float | None:
+    """The clock of the graph execution in the run trace that this cycle belongs to."""
+    if not source.path:
+        return None
+    path = source.path.with_name(source.path.stem + _RUN_TRACE_SUFFIX)
+    with (
+        suppress(OSError, CaptureError, KeyError, ValueError),
+        open_file(path, source.others) as run,
+    ):
+        source.companions.append(path)
+        for event in _events(JsonText(run), {}, Diagnostics("")):
+            first, last = (integer(event.args[f"stat_{end}_cycles"]) for end in ("start", "end"))
+            if event.name == _GRAPH and event.length and first <= integer(start_cycle) < last:
+                return round((last - first) * _TICK_MHZ / event.length, 2)
+    return None
+
+
+def _events(
+    text: JsonText, unit_types: dict[str, str], diagnostics: Diagnostics
+) -> Iterator[_Event]:
+    """The complete events. The type of each thread's unit goes into `unit_types`."""
+    found = False
+    for entries in text.arrays(lambda entry: "ph" in entry, diagnostics):
+        for entry in entries:
+            args = entry["args"] if isinstance(entry.get("args"), dict) else {}
+            track = str(entry.get("pid")), str(entry.get("tid"))
+            if entry.get("ph") == "M" and (unit := _UNIT.search(str(args.get("name")))):
+                unit_types[track[1]] = unit[1]
+            elif entry.get("ph") == "X":
+                try:
+                    start, length = (length_ns(entry[key], "ns") for key in ("ts", "dur"))
+                    event = _Event(str(entry["name"]), track, start, length, args, text.line)
+                except (KeyError, ValueError):
+                    text.warn_of_entry(diagnostics)
+                    continue
+                found = True
+                yield event
+    if not found:
+        remedy = "run with --profiling_level detailed --profiling_option optrace, and let it finish"
+        diagnostics.warn(Code.NO_INFERENCE, "this QNN trace has no event with a length", remedy)

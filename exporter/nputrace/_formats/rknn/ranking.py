@@ -1,0 +1,59 @@
+"""Parse the ranking table, which adds up one frame's layers by type.
+
+    OpType     CallNumber  CPUTime(us)  GPUTime(us)  NPUTime(us)  TotalTime(us)  TimeRatio(%)
+    ConvRelu   12          0            0            6000         6000           66.67%
+    Total                  0            0            6000         6000
+
+It is used only where the layer table is missing. The ratio is ignored.
+"""
+
+import re
+from dataclasses import dataclass, field
+
+from nputrace._formats.rknn.spans import identity
+from nputrace._input.tables import fold_heading
+from nputrace._model import attributes as attr
+from nputrace._model.records import Span, Tier, Timing, shared_op
+
+_TARGET = re.compile(r"([CGN]PU) ?Time")
+_ROW = re.compile(r"(\S+) (\d{1,9})((?: \d{1,12})+) \S+%")
+_TOTAL = re.compile(r"Total(?: \d{1,12})* (\d{1,12})")
+
+
+@dataclass(slots=True)
+class Ranking:
+    targets: list[str]
+    #: Type, calls, and microseconds on each target.
+    rows: list[tuple[str, int, list[int]]] = field(default_factory=list)
+
+    @classmethod
+    def from_header(cls, text: str) -> "Ranking | None":
+        is_header = text[:6].lower() == "optype" and "callnumber" in fold_heading(text[:40])
+        return cls(_TARGET.findall(text)) if is_header else None
+
+    def add(self, text: str) -> bool:
+        """Return whether the text is a row."""
+        if not (row := _ROW.fullmatch(text)) or len(times := row[3].split()) <= len(self.targets):
+            return False
+        self.rows.append((row[1], int(row[2]), list(map(int, times[: len(self.targets)]))))
+        return True
+
+    def spans(self) -> list[Span]:
+        """A type that ran on two targets has a span for each, and then its calls are unknown."""
+        used = [
+            (op_type, calls, {t: us for t, us in zip(self.targets, times, strict=True) if us})
+            for op_type, calls, times in self.rows
+        ]
+        accelerated = any("NPU" in times_us for _, _, times_us in used)
+        spans = []
+        for op_type, calls, times_us in used:
+            for target, time_us in times_us.items() or [(None, 0)]:
+                constant = identity(op_type, None, target, accelerated and bool(target))
+                op = shared_op(op_type, Tier.OP, Timing.AVERAGED, lane=target, attributes=constant)
+                counted = {attr.CALLS: calls} if len(times_us) <= 1 else None
+                spans.append(Span(op, time_us * 1000, attributes=counted))
+        return spans
+
+
+def total_us(text: str) -> int | None:
+    return int(total[1]) if (total := _TOTAL.fullmatch(text)) else None
