@@ -9,19 +9,26 @@ from typing import TYPE_CHECKING
 
 from nputrace._version import __version__
 
-__all__ = ["ExportError", "ReadError", "__version__", "export", "read", "write_sidecar"]
+__all__ = ["ExportError", "ReadError", "__version__", "export", "read", "table", "write_sidecar"]
 
 if TYPE_CHECKING:
+    from nputrace._api.options import ReadError
     from nputrace._api.sidecars import write_sidecar
-    from nputrace._api.spans import ExportError, ReadError, export, read
+    from nputrace._api.spans import ExportError, export, read
+    from nputrace._api.tables import table
 else:
+    _HOMES = {
+        **dict.fromkeys(("ExportError", "export", "read"), "spans"),
+        "ReadError": "options",
+        "table": "tables",
+        "write_sidecar": "sidecars",
+    }
 
     def __getattr__(name: str) -> object:
         """Import on first use: the command starts quickly, and an application loads no reader."""
-        if name not in __all__:
+        if name not in _HOMES:
             raise AttributeError(f"module 'nputrace' has no attribute {name!r}")
-        module = "sidecars" if name == "write_sidecar" else "spans"
-        return getattr(import_module(f"nputrace._api.{module}"), name)
+        return getattr(import_module(f"nputrace._api.{_HOMES[name]}"), name)
 
     def __dir__() -> list[str]:
         return __all__

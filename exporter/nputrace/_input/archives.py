@@ -220,7 +220,7 @@ def _tar_entries(source: Source, budget: Budget) -> Iterator[_Entry]:
     import tarfile
 
     def copy(member: tarfile.TarInfo, file: IO[bytes]) -> None:
-        shutil.copyfileobj(archive.extractfile(member), file)  # type: ignore[misc]
+        shutil.copyfileobj(archive.extractfile(member), file)  # type: ignore[arg-type]
 
     stream = _TarBytes(source)
     with tarfile.TarFile(fileobj=stream, encoding="utf-8") as archive:  # type: ignore[arg-type]

@@ -118,7 +118,7 @@ def _trace(
     for event, (parent, lane, schedule, long_name) in zip(events, places, strict=True):
         if not -1 <= parent < len(tree) or (parent < 0) != (not tree):
             raise ValueError("a span comes before its parent")
-        args, constant, varying = event["args"], {}, {}
+        args, constant, varying = event["args"], dict[str, Value](), dict[str, Value]()
         for key, value in _attributes(args).items():
             is_measurement = type(value) in (int, float) and key not in ids
             (varying if is_measurement or not tree else constant)[key] = value

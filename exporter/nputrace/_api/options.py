@@ -1,0 +1,75 @@
+"""What the functions that read captures share: their options, and how they report faults."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TypedDict, Unpack
+
+from nputrace._config import CLOCKS_MHZ, ConfigError, Settings
+from nputrace._config.precedence import settings_from
+from nputrace._formats.registry import FORMATS
+from nputrace._model.diagnostics import Diagnostic, Severity
+
+_LEVELS = {
+    Severity.SKIPPED: logging.INFO,
+    Severity.WARNING: logging.WARNING,
+    Severity.ERROR: logging.ERROR,
+}
+
+_log = logging.getLogger("nputrace")
+
+
+class ReadError(Exception):
+    """An input could not be read, or not to its end. The message has a line for each."""
+
+    __module__ = "nputrace"
+
+
+class Options(TypedDict, total=False):
+    """The flags that shape spans."""
+
+    format: str | None
+    model: str | None
+    board: str | None
+    run: str | None
+    clock_mhz: float | None
+    full_hierarchy: bool
+    split_on: str | None
+    path_template: str | Sequence[str]
+
+
+def settings_for(**options: Unpack[Options]) -> Settings:
+    if unknown := sorted(options.keys() - Options.__annotations__.keys()):
+        raise TypeError(f"{unknown[0]!r} is not one of {', '.join(Options.__annotations__)}")
+    if (format := options.get("format")) not in (None, *FORMATS):
+        raise ValueError(f"format {format!r} is not one of {', '.join(FORMATS)}")
+    clock_mhz, templates = options.get("clock_mhz"), options.get("path_template") or ()
+    if clock_mhz is not None and not CLOCKS_MHZ[0] <= clock_mhz <= CLOCKS_MHZ[1]:
+        raise ValueError("clock_mhz must be from {:,} to {:,}".format(*CLOCKS_MHZ))
+    flags = {
+        **options,
+        "clock_mhz": clock_mhz and float(clock_mhz),
+        "path_templates": (templates,) if isinstance(templates, str) else tuple(templates),
+    }
+    try:
+        return settings_from(flags, {})
+    except ConfigError as error:
+        raise ValueError(str(error)) from None
+
+
+@dataclass(slots=True)
+class Faults:
+    """Logs warnings at once, and keeps errors until all that can be read has been."""
+
+    ignore_errors: bool = False
+    _errors: list[str] = field(default_factory=list)
+
+    def report(self, diagnostic: Diagnostic) -> None:
+        if diagnostic.severity is Severity.ERROR:
+            self._errors.append(str(diagnostic))
+        if diagnostic.severity is not Severity.ERROR or self.ignore_errors:
+            _log.log(_LEVELS[diagnostic.severity], "%s", diagnostic)
+
+    def check(self, path: str, found: object, lack: str = "no capture found") -> None:
+        if not found or (self._errors and not self.ignore_errors):
+            raise ReadError("\n".join(self._errors) or f"{path}: error: {lack}")

@@ -1,0 +1,178 @@
+"""Spans as a table with one row each: as columns, CSV or Parquet. See docs/reference/table.md."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from itertools import compress, count
+from typing import IO, TYPE_CHECKING, Any
+
+import orjson
+
+from nputrace._export.delivery import Batch
+from nputrace._model import attributes as attr
+from nputrace._model.records import OP_CACHE_SIZE, Op, Value
+from nputrace._model.traces import Trace
+from nputrace._timeline.intervals import own_times_ns
+
+if TYPE_CHECKING:
+    import pyarrow
+
+Columns = dict[str, list[Any]]
+
+#: Public, and in this order. Each is named with its type in Arrow.
+COLUMNS = {
+    **dict.fromkeys(("board", "model", "run", "capture", "format", "trace_id"), "string"),
+    "inference": "int64",
+    "root_tier": "string",
+    "span": "int64",
+    "parent": "int64",
+    **dict.fromkeys(("tier", "name", "op_type", "op_name", "device"), "string"),
+    "fallback": "bool",
+    "timing": "string",
+    **dict.fromkeys(("start_unix_ns", "duration_ns", "own_ns"), "int64"),
+    "error": "string",
+    "attributes": "string",
+}
+CSV_HEADER = f"{','.join(COLUMNS)}\r\n".encode()
+
+_OP_COLUMNS = ("tier", "name", "op_type", "op_name", "device", "fallback", "timing", "attributes")
+_BATCH_ROWS, _ROW_GROUP_ROWS = 8192, 65_536
+# What a spreadsheet would run as a formula. An apostrophe is marked too, so that it can be undone.
+_FORMULA = r"\s*[=+\-@]|['\t\r]"
+# And what it would turn into a number, a date or a truth value, such as ONNX's node `452`.
+_VALUE = r"[\s(.,$]*\d[\d\s.,:/%)e+-]*$|(?:true|false)$"
+_NEEDS_MARK = {
+    name: re.compile(_FORMULA + f"|{_VALUE}" * (name in ("name", "op_type", "op_name")), re.I).match
+    for name, kind in COLUMNS.items()
+    if kind == "string" and name != "attributes"  # which begins with a brace
+}
+
+
+def empty_table() -> Columns:
+    return {name: [] for name in COLUMNS}
+
+
+def append_rows(table: Columns, trace: Trace, title: str) -> None:
+    tree, about, resource = trace.tree, trace.about, dict(trace.resource)
+    same_in_all = {
+        "board": _text(resource.get(attr.HOST_NAME)),
+        "model": _text(about.get(attr.MODEL)),
+        "run": _text(about.get(attr.RUN)),
+        "capture": title,
+        "format": trace.format,
+        "trace_id": trace.trace_id.hex(),
+        "inference": about.get(attr.INFERENCE_INDEX),
+        "root_tier": trace.tier.value,
+        "error": trace.error,
+    }
+    for name, value in same_in_all.items():
+        table[name] += [value] * len(tree)
+    first = len(table["span"])
+    table["span"] += range(len(tree))
+    table["parent"] += [None, *tree.parents[1:]]
+    table["start_unix_ns"] += map(trace.start_unix_ns.__add__, tree.starts_ns)
+    table["duration_ns"] += tree.durations_ns
+    table["own_ns"] += own_times_ns(tree)
+    for name, cells in zip(_OP_COLUMNS, zip(*map(_op_cells, tree.ops), strict=True), strict=True):
+        table[name] += cells
+    for row, varying in _varying_attributes(trace):
+        table["attributes"][first + row] = _json(dict(tree.ops[row].attributes) | varying)
+
+
+def _varying_attributes(trace: Trace) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The rows that have attributes besides their op's. The root also has the resource's."""
+    tree = trace.tree
+    for row in compress(count(), tree.attributes):
+        yield row, {**dict(() if row else trace.resource), **(tree.attributes[row] or {})}
+    for first, counters in tree.counters.items():
+        for row, values in enumerate(zip(*counters.values(), strict=True), first):
+            pairs = zip(counters, values, strict=True)
+            yield row, {k: v for k, v in pairs if v is not None} | dict(tree.attributes[row] or {})
+
+
+@lru_cache(maxsize=OP_CACHE_SIZE)
+def _op_cells(op: Op) -> tuple[object, ...]:
+    attributes = dict(op.attributes)
+    names = (_text(attributes.get(key)) for key in (attr.OP_TYPE, attr.OP_NAME, attr.DEVICE))
+    fallback = attributes.get(attr.OP_FALLBACK)
+    fallback = fallback if isinstance(fallback, bool) else None
+    return op.tier.value, op.name, *names, fallback, op.timing.value, _json(attributes)
+
+
+def _text(value: Value | None) -> str | None:
+    return None if value in (None, "") else str(value)
+
+
+def _json(attributes: dict[str, Any]) -> str:
+    return orjson.dumps(attributes).decode()
+
+
+class TableEncoder:
+    def __init__(self, title: str, serialise: Callable[[Columns], bytes]) -> None:
+        self._title, self._serialise, self._table = title, serialise, empty_table()
+
+    def add(self, trace: Trace) -> Iterator[Batch]:
+        append_rows(self._table, trace, self._title)
+        if len(self._table["span"]) >= _BATCH_ROWS:
+            yield from self.flush()
+
+    def flush(self) -> Iterator[Batch]:
+        table, self._table = self._table, empty_table()
+        if rows := len(table["span"]):
+            yield Batch(self._serialise(table), rows)
+
+    def memo(self) -> None:
+        return None
+
+
+def as_csv(table: Columns) -> bytes:
+    """Without the header. An apostrophe before a cell keeps it text in a spreadsheet."""
+    columns = dict(table)
+    for name, needs_mark in _NEEDS_MARK.items():
+        if marked := {cell: f"'{cell}" for cell in set(table[name]) if cell and needs_mark(cell)}:
+            columns[name] = list(map(marked.get, table[name], table[name]))
+    text = io.StringIO()
+    csv.writer(text).writerows(zip(*columns.values(), strict=True))
+    return text.getvalue().encode()
+
+
+def as_arrow(table: Columns) -> bytes:
+    """For `ParquetFile.write`."""
+    import pyarrow
+
+    return bytes(pyarrow.RecordBatch.from_pydict(table, _schema()).serialize())
+
+
+def _schema() -> "pyarrow.Schema":
+    import pyarrow
+
+    return pyarrow.schema(COLUMNS.items())
+
+
+class ParquetFile:
+    """Gathers batches into row groups, since a file for each inference would give tiny ones."""
+
+    def __init__(self, file: IO[bytes] | io.BufferedIOBase) -> None:
+        import pyarrow.parquet
+
+        self._arrow, self._schema = pyarrow, _schema()
+        self._writer = pyarrow.parquet.ParquetWriter(file, self._schema, compression="zstd")
+        self._batches: list[pyarrow.RecordBatch] = []
+        self._rows = 0
+
+    def write(self, body: bytes) -> None:
+        self._batches.append(self._arrow.ipc.read_record_batch(body, self._schema))
+        self._rows += self._batches[-1].num_rows
+        if self._rows >= _ROW_GROUP_ROWS:
+            self._write_row_group()
+
+    def close(self) -> None:
+        if self._batches:
+            self._write_row_group()
+        self._writer.close()
+
+    def _write_row_group(self) -> None:
+        self._writer.write_table(self._arrow.Table.from_batches(self._batches).combine_chunks())
+        self._batches, self._rows = [], 0
