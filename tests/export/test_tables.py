@@ -40,8 +40,7 @@ def every_format(tmp_path_factory):
 
 
 def write(path, output, *flags):
-    kind = output.name.split(".")[1]
-    assert command("convert", path, "--to", kind, "-o", output, *flags).exit_code == 0
+    assert command("convert", path, "-o", output, *flags).exit_code == 0
     return str(output)
 
 
@@ -68,7 +67,9 @@ def test_it_has_every_span_with_every_attribute(every_format):
         return span.trace_id, span.start, span.duration, json.dumps(attributes, sort_keys=True)
 
     def of_row(row):
-        attributes = json.loads(row["attributes"]) | {f"npu.{k}": row[k] for k in ("tier", "timing")}
+        attributes = json.loads(row["attributes"]) | {
+            f"npu.{k}": row[k] for k in ("tier", "timing")
+        }
         times = row["start_unix_ns"], row["duration_ns"]
         return row["trace_id"], *times, json.dumps(attributes, sort_keys=True)
 
@@ -94,9 +95,9 @@ def test_the_guides_examples_run(lab, tmp_path):
     page = (PROJECT / "docs/guides/notebook.md").read_text()
     for arguments in re.findall(r"^nputrace (.*)", page, re.MULTILINE):
         assert command(*arguments.replace("'", "").split()).exit_code == 0
-    latencies, ticks = map(duckdb.sql, re.findall(r"```sql\n(.*?)```", page, re.DOTALL))
+    latencies, nodes = map(duckdb.sql, re.findall(r"```sql\n(.*?)```", page, re.DOTALL))
     assert latencies.fetchall() == [("pi4", "kws", 3, 0.011), ("pi5", "kws", 3, 0.005)]
-    assert ticks.fetchall()[0] == ("OP_XC_conv2d_v2", 700)
+    assert nodes.fetchall()[0] == ("0", "OP_XC_conv2d_v2", 7000)
     names = {}
     for program in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(program, names)
@@ -115,7 +116,10 @@ def test_a_name_stays_text_in_a_spreadsheet(name, is_marked):
     tables.append_rows(table := tables.empty_table(), *traces(run_of(op(name, 5))), "=title")
     text = (tables.CSV_HEADER + tables.as_csv(table)).decode()
     _, row = csv.DictReader(text.splitlines(keepends=True))
-    assert (row["name"], row["op_type"], row["capture"]) == (*["'" * is_marked + name] * 2, "'=title")
+    assert (row["name"], row["op_type"], row["capture"]) == (
+        *["'" * is_marked + name] * 2,
+        "'=title",
+    )
     assert table["name"][1] == name
 
 

@@ -16,7 +16,10 @@ _SUFFIXES = {
     "perfetto": ".pftrace",
     "otlp-json": ".otlp.jsonl",
     "otlp-proto": ".otlp.pb",
+    "csv": ".spans.csv",
+    "parquet": ".spans.parquet",
 }
+_KINDS_BY_SUFFIX = {".pftrace": "perfetto", ".csv": "csv", ".parquet": "parquet"}
 
 
 @click.command(short_help="Convert captures to a trace file, or send them to a collector.")
@@ -31,7 +34,7 @@ _SUFFIXES = {
 @click.option(
     "--to",
     type=click.Choice(list(_SUFFIXES)),
-    help="What to write.  [default: chrome, or perfetto for a .pftrace]",
+    help="What to write.  [default: chrome, unless -o ends in .pftrace, .csv or .parquet]",
 )
 @click.option("--otlp", metavar="URL", help="Send to this OTLP endpoint.")
 @span_options
@@ -57,8 +60,8 @@ def convert(
             output = _default_name(paths) + _SUFFIXES[to or "chrome"]
         if output is not None:
             _check_output(output, paths)
-            is_pftrace = output.removesuffix(".gz").endswith(_SUFFIXES["perfetto"])
-            outputs.append(TraceFile(output, to or ("perfetto" if is_pftrace else "chrome")))
+            named = _KINDS_BY_SUFFIX.get(Path(output.removesuffix(".gz")).suffix, "chrome")
+            outputs.append(TraceFile(output, to or named))
         if otlp is not None and (endpoint := endpoint_from(otlp)):
             outputs.append(Collector(endpoint))
     reduce_gc_frequency()

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
 from typing import IO, Protocol
@@ -36,8 +37,10 @@ class TraceFile:
     """Opened by its first batch, so that inputs which give nothing leave no file."""
 
     def __init__(self, name: str, kind: str, announce: bool = True) -> None:
-        if name == "-" and kind in ("otlp-proto", "perfetto") and sys.stdout.isatty():
+        if name == "-" and kind in ("otlp-proto", "perfetto", "parquet") and sys.stdout.isatty():
             raise ConfigError(f"{kind} is binary; redirect it, or give -o the name of a file")
+        if kind == "parquet" and not find_spec("pyarrow"):
+            raise ConfigError("Parquet needs pyarrow; run `pip install 'nputrace[parquet]'`")
         self._name, self._kind, self._announce = name, kind, announce
         self._file: IO[bytes] | io.BufferedIOBase | None = None
         self._pids = count(chrome.FIRST_PID)
@@ -57,6 +60,10 @@ class TraceFile:
             from nputrace._export.perfetto.encoder import PerfettoEncoder
 
             return PerfettoEncoder(title)
+        if self._kind in ("csv", "parquet"):
+            from nputrace._export.tables import TableEncoder, as_arrow, as_csv
+
+            return TableEncoder(title, as_csv if self._kind == "csv" else as_arrow)
         from nputrace._export.otlp.encoder import OtlpEncoder
 
         return OtlpEncoder()
@@ -83,6 +90,14 @@ class TraceFile:
             from nputrace._export.perfetto.file import HEAD
 
             file.write(HEAD)
+        elif self._kind == "csv":
+            from nputrace._export.tables import CSV_HEADER
+
+            file.write(CSV_HEADER)
+        elif self._kind == "parquet":
+            from nputrace._export.tables import ParquetFile
+
+            file = stack.enter_context(ParquetFile(file))
         return file
 
     def after_capture(self, tally: CaptureStats) -> str:

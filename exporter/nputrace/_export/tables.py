@@ -151,7 +151,7 @@ def _schema() -> "pyarrow.Schema":
     return pyarrow.schema(COLUMNS.items())
 
 
-class ParquetFile:
+class ParquetFile(io.BufferedIOBase):
     """Gathers batches into row groups, since a file for each inference would give tiny ones."""
 
     def __init__(self, file: IO[bytes] | io.BufferedIOBase) -> None:
@@ -162,16 +162,18 @@ class ParquetFile:
         self._batches: list[pyarrow.RecordBatch] = []
         self._rows = 0
 
-    def write(self, body: bytes) -> None:
+    def write(self, body: Any) -> int:
         self._batches.append(self._arrow.ipc.read_record_batch(body, self._schema))
         self._rows += self._batches[-1].num_rows
         if self._rows >= _ROW_GROUP_ROWS:
             self._write_row_group()
+        return len(body)
 
     def close(self) -> None:
         if self._batches:
             self._write_row_group()
         self._writer.close()
+        super().close()
 
     def _write_row_group(self) -> None:
         self._writer.write_table(self._arrow.Table.from_batches(self._batches).combine_chunks())
