@@ -11,7 +11,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from opentelemetry.proto.metrics.v1.metrics_pb2 import AggregationTemporality
 
 from nputrace._config.endpoints import endpoint_from
-from nputrace._export.delivery import Verdict
+from nputrace._export.delivery import Answer, Verdict
 from nputrace._export.otlp.destination import Otlp
 from tests.consumers.collector import Collector
 from tests.consumers.jaeger import Jaeger
@@ -20,7 +20,7 @@ from tests.support import xcore
 from tests.support.armnn import simple_profile
 from tests.support.files import write_tree
 from tests.support.processes import EXAMPLES, NPUTRACE, eventually, nputrace, running
-from tests.support.receiver import Reply
+from tests.support.receiver import Reply, partial_success
 from tests.support.samples import SAMPLES
 from tests.support.spans import decode
 
@@ -154,6 +154,13 @@ def test_a_backends_refusals_keep_their_meaning_behind_the_gateway(tmp_path, rec
             for protocol in PROTOCOLS:
                 answer = send(gateway.url(protocol), PROTOCOL=protocol)
                 assert (answer.verdict, "span too old!!" in answer.message) == (verdict, True)
+
+
+def test_the_gateway_hides_a_partial_rejection(tmp_path, receiver):
+    receiver.respond = lambda _: partial_success(3, "too old")
+    with Collector(tmp_path, receiver.url) as gateway:
+        assert send(gateway.url()) == Answer(Verdict.ACCEPTED)
+    assert "too old" in (tmp_path / "collector.log").read_text()
 
 
 def test_the_collector_parses_each_line_of_otlp_json(tmp_path, receiver):
