@@ -60,6 +60,14 @@ def escaping_names(next_member: str) -> Callable[[str], str]:
     return mend
 
 
+def decode_plain(text: str) -> dict[str, Any]:
+    """One object, as `JsonText.value` gives it. Raise ValueError if it would need checking."""
+    if "\\u" in text or text.count("[") + text.count("{") > limits.MAX_JSON_DEPTH:
+        raise ValueError("it may nest too deep, or have a lone surrogate")
+    value: dict[str, Any] = _DECODER.decode(text)
+    return value
+
+
 class JsonText:
     """A position in a file's text, which only moves forward."""
 
@@ -68,7 +76,12 @@ class JsonText:
         self.cut = False
         self._chunks = plain_chunks(source)
         self._text, self._at, self._peeked = "", 0, 0
-        self._counted_to, self._line = 0, 1
+        self._counted_to, self._line, self._dropped = 0, 1, 0
+
+    @property
+    def offset(self) -> int:
+        """About how many characters have been read."""
+        return self._dropped + self._at
 
     @property
     def line(self) -> int:
@@ -230,7 +243,7 @@ class JsonText:
             if (added := added + len(chunk)) > held:
                 break
         if added:
-            self._line, self._counted_to = self.line, 0
+            self._line, self._counted_to, self._dropped = self.line, 0, self.offset
             self._text, self._at = "".join([self._text[self._at :], *pieces]), 0
         return bool(added)
 

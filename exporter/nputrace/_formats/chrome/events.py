@@ -46,6 +46,8 @@ class Slice:
     # Its attributes. Most slices share their names, which a dict for each would repeat.
     keys: tuple[str, ...]
     values: tuple[Value, ...]
+    #: Of its event in the file.
+    position: int = 0
 
     def get(self, name: str) -> Value | None:
         key = f"{PREFIX}.{name}"
@@ -59,6 +61,8 @@ class Slice:
 class Events:
     def __init__(self, redactor: Redactor, base_ns: int) -> None:
         self._redactor, self._base_ns = redactor, base_ns
+        #: That of the next event.
+        self.position = 0
         self._slices: list[Slice] = []
         self._shared: dict[Any, Any] = {}
         self._names: dict[tuple[str, ...], str] = {}
@@ -68,9 +72,21 @@ class Events:
     def __len__(self) -> int:
         return len(self._slices) + len(self._halves)
 
+    def scratch(self) -> "Events":
+        """An empty one with the same settings, to see what an event would give."""
+        return Events(self._redactor, self._base_ns)
+
+    def only_slice(self) -> Slice | None:
+        return self._slices[0] if self._slices else None
+
+    @property
+    def has_copies(self) -> bool:
+        return bool(self._copying_processes())
+
     def feed(self, event: dict[str, Any]) -> None:
         """Raise KeyError or ValueError if the event is damaged."""
         phase, track = event.get("ph"), (str(event.get("pid", "")), str(event.get("tid", "")))
+        self.position += 1
         args = event["args"] if isinstance(event.get("args"), dict) else {}
         if attr.TIER in args and attr.TIMING in args:
             raise own_output()
@@ -93,6 +109,8 @@ class Events:
         if abs(start_ns) + duration_ns >= 2**63:
             raise ValueError(start_ns)
         found = dict(flattened(PREFIX, self._redactor.arguments(args)))
+        for key in sorted(key for key, value in found.items() if type(value) is int):
+            found[key] = found.pop(key)  # counters go last, for `replay`
         keys, share = tuple(found), self._shared.setdefault
         return Slice(
             intern(without_directories(str(event.get("name", "")))),
@@ -102,7 +120,11 @@ class Events:
             start_ns + duration_ns,
             share(keys, keys),
             tuple(found.values()),
+            self.position - 1,
         )
+
+    def add(self, slices: list[Slice]) -> None:
+        self._slices = in_file_order(self._slices, slices)
 
     def slices(self, diagnostics: Diagnostics) -> list[Slice]:
         """In the order of the file, and then those that came as pairs."""
@@ -113,7 +135,9 @@ class Events:
                 if begins:
                     begun.append(half)
                 elif begun:
-                    self._slices.append(_joined(begun.pop(), half))
+                    self._slices.append(
+                        _joined(begun.pop(), half, self.position + len(self._slices))
+                    )
                 else:
                     unpaired += 1
             unpaired += len(begun)
@@ -123,9 +147,12 @@ class Events:
             diagnostics.warn(Code.CUT_SHORT, f"{cause}, and were left out", remedy)
         return self._without_copies(self._slices)
 
-    def _without_copies(self, slices: list[Slice]) -> list[Slice]:
+    def _copying_processes(self) -> set[str]:
         names = (item for item in self._names.items() if item[0][0] == "process_name")
-        if not (copies := {key[1] for key, name in names if _ALL_STREAMS.search(name)}):
+        return {key[1] for key, name in names if _ALL_STREAMS.search(name)}
+
+    def _without_copies(self, slices: list[Slice]) -> list[Slice]:
+        if not (copies := self._copying_processes()):
             return slices
         same = attrgetter("name", "start_ns", "end_ns")
         seen = {same(event) for event in slices if event.track[0] not in copies}
@@ -155,7 +182,12 @@ class Events:
         return self._redactor.track(self._names.get(key, ""))
 
 
-def _joined(begin: Slice, end: Slice) -> Slice:
+def in_file_order(slices: list[Slice], more: list[Slice]) -> list[Slice]:
+    return sorted([*slices, *more], key=attrgetter("position")) if more else slices
+
+
+def _joined(begin: Slice, end: Slice, position: int) -> Slice:
+    begin.position = position
     both = dict(zip(begin.keys + end.keys, begin.values + end.values, strict=True))
     begin.end_ns, begin.keys, begin.values = end.end_ns, tuple(both), tuple(both.values())
     return begin

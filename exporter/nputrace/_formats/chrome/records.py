@@ -1,14 +1,16 @@
 """Read Chrome traces: a record for each step, and set-up for the work outside them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from nputrace._config import Settings
-from nputrace._formats.chrome.events import PREFIX, Events, Slice
+from nputrace._formats.chrome.events import PREFIX, Events, Slice, in_file_order
+from nputrace._formats.chrome.packed import PackedSlices
 from nputrace._formats.chrome.privacy import Redactor
 from nputrace._formats.chrome.spans import build_spans
 from nputrace._formats.chrome.steps import PROFILER_STEP, divide, find_launchers, find_steps
 from nputrace._formats.common.console_log import assign_key
+from nputrace._formats.common.replay import replay
 from nputrace._input.json_stream import JsonText, member
 from nputrace._input.limits import check_spans
 from nputrace._input.source import Source
@@ -16,27 +18,35 @@ from nputrace._input.values import integer
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest
-from nputrace._model.records import UNIX_CLOCK, Record, Span, Tier, Value, shared_op
+from nputrace._model.records import UNIX_CLOCK, Record, Span, Tier, Timing, Value, shared_op
 
+#: A trace without steps that has more slices than the first is given in parts of the second.
+_WHOLE_SLICES, _PART_SLICES = 100_000, 10_000
 _INFERENCE = shared_op("inference", Tier.INFERENCE)
 
 
 def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
     text = JsonText(source)
     for entries in text.arrays(lambda e: "ph" in e and ("ts" in e or "pid" in e), diagnostics):
-        events, line = Events(Redactor(source.head()), _base_ns(source)), text.line
+        events, line = Events(Redactor(source.head()), base_ns := _base_ns(source)), text.line
+        packed = PackedSlices(events, base_ns)
         for entry in entries:
             try:
                 events.feed(entry)
             except (KeyError, ValueError):
                 text.warn_of_entry(diagnostics)
-            check_spans(len(events), "record a shorter trace", line)
-        if not (slices := events.slices(diagnostics)) and not text.cut:
+            if not settings.split_on:
+                packed.take_from(text)
+            check_spans(len(events) + len(packed), "record a shorter trace", line)
+        if events.has_copies:
+            events.add(packed.slices(range(len(packed))))
+            packed = PackedSlices(events, base_ns)
+        if not ((slices := events.slices(diagnostics)) or packed or text.cut):
             cause, remedy = "the trace has no event with a length", "record it while the model runs"
             diagnostics.warn(Code.NO_INFERENCE, cause, remedy, line)
         # A bare array need not be closed. In an object it must, and any step may lack its events.
         broken = text.cut and '"traceEvents"' in source.head()
-        for record in _records(slices, events, settings.split_on, diagnostics) if slices else ():
+        for record in _records(slices, packed, events, settings.split_on, diagnostics):
             record.line, record.error = line, "the trace stops early" if broken else None
             yield assign_key(record, record.root.start_ns or 0, may_grow=text.cut)
 
@@ -49,14 +59,22 @@ def _base_ns(source: Source) -> int:
 
 
 def _records(
-    slices: list[Slice], events: Events, split_on: str | None, diagnostics: Diagnostics
+    slices: list[Slice],
+    packed: PackedSlices,
+    events: Events,
+    split_on: str | None,
+    diagnostics: Diagnostics,
 ) -> Iterator[Record]:
     steps, launched_by = find_steps(slices, split_on), find_launchers(slices)
     if split_on and not steps:
         cause = f"no event has the name {split_on!r}, so the trace was not divided by it"
         diagnostics.warn(Code.MISSING_DETAIL, cause, "check --split-on")
         steps = find_steps(slices, None)
-    members, outside = divide(slices, steps, launched_by)
+    if not slices and len(packed) > _WHOLE_SLICES:
+        yield from _parts(packed, events)
+        return
+    packed_rows, unpacked = packed.divide(steps)
+    members, outside = divide(in_file_order(slices, unpacked), steps, launched_by)
     if outside:
         op = shared_op("outside steps", Tier.SETUP) if steps else _INFERENCE
         children = build_spans(outside, events, launched_by, None)
@@ -72,6 +90,29 @@ def _records(
             about[attr.INFERENCE_ID] = numbered[1]
         else:
             about[f"{PREFIX}.split_on"] = step.name
-        children = build_spans(members.pop(step), events, launched_by, step)
+        own, rows = members.pop(step), packed_rows.pop(step, ())
+
+        def build(
+            step: Slice = step, own: list[Slice] = own, rows: Sequence[int] = rows
+        ) -> list[Span]:
+            return build_spans(in_file_order(own, packed.slices(rows)), events, launched_by, step)
+
+        children = replay(*packed.events(rows), build) if rows and not own else build()
         root = Span(_INFERENCE, step.end_ns - step.start_ns, step.start_ns, children, about)
         yield Record(root, digest(step.track, step.end_ns), UNIX_CLOCK)
+
+
+def _parts(packed: PackedSlices, events: Events) -> Iterator[Record]:
+    """A trace without steps that is too large to hold as one tree."""
+    start_ns, end_ns = packed.extent_ns()
+    for part, slices in enumerate(packed.parts(_PART_SLICES)):
+        children = build_spans(slices, events, {}, None)
+        if part:
+            op = shared_op("inference", Tier.INFERENCE, lane="parts of a large inference")
+            root = Span(op, None, children[0].start_ns, children)
+        else:
+            op = shared_op("inference", Tier.INFERENCE, Timing.DERIVED)
+            root = Span(op, end_ns - start_ns, start_ns, children)
+        root.annotate({attr.INFERENCE_SYNTHETIC: True})
+        key = digest(op.name, slices[0].name, slices[0].start_ns, slices[0].end_ns)
+        yield Record(root, key, UNIX_CLOCK, part=part)

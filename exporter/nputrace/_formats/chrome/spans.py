@@ -25,7 +25,8 @@ def build_spans(
     for event in slices:
         tracks[event.track, event.is_on_a_device, event.category == _WAIT].append(event)
     spans = {event: _span(event) for event in slices}
-    for event, span in spans.items():
+    for number, (event, span) in enumerate(spans.items()):
+        span.event = number
         span.launcher = spans.get(launched_by[event]) if event in launched_by else None
     devices = {key: events.device_of(members[0]) for key, members in tracks.items()}
     threads = [key[0] for key, device in devices.items() if not device]

@@ -1,0 +1,240 @@
+"""Hold the host's slices of a long trace as columns, and read them a few hundred at a time.
+
+Without its numbers, an event's text comes again in every step. Each such text is parsed once, by
+the ordinary parser, into a `_Kind`. After that an event is only its kind and its numbers.
+"""
+
+import re
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from itertools import accumulate, chain, compress, count, islice, repeat
+from operator import add, attrgetter, itemgetter, le
+from typing import Any
+
+import orjson
+
+from nputrace._formats.chrome.events import Events, Slice
+from nputrace._formats.chrome.steps import find_steps
+from nputrace._formats.common import replay
+from nputrace._input.json_stream import JsonText, decode_plain
+from nputrace._input.values import column_to_ns
+from nputrace._model.records import Column
+from nputrace._model.templates import picker
+
+_NUMBER = re.compile(
+    r'": ?+(?<!"[pt]id":)(?<!"[pt]id": )(-?\d{1,18}+(?:\.\d++)?+)(?=[\s,}])', re.ASCII
+)
+_BETWEEN_EVENTS = re.compile(r'\}\s*,\s*\{(?=\s*")')
+_FRACTION = re.compile(r"\.\d+")
+_HOLE = "\0"
+#: Numbers that stand in for an event's own, to see where each ends up.
+_PROBE = 7_000_001
+_MAX_KINDS = 20_000
+_SMALL_CHARS = 1 << 18
+
+
+class _Other(Enum):
+    IGNORED = auto()
+    ORDINARY = auto()
+
+
+@dataclass(slots=True, eq=False)
+class _Kind:
+    #: With probes for its numbers.
+    slice: Slice
+    #: Which of its numbers each is.
+    start: int
+    duration: int
+    counters: dict[str, int]
+
+
+class PackedSlices:
+    def __init__(self, events: Events, base_ns: int) -> None:
+        self._events, self._base_ns = events, base_ns
+        self._known: dict[str, _Kind | _Other] = {}
+        self._kinds: list[_Kind] = []
+        self._starts_ns, self._durations_ns = array("q"), array("q")
+        #: Every event's numbers, where each slice's begin, and each slice's `position`.
+        self._numbers, self._offsets, self._positions = array("q"), array("q"), array("q")
+        #: Where to try again. A small file is not worth learning from.
+        self._retry_at, self._failures = _SMALL_CHARS, 0
+
+    def __len__(self) -> int:
+        return len(self._kinds)
+
+    def take_from(self, text: JsonText) -> None:
+        """Consume events for as long as most of them repeat. Others go to the ordinary parser."""
+        while text.offset >= self._retry_at and (block := text.peek()):
+            if not self._take(block[2:-2]):
+                self._failures += 1
+                self._retry_at = text.offset + len(block) * self._failures
+                return
+            self._failures = 0
+            text.skip()
+
+    def _take(self, block: str) -> bool:
+        """All or nothing. The block lacks its first and its last brace."""
+        between = _BETWEEN_EVENTS.search(block)
+        if not between or _HOLE in block:
+            return False
+        parts = _NUMBER.split(block + "}")
+        texts, numbers = _HOLE.join(parts[::2])[:-1].split(between[0]), parts[1::2]
+        new = set(texts).difference(self._known)
+        if len(self._known) + len(new) > _MAX_KINDS:
+            return False
+        self._known.update(zip(new, map(self._kind_of, new), strict=True))
+        kinds: list[Any] = list(map(self._known.__getitem__, texts))
+        offsets = list(accumulate(map(str.count, texts, repeat(_HOLE)), initial=0))
+        ordinary = [n for n, kind in enumerate(kinds) if kind is _Other.ORDINARY]
+        is_packed = [type(kind) is _Kind for kind in kinds]
+        if len(ordinary) * 4 > len(kinds) or not any(is_packed):
+            return False
+        try:
+            entries = [_entry(texts[n], numbers[offsets[n] : offsets[n + 1]]) for n in ordinary]
+            for entry in entries:
+                self._events.scratch().feed(entry)
+            packed = list(compress(kinds, is_packed)), list(compress(offsets, is_packed))
+            starts_ns, durations_ns, whole_numbers = self._columns(*packed, numbers)
+        except (KeyError, ValueError, OverflowError):
+            return False
+        first = self._events.position
+        for n, entry in zip(ordinary, entries, strict=True):
+            self._events.position = first + n
+            self._events.feed(entry)
+        self._events.position = first + len(kinds)
+        self._kinds += packed[0]
+        self._starts_ns += starts_ns
+        self._durations_ns.extend(durations_ns)
+        self._offsets.extend(map(add, packed[1], repeat(len(self._numbers))))
+        self._numbers += whole_numbers
+        self._positions.extend(compress(count(first), is_packed))
+        return True
+
+    def _columns(
+        self, kinds: list[_Kind], offsets: list[int], numbers: list[str]
+    ) -> tuple["array[int]", list[int], "array[int]"]:
+        starts, durations = (
+            [numbers[n] for n in map(add, offsets, map(attrgetter(name), kinds))]
+            for name in ("start", "duration")
+        )
+        listed = ",".join(numbers)
+        if listed.count(".") != "".join(starts).count(".") + "".join(durations).count("."):
+            counters = (
+                numbers[at + n]
+                for at, kind in zip(offsets, kinds, strict=True)
+                for n in kind.counters.values()
+            )
+            if "." in "".join(counters):
+                raise ValueError("a counter is not whole")
+        starts_ns = array("q", map(add, column_to_ns(starts, "us"), repeat(self._base_ns)))
+        durations_ns = column_to_ns(durations, "us")
+        if min(durations_ns) < 0 or max(map(abs, starts_ns)) + max(durations_ns) >= 2**63:
+            raise ValueError("a time is out of range")
+        whole = orjson.loads(f"[{_FRACTION.sub('', listed)}]")
+        return starts_ns, durations_ns, array("q", whole)
+
+    def _kind_of(self, text: str) -> _Kind | _Other:
+        probes = range(_PROBE, _PROBE + text.count(_HOLE))
+        try:
+            entry = _entry(text, map(str, probes))
+            (scratch := self._events.scratch()).feed(entry)
+        except (KeyError, ValueError):
+            return _Other.ORDINARY
+        if not (found := scratch.only_slice()):
+            return _Other.IGNORED if entry.get("ph") in ("s", "t", "f") else _Other.ORDINARY
+        pairs = zip(found.keys, found.values, strict=True)
+        counters = {key: value - _PROBE for key, value in pairs if type(value) is int}
+        times = [entry.get(name) for name in ("ts", "dur")]
+        start, duration = (time - _PROBE if type(time) is int else -1 for time in times)
+        is_plain = sorted([start, duration, *counters.values()]) == list(range(len(probes)))
+        is_linked = found.is_on_a_device or found.get("correlation") is not None
+        if not is_plain or is_linked or find_steps([found], None):
+            return _Other.ORDINARY
+        return _Kind(found, start, duration, counters)
+
+    def divide(self, steps: list[Slice]) -> tuple[dict[Slice, Sequence[int]], list[Slice]]:
+        """The rows that lie inside each step on its own track, and all the other slices."""
+        tracks = {step.track for step in steps}
+        if len(tracks) != 1:
+            return {}, self.slices(range(len(self)))
+        on_track = {kind: kind.slice.track in tracks for kind in set(self._kinds)}
+        rows = self._by_start(compress(count(), map(on_track.__getitem__, self._kinds)))
+        others = [row for row, kind in enumerate(self._kinds) if not on_track[kind]]
+        inside, end, start_of = {}, 0, self._starts_ns.__getitem__
+        for step in steps:
+            first = bisect_left(rows, step.start_ns, end, key=start_of)
+            others += rows[end:first]
+            end = bisect_left(rows, step.end_ns, first, key=start_of)
+            pick = picker(own := sorted(rows[first:end]))
+            if (
+                own
+                and max(map(add, pick(self._starts_ns), pick(self._durations_ns))) <= step.end_ns
+            ):
+                inside[step] = array("q", own)
+            else:
+                others += own
+        return inside, self.slices(chain(others, rows[end:]))
+
+    def parts(self, size: int) -> Iterator[list[Slice]]:
+        """All slices, so many at a time or more. No slice overlaps one of another part."""
+        part, busy_until_ns = list[int](), 0
+        for row in self._by_start(range(len(self))):
+            if len(part) >= size and self._starts_ns[row] >= busy_until_ns:
+                yield self.slices(sorted(part))
+                part = []
+            end_ns = self._starts_ns[row] + self._durations_ns[row]
+            busy_until_ns = max(busy_until_ns, end_ns) if part else end_ns
+            part.append(row)
+        yield self.slices(sorted(part))
+
+    def extent_ns(self) -> tuple[int, int]:
+        return min(self._starts_ns), max(map(add, self._starts_ns, self._durations_ns))
+
+    def events(self, rows: Sequence[int]) -> tuple[tuple[object, ...], replay.Events]:
+        """The key and the numbers of these rows, for `replay`."""
+        pick, numbers = picker(rows), self._numbers
+        kinds = tuple(pick(self._kinds))
+        places = list(zip(map(attrgetter("counters"), kinds), pick(self._offsets), strict=True))
+        counters: dict[str, Column] = {
+            name: [numbers[at + held[name]] if name in held else None for held, at in places]
+            for name in sorted(set(chain.from_iterable(map(itemgetter(0), places))))
+        }
+        return kinds, replay.Events(pick(self._durations_ns), pick(self._starts_ns), counters)
+
+    def slices(self, rows: Iterable[int]) -> list[Slice]:
+        found = []
+        for row in rows:
+            kind, start_ns, at = self._kinds[row], self._starts_ns[row], self._offsets[row]
+            values = kind.slice.values
+            if held := kind.counters:  # they come last
+                values = (*values[: -len(held)], *[self._numbers[at + n] for n in held.values()])
+            like, end_ns = kind.slice, start_ns + self._durations_ns[row]
+            found.append(
+                Slice(
+                    like.name,
+                    like.category,
+                    like.track,
+                    start_ns,
+                    end_ns,
+                    like.keys,
+                    values,
+                    self._positions[row],
+                )
+            )
+        return found
+
+    def _by_start(self, rows: Iterable[int]) -> "array[int]":
+        listed, start_of = array("q", rows), self._starts_ns.__getitem__
+        if all(map(le, map(start_of, listed), map(start_of, islice(listed, 1, None)))):
+            return listed
+        return array("q", sorted(listed, key=start_of))
+
+
+def _entry(text: str, numbers: Iterable[str]) -> dict[str, Any]:
+    filled = zip(
+        text.split(_HOLE), chain((f'": {number}' for number in numbers), [""]), strict=True
+    )
+    return decode_plain("{" + "".join(chain.from_iterable(filled)) + "}")
