@@ -44,7 +44,7 @@ _ANY_KIND = "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _PREFIX_KINDS
 _PREFIX = re.compile(rf"\ *(?:{_ANY_KIND})\ ?", _FLAGS)
 _PREFIXES = re.compile(
     # The same, after any line end. Most lines of JSON fail the cheap test in front.
-    rf"""\n(?=\ *[^\s"{{}}\]])(?:{_PREFIX.pattern})+""",
+    rf"""\n(?=\ *+[^\s"{{}}\],])(?:{_PREFIX.pattern})+""",
     _FLAGS | re.MULTILINE,
 )
 #: Every prefix has one of these.

@@ -1,16 +1,11 @@
-"""Hold the host's slices of a long trace as columns, and read them a few hundred at a time.
-
-Without its numbers, an event's text comes again in every step. Each such text is parsed once, by
-the ordinary parser, into a `_Kind`. After that an event is only its kind and its numbers.
-"""
+"""Hold the host's slices of a long trace as columns: each is only its kind and its numbers."""
 
 import re
 from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
-from itertools import accumulate, chain, compress, count, islice, repeat
+from itertools import chain, compress, count, islice, repeat
 from operator import add, attrgetter, itemgetter, le
 from typing import Any
 
@@ -19,6 +14,7 @@ import orjson
 from nputrace._formats.chrome.events import Events, Slice
 from nputrace._formats.chrome.steps import find_steps
 from nputrace._formats.common import replay
+from nputrace._formats.common.repeated_events import PROBE, Batch, RepeatedEvents
 from nputrace._input.json_stream import JsonText, decode_plain
 from nputrace._input.values import column_to_ns
 from nputrace._model.records import Column
@@ -27,18 +23,7 @@ from nputrace._model.templates import picker
 _NUMBER = re.compile(
     r'": ?+(?<!"[pt]id":)(?<!"[pt]id": )(-?\d{1,18}+(?:\.\d++)?+)(?=[\s,}])', re.ASCII
 )
-_BETWEEN_EVENTS = re.compile(r'\}\s*,\s*\{(?=\s*")')
 _FRACTION = re.compile(r"\.\d+")
-_HOLE = "\0"
-#: Numbers that stand in for an event's own, to see where each ends up.
-_PROBE = 7_000_001
-_MAX_KINDS = 20_000
-_SMALL_CHARS = 1 << 18
-
-
-class _Other(Enum):
-    IGNORED = auto()
-    ORDINARY = auto()
 
 
 @dataclass(slots=True, eq=False)
@@ -54,62 +39,39 @@ class _Kind:
 class PackedSlices:
     def __init__(self, events: Events, base_ns: int) -> None:
         self._events, self._base_ns = events, base_ns
-        self._known: dict[str, _Kind | _Other] = {}
+        self._repeated = RepeatedEvents(_NUMBER, self._kind_of)
         self._kinds: list[_Kind] = []
         self._starts_ns, self._durations_ns = array("q"), array("q")
         #: Every event's numbers, where each slice's begin, and each slice's `position`.
         self._numbers, self._offsets, self._positions = array("q"), array("q"), array("q")
-        #: Where to try again. A small file is not worth learning from.
-        self._retry_at, self._failures = _SMALL_CHARS, 0
 
     def __len__(self) -> int:
         return len(self._kinds)
 
     def take_from(self, text: JsonText) -> None:
-        """Consume events for as long as most of them repeat. Others go to the ordinary parser."""
-        while text.offset >= self._retry_at and (block := text.peek()):
-            if not self._take(block[2:-2]):
-                self._failures += 1
-                self._retry_at = text.offset + len(block) * self._failures
-                return
-            self._failures = 0
-            text.skip()
+        self._repeated.consume(text, self._take)
 
-    def _take(self, block: str) -> bool:
-        """All or nothing. The block lacks its first and its last brace."""
-        between = _BETWEEN_EVENTS.search(block)
-        if not between or _HOLE in block:
-            return False
-        parts = _NUMBER.split(block + "}")
-        texts, numbers = _HOLE.join(parts[::2])[:-1].split(between[0]), parts[1::2]
-        new = set(texts).difference(self._known)
-        if len(self._known) + len(new) > _MAX_KINDS:
-            return False
-        self._known.update(zip(new, map(self._kind_of, new), strict=True))
-        kinds: list[Any] = list(map(self._known.__getitem__, texts))
-        offsets = list(accumulate(map(str.count, texts, repeat(_HOLE)), initial=0))
-        ordinary = [n for n, kind in enumerate(kinds) if kind is _Other.ORDINARY]
-        is_packed = [type(kind) is _Kind for kind in kinds]
-        if len(ordinary) * 4 > len(kinds) or not any(is_packed):
-            return False
+    def _take(self, batch: Batch[_Kind | str]) -> bool:
+        """All or nothing."""
+        is_packed = [type(kind) is _Kind for kind in batch.kinds]
+        kinds: list[Any] = list(compress(batch.kinds, is_packed))
+        offsets = list(compress(batch.offsets, is_packed))
         try:
-            entries = [_entry(texts[n], numbers[offsets[n] : offsets[n + 1]]) for n in ordinary]
-            for entry in entries:
+            for entry in batch.others.values():
                 self._events.scratch().feed(entry)
-            packed = list(compress(kinds, is_packed)), list(compress(offsets, is_packed))
-            starts_ns, durations_ns, whole_numbers = self._columns(*packed, numbers)
+            starts_ns, durations_ns, numbers = self._columns(kinds, offsets, batch.numbers)
         except (KeyError, ValueError, OverflowError):
             return False
         first = self._events.position
-        for n, entry in zip(ordinary, entries, strict=True):
-            self._events.position = first + n
+        for position, entry in batch.others.items():
+            self._events.position = first + position
             self._events.feed(entry)
-        self._events.position = first + len(kinds)
-        self._kinds += packed[0]
+        self._events.position = first + len(batch.kinds)
+        self._kinds += kinds
         self._starts_ns += starts_ns
         self._durations_ns.extend(durations_ns)
-        self._offsets.extend(map(add, packed[1], repeat(len(self._numbers))))
-        self._numbers += whole_numbers
+        self._offsets.extend(map(add, offsets, repeat(len(self._numbers))))
+        self._numbers += numbers
         self._positions.extend(compress(count(first), is_packed))
         return True
 
@@ -136,23 +98,18 @@ class PackedSlices:
         whole = orjson.loads(f"[{_FRACTION.sub('', listed)}]")
         return starts_ns, durations_ns, array("q", whole)
 
-    def _kind_of(self, text: str) -> _Kind | _Other:
-        probes = range(_PROBE, _PROBE + text.count(_HOLE))
-        try:
-            entry = _entry(text, map(str, probes))
-            (scratch := self._events.scratch()).feed(entry)
-        except (KeyError, ValueError):
-            return _Other.ORDINARY
+    def _kind_of(self, entry: dict[str, Any], numbers: int) -> _Kind | str | None:
+        (scratch := self._events.scratch()).feed(entry)
         if not (found := scratch.only_slice()):
-            return _Other.IGNORED if entry.get("ph") in ("s", "t", "f") else _Other.ORDINARY
+            return "ignored" if entry.get("ph") in ("s", "t", "f") else None
         pairs = zip(found.keys, found.values, strict=True)
-        counters = {key: value - _PROBE for key, value in pairs if type(value) is int}
+        counters = {key: value - PROBE for key, value in pairs if type(value) is int}
         times = [entry.get(name) for name in ("ts", "dur")]
-        start, duration = (time - _PROBE if type(time) is int else -1 for time in times)
-        is_plain = sorted([start, duration, *counters.values()]) == list(range(len(probes)))
+        start, duration = (time - PROBE if type(time) is int else -1 for time in times)
+        is_plain = sorted([start, duration, *counters.values()]) == list(range(numbers))
         is_linked = found.is_on_a_device or found.get("correlation") is not None
         if not is_plain or is_linked or find_steps([found], None):
-            return _Other.ORDINARY
+            return None
         return _Kind(found, start, duration, counters)
 
     def divide(self, steps: list[Slice]) -> tuple[dict[Slice, Sequence[int]], list[Slice]]:

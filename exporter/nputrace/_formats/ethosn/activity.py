@@ -30,6 +30,10 @@ class Interval:
     #: The converter's name for it, which tells more than the category.
     name: str | None = None
     attributes: Attributes = field(default_factory=lambda: shared_attributes(()))
+    #: The same object for intervals that are known to differ only in their times.
+    kind: object = None
+    #: For `Span.event`.
+    event: int | None = None
 
 
 class Sample(NamedTuple):
@@ -74,12 +78,19 @@ def inferences(activity: Activity) -> tuple[list[Inference], list[Interval]]:
     by_work = sorted(found, key=lambda inference: inference.busy_ns)
     starts_ns = [inference.busy_ns[0] for inference in by_work]
     strays: list[Interval] = []
+    # The stretch of time in which work is sure to belong to the same inference as the last did.
+    work, from_ns, to_ns = strays, 0, 0
     for interval in activity.intervals:
-        if interval.category not in (LIFETIME, FIRMWARE_INFERENCE, BUFFER):
+        if interval.category in (LIFETIME, FIRMWARE_INFERENCE, BUFFER):
+            continue
+        if not from_ns <= interval.start_ns < to_ns:
             after = bisect_right(starts_ns, interval.start_ns)
             near = by_work[max(after - 1, 0) : after + 1]
             owners = [run for run in near if run.start_ns <= interval.start_ns <= _last_ns(run)]
-            (owners[0].work if owners else strays).append(interval)
+            work, from_ns, to_ns = owners[0].work if owners else strays, interval.start_ns, 0
+            if owners and after and owners[0] is near[0]:
+                to_ns = min([_last_ns(near[0]), *starts_ns[after : after + 1]])
+        work.append(interval)
     for sample in activity.samples if by_work else ():
         by_work[max(bisect_right(starts_ns, sample.time_ns) - 1, 0)].samples.append(sample)
     return sorted(found, key=lambda inference: inference.start_ns), strays

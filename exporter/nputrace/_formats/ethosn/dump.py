@@ -9,9 +9,13 @@ Category numbers are ignored, since they change between releases. So is an end w
 """
 
 import re
+from array import array
+from dataclasses import dataclass
+from itertools import count
 from sys import intern
 from typing import Any
 
+from nputrace._formats.common.repeated_events import PROBE, Batch, RepeatedEvents
 from nputrace._formats.ethosn.activity import (
     BUFFER,
     COMMAND,
@@ -22,7 +26,9 @@ from nputrace._formats.ethosn.activity import (
     Sample,
     shared_attributes,
 )
+from nputrace._input.json_stream import JsonText
 from nputrace._input.values import flattened, integer, snake_case
+from nputrace._model.records import Attributes
 
 _TYPES = {
     "TimelineEventStart": 0,
@@ -31,6 +37,9 @@ _TYPES = {
     "CounterSample": 3,
 }
 _START, _END, _INSTANT, _COUNTER = range(4)
+_TIME_OR_ID = re.compile(
+    r'": ?+(?:(?<=stamp": )|(?<="id": ))(0|[1-9]\d{0,18}+)(?=[\s,}])', re.ASCII
+)
 _HOST_CATEGORIES = {"inference_value": LIFETIME, "buffer_value": BUFFER}
 # Before 23.02 a label's characters are printed as they are, and stray memory after them.
 _RAW_LABEL = re.compile(
@@ -46,11 +55,49 @@ def mend(entry: str) -> str:
     return entry[: match.end(1)] + '""' + "\n" * match[0].count("\n") + entry[match.end() :]
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class _Edge:
+    """What repeats about the start or the end of an interval."""
+
+    category: str
+    #: None for an end.
+    attributes: Attributes | None
+
+
 class DumpParser:
     def __init__(self) -> None:
         self._activity = Activity()
         self._open: dict[object, list[Interval]] = {}
         self._packed: list[tuple[Interval, int]] = []
+        self._repeated = RepeatedEvents(_TIME_OR_ID, _edge)
+
+    def take_repeated(self, text: JsonText) -> None:
+        self._repeated.consume(text, lambda batch: self._take(batch, text.line))
+
+    def _take(self, batch: Batch[_Edge], first_line: int) -> bool:
+        """What `feed` does with each."""
+        try:
+            for entry in batch.others.values():
+                DumpParser().feed(entry, first_line)
+            numbers = array("q", map(int, batch.numbers))
+        except (KeyError, ValueError, OverflowError):
+            return False
+        begun, intervals = self._open, self._activity.intervals
+        rows = zip(count(), batch.kinds, batch.offsets, batch.last_lines(first_line))
+        for position, edge, at, line in rows:
+            if not edge:
+                self.feed(batch.others[position], line)
+            elif edge.attributes is not None:
+                interval = Interval(
+                    edge.category, numbers[at], line, None, None, edge.attributes, edge
+                )
+                begun.setdefault((edge.category, numbers[at + 1]), []).append(interval)
+                intervals.append(interval)
+            elif started := begun.pop(key := (edge.category, numbers[at + 1]), None):
+                started.pop().end_ns = numbers[at]
+                if started:
+                    begun[key] = started
+        return True
 
     def feed(self, entry: dict[str, Any], line: int) -> None:
         """Raise KeyError or ValueError if the entry is damaged."""
@@ -89,6 +136,17 @@ class DumpParser:
             index = value >> 4 & 0x3FF if moved else value >> 8 & 0xFF
             interval.attributes = shared_attributes((("npu.ethosn.command_idx", index),))
         return self._activity
+
+
+def _edge(entry: dict[str, Any], numbers: int) -> _Edge | None:
+    kind = _TYPES[str(entry["type"])]
+    if (numbers, entry["timestamp"], entry["id"]) != (2, PROBE, PROBE + 1) or kind > _END:
+        return None
+    category, _, details = _metadata(entry)
+    if kind == _START and "metadata" not in entry:
+        return None
+    attributes = shared_attributes(tuple(flattened("npu.ethosn", details)))
+    return _Edge(intern(category), attributes if kind == _START else None)
 
 
 def _metadata(entry: dict[str, Any]) -> tuple[str, int, dict[str, Any]]:

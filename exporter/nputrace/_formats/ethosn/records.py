@@ -59,6 +59,8 @@ def _parse(text: JsonText, diagnostics: Diagnostics) -> _Parser | None:
                 parser.feed(entry, text.line)
             except (KeyError, ValueError):
                 text.warn_of_entry(diagnostics)
+            if isinstance(parser, DumpParser):
+                parser.take_repeated(text)
     return parser
 
 

@@ -1,12 +1,15 @@
 """The tree of one inference: commands where the firmware reports them, and else engines."""
 
 from bisect import bisect_right
+from operator import attrgetter, sub
 from typing import Any
 
 from nputrace._formats.common.nesting import extent_ns
+from nputrace._formats.common.replay import Events, replay
 from nputrace._formats.ethosn.activity import AGENT_BAR, COMMAND, Inference, Interval, Sample
 from nputrace._model import attributes as attr
 from nputrace._model.records import Schedule, Span, Tier, Timing, Value, shared_op
+from nputrace._model.templates import Children
 
 _ENGINES = {
     **dict.fromkeys(("FirmwareDma", "FirmwareDmaRead", "FirmwareDmaWrite"), "DMA"),
@@ -22,10 +25,29 @@ _STREAMERS = {"MCE_SCHEDULER": "MCE", "PLE_SCHEDULER": "PLE"}
 
 
 def root_span(inference: Inference) -> Span:
-    children = _work_spans([interval for interval in inference.work if interval.end_ns is not None])
-    if firmware := inference.firmware:
+    work = [interval for interval in inference.work if interval.end_ns is not None]
+    firmware = inference.firmware
+
+    def build() -> list[Span]:
+        for event, interval in enumerate(work):
+            interval.event = event
+        children = _work_spans(work)
+        if not firmware:
+            return children
         op = shared_op("firmware", Tier.SUBGRAPH, attributes={attr.DEVICE: "Ethos-N"})
-        children = [Span(op, _length_ns(firmware), firmware.start_ns, children)]
+        return [Span(op, _length_ns(firmware), firmware.start_ns, children, event=len(work))]
+
+    kinds = tuple(map(attrgetter("kind"), work))
+    # What lies inside a command depends on the times alone, and `replay` would not see it move.
+    is_plain = None not in kinds and COMMAND not in map(attrgetter("category"), work)
+    children: Children
+    if is_plain and firmware and firmware.end_ns is not None:
+        starts, ends = (
+            list(map(attrgetter(edge), [*work, firmware])) for edge in ("start_ns", "end_ns")
+        )
+        children = replay(kinds, Events(list(map(sub, ends, starts)), starts), build)
+    else:
+        children = build()
     root = Span(shared_op("inference", Tier.INFERENCE), None, children=children)
     if lifetime := inference.lifetime:
         root.start_ns, root.duration_ns = lifetime.start_ns, _length_ns(lifetime)
@@ -85,7 +107,13 @@ def _span(interval: Interval, tier: Tier, lane: str | None = None) -> Span:
     # Engines run beside the firmware, and may finish after the command that started them.
     schedule = Schedule.QUEUED if lane else Schedule.SEQUENTIAL
     op = shared_op(interval.name or kind, tier, lane=lane, schedule=schedule, attributes=constant)
-    return Span(op, _length_ns(interval), interval.start_ns, attributes=interval.attributes)
+    return Span(
+        op,
+        _length_ns(interval),
+        interval.start_ns,
+        attributes=interval.attributes,
+        event=interval.event,
+    )
 
 
 def _length_ns(interval: Interval) -> int | None:
