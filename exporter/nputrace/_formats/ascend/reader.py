@@ -80,7 +80,9 @@ class _FolderReading:
                     if any(heading in source.head().lower() for heading in HEADINGS):
                         tables.read(source, member.device, faults)
             tables.add_ops()
-            for other in self._other_sources(export, clocks, ops_wanted=not capture.ops):
+            may_skim = not (self._settings.host_calls or export.loose or tables.has_iterations)
+            shortest_ns = capture.ops.shortest_step_ns() if may_skim else 0
+            for other in self._other_sources(export, clocks, not capture.ops, shortest_ns):
                 if export.loose and not _same_run(capture.ops, other.ops):
                     other_runs.append(other)
                     continue
@@ -93,7 +95,9 @@ class _FolderReading:
         capture.attributes |= about
         return [capture, *other_runs]
 
-    def _other_sources(self, export: Export, clocks: Clocks, ops_wanted: bool) -> Iterator[Capture]:
+    def _other_sources(
+        self, export: Export, clocks: Clocks, ops_wanted: bool, shortest_ns: int
+    ) -> Iterator[Capture]:
         """A database says more about ops, and a timeline about the host."""
 
         def databases() -> Iterator[Capture]:
@@ -105,13 +109,19 @@ class _FolderReading:
 
         if ops_wanted:
             yield from databases()
+        capture = self._timeline(export, clocks, shortest_ns)
+        if shortest_ns and capture.iterations:  # they divide the ops more finely than steps do
+            capture = self._timeline(export, clocks, 0)
+        yield capture
+        if not ops_wanted:
+            yield from databases()
+
+    def _timeline(self, export: Export, clocks: Clocks, shortest_work_ns: int) -> Capture:
         timeline = Timeline(clocks, self._settings.host_calls)
         for member in export.timelines:
             with self._opened(member.path) as (source, faults):
-                timeline.read(source, faults)
-        yield timeline.capture()
-        if not ops_wanted:
-            yield from databases()
+                timeline.read(source, faults, shortest_work_ns)
+        return timeline.capture()
 
     def _small_files(self) -> tuple[Clocks, dict[str, Value]]:
         clocks, about = Clocks(), dict[str, Value]()

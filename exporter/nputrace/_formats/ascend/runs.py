@@ -128,6 +128,8 @@ class RunStore:
         self._blocks: SpillList[Runs] = SpillList(_ROWS_IN_MEMORY)
         self._extents_ns: list[tuple[int, int] | None] = []
         self._rows = 0
+        #: From the first op to the last of each step. None once any block lacks steps or starts.
+        self._steps_ns: dict[str | None, tuple[int, int]] | None = {}
         self.block = lru_cache(_CACHED_BLOCKS)(self._blocks.__getitem__)
 
     def __len__(self) -> int:
@@ -154,6 +156,19 @@ class RunStore:
         self._extents_ns.append(runs.extent_ns())
         self._rows += len(runs)
         self.counter_names.update(runs.counters)
+        if self._steps_ns is None or not (runs.by_step and runs.marks and runs.starts_ns):
+            self._steps_ns = None
+            return
+        for mark, rows in grouped(runs.marks).items():
+            start_ns, end_ns = Runs(runs.tasks, runs.starts_ns, runs.durations_ns, {}).take(
+                rows
+            ).extent_ns() or (0, 0)
+            earlier = self._steps_ns.get(mark, (start_ns, end_ns))
+            self._steps_ns[mark] = min(start_ns, earlier[0]), max(end_ns, earlier[1])
+
+    def shortest_step_ns(self) -> int:
+        """Zero unless the table gives every op a start and a step."""
+        return min((end - start for start, end in (self._steps_ns or {}).values()), default=0)
 
     def extent_ns(self) -> tuple[int, int] | None:
         extents = list(filter(None, self._extents_ns))

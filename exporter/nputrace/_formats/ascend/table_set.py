@@ -46,6 +46,10 @@ class TableSet:
         elif not self._op_tables:
             op_tables.OpTable(table, device, self._task_times, self._clocks, diagnostics).read()
 
+    @property
+    def has_iterations(self) -> bool:
+        return any(table.schema.kind is Kind.ITERATIONS for table, _, _ in self._waiting)
+
     def add_ops(self) -> None:
         """Call this before the timeline and the database are read, which rank below the table."""
         if self._op_tables:

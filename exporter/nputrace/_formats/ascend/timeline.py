@@ -13,6 +13,7 @@ from array import array
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
 from operator import attrgetter
 from sys import intern
 from typing import Any, NamedTuple
@@ -41,6 +42,7 @@ _HOST_CATEGORIES = frozenset({"cpu_op", "python_function", "enqueue", "dequeue"}
 _COMMUNICATION = frozenset({"HCCL", "Communication"})
 #: From the framework's op where there is one, and else from CANN's launch.
 _LAUNCH_FLOWS = ("HostToDevice", "async_npu")
+_SKIM_FROM_BYTES = 1 << 20
 _ITERATION = re.compile(r"Iteration (\d+)")
 _TASK_ARGUMENTS = ("Model Id", "Task Type", "Physic Stream Id", "Stream Id")
 _NO_IDS = frozenset({"None", "", "N/A", NO_ID, "-1"})
@@ -90,11 +92,18 @@ class Timeline:
         self._half_flows: dict[tuple[object, str], tuple[_Thread, int]] = {}
         self._flows: dict[object, _Packed] = defaultdict(lambda: _Packed(2))
 
-    def read(self, source: Source, diagnostics: Diagnostics) -> None:
+    def read(self, source: Source, diagnostics: Diagnostics, shortest_work_ns: int = 0) -> None:
+        """With `shortest_work_ns`, shorter calls and the launches may be left out."""
         ours = _TORCH_NPU.search(source.head()) or source.mentions(TIMELINE_MARKERS)
         if not (ours and (text := JsonText(source)).seek(ARRAY_OF_OBJECTS)):
             return
-        for event in text.objects(diagnostics):
+        events = text.objects(diagnostics)
+        if shortest_work_ns and source.size > _SKIM_FROM_BYTES:
+            from nputrace._formats.ascend.skim import Skimmer
+
+            skimmer = Skimmer(shortest_work_ns)
+            events = (event for first in events for event in chain([first], skimmer.events(text)))
+        for event in events:
             self._capture.found |= "ph" in event
             try:
                 self._take(event)

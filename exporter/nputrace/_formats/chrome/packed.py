@@ -15,7 +15,7 @@ from nputrace._formats.chrome.events import Events, Slice
 from nputrace._formats.chrome.steps import find_steps
 from nputrace._formats.common import replay
 from nputrace._formats.common.repeated_events import PROBE, Batch, RepeatedEvents
-from nputrace._input.json_stream import JsonText, decode_plain
+from nputrace._input.json_stream import JsonText
 from nputrace._input.values import column_to_ns
 from nputrace._model.records import Column
 from nputrace._model.templates import picker
@@ -188,10 +188,3 @@ class PackedSlices:
         if all(map(le, map(start_of, listed), map(start_of, islice(listed, 1, None)))):
             return listed
         return array("q", sorted(listed, key=start_of))
-
-
-def _entry(text: str, numbers: Iterable[str]) -> dict[str, Any]:
-    filled = zip(
-        text.split(_HOLE), chain((f'": {number}' for number in numbers), [""]), strict=True
-    )
-    return decode_plain("{" + "".join(chain.from_iterable(filled)) + "}")
