@@ -120,7 +120,8 @@ class PackedSlices:
         on_track = {kind: kind.slice.track in tracks for kind in set(self._kinds)}
         rows = self._by_start(compress(count(), map(on_track.__getitem__, self._kinds)))
         others = [row for row, kind in enumerate(self._kinds) if not on_track[kind]]
-        inside, end, start_of = {}, 0, self._starts_ns.__getitem__
+        inside: dict[Slice, Sequence[int]] = {}
+        end, start_of = 0, self._starts_ns.__getitem__
         for step in steps:
             first = bisect_left(rows, step.start_ns, end, key=start_of)
             others += rows[end:first]

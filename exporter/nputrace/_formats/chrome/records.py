@@ -97,8 +97,8 @@ def _records(
         ) -> list[Span]:
             return build_spans(in_file_order(own, packed.slices(rows)), events, launched_by, step)
 
-        children = replay(*packed.events(rows), build) if rows and not own else build()
-        root = Span(_INFERENCE, step.end_ns - step.start_ns, step.start_ns, children, about)
+        spans = replay(*packed.events(rows), build) if rows and not own else build()
+        root = Span(_INFERENCE, step.end_ns - step.start_ns, step.start_ns, spans, about)
         yield Record(root, digest(step.track, step.end_ns), UNIX_CLOCK)
 
 
