@@ -16,7 +16,6 @@ from tests.support.armnn import simple_profile
 from tests.support.files import write_tree
 
 STATES = json.loads(lzma.decompress(FIXTURE.read_bytes()))
-STATES["openvino"]["added"] = []  # a changed mean, which a digest of version 1 cannot show
 
 
 def upgrade(lab, stored):

@@ -53,6 +53,8 @@ class Outcome:
     tally: CaptureStats = field(default_factory=CaptureStats)
     #: Those of all its chunks.
     runs: list[RunStats] = field(default_factory=list)
+    #: If it revised anything, the runs of the whole capture, which replace those that are stored.
+    restated: list[RunStats] | None = None
     holds: dict[str, UnfinishedRecord] = field(default_factory=dict)
     #: Other files to read again.
     affected: list[str] = field(default_factory=list)
@@ -60,6 +62,8 @@ class Outcome:
     settled: bool = False
     #: False where these destinations only catch up with others, so that nothing counts twice.
     counts: bool = True
+    #: Set if it is about one capture in an archive. The archive's own outcome comes last.
+    title: str | None = None
 
     def worth_telling(self) -> list[Diagnostic]:
         """A file is not called cut short while the rest may be on its way."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
+from math import inf
 
 
 class Code(StrEnum):
@@ -105,6 +106,8 @@ class Diagnostics:
     def __init__(self, file: str) -> None:
         self._file = file
         self._found: dict[tuple[str, Code, str], Diagnostic] = {}
+        #: The latest sign that the input is cut short. A list, so that views share it.
+        self._last_cut: list[Diagnostic] = []
 
     def __iter__(self) -> Iterator[Diagnostic]:
         return iter(self._found.values())
@@ -116,6 +119,8 @@ class Diagnostics:
         warning = Diagnostic(code, Severity.WARNING, self._file, line, cause, remedy)
         first = self._found.setdefault(self._key(code, remedy), warning)
         first.repeats += (first.file, first.line, first.cause) != (self._file, line, cause)
+        if code is Code.CUT_SHORT:
+            self._last_cut[:] = [warning]
 
     def _key(self, code: Code, remedy: str) -> tuple[str, Code, str]:
         """Each damaged file is named. An assumption holds for the whole capture."""
@@ -130,15 +135,21 @@ class Diagnostics:
     def about(self, member: str) -> "Diagnostics":
         """The same collection, for faults in one file of a capture that is a directory."""
         view = Diagnostics(f"{self._file}/{member}")
-        view._found = self._found
+        view._found, view._last_cut = self._found, self._last_cut
         return view
 
     def fail(self, error: Exception) -> None:
         failure = Diagnostic.of(self._file, error)
         self._found[self._file, failure.code, failure.remedy] = failure
+        if failure.code is Code.CUT_SHORT:
+            self._last_cut[:] = [failure]
 
     def is_cut_short(self) -> bool:
-        return any(diagnostic.code is Code.CUT_SHORT for diagnostic in self)
+        return bool(self._last_cut)
+
+    def cut_after(self, line: int | None) -> Diagnostic | None:
+        """The latest sign that the input is cut short, unless it lies before this line."""
+        return next((cut for cut in self._last_cut if (cut.line or inf) >= (line or 0)), None)
 
     def nothing_read(self) -> None:
         """Keep one error for a capture without spans: its first fault, which caused the rest."""

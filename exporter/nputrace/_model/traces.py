@@ -110,6 +110,8 @@ class Trace:
     #: How many of its spans the detail budget has left out.
     left_out: int = 0
     hints: Hints = DEFAULT_HINTS
+    #: On a revision, the roots of all the traces that it replaces.
+    replaces: tuple[Link, ...] = ()
 
     @property
     def tier(self) -> Tier:
@@ -128,7 +130,7 @@ class Trace:
     def links(self) -> list[Link]:
         """The root's links."""
         caller = self.caller.span if self.caller and not self.parent else None
-        return [link for link in (self.link, caller) if link]
+        return [link for link in dict.fromkeys((self.link, *self.replaces, caller)) if link]
 
     def link_to(self, row: int) -> Link:
         return Link(self.trace_id, (self.first_span_id + row).to_bytes(8, "little"))

@@ -16,7 +16,12 @@ from nputrace._model.records import Link
 #: Long enough for a rotated copy to appear, and to find its stream.
 _KEEP_UNUSED_STREAMS_S = 86_400
 _KEEP_CLAIMS_S = 7 * 86_400
-_STREAM = "name, origin, family, previous, title, capture_id, fingerprint, end_unix_ns"
+#: In place of a digest: a revision under another key has replaced this record.
+REPLACED = "replaced"
+#: In place of a digest: its file was removed, which does not make it false.
+RETIRED = "retired"
+#: The stream that files point to. That of a capture in an archive is named `ARCHIVE/OWN`.
+_OUTER = "substr(name, 1, instr(name || '/', '/') - 1)"
 
 
 class Problem(NamedTuple):
@@ -47,14 +52,30 @@ class Stream(NamedTuple):
     previous: str | None
     title: str | None
     capture_id: str | None = None
+    #: Of its longest copy, as is the sketch.
     fingerprint: str | None = None
     end_unix_ns: int = 0
+    sketch: bytes | None = None
+    #: The file's time at the last read.
+    modified_ns: int = 0
+    #: How much of its content has been read to the end. What that gives is not new.
+    read_size: int = 0
+    #: Whether that read held a record back.
+    holding: bool = False
+    #: Whether it gave a record that more input, such as a companion, could change.
+    open_ended: bool = False
+
+
+_STREAM = ", ".join(Stream._fields)
+_STREAM_UPDATES = ", ".join(f"{name} = excluded.{name}" for name in (*Stream._fields[5:], "memo"))
 
 
 class Exported(NamedTuple):
     digest: str
     revision: int
     root: Link
+    #: What it was counted as.
+    kind: str | None = None
 
 
 class Claim(NamedTuple):
@@ -112,8 +133,23 @@ class Checkpoints:
         )
 
     def reopen(self, path: str) -> None:
-        statement = "UPDATE files SET finished = 0, cursor = NULL WHERE path = ?"
-        self._db.execute(statement, (os.fsencode(path),))
+        """A companion has changed, so the same bytes may give something new."""
+        for statement in (
+            "UPDATE files SET finished = 0, cursor = NULL WHERE path = ?",
+            """UPDATE streams SET read_size = 0
+               WHERE name IN (SELECT stream FROM files WHERE path = ?)""",
+        ):
+            self._db.execute(statement, (os.fsencode(path),))
+
+    def open_ended_beside(self, path: str) -> list[str]:
+        """The files of its directory that a companion could change."""
+        directory = os.fsencode(path).rpartition(b"/")[0] + b"/"
+        rows = self._db.execute(
+            """SELECT DISTINCT path FROM files JOIN streams USING (destination)
+               WHERE path BETWEEN ? AND ? AND name = stream AND open_ended""",
+            (directory, directory + b"\xff"),
+        )
+        return [os.fsdecode(found) for (found,) in rows if b"/" not in found[len(directory) :]]
 
     def move(self, moves: dict[str, str]) -> None:
         """All at once, since a rotation moves one file to where another was."""
@@ -151,8 +187,8 @@ class Checkpoints:
         """The files at or below a path, or those of a capture id."""
         path = os.fsencode(name).rstrip(b"/")
         rows = self._db.execute(
-            """SELECT DISTINCT path FROM files WHERE path = ? OR path BETWEEN ? AND ?
-               OR stream IN (SELECT name FROM streams WHERE capture_id = ?)""",
+            f"""SELECT DISTINCT path FROM files WHERE path = ? OR path BETWEEN ? AND ?
+                OR stream IN (SELECT {_OUTER} FROM streams WHERE capture_id = ?)""",
             (path, path + b"/", path + b"/\xff", name if name.isalnum() else ""),
         )
         return [os.fsdecode(path) for (path,) in rows]
@@ -186,10 +222,11 @@ class Checkpoints:
         row = self._db.execute(statement, (name, destination)).fetchone()
         return row[0] if row else None
 
-    def is_shared(self, name: str, destination: str, path: str) -> bool:
-        """Whether a file other than this one has the stream."""
-        statement = "SELECT 1 FROM files WHERE stream = ? AND destination = ? AND path != ?"
-        return bool(self._db.execute(statement, (name, destination, os.fsencode(path))).fetchone())
+    def holders(self, name: str, destination: str) -> dict[str, bool]:
+        """The files that have a stream, and whether each is still there."""
+        statement = "SELECT path, missing_since FROM files WHERE stream = ? AND destination = ?"
+        rows = self._db.execute(statement, (name, destination))
+        return {os.fsdecode(path): missing_since is None for path, missing_since in rows}
 
     def save_stream(self, stream: Stream, destination: str, memo: bytes | None) -> str:
         """Return its title, which tells it from earlier streams that have its capture id."""
@@ -199,17 +236,17 @@ class Checkpoints:
         ).fetchone()
         titled = stream._replace(title=f"{stream.title} ({earlier + 1})") if earlier else stream
         self._db.execute(
-            f"""INSERT INTO streams ({_STREAM}, destination, memo) VALUES ({",".join("?" * 10)})
-                ON CONFLICT (name, destination) DO UPDATE SET
-                title = coalesce(title, excluded.title), capture_id = excluded.capture_id,
-                fingerprint = excluded.fingerprint, end_unix_ns = excluded.end_unix_ns,
-                memo = excluded.memo""",
+            f"""INSERT INTO streams ({_STREAM}, destination, memo)
+                VALUES ({"?, " * len(stream)} ?, ?) ON CONFLICT (name, destination) DO UPDATE SET
+                title = coalesce(title, excluded.title), {_STREAM_UPDATES}""",
             (*titled, destination, memo),
         )
         return (self.stream(stream.name, destination) or stream).title or ""
 
     def drop_unused_streams(self, now: float) -> None:
-        used = "EXISTS (SELECT 1 FROM files WHERE stream = name)"
+        replaced = "SELECT previous FROM streams WHERE previous NOT NULL"
+        used = f"""(EXISTS (SELECT 1 FROM files WHERE stream = {_OUTER})
+                    AND NOT (instr(name, '/') AND name IN ({replaced})))"""
         self._db.execute(f"UPDATE streams SET unused_since = NULL WHERE unused_since AND {used}")
         self._db.execute(
             f"UPDATE streams SET unused_since = ? WHERE unused_since IS NULL AND NOT {used}", [now]
@@ -222,22 +259,23 @@ class Checkpoints:
 
     def exported(self, stream: str | None, destination: str, key: str) -> Exported | None:
         row = self._db.execute(
-            """SELECT digest, revision, trace_id, span_id
+            """SELECT digest, revision, trace_id, span_id, kind
                FROM records WHERE stream = ? AND destination = ? AND key = ?""",
             (stream, destination, key),
         ).fetchone()
-        return Exported(row[0], row[1], Link(row[2], row[3])) if row else None
+        return Exported(row[0], row[1], Link(row[2], row[3]), row[4]) if row else None
 
     def keys(self, stream: str, destination: str) -> set[str]:
-        statement = "SELECT key FROM records WHERE stream = ? AND destination = ?"
-        return {key for (key,) in self._db.execute(statement, (stream, destination))}
+        """Of the records that no revision has replaced."""
+        statement = "SELECT key FROM records WHERE stream = ? AND destination = ? AND digest != ?"
+        return {key for (key,) in self._db.execute(statement, (stream, destination, REPLACED))}
 
     def mark_exported(self, stream: str, destination: str, entries: dict[str, Exported]) -> None:
         self._db.executemany(
-            "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?, ?)",
+            "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
             (
-                (stream, destination, key, digest, revision, root.trace_id, root.span_id)
-                for key, (digest, revision, root) in entries.items()
+                (stream, destination, key, digest, revision, root.trace_id, root.span_id, kind)
+                for key, (digest, revision, root, kind) in entries.items()
             ),
         )
 

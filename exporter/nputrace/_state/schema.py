@@ -152,6 +152,26 @@ MIGRATIONS = (
             AND instr(substr(problem, size + 1), ': error: ')
         ) SELECT substr(problem, max(size) + 1) FROM name
     ) WHERE instr(problem, ': error: ');
+
+    ALTER TABLE records ADD COLUMN kind TEXT;
+    ALTER TABLE streams ADD COLUMN sketch BLOB;
+    ALTER TABLE streams ADD COLUMN modified_ns INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE streams ADD COLUMN read_size INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE streams ADD COLUMN holding INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE streams ADD COLUMN open_ended INTEGER NOT NULL DEFAULT 0;
+    -- A read ran to its end if it finished, or left a cursor. CAST takes a text's first number.
+    CREATE TEMP TABLE reads AS SELECT stream, destination, finished, fingerprint,
+        substr(version, instr(version, ' ') + 1) AS size_and_times
+        FROM files WHERE finished OR instr(CAST(cursor AS TEXT), fingerprint);
+    CREATE INDEX temp.reads_by_stream ON reads (stream, destination);
+    UPDATE streams SET (read_size, holding, modified_ns) = (
+        SELECT max(CAST(coalesce(reads.fingerprint, size_and_times) AS INTEGER)), NOT finished,
+               CAST(substr(size_and_times, instr(size_and_times, ' ')) AS INTEGER)
+        FROM reads WHERE stream = name AND reads.destination = streams.destination
+    ) WHERE (name, destination) IN (SELECT stream, destination FROM reads);
+    DROP TABLE reads;
+    UPDATE streams SET fingerprint = read_size || ' in members' WHERE fingerprint IS NULL;
+    UPDATE files SET finished = 0 WHERE stream NOT NULL;  -- so that each gets its sketch
     """,
     """
     CREATE TABLE attempts (

@@ -1,14 +1,43 @@
-"""Tell whether a file begins with what another read of it, or of its original, saw.
+"""Compare a capture's bytes with those of an earlier read, at a cost that hardly grows with size.
 
-A fingerprint is a size, and a digest of the first and the last bytes up to it, so its cost does
-not grow with a log. The first alone would not do: vendors' reports all begin alike.
+A *fingerprint* is a size, and a digest of the first and last 64 KiB of the content up to it. It
+shows that a file has only grown, even if it was compressed since. A *sketch* holds checksums of
+windows along the stored bytes, so it also shows that a file is only a beginning of what it was.
 """
 
+import copy
 import hashlib
+import tempfile
+from binascii import crc_hqx
+from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from enum import Enum, auto
+from functools import cache
+from itertools import repeat
+from pathlib import Path
+from struct import Struct, pack
+from zlib import crc32
 
-from nputrace._input.source import Source
+import orjson
+
+from nputrace._input.folder import Folder
+from nputrace._input.source import ReadContext, Source, open_file
+from nputrace._model.diagnostics import CaptureError
 
 _SAMPLE_BYTES = 1 << 16
+_WINDOW_BYTES = 1024
+#: A sketch begins with the size, and a checksum of the last bytes.
+_SKETCH_HEAD = Struct("<QI")
+#: How a directory's fingerprint ends. It is only a size, which counts one more for each file.
+IN_MEMBERS = " in members"
+
+
+class Change(Enum):
+    SAME = auto()
+    LONGER = auto()
+    SHORTER = auto()
+    DIFFERENT = auto()
 
 
 def fingerprint(source: Source, size: int | None = None) -> str:
@@ -28,16 +57,97 @@ def fingerprint(source: Source, size: int | None = None) -> str:
     return f"{seen} ends {hashlib.blake2b(head + tail, digest_size=16).hexdigest()}"
 
 
-def size_of(known: str | None) -> int:
-    return int(known.split()[0]) if known else 0
+def size_of(stored: str | None) -> int:
+    return int(stored.split()[0]) if stored else 0
 
 
-def extends(source: Source, known: str | None) -> bool:
-    if not known or " ends " in known:
-        return bool(known) and fingerprint(source, size_of(known)) == known
-    # As version 1 of the state has them: of all the stored bytes.
-    content, left = hashlib.blake2b(digest_size=16), size_of(known)
+def extends(source: Source, stored: str | None) -> bool:
+    """Whether the content begins with all that had this fingerprint."""
+    if not stored or " ends " in stored:
+        return bool(stored) and fingerprint(source, size_of(stored)) == stored
+    # Version 1 of the state has a digest of all the stored bytes.
+    content, left = hashlib.blake2b(digest_size=16), size_of(stored)
     for block in source.stored_blocks():
         content.update(block[:left])
         left -= min(len(block), left)
-    return not left and known.endswith(content.hexdigest())
+    return not left and stored.endswith(content.hexdigest())
+
+
+@cache
+def _windows() -> tuple[list[slice], list[int]]:
+    """The windows and their ends. Each begins 16 bytes after the last, or a 64th further on."""
+    windows, start = [], 0
+    while start < 2**48:
+        step = max(16, start // 64)
+        windows.append(slice(start, start + min(step, _WINDOW_BYTES)))
+        start += step
+    return windows, [window.stop for window in windows]
+
+
+def sketch(source: Source, size: int | None = None) -> bytes:
+    """Of the stored bytes, or of the first `size`. It is 0.4 kB for 10 kB, and 2 kB for 1 GB."""
+    size = source.size if size is None else size
+    (windows, ends), head = _windows(), source.stored(0, min(size, _SAMPLE_BYTES))
+    in_head, in_all = bisect_right(ends, len(head)), bisect_right(ends, size)
+    samples = list(map(head.__getitem__, windows[:in_head]))
+    samples += [source.stored(window.start, window.stop) for window in windows[in_head:in_all]]
+    tail = source.stored(max(size - 4 * _WINDOW_BYTES, 0), size)
+    checksums = pack(f"<{len(samples)}H", *map(crc_hqx, samples, repeat(0)))
+    return _SKETCH_HEAD.pack(size, crc32(tail)) + checksums
+
+
+def compare(source: Source, earlier: bytes | None) -> Change:
+    """How a file differs from the one that had this sketch."""
+    if not earlier:
+        return Change.DIFFERENT
+    size, _ = _SKETCH_HEAD.unpack_from(earlier)
+    if source.size < size:
+        begins_alike = earlier.startswith(sketch(source)[_SKETCH_HEAD.size :], _SKETCH_HEAD.size)
+        return Change.SHORTER if begins_alike else Change.DIFFERENT
+    if sketch(source, size) != earlier:
+        return Change.DIFFERENT
+    return Change.SAME if source.size == size else Change.LONGER
+
+
+def _members(folder: Folder) -> Iterator[tuple[str, Source]]:
+    for path in folder.members:
+        with suppress(OSError, CaptureError), open_file(path, ReadContext(follow_links=False)) as f:
+            yield member_name(folder, path), f
+
+
+def member_name(folder: Folder, path: Path) -> str:
+    return ascii(folder.name_of(path))
+
+
+def describe(capture: Source | Folder) -> tuple[str, bytes]:
+    """Its fingerprint and its sketch. A directory's sketch is that of each of its files."""
+    if isinstance(capture, Source):
+        return fingerprint(capture), sketch(capture)
+    size, sketches = 0, {}
+    for name, source in _members(capture):
+        size, sketches[name] = size + source.size + 1, sketch(source).hex()
+    return f"{size}{IN_MEMBERS}", orjson.dumps(sketches)
+
+
+def compare_members(folder: Folder, earlier: bytes) -> dict[str, Change | None]:
+    """How each file that the directory had has changed. None is for one that is gone."""
+    sketches = orjson.loads(earlier)
+    changes: dict[str, Change | None] = dict.fromkeys(sketches)
+    for name, source in _members(folder):
+        if name in sketches:
+            changes[name] = compare(source, bytes.fromhex(sketches[name]))
+    return changes
+
+
+@contextmanager
+def beginning_of(source: Source, size: int) -> Iterator[Source]:
+    """The file as it was when its content had this size."""
+    if not source.is_compressed():
+        view = copy.copy(source)
+        view.size, view._head = size, None
+        yield view
+        return
+    with tempfile.SpooledTemporaryFile(16 << 20) as file:
+        for block in source.blocks():
+            file.write(block[: size - file.tell()])
+        yield Source(file, source.path, source.modified_ns, source.others)

@@ -1,29 +1,43 @@
-"""Decide which stream a file's content belongs to.
+"""Decide which stream a capture's content belongs to.
 
 A record with a timestamp is the same record wherever it appears. One without is known only by its
-position and its figures, which a deterministic chip repeats exactly in its next run. So for those
-it matters whether the file was extended, rewritten with the same run, or replaced.
+position and its figures, which a deterministic chip repeats exactly in its next run. So bytes are
+compared first, and records only where bytes cannot tell.
 """
 
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple
 
-from nputrace._daemon.worker.fingerprints import extends, size_of
+from nputrace._daemon.worker.fingerprints import (
+    IN_MEMBERS,
+    Change,
+    compare,
+    compare_members,
+    extends,
+    member_name,
+    size_of,
+)
+from nputrace._input.folder import Folder
 from nputrace._input.source import Source
 from nputrace._model.records import Record
 from nputrace._model.traces import Trace
 from nputrace._state.checkpoints import Checkpoints, Progress, Stream
 
-# What logrotate and its like add to a name, and what a copy is called until it is whole.
+# What a file is called when it is compressed, or until a copy of it is whole.
+_WRAPPING = re.compile(r"(?<=[^/])(?:\.(?:gz|tmp|part|partial|filepart))+$")
+# Those, and what logrotate and its like add to a name.
 _ROTATION = re.compile(
     r"(?<=[^/])(?:\.\d{1,4}|[.-]\d{4}-?\d\d-?\d\d[\d_-]*|\.(?:gz|old|tmp|part|partial|filepart))$"
 )
 
 
 def family_of(path: str) -> str:
+    """The path of the log that this may be a rotated copy of."""
     for _ in range(3):
         path = _ROTATION.sub("", path)
     return path
@@ -34,15 +48,25 @@ def key_of(item: Record | Trace) -> str:
 
 
 class Undecided(Exception):
-    """So far the file only repeats a part of its earlier content. It may be a copy under way."""
+    """So far the file only repeats some of its earlier records. It may still be being rewritten."""
 
 
 class Contents(NamedTuple):
-    """All that a file holds, which takes a pass of its own to learn."""
+    """All that a capture holds, which takes a pass of its own to learn."""
 
     keys: set[str]
-    #: Whether it is unlikely to be a copy that has paused.
+    #: Whether it has rested, and is not cut short.
     complete: bool
+
+
+class Match(NamedTuple):
+    stream: Stream
+    #: It holds all that the stream had, and perhaps more. So a record that is missing was false.
+    extends: bool = False
+    #: It holds only what the stream had, so none of it is new.
+    is_repeat: bool = False
+    #: The files of a directory as they were at the last read, if they are all still so.
+    earlier: Folder | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,62 +74,151 @@ class StreamMatcher:
     checkpoints: Checkpoints
     destination: str
     path: str
+    #: Its own path, unless it may be a rotated copy.
+    family: str
     progress: Progress | None
     own: Stream | None
 
-    def was_rotated_away(self) -> bool:
-        """Whether the file's last content now lives on in a rotated copy."""
-        if not self.own or family_of(self.path) != self.path:
-            return False
-        return self.checkpoints.is_shared(self.own.name, self.destination, self.path)
+    def by_bytes(self, capture: Source | Folder, size: int) -> Match | None:
+        """The stream that it continues or repeats. `size` is that in its fingerprint."""
+        if isinstance(capture, Folder):
+            return self._directory(capture, size)
+        if self.own and self._has_grown(capture, self.own, size):
+            is_longest = size >= size_of(self.own.fingerprint)
+            return Match(self.own, extends=is_longest, is_repeat=not is_longest)
+        longer = (stream for stream in self._originals() if extends(capture, stream.fingerprint))
+        return next((Match(stream, extends=True) for stream in longer), None)
 
-    def extended(self, source: Source, inode: int) -> Stream | None:
-        if not (self.progress and self.own and extends(source, self.progress.fingerprint)):
-            return None
-        replaced = inode != self.progress.version.inode
-        if family_of(self.path) != self.path and size_of(self.progress.fingerprint) != source.size:
-            return None  # the next rotation may have put a longer copy of a like run here
-        return None if replaced and self.was_rotated_away() else self.own
-
-    def rewritten(
-        self, source: Source | None, first: Record, contents: Callable[[], Contents]
-    ) -> Stream | None:
-        """For a file that was not merely extended. None means a new capture."""
-        if source and (original := self._original(source, first, contents)):
-            return original
-        if not (self.own and self._knows(self.own, first)) or self.was_rotated_away():
+    def by_records(
+        self, capture: Source | Folder, first: Record, contents: Callable[[], Contents]
+    ) -> Match | None:
+        """For a capture that was written anew. None means that it is a new one."""
+        own = self.own
+        if isinstance(capture, Folder):
+            shared = own and (self._has(own, first) or contents().keys & self._keys(own))
+            return Match(own, extends=self._lost_nothing(capture)) if own and shared else None
+        if match := self._copy_by_records(capture, first, contents):
+            return match
+        if not (own and self._has(own, first)) or self.was_rotated_away():
             return None
         if first.clock:
-            return self.own
-        earlier, (keys, complete) = (
-            self.checkpoints.keys(self.own.name, self.destination),
-            contents(),
-        )
+            return Match(own)
+        earlier, (keys, complete) = self._keys(own), contents()
         if keys < earlier and not complete:
             raise Undecided
-        return self.own if earlier <= keys else None
+        return Match(own) if earlier <= keys else None
 
-    def _original(
+    def is_being_copied_over(self, source: Source) -> bool:
+        """Whether the file is now only a beginning of what it was."""
+        shorter = self.own and source.size and _compare(source, self.own) is Change.SHORTER
+        return bool(shorter) and not self.was_rotated_away()
+
+    def was_rotated_away(self) -> bool:
+        """Whether the file's last content now lives on in a rotated copy."""
+        if not self.own or self.family != self.path:
+            return False
+        return bool(self._holders(self.own).keys() - {self.path})
+
+    def _has_grown(self, source: Source, own: Stream, size: int) -> bool:
+        if not (self.progress and extends(source, self.progress.fingerprint)):
+            return False
+        same_size = size == size_of(self.progress.fingerprint)
+        if self.family != self.path and own.origin != os.fsencode(self.path) and not same_size:
+            return False  # the next rotation may have put a longer copy of a like run here
+        return source.inode == self.progress.version.inode or not self.was_rotated_away()
+
+    def _relatives(self) -> list[Stream]:
+        streams = self.checkpoints.relatives(os.fsencode(self.family), self.destination)
+        if self.family == self.path:  # what was here before and has left is not coming back
+            return [stream for stream in streams if stream.origin != os.fsencode(self.path)]
+        return streams
+
+    def _originals(self) -> list[Stream]:
+        """The streams that this file can be a copy of, the newest first."""
+        return [stream for stream in self._relatives() if self._can_be_copy_of(stream)]
+
+    def _can_be_copy_of(self, stream: Stream) -> bool:
+        holders, origin = self._holders(stream), os.fsdecode(stream.origin)
+        others = (holders.keys() | {origin}) - {self.path}
+        if _WRAPPING.sub("", self.path) in {_WRAPPING.sub("", path) for path in others}:
+            return True
+        if self.family == self.path:
+            return False
+        if self.family not in others and not Path(self.family).is_file():
+            return False  # there never was such a log
+        if self.path in holders or not any(holders.get(path) for path in others - {self.family}):
+            return True
+        # Content is rotated once, so a further copy is an equal run, or else a backup of the log.
+        with suppress(OSError):
+            return self.family in holders and Path(self.family).stat().st_size >= stream.read_size
+        return False
+
+    def _copy_by_records(
         self, source: Source, first: Record, contents: Callable[[], Contents]
-    ) -> Stream | None:
-        family, path = family_of(self.path), os.fsencode(self.path)
-        relatives = self.checkpoints.relatives(os.fsencode(family), self.destination)
-        if family == self.path:  # what was here before and has left is not coming back
-            relatives = [stream for stream in relatives if stream.origin != path]
-        relatives = [stream for stream in relatives if self._knows(stream, first)]
-        if extended := [stream for stream in relatives if extends(source, stream.fingerprint)]:
-            return extended[0]
-        if family == self.path or not relatives:
-            return None
-        keys = contents().keys
-        return next(
-            (
-                s
-                for s in relatives
-                if first.clock or keys <= self.checkpoints.keys(s.name, self.destination)
-            ),
-            None,
-        )
+    ) -> Match | None:
+        if first.clock and self.family == self.path:  # a log whose backup was read before it
+            backups = (s for s in self._relatives() if extends(source, s.fingerprint))
+            if backup := next(backups, None):
+                return Match(backup, extends=True)
+        for stream in self._originals():
+            if _compare(source, stream) is Change.SHORTER:
+                return Match(stream, is_repeat=True)
+            if self._has(stream, first) and (first.clock or contents().keys <= self._keys(stream)):
+                return Match(stream, is_repeat=not first.clock)
+        return None
 
-    def _knows(self, stream: Stream, record: Record) -> bool:
+    def _directory(self, folder: Folder, size: int) -> Match | None:
+        if not (own := self._own_directory()):
+            return None
+        if not own.sketch:  # a state of version 3 has only the sum of the sizes
+            if size == own.read_size:
+                return Match(own, extends=True)
+            earlier, earlier_size = _members_until(folder, own.modified_ns)
+            return Match(own, True, earlier=earlier) if earlier_size == own.read_size else None
+        changes = compare_members(folder, own.sketch)
+        kinds = set(changes.values())
+        kept = tuple(path for path in folder.members if member_name(folder, path) in changes)
+        if Change.DIFFERENT in kinds or not kept:
+            return None
+        if kinds == {Change.SAME}:
+            return Match(own, extends=True, earlier=replace(folder, members=kept))
+        if kept == folder.members and Change.LONGER not in kinds:
+            return Match(own, is_repeat=True)  # it is being removed, or copied over itself
+        return Match(own, extends=self._lost_nothing(folder))
+
+    def _own_directory(self) -> Stream | None:
+        return self.own if self.own and _is_directory(self.own) else None
+
+    def _lost_nothing(self, folder: Folder) -> bool:
+        """Subdirectories are those of one run. Loose files may be of several, and come and go."""
+        if not ((own := self._own_directory()) and own.sketch):
+            return False
+        changes = compare_members(folder, own.sketch)
+        return all("/" in name for name, change in changes.items() if change is None)
+
+    def _holders(self, stream: Stream) -> dict[str, bool]:
+        return self.checkpoints.holders(stream.name, self.destination)
+
+    def _keys(self, stream: Stream) -> set[str]:
+        return self.checkpoints.keys(stream.name, self.destination)
+
+    def _has(self, stream: Stream, record: Record) -> bool:
         return self.checkpoints.exported(stream.name, self.destination, key_of(record)) is not None
+
+
+def _is_directory(stream: Stream) -> bool:
+    return (stream.fingerprint or "").endswith(IN_MEMBERS)
+
+
+def _compare(source: Source, stream: Stream) -> Change:
+    return Change.DIFFERENT if _is_directory(stream) else compare(source, stream.sketch)
+
+
+def _members_until(folder: Folder, modified_ns: int) -> tuple[Folder, int]:
+    """The files that were last written by then, and their size as a fingerprint has it."""
+    sizes = {}
+    for path in folder.members:
+        with suppress(OSError):
+            if (status := path.stat()).st_mtime_ns <= modified_ns:
+                sizes[path] = status.st_size + 1
+    return replace(folder, members=tuple(sizes)), sum(sizes.values())

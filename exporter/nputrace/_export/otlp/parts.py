@@ -25,7 +25,6 @@ _ROOT_ATTRIBUTES = (
     attr.TIME_SOURCE,
     attr.INFERENCE_INDEX,
     attr.INFERENCE_ID,
-    attr.REVISION,
     attr.FILE_NAME,
 )
 
@@ -115,4 +114,4 @@ def _part(trace: Trace, rows: tuple[int, int], number: int) -> Trace:
     trace_id, first_span_id = trace_ids(trace.trace_id, number)
     link = trace.link if trace.part else trace.link_to(0)
     part = replace(trace, tree=tree, trace_id=trace_id, first_span_id=first_span_id)
-    return replace(part, error=None, events=(), link=link)
+    return replace(part, error=None, events=(), link=link, replaces=())

@@ -1,0 +1,260 @@
+"""Read one open capture for destinations that share a checkpoint, and encode what is new in it."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from nputrace._analysis.pooling import Collector
+from nputrace._analysis.stats import RunStats
+from nputrace._config import Settings, as_text
+from nputrace._daemon.jobs import Chunk, Job, Outcome
+from nputrace._daemon.worker.fingerprints import beginning_of, describe, extends, size_of
+from nputrace._daemon.worker.packing import MAX_STORED_NS, Packer
+from nputrace._daemon.worker.revisions import Selection
+from nputrace._daemon.worker.streams import Contents, Match, StreamMatcher, key_of
+from nputrace._formats import registry
+from nputrace._formats.cursor import Cursor
+from nputrace._input.folder import Folder
+from nputrace._input.source import Source
+from nputrace._model.diagnostics import NOT_A_CAPTURE, Code, Diagnostics, Severity
+from nputrace._model.records import Record
+from nputrace._pipeline.stages import run_stages
+from nputrace._state.checkpoints import Progress, Stream, UnfinishedRecord
+from nputrace._timeline.traces import Origin, traces
+
+#: After these, another read of the same bytes may get further.
+_MAY_PASS = frozenset({Code.UNREADABLE, Code.INTERNAL, Code.LIMIT, Code.PLUGIN})
+_COPY_UNDER_WAY = "it is only the beginning of what it was, as when a copy over it has stalled"
+
+
+@dataclass
+class CaptureRead:
+    job: Job
+    matcher: StreamMatcher
+    capture: Source | Folder
+    settings: Settings
+    diagnostics: Diagnostics
+    #: Filled in by `run`. Chunks carry its progress.
+    outcome: Outcome
+    #: The name that a new stream would get.
+    new_name: str
+    #: Whether the capture has rested long enough for what has no end marker.
+    final: bool
+    #: In an archive, nothing is waited for, and the progress is the archive's.
+    in_archive: bool = False
+    #: Set once the capture is known to have records.
+    stream: Stream | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        self._fingerprint, self._sketch = describe(self.capture)
+        self._size = size_of(self._fingerprint)
+        self._stored_cursor: bytes | None = None
+        self._selection: Selection | None = None
+        self._open_ended = False
+
+    def run(self, was_exported: bool = False) -> Iterator[Chunk]:
+        """With `was_exported`, only take note of the content."""
+        matcher = self.matcher
+        if was_exported:
+            stream = self._new_stream()._replace(read_size=self._size)
+            match: Match | None = Match(stream, extends=True)
+        else:
+            match = matcher.by_bytes(self.capture, self._size)
+        if not match and self._waits_as_a_copy():
+            return
+        self._stored_cursor = self._usable_cursor(match)
+        cursor = self._cursor()
+        self._note(cursor=self._stored_cursor)
+        self._selection = self._selection_for(match) if match else None
+        records = self._released(
+            registry.read(self.capture, self.settings, self.diagnostics, cursor)
+        )
+        if not match and (first := next(records, None)):
+            match = matcher.by_records(self.capture, first, cache(self._contents))
+            match, records = match or Match(self._new_stream()), chain([first], records)
+            self._selection = self._selection_for(match, rewritten=True)
+        if match and self._selection:
+            yield from self._export(match, self._selection, records)
+        elif matcher.was_rotated_away():
+            self.outcome.progress = Progress(self.job.version)
+        errors = {fault.code for fault in self.diagnostics if fault.severity is Severity.ERROR}
+        # After an error, a reader may not have come to the end of the file.
+        at_end = errors <= NOT_A_CAPTURE - {Code.COMPANION}
+        if cursor and at_end and (not self._selection or self._selection.is_resolved):
+            conditions = [self._fingerprint, self.capture.modified_ns, self.settings.format]
+            self._note(cursor=cursor.dump(conditions))
+
+    def whole_runs(self) -> list[RunStats]:
+        """The figures of all the capture's records that are not held, whenever they went out."""
+        assert self.stream
+        collector, faults = Collector(self.stream.title or ""), Diagnostics("")
+        records = registry.read(self.capture, self.settings, faults)
+        released = (record for record in records if self._token(record) not in self.outcome.holds)
+        origin = self._origin(self.stream, not_before_ns=0)
+        for trace in traces(released, origin, self.settings, faults):
+            collector.add(trace)
+        return collector.take()
+
+    def _note(self, **progress: Any) -> None:
+        if not self.in_archive:
+            self.outcome.progress = self.outcome.progress._replace(**progress)
+
+    def _waits_as_a_copy(self) -> bool:
+        """A beginning that rests for the whole wait is a shorter, equal run, unless it is cut."""
+        source = self.capture
+        if self.in_archive or isinstance(source, Folder):
+            return False
+        if not self.matcher.is_being_copied_over(source):
+            return False
+        if (token := f"copy {source.size}") not in self.job.ripe:
+            self.outcome.holds[token] = UnfinishedRecord(None, _COPY_UNDER_WAY)
+            return True
+        ends_a_line = source.stored(source.size - 1, source.size) in b"\r\n\0"
+        return not (ends_a_line and self._contents().complete)
+
+    def _usable_cursor(self, match: Match | None) -> bytes | None:
+        """The stored one, if the file has only grown since."""
+        source, own, stored = self.capture, self.matcher.own, self.outcome.progress.cursor
+        if self.in_archive or isinstance(source, Folder):
+            return None
+        same_stream = (match.stream.name if match else None) == (own.name if own else None)
+        if not (same_stream and (loaded := Cursor.load(stored))):
+            return None
+        seen, modified_ns, format_name = loaded[1]
+        # At an unchanged size, a new time may mean a first profile that the fingerprint misses.
+        grown = match or source.size > size_of(seen) or source.modified_ns == modified_ns
+        usable = grown and format_name == self.settings.format and extends(source, seen)
+        return stored if usable else None
+
+    def _cursor(self) -> Cursor | None:
+        """A new one for each pass, since reading advances it."""
+        if self.in_archive or isinstance(self.capture, Folder) or not self.capture.can_resume():
+            return None
+        loaded = Cursor.load(self._stored_cursor) if self._stored_cursor else None
+        return loaded[0] if loaded else Cursor()
+
+    def _another_pass(self, capture: Source | Folder) -> Iterator[Record]:
+        return registry.read(capture, self.settings, Diagnostics(""), self._cursor())
+
+    def _contents(self) -> Contents:
+        faults = Diagnostics("")
+        records = registry.read(self.capture, self.settings, faults)
+        keys = {key_of(record) for record in records if not (record.pending and record.error)}
+        return Contents(keys, self.final and not faults.is_cut_short())
+
+    def _selection_for(self, match: Match, rewritten: bool = False) -> Selection:
+        stream, capture, matcher = match.stream, self.capture, self.matcher
+        was_read = match.extends and stream.read_size > 0
+        is_unchanged = was_read and stream.read_size == self._size and not rewritten
+        with ExitStack() as stack:
+            earlier: Source | Folder | None = None
+            if was_read and not is_unchanged and isinstance(capture, Source):
+                earlier = stack.enter_context(beginning_of(capture, stream.read_size))
+            elif was_read and not is_unchanged and stream.read_size == size_of(stream.fingerprint):
+                earlier = match.earlier
+            baseline = self._another_pass(earlier) if earlier else None
+            selection = Selection(
+                matcher.checkpoints,
+                matcher.destination,
+                match,
+                self.settings,
+                baseline,
+                is_unchanged,
+            )
+        if isinstance(capture, Folder) and not (earlier or is_unchanged or match.is_repeat):
+            selection.expect_all_stored()
+        return selection
+
+    def _new_stream(self) -> Stream:
+        matcher, own = self.matcher, self.matcher.own
+        path, family = os.fsencode(matcher.path), os.fsencode(matcher.family)
+        stream = Stream(self.new_name, path, family, own.name if own else None, None)
+        if own:
+            return stream._replace(end_unix_ns=own.end_unix_ns, modified_ns=own.modified_ns)
+        return stream
+
+    def _token(self, record: Record) -> str | None:
+        """Any record of a directory may change while one of its files is cut short."""
+        if isinstance(self.capture, Folder) and self.diagnostics.is_cut_short():
+            return self._fingerprint
+        return record.pending
+
+    def _released(self, records: Iterable[Record]) -> Iterator[Record]:
+        """Hold back those that more input could change, until they have waited long enough."""
+        for record in records:
+            record.pending = token = self._token(record)
+            if token and not self.in_archive:
+                self._open_ended = True
+                cut = self.diagnostics.cut_after(
+                    record.line if isinstance(self.capture, Source) else None
+                )
+                reason = record.error or (cut.cause if cut else None)
+                if token not in self.job.ripe and (reason or not self.final):
+                    if not self._selection or self._selection.needs_sending(record):
+                        self.outcome.holds[token] = UnfinishedRecord(record.line, reason)
+                    continue
+            yield record
+
+    def _origin(self, stream: Stream, not_before_ns: int) -> Origin:
+        name, modified_ns = as_text(Path(self.matcher.path).name), self.capture.modified_ns
+        path = os.fsdecode(stream.origin)
+        return Origin(path, name, modified_ns, stream.capture_id, not_before_ns)
+
+    def _continued(self, match: Match) -> Stream:
+        """The stream as it is while this read is under way."""
+        stream, own = match.stream, self.matcher.own
+        stream = stream._replace(title=stream.title or self.outcome.title or self.job.title)
+        is_copy = not (own and own.name == stream.name)
+        if match.is_repeat or (is_copy and self._size < size_of(stream.fingerprint)):
+            return stream
+        modified_ns = min(max(self.capture.modified_ns, 0), MAX_STORED_NS)
+        if modified_ns < (stream.modified_ns or stream.end_unix_ns) and not self.settings.rebase:
+            # The earlier file was dated in this one's future, so its traces are not in the way.
+            # A start time from a sidecar still counts as used.
+            used_start_ns = stream.capture_id and self.settings.start_unix_ns
+            stream = stream._replace(end_unix_ns=used_start_ns + 1 if used_start_ns else 0)
+        return stream._replace(
+            fingerprint=self._fingerprint,
+            sketch=self._sketch,
+            modified_ns=modified_ns,
+            read_size=stream.read_size if match.extends else 0,
+        )
+
+    def _export(
+        self, match: Match, selection: Selection, records: Iterator[Record]
+    ) -> Iterator[Chunk]:
+        outcome, settings = self.outcome, self.settings
+        stream = self._continued(match)
+        self._note(stream=stream.name, fingerprint=self._fingerprint)
+        packer = Packer(self.job, outcome, self.matcher.checkpoints, stream, settings, selection)
+        records = selection.select(
+            records,
+            lambda: set(map(key_of, self._another_pass(self.capture))),
+            lambda: bool(outcome.holds),
+        )
+        origin = self._origin(stream, stream.end_unix_ns)
+        for trace in run_stages(
+            records, origin, settings, self.diagnostics, packer.used, packer.measure
+        ):
+            packer.add(trace)
+            if packer.is_due:
+                yield packer.chunk()
+        if selection.outgoing and not (outcome.tally.spans or stream.capture_id):
+            self.diagnostics.nothing_read()
+        may_get_further = any(fault.code in _MAY_PASS for fault in self.diagnostics)
+        if stream.fingerprint == self._fingerprint and not match.is_repeat:
+            ran_to_end = selection.is_resolved and not may_get_further
+            packer.stream = packer.stream._replace(
+                read_size=self._size if ran_to_end else stream.read_size,
+                holding=bool(outcome.holds) or (stream.holding and not ran_to_end),
+                open_ended=self._open_ended,
+            )
+        self.stream = packer.stream
+        yield packer.chunk(final=True)
+        if packer.has_revised and outcome.counts:
+            outcome.restated = self.whole_runs()

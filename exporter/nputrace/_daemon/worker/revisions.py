@@ -1,0 +1,194 @@
+"""Decide which records of a read go out, and which exported traces each of them replaces.
+
+Only new input may send anything. So where a capture has only grown, the bytes that were read before
+are read again, with today's reader, as a *baseline*. A record that the baseline has too is not
+new, whatever an older reader made of it. One that only the baseline has was false, and is
+*withdrawn*: a revision replaces it. Where the earlier bytes are gone, stored digests decide.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+
+from nputrace._config import Settings
+from nputrace._daemon.worker.streams import Match, key_of
+from nputrace._model import attributes as attr
+from nputrace._model.identity import VERSION, comparable, digest, record_digest
+from nputrace._model.records import Record, Timing
+from nputrace._state.checkpoints import REPLACED, RETIRED, Checkpoints, Exported
+from nputrace._version import __version__
+
+
+@dataclass(slots=True)
+class Outgoing:
+    """What is stored about a record once it has been encoded."""
+
+    digest: str
+    kind: str
+    #: The exported records that it replaces, by key.
+    replaces: dict[str, Exported]
+
+    @property
+    def revision(self) -> int:
+        return max((earlier.revision + 1 for earlier in self.replaces.values()), default=0)
+
+    @property
+    def is_counted(self) -> bool:
+        """Whether the metrics, which cannot take anything back, have it already."""
+        standing = (earlier for earlier in self.replaces.values() if earlier.digest != REPLACED)
+        return any(earlier.kind in (self.kind, None) for earlier in standing)
+
+
+def _kind(record: Record) -> str:
+    """Its tier, and then what sets it apart in the metrics."""
+    op, attributes = record.root.op, record.root.attributes or {}
+    marks = {
+        "failed": record.error,
+        "averaged": op.timing is Timing.AVERAGED,
+        "synthetic": attr.INFERENCE_SYNTHETIC in {**dict(op.attributes), **attributes},
+    }
+    return " ".join(["part" if record.part else op.tier, *filter(marks.get, marks)])
+
+
+@cache
+def _reader(*settings: object) -> str:
+    return digest(__version__, *settings)[:6]
+
+
+class Selection:
+    """Of one read. Give it every record: by `needs_sending` if it is held, else by `select`."""
+
+    def __init__(
+        self,
+        checkpoints: Checkpoints,
+        destination: str,
+        match: Match,
+        settings: Settings,
+        baseline: Iterable[Record] | None,
+        is_unchanged: bool,
+    ) -> None:
+        #: The records that `select` has given, until they are encoded.
+        self.outgoing: dict[str, Outgoing] = {}
+        #: Entries to store for which nothing goes out.
+        self.entries: dict[str, Exported] = {}
+        self._checkpoints, self._destination, self._match = checkpoints, destination, match
+        self._reader = _reader(
+            settings.format, settings.clock_mhz, settings.host_calls, settings.split_on
+        )
+        self._is_unchanged, self._has_baseline = is_unchanged, baseline is not None
+        self._before: dict[str, str] = {}
+        #: Exported records that this read has not come to yet, and withdraws if it never does.
+        self._expected: dict[str, Exported] = {}
+        #: Those of them that it is known to lack, by tier.
+        self._withdrawn: dict[str, deque[str]] | None = None
+        for record in baseline or ():
+            key = key_of(record)
+            if not self._was_held(record):
+                self._before[key] = record_digest(record, self._reader)
+            elif record.error:
+                self._before[key] = ""  # it is unfinished, so whatever ends it is new
+            if (stored := self._stored(key)) and stored.digest != REPLACED:
+                self._expected[key] = stored
+
+    def expect_all_stored(self) -> None:
+        """For a directory whose earlier files are not all as they were, so it has no baseline."""
+        for key in sorted(self._checkpoints.keys(self._match.stream.name, self._destination)):
+            if (stored := self._stored(key)) and stored.digest != RETIRED:
+                self._expected[key] = stored
+
+    @property
+    def is_resolved(self) -> bool:
+        """False if something was withdrawn, and no revision has said so yet."""
+        return not self._expected
+
+    def needs_sending(self, record: Record) -> bool:
+        return self._examine(record) is not None
+
+    def select(
+        self, records: Iterable[Record], all_keys: Callable[[], set[str]], holds: Callable[[], bool]
+    ) -> Iterator[Record]:
+        """`all_keys` takes a pass of its own. `holds` says whether any record was held back."""
+        latest = unchanged = whole = None  # the latest is kept, to replace what nothing else does
+        resend_parts = False
+        for record in records:
+            key, outgoing = key_of(record), self._examine(record, record.part > 0 and resend_parts)
+            if not record.part:
+                resend_parts, whole = bool(outgoing), None if outgoing else record
+            if not outgoing:
+                unchanged = whole
+                continue
+            if record.part and whole and (stored := self._stored(key_of(whole))):
+                record.link = stored.root
+            if not outgoing.replaces:
+                outgoing.replaces = self._predecessor(record, outgoing, all_keys)
+            if latest:
+                yield self._numbered(latest)
+            latest, self.outgoing[key] = record, outgoing
+        self._keep_what_is_not_false()
+        if self._expected and not latest and unchanged and not holds():
+            latest = unchanged
+            self.outgoing[key_of(latest)] = self._outgoing(latest, self._stored(key_of(latest)))
+        if latest:
+            self.outgoing[key_of(latest)].replaces |= self._expected
+            self._expected = {}
+            yield self._numbered(latest)
+
+    def _examine(self, record: Record, resend: bool = False) -> Outgoing | None:
+        key, stream = key_of(record), self._match.stream
+        self._expected.pop(key, None)
+        if self._match.is_repeat or (self._is_unchanged and not self._was_held(record)):
+            return None
+        stored = self._stored(key)
+        if not stored and record.clock and (stored := self._stored(key, stream.previous or "")):
+            self.entries[key] = stored  # such as in a ring buffer that was saved again
+        outgoing = self._outgoing(record, stored)
+        if resend or (stored and stored.digest == REPLACED):
+            return outgoing
+        if outgoing.digest in (self._before.get(key), stored and stored.digest):
+            return None
+        changed = not stored or key in self._before or comparable(stored.digest, outgoing.digest)
+        return outgoing if changed else None
+
+    def _outgoing(self, record: Record, stored: Exported | None) -> Outgoing:
+        replaces = {key_of(record): stored} if stored else {}
+        return Outgoing(record_digest(record, self._reader), _kind(record), replaces)
+
+    def _was_held(self, record: Record) -> bool:
+        return bool(record.pending and self._match.stream.holding)
+
+    def _predecessor(
+        self, record: Record, outgoing: Outgoing, all_keys: Callable[[], set[str]]
+    ) -> dict[str, Exported]:
+        """For a record with a new key: the first withdrawn one of its tier, or its own draft."""
+        if self._expected and self._withdrawn is None:
+            present, self._withdrawn = all_keys(), defaultdict(deque)
+            for key, stored in self._expected.items():
+                if key not in present and self._is_false(stored):
+                    self._withdrawn[(stored.kind or "inference").split()[0]].append(key)
+        if self._withdrawn and (keys := self._withdrawn[outgoing.kind.split()[0]]):
+            return {keys[0]: self._expected.pop(keys.popleft())}
+        if record.draft_key and not self._has_baseline:
+            draft = self._stored(key := f"{record.format}:{record.draft_key}")
+            return {key: draft} if draft and draft.digest != REPLACED else {}
+        return {}
+
+    def _is_false(self, missing: Exported) -> bool:
+        """Not if its file was removed, or if only another reader could have given it."""
+        same_reader = comparable(missing.digest, f"{VERSION}.{self._reader}:")
+        return self._match.extends and (self._has_baseline or same_reader)
+
+    def _keep_what_is_not_false(self) -> None:
+        for key in [key for key, stored in self._expected.items() if not self._is_false(stored)]:
+            self.entries[key] = self._expected.pop(key)._replace(digest=RETIRED)
+
+    def _numbered(self, record: Record) -> Record:
+        outgoing = self.outgoing[key_of(record)]
+        if outgoing.replaces:
+            record.revision = outgoing.revision
+            record.link = next(iter(outgoing.replaces.values())).root
+        return record
+
+    def _stored(self, key: str, stream: str | None = None) -> Exported | None:
+        name = self._match.stream.name if stream is None else stream
+        return self._checkpoints.exported(name, self._destination, key) if name else None
