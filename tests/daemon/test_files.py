@@ -116,7 +116,7 @@ def test_new_content_at_an_old_path_and_equal_content_elsewhere_are_new_captures
 
 def test_an_inference_that_later_data_alters_goes_out_as_a_linked_revision(lab, receiver):
     text = neuron.report((2000,))
-    cut = text.index(neuron.LEVEL_2)
+    cut = text.rindex(neuron.RULE, 0, text.index(neuron.LEVEL_2))
     for part in (text[:cut], text[cut:]):
         lab.write("run.log", part, "a")
         lab.pass_time()

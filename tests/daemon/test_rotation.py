@@ -83,6 +83,9 @@ def test_a_second_run_that_begins_like_the_first_is_a_new_capture(lab, receiver)
     for text in (runs(5, 6, 7), runs(5, 6, 9), runs(5)):
         lab.write("run.log", text)
         lab.pass_time()
+    assert ticks(receiver) == [5, 6, 7, 5, 6, 9]  # the last may be a copy that has stalled
+    assert "stalled" in lab.status()["unfinished"][0]["cause"]
+    lab.pass_time(4500, tick=500)
     assert ticks(receiver) == [5, 6, 7, 5, 6, 9, 5]
 
 

@@ -181,6 +181,7 @@ class Dispatcher:
 
     def _save(self, read: _ActiveRead, message: Message, now: float) -> _Effect | None:
         if isinstance(message, Outcome):
+            message.queued_as = dict(read.titles)
             read.outcomes.append(message)
             return None
         try:
@@ -245,9 +246,10 @@ class Dispatcher:
             for name in outcome.destinations:
                 self.state.checkpoints.save(capture.path, name, outcome.progress)
             if outcome.counts and outcome.tally.spans:
-                title = read.titles[outcome.destinations[0]]
+                title = outcome.queued_as[outcome.destinations[0]]
                 warnings = list(map(str, outcome.worth_telling()))
-                self.state.recent.add(title, outcome.tally, outcome.runs, warnings, now)
+                runs, whole = outcome.restated or outcome.runs, outcome.restated is not None
+                self.state.recent.add(title, outcome.tally, runs, warnings, now, whole)
         self.state.checkpoints.save_holds(capture.path, holds)
         for path in affected:
             self.state.checkpoints.reopen(path)
@@ -263,7 +265,8 @@ class Dispatcher:
                 self.scanner.reopen(path, now)
             self._reschedule(job, capture, outcomes, holds, now)
             for outcome in outcomes:
-                self.capture_log.read(capture.path, job.title, read.titles, outcome)
+                title = outcome.title or job.title
+                self.capture_log.read(capture.path, title, outcome.queued_as, outcome)
 
         return after_commit
 

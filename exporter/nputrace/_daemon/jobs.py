@@ -64,6 +64,8 @@ class Outcome:
     counts: bool = True
     #: Set if it is about one capture in an archive. The archive's own outcome comes last.
     title: str | None = None
+    #: What its batches are queued under, by destination. The daemon fills this in.
+    queued_as: dict[str, str] = field(default_factory=dict)
 
     def worth_telling(self) -> list[Diagnostic]:
         """A file is not called cut short while the rest may be on its way."""

@@ -8,11 +8,14 @@ import logging
 import os
 import stat
 from collections.abc import Iterable, Mapping
+from pathlib import PurePath
 
 from nputrace._config import as_text
 from nputrace._config.roots import Root
+from nputrace._daemon.birth_time import birth_time_ns
 from nputrace._daemon.plan import Plan
 from nputrace._daemon.scheduler import PendingCapture, Scheduler
+from nputrace._daemon.worker.streams import family_of
 from nputrace._formats.discovery import Found, Version, find_captures
 from nputrace._state.checkpoints import UnfinishedRecord
 from nputrace._state.database import State
@@ -194,15 +197,26 @@ class Scanner:
         by_content = {
             version.content: path for path, version in gone.items() if path not in appeared
         }
+        # A file that arrives later may show that a directory is part of a larger capture.
+        absorbed = {path.rpartition("/")[0]: path for path in gone if os.path.isdir(path)}  # noqa: PTH112
         moves: dict[str, str] = {}
         for path, version in appeared.items():
             old = by_inode.get(version.inode)
-            # Inodes are reused, so the file must also look untouched or grown.
-            if not (
-                old and (version.content == gone[old].content or version.size > gone[old].size)
-            ):
+            if not (old and _is_same_file(old, gone[old], path, version)):
                 old = by_content.get(version.content) or self._state.checkpoints.missing_as(version)
+            old = old or absorbed.get(path)
             unchanged = path in gone and version.content == gone[path].content and old not in gone
             if old and old != path and old not in moves and not unchanged:
                 moves[old] = path
         return moves
+
+
+def _is_same_file(old_path: str, old: Version, path: str, version: Version) -> bool:
+    """Given that it has the same inode, which file systems reuse at once."""
+    if version.content == old.content:
+        return True
+    if version.size <= old.size:
+        return False
+    if (born_ns := birth_time_ns(path)) is not None:
+        return born_ns <= old.changed_ns
+    return PurePath(family_of(path)).name == PurePath(family_of(old_path)).name

@@ -55,12 +55,19 @@ class Recent:
         self._db = db
 
     def add(
-        self, title: str, tally: CaptureStats, runs: list[RunStats], warnings: list[str], now: float
+        self,
+        title: str,
+        tally: CaptureStats,
+        runs: list[RunStats],
+        warnings: list[str],
+        now: float,
+        whole: bool = False,
     ) -> None:
+        """With `whole`, the runs are all that the capture has, and replace those stored."""
         about = tally.board, tally.service, tally.trace_id, count_inferences(runs), Latency()
         capture = Capture(tally.capture_id, title, now, *about, warnings)
         stored = []
-        if earlier := self.find(tally.capture_id):
+        if earlier := None if whole else self.find(tally.capture_id):
             capture.inferences += earlier.inferences
             stored = [RunStats.from_bytes(b64decode(run)) for run in earlier.runs]
             capture.warnings = list(dict.fromkeys(earlier.warnings + warnings))

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,14 @@ from nputrace._analysis.pooling import Collector
 from nputrace._analysis.stats import RunStats
 from nputrace._config import Settings, as_text
 from nputrace._daemon.jobs import Chunk, Job, Outcome
-from nputrace._daemon.worker.fingerprints import beginning_of, describe, extends, size_of
+from nputrace._daemon.worker.fingerprints import (
+    beginning_of,
+    describe_directory,
+    extends,
+    fingerprint,
+    size_of,
+    sketch,
+)
 from nputrace._daemon.worker.packing import MAX_STORED_NS, Packer
 from nputrace._daemon.worker.revisions import Selection
 from nputrace._daemon.worker.streams import Contents, Match, StreamMatcher, key_of
@@ -45,26 +52,40 @@ class CaptureRead:
     new_name: str
     #: Whether the capture has rested long enough for what has no end marker.
     final: bool
-    #: In an archive, nothing is waited for, and the progress is the archive's.
-    in_archive: bool = False
     #: Set once the capture is known to have records.
     stream: Stream | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
-        self._fingerprint, self._sketch = describe(self.capture)
-        self._size = size_of(self._fingerprint)
         self._stored_cursor: bytes | None = None
         self._selection: Selection | None = None
         self._open_ended = False
 
+    @cached_property
+    def _fingerprint(self) -> str:
+        capture = self.capture
+        return fingerprint(capture) if isinstance(capture, Source) else self._of_directory[0]
+
+    @cached_property
+    def _sketch(self) -> bytes:
+        return sketch(self.capture) if isinstance(self.capture, Source) else self._of_directory[1]
+
+    @cached_property
+    def _of_directory(self) -> tuple[str, bytes]:
+        assert isinstance(self.capture, Folder)
+        return describe_directory(self.capture)
+
+    @property
+    def _size(self) -> int:
+        return size_of(self._fingerprint)
+
     def run(self, was_exported: bool = False) -> Iterator[Chunk]:
         """With `was_exported`, only take note of the content."""
         matcher = self.matcher
-        if was_exported:
+        if was_exported or matcher.was_exported_as_files(self.capture):
             stream = self._new_stream()._replace(read_size=self._size)
             match: Match | None = Match(stream, extends=True)
         else:
-            match = matcher.by_bytes(self.capture, self._size)
+            match = matcher.by_bytes(self.capture, self._size if matcher.own else 0)
         if not match and self._waits_as_a_copy():
             return
         self._stored_cursor = self._usable_cursor(match)
@@ -101,17 +122,15 @@ class CaptureRead:
         return collector.take()
 
     def _note(self, **progress: Any) -> None:
-        if not self.in_archive:
+        if not self.matcher.in_archive:
             self.outcome.progress = self.outcome.progress._replace(**progress)
 
     def _waits_as_a_copy(self) -> bool:
         """A beginning that rests for the whole wait is a shorter, equal run, unless it is cut."""
         source = self.capture
-        if self.in_archive or isinstance(source, Folder):
+        if isinstance(source, Folder) or not self.matcher.is_being_copied_over(source):
             return False
-        if not self.matcher.is_being_copied_over(source):
-            return False
-        if (token := f"copy {source.size}") not in self.job.ripe:
+        if (token := f"copy {source.size}") not in self.job.ripe and not self.matcher.in_archive:
             self.outcome.holds[token] = UnfinishedRecord(None, _COPY_UNDER_WAY)
             return True
         ends_a_line = source.stored(source.size - 1, source.size) in b"\r\n\0"
@@ -120,7 +139,7 @@ class CaptureRead:
     def _usable_cursor(self, match: Match | None) -> bytes | None:
         """The stored one, if the file has only grown since."""
         source, own, stored = self.capture, self.matcher.own, self.outcome.progress.cursor
-        if self.in_archive or isinstance(source, Folder):
+        if self.matcher.in_archive or isinstance(source, Folder):
             return None
         same_stream = (match.stream.name if match else None) == (own.name if own else None)
         if not (same_stream and (loaded := Cursor.load(stored))):
@@ -128,12 +147,18 @@ class CaptureRead:
         seen, modified_ns, format_name = loaded[1]
         # At an unchanged size, a new time may mean a first profile that the fingerprint misses.
         grown = match or source.size > size_of(seen) or source.modified_ns == modified_ns
-        usable = grown and format_name == self.settings.format and extends(source, seen)
-        return stored if usable else None
+        if not grown or format_name != self.settings.format:
+            return None
+        is_checked = match and seen == match.stream.fingerprint and match.extends
+        return stored if is_checked or extends(source, seen) else None
 
     def _cursor(self) -> Cursor | None:
         """A new one for each pass, since reading advances it."""
-        if self.in_archive or isinstance(self.capture, Folder) or not self.capture.can_resume():
+        if (
+            self.matcher.in_archive
+            or isinstance(self.capture, Folder)
+            or not self.capture.can_resume()
+        ):
             return None
         loaded = Cursor.load(self._stored_cursor) if self._stored_cursor else None
         return loaded[0] if loaded else Cursor()
@@ -188,17 +213,21 @@ class CaptureRead:
         """Hold back those that more input could change, until they have waited long enough."""
         for record in records:
             record.pending = token = self._token(record)
-            if token and not self.in_archive:
+            if token and not self.matcher.in_archive:
                 self._open_ended = True
-                cut = self.diagnostics.cut_after(
-                    record.line if isinstance(self.capture, Source) else None
-                )
-                reason = record.error or (cut.cause if cut else None)
+                reason = self._why_unfinished(record)
                 if token not in self.job.ripe and (reason or not self.final):
                     if not self._selection or self._selection.needs_sending(record):
                         self.outcome.holds[token] = UnfinishedRecord(record.line, reason)
                     continue
             yield record
+
+    def _why_unfinished(self, record: Record) -> str | None:
+        is_file = isinstance(self.capture, Source)
+        if record.error or (record.draft_key and is_file):  # such a reader says it by `error`
+            return record.error
+        cut = self.diagnostics.cut_after(record.line if is_file else None)
+        return cut.cause if cut else None
 
     def _origin(self, stream: Stream, not_before_ns: int) -> Origin:
         name, modified_ns = as_text(Path(self.matcher.path).name), self.capture.modified_ns

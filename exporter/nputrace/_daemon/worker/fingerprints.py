@@ -26,7 +26,7 @@ from nputrace._input.source import ReadContext, Source, open_file
 from nputrace._model.diagnostics import CaptureError
 
 _SAMPLE_BYTES = 1 << 16
-_WINDOW_BYTES = 1024
+_WINDOW_BYTES, _TAIL_BYTES = 256, 4096
 #: A sketch begins with the size, and a checksum of the last bytes.
 _SKETCH_HEAD = Struct("<QI")
 #: How a directory's fingerprint ends. It is only a size, which counts one more for each file.
@@ -91,7 +91,7 @@ def sketch(source: Source, size: int | None = None) -> bytes:
     in_head, in_all = bisect_right(ends, len(head)), bisect_right(ends, size)
     samples = list(map(head.__getitem__, windows[:in_head]))
     samples += [source.stored(window.start, window.stop) for window in windows[in_head:in_all]]
-    tail = source.stored(max(size - 4 * _WINDOW_BYTES, 0), size)
+    tail = source.stored(max(size - _TAIL_BYTES, 0), size)
     checksums = pack(f"<{len(samples)}H", *map(crc_hqx, samples, repeat(0)))
     return _SKETCH_HEAD.pack(size, crc32(tail)) + checksums
 
@@ -119,12 +119,10 @@ def member_name(folder: Folder, path: Path) -> str:
     return ascii(folder.name_of(path))
 
 
-def describe(capture: Source | Folder) -> tuple[str, bytes]:
-    """Its fingerprint and its sketch. A directory's sketch is that of each of its files."""
-    if isinstance(capture, Source):
-        return fingerprint(capture), sketch(capture)
+def describe_directory(folder: Folder) -> tuple[str, bytes]:
+    """Its fingerprint, and its sketch, which is that of each of its files."""
     size, sketches = 0, {}
-    for name, source in _members(capture):
+    for name, source in _members(folder):
         size, sketches[name] = size + source.size + 1, sketch(source).hex()
     return f"{size}{IN_MEMBERS}", orjson.dumps(sketches)
 

@@ -13,8 +13,10 @@ from pathlib import Path
 from nputrace._config import Settings
 from nputrace._config.precedence import with_path
 from nputrace._daemon.jobs import Chunk, Job, Outcome
+from nputrace._daemon.worker.archives import read_archive
 from nputrace._daemon.worker.capture import CaptureRead
 from nputrace._daemon.worker.streams import StreamMatcher, Undecided, family_of
+from nputrace._input.archives import is_archive
 from nputrace._input.folder import Folder
 from nputrace._input.source import ReadContext, Source, open_file
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics, Severity
@@ -45,14 +47,15 @@ def _advance(progress: Progress | None) -> tuple[bool, int, bool]:
     return bool(progress.stream), progress.version.changed_ns, progress.finished
 
 
+def _sidecar_of(job: Job) -> Path | None:
+    """A rotated copy has its log's. That of the root itself would be outside the tree."""
+    names = () if job.path == str(job.root.path) else (job.path, family_of(job.path))
+    return sidecar.find(map(Path, dict.fromkeys(names)))
+
+
 def _settings_for(job: Job, faults: Diagnostics) -> Settings:
-    root = job.root
-    settings = with_path(root.settings, root.relative(job.path), bool(job.folder))
-    # A rotated copy has its log's sidecar. That of the root itself would be outside the tree.
-    names = () if job.path == str(root.path) else dict.fromkeys((job.path, family_of(job.path)))
-    return sidecar.with_sidecar(
-        settings, sidecar.find(map(Path, names)), ReadContext(follow_links=False), faults
-    )
+    settings = with_path(job.root.settings, job.root.relative(job.path), bool(job.folder))
+    return sidecar.with_sidecar(settings, _sidecar_of(job), ReadContext(follow_links=False), faults)
 
 
 class _Read:
@@ -103,7 +106,18 @@ class _Read:
                 self._final = False
                 return
             self._final &= source.modified_ns == job.version.modified_ns
-            yield from self._export(source)
+            if is_archive(source):
+                yield from read_archive(
+                    job,
+                    self._matcher,
+                    source,
+                    _sidecar_of(job),
+                    self._diagnostics,
+                    self._outcome,
+                    self._new_name,
+                )
+            else:
+                yield from self._export(source)
         self._outcome.affected = list(map(str, source.affects))
         is_companion = any(fault.code is Code.COMPANION for fault in self._diagnostics)
         if is_companion and not (earlier and earlier.version == job.version):

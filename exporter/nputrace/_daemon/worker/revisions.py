@@ -76,6 +76,7 @@ class Selection:
         self._reader = _reader(
             settings.format, settings.clock_mhz, settings.host_calls, settings.split_on
         )
+        self._no_digest = f"{VERSION}.{self._reader}:"
         self._is_unchanged, self._has_baseline = is_unchanged, baseline is not None
         self._before: dict[str, str] = {}
         #: Exported records that this read has not come to yet, and withdraws if it never does.
@@ -103,7 +104,11 @@ class Selection:
         return not self._expected
 
     def needs_sending(self, record: Record) -> bool:
-        return self._examine(record) is not None
+        outgoing, key = self._examine(record), key_of(record)
+        if outgoing and (stored := outgoing.replaces.get(key)) and stored.digest != REPLACED:
+            # The next baseline will have the change, so note that the stored one is outdated.
+            self.entries[key] = stored._replace(digest=self._no_digest)
+        return outgoing is not None
 
     def select(
         self, records: Iterable[Record], all_keys: Callable[[], set[str]], holds: Callable[[], bool]
@@ -175,7 +180,7 @@ class Selection:
 
     def _is_false(self, missing: Exported) -> bool:
         """Not if its file was removed, or if only another reader could have given it."""
-        same_reader = comparable(missing.digest, f"{VERSION}.{self._reader}:")
+        same_reader = comparable(missing.digest, self._no_digest)
         return self._match.extends and (self._has_baseline or same_reader)
 
     def _keep_what_is_not_false(self) -> None:

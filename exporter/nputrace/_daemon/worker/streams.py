@@ -19,11 +19,13 @@ from nputrace._daemon.worker.fingerprints import (
     compare,
     compare_members,
     extends,
+    fingerprint,
     member_name,
     size_of,
 )
 from nputrace._input.folder import Folder
-from nputrace._input.source import Source
+from nputrace._input.source import Source, open_file
+from nputrace._model.diagnostics import CaptureError
 from nputrace._model.records import Record
 from nputrace._model.traces import Trace
 from nputrace._state.checkpoints import Checkpoints, Progress, Stream
@@ -78,6 +80,8 @@ class StreamMatcher:
     family: str
     progress: Progress | None
     own: Stream | None
+    #: In an archive nothing is rotated or waited for, and the progress is the archive's.
+    in_archive: bool = False
 
     def by_bytes(self, capture: Source | Folder, size: int) -> Match | None:
         """The stream that it continues or repeats. `size` is that in its fingerprint."""
@@ -108,6 +112,17 @@ class StreamMatcher:
             raise Undecided
         return Match(own) if earlier <= keys else None
 
+    def was_exported_as_files(self, capture: Source | Folder) -> bool:
+        """Whether a release that did not know this kind of directory exported one of its files."""
+        for path in capture.members if isinstance(capture, Folder) and not self.own else ():
+            progress = self.checkpoints.progress(str(path), self.destination)
+            stream = progress and self.checkpoints.stream(progress.stream, self.destination)
+            if stream and not stream.sketch:
+                with suppress(OSError, CaptureError), open_file(path) as source:
+                    if fingerprint(source) == stream.fingerprint:
+                        return True
+        return False
+
     def is_being_copied_over(self, source: Source) -> bool:
         """Whether the file is now only a beginning of what it was."""
         shorter = self.own and source.size and _compare(source, self.own) is Change.SHORTER
@@ -122,12 +137,16 @@ class StreamMatcher:
     def _has_grown(self, source: Source, own: Stream, size: int) -> bool:
         if not (self.progress and extends(source, self.progress.fingerprint)):
             return False
+        if self.in_archive:
+            return True
         same_size = size == size_of(self.progress.fingerprint)
         if self.family != self.path and own.origin != os.fsencode(self.path) and not same_size:
             return False  # the next rotation may have put a longer copy of a like run here
         return source.inode == self.progress.version.inode or not self.was_rotated_away()
 
     def _relatives(self) -> list[Stream]:
+        if self.in_archive:
+            return []
         streams = self.checkpoints.relatives(os.fsencode(self.family), self.destination)
         if self.family == self.path:  # what was here before and has left is not coming back
             return [stream for stream in streams if stream.origin != os.fsencode(self.path)]

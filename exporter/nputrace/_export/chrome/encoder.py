@@ -68,6 +68,14 @@ class ChromeEncoder:
         self._name(trace, tracks)
 
         root: dict[str, Any] = {**(tree.attributes[0] or {}), "trace_id": trace.trace_id.hex()}
+        if trace.parent:  # it shares the application's trace id
+            root["span_id"] = trace.link_to(0).span_id.hex()
+        if trace.replaces:
+            shared = trace.caller and trace.caller.span.trace_id
+            ids = (
+                old.span_id if old.trace_id == shared else old.trace_id for old in trace.replaces
+            )
+            root["replaces"] = list(map(bytes.hex, ids))
         if trace.error:
             root["error"] = trace.error
         if trace.events:  # as arguments, since a slice for each would not be a span
