@@ -348,6 +348,27 @@ def test_any_tree_gives_shares_within_its_latency(root, format_name):
     assert all(0 < event["share"] <= 1 for event in events(root, format=format_name).values())
 
 
+@pytest.mark.parametrize("format_name", ["ascend", "chrome", "neuron", "xcore"])
+def test_a_repeated_shape_costs_no_call_for_each_op(format_name):
+    def calls(count):
+        kinds = ["Conv", "Cast", "TopK", "hcom_allReduce"] * count
+        ops = [op(kind, 0, fallback=kind == "TopK").op for kind in kinds]
+        names = (f"npu.ascend.{unit}_ratio" for unit in ("mte2", "mac", "scalar"))
+        counters = {name: array("d", [0.5, 0.7, 0.2, 0.6] * count) for name in names}
+        leaves = Leaves(ops, [10] * len(ops), range(0, 15 * len(ops), 15), counters)
+        [trace] = traces(
+            run_of(Span(shared_op("core", Tier.CORE), None, None, leaves)), format=format_name
+        )
+        assert root_events(trace)
+        made = []
+        sys.setprofile(lambda frame, event, argument: made.append(event))
+        root_events(trace)
+        sys.setprofile(None)
+        return len(made)
+
+    assert calls(200) < calls(20) + 50
+
+
 def test_importing_it_is_cheap():
     program = "import sys, nputrace._analysis.findings; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()

@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -71,6 +73,27 @@ def test_its_hints_give_the_findings_that_the_page_promises(install):
     assert f"`idle` is {idle['share']:.1%}" in PAGE
     assert f"`fallback` is {fallback['share']:.1%}" in PAGE
     assert b"ACME_PREFETCH" in convert(LOG).stdout
+
+
+def test_the_built_in_form_on_the_page_gives_the_same(install, tmp_path):
+    files = re.findall(r"```python\n# _formats/(\S+)\n(.*?)```", PAGE, re.DOTALL)
+    program = (
+        "import sys; from nputrace import _cli, _formats; _formats.__path__.append(sys.argv.pop());"
+        "from nputrace._formats import acme, registry; registry.FORMATS['acme'] = acme.FORMAT;"
+        "_cli.main(['summary', '--json', '-'])"
+    )
+    command = [sys.executable, "-c", program, write_tree(tmp_path / "built-in", dict(files))]
+    log = (LOG * 2 + LOG.partition("acme: done")[0]).encode()
+    built_in = subprocess.run(command, input=log, capture_output=True, check=True)
+    install()
+    assert json.loads(built_in.stdout) == json.loads(
+        nputrace("summary", "--json", "-", input=log).stdout
+    )
+    assert b"ACME_PREFETCH" in built_in.stdout
+    assert all(
+        (PROJECT / "exporter/nputrace" / name).exists()
+        for name in re.findall(r"`(_\S+\.py)`", PAGE)
+    )
 
 
 EVERY_HINT = """

@@ -5,6 +5,7 @@ can occur and which rows they involve, so that an inference costs only a few col
 """
 
 import re
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -245,7 +246,8 @@ def _idle(device_rows: Rows | None, times: Times) -> list[Symptom]:
         return [idle(times.busy)]
     busy = _covered(times, device_rows)
     # Kernels may run on after the host's step has ended, and that time is not in its latency.
-    busy = busy.without(Cover([times.latency_ns], [max(busy.ends_ns[-1], times.latency_ns)]))
+    inside = bisect_left(busy.starts_ns, times.latency_ns)
+    busy = Cover(busy.starts_ns[:inside], busy.ends_ns[:inside])
     return [replace(idle(busy), subject="device")] if busy.starts_ns else []
 
 
@@ -274,14 +276,19 @@ def _limiting_units(
         verdicts[FindingCode.MEMORY_BOUND] = [
             a >= b > 0 for a, b in zip(load, computing, strict=True)
         ]
-    if max(scalar := busy(units.scalar), default=0) >= _LEAST_SCALAR_RATIO:
-        others = busy(chain(*units._replace(scalar=()))) or repeat(0.0)
+    scalars = (times.numbers(name) for name in units.scalar if times.has(name))
+    if max(map(max, scalars), default=0) >= _LEAST_SCALAR_RATIO:
+        scalar, others = busy(units.scalar), busy(chain(*units._replace(scalar=()))) or repeat(0.0)
         is_scalar = [_LEAST_SCALAR_RATIO <= a > b for a, b in zip(scalar, others, strict=False)]
         verdicts = {code: list(map(gt, is_bound, is_scalar)) for code, is_bound in verdicts.items()}
         verdicts[FindingCode.SCALAR_BOUND] = is_scalar
     for is_bound, row in product(verdicts.values(), communication_rows):
         is_bound[row] = False  # its counters show it waiting for other devices
-    return [_of_verdicts(code, is_bound, by_type, times) for code, is_bound in verdicts.items()]
+    return [
+        _of_verdicts(code, is_bound, by_type, times)
+        for code, is_bound in verdicts.items()
+        if any(is_bound)
+    ]
 
 
 def _of_verdicts(

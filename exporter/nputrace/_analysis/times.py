@@ -28,8 +28,11 @@ class Times:
     def __init__(self, tree: Tree) -> None:
         self.tree, self.shape = tree, shape_of(tree)
         self.latency_ns = tree.durations_ns[0]
-        #: By row. It holds for the op rows only.
-        self.own_ns = own_times_ns(tree) if self.shape.nested else tree.durations_ns
+
+    @cached_property
+    def own_ns(self) -> Sequence[int]:
+        """By row. It holds for the op rows only."""
+        return own_times_ns(self.tree) if self.shape.nested else self.tree.durations_ns
 
     @cached_property
     def busy(self) -> Cover:
