@@ -201,7 +201,7 @@ class _Layout:
 
         ops = columns(self._ops, calls[0])
         ops["start_ns"] = self._ops.firsts.of(spans.firsts.of(times.tree.starts_ns))
-        busy_ns = [times.cover(rows).length_ns for rows in shape.cores.values()]
+        busy_ns = [times.covered_ns(rows) for rows in shape.cores.values()]
         prefix = self._hints.node_counter_prefix
         return Totals(
             cores=Table(list(shape.cores), self._core_timings, {"own_ns": busy_ns}),
@@ -276,7 +276,7 @@ def _levels(times: Times, busy: Cover) -> Table[Path]:
         own_ns.append(0 if level.holds_ops or not path else own.length_without_ns(busy))
     gaps = union(*map(chain.from_iterable, zip(*unexplained, strict=True)))
     own_ns[0] = gaps.length_without_ns(busy)
-    whole_ns = [times.cover(level.rows).length_ns for level in levels.values()]
+    whole_ns = [times.covered_ns(level.rows) for level in levels.values()]
     timings = [level.op.timing for level in levels.values()]
     return Table(
         list(levels), timings, {"own_ns": own_ns, "effect_ns": own_ns, "whole_ns": whole_ns}

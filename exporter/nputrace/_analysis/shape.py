@@ -175,9 +175,9 @@ _recent: deque[Shape] = deque(maxlen=8)
 
 def shape_of(tree: Tree) -> Shape:
     for shape in reversed(tuple(_recent)):  # comparing columns costs a fraction of hashing them
-        if shape.ops == tree.ops and shape.parents == tree.parents:
+        if shape.ops is tree.ops or (shape.ops == tree.ops and shape.parents == tree.parents):
             return shape
-    shape = Shape(list(tree.ops), list(tree.parents))
+    shape = Shape(tree.ops, tree.parents) if tree.template else Shape(tree.ops[:], tree.parents[:])
     if len(tree) < PART_SPANS:
         _recent.append(shape)
     return shape

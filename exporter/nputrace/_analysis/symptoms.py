@@ -202,7 +202,7 @@ def _copy_levels(shape: Shape, hints: Hints) -> list[Level]:
 
 def _cores(subgraph: str, times: Times) -> list[Symptom]:
     cores = times.shape.teams[subgraph].items()
-    busy_ns: dict[str, float] = {core: times.cover(rows).length_ns for core, rows in cores}
+    busy_ns: dict[str, float] = {core: times.covered_ns(rows) for core, rows in cores}
     return [Symptom(FindingCode.UNBALANCED_CORES, 0, busy_ns, subject=subgraph)]
 
 
@@ -226,7 +226,7 @@ def _level_steps(shape: Shape, hints: Hints) -> list[tuple[str, Level]]:
 def _overhead(steps: list[tuple[str, Level]], times: Times) -> list[Symptom]:
     parts_ns: dict[str, float] = {}
     for name, level in steps:
-        parts_ns[name] = parts_ns.get(name, 0) + times.between(level).length_ns
+        parts_ns[name] = parts_ns.get(name, 0) + times.between_ns(level)
     return [Symptom(FindingCode.LEVEL_OVERHEAD, sum(parts_ns.values()), parts_ns)]
 
 

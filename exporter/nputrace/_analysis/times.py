@@ -9,7 +9,7 @@ from operator import add
 from typing import NamedTuple
 
 from nputrace._analysis.intervals import Cover, shared_ns, union
-from nputrace._analysis.shape import Level, shape_of
+from nputrace._analysis.shape import Level, Shape, once_per_shape, shape_of
 from nputrace._model import attributes as attr
 from nputrace._model.records import Column
 from nputrace._model.traces import Tree
@@ -37,6 +37,8 @@ class Times:
     @cached_property
     def busy(self) -> Cover:
         """When any op ran."""
+        if self.tree.template:  # no op outlasts the one that it is in
+            return self.cover(_outermost_ops(self.shape))
         return union(self._pieces.starts_ns, self._pieces.ends_ns)
 
     @cached_property
@@ -73,8 +75,19 @@ class Times:
         return max(own_ns - max(self.busy_ns - self.latency_ns, 0), 0)
 
     def cover(self, rows: Sequence[int]) -> Cover:
+        if len(rows) == 1:
+            start_ns = self.tree.starts_ns[rows[0]]
+            return Cover([start_ns], [start_ns + self.tree.durations_ns[rows[0]]])
         starts_ns = list(map(self.tree.starts_ns.__getitem__, rows))
         return union(starts_ns, map(add, starts_ns, map(self.tree.durations_ns.__getitem__, rows)))
+
+    def covered_ns(self, rows: Sequence[int]) -> int:
+        return self.tree.durations_ns[rows[0]] if len(rows) == 1 else self.cover(rows).length_ns
+
+    def between_ns(self, level: Level) -> int:
+        if self.tree.template:  # nothing overruns its parent
+            return self.covered_ns(level.rows) - self.covered_ns(level.inner)
+        return self.between(level).length_ns
 
     def between(self, level: Level) -> Cover:
         """When a level ran, but nothing inside it did."""
@@ -115,6 +128,9 @@ class Times:
 
     @property
     def _one_run(self) -> bool:
+        """Whether it is plain that no two ops ran at once."""
+        if (template := self.tree.template) and not template.overlapping:
+            return True
         rows = self.shape.op_rows.numbers
         return not rows or self.tree.in_order.get(rows[0]) == rows[-1] + 1
 
@@ -131,6 +147,12 @@ class Times:
             own = own.without(self.cover(nested[row])) if row in nested else own
             pieces += ((row, *piece) for piece in zip(*own, strict=True))
         return _Pieces(*zip(*pieces, strict=True))
+
+
+@once_per_shape
+def _outermost_ops(shape: Shape) -> list[int]:
+    inner = set(chain.from_iterable(shape.nested.values()))
+    return [row for row in shape.op_rows.numbers if row not in inner]
 
 
 def _numeric(column: Column, absent: float) -> Sequence[float]:

@@ -20,6 +20,7 @@ from nputrace._export.labels import constant_attributes, span_name
 from nputrace._export.tracks import Track, Tracks
 from nputrace._model import attributes as attr
 from nputrace._model.records import OP_CACHE_SIZE, Attributes, Column, Op
+from nputrace._model.templates import Template, once_per_template
 from nputrace._model.traces import OWN_OUTPUT_MARK, Trace, Tree
 
 _HEAD = f'{OWN_OUTPUT_MARK},"displayTimeUnit":"ns","traceEvents":['.encode()
@@ -143,20 +144,36 @@ def _each(numbers: list[Any]) -> list[bytes]:
 
 def _arguments(tree: Tree, root: Attributes) -> list[bytes]:
     """Each row's own members of `args`, with a comma before each."""
-    members = [b""] * len(tree)
+    members = (
+        list(_template_members(tree.template)) if tree.template else _row_members(tree.attributes)
+    )
+    members[0] = b"," + orjson.dumps(root)[1:-1]
     for first, counters in tree.counters.items():
         columns = [_members(name, column) for name, column in counters.items()]
-        members[first : first + len(columns[0])] = map(b"".join, zip(*columns, strict=True))
-    own = [root, *tree.attributes[1:]]
-    for row in compress(count(), own):
-        members[row] += b"," + orjson.dumps(own[row])[1:-1]
+        rows = slice(first, first + len(columns[0]))
+        members[rows] = map(b"".join, zip(members[rows], *columns, strict=True))
     return members
+
+
+def _row_members(attributes: list[Attributes | None]) -> list[bytes]:
+    members = [b""] * len(attributes)
+    for row in compress(count(), attributes):
+        members[row] = b"," + orjson.dumps(attributes[row])[1:-1]
+    return members
+
+
+@once_per_template
+def _template_members(template: Template) -> list[bytes]:
+    return _row_members(template.attributes)
 
 
 def _members(name: str, column: Column) -> list[bytes]:
     key = b",%b:" % orjson.dumps(name)
-    if isinstance(column, array) or set(map(type, column)) == {int}:
-        return list(map(key.__add__, _each(list(column))))
+    if isinstance(column, array):
+        return (key + orjson.dumps(column.tolist())[1:-1].replace(b",", b"\n" + key)).split(b"\n")
+    if set(map(type, column)) <= {int, type(None)}:
+        members = key + orjson.dumps(column)[1:-1].replace(b",", b"\n" + key)
+        return members.replace(key + b"null", b"").split(b"\n")
     return [b"" if value is None else key + orjson.dumps(value) for value in column]
 
 
