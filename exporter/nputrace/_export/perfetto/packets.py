@@ -61,10 +61,9 @@ def track(uuid: int, name: str, parent: int | None, rank: int, unit: str | None 
         fields.append(integer(5, parent))
     if unit is None:
         fields.append(integer(11, _EXPLICIT_ORDER))
-    elif unit in _BUILTIN_UNITS:
-        fields.append(message(8, integer(3, _BUILTIN_UNITS[unit])))
     else:
-        fields.append(message(8, text(6, unit)))
+        unit_field = integer(3, _BUILTIN_UNITS[unit]) if unit in _BUILTIN_UNITS else text(6, unit)
+        fields.append(message(8, unit_field, text(7, unit)))  # siblings share an axis by unit
     return packet(message(60, *fields), _SEQUENCE)
 
 
