@@ -8,6 +8,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from decimal import Decimal
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -33,6 +34,9 @@ _FOREIGN_LINE = re.compile(
 )
 _TRAILING_COMMA = re.compile(r",(?=\s*[]}]\s*\Z)")
 _STRING_CONTENT = re.compile(r'(?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*')
+# An object that begins a line or follows another, perhaps after a comma.
+_BARE_OBJECT = re.compile(r'(?:^|(?<=\}))[ \t,]*+(?=\{\s*+")', re.MULTILINE)
+_BARE_OBJECT_CHARS = 1 << 15
 #: An array is known by one of its first so many objects.
 _FIRST_OBJECTS = 50
 
@@ -68,13 +72,42 @@ def decode_plain(text: str) -> dict[str, Any]:
     return value
 
 
+def _recognised(
+    read: Callable[[Diagnostics], Iterator[dict[str, Any]]],
+    is_ours: Callable[[dict[str, Any]], bool],
+    diagnostics: Diagnostics,
+) -> Iterator[dict[str, Any]] | None:
+    """All of the objects, if one of the first is the reader's. Only then do their faults count."""
+
+    def with_faults() -> Iterator[dict[str, Any]]:
+        yield from first
+        yield from objects
+        diagnostics.adopt(faults)
+
+    objects, first = read(faults := Diagnostics("")), []
+    for entry in islice(objects, _FIRST_OBJECTS):
+        first.append(entry)
+        if is_ours(entry):
+            return with_faults()
+    return None
+
+
+def _count_items(text: str, start: int = 0) -> int:
+    """At least as many as parsing would make objects for."""
+    return sum(text.count(sign, start) for sign in ",[{")
+
+
 class JsonText:
-    """A position in a file's text, which only moves forward."""
+    """A position in a file's text."""
 
     def __init__(self, source: Source) -> None:
         #: Whether `objects` met the end of the text before the end of its array.
         self.cut = False
-        self._chunks = plain_chunks(source)
+        self._source = source
+        self._rewind()
+
+    def _rewind(self) -> None:
+        self._chunks = plain_chunks(self._source)
         self._text, self._at, self._peeked = "", 0, 0
         self._counted_to, self._line, self._dropped = 0, 1, 0
 
@@ -146,23 +179,43 @@ class JsonText:
         diagnostics: Diagnostics,
         mend: Callable[[str], str] | None = None,
     ) -> Iterator[Iterator[dict[str, Any]]]:
-        """The objects of each array that a reader recognises. Others' faults go unreported."""
+        """The objects of each array that a reader recognises. Others' faults go unreported.
 
-        def reporting(
-            first: list[dict[str, Any]], rest: Iterator[dict[str, Any]], faults: Diagnostics
-        ) -> Iterator[dict[str, Any]]:
-            yield from first
-            yield from rest
-            diagnostics.adopt(faults)
+        A text without such an array may be a run of its objects, pasted without the brackets.
+        """
 
+        found = False
         while self.seek(ARRAY_OF_OBJECTS):
             self.cut = False
-            objects, first = self.objects(faults := Diagnostics(""), mend), []
-            for one in islice(objects, _FIRST_OBJECTS):
-                first.append(one)
-                if is_ours(one):
-                    yield reporting(first, objects, faults)
-                    break
+            if objects := _recognised(partial(self.objects, mend=mend), is_ours, diagnostics):
+                found = True
+                yield objects
+        if not found:
+            self._rewind()
+            if objects := _recognised(partial(self._bare_objects, mend=mend), is_ours, diagnostics):
+                yield objects
+
+    def _bare_objects(
+        self, diagnostics: Diagnostics, mend: Callable[[str], str] | None
+    ) -> Iterator[dict[str, Any]]:
+        """Each is small, so a whole document that begins like one is not parsed for nothing."""
+        self.cut = False
+        while self.seek(_BARE_OBJECT):
+            while len(self._text) - self._at < _BARE_OBJECT_CHARS and self._read_more():
+                pass
+            window = self._text[self._at : self._at + _BARE_OBJECT_CHARS]
+            try:
+                _DECODER.raw_decode(mend(window[:_WINDOW]) + window[_WINDOW:] if mend else window)
+            except (ValueError, ArithmeticError, RecursionError):
+                self.cut = len(window) < _BARE_OBJECT_CHARS and not _BARE_OBJECT.search(window, 1)
+                if self.cut:
+                    error = self._cut_short()
+                    diagnostics.warn(error.code, error.cause, error.remedy, error.line)
+                else:
+                    self.warn_of_entry(diagnostics)
+                self._at += 1
+                continue
+            yield self.value(mend)
 
     def peek(self, marker: str | None = None) -> str | None:
         """While `objects` is paused: the text of the next ones, as an array. It is not checked.
@@ -235,12 +288,16 @@ class JsonText:
         """At least double what is held, so that a long value is not parsed again too often."""
         held = len(self._text) - self._at
         if held > limits.MAX_JSON_VALUE_CHARS:
-            cause = f"one JSON value is longer than {limits.MAX_JSON_VALUE_CHARS >> 20} MiB"
-            raise CaptureError(Code.LIMIT, cause, "profile a shorter run", self.line)
+            raise self._too_large(f"is longer than {limits.MAX_JSON_VALUE_CHARS >> 20} MiB")
         pieces, added = [], 0
+        items = _count_items(self._text, self._at) if held > _BARE_OBJECT_CHARS else 0
+        if items > limits.MAX_JSON_VALUE_ITEMS:
+            raise self._too_large(f"has more than {limits.MAX_JSON_VALUE_ITEMS:,} items")
         for chunk in self._chunks:
             pieces.append(chunk)
-            if (added := added + len(chunk)) > held:
+            added, items = added + len(chunk), items and items + _count_items(chunk)
+            at_a_limit = held + added > limits.MAX_JSON_VALUE_CHARS
+            if added > held or at_a_limit or items > limits.MAX_JSON_VALUE_ITEMS:
                 break
         if added:
             self._line, self._counted_to, self._dropped = self.line, 0, self.offset
@@ -256,6 +313,11 @@ class JsonText:
         if isinstance(value, list):
             return [self._checked(item, depth + 1) for item in value]
         return encodable(value) if isinstance(value, str) else value
+
+    def _too_large(self, what: str) -> CaptureError:
+        return CaptureError(
+            Code.LIMIT, f"one JSON value {what}", "profile a shorter run", self.line
+        )
 
     def _too_deep(self) -> CaptureError:
         cause = f"the JSON nests more than {limits.MAX_JSON_DEPTH} deep"

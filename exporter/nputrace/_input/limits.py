@@ -2,9 +2,12 @@
 
 from nputrace._model.diagnostics import CaptureError, Code
 
-MAX_LINE_CHARS = 256 << 20
+# Each is set so that reaching it, and so any refusal, takes less than 1 GB.
+MAX_LINE_CHARS = 64 << 20
 #: Of one JSON value that must be held whole. An array of events may be of any length.
-MAX_JSON_VALUE_CHARS = 256 << 20
+MAX_JSON_VALUE_CHARS, MAX_JSON_VALUE_ITEMS = 64 << 20, 4_000_000
+#: Of the events that a reader must hold before it can yield any, by the reader's own estimate.
+MAX_HELD_BYTES = 700 << 20
 MAX_JSON_DEPTH = 64
 #: Of spans in spans. Python call stacks are the deepest that profilers record.
 MAX_SPAN_DEPTH = 200
@@ -12,6 +15,20 @@ MAX_SPANS_PER_INFERENCE = 5_000_000
 MAX_INFLATED_BYTES = 64 << 30
 #: Past the first size, gzip data may not grow by more than the ratio. Deflate's best is 1032.
 FREELY_INFLATED_BYTES, MAX_INFLATION = 64 << 20, 500
+
+
+class LongLine(CaptureError):
+    """No reader of lines can go on. A reader of JSON can, since it needs no line breaks."""
+
+    def __init__(self, line: int) -> None:
+        cause = f"the line is longer than {MAX_LINE_CHARS >> 20} MiB"
+        super().__init__(Code.LIMIT, cause, "save the output with line breaks", line)
+
+
+def check_held(estimated_bytes: int, remedy: str, line: int | None = None) -> None:
+    if estimated_bytes > MAX_HELD_BYTES:
+        cause = f"its events must be read together, and take more than {MAX_HELD_BYTES >> 20} MiB"
+        raise CaptureError(Code.LIMIT, cause, remedy, line)
 
 
 def check_spans(count: int, remedy: str, line: int | None = None) -> None:

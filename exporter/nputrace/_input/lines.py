@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from nputrace._input import limits
 from nputrace._input.source import Source
-from nputrace._model.diagnostics import CaptureError, Code
 
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|\ ?[+-]\d\d:?\d\d)?"
 _DATE = r"(?:(?:\d{4}[-/])?\d\d[-/]\d\d[ T]|(?:[A-Z][a-z]{2}\ ){1,2}[ \d]\d\ )"
@@ -189,8 +188,7 @@ def whole_lines(chunks: Iterable[str], number: int = 1) -> Iterator[tuple[int, s
         held.append(rest)
         held_chars += len(rest)
         if held_chars > limits.MAX_LINE_CHARS:
-            cause = f"the line is longer than {limits.MAX_LINE_CHARS >> 20} MiB"
-            raise CaptureError(Code.LIMIT, cause, "save the output with line breaks", number)
+            raise limits.LongLine(number)
     if held_chars:
         yield number, "".join(held), False
 

@@ -11,7 +11,7 @@ FORMAT = Format(
     layouts=(
         Layout(
             "profile",
-            ('"armnn"', '"wall clock time', '_execute"', "duration (ms)"),
+            ('"armnn"', '"wall clock time', '_execute"', "duration (ms)", "enqueueworkload "),
             deferred(__name__, "records.read"),
         ),
     ),

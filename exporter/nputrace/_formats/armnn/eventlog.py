@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from nputrace._formats.armnn.events import WRAP_NS, Event, Run, correct, wraps
 from nputrace._formats.common.console_log import CAPTURE_AGAIN
-from nputrace._input.limits import MAX_SPAN_DEPTH
+from nputrace._input.limits import MAX_SPAN_DEPTH, check_held
 from nputrace._input.lines import Line
 from nputrace._input.values import to_ns
 from nputrace._model.diagnostics import Code, Diagnostics
@@ -39,8 +39,9 @@ class _EventRow(NamedTuple):
 class EventLogParser:
     """Takes the lines of one writer, and gives each top-level event once the next has begun."""
 
-    def __init__(self, diagnostics: Diagnostics) -> None:
+    def __init__(self, diagnostics: Diagnostics, may_be_pasted: bool) -> None:
         self._diagnostics = diagnostics
+        self._may_be_pasted, self._is_pasted = may_be_pasted, False
         self._table_line: int | None = None
         self._last_line = 0
         self._in_excerpt = False
@@ -69,7 +70,13 @@ class EventLogParser:
                 self._inferences, self._seen, self._previous_start_ns = 0, Counter(), None
             self._in_excerpt = False
         elif self._table_line is None:
-            pass
+            if (
+                self._may_be_pasted
+                and line.text.startswith("EnqueueWorkload")
+                and _ROW.search(line.text)
+            ):
+                self._table_line, self._is_pasted = line.number, True
+                yield from self.feed(line)
         elif start.startswith("event stats - "):
             yield from self._runs(unfinished=False)
             if not self._inferences:
@@ -81,6 +88,7 @@ class EventLogParser:
             if row.name in _STAGES:
                 yield from self._runs(unfinished=False)
             self._rows.append(row)
+            check_held(len(self._rows) * 400, "profile a smaller network", line.number)
             self._last_line = line.number
         elif not line.whole:
             self._last_line = line.number
@@ -89,7 +97,10 @@ class EventLogParser:
             self._diagnostics.warn(Code.DAMAGED, cause, "capture the log again", line.number)
 
     def finish(self) -> Iterator[Run]:
-        if self._table_line is not None:
+        if self._is_pasted:
+            yield from self._runs(unfinished=False)
+            self._table_line, self._is_pasted = None, False
+        elif self._table_line is not None:
             cause = "the event table stops before its end"
             self._diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, self._last_line)
             yield from self._runs(unfinished=True)

@@ -20,7 +20,7 @@ from dataclasses import dataclass, field
 import orjson
 
 from nputrace._formats.common.console_log import CAPTURE_AGAIN
-from nputrace._input.limits import MAX_JSON_DEPTH
+from nputrace._input.limits import MAX_JSON_DEPTH, check_held
 from nputrace._input.lines import Line
 from nputrace._model.diagnostics import Code, Diagnostics
 
@@ -74,7 +74,7 @@ class DocumentParser:
         self._open: list[Node] = []
         self._key = ""
         self._previous = ""
-        self._last_line = 0
+        self._last_line = self._held_bytes = 0
         self._skipping = False  # through the rest of a document that was given up
 
     @property
@@ -95,7 +95,8 @@ class DocumentParser:
         elif self._open:
             yield from self._take_line(line, previous)
             if text == '"raw": [' and self._open:
-                self._open[-1].decimals = _take_decimals(line)
+                self._open[-1].decimals = decimals = _take_decimals(line)
+                self._held_bytes += 8 * len(decimals or ())
         elif previous == "{" and _EXCERPT_START.fullmatch(text):
             self._begin(line)
             yield from self._take_line(line, previous)
@@ -115,7 +116,7 @@ class DocumentParser:
 
     def _begin(self, line: Line) -> None:
         self._open, self._key, self._skipping = [Node(line.number)], "", False
-        self._last_line = line.number
+        self._last_line, self._held_bytes = line.number, 0
 
     def _take_line(self, line: Line, previous: str) -> Iterator[Node]:
         text = line.text
@@ -159,6 +160,8 @@ class DocumentParser:
         return position
 
     def _add(self, value: Node | str) -> None:
+        self._held_bytes += 450 if isinstance(value, Node) else 90 + len(value)
+        check_held(self._held_bytes, "profile fewer inferences", self._last_line)
         self._open[-1].keys.append(self._key)
         self._open[-1].values.append(value)
         self._key = ""

@@ -23,9 +23,12 @@ _REMEMBERED_RUNS = 1000
 class _Parser(LogParser[Iterable[Run]]):
     """One writer may print both the JSON and the event log. A document's runs are made lazily."""
 
-    def __init__(self, seen: Container[str], diagnostics: Diagnostics) -> None:
+    def __init__(
+        self, seen: Container[str], lacks_headings: bool, diagnostics: Diagnostics
+    ) -> None:
         self._seen, self._diagnostics = seen, diagnostics
-        self._documents, self._event_log = DocumentParser(diagnostics), EventLogParser(diagnostics)
+        self._documents = DocumentParser(diagnostics)
+        self._event_log = EventLogParser(diagnostics, lacks_headings)
 
     def feed(self, line: Line) -> Iterator[Iterable[Run]]:
         for document in self._documents.feed(line):
@@ -73,7 +76,9 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Resuma
             record.pending = f"{run.key}.{sum(1 for _ in run.event.walk())}"
         yield record
 
-    parser = partial(_Parser, seen, diagnostics)
+    # Someone may have pasted the event log's rows alone.
+    lacks_headings = not (source.start.offset or source.mentions(["duration (ms)"]))
+    parser = partial(_Parser, seen, lacks_headings, diagnostics)
     point = yield from read_log(
         lines(source), parser, to_records, lambda: (boots, boot_start_ns, len(seen))
     )

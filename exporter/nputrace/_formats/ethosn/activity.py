@@ -50,6 +50,10 @@ class Activity:
     intervals: list[Interval] = field(default_factory=list)
     samples: list[Sample] = field(default_factory=list)
 
+    @property
+    def held_bytes(self) -> int:
+        return 220 * (len(self.intervals) + len(self.samples))
+
 
 _NEVER_NS = 1 << 63
 

@@ -29,6 +29,10 @@ class ConverterParser:
         self._activity = Activity()
         self._open: dict[tuple[str, str], list[Interval]] = {}
 
+    @property
+    def held_bytes(self) -> int:
+        return self._activity.held_bytes
+
     def feed(self, event: dict[str, Any], line: int) -> None:
         """Raise KeyError or ValueError if the event is damaged."""
         if (phase := event["ph"]) == "M":

@@ -99,6 +99,10 @@ class DumpParser:
                     begun[key] = started
         return True
 
+    @property
+    def held_bytes(self) -> int:
+        return self._activity.held_bytes
+
     def feed(self, entry: dict[str, Any], line: int) -> None:
         """Raise KeyError or ValueError if the entry is damaged."""
         named = "timestamp" in entry

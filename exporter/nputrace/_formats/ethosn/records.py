@@ -10,26 +10,25 @@ from nputrace._formats.ethosn.converter import ConverterParser
 from nputrace._formats.ethosn.dump import DumpParser, mend
 from nputrace._formats.ethosn.spans import root_span
 from nputrace._formats.ethosn.trace_2020 import ASSUMED_MHZ, CommandParser
-from nputrace._input.json_stream import ARRAY_OF_OBJECTS, COPY_AGAIN, JsonText
-from nputrace._input.limits import check_spans
+from nputrace._input.json_stream import COPY_AGAIN, JsonText
+from nputrace._input.limits import check_held
 from nputrace._input.source import Source
 from nputrace._input.values import clock_or_assumed
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.records import UNIX_CLOCK, Record, Timing
 
 _Parser = DumpParser | ConverterParser | CommandParser
-_ENLARGE = "a full profiling buffer in the firmware drops later entries; enlarge it"
+_ENABLE_FIRMWARE = (
+    "load the kernel module with profiling=1, and add ` firmwareBufferSize=10485760` to "
+    "ETHOSN_DRIVER_LIBRARY_PROFILING_CONFIG"
+)
+_ENLARGE = "a full profiling buffer in the firmware drops later entries; raise firmwareBufferSize"
 
 
 def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
     text, seen = JsonText(source), set[str]()
-    while text.seek(ARRAY_OF_OBJECTS):
-        line, faults = text.line, Diagnostics("")
-        parser = _parse(text, faults)
-        if parser or text.cut:
-            diagnostics.adopt(faults)
-        if not parser:
-            continue
+    for entries in text.arrays(lambda entry: bool(_parser_for(entry)), diagnostics, mend):
+        line, parser = text.line, _parse(entries, text, diagnostics)
         if isinstance(parser, CommandParser):
             clock_mhz = clock_or_assumed(settings.clock_mhz, ASSUMED_MHZ, diagnostics)
             timing = Timing.MEASURED if settings.clock_mhz else Timing.ESTIMATED
@@ -51,9 +50,9 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
             diagnostics.warn(Code.NO_INFERENCE, cause, remedy, line)
 
 
-def _parse(text: JsonText, diagnostics: Diagnostics) -> _Parser | None:
+def _parse(entries: Iterator[dict[str, Any]], text: JsonText, diagnostics: Diagnostics) -> _Parser:
     parser = None
-    for entry in text.objects(diagnostics, mend):
+    for entry in entries:
         if parser := parser or _parser_for(entry):
             try:
                 parser.feed(entry, text.line)
@@ -61,6 +60,8 @@ def _parse(text: JsonText, diagnostics: Diagnostics) -> _Parser | None:
                 text.warn_of_entry(diagnostics)
             if isinstance(parser, DumpParser):
                 parser.take_repeated(text)
+            check_held(parser.held_bytes, "profile fewer inferences", text.line)
+    assert parser
     return parser
 
 
@@ -81,8 +82,10 @@ def _records(activity: Activity, diagnostics: Diagnostics) -> Iterator[Record]:
         cause = f"{len(strays):,} firmware events are outside every inference, and were left out"
         remedy = "an application that drains the profiling entries must take them all"
         diagnostics.warn(Code.INCONSISTENT, cause, remedy, strays[0].line)
+    if found and not any(inference.work or inference.firmware for inference in found):
+        cause = "the dump has no events of the firmware, and so no ops"
+        diagnostics.warn(Code.MISSING_DETAIL, cause, _ENABLE_FIRMWARE, found[0].line)
     for inference in found:
-        check_spans(len(inference.work), "profile a smaller network", inference.line)
         _check(inference, diagnostics)
         record = Record(root_span(inference), str(inference.start_ns), UNIX_CLOCK, inference.line)
         outermost = inference.lifetime or inference.firmware

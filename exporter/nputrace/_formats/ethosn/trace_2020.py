@@ -35,6 +35,10 @@ class CommandParser:
     def __init__(self) -> None:
         self._entries: list[_Entry] = []
 
+    @property
+    def held_bytes(self) -> int:
+        return 900 * len(self._entries)
+
     def feed(self, event: dict[str, Any], line: int) -> None:
         """Raise KeyError or ValueError if the entry is damaged."""
         if "ts_start" not in event and "ts_end" not in event:

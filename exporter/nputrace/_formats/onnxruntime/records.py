@@ -13,7 +13,7 @@ from nputrace._formats.onnxruntime.repeated import NextRun, peek_run
 from nputrace._formats.onnxruntime.runs import Runs, nest
 from nputrace._formats.onnxruntime.spans import SpanBuilder
 from nputrace._input.json_stream import JsonText, escaping_names
-from nputrace._input.limits import check_spans
+from nputrace._input.limits import MAX_HELD_BYTES, check_held
 from nputrace._input.source import Source
 from nputrace._input.values import flattened
 from nputrace._model import attributes as attr
@@ -23,6 +23,8 @@ from nputrace._model.records import Op, Record, Span, Tier, shared_op
 from nputrace._model.templates import TemplateSpans
 
 _BATCH_EVENTS = 10_000
+#: So the runtime's own limit, a million events, just fits.
+_EVENT_BYTES = 730
 #: After so many runs in a row that were not replayed, only one in so many is tried.
 _PATIENCE = 32
 _INFERENCE, _SETUP = shared_op("inference", Tier.INFERENCE), shared_op("setup", Tier.SETUP)
@@ -102,8 +104,8 @@ def _records(
                 yield from _inferences(runs, ended, diagnostics)
                 done = {*ended, *(event for run in ended for event in runs.members[run])}
                 held = [event for event in held if event not in done]
-            check_spans(len(held), "profile fewer runs", event.line)
-            due = max(_BATCH_EVENTS, 2 * len(held))
+            check_held(len(held) * _EVENT_BYTES, "profile fewer runs", event.line)
+            due = max(_BATCH_EVENTS, min(2 * len(held), MAX_HELD_BYTES // _EVENT_BYTES + 1))
     if loading:
         yield _derived_record(_SETUP, loading, "")
     runs = Runs(held, callers)

@@ -18,7 +18,7 @@ from nputrace._formats.common.console_log import LogParser, read_log
 from nputrace._formats.interface import Resumable
 from nputrace._formats.trinity.profile import BYTE_COUNTERS, Profile, ProfileEntry
 from nputrace._formats.trinity.records import RecordBuilder
-from nputrace._input.limits import check_spans
+from nputrace._input.limits import check_held
 from nputrace._input.lines import Line, Writer, lines
 from nputrace._input.source import Source
 from nputrace._model import attributes as attr
@@ -92,7 +92,7 @@ class _Parser(LogParser[Profile]):
         elif row and row.cycles < 0:
             row.cycles = value
             self._profile.rows.append(row)
-            check_spans(len(self._profile.rows), "profile a smaller model", line.number)
+            check_held(len(self._profile.rows) * 700, "profile a smaller model", line.number)
         else:
             self._row = None  # the heading of this instruction is missing
 

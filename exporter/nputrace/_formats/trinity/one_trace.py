@@ -12,8 +12,8 @@ from operator import itemgetter
 from typing import Any
 
 from nputrace._config import Settings
-from nputrace._input.json_stream import ARRAY_OF_OBJECTS, JsonText
-from nputrace._input.limits import check_spans
+from nputrace._input.json_stream import JsonText
+from nputrace._input.limits import check_held
 from nputrace._input.source import Source
 from nputrace._input.values import flattened, length_ns, to_ns
 from nputrace._model import attributes as attr
@@ -28,10 +28,11 @@ _RESTATED = "circle Operators"  # these tracks show the same work again, by node
 
 
 def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
-    if not JsonText(source).seek(_ORIGINS) or not (text := JsonText(source)).seek(ARRAY_OF_OBJECTS):
+    if not JsonText(source).seek(_ORIGINS):
         return
+    events = next((text := JsonText(source)).arrays(lambda event: "ph" in event, diagnostics), ())
     line, cores, times = text.line, dict[str, list[Span]](), list[object]()
-    for event in text.objects(diagnostics):
+    for event in events:
         core, args = str(event.get("pid", "")), event.get("args")
         if isinstance(args, dict) and "origin" in args and not core.startswith(_RESTATED):
             try:
@@ -40,7 +41,7 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
                 text.warn_of_entry(diagnostics)
                 continue
             times.append((span.start_ns, span.duration_ns))
-            check_spans(len(times), "profile a smaller model", text.line)
+            check_held(len(times) * 700, "profile a smaller model", text.line)
     if not times:
         return
     children = []

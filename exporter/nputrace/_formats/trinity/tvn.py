@@ -19,7 +19,7 @@ from nputrace._model.records import Record
 
 _MAGIC, _MAGIC_AT = b"UPNRS", 3
 _BLOCK_BYTES = 4096
-_MAX_TABLE_BYTES = 256 << 20
+_MAX_TABLE_BYTES = 16 << 20
 _EXTENSION_SIZE_AT = 188
 _EXTENSION = struct.Struct("<5I")
 _ENTRY = struct.Struct("<2I")

@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nputrace._formats.common.console_log import LogParser, warn_of_damaged_row
-from nputrace._input.limits import check_spans
+from nputrace._input.limits import check_held
 from nputrace._input.lines import Line
 from nputrace._model.diagnostics import Diagnostics
 
@@ -27,6 +27,7 @@ NODE_ROWS = re.compile(
     r"(?:\nnode [1-9]\d{0,8} +OP_[!-~]+ +-?\d{1,10} *$)+", re.ASCII | re.MULTILINE
 )
 
+_ROW_BYTES = 200
 _FEWER = "profile fewer turns of the loop"
 _PHASE = r"(init|prepare|invoke)\(\)"
 _TICKS = r"(-?\d{1,17})(?!\S)"
@@ -112,7 +113,7 @@ class PhaseParser(LogParser[PhaseReport]):
         self.report.operators += words[6::4]
         self.report.ticks += map(int, words[7::4])
         self.report.last_line = rows.number + len(words) // 4 - 1
-        check_spans(len(self.report.ticks), _FEWER, rows.number)
+        check_held(len(self.report.ticks) * _ROW_BYTES, _FEWER, rows.number)
 
     def _take(self, kind: str, fields: tuple[str, ...], line: Line) -> Iterator[PhaseReport]:
         if self.report and _ends(self.report, kind, fields):
@@ -128,7 +129,7 @@ class PhaseParser(LogParser[PhaseReport]):
             report.numbers.append(fields[0])
             report.operators.append(fields[1])
             report.ticks.append(int(fields[2]))
-            check_spans(len(report.ticks), _FEWER, line.number)
+            check_held(len(report.ticks) * _ROW_BYTES, _FEWER, line.number)
         elif kind == "conv":
             report.convs[int(fields[0])] = ConvTimes(fields[1], *map(int, fields[2:5]))
         elif kind == "operator":
