@@ -35,10 +35,11 @@ class Cursor:
     places: dict[str, tuple[Bookmark, int]] = field(default_factory=dict)
     #: Whether any read has yielded a record.
     found: bool = False
+    #: Layouts whose markers it holds by chance: their readers found nothing in all of it.
+    quiet: frozenset[str] = frozenset()
 
     def dump(self, conditions: list[Any]) -> bytes:
-        members = {"searched": self.searched, "places": self.places, "found": self.found}
-        return orjson.dumps([_VERSION, conditions, members], default=list)
+        return orjson.dumps([_VERSION, conditions, self], default=list)
 
     @classmethod
     def load(cls, stored: bytes | None) -> tuple["Cursor", list[Any]] | None:
@@ -51,7 +52,8 @@ class Cursor:
             key if version == _VERSION else _named(key): (Bookmark(*at), count)
             for key, (at, count) in members["places"].items()
         }
-        return cls(members["searched"], places, members["found"]), conditions
+        quiet = frozenset(members.get("quiet", ()))
+        return cls(members["searched"], places, members["found"], quiet), conditions
 
 
 def _named(positional_key: str) -> str:

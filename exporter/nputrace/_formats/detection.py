@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from nputrace._formats.cursor import Cursor
 from nputrace._formats.interface import Format, Layout, own_output
+from nputrace._input.edges import Edges
 from nputrace._input.folder import Folder
 from nputrace._input.source import Bookmark, Source
 from nputrace._model.diagnostics import CaptureError, Code
@@ -31,6 +32,15 @@ def refuse_own_files(source: Source) -> None:
         raise CaptureError(Code.COMPANION, cause, "give the capture that it is named after")
     if source.head().startswith(OWN_OUTPUT_MARK):
         raise own_output()
+
+
+def refuse_bulk_binary(source: Source, formats: list[Format]) -> None:
+    """Noise from a booting board is binary too, but the log after it has markers or is text."""
+    markers = {marker for format in formats for marker in format.markers}
+    if source.is_binary() and (edges := Edges(source)).are_binary() and not edges.mention(markers):
+        cause = "the file is binary at both ends, so it was not searched"
+        remedy = "if it holds a log, save that as UTF-8, or name the file to `nputrace convert`"
+        raise CaptureError(Code.BINARY, cause, remedy)
 
 
 def find_layouts(source: Source, formats: list[Format], cursor: Cursor) -> list[Candidate]:

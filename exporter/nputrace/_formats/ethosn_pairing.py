@@ -4,8 +4,7 @@ Two files are a pair when their directory has no other of either kind, and the p
 workloads ran as often as the capture has inferences. The pair's spans come from the profile.
 """
 
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -14,12 +13,16 @@ from pathlib import Path
 from nputrace._config import Settings
 from nputrace._formats import armnn, ethosn
 from nputrace._formats.interface import Format, Reader, Resumable, ResumePoint
+from nputrace._input.edges import EDGE_BYTES, Edges
+from nputrace._input.siblings import sibling, sibling_names
 from nputrace._input.source import Source, open_file
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 from nputrace._model.records import RANK, Record, Schedule, Span, Tier, shared_op
 from nputrace._model.traces import OWN_OUTPUT_MARK
 
-_LARGE_BYTES = 1 << 20
+#: Only files with such names are opened. A directory with more of them is not of one run.
+_TEXT_NAME = r"(?i)^[^.]+$|\.(?:json|txt|log|out)(?:\.gz)?$"
+_MAX_FILES = 200
 
 
 def _read_profile(
@@ -35,6 +38,8 @@ def _with_capture(
     records: Iterator[Record], source: Source, settings: Settings, diagnostics: Diagnostics
 ) -> Resumable:
     profile, (profiles, captures) = list(records), _neighbours(source, settings)
+    if not Edges(source).mention(armnn.FORMAT.markers):
+        captures = []  # from beside it, this file is not seen to be a profile
     alone = not (profiles or source.start.offset) and len(captures) == 1
     if alone and not source.others.was_exported(captures[0]):
         faults = Diagnostics(captures[0].name)
@@ -61,8 +66,9 @@ def _read_capture(
         return
     inferences = chain([first], inferences)
     if source.path and not (settings.format or source.others.was_exported(source.path)):
-        profiles, captures = _neighbours(source, settings)
-        if not captures and len(profiles) == 1 and source.others.is_input(profiles[0]):
+        # Files that are no inputs are looked at only if they could prevent a pair.
+        profiles, captures = _neighbours(source, settings, source.others.is_input)
+        if len(profiles) == 1 and not captures and _neighbours(source, settings) == (profiles, []):
             profile = list(_read(profiles[0], armnn.FORMAT, settings, Diagnostics("")))
             inferences = iter(listed := list(inferences))
             if _agree(profile, listed):
@@ -72,35 +78,45 @@ def _read_capture(
     yield from inferences
 
 
-def _neighbours(source: Source, settings: Settings) -> tuple[list[Path], list[Path]]:
+def _neighbours(
+    source: Source, settings: Settings, is_wanted: Callable[[Path], bool] = lambda path: True
+) -> tuple[list[Path], list[Path]]:
     """Other Arm NN profiles and Ethos-N captures, up to the point where there can be no pair."""
     profiles: list[Path] = []
     captures: list[Path] = []
-    for path in source.neighbours():
-        for known, found in ((armnn.FORMAT, profiles), (ethosn.FORMAT, captures)):
-            if _holds(path, known, settings):
-                found.append(path)
+    directory = source.path.parent if source.path else Path()
+    names = sibling_names(source, _TEXT_NAME)
+    may_pair = len(names) <= _MAX_FILES and source.path and source.path.name in names
+    for name in names if may_pair else ():
+        if is_wanted(directory / name) and (path := sibling(source, name)):
+            for format, found in ((armnn.FORMAT, profiles), (ethosn.FORMAT, captures)):
+                found += [path] if _holds(path, format, settings) else []
         if len(profiles) + len(captures) > 1:
             break
     return profiles, captures
 
 
-def _holds(path: Path, known: Format, settings: Settings) -> bool:
-    """A capture's first record costs a whole parse, so a large one is known by its head."""
-    with suppress(OSError, CaptureError), open_file(path) as source:
-        head = source.head() if known is ethosn.FORMAT and source.size > _LARGE_BYTES else ""
-        if any(marker in head for marker in known.markers):
-            return not head.startswith(OWN_OUTPUT_MARK)
-    return next(_read(path, known, settings, Diagnostics("")), None) is not None
+def _holds(path: Path, format: Format, settings: Settings) -> bool:
+    """A file is judged by its ends. A capture's first record would cost a whole parse."""
+    try:
+        with open_file(path) as source:
+            is_own_output = source.head().startswith(OWN_OUTPUT_MARK)
+            if is_own_output or not Edges(source).mention(format.markers):
+                return False
+            if format is ethosn.FORMAT and source.size > EDGE_BYTES:
+                return True
+    except (OSError, CaptureError):
+        return False
+    return next(_read(path, format, settings, Diagnostics("")), None) is not None
 
 
-def _read(path: Path, known: Format, settings: Settings, faults: Diagnostics) -> Iterator[Record]:
+def _read(path: Path, format: Format, settings: Settings, faults: Diagnostics) -> Iterator[Record]:
     try:
         with open_file(path) as source:
             if source.head().startswith(OWN_OUTPUT_MARK):
                 return
-            present = source.find(known.markers)
-            for layout in known.layouts:
+            present = source.find(format.markers)
+            for layout in format.layouts:
                 if present.intersection(layout.markers):
                     yield from layout.read(source, settings, faults)
     except (OSError, CaptureError) as error:
@@ -139,6 +155,6 @@ def _nested(span: Span, outer: Tier, schedule: Schedule | None = None) -> Span:
 
 
 ARMNN, ETHOSN = (
-    replace(known, layouts=tuple(replace(x, read=partial(wrap, x.read)) for x in known.layouts))
-    for known, wrap in ((armnn.FORMAT, _read_profile), (ethosn.FORMAT, _read_capture))
+    replace(format, layouts=tuple(replace(x, read=partial(wrap, x.read)) for x in format.layouts))
+    for format, wrap in ((armnn.FORMAT, _read_profile), (ethosn.FORMAT, _read_capture))
 )

@@ -22,8 +22,9 @@ from nputrace._formats import (
     xcore,
 )
 from nputrace._formats.cursor import Cursor
-from nputrace._formats.interface import Format, Resumable, ResumePoint
+from nputrace._formats.interface import Format, Layout, Resumable, ResumePoint
 from nputrace._input.folder import Folder
+from nputrace._input.limits import LongLine
 from nputrace._input.source import Bookmark, Source, open_file
 from nputrace._model.diagnostics import CaptureError, Diagnostics
 from nputrace._model.hints import DEFAULT_HINTS, Hints
@@ -49,6 +50,9 @@ FORMATS = {
 }
 FORMATS |= plugins.installed(taken=FORMATS)
 
+#: How much of what precedes an append a reader may need, to see that the append is its own.
+_CONTEXT_BYTES = 1 << 18
+
 
 def hints_for(format_name: str) -> Hints:
     """For stored figures, whose format may be a plug-in that has since been uninstalled."""
@@ -60,12 +64,15 @@ def read(
     settings: Settings,
     diagnostics: Diagnostics,
     cursor: Cursor | None = None,
+    *,
+    thorough: bool = True,
 ) -> Iterator[Record]:
     """Yield the records of every format in the capture, or those from a cursor on.
 
     This never raises. When the capture has no records, `diagnostics` holds one error that says why.
+    Unless `thorough`, or given a format, it passes over a file that is binary at both ends.
     """
-    reading = _Reading(settings, cursor)
+    reading = _Reading(settings, cursor, thorough or bool(settings.format))
     keys: Counter[tuple[str, str]] = Counter()
     try:
         if isinstance(capture, Folder):
@@ -88,11 +95,11 @@ def read(
 
 
 class _Reading:
-    def __init__(self, settings: Settings, cursor: Cursor | None) -> None:
+    def __init__(self, settings: Settings, cursor: Cursor | None, thorough: bool) -> None:
         self.formats = [FORMATS[settings.format]] if settings.format else list(FORMATS.values())
         self.found = bool(cursor and cursor.found)
         self._records = 0
-        self._settings, self._cursor = settings, cursor
+        self._settings, self._cursor, self._thorough = settings, cursor, thorough
         # Counted per format, so that an index stays the same while a mixed log grows.
         self._inferences: Counter[str] = Counter()
 
@@ -115,17 +122,40 @@ class _Reading:
             format, binary = binaries[0]
             yield from self._numbered(format, binary.read(source, self._settings, diagnostics))
         else:
+            if not (self._thorough or self.found):
+                detection.refuse_bulk_binary(source, self.formats)
             yield from self._text(source, diagnostics)
         source.report_damage(diagnostics)
 
     def _text(self, source: Source, diagnostics: Diagnostics) -> Iterator[Record]:
-        cursor, before = self._cursor or Cursor(), self._records
+        cursor, before, long_line = self._cursor or Cursor(), self._records, None
         for found in detection.find_layouts(source, self.formats, cursor):
             # What an earlier read of this file found may have been the last resort's own.
             taken = self._records > before or (self.found and found.key not in cursor.places)
-            if not (found.layout.last_resort and (taken or diagnostics)):
+            if found.layout.last_resort and (taken or diagnostics):
+                continue
+            if found.key in cursor.quiet and self._stays_quiet(source, found.layout, cursor):
+                continue
+            try:
                 yield from self._layout(source, found, cursor, diagnostics)
+            except LongLine as error:
+                long_line = error
+        if long_line and not (self._records > before and long_line.line == 1):
+            raise long_line  # but a trace that is all on one line holds nothing else
         cursor.searched = source.size
+
+    def _stays_quiet(self, source: Source, layout: Layout, cursor: Cursor) -> bool:
+        """Whether a reader that found nothing of its own finds nothing in what was added either."""
+        if cursor.searched <= _CONTEXT_BYTES:
+            return False
+        end, faults = (
+            source.from_bookmark(Bookmark(cursor.searched - _CONTEXT_BYTES)),
+            Diagnostics(""),
+        )
+        try:
+            return next(layout.read(end, self._settings, faults), None) is None and not faults
+        except CaptureError:
+            return False
 
     def _layout(
         self, source: Source, found: detection.Candidate, cursor: Cursor, diagnostics: Diagnostics
@@ -137,6 +167,8 @@ class _Reading:
         try:
             records = layout.read(view, self._settings, diagnostics)
             point = yield from self._numbered(format, records)
+        except LongLine:
+            raise
         except CaptureError as error:
             diagnostics.fail(error)  # the log's other formats may be whole
         if point and point.line == 1:
@@ -146,6 +178,7 @@ class _Reading:
             cursor.places[key] = bookmark, count + point.inferences
         elif (self._records, len(diagnostics)) != before:
             cursor.places[key] = start, count
+        cursor.quiet = cursor.quiet - {key} if key in cursor.places else cursor.quiet | {key}
 
     def _numbered(self, format: Format, records: Iterator[Record]) -> Resumable:
         """Fill in each record's format and index, and pass on what the reader returns."""

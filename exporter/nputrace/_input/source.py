@@ -112,17 +112,6 @@ class Source:
         head = self.head()
         return "\0" in head or head.count("\ufffd") > len(head) // 8
 
-    def neighbours(self) -> list[Path]:
-        """The other files of its directory that are not hidden, by name."""
-        if self.path is None:
-            return []
-        try:
-            paths = sorted(self.path.parent.iterdir())
-        except OSError:
-            return []
-        paths = [path for path in paths if path != self.path and not path.name.startswith(".")]
-        return paths if self.others.follow_links else [p for p in paths if not p.is_symlink()]
-
     def report_damage(self, diagnostics: Diagnostics) -> None:
         """Call this after reading: damage is found only when a pass comes to it."""
         if self._damage:

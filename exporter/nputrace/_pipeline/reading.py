@@ -154,7 +154,7 @@ class Reading:
             beside = self._sidecar_of(current)
             settings = sidecar.with_sidecar(settings, beside, ReadContext(), sidecar_faults)
         origin = Origin(current.stream, current.name if capture.path else None, capture.modified_ns)
-        records = registry.read(capture, settings, faults)
+        records = registry.read(capture, settings, faults, thorough=not current.tree)
         return run_stages(records, origin, settings, faults, self._used)
 
     def _sidecar_of(self, file: Input) -> Path | None:

@@ -19,6 +19,7 @@ import orjson
 
 from nputrace._config import Settings
 from nputrace._input.json_stream import JsonText
+from nputrace._input.siblings import nearest_siblings
 from nputrace._input.source import Source, open_file
 from nputrace._input.values import clock_or_assumed, cycles_to_ns, integer, snake_case
 from nputrace._model import attributes as attr
@@ -39,6 +40,7 @@ from nputrace._model.records import (
 _OPENING = r'^[ \t]*(?=\{[^][{}]{0,1000}?"(?:%s)"\s*:)'
 _RESULT = re.compile(_OPENING % "dlaID|inferences", re.MULTILINE)
 _INFO = re.compile(_OPENING % "graphs", re.MULTILINE)
+_CANDIDATES = 50
 _ASSUMED_MHZ = 1000.0
 _COPY_AGAIN = "copy it from the board again, after the runtime has exited"
 _WRONG_SHAPE = (KeyError, TypeError, ValueError, AttributeError)
@@ -145,8 +147,10 @@ def _count(value: object) -> int:
 
 
 def _find_details(source: Source, dla_id: str) -> _Details | None:
-    """Read the neighbour that has this id, whatever its name."""
-    for path in sorted(source.neighbours(), key=lambda path: "dla_info" not in path.name):
+    """Read the neighbour that has this id: the likeliest by its name, or one of the nearest."""
+    twin = source.path.name.replace("execution_result", "dla_info") if source.path else ""
+    likely = nearest_siblings(source, "dla_info", _CANDIDATES, near=twin)
+    for path in dict.fromkeys([*likely, *nearest_siblings(source, "", _CANDIDATES)]):
         if (details := _read_details(path, dla_id)) is not None:
             source.companions.append(path)
             return details

@@ -5,6 +5,7 @@ from pathlib import Path, PurePosixPath
 
 from nputrace._formats.trinity.profile import Profile
 from nputrace._formats.trinity.tvn import NodeTables, read_tables
+from nputrace._input.siblings import nearest_siblings, sibling
 from nputrace._input.source import Source, open_file
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 
@@ -20,18 +21,23 @@ class ModelFinder:
         self._source, self._diagnostics = source, diagnostics
         self._read: dict[str, NodeTables | str] = {}
 
-    @cached_property
-    def _paths(self) -> dict[str, Path]:
-        return {path.name.removesuffix(".gz"): path for path in self._source.neighbours()}
+    def _path(self, name: str) -> Path | None:
+        return sibling(self._source, name) or sibling(self._source, f"{name}.gz")
 
     def lacks(self, model: str) -> bool:
-        return file_name(model) not in self._paths
+        return not self._path(file_name(model))
+
+    @cached_property
+    def _models(self) -> list[str]:
+        """Two are as many as need be known."""
+        paths = nearest_siblings(self._source, r"^[^.].*\.tvn(\.gz)?$", 3)
+        return list({path.name.removesuffix(".gz") for path in paths})
 
     def find(self, profile: Profile) -> tuple[str, NodeTables] | None:
         """A profile that names no model takes the only one there, if the lengths agree."""
         if profile.model:
             names = [file_name(profile.model)]
-        elif len(names := [name for name in self._paths if name.endswith(".tvn")]) != 1:
+        elif len(names := self._models) != 1:
             return None
         name, tables = names[0], self._tables(names[0])
         if isinstance(tables, str):
@@ -49,7 +55,7 @@ class ModelFinder:
 
     def _tables(self, name: str) -> NodeTables | str:
         if name not in self._read:
-            path = self._paths.get(name)
+            path = self._path(name)
             self._read[name] = self._read_file(path) if path else "is not beside the dump"
         return self._read[name]
 

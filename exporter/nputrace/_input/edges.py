@@ -1,0 +1,40 @@
+"""Judge a large file by its first and last MiB, to avoid searching weights and videos."""
+
+import io
+import re
+from collections import deque
+
+from nputrace._input.source import Source
+
+EDGE_BYTES = 1 << 20
+_UTF_16_MARKS = (b"\xff\xfe", b"\xfe\xff")
+# "c" for a control character that no log has, "t" for ASCII text, "-" for the rest.
+_CLASSES = bytes(
+    ord("t" if 32 <= byte < 127 or byte in b"\t\n\r\x1b" else "c" if byte < 32 else "-")
+    for byte in range(256)
+)
+_TEXT = re.compile(b"t" * 16 + b"t*")
+
+
+class Edges:
+    def __init__(self, source: Source) -> None:
+        if source.is_compressed():
+            self._first = source.first_bytes(EDGE_BYTES)
+            self._last = b"".join(deque(source.blocks(), 5))[-EDGE_BYTES:]
+        else:
+            self._first = source.stored(0, EDGE_BYTES)
+            self._last = source.stored(max(source.size - EDGE_BYTES, EDGE_BYTES), source.size)
+
+    def are_binary(self) -> bool:
+        """Random bytes are one tenth control characters."""
+        edges = filter(None, (self._first, self._last))
+        binary = all(edge.translate(_CLASSES).count(b"c") * 50 > len(edge) for edge in edges)
+        return binary and not self._first.startswith(_UTF_16_MARKS)
+
+    def mention(self, markers: set[str]) -> bool:
+        """Whether their stretches of text have one of these."""
+        content = self._first + self._last
+        if not content.startswith(_UTF_16_MARKS):
+            stretches = _TEXT.finditer(content.translate(_CLASSES))
+            content = b"\n".join(content[slice(*stretch.span())] for stretch in stretches)
+        return Source(io.BytesIO(content), None, 0).mentions(markers)
