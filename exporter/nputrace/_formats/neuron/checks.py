@@ -31,7 +31,7 @@ def _missing_lines(report: Report) -> Iterator[tuple[str, int]]:
         if table.cut_row:
             yield "the report ends in the middle of a row", table.cut_row
     for table in report.tables:
-        if table.elided or table.damaged_lines:
+        if table.elided or table.damaged_lines or table.is_excerpt:
             continue
         lacks_total = table.is_summary and not table.is_multicore and not table.total
         if lacks_total or not (any(group.rows for group in table.groups) or table.total):
@@ -43,8 +43,12 @@ def _missing_lines(report: Report) -> Iterator[tuple[str, int]]:
                 yield f"the history of {group.step!r} has only {listed}", line
     if line_number := report.tables[-1].cut_title:
         yield "the report ends in the middle of a table's title", line_number
-    # The dialect with timestamps gives every step a history.
-    if any(row.timestamp_ns is not None for _, row in report.histories()):
+    # Neuron 7 opens with the initial status, has timestamps, and gives every step a history.
+    if any(table.is_excerpt for table in report.tables):
+        return
+    if report.tables[0].opens_report or any(
+        row.timestamp_ns is not None for _, row in report.histories()
+    ):
         listed_steps = {(t.title, b.step) for t in report.tables for b in t.groups}
         for table, group in report.history_groups():
             rows = islice(group.rows, 1 if group.step else None)  # a step's rows all name it
@@ -56,7 +60,7 @@ def _missing_lines(report: Report) -> Iterator[tuple[str, int]]:
 
 
 def _check_total(table: StepTable, diagnostics: Diagnostics) -> None:
-    if not table.total or table.elided or table.damaged_lines:
+    if not table.total or table.is_excerpt or table.elided or table.damaged_lines:
         return
     rows = table.rows
     sum_ns, total_ns = sum(row.time_ns for row in rows), table.total.time_ns

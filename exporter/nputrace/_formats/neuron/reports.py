@@ -88,6 +88,7 @@ class ReportParser(LogParser[Report]):
         if table.groups and self._report.tables and not self._report.continues_with(table):
             finished, self._report = self._report, Report(self._report.pid)
             finished.followed = True
+            self._tables.begin_report()
             yield finished
         self._report.tables.append(table)
 

@@ -23,6 +23,7 @@ from operator import mul
 
 import orjson
 
+from nputrace._input.limits import check_held
 from nputrace._input.lines import Line
 from nputrace._input.values import length_ns, snake_case, typed
 from nputrace._model.diagnostics import Code, Diagnostics
@@ -36,7 +37,8 @@ _LEVEL = re.compile(r"\(level (\d)\)")
 _OP_CORE = re.compile(r"core-(\d{1,9}) per-op")
 _ELISION = re.compile(r"(?:\.\.\.|…)[.…,\s]*")
 _RULE = re.compile(r"-{8,}")
-_LIKE_A_ROW = re.compile(r"[\d.]+\s*,")
+# Even one whose first cell is damaged.
+_LIKE_A_ROW = re.compile(r"[\d.]+\s*,|[^\s,]*\s*,\s*(?:[\d.]+%|#\d+|-+)\s*,")
 _EMPTY_CELL = re.compile(r"-*|[+-]?(?:nan|inf)\s*%?|n/a", re.IGNORECASE)
 _TIMED_COLUMNS = [
     ["cputimestamp", order, "time", "description"] for order in ("exeorder", "exeidx")
@@ -44,7 +46,17 @@ _TIMED_COLUMNS = [
 _PLAIN_HISTORY = re.compile(
     r"\n(?: *+[1-8]\d{0,15}+, *+#(?:0|[1-9]\d{0,8}+), *+(?:0|[1-9]\d{0,6}+)\.\d{3};\n)++", re.ASCII
 )
+_ROW_SHAPES = [
+    (re.compile(shape.replace(",", r"\s*,\s*")), f"{columns} Description")
+    for shape, columns in (
+        (r"\d+\.\d+,[-\w. ]+%,[-\d]+,[-\d.]+,", "Time Ratio ExeTimes Time/Inf."),
+        (r"\d+\.\d+,[-\w. ]+%,[-\d]+,", "Time Ratio ExeTimes"),
+        (r"\d+,#\d+,\d+\.\d+,", "CPUTimestamp ExeOrder Time"),
+        (r"\d+\.\d+,(?:#\d+|-+),#\d+,", "Time GraphIdx ExeIdx"),
+    )
+]
 _MAX_TITLE_CHARS = 300
+_ROW_BYTES = 450
 
 
 @dataclass(slots=True)
@@ -111,6 +123,8 @@ class StepTable:
     damaged_lines: list[int] = field(default_factory=list)
     cut_row: int | None = None
     cut_title: int | None = None  # of the table that should have followed
+    #: It has no header, so someone picked its rows out by hand.
+    is_excerpt: bool = False
 
     @property
     def rows(self) -> list[StepRow]:
@@ -158,6 +172,10 @@ class TableParser:
         self._group: RowGroup | None = None
         self._heading: tuple[str | None, int | None] = (None, None)
         self._after_rule = False
+        self._rows = 0
+
+    def begin_report(self) -> None:
+        self._rows = 0
 
     @property
     def open_line(self) -> int | None:
@@ -167,6 +185,8 @@ class TableParser:
         """Return the previous table when this line begins another."""
         text, table = line.text, self._table
         self._note_rules(line)
+        if table and not self._group and not table.total and line.whole:
+            self._open_group_without_header(table, line)
         if table and self._group and self._take_row(table, self._group, line):
             table.last_line = line.number
         elif len(text) > _MAX_TITLE_CHARS:
@@ -178,6 +198,8 @@ class TableParser:
             )
             return finished
         elif _HEADER.fullmatch(text):
+            if not table and "exetimes" in text.lower():  # pasted, so its rows must name it
+                self._table = StepTable("", True, line.number, line.number)
             self._open_group(line)
         elif table and (count := _COUNT.fullmatch(text)):
             table.last_line = line.number
@@ -191,6 +213,9 @@ class TableParser:
 
     def finish(self) -> StepTable | None:
         table, self._table, self._group, self._heading = self._table, None, None, (None, None)
+        if table and not table.title and not _name_by_rows(table):
+            self._warn_of_lost_title(table.first_line)
+            return None
         return table
 
     def _note_rules(self, line: Line) -> None:
@@ -212,10 +237,24 @@ class TableParser:
             self._group.rows = _take_history(self._group, line) or []
             table.last_line = line.number + len(self._group.rows)
         else:
-            cause = "this table has lost its title, so its rows were left out"
-            remedy = "capture the log from the report's start"
-            self._diagnostics.warn(Code.DAMAGED, cause, remedy, line.number)
+            self._warn_of_lost_title(line.number)
         self._heading = (None, None)
+
+    def _warn_of_lost_title(self, line: int) -> None:
+        cause = "this table has lost its title, so its rows were left out"
+        remedy = "capture the log from the report's start"
+        self._diagnostics.warn(Code.DAMAGED, cause, remedy, line)
+
+    def _open_group_without_header(self, table: StepTable, row: Line) -> None:
+        """`grep` drops a header along with the rules. The shape of a row shows its columns."""
+        if table.groups and not table.is_excerpt:
+            return
+        for shape, columns in _ROW_SHAPES if "," in row.text else ():
+            if ("ExeTimes" in columns) == table.is_summary and shape.match(row.text):
+                self._group = RowGroup(row.number, columns.split(), None, None)
+                table.groups.append(self._group)
+                table.is_excerpt = True
+                return
 
     def _take_row(self, table: StepTable, group: RowGroup, line: Line) -> bool:
         if _ELISION.fullmatch(line.text):
@@ -232,9 +271,21 @@ class TableParser:
         elif row:
             group.rows = group.rows if isinstance(group.rows, list) else list(group.rows)
             group.rows.append(row)
+            self._rows += 1
+            check_held(self._rows * _ROW_BYTES, "profile fewer inferences", line.number)
         else:
             table.damaged_lines.append(line.number)
         return True
+
+
+def _name_by_rows(table: StepTable) -> bool:
+    """Only levels 1 and 2 have rows of their own. Driver times and IP times look alike."""
+    descriptions = [row.description.lower() for row in table.rows]
+    if "inference" in descriptions:
+        table.title = "Runtime Status (LEVEL 1)"
+    elif any(text.startswith(("execute on device", "execute - ")) for text in descriptions):
+        table.title = "Device Status (LEVEL 2)"
+    return bool(table.title)
 
 
 def _take_history(group: RowGroup, header: Line) -> History | None:
