@@ -11,15 +11,19 @@ FORMAT = Format(
     name="ascend",
     hints=HINTS,
     profiler="Huawei Ascend",
-    reads="JOB*, PROF_* and torch_npu directories; any one of their tables, timelines or databases",
+    reads="directories of msprof, torch_npu and MindSpore, or one of their files; ais_bench logs",
     layouts=(
         Layout(
             "export",
-            (*markers.HEADINGS, *markers.TIMELINE_MARKERS, '"cpu_op"'),
+            (*markers.HEADINGS, *markers.TIMELINE_MARKERS, markers.MINDSPORE_MARKER, '"cpu_op"'),
             deferred(__name__, "reader.read_text"),
         ),
+        Layout("ais_bench", ("npu_compute_time (ms)",), deferred(__name__, "ais_bench.read")),
         Layout("hiprof", markers.HIPROF_MARKERS, markers.refuse_report, last_resort=True),
     ),
-    binaries=(Binary(markers.is_database, deferred(__name__, "reader.read_database")),),
+    binaries=(
+        Binary(markers.is_database, deferred(__name__, "reader.read_database")),
+        Binary(markers.is_raw_log, markers.refuse_raw_log),
+    ),
     folders=Folders(directories.gather, deferred(__name__, "reader.read_folder")),
 )

@@ -34,6 +34,13 @@ def is_op(name: str, task_type: str | None) -> bool:
     return not _NOT_AN_OP.fullmatch(name if vague and name.isupper() else task_type or "")
 
 
+@lru_cache(maxsize=OP_CACHE_SIZE)
+def type_in_name(name: str) -> str | None:
+    """MindSpore calls an op `Default/net/Conv2D-op7`."""
+    match = re.fullmatch(r"(?:.*/)?([A-Za-z]\w*)-op\d+", name)
+    return match[1] if match else None
+
+
 def compatible(*ids: tuple[str | None, str | None]) -> bool:
     """Whether each pair of ids is equal, where both are known."""
     return all(ours is None or theirs is None or ours == theirs for ours, theirs in ids)
@@ -136,6 +143,14 @@ class Capture:
     #: Totals over the whole run: of ops, and of host calls.
     op_totals: RunStore = field(default_factory=RunStore)
     call_totals: list[Task] = field(default_factory=list)
+    #: Whether `op_totals` holds each op's mean instead.
+    totals_are_means: bool = False
+    #: Whether every inference is an iteration, so that an op outside them all is set-up.
+    lists_every_iteration: bool = False
+    #: Whether the ops are on the clock of MindSpore's timeline, which no table shares.
+    from_timeline: bool = False
+    #: The step to which the ops' starts were rounded.
+    resolution_ns: int = 0
     #: For every root.
     attributes: dict[str, Value] = field(default_factory=dict)
     #: When collection began, if that is known.

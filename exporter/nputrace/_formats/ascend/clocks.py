@@ -19,6 +19,7 @@ Converter = Callable[[str], int]
 _UNIX_NS = 10**18
 #: Doubles resolve 250 ns at Unix microseconds, and some releases write no better.
 _COARSEST_STEP_NS = 1000
+_FROM_A_DOUBLE = re.compile(r"\d{16}(?:\.(?:0|25?|5|75|8)0*)?")
 
 
 @dataclass(slots=True)
@@ -137,6 +138,12 @@ def warn_assumed(heading: str, unit: str, table: Table[Schema], diagnostics: Dia
     cause = f"{heading!r} has no unit, and was read as {unit}"
     remedy = "if that is wrong, add (ns), (us) or (ms) to the heading"
     diagnostics.warn(Code.ASSUMED_UNIT, cause, remedy, table.line)
+
+
+def start_resolution_ns(table: Table[Schema]) -> int:
+    """Some releases print Unix microseconds from a double, which resolves only 250 ns."""
+    cells = _cells(table, "task_start_time")
+    return 250 if cells and all(map(_FROM_A_DOUBLE.fullmatch, cells)) else 0
 
 
 def _cells(table: Table[Schema], name: str) -> list[str]:

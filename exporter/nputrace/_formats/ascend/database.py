@@ -9,6 +9,7 @@ op in COMMUNICATION_OP. So are views, and the tables about memory and the system
 """
 
 import math
+import re
 import shutil
 import sqlite3
 import tempfile
@@ -16,7 +17,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from itertools import chain
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from nputrace._formats.ascend.capture import NO_ID, PREFIX, Call, Capture
@@ -60,6 +61,17 @@ def read(source: Source, diagnostics: Diagnostics) -> Capture:
         ) from error
 
 
+def is_live_journal(path: Path) -> bool:
+    """SQLite removes or empties it when the writer closes its database."""
+    is_journal = path.name.endswith(("-wal", "-journal"))
+    return is_journal and path.is_file() and not path.is_symlink() and path.stat().st_size > 0
+
+
+def sqlite_uri(path: PurePath) -> str:
+    """SQLite refuses a URI that names a host, so a Windows share goes in the path."""
+    return re.sub("^file://(?!/)", "file:////", path.as_uri())
+
+
 @contextmanager
 def _connected(source: Source) -> Iterator[sqlite3.Connection]:
     """Even a read-only connection leaves files beside a database, unless it is `immutable`.
@@ -68,10 +80,10 @@ def _connected(source: Source) -> Iterator[sqlite3.Connection]:
     """
     path = source.path
     journals = [Path(f"{path}-{kind}") for kind in ("wal", "journal")] if path else []
-    journals = [j for j in journals if j.is_file() and not j.is_symlink() and j.stat().st_size]
+    journals = list(filter(is_live_journal, journals))
     with ExitStack() as stack:
         if path and not journals and not source.is_compressed():
-            uri = f"{path.absolute().as_uri()}?immutable=1"
+            uri = f"{sqlite_uri(path.absolute())}?immutable=1"
         else:
             copy = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "copy"
             with copy.open("wb") as file:
@@ -79,7 +91,7 @@ def _connected(source: Source) -> Iterator[sqlite3.Connection]:
             for journal in journals:
                 shutil.copyfile(journal, f"{copy}-{journal.name.rpartition('-')[2]}")
             source.companions += journals
-            uri = copy.as_uri()
+            uri = sqlite_uri(copy)
         connection = stack.enter_context(closing(sqlite3.connect(uri, uri=True)))
         connection.text_factory = lambda text: text.decode(errors="replace")
         yield connection

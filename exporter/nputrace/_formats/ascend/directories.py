@@ -19,6 +19,16 @@ _EXPORTED = (
     r"\.(?:csv|json|db(?:-wal|-shm|-journal)?)(?:\.gz)?"
 )
 _COLLECTED = r"(?:(?:start|end)_info|(?:dev|host)_start\.log|info\.json|sample\.json)[.\w]*"
+# MindSpore's own files. The number is the rank's, or in early releases the device's.
+_MINDSPORE = (
+    r"(?:(?:ascend_)?timeline_display|output_timeline_data|step_trace_raw|aicore_intermediate"
+    r"|framework_raw)_(?P<rank>\d{1,9})(?:_detail(?:_time)?|_type)?\.(?:csv|json|txt)(?:\.gz)?"
+)
+# The tables of one kernel launch under `msprof op`.
+_LAUNCH_TABLES = (
+    r"(?:OpBasicInfo|(?:Pipe|Arithmetic)Utilization|L2Cache|Memory(?:L0|UB)?|ResourceConflictRatio)"
+    r"(?:_\d+)*\.csv(?:\.gz)?"
+)
 #: The first that matches a path gives its capture's directory.
 _ROOTS = tuple(
     re.compile(pattern, re.DOTALL)
@@ -30,10 +40,15 @@ _ROOTS = tuple(
         r"(.*?)/(?:mindstudio_profiler_(?:output|log)/|device_\d+/(?:summary|timeline)/)",
         rf"(.*?)/(?:device_\d+|host)/(?:{_COLLECTED}$|data/[^/]*(?:\.slice_\d+|\.complete)|sqlite/)",
         rf"(.*)/{_EXPORTED}$",
+        rf"(.*)/{_MINDSPORE}$",
+        rf"(.*?/OPPROF_[^/]*)/(?:.*/)?{_LAUNCH_TABLES}$",
+        rf"(.*)/{_LAUNCH_TABLES}$",
     )
 )
 # No path without one of these can match, and most paths of a large tree have none.
-_HINT = re.compile(rf"_ascend_|PROF|JOB|profiler_|device_\d|/host/|/{_EXPORTED}$")
+_HINT = re.compile(
+    rf"_ascend_|PROF|JOB|profiler_|device_\d|/host/|/(?:{_EXPORTED}|{_MINDSPORE}|{_LAUNCH_TABLES})$"
+)
 _NAME = re.compile(
     r"(?P<table>.*?)(?:_slice_(?P<slice>\d+))?(?P<ids>(?:_\d{1,13})*)(?:_(?P<stamp>\d{14}))?"
     r"(?:_slice_(?P<late_slice>\d+))?\.(?P<kind>csv|json|db)(?:\.gz)?",
@@ -109,6 +124,24 @@ def small_files(folder: Folder) -> list[Path]:
     names = re.compile(rf"{_COLLECTED}|profiler_info.*")
     paths = [p for p in folder.members if names.fullmatch(p.name) and p.suffix != ".done"]
     return sorted(paths, key=lambda path: path.parent.name != "host")
+
+
+def mindspore_files(folder: Folder) -> dict[int, list[Path]]:
+    """By rank."""
+    ranks: dict[int, list[Path]] = {}
+    for path in folder.members:
+        if match := re.fullmatch(_MINDSPORE, path.name):
+            ranks.setdefault(int(match["rank"]), []).append(path)
+    return dict(sorted(ranks.items()))
+
+
+def launch_files(folder: Folder) -> list[list[Path]]:
+    """For each launch under `msprof op`, its tables. Of several, each has KERNEL/NUMBER/."""
+    launches: dict[Path, list[Path]] = {}
+    for path in sorted(folder.members, key=lambda p: (p.parent.parent, len(p.parent.name), p)):
+        if re.fullmatch(_LAUNCH_TABLES, path.name):
+            launches.setdefault(path.parent, []).append(path)
+    return list(launches.values())
 
 
 def raw_directory(folder: Folder) -> Path | None:

@@ -11,10 +11,11 @@ Any other column becomes an attribute. Empty and `N/A` cells are ignored, and so
 
 from collections.abc import Iterator
 
-from nputrace._formats.ascend.capture import PREFIX, is_op
+from nputrace._formats.ascend.capture import PREFIX, is_op, type_in_name
 from nputrace._formats.ascend.clocks import Clocks, duration_unit
 from nputrace._formats.ascend.runs import Runs, RunStore, RunWriter, Task
 from nputrace._formats.ascend.schemas import Kind, Schema, attributes, column_values, id_of
+from nputrace._formats.common.printed_stats import printed_stats
 from nputrace._input.limits import check_spans
 from nputrace._input.tables import PADDING, ColumnBatch, Row, Table
 from nputrace._input.values import column_to_ns, to_ns, typed
@@ -106,11 +107,15 @@ class OpTable:
         task = task_of(self._schema, row, self._device)
         if not (task.name or task.kind or task.core or task.task_id):
             raise ValueError("no op is named")
+        if is_control_row(task):
+            raise ValueError("it is no op")
         task.task_id, task.details = None, dict(attributes(row, self._details))
         return task
 
     def _add_row(self, row: Row, writer: RunWriter) -> None:
         schema, start_ns = self._schema, None
+        if is_control_row(task_of(schema, row, None)):
+            return  # its times may be placeholders, such as a length of -0.001
         try:
             duration_ns, task = schema.length_ns(row, "task_duration", self._unit), self._task(row)
             if self._start_unit:
@@ -128,13 +133,19 @@ class OpTable:
             writer.add(task, start_ns, duration_ns, counters, schema.id(row, self._mark))
 
 
+def is_control_row(task: Task) -> bool:
+    """Where kernels are launched directly, the op table lists the runtime's own tasks too."""
+    unknown = task.core == "UNKNOWN" and not task.name
+    return not task.kind and bool(task.core) and (unknown or not is_op("", task.core))
+
+
 def _has_values(column: Column) -> bool:
     return any(value is not None for value in column)
 
 
 def totals(table: Table[Schema], device: str | None, diagnostics: Diagnostics) -> Iterator[Task]:
     schema = table.schema
-    unit = duration_unit(table, "time", "us", diagnostics)
+    unit = "ms" if schema.kind is Kind.OP_MEANS else duration_unit(table, "time", "us", diagnostics)
     others = schema.others(*_CONSTANT, *_MARKS, "time", "count")
     for count, row in enumerate(table.rows):
         task = task_of(schema, row, device)
@@ -147,14 +158,19 @@ def totals(table: Table[Schema], device: str | None, diagnostics: Diagnostics) -
         task.counters = dict(attributes(row, others))
         if isinstance(calls := typed(schema.id(row, "count") or ""), int):
             task.counters[attr.CALLS] = calls
+        for name, figure in (("minimum", "min"), ("maximum", "max")):
+            column = figure if figure in schema.positions else f"{figure}_time"
+            text = schema.text(row, column)
+            task.counters |= printed_stats(schema.unit(column) or unit, **{name: text})
         if schema.kind is not Kind.SCHEDULER or is_op(task.name, task.core):
             yield task
 
 
 def task_of(schema: Schema, row: Row, device: str | None) -> Task:
+    name = schema.text(row, "op_name") or ""
     return Task(
-        name=schema.text(row, "op_name") or "",
-        kind=schema.text(row, "op_type"),
+        name=name,
+        kind=schema.text(row, "op_type") or type_in_name(name),
         core=schema.text(row, "task_type"),
         device=schema.id(row, "device_id") or device,
         model_id=schema.id(row, "model_id"),

@@ -4,10 +4,11 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 
 from nputrace._config import Settings, as_text
-from nputrace._formats.ascend import database, directories
+from nputrace._formats.ascend import database, directories, mindspore
 from nputrace._formats.ascend.capture import PREFIX, ROUNDING_NS, Capture
 from nputrace._formats.ascend.clocks import Clocks
 from nputrace._formats.ascend.directories import Export, Member
@@ -31,12 +32,15 @@ def read_text(source: Source, settings: Settings, diagnostics: Diagnostics) -> I
     tables.read(source, device, diagnostics)
     tables.add_ops()
     tables.finish()
-    if not capture.found:
+    if not capture.found and not mindspore.add_timeline(capture, source, diagnostics):
         (timeline := Timeline(clocks, settings.host_calls)).read(source, diagnostics)
         capture = timeline.capture()
-    for record in records(capture, settings, diagnostics):
+    for record in chain(tables.launches.records(), records(capture, settings, diagnostics)):
         record.pending = f"{record.key}.{len(capture.ops)}"  # tables have no end marker
         yield record
+    if tables.launches.has_only_counters:
+        cause = "these are the counters of a kernel under `msprof op`, without its name and length"
+        raise CaptureError(Code.COMPANION, cause, "convert the directory, with its OpBasicInfo.csv")
 
 
 def read_database(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
@@ -45,9 +49,13 @@ def read_database(source: Source, settings: Settings, diagnostics: Diagnostics) 
 
 def read_folder(folder: Folder, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
     reading, found = _FolderReading(folder, settings, diagnostics), False
-    for capture in reading.captures():
+    has_journal = any(map(database.is_live_journal, folder.members))
+    for record in reading.records():
         found = True
-        yield from records(capture, settings, diagnostics)
+        if has_journal or diagnostics.is_cut_short():
+            record.pending = f"{record.key}.{folder.modified_ns}"  # it is still being written
+        yield record
+    found |= reading.recognised
     if not found and (raw := directories.raw_directory(folder)):
         name = shlex.quote(as_text(str(raw)))
         is_job = raw.absolute().name.startswith("JOB")
@@ -59,8 +67,37 @@ def read_folder(folder: Folder, settings: Settings, diagnostics: Diagnostics) ->
 class _FolderReading:
     def __init__(self, folder: Folder, settings: Settings, diagnostics: Diagnostics) -> None:
         self._folder, self._settings, self._diagnostics = folder, settings, diagnostics
+        self.recognised = False
 
-    def captures(self) -> Iterator[Capture]:
+    def records(self) -> Iterator[Record]:
+        captures = list(self._msprof_captures())
+        if not any(capture.ops for capture in captures):  # MindSpore's files only restate those
+            ranks = directories.mindspore_files(self._folder).items()
+            captures = [self._mindspore_capture(*rank) for rank in ranks] or captures
+        for capture in captures:
+            self.recognised |= capture.found
+            yield from records(capture, self._settings, self._diagnostics)
+        for position, paths in enumerate(directories.launch_files(self._folder)):
+            tables = TableSet(Capture(), Clocks())
+            for path in paths:
+                with self._opened(path) as (source, faults):
+                    tables.read(source, None, faults)
+            yield from tables.launches.records(position)
+
+    def _mindspore_capture(self, rank: int, paths: list[Path]) -> Capture:
+        tables = TableSet(capture := Capture(attributes={f"{PREFIX}.rank": rank}), Clocks())
+        for path in sorted(paths, key=lambda path: "timeline_display" in path.name):
+            with self._opened(path) as (source, faults):
+                if "timeline_display" in path.name:
+                    tables.add_ops()
+                    mindspore.add_timeline(capture, source, faults)
+                else:
+                    tables.read(source, None, faults)
+        tables.add_ops()
+        tables.finish()
+        return capture
+
+    def _msprof_captures(self) -> Iterator[Capture]:
         """There are several only where files of different runs were copied together."""
         earlier: list[RunStore] = []
         for exports in directories.runs(self._folder):

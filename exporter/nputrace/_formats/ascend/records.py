@@ -36,6 +36,7 @@ def records(capture: Capture, settings: Settings, diagnostics: Diagnostics) -> I
     models = {task.model for task in (*capture.ops.tasks, *capture.op_totals.tasks)}
     for record in _records(capture, inferences, settings, diagnostics):
         record.root.annotate(capture.attributes)
+        record.resolution_ns = capture.resolution_ns
         record.model = record.model or (next(iter(models)) if len(models) == 1 else None)
         yield record
     if not (capture.ops or capture.op_totals):
@@ -95,6 +96,7 @@ def _parts(
     count = sum(size_of(rows) for _, rows in inference.pieces)
     # Links to launches cannot leave a record, and ops without starts need all that precedes them.
     divided = count > 2 * _PART_OPS and inference.work_ns and not settings.host_calls
+    divided = divided and not (inference.synthetic and capture.lists_every_iteration)
     if not divided:
         check_spans(count + len(inference.calls), "divide it with --split-on")
     shares = _part_runs(inference, capture.ops, _PART_OPS if divided else count)
@@ -106,6 +108,8 @@ def _parts(
         root.op = shared_op("inference", Tier.INFERENCE, Timing.DERIVED)
         root.start_ns = min(extents)[0]
         root.duration_ns = max(end_ns for _, end_ns in extents) - root.start_ns
+    if inference.synthetic and capture.lists_every_iteration:
+        root.op, root.attributes = shared_op("outside steps", Tier.SETUP), None
     models = {task.model for task in inference.places.values()}
     models = models or {inference.execution.model if inference.execution else None}
     key, model = _key(inference, position, first), models.pop() if len(models) == 1 else None
@@ -193,9 +197,10 @@ def _averages(capture: Capture, listed: bool) -> Iterator[Record]:
         name, tier = ("ops", Tier.SUMMARY) if listed else ("inference", Tier.INFERENCE)
         children = SpanBuilder(capture.op_totals.tasks, Timing.AVERAGED).device_work(totals)
         root = Span(shared_op(name, tier, Timing.AVERAGED), None, children=children)
+        root.attributes = None if capture.totals_are_means else {attr.TOTAL: True}
         yield Record(root, f"ops.{digest_of_numbers(totals.durations_ns)}")
     listed_calls = {name.rpartition("@")[2] for name in {call.name for call in capture.calls}}
     if (rows := capture.call_totals) and listed_calls.isdisjoint(row.name for row in rows):
         op = shared_op("host calls", Tier.SUMMARY, Timing.AVERAGED)
-        root = Span(op, None, children=call_totals(rows))
+        root = Span(op, None, children=call_totals(rows), attributes={attr.TOTAL: True})
         yield Record(root, f"calls.{digest_of_numbers(row.duration_ns for row in rows)}")

@@ -28,6 +28,12 @@ class Kind(Enum):
     API_TOTALS = auto()
     ITERATIONS = auto()
     STEP_FIGURES = auto()
+    # MindSpore's own
+    OP_MEANS = auto()
+    STEP_TICKS = auto()
+    # Of `msprof op`
+    LAUNCH = auto()
+    BLOCK_COUNTERS = auto()
 
 
 _TORCH_NAMES = {
@@ -45,8 +51,17 @@ _TASK_TIME_NAMES = {
     "task_time": "task_duration",
 }
 _OP_COUNT_NAMES = {"total_time": "time", "core_type": "task_type"}
+_MINDSPORE_NAMES = {
+    **dict.fromkeys(("full_op_name", "full_kernel_name", "full_kernel_time"), "op_name"),
+    "op_name": "short_name",
+    "kernel_type": "op_type",
+    "execution_time": "time",
+    "execution_frequency": "count",
+}
 #: The columns that prove each table, and other names for its columns. The first match counts.
 _SIGNATURES: list[tuple[Kind, str, dict[str, str]]] = [
+    (Kind.LAUNCH, "op_name task_duration current_freq", {}),
+    (Kind.BLOCK_COUNTERS, "block_id sub_block_id", {}),
     (Kind.OPS, "op_name task_duration", {}),
     (Kind.OPS, "op_type task_duration", {}),
     (Kind.OPS, "accelerator_core duration", _TORCH_NAMES),
@@ -65,12 +80,19 @@ _SIGNATURES: list[tuple[Kind, str, dict[str, str]]] = [
     (Kind.API_TOTALS, "api_name level time count", {"api_name": "op_name"}),
     (Kind.ITERATIONS, "iteration_id iteration_end iteration_time", {}),
     (Kind.STEP_FIGURES, "step computing free stage", {}),
+    (Kind.OPS, "op_name stream_id start_time duration", _TORCH_NAMES),
+    (Kind.STEP_TICKS, "step_num start_point end_point total", {}),
+    (Kind.GRAPH, "task_id stream_id full_op_name op_type", _MINDSPORE_NAMES),
+    (Kind.GRAPH, "task_id stream_id full_kernel_name kernel_type", _MINDSPORE_NAMES),
+    (Kind.OP_MEANS, "full_op_name execution_time", _MINDSPORE_NAMES),
+    (Kind.OP_MEANS, "full_kernel_name execution_time", _MINDSPORE_NAMES),
+    (Kind.OP_MEANS, "full_kernel_time execution_time", _MINDSPORE_NAMES),
 ]
 _NEWER_NAMES = {"block_num": "block_dim", "mix_block_num": "mix_block_dim"}
 
 _UNIT = re.compile(r"(.+)_(ns|us|ms)")
 _TEXT = re.compile(
-    r"(?:.*[._])?(?:name|types?|shapes|formats|ops|ids|state|eligible|module|api|level)"
+    r"(?:.*[._])?(?:name|types?|shapes|formats|ops|ids|state|eligible|module|api|level|info|subgraph)"
 )
 # The writer prints a zero of these as 0 or as 0.000000.
 _FRACTIONAL = re.compile(r".*(?:_us|_ms|_kb|_time|ratio|rate|_bw|bound|percent|variance).*")
@@ -93,10 +115,14 @@ class Schema:
     columns: list[Heading]
     #: Of each name's first column.
     positions: dict[str, int]
+    #: As printed.
+    headings: list[str]
 
     @property
     def required_cells(self) -> int:
         # An iteration's row stops after the last of its pairs of reduce columns.
+        if self.kind is Kind.STEP_TICKS:
+            return self.positions["total"] + 1
         return self.positions.get("reduce_start", len(self.columns))
 
     @property
@@ -128,7 +154,7 @@ class Schema:
 
 def id_of(cell: str) -> str | None:
     text = cell.strip(PADDING).removesuffix(".0")  # pandas makes floats of them
-    return None if text in _NOTHING or text in (NO_ID, "host") else text
+    return None if text in _NOTHING or text in (NO_ID, "-1", "host") else text
 
 
 def column_values(attribute: str, cells: Sequence[str]) -> Column:
@@ -183,5 +209,5 @@ def recognise(headings: list[str]) -> Schema | None:
         if names.issuperset(required.split()):
             columns = [Heading(renamed.get(c.name, c.name), c.unit) for c in columns]
             positions = {c.name: n for n, c in reversed(list(enumerate(columns)))}
-            return Schema(kind, columns, positions)
+            return Schema(kind, columns, positions, headings)
     return None

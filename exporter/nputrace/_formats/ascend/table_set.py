@@ -5,24 +5,29 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
 
-from nputrace._formats.ascend import joins, op_tables, step_tables
+from nputrace._formats.ascend import joins, mindspore, op_tables, step_tables
 from nputrace._formats.ascend.capture import Capture
-from nputrace._formats.ascend.clocks import Clocks, duration_unit
+from nputrace._formats.ascend.clocks import Clocks, duration_unit, start_resolution_ns
+from nputrace._formats.ascend.msprof_op import KernelLaunches
 from nputrace._formats.ascend.runs import Runs, RunStore, RunWriter, Task, selection_of
 from nputrace._formats.ascend.schemas import Kind, Schema, recognise
 from nputrace._input.json_stream import ARRAY_OF_OBJECTS, JsonText
+from nputrace._input.limits import check_held
 from nputrace._input.lines import plain_chunks
 from nputrace._input.source import Source
 from nputrace._input.tables import ColumnBatch, Row, Table, tables
 from nputrace._input.values import to_ns
 from nputrace._model.diagnostics import Diagnostics
 
+_CELL_BYTES = 70
+
 
 class TableSet:
     def __init__(self, capture: Capture, clocks: Clocks) -> None:
         self._capture, self._clocks = capture, clocks
         self._op_tables: list[RunStore] = []
-        self._task_times = RunStore()
+        self._task_times, self._held_bytes = RunStore(), 0
+        self.launches = KernelLaunches()
         self._tasks = RunStore()  # the op tables share its tasks, so that they can be merged
         # The others can be read only when the ops have shown what the clock is.
         self._waiting: list[tuple[Table[Schema], str | None, Diagnostics]] = []
@@ -32,17 +37,24 @@ class TableSet:
             self._add(table, device, diagnostics)
 
     def _add(self, table: Table[Schema], device: str | None, diagnostics: Diagnostics) -> None:
+        if table.schema.kind in (Kind.LAUNCH, Kind.BLOCK_COUNTERS):
+            self.launches.add(table, diagnostics)
+            return
         self._capture.found = True
         if table.schema.kind is Kind.OPS:
+            self._capture.resolution_ns |= start_resolution_ns(table)
             store = self._tasks.emptied()
             try:
                 op_tables.OpTable(table, device, store, self._clocks, diagnostics).read()
             finally:
                 self._op_tables += [store] if store else []
         elif table.schema.kind is not Kind.TASK_TIMES:
-            self._waiting.append(
-                (replace(table, batches=iter(list(table.batches))), device, diagnostics)
-            )
+            held = []
+            for batch in table.batches:
+                held.append(batch)
+                self._held_bytes += _CELL_BYTES * len(batch.lines) * len(batch.columns)
+                check_held(self._held_bytes, "convert the op table alone", batch.lines[0])
+            self._waiting.append((replace(table, batches=iter(held)), device, diagnostics))
         elif not self._op_tables:
             op_tables.OpTable(table, device, self._task_times, self._clocks, diagnostics).read()
 
@@ -67,11 +79,13 @@ class TableSet:
                 found[kind] += joins.untimed_tasks(table, device)
                 if kind is Kind.COUNTERS and not capture.ops:
                     _time_by_counter(found[kind], table, diagnostics)
-            elif kind in (Kind.SCHEDULER, Kind.OP_COUNTS, Kind.API_TOTALS):
+            elif kind in (Kind.SCHEDULER, Kind.OP_COUNTS, Kind.API_TOTALS, Kind.OP_MEANS):
                 found[kind] += op_tables.totals(table, device, diagnostics)
             else:
                 self._add_runs(table, device, diagnostics)
         totals = found[Kind.SCHEDULER] or found[Kind.OP_COUNTS]
+        if found[Kind.OP_MEANS] and not (totals or capture.ops):
+            totals, capture.totals_are_means = found[Kind.OP_MEANS], True
         capture.call_totals = found[Kind.API_TOTALS]
         if not (capture.ops or totals):
             totals = found.pop(Kind.COUNTERS, [])
@@ -89,6 +103,8 @@ class TableSet:
             case Kind.ITERATIONS:
                 # The table's come first, as they say more than the timeline's.
                 capture.iterations[:0] = step_tables.iterations(table, device, clocks, diagnostics)
+            case Kind.STEP_TICKS:
+                mindspore.add_steps(capture, table, device, diagnostics)
             case Kind.STEP_FIGURES:
                 capture.step_figures.update(step_tables.step_figures(table))
             case Kind.ACL:

@@ -30,7 +30,8 @@ from nputrace._formats.ascend.capture import (
 from nputrace._formats.ascend.clocks import Clocks
 from nputrace._formats.ascend.markers import TIMELINE_MARKERS
 from nputrace._formats.ascend.runs import RunWriter, Task
-from nputrace._input.json_stream import ARRAY_OF_OBJECTS, COPY_AGAIN, JsonText
+from nputrace._input.json_stream import COPY_AGAIN, JsonText
+from nputrace._input.limits import check_held
 from nputrace._input.source import Source
 from nputrace._input.values import flattened, length_ns, to_ns
 from nputrace._model.diagnostics import Code, Diagnostics
@@ -46,6 +47,9 @@ _SKIM_FROM_BYTES = 1 << 20
 _ITERATION = re.compile(r"Iteration (\d+)")
 _TASK_ARGUMENTS = ("Model Id", "Task Type", "Physic Stream Id", "Stream Id")
 _NO_IDS = frozenset({"None", "", "N/A", NO_ID, "-1"})
+
+#: On average: ops and finished flows are packed, and only the host's calls are objects.
+_EVENT_BYTES = 140
 
 _Thread = tuple[str, str]
 
@@ -79,7 +83,7 @@ class Timeline:
 
     def __init__(self, clocks: Clocks, with_arguments: bool) -> None:
         self._clocks, self._with_arguments = clocks, with_arguments
-        self._capture = Capture()
+        self._capture, self._held_bytes = Capture(), 0
         self._writer = RunWriter(self._capture.ops)
         self._metadata: dict[tuple[str, str, str | None], str] = {}
         self._threads: dict[_Thread, _Thread] = {}  # one object for each
@@ -94,17 +98,19 @@ class Timeline:
 
     def read(self, source: Source, diagnostics: Diagnostics, shortest_work_ns: int = 0) -> None:
         """With `shortest_work_ns`, shorter calls and the launches may be left out."""
-        ours = _TORCH_NPU.search(source.head()) or source.mentions(TIMELINE_MARKERS)
-        if not (ours and (text := JsonText(source)).seek(ARRAY_OF_OBJECTS)):
+        if not (_TORCH_NPU.search(source.head()) or source.mentions(TIMELINE_MARKERS)):
             return
-        events = text.objects(diagnostics)
+        text = JsonText(source)
+        events = next(text.arrays(lambda event: "ph" in event, diagnostics), iter(()))
         if shortest_work_ns and source.size > _SKIM_FROM_BYTES:
             from nputrace._formats.ascend.skim import Skimmer
 
             skimmer = Skimmer(shortest_work_ns)
             events = (event for first in events for event in chain([first], skimmer.events(text)))
         for event in events:
-            self._capture.found |= "ph" in event
+            self._capture.found = True
+            self._held_bytes += _EVENT_BYTES * (3 if self._with_arguments else 1)
+            check_held(self._held_bytes, "convert the op table or the database alone", text.line)
             try:
                 self._take(event)
             except (KeyError, ValueError, OverflowError):

@@ -1,0 +1,104 @@
+"""Parse the tables of `msprof op`, which profiles single launches of a kernel.
+
+    Op Name,Op Type,Task Duration(us),Block Dim,Device Id,Pid,Current Freq,Rated Freq,
+    toy_gemm,cube,52.000000,2,0,4242,1800,1800,
+
+    block_id,sub_block_id,aic_time(us),aic_cube_ratio,aic_mte2_ratio,aiv_time(us),
+    0,cube0,50.000000,0.200000,0.900000,N/A,
+
+`Op Type` is the kind of core. The counters have a row for each block, and the op gets their means.
+The simulator's output, the dumps and visualize_data.bin are ignored.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from statistics import fmean
+
+from nputrace._formats.ascend.capture import PREFIX
+from nputrace._formats.ascend.op_tables import warn_damaged
+from nputrace._formats.ascend.schemas import Kind, Schema, attributes
+from nputrace._formats.common.names import short_name
+from nputrace._input.limits import check_spans
+from nputrace._input.tables import Table
+from nputrace._model import attributes as attr
+from nputrace._model.diagnostics import Diagnostics
+from nputrace._model.identity import digest_of_numbers
+from nputrace._model.records import Record, Span, Tier, Value, shared_op
+
+_CORES = {"cube": "AI_CORE", "vector": "AI_VECTOR_CORE", "mix": "MIX_AIC"}
+#: What the op table calls the same counters.
+_OP_TABLE_NAMES = {
+    f"{PREFIX}.{ours}": f"{PREFIX}.{theirs}"
+    for ours, theirs in (
+        ("aic_time_us", "aicore_time_us"),
+        ("aic_cube_time_us", "aic_mac_time_us"),
+        ("aic_cube_ratio", "aic_mac_ratio"),
+    )
+}
+
+
+class KernelLaunches:
+    """The tables of one directory, or of one file."""
+
+    def __init__(self) -> None:
+        self._launches: list[tuple[Span, str, int]] = []  # each with its kernel's name and its line
+        self._counters: dict[str, Value] = {}
+
+    @property
+    def has_only_counters(self) -> bool:
+        return bool(self._counters) and not self._launches
+
+    def add(self, table: Table[Schema], diagnostics: Diagnostics) -> None:
+        if table.schema.kind is Kind.BLOCK_COUNTERS:
+            self._counters |= _block_means(table)
+            return
+        schema = table.schema
+        others = schema.others("op_name", "op_type", "task_duration", "device_id")
+        for row in table.rows:
+            try:
+                unit = schema.unit("task_duration") or "us"
+                duration_ns = schema.length_ns(row, "task_duration", unit)
+            except ValueError as error:
+                warn_damaged(error, row, diagnostics)
+                continue
+            name = schema.text(row, "op_name") or "kernel"
+            kernel, kind = short_name(name), schema.text(row, "op_type")
+            constant: dict[str, Value] = {attr.OP_NAME: name, attr.OP_TYPE: kernel}
+            if device := schema.id(row, "device_id"):
+                constant[attr.DEVICE] = device
+            if kind:
+                constant[attr.CORE_ID] = _CORES.get(kind.lower(), kind)
+            op = shared_op(kernel, Tier.OP, attributes=constant | {attr.OP_FALLBACK: False})
+            span = Span(op, duration_ns, attributes=dict(attributes(row, others)))
+            self._launches.append((span, kernel, row.line))
+            check_spans(len(self._launches), "profile fewer launches", row.line)
+
+    def records(self, position: int = 0) -> Iterator[Record]:
+        """Each launch is an inference, and its kernel the model, so that kernels are not pooled."""
+        for span, kernel, line in self._launches:
+            if len(self._launches) == 1:
+                span.annotate(self._counters)
+            if core := dict(span.op.attributes).get(attr.CORE_ID):
+                op = shared_op(
+                    str(core), Tier.CORE, lane=str(core), attributes={attr.CORE_ID: core}
+                )
+                children = [Span(op, None, children=[span])]
+            else:
+                children = [span]
+            root = Span(shared_op("inference", Tier.INFERENCE), span.duration_ns, None, children)
+            key = f"{position}.{digest_of_numbers([span.duration_ns or 0])}"
+            yield Record(root, key, line=line, model=kernel)
+
+
+def _block_means(table: Table[Schema]) -> dict[str, Value]:
+    """A row is a cube or a vector core, and has N/A for the other kind's counters."""
+    columns, values = table.schema.others("block_id", "sub_block_id"), defaultdict(list)
+    for row in table.rows:
+        for name, value in attributes(row, columns):
+            if isinstance(value, int | float):
+                values[_OP_TABLE_NAMES.get(name, name)].append(value)
+    means: dict[str, Value] = {name: round(fmean(blocks), 6) for name, blocks in values.items()}
+    for name in (f"{PREFIX}.aicore_time_us", f"{PREFIX}.aiv_time_us"):
+        if name in values:  # the slowest block sets the kernel's length
+            means[f"{name.removesuffix('_us')}_max_us"] = max(values[name])
+    return means
