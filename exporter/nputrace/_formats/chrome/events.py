@@ -13,9 +13,10 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 from operator import attrgetter
-from sys import intern
+from sys import getsizeof, intern
 from typing import Any
 
+from nputrace._formats.chrome.levels import OLD_TORCH_DEVICE, Levels
 from nputrace._formats.chrome.privacy import Redactor, without_directories
 from nputrace._formats.interface import own_output
 from nputrace._input.values import flattened, length_ns, to_ns
@@ -31,6 +32,10 @@ _ON_A_DEVICE = ("kernel", "gpu_memcpy", "gpu_memset", "Kernel", "Memcpy", "Memse
 _DEVICE = re.compile(r"[cgtn]pu:\w", re.IGNORECASE)
 #: TensorFlow 1 shows the work of all streams again on these.
 _ALL_STREAMS = re.compile(r"/(?:stream:all|memcpy)\b")
+_DERIVED_TRACK = re.compile(
+    r"Steps|XLA (?:Modules|TraceMe)|(?:TensorFlow|Framework) (?:Ops|Name Scope)|Source code"
+    r"|Launch Stats.*"
+)
 
 #: A process and a thread.
 Track = tuple[str, str]
@@ -59,8 +64,10 @@ class Slice:
 
 
 class Events:
-    def __init__(self, redactor: Redactor, base_ns: int) -> None:
-        self._redactor, self._base_ns = redactor, base_ns
+    def __init__(self, redactor: Redactor, base_ns: int, unit: str, levels: Levels) -> None:
+        self._redactor, self._base_ns, self._unit, self.levels = redactor, base_ns, unit, levels
+        #: An estimate, for the limit on memory.
+        self.held_bytes = 0
         #: That of the next event.
         self.position = 0
         self._slices: list[Slice] = []
@@ -69,19 +76,16 @@ class Events:
         #: The halves of pairs, each with whether it begins one, by what ties them together.
         self._halves: dict[object, list[tuple[Slice, bool]]] = defaultdict(list)
 
-    def __len__(self) -> int:
-        return len(self._slices) + len(self._halves)
-
     def scratch(self) -> "Events":
         """An empty one with the same settings, to see what an event would give."""
-        return Events(self._redactor, self._base_ns)
+        return Events(self._redactor, self._base_ns, self._unit, self.levels)
 
     def only_slice(self) -> Slice | None:
         return self._slices[0] if self._slices else None
 
     @property
     def has_copies(self) -> bool:
-        return bool(self._copying_processes())
+        return bool(self._copying_processes() or self._derived_tracks() or self.levels.has_gpu_copy)
 
     def feed(self, event: dict[str, Any]) -> None:
         """Raise KeyError or ValueError if the event is damaged."""
@@ -91,7 +95,9 @@ class Events:
         if attr.TIER in args and attr.TIMING in args:
             raise own_output()
         if phase == "X" and event.get("cat") not in _RESTATED:
-            self._slices.append(self._slice(event, track, args, length_ns(event["dur"], "us")))
+            self._slices.append(
+                self._slice(event, track, args, length_ns(event["dur"], self._unit))
+            )
         elif phase in ("B", "E"):
             self._halves[track].append((self._slice(event, track, args, 0), phase == "B"))
         elif phase in ("b", "e"):  # asynchronous, and so on no thread
@@ -103,14 +109,17 @@ class Events:
             kind = str(event.get("name"))
             key = (kind, *track) if kind == "thread_name" else (kind, track[0])
             self._names[key] = str(text).strip()
+            self.held_bytes += 400
 
     def _slice(self, event: dict[str, Any], track: Track, args: Any, duration_ns: int) -> Slice:
-        start_ns = self._base_ns + to_ns(str(event["ts"]), "us")
+        start_ns = self._base_ns + to_ns(str(event["ts"]), self._unit)
         if abs(start_ns) + duration_ns >= 2**63:
             raise ValueError(start_ns)
         found = dict(flattened(PREFIX, self._redactor.arguments(args)))
         for key in sorted(key for key, value in found.items() if type(value) is int):
             found[key] = found.pop(key)  # counters go last, for `replay`
+        self.held_bytes += 220 + sum(map(getsizeof, found.values()), 8 * len(found))
+        self.levels.note(str(event.get("name")), str(event.get("cat")), track, "hlo_op" in args)
         keys, share = tuple(found), self._shared.setdefault
         return Slice(
             intern(without_directories(str(event.get("name", "")))),
@@ -145,7 +154,28 @@ class Events:
             cause = f"{unpaired:,} events begin or end a slice that has no other half"
             remedy = "was the trace cut off, or begun in the middle of a call?"
             diagnostics.warn(Code.CUT_SHORT, f"{cause}, and were left out", remedy)
-        return self._without_copies(self._slices)
+        derived = self._derived_tracks()
+        return [
+            event
+            for event in self._without_copies(self._slices)
+            if event.track not in derived
+            if event.track[0] != OLD_TORCH_DEVICE or not self.is_level(event)
+        ]
+
+    def is_level(self, event: Slice) -> bool:
+        has_hlo_op = f"{PREFIX}.hlo_op" in event.keys
+        return self.levels.is_level(event.name, event.category, event.track, has_hlo_op)
+
+    def _derived_tracks(self) -> set[tuple[str, ...]]:
+        """XLA's profiler shows a device's work again by module, by framework op and by scope."""
+        tracks = {key[1:]: name for key, name in self._names.items() if key[0] == "thread_name"}
+        with_streams = {track[0] for track, name in tracks.items() if name.startswith("Stream #")}
+        return {
+            track
+            for track, name in tracks.items()
+            if _DERIVED_TRACK.fullmatch(name) or (name == "XLA Ops" and track[0] in with_streams)
+            if _DEVICE.match(self._name("process_name", track[0]))
+        }
 
     def _copying_processes(self) -> set[str]:
         names = (item for item in self._names.items() if item[0][0] == "process_name")
@@ -167,6 +197,8 @@ class Events:
         process = self._name("process_name", event.track[0])
         if _DEVICE.match(process):
             return process.removesuffix(" Compute")
+        if event.track[0] == OLD_TORCH_DEVICE:
+            return "GPU"
         if event.is_on_a_device:
             return self._name("process_labels", event.track[0]) or f"device {event.track[0]}"
         return None

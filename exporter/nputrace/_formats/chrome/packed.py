@@ -48,6 +48,10 @@ class PackedSlices:
     def __len__(self) -> int:
         return len(self._kinds)
 
+    @property
+    def held_bytes(self) -> int:
+        return 44 * len(self._kinds) + 9 * len(self._numbers)
+
     def take_from(self, text: JsonText) -> None:
         self._repeated.consume(text, self._take)
 

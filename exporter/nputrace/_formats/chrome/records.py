@@ -1,20 +1,20 @@
 """Read Chrome traces: a record for each step, and set-up for the work outside them."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 
 from nputrace._config import Settings
+from nputrace._formats.chrome import header
 from nputrace._formats.chrome.events import PREFIX, Events, Slice, in_file_order
+from nputrace._formats.chrome.levels import Levels
 from nputrace._formats.chrome.packed import PackedSlices
 from nputrace._formats.chrome.privacy import Redactor
 from nputrace._formats.chrome.spans import build_spans
 from nputrace._formats.chrome.steps import PROFILER_STEP, divide, find_launchers, find_steps
 from nputrace._formats.common.console_log import assign_key
 from nputrace._formats.common.replay import replay
-from nputrace._input.json_stream import JsonText, member
-from nputrace._input.limits import check_spans
+from nputrace._input.json_stream import JsonText
+from nputrace._input.limits import check_held
 from nputrace._input.source import Source
-from nputrace._input.values import integer
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest
@@ -26,18 +26,20 @@ _INFERENCE = shared_op("inference", Tier.INFERENCE)
 
 
 def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
-    text = JsonText(source)
+    text, about = JsonText(source), None
     for entries in text.arrays(lambda e: "ph" in e and ("ts" in e or "pid" in e), diagnostics):
-        events, line = Events(Redactor(source.head()), base_ns := _base_ns(source)), text.line
+        about = header.text_of(source) if about is None else about
+        line, base_ns, unit = text.line, header.base_ns(source), header.declared_unit(about) or "us"
+        events = Events(Redactor(source.head()), base_ns, unit, Levels(bool(base_ns)))
         packed = PackedSlices(events, base_ns)
         for entry in entries:
             try:
                 events.feed(entry)
             except (KeyError, ValueError):
                 text.warn_of_entry(diagnostics)
-            if not settings.split_on:
+            if unit == "us" and not settings.split_on:
                 packed.take_from(text)
-            check_spans(len(events) + len(packed), "record a shorter trace", line)
+            check_held(events.held_bytes + packed.held_bytes, "record a shorter trace", line)
         if events.has_copies:
             events.add(packed.slices(range(len(packed))))
             packed = PackedSlices(events, base_ns)
@@ -45,17 +47,12 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
             cause, remedy = "the trace has no event with a length", "record it while the model runs"
             diagnostics.warn(Code.NO_INFERENCE, cause, remedy, line)
         # A bare array need not be closed. In an object it must, and any step may lack its events.
-        broken = text.cut and '"traceEvents"' in source.head()
+        broken, rank = text.cut and '"traceEvents"' in source.head(), header.rank(about)
         for record in _records(slices, packed, events, settings.split_on, diagnostics):
             record.line, record.error = line, "the trace stops early" if broken else None
+            if rank is not None:
+                record.root.annotate({f"{PREFIX}.rank": rank})
             yield assign_key(record, record.root.start_ns or 0, may_grow=text.cut)
-
-
-def _base_ns(source: Source) -> int:
-    """PyTorch writes it before or after the events."""
-    with suppress(ValueError):
-        return integer(member(source, "baseTimeNanoseconds"))
-    return 0
 
 
 def _records(
@@ -88,6 +85,8 @@ def _records(
         about: dict[str, Value] = dict(zip(step.keys, step.values, strict=True))
         if numbered := PROFILER_STEP.fullmatch(step.name):
             about[attr.INFERENCE_ID] = numbered[1]
+        elif (number := step.get("step_num")) is not None:
+            about |= {attr.INFERENCE_ID: str(number), f"{PREFIX}.step_name": step.name}
         else:
             about[f"{PREFIX}.split_on"] = step.name
         own, rows = members.pop(step), packed_rows.pop(step, ())

@@ -1,5 +1,6 @@
 """The spans of one inference's slices. On each track they nest by time."""
 
+import re
 from collections import defaultdict
 from functools import lru_cache
 
@@ -13,6 +14,8 @@ _ANNOTATIONS = ("user_annotation", "python_function")
 _OPERATORS = ("cpu_op", "Operator", "Op")
 #: On a device's track, but it is the host that waits.
 _WAIT = "cuda_sync"
+#: XLA numbers its instructions, as in `fusion.12` and `dot.3.clone`.
+_HLO_INSTRUCTION = re.compile(r"%?([a-z][\w-]*)\.\d+(?:\.\w+)*")
 #: A longer one may be shortened where it is shown.
 _LONG_NAME = 50
 
@@ -24,7 +27,7 @@ def build_spans(
     tracks: dict[tuple[Track, bool, bool], list[Slice]] = defaultdict(list)
     for event in slices:
         tracks[event.track, event.is_on_a_device, event.category == _WAIT].append(event)
-    spans = {event: _span(event) for event in slices}
+    spans = {event: _span(event, events.is_level(event)) for event in slices}
     for number, (event, span) in enumerate(spans.items()):
         span.event = number
         span.launcher = spans.get(launched_by[event]) if event in launched_by else None
@@ -48,22 +51,25 @@ def build_spans(
     return sorted(children, key=lambda span: span.start_ns or 0)
 
 
-def _span(event: Slice) -> Span:
+def _span(event: Slice, is_level: bool) -> Span:
     attributes = dict(zip(event.keys, event.values, strict=True))
     node = attributes.pop(f"{PREFIX}.name", None) if event.category == "Op" else None
-    op = _op(event.name, event.category, event.is_on_a_device, node)
+    op = _op(event.name, event.category, event.is_on_a_device, node, is_level)
     return Span(op, event.end_ns - event.start_ns, event.start_ns, attributes=attributes or None)
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE, typed=True)
-def _op(name: str, category: str, on_a_device: bool, node: Value | None) -> Op:
+def _op(name: str, category: str, on_a_device: bool, node: Value | None, is_level: bool) -> Op:
     attributes: dict[str, Value] = {f"{PREFIX}.category": category} if category else {}
     title = kernel_name(name) if category.lower() == "kernel" else call_name(name)
-    if category in _OPERATORS or (on_a_device and category != _WAIT):
+    if instruction := not (category or is_level) and _HLO_INSTRUCTION.fullmatch(name):
+        title = instruction[1]
+    tier = Tier.LEVEL if is_level or category in (*_ANNOTATIONS, _WAIT) else Tier.OP
+    is_typed = category in _OPERATORS or on_a_device or instruction or name.startswith("aten::")
+    if is_typed and tier is Tier.OP:
         attributes[attr.OP_TYPE] = title
     if node or title != name or len(name) > _LONG_NAME:
         attributes[attr.OP_NAME] = node or name
-    tier = Tier.LEVEL if category in (*_ANNOTATIONS, _WAIT) else Tier.OP
     return shared_op(title, tier, attributes=attributes)
 
 

@@ -13,11 +13,12 @@ _start = attrgetter("start_ns")
 
 
 def find_steps(slices: list[Slice], name: str | None) -> list[Slice]:
-    """The outermost slices with this name, or else PyTorch's steps, by their starts."""
+    """The outermost slices with this name, or else PyTorch's or JAX's steps, by their starts."""
     if name:
         marked = [event for event in slices if event.name == name]
     else:
         marked = [event for event in slices if PROFILER_STEP.fullmatch(event.name)]
+        marked = marked or [event for event in slices if event.get("step_num") is not None]
     steps, ends_ns = [], dict[Track, int]()
     for event in sorted(marked, key=lambda event: (event.start_ns, -event.end_ns)):
         if event.start_ns >= ends_ns.get(event.track, event.start_ns):

@@ -1,0 +1,45 @@
+"""Tell the slices that only group or await work from the ops, where no category does."""
+
+import re
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from nputrace._model.records import OP_CACHE_SIZE
+
+#: The process under which PyTorch's first profiler times each op and label again, on the GPU.
+OLD_TORCH_DEVICE = "CUDA functions"
+
+_WAIT = re.compile(r"(?:cu|hip|ze|xpu|acl)\w*Synchronize\w*")
+_OLD_TORCH_CATEGORIES = ("", "Operator", "cpu_op")
+_TORCH_OP = re.compile(r"\w+::\w.*|\w*Backward\d*|triton_.*|autograd::.*")
+
+
+@dataclass(slots=True)
+class Levels:
+    """What the events so far have shown about the trace's writer."""
+
+    #: From 1.12, PyTorch gives labels a category. Before, only the lack of a namespace shows one.
+    has_label_category: bool
+    has_gpu_copy: bool = False
+    _torch_tracks: set[tuple[str, str]] = field(default_factory=set)
+    _is_xla: bool = False
+
+    def note(self, name: str, category: str, track: tuple[str, str], has_hlo_op: bool) -> None:
+        if name.startswith("aten::"):
+            self._torch_tracks.add(track)
+        self.has_label_category |= category == "user_annotation"
+        self.has_gpu_copy |= track[0] == OLD_TORCH_DEVICE
+        self._is_xla |= has_hlo_op
+
+    def is_level(self, name: str, category: str, track: tuple[str, str], has_hlo_op: bool) -> bool:
+        is_wait, is_torch_op = _classify(name)
+        if not self.has_label_category and track in self._torch_tracks:
+            return is_wait or (category in _OLD_TORCH_CATEGORIES and not is_torch_op)
+        # In XLA's traces the ops say that they are. The rest is Python frames and machinery.
+        is_host_code = name.startswith("$") or (self._is_xla and not has_hlo_op)
+        return is_wait or (is_host_code and not category)
+
+
+@lru_cache(maxsize=OP_CACHE_SIZE)
+def _classify(name: str) -> tuple[bool, bool]:
+    return bool(_WAIT.fullmatch(name)), bool(_TORCH_OP.fullmatch(name))
