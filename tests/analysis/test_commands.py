@@ -43,7 +43,7 @@ def runs(tmp_path, monkeypatch):
         ("diff base slow --fail-above 15", 0, "within the limit"),
         ("diff slow base --fail-above 0", 0, "Faster: from"),
         ("diff base base --fail-above 0", 0, "Within noise"),
-        ("diff base noisy --fail-above 5", 0, "but within noise"),
+        ("diff base noisy --fail-above 5", 0, "Inconclusive: from"),
         ("diff base one --fail-above 5", 3, "only one figure for the new run"),
         ("diff base missing", 1, "missing: error: cannot be read"),
         ("diff junk base", 1, "[unknown-format]"),

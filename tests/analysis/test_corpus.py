@@ -91,6 +91,7 @@ def test_every_capture_is_summarised_within_its_latency():
         breakdown = one["breakdown"]
         unexplained = breakdown["unexplained_ns"] / max(breakdown["time_ns"], 1)
         assert sum(kind["share"] for kind in breakdown["op_types"]) + unexplained < 1.001, one
-    done = command("diff", CORPUS, CORPUS, "--fail-above", 0, columns=80)
+    done = command("diff", CORPUS, CORPUS, "--fail-above", 0, "--top", 1000, columns=80)
     assert "No change" in done.stdout
+    assert "no counterpart" not in done.stderr
     assert not {"Slower:", "Faster:", "effect"} & set(done.stdout.split())

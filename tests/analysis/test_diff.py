@@ -2,7 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nputrace._analysis.diff import comparable, compare
+from nputrace._analysis.diff import compare
+from nputrace._analysis.gates import Gates
+from nputrace._analysis.pairing import comparable
 from tests.analysis.support import comparisons, op, picked, profile, profiles, run_of, xcore_log
 from tests.support import neuron, xcore
 from tests.support.files import write_tree
@@ -83,15 +85,15 @@ def test_a_slower_op_that_hides_behind_another_has_little_effect():
 
 def test_one_inference_gives_no_interval_and_is_gated_as_it_stands():
     one, many = profile(inference(1100)), profile(*[inference(1000)] * 9)
-    found = compare(many, one, 5)
+    found = compare(many, one, Gates({"typical": 5}))
     assert (found.status, found.interval, found.regression) == ("slower", None, True)
-    assert not compare(many, one, 10).regression
-    assert not compare(one, many, 0).regression
+    assert not compare(many, one, Gates({"typical": 10})).regression
+    assert not compare(one, many, Gates({"typical": 0})).regression
 
 
 def test_a_slow_first_inference_is_no_regression():
     steady = [inference(1000 + n % 3) for n in range(9)]
-    assert compare(profile(*steady), profile(inference(9000), *steady), 0).status == "same"
+    assert compare(profile(*steady), profile(inference(9000), *steady)).status == "same"
 
 
 def test_an_empty_last_step_is_neither_pooled_nor_compared():

@@ -281,7 +281,7 @@ def test_outliers_are_named_by_their_index():
 
 
 def test_a_wide_spread_has_no_outliers():
-    assert not lasting(*range(1000, 4000, 100)).findings
+    assert not lasting(*(1000 + n * 1700 % 3000 for n in range(30))).findings
 
 
 def test_a_part_of_an_inference_has_no_events():

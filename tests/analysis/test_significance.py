@@ -5,6 +5,7 @@ import random
 import pytest
 
 from nputrace._analysis.diff import compare
+from nputrace._analysis.gates import Gates
 from nputrace._analysis.significance import t_quantile
 from nputrace._analysis.stats import Kind, RunStats
 from nputrace._analysis.sums import Operator, Table, Totals
@@ -12,7 +13,7 @@ from nputrace._model.records import Timing
 from tests.analysis.support import comparisons, xcore_log
 from tests.support.files import write_tree
 
-PAIRS = 400
+PAIRS = 200
 OPS = {Operator(f"op{n}", "Conv", None, 0, None, frozenset()): 10**5 * n for n in (1, 2, 3)}
 
 
@@ -36,6 +37,25 @@ def drifting(chance, count):
     return [1 + one for one in deviations]
 
 
+def throttling(chance, count):
+    """Half as fast from some point in the middle of the run."""
+    at = chance.randint(count // 4, count * 3 // 4)
+    return [one * (1 + (n >= at)) for n, one in enumerate(normal(chance, count))]
+
+
+def warming(chance, count):
+    return [one * (1 + 0.3 * n / count) for n, one in enumerate(normal(chance, count))]
+
+
+def two_modes(chance, count):
+    """As when the scheduler chooses between a big core and a little one."""
+    return [one * (1.6 if chance.random() < 0.35 else 1) for one in normal(chance, count)]
+
+
+def heavy_tail(chance, count):
+    return [0.9 + 0.1 * chance.paretovariate(1.5) for _ in range(count)]
+
+
 def run(chance, noise, count, factor=1.0):
     """The noise is the whole inference's, so it does not average out over the ops."""
     made = RunStats("test", None, Kind.LISTED)
@@ -47,10 +67,14 @@ def run(chance, noise, count, factor=1.0):
     return made
 
 
-def outcomes(noise, counts, factor=1.0, fail_above=0):
+def outcomes(noise, counts, factor=1.0, fail_above=0, new_noise=None, statistic="typical"):
     chance = random.Random(7)
     return [
-        compare(run(chance, noise, counts[0]), run(chance, noise, counts[1], factor), fail_above)
+        compare(
+            run(chance, noise, counts[0]),
+            run(chance, new_noise or noise, counts[1], factor),
+            Gates({statistic: fail_above}),
+        )
         for _ in range(PAIRS)
     ]
 

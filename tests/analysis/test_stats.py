@@ -30,7 +30,7 @@ def test_summary_diff_metrics_state_and_log_line_agree(lab, name, caplog):
     printed = summaries(lab.inbox)
     count = sum(one["inferences"] for one in printed if one["kind"] != "totals")
     assert f", {count} inference" in caplog.text
-    assert f", {count} inference" in command("summary", lab.inbox).stderr
+    assert f", {count} inference" in command("convert", lab.inbox, "-o", "-").stderr
 
     listed = [one for one in printed if one["kind"] == "listed"]
     histograms = points("npu.inference.duration").values()

@@ -35,6 +35,7 @@ from nputrace._analysis.sums import (
 )
 from nputrace._analysis.symptoms import idle, symptoms
 from nputrace._analysis.times import Times
+from nputrace._analysis.traits import Traits, devices_by_row, input_shape, traits_of
 from nputrace._model import attributes as attr
 from nputrace._model.hints import FindingCode, Hints, SummaryRole
 from nputrace._model.records import Op, Tier, Timing
@@ -42,6 +43,9 @@ from nputrace._model.traces import Trace
 
 NODE_COUNTERS = ("dram_read_bytes", "dram_write_bytes", "sram_read_bytes", "sram_write_bytes")
 UNKNOWN = "unknown"
+_MOST_LAYOUTS = 16
+#: Ops that overlap by less than this much of their time do so only by a profiler's rounding.
+_LEAST_OVERLAP = 0.01
 
 _Key = TypeVar("_Key", bound=Hashable)
 
@@ -60,17 +64,26 @@ def timing_label(timing: Timing) -> str:
     return (Timing.MEASURED if timing is Timing.PLACED else timing).value
 
 
+#: Traits are looked up once for each shape of tree in a capture, since that is slow.
+TraitsCache = dict["_Layout", Sequence[Traits]]
+
+
 class Inference:
     """One inference. The traces that continue or restate it come after its first."""
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, known_traits: TraitsCache) -> None:
         self._trace, self._times = trace, Times(trace.tree)
         # Without boundaries, a name that comes again is most likely the same op running again.
         by_position = len(trace.tree) < PART_SPANS and not trace.about.get(attr.INFERENCE_SYNTHETIC)
         layout = _layout(self._times.shape, trace.hints, by_position)
+        self.input = input_shape(self._times, trace.hints.traits, layout.rows)
+        if (traits := known_traits.get(layout)) is None:
+            if len(known_traits) >= _MOST_LAYOUTS or len(trace.tree) >= PART_SPANS:
+                known_traits.clear()
+            traits = known_traits[layout] = layout.traits(self._times)
         self.signature = layout.signature
         self.op_time_ns = layout.op_time_ns(self._times)
-        self._work = [layout.work(self._times)]
+        self._work = [layout.work(self._times, traits)]
         #: For an inference in parts: when any of its ops ran, and the sum of that over the parts.
         self._busy: Cover | None = None
         self._parts_busy_ns = 0
@@ -86,7 +99,7 @@ class Inference:
         levels = _levels(times, times.busy)
         columns = {name: column[1:] for name, column in levels.columns.items()}
         levels = Table([paths.get(p, p) for p in levels.keys[1:]], levels.timings[1:], columns)
-        self._work.append(replace(layout.work(times), levels=levels))
+        self._work.append(replace(layout.work(times, layout.traits(times)), levels=levels))
         if is_worth_summing(self._work):
             self._work = [sum_totals(self._work)]
         for labels, time_ns in layout.op_time_ns(times).items():
@@ -98,7 +111,7 @@ class Inference:
     def add_summary(self, trace: Trace) -> None:
         """Its time by graph node, or its totals by type where it lists only some ops."""
         times = Times(trace.tree)
-        summary, listed = _layout(times.shape, trace.hints, False).work(times), self._work[0]
+        summary, listed = _layout(times.shape, trace.hints, False).work(times, ()), self._work[0]
         if trace.hints.summary_role is SummaryRole.LAST_BY_NODE:
             listed.nodes = summary.nodes
         else:
@@ -160,6 +173,7 @@ class _Layout:
         self._hints = hints
         self._spans = _Groups((operator, row) for row, operator in shape.operator_of.items())
         rows, ops = self._spans.keys, self._spans.firsts.of(shape.ops)
+        self.rows = rows
         operators = list(_operators(shape, rows, hints, by_position))
         timings = [op.timing for op in ops]
         self._ops = _Groups((key, n) for n, key in enumerate(operators) if not _is_total(ops[n]))
@@ -173,9 +187,16 @@ class _Layout:
             least_certain(shape.ops[row].timing for row in rows) for rows in shape.cores.values()
         ]
         self._labels = _Groups(_labelled_rows(shape))
+        devices = zip(shape.ops, devices_by_row(shape, hints.traits.device), strict=True)
+        self._devices = frozenset(
+            d
+            for op, d in devices
+            if d and hints.traits.device in facts(op) and op.tier is not Tier.CORE
+        )
+        fixed_shape = (hints.traits.output_shape or "") if hints.fixed_graph else ""
         names = [
-            f"{key.name}\n{key.place}"
-            for row, key in zip(rows, operators, strict=True)
+            f"{key.name}\n{key.place}\n{facts(op).get(fixed_shape, '')}"
+            for row, op, key in zip(rows, ops, operators, strict=True)
             if shape.parents[row] not in shape.nested
         ] or [path[-1] for path, level in shape.levels.items() if level.op.tier is Tier.SUBGRAPH]
         #: What tells one model from another: checksums of its outermost ops, or of its subgraphs.
@@ -184,7 +205,10 @@ class _Layout:
     def op_time_ns(self, times: Times) -> dict[OpLabels, float]:
         return dict(zip(self._labels.keys, self._labels.sums(times.own_ns), strict=True))
 
-    def work(self, times: Times) -> Totals:
+    def traits(self, times: Times) -> list[Traits]:
+        return list(traits_of(times, self._hints.traits, self._ops.firsts.of(self.rows)))
+
+    def work(self, times: Times, traits: Sequence[Traits]) -> Totals:
         """All but the levels, whose own time depends on the ops of every part."""
         spans, shape = self._spans, times.shape
         calls = self._calls
@@ -206,12 +230,13 @@ class _Layout:
         return Totals(
             cores=Table(list(shape.cores), self._core_timings, {"own_ns": busy_ns}),
             types=Table(self._types.keys, self._type_timings, columns(self._types, calls[1])),
-            ops=Table(self._ops.keys, self._op_timings, ops),
+            ops=Table(self._ops.keys, self._op_timings, ops, traits),
             nodes=_nodes(times, prefix) if prefix else {},
             symptoms=symptoms(times, self._hints),
             by_type=self._by_type,
-            overlap=times.ops_overlap,
+            overlap=times.ops_overlap and times.busy_ns < (1 - _LEAST_OVERLAP) * sum(own_ns),
             overrun=times.fit < 1,
+            devices=self._devices,
         )
 
 

@@ -99,6 +99,12 @@ RULES = {
         "Open these inferences with `nputrace view` to see what grew. If all of it did, look for "
         "frequency scaling, heat or another process.",
     ),
+    FindingCode.LATENCY_STEP: Rule(
+        "The latency changes partway through the run",
+        None,
+        "Look for thermal throttling, frequency scaling or another process from that point. To "
+        "compare runs, fix the clocks and let the board reach a steady temperature first.",
+    ),
 }
 LEAST_SHARE = {code: rule.least_share for code, rule in RULES.items() if rule.least_share}
 #: Cores count as balanced while the quickest takes this much of the slowest's time.

@@ -1,17 +1,22 @@
 """How long the inferences of a run took, and which of them stand out."""
 
 import statistics
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import ceil
+from itertools import accumulate
+from math import ceil, sqrt
 
 #: The most inferences of a run that can be its warm-up.
 MOST_WARM_UP = 5
 #: From this many inferences, the first is warm-up however long it took.
 _ENOUGH_TO_SPARE_ONE = 5
-_SLOW = 1.5
+#: How many times the usual latency counts as slow.
+SLOW = 1.5
 _DEVIATIONS = 5
 _DEVIATION_PER_MAD = 1.4826  # of a normal distribution
+#: A step has so many inferences on each side, and changes the median by this factor.
+_STEP_SIDE, _STEP_RATIO = 5, 1.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,13 +32,12 @@ class Latency:
 
     @classmethod
     def of(cls, latencies_ns: Sequence[int]) -> "Latency":
-        """The percentiles are by nearest rank, so each is a time that an inference really took."""
         ranked, count = sorted(latencies_ns), len(latencies_ns)
         return cls(
             count,
             round(statistics.median(ranked)),
-            ranked[ceil(count * 90 / 100) - 1],
-            ranked[ceil(count * 99 / 100) - 1],
+            percentile(ranked, 90),
+            percentile(ranked, 99),
             ranked[0],
             ranked[-1],
             round(sum(ranked) / count),
@@ -41,16 +45,65 @@ class Latency:
         )
 
 
+@dataclass(frozen=True, slots=True)
+class PrintedStats:
+    """What a profiler prints beside its average. Each is None where it prints none."""
+
+    inferences: int | None
+    mean_ns: int
+    median_ns: int | None
+    min_ns: int | None
+    max_ns: int | None
+    stdev_ns: int | None
+    first_ns: int | None
+
+    @classmethod
+    def pooled(cls, reports: Sequence["PrintedStats"]) -> "PrintedStats":
+        if len(reports) == 1:
+            return reports[0]
+        weights = [report.inferences or 1 for report in reports]
+        count = sum(weights) if all(report.inferences for report in reports) else None
+        mean_ns, stdev_ns = statistics.fmean([r.mean_ns for r in reports], weights), None
+        if count and all(report.stdev_ns is not None for report in reports):
+            squares = ((r.stdev_ns or 0) ** 2 + (r.mean_ns - mean_ns) ** 2 for r in reports)
+            stdev_ns = round(sqrt(statistics.fmean(list(squares), weights)))
+        min_ns = min((r.min_ns for r in reports if r.min_ns is not None), default=None)
+        max_ns = max((r.max_ns for r in reports if r.max_ns is not None), default=None)
+        first_ns = max((r.first_ns for r in reports if r.first_ns is not None), default=None)
+        return cls(count, round(mean_ns), None, min_ns, max_ns, stdev_ns, first_ns)
+
+
+def percentile(ranked_ns: Sequence[int], percent: int) -> int:
+    """By nearest rank, so that it is a time that an inference really took."""
+    return ranked_ns[ceil(len(ranked_ns) * percent / 100) - 1]
+
+
+def step_at(latencies_ns: Sequence[int]) -> int | None:
+    """The position from which the latency stays at another level, by a CUSUM of ranks."""
+    count = len(latencies_ns)
+    if count < 2 * _STEP_SIDE:
+        return None
+    ranked = sorted(latencies_ns)
+    sums = list(
+        accumulate(bisect_left(ranked, t) + bisect_right(ranked, t) - count for t in latencies_ns)
+    )
+    at = max(range(1, count), key=lambda n: sums[n - 1] ** 2 / (n * (count - n)))
+    fast, slow = sorted(map(sorted, (latencies_ns[:at], latencies_ns[at:])), key=statistics.median)
+    is_large = statistics.median(slow) >= _STEP_RATIO * statistics.median(fast)
+    is_clear = percentile(fast, 90) < percentile(slow, 10)
+    return at if min(at, count - at) >= _STEP_SIDE and is_large and is_clear else None
+
+
 def slow_above_ns(latencies_ns: Sequence[int]) -> float:
     """Far beyond both the median and the ordinary spread, neither of which outliers can move."""
     median_ns = statistics.median(latencies_ns)
     mad_ns = statistics.median(abs(one_ns - median_ns) for one_ns in latencies_ns)
-    return max(median_ns * _SLOW, median_ns + _DEVIATIONS * _DEVIATION_PER_MAD * mad_ns)
+    return max(median_ns * SLOW, median_ns + _DEVIATIONS * _DEVIATION_PER_MAD * mad_ns)
 
 
 def cold_above_ns(later_ns: Sequence[int]) -> float:
     """A few later inferences say little about the spread, so it is enough to exceed them all."""
-    return min(slow_above_ns(later_ns), max(statistics.median(later_ns) * _SLOW, *later_ns))
+    return min(slow_above_ns(later_ns), max(statistics.median(later_ns) * SLOW, *later_ns))
 
 
 def warm_up_count(latencies_ns: Sequence[int]) -> int:

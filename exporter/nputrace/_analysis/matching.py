@@ -1,7 +1,8 @@
 """Which ops of one run are which ops of another."""
 
+import re
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
@@ -9,6 +10,12 @@ from nputrace._analysis.sums import Operator
 
 #: Aligning takes time in proportion to the square of the length, or worse.
 _MOST_TO_ALIGN = 2000
+#: What quantisers and graph optimisers add to a name, and the type that some profilers put first.
+_DECORATION = re.compile(
+    r"^\w+:(?!:)|(?:[_/.](?:quant(?:i[sz]ed)?|u?int8|i8|b?fp?16|fp?32|nchwc?|nhwc|fused|output_0"
+    r"|token_\d+|[a-z]+Fusion)|/)+$",
+    re.IGNORECASE,
+)
 
 
 @dataclass(slots=True)
@@ -35,7 +42,10 @@ def matches(base: Sequence[Operator], new: Sequence[Operator]) -> list[Match]:
         other = pairs.get(op) or (waiting[op.name].popleft() if waiting[op.name] else None)
         found.append(Match([op], [other] if other else []))
     found += (Match([], [op]) for ops in waiting.values() for op in ops)
-    return _renamed(_mirrored(_fused(_mirrored(_fused(found)))))
+    found = _mirrored(_fused(_mirrored(_fused(found))))
+    found = _renamed(found, lambda op: _DECORATION.sub("", op.name[-300:]))
+    # Tools number their ops anew in each run, so as many of a type on each side are the same ones.
+    return _renamed(found, lambda op: op.type)
 
 
 def _aligned(
@@ -80,17 +90,17 @@ def _fused(found: list[Match]) -> list[Match]:
     return kept
 
 
-def _renamed(found: list[Match]) -> list[Match]:
-    """Tools number their ops anew in each run. As many of a type on each side are the same ones."""
+def _renamed(found: list[Match], key: Callable[[Operator], str]) -> list[Match]:
+    """Pair the ops that are left, in order, where each side has as many with one key."""
     lone: dict[str, Match] = defaultdict(lambda: Match([], []))
     kept = []
     for match in found:
         if match.base and match.new:
             kept.append(match)
         else:
-            of_type = lone[(match.base or match.new)[0].type]
-            of_type.base += match.base
-            of_type.new += match.new
+            group = lone[key((match.base or match.new)[0])]
+            group.base += match.base
+            group.new += match.new
     for some in lone.values():
         if len(some.base) == len(some.new):
             kept += (Match([op], [other]) for op, other in zip(some.base, some.new, strict=True))

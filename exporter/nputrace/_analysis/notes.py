@@ -6,10 +6,9 @@ from nputrace._analysis.stats import Kind, RunStats
 from nputrace._model.records import Timing
 
 _KIND_NOTES = {
-    Kind.AVERAGED: "The capture lists no single inference, only the profiler's averages or "
-    "totals, so there are no percentiles.",
-    Kind.SYNTHETIC: "The capture marks no inferences, so all of it counts as one, and its length "
-    "is no latency.",
+    Kind.AVERAGED: "The capture lists no single inference, only the profiler's averages, "
+    "so there are no percentiles.",
+    Kind.SYNTHETIC: "The capture marks no inferences. This is the whole capture, not a latency.",
     Kind.FAILED: "The inference failed, or the capture is cut short, so this is only part of it.",
     Kind.TOTALS: "These are totals over the whole run, from tables that count more ops than the "
     "capture lists.",
@@ -22,7 +21,9 @@ _TIMING_NOTES = {
 
 def notes(run: RunStats) -> Iterator[str]:
     totals, hints = run.totals, run.hints
-    if run.kind in _KIND_NOTES:
+    if run.is_total and run.kind is not Kind.TOTALS:
+        yield "These are totals over an unknown number of inferences, and no latency."
+    elif run.kind in _KIND_NOTES:
         yield _KIND_NOTES[run.kind]
     if run.kind is Kind.SYNTHETIC and hints.synthetic_note:
         yield hints.synthetic_note

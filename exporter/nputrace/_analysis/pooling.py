@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import PurePath
 
-from nputrace._analysis.breakdown import Inference
+from nputrace._analysis.breakdown import Inference, TraitsCache
+from nputrace._analysis.latency import PrintedStats
 from nputrace._analysis.shape import PART_SPANS
 from nputrace._analysis.stats import Kind, RunStats
 from nputrace._analysis.sums import Totals, sum_totals
@@ -20,8 +21,10 @@ from nputrace._model.hints import SummaryRole
 from nputrace._model.records import Attributes, Tier, Timing
 from nputrace._model.traces import Trace
 
-#: Inferences are of one model when this much of their ops are the same.
-_ALIKE = 0.5
+#: Inferences are of one model when this much of their ops are the same: in one capture, where a
+#: branch may explain the rest, and in captures that the user gave the same name.
+_ALIKE, _ALIKE_ACROSS_CAPTURES = 0.5, 0.9
+_PRINTED = attr.MEDIAN_NS, attr.MIN_NS, attr.MAX_NS, attr.STDDEV_NS, attr.FIRST_NS
 
 
 class Collector:
@@ -36,6 +39,9 @@ class Collector:
         #: The runs that have had an inference since the last set-up, with the latest last.
         self._running: dict[RunStats, None] = {}
         self._has_setup = False
+        #: By format, the set-up that no inference has followed yet.
+        self._setup_ns: Counter[str] = Counter()
+        self._traits: TraitsCache = {}
 
     def add(self, trace: Trace) -> None:
         if trace.part:
@@ -48,8 +54,9 @@ class Collector:
             self._place_pending()
             if trace.tier is Tier.SETUP:
                 self._running, self._has_setup = {}, True
+                self._setup_ns[trace.format] += trace.tree.durations_ns[0]
             elif trace.tier is Tier.INFERENCE and self._detail:
-                self._pending = trace, Inference(trace)
+                self._pending = trace, Inference(trace, self._traits)
             elif trace.tier is Tier.INFERENCE:
                 self._place(trace, None)
             elif self._detail:
@@ -81,17 +88,29 @@ class Collector:
         signature = inference.signature if inference else frozenset()
         run = self._run(trace, about, _kind(trace, about), signature)
         is_new = self._has_setup and run not in self._running
-        run.add(totals, self._capture, _integer(about, attr.INFERENCE_INDEX), is_new)
+        run.add(
+            totals,
+            self._capture,
+            _integer(about, attr.INFERENCE_INDEX),
+            is_new,
+            inference.input if inference else "",
+        )
+        if setup_ns := self._setup_ns.pop(trace.format, 0):
+            run.setups_ns.append(setup_ns)
         run.end_unix_ns = max(run.end_unix_ns, _start(trace, about) + length_ns)
         self._running.pop(run, None)
         self._running[run] = None
         if inference:
             run.add_op_time(inference.op_time_ns)
-        if run.kind is Kind.AVERAGED and (count := _integer(about, attr.INFERENCE_COUNT)):
-            run.average = sum_totals([run.average, sum_totals([totals], count)])
+        if run.kind is Kind.AVERAGED and not run.is_total:
+            count = _integer(about, attr.INFERENCE_COUNT)
+            figures = (_integer(about, name) if name in about else None for name in _PRINTED)
+            run.printed.append(PrintedStats(count or None, length_ns, *figures))
+            if count:
+                run.average = sum_totals([run.average, sum_totals([totals], count)])
 
     def _add_summary(self, trace: Trace) -> None:
-        about, summary = trace.about, Inference(trace)
+        about, summary = trace.about, Inference(trace, self._traits)
         totals = summary.totals()
         listing = [r for r in self._running if (r.format, r.kind) == (trace.format, Kind.LISTED)]
         if listing and (count := _integer(about, attr.INFERENCE_COUNT)):
@@ -103,7 +122,12 @@ class Collector:
         self, trace: Trace, about: Attributes, kind: Kind, signature: frozenset[int]
     ) -> RunStats:
         model, process = _text(about, attr.MODEL), _text(about, attr.PROCESS_PID)
-        key = trace.format, model, kind, trace.resource, process
+        is_total = kind is Kind.TOTALS or bool(about.get(attr.TOTAL))
+        rank = _text(about, f"npu.{trace.format}.rank")
+        rank = (
+            f"rank {rank}" if rank else (device := _text(about, attr.DEVICE)) and f"device {device}"
+        )
+        key = trace.format, model, kind, is_total, trace.resource, process, rank
         if run := self._by_signature.get((key, signature)):
             return run
         may_lack_ops = self._running if trace.hints.partial_detail else ()
@@ -111,7 +135,17 @@ class Collector:
             board, name = _text(dict(trace.resource), attr.HOST_NAME), _text(about, attr.RUN)
             run = RunStats(trace.format, model, kind, board, name, process, self._capture)
             run.start_unix_ns = run.end_unix_ns = _start(trace, about)
-            run.hints = trace.hints
+            run.hints, run.is_named, run.is_total, run.rank = (
+                trace.hints,
+                trace.is_named,
+                is_total,
+                rank,
+            )
+            run.attributes = {
+                name: str(value)
+                for name, value in (*trace.resource, *trace.user_attributes)
+                if name not in (attr.HOST_NAME, attr.SERVICE_NAME)
+            }
             self._groups[key].append(run)
         run.signature = run.signature or signature
         if signature or not trace.hints.partial_detail:
@@ -151,25 +185,37 @@ def _most_alike(
     may_lack_ops: Iterable[RunStats] = (),
     least: float = _ALIKE,
 ) -> RunStats | None:
-    def likeness(run: RunStats) -> float:
+    def fit(run: RunStats) -> float:
         ours = run.signature
-        if ours == signature or (not (ours and signature) and run in may_lack_ops):
+        if not (ours and signature) and run in may_lack_ops:
             return 1
-        return len(ours & signature) / len(ours | signature)
+        # Rows may be lost from a fixed graph, but none can differ.
+        if run.hints.fixed_graph and not (ours <= signature or signature <= ours):
+            return 0
+        return likeness(ours, signature)
 
-    best = max(runs, key=likeness, default=None)
-    return best if best and likeness(best) >= least else None
+    best = max(runs, key=fit, default=None)
+    return best if best and fit(best) >= least else None
+
+
+def likeness(ours: frozenset[int], theirs: frozenset[int]) -> float:
+    """The share of two signatures' ops that both have."""
+    shared = len(ours & theirs)
+    return shared / (len(ours) + len(theirs) - shared) if ours or theirs else 1
 
 
 def count_inferences(runs: Iterable[RunStats]) -> int:
     return sum(run.inferences for run in runs if run.kind is not Kind.TOTALS)
 
 
+def _identity(run: RunStats) -> Hashable:
+    return run.format, run.model, run.kind, run.is_total, run.process, run.rank
+
+
 def merge_runs(runs: list[RunStats], later: Iterable[RunStats]) -> None:
     """Add a later chunk or read of the same capture."""
     for run in later:
-        key = run.format, run.model, run.kind, run.process
-        same = [r for r in runs if (r.format, r.model, r.kind, r.process) == key]
+        same = [earlier for earlier in runs if _identity(earlier) == _identity(run)]
         if match := _most_alike(same, run.signature, same if run.hints.partial_detail else ()):
             match.merge(run)
         elif run.sessions:
@@ -177,10 +223,14 @@ def merge_runs(runs: list[RunStats], later: Iterable[RunStats]) -> None:
 
 
 class Pool:
-    """The runs of many captures. With `by_model`, those that name the same model are one run."""
+    """The runs of many captures.
 
-    def __init__(self, by_model: bool = False) -> None:
-        self._by_model = by_model
+    With `by_model`, those of a model that the user named are one run: one for each name of a run,
+    if also `by_run`.
+    """
+
+    def __init__(self, by_model: bool = False, by_run: bool = False) -> None:
+        self._by_model, self._by_run = by_model, by_run
         self._groups: dict[Hashable, list[RunStats]] = defaultdict(list)
         self._titles: Counter[str] = Counter()
 
@@ -192,13 +242,18 @@ class Pool:
         """Add all the runs of one capture."""
         is_alone = count_inferences(runs) == 1
         for run in runs:
-            source, within, least = run.source, run.process, 1.0
-            if run.model and self._by_model:
-                source, within, least = None, None, _ALIKE
+            source, least = run.source, 1.0
+            within: Hashable = run.process
+            if run.is_named and self._by_model:
+                inputs = frozenset(run.inputs if len(run.inputs) == 1 and not is_alone else ())
+                source, least = None, _ALIKE_ACROSS_CAPTURES
+                within = self._by_run and run.run, inputs
             elif is_alone and run.kind in (Kind.LISTED, Kind.FAILED):
                 # Some profilers write a file for each request.
                 source, within = str(PurePath(run.captures[0]).parent), run.run
-            group = self._groups[run.format, run.model, run.board, source, within, run.kind]
+            group = self._groups[
+                run.format, run.model, run.board, run.rank, source, within, run.kind, run.is_total
+            ]
             if match := _most_alike(group, run.signature, least=least):
                 match.merge(run)
             else:
@@ -208,14 +263,14 @@ class Pool:
     def runs(self) -> list[RunStats]:
         """Failed inferences are a run of their own only where no other has their ops."""
         runs = [run for group in self._groups.values() for run in group]
-        finished = defaultdict(list)
+        finished, has_ranks = defaultdict(list), len({run.rank for run in runs} - {None}) > 1
         for run in runs:
-            run.failed = 0
+            run.failed, run.rank = 0, run.rank if has_ranks else None
             if run.kind is not Kind.FAILED:
-                finished[run.format, run.model, run.board, run.source].append(run)
+                finished[run.format, run.model, run.board, run.rank, run.source].append(run)
         kept = []
         for run in runs:
-            others = finished[run.format, run.model, run.board, run.source]
+            others = finished[run.format, run.model, run.board, run.rank, run.source]
             owners = (other for other in others if run.signature <= other.signature)
             if run.kind is Kind.FAILED and (owner := next(owners, None)):
                 owner.failed += run.inferences

@@ -1,9 +1,15 @@
-"""Tell a change from noise: Welch's test, on means that outliers and drift cannot fool."""
+"""Tell a change from noise.
+
+The interval is Welch's, on trimmed means, with the sample size reduced for autocorrelation. A step
+or a drift within a run widens that interval without limit, so a second test, which they cannot
+weaken, looks for inferences far beyond everything in the other run.
+"""
 
 import math
+from bisect import bisect_right
 from collections.abc import Sequence
 from functools import lru_cache
-from operator import mul
+from operator import mul, sub
 from typing import NamedTuple
 
 #: How often an interval holds the true change.
@@ -12,37 +18,123 @@ CONFIDENCE = 0.99
 _TRIM = 0.2
 #: Fewer inferences have none to spare, and say nothing about drift.
 _MANY = 9
-_LEAST_WORTH = 4
+_LEAST_SIZE = 4
 #: Beyond this, the t distribution hardly narrows any more.
 _MOST_FREEDOM = 200
+#: Runs are apart when this much of one lies beyond the other, and chance explains that so rarely.
+_LEAST_BEYOND, _BEYOND_CHANCE = 0.2, 0.005
+#: "Beyond" is by so many widths of the narrowest quarter of the other run: about 2.5 deviations.
+_BEYOND_WIDTHS = 6
+#: A tail has few inferences: 4 of 30 against none of 30 arise by chance 5.6% of the time.
+_TAIL_CHANCE = 0.06
 
 
 class Mean(NamedTuple):
     value: float
     #: Of the mean itself.
     variance: float
-    #: How many independent observations it is worth.
-    worth: float
+    #: The effective sample size.
+    size: float
+
+
+class Estimate(NamedTuple):
+    """Of a change, as fractions of the base."""
+
+    change: float
+    interval: tuple[float, float] | None
+    #: 1 for slower, -1 for faster, and 0 if noise explains it.
+    sign: int
+
+
+def estimate(base: Mean, new: Mean, base_ns: Sequence[int], new_ns: Sequence[int]) -> Estimate:
+    """The latencies are empty for a side that has only an average."""
+    change = (new.value - base.value) / base.value
+    if min(base.size, new.size) <= 1:
+        return Estimate(change, None, (change > 0) - (change < 0))
+    low, high = (edge - 1 for edge in ratio_interval(base, new))
+    sign = (low > 0) - (high < 0)
+    if not sign and change and base_ns and new_ns:
+        fast, slow = map(sorted, (base_ns, new_ns) if change > 0 else (new_ns, base_ns))
+        if _is_beyond(slow, fast) or _is_beyond([-t for t in fast[::-1]], [-t for t in slow[::-1]]):
+            ratio = max(_least_ratio(fast, slow), 1)
+            if change > 0:
+                return Estimate(change, (min(ratio - 1, change), high), 1)
+            return Estimate(change, (low, max(1 / ratio - 1, change)), -1)
+    return Estimate(change, (low, high), sign)
+
+
+def _is_beyond(ranked: Sequence[int], reference: Sequence[int]) -> bool:
+    """Rosenbaum's exceedance test, with a margin that a slow wander does not cross."""
+    if len(reference) < _MANY:
+        return False
+    width = min(map(sub, reference[math.ceil(len(reference) / 4) :], reference))
+    beyond = len(ranked) - bisect_right(ranked, reference[-1] + _BEYOND_WIDTHS * width)
+    chance = _fisher(beyond, len(ranked), 0, len(reference))
+    return beyond >= _LEAST_BEYOND * len(ranked) and chance <= _BEYOND_CHANCE
+
+
+def _least_ratio(fast: Sequence[int], slow: Sequence[int]) -> float:
+    """Between the same deciles of two sorted runs."""
+    slow, fast = ([ranked[len(ranked) * n // 10] for n in range(1, 10)] for ranked in (slow, fast))
+    return min(ours / max(theirs, 1) for ours, theirs in zip(slow, fast, strict=True))
+
+
+def _fisher(hits: int, size: int, other_hits: int, other_size: int) -> float:
+    """The chance that so many of all the hits, or more, fall in the first of two equal runs."""
+
+    def log_comb(n: int, k: int) -> float:
+        return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
+
+    total = hits + other_hits
+    ways = log_comb(size + other_size, total)
+    splits = range(hits, min(size, total) + 1)
+    return sum(math.exp(log_comb(size, k) + log_comb(other_size, total - k) - ways) for k in splits)
+
+
+def needed_for_tail(base_ns: Sequence[int], new_ns: Sequence[int], cut_ns: float) -> int | None:
+    """None if more of the new run lies above the cut than chance explains.
+
+    Otherwise, how many inferences a side would show that, if the rates stay as they are.
+    """
+    counts = [n for run in (new_ns, base_ns) for n in (sum(t > cut_ns for t in run), len(run))]
+    factor = next(
+        (k for k in range(1, 50) if _fisher(*(n * k for n in counts)) <= _TAIL_CHANCE), 50
+    )
+    return None if factor == 1 else factor * max(len(base_ns), len(new_ns))
+
+
+def inferences_needed(found: Estimate, count: int, limit: float) -> int:
+    """How many a side would leave the interval too narrow for both no change and the limit."""
+    assert found.interval
+    low, high = (math.log1p(max(edge, -0.999999)) for edge in found.interval)
+    wanted = max(math.log1p(limit), abs(math.log1p(found.change))) / 2
+    # With few inferences, much of the width is Student's t, which more of them shrink too.
+    shrinkage = t_quantile(CONFIDENCE, _MOST_FREEDOM) / t_quantile(
+        CONFIDENCE, min(2 * count - 2, _MOST_FREEDOM)
+    )
+    needed = max(count * ((high - low) / 2 * shrinkage / wanted) ** 2, 2 * count)
+    step = 10 ** max(int(math.log10(needed)) - 1, 0)  # two digits are all that it deserves
+    return int(math.ceil(needed / step) * step)
 
 
 def trimmed_mean(values: Sequence[int]) -> Mean:
-    """Yuen's estimate: the variance is from the values with their tails pulled in."""
+    """Yuen's estimate: the variance is that of the winsorised values."""
     kept = _middle(values)
     if len(kept) < 2:
         return Mean(kept[0], 0, 1)
     squares = math.fsum(one * one for one in _deviations(values))
-    worth = _worth(len(kept), independence(values))
-    return Mean(sum(kept) / len(kept), squares / (len(kept) - 1) / worth, worth)
+    size = _effective_size(len(kept), independence(values))
+    return Mean(sum(kept) / len(kept), squares / (len(kept) - 1) / size, size)
 
 
 def mean_of_sums(total: float, squares: float, count: int, independent: float) -> Mean:
-    worth = _worth(count, independent)
+    size = _effective_size(count, independent)
     variance = max(squares - total * total / count, 0) / (count - 1)
-    return Mean(total / count, variance / worth, worth)
+    return Mean(total / count, variance / size, size)
 
 
 def independence(values: Sequence[int]) -> float:
-    """Heat and clock scaling make neighbours alike, so that each is worth less than 1."""
+    """The effective sample size over the real one, from the lag-1 autocorrelation."""
     if len(values) < _MANY:
         return 1
     deviations = _deviations(values)
@@ -51,9 +143,9 @@ def independence(values: Sequence[int]) -> float:
     return min((1 - correlation) / (1 + correlation), 1)
 
 
-def _worth(count: int, independent: float) -> float:
+def _effective_size(count: int, independent: float) -> float:
     """The correlation in a short run is too uncertain to be allowed to leave nothing of it."""
-    return max(count * independent, min(count, _LEAST_WORTH))
+    return max(count * independent, min(count, _LEAST_SIZE))
 
 
 def _middle(values: Sequence[int]) -> list[int]:
@@ -63,25 +155,25 @@ def _middle(values: Sequence[int]) -> list[int]:
 
 def _deviations(values: Sequence[int]) -> list[float]:
     least, *_, most = _middle(values)
-    pulled_in = [min(max(value, least), most) for value in values]
-    centre = sum(pulled_in) / len(pulled_in)
-    return [value - centre for value in pulled_in]
+    winsorised = [min(max(value, least), most) for value in values]
+    centre = sum(winsorised) / len(winsorised)
+    return [value - centre for value in winsorised]
 
 
 def margin(base: Mean, new: Mean, comparisons: int = 1) -> float:
     """Half the width of the interval for a difference. It holds for all `comparisons` at once."""
     if not (variance := base.variance + new.variance):
         return 0
-    welch = variance**2 / sum(one.variance**2 / (one.worth - 1) for one in (base, new))
+    welch = variance**2 / sum(one.variance**2 / (one.size - 1) for one in (base, new))
     # As far as the sides are equally large, Student's test is as safe, and has more freedom.
-    freedom = int(min(max(welch, 2 * min(base.worth, new.worth) - 2), _MOST_FREEDOM))
+    freedom = int(min(max(welch, 2 * min(base.size, new.size) - 2), _MOST_FREEDOM))
     return t_quantile(1 - (1 - CONFIDENCE) / comparisons, freedom) * math.sqrt(variance)
 
 
 def ratio_interval(base: Mean, new: Mean) -> tuple[float, float]:
     # The variance of a logarithm is about that of its argument, over the argument's square.
     before, after = (one._replace(variance=one.variance / one.value**2) for one in (base, new))
-    factor = math.exp(margin(before, after))
+    factor = math.exp(min(margin(before, after), 50))
     return new.value / base.value / factor, new.value / base.value * factor
 
 

@@ -1,12 +1,12 @@
 """`RunStats`: the figures behind summary, diff, the metrics, the page and the log line."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from nputrace._analysis.breakdown import OpLabels
-from nputrace._analysis.latency import MOST_WARM_UP, Latency, warm_up_count
+from nputrace._analysis.latency import MOST_WARM_UP, Latency, PrintedStats, warm_up_count
 from nputrace._analysis.significance import Mean, trimmed_mean
 from nputrace._analysis.sums import Totals, is_worth_summing, least_certain, sum_totals
 from nputrace._model.hints import DEFAULT_HINTS, Hints
@@ -21,6 +21,18 @@ class Kind(StrEnum):
     TOTALS = "totals"
 
 
+#: Stands for an attribute that pooled captures disagree on.
+SEVERAL = "(several values)"
+
+
+class Sample(NamedTuple):
+    latency_ns: int
+    capture: str
+    #: Its `npu.inference.index`.
+    number: int
+    input: str
+
+
 @dataclass(slots=True)
 class Session:
     """The inferences from one loading of the model to the next, with their own warm-up."""
@@ -32,6 +44,8 @@ class Session:
     indexes: list[int] = field(default_factory=list)
     #: Its first inferences are kept apart until the rest show how many of them were warming up.
     first: list[Totals] = field(default_factory=list)
+    #: The shape of each one's input, or an empty string.
+    inputs: list[str] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -59,12 +73,25 @@ class RunStats:
     average: Totals = field(default_factory=Totals)
     #: Over every op that an inference lists, with the warm-up.
     op_time_ns: dict[OpLabels, float] = field(default_factory=dict)
+    #: Whether the user named the model. A name from a capture is often only that of a file.
+    is_named: bool = False
+    #: Whether its times are sums over an unknown number of inferences.
+    is_total: bool = False
+    #: Which rank or device of a distributed job it is.
+    rank: str | None = None
+    #: From the sidecar.
+    attributes: dict[str, str] = field(default_factory=dict)
+    #: For each session that has one, the set-up before it.
+    setups_ns: list[int] = field(default_factory=list)
+    #: For each average.
+    printed: list[PrintedStats] = field(default_factory=list)
 
     hints = DEFAULT_HINTS  # no field, since hints are never stored
 
     def clear(self) -> None:
         """Keep only which model it is."""
         self.sessions, self.steady, self.average, self.op_time_ns = [], [], Totals(), {}
+        self.setups_ns, self.printed = [], []
 
     def copy(self) -> Self:
         copy = replace(self)
@@ -73,10 +100,12 @@ class RunStats:
         copy.merge(self)
         return copy
 
-    def add(self, totals: Totals, capture: str, index: int, is_new: bool = False) -> None:
+    def add(
+        self, totals: Totals, capture: str, index: int, is_new: bool = False, shape: str = ""
+    ) -> None:
         if totals.timing is not self.timing:
             self.timing = least_certain((self.timing, totals.timing))
-        self._extend(Session(capture, is_new, [int(totals.latency_ns)], [index], [totals]))
+        self._extend(Session(capture, is_new, [int(totals.latency_ns)], [index], [totals], [shape]))
 
     def add_op_time(self, times_ns: dict[OpLabels, float]) -> None:
         for labels, time_ns in times_ns.items():
@@ -87,6 +116,14 @@ class RunStats:
         self.signature = self.signature or later.signature
         self.start_unix_ns = min(self.start_unix_ns, later.start_unix_ns)
         self.end_unix_ns = max(self.end_unix_ns, later.end_unix_ns)
+        self.run = self.run if self.run == later.run else None
+        if self.attributes != later.attributes:
+            both = self.attributes | later.attributes
+            self.attributes = {
+                k: v if self.attributes.get(k, v) == v else SEVERAL for k, v in both.items()
+            }
+        self.setups_ns += later.setups_ns
+        self.printed += later.printed
         self.steady += later.steady
         for session in later.sessions:
             self._extend(session)
@@ -104,6 +141,7 @@ class RunStats:
         room = MOST_WARM_UP - len(session.first) if is_open else 0
         session.latencies_ns += later.latencies_ns
         session.indexes += later.indexes
+        session.inputs += later.inputs
         session.first += later.first[:room]
         self.steady += later.first[room:]
         if is_worth_summing(self.steady):
@@ -145,9 +183,21 @@ class RunStats:
         """After the warm-up."""
         return [time_ns for s in self.sessions for time_ns in s.latencies_ns[self._warm_up(s) :]]
 
-    def origins(self) -> Iterator[tuple[str, int]]:
-        """The capture and the index of each of `latencies_ns`."""
-        return ((s.capture, n) for s in self.sessions for n in s.indexes[self._warm_up(s) :])
+    def samples(self) -> list[Sample]:
+        """After the warm-up."""
+        return [
+            Sample(s.latencies_ns[n], s.capture, s.indexes[n], s.inputs[n])
+            for s in self.sessions
+            for n in range(self._warm_up(s), len(s.indexes))
+        ]
+
+    @property
+    def inputs(self) -> set[str]:
+        return {shape for session in self.sessions for shape in session.inputs}
+
+    @property
+    def printed_stats(self) -> PrintedStats | None:
+        return PrintedStats.pooled(self.printed) if self.printed else None
 
     @property
     def latency(self) -> Latency | None:
@@ -157,8 +207,11 @@ class RunStats:
     def typical(self) -> Mean:
         if self.kind is Kind.LISTED:
             return trimmed_mean(self.latencies_ns)
-        totals = self.totals
-        return Mean(totals.latency_ns / totals.inferences, 0, 1)
+        totals, printed = self.totals, self.printed_stats
+        mean_ns = totals.latency_ns / totals.inferences
+        if printed and printed.inferences and printed.stdev_ns is not None:
+            return Mean(mean_ns, printed.stdev_ns**2 / printed.inferences, printed.inferences)
+        return Mean(mean_ns, 0, 1)
 
     @property
     def typical_ns(self) -> int:
@@ -167,7 +220,8 @@ class RunStats:
     @property
     def uses_average(self) -> bool:
         """Whether the profiler's averages say more than the inferences that it lists."""
-        return self.average.inferences >= self.inferences
+        is_counted = all(report.inferences for report in self.printed)
+        return is_counted and self.average.inferences >= self.inferences
 
     @property
     def totals(self) -> Totals:

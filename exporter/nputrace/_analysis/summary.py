@@ -1,23 +1,22 @@
 """What is slow, and why. These classes are the public shape of `summary --json`."""
 
-import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from heapq import nlargest
 from operator import attrgetter
+from statistics import median
 
+from nputrace._analysis.anomalies import run_findings
 from nputrace._analysis.breakdown import NODE_COUNTERS
-from nputrace._analysis.findings import MOST_EVIDENCE, Evidence, Finding, finding, judge
-from nputrace._analysis.latency import Latency, cold_above_ns, slow_above_ns
+from nputrace._analysis.findings import Finding
+from nputrace._analysis.gates import GateResult, budget_results, has_latency
+from nputrace._analysis.latency import Latency, PrintedStats
+from nputrace._analysis.modules import module_tree
 from nputrace._analysis.notes import notes
 from nputrace._analysis.shape import Path
 from nputrace._analysis.stats import Kind, RunStats
 from nputrace._analysis.sums import Figure, Operator
-from nputrace._model.hints import FindingCode
+from nputrace._analysis.traits import Traits, elements
 from nputrace._model.records import Timing
-
-_FEWEST_FOR_OUTLIERS = 5
-_LEAST_OUTLIER_SHARE = 0.001
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +55,26 @@ class OpTime:
     own_ns: int
     share: float
     timing: Timing
+    device: str | None
+    kernel: str | None
+    data_type: str | None
+    shape: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class ModuleTime:
+    path: Path
+    blocks: int
+    calls: float
+    own_ns: int
+    share: float
+
+
+@dataclass(frozen=True, slots=True)
+class InputTime:
+    shape: str
+    inferences: int
+    median_ns: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +102,7 @@ class Breakdown:
     op_types: list[TypeTime]
     ops: list[OpTime]
     nodes: list[NodeTime]
+    modules: list[ModuleTime]
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,9 +119,33 @@ class Summary:
     breakdown: Breakdown
     findings: list[Finding]
     notes: list[str]
+    board: str | None
+    run: str | None
+    rank: str | None
+    attributes: dict[str, str]
+    is_total: bool
+    typical_ns: int | None
+    printed: PrintedStats | None
+    setup_ns: int | None
+    devices: list[str]
+    inputs: list[InputTime]
+    gates: list[GateResult]
 
 
-def summarise(run: RunStats) -> Summary:
+def summarise_all(
+    runs: Iterable[RunStats],
+    budgets_ms: Mapping[str, float] | None = None,
+    sum_repeated: bool = True,
+) -> list[Summary]:
+    return [summarise(run, budgets_ms, sum_repeated) for run in runs]
+
+
+def summarise(
+    run: RunStats, budgets_ms: Mapping[str, float] | None = None, sum_repeated: bool = True
+) -> Summary:
+    """`budgets_ms` is by statistic, as in `Gates`. `sum_repeated` applies to the modules."""
+    totals = run.totals
+    devices = {*totals.devices, *(traits.device for traits in totals.ops.traits)}
     return Summary(
         run.captures,
         run.format,
@@ -110,15 +154,41 @@ def summarise(run: RunStats) -> Summary:
         run.timing,
         run.inferences,
         run.inferences if run.kind is Kind.FAILED else run.failed,
-        [one_ns for warm_up_ns in run.warm_ups_ns for one_ns in warm_up_ns],
+        [time_ns for warm_up_ns in run.warm_ups_ns for time_ns in warm_up_ns],
         run.latency,
-        _breakdown(run),
-        findings(run),
+        _breakdown(run, sum_repeated),
+        run_findings(run),
         list(notes(run)),
+        run.board,
+        run.run,
+        run.rank,
+        run.attributes,
+        run.is_total,
+        run.typical_ns if has_latency(run) else None,
+        run.printed_stats,
+        round(median(run.setups_ns)) if run.setups_ns else None,
+        sorted(filter(None, devices)),
+        _inputs(run),
+        list(budget_results(run, budgets_ms or {})),
     )
 
 
-def _breakdown(run: RunStats) -> Breakdown:
+def _inputs(run: RunStats) -> list[InputTime]:
+    by_shape: dict[str, list[int]] = {}
+    for sample in run.samples() if has_latency(run) and any(run.inputs) else ():
+        by_shape.setdefault(sample.input, []).append(sample.latency_ns)
+    shapes = sorted(filter(None, by_shape), key=elements)
+    return [InputTime(s, len(by_shape[s]), round(median(by_shape[s]))) for s in shapes]
+
+
+def traits_by_op(run: RunStats) -> dict[Operator, Traits]:
+    """Where the input varies, so do the ops' shapes, and none is given."""
+    ops, varies = run.totals.ops, len(run.inputs) > 1
+    listed = ops.traits or [Traits()] * len(ops)
+    return {op: t._replace(shape=None) if varies else t for op, t in zip(ops, listed, strict=True)}
+
+
+def _breakdown(run: RunStats, sum_repeated: bool) -> Breakdown:
     totals = run.totals
     count, places, levels = totals.inferences, places_of(totals.ops.keys), totals.levels.figures()
 
@@ -128,18 +198,21 @@ def _breakdown(run: RunStats) -> Breakdown:
     def share(total_ns: float) -> float:
         return total_ns / totals.latency_ns if totals.latency_ns else 0.0
 
-    def figures(one: Figure) -> tuple[float, int, float, Timing]:
-        return one.calls / count, mean(one.own_ns), share(one.effect_ns), one.timing
+    def figures(figure: Figure) -> tuple[float, int, float, Timing]:
+        return figure.calls / count, mean(figure.own_ns), share(figure.effect_ns), figure.timing
 
     def node(name: str, sums: dict[str, float]) -> NodeTime:
         counters = (mean(sums[key]) if key in sums else None for key in NODE_COUNTERS)
         time_ns = sums["time_ns"]
         return NodeTime(name, mean(time_ns), share(time_ns), mean(sums.get("cycles", 0)), *counters)
 
-    types = (TypeTime(name, *figures(one)) for name, one in totals.types.figures().items())
+    types = (TypeTime(name, *figures(figure)) for name, figure in totals.types.figures().items())
+    traits, op_figures = traits_by_op(run), totals.ops.figures()
+    sums = ((op.name, (f.own_ns, f.effect_ns, f.calls)) for op, f in op_figures.items())
+    modules = [] if totals.by_type else module_tree(sums, sum_repeated)
     ops = (
-        OpTime(key.name, key.type, places[key], key.fallback, *figures(one))
-        for key, one in totals.ops.figures().items()
+        OpTime(key.name, key.type, places[key], key.fallback, *figures(figure), *traits[key])
+        for key, figure in op_figures.items()
     )
     nodes = (node(name, sums) for name, sums in totals.nodes.items())
     is_counted = run.kind not in (Kind.AVERAGED, Kind.TOTALS) or run.uses_average
@@ -149,16 +222,26 @@ def _breakdown(run: RunStats) -> Breakdown:
         mean(totals.latency_ns),
         mean(levels[()].own_ns),
         [
-            LevelTime(path, mean(one.whole_ns), share(one.whole_ns), mean(one.own_ns), one.timing)
-            for path, one in _as_tree(levels)
+            LevelTime(
+                path,
+                mean(figure.whole_ns),
+                share(figure.whole_ns),
+                mean(figure.own_ns),
+                figure.timing,
+            )
+            for path, figure in _as_tree(levels)
         ],
         [
-            CoreTime(name, mean(one.own_ns), share(one.own_ns), one.timing)
-            for name, one in totals.cores.figures().items()
+            CoreTime(name, mean(figure.own_ns), share(figure.own_ns), figure.timing)
+            for name, figure in totals.cores.figures().items()
         ],
         sorted(types, key=attrgetter("own_ns"), reverse=True),
         sorted(ops, key=attrgetter("own_ns"), reverse=True),
         sorted(nodes, key=attrgetter("time_ns"), reverse=True),
+        [
+            ModuleTime(path, blocks, calls / count, mean(own_ns), share(effect_ns))
+            for path, blocks, (own_ns, effect_ns, calls) in modules
+        ],
     )
 
 
@@ -178,45 +261,3 @@ def _as_tree(levels: Mapping[Path, Figure]) -> list[tuple[Path, Figure]]:
     rank = {path: number for number, path in enumerate(levels)}
     paths = sorted(filter(None, levels), key=lambda p: [rank[p[: n + 1]] for n in range(len(p))])
     return [(path, levels[path]) for path in paths]
-
-
-def findings(run: RunStats) -> list[Finding]:
-    totals = run.totals
-    found = judge(totals.symptoms, totals.latency_ns, run.hints, totals.inferences)
-    if run.kind is Kind.LISTED:
-        median_ns = round(statistics.median(run.latencies_ns))
-        found += [*_slow_first(run, median_ns), *_outliers(run, median_ns)]
-    return found
-
-
-def _slow_first(run: RunStats, median_ns: int) -> Iterator[Finding]:
-    first_ns = statistics.median_low([session_ns[0] for session_ns in run.warm_ups_ns] or [0])
-    if first_ns > cold_above_ns(run.latencies_ns):
-        evidence = [Evidence("the first", first_ns), Evidence("the median of the rest", median_ns)]
-        excess_ns = first_ns - median_ns
-        yield finding(FindingCode.SLOW_FIRST, run.hints, excess_ns, excess_ns / first_ns, evidence)
-
-
-def _outliers(run: RunStats, median_ns: int) -> Iterator[Finding]:
-    latencies_ns = run.latencies_ns
-    limit_ns = slow_above_ns(latencies_ns)
-    slow = [number for number, one_ns in enumerate(latencies_ns) if one_ns > limit_ns]
-    excess_ns = sum(latencies_ns[number] - median_ns for number in slow)
-    if len(latencies_ns) < _FEWEST_FOR_OUTLIERS or excess_ns <= (
-        _LEAST_OUTLIER_SHARE * sum(latencies_ns)
-    ):
-        return
-
-    origins, is_pooled = list(run.origins()), len(run.captures) > 1
-
-    def name(number: int) -> str:
-        capture, index = origins[number]
-        return f"inference {index} of {capture}" if is_pooled else f"inference {index}"
-
-    slowest = nlargest(MOST_EVIDENCE - 1, slow, key=latencies_ns.__getitem__)
-    evidence = [Evidence(name(number), latencies_ns[number]) for number in slowest]
-    if others := [latencies_ns[number] for number in slow if number not in slowest]:
-        evidence.append(Evidence(f"the quickest of {len(others):,} more", min(others)))
-    evidence.append(Evidence("the median", median_ns))
-    time_ns, share = round(excess_ns / len(latencies_ns)), excess_ns / sum(latencies_ns)
-    yield finding(FindingCode.OUTLIERS, run.hints, time_ns, share, evidence)

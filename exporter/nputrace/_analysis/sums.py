@@ -10,8 +10,9 @@ from heapq import nlargest
 from itertools import chain, repeat
 from typing import Generic, NamedTuple, TypeVar
 
-from nputrace._analysis.shape import Path
+from nputrace._analysis.shape import Path, Rows
 from nputrace._analysis.symptoms import Symptom
+from nputrace._analysis.traits import Traits
 from nputrace._model.records import Timing
 
 _Key = TypeVar("_Key")
@@ -60,6 +61,8 @@ class Table(Generic[_Key]):
     keys: Sequence[_Key] = ()
     timings: Sequence[Timing] = ()
     columns: dict[str, Sequence[float]] = field(default_factory=dict)
+    #: For ops only. Where inferences differ in them, the first counts.
+    traits: Sequence[Traits] = ()
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -72,7 +75,7 @@ class Table(Generic[_Key]):
         return dict(zip(self.keys, map(Figure, self.timings, *columns), strict=True))
 
     def with_columns(self, **columns: Sequence[float]) -> "Table[_Key]":
-        return Table(self.keys, self.timings, self.columns | columns)
+        return Table(self.keys, self.timings, self.columns | columns, self.traits)
 
     def as_sample(self) -> "Table[_Key]":
         """As one whole inference, which counts towards each row's spread."""
@@ -86,8 +89,11 @@ class Table(Generic[_Key]):
 
     def slowest(self, count: int) -> "Table[_Key]":
         rows = sorted(nlargest(count, range(len(self)), key=lambda r: self.columns["own_ns"][r]))
-        columns = {name: [column[row] for row in rows] for name, column in self.columns.items()}
-        return Table([self.keys[r] for r in rows], [self.timings[r] for r in rows], {**columns})
+        pick = Rows(rows).of
+        columns = {name: pick(column) for name, column in self.columns.items()}
+        return Table(
+            pick(self.keys), pick(self.timings), columns, self.traits and pick(self.traits)
+        )
 
 
 def sum_tables(tables: Iterable[Table[_Key]]) -> Table[_Key]:
@@ -99,7 +105,7 @@ def sum_tables(tables: Iterable[Table[_Key]]) -> Table[_Key]:
             name: zip(column, *(table.columns[name] for table in others), strict=True)
             for name, column in first.columns.items()
         }
-        return Table(first.keys, first.timings, {n: list(map(sum, rows[n])) for n in rows})
+        return first.with_columns(**{name: list(map(sum, rows[name])) for name in rows})
     timings: dict[_Key, Timing] = {}
     for table in (first, *others):
         for key, timing in zip(table.keys, table.timings, strict=True):
@@ -112,7 +118,11 @@ def sum_tables(tables: Iterable[Table[_Key]]) -> Table[_Key]:
         for name, sums in columns.items():
             for row, value in zip(numbers, table.columns[name], strict=True):
                 sums[row] += value
-    return Table(list(timings), list(timings.values()), {**columns})
+    traits: dict[_Key, Traits] = {}
+    for table in reversed((first, *others)):
+        traits.update(zip(table.keys, table.traits, strict=False))
+    listed = [traits.get(key, Traits()) for key in timings] if traits else ()
+    return Table(list(timings), list(timings.values()), {**columns}, listed)
 
 
 @dataclass(slots=True)
@@ -135,6 +145,8 @@ class Totals:
     #: Whether ops ran at the same time, and whether they outlasted their inference.
     overlap: bool = False
     overrun: bool = False
+    #: The devices that ops and subgraphs name.
+    devices: frozenset[str] = frozenset()
 
     def thinned(self, ops: int) -> "Totals":
         by_type = self.by_type or len(self.ops) > ops
@@ -163,6 +175,7 @@ def sum_totals(parts: Sequence[Totals], weight: int = 1) -> Totals:
         any(part.by_type for part in parts),
         any(part.overlap for part in parts),
         any(part.overrun for part in parts),
+        frozenset().union(*(part.devices for part in parts)),
     )
 
 

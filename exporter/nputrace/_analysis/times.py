@@ -1,6 +1,7 @@
 """Where the time of one inference went. Each figure is worked out when it is first needed."""
 
 from array import array
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -9,9 +10,9 @@ from operator import add
 from typing import NamedTuple
 
 from nputrace._analysis.intervals import Cover, shared_ns, union
-from nputrace._analysis.shape import Level, Shape, once_per_shape, shape_of
+from nputrace._analysis.shape import Level, Shape, facts, once_per_shape, shape_of
 from nputrace._model import attributes as attr
-from nputrace._model.records import Column
+from nputrace._model.records import Column, Value
 from nputrace._model.traces import Tree
 from nputrace._timeline.intervals import own_times_ns
 
@@ -101,6 +102,21 @@ class Times:
             stretches += repeat(absent, first - row), _numeric(column, absent)
             row = first + len(column)
         return chain(*stretches, repeat(absent, len(self.tree) - row))
+
+    def value(self, row: int, name: str | None) -> Value | None:
+        """Any attribute of one row."""
+        if not name:
+            return None
+        value = facts(self.tree.ops[row]).get(name) or (self.tree.attributes[row] or {}).get(name)
+        if value is None and (stretch := bisect_right(self._counter_rows, row)):
+            first = self._counter_rows[stretch - 1]
+            column = self.tree.counters[first].get(name, ())
+            return column[row - first] if row - first < len(column) else None
+        return value
+
+    @cached_property
+    def _counter_rows(self) -> list[int]:
+        return sorted(self.tree.counters)
 
     def has(self, name: str) -> bool:
         return name in self._columns

@@ -65,7 +65,8 @@ class Conversion:
         self._report()
         if pool:
             pool.add(stats.collector.runs())
-        if stats.spans:
+        # A line for each capture of a tree would bury the summary.
+        if stats.spans and not (pool and one.tree):
             notes = filter(None, (output.after_capture(stats) for output in self._outputs))
             _say("; ".join([f"{one}: {stats}", *notes]))
         return bool(stats.spans)

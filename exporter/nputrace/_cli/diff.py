@@ -5,19 +5,19 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from nputrace._cli.analysis import (
+    GATE_FAILED,
     analysis_options,
     check_form,
     complain,
     print_json,
-    print_pages,
+    print_view,
     read_runs,
+    report_unchecked,
 )
 from nputrace._cli.options import Number, configuration_errors, settings_from
 
 if TYPE_CHECKING:
     from nputrace._analysis.stats import RunStats
-
-_REGRESSION = 3
 
 
 class _Percent(Number):
@@ -34,11 +34,33 @@ class _Percent(Number):
     metavar="PERCENT",
     help="Exit with status 3 if NEW is slower by more than this, and noise does not explain it.",
 )
+@click.option(
+    "--fail-p90-above", type=_Percent(0, 10**9), metavar="PERCENT", help="The same, for p90."
+)
+@click.option(
+    "--fail-p99-above", type=_Percent(0, 10**9), metavar="PERCENT", help="The same, for p99."
+)
+@click.option(
+    "--fail-on-fallback",
+    is_flag=True,
+    help="Exit with status 3 if more ops miss the accelerator, or it is lost.",
+)
+@click.option(
+    "--fail-on-inconclusive",
+    is_flag=True,
+    help="Exit with status 3 if there are too few inferences to tell whether a limit is kept.",
+)
 @analysis_options
 def diff(
     base: str,
     new: str,
     fail_above: float | None,
+    fail_p90_above: float | None,
+    fail_p99_above: float | None,
+    fail_on_fallback: bool,
+    fail_on_inconclusive: bool,
+    budgets_ms: dict[str, float],
+    each_block: bool,
     as_json: bool,
     markdown: bool,
     top: int,
@@ -46,37 +68,46 @@ def diff(
     **flags: Any,
 ) -> None:
     """Compare NEW with BASE. Each is a capture, a directory of them, or - for standard input."""
-    from nputrace._analysis.diff import compare, pairs
-    from nputrace._analysis.views.diff import diff_view
+    from nputrace._analysis.diff import compare_all
+    from nputrace._analysis.gates import Gates
+    from nputrace._analysis.views.diff import diffs_view
 
     check_form(as_json, markdown)
     if base == new == "-":
         raise click.UsageError("only one side can be standard input")
+    limits = {"typical": fail_above, "p90": fail_p90_above, "p99": fail_p99_above}
+    percents = {statistic: limit for statistic, limit in limits.items() if limit is not None}
+    if fail_on_inconclusive and not percents:
+        raise click.UsageError("--fail-on-inconclusive needs a limit, such as --fail-above 5")
     (before, base_failed), (after, new_failed) = (_side(p, strict, flags) for p in (base, new))
-    failed, comparisons = base_failed or new_failed, []
-    for ours, theirs in pairs(before, after) if before and after else ():
-        if ours and theirs:
-            comparisons.append(compare(ours, theirs, fail_above))
-        elif lone := ours or theirs:
-            failed = True
-            cause = f"this {lone.format} model has no counterpart in {new if ours else base}"
-            remedy = "give its captures the same path on both sides, or pool them with --model"
-            complain(lone.captures[0], f"{cause}; {remedy}")
+    found = compare_all(
+        before, after, Gates(percents, budgets_ms, fail_on_fallback), not each_block
+    )
+    for lone in found.unmatched if before and after else ():
+        other = new if lone.side == "base" else base
+        cause = f"this {lone.format} model has no counterpart in {other}"
+        remedy = "give its captures the same path on both sides, or pool them with --model"
+        complain(lone.captures[0], f"{cause}; {remedy}")
     if as_json:
-        print_json("comparisons", comparisons)
+        print_json({"comparisons": found.comparisons, "unmatched": found.unmatched})
     else:
         paths = (base, new) if len(before) == len(after) == 1 else None
-        print_pages((diff_view(one, top, paths, fail_above) for one in comparisons), markdown)
-    if failed or any(one.regression for one in comparisons):
-        raise SystemExit(1 if failed else _REGRESSION)
+        print_view(diffs_view(found.comparisons, top, paths), markdown)
+    unchecked = [report_unchecked(c.new.captures, c.gates) for c in found.comparisons]
+    if base_failed or new_failed:
+        raise SystemExit(1)
+    if any(c.regression or (c.inconclusive and fail_on_inconclusive) for c in found.comparisons):
+        raise SystemExit(GATE_FAILED)
+    if found.unmatched or any(unchecked):
+        raise SystemExit(1)
 
 
 def _side(path: str, strict: bool, flags: dict[str, Any]) -> tuple[list["RunStats"], bool]:
-    from nputrace._analysis.diff import comparable
+    from nputrace._analysis.pairing import comparable
 
     with configuration_errors():
         settings = settings_from({}, **flags)
-    runs, failed = read_runs((path,), settings, strict, by_model=True)
+    runs, failed = read_runs((path,), settings, strict, is_diff=True)
     runs = comparable(runs)
     if not (runs or failed):
         complain(path, "no inference finished and took any time, so there is nothing to compare")

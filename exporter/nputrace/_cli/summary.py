@@ -5,12 +5,14 @@ from typing import Any
 import click
 
 from nputrace._cli.analysis import (
+    GATE_FAILED,
     analysis_options,
     check_form,
     complain,
     print_json,
-    print_pages,
+    print_view,
     read_runs,
+    report_unchecked,
 )
 from nputrace._cli.options import configuration_errors, settings_from
 
@@ -19,25 +21,32 @@ from nputrace._cli.options import configuration_errors, settings_from
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @analysis_options
 def summary(
-    paths: tuple[str, ...], as_json: bool, markdown: bool, top: int, strict: bool, **flags: Any
+    paths: tuple[str, ...],
+    budgets_ms: dict[str, float],
+    each_block: bool,
+    as_json: bool,
+    markdown: bool,
+    top: int,
+    strict: bool,
+    **flags: Any,
 ) -> None:
     """Summarise each PATH: a capture, a directory tree of captures, or - for standard input."""
-    from nputrace._analysis.summary import summarise
-    from nputrace._analysis.views.summary import summary_view
+    from nputrace._analysis.summary import summarise_all
+    from nputrace._analysis.views.summary import summaries_view
 
     check_form(as_json, markdown)
     with configuration_errors():
         settings = settings_from({}, **flags)
-    runs, failed = read_runs(paths, settings, strict, by_model=bool(settings.model))
-    summaries = map(summarise, runs)
+    runs, failed = read_runs(paths, settings, strict, is_diff=False)
+    summaries = summarise_all(runs, budgets_ms, sum_repeated=not each_block)
     if as_json:
-        print_json("profiles", summaries)
+        print_json({"profiles": summaries})
     else:
-        print_pages(
-            [summary_view(one, top, n, len(runs)) for n, one in enumerate(summaries, 1)],
-            markdown,
-        )
+        print_view(summaries_view(summaries, top), markdown)
     if not (runs or failed):
         complain(", ".join(paths), "there is no inference to summarise")
-    if failed or not runs:
+    unchecked = [report_unchecked(found.captures, found.gates) for found in summaries]
+    if not failed and any(gate.outcome == "failed" for found in summaries for gate in found.gates):
+        raise SystemExit(GATE_FAILED)
+    if failed or not runs or any(unchecked):
         raise SystemExit(1)

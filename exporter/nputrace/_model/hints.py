@@ -33,6 +33,7 @@ class FindingCode(StrEnum):
     SCALAR_BOUND = "scalar-bound"
     SLOW_FIRST = "slow-first"
     OUTLIERS = "outliers"
+    LATENCY_STEP = "latency-step"
 
 
 class SummaryRole(Enum):
@@ -67,6 +68,16 @@ class Counter(NamedTuple):
     unit: str
     #: A level, such as memory in use, holds from the op's end. Other values hold while it runs.
     is_level: bool = False
+
+
+class TraitAttributes(NamedTuple):
+    """Which attributes say how an op ran. A type and a shape may share one: "float[1, 3]"."""
+
+    input_shape: str | None = None
+    output_shape: str | None = None
+    data_type: str | None = None
+    kernel: str | None = None
+    device: str = "npu.device"
 
 
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)
@@ -115,6 +126,9 @@ class Hints:
     summary_has_findings: bool = False
     #: Whether a capture may give the length of every inference, but the ops of only some.
     partial_detail: bool = False
+    #: Whether a model always runs the same ops with the same shapes, so that others are another's.
+    fixed_graph: bool = False
+    traits: TraitAttributes = field(default_factory=TraitAttributes)
 
     #: Notes for a summary: of a capture without boundaries, with cores, or with a given op type.
     synthetic_note: str | None = None

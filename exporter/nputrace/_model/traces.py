@@ -112,6 +112,9 @@ class Trace:
     hints: Hints = DEFAULT_HINTS
     #: On a revision, the roots of all the traces that it replaces.
     replaces: tuple[Link, ...] = ()
+    #: Whether the model's name is the user's, and which of the root's attributes are.
+    is_named: bool = False
+    user_attributes: Pairs = ()
 
     @property
     def tier(self) -> Tier:

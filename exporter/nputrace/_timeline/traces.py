@@ -94,6 +94,8 @@ def traces(
             item.part,
             max_bytes=settings.max_trace_bytes,
             hints=hints[item.format],
+            is_named=bool(settings.model),
+            user_attributes=settings.attributes,
         )
         whole = whole if item.part else trace.link_to(0)
         yield trace

@@ -29,7 +29,7 @@ class Paragraph:
 class Row:
     name: str
     cells: Sequence[str]
-    #: What follows the name, and is never cut.
+    #: What follows the name, and is never cut. A tag may be a `Name`.
     tags: Sequence[str | None] = ()
     depth: int = 0
 

@@ -1,43 +1,110 @@
 """A comparison, for people."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
-from nputrace._analysis.diff import Change, Comparison, Side, Status, is_above
+from nputrace._analysis.causes import Difference
+from nputrace._analysis.diff import Change, Comparison, ModuleChange, Side, Status
+from nputrace._analysis.gates import GateResult, Outcome
 from nputrace._analysis.significance import CONFIDENCE
-from nputrace._analysis.units import Unit, count, percent
+from nputrace._analysis.units import Unit, count, counted, percent
 from nputrace._analysis.views.blocks import Block, Heading, Name, Paragraph, Row, Table, Words
-from nputrace._analysis.views.summary import captures_named, mark, marked_table, op_named
+from nputrace._analysis.views.parts import (
+    budget_words,
+    captures_named,
+    details_note,
+    largest,
+    mark,
+    marked_table,
+    op_named,
+    subject,
+    whose,
+)
+from nputrace._model.hints import FindingCode
+
+_MOST_NAMES = 3
+#: An op that differs in one of these is shown even beyond `top`.
+_ALWAYS_SHOWN = ("device", "fallback", "kernel")
+
+
+def diffs_view(
+    comparisons: Sequence[Comparison], top: int, paths: tuple[str, str] | None = None
+) -> Iterator[Block]:
+    """Of several, a line for each, and then in full the worst `top` that have something to say."""
+    if len(comparisons) == 1:
+        yield from diff_view(comparisons[0], top, paths)
+    elif comparisons:
+        ranked = sorted(comparisons, key=_badness, reverse=True)
+        rows = list(map(_line, ranked))
+        yield Table("Model and board, worst first", ["base", "new", "change"], rows)
+        shown = ranked if len(ranked) <= top else [c for c in ranked if _is_news(c)][:top]
+        yield from (block for comparison in shown for block in diff_view(comparison, top))
+        yield from details_note(len(ranked) - len(shown))
+
+
+def _badness(comparison: Comparison) -> tuple[bool, bool, bool, bool, float]:
+    fell_back = bool(comparison.lost_devices or comparison.new_fallbacks)
+    is_slower = comparison.status is Status.SLOWER
+    return comparison.regression, fell_back, is_slower, comparison.inconclusive, comparison.change
+
+
+def _is_news(comparison: Comparison) -> bool:
+    return any(_badness(comparison)[:-1]) or comparison.status is Status.FASTER
+
+
+def _line(comparison: Comparison) -> Row:
+    times_ns = comparison.base.typical_ns, comparison.new.typical_ns
+    cells = [*map(Unit.for_latency(max(times_ns)), times_ns), percent(comparison.change, True)]
+    tags = [
+        "regression" if comparison.regression else _verdict(comparison).lower(),
+        *(Name(f"lost {device}") for device in comparison.lost_devices),
+        "new fallback" if comparison.new_fallbacks and not comparison.lost_devices else None,
+    ]
+    return Row(subject(comparison.new), cells, tags)
 
 
 def diff_view(
-    comparison: Comparison,
-    top: int,
-    paths: tuple[str, str] | None = None,
-    fail_above: float | None = None,
+    comparison: Comparison, top: int, paths: tuple[str, str] | None = None
 ) -> Iterator[Block]:
     """Without `paths`, the sides are named by their captures."""
     base, new = comparison.base, comparison.new
     unit = Unit.for_latency(max(base.typical_ns, new.typical_ns))
     before, after = map(captures_named, zip(paths) if paths else (base.captures, new.captures))
-    yield Heading(["From ", *before, " to ", *after])
-    details = [_noise(comparison), *_gate(comparison, fail_above), *_findings(base, new)]
-    yield Paragraph([_verdict(comparison, unit)], [[line] for line in details], strong=True)
-    if comparison.interval:
+    yield Heading(["From ", *before, " to ", *after, *(() if paths else whose(new))])
+    if comparison.lost_devices:
+        lost = _listed(comparison.lost_devices)
+        yield Paragraph(
+            ["An accelerator is lost: nothing runs on ", *lost, " any more."], strong=True
+        )
+    times = f"from {unit(base.typical_ns)} to {unit(new.typical_ns)}"
+    headline = f"{_verdict(comparison)}: {times}, {percent(comparison.change, signed=True)}"
+    details = [[_noise(comparison)], *map(_gate, comparison.gates), *_findings(comparison)]
+    yield Paragraph([headline], details, strong=True)
+    if causes := list(_causes(comparison)):
+        yield Paragraph(["What is different"], causes, strong=True)
+    if base.latency and new.latency and comparison.interval:
         headers = ["inferences", "typical", "median", "p90", "p99"]
         yield Table("Latency", headers, [_latency("base", base, unit), _latency("new", new, unit)])
+    if comparison.modules:
+        yield _modules(comparison.modules, unit, top)
     tables = {"Levels": comparison.levels, "Op types": comparison.op_types, "Ops": comparison.ops}
     for title, changes in tables.items():
         if changes:
-            yield from _changes(title, changes, unit, top)
+            # Beside ops, the levels have only their own times, and are not meant to add up.
+            is_whole = changes is not comparison.levels or not comparison.op_types
+            total_ns = comparison.mean_change_ns if is_whole else None
+            yield from _changes(title, changes, total_ns, unit, top)
     if notes := list(_notes(comparison)):
         yield Paragraph(["Notes"], [[note] for note in notes], strong=True)
 
 
-def _verdict(comparison: Comparison, unit: Unit) -> str:
-    verdict = {Status.SLOWER: "Slower", Status.FASTER: "Faster"}.get(comparison.status)
-    verdict = verdict or ("Within noise" if comparison.interval else "No change")
-    before, after = (unit(side.typical_ns) for side in (comparison.base, comparison.new))
-    return f"{verdict}: from {before} to {after}, {percent(comparison.change, signed=True)}"
+def _verdict(comparison: Comparison) -> str:
+    if comparison.status is not Status.SAME:
+        return comparison.status.value.capitalize()
+    if comparison.inconclusive:
+        return "Inconclusive"
+    return "Within noise" if comparison.interval else "No change"
 
 
 def _noise(comparison: Comparison) -> str:
@@ -45,24 +112,81 @@ def _noise(comparison: Comparison) -> str:
         low, high = (percent(edge, signed=True) for edge in comparison.interval)
         return f"With {CONFIDENCE:.0%} confidence, the change is between {low} and {high}."
     sides = {"the base": comparison.base, "the new run": comparison.new}
-    lone = [name for name, side in sides.items() if not side.latency or side.latency.inferences < 2]
+    lone = [name for name, side in sides.items() if not _has_spread(side)]
     who = lone[0] if len(lone) == 1 else "each side"
     return f"There is only one figure for {who}, so noise cannot be told from a change."
 
 
-def _gate(comparison: Comparison, fail_above: float | None) -> Iterator[str]:
-    if comparison.regression:
-        yield f"This is a regression: the limit is +{fail_above:g}%."
-    elif is_above(comparison.change, fail_above):
-        yield f"It is above the limit of +{fail_above:g}%, but within noise. Run more inferences."
-    elif fail_above is not None:
-        yield f"It is within the limit of +{fail_above:g}%."
+def _has_spread(side: Side) -> bool:
+    stats = side.latency or side.printed
+    return bool(stats and (stats.inferences or 0) > 1 and stats.stdev_ns is not None)
 
 
-def _findings(base: Side, new: Side) -> Iterator[str]:
-    for label, here, there in (("Findings that are gone", base, new), ("New findings", new, base)):
-        if codes := [code for code in here.findings if code not in there.findings]:
-            yield f"{label}: {', '.join(codes)}."
+def _gate(gate: GateResult) -> Words:
+    if gate.gate == "budget":
+        return budget_words(gate)
+    if gate.gate == "fallback":
+        return {
+            Outcome.FAILED: ["This is a regression: no new fallback is allowed."],
+            Outcome.UNAVAILABLE: ["Fallback cannot be checked: the new run lists no ops."],
+        }.get(gate.outcome, ["There is no new fallback."])
+    limit = f"+{gate.limit * 100:g}%"
+    if gate.value is None:
+        return [f"The {gate.statistic} cannot be checked: a side lists no single inferences."]
+    tail = (
+        ""
+        if gate.statistic == "typical"
+        else f"The {gate.statistic} changed by {percent(gate.value, True)}. "
+    )
+    if gate.outcome is Outcome.FAILED:
+        return [f"{tail}This is a regression: the limit is {limit}."]
+    if gate.outcome is Outcome.PASSED:
+        return [f"{tail}It is within the limit of {limit}."]
+    needed = f"About {gate.inferences_needed:,} inferences a side would settle it."
+    return [f"{tail}It is inconclusive: both no change and the limit of {limit} fit. {needed}"]
+
+
+def _findings(comparison: Comparison) -> Iterator[Words]:
+    """A run that is wholly on the CPU has no fallback finding, and that is no good news."""
+    before, after = comparison.base.findings, comparison.new.findings
+    after_all = [*after, FindingCode.FALLBACK] if comparison.lost_devices else after
+    for label, here, there in (
+        ("Findings that are gone", before, after_all),
+        ("New findings", after, before),
+    ):
+        if codes := [code for code in here if code not in there]:
+            yield [f"{label}: {', '.join(codes)}."]
+
+
+def _causes(comparison: Comparison) -> Iterator[Words]:
+    if shapes := comparison.input:
+        size = "longer" if shapes.ratio > 1 else "shorter" if shapes.ratio < 1 else "another shape"
+        agrees = comparison.status is (Status.SLOWER if shapes.ratio > 1 else Status.FASTER)
+        cause = "The likely cause: the" if agrees and shapes.ratio != 1 else "The"
+        usual = [", from ", Name(shapes.before), " to ", Name(shapes.after)]
+        ratio = f", with {shapes.ratio:.3g} times the elements."
+        yield [f"{cause} input is {size}", *usual * (shapes.before != shapes.after), ratio]
+    if names := comparison.new_fallbacks:
+        yield ["New fallback: ", *_listed(names), "."]
+    differences = [d for change in comparison.ops or () for d in change.differences]
+    for name, ops in Counter(d.name for d in differences if d.name != "fallback").items():
+        [(commonest, times)] = Counter(d for d in differences if d.name == name).most_common(1)
+        lead = f"{counted(ops, 'op')} changed {name.replace('_', ' ')}"
+        yield [lead, ", " if times == ops else f", {times:,} of them ", *_from_to(commonest), "."]
+    for attribute in comparison.attributes:
+        yield [Name(attribute.name), " changed ", *_from_to(attribute), "."]
+
+
+def _from_to(difference: Difference) -> Words:
+    before, after = (
+        Name(v) if v is not None else "nothing" for v in (difference.before, difference.after)
+    )
+    return ["from ", before, " to ", after]
+
+
+def _listed(names: Sequence[str]) -> Words:
+    more = [f" and {len(names) - _MOST_NAMES:,} more"] * (len(names) > _MOST_NAMES)
+    return [word for name in names[:_MOST_NAMES] for word in (", ", Name(name))][1:] + more
 
 
 def _latency(name: str, side: Side, unit: Unit) -> Row:
@@ -72,33 +196,78 @@ def _latency(name: str, side: Side, unit: Unit) -> Row:
     return Row(name, [count(latency.inferences), *map(unit, times_ns)])
 
 
-def _changes(title: str, changes: list[Change], unit: Unit, top: int) -> Iterator[Block]:
-    is_tested = any(one.interval_ns for one in changes)
+def _modules(modules: list[ModuleChange], unit: Unit, top: int) -> Table:
+    """Changes inside a module may cancel out, so each ranks with the largest one inside it."""
+    sizes: dict[tuple[str, ...], int] = {}
+    for module in modules:
+        for depth in range(1, len(module.path) + 1):
+            sizes[module.path[:depth]] = max(
+                sizes.get(module.path[:depth], 0), abs(module.effect_ns)
+            )
+    rows = [
+        Row(
+            Name(m.path[-1]),
+            [unit(m.base_ns), unit(m.new_ns), unit(m.effect_ns, True)],
+            depth=len(m.path) - 1,
+        )
+        for m in largest(modules, top, lambda module: sizes[module.path])
+    ]
+    return Table("Modules", ["base", "new", "effect"], rows, len(modules) - len(rows))
+
+
+def _changes(
+    title: str, changes: list[Change], total_ns: int | None, unit: Unit, top: int
+) -> Iterator[Block]:
+    shown = changes[:top] + _beyond_top(changes[top:], top)
+    is_tested = any(change.interval_ns for change in changes)
     rows = []
-    for one in changes[:top]:
-        base = "-" if one.status is Status.APPEARED else unit(one.base_ns)
-        new = "-" if one.status is Status.VANISHED else unit(one.new_ns)
-        cells = [base, new, unit(one.effect_ns, signed=True)]
-        if one.interval_ns:
-            cells.append(unit((one.interval_ns[1] - one.interval_ns[0]) / 2))
-        tags = [one.place, _event(one), mark(one.timing)]
-        rows.append(Row(op_named(one.name, one.type), cells, tags))
-    yield marked_table(title, ["base", "new", "effect", *["±"] * is_tested], rows, len(changes))
-    if fusions := [_fusion(one) for one in changes[:top] if one.members]:
+    for change in shown:
+        base = "-" if change.status is Status.APPEARED else unit(change.base_ns)
+        new = "-" if change.status is Status.VANISHED else unit(change.new_ns)
+        cells = [base, new, unit(change.effect_ns, signed=True)]
+        if change.interval_ns:
+            cells.append(unit((change.interval_ns[1] - change.interval_ns[0]) / 2))
+        rows.append(
+            Row(op_named(change.name, change.type), cells, [*_tags(change), mark(change.timing)])
+        )
+    table = marked_table(title, ["base", "new", "effect", *["±"] * is_tested], rows, len(changes))
+    rest_ns = 0 if total_ns is None else total_ns - sum(change.effect_ns for change in shown)
+    if unit(abs(rest_ns), signed=True) != unit(0, signed=True):
+        rest = Row("everything else", ["", "", unit(rest_ns, signed=True), *[""] * is_tested])
+        table = replace(table, rows=[*table.rows, rest])
+    yield table
+    if fusions := [_fusion(change) for change in shown if change.members]:
         yield Paragraph(["Fused and split"], fusions, strong=True)
 
 
-def _event(change: Change) -> str | None:
+def _beyond_top(changes: list[Change], top: int) -> list[Change]:
+    """Those that run differently. When very many do, the list of causes has counted them."""
+    differing = [change for change in changes if change.differences]
+    if len(differing) <= top:
+        return differing
+    return [c for c in differing if any(d.name in _ALWAYS_SHOWN for d in c.differences)][:top]
+
+
+def _tags(change: Change) -> Iterable[str | None]:
     """The sign of the effect says slower or faster."""
+    yield change.place and Name(change.place)
     if change.status not in (Status.SLOWER, Status.FASTER, Status.SAME):
-        return change.status.value
-    if change.base_calls != change.new_calls:
-        return f"{count(change.base_calls)} to {count(change.new_calls)} calls"
-    return None
+        yield change.status.value
+        yield change.new_device and Name(f"on {change.new_device}")
+    elif change.base_calls != change.new_calls:
+        yield f"{count(change.base_calls)} to {count(change.new_calls)} calls"
+    for difference in change.differences:
+        if difference.name == "fallback":
+            yield "new fallback" if difference.after == "true" else "no longer fallback"
+        elif difference.name == "type":
+            yield Name(f"was {difference.before}")
+        else:
+            yield Name(f"{difference.before} to {difference.after}")
+    yield "uncertain" if change.uncertain else None
 
 
 def _fusion(change: Change) -> Words:
-    members = [piece for name in change.members for piece in (", ", Name(name))][1:]
+    members = [word for name in change.members for word in (", ", Name(name))][1:]
     return [Name(change.name), " was " if change.status is Status.FUSED else " is now ", *members]
 
 
@@ -109,8 +278,10 @@ def _notes(comparison: Comparison) -> Iterator[str]:
             yield f"{label}: {side.failed:,} of its inferences failed, and are left out."
         yield from (f"{label}: {note}" for note in side.notes if note not in other.notes)
     yield from (note for note in base.notes if note in new.notes)
+    if comparison.status is Status.SLOWER and comparison.interval and comparison.interval[0] < 0:
+        yield "A profiler's average is held against the limit as it stands, whatever its spread."
     if comparison.ops is None and comparison.op_types:
         yield "Ops are compared by type, since a side does not list them all."
     changes = [*comparison.levels, *comparison.op_types]
-    if comparison.interval and not all(one.interval_ns for one in changes):
+    if comparison.interval and not all(change.interval_ns for change in changes):
         yield "A side has only one figure for each row of the tables, so they may show noise."

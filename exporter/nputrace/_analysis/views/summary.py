@@ -1,58 +1,133 @@
 """A summary, for people."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from heapq import nlargest
 from operator import attrgetter
-from typing import TypeVar
 
 from nputrace._analysis.findings import Finding
+from nputrace._analysis.gates import Outcome
 from nputrace._analysis.stats import Kind
-from nputrace._analysis.summary import Breakdown, CoreTime, LevelTime, OpTime, Summary, TypeTime
+from nputrace._analysis.summary import Breakdown, OpTime, Summary, TypeTime
 from nputrace._analysis.units import Unit, count, counted, percent
 from nputrace._analysis.views.blocks import Block, Heading, Name, Paragraph, Row, Table, Words
+from nputrace._analysis.views.parts import (
+    budget_words,
+    captures_named,
+    details_note,
+    largest,
+    mark,
+    marked_table,
+    op_named,
+    subject,
+    whose,
+)
 from nputrace._model.records import Timing
 
 _MOST_WARM_UPS = 5
 
-_Place = TypeVar("_Place", LevelTime, CoreTime)
+
+def summaries_view(summaries: Sequence[Summary], top: int) -> Iterator[Block]:
+    """Of several, a line for each model and board, and then the worst `top` in full."""
+    groups: dict[object, list[Summary]] = {}
+    for number, summary in enumerate(sorted(summaries, key=_badness, reverse=True)):
+        is_series = summary.model and (summary.board or summary.run)
+        key = summary.format, summary.model, summary.board, summary.rank, summary.kind
+        groups.setdefault(key if is_series else number, []).append(summary)
+    if len(summaries) > 1:
+        headers = ["runs", "inferences", "latency", "failed"]
+        yield Table("Model and board, worst first", headers, list(map(_line, groups.values())))
+    shown = (
+        [group[0] for group in groups.values()]
+        if len(summaries) > top
+        else [s for group in groups.values() for s in group]
+    )
+    for number, summary in enumerate(shown[:top], 1):
+        yield from summary_view(summary, top, number, len(summaries))
+    yield from details_note(len(summaries) - len(shown[:top]))
+
+
+def _badness(summary: Summary) -> tuple[bool, bool, int]:
+    is_over = any(gate.outcome is Outcome.FAILED for gate in summary.gates)
+    return is_over, summary.failed > 0, summary.typical_ns or 0
+
+
+def _line(group: list[Summary]) -> Row:
+    """The latency and the findings are those of the worst run."""
+    worst, failed = group[0], sum(summary.failed for summary in group)
+    time_ns = worst.typical_ns
+    inferences = [
+        (s.printed.inferences if s.printed else s.inferences) if s.typical_ns else None
+        for s in group
+    ]
+    cells = [
+        count(len(group)),
+        count(sum(filter(None, inferences))) if any(inferences) else "-",
+        Unit.for_latency(time_ns)(time_ns) if time_ns else "-",
+        count(failed) if failed else "-",
+    ]
+    codes = dict.fromkeys(finding.code.value for finding in worst.findings)
+    over = "over budget" if _badness(worst)[0] else None
+    return Row(
+        subject(worst),
+        cells,
+        [
+            over,
+            *codes,
+            mark(worst.timing) if time_ns and worst.timing is not Timing.DERIVED else None,
+        ],
+    )
 
 
 def summary_view(summary: Summary, top: int, number: int = 1, out_of: int = 1) -> Iterator[Block]:
     breakdown = summary.breakdown
     unit = Unit.for_latency(breakdown.time_ns)
-    model = [", ", Name(summary.model)] if summary.model else []
     position = f"{number} of {out_of}, " if out_of > 1 else ""
-    yield Heading([position, *captures_named(summary.captures), f": {summary.format}", *model])
+    yield Heading(
+        [position, *captures_named(summary.captures), f": {summary.format}", *whose(summary)]
+    )
+    yield from (Paragraph(budget_words(gate), strong=True) for gate in summary.gates)
     if summary.latency and summary.inferences + summary.failed > 1:
         yield from _latency(summary, unit)
-    yield Paragraph([_basis(summary, unit)], [[note] for note in summary.notes])
-    tables = (*_places(breakdown, unit, top), *_work(breakdown, unit, top))
+    yield from _printed(summary, unit)
+    if len(summary.inputs) > 1:
+        inputs = largest(summary.inputs, top, attrgetter("inferences"))
+        rows = [Row(Name(i.shape), [count(i.inferences), unit(i.median_ns)]) for i in inputs]
+        yield Table(
+            "By input shape", ["inferences", "median"], rows, len(summary.inputs) - len(rows)
+        )
+    notes: list[Words] = [[note] for note in summary.notes]
+    yield Paragraph([_basis(summary, unit)], [*_conditions(summary), *notes])
+    tables = (*_places(breakdown, unit, top), *_work(summary, unit, top))
     yield from (table for table in tables if table.rows)
     yield Heading(["Findings"]) if summary.findings else Paragraph(["No findings."])
     yield from (_finding(finding, unit) for finding in summary.findings)
 
 
-def captures_named(captures: Sequence[str]) -> Words:
-    others = f" and {counted(len(captures) - 1, 'other capture')}" if len(captures) > 1 else ""
-    return [Name(captures[0]), others]
+def _conditions(summary: Summary) -> Iterator[Words]:
+    words: list[str] = []
+    if summary.devices:
+        words += ["On ", *[w for device in summary.devices for w in (", ", Name(device))][1:], ". "]
+    if len(summary.inputs) == 1:
+        words += ["Input shape ", Name(summary.inputs[0].shape), ". "]
+    if summary.setup_ns:
+        words += [f"Set-up before it: {Unit.for_latency(summary.setup_ns)(summary.setup_ns)}."]
+    if words:
+        yield [*words[:-1], words[-1].rstrip()]
 
 
-def mark(timing: Timing) -> str | None:
-    """A placed span's length is as measured, and no table shows a start."""
-    return None if timing in (Timing.MEASURED, Timing.PLACED) else timing.value
-
-
-def op_named(name: str, kind: str | None) -> Name:
-    says_it = all(word in name.lower() for word in (kind or "").lower().split())
-    return Name(name if says_it else f"{name}: {kind}")
-
-
-def marked_table(title: str, headers: Sequence[str], rows: list[Row], out_of: int) -> Table:
-    """A row's last tag is its mark. One that all rows have is said once, in the title."""
-    if len(marks := {row.tags[-1] for row in rows}) == 1 and (common := marks.pop()):
-        title, rows = f"{title} ({common})", [replace(row, tags=row.tags[:-1]) for row in rows]
-    return Table(title, headers, rows, out_of - len(rows))
+def _printed(summary: Summary, unit: Unit) -> Iterator[Table]:
+    if printed := summary.printed:
+        figures = {
+            "median": printed.median_ns,
+            "min": printed.min_ns,
+            "max": printed.max_ns,
+            "std. dev.": printed.stdev_ns,
+            "first": printed.first_ns,
+        }
+        cells = {name: unit(time_ns) for name, time_ns in figures.items() if time_ns is not None}
+        if cells:
+            name = f"of {printed.inferences:,}" if printed.inferences else "of all"
+            row = Row(name, [unit(printed.mean_ns), *cells.values()])
+            yield Table("Latency, as printed", ["mean", *cells], [row])
 
 
 def _latency(summary: Summary, unit: Unit) -> Iterator[Block]:
@@ -75,8 +150,8 @@ def _latency(summary: Summary, unit: Unit) -> Iterator[Block]:
 def _basis(summary: Summary, unit: Unit) -> str:
     breakdown = summary.breakdown
     inferences, time = breakdown.inferences, unit(breakdown.time_ns)
-    if summary.kind is Kind.TOTALS:
-        basis = f"In all: {time}"
+    if summary.is_total:
+        basis = f"The total of all runs: {time}"
     elif breakdown.timing is Timing.AVERAGED or summary.kind is Kind.AVERAGED:
         over = f" over {counted(inferences, 'inference')}" if inferences else ""
         basis = f"Averaged by the profiler{over}: {time}"
@@ -84,7 +159,7 @@ def _basis(summary: Summary, unit: Unit) -> str:
         basis = f"The mean of {counted(inferences, 'inference')}: {time}"
     else:
         basis = f"{'1 inference' if summary.kind is Kind.LISTED else 'The whole capture'}: {time}"
-    if not breakdown.unexplained_ns:
+    if not (breakdown.unexplained_ns and (breakdown.levels or breakdown.op_types)):
         return f"{basis}."
     share = percent(breakdown.unexplained_ns / breakdown.time_ns)
     return f"{basis}, of which nothing explains {unit(breakdown.unexplained_ns)} ({share})."
@@ -93,59 +168,74 @@ def _basis(summary: Summary, unit: Unit) -> str:
 def _places(breakdown: Breakdown, unit: Unit, top: int) -> Iterator[Table]:
     levels = [
         Row(
-            Name(one.path[-1]),
-            [unit(one.time_ns), percent(one.share), unit(one.own_ns) if one.own_ns else "-"],
-            [mark(one.timing)],
-            len(one.path) - 1,
+            Name(part.path[-1]),
+            [unit(part.time_ns), percent(part.share), unit(part.own_ns) if part.own_ns else "-"],
+            [mark(part.timing)],
+            len(part.path) - 1,
         )
-        for one in _longest(breakdown.levels, top)
+        for part in largest(breakdown.levels, top, attrgetter("time_ns"))
     ]
     yield marked_table("Levels", ["time", "share", "own"], levels, len(breakdown.levels))
     cores = [
-        Row(Name(one.name), [unit(one.time_ns), percent(one.share)], [mark(one.timing)])
-        for one in _longest(breakdown.cores, top)
+        Row(Name(part.name), [unit(part.time_ns), percent(part.share)], [mark(part.timing)])
+        for part in largest(breakdown.cores, top, attrgetter("time_ns"))
     ]
     yield marked_table("Cores", ["time", "of latency"], cores, len(breakdown.cores))
+    modules = [
+        Row(
+            Name(module.path[-1]),
+            [count(module.calls), unit(module.own_ns), percent(module.share)],
+            depth=len(module.path) - 1,
+        )
+        for module in largest(breakdown.modules, top, attrgetter("own_ns"))
+    ]
+    yield Table(
+        "Modules", ["calls", "time", "share"], modules, len(breakdown.modules) - len(modules)
+    )
 
 
-def _longest(places: list[_Place], top: int) -> list[_Place]:
-    """In their own order, which for levels is that of their tree."""
-    longest = set(nlargest(top, places, key=attrgetter("time_ns")))
-    return [one for one in places if one in longest]
-
-
-def _work(breakdown: Breakdown, unit: Unit, top: int) -> Iterator[Table]:
+def _work(summary: Summary, unit: Unit, top: int) -> Iterator[Table]:
     """A table that would only repeat the next is left out."""
+    breakdown = summary.breakdown
     types, ops, nodes = breakdown.op_types, breakdown.ops, breakdown.nodes
     headers = ["calls", "own", "share"]
 
-    def row(name: Name, one: TypeTime | OpTime, *tags: str | None) -> Row:
-        cells = [count(one.calls), unit(one.own_ns), percent(one.share)]
-        return Row(name, cells, [*tags, mark(one.timing)])
+    def row(name: Name, part: TypeTime | OpTime, *tags: str | None) -> Row:
+        cells = [count(part.calls), unit(part.own_ns), percent(part.share)]
+        return Row(name, cells, [*tags, mark(part.timing)])
 
-    if sorted(one.name for one in types) != sorted(one.type for one in ops):
-        rows = [row(Name(one.name), one) for one in types[:top]]
+    if sorted(part.name for part in types) != sorted(part.type for part in ops):
+        rows = [row(Name(part.name), part) for part in types[:top]]
         yield marked_table("Op types", headers, rows, len(types))
-    if {one.name for one in ops} != {one.name for one in nodes}:
+    if {part.name for part in ops} != {part.name for part in nodes}:
         rows = [
-            row(op_named(one.name, one.type), one, one.place, "fallback" if one.fallback else None)
-            for one in ops[:top]
+            row(op_named(part.name, part.type), part, *_op_tags(part, len(summary.devices) > 1))
+            for part in ops[:top]
         ]
         yield marked_table("Slowest ops", headers, rows, len(ops))
     rows = [
         Row(
-            Name(one.name),
+            Name(part.name),
             [
-                count(one.cycles),
-                percent(one.share),
-                _traffic(one.dram_read_bytes, one.dram_write_bytes),
-                _traffic(one.sram_read_bytes, one.sram_write_bytes),
+                count(part.cycles),
+                percent(part.share),
+                _traffic(part.dram_read_bytes, part.dram_write_bytes),
+                _traffic(part.sram_read_bytes, part.sram_write_bytes),
             ],
             [mark(Timing.ESTIMATED)],
         )
-        for one in nodes[:top]
+        for part in nodes[:top]
     ]
     yield marked_table("Nodes", ["cycles", "share", "DRAM bytes", "SRAM bytes"], rows, len(nodes))
+
+
+def _op_tags(op: OpTime, with_device: bool) -> list[str | None]:
+    traits = op.device if with_device else None, op.data_type, op.shape
+    return [
+        op.place and Name(op.place),
+        "fallback" if op.fallback else None,
+        *(Name(t) for t in traits if t),
+    ]
 
 
 def _traffic(read: int | None, written: int | None) -> str:
@@ -154,6 +244,6 @@ def _traffic(read: int | None, written: int | None) -> str:
 
 def _finding(finding: Finding, unit: Unit) -> Paragraph:
     cost = f"{unit(finding.time_ns)} ({percent(finding.share)})"
-    evidence = [[Name(one.name), f": {one.amount(unit)}"] for one in finding.evidence]
+    evidence = [[Name(part.name), f": {part.amount(unit)}"] for part in finding.evidence]
     details: list[Words] = [*evidence, [f"Next: {finding.next_step}"]]
     return Paragraph([f"{finding.code}, {cost}: {finding.headline}"], details, strong=True)

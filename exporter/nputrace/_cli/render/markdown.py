@@ -26,7 +26,8 @@ def _markdown(block: Block) -> Iterator[str]:
             yield _markdown_row([block.title, *block.headers])
             yield f"|---|{'--:|' * len(block.headers)}"
             for row in block.rows:
-                name = "&emsp;" * row.depth + _inline([row.name, row.suffix])
+                tags = ", ".join(_inline([tag]) for tag in row.tags if tag)
+                name = "&emsp;" * row.depth + _inline([row.name]) + f" ({tags})" * bool(tags)
                 yield _markdown_row([name, *map(_inline, zip(row.cells))])
             yield from ["", block.footnote] if block.more else ()
 

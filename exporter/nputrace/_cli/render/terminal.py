@@ -3,6 +3,7 @@
 import io
 import sys
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from rich import table as rich_table
 from rich.cells import cell_len, set_cell_size
@@ -14,6 +15,8 @@ from nputrace._model.diagnostics import printable
 
 _MAX_NAME_CHARS = 120
 _NARROWEST_NAME_CELLS = 12
+#: Rather than leave a name less room than this, its tags go on a line of their own.
+_ROOMY_NAME_CELLS = 60
 _GAP_CELLS = 2
 
 
@@ -36,7 +39,10 @@ def _text(block: Block, console: Console) -> Iterator[RenderableType]:
             for line in details:
                 yield from _wrapped(line, console, indent=2)
         case Table():
-            yield _text_table(block, console.width)
+            for line in console.render_lines(_text_table(block, console.width), pad=False):
+                text = Text.assemble(*((piece.text, piece.style or "") for piece in line))
+                text.rstrip()
+                yield text
             yield from _wrapped([block.footnote], console, "dim") if block.more else ()
 
 
@@ -55,9 +61,14 @@ def _text_table(table: Table, width: int) -> rich_table.Table:
     for header in table.headers:
         grid.add_column(header, justify="right", overflow="fold", no_wrap=room > 0)
     for row in table.rows:
-        indent, suffix = "  " * row.depth, row.suffix
-        cells = max(room - len(indent + suffix), _NARROWEST_NAME_CELLS)
-        grid.add_row(indent + _shortened(plain(row.name), cells) + suffix, *row.cells)
+        indent, name = "  " * row.depth, plain(row.name)
+        suffix = replace(row, tags=[tag and plain(tag) for tag in row.tags]).suffix
+        cells = max(room - len(indent), _NARROWEST_NAME_CELLS)
+        if cells - cell_len(suffix) >= min(cell_len(name), _ROOMY_NAME_CELLS):
+            name = _shortened(name, cells - cell_len(suffix)) + suffix
+        else:
+            name = _shortened(name, cells) + f"\n{indent} {suffix}" * bool(suffix)
+        grid.add_row(indent + name, *row.cells)
     return grid
 
 

@@ -1,8 +1,14 @@
 """What the analysis must know about Arm NN."""
 
-from nputrace._model.hints import COPY_OPS, Hints
+from nputrace._model.hints import COPY_OPS, Hints, TraitAttributes
 
 HINTS = Hints(
+    traits=TraitAttributes(
+        input_shape="npu.armnn.input_0.shape",
+        output_shape="npu.armnn.output_0.shape",
+        data_type="npu.armnn.input_0.data_type",
+        device="npu.armnn.backend",
+    ),
     advice={
         "fallback": "The preferred backend declined these layers, and Arm NN's warnings while it "
         "optimises the network say why. Change their data types or parameters to suit it."

@@ -1,6 +1,6 @@
 """What the analysis must know about Ascend."""
 
-from nputrace._model.hints import COPY_OPS, Counter, Hints, Units
+from nputrace._model.hints import COPY_OPS, Counter, Hints, TraitAttributes, Units
 
 
 def _ratios(units: str) -> tuple[str, ...]:
@@ -16,6 +16,11 @@ HINTS = Hints(
         Counter(r"npu\.ascend\..*utilization_percent", "%"),
         Counter(r"npu\.ascend\.memory_total_bytes", "bytes"),
         Counter(r"npu\.ascend\.memory_total_kb", "KB"),
+    ),
+    traits=TraitAttributes(
+        input_shape="npu.ascend.input_shapes",
+        output_shape="npu.ascend.output_shapes",
+        data_type="npu.ascend.input_data_types",
     ),
     advice={
         "fallback": "These ran on the AI CPU, often because the AI Core has no kernel for their "

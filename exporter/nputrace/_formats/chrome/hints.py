@@ -1,6 +1,6 @@
 """What the analysis must know about the frameworks that write Chrome traces."""
 
-from nputrace._model.hints import COPY_OPS, Counter, Hints
+from nputrace._model.hints import COPY_OPS, Counter, Hints, TraitAttributes
 from nputrace._model.records import Op, Tier
 
 
@@ -10,6 +10,7 @@ def _is_stream(op: Op) -> bool:
 
 HINTS = Hints(
     counters=(Counter(r"npu\.chrome\.memory_bandwidth_gb_s", "GB/s"),),
+    traits=TraitAttributes(input_shape="npu.chrome.input_dims", data_type="npu.chrome.input_type"),
     copy_ops=rf"(?:aten::)?(?:{COPY_OPS}|Copy_|TransData)(?: \(.*)?|Memcpy .*",
     communication_ops="(?:nccl|rccl|gloo:|c10d::|hcom).*",
     device_starts=True,

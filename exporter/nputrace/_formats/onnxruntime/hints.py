@@ -1,6 +1,6 @@
 """What the analysis must know about ONNX Runtime."""
 
-from nputrace._model.hints import COPY_OPS, Counter, Hints
+from nputrace._model.hints import COPY_OPS, Counter, Hints, TraitAttributes
 from nputrace._model.records import Op, Schedule
 
 
@@ -12,6 +12,11 @@ def _is_kernel(op: Op) -> bool:
 HINTS = Hints(
     counters=(
         Counter(r"npu\.onnxruntime\.mem_(?:bytes_in_use|arena_held)", "bytes", is_level=True),
+    ),
+    traits=TraitAttributes(
+        input_shape="npu.onnxruntime.input_type_shape",
+        output_shape="npu.onnxruntime.output_type_shape",
+        data_type="npu.onnxruntime.input_type_shape",
     ),
     advice={
         "fallback": "The execution provider did not take these nodes, and log_severity_level = 0 "

@@ -1,11 +1,17 @@
 """What the analysis must know about RKNN."""
 
-from nputrace._model.hints import Counter, Hints
+from nputrace._model.hints import Counter, Hints, TraitAttributes
 
 HINTS = Hints(
     counters=(
         Counter(r"npu\.rknn\.rw_kb", "KB"),
         Counter(r"npu\.rknn\.(?:mac_usage|core\d_workload)_percent", "%"),
+    ),
+    fixed_graph=True,
+    traits=TraitAttributes(
+        input_shape="npu.rknn.input_shape",
+        output_shape="npu.rknn.output_shape",
+        data_type="npu.rknn.data_type",
     ),
     advice={
         "fallback": "Look these ops up in Rockchip's operator support list for your chip, and "

@@ -1,8 +1,10 @@
 """What the analysis must know about xcore."""
 
-from nputrace._model.hints import COPY_OPS, Hints, SummaryRole
+from nputrace._model.hints import COPY_OPS, Hints, SummaryRole, TraitAttributes
 
 HINTS = Hints(
+    fixed_graph=True,
+    traits=TraitAttributes(kernel="npu.xcore.conv.kernel"),
     advice={
         "fallback": "These ran as reference kernels. Check that they are quantised to int8, and "
         "read the converter's warnings about them.",

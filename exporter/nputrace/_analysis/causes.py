@@ -1,0 +1,72 @@
+"""Why two runs differ, as far as their captures say. These classes are public, in the JSON."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from nputrace._analysis.stats import RunStats
+from nputrace._analysis.sums import Operator, Totals
+from nputrace._analysis.traits import Traits, elements, is_cpu
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    name: str
+    before: str | None
+    after: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class InputChange:
+    #: The most common shape on each side.
+    before: str
+    after: str
+    #: Of the mean number of elements.
+    ratio: float
+
+
+def op_differences(base: tuple[Operator, Traits], new: tuple[Operator, Traits]) -> list[Difference]:
+    """What only one of the captures records is no difference."""
+
+    def described(op: Operator, traits: Traits) -> dict[str, str | None]:
+        fallback = None if op.fallback is None else str(op.fallback).lower()
+        return {"fallback": fallback, "type": op.type, **traits._asdict()}
+
+    before, after = described(*base), described(*new)
+    names = ("device", "fallback", "type", "kernel", "data_type", "shape")
+    return [
+        Difference(name, before[name], after[name])
+        for name in names
+        if before[name] and after[name] and before[name] != after[name]
+    ]
+
+
+def lost_devices(base: Totals, new: Totals) -> list[str]:
+    """The accelerators that nothing runs on any more, unless another has taken their place."""
+    before, after = _accelerators(base), _accelerators(new)
+    if after - before or not (new.types or new.devices):
+        return []
+    # One kind of core may fall out of use while its device is as busy as ever.
+    return sorted((before - after) & base.devices if after else before)
+
+
+def _accelerators(totals: Totals) -> set[str]:
+    devices = {*totals.devices, *(traits.device for traits in totals.ops.traits)}
+    return {device for device in devices if device and not is_cpu(device)}
+
+
+def input_change(base: RunStats, new: RunStats) -> InputChange | None:
+    sides = [Counter(sample.input for sample in run.samples()) for run in (base, new)]
+    if any("" in side for side in sides):
+        return None
+    before, after = (sum(elements(s) * n for s, n in side.items()) / side.total() for side in sides)
+    usual = [side.most_common(1)[0][0] for side in sides]
+    ratio = after / before if before else 1.0
+    is_changed = usual[0] != usual[1] if all(len(s) == 1 for s in sides) else abs(ratio - 1) >= 0.05
+    return InputChange(usual[0], usual[1], ratio) if is_changed else None
+
+
+def attribute_differences(base: RunStats, new: RunStats) -> Iterable[Difference]:
+    for name in sorted(base.attributes.keys() | new.attributes.keys()):
+        if (before := base.attributes.get(name)) != (after := new.attributes.get(name)):
+            yield Difference(name, before, after)

@@ -1,0 +1,67 @@
+"""What the views of a summary and of a diff share."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from heapq import nlargest
+from typing import TypeVar
+
+from nputrace._analysis.diff import Side
+from nputrace._analysis.gates import GateResult, Outcome
+from nputrace._analysis.summary import Summary
+from nputrace._analysis.units import Unit, counted
+from nputrace._analysis.views.blocks import Name, Paragraph, Row, Table, Words
+from nputrace._model.records import Timing
+
+_T = TypeVar("_T")
+
+
+def captures_named(captures: Sequence[str]) -> Words:
+    others = f" and {counted(len(captures) - 1, 'other capture')}" if len(captures) > 1 else ""
+    return [Name(captures[0]), others]
+
+
+def whose(run: Summary | Side) -> Words:
+    names = {", ": run.model, " on ": run.board, ", run ": run.run, " at ": run.rank}
+    return [word for lead, name in names.items() if name for word in (lead, Name(name))]
+
+
+def subject(run: Summary | Side) -> Name:
+    """For a line of an overview. Where the names may not tell it from others, its path does."""
+    path = None if run.model and (run.board or run.run) else run.captures[0]
+    return Name(", ".join(filter(None, (run.model, run.board, run.rank, path))))
+
+
+def details_note(hidden: int) -> Iterator[Paragraph]:
+    if hidden:
+        yield Paragraph([f"{hidden:,} more are not shown in full. Raise --top, or name a capture."])
+
+
+def budget_words(gate: GateResult) -> Words:
+    unit = Unit.for_latency(gate.limit)
+    if gate.value is None:
+        return [f"The budget cannot be checked: there is no {gate.statistic} latency."]
+    verdict = "Over budget" if gate.outcome is Outcome.FAILED else "Within budget"
+    figures = f"is {unit(gate.value)}, and the budget {unit(gate.limit)}"
+    return [f"{verdict}: the {gate.statistic} latency {figures}."]
+
+
+def largest(rows: Sequence[_T], top: int, size: Callable[[_T], float]) -> list[_T]:
+    """In their own order, which may be that of a tree."""
+    return [rows[n] for n in sorted(nlargest(top, range(len(rows)), key=lambda n: size(rows[n])))]
+
+
+def mark(timing: Timing) -> str | None:
+    """A placed span's length is as measured, and no table shows a start."""
+    return None if timing in (Timing.MEASURED, Timing.PLACED) else timing.value
+
+
+def op_named(name: str, op_type: str | None) -> Name:
+    says_it = all(word in name.lower() for word in (op_type or "").lower().split())
+    return Name(name if says_it else f"{name}: {op_type}")
+
+
+def marked_table(title: str, headers: Sequence[str], rows: list[Row], out_of: int) -> Table:
+    """A row's last tag is its mark. One that all rows have is said once, in the title."""
+    if len(marks := {row.tags[-1] for row in rows}) == 1 and (common := marks.pop()):
+        title, rows = f"{title} ({common})", [replace(row, tags=row.tags[:-1]) for row in rows]
+    return Table(title, headers, rows, out_of - len(rows))
