@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.litert import REGULAR, ROWS, banner, block, log, table
+from tests.support.litert import REGULAR, ROWS, banner, block, latency, log, table, whole_table
 
 OUTLINE = """inference: inference (averaged) 0+4100
   op: QUANTIZE (averaged) 0+40
@@ -120,7 +120,8 @@ def test_litert_2_gives_totals_and_says_so(read):
     text = banner("Run Order") + table(rows, start=True) + banner("Delegate Statistics")
     result = read(text.replace("\t", " ") + "Timings (microseconds): count=2 curr=1600\n")
     [root] = result.roots
-    assert (root.duration, root["npu.litert.total_of_runs"]) == (1_600_000, True)
+    assert root["npu.total"] is root["npu.litert.total_of_runs"] is True
+    assert root.duration == 1_600_000
     assert ("npu.inference.count" in root.attributes, result.codes) == (False, ["missing-detail"])
     assert [op["npu.op.type"] for op in root.children] == ["Sigmoid (NC)", "LRN"]
 
@@ -136,3 +137,100 @@ def test_a_damaged_row_swapped_columns_and_the_protobuf_mode(read):
     assert read(block(csv=True).replace("first, avg ms", "avg ms, first")).codes == ["damaged"]
     assert read(block().replace("3.500", "3.5x0")).codes == ["damaged"]
     assert read(b"\x12\x30\x0a\x0fAllocateTensors\x00").codes == ["unsupported"]
+
+
+SPREAD = ("min", "max", "stddev", "first")
+LITERT_2 = "Inference (avg):       5.50 ms (180 runs)\nInference (min):       5.47 ms\n"
+BY_TYPE = (
+    "[Node type]\t[count]\t[avg ms]\t[avg %]\t[cdf %]\t[mem KB]\t[times called]\n"
+    "CONV_2D\t4\t{}\t75.000%\t75.000%\t0.000\t4\nADD\t1\t1.000\t25.000%\t100.000%\t0.000\t1\n"
+)
+
+
+def spread(span):
+    return [span.attributes.get(f"npu.duration.{name}_ns") for name in SPREAD]
+
+
+def test_a_latency_alone_is_one_inference_with_its_spread(read):
+    result = read(f"Graph: [a.tflite]\n{latency()}Graph: [b.tflite]\n{latency(5700)}")
+    assert [(r["npu.model"], r.duration, r.children) for r in result.roots] == [
+        ("a", 5_500_000, []),
+        ("b", 5_700_000, []),
+    ]
+    assert (result.roots[0]["npu.inference.count"], result.codes) == (180, [])
+    assert spread(result.roots[0]) == [5_470_000, 5_960_000, 7000, 5_600_000]
+
+
+@pytest.mark.parametrize("text", [LITERT_2, latency() + LITERT_2, LITERT_2 + latency()])
+def test_litert_2_may_print_its_latency_twice(read, text):
+    [root] = read(text).roots
+    assert (root.duration, root["npu.inference.count"], spread(root)[0]) == (
+        5_500_000,
+        180,
+        5_470_000,
+    )
+
+
+def test_an_old_latency_has_no_count(read):
+    [root] = read("Average inference timings in us: Warmup: 9, Init: 8, no stats: 797.5\n").roots
+    assert (root.duration, "npu.inference.count" in root.attributes) == (797_500, False)
+
+
+def test_a_log_with_its_op_profile_gives_one_inference(read):
+    [root] = read(
+        log().replace("Profiling Info for B", latency() + "Profiling Info for B")
+    ).inferences
+    assert (root.outline(), root["npu.litert.inference_avg_us"]) == (OUTLINE, 5500)
+    assert (spread(root), spread(root.children[0])[-1]) == ([7000, 99_999_000, 3000, 9000], 80_000)
+    assert read("Enable op profiling: [1]\n" + latency()).codes == ["cut-short"]
+
+
+@pytest.mark.parametrize("title", ["", banner("Run Order")])
+@pytest.mark.parametrize("csv", [False, True])
+@pytest.mark.parametrize("save", [str, str.rstrip])
+def test_a_pasted_table_that_reaches_100_percent_is_whole(read, title, csv, save):
+    result = read(save(title + whole_table(csv=csv)))
+    [root] = result.roots
+    assert (root.duration, len(root.children), root.error, result.codes) == (4_040_000, 3, "", [])
+    assert "npu.inference.count" not in root.attributes
+
+
+def test_without_banners_a_ranking_is_told_from_another_run(read):
+    ranking, other = whole_table(keep=slice(1, 2)), whole_table([("ADD", 1, 1, "[a]:0")])
+    result = read(whole_table() + ranking + other)
+    assert ([root.duration for root in result.roots], result.codes) == ([4_040_000, 1_000_000], [])
+
+
+def test_rows_that_were_left_out_of_a_paste_are_noticed(read):
+    result = read(whole_table(keep=slice(None, None, 2)))
+    assert (bool(result.roots[0].error), result.codes) == (True, ["inconsistent"])
+
+
+def test_another_table_stands_in_for_a_missing_run_order(read):
+    slowest = banner("Top by Computation Time") + whole_table(keep=slice(1, 2))
+    result = read(slowest + "Timings (microseconds): count=5 curr=4040(all same)\n")
+    assert (result.roots[0].duration, len(result.roots[0].children), result.codes) == (
+        4_040_000,
+        1,
+        [],
+    )
+    assert read(slowest).roots[0].error
+    [root] = read(slowest + banner("Summary by node type") + BY_TYPE.format("3.000")).roots
+    assert [op.duration for op in root.children] == [3_000_000, 1_000_000]
+    [totals] = read(BY_TYPE.format("0.750")).roots
+    assert (totals.duration, totals["npu.total"]) == (4_000_000, True)
+
+
+def test_the_gpus_types_have_no_node_ids(read):
+    kernels = ["convolution_2d 1 -> relu 2", "winograd_4x4_to_36 7"]
+    [root] = read(block([(k, 1, 1, f"Delegate/{k}:{n}") for n, k in enumerate(kernels)])).roots
+    assert [(op["npu.op.type"], op.attributes.get("npu.op.fused")) for op in root.children] == [
+        ("convolution_2d", ["convolution_2d", "relu"]),
+        ("winograd_4x4_to_36", None),
+    ]
+
+
+def test_tensorflows_own_benchmark_is_named(read):
+    prefix = "2026-01-02 10:11:12.624324: I tensorflow/core/util/stat_summarizer.cc:85] "
+    [error] = read("".join(prefix + line for line in block().splitlines(True))).diagnostics
+    assert (error.code, "TensorFlow's own" in error.cause) == ("unsupported", True)

@@ -2,7 +2,16 @@ import os
 
 import pytest
 
-from tests.support.openvino import NODES, SUMMARY, as_json, csv, scaled
+from tests.support.openvino import (
+    LATENCY,
+    NODES,
+    PC_LAYOUTS,
+    SUMMARY,
+    as_json,
+    csv,
+    printed,
+    scaled,
+)
 
 OUTLINE = """inference: inference (averaged) 0+1262
   op: Convolution (averaged) 0+1250
@@ -25,6 +34,8 @@ REPORT = "benchmark_detailed_counters_report.csv"
         csv().replace("0.", "0,").replace("1.", "1,"),
         SORTED,
         "\n".join(csv().splitlines()[n] for n in (0, 5, 2, 4, 1, 3)) + "\n",
+        *(printed(layout=layout) + LATENCY for layout in PC_LAYOUTS),
+        printed().partition("\n")[2],
         as_json(),
         as_json(average=True, number=float),
     ],
@@ -35,7 +46,7 @@ def test_every_layout(read, text):
     assert result.roots[0].children[0]["npu.op.name"] == NODES[1][0]
 
 
-@pytest.mark.parametrize("write", [csv, as_json])
+@pytest.mark.parametrize("write", [csv, as_json, printed])
 def test_the_requests_that_ran_are_averaged(read, write):
     [root] = read(write(scaled(0.5), scaled(1.5), scaled(0))).roots
     assert (root.outline(), root["npu.openvino.tables"]) == (OUTLINE, 2)
@@ -78,7 +89,60 @@ def test_the_summary_of_the_same_run_names_the_model_and_the_device(read, tmp_pa
         (csv(scaled(0)), "no-inference"),
         (csv().replace("1.250", "1250"), "inconsistent"),
         (csv().replace("0.012;", "0.0x2;"), "damaged"),
+        (printed().replace("0.012", "0.0x2", 1), "damaged"),
+        (printed().partition("Total")[0], "cut-short"),
+        (LATENCY.partition("Max")[0], "cut-short"),
     ],
 )
 def test_doubtful_figures_are_reported(read, text, code):
     assert read(text).codes[0] == code
+
+
+def test_a_latency_alone_is_one_inference_with_its_spread(read):
+    result = read("[ INFO ] First inference took 6.34 ms\n" + LATENCY)
+    [root] = result.roots
+    assert (root.duration, root.children, root["npu.device"], result.codes) == (
+        1_550_000,
+        [],
+        "NPU",
+        [],
+    )
+    spread = [root[f"npu.duration.{name}_ns"] for name in ("min", "median", "max", "first")]
+    assert (spread, root["npu.inference.count"]) == (
+        [980_500, 1_520_000, 2_100_000, 6_340_000],
+        400,
+    )
+
+
+def test_old_releases_and_a_report_without_counters_have_only_a_median(read):
+    old = "Count:      120 iterations\nLatency:    3.41 ms\nThroughput: 290.1 FPS\n"
+    for text in (old, SUMMARY.replace("detailed_counters", "no_counters")):
+        [root] = read(text).roots
+        assert root.duration == root["npu.duration.median_ns"] == 3_410_000
+    assert read(old.partition("\n")[2]).codes == ["unknown-format"]
+
+
+def test_each_run_of_a_log_is_one_inference_and_keeps_its_latency(read):
+    first, second, third = read(printed() + LATENCY + LATENCY + printed(scaled(2))).roots
+    assert (first.outline(), first["npu.openvino.latency_ms"]) == (OUTLINE, 1.52)
+    assert (second.duration, third.duration) == (1_550_000, 2_524_000)
+
+
+def test_heteros_partitions_are_subgraphs(read):
+    nodes = [(f"subgraph{n // 2}: {name}", *rest) for n, (name, *rest) in enumerate(NODES)]
+    [root] = read(printed(nodes, layout="2021")).roots
+    assert [(s.tier, s["npu.subgraph.id"], s.duration) for s in root.children] == [
+        ("subgraph", 0, 1_250_000),
+        ("subgraph", 1, 12_000),
+    ]
+    assert root.one("Softmax")["npu.op.name"] == "y"
+
+
+def test_two_tables_pasted_without_their_totals_are_not_added_up(read):
+    def rows(nodes):
+        return "".join(printed(nodes).splitlines(True)[1:-2])
+
+    on_gpu = [("reorder", "EXECUTED", "Reorder", 1), *NODES]
+    result = read(f"{rows(NODES)}And on the GPU, the realTime is longer:\n{rows(on_gpu)}")
+    assert [root.duration for root in result.roots] == [1_262_000, 2_262_000]
+    assert result.codes == ["cut-short"]

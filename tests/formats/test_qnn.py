@@ -1,6 +1,16 @@
 import pytest
 
-from tests.support.qnn import COLUMNS, qhas, runtime_csv, runtime_rows, viewer_csv, viewer_text
+from tests.support.qnn import (
+    COLUMNS,
+    listed_text,
+    op_trace,
+    qhas,
+    run_trace,
+    runtime_csv,
+    runtime_rows,
+    viewer_csv,
+    viewer_text,
+)
 
 OUTLINE = """inference: inference 0+2000
   level: RPC (execute) time (~start) 0+1800
@@ -113,3 +123,121 @@ def test_the_raw_log_is_answered_with_the_command(read):
     assert (fault.code, "qnn-profile-viewer" in fault.remedy) == ("not-exported", True)
     read(runtime_csv(), "run.csv")
     assert read(bytes(range(256)), "run_qnn.log").codes == ["companion"]
+
+
+def test_the_raw_log_is_known_by_its_labels_under_any_name(read):
+    assert read(b"\x08b\0\0\x10\0\0\0QNN (execute) time\0", "dev.log").codes == ["not-exported"]
+
+
+def test_the_summarys_cycles_cover_the_graph_and_not_the_power_on(read):
+    [root] = read(qhas(graph_execute_us=120)).roots
+    assert root.outline().splitlines() == [
+        "inference: inference 0+800",
+        "  level: Graph Execute (~start) 0+120",
+        "    op: Conv2d (estimated) 0+90",
+        "    op: ElementWiseAdd (estimated) 90+30",
+        "    core: HMX (estimated) 0+120",
+        "    core: HVX (estimated) 30+60",
+    ]
+    assert root.one("HMX")["npu.busy_ns"] == 100_000
+
+
+@pytest.mark.parametrize("indent", ["", "    "])
+def test_the_text_may_list_each_inference(read, indent):
+    result = read(listed_text(indent=indent))
+    assert (result.outlines(), result.codes) == (["setup: init 0+9000", OUTLINE, OUTLINE], [])
+    assert [root["npu.inference.id"] for root in result.inferences] == ["1", "2"]
+
+
+def test_text_that_was_pasted_without_its_titles(read):
+    assert read(listed_text().partition("Execute Stat 1")[2]).outlines() == [OUTLINE] * 2
+    result = read(viewer_text().partition("(detector):")[2])
+    assert ([(r.duration, r["npu.timing"]) for r in result.roots], result.codes) == (
+        [(2_100_000, "averaged")],
+        [],
+    )
+
+
+def test_the_average_has_the_minimum_of_its_own_graph(read):
+    other = "Graph 1 (head):\n    NetRun:  7 us\nExecute Stats (Overall)"
+    [root] = read(viewer_text().replace("Execute Stats (Overall)", other)).inferences
+    assert (root["npu.duration.min_ns"], "npu.inference.count" in root.attributes) == (
+        2_050_000,
+        False,
+    )
+
+
+LINTING_CSV = (
+    "1,EXECUTE,100,CYCLES,BACKEND,SUB-SUB-EVENT,Wait (Scheduler) time\n"
+    '1,EXECUTE,"",CYCLES,BACKEND,SUB-SUB-SUB-EVENT,add:OpId_9 \n'
+    '1,EXECUTE,"HVX, DMA",CYCLES,BACKEND,SUB-SUB-EVENT,Resources\n'
+)
+LINTING_TEXT = "  Wait (Scheduler) time: 100  cycles\n    add:OpId_9\n  Resources: HVX, DMA\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [(viewer_csv(1), LINTING_CSV), (viewer_text(), LINTING_TEXT)],
+    ids=["csv", "text"],
+)
+def test_the_linting_level_adds_attributes_to_each_op(read, text, rows):
+    text = "".join(line + rows * ("OpId_17" in line) for line in text.splitlines(True))
+    result = read(text.replace("(execute) time (cycles)", "(critical path execute) time (cycles)"))
+    conv = result.inferences[0].one("Conv")
+    names = ("wait_scheduler_time_cycles", "overlapped_ops", "resources")
+    assert [conv[f"npu.qnn.{name}"] for name in names] == [100, "add:OpId_9", "HVX, DMA"]
+    assert (conv.duration, result.codes) == (300_000, [])
+    assert "npu.qnn.resources" not in result.inferences[0].one("Input").attributes
+
+
+def test_generated_parts_are_left_out_of_span_names(read):
+    ops = [("/a/Conv_token_12:OpId_4", 1), ("_MatMul_3:OpId_5", 1), ("OpId_17", 1)]
+    spans = [span for span in read(runtime_rows(ops=ops)).roots[0].walk() if span.tier == "op"]
+    assert [(op.name.split()[0], op["npu.qnn.op_id"]) for op in spans] == [
+        ("Conv", 4),
+        ("MatMul", 5),
+        ("OpId", 17),
+    ]
+
+
+def test_the_run_trace_counts_ticks(read):
+    result = read(run_trace())
+    first, second = result.roots
+    assert (second.start - first.start, first["npu.model"], result.codes) == (
+        50_000_000,
+        "detector",
+        [],
+    )
+    assert second.outline().splitlines() == [
+        "inference: inference 0+500",
+        "  level: Resource Power On 35+350",
+        "  level: Graph Execute 395+100",
+    ]
+
+
+def test_the_op_trace_counts_cycles_at_the_clock_of_the_run_trace_beside_it(read):
+    alone = read(op_trace(), "trace.json")
+    assert (alone.roots[0].duration, alone.codes) == (115_200, ["assumed-clock"])
+    assert read(op_trace(), "trace.json", clock_mhz=500).roots[0].duration == 230_400
+    read(run_trace(), "trace_runtrace.json")
+    result = read(op_trace(), "trace.json")
+    [root] = result.roots
+    assert (root["npu.format"], root["npu.clock_mhz"], result.codes) == ("qnn", 1920, [])
+    assert root.outline().splitlines() == [
+        "inference: inference (estimated) 0+60",
+        "  core: HMX (derived) 0+52",
+        "    op: InputSlice (estimated) 0+1",
+        "    op: ConvLayer_s1.opt (estimated) 2+50",
+        "  core: HVX (derived) 50+10",
+        "    op: ForceFormat_Flat (estimated) 50+10",
+    ]
+    assert (root.one("HMX")["npu.busy_ns"], root.one("ConvLayer_s1.opt")["npu.op.type"]) == (
+        51_000,
+        "Conv2d",
+    )
+
+
+@pytest.mark.parametrize("text", [run_trace(), op_trace(), listed_text()])
+def test_the_last_inference_of_a_cut_file_has_error_status(read, text):
+    result = read(text[:-150], clock_mhz=1000)
+    assert (bool(result.roots[-1].error), result.codes) == (True, ["cut-short"])

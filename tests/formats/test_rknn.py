@@ -1,7 +1,15 @@
 import pytest
 
 from tests.support import neuron
-from tests.support.rknn import FREQUENCIES, LAYERS, csv, first_generation, table, table_of_1x
+from tests.support.rknn import (
+    FREQUENCIES,
+    LAYERS,
+    csv,
+    first_generation,
+    ranking,
+    table,
+    table_of_1x,
+)
 
 OUTLINE = """inference: inference 0+2400
   subgraph: CPU (derived) 0+5
@@ -92,3 +100,40 @@ def test_a_lost_row_leaves_the_printed_total(read):
 def test_a_table_that_stops_early_has_error_status(read, layout):
     result = read(layout().partition("00")[0] if layout is csv else layout().partition("Add")[0])
     assert (bool(result.roots[0].error), result.codes) == (True, ["cut-short"])
+
+
+TOTAL = "Total Operator Elapsed Per Frame Time(us): 9000\n"
+
+
+@pytest.mark.parametrize("total", ["", TOTAL])
+@pytest.mark.parametrize("release", [1, 2])
+def test_a_ranking_without_its_layer_table_is_a_frame(read, total, release):
+    result = read((total + ranking(release)) * 2)
+    assert ([root.duration for root in result.roots], result.codes) == ([9_000_000] * 2, [])
+    names = ("npu.op.type", "npu.op.fallback", "npu.calls")
+    assert [(op.duration, *map(op.attributes.get, names)) for op in result.roots[0].children] == [
+        (6_000_000, "ConvRelu", False, 12),
+        (2_000_000, "Transpose", True, None),
+        (950_000, "Transpose", False, None),
+        (50_000, "InputOperator", None, 1),
+    ]
+
+
+def test_a_ranking_after_its_layer_table_adds_nothing(read):
+    assert read((table_of_1x() + ranking(1)) * 2).outlines() == [OUTLINE] * 2
+
+
+def test_pasted_totals(read):
+    assert [root.duration for root in read(TOTAL * 2).roots] == [9_000_000] * 2
+    assert read("Total Time(us): 17000\nFPS: 58.82\n").roots[0].duration == 17_000_000
+    assert read("Total Time(us): 17000\nFPS: 30.00\n").codes == ["unknown-format"]
+
+
+def test_a_cut_or_damaged_ranking(read):
+    assert read(ranking().partition("Input")[0]).roots[0].error
+    assert read(ranking().replace("  950  ", "  9#0  ")).codes == ["damaged"]
+
+
+def test_rows_pasted_without_their_header(read):
+    result = read("".join(table().splitlines(True)[5:]))
+    assert (result.outlines(), result.codes) == ([OUTLINE], [])

@@ -40,6 +40,11 @@ LOGS = {
     "rknn first generation": rknn.first_generation(),
     "qnn text": qnn.viewer_text(),
     "tensorrt printed": tensorrt.printed(),
+    "tensorrt latency": tensorrt.summary() + tensorrt.summary(7),
+    "litert latency": litert.latency(),
+    "rknn ranking": rknn.ranking(),
+    "qnn listed": qnn.listed_text(),
+    "openvino printed": openvino.printed() + openvino.LATENCY,
 }
 SAMPLES = {
     **LOGS,
@@ -59,6 +64,8 @@ SAMPLES = {
     "qnn": qnn.runtime_csv(),
     "qnn viewer": qnn.viewer_csv(),
     "qnn summary": qnn.qhas(),
+    "qnn run trace": qnn.run_trace(),
+    "qnn op trace": qnn.op_trace(),
     "tensorrt": tensorrt.profile(),
     "tensorrt times": tensorrt.times(),
     "openvino": openvino.csv(openvino.NODES, openvino.scaled(2)),

@@ -1,6 +1,15 @@
 import pytest
 
-from tests.support.tensorrt import ON_DLA, printed, profile, times
+from tests.support.tensorrt import (
+    LAYERS,
+    ON_DLA,
+    logged,
+    printed,
+    profile,
+    summary,
+    times,
+    true_table,
+)
 
 OUTLINE = """inference: inference (averaged) 0+1762.5
   op: Reformat (averaged) 0+12.5
@@ -62,3 +71,73 @@ def test_a_cut_profile_has_error_status(read, text):
 
 def test_a_lost_line_is_noticed(read):
     assert read(printed().replace("0.2500", "0.2?00", 1)).codes == ["damaged", "inconsistent"]
+
+
+@pytest.mark.parametrize(("release", "stages_us"), [(10, [600, 7100, 300]), (7, [7100])])
+def test_a_performance_summary_alone_is_one_inference(read, release, stages_us):
+    result = read(summary(release) * 2)
+    root, _ = result.roots
+    assert (root.duration, root["npu.model"], result.codes) == (8_000_000, "detector", [])
+    assert [stage.duration // 1000 for stage in root.children] == stages_us
+    names = ("inference.count", "duration.min_ns", "duration.max_ns", "duration.median_ns")
+    assert [root[f"npu.{name}"] for name in names] == [420, 7_800_000, 8_600_000, 7_900_000]
+
+
+def test_a_script_may_put_its_prefix_before_trtexecs(read):
+    assert read(summary().replace("[11/", "[INFO] [11/")).roots[0].duration == 8_000_000
+
+
+def test_a_compute_time_alone_is_not_passed_off_as_the_latency(read):
+    assert read(summary().splitlines(True)[-2]).codes == ["missing-detail"]
+
+
+def test_a_log_with_its_table_gives_one_inference(read):
+    [root] = read(summary() + printed()).roots
+    assert (root.outline(), root["npu.tensorrt.latency_mean_ms"]) == (OUTLINE, 8)
+    announced = summary().replace("fp16\n", "fp16\n" + logged("Profile: Enabled"))
+    assert (read(announced).codes, read(announced + printed()).codes) == (["cut-short"], [])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        logged(*true_table(LAYERS)),
+        "\n".join(true_table(LAYERS)),
+        "".join(profile().splitlines(True)[2:-1]),
+    ],
+    ids=["logged", "bare", "json"],
+)
+def test_pasted_layers_have_an_unknown_count(read, text):
+    result = read(text)
+    assert (result.outlines(), result.codes) == ([OUTLINE], [])
+    assert "npu.inference.count" not in result.roots[0].attributes
+
+
+@pytest.mark.parametrize("back", range(1, 30))
+def test_a_terminal_may_wrap_a_row_anywhere(read, back):
+    header, first, *rows = logged(*true_table(LAYERS)).splitlines()
+    result = read("\n".join([header, first[:-back], first[-back:], *rows, ""]))
+    assert (result.outlines(), result.codes) == ([OUTLINE], [])
+
+
+def test_a_wrapped_header_and_total_keep_the_count(read):
+    table = logged("=== Profile (40 iterations ) ===", *true_table(LAYERS))
+    result = read(table.replace("Time %", "Time\n%").replace("100.0", "100.\n0"))
+    assert (result.outlines(), result.codes) == ([OUTLINE], [])
+    assert result.roots[0]["npu.inference.count"] == 40
+
+
+@pytest.mark.parametrize(
+    ("name", "title"),
+    [
+        ("/a/Conv + PWN(PWN(/a/act/Sigmoid), /a/act/Mul_1)", "Conv + Sigmoid + Mul"),
+        ("head.bias_clone_1 + onnx::MatMul_71 + /head/MatMul", "MatMul"),
+        ("Conv_1 + Relu_2 || Conv_3 + Relu_4", "Conv + Relu"),
+        ("__myl_MulAdd_myl2_3", "MulAdd"),
+        ("[trainStation2]", "trainStation"),
+        ("/neck/Resize_output_0 copy", "copy"),
+    ],
+)
+def test_a_layer_is_named_for_its_ops(read, name, title):
+    [op] = read(profile([(name, 1)])).roots[0].children
+    assert (op.name, op["npu.op.name"]) == (f"{title} (averaged)", name)

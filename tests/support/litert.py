@@ -47,3 +47,23 @@ def log(rows=ROWS, mean_us=4100, **layout):
         "STARTING!\nGraph: [models/detector.tflite]\nProfiling Info for Benchmark Initialization:\n"
         f"{block(SETUP, runs=1, **layout)}{REGULAR}{block(rows, mean_us, **layout)}"
     )
+
+
+def latency(mean_us=5500):
+    """What benchmark_model prints before any op profile."""
+    return (
+        "count=90 first=5600 curr=5500 min=5480 max=5600 avg=5510 std=9\n"
+        f"count=180 first=5510 curr=5495 min=5470 max=5960 avg={mean_us} std=7\n"
+        "Inference timings in us: Init: 31000, First inference: 5600, Warmup (avg): 5510, "
+        f"Inference (avg): {mean_us}\n"
+    )
+
+
+def whole_table(rows=ROWS, csv=False, keep=slice(None)):
+    """With true percentages. `keep` leaves out rows after those were worked out."""
+    total, so_far = sum(row[1] * row[2] for row in rows), 0
+    header, *lines = table(rows, csv).splitlines(keepends=True)
+    for n, (_, average, calls, _) in enumerate(rows):
+        so_far += (share := 100 * average * calls / total)
+        lines[n] = lines[n].replace("50.000%", f"{so_far:.3f}%").replace("12.500%", f"{share:.3f}%")
+    return header + "".join(lines[keep])

@@ -68,7 +68,7 @@ def viewer_text():
     return "\n".join([*lines, "Execute Stats (Overall):", "    NetRun IPS:  214.8 inf/sec"]) + "\n"
 
 
-def qhas(nodes=(("/stem/Conv", "Conv2d", 1200), ("add", "ElementWiseAdd", 400))):
+def qhas(nodes=(("/stem/Conv", "Conv2d", 1200), ("add", "ElementWiseAdd", 400)), **members):
     origin = 105_000_000_000
     units = [
         {"type": kind, "tid": tid, "start_cycle": origin + start, "end_cycle": origin + end}
@@ -83,7 +83,59 @@ def qhas(nodes=(("/stem/Conv", "Conv2d", 1200), ("add", "ElementWiseAdd", 400)))
         "time_us": 800,
         "timeline_cycles": 1200,
         "qnn_nodes": 2,
+        **members,
     }
     listed = [{"qnn_op": name, "qnn_op_type": kind, "cycles": n} for name, kind, n in nodes]
     data = {"htp_overall_summary": {"data": [htp]}, "qnn_op_instances_nodes": {"data": listed}}
     return json.dumps({"header": {"artifact_type": "QHAS"}, "data": data}, indent=1) + "\n"
+
+
+def listed_text(inferences=2, ops=OPS, indent="    "):
+    """As the viewer prints with the HTP's reader library."""
+    lines = ["Init Stats:", "    NetRun: 9000 us", "Create From Binary Stats:"]
+    lines += ["QNN (load binary) time : 8900  us", "Execute Stats: "]
+    for number in range(1, inferences + 1):
+        lines += ["", f"Execute Stat {number}", ""]
+        for figure, unit, level, label in _execute(ops):
+            lines += ["Unknown event type :   object"] * label.startswith("QNN (")
+            lines += [f"{indent * (level != 'ROOT')}{label} : {figure}  {unit.lower()}"]
+    return "\n".join(lines) + "\n"
+
+
+def _trace(artifact_type, events):
+    rows = ",\n".join(map(json.dumps, events))
+    return f'{{"header": {{"artifact_type": "{artifact_type}"}},\n"traceEvents": [\n{rows}\n]}}\n'
+
+
+def _event(name, phase, pid, tid=0, **members):
+    return {"name": name, "ph": phase, "pid": pid, "tid": tid, **members}
+
+
+def run_trace(inferences=2):
+    """Each takes 500 us, of which the graph takes 100. The HTP runs at 1920 MHz."""
+    stages = [("QNN DSP Execute", 0, 9600), ("Resource Power On", 672, 6720)]
+    stages += [("Graph Execute", 7584, 1920)]
+    events = []
+    for run in range(inferences):
+        for name, offset, ticks in stages:
+            start = 960_000 * run + offset
+            args = {"graph_name": "detector", "summary_time_us": ticks / 19.2}
+            args |= {"stat_start_cycles": 100 * start, "stat_end_cycles": 100 * (start + ticks)}
+            events.append(_event(name, "X", pid=0, tid=0, ts=start, dur=ticks, args=args))
+    return _trace("RUN_TRACE", events)
+
+
+def op_trace(name="stem"):
+    """Of the first graph execution in `run_trace`."""
+    ops = [("q::*InputSlice", "Input", "Input", 256, 0, 1920)]
+    ops += [("q::ConvLayer_s1.opt", "Conv2d", name, 256, 3840, 96_000)]
+    ops += [("q::ForceFormat_Flat", "Conv2d", name, 512, 96_000, 19_200)]
+    events = []
+    for htp_type, op_type, op_name, tid, start, cycles in ops:
+        args = {"HTP Op Type": htp_type, "QNN Op Type": op_type, "QNN Op Name": op_name}
+        args["Start Cycle"] = 758_400 + start
+        unit = {"name": f"Type: {'HMX' if tid == 256 else 'HVX'}"}
+        for pid in (0, 2):
+            events += [_event(htp_type, "X", pid=pid, tid=tid, ts=start, dur=cycles, args=args)]
+            events += [_event("thread_name", "M", pid=pid, tid=tid, args=unit)]
+    return _trace("OP_TRACE", [*events, _event("VTCM read", "C", pid=0, ts=5, args={"": 0})])

@@ -65,3 +65,16 @@ Layer ID    Name                                         Operator            Uid
 Total Time(us): 352
 FPS: 2840.91
 """
+
+
+def ranking(release=2):
+    """Of a frame of 9000 us. Before 1.6 it has no GPU column, percent signs or total."""
+    rows = [("ConvRelu", 12, 0, 6000), ("Transpose", 3, 2000, 950), ("InputOperator", 1, 50, 0)]
+    if release < 2:
+        lines = ["OpType  Call Number  CPU Time(us)  NPU Time(us)  Total Time(us)  Time Ratio(%)"]
+        lines += [f"{t}  {n}  {c}  {u}  {c + u}  {(c + u) / 90:.2f}" for t, n, c, u in rows]
+    else:
+        lines = ["OpType CallNumber CPUTime(us) GPUTime(us) NPUTime(us) TotalTime(us) TimeRatio(%)"]
+        lines += [f"{t}  {n}  {c}  0  {u}  {c + u}  {(c + u) / 90:.2f}%" for t, n, c, u in rows]
+        lines += [_RULE, "Total    2050  0  6950  9000"]
+    return "\n".join(lines) + "\n"

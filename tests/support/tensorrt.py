@@ -44,3 +44,33 @@ def printed(layers=LAYERS, count=40, release=10):
         lines += [f"{name:>70} {ms * count:11.2f} {ms:16.2f} {1.5:8}" for name, ms in rows]
     lines = ["", f"=== Profile ({count} iterations ) ===", *lines, ""]
     return "".join(f"[11/18/2026-17:34:03] [I] {line}\n" for line in lines)
+
+
+def logged(*lines):
+    return "".join(f"[11/18/2026-17:34:03] [I] {line}\n" for line in lines)
+
+
+def summary(release=10):
+    """The mean latency is 8, of which the stages take 0.6, 7.1 and 0.3."""
+    if release < 8:
+        figures = (("min", 7.8), ("max", 8.6), ("mean", 8), ("median", 7.9))
+        lines = ["Host Latency", *(f"{name}: {ms} ms (end to end 15 ms)" for name, ms in figures)]
+        lines += ["throughput: 139.5 qps", "GPU Compute", "min: 7 ms", "mean: 7.1 ms"]
+    else:
+        means = {"Latency": 8, "End-to-End Host Latency": 15, "Enqueue Time": 0.9}
+        means |= {"H2D Latency": 0.6, "GPU Compute Time": 7.1, "D2H Latency": 0.3}
+        lines = [
+            f"{timer}: min = {ms - 0.2:g} ms, max = {ms + 0.6:g} ms, mean = {ms} ms, "
+            f"median = {ms - 0.1:g} ms, percentile(99%) = {ms + 0.5:g} ms"
+            for timer, ms in means.items()
+        ]
+    command = "&&&& RUNNING TensorRT.trtexec # trtexec --onnx=models/detector.onnx --fp16\n"
+    return command + logged("Timing trace has 420 queries over 3.02 s", *lines)
+
+
+def true_table(layers):
+    """Its name is first, and its percentages are true. It has no title."""
+    total = sum(ms for _, ms in layers)
+    rows = [*layers, ("Total", total)]
+    lines = (f"{name:>40} {ms * 40:11.2f} {ms:16.4f} {100 * ms / total:8.1f}" for name, ms in rows)
+    return [f"{'Layer':>40}   Time (ms)   Avg. Time (ms)   Time %", *lines]

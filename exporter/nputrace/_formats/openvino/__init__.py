@@ -3,6 +3,8 @@
 from nputrace._formats.interface import Format, Layout, deferred
 from nputrace._formats.openvino.hints import HINTS
 
+_PRINTED = ("layertype:", "dumping statistics report", "execution devices:", "throughput:")
+
 FORMAT = Format(
     name="openvino",
     hints=HINTS,
@@ -15,7 +17,7 @@ FORMAT = Format(
             ('"detailed_performance"', '"avg_performance"'),
             deferred(__name__, "counter_reports.read_json"),
         ),
-        Layout("console", ("layertype:", "throughput:"), deferred(__name__, "console.read")),
+        Layout("console", _PRINTED, deferred(__name__, "console.read")),
         Layout(
             "statistics",
             ("configuration setup", '"configuration_setup"'),

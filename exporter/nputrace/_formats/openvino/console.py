@@ -81,6 +81,21 @@ class _PrintedTable:
         if len(line.prefixes) < len(self.plainest.prefixes):
             self.plainest = line
 
+    def split(self) -> list["_PrintedTable"]:
+        """Tables pasted without their totals: after other text, a name that is not cut recurs."""
+        tables, names, after_gap = [_PrintedTable(self.plainest, self.line)], set[str](), 0
+        for row in self.rows:
+            rows, name = tables[-1].rows, row.text.partition("layerType:")[0]
+            if rows and row.number > rows[-1].number + 1:
+                after_gap = len(rows)
+            if after_gap and name in names and "..." not in name:
+                tables.append(_PrintedTable(self.plainest, row.number, rows[after_gap:]))
+                del rows[after_gap:]
+                names, after_gap = set(), 0
+            names.add(name)
+            tables[-1].rows.append(row)
+        return tables
+
     def parse(self, total_ns: int | None, diagnostics: Diagnostics) -> CounterTable:
         nodes = []
         for row in self.rows:
@@ -185,13 +200,15 @@ class _Parser(ReportParser):
                 self._results.setdefault(name, figure)
                 if name == "throughput":
                     yield from self.finish()
-        elif self._table and line.whole and ("layerType" in text or "realTime" in text):
+        elif self._table and line.whole and _CELL.search(text):
             warn_of_damaged_row(self.diagnostics, line.number)
 
     def _end_table(self, total_ns: int | None) -> Iterator[Record]:
         printed, self._table = self._table, None
-        if printed and printed.rows:
-            table = printed.parse(total_ns, self.diagnostics)
+        if not (printed and printed.rows):
+            return
+        for part in printed.split() if total_ns is None else [printed]:
+            table = part.parse(total_ns, self.diagnostics)
             if self._tables and not same_model(table, self._tables[0]):
                 yield from self._end_report()
             self._tables.append(table)

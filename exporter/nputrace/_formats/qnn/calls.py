@@ -37,8 +37,8 @@ EXECUTE, NETRUN = "execute", "NetRun"
 _LEVEL = re.compile(r"(QNN|RPC|QNN accelerator|Accelerator) \(([\w -]+)\) time", re.IGNORECASE)
 _OUTERMOST_FIRST = ("qnn", "rpc", "qnn accelerator", "accelerator")
 _OP = re.compile(r"(.*?)(?:(?:[: ]|^)OpId_(\d{1,18}))?(?: \((?:cycles|us)\))?", re.DOTALL)
-#: ONNX Runtime appends this to the nodes that its optimisers make.
-_TOKEN = re.compile(r"_token_\d+")
+#: ONNX Runtime numbers the nodes that its optimisers make, and the converter turns `/` into `_`.
+_GENERATED = re.compile(r"_token_\d+|^_+(?=[A-Za-z])")
 _GRAPH = re.compile(r"Graph (\d{1,9}): ?(.+)")
 
 
@@ -266,4 +266,4 @@ def _op(label: str, timing: Timing, extra_cells: tuple[tuple[str, Value], ...]) 
     attributes: dict[str, Value] = {attr.OP_NAME: name, **dict(extra_cells)}
     if parts[2]:
         attributes[f"{PREFIX}.op_id"] = int(parts[2])
-    return shared_op(short_name(_TOKEN.sub("", name)), Tier.OP, timing, attributes=attributes)
+    return shared_op(short_name(_GENERATED.sub("", name)), Tier.OP, timing, attributes=attributes)

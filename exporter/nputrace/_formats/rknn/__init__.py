@@ -10,6 +10,7 @@ _EXCERPTS = (
     "total operator elapsed",
     "timeratio(%)",
     "time ratio(%)",
+    "0.0%/0.0%",
 )
 
 FORMAT = Format(

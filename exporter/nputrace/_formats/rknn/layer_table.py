@@ -40,6 +40,10 @@ HEADERLESS_CSV = (
     "ID OpType DataType Target InputShape OutputShape DDR Cycles NPU Cycles Total Cycles Time(us) "
     "MacUsage(%) WorkLoad(0/1/2) Task Number Lut Number RW(KB) FullName"
 )
+HEADER_OF_2X = (
+    "ID OpType DataType Target InputShape OutputShape Cycles(DDR/NPU/Total) Time(us) "
+    "MacUsage(%) WorkLoad(0/1/2) RW(KB) FullName"
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -39,6 +39,7 @@ _TOTAL = re.compile(
 )
 #: What eval_perf begins with: a banner before 2.0, and since then lists of frequencies.
 _OPENING = re.compile(r"Performance|(\w{1,8}) Current Frequency List:")
+_CYCLES = re.compile(r" \d+/\d+/\d+ \d+ ")
 _RATE = re.compile(r"FPS: (\d{1,9}\.\d+)")
 _FREQUENCY = re.compile(r"- (\d{1,18})")
 _LOOKS_LIKE_A_ROW = re.compile(r"\d+ \S+ \S+ (?:[CGN]PU|\d)|.* [CGN]PU [(\\]")
@@ -87,7 +88,7 @@ class _Parser(ReportParser):
             self._unpack()
         if self._header and (row := self._header.match(text)):
             yield from self._add_row(row, line, text)
-        elif self._ranking and self._ranking.add(text):
+        elif self._ranking and (line.whole or text[-1:] == "%") and self._ranking.add(text):
             return
         elif self._ranking and line.whole and (total_us := ranking.total_us(text)):
             self._total_ns = self._total_ns or total_us * 1000
@@ -117,7 +118,7 @@ class _Parser(ReportParser):
             self.memory["listing"] = opening[1]
         elif self._header:
             self._on_other_line(text, line)
-        elif self._ranking and line.whole and text.endswith("%"):
+        elif self._ranking and line.whole and ranking.is_damaged_row(text):
             warn_of_damaged_row(self.diagnostics, line.number)
         elif (rate := _RATE.fullmatch(text)) and (total_ns := self.memory.pop("bare_total_ns", 0)):
             # Any program may print a total time, so the rate must confirm that it is eval_perf's.
@@ -126,6 +127,11 @@ class _Parser(ReportParser):
         elif " - Up:" in text and (row := _headerless_row(text, line)):
             yield from self.finish()
             self._begin(layer_table.row_pattern(layer_table.HEADERLESS_CSV), line, has_total=False)
+            yield from self._add_row(row, line, text)
+        elif not self.memory.get("untimed") and _CYCLES.search(text) and (row := _pasted_row(text)):
+            yield from self.finish()
+            self.memory["awaits_ranking"] = True
+            self._begin(layer_table.row_pattern(layer_table.HEADER_OF_2X), line, has_total=True)
             yield from self._add_row(row, line, text)
         elif (frequency := _FREQUENCY.fullmatch(text)) and (part := self.memory.get("listing")):
             frequencies = self.memory["frequencies"]
@@ -210,7 +216,7 @@ class _Parser(ReportParser):
         op = shared_op("inference", Tier.INFERENCE)
         root = Span(op, self._total_ns, None, ops, self._root_attributes())
         record = Record(root, "", line=self.began)
-        if not self._total_ns:
+        if not (self._total_ns or (self._ranking and self._ranking.is_whole())):
             self.cut_short(record, "the ranking table stops before its total")
         self._total_ns = self._ranking = self.began = None
         if ops or root.duration_ns:
@@ -241,6 +247,13 @@ class _Parser(ReportParser):
 def _layer_id(row: dict[str, str]) -> int:
     """Someone may have sorted the table by time."""
     return int(row.get("id", 0))
+
+
+def _pasted_row(text: str) -> dict[str, str] | None:
+    """From 1.6, the time follows the only cell with three counts, so no header is needed."""
+    pattern = layer_table.row_pattern(layer_table.HEADER_OF_2X)
+    row = pattern.match(text) if pattern else None
+    return row if row and "rest" not in row else None
 
 
 def _headerless_row(text: str, line: Line) -> dict[str, str] | None:

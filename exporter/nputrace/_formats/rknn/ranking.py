@@ -4,7 +4,7 @@
     ConvRelu   12          0            0            6000         6000           66.67%
     Total                  0            0            6000         6000
 
-It is used only where the layer table is missing. The ratio is ignored.
+It is used only where the layer table is missing. Before 1.6 it has no GPU column and no total.
 """
 
 import re
@@ -16,7 +16,8 @@ from nputrace._model import attributes as attr
 from nputrace._model.records import Span, Tier, Timing, shared_op
 
 _TARGET = re.compile(r"([CGN]PU) ?Time")
-_ROW = re.compile(r"(\S+) (\d{1,9})((?: \d{1,12})+) \S+%")
+_ROW = re.compile(r"(\S+) (\d{1,9})((?: \d{1,12})+) (\d{1,3}(?:\.\d+)?)%?")
+_END_OF_A_ROW = re.compile(r"\d \S+ \d+\.\d+%?$")
 _TOTAL = re.compile(r"Total(?: \d{1,12})* (\d{1,12})")
 
 
@@ -25,6 +26,8 @@ class Ranking:
     targets: list[str]
     #: Type, calls, and microseconds on each target.
     rows: list[tuple[str, int, list[int]]] = field(default_factory=list)
+
+    percent: float = 0
 
     @classmethod
     def from_header(cls, text: str) -> "Ranking | None":
@@ -36,7 +39,11 @@ class Ranking:
         if not (row := _ROW.fullmatch(text)) or len(times := row[3].split()) <= len(self.targets):
             return False
         self.rows.append((row[1], int(row[2]), list(map(int, times[: len(self.targets)]))))
+        self.percent += float(row[4])
         return True
+
+    def is_whole(self) -> bool:
+        return self.percent > 100 - 0.01 * (len(self.rows) + 1)
 
     def spans(self) -> list[Span]:
         """A type that ran on two targets has a span for each, and then its calls are unknown."""
@@ -53,6 +60,10 @@ class Ranking:
                 counted = {attr.CALLS: calls} if len(times_us) <= 1 else None
                 spans.append(Span(op, time_us * 1000, attributes=counted))
         return spans
+
+
+def is_damaged_row(text: str) -> bool:
+    return bool(_END_OF_A_ROW.search(text[-60:]))
 
 
 def total_us(text: str) -> int | None:

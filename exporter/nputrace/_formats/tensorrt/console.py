@@ -32,7 +32,8 @@ from nputrace._input.values import length_ns
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.records import Record, Value
 
-_LOGGER = re.compile(r"(?:\[[\d/:-]+\] ?)?\[[VIWEF]\] *")
+# A script that runs trtexec may put a prefix of its own before the date.
+_LOGGER = re.compile(r"(?:.{0,120}?\[\d+/[\d/:-]+\] ?)?\[[VIWEF]\] *")
 _TITLE = re.compile(r"=== Profile \((\d{1,12}) iterations ?\) ===")
 _HEADER = re.compile(r"(Layer +)?Time ?\(ms\) +Avg\.")
 _COMMAND = re.compile(r"&&&& (RUNNING|PASSED|FAILED) ")
@@ -120,6 +121,14 @@ class _Parser(ReportParser):
             if self.memory.get("profiling") and not had_table:
                 cause = "the log stops before its profile"
                 self.diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, summary.line)
+            elif record.root.duration_ns is None:
+                cause = (
+                    "the summary has no latency, so the inference is only the stages that it has"
+                )
+                remedy = (
+                    "include the line or the block that begins with `Latency` or `Host Latency`"
+                )
+                self.diagnostics.warn(Code.MISSING_DETAIL, cause, remedy, summary.line)
             self.memory["queries"] = None
             yield record
 

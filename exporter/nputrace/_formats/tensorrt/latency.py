@@ -53,7 +53,7 @@ class PerformanceSummary:
         if timer := timer_of(text):
             self._current, self.timers[timer] = timer, {}
         if self._current and (timer or _FIGURE.match(text)):
-            self.timers[self._current].update(_FIGURE.findall(text))
+            self.timers[self._current] = dict(_FIGURE.findall(text)) | self.timers[self._current]
 
     def attributes(self) -> dict[str, Value]:
         cells = (

@@ -19,12 +19,14 @@ _ADDED_BY_THE_RUNTIME = "[trainStation"
 #: Constants that were folded into a layer: parameters, and tensors that an exporter numbered.
 _CONSTANT = re.compile(
     r"[._](?:weights?|bias(?:es)?|running_mean|running_var|gamma|beta)(?:_[\d_]*|_clone_\d+)?$"
-    r"|^onnx::|^\d+$|_output_\d+$"
+    r"|^onnx::|^ONNXTRT_|^\d+$|_output_\d+(?:_clone_\d+)?$"
 )
 #: A fused pointwise kernel lists its ops in brackets, and may nest: `PWN(PWN(Sigmoid_1), Mul_2)`.
 _POINTWISE = re.compile(r"\bPWN\(")
 #: What the graph compiler appends to its kernels' names, and puts before them.
-_GENERATED = re.compile(r"_0x[0-9a-f]{8,}|_myl\d+_\d+$|^__my[le]\d*_")
+_GENERATED = re.compile(r"_0x[0-9a-f]{8,}|_+my[le]\d+(?:_\d+)*$|^__my[le]\d*_|_clone_\d+")
+#: Work that the runtime adds: `[trainStation1]`, `tensor[DevicetoShapeHostCopy]`, `tensor copy`.
+_ADDED = re.compile(r"(?:\[([A-Za-z]+)\d*\]| (copy))$")
 _UNNAMED = re.compile(r"\(Unnamed Layer\* \d+\) \[(\w+)\]")
 _FUSION = re.compile(r" (?:\+|\|\|) ")
 
@@ -65,6 +67,8 @@ def _is_dla_partition(names: list[str], n: int) -> bool:
 def _title(name: str) -> str:
     """The distinct ops of a layer, without their paths, indexes and constants."""
     name = _UNNAMED.sub(r"\1", name)
+    if added := _ADDED.search(name):
+        return added[1] or added[2]
     if _POINTWISE.search(name):
         name = _POINTWISE.sub("", name).replace(")", "").replace(", ", " + ")
     parts = _FUSION.split(name)
