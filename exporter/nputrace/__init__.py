@@ -9,15 +9,30 @@ from typing import TYPE_CHECKING
 
 from nputrace._version import __version__
 
-__all__ = ["ExportError", "ReadError", "__version__", "export", "read", "table", "write_sidecar"]
+__all__ = [
+    "Comparison",
+    "Diff",
+    "ExportError",
+    "ReadError",
+    "Summary",
+    "__version__",
+    "diff",
+    "export",
+    "read",
+    "summary",
+    "table",
+    "write_sidecar",
+]
 
 if TYPE_CHECKING:
+    from nputrace._api.analysis import Comparison, Diff, Summary, diff, summary
     from nputrace._api.options import ReadError
     from nputrace._api.sidecars import write_sidecar
     from nputrace._api.spans import ExportError, export, read
     from nputrace._api.tables import table
 else:
     _HOMES = {
+        **dict.fromkeys(("Comparison", "Diff", "Summary", "diff", "summary"), "analysis"),
         **dict.fromkeys(("ExportError", "export", "read"), "spans"),
         "ReadError": "options",
         "table": "tables",

@@ -1,0 +1,79 @@
+"""`summary` and `diff` as functions. Their results have the members of the commands' JSON."""
+
+import os
+from collections.abc import Mapping
+from math import inf
+from typing import Unpack
+
+from nputrace._analysis.diff import Comparison, Diff, compare_all
+from nputrace._analysis.gates import Gates
+from nputrace._analysis.pairing import comparable
+from nputrace._analysis.stats import RunStats
+from nputrace._analysis.summary import Summary, summarise_all
+from nputrace._api.options import Faults, Options, settings_for
+from nputrace._pipeline.runs import read_runs
+
+__all__ = ["Comparison", "Diff", "Summary", "diff", "summary"]
+
+#: For the typical latency, or by statistic.
+_Limit = float | Mapping[str, float] | None
+_STATISTICS = ("typical", "p90", "p99")
+
+
+def summary(
+    path: str | os.PathLike[str],
+    *,
+    budget_ms: _Limit = None,
+    each_block: bool = False,
+    ignore_errors: bool = False,
+    **options: Unpack[Options],
+) -> list[Summary]:
+    """What is slow, and why: one `Summary` for each run of a model in a capture or a tree.
+
+    An input that cannot be read raises `ReadError`, or with `ignore_errors` is only logged.
+    """
+    budgets_ms, settings = _by_statistic("budget_ms", budget_ms), settings_for(**options)
+    faults, name = Faults(ignore_errors), os.fspath(path)
+    runs = read_runs((name,), settings, faults.report, is_diff=False)
+    faults.check(name, runs, "there is no inference to summarise")
+    return summarise_all(runs, budgets_ms, sum_repeated=not each_block)
+
+
+def diff(
+    base: str | os.PathLike[str],
+    new: str | os.PathLike[str],
+    *,
+    fail_above: _Limit = None,
+    fail_on_fallback: bool = False,
+    budget_ms: _Limit = None,
+    each_block: bool = False,
+    ignore_errors: bool = False,
+    **options: Unpack[Options],
+) -> Diff:
+    """What changed: a `Comparison` for each model on both sides, and the models on only one.
+
+    A limit that is broken raises nothing, but sets `Comparison.regression`. `fail_above` is in
+    percent. Errors are as in `summary`.
+    """
+    percents, settings = _by_statistic("fail_above", fail_above), settings_for(**options)
+    gates = Gates(percents, _by_statistic("budget_ms", budget_ms), fail_on_fallback)
+
+    def side(name: str) -> list[RunStats]:
+        faults = Faults(ignore_errors)
+        runs = comparable(read_runs((name,), settings, faults.report, is_diff=True))
+        faults.check(name, runs, "no inference finished and took any time")
+        return runs
+
+    return compare_all(side(os.fspath(base)), side(os.fspath(new)), gates, not each_block)
+
+
+def _by_statistic(argument: str, limit: _Limit) -> dict[str, float]:
+    if limit is None:
+        return {}
+    limits = dict(limit) if isinstance(limit, Mapping) else {"typical": limit}
+    for statistic, value in limits.items():
+        if statistic not in _STATISTICS:
+            raise ValueError(f"{statistic!r} in {argument} is not one of {', '.join(_STATISTICS)}")
+        if not 0 <= value < inf:  # NaN would pass every run
+            raise ValueError(f"{argument} must be a number from 0, not {value!r}")
+    return {statistic: float(limits[statistic]) for statistic in _STATISTICS if statistic in limits}
