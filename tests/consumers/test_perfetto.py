@@ -121,6 +121,24 @@ def test_layer_names_change_only_the_names_and_the_ids(tmp_path):
     assert all(layer in name for layer, name in layers)
 
 
+def test_it_reads_a_pftrace_that_the_daemon_extended_and_revised(tmp_path):
+    log, traces = tmp_path / "run.log", tmp_path / ".traces"
+    flags = "--chrome", traces, "--to", "perfetto", "--once", "--settle", "0"
+    text = neuron.report() + neuron.report(start=neuron.START_US + 10**6)
+    for end in text.rindex("MultiCore Overview (Driver Turnaround Time) - Summary") - 200, None:
+        log.write_text(text[:end])
+        nputrace("watch", tmp_path, *flags, "--unfinished-after", "0")
+    [trace] = traces.glob("run.log.*.pftrace")
+    slices, revisions = perfetto.query(
+        trace,
+        "select name, dur from slice",
+        "select count(*) as n from args where key = 'debug.npu_revision'",
+    )
+    assert revisions != [(0,)]
+    assert Counter(slices) == Counter((span.name, span.duration) for span in spans_of(log))
+    assert "[own-output]" in nputrace("summary", trace).stderr
+
+
 def test_it_reads_a_file_that_the_daemon_extended(tmp_path):
     log, traces = tmp_path / "run.log", tmp_path / ".traces"
     for start in (neuron.START_US, neuron.START_US + 10**6):

@@ -4,9 +4,9 @@ from decimal import Decimal
 
 from hypothesis import given
 
-from nputrace._export.chrome.directory import ChromeDirectory
 from nputrace._export.chrome.encoder import TAIL, ChromeEncoder, beginning
 from nputrace._export.delivery import Verdict
+from nputrace._export.directory import TraceDirectory
 from nputrace._model.records import UNIX_CLOCK, Record
 from tests.support.trees import END_NS, encoded, inference, received, span, traces_of, trees
 
@@ -52,7 +52,7 @@ def counts(directory):
 
 def test_a_file_grows_in_place_and_a_repeated_batch_is_written_once(tmp_path):
     first, second = batches(2)
-    destination = ChromeDirectory(tmp_path)
+    destination = TraceDirectory(tmp_path)
     destination.send(first, "../a/b.log", "id")
     [path] = tmp_path.iterdir()
     inode = path.stat().st_ino
@@ -63,16 +63,16 @@ def test_a_file_grows_in_place_and_a_repeated_batch_is_written_once(tmp_path):
 
 def test_files_roll_at_their_size(tmp_path):
     for batch in batches(5):
-        ChromeDirectory(tmp_path, roll_bytes=int(len(batch.body) * 2.5)).send(batch, "a", "id")
+        TraceDirectory(tmp_path, roll_bytes=int(len(batch.body) * 2.5)).send(batch, "a", "id")
     assert counts(tmp_path) == [2, 4, 4]
 
 
 def test_a_file_that_someone_changed_is_left_alone(tmp_path):
     first, second = batches(2)
-    ChromeDirectory(tmp_path).send(first, "a", "id")
+    TraceDirectory(tmp_path).send(first, "a", "id")
     [path] = tmp_path.iterdir()
     path.write_text(edited := json.dumps(json.loads(path.read_text())))
-    ChromeDirectory(tmp_path).send(second, "a", "id")
+    TraceDirectory(tmp_path).send(second, "a", "id")
     assert (path.read_text(), counts(tmp_path)) == (edited, [2, 2])
 
 
@@ -81,9 +81,9 @@ def test_a_failed_write_leaves_valid_json(tmp_path, monkeypatch):
         raise OSError(28, "No space left on device")
 
     first, second = batches(2)
-    ChromeDirectory(tmp_path).send(first, "a", "id")
+    TraceDirectory(tmp_path).send(first, "a", "id")
     monkeypatch.setattr(os, "fsync", full)
-    answer = ChromeDirectory(tmp_path).send(second, "a", "id")
+    answer = TraceDirectory(tmp_path).send(second, "a", "id")
     assert (answer.verdict, counts(tmp_path)) == (Verdict.BLOCKED, [2])
 
 
@@ -92,7 +92,7 @@ def test_the_cap_deletes_only_our_oldest_files(tmp_path):
     theirs = tmp_path / "theirs.perfetto.json"
     theirs.write_text("[]")
     os.utime(theirs, (0, 0))
-    destination = ChromeDirectory(tmp_path, max_bytes=int(len(batch.body) * 2.9))
+    destination = TraceDirectory(tmp_path, max_bytes=int(len(batch.body) * 2.9))
     for age, title in enumerate("abcd", 1):
         destination.send(batch, title, "id")
         os.utime(tmp_path / f"{title}.id.perfetto.json", (age, age))

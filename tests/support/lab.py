@@ -8,7 +8,7 @@ from nputrace._daemon.jobs import Ended
 from nputrace._daemon.loop import Daemon
 from nputrace._daemon.plan import Plan
 from nputrace._daemon.worker.main import messages
-from nputrace._export.chrome.directory import ChromeDirectory
+from nputrace._export.directory import TraceDirectory
 from nputrace._export.otlp.destination import Otlp
 from nputrace._state.database import State
 from nputrace._state.status import report
@@ -51,7 +51,7 @@ class Lab:
     def __init__(self, directory, url):
         self.inbox, self.traces = directory / "inbox", directory / "traces"
         self.state_directory = directory / "state"
-        self.destinations = [ChromeDirectory(self.traces), Otlp(endpoint_from(url, {}))]
+        self.destinations = [TraceDirectory(self.traces), Otlp(endpoint_from(url, {}))]
         self.now, self.state = 0.0, None
         #: How far the system's clock has been set ahead of `now`.
         self.clock_step = 0.0

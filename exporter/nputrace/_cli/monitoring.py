@@ -12,7 +12,7 @@ from nputrace._config.endpoints import Endpoint
 from nputrace._config.listen import Listening
 from nputrace._daemon.health import Health
 from nputrace._daemon.plan import Plan
-from nputrace._export.chrome.directory import ChromeDirectory
+from nputrace._export.directory import TraceDirectory
 from nputrace._state.database import State
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def monitored(
             from nputrace._web.routes import Routes
             from nputrace._web.server import serving
 
-            chrome = next((d for d in plan.destinations if isinstance(d, ChromeDirectory)), None)
+            chrome = next((d for d in plan.destinations if isinstance(d, TraceDirectory)), None)
             routes = Routes(listening, state.directory, health, chrome)
             try:
                 url = stack.enter_context(serving(listening, routes))

@@ -114,6 +114,11 @@ def check_format(name: str | None, source: str) -> None:
         raise click.BadParameter(f"{name!r} is not one of {', '.join(FORMATS)}.", param_hint=source)
 
 
+def trace_format_option(command: _Command) -> _Command:
+    text = "Chrome trace JSON, or Perfetto's own format.  [default: chrome]"
+    return click.option("--to", type=click.Choice(["chrome", "perfetto"]), help=text)(command)
+
+
 def perfetto_option(command: _Command) -> _Command:
     text = "A Perfetto UI of your own.  [default: https://ui.perfetto.dev]"
     return click.option("--perfetto-url", metavar="URL", help=text)(command)

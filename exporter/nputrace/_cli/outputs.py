@@ -15,9 +15,10 @@ from nputrace._analysis.pooling import CaptureStats
 from nputrace._analysis.units import counted
 from nputrace._config import ConfigError
 from nputrace._config.endpoints import Endpoint
-from nputrace._export.chrome import encoder as chrome
+from nputrace._export.chrome.encoder import FIRST_PID, ChromeEncoder
 from nputrace._export.delivery import Action, Batch, DeliveryPolicy, Encoder
 from nputrace._export.files import replacing
+from nputrace._export.trace_format import HOW_TO_OPEN, trace_format
 
 
 class Output(Protocol):
@@ -43,7 +44,8 @@ class TraceFile:
             raise ConfigError("Parquet needs pyarrow; run `pip install 'nputrace[parquet]'`")
         self._name, self._kind, self._announce = name, kind, announce
         self._file: IO[bytes] | io.BufferedIOBase | None = None
-        self._pids = count(chrome.FIRST_PID)
+        self._pids = count(FIRST_PID)
+        self._format = trace_format(kind) if kind in ("chrome", "perfetto") else None
         self._recode: Callable[[bytes], bytes] = bytes
         if kind == "otlp-json":
             from nputrace._export.otlp.jsonl import json_lines
@@ -55,11 +57,9 @@ class TraceFile:
 
     def encoder(self, title: str) -> Encoder:
         if self._kind == "chrome":
-            return chrome.ChromeEncoder(title, self._pids)
-        if self._kind == "perfetto":
-            from nputrace._export.perfetto.encoder import PerfettoEncoder
-
-            return PerfettoEncoder(title)
+            return ChromeEncoder(title, self._pids)
+        if self._format:
+            return self._format.encoding(title, None)
         if self._kind in ("csv", "parquet"):
             from nputrace._export.tables import TableEncoder, as_arrow, as_csv
 
@@ -72,7 +72,7 @@ class TraceFile:
         body = self._recode(batch.body)
         if not self._file:
             self._file = self._open(stack)
-            body = chrome.beginning(body) if self._kind == "chrome" else body
+            body = self._format.beginning(body) if self._format else body
         self._file.write(body)
 
     def _open(self, stack: ExitStack) -> IO[bytes] | io.BufferedIOBase:
@@ -84,12 +84,8 @@ class TraceFile:
             file = stack.enter_context(replacing(Path(self._name)))
         if self._name.endswith(".gz"):
             file = stack.enter_context(gzip.GzipFile("", "wb", 1, file, mtime=0))
-        if self._kind == "chrome":
-            stack.callback(file.write, chrome.TAIL)
-        elif self._kind == "perfetto":
-            from nputrace._export.perfetto.file import HEAD
-
-            file.write(HEAD)
+        if self._format:
+            stack.callback(file.write, self._format.tail)
         elif self._kind == "csv":
             from nputrace._export.tables import CSV_HEADER
 
@@ -106,7 +102,7 @@ class TraceFile:
     def after_all(self) -> tuple[str, bool]:
         if not (self._file and self._announce) or self._name == "-":
             return "", True
-        hint = f"; {chrome.HOW_TO_OPEN}" if self._kind in ("chrome", "perfetto") else ""
+        hint = f"; {HOW_TO_OPEN}" if self._format else ""
         return f"wrote {self}{hint}", True
 
 

@@ -19,6 +19,7 @@ from nputrace._cli.options import (
     span_options,
     state_errors,
     state_options,
+    trace_format_option,
 )
 from nputrace._config import precedence
 
@@ -27,7 +28,8 @@ _log = logging.getLogger("nputrace")
 
 @click.command(short_help="Watch directories, and export every capture that appears.")
 @click.argument("directories", metavar="[DIR]...", nargs=-1, type=DIRECTORY)
-@click.option("--chrome", type=DIRECTORY, metavar="DIR", help="Write Chrome traces here.")
+@click.option("--chrome", type=DIRECTORY, metavar="DIR", help="Write traces for Perfetto here.")
+@trace_format_option
 @click.option(
     "--otlp",
     metavar="URL",
@@ -110,8 +112,8 @@ def watch(config: Path | None, once: bool, **flags: Any) -> None:
         roots = ", ".join(str(root.path) for root in plan.roots)
         _log.info("watching %s (state in %s)", roots, directory)
         for target in plan.destinations:
-            if target.name.startswith("chrome:"):
-                _log.info("Chrome traces go to %s; open them at https://ui.perfetto.dev", target)
+            if (kind := target.name.partition(":")[0].title()) != "Otlp":
+                _log.info("%s traces go to %s; open them at https://ui.perfetto.dev", kind, target)
             else:
                 _log.info("spans go to %s", target)
         if not once:

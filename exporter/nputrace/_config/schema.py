@@ -71,6 +71,7 @@ class WatchTable(CaptureKeys):
 
 class ChromeTable(TypedDict, total=False):
     directory: Required[File]
+    to: Literal["chrome", "perfetto"]
     max_mib: Mebibytes
 
 

@@ -32,7 +32,7 @@ from nputrace._daemon.scheduler import PendingCapture, Scheduler
 from nputrace._daemon.sender import Runner, Sender, in_background
 from nputrace._daemon.suspects import Suspects
 from nputrace._daemon.systemd import Notifier
-from nputrace._export.chrome.directory import ChromeDirectory
+from nputrace._export.directory import TraceDirectory
 from nputrace._state.database import State, is_damage, is_storage_error
 
 _SCAN_GAP_S = (0.05, 5.0)  # at least, after a hint; at most, while scans are cheap
@@ -66,7 +66,7 @@ class Daemon:
         #: After a step has failed: when to try again, and how many reads were complete.
         self._setback: tuple[float, int] | None = None
         for destination in plan.destinations:
-            if isinstance(destination, ChromeDirectory):
+            if isinstance(destination, TraceDirectory):
                 destination.repair()
         self._begin()
 

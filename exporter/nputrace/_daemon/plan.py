@@ -9,8 +9,8 @@ import platformdirs
 from nputrace._config import ConfigError, precedence
 from nputrace._config.precedence import Keys
 from nputrace._config.roots import Root
-from nputrace._export.chrome.directory import ChromeDirectory
 from nputrace._export.delivery import Destination
+from nputrace._export.directory import TraceDirectory
 from nputrace._state.database import own_paths
 
 #: What has no end marker counts as complete after this many settle times without change.
@@ -47,18 +47,22 @@ def build_plan(flags: Keys, file: Keys, state: Path) -> Plan:
     table = file.get("chrome", {}) | precedence.given({"directory": flags["chrome"]})
     if not (table or destinations):
         table = {"directory": platformdirs.user_data_path("nputrace") / "traces", "max_mib": 1024}
+    if flags["to"] and not table:
+        raise ConfigError("--to is the format of a trace directory; name one with --chrome")
     if table:
-        destinations.insert(0, _chrome_directory(**table))
+        destinations.insert(0, _trace_directory(**table | precedence.given({"to": flags["to"]})))
         own.add(str(destinations[0]))
     roots = precedence.roots_from(flags, file, frozenset(own))
     keys = {**file, **precedence.given(flags), "roots": roots, "destinations": destinations}
     return Plan(**precedence.fields_of(Plan, keys))
 
 
-def _chrome_directory(directory: Path, max_mib: float | None = None) -> ChromeDirectory:
+def _trace_directory(
+    directory: Path, max_mib: float | None = None, to: str = "chrome"
+) -> TraceDirectory:
     try:
         directory.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         cause = f"cannot make {directory}: {error.strerror}"
         raise ConfigError(f"{cause}; choose another --chrome") from error
-    return ChromeDirectory(directory.resolve(), int(max_mib * 2**20) if max_mib else None)
+    return TraceDirectory(directory.resolve(), int(max_mib * 2**20) if max_mib else None, format=to)

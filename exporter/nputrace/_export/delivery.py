@@ -84,8 +84,8 @@ class Destination(Protocol):
 
 
 def short_name(name: str) -> str:
-    """A destination's name for people. There is only one Chrome directory, so it needs no path."""
-    return "chrome" if name.startswith("chrome:") else name
+    """A destination's name for people. There is only one trace directory, so it needs no path."""
+    return name if name.startswith("otlp") else name.partition(":")[0]
 
 
 class Action(Enum):

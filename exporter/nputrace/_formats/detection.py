@@ -13,7 +13,7 @@ from nputrace._input.folder import Folder
 from nputrace._input.source import Bookmark, Source
 from nputrace._model.diagnostics import CaptureError, Code
 from nputrace._model.records import SIDECAR_SUFFIX
-from nputrace._model.traces import OWN_OUTPUT_MARK
+from nputrace._model.traces import OWN_OUTPUT_MARK, OWN_PFTRACE_MARK
 
 #: A marker that a cursor's end cuts in two is found again from this far back.
 _MARKER_BYTES = 256
@@ -30,7 +30,8 @@ def refuse_own_files(source: Source) -> None:
     if source.path and source.path.name.endswith(SIDECAR_SUFFIX):
         cause = "this is a sidecar, which describes a capture"
         raise CaptureError(Code.COMPANION, cause, "give the capture that it is named after")
-    if source.head().startswith(OWN_OUTPUT_MARK):
+    is_pftrace = source.stored(0, len(OWN_PFTRACE_MARK)) == OWN_PFTRACE_MARK
+    if is_pftrace or source.head().startswith(OWN_OUTPUT_MARK):
         raise own_output()
 
 

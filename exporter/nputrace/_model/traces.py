@@ -14,6 +14,8 @@ MAX_TRACE_BYTES = 4_000_000
 
 #: How every Chrome trace that nputrace writes begins, so that it is never taken for a capture.
 OWN_OUTPUT_MARK = '{"otherData":{"producer":"nputrace"}'
+#: The same for Perfetto's own format: a packet with a marker that says so.
+OWN_PFTRACE_MARK = b"\x0a\x0b\xa2\x02\x08nputrace"
 
 
 def usable_bytes(max_trace_bytes: int) -> int:

@@ -13,7 +13,7 @@ from prometheus_client import generate_latest
 from nputrace._config import ConfigError
 from nputrace._config.listen import Listening
 from nputrace._daemon.health import Health
-from nputrace._export.chrome.directory import ChromeDirectory
+from nputrace._export.directory import TraceDirectory
 from nputrace._state.runs import Recent
 from nputrace._state.status import report, snapshot
 from nputrace._web import pages
@@ -25,7 +25,7 @@ _CAPTURE = re.compile(r"/([0-9a-f]{16})(\.html|\.perfetto\.json)")
 
 class Routes:
     def __init__(
-        self, listening: Listening, state: Path, health: Health, chrome: ChromeDirectory | None
+        self, listening: Listening, state: Path, health: Health, chrome: TraceDirectory | None
     ) -> None:
         self._listening, self._state, self._health, self._chrome = listening, state, health, chrome
         self._scraping = threading.Lock()

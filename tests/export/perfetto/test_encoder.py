@@ -194,7 +194,7 @@ def test_each_batch_is_a_whole_trace_and_a_later_encoder_continues_its_tracks():
 def test_a_large_trace_is_deflated_in_blocks():
     [trace] = traces_of(inference(10**6, None, *[span(3)] * 9000))
     content = written([trace])
-    assert sum(bool(p.synchronization_marker) for p in packets_in(content)) > 2
+    assert sum(p.synchronization_marker.startswith(b"trace") for p in packets_in(content)) > 2
     assert len(Loaded(content).slices) == 9001
 
 

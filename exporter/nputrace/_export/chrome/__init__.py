@@ -1,1 +1,1 @@
-"""Chrome trace JSON: the encoder, and the daemon's directory of traces."""
+"""Chrome trace JSON: the encoder, and edits to the files that it wrote."""

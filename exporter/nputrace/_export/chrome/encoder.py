@@ -25,7 +25,6 @@ from nputrace._model.traces import OWN_OUTPUT_MARK, Trace, Tree
 
 _HEAD = f'{OWN_OUTPUT_MARK},"displayTimeUnit":"ns","traceEvents":['.encode()
 TAIL = b"\n]}\n"
-HOW_TO_OPEN = "open it at https://ui.perfetto.dev"
 
 # Above every track number: Perfetto moves a thread whose id is its process's to the top.
 FIRST_PID = 1001

@@ -3,6 +3,9 @@
 A slice is a begin and an end event, and an end closes whatever began last on its track. Perfetto
 sorts events by time, and keeps the file's order among equal times. So all of a trace's ends are
 written first, and then its begins, parents before children. A span without length is an instant.
+
+A batch is a few deflated blocks of packets, and then the time range of its median inference. In a
+block, track descriptors come first, and a marker comes before each trace's events.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,12 +16,15 @@ from typing import Any
 
 from nputrace._export.delivery import BATCH_BYTES, Batch
 from nputrace._export.labels import constant_attributes, named_by_layer, span_name
-from nputrace._export.perfetto import counters, file, packets
+from nputrace._export.perfetto import counters, packets
 from nputrace._export.perfetto.layout import Layout
+from nputrace._export.trace_format import Window, median_window
 from nputrace._model.records import OP_CACHE_SIZE, Attributes, Op, Tier, Value
 from nputrace._model.templates import Template, once_per_template
 from nputrace._model.traces import Trace
 
+#: Labels of markers. Each is followed by the span id of a trace's root.
+TRACE, REPLACES = b"trace", b"replaces"
 #: Packets are deflated in blocks of about this size.
 _BLOCK_BYTES = 1 << 18
 _ROWS_AT_ONCE = 1024
@@ -29,16 +35,17 @@ class PerfettoEncoder:
     def __init__(self, title: str, memo: bytes | None = None) -> None:
         self._layout = Layout(title, memo)
         self._block: list[bytes] = []
-        self._deflated: list[bytes] = []
-        self._windows: list[tuple[int, int]] = []
-        self._block_bytes = self._batch_bytes = self._spans = 0
+        self._batch: list[bytes] = []
+        self._windows: list[Window] = []
+        self._block_bytes = self._inflated_bytes = self._spans = 0
 
     def memo(self) -> bytes:
         return self._layout.memo()
 
     def add(self, trace: Trace) -> Iterator[Batch]:
         tree = trace.tree
-        self._block.append(marker := packets.marker(trace.trace_id))
+        self._batch += (packets.marker(REPLACES + old.span_id) for old in trace.replaces)
+        self._block.append(marker := packets.marker(TRACE + trace.link_to(0).span_id))
         for content in self._events(trace):
             if not self._block:
                 self._block.append(marker)
@@ -49,24 +56,24 @@ class PerfettoEncoder:
         if trace.tier is Tier.INFERENCE and not trace.part:
             self._windows.append((trace.start_unix_ns, trace.start_unix_ns + tree.durations_ns[0]))
         self._spans += len(tree)
-        if self._batch_bytes >= 4 * BATCH_BYTES:
+        if self._inflated_bytes >= 4 * BATCH_BYTES:
             yield from self.flush()
 
     def flush(self) -> Iterator[Batch]:
         if self._spans:
             self._deflate()
-            if window := file.median_window(self._windows):
-                self._deflated.append(file.window_packet(*window))
-            batch = Batch(b"".join(self._deflated), self._spans)
-            self._deflated, self._windows, self._batch_bytes, self._spans = [], [], 0, 0
+            if window := median_window(self._windows):
+                self._batch.append(packets.window(*window))
+            batch = Batch(b"".join(self._batch), self._spans)
+            self._batch, self._windows, self._inflated_bytes, self._spans = [], [], 0, 0
             self._layout.start_batch()
             yield batch
 
     def _deflate(self) -> None:
         if self._block:
             content = b"".join([*self._layout.take_descriptors(), *self._block])
-            self._deflated.append(file.deflated_packet(content))
-            self._batch_bytes += len(content)
+            self._batch.append(packets.deflated_packet(content))
+            self._inflated_bytes += len(content)
             self._block, self._block_bytes = [], 0
 
     def _events(self, trace: Trace) -> Iterator[bytes]:

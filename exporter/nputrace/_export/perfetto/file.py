@@ -1,58 +1,128 @@
-"""A `.pftrace` file: `HEAD`, then batches. Any number of batches make a whole trace.
+"""Read and change a `.pftrace` that nputrace wrote. `encoder` describes its batches."""
 
-A batch is a few packets that each hold others, deflated, and then the time range of its median
-inference, which is where a viewer should start.
-"""
-
+import io
+import mmap
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import accumulate
 from typing import BinaryIO
 
-from nputrace._export.compression import deflated
 from nputrace._export.perfetto import packets
+from nputrace._export.perfetto.encoder import REPLACES, TRACE, PerfettoEncoder
+from nputrace._export.trace_format import TraceFormat, Window, median_window
+from nputrace._model.traces import OWN_PFTRACE_MARK
 
-SUFFIX = ".pftrace"
-
-_PRODUCER = packets.packet(packets.message(60, packets.integer(1, 1), packets.text(2, "nputrace")))
-HEAD = _PRODUCER + packets.CLOCK_SNAPSHOT
-
-
-def deflated_packet(content: bytes) -> bytes:
-    return packets.packet(packets.message(50, deflated(content)))
+HEAD = OWN_PFTRACE_MARK + packets.CLOCK_SNAPSHOT
+_MAX_PACKET_BYTES = 1 << 28  # Perfetto's own limit
 
 
-def window_packet(start_unix_ns: int, end_unix_ns: int) -> bytes:
-    """A UiState. Perfetto's UI does not act on it, so our viewer page does."""
-    return packets.packet(
-        packets.message(78, packets.integer(1, start_unix_ns), packets.integer(2, end_unix_ns))
-    )
-
-
-_WINDOW = window_packet(2**60, 2**60)  # every Unix time since 1973 is as long
-
-
-def typical_window(file: BinaryIO) -> tuple[int, int] | None:
-    """The start and end of a typical inference, in Unix nanoseconds, if the trace has any."""
-    windows = []
-    file.seek(0)
-    while file.read(1) and (size := _read_varint(file)):
-        end = file.tell() + size
-        if size == len(_WINDOW) - 2 and file.read(4) == _WINDOW[2:6]:
-            start_ns, _, end_ns = _read_varint(file), file.read(1), _read_varint(file)
-            windows.append((start_ns, end_ns))
-        file.seek(end)
-    return median_window(windows)
-
-
-def median_window(windows: list[tuple[int, int]]) -> tuple[int, int] | None:
-    """Of two in the middle, the shorter, since a first inference is often slow."""
-    windows = sorted(windows, key=lambda window: window[1] - window[0])
-    return windows[(len(windows) - 1) // 2] if windows else None
-
-
-def _read_varint(file: BinaryIO) -> int:
+def _read_varint(file: BinaryIO | mmap.mmap) -> int:
     number = shift = 0
     while byte := file.read(1):
         number |= (byte[0] & 0x7F) << shift
         shift += 7
         if byte[0] < 0x80:
-            break
-    return number
+            return number
+    raise EOFError
+
+
+def _packets(file: BinaryIO | mmap.mmap) -> Iterator[bytes]:
+    """Each whole packet, with its framing. The file may end in the middle of one."""
+    file.seek(0)
+    with suppress(EOFError):
+        while file.read(1) == b"\n":
+            size = _read_varint(file)
+            if size > _MAX_PACKET_BYTES or len(content := file.read(size)) < size:
+                return
+            yield packets.packet(content)
+
+
+def _first_field(packet: bytes) -> tuple[int, bytes]:
+    """Its number and its content. Every packet of ours begins with a message or with bytes."""
+    stream = io.BytesIO(packet[1:])
+    with suppress(EOFError, OverflowError):
+        _, tag, size = (_read_varint(stream) for _ in range(3))
+        return tag >> 3, stream.read(size)
+    return 0, b""
+
+
+def _marked(packet: bytes, label: bytes) -> str | None:
+    """The id in a marker with this label."""
+    field, content = _first_field(packet)
+    is_marker = field == packets.MARKER_FIELD and content.startswith(label)
+    return content[len(label) :].hex() if is_marker else None
+
+
+def _inflated(packet: bytes) -> bytes:
+    field, content = _first_field(packet)
+    with suppress(zlib.error):  # a damaged block is left as it is
+        if field == packets.DEFLATED_FIELD:
+            return zlib.decompress(content)
+    return b""
+
+
+def _names_any(block: bytes, traces: set[str]) -> bool:
+    return any(packets.marker(TRACE + bytes.fromhex(name)) in block for name in traces)
+
+
+def end_of_last_packet(content: mmap.mmap) -> int:
+    return sum(map(len, _packets(content)))
+
+
+def overlap(tail: bytes, body: bytes) -> int:
+    ends = accumulate(map(len, _packets(io.BytesIO(body))))
+    return max((end for end in ends if tail.endswith(body[:end])), default=0)
+
+
+def replaced_by(body: bytes) -> set[str]:
+    return {name for packet in _packets(io.BytesIO(body)) if (name := _marked(packet, REPLACES))}
+
+
+def holds(file: BinaryIO, traces: set[str]) -> bool:
+    return any(_names_any(_inflated(packet), traces) for packet in _packets(file))
+
+
+def without(file: BinaryIO, traces: set[str]) -> Iterator[bytes]:
+    """Track descriptors stay, since they come before a block's first marker."""
+    edited = False
+    for packet in _packets(file):
+        if _names_any(block := _inflated(packet), traces):
+            kept, trace, edited = [], None, True
+            for inner in _packets(io.BytesIO(block)):
+                if (trace := _marked(inner, TRACE) or trace) not in traces:
+                    kept.append(inner)
+            if kept:
+                yield packets.deflated_packet(b"".join(kept))
+        elif edited and _first_field(packet)[0] == packets.WINDOW_FIELD:
+            edited = False  # the batch's median inference may be gone
+        else:
+            yield packet
+
+
+def typical_window(file: BinaryIO) -> Window | None:
+    windows = []
+    for field, content in map(_first_field, _packets(file)):
+        if field == packets.WINDOW_FIELD:
+            stream = io.BytesIO(content)
+            _, start_ns, _, end_ns = (_read_varint(stream) for _ in range(4))
+            windows.append((start_ns, end_ns))
+    return median_window(windows)
+
+
+FORMAT = TraceFormat(
+    name="perfetto",
+    suffix=".pftrace",
+    media_type="application/octet-stream",
+    encoding=PerfettoEncoder,
+    mark=OWN_PFTRACE_MARK,
+    beginning=HEAD.__add__,
+    tail=packets.marker(b"end"),
+    ending=packets.marker(b"lastBatch" + b"?" * 32).replace(b"?" * 32, b"%b"),
+    end_of_last_event=end_of_last_packet,
+    overlap=overlap,
+    replaced_by=replaced_by,
+    holds=holds,
+    without=without,
+    typical_window=typical_window,
+)

@@ -12,10 +12,12 @@ from itertools import repeat
 from operator import add
 from typing import Any
 
+from nputrace._export.compression import deflated
 from nputrace._export.otlp.fields import varint, varints
 from nputrace._model.records import OP_CACHE_SIZE, Column, Value
 
 BEGIN, END, INSTANT, _COUNTER = 1, 2, 3, 4  # TrackEvent.Type
+MARKER_FIELD, DEFLATED_FIELD, WINDOW_FIELD = 36, 50, 78  # of TracePacket
 _REALTIME = 1  # BuiltinClock
 _EXPLICIT_ORDER = 3
 #: CounterDescriptor.Unit. Any other unit goes by its name.
@@ -54,6 +56,20 @@ _CLOCK = integer(58, _REALTIME)
 CLOCK_SNAPSHOT = packet(message(6, message(1, integer(1, _REALTIME), integer(2, 0)), integer(2, 1)))
 
 
+def marker(content: bytes) -> bytes:
+    """A synchronisation marker, which Perfetto skips. Ours say what follows."""
+    return packet(message(MARKER_FIELD, content))
+
+
+def deflated_packet(content: bytes) -> bytes:
+    return packet(message(DEFLATED_FIELD, deflated(content)))
+
+
+def window(start_unix_ns: int, end_unix_ns: int) -> bytes:
+    """A UiState. Perfetto's UI does not act on it, so our viewer page does."""
+    return packet(message(WINDOW_FIELD, integer(1, start_unix_ns), integer(2, end_unix_ns)))
+
+
 def track(uuid: int, name: str, parent: int | None, rank: int, unit: str | None = None) -> bytes:
     """A TrackDescriptor. With a unit, it is a counter's. Siblings of one name are drawn as one."""
     fields = [integer(1, uuid), text(2, name), integer(12, rank)]
@@ -83,11 +99,6 @@ def sample_head(track_uuid: int) -> bytes:
     """The start of a counter's sample. Its value follows as a double, and then a stamp."""
     field = double(44, 0)
     return event_head(_COUNTER, track_uuid, len(field)) + field[: -_DOUBLE.size]
-
-
-def marker(identifier: bytes) -> bytes:
-    """A synchronisation marker, which Perfetto skips. Ours hold 16 bytes that name what follows."""
-    return packet(message(36, identifier))
 
 
 def slice_name(name: str, category: str) -> bytes:

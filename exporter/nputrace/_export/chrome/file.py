@@ -1,11 +1,16 @@
-"""Change a Chrome trace that the daemon wrote, which has one event on each line."""
+"""Read and change a Chrome trace that nputrace wrote, which has one event on each line."""
 
 import mmap
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from typing import BinaryIO
 
 import orjson
+
+from nputrace._export.chrome.encoder import TAIL, ChromeEncoder, beginning
+from nputrace._export.trace_format import TraceFormat, Window, median_window
+from nputrace._model.traces import OWN_OUTPUT_MARK
 
 # Inside a JSON string the quotes would be escaped, so no name or value can match these.
 _ROOT = re.compile(rb'"cat":"(?:inference|setup|summary)"')
@@ -16,6 +21,11 @@ _SLICE = b'{"ph":"X"'
 def replaced_by(body: bytes) -> set[str]:
     """The ids of the traces that a batch's revisions replace."""
     return {name for found in _REPLACES.findall(body) for name in orjson.loads(found)}
+
+
+def holds(file: BinaryIO, traces: set[str]) -> bool:
+    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return any(content.find(f'_id":"{name}"'.encode(), 0) >= 0 for name in traces)
 
 
 def without(lines: Iterable[bytes], replaced: set[str]) -> Iterator[bytes]:
@@ -54,3 +64,37 @@ def overlap(tail: bytes, body: bytes) -> int:
     while start >= 0 and not body.startswith(tail[start:]):
         start = tail.find(first_event, start + 1)
     return len(tail) - start if start >= 0 else 0
+
+
+def typical_window(file: BinaryIO) -> Window | None:
+    windows = []
+    for line in file:
+        if b'"cat":"inference"' in line:
+            with suppress(ValueError, KeyError):  # the last line may be half written
+                event = orjson.loads(line.rstrip(b",\n"))
+                start_ns = round(event["ts"] * 1000)
+                if "npu.part" not in event["args"]:
+                    windows.append((start_ns, start_ns + round(event["dur"] * 1000)))
+    return median_window(windows)
+
+
+def _encoder(title: str, memo: bytes | None) -> ChromeEncoder:
+    return ChromeEncoder(title, memo=memo)
+
+
+FORMAT = TraceFormat(
+    name="chrome",
+    suffix=".perfetto.json",
+    media_type="application/json",
+    encoding=_encoder,
+    mark=OWN_OUTPUT_MARK.encode(),
+    beginning=beginning,
+    tail=TAIL,
+    ending=b'\n],"lastBatch":"%b"}\n',
+    end_of_last_event=end_of_last_event,
+    overlap=overlap,
+    replaced_by=replaced_by,
+    holds=holds,
+    without=without,
+    typical_window=typical_window,
+)

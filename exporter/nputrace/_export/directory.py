@@ -1,4 +1,4 @@
-"""A directory of Chrome traces: one file per capture, valid JSON at rest.
+"""The daemon's directory of traces for Perfetto: one file per capture, valid at rest.
 
 A file ends by naming its last batch. Appending replaces that ending, so a batch that is sent
 again after a crash is recognised and not written twice. A file that a kill has torn is closed
@@ -16,35 +16,32 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from nputrace._export.chrome import editing
-from nputrace._export.chrome.encoder import HOW_TO_OPEN, TAIL, ChromeEncoder, beginning
-from nputrace._export.delivery import Answer, Batch, Encoder, Encoding, Verdict
+from nputrace._export.delivery import Answer, Batch, Verdict
 from nputrace._export.files import replacing
-from nputrace._model.traces import OWN_OUTPUT_MARK
+from nputrace._export.trace_format import HOW_TO_OPEN, trace_format
 
 ROLL_BYTES = 256 << 20
-_SUFFIX = ".perfetto.json"
-_ENDING = b'\n],"lastBatch":"%b"}\n'
-_ENDING_BYTES = len(_ENDING % bytes(32))
-_ANY_ENDING = re.compile(rb'\n\],"lastBatch":"[0-9a-f]{32}"\}\n')
-#: Names no batch, since the file may end with a part of one.
-_REPAIRED_ENDING = _ENDING % (b"0" * 32)
 
 _log = logging.getLogger(__name__)
 
 
-def _encoder(title: str, memo: bytes | None) -> Encoder:
-    return ChromeEncoder(title, memo=memo)
-
-
-class ChromeDirectory:
+class TraceDirectory:
     ordered = True
 
     def __init__(
-        self, directory: Path, max_bytes: int | None = None, roll_bytes: int = ROLL_BYTES
+        self,
+        directory: Path,
+        max_bytes: int | None = None,
+        roll_bytes: int = ROLL_BYTES,
+        format: str = "chrome",
     ) -> None:
-        self.name = f"chrome:{directory.as_uri()}"
-        self.encoding: Encoding = _encoder
+        self.name = f"{format}:{directory.as_uri()}"  # so each format has a queue of its own
+        self.format = trace_format(format)
+        self.encoding = self.format.encoding
+        before, _, after = self.format.ending.partition(b"%b")
+        self._any_ending = re.compile(b"%b[0-9a-f]{32}%b" % (re.escape(before), re.escape(after)))
+        #: Names no batch, since the file may end with a part of one.
+        self._repaired_ending = self.format.ending % (b"0" * 32)
         self._directory = directory
         self._max_bytes, self._roll_bytes = max_bytes, roll_bytes
         self._used_bytes: int | None = None
@@ -60,7 +57,9 @@ class ChromeDirectory:
         return f"{self._files(title, capture_id)[-2]} ({HOW_TO_OPEN})"
 
     def send(self, batch: Batch, title: str, capture_id: str) -> Answer:
-        ending = _ENDING % hashlib.blake2b(batch.body, digest_size=16).hexdigest().encode()
+        ending = (
+            self.format.ending % hashlib.blake2b(batch.body, digest_size=16).hexdigest().encode()
+        )
         try:
             self._directory.mkdir(parents=True, exist_ok=True)
             *written, following = self._files(title, capture_id)
@@ -68,10 +67,10 @@ class ChromeDirectory:
             if not path.exists() or not self._append(path, batch.body, ending):
                 written.append(path := following if path.exists() else path)
                 with replacing(path, durable=True) as file:
-                    file.write(beginning(batch.body) + ending)
-            if replaced := editing.replaced_by(batch.body):
+                    file.write(self.format.beginning(batch.body) + ending)
+            if replaced := self.format.replaced_by(batch.body):
                 for earlier in dict.fromkeys(written):
-                    _remove_traces(earlier, replaced)
+                    self._remove_traces(earlier, replaced)
             self._keep_under_cap(len(batch.body), path)
         except OSError as error:
             return Answer(Verdict.BLOCKED, f"cannot be written: {error.strerror or error}")
@@ -90,10 +89,9 @@ class ChromeDirectory:
             path = self._files(title, capture_id)[-2]
             file = stack.enter_context(open(path, "rb", opener=lambda p, _: os.open(p, flags)))
             with self._appending:
-                size = file.seek(-_ENDING_BYTES, os.SEEK_END)
-                ending = file.read(_ENDING_BYTES)
-            file.seek(0)
-            if _ANY_ENDING.fullmatch(ending) and file.peek().startswith(OWN_OUTPUT_MARK.encode()):
+                size, ending = self._ending_of(file)
+            if self._any_ending.fullmatch(ending) and self._is_ours(file):
+                file.seek(0)
                 stack.pop_all()
                 return file, size, ending
         return None
@@ -102,29 +100,32 @@ class ChromeDirectory:
         """The capture's files up to its current one, which may not exist yet, and then the next."""
         stem = re.sub(r"[^\w.-]+", "_", title).encode()[-120:].decode(errors="ignore")
         stem = f"{stem.lstrip('.-')}.{capture_id}"
-        paths = [self._directory / f"{stem}{_SUFFIX}"]
+        paths = [self._directory / f"{stem}{self.format.suffix}"]
         while len(paths) == 1 or os.path.lexists(paths[-1]):
-            paths.append(self._directory / f"{stem}.{len(paths) + 1}{_SUFFIX}")
+            paths.append(self._directory / f"{stem}.{len(paths) + 1}{self.format.suffix}")
         return paths
 
     def repair(self) -> None:
         """Make every file that a kill has torn valid again."""
-        for path in self._directory.glob(f"*{_SUFFIX}"):
+        for path in self._directory.glob(f"*{self.format.suffix}"):
             with contextlib.suppress(OSError), _locked(path) as file:
-                if _repair(file):
+                if self._repair(file):
                     _log.warning("repaired %s, which was left in the middle of a write", path)
 
     def _append(self, path: Path, body: bytes, ending: bytes) -> bool:
         """Return False if the file is full, or was changed by something else."""
         with self._appending, _locked(path) as file:
-            _repair(file)
-            position, old_ending = _ending_of(file)
+            self._repair(file)
+            position, old_ending = self._ending_of(file)
             if old_ending == ending:
                 return True
-            if old_ending == _REPAIRED_ENDING:
+            if old_ending == self._repaired_ending:
                 start = file.seek(max(position - len(body), 0))
-                body = body[editing.overlap(file.read(position - start), body) :]
-            elif not _ANY_ENDING.fullmatch(old_ending) or position + len(body) > self._roll_bytes:
+                body = body[self.format.overlap(file.read(position - start), body) :]
+            elif (
+                not self._any_ending.fullmatch(old_ending)
+                or position + len(body) > self._roll_bytes
+            ):
                 return False
             try:
                 _replace_end(file, position, body + ending)
@@ -134,13 +135,40 @@ class ChromeDirectory:
                 raise
         return True
 
+    def _ending_of(self, file: BinaryIO) -> tuple[int, bytes]:
+        position = max(file.seek(0, os.SEEK_END) - len(self._repaired_ending), 0)
+        return file.seek(position), file.read(len(self._repaired_ending))
+
+    def _is_ours(self, file: BinaryIO) -> bool:
+        file.seek(0)
+        return file.read(len(self.format.mark)) == self.format.mark
+
+    def _repair(self, file: BinaryIO) -> bool:
+        _, ending = self._ending_of(file)
+        is_whole = self._any_ending.fullmatch(ending) or ending.endswith(self.format.tail)
+        if is_whole or not self._is_ours(file):
+            return False
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            position = self.format.end_of_last_event(content)
+        if position:
+            _replace_end(file, position, self._repaired_ending)
+        return bool(position)
+
+    def _remove_traces(self, path: Path, replaced: set[str]) -> None:
+        with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+            ours = self._any_ending.fullmatch(self._ending_of(file)[1]) and self._is_ours(file)
+            if ours and self.format.holds(file, replaced):
+                file.seek(0)
+                with replacing(path, durable=True) as rewritten:
+                    rewritten.writelines(self.format.without(file, replaced))
+
     def _keep_under_cap(self, added_bytes: int, current: Path) -> None:
         if self._max_bytes is None:
             return
         if self._used_bytes is not None and self._used_bytes + added_bytes <= self._max_bytes:
             self._used_bytes += added_bytes
             return
-        files = [(path.stat(), path) for path in self._directory.glob(f"*{_SUFFIX}")]
+        files = [(path.stat(), path) for path in self._directory.glob(f"*{self.format.suffix}")]
         self._used_bytes = sum(status.st_size for status, _ in files)
         if self._used_bytes <= self._max_bytes:
             return
@@ -150,7 +178,7 @@ class ChromeDirectory:
                 break
             with contextlib.suppress(OSError):
                 with path.open("rb") as file:
-                    ours = _is_ours(file)
+                    ours = self._is_ours(file)
                 if ours and path != current:
                     path.unlink()
                     self._used_bytes -= status.st_size
@@ -169,41 +197,9 @@ def _locked(path: Path) -> Iterator[BinaryIO]:
         yield file
 
 
-def _ending_of(file: BinaryIO) -> tuple[int, bytes]:
-    return file.seek(max(file.seek(0, os.SEEK_END) - _ENDING_BYTES, 0)), file.read()
-
-
-def _is_ours(file: BinaryIO) -> bool:
-    file.seek(0)
-    return file.read(len(OWN_OUTPUT_MARK)) == OWN_OUTPUT_MARK.encode()
-
-
 def _replace_end(file: BinaryIO, position: int, content: bytes) -> None:
     """Cut first, so that a kill leaves only a beginning of the new content."""
     file.seek(file.truncate(position))
     rest = memoryview(content)
     while rest:
         rest = rest[file.write(rest) :]
-
-
-def _repair(file: BinaryIO) -> bool:
-    _, ending = _ending_of(file)
-    if _ANY_ENDING.fullmatch(ending) or ending.endswith(TAIL) or not _is_ours(file):
-        return False
-    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        position = editing.end_of_last_event(content)
-    if position:
-        _replace_end(file, position, _REPAIRED_ENDING)
-    return bool(position)
-
-
-def _remove_traces(path: Path, replaced: set[str]) -> None:
-    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-        if not (_ANY_ENDING.fullmatch(_ending_of(file)[1]) and _is_ours(file)):
-            return
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            has_any = any(content.find(f'_id":"{name}"'.encode(), 0) >= 0 for name in replaced)
-        if has_any:
-            file.seek(0)
-            with replacing(path, durable=True) as rewritten:
-                rewritten.writelines(editing.without(file, replaced))
