@@ -203,3 +203,17 @@ def test_a_corrected_url_inherits_the_queue_and_the_progress(lab, receiver):
     receiver.respond = lambda _: Reply()
     assert restart_with(lab, receiver.url)[f"{receiver.url}/v1/traces"] == "otlp"
     assert (len(receiver.inferences()), lab.counts()["read"]) == (1, 3)
+
+
+def test_compressed_batches_share_a_request_of_one_gzip_member(lab, receiver, monkeypatch):
+    queue_up(lab, receiver, [100] * 5)
+    assert lab.counts()["queued_bytes"] < 100_000
+    bodies, send = [], lab.destinations[1].send
+    monkeypatch.setattr(
+        lab.destinations[1],
+        "send",
+        lambda batch, *to: bodies.append(batch.body) or send(batch, *to),
+    )
+    receiver.respond = lambda _: Reply()
+    lab.pass_time(60)
+    assert ([len(decode(body)) for body in bodies], len(receiver.inferences())) == ([1500], 500)

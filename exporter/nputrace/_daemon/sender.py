@@ -13,6 +13,7 @@ from math import inf
 
 from nputrace._analysis.units import counted
 from nputrace._export import delivery
+from nputrace._export.compression import plain
 from nputrace._export.delivery import Action, Answer, Batch, Destination, Verdict
 from nputrace._state.database import State
 from nputrace._state.queue import Queued
@@ -21,6 +22,8 @@ from nputrace._state.queue import Queued
 Runner = Callable[[Callable[[], None]], None]
 
 _MAX_IN_FLIGHT = 8
+#: Small batches share a request of up to this, uncompressed. gRPC receivers refuse 4 MiB.
+_JOIN_BYTES = 2 * delivery.BATCH_BYTES
 #: After a small request, batches wait this long for others to share the next.
 _LINGER_S = 0.05
 
@@ -61,7 +64,7 @@ class Sender:
         self._run, self._wake = run, wake
         self._requests: list[_Request] = []
         self._healthy = False
-        self._join_bytes = 0 if destination.ordered else delivery.BATCH_BYTES
+        self._join_bytes = 0 if destination.ordered else _JOIN_BYTES
         self._sent_at, self._last_was_small = -inf, False
         #: Ids of batches that may have caused a failure, each to be sent in a request of its own.
         self._unbatched: set[int] = set()
@@ -118,15 +121,14 @@ class Sender:
                 self.count_queue()
                 return
             self._launch(_Request(rows))
-            size = sum(len(row.batch.body) for row in rows)
-            self._last_was_small = size < self._join_bytes // 4 and not rows[0].batch.is_compressed
+            self._last_was_small = _plain_bytes(rows) < self._join_bytes // 4
             self._sent_at = now
 
     def _launch(self, request: _Request) -> None:
         def send() -> None:
-            batches, first = [row.batch for row in request.rows], request.rows[0]
-            batch = Batch(b"".join([b.body for b in batches]), sum(b.spans for b in batches))
+            first = request.rows[0]
             try:
+                batch = first.batch if len(request.rows) == 1 else _join(request.rows)
                 request.answer = self.destination.send(batch, first.title, first.capture_id)
             except Exception as error:
                 cause = f"hit a bug in nputrace ({type(error).__name__})"
@@ -154,7 +156,7 @@ class Sender:
         elif action is Action.REJECT or not self._halve(rows[0]):
             self._set_aside(rows[0], answer, now)
         if answer.verdict is Verdict.TOO_LARGE:
-            self._join_bytes = min(self._join_bytes, sum(len(row.batch.body) for row in rows) // 2)
+            self._join_bytes = min(self._join_bytes, _plain_bytes(rows) // 2)
 
     def _back_off(self, answer: Answer, is_news: bool, now: float) -> None:
         if is_news:
@@ -223,3 +225,13 @@ class Sender:
                 del self.waiting[key]
             if refused:
                 self.refused.add(key)
+
+
+def _plain_bytes(rows: list[Queued]) -> int:
+    return sum(row.batch.plain_bytes for row in rows)
+
+
+def _join(rows: list[Queued]) -> Batch:
+    """Decompress first: some receivers read only the first of several gzip members."""
+    body = b"".join([plain(row.batch.body) for row in rows])
+    return Batch(body, sum(row.batch.spans for row in rows))

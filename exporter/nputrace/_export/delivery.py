@@ -8,7 +8,7 @@ import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from nputrace._model.traces import Trace
 
@@ -20,15 +20,16 @@ _MIN_BACKOFF_S, _MAX_BACKOFF_S, _MAX_RETRY_AFTER_S = 0.5, 30.0, 3600.0
 _ERRORS_TO_BLAME = 4
 
 
-@dataclass(frozen=True, slots=True)
-class Batch:
+class Batch(NamedTuple):
+    #: Plain, or one gzip member.
     body: bytes
     spans: int
 
     @property
-    def is_compressed(self) -> bool:
-        """Such a batch travels alone: some receivers read only the first of joined gzip streams."""
-        return self.body.startswith(GZIP_MAGIC)
+    def plain_bytes(self) -> int:
+        """A gzip member ends with the size of its content."""
+        is_compressed = self.body.startswith(GZIP_MAGIC)
+        return int.from_bytes(self.body[-4:], "little") if is_compressed else len(self.body)
 
 
 class Encoder(Protocol):

@@ -4,6 +4,7 @@ Without their digits a profile's lines repeat, so only the few distinct ones are
 """
 
 from collections.abc import Iterable, Iterator
+from functools import cache, lru_cache
 
 _LOWER = bytes(range(256)).lower()
 _MAX_DISTINCT_BYTES = 1 << 20
@@ -43,12 +44,26 @@ class Search:
                 seen, size, is_complete = set(), 0, False
             seen |= lines
             is_decided = any(part in text[-4096:] for part in deciding)
-            for marker in [marker for marker, part in wanted.items() if part in distinct]:
+            present = _parts_in(distinct, frozenset(wanted.values()))
+            for marker in [marker for marker, part in wanted.items() if part in present]:
                 del wanted[marker]
                 yield marker
         self._all_lines = b"\n".join(seen) if is_complete else None
 
 
+def _parts_in(lines: bytes, parts: frozenset[bytes]) -> set[bytes]:
+    unpadded = frozenset(lines.translate(None, b" ").split(b"\n"))
+    return {part for part in _likely_parts(unpadded, parts) if part in lines}
+
+
+@lru_cache(maxsize=8)
+def _likely_parts(unpadded: frozenset[bytes], parts: frozenset[bytes]) -> list[bytes]:
+    """Cached, since without their padding too, all captures of one model have the same lines."""
+    text = b"\n".join(unpadded)
+    return [part for part in parts if part.replace(b" ", b"") in text]
+
+
+@cache
 def _longest_part(marker: str) -> bytes:
     return max(_skeleton(marker).replace(b"{", b"\n").split(b"\n"), key=len)
 

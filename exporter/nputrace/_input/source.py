@@ -95,6 +95,8 @@ class Source:
         while left and (block := self.stored(offset, offset + _BLOCK_BYTES)):
             block = block.rstrip(b"\r") or block  # a line end may go on in the next block
             ends = len(_STORED_LINE_END.findall(block)) if b"\r" in block else block.count(b"\n")
+            if ends >= left and b"\r" not in block:
+                return offset + len(block.rsplit(b"\n", ends - left + 1)[0]) + 1
             if ends >= left:
                 return offset + next(islice(_STORED_LINE_END.finditer(block), left - 1, None)).end()
             offset, left = offset + len(block), left - ends

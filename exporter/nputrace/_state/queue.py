@@ -13,7 +13,7 @@ from typing import NamedTuple
 from nputrace._export.delivery import Batch
 
 _MAX_JOINED = 500
-_WAITING = "SELECT id, bytes FROM queue WHERE destination = ? AND refusal IS NULL ORDER BY id"
+_WAITING = "SELECT id FROM queue WHERE destination = ? AND refusal IS NULL ORDER BY id"
 
 
 class Queued(NamedTuple):
@@ -67,19 +67,23 @@ class Queue:
     def oldest(
         self, destination: str, taken: Container[int], alone: Container[int], max_bytes: int
     ) -> list[Queued]:
-        """The oldest batches not `taken` that fit in `max_bytes`, and at least one."""
+        """The oldest batches not `taken` that fit in `max_bytes` uncompressed, and at least one.
+
+        A large batch is not joined: that would compress it again, and save few requests.
+        """
         found: list[Queued] = []
+        room = max_bytes
         statement = "SELECT title, capture_id, body, spans FROM queue WHERE id = ?"
         with closing(self._db.execute(_WAITING, [destination])) as rows:
-            for batch_id, size in (row for row in rows if row[0] not in taken):
-                if found and (size > max_bytes or len(found) == _MAX_JOINED):
-                    break
+            for (batch_id,) in (row for row in rows if row[0] not in taken):
                 title, capture_id, *batch = self._db.execute(statement, [batch_id]).fetchone()
                 queued = Queued(batch_id, title, capture_id, Batch(*batch))
-                if queued.batch.is_compressed or batch_id in alone:
+                if (size := queued.batch.plain_bytes) > max_bytes // 3 or batch_id in alone:
                     return found or [queued]
+                if size > room or len(found) == _MAX_JOINED:
+                    break
                 found.append(queued)
-                max_bytes -= size
+                room -= size
         return found
 
     def waiting(self, destination: str) -> list[tuple[str, str, int, int]]:

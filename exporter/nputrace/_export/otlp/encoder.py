@@ -11,8 +11,8 @@ from nputrace._export.otlp.wire import encode_request
 from nputrace._model.records import Pairs
 from nputrace._model.traces import Trace
 
-#: Smaller batches stay uncompressed, so that the daemon can concatenate them.
-_COMPRESS_FROM_BYTES = BATCH_BYTES // 4
+#: Smaller batches gain too little.
+_COMPRESS_FROM_BYTES = 1 << 14
 
 
 class OtlpEncoder:
