@@ -81,7 +81,9 @@ def watch(config: Path | None, once: bool, **flags: Any) -> None:
 
     With no destination, Chrome traces go to ~/.local/share/nputrace/traces.
     """
-    stop = _StopSignal()
+    # Caught from the first moment, so that an early signal is not a crash.
+    early_signals: list[int] = []
+    _on_stop_signal(early_signals.append)
 
     from nputrace._cli.logs import log_to_standard_error
     from nputrace._cli.monitoring import Monitoring, monitored
@@ -109,7 +111,9 @@ def watch(config: Path | None, once: bool, **flags: Any) -> None:
         closing(Daemon(plan, database)) as daemon,
         monitored(monitoring, plan, database, daemon.health, once),
     ):
-        stop.then(daemon.stop)
+        _on_stop_signal(lambda _: daemon.stop())
+        if early_signals:
+            daemon.stop()
         reduce_gc_frequency()
         roots = ", ".join(str(root.path) for root in plan.roots)
         _log.info("watching %s (state in %s)", roots, directory)
@@ -124,20 +128,6 @@ def watch(config: Path | None, once: bool, **flags: Any) -> None:
             raise SystemExit(1)
 
 
-class _StopSignal:
-    """Catches the signals from the first moment, so that an early one is not a crash."""
-
-    def __init__(self) -> None:
-        self._received = False
-        self._action: Callable[[], None] = lambda: None
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, self._handle)
-
-    def _handle(self, *_: object) -> None:
-        self._received = True
-        self._action()
-
-    def then(self, action: Callable[[], None]) -> None:
-        self._action = action
-        if self._received:
-            action()
+def _on_stop_signal(handler: Callable[[int], None]) -> None:
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, lambda number, _: handler(number))

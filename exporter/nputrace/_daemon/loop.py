@@ -26,7 +26,7 @@ from nputrace._daemon.dispatcher import Dispatcher, contained
 from nputrace._daemon.health import Health
 from nputrace._daemon.log import CaptureLog
 from nputrace._daemon.plan import Plan
-from nputrace._daemon.pool import Pool, Processes
+from nputrace._daemon.pool import Pool
 from nputrace._daemon.scanner import Scanner
 from nputrace._daemon.scheduler import PendingCapture, Scheduler
 from nputrace._daemon.sender import Runner, Sender, in_background
@@ -54,7 +54,7 @@ class Daemon:
     ) -> None:
         self._plan, self._state, self._run = plan, state, run
         self._clock = clock or Clock()
-        self._pool = pool or Processes(plan.workers, plan.worker_memory_bytes)
+        self._pool = pool or Pool(plan.workers, plan.worker_memory_bytes)
         self._started_at = self._clock()
         self._waker, self._wakeups = socket.socketpair()  # safe to use in a signal handler
         self._waker.setblocking(False)

@@ -11,7 +11,6 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
-from typing import Protocol
 
 from nputrace._daemon.jobs import Ended, Job, Message
 
@@ -21,25 +20,6 @@ _PROGRAM = (
     "import sys; sys.path[:] = sys.argv[2:]; "
     "from nputrace._daemon.worker.main import main; main(*map(int, sys.argv[1].split(',')))"
 )
-
-
-class Pool(Protocol):
-    def has_room(self) -> bool: ...
-
-    def start(self, jobs: list[Job]) -> None:
-        """Give these to one worker, which reads them in order."""
-
-    def poll(self) -> Iterator[tuple[Job, Message]]:
-        """The messages that have come. A worker waits until its last has been taken."""
-
-    def connections(self) -> list[Connection]:
-        """What to wait on for more."""
-
-    def adjust(self, expected_jobs: int, now: float) -> None:
-        """Start workers ahead of jobs, or end idle ones."""
-
-    def close(self) -> None:
-        """End all workers, and forget their jobs."""
 
 
 class _Worker:
@@ -65,7 +45,7 @@ class _Worker:
         return self._process.returncode
 
 
-class Processes:
+class Pool:
     def __init__(self, size: int, memory_limit_bytes: int | None = None) -> None:
         self._size, self._memory_limit_bytes = size, memory_limit_bytes
         self._workers: list[_Worker] = []
@@ -75,6 +55,7 @@ class Processes:
         return len(self.connections()) < self._size
 
     def start(self, jobs: list[Job]) -> None:
+        """Give these to one worker, which reads them in order."""
         for worker in [w for w in self._workers if not (w.jobs or w.is_alive())]:
             self._remove(worker)
         if all(worker.jobs for worker in self._workers):
@@ -85,6 +66,7 @@ class Processes:
             worker.connection.send(jobs)
 
     def poll(self) -> Iterator[tuple[Job, Message]]:
+        """The messages that have come. A worker waits until its last have been taken."""
         ready = wait(self.connections(), 0)
         for worker in [worker for worker in self._workers if worker.connection in ready]:
             try:
@@ -98,9 +80,11 @@ class Processes:
                 )
 
     def connections(self) -> list[Connection]:
+        """What to wait on for more messages."""
         return [worker.connection for worker in self._workers if worker.jobs]
 
     def adjust(self, expected_jobs: int, now: float) -> None:
+        """Start workers ahead of jobs, or end idle ones."""
         if expected_jobs or self.connections():
             self._needed_at = now
             if len(self._workers) < min(expected_jobs, self._size):
@@ -109,6 +93,7 @@ class Processes:
             self.close()
 
     def close(self) -> None:
+        """End all workers, and forget their jobs."""
         while self._workers:
             self._remove(self._workers[-1])
 

@@ -61,8 +61,7 @@ class Queue:
         self._count(destination, read=sum(batch.spans for batch in batches))
 
     def leave_out(self, destination: str, spans: int) -> None:
-        statement = "UPDATE destinations SET read = read + ?1, left_out = left_out + ?1"
-        self._db.execute(f"{statement} WHERE name = ?2", (spans, destination))
+        self._count(destination, read=spans, left_out=spans)
 
     def oldest(
         self, destination: str, taken: Container[int], alone: Container[int], max_bytes: int
@@ -142,9 +141,7 @@ class Queue:
     def _remove(self, rows: Iterable[Queued]) -> None:
         self._db.executemany("DELETE FROM queue WHERE id = ?", ([row.id] for row in rows))
 
-    def _count(self, destination: str, read: int = 0, accepted: int = 0, rejected: int = 0) -> None:
-        self._db.execute(
-            """UPDATE destinations SET read = read + ?, accepted = accepted + ?,
-               rejected = rejected + ? WHERE name = ?""",
-            (read, accepted, rejected, destination),
-        )
+    def _count(self, destination: str, **spans: int) -> None:
+        sums = ", ".join(f"{column} = {column} + ?" for column in spans)
+        statement = f"UPDATE destinations SET {sums} WHERE name = ?"
+        self._db.execute(statement, (*spans.values(), destination))

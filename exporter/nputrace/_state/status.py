@@ -71,34 +71,20 @@ _UNFINISHED = """SELECT * FROM unfinished
 
 
 def _destination(db: sqlite3.Connection, row: sqlite3.Row) -> dict[str, Any]:
-    batches, spans, size = db.execute(
-        """SELECT count(*), total(spans), total(bytes) FROM queue
-           WHERE destination = ? AND refusal IS NULL""",
+    queued = db.execute(
+        """SELECT coalesce(sum(spans), 0) AS queued, count(*) AS queued_batches,
+           coalesce(sum(bytes), 0) AS queued_bytes
+           FROM queue WHERE destination = ? AND refusal IS NULL""",
         [row["name"]],
     ).fetchone()
     aside = db.execute(
-        """SELECT title, capture_id, sum(spans), refusal FROM queue
-           WHERE destination = ? AND refusal NOT NULL GROUP BY title, capture_id
-           ORDER BY min(id)""",
+        """SELECT title AS capture, capture_id, sum(spans) AS spans, refusal AS cause FROM queue
+           WHERE destination = ? AND refusal NOT NULL GROUP BY 1, 2 ORDER BY min(id)""",
         [row["name"]],
     )
-    return {
-        "name": row["name"],
-        "address": row["address"],
-        "configured": bool(row["configured"]),
-        **{name: row[name] for name in ("read", "accepted", "rejected")},
-        "queued": int(spans),
-        "left_out": row["left_out"],
-        "queued_batches": batches,
-        "queued_bytes": int(size),
-        "last_accepted_at": _time(row["last_accepted_at"]),
-        "last_error": row["last_error"],
-        "last_error_at": _time(row["last_error_at"]),
-        "set_aside": [
-            dict(zip(("capture", "capture_id", "spans", "cause"), one, strict=True))
-            for one in aside
-        ],
-    }
+    times = {name: _time(row[name]) for name in ("last_accepted_at", "last_error_at")}
+    configured, set_aside = bool(row["configured"]), list(map(dict, aside))
+    return {**row, **queued, **times, "configured": configured, "set_aside": set_aside}
 
 
 def _problems(db: sqlite3.Connection) -> list[dict[str, Any]]:
