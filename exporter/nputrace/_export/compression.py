@@ -1,7 +1,5 @@
 """Deflate and gzip. With zlib they take half of a conversion's time, so ISA-L is preferred."""
 
-import gzip
-
 from nputrace._export.delivery import GZIP_MAGIC
 
 try:
@@ -21,4 +19,4 @@ def compressed(body: bytes) -> bytes:
 
 
 def plain(body: bytes) -> bytes:
-    return gzip.decompress(body) if body.startswith(GZIP_MAGIC) else body
+    return zlib.decompress(body, _GZIP_WRAPPER) if body.startswith(GZIP_MAGIC) else body
