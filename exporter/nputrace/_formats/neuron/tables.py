@@ -36,6 +36,7 @@ _AVERAGE_SUFFIX = re.compile(r": avg time/inf\.$", re.IGNORECASE)
 _LEVEL = re.compile(r"\(level (\d)\)")
 _OP_CORE = re.compile(r"core-(\d{1,9}) per-op")
 _ELISION = re.compile(r"(?:\.\.\.|…)[.…,\s]*")
+_PROMPT = re.compile(r"[$#>`]$")
 _RULE = re.compile(r"-{8,}")
 # Even one whose first cell is damaged.
 _LIKE_A_ROW = re.compile(r"[\d.]+\s*,|[^\s,]*\s*,\s*(?:[\d.]+%|#\d+|-+)\s*,")
@@ -172,6 +173,7 @@ class TableParser:
         self._group: RowGroup | None = None
         self._heading: tuple[str | None, int | None] = (None, None)
         self._after_rule = False
+        self._rule_lengths: set[int] = set()
         self._rows = 0
 
     def begin_report(self) -> None:
@@ -219,10 +221,21 @@ class TableParser:
         return table
 
     def _note_rules(self, line: Line) -> None:
-        """One rule closes a table and a second opens a title, which must then follow."""
+        """One rule closes a table and a second opens a title, which must then follow.
+
+        Buffered output stops anywhere. A last line that is no row was cut if it is a rule of a
+        new length, a header, or what follows a rule at once.
+        """
         is_rule = not line.text.strip("-")
-        if self._table and (is_rule or line.whole):
-            self._table.cut_title = line.number if is_rule and self._after_rule else None
+        if is_rule:
+            is_new = len(line.text) not in self._rule_lengths
+            is_cut = self._after_rule or (is_new and not line.whole and bool(self._rule_lengths))
+            self._rule_lengths.add(min(len(line.text), _MAX_TITLE_CHARS))
+        else:
+            is_heading = self._after_rule and not _PROMPT.search(line.text)
+            is_cut = not line.whole and (is_heading or line.text.startswith("="))
+        if self._table and (is_cut or is_rule or line.whole):
+            self._table.cut_title = line.number if is_cut else None
         self._after_rule = is_rule
 
     def _open_group(self, line: Line) -> None:
