@@ -14,9 +14,10 @@ from nputrace._formats.common.console_log import assign_key
 from nputrace._formats.common.replay import replay
 from nputrace._input.json_stream import JsonText
 from nputrace._input.limits import check_held
+from nputrace._input.siblings import nearest_siblings
 from nputrace._input.source import Source
 from nputrace._model import attributes as attr
-from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 from nputrace._model.identity import digest
 from nputrace._model.records import UNIX_CLOCK, Record, Span, Tier, Timing, Value, shared_op
 
@@ -26,6 +27,7 @@ _INFERENCE = shared_op("inference", Tier.INFERENCE)
 
 
 def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
+    _refuse_jax_copy(source)
     text, about = JsonText(source), None
     for entries in text.arrays(lambda e: "ph" in e and ("ts" in e or "pid" in e), diagnostics):
         about = header.text_of(source) if about is None else about
@@ -55,6 +57,15 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
             yield assign_key(record, record.root.start_ns or 0, may_grow=text.cut)
 
 
+def _refuse_jax_copy(source: Source) -> None:
+    """Asked for a Perfetto trace, JAX saves HOST.trace.json.gz again without its metadata."""
+    if source.path and source.path.name == "perfetto_trace.json.gz":
+        for original in nearest_siblings(source, r"\.trace\.json\.gz$", 1):
+            if source.others.is_input(original):
+                cause = f"this is JAX's copy of {original.name}"
+                raise CaptureError(Code.COMPANION, cause, "that is read in its place")
+
+
 def _records(
     slices: list[Slice],
     packed: PackedSlices,
@@ -72,16 +83,11 @@ def _records(
         return
     packed_rows, unpacked = packed.divide(steps)
     members, outside = divide(in_file_order(slices, unpacked), steps, launched_by)
-    if outside:
-        op = shared_op("outside steps", Tier.SETUP) if steps else _INFERENCE
-        children = build_spans(outside, events, launched_by, None)
-        root = Span(op, None, children[0].start_ns, children)
-        if not steps:
-            root.annotate({attr.INFERENCE_SYNTHETIC: True})
-        # More events only revise it.
-        key = digest(op.name, outside[0].name, outside[0].start_ns, outside[0].end_ns)
-        yield Record(root, key, UNIX_CLOCK)
+    waiting = [_outside_steps(outside, bool(steps), events, launched_by)] if outside else []
     for step in steps:
+        # Records go in the order of their starts, since a Chrome trace counts from the first.
+        if waiting and (waiting[0].root.start_ns or 0) <= step.start_ns:
+            yield waiting.pop()
         about: dict[str, Value] = dict(zip(step.keys, step.values, strict=True))
         if numbered := PROFILER_STEP.fullmatch(step.name):
             about[attr.INFERENCE_ID] = numbered[1]
@@ -99,6 +105,20 @@ def _records(
         spans = replay(*packed.events(rows), build) if rows and not own else build()
         root = Span(_INFERENCE, step.end_ns - step.start_ns, step.start_ns, spans, about)
         yield Record(root, digest(step.track, step.end_ns), UNIX_CLOCK)
+    yield from waiting
+
+
+def _outside_steps(
+    slices: list[Slice], has_steps: bool, events: Events, launched_by: dict[Slice, Slice]
+) -> Record:
+    op = shared_op("outside steps", Tier.SETUP) if has_steps else _INFERENCE
+    children = build_spans(slices, events, launched_by, None)
+    root = Span(op, None, children[0].start_ns, children)
+    if not has_steps:
+        root.annotate({attr.INFERENCE_SYNTHETIC: True})
+    # More events only revise it.
+    key = digest(op.name, slices[0].name, slices[0].start_ns, slices[0].end_ns)
+    return Record(root, key, UNIX_CLOCK)
 
 
 def _parts(packed: PackedSlices, events: Events) -> Iterator[Record]:

@@ -1,0 +1,123 @@
+"""What the writers of Chrome traces do differently: units, steps, labels and repeated tracks."""
+
+import gzip
+import json
+
+import pytest
+
+from tests.support import chrome
+from tests.support.chrome import event, named
+from tests.support.files import write_tree
+from tests.support.processes import nputrace
+
+ONE_EVENT = [event("work", 0, 1920)]
+
+
+def outermost_ops(span):
+    return [span] if span.tier == "op" else [o for c in span.children for o in outermost_ops(c)]
+
+
+def uncategorised(*events):
+    return json.dumps([{k: v for k, v in each.items() if k != "cat"} for each in events])
+
+
+@pytest.mark.parametrize("is_after_the_events", [False, True])
+@pytest.mark.parametrize(
+    ("header", "duration_ns"),
+    [
+        ({"displayTimeUnit": "ns"}, 1_920_000),
+        ({"otherData": {"time_unit": "nanoseconds"}}, 1920),
+        ({"timeUnit": "ms"}, 1_920_000_000),
+        ({"memory": {"unit": "bytes"}}, 1_920_000),
+        ({"otherData": {"timeUnit": "cycles"}}, None),
+        ({"displayTimeUnit": "ticks"}, None),
+        ({"header": {"artifact_type": "POWER_TRACE"}}, None),
+    ],
+)
+def test_a_declared_unit_is_used_or_refused(read, header, duration_ns, is_after_the_events):
+    body = {"traceEvents": ONE_EVENT}
+    result = read(json.dumps(body | header if is_after_the_events else header | body))
+    assert [root.duration for root in result.roots] == ([duration_ns] if duration_ns else [])
+    assert result.codes == ([] if duration_ns else ["unsupported"])
+
+
+def test_an_argument_of_an_event_declares_nothing(read):
+    [root] = read(chrome.trace(event("work", 0, 5, time_unit="cycles"))).roots
+    assert root.duration == 5000
+
+
+def test_jax_steps_and_python_frames(read):
+    events = [event("$profiler.py:151 start_trace", 0, 90)]
+    for step, start in enumerate((100, 1200)):
+        events += [
+            event("listen", start, 1000, step_num=str(step)),
+            event("PjitFunction(net)", start + 10, 60),
+            event("ThunkExecutor::Execute", start + 90, 850, track=(9, 2)),
+            event("dot.1", start + 100, 800, track=(9, 2), hlo_op="dot.1"),
+        ]
+    result = read(uncategorised(*events))
+    assert [(r["npu.inference.id"], r.duration) for r in result.inferences] == [
+        ("0", 10**6),
+        ("1", 10**6),
+    ]
+    [op] = outermost_ops(result.inferences[0])
+    assert (op["npu.op.type"], op["npu.op.name"], op.duration) == ("dot", "dot.1", 800_000)
+    assert result.of_tier("setup")[0].one("start_trace").tier == "level"
+
+
+def test_xla_tracks_that_restate_a_device_are_left_out(read):
+    events = [named("process_name", (1, 0), "/device:GPU:0")]
+    for tid, track in enumerate(("Stream #13(Compute)", "XLA Ops", "XLA Modules", "Steps")):
+        events += [named("thread_name", (1, tid), track), event(track, 0, 50, track=(1, tid))]
+    [root] = read(uncategorised(*events)).roots
+    assert [op.name for op in outermost_ops(root)] == ["Stream #13(Compute)"]
+
+
+def test_a_label_of_the_old_pytorch_profiler_hides_no_op(read):
+    events = [
+        event(name, start, length, track=(process, 1))
+        for process in ("CPU functions", "CUDA functions")
+        for name, start, length in (("block", 0, 1000), ("aten::conv2d", 10, 900))
+    ]
+    [root] = read(uncategorised(*events)).roots
+    assert root.one("block").tier == "level"
+    assert [(op["npu.op.type"], op.duration) for op in outermost_ops(root)] == [
+        ("aten::conv2d", 900_000)
+    ] * 2
+    assert root.one("GPU").tier == "core"
+
+
+def test_a_wait_for_the_device_is_no_op(read):
+    wait = event("cudaDeviceSynchronize", 100, 9900, "cuda_runtime")
+    [root] = read(chrome.trace(wait, event("gemm", 40, 8000, "kernel", (0, 7)))).roots
+    assert [op.name for op in outermost_ops(root)] == ["gemm"]
+
+
+def test_the_rank_is_on_every_root(read):
+    roots = read(chrome.trace(distributedInfo={"backend": "nccl", "rank": 3})).roots
+    assert {root["npu.chrome.rank"] for root in roots} == {3}
+
+
+def test_work_after_the_steps_is_drawn_after_them(tmp_path):
+    write_tree(tmp_path, {"a.json": chrome.trace(*chrome.step(1, 5000), event("save", 7000, 9))})
+    events = json.loads(nputrace("convert", tmp_path / "a.json", "-o", "-").stdout)["traceEvents"]
+    roots = [e for e in events if e.get("cat") in ("setup", "inference")]
+    assert [(e["pid"], e["ts"]) for e in roots] == [(roots[0]["pid"], 0), (roots[0]["pid"], 2000)]
+
+
+XPLANE = b"\x0a\x8f\x01\x08\x02\x12\x09/host:CPU\x1a\x00\x00"
+
+
+@pytest.mark.parametrize(
+    ("content", "word"), [(XPLANE, "XPlane"), (b"\x60\1\0\0\x1c\0\0\0ED00\0\0", "ETDump")]
+)
+def test_a_binary_profile_is_named(read, content, word):
+    [diagnostic] = read(content).diagnostics
+    assert (diagnostic.code, word in diagnostic.cause) == ("not-exported", True)
+
+
+def test_the_three_files_of_one_jax_profile_are_read_once(tmp_path):
+    trace = gzip.compress(chrome.trace(*ONE_EVENT).encode())
+    files = {"a.trace.json.gz": trace, "perfetto_trace.json.gz": trace, "a.xplane.pb": XPLANE}
+    done = nputrace("convert", write_tree(tmp_path, files), "--strict", "-o", "-")
+    assert (done.returncode, done.stdout.count(b'"cat":"inference"')) == (0, 1)
