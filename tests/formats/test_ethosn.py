@@ -174,3 +174,11 @@ def test_files_that_do_not_agree_stay_apart(tmp_path, files):
     roots = convert(write_tree(tmp_path, {"a.json": dump(), **files}))
     assert roots[0]["npu.format"] == "ethosn"
     assert not any(root.named("Ethos-N inference") for root in roots)
+
+
+def test_a_dump_without_ops_names_the_settings_that_were_missing(read):
+    result = read(dump([("InferenceLifetime", 0, 800)]))
+    [diagnostic] = result.diagnostics
+    assert (len(result.inferences), diagnostic.code) == (1, "missing-detail")
+    assert "profiling=1" in diagnostic.remedy
+    assert "firmwareBufferSize" in diagnostic.remedy

@@ -93,7 +93,7 @@ class CaptureRead:
         self._note(cursor=self._stored_cursor)
         self._selection = self._selection_for(match) if match else None
         records = self._released(
-            registry.read(self.capture, self.settings, self.diagnostics, cursor)
+            registry.read(self.capture, self.settings, self.diagnostics, cursor, thorough=False)
         )
         if not match and (first := next(records, None)):
             match = matcher.by_records(self.capture, first, cache(self._contents))

@@ -22,7 +22,9 @@ _COLLECTED = r"(?:(?:start|end)_info|(?:dev|host)_start\.log|info\.json|sample\.
 # MindSpore's own files. The number is the rank's, or in early releases the device's.
 _MINDSPORE = (
     r"(?:(?:ascend_)?timeline_display|output_timeline_data|step_trace_raw|aicore_intermediate"
-    r"|framework_raw)_(?P<rank>\d{1,9})(?:_detail(?:_time)?|_type)?\.(?:csv|json|txt)(?:\.gz)?"
+    r"|framework_raw|aicpu_intermediate|(?:ascend_)?timeline_summary|min_cycle_counter"
+    r"|output_(?:op_compute_time(?:_detail)?|format_data_hwts|data_preprocess_aicpu))"
+    r"_(?P<rank>\d{1,9})(?:_detail(?:_time)?|_type)?\.(?:csv|json|txt)(?:\.gz)?"
 )
 # The tables of one kernel launch under `msprof op`.
 _LAUNCH_TABLES = (

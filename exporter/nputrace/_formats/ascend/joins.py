@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 
-from nputrace._formats.ascend.capture import PREFIX, compatible
+from nputrace._formats.ascend.capture import PREFIX, compatible, type_in_name
 from nputrace._formats.ascend.op_tables import IDENTITY, TASK_ID, task_of
 from nputrace._formats.ascend.runs import Runs, RunStore, Task, columns_of
 from nputrace._formats.ascend.schemas import Kind, Schema, attributes
@@ -42,7 +42,8 @@ def add_details(tasks: Iterable[Task], rows: list[Task], counter_names: set[str]
         # One op may be several tasks, each with a row.
         same_task = (row for row in matching if row.task_id == task.task_id)
         if fact := next(same_task, matching[0] if matching else None):
-            task.name, task.kind = task.name or fact.name, task.kind or fact.kind
+            printed = None if task.kind == type_in_name(task.name) else task.kind
+            task.name, task.kind = task.name or fact.name, printed or fact.kind or task.kind
             task.model, new = task.model or fact.model, _new(fact.details, task)
             task.details = {k: v for k, v in new.items() if k not in counter_names} | task.details
 

@@ -91,7 +91,7 @@ class _FolderReading:
                 if "timeline_display" in path.name:
                     tables.add_ops()
                     mindspore.add_timeline(capture, source, faults)
-                else:
+                elif _has_a_table(source):
                     tables.read(source, None, faults)
         tables.add_ops()
         tables.finish()
@@ -114,7 +114,7 @@ class _FolderReading:
             _check_slices([*export.tables, *export.timelines], self._diagnostics)
             for member in export.tables:
                 with self._opened(member.path) as (source, faults):
-                    if any(heading in source.head().lower() for heading in HEADINGS):
+                    if _has_a_table(source):
                         tables.read(source, member.device, faults)
             tables.add_ops()
             may_skim = not (self._settings.host_calls or export.loose or tables.has_iterations)
@@ -181,6 +181,10 @@ class _FolderReading:
             except CaptureError as error:
                 faults.fail(error)
             source.report_damage(faults)
+
+
+def _has_a_table(source: Source) -> bool:
+    return any(map(source.head().lower().__contains__, HEADINGS))
 
 
 def _same_run(ops: RunStore, others: RunStore) -> bool:
