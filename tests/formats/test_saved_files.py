@@ -1,13 +1,18 @@
 """What holds for every format: files as people save them, and files that were damaged."""
 
 import gzip
+import io
 import json
 import random
 from functools import partial
 
 import pytest
 
+from nputrace._config import Settings
+from nputrace._formats import registry
+from nputrace._formats.cursor import Cursor
 from nputrace._input import limits, source
+from nputrace._model.diagnostics import Diagnostics
 from tests.formats.armnn.test_eventlog import REAL_LOG
 from tests.formats.neuron.test_flows import TWO_CORES
 from tests.formats.neuron.test_untimed import per_op_mdla15, per_op_mdla30
@@ -254,3 +259,33 @@ def test_no_damage_crashes(read, tmp_path, sample):
         result = read(bytes(data), full_hierarchy=True, host_calls=True)
         assert result.roots or result.diagnostics
         assert "internal" not in result.codes
+
+
+BENCHMARK_LOGS = {
+    "litert": "Enable op profiling: [1]\n" + litert.latency() + litert.block() + litert.latency(),
+    "tensorrt": tensorrt.summary() + tensorrt.printed() + tensorrt.summary(7),
+    "openvino": openvino.printed(openvino.NODES, openvino.scaled(2)) + openvino.LATENCY * 2,
+    "qnn": qnn.viewer_text() + qnn.listed_text(),
+    "qnn run trace": qnn.run_trace(),
+    "qnn op trace": qnn.op_trace(),
+    "rknn": rknn.table() + rknn.ranking() * 2 + rknn.ranking(1),
+}
+
+
+def records(text, cursor=None):
+    capture = source.Source(io.BytesIO(text.encode()), None, 0)
+    return list(registry.read(capture, Settings(), Diagnostics("log"), cursor))
+
+
+@pytest.mark.parametrize("sample", BENCHMARK_LOGS)
+def test_in_a_cut_log_a_record_is_final_or_pending_and_reading_on_gives_the_rest(sample):
+    def described(record):
+        return record.key, record.index, record.root.duration_ns, record.root.attributes
+
+    text = BENCHMARK_LOGS[sample]
+    whole = list(map(described, records(text)))
+    for end in random.Random(3).sample(range(len(text)), 60):
+        cursor = Cursor()
+        final = [described(r) for r in records(text[:end], cursor) if not r.pending]
+        rest = [found for r in records(text, cursor) if (found := described(r)) not in final]
+        assert final + rest == whole, text[:end][-80:]

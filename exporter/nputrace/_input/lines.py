@@ -79,6 +79,14 @@ class Line(NamedTuple):
             return self.text
         return strip_prefixes(self.raw, header.prefixes).strip()
 
+    def writer_before_tag(self) -> Writer | None:
+        """Who wrote it, if what looks like logcat's `I/tag( 12):` is really an op's name."""
+        if self.prefixes[-1:] != ("logcat_brief",):
+            return self.writer
+        return parse_line(
+            0, self.raw.removesuffix(strip_prefixes(self.raw, self.prefixes[:-1])), True
+        ).writer
+
 
 def strip_prefixes(text: str, kinds: tuple[str, ...]) -> str:
     for kind in kinds:

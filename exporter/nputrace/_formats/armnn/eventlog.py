@@ -43,6 +43,7 @@ class EventLogParser:
         self._diagnostics = diagnostics
         self._may_be_pasted, self._is_pasted = may_be_pasted, False
         self._table_line: int | None = None
+        self._header: Line | None = None
         self._last_line = 0
         self._in_excerpt = False
         self._rows: list[_EventRow] = []
@@ -67,6 +68,7 @@ class EventLogParser:
             if not self._in_excerpt:
                 yield from self.finish()
                 self._table_line = self._last_line = line.number
+                self._header = line
                 self._inferences, self._seen, self._previous_start_ns = 0, Counter(), None
             self._in_excerpt = False
         elif self._table_line is None:
@@ -75,7 +77,7 @@ class EventLogParser:
                 and line.text.startswith("EnqueueWorkload")
                 and _ROW.search(line.text)
             ):
-                self._table_line, self._is_pasted = line.number, True
+                self._table_line, self._header, self._is_pasted = line.number, line, True
                 yield from self.feed(line)
         elif start.startswith("event stats - "):
             yield from self._runs(unfinished=False)
@@ -83,8 +85,8 @@ class EventLogParser:
                 cause, remedy = "the log holds no inference", "print it after the network has run"
                 self._diagnostics.warn(Code.NO_INFERENCE, cause, remedy, self._table_line)
             self._table_line = None
-        elif line.whole and (match := _ROW.search(line.text)):
-            row = _EventRow(line.number, line.text[: match.start()].strip(), *match.group(1, 2, 4))
+        elif line.whole and (match := _ROW.search(text := line.under(self._header or line))):
+            row = _EventRow(line.number, text[: match.start()].strip(), *match.group(1, 2, 4))
             if row.name in _STAGES:
                 yield from self._runs(unfinished=False)
             self._rows.append(row)

@@ -57,6 +57,8 @@ def read_log(
     parsers: dict[Writer | None, LogParser[Report]] = {}
     idle, point, inferences, yielded_to, next_sweep = None, None, 0, 0, 0
     for line in log:
+        if parsers and line.writer not in parsers and line.writer_before_tag() in parsers:
+            line = line._replace(writer=line.writer_before_tag())
         parser = parsers.pop(line.writer, None) or idle or new_parser()
         began, parser.last_line = parser.began, line.number
         reports = list(parser.feed(line))

@@ -47,7 +47,7 @@ _MARKER = re.compile(
     | (?P<primary>Primary\ graph\ .*profile:)
     | (?P<subgraph>Subgraph\ \(index:\ (?P<index>\d{1,9})(?:\W+name:\ (?P<name>.*))?\)\ profile:)
     | (?P<internal>Delegate\ internal:)
-    | (?P<run_order>'?={3,}\ Run\ Order\ =)
+    | (?P<run_order>'?={8,}\ Run\ Order\ =)
     | (?P<slowest>'?={3,}\ Top\ by\ Computation\ Time)
     | (?P<other_table>'?={3,}\ \w|Number\ of\ nodes\ executed)
     | (?P<timings>(?:Subgraph\ \(index.*\)\ )?Timings\ \(microseconds\):)

@@ -172,6 +172,7 @@ class TableParser:
         self._table: StepTable | None = None
         self._group: RowGroup | None = None
         self._heading: tuple[str | None, int | None] = (None, None)
+        self._title: Line | None = None
         self._after_rule = False
         self._rule_lengths: set[int] = set()
         self._rows = 0
@@ -194,7 +195,7 @@ class TableParser:
         elif len(text) > _MAX_TITLE_CHARS:
             pass
         elif title := _TITLE.fullmatch(text):
-            finished = self.finish()
+            finished, self._title = self.finish(), line
             self._table = StepTable(
                 title[1], title[2].lower() == "summary", line.number, line.number
             )
@@ -203,7 +204,7 @@ class TableParser:
             if not table and "exetimes" in text.lower():  # pasted, so its rows must name it
                 self._table = StepTable("", True, line.number, line.number)
             self._open_group(line)
-        elif table and (count := _COUNT.fullmatch(text)):
+        elif table and (count := _COUNT.fullmatch(line.under(self._title or line))):
             table.last_line = line.number
             if count[3].lower() == "inference":
                 table.inferences = int(count[2])
@@ -277,7 +278,8 @@ class TableParser:
             return False
         row = _parse_row(group, line)
         is_total = row is not None and table.is_summary and row.description.lower() == "total"
-        if row and is_total:
+        ratio = row.other.get("ratio_percent") if row else None
+        if row and is_total and not (isinstance(ratio, float) and ratio < 99):  # a step's name
             table.total, self._group = row, None
         elif not line.whole and not (row and (group.step or table.is_multicore)):
             table.cut_row = line.number  # nothing shows that the description is whole

@@ -176,7 +176,7 @@ def _build_record(call: Call) -> Record | None:
         for event in call.events
         if not (event.is_sub_event or level_of(event))
     }
-    phase = call.phase or next(level[2] for level in map(level_of, nested) if level)
+    phase = call.phase or next((level[2] for level in map(level_of, nested) if level), EXECUTE)
     timing = Timing.AVERAGED if call.is_average and phase == EXECUTE else Timing.PLACED
     spans = [Span(shared_op(label, Tier.LEVEL, timing), length_ns) for label, length_ns in levels]
     for outer, inner in pairwise(spans):
