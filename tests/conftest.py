@@ -33,6 +33,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--damages", type=int, default=40, help="edits to try in test_replay.py")
+
+
 def pytest_collection_modifyitems(config, items):
     """The corpus cannot be redistributed, so its absence is no skip, which would fail under CI."""
     if not CORPUS.is_dir():

@@ -1,0 +1,143 @@
+"""Replaying changes nothing: the ordinary readers are the oracle, on sound and on damaged files."""
+
+import random
+import re
+from contextlib import contextmanager
+
+import pytest
+
+from nputrace._config import Settings
+from nputrace._export.chrome.encoder import ChromeEncoder
+from nputrace._export.otlp.encoder import OtlpEncoder
+from nputrace._formats.ascend import timeline
+from nputrace._formats.chrome import records as chrome_records
+from nputrace._formats.common import repeated_events, replay
+from nputrace._input import source
+from nputrace._input.json_stream import JsonText
+from nputrace._input.lines import LookAhead
+from nputrace._pipeline.reading import Reading
+from tests.support import realistic
+
+MODEL = realistic.model(ops=14)
+
+
+@pytest.fixture(autouse=True)
+def small_files_count_as_large(monkeypatch):
+    monkeypatch.setattr(repeated_events, "_SMALL_CHARS", 500)
+    monkeypatch.setattr(timeline, "_SKIM_FROM_BYTES", 0)
+    monkeypatch.setattr(source, "_BLOCK_BYTES", 12_000)
+
+
+@contextmanager
+def ordinary_readers():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(LookAhead, "peek", lambda *_: None)
+        patch.setattr(JsonText, "peek", lambda *_: None)
+        patch.setattr(replay.ModelCache, "get", lambda *_: None)
+        yield
+
+
+def read(path, **options):
+    diagnostics = []
+    reading = Reading((str(path),), Settings(**options), diagnostics.append)
+    return [trace for one in reading.inputs for trace in reading.traces(one)], diagnostics
+
+
+def output(path, **options):
+    traces, diagnostics = read(path, **options)
+    encoded = []
+    for encoder in (OtlpEncoder(), ChromeEncoder("capture")):
+        batches = [*(batch for trace in traces for batch in encoder.add(trace)), *encoder.flush()]
+        encoded.append(b"".join(batch.body for batch in batches))
+    return [trace.key for trace in traces], list(map(str, diagnostics)), encoded
+
+
+def assert_unchanged_by_replay(path, **options):
+    with ordinary_readers():
+        expected = output(path, **options)
+    assert output(path, **options) == expected
+
+
+def capture(tmp_path, writer, inferences=12, models=(MODEL,)):
+    return realistic.write(tmp_path / "capture", writer, realistic.inferences(models, inferences))
+
+
+@pytest.mark.parametrize("writer", realistic.WRITERS)
+@pytest.mark.parametrize("full_hierarchy", [False, True])
+def test_a_sound_capture(tmp_path, writer, full_hierarchy):
+    path = capture(tmp_path, writer)
+    assert_unchanged_by_replay(path, full_hierarchy=full_hierarchy)
+    assert read(path)[1] == []
+
+
+@pytest.mark.parametrize("writer", ["rknn", "onnxruntime", "pytorch", "armnn", "ethosn", "neuron"])
+def test_later_inferences_share_one_template_even_across_files(tmp_path, writer):
+    path = capture(tmp_path, writer)
+    first, second = ([t for t in read(path)[0] if t.tier == "inference"] for _ in range(2))
+    assert first[-2].tree.template is first[-3].tree.template is not None
+    if writer not in ("pytorch", "ethosn"):  # these two learn their events anew in each file
+        assert second[0].tree.template is first[-2].tree.template
+
+
+@pytest.mark.parametrize("writer", ["rknn", "qnn", "onnxruntime", "pytorch", "ethosn"])
+def test_models_in_turn(tmp_path, writer):
+    models = [MODEL, realistic.model(14, tokens=256), realistic.model(13, "finch")]
+    assert_unchanged_by_replay(capture(tmp_path, writer, 24, models))
+
+
+def damage(text, rng):
+    """One edit, in the later part of the text, where inferences are replayed."""
+    at = rng.randrange(len(text) // 3, len(text) - 1)
+    start, end = text.rfind("\n", 0, at) + 1, text.find("\n", at) + 1 or len(text)
+    if end - start > 5000:  # the file is one line
+        start, end = at, at + 30
+    number = re.compile(r"\d+").search(text, at) or re.search(r"\d+", text)
+    nearby = str(max(int(number[0]) + rng.choice([-9000, -7, -1, 1, 7, 9000]), 0))
+    replaced = rng.choice([nearby] * 6 + ["0", "-5", "007", "1.5", "NaN", "", "9" * 25, "1e3"])
+    return rng.choice(
+        [text[: number.start()] + replaced + text[number.end() :]] * 6
+        + [
+            text[:at] + rng.choice('xZ"{}, \0é\t') + text[at + 1 :],
+            text[:start] + text[end:],
+            text[:end] + text[start:],
+            text[:start] + "[  12.345678] usb 1-1: reset\n" + text[start:],
+            text[:at],
+        ]
+    )
+
+
+@pytest.mark.parametrize("writer", realistic.WRITERS)
+def test_damage_is_noticed_as_in_the_first_inference(tmp_path, writer, request):
+    path, rng = capture(tmp_path, writer, inferences=8), random.Random(writer)
+    file = path / "ASCEND_PROFILER_OUTPUT/trace_view.json" if path.is_dir() else path
+    sound = file.read_text()
+    for _ in range(request.config.getoption("--damages") // (4 if path.is_dir() else 1)):
+        file.write_text(damage(sound, rng))
+        assert_unchanged_by_replay(path)
+
+
+def test_a_large_trace_without_steps_comes_in_parts(tmp_path, monkeypatch):
+    path = capture(tmp_path, "pytorch", inferences=40)
+    path.write_text(re.sub(r"ProfilerStep#\d+", "predict", path.read_text()))
+    [whole], _ = read(path)
+    monkeypatch.setattr(chrome_records, "_WHOLE_SLICES", 200)
+    monkeypatch.setattr(chrome_records, "_PART_SLICES", 100)
+    parts, diagnostics = read(path)
+
+    def spans(trace):
+        tree = trace.tree
+        starts = (trace.start_unix_ns + start for start in tree.starts_ns)
+        return list(zip(tree.ops, starts, tree.durations_ns, strict=True))[1:]
+
+    assert [part.part for part in parts] == list(range(len(parts))) != [0]
+    assert [span for part in parts for span in spans(part)] == spans(whole)
+    assert (parts[0].tree.durations_ns[0], diagnostics) == (whole.tree.durations_ns[0], [])
+
+
+def test_the_cache_is_bounded():
+    cache = replay.ModelCache()
+    for key in range(1000):
+        for _ in range(2):
+            cache.missed(key, 1000, lambda: "learnt")
+    assert 0 < sum(cache.get(key) is not None for key in range(1000)) <= 30
+    assert cache.get(999) == "learnt"
