@@ -5,6 +5,7 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from heapq import merge
 from itertools import chain, compress, count, islice, repeat
 from operator import add, attrgetter, itemgetter, le
 from typing import Any
@@ -37,8 +38,8 @@ class _Kind:
 
 
 class PackedSlices:
-    def __init__(self, events: Events, base_ns: int) -> None:
-        self._events, self._base_ns = events, base_ns
+    def __init__(self, events: Events, base_ns: int, split_on: str | None) -> None:
+        self._events, self._base_ns, self._split_on = events, base_ns, split_on
         self._repeated = RepeatedEvents(_NUMBER, self._kind_of)
         self._kinds: list[_Kind] = []
         self._starts_ns, self._durations_ns = array("q"), array("q")
@@ -112,7 +113,8 @@ class PackedSlices:
         start, duration = (time - PROBE if type(time) is int else -1 for time in times)
         is_plain = sorted([start, duration, *counters.values()]) == list(range(numbers))
         is_linked = found.is_on_a_device or found.get("correlation") is not None
-        if not is_plain or is_linked or find_steps([found], None):
+        is_step = find_steps([found], None) or found.name == self._split_on
+        if not is_plain or is_linked or is_step:
             return None
         return _Kind(found, start, duration, counters)
 
@@ -140,20 +142,24 @@ class PackedSlices:
                 others += own
         return inside, self.slices(chain(others, rows[end:]))
 
-    def parts(self, size: int) -> Iterator[list[Slice]]:
-        """All slices, so many at a time or more. No slice overlaps one of another part."""
-        part, busy_until_ns = list[int](), 0
-        for row in self._by_start(range(len(self))):
-            if len(part) >= size and self._starts_ns[row] >= busy_until_ns:
-                yield self.slices(sorted(part))
+    def parts(self, others: list[Slice], size: int) -> Iterator[list[Slice]]:
+        """All slices with the others, at least `size` at a time. No two parts overlap in time."""
+        rows, start = self._by_start(range(len(self))), attrgetter("start_ns")
+        ours = chain.from_iterable(
+            self.slices(rows[n : n + size]) for n in range(0, len(rows), size)
+        )
+        part, busy_until_ns = list[Slice](), 0
+        for event in merge(ours, sorted(others, key=start), key=start):
+            if len(part) >= size and event.start_ns >= busy_until_ns:
+                yield sorted(part, key=attrgetter("position"))
                 part = []
-            end_ns = self._starts_ns[row] + self._durations_ns[row]
-            busy_until_ns = max(busy_until_ns, end_ns) if part else end_ns
-            part.append(row)
-        yield self.slices(sorted(part))
+            busy_until_ns = max(busy_until_ns, event.end_ns) if part else event.end_ns
+            part.append(event)
+        yield sorted(part, key=attrgetter("position"))
 
-    def extent_ns(self) -> tuple[int, int]:
-        return min(self._starts_ns), max(map(add, self._starts_ns, self._durations_ns))
+    @property
+    def end_ns(self) -> int:
+        return max(map(add, self._starts_ns, self._durations_ns))
 
     def events(self, rows: Sequence[int]) -> tuple[tuple[object, ...], replay.Events]:
         """The key and the numbers of these rows, for `replay`."""

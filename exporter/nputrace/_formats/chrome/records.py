@@ -33,18 +33,18 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
         about = header.text_of(source) if about is None else about
         line, base_ns, unit = text.line, header.base_ns(source), header.declared_unit(about) or "us"
         events = Events(Redactor(source.head()), base_ns, unit, Levels(bool(base_ns)))
-        packed = PackedSlices(events, base_ns)
+        packed = PackedSlices(events, base_ns, settings.split_on)
         for entry in entries:
             try:
                 events.feed(entry)
             except (KeyError, ValueError):
                 text.warn_of_entry(diagnostics)
-            if unit == "us" and not settings.split_on:
+            if unit == "us":
                 packed.take_from(text)
             check_held(events.held_bytes + packed.held_bytes, "record a shorter trace", line)
         if events.has_copies:
             events.add(packed.slices(range(len(packed))))
-            packed = PackedSlices(events, base_ns)
+            packed = PackedSlices(events, base_ns, settings.split_on)
         if not ((slices := events.slices(diagnostics)) or packed or text.cut):
             cause, remedy = "the trace has no event with a length", "record it while the model runs"
             diagnostics.warn(Code.NO_INFERENCE, cause, remedy, line)
@@ -78,8 +78,8 @@ def _records(
         cause = f"no event has the name {split_on!r}, so the trace was not divided by it"
         diagnostics.warn(Code.MISSING_DETAIL, cause, "check --split-on")
         steps = find_steps(slices, None)
-    if not slices and len(packed) > _WHOLE_SLICES:
-        yield from _parts(packed, events)
+    if not (steps or launched_by) and len(packed) > _WHOLE_SLICES:
+        yield from _parts(packed, slices, events)
         return
     packed_rows, unpacked = packed.divide(steps)
     members, outside = divide(in_file_order(slices, unpacked), steps, launched_by)
@@ -121,14 +121,15 @@ def _outside_steps(
     return Record(root, key, UNIX_CLOCK)
 
 
-def _parts(packed: PackedSlices, events: Events) -> Iterator[Record]:
+def _parts(packed: PackedSlices, others: list[Slice], events: Events) -> Iterator[Record]:
     """A trace without steps that is too large to hold as one tree."""
-    start_ns, end_ns = packed.extent_ns()
-    for part, slices in enumerate(packed.parts(_PART_SLICES)):
+    end_ns = max([packed.end_ns, *(event.end_ns for event in others)])
+    for part, slices in enumerate(packed.parts(others, _PART_SLICES)):
         children = build_spans(slices, events, {}, None)
+        start_ns = children[0].start_ns or 0
         if part:
             op = shared_op("inference", Tier.INFERENCE, lane="parts of a large inference")
-            root = Span(op, None, children[0].start_ns, children)
+            root = Span(op, None, start_ns, children)
         else:
             op = shared_op("inference", Tier.INFERENCE, Timing.DERIVED)
             root = Span(op, end_ns - start_ns, start_ns, children)
