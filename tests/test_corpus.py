@@ -3,13 +3,15 @@
 import os
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from nputrace._formats.registry import FORMATS
 from tests.benchmarks.workloads import ascend_table, xcore_log
-from tests.consumers.test_consumers import assert_perfetto_holds_every_span
+from tests.consumers import perfetto
+from tests.consumers.test_perfetto import spans_of
 from tests.support.processes import CORPUS, nputrace
 from tests.support.spans import decode
 
@@ -28,7 +30,8 @@ def test_every_capture_gives_its_expected_figures():
 
 def test_perfetto_holds_every_span_of_it(tmp_path):
     nputrace("convert", CORPUS, "-o", trace := tmp_path / "trace.json")
-    assert_perfetto_holds_every_span([CORPUS], trace)
+    [slices] = perfetto.query(trace, "select name, dur from slice")
+    assert Counter(slices) == Counter((span.name, span.duration) for span in spans_of(CORPUS))
 
 
 def test_no_capture_is_taken_for_another_format(read):

@@ -277,7 +277,8 @@ def neuron(runs):
                 yield rule
 
     for number, line in enumerate(lines()):
-        yield f"08-29 10:40:{number // 50_000 % 60:02}.{number // 50 % 1000:03}  811  811 I neuron  : {line}\n"
+        seconds, milliseconds = divmod(number // 50 % 60_000, 1000)
+        yield f"08-29 10:40:{seconds:02}.{milliseconds:03}  811  811 I neuron  : {line}\n"
 
 
 def ascend(runs):
