@@ -182,6 +182,9 @@ def test_a_log_with_its_op_profile_gives_one_inference(read):
     ).inferences
     assert (root.outline(), root["npu.litert.inference_avg_us"]) == (OUTLINE, 5500)
     assert (spread(root), spread(root.children[0])[-1]) == ([7000, 99_999_000, 3000, 9000], 80_000)
+    for tail in ("Average inference timings in us: Warmup: 9, Inference: 4200\n", LITERT_2):
+        assert read(block(mean_us=4100) + tail).outlines() == [OUTLINE]
+    assert len(read(block() + latency()).roots) == 2
     assert read("Enable op profiling: [1]\n" + latency()).codes == ["cut-short"]
 
 

@@ -225,7 +225,7 @@ class _Layout:
 
         ops = columns(self._ops, calls[0])
         ops["start_ns"] = self._ops.firsts.of(spans.firsts.of(times.tree.starts_ns))
-        busy_ns = [times.covered_ns(rows) for rows in shape.cores.values()]
+        busy_ns = [_core_busy_ns(times, rows) for rows in shape.cores.values()]
         prefix = self._hints.node_counter_prefix
         return Totals(
             cores=Table(list(shape.cores), self._core_timings, {"own_ns": busy_ns}),
@@ -318,3 +318,9 @@ def _nodes(times: Times, prefix: str) -> dict[str, dict[str, float]]:
             counters |= {"cycles": given.get(attr.CYCLES), "time_ns": times.own_ns[row]}
             nodes[str(name)].update({k: n for k, n in counters.items() if isinstance(n, int)})
     return {name: {k: float(n) for k, n in sums.items()} for name, sums in nodes.items()}
+
+
+def _core_busy_ns(times: Times, rows: list[int]) -> int:
+    """A core that lists no ops may still say how busy it was."""
+    stated_ns = times.value(rows[0], attr.BUSY_NS) if len(rows) == 1 else None
+    return stated_ns if isinstance(stated_ns, int) else times.covered_ns(rows)

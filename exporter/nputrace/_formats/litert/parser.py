@@ -112,7 +112,11 @@ class _Parser(ReportParser):
 
     def _on_latency(self, line: Line) -> Iterator[Record]:
         if latency := parse_latency(line, self.memory.get("spread", {})):
-            if self._latency and self._latency.repeats(latency):
+            # Old releases, and LiteRT 2's second copy, come after the profile of their run.
+            if self.memory.pop("profiled", False) or (self._graphs and not self._is_setup):
+                yield from self.finish()
+                self.memory["profiled"] = False
+            elif self._latency and self._latency.repeats(latency):
                 self._latency = latency if latency.unit == "us" else self._latency
             else:
                 yield from self.finish()
@@ -125,11 +129,12 @@ class _Parser(ReportParser):
         if kind == "model":
             yield from self.finish()
             self.memory.update(model=PureWindowsPath(marker["path"]).stem, gpu=False)
-            self.memory.update(profiling=False, spread={})
+            self.memory.update(profiling=False, profiled=False, spread={})
         elif kind in ("gpu", "profiling"):
             self.memory[kind] = True
         elif kind == "spread":
-            self.memory["spread"] = dict(FIGURE.findall(line.text))
+            yield from self.finish() if self._graphs else ()
+            self.memory.update(spread=dict(FIGURE.findall(line.text)), profiled=False)
         elif kind == "timings":
             self._end_table()
             if self._graphs and not self._graphs[-1].timings and self._take_timings(line):
@@ -222,6 +227,7 @@ class _Parser(ReportParser):
             return
         for record in records:
             record.model, record.error = self.memory.get("model"), error
+            self.memory["profiled"] = record.root.op.tier is not Tier.SETUP
             if record.root.op.tier is Tier.INFERENCE and self._latency:
                 record.root.annotate({f"{PREFIX}.inference_avg_us": self._latency.mean_ns / 1000})
                 self._latency = None

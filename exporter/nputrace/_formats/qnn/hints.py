@@ -11,6 +11,6 @@ HINTS = Hints(
     device_starts=True,
     nested_levels=True,
     level_suffix=r"( \(execute\))?( time)?$",
-    cores_note="A core's time runs from its first cycle to its last, idle ones included.",
+    cores_note="A core's time is how long it was busy. Cores work in parallel.",
     no_ops_note="Profile with --profiling_level detailed to see the ops.",
 )
