@@ -141,7 +141,7 @@ class LookAhead:
         block = self._text[self._at : end]
         self._peeked = end, block.count("\n")
         if prefix := self._raw[: max(self._raw.rfind(current), 0)].rstrip():
-            block, stripped = _prefix_like(*_TIME.split(prefix)).subn("\n", block)
+            block, stripped = _prefix_like(_TIME.sub(_without_digits, prefix)).subn("\n", block)
             return block if stripped == self._peeked[1] else None
         return block
 
@@ -168,9 +168,13 @@ class LookAhead:
         return True
 
 
+def _without_digits(time: re.Match[str]) -> str:
+    return re.sub(r"\d", "\0", time[0])
+
+
 @lru_cache(maxsize=64)
-def _prefix_like(*around_times: str) -> re.Pattern[str]:
-    return re.compile("\n" + "[0-9][0-9:.]++".join(map(re.escape, around_times)))
+def _prefix_like(prefix: str) -> re.Pattern[str]:
+    return re.compile("\n" + re.escape(prefix).replace("\0", "[0-9]"))
 
 
 def plain_chunks(source: Source) -> Iterator[str]:

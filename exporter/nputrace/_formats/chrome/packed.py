@@ -159,7 +159,7 @@ class PackedSlices:
 
     @property
     def end_ns(self) -> int:
-        return max(map(add, self._starts_ns, self._durations_ns))
+        return int(max(map(add, self._starts_ns, self._durations_ns)))
 
     def events(self, rows: Sequence[int]) -> tuple[tuple[object, ...], replay.Events]:
         """The key and the numbers of these rows, for `replay`."""

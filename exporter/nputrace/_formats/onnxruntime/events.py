@@ -10,6 +10,7 @@ Arguments are split into those that stay the same from run to run, and the other
 `_fence_before` and `_fence_after` events around a node are ignored.
 """
 
+import json
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import lru_cache
@@ -154,5 +155,5 @@ def _tensor(shape: object) -> str:
 def _as_json(value: object) -> str:
     try:
         return orjson.dumps(value, default=float).decode()
-    except TypeError:  # an integer of over 64 bits
-        return str(value)
+    except TypeError:  # an integer of over 64 bits, which orjson reads as a float
+        return _as_json(orjson.loads(json.dumps(value, default=float)))
