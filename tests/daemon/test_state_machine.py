@@ -3,13 +3,15 @@
 import gzip
 import shutil
 import tempfile
+from collections import Counter
 from pathlib import Path
 
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
-from tests.daemon.test_rotation import runs, ticks
+from tests.daemon.test_arrival import standing
+from tests.daemon.test_rotation import runs
 from tests.support.lab import Lab
 from tests.support.receiver import Reply, receiver
 
@@ -17,19 +19,21 @@ NAMES = st.sampled_from(["a.log", "b.log", "sub/c.log"])
 
 
 class Machine(RuleBasedStateMachine):
-    """The model is a count: inference n is n ticks long, and all up to the latest must arrive."""
+    """The model counts the inferences of each length that were written, and all must arrive."""
 
     def __init__(self):
         super().__init__()
         self._directory, self._server = tempfile.TemporaryDirectory(), receiver()
         self.receiver = self._server.__enter__()
         self.lab = Lab(Path(self._directory.name), self.receiver.url)
-        self.written, self.copies = 1, 0
+        self.written, self.longest, self.copies = Counter(), 1, 0
         self.unwritten = {}  # the rest of an inference that a file has only half of
 
     def _text(self, count):
-        self.written += count
-        return runs(*range(self.written - count + 1, self.written + 1))
+        lengths = range(self.longest + 1, self.longest + count + 1)
+        self.longest += count
+        self.written.update(lengths)
+        return runs(*lengths)
 
     def _finish(self, name):
         if rest := self.unwritten.pop(name, None):
@@ -77,6 +81,27 @@ class Machine(RuleBasedStateMachine):
                 Path(f"{copy}.gz").write_bytes(gzip.compress(copy.read_bytes()))
                 copy.unlink()
 
+    @rule(name=NAMES, share=st.floats(0, 1), seconds=st.sampled_from([0.5, 3, 12, 900]))
+    def copy_over_itself_and_stall(self, name, share, seconds):
+        if path := self._existing(name):
+            self.lab.pass_time(3)
+            text = path.read_text()
+            self.lab.write(name, text[: (cut := int(share * len(text)))])
+            self._pause(seconds)
+            self.lab.write(name, text[cut:], "a")
+
+    @rule(pattern=st.sampled_from(["board-10.0.0.{}", "run-2026-12-{:02}", "run.{}"]))
+    def equal_run_under_another_name(self, pattern):
+        self.copies += 1
+        self.written[10_000] += 1
+        self.lab.write(pattern.format(self.copies), runs(10_000))
+
+    @rule(name=NAMES)
+    def equal_runs_in_one_log(self, name):
+        self._finish(name)
+        self.lab.write(name, self._text(1) * 2, "a")
+        self.written[self.longest] += 1
+
     @rule(name=NAMES)
     def touch(self, name):
         self.lab.write(name, "", "a")
@@ -93,14 +118,17 @@ class Machine(RuleBasedStateMachine):
         self.lab.daemon._senders["otlp"].collect(self.lab.now)  # else a repeat is allowed
         self.lab.restart()
 
-    @rule(seconds=st.sampled_from([0.5, 2.5, 11]))
+    @rule(seconds=st.sampled_from([0.5, 2.5, 11, 900, 4000]))
     def wait(self, seconds):
-        self.lab.pass_time(seconds)
+        self._pause(seconds)
+
+    def _pause(self, seconds):
+        self.lab.pass_time(seconds, tick=max(seconds / 5, 0.5))
 
     @invariant()
-    def nothing_is_doubled_or_unfinished(self):
-        assert len(set(ticks(self.receiver))) == len(ticks(self.receiver))
-        assert not any(root.error for root in self.receiver.roots())
+    def nothing_is_doubled(self):
+        finished = (root for root in standing(self.receiver.roots()) if not root.error)
+        assert Counter(root.duration // 10 for root in finished) <= self.written
 
     def teardown(self):
         try:
@@ -108,7 +136,9 @@ class Machine(RuleBasedStateMachine):
             for name in list(self.unwritten):
                 self._finish(name)
             self.lab.pass_time(60, tick=3)
-            assert sorted(ticks(self.receiver)) == list(range(2, self.written + 1))
+            roots = standing(self.receiver.roots())
+            assert Counter(root.duration // 10 for root in roots) == self.written
+            assert not any(root.error for root in roots)
             assert self.lab.counts()["accepted"] == len(self.receiver.spans())
         finally:
             self.lab.close()
@@ -117,4 +147,7 @@ class Machine(RuleBasedStateMachine):
 
 
 TestMachine = Machine.TestCase
-TestMachine.settings = settings(max_examples=40, stateful_step_count=30)
+# Shrinking a failure would take minutes.
+TestMachine.settings = settings(
+    phases=[Phase.generate], report_multiple_bugs=False, max_examples=40, stateful_step_count=30
+)

@@ -85,6 +85,12 @@ class Source:
         view._search = self._search if start.offset == self.start.offset else Search()
         return view
 
+    def up_to(self, size: int) -> "Source":
+        """The file as it was when it had this many bytes."""
+        earlier = Source(self._file, self.path, self.modified_ns, self.others)
+        earlier.size = size
+        return earlier
+
     def can_resume(self) -> bool:
         """Whether reading can start at a line's byte offset, which takes uncompressed UTF-8."""
         _, encoding = webencodings.iter_decode([self.stored(0, 3)], "utf-8")

@@ -222,11 +222,10 @@ class Checkpoints:
         row = self._db.execute(statement, (name, destination)).fetchone()
         return row[0] if row else None
 
-    def holders(self, name: str, destination: str) -> dict[str, bool]:
-        """The files that have a stream, and whether each is still there."""
-        statement = "SELECT path, missing_since FROM files WHERE stream = ? AND destination = ?"
-        rows = self._db.execute(statement, (name, destination))
-        return {os.fsdecode(path): missing_since is None for path, missing_since in rows}
+    def holders(self, name: str, destination: str) -> set[str]:
+        """The files that have a stream, or had it when they went missing."""
+        statement = "SELECT path FROM files WHERE stream = ? AND destination = ?"
+        return {os.fsdecode(path) for (path,) in self._db.execute(statement, (name, destination))}
 
     def save_stream(self, stream: Stream, destination: str, memo: bytes | None) -> str:
         """Return its title, which tells it from earlier streams that have its capture id."""

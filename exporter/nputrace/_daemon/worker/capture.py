@@ -92,9 +92,7 @@ class CaptureRead:
         cursor = self._cursor()
         self._note(cursor=self._stored_cursor)
         self._selection = self._selection_for(match) if match else None
-        records = self._released(
-            registry.read(self.capture, self.settings, self.diagnostics, cursor, thorough=False)
-        )
+        records = self._released(self._records(self.capture, self.diagnostics, cursor))
         if not match and (first := next(records, None)):
             match = matcher.by_records(self.capture, first, cache(self._contents))
             match, records = match or Match(self._new_stream()), chain([first], records)
@@ -114,7 +112,7 @@ class CaptureRead:
         """The figures of all the capture's records that are not held, whenever they went out."""
         assert self.stream
         collector, faults = Collector(self.stream.title or ""), Diagnostics("")
-        records = registry.read(self.capture, self.settings, faults)
+        records = self._records(self.capture, faults)
         released = (record for record in records if self._token(record) not in self.outcome.holds)
         origin = self._origin(self.stream, not_before_ns=0)
         for trace in traces(released, origin, self.settings, faults):
@@ -163,12 +161,19 @@ class CaptureRead:
         loaded = Cursor.load(self._stored_cursor) if self._stored_cursor else None
         return loaded[0] if loaded else Cursor()
 
+    def _records(
+        self, capture: Source | Folder, faults: Diagnostics, cursor: Cursor | None = None
+    ) -> Iterator[Record]:
+        """A file that is binary at both ends is searched only if it has given records before."""
+        thorough = self.matcher.own is not None
+        return registry.read(capture, self.settings, faults, cursor, thorough=thorough)
+
     def _another_pass(self, capture: Source | Folder) -> Iterator[Record]:
-        return registry.read(capture, self.settings, Diagnostics(""), self._cursor())
+        return self._records(capture, Diagnostics(""), self._cursor())
 
     def _contents(self) -> Contents:
         faults = Diagnostics("")
-        records = registry.read(self.capture, self.settings, faults)
+        records = self._records(self.capture, faults)
         keys = {key_of(record) for record in records if not (record.pending and record.error)}
         return Contents(keys, self.final and not faults.is_cut_short())
 
@@ -180,8 +185,8 @@ class CaptureRead:
             earlier: Source | Folder | None = None
             if was_read and not is_unchanged and isinstance(capture, Source):
                 earlier = stack.enter_context(beginning_of(capture, stream.read_size))
-            elif was_read and not is_unchanged and stream.read_size == size_of(stream.fingerprint):
-                earlier = match.earlier
+            elif was_read and not (is_unchanged or stream.holding):  # else none of it went out
+                earlier = match.earlier if stream.read_size == size_of(stream.fingerprint) else None
             baseline = self._another_pass(earlier) if earlier else None
             selection = Selection(
                 matcher.checkpoints,

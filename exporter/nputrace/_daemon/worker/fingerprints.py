@@ -5,7 +5,6 @@ shows that a file has only grown, even if it was compressed since. A *sketch* ho
 windows along the stored bytes, so it also shows that a file is only a beginning of what it was.
 """
 
-import copy
 import hashlib
 import tempfile
 from binascii import crc_hqx
@@ -141,9 +140,7 @@ def compare_members(folder: Folder, earlier: bytes) -> dict[str, Change | None]:
 def beginning_of(source: Source, size: int) -> Iterator[Source]:
     """The file as it was when its content had this size."""
     if not source.is_compressed():
-        view = copy.copy(source)
-        view.size, view._head = size, None
-        yield view
+        yield source.up_to(size)
         return
     with tempfile.SpooledTemporaryFile(16 << 20) as file:
         for block in source.blocks():

@@ -24,7 +24,7 @@ from nputrace._daemon.worker.fingerprints import (
     size_of,
 )
 from nputrace._input.folder import Folder
-from nputrace._input.source import Source, open_file
+from nputrace._input.source import ReadContext, Source, open_file
 from nputrace._model.diagnostics import CaptureError
 from nputrace._model.records import Record
 from nputrace._model.traces import Trace
@@ -132,7 +132,7 @@ class StreamMatcher:
         """Whether the file's last content now lives on in a rotated copy."""
         if not self.own or self.family != self.path:
             return False
-        return bool(self._holders(self.own).keys() - {self.path})
+        return bool(self._holders(self.own) - {self.path})
 
     def _has_grown(self, source: Source, own: Stream, size: int) -> bool:
         if not (self.progress and extends(source, self.progress.fingerprint)):
@@ -158,18 +158,24 @@ class StreamMatcher:
 
     def _can_be_copy_of(self, stream: Stream) -> bool:
         holders, origin = self._holders(stream), os.fsdecode(stream.origin)
-        others = (holders.keys() | {origin}) - {self.path}
+        others = (holders | {origin}) - {self.path}
         if _WRAPPING.sub("", self.path) in {_WRAPPING.sub("", path) for path in others}:
             return True
         if self.family == self.path:
             return False
         if self.family not in others and not Path(self.family).is_file():
             return False  # there never was such a log
-        if self.path in holders or not any(holders.get(path) for path in others - {self.family}):
+        if self.path in holders or not any(map(self._is_intact, holders - {self.family})):
             return True
         # Content is rotated once, so a further copy is an equal run, or else a backup of the log.
-        with suppress(OSError):
-            return self.family in holders and Path(self.family).stat().st_size >= stream.read_size
+        return self.family in holders and self._is_intact(self.family)
+
+    def _is_intact(self, path: str) -> bool:
+        """Whether another file still begins with what was last read from it."""
+        progress = self.checkpoints.progress(path, self.destination)
+        context = ReadContext(follow_links=False)
+        with suppress(OSError, CaptureError), open_file(Path(path), context) as source:
+            return extends(source, progress.fingerprint if progress else None)
         return False
 
     def _copy_by_records(
@@ -215,7 +221,7 @@ class StreamMatcher:
         changes = compare_members(folder, own.sketch)
         return all("/" in name for name, change in changes.items() if change is None)
 
-    def _holders(self, stream: Stream) -> dict[str, bool]:
+    def _holders(self, stream: Stream) -> set[str]:
         return self.checkpoints.holders(stream.name, self.destination)
 
     def _keys(self, stream: Stream) -> set[str]:
