@@ -57,7 +57,7 @@ def test_the_figures_count_each_inference_once(lab, receiver):
 
 
 def test_a_table_without_its_total_waits(lab, receiver):
-    cut = SUMMARY.rindex("\n", 0, SUMMARY.index("Total", SUMMARY.index("Inference  "))) + 1
+    cut = SUMMARY.rindex("\n", 0, SUMMARY.rindex("Total")) + 1
     arrive(lab, SUMMARY[:cut])
     lab.pass_time(3000, tick=500)
     assert "stops before its end" in lab.status()["unfinished"][0]["cause"]

@@ -215,8 +215,7 @@ def _is_same_file(old_path: str, old: Version, path: str, version: Version) -> b
     """Given that it has the same inode, which file systems reuse at once."""
     if version.content == old.content:
         return True
-    if version.size <= old.size:
-        return False
     if (born_ns := birth_time_ns(path)) is not None:
         return born_ns <= old.changed_ns
-    return PurePath(family_of(path)).name == PurePath(family_of(old_path)).name
+    same_name = PurePath(family_of(path)).name == PurePath(family_of(old_path)).name
+    return same_name and version.size > old.size

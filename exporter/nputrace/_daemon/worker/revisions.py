@@ -15,9 +15,12 @@ from nputrace._config import Settings
 from nputrace._daemon.worker.streams import Match, key_of
 from nputrace._model import attributes as attr
 from nputrace._model.identity import VERSION, comparable, digest, record_digest
-from nputrace._model.records import Record, Timing
+from nputrace._model.records import Link, Record, Timing
 from nputrace._state.checkpoints import REPLACED, RETIRED, Checkpoints, Exported
 from nputrace._version import __version__
+
+#: Of a record that an older reader exported under another key.
+_UNKNOWN_ROOT = Link(b"", b"")
 
 
 @dataclass(slots=True)
@@ -89,14 +92,17 @@ class Selection:
                 self._before[key] = record_digest(record, self._reader)
             elif record.error:
                 self._before[key] = ""  # it is unfinished, so whatever ends it is new
-            if (stored := self._stored(key)) and stored.digest != REPLACED:
-                self._expected[key] = stored
+            self._expect(key)
 
     def expect_all_stored(self) -> None:
         """For a directory whose earlier files are not all as they were, so it has no baseline."""
         for key in sorted(self._checkpoints.keys(self._match.stream.name, self._destination)):
-            if (stored := self._stored(key)) and stored.digest != RETIRED:
-                self._expected[key] = stored
+            self._expect(key)
+
+    def _expect(self, key: str) -> None:
+        stored = self._stored(key)
+        if stored and stored.digest not in (REPLACED, RETIRED) and stored.root != _UNKNOWN_ROOT:
+            self._expected[key] = stored
 
     @property
     def is_resolved(self) -> bool:
@@ -142,7 +148,9 @@ class Selection:
     def _examine(self, record: Record, resend: bool = False) -> Outgoing | None:
         key, stream = key_of(record), self._match.stream
         self._expected.pop(key, None)
-        if self._match.is_repeat or (self._is_unchanged and not self._was_held(record)):
+        if self._match.is_repeat:
+            return None
+        if self._is_unchanged and not record.pending:
             return None
         stored = self._stored(key)
         if not stored and record.clock and (stored := self._stored(key, stream.previous or "")):
@@ -150,13 +158,18 @@ class Selection:
         outgoing = self._outgoing(record, stored)
         if resend or (stored and stored.digest == REPLACED):
             return outgoing
-        if outgoing.digest in (self._before.get(key), stored and stored.digest):
+        was_read = self._is_unchanged and not self._was_held(record)
+        if was_read or outgoing.digest == self._before.get(key):
+            if record.pending and not stored:  # so that it is never taken for one that was held
+                self.entries[key] = Exported(outgoing.digest, 0, _UNKNOWN_ROOT)
             return None
-        changed = not stored or key in self._before or comparable(stored.digest, outgoing.digest)
-        return outgoing if changed else None
+        if not stored:
+            return outgoing
+        can_tell = key in self._before or comparable(stored.digest, outgoing.digest)
+        return outgoing if can_tell and stored.digest != outgoing.digest else None
 
     def _outgoing(self, record: Record, stored: Exported | None) -> Outgoing:
-        replaces = {key_of(record): stored} if stored else {}
+        replaces = {key_of(record): stored} if stored and stored.root != _UNKNOWN_ROOT else {}
         return Outgoing(record_digest(record, self._reader), _kind(record), replaces)
 
     def _was_held(self, record: Record) -> bool:
