@@ -171,6 +171,12 @@ def test_litert_2_may_print_its_latency_twice(read, text):
     )
 
 
+def test_another_programs_average_is_not_taken_for_litert_2s(read):
+    assert read("Inference (avg):    5.50 ms  (min=5.4)\n").codes == ["unknown-format"]
+    [root] = read(latency().partition("Inference t")[0] + LITERT_2).roots
+    assert root["npu.duration.stddev_ns"] == 7000
+
+
 def test_an_old_latency_has_no_count(read):
     [root] = read("Average inference timings in us: Warmup: 9, Init: 8, no stats: 797.5\n").roots
     assert (root.duration, "npu.inference.count" in root.attributes) == (797_500, False)

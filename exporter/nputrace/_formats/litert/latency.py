@@ -57,10 +57,11 @@ def spread_attributes(figures: dict[str, str]) -> dict[str, Value]:
 
 
 def parse_latency(line: Line, spread: dict[str, str]) -> Latency | None:
-    """`spread` is from the latest `count=` line, which counts only if it has the same mean."""
-    if (mean := _FIGURE_MS.search(line.text)) and mean[1] == "avg":
-        count = printed_stats("ms", count=mean[3])
-        return Latency(length_ns(mean[2], "ms"), count, line.number, "ms")
+    """`spread` is from the latest `count=` line, which counts only if it is of the same runs."""
+    # Many programs print such a label, but not with the number of runs.
+    if (mean := _FIGURE_MS.search(line.text)) and mean[1] == "avg" and mean[3]:
+        figures = spread if spread.get("count") == mean[3] else {"count": mean[3]}
+        return Latency(length_ns(mean[2], "ms"), spread_attributes(figures), line.number, "ms")
     if not (mean := _MEAN_US.search(line.text)):
         return None
     is_same_run = mean[1] == (spread.get("avg") or spread.get("curr"))
