@@ -12,7 +12,7 @@ from functools import partial
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
-from nputrace._formats.interface import Resumable, ResumePoint
+from nputrace._formats.interface import Reader, Resumable, ResumePoint
 from nputrace._input.lines import Line, Writer, lines
 from nputrace._input.source import Source
 from nputrace._model.diagnostics import Code, Diagnostics
@@ -104,6 +104,10 @@ class ReportParser(LogParser[Record]):
 def warn_of_damaged_row(diagnostics: Diagnostics, line: int) -> None:
     cause = "this row is damaged, and was left out"
     diagnostics.warn(Code.DAMAGED, cause, "capture the output again", line)
+
+
+def reader_of(parser: type[ReportParser]) -> Reader:
+    return lambda source, _, diagnostics: read_reports(source, diagnostics, parser)
 
 
 def read_reports(

@@ -21,11 +21,10 @@ from contextlib import suppress
 from pathlib import PureWindowsPath
 from typing import Any
 
-from nputrace._config import Settings
 from nputrace._formats.common.console_log import (
     CAPTURE_AGAIN,
     ReportParser,
-    read_reports,
+    reader_of,
     warn_of_damaged_row,
 )
 from nputrace._formats.common.printed_stats import latency_record
@@ -34,7 +33,6 @@ from nputrace._formats.litert.latency import FIGURE, Latency, parse_latency
 from nputrace._formats.litert.node_table import Columns, NodeTable
 from nputrace._formats.litert.spans import INTERNAL, PREFIX, GraphProfile
 from nputrace._input.lines import Line
-from nputrace._input.source import Source
 from nputrace._input.tables import fold_heading
 from nputrace._input.values import length_ns
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
@@ -59,10 +57,6 @@ _MARKER = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _SETUP_STEPS = frozenset({"ModifyGraphWithDelegate", "AllocateTensors"})
-
-
-def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
-    return read_reports(source, diagnostics, _Parser)
 
 
 class _Parser(ReportParser):
@@ -248,3 +242,6 @@ class _Parser(ReportParser):
         )
         self.diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, line)
         return cause if is_short else None
+
+
+read = reader_of(_Parser)

@@ -21,18 +21,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from nputrace._config import Settings
 from nputrace._formats.common.console_log import (
     CAPTURE_AGAIN,
     ReportParser,
-    read_reports,
+    reader_of,
     warn_of_damaged_row,
 )
 from nputrace._formats.openvino.benchmark_report import latency_only, run_info
 from nputrace._formats.openvino.counters import CounterTable, Node, averaged_record, same_model
 from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line
-from nputrace._input.source import Source
 from nputrace._input.values import length_ns
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.records import Record
@@ -63,10 +61,6 @@ _REPORT_NAMES = {
     "throughput": "throughput",
     "first inference took": "first inference time (ms)",
 }
-
-
-def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
-    return read_reports(source, diagnostics, _Parser)
 
 
 @dataclass(slots=True)
@@ -219,3 +213,6 @@ class _Parser(ReportParser):
         whole = [table for table in tables if table.total_ns is not None] or tables[:1]
         record = averaged_record(whole, run, self.diagnostics) if tables else None
         yield from filter(None, [record or latency_only(run, self.began)])
+
+
+read = reader_of(_Parser)

@@ -22,8 +22,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from nputrace._config import Settings
-from nputrace._formats.common.console_log import CAPTURE_AGAIN, read_reports, warn_of_damaged_row
+from nputrace._formats.common.console_log import CAPTURE_AGAIN, reader_of, warn_of_damaged_row
 from nputrace._formats.common.repeated_rows import RepeatedRows
 from nputrace._formats.qnn.calls import (
     EXECUTE,
@@ -36,11 +35,10 @@ from nputrace._formats.qnn.calls import (
     level_of,
 )
 from nputrace._input.lines import Line
-from nputrace._input.source import Source
 from nputrace._input.spreadsheets import plain_number
 from nputrace._input.tables import find_header, fold_heading, split_row
 from nputrace._input.values import cell_attributes, typed
-from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.diagnostics import Code
 from nputrace._model.records import Record
 
 _COLUMNS = (
@@ -61,10 +59,6 @@ class _EventRow(NamedTuple):
     from_netrun: bool
     #: None if it has no figure that a span could use.
     event: Event | None
-
-
-def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
-    return read_reports(source, diagnostics, _Parser)
 
 
 class _Parser(CallParser):
@@ -177,3 +171,6 @@ def _positions(headings: tuple[str, ...]) -> tuple[list[int], list[int]]:
     folded = list(map(fold_heading, headings))
     extra_cells = [n for n, heading in enumerate(folded) if heading not in _COLUMNS and headings[n]]
     return list(map(folded.index, _COLUMNS)), extra_cells
+
+
+read = reader_of(_Parser)

@@ -22,11 +22,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from nputrace._config import Settings
-from nputrace._formats.common.console_log import read_reports, warn_of_damaged_row
+from nputrace._formats.common.console_log import reader_of, warn_of_damaged_row
 from nputrace._formats.qnn.calls import EXECUTE, NETRUN, PREFIX, Call, CallParser, Event, level_of
 from nputrace._input.lines import Line
-from nputrace._input.source import Source
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Diagnostics
 from nputrace._model.records import Record
@@ -41,10 +39,6 @@ _OVERLAPPED_OP = re.compile(r".*OpId_\d+")
 #: Where a pasted inference without its title begins.
 _OF_AN_INFERENCE = re.compile(r"Number of HVX threads|\(execute|OpId_")
 _EXTREMES = {"Min": attr.MIN_NS, "Max": attr.MAX_NS}
-
-
-def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
-    return read_reports(source, diagnostics, _Parser)
 
 
 class _Parser(CallParser):
@@ -136,3 +130,6 @@ class _Parser(CallParser):
                 get = (average.root.attributes or {}).get
                 if graph in ("", f"Graph {get(f'{PREFIX}.graph_index')}: {average.model}"):
                     average.root.annotate({_EXTREMES[statistic]: length_ns})
+
+
+read = reader_of(_Parser)

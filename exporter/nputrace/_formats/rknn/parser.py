@@ -17,7 +17,7 @@ from nputrace._config import Settings
 from nputrace._formats.common.console_log import (
     CAPTURE_AGAIN,
     ReportParser,
-    read_reports,
+    reader_of,
     warn_of_damaged_row,
 )
 from nputrace._formats.common.printed_stats import latency_record
@@ -45,10 +45,6 @@ _FREQUENCY = re.compile(r"- (\d{1,18})")
 _LOOKS_LIKE_A_ROW = re.compile(r"\d+ \S+ \S+ (?:[CGN]PU|\d)|.* [CGN]PU [(\\]")
 #: The first toolkit breaks names into pieces of this length.
 _NAME_WIDTH = 40
-
-
-def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
-    return read_reports(source, diagnostics, _Parser)
 
 
 def decline(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
@@ -260,3 +256,6 @@ def _headerless_row(text: str, line: Line) -> dict[str, str] | None:
     """Without a header, only a row with delimiters is sure to have its time in the tenth cell."""
     header = layer_table.row_pattern(layer_table.HEADERLESS_CSV)
     return header.match(text) if header and layer_table.is_delimited(line.text) else None
+
+
+read = reader_of(_Parser)

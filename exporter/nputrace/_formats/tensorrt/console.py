@@ -15,11 +15,10 @@ from dataclasses import dataclass, field
 from pathlib import PureWindowsPath
 from typing import Any
 
-from nputrace._config import Settings
 from nputrace._formats.common.console_log import (
     CAPTURE_AGAIN,
     ReportParser,
-    read_reports,
+    reader_of,
     warn_of_damaged_row,
 )
 from nputrace._formats.common.printed_stats import printed_stats
@@ -27,7 +26,6 @@ from nputrace._formats.tensorrt.latency import PerformanceSummary, timer_of
 from nputrace._formats.tensorrt.layers import PREFIX, Layer, averaged_record
 from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line
-from nputrace._input.source import Source
 from nputrace._input.values import length_ns
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.records import Record, Value
@@ -41,10 +39,6 @@ _MODEL = re.compile(r"--(?:onnx|loadEngine|deploy|uff)=(\S+)")
 _QUERIES = re.compile(r"Timing trace has (\d{1,12}) queries")
 _NUMBER = re.compile(r"\d{1,12}\.\d{0,9}|-?nan")
 _TWO_NUMBERS = re.compile(r"\d\.\d+ +\d+\.\d")
-
-
-def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
-    return read_reports(source, diagnostics, _Parser)
 
 
 @dataclass(slots=True)
@@ -212,3 +206,6 @@ class _Parser(ReportParser):
         self._table = self._summary = None
         self.memory["profiling"] = False
         return record
+
+
+read = reader_of(_Parser)
