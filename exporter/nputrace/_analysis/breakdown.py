@@ -171,6 +171,8 @@ class _Layout:
 
     def __init__(self, shape: Shape, hints: Hints, by_position: bool) -> None:
         self._hints = hints
+        self._traits: list[Traits] = []
+        self._traits_template: object = None
         self._spans = _Groups((operator, row) for row, operator in shape.operator_of.items())
         rows, ops = self._spans.keys, self._spans.firsts.of(shape.ops)
         self.rows = rows
@@ -206,7 +208,13 @@ class _Layout:
         return dict(zip(self._labels.keys, self._labels.sums(times.own_ns), strict=True))
 
     def traits(self, times: Times) -> list[Traits]:
-        return list(traits_of(times, self._hints.traits, self._ops.firsts.of(self.rows)))
+        """Captures that share a template share these too, unless a trait is among its counters."""
+        tree, names = times.tree, self._hints.traits
+        is_fixed = tree.template and all(c.keys().isdisjoint(names) for c in tree.counters.values())
+        if not (is_fixed and tree.template is self._traits_template):
+            self._traits = list(traits_of(times, names, self._ops.firsts.of(self.rows)))
+            self._traits_template = tree.template if is_fixed else None
+        return self._traits
 
     def work(self, times: Times, traits: Sequence[Traits]) -> Totals:
         """All but the levels, whose own time depends on the ops of every part."""
