@@ -1,0 +1,155 @@
+"""Name the ops and the attributes of a change, once it is known that there is one."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from itertools import islice, pairwise
+from typing import Any
+
+from nputrace._analysis import diff
+from nputrace._analysis.causes import Difference
+from nputrace._analysis.history.changes import Detection
+from nputrace._analysis.history.series import Run, Series, SeriesKey
+from nputrace._analysis.history.steps import median
+from nputrace._analysis.stats import RunStats
+
+#: A run's full figures, or None if they were thinned out.
+Loader = Callable[[SeriesKey, Run], RunStats | None]
+
+_WITNESSES, _MAX_OPS = 3, 5
+_RUNS_BEFORE, _RUNS_AFTER = 6, 4
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """The two runs whose diff gave the ops."""
+
+    board: str
+    model: str
+    format: str
+    base_run: str
+    new_run: str
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    ops: list[dict[str, Any]] = field(default_factory=list)
+    attributes: list[Difference] = field(default_factory=list)
+    evidence: Evidence | None = None
+
+
+def explain(detection: Detection, load: Loader) -> Explanation:
+    """One pair of runs can differ by chance, so what is named must show in most of a few."""
+    witnesses = _clearest(detection)
+    verdicts: list[tuple[Evidence, list[dict[str, Any]]]] = []
+    for series, before, after in islice(_pairs(detection, witnesses), _WITNESSES):
+        if (base := load(series.key, before)) and (new := load(series.key, after)):
+            evidence = Evidence(*series.key, before.label, after.label)
+            verdicts.append((evidence, _culprits(base, new, detection)))
+    attributes = _attributes(detection, witnesses, load)
+    if not verdicts:
+        return Explanation([], attributes)
+    # Different models share only the types of their ops.
+    by = "name" if len({series.key.model for series in witnesses}) == 1 else "type"
+    votes = Counter(name for _, rows in verdicts for name in {row[by] for row in rows})
+    agreed = [(e, [r for r in rows if 2 * votes[r[by]] > len(verdicts)]) for e, rows in verdicts]
+    evidence, ops = next((verdict for verdict in agreed if verdict[1]), agreed[0])
+    return Explanation(ops[:_MAX_OPS], attributes, evidence)
+
+
+def _sides(series: Series, first: int) -> tuple[list[Run], list[Run]]:
+    return series.runs[:first][-_RUNS_BEFORE:], series.runs[first : first + _RUNS_AFTER]
+
+
+def _level(runs: Sequence[Run]) -> float:
+    return math.log(median([run.typical_ns for run in runs]))
+
+
+def _clearest(detection: Detection) -> list[Series]:
+    """The series whose own latency changed most nearly as the whole did."""
+
+    def distance(series: Series) -> float:
+        before, after = _sides(series, detection.firsts[series])
+        return abs(_level(after) - _level(before) - detection.size)
+
+    return sorted(detection.firsts, key=distance)[:_WITNESSES]
+
+
+def _pairs(detection: Detection, witnesses: list[Series]) -> Iterator[tuple[Series, Run, Run]]:
+    """The most typical run of each side in each series, then the next most typical."""
+    ranked = {
+        series: [_by_typicality(side) for side in _sides(series, detection.firsts[series])]
+        for series in witnesses
+    }
+    for rank in range(_WITNESSES):
+        for series, (before, after) in ranked.items():
+            yield series, before[rank % len(before)], after[rank % len(after)]
+
+
+def _by_typicality(runs: list[Run]) -> list[Run]:
+    level = _level(runs)
+    return sorted(runs, key=lambda run: abs(math.log(run.typical_ns) - level))
+
+
+def _culprits(base: RunStats, new: RunStats, detection: Detection) -> list[dict[str, Any]]:
+    """The rows of `diff` that moved more than the other ops did, if they explain the change."""
+    comparison = diff.compare(base, new)
+    rows = comparison.op_types if comparison.ops is None else comparison.ops
+    sign, size = (1 if detection.is_slower else -1), abs(detection.size)
+    factor = _common_factor(rows, _op_time_ns(base), _op_time_ns(new), sign)
+
+    def excess_ns(row: diff.Change) -> float:
+        return sign * (row.new_ns - factor * row.base_ns)
+
+    moved = _fallbacks(base) ^ _fallbacks(new)
+    named = [row for row in rows if excess_ns(row) > size / 2 * row.base_ns]
+    if sum(map(excess_ns, named)) < 0.4 * size * min(base.typical_ns, new.typical_ns):
+        named = []
+    least_ns = max(map(excess_ns, named), default=0) / 10
+    named = [r for r in rows if r.name in moved or (r in named and excess_ns(r) >= least_ns)]
+    return [asdict(row) for row in sorted(named, key=excess_ns, reverse=True)]
+
+
+def _common_factor(rows: list[diff.Change], base_ns: float, new_ns: float, sign: int) -> float:
+    """How much the least affected quarter of the op time changed: the night's own noise."""
+    rest = base_ns - sum(row.base_ns for row in rows), new_ns - sum(row.new_ns for row in rows)
+    parts = [(row.base_ns, row.new_ns) for row in rows]
+    # An op that is most of the model must not be its own yardstick.
+    ratios = [
+        (after / before, min(before, base_ns - before))
+        for before, after in (*parts, rest)
+        if min(before, after) > 0 and before < base_ns
+    ]
+    remaining = sum(weight for _, weight in ratios) / 4
+    for ratio, weight in sorted(ratios, reverse=sign < 0):
+        if (remaining := remaining - weight) <= 0:
+            return ratio
+    return 1.0
+
+
+def _op_time_ns(stats: RunStats) -> float:
+    totals = stats.totals
+    return sum(figure.own_ns for figure in totals.types.figures().values()) / totals.inferences
+
+
+def _fallbacks(stats: RunStats) -> set[str]:
+    return {op.name for op in stats.totals.ops if op.fallback}
+
+
+def _attributes(detection: Detection, witnesses: list[Series], load: Loader) -> list[Difference]:
+    """Those that changed once, with the change. One that differs on most nights says nothing."""
+    votes: dict[str, list[Difference]] = {}
+    for series in witnesses:
+        before, after = (
+            [stats.attributes for run in side if (stats := load(series.key, run))]
+            for side in _sides(series, detection.firsts[series])
+        )
+        if len(before) < 2 or not after:
+            continue
+        for name in sorted(before[0].keys() | after[-1].keys()):
+            values = [attributes.get(name) for attributes in (*before, *after)]
+            flips = [n for n, (old, new) in enumerate(pairwise(values), 1) if old != new]
+            if len(flips) == 1 and abs(flips[0] - len(before)) <= 1:
+                votes.setdefault(name, []).append(Difference(name, values[0], values[-1]))
+    return [found[0] for found in votes.values() if 2 * len(found) > len(witnesses)]

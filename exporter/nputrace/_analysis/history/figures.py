@@ -1,0 +1,63 @@
+"""What a history keeps of one capture. A worker prepares it, to spare the daemon's main process."""
+
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from operator import attrgetter
+
+from msgspec import msgpack
+
+from nputrace._analysis.history.series import Run, SeriesKey, by_series, pool_capture
+from nputrace._analysis.pooling import count_inferences
+from nputrace._analysis.stats import Kind, RunStats
+from nputrace._model.hints import Hints
+
+#: After so many inferences, more hardly change how many of the first were warming up.
+_WARM_UP_IS_CLEAR = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Figures:
+    #: Its `RunStats`, which `unpack` gives back.
+    body: bytes
+    samples: dict[SeriesKey, Run]
+    board: str
+    at_ns: int
+    inferences: int
+    failed: int
+    #: Of its longest run.
+    typical_ns: int | None
+    kind: str | None
+    #: Whether later inferences can be added, and give what a read of the whole would.
+    can_grow: bool
+
+    @classmethod
+    def of(
+        cls, runs: list[RunStats], title: str, is_final: bool, not_after_ns: int | None = None
+    ) -> "Figures":
+        """Final figures are a sixth of the size, since their warm-up can no longer change."""
+        for run in runs if is_final else ():
+            run.settle()
+        body = zlib.compress(msgpack.encode([run.to_bytes() for run in runs]), 1)
+        latest_ns = not_after_ns or 2**63 - 1
+        timed = by_series(pooled := pool_capture(runs), title)
+        samples = {key: Run.of(stats) for key, stats in timed.items()}
+        typicals_ns = {timed[key]: run.typical_ns for key, run in samples.items()}
+        unbounded = [stats for stats in pooled if stats.kind is Kind.SYNTHETIC]
+        main = max(timed.values() or unbounded, key=attrgetter("inferences"), default=None)
+        return cls(
+            body,
+            {key: run._replace(at_ns=min(run.at_ns, latest_ns)) for key, run in samples.items()},
+            next((run.board for run in runs if run.board), ""),
+            min(max((run.end_unix_ns for run in runs), default=not_after_ns or 0), latest_ns),
+            count_inferences(runs),
+            sum(run.inferences for run in runs if run.kind is Kind.FAILED),
+            typicals_ns.get(main) or main.typical_ns if main else None,
+            (main.timing if main.kind is Kind.LISTED else main.kind).value if main else None,
+            not is_final or all(run.inferences >= _WARM_UP_IS_CLEAR for run in runs),
+        )
+
+
+def unpack(body: bytes, hints_for: Callable[[str], Hints]) -> list[RunStats]:
+    stored = msgpack.decode(zlib.decompress(body), type=list[bytes])
+    return [RunStats.from_bytes(run, hints_for) for run in stored]

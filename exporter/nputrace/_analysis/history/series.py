@@ -1,0 +1,103 @@
+"""The detector's input: one latency for each run of a model on a board."""
+
+import re
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from math import ceil
+from operator import attrgetter
+from pathlib import PurePath
+from typing import NamedTuple
+
+from nputrace._analysis.gates import has_latency
+from nputrace._analysis.pooling import Pool
+from nputrace._analysis.stats import Kind, RunStats
+
+UNKNOWN = "unknown"
+#: The dates, counters and endings that differ between the files of one model.
+_FILE_NAME_NOISE = re.compile(r"([-_. T]*\d[\d_:T-]*)?(\.[^.]*)*$")
+
+
+class SeriesKey(NamedTuple):
+    board: str
+    model: str
+    format: str
+
+
+class Run(NamedTuple):
+    """One capture's inferences of a model, or all those with the same run name."""
+
+    at_ns: int
+    typical_ns: int
+    name: str | None = None
+    #: With the warm-up.
+    inferences: int = 1
+    #: The 10th and 90th percentiles, or 0 where the profiler gives only an average.
+    low_ns: int = 0
+    high_ns: int = 0
+    #: How many of its ops missed the accelerator. None if the capture lists no ops.
+    fallback_ops: int | None = None
+    #: The numbers under which its captures are stored.
+    captures: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, stats: RunStats) -> "Run":
+        ops, is_listed = stats.totals.ops, stats.kind is Kind.LISTED
+        ranked_ns = sorted(stats.latencies_ns) if is_listed else [0]
+        return cls(
+            stats.end_unix_ns,
+            stats.typical_ns,
+            stats.run,
+            max(stats.inferences, 0 if is_listed else stats.average.inferences),
+            ranked_ns[ceil(len(ranked_ns) * 10 / 100) - 1],
+            ranked_ns[ceil(len(ranked_ns) * 90 / 100) - 1],
+            sum(bool(op.fallback) for op in ops) if ops else None,
+        )
+
+    @property
+    def label(self) -> str:
+        return self.name or rfc3339(self.at_ns)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Series:
+    key: SeriesKey
+    #: Oldest first, and never empty.
+    runs: list[Run]
+
+    def index_at(self, at_ns: int) -> int:
+        """The position of the first run at or after a time."""
+        return bisect_left(self.runs, at_ns, key=attrgetter("at_ns"))
+
+
+def rfc3339(unix_ns: int) -> str:
+    return datetime.fromtimestamp(unix_ns // 10**9, UTC).isoformat().replace("+00:00", "Z")
+
+
+def pool_capture(runs: list[RunStats]) -> list[RunStats]:
+    """One capture's runs, as `summary` shows them."""
+    pool = Pool()
+    pool.add(runs)
+    return pool.runs()
+
+
+def by_series(pooled: Iterable[RunStats], title: str) -> dict[SeriesKey, RunStats]:
+    """Those runs of one capture that have a latency. A model with no name is known by its file."""
+    found: dict[SeriesKey, RunStats] = {}
+    seen: Counter[SeriesKey] = Counter()
+    timed = [s for s in pooled if has_latency(s) and s.typical_ns > 0]
+    # An empty step beside real ones, such as PyTorch's last, is no run of a model.
+    for stats in [s for s in timed if s.signature] or timed:
+        model = stats.model or _FILE_NAME_NOISE.sub("", PurePath(title).name, 1) or UNKNOWN
+        model += f" ({stats.rank})" if stats.rank else ""
+        key = SeriesKey(stats.board or UNKNOWN, model, stats.format)
+        first = found.get(key)
+        if first and (first.kind, first.signature) == (stats.kind, stats.signature):
+            found[key] = first.copy()  # another process ran the same model
+            found[key].merge(stats)
+            continue
+        seen[key] += 1
+        found[key if seen[key] == 1 else key._replace(model=f"{model} ({seen[key]})")] = stats
+    return found

@@ -1,0 +1,225 @@
+"""Find steps in one sequence of log latencies, as an observer who sees a run at a time would.
+
+The last 3 to 15 values are compared with up to 30 before them, by a t statistic on winsorised
+residuals that is widened for autocorrelation. The spread that counts is the one between runs.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import mul
+from typing import NamedTuple
+
+FEWEST_RUNS = 3
+_MAX_AFTER, _MAX_BEFORE = 15, 30
+#: The last is only reached by rules that wait longer than the others.
+_WINDOWS = (3, 4, 5, 6, 8, 10, 12, _MAX_AFTER, 24)
+_ENOUGH_BEFORE = 8
+#: Boards have slow modes and bad nights, but rarely stay this far off for several runs.
+_LARGE, _LARGE_THRESHOLD = 0.15, 4.5
+_SIGMA_PER_MAD = 1.4826
+
+
+class Rule(NamedTuple):
+    """What it takes to confirm a step. Sizes are differences of logarithms."""
+
+    #: In standard normal deviates.
+    threshold: float = 5.0
+    min_size: float = 0.02
+    #: How long a step that is not large must last; and one to a level that was visited before.
+    min_runs: int = FEWEST_RUNS
+    min_runs_if_visited: int = FEWEST_RUNS
+    #: How many runs must come before such a step.
+    min_runs_before: int = _ENOUGH_BEFORE
+
+    def patient(self) -> "Rule":
+        """For improvements, which are never urgent."""
+        return self._replace(threshold=self.threshold + 1, min_runs=self.min_runs * 2)
+
+
+@dataclass(slots=True)
+class Step:
+    #: The position of the first changed value.
+    first: int
+    size: float
+    #: Where `first` seemed to be when the step was found. Later values do not move it.
+    first_as_found: int
+    #: How many values there were when it was confirmed, or None if it is not.
+    confirmed_at: int | None
+
+
+@dataclass(slots=True)
+class _OpenStep:
+    step: Step
+    #: The positions of the values at the level before it.
+    earlier: list[int]
+    level_before: float
+    runs_to_return: int
+
+
+def median(values: Sequence[float]) -> float:
+    """Twice as fast as that of `statistics`, which matters in the inner loops."""
+    ranked, count = sorted(values), len(values)
+    return (ranked[count // 2] + ranked[(count - 1) // 2]) / 2
+
+
+def spread(values: Sequence[float]) -> float:
+    """A standard deviation that outliers do not move."""
+    centre = median(values)
+    return _SIGMA_PER_MAD * median([abs(value - centre) for value in values])
+
+
+def confirmed_steps(values: Sequence[float], rule: Rule) -> list[Step]:
+    """Those that still hold at the end, oldest first."""
+    open_steps: list[_OpenStep] = []
+    positions: list[int] = []  # of the values at the current level
+    level: list[float] = []
+    for position, value in enumerate(values):
+        positions.append(position)
+        level.append(value)
+        if open_steps and (resumed := _close_returned(open_steps, values, positions)):
+            positions, level = resumed, [values[n] for n in resumed]
+        if len(level) < 2 * FEWEST_RUNS:
+            continue
+        recent = level[-_WINDOWS[-1] - _MAX_BEFORE :]
+        if not (sign := _departure(recent, rule)):
+            continue
+        visited = [sign * v for v in values[max(position - 45, 0) : position + 1]]
+        if _has_stepped([sign * v for v in recent], visited, rule if sign > 0 else rule.patient()):
+            after = len(recent) - _best_split(recent, len(recent) - _WINDOWS[-1] - 3, 2)
+            if sign * (median(recent[-after:]) - median(recent[:-after])) >= rule.min_size:
+                open_steps.append(_open(recent, after, positions))
+                positions, level = positions[-after:], level[-after:]
+    ends = [one.step.first for one in open_steps[1:]] + [len(values)]
+    return [_refine(one, values, end) for one, end in zip(open_steps, ends, strict=False)]
+
+
+def latest_jump(values: Sequence[float], least: float, always: float) -> Step | None:
+    """A step that lasts to the last value, however few it rests on.
+
+    From `always` its size is enough. From `least` it must also stand out from the noise.
+    """
+    recent = values[-_MAX_AFTER - 10 :]
+    if len(recent) <= FEWEST_RUNS or max(recent) - min(recent) < least:
+        return None
+    best: tuple[float, Step] | None = None
+    for split in range(max(FEWEST_RUNS, len(recent) - _MAX_AFTER), len(recent)):
+        before, after = recent[max(split - 10, 0) : split], recent[split:]
+        level = median(before)
+        if abs(after[-1] - level) < least / 2 or abs(size := median(after) - level) < least:
+            continue
+        lasts = all((value - level) / size > 0.5 for value in after)
+        is_new = (before[-1] - level) / size <= 0.5
+        if lasts and is_new and (abs(size) >= always or abs(size) >= 4 * spread(before)):
+            first, error = len(values) - len(after), _absolute_error(recent, split)
+            if not best or error < best[0]:
+                best = error, Step(first, size, first, None)
+    return best[1] if best else None
+
+
+def _departure(recent: list[float], rule: Rule) -> int:
+    """The side on which the last two values lie outside the usual ones, or 0: a cheap filter."""
+    usual = sorted(recent[: max(len(recent) - _MAX_AFTER, min(len(recent) - 3, _ENOUGH_BEFORE))])
+    quarter, centre, margin = len(usual) // 4, usual[len(usual) // 2], rule.min_size / 2
+    if min(recent[-2:]) > max(usual[-1 - quarter], centre + margin):
+        return 1
+    return -1 if max(recent[-2:]) < min(usual[quarter], centre - margin) else 0
+
+
+def _has_stepped(recent: list[float], visited: list[float], rule: Rule) -> bool:
+    """Whether any split shows a step upwards."""
+    for count in _WINDOWS:
+        before, after = recent[-count - _MAX_BEFORE : -count], recent[-count:]
+        if len(before) < FEWEST_RUNS:
+            break
+        old, new = median(before), median(after)
+        size = new - old
+        if size < rule.min_size or min(after[0], *after[-2:]) < old + size / 2:
+            continue
+        if len(before) < _ENOUGH_BEFORE and max(before) > old + size / 2:
+            continue
+        if size < _LARGE and (count < rule.min_runs or len(before) < rule.min_runs_before):
+            continue
+        patience = min(rule.min_runs_if_visited, 5) if size >= _LARGE else rule.min_runs_if_visited
+        if count < patience and sum(abs(v - new) < size / 4 for v in visited[: -count - 2]) >= 2:
+            continue
+        threshold = _LARGE_THRESHOLD if size >= _LARGE and count > FEWEST_RUNS else rule.threshold
+        if _test(before, after, old, new) >= threshold:
+            return True
+    return False
+
+
+def _test(before: list[float], after: list[float], old: float, new: float) -> float:
+    """A two-sample t test, as a normal deviate, so that a short history needs a larger t."""
+    residuals = [v - old for v in before] + [v - new for v in after]
+    # Winsorising at the 90th percentile cuts a bad night, but not a second mode.
+    limit = sorted(map(abs, residuals))[(len(residuals) - 1) * 9 // 10]
+    residuals = [limit if r > limit else -limit if r < -limit else r for r in residuals]
+    count, freedom = len(before), len(residuals) - 2
+    mean_before, mean_after = sum(residuals[:count]) / count, sum(residuals[count:]) / len(after)
+    early = [r - mean_before for r in residuals[:count]]
+    centred = early + [r - mean_after for r in residuals[count:]]
+    squares = sum(map(mul, centred, centred)) or 1e-12
+    # A few quiet runs after the step must not narrow the spread that was seen before it.
+    variance = max(squares / freedom, sum(map(mul, early, early)) / (count - 1))
+    correlation = min(max(sum(map(mul, centred, centred[1:])) / squares, 0), 0.6)
+    variance *= (1 + correlation) / (1 - correlation) * (1 / count + 1 / len(after))
+    t = (new + mean_after - old - mean_before) / math.sqrt(variance)
+    if len(after) <= 4:  # so few runs are only as convincing as the weakest of them
+        t *= min(1, (min(after) - old) / (new - old))
+    return math.sqrt((freedom - 0.5) * math.log1p(t * t / freedom)) if t > 0 else 0.0
+
+
+def _best_split(values: Sequence[float], earliest: int, fewest_after: int) -> int:
+    splits = range(max(earliest, FEWEST_RUNS), len(values) - fewest_after + 1)
+    return min(splits, key=lambda split: _absolute_error(values, split))
+
+
+def _absolute_error(values: Sequence[float], split: int) -> float:
+    error = 0.0
+    for side in (values[:split], values[split:]):
+        centre = median(side)
+        error += sum([abs(value - centre) for value in side])
+    return error
+
+
+def _open(recent: list[float], after: int, positions: list[int]) -> _OpenStep:
+    before, first = recent[:-after], positions[-after]
+    size = median(recent[-after:]) - median(before)
+    # The smaller a step is against the noise, the more runs it takes to see it undone.
+    runs_to_return = min(max(math.ceil((6 * spread(before) / size) ** 2), 2), 10)
+    step = Step(first, size, first, positions[-1] + 1)
+    return _OpenStep(step, positions[:-after][-_MAX_BEFORE:], median(before), runs_to_return)
+
+
+def _close_returned(
+    open_steps: list[_OpenStep], values: Sequence[float], positions: list[int]
+) -> list[int] | None:
+    """Drop a step that was undone, and those after it. Return the positions of the new level."""
+    end = positions[-1] + 1
+    for number, one in enumerate(open_steps):
+        start = end - one.runs_to_return
+        left = [(value - one.level_before) / one.step.size for value in values[start:end]]
+        if start > one.step.first and max(left[-2:]) < 1 / 2 and median(left) < 1 / 3:
+            del open_steps[number:]
+            # To lose an improvement that had lasted is a regression, which the scan must find.
+            if one.step.size < 0 and start - one.step.first >= _ENOUGH_BEFORE:
+                return positions
+            return [*one.earlier, *range(start, end)]
+    return None
+
+
+def _refine(one: _OpenStep, values: Sequence[float], end: int) -> Step:
+    """Place and size a step again, with the runs that came after it was confirmed."""
+    step = one.step
+    positions = [*one.earlier, *range(step.first, min(end, step.first + _MAX_AFTER))]
+    near = [values[n] for n in positions]
+    if len(near) - len(one.earlier) < FEWEST_RUNS:
+        return step
+    split = _best_split(near, len(one.earlier) - 3, max(len(near) - len(one.earlier) - 3, 2))
+    size = median(near[split:]) - median(near[:split])
+    if size * step.size <= 0:
+        return step
+    if abs(near[split] - median(near[split:])) > max(5 * spread(near[:split]), abs(size) / 4):
+        split += 1  # a bad night just before the step
+    return Step(positions[split], size, step.first_as_found, step.confirmed_at)

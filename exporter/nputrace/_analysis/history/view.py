@@ -1,0 +1,199 @@
+"""A history in words, for the terminal, Markdown, the page and the log."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from nputrace._analysis.history.effects import Scope
+from nputrace._analysis.history.report import Change, Presence, Report, Trend
+from nputrace._analysis.history.series import UNKNOWN, rfc3339
+from nputrace._analysis.history.steps import FEWEST_RUNS, median
+from nputrace._analysis.units import Unit, counted, percent
+from nputrace._analysis.views.blocks import Block, Heading, Name, Paragraph, Row, Table, Words
+
+_BARS = "▁▂▃▄▅▆▇█"
+_SPARK_RUNS, _MAX_NAMED = 20, 3
+#: A trend line spans at least this much of its latency, so that noise looks flat.
+LEAST_TREND_SPAN = 0.1
+
+
+class Sections(NamedTuple):
+    """The changes, by how much attention they need."""
+
+    slower: list[Change]
+    unconfirmed: list[Change]
+    faster: list[Change]
+    accepted: list[Change]
+
+    @classmethod
+    def of(cls, changes: Sequence[Change]) -> "Sections":
+        sections = cls([], [], [], [])
+        for change in changes:
+            if change.accepted:
+                sections.accepted.append(change)
+            elif not change.confirmed:
+                sections.unconfirmed.append(change)
+            else:
+                (sections.slower if change.is_alarming else sections.faster).append(change)
+        return sections
+
+
+def history_view(report: Report, top: int) -> Iterator[Block]:
+    sections = Sections.of(report.changes)
+    yield Heading([verdict(report)])
+    if silent := report.silent:
+        lines = [silence(kind, one, report.now_ns) for kind, one in silent[:top]]
+        yield Paragraph(["Silent"], [*lines, *_more(len(silent) - top)], strong=True)
+    for change in sections.slower[:top]:
+        lines = [[_sparkline(trend_of(change, report)), "  ", *_when(change)], *causes(change)]
+        yield Paragraph(headline(change), lines, strong=True)
+    yield from (Paragraph(more) for more in _more(len(sections.slower) - top))
+    titles = "Unconfirmed, until more runs show it", "Faster", "Accepted"
+    for title, changes in zip(titles, sections[1:], strict=True):
+        if changes:
+            lines = [line for change in changes[:top] for line in _briefly(change)]
+            yield Paragraph([title], [*lines, *_more(len(changes) - top)], strong=True)
+    yield _trend_table(report.trends, top)
+    if note := advice(report):
+        yield Paragraph([note])
+
+
+def verdict(report: Report) -> str:
+    boards = [board for board in report.boards if not board.retired]
+    reported = sum(not board.silent for board in boards)
+    slower = len(report.alarming)
+    changes = f"{counted(slower, 'slowdown')}" if slower else "No confirmed slowdown"
+    return f"{changes}; {reported:,} of {counted(len(boards), 'board')} reporting"
+
+
+def advice(report: Report) -> str | None:
+    if report.trends and all(trend.key.board == UNKNOWN for trend in report.trends):
+        return "No capture names its board. Give --path-template, or a sidecar, to tell them apart."
+    if report.trends and all(len(trend.typicals_ns) <= FEWEST_RUNS for trend in report.trends):
+        return f"A change can only show after {FEWEST_RUNS} earlier runs of a model on a board."
+    return None
+
+
+def headline(change: Change) -> Words:
+    size = f"{percent(abs(change.change))} {change.direction}"
+    if change.direction == "slower" and change.change < 0.02:
+        size = f"partly off the accelerator ({percent(change.change, signed=True)})"
+    models, boards = _named(change.models, "model"), _named(change.boards, "board")
+    if change.scope is Scope.LAB:
+        return [f"The lab is {size}: ", *models, " on ", *boards]
+    if change.scope is Scope.BOARD:
+        return [*boards, f" {'is' if len(change.boards) == 1 else 'are'} {size} for ", *models]
+    return [*models, f" {'is' if len(change.models) == 1 else 'are'} {size} on ", *boards]
+
+
+def causes(change: Change, max_ops: int = 2) -> list[Words]:
+    lines = [_op(row) for row in change.ops[:max_ops]]
+    if change.evidence and not change.ops:
+        lines.append(["No single op explains it"])
+    for one in change.attributes:
+        before, after = (Name("unset" if v is None else v) for v in (one.before, one.after))
+        lines.append([Name(one.name), " went from ", before, " to ", after])
+    return lines
+
+
+def silence(kind: str, presence: Presence, now_ns: int) -> Words:
+    last = f"{ago(now_ns - presence.last_run_at_ns)}, at {moment(presence.last_run_at_ns)}"
+    return [f"{kind.capitalize()} ", Name(presence.name), f" last ran {last}"]
+
+
+def ago(elapsed_ns: float) -> str:
+    minutes = int(elapsed_ns / 60e9)
+    if minutes < -60:
+        return "in the future"
+    if minutes < 120:
+        return f"{minutes} min ago" if minutes > 0 else "just now"
+    return f"{minutes // 60} h ago" if minutes < 48 * 60 else f"{minutes // 1440:,} days ago"
+
+
+def moment(unix_ns: int) -> str:
+    return f"{rfc3339(unix_ns)[:16].replace('T', ' ')} UTC"
+
+
+def latency(time_ns: float) -> str:
+    return Unit.for_latency(time_ns)(time_ns)
+
+
+def trend_of(change: Change, report: Report) -> list[float]:
+    keys = {affected.key for affected in change.series}
+    return joint_trend([trend for trend in report.trends if trend.key in keys])
+
+
+def joint_trend(trends: Sequence[Trend]) -> list[float]:
+    """The median of the series' latest runs, each relative to its own median."""
+    levels = [median(trend.typicals_ns) for trend in trends]
+    length = int(median([len(trend.typicals_ns) for trend in trends]))
+    return [
+        median(
+            [
+                trend.typicals_ns[-age] / level
+                for trend, level in zip(trends, levels, strict=True)
+                if age <= len(trend.typicals_ns)
+            ]
+        )
+        for age in range(length, 0, -1)
+    ]
+
+
+def _named(names: list[str], noun: str) -> Words:
+    if len(names) > _MAX_NAMED:
+        return [counted(len(names), noun)]
+    return [piece for name in names for piece in (", ", Name(name))][1:]
+
+
+def _when(change: Change) -> Words:
+    return ["since ", Name(change.first_run), f", {counted(change.runs, 'run')}; id {change.id}"]
+
+
+def _briefly(change: Change) -> Iterator[Words]:
+    yield [*headline(change), " ", *_when(change)]
+    if not change.accepted and (change.ops or change.attributes):
+        yield from (["↳ ", *line] for line in causes(change, max_ops=1))
+
+
+def _op(row: dict[str, Any]) -> Words:
+    unit = Unit.for_latency(max(row["base_ns"], row["new_ns"]))
+    words = [Name(row["name"]), f" went from {unit(row['base_ns'])} to {unit(row['new_ns'])}"]
+    moved = row["base_device"] != row["new_device"]
+    for one in (d for d in row["differences"] if not (moved and d["name"] == "fallback")):
+        before, after = (Name(one[side] or "unknown") for side in ("before", "after"))
+        words += [f", its {one['name'].replace('_', ' ')} from ", before, " to ", after]
+    return words
+
+
+def _more(count: int) -> list[Words]:
+    return [[f"and {count:,} more, which --top shows"]] if count > 0 else []
+
+
+def _trend_table(trends: list[Trend], top: int) -> Table:
+    """A row for each series if they fit, or if there is only one model; else for each model."""
+    by_model: dict[str, list[Trend]] = defaultdict(list)
+    for trend in trends:
+        by_model[trend.key.model].append(trend)
+    if len(trends) <= top or len(by_model) == 1:
+        title, groups = "Series", {f"{t.key.model} on {t.key.board}": [t] for t in trends}
+    else:
+        title, groups = "Models", by_model
+    rows = [
+        Row(
+            Name(name),
+            [
+                latency(median([trend.typicals_ns[-1] for trend in group])),
+                _sparkline(joint_trend(group)),
+            ],
+            [f"median of {len(group):,} boards" if len(group) > 1 else None],
+        )
+        for name, group in sorted(groups.items())[:top]
+    ]
+    return Table(title, ["latest", "trend"], rows, len(groups) - len(rows))
+
+
+def _sparkline(values: Sequence[float]) -> str:
+    values = values[-_SPARK_RUNS:]
+    low = min(values)
+    span = max(max(values) - low, low * LEAST_TREND_SPAN)
+    return "".join(_BARS[round((value - low) / span * (len(_BARS) - 1))] for value in values)

@@ -1,0 +1,176 @@
+import math
+import random
+
+import pytest
+
+from nputrace._analysis.history.report import Decisions, assess, report
+from nputrace._analysis.history.series import Series
+from tests.support.history import DAY_NS, NoisyLab, series
+
+
+def changes(all_series, known=()):
+    return assess(all_series, lambda key, run: None, known).changes
+
+
+def confirmed(all_series):
+    return [change for change in changes(all_series) if change.confirmed]
+
+
+def outline(change):
+    return change.scope, change.direction, change.first_run, len(change.boards), len(change.models)
+
+
+def noisy(seed, *levels, sigma=0.01):
+    """Each level is a latency and how many nights it lasts."""
+    rng = random.Random(seed)
+    return [ms * math.exp(rng.gauss(0, sigma)) for ms, nights in levels for _ in range(nights)]
+
+
+def test_noise_and_bad_nights_are_rarely_confirmed_as_a_change():
+    alarms = set()
+    for seed in range(4):
+        lab = NoisyLab(seed, nights=40)
+        alarms |= {c.id for nights in range(8, 41, 4) for c in confirmed(lab.series(nights))}
+    assert len(alarms) <= 1  # in 23 weeks of a lab
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_three_percent_shows_on_forty_boards_though_each_is_noisier(named):
+    lab = NoisyLab(1, boards=40, sigma=0.04).step(22, 0.03, models=[2])
+    [change] = confirmed(lab.series(named=named))
+    assert (change.scope, change.models, len(change.boards)) == ("model", ["m2"], 40)
+    assert change.change == pytest.approx(0.03, abs=0.008)
+    assert change.first_run == ("n22" if named else "1970-01-24T00:00:00Z")
+
+
+@pytest.mark.parametrize(
+    ("shape", "where", "expected"),
+    [
+        ((8, 5), {}, ("lab", 8, 5)),
+        ((8, 5), {"boards": [3]}, ("board", 1, 5)),
+        ((8, 5), {"models": [1]}, ("model", 8, 1)),
+        ((8, 5), {"boards": [3], "models": [1]}, ("series", 1, 1)),
+        ((8, 5), {"boards": [0, 1, 2], "models": [1]}, ("model", 3, 1)),
+        ((8, 5), {"boards": [0, 1, 2, 3, 4, 5], "models": [1]}, ("model", 6, 1)),
+        ((8, 5), {"boards": [3], "models": [0, 1]}, ("board", 1, 2)),
+        ((8, 5), {"models": [0, 1, 2]}, ("model", 8, 3)),
+        ((2, 2), {}, ("lab", 2, 2)),
+        ((2, 2), {"models": [1]}, ("model", 2, 1)),
+        ((6, 1), {}, ("model", 6, 1)),
+        ((6, 2), {"models": [1]}, ("model", 6, 1)),
+        ((1, 6), {}, ("board", 1, 6)),
+        ((1, 1), {}, ("series", 1, 1)),
+    ],
+)
+def test_one_cause_is_one_entry_that_names_what_it_covers(shape, where, expected):
+    [change] = confirmed(NoisyLab(2, *shape, sigma=0.01).step(18, 0.25, **where).series())
+    assert outline(change) == (expected[0], "slower", "n18", *expected[1:])
+    assert change.change == pytest.approx(0.25, abs=0.03)
+
+
+def test_earlier_changes_do_not_confuse_later_ones_and_the_costliest_comes_first():
+    lab = NoisyLab(3, nights=60, sigma=0.01).step(12, -0.2, models=[0]).step(24, 0.1, models=[1])
+    lab.step(36, 0.3, models=[4]).step(48, 0.12, models=[2])
+    found = [(*change.models, change.first_run) for change in confirmed(lab.series())]
+    assert found == [("m4", "n36"), ("m2", "n48"), ("m1", "n24"), ("m0", "n12")]
+
+
+def test_a_board_that_joins_after_a_change_is_no_change():
+    lab = NoisyLab(4, nights=45, sigma=0.01).step(15, 0.3, models=[1])
+    for model in range(5):
+        lab.ms[7, model][:25] = [None] * 25
+    assert list(map(outline, confirmed(lab.series()))) == [("model", "slower", "n15", 7, 1)]
+
+
+@pytest.mark.parametrize(
+    ("size", "where", "scope"),
+    [
+        (0.10, {"models": [1]}, "model"),
+        (0.10, {"models": [1], "boards": [0, 1, 2, 3, 4]}, "model"),
+        (0.25, {"models": [1], "boards": [2]}, "series"),
+    ],
+)
+def test_a_large_step_shows_after_three_earlier_runs_and_goes_with_a_normal_one(size, where, scope):
+    lab = (
+        NoisyLab(6, nights=5, sigma=0.01)
+        .step(3, size, **where)
+        .step(4, -size / (1 + size), **where)
+    )
+    [change] = changes(lab.series(4))
+    assert (change.scope, change.first_run, change.confirmed) == (scope, "n3", False)
+    assert changes(lab.series()) == []
+
+
+def test_two_earlier_runs_are_too_few():
+    assert changes([series([10, 10, 20])]) == []
+
+
+def test_ten_percent_on_both_of_two_boards_shows_the_next_morning():
+    both = [series([ms, ms, ms, ms * 1.1], board) for board, ms in (("a", 10), ("b", 20))]
+    assert list(map(outline, changes(both))) == [("model", "slower", "n3", 2, 1)]
+
+
+def test_a_change_keeps_its_id_from_the_first_morning_until_the_latency_returns():
+    latencies = noisy(1, (10, 20), (13, 70), (10, 3))
+    seen = [changes([series(latencies[:nights])]) for nights in (21, 22, 24, 50, 90)]
+    assert len({change.id for [change] in seen}) == 1
+    assert [change.confirmed for [change] in seen] == [False, False, True, True, True]
+    assert changes([series(latencies)]) == []
+
+
+def test_a_known_change_outlasts_its_first_runs_until_the_latency_returns():
+    whole = series(noisy(2, (10, 20), (12, 40), (10, 4)))
+    known = changes([Series(whole.key, whole.runs[:40])])
+    assert changes([Series(whole.key, whole.runs[30:60])], known) == known != []
+    assert changes([Series(whole.key, whole.runs[30:])], known)[0].direction == "faster"
+
+
+def test_losing_an_improvement_that_had_lasted_is_a_regression():
+    [change] = changes([series(noisy(3, (10, 20), (8, 20), (10, 8)))])
+    assert (change.direction, change.first_run, change.confirmed) == ("slower", "n40", True)
+
+
+def test_a_deterministic_chip_needs_two_percent():
+    assert changes([series([10] * 20 + [10.1] * 20)]) == []
+    assert confirmed([series([10] * 20 + [10.3] * 6)])[0].change == pytest.approx(0.03)
+
+
+def test_an_op_that_left_the_accelerator_is_a_change_whatever_it_costs():
+    def after(*counts):
+        found = changes([series([10] * len(counts), fallback_ops=counts)])
+        return [(change.first_run, change.confirmed) for change in found]
+
+    assert after(2, 2, 2, 3) == [("n3", False)]
+    assert after(2, 2, 2, 3, 3, 3, 3) == [("n3", True)]
+    assert after(2, 2, 2, 3, 2) == after(2, 3, 2, 2, 3) == after(None, None, None, 3) == []
+
+
+def silent(nights, now_days, **decided):
+    assessment = assess([series(nights, start_ns=0)], lambda key, run: None)
+    [board] = report(assessment, Decisions(**decided), round(now_days * DAY_NS)).boards
+    return board.silent
+
+
+def test_a_board_is_silent_by_its_own_rhythm():
+    nightly, weekly = [10] * 10, [10, *[None] * 6] * 4
+    assert (silent(nightly, 10.1), silent(nightly, 10.3)) == (False, True)
+    assert (silent(weekly, 21 + 8), silent(weekly, 21 + 9)) == (False, True)
+    assert not silent([10, 10], 100)
+
+
+def test_a_weekend_is_no_silence_but_a_missed_weekday_is():
+    weekdays = ([10] * 5 + [None] * 2) * 3
+    assert (silent(weekdays, 21.1), silent(weekdays, 21.3)) == (False, True)
+    assert silent(weekdays[:16], 16.3)
+
+
+def test_a_retired_board_is_not_silent_unless_it_ran_again():
+    assert not silent([10] * 10, 20, retired={"b0": 12 * DAY_NS})
+    assert silent([10] * 10, 20, retired={"b0": 5 * DAY_NS})
+
+
+def test_a_model_is_silent_only_on_a_board_that_still_reports():
+    lab = [series([10] * 10, "alive", "a"), series([10] * 5, "alive", "b")]
+    lab.append(series([10] * 5, "dead", "c"))
+    current = report(assess(lab, lambda key, run: None), Decisions(), 10 * DAY_NS)
+    assert [(kind, one.name) for kind, one in current.silent] == [("board", "dead"), ("model", "b")]
