@@ -1,29 +1,31 @@
 groups:
   - name: nputrace
     rules:
-      # A little over a day, for a lab that runs every night.
+      # The daemon judges each board by its own rhythm, and remembers it across restarts.
       - alert: NpuBoardSilent
-        expr: time() - max by (host_name) (npu_board_last_capture_seconds) > 26 * 3600
+        expr: max by (host_name) (npu_board_silent) == 1
+        for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.host_name }} has given no capture for over 26 hours"
+          summary: "{{ $labels.host_name }} has missed its usual run"
+          description: "If it is gone for good: nputrace history --retire {{ $labels.host_name }}"
 
-      # Means are exact, where a quantile is only as fine as its buckets.
+      - alert: NpuModelSilent
+        expr: max by (npu_model) (npu_model_silent) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.npu_model }} has missed its usual run, on boards that still report"
+
+      # One alert for each cause. It holds until the change is accepted or the latency returns.
       - alert: NpuInferenceSlower
-        expr: |
-          (
-              sum by (host_name, npu_model) (increase(npu_inference_duration_seconds_sum[1h]))
-            / (sum by (host_name, npu_model) (increase(npu_inference_duration_seconds_count[1h])) >= 30)
-          ) / (
-              sum by (host_name, npu_model) (increase(npu_inference_duration_seconds_sum[7d] offset 1h))
-            / (sum by (host_name, npu_model) (increase(npu_inference_duration_seconds_count[7d] offset 1h)) >= 30)
-          ) > 1.2
-        for: 5m
+        expr: max by (id, scope, host_name, npu_model) (npu_latency_change{direction="slower"})
         labels: {severity: warning}
         annotations:
           summary: >-
-            {{ $labels.npu_model }} on {{ $labels.host_name }} takes {{ $value | printf "%.1f" }}
-            times as long as in the week before
+            Latency is up by {{ $value | humanizePercentage }}
+            (model: {{ $labels.npu_model }}; board: {{ $labels.host_name }})
+          description: "If that is expected: nputrace history --accept {{ $labels.id }}"
 
       - alert: NputraceQueueGrowing
         expr: |

@@ -2,6 +2,7 @@
 
 import socket
 import sqlite3
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
@@ -15,20 +16,25 @@ from opentelemetry.sdk.metrics.view import ExplicitBucketHistogramAggregation, V
 from opentelemetry.sdk.resources import Resource
 
 from nputrace._analysis.breakdown import UNKNOWN, timing_label
+from nputrace._analysis.history.report import Assessment, Decisions, Report, report
 from nputrace._analysis.stats import Kind, RunStats
+from nputrace._config import ConfigError
 from nputrace._daemon.health import Health
 from nputrace._daemon.sender import Sender
 from nputrace._export.delivery import short_name
 from nputrace._model import attributes as attr
+from nputrace._model.diagnostics import printable
 from nputrace._state.database import read_only
-from nputrace._state.runs import Recent
+from nputrace._state.history import History
+from nputrace._state.history_decisions import read_decisions
+from nputrace._state.runs import Boards
 from nputrace._version import __version__
 
 _DURATION = "npu.inference.duration"
 #: From 100 µs to 10 s. At five a decade, a quantile is off by 60% at the very worst.
 _BUCKETS_S = [*(float(f"{n}e{e}") for e in range(-4, 1) for n in (1, 1.6, 2.5, 4, 6.3)), 10.0]
 _MAX_SERIES, _MAX_LABEL_CHARS = 1500, 100
-_OVERFLOW = "other"
+_OVERFLOW, _SEVERAL = "other", "several"
 
 _Labels = Mapping[str, str]
 _Readings = Iterable[tuple[float, _Labels]]
@@ -84,7 +90,7 @@ class Metrics:
 
     def _bounded(self, metric: str, labels: _Labels) -> _Labels:
         """Past the limit, new series are summed into one, so that totals stay true."""
-        values, known = tuple(v[:_MAX_LABEL_CHARS] for v in labels.values()), self._series[metric]
+        values, known = tuple(map(_label, labels.values())), self._series[metric]
         if values not in known and len(known) >= _MAX_SERIES:
             return dict.fromkeys(labels, _OVERFLOW)
         known.add(values)
@@ -112,11 +118,16 @@ class Metrics:
             create: Callable[..., object], name: str, unit: str, read: Callable[[], _Readings]
         ) -> None:
             def callback(_: CallbackOptions) -> Iterator[Observation]:
-                return (Observation(value, labels) for value, labels in read())
+                for value, labels in read():
+                    yield Observation(value, {key: _label(text) for key, text in labels.items()})
 
             create(name, [callback], unit, _DESCRIPTIONS[name])
 
         observe(gauge, "npu.board.last_capture", "s", self._boards)
+        observe(gauge, "npu.board.silent", "", lambda: self._silent(attr.HOST_NAME))
+        observe(gauge, "npu.model.silent", "", lambda: self._silent(attr.MODEL))
+        observe(gauge, "npu.run.latency", "s", self._latest_runs)
+        observe(gauge, "npu.latency.change", "", self._changes)
         observe(counter, "nputrace.files", "{file}", files)
         observe(gauge, "nputrace.files.waiting", "{file}", lambda: [(health.waiting, {})])
         observe(counter, "nputrace.spans", "{span}", spans)
@@ -129,13 +140,52 @@ class Metrics:
     def _boards(self) -> _Readings:
         """From the state, so that a board which is silent stays so across a restart."""
         with suppress(sqlite3.Error), closing(read_only(self._database)) as db:
-            boards = reversed(Recent(db).boards(_MAX_SERIES))
-            return [(at, {attr.HOST_NAME: name[:_MAX_LABEL_CHARS]}) for name, at in boards]
+            boards = reversed(Boards(db).latest(_MAX_SERIES))
+            return [(at, {attr.HOST_NAME: name}) for name, at in boards]
         return []
+
+    def _report(self) -> Report:
+        assessment, decisions = Assessment(), Decisions()
+        with suppress(sqlite3.Error), closing(read_only(self._database)) as db:
+            assessment = History(db).assessment()
+        with suppress(ConfigError):  # the page and `history` say why
+            decisions = read_decisions(self._database.parent)
+        return report(assessment, decisions, time.time_ns())
+
+    def _silent(self, label: str) -> _Readings:
+        current = self._report()
+        everyone = current.boards if label == attr.HOST_NAME else current.models
+        in_service = (presence for presence in everyone if not presence.retired)
+        chosen = sorted(in_service, key=lambda presence: not presence.silent)[:_MAX_SERIES]
+        return [(int(presence.silent), {label: presence.name}) for presence in chosen]
+
+    def _latest_runs(self) -> _Readings:
+        current, labels = self._report(), (attr.HOST_NAME, attr.MODEL, attr.FORMAT)
+        retired = {board.name for board in current.boards if board.retired}
+        trends = (trend for trend in current.trends if trend.key.board not in retired)
+        latest = sorted(trends, key=lambda trend: -trend.last_run_at_ns)[:_MAX_SERIES]
+        return [(t.typicals_ns[-1] / 1e9, dict(zip(labels, t.key, strict=True))) for t in latest]
+
+    def _changes(self) -> _Readings:
+        """One series for each cause, so that it raises one alert."""
+        for change in self._report().changes[:_MAX_SERIES]:
+            if change.confirmed and not change.accepted:
+                labels = {
+                    "id": change.id,
+                    "direction": change.direction,
+                    "scope": change.scope.value,
+                }
+                for label, names in ((attr.HOST_NAME, change.boards), (attr.MODEL, change.models)):
+                    labels[label] = names[0] if len(names) == 1 else _SEVERAL
+                yield change.change, labels
 
 
 _DESCRIPTIONS = {
     "npu.board.last_capture": "When a capture of this board last gave spans, in Unix time",
+    "npu.board.silent": "1 while a board is overdue by its own usual rhythm",
+    "npu.model.silent": "1 while a model is overdue on boards that still report",
+    "npu.run.latency": "The typical latency of a model's latest run on a board",
+    "npu.latency.change": "A confirmed change that is not accepted: 0.1 is 10% slower",
     "nputrace.files": "Reads of a capture, by what came of them",
     "nputrace.files.waiting": "Captures that are settling, unfinished or waiting for a worker",
     "nputrace.spans": "Spans, by what became of them",
@@ -145,6 +195,11 @@ _DESCRIPTIONS = {
     "nputrace.queue.limit": "The size at which reading pauses",
     "nputrace.paused": "1 while a full queue or disk keeps the daemon from reading",
 }
+
+
+def _label(value: str) -> str:
+    """Whoever reads /metrics in a terminal must not be sent its escape sequences."""
+    return printable(value)[:_MAX_LABEL_CHARS]
 
 
 def _labels(run: RunStats) -> dict[str, str]:

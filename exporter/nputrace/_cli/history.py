@@ -1,0 +1,202 @@
+"""`nputrace history`"""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from nputrace._cli.analysis import GATE_FAILED, Percent, check_form, complain, print_view
+from nputrace._cli.options import (
+    configuration_errors,
+    settings_from,
+    state_directory,
+    state_errors,
+    state_options,
+)
+from nputrace._model.diagnostics import printable
+
+if TYPE_CHECKING:
+    import sqlite3
+
+    from nputrace._analysis.history.report import Assessment, Decisions, Report
+    from nputrace._config import Settings
+    from nputrace._state.history import History
+
+_Command = TypeVar("_Command", bound=Callable[..., None])
+
+
+def _repeatable(flag: str, name: str, metavar: str, text: str) -> Callable[[_Command], _Command]:
+    return click.option(flag, name, metavar=metavar, multiple=True, help=text)
+
+
+@click.command(short_help="Show what got slower in a lab, since when, and who is silent.")
+@click.argument("paths", metavar="[PATH]...", nargs=-1)
+@state_options
+@_repeatable("--path-template", "path_templates", "TEMPLATE", "As in {board}/{model}/{run}/*.")
+@_repeatable("--board", "boards", "PATTERN", "Show only these boards.")
+@_repeatable("--model", "models", "PATTERN", "Show only these models.")
+@_repeatable("--accept", "accept", "ID", "Acknowledge a change, so that it raises no alert.")
+@_repeatable("--retire", "retire", "NAME", "Expect no more runs of this board or model.")
+@_repeatable("--undo", "undo", "ID|NAME", "Take back an --accept or a --retire.")
+@click.option(
+    "--fail-above",
+    type=Percent(0, 10**9),
+    metavar="PERCENT",
+    help="Exit with status 3 if a confirmed slowdown above this is not accepted.",
+)
+@click.option("--fail-on-silent", is_flag=True, help="Exit with status 3 if anything is silent.")
+@click.option("--json", "as_json", is_flag=True, help="Print all as one JSON object.")
+@click.option("--markdown", is_flag=True, help="Print Markdown.")
+@click.option("--html", is_flag=True, help="Print one self-contained HTML page.")
+@click.option(
+    "--top",
+    type=click.IntRange(1, 10**9),
+    default=6,
+    show_default=True,
+    metavar="N",
+    help="How many entries each list shows.",
+)
+@click.option("--from", "format", metavar="FORMAT", help="In PATH, look only for this format.")
+def history(
+    paths: tuple[str, ...],
+    state: Path | None,
+    config: Path | None,
+    boards: tuple[str, ...],
+    models: tuple[str, ...],
+    accept: tuple[str, ...],
+    retire: tuple[str, ...],
+    undo: tuple[str, ...],
+    fail_above: float | None,
+    fail_on_silent: bool,
+    as_json: bool,
+    markdown: bool,
+    html: bool,
+    top: int,
+    **flags: Any,
+) -> None:
+    """Show the run history of a daemon's --state, or of the trees of captures at each PATH."""
+    from nputrace._analysis.history.report import assess, report
+    from nputrace._state.history import History
+    from nputrace._state.history_decisions import read_decisions, write_decisions
+    from nputrace._state.status import snapshot
+
+    check_form(as_json, markdown, html)
+    if paths and (state or config):
+        raise click.UsageError("give a PATH, or a daemon's --state or --config, but not both")
+    if not paths and any(flags.values()):
+        raise click.UsageError("--path-template and --from are for a PATH; a state has its names")
+    with state_errors():
+        if paths:
+            with configuration_errors():
+                db, failed = _read_trees(paths, settings_from({}, **flags))
+            home = Path(paths[0]) if Path(paths[0]).is_dir() else Path(paths[0]).parent
+        else:
+            db, failed = snapshot(home := state_directory(state, config)), False
+        with closing(db):
+            store = History(db, is_writer=bool(paths))
+            if not (assessment := store.assessment()).trends or not store.is_assessed():
+                series = store.series(recent=not paths)
+                assessment = assess(series, store.run_stats, assessment.changes)
+            decisions = read_decisions(home)
+            if accept or retire or undo:
+                _decide(decisions, assessment, accept, retire, undo)
+                write_decisions(home, decisions)
+            current = report(assessment, decisions, time.time_ns(), boards, models)
+            if not current.trends:
+                _explain_emptiness(assessment, ", ".join(paths) or str(home))
+            if current.trends or as_json:
+                _print(current, store, top, as_json, markdown, html)
+    too_slow = fail_above is not None and any(
+        change.change * 100 > fail_above or not fail_above for change in current.alarming
+    )
+    if too_slow or (fail_on_silent and current.silent):
+        raise SystemExit(GATE_FAILED)
+    if failed or not current.trends:
+        raise SystemExit(1)
+
+
+def _read_trees(paths: tuple[str, ...], settings: "Settings") -> tuple["sqlite3.Connection", bool]:
+    """Into a temporary state, as the daemon would. Also returns whether an input failed."""
+    import sqlite3
+    from dataclasses import replace
+
+    from nputrace._analysis.history.figures import Figures
+    from nputrace._analysis.pooling import Collector
+    from nputrace._model.diagnostics import Diagnostic, Severity
+    from nputrace._model.traces import reduce_gc_frequency
+    from nputrace._pipeline.reading import Reading
+    from nputrace._state.history import History
+    from nputrace._state.history_updates import Update
+    from nputrace._state.schema import MIGRATIONS
+
+    severities = set()
+
+    def tell(diagnostic: Diagnostic) -> None:
+        severities.add(diagnostic.severity)
+        if diagnostic.severity is not Severity.SKIPPED:
+            click.echo(printable(str(diagnostic)), err=True)
+
+    reduce_gc_frequency()
+    db = sqlite3.connect("")
+    db.executescript(";".join(MIGRATIONS))
+    store, reading = History(db), Reading(paths, replace(settings, events=False), tell)
+    for number, capture in enumerate(reading.inputs):
+        collector = Collector(capture.title)
+        for trace in reading.traces(capture):
+            collector.add(trace)
+        if runs := collector.runs():
+            figures = Figures.of(runs, capture.title, is_final=True)
+            store.store("", Update(str(number), "", capture.title, figures), [], time.time())
+    reading.finish()
+    return db, Severity.ERROR in severities
+
+
+def _decide(
+    decisions: "Decisions",
+    assessment: "Assessment",
+    accept: tuple[str, ...],
+    retire: tuple[str, ...],
+    undo: tuple[str, ...],
+) -> None:
+    ids = [change.id for change in assessment.changes]
+    names = [*assessment.boards, *assessment.models]
+    for flag, given, choices, cause in (
+        ("--accept", accept, ids, "no change that holds has the id"),
+        ("--retire", retire, names, "no board or model is called"),
+        ("--undo", undo, [*decisions.accepted, *decisions.retired], "nothing was decided about"),
+    ):
+        if unknown := [name for name in given if name not in choices]:
+            raise click.BadParameter(f"{cause} {unknown[0]!r}.", param_hint=f"'{flag}'")
+    decisions.accepted |= dict.fromkeys(accept, time.time_ns())
+    decisions.retired |= dict.fromkeys(retire, time.time_ns())
+    for name in undo:
+        decisions.accepted.pop(name, None)
+        decisions.retired.pop(name, None)
+
+
+def _explain_emptiness(assessment: "Assessment", source: str) -> None:
+    cause = "there is no run with a latency yet"
+    if assessment.trends:
+        boards, models = (", ".join(list(n)[:8]) for n in (assessment.boards, assessment.models))
+        cause = f"no series matches; its boards include {boards}, and its models {models}"
+    complain(source, cause)
+
+
+def _print(
+    current: "Report", store: "History", top: int, as_json: bool, markdown: bool, html: bool
+) -> None:
+    if as_json:
+        import json
+
+        click.echo(json.dumps(current.as_json(store.series()), indent=2))  # in ASCII
+    elif html:
+        from nputrace._web.lab import history_file
+
+        click.echo(history_file(current, store, top).encode())
+    else:
+        from nputrace._analysis.history.view import history_view
+
+        print_view(history_view(current, top), markdown)

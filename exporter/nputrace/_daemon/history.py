@@ -1,0 +1,131 @@
+"""Keep the history's assessment up to date, and log what is new in it."""
+
+import logging
+import time
+from contextlib import suppress
+from math import inf
+
+from nputrace._analysis.history import view
+from nputrace._analysis.history.report import Assessment, Change, Decisions, assess, report
+from nputrace._analysis.history.series import Series
+from nputrace._config import ConfigError
+from nputrace._state.database import State, is_storage_error
+from nputrace._state.history_decisions import read_decisions
+
+#: An assessment waits until reads have paused, but no longer than this.
+_MAX_DELAY_S = 60.0
+_CATCH_UP_S = 600.0
+#: The most of the daemon's time that assessing may take.
+_CPU_SHARE = 0.02
+_CHECK_GAP_S, _SILENCE_GAP_S, _TIDY_GAP_S = 1.0, 60.0, 3600.0
+
+_log = logging.getLogger(__name__)
+
+
+class Historian:
+    def __init__(self, state: State, retention_s: float) -> None:
+        self._state, self._retention_s = state, retention_s
+        self._assessment = state.history.assessment()
+        self._silent: set[tuple[str, str]] = set()
+        self._check_at = self._silence_at = self._tidy_at = -inf
+        self._stale_since = self._caught_up_at = inf
+
+    def step(self, now: float, is_reading: bool) -> None:
+        if now < self._check_at:
+            return
+        self._check_at = now + _CHECK_GAP_S
+        if not self._state.history.is_assessed():
+            self._stale_since = min(self._stale_since, now)
+        if not is_reading or now >= self._stale_since + _MAX_DELAY_S:
+            began_s = time.thread_time()
+            self._update(now)
+            self._check_at += (time.thread_time() - began_s) / _CPU_SHARE
+        # Until the captures that came while the daemon was down are read, boards only seem silent.
+        self._caught_up_at = min(self._caught_up_at, now + _CATCH_UP_S * is_reading)
+        if now >= max(self._silence_at, self._caught_up_at):
+            self._silence_at = now + _SILENCE_GAP_S
+            self._log_silence()
+
+    def finish(self, now: float) -> None:
+        """For `--once`."""
+        self._tidy_at = -inf
+        self._update(now)
+        self._log_silence()
+
+    def _update(self, now: float) -> None:
+        history, self._stale_since = self._state.history, inf
+        if is_tidying := now >= self._tidy_at:
+            self._tidy_at = now + _TIDY_GAP_S
+            with self._state.transaction():
+                history.forget(time.time_ns() - round(self._retention_s * 1e9))
+        if history.is_assessed():
+            return
+        with self._state.transaction():
+            history.refresh()
+            known, all_series = self._assessment.changes, history.series(recent=True)
+        try:
+            assessment = assess(all_series, history.run_stats, known)
+        except Exception as error:  # no figure from a file may keep the daemon from exporting
+            if is_storage_error(error):
+                raise
+            _log.error("the run history could not be assessed (%r); this is a bug", error)
+            assessment = self._assessment
+        with self._state.transaction():
+            history.save_assessment(assessment)
+            if is_tidying or assessment.changes != known:
+                history.thin(_evidence(assessment, all_series))
+        self._assessment, self._silence_at = assessment, min(self._silence_at, now)
+        self._log_changes(known)
+
+    def _log_changes(self, known: list[Change]) -> None:
+        before = {change.id: change for change in known if change.confirmed}
+        for change in self._assessment.changes:
+            if change.confirmed and not before.pop(change.id, None):
+                causes = "".join(f"; {''.join(words)}" for words in view.causes(change))
+                text = f"{''.join(view.headline(change))} since {change.first_run}{causes}"
+                level = logging.WARNING if change.direction == "slower" else logging.INFO
+                _log.log(level, "change %s: %s", change.id, text, extra=_fields(change, "change"))
+        for change in before.values():
+            text, fields = "".join(view.headline(change)), _fields(change, "change_ended")
+            _log.info("change %s no longer holds: %s", change.id, text, extra=fields)
+
+    def _log_silence(self) -> None:
+        decisions = Decisions()
+        with suppress(ConfigError):  # the page and `history` say why
+            decisions = read_decisions(self._state.directory)
+        current = report(self._assessment, decisions, time.time_ns())
+        for kind, presences in (("board", current.boards), ("model", current.models)):
+            for one in presences:
+                key, fields = (kind, one.name), {"event": "silent", kind: one.name}
+                if one.silent and key not in self._silent:
+                    self._silent.add(key)
+                    text = "".join(view.silence(kind, one, current.now_ns))
+                    _log.warning("silent: %s", text, extra={"fields": fields})
+                elif key in self._silent and not one.silent:
+                    self._silent.remove(key)
+                    fields["event"] = "silent_ended"
+                    _log.info("%s %s is no longer silent", *key, extra={"fields": fields})
+
+
+def _fields(change: Change, event: str) -> dict[str, object]:
+    names = "id", "direction", "scope", "boards", "models", "first_run", "change"
+    return {"fields": {"event": event} | {name: getattr(change, name) for name in names}}
+
+
+def _evidence(assessment: Assessment, all_series: list[Series]) -> set[int]:
+    """The captures of the runs that the changes' op diffs link to."""
+    runs = {
+        ((one.board, one.model, one.format), label)
+        for one in (change.evidence for change in assessment.changes)
+        if one
+        for label in (one.base_run, one.new_run)
+    }
+    keys = {key for key, _ in runs}
+    return {
+        number
+        for series in all_series
+        if series.key in keys
+        for run in series.runs
+        if (series.key, run.label) in runs
+        for number in run.captures
+    }

@@ -1,0 +1,50 @@
+"""What a worker sends to the history."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from nputrace._analysis.history.figures import Figures
+from nputrace._model.diagnostics import Diagnostic
+
+
+class Coverage(IntEnum):
+    """How much the history has of what was exported of a stream. It is stored."""
+
+    PARTIAL = 0
+    CLOSED = 1  # all, but in a form to which nothing can be added
+    OPEN = 2
+
+
+@dataclass(frozen=True, slots=True)
+class About:
+    """Stored as JSON, so a new member needs a default."""
+
+    service: str = ""
+    #: Of its first inference.
+    trace_id: str = ""
+    #: The text of each, and its code.
+    warnings: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    """What one read of a capture adds to the history."""
+
+    stream: str
+    capture_id: str
+    title: str
+    #: None if there is nothing new.
+    figures: Figures | None
+    #: Whether the figures are those of the whole capture, and not only of its new end.
+    is_whole: bool = True
+    #: Whether the stream is the first at its path, and so took the place of no other content.
+    is_first: bool = False
+    #: Tells a capture in an archive from the others at that path.
+    member: bytes | None = None
+    service: str = ""
+    trace_id: str = ""
+    #: Whether the file was read from its start, so that no earlier warning need be kept.
+    saw_all: bool = True
+    #: Those of a pass that was made only for the history.
+    warnings: Sequence[Diagnostic] = ()

@@ -1,0 +1,156 @@
+import json
+import re
+
+import pytest
+
+from tests.analysis.support import command
+from tests.support import xcore
+from tests.support.history import TEMPLATE, inferences, write_example_lab, write_night, write_nights
+
+STEADY, SLOWER = [inferences()] * 9, [inferences(conv_us=12_000)] * 4
+
+
+def history(tree, *flags, **options):
+    return command("history", tree, "--path-template", TEMPLATE, *flags, **options)
+
+
+def answer(tree, *flags):
+    return json.loads(history(tree, "--json", *flags).stdout)
+
+
+@pytest.fixture(scope="module")
+def example(tmp_path_factory):
+    return write_example_lab(tmp_path_factory.mktemp("lab"))
+
+
+def test_it_finds_all_that_the_example_lab_has_and_nothing_else(example):
+    found = json.loads(command("history", example, "--json").stdout)
+    assert [board["name"] for board in found["boards"] if board["silent"]] == ["rk3568-a"]
+    assert [
+        (*one["models"], one["scope"], one["confirmed"], [op["name"] for op in one["ops"]])
+        for one in found["changes"]
+    ] == [
+        ("detector", "model", True, ["ConvRelu:/stage2/Conv"]),
+        ("segmenter", "series", True, ["Resize:/neck/Resize"]),
+        ("pose", "model", False, ["Conv:/head/Conv"]),
+        ("wake-word", "model", True, []),
+    ]
+    detector, segmenter, *_ = found["changes"]
+    sizes = [one["change"] for one in found["changes"]]
+    assert sizes == pytest.approx([0.26 * 0.45, 0.05 * 7.5, 0.2 * 0.9, -0.16], abs=0.02)
+    assert detector["attributes"] == [{"name": "driver", "before": "0.9.6", "after": "0.9.8"}]
+    assert (segmenter["ops"][0]["new_device"], segmenter["attributes"]) == ("CPU", [])
+    assert {run["inferences"] for one in found["series"] for run in one["runs"]} == {6}
+
+
+def test_it_answers_in_one_screen(example):
+    lines = command("history", example, columns=100).stdout.splitlines()
+    assert lines[0] == "2 slowdowns; 4 of 5 boards reporting"
+    assert len(lines) <= 32
+    assert re.search(r"[▁▂]{10,}[▇█]{5}  since", "\n".join(lines))
+
+
+def test_a_change_fails_a_job_until_it_is_accepted(tmp_path):
+    tree = write_nights(tmp_path, STEADY + SLOWER)
+    [change] = answer(tree)["changes"]
+    statuses = [history(tree, *flags).exit_code for flags in ([], ["--fail-above", "50%"])]
+    assert (*statuses, history(tree, "--fail-above", "30").exit_code) == (0, 0, 3)
+    assert history(tree, "--fail-above", "30", "--accept", change["id"]).exit_code == 0
+    assert answer(tree)["changes"] == [change | {"accepted": True}]
+    assert history(tree, "--fail-above", "30", "--undo", change["id"]).exit_code == 3
+
+
+def test_an_unconfirmed_change_fails_no_job(tmp_path):
+    done = history(write_nights(tmp_path, STEADY + SLOWER[:1]), "--fail-above", "0")
+    assert (done.exit_code, "Unconfirmed" in done.stdout) == (0, True)
+
+
+def test_a_silent_board_fails_a_job_until_it_is_retired(tmp_path):
+    write_nights(write_nights(tmp_path, STEADY[:4]), STEADY[:4], "old", last_nights_ago=3)
+    assert history(tmp_path, "--fail-on-silent").exit_code == 3
+    assert history(tmp_path, "--fail-on-silent", "--board", "b*").exit_code == 0
+    assert history(tmp_path, "--fail-on-silent", "--retire", "old").exit_code == 0
+    assert [board["retired"] for board in answer(tmp_path)["boards"]] == [False, True]
+
+
+def test_a_filter_chooses_what_is_shown_and_not_what_is_compared(tmp_path):
+    for board in ("a", "b", "c"):
+        write_nights(write_nights(tmp_path, STEADY + SLOWER, board), STEADY[:1], board, "other")
+    found = answer(tmp_path, "--board", "b", "--model", "m0")
+    assert [(one["board"], one["model"]) for one in found["series"]] == [("b", "m0")]
+    assert [one["boards"] for one in found["changes"]] == [["a", "b", "c"]]
+
+
+def test_a_driver_that_slows_two_models_is_one_cause(tmp_path):
+    for board, model, slows in (("a", "x", True), ("b", "y", True), ("c", "z", False)):
+        for night, text in enumerate(STEADY + (SLOWER if slows else STEADY[:4])):
+            name, driver = f"{board}/{model}/n{night:02}/run.log", 1 + (night >= 9)
+            write_night(tmp_path, name, 12 - night, text, driver=driver, commit=f"c{night}")
+    [change] = answer(tmp_path)["changes"]
+    assert (change["models"], [one["name"] for one in change["attributes"]]) == (
+        ["x", "y"],
+        ["driver"],
+    )
+
+
+def test_captures_with_one_run_name_are_one_run_and_an_average_is_a_run(tmp_path):
+    write_night(tmp_path, "b/listed/n1/a.log", 0, inferences(1, conv_us=8000))
+    write_night(tmp_path, "b/listed/n1/b.log", 0, inferences(3, conv_us=12_000))
+    write_night(tmp_path, "b/averaged/n1/a.log", 0, xcore.block(listed=[]))
+    runs = [run for one in answer(tmp_path)["series"] for run in one["runs"]]
+    assert [(run["inferences"], run["typical_ns"]) for run in runs] == [
+        (1, 830_000),
+        (4, 13_000_000),
+    ]
+
+
+def test_models_without_names_are_told_apart_by_their_files(tmp_path):
+    for name in ("pose-2026-01-01.log", "pose-2026-01-02.log", "depth_7.log"):
+        write_night(tmp_path, name, 0)
+    found = json.loads(command("history", tmp_path, "--json").stdout)["series"]
+    assert [(one["model"], len(one["runs"])) for one in found] == [("depth", 1), ("pose", 2)]
+    assert "--path-template" in command("history", tmp_path).stdout
+
+
+@pytest.mark.parametrize("form", [[], ["--markdown"], ["--html"]])
+def test_names_stay_text(tmp_path, form):
+    printed = history(write_nights(tmp_path, STEADY + SLOWER, "<b>\x1b[2J"), *form).stdout
+    assert "\x1b" not in printed
+    assert {"": "<b>\\x1b[2J", "--markdown": "`<b>\\x1b[2J`", "--html": "&lt;b&gt;\\x1b[2J"}[
+        "".join(form)
+    ] in printed
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "message"),
+    [
+        (["--accept", "nothing"], 2, "no change that holds has the id 'nothing'"),
+        (["--retire", "nobody"], 2, "no board or model is called 'nobody'"),
+        (["--board", "nobody"], 1, "no series matches; its boards include b0"),
+        (["--json", "--html"], 2, "only one of"),
+        (["--state", "elsewhere"], 2, "but not both"),
+    ],
+)
+def test_mistakes(tmp_path, flags, status, message):
+    done = history(write_nights(tmp_path, STEADY[:1]), *flags)
+    assert (done.exit_code, message in done.stderr) == (status, True)
+
+
+def test_a_damaged_file_of_decisions_is_named(tmp_path):
+    (write_nights(tmp_path, STEADY[:1]) / ".nputrace-decisions.json").write_text("{")
+    assert "decisions.json cannot be read" in history(tmp_path).stderr
+
+
+def test_without_a_state_it_says_so():
+    assert "there is no state" in command("history").stderr
+
+
+@pytest.mark.parametrize("name", ["summary", "diff", "history"])
+def test_html_is_one_file_that_needs_nothing_else(tmp_path, name):
+    tree = write_nights(tmp_path, STEADY + SLOWER)
+    first, *_, last = sorted(tree.rglob("run.log"))
+    paths = {"summary": [last], "diff": [first, last], "history": [tree]}[name]
+    page = command(name, *paths, "--html").stdout
+    assert page.startswith("<!doctype html>")
+    assert ("14.00 ms" in page, "/stem/Conv" in page, "<style>" in page) == (True, True, True)
+    assert re.findall(r'(?:href|src)="(?!#|data:)|<script|url\(', page) == []

@@ -1,0 +1,199 @@
+import os
+import shutil
+import time
+
+import pytest
+
+from nputrace._analysis.history.report import Decisions
+from nputrace._analysis.summary import summarise
+from nputrace._config import Settings
+from nputrace._config.roots import Root
+from nputrace._daemon import retries
+from nputrace._state.history_decisions import write_decisions
+from tests.analysis.support import summaries
+from tests.daemon.test_metrics import metered
+from tests.support import xcore
+from tests.support.history import TEMPLATE, inferences, write_night, write_nights
+
+STEADY, SLOWER = [inferences()] * 9, [inferences(conv_us=12_000)] * 4
+LOG = "b0/m0/n00/run.log"
+
+
+def start(lab, destinations=None, **options):
+    lab.restart(destinations, Root(lab.inbox, Settings(path_templates=(TEMPLATE,))), **options)
+    wait(lab)
+
+
+def wait(lab):
+    lab.pass_time(120, tick=20)
+
+
+def runs(lab):
+    return [run for series in lab.state.history.series() for run in series.runs]
+
+
+def counts(lab):
+    return [run.inferences for run in runs(lab)]
+
+
+def test_a_run_is_dated_by_its_capture_and_outlasts_it(lab):
+    ran_at_ns = write_night(lab.inbox, LOG, 20).stat().st_mtime_ns
+    start(lab, forget_after_s=1)
+    write_night(lab.inbox, "keep.txt", 0, "an empty directory is taken for an unmounted share")
+    shutil.rmtree(lab.inbox / "b0")
+    lab.pass_time(3 * 86_400, tick=43_200)
+    assert [(run.name, run.at_ns, run.typical_ns) for run in runs(lab)] == [
+        ("n00", ran_at_ns, 10**7)
+    ]
+
+
+@pytest.mark.parametrize("at_first", [1, 30])
+def test_a_log_that_grows_is_one_run_with_the_figures_of_the_whole(lab, at_first):
+    path = lab.write(LOG, inferences(1, conv_us=50_000) + inferences(at_first - 1))
+    for conv_us in (9000, 30_000, 7000):
+        start(lab)
+        lab.write(LOG, inferences(6, conv_us), "a")
+    start(lab)
+    [run], [whole], history = runs(lab), summaries(path), lab.state.history
+    assert (run.inferences, run.typical_ns) == (at_first + 18, whole["typical_ns"])
+    [stored] = map(summarise, history.capture_stats(*run.captures))
+    assert [op.own_ns for op in stored.breakdown.ops] == [
+        op["own_ns"] for op in whole["breakdown"]["ops"]
+    ]
+
+
+@pytest.mark.parametrize("name", [LOG, "unnamed.log"])
+def test_a_retry_counts_once_even_after_a_touch_and_a_rename(lab, receiver, name):
+    path = write_night(lab.inbox, name, 5)
+    start(lab)
+    [before], spans = runs(lab), len(receiver.spans())
+    path = path.rename(path.with_stem(f"{path.stem}-1"))
+    wait(lab)
+    os.utime(path)
+    wait(lab)
+    retries.request(lab.state_directory, [str(path)])
+    wait(lab)
+    assert (runs(lab), len(receiver.spans())) == ([before], 2 * spans)
+
+
+def test_a_second_destination_and_a_change_of_destination_count_once(lab):
+    lab.write(LOG, inferences(2))
+    for total, destinations in enumerate([slice(1), slice(1, 2), slice(2), slice(1)], 2):
+        start(lab, lab.destinations[destinations])
+        assert counts(lab) == [total]
+        lab.write(LOG, inferences(1), "a")
+
+
+def test_a_revision_replaces_what_it_revises(lab, receiver):
+    whole = xcore.block()
+    lab.write(LOG, whole + whole[: whole.index("node 2")])
+    start(lab, unfinished_after_s=1)
+    lab.write(LOG, whole[whole.index("node 2") :], "a")
+    wait(lab)
+    [capture] = lab.state.history.captures()
+    assert len(receiver.inferences()) == 3
+    assert (counts(lab), capture.failed, capture.about.warnings) == ([2], 0, {})
+
+
+def test_a_kill_between_a_chunk_and_the_end_of_its_read_loses_nothing(lab, receiver):
+    lab.write(LOG, inferences(2))
+    start(lab)
+    lab.write(LOG, inferences(3), "a")
+    while lab.counts()["read"] == len(receiver.spans()) and len(receiver.inferences()) == 2:
+        lab.now += 0.5
+        lab.daemon.hint()
+        lab.daemon.step()
+    assert counts(lab) == [2]
+    start(lab)
+    assert counts(lab) == [5]
+
+
+def test_new_content_at_an_old_path_is_a_new_run_and_a_rotated_copy_is_not(lab):
+    path = lab.write("run.log", inferences(2))
+    start(lab)
+    lab.write("run.log", inferences(3, conv_us=9000))
+    wait(lab)
+    shutil.copy(path, path.with_name("run.log.1"))
+    lab.write("run.log", inferences(4, conv_us=7000))
+    wait(lab)
+    assert counts(lab) == [2, 3, 4]
+
+
+def test_the_captures_of_an_archive_count_once_after_a_retry(lab, tmp_path):
+    tree = write_nights(tmp_path / "tree", STEADY[:2])
+    archive = shutil.make_archive(lab.inbox / "night", "gztar", tree)
+    start(lab)
+    retries.request(lab.state_directory, [archive])
+    wait(lab)
+    assert counts(lab) == [4, 4]
+
+
+def test_runs_leave_after_the_retention(lab):
+    write_nights(lab.inbox, STEADY)
+    start(lab, keep_history_s=4 * 86_400)
+    assert [run.name for run in runs(lab)] == ["n05", "n06", "n07", "n08"]
+
+
+def test_a_file_from_the_future_is_dated_by_when_it_was_read(lab):
+    lab.now = time.time()
+    write_night(lab.inbox, LOG, -400)
+    start(lab)
+    assert runs(lab)[0].at_ns / 1e9 == pytest.approx(time.time(), abs=200)
+
+
+def test_thinning_drops_old_op_detail_but_no_latency_and_no_explanation(lab):
+    write_nights(lab.inbox, STEADY + SLOWER * 4)
+    start(lab)
+    history, before = lab.state.history, runs(lab)
+    [series], [change] = history.series(), history.assessment().changes
+    history.thin(keep=before[5].captures, max_bytes=0)
+    kept = [run.name for run in runs(lab) if history.run_stats(series.key, run)]
+    assert {"n00", "n05", *(f"n{n}" for n in range(15, 25))} <= set(kept)
+    assert (len(kept) <= 13, runs(lab)) == (True, before)
+    write_night(lab.inbox, "b0/m0/n25/run.log", -0.1, SLOWER[0])
+    start(lab)
+    assert lab.state.history.assessment().changes[0].ops == change.ops != []
+
+
+def test_a_confirmed_change_is_logged_once_and_is_a_metric_until_it_is_accepted(lab, caplog):
+    write_nights(lab.inbox, STEADY + SLOWER)
+    start(lab)
+    points = metered(lab)
+    wait(lab)
+    [change] = lab.state.history.assessment().changes
+    [line] = [record for record in caplog.records if change.id in record.message]
+    assert (line.levelname, line.fields["event"]) == ("WARNING", "change")
+    assert "m0 is 40.0% slower on b0 since n09; Conv:/stem/Conv went from 8.00 ms" in line.message
+    labels = "id", "direction", "host.name", "npu.model"
+    assert points("npu.latency.change", *labels) == {
+        f"{change.id} slower b0 m0": pytest.approx(0.4)
+    }
+    assert points("npu.run.latency", "host.name", "npu.model") == {"b0 m0": 0.014}
+    write_decisions(lab.state_directory, Decisions({change.id: 0}))
+    assert points("npu.latency.change") == {}
+
+
+def test_an_unconfirmed_change_is_neither_logged_nor_a_metric(lab, caplog):
+    write_nights(lab.inbox, STEADY + SLOWER[:1])
+    start(lab)
+    assert len(lab.state.history.assessment().changes) == 1
+    assert ("slower" in caplog.text, metered(lab)("npu.latency.change")) == (False, {})
+
+
+def test_a_silent_board_is_logged_and_a_metric_until_it_reports(lab, caplog):
+    write_nights(write_nights(lab.inbox, STEADY[:4]), STEADY[:4], "old", last_nights_ago=3)
+    start(lab)
+    assert caplog.text.count("silent: Board old last ran 3 days ago") == 1
+    write_night(lab.inbox, "old/m0/n09/run.log", 0)
+    assert metered(lab)("npu.board.silent", "host.name") == {"b0": 0, "old": 1}
+    start(lab)
+    assert metered(lab)("npu.board.silent", "host.name") == {"b0": 0, "old": 0}
+
+
+def test_names_carry_no_terminal_escapes_into_the_metrics(lab):
+    points = metered(lab)
+    lab.write("\x1b[2Jb/\x1b]0;m\x07/a.log", xcore.log())
+    wait(lab)
+    for name in ("npu.board.last_capture", "npu.board.silent", "npu.inference.duration"):
+        assert list(points(name, "host.name")) == ["\\x1b[2Jb"]
+    assert list(points("npu.run.latency", "npu.model")) == ["\\x1b]0;m\\x07"]
