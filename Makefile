@@ -5,11 +5,16 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
 .PHONY: run test lint consumers soak bench
 
-# Start the daemon on the example captures and on build/inbox. Ctrl-C stops it.
+LISTEN ?= 127.0.0.1:9464
+WATCH := $(BIN)/nputrace watch --settle 0.5 --chrome build/example/traces --state build/example/state
+
+# Start the daemon and its page on the example captures, an invented lab, and build/inbox.
+# The lab's 400 captures are read first, with their lines in a file. Ctrl-C stops it.
 run: $(VENV)/.installed
 	@rm -rf build/example && mkdir -p build/inbox
-	$(BIN)/nputrace watch docs/examples build/inbox --settle 0.5 \
-		--chrome build/example/traces --state build/example/state
+	$(BIN)/python docs/lab/invent.py build/example/lab
+	$(WATCH) build/example/lab --once 2> build/example/lab.log
+	$(WATCH) docs/examples build/example/lab build/inbox --listen $(LISTEN)
 
 test: $(VENV)/.tools
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 $(PYTEST_FLAGS)

@@ -1,5 +1,6 @@
 """Everything that shows a run's figures has them from one `RunStats`, however the run was read."""
 
+import json
 import logging
 import pickle
 from dataclasses import asdict
@@ -42,10 +43,12 @@ def test_summary_diff_metrics_state_and_log_line_agree(lab, name, caplog):
     [first, *_] = listed or printed
     [compared, *_] = comparisons(lab.inbox, lab.inbox)
     assert compared["new"]["latency"] == first["latency"]
-    [on_page] = lab.state.recent.captures()
-    mean_ns = first["latency"]["mean_ns"] if listed else first["breakdown"]["time_ns"]
-    assert on_page.inferences == count
-    assert on_page.latency.total_ns / on_page.latency.count == pytest.approx(mean_ns, abs=1)
+    [on_page] = lab.state.history.captures()
+    stored = map(summarise, lab.state.history.capture_stats(on_page.number))
+    assert (on_page.inferences, on_page.typical_ns) == (count, compared["new"]["typical_ns"])
+    assert [json.loads(json.dumps(asdict(one))) | {"captures": []} for one in stored] == [
+        one | {"captures": []} for one in printed
+    ]
 
 
 def test_op_time_is_the_breakdown_and_the_warm_up():

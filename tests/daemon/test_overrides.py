@@ -30,7 +30,7 @@ def test_names_come_from_the_path_and_the_sidecar_which_is_no_capture(lab, recei
         ("yolo", "imx", "fixed"),
     ]
     assert (lab.status()["failed"], lab.status()["unrecognised"]) == ([], [])
-    assert "did you mean run?" in str([one.warnings for one in lab.state.recent.captures()])
+    assert "did you mean run?" in str([one.about for one in lab.state.history.captures()])
 
 
 def test_a_sidecar_that_is_a_link_or_a_pipe_is_not_followed(lab, receiver, caplog, tmp_path):

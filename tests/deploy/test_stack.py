@@ -15,6 +15,7 @@ from tests.consumers.chromium import browser, perfetto_ui, slices_in
 from tests.consumers.prometheus import prometheus
 from tests.support import neuron, xcore
 from tests.support.files import write_tree
+from tests.support.history import write_night
 from tests.support.processes import (
     EXAMPLES,
     NPUTRACE,
@@ -31,23 +32,30 @@ MARKUP = "<img src=x onerror=alert(1)>"
 
 def test_prometheus_scrapes_it_and_answers_every_query_of_the_dashboard(tmp_path, receiver):
     inbox = write_tree(tmp_path / "inbox", {"xu316/kws/a.log": xcore.log()})
+    for night in range(13):  # a board that got slower, and then went silent
+        text = xcore.block([(0, "XC_pad", 900 if night < 9 else 1300)])
+        write_night(inbox, f"old/pad/{night}.log", 20 - night, text)
     flags = "watch", inbox, *LAB, "--otlp", receiver.url, "--listen", "0"
     with serving(tmp_path / "log", *flags) as (_, url), prometheus(tmp_path, url) as query:
         eventually(lambda: query("count_over_time(npu_inference_duration_seconds_count[1m]) > 1"))
+        eventually(lambda: query("npu_latency_change"))
         text = urllib3.request("GET", f"{url}metrics").data
         subprocess.run([program("promtool"), "check", "metrics"], input=text, check=True)
         dashboard = json.loads((PROJECT / "deploy" / "grafana" / "dashboard.json").read_text())
         answers = {}
         for panel in dashboard["panels"]:
             for target in panel["targets"]:
-                expression = re.sub(r"\$(board|model)", ".*", target["expr"])
+                is_lab = re.search("_change|_silent", target["expr"])
+                chosen = ".*" if is_lab else "xu316|kws"
+                expression = re.sub(r"\$(board|model)", chosen, target["expr"])
                 rows = answers[panel["title"]] = query(re.sub(r"\$__\w+", "5m", expression))
                 assert rows, expression
                 assert set(re.findall(r"{{(\w+)}}", target["legendFormat"])) <= rows[0][0].keys()
         alerts = yaml.safe_load((PROJECT / "deploy" / "prometheus" / "alerts.yml").read_text())
         for rule in alerts["groups"][0]["rules"]:
             assert all(map(query, re.findall(r"\bnpu(?:trace)?_\w+(?<!_model)\b", rule["expr"])))
-            assert query(rule["expr"]) == []
+            fires = rule["alert"] in ("NpuBoardSilent", "NpuInferenceSlower")
+            assert len(query(rule["expr"])) == fires
 
     assert answers["Mean latency"][0][1] == pytest.approx(0.00083)
     assert answers["Fallback time"] == [
@@ -73,10 +81,9 @@ def test_the_page_shows_text_as_text_and_its_button_opens_perfetto(tmp_path, rec
     ):
         eventually(lambda: "sent to" in log.read_text())
         (page := context.new_page()).goto(url)
-        cells = page.locator("table").last.locator("td").all_inner_texts()
-        assert cells[1:5] == [f"{MARKUP}/yolo/\\x1b{MARKUP}", MARKUP, "yolo", "2"]
+        page.get_by_role("link", name=f"{MARKUP}/yolo/\\x1b{MARKUP}").click()
         assert page.locator("img").count() == 0
-        link = page.get_by_role("link", name="Trace", exact=True).get_attribute("href")
+        link = page.get_by_role("link", name="Open in Jaeger").get_attribute("href")
         assert link == f"http://127.0.0.1:1/trace/{receiver.inferences()[0].trace_id}"
         with context.expect_page() as opened:
             page.get_by_text("Open in Perfetto").click()

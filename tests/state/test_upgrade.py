@@ -11,6 +11,7 @@ import pytest
 from nputrace._formats.discovery import find_captures
 from nputrace._state.schema import MIGRATIONS
 from nputrace._state.status import report
+from tests.analysis.support import summaries
 from tests.fixtures.released.make import FIXTURE, INBOX
 from tests.support.armnn import simple_profile
 from tests.support.files import write_tree
@@ -58,8 +59,12 @@ def test_a_touched_file_sends_nothing_and_then_grows(lab, receiver, name):
     upgrade(lab, stored := STATES[name])
     write(lab, stored["before"])
     assert [span.span_id for span in receiver.spans()] == stored["queued"]
+    [backfilled] = lab.state.history.captures()
+    assert lab.state.history.capture_stats(backfilled.number)
     write(lab, stored["after"])
     assert sent_since(receiver, stored) == stored["added"]
+    [grown] = lab.state.history.captures()
+    assert grown.inferences == sum(one["inferences"] for one in summaries(lab.inbox))
 
 
 @pytest.mark.parametrize("name", STATES)

@@ -1,25 +1,13 @@
 import json
 import socket
-from contextlib import contextmanager
 
 import pytest
-import urllib3
 
 from nputrace._config import ConfigError
 from nputrace._config.listen import listening_from
-from nputrace._web.routes import Routes
-from nputrace._web.server import serving
-from tests.support import xcore
 from tests.support.armnn import simple_profile
 from tests.support.receiver import Reply
-
-
-@contextmanager
-def listening(lab, address="0", **options):
-    settings = listening_from(address, **options)
-    routes = Routes(settings, lab.state_directory, lab.daemon.health, lab.destinations[0])
-    with serving(settings, routes) as url, urllib3.connection_from_url(url) as pool:
-        yield lambda path, method="GET", **headers: pool.urlopen(method, path, headers=headers)
+from tests.web.support import listening
 
 
 @pytest.mark.parametrize(
@@ -88,7 +76,7 @@ def test_it_is_read_only_and_checks_the_host(lab):
 def test_it_serves_only_traces_that_the_daemon_wrote(lab, tmp_path):
     lab.write("a", simple_profile(2))
     lab.pass_time()
-    [capture], [path] = lab.state.recent.captures(), lab.traces.iterdir()
+    [capture], [path] = lab.state.history.captures(), lab.traces.iterdir()
     route, content = f"/{capture.capture_id}.perfetto.json", path.read_bytes()
     with listening(lab) as get:
         assert get(route).data == content
@@ -102,24 +90,3 @@ def test_it_serves_only_traces_that_the_daemon_wrote(lab, tmp_path):
         (elsewhere := tmp_path / "elsewhere").write_bytes(content)
         path.symlink_to(elsewhere)
         assert get(route).status == 404
-
-
-def test_a_capture_sums_its_reads_and_says_what_is_averaged(lab):
-    for ticks in (100_000, 300_000):
-        lab.write("grows.log", xcore.block([(0, "XC_pad", ticks)]), "a")
-        lab.pass_time()
-    lab.write("summary.log", xcore.block(listed=[]))
-    lab.pass_time()
-    lab.restart()
-    with listening(lab) as get:
-        page = get("/").data.decode()
-    assert "0.830 ms<small>averaged</small>" in page.partition("grows.log")[0]
-    assert '>2</td><td class="number">mean 2.000 ms<small>1.000 to 3.000<' in page
-
-
-def test_only_the_latest_captures_are_kept(lab):
-    lab.restart(lab.destinations[1:])
-    for number in range(103):
-        lab.write(f"{number:03}", xcore.block())
-    lab.pass_time(5)
-    assert len(lab.state.recent.captures()) == 100

@@ -147,6 +147,11 @@ class RunStats:
         if is_worth_summing(self.steady):
             self.steady = [_sum_detailed(self.steady)]
 
+    def settle(self) -> None:
+        """Decide the warm-ups for good, so that the first inferences need not be kept apart."""
+        for session in self.sessions:
+            self._settle(session)
+
     def _settle(self, session: Session) -> None:
         self.steady += self._after_warm_up(session)
         session.first = []

@@ -23,6 +23,11 @@ _Command = TypeVar("_Command", bound=Callable[..., None])
 GATE_FAILED = 3
 
 
+class Percent(Number):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(str(value).removesuffix("%"), param, ctx)
+
+
 def _budgets(
     ctx: click.Context, param: click.Parameter, given: tuple[str, ...]
 ) -> dict[str, float]:
@@ -37,6 +42,7 @@ def _budgets(
 def analysis_options(command: _Command) -> _Command:
     as_json = click.option("--json", "as_json", is_flag=True, help="Print all as one JSON object.")
     markdown = click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request.")
+    html = click.option("--html", is_flag=True, help="Print one self-contained HTML page.")
     top = click.option(
         "--top",
         type=click.IntRange(1, 10**9),
@@ -64,12 +70,12 @@ def analysis_options(command: _Command) -> _Command:
         multiple=True,
         help="Take names from each capture's path, as in {board}/{model}/{run}/*.",
     )
-    return budget(as_json(markdown(top(each_block(template(span_options(strict(command))))))))
+    return budget(as_json(markdown(html(top(each_block(template(span_options(strict(command)))))))))
 
 
-def check_form(as_json: bool, markdown: bool) -> None:
-    if as_json and markdown:
-        raise click.UsageError("give --json or --markdown, but not both")
+def check_form(as_json: bool, markdown: bool, html: bool) -> None:
+    if as_json + markdown + html > 1:
+        raise click.UsageError("give only one of --json, --markdown and --html")
 
 
 def read_runs(
@@ -110,7 +116,13 @@ def print_json(members: Mapping[str, Iterable[Any]]) -> None:
     )
 
 
-def print_view(blocks: Iterable["Block"], markdown: bool) -> None:
+def print_view(blocks: Iterable["Block"], markdown: bool, html: bool = False) -> None:
+    if html:
+        from nputrace._web.rendering import blocks_file
+
+        title = str(click.get_current_context().info_name).capitalize()
+        click.echo(blocks_file(title, blocks).encode())
+        return
     from nputrace._cli.render.markdown import print_markdown
     from nputrace._cli.render.terminal import print_text
 

@@ -6,6 +6,7 @@ import click
 
 from nputrace._cli.analysis import (
     GATE_FAILED,
+    Percent,
     analysis_options,
     check_form,
     complain,
@@ -14,15 +15,10 @@ from nputrace._cli.analysis import (
     read_runs,
     report_unchecked,
 )
-from nputrace._cli.options import Number, configuration_errors, settings_from
+from nputrace._cli.options import configuration_errors, settings_from
 
 if TYPE_CHECKING:
     from nputrace._analysis.stats import RunStats
-
-
-class _Percent(Number):
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        return super().convert(str(value).removesuffix("%"), param, ctx)
 
 
 @click.command(short_help="Show what got slower or faster between two runs.")
@@ -30,15 +26,15 @@ class _Percent(Number):
 @click.argument("new")
 @click.option(
     "--fail-above",
-    type=_Percent(0, 10**9),
+    type=Percent(0, 10**9),
     metavar="PERCENT",
     help="Exit with status 3 if NEW is slower by more than this, and noise does not explain it.",
 )
 @click.option(
-    "--fail-p90-above", type=_Percent(0, 10**9), metavar="PERCENT", help="The same, for p90."
+    "--fail-p90-above", type=Percent(0, 10**9), metavar="PERCENT", help="The same, for p90."
 )
 @click.option(
-    "--fail-p99-above", type=_Percent(0, 10**9), metavar="PERCENT", help="The same, for p99."
+    "--fail-p99-above", type=Percent(0, 10**9), metavar="PERCENT", help="The same, for p99."
 )
 @click.option(
     "--fail-on-fallback",
@@ -63,6 +59,7 @@ def diff(
     each_block: bool,
     as_json: bool,
     markdown: bool,
+    html: bool,
     top: int,
     strict: bool,
     **flags: Any,
@@ -72,7 +69,7 @@ def diff(
     from nputrace._analysis.gates import Gates
     from nputrace._analysis.views.diff import diffs_view
 
-    check_form(as_json, markdown)
+    check_form(as_json, markdown, html)
     if base == new == "-":
         raise click.UsageError("only one side can be standard input")
     limits = {"typical": fail_above, "p90": fail_p90_above, "p99": fail_p99_above}
@@ -92,7 +89,7 @@ def diff(
         print_json({"comparisons": found.comparisons, "unmatched": found.unmatched})
     else:
         paths = (base, new) if len(before) == len(after) == 1 else None
-        print_view(diffs_view(found.comparisons, top, paths), markdown)
+        print_view(diffs_view(found.comparisons, top, paths), markdown, html)
     unchecked = [report_unchecked(c.new.captures, c.gates) for c in found.comparisons]
     if base_failed or new_failed:
         raise SystemExit(1)

@@ -12,7 +12,6 @@ from nputrace._config.endpoints import Endpoint
 from nputrace._config.listen import Listening
 from nputrace._daemon.health import Health
 from nputrace._daemon.plan import Plan
-from nputrace._export.directory import TraceDirectory
 from nputrace._state.database import State
 
 if TYPE_CHECKING:
@@ -40,13 +39,12 @@ def monitored(
             wait_s = monitoring.metrics.timeout_s if once and monitoring.metrics else _LAST_PUSH_S
             stack.callback(Metrics(readers, health, state.path).close, wait_s)
         if listening := monitoring.listening:
-            from nputrace._web.routes import Routes
+            from nputrace._web.routes import daemon_site
             from nputrace._web.server import serving
 
-            chrome = next((d for d in plan.destinations if isinstance(d, TraceDirectory)), None)
-            routes = Routes(listening, state.directory, health, chrome)
+            site = daemon_site(listening, plan, state.directory, health)
             try:
-                url = stack.enter_context(serving(listening, routes))
+                url = stack.enter_context(serving(listening, site))
             except ConfigError as error:
                 # Status 1, since a busy port may come free: systemd does not restart after 2.
                 raise click.ClickException(str(error)) from error

@@ -26,6 +26,7 @@ def summary(
     each_block: bool,
     as_json: bool,
     markdown: bool,
+    html: bool,
     top: int,
     strict: bool,
     **flags: Any,
@@ -34,7 +35,7 @@ def summary(
     from nputrace._analysis.summary import summarise_all
     from nputrace._analysis.views.summary import summaries_view
 
-    check_form(as_json, markdown)
+    check_form(as_json, markdown, html)
     with configuration_errors():
         settings = settings_from({}, **flags)
     runs, failed = read_runs(paths, settings, strict, is_diff=False)
@@ -42,7 +43,7 @@ def summary(
     if as_json:
         print_json({"profiles": summaries})
     else:
-        print_view(summaries_view(summaries, top), markdown)
+        print_view(summaries_view(summaries, top), markdown, html)
     if not (runs or failed):
         complain(", ".join(paths), "there is no inference to summarise")
     unchecked = [report_unchecked(found.captures, found.gates) for found in summaries]

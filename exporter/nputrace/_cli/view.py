@@ -6,14 +6,11 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from nputrace._cli.options import configuration_errors, perfetto_option, settings_from, span_options
-
-if TYPE_CHECKING:
-    from nputrace._web.server import Routes
 
 _TRACE = "trace.perfetto.json"
 
@@ -38,8 +35,10 @@ def view(paths: tuple[str, ...], perfetto_url: str | None, port: int, **span_fla
     from nputrace._cli.outputs import TraceFile
     from nputrace._config import as_text
     from nputrace._config.listen import PERFETTO_URL, listening_from
+    from nputrace._export.trace_format import trace_format
     from nputrace._model.traces import reduce_gc_frequency
     from nputrace._web.server import serving
+    from nputrace._web.viewer import single_trace
 
     with configuration_errors():
         settings = settings_from({}, **span_flags)
@@ -53,32 +52,19 @@ def view(paths: tuple[str, ...], perfetto_url: str | None, port: int, **span_fla
         if trace.exists():
             # Other users of this machine can reach the port, but cannot guess the path.
             prefix, title = f"/{secrets.token_urlsafe(12)}/", as_text(", ".join(paths))
-            routes = _routes(prefix, trace, title, listening.perfetto_url)
+            site = single_trace(
+                prefix, trace, trace_format("chrome"), title, listening.perfetto_url
+            )
             with (
                 suppress(KeyboardInterrupt),
                 configuration_errors(),
-                serving(listening, routes) as url,
+                serving(listening, site) as url,
             ):
                 _show(url + prefix, url.rpartition(":")[2])
                 while True:
                     time.sleep(3600)
     if conversion.failed:
         raise SystemExit(1)
-
-
-def _routes(prefix: str, trace: Path, title: str, perfetto_url: str) -> "Routes":
-    from nputrace._web import pages
-    from nputrace._web.server import Response
-
-    def routes(path: str) -> Response | None:
-        if path == prefix:
-            return pages.viewer(title, _TRACE, perfetto_url)
-        if path == prefix + _TRACE:
-            size = trace.stat().st_size
-            return Response("application/json", file=trace.open("rb"), file_bytes=size)
-        return pages.asset(path.removeprefix(prefix))
-
-    return routes
 
 
 def _show(url: str, port: str) -> None:

@@ -105,6 +105,7 @@ class ConfigFile(CaptureKeys, total=False):
     settle_seconds: Annotated[float, _range(0, 86_400)]
     unfinished_after_seconds: Annotated[float, _range(0, 10**9)]
     forget_after_days: Annotated[float, _range(0, 36_500)]
+    keep_history_days: Annotated[float, _range(1, 36_500)]
     max_queue_mib: Mebibytes
     workers: Annotated[int, _range(1, 256, "whole number")]
     worker_memory_mib: Annotated[float, _range(64, 10**9)]

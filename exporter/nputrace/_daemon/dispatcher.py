@@ -210,6 +210,8 @@ class Dispatcher:
             if chunk.left_out:
                 self.state.queue.leave_out(name, chunk.left_out)
             read.titles[name] = title
+        if chunk.entries:
+            self.state.history.mark_incomplete(chunk.stream.name)
         if chunk.entries and read.job.path in self.suspects:
             self.state.attempts.note_progress(read.job.path)
         return partial(self._after_chunk, read, chunk)
@@ -245,11 +247,10 @@ class Dispatcher:
         for outcome in outcomes:
             for name in outcome.destinations:
                 self.state.checkpoints.save(capture.path, name, outcome.progress)
-            if outcome.counts and outcome.tally.spans:
-                title = outcome.queued_as[outcome.destinations[0]]
-                warnings = list(map(str, outcome.worth_telling()))
-                runs, whole = outcome.restated or outcome.runs, outcome.restated is not None
-                self.state.recent.add(title, outcome.tally, runs, warnings, now, whole)
+            if outcome.history:
+                self.state.history.store(job.path, outcome.history, outcome.worth_telling(), now)
+            if outcome.counts and outcome.tally.board:
+                self.state.boards.heard_from(outcome.tally.board, now)
         self.state.checkpoints.save_holds(capture.path, holds)
         for path in affected:
             self.state.checkpoints.reopen(path)

@@ -12,6 +12,7 @@ from nputrace._formats.discovery import Version
 from nputrace._input.folder import Folder
 from nputrace._model.diagnostics import Code, Diagnostic
 from nputrace._state.checkpoints import Claim, Exported, Progress, Stream, UnfinishedRecord
+from nputrace._state.history_updates import Update
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,10 +52,7 @@ class Outcome:
     progress: Progress
     diagnostics: list[Diagnostic] = field(default_factory=list)
     tally: CaptureStats = field(default_factory=CaptureStats)
-    #: Those of all its chunks.
-    runs: list[RunStats] = field(default_factory=list)
-    #: If it revised anything, the runs of the whole capture, which replace those that are stored.
-    restated: list[RunStats] | None = None
+    history: Update | None = None
     holds: dict[str, UnfinishedRecord] = field(default_factory=dict)
     #: Other files to read again.
     affected: list[str] = field(default_factory=list)

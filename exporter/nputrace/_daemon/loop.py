@@ -24,6 +24,7 @@ from nputrace._daemon import retries
 from nputrace._daemon.clock import Clock
 from nputrace._daemon.dispatcher import Dispatcher, contained
 from nputrace._daemon.health import Health
+from nputrace._daemon.history import Historian
 from nputrace._daemon.log import CaptureLog
 from nputrace._daemon.plan import Plan
 from nputrace._daemon.pool import Pool
@@ -83,6 +84,7 @@ class Daemon:
         }
         self.health.senders = self._senders
         self._capture_log = CaptureLog(self._senders, self.health.reads)
+        self._historian = Historian(state, plan.keep_history_s)
         self._scanned_at: float | None = None
         self._reload(interruptions)
         self._suspects.log()
@@ -148,6 +150,8 @@ class Daemon:
                 break
             self._wait(wait_s)
         self._finish()
+        with suppress(sqlite3.Error), contained("assessing the history"):
+            self._historian.finish(self._clock())
         undelivered = any(sender.queued_bytes or sender.any_refused for sender in senders)
         unread = self.health.reads["failed"] or self._scanner.errors or self._setback
         return not (undelivered or unread or pending)
@@ -221,6 +225,9 @@ class Daemon:
             sender.dispatch(now)
         with contained("logging a capture"):
             self._capture_log.announce()
+        if watching and not self._setback:
+            with contained("assessing the history"):
+                self._historian.step(now, self._is_reading())
         self.health.waiting = len(scheduler.pending)
         if self._setback and (
             self._dispatcher.completed > self._setback[1] or not self._is_reading()

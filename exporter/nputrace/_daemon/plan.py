@@ -26,6 +26,8 @@ class Plan:
     unfinished_after_s: float = 3600.0
     #: How long a file that is gone is remembered.
     forget_after_s: float = 30 * 86_400.0
+    #: How long a run stays in the history.
+    keep_history_s: float = 400 * 86_400.0
     #: For each destination.
     max_queue_bytes: int = 1 << 30
     workers: int = min(os.cpu_count() or 1, 4)

@@ -66,6 +66,7 @@ def _apply(state: State, senders: Iterable[Sender], paths: list[str]) -> list[st
     if paths:
         with state.transaction():
             for path in paths:
+                state.history.expect_again(path)
                 state.checkpoints.forget(path)
         _log.info("retry: %s will be sent again", counted(len(paths), "capture"))
         return paths

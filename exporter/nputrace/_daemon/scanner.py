@@ -105,7 +105,7 @@ class Scanner:
                     checkpoints.forget(path)
             checkpoints.drop_unused_streams(now)
             checkpoints.drop_old_claims(now)
-            self._state.recent.forget_boards(now - self._plan.forget_after_s)
+            self._state.boards.forget(now - self._plan.forget_after_s)
 
     def _load_versions(self, only: str | None = None) -> None:
         for path, (version, done) in self._state.checkpoints.versions(self._destinations, only):

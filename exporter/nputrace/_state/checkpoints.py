@@ -12,6 +12,7 @@ from typing import NamedTuple
 from nputrace._formats.discovery import Version
 from nputrace._model.diagnostics import Diagnostic, printable
 from nputrace._model.records import Link
+from nputrace._state.history_updates import Coverage
 
 #: Long enough for a rotated copy to appear, and to find its stream.
 _KEEP_UNUSED_STREAMS_S = 86_400
@@ -216,6 +217,10 @@ class Checkpoints:
             (family, destination),
         )
         return [Stream(*row) for row in rows]
+
+    def history_coverage(self, stream: str) -> Coverage:
+        rows = self._db.execute("SELECT coverage FROM captures WHERE stream = ?", [stream])
+        return Coverage(max(rows, default=[Coverage.PARTIAL])[0])
 
     def memo(self, name: str, destination: str) -> bytes | None:
         statement = "SELECT memo FROM streams WHERE name = ? AND destination = ?"

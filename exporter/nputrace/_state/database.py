@@ -17,8 +17,9 @@ from typing import IO, Any
 from nputrace._config import ConfigError
 from nputrace._state.attempts import Attempts
 from nputrace._state.checkpoints import Checkpoints
+from nputrace._state.history import History
 from nputrace._state.queue import Queue
-from nputrace._state.runs import Recent
+from nputrace._state.runs import Boards
 from nputrace._state.schema import CLOCK_COLUMNS, MIGRATIONS
 
 DATABASE, LOCK, REQUESTS = "state.sqlite", "lock", "retry"
@@ -121,7 +122,7 @@ class State:
             self._db = _open(self.path)
         self.attempts = Attempts(self._db)
         self.checkpoints, self.queue = Checkpoints(self._db), Queue(self._db)
-        self.recent = Recent(self._db)
+        self.boards, self.history = Boards(self._db), History(self._db, is_writer=True)
 
     def _set_aside(self, cause: object) -> None:
         target = self.directory / "damaged" / str(time.time_ns())

@@ -84,7 +84,7 @@ class History:
         self._db.execute(
             """UPDATE captures SET stream = ?1, capture_id = ?2, member = ?3, about = ?4,
                expected_at = NULL, title = coalesce(
-                 (SELECT title FROM streams WHERE name = ?1 ORDER BY destination), ?5)
+                 (SELECT title FROM streams WHERE name = ?1 ORDER BY destination LIKE 'otlp%'), ?5)
                WHERE number = ?6""",
             (update.stream, update.capture_id, update.member, about, update.title, number),
         )

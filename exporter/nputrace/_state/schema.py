@@ -182,12 +182,90 @@ MIGRATIONS = (
 
     CREATE TABLE unlisted (path BLOB PRIMARY KEY, cause TEXT NOT NULL, since REAL NOT NULL);
     """,
+    """
+    CREATE TABLE captures (
+        number INTEGER PRIMARY KEY AUTOINCREMENT,
+        stream TEXT UNIQUE,
+        member BLOB,  -- for one in an archive, its title and path
+        expected_at BLOB,  -- the path at which `retry` will read it again
+        coverage INTEGER NOT NULL DEFAULT 0,  -- of what was exported, by its pieces
+        stale INTEGER NOT NULL DEFAULT 0,  -- whether its samples lag behind its pieces
+        capture_id TEXT NOT NULL DEFAULT '',
+        title TEXT NOT NULL DEFAULT '',
+        board TEXT NOT NULL DEFAULT '',
+        models TEXT NOT NULL DEFAULT '',
+        at_ns INTEGER NOT NULL DEFAULT 0,  -- when its last inference ended
+        read_at REAL NOT NULL DEFAULT 0,
+        inferences INTEGER NOT NULL DEFAULT 0,
+        failed INTEGER NOT NULL DEFAULT 0,
+        typical_ns INTEGER,
+        kind TEXT,
+        about BLOB NOT NULL DEFAULT '{}'  -- JSON, for the page
+    );
+    CREATE INDEX captures_by_id ON captures (capture_id);
+    CREATE INDEX captures_by_time ON captures (at_ns);
+    CREATE INDEX archived_captures ON captures (member) WHERE member NOT NULL;
+    CREATE INDEX expected_captures ON captures (expected_at) WHERE expected_at NOT NULL;
+    CREATE INDEX stale_captures ON captures (stale) WHERE stale;
+    INSERT OR IGNORE INTO captures
+        (stream, capture_id, title, board, at_ns, read_at, inferences, about)
+        SELECT (SELECT name FROM streams WHERE capture_id = old.capture_id ORDER BY rowid DESC),
+               capture_id, json_extract(text, '$.title'), json_extract(text, '$.board'),
+               CAST(json_extract(text, '$.read_at') * 1e9 AS INTEGER),
+               json_extract(text, '$.read_at'), json_extract(text, '$.inferences'),
+               json_remove(text, '$.warnings')
+        FROM (SELECT capture_id, CAST(summary AS TEXT) AS text FROM recent ORDER BY id) AS old
+        WHERE json_valid(text);
+    DROP TABLE recent;
+
+    CREATE TABLE pieces (
+        id INTEGER PRIMARY KEY,
+        capture INTEGER NOT NULL,
+        bytes INTEGER NOT NULL,
+        body BLOB NOT NULL  -- the RunStats of one read or more
+    );
+    CREATE INDEX pieces_by_capture ON pieces (capture, bytes);
+
+    CREATE TABLE series (
+        number INTEGER PRIMARY KEY,
+        board TEXT NOT NULL,
+        model TEXT NOT NULL,
+        format TEXT NOT NULL,
+        UNIQUE (board, model, format)
+    );
+    CREATE TABLE samples (
+        series INTEGER NOT NULL,
+        capture INTEGER NOT NULL,
+        at_ns INTEGER NOT NULL,
+        typical_ns INTEGER NOT NULL,
+        name TEXT,  -- the run's
+        inferences INTEGER NOT NULL,
+        low_ns INTEGER NOT NULL,
+        high_ns INTEGER NOT NULL,
+        fallback_ops INTEGER,
+        PRIMARY KEY (series, at_ns, capture)
+    ) WITHOUT ROWID;
+    CREATE INDEX samples_by_capture ON samples (capture);
+    CREATE TABLE pooled (  -- a cache of the runs that have several captures
+        series INTEGER NOT NULL,
+        name TEXT NOT NULL,
+        typical_ns INTEGER NOT NULL,
+        low_ns INTEGER NOT NULL,
+        high_ns INTEGER NOT NULL,
+        PRIMARY KEY (series, name)
+    ) WITHOUT ROWID;
+
+    CREATE TABLE assessment (stale INTEGER NOT NULL, body BLOB);
+    INSERT INTO assessment VALUES (0, NULL);
+    CREATE INDEX files_with_problems ON files (path) WHERE problem NOT NULL;
+    """,
 )
 
 #: The columns that hold readings of the daemon's clock, which move with it when it is set.
 CLOCK_COLUMNS = (
     ("boards", "read_at"),
     ("callers", "used_at"),
+    ("captures", "read_at"),
     ("destinations", "last_accepted_at"),
     ("destinations", "last_error_at"),
     ("files", "missing_since"),

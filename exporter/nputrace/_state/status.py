@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nputrace._config import ConfigError, as_text
+from nputrace._formats.discovery import Version
 from nputrace._model.diagnostics import EXPECTED, NOT_A_CAPTURE
 from nputrace._state.attempts import Attempts
 from nputrace._state.database import DATABASE, read_only, running_daemon
@@ -31,14 +32,12 @@ def snapshot(directory: Path) -> sqlite3.Connection:
     return copy
 
 
-def report(directory: Path) -> dict[str, Any]:
+def report(directory: Path, count_files: bool = True) -> dict[str, Any]:
     """docs/reference/status.md describes this, as `--json` prints it."""
     with closing(snapshot(directory)) as db:
         db.row_factory = sqlite3.Row
         daemon, problems = running_daemon(directory), _problems(db)
-        (files,) = db.execute(
-            "SELECT count(DISTINCT path) FROM files WHERE stream NOT NULL AND missing_since IS NULL"
-        ).fetchone()
+        (files,) = db.execute(_EXPORTED_FILES).fetchone() if count_files else [None]
         return {
             "state": as_text(str(directory)),
             "running": daemon is not None,
@@ -64,6 +63,8 @@ def report(directory: Path) -> dict[str, Any]:
         }
 
 
+_EXPORTED_FILES = """SELECT count(DISTINCT path) FROM files
+                     WHERE stream NOT NULL AND missing_since IS NULL"""
 _DESTINATIONS = "SELECT * FROM destinations ORDER BY NOT configured, name"
 _UNFINISHED = """SELECT * FROM unfinished
                  WHERE path IN (SELECT path FROM files WHERE missing_since IS NULL)
@@ -94,7 +95,8 @@ def _problems(db: sqlite3.Connection) -> list[dict[str, Any]]:
         code, cause = row["code"], "; ".join(filter(None, (row["problem"], row["remedy"])))
         gone = row["missing_since"] is not None
         if code not in EXPECTED and not (gone and code in NOT_A_CAPTURE):
-            found.append({"path": _path(row), "code": code, "cause": cause, "gone": gone})
+            at = _time(Version.parse(row["version"]).changed_ns / 1e9)
+            found.append({"path": _path(row), "code": code, "cause": cause, "gone": gone, "at": at})
     return found
 
 

@@ -1,1 +1,1 @@
-"""What `watch --listen` and `view` share: a read-only server, and a page with Perfetto in it."""
+"""The page, the viewer and `--html`: a read-only server, its routes, templates and static files."""

@@ -1,76 +1,269 @@
 """What `--listen` serves. It reads the state through connections of its own, and writes nothing."""
 
-import re
 import sqlite3
 import threading
-from collections.abc import Callable
-from contextlib import closing
-from http import HTTPStatus
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
+import bottle
 from prometheus_client import generate_latest
 
+from nputrace._analysis.history.report import Report, report
+from nputrace._analysis.history.series import Run, Series, SeriesKey
+from nputrace._analysis.summary import summarise
+from nputrace._analysis.views.summary import summary_view
 from nputrace._config import ConfigError
-from nputrace._config.listen import Listening
+from nputrace._config.listen import TRACE_ID, Listening
 from nputrace._daemon.health import Health
+from nputrace._daemon.plan import Plan
+from nputrace._export.delivery import short_name
 from nputrace._export.directory import TraceDirectory
-from nputrace._state.runs import Recent
-from nputrace._state.status import report, snapshot
-from nputrace._web import pages
-from nputrace._web.overview import overview
-from nputrace._web.server import Response
+from nputrace._state import status
+from nputrace._state.history import Capture, History
+from nputrace._state.history_decisions import read_decisions
+from nputrace._state.runs import deliveries, files_of
+from nputrace._web.lab import ROWS, Grid, Witness, op_diff, run_named
+from nputrace._web.rendering import render, unix_ns
+from nputrace._web.server import application, download, text
+from nputrace._web.viewer import viewer_page
 
-_CAPTURE = re.compile(r"/([0-9a-f]{16})(\.html|\.perfetto\.json)")
+_PAGE_ROWS, _LATEST_CAPTURES, _MAX_SUMMARIES = 50, 8, 12
+_CAPTURE_ID = "<capture_id:re:[0-9a-f]{16}>"
 
 
-class Routes:
+def daemon_site(listening: Listening, plan: Plan, state: Path, health: Health) -> bottle.Bottle:
+    traces = next((d for d in plan.destinations if isinstance(d, TraceDirectory)), None)
+    site, app = _Site(listening, plan, state, traces), application()
+    suffix = traces.format.suffix if traces else ".perfetto.json"
+    routes: dict[str, Callable[..., object]] = {
+        "/": site.overview,
+        "/change": site.change,
+        "/series": site.series,
+        "/captures": site.captures,
+        "/capture": site.capture,
+        "/files": site.files,
+        f"/{_CAPTURE_ID}.html": site.viewer,
+        f"/{_CAPTURE_ID}{suffix}": site.trace,
+        "/metrics": site.metrics,
+        "/healthz": lambda: _verdict(health.why_unhealthy()),
+        "/readyz": lambda: _verdict(health.why_not_ready()),
+    }
+    for path, route in routes.items():
+        app.get(path)(route)
+    return app
+
+
+class _Site:
     def __init__(
-        self, listening: Listening, state: Path, health: Health, chrome: TraceDirectory | None
+        self, listening: Listening, plan: Plan, state: Path, traces: TraceDirectory | None
     ) -> None:
-        self._listening, self._state, self._health, self._chrome = listening, state, health, chrome
+        self._listening, self._plan, self._state = listening, plan, state
+        self._traces = traces
         self._scraping = threading.Lock()
 
-    def __call__(self, path: str) -> Response | None:
-        if path == "/healthz":
-            return _verdict(self._health.why_unhealthy)
-        if path == "/readyz":
-            return _verdict(self._health.why_not_ready)
-        if path == "/metrics":
-            with self._scraping:  # two at once would each take a part of the other's figures
-                return Response("text/plain; version=0.0.4; charset=utf-8", generate_latest())
-        try:
-            if path == "/":
-                return self._overview()
-            if match := _CAPTURE.fullmatch(path):
-                return self._capture(*match.groups())
-        except (ConfigError, sqlite3.Error) as error:
-            cause = f"the state cannot be read: {error}"
-            return Response.text(cause, HTTPStatus.SERVICE_UNAVAILABLE)
-        return pages.asset(path[1:])
+    def overview(self) -> str:
+        with self._reading() as db:
+            history = History(db)
+            current, latest = self._report(history), history.captures(limit=_LATEST_CAPTURES)
+            return self._page(
+                "overview.html",
+                report=current,
+                grid=Grid.of(current),
+                captures=latest,
+                traces=self._with_traces(latest),
+                **self._status(),
+            )
 
-    def _overview(self) -> Response:
-        with closing(snapshot(self._state)) as db:
-            captures = Recent(db).captures()
-        written = None
-        if chrome := self._chrome:
-            written = {one.capture_id for one in captures if chrome.has(one.title, one.capture_id)}
-        return overview(report(self._state), captures, written, self._listening.trace_url)
+    def change(self) -> str:
+        with self._reading() as db:
+            current = self._report(history := History(db))
+            if not (change := next((c for c in current.changes if c.id == _query("id")), None)):
+                raise self._missing("This change no longer holds, or there never was one.")
+            trends = {trend.key: trend for trend in current.trends}
+            return self._page(
+                "change.html",
+                report=current,
+                change=change,
+                witness=Witness.of(change, history),
+                affected=[(one, trends[one.key]) for one in change.series if one.key in trends],
+                state=str(self._state),
+            )
 
-    def _capture(self, capture_id: str, ending: str) -> Response | None:
-        """The request names no file: only an id, which the daemon must have recorded."""
-        with closing(snapshot(self._state)) as db:
-            capture = Recent(db).find(capture_id)
-        if not (capture and self._chrome):
-            return None
-        if ending == ".html":
-            trace = f"{capture_id}.perfetto.json"
-            return pages.viewer(capture.title, trace, self._listening.perfetto_url)
-        if not (found := self._chrome.snapshot(capture.title, capture_id)):
-            return None
+    def series(self) -> str:
+        key = SeriesKey(*map(_query, SeriesKey._fields))
+        with self._reading() as db:
+            history = History(db)
+            if not (series := next(iter(history.series(key)), None)):
+                raise self._missing("The history has no run of this model on this board.")
+            current = self._report(history)
+            changes = [c for c in current.changes if any(a.key == key for a in c.series)]
+            base, new = _runs_to_compare(series, current)
+            return self._page(
+                "series.html",
+                report=current,
+                series=series,
+                changes=changes,
+                base=base,
+                new=new,
+                detailed=history.detailed(key),
+                diff=op_diff(history, key, base, new),
+                page=_page_number(),
+                rows=_PAGE_ROWS,
+            )
+
+    def captures(self) -> str:
+        search, page = _query("q"), _page_number()
+        with self._reading() as db:
+            found = History(db).captures(search, _PAGE_ROWS + 1, (page - 1) * _PAGE_ROWS)
+        return self._page(
+            "captures.html",
+            captures=found[:_PAGE_ROWS],
+            traces=self._with_traces(found),
+            search=search,
+            page=page,
+            has_more=len(found) > _PAGE_ROWS,
+        )
+
+    def capture(self) -> str:
+        with self._reading() as db:
+            history = History(db)
+            if not (capture := history.numbered(_integer("n"))):
+                raise self._missing("There is no such capture, or it is past the retention.")
+            runs, trace_url = history.capture_stats(capture.number), self._listening.trace_url
+            return self._page(
+                "capture.html",
+                capture=capture,
+                summaries=[
+                    summary_view(summarise(run), ROWS, number, len(runs))
+                    for number, run in enumerate(runs[:_MAX_SUMMARIES], 1)
+                ],
+                more_models=len(runs[_MAX_SUMMARIES:]),
+                failed_indexes=history.failed_indexes(capture.number) if capture.failed else [],
+                series=history.series_of(capture.number),
+                files=files_of(db, capture.stream),
+                deliveries=deliveries(db, capture.stream, capture.capture_id),
+                traces=self._with_traces([capture]),
+                writes_traces=bool(self._traces),
+                backend_url=trace_url
+                and capture.about.trace_id
+                and trace_url.replace(TRACE_ID, capture.about.trace_id),
+            )
+
+    def files(self) -> str:
+        with self._reading():
+            return self._page("files.html", **self._status())
+
+    def viewer(self, capture_id: str) -> str:
+        directory, title = self._find(capture_id)
+        name, found = capture_id + directory.format.suffix, directory.snapshot(title, capture_id)
+        with found[0] if found else nullcontext() as file:
+            return viewer_page(title, name, directory.format, file, self._listening.perfetto_url)
+
+    def trace(self, capture_id: str) -> Iterator[bytes]:
+        directory, title = self._find(capture_id)
+        if not (found := directory.snapshot(title, capture_id)):
+            raise text("this trace is no longer in the trace directory", 404)
         file, size, tail = found
-        return Response("application/json", tail, file=file, file_bytes=size)
+        return download(file, size, directory.format.media_type, tail)
+
+    def metrics(self) -> bytes:
+        bottle.response.content_type = "text/plain; version=0.0.4; charset=utf-8"
+        with self._scraping:  # two at once would each take a part of the other's figures
+            return generate_latest()
+
+    @contextmanager
+    def _reading(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with closing(status.snapshot(self._state)) as db:
+                yield db
+        except (ConfigError, sqlite3.Error) as error:
+            raise text(f"the state cannot be read: {error}", 503) from None
+
+    def _page(self, template: str, **values: Any) -> str:
+        return render(template, now_ns=time.time_ns(), **values)
+
+    def _missing(self, cause: str) -> bottle.HTTPResponse:
+        return bottle.HTTPResponse(self._page("missing.html", cause=cause), 404)
+
+    def _report(self, history: History) -> Report:
+        return report(history.assessment(), read_decisions(self._state), time.time_ns())
+
+    def _find(self, capture_id: str) -> tuple[TraceDirectory, str]:
+        """The request names no file: only an id, which the daemon must have recorded."""
+        with self._reading() as db:
+            if not (self._traces and (capture := History(db).find(capture_id))):
+                raise text("there is no such page", 404)
+        return self._traces, capture.title
+
+    def _with_traces(self, captures: list[Capture]) -> dict[str, str]:
+        """The route of each one's trace, by its id."""
+        return {
+            capture.capture_id: capture.capture_id + self._traces.format.suffix
+            for capture in captures
+            if self._traces and self._traces.has(capture.title, capture.capture_id)
+        }
+
+    def _status(self) -> dict[str, Any]:
+        current = status.report(self._state, count_files=False)
+        failed = sorted(current["failed"], key=lambda file: file["at"] or "", reverse=True)
+        wait_ns = round(self._plan.unfinished_after_s * 1e9)
+        return {
+            "status": current,
+            "destinations": list(map(_with_condition, current["destinations"])),
+            "failed": [file for file in failed if not file["gone"]],
+            "deleted": [file for file in failed if file["gone"]],
+            "waiting": [
+                file | {"until_ns": unix_ns(file["since"]) + wait_ns}
+                for file in reversed(current["unfinished"])
+            ],
+        }
 
 
-def _verdict(why_not: Callable[[], str | None]) -> Response:
-    cause = why_not()
-    return Response.text(cause, HTTPStatus.SERVICE_UNAVAILABLE) if cause else Response.text("ok")
+def _with_condition(destination: dict[str, Any]) -> dict[str, Any]:
+    # Times of this form sort as text.
+    error_at, accepted_at = destination["last_error_at"], destination["last_accepted_at"] or ""
+    if not destination["configured"]:
+        condition = "unused"
+    elif not error_at:
+        condition = "up"
+    elif destination["queued"] and error_at >= accepted_at:
+        condition = "down"
+    elif destination["set_aside"]:
+        condition = "refusing"
+    else:
+        condition = "recovered" if accepted_at >= error_at else "refusing"
+    return destination | {"name": short_name(destination["name"]), "condition": condition}
+
+
+def _runs_to_compare(series: Series, current: Report) -> tuple[Run, Run]:
+    """Those asked for; or else the latest, and the one before its change or before itself."""
+    onsets = [
+        series.index_at(affected.first_run_at_ns)
+        for change in current.changes
+        for affected in change.series
+        if affected.key == series.key and not change.accepted
+    ]
+    new = run_named(series, _query("new")) or series.runs[-1]
+    position = series.runs.index(new)
+    before = max((onset for onset in onsets if onset <= position), default=position) - 1
+    return run_named(series, _query("base")) or series.runs[max(before, 0)], new
+
+
+def _query(name: str) -> str:
+    return str(bottle.request.query.getunicode(name, ""))
+
+
+def _integer(name: str) -> int:
+    digits = _query(name)
+    return int(digits) if digits.isdecimal() and len(digits) < 13 else 0
+
+
+def _page_number() -> int:
+    return max(_integer("page"), 1)
+
+
+def _verdict(why_not: str | None) -> bottle.HTTPResponse:
+    return text(why_not, 503) if why_not else text("ok")

@@ -1,145 +1,160 @@
-"""A read-only HTTP server, on threads of its own."""
+"""Serve an application with waitress, read-only, and only to those who call it by its own name."""
 
 import ipaddress
 import logging
 import socket
-import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
-from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler
-from socketserver import ThreadingTCPServer
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import wraps
+from importlib.resources import files
 from typing import Any, BinaryIO
 from urllib.parse import urlsplit
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+
+import bottle
+import waitress
+from waitress import wasyncore
 
 from nputrace._config import ConfigError
 from nputrace._config.listen import Listening
 
-_MAX_CONNECTIONS, _TIMEOUT_S = 64, 30
+_BLOCK_BYTES = 1 << 17
+_OPTIONS = {
+    "threads": 8,
+    "connection_limit": 64,
+    "channel_timeout": 30,
+    "ident": "nputrace",
+    "asyncore_use_poll": True,
+    "max_request_body_size": 1 << 16,
+    # Below the size at which waitress spills a response to a temporary file.
+    "outbuf_high_watermark": 1 << 19,
+}
+_STATIC = {"style.css": "text/css", "viewer.js": "text/javascript", "page.js": "text/javascript"}
 
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, slots=True)
-class Response:
-    content_type: str
-    body: bytes = b""
-    status: HTTPStatus = HTTPStatus.OK
-    #: So many bytes of this file come before the body. It is closed afterwards.
-    file: BinaryIO | None = None
-    file_bytes: int = 0
-
-    @classmethod
-    def text(cls, line: str, status: HTTPStatus = HTTPStatus.OK) -> "Response":
-        return cls("text/plain; charset=utf-8", f"{line}\n".encode(errors="replace"), status)
+def application(prefix: str = "/") -> bottle.Bottle:
+    """One with the static files, whose errors are plain text."""
+    app = bottle.Bottle()
+    app.install(_logging_bugs)
+    app.error(404)(lambda _: text("there is no such page", 404))
+    for name, content_type in _STATIC.items():
+        body = files("nputrace._web").joinpath("static", name).read_bytes()
+        headers = {"Content-Type": f"{content_type}; charset=utf-8"}
+        app.get(prefix + name)(lambda b=body, h=headers: bottle.HTTPResponse(b, headers=h))
+    return app
 
 
-#: From a request's path, as it was sent, to its answer if it has one.
-Routes = Callable[[str], Response | None]
+def text(line: str, status: int = 200) -> bottle.HTTPResponse:
+    body = f"{line}\n".encode(errors="replace")
+    return bottle.HTTPResponse(body, status, {"Content-Type": "text/plain; charset=utf-8"})
+
+
+def download(file: BinaryIO, size: int, content_type: str, tail: bytes = b"") -> Iterator[bytes]:
+    """So many bytes of a file, which may grow meanwhile, and then `tail`. It closes the file."""
+    with file:
+        bottle.response.content_type = content_type
+        bottle.response.content_length = size + len(tail)
+        while block := file.read(min(size, _BLOCK_BYTES)):
+            size -= len(block)
+            yield block
+    yield tail
 
 
 @contextmanager
-def serving(listening: Listening, routes: Routes) -> Iterator[str]:
+def serving(listening: Listening, app: WSGIApplication) -> Iterator[str]:
     """Yield the URL of its root, without the last slash."""
-    host = f"[{listening.host}]" if ":" in listening.host else listening.host
+    is_ipv6 = ":" in listening.host
+    host = f"[{listening.host}]" if is_ipv6 else listening.host
     try:
-        server = _Server(listening, routes)
-    except (OSError, UnicodeError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise ConfigError(f"cannot listen on {host}:{listening.port}: {cause}") from None
-    with server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield f"http://{host}:{server.server_address[1]}"
-        finally:
-            server.shutdown()
-
-
-class _Server(ThreadingTCPServer):
-    allow_reuse_address = sys.platform != "win32"  # there it would share a port that is in use
-    daemon_threads, block_on_close, request_queue_size = True, False, _MAX_CONNECTIONS
-
-    def __init__(self, listening: Listening, routes: Routes) -> None:
-        self.address_family = socket.AF_INET6 if ":" in listening.host else socket.AF_INET
-        super().__init__((listening.host, listening.port), _Handler)
-        self.routes = routes
-        self._free = threading.Semaphore(_MAX_CONNECTIONS)
-        self._only_loopback = ipaddress.ip_address(self.socket.getsockname()[0]).is_loopback
-        own = [] if self._only_loopback else [socket.gethostname()]
-        names = ("localhost", listening.host, *own, *listening.allowed_hosts)
-        self._names = set(map(_name_in, names)) - {""}
-        perfetto = urlsplit(listening.perfetto_url)
-        self.policy = (
-            "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
-            f"img-src data:; base-uri 'none'; frame-src {perfetto.scheme}:"
+        listener = socket.create_server(
+            (listening.host, listening.port),
+            family=socket.AF_INET6 if is_ipv6 else socket.AF_INET,
+            dualstack_ipv6=is_ipv6 and socket.has_dualstack_ipv6(),
         )
+    except (OSError, UnicodeError) as error:
+        cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        raise ConfigError(f"cannot listen on {host}:{listening.port}: {cause}") from None
+    address, port, *_ = listener.getsockname()
+    logging.getLogger("waitress").setLevel(logging.ERROR)  # it warns of every short queue
+    channels: dict[int, Any] = {}
+    guarded = _Guard(app, listening, ipaddress.ip_address(address).is_loopback)
+    server: Any = waitress.create_server(guarded, channels, sockets=[listener], **_OPTIONS)
+    thread = threading.Thread(target=server.run, daemon=True)
+    thread.start()
+    try:
+        yield f"http://{host}:{port}"
+    finally:
+        server.task_dispatcher.shutdown(timeout=0.5)
+        # Its loop is not thread-safe, so it must close its own sockets.
+        with suppress(OSError):
+            server.trigger.pull_trigger(lambda: wasyncore.close_all(channels))
+        thread.join(1)
 
-    def is_called(self, host: str) -> bool:
-        """Any site can point a name of its own at this address, and would then read the pages."""
+
+class _Guard:
+    """Refuses other methods and unknown hosts, and adds the security headers."""
+
+    def __init__(self, app: WSGIApplication, listening: Listening, only_loopback: bool) -> None:
+        self._app, self._only_loopback = app, only_loopback
+        own = [] if only_loopback else [socket.gethostname()]
+        names = ("localhost", listening.host, *own, *listening.allowed_hosts)
+        self._names = set(map(_host_name, names)) - {""}
+        policy = (
+            "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+            "img-src data:; base-uri 'none'; form-action 'self'; "
+            f"frame-src {urlsplit(listening.perfetto_url).scheme}:"
+        )
+        self._headers = [
+            ("Content-Security-Policy", policy),
+            ("X-Content-Type-Options", "nosniff"),
+            ("Referrer-Policy", "no-referrer"),
+            ("Cache-Control", "no-store"),
+            ("Allow", "GET, HEAD"),
+        ]
+
+    def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        def start(status: str, headers: list[tuple[str, str]], *error: Any) -> Any:
+            return start_response(status, headers + self._headers, *error)
+
+        method = environ["REQUEST_METHOD"]
+        if method not in ("GET", "HEAD"):
+            refusal = text("this is read-only", 405)
+        elif not self._is_own(_host_name(environ.get("HTTP_HOST", ""))):
+            cause = "this Host is not known here; use the address, or set listen.allowed_hosts"
+            refusal = text(cause, 403)
+        else:
+            return self._app(environ, start)
+        refusal.content_length = len(refusal.body)
+        start(refusal.status_line, refusal.headerlist)
+        return [] if method == "HEAD" else [refusal.body]
+
+    def _is_own(self, name: str) -> bool:
+        """Against DNS rebinding, where another site points its name at this address."""
         with suppress(ValueError):
-            if ipaddress.ip_address(_name_in(host)).is_loopback or not self._only_loopback:
+            if ipaddress.ip_address(name).is_loopback or not self._only_loopback:
                 return True
-        return _name_in(host) in self._names
-
-    def verify_request(self, request: Any, client_address: Any) -> bool:
-        return self._free.acquire(blocking=False)
-
-    def process_request_thread(self, request: Any, client_address: Any) -> None:
-        try:
-            super().process_request_thread(request, client_address)
-        finally:
-            self._free.release()
-
-    def handle_error(self, request: Any, client_address: Any) -> None:
-        if not isinstance(error := sys.exception(), OSError):  # a client may leave at any time
-            _log.error("a web request hit a bug in nputrace (%r)", error)
+        return name in self._names
 
 
-def _name_in(host: str) -> str:
+def _host_name(host: str) -> str:
     try:
         return "" if "@" in host else (urlsplit(f"//{host}").hostname or "").rstrip(".")
     except ValueError:
         return ""
 
 
-class _Handler(BaseHTTPRequestHandler):
-    server: _Server
-    timeout = _TIMEOUT_S
+def _logging_bugs(route: Callable[..., object]) -> Callable[..., object]:
+    @wraps(route)
+    def logged(**arguments: object) -> object:
+        try:
+            return route(**arguments)
+        except bottle.HTTPResponse:
+            raise
+        except Exception as error:
+            _log.error("a web request hit a bug in nputrace (%r)", error)
+            return text("this hit a bug in nputrace; its log has the error", 500)
 
-    def do_GET(self) -> None:
-        if self.server.is_called(self.headers.get("Host", "")):
-            missing = Response.text("there is no such page", HTTPStatus.NOT_FOUND)
-            self._send(self.server.routes(self.path.partition("?")[0]) or missing)
-        else:
-            cause = "this Host is not known here; use the address, or set listen.allowed_hosts"
-            self._send(Response.text(cause, HTTPStatus.FORBIDDEN))
-
-    def _refuse(self) -> None:
-        self._send(Response.text("this is read-only", HTTPStatus.METHOD_NOT_ALLOWED))
-
-    do_HEAD = do_GET
-    do_POST = do_PUT = do_PATCH = do_DELETE = _refuse
-
-    def _send(self, response: Response) -> None:
-        self.send_response_only(response.status)
-        for name, value in {
-            "Content-Type": response.content_type,
-            "Content-Length": str(response.file_bytes + len(response.body)),
-            "Content-Security-Policy": self.server.policy,
-            "X-Content-Type-Options": "nosniff",
-            "Referrer-Policy": "no-referrer",
-            "Cache-Control": "no-store",
-            "Allow": "GET, HEAD",
-        }.items():
-            self.send_header(name, value)
-        with response.file or nullcontext():
-            self.end_headers()
-            if self.command != "HEAD":
-                if response.file:
-                    self.connection.sendfile(response.file, 0, response.file_bytes)
-                self.wfile.write(response.body)
-
-    def log_message(self, format: str, *args: Any) -> None:
-        """Probes and scrapes would drown the log."""
+    return logged

@@ -12,6 +12,7 @@ from typing import Any
 from nputrace._analysis.pooling import Collector
 from nputrace._analysis.stats import RunStats
 from nputrace._config import Settings, as_text
+from nputrace._daemon.history_update import history_update
 from nputrace._daemon.jobs import Chunk, Job, Outcome
 from nputrace._daemon.worker.fingerprints import (
     beginning_of,
@@ -108,10 +109,10 @@ class CaptureRead:
             conditions = [self._fingerprint, self.capture.modified_ns, self.settings.format]
             self._note(cursor=cursor.dump(conditions))
 
-    def whole_runs(self) -> list[RunStats]:
+    def whole_runs(self, faults: Diagnostics) -> list[RunStats]:
         """The figures of all the capture's records that are not held, whenever they went out."""
         assert self.stream
-        collector, faults = Collector(self.stream.title or ""), Diagnostics("")
+        collector = Collector(self.stream.title or "")
         records = self._records(self.capture, faults)
         released = (record for record in records if self._token(record) not in self.outcome.holds)
         origin = self._origin(self.stream, not_before_ns=0)
@@ -265,6 +266,7 @@ class CaptureRead:
         outcome, settings = self.outcome, self.settings
         stream = self._continued(match)
         self._note(stream=stream.name, fingerprint=self._fingerprint)
+        coverage = self.matcher.checkpoints.history_coverage(stream.name)
         packer = Packer(self.job, outcome, self.matcher.checkpoints, stream, settings, selection)
         records = selection.select(
             records,
@@ -290,5 +292,13 @@ class CaptureRead:
             )
         self.stream = packer.stream
         yield packer.chunk(final=True)
-        if packer.has_revised and outcome.counts:
-            outcome.restated = self.whole_runs()
+        is_longest = stream.fingerprint == self._fingerprint and not match.is_repeat
+        outcome.history = history_update(
+            outcome,
+            (stream, packer.stream),
+            packer.runs,
+            has_revised=packer.has_revised,
+            coverage=coverage,
+            resumed=bool(self._stored_cursor),
+            read_whole=self.whole_runs if is_longest else None,
+        )

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from nputrace._analysis.pooling import Collector, merge_runs
+from nputrace._analysis.stats import RunStats
 from nputrace._config import Settings
 from nputrace._daemon.jobs import Chunk, Job, Outcome
 from nputrace._daemon.worker.revisions import Selection
@@ -27,6 +28,8 @@ class Packer:
         selection: Selection,
     ) -> None:
         self.has_revised = False
+        #: Those of all its chunks.
+        self.runs: list[RunStats] = []
         self._entries, self._outgoing = selection.entries, selection.outgoing
         self.stream, self._settings, self._left_out = stream, settings, 0
         self._encoders = {
@@ -68,7 +71,7 @@ class Packer:
             self._batches[name] += encoder.add(trace)
 
     def chunk(self, final: bool = False) -> Chunk:
-        merge_runs(self._outcome.runs, runs := self._collector.take(final))
+        merge_runs(self.runs, runs := self._collector.take(final))
         encoders, claim = self._encoders.items(), None
         if (caller := self._settings.caller) and (size := self.used.total() - self._claimed):
             claim = Claim(caller.span.trace_id, size, usable_bytes(self._settings.max_trace_bytes))

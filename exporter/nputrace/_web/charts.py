@@ -1,0 +1,94 @@
+"""The geometry of the charts, in percent of their boxes. The templates draw it as SVG."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from nputrace._analysis.history.report import Change
+from nputrace._analysis.history.series import Run, Series, rfc3339
+from nputrace._analysis.history.view import LEAST_TREND_SPAN
+from nputrace._analysis.units import Unit
+
+_MAX_DOTS, _DATES = 120, 4
+
+
+class Point(NamedTuple):
+    x: float
+    y: float
+    run: Run
+
+
+class Chart(NamedTuple):
+    line: str
+    #: From the 10th to the 90th percentile of each run.
+    band: str
+    #: None are drawn where they would run together.
+    points: list[Point]
+    #: The position and the label of each tick.
+    latencies: list[tuple[float, str]]
+    dates: list[tuple[float, str]]
+    changes: list[tuple[float, Change]]
+
+
+def sparkline(values: Sequence[float]) -> str:
+    low, high = min(values), max(values)
+    span = max(high - low, low * LEAST_TREND_SPAN)
+    top = (low + high + span) / 2
+    drawn = values if len(values) > 1 else [*values, *values]
+    return _points(
+        (100 * n / (len(drawn) - 1), 100 * (top - v) / span) for n, v in enumerate(drawn)
+    )
+
+
+def trend(series: Series, changes: Iterable[Change]) -> Chart:
+    """Runs are evenly spaced, since a burst of them would otherwise hide the rest."""
+    runs = series.runs
+    typicals_ns = [run.typical_ns for run in runs]
+    low_ns, high_ns = min(typicals_ns), max(typicals_ns)
+    span_ns = max(high_ns - low_ns, low_ns * LEAST_TREND_SPAN)
+    # A wide spread may run off the chart, but must not flatten the trend.
+    bottom_ns = max(min(run.low_ns or run.typical_ns for run in runs), low_ns - span_ns)
+    top_ns = min(max(run.high_ns or run.typical_ns for run in runs), high_ns + span_ns)
+    margin_ns = max(span_ns * 1.2 - (top_ns - bottom_ns), span_ns / 5) / 2
+    bottom_ns, top_ns = max(bottom_ns - margin_ns, 0), top_ns + margin_ns
+
+    def x(position: float) -> float:
+        return round(100 * (position + 0.5) / len(runs), 2)
+
+    def y(time_ns: float) -> float:
+        return round(min(max(100 * (top_ns - time_ns) / (top_ns - bottom_ns), 0), 100), 2)
+
+    points = [Point(x(n), y(run.typical_ns), run) for n, run in enumerate(runs)]
+    upper = [(point.x, y(point.run.high_ns or point.run.typical_ns)) for point in points]
+    lower = [(point.x, y(point.run.low_ns or point.run.typical_ns)) for point in points]
+    dated = sorted({round(n * (len(runs) - 1) / (_DATES - 1)) for n in range(_DATES)})
+    is_one_day = runs[-1].at_ns - runs[0].at_ns < 86_400 * 10**9
+    part = slice(11, 16) if is_one_day else slice(10)
+    return Chart(
+        _points(point[:2] for point in points),
+        _points([*upper, *reversed(lower)]),
+        points if len(points) <= _MAX_DOTS else [],
+        [(y(tick_ns), label) for tick_ns, label in _ticks(bottom_ns, top_ns)],
+        [(x(n), rfc3339(runs[n].at_ns)[part]) for n in dated],
+        [
+            (x(series.index_at(affected.first_run_at_ns) - 0.5), change)
+            for change in changes
+            for affected in change.series
+            if affected.key == series.key
+        ],
+    )
+
+
+def _ticks(low_ns: float, high_ns: float) -> list[tuple[float, str]]:
+    """At multiples of 1, 2 or 5 times a power of ten."""
+    rough_ns, unit = (high_ns - low_ns) / 5, Unit.for_latency(high_ns)
+    power = 10.0 ** math.floor(math.log10(rough_ns))
+    step_ns = next(n * power for n in (1, 2, 5, 10) if n * power >= rough_ns)
+    decimals = max(-math.floor(math.log10(step_ns / unit.size_ns) + 1e-9), 0)
+    steps = range(math.ceil(low_ns / step_ns), math.floor(high_ns / step_ns) + 1)
+    unit = Unit(unit.name, unit.size_ns, decimals)
+    return [(n * step_ns, unit(n * step_ns)) for n in steps]
+
+
+def _points(pairs: Iterable[tuple[float, float]]) -> str:
+    return " ".join(f"{x:.1f},{y:.1f}" for x, y in pairs)

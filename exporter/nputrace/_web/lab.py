@@ -1,0 +1,86 @@
+"""What the templates show of a history, for the page and for `history --html`."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from nputrace._analysis.diff import compare
+from nputrace._analysis.history.report import Change, Presence, Report, Trend
+from nputrace._analysis.history.series import Run, Series, SeriesKey
+from nputrace._analysis.views.blocks import Block
+from nputrace._analysis.views.diff import diff_view
+from nputrace._state.history import History
+from nputrace._web.rendering import render_file
+
+ROWS = 15
+
+
+class Cell(NamedTuple):
+    trend: Trend
+    #: The most urgent change that covers it, if any.
+    change: Change | None
+    is_overdue: bool
+
+
+class Grid(NamedTuple):
+    """Boards by models. A board may run one model under several formats."""
+
+    models: list[str]
+    rows: list[tuple[Presence, list[list[Cell]]]]
+
+    @classmethod
+    def of(cls, report: Report) -> "Grid":
+        urgent_last = sorted(
+            (change for change in report.changes if not change.accepted),
+            key=lambda c: (c.direction == "slower", c.confirmed, abs(c.change)),
+        )
+        changes = {affected.key: change for change in urgent_last for affected in change.series}
+        cells = defaultdict(list)
+        for trend in report.trends:
+            is_overdue = trend.overdue_at_ns is not None and report.now_ns > trend.overdue_at_ns
+            cells[trend.key[:2]].append(Cell(trend, changes.get(trend.key), is_overdue))
+        models = [model.name for model in report.models if not model.retired]
+        boards = [board for board in report.boards if not board.retired]
+        return cls(models, [(b, [cells[b.name, model] for model in models]) for b in boards])
+
+
+class Witness(NamedTuple):
+    """The series that shows a change best, and the op diff across it."""
+
+    series: Series
+    diff: list[Block] | None
+
+    @classmethod
+    def of(cls, change: Change, history: History) -> "Witness | None":
+        evidence = change.evidence
+        source = evidence or change.series[0]
+        key = SeriesKey(source.board, source.model, source.format)
+        for series in history.series(key):
+            base = evidence and run_named(series, evidence.base_run)
+            new = evidence and run_named(series, evidence.new_run)
+            return cls(series, op_diff(history, key, base, new) if base and new else None)
+        return None
+
+
+def run_named(series: Series, label: str) -> Run | None:
+    return next((run for run in reversed(series.runs) if run.label == label), None)
+
+
+def op_diff(history: History, key: SeriesKey, base: Run, new: Run) -> list[Block] | None:
+    """None if the op detail of either run was thinned out."""
+    before, after = history.run_stats(key, base), history.run_stats(key, new)
+    if not (before and after):
+        return None
+    return list(diff_view(compare(before, after), ROWS, (base.label, new.label)))
+
+
+def history_file(report: Report, history: History, top: int) -> str:
+    def witnesses() -> Iterator[tuple[Change, Witness]]:
+        for change in [change for change in report.changes if not change.accepted][:top]:
+            if witness := Witness.of(change, history):
+                yield change, witness
+
+    grid, now_ns = Grid.of(report), report.now_ns
+    return render_file(
+        "history.html", report=report, grid=grid, witnesses=list(witnesses()), now_ns=now_ns
+    )

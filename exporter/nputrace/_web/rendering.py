@@ -1,0 +1,85 @@
+"""The templates' environment. Every value is escaped, and its control characters are spelt out."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from functools import cache
+from importlib.resources import files
+from typing import Any
+from urllib.parse import urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from nputrace._analysis.history import view
+from nputrace._analysis.units import counted, percent
+from nputrace._analysis.views.blocks import Block, Heading, Name
+from nputrace._model.diagnostics import printable
+from nputrace._version import __version__
+from nputrace._web import charts
+
+
+def render(template: str, /, **values: Any) -> str:
+    """A served page. Its links are relative, so it works behind a proxy under any prefix."""
+    return _environment(served=True).get_template(template).render(values)
+
+
+def render_file(template: str, /, **values: Any) -> str:
+    """A page that stands alone: its style is inside it, and it has no script and no link out."""
+    return _environment(served=False).get_template(template).render(values)
+
+
+def blocks_file(title: str, blocks: Iterable[Block]) -> str:
+    """Each heading begins a panel."""
+    panels: list[list[Block]] = []
+    for block in blocks:
+        if isinstance(block, Heading) or not panels:
+            panels.append([])
+        panels[-1].append(block)
+    return render_file("report.html", title=title, panels=panels)
+
+
+@cache
+def _environment(served: bool) -> Environment:
+    environment = Environment(
+        loader=PackageLoader("nputrace._web"),
+        autoescape=True,
+        auto_reload=False,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_printable,
+    )
+    style = files("nputrace._web").joinpath("static", "style.css").read_text(encoding="utf-8")
+    environment.globals |= {
+        "served": served,
+        "style": Markup(style),
+        "version": __version__,
+        "url": _url,
+        "view": view,
+        "charts": charts,
+    }
+    environment.filters |= {
+        "counted": counted,
+        "latency": view.latency,
+        "number": "{:,}".format,
+        "percent": percent,
+        "unix_ns": unix_ns,
+    }
+    environment.tests |= {
+        "name": lambda word: isinstance(word, Name),
+        "block": lambda block, kind: type(block).__name__ == kind,
+    }
+    return environment
+
+
+def unix_ns(rfc3339: str) -> int:
+    return round(datetime.fromisoformat(rfc3339).timestamp()) * 10**9
+
+
+def _printable(value: object) -> object:
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _url(page: str, /, **query: object) -> str:
+    given = {name: value for name, value in query.items() if value not in (None, "")}
+    return f"{page}?{urlencode(given, errors='replace')}" if given else page

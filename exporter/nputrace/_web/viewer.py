@@ -1,0 +1,49 @@
+"""The page that has Perfetto in a frame, which needs no click as a new window would."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+from urllib.parse import quote, urlencode
+
+import bottle
+
+from nputrace._export.trace_format import TraceFormat
+from nputrace._web.rendering import render
+from nputrace._web.server import application, download
+
+#: In Perfetto's own format, tracks nest and start collapsed.
+_EXPAND = [{"id": "dev.perfetto.ExpandTracksByRegex", "args": ["^(?!counters$|System$)"]}]
+
+
+def viewer_page(
+    title: str, name: str, format: TraceFormat, trace: BinaryIO | None, perfetto_url: str
+) -> str:
+    """It opens on a typical inference of the trace, which the browser fetches by its `name`."""
+    options: dict[str, object] = {}
+    if trace and (window := format.typical_window(trace)):
+        # With no margin, since Perfetto ignores a window that reaches outside the trace.
+        options["visStart"], options["visEnd"] = window
+    if format.name == "perfetto":
+        options["startupCommands"] = json.dumps(_EXPAND)
+    address = perfetto_url if "#" in perfetto_url else f"{perfetto_url}#!/viewer"
+    if options:
+        address += "&" if "?" in address.partition("#")[2] else "?"
+        address += urlencode(options, quote_via=quote)
+    return render("viewer.html", title=title, trace=name, address=address, home=perfetto_url)
+
+
+def single_trace(
+    prefix: str, trace: Path, format: TraceFormat, title: str, perfetto_url: str
+) -> bottle.Bottle:
+    """What `view` serves."""
+    app = application(prefix)
+    with trace.open("rb") as file:
+        page = viewer_page(title, trace.name, format, file, perfetto_url)
+
+    def content() -> Iterator[bytes]:
+        return download(trace.open("rb"), trace.stat().st_size, format.media_type)
+
+    app.get(prefix)(lambda: page)
+    app.get(prefix + trace.name)(content)
+    return app

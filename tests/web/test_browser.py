@@ -1,0 +1,147 @@
+"""The page in Chromium, with the example lab in it and one board whose name is markup."""
+
+import pytest
+
+from nputrace._config import Settings
+from nputrace._config.roots import Root
+from tests.consumers.chromium import browser
+from tests.support.history import TEMPLATE, inferences, write_example_lab, write_night, write_nights
+from tests.support.lab import Lab
+from tests.support.processes import nputrace
+from tests.web.support import served
+
+MARKUP = "<img src=x>\"'&"
+PHONE = {"width": 360, "height": 740}
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    lab = Lab(tmp_path_factory.mktemp("lab"), "http://127.0.0.1:1")
+    write_example_lab(lab.inbox / "lab")
+    write_nights(lab.inbox, [inferences()] * 3 + [inferences(20_000)], MARKUP, "pose")
+    root = Root(lab.inbox, Settings(path_templates=(TEMPLATE,)))
+    lab.restart(lab.destinations[:1], root)
+    lab.pass_time(600, tick=10)
+    yield lab
+    lab.close()
+
+
+@pytest.fixture(scope="module")
+def site(lab):
+    with served(lab) as url, browser(url) as context:
+        yield url, context
+
+
+@pytest.fixture
+def page(site):
+    url, context = site
+    page, complaints = context.new_page(), []
+    page.on("console", lambda message: complaints.append(message.text))
+    page.on("pageerror", complaints.append)
+    page.clock.install()
+    page.goto(url)
+    yield page
+    page.close()
+    assert [text for text in complaints if "ERR_FAILED" not in str(text)] == []
+
+
+def each_view(page):
+    """Follow the links that an engineer would, and stop at each page."""
+    yield page
+    for name in ("segmenter is", "segmenter on rk3588-b", None, "Captures", "Files"):
+        link = page.get_by_role("link", name=name) if name else page.locator("td.label a")
+        link.first.click()
+        page.wait_for_load_state()
+        yield page
+
+
+def test_the_morning_s_questions_are_answered_at_the_top(page):
+    items = page.locator("#attention > li").all_inner_texts()
+    assert [text.splitlines()[1].split()[:2] for text in items] == [
+        ["segmenter", "is"],
+        ["detector", "is"],
+        ["Board", "rk3568-a"],
+    ]
+    assert "its device from NPU to CPU" in items[0]
+    assert "driver went from 0.9.6 to 0.9.8" in items[1]
+    assert "pose is" in page.locator("#unconfirmed").inner_text()
+    assert "wake-word is" in page.locator("#faster").inner_text()
+    colour = "cell => getComputedStyle(cell).backgroundColor"
+    kinds = ".slower:not(.unconfirmed)", ".unconfirmed", ".faster"
+    assert len({page.locator(f".grid {kind}").first.evaluate(colour) for kind in kinds}) == 3
+
+
+def test_a_series_marks_its_change_and_diffs_any_two_runs(page):
+    page.get_by_role("row", name="rk3588-b").locator("a.slower").last.click()
+    dots = [dot.bounding_box() for dot in page.locator(".chart circle").all()]
+    marker = page.locator(".marker line").bounding_box()
+    assert (len(dots), dots[15]["x"] < marker["x"] < dots[16]["x"]) == (21, True)
+    assert dots[16]["y"] < dots[15]["y"] - 100
+    assert "/neck/Resize" in page.locator("#diff").inner_text()
+    [chosen] = page.locator("select[name=base]").select_option(index=1)
+    page.get_by_role("button", name="Compare").click()
+    assert f"From {chosen} to" in page.locator("#diff h2").inner_text()
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_every_view_fits_a_phone_in_both_schemes(page, scheme):
+    page.set_viewport_size(PHONE)
+    page.emulate_media(color_scheme=scheme)
+    titles = set()
+    for view in each_view(page):
+        titles.add(view.title())
+        assert view.evaluate("document.documentElement.scrollWidth") <= PHONE["width"], view.url
+        red = view.evaluate("parseInt(getComputedStyle(document.body).backgroundColor.slice(4))")
+        assert (red < 128) == (scheme == "dark")
+    assert len(titles) == 6
+
+
+def test_markup_in_a_name_stays_text_and_its_links_work(page):
+    page.get_by_role("row", name=MARKUP).locator("a.cell").click()
+    assert page.locator("h1").inner_text() == f"pose on {MARKUP}"
+    page.get_by_role("button", name="Compare").click()
+    page.get_by_role("link", name="n03", exact=True).click()
+    assert page.locator("h1").inner_text().startswith(MARKUP)
+    assert page.locator("img").count() == 0
+
+
+def test_the_keyboard_crosses_the_grid_in_one_step_and_moves_within_it(page):
+    assert page.locator(".grid a[tabindex='0']").count() == 1
+    page.locator(".grid a[tabindex='0']").focus()
+    for key in ("ArrowDown", "ArrowRight", "Enter"):
+        page.keyboard.press(key)
+    page.wait_for_url("**/series?*")
+    assert page.locator("h1").inner_text() == "segmenter on rk3568-a"
+
+
+def test_a_capture_is_found_by_a_search_and_its_trace_downloads(page, lab):
+    page.get_by_role("link", name="Captures", exact=True).click()
+    page.get_by_role("searchbox").fill("3576 wake")
+    page.keyboard.press("Enter")
+    page.wait_for_url("**/captures?*")
+    assert page.locator("tbody tr").count() == 21
+    page.locator("td.label a").first.click()
+    with page.expect_download() as download:
+        page.get_by_text("Download the trace").click()
+    [written] = lab.traces.glob(f"*{download.value.suggested_filename}")
+    assert download.value.path().read_bytes() == written.read_bytes()
+
+
+def test_it_refreshes_itself_keeps_the_focus_and_says_when_it_cannot(page, lab):
+    page.locator("#attention a").first.focus()
+    write_night(lab.inbox, "fresh/pose/n00/run.log", -0.2)
+    lab.pass_time(120, tick=20)
+    page.clock.fast_forward(10_000)
+    page.get_by_role("rowheader", name="fresh").wait_for()
+    assert page.evaluate("document.activeElement.innerText").startswith("segmenter is")
+    page.route("**/*", lambda route: route.abort())
+    page.clock.fast_forward(10_000)
+    page.get_by_role("alert").wait_for()
+
+
+def test_the_html_file_shows_the_same_with_no_server(page, lab):
+    on_page = page.locator("#attention .title").all_inner_texts()
+    page.goto("about:blank")
+    page.set_content(nputrace("history", "--state", lab.state_directory, "--html").stdout.decode())
+    assert page.locator(".title").all_inner_texts()[:3] == on_page
+    assert page.locator(".chart > svg").first.bounding_box()["height"] > 200

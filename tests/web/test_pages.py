@@ -1,0 +1,138 @@
+import re
+import shutil
+
+import pytest
+
+from tests.analysis.support import command
+from tests.daemon.test_history import LOG, SLOWER, STEADY, start, wait
+from tests.support import trinity, xcore
+from tests.support.history import inferences, write_night, write_nights
+from tests.support.receiver import Reply
+from tests.web.support import listening, words
+
+SERIES = "/series?board=b0&model=m0&format=rknn"
+BROKEN = trinity.dump(version=99)
+
+
+def test_an_empty_lab_says_so(lab):
+    wait(lab)
+    assert "No captures yet" in words(lab)
+    assert "None yet" in words(lab, "/captures")
+    assert "There are none" in words(lab, "/files")
+
+
+def test_a_capture_has_the_figures_of_summary_and_microseconds_keep_their_digits(lab):
+    path = lab.write("a.log", inferences(1, 900, 77) + inferences(3, 31, 11))
+    wait(lab)
+    page, figure = words(lab, "/capture?n=1"), r"[\d.,]+(?: [mµn]s|%)"
+    printed = re.findall(figure, " ".join(command("summary", path, columns=200).stdout.split()))
+    assert re.findall(figure, page) == printed
+    assert "42.00 µs" in printed
+    assert "42.00 µs" in words(lab)
+
+
+def test_an_average_is_called_one(lab):
+    lab.write("summary.log", xcore.block(listed=[]))
+    wait(lab)
+    assert "830.00 µs averaged" in words(lab, "/captures")
+
+
+def test_a_capture_says_where_it_is_queued_and_the_page_when_that_has_recovered(lab, receiver):
+    receiver.respond = lambda _: Reply(503)
+    lab.write("a.log", inferences())
+    wait(lab)
+    assert re.search(r"1 thing needs attention.* is down .*503", words(lab))
+    assert re.search(r"chrome Delivered otlp Queued \d+ spans waiting", words(lab, "/capture?n=1"))
+    receiver.respond = lambda _: Reply(200)
+    wait(lab)
+    assert re.search("Nothing needs attention.*Recovered", words(lab))
+    assert "otlp Delivered" in words(lab, "/capture?n=1")
+
+
+def test_a_capture_says_who_refused_it(lab, receiver):
+    receiver.respond = lambda _: Reply(400)
+    lab.write("a.log", inferences())
+    wait(lab)
+    assert "has refused spans" in words(lab)
+    assert re.search(r"otlp Refused \d+ spans: .*400", words(lab, "/capture?n=1"))
+
+
+def test_a_waiting_file_says_what_happens_next_and_then_which_inference_failed(lab):
+    lab.now, whole = 1_800_000_000.0, xcore.block()
+    lab.write("a.log", whole + whole[: whole.index("node 2")])
+    lab.restart(unfinished_after_s=600)
+    wait(lab)
+    assert re.search("Waiting since 2027-01-15 08:00 UTC.* by 2027-01-15 08:10 UTC", words(lab))
+    lab.pass_time(600, tick=100)
+    assert "Waiting" not in words(lab)
+    assert re.search("1 inference failed.*Counting from 0: 1", words(lab, "/capture?n=1"))
+
+
+def test_deleted_failures_do_not_crowd_out_the_latest(lab):
+    old = [lab.write(f"old{number}.json", BROKEN) for number in range(8)]
+    wait(lab)
+    lab.write("today.json", BROKEN)
+    for path in old:
+        path.unlink()
+    wait(lab)
+    assert ("today.json" in (page := words(lab)), "old0.json" in page) == (True, False)
+    assert re.search("today.json.*since deleted.*old0.json", words(lab, "/files"))
+
+
+def test_a_missing_directory_needs_attention(lab):
+    shutil.rmtree(lab.inbox)
+    wait(lab)
+    assert f"{lab.inbox} cannot be listed" in words(lab)
+
+
+def test_all_captures_can_be_paged_and_searched(lab):
+    for number in range(55):
+        write_night(lab.inbox, f"B{number % 2}/m/n{number:02}/run.log", number, xcore.block())
+    start(lab, lab.destinations[1:])
+
+    def found(query):
+        return re.findall(r"/n(\d\d)/", words(lab, f"/captures?{query}"))
+
+    assert (len(found("")), found("page=2"), found("page=3")) == (
+        50,
+        ["50", "51", "52", "53", "54"],
+        [],
+    )
+    assert (found("q=b1+N5"), found("q=%25")) == (["51", "53"], [])
+
+
+def test_a_series_compares_across_its_change_or_any_two_runs(lab):
+    write_nights(lab.inbox, STEADY + SLOWER)
+    start(lab)
+    assert re.search(r"From n08 to n12 .*/stem/Conv.*\+4.00 ms", words(lab, SERIES))
+    assert "From n01 to n02" in words(lab, f"{SERIES}&base=n01&new=n02")
+    lab.state.history.thin(keep=(), max_bytes=0)
+    assert "was thinned out" in words(lab, f"{SERIES}&base=n01&new=n02")
+
+
+@pytest.mark.parametrize(
+    ("path", "status"),
+    [
+        *(
+            (path, 404)
+            for path in ("/change?id=0", "/series", "/capture?n=2", "/templates/base.html")
+        ),
+        ("/capture?n=99999999999999999999999", 404),
+        ("/series?board=%ff&model=%00", 404),
+        (f"{SERIES}&base=nothing&page=-1", 200),
+        ("/captures?page=999999999999&q=%ff'", 200),
+    ],
+)
+def test_odd_requests(lab, path, status):
+    write_night(lab.inbox, LOG, 0)
+    start(lab)
+    with listening(lab) as get:
+        assert get(path).status == status
+
+
+def test_the_viewer_opens_on_the_median_inference(lab):
+    lab.write("a.log", "".join(inferences(1, us, 0) for us in (90_000, 1000, 3000)))
+    wait(lab)
+    [capture] = lab.state.history.captures()
+    with listening(lab) as get:
+        assert b"visStart=91000000&amp;visEnd=94000000" in get(f"/{capture.capture_id}.html").data
