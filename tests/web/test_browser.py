@@ -68,7 +68,10 @@ def test_the_morning_s_questions_are_answered_at_the_top(page):
     assert "wake-word is" in page.locator("#faster").inner_text()
     colour = "cell => getComputedStyle(cell).backgroundColor"
     kinds = ".slower:not(.unconfirmed)", ".unconfirmed", ".faster"
-    assert len({page.locator(f".grid {kind}").first.evaluate(colour) for kind in kinds}) == 3
+    assert (
+        len({page.locator(f".grid {kind}:not(.overdue)").first.evaluate(colour) for kind in kinds})
+        == 3
+    )
 
 
 def test_a_series_marks_its_change_and_diffs_any_two_runs(page):
