@@ -146,6 +146,6 @@ def test_three_daemons_with_the_stateful_sets_parts_deliver_every_capture_once(t
 
 def test_the_alerts_fire_when_they_should():
     checked = output_of("promtool", "check", "config", DEPLOY / "prometheus" / "prometheus.yml")
-    assert "6 rules found" in checked
+    assert "7 rules found" in checked
     cases = Path(__file__).with_name("alerts_test.yml")
     assert "SUCCESS" in output_of("promtool", "test", "rules", cases)
