@@ -44,6 +44,7 @@ $(BIN)/python:
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	$(INSTALL) --editable .
+	@$(BIN)/python -m compileall -q exporter
 	@touch $@
 
 $(VENV)/.tools: tests/requirements.txt $(VENV)/.installed

@@ -1,72 +1,52 @@
-"""The yardstick: the SDK's tracer and its official encoder, on a layout that is known beforehand.
+"""The yardstick: the SDK's tracer and its own OTLP encoder, making the spans that nputrace made.
 
-It has no queue, thread or network, and makes only a root and its ops.
-usage: python -m tests.benchmarks.baseline ascend|xcore CAPTURE OUTPUT
+It is given them ready, so it pays for no reading, no start-up and no output.
 """
 
-import csv
-import sys
-from decimal import Decimal
-from itertools import groupby
-from operator import itemgetter
-from pathlib import Path
+import time
+from itertools import islice
 
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 from opentelemetry.trace import set_span_in_context
 
-from tests.benchmarks.workloads import CONSTANT_COLUMNS, COUNTER_COLUMNS
+import nputrace
+
+_SPANS = 6_000
 
 
-def ascend_inferences(file):
-    texts = [name for name in CONSTANT_COLUMNS if name != "Op Name"]
-    for _, rows in groupby(csv.DictReader(file), itemgetter("Infer ID")):
-        ops = []
-        for row in rows:
-            start, length = (
-                int(Decimal(row[f"Task {name}(us)"]) * 1000) for name in ("Start Time", "Duration")
-            )
-            attributes = {"npu.tier": "op", "npu.timing": "measured"}
-            attributes |= {name: row[name] for name in texts}
-            attributes |= {name: float(row[name]) for name in COUNTER_COLUMNS}
-            ops.append((row["Op Name"], start, start + length, attributes))
-        yield ops
+class _Keeper(SpanProcessor):
+    def __init__(self):
+        self.ended = []
+
+    def on_end(self, span):
+        self.ended.append(span)
 
 
-def xcore_inferences(file):
-    clock, ops = 1_760_000_000 * 10**9, []
-    for words in map(str.split, file):
-        if words[:1] == ["node"]:
-            attributes = {"npu.tier": "op", "npu.timing": "placed", "npu.op.type": words[2]}
-            attributes |= {"npu.op.index": int(words[1]), "npu.op.fallback": "_XC_" not in words[2]}
-            ops.append((words[2], clock, clock := clock + 10 * int(words[3]), attributes))
-        elif words[:1] == ["Total"]:
-            yield ops
-            ops = []
-
-
-def convert(inferences, output):
-    ended = []
-
-    class Keeper(SpanProcessor):
-        def on_end(self, span):
-            ended.append(span)
-
-    provider = TracerProvider()
-    provider.add_span_processor(Keeper())
+def sdk_timer(capture):
+    """A function that measures the SDK's CPU seconds a span, on this capture's largest trace."""
+    spans = max(islice(nputrace.read(capture), 4), key=len)[:_SPANS]
+    parents = {span.parent.span_id for span in spans if span.parent}
+    rows = [
+        (s.context.span_id, s.parent and s.parent.span_id, s.name, dict(s.attributes), s)
+        for s in spans
+    ]
+    (provider := TracerProvider(shutdown_on_exit=False)).add_span_processor(keeper := _Keeper())
     tracer = provider.get_tracer("baseline")
-    for ops in inferences:
-        root = tracer.start_span("inference", start_time=ops[0][1])
-        parent = set_span_in_context(root)
-        for name, start, end, attributes in ops:
-            tracer.start_span(name, parent, attributes=attributes, start_time=start).end(end)
-        root.end(ops[-1][2])
-        output.write(encode_spans(ended).SerializeToString())
-        ended.clear()
 
+    def measure():
+        began, rounds = time.process_time(), _SPANS // len(rows)
+        for _ in range(rounds):
+            contexts = {}
+            for own, parent, name, attributes, times in rows:
+                span = tracer.start_span(
+                    name, contexts.get(parent), attributes=attributes, start_time=times.start_time
+                )
+                if own in parents:
+                    contexts[own] = set_span_in_context(span)
+                span.end(times.end_time)
+            encode_spans(keeper.ended).SerializeToString()
+            keeper.ended.clear()
+        return (time.process_time() - began) / (rounds * len(rows))
 
-if __name__ == "__main__":
-    with Path(sys.argv[2]).open(newline="") as capture, Path(sys.argv[3]).open("wb") as target:
-        convert(
-            {"ascend": ascend_inferences, "xcore": xcore_inferences}[sys.argv[1]](capture), target
-        )
+    return measure

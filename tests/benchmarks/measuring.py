@@ -2,11 +2,13 @@
 
 import os
 import subprocess
+import sys
 import threading
 import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 from tests.support.processes import PROJECT
@@ -16,6 +18,9 @@ ENVIRONMENT = {
     for name, value in os.environ.items()
     if not (name.startswith("OTEL_") or name.lower().endswith("_proxy"))
 }
+
+
+NPUTRACE = Path(sys.executable).with_name("nputrace")
 
 
 class Cost(NamedTuple):
@@ -40,6 +45,11 @@ def run(*command):
     process.returncode = os.waitstatus_to_exitcode(ended[1])
     assert process.returncode == 0, command
     return Cost(ended[2].ru_utime + ended[2].ru_stime, time.perf_counter() - began, peak_mib)
+
+
+def medians(rounds):
+    """Not the least: on a shared machine a short run may find a lull that a long one cannot."""
+    return [median(costs) for costs in zip(*rounds, strict=True)]
 
 
 def memory_mib(pid, field):

@@ -14,6 +14,7 @@ from tests.support import (
     onnxruntime,
     openvino,
     qnn,
+    realistic,
     rknn,
     tensorrt,
     trinity,
@@ -134,3 +135,41 @@ def write(path, pieces):
     with path.open("wb") as file:
         file.writelines(piece.encode() if isinstance(piece, str) else piece for piece in pieces)
     return path
+
+
+def _realistic(writer, spans_each):
+    def capture(path, spans):
+        runs = realistic.inferences([realistic.model()], spans // spans_each)
+        return realistic.write(path, writer, runs)
+
+    return capture
+
+
+def _plain(workload, spans_each):
+    return lambda path, spans: write(path, workload(spans // spans_each))
+
+
+#: Each writes a capture of about so many spans. The last four repeat a report of a few ops.
+CAPTURES = {
+    "RKNN": _realistic("rknn", 520),
+    "QNN": _realistic("qnn", 304),
+    "Arm NN": _realistic("armnn", 302),
+    "ONNX Runtime": _realistic("onnxruntime", 302),
+    "PyTorch": _realistic("pytorch", 301),
+    "Ethos-N": _realistic("ethosn", 306),
+    "Neuron": _realistic("neuron", 164),
+    "Ascend, 44 columns and a timeline": _realistic("ascend", 305),
+    "Ascend, 22 columns alone": _plain(ascend_table, OPS),
+    "xcore": _plain(xcore_log, OPS),
+    "LiteRT": _plain(READERS["litert"], 10 * len(litert.ROWS)),
+    "TensorRT": _plain(
+        lambda n: [tensorrt.profile(tensorrt.LAYERS * 100)] * n, 100 * len(tensorrt.LAYERS)
+    ),
+    "OpenVINO": _plain(
+        lambda n: [openvino.csv(openvino.NODES * 100)] * n, 100 * len(openvino.NODES)
+    ),
+    "Trinity": _plain(
+        lambda n: [trinity.dump(trinity.INSTRUCTIONS * 100, starts=False)] * n,
+        100 * len(trinity.INSTRUCTIONS),
+    ),
+}
