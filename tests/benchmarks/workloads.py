@@ -149,7 +149,7 @@ def _plain(workload, spans_each):
     return lambda path, spans: write(path, workload(spans // spans_each))
 
 
-#: Each writes a capture of about so many spans. The last four repeat a report of a few ops.
+#: Each writes a capture of about so many spans. The last four repeat a few ops.
 CAPTURES = {
     "RKNN": _realistic("rknn", 520),
     "QNN": _realistic("qnn", 304),
@@ -165,11 +165,6 @@ CAPTURES = {
     "TensorRT": _plain(
         lambda n: [tensorrt.profile(tensorrt.LAYERS * 100)] * n, 100 * len(tensorrt.LAYERS)
     ),
-    "OpenVINO": _plain(
-        lambda n: [openvino.csv(openvino.NODES * 100)] * n, 100 * len(openvino.NODES)
-    ),
-    "Trinity": _plain(
-        lambda n: [trinity.dump(trinity.INSTRUCTIONS * 100, starts=False)] * n,
-        100 * len(trinity.INSTRUCTIONS),
-    ),
+    "OpenVINO": _plain(lambda n: [openvino.csv(openvino.NODES * n)], 2),
+    "Trinity": _plain(lambda n: [trinity.kernel_log()] * n, 9),
 }
