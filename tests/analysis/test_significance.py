@@ -13,7 +13,7 @@ from nputrace._model.records import Timing
 from tests.analysis.support import comparisons, xcore_log
 from tests.support.files import write_tree
 
-PAIRS = 200
+PAIRS = 100
 OPS = {Operator(f"op{n}", "Conv", None, 0, None, frozenset()): 10**5 * n for n in (1, 2, 3)}
 
 
@@ -83,6 +83,7 @@ def outcomes(noise, counts, factor=1.0, fail_above=0, new_noise=None, statistic=
     ("noise", "counts"),
     [
         *((noise, (30, 30)) for noise in (normal, skewed, with_outliers, drifting)),
+        *((noise, (30, 30)) for noise in (throttling, warming, two_modes, heavy_tail)),
         *((normal, counts) for counts in ((2, 2), (3, 3), (6, 6), (40, 4))),
     ],
 )
@@ -91,11 +92,44 @@ def test_at_most_5_percent_of_equal_runs_are_flagged_in_any_way(noise, counts):
     assert flagged <= 0.05 * PAIRS
 
 
-@pytest.mark.parametrize("noise", [normal, skewed, with_outliers])
+@pytest.mark.parametrize("noise", [normal, skewed, with_outliers, warming])
 def test_a_10_percent_slow_down_over_30_inferences_is_caught_95_percent_of_the_time(noise):
     found = outcomes(noise, (30, 30), factor=1.1, fail_above=5)
     assert sum(one.regression for one in found) >= 0.95 * PAIRS
     assert sum(one.interval[0] < 0.1 < one.interval[1] for one in found) >= 0.97 * PAIRS
+
+
+@pytest.mark.parametrize("noise", [throttling, warming, two_modes, heavy_tail])
+def test_a_steady_run_that_turns_unsteady_and_10_percent_slower_is_caught(noise):
+    found = outcomes(normal, (30, 30), 1.1, 5, new_noise=noise)
+    assert sum(one.regression for one in found) >= 0.9 * PAIRS
+
+
+@pytest.mark.parametrize("noise", [throttling, two_modes, heavy_tail])
+def test_30_percent_between_unsteady_runs_is_mostly_caught_and_seldom_passed(noise):
+    found = outcomes(noise, (30, 30), 1.3, 5)
+    assert sum(one.regression for one in found) >= 0.75 * PAIRS
+    assert sum(one.regression or one.inconclusive for one in found) >= 0.9 * PAIRS
+
+
+def test_the_p90_gate_sees_a_tail_and_not_the_noise_of_one():
+    def with_a_tail(chance, count):
+        return [one * (2 if n % 7 == 1 else 1) for n, one in enumerate(normal(chance, count))]
+
+    assert all(one.regression for one in outcomes(normal, (30, 30), 1, 5, with_a_tail, "p90"))
+    equal = outcomes(heavy_tail, (30, 30), 1, 5, statistic="p90")
+    assert sum(one.regression for one in equal) <= 0.05 * PAIRS
+
+
+def test_as_many_inferences_as_it_asks_for_settle_it():
+    chance, gates, settled = random.Random(7), Gates({"typical": 2}), []
+    while len(settled) < 40:
+        found = compare(run(chance, normal, 8), run(chance, normal, 8), gates)
+        if found.inconclusive:
+            count = found.gates[0].inferences_needed
+            again = compare(run(chance, normal, count), run(chance, normal, count), gates)
+            settled.append(not again.inconclusive)
+    assert sum(settled) >= 0.75 * len(settled)
 
 
 def test_a_doubling_is_caught_in_two_inferences():

@@ -183,9 +183,7 @@ def compare(
     inconclusive = any(result.outcome is Outcome.INCONCLUSIVE for result in results)
     # A pair of averages can fail within its interval.
     sign = 1 if ("change", "typical") in failed else estimate.sign
-    judge = _Judge(
-        before, after, sum(map(len, tables.values())), bool(sign or failed or inconclusive)
-    )
+    judge = _Judge(before, after, sum(map(len, tables.values())), bool(sign or failed))
     changes = {name: judge.changes(parts) for name, parts in tables.items()}
     return Comparison(
         _side(base),
@@ -336,7 +334,7 @@ class _Means:
 
 
 class _Judge:
-    """Decides which rows changed. Without `is_news`, it lists none that noise could explain."""
+    """Decides which rows changed. Uncertain ones are listed only beside a certain change."""
 
     def __init__(self, base: _Means, new: _Means, comparisons: int, is_news: bool) -> None:
         self._base, self._new, self._comparisons, self._is_news = base, new, comparisons, is_news
@@ -347,12 +345,12 @@ class _Judge:
         rows = sorted(map(self._change, parts), key=lambda row: abs(row[0].effect_ns), reverse=True)
         left_ns = sum(change.effect_ns for change, is_listed in rows if not is_listed)
         most_ns = max(_MOST_REMAINDER * abs(self.change_ns), self._least_ns)
-        changes = []
+        is_news, changes = self._is_news or any(is_listed for _, is_listed in rows), []
         for change, is_listed in rows:
             explains = abs(left_ns) > most_ns and change.effect_ns * left_ns > 0
             if is_listed:
                 changes.append(change)
-            elif self._is_news and (explains or abs(change.effect_ns) > most_ns):
+            elif is_news and (explains or abs(change.effect_ns) > most_ns):
                 changes.append(_with_sign(change))
                 left_ns -= change.effect_ns
         return changes

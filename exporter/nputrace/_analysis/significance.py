@@ -1,8 +1,9 @@
 """Tell a change from noise.
 
 The interval is Welch's, on trimmed means, with the sample size reduced for autocorrelation. A step
-or a drift within a run widens that interval without limit, so a second test, which they cannot
-weaken, looks for inferences far beyond everything in the other run.
+or a drift within a run widens that interval without limit, so two further tests can still rule out
+"no change": one pairs the inferences by position, and one looks for many that lie beyond all those
+of the other run.
 """
 
 import math
@@ -14,6 +15,8 @@ from typing import NamedTuple
 
 #: How often an interval holds the true change.
 CONFIDENCE = 0.99
+#: The further tests are stricter, so that together they add few false alarms.
+_PAIRED_CONFIDENCE = 0.999
 #: This much of the inferences at each end is left out of the typical latency.
 _TRIM = 0.2
 #: Fewer inferences have none to spare, and say nothing about drift.
@@ -54,13 +57,31 @@ def estimate(base: Mean, new: Mean, base_ns: Sequence[int], new_ns: Sequence[int
     low, high = (edge - 1 for edge in ratio_interval(base, new))
     sign = (low > 0) - (high < 0)
     if not sign and change and base_ns and new_ns:
-        fast, slow = map(sorted, (base_ns, new_ns) if change > 0 else (new_ns, base_ns))
-        if _is_beyond(slow, fast) or _is_beyond([-t for t in fast[::-1]], [-t for t in slow[::-1]]):
-            ratio = max(_least_ratio(fast, slow), 1)
+        fast, slow = (base_ns, new_ns) if change > 0 else (new_ns, base_ns)
+        if ratio := _paired_ratio(fast, slow) or _exceedance_ratio(sorted(fast), sorted(slow)):
             if change > 0:
                 return Estimate(change, (min(ratio - 1, change), high), 1)
             return Estimate(change, (low, max(1 / ratio - 1, change)), -1)
     return Estimate(change, (low, high), sign)
+
+
+def _paired_ratio(fast: Sequence[int], slow: Sequence[int]) -> float | None:
+    """A lower bound on the ratio, if it is above 1. Pairing by position cancels a shared drift."""
+    logs = [math.log(max(s, 1) / max(f, 1)) for f, s in zip(fast, slow, strict=False)]
+    if len(logs) < 2 * _MANY:
+        return None
+    mean = trimmed_mean(logs)
+    freedom = int(min(mean.size - 1, _MOST_FREEDOM))
+    low = mean.value - t_quantile(_PAIRED_CONFIDENCE, freedom) * math.sqrt(mean.variance)
+    return math.exp(low) if low > 0 else None
+
+
+def _exceedance_ratio(fast: Sequence[int], slow: Sequence[int]) -> float | None:
+    """If two sorted runs lie apart at either end: the least ratio of their deciles, at least 1."""
+    if not (_is_beyond(slow, fast) or _is_beyond(*([-t for t in r[::-1]] for r in (fast, slow)))):
+        return None
+    slow, fast = ([ranked[len(ranked) * n // 10] for n in range(1, 10)] for ranked in (slow, fast))
+    return max(min(s / max(f, 1) for s, f in zip(slow, fast, strict=True)), 1)
 
 
 def _is_beyond(ranked: Sequence[int], reference: Sequence[int]) -> bool:
@@ -71,12 +92,6 @@ def _is_beyond(ranked: Sequence[int], reference: Sequence[int]) -> bool:
     beyond = len(ranked) - bisect_right(ranked, reference[-1] + _BEYOND_WIDTHS * width)
     chance = _fisher(beyond, len(ranked), 0, len(reference))
     return beyond >= _LEAST_BEYOND * len(ranked) and chance <= _BEYOND_CHANCE
-
-
-def _least_ratio(fast: Sequence[int], slow: Sequence[int]) -> float:
-    """Between the same deciles of two sorted runs."""
-    slow, fast = ([ranked[len(ranked) * n // 10] for n in range(1, 10)] for ranked in (slow, fast))
-    return min(ours / max(theirs, 1) for ours, theirs in zip(slow, fast, strict=True))
 
 
 def _fisher(hits: int, size: int, other_hits: int, other_size: int) -> float:
@@ -117,7 +132,7 @@ def inferences_needed(found: Estimate, count: int, limit: float) -> int:
     return int(math.ceil(needed / step) * step)
 
 
-def trimmed_mean(values: Sequence[int]) -> Mean:
+def trimmed_mean(values: Sequence[float]) -> Mean:
     """Yuen's estimate: the variance is that of the winsorised values."""
     kept = _middle(values)
     if len(kept) < 2:
@@ -133,13 +148,14 @@ def mean_of_sums(total: float, squares: float, count: int, independent: float) -
     return Mean(total / count, variance / size, size)
 
 
-def independence(values: Sequence[int]) -> float:
+def independence(values: Sequence[float]) -> float:
     """The effective sample size over the real one, from the lag-1 autocorrelation."""
     if len(values) < _MANY:
         return 1
     deviations = _deviations(values)
     squares = math.fsum(map(mul, deviations, deviations))
     correlation = math.fsum(map(mul, deviations, deviations[1:])) / squares if squares else 0
+    correlation += (1 + 3 * correlation) / len(values) if correlation > 0 else 0  # Kendall's bias
     return min((1 - correlation) / (1 + correlation), 1)
 
 
@@ -148,12 +164,12 @@ def _effective_size(count: int, independent: float) -> float:
     return max(count * independent, min(count, _LEAST_SIZE))
 
 
-def _middle(values: Sequence[int]) -> list[int]:
+def _middle(values: Sequence[float]) -> list[float]:
     cut = int(len(values) * _TRIM) if len(values) >= _MANY else 0
     return sorted(values)[cut : len(values) - cut]
 
 
-def _deviations(values: Sequence[int]) -> list[float]:
+def _deviations(values: Sequence[float]) -> list[float]:
     least, *_, most = _middle(values)
     winsorised = [min(max(value, least), most) for value in values]
     centre = sum(winsorised) / len(winsorised)
