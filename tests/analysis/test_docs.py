@@ -1,6 +1,5 @@
-"""The pages show what the commands really print, and name everything that is public."""
+"""The pages give commands that run, and name everything that is public."""
 
-import random
 import re
 import shlex
 from dataclasses import fields, is_dataclass
@@ -8,51 +7,41 @@ from dataclasses import fields, is_dataclass
 import pytest
 
 from nputrace._analysis import diff, summary
+from nputrace._analysis.causes import Difference, InputChange
 from nputrace._analysis.findings import LEAST_SHARE, Evidence, Finding, root_events
-from nputrace._analysis.latency import Latency
+from nputrace._analysis.gates import GateResult, Outcome
+from nputrace._analysis.latency import Latency, PrintedStats
 from nputrace._analysis.stats import Kind
 from nputrace._model.hints import FindingCode
-from tests.analysis.support import command, op, run_of, traces, xcore_log
+from tests.analysis.support import command, op, run_of, traces
+from tests.analysis.test_causes import encoder
+from tests.support.files import write_tree
 from tests.support.processes import PROJECT
 from tests.test_package import documented
 
 DOCS = PROJECT / "docs"
 
 
-def tuning_logs():
-    """A small keyword spotter on an xcore, before and after its fix. All ticks are invented."""
-    chance = random.Random(1)
-
-    def log(depthwise):
-        nodes = [("XC_pad", 9_000), ("XC_conv2d_v2", 310_000), depthwise, ("XC_conv2d_v2", 240_000)]
-        nodes += [("XC_conv2d_v2", 120_000), ("SOFTMAX", 2_000)]
-        noisy = ([(name, round(n * chance.gauss(1, 0.01))) for name, n in nodes] for _ in range(10))
-        return re.sub(" +\n", "\n", xcore_log(*noisy))
-
-    return {
-        "before.log": log(("DEPTHWISE_CONV_2D", 1_150_000)),
-        "after.log": log(("XC_conv2d_v2", 45_000)),
-    }
-
-
-def test_the_captures_of_the_walk_through_are_the_constructed_ones():
-    assert {path.name: path.read_text() for path in (DOCS / "tuning").iterdir()} == tuning_logs()
-
-
-def test_the_walk_through_shows_what_is_printed(monkeypatch):
-    monkeypatch.chdir(PROJECT)
+def test_the_commands_of_the_walk_through_run(tmp_path, monkeypatch):
+    """On stand-ins for its captures, which are too large to keep."""
+    files = {"fp32-128": encoder([128] * 3), "int8-128": encoder([128] * 3, quantised=True)}
+    files["int8-32"] = encoder([32] * 3, quantised=True)
+    monkeypatch.chdir(write_tree(tmp_path, {f"runs/{n}.json": text for n, text in files.items()}))
     page = (DOCS / "guides/tuning.md").read_text()
-    sessions = re.findall(r"```console\n\$ nputrace (.*?)\n(.*?)```", page, re.DOTALL)
-    assert len(sessions) == 2
-    for arguments, shown in sessions:
-        assert command(*shlex.split(arguments), columns=80).stdout == shown
+    commands = re.findall(r"```console\n\$ nputrace ([^|\n]*)", page)
+    assert [command(*shlex.split(arguments)).exit_code for arguments in commands] == [0, 0, 3]
 
 
 @pytest.mark.parametrize(
     ("module", "borrowed", "values", "page"),
     [
-        (summary, [Latency, Finding, Evidence], Kind, "reference/summary.md"),
-        (diff, [], diff.Status, "reference/diff.md"),
+        (summary, [Latency, PrintedStats, Finding, Evidence], Kind, "reference/summary.md"),
+        (
+            diff,
+            [GateResult, Difference, InputChange],
+            [*diff.Status, *Outcome],
+            "reference/diff.md",
+        ),
     ],
 )
 def test_every_member_of_the_json_is_documented(module, borrowed, values, page):

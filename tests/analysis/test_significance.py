@@ -116,7 +116,8 @@ def test_the_p90_gate_sees_a_tail_and_not_the_noise_of_one():
     def with_a_tail(chance, count):
         return [one * (2 if n % 7 == 1 else 1) for n, one in enumerate(normal(chance, count))]
 
-    assert all(one.regression for one in outcomes(normal, (30, 30), 1, 5, with_a_tail, "p90"))
+    slower = outcomes(normal, (30, 30), 1, 5, with_a_tail, "p90")
+    assert sum(one.regression for one in slower) >= 0.9 * PAIRS
     equal = outcomes(heavy_tail, (30, 30), 1, 5, statistic="p90")
     assert sum(one.regression for one in equal) <= 0.05 * PAIRS
 

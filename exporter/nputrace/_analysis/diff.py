@@ -348,9 +348,11 @@ class _Judge:
         is_news, changes = self._is_news or any(is_listed for _, is_listed in rows), []
         for change, is_listed in rows:
             explains = abs(left_ns) > most_ns and change.effect_ns * left_ns > 0
+            # An op also loses effect when another grows beside it, which is no change of its own.
+            has_moved = change.effect_ns * (change.new_ns - change.base_ns) > 0
             if is_listed:
                 changes.append(change)
-            elif is_news and (explains or abs(change.effect_ns) > most_ns):
+            elif is_news and has_moved and (explains or abs(change.effect_ns) > most_ns):
                 changes.append(_with_sign(change))
                 left_ns -= change.effect_ns
         return changes

@@ -1,7 +1,7 @@
 """Profile all-MiniLM-L6-v2 under ONNX Runtime: fp32 and int8, at 32 and at 128 tokens.
 
     pip install onnxruntime huggingface_hub
-    python profile_minilm.py runs
+    python tuning_profile.py runs
 
 It writes runs/fp32-32.json, runs/int8-32.json, and so on, each with a sidecar.
 """
