@@ -12,7 +12,7 @@ import pytest
 from nputrace._daemon.birth_time import birth_time_ns
 from nputrace._formats import registry
 from nputrace._model.records import shared_op
-from tests.daemon.test_arrival import assert_as_converted, standing
+from tests.daemon.test_arrival import assert_as_converted, slices_on_disk, standing
 from tests.daemon.test_rotation import runs, ticks
 from tests.formats.neuron.test_flows import TWO_CORES, info
 from tests.support import ascend, neuron, xcore
@@ -216,6 +216,54 @@ def test_an_archive_gives_each_capture_once(lab, receiver):
     lab.pass_time()
     assert sorted(ticks(receiver)) == [5, 5, 6, 7, 21_000, 21_000]
     assert (len(list(lab.traces.iterdir())), lab.status()["failed"]) == (4, [])
+
+
+def test_an_archive_that_was_exported_as_one_log_is_not_sent_again(lab, receiver, monkeypatch):
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr("nputrace._daemon.worker.reading.is_archive", lambda _: False)
+        path = lab.write("night.tar", tar({"a.log": "\n" + runs(5), "b.log": "\n" + runs(6)}), "wb")
+        lab.pass_time()
+    os.utime(path)
+    lab.pass_time()
+    assert ticks(receiver) == [5, 6]
+    lab.write("night.tar", tar({"a.log": "\n" + runs(5), "c.log": runs(7)}), "wb")
+    lab.pass_time()
+    assert ticks(receiver) == [5, 6, 7]
+
+
+def test_a_file_that_was_exported_alone_is_not_sent_again_in_its_directory(
+    lab, receiver, monkeypatch
+):
+    with monkeypatch.context() as earlier_release:
+        alone = replace(registry.FORMATS["ascend"], folders=None)
+        earlier_release.setitem(registry.FORMATS, "ascend", alone)
+        arrive(lab, ascend.op_summary(), name=f"{OUTPUT}/op_summary_20260102000002.csv")
+    lab.state._db.execute("UPDATE streams SET sketch = NULL")
+    lab.restart()
+    lab.pass_time()
+    assert (revisions(receiver), lab.status()["exported_files"]) == ([None] * 2, 1)
+
+
+def test_a_trace_that_proves_false_is_replaced_although_nothing_is_new(lab, receiver, monkeypatch):
+    def read(source, *arguments, **options):
+        is_retracted = b"retracted" in source.stored(0, source.size)
+        return (r for r in original(source, *arguments, **options) if r.index or not is_retracted)
+
+    original = registry.read
+    monkeypatch.setattr(registry, "read", read)
+    arrive(lab, runs(5, 6))
+    lab.state._db.execute("UPDATE files SET cursor = NULL")
+    arrive(lab, "retracted\n")
+    assert [root.duration // 10 for root in standing(receiver.roots())] == [6]
+    assert len(slices_on_disk(lab)) == 3
+
+
+@pytest.mark.parametrize("seconds", [-1e9, 0, 1.5e10])
+def test_no_date_of_a_file_stops_the_daemon(lab, receiver, seconds):
+    os.utime(lab.write("run.log", runs(5)), (seconds, seconds))
+    lab.restart()
+    lab.pass_time()
+    assert (ticks(receiver), lab.status()["failed"]) == ([5], [])
 
 
 def test_a_damaged_capture_in_an_archive_is_listed(lab, receiver):

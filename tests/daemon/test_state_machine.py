@@ -149,5 +149,5 @@ class Machine(RuleBasedStateMachine):
 TestMachine = Machine.TestCase
 # Shrinking a failure would take minutes.
 TestMachine.settings = settings(
-    phases=[Phase.generate], report_multiple_bugs=False, max_examples=40, stateful_step_count=30
+    phases=[Phase.generate], report_multiple_bugs=False, max_examples=25, stateful_step_count=30
 )

@@ -71,7 +71,7 @@ def test_a_touched_file_sends_nothing_and_then_grows(lab, receiver, name):
 def test_a_grown_file_sends_only_what_is_new(lab, receiver, name):
     upgrade(lab, stored := STATES[name])
     write(lab, stored["after"])
-    assert sent_since(receiver, stored) == stored["added"]
+    assert sent_since(receiver, stored) == stored["added"] != []
     assert len({root["npu.capture.id"] for root in receiver.roots()}) == 1
     assert lab.counts()["accepted"] == len(receiver.spans())
 

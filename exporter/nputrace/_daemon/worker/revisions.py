@@ -71,6 +71,7 @@ class Selection:
         baseline: Iterable[Record] | None,
         is_unchanged: bool,
     ) -> None:
+        """With `is_unchanged` the capture is as it was last read, and so is its own baseline."""
         #: The records that `select` has given, until they are encoded.
         self.outgoing: dict[str, Outgoing] = {}
         #: Entries to store for which nothing goes out.
@@ -81,6 +82,7 @@ class Selection:
         )
         self._no_digest = f"{VERSION}.{self._reader}:"
         self._is_unchanged, self._has_baseline = is_unchanged, baseline is not None
+        #: The digests of the baseline, but for records that were held back.
         self._before: dict[str, str] = {}
         #: Exported records that this read has not come to yet, and withdraws if it never does.
         self._expected: dict[str, Exported] = {}
@@ -120,32 +122,33 @@ class Selection:
         self, records: Iterable[Record], all_keys: Callable[[], set[str]], holds: Callable[[], bool]
     ) -> Iterator[Record]:
         """`all_keys` takes a pass of its own. `holds` says whether any record was held back."""
-        latest = unchanged = whole = None  # the latest is kept, to replace what nothing else does
-        resend_parts = False
+        latest = None  # it is kept back, to replace whatever no other record does
+        unchanged = None  # the last record that is no part, unless it went out
         for record in records:
-            key, outgoing = key_of(record), self._examine(record, record.part > 0 and resend_parts)
+            outgoing = self._examine(record, resend=record.part > 0 and not unchanged)
             if not record.part:
-                resend_parts, whole = bool(outgoing), None if outgoing else record
+                unchanged = None if outgoing else record
             if not outgoing:
-                unchanged = whole
                 continue
-            if record.part and whole and (stored := self._stored(key_of(whole))):
-                record.link = stored.root
+            if record.part and unchanged and (whole := self._trace_of(unchanged)):
+                record.link = whole.root
             if not outgoing.replaces:
                 outgoing.replaces = self._predecessor(record, outgoing, all_keys)
             if latest:
                 yield self._numbered(latest)
-            latest, self.outgoing[key] = record, outgoing
+            latest, self.outgoing[key_of(record)] = record, outgoing
         self._keep_what_is_not_false()
-        if self._expected and not latest and unchanged and not holds():
-            latest = unchanged
-            self.outgoing[key_of(latest)] = self._outgoing(latest, self._stored(key_of(latest)))
+        # Only a trace can say that another was false, so if none is new, one goes out again.
+        needs_one = self._expected and not latest and not holds()
+        if needs_one and unchanged and (stored := self._trace_of(unchanged)):
+            latest, self.outgoing[key_of(unchanged)] = unchanged, self._outgoing(unchanged, stored)
         if latest:
             self.outgoing[key_of(latest)].replaces |= self._expected
             self._expected = {}
             yield self._numbered(latest)
 
     def _examine(self, record: Record, resend: bool = False) -> Outgoing | None:
+        """None if it need not go out. The parts of a revised inference always do."""
         key, stream = key_of(record), self._match.stream
         self._expected.pop(key, None)
         if self._match.is_repeat:
@@ -171,6 +174,10 @@ class Selection:
     def _outgoing(self, record: Record, stored: Exported | None) -> Outgoing:
         replaces = {key_of(record): stored} if stored and stored.root != _UNKNOWN_ROOT else {}
         return Outgoing(record_digest(record, self._reader), _kind(record), replaces)
+
+    def _trace_of(self, record: Record) -> Exported | None:
+        stored = self.entries.get(key := key_of(record)) or self._stored(key)
+        return stored if stored and stored.root != _UNKNOWN_ROOT else None
 
     def _was_held(self, record: Record) -> bool:
         return bool(record.pending and self._match.stream.holding)

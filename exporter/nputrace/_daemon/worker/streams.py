@@ -207,7 +207,8 @@ class StreamMatcher:
             return None
         if kinds == {Change.SAME}:
             return Match(own, extends=True, earlier=replace(folder, members=kept))
-        if kept == folder.members and Change.LONGER not in kinds:
+        all_sent = own.read_size == size_of(own.fingerprint) and not own.holding
+        if all_sent and kept == folder.members and Change.LONGER not in kinds:
             return Match(own, is_repeat=True)  # it is being removed, or copied over itself
         return Match(own, extends=self._lost_nothing(folder))
 
