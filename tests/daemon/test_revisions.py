@@ -17,7 +17,7 @@ from tests.daemon.test_rotation import runs, ticks
 from tests.formats.neuron.test_flows import TWO_CORES, info
 from tests.support import ascend, neuron, xcore
 from tests.support.armnn import simple_profile
-from tests.support.ascend import TORCH
+from tests.support.ascend import OUTPUT, TORCH
 from tests.support.samples import SAMPLES
 
 LENGTHS = (2000, 1600, 1700)
