@@ -44,4 +44,4 @@ def test_an_append_does_not_read_the_log_again(lab, receiver, monkeypatch):
     lab.write("run.log", PIECES["xcore"](2), "a")
     lab.pass_time(15)
     assert [root["npu.inference.index"] for root in receiver.inferences()] == [0, 1, 2]
-    assert 0 < sum(sizes) < len(noise) * 2 / 3  # its ends, whatever its size
+    assert 0 < sum(sizes) < len(noise) / 2

@@ -127,6 +127,8 @@ class Source:
             diagnostics.warn(Code.CUT_SHORT, cause, "copy the compressed file again")
 
     def first_bytes(self, count: int) -> bytes:
+        if not self.is_compressed():
+            return self.stored(self.start.offset, self.start.offset + count)
         content = bytearray()
         for block in self.blocks():
             content += block
