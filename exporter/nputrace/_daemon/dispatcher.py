@@ -143,6 +143,7 @@ class Dispatcher:
             encodings,
             self.scheduler.is_final(capture, now),
             ripe,
+            measure=self.health.record is not None,
         )
 
     def collect(self, now: float) -> bool:

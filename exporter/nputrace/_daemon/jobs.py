@@ -15,7 +15,8 @@ from nputrace._state.checkpoints import Claim, Exported, Progress, Stream, Unfin
 from nputrace._state.history_updates import Update
 
 
-@dataclass(frozen=True, slots=True)
+# Messages are not frozen, since that makes pickling them several times as slow.
+@dataclass(slots=True)
 class Job:
     database: Path
     root: Root
@@ -28,9 +29,11 @@ class Job:
     final: bool
     #: The tokens of held records that have waited long enough.
     ripe: set[str]
+    #: Whether the daemon keeps metrics, and so needs `Chunk.runs`.
+    measure: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Chunk:
     """Encoded whole traces, for destinations that share a checkpoint."""
 
@@ -71,7 +74,7 @@ class Outcome:
         return [d for d in self.diagnostics if is_final or d.code is not Code.CUT_SHORT]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Ended:
     """The last message about a job. At most one of its members is set."""
 

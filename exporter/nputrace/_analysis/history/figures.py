@@ -10,6 +10,7 @@ from msgspec import msgpack
 from nputrace._analysis.history.series import Run, SeriesKey, by_series, pool_capture
 from nputrace._analysis.pooling import count_inferences
 from nputrace._analysis.stats import Kind, RunStats
+from nputrace._export.compression import deflated
 from nputrace._model.hints import Hints
 
 #: After so many inferences, more hardly change how many of the first were warming up.
@@ -38,7 +39,7 @@ class Figures:
         """Final figures are a sixth of the size, since their warm-up can no longer change."""
         for run in runs if is_final else ():
             run.settle()
-        body = zlib.compress(msgpack.encode([run.to_bytes() for run in runs]), 1)
+        body = deflated(msgpack.encode([run.to_bytes() for run in runs]))
         latest_ns = not_after_ns or 2**63 - 1
         timed = by_series(pooled := pool_capture(runs), title)
         samples = {key: Run.of(stats) for key, stats in timed.items()}

@@ -23,8 +23,8 @@ from nputrace._state.checkpoints import Checkpoints
 from nputrace._state.database import read_only
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-#: Messages are gathered for this long, so that the daemon can commit many at once.
-_FLUSH_S = 0.05
+#: Messages are gathered up to either, so that many share a commit and a request.
+_FLUSH_S, _FLUSH_BYTES = 0.2, 1 << 20
 
 
 @cache
@@ -63,7 +63,7 @@ def main(descriptor: int, memory_limit_bytes: int) -> None:
             sent_at = time.monotonic()
             for message in chain.from_iterable(map(_pickled_messages, jobs)):
                 unsent.append(message)
-                if time.monotonic() >= sent_at + _FLUSH_S:
+                if time.monotonic() >= sent_at + _FLUSH_S or sum(map(len, unsent)) >= _FLUSH_BYTES:
                     connection.send(unsent)
                     unsent, sent_at = [], time.monotonic()
             if unsent:
