@@ -1,23 +1,27 @@
-"""The command line. A command imports its machinery only when it runs, so `--help` is quick."""
+"""The command line. A command, and then its machinery, is imported only when it runs."""
+
+from importlib import import_module
 
 import click
 
-from nputrace._cli.convert import convert
-from nputrace._cli.diff import diff
-from nputrace._cli.formats import formats
-from nputrace._cli.history import history
-from nputrace._cli.retry import retry
-from nputrace._cli.status import status
-from nputrace._cli.summary import summary
-from nputrace._cli.view import view
-from nputrace._cli.watch import watch
 from nputrace._version import __version__
 
+#: Each is the function of that name in the module of that name.
+_COMMANDS = ("convert", "summary", "diff", "history", "view", "watch", "status", "retry", "formats")
 
-@click.group(
-    commands=[convert, summary, diff, history, view, watch, status, retry, formats],
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # For a misspelt name all are loaded, so that click can suggest one.
+        for name in [cmd_name] if cmd_name in _COMMANDS else _COMMANDS:
+            self.add_command(getattr(import_module(f"{__name__}.{name}"), name))
+        return super().get_command(ctx, cmd_name)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="nputrace")
 def main() -> None:
     """Turn NPU profiler output into traces for Perfetto, Jaeger and Grafana."""

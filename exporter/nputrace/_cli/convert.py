@@ -49,6 +49,7 @@ def convert(
     **span_flags: Any,
 ) -> None:
     """Convert each PATH: a capture, a directory tree of captures, or - for standard input."""
+    reduce_gc_frequency()
     from nputrace._cli.conversion import Conversion
     from nputrace._cli.outputs import Collector, Output, TraceFile
     from nputrace._config.endpoints import endpoint_from
@@ -64,7 +65,6 @@ def convert(
             outputs.append(TraceFile(output, to or named))
         if otlp is not None and (endpoint := endpoint_from(otlp)):
             outputs.append(Collector(endpoint))
-    reduce_gc_frequency()
     conversion = Conversion(settings, outputs)
     conversion.run(paths)
     if conversion.failed or (strict and conversion.warned):

@@ -39,15 +39,10 @@ def own_output() -> CaptureError:
     )
 
 
-def deferred(package: str, reader: str) -> Callable[[Any, Settings, Diagnostics], Iterator[Record]]:
-    """The reader `module.function` of a package, which is imported once a file needs it."""
-    module, _, function = reader.partition(".")
-
-    def read(source: Any, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
-        loaded: Reader = getattr(import_module(f"{package}.{module}"), function)
-        return loaded(source, settings, diagnostics)
-
-    return read
+def deferred(package: str, name: str) -> Callable[..., Any]:
+    """The function `module.function` of a package, which is imported when it is first called."""
+    module, _, function = name.partition(".")
+    return lambda *arguments: getattr(import_module(f"{package}.{module}"), function)(*arguments)
 
 
 @dataclass(frozen=True, slots=True)

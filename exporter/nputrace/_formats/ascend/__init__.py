@@ -3,7 +3,7 @@
 Tables, timelines and databases each add to one `Capture`, which is then divided into inferences.
 """
 
-from nputrace._formats.ascend import directories, markers
+from nputrace._formats.ascend import markers
 from nputrace._formats.ascend.hints import HINTS
 from nputrace._formats.interface import Binary, Folders, Format, Layout, deferred
 
@@ -25,5 +25,7 @@ FORMAT = Format(
         Binary(markers.is_database, deferred(__name__, "reader.read_database")),
         Binary(markers.is_raw_log, markers.refuse_raw_log),
     ),
-    folders=Folders(directories.gather, deferred(__name__, "reader.read_folder")),
+    folders=Folders(
+        deferred(__name__, "directories.gather"), deferred(__name__, "reader.read_folder")
+    ),
 )
