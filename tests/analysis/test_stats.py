@@ -3,7 +3,7 @@
 import json
 import logging
 import pickle
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import pytest
 from hypothesis import given
@@ -13,10 +13,12 @@ from nputrace._analysis.diff import compare
 from nputrace._analysis.pooling import Collector, Pool, merge_runs
 from nputrace._analysis.stats import RunStats
 from nputrace._analysis.summary import summarise
+from nputrace._analysis.times import Times
 from nputrace._formats.registry import hints_for
-from nputrace._model.records import Tier
+from nputrace._model.records import Tier, Timing
 from tests.analysis.support import command, comparisons, op, profile, run_of, summaries, traces
 from tests.daemon.test_metrics import metered
+from tests.support.files import write_tree
 from tests.support.samples import SAMPLES
 from tests.support.trees import span
 
@@ -113,3 +115,27 @@ def test_a_thinned_run_keeps_its_latency_and_types_and_is_compared_by_type():
 def test_stored_runs_get_their_formats_hints_back():
     stored = profile(run_of(op("a", 1)), format="xcore").to_bytes()
     assert RunStats.from_bytes(stored, hints_for).hints is hints_for("xcore")
+
+
+def test_adding_up_lengths_gives_what_intervals_give(tmp_path, monkeypatch):
+    for name, sample in SAMPLES.items():
+        write_tree(tmp_path / name, sample(7))
+    by_lengths, sequential, initialise = summaries(tmp_path), [], Times.__init__
+
+    def by_intervals(times, tree):
+        initialise(times, tree)
+        sequential.append(times.is_sequential)
+        times.is_sequential, times.tree = False, replace(tree, template=None)
+
+    monkeypatch.setattr(Times, "__init__", by_intervals)
+    assert summaries(tmp_path) == by_lengths
+    assert any(sequential)
+
+
+def test_absurd_figures_can_be_stored():
+    year_ns = 365 * 86_400 * 10**9
+    average = op("a", year_ns, timing=Timing.AVERAGED)
+    average.attributes = {"npu.calls": 10**30}
+    run = profile(*[run_of(average)] * 700)
+    stored = summarise(RunStats.from_bytes(run.to_bytes()))
+    assert stored.breakdown.ops[0].own_ns == pytest.approx(year_ns)

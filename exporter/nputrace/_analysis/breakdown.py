@@ -96,7 +96,7 @@ class Inference:
         layout = _layout(times.shape, trace.hints, False)
         # Only the first part has the host's levels, and its streams lie inside those.
         paths = {path[-1:]: path for path in self._times.shape.levels}
-        levels = _levels(times, times.busy)
+        levels = _levels(times)
         columns = {name: column[1:] for name, column in levels.columns.items()}
         levels = Table([paths.get(p, p) for p in levels.keys[1:]], levels.timings[1:], columns)
         self._work.append(replace(layout.work(times, layout.traits(times)), levels=levels))
@@ -124,7 +124,7 @@ class Inference:
         totals.latency_ns = self._times.latency_ns
         if self._busy:
             self._count_parts_once(totals, self._busy)
-        levels = _levels(self._times, self._busy or self._times.busy)
+        levels = _levels(self._times, self._busy)
         totals.levels = sum_tables((levels, totals.levels)).as_sample()
         totals.types, totals.ops = totals.types.as_sample(), totals.ops.as_sample()
         return totals
@@ -297,11 +297,23 @@ def _labelled_rows(shape: Shape) -> Iterable[tuple[OpLabels, int]]:
             yield labels[row], row
 
 
-def _levels(times: Times, busy: Cover) -> Table[Path]:
+def _levels(times: Times, busy: Cover | None = None) -> Table[Path]:
+    """`busy` is for an inference in parts: when the ops of any of them ran."""
+    levels = times.shape.levels
+    whole_ns = [times.covered_ns(level.rows) for level in levels.values()]
+    if not busy and (times.is_sequential or (times.tree.template and not times.shape.operator_of)):
+        own_ns = _own_by_lengths(times, whole_ns)
+    else:
+        own_ns = _own_by_intervals(times, busy or times.busy)
+    columns = {"own_ns": own_ns, "effect_ns": own_ns, "whole_ns": whole_ns}
+    return Table(list(levels), [level.op.timing for level in levels.values()], {**columns})
+
+
+def _own_by_intervals(times: Times, busy: Cover) -> list[int]:
     """The gaps between the ops of a level are not its own: nothing explains them."""
-    levels, own_ns = times.shape.levels, []
+    own_ns = []
     unexplained: list[Cover] = []
-    for path, level in levels.items():
+    for path, level in times.shape.levels.items():
         is_derived = path and level.op.timing is Timing.DERIVED
         own = Cover([], []) if is_derived else times.between(level)
         if level.holds_ops or not path:
@@ -309,11 +321,16 @@ def _levels(times: Times, busy: Cover) -> Table[Path]:
         own_ns.append(0 if level.holds_ops or not path else own.length_without_ns(busy))
     gaps = union(*map(chain.from_iterable, zip(*unexplained, strict=True)))
     own_ns[0] = gaps.length_without_ns(busy)
-    whole_ns = [times.covered_ns(level.rows) for level in levels.values()]
-    timings = [level.op.timing for level in levels.values()]
-    return Table(
-        list(levels), timings, {"own_ns": own_ns, "effect_ns": own_ns, "whole_ns": whole_ns}
-    )
+    return own_ns
+
+
+def _own_by_lengths(times: Times, whole_ns: list[int]) -> list[int]:
+    """The same as `_own_by_intervals`, where nothing overruns, and no op overlaps anything."""
+    own_ns = [0] * len(whole_ns)
+    for row, (path, level) in enumerate(times.shape.levels.items()):
+        if not path or level.op.timing is not Timing.DERIVED:
+            own_ns[0 if level.holds_ops else row] += whole_ns[row] - times.covered_ns(level.inner)
+    return own_ns
 
 
 def _nodes(times: Times, prefix: str) -> dict[str, dict[str, float]]:

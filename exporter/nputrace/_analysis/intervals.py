@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, MutableSequence, Sequence
-from itertools import accumulate, compress, repeat
+from itertools import accumulate, chain, compress, repeat
 from operator import gt, sub, truediv
 from typing import NamedTuple
 
@@ -29,6 +29,8 @@ class Cover(NamedTuple):
 
     def length_without_ns(self, other: "Cover") -> int:
         """The length of `without`, in little memory however many pieces that would have."""
+        if len(self.starts_ns) * 16 > len(other.starts_ns):  # then one sort beats a search for each
+            return union(*map(chain, self, other)).length_ns - other.length_ns
         length_ns = self.length_ns
         for start_ns, end_ns in zip(*self, strict=True):
             if (cuts := other._reaching(start_ns, end_ns)).starts_ns:

@@ -103,7 +103,7 @@ class Collector:
         if inference:
             run.add_op_time(inference.op_time_ns)
         if run.kind is Kind.AVERAGED and not run.is_total:
-            count = _integer(about, attr.INFERENCE_COUNT)
+            count = _count(about)
             figures = (_integer(about, name) if name in about else None for name in _PRINTED)
             run.printed.append(PrintedStats(count or None, length_ns, *figures))
             if count:
@@ -113,7 +113,7 @@ class Collector:
         about, summary = trace.about, Inference(trace, self._traits)
         totals = summary.totals()
         listing = [r for r in self._running if (r.format, r.kind) == (trace.format, Kind.LISTED)]
-        if listing and (count := _integer(about, attr.INFERENCE_COUNT)):
+        if listing and (count := _count(about)):
             listing[-1].average = sum_totals([listing[-1].average, sum_totals([totals], count)])
         elif totals.types:
             self._run(trace, about, Kind.TOTALS, summary.signature).add(totals, self._capture, 0)
@@ -159,7 +159,8 @@ def _may_continue(trace: Trace) -> bool:
 
 def _start(trace: Trace, about: Attributes) -> int:
     original = about.get(attr.ORIGINAL_START)
-    return original if isinstance(original, int) else trace.start_unix_ns
+    start_ns = original if isinstance(original, int) else trace.start_unix_ns
+    return min(max(start_ns, 0), 2**62)  # so that it can be stored
 
 
 def _kind(trace: Trace, about: Attributes) -> Kind:
@@ -174,9 +175,15 @@ def _text(about: Attributes, name: str) -> str | None:
     return str(about[name]) if name in about else None
 
 
+def _count(about: Attributes) -> int:
+    """0 if it is unknown, or absurd."""
+    count = _integer(about, attr.INFERENCE_COUNT)
+    return count if count < 2**32 else 0
+
+
 def _integer(about: Attributes, name: str) -> int:
     value = about.get(name)
-    return value if isinstance(value, int) and 0 <= value < 2**48 else 0
+    return value if isinstance(value, int) and 0 <= value < 2**62 else 0
 
 
 def _most_alike(

@@ -105,14 +105,16 @@ def sum_tables(tables: Iterable[Table[_Key]]) -> Table[_Key]:
             name: zip(column, *(table.columns[name] for table in others), strict=True)
             for name, column in first.columns.items()
         }
-        return first.with_columns(**{name: list(map(sum, rows[name])) for name in rows})
+        return first.with_columns(
+            **{name: list(map(sum, rows[name], repeat(0.0))) for name in rows}
+        )
     timings: dict[_Key, Timing] = {}
     for table in (first, *others):
         for key, timing in zip(table.keys, table.timings, strict=True):
             if timings.setdefault(key, timing) is not timing:
                 timings[key] = least_certain((timings[key], timing))
     row_of = {key: row for row, key in enumerate(timings)}
-    columns: dict[str, list[float]] = {name: [0] * len(timings) for name in first.columns}
+    columns: dict[str, list[float]] = {name: [0.0] * len(timings) for name in first.columns}
     for table in (first, *others):
         numbers = list(map(row_of.__getitem__, table.keys))
         for name, sums in columns.items():
@@ -155,7 +157,7 @@ class Totals:
 
 def sum_totals(parts: Sequence[Totals], weight: int = 1) -> Totals:
     """With a weight, each part is the average of so many inferences."""
-    factor = 1 if weight == 1 else float(weight)  # integers must fit in 64 bits to be stored
+    factor = float(weight)  # sums are floats, since an integer of over 64 bits cannot be stored
     if len(parts) == weight == 1:
         return parts[0]
     nodes = defaultdict(list)

@@ -16,6 +16,8 @@ from nputrace._model.records import Column, Value
 from nputrace._model.traces import Tree
 from nputrace._timeline.intervals import own_times_ns
 
+_MOST_CALLS = 2**53
+
 
 class _Pieces(NamedTuple):
     """The intervals in which an op ran and none of its children did."""
@@ -29,6 +31,8 @@ class Times:
     def __init__(self, tree: Tree) -> None:
         self.tree, self.shape = tree, shape_of(tree)
         self.latency_ns = tree.durations_ns[0]
+        #: Whether spans are known to nest and never to overlap, so that lengths simply add up.
+        self.is_sequential = bool(tree.template and not tree.template.overlapping)
 
     @cached_property
     def own_ns(self) -> Sequence[int]:
@@ -83,7 +87,9 @@ class Times:
         return union(starts_ns, map(add, starts_ns, map(self.tree.durations_ns.__getitem__, rows)))
 
     def covered_ns(self, rows: Sequence[int]) -> int:
-        return self.tree.durations_ns[rows[0]] if len(rows) == 1 else self.cover(rows).length_ns
+        if self.is_sequential or len(rows) == 1:
+            return sum(map(self.tree.durations_ns.__getitem__, rows))
+        return self.cover(rows).length_ns
 
     def between_ns(self, level: Level) -> int:
         if self.tree.template:  # nothing overruns its parent
@@ -124,7 +130,7 @@ class Times:
     @cached_property
     def calls(self) -> Sequence[float]:
         """By row, how many runs it stands for."""
-        return list(self.numbers(attr.CALLS, 1))
+        return [float(n) if 0 <= n < _MOST_CALLS else 1.0 for n in self.numbers(attr.CALLS, 1)]
 
     @cached_property
     def _columns(self) -> dict[str, dict[int, Column]]:
@@ -145,7 +151,7 @@ class Times:
     @property
     def _one_run(self) -> bool:
         """Whether it is plain that no two ops ran at once."""
-        if (template := self.tree.template) and not template.overlapping:
+        if self.is_sequential:
             return True
         rows = self.shape.op_rows.numbers
         return not rows or self.tree.in_order.get(rows[0]) == rows[-1] + 1
