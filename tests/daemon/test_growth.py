@@ -32,8 +32,10 @@ def test_a_log_read_as_it_grows_equals_the_log_read_whole(lab, receiver, read, n
 
 def test_an_append_does_not_read_the_log_again(lab, receiver, monkeypatch):
     noise = "an unrelated line\n" * 200_000
-    lab.write("run.log", PIECES["xcore"](0) + noise + PIECES["xcore"](1))
-    lab.pass_time(15)
+    # The history reads a log whole once more, when it first finds that it grows.
+    for text in (PIECES["xcore"](0) + noise, PIECES["xcore"](1)):
+        lab.write("run.log", text, "a")
+        lab.pass_time(15)
     sizes, stored = [], source.Source.stored
 
     def counting(*arguments):

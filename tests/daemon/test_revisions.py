@@ -52,7 +52,7 @@ def test_the_figures_count_each_inference_once(lab, receiver):
     assert revisions(receiver) == [None, 1, None, None, None, 1]
     listed = [ns for run in measured if run.kind == "listed" for ns in run.all_latencies_ns]
     assert listed == [1000 * length for length in (*LENGTHS, 900)]
-    [capture] = lab.state.recent.captures()
+    [capture] = lab.state.history.captures()
     assert capture.inferences == 4
 
 
@@ -241,7 +241,7 @@ def test_a_file_that_was_exported_alone_is_not_sent_again_in_its_directory(
     lab.state._db.execute("UPDATE streams SET sketch = NULL")
     lab.restart()
     lab.pass_time()
-    assert (revisions(receiver), lab.status()["exported_files"]) == ([None] * 2, 1)
+    assert (revisions(receiver), lab.status()["exported_files"]) == ([None], 1)
 
 
 def test_a_trace_that_proves_false_is_replaced_although_nothing_is_new(lab, receiver, monkeypatch):
