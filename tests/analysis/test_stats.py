@@ -138,4 +138,4 @@ def test_absurd_figures_can_be_stored():
     average.attributes = {"npu.calls": 10**30}
     run = profile(*[run_of(average)] * 700)
     stored = summarise(RunStats.from_bytes(run.to_bytes()))
-    assert stored.breakdown.ops[0].own_ns == pytest.approx(year_ns)
+    assert stored.breakdown.op_types[0].own_ns == pytest.approx(year_ns)
