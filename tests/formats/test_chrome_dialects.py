@@ -93,6 +93,19 @@ def test_a_wait_for_the_device_is_no_op(read):
     assert [op.name for op in outermost_ops(root)] == ["gemm"]
 
 
+@pytest.mark.parametrize(("wait_us", "ops"), [(950, []), (300, ["aten::item"])])
+def test_nor_is_an_op_that_only_waits(read, wait_us, ops):
+    wait = event("cudaStreamSynchronize", 10, wait_us, "cuda_runtime", correlation=1)
+    [root] = read(chrome.trace(event("aten::item", 0, 1000), wait)).roots
+    assert [op.name for op in outermost_ops(root)] == ops
+
+
+def test_a_compiled_region_hides_no_op(read):
+    events = event("Torch-Compiled Region: 0/0", 0, 90), event("triton_poi_fused_0", 5, 20)
+    [root] = read(chrome.trace(*events)).roots
+    assert [op.duration for op in outermost_ops(root)] == [20_000]
+
+
 def test_the_rank_is_on_every_root(read):
     roots = read(chrome.trace(distributedInfo={"backend": "nccl", "rank": 3})).roots
     assert {root["npu.chrome.rank"] for root in roots} == {3}

@@ -68,3 +68,17 @@ def test_rows_of_the_arm_nn_event_log_without_their_heading(read):
     )
     result = read("".join(log.splitlines(True)[1:3]))
     assert (result.codes, result.outlines()) == ([], read(log).outlines())
+
+
+def test_arm_nn_workloads_without_their_profile(read):
+    events = [
+        armnn.event(f"Neon{kind}Workload_Execute", [(start, 70)])
+        for kind, start in (("Add", 100), ("Pad", 200))
+    ]
+    workloads = "".join(armnn.document(*events).splitlines(True)[2:-2])
+    result = read(f"This is what I see:\n{workloads}Why is it so slow?\n")
+    [root] = result.roots
+    assert (result.codes, root["npu.inference.synthetic"]) == ([], True)
+    assert [(op.name, op.duration) for op in root.children] == [("Add", 70_000), ("Pad", 70_000)]
+    result = read(workloads[:-40])
+    assert (result.codes, len(result.roots[0].children)) == (["cut-short"], 1)

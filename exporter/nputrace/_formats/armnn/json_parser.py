@@ -33,6 +33,7 @@ _NUMBER_LINE = re.compile(rf"({_NUMBER}),?")
 _UNESCAPED_MEMBER = re.compile(r'"([^"]*)" ?: "(.*)"(?:,| (\{))?')
 _START = re.compile(r'"ArmNN"\s*:\s*\{', re.IGNORECASE)
 _EXCERPT_START = re.compile(r'"(?:.*_Execute|inference_measurements)(?:_#\d+)?": \{')
+_MEMBER_START = re.compile(r'".*": \{')
 _KEY_END = '": {'
 
 
@@ -75,6 +76,7 @@ class DocumentParser:
         self._key = ""
         self._previous = ""
         self._last_line = self._held_bytes = 0
+        self._lacks_braces = False
         self._skipping = False  # through the rest of a document that was given up
 
     @property
@@ -84,11 +86,13 @@ class DocumentParser:
     def feed(self, line: Line) -> Iterator[Node]:
         text, previous = line.text, self._previous
         self._previous = text
+        if self._lacks_braces and len(self._open) == 1 and not _MEMBER_START.fullmatch(text):
+            yield from self.finish()
         if self._open and (number := _NUMBER_LINE.fullmatch(text)):
             self._add(number[1])
         elif start := _START.search(text):
             while start:
-                self.finish()
+                yield from self.finish()
                 self._begin(line)
                 position = yield from self._take_tokens(line, start.end())
                 start = _START.search(text, position)
@@ -97,8 +101,9 @@ class DocumentParser:
             if text == '"raw": [' and self._open:
                 self._open[-1].decimals = decimals = _take_decimals(line)
                 self._held_bytes += 8 * len(decimals or ())
-        elif previous == "{" and _EXCERPT_START.fullmatch(text):
+        elif _EXCERPT_START.fullmatch(text) and (previous == "{" or not self._skipping):
             self._begin(line)
+            self._lacks_braces = previous != "{"
             yield from self._take_line(line, previous)
         elif text.startswith('"Wall clock time') and not self._skipping:
             self._skipping = True
@@ -108,15 +113,24 @@ class DocumentParser:
         if self._open:
             self._last_line = line.number
 
-    def finish(self) -> None:
-        if self._open:
+    def finish(self) -> Iterator[Node]:
+        """Workloads that were pasted without braces around them end where other text begins."""
+        if self._lacks_braces and self._open:
+            if len(self._open) > 1:
+                self._open[0].keys.pop()
+                self._open[0].values.pop()
+                cause = "this pasted event stops before its end, and was left out"
+                self._diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, self._open[1].line)
+            yield from self._open[:1] if self._open[0].keys else ()
+            self._open, self._lacks_braces = [], False
+        elif self._open:
             cause = f"the profile that begins on line {self._open[0].line} stops before its end"
             self._diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, self._last_line)
             self._open = []
 
     def _begin(self, line: Line) -> None:
         self._open, self._key, self._skipping = [Node(line.number)], "", False
-        self._last_line, self._held_bytes = line.number, 0
+        self._last_line, self._held_bytes, self._lacks_braces = line.number, 0, False
 
     def _take_line(self, line: Line, previous: str) -> Iterator[Node]:
         text = line.text

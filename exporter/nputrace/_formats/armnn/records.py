@@ -38,8 +38,9 @@ class _Parser(LogParser[Iterable[Run]]):
         self.began = None if idle else self.began or line.number
 
     def finish(self) -> Iterator[Iterable[Run]]:
-        self._documents.finish()
-        return zip(self._event_log.finish())
+        for document in self._documents.finish():
+            yield measurements.runs(document, self._seen, self._diagnostics)
+        yield from zip(self._event_log.finish())
 
 
 class _SeenRuns(dict[str, None]):

@@ -10,6 +10,10 @@ from nputrace._model.records import OP_CACHE_SIZE
 OLD_TORCH_DEVICE = "CUDA functions"
 
 _WAIT = re.compile(r"(?:cu|hip|ze|xpu|acl)\w*Synchronize\w*")
+#: `torch.compile` files these under `cpu_op`, although they only hold ops.
+_WRAPPER = re.compile(
+    r"Torch-Compiled Region.*|TorchDynamo Cache Lookup|CompiledF(?:unction|xGraph)\w*"
+)
 _OLD_TORCH_CATEGORIES = ("", "Operator", "cpu_op")
 _TORCH_OP = re.compile(r"\w+::\w.*|\w*Backward\d*|triton_.*|autograd::.*")
 
@@ -32,14 +36,19 @@ class Levels:
         self._is_xla |= has_hlo_op
 
     def is_level(self, name: str, category: str, track: tuple[str, str], has_hlo_op: bool) -> bool:
-        is_wait, is_torch_op = _classify(name)
+        is_always_level, is_torch_op = _classify(name)
         if not self.has_label_category and track in self._torch_tracks:
-            return is_wait or (category in _OLD_TORCH_CATEGORIES and not is_torch_op)
+            return is_always_level or (category in _OLD_TORCH_CATEGORIES and not is_torch_op)
         # In XLA's traces the ops say that they are. The rest is Python frames and machinery.
         is_host_code = name.startswith("$") or (self._is_xla and not has_hlo_op)
-        return is_wait or (is_host_code and not category)
+        return is_always_level or (is_host_code and not category)
+
+
+@lru_cache(maxsize=OP_CACHE_SIZE)
+def is_wait(name: str) -> bool:
+    return bool(_WAIT.fullmatch(name))
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE)
 def _classify(name: str) -> tuple[bool, bool]:
-    return bool(_WAIT.fullmatch(name)), bool(_TORCH_OP.fullmatch(name))
+    return bool(is_wait(name) or _WRAPPER.fullmatch(name)), bool(_TORCH_OP.fullmatch(name))

@@ -5,6 +5,7 @@ from collections import defaultdict
 from functools import lru_cache
 
 from nputrace._formats.chrome.events import PREFIX, Events, Slice, Track
+from nputrace._formats.chrome.levels import is_wait
 from nputrace._formats.common.names import call_name, kernel_name
 from nputrace._formats.common.nesting import extent_ns, nest_by_time
 from nputrace._model import attributes as attr
@@ -16,6 +17,7 @@ _OPERATORS = ("cpu_op", "Operator", "Op")
 _WAIT = "cuda_sync"
 #: XLA numbers its instructions, as in `fusion.12` and `dot.3.clone`.
 _HLO_INSTRUCTION = re.compile(r"%?([a-z][\w-]*)\.\d+(?:\.\w+)*")
+_MOSTLY = 0.9
 #: A longer one may be shortened where it is shown.
 _LONG_NAME = 50
 
@@ -38,6 +40,8 @@ def build_spans(
     for key, members in tracks.items():
         (track, _, waits), device = key, devices[key]
         outermost = nest_by_time(map(spans.__getitem__, members))
+        if not device and any(map(is_wait, {event.name for event in members})):
+            _promote_waiting_ops(outermost)
         _keep_tiers_in_order(outermost, in_op=bool(device) and not waits)
         if device and not waits:
             op = _core(device, events.thread_name(track))
@@ -71,6 +75,19 @@ def _op(name: str, category: str, on_a_device: bool, node: Value | None, is_leve
     if node or title != name or len(name) > _LONG_NAME:
         attributes[attr.OP_NAME] = node or name
     return shared_op(title, tier, attributes=attributes)
+
+
+def _promote_waiting_ops(spans: list[Span]) -> int:
+    """Make a level of an op that mostly waits, as `aten::item` does. Return the time waited."""
+    total_ns = 0
+    for span in spans:
+        length_ns = span.duration_ns or 0
+        waited_ns = length_ns if is_wait(span.op.name) else _promote_waiting_ops([*span.children])
+        if span.op.tier is Tier.OP and waited_ns > _MOSTLY * length_ns:
+            attributes = {name: value for name, value in span.op.attributes if name != attr.OP_TYPE}
+            span.op = shared_op(span.op.name, Tier.LEVEL, attributes=attributes)
+        total_ns += waited_ns
+    return total_ns
 
 
 def _keep_tiers_in_order(spans: list[Span], in_op: bool) -> None:

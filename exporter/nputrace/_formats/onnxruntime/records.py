@@ -41,7 +41,9 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
             if unfinished := text.cut and record.root.duration_ns is None:
                 record.error = "the profile stops here"
             elif record.error:
-                remedy = "recording stops at a million events, so profile fewer runs"
+                remedy = (
+                    "give the whole profile; if it stopped at a million events, profile fewer runs"
+                )
                 diagnostics.warn(Code.CUT_SHORT, record.error, remedy, record.line)
             yield assign_key(record, record.root.start_ns or 0, may_grow=unfinished)
         if not (inferences or text.cut):
