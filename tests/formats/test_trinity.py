@@ -193,3 +193,9 @@ def test_the_c_header_writes_that_dump(tmp_path, language):
     assert [layer["name"] for layer in written["layers"]] == ['a"b\\\n', "FILLS_IT"]
     assert subprocess.run([program, tmp_path / "missing" / "x"]).returncode == 1
     assert sorted(path.name for path in tmp_path.iterdir()) == [".app", "run.trinity.json"]
+
+
+def test_a_damaged_instruction_is_counted_and_gives_no_counter_to_another(read):
+    result = read(kernel_log().replace("opcode: 20", "opcode: NaN"), clock_mhz=1000)
+    assert result.codes == ["damaged", "cut-short"]
+    assert result.roots[0].one("ADMA_IN")["npu.trinity.sram_write_bytes"] == 640

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from nputrace._config import Settings
-from nputrace._formats.common.console_log import LogParser, read_log
+from nputrace._formats.common.console_log import LogParser, read_log, warn_of_damaged_row
 from nputrace._formats.interface import Resumable
 from nputrace._formats.trinity.profile import BYTE_COUNTERS, Profile, ProfileEntry
 from nputrace._formats.trinity.records import RecordBuilder
@@ -27,7 +27,8 @@ from nputrace._model.diagnostics import Code, Diagnostics
 _MESSAGE = re.compile(
     r"""  \[(?P<index>\d{1,9})\]\ opcode:\ (?P<opcode>\d{1,9})\ name:(?P<name>.*)
         | (?P<key>Total\ cycles|Total\ ops|cycles|(?:prog|exec)_seq|[ds]ram_(?:read|write))
-          :\ (?P<value>-?\d{1,18})""",
+          :\ (?P<value>-?\d{1,18})
+        | (?P<damaged>\[\S*\]\ opcode:.*|(?:cycles|[ds]ram_(?:read|write)):\ \S+)""",
     re.VERBOSE | re.ASCII,
 )
 # dmesg, rsyslog and terminals each have their own way to show the tab before a counter.
@@ -62,6 +63,11 @@ class _Parser(LogParser[Profile]):
     def feed(self, line: Line) -> Iterator[Profile]:
         match = _MESSAGE.fullmatch(line.text)
         assert match
+        if match["damaged"]:
+            if self.began and line.whole:
+                warn_of_damaged_row(self._diagnostics, line.number)
+                self._row = None if "opcode" in line.text else self._row
+            return
         restarts = match["index"] and (not self.began or int(match["index"]) <= self._index)
         if match["key"] == "Total cycles" or restarts:
             yield from self.finish()
