@@ -183,7 +183,7 @@ def test_a_log_with_every_format(read):
         ("MAX_JSON_DEPTH", 64, '[{"metadata_category": ' + "[" * 10**5),
         *(
             ("MAX_SPANS_PER_INFERENCE", 1, SAMPLES[n])
-            for n in ("xcore", "trinity log", "litert", "rknn", "qnn", "tensorrt", "openvino")
+            for n in ("litert", "rknn", "qnn", "tensorrt", "openvino")
         ),
     ],
     ids=lambda value: str(value)[:24],

@@ -1,5 +1,7 @@
 """Limits on the time and memory that a file can take. docs/reference/diagnostics.md lists them."""
 
+from sys import getsizeof
+
 from nputrace._model.diagnostics import CaptureError, Code
 
 # Each is set so that reaching it, and so any refusal, takes less than 1 GB.
@@ -23,6 +25,12 @@ class LongLine(CaptureError):
     def __init__(self, line: int) -> None:
         cause = f"the line is longer than {MAX_LINE_CHARS >> 20} MiB"
         super().__init__(Code.LIMIT, cause, "save the output with line breaks", line)
+
+
+def memory_of(value: object) -> int:
+    """About the bytes that an attribute's value takes, with the pointer to it."""
+    items = sum(map(getsizeof, value)) + 8 * len(value) if isinstance(value, tuple) else 0
+    return 16 + getsizeof(value) + items
 
 
 def check_held(estimated_bytes: int, remedy: str, line: int | None = None) -> None:

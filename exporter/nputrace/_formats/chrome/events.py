@@ -13,12 +13,13 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 from operator import attrgetter
-from sys import getsizeof, intern
+from sys import intern
 from typing import Any
 
 from nputrace._formats.chrome.levels import OLD_TORCH_DEVICE, Levels
 from nputrace._formats.chrome.privacy import Redactor, without_directories
 from nputrace._formats.interface import own_output
+from nputrace._input.limits import memory_of
 from nputrace._input.values import flattened, length_ns, to_ns
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
@@ -118,7 +119,7 @@ class Events:
         found = dict(flattened(PREFIX, self._redactor.arguments(args)))
         for key in sorted(key for key, value in found.items() if type(value) is int):
             found[key] = found.pop(key)  # counters go last, for `replay`
-        self.held_bytes += 220 + sum(map(getsizeof, found.values()), 8 * len(found))
+        self.held_bytes += 260 + sum(map(memory_of, found.values()))
         self.levels.note(str(event.get("name")), str(event.get("cat")), track, "hlo_op" in args)
         keys, share = tuple(found), self._shared.setdefault
         return Slice(

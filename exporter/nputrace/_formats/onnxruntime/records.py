@@ -13,7 +13,7 @@ from nputrace._formats.onnxruntime.repeated import NextRun, peek_run
 from nputrace._formats.onnxruntime.runs import Runs, nest
 from nputrace._formats.onnxruntime.spans import SpanBuilder
 from nputrace._input.json_stream import JsonText, escaping_names
-from nputrace._input.limits import MAX_HELD_BYTES, check_held
+from nputrace._input.limits import MAX_HELD_BYTES, check_held, memory_of
 from nputrace._input.source import Source
 from nputrace._input.values import flattened
 from nputrace._model import attributes as attr
@@ -23,8 +23,6 @@ from nputrace._model.records import Op, Record, Span, Tier, shared_op
 from nputrace._model.templates import TemplateSpans
 
 _BATCH_EVENTS = 10_000
-#: So the runtime's own limit, a million events, just fits.
-_EVENT_BYTES = 730
 #: After so many runs in a row that were not replayed, only one in so many is tried.
 _PATIENCE = 32
 _INFERENCE, _SETUP = shared_op("inference", Tier.INFERENCE), shared_op("setup", Tier.SETUP)
@@ -106,13 +104,21 @@ def _records(
                 yield from _inferences(runs, ended, diagnostics)
                 done = {*ended, *(event for run in ended for event in runs.members[run])}
                 held = [event for event in held if event not in done]
-            check_held(len(held) * _EVENT_BYTES, "profile fewer runs", event.line)
-            due = max(_BATCH_EVENTS, min(2 * len(held), MAX_HELD_BYTES // _EVENT_BYTES + 1))
+            each_bytes = _mean_bytes(held[:: len(held) // 100 + 1])
+            check_held(len(held) * each_bytes, "profile fewer runs", event.line)
+            due = max(
+                _BATCH_EVENTS, min(2 * len(held), MAX_HELD_BYTES // each_bytes + _BATCH_EVENTS)
+            )
     if loading:
         yield _derived_record(_SETUP, loading, "")
     runs = Runs(held, callers)
     yield from _inferences(runs, runs.runs, diagnostics)
     yield from _strays(runs.strays, callers)
+
+
+def _mean_bytes(events: list[Event]) -> int:
+    values = (value for event in events for value in event.changing.values())
+    return 700 + sum(map(memory_of, values)) // (len(events) or 1)
 
 
 def _is_one_run(events: list[Event]) -> bool:
