@@ -34,7 +34,7 @@ class Search:
         overlap, tail = max(map(len, wanted.values()), default=1), b""
         seen, size, is_decided, is_complete = set[bytes](), 0, False, True
         for chunk in chunks:
-            if is_decided and chunk[0] == "{" and chunk.count("\n") == chunk.count("\n{") + 1:
+            if is_decided and chunk[:1] == "{" and chunk.count("\n") == chunk.count("\n{") + 1:
                 is_complete = False
                 continue
             text = tail + _skeleton(chunk)
