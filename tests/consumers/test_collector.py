@@ -135,13 +135,15 @@ def test_a_batch_that_is_too_large_is_halved(tmp_path, receiver, monkeypatch, pr
         return
     if refuser != "the Collector":
         receiver.respond, small = lambda body: Reply(413 if len(body) > 3000 else 200), {}
-    elif protocol == "grpc":  # its least limit is 1 MiB, which one full batch just exceeds
+    elif protocol == "grpc":  # its least limit is 1 MiB, which a batch's resource can exceed
         small = limited("grpc", max_recv_msg_size_mib=1)
-        write_tree(inbox, {"a.log": xcore.log() * 700})
+        monkeypatch.setenv("OTEL_RESOURCE_ATTRIBUTES", "notes=" + "x" * 9000)
+        write_tree(inbox, {"a.log": xcore.block([(n, "XC_pad", 900) for n in range(8000)])})
     with Collector(tmp_path, receiver.url, **small) as gateway:
         done = nputrace("watch", inbox, "--otlp", gateway.url(protocol), *ONCE)
     assert (done.returncode, by_id(receiver.spans())) == (0, by_id(converted(inbox)))
-    assert len(receiver.accepted) > 1
+    limit = 1 << 20 if (refuser, protocol) == ("the Collector", "grpc") else 3000
+    assert max(map(len, receiver.accepted)) <= limit < sum(map(len, receiver.accepted))
 
 
 def test_a_backends_refusals_keep_their_meaning_behind_the_gateway(tmp_path, receiver):

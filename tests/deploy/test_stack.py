@@ -13,14 +13,14 @@ import yaml
 
 from tests.consumers.chromium import browser, perfetto_ui, slices_in
 from tests.consumers.prometheus import prometheus
-from tests.support import neuron, xcore
+from tests.support import neuron, qnn, xcore
 from tests.support.files import write_tree
 from tests.support.history import write_night
 from tests.support.processes import (
-    EXAMPLES,
     NPUTRACE,
     PROJECT,
     eventually,
+    nputrace,
     program,
     running,
     serving,
@@ -73,7 +73,14 @@ def test_prometheus_scrapes_it_and_answers_every_query_of_the_dashboard(tmp_path
 def test_the_page_shows_text_as_text_and_its_button_opens_perfetto(tmp_path, receiver):
     inbox = write_tree(tmp_path / "inbox", {f"{MARKUP}/yolo/\x1b{MARKUP}": neuron.report()})
     flags = ["watch", inbox, *LAB, "--chrome", tmp_path / "traces", "--otlp", receiver.url]
-    flags += ["--listen", "0", "--trace-url", "http://127.0.0.1:1/trace/{trace_id}"]
+    flags += [
+        "--to",
+        "perfetto",
+        "--listen",
+        "0",
+        "--trace-url",
+        "http://127.0.0.1:1/trace/{trace_id}",
+    ]
     with (
         perfetto_ui() as ui,
         serving(log := tmp_path / "log", *flags, "--perfetto-url", ui) as (_, url),
@@ -90,14 +97,28 @@ def test_the_page_shows_text_as_text_and_its_button_opens_perfetto(tmp_path, rec
         assert slices_in(opened.value) == len(receiver.spans())
 
 
-def test_view_opens_perfetto_with_no_click(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("kind", "suffix"), [("chrome", ".perfetto.json"), ("perfetto", ".pftrace")]
+)
+def test_view_opens_on_an_inference_with_no_click_and_offers_the_trace(
+    tmp_path, monkeypatch, kind, suffix
+):
     monkeypatch.setenv("BROWSER", "echo opened %s")
+    (capture := tmp_path / "profile.csv").write_text(qnn.viewer_csv())  # mostly set-up
     with perfetto_ui() as ui:
-        flags = "view", EXAMPLES / "neuron", "--perfetto-url", ui
+        flags = "view", capture, "--to", kind, "--perfetto-url", ui
         with serving(log := tmp_path / "log", *flags) as (_, url), browser(url, ui) as context:
             eventually(lambda: f"opened {url}" in log.read_text())
             (page := context.new_page()).goto(url)
             assert f"{slices_in(page)} spans" in log.read_text()
+            frame = page.wait_for_selector("iframe").content_frame()
+            frame.wait_for_function("app.trace.timeline.visibleWindow.duration === 2100000")
+            frame.wait_for_selector(".pf-track >> text=inferences")
+            with page.expect_download() as download:
+                page.get_by_role("link", name="Download the trace").click()
+            assert download.value.suggested_filename == f"trace{suffix}"
+            expected = nputrace("convert", capture, "--to", kind, "-o", "-").stdout
+            assert download.value.path().read_bytes() == expected
 
 
 def test_systemd_hears_that_it_is_ready_alive_and_stopping(tmp_path):

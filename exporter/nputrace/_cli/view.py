@@ -10,13 +10,18 @@ from typing import Any
 
 import click
 
-from nputrace._cli.options import configuration_errors, perfetto_option, settings_from, span_options
-
-_TRACE = "trace.perfetto.json"
+from nputrace._cli.options import (
+    configuration_errors,
+    perfetto_option,
+    settings_from,
+    span_options,
+    trace_format_option,
+)
 
 
 @click.command(short_help="Convert captures, and open them in Perfetto.")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@trace_format_option
 @perfetto_option
 @click.option(
     "--port",
@@ -26,7 +31,9 @@ _TRACE = "trace.perfetto.json"
     help="Serve on this port of 127.0.0.1.  [default: any free one]",
 )
 @span_options
-def view(paths: tuple[str, ...], perfetto_url: str | None, port: int, **span_flags: Any) -> None:
+def view(
+    paths: tuple[str, ...], to: str | None, perfetto_url: str | None, port: int, **span_flags: Any
+) -> None:
     """Open each PATH in Perfetto. The trace is served on loopback until Ctrl-C, not uploaded."""
     import secrets
     import tempfile
@@ -43,18 +50,17 @@ def view(paths: tuple[str, ...], perfetto_url: str | None, port: int, **span_fla
     with configuration_errors():
         settings = settings_from({}, **span_flags)
         listening = listening_from(str(port), perfetto_url=perfetto_url or PERFETTO_URL)
+    format = trace_format(to or "chrome")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the trace is removed
     reduce_gc_frequency()
     with tempfile.TemporaryDirectory(prefix="nputrace-") as directory:
-        trace = Path(directory, _TRACE)
-        conversion = Conversion(settings, [TraceFile(str(trace), "chrome", announce=False)])
+        trace = Path(directory, f"trace{format.suffix}")
+        conversion = Conversion(settings, [TraceFile(str(trace), format.name, announce=False)])
         conversion.run(paths)
         if trace.exists():
             # Other users of this machine can reach the port, but cannot guess the path.
             prefix, title = f"/{secrets.token_urlsafe(12)}/", as_text(", ".join(paths))
-            site = single_trace(
-                prefix, trace, trace_format("chrome"), title, listening.perfetto_url
-            )
+            site = single_trace(prefix, trace, format, title, listening.perfetto_url)
             with (
                 suppress(KeyboardInterrupt),
                 configuration_errors(),
