@@ -39,6 +39,7 @@ def history_update(
     if read_whole and not (is_new or continues):
         # With nothing new, the file's time may be that of a touch.
         not_after_ns = None if tally.spans else before.end_unix_ns
+        is_final = is_final and not tally.spans  # a log that has grown is likely to grow again
         figures, resumed = Figures.of(read_whole(faults), title, is_final, not_after_ns), False
     elif tally.spans:
         figures = Figures.of(new_runs, title, is_final and is_new)
