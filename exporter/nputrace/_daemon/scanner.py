@@ -15,7 +15,7 @@ from nputrace._config.roots import Root
 from nputrace._daemon.birth_time import birth_time_ns
 from nputrace._daemon.plan import Plan
 from nputrace._daemon.scheduler import PendingCapture, Scheduler
-from nputrace._daemon.worker.streams import family_of
+from nputrace._daemon.worker.rotation import family_of
 from nputrace._formats.discovery import Found, Version, find_captures
 from nputrace._state.checkpoints import UnfinishedRecord
 from nputrace._state.database import State

@@ -13,7 +13,7 @@ from pathlib import Path
 from nputrace._daemon.jobs import Chunk, Job, Outcome
 from nputrace._daemon.worker.capture import CaptureRead
 from nputrace._daemon.worker.fingerprints import fingerprint
-from nputrace._daemon.worker.streams import StreamMatcher, Undecided
+from nputrace._daemon.worker.rotation import StreamMatcher, Undecided
 from nputrace._formats.discovery import Version
 from nputrace._input.source import Source
 from nputrace._model.diagnostics import (

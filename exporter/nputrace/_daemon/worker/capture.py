@@ -24,7 +24,7 @@ from nputrace._daemon.worker.fingerprints import (
 )
 from nputrace._daemon.worker.packing import MAX_STORED_NS, Packer
 from nputrace._daemon.worker.revisions import Selection
-from nputrace._daemon.worker.streams import Contents, Match, StreamMatcher, key_of
+from nputrace._daemon.worker.rotation import Contents, Match, StreamMatcher, key_of
 from nputrace._formats import registry
 from nputrace._formats.cursor import Cursor
 from nputrace._input.folder import Folder

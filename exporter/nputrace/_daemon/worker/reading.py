@@ -15,7 +15,7 @@ from nputrace._config.precedence import with_path
 from nputrace._daemon.jobs import Chunk, Job, Outcome
 from nputrace._daemon.worker.archives import read_archive
 from nputrace._daemon.worker.capture import CaptureRead
-from nputrace._daemon.worker.streams import StreamMatcher, Undecided, family_of
+from nputrace._daemon.worker.rotation import StreamMatcher, Undecided, family_of
 from nputrace._input.archives import is_archive
 from nputrace._input.folder import Folder
 from nputrace._input.source import ReadContext, Source, open_file

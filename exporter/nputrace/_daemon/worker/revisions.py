@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from nputrace._config import Settings
-from nputrace._daemon.worker.streams import Match, key_of
+from nputrace._daemon.worker.rotation import Match, key_of
 from nputrace._model import attributes as attr
 from nputrace._model.identity import VERSION, comparable, digest, record_digest
 from nputrace._model.records import Link, Record, Timing

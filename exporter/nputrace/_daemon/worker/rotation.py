@@ -1,4 +1,4 @@
-"""Decide which stream a capture's content belongs to.
+"""Recognise a capture that was rotated, copied, rewritten or extended, and find its stream.
 
 A record with a timestamp is the same record wherever it appears. One without is known only by its
 position and its figures, which a deterministic chip repeats exactly in its next run. So bytes are
