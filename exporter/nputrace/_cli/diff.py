@@ -84,6 +84,8 @@ def diff(
         other = new if lone.side == "base" else base
         cause = f"this {lone.format} model has no counterpart in {other}"
         remedy = "give its captures the same path on both sides, or pool them with --model"
+        if lone.model and lone.board:
+            remedy = f"check that {lone.model} ran on {lone.board} both times"
         complain(lone.captures[0], f"{cause}; {remedy}")
     if as_json:
         print_json({"comparisons": found.comparisons, "unmatched": found.unmatched})
