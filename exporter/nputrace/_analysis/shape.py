@@ -4,11 +4,11 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from operator import itemgetter
-from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar, cast
+from typing import Concatenate, NamedTuple, ParamSpec, TypeVar, cast
 
 from nputrace._model import attributes as attr
 from nputrace._model.records import OP_CACHE_SIZE, Op, Schedule, Tier, Timing, Value
+from nputrace._model.templates import picker
 from nputrace._model.traces import Tree
 
 #: The names of a level or subgraph and of those around it, outermost first. The root's is empty.
@@ -25,12 +25,8 @@ class Rows:
     """Some rows of a tree, which can be picked from any of its columns at the speed of C."""
 
     def __init__(self, numbers: Iterable[int]) -> None:
-        self.numbers = rows = list(numbers)
-        first = rows[0] if rows else 0
-        unbroken = rows == list(range(first, first + len(rows)))
-        self._pick: Callable[..., Sequence[Any]] = (
-            itemgetter(slice(first, first + len(rows))) if unbroken else itemgetter(*rows)
-        )
+        self.numbers = list(numbers)
+        self._pick = picker(self.numbers)
 
     def of(self, column: Sequence[_T]) -> Sequence[_T]:
         return self._pick(column)
