@@ -44,6 +44,7 @@ def runs(tmp_path, monkeypatch):
         ("diff slow base --fail-above 0", 0, "Faster: from"),
         ("diff base base --fail-above 0", 0, "Within noise"),
         ("diff base noisy --fail-above 5", 0, "Inconclusive: from"),
+        ("diff base noisy", 0, "Inconclusive: from"),
         ("diff base one --fail-above 5", 3, "only one figure for the new run"),
         ("diff base missing", 1, "missing: error: cannot be read"),
         ("diff junk base", 1, "[unknown-format]"),
@@ -57,7 +58,7 @@ def runs(tmp_path, monkeypatch):
         ("summary zero", 0, "Every time is 0."),
         ("summary setup", 1, "no inference"),
         ("summary base junk", 1, "6 inferences. Warm-up"),
-        ("summary base --json --markdown", 2, "not both"),
+        ("summary base --json --markdown", 2, "only one of"),
     ],
 )
 def test_outcomes(arguments, status, words):

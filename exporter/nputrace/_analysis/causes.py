@@ -57,13 +57,24 @@ def _accelerators(totals: Totals) -> set[str]:
 
 def input_change(base: RunStats, new: RunStats) -> InputChange | None:
     sides = [Counter(sample.input for sample in run.samples()) for run in (base, new)]
-    if any("" in side for side in sides):
+    if any("" in side for side in sides) or not _begin_alike(base.totals, new.totals):
         return None
     before, after = (sum(elements(s) * n for s, n in side.items()) / side.total() for side in sides)
     usual = [side.most_common(1)[0][0] for side in sides]
     ratio = after / before if before else 1.0
     is_changed = usual[0] != usual[1] if all(len(s) == 1 for s in sides) else abs(ratio - 1) >= 0.05
     return InputChange(usual[0], usual[1], ratio) if is_changed else None
+
+
+def _begin_alike(base: Totals, new: Totals) -> bool:
+    """The first op's inputs stand in for the model's, so those of another op prove nothing."""
+    firsts = zip(base.ops.keys[:1], new.ops.keys[:1], strict=False)
+    return any(
+        ours.type == theirs.type
+        or theirs.name.startswith(ours.name)
+        or ours.name.startswith(theirs.name)
+        for ours, theirs in firsts
+    )
 
 
 def attribute_differences(base: RunStats, new: RunStats) -> Iterable[Difference]:

@@ -33,6 +33,8 @@ from nputrace._model.records import Timing
 _LEAST_EFFECT = 0.001
 #: Uncertain rows are added until at most this much of a change is left unexplained.
 _MOST_REMAINDER = 0.1
+#: Without a limit, an interval that holds both no change and this much is inconclusive.
+_WIDEST_NOISE = 0.1
 
 _Key = TypeVar("_Key", bound=Hashable)
 
@@ -181,6 +183,8 @@ def compare(
         results.append(GateResult("fallback", None, outcome, 0, len(fallbacks)))
     failed = [(r.gate, r.statistic) for r in results if r.outcome is Outcome.FAILED]
     inconclusive = any(result.outcome is Outcome.INCONCLUSIVE for result in results)
+    if not (gates.percents or estimate.sign) and estimate.interval:
+        inconclusive = estimate.interval[1] > _WIDEST_NOISE
     # A pair of averages can fail within its interval.
     sign = 1 if ("change", "typical") in failed else estimate.sign
     judge = _Judge(before, after, sum(map(len, tables.values())), bool(sign or failed))

@@ -110,7 +110,9 @@ def _verdict(comparison: Comparison) -> str:
 def _noise(comparison: Comparison) -> str:
     if comparison.interval:
         low, high = (percent(edge, signed=True) for edge in comparison.interval)
-        return f"With {CONFIDENCE:.0%} confidence, the change is between {low} and {high}."
+        is_open = comparison.inconclusive and all(g.gate != "change" for g in comparison.gates)
+        advice = " Run more inferences; --fail-above says how many." * is_open
+        return f"With {CONFIDENCE:.0%} confidence, the change is between {low} and {high}.{advice}"
     sides = {"the base": comparison.base, "the new run": comparison.new}
     lone = [name for name, side in sides.items() if not _has_spread(side)]
     who = lone[0] if len(lone) == 1 else "each side"

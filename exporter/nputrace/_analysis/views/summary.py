@@ -1,6 +1,7 @@
 """A summary, for people."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from operator import attrgetter
 
 from nputrace._analysis.findings import Finding
@@ -97,7 +98,9 @@ def summary_view(summary: Summary, top: int, number: int = 1, out_of: int = 1) -
     notes: list[Words] = [[note] for note in summary.notes]
     yield Paragraph([_basis(summary, unit)], [*_conditions(summary), *notes])
     tables = (*_places(breakdown, unit, top), *_work(summary, unit, top))
-    yield from (table for table in tables if table.rows)
+    for table in (table for table in tables if table.rows):
+        title = table.title.replace("(averaged)", "(totals)") if summary.is_total else table.title
+        yield replace(table, title=title)
     yield Heading(["Findings"]) if summary.findings else Paragraph(["No findings."])
     yield from (_finding(finding, unit) for finding in summary.findings)
 

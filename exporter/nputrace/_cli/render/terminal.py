@@ -39,8 +39,8 @@ def _text(block: Block, console: Console) -> Iterator[RenderableType]:
             for line in details:
                 yield from _wrapped(line, console, indent=2)
         case Table():
-            for line in console.render_lines(_text_table(block, console.width), pad=False):
-                text = Text.assemble(*((piece.text, piece.style or "") for piece in line))
+            for pieces in console.render_lines(_text_table(block, console.width), pad=False):
+                text = Text.assemble(*((piece.text, piece.style or "") for piece in pieces))
                 text.rstrip()
                 yield text
             yield from _wrapped([block.footnote], console, "dim") if block.more else ()
