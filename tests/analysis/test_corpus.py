@@ -95,3 +95,9 @@ def test_every_capture_is_summarised_within_its_latency():
     assert "No change" in done.stdout
     assert "no counterpart" not in done.stderr
     assert not {"Slower:", "Faster:", "effect"} & set(done.stdout.split())
+
+
+def test_an_npu_that_compiles_in_its_first_run_and_stalls_later():
+    [found] = summaries(CORPUS / "litert" / "imx8mp_ssd_vx_npu_cpu_fallback.log")
+    first = {one["code"]: ms(one["evidence"][0]["time_ns"]) for one in found["findings"]}
+    assert first == {"slow-first": 8416.26, "outliers": 1752.06}

@@ -35,6 +35,7 @@ from nputrace._formats.litert.spans import INTERNAL, PREFIX, GraphProfile
 from nputrace._input.lines import Line
 from nputrace._input.tables import fold_heading
 from nputrace._input.values import length_ns
+from nputrace._model.attributes import FIRST_NS
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 from nputrace._model.records import Record, Tier
 
@@ -224,6 +225,9 @@ class _Parser(ReportParser):
             self.memory["profiled"] = record.root.op.tier is not Tier.SETUP
             if record.root.op.tier is Tier.INFERENCE and self._latency:
                 record.root.annotate({f"{PREFIX}.inference_avg_us": self._latency.mean_ns / 1000})
+                # The table's `first` is that of the timed runs, which follow the warm-up.
+                if first_ns := self._latency.attributes.get(FIRST_NS):
+                    record.root.annotate({FIRST_NS: first_ns})
                 self._latency = None
             yield record
 
