@@ -131,3 +131,16 @@ def test_a_database_on_a_windows_share_is_named_without_a_host(tmp_path):
     with closing(sqlite3.connect(sqlite_uri(PurePosixPath(f"/{tmp_path}/a.db")), uri=True)) as db:
         db.execute("CREATE TABLE t (n)")
     assert (tmp_path / "a.db").exists()
+
+
+def test_starts_that_were_rounded_are_kept_and_are_no_fault(read):
+    rows = (("stem", "123.5", "300.1"), ("body", "423.5", "200.62"), ("head", "624", "50"))
+    lines = [f"1,2,{name},Add,AI_CORE,1790000000000{start},{us}\n" for name, start, us in rows]
+    result = read(OP_TABLE + "".join(lines))
+    ops = result.roots[0].named("Add")
+    assert (result.codes, result.roots[0].duration) == ([], 550_500)
+    assert [(op.start - ops[0].start, op.duration) for op in ops] == [
+        (0, 300_100),
+        (300_000, 200_620),
+        (500_500, 50_000),
+    ]
