@@ -18,5 +18,7 @@ HINTS = Hints(
     fused_attribute="npu.neuron.locations",
     summary_has_findings=True,
     partial_detail=True,
+    no_ops_note="To see the ops, set MTKNN_PER_OP_PROFILE=1. On Neuron 7, compile with ncc-tflite "
+    "-P3 and set MTKNN_PROFILING_LEVEL=3, which slows the model down.",
     counters=(Counter(r"npu\.neuron\.dram_bytes", "bytes"),),
 )
