@@ -37,7 +37,7 @@ from tests.support.lab import Lab
 from tests.web.support import served
 
 BOARDS, MODELS, OPS, NIGHTS, INFERENCES = 40, 20, 300, 365, 30
-_DETAILED_NIGHTS, _CPU_CAPTURES = 45, 200
+_DETAILED_NIGHTS, _CPU_CAPTURES = 30, 200
 _KINDS = "Conv", "ConvRelu", "Add", "Mul", "Concat", "Resize", "Reshape", "Sigmoid"
 
 
@@ -85,10 +85,7 @@ def store_night(state, night, latencies, figures):
             stream, title = random.randbytes(8).hex(), f"b{board}/m{model}/{name}/run.log"
             update = Update(stream, stream, title, dated, service=key.model, trace_id=stream * 2)
             state.history.store(title, update, [], at_ns / 1e9)
-        if not is_kept:
-            newest = "SELECT id FROM pieces ORDER BY id DESC LIMIT ?"
-            state._db.execute(f"DELETE FROM pieces WHERE id IN ({newest})", [len(latencies)])
-        elif night >= NIGHTS - _DETAILED_NIGHTS and night % 4 == 0:
+        if night >= NIGHTS - _DETAILED_NIGHTS and night % 3 == 0:
             state.history.thin((), _budget(len(latencies)))
 
 

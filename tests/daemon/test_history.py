@@ -148,8 +148,8 @@ def test_thinning_drops_old_op_detail_but_no_latency_and_no_explanation(lab):
     [series], [change] = history.series(), history.assessment().changes
     history.thin(keep=before[5].captures, max_bytes=0)
     kept = [run.name for run in runs(lab) if history.run_stats(series.key, run)]
-    assert {"n00", "n05", *(f"n{n}" for n in range(15, 25))} <= set(kept)
-    assert (len(kept) <= 13, runs(lab)) == (True, before)
+    assert {"n00", "n05", *(f"n{n:02}" for n in range(9, 25))} <= set(kept)
+    assert (len(kept) <= 19, runs(lab)) == (True, before)
     write_night(lab.inbox, "b0/m0/n25/run.log", -0.1, SLOWER[0])
     start(lab)
     assert lab.state.history.assessment().changes[0].ops == change.ops != []

@@ -69,7 +69,7 @@ def test_the_morning_s_questions_are_answered_at_the_top(page):
     colour = "cell => getComputedStyle(cell).backgroundColor"
     kinds = ".slower:not(.unconfirmed)", ".unconfirmed", ".faster"
     assert (
-        len({page.locator(f".grid {kind}:not(.overdue)").first.evaluate(colour) for kind in kinds})
+        len({page.locator(f".grid a{kind}:not(.overdue)").first.evaluate(colour) for kind in kinds})
         == 3
     )
 

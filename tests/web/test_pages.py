@@ -102,9 +102,9 @@ def test_all_captures_can_be_paged_and_searched(lab):
 
 
 def test_a_series_compares_across_its_change_or_any_two_runs(lab):
-    write_nights(lab.inbox, STEADY + SLOWER)
+    write_nights(lab.inbox, STEADY + SLOWER * 3)
     start(lab)
-    assert re.search(r"From n08 to n12 .*/stem/Conv.*\+4.00 ms", words(lab, SERIES))
+    assert re.search(r"From n08 to n20 .*/stem/Conv.*\+4.00 ms", words(lab, SERIES))
     assert "From n01 to n02" in words(lab, f"{SERIES}&base=n01&new=n02")
     lab.state.history.thin(keep=(), max_bytes=0)
     assert "was thinned out" in words(lab, f"{SERIES}&base=n01&new=n02")

@@ -14,7 +14,8 @@ from nputrace._state.history_decisions import read_decisions
 
 #: An assessment waits until reads have paused, but no longer than this.
 _MAX_DELAY_S = 60.0
-_CATCH_UP_S = 600.0
+#: With a backlog of so many captures it waits longer, since a part of a lab gives other verdicts.
+_BACKLOG, _CATCH_UP_S = 50, 900.0
 #: The most of the daemon's time that assessing may take.
 _CPU_SHARE = 0.02
 _CHECK_GAP_S, _SILENCE_GAP_S, _TIDY_GAP_S = 1.0, 60.0, 3600.0
@@ -30,13 +31,14 @@ class Historian:
         self._check_at = self._silence_at = self._tidy_at = -inf
         self._stale_since = self._caught_up_at = inf
 
-    def step(self, now: float, is_reading: bool) -> None:
+    def step(self, now: float, is_reading: bool, waiting: int) -> None:
         if now < self._check_at:
             return
         self._check_at = now + _CHECK_GAP_S
         if not self._state.history.is_assessed():
             self._stale_since = min(self._stale_since, now)
-        if not is_reading or now >= self._stale_since + _MAX_DELAY_S:
+        delay_s = _CATCH_UP_S if waiting >= _BACKLOG else _MAX_DELAY_S
+        if not is_reading or now >= self._stale_since + delay_s:
             began_s = time.thread_time()
             self._update(now)
             self._check_at += (time.thread_time() - began_s) / _CPU_SHARE

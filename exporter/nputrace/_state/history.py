@@ -18,15 +18,16 @@ from msgspec import DecodeError, json, msgpack
 from nputrace._analysis.history.figures import Figures, unpack
 from nputrace._analysis.history.report import Assessment
 from nputrace._analysis.history.series import Run, Series, SeriesKey, by_series, pool_capture
-from nputrace._analysis.pooling import merge_runs
 from nputrace._analysis.stats import Kind, RunStats
 from nputrace._formats.registry import hints_for
 from nputrace._model.diagnostics import Code, Diagnostic
 from nputrace._state.history_updates import About, Coverage, Update
 
 #: Op detail is thinned only beyond this, so a small lab keeps all of it.
-DETAIL_BYTES = 160 << 20
-_ALWAYS_DETAILED_RUNS, _KEEP_ONE_EVERY_NS = 10, 30 * 86_400 * 10**9
+DETAIL_BYTES = 220 << 20
+#: A piece is cut into rows, since one of 9 KB would take a page of 16 KB for itself.
+_ROW_BYTES = 2000
+_ALWAYS_DETAILED_RUNS, _KEEP_ONE_EVERY_NS = 16, 30 * 86_400 * 10**9
 #: How many of each series' latest captures are searched for new changes.
 _SEARCHED_RUNS = 100
 _MAX_WARNINGS = 10
@@ -148,7 +149,9 @@ class History:
         )
 
     def _add_piece(self, number: int, body: bytes) -> None:
-        self._db.execute("INSERT INTO pieces VALUES (NULL, ?, ?, ?)", (number, len(body), body))
+        slices = (body[start : start + _ROW_BYTES] for start in range(0, len(body), _ROW_BYTES))
+        rows = ((number, len(part), part) for part in slices)
+        self._db.executemany("INSERT INTO pieces VALUES (NULL, ?, ?, ?)", rows)
 
     def _delete(self, condition: str, *values: object, tables: Iterable[str]) -> None:
         self._forget_pooled(condition, *values)
@@ -274,20 +277,13 @@ class History:
         return sorted(index for run in failed for s in run.sessions for index in s.indexes)
 
     def _pieces(self, number: int) -> list[RunStats]:
-        runs: list[RunStats] = []
-        statement = "SELECT body FROM pieces WHERE capture = ? ORDER BY id"
-        for (body,) in self._db.execute(statement, [number]).fetchall():
-            piece = unpack(body, hints_for)
-            if runs:
-                merge_runs(runs, piece)
-            else:
-                runs = piece
-        return runs
+        rows = self._db.execute("SELECT body FROM pieces WHERE capture = ? ORDER BY id", [number])
+        return unpack(b"".join(body for (body,) in rows), hints_for)
 
     def detailed(self, key: SeriesKey) -> set[int]:
         """The series' captures that still have their op detail."""
         rows = self._db.execute(
-            "SELECT capture FROM samples JOIN pieces USING (capture) WHERE series = ?",
+            "SELECT DISTINCT capture FROM samples JOIN pieces USING (capture) WHERE series = ?",
             [self._series_number(key)],
         )
         return {number for (number,) in rows}

@@ -81,7 +81,7 @@ def trend(series: Series, changes: Iterable[Change]) -> Chart:
 
 def _ticks(low_ns: float, high_ns: float) -> list[tuple[float, str]]:
     """At multiples of 1, 2 or 5 times a power of ten."""
-    rough_ns, unit = (high_ns - low_ns) / 5, Unit.for_latency(high_ns)
+    rough_ns, unit = (high_ns - low_ns) / 7, Unit.for_latency(high_ns)
     power = 10.0 ** math.floor(math.log10(rough_ns))
     step_ns = next(n * power for n in (1, 2, 5, 10) if n * power >= rough_ns)
     decimals = max(-math.floor(math.log10(step_ns / unit.size_ns) + 1e-9), 0)

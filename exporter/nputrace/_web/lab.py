@@ -17,8 +17,8 @@ ROWS = 15
 
 class Cell(NamedTuple):
     trend: Trend
-    #: The most urgent change that covers it, if any.
-    change: Change | None
+    #: Those that cover it, the most urgent first.
+    changes: list[Change]
     is_overdue: bool
 
 
@@ -30,15 +30,19 @@ class Grid(NamedTuple):
 
     @classmethod
     def of(cls, report: Report) -> "Grid":
-        urgent_last = sorted(
+        urgent_first = sorted(
             (change for change in report.changes if not change.accepted),
             key=lambda c: (c.direction == "slower", c.confirmed, abs(c.change)),
+            reverse=True,
         )
-        changes = {affected.key: change for change in urgent_last for affected in change.series}
+        changes = defaultdict(list)
+        for change in urgent_first:
+            for affected in change.series:
+                changes[affected.key].append(change)
         cells = defaultdict(list)
         for trend in report.trends:
             is_overdue = trend.overdue_at_ns is not None and report.now_ns > trend.overdue_at_ns
-            cells[trend.key[:2]].append(Cell(trend, changes.get(trend.key), is_overdue))
+            cells[trend.key[:2]].append(Cell(trend, changes[trend.key], is_overdue))
         models = [model.name for model in report.models if not model.retired]
         boards = [board for board in report.boards if not board.retired]
         return cls(models, [(b, [cells[b.name, model] for model in models]) for b in boards])

@@ -45,7 +45,6 @@ def _environment(served: bool) -> Environment:
         autoescape=True,
         auto_reload=False,
         undefined=StrictUndefined,
-        trim_blocks=True,
         lstrip_blocks=True,
         finalize=_printable,
     )

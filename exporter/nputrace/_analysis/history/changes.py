@@ -173,6 +173,8 @@ class _Detector:
         narrower = [self._own[series] for series in effect.members]
         narrower += self._shared[1:] if effect.scope is Scope.LAB else []
         stayed = {s for one in narrower if _cancels(one, night, size) for s in one.members}
+        if abs(size) < 0.08 and len(stayed) < 0.15 * len(effect.members):
+            stayed = set()  # among many series, a few are in another mode by chance
         firsts = {s: bisect_left(self._own[s].nights, night) for s in effect.members}
         return {s: n for s, n in firsts.items() if 0 < n < len(s.runs) and s not in stayed}
 
@@ -240,7 +242,7 @@ def _cancels(effect: Effect, night: int, size: float) -> bool:
         return False
     shift = median(after) - median(before)
     error = 1.25 * spread(before) * math.sqrt(1 / len(before) + 1 / len(after))
-    return shift / size < -0.7 and abs(shift) > 4 * error
+    return -1.5 < shift / size < -0.7 and abs(shift) > 4 * error
 
 
 def _fallback_onset(runs: Sequence[Run]) -> int | None:

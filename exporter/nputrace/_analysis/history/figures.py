@@ -8,7 +8,7 @@ from operator import attrgetter
 from msgspec import msgpack
 
 from nputrace._analysis.history.series import Run, SeriesKey, by_series, pool_capture
-from nputrace._analysis.pooling import count_inferences
+from nputrace._analysis.pooling import count_inferences, merge_runs
 from nputrace._analysis.stats import Kind, RunStats
 from nputrace._export.compression import deflated
 from nputrace._model.hints import Hints
@@ -59,6 +59,18 @@ class Figures:
         )
 
 
-def unpack(body: bytes, hints_for: Callable[[str], Hints]) -> list[RunStats]:
-    stored = msgpack.decode(zlib.decompress(body), type=list[bytes])
-    return [RunStats.from_bytes(run, hints_for) for run in stored]
+def unpack(bodies: bytes, hints_for: Callable[[str], Hints]) -> list[RunStats]:
+    """The runs of one capture, from the bodies of its reads, end to end."""
+    runs: list[RunStats] = []
+    while bodies:
+        inflater = zlib.decompressobj()
+        stored = msgpack.decode(inflater.decompress(bodies), type=list[bytes])
+        later, bodies = (
+            [RunStats.from_bytes(run, hints_for) for run in stored],
+            inflater.unused_data,
+        )
+        if runs:
+            merge_runs(runs, later)
+        else:
+            runs = later
+    return runs

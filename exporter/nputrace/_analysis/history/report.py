@@ -22,6 +22,8 @@ from nputrace._analysis.history.steps import median
 TREND_RUNS = 30
 #: After so many runs an explanation is final, and outlasts the op detail that it came from.
 _SETTLED_RUNS = 6
+#: How far later runs may move the estimate of a change's first run.
+_SAME_ONSET_RUNS = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +51,9 @@ class Change:
     scope: Scope
     boards: list[str]
     models: list[str]
+    #: How many boards have run these models since, and how many models these boards have.
+    out_of_boards: int
+    out_of_models: int
     first_run: str
     first_run_at: str
     #: How many runs have shown it, in the series that has most.
@@ -152,7 +157,7 @@ def assess(all_series: Sequence[Series], load: Loader, known: Sequence[Change] =
         else:
             explanation = explain(detection, load)
         explained.append((detection, explanation))
-    changes = [_change(*pair) for pair in _joined_by_attributes(explained, all_series)]
+    changes = [_change(*pair, all_series) for pair in _joined_by_attributes(explained, all_series)]
     by_key = {series.key: series for series in all_series}
     changes += [old for old in unmatched if old.confirmed and _still_holds(old, by_key, changes)]
     return Assessment(
@@ -219,17 +224,14 @@ def _is_same(detection: Detection, change: Change) -> bool:
         return False
     if 4 * len(shared) < len(change.series):  # a series' own change beside a wider one
         return False
-    return median([abs(series.index_at(at_ns) - first) for series, first, at_ns in shared]) <= 3
+    distances = [abs(series.index_at(at_ns) - first) for series, first, at_ns in shared]
+    return median(distances) <= _SAME_ONSET_RUNS
 
 
 def _still_holds(change: Change, by_key: dict[SeriesKey, Series], found: list[Change]) -> bool:
     """For a change that was not found again, as when its first runs are too old to be looked at."""
-    firsts = {(affected.key, affected.first_run_at_ns) for affected in change.series}
-    for other in found:  # it may have become part of a wider one
-        if other.direction == change.direction and (
-            other.id == change.id or firsts <= {(a.key, a.first_run_at_ns) for a in other.series}
-        ):
-            return False
+    if any(_absorbs(other, change, by_key) for other in found):
+        return False
     count = 3 if len(change.series) > 2 or abs(change.change) > 0.15 else 7
     shifts = [
         median([run.typical_ns for run in by_key[affected.key].runs[-count:]]) / affected.before_ns
@@ -238,6 +240,17 @@ def _still_holds(change: Change, by_key: dict[SeriesKey, Series], found: list[Ch
     ]
     is_measurable = abs(change.change) >= 0.02
     return is_measurable and bool(shifts) and (median(shifts) - 1) / change.change > 1 / 2
+
+
+def _absorbs(wider: Change, change: Change, by_key: dict[SeriesKey, Series]) -> bool:
+    onsets = {affected.key: affected.first_run_at_ns for affected in wider.series}
+    return wider.direction == change.direction and all(
+        affected.key in onsets
+        and abs(series.index_at(onsets[affected.key]) - series.index_at(affected.first_run_at_ns))
+        <= _SAME_ONSET_RUNS
+        for affected in change.series
+        if (series := by_key.get(affected.key))
+    )
 
 
 def _joined_by_attributes(
@@ -254,15 +267,19 @@ def _joined_by_attributes(
         yield merge(group, all_series), explanations[id(group[0])]
 
 
-def _change(detection: Detection, explanation: Explanation) -> Change:
+def _change(detection: Detection, explanation: Explanation, all_series: Sequence[Series]) -> Change:
     series = [_affected(one, first) for one, first in detection.firsts.items()]
     first_run, change = detection.first_run, math.expm1(detection.size)
+    boards, models = {one.board for one in series}, {one.model for one in series}
+    since = [one.key for one in all_series if one.runs[-1].at_ns >= first_run.at_ns]
     return Change(
         detection.id,
         "slower" if detection.is_slower else "faster",
         detection.scope,
-        sorted({affected.board for affected in series}),
-        sorted({affected.model for affected in series}),
+        sorted(boards),
+        sorted(models),
+        len({key.board for key in since if key.model in models}),
+        len({key.model for key in since if key.board in boards}),
         first_run.label,
         rfc3339(first_run.at_ns),
         max(len(one.runs) - first for one, first in detection.firsts.items()),

@@ -78,7 +78,8 @@ def headline(change: Change) -> Words:
     size = f"{percent(abs(change.change))} {change.direction}"
     if change.direction == "slower" and change.change < 0.02:
         size = f"partly off the accelerator ({percent(change.change, signed=True)})"
-    models, boards = _named(change.models, "model"), _named(change.boards, "board")
+    models = _named(change.models, change.out_of_models, "models")
+    boards = _named(change.boards, change.out_of_boards, "boards")
     if change.scope is Scope.LAB:
         return [f"The lab is {size}: ", *models, " on ", *boards]
     if change.scope is Scope.BOARD:
@@ -87,7 +88,11 @@ def headline(change: Change) -> Words:
 
 
 def causes(change: Change, max_ops: int = 2) -> list[Words]:
-    lines = [_op(row) for row in change.ops[:max_ops]]
+    where: Words = []
+    if change.evidence and len(change.series) > 1:
+        model = [" in ", Name(change.evidence.model)] if len(change.models) > 1 else []
+        where = [*model, " on ", Name(change.evidence.board)]
+    lines = [_op(row, where) for row in change.ops[:max_ops]]
     if change.evidence and not change.ops:
         lines.append(["No single op explains it"])
     for one in change.attributes:
@@ -139,9 +144,11 @@ def joint_trend(trends: Sequence[Trend]) -> list[float]:
     ]
 
 
-def _named(names: list[str], noun: str) -> Words:
+def _named(names: list[str], out_of: int, nouns: str) -> Words:
+    if len(names) >= max(out_of, _MAX_NAMED):
+        return [f"all {len(names):,} {nouns}"]
     if len(names) > _MAX_NAMED:
-        return [counted(len(names), noun)]
+        return [f"{len(names):,} of {out_of:,} {nouns}"]
     return [piece for name in names for piece in (", ", Name(name))][1:]
 
 
@@ -155,9 +162,10 @@ def _briefly(change: Change) -> Iterator[Words]:
         yield from (["↳ ", *line] for line in causes(change, max_ops=1))
 
 
-def _op(row: dict[str, Any]) -> Words:
+def _op(row: dict[str, Any], where: Words) -> Words:
     unit = Unit.for_latency(max(row["base_ns"], row["new_ns"]))
     words = [Name(row["name"]), f" went from {unit(row['base_ns'])} to {unit(row['new_ns'])}"]
+    words += where
     moved = row["base_device"] != row["new_device"]
     for one in (d for d in row["differences"] if not (moved and d["name"] == "fallback")):
         before, after = (Name(one[side] or "unknown") for side in ("before", "after"))
