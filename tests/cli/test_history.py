@@ -6,6 +6,7 @@ import pytest
 from tests.analysis.support import command
 from tests.support import xcore
 from tests.support.history import TEMPLATE, inferences, write_example_lab, write_night, write_nights
+from tests.support.processes import EXAMPLES
 
 STEADY, SLOWER = [inferences()] * 9, [inferences(conv_us=12_000)] * 4
 
@@ -18,13 +19,8 @@ def answer(tree, *flags):
     return json.loads(history(tree, "--json", *flags).stdout)
 
 
-@pytest.fixture(scope="module")
-def example(tmp_path_factory):
-    return write_example_lab(tmp_path_factory.mktemp("lab"))
-
-
-def test_it_finds_all_that_the_example_lab_has_and_nothing_else(example):
-    found = json.loads(command("history", example, "--json").stdout)
+def test_it_finds_all_that_the_example_lab_has_and_nothing_else(tmp_path):
+    found = json.loads(command("history", write_example_lab(tmp_path), "--json").stdout)
     assert [board["name"] for board in found["boards"] if board["silent"]] == ["rk3568-a"]
     assert [
         (*one["models"], one["scope"], one["confirmed"], [op["name"] for op in one["ops"]])
@@ -43,11 +39,15 @@ def test_it_finds_all_that_the_example_lab_has_and_nothing_else(example):
     assert {run["inferences"] for one in found["series"] for run in one["runs"]} == {6}
 
 
-def test_it_answers_in_one_screen(example):
-    lines = command("history", example, columns=100).stdout.splitlines()
-    assert lines[0] == "2 slowdowns; 4 of 5 boards reporting"
-    assert len(lines) <= 32
-    assert re.search(r"[▁▂]{10,}[▇█]{5}  since", "\n".join(lines))
+def test_it_answers_in_a_few_lines(tmp_path):
+    for board in ("a", "b", "c"):
+        write_nights(tmp_path, STEADY + SLOWER, board)
+    assert history(tmp_path).stdout.splitlines()[:3] == [
+        "1 slowdown; 3 of 3 boards reporting",
+        "",
+        "m0 is 40.0% slower on all 3 boards",
+    ]
+    assert "▁▁▁▁▁▁▁▁▁████  since n09, 4 runs" in history(tmp_path, "--board", "a").stdout
 
 
 def test_a_change_fails_a_job_until_it_is_accepted(tmp_path):
@@ -143,6 +143,10 @@ def test_a_damaged_file_of_decisions_is_named(tmp_path):
 
 def test_without_a_state_it_says_so():
     assert "there is no state" in command("history").stderr
+
+
+def test_html_indents_nested_rows():
+    assert "&emsp;&emsp;" in command("summary", EXAMPLES / "armnn", "--html").stdout
 
 
 @pytest.mark.parametrize("name", ["summary", "diff", "history"])

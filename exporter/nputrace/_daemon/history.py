@@ -60,7 +60,7 @@ class Historian:
             self._tidy_at = now + _TIDY_GAP_S
             with self._state.transaction():
                 history.forget(time.time_ns() - round(self._retention_s * 1e9))
-        if history.is_assessed():
+        if history.is_assessed() and (self._assessment.trends or not is_tidying):
             return
         with self._state.transaction():
             history.refresh()

@@ -300,7 +300,7 @@ class History:
     # The assessment
 
     def assessment(self) -> Assessment:
-        """The last that was stored. It is only a cache, apart from its changes' ids."""
+        """The last that was stored, or an empty one if another version stored it."""
         for (body,) in self._db.execute("SELECT body FROM assessment WHERE body NOT NULL"):
             try:
                 return msgpack.decode(body, type=Assessment)

@@ -1,6 +1,6 @@
 """What the templates show of a history, for the page and for `history --html`."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -44,6 +44,8 @@ class Grid(NamedTuple):
             is_overdue = trend.overdue_at_ns is not None and report.now_ns > trend.overdue_at_ns
             cells[trend.key[:2]].append(Cell(trend, changes[trend.key], is_overdue))
         models = [model.name for model in report.models if not model.retired]
+        boards_of = Counter(trend.key.model for trend in report.trends)
+        models.sort(key=lambda model: boards_of[model] == 1)  # stray captures come last
         boards = [board for board in report.boards if not board.retired]
         return cls(models, [(b, [cells[b.name, model] for model in models]) for b in boards])
 

@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
+from statistics import median_low
 
 from nputrace._analysis.history.effects import Effect, Scope, decompose
 from nputrace._analysis.history.series import Run, Series, rfc3339
@@ -30,7 +31,7 @@ _LARGE_LAB_SERIES = 50
 _LARGE_LAB_RULE = Rule(6.0, 0.04, min_runs=12, min_runs_if_visited=24, min_runs_before=12)
 #: The sizes at which one run shows as unconfirmed: if it stands out from the noise, and anyway.
 #: They are below the promised 10% and 25%, so that noise does not hide a step of that size.
-_JUMP_OF_MANY, _JUMP_OF_ONE = (0.05, 0.075), (0.15, 0.18)
+_JUMP_OF_MANY, _JUMP_OF_MOST, _JUMP_OF_ONE = (0.05, 0.075), (0.04, 0.055), (0.15, 0.18)
 #: Onsets that are this many nights apart may have one cause.
 _SAME_ONSET = 1
 
@@ -47,6 +48,8 @@ class Detection:
     confirmed_on: float
     #: The series that it covers, and the position of the first changed run in each.
     firsts: dict[Series, int]
+    #: After a merge, those that changed on its night. A bad night of one must not date them all.
+    punctual: Sequence[Series] = ()
 
     @property
     def confirmed(self) -> bool:
@@ -54,7 +57,8 @@ class Detection:
 
     @property
     def first_run(self) -> Run:
-        return min((s.runs[first] for s, first in self.firsts.items()), key=attrgetter("at_ns"))
+        runs = (series.runs[self.firsts[series]] for series in self.punctual or self.firsts)
+        return min(runs, key=attrgetter("at_ns"))
 
 
 def detect(all_series: Sequence[Series]) -> list[Detection]:
@@ -64,12 +68,16 @@ def detect(all_series: Sequence[Series]) -> list[Detection]:
 
 def merge(detections: Sequence[Detection], all_series: Sequence[Series]) -> Detection:
     """One entry for several with the same cause. It keeps the id that was known first."""
-    eldest = min(detections, key=lambda one: (one.confirmed_on, one.night, one.id))
+    eldest = min(
+        detections, key=lambda one: (one.confirmed_on, -len(one.firsts), one.night, one.id)
+    )
     firsts = {series: first for one in detections for series, first in one.firsts.items()}
     size = median([one.size for one in detections for _ in one.firsts])
     scope = _scope_of(firsts, all_series, eldest.scope)
+    night = median_low(one.night for one in detections for _ in one.firsts)
+    punctual = [s for one in detections if one.night == night for s in one.punctual or one.firsts]
     return Detection(
-        eldest.id, scope, eldest.night, size, eldest.is_slower, eldest.confirmed_on, firsts
+        eldest.id, scope, night, size, eldest.is_slower, eldest.confirmed_on, firsts, punctual
     )
 
 
@@ -107,9 +115,11 @@ class _Detector:
         for effect in self._shared:
             sizes = _JUMP_OF_ONE if effect.scope is Scope.BOARD else _JUMP_OF_MANY
             self._add(self._jump(effect, effect.values, sizes))
-        self._add(self._jumps_on_two_boards())
+        self._add(self._jumps_on_most_boards())
         for series, effect in self._own.items():
             self._add(self._jump(effect, self._logs[series], _JUMP_OF_ONE))
+            if effect.is_residual:  # a fast night of its board may have hidden it
+                self._add(self._jump(effect, effect.values, _JUMP_OF_ONE))
         for series in self._series:
             self._add_fallback(series)
         return self._grouped()
@@ -131,17 +141,24 @@ class _Detector:
             if step.size > 0 or visits < FEWEST_RUNS:  # to be as fast as before is no news
                 yield self._detection(effect, step)
 
-    def _jumps_on_two_boards(self) -> Iterator[Detection]:
-        """Such a model has no effect of its own, so both series must show the jump."""
+    def _jumps_on_most_boards(self) -> Iterator[Detection]:
+        """A model's effect understates a jump on only some boards, and two boards give it none."""
+        effects = {e.name: e for e in self._shared if e.scope is Scope.MODEL}
         by_model: dict[tuple[str, ...], list[Series]] = {}
         for series in self._series:
             by_model.setdefault(series.key[1:], []).append(series)
-        for pair in (members for members in by_model.values() if len(members) == 2):
-            jumps = [
-                j for s in pair for j in self._jump(self._own[s], self._logs[s], _JUMP_OF_MANY)
-            ]
-            if len(jumps) == 2 and coincide(*jumps):
-                yield merge(jumps, self._series)
+        for name, members in by_model.items():
+            jumps: list[Detection] = []
+            for series in members:
+                own, values = self._own[series], self._logs[series]
+                if model := effects.get(name):  # then the board's noise can be left out
+                    nightly = dict(zip(model.nights, model.values, strict=True))
+                    pairs = zip(own.nights, own.values, strict=True)
+                    values = [value + nightly.get(night, model.level) for night, value in pairs]
+                jumps += self._jump(own, values, _JUMP_OF_MOST)
+            for group in group_by(jumps, lambda a, b: True):
+                if 2 * len(group) > len(members) > 1:
+                    yield merge(group, self._series)
 
     def _detection(self, effect: Effect, step: Step) -> Detection:
         night, is_slower = effect.nights[step.first], step.size > 0

@@ -67,11 +67,13 @@ def _level(runs: Sequence[Run]) -> float:
 
 
 def _clearest(detection: Detection) -> list[Series]:
-    """The series whose own latency changed most nearly as the whole did."""
+    """The series that were steadiest, and then changed most nearly as the whole did."""
 
     def distance(series: Series) -> float:
-        before, after = _sides(series, detection.firsts[series])
-        return abs(_level(after) - _level(before) - detection.size)
+        before, after = _sides(series, first := detection.firsts[series])
+        earlier = [math.log(run.typical_ns) for run in series.runs[:first][-15:]]
+        unrest = (max(earlier) - min(earlier)) / 4
+        return abs(_level(after) - _level(before) - detection.size) + unrest
 
     return sorted(detection.firsts, key=distance)[:_WITNESSES]
 
