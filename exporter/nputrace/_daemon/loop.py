@@ -227,7 +227,7 @@ class Daemon:
             self._capture_log.announce()
         if watching and not self._setback:
             with contained("assessing the history"):
-                self._historian.step(now, self._is_reading())
+                self._historian.step(now, self._is_reading(), len(scheduler.pending))
         self.health.waiting = len(scheduler.pending)
         if self._setback and (
             self._dispatcher.completed > self._setback[1] or not self._is_reading()
