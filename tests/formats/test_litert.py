@@ -187,7 +187,8 @@ def test_a_log_with_its_op_profile_gives_one_inference(read):
         log().replace("Profiling Info for B", latency() + "Profiling Info for B")
     ).inferences
     assert (root.outline(), root["npu.litert.inference_avg_us"]) == (OUTLINE, 5500)
-    assert (spread(root), spread(root.children[0])[-1]) == ([7000, 99_999_000, 3000, 9000], 80_000)
+    assert spread(root) == [7000, 99_999_000, 3000, 5_600_000]  # the first is of the warm-up
+    assert spread(root.children[0])[-1] == 80_000
     for tail in ("Average inference timings in us: Warmup: 9, Inference: 4200\n", LITERT_2):
         assert read(block(mean_us=4100) + tail).outlines() == [OUTLINE]
     assert len(read(block() + latency()).roots) == 2
