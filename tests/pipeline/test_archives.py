@@ -143,7 +143,7 @@ def test_a_profilers_directory_that_is_the_whole_archive(night):
 @pytest.mark.parametrize(
     ("files", "cause"),
     [
-        ({"../../escaped.log": SLOW}, "leads out of the archive"),
+        ({"./good.log": SLOW}, "several members named 'good.log'"),
         ({"link.log": {"type": tarfile.SYMTYPE, "linkname": "../outside.log"}}, "not followed"),
         ({"link.log": {"type": tarfile.LNKTYPE, "linkname": "outside.log"}}, "not followed"),
         ({"d/" * 200 + "run.log": SLOW}, "directories deep"),
@@ -158,10 +158,11 @@ def test_a_member_that_is_left_out_is_named_and_costs_no_other(tmp_path, files, 
     assert {root["file.name"] for root in roots_of(done.stdout_bytes)} == {"good.log"}
 
 
-def test_absolute_names_and_links_to_directories_stay_inside(tmp_path):
+def test_absolute_names_dots_and_links_to_directories_stay_inside(tmp_path):
     link = {"type": tarfile.SYMTYPE, "linkname": str(tmp_path)}
     tar("a.tar", {f"{tmp_path}/a.log": FAST, "out": link, "out/b.log": SLOW})
-    assert len(roots("a.tar")) == 6
+    tar("b.tar", {"../../../a.log": FAST, "x/../../../../b.log": SLOW})
+    assert (len(roots("a.tar")), len(roots("b.tar"))) == (6, 6)
     assert not list(tmp_path.glob("*.log"))
 
 
@@ -172,9 +173,30 @@ def test_aliases_devices_and_hidden_files_need_no_warning():
         "latest": latest,
         "._run.log": SLOW,
         "p": {"type": tarfile.FIFOTYPE},
+        "run.log": {"type": tarfile.LNKTYPE, "linkname": "run.log"},
     }
     done = convert(tar("a.tar", files), "--strict")
     assert (done.exit_code, len(roots_of(done.stdout_bytes))) == (0, 3)
+
+
+@pytest.mark.parametrize("compression", ["gz", "bz2", "xz"])
+def test_the_zeros_that_bsdtar_pads_a_pipe_with_are_no_damage(tmp_path, compression):
+    whole = tar(tmp_path / "a", {"run.log": FAST}, f"w:{compression}").read_bytes()
+    done = convert("-", "--strict", input=whole.ljust(10_240, b"\0"))
+    assert (done.exit_code, len(roots_of(done.stdout_bytes))) == (0, 3)
+
+
+def test_a_name_that_zip_on_unix_did_not_mark_as_utf8(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "a.zip", "w") as archive:
+        archive.writestr("BOARD0/run.log", FAST)
+        archive.writestr("größe/run.log", SLOW)
+    path.write_bytes(path.read_bytes().replace(b"BOARD0", "昇腾".encode()))
+    found = roots(path, "--path-template", "{board}/*")
+    assert {root.resource["host.name"] for root in found} == {"昇腾", "größe"}
+
+
+def test_one_of_hidden_files_says_so():
+    assert "only hidden ones" in convert(tar("a.tar", {".cache/run.log": FAST})).stderr
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -223,10 +245,18 @@ def test_limits(tmp_path, monkeypatch):
     assert "set TMPDIR to a larger disk" in convert("many.tar").stderr
 
 
-def test_weights_that_happen_to_be_a_zip_are_not_unpacked():
-    with zipfile.ZipFile("model.pt", "w") as archive:
-        archive.writestr("model/data.pkl", bytes(1000))
-    assert "model.pt: error: the file is binary" in convert("model.pt").stderr
+@pytest.mark.parametrize("first", ["model/data.pkl", "arr_0.npy"])
+def test_weights_that_happen_to_be_a_zip_are_not_unpacked(first):
+    with zipfile.ZipFile("weights", "w") as archive:
+        archive.writestr(zipfile.ZipInfo(first), bytes(1000))
+    assert "weights: error: the file is binary" in convert("weights").stderr
+
+
+def test_a_zip_may_begin_with_the_models_input():
+    with zipfile.ZipFile("a.zip", "w") as archive:
+        archive.writestr("input.npy", bytes(1000))
+        archive.writestr("run.log", FAST)
+    assert len(roots("a.zip")) == 3
 
 
 def test_what_a_killed_process_left_is_removed_but_not_what_is_in_use(scratch):

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from nputrace._input import limits
 from nputrace._input.source import Source
@@ -37,11 +37,13 @@ _KEEP_FREE_BYTES = 64 << 20
 
 _TAR_BLOCK_BYTES = 512
 _ZIP_MAGIC = b"PK\x03\x04"
-_CODECS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ\0": "lzma"}
-#: Files that only happen to be zips name one of these first: PyTorch's and NumPy's weights,
-#: Office and OpenDocument files, Android and Java packages.
+_ZIP_UNIX, _ZIP_ENCRYPTED, _ZIP_UTF8_NAME = 3, 0x1, 0x800
+#: The time and date of a member that was given none: 1980-01-01.
+_ZIP_NO_DATE = b"\0\0\x21\0"
+#: Files that only happen to be zips name one of these first: PyTorch's weights, Office and
+#: OpenDocument files, Android and Java packages.
 _NOT_ARCHIVES = (
-    *(b"/data.pkl", b".npy", b"[Content_Types].xml", b"_rels/.rels", b"docProps/app.xml"),
+    *(b"/data.pkl", b"[Content_Types].xml", b"_rels/.rels", b"docProps/app.xml"),
     *(b"mimetype", b"AndroidManifest.xml", b"META-INF/"),
 )
 _SCRATCH_PREFIX = "nputrace-archive-"
@@ -99,8 +101,16 @@ class _TarBytes:
 
     def __init__(self, source: Source) -> None:
         file, magic = _StoredBytes(source), source.stored(0, 6)
-        codec = next((name for start, name in _CODECS.items() if magic.startswith(start)), None)
-        self._file = import_module(codec).open(file) if codec else file
+        self._file: Any = file
+        if magic.startswith(b"\x1f\x8b"):
+            self._file = import_module("gzip").open(file)
+        elif magic.startswith(b"BZh"):
+            self._file = import_module("bz2").open(file)
+        elif magic.startswith(b"\xfd7zXZ\0"):
+            import lzma
+
+            # Without a format, the zeros that bsdtar pads a pipe with would begin a cut stream.
+            self._file = lzma.LZMAFile(file, format=lzma.FORMAT_XZ)  # type: ignore[arg-type]  # noqa: SIM115
         self.seek, self.tell = self._file.seek, self._file.tell
         self.last_read = b""
 
@@ -121,7 +131,8 @@ def is_archive(source: Source) -> bool:
     start = source.stored(0, _TAR_BLOCK_BYTES)
     if start.startswith(_ZIP_MAGIC):
         first_name = start[30 : 30 + int.from_bytes(start[26:28], "little")]
-        return not first_name.endswith(_NOT_ARCHIVES)
+        is_npz = first_name.endswith(b".npy") and start[10:14] == _ZIP_NO_DATE
+        return not (is_npz or first_name.endswith(_NOT_ARCHIVES))
     try:
         header = _TarBytes(source).read(_TAR_BLOCK_BYTES)
         if b"\0" not in header:  # any text, for which `tarfile` need not be imported
@@ -169,7 +180,10 @@ def unpack(source: Source, directory: Path, budget: Budget, diagnostics: Diagnos
         for entry in _zip_entries(source) if is_zip else _tar_entries(source, budget):
             budget.spend(max(entry.size, 0), members=1)
             try:
-                _write(entry, directory, source.modified_ns)
+                if _write(entry, directory, source.modified_ns):
+                    cause = f"it has several members named {entry.name!r:.200}"
+                    remedy = "only the last is read; if they differ, pack them under other names"
+                    diagnostics.warn(Code.DAMAGED, cause, remedy)
             except _LeftOut as reason:
                 cause = f"its member {entry.name!r:.200} was left out, as {reason}"
                 diagnostics.warn(Code.DAMAGED, cause, f"if it is a capture, {_UNPACK_IT}")
@@ -184,17 +198,19 @@ class _LeftOut(Exception):
     """Why one member cannot be unpacked, though the next may be."""
 
 
-def _write(entry: _Entry, directory: Path, archive_ns: int) -> None:
-    parts = [part for part in entry.name.split("/") if part not in ("", ".")]
+def _write(entry: _Entry, directory: Path, archive_ns: int) -> bool:
+    """Return whether it replaced an earlier member."""
+    # `zip -r a.zip ../lab` keeps the dots in its names. They are dropped here, as `unzip` does.
+    parts = [part for part in entry.name.split("/") if part not in ("", ".", "..")]
     path = directory.joinpath(*parts)
     if ".." in path.parts[len(directory.parts) :] or not path.is_relative_to(directory):
-        raise _LeftOut("its name leads out of the archive")
+        raise _LeftOut("its name leads out of the archive")  # by Windows's separators or drives
     if any(part.startswith(".") for part in parts):
-        return  # as in a directory
+        return False  # as in a directory
     if entry.is_lost_link:
         raise _LeftOut("links are not followed")
     if not entry.copy_to:
-        return
+        return False
     if len(parts) > MAX_PATH_DEPTH:
         raise _LeftOut(f"it is more than {MAX_PATH_DEPTH} directories deep")
     if entry.size + _KEEP_FREE_BYTES > shutil.disk_usage(directory.parent).free:
@@ -202,7 +218,7 @@ def _write(entry: _Entry, directory: Path, archive_ns: int) -> None:
         raise CaptureError(Code.LIMIT, cause, "set TMPDIR to a larger disk")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        file = path.open("wb")  # a later member of the same name replaces an earlier one
+        replaces, file = path.exists(), path.open("wb")
     except (OSError, ValueError) as error:
         raise _LeftOut(f"its name cannot be used ({getattr(error, 'strerror', error)})") from error
     try:
@@ -214,6 +230,7 @@ def _write(entry: _Entry, directory: Path, archive_ns: int) -> None:
     is_plausible = 10**9 < entry.modified_s < 2**32  # reproducible archives say 1970 or 1980
     modified_ns = round(entry.modified_s * 1e6) * 1000 if is_plausible else archive_ns
     os.utime(path, ns=(modified_ns, modified_ns))
+    return replaces
 
 
 def _tar_entries(source: Source, budget: Budget) -> Iterator[_Entry]:
@@ -227,13 +244,11 @@ def _tar_entries(source: Source, budget: Budget) -> Iterator[_Entry]:
         while member := archive.next():
             archive.members.clear()  # type: ignore[attr-defined]  # it would keep every header
             target = posixpath.join(posixpath.dirname(member.name), member.linkname)
-            yield _Entry(
-                member.name,
-                member.size,
-                member.mtime,
-                partial(copy, member) if member.isreg() else None,
-                member.islnk() or (member.issym() and _leads_outside(target)),
-            )
+            # GNU tar stores a file that it is given twice as a hard link to itself.
+            is_lost_link = member.islnk() and member.linkname != member.name
+            is_lost_link |= member.issym() and _leads_outside(target)
+            content = partial(copy, member) if member.isreg() else None
+            yield _Entry(member.name, member.size, member.mtime, content, is_lost_link)
     if stream.last_read != bytes(_TAR_BLOCK_BYTES):
         raise EOFError("it has no end marker")
     while rest := stream.read(1 << 20):  # a codec checks its checksum only at the very end
@@ -246,7 +261,7 @@ def _zip_entries(source: Source) -> Iterator[_Entry]:
     import zipfile
 
     def copy(member: zipfile.ZipInfo, file: IO[bytes]) -> None:
-        if member.flag_bits & 1:
+        if member.flag_bits & _ZIP_ENCRYPTED:
             raise _LeftOut("it is encrypted")
         try:
             with archive.open(member) as content:
@@ -260,6 +275,10 @@ def _zip_entries(source: Source) -> Iterator[_Entry]:
         raise EOFError("the index at its end is missing or broken") from error
     for member in archive.infolist():
         name = member.filename.replace("\\", "/")  # as Windows PowerShell writes them
+        if member.create_system == _ZIP_UNIX and not member.flag_bits & _ZIP_UTF8_NAME:
+            # zip on Linux and macOS stores a name's own bytes, which `zipfile` takes for cp437.
+            with suppress(UnicodeError):  # from Python 3.12, it may have found a Unicode name
+                name = os.fsdecode(name.encode("cp437"))
         is_link = stat.S_ISLNK(member.external_attr >> 16)
         is_file = not (is_link or name.endswith("/"))
         content = partial(copy, member) if is_file else None

@@ -100,7 +100,9 @@ class Reading:
                 self._capture, is_empty = member.capture, False
                 yield file.of_member(member)
         if is_empty and not faults:
-            faults.fail(CaptureError(Code.EMPTY, "the archive has no files", "pack it again"))
+            cause = "the archive has no files, or only hidden ones such as those below `.cache`"
+            remedy = "pack it again from inside the captures' directory"
+            faults.fail(CaptureError(Code.EMPTY, cause, remedy))
         for diagnostic in faults:
             self._report_about(file, diagnostic)
 
