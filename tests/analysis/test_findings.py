@@ -215,6 +215,10 @@ def with_ratios(name, **ratios):
         ("Gather", {"scalar": 0.4, "mte2": 0.1, "vec": 0.2}, []),
         ("MoeDistributeDispatchV2", {"scalar": 0.1, "mte2": 0.4, "vec": 0.1}, ["communication"]),
         ("MoeDistributeCombine", {"scalar": 0.9, "mte2": 0.4, "vec": 0.1}, ["communication"]),
+        ("MoeLowLatencyCombineV2", {"mte2": 0.4, "vec": 0.1}, ["communication"]),
+        ("MatmulAllReduceMc2AicpuKernel", {}, ["communication"]),
+        ("MatmulAllReduce", {"mte2": 0.4, "vec": 0.1}, []),
+        ("AlltoAllvGroupedMatMul", {"scalar": 0.9, "mte2": 0.4, "vec": 0.1}, []),
         ("BroadcastTo", {"mte2": 0.4, "vec": 0.1}, ["memory-bound"]),
     ],
 )

@@ -90,7 +90,8 @@ def _probes(shape: Shape, hints: Hints) -> list[_Probe]:
             probes.append(_Probe(FindingCode.OUTSIDE_EXECUTOR, partial(_outside, level.rows)))
     if any(hints.units):
         types = {op_type: Rows(rows) for op_type, rows in computing.items()}
-        measure = partial(_limiting_units, types, list(chain(*communication.values())), hints)
+        waiting = communication | of_types(hints.fused_communication_ops)
+        measure = partial(_limiting_units, types, list(chain(*waiting.values())), hints)
         probes.append(_Probe(FindingCode.MEMORY_BOUND, measure))
     return [*probes, *_device_probes(shape, hints, communication)]
 

@@ -99,6 +99,8 @@ class Hints:
     dma_ops: str = ""
     communication_ops: str = ""
     weight_load_ops: str = ""
+    #: A pattern for the op types that both compute and communicate. They count as computing.
+    fused_communication_ops: str = ""
     #: Whether ops' measured starts are the device's, so that a gap between them is idle time.
     device_starts: bool = False
     #: If the host has ops too: whether a span, and all below it, ran on the device.

@@ -2,6 +2,9 @@
 
 from nputrace._model.hints import COPY_OPS, Counter, Hints, TraitAttributes, Units
 
+_COLLECTIVES = "(?:AllReduce|AllGather|ReduceScatter|AllToAll)"
+_MOE_EXCHANGES = "Moe(?:Distribute|LowLatency)(?:Dispatch|Combine)"
+
 
 def _ratios(units: str) -> tuple[str, ...]:
     """Each generation names its counters differently, and mixed cores have two sets."""
@@ -38,8 +41,10 @@ HINTS = Hints(
     copy_levels="(?:GE )?(?:In|Out)put",
     device_starts=True,
     # MoE's dispatch and combine are all-to-alls that run on the vector cores, with their counters.
-    communication_ops=r"(?:aclnn\w+_)?(?:Hcom|Hccl|MoeDistribute(?:Dispatch|Combine)).*"
-    r"|(?!.*MatMul)(?:AllReduce|AllGather|ReduceScatter|AllToAll).*|Broadcast|Send|Receive",
+    # A fused kernel's collective is driven from the AI CPU, by a second kernel that runs beside it.
+    communication_ops=rf"(?:aclnn\w+_)?(?:Hcom|Hccl|{_MOE_EXCHANGES}).*"
+    rf"|(?!.*MatMul){_COLLECTIVES}.*|Broadcast|Send|Receive|.*Mc2AicpuKernel.*",
+    fused_communication_ops=f".*{_COLLECTIVES}.*",
     # MTE2 loads from DDR, and MTE3 and the fixpipe store to it.
     units=Units(*map(_ratios, ("mte2", "mac cube", "vec", "scalar", "mte3 fixpipe"))),
     memory_bound_attribute="npu.ascend.memory_bound",
