@@ -108,7 +108,9 @@ def test_the_guides_examples_run(lab, tmp_path):
     ("name", "is_marked"),
     [
         *((name, True) for name in ("=1+1", "+x", "-x", "@SUM(A1)", " =x", "\tx", "'a")),
-        *((name, True) for name in ("452", "007", "1e5", "3/4", "1-2", "50%", "TRUE")),
+        *((name, True) for name in ("007", "1e5", "1.10", "3/4", "1-2", "50%", "TRUE")),
+        *((name, True) for name in ("dec1", "Mar-1", "1 Jan", "2026-01-01T10:00:00", "1" * 12)),
+        *((name, False) for name in ("452", "0", "decoder1", "a;=1", "a\t=1")),
         *((name, False) for name in ("Conv", "/a/b=c", "1x1_conv", 'a,"b"\nc', "卷积", "e")),
     ],
 )
@@ -121,6 +123,7 @@ def test_a_name_stays_text_in_a_spreadsheet(name, is_marked):
         "'=title",
     )
     assert table["name"][1] == name
+    assert '"' + row["name"].replace('"', '""') + '"' in text
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.parquet"])

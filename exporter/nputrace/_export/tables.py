@@ -41,8 +41,15 @@ _OP_COLUMNS = ("tier", "name", "op_type", "op_name", "device", "fallback", "timi
 _BATCH_ROWS, _ROW_GROUP_ROWS = 8192, 65_536
 # What a spreadsheet would run as a formula. An apostrophe is marked too, so that it can be undone.
 _FORMULA = r"\s*[=+\-@]|['\t\r]"
-# And what it would turn into a number, a date or a truth value, such as ONNX's node `452`.
-_VALUE = r"[\s(.,$]*\d[\d\s.,:/%)e+-]*$|(?:true|false)$"
+_MONTH = (
+    "(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    "|sep(?:t|tember)?|oct(?:ober)?|(?:nov|dec)(?:ember)?)"
+)
+# What it would show as something else: `007`, `3/4`, the date `dec1`, but not ONNX's node `452`.
+_VALUE = (
+    rf"(?!(?:0|[1-9]\d{{0,10}})\Z)[\s(.,$]*\d[\d\s.,:/%)et+-]*$|(?:true|false)$"
+    rf"|{_MONTH}[ /-]?\d[\d ,/-]*$|\d+[ /-]?{_MONTH}[\d ,/-]*$"
+)
 _NEEDS_MARK = {
     name: re.compile(_FORMULA + f"|{_VALUE}" * (name in ("name", "op_type", "op_name")), re.I).match
     for name, kind in COLUMNS.items()
@@ -127,14 +134,26 @@ class TableEncoder:
         return None
 
 
+class _EmptyCell(int):
+    """`csv` would quote None, which polars reads as empty text. It never quotes a number."""
+
+    def __str__(self) -> str:
+        return ""
+
+
 def as_csv(table: Columns) -> bytes:
-    """Without the header. An apostrophe before a cell keeps it text in a spreadsheet."""
-    columns = dict(table)
-    for name, needs_mark in _NEEDS_MARK.items():
-        if marked := {cell: f"'{cell}" for cell in set(table[name]) if cell and needs_mark(cell)}:
-            columns[name] = list(map(marked.get, table[name], table[name]))
-    text = io.StringIO()
-    csv.writer(text).writerows(zip(*columns.values(), strict=True))
+    """Without the header. An apostrophe before a cell keeps it text in a spreadsheet.
+
+    All text is quoted, since a spreadsheet may also split at a tab, or at the semicolons in
+    LiteRT's fused names.
+    """
+    columns, text = [], io.StringIO()
+    for name, cells in table.items():
+        written: dict[object, object] = {None: _EmptyCell()}
+        if needs_mark := _NEEDS_MARK.get(name):
+            written |= {cell: f"'{cell}" for cell in set(cells) if cell and needs_mark(cell)}
+        columns.append(map(written.get, cells, cells))
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(zip(*columns, strict=True))
     return text.getvalue().encode()
 
 
