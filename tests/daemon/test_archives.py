@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from nputrace._daemon.worker import reading
+from nputrace._input import archives
 from tests.analysis.support import xcore_log
 from tests.support.files import write_tree
 
@@ -52,6 +53,13 @@ def test_one_that_arrives_slowly_waits_until_it_is_whole(lab, receiver, tmp_path
     lab.pass_time()
     assert sent(receiver) == {("a", 10_000): 3, ("b", 20_000): 3}
     assert not lab.status()["failed"]
+
+
+def test_one_with_no_member_that_can_be_unpacked_has_failed(lab, tmp_path, kind, monkeypatch):
+    monkeypatch.setattr(archives, "MAX_PATH_DEPTH", 1)
+    lab.write("night", packed(tmp_path, kind, "a"), "wb")
+    lab.pass_time()
+    assert ["was left out" in entry["cause"] for entry in lab.status()["failed"]] == [True]
 
 
 def test_one_that_went_out_as_a_single_log_is_not_sent_again(

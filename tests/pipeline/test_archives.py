@@ -118,10 +118,11 @@ def test_templates_see_it_unpacked_in_place_or_else_as_a_directory(tmp_path, arc
     assert (root.resource["host.name"], root["npu.model"]) == ("pi4", "kws")
 
 
-def test_its_own_sidecar_covers_every_member_unless_they_have_one(tmp_path):
-    tar("n.tgz", {"a.log": FAST, "b.log": SLOW, "b.nputrace.json": '{"model": "b"}'}, "w:gz")
+@pytest.mark.parametrize("name", ["n.tgz", "n.tar.gz", "n.tar.bz2", "n.tar.xz"])
+def test_its_own_sidecar_covers_every_member_unless_they_have_one(tmp_path, name):
+    tar(name, {"a.log": FAST, "b.log": SLOW, "b.nputrace.json": '{"model": "b"}'}, "w:gz")
     write_tree(tmp_path, {"n.nputrace.json": '{"model": "all", "run": "7"}'})
-    found = {(root["npu.model"], root["npu.run"]) for root in roots("n.tgz")}
+    found = {(root["npu.model"], root["npu.run"]) for root in roots(name)}
     assert found == {("all", "7"), ("b", "7")}
 
 

@@ -44,7 +44,8 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     suspects = [f"{s['path']}: {counted(s['interruptions'], 'time')}" for s in report["suspects"]]
     yield from _section("Being read when the daemon was killed, and so read last", suspects)
     waiting = [
-        f"{entry['path']}:{entry['line']}: {entry['cause']} (since {entry['since']})"
+        f"{entry['path']}:{entry['line'] or ''}".removesuffix(":")
+        + f": {entry['cause']} (since {entry['since']})"
         for entry in report["unfinished"]
     ]
     yield from _section("Waiting for their end", waiting)

@@ -29,7 +29,7 @@ _TIME = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d)(?:[.,](\d+))?(Z|[+-]\d\
 def find(captures: Iterable[Path]) -> Path | None:
     """`run7.log` and `run7.log.gz` have `run7.log.nputrace.json`, or `run7.nputrace.json`."""
     for capture in captures:
-        plain = capture.name.removesuffix(".gz")
+        plain = re.sub(r"\.(?:gz|bz2|xz)$", "", capture.name)
         for name in dict.fromkeys((capture.name, plain, Path(plain).stem)):
             if os.path.lexists(path := capture.parent / (name + SIDECAR_SUFFIX)):
                 return path

@@ -79,7 +79,8 @@ def read_archive(
         outcome.holds[token] = UnfinishedRecord(None, cut.cause)
         return
     for fault in faults:
-        if fault.severity is Severity.ERROR:
+        # One whose members were all left out, as when it is encrypted, is listed as failed.
+        if fault.severity is Severity.ERROR or not found:
             diagnostics.fail(CaptureError(fault.code, fault.cause, fault.remedy))
         else:
             diagnostics.warn(fault.code, fault.counted_cause, fault.remedy)
