@@ -244,3 +244,12 @@ def test_tensorflows_own_benchmark_is_named(read):
     prefix = "2026-01-02 10:11:12.624324: I tensorflow/core/util/stat_summarizer.cc:85] "
     [error] = read("".join(prefix + line for line in block().splitlines(True))).diagnostics
     assert (error.code, "TensorFlow's own" in error.cause) == ("unsupported", True)
+
+
+@pytest.mark.parametrize("timings", ["", "Timings (microseconds): count=50 avg=4000 std=3\n"])
+@pytest.mark.parametrize("first_type", ["CONV_2D", "TfLiteFlexDelegate"])
+def test_each_pasted_summary_by_type_is_an_inference(read, first_type, timings):
+    pasted = banner("Summary by node type") + BY_TYPE.format("3.000") + timings
+    result = read(pasted.replace("CONV_2D", first_type) + pasted)
+    assert ([root.duration for root in result.roots], result.codes) == ([4_000_000] * 2, [])
+    assert [op["npu.calls"] for op in result.roots[1].children] == [4, 1]

@@ -9,5 +9,6 @@ HINTS = Hints(
         "against what it supports, and that --max_delegated_partitions does not stop it."
     },
     copy_ops=rf"{COPY_OPS}(?: \(.*)?",  # XNNPACK adds the layout: Transpose (ND, X32)
-    no_ops_note="Run benchmark_model with --enable_op_profiling=true to see the ops.",
+    no_ops_note="Run benchmark_model with --enable_op_profiling=true to see the ops. "
+    "Even then, most delegates report only whole partitions.",
 )

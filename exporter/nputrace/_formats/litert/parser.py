@@ -83,7 +83,7 @@ class _Parser(ReportParser):
         elif marker := _MARKER.match(line.text):
             yield from self._on_marker(marker, line)
         elif table := NodeTable.from_header(line):
-            self._on_header(table)
+            yield from self._on_header(table)
         elif "nference" in line.text:
             yield from self._on_latency(line)
         elif line.whole and self._banner == "run_order" and "nodetype" in fold_heading(line.text):
@@ -151,7 +151,7 @@ class _Parser(ReportParser):
             elif kind in ("subgraph", "internal"):
                 self._next_graph = int(marker["index"] or INTERNAL), marker["name"]
 
-    def _on_header(self, table: NodeTable) -> None:
+    def _on_header(self, table: NodeTable) -> Iterator[Record]:
         banner, by_type = self._banner, table.header.schema is Columns.TYPES
         if self._table and not by_type and not self._table.reaches_its_end():
             return  # a repeated header
@@ -159,10 +159,13 @@ class _Parser(ReportParser):
         if banner == "run_order":
             self._table = table
         elif by_type or banner == "slowest":
-            if by_type and self._graphs and self._graphs[-1].is_substitute:
+            last = self._graphs[-1] if self._graphs and not self._next_graph else None
+            if last and (last.timings or last.substitute is Columns.TYPES):
+                yield from self._end_section()  # it was whole, so this is of another benchmark
+            elif last and last.substitute and by_type:
                 self._graphs.pop()  # this one covers every node
             if not self._graphs:
-                self._add_graph(table.header.line).is_substitute = True
+                self._add_graph(table.header.line).substitute = table.header.schema
                 self._table = table
         elif banner is None:
             self._untitled = table
@@ -214,7 +217,7 @@ class _Parser(ReportParser):
         self._is_setup = self._has_subgraphs = False
         records: Iterator[Record]
         if is_setup or (graphs and all(row.op_type in _SETUP_STEPS for row in graphs[0].rows)):
-            records = (spans.setup_record(graph) for graph in graphs if not graph.is_substitute)
+            records = (spans.setup_record(graph) for graph in graphs if not graph.substitute)
         elif graphs and graphs[0].index == 0:
             on_gpu = self.memory.get("gpu", False)
             records = spans.inference_records(graphs, on_gpu, self.diagnostics)
@@ -240,7 +243,7 @@ class _Parser(ReportParser):
             return None if last.timings else cause
         if last and (last.timings or last.reaches_end):
             return None
-        is_short = in_table or bool(last and last.is_substitute)
+        is_short = in_table or bool(last and last.substitute)
         cause = (
             f"the profile stops {'before its last row' if is_short else 'before its Timings line'}"
         )

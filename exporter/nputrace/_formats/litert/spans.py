@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from nputrace._formats.common.printed_stats import printed_stats
 from nputrace._formats.litert.latency import spread_attributes
-from nputrace._formats.litert.node_table import UNNAMED, NodeStats
+from nputrace._formats.litert.node_table import UNNAMED, Columns, NodeStats
 from nputrace._input.values import cell_attributes, shares_ns
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
@@ -45,8 +45,8 @@ class GraphProfile:
     #: From its `Timings` line, in microseconds.
     timings: dict[str, str] = field(default_factory=dict)
     mean_ns: int | None = None
-    #: Whether its rows are from another table, for want of the Run Order.
-    is_substitute: bool = False
+    #: The columns of the table that its rows are from, for want of the Run Order.
+    substitute: Columns | None = None
     #: Whether its cumulative share reaches 100%, and how much of that no row has.
     reaches_end: bool = False
     missing_percent: float = 0
@@ -218,10 +218,11 @@ def _typed(printed_type: str, row: NodeStats) -> tuple[str, dict[str, Value]]:
 
 
 def _figures(row: NodeStats) -> dict[str, Value]:
+    calls = row.other_cells.get("times_called", row.calls)
     return {
         **cell_attributes(PREFIX, row.other_cells.items()),
         f"{PREFIX}.avg_ms": row.average_ns / 1e6,
-        **printed_stats("ms", calls=row.calls, first=row.other_cells.get("first_ms")),
+        **printed_stats("ms", calls=calls, first=row.other_cells.get("first_ms")),
     }
 
 
