@@ -31,9 +31,10 @@ def test_beside_the_dla_ordinary_layers_are_fallbacks(read):
     assert [(s.name, *map(s.attributes.get, ("npu.device", "npu.op.fallback"))) for s in spans] == [
         ("to nvm (averaged)", None, None),
         ("DLA partition (averaged)", "DLA", None),
-        ("from nvm (averaged)", None, None),
+        ("wait for the DLA (averaged)", None, None),
         ("softmax (averaged)", "GPU", True),
     ]
+    assert [span.tier for span in spans] == ["op", "subgraph", "level", "op"]
 
 
 def test_a_name_that_was_not_escaped(read):
@@ -69,8 +70,9 @@ def test_a_cut_profile_has_error_status(read, text):
     assert (bool(result.roots[0].error), result.codes) == (True, ["cut-short"])
 
 
-def test_a_lost_line_is_noticed(read):
-    assert read(printed().replace("0.2500", "0.2?00", 1)).codes == ["damaged", "inconsistent"]
+def test_a_lost_line_leaves_the_printed_total(read):
+    result = read(printed().replace("0.2500", "0.2?00", 1))
+    assert (result.roots[0].duration, result.codes) == (1_762_500, ["damaged", "inconsistent"])
 
 
 @pytest.mark.parametrize(("release", "stages_us"), [(10, [600, 7100, 300]), (7, [7100])])
@@ -89,6 +91,8 @@ def test_a_script_may_put_its_prefix_before_trtexecs(read):
 
 def test_a_compute_time_alone_is_not_passed_off_as_the_latency(read):
     assert read(summary().splitlines(True)[-2]).codes == ["missing-detail"]
+    result = read(logged("GPU Compute", "mean: 7.1 ms", "total compute time: 2.9 s"))
+    assert (result.roots[0].duration, result.codes) == (7_100_000, ["missing-detail"])
 
 
 def test_a_log_with_its_table_gives_one_inference(read):
@@ -141,3 +145,12 @@ def test_a_wrapped_header_and_total_keep_the_count(read):
 def test_a_layer_is_named_for_its_ops(read, name, title):
     [op] = read(profile([(name, 1)])).roots[0].children
     assert (op.name, op["npu.op.name"]) == (f"{title} (averaged)", name)
+
+
+def test_7x_may_swap_the_input_and_the_enqueue(read):
+    entry = """[{ "startEnqMs" : 10, "endEnqMs" : 10.25, "startInMs" : 10.5, "endInMs" : 13,
+        "startComputeMs" : 10.25, "startOutMs" : 12.25,
+        "inMs" : 0.25, "computeMs" : 2, "outMs" : 0.5, "latencyMs" : 2.75 }]"""
+    [root] = read(entry).roots
+    assert [stage.start - root.start for stage in root.children] == [0, 250_000, 2_250_000]
+    assert (root["npu.tensorrt.start_enq_ms"], "overruns" in root.outline()) == (10.5, False)

@@ -5,7 +5,7 @@ from nputrace._formats.tensorrt.hints import HINTS
 
 _PRINTED = (
     *("=== profile (", "avg. time (ms)", "avg.(ms)"),
-    *("latency: min = ", "compute time: min = ", "ms (end to end"),
+    *("latency: min = ", "compute time: min = ", "ms (end to end", "total compute time: "),
 )
 
 FORMAT = Format(

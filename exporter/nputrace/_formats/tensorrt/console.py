@@ -28,6 +28,7 @@ from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line
 from nputrace._input.values import length_ns
 from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.identity import digest_of_times
 from nputrace._model.records import Record, Value
 
 # A script that runs trtexec may put a prefix of its own before the date.
@@ -152,12 +153,15 @@ class _Parser(ReportParser):
 
     def _on_row(self, table: _LayerTable, layer: Layer, line: Line) -> Iterator[Record]:
         if table.is_total(layer):
-            sum_ns = sum(row.average_ns for row in table.layers)
+            record, sum_ns = self._record(table), sum(row.average_ns for row in table.layers)
             if abs(sum_ns - layer.average_ns) > table.rounding_ns(sum_ns):
                 cause = f"the layers add up to {sum_ns / 1e6:g} ms, not {layer.average_ns / 1e6:g}"
-                remedy = "the layers were used; check that the console drops no lines"
+                remedy = "the longer was used; check that the console drops no lines"
                 self.diagnostics.warn(Code.INCONSISTENT, cause, remedy, line.number)
-            yield self._record(table)
+                if layer.average_ns > sum_ns:
+                    record.key = digest_of_times(record.root)  # keys depend on the layers alone
+                    record.root.duration_ns = layer.average_ns
+            yield record
         elif line.whole:
             table.layers.append(layer)
             check_spans(len(table.layers), "profile a smaller model", line.number)

@@ -25,6 +25,7 @@ from nputrace._input.limits import check_spans
 from nputrace._input.source import Source
 from nputrace._input.values import flattened, integer, length_ns, to_ns
 from nputrace._model.diagnostics import Diagnostics
+from nputrace._model.identity import digest_of_times
 from nputrace._model.records import Record, Schedule, Span, Tier, shared_op
 
 _DIGITS = 6
@@ -37,6 +38,11 @@ _STAGES = [
         ("output", "copies to the host", ("D2h", "Out")),
     )
 ]
+_SWAPPED = {
+    f"{edge}{word}Ms": f"{edge}{other}Ms"
+    for edge in ("start", "end")
+    for word, other in (("In", "Enq"), ("Enq", "In"))
+}
 
 
 def read_profile(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
@@ -69,12 +75,26 @@ def read_times(source: Source, settings: Settings, diagnostics: Diagnostics) -> 
     for number, entries in enumerate(text.arrays(lambda e: "startComputeMs" in e, diagnostics)):
         for entry in entries:
             try:
-                root = _inference(entry)
-            except (KeyError, ValueError):
+                # The key is from the times as printed, as released state has it.
+                key = digest_of_times(root := _inference({**entry}))
+                if _has_swapped_input(entry):
+                    root = _inference({_SWAPPED.get(name, name): ms for name, ms in entry.items()})
+            except (KeyError, TypeError, ValueError):
                 text.warn_of_entry(diagnostics)
                 continue
-            yield assign_key(Record(root, "", f"benchmark {number}", text.line), position)
+            yield assign_key(Record(root, key, f"benchmark {number}", text.line), position)
             position += 1
+
+
+def _has_swapped_input(entry: dict[str, Any]) -> bool:
+    """7.x may exchange the input's and the enqueue's times. `inMs` shows which is which."""
+    if not entry.keys() >= _SWAPPED.keys():
+        return False
+    input_misfit, enqueue_misfit = (
+        abs(float(entry[f"end{word}Ms"]) - float(entry[f"start{word}Ms"]) - float(entry["inMs"]))
+        for word in ("In", "Enq")
+    )
+    return enqueue_misfit < input_misfit
 
 
 def _inference(entry: dict[str, Any]) -> Span:

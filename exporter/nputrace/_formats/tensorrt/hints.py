@@ -11,8 +11,6 @@ HINTS = Hints(
     },
     copy_ops=rf"{COPY_OPS}|Reformatting CopyNode .*|.* (?:input|output) reformatter \d+",
     copy_levels="(?:In|Out)put",
-    op_type_notes={
-        "from nvm": "The rows that end in 'from nvm' seem to include the wait for the DLA."
-    },
-    no_ops_note="Run trtexec with --dumpProfile --separateProfileRun to see the layers.",
+    no_ops_note="Run trtexec with --dumpProfile --separateProfileRun to see the layers. "
+    "Those that were compiled into one ForeignNode have no times of their own.",
 )
