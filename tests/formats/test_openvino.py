@@ -146,3 +146,16 @@ def test_two_tables_pasted_without_their_totals_are_not_added_up(read):
     result = read(f"{rows(NODES)}And on the GPU, the realTime is longer:\n{rows(on_gpu)}")
     assert [root.duration for root in result.roots] == [1_262_000, 2_262_000]
     assert result.codes == ["cut-short"]
+
+
+@pytest.mark.parametrize("layout", PC_LAYOUTS)
+def test_a_pasted_table_keeps_a_last_row_without_a_line_end(read, layout):
+    executed = [node for node in NODES if node[1] == "EXECUTED"]
+    [root] = read(printed(executed, layout=layout).partition("\nTotal")[0].rstrip()).roots
+    assert root.duration == 1_262_000
+
+
+@pytest.mark.parametrize("text", [csv(), printed()])
+def test_a_lost_row_leaves_the_printed_total(read, text):
+    result = read("".join(line for line in text.splitlines(True) if "1.250" not in line))
+    assert (result.roots[0].duration, result.codes) == (1_262_000, ["inconsistent"])

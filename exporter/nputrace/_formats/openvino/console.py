@@ -37,6 +37,8 @@ from nputrace._model.records import Record
 
 _STATUS = re.compile(r"(?:Status\.)?(EXECUTED|NOT_RUN|OPTIMIZED_OUT) *$")
 _CELL = re.compile(r"(layerType|execType|realTime|cpuTime|cpu|proportion) ?(?:\((ms|us)\))?:")
+#: A pasted table's last row has no line end. It counts if both of its times are whole.
+_WHOLE_ROW = re.compile(r"cpuTime \(ms\): *\d+\.\d{3}|cpu: *[\d:.]+ +execType: \S")
 _TIMEDELTA = re.compile(r"(\d{1,4}):(\d\d):(\d\d(?:\.\d{1,6})?)")
 _PARTITION = re.compile(r"subgraph(\d{1,4}): ")
 _TITLE = re.compile(r"Pe[rf]{2}ormance counts\b(?:\D*(\d+)-th)?", re.IGNORECASE)
@@ -143,7 +145,7 @@ class _Parser(ReportParser):
         if "layerType:" in line.raw and "realTime" in line.raw:
             self.began = self.began or line.number
             self._table = self._table or _PrintedTable(line, line.number)
-            if line.whole:
+            if line.whole or _WHOLE_ROW.search(line.text):
                 self._table.see(line)
                 self._table.rows.append(line)
                 check_spans(len(self._table.rows), "profile a smaller model", line.number)

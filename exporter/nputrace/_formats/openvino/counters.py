@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from nputrace._formats.common.names import short_name
+from nputrace._formats.common.printed_stats import latency_record
 from nputrace._formats.openvino.benchmark_report import PREFIX, RunInfo
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
@@ -63,7 +64,6 @@ def averaged_record(
         return None
     runs: dict[tuple[str, int], list[Node]] = defaultdict(list)
     for table in used:
-        _check_total(table, diagnostics)
         seen = Counter[str]()  # names need not be unique
         for node in table.nodes:
             if node.executed:
@@ -79,11 +79,13 @@ def averaged_record(
         root_attributes[f"{PREFIX}.not_run"] = not_run
     if used[0].by_cost:
         root_attributes[f"{PREFIX}.sorted_by_cost"] = True
-    root = Span(
-        shared_op("inference", Tier.INFERENCE, Timing.AVERAGED), None, None, ops, root_attributes
-    )
-    first = digest([node.real_ns for node in used[0].nodes])  # more tables only revise the mean
-    return Record(root, first, line=tables[0].line, model=run.model)
+    record = latency_record(None, root_attributes, tables[0].line, run.model)
+    record.root.children = ops
+    if missing_ns := sum(_missing_ns(table, diagnostics) for table in used):
+        listed_ns = sum(node.real_ns for nodes in runs.values() for node in nodes)
+        record.root.duration_ns = round((listed_ns + missing_ns) / len(used))
+    record.key = digest([node.real_ns for node in used[0].nodes])  # more tables only revise it
+    return record
 
 
 def _ops(layers: list[list[Node]], tables: int) -> Leaves:
@@ -112,10 +114,13 @@ def _op(node: Node) -> Op:
     return shared_op(name, Tier.OP, Timing.AVERAGED, attributes=attributes)
 
 
-def _check_total(table: CounterTable, diagnostics: Diagnostics) -> None:
+def _missing_ns(table: CounterTable, diagnostics: Diagnostics) -> int:
+    """What the total has and no row does. Warn if they differ by more than rounding."""
     sum_ns = sum(node.real_ns for node in table.nodes)
     rounding_ns = len(table.nodes) * _ROW_ROUNDING_NS + _TOTAL_ROUNDING_NS
     if table.total_ns is not None and abs(sum_ns - table.total_ns) > rounding_ns + sum_ns // 10**5:
         cause = f"the layers add up to {sum_ns / 1e6:g} ms, not {table.total_ns / 1e6:g}"
-        remedy = "the layers were used; if the file was edited, use the original"
+        remedy = "the longer was used; if the file was edited, use the original"
         diagnostics.warn(Code.INCONSISTENT, cause, remedy, table.line)
+        return max(table.total_ns - sum_ns, 0)
+    return 0
