@@ -1,5 +1,7 @@
 import pytest
 
+import nputrace
+from tests.support.files import write_tree
 from tests.support.qnn import (
     COLUMNS,
     listed_text,
@@ -32,7 +34,6 @@ def test_onnx_runtimes_dialect_across_sessions(read):
         "  level: RPC (finalize) time (~start) 5000+400",
     ]
     root = result.inferences[0]
-    assert root["npu.qnn.time_for_hvx_hmx_power_on_and_acquire_us"] == 30_000
     assert [root.one("Conv")[key] for key in ("npu.op.name", "npu.qnn.op_id", "npu.cycles")] == [
         "/stem/Conv_3",
         17,
@@ -241,3 +242,24 @@ def test_the_op_trace_counts_cycles_at_the_clock_of_the_run_trace_beside_it(read
 def test_the_last_inference_of_a_cut_file_has_error_status(read, text):
     result = read(text[:-150], clock_mhz=1000)
     assert (bool(result.roots[-1].error), result.codes) == (True, ["cut-short"])
+
+
+@pytest.mark.parametrize("text", [runtime_csv(), viewer_csv(), listed_text(), viewer_text()])
+@pytest.mark.parametrize(("printed", "expected"), [(1536, [80, 1536]), (80, [80, None])])
+def test_a_power_on_that_does_not_fit_the_wait_is_in_ticks(read, text, printed, expected):
+    root = read(text.replace("30000", str(printed))).inferences[0]
+    name = "npu.qnn.time_for_hvx_hmx_power_on_and_acquire"
+    assert [root.attributes.get(f"{name}_{unit}") for unit in ("us", "ticks")] == expected
+
+
+def test_an_op_inside_another_is_its_child(read):
+    [root] = read(op_trace().replace('"ts": 0,', '"ts": 5000,'), clock_mhz=1000).roots
+    assert [op.name for op in root.one("ConvLayer_s1.opt").children] == ["InputSlice (estimated)"]
+
+
+@pytest.mark.parametrize("model", [None, "detector"])
+def test_the_files_of_an_optrace_run_are_never_pooled(tmp_path, model):
+    nodes = [("Input", "Input", 100), ("stem", "Conv2d", 1200), ("stem", "Conv2d", 300)]
+    files = {"t.json": op_trace(), "t_runtrace.json": run_trace(1), "t_summary.json": qhas(nodes)}
+    summaries = nputrace.summary(write_tree(tmp_path / "run", files), model=model)
+    assert [summary.inferences for summary in summaries] == [1, 1, 1]

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import pairwise
+from math import inf
 from typing import Any, NamedTuple
 
 from nputrace._formats.common.console_log import CAPTURE_AGAIN, ReportParser
@@ -33,9 +34,12 @@ from nputrace._model.records import (
 
 PREFIX = "npu.qnn"
 EXECUTE, NETRUN = "execute", "NetRun"
+#: Of the DSP's timer.
+TICK_MHZ = 19.2
 
 _LEVEL = re.compile(r"(QNN|RPC|QNN accelerator|Accelerator) \(([\w -]+)\) time", re.IGNORECASE)
 _OUTERMOST_FIRST = ("qnn", "rpc", "qnn accelerator", "accelerator")
+_WAITS = ("Time for initial VTCM acquire", "Time for HVX + HMX power on and acquire")
 _OP = re.compile(r"(.*?)(?:(?:[: ]|^)OpId_(\d{1,18}))?(?: \((?:cycles|us)\))?", re.DOTALL)
 #: ONNX Runtime numbers the nodes that its optimisers make, and the converter turns `/` into `_`.
 _GENERATED = re.compile(r"_token_\d+|^_+(?=[A-Za-z])")
@@ -176,6 +180,7 @@ def _build_record(call: Call) -> Record | None:
         for event in call.events
         if not (event.is_sub_event or level_of(event))
     }
+    root_attributes |= _corrected_waits(call)
     phase = call.phase or next((level[2] for level in map(level_of, nested) if level), EXECUTE)
     timing = Timing.AVERAGED if call.is_average and phase == EXECUTE else Timing.PLACED
     spans = [Span(shared_op(label, Tier.LEVEL, timing), length_ns) for label, length_ns in levels]
@@ -200,6 +205,21 @@ def _build_record(call: Call) -> Record | None:
     key = digest(call.caller, timestamp) if call.caller else digest_of_times(root, set(Tier))
     model = str(graph) if graph else None
     return Record(root, key, line=call.line, model=model, resolution_ns=1000)
+
+
+def _corrected_waits(call: Call) -> dict[str, Value]:
+    """The HTP labels these as microseconds, but counts ticks. That shows when they do not fit."""
+    printed = {e.label: e.value for e in call.events if e.unit == "us" and not e.is_sub_event}
+    waits = {label: printed[label] for label in _WAITS if label in printed}
+    waited_us = printed.get("Accelerator (execute) time", inf)
+    waited_us -= printed.get("Accelerator (execute excluding wait) time", 0)
+    if sum(waits.values()) <= waited_us:
+        return {}
+    attributes: dict[str, Value] = {}
+    for label, ticks in waits.items():
+        name = f"{PREFIX}.{snake_case(label)}"
+        attributes |= {f"{name}_us": round(ticks / TICK_MHZ), f"{name}_ticks": ticks}
+    return attributes
 
 
 def _with_unit(event: Event) -> str:

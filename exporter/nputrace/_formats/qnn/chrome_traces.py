@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 from nputrace._config import Settings
 from nputrace._formats.common.console_log import assign_key
 from nputrace._formats.common.nesting import nest_by_time
-from nputrace._formats.qnn.calls import PREFIX
+from nputrace._formats.qnn.calls import PREFIX, TICK_MHZ
 from nputrace._input.json_stream import JsonText, member
 from nputrace._input.limits import check_spans
 from nputrace._input.source import Source, open_file
@@ -41,7 +41,7 @@ from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 from nputrace._model.identity import digest
 from nputrace._model.records import Record, Span, Tier, Timing, Value, shared_op
 
-_TICK_MHZ, _ASSUMED_MHZ = 19.2, 1000
+_ASSUMED_MHZ = 1000
 _INFERENCE, _GRAPH = "QNN DSP Execute", "Graph Execute"
 _RUN_TRACE_SUFFIX = "_runtrace.json"
 _UNIT = re.compile(r"Type: (\w+)")
@@ -97,10 +97,10 @@ def _call_record(events: list[_Event]) -> Record:
 
 
 def _timed_span(event: _Event, name: str, tier: Tier) -> Span:
-    duration_ns = cycles_to_ns(event.length, _TICK_MHZ)
+    duration_ns = cycles_to_ns(event.length, TICK_MHZ)
     with suppress(KeyError, ValueError):
         duration_ns = length_ns(event.args.pop("summary_time_us"), "us")
-    start_ns, attributes = cycles_to_ns(event.start, _TICK_MHZ), dict(flattened(PREFIX, event.args))
+    start_ns, attributes = cycles_to_ns(event.start, TICK_MHZ), dict(flattened(PREFIX, event.args))
     return Span(shared_op(name, tier), duration_ns, start_ns, attributes=attributes)
 
 
@@ -149,7 +149,7 @@ def _op_span(event: _Event, clock_mhz: float) -> Span:
 def _core_span(unit_type: str, thread: str, ops: list[Span]) -> Span:
     identity = {attr.DEVICE: unit_type, attr.CORE_ID: typed(thread)}
     op = shared_op(unit_type, Tier.CORE, lane=f"{unit_type} {thread}", attributes=identity)
-    return Span(op, None, children=ops)
+    return Span(op, None, children=nest_by_time(ops))
 
 
 def _clock_beside(source: Source, start_cycle: object) -> float | None:
@@ -165,7 +165,7 @@ def _clock_beside(source: Source, start_cycle: object) -> float | None:
         for event in _events(JsonText(run), {}, Diagnostics("")):
             first, last = (integer(event.args[f"stat_{end}_cycles"]) for end in ("start", "end"))
             if event.name == _GRAPH and event.length and first <= integer(start_cycle) < last:
-                return round((last - first) * _TICK_MHZ / event.length, 2)
+                return round((last - first) * TICK_MHZ / event.length, 2)
     return None
 
 

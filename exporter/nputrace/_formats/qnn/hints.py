@@ -1,6 +1,6 @@
 """What the analysis must know about QNN."""
 
-from nputrace._model.hints import Counter, Hints
+from nputrace._model.hints import Counter, Hints, TraitAttributes
 
 HINTS = Hints(
     counters=(Counter(r"npu\.qnn\.(?:dram|vtcm)_(?:read|write)", "bytes"),),
@@ -11,6 +11,8 @@ HINTS = Hints(
     device_starts=True,
     nested_levels=True,
     level_suffix=r"( \(execute\))?( time)?$",
+    traits=TraitAttributes(kernel="npu.qnn.htp_op_type", data_type="npu.qnn.data_type"),
     cores_note="A core's time is how long it was busy. Cores work in parallel.",
-    no_ops_note="Profile with --profiling_level detailed to see the ops.",
+    no_ops_note="Profile with --profiling_level detailed to see the ops. "
+    "Those of an optrace run are in its op trace and its QHAS summary.",
 )
