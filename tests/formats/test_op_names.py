@@ -41,6 +41,7 @@ LOOKALIKES = [
     *("0", "17", "1.0", "1e3", "007", "-1", "50% 50%", "1.50 2.50", "nan", "true", "NULL"),
     # Punctuation
     *("a,b", "a;b", "a|b", "a\u2013b", "it\u2019s", "a (b)", "#1"),
+    *('a"b', 'a "b" c', "'a'", "a\\k", "a  b", "a   1.5  b"),
 ]
 NAMES = st.lists(
     st.sampled_from(LOOKALIKES) | st.text("abZ019_./:-", min_size=1, max_size=6),
@@ -155,6 +156,8 @@ def fault(layout, name, prefix=""):
     """What differs from the same capture with a harmless name, if anything does."""
     if layout.startswith("ascend") and name in ("nan", "NULL"):
         return None  # what pandas and databases write for a name that is missing
+    if layout == "neuron" and "  " in name:
+        return None  # its columns are parted by runs of spaces, and its steps have fixed names
     printable = IDENTIFIERS.get(layout, str)
     name = printable(name)
     times, codes, named = described(layout, printable("plain"), prefix)

@@ -137,3 +137,21 @@ def test_a_cut_or_damaged_ranking(read):
 def test_rows_pasted_without_their_header(read):
     result = read("".join(table().splitlines(True)[5:]))
     assert (result.outlines(), result.codes) == ([OUTLINE], [])
+
+
+@pytest.mark.parametrize("release", [1, 2])
+def test_the_ranking_stands_for_rows_that_were_left_out(read, release):
+    rows = [("InputOperator", "CPU", 50, *LAYERS[0][3:]), LAYERS[1]]
+    abridged = table_of_1x(rows).replace("\nTotal", "\n...\nTotal").replace("1450", "9000")
+    result = read((abridged + ranking(release)) * 2)
+    assert [root.duration for root in result.roots] == [9_000_000] * 2
+    assert result.codes == ["inconsistent"]
+    assert [
+        (s.name, s.duration, s.attributes.get("npu.calls")) for s in result.roots[1].children
+    ] == [
+        ("CPU (derived)", 50_000, None),
+        ("NPU (derived)", 1_400_000, None),
+        ("ConvRelu (averaged)", 4_600_000, 11),
+        ("Transpose (averaged)", 2_000_000, None),
+        ("Transpose (averaged)", 950_000, None),
+    ]

@@ -46,7 +46,6 @@ def notes(run: RunStats) -> Iterator[str]:
         yield "Some ops overlap, and divide that time equally among their shares."
     if totals.overrun:
         yield "The ops outlast their inference, so their shares are scaled down to fit it."
-    yield from (note for name, note in hints.op_type_notes.items() if name in totals.types)
     if hints.cores_note and totals.cores:
         yield hints.cores_note
     if not totals.latency_ns:

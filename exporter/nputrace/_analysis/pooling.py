@@ -258,9 +258,9 @@ class Pool:
             elif is_alone and run.kind in (Kind.LISTED, Kind.FAILED):
                 # Some profilers write a file for each request.
                 source, within = str(PurePath(run.captures[0]).parent), run.run
-            group = self._groups[
-                run.format, run.model, run.board, run.rank, source, within, run.kind, run.is_total
-            ]
+            # An estimated latency may be another file's view of an inference that one measured.
+            sort = run.kind, run.is_total, run.timing is Timing.ESTIMATED
+            group = self._groups[run.format, run.model, run.board, run.rank, source, within, sort]
             if match := _most_alike(group, run.signature, least=least):
                 match.merge(run)
             else:

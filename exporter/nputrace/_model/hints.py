@@ -132,10 +132,9 @@ class Hints:
     fixed_graph: bool = False
     traits: TraitAttributes = field(default_factory=TraitAttributes)
 
-    #: Notes for a summary: of a capture without boundaries, with cores, or with a given op type.
+    #: Notes for a summary: of a capture without boundaries, or with cores.
     synthetic_note: str | None = None
     cores_note: str | None = None
-    op_type_notes: Mapping[str, str] = field(default_factory=dict)
     #: For a capture that has only a latency: how to record its ops.
     no_ops_note: str | None = None
 

@@ -64,6 +64,14 @@ class RowPattern:
         return row if rest else {**row, "rest": tail.strip()}
 
 
+def restore_spacing(row: dict[str, str], line: str) -> dict[str, str]:
+    """Give a name of several words the spaces that `single_spaced` took from it."""
+    if " " in (name := row.get("fullname", "")):
+        spelt = re.findall(r"\s+".join(map(re.escape, name.split(" "))), line)
+        row["fullname"] = spelt[-1] if spelt else name
+    return row
+
+
 def is_header(text: str) -> bool:
     folded = fold_heading(text[:200])
     return folded.startswith(("idoptypedatatypetarget", "layeridname"))

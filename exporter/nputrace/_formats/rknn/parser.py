@@ -5,7 +5,7 @@
     2   Resize    INT8     CPU    (1,8,4,4)   (1,8,8,8)   0/0/0                 900      Resize:up
     Total Operator Elapsed Per Frame Time(us): 2300
 
-The total and the ranking table after it stand for a frame only where its layer table is missing.
+The total and the ranking table after it stand only for the rows that are missing.
 The logger's times, which only say when a row was printed, are ignored. So are conversion's tables.
 """
 
@@ -32,6 +32,7 @@ from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest_of_times
 from nputrace._model.records import Record, Span, Tier, Value, shared_op
+from nputrace._model.templates import Children
 
 _LOGGER = re.compile(r"(?:[A-Z] RKNN\w* *: *)?(?:\[[\d:.]+\] *)?")
 _TOTAL = re.compile(
@@ -74,8 +75,9 @@ class _Parser(ReportParser):
         self._repeated: Repeated | None = None
         self._has_total = self._name_wraps = False
         self._pid: int | None = None
-        #: Of a frame whose layer table is missing.
-        self._total_ns: int | None = None
+        #: A frame that lacks some or all of its rows, and waits for its ranking; and those it has.
+        self._partial: Record | None = None
+        self._listed: list[Layer] = []
         self._ranking: ranking.Ranking | None = None
 
     def feed(self, line: Line) -> Iterator[Record]:
@@ -87,7 +89,7 @@ class _Parser(ReportParser):
         elif self._ranking and (line.whole or text[-1:] == "%") and self._ranking.add(text):
             return
         elif self._ranking and line.whole and (total_us := ranking.total_us(text)):
-            self._total_ns = self._total_ns or total_us * 1000
+            self._partial = self._partial or self._frame(total_us * 1000, [], self.began)
             yield from self._end_excerpt()
         elif header := ranking.Ranking.from_header(text):
             if self._header or self._ranking:
@@ -164,7 +166,7 @@ class _Parser(ReportParser):
             header = self._header  # of the next frame too, whose own is missing
             yield from self.finish()
             self._begin(header, line, self._has_total)
-        self._rows.append(row)
+        self._rows.append(layer_table.restore_spacing(row, line.text))
         self._name_wraps = len(row.get("name", "")) == _NAME_WIDTH
         check_spans(len(self._rows), "profile a smaller model", line.number)
 
@@ -177,11 +179,11 @@ class _Parser(ReportParser):
 
     def _on_total(self, total: re.Match[str], line: Line) -> Iterator[Record]:
         yield from self._end_excerpt()
-        total_ns, had_rows = length_ns(total[2], "us"), bool(self._rows)
-        sum_ns = sum(int(row["time"]) for row in self._rows) * 1000
-        if self._repeated and not (sum_ns := sum(self._repeated.durations_ns)):
+        total_ns = length_ns(total[2], "us")
+        if self._repeated and not 0 < total_ns == sum(self._repeated.durations_ns):
             self._unpack()
-            had_rows = True
+        had_rows, layers = bool(self._rows), [Layer.of({**row}) for row in self._rows]
+        sum_ns = total_ns if self._repeated else sum(layer.time_us for layer in layers) * 1000
         if not line.whole and total_ns != sum_ns:
             if not had_rows:
                 cause = "the file ends in the total, which may have been cut"
@@ -193,29 +195,34 @@ class _Parser(ReportParser):
                 self.diagnostics.warn(Code.INCONSISTENT, cause, remedy, line.number)
                 record.root.duration_ns = total_ns or None
             self.memory["table_total_ns"] = total_ns
-            yield record
+            if total_ns > sum_ns:
+                self._await_ranking(record, layers)
+            else:
+                yield record
         elif had_rows or not total_ns or (total[1] and self.memory.pop("untimed", False)):
             return
         elif total[1] and total_ns != self.memory.pop("table_total_ns", None):
-            self.began, self._total_ns = line.number, total_ns
-            self.memory["awaits_ranking"] = False
+            self._await_ranking(self._frame(total_ns, [], line.number), [])
         elif not total[1] and "frequencies" in self.memory:
             yield latency_record(total_ns, self._root_attributes(), line.number)
         elif not total[1]:
             self.memory["bare_total_ns"] = total_ns
 
+    def _await_ranking(self, partial: Record, listed: list[Layer]) -> None:
+        self._partial, self._listed, self.began = partial, listed, partial.line
+        self.memory["awaits_ranking"] = False
+
     def _end_excerpt(self) -> Iterator[Record]:
-        """A total or a ranking without its layer table."""
-        if not (self._total_ns or self._ranking):
+        """End a frame that lacks rows, with what its ranking says of them."""
+        if not (self._partial or self._ranking):
             return
-        ops = self._ranking.spans() if self._ranking else []
-        op = shared_op("inference", Tier.INFERENCE)
-        root = Span(op, self._total_ns, None, ops, self._root_attributes())
-        record = Record(root, "", line=self.began)
-        if not (self._total_ns or (self._ranking and self._ranking.is_whole())):
+        record = self._partial or self._frame(None, [], self.began)
+        if self._ranking and (ops := self._ranking.spans(self._listed)):
+            record.root.children = [*record.root.children, *ops]
+        if self._ranking and not (self._partial or self._ranking.is_whole()):
             self.cut_short(record, "the ranking table stops before its total")
-        self._total_ns = self._ranking = self.began = None
-        if ops or root.duration_ns:
+        self._partial, self._listed, self._ranking, self.began = None, [], None, None
+        if record.root.children or record.root.duration_ns:
             yield record
 
     def _record(self) -> Record | None:
@@ -226,9 +233,13 @@ class _Parser(ReportParser):
         if not (repeated or any(layer.time_us for layer in layers)):
             return None
         children = repeated.spans() if repeated else layer_spans(layers)
+        record = self._frame(None, children, began)
+        record.key = digest_of_times(record.root, (Tier.INFERENCE, Tier.CORE))
+        return record
+
+    def _frame(self, total_ns: int | None, children: Children, line: int | None) -> Record:
         op = shared_op("inference", Tier.INFERENCE)
-        root = Span(op, None, None, children, self._root_attributes())
-        return Record(root, digest_of_times(root, (Tier.INFERENCE, Tier.CORE)), line=began)
+        return Record(Span(op, total_ns, None, children, self._root_attributes()), "", line=line)
 
     def _root_attributes(self) -> dict[str, Value]:
         frequencies = self.memory.get("frequencies", {}).items()

@@ -4,13 +4,14 @@
     ConvRelu   12          0            0            6000         6000           66.67%
     Total                  0            0            6000         6000
 
-It is used only where the layer table is missing. Before 1.6 it has no GPU column and no total.
+It is used only for what the layer table lacks. Before 1.6 it has no GPU column and no total.
 """
 
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 
-from nputrace._formats.rknn.spans import identity
+from nputrace._formats.rknn.spans import Layer, identity
 from nputrace._input.tables import fold_heading
 from nputrace._model import attributes as attr
 from nputrace._model.records import Span, Tier, Timing, shared_op
@@ -25,8 +26,7 @@ _TOTAL = re.compile(r"Total(?: \d{1,12})* (\d{1,12})")
 class Ranking:
     targets: list[str]
     #: Type, calls, and microseconds on each target.
-    rows: list[tuple[str, int, list[int]]] = field(default_factory=list)
-
+    rows: list[tuple[str, int, dict[str, int]]] = field(default_factory=list)
     percent: float = 0
 
     @classmethod
@@ -38,26 +38,35 @@ class Ranking:
         """Return whether the text is a row."""
         if not (row := _ROW.fullmatch(text)) or len(times := row[3].split()) <= len(self.targets):
             return False
-        self.rows.append((row[1], int(row[2]), list(map(int, times[: len(self.targets)]))))
+        self.rows.append(
+            (row[1], int(row[2]), dict(zip(self.targets, map(int, times), strict=False)))
+        )
         self.percent += float(row[4])
         return True
 
     def is_whole(self) -> bool:
         return self.percent > 100 - 0.01 * (len(self.rows) + 1)
 
-    def spans(self) -> list[Span]:
-        """A type that ran on two targets has a span for each, and then its calls are unknown."""
-        used = [
-            (op_type, calls, {t: us for t, us in zip(self.targets, times, strict=True) if us})
-            for op_type, calls, times in self.rows
-        ]
-        accelerated = any("NPU" in times_us for _, _, times_us in used)
+    def spans(self, listed: list[Layer]) -> list[Span]:
+        """What it has beyond the listed layers.
+
+        A type that ran on two targets has a span for each, and then its calls are unknown.
+        """
+        rest_us = {op_type: Counter(times_us) for op_type, _, times_us in self.rows}
+        calls = Counter({op_type: count for op_type, count, _ in self.rows})
+        accelerated = any(times_us["NPU"] for times_us in rest_us.values())
+        for layer in listed:
+            cells = dict(layer.constant)
+            if (op_type := cells.get("optype", "")) in rest_us:
+                calls[op_type] -= 1
+                rest_us[op_type][cells["target"]] -= layer.time_us
         spans = []
-        for op_type, calls, times_us in used:
+        for op_type in +calls:
+            times_us = +rest_us[op_type]
             for target, time_us in times_us.items() or [(None, 0)]:
                 constant = identity(op_type, None, target, accelerated and bool(target))
                 op = shared_op(op_type, Tier.OP, Timing.AVERAGED, lane=target, attributes=constant)
-                counted = {attr.CALLS: calls} if len(times_us) <= 1 else None
+                counted = {attr.CALLS: calls[op_type]} if len(times_us) <= 1 else None
                 spans.append(Span(op, time_us * 1000, attributes=counted))
         return spans
 

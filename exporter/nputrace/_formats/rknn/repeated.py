@@ -8,8 +8,9 @@ from itertools import pairwise
 
 from nputrace._formats.common.repeated_rows import Constants, RepeatedRows
 from nputrace._formats.common.replay import Events, replay
-from nputrace._formats.rknn.layer_table import RowPattern, single_spaced
+from nputrace._formats.rknn.layer_table import RowPattern, restore_spacing, single_spaced
 from nputrace._formats.rknn.spans import MAC_USAGE, Layer, layer_spans
+from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line
 from nputrace._input.values import column_to_ns, typed
 from nputrace._model.templates import Children
@@ -44,6 +45,7 @@ def repeated_table(header: Line, text: str, pattern: RowPattern) -> Repeated | N
     if not (found := _ROWS.after(header, text, partial(_parse, pattern), pattern.headings)):
         return None
     constants, (times, usages) = found
+    check_spans(len(times), "profile a smaller model", header.number)
     return Repeated(constants, column_to_ns(times, "us"), usages)
 
 
@@ -55,7 +57,7 @@ def _parse(pattern: RowPattern, line: str) -> tuple[_Row, tuple[str, ...]] | Non
     usage = row.get("macusage", "")
     if usage.strip("\\") and not re.fullmatch(_USAGE, usage):
         raise ValueError(line)
-    return row, (row.pop("time"), row.pop("macusage", "").strip("\\"))
+    return restore_spacing(row, line), (row.pop("time"), row.pop("macusage", "").strip("\\"))
 
 
 def _is_one_frame(rows: Sequence[_Row]) -> bool:
