@@ -106,8 +106,8 @@ def test_the_manuals_example_loads_and_every_key_is_in_it(tmp_path):
     page = (PROJECT / "docs" / "reference/configuration.md").read_text()
     (path := tmp_path / "a.toml").write_text(re.findall("```toml\n(.*?)```", page, re.DOTALL)[0])
     assert len(file.load(path)["watch"]) == 2
-    tables = file.ConfigFile, file.OtlpTable, file.ChromeTable, file.WatchTable
-    keys = {key for table in tables for key in file.key_types(table)}
+    tables = file.FILE_KEYS, *(file.TABLES[name] for name in ("otlp", "chrome", "watch"))
+    keys = {str(key) for table in tables for key in table}
     assert {key for key in keys if not re.search(rf"[`\[]{key}[`\].]", page)} == set()
 
 

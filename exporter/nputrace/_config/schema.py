@@ -1,154 +1,129 @@
-"""The typed schema of the configuration file and of sidecars, validated by msgspec.
+"""The schemas of the configuration file and of sidecars, validated by voluptuous.
 
-Import this only when there is a file to check, since msgspec costs start-up time. A new key needs a
+Import this only when there is a file to check, since that costs start-up time. A new key needs a
 line here and a field of `Settings` or `Plan`: `precedence.fields_of` connects the two by name.
 docs/reference/configuration.md lists the keys.
 """
 
 import difflib
 import tomllib
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import (
-    Annotated,
-    Any,
-    Literal,
-    Required,
-    TypedDict,
-    get_args,
-    get_origin,
-    get_type_hints,
-)
+from typing import Any
 
-import msgspec
-from msgspec import Meta
+from voluptuous import (
+    All,
+    Coerce,
+    In,
+    Invalid,
+    Match,
+    MultipleInvalid,
+    Range,
+    Required,
+    RequiredFieldInvalid,
+    Schema,
+)
 
 from nputrace._config.settings import CLOCKS_MHZ, ConfigError
 from nputrace._config.trace_context import TRACEPARENT_FORM
 
-
-def _range(least: float, most: float, noun: str = "number") -> Meta:
-    return Meta(ge=least, le=most, description=f"a {noun} from {least:,} to {most:,}")
+# A rule's `msg` completes the message "KEY must be ...".
 
 
-# A description completes the message "KEY must be ...".
-Text = Annotated[str, Meta(pattern=r"^[^\x00]*$", description="text in quotes")]
-Texts = Annotated[tuple[Text, ...], Meta(description="a list of texts in quotes")]
-TextTable = Annotated[dict[str, Text], Meta(description="text in quotes, in a table")]
-Flag = Annotated[bool, Meta(description="true or false")]
-File = Annotated[Path, Meta(description="a path in quotes")]
-Mebibytes = Annotated[float, _range(0.001, 10**9)]
-Megahertz = Annotated[float, _range(*CLOCKS_MHZ)]
+def _exactly(*types: type) -> Any:
+    """Not `isinstance`, for which true is a number."""
+    return lambda value: In(types)(type(value)) and value
 
 
-class CaptureKeys(TypedDict, total=False):
-    """Valid at the top of the file, and in a `[[watch]]` table."""
-
-    format: Text
-    model: Text
-    board: Text
-    run: Text
-    clock_mhz: Megahertz
-    full_hierarchy: Flag
-    host_calls: Flag
-    layer_names: Flag
-    split_on: Text
-    resource: TextTable
-    path_templates: Texts
-    link: Flag
-    rebase: Flag
-    detail_every: Annotated[int, _range(1, 10**9, "whole number")]
-    detail_slower_than_ms: Annotated[float, _range(0, 10**9)]
-    max_trace_mb: Annotated[float, _range(0.1, 10**6)]
-    include: Texts
-    exclude: Texts
+def _number(least: float, most: float) -> All:
+    rules = _exactly(int, float), Range(least, most), Coerce(float)
+    return All(*rules, msg=f"a number from {least:,} to {most:,}")
 
 
-class WatchTable(CaptureKeys):
-    path: File
+def _whole(least: int, most: int) -> All:
+    return All(_exactly(int), Range(least, most), msg=f"a whole number from {least:,} to {most:,}")
 
 
-class ChromeTable(TypedDict, total=False):
-    directory: Required[File]
-    to: Literal["chrome", "perfetto"]
-    max_mib: Mebibytes
+def _choice(*choices: str) -> In:
+    return In(choices, msg=" or ".join(f'"{choice}"' for choice in choices))
 
 
-class OtlpTable(TypedDict, total=False):
-    endpoint: Text
-    protocol: Literal["http/protobuf", "http/json", "grpc"]
-    headers: TextTable
-    timeout_seconds: Annotated[float, _range(0, 86_400)]
-    compression: Literal["gzip", "none"]
-    insecure: Flag
-    certificate: File
-    client_certificate: File
-    client_key: File
-    proxy: Text
+_TEXT = All(str, Match(r"[^\x00]*\Z"), msg="text in quotes")
+_TEXTS = All([_TEXT], Coerce(tuple), msg="a list of texts in quotes")
+_TEXT_TABLE = All({str: _TEXT}, msg="text in quotes, in a table")
+_FLAG = All(bool, msg="true or false")
+_PATH = All(_TEXT, Coerce(Path), msg="a path in quotes")
+_MEBIBYTES = _number(0.001, 10**9)
 
+#: Valid at the top of the file, and in a `[[watch]]` table.
+_CAPTURE_KEYS = {
+    **dict.fromkeys(("format", "model", "board", "run", "split_on"), _TEXT),
+    **dict.fromkeys(("full_hierarchy", "host_calls", "layer_names", "link", "rebase"), _FLAG),
+    **dict.fromkeys(("path_templates", "include", "exclude"), _TEXTS),
+    "clock_mhz": _number(*CLOCKS_MHZ),
+    "resource": _TEXT_TABLE,
+    "detail_every": _whole(1, 10**9),
+    "detail_slower_than_ms": _number(0, 10**9),
+    "max_trace_mb": _number(0.1, 10**6),
+}
+_OTLP_KEYS = {
+    "endpoint": _TEXT,
+    "protocol": _choice("http/protobuf", "http/json", "grpc"),
+    "headers": _TEXT_TABLE,
+    "timeout_seconds": _number(0, 86_400),
+    "compression": _choice("gzip", "none"),
+    "insecure": _FLAG,
+    **dict.fromkeys(("certificate", "client_certificate", "client_key"), _PATH),
+    "proxy": _TEXT,
+}
+TABLES: dict[str, dict[Any, Any]] = {
+    "watch": {Required("path"): _PATH, **_CAPTURE_KEYS},
+    "chrome": {
+        Required("directory"): _PATH,
+        "to": _choice("chrome", "perfetto"),
+        "max_mib": _MEBIBYTES,
+    },
+    "otlp": _OTLP_KEYS,
+    "destinations": _OTLP_KEYS,
+    "metrics": {
+        **_OTLP_KEYS,
+        "interval_seconds": _number(0.1, 86_400),
+        "temporality_preference": _choice("cumulative", "delta", "lowmemory"),
+    },
+    "listen": {
+        "address": _TEXT,
+        "allowed_hosts": _TEXTS,
+        "trace_url": _TEXT,
+        "perfetto_url": _TEXT,
+    },
+}
+FILE_KEYS = {
+    **_CAPTURE_KEYS,
+    "state": _PATH,
+    "settle_seconds": _number(0, 86_400),
+    "unfinished_after_seconds": _number(0, 10**9),
+    "forget_after_days": _number(0, 36_500),
+    "keep_history_days": _number(1, 36_500),
+    "max_queue_mib": _MEBIBYTES,
+    "workers": _whole(1, 256),
+    "worker_memory_mib": _number(64, 10**9),
+    "log_format": _choice("text", "json"),
+    **TABLES,
+    "watch": [TABLES["watch"]],
+    "destinations": {str: _OTLP_KEYS},
+}
 
-class MetricsTable(OtlpTable, total=False):
-    interval_seconds: Annotated[float, _range(0.1, 86_400)]
-    temporality_preference: Literal["cumulative", "delta", "lowmemory"]
-
-
-class ListenTable(TypedDict, total=False):
-    address: Text
-    allowed_hosts: Texts
-    trace_url: Text
-    perfetto_url: Text
-
-
-class ConfigFile(CaptureKeys, total=False):
-    state: File
-    settle_seconds: Annotated[float, _range(0, 86_400)]
-    unfinished_after_seconds: Annotated[float, _range(0, 10**9)]
-    forget_after_days: Annotated[float, _range(0, 36_500)]
-    keep_history_days: Annotated[float, _range(1, 36_500)]
-    max_queue_mib: Mebibytes
-    workers: Annotated[int, _range(1, 256, "whole number")]
-    worker_memory_mib: Annotated[float, _range(64, 10**9)]
-    log_format: Literal["text", "json"]
-    watch: list[WatchTable]
-    chrome: ChromeTable
-    otlp: OtlpTable
-    destinations: dict[str, OtlpTable]
-    metrics: MetricsTable
-    listen: ListenTable
-
-
-_Name = Annotated[str | int, Meta(description="text")]
-_Object = Annotated[dict[str, Any], Meta(description="an object")]
-
-
-class Sidecar(TypedDict, total=False):
-    version: Annotated[str | int, Meta(description="1")]
-    traceparent: Annotated[str, Meta(description=f"like {TRACEPARENT_FORM}")]
-    tracestate: Annotated[str, Meta(description="like vendor=value,other=value")]
-    link: Flag
-    start_time: Annotated[
-        str, Meta(description="a time after 2001 with its zone, like 2026-09-21T14:13:02.5Z")
-    ]
-    clock_mhz: Megahertz
-    board: _Name
-    model: _Name
-    run: _Name
-    resource: _Object
-    attributes: _Object
-
-
-@cache
-def key_types(table: Any) -> dict[str, Any]:
-    hints = get_type_hints(table, include_extras=True).items()
-    return {key: get_args(hint)[0] if get_origin(hint) is Required else hint for key, hint in hints}
-
-
-def describe(hint: Any) -> str:
-    """What a value of this type must be."""
-    if get_origin(hint) is Literal:
-        return " or ".join(f'"{choice}"' for choice in get_args(hint))
-    return str(get_args(hint)[1].description)
+_NAME = All(_exactly(str, int), Coerce(str), msg="text")
+SIDECAR_KEYS = {
+    "version": All(_NAME, msg="1"),
+    "traceparent": All(str, msg=f"like {TRACEPARENT_FORM}"),
+    "tracestate": All(str, msg="like vendor=value,other=value"),
+    "link": _FLAG,
+    "start_time": All(str, msg="a time after 2001 with its zone, like 2026-09-21T14:13:02.5Z"),
+    "clock_mhz": _number(*CLOCKS_MHZ),
+    **dict.fromkeys(("board", "model", "run"), _NAME),
+    **dict.fromkeys(("resource", "attributes"), All(dict, msg="an object")),
+}
 
 
 def nearest_key(key: str, valid: Iterable[str]) -> str:
@@ -158,42 +133,46 @@ def nearest_key(key: str, valid: Iterable[str]) -> str:
 
 
 def load(path: Path) -> dict[str, Any]:
-    """Read a `ConfigFile`. Its paths become absolute, counting from the file's directory."""
+    """Read the configuration file. Its paths become absolute, counting from its directory."""
     try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        return dict(_validate(document, ConfigFile, "", path.absolute().parent))
+        document = Schema(FILE_KEYS)(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        return dict(_with_absolute_paths(document, "", path.absolute().parent))
     except OSError as error:
         raise ConfigError(f"{path} cannot be read: {error.strerror}") from None
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8; save it in that encoding") from None
+    except MultipleInvalid as error:
+        # A misspelt key is also a missing one, and the first says more.
+        first = min(error.errors, key=lambda fault: isinstance(fault, RequiredFieldInvalid))
+        raise ConfigError(f"{path}: {_explain(first)}") from None
     except (tomllib.TOMLDecodeError, ConfigError) as error:
         raise ConfigError(f"{path}: {error}") from None
 
 
-def _validate(value: Any, hint: Any, name: str, base: Path) -> Any:
-    """Hand msgspec one key at a time, so that a message can name the key and what it takes."""
-    origin, prefix = get_origin(hint), name and f"{name}."
-    if origin in (Annotated, Literal):
-        try:
-            converted = msgspec.convert(value, Text if hint is File else hint)
-            return base / Path(converted).expanduser() if hint is File else converted
-        except msgspec.ValidationError:
-            raise ConfigError(f"{name} must be {describe(hint)}") from None
-        except RuntimeError:  # from `expanduser`
-            raise ConfigError(
-                f"{name} begins with ~, but that user has no home directory"
-            ) from None
-    if not isinstance(value, origin or dict):
-        form = f"given as [[{name}]] tables" if origin is list else f"a table, such as [{name}]"
-        raise ConfigError(f"{name} must be {form}")
-    if origin is list:
-        return [_validate(item, get_args(hint)[0], name, base) for item in value]
-    types = dict.fromkeys(value, get_args(hint)[1]) if origin else key_types(hint)
-    for key in sorted(value.keys() - types.keys()):
-        if name and key in key_types(ConfigFile):
-            raise ConfigError(f"unknown key {prefix}{key}; {key} belongs above the first table")
-        nearest = prefix + nearest_key(key, types)
-        raise ConfigError(f"unknown key {prefix}{key}; the nearest valid one is {nearest}")
-    for key in getattr(hint, "__required_keys__", set()) - value.keys():
-        raise ConfigError(f"{prefix}{key} is missing")
-    return {key: _validate(item, types[key], prefix + key, base) for key, item in value.items()}
+def _explain(fault: Invalid) -> str:
+    *tables, key = (str(part) for part in fault.path if not isinstance(part, int))
+    name = ".".join([*tables, key])
+    if isinstance(fault, RequiredFieldInvalid):
+        return f"{name} is missing"
+    if name == "watch":
+        return "watch must be given as [[watch]] tables"
+    if name in TABLES or tables == ["destinations"]:
+        return f"{name} must be a table, such as [{name}]"
+    if key in (valid := list(map(str, TABLES[tables[0]] if tables else FILE_KEYS))):
+        return f"{name} must be {fault.msg}"
+    if key in FILE_KEYS:
+        return f"unknown key {name}; {key} belongs above the first table"
+    nearest = ".".join([*tables, nearest_key(key, valid)])
+    return f"unknown key {name}; the nearest valid one is {nearest}"
+
+
+def _with_absolute_paths(value: Any, name: str, base: Path) -> Any:
+    if isinstance(value, Mapping):
+        prefix = name and f"{name}."
+        return {key: _with_absolute_paths(item, prefix + key, base) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_absolute_paths(item, name, base) for item in value]
+    try:
+        return base / value.expanduser() if isinstance(value, Path) else value
+    except RuntimeError:
+        raise ConfigError(f"{name} begins with ~, but that user has no home directory") from None

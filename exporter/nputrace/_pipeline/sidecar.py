@@ -51,9 +51,9 @@ def with_sidecar(
 
 def read(path: Path, context: ReadContext, diagnostics: Diagnostics) -> dict[str, Any]:
     """The members of `Settings` that it gives."""
-    import msgspec
+    from voluptuous import Invalid
 
-    from nputrace._config.schema import Sidecar, describe, key_types, nearest_key
+    from nputrace._config.schema import SIDECAR_KEYS, nearest_key
 
     def warn(cause: str, remedy: str) -> None:
         diagnostics.warn(Code.SIDECAR, f"its sidecar {as_text(path.name)} {cause}", remedy)
@@ -64,18 +64,18 @@ def read(path: Path, context: ReadContext, diagnostics: Diagnostics) -> dict[str
         cause = getattr(error, "strerror", None) or error
         warn(f"cannot be used ({cause})", "the capture is converted without it")
         return {}
-    found, types = dict[str, Any](), key_types(Sidecar)
+    found: dict[str, Any] = {}
     for key, value in document.items():
-        if key not in types:
-            remedy = f"it is ignored; did you mean {nearest_key(key, types)}?"
+        if key not in SIDECAR_KEYS:
+            remedy = f"it is ignored; did you mean {nearest_key(key, SIDECAR_KEYS)}?"
             warn(f"has the unknown key {key!r}", remedy)
         elif value is not None:
-            with suppress(msgspec.ValidationError):
-                value = msgspec.convert(value, types[key])
+            with suppress(Invalid):
+                value = SIDECAR_KEYS[key](value)
                 if (value := _PARSERS[key](value) if key in _PARSERS else value) is not None:
                     found[key] = value
             if key not in found:
-                warn(f"has a wrong {key}", f"it is ignored; {key} must be {describe(types[key])}")
+                warn(f"has a wrong {key}", f"it is ignored; {key} must be {SIDECAR_KEYS[key].msg}")
     if "traceparent" in found:
         found["caller"] = caller_from(found["traceparent"], found.get("tracestate", ""))
     if "start_time" in found:
@@ -132,6 +132,5 @@ _PARSERS: dict[str, Callable[[Any], object]] = {
     "traceparent": lambda text: caller_from(text) and text,
     "tracestate": lambda text: text if is_tracestate(text) else None,
     "start_time": _unix_ns,
-    **dict.fromkeys(("board", "model", "run"), str),
     **dict.fromkeys(("resource", "attributes"), _pairs),
 }

@@ -1,7 +1,8 @@
 """Check a timeline's events in bulk, and decode only those that can reach the output.
 
 When the op table gives every op its step, the timeline adds only the steps and the host calls
-that enclose a step's work. It has some fifteen other events for each op.
+that enclose a step's work. It has some fifteen other events for each op. This needs msgspec,
+which is not installed on 32-bit Arm, where it has no wheels.
 """
 
 from collections.abc import Iterator

@@ -13,6 +13,7 @@ from array import array
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
+from importlib.util import find_spec
 from itertools import chain
 from operator import attrgetter
 from sys import intern
@@ -102,7 +103,7 @@ class Timeline:
             return
         text = JsonText(source)
         events = next(text.arrays(lambda event: "ph" in event, diagnostics), iter(()))
-        if shortest_work_ns and source.size > _SKIM_FROM_BYTES:
+        if shortest_work_ns and source.size > _SKIM_FROM_BYTES and find_spec("msgspec"):
             from nputrace._formats.ascend.skim import Skimmer
 
             skimmer = Skimmer(shortest_work_ns)
