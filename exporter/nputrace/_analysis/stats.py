@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from nputrace._analysis.breakdown import OpLabels
 from nputrace._analysis.latency import MOST_WARM_UP, Latency, PrintedStats, warm_up_count
@@ -11,6 +11,7 @@ from nputrace._analysis.significance import Mean, trimmed_mean
 from nputrace._analysis.sums import Totals, is_worth_summing, least_certain, sum_totals
 from nputrace._model.hints import DEFAULT_HINTS, Hints
 from nputrace._model.records import Timing
+from nputrace._model.serialization import dumps, loads
 
 
 class Kind(StrEnum):
@@ -247,22 +248,14 @@ class RunStats:
 
     def to_bytes(self) -> bytes:
         """A stored format: a new field, here or in a class inside, needs a default."""
-        from msgspec import msgpack
-
         self.steady = [_sum_detailed(self.steady)] if self.steady else []
-        return msgpack.encode(self)
+        return dumps(self)
 
     @staticmethod
     def from_bytes(data: bytes, hints_for: Callable[[str], Hints] | None = None) -> "RunStats":
-        from msgspec import msgpack
-
-        stats = msgpack.decode(data, type=RunStats)
+        stats = loads(data, RunStats)
         stats.hints = hints_for(stats.format) if hints_for else DEFAULT_HINTS
         return stats
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Several times as fast as pickling each op's key."""
-        return RunStats.from_bytes, (self.to_bytes(),), {"hints": self.hints}
 
 
 def _sum_detailed(parts: list[Totals]) -> Totals:

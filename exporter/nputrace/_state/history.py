@@ -13,14 +13,13 @@ from collections.abc import Collection, Iterable
 from operator import attrgetter
 from typing import NamedTuple
 
-from msgspec import DecodeError, json, msgpack
-
 from nputrace._analysis.history.figures import Figures, unpack
 from nputrace._analysis.history.report import Assessment
 from nputrace._analysis.history.series import Run, Series, SeriesKey, by_series, pool_capture
 from nputrace._analysis.stats import Kind, RunStats
 from nputrace._formats.registry import hints_for
 from nputrace._model.diagnostics import Code, Diagnostic
+from nputrace._model.serialization import dumps, loads
 from nputrace._state.history_updates import About, Coverage, Update
 
 #: Op detail is thinned only beyond this, so a small lab keeps all of it.
@@ -81,7 +80,7 @@ class History:
             number = self._db.execute("INSERT INTO captures DEFAULT VALUES").lastrowid or 0
         else:
             return
-        about = json.encode(self._about(earlier, update, warnings))
+        about = dumps(self._about(earlier, update, warnings))
         self._db.execute(
             """UPDATE captures SET stream = ?1, capture_id = ?2, member = ?3, about = ?4,
                expected_at = NULL, title = coalesce(
@@ -303,8 +302,8 @@ class History:
         """The last that was stored, or an empty one if another version stored it."""
         for (body,) in self._db.execute("SELECT body FROM assessment WHERE body NOT NULL"):
             try:
-                return msgpack.decode(body, type=Assessment)
-            except DecodeError:
+                return loads(body, Assessment)
+            except ValueError:
                 break
         return Assessment()
 
@@ -312,7 +311,7 @@ class History:
         return not self._db.execute("SELECT stale FROM assessment").fetchone()[0]
 
     def save_assessment(self, assessment: Assessment) -> None:
-        self._db.execute("UPDATE assessment SET body = ?, stale = 0", [msgpack.encode(assessment)])
+        self._db.execute("UPDATE assessment SET body = ?, stale = 0", [dumps(assessment)])
 
     # Captures
 
@@ -333,7 +332,7 @@ class History:
 
     def _captures(self, clauses: str, *values: object) -> list[Capture]:
         rows = self._db.execute(f"{_CAPTURE} {clauses}", values)
-        return [Capture._make((*row[:-1], json.decode(row[-1], type=About))) for row in rows]
+        return [Capture._make((*row[:-1], loads(row[-1], About))) for row in rows]
 
 
 _SPARED = f"""

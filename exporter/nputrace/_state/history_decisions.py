@@ -5,11 +5,10 @@ They are in a file of their own, since only the daemon writes the database.
 
 from pathlib import Path
 
-from msgspec import DecodeError, json
-
 from nputrace._analysis.history.report import Decisions
 from nputrace._config import ConfigError
 from nputrace._export.files import replacing
+from nputrace._model.serialization import dumps, loads
 
 #: In a state directory, or at the top of a tree of captures.
 DECISIONS = ".nputrace-decisions.json"
@@ -18,16 +17,16 @@ DECISIONS = ".nputrace-decisions.json"
 def read_decisions(directory: Path) -> Decisions:
     path = directory / DECISIONS
     try:
-        return json.decode(path.read_bytes(), type=Decisions)
+        return loads(path.read_bytes(), Decisions)
     except (FileNotFoundError, NotADirectoryError):
         return Decisions()
-    except (OSError, DecodeError, UnicodeDecodeError) as error:
+    except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise ConfigError(f"{path} cannot be read: {cause}; repair or delete it") from None
 
 
 def write_decisions(directory: Path, decisions: Decisions) -> None:
     with replacing(directory / DECISIONS, durable=True) as file:
-        file.write(json.format(json.encode(decisions)) + b"\n")
+        file.write(dumps(decisions, indent=True) + b"\n")
     # Whoever accepts a change, the daemon's own user must be able to read it.
     (directory / DECISIONS).chmod(0o644)

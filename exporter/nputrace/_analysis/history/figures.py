@@ -5,8 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from operator import attrgetter
 
-from msgspec import msgpack
-
 from nputrace._analysis.history.series import Run, SeriesKey, by_series, pool_capture
 from nputrace._analysis.pooling import count_inferences, merge_runs
 from nputrace._analysis.stats import Kind, RunStats
@@ -39,7 +37,7 @@ class Figures:
         """Final figures are a sixth of the size, since their warm-up can no longer change."""
         for run in runs if is_final else ():
             run.settle()
-        body = deflated(msgpack.encode([run.to_bytes() for run in runs]))
+        body = deflated(b"\n".join([run.to_bytes() for run in runs]))
         latest_ns = not_after_ns or 2**63 - 1
         timed = by_series(pooled := pool_capture(runs), title)
         samples = {key: Run.of(stats) for key, stats in timed.items()}
@@ -64,7 +62,7 @@ def unpack(bodies: bytes, hints_for: Callable[[str], Hints]) -> list[RunStats]:
     runs: list[RunStats] = []
     while bodies:
         inflater = zlib.decompressobj()
-        stored = msgpack.decode(inflater.decompress(bodies), type=list[bytes])
+        stored = inflater.decompress(bodies).splitlines()
         later, bodies = (
             [RunStats.from_bytes(run, hints_for) for run in stored],
             inflater.unused_data,

@@ -1,0 +1,60 @@
+"""Dataclasses as JSON, for what the daemon stores. A new field needs a default.
+
+A named tuple is an array, and so is a dictionary whose keys are not text: of pairs.
+"""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeVar, get_args, get_origin
+
+import orjson
+
+if TYPE_CHECKING:
+    from cattrs import Converter
+
+_T = TypeVar("_T")
+
+
+def dumps(value: object, indent: bool = False) -> bytes:
+    options = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_INDENT_2 * indent
+    return orjson.dumps(value, _plain, options)
+
+
+def loads(data: bytes, kind: type[_T]) -> _T:
+    """Raise ValueError if the data is not of this kind."""
+    try:
+        return _converter().structure(orjson.loads(data), kind)
+    except (TypeError, LookupError, AttributeError) as error:
+        raise ValueError(f"it is not in the expected form ({error})") from None
+
+
+def _plain(value: Any) -> object:
+    if isinstance(value, tuple):
+        return list(value)
+    if isinstance(value, frozenset):
+        return sorted(value)
+    members = {field.name: getattr(value, field.name) for field in fields(value)}
+    for name, member in members.items():
+        if isinstance(member, dict) and type(next(iter(member), "")) is not str:
+            members[name] = list(member.items())
+    return members
+
+
+@cache
+def _converter() -> "Converter":
+    from cattrs import Converter
+    from cattrs.cols import list_structure_factory
+
+    def from_pairs(hint: Any) -> Any:
+        key, value = map(converter.get_structure_hook, kinds := get_args(hint))
+        return lambda pairs, _: {key(k, kinds[0]): value(v, kinds[1]) for k, v in pairs or ()}
+
+    converter = Converter(detailed_validation=False)
+    converter.register_structure_hook_factory(
+        lambda hint: get_origin(hint) is dict and get_args(hint)[0] is not str, from_pairs
+    )
+    converter.register_structure_hook_factory(
+        lambda hint: get_origin(hint) is Sequence, list_structure_factory
+    )
+    return converter
