@@ -105,10 +105,21 @@ def test_captures_with_one_run_name_are_one_run_and_an_average_is_a_run(tmp_path
 
 
 def test_models_without_names_are_told_apart_by_their_files(tmp_path):
-    for name in ("pose-2026-01-01.log", "pose-2026-01-02.log", "depth_7.log"):
+    for name in (
+        "pose-2026-01-01.log",
+        "pose-2026-01-02.log",
+        "depth/2026-01-01.log",
+        "net_fp16.log",
+        "net_fp32.log",
+    ):
         write_night(tmp_path, name, 0)
     found = json.loads(command("history", tmp_path, "--json").stdout)["series"]
-    assert [(one["model"], len(one["runs"])) for one in found] == [("depth", 1), ("pose", 2)]
+    assert [(one["model"], len(one["runs"])) for one in found] == [
+        ("depth", 1),
+        ("net_fp16", 1),
+        ("net_fp32", 1),
+        ("pose", 2),
+    ]
     assert "--path-template" in command("history", tmp_path).stdout
 
 

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import time
@@ -10,10 +11,11 @@ from nputrace._config import Settings
 from nputrace._config.roots import Root
 from nputrace._daemon import retries
 from nputrace._state.history_decisions import write_decisions
-from tests.analysis.support import summaries
+from tests.analysis.support import command, summaries
 from tests.daemon.test_metrics import metered
 from tests.support import xcore
 from tests.support.history import TEMPLATE, inferences, write_night, write_nights
+from tests.support.processes import CORPUS
 
 STEADY, SLOWER = [inferences()] * 9, [inferences(conv_us=12_000)] * 4
 LOG = "b0/m0/n00/run.log"
@@ -126,6 +128,18 @@ def test_the_captures_of_an_archive_count_once_after_a_retry(lab, tmp_path):
     retries.request(lab.state_directory, [archive])
     wait(lab)
     assert counts(lab) == [4, 4]
+
+
+@pytest.mark.corpus
+def test_the_daemon_and_a_tree_give_the_same_runs_of_real_captures(lab):
+    tree = shutil.copytree(CORPUS / "neuron", lab.inbox / "neuron")
+    lab.restart(unfinished_after_s=1)
+    wait(lab)
+    stored, read = (
+        json.loads(command("history", *source, "--json").stdout)["series"]
+        for source in (["--state", lab.state_directory], [tree])
+    )
+    assert stored == read != []
 
 
 def test_runs_leave_after_the_retention(lab):

@@ -21,7 +21,10 @@ def lab(tmp_path_factory):
     write_nights(lab.inbox, [inferences()] * 3 + [inferences(20_000)], MARKUP, "pose")
     root = Root(lab.inbox, Settings(path_templates=(TEMPLATE,)))
     lab.restart(lab.destinations[:1], root)
-    lab.pass_time(600, tick=10)
+    lab.pass_time(60, tick=30)
+    while lab.daemon.health.waiting:
+        lab.daemon.step()
+    lab.pass_time(600, tick=300)
     yield lab
     lab.close()
 
@@ -86,16 +89,16 @@ def test_a_series_marks_its_change_and_diffs_any_two_runs(page):
     assert f"From {chosen} to" in page.locator("#diff h2").inner_text()
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_every_view_fits_a_phone_in_both_schemes(page, scheme):
+def test_every_view_fits_a_phone_in_both_schemes(page):
     page.set_viewport_size(PHONE)
-    page.emulate_media(color_scheme=scheme)
     titles = set()
     for view in each_view(page):
         titles.add(view.title())
         assert view.evaluate("document.documentElement.scrollWidth") <= PHONE["width"], view.url
-        red = view.evaluate("parseInt(getComputedStyle(document.body).backgroundColor.slice(4))")
-        assert (red < 128) == (scheme == "dark")
+        for scheme in ("light", "dark"):
+            view.emulate_media(color_scheme=scheme)
+            colour = view.evaluate("getComputedStyle(document.body).backgroundColor")
+            assert (int(colour[4:].split(",")[0]) < 128) == (scheme == "dark")
     assert len(titles) == 6
 
 
@@ -133,7 +136,7 @@ def test_a_capture_is_found_by_a_search_and_its_trace_downloads(page, lab):
 def test_it_refreshes_itself_keeps_the_focus_and_says_when_it_cannot(page, lab):
     page.locator("#attention a").first.focus()
     write_night(lab.inbox, "fresh/pose/n00/run.log", -0.2)
-    lab.pass_time(120, tick=20)
+    lab.pass_time(900, tick=300)
     page.clock.fast_forward(10_000)
     page.get_by_role("rowheader", name="fresh").wait_for()
     assert page.evaluate("document.activeElement.innerText").startswith("segmenter is")

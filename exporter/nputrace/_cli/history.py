@@ -178,7 +178,7 @@ def _decide(
 
 
 def _explain_emptiness(assessment: "Assessment", source: str) -> None:
-    cause = "there is no run with a latency yet"
+    cause = "there is no run with a latency yet, or none within a daemon's keep_history_days"
     if assessment.trends:
         boards, models = (", ".join(list(n)[:8]) for n in (assessment.boards, assessment.models))
         cause = f"no series matches; its boards include {boards}, and its models {models}"

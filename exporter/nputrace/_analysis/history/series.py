@@ -17,7 +17,7 @@ from nputrace._analysis.stats import Kind, RunStats
 
 UNKNOWN = "unknown"
 #: The dates, counters and endings that differ between the files of one model.
-_FILE_NAME_NOISE = re.compile(r"([-_. T]*\d[\d_:T-]*)?(\.[^.]*)*$")
+_FILE_NAME_NOISE = re.compile(r"((^|[-_. ]+|(?<=run))\d[\d_:T-]*)?(\.[A-Za-z0-9]{1,8})*$")
 
 
 class SeriesKey(NamedTuple):
@@ -83,6 +83,11 @@ def pool_capture(runs: list[RunStats]) -> list[RunStats]:
     return pool.runs()
 
 
+def _model_named_by(title: str) -> str:
+    stems = (_FILE_NAME_NOISE.sub("", part, 1) for part in reversed(PurePath(title).parts))
+    return next(filter(None, stems), UNKNOWN)
+
+
 def by_series(pooled: Iterable[RunStats], title: str) -> dict[SeriesKey, RunStats]:
     """Those runs of one capture that have a latency. A model with no name is known by its file."""
     found: dict[SeriesKey, RunStats] = {}
@@ -90,7 +95,7 @@ def by_series(pooled: Iterable[RunStats], title: str) -> dict[SeriesKey, RunStat
     timed = [s for s in pooled if has_latency(s) and s.typical_ns > 0]
     # An empty step beside real ones, such as PyTorch's last, is no run of a model.
     for stats in [s for s in timed if s.signature] or timed:
-        model = stats.model or _FILE_NAME_NOISE.sub("", PurePath(title).name, 1) or UNKNOWN
+        model = stats.model or _model_named_by(title)
         model += f" ({stats.rank})" if stats.rank else ""
         key = SeriesKey(stats.board or UNKNOWN, model, stats.format)
         first = found.get(key)
