@@ -223,7 +223,8 @@ def merge_runs(runs: list[RunStats], later: Iterable[RunStats]) -> None:
     """Add a later chunk or read of the same capture."""
     for run in later:
         same = [earlier for earlier in runs if _identity(earlier) == _identity(run)]
-        if match := _most_alike(same, run.signature, same if run.hints.partial_detail else ()):
+        continues = run.hints.partial_detail and not any(s.is_new for s in run.sessions[:1])
+        if match := _most_alike(same, run.signature, same if continues else ()):
             match.merge(run)
         elif run.sessions:
             runs.append(run.copy())
