@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, compress, product, repeat
-from operator import add, ge, gt
+from operator import ge, gt
 from typing import NamedTuple
 
-from nputrace._analysis.intervals import Cover, union
+from nputrace._analysis.intervals import Cover
 from nputrace._analysis.shape import Level, Rows, Shape, facts, once_per_shape, type_of
 from nputrace._analysis.times import Times
 from nputrace._model import attributes as attr
@@ -23,6 +23,8 @@ from nputrace._model.records import Op, Tier, Timing
 
 #: An op is bound by the scalar unit if that is its busiest, and is busy for this much of its time.
 _LEAST_SCALAR_RATIO = 0.5
+
+_RowsByType = dict[str, list[int]]
 
 
 @dataclass(slots=True)
@@ -62,18 +64,14 @@ def symptoms(
 @once_per_shape
 def _probes(shape: Shape, hints: Hints) -> list[_Probe]:
     by_type = _rows_by_type(shape, shape.operator_of)
-
-    def of_types(pattern: str) -> dict[str, list[int]]:
-        return {op_type: rows for op_type, rows in by_type.items() if matches(pattern, op_type)}
-
-    communication = of_types(hints.communication_ops)
+    communication = _matching(hints.communication_ops, by_type)
     computing = {op_type: rows for op_type, rows in by_type.items() if op_type not in communication}
     fallback = _rows_by_type(shape, _fallback_rows(shape))
     by_code = {
         FindingCode.FALLBACK: {t: rows for t, rows in fallback.items() if t in computing},
-        FindingCode.COPIES: of_types(hints.copy_ops),
-        FindingCode.MEMORY_TRAFFIC: of_types(hints.dma_ops),
-        FindingCode.WEIGHT_LOADS: of_types(hints.weight_load_ops),
+        FindingCode.COPIES: _matching(hints.copy_ops, by_type),
+        FindingCode.MEMORY_TRAFFIC: _matching(hints.dma_ops, by_type),
+        FindingCode.WEIGHT_LOADS: _matching(hints.weight_load_ops, by_type),
     }
     levels = {FindingCode.COPIES: _copy_levels(shape, hints)}
     probes = [
@@ -90,28 +88,22 @@ def _probes(shape: Shape, hints: Hints) -> list[_Probe]:
             probes.append(_Probe(FindingCode.OUTSIDE_EXECUTOR, partial(_outside, level.rows)))
     if any(hints.units):
         types = {op_type: Rows(rows) for op_type, rows in computing.items()}
-        waiting = communication | of_types(hints.fused_communication_ops)
+        waiting = communication | _matching(hints.fused_communication_ops, by_type)
         measure = partial(_limiting_units, types, list(chain(*waiting.values())), hints)
         probes.append(_Probe(FindingCode.MEMORY_BOUND, measure))
     return [*probes, *_device_probes(shape, hints, communication)]
 
 
-def _device_probes(
-    shape: Shape, hints: Hints, communication: Mapping[str, list[int]]
-) -> Iterator[_Probe]:
+def _device_probes(shape: Shape, hints: Hints, communication: _RowsByType) -> Iterator[_Probe]:
     """Where the host has ops too, those neither keep the device busy nor hide its waiting."""
     device_rows = _device_rows(shape, hints.on_device) if hints.on_device else []
-    rows = device_rows or ([] if hints.on_device else shape.op_rows.numbers)
+    rows = device_rows if hints.on_device else shape.op_rows.numbers
     if hints.device_starts and {shape.ops[row].timing for row in rows} == {Timing.MEASURED}:
-        yield _Probe(FindingCode.IDLE, partial(_idle, Rows(device_rows) if device_rows else None))
+        yield _Probe(FindingCode.IDLE, partial(_idle, device_rows))
     if device_rows:
-        by_type = _rows_by_type(shape, device_rows)
-        if chosen := {
-            op_type: rows for op_type, rows in by_type.items() if op_type in communication
-        }:
-            yield _op_probe(FindingCode.COMMUNICATION, shape, chosen, among=device_rows)
-    elif communication:
-        yield _op_probe(FindingCode.COMMUNICATION, shape, communication)
+        communication = _matching(hints.communication_ops, _rows_by_type(shape, device_rows))
+    if communication:
+        yield _op_probe(FindingCode.COMMUNICATION, shape, communication, among=device_rows)
 
 
 def _device_rows(shape: Shape, on_device: Callable[[Op], bool]) -> list[int]:
@@ -122,12 +114,7 @@ def _device_rows(shape: Shape, on_device: Callable[[Op], bool]) -> list[int]:
     return [row for row in shape.operator_of if is_on_device[row] and row not in shape.nested]
 
 
-def _covered(times: Times, rows: Rows) -> Cover:
-    starts_ns = rows.of(times.tree.starts_ns)
-    return union(starts_ns, map(add, starts_ns, rows.of(times.tree.durations_ns)))
-
-
-def _rows_by_type(shape: Shape, op_rows: Iterable[int]) -> dict[str, list[int]]:
+def _rows_by_type(shape: Shape, op_rows: Iterable[int]) -> _RowsByType:
     """A kernel counts under the type of its operator."""
     by_type = defaultdict(list)
     for row in op_rows:
@@ -135,10 +122,14 @@ def _rows_by_type(shape: Shape, op_rows: Iterable[int]) -> dict[str, list[int]]:
     return by_type
 
 
+def _matching(pattern: str, by_type: _RowsByType) -> _RowsByType:
+    return {op_type: rows for op_type, rows in by_type.items() if matches(pattern, op_type)}
+
+
 def _op_probe(
     code: FindingCode,
     shape: Shape,
-    by_type: Mapping[str, list[int]],
+    by_type: _RowsByType,
     levels: Sequence[Level] = (),
     among: Sequence[int] = (),
 ) -> _Probe:
@@ -155,8 +146,7 @@ def _op_probe(
         for op_type, rows in by_type.items()
     }
     has_totals = any(op.timing is Timing.AVERAGED for op in compress(shape.ops, is_chosen))
-
-    everyone, others = Rows(among), Rows(row for row in among if not is_chosen[row])
+    others = [row for row in among if not is_chosen[row]]
 
     def measure(times: Times) -> list[Symptom]:
         parts_ns = {op_type: sum(rows.of(times.own_ns)) for op_type, rows in spans.items()}
@@ -165,7 +155,7 @@ def _op_probe(
             for op_type, rows in operators.items()
         }
         if among:
-            cost_ns = _covered(times, everyone).length_ns - _covered(times, others).length_ns
+            cost_ns = times.cover(among).length_ns - times.cover(others).length_ns
         else:
             cost_ns = times.alone_ns(is_chosen, sum(parts_ns.values()))
         for level in levels:
@@ -232,20 +222,18 @@ def _overhead(steps: list[tuple[str, Level]], times: Times) -> list[Symptom]:
 
 
 def _outside(executor_rows: list[int], times: Times) -> list[Symptom]:
-    starts_ns, durations_ns = times.tree.starts_ns, times.tree.durations_ns
-    first_ns = min(starts_ns[row] for row in executor_rows)
-    last_ns = max(starts_ns[row] + durations_ns[row] for row in executor_rows)
+    executing = times.cover(executor_rows)
     parts_ns: dict[str, float] = {
-        "before the executor": max(first_ns, 0),
-        "after the executor": max(times.latency_ns - last_ns, 0),
+        "before the executor": max(executing.starts_ns[0], 0),
+        "after the executor": max(times.latency_ns - executing.ends_ns[-1], 0),
     }
     return [Symptom(FindingCode.OUTSIDE_EXECUTOR, sum(parts_ns.values()), parts_ns)]
 
 
-def _idle(device_rows: Rows | None, times: Times) -> list[Symptom]:
+def _idle(device_rows: list[int], times: Times) -> list[Symptom]:
     if not device_rows:
         return [idle(times.busy)]
-    busy = _covered(times, device_rows)
+    busy = times.cover(device_rows)
     # Kernels may run on after the host's step has ended, and that time is not in its latency.
     inside = bisect_left(busy.starts_ns, times.latency_ns)
     busy = Cover(busy.starts_ns[:inside], busy.ends_ns[:inside])
@@ -285,19 +273,13 @@ def _limiting_units(
         verdicts[FindingCode.SCALAR_BOUND] = is_scalar
     for is_bound, row in product(verdicts.values(), communication_rows):
         is_bound[row] = False  # its counters show it waiting for other devices
-    return [
-        _of_verdicts(code, is_bound, by_type, times)
-        for code, is_bound in verdicts.items()
-        if any(is_bound)
-    ]
-
-
-def _of_verdicts(
-    code: FindingCode, is_bound: list[bool], by_type: Mapping[str, Rows], times: Times
-) -> Symptom:
-    parts_ns = {
-        op_type: sum(compress(rows.of(times.own_ns), rows.of(is_bound)))
-        for op_type, rows in by_type.items()
-    }
-    cost_ns = times.alone_ns(is_bound, sum(parts_ns.values()))
-    return Symptom(code, cost_ns, dict(parts_ns))
+    found = []
+    for code, is_bound in verdicts.items():
+        if any(is_bound):
+            parts_ns = {
+                op_type: sum(compress(rows.of(times.own_ns), rows.of(is_bound)))
+                for op_type, rows in by_type.items()
+            }
+            cost_ns = times.alone_ns(is_bound, sum(parts_ns.values()))
+            found.append(Symptom(code, cost_ns, dict(parts_ns)))
+    return found
