@@ -1,4 +1,7 @@
-"""The captures of a directory tree: files, and directories that are read as one."""
+"""The captures of a directory tree: files, and directories that are read as one.
+
+Paths are plain text, since a `Path` costs ten times more.
+"""
 
 import os
 from collections.abc import Callable, Iterator
@@ -7,7 +10,6 @@ from typing import NamedTuple
 
 from nputrace._formats.registry import FORMATS
 from nputrace._input.folder import Folder
-from nputrace._input.walk import walk
 from nputrace._model.records import SIDECAR_SUFFIX
 
 
@@ -71,12 +73,12 @@ def find_captures(
     passes_over: Callable[[str, bool], bool] | None = None,
 ) -> Iterator[Found]:
     """Every file below an absolute path but a sidecar is in exactly one of them. None is opened."""
-    listing = walk(root, on_error, follow_file_links, passes_over)
+    listing = _walk(root, on_error, follow_file_links, passes_over)
     files = {path: Version.of(s) for path, s in listing if not path.endswith(SIDECAR_SUFFIX)}
     owners: dict[str, str] = {}
-    for known in FORMATS.values():
-        if known.folders:
-            owners |= known.folders.gather(root, [path for path in files if path not in owners])
+    for format in FORMATS.values():
+        if format.folders:
+            owners |= format.folders.gather(root, [path for path in files if path not in owners])
     folders: dict[str, list[str]] = {}
     for path, owner in owners.items():
         folders.setdefault(owner, []).append(path)
@@ -86,10 +88,48 @@ def find_captures(
         elif members := folders.pop(owners[path], None):
             versions = [files[member] for member in members]
             version = Version.made(
-                min(one.inode for one in versions),
-                sum(one.size + 1 for one in versions),
-                max(one.modified_ns for one in versions),
-                max(one.changed_ns for one in versions),
+                min(part.inode for part in versions),
+                sum(part.size + 1 for part in versions),
+                max(part.modified_ns for part in versions),
+                max(part.changed_ns for part in versions),
             )
             folder = Folder(Path(owners[path]), tuple(map(Path, members)), version.modified_ns)
             yield Found(owners[path], version, folder)
+
+
+def _walk(
+    root: str,
+    on_error: Callable[[str, OSError], None],
+    follow_file_links: bool,
+    passes_over: Callable[[str, bool], bool] | None,
+) -> Iterator[tuple[str, os.stat_result]]:
+    """Yield regular files by name, each directory's own before those below it.
+
+    Hidden names are passed over, which covers rsync's unfinished copies. Links to directories
+    are never followed. `passes_over` is given a path, and whether it is a directory.
+    """
+    directories = [root]
+    while directories:
+        directory = directories.pop()
+        try:
+            with os.scandir(directory) as listing:
+                entries = sorted(listing, key=lambda entry: entry.name)
+        except OSError as error:
+            if directory == root or not isinstance(error, FileNotFoundError):
+                on_error(directory, error)
+            continue
+        below = []
+        for entry in entries:
+            try:
+                is_directory = entry.is_dir(follow_symlinks=False)
+                if entry.name[0] == "." or (passes_over and passes_over(entry.path, is_directory)):
+                    continue
+                if is_directory:
+                    below.append(entry.path)
+                elif entry.is_file(follow_symlinks=follow_file_links):
+                    yield entry.path, entry.stat()
+            except FileNotFoundError:
+                continue  # deleted since it was listed
+            except OSError as error:
+                on_error(entry.path, error)
+        directories.extend(reversed(below))
