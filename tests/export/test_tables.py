@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import shutil
 import sys
 
 import duckdb
@@ -39,6 +40,19 @@ def every_format(tmp_path_factory):
     return write_tree(tmp_path_factory.mktemp("formats"), files)
 
 
+@pytest.fixture(scope="module")
+def table(every_format):
+    return nputrace.table(every_format)
+
+
+@pytest.fixture(scope="module")
+def files(every_format, tmp_path_factory):
+    directory = tmp_path_factory.mktemp("tables")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tables, "_ROW_GROUP_ROWS", 50)
+        return {name: write(every_format, directory / name) for name in ("t.csv.gz", "t.parquet")}
+
+
 def write(path, output, *flags):
     assert command("convert", path, "-o", output, *flags).exit_code == 0
     return str(output)
@@ -57,10 +71,10 @@ def test_the_rows_of_one_inference(lab):
     ]
 
 
-def test_it_has_every_span_with_every_attribute(every_format):
+def test_it_has_every_span_with_every_attribute(every_format, table):
     done = command("convert", every_format, "--to", "otlp-proto", "-o", "-")
     spans = [span for root in roots_of(done.stdout_bytes) for span in root.walk()]
-    rows = polars.DataFrame(nputrace.table(every_format)).to_dicts()
+    rows = polars.DataFrame(table).to_dicts()
 
     def of_span(span):
         attributes = span.attributes | ({} if span.parent_id else span.resource)
@@ -76,17 +90,15 @@ def test_it_has_every_span_with_every_attribute(every_format):
     assert sorted(map(of_row, rows)) == sorted(map(of_span, spans))
 
 
-def test_every_tool_gets_the_same_rows_from_every_form(every_format, tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "_ROW_GROUP_ROWS", 50)
-    table = nputrace.table(every_format)
+def test_every_tool_gets_the_same_rows_from_every_form(table, files):
     rows = list(zip(*table.values(), strict=True))
-    files = [write(every_format, tmp_path / name) for name in ("t.csv.gz", "t.parquet")]
-    for name in files:
+    text, parquet = files.values()
+    for name in text, parquet:
         assert duckdb.sql(f"FROM '{name}'").fetchall() == rows
-    assert polars.read_csv(files[0], infer_schema_length=None).rows() == rows
-    assert polars.read_parquet(files[1]).rows() == polars.DataFrame(table).rows() == rows
+    assert polars.read_csv(text, infer_schema_length=None).rows() == rows
+    assert polars.read_parquet(parquet).rows() == polars.DataFrame(table).rows() == rows
     whole = ["trace_id", "name", "start_unix_ns", "own_ns", "attributes"]
-    for frame in pandas.DataFrame(table), pandas.read_csv(files[0]), pandas.read_parquet(files[1]):
+    for frame in pandas.DataFrame(table), pandas.read_csv(text), pandas.read_parquet(parquet):
         assert list(frame) == list(tables.COLUMNS)
         assert frame[whole].to_dict("list") == {name: table[name] for name in whole}
 
@@ -126,13 +138,12 @@ def test_a_name_stays_text_in_a_spreadsheet(name, is_marked):
     assert '"' + row["name"].replace('"', '""') + '"' in text
 
 
-@pytest.mark.parametrize("name", ["t.csv", "t.parquet"])
-def test_a_table_in_the_tree_is_no_capture(every_format, name):
-    before = nputrace.table(every_format)
-    for _ in range(2):
-        write(every_format, every_format / name)
-    assert nputrace.table(every_format) == before
-    (every_format / name).unlink()
+@pytest.mark.parametrize("name", ["t.csv.gz", "t.parquet"])
+def test_a_table_in_the_tree_is_no_capture(lab, files, name):
+    before = nputrace.table(lab)
+    shutil.copy(files[name], lab / name)
+    assert nputrace.table(lab) == before
+    write(lab, lab / name)
 
 
 def test_without_pyarrow_the_message_names_the_extra(lab, monkeypatch):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import compress, count
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 import orjson
 
@@ -15,9 +15,6 @@ from nputrace._model import attributes as attr
 from nputrace._model.records import OP_CACHE_SIZE, Op, Value
 from nputrace._model.traces import Trace
 from nputrace._timeline.intervals import own_times_ns
-
-if TYPE_CHECKING:
-    import pyarrow
 
 Columns = dict[str, list[Any]]
 
@@ -161,13 +158,9 @@ def as_arrow(table: Columns) -> bytes:
     """For `ParquetFile.write`."""
     import pyarrow
 
-    return bytes(pyarrow.RecordBatch.from_pydict(table, _schema()).serialize())
-
-
-def _schema() -> "pyarrow.Schema":
-    import pyarrow
-
-    return pyarrow.schema(COLUMNS.items())
+    return bytes(
+        pyarrow.RecordBatch.from_pydict(table, pyarrow.schema(COLUMNS.items())).serialize()
+    )
 
 
 class ParquetFile(io.BufferedIOBase):
@@ -176,7 +169,7 @@ class ParquetFile(io.BufferedIOBase):
     def __init__(self, file: IO[bytes] | io.BufferedIOBase) -> None:
         import pyarrow.parquet
 
-        self._arrow, self._schema = pyarrow, _schema()
+        self._arrow, self._schema = pyarrow, pyarrow.schema(COLUMNS.items())
         self._writer = pyarrow.parquet.ParquetWriter(file, self._schema, compression="zstd")
         self._batches: list[pyarrow.RecordBatch] = []
         self._rows = 0

@@ -115,7 +115,7 @@ class _TarBytes:
         self.last_read = b""
 
     def read(self, size: int) -> bytes:
-        self.last_read = self._file.read(_checked(size))
+        self.last_read = bytes(self._file.read(_checked(size)))
         return self.last_read
 
 
