@@ -25,17 +25,15 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from nputrace._api.analysis import Comparison, Diff, Summary, diff, summary
+    from nputrace._api.analysis import Comparison, Diff, Summary, diff, summary, table
     from nputrace._api.options import ReadError
     from nputrace._api.sidecars import write_sidecar
     from nputrace._api.spans import ExportError, export, read
-    from nputrace._api.tables import table
 else:
     _HOMES = {
-        **dict.fromkeys(("Comparison", "Diff", "Summary", "diff", "summary"), "analysis"),
+        **dict.fromkeys(("Comparison", "Diff", "Summary", "diff", "summary", "table"), "analysis"),
         **dict.fromkeys(("ExportError", "export", "read"), "spans"),
         "ReadError": "options",
-        "table": "tables",
         "write_sidecar": "sidecars",
     }
 

@@ -1,23 +1,25 @@
-"""`summary` and `diff` as functions. Their results have the members of the commands' JSON."""
+"""`summary`, `diff` and `table`. Their results have the members of the commands' JSON and CSV."""
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from math import inf
-from typing import Unpack
+from typing import Any, Unpack
 
 from nputrace._analysis.diff import Comparison, Diff, compare_all
-from nputrace._analysis.gates import Gates
+from nputrace._analysis.gates import STATISTICS, Gates
 from nputrace._analysis.pairing import comparable
 from nputrace._analysis.stats import RunStats
 from nputrace._analysis.summary import Summary, summarise_all
 from nputrace._api.options import Faults, Options, settings_for
+from nputrace._export.tables import append_rows, empty_table
+from nputrace._pipeline.reading import Reading
 from nputrace._pipeline.runs import read_runs
 
-__all__ = ["Comparison", "Diff", "Summary", "diff", "summary"]
+__all__ = ["Comparison", "Diff", "Summary", "diff", "summary", "table"]
 
 #: For the typical latency, or by statistic.
 _Limit = float | Mapping[str, float] | None
-_STATISTICS = ("typical", "p90", "p99")
 
 
 def summary(
@@ -67,13 +69,31 @@ def diff(
     return compare_all(side(os.fspath(base)), side(os.fspath(new)), gates, not each_block)
 
 
+def table(
+    path: str | os.PathLike[str], *, ignore_errors: bool = False, **options: Unpack[Options]
+) -> dict[str, list[Any]]:
+    """One row for each span of a capture, or of a tree of them, as columns by name.
+
+    `pandas.DataFrame` and `polars.DataFrame` take the result as it is. An input that cannot be read
+    raises `ReadError`, or with `ignore_errors` is only logged.
+    """
+    settings, name = replace(settings_for(**options), events=False), os.fspath(path)
+    faults, columns = Faults(ignore_errors), empty_table()
+    reading = Reading((name,), settings, faults.report, own_traces=True)
+    for capture in reading.inputs:
+        for trace in reading.traces(capture):
+            append_rows(columns, trace, capture.title)
+    faults.check(name, columns["span"])
+    return columns
+
+
 def _by_statistic(argument: str, limit: _Limit) -> dict[str, float]:
     if limit is None:
         return {}
     limits = dict(limit) if isinstance(limit, Mapping) else {"typical": limit}
     for statistic, value in limits.items():
-        if statistic not in _STATISTICS:
-            raise ValueError(f"{statistic!r} in {argument} is not one of {', '.join(_STATISTICS)}")
+        if statistic not in STATISTICS:
+            raise ValueError(f"{statistic!r} in {argument} is not one of {', '.join(STATISTICS)}")
         if not 0 <= value < inf:  # NaN would pass every run
             raise ValueError(f"{argument} must be a number from 0, not {value!r}")
-    return {statistic: float(limits[statistic]) for statistic in _STATISTICS if statistic in limits}
+    return {statistic: float(limits[statistic]) for statistic in STATISTICS if statistic in limits}

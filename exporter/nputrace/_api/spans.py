@@ -54,7 +54,6 @@ def _traces(path: str, settings: Settings) -> Iterator[list[ReadableSpan]]:
     for trace in chain.from_iterable(map(reading.traces, reading.inputs)):
         found = True
         yield from (readable_spans(trace, part) for part in encoder.parts(trace))
-    reading.finish()
     faults.check(path, found)
 
 

@@ -39,7 +39,6 @@ class Conversion:
             cause = f"cannot be written: {error.strerror or error}"
             self._fail(f"{name}: error: {cause}; check its directory and the free space")
             return
-        reading.finish()
         self._report()
         if not converted and not self.failed:
             names = ", ".join(paths)

@@ -150,7 +150,6 @@ def _read_trees(paths: tuple[str, ...], settings: "Settings") -> tuple["sqlite3.
         if runs := collector.runs():
             figures = Figures.of(runs, capture.title, is_final=True)
             store.store("", Update(str(number), "", capture.title, figures), [], time.time())
-    reading.finish()
     return db, Severity.ERROR in severities
 
 

@@ -71,6 +71,9 @@ class Reading:
                     self._report_about(file, Diagnostic.of(str(file), error))
                     continue
                 yield from inputs
+        for companion, real_path, diagnostic in self._companions:
+            if real_path not in self._used_companions:
+                self._report_about(companion, diagnostic)
 
     def _inputs_in(self, file: Input, capture: Source | Folder) -> Iterable[Input]:
         if isinstance(capture, Folder):
@@ -116,7 +119,7 @@ class Reading:
         diagnostics, sidecar_faults = Diagnostics(str(current)), Diagnostics(str(current))
         capture, self._on_read, found = self._capture, on_read, False
         try:
-            for trace in self._traces(current, capture, diagnostics, sidecar_faults):
+            for trace in self._traces(current, diagnostics, sidecar_faults):
                 found = True
                 yield trace
         except OSError:
@@ -135,19 +138,10 @@ class Reading:
             else:
                 self._report_about(current, diagnostic)
 
-    def finish(self) -> None:
-        for companion, real_path, diagnostic in self._companions:
-            if real_path not in self._used_companions:
-                self._report_about(companion, diagnostic)
-
     def _traces(
-        self,
-        current: Input,
-        capture: Source | Folder,
-        faults: Diagnostics,
-        sidecar_faults: Diagnostics,
+        self, current: Input, faults: Diagnostics, sidecar_faults: Diagnostics
     ) -> Iterator[Trace]:
-        settings = self._settings
+        capture, settings = self._capture, self._settings
         if current.member:
             settings = current.member.settings
             sidecar_faults.adopt(current.member.sidecar_faults)

@@ -27,5 +27,4 @@ def read_runs(
         for trace in reading.traces(capture):
             collector.add(trace)
         pool.add(collector.runs())
-    reading.finish()
     return pool.runs()
