@@ -19,7 +19,7 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True)
     assert done.stdout.startswith(str(tmp_path))
     assert (tmp_path / "examples.perfetto.json").exists()
-    assert (tmp_path / "nputrace" / "_web" / "viewer.js").exists()
+    assert (tmp_path / "nputrace" / "_web" / "static" / "viewer.js").exists()
 
 
 def documented(page):
