@@ -87,8 +87,9 @@ def test_a_label_of_the_old_pytorch_profiler_hides_no_op(read):
     assert root.one("GPU").tier == "core"
 
 
-def test_a_wait_for_the_device_is_no_op(read):
-    wait = event("cudaDeviceSynchronize", 100, 9900, "cuda_runtime")
+@pytest.mark.parametrize("name", ["cudaDeviceSynchronize", "synchronize", "event_wait"])
+def test_a_wait_for_the_device_is_no_op(read, name):
+    wait = event(name, 100, 9900, "cuda_runtime")
     [root] = read(chrome.trace(wait, event("gemm", 40, 8000, "kernel", (0, 7)))).roots
     assert [op.name for op in outermost_ops(root)] == ["gemm"]
 

@@ -9,7 +9,7 @@ from nputrace._model.records import OP_CACHE_SIZE
 #: The process under which PyTorch's first profiler times each op and label again, on the GPU.
 OLD_TORCH_DEVICE = "CUDA functions"
 
-_WAIT = re.compile(r"(?:cu|hip|ze|xpu|acl)\w*Synchronize\w*")
+_WAIT = re.compile(r"(?:cu|hip|ze|xpu|acl)\w*Synchronize\w*|synchronize|(?:event|stream)_wait")
 #: `torch.compile` files these under `cpu_op`, although they only hold ops.
 _WRAPPER = re.compile(
     r"Torch-Compiled Region.*|TorchDynamo Cache Lookup|CompiledF(?:unction|xGraph)\w*"
