@@ -2,6 +2,7 @@
 
 import pytest
 
+from nputrace._config import ConfigError
 from nputrace._config.endpoints import endpoint_from
 from nputrace._config.precedence import endpoints_from
 from nputrace._export.otlp.destination import Otlp
@@ -178,8 +179,9 @@ def test_a_flaky_receiver_gets_everything(lab, receiver):
 
 def restart_with(lab, *urls):
     lab.restart([Otlp(endpoint, name) for name, endpoint in endpoints_from(urls, {}).items()])
-    lab.pass_time()
-    return {entry["address"]: entry["name"] for entry in lab.status()["destinations"]}
+    lab.pass_time(12, tick=2)
+    collectors = [entry for entry in lab.status()["destinations"] if "http" in entry["address"]]
+    return {entry["address"]: entry["name"] for entry in collectors}
 
 
 @pytest.mark.parametrize("second_was_known", [True, False])
@@ -196,13 +198,34 @@ def test_a_queue_follows_its_address_when_flags_are_reordered(lab, receiver, sec
     assert after[f"{second.url}/v1/traces"] == f"otlp:{second.url}/v1/traces"
 
 
-def test_a_corrected_url_inherits_the_queue_and_the_progress(lab, receiver):
+@pytest.mark.parametrize(
+    ("before", "after"), [("X", "A"), ("BX", "BA"), ("XB", "BA"), ("BX", "AB"), ("BXC", "CBA")]
+)
+def test_a_corrected_url_inherits_the_queue_and_the_progress(lab, receiver, before, after):
+    """X is a typo for A. B and C are other collectors."""
+    with another_receiver() as other:
+        urls = {"A": receiver.url, "X": f"{receiver.url}/x", "B": other.url, "C": f"{other.url}/c"}
+        receiver.respond = lambda _: Reply(404)
+        lab.write("a.json", simple_profile(1))
+        names = restart_with(lab, *map(urls.get, before))
+        receiver.respond = lambda _: Reply()
+        names[f"{urls['A']}/v1/traces"] = names.pop(f"{urls['X']}/v1/traces")
+        assert restart_with(lab, *map(urls.get, after)) == names
+    assert (len(receiver.inferences()), len(other.accepted)) == (1, len(before) - 1)
+    assert not any(entry["queued"] for entry in lab.status()["destinations"])
+
+
+def test_two_changed_urls_cannot_be_paired_so_their_queues_wait(lab, receiver, caplog):
     receiver.respond = lambda _: Reply(404)
     lab.write("a.json", simple_profile(1))
-    restart_with(lab, f"{receiver.url}/typo")
-    receiver.respond = lambda _: Reply()
-    assert restart_with(lab, receiver.url)[f"{receiver.url}/v1/traces"] == "otlp"
-    assert (len(receiver.inferences()), lab.counts()["read"]) == (1, 3)
+    restart_with(lab, *(f"{receiver.url}/{path}" for path in "abc"))
+    assert len(restart_with(lab, *(f"{receiver.url}/{path}" for path in "ade"))) == 5
+    assert caplog.text.count("is not configured; its queue of 3 spans waits") == 2
+
+
+def test_flags_that_differ_only_in_a_secret_are_not_taken_for_one(receiver):
+    with pytest.raises(ConfigError, match="two logins or queries"):
+        endpoints_from(tuple(f"{receiver.url}?tenant={name}" for name in "abc"), {})
 
 
 def test_compressed_batches_share_a_request_of_one_gzip_member(lab, receiver, monkeypatch):

@@ -105,7 +105,10 @@ def endpoints_from(urls: tuple[str, ...], file: Keys) -> dict[str, "Endpoint"]:
 
     first, *more = dict.fromkeys(urls) or [None]
     endpoints = {"otlp": endpoint_from(first, table=file.get("otlp"))}
-    endpoints |= {f"otlp:{endpoint}": endpoint for endpoint in map(endpoint_from, more)}
+    for endpoint in map(endpoint_from, more):
+        if endpoints.setdefault(f"otlp:{endpoint}", endpoint) != endpoint:
+            remedy = "give each a [destinations.NAME] table in --config"
+            raise ConfigError(f"--otlp has {endpoint} with two logins or queries; {remedy}")
     if "otlp" in file and not endpoints["otlp"]:
         raise ConfigError("otlp.endpoint is missing")
     for name, table in file.get("destinations", {}).items():

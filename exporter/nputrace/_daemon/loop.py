@@ -78,6 +78,11 @@ class Daemon:
             interruptions = state.attempts.recover()
         for destination in plan.destinations:
             destination.name = names[destination.name]
+        for address, spans in state.queue.stranded():
+            _log.warning(
+                "%s is not configured; its queue of %s waits until it is",
+                *(address, counted(spans, "span")),
+            )
         self._senders = {
             d.name: Sender(d, state, plan.max_queue_bytes, self._run, self._wake)
             for d in plan.destinations

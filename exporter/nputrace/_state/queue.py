@@ -4,15 +4,17 @@ Every method keeps this true: spans read = accepted + rejected + queued + left o
 set aside counts as rejected.
 """
 
+import re
 import sqlite3
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import closing
-from itertools import chain, count
+from itertools import chain, count, product
 from typing import NamedTuple
 
 from nputrace._export.delivery import Batch
 
 _MAX_JOINED = 500
+_FLAG_NAME = re.compile(r"otlp(:https?://.*)?")
 _WAITING = "SELECT id FROM queue WHERE destination = ? AND refusal IS NULL ORDER BY id"
 
 
@@ -28,26 +30,11 @@ class Queue:
         self._db = db
 
     def configure(self, addresses: dict[str, str]) -> dict[str, str]:
-        """Register the destinations, given by name. Return the name that each is stored under.
-
-        A known address keeps its queue wherever it now stands among the flags. A new address
-        inherits the queue of its name, unless that went to another by address.
-        """
-        statement = "SELECT name, address FROM destinations ORDER BY configured DESC, name"
-        stored = dict(self._db.execute(statement).fetchall())
-        names = {name: name for name, address in addresses.items() if stored.get(name) == address}
-        for name, address in addresses.items():
-            for old, old_address in stored.items():
-                same_kind = old.partition(":")[0] == name.partition(":")[0]
-                if same_kind and old_address == address and old not in names.values():
-                    names.setdefault(name, old)
-        for name in [name for name in addresses if name not in names]:
-            by_address = f"{name.partition(':')[0]}:{addresses[name]}"
-            spares = chain([by_address], (f"{by_address} ({n})" for n in count(2)))
-            unused = (
-                spare for spare in spares if spare not in {*stored, *addresses, *names.values()}
-            )
-            names[name] = next(unused) if name in names.values() else name
+        """Register the destinations, given by name. Return the name that each is stored under."""
+        statement = "SELECT name, address, configured FROM destinations ORDER BY 3 DESC, 1"
+        stored = self._db.execute(statement).fetchall()
+        last_used = [name for name, _, configured in stored if configured]
+        names = _match(addresses, {name: address for name, address, _ in stored}, last_used)
         self._db.execute("UPDATE destinations SET configured = 0")
         self._db.executemany(
             """INSERT INTO destinations (name, address, configured) VALUES (?, ?, 1)
@@ -55,6 +42,13 @@ class Queue:
             ((names[name], address) for name, address in addresses.items()),
         )
         return names
+
+    def stranded(self) -> list[tuple[str, int]]:
+        """The address and the queued spans of each destination that is not configured."""
+        return self._db.execute(
+            """SELECT address, sum(spans) FROM destinations JOIN queue ON destination = name
+               WHERE NOT configured AND refusal IS NULL GROUP BY name"""
+        ).fetchall()
 
     def add(self, destination: str, title: str, capture_id: str, batches: list[Batch]) -> None:
         self._insert(destination, title, capture_id, batches)
@@ -145,3 +139,31 @@ class Queue:
         sums = ", ".join(f"{column} = {column} + ?" for column in spans)
         statement = f"UPDATE destinations SET {sums} WHERE name = ?"
         self._db.execute(statement, (*spans.values(), destination))
+
+
+def _match(given: dict[str, str], stored: dict[str, str], last_used: list[str]) -> dict[str, str]:
+    """Pair the given destinations with stored ones: by address, by name, then by elimination."""
+    names: dict[str, str] = {}
+
+    def pair(is_match: Callable[[str, str], bool]) -> None:
+        for name, old in product(given, stored):
+            if name not in names and old not in names.values() and is_match(name, old):
+                names[name] = old
+
+    pair(lambda name, old: given[name] == stored[old] and name == old)
+    pair(lambda name, old: given[name] == stored[old] and _kind(name) == _kind(old))
+    pair(lambda name, old: name == old)
+    # A flag is named by its URL. If one came and one went since the last start, it was corrected.
+    came = [name for name in given if name not in names and _FLAG_NAME.fullmatch(name)]
+    went = [old for old in last_used if old not in names.values() and _FLAG_NAME.fullmatch(old)]
+    pair(lambda name, old: came == [name] and went == [old])
+    for name in [name for name in given if name not in names]:
+        by_address = f"{_kind(name)}:{given[name]}"
+        choices = chain([name, by_address], (f"{by_address} ({n})" for n in count(2)))
+        taken = {*stored, *names.values(), *given.keys() - {name}}
+        names[name] = next(choice for choice in choices if choice not in taken)
+    return names
+
+
+def _kind(name: str) -> str:
+    return name.partition(":")[0]
