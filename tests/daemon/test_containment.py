@@ -4,8 +4,10 @@ import json
 import os
 import random
 import re
+import resource
 import socket
 import subprocess
+from functools import partial
 
 import pytest
 
@@ -224,3 +226,12 @@ def test_a_busy_port_is_not_a_wrong_configuration(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         done = nputrace("watch", tmp_path, "--once", "--listen", str(taken.getsockname()[1]))
     assert (done.returncode, "cannot listen" in done.stderr) == (1, True)
+
+
+def test_a_full_disk_at_the_start_is_not_a_wrong_configuration(tmp_path):
+    """systemd restarts after status 1, and not after 2."""
+    no_room = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (0, 0))
+    command = [*NPUTRACE, "watch", tmp_path, "--once", "--state"]
+    full = subprocess.run([*command, tmp_path / "a"], capture_output=True, preexec_fn=no_room)
+    assert (full.returncode, b"free space" in full.stderr) == (1, True)
+    assert nputrace("watch", tmp_path, "--once", "--state", tmp_path / "a/lock/b").returncode == 2

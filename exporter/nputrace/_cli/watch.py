@@ -104,10 +104,9 @@ def watch(config: Path | None, once: bool, **flags: Any) -> None:
             precedence.metrics_endpoint(flags, file),
             precedence.metrics_interval_s(file),
         )
-        database = State(directory)
     with (
-        closing(database),
         state_errors(),
+        closing(State(directory)) as database,
         closing(Daemon(plan, database)) as daemon,
         monitored(monitoring, plan, database, daemon.health, once),
     ):

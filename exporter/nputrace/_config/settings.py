@@ -1,7 +1,11 @@
 """The settings that shape a capture's spans."""
 
+import errno
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from nputrace._model.records import Pairs
 from nputrace._model.traces import MAX_TRACE_BYTES, Caller
@@ -59,3 +63,14 @@ def resource_from_environment() -> Pairs:
 def as_text(name: str) -> str:
     """Make a path or an argument encodable: the system may hand over bytes that are not UTF-8."""
     return os.fsencode(name).decode(errors="replace")
+
+
+@contextmanager
+def checking_path(path: Path, flag: str) -> Iterator[None]:
+    """Only a wrong path is a `ConfigError`. After a full or failing disk, systemd must restart."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE, errno.EHOSTDOWN):
+            raise
+        raise ConfigError(f"cannot use {path}: {error.strerror}; choose another {flag}") from error

@@ -1,6 +1,7 @@
 """The daemon's resolved configuration: its roots, destinations and limits."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import platformdirs
 from nputrace._config import ConfigError, precedence
 from nputrace._config.precedence import Keys
 from nputrace._config.roots import Root
+from nputrace._config.settings import checking_path
 from nputrace._export.delivery import Destination
 from nputrace._export.directory import TraceDirectory
 from nputrace._state.database import own_paths
@@ -62,9 +64,6 @@ def build_plan(flags: Keys, file: Keys, state: Path) -> Plan:
 def _trace_directory(
     directory: Path, max_mib: float | None = None, to: str = "chrome"
 ) -> TraceDirectory:
-    try:
+    with suppress(OSError), checking_path(directory, "--chrome"):  # a full disk is an outage
         directory.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        cause = f"cannot make {directory}: {error.strerror}"
-        raise ConfigError(f"{cause}; choose another --chrome") from error
     return TraceDirectory(directory.resolve(), int(max_mib * 2**20) if max_mib else None, format=to)

@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from nputrace._config import ConfigError
+from nputrace._config.settings import ConfigError, checking_path
 from nputrace._state.attempts import Attempts
 from nputrace._state.checkpoints import Checkpoints
 from nputrace._state.history import History
@@ -49,19 +49,15 @@ def is_storage_error(error: Exception) -> bool:
 class State:
     def __init__(self, directory: Path) -> None:
         self.directory, self.path = directory, directory / DATABASE
-        try:
+        with checking_path(directory, "--state"):
             directory.mkdir(parents=True, exist_ok=True, mode=0o700)
             self._lock = _lock(directory)
-            try:
-                self.note_pause(None)
-                self._connect()
-            except BaseException:
-                self._lock.close()
-                raise
-        except (OSError, sqlite3.Error) as error:
-            cause = getattr(error, "strerror", None) or error
-            remedy = "check the free space, or choose another --state"
-            raise ConfigError(f"cannot use {self.path}: {cause}; {remedy}") from error
+        try:
+            self.note_pause(None)
+            self._connect()
+        except BaseException:
+            self._lock.close()
+            raise
 
     def close(self) -> None:
         self._db.close()
