@@ -157,6 +157,19 @@ def test_a_run_of_server_errors_is_an_outage(lab, receiver, status):
     assert (len(receiver.inferences()), lab.counts()["accepted"]) == (12, 36)
 
 
+def test_a_receiver_that_refuses_everything_loses_nothing(lab, receiver):
+    lab.restart(lab.destinations[1:], max_queue_bytes=3000)
+    receiver.respond = lambda _: Reply(400)
+    for number in range(12):
+        lab.write(f"{number}.json", simple_profile(1))
+    lab.pass_time(600, tick=10)
+    assert "is full" in lab.status()["paused"]
+    receiver.respond = lambda _: Reply()
+    assert nputrace("retry", "--state", lab.state_directory).returncode == 0
+    lab.pass_time(60)
+    assert (len(receiver.inferences()), lab.counts()["accepted"]) == (12, 36)
+
+
 @pytest.mark.parametrize("bad", [[0], [2], [0, 1, 3]])
 def test_batches_that_alone_cause_server_errors_are_set_aside(lab, receiver, bad):
     queue_up(lab, receiver, [1] * 5)

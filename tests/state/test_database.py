@@ -113,9 +113,11 @@ def test_what_is_gone_is_forgotten_but_not_while_the_root_is_empty(lab, receiver
 
 
 def test_what_is_set_aside_is_bounded(lab, receiver):
-    receiver.respond = lambda _: Reply(400)
-    lab.restart(lab.destinations[1:], max_queue_bytes=3000)
-    for number in range(20):
-        lab.write(f"{number}.json", simple_profile(1))
-    lab.pass_time()
-    assert (lab.counts()["rejected"], rows(lab)[3] < 5) == (60, True)
+    receiver.respond = lambda body: Reply(400 if b"bad" in body else 200)
+    lab.restart(lab.destinations[1:], max_queue_bytes=4000)
+    for number in range(8):
+        lab.write(f"bad{number}.json", simple_profile(1))
+        lab.pass_time(20, tick=5)
+        lab.write(f"good{number}.json", simple_profile(1))
+        lab.pass_time(120, tick=10)
+    assert (lab.counts()["rejected"], lab.counts()["accepted"], rows(lab)[3] < 8) == (24, 24, True)

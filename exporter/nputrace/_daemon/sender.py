@@ -8,7 +8,7 @@ import logging
 import threading
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 
 from nputrace._analysis.units import counted
@@ -140,6 +140,8 @@ class Sender:
 
     def _settle(self, request: _Request, answer: Answer, now: float) -> None:
         rows, failures = request.rows, self.failures
+        if answer.verdict is Verdict.REFUSED and not self._can_set_aside(rows):
+            answer = replace(answer, verdict=Verdict.SERVER_ERROR)  # it may be refusing everything
         is_news = not request.stale and answer.message != self.policy.last_answer.message
         action = self.policy.decide([row.batch for row in rows], answer, request.stale)
         self._healthy = not self.failures
@@ -201,6 +203,11 @@ class Sender:
             self.added(row.title, row.capture_id, halves)
             self._dequeued([row], refused=False)
         return bool(halves)
+
+    def _can_set_aside(self, rows: list[Queued]) -> bool:
+        """Whether there is room without dropping what was set aside before."""
+        used = self._state.queue.set_aside_bytes(self.destination.name)
+        return not used or used + sum(len(row.batch.body) for row in rows) <= self.max_queue_bytes
 
     def _set_aside(self, row: Queued, answer: Answer, now: float) -> None:
         name = self.destination.name

@@ -111,6 +111,10 @@ class Queue:
             (destination, max_bytes, row.id),
         )
 
+    def set_aside_bytes(self, destination: str) -> int:
+        statement = "SELECT total(bytes) FROM queue WHERE destination = ? AND refusal IS NOT NULL"
+        return int(self._db.execute(statement, [destination]).fetchone()[0])
+
     def requeue_set_aside(self, destination: str) -> int:
         """Queue what was set aside again, and return its spans."""
         aside = "WHERE destination = ? AND refusal IS NOT NULL"
