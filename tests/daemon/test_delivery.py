@@ -183,6 +183,17 @@ def test_batches_that_alone_cause_server_errors_are_set_aside(lab, receiver, bad
     assert (counts["queued"], len(receiver.inferences())) == (0, 8 - len(bad))
 
 
+def test_the_many_batches_of_a_failing_capture_do_not_hold_up_another(lab, receiver):
+    receiver.respond = lambda body: Reply(500 if b"bad.log" in body else 200)
+    for _ in range(30):
+        lab.write("bad.log", simple_profile(1), "a")
+        lab.pass_time(15, tick=5)
+    assert lab.counts()["queued_batches"] == 30
+    lab.write("good.json", simple_profile(2))
+    lab.pass_time(70, tick=2)
+    assert len(receiver.inferences()) == 2
+
+
 def test_a_flaky_receiver_gets_everything(lab, receiver):
     queue_up(lab, receiver, [1] * 20)
     receiver.respond = lambda _: Reply(500 if len(receiver.requests) % 3 else 200)

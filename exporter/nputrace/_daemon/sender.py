@@ -68,6 +68,8 @@ class Sender:
         self._sent_at, self._last_was_small = -inf, False
         #: Ids of batches that may have caused a failure, each to be sent in a request of its own.
         self._unbatched: set[int] = set()
+        #: Ids of captures that got a server error, and wait until the others have been tried.
+        self._failing: set[str] = set()
         self.count_queue()
 
     @property
@@ -117,7 +119,11 @@ class Sender:
         while now >= self.next_send_at():
             taken = {row.id for request in self._requests for row in request.rows}
             name, room = self.destination.name, self._join_bytes
-            if not (rows := self._state.queue.oldest(name, taken, self._unbatched, room)):
+            rows = self._state.queue.oldest(name, taken, self._unbatched, room, self._failing)
+            if not rows and self._failing:
+                self._failing.clear()
+                continue
+            if not rows:
                 self.count_queue()
                 return
             self._launch(_Request(rows))
@@ -179,6 +185,7 @@ class Sender:
                 )
             self._unbatched.discard(rows[0].id)
             self._unbatched.add(new_id)
+            self._failing.add(rows[0].capture_id)
 
     def _accept(self, rows: list[Queued], answer: Answer, is_news: bool, now: float) -> None:
         name, more = self.destination.name, len({row.title for row in rows}) - 1

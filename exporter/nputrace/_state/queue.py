@@ -15,7 +15,7 @@ from nputrace._export.delivery import Batch
 
 _MAX_JOINED = 500
 _FLAG_NAME = re.compile(r"otlp(:https?://.*)?")
-_WAITING = "SELECT id FROM queue WHERE destination = ? AND refusal IS NULL ORDER BY id"
+_WAITING = "SELECT id, capture_id FROM queue WHERE destination = ? AND refusal IS NULL ORDER BY id"
 
 
 class Queued(NamedTuple):
@@ -58,7 +58,12 @@ class Queue:
         self._count(destination, read=spans, left_out=spans)
 
     def oldest(
-        self, destination: str, taken: Container[int], alone: Container[int], max_bytes: int
+        self,
+        destination: str,
+        taken: Container[int],
+        alone: Container[int],
+        max_bytes: int,
+        skipped_captures: Container[str],
     ) -> list[Queued]:
         """The oldest batches not `taken` that fit in `max_bytes` uncompressed, and at least one.
 
@@ -66,10 +71,12 @@ class Queue:
         """
         found: list[Queued] = []
         room = max_bytes
-        statement = "SELECT title, capture_id, body, spans FROM queue WHERE id = ?"
+        statement = "SELECT title, body, spans FROM queue WHERE id = ?"
         with closing(self._db.execute(_WAITING, [destination])) as rows:
-            for (batch_id,) in (row for row in rows if row[0] not in taken):
-                title, capture_id, *batch = self._db.execute(statement, [batch_id]).fetchone()
+            for batch_id, capture_id in rows:
+                if batch_id in taken or capture_id in skipped_captures:
+                    continue
+                title, *batch = self._db.execute(statement, [batch_id]).fetchone()
                 queued = Queued(batch_id, title, capture_id, Batch(*batch))
                 if (size := queued.batch.plain_bytes) > max_bytes // 3 or batch_id in alone:
                     return found or [queued]
