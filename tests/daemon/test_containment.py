@@ -11,6 +11,7 @@ from functools import partial
 
 import pytest
 
+from nputrace._daemon.jobs import Ended
 from nputrace._daemon.scanner import Scanner
 from nputrace._state.queue import Queue
 from tests.daemon.test_rotation import runs, ticks
@@ -101,7 +102,7 @@ def test_after_a_kill_the_suspect_is_named_and_the_others_are_delivered_first(
     kill_while_reading(lab, "a.log")
     for number in range(6, 12):
         lab.write(f"b{number}.log", runs(number))
-    assert "a.log was being read when the daemon was last killed (1 time" in caplog.text
+    assert "a.log was being read when the daemon or a worker was killed (1 time" in caplog.text
     kill_while_reading(lab, "a.log")
     assert sorted(ticks(receiver)) == list(range(6, 12))
     assert lab.status()["suspects"] == [{"path": str(lab.inbox / "a.log"), "interruptions": 2}]
@@ -117,6 +118,22 @@ def test_kills_delay_a_capture_but_never_give_it_up(lab, receiver):
     assert ticks(receiver) == [6]
     lab.pass_time(20)
     assert (ticks(receiver), lab.status()["suspects"], lab.status()["failed"]) == ([6, 5], [], [])
+
+
+def test_a_killed_worker_is_remembered_when_the_daemon_is_then_stopped(lab, receiver, monkeypatch):
+    """As under systemd's default OOMPolicy."""
+    with monkeypatch.context() as patch:
+        patch.setattr("tests.support.lab.messages", lambda *_: [Ended(exit_status=-9)])
+        lab.write("a.log", runs(5))
+        while not lab.status()["suspects"]:
+            assert lab.now < 60
+            lab.now += min(lab.daemon.step(), 1)
+        lab.daemon.stop()
+        lab.daemon._finish()
+    lab.restart()
+    assert names(lab.status()["suspects"]) == ["a.log"]
+    lab.pass_time()
+    assert (ticks(receiver), lab.status()["suspects"]) == ([5], [])
 
 
 def test_a_suspect_that_is_deleted_is_forgotten(lab):

@@ -42,7 +42,7 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     unlisted = [f"{d['path']}: {d['cause']} (since {d['since']})" for d in report["unlisted"]]
     yield from _section("Cannot be listed", unlisted)
     suspects = [f"{s['path']}: {counted(s['interruptions'], 'time')}" for s in report["suspects"]]
-    yield from _section("Being read when the daemon was killed, and so read last", suspects)
+    yield from _section("Being read during a kill, and so read last", suspects)
     waiting = [
         f"{entry['path']}:{entry['line'] or ''}".removesuffix(":")
         + f": {entry['cause']} (since {entry['since']})"

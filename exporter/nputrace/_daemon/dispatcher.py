@@ -229,12 +229,15 @@ class Dispatcher:
 
     def _save_end(self, read: _ActiveRead, ended: Ended, now: float) -> _Effect:
         job, capture, outcomes = read.job, read.capture, read.outcomes
-        self.state.attempts.end(job.path)
         failure = read.failure or ended.failure
         if (status := ended.exit_status) is not None:
             self.suspects.add(job.path)
             capture.deaths += not (read.shared or -status in _STOP_SIGNALS)
             failure = _killed_workers(job, status) if capture.deaths >= _MAX_DEATHS else None
+        if failure or status is None or -status in _STOP_SIGNALS:
+            self.state.attempts.end(job.path)
+        else:  # a supervisor may stop the daemon because its worker ran out of memory
+            self.state.attempts.interrupt(job.path)
         if not failure and (read.overtaken or status is not None):
             return partial(self._read_again, read, now)
         if failure:

@@ -34,8 +34,8 @@ class Suspects:
     def log(self) -> None:
         for path, count in list(self.interruptions.items())[:_MAX_NAMED]:
             _log.warning(
-                "%s was being read when the daemon was last killed (%s in a row); other captures "
-                "go first. If memory ran out, set worker_memory_mib",
+                "%s was being read when the daemon or a worker was killed (%s in a row); other "
+                "captures go first. If memory ran out, set worker_memory_mib",
                 *(as_text(path), counted(count, "time")),
             )
         if len(self.interruptions) > _MAX_NAMED:
