@@ -185,9 +185,10 @@ def test_batches_that_alone_cause_server_errors_are_set_aside(lab, receiver, bad
 
 def test_the_many_batches_of_a_failing_capture_do_not_hold_up_another(lab, receiver):
     receiver.respond = lambda body: Reply(500 if b"bad.log" in body else 200)
-    for _ in range(30):
-        lab.write("bad.log", simple_profile(1), "a")
-        lab.pass_time(15, tick=5)
+    lab.restart(lab.destinations[1:], settle_s=0)
+    for number in range(30):
+        lab.write("bad.log", simple_profile(1, number * 10**4), "a")
+        lab.pass_time(10, tick=10)
     assert lab.counts()["queued_batches"] == 30
     lab.write("good.json", simple_profile(2))
     lab.pass_time(70, tick=2)

@@ -91,6 +91,7 @@ def test_a_wrong_template_is_refused(template):
         ('{"version": 2, "model": "m"}', {}, "only version 1"),
         ('{"model": "%s"}' % ("m" * 40_000), {}, "larger than 32 KiB"),
         ('{"modle": "m", "run": "r"}', {"run": "r"}, "did you mean model?"),
+        ('{"git.commit": "9f"}', {}, 'your own keys go in "attributes"'),
         ('{"traceparent": "00-00-00-01", "run": "r"}', {"run": "r"}, "wrong traceparent"),
         ('{"start_time": "2026-09-21T14:13:02"}', {}, "with its zone"),
         ('{"start_time": "1970-01-01T00:00:09Z"}', {}, "after 2001"),
@@ -98,7 +99,7 @@ def test_a_wrong_template_is_refused(template):
         ('{"clock_mhz": true}', {}, "wrong clock_mhz"),
         ('{"tracestate": "a=\\u001b[2J"}', {}, "wrong tracestate"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_fault_costs_only_what_it_touches(tmp_path, text, given, message):
     (path := tmp_path / "a.nputrace.json").write_text(text)

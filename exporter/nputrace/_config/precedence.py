@@ -113,9 +113,12 @@ def endpoints_from(urls: tuple[str, ...], file: Keys) -> dict[str, "Endpoint"]:
         raise ConfigError("otlp.endpoint is missing")
     for name, table in file.get("destinations", {}).items():
         # The environment's credentials are for its own endpoint, and must not reach these.
-        if not (endpoint := endpoint_from(None, {}, table)):
+        try:
+            endpoints[f"otlp:{name}"] = endpoint = endpoint_from(None, {}, table)
+        except ConfigError as error:
+            raise ConfigError(f"destinations.{name}: {error}") from None
+        if not endpoint:
             raise ConfigError(f"destinations.{name}.endpoint is missing")
-        endpoints[f"otlp:{name}"] = endpoint
     return {name: endpoint for name, endpoint in endpoints.items() if endpoint}
 
 

@@ -50,7 +50,6 @@ def _choice(*choices: str) -> In:
 
 _TEXT = All(str, Match(r"[^\x00]*\Z"), msg="text in quotes")
 _TEXTS = All([_TEXT], Coerce(tuple), msg="a list of texts in quotes")
-_TEXT_TABLE = All({str: _TEXT}, msg="text in quotes, in a table")
 _FLAG = All(bool, msg="true or false")
 _PATH = All(_TEXT, Coerce(Path), msg="a path in quotes")
 _MEBIBYTES = _number(0.001, 10**9)
@@ -61,7 +60,7 @@ _CAPTURE_KEYS = {
     **dict.fromkeys(("full_hierarchy", "host_calls", "layer_names", "link", "rebase"), _FLAG),
     **dict.fromkeys(("path_templates", "include", "exclude"), _TEXTS),
     "clock_mhz": _number(*CLOCKS_MHZ),
-    "resource": _TEXT_TABLE,
+    "resource": {str: _TEXT},
     "detail_every": _whole(1, 10**9),
     "detail_slower_than_ms": _number(0, 10**9),
     "max_trace_mb": _number(0.1, 10**6),
@@ -69,7 +68,8 @@ _CAPTURE_KEYS = {
 _OTLP_KEYS = {
     "endpoint": _TEXT,
     "protocol": _choice("http/protobuf", "http/json", "grpc"),
-    "headers": _TEXT_TABLE,
+    # Checked whole, so that no message repeats a secret that was typed as a name.
+    "headers": All({str: _TEXT}, msg="text in quotes, in a table"),
     "timeout_seconds": _number(0, 86_400),
     "compression": _choice("gzip", "none"),
     "insecure": _FLAG,
@@ -126,10 +126,10 @@ SIDECAR_KEYS = {
 }
 
 
-def nearest_key(key: str, valid: Iterable[str]) -> str:
+def nearest_key(key: str, valid: Iterable[str]) -> str | None:
     """A key's first word also counts, so that `setle` finds `settle_seconds`."""
     words = {name.partition("_")[0]: name for name in valid} | {name: name for name in valid}
-    return words[difflib.get_close_matches(key.lower(), words, n=1, cutoff=0)[0]]
+    return next(map(words.get, difflib.get_close_matches(key.lower(), words)), None)
 
 
 def load(path: Path) -> dict[str, Any]:
@@ -145,7 +145,9 @@ def load(path: Path) -> dict[str, Any]:
         # A misspelt key is also a missing one, and the first says more.
         first = min(error.errors, key=lambda fault: isinstance(fault, RequiredFieldInvalid))
         raise ConfigError(f"{path}: {_explain(first)}") from None
-    except (tomllib.TOMLDecodeError, ConfigError) as error:
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}") from None
+    except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
 
 
@@ -156,14 +158,25 @@ def _explain(fault: Invalid) -> str:
         return f"{name} is missing"
     if name == "watch":
         return "watch must be given as [[watch]] tables"
-    if name in TABLES or tables == ["destinations"]:
-        return f"{name} must be a table, such as [{name}]"
+    if name == "destinations" or tables == ["destinations"]:
+        return f"{name} must be given as [destinations.NAME] tables"
+    if name in TABLES:
+        return f"{name} must be a table: [{name}], with keys such as {next(iter(TABLES[name]))}"
+    if name.removeprefix("watch.").partition(".")[0] == "resource":
+        return f'{name} must be text in quotes, in a table such as {{ "host.arch" = "arm64" }}'
     if key in (valid := list(map(str, TABLES[tables[0]] if tables else FILE_KEYS))):
         return f"{name} must be {fault.msg}"
+    return f"unknown key {name}; {_advice(key, tables, valid)}"
+
+
+def _advice(key: str, tables: list[str], valid: list[str]) -> str:
     if key in FILE_KEYS:
-        return f"unknown key {name}; {key} belongs above the first table"
-    nearest = ".".join([*tables, nearest_key(key, valid)])
-    return f"unknown key {name}; the nearest valid one is {nearest}"
+        return f"{key} belongs above the first table"
+    if not tables and (home := next((name for name in TABLES if key in TABLES[name]), None)):
+        return f"{key} belongs under {'[[watch]]' if home == 'watch' else f'[{home}]'}"
+    if nearest := nearest_key(key, valid):
+        return f"the nearest valid one is {'.'.join([*tables, nearest])}"
+    return f"the valid ones are {', '.join(sorted(valid))}"
 
 
 def _with_absolute_paths(value: Any, name: str, base: Path) -> Any:

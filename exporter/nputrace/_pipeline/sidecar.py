@@ -67,8 +67,9 @@ def read(path: Path, context: ReadContext, diagnostics: Diagnostics) -> dict[str
     found: dict[str, Any] = {}
     for key, value in document.items():
         if key not in SIDECAR_KEYS:
-            remedy = f"it is ignored; did you mean {nearest_key(key, SIDECAR_KEYS)}?"
-            warn(f"has the unknown key {key!r}", remedy)
+            nearest = nearest_key(key, SIDECAR_KEYS)
+            remedy = f"did you mean {nearest}?" if nearest else 'your own keys go in "attributes"'
+            warn(f"has the unknown key {key!r}", f"it is ignored; {remedy}")
         elif value is not None:
             with suppress(Invalid):
                 value = SIDECAR_KEYS[key](value)
