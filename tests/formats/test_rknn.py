@@ -119,8 +119,9 @@ def test_a_ranking_without_its_layer_table_is_a_frame(read, total, release):
     ]
 
 
-def test_a_ranking_after_its_layer_table_adds_nothing(read):
-    assert read((table_of_1x() + ranking(1)) * 2).outlines() == [OUTLINE] * 2
+@pytest.mark.parametrize("layout", [table_of_1x, csv])
+def test_a_ranking_after_its_layer_table_adds_nothing(read, layout):
+    assert read((layout() + ranking(1)) * 2).outlines() == [OUTLINE] * 2
 
 
 def test_pasted_totals(read):

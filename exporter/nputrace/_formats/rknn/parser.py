@@ -124,6 +124,7 @@ class _Parser(ReportParser):
                 yield latency_record(total_ns, {}, line.number)
         elif " - Up:" in text and (row := _headerless_row(text, line)):
             yield from self.finish()
+            self.memory["awaits_ranking"] = True
             self._begin(layer_table.row_pattern(layer_table.HEADERLESS_CSV), line, has_total=False)
             yield from self._add_row(row, line, text)
         elif not self.memory.get("untimed") and _CYCLES.search(text) and (row := _pasted_row(text)):
