@@ -80,9 +80,8 @@ class Line(NamedTuple):
         """Who wrote it, if what looks like logcat's `I/tag( 12):` is really an op's name."""
         if self.prefixes[-1:] != ("logcat_brief",):
             return self.writer
-        return parse_line(
-            0, self.raw.removesuffix(strip_prefixes(self.raw, self.prefixes[:-1])), True
-        ).writer
+        before_tag = self.raw.removesuffix(strip_prefixes(self.raw, self.prefixes[:-1]))
+        return parse_line(0, before_tag, True).writer
 
 
 def strip_prefixes(text: str, kinds: tuple[str, ...]) -> str:

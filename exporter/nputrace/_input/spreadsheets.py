@@ -55,9 +55,8 @@ def number_cleaners(
 
 def plain_number(cell: str, delimiter: str) -> str:
     """For a table that is read row by row. Where decimals have commas, cells have semicolons."""
-    if cell.isdigit() or not _PLAIN.fullmatch(
-        text := _plain("," if delimiter == ";" else ".", cell)
-    ):
+    text = "" if cell.isdigit() else _plain("," if delimiter == ";" else ".", cell)
+    if not _PLAIN.fullmatch(text):
         return cell
     number = Decimal(text)
     return f"{number.to_integral():f}" if number == number.to_integral() else text

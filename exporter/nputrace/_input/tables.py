@@ -12,7 +12,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import chain, count, groupby, islice, repeat
+from itertools import chain, groupby, islice
 from operator import itemgetter
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
@@ -37,7 +37,7 @@ _SPACES = " \u00a0"
 PADDING = f'{_SPACES}\t"\0'
 _CUT, _QUOTE, _ROW_END = "\x1f", "\x1e", "\n"
 
-_Line = tuple[int, str, bool]
+_Line = tuple[int, str]
 _Cleaners = dict[int, Callable[[str], str]]
 
 
@@ -176,9 +176,7 @@ def _batches(
             yield header, batch
             continue
         rows: list[Row] = []
-        for number, raw, _ in _join_quoted_lines(
-            zip(count(first), text.split("\n"), repeat(whole))
-        ):
+        for number, raw in _join_quoted_lines(enumerate(text.split("\n"), first)):
             line = parse_line(number, raw, whole)
             has_number = _NUMBER_CELL.search(line.text)
             if not (header and has_number) and (found := _header(line, recognise)):
@@ -192,7 +190,7 @@ def _batches(
                 # Titles and notes have no number, and too few cells to be taken for a row.
                 enough = max(header.schema.required_cells - 1, 1) if whole else 1
                 if has_number or row.count(header.delimiter) >= enough:
-                    rows += _row((number, row, whole), header, diagnostics)
+                    rows += _row(number, row, whole, header, diagnostics)
         if header and rows:
             yield header, ColumnBatch.of(rows)
 
@@ -209,39 +207,38 @@ def _whole_batch(first: int, text: str, header: Header[S]) -> ColumnBatch | None
     return ColumnBatch(range(first, first + len(columns[0])), list(columns))
 
 
-def _row(line: _Line, header: Header[S], diagnostics: Diagnostics) -> Iterator[Row]:
-    number, text, whole = line
+def _row(number: int, text: str, whole: bool, header: Header[S], faults: Diagnostics) -> list[Row]:
     width = len(header.headings)
     cells = [] if text.count('"') % 2 else _cells(text, header.delimiter)
     if header.schema.required_cells <= len(cells) and not any(cells[width:]):
         cells = cells[:width] + [""] * (width - len(cells))
         if any(cells[1:]) and not _is_total(cells, header.schema.number_columns):
-            yield Row(number, cells)
+            return [Row(number, cells)]
     elif not whole:
         cause = "the table ends in the middle of a row"
-        diagnostics.warn(Code.CUT_SHORT, cause, "copy it again once it is written", number)
+        faults.warn(Code.CUT_SHORT, cause, "copy it again once it is written", number)
     elif not (0 < len(cells) < width // 2 and _PROSE.search(text)):  # someone else's line
         cause = f"this row does not fit the table's {width} columns, and was left out"
-        diagnostics.warn(Code.DAMAGED, cause, "export the table again", number)
+        faults.warn(Code.DAMAGED, cause, "export the table again", number)
+    return []
 
 
 def _join_quoted_lines(lines: Iterator[_Line]) -> Iterator[_Line]:
     """Join the lines of a quoted cell. A stray quote must not swallow the rows after it."""
     held: list[_Line] = []
-    for line in lines:
-        _, text, whole = line
+    for number, text in lines:
         odd = text.count('"') % 2
         if held and odd:
-            yield held[0][0], " ".join([*(part[1] for part in held), text]), whole
+            yield held[0][0], " ".join([*(part[1] for part in held), text])
             held = []
             continue
         if held and (_NUMBER_CELL.search(text) or len(held) == _MAX_LINES_IN_A_ROW):
             yield from held
             held = []
         if held or odd:
-            held.append(line)
+            held.append((number, text))
         else:
-            yield line
+            yield number, text
     yield from held
 
 

@@ -68,17 +68,15 @@ def column_of_numbers(cells: Sequence[str], absent: str) -> list[Any] | None:
         numbers: list[Any] = orjson.loads(f"[{text}]")
     except orjson.JSONDecodeError:
         return None
-    non_numeric = any(
-        sign in text for sign in ('"', "[", "{", "u", "l", absent)
-    )  # true, false, null
+    # `u` and `l` are for true, false and null.
+    non_numeric = any(sign in text for sign in ('"', "[", "{", "u", "l", absent))
     return None if non_numeric or len(numbers) != len(cells) else numbers
 
 
 def length_ns(value: object, unit: str) -> int:
     """A duration, from text or from a JSON number."""
-    if (
-        ns := value * NS_PER[unit] if type(value) is int else to_ns(str(value), unit)
-    ) not in _LENGTHS:
+    ns = value * NS_PER[unit] if type(value) is int else to_ns(str(value), unit)
+    if ns not in _LENGTHS:
         raise ValueError(f"{value!s:.40} {unit} is not a duration")
     return ns
 

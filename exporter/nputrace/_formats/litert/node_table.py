@@ -52,8 +52,10 @@ class NodeStats(NamedTuple):
 class NodeTable:
     """A table's rows as text. Its number format is inferred once all are there."""
 
-    #: A tab as the delimiter stands for any white space.
-    header: Header[Columns]
+    columns: Columns
+    #: A tab stands for any white space.
+    delimiter: str
+    line: int
     rows: list[Row] = field(default_factory=list)
 
     @classmethod
@@ -64,20 +66,20 @@ class NodeTable:
         if not (columns := next((c for c in Columns if folded.startswith(c.value)), None)):
             return None
         delimiter = next((sign for sign in ";,|" if sign in line.text), "\t")
-        return cls(Header(columns, _HEADINGS, delimiter, line.number))
+        return cls(columns, delimiter, line.number)
 
     def add(self, line: Line) -> bool:
         """Return whether the line is a row. A cut last line is one only if it ends the table."""
         if not (cells := self._cells(line.text)):
             return False
-        named = self.header.schema is Columns.TYPES or _WHOLE_NAME.search(cells[-1])
+        named = self.columns is Columns.TYPES or _WHOLE_NAME.search(cells[-1])
         if line.whole or (named and _percent(cells[_CDF_AT]) > 99.99):
             self.rows.append(Row(line.number, cells))
             check_spans(len(self.rows), "profile a smaller model", line.number)
         return True
 
     def is_damaged_row(self, text: str) -> bool:
-        return bool(_TWO_SHARES.search(text)) or text.count(self.header.delimiter) > 4
+        return bool(_TWO_SHARES.search(text)) or text.count(self.delimiter) > 4
 
     def reaches_its_end(self) -> bool:
         return any(_percent(cells[_CDF_AT]) > 99.99 for _, cells in self.rows)
@@ -89,9 +91,9 @@ class NodeTable:
 
     def _cells(self, text: str) -> list[str] | None:
         """One for each of `_HEADINGS`. The two percentages show where the numbers are."""
-        columns, is_csv = self.header.schema, self.header.delimiter != "\t"
+        columns, is_csv = self.columns, self.delimiter != "\t"
         before = 3 if columns is Columns.NODES_WITH_START else 2
-        words = split_row(text, self.header.delimiter) if is_csv else text.split()
+        words = split_row(text, self.delimiter) if is_csv else text.split()
         shares = [n for n, word in enumerate(words) if word[-1:] == "%" and _SHARE.fullmatch(word)]
         at = next((n for n, after in pairwise(shares) if after == n + 1 and n > before), None)
         if at is None or len(words) < at + 4 + (columns is not Columns.TYPES):
@@ -105,15 +107,16 @@ class NodeTable:
         return [op_type, *[""] * (3 - before), *figures, name]
 
     def parse(self, diagnostics: Diagnostics) -> list[NodeStats]:
-        normalise_numbers(self.rows, range(1, 7), self.header)
-        by_type, rows = self.header.schema is Columns.TYPES, []
+        normalise_numbers(
+            self.rows, range(1, 7), Header(True, _HEADINGS, self.delimiter, self.line)
+        )
+        by_type, rows = self.columns is Columns.TYPES, []
         for line, (op_type, start, first, average, share, _, memory, calls, name) in self.rows:
             cells = {"nodes": first} if by_type else {"start_ms": start, "first_ms": first}
             cells |= {"percent": share, "mem_kb": memory}
             try:
-                rows.append(
-                    NodeStats(op_type, name, length_ns(average, "ms"), _count(calls), cells)
-                )
+                average_ns = length_ns(average, "ms")
+                rows.append(NodeStats(op_type, name, average_ns, _count(calls), cells))
             except ValueError:
                 warn_of_damaged_row(diagnostics, line)
         return _types_as_nodes(rows) if by_type else rows
@@ -121,10 +124,10 @@ class NodeTable:
 
 def _types_as_nodes(rows: list[NodeStats]) -> list[NodeStats]:
     """A type's `avg ms` is of a run in benchmark_model, but of a call in LiteRT 2."""
+    shares = [_percent(row.other_cells["percent"]) for row in rows]
 
     def misfit(weights: list[int]) -> float:
-        shares = (_percent(row.other_cells["percent"]) for row in rows)
-        scale = sum(_percent(row.other_cells["percent"]) for row in rows) / (sum(weights) or 1)
+        scale = sum(shares) / (sum(weights) or 1)
         return sum(abs(w * scale - share) for w, share in zip(weights, shares, strict=True))
 
     of_runs = misfit([row.average_ns for row in rows])

@@ -22,10 +22,8 @@ from pathlib import PureWindowsPath
 from typing import Any
 
 from nputrace._formats.common.console_log import (
-    CAPTURE_AGAIN,
     ReportParser,
     reader_of,
-    warn_of_damaged_row,
 )
 from nputrace._formats.common.printed_stats import latency_record
 from nputrace._formats.litert import spans
@@ -90,8 +88,8 @@ class _Parser(ReportParser):
             cause = "these are not the columns of a Run Order table, or not in their order"
             raise CaptureError(Code.DAMAGED, cause, "use the profiler's own output", line.number)
         elif line.whole and self._table and self._table.is_damaged_row(line.text):
-            warn_of_damaged_row(self.diagnostics, line.number)
-        untitled_line = self._untitled.header.line if self._untitled else None
+            self.warn_of_damage(line)
+        untitled_line = self._untitled.line if self._untitled else None
         self.began = self._latency.line if self._latency else self._section_line or untitled_line
 
     def finish(self) -> Iterator[Record]:
@@ -99,8 +97,7 @@ class _Parser(ReportParser):
         yield from self._end_section()
         if latency := self._latency:
             if self.memory.get("profiling") and not had_section:
-                cause = "the log stops before its op profile"
-                self.diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, latency.line)
+                self.warn_of_cut("the log stops before its op profile", latency.line)
             model = self.memory.get("model")
             yield latency_record(latency.mean_ns, latency.attributes, latency.line, model)
         self._latency = self._untitled = self.began = None
@@ -152,7 +149,7 @@ class _Parser(ReportParser):
                 self._next_graph = int(marker["index"] or INTERNAL), marker["name"]
 
     def _on_header(self, table: NodeTable) -> Iterator[Record]:
-        banner, by_type = self._banner, table.header.schema is Columns.TYPES
+        banner, by_type = self._banner, table.columns is Columns.TYPES
         if self._table and not by_type and not self._table.reaches_its_end():
             return  # a repeated header
         self._end_table()
@@ -165,7 +162,7 @@ class _Parser(ReportParser):
             elif last and last.substitute and by_type:
                 self._graphs.pop()  # this one covers every node
             if not self._graphs:
-                self._add_graph(table.header.line).substitute = table.header.schema
+                self._add_graph(table.line).substitute = table.columns
                 self._table = table
         elif banner is None:
             self._untitled = table
@@ -177,7 +174,7 @@ class _Parser(ReportParser):
         elif self._next_graph or not self._graphs or not self._graphs[-1].has(first[0]):
             if self._graphs and not self._next_graph:
                 yield from self._end_section()
-            self._add_graph(table.header.line)
+            self._add_graph(table.line)
             self._table = table
 
     def _add_graph(self, line: int) -> GraphProfile:
@@ -199,13 +196,9 @@ class _Parser(ReportParser):
         )
 
     def _end_table(self) -> None:
-        if table := self._table:
-            graph = self._graphs[-1]
-            graph.rows = table.parse(self.diagnostics)
-            graph.reaches_end, graph.missing_percent = (
-                table.reaches_its_end(),
-                table.missing_percent(),
-            )
+        if self._table:
+            self._graphs[-1].rows = self._table.parse(self.diagnostics)
+            self._graphs[-1].table = self._table
         self._table = self._untitled = self._banner = None
 
     def _end_section(self) -> Iterator[Record]:
@@ -237,17 +230,17 @@ class _Parser(ReportParser):
     def _check_whole(self, in_table: bool, line: int) -> str | None:
         """Warn of what is missing. Return the cause if that makes the inference too short."""
         last = self._graphs[-1] if self._graphs and not self._next_graph else None
-        if last and last.reaches_end and last.missing_percent and any(r.calls for r in last.rows):
-            cause = f"the table lacks rows that took {last.missing_percent:.3g}% of the time"
+        if last and last.table and last.table.reaches_its_end():
+            if not ((percent := last.table.missing_percent()) and any(r.calls for r in last.rows)):
+                return None
+            cause = f"the table lacks rows that took {percent:.3g}% of the time"
             self.diagnostics.warn(Code.INCONSISTENT, cause, "use the whole table", last.line)
             return None if last.timings else cause
-        if last and (last.timings or last.reaches_end):
+        if last and last.timings:
             return None
         is_short = in_table or bool(last and last.substitute)
-        cause = (
-            f"the profile stops {'before its last row' if is_short else 'before its Timings line'}"
-        )
-        self.diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, line)
+        cause = f"the profile stops before its {'last row' if is_short else 'Timings line'}"
+        self.warn_of_cut(cause, line)
         return cause if is_short else None
 
 

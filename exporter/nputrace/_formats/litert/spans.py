@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from nputrace._formats.common.printed_stats import printed_stats
 from nputrace._formats.litert.latency import spread_attributes
-from nputrace._formats.litert.node_table import UNNAMED, Columns, NodeStats
+from nputrace._formats.litert.node_table import UNNAMED, Columns, NodeStats, NodeTable
 from nputrace._input.values import cell_attributes, shares_ns
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
@@ -47,9 +47,7 @@ class GraphProfile:
     mean_ns: int | None = None
     #: The columns of the table that its rows are from, for want of the Run Order.
     substitute: Columns | None = None
-    #: Whether its cumulative share reaches 100%, and how much of that no row has.
-    reaches_end: bool = False
-    missing_percent: float = 0
+    table: NodeTable | None = None
 
     def has(self, node: NodeStats) -> bool:
         return any(row[:4] == node[:4] for row in self.rows)
@@ -77,22 +75,20 @@ def inference_records(
     if inner := [row for row in primary.rows if row.op_type == "DelegateOpInvoke"]:
         primary.rows = [row for row in primary.rows if row.op_type != "DelegateOpInvoke"]
         inner_graphs.append(GraphProfile(INTERNAL, None, primary.line, inner))
-    builder = _SpanBuilder(
-        primary.rows + [r for b in inner_graphs if b.index > 0 for r in b.rows], on_gpu
-    )
+    subgraph_rows = (row for graph in inner_graphs if graph.index > 0 for row in graph.rows)
+    builder = _SpanBuilder([*primary.rows, *subgraph_rows], on_gpu)
     rows, attributes = builder.spans(primary.rows), _timing_attributes(primary)
     if any(_name_and_index(row)[0] in UNNAMED for row in primary.rows):
         attributes = {attr.TOTAL: True, f"{PREFIX}.total_of_runs": True}
         cause = "LiteRT 2 adds up all runs without counting them, so these times are their total"
-        diagnostics.warn(
-            Code.MISSING_DETAIL, cause, "divide them by the number of runs", primary.line
-        )
+        remedy = "divide them by the number of runs"
+        diagnostics.warn(Code.MISSING_DETAIL, cause, remedy, primary.line)
     elif any(row.calls for row in primary.rows) and not all(row.calls for row in primary.rows):
         cause = "an op ran in only some runs, so its count is 0 and its time is a gap"
         diagnostics.warn(Code.MISSING_DETAIL, cause, "profile with inputs that take one path")
     unplaced = builder.nest(inner_graphs)
-    root = Span(shared_op("inference", Tier.INFERENCE, Timing.AVERAGED), primary.mean_ns)
-    root.children, root.attributes = rows, attributes
+    op = shared_op("inference", Tier.INFERENCE, Timing.AVERAGED)
+    root = Span(op, primary.mean_ns, None, rows, attributes)
     key, resolution_ns = digest(_lengths_ns(primary.rows)), _resolution_ns(graphs)
     yield Record(root, key, line=primary.line, resolution_ns=resolution_ns)
     if unplaced:
@@ -120,17 +116,12 @@ class _SpanBuilder:
 
     def nest(self, graphs: list[GraphProfile]) -> list[Span]:
         """Nest each graph in the row that ran it. Return those whose row is ambiguous."""
-        unplaced = [
-            _subgraph_span(graph, graph.name or "subgraph", self.spans(graph.rows))
-            for graph in graphs
-            if graph.index > 0
-        ]
+        unplaced = [_subgraph_span(g, self.spans(g.rows)) for g in graphs if g.index > 0]
         if unplaced and len(self._controls) == 1:
             [control] = self._controls
-            op, control.children, unplaced = control.op, unplaced, []
-            control.op = shared_op(
-                op.name, Tier.SUBGRAPH, op.timing, attributes=dict(op.attributes)
-            )
+            name, identity = control.op.name, dict(control.op.attributes)
+            control.op = shared_op(name, Tier.SUBGRAPH, Timing.AVERAGED, attributes=identity)
+            control.children, unplaced = unplaced, []
         for graph in graphs:
             if graph.index == INTERNAL:
                 hosts = [span for span in self._partitions if span.op.lane] or self._partitions
@@ -138,9 +129,8 @@ class _SpanBuilder:
                 if len(hosts) == 1:
                     hosts[0].children = ops
                 else:
-                    unplaced.append(
-                        _subgraph_span(GraphProfile(INTERNAL, None, 0), "inside delegates", ops)
-                    )
+                    op = shared_op("inside delegates", Tier.SUBGRAPH, Timing.AVERAGED)
+                    unplaced.append(Span(op, None, children=ops))
         return unplaced
 
     def _accelerator(self, row: NodeStats) -> str | None:
@@ -181,9 +171,9 @@ def _inner_ops(rows: list[NodeStats], hosts: list[Span]) -> list[Span]:
     return spans
 
 
-def _subgraph_span(graph: GraphProfile, name: str, children: list[Span]) -> Span:
-    identity = {attr.SUBGRAPH_ID: graph.index} if graph.index > 0 else None
-    op = shared_op(name, Tier.SUBGRAPH, Timing.AVERAGED, attributes=identity)
+def _subgraph_span(graph: GraphProfile, children: list[Span]) -> Span:
+    identity = {attr.SUBGRAPH_ID: graph.index}
+    op = shared_op(graph.name or "subgraph", Tier.SUBGRAPH, Timing.AVERAGED, attributes=identity)
     timings = _timing_attributes(graph)
     timings.pop(attr.INFERENCE_COUNT, None)
     return Span(op, graph.mean_ns, None, children, timings)
@@ -227,7 +217,5 @@ def _figures(row: NodeStats) -> dict[str, Value]:
 
 
 def _timing_attributes(graph: GraphProfile) -> dict[str, Value]:
-    cells = (
-        ("runs" if name == "count" else f"{name}_us", cell) for name, cell in graph.timings.items()
-    )
+    cells = (("runs" if name == "count" else f"{name}_us", n) for name, n in graph.timings.items())
     return cell_attributes(PREFIX, cells) | spread_attributes(graph.timings)

@@ -33,6 +33,9 @@ _SECTIONS = {
     "Configuration setup": "configuration_setup",
     "Execution results": "execution_results",
 }
+#: Each figure's names in the CSV and in the JSON.
+_LATENCIES = [(f"{name}_latency", f"latency_{name}") for name in ("min", "max", "avg")]
+_LATENCIES += [("latency_ms", "latency_median")]
 #: A report that is older or newer than this was left by another run.
 _SAME_RUN_NS = 60 * 10**9
 
@@ -45,33 +48,27 @@ class RunInfo(NamedTuple):
 def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
     """It is a capture of its own only if the run was asked for no counters."""
     sections = _sections(source)
-    if not sections.get("execution_results"):
+    if not sections["execution_results"]:
         return
-    is_alone = _options(sections).get("report_type") == "no_counters"
+    is_alone = sections["cmd_options"].get("report_type") == "no_counters"
     if not (record := latency_only(_run_info(sections), None) if is_alone else None):
         cause = "this is benchmark_app's summary, which has no layers"
         remedy = "give the counters report that -report_type average_counters writes beside it"
         raise CaptureError(Code.COMPANION, cause, remedy)
-    yield assign_key(
-        record, 0, may_grow=f"{PREFIX}.throughput" not in (record.root.attributes or ())
-    )
+    is_whole = f"{PREFIX}.throughput" in (record.root.attributes or ())
+    yield assign_key(record, 0, may_grow=not is_whole)
 
 
 def latency_only(run: RunInfo, line: int | None) -> Record | None:
     """Releases before 2022 print only the median, which then stands for the mean."""
-    get = run.attributes.get
-    median = get(f"{PREFIX}.latency_ms", get(f"{PREFIX}.latency_median"))
-    spread = printed_stats(
-        "ms",
-        minimum=get(f"{PREFIX}.min_latency", get(f"{PREFIX}.latency_min")),
-        maximum=get(f"{PREFIX}.max_latency", get(f"{PREFIX}.latency_max")),
-        median=median,
-        first=get(f"{PREFIX}.first_inference_time_ms"),
+    minimum, maximum, mean, median = (
+        run.attributes.get(f"{PREFIX}.{in_csv}", run.attributes.get(f"{PREFIX}.{in_json}"))
+        for in_csv, in_json in _LATENCIES
     )
+    first = run.attributes.get(f"{PREFIX}.first_inference_time_ms")
+    spread = printed_stats("ms", minimum=minimum, maximum=maximum, median=median, first=first)
     with suppress(ValueError):
-        mean_ns = length_ns(
-            get(f"{PREFIX}.avg_latency", get(f"{PREFIX}.latency_avg", median)), "ms"
-        )
+        mean_ns = length_ns(median if mean is None else mean, "ms")
         return latency_record(mean_ns, run.attributes | spread, line, run.model)
     return None
 
@@ -82,7 +79,7 @@ def read_beside(source: Source) -> RunInfo:
         path = source.path.with_name(_COUNTERS.sub("benchmark_report", source.path.name))
         with suppress(OSError, CaptureError), open_file(path, source.others) as summary:
             sections = _sections(summary)
-            same_kind = named[1] in (_options(sections).get("report_type", named[1]), "sorted")
+            same_kind = named[1] in (sections["cmd_options"].get("report_type", named[1]), "sorted")
             if same_kind and abs(summary.modified_ns - source.modified_ns) <= _SAME_RUN_NS:
                 source.companions.append(path)
                 return _run_info(sections)
@@ -94,33 +91,28 @@ def run_info(figures: dict[str, str], model_path: str = "") -> RunInfo:
     if device := attributes.pop(f"{PREFIX}.target_device", None):
         attributes[attr.DEVICE] = device
     count = attributes.get(f"{PREFIX}.total_number_of_iterations") or figures.get("iterations_num")
-    return RunInfo(
-        PureWindowsPath(model_path).stem or None, attributes | printed_stats("ms", count=count)
-    )
+    model = PureWindowsPath(model_path).stem or None
+    return RunInfo(model, attributes | printed_stats("ms", count=count))
 
 
 def _run_info(sections: dict[str, dict[str, str]]) -> RunInfo:
-    figures = sections.get("configuration_setup", {}) | sections.get("execution_results", {})
-    options = _options(sections)
+    figures = sections["configuration_setup"] | sections["execution_results"]
+    options = sections["cmd_options"]
     return run_info(figures, options.get("m") or options.get("path_to_model") or "")
 
 
-def _options(sections: dict[str, dict[str, str]]) -> dict[str, str]:
-    return {name.lstrip("-"): value for name, value in sections.get("cmd_options", {}).items()}
-
-
 def _sections(source: Source) -> dict[str, dict[str, str]]:
-    sections: dict[str, dict[str, str]] = {}
+    sections: dict[str, dict[str, str]] = {name: {} for name in _SECTIONS.values()}
     if source.head().lstrip().startswith("{"):
-        for name in _SECTIONS.values():
+        for name, section in sections.items():
             if isinstance(found := member(source, name), dict):
-                sections[name] = {k: str(v) for k, v in found.items() if not isinstance(v, list)}
+                section |= {k.lstrip("-"): str(v) for k, v in found.items() if type(v) is not list}
         return sections
-    section = None
+    section = {}
     for line in lines(source):
         key, delimiter, value = line.text.rstrip(";").partition(";")
-        if not delimiter:
-            section = sections.setdefault(_SECTIONS[key], {}) if key in _SECTIONS else None
-        elif section is not None:
-            section[key] = value
+        if delimiter:
+            section[key.lstrip("-")] = value
+        else:
+            section = sections.get(_SECTIONS.get(key, ""), {})
     return sections

@@ -22,7 +22,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nputrace._formats.common.console_log import (
-    CAPTURE_AGAIN,
     ReportParser,
     reader_of,
     warn_of_damaged_row,
@@ -32,7 +31,7 @@ from nputrace._formats.openvino.counters import CounterTable, Node, averaged_rec
 from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line
 from nputrace._input.values import length_ns
-from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.diagnostics import Diagnostics
 from nputrace._model.records import Record
 
 _STATUS = re.compile(r"(?:Status\.)?(EXECUTED|NOT_RUN|OPTIMIZED_OUT) *$")
@@ -43,7 +42,6 @@ _TIMEDELTA = re.compile(r"(\d{1,4}):(\d\d):(\d\d(?:\.\d{1,6})?)")
 _PARTITION = re.compile(r"subgraph(\d{1,4}): ")
 _TITLE = re.compile(r"Pe[rf]{2}ormance counts\b(?:\D*(\d+)-th)?", re.IGNORECASE)
 _TOTAL = re.compile(r"Total time: +([\d.:]+) +(\w*)seconds")
-_LOGGER = re.compile(r"\[ INFO \] *")
 _RESULT = re.compile(
     r"(Count|Duration|Latency|Median|Average|AVG|Min|Max|Throughput|First inference took):? +"
     r"(\d{1,12}(?:\.\d{1,9})?) (iterations|ms|us|FPS)",
@@ -156,17 +154,13 @@ class _Parser(ReportParser):
                 total_ns = _time_ns(total[1], "us" if total[2] == "micro" else "ms")
             yield from self._end_table(total_ns)
         else:
-            logger = _LOGGER.match(line.text)
-            yield from self._on_other_line(line.text[logger.end() if logger else 0 :], line)
+            yield from self._on_other_line(line.text.removeprefix("[ INFO ]").lstrip(" "), line)
 
     def finish(self) -> Iterator[Record]:
-        cause = "the log stops before its throughput" if "throughput" not in self._results else None
         if self._table:
-            cause = "the table stops before its total"
-        elif _REPORT_NAMES["count"] not in self._results:
-            cause = None
-        if cause:
-            self.diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, self.began)
+            self.warn_of_cut("the table stops before its total", self.began)
+        elif self._results and "throughput" not in self._results:
+            self.warn_of_cut("the log stops before its throughput", self.began)
         yield from self._end_table(None)
         yield from self._end_report()
         self.began = None
@@ -197,7 +191,7 @@ class _Parser(ReportParser):
                 if name == "throughput":
                     yield from self.finish()
         elif self._table and line.whole and _CELL.search(text):
-            warn_of_damaged_row(self.diagnostics, line.number)
+            self.warn_of_damage(line)
 
     def _end_table(self, total_ns: int | None) -> Iterator[Record]:
         printed, self._table = self._table, None

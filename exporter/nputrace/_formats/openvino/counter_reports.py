@@ -15,6 +15,7 @@ numbers from C++. The total CPU time and a sorted report's percentages are ignor
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -22,13 +23,7 @@ from typing import Any
 from nputrace._config import Settings
 from nputrace._formats.common.console_log import assign_key, warn_of_damaged_row
 from nputrace._formats.openvino.benchmark_report import read_beside
-from nputrace._formats.openvino.counters import (
-    CounterTable,
-    Node,
-    averaged_record,
-    is_executed,
-    same_model,
-)
+from nputrace._formats.openvino.counters import CounterTable, Node, averaged_record, same_model
 from nputrace._input.json_stream import COPY_AGAIN, member
 from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line, lines, strip_prefixes
@@ -66,7 +61,7 @@ class _RawTable:
 
 
 def read_csv(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
-    tables = [_csv_table(text, diagnostics) for text in _raw_tables(source)]
+    tables = [_csv_table(raw, diagnostics) for raw in _raw_tables(source)]
     run = read_beside(source)
     for position, report in enumerate(_reports(tables)):
         whole = [table for table in report if table.total_ns is not None]
@@ -90,15 +85,14 @@ def _reports(tables: list[CounterTable]) -> list[list[CounterTable]]:
     return reports
 
 
-def _raw_tables(source: Source) -> Iterator[_RawTable]:
-    table = None
+def _raw_tables(source: Source) -> list[_RawTable]:
+    tables: list[_RawTable] = []
     for line in lines(source):
         if not _STATUS.search(line.text) and (header := find_header(line, _REQUIRED)):
-            yield from filter(None, [table])
-            table = _RawTable(header)
-        elif table:
-            _add_line(table, line)
-    yield from filter(None, [table])
+            tables.append(_RawTable(header))
+        elif tables:
+            _add_line(tables[-1], line)
+    return tables
 
 
 def _add_line(table: _RawTable, line: Line) -> None:
@@ -115,27 +109,24 @@ def _add_line(table: _RawTable, line: Line) -> None:
         check_spans(len(table.rows), "profile a smaller model", line.number)
 
 
-def _csv_table(text: _RawTable, diagnostics: Diagnostics) -> CounterTable:
-    columns = [text.columns.get(heading) for heading in _COLUMNS]
+def _csv_table(raw: _RawTable, diagnostics: Diagnostics) -> CounterTable:
+    columns = [raw.columns.get(heading) for heading in _COLUMNS]
     times = [column for column in columns[-2:] if column is not None]
-    rows = [*text.rows, text.total] if isinstance(text.total, Row) else text.rows
-    normalise_numbers(rows, times, text.header)
+    rows = [*raw.rows, raw.total] if isinstance(raw.total, Row) else raw.rows
+    normalise_numbers(rows, times, raw.header)
     nodes = []
-    for line, row in text.rows:
+    for line, row in raw.rows:
         name, layer_type, kernel, status, real, cpu = ("" if n is None else row[n] for n in columns)
         try:
             times_ns = length_ns(real, "ms"), length_ns(cpu or "0", "ms")
-            nodes.append(Node(name, layer_type, kernel, is_executed(status), *times_ns))
+            nodes.append(Node(name, layer_type, kernel, _is_executed(status), *times_ns))
         except ValueError:
             warn_of_damaged_row(diagnostics, line)
-    total = text.total.cells[times[0]] if isinstance(text.total, Row) else text.total
-    try:
-        total_ns = length_ns(total, "ms")
-    except ValueError:
-        total_ns = None
-    return CounterTable(
-        nodes, text.header.line, total_ns, by_cost="%" in "".join(text.header.headings)
-    )
+    total = raw.total.cells[times[0]] if isinstance(raw.total, Row) else raw.total
+    table = CounterTable(nodes, raw.header.line, None, by_cost="%" in "".join(raw.header.headings))
+    with suppress(ValueError):
+        table.total_ns = length_ns(total, "ms")
+    return table
 
 
 def read_json(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
@@ -148,7 +139,8 @@ def read_json(source: Source, settings: Settings, diagnostics: Diagnostics) -> I
     except (KeyError, TypeError, ValueError) as error:
         cause = "a layer lacks a member or has a wrong one"
         raise CaptureError(Code.DAMAGED, cause, COPY_AGAIN) from error
-    if isinstance(found, dict) and _lost_its_nodes(found, tables[0]):
+    is_pythons_average = isinstance(found, dict) and isinstance(found["total_real_time"], str)
+    if is_pythons_average and len(tables[0].nodes) == 1 and not tables[0].by_cost:
         cause = "this report has only the first layer, by a bug in the Python benchmark_app"
         remedy = "leave out -json_stats to get the CSV, or use -report_type detailed_counters"
         raise CaptureError(Code.DAMAGED, cause, remedy)
@@ -162,7 +154,7 @@ def _json_table(entry: dict[str, Any]) -> CounterTable:
             str(node["name"]),
             str(node["node_type"]),
             str(node["exec_type"]),
-            is_executed(str(node["status"])),
+            _is_executed(str(node["status"])),
             length_ns(node["real_time"], "ms"),
             length_ns(node["cpu_time"], "ms"),
         )
@@ -172,5 +164,9 @@ def _json_table(entry: dict[str, Any]) -> CounterTable:
     return CounterTable(nodes, None, length_ns(entry["total_real_time"], "ms"), by_cost)
 
 
-def _lost_its_nodes(entry: dict[str, Any], table: CounterTable) -> bool:
-    return len(table.nodes) == 1 and isinstance(entry["total_real_time"], str) and not table.by_cost
+def _is_executed(status: str) -> bool:
+    """Raise ValueError if this is no status."""
+    word = status.upper().removeprefix("STATUS.")
+    if word not in ("EXECUTED", "NOT_RUN", "OPTIMIZED_OUT", "INVALID_STATUS"):
+        raise ValueError(status)
+    return word == "EXECUTED"

@@ -36,21 +36,10 @@ class CounterTable:
     total_ns: int | None
     by_cost: bool
 
-    @property
-    def names(self) -> set[str]:
-        return {node.name for node in self.nodes}
-
-
-def is_executed(status: str) -> bool:
-    """Raise ValueError if this is no status."""
-    word = status.upper().removeprefix("STATUS.")
-    if word not in ("EXECUTED", "NOT_RUN", "OPTIMIZED_OUT", "INVALID_STATUS"):
-        raise ValueError(status)
-    return word == "EXECUTED"
-
 
 def same_model(table: CounterTable, first: CounterTable) -> bool:
-    return table.names == first.names or (table.total_ns is None and table.names < first.names)
+    names, first_names = ({node.name for node in each.nodes} for each in (table, first))
+    return names == first_names or (table.total_ns is None and names < first_names)
 
 
 def averaged_record(
@@ -104,12 +93,9 @@ def _subgraph(number: int | None, ops: Leaves) -> Span:
 
 
 def _op(node: Node) -> Op:
-    identity = {
-        attr.OP_TYPE: node.layer_type,
-        attr.OP_NAME: node.name,
-        f"{PREFIX}.exec_type": node.kernel,
-    }
-    attributes = {key: value for key, value in identity.items() if value}
+    keys = attr.OP_NAME, attr.OP_TYPE, f"{PREFIX}.exec_type"
+    cells = zip(keys, (node.name, node.layer_type, node.kernel), strict=True)
+    attributes = {key: cell for key, cell in cells if cell}
     name = node.layer_type or short_name(node.name)
     return shared_op(name, Tier.OP, Timing.AVERAGED, attributes=attributes)
 

@@ -5,13 +5,14 @@ The durations of a call nest (QNN, RPC, accelerator), whatever their order in th
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import pairwise
 from math import inf
+from operator import itemgetter
 from typing import Any, NamedTuple
 
-from nputrace._formats.common.console_log import CAPTURE_AGAIN, ReportParser
+from nputrace._formats.common.console_log import ReportParser
 from nputrace._formats.common.names import short_name
 from nputrace._formats.common.repeated_rows import Constants
 from nputrace._input.limits import check_spans
@@ -46,6 +47,14 @@ _GENERATED = re.compile(r"_token_\d+|^_+(?=[A-Za-z])")
 _GRAPH = re.compile(r"Graph (\d{1,9}): ?(.+)")
 
 
+class Level(NamedTuple):
+    """They sort from the outermost in."""
+
+    depth: int
+    excludes_waiting: bool
+    phase: str
+
+
 class Event(NamedTuple):
     label: str
     value: int
@@ -53,11 +62,15 @@ class Event(NamedTuple):
     is_sub_event: bool
     extra_cells: tuple[tuple[str, Value], ...] = ()
 
+    @property
+    def level(self) -> Level | None:
+        return _level(self.label) if self.unit == "us" and not self.is_sub_event else None
+
 
 class RepeatedOps(NamedTuple):
     """Sub-events that differ from an earlier call's only in their cycles."""
 
-    #: Where they belong among the call's other events.
+    #: How many of the call's other ops come before them.
     position: int
     events: Constants[Event]
     cycles: list[int]
@@ -104,7 +117,7 @@ class Call:
 
     def lacks_its_outermost_level(self) -> bool:
         """The HTP backend prints that one last."""
-        depths = [level[0] for event in self.events if (level := level_of(event))]
+        depths = [level.depth for event in self.events if (level := event.level)]
         return bool(depths) and min(depths) > 0
 
 
@@ -139,7 +152,7 @@ class CallParser(ReportParser):
         if record := _build_record(call):
             yield self.cut_short(record, cause) if cut else self._check_cycles(record, call)
         elif cut:
-            self.diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, call.line)
+            self.warn_of_cut(cause, call.line)
 
     def _check_cycles(self, record: Record, call: Call) -> Record:
         ops = [event.value for event in call.events if event.is_sub_event]
@@ -154,23 +167,18 @@ class CallParser(ReportParser):
         return record
 
 
-def level_of(event: Event) -> tuple[int, bool, str] | None:
-    """The level's depth, whether it excludes waiting, and its phase."""
-    return _level(event.label) if event.unit == "us" and not event.is_sub_event else None
-
-
 @lru_cache(maxsize=256)
-def _level(label: str) -> tuple[int, bool, str] | None:
+def _level(label: str) -> Level | None:
     if not (match := _LEVEL.fullmatch(label)):
         return None
     phase, excluding, _ = match[2].lower().partition(" excluding")
-    return _OUTERMOST_FIRST.index(match[1].lower()), bool(excluding), phase
+    return Level(_OUTERMOST_FIRST.index(match[1].lower()), bool(excluding), phase)
 
 
 def _build_record(call: Call) -> Record | None:
     """None if it has no length of time at all."""
-    nested = sorted((e for e in call.events if level_of(e)), key=lambda e: level_of(e) or ())
-    levels = [(event.label, event.value * 1000) for event in nested]
+    nested = sorted(((level, e) for e in call.events if (level := e.level)), key=itemgetter(0))
+    levels = [(event.label, event.value * 1000) for _, event in nested]
     # Without its outermost level, a call that was cut has no length of its own.
     unknown = not call.caller and call.lacks_its_outermost_level()
     if not (levels := [*filter(None, [call.caller]), *levels]):
@@ -178,10 +186,10 @@ def _build_record(call: Call) -> Record | None:
     root_attributes = call.attributes | {
         f"{PREFIX}.{_with_unit(event)}": event.value
         for event in call.events
-        if not (event.is_sub_event or level_of(event))
+        if not (event.is_sub_event or event.level)
     }
     root_attributes |= _corrected_waits(call)
-    phase = call.phase or next((level[2] for level in map(level_of, nested) if level), EXECUTE)
+    phase = call.phase or (nested[0][0].phase if nested else EXECUTE)
     timing = Timing.AVERAGED if call.is_average and phase == EXECUTE else Timing.PLACED
     spans = [Span(shared_op(label, Tier.LEVEL, timing), length_ns) for label, length_ns in levels]
     for outer, inner in pairwise(spans):
@@ -196,10 +204,8 @@ def _build_record(call: Call) -> Record | None:
     if unknown:
         root = Span(shared_op(name, tier), None, None, spans[:1], root_attributes)
     else:
+        root = replace(spans[0], op=shared_op(name, tier, timing), attributes=root_attributes)
         root_attributes[f"{PREFIX}.measured_by"] = levels[0][0]
-        root = Span(
-            shared_op(name, tier, timing), levels[0][1], None, spans[0].children, root_attributes
-        )
     graph = root_attributes.get(f"{PREFIX}.graph")
     timestamp = root_attributes.get(f"{PREFIX}.timestamp")
     key = digest(call.caller, timestamp) if call.caller else digest_of_times(root, set(Tier))
@@ -239,14 +245,10 @@ def _graph(call: Call, innermost_ns: int, timing: Timing) -> list[Span] | Leaves
     if counted or call.repeated:
         cycles, kinds = [event.value for event in counted], list(map(_counted_op, counted))
         if repeated := call.repeated:
-            at = sum(
-                e.is_sub_event and e.unit == "cycles" for e in call.events[: repeated.position]
-            )
-            cycles[at:at], kinds[at:at] = repeated.cycles, _counted_ops(repeated.events)
-        whole = max(
-            sum(cycles), _total_cycles(call) or 0, _total_cycles(call, "critical path ") or 0
-        )
-        shares = shares_ns(innermost_ns, cycles, whole)
+            at = slice(repeated.position, repeated.position)
+            cycles[at], kinds[at] = repeated.cycles, _counted_ops(repeated.events)
+        totals = (_total_cycles(call, of) or 0 for of in ("", "critical path "))
+        shares = shares_ns(innermost_ns, cycles, max(sum(cycles), *totals))
         counters: dict[str, Column] = {attr.CYCLES: list(cycles)}
         for name, column in call.details.items():
             counters[name] = list(map(column.get, range(len(cycles))))

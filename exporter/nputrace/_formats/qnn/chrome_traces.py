@@ -60,13 +60,9 @@ class _Event(NamedTuple):
 def read_run_trace(source: Source, _: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
     if member(source, "artifact_type") != "RUN_TRACE":
         return
-    if (
-        source.path
-        and (stem := source.path.name.removesuffix(_RUN_TRACE_SUFFIX)) != source.path.name
-    ):
-        source.affects += filter(
-            lambda path: path.exists(), [source.path.with_name(f"{stem}.json")]
-        )
+    if source.path and source.path.name.endswith(_RUN_TRACE_SUFFIX):
+        op_trace = source.path.with_name(source.path.name.removesuffix(_RUN_TRACE_SUFFIX) + ".json")
+        source.affects += [op_trace] if op_trace.exists() else []
     text, calls = JsonText(source), dict[tuple[str, str], list[_Event]]()
     for event in _events(text, {}, diagnostics):
         call = calls.get(event.track)
@@ -107,11 +103,11 @@ def _timed_span(event: _Event, name: str, tier: Tier) -> Span:
 def read_op_trace(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
     if member(source, "artifact_type") != "OP_TRACE":
         return
-    text, unit_types, ops = JsonText(source), dict[str, str](), dict[object, _Event]()
+    text, unit_types, unique = JsonText(source), dict[str, str](), dict[object, _Event]()
     for event in _events(text, unit_types, diagnostics):
-        ops.setdefault((event.name, event.track[1], event.start, event.length), event)
-        check_spans(len(ops), "profile a smaller model", event.line)
-    events = sorted(ops.values(), key=lambda event: event.start)
+        unique.setdefault((event.name, event.track[1], event.start, event.length), event)
+        check_spans(len(unique), "profile a smaller model", event.line)
+    events = sorted(unique.values(), key=lambda event: event.start)
     if not (events := [event for event in events if "HTP Op Type" in event.args] or events):
         return
     given_mhz = settings.clock_mhz or _clock_beside(source, events[0].args.get("Start Cycle"))
@@ -119,9 +115,7 @@ def read_op_trace(source: Source, settings: Settings, diagnostics: Diagnostics) 
     by_thread = defaultdict[str, list[Span]](list)
     for event in events:
         by_thread[event.track[1]].append(_op_span(event, clock_mhz))
-    cores = [
-        _core_span(unit_types.get(tid, "unit"), tid, spans) for tid, spans in by_thread.items()
-    ]
+    cores = [_core_span(unit_types.get(tid, "unit"), tid, ops) for tid, ops in by_thread.items()]
     op = shared_op("inference", Tier.INFERENCE, Timing.ESTIMATED)
     root = Span(op, None, None, cores, {attr.CLOCK_MHZ: float(clock_mhz)})
     record = Record(root, digest(*events[0][:4]), line=1, error=_CUT if text.cut else None)
@@ -130,17 +124,13 @@ def read_op_trace(source: Source, settings: Settings, diagnostics: Diagnostics) 
 
 def _op_span(event: _Event, clock_mhz: float) -> Span:
     args = event.args
-    identity = {
-        attr.OP_TYPE: args.pop("QNN Op Type", ""),
-        attr.OP_NAME: args.pop("QNN Op Name", ""),
-    }
-    constant = {name: str(value) for name, value in identity.items() if value}
+    keys = {attr.OP_TYPE: "QNN Op Type", attr.OP_NAME: "QNN Op Name"}
+    constant = {name: str(value) for name, key in keys.items() if (value := args.pop(key, ""))}
     name = event.name.rpartition("::")[2].lstrip("*")
     for repeated in ("Description", "Duration (cycles)"):
         args.pop(repeated, None)
-    start_ns, end_ns = (
-        cycles_to_ns(n, clock_mhz) for n in (event.start, event.start + event.length)
-    )
+    start_ns = cycles_to_ns(event.start, clock_mhz)
+    end_ns = cycles_to_ns(event.start + event.length, clock_mhz)
     attributes: dict[str, Value] = {attr.CYCLES: event.length, **dict(flattened(PREFIX, args))}
     op = shared_op(name, Tier.OP, Timing.ESTIMATED, attributes=constant)
     return Span(op, end_ns - start_ns, start_ns, attributes=attributes)

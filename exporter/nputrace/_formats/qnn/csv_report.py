@@ -22,24 +22,21 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from nputrace._formats.common.console_log import CAPTURE_AGAIN, reader_of, warn_of_damaged_row
+from nputrace._formats.common.console_log import reader_of
 from nputrace._formats.common.repeated_rows import RepeatedRows
 from nputrace._formats.qnn.calls import (
     EXECUTE,
     NETRUN,
     PREFIX,
-    Call,
     CallParser,
     Event,
     RepeatedOps,
-    level_of,
 )
 from nputrace._input.lines import Line
 from nputrace._input.spreadsheets import plain_number
 from nputrace._input.tables import find_header, fold_heading, split_row
 from nputrace._input.values import cell_attributes, typed
-from nputrace._model.diagnostics import Code
-from nputrace._model.records import Record
+from nputrace._model.records import Record, Value
 
 _COLUMNS = (
     *("msgtimestamp", "message", "time", "unitofmeasurement"),
@@ -50,6 +47,7 @@ _ROW = re.compile(r'([;\t,|]) *"?(?:ROOT|SUB-EVENT)"? *\1')
 _DETAIL_ROW = re.compile(r'([;\t,|]) *"?(?:SUB-){2,}EVENT"? *\1')
 _DAMAGED_ROW = re.compile(r"OpId_|[;\t,|] *(?:BACKEND|NETRUN) *[;\t,|]")
 _WHOLE_NUMBER = re.compile(r"\d{1,15}", re.ASCII)
+_CUT = "the file ends in the middle of a row"
 _OP_ROWS: RepeatedRows[Event] = RepeatedRows("ROOT", (r"\d{1,15}", r"\d+"), ",")
 
 
@@ -64,46 +62,42 @@ class _EventRow(NamedTuple):
 class _Parser(CallParser):
     def feed(self, line: Line) -> Iterator[Record]:
         if found := _ROW.search(line.text):
-            try:
-                row = self._row(line.text, found[1])
-            except ValueError:
-                warn_of_damaged_row(self.diagnostics, line.number)
-                return
-            # The last cell of a last line may have been cut, unless it is plainly whole.
-            if line.whole or not row.event or line.text.rstrip('";,').endswith(") time"):
-                yield from self._take(row, line.number)
-                if (
-                    row.event
-                    and row.event.is_sub_event
-                    and self.call
-                    and not self.call.looked_ahead
-                ):
-                    self._take_repeated_ops(self.call, line)
-            else:
-                self._warn_of_cut(line)
+            yield from self._on_row(line, found[1])
         elif self.call and line.whole and (found := _DETAIL_ROW.search(line.text)):
-            headings = tuple(self.memory.get("headings", _COLUMNS))
-            cells, (columns, _) = (
-                split_row(line.text, found[1], len(headings)),
-                _positions(headings),
-            )
-            self.call.add_detail(cells[columns[-1]], cells[columns[2]])
+            (_, _, time, *_, label), _ = self._cells(line.text, found[1])
+            self.call.add_detail(label, time)
         elif header := find_header(line, _COLUMNS):
             self.memory["headings"] = header.headings
         elif self.call and line.whole and _DAMAGED_ROW.search(line.text):
-            warn_of_damaged_row(self.diagnostics, line.number)
+            self.warn_of_damage(line)
         elif self.call and not line.whole and line.text[0].isdigit():
-            self._warn_of_cut(line)
+            self.warn_of_cut(_CUT, line.number)
 
-    def _warn_of_cut(self, line: Line) -> None:
-        cause = "the file ends in the middle of a row"
-        self.diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, line.number)
+    def _on_row(self, line: Line, delimiter: str) -> Iterator[Record]:
+        try:
+            row = self._row(line.text, delimiter)
+        except ValueError:
+            return self.warn_of_damage(line)
+        # The last cell of a last line may have been cut, unless it is plainly whole.
+        if row.event and not (line.whole or line.text.rstrip('";,').endswith(") time")):
+            return self.warn_of_cut(_CUT, line.number)
+        yield from self._take(row, line.number)
+        if row.event and row.event.is_sub_event and (call := self.call) and not call.looked_ahead:
+            call.looked_ahead = True
+            if found := _OP_ROWS.after(line, line.text, self._op_row, self._headings()):
+                ops, (cycles, _) = found
+                call.repeated = RepeatedOps(call.ops, ops, list(map(int, cycles)))
 
-    def _take_repeated_ops(self, call: Call, first: Line) -> None:
-        call.looked_ahead, headings = True, tuple(self.memory.get("headings", _COLUMNS))
-        if found := _OP_ROWS.after(first, first.text, self._op_row, headings):
-            ops, (cycles, _) = found
-            call.repeated = RepeatedOps(len(call.events), ops, list(map(int, cycles)))
+    def _headings(self) -> tuple[str, ...]:
+        """The header is written only into a new file, so a rotated one has none."""
+        return tuple(self.memory.get("headings", _COLUMNS))
+
+    def _cells(self, text: str, delimiter: str) -> tuple[list[str], dict[str, Value]]:
+        """Those of `_COLUMNS`, and any others as attributes."""
+        columns, extra = _positions(headings := self._headings())
+        row = split_row(text, delimiter, len(headings))
+        others = cell_attributes(PREFIX, ((headings[n], row[n]) for n in extra))
+        return [row[n] for n in columns], others
 
     def _op_row(self, text: str) -> tuple[Event, tuple[str, ...]]:
         row = self._row(text.strip(), ",")
@@ -112,17 +106,12 @@ class _Parser(CallParser):
         return row.event, (str(row.event.value), row.timestamp)
 
     def _row(self, text: str, delimiter: str) -> _EventRow:
-        """The header is written only into a new file, so a rotated one has none."""
-        headings = self.memory.get("headings", _COLUMNS)
-        columns, extra = _positions(tuple(headings))
-        row = split_row(text, delimiter, len(headings))
-        timestamp, message, time, unit, origin, level, label = (row[n] for n in columns)
+        (timestamp, message, time, unit, origin, level, label), extra = self._cells(text, delimiter)
         event = None
         if number := _WHOLE_NUMBER.fullmatch(plain_number(time, delimiter)):
-            extra_cells = cell_attributes(PREFIX, ((headings[n], row[n]) for n in extra))
             inner = level == "SUB-EVENT"
             label = message if label == "NULL" else label
-            event = Event(label, int(number[0]), unit.lower(), inner, tuple(extra_cells.items()))
+            event = Event(label, int(number[0]), unit.lower(), inner, tuple(extra.items()))
         timed = unit.upper() in ("US", "CYCLES")
         if level not in ("ROOT", "SUB-EVENT") or not message or (timed and not event):
             raise ValueError(text)
@@ -142,9 +131,7 @@ class _Parser(CallParser):
         elif event:
             # A row that repeats shows that a call has lost its end, as when a session is killed.
             repeats = bool(call and event.label in call.labels)
-            if event.is_sub_event or (
-                call and call.by_viewer and not (repeats and level_of(event))
-            ):
+            if event.is_sub_event or (call and call.by_viewer and not (repeats and event.level)):
                 self.add(event, line)
                 return
             if call and (call.phase or repeats):
@@ -157,7 +144,7 @@ class _Parser(CallParser):
             self.add(event, line)
             return
         call.phase, backend_came_first = message, bool(call.events)
-        if level_of(event):
+        if event.level:
             self.add(event, line)
         else:
             call.caller = event.label, event.value * 1000

@@ -50,9 +50,8 @@ def _inference(htps: list[Any], nodes: list[Any], diagnostics: Diagnostics) -> S
     longest = max(htps, key=lambda htp: length_ns(htp["time_us"], "us"))
     graph_ns, total_ns = _graph_ns(longest), length_ns(longest.pop("time_us"), "us")
     cycles = [length_ns(node.pop("cycles"), "ns") for node in nodes]
-    if 0 < len(nodes) < (expected := integer(longest.get("qnn_nodes", 0))) and (
-        sum(cycles) < 0.99 * used_cycles
-    ):
+    expected = integer(longest.get("qnn_nodes", 0))
+    if 0 < len(nodes) < expected and sum(cycles) < 0.99 * used_cycles:
         cause = f"only {len(nodes)} of {expected} nodes are listed, so the others' time is a gap"
         diagnostics.warn(Code.MISSING_DETAIL, cause, "use the summary as the viewer wrote it")
     lengths_ns = shares_ns(graph_ns, cycles, max(used_cycles, sum(cycles)))

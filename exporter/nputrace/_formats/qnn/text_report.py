@@ -22,8 +22,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from nputrace._formats.common.console_log import reader_of, warn_of_damaged_row
-from nputrace._formats.qnn.calls import EXECUTE, NETRUN, PREFIX, Call, CallParser, Event, level_of
+from nputrace._formats.common.console_log import reader_of
+from nputrace._formats.qnn.calls import EXECUTE, NETRUN, PREFIX, Call, CallParser, Event
 from nputrace._input.lines import Line
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Diagnostics
@@ -54,7 +54,7 @@ class _Parser(CallParser):
         if figure := _FIGURE.fullmatch(text):
             yield from self._on_figure(figure, line)
         elif section := _SECTION.fullmatch(line.text):
-            yield from self._end_call(cut=False)
+            yield from self.end(cut=False)
             statistic = (section[2] or "Average").partition(" ")[0]
             if statistic not in _EXTREMES:
                 yield from self.finish()
@@ -63,7 +63,7 @@ class _Parser(CallParser):
             yield from self.finish()
             self._begin(line).attributes[attr.INFERENCE_ID] = listed[1]
         elif graph := _GRAPH.fullmatch(line.text):
-            yield from self._end_call(cut=False)
+            yield from self.end(cut=False)
             self.memory["graph"] = f"{graph[1]}: {graph[2]}"
         elif self.call and line.whole:
             if detail := _DETAIL.fullmatch(text):
@@ -71,15 +71,12 @@ class _Parser(CallParser):
             elif _OVERLAPPED_OP.fullmatch(text):
                 self.call.add_detail(text, "")
             elif "OpId_" in text:
-                warn_of_damaged_row(self.diagnostics, line.number)
+                self.warn_of_damage(line)
         if self._averages:
             self.began = self._averages[0].line
 
     def finish(self) -> Iterator[Record]:
-        call = self.call
-        yield from self._end_call(
-            bool(call and (not call.phase or call.lacks_its_outermost_level()))
-        )
+        yield from super().finish()
         averages, self._averages, self.began = self._averages, [], None
         yield from averages
 
@@ -87,19 +84,17 @@ class _Parser(CallParser):
         self._first = line
         return self.begin(line.number)
 
-    def _end_call(self, cut: bool) -> Iterator[Record]:
-        is_average = self.call and self.call.is_average and self.call.phase == EXECUTE
-        for record in self.end(cut):
-            if is_average:
-                self._averages.append(record)
-            else:
-                yield record
+    def end(self, cut: bool) -> Iterator[Record]:
+        if self.call and self.call.is_average and self.call.phase == EXECUTE:
+            self._averages += super().end(cut)
+        else:
+            yield from super().end(cut)
 
     def _on_figure(self, figure: re.Match[str], line: Line) -> Iterator[Record]:
         label, value, unit = figure[1], int(figure[3]), figure[4]
         call = self.call
         if label == NETRUN and unit == "us":
-            yield from self._end_call(cut=False)
+            yield from self.end(cut=False)
             self._on_netrun(value * 1000, line)
         elif call and unit == "cycles" and "OpId_" not in label and _DETAIL.match(f"{label}:"):
             call.add_detail(label, figure[3])
@@ -108,15 +103,15 @@ class _Parser(CallParser):
             if backend or unit == "us" or "OpId_" in label:
                 event = Event(backend[1] if backend else label, value, unit, not backend)
                 self.add(event, line.number)
-                call.phase = call.phase or ((level := level_of(event)) and level[2])
+                call.phase = call.phase or (event.level.phase if event.level else None)
         elif call or (figure[2] and _OF_AN_INFERENCE.search(label)):
             if call and label in call.labels:  # its end is missing, and so is the next one's title
                 yield from self.finish()
             call = self.call or self._begin(line)
             self.add(event := Event(label, value, unit, "OpId_" in label), line.number)
-            if level_of(event) == (0, False, EXECUTE):
+            if event.level == (0, False, EXECUTE):
                 call.phase = EXECUTE
-                yield from self._end_call(cut=False)
+                yield from self.end(cut=False)
 
     def _on_netrun(self, length_ns: int, line: Line) -> None:
         statistic, graph = self.memory.get("statistic", "Average"), self.memory.get("graph", "")

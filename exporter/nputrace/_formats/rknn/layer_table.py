@@ -33,14 +33,15 @@ _COLUMNS = {
     "fullname": (r"\S.*", True),
 }
 _COUNT, _UNKNOWN = (r"\d++", False), (r"[\d\\][\d.,%/]*+", True)
+_CYCLES = re.compile(r" \d+/\d+/\d+ \d+ ")
 _DELIMITED = re.compile(r'\|? *"?(?:\d+(?:\.0+)?|ID)"? *([;\t,|])', re.IGNORECASE)
 
 #: The columns of the eval_perf.csv of 1.5.0, which has no header.
-HEADERLESS_CSV = (
+_HEADER_OF_CSV = (
     "ID OpType DataType Target InputShape OutputShape DDR Cycles NPU Cycles Total Cycles Time(us) "
     "MacUsage(%) WorkLoad(0/1/2) Task Number Lut Number RW(KB) FullName"
 )
-HEADER_OF_2X = (
+_HEADER_OF_2X = (
     "ID OpType DataType Target InputShape OutputShape Cycles(DDR/NPU/Total) Time(us) "
     "MacUsage(%) WorkLoad(0/1/2) RW(KB) FullName"
 )
@@ -96,10 +97,21 @@ def row_pattern(text: str) -> RowPattern | None:
         return None
     split = headings.index("time") + 1
     first, rest = "".join(patterns[:split]), "".join(patterns[split:])
-    end = r"(?!\S)" if rest else "$"
-    return RowPattern(
-        tuple(headings), re.compile(first + end, re.ASCII), re.compile(rest, re.ASCII)
-    )
+    first += r"(?!\S)" if rest else "$"
+    return RowPattern(tuple(headings), re.compile(first, re.ASCII), re.compile(rest, re.ASCII))
+
+
+def headerless_pattern(text: str, delimited: bool) -> RowPattern | None:
+    """For a row that shows by itself where its time is.
+
+    That is the tenth cell of the CSV, and from 1.6 follows the only cell with three counts.
+    """
+    if delimited and " - Up:" in text:
+        pattern = row_pattern(_HEADER_OF_CSV)
+        return pattern if pattern and pattern.match(text) else None
+    pattern = row_pattern(_HEADER_OF_2X) if _CYCLES.search(text) else None
+    row = pattern and pattern.match(text)
+    return pattern if row and "rest" not in row else None
 
 
 def single_spaced(text: str) -> str:

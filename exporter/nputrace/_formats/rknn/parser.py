@@ -15,10 +15,8 @@ from typing import Any
 
 from nputrace._config import Settings
 from nputrace._formats.common.console_log import (
-    CAPTURE_AGAIN,
     ReportParser,
     reader_of,
-    warn_of_damaged_row,
 )
 from nputrace._formats.common.printed_stats import latency_record
 from nputrace._formats.rknn import layer_table, ranking
@@ -34,13 +32,12 @@ from nputrace._model.identity import digest_of_times
 from nputrace._model.records import Record, Span, Tier, Value, shared_op
 from nputrace._model.templates import Children
 
-_LOGGER = re.compile(r"(?:[A-Z] RKNN\w* *: *)?(?:\[[\d:.]+\] *)?")
+_LOGGER = re.compile(r"^(?:[A-Z] RKNN\w* *: *)?(?:\[[\d:.]+\] *)?")
 _TOTAL = re.compile(
     r"Total (Operator Elapsed (?:Per Frame )?)?Time ?\(us\): (\d{1,12}(?:\.\d+)?)", re.IGNORECASE
 )
 #: What eval_perf begins with: a banner before 2.0, and since then lists of frequencies.
 _OPENING = re.compile(r"Performance|(\w{1,8}) Current Frequency List:")
-_CYCLES = re.compile(r" \d+/\d+/\d+ \d+ ")
 _RATE = re.compile(r"FPS: (\d{1,9}\.\d+)")
 _FREQUENCY = re.compile(r"- (\d{1,18})")
 _LOOKS_LIKE_A_ROW = re.compile(r"\d+ \S+ \S+ (?:[CGN]PU|\d)|.* [CGN]PU [(\\]")
@@ -62,8 +59,7 @@ def _text(line: Line) -> str:
 
 
 def _without_logger(line: Line) -> str:
-    logger = _LOGGER.match(line.text)
-    return line.text[logger.end() if logger else 0 :]
+    return _LOGGER.sub("", line.text, count=1)
 
 
 class _Parser(ReportParser):
@@ -98,46 +94,37 @@ class _Parser(ReportParser):
                 self.began, self._ranking = self.began or line.number, header
         elif layer_table.is_header(text):
             yield from self.finish()
-            self.memory["awaits_ranking"] = True
-            self._begin(
-                layer_table.row_pattern(text),
-                line,
-                has_total=not layer_table.is_delimited(line.text),
-            )
+            has_total = not layer_table.is_delimited(line.text)
+            self._begin(layer_table.row_pattern(text), line, has_total)
             self.memory["untimed"] = not self._header
-            if self._header and self._has_total:
+            if self._header and has_total:
                 self._repeated = repeated_table(line, _without_logger(line), self._header)
         elif total := _TOTAL.match(text):
             yield from self._on_total(total, line)
         elif opening := _OPENING.fullmatch(text):
             yield from self.finish()
-            listed: dict[str, list[int]] = {opening[1]: []} if opening[1] else {}
-            self.memory["frequencies"] = {**self.memory.get("frequencies", {}), **listed}
-            self.memory["listing"] = opening[1]
+            self._set_frequencies(opening[1], [])
         elif self._header:
             self._on_other_line(text, line)
         elif self._ranking and line.whole and ranking.is_damaged_row(text):
-            warn_of_damaged_row(self.diagnostics, line.number)
+            self.warn_of_damage(line)
         elif (rate := _RATE.fullmatch(text)) and (total_ns := self.memory.pop("bare_total_ns", 0)):
             # Any program may print a total time, so the rate must confirm that it is eval_perf's.
             if abs(1e9 / total_ns - float(rate[1])) < 0.011:
                 yield latency_record(total_ns, {}, line.number)
-        elif " - Up:" in text and (row := _headerless_row(text, line)):
-            yield from self.finish()
-            self.memory["awaits_ranking"] = True
-            self._begin(layer_table.row_pattern(layer_table.HEADERLESS_CSV), line, has_total=False)
-            yield from self._add_row(row, line, text)
-        elif not self.memory.get("untimed") and _CYCLES.search(text) and (row := _pasted_row(text)):
-            yield from self.finish()
-            self.memory["awaits_ranking"] = True
-            self._begin(layer_table.row_pattern(layer_table.HEADER_OF_2X), line, has_total=True)
-            yield from self._add_row(row, line, text)
         elif (frequency := _FREQUENCY.fullmatch(text)) and (part := self.memory.get("listing")):
-            frequencies = self.memory["frequencies"]
-            self.memory["frequencies"] = {
-                **frequencies,
-                part: [*frequencies[part][:63], int(frequency[1])],
-            }
+            self._set_frequencies(part, [*self.memory["frequencies"][part][:63], int(frequency[1])])
+        elif pattern := layer_table.headerless_pattern(text, layer_table.is_delimited(line.text)):
+            is_csv = "cycles" not in pattern.headings
+            if is_csv or not self.memory.get("untimed"):
+                yield from self.finish()
+                self._begin(pattern, line, has_total=not is_csv)
+                yield from self.feed(line)
+
+    def _set_frequencies(self, part: str | None, listed: list[int]) -> None:
+        """Resume points share the memory's values, so these are replaced and never changed."""
+        lists = self.memory.get("frequencies", {})
+        self.memory.update(frequencies=lists | {part: listed} if part else lists, listing=part)
 
     def _unpack(self) -> None:
         if self._repeated:
@@ -148,7 +135,7 @@ class _Parser(ReportParser):
         yield from self._end_excerpt()
         cause, last = "the layer table stops early", max(self._rows, key=_layer_id, default={})
         if self.began and not last:
-            self.diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, self.began)
+            self.warn_of_cut(cause, self.began)
         whole = not self._has_total and last.get("optype") == "OutputOperator"
         if whole and (missing := _layer_id(last) - len(self._rows)) > 0:
             lost = f"{missing:,} of the table's rows are missing, so the inference is too short"
@@ -157,7 +144,7 @@ class _Parser(ReportParser):
             yield record if whole else self.cut_short(record, cause)
 
     def _begin(self, header: layer_table.RowPattern | None, line: Line, has_total: bool) -> None:
-        self._header, self._has_total = header, has_total
+        self._header, self._has_total, self.memory["awaits_ranking"] = header, has_total, True
         self.began, self._pid = line.number if header else None, line.writer and line.writer.pid
 
     def _add_row(self, row: dict[str, str], line: Line, text: str) -> Iterator[Record]:
@@ -176,19 +163,18 @@ class _Parser(ReportParser):
             self._rows[-1]["name"] += text
             self._name_wraps = len(text) == _NAME_WIDTH
         elif line.whole and (_LOOKS_LIKE_A_ROW.match(text[:400]) or " - Up:" in text):
-            warn_of_damaged_row(self.diagnostics, line.number)
+            self.warn_of_damage(line)
 
     def _on_total(self, total: re.Match[str], line: Line) -> Iterator[Record]:
         yield from self._end_excerpt()
         total_ns = length_ns(total[2], "us")
         if self._repeated and not 0 < total_ns == sum(self._repeated.durations_ns):
             self._unpack()
-        had_rows, layers = bool(self._rows), [Layer.of({**row}) for row in self._rows]
-        sum_ns = total_ns if self._repeated else sum(layer.time_us for layer in layers) * 1000
+        rows = self._rows
+        sum_ns = total_ns if self._repeated else sum(int(row["time"]) for row in rows) * 1000
         if not line.whole and total_ns != sum_ns:
-            if not had_rows:
-                cause = "the file ends in the total, which may have been cut"
-                self.diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, line.number)
+            if not rows:
+                self.warn_of_cut("the file ends in the total, which may have been cut", line.number)
         elif record := self._record():
             if total_ns != sum_ns:
                 cause = f"the rows add up to {sum_ns // 1000} us, but the total is {total[2]} us"
@@ -197,10 +183,10 @@ class _Parser(ReportParser):
                 record.root.duration_ns = total_ns or None
             self.memory["table_total_ns"] = total_ns
             if total_ns > sum_ns:
-                self._await_ranking(record, layers)
+                self._await_ranking(record, list(map(Layer.of, rows)))
             else:
                 yield record
-        elif had_rows or not total_ns or (total[1] and self.memory.pop("untimed", False)):
+        elif rows or not total_ns or (total[1] and self.memory.pop("untimed", False)):
             return
         elif total[1] and total_ns != self.memory.pop("table_total_ns", None):
             self._await_ranking(self._frame(total_ns, [], line.number), [])
@@ -255,19 +241,6 @@ class _Parser(ReportParser):
 def _layer_id(row: dict[str, str]) -> int:
     """Someone may have sorted the table by time."""
     return int(row.get("id", 0))
-
-
-def _pasted_row(text: str) -> dict[str, str] | None:
-    """From 1.6, the time follows the only cell with three counts, so no header is needed."""
-    pattern = layer_table.row_pattern(layer_table.HEADER_OF_2X)
-    row = pattern.match(text) if pattern else None
-    return row if row and "rest" not in row else None
-
-
-def _headerless_row(text: str, line: Line) -> dict[str, str] | None:
-    """Without a header, only a row with delimiters is sure to have its time in the tenth cell."""
-    header = layer_table.row_pattern(layer_table.HEADERLESS_CSV)
-    return header.match(text) if header and layer_table.is_delimited(line.text) else None
 
 
 read = reader_of(_Parser)

@@ -25,8 +25,9 @@ _TOTAL = re.compile(r"Total(?: \d{1,12})* (\d{1,12})")
 @dataclass(slots=True)
 class Ranking:
     targets: list[str]
-    #: Type, calls, and microseconds on each target.
-    rows: list[tuple[str, int, dict[str, int]]] = field(default_factory=list)
+    #: By type: its calls, and its microseconds on each target.
+    calls: Counter[str] = field(default_factory=Counter)
+    times_us: dict[str, Counter[str]] = field(default_factory=dict)
     percent: float = 0
 
     @classmethod
@@ -38,22 +39,20 @@ class Ranking:
         """Return whether the text is a row."""
         if not (row := _ROW.fullmatch(text)) or len(times := row[3].split()) <= len(self.targets):
             return False
-        self.rows.append(
-            (row[1], int(row[2]), dict(zip(self.targets, map(int, times), strict=False)))
-        )
+        self.calls[row[1]] = int(row[2])
+        self.times_us[row[1]] = Counter(dict(zip(self.targets, map(int, times), strict=False)))
         self.percent += float(row[4])
         return True
 
     def is_whole(self) -> bool:
-        return self.percent > 100 - 0.01 * (len(self.rows) + 1)
+        return self.percent > 100 - 0.01 * (len(self.calls) + 1)
 
     def spans(self, listed: list[Layer]) -> list[Span]:
-        """What it has beyond the listed layers.
+        """Take the listed layers off it, and give the rest.
 
         A type that ran on two targets has a span for each, and then its calls are unknown.
         """
-        rest_us = {op_type: Counter(times_us) for op_type, _, times_us in self.rows}
-        calls = Counter({op_type: count for op_type, count, _ in self.rows})
+        calls, rest_us = self.calls, self.times_us
         accelerated = any(times_us["NPU"] for times_us in rest_us.values())
         for layer in listed:
             cells = dict(layer.constant)

@@ -26,12 +26,8 @@ class Repeated:
     usages: Sequence[str]
 
     def rows(self) -> list[_Row]:
-        return [
-            {"macusage": usage, **row, "time": str(duration_ns // 1000)}
-            for row, duration_ns, usage in zip(
-                self.constants.rows, self.durations_ns, self.usages, strict=True
-            )
-        ]
+        rows = zip(self.constants.rows, self.durations_ns, self.usages, strict=True)
+        return [{"macusage": usage, **row, "time": str(ns // 1000)} for row, ns, usage in rows]
 
     def spans(self) -> Children:
         usages = [

@@ -33,8 +33,7 @@ class Layer(NamedTuple):
 
     @classmethod
     def of(cls, row: dict[str, str]) -> "Layer":
-        if "target" in row:
-            row["target"] = row["target"].upper()
+        row = {**row, "target": row["target"].upper()} if "target" in row else {**row}
         time, mac_usage = row.pop("time"), row.pop("macusage", "").strip("\\")
         return cls(tuple(row.items()), int(time), mac_usage.replace(",", ".") or None)
 

@@ -16,10 +16,8 @@ from pathlib import PureWindowsPath
 from typing import Any
 
 from nputrace._formats.common.console_log import (
-    CAPTURE_AGAIN,
     ReportParser,
     reader_of,
-    warn_of_damaged_row,
 )
 from nputrace._formats.common.printed_stats import printed_stats
 from nputrace._formats.tensorrt.latency import PerformanceSummary, timer_of
@@ -66,27 +64,23 @@ class _LayerTable:
         cells = {c: n for c, n in zip(self.columns, numbers, strict=True) if "nan" not in n}
         figures: dict[str, Value] = {f"{PREFIX}.{c}": float(number) for c, number in cells.items()}
         figures |= printed_stats("ms", median=cells.get("median_ms"))
+        percent = float(cells.get("percentage", 0))
         if len(numbers[1].partition(".")[2]) > 2 or not self.count:
             del figures[f"{PREFIX}.average_ms"]
-            return Layer(name, length_ns(numbers[1], "ms"), figures)
+            return Layer(name, length_ns(numbers[1], "ms"), figures, percent)
         # In 7.x most averages are printed as 0.00 or 0.01. The total has the digits.
-        return Layer(name, round(length_ns(numbers[0], "ms") / self.count), figures)
+        return Layer(name, round(length_ns(numbers[0], "ms") / self.count), figures, percent)
 
     def is_total(self, row: Layer) -> bool:
         """A layer may have that name too. Its percentage is then to scale with the others'."""
         if row.name != "Total" or not self.layers:
             return False
         scale = row.average_ns / (sum(layer.average_ns for layer in self.layers) or 1)
-        expected, rounding = sum(map(_percent, self.layers)) * scale, 0.1 * len(self.layers) * scale
-        return _percent(row) > 99.9 or abs(_percent(row) - expected) > rounding + 0.1
+        misfit = abs(row.percent - scale * sum(layer.percent for layer in self.layers))
+        return row.percent > 99.9 or misfit > 0.1 * (len(self.layers) * scale + 1)
 
     def rounding_ns(self, sum_ns: int) -> int:
         return (len(self.layers) + 1) * (100 + 10_000 // (self.count or 1)) + sum_ns // 1000
-
-
-def _percent(layer: Layer) -> float:
-    percent = layer.attributes.get(f"{PREFIX}.percentage")
-    return percent if isinstance(percent, float) else 0
 
 
 def _without_logger(text: str) -> str:
@@ -114,15 +108,10 @@ class _Parser(ReportParser):
         count, model = self.memory.get("queries"), self.memory.get("model")
         if summary and (record := summary.record(count, model)):
             if self.memory.get("profiling") and not had_table:
-                cause = "the log stops before its profile"
-                self.diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, summary.line)
+                self.warn_of_cut("the log stops before its profile", summary.line)
             elif record.root.duration_ns is None:
-                cause = (
-                    "the summary has no latency, so the inference is only the stages that it has"
-                )
-                remedy = (
-                    "include the line or the block that begins with `Latency` or `Host Latency`"
-                )
+                cause = "the summary has no latency, so the inference is only its stages"
+                remedy = "include the lines that begin with `Latency` or `Host Latency`"
                 self.diagnostics.warn(Code.MISSING_DETAIL, cause, remedy, summary.line)
             self.memory["queries"] = None
             yield record
@@ -149,7 +138,7 @@ class _Parser(ReportParser):
 
     def _check_dropped(self, line: Line) -> None:
         if line.whole and _TWO_NUMBERS.search(line.text):
-            warn_of_damaged_row(self.diagnostics, line.number)
+            self.warn_of_damage(line)
 
     def _on_row(self, table: _LayerTable, layer: Layer, line: Line) -> Iterator[Record]:
         if table.is_total(layer):
@@ -200,7 +189,7 @@ class _Parser(ReportParser):
         if table and table.layers:
             yield self.cut_short(self._record(table), cause)
         elif table:
-            self.diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, table.line)
+            self.warn_of_cut(cause, table.line)
         self._table = None
 
     def _record(self, table: _LayerTable) -> Record:

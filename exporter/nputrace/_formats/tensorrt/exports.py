@@ -47,9 +47,7 @@ _SWAPPED = {
 
 def read_profile(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
     text = JsonText(source)
-    profiles = text.arrays(
-        lambda entry: "averageMs" in entry, diagnostics, escaping_names("timeMs")
-    )
+    profiles = text.arrays(lambda e: "averageMs" in e, diagnostics, escaping_names("timeMs"))
     for position, entries in enumerate(profiles):
         line, count, layers = text.line, None, list[Layer]()
         for entry in entries:

@@ -80,7 +80,5 @@ class PerformanceSummary:
         return record
 
     def _spread(self, timer: str, count: str | None = None) -> dict[str, Value]:
-        get = self.timers.get(timer, {}).get
-        return printed_stats(
-            "ms", count=count, minimum=get("min"), maximum=get("max"), median=get("median")
-        )
+        minimum, maximum, median = map(self.timers.get(timer, {}).get, ("min", "max", "median"))
+        return printed_stats("ms", count=count, minimum=minimum, maximum=maximum, median=median)

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from nputrace._formats.common.names import short_name
-from nputrace._formats.common.printed_stats import printed_stats
+from nputrace._formats.common.printed_stats import latency_record, printed_stats
 from nputrace._model import attributes as attr
 from nputrace._model.records import Op, Record, Span, Tier, Timing, Value, shared_op
 
@@ -35,6 +35,7 @@ class Layer(NamedTuple):
     name: str
     average_ns: int
     attributes: dict[str, Value]
+    percent: float = 0
 
 
 def averaged_record(layers: list[Layer], count: object, line: int) -> Record:
@@ -42,15 +43,12 @@ def averaged_record(layers: list[Layer], count: object, line: int) -> Record:
     uses_dla = any(name.endswith((" to nvm", " from nvm")) for name in names)
     on_dla = [uses_dla and _is_dla_partition(names, n) for n in range(len(names))]
     beside_dla = any(on_dla)
-    children = [
+    record = latency_record(None, printed_stats("ms", count=count), line)
+    record.root.children = [
         Span(_op(layer.name, dla, beside_dla), layer.average_ns, attributes=layer.attributes)
         for layer, dla in zip(layers, on_dla, strict=True)
     ]
-    attributes = printed_stats("ms", count=count) or None
-    root = Span(
-        shared_op("inference", Tier.INFERENCE, Timing.AVERAGED), None, None, children, attributes
-    )
-    return Record(root, "", line=line)
+    return record
 
 
 def _is_group(name: str) -> bool:
@@ -91,9 +89,8 @@ def _op(name: str, on_dla: bool, beside_dla: bool) -> Op:
     elif _REFORMAT.search(name):
         title = attributes[attr.OP_TYPE] = "Reformat"
     else:
-        fused = _FUSION.split(name)
         title = _title(name)
-        if len(fused) > 1:
+        if len(fused := _FUSION.split(name)) > 1:
             attributes[attr.OP_FUSED] = tuple(fused)
         if beside_dla and not name.startswith(_ADDED_BY_THE_RUNTIME):
             attributes |= {attr.DEVICE: "GPU", attr.OP_FALLBACK: True}
