@@ -253,3 +253,11 @@ def test_each_pasted_summary_by_type_is_an_inference(read, first_type, timings):
     result = read(pasted.replace("CONV_2D", first_type) + pasted)
     assert ([root.duration for root in result.roots], result.codes) == ([4_000_000] * 2, [])
     assert [op["npu.calls"] for op in result.roots[1].children] == [4, 1]
+
+
+def test_a_column_that_was_added_to_the_csv_is_no_part_of_the_name(read):
+    [root] = read(whole_table(csv=True).replace("\n", ",note\n")).roots
+    assert (root.children[0]["npu.op.name"], root.children[0]["npu.litert.node"]) == (
+        "tfl.quantize",
+        0,
+    )

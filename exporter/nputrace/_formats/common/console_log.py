@@ -96,9 +96,15 @@ class ReportParser(LogParser[Record]):
         self.memory, self.diagnostics = memory, diagnostics
 
     def cut_short(self, record: Record, cause: str) -> Record:
-        self.diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, record.line)
+        self.warn_of_cut(cause, record.line)
         record.error = cause
         return record
+
+    def warn_of_cut(self, cause: str, line: int | None) -> None:
+        self.diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, line)
+
+    def warn_of_damage(self, line: Line) -> None:
+        warn_of_damaged_row(self.diagnostics, line.number)
 
 
 def warn_of_damaged_row(diagnostics: Diagnostics, line: int) -> None:

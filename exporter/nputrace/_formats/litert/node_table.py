@@ -56,6 +56,8 @@ class NodeTable:
     #: A tab stands for any white space.
     delimiter: str
     line: int
+    #: Whether someone has added columns after the name.
+    has_notes: bool
     rows: list[Row] = field(default_factory=list)
 
     @classmethod
@@ -66,7 +68,7 @@ class NodeTable:
         if not (columns := next((c for c in Columns if folded.startswith(c.value)), None)):
             return None
         delimiter = next((sign for sign in ";,|" if sign in line.text), "\t")
-        return cls(columns, delimiter, line.number)
+        return cls(columns, delimiter, line.number, has_notes=folded != columns.value)
 
     def add(self, line: Line) -> bool:
         """Return whether the line is a row. A cut last line is one only if it ends the table."""
@@ -100,7 +102,7 @@ class NodeTable:
             return None
         op_type = (", " if is_csv else " ").join(words[: at - before])
         if is_csv:  # the writer has made a tab of each comma in a name
-            name = " ".join(words[at + 4 :]).replace("\t", ",")
+            name = " ".join(words[at + 4 : at + 5 if self.has_notes else None]).replace("\t", ",")
         else:
             name = "".join(text.split(maxsplit=at + 4)[at + 4 :])
         figures = [word.rstrip("% ") for word in words[at - before : at + 4]]
