@@ -261,3 +261,8 @@ def test_a_column_that_was_added_to_the_csv_is_no_part_of_the_name(read):
         "tfl.quantize",
         0,
     )
+
+
+def test_a_full_profile_buffer_is_reported(read):
+    [warning] = read(f"INFO: Warning: Dropping ProfileBuffer event.\n{block()}").diagnostics
+    assert (warning.line, "--max_profiling_buffer_entries" in warning.remedy) == (1, True)

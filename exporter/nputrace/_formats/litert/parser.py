@@ -51,6 +51,7 @@ _MARKER = re.compile(
     | (?P<model>Graph:\ \[(?P<path>.+)\])
     | (?P<profiling>Enable\ op\ profiling:\ \[1\])
     | (?P<gpu>GPU\ delegate\ created|Created\ TensorFlow\ Lite\ delegate\ for\ GPU)
+    | (?P<dropped>Warning:\ Dropping\ ProfileBuffer\ event)
     | (?P<spread>count=\d)
     )""",
     re.VERBOSE | re.IGNORECASE,
@@ -124,6 +125,10 @@ class _Parser(ReportParser):
             self.memory.update(profiling=False, profiled=False, spread={})
         elif kind in ("gpu", "profiling"):
             self.memory[kind] = True
+        elif kind == "dropped":
+            cause = "the profiler's buffer was full, so ops are missing or have too few calls"
+            remedy = "raise --max_profiling_buffer_entries"
+            self.diagnostics.warn(Code.MISSING_DETAIL, cause, remedy, line.number)
         elif kind == "spread":
             yield from self.finish() if self._graphs else ()
             self.memory.update(spread=dict(FIGURE.findall(line.text)), profiled=False)
