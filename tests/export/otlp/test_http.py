@@ -31,12 +31,15 @@ def send(url, **variables):
         (Reply(200, b"{}", {"Content-Type": "application/json"}), Verdict.ACCEPTED),
         (Reply(200, b"<h1>Sign in</h1>", {"Content-Type": "text/html"}), Verdict.BLOCKED),
         (Reply(200, b"\n<!doctype html><p>Sign in", {}), Verdict.BLOCKED),
+        (Reply(200, b"Sign in <form></form>", {"Content-Type": "Text/HTML"}), Verdict.BLOCKED),
         (Reply(200, b"OK", {}), Verdict.ACCEPTED),
         *((Reply(200, b"OK", {"Content-Type": kind}), Verdict.ACCEPTED) for kind in TYPES),
         (Reply(307, b"", {"Location": "/login"}), Verdict.BLOCKED),
         *((Reply(status), Verdict.RETRY) for status in (429, 502, 503, 504)),
         *((Reply(status), Verdict.BLOCKED) for status in (401, 403, 404)),
         (Reply(400), Verdict.REFUSED),
+        (Reply(400, b"Client sent an HTTP request to an HTTPS server."), Verdict.BLOCKED),
+        (Reply(400, b"spans of HTTPS calls need url.full"), Verdict.REFUSED),
         *((Reply(status), Verdict.SERVER_ERROR) for status in (408, 500, 507)),
         (Reply(413), Verdict.TOO_LARGE),
         (Reply(400, b"http: request body too large"), Verdict.TOO_LARGE),
@@ -57,6 +60,13 @@ def test_partial_success_is_counted(receiver):
     receiver.respond = lambda _: partial_success(3, "hunter2 is too old")
     answer = send(receiver.url, HEADERS="authorization=Bearer hunter2")
     assert answer == Answer(Verdict.ACCEPTED, "*** is too old", 3)
+
+
+@pytest.mark.parametrize("content_type", [*TYPES, "Application/JSON"])
+def test_rejected_spans_are_counted_whatever_type_their_json_has(receiver, content_type):
+    body = b'{"partialSuccess": {"rejectedSpans": "3", "errorMessage": "too old"}}'
+    receiver.respond = lambda _: Reply(200, body, {"Content-Type": content_type})
+    assert send(receiver.url) == Answer(Verdict.ACCEPTED, "too old", 3)
 
 
 def test_retry_after_is_honoured(receiver):
@@ -140,6 +150,8 @@ def test_the_timeout_covers_an_answer_that_trickles_in(start):
     ("content_type", "body", "reason"),
     [
         (TYPES[3], Status(code=3, message="too old").SerializeToString(), " (too old)"),
+        (TYPES[0], Status(code=3, message="too old").SerializeToString(), " (too old)"),
+        (TYPES[2], b'{"message": null, "why": "old"}', ' ({"message": null, "why": "old"})'),
         (TYPES[2], b'{"code": 3, "message": "too old"}', " (too old)"),
         (TYPES[2], b'{"error": "too old"}', ' ({"error": "too old"})'),
         (TYPES[0], b"hunter2 is\r\n\x1b[2Jtoo old\n", " (*** is \\x1b[2Jtoo old)"),

@@ -104,6 +104,10 @@ def _failure(error: grpc.RpcError) -> Answer:
     message, delay_s = answered(code, details), _retry_delay_s(error)
     if code in _MAY_MEAN_TOO_LARGE and says_too_large(details):
         return Answer(Verdict.TOO_LARGE, message)
+    if "http1.x server" in details:
+        return Answer(
+            Verdict.BLOCKED, "answered in HTTP/1, not gRPC; check the port (usually 4317)"
+        )
     throttled = code == "RESOURCE_EXHAUSTED" and (delay_s is not None or says_throttled(details))
     if code in _RETRYABLE or throttled:
         return Answer(Verdict.RETRY, message, retry_after_s=delay_s)

@@ -3,6 +3,7 @@
 The SDK's exporter will not do: it reports success for redirects, web pages and rejected spans.
 """
 
+import re
 import ssl
 import threading
 from concurrent.futures import Future
@@ -40,6 +41,8 @@ _REMEDIES = {
     407: "check the proxy's credentials",
     415: "check the protocol and the compression",
 }
+#: How Go, nginx and Apache answer plain HTTP on a TLS port.
+_WANTS_TLS = re.compile(r"HTTPS (?:server|port|scheme)")
 _MAX_RESPONSE_BYTES = 1 << 16
 _CONNECTIONS = 16
 
@@ -123,12 +126,12 @@ def _failure(error: Exception) -> Answer:
 
 
 def _answer(response: urllib3.BaseHTTPResponse, content: bytes) -> Answer:
-    status, content_type = response.status, response.headers.get("content-type", "")
+    status, content_type = response.status, response.headers.get("content-type", "").lower()
     text = content.decode("utf-8-sig", errors="replace")
     is_page = text.lstrip().startswith("<") or ("html" in content_type and "</" in text)
     if 200 <= status < 300:
         return _success(content_type, content, is_page)
-    reason = _reason(content_type, content, "" if is_page else text)
+    reason = _reason(content, "" if is_page else text)
     message = answered(status, reason)
     if status == 413 or (status in (400, 500) and says_too_large(reason or text)):
         return Answer(Verdict.TOO_LARGE, answered(status, reason or "the request is too large"))
@@ -137,7 +140,7 @@ def _answer(response: urllib3.BaseHTTPResponse, content: bytes) -> Answer:
     if status in _REMEDIES or status < 400:
         remedy = _REMEDIES.get(status, "give the URL that it redirects to")
         return Answer(Verdict.BLOCKED, f"{message}; {remedy}")
-    if status == 400 and "HTTPS" in text:  # a TLS port's reply to plain HTTP
+    if status == 400 and _WANTS_TLS.search(text):
         return Answer(Verdict.BLOCKED, f"{message}; begin its URL with https")
     verdict = Verdict.SERVER_ERROR if status == 408 or status >= 500 else Verdict.REFUSED
     return Answer(verdict, message if reason else f"{message}; its own log may say why")
@@ -146,20 +149,21 @@ def _answer(response: urllib3.BaseHTTPResponse, content: bytes) -> Answer:
 def _success(content_type: str, content: bytes, is_page: bool) -> Answer:
     """A web page is a login form or the wrong port. Any other body, such as `OK`, is success."""
     with suppress(DecodeError, ParseError, ValueError):
-        if "json" in content_type:
+        if content.startswith(b"{") or "json" in content_type:
             return accepted(Parse(content, ExportTraceServiceResponse(), True))
-        if "protobuf" in content_type or not is_page:
+        if "protobuf" in content_type or not is_page:  # a length of 60 looks like a `<`
             return accepted(ExportTraceServiceResponse.FromString(content))
     return NOT_OTLP if is_page else Answer(Verdict.ACCEPTED)
 
 
-def _reason(content_type: str, content: bytes, text: str) -> str:
+def _reason(content: bytes, text: str) -> str:
     """OTLP's error is a `google.rpc.Status`, in protobuf or JSON. Others are quoted as they are."""
     with suppress(DecodeError, ValueError, LookupError, TypeError):
-        if "protobuf" in content_type:
+        if content.startswith((b"\x08", b"\x12")):  # the tags of its code and its message
             # That class is in the gRPC extra. A span's status has its message in the same field.
             return Status.FromString(content).message
-        return str(orjson.loads(content)["message"])
+        if isinstance(message := orjson.loads(content)["message"], str) and message:
+            return message
     return "" if "\0" in text else text
 
 
