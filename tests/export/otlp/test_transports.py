@@ -18,6 +18,7 @@ from google.rpc.status_pb2 import Status
 from nputrace._config import ConfigError
 from nputrace._config.endpoints import endpoint_from
 from nputrace._export.delivery import Answer, Verdict
+from nputrace._export.otlp.connection import proxy_for
 from nputrace._export.otlp.destination import Otlp
 from tests.export.otlp.test_http import BATCH, send
 from tests.support.processes import EXAMPLES, free_ports, nputrace
@@ -213,7 +214,7 @@ def test_plain_http_through_a_proxy(monkeypatch):
         ({"HTTP_PROXY": True}, None, True),
         ({"http_proxy": True, "NO_PROXY": "10.0.0.0/8, 127.0.0.0/8"}, None, False),
         ({"HTTP_PROXY": True, "no_proxy": "10.0.0.0/8,::1,27.0.0.1"}, None, True),
-        ({"HTTP_PROXY": True, "NO_PROXY": "*"}, None, False),
+        ({"HTTP_PROXY": True, "NO_PROXY": "lab *"}, None, False),
         ({"https_proxy": True}, None, False),
         ({"http_proxy": True}, "", False),
         ({"no_proxy": "127.0.0.1"}, True, True),
@@ -230,3 +231,13 @@ def test_both_transports_choose_the_same_proxy(
         endpoint = endpoint_from(getattr(target, "url", target), {}, table)
         assert Otlp(endpoint).send(BATCH).verdict is Verdict.ACCEPTED
     assert len(seen) == proxied
+
+
+@pytest.mark.parametrize(
+    ("no_proxy", "proxied"),
+    [("*", False), (".lab", False), ("*.lab", False), ("OTEL.lab:4318", False), ("*.ab", True)],
+)
+def test_no_proxy_matches_a_domain_however_it_is_written(monkeypatch, no_proxy, proxied):
+    monkeypatch.setenv("http_proxy", "127.0.0.1:1")
+    monkeypatch.setenv("no_proxy", no_proxy)
+    assert bool(proxy_for(endpoint_from("http://otel.lab:4318", {}))) == proxied

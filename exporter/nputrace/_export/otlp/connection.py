@@ -39,11 +39,13 @@ def proxy_for(endpoint: Endpoint) -> SplitResult | None:
 
 
 def _is_exempt(target: SplitResult, no_proxy: str) -> bool:
-    """The standard library matches names and their suffixes, but no CIDR ranges."""
+    """The standard library matches names and their suffixes, but no CIDR range or `*.domain`."""
     from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
-    for entry in no_proxy.split(","):
+    for entry in no_proxy.replace(",", " ").split():
+        if proxy_bypass_environment(target.netloc, {"no": entry.removeprefix("*.")}):
+            return True
         with suppress(ValueError):
-            if ip_address(target.hostname or "") in ip_network(entry.strip(), strict=False):
+            if ip_address(target.hostname or "") in ip_network(entry, strict=False):
                 return True
-    return bool(proxy_bypass_environment(target.netloc, {"no": no_proxy}))
+    return False
