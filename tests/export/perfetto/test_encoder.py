@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nputrace._config import Settings
+from nputrace._export import compression
 from nputrace._export.labels import constant_attributes, named_by_layer, span_name
 from nputrace._export.otlp.encoder import OtlpEncoder
 from nputrace._export.perfetto import file, packets
@@ -196,6 +197,13 @@ def test_a_large_trace_is_deflated_in_blocks():
     content = written([trace])
     assert sum(p.synchronization_marker.startswith(b"trace") for p in packets_in(content)) > 2
     assert len(Loaded(content).slices) == 9001
+
+
+def test_the_packets_do_not_depend_on_the_compressor(monkeypatch):
+    traces = traces_of(*[inference(10**6, None, *[span(3)] * 1500)] * 2)
+    usual = list(packets_in(written(traces)))
+    monkeypatch.setattr(compression, "zlib", zlib)
+    assert list(packets_in(written(traces))) == usual
 
 
 def test_the_typical_window_is_the_median_inference():
