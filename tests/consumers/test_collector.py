@@ -80,6 +80,7 @@ def test_every_formats_sample_comes_back_from_jaeger_as_it_was_sent(
             assert len(warnings) <= span.attributes.get("npu.overruns_parent", 0)
             assert all(warning.startswith("clock skew adjustment disabled") for warning in warnings)
     assert stored == by_id(expected)
+    assert {span.telemetry["telemetry.sdk.name"] for span in stored.values()} == {"nputrace"}
 
     [scope] = metrics_in(receiver.metrics[-1])
     [duration] = [metric for metric in scope.metrics if metric.name == "npu.inference.duration"]
@@ -156,6 +157,14 @@ def test_a_backends_refusals_keep_their_meaning_behind_the_gateway(tmp_path, rec
             for protocol in PROTOCOLS:
                 answer = send(gateway.url(protocol), PROTOCOL=protocol)
                 assert (answer.verdict, "span too old!!" in answer.message) == (verdict, True)
+
+
+def test_grpc_to_the_http_port_names_the_port(tmp_path, receiver):
+    with Collector(tmp_path, receiver.url) as gateway:
+        answer = send(gateway.url(), PROTOCOL="grpc")
+    assert answer == Answer(
+        Verdict.BLOCKED, "answered in HTTP/1, not gRPC; check the port (usually 4317)"
+    )
 
 
 def test_the_gateway_hides_a_partial_rejection(tmp_path, receiver):

@@ -66,6 +66,20 @@ def test_its_own_format_holds_every_span_at_its_unix_time_in_half_the_size(captu
     assert 2 * trace.stat().st_size < len(nputrace("convert", captures, "-o", "-").stdout)
 
 
+def test_ascends_bandwidths_are_counter_tracks(tmp_path):
+    columns = {"aic_main_mem_read_bw(GB/s)": 812.5, "aic_l0c_read_bw_cube(GB/s)": 7.5}
+    table = ascend.table([ascend.op_rows()[0] | columns | {"ub_write_bw": 4, "l1_read_bw": 0}])
+    nputrace("convert", "-", "-o", trace := tmp_path / "trace.pftrace", input=table.encode())
+    statement = """select name, value, ts from counter join counter_track t on t.id = track_id
+                   where unit = 'GB/s'"""
+    start_ns = ascend.EPOCH + 100_000
+    peaks = {"aic_main_mem_read_bw_gb_s": 812.5, "aic_l0c_read_bw_cube_gb_s": 7.5, "ub_write_bw": 4}
+    assert set(*perfetto.query(trace, statement)) == {
+        *((name, value, start_ns) for name, value in peaks.items()),
+        *((name, 0, start_ns + 120_500) for name in peaks),
+    }
+
+
 def test_tracks_nest_as_the_tiers_do(tmp_path):
     (log := tmp_path / "run.log").write_text(neuron.report())
     nputrace("convert", log, "--to", "perfetto", cwd=tmp_path)

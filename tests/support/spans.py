@@ -17,7 +17,9 @@ class Received:
     start: int
     end: int
     attributes: dict
+    #: The resource's attributes: the capture's own, and apart from them `telemetry.*`.
     resource: dict
+    telemetry: dict
     error: str
     links: list
     size: int
@@ -71,6 +73,12 @@ def _attributes(pairs):
     return found
 
 
+def _split(pairs):
+    found = _attributes(pairs)
+    telemetry = {key: found.pop(key) for key in list(found) if key.startswith("telemetry.")}
+    return found, telemetry
+
+
 def decode(request):
     return [
         Received(
@@ -81,7 +89,7 @@ def decode(request):
             span.start_time_unix_nano,
             span.end_time_unix_nano,
             _attributes(span.attributes),
-            _attributes([p for p in resource.resource.attributes if "telemetry." not in p.key]),
+            *_split(resource.resource.attributes),
             span.status.message if span.status.code == 2 else "",
             [(link.trace_id.hex(), link.span_id.hex()) for link in span.links],
             span.ByteSize(),

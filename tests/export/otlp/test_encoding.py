@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import SpanContext
 
 from nputrace._export.delivery import BATCH_BYTES
-from nputrace._export.labels import constant_attributes, span_name
+from nputrace._export.labels import constant_attributes, resource_attributes, span_name
 from nputrace._export.otlp.encoder import OtlpEncoder
 from nputrace._export.otlp.jsonl import json_lines, traces_json
 from nputrace._model.records import Link, Record, Tier
@@ -27,7 +27,7 @@ def through_the_sdk(trace):
         span_id = int.from_bytes((trace.first_span_id + row).to_bytes(8, "little"))
         return SpanContext(int.from_bytes(trace.trace_id), span_id, is_remote=False)
 
-    tree, resource = trace.tree, Resource(dict(trace.resource))
+    tree, resource = trace.tree, Resource(resource_attributes(trace.resource))
     spans = [
         ReadableSpan(
             span_name(op),

@@ -15,7 +15,7 @@ def _ratios(units: str) -> tuple[str, ...]:
 HINTS = Hints(
     counters=(
         Counter(r"npu\.ascend\..*_ratio", "ratio"),
-        Counter(r"npu\.ascend\..*_bw(?:_gb_s)?", "GB/s"),
+        Counter(r"npu\.ascend\..*_bw(?:_cube)?(?:_gb_s)?", "GB/s"),
         Counter(r"npu\.ascend\..*utilization_percent", "%"),
         Counter(r"npu\.ascend\.memory_total_bytes", "bytes"),
         Counter(r"npu\.ascend\.memory_total_kb", "KB"),
