@@ -75,6 +75,17 @@ def test_earlier_changes_do_not_confuse_later_ones_and_the_costliest_comes_first
     assert found == [("m4", "n36"), ("m2", "n48"), ("m1", "n24"), ("m0", "n12")]
 
 
+def test_another_board_s_bad_nights_do_not_widen_a_series_change():
+    lab = NoisyLab(2, sigma=0.01).step(25, 0.4, boards=[1], models=[1])
+    lab.ms[4, 1][25:] = [ms * bad for ms, bad in zip(lab.ms[4, 1][25:], [1.2] * 2, strict=False)]
+    assert list(map(outline, confirmed(lab.series()))) == [("series", "slower", "n25", 1, 1)]
+
+
+def test_the_size_of_a_step_is_right_in_a_series_with_two_modes():
+    [change] = changes([series([10, 9] * 12 + [10] + [12.6, 14, 12.6, 12.6])])
+    assert change.change == pytest.approx(0.4, abs=0.08)
+
+
 def test_a_board_that_joins_after_a_change_is_no_change():
     lab = NoisyLab(4, nights=45, sigma=0.01).step(15, 0.3, models=[1])
     for model in range(5):

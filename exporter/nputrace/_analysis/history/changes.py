@@ -242,13 +242,23 @@ class _Detector:
                 is_apart = not a.firsts.keys() & b.firsts
                 return len(names) == 1 and is_apart and larger <= max(3 * smaller, 0.1)
 
-            found = [merge(group, self._series) for group in group_by(found, related)]
+            groups, found = group_by(found, related), []
+            for group in groups:
+                found += group if self._is_chance(group) else [merge(group, self._series)]
         # With two boards or two models there is no effect for the lab.
         grouped = []
         for group in group_by(found, lambda a, b: a.scope is b.scope is not Scope.SERIES):
             is_all = len({series for one in group for series in one.firsts}) == len(self._series)
             grouped += [merge(group, self._series)] if is_all else group
         return grouped
+
+    def _is_chance(self, group: list[Detection]) -> bool:
+        """Whether one series' change merely coincides with another's few bad nights."""
+        covered = [series.key for one in group for series in one.firsts]
+        if len(covered) != 2 or group[0].confirmed == group[-1].confirmed:
+            return False
+        name = attrgetter("board" if covered[0].board == covered[1].board else "model")
+        return sum(name(series.key) == name(covered[0]) for series in self._series) > 3
 
 
 def _cancels(effect: Effect, night: int, size: float) -> bool:

@@ -93,7 +93,7 @@ def by_series(pooled: Iterable[RunStats], title: str) -> dict[SeriesKey, RunStat
     found: dict[SeriesKey, RunStats] = {}
     seen: Counter[SeriesKey] = Counter()
     timed = [s for s in pooled if has_latency(s) and s.typical_ns > 0]
-    # An empty step beside real ones, such as PyTorch's last, is no run of a model.
+    # An empty step beside real ones, such as a trace's last, is no run of a model.
     for stats in [s for s in timed if s.signature] or timed:
         model = stats.model or _model_named_by(title)
         model += f" ({stats.rank})" if stats.rank else ""

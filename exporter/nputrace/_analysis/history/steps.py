@@ -217,7 +217,8 @@ def _refine(one: _OpenStep, values: Sequence[float], end: int) -> Step:
     if len(near) - len(one.earlier) < FEWEST_RUNS:
         return step
     split = _best_split(near, len(one.earlier) - 3, max(len(near) - len(one.earlier) - 3, 2))
-    size = median(near[split:]) - median(near[:split])
+    # Hodges and Lehmann's estimate. Of a series with two modes, two medians may pick one each.
+    size = median([after - before for after in near[split:] for before in near[:split]])
     if size * step.size <= 0:
         return step
     if abs(near[split] - median(near[split:])) > max(5 * spread(near[:split]), abs(size) / 4):
