@@ -5,6 +5,8 @@ from collections import Counter
 import pytest
 
 from nputrace._export.perfetto import packets
+from nputrace._export.protobuf import integer, message
+from tests.analysis.support import command
 from tests.consumers import perfetto
 from tests.export.perfetto.test_encoder import written
 from tests.support import armnn, ascend, neuron, onnxruntime
@@ -21,7 +23,7 @@ TRACKS = """include perfetto module viz.summary.track_event;
 
 
 def spans_of(*arguments):
-    return decode(nputrace("convert", *arguments, "--to", "otlp-proto", "-o", "-").stdout)
+    return decode(command("convert", *arguments, "--to", "otlp-proto", "-o", "-").stdout_bytes)
 
 
 def outline(tracks, parent=None, depth=0):
@@ -105,11 +107,8 @@ def test_spans_that_overlap_share_one_drawn_track(tmp_path):
 def test_after_a_system_trace_it_follows_that_traces_clock(tmp_path):
     [ours] = traces_of(inference(99))
     clocks = {6: 5000, 1: ours.start_unix_ns - 300}  # time since boot, and Unix time
-    readings = [
-        packets.message(1, packets.integer(1, clock), packets.integer(2, time_ns))
-        for clock, time_ns in clocks.items()
-    ]
-    system = packets.packet(packets.message(6, *readings, packets.integer(2, 6)))
+    readings = [message(1, integer(1, clock) + integer(2, ns)) for clock, ns in clocks.items()]
+    system = packets.packet(6, b"".join(readings) + integer(2, 6))
     (trace := tmp_path / "trace").write_bytes(system + written([ours]))
     assert perfetto.query(trace, "select ts, dur from slice") == [[(5300, 99)]]
 

@@ -57,7 +57,7 @@ class TraceFile:
 
     def encoder(self, title: str) -> Encoder:
         if self._kind == "chrome":
-            return ChromeEncoder(title, self._pids)
+            return ChromeEncoder(title, pids=self._pids)
         if self._format:
             return self._format.encoding(title, None)
         if self._kind in ("csv", "parquet"):

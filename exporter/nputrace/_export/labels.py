@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 from nputrace._model import attributes as attr
 from nputrace._model.records import OP_CACHE_SIZE, RANK, Op, Pairs, Tier, Timing, Value
 from nputrace._model.templates import Template, once_per_template
-from nputrace._model.traces import Tree
+from nputrace._model.traces import Trace, Tree
 from nputrace._version import __version__
 
 _MAX_NAME_CHARS = 64
@@ -71,5 +72,11 @@ def resource_attributes(resource: Pairs) -> dict[str, Value]:
     return {**_TELEMETRY_SDK, **dict(resource)}
 
 
-def constant_attributes(op: Op) -> Pairs:
-    return ((attr.TIER, op.tier.value), (attr.TIMING, op.timing.value), *op.attributes)
+def constant_attributes(op: Op) -> dict[str, Value]:
+    return {attr.TIER: op.tier.value, attr.TIMING: op.timing.value, **dict(op.attributes)}
+
+
+def error_and_events(trace: Trace) -> dict[str, Any]:
+    """Arguments for a root in Perfetto. A slice for each event would look like a span."""
+    events = [{"name": event.name, **dict(event.attributes)} for event in trace.events]
+    return {key: value for key, value in (("error", trace.error), ("events", events)) if value}

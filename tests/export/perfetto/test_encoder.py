@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nputrace._config import Settings
-from nputrace._export import compression
+from nputrace._export import compression, protobuf
 from nputrace._export.labels import constant_attributes, named_by_layer, span_name
 from nputrace._export.otlp.encoder import OtlpEncoder
 from nputrace._export.perfetto import file, packets
@@ -100,17 +100,19 @@ class Loaded:
 def test_stamps_are_what_encoding_each_time_alone_gives(times, repeats):
     rest = packets.stamps([2**60])[0][10:]
     assert (
-        packets.stamps(times * repeats) == [packets.integer(8, t) + rest for t in times] * repeats
+        packets.stamps(times * repeats) == [protobuf.integer(8, t) + rest for t in times] * repeats
     )
 
 
 @given(
     st.lists(st.none() | st.integers(0, 2**63 - 1))
+    | st.lists(st.none() | st.text(max_size=200))
     | st.lists(st.none() | VALUES)
     | st.lists(DOUBLES).map(partial(array, "d"))
 )
 def test_a_column_of_arguments_is_what_encoding_each_alone_gives(column):
-    assert packets.argument_column("a", column) == [packets.argument("a", v) for v in column]
+    expected = [packets.argument("a", value) for value in column]
+    assert protobuf.pair_columns(packets.argument, {"a": column}) == [expected]
 
 
 @pytest.mark.parametrize("layer_names", [False, True])
@@ -133,7 +135,7 @@ def test_every_span_keeps_its_name_times_and_attributes(roots):
     for trace in traces:
         tree = trace.tree
         for row, op in enumerate(tree.ops):
-            attributes = {**dict(constant_attributes(op)), **(tree.attributes[row] or {})}
+            attributes = {**constant_attributes(op), **(tree.attributes[row] or {})}
             if not row:
                 attributes |= {**dict(trace.resource), "trace_id": trace.trace_id.hex()}
             start_ns = trace.start_unix_ns + tree.starts_ns[row]

@@ -6,21 +6,20 @@ after it to stay exact, begins another process.
 """
 
 from array import array
-from collections.abc import Iterator
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from itertools import compress, count, groupby, repeat
+from itertools import count, groupby, repeat
 from operator import add, attrgetter, truediv
 from typing import Any
 
 import orjson
 
 from nputrace._export.delivery import BATCH_BYTES, Batch
-from nputrace._export.labels import constant_attributes, span_name
+from nputrace._export.labels import constant_attributes, error_and_events, span_name
+from nputrace._export.rows import RowEncoder
 from nputrace._export.tracks import Track, Tracks
 from nputrace._model import attributes as attr
 from nputrace._model.records import OP_CACHE_SIZE, Attributes, Column, Op
-from nputrace._model.templates import Template, once_per_template
 from nputrace._model.traces import OWN_OUTPUT_MARK, Trace, Tree
 
 _HEAD = f'{OWN_OUTPUT_MARK},"displayTimeUnit":"ns","traceEvents":['.encode()
@@ -41,7 +40,7 @@ class ChromeEncoder:
     """Every batch names its process and tracks, so that it can start a file."""
 
     def __init__(
-        self, title: str, pids: Iterator[int] | None = None, memo: bytes | None = None
+        self, title: str, memo: bytes | None = None, pids: Iterator[int] | None = None
     ) -> None:
         saved = orjson.loads(memo) if memo else {}
         self._title = title
@@ -55,7 +54,7 @@ class ChromeEncoder:
         self._outlined: tuple[object, bytes] = None, b""
 
     def memo(self) -> bytes:
-        tracks = [asdict(track) for track in self._tracks.tracks]
+        tracks = self._tracks.tracks
         return orjson.dumps({"pid": self._pid, "base_ns": self._base_ns, "tracks": tracks})
 
     def add(self, trace: Trace) -> Iterator[Batch]:
@@ -67,32 +66,20 @@ class ChromeEncoder:
         tracks = self._tracks.assign(trace)
         self._name(trace, tracks)
 
-        root: dict[str, Any] = {**(tree.attributes[0] or {}), "trace_id": trace.trace_id.hex()}
-        if trace.parent:  # it shares the application's trace id
-            root["span_id"] = trace.link_to(0).span_id.hex()
-        if trace.replaces:
-            shared = trace.caller and trace.caller.span.trace_id
-            ids = (
-                old.span_id if old.trace_id == shared else old.trace_id for old in trace.replaces
-            )
-            root["replaces"] = list(map(bytes.hex, ids))
-        if trace.error:
-            root["error"] = trace.error
-        if trace.events:  # as arguments, since a slice for each would not be a span
-            root["events"] = [{"name": e.name, **dict(e.attributes)} for e in trace.events]
+        members = _ROWS.encode(tree)
+        members[0] = _constant_part(tree.ops[0]) + _members(_root_arguments(trace))
         offset_ns, pid = trace.start_unix_ns - self._base_ns, self._pid
         columns = (
             map(attrgetter("number"), tracks),
             _microseconds(list(map(add, tree.starts_ns, repeat(offset_ns)))),
             _microseconds(tree.durations_ns),
-            map(_constant_part, tree.ops),
-            _arguments(tree, root),
+            members,
         )
-        event = b',\n{"ph":"X","pid":%d,"tid":%%d,"ts":%%b,"dur":%%b,%%b%%b}}' % pid
+        event = b',\n{"ph":"X","pid":%d,"tid":%%d,"ts":%%b,"dur":%%b,%%b}}' % pid
         events = list(map(event.__mod__, zip(*columns, strict=True)))
         events[0] = b'%b,"outline":%b}' % (events[0][:-1], self._outline(tree))
-        for row, members in _flows(trace).items():
-            events[row] = b"%b,%b}" % (events[row][:-1], members)
+        for row, flow in _flows(trace).items():
+            events[row] = b"%b,%b}" % (events[row][:-1], flow)
         self._events += events
         self._spans += len(events)
         self._bytes += sum(map(len, events))
@@ -133,40 +120,31 @@ class ChromeEncoder:
 
 def _microseconds(times_ns: list[int]) -> list[bytes]:
     if max(times_ns) < _EXACT_AS_DOUBLE_NS:
-        return _each(list(map(truediv, times_ns, repeat(1000))))
+        return orjson.dumps(list(map(truediv, times_ns, repeat(1000))))[1:-1].split(b",")
     return [b"%d.%03d" % divmod(time_ns, 1000) for time_ns in times_ns]
 
 
-def _each(numbers: list[Any]) -> list[bytes]:
-    return orjson.dumps(numbers)[1:-1].split(b",")
+def _root_arguments(trace: Trace) -> dict[str, Any]:
+    root: dict[str, Any] = {**(trace.tree.attributes[0] or {}), "trace_id": trace.trace_id.hex()}
+    if trace.parent:  # it shares the application's trace id
+        root["span_id"] = trace.link_to(0).span_id.hex()
+    if trace.replaces:
+        shared = trace.caller and trace.caller.span.trace_id
+        ids = (old.span_id if old.trace_id == shared else old.trace_id for old in trace.replaces)
+        root["replaces"] = list(map(bytes.hex, ids))
+    return root | error_and_events(trace)
 
 
-def _arguments(tree: Tree, root: Attributes) -> list[bytes]:
-    """Each row's own members of `args`, with a comma before each."""
-    members = (
-        list(_template_members(tree.template)) if tree.template else _row_members(tree.attributes)
-    )
-    members[0] = b"," + orjson.dumps(root)[1:-1]
-    for first, counters in tree.counters.items():
-        columns = [_members(name, column) for name, column in counters.items()]
-        rows = slice(first, first + len(columns[0]))
-        members[rows] = map(b"".join, zip(members[rows], *columns, strict=True))
-    return members
+def _members(attributes: Attributes) -> bytes:
+    """Members of `args`, with a comma before each."""
+    return b"," + orjson.dumps(attributes)[1:-1] if attributes else b""
 
 
-def _row_members(attributes: list[Attributes | None]) -> list[bytes]:
-    members = [b""] * len(attributes)
-    for row in compress(count(), attributes):
-        members[row] = b"," + orjson.dumps(attributes[row])[1:-1]
-    return members
+def _member_columns(counters: Mapping[str, Column]) -> list[list[bytes]]:
+    return list(map(_member_column, counters, counters.values()))
 
 
-@once_per_template
-def _template_members(template: Template) -> list[bytes]:
-    return _row_members(template.attributes)
-
-
-def _members(name: str, column: Column) -> list[bytes]:
+def _member_column(name: str, column: Column) -> list[bytes]:
     key = b",%b:" % orjson.dumps(name)
     if isinstance(column, array):
         return (key + orjson.dumps(column.tolist())[1:-1].replace(b",", b"\n" + key)).split(b"\n")
@@ -194,5 +172,8 @@ def _unshown(op: Op) -> tuple[str | None, str, str | None]:
 @lru_cache(maxsize=OP_CACHE_SIZE)
 def _constant_part(op: Op) -> bytes:
     """An event's members from its name on, with `args` left open."""
-    members = {"name": span_name(op), "cat": op.tier.value, "args": dict(constant_attributes(op))}
+    members = {"name": span_name(op), "cat": op.tier.value, "args": constant_attributes(op)}
     return orjson.dumps(members)[1:-2]
+
+
+_ROWS = RowEncoder(_constant_part, _members, _member_columns)

@@ -78,15 +78,11 @@ def typical_window(file: BinaryIO) -> Window | None:
     return median_window(windows)
 
 
-def _encoder(title: str, memo: bytes | None) -> ChromeEncoder:
-    return ChromeEncoder(title, memo=memo)
-
-
 FORMAT = TraceFormat(
     name="chrome",
     suffix=".perfetto.json",
     media_type="application/json",
-    encoding=_encoder,
+    encoding=ChromeEncoder,
     mark=OWN_OUTPUT_MARK.encode(),
     beginning=beginning,
     tail=TAIL,

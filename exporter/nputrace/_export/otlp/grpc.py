@@ -20,7 +20,6 @@ from nputrace._export.otlp.responses import (
     NOT_OTLP,
     accepted,
     answered,
-    says_throttled,
     says_too_large,
 )
 from nputrace._version import __version__
@@ -108,8 +107,9 @@ def _failure(error: grpc.RpcError) -> Answer:
         return Answer(
             Verdict.BLOCKED, "answered in HTTP/1, not gRPC; check the port (usually 4317)"
         )
-    throttled = code == "RESOURCE_EXHAUSTED" and (delay_s is not None or says_throttled(details))
-    if code in _RETRYABLE or throttled:
+    # A Collector passes its backend's 429 on without `RetryInfo`.
+    throttled = delay_s is not None or "HTTP Status Code 429" in details
+    if code in _RETRYABLE or (code == "RESOURCE_EXHAUSTED" and throttled):
         return Answer(Verdict.RETRY, message, retry_after_s=delay_s)
     if code in _REMEDIES:
         return Answer(Verdict.BLOCKED, f"{message}; {_REMEDIES[code]}")

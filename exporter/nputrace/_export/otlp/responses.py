@@ -12,7 +12,6 @@ CHECK_CREDENTIALS = "check its headers, or OTEL_EXPORTER_OTLP_HEADERS"
 _TOO_LARGE = re.compile(
     r"too (?:large|big)|larger than max|exceeds? .{0,40}size|HTTP Status Code 413", re.IGNORECASE
 )
-_THROTTLED = "HTTP Status Code 429"
 #: A Collector wraps its backend's answer in these.
 _WRAPPING = re.compile(r"rpc error: code = \w+ desc = |Permanent error: |, Details=\[\]")
 
@@ -32,8 +31,3 @@ def answered(status: object, reason: str) -> str:
 def says_too_large(reason: str) -> bool:
     """Codes do not tell: the Collector's is 400, or 500 for its backend's 413."""
     return bool(_TOO_LARGE.search(reason))
-
-
-def says_throttled(reason: str) -> bool:
-    """A Collector passes its backend's 429 to a gRPC client without `RetryInfo`."""
-    return _THROTTLED in reason

@@ -16,9 +16,9 @@ from nputrace._export.perfetto import packets
 from nputrace._export.perfetto.layout import Layout
 from nputrace._model import attributes as attr
 from nputrace._model.hints import Counter, Hints
-from nputrace._model.records import OP_CACHE_SIZE, Attributes, Op, Tier, Timing
+from nputrace._model.records import OP_CACHE_SIZE, Op, Tier, Timing
 from nputrace._model.templates import Template, once_per_template
-from nputrace._model.traces import Trace
+from nputrace._model.traces import Trace, Tree
 
 #: Rows, and their counters as columns. A column holds numbers, and None for no value.
 _Table = tuple[Sequence[int], Mapping[str, Sequence[Any]]]
@@ -74,24 +74,19 @@ def _tables(trace: Trace) -> Iterator[_Table]:
         wanted = {k: _numbers(column) for k, column in columns.items() if _counter_for(hints, k)}
         if wanted:
             yield range(first, first + len(next(iter(wanted.values())))), wanted
-    if tree.template:
-        yield _template_table(tree.template, hints)
-    else:
-        yield _attribute_table(tree.ops, tree.attributes, hints)
+    yield _template_table(tree.template, hints) if tree.template else _attribute_table(tree, hints)
 
 
-@once_per_template
-def _template_table(template: Template, hints: Hints) -> _Table:
-    return _attribute_table(template.ops, template.attributes, hints)
-
-
-def _attribute_table(ops: Sequence[Op], own: Sequence[Attributes | None], hints: Hints) -> _Table:
+def _attribute_table(tree: Tree | Template, hints: Hints) -> _Table:
     """The counters that are held row by row, or by the ops."""
-    constant = list(map(_constant_counters, ops, repeat(hints)))
+    constant, own = list(map(_constant_counters, tree.ops, repeat(hints))), tree.attributes
     rows = sorted({*compress(count(), constant), *compress(count(), own)})
     values = [{**constant[row], **(own[row] or {})} for row in rows]
     names = [name for name in dict.fromkeys(chain(*values)) if _counter_for(hints, name)]
     return rows if names else (), {k: _numbers([row.get(k) for row in values]) for k in names}
+
+
+_template_table = once_per_template(_attribute_table)
 
 
 def _numbers(column: Sequence[Any]) -> Sequence[Any]:

@@ -8,19 +8,19 @@ A batch is a few deflated blocks of packets, and then the time range of its medi
 block, track descriptors come first, and a marker comes before each trace's events.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
-from itertools import chain, compress, count, repeat, starmap
+from collections.abc import Iterable, Iterator
+from functools import lru_cache, partial
+from itertools import chain, compress, repeat, starmap
 from operator import add
-from typing import Any
 
 from nputrace._export.delivery import BATCH_BYTES, Batch
-from nputrace._export.labels import constant_attributes, named_by_layer, span_name
+from nputrace._export.labels import constant_attributes, error_and_events, named_by_layer, span_name
 from nputrace._export.perfetto import counters, packets
 from nputrace._export.perfetto.layout import Layout
+from nputrace._export.protobuf import pair_columns
+from nputrace._export.rows import RowEncoder
 from nputrace._export.trace_format import Window, median_window
-from nputrace._model.records import OP_CACHE_SIZE, Attributes, Op, Tier, Value
-from nputrace._model.templates import Template, once_per_template
+from nputrace._model.records import OP_CACHE_SIZE, Attributes, Op, Tier
 from nputrace._model.traces import Trace
 
 #: Labels of markers. Each is followed by the span id of a trace's root.
@@ -107,34 +107,15 @@ def _joined(events: Iterable[Iterable[bytes]]) -> bytes:
 
 def _fields(trace: Trace) -> list[bytes]:
     """Each row's name, category, arguments and flows."""
-    tree = trace.tree
-    if tree.template:
-        fields = list(_template_fields(tree.template))
-        fields[0] += _arguments((tree.attributes[0] or {}).items())
-    else:
-        fields = _row_fields(tree.ops, tree.attributes)
-    for first, columns in tree.counters.items():
-        arguments = list(map(packets.argument_column, columns, columns.values()))
-        rows = slice(first, first + len(arguments[0]))
-        fields[rows] = map(b"".join, zip(fields[rows], *arguments, strict=True))
-    fields[0] += _root_arguments(trace)
-    for row, launcher in tree.launchers.items():
+    fields = _ROWS.encode(trace.tree)
+    details = {"trace_id": trace.trace_id.hex(), **error_and_events(trace)}
+    fields[0] += b"".join(starmap(packets.argument, trace.resource))
+    fields[0] += b"".join(starmap(packets.nested_argument, details.items()))
+    for row, launcher in trace.tree.launchers.items():
         flow = packets.flow(trace.first_span_id + row)
         fields[launcher] += flow
         fields[row] += flow
     return fields
-
-
-def _row_fields(ops: Sequence[Op], own: Sequence[Attributes | None]) -> list[bytes]:
-    fields = list(map(_constant_fields, ops))
-    for row in compress(count(), own):
-        fields[row] += _arguments((own[row] or {}).items())
-    return fields
-
-
-@once_per_template
-def _template_fields(template: Template) -> list[bytes]:
-    return _row_fields(template.ops, template.attributes)
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE)
@@ -143,14 +124,8 @@ def _constant_fields(op: Op) -> bytes:
     return name + _arguments(constant_attributes(op))
 
 
-def _arguments(pairs: Iterable[tuple[str, Value]]) -> bytes:
-    return b"".join(starmap(packets.argument, pairs))
+def _arguments(attributes: Attributes) -> bytes:
+    return b"".join(starmap(packets.argument, attributes.items()))
 
 
-def _root_arguments(trace: Trace) -> bytes:
-    extras: dict[str, Any] = {"trace_id": trace.trace_id.hex()}
-    if trace.error:
-        extras["error"] = trace.error
-    if trace.events:  # as arguments, since a slice for each would not be a span
-        extras["events"] = [{"name": e.name, **dict(e.attributes)} for e in trace.events]
-    return _arguments(trace.resource) + b"".join(starmap(packets.nested_argument, extras.items()))
+_ROWS = RowEncoder(_constant_fields, _arguments, partial(pair_columns, packets.argument))

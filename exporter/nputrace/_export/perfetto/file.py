@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 from nputrace._export.perfetto import packets
 from nputrace._export.perfetto.encoder import REPLACES, TRACE, PerfettoEncoder
+from nputrace._export.protobuf import message
 from nputrace._export.trace_format import TraceFormat, Window, median_window
 from nputrace._model.traces import OWN_PFTRACE_MARK
 
@@ -35,7 +36,7 @@ def _packets(file: BinaryIO | mmap.mmap) -> Iterator[bytes]:
             size = _read_varint(file)
             if size > _MAX_PACKET_BYTES or len(content := file.read(size)) < size:
                 return
-            yield packets.packet(content)
+            yield message(1, content)
 
 
 def _first_field(packet: bytes) -> tuple[int, bytes]:

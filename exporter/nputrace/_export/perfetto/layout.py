@@ -12,7 +12,6 @@ Where a lane's spans overlap, it has several tracks of one name, which Perfetto 
 """
 
 import hashlib
-from dataclasses import asdict
 from functools import lru_cache
 from operator import attrgetter
 
@@ -47,9 +46,8 @@ class Layout:
         self._descriptors: list[bytes] = []
 
     def memo(self) -> bytes:
-        tracks = [asdict(track) for track in self._tracks.tracks]
         names = {"capture_id": self._capture_id, "service": self._service}
-        return orjson.dumps({**names, "tracks": tracks, "lanes": self._lanes})
+        return orjson.dumps({**names, "tracks": self._tracks.tracks, "lanes": self._lanes})
 
     def assign(self, trace: Trace) -> list[int]:
         """The number of each row's track."""

@@ -5,16 +5,13 @@ and an op's bytes can be cached. Deflate removes the repetition.
 """
 
 import struct
-from array import array
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from itertools import repeat
-from operator import add
 from typing import Any
 
 from nputrace._export.compression import deflated
-from nputrace._export.otlp.fields import varint, varints
-from nputrace._model.records import OP_CACHE_SIZE, Column, Value
+from nputrace._export.protobuf import double, fixed64, header, integer, message, text, varint
+from nputrace._model.records import OP_CACHE_SIZE, Value
 
 BEGIN, END, INSTANT, _COUNTER = 1, 2, 3, 4  # TrackEvent.Type
 MARKER_FIELD, DEFLATED_FIELD, WINDOW_FIELD = 36, 50, 78  # of TracePacket
@@ -22,52 +19,31 @@ _REALTIME = 1  # BuiltinClock
 _EXPLICIT_ORDER = 3
 #: CounterDescriptor.Unit. Any other unit goes by its name.
 _BUILTIN_UNITS = {"ns": 1, "bytes": 3}
-_DOUBLE = struct.Struct("<d")
-
-
-def integer(field: int, value: int) -> bytes:
-    return varint(field << 3) + varint(value % 2**64)
-
-
-def double(field: int, value: float) -> bytes:
-    return varint(field << 3 | 1) + _DOUBLE.pack(value)
-
-
-def _header(field: int, size: int) -> bytes:
-    return varint(field << 3 | 2) + varint(size)
-
-
-def message(field: int, *fields: bytes) -> bytes:
-    return _header(field, sum(map(len, fields))) + b"".join(fields)
-
-
-def text(field: int, value: str) -> bytes:
-    return message(field, value.encode())
-
-
-def packet(*fields: bytes) -> bytes:
-    return message(1, *fields)
-
-
 _SEQUENCE = integer(10, 0x3E80)  # two bytes long, which fills a stamp
 _CLOCK = integer(58, _REALTIME)
 
+
+def packet(field: int, content: bytes) -> bytes:
+    """One that has only this field."""
+    return message(1, message(field, content))
+
+
 #: Makes Unix time the trace's clock. Without it, Perfetto needs a conversion to time since boot.
-CLOCK_SNAPSHOT = packet(message(6, message(1, integer(1, _REALTIME), integer(2, 0)), integer(2, 1)))
+CLOCK_SNAPSHOT = packet(6, message(1, integer(1, _REALTIME) + integer(2, 0)) + integer(2, 1))
 
 
 def marker(content: bytes) -> bytes:
     """A synchronisation marker, which Perfetto skips. Ours say what follows."""
-    return packet(message(MARKER_FIELD, content))
+    return packet(MARKER_FIELD, content)
 
 
 def deflated_packet(content: bytes) -> bytes:
-    return packet(message(DEFLATED_FIELD, deflated(content)))
+    return packet(DEFLATED_FIELD, deflated(content))
 
 
 def window(start_unix_ns: int, end_unix_ns: int) -> bytes:
     """A UiState. Perfetto's UI does not act on it, so our viewer page does."""
-    return packet(message(WINDOW_FIELD, integer(1, start_unix_ns), integer(2, end_unix_ns)))
+    return packet(WINDOW_FIELD, integer(1, start_unix_ns) + integer(2, end_unix_ns))
 
 
 def track(uuid: int, name: str, parent: int | None, rank: int, unit: str | None = None) -> bytes:
@@ -79,8 +55,8 @@ def track(uuid: int, name: str, parent: int | None, rank: int, unit: str | None 
         fields.append(integer(11, _EXPLICIT_ORDER))
     else:
         unit_field = integer(3, _BUILTIN_UNITS[unit]) if unit in _BUILTIN_UNITS else text(6, unit)
-        fields.append(message(8, unit_field, text(7, unit)))  # siblings share an axis by unit
-    return packet(message(60, *fields), _SEQUENCE)
+        fields.append(message(8, unit_field + text(7, unit)))  # siblings share an axis by unit
+    return message(1, message(60, b"".join(fields)) + _SEQUENCE)
 
 
 # An event's packet is `event_head(...)`, then the TrackEvent's other fields, then a stamp.
@@ -91,14 +67,14 @@ STAMP_BYTES, _STAMPS_AT_ONCE = 16, 512
 @lru_cache(maxsize=16_384)
 def event_head(kind: int, track_uuid: int, fields_bytes: int = 0) -> bytes:
     event = integer(9, kind) + integer(11, track_uuid)
-    head = _header(11, len(event) + fields_bytes) + event
-    return _header(1, len(head) + fields_bytes + STAMP_BYTES) + head
+    head = header(11, len(event) + fields_bytes) + event
+    return header(1, len(head) + fields_bytes + STAMP_BYTES) + head
 
 
 def sample_head(track_uuid: int) -> bytes:
     """The start of a counter's sample. Its value follows as a double, and then a stamp."""
     field = double(44, 0)
-    return event_head(_COUNTER, track_uuid, len(field)) + field[: -_DOUBLE.size]
+    return event_head(_COUNTER, track_uuid, len(field)) + field[:-8]
 
 
 def slice_name(name: str, category: str) -> bytes:
@@ -106,7 +82,7 @@ def slice_name(name: str, category: str) -> bytes:
 
 
 def flow(flow_id: int) -> bytes:
-    return varint(47 << 3 | 1) + flow_id.to_bytes(8, "little")
+    return fixed64(47, flow_id)
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE, typed=True)
@@ -117,21 +93,7 @@ def argument(name: str, value: Value | None) -> bytes:
 
 def nested_argument(name: str, value: Any) -> bytes:
     """One that may hold lists and mappings."""
-    return message(4, text(10, name), _value(value))
-
-
-def argument_column(name: str, column: Column) -> list[bytes]:
-    """The same as `argument` for each value, but faster for numbers, which seldom repeat."""
-    if isinstance(column, array):
-        head = argument(name, 0.5)[: -_DOUBLE.size]
-        return list(map(struct.Struct(f"<{len(head)}sd").pack, repeat(head), column))
-    numbers: list[Any] = list(dict.fromkeys(column).keys() - {None})
-    if set(map(type, column)) - {type(None)} != {int} or min(numbers) < 0:
-        return list(map(argument, repeat(name), column))
-    bodies = varints(numbers)
-    heads = {n: argument(name, 128 ** (n - 1))[:-n] for n in set(map(len, bodies))}
-    fields = map(add, map(heads.__getitem__, map(len, bodies)), bodies)
-    return list(map(dict(zip(numbers, fields, strict=True)).get, column, repeat(b"")))
+    return message(4, text(10, name) + _value(value))
 
 
 def _value(value: Any) -> bytes:
@@ -141,11 +103,11 @@ def _value(value: Any) -> bytes:
         case int():
             return integer(4, value)
         case float():
-            return double(5, value + 0.0)  # caches cannot tell -0.0 from 0.0
+            return double(5, value)
         case str():
             return text(6, value)
         case Mapping():
-            return b"".join(message(11, text(10, key), _value(v)) for key, v in value.items())
+            return b"".join(message(11, text(10, key) + _value(v)) for key, v in value.items())
     return b"".join(message(12, _value(item)) for item in value)
 
 

@@ -1,0 +1,105 @@
+"""Protobuf's wire format, for the OTLP and Perfetto encoders. A message is its fields, joined."""
+
+import struct
+from array import array
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from itertools import chain, repeat
+from operator import add
+from typing import Any
+
+from nputrace._model.records import Column, Value
+
+#: Gives the field for a key and its value, or nothing for None. The field ends with the value.
+PairEncoder = Callable[[str, Value | None], bytes]
+
+_TWO_GROUPS = 1 << 14
+_two_bytes = struct.Struct("<H").pack
+
+
+@lru_cache(maxsize=_TWO_GROUPS)
+def varint(number: int) -> bytes:
+    groups = bytearray()
+    while number > 0x7F:
+        groups.append(number & 0x7F | 0x80)
+        number >>= 7
+    groups.append(number)
+    return bytes(groups)
+
+
+def integer(field: int, value: int) -> bytes:
+    return varint(field << 3) + varint(value % 2**64)
+
+
+def fixed64(field: int, value: int) -> bytes:
+    return varint(field << 3 | 1) + value.to_bytes(8, "little")
+
+
+def double(field: int, value: float) -> bytes:
+    return varint(field << 3 | 1) + struct.pack("<d", value + 0.0)  # caches confuse -0.0 and 0.0
+
+
+@lru_cache(maxsize=8192)
+def header(field: int, size: int) -> bytes:
+    """What comes before a message or a string of this size."""
+    return varint(field << 3 | 2) + varint(size)
+
+
+def message(field: int, content: bytes) -> bytes:
+    return header(field, len(content)) + content
+
+
+def text(field: int, value: str) -> bytes:
+    return message(field, value.encode())
+
+
+def pair_columns(encode: PairEncoder, columns: Mapping[str, Column]) -> list[Sequence[bytes]]:
+    """What `encode` gives for every cell, but faster. All doubles share the first column."""
+    doubles = {key: column for key, column in columns.items() if isinstance(column, array)}
+    others = [_column(encode, key, column) for key, column in columns.items() if key not in doubles]
+    if not doubles:
+        return others
+    heads, layout = _doubles_layout(encode, tuple(doubles))
+    arguments = zip(map(repeat, heads), doubles.values(), strict=True)
+    return [list(map(layout.pack, *chain.from_iterable(arguments))), *others]
+
+
+@lru_cache(maxsize=256)
+def _doubles_layout(
+    encode: PairEncoder, keys: tuple[str, ...]
+) -> tuple[list[bytes], struct.Struct]:
+    heads = [encode(key, 0.5)[:-8] for key in keys]
+    return heads, struct.Struct("<" + "".join(f"{len(head)}sd" for head in heads))
+
+
+def _column(encode: PairEncoder, key: str, column: Column) -> Sequence[bytes]:
+    kinds = set(map(type, column)) - {type(None)}
+    values: list[Any] = list(dict.fromkeys(column).keys() - {None})
+    if is_text := kinds == {str}:
+        bodies = list(map(str.encode, values))
+    elif kinds == {int} and min(values) >= 0:
+        bodies = _varints(values)
+    else:
+        return list(map(encode, repeat(key), column))
+    heads = {size: _head(encode, key, is_text, size) for size in set(map(len, bodies))}
+    fields = map(add, map(heads.__getitem__, map(len, bodies)), bodies)
+    return list(map(dict(zip(values, fields, strict=True)).get, column, repeat(b"")))
+
+
+@lru_cache(maxsize=4096)
+def _head(encode: PairEncoder, key: str, is_text: bool, size: int) -> bytes:
+    """What comes before any string or varint of this size."""
+    field = encode(key, "x" * size if is_text else 128 ** (size - 1))
+    return field[: len(field) - size]
+
+
+def _varints(numbers: Sequence[int]) -> list[bytes]:
+    """Counts seldom repeat, but their upper bits do, so only the lowest 14 are encoded for each."""
+    if max(numbers) < _TWO_GROUPS:
+        return list(map(varint, numbers))
+    upper = list({number >> 14 for number in numbers})
+    above = dict(zip(upper, _varints(upper), strict=True))
+    return [
+        _two_bytes(n & 0x7F | n << 1 & 0x7F00 | 0x8080) + above[n >> 14] if n >> 14 else varint(n)
+        for n in numbers
+    ]
