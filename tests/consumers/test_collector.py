@@ -13,10 +13,11 @@ from opentelemetry.proto.metrics.v1.metrics_pb2 import AggregationTemporality
 from nputrace._config.endpoints import endpoint_from
 from nputrace._export.delivery import Answer, Verdict
 from nputrace._export.otlp.destination import Otlp
+from tests.analysis.support import command
 from tests.consumers.collector import Collector
 from tests.consumers.jaeger import Jaeger
 from tests.export.otlp.test_http import send
-from tests.support import xcore
+from tests.support import ascend, xcore
 from tests.support.armnn import simple_profile
 from tests.support.files import write_tree
 from tests.support.processes import EXAMPLES, NPUTRACE, eventually, nputrace, running
@@ -41,7 +42,12 @@ def gateway(tmp_path, jaeger, receiver):
 
 
 def converted(*arguments):
-    return decode(nputrace("convert", *arguments, "--to", "otlp-proto", "-o", "-").stdout)
+    return decode(command("convert", *arguments, "--to", "otlp-proto", "-o", "-").stdout_bytes)
+
+
+def one_full_batch():
+    """A capture of few spans, with so much in each that they nearly fill 1 MiB."""
+    return ascend.op_summary(range(17), Notes="x" * 19_900)
 
 
 def by_id(spans):
@@ -128,7 +134,7 @@ def limited(protocol, **limit):
 def test_a_batch_that_is_too_large_is_halved(tmp_path, receiver, monkeypatch, protocol, refuser):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)
     small = limited("http", max_request_body_size=3000)
-    inbox = write_tree(tmp_path / "inbox", {"a.log": xcore.log() * 4})
+    inbox = write_tree(tmp_path / "inbox", {"a.log": xcore.log() * 2})
     if refuser == "Jaeger":
         with Jaeger(tmp_path, **small) as jaeger, Collector(tmp_path, jaeger.otlp_url) as gateway:
             done = nputrace("watch", inbox, "--otlp", gateway.url(protocol), *ONCE)
@@ -138,8 +144,8 @@ def test_a_batch_that_is_too_large_is_halved(tmp_path, receiver, monkeypatch, pr
         receiver.respond, small = lambda body: Reply(413 if len(body) > 3000 else 200), {}
     elif protocol == "grpc":  # its least limit is 1 MiB, which a batch's resource can exceed
         small = limited("grpc", max_recv_msg_size_mib=1)
-        monkeypatch.setenv("OTEL_RESOURCE_ATTRIBUTES", "notes=" + "x" * 9000)
-        write_tree(inbox, {"a.log": xcore.block([(n, "XC_pad", 900) for n in range(8000)])})
+        monkeypatch.setenv("OTEL_RESOURCE_ATTRIBUTES", "notes=" + "x" * 60_000)
+        write_tree(inbox, {"a.log": one_full_batch()})
     with Collector(tmp_path, receiver.url, **small) as gateway:
         done = nputrace("watch", inbox, "--otlp", gateway.url(protocol), *ONCE)
     assert (done.returncode, by_id(receiver.spans())) == (0, by_id(converted(inbox)))
@@ -175,9 +181,9 @@ def test_the_gateway_hides_a_partial_rejection(tmp_path, receiver):
 
 
 def test_the_collector_parses_each_line_of_otlp_json(tmp_path, receiver):
-    inbox = write_tree(tmp_path / "inbox", {"a.log": xcore.log() * 400})
+    inbox = write_tree(tmp_path / "inbox", {"a.log": one_full_batch()})
     lines = nputrace("convert", inbox, "--to", "otlp-json", "-o", "-").stdout.splitlines()
-    assert 900_000 < max(map(len, lines)) < 1 << 20
+    assert 900_000 < max(map(len, lines)) < 1 << 20 < sum(map(len, lines))
     with Collector(tmp_path, receiver.url) as gateway:
         for line in lines:
             headers = {"Content-Type": "application/json"}
