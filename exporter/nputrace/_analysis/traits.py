@@ -6,7 +6,7 @@ from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
-from nputrace._analysis.shape import Shape, facts, once_per_shape
+from nputrace._analysis.shape import Shape, facts, once_per_shape, type_of
 from nputrace._analysis.times import Times
 from nputrace._model import attributes as attr
 from nputrace._model.hints import TraitAttributes
@@ -19,6 +19,8 @@ _DIMENSION = re.compile(r"(?<![\w.])\d{1,12}\b")
 _MOST_TENSORS, _MOST_KERNELS = 3, 2
 #: The model's input is that of the first of so many ops that has a shape.
 _FIRST_OPS = 4
+#: These ops take their table of weights first, and then the indices.
+_LOOKUP = re.compile("gather|embedding", re.IGNORECASE)
 
 
 class Traits(NamedTuple):
@@ -62,16 +64,20 @@ def is_cpu(device: str) -> bool:
 
 
 def input_shape(times: Times, names: TraitAttributes, rows: Sequence[int]) -> str:
-    """Profilers do not name a model's inputs, so those of its first op stand in for them."""
+    """Profilers do not name a model's inputs, so its first op's first input stands in for them.
+
+    The op's other inputs are mostly weights, which would make a wider model seem a longer input.
+    """
     for row in rows[:_FIRST_OPS] if names.input_shape else ():
-        if shape := _shape(times.value(row, names.input_shape)):
-            return shape
+        if shapes := _shape(times.value(row, names.input_shape)):
+            tensors = shapes.split(", ")
+            is_lookup = len(tensors) > 1 and _LOOKUP.search(type_of(times.shape.ops[row]))
+            return tensors[1 if is_lookup else 0]
     return ""
 
 
 def elements(shape: str) -> int:
-    """In all the tensors of a `Traits.shape`."""
-    return sum(prod(map(int, tensor.split("x"))) for tensor in shape.split(", ") if tensor)
+    return prod(map(int, shape.split("x"))) if shape else 0
 
 
 def _tensors(value: Value | None) -> list[str]:
