@@ -132,3 +132,16 @@ def test_directories_are_paired_by_path_or_pooled_by_model(tmp_path):
     assert picked(comparisons(*sides), "status") == [("slower",), ("faster",)]
     [pooled] = comparisons(*sides, "--model", "m")
     assert pooled["base"]["inferences"] == 4
+
+
+def test_a_fused_conv_that_is_named_after_its_relu_is_matched_with_the_quantised_conv():
+    base = profile(run_of(op("/b/relu/Relu_output_0_nchwc", 90, type="Conv")))
+    conv, relu = (
+        op("/b/conv/Conv_quant", 40, type="ConvInteger"),
+        op("/b/relu/Relu", 9, type="Relu"),
+    )
+    rows = compare(base, profile(run_of(conv, relu))).ops
+    assert [(row.type, row.base_ns, row.new_ns) for row in rows] == [
+        ("ConvInteger", 90, 40),
+        ("Relu", 0, 9),
+    ]

@@ -5,6 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
+from operator import attrgetter
 
 from nputrace._analysis.sums import Operator
 
@@ -16,6 +17,8 @@ _DECORATION = re.compile(
     r"|token_\d+|[a-z]+Fusion)|/)+$",
     re.IGNORECASE,
 )
+#: What they add to a type: QLinearConv, FusedConv and ConvInteger are all a Conv.
+_VARIANT = re.compile(r"^(?:QLinear|DynamicQuantize(?!Linear)|Nhwc|Fused)+|Integer(?:ToFloat)?$")
 
 
 @dataclass(slots=True)
@@ -43,9 +46,23 @@ def matches(base: Sequence[Operator], new: Sequence[Operator]) -> list[Match]:
         found.append(Match([op], [other] if other else []))
     found += (Match([], [op]) for ops in waiting.values() for op in ops)
     found = _mirrored(_fused(_mirrored(_fused(found))))
-    found = _renamed(found, lambda op: _DECORATION.sub("", op.name[-300:]))
-    # Tools number their ops anew in each run, so as many of a type on each side are the same ones.
-    return _renamed(found, lambda op: op.type)
+    # The name alone comes late: a Conv that took in a Relu may be named after that Relu. The type
+    # alone is enough, since tools number their ops anew in each run.
+    for key in (_name_and_family, _family, _bare_name, attrgetter("type")):
+        found = _renamed(found, key)
+    return found
+
+
+def _bare_name(op: Operator) -> str:
+    return _DECORATION.sub("", op.name[-300:])
+
+
+def _family(op: Operator) -> str:
+    return _VARIANT.sub("", op.type)
+
+
+def _name_and_family(op: Operator) -> str:
+    return f"{_bare_name(op)}\n{_family(op)}"
 
 
 def _aligned(
