@@ -6,6 +6,7 @@ import pytest
 
 from nputrace._analysis.diff import compare
 from nputrace._analysis.gates import Gates
+from nputrace._analysis.latency import step_at
 from nputrace._analysis.significance import t_quantile
 from nputrace._analysis.stats import Kind, RunStats
 from nputrace._analysis.sums import Operator, Table, Totals
@@ -159,3 +160,10 @@ def test_among_many_noisy_ops_only_the_one_that_changed_is_named(tmp_path):
 )
 def test_students_t_is_as_in_the_tables(inside, freedom, t):
     assert t_quantile(inside, freedom) == pytest.approx(t, abs=0.001)
+
+
+def test_a_step_is_placed_at_its_first_inference():
+    chance = random.Random(7)
+    for at in [*range(6, 25)] * 5:
+        scales = enumerate(normal(chance, 30))
+        assert step_at([round(10**6 * scale * (1 + (n >= at))) for n, scale in scales]) == at
