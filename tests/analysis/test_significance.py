@@ -113,6 +113,20 @@ def test_30_percent_between_unsteady_runs_is_mostly_caught_and_seldom_passed(noi
     assert sum(one.regression or one.inconclusive for one in found) >= 0.9 * PAIRS
 
 
+@pytest.mark.parametrize("noise", [throttling, two_modes])
+def test_10_percent_in_both_of_two_modes_is_caught_however_the_runs_divide(noise):
+    found = outcomes(noise, (30, 30), 1.1, 5)
+    assert sum(one.regression for one in found) >= 0.85 * PAIRS
+    assert sum(one.regression or one.inconclusive for one in found) >= 0.97 * PAIRS
+
+
+def test_three_modes_are_not_taken_for_two():
+    def three_modes(chance, count):
+        return [one * chance.choice((1, 2, 4)) for one in normal(chance, count)]
+
+    assert sum(one.regression for one in outcomes(three_modes, (30, 30))) <= 0.05 * PAIRS
+
+
 def test_the_p90_gate_sees_a_tail_and_not_the_noise_of_one():
     def with_a_tail(chance, count):
         return [one * (2 if n % 7 == 1 else 1) for n, one in enumerate(normal(chance, count))]

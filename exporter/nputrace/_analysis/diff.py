@@ -186,8 +186,9 @@ def compare(
     if not (gates.percents or estimate.sign) and estimate.interval:
         inconclusive = estimate.interval[1] > _WIDEST_NOISE
     # A pair of averages can fail within its interval.
-    sign = 1 if ("change", "typical") in failed else estimate.sign
-    judge = _Judge(before, after, sum(map(len, tables.values())), bool(sign or failed))
+    sign = 1 if ("change", "typical") in failed and estimate.change > 0 else estimate.sign
+    is_news = bool(sign) or any(gate == "change" for gate, _ in failed)
+    judge = _Judge(before, after, sum(map(len, tables.values())), is_news)
     changes = {name: judge.changes(parts) for name, parts in tables.items()}
     return Comparison(
         _side(base),

@@ -80,6 +80,10 @@ def _typical_result(base: RunStats, new: RunStats, estimate: Estimate, limit: fl
     change, (low, high) = estimate.change, estimate.interval or (0, 0)
     is_average = Kind.AVERAGED in (base.kind, new.kind)
     outcome, needed = passed_if(change <= limit or not (estimate.sign > 0 or is_average)), None
+    if outcome is Outcome.PASSED and estimate.sign >= 0 and not is_average:
+        by_mode = significance.change_by_mode(base.latencies_ns, new.latencies_ns)
+        if by_mode and by_mode > limit:
+            return GateResult("change", "typical", Outcome.FAILED, limit, by_mode)
     resolution = max(limit, _FINEST_LIMIT)
     if outcome is Outcome.PASSED and estimate.sign == 0 and low <= 0 and high > resolution:
         count = min(_sample_size(base), _sample_size(new))

@@ -65,6 +65,34 @@ def estimate(base: Mean, new: Mean, base_ns: Sequence[int], new_ns: Sequence[int
     return Estimate(change, (low, high), sign)
 
 
+def change_by_mode(base_ns: Sequence[int], new_ns: Sequence[int]) -> float | None:
+    """If both runs have two modes, and each mode is surely slower: the lesser of the two changes.
+
+    How much of a run is throttled, or on a little core, varies by chance, and can hide that.
+    """
+    if not ((base := _modes(base_ns)) and (new := _modes(new_ns))):
+        return None
+    pairs = list(zip(base, new, strict=True))
+    if any(ratio_interval(before, after)[0] <= 1 for before, after in pairs):
+        return None
+    return min(after.value / before.value for before, after in pairs) - 1
+
+
+def _modes(latencies_ns: Sequence[int]) -> list[Mean]:
+    """The quick and the slow inferences, if a gap divides them that is wider than either."""
+    ranked = sorted(max(time_ns, 1) for time_ns in latencies_ns)
+    cuts = range(_LEAST_SIZE, len(ranked) - _LEAST_SIZE + 1)
+    if not (at := max(cuts, key=lambda n: ranked[n] / ranked[n - 1], default=0)):
+        return []
+    widths = (
+        part[-1 - len(part) // 10] / part[len(part) // 10] for part in (ranked[:at], ranked[at:])
+    )
+    if ranked[at] / ranked[at - 1] <= max(widths):
+        return []
+    quick = [max(time_ns, 1) for time_ns in latencies_ns if time_ns < ranked[at]]
+    return [trimmed_mean(quick), trimmed_mean([t for t in latencies_ns if t >= ranked[at]])]
+
+
 def _paired_ratio(fast: Sequence[int], slow: Sequence[int]) -> float | None:
     """A lower bound on the ratio, if it is above 1. Pairing by position cancels a shared drift."""
     logs = [math.log(max(s, 1) / max(f, 1)) for f, s in zip(fast, slow, strict=False)]

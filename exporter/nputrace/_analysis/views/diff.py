@@ -79,8 +79,10 @@ def diff_view(
         )
     times = f"from {unit(base.typical_ns)} to {unit(new.typical_ns)}"
     headline = f"{_verdict(comparison)}: {times}, {percent(comparison.change, signed=True)}"
-    details = [[_noise(comparison)], *map(_gate, comparison.gates), *_findings(comparison)]
-    yield Paragraph([headline], details, strong=True)
+    if comparison.regression and comparison.status is not Status.SLOWER:
+        headline += ", but a gate fails"
+    gates = (_gate(gate, comparison.change) for gate in comparison.gates)
+    yield Paragraph([headline], [[_noise(comparison)], *gates, *_findings(comparison)], strong=True)
     if causes := list(_causes(comparison)):
         yield Paragraph(["What is different"], causes, strong=True)
     if base.latency and new.latency and comparison.interval:
@@ -124,7 +126,7 @@ def _has_spread(side: Side) -> bool:
     return bool(stats and (stats.inferences or 0) > 1 and stats.stdev_ns is not None)
 
 
-def _gate(gate: GateResult) -> Words:
+def _gate(gate: GateResult, change: float) -> Words:
     if gate.gate == "budget":
         return budget_words(gate)
     if gate.gate == "fallback":
@@ -135,11 +137,11 @@ def _gate(gate: GateResult) -> Words:
     limit = f"+{gate.limit * 100:g}%"
     if gate.value is None:
         return [f"The {gate.statistic} cannot be checked: a side lists no single inferences."]
-    tail = (
-        ""
-        if gate.statistic == "typical"
-        else f"The {gate.statistic} changed by {percent(gate.value, True)}. "
-    )
+    tail, value = "", percent(gate.value, signed=True)
+    if gate.statistic != "typical":
+        tail = f"The {gate.statistic} changed by {value}. "
+    elif gate.value != change:
+        tail = f"The quick inferences and the slow ones each changed by {value} or more. "
     if gate.outcome is Outcome.FAILED:
         return [f"{tail}This is a regression: the limit is {limit}."]
     if gate.outcome is Outcome.PASSED:
@@ -280,7 +282,8 @@ def _notes(comparison: Comparison) -> Iterator[str]:
             yield f"{label}: {side.failed:,} of its inferences failed, and are left out."
         yield from (f"{label}: {note}" for note in side.notes if note not in other.notes)
     yield from (note for note in base.notes if note in new.notes)
-    if comparison.status is Status.SLOWER and comparison.interval and comparison.interval[0] < 0:
+    is_within_spread = comparison.interval and comparison.interval[0] < 0
+    if comparison.status is Status.SLOWER and is_within_spread and (base.printed or new.printed):
         yield "A profiler's average is held against the limit as it stands, whatever its spread."
     if comparison.ops is None and comparison.op_types:
         yield "Ops are compared by type, since a side does not list them all."
