@@ -145,3 +145,24 @@ def test_rows_explain_a_noisy_change_and_the_remainder_makes_up_the_rest():
     explained_ns = sum(row.effect_ns for row in found.ops)
     assert explained_ns + found.remainders_ns["ops"] == found.mean_change_ns
     assert abs(found.remainders_ns["ops"]) < 100
+
+
+@pytest.mark.parametrize(
+    ("op_type", "shapes"),
+    [("Conv", [[1, 3, 8, 8], [16, 3, 3, 3], [16]]), ("Gather", [[9000, 64], [1, 3, 8, 8]])],
+)
+def test_the_first_ops_weights_are_not_the_models_input(tmp_path, op_type, shapes):
+    args = {"op_name": op_type, "input_type_shape": [{"float": shape} for shape in shapes]}
+    events = [
+        onnxruntime.event("first_kernel_time", 1000, 50, "Node", 7, **args),
+        onnxruntime.event("model_run", 1000, 50, thread=7),
+    ]
+    [found] = summaries(write_tree(tmp_path, {"run.json": onnxruntime.profile(*events)}))
+    assert picked(found["inputs"], "shape") == [("1x3x8x8",)]
+
+
+def test_tags_that_need_several_lines_stay_indented(tmp_path):
+    paths = sides(tmp_path, encoder([100] * 3), encoder([200] * 3, True))
+    lines = command("diff", *paths, columns=70).stdout.partition("\nOps ")[2].splitlines()[1:]
+    assert len(lines) >= 12
+    assert all(line.startswith(("/encoder", "  ")) for line in lines)

@@ -5,7 +5,16 @@ from hypothesis import strategies as st
 from nputrace._analysis.diff import compare
 from nputrace._analysis.gates import Gates
 from nputrace._analysis.pairing import comparable
-from tests.analysis.support import comparisons, op, picked, profile, profiles, run_of, xcore_log
+from tests.analysis.support import (
+    command,
+    comparisons,
+    op,
+    picked,
+    profile,
+    profiles,
+    run_of,
+    xcore_log,
+)
 from tests.support import neuron, xcore
 from tests.support.files import write_tree
 from tests.support.trees import inference
@@ -145,3 +154,15 @@ def test_a_fused_conv_that_is_named_after_its_relu_is_matched_with_the_quantised
         ("ConvInteger", 90, 40),
         ("Relu", 0, 9),
     ]
+
+
+def test_models_of_one_log_are_numbered_and_one_that_is_missing_is_named(tmp_path):
+    def log(*ticks):
+        return xcore_log(*([(f"op{n}", time)] for n, time in enumerate(ticks)))
+
+    write_tree(tmp_path, {"base": log(100, 200, 300), "new": log(100, 400)})
+    text = command("diff", tmp_path / "base", tmp_path / "new", "--markdown").stdout
+    assert text.index("`new #2` (slower)") < text.index("`new #1`")
+    assert "only the base has it: `base`." in text
+    text = command("summary", tmp_path / "base").stdout
+    assert text.index("base #3") < text.index("base #2") < text.index("base #1")

@@ -91,7 +91,7 @@ def diff(
         print_json({"comparisons": found.comparisons, "unmatched": found.unmatched})
     else:
         paths = (base, new) if len(before) == len(after) == 1 else None
-        print_view(diffs_view(found.comparisons, top, paths), markdown, html)
+        print_view(diffs_view(found, top, paths), markdown, html)
     unchecked = [report_unchecked(c.new.captures, c.gates) for c in found.comparisons]
     if base_failed or new_failed:
         raise SystemExit(1)

@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import starmap
 
 from nputrace._analysis.causes import Difference
-from nputrace._analysis.diff import Change, Comparison, ModuleChange, Side, Status
+from nputrace._analysis.diff import Change, Comparison, Diff, ModuleChange, Side, Status
 from nputrace._analysis.gates import GateResult, Outcome
 from nputrace._analysis.significance import CONFIDENCE
 from nputrace._analysis.units import Unit, count, counted, percent
@@ -18,7 +19,7 @@ from nputrace._analysis.views.parts import (
     mark,
     marked_table,
     op_named,
-    subject,
+    subjects,
     whose,
 )
 from nputrace._model.hints import FindingCode
@@ -28,19 +29,28 @@ _MOST_NAMES = 3
 _ALWAYS_SHOWN = ("device", "fallback", "kernel")
 
 
-def diffs_view(
-    comparisons: Sequence[Comparison], top: int, paths: tuple[str, str] | None = None
-) -> Iterator[Block]:
+def diffs_view(found: Diff, top: int, paths: tuple[str, str] | None = None) -> Iterator[Block]:
     """Of several, a line for each, and then in full the worst `top` that have something to say."""
+    comparisons = found.comparisons
     if len(comparisons) == 1:
         yield from diff_view(comparisons[0], top, paths)
+        yield from _unmatched(found)
     elif comparisons:
-        ranked = sorted(comparisons, key=_badness, reverse=True)
-        rows = list(map(_line, ranked))
+        named = zip(comparisons, subjects([c.new for c in comparisons]), strict=True)
+        lines = sorted(named, key=lambda line: _badness(line[0]), reverse=True)
+        ranked, rows = [comparison for comparison, _ in lines], list(starmap(_line, lines))
         yield Table("Model and board, worst first", ["base", "new", "change"], rows)
+        yield from _unmatched(found)
         shown = ranked if len(ranked) <= top else [c for c in ranked if _is_news(c)][:top]
         yield from (block for comparison in shown for block in diff_view(comparison, top))
         yield from details_note(len(ranked) - len(shown))
+
+
+def _unmatched(found: Diff) -> Iterator[Paragraph]:
+    """Standard error says so too, but a pull request shows only this."""
+    for side, label in (("base", "the base"), ("new", "the new run")):
+        if paths := [lone.captures[0] for lone in found.unmatched if lone.side == side]:
+            yield Paragraph([f"Not compared, since only {label} has it: ", *_listed(paths), "."])
 
 
 def _badness(comparison: Comparison) -> tuple[bool, bool, bool, bool, float]:
@@ -53,7 +63,7 @@ def _is_news(comparison: Comparison) -> bool:
     return any(_badness(comparison)[:-1]) or comparison.status is Status.FASTER
 
 
-def _line(comparison: Comparison) -> Row:
+def _line(comparison: Comparison, subject: Name) -> Row:
     times_ns = comparison.base.typical_ns, comparison.new.typical_ns
     cells = [*map(Unit.for_latency(max(times_ns)), times_ns), percent(comparison.change, True)]
     tags = [
@@ -61,7 +71,7 @@ def _line(comparison: Comparison) -> Row:
         *(Name(f"lost {device}") for device in comparison.lost_devices),
         "new fallback" if comparison.new_fallbacks and not comparison.lost_devices else None,
     ]
-    return Row(subject(comparison.new), cells, tags)
+    return Row(subject, cells, tags)
 
 
 def diff_view(
@@ -71,7 +81,8 @@ def diff_view(
     base, new = comparison.base, comparison.new
     unit = Unit.for_latency(max(base.typical_ns, new.typical_ns))
     before, after = map(captures_named, zip(paths) if paths else (base.captures, new.captures))
-    yield Heading(["From ", *before, " to ", *after, *(() if paths else whose(new))])
+    sides = after if before == after and not paths else ["From ", *before, " to ", *after]
+    yield Heading([*sides, *(() if paths else whose(new))])
     if comparison.lost_devices:
         lost = _listed(comparison.lost_devices)
         yield Paragraph(

@@ -1,5 +1,6 @@
 """What the views of a summary and of a diff share."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from heapq import nlargest
@@ -25,10 +26,21 @@ def whose(run: Summary | Side) -> Words:
     return [word for lead, name in names.items() if name for word in (lead, Name(name))]
 
 
-def subject(run: Summary | Side) -> Name:
-    """For a line of an overview. Where the names may not tell it from others, its path does."""
+def subjects(runs: Sequence[Summary | Side]) -> list[Name]:
+    """For the lines of an overview. Those that would read alike are numbered, in the given order."""
+    names = list(map(_subject, runs))
+    totals, seen = Counter(names), Counter[str]()
+    numbered = []
+    for name in names:
+        seen[name] += 1
+        numbered.append(Name(f"{name} #{seen[name]}" if totals[name] > 1 else name))
+    return numbered
+
+
+def _subject(run: Summary | Side) -> str:
+    """Where the names may not tell it from others, its path does."""
     path = None if run.model and (run.board or run.run) else run.captures[0]
-    return Name(", ".join(filter(None, (run.model, run.board, run.rank, path))))
+    return ", ".join(filter(None, (run.model, run.board, run.rank, path)))
 
 
 def details_note(hidden: int) -> Iterator[Paragraph]:

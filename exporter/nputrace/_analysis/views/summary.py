@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import starmap
 from operator import attrgetter
 
 from nputrace._analysis.findings import Finding
@@ -18,7 +19,7 @@ from nputrace._analysis.views.parts import (
     mark,
     marked_table,
     op_named,
-    subject,
+    subjects,
     whose,
 )
 from nputrace._model.records import Timing
@@ -29,18 +30,17 @@ _MOST_WARM_UPS = 5
 def summaries_view(summaries: Sequence[Summary], top: int) -> Iterator[Block]:
     """Of several, a line for each model and board, and then the worst `top` in full."""
     groups: dict[object, list[Summary]] = {}
-    for number, summary in enumerate(sorted(summaries, key=_badness, reverse=True)):
+    for number, summary in enumerate(summaries):
         is_series = summary.model and (summary.board or summary.run)
         key = summary.format, summary.model, summary.board, summary.rank, summary.kind
         groups.setdefault(key if is_series else number, []).append(summary)
+    ranked = [sorted(group, key=_badness, reverse=True) for group in groups.values()]
+    named = zip(ranked, subjects([group[0] for group in ranked]), strict=True)
+    lines = sorted(named, key=lambda line: _badness(line[0][0]), reverse=True)
     if len(summaries) > 1:
         headers = ["runs", "inferences", "latency", "failed"]
-        yield Table("Model and board, worst first", headers, list(map(_line, groups.values())))
-    shown = (
-        [group[0] for group in groups.values()]
-        if len(summaries) > top
-        else [s for group in groups.values() for s in group]
-    )
+        yield Table("Model and board, worst first", headers, list(starmap(_line, lines)))
+    shown = [s for group, _ in lines for s in (group[:1] if len(summaries) > top else group)]
     for number, summary in enumerate(shown[:top], 1):
         yield from summary_view(summary, top, number, len(summaries))
     yield from details_note(len(summaries) - len(shown[:top]))
@@ -51,7 +51,7 @@ def _badness(summary: Summary) -> tuple[bool, bool, int]:
     return is_over, summary.failed > 0, summary.typical_ns or 0
 
 
-def _line(group: list[Summary]) -> Row:
+def _line(group: list[Summary], subject: Name) -> Row:
     """The latency and the findings are those of the worst run."""
     worst, failed = group[0], sum(summary.failed for summary in group)
     time_ns = worst.typical_ns
@@ -67,15 +67,8 @@ def _line(group: list[Summary]) -> Row:
     ]
     codes = dict.fromkeys(finding.code.value for finding in worst.findings)
     over = "over budget" if _badness(worst)[0] else None
-    return Row(
-        subject(worst),
-        cells,
-        [
-            over,
-            *codes,
-            mark(worst.timing) if time_ns and worst.timing is not Timing.DERIVED else None,
-        ],
-    )
+    timing = mark(worst.timing) if time_ns and worst.timing is not Timing.DERIVED else None
+    return Row(subject, cells, [over, *codes, timing])
 
 
 def summary_view(summary: Summary, top: int, number: int = 1, out_of: int = 1) -> Iterator[Block]:

@@ -2,6 +2,7 @@
 
 import io
 import sys
+import textwrap
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -67,7 +68,8 @@ def _text_table(table: Table, width: int) -> rich_table.Table:
         if cells - cell_len(suffix) >= min(cell_len(name), _ROOMY_NAME_CELLS):
             name = _shortened(name, cells - cell_len(suffix)) + suffix
         else:
-            name = _shortened(name, cells) + f"\n{indent} {suffix}" * bool(suffix)
+            tags = textwrap.wrap(suffix.strip(), cells - 2, break_on_hyphens=False)
+            name = f"\n{indent}  ".join([_shortened(name, cells), *tags])
         grid.add_row(indent + name, *row.cells)
     return grid
 
