@@ -71,7 +71,7 @@ def test_a_quantised_op_is_the_same_row_and_says_how_it_differs(tmp_path):
         ("type", "MatMul", "MatMulInteger"),
         ("data_type", "float", "float+int8"),
     ]
-    assert (found["input"]["before"], found["modules"][1]["effect_ns"]) == ("1x100x8", -300_000)
+    assert (found["input"], found["modules"][1]["effect_ns"]) == (None, -300_000)
 
 
 def test_a_longer_input_is_named_as_the_cause(tmp_path):

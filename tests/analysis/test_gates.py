@@ -163,7 +163,7 @@ def lab_tree(tmp_path):
 def test_a_tree_begins_with_a_line_for_each_model_and_board_worst_first(lab_tree):
     lines = command("diff", *lab_tree, "--fail-above", 5).stdout.splitlines()
     assert " ".join(lines[1].split()) == "kws, b4 (regression) 1.000 ms 1.300 ms +30.0%"
-    assert (lines.index(""), sum(line.startswith("From ") for line in lines)) == (13, 1)
+    assert (lines.index(""), sum(line.startswith("Slower: ") for line in lines)) == (13, 1)
     done = command("summary", *lab_tree[1:], "--top", 1)
     lines = done.stdout.splitlines()
     assert (lines[1].split()[:4], lines[7].split()[:2]) == (

@@ -89,9 +89,10 @@ def diff_view(
             ["An accelerator is lost: nothing runs on ", *lost, " any more."], strong=True
         )
     times = f"from {unit(base.typical_ns)} to {unit(new.typical_ns)}"
-    headline = f"{_verdict(comparison)}: {times}, {percent(comparison.change, signed=True)}"
+    verdict = f"{_verdict(comparison)}:"
     if comparison.regression and comparison.status is not Status.SLOWER:
-        headline += ", but a gate fails"
+        verdict = "A gate fails. The typical latency goes"
+    headline = f"{verdict} {times}, {percent(comparison.change, signed=True)}"
     gates = (_gate(gate, comparison.change) for gate in comparison.gates)
     yield Paragraph([headline], [[_noise(comparison)], *gates, *_findings(comparison)], strong=True)
     if causes := list(_causes(comparison)):

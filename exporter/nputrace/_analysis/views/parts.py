@@ -27,7 +27,7 @@ def whose(run: Summary | Side) -> Words:
 
 
 def subjects(runs: Sequence[Summary | Side]) -> list[Name]:
-    """For the lines of an overview. Those that would read alike are numbered, in the given order."""
+    """For the lines of an overview. Those that would read alike are numbered."""
     names = list(map(_subject, runs))
     totals, seen = Counter(names), Counter[str]()
     numbered = []
