@@ -225,9 +225,21 @@ def test_two_models_in_one_log_are_kept_apart():
     assert [(one.inferences, one.latency.median_ns) for one in found] == [(3, 20), (3, 1000)]
 
 
-def test_a_branch_does_not_make_another_model():
-    common = [op(name, 10) for name in "abc"]
-    assert summary(run_of(*common, op("then", 1)), run_of(*common, op("else", 1))).inferences == 2
+@pytest.mark.parametrize(
+    ("format", "ours", "theirs", "models"),
+    [
+        ("chrome", "abcx", "abcy", 1),
+        ("onnxruntime", "abcdefghijklmnopqrstx", "abcdefghijklmnopqrsty", 2),
+        ("armnn", "abcdef", "abcdefgh", 2),
+        ("armnn", "abcdefghij", "abcdefghi", 1),
+        ("tensorrt", "abcdef", "abc", 1),
+    ],
+)
+def test_other_ops_make_another_model_unless_a_branch_or_a_lost_row_explains_them(
+    format, ours, theirs, models
+):
+    roots = (run_of(*(op(name, 10) for name in names)) for names in (ours, theirs) * 2)
+    assert len(profiles(*roots, format=format)) == models
 
 
 def test_captures_are_pooled_only_when_the_model_is_named(tmp_path):

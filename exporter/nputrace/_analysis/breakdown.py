@@ -195,7 +195,7 @@ class _Layout:
             for op, d in devices
             if d and hints.traits.device in facts(op) and op.tier is not Tier.CORE
         )
-        fixed_shape = (hints.traits.output_shape or "") if hints.fixed_graph else ""
+        fixed_shape = (hints.traits.output_shape or "") if hints.fixed_shapes else ""
         names = [
             f"{key.name}\n{key.place}\n{facts(op).get(fixed_shape, '')}"
             for row, op, key in zip(rows, ops, operators, strict=True)

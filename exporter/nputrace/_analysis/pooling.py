@@ -17,13 +17,13 @@ from nputrace._analysis.stats import Kind, RunStats
 from nputrace._analysis.sums import Totals, sum_totals
 from nputrace._analysis.units import counted
 from nputrace._model import attributes as attr
-from nputrace._model.hints import SummaryRole
+from nputrace._model.hints import Hints, SummaryRole
 from nputrace._model.records import Attributes, Tier, Timing
 from nputrace._model.traces import Trace
 
-#: Inferences are of one model when this much of their ops are the same: in one capture, where a
-#: branch may explain the rest, and in captures that the user gave the same name.
-_ALIKE, _ALIKE_ACROSS_CAPTURES = 0.5, 0.9
+#: How much of their ops two inferences of one model have in common: if a branch or an abridged
+#: table may explain the rest, and otherwise.
+_HALF_ALIKE, _NEARLY_ALIKE = 0.5, 0.9
 _PRINTED = attr.MEDIAN_NS, attr.MIN_NS, attr.MAX_NS, attr.STDDEV_NS, attr.FIRST_NS
 
 
@@ -190,19 +190,26 @@ def _most_alike(
     runs: Iterable[RunStats],
     signature: frozenset[int],
     may_lack_ops: Iterable[RunStats] = (),
-    least: float = _ALIKE,
+    least: float = 0,
 ) -> RunStats | None:
     def fit(run: RunStats) -> float:
         ours = run.signature
         if not (ours and signature) and run in may_lack_ops:
             return 1
-        # Rows may be lost from a fixed graph, but none can differ.
-        if run.hints.fixed_graph and not (ours <= signature or signature <= ours):
-            return 0
-        return likeness(ours, signature)
+        share = likeness(ours, signature)
+        return share if share >= max(least, _least_likeness(run.hints, ours, signature)) else 0
 
     best = max(runs, key=fit, default=None)
-    return best if best and fit(best) >= least else None
+    return best if best and fit(best) else None
+
+
+def _least_likeness(hints: Hints, ours: frozenset[int], theirs: frozenset[int]) -> float:
+    """Rows may be lost from a fixed graph, but none can differ."""
+    if hints.dynamic_graph or hints.partial_detail:
+        return _HALF_ALIKE
+    if not (ours <= theirs or theirs <= ours):
+        return 1
+    return _HALF_ALIKE if hints.abridged_tables else _NEARLY_ALIKE
 
 
 def likeness(ours: frozenset[int], theirs: frozenset[int]) -> float:
@@ -254,7 +261,7 @@ class Pool:
             within: Hashable = run.process
             if run.is_named and self._by_model:
                 inputs = frozenset(run.inputs if len(run.inputs) == 1 and not is_alone else ())
-                source, least = None, _ALIKE_ACROSS_CAPTURES
+                source, least = None, _NEARLY_ALIKE
                 within = self._by_run and run.run, inputs
             elif is_alone and run.kind in (Kind.LISTED, Kind.FAILED):
                 # Some profilers write a file for each request.

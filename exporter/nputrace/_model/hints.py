@@ -128,8 +128,12 @@ class Hints:
     summary_has_findings: bool = False
     #: Whether a capture may give the length of every inference, but the ops of only some.
     partial_detail: bool = False
-    #: Whether a model always runs the same ops with the same shapes, so that others are another's.
-    fixed_graph: bool = False
+    #: Whether one model may run different ops each time. Otherwise those are another model's.
+    dynamic_graph: bool = False
+    #: Whether an inference may list as few as half of its model's ops.
+    abridged_tables: bool = False
+    #: Whether an op's output always has one shape, so that another shape is another model's.
+    fixed_shapes: bool = False
     traits: TraitAttributes = field(default_factory=TraitAttributes)
 
     #: Notes for a summary: of a capture without boundaries, or with cores.

@@ -14,6 +14,7 @@ HINTS = Hints(
     copy_ops=rf"(?:aten::)?(?:{COPY_OPS}|Copy_|TransData)(?: \(.*)?|Memcpy .*",
     communication_ops="(?:nccl|rccl|gloo:|c10d::|hcom).*",
     device_starts=True,
+    dynamic_graph=True,
     on_device=_is_stream,
     synthetic_note="Pauses between inferences count as gaps, until --split-on divides it.",
 )

@@ -7,7 +7,8 @@ HINTS = Hints(
         Counter(r"npu\.rknn\.rw_kb", "KB"),
         Counter(r"npu\.rknn\.(?:mac_usage|core\d_workload)_percent", "%"),
     ),
-    fixed_graph=True,
+    abridged_tables=True,
+    fixed_shapes=True,
     traits=TraitAttributes(
         input_shape="npu.rknn.input_shape",
         output_shape="npu.rknn.output_shape",

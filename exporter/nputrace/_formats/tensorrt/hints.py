@@ -3,7 +3,7 @@
 from nputrace._model.hints import COPY_OPS, Hints
 
 HINTS = Hints(
-    fixed_graph=True,
+    abridged_tables=True,
     advice={
         "fallback": "These layers ran on the GPU, and the build's log says why the DLA declined "
         "them. Change or replace them. Without --allowGPUFallback, the build fails until none is "

@@ -3,7 +3,7 @@
 from nputrace._model.hints import COPY_OPS, Hints, SummaryRole, TraitAttributes
 
 HINTS = Hints(
-    fixed_graph=True,
+    abridged_tables=True,
     traits=TraitAttributes(kernel="npu.xcore.conv.kernel"),
     advice={
         "fallback": "These ran as reference kernels. Check that they are quantised to int8, and "
