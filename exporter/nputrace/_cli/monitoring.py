@@ -3,13 +3,11 @@
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import click
 
-from nputrace._config import ConfigError
-from nputrace._config.endpoints import Endpoint
-from nputrace._config.listen import Listening
+from nputrace._config import ConfigError, precedence
 from nputrace._daemon.health import Health
 from nputrace._daemon.plan import Plan
 from nputrace._state.database import State
@@ -22,46 +20,42 @@ _LAST_PUSH_S = 1.0  # of the five that a stop may take
 _log = logging.getLogger(__name__)
 
 
-class Monitoring(NamedTuple):
-    listening: Listening | None
-    metrics: Endpoint | None
-    interval_s: float | None
+class Monitoring:
+    def __init__(self, flags: precedence.Keys, file: precedence.Keys) -> None:
+        self._listening = precedence.listening_for(flags, file)
+        self._endpoint = precedence.metrics_endpoint(flags, file)
+        self._interval_ms = precedence.metrics_interval_ms(file)
 
+    @contextmanager
+    def running(self, plan: Plan, state: State, health: Health, once: bool) -> Iterator[None]:
+        with ExitStack() as stack:
+            if readers := list(self._readers()):
+                from nputrace._daemon.metrics import Metrics
 
-@contextmanager
-def monitored(
-    monitoring: Monitoring, plan: Plan, state: State, health: Health, once: bool
-) -> Iterator[None]:
-    with ExitStack() as stack:
-        if readers := list(_readers(monitoring)):
-            from nputrace._daemon.metrics import Metrics
+                wait_s = self._endpoint.timeout_s if once and self._endpoint else _LAST_PUSH_S
+                stack.callback(Metrics(readers, health, state.path).close, wait_s)
+            if self._listening:
+                from nputrace._web.routes import daemon_site
+                from nputrace._web.server import serving
 
-            wait_s = monitoring.metrics.timeout_s if once and monitoring.metrics else _LAST_PUSH_S
-            stack.callback(Metrics(readers, health, state.path).close, wait_s)
-        if listening := monitoring.listening:
-            from nputrace._web.routes import daemon_site
-            from nputrace._web.server import serving
+                site = daemon_site(self._listening, plan, state.directory, health)
+                try:
+                    url = stack.enter_context(serving(self._listening, site))
+                except ConfigError as error:
+                    # Status 1, since a busy port may come free: systemd does not restart after 2.
+                    raise click.ClickException(str(error)) from error
+                _log.info("serving %s/ with /metrics, /healthz and /readyz", url)
+            yield
 
-            site = daemon_site(listening, plan, state.directory, health)
-            try:
-                url = stack.enter_context(serving(listening, site))
-            except ConfigError as error:
-                # Status 1, since a busy port may come free: systemd does not restart after 2.
-                raise click.ClickException(str(error)) from error
-            _log.info("serving %s/ with /metrics, /healthz and /readyz", url)
-        yield
+    def _readers(self) -> Iterator["MetricReader"]:
+        if self._listening:
+            from opentelemetry.exporter.prometheus import PrometheusMetricReader
 
+            yield PrometheusMetricReader()
+        if self._endpoint:
+            from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 
-def _readers(monitoring: Monitoring) -> Iterator["MetricReader"]:
-    if monitoring.listening:
-        from opentelemetry.exporter.prometheus import PrometheusMetricReader
+            from nputrace._export.otlp.metrics import OtlpMetrics
 
-        yield PrometheusMetricReader()
-    if monitoring.metrics:
-        from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
-
-        from nputrace._export.otlp.metrics import OtlpMetrics
-
-        interval_ms = monitoring.interval_s and monitoring.interval_s * 1000
-        yield PeriodicExportingMetricReader(OtlpMetrics(monitoring.metrics), interval_ms)
-        _log.info("metrics go to %s", monitoring.metrics)
+            yield PeriodicExportingMetricReader(OtlpMetrics(self._endpoint), self._interval_ms)
+            _log.info("metrics go to %s", self._endpoint)

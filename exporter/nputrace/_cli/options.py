@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import reduce
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,82 +25,101 @@ class Number(click.FloatRange):
         return number
 
 
-def span_options(command: _Command) -> _Command:
-    """Add the options that `settings_from` takes."""
-    options = [
-        click.option("--from", "format", metavar="FORMAT", help="Look only for this format."),
-        click.option("--model", metavar="NAME", help="What ran. It becomes the service name."),
-        click.option("--board", metavar="NAME", help="Where it ran. It becomes host.name."),
-        click.option(
-            "--clock-mhz",
-            type=Number(*CLOCKS_MHZ),
-            metavar="F",
-            help="The NPU's clock, for captures that count cycles.",
-        ),
-        click.option(
-            "--full-hierarchy",
-            is_flag=True,
-            help="Give every op a level, a subgraph and a core above it.",
-        ),
-        click.option("--layer-names", is_flag=True, help="Name op spans by layer, not by type."),
-        click.option(
-            "--host-calls",
-            is_flag=True,
-            help="Keep every host call of an Ascend capture, linked to the kernel it launched.",
-        ),
-        click.option(
-            "--split-on",
-            metavar="OP",
-            help="In an Ascend or Chrome trace, begin an inference at each run of this op.",
-        ),
-    ]
-    return _with_options(command, options)
+def _options(*options: Any) -> Callable[[_Command], _Command]:
+    """One decorator that adds them all, in this order."""
+    return lambda command: reduce(lambda inner, add: add(inner), reversed(options), command)
 
 
-def export_options(command: _Command) -> _Command:
-    """Add those that `settings_from` takes where spans leave for a backend."""
-    options = [
-        click.option("--run", metavar="NAME", help="Which run it was. It becomes npu.run."),
-        click.option(
-            "--path-template",
-            "path_templates",
-            metavar="TEMPLATE",
-            multiple=True,
-            help="Take names from each capture's path, as in {board}/{model}/{run}/*.",
-        ),
-        click.option(
-            "--link",
-            is_flag=True,
-            help="Given a traceparent, link inferences to that span, and do not nest them in it.",
-        ),
-        click.option("--rebase", is_flag=True, help="Move every capture so that it ends now."),
-        click.option(
-            "--detail-every",
-            type=click.IntRange(1, 10**9),
-            metavar="N",
-            help="Keep the ops of one inference in N, and only the root of the others.",
-        ),
-        click.option(
-            "--detail-slower-than",
-            "detail_slower_than_ms",
-            type=Number(0, 10**9),
-            metavar="MS",
-            help="Keep the ops of inferences that take longer, and only the root of the others.",
-        ),
-        click.option(
-            "--max-trace-mb",
-            type=Number(0.1, 10**6),
-            metavar="MB",
-            help="In OTLP, a larger inference continues in linked traces.  [default: 4]",
-        ),
-    ]
-    return _with_options(command, options)
+#: What `settings_from` takes.
+span_options = _options(
+    click.option("--from", "format", metavar="FORMAT", help="Look only for this format."),
+    click.option("--model", metavar="NAME", help="What ran. It becomes the service name."),
+    click.option("--board", metavar="NAME", help="Where it ran. It becomes host.name."),
+    click.option(
+        "--clock-mhz",
+        type=Number(*CLOCKS_MHZ),
+        metavar="F",
+        help="The NPU's clock, for captures that count cycles.",
+    ),
+    click.option(
+        "--full-hierarchy",
+        is_flag=True,
+        help="Give every op a level, a subgraph and a core above it.",
+    ),
+    click.option("--layer-names", is_flag=True, help="Name op spans by layer, not by type."),
+    click.option(
+        "--host-calls",
+        is_flag=True,
+        help="Keep every host call of an Ascend capture, linked to the kernel it launched.",
+    ),
+    click.option(
+        "--split-on",
+        metavar="OP",
+        help="In an Ascend or Chrome trace, begin an inference at each run of this op.",
+    ),
+)
 
 
-def _with_options(command: _Command, options: list[Any]) -> _Command:
-    for option in reversed(options):
-        command = option(command)
-    return command
+#: What it also takes where spans leave for a backend.
+export_options = _options(
+    click.option("--run", metavar="NAME", help="Which run it was. It becomes npu.run."),
+    click.option(
+        "--path-template",
+        "path_templates",
+        metavar="TEMPLATE",
+        multiple=True,
+        help="Take names from each capture's path, as in {board}/{model}/{run}/*.",
+    ),
+    click.option(
+        "--link",
+        is_flag=True,
+        help="Given a traceparent, link inferences to that span, and do not nest them in it.",
+    ),
+    click.option("--rebase", is_flag=True, help="Move every capture so that it ends now."),
+    click.option(
+        "--detail-every",
+        type=click.IntRange(1, 10**9),
+        metavar="N",
+        help="Keep the ops of one inference in N, and only the root of the others.",
+    ),
+    click.option(
+        "--detail-slower-than",
+        "detail_slower_than_ms",
+        type=Number(0, 10**9),
+        metavar="MS",
+        help="Keep the ops of inferences that take longer, and only the root of the others.",
+    ),
+    click.option(
+        "--max-trace-mb",
+        type=Number(0.1, 10**6),
+        metavar="MB",
+        help="In OTLP, a larger inference continues in linked traces.  [default: 4]",
+    ),
+)
+
+
+#: What `state_directory` takes.
+state_options = _options(
+    click.option(
+        "--state",
+        type=DIRECTORY,
+        metavar="DIR",
+        help="Progress and the queue, on a local disk.  [default: ~/.local/state/nputrace]",
+    ),
+    click.option(
+        "--config", type=click.Path(path_type=Path), metavar="FILE", help="The daemon's TOML file."
+    ),
+)
+trace_format_option = click.option(
+    "--to",
+    type=click.Choice(["chrome", "perfetto"]),
+    help="Chrome trace JSON, or Perfetto's own format.  [default: chrome]",
+)
+perfetto_option = click.option(
+    "--perfetto-url",
+    metavar="URL",
+    help="A Perfetto UI of your own.  [default: https://ui.perfetto.dev]",
+)
 
 
 def settings_from(file: Mapping[str, Any], **flags: Any) -> Settings:
@@ -112,30 +132,6 @@ def check_format(name: str | None, source: str) -> None:
 
     if name not in (None, *FORMATS):
         raise click.BadParameter(f"{name!r} is not one of {', '.join(FORMATS)}.", param_hint=source)
-
-
-def trace_format_option(command: _Command) -> _Command:
-    text = "Chrome trace JSON, or Perfetto's own format.  [default: chrome]"
-    return click.option("--to", type=click.Choice(["chrome", "perfetto"]), help=text)(command)
-
-
-def perfetto_option(command: _Command) -> _Command:
-    text = "A Perfetto UI of your own.  [default: https://ui.perfetto.dev]"
-    return click.option("--perfetto-url", metavar="URL", help=text)(command)
-
-
-def state_options(command: _Command) -> _Command:
-    """Add the options that `state_directory` takes."""
-    state = click.option(
-        "--state",
-        type=DIRECTORY,
-        metavar="DIR",
-        help="Progress and the queue, on a local disk.  [default: ~/.local/state/nputrace]",
-    )
-    config = click.option(
-        "--config", type=click.Path(path_type=Path), metavar="FILE", help="The daemon's TOML file."
-    )
-    return state(config(command))
 
 
 def state_directory(flag: Path | None, config: Path | None) -> Path:

@@ -78,10 +78,7 @@ def _destination(entry: dict[str, Any]) -> Iterator[str]:
 
 def _section(title: str, lines: list[str]) -> Iterator[str]:
     if lines:
-        yield from (
-            "",
-            f"{title} ({len(lines):,}):",
-            *(f"  {line}" for line in lines[:_MAX_LISTED]),
-        )
+        yield from ("", f"{title} ({len(lines):,}):")
+        yield from (f"  {line}" for line in lines[:_MAX_LISTED])
     if len(lines) > _MAX_LISTED:
         yield f"  and {len(lines) - _MAX_LISTED:,} more, which --json lists"

@@ -86,7 +86,7 @@ def watch(config: Path | None, once: bool, **flags: Any) -> None:
     _on_stop_signal(early_signals.append)
 
     from nputrace._cli.logs import log_to_standard_error
-    from nputrace._cli.monitoring import Monitoring, monitored
+    from nputrace._cli.monitoring import Monitoring
     from nputrace._daemon.loop import Daemon
     from nputrace._daemon.plan import build_plan
     from nputrace._model.traces import reduce_gc_frequency
@@ -99,16 +99,12 @@ def watch(config: Path | None, once: bool, **flags: Any) -> None:
         plan = build_plan(flags, file, directory)
         for root in plan.roots:
             check_format(root.settings.format, "'--from'" if flags["format"] else "'format'")
-        monitoring = Monitoring(
-            precedence.listening_for(flags, file),
-            precedence.metrics_endpoint(flags, file),
-            precedence.metrics_interval_s(file),
-        )
+        monitoring = Monitoring(flags, file)
     with (
         state_errors(),
         closing(State(directory)) as database,
         closing(Daemon(plan, database)) as daemon,
-        monitored(monitoring, plan, database, daemon.health, once),
+        monitoring.running(plan, database, daemon.health, once),
     ):
         _on_stop_signal(lambda _: daemon.stop())
         if early_signals:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import Any
 
 from nputrace._config.endpoints import checked_url
 from nputrace._config.settings import ConfigError
@@ -19,18 +20,15 @@ class Listening:
     #: A backend's page for one trace, with `TRACE_ID` in it.
     trace_url: str | None = None
 
+    def __post_init__(self) -> None:
+        checked_url(self.perfetto_url, f"the Perfetto UI must be a URL such as {PERFETTO_URL}")
+        if self.trace_url is not None:
+            complaint = f"the trace URL must be like http://localhost:16686/trace/{TRACE_ID}"
+            checked_url(self.trace_url if TRACE_ID in self.trace_url else "", complaint)
 
-def listening_from(
-    address: str,
-    allowed_hosts: tuple[str, ...] = (),
-    perfetto_url: str = PERFETTO_URL,
-    trace_url: str | None = None,
-) -> Listening:
+
+def listening_from(address: str, *rest: Any, **named: Any) -> Listening:
+    """After the address, it takes the other members of `Listening`."""
     if not (match := _ADDRESS.fullmatch(address)) or int(match["port"]) > 65_535:
         raise ConfigError(f"cannot listen on {address!r}; give PORT or HOST:PORT, such as :9464")
-    checked_url(perfetto_url, f"the Perfetto UI must be a URL such as {PERFETTO_URL}")
-    if trace_url is not None:
-        complaint = f"the trace URL must be like http://localhost:16686/trace/{TRACE_ID}"
-        checked_url(trace_url if TRACE_ID in trace_url else "", complaint)
-    host = match["v6"] or match["host"] or LOOPBACK
-    return Listening(host, int(match["port"]), tuple(allowed_hosts), perfetto_url, trace_url)
+    return Listening(match["v6"] or match["host"] or LOOPBACK, int(match["port"]), *rest, **named)

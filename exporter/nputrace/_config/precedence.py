@@ -152,7 +152,7 @@ def metrics_endpoint(flags: Keys, file: Keys) -> "Endpoint | None":
     return endpoint
 
 
-def metrics_interval_s(file: Keys) -> float | None:
+def metrics_interval_ms(file: Keys) -> float | None:
     """None leaves it to the SDK, which reads OTEL_METRIC_EXPORT_INTERVAL."""
-    interval_s: float | None = file.get("metrics", {}).get("interval_seconds")
-    return None if os.environ.get("OTEL_METRIC_EXPORT_INTERVAL") else interval_s
+    interval_ms = file.get("metrics", {}).get("interval_seconds", 0) * 1000
+    return None if os.environ.get("OTEL_METRIC_EXPORT_INTERVAL") else interval_ms or None

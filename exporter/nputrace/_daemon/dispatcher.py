@@ -23,9 +23,8 @@ from nputrace._daemon.pool import Pool
 from nputrace._daemon.scanner import Scanner
 from nputrace._daemon.scheduler import PendingCapture, Scheduler
 from nputrace._daemon.suspects import Suspects
-from nputrace._export.delivery import Encoding
 from nputrace._model.diagnostics import Code, Diagnostic, Severity
-from nputrace._state.checkpoints import Problem, Progress, UnfinishedRecord
+from nputrace._state.checkpoints import Problem, Progress
 from nputrace._state.database import State, is_storage_error
 
 _MAX_DEATHS = 3
@@ -87,9 +86,8 @@ class Dispatcher:
     _inbox: deque[tuple[Job, Message]] = field(default_factory=deque)
 
     def start_due(self, now: float, delay_suspects: bool) -> None:
-        encodings = {d.name: d.encoding for d in self.plan.destinations}
         while self.pool.has_room() and (captures := self._take_group(now, delay_suspects)):
-            jobs = [self._job(capture, encodings, now) for capture in captures]
+            jobs = [self._job(capture, now) for capture in captures]
             for job, capture in zip(jobs, captures, strict=True):
                 self._reads[id(job)] = _ActiveRead(job, capture, shared=len(jobs) > 1)
             with self.state.transaction():
@@ -129,10 +127,8 @@ class Dispatcher:
                 return capture
         return None
 
-    def _job(self, capture: PendingCapture, encodings: dict[str, Encoding], now: float) -> Job:
-        ripe = {
-            token for token, hold in capture.holds.items() if now >= self.scheduler.release_at(hold)
-        }
+    def _job(self, capture: PendingCapture, now: float) -> Job:
+        release_at = self.scheduler.release_at
         return Job(
             self.state.path,
             capture.root,
@@ -140,9 +136,9 @@ class Dispatcher:
             self.scanner.title(capture),
             capture.found.version,
             capture.found.folder,
-            encodings,
+            {destination.name: destination.encoding for destination in self.plan.destinations},
             self.scheduler.is_final(capture, now),
-            ripe,
+            {token for token, hold in capture.holds.items() if now >= release_at(hold)},
             measure=self.health.record is not None,
         )
 
@@ -241,13 +237,12 @@ class Dispatcher:
         if not failure and (read.overtaken or status is not None):
             return partial(self._read_again, read, now)
         if failure:
-            outcomes = [self._failed(job, capture, name, failure) for name in job.encodings]
+            outcomes[:] = [self._failed(read, name, failure) for name in job.encodings]
         holds = {
             token: capture.holds.get(token) or hold._replace(since=capture.changed_at)
             for outcome in outcomes
             for token, hold in outcome.holds.items()
         }
-        affected = {path for outcome in outcomes for path in outcome.affected}
         for outcome in outcomes:
             for name in outcome.destinations:
                 self.state.checkpoints.save(capture.path, name, outcome.progress)
@@ -256,7 +251,7 @@ class Dispatcher:
             if outcome.counts and outcome.tally.board:
                 self.state.boards.heard_from(outcome.tally.board, now)
         self.state.checkpoints.save_holds(capture.path, holds)
-        for path in affected:
+        for path in (affected := {path for outcome in outcomes for path in outcome.affected}):
             self.state.checkpoints.reopen(path)
 
         def after_commit() -> None:
@@ -268,7 +263,8 @@ class Dispatcher:
                 capture.retry_at = now + _KILLED_RETRY_S
             for path in affected:
                 self.scanner.reopen(path, now)
-            self._reschedule(job, capture, outcomes, holds, now)
+            capture.reading, capture.holds = False, holds
+            self._reschedule(read, now)
             for outcome in outcomes:
                 title = outcome.title or job.title
                 self.capture_log.read(capture.path, title, outcome.queued_as, outcome)
@@ -280,35 +276,23 @@ class Dispatcher:
         read.capture.reading = False
         self.scheduler.reopen(read.capture, now)
 
-    def _reschedule(
-        self,
-        job: Job,
-        capture: PendingCapture,
-        outcomes: list[Outcome],
-        holds: dict[str, UnfinishedRecord],
-        now: float,
-    ) -> None:
-        capture.reading, capture.holds = False, holds
-        capture.provisional = not all(outcome.settled for outcome in outcomes)
-        faults = (fault for outcome in outcomes for fault in outcome.diagnostics)
+    def _reschedule(self, read: _ActiveRead, now: float) -> None:
+        capture = read.capture
+        capture.provisional = not all(outcome.settled for outcome in read.outcomes)
+        faults = (fault for outcome in read.outcomes for fault in outcome.diagnostics)
         if any(fault.code is Code.UNREADABLE for fault in faults):
             capture.retry_at = now + _UNREADABLE_RETRY_S
-        done = not (holds or capture.provisional or capture.retry_at < inf)
-        if self.scheduler.pending.get(capture.path) is capture:
-            self.scanner.was_read(capture.path, job.version, done)
+        done = not (capture.holds or capture.provisional or capture.retry_at < inf)
+        # If it vanished during the read, the next scan must record that.
+        is_there = self.scheduler.pending.get(capture.path) is capture
+        self.scanner.was_read(capture.path, read.job.version, done and is_there)
+        if is_there:
             self.scheduler.schedule(capture)
-        else:  # it vanished during the read, which the next scan must record
-            self.scanner.was_read(capture.path, job.version, done=False)
 
-    def _failed(
-        self, job: Job, capture: PendingCapture, destination: str, failure: Diagnostic
-    ) -> Outcome:
-        progress = self.state.checkpoints.progress(capture.path, destination) or Progress(
-            job.version
-        )
-        progress = progress._replace(
-            version=job.version, finished=False, problem=Problem.of(failure)
-        )
+    def _failed(self, read: _ActiveRead, destination: str, failure: Diagnostic) -> Outcome:
+        path, version = read.capture.path, read.job.version
+        before = self.state.checkpoints.progress(path, destination) or Progress(version)
+        progress = before._replace(version=version, finished=False, problem=Problem.of(failure))
         return Outcome([destination], progress, [failure], settled=True)
 
 

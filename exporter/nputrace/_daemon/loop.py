@@ -18,6 +18,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from math import inf
 from multiprocessing.connection import wait
+from typing import NamedTuple
 
 from nputrace._analysis.units import counted
 from nputrace._daemon import retries
@@ -36,12 +37,20 @@ from nputrace._daemon.systemd import Notifier
 from nputrace._export.directory import TraceDirectory
 from nputrace._state.database import State, is_damage, is_storage_error
 
-_SCAN_GAP_S = (0.05, 5.0)  # at least, after a hint; at most, while scans are cheap
+#: Between scans: at least the first after a hint, and at most the second while scans are cheap.
+_HINT_GAP_S, _SCAN_GAP_S, _MAX_SCAN_GAP_S = 0.05, 5.0, 60.0
 _REQUESTS_GAP_S, _PRUNE_GAP_S = 1.0, 3600.0
 _PAUSE_S = 2.0
 _DRAIN_S = 2.0
 
 _log = logging.getLogger(__name__)
+
+
+class _Setback(NamedTuple):
+    """A step has failed. The pause lasts until a further read completes, or none is left."""
+
+    retry_at: float
+    completed_reads: int
 
 
 class Daemon:
@@ -64,8 +73,7 @@ class Daemon:
         self._renew_events: Callable[[], bool] = lambda: True
         self._has_events = True
         self.health = Health()
-        #: After a step has failed: when to try again, and how many reads were complete.
-        self._setback: tuple[float, int] | None = None
+        self._setback: _Setback | None = None
         for destination in plan.destinations:
             if isinstance(destination, TraceDirectory):
                 destination.repair()
@@ -79,10 +87,8 @@ class Daemon:
         for destination in plan.destinations:
             destination.name = names[destination.name]
         for address, spans in state.queue.stranded():
-            _log.warning(
-                "%s is not configured; its queue of %s waits until it is",
-                *(address, counted(spans, "span")),
-            )
+            queued = counted(spans, "span")
+            _log.warning("%s is not configured; its queue of %s waits until it is", address, queued)
         self._senders = {
             d.name: Sender(d, state, plan.max_queue_bytes, self._run, self._wake)
             for d in plan.destinations
@@ -157,7 +163,7 @@ class Daemon:
         self._finish()
         with suppress(sqlite3.Error), contained("assessing the history"):
             self._historian.finish(self._clock())
-        undelivered = any(sender.queued_bytes or sender.any_refused for sender in senders)
+        undelivered = any(sender.queued_bytes or sender.counts["rejected"] for sender in senders)
         unread = self.health.reads["failed"] or self._scanner.errors or self._setback
         return not (undelivered or unread or pending)
 
@@ -175,8 +181,8 @@ class Daemon:
     def step(self, watching: bool = True) -> float:
         """Do what is due, and return the seconds until more will be."""
         now, self.health.stepped_at = self._clock(), time.monotonic()
-        if self._setback and now < self._setback[0]:
-            return self._setback[0] - now
+        if self._setback and now < self._setback.retry_at:
+            return self._setback.retry_at - now
         try:
             if watching and (step_s := self._clock.pending_step_s()):
                 self._follow_clock(now, step_s)
@@ -194,7 +200,7 @@ class Daemon:
             else:  # what is in memory may be inconsistent, but the database is not
                 self._pause(f"hit a bug in nputrace ({type(error).__name__}: {error})")
                 self._reload(self._suspects.interruptions)
-            self._setback = now + _PAUSE_S, self._dispatcher.completed
+            self._setback = _Setback(now + _PAUSE_S, self._dispatcher.completed)
             return _PAUSE_S
         return 0 if busy else max(self._next_deadline(watching) - self._clock(), 0)
 
@@ -235,7 +241,7 @@ class Daemon:
                 self._historian.step(now, self._is_reading(), len(scheduler.pending))
         self.health.waiting = len(scheduler.pending)
         if self._setback and (
-            self._dispatcher.completed > self._setback[1] or not self._is_reading()
+            self._dispatcher.completed > self._setback.completed_reads or not self._is_reading()
         ):
             self._setback = None
         if not self._setback:
@@ -253,7 +259,7 @@ class Daemon:
                 self._scanner.reopen(path, now)
 
     def _look_at_written(self, now: float) -> None:
-        if self._written and now >= self._looked_at + _SCAN_GAP_S[0]:
+        if self._written and now >= self._looked_at + _HINT_GAP_S:
             self._looked_at = now
             while self._written:
                 self._scanner.look_at(self._written.pop(), now)
@@ -265,14 +271,16 @@ class Daemon:
             deadlines.append(self._scheduler.next_due_at())
         if watching:
             deadlines.append(self._next_scan_at())
-            deadlines += [self._looked_at + _SCAN_GAP_S[0]] if self._written else []
+            deadlines += [self._looked_at + _HINT_GAP_S] if self._written else []
         return min(deadlines)
 
     def _next_scan_at(self) -> float:
         # Large trees are scanned less often, so that scanning stays a small share of the time.
-        unhinted = _SCAN_GAP_S[1], 0.005 if self._has_events else 0.05
-        gap_s, share = (_SCAN_GAP_S[0], 0.2) if self._hinted else unhinted
-        return (self._scanned_at or 0.0) + min(max(gap_s, self._scan_cost_s / share), 60)
+        unhinted = _SCAN_GAP_S, 0.005 if self._has_events else 0.05
+        gap_s, share = (_HINT_GAP_S, 0.2) if self._hinted else unhinted
+        return (self._scanned_at or 0.0) + min(
+            max(gap_s, self._scan_cost_s / share), _MAX_SCAN_GAP_S
+        )
 
     def _scan(self, now: float) -> None:
         first, self._hinted, began = self._scanned_at is None, False, time.thread_time()

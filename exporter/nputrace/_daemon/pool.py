@@ -74,10 +74,8 @@ class Pool:
             except (EOFError, OSError):
                 messages = [Ended(exit_status=self._remove(worker))] * len(worker.jobs)
             for message in messages:
-                yield (
-                    worker.jobs.popleft() if isinstance(message, Ended) else worker.jobs[0],
-                    message,
-                )
+                job = worker.jobs.popleft() if isinstance(message, Ended) else worker.jobs[0]
+                yield job, message
 
     def connections(self) -> list[Connection]:
         """What to wait on for more messages."""

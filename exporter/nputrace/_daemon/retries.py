@@ -6,7 +6,6 @@ import os
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from math import inf
 from pathlib import Path
 
 from nputrace._analysis.units import counted
@@ -71,15 +70,7 @@ def _apply(state: State, senders: Iterable[Sender], paths: list[str]) -> list[st
         _log.info("retry: %s will be sent again", counted(len(paths), "capture"))
         return paths
     paths = [*state.checkpoints.failed(), *state.attempts.suspects()]
-    spans = sum(_requeue(state, sender) for sender in senders)
+    spans = sum(sender.requeue_set_aside() for sender in senders)
     files = counted(len(paths), "file")
     _log.info("retry: %s queued again, and %s to read", counted(spans, "span"), files)
     return paths
-
-
-def _requeue(state: State, sender: Sender) -> int:
-    with state.transaction():
-        spans = state.queue.requeue_set_aside(sender.destination.name)
-    sender.count_queue()
-    sender.retry_at = -inf
-    return spans

@@ -9,6 +9,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from math import inf
 
 from nputrace._analysis.units import counted
@@ -55,12 +56,11 @@ class Sender:
         self.destination, self.queued_bytes, self.queued_spans = destination, 0, 0
         #: Since the start: spans accepted, rejected and left out, and errors.
         self.counts: Counter[str] = Counter()
-        self.policy, self.retry_at = delivery.DeliveryPolicy(), -inf
+        self.policy, self._retry_at = delivery.DeliveryPolicy(), -inf
         #: By title and capture id: the spans still queued, and those that were rejected in part.
         self.waiting: Counter[tuple[str, str]] = Counter()
         self.refused: set[tuple[str, str]] = set()
-        self.any_refused = False
-        self._state, self.max_queue_bytes = state, max_queue_bytes
+        self._state, self._queue, self.max_queue_bytes = state, state.queue, max_queue_bytes
         self._run, self._wake = run, wake
         self._requests: list[_Request] = []
         self._healthy = False
@@ -70,7 +70,7 @@ class Sender:
         self._unbatched: set[int] = set()
         #: Ids of captures that got a server error, and wait until the others have been tried.
         self._failing: set[str] = set()
-        self.count_queue()
+        self._count_queue()
 
     @property
     def failures(self) -> int:
@@ -84,8 +84,15 @@ class Sender:
     def is_full(self) -> bool:
         return self.queued_bytes >= self.max_queue_bytes
 
-    def count_queue(self) -> None:
-        rows = self._state.queue.waiting(self.destination.name)
+    def requeue_set_aside(self) -> int:
+        with self._state.transaction():
+            spans = self._queue.requeue_set_aside(self.destination.name)
+        self._count_queue()
+        self._retry_at = -inf
+        return spans
+
+    def _count_queue(self) -> None:
+        rows = self._queue.waiting(self.destination.name)
         self.waiting = Counter({(title, capture): spans for title, capture, spans, _ in rows})
         self.queued_bytes = sum(row[3] for row in rows)
         self.queued_spans = self.waiting.total()
@@ -97,7 +104,7 @@ class Sender:
             self.queued_spans += batch.spans
 
     def shift_times(self, step_s: float) -> None:
-        self.retry_at, self._sent_at = self.retry_at + step_s, self._sent_at + step_s
+        self._retry_at, self._sent_at = self._retry_at + step_s, self._sent_at + step_s
 
     def collect(self, now: float) -> None:
         for request in list(self._requests):
@@ -113,36 +120,32 @@ class Sender:
         if len(self._requests) >= limit or self.queued_bytes <= sending:
             return inf
         lingers = not self._unbatched and self._last_was_small
-        return max(self.retry_at, self._sent_at + _LINGER_S if lingers else -inf)
+        return max(self._retry_at, self._sent_at + _LINGER_S if lingers else -inf)
 
     def dispatch(self, now: float) -> None:
         while now >= self.next_send_at():
             taken = {row.id for request in self._requests for row in request.rows}
             name, room = self.destination.name, self._join_bytes
-            rows = self._state.queue.oldest(name, taken, self._unbatched, room, self._failing)
-            if not rows and self._failing:
+            if rows := self._queue.oldest(name, taken, self._unbatched, room, self._failing):
+                self._requests.append(request := _Request(rows))
+                self._run(partial(self._send, request))
+                self._sent_at, self._last_was_small = now, _plain_bytes(rows) < room // 4
+            elif self._failing:
                 self._failing.clear()
-                continue
-            if not rows:
-                self.count_queue()
+            else:
+                self._count_queue()
                 return
-            self._launch(_Request(rows))
-            self._last_was_small = _plain_bytes(rows) < self._join_bytes // 4
-            self._sent_at = now
 
-    def _launch(self, request: _Request) -> None:
-        def send() -> None:
-            first = request.rows[0]
-            try:
-                batch = first.batch if len(request.rows) == 1 else _join(request.rows)
-                request.answer = self.destination.send(batch, first.title, first.capture_id)
-            except Exception as error:
-                cause = f"hit a bug in nputrace ({type(error).__name__})"
-                request.answer = Answer(Verdict.BLOCKED, cause)
-            self._wake()
-
-        self._requests.append(request)
-        self._run(send)
+    def _send(self, request: _Request) -> None:
+        """On the request's own thread."""
+        first = request.rows[0]
+        try:
+            batch = first.batch if len(request.rows) == 1 else _join(request.rows)
+            request.answer = self.destination.send(batch, first.title, first.capture_id)
+        except Exception as error:
+            cause = f"hit a bug in nputrace ({type(error).__name__})"
+            request.answer = Answer(Verdict.BLOCKED, cause)
+        self._wake()
 
     def _settle(self, request: _Request, answer: Answer, now: float) -> None:
         rows, failures = request.rows, self.failures
@@ -171,8 +174,8 @@ class Sender:
             _log.warning("%s %s (its spans stay queued)", self.destination, answer.message)
         for request in self._requests:
             request.stale = True
-        self.retry_at = max(self.retry_at, now + self.policy.backoff_s(answer))
-        self._state.queue.note_error(self.destination.name, answer.message, now)
+        self._retry_at = max(self._retry_at, now + self.policy.backoff_s(answer))
+        self._queue.note_error(self.destination.name, answer.message, now)
 
     def _isolate(self, rows: list[Queued]) -> None:
         """Only by sending other batches can an outage be told from a batch that causes errors."""
@@ -180,9 +183,7 @@ class Sender:
             self._unbatched.update(row.id for row in rows)
         elif not self.destination.ordered:
             with self._state.transaction():
-                [new_id] = self._state.queue.replace(
-                    self.destination.name, rows[0], [rows[0].batch]
-                )
+                [new_id] = self._queue.replace(self.destination.name, rows[0], [rows[0].batch])
             self._unbatched.discard(rows[0].id)
             self._unbatched.add(new_id)
             self._failing.add(rows[0].capture_id)
@@ -192,9 +193,9 @@ class Sender:
         title = rows[0].title + (f" and {counted(more, 'other capture')}" if more else "")
         rejection = f"rejected {counted(answer.rejected_spans, 'span')}: {answer.message}"
         with self._state.transaction():
-            self._state.queue.delivered(name, rows, answer.rejected_spans, now)
+            self._queue.delivered(name, rows, answer.rejected_spans, now)
             if answer.rejected_spans:
-                self._state.queue.note_error(name, f"{rejection} ({title})", now)
+                self._queue.note_error(name, f"{rejection} ({title})", now)
         if answer.rejected_spans:
             _log.error("%s: %s %s", title, self.destination, rejection)
         elif answer.message and is_news:
@@ -206,21 +207,21 @@ class Sender:
     def _halve(self, row: Queued) -> bool:
         if halves := self.destination.halves(row.batch):
             with self._state.transaction():
-                self._state.queue.replace(self.destination.name, row, halves)
+                self._queue.replace(self.destination.name, row, halves)
             self.added(row.title, row.capture_id, halves)
             self._dequeued([row], refused=False)
         return bool(halves)
 
     def _can_set_aside(self, rows: list[Queued]) -> bool:
         """Whether there is room without dropping what was set aside before."""
-        used = self._state.queue.set_aside_bytes(self.destination.name)
+        used = self._queue.set_aside_bytes(self.destination.name)
         return not used or used + sum(len(row.batch.body) for row in rows) <= self.max_queue_bytes
 
     def _set_aside(self, row: Queued, answer: Answer, now: float) -> None:
         name = self.destination.name
         with self._state.transaction():
-            self._state.queue.set_aside(name, row, answer.message, self.max_queue_bytes)
-            self._state.queue.note_error(name, answer.message, now)
+            self._queue.set_aside(name, row, answer.message, self.max_queue_bytes)
+            self._queue.note_error(name, answer.message, now)
         _log.error(
             "%s: %s set aside: %s %s. `nputrace retry` sends them again",
             *(row.title, counted(row.batch.spans, "span"), self.destination, answer.message),
@@ -229,7 +230,6 @@ class Sender:
         self._dequeued([row], refused=True)
 
     def _dequeued(self, rows: list[Queued], refused: bool) -> None:
-        self.any_refused |= refused
         for row in rows:
             self._unbatched.discard(row.id)
             self.queued_bytes -= len(row.batch.body)

@@ -92,11 +92,9 @@ class State:
         """Replace the list of directories that cannot be listed, keeping since when."""
         since = dict(self._db.execute("SELECT path, since FROM unlisted").fetchall())
         self._db.execute("DELETE FROM unlisted")
-        rows = ((os.fsencode(path), cause) for path, cause in causes.items())
-        statement = "INSERT INTO unlisted VALUES (?, ?, ?)"
-        self._db.executemany(
-            statement, ((path, cause, since.get(path, now)) for path, cause in rows)
-        )
+        for path, cause in causes.items():
+            row = (key := os.fsencode(path)), cause, since.get(key, now)
+            self._db.execute("INSERT INTO unlisted VALUES (?, ?, ?)", row)
 
     def note_pause(self, reason: str | None) -> None:
         note = json.dumps({"pid": os.getpid(), "paused": reason and reason[:150]})

@@ -58,8 +58,8 @@ def report(directory: Path, count_files: bool = True) -> dict[str, Any]:
                 {"path": as_text(path), "interruptions": count}
                 for path, count in Attempts(db).suspects(daemon is not None).items()
             ],
-            "failed": [one for one in problems if one["code"] not in NOT_A_CAPTURE],
-            "unrecognised": [one for one in problems if one["code"] in NOT_A_CAPTURE],
+            "failed": [file for file in problems if file["code"] not in NOT_A_CAPTURE],
+            "unrecognised": [file for file in problems if file["code"] in NOT_A_CAPTURE],
         }
 
 
