@@ -9,7 +9,7 @@ from nputrace._analysis.history.report import Decisions
 from nputrace._analysis.summary import summarise
 from nputrace._config import Settings
 from nputrace._config.roots import Root
-from nputrace._daemon import retries
+from nputrace._daemon import retry_requests
 from nputrace._state.history_decisions import write_decisions
 from tests.analysis.support import command, summaries
 from tests.daemon.test_metrics import metered
@@ -73,7 +73,7 @@ def test_a_retry_counts_once_even_after_a_touch_and_a_rename(lab, receiver, name
     wait(lab)
     os.utime(path)
     wait(lab)
-    retries.request(lab.state_directory, [str(path)])
+    retry_requests.request(lab.state_directory, [str(path)])
     wait(lab)
     assert (runs(lab), len(receiver.spans())) == ([before], 2 * spans)
 
@@ -125,7 +125,7 @@ def test_the_captures_of_an_archive_count_once_after_a_retry(lab, tmp_path):
     tree = write_nights(tmp_path / "tree", STEADY[:2])
     archive = shutil.make_archive(lab.inbox / "night", "gztar", tree)
     start(lab)
-    retries.request(lab.state_directory, [archive])
+    retry_requests.request(lab.state_directory, [archive])
     wait(lab)
     assert counts(lab) == [4, 4]
 

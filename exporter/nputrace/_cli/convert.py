@@ -56,7 +56,7 @@ def convert(
 
     outputs: list[Output] = []
     with configuration_errors():
-        settings = replace(settings_from({}, **span_flags), caller=_caller())
+        settings = replace(settings_from(**span_flags), caller=_caller())
         if output is None and (otlp is None or to):
             output = _default_name(paths) + _SUFFIXES[to or "chrome"]
         if output is not None:

@@ -105,7 +105,7 @@ def _side(path: str, strict: bool, flags: dict[str, Any]) -> tuple[list["RunStat
     from nputrace._analysis.pairing import comparable
 
     with configuration_errors():
-        settings = settings_from({}, **flags)
+        settings = settings_from(**flags)
     runs, failed = read_runs((path,), settings, strict, is_diff=True)
     runs = comparable(runs)
     if not (runs or failed):

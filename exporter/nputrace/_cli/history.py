@@ -91,7 +91,7 @@ def history(
     with state_errors():
         if paths:
             with configuration_errors():
-                db, failed = _read_trees(paths, settings_from({}, **flags))
+                db, failed = _read_trees(paths, settings_from(**flags))
             home = Path(paths[0]) if Path(paths[0]).is_dir() else Path(paths[0]).parent
         else:
             db, failed = snapshot(home := state_directory(state, config)), False

@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import reduce
 from pathlib import Path
@@ -122,9 +122,9 @@ perfetto_option = click.option(
 )
 
 
-def settings_from(file: Mapping[str, Any], **flags: Any) -> Settings:
+def settings_from(**flags: Any) -> Settings:
     check_format(flags["format"], "'--from'")
-    return precedence.settings_from(flags, file)
+    return precedence.settings_from(flags, {})
 
 
 def check_format(name: str | None, source: str) -> None:

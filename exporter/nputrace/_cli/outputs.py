@@ -16,8 +16,9 @@ from nputrace._analysis.units import counted
 from nputrace._config import ConfigError
 from nputrace._config.endpoints import Endpoint
 from nputrace._export.chrome.encoder import FIRST_PID, ChromeEncoder
-from nputrace._export.delivery import Action, Batch, DeliveryPolicy, Encoder
+from nputrace._export.delivery import Batch, Encoder
 from nputrace._export.files import replacing
+from nputrace._export.retry_policy import Action, DeliveryPolicy
 from nputrace._export.trace_format import HOW_TO_OPEN, trace_format
 
 

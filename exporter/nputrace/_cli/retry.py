@@ -19,7 +19,7 @@ def retry(captures: tuple[str, ...], state: Path | None, config: Path | None) ->
     A CAPTURE is a file, a directory or a capture id. It is sent again whole, to every destination.
     """
     from nputrace._analysis.units import counted
-    from nputrace._daemon import retries
+    from nputrace._daemon import retry_requests
     from nputrace._state.checkpoints import Checkpoints
     from nputrace._state.database import running_daemon
     from nputrace._state.status import snapshot
@@ -33,7 +33,7 @@ def retry(captures: tuple[str, ...], state: Path | None, config: Path | None) ->
                     cause = "is gone" if known else "is not a capture that the daemon has read"
                     raise click.ClickException(printable(f"{name} {cause}"))
                 paths += present
-        retries.request(directory, paths)
+        retry_requests.request(directory, paths)
         when = "now" if running_daemon(directory) else "when it next runs"
     what = counted(len(paths), "capture") if paths else "failed work"
     click.echo(f"the daemon will send {what} again {when}", err=True)

@@ -37,7 +37,7 @@ def summary(
 
     check_form(as_json, markdown, html)
     with configuration_errors():
-        settings = settings_from({}, **flags)
+        settings = settings_from(**flags)
     runs, failed = read_runs(paths, settings, strict, is_diff=False)
     summaries = summarise_all(runs, budgets_ms, sum_repeated=not each_block)
     if as_json:

@@ -48,7 +48,7 @@ def view(
     from nputrace._web.viewer import single_trace
 
     with configuration_errors():
-        settings = settings_from({}, **span_flags)
+        settings = settings_from(**span_flags)
         listening = listening_from(str(port), perfetto_url=perfetto_url or PERFETTO_URL)
     format = trace_format(to or "chrome")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the trace is removed

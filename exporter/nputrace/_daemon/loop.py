@@ -21,7 +21,7 @@ from multiprocessing.connection import wait
 from typing import NamedTuple
 
 from nputrace._analysis.units import counted
-from nputrace._daemon import retries
+from nputrace._daemon import retry_requests
 from nputrace._daemon.clock import Clock
 from nputrace._daemon.dispatcher import Dispatcher, contained
 from nputrace._daemon.health import Health
@@ -254,7 +254,7 @@ class Daemon:
     def _poll_retry_requests(self, now: float) -> None:
         if now >= self._requests_at:
             self._requests_at = now + _REQUESTS_GAP_S
-            for path in retries.apply_requests(self._state, self._senders.values()):
+            for path in retry_requests.apply_pending(self._state, self._senders.values()):
                 self._suspects.clear(path)
                 self._scanner.reopen(path, now)
 

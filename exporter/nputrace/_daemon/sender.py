@@ -13,9 +13,9 @@ from functools import partial
 from math import inf
 
 from nputrace._analysis.units import counted
-from nputrace._export import delivery
 from nputrace._export.compression import plain
-from nputrace._export.delivery import Action, Answer, Batch, Destination, Verdict
+from nputrace._export.delivery import BATCH_BYTES, Answer, Batch, Destination, Verdict
+from nputrace._export.retry_policy import Action, DeliveryPolicy
 from nputrace._state.database import State
 from nputrace._state.queue import Queued
 
@@ -24,7 +24,7 @@ Runner = Callable[[Callable[[], None]], None]
 
 _MAX_IN_FLIGHT = 8
 #: Small batches share a request of up to this, uncompressed. gRPC receivers refuse 4 MiB.
-_JOIN_BYTES = 2 * delivery.BATCH_BYTES
+_JOIN_BYTES = 2 * BATCH_BYTES
 #: After a small request, batches wait this long for others to share the next.
 _LINGER_S = 0.05
 
@@ -56,7 +56,7 @@ class Sender:
         self.destination, self.queued_bytes, self.queued_spans = destination, 0, 0
         #: Since the start: spans accepted, rejected and left out, and errors.
         self.counts: Counter[str] = Counter()
-        self.policy, self._retry_at = delivery.DeliveryPolicy(), -inf
+        self.policy, self._retry_at = DeliveryPolicy(), -inf
         #: By title and capture id: the spans still queued, and those that were rejected in part.
         self.waiting: Counter[tuple[str, str]] = Counter()
         self.refused: set[tuple[str, str]] = set()

@@ -7,9 +7,10 @@ from google.rpc.status_pb2 import Status
 
 from nputrace._config import ConfigError
 from nputrace._config.endpoints import endpoint_from
-from nputrace._export.delivery import Answer, DeliveryPolicy, Verdict
+from nputrace._export.delivery import Answer, Verdict
 from nputrace._export.otlp.destination import Otlp
 from nputrace._export.otlp.encoder import OtlpEncoder
+from nputrace._export.retry_policy import DeliveryPolicy
 from tests.support import xcore
 from tests.support.processes import free_ports
 from tests.support.receiver import Reply, partial_success

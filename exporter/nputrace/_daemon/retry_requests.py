@@ -36,7 +36,7 @@ def request(directory: Path, paths: list[str]) -> None:
         os.close(requests)
 
 
-def apply_requests(state: State, senders: Iterable[Sender]) -> Iterator[str]:
+def apply_pending(state: State, senders: Iterable[Sender]) -> Iterator[str]:
     """Yield the captures to read again."""
     for file in _pending(state.directory / REQUESTS):
         try:
