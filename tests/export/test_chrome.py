@@ -92,8 +92,9 @@ def test_the_cap_deletes_only_our_oldest_files(tmp_path):
     theirs = tmp_path / "theirs.perfetto.json"
     theirs.write_text("[]")
     os.utime(theirs, (0, 0))
+    (tmp_path / "latest.perfetto.json").symlink_to("a deleted trace")
     destination = TraceDirectory(tmp_path, max_bytes=int(len(batch.body) * 2.9))
     for age, title in enumerate("abcd", 1):
-        destination.send(batch, title, "id")
+        assert destination.send(batch, title, "id").verdict is Verdict.ACCEPTED
         os.utime(tmp_path / f"{title}.id.perfetto.json", (age, age))
-    assert sorted(path.name[0] for path in tmp_path.iterdir()) == ["c", "d", "t"]
+    assert sorted(path.name[0] for path in tmp_path.iterdir()) == ["c", "d", "l", "t"]

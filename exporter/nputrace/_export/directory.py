@@ -168,7 +168,8 @@ class TraceDirectory:
         if self._used_bytes is not None and self._used_bytes + added_bytes <= self._max_bytes:
             self._used_bytes += added_bytes
             return
-        files = [(path.stat(), path) for path in self._directory.glob(f"*{self.format.suffix}")]
+        paths = self._directory.glob(f"*{self.format.suffix}")
+        files = [(path.lstat(), path) for path in paths if path.is_file()]  # no pipe or dead link
         self._used_bytes = sum(status.st_size for status, _ in files)
         if self._used_bytes <= self._max_bytes:
             return
