@@ -41,7 +41,7 @@ def send(url, **variables):
         (Reply(400), Verdict.REFUSED),
         (Reply(400, b"Client sent an HTTP request to an HTTPS server."), Verdict.BLOCKED),
         (Reply(400, b"spans of HTTPS calls need url.full"), Verdict.REFUSED),
-        *((Reply(status), Verdict.SERVER_ERROR) for status in (408, 500, 507)),
+        *((Reply(status), Verdict.SERVER_ERROR) for status in (402, 408, 431, 500, 507)),
         (Reply(413), Verdict.TOO_LARGE),
         (Reply(400, b"http: request body too large"), Verdict.TOO_LARGE),
     ],

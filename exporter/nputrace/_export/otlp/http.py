@@ -142,7 +142,8 @@ def _answer(response: urllib3.BaseHTTPResponse, content: bytes) -> Answer:
         return Answer(Verdict.BLOCKED, f"{message}; {remedy}")
     if status == 400 and _WANTS_TLS.search(text):
         return Answer(Verdict.BLOCKED, f"{message}; begin its URL with https")
-    verdict = Verdict.SERVER_ERROR if status == 408 or status >= 500 else Verdict.REFUSED
+    # Only these two blame the batch. 402, 410 or 431 would answer any other the same.
+    verdict = Verdict.REFUSED if status in (400, 422) else Verdict.SERVER_ERROR
     return Answer(verdict, message if reason else f"{message}; its own log may say why")
 
 
