@@ -68,7 +68,7 @@ def test_attribution_conserves_every_counter(read, tmp_path, figures, node_ids, 
         (tvn()[:4120], "cut short"),
         (tvn()[:188] + bytes(4) + tvn()[192:], "without node tables"),
         (tvn()[:4108] + b"\xff" * 4 + tvn()[4112:], "unknown layout"),
-        (tvn()[:188] + b"\xff" * 4 + tvn()[192:], "MiB of tables"),
+        (tvn()[:188] + b"\xff" * 4 + tvn()[192:], "MiB of tables (to read them, set NPUTRACE_M"),
         (b"text", "no .tvn header"),
     ],
 )

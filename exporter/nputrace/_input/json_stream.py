@@ -97,6 +97,15 @@ def _count_items(text: str, start: int = 0) -> int:
     return sum(text.count(sign, start) for sign in ",[{")
 
 
+def _excess(chars: int, items: int) -> str | None:
+    """The limit that a value of this size is past, if any."""
+    if limits.exceeds(chars, limits.MAX_JSON_VALUE_CHARS):
+        return f"is longer than {limits.scaled(limits.MAX_JSON_VALUE_CHARS) >> 20} MiB"
+    if limits.exceeds(items, limits.MAX_JSON_VALUE_ITEMS):
+        return f"has more than {limits.scaled(limits.MAX_JSON_VALUE_ITEMS):,} items"
+    return None
+
+
 class JsonText:
     """A position in a file's text."""
 
@@ -287,17 +296,14 @@ class JsonText:
     def _read_more(self) -> bool:
         """At least double what is held, so that a long value is not parsed again too often."""
         held = len(self._text) - self._at
-        if held > limits.MAX_JSON_VALUE_CHARS:
-            raise self._too_large(f"is longer than {limits.MAX_JSON_VALUE_CHARS >> 20} MiB")
-        pieces, added = [], 0
         items = _count_items(self._text, self._at) if held > _BARE_OBJECT_CHARS else 0
-        if items > limits.MAX_JSON_VALUE_ITEMS:
-            raise self._too_large(f"has more than {limits.MAX_JSON_VALUE_ITEMS:,} items")
+        if excess := _excess(held, items):
+            raise limits.too_large(f"one JSON value {excess}", "profile a shorter run", self.line)
+        pieces, added = [], 0
         for chunk in self._chunks:
             pieces.append(chunk)
             added, items = added + len(chunk), items and items + _count_items(chunk)
-            at_a_limit = held + added > limits.MAX_JSON_VALUE_CHARS
-            if added > held or at_a_limit or items > limits.MAX_JSON_VALUE_ITEMS:
+            if added > held or _excess(held + added, items):
                 break
         if added:
             self._line, self._counted_to, self._dropped = self.line, 0, self.offset
@@ -305,7 +311,7 @@ class JsonText:
         return bool(added)
 
     def _checked(self, value: Any, depth: int) -> Any:
-        """Check the depth, and replace halves of characters, which nothing can encode."""
+        """Check the depth, and replace lone surrogates, which nothing can encode."""
         if depth > limits.MAX_JSON_DEPTH:
             raise self._too_deep()
         if isinstance(value, dict):
@@ -313,11 +319,6 @@ class JsonText:
         if isinstance(value, list):
             return [self._checked(item, depth + 1) for item in value]
         return encodable(value) if isinstance(value, str) else value
-
-    def _too_large(self, what: str) -> CaptureError:
-        return CaptureError(
-            Code.LIMIT, f"one JSON value {what}", "profile a shorter run", self.line
-        )
 
     def _too_deep(self) -> CaptureError:
         cause = f"the JSON nests more than {limits.MAX_JSON_DEPTH} deep"

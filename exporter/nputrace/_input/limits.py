@@ -1,30 +1,65 @@
 """Limits on the time and memory that a file can take. docs/reference/diagnostics.md lists them."""
 
+import os
 from sys import getsizeof
 
 from nputrace._model.diagnostics import CaptureError, Code
 
-# Each is set so that reaching it, and so any refusal, takes less than 1 GB.
+MEMORY_VARIABLE = "NPUTRACE_MEMORY_MIB"
+_DEFAULT_MEMORY_MIB = 1024
+
+# Reaching one of these, and so any refusal, takes less than 1 GB. See `scaled` for more memory.
 MAX_LINE_CHARS = 64 << 20
 #: Of one JSON value that must be held whole. An array of events may be of any length.
 MAX_JSON_VALUE_CHARS, MAX_JSON_VALUE_ITEMS = 64 << 20, 4_000_000
 #: Of the events that a reader must hold before it can yield any, by the reader's own estimate.
 MAX_HELD_BYTES = 700 << 20
+MAX_SPANS_PER_INFERENCE = 5_000_000
+MAX_TVN_TABLE_BYTES = 16 << 20
+
+# These do not depend on the memory.
 MAX_JSON_DEPTH = 64
 #: Of spans in spans. Python call stacks are the deepest that profilers record.
 MAX_SPAN_DEPTH = 200
-MAX_SPANS_PER_INFERENCE = 5_000_000
 MAX_INFLATED_BYTES = 64 << 30
 #: Past the first size, gzip data may not grow by more than the ratio. Deflate's best is 1032.
 FREELY_INFLATED_BYTES, MAX_INFLATION = 64 << 20, 500
+
+
+def _memory_mib() -> int:
+    text = os.environ.get(MEMORY_VARIABLE, "").strip() or "0"
+    if not text.isdecimal():
+        cause = f"it is too large for the default limits, and {MEMORY_VARIABLE} is {text!r}"
+        raise CaptureError(Code.LIMIT, cause, "set that to a whole number of MiB, such as 4096")
+    return max(int(text), _DEFAULT_MEMORY_MIB)
+
+
+def scaled(limit: int) -> int:
+    """The limit, raised in proportion to the memory that the user allows."""
+    return limit * _memory_mib() // _DEFAULT_MEMORY_MIB
+
+
+def exceeds(amount: int, limit: int) -> bool:
+    """Called for each row, so the environment is read only past the default."""
+    return amount > limit and amount > scaled(limit)
+
+
+def more_memory() -> str:
+    """The remedy that every refusal for size offers."""
+    return f"set {MEMORY_VARIABLE}, or the daemon's worker_memory_mib, above {_memory_mib()}"
+
+
+def too_large(cause: str, remedy: str, line: int | None) -> CaptureError:
+    return CaptureError(Code.LIMIT, cause, f"{remedy}, or {more_memory()}", line)
 
 
 class LongLine(CaptureError):
     """No reader of lines can go on. A reader of JSON can, since it needs no line breaks."""
 
     def __init__(self, line: int) -> None:
-        cause = f"the line is longer than {MAX_LINE_CHARS >> 20} MiB"
-        super().__init__(Code.LIMIT, cause, "save the output with line breaks", line)
+        cause = f"the line is longer than {scaled(MAX_LINE_CHARS) >> 20} MiB"
+        remedy = f"save the output with line breaks, or {more_memory()}"
+        super().__init__(Code.LIMIT, cause, remedy, line)
 
 
 def memory_of(value: object) -> int:
@@ -34,15 +69,15 @@ def memory_of(value: object) -> int:
 
 
 def check_held(estimated_bytes: int, remedy: str, line: int | None = None) -> None:
-    if estimated_bytes > MAX_HELD_BYTES:
-        cause = f"its events must be read together, and take more than {MAX_HELD_BYTES >> 20} MiB"
-        raise CaptureError(Code.LIMIT, cause, remedy, line)
+    if exceeds(estimated_bytes, MAX_HELD_BYTES):
+        size = f"{scaled(MAX_HELD_BYTES) >> 20:,} MiB"
+        raise too_large(f"its events must be read together, and take over {size}", remedy, line)
 
 
 def check_spans(count: int, remedy: str, line: int | None = None) -> None:
-    if count > MAX_SPANS_PER_INFERENCE:
-        cause = f"one inference has more than {MAX_SPANS_PER_INFERENCE:,} spans"
-        raise CaptureError(Code.LIMIT, cause, remedy, line)
+    if exceeds(count, MAX_SPANS_PER_INFERENCE):
+        cause = f"one inference has more than {scaled(MAX_SPANS_PER_INFERENCE):,} spans"
+        raise too_large(cause, remedy, line)
 
 
 def check_inflation(stored_bytes: int, inflated_bytes: int) -> None:

@@ -196,7 +196,7 @@ def whole_lines(chunks: Iterable[str], number: int = 1) -> Iterator[tuple[int, s
             held, held_chars = [], 0
         held.append(rest)
         held_chars += len(rest)
-        if held_chars > limits.MAX_LINE_CHARS:
+        if limits.exceeds(held_chars, limits.MAX_LINE_CHARS):
             raise limits.LongLine(number)
     if held_chars:
         yield number, "".join(held), False

@@ -17,6 +17,7 @@ from pathlib import Path
 
 from nputrace._daemon.jobs import Ended, Job, Message
 from nputrace._daemon.worker.reading import read
+from nputrace._input.limits import MEMORY_VARIABLE
 from nputrace._model.diagnostics import Diagnostic
 from nputrace._model.traces import reduce_gc_frequency
 from nputrace._state.checkpoints import Checkpoints
@@ -57,6 +58,7 @@ def main(descriptor: int, memory_limit_bytes: int) -> None:
         hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
         limit = min(memory_limit_bytes, hard) if hard >= 0 else memory_limit_bytes
         resource.setrlimit(resource.RLIMIT_DATA, (limit, hard))
+        os.environ[MEMORY_VARIABLE] = str(limit >> 20)
     with suppress(EOFError, ConnectionError), Connection(descriptor) as connection:
         while True:
             jobs, unsent = connection.recv(), []

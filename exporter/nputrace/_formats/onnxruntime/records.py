@@ -13,7 +13,7 @@ from nputrace._formats.onnxruntime.repeated import NextRun, peek_run
 from nputrace._formats.onnxruntime.runs import Runs, nest
 from nputrace._formats.onnxruntime.spans import SpanBuilder
 from nputrace._input.json_stream import JsonText, escaping_names
-from nputrace._input.limits import MAX_HELD_BYTES, check_held, memory_of
+from nputrace._input.limits import MAX_HELD_BYTES, check_held, memory_of, scaled
 from nputrace._input.source import Source
 from nputrace._input.values import flattened
 from nputrace._model import attributes as attr
@@ -106,9 +106,10 @@ def _records(
                 held = [event for event in held if event not in done]
             each_bytes = _mean_bytes(held[:: len(held) // 100 + 1])
             check_held(len(held) * each_bytes, "profile fewer runs", event.line)
-            due = max(
-                _BATCH_EVENTS, min(2 * len(held), MAX_HELD_BYTES // each_bytes + _BATCH_EVENTS)
-            )
+            at_limit = MAX_HELD_BYTES // each_bytes
+            if len(held) > at_limit:
+                at_limit = scaled(at_limit)
+            due = max(_BATCH_EVENTS, min(2 * len(held), at_limit + _BATCH_EVENTS))
     if loading:
         yield _derived_record(_SETUP, loading, "")
     runs = Runs(held, callers)

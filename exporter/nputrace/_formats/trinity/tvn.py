@@ -13,13 +13,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nputrace._config import Settings
+from nputrace._input import limits
 from nputrace._input.source import Source
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 from nputrace._model.records import Record
 
 _MAGIC, _MAGIC_AT = b"UPNRS", 3
 _BLOCK_BYTES = 4096
-_MAX_TABLE_BYTES = 16 << 20
 _EXTENSION_SIZE_AT = 188
 _EXTENSION = struct.Struct("<5I")
 _ENTRY = struct.Struct("<2I")
@@ -49,8 +49,9 @@ def read_tables(source: Source) -> NodeTables:
     size = struct.unpack_from("<I", header, _EXTENSION_SIZE_AT)[0] or header[1] * _BLOCK_BYTES
     if not size:
         raise ValueError("was compiled without node tables")
-    if size > _MAX_TABLE_BYTES:
-        raise ValueError(f"claims over {_MAX_TABLE_BYTES >> 20} MiB of tables")
+    if limits.exceeds(size, limits.MAX_TVN_TABLE_BYTES):
+        cause = f"claims over {limits.scaled(limits.MAX_TVN_TABLE_BYTES) >> 20} MiB of tables"
+        raise ValueError(f"{cause} (to read them, {limits.more_memory()})")
     try:
         return _tables(source.first_bytes(_BLOCK_BYTES + size)[_BLOCK_BYTES:])
     except struct.error as error:
