@@ -156,3 +156,8 @@ def test_the_ranking_stands_for_rows_that_were_left_out(read, release):
         ("Transpose (averaged)", 2_000_000, None),
         ("Transpose (averaged)", 950_000, None),
     ]
+
+
+def test_a_figure_with_an_exponent_costs_no_name(read):
+    op = read(csv().replace("96.00", "9.65E+01")).roots[0].one("ConvRelu")
+    assert (op["npu.op.name"], op["npu.rknn.rw_kb"]) == ("Conv:/stem/Conv", 96.5)

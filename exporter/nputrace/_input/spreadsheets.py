@@ -59,7 +59,7 @@ def plain_number(cell: str, delimiter: str) -> str:
     if not _PLAIN.fullmatch(text):
         return cell
     number = Decimal(text)
-    return f"{number.to_integral():f}" if number == number.to_integral() else text
+    return f"{number.to_integral() if number == number.to_integral() else number:f}"
 
 
 def _is_long(text: str) -> bool:
