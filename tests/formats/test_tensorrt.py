@@ -1,5 +1,6 @@
 import pytest
 
+import nputrace
 from tests.support.tensorrt import (
     LAYERS,
     ON_DLA,
@@ -31,10 +32,17 @@ def test_beside_the_dla_ordinary_layers_are_fallbacks(read):
     assert [(s.name, *map(s.attributes.get, ("npu.device", "npu.op.fallback"))) for s in spans] == [
         ("to nvm (averaged)", None, None),
         ("DLA partition (averaged)", "DLA", None),
-        ("wait for the DLA (averaged)", None, None),
+        ("from nvm (averaged)", None, None),
         ("softmax (averaged)", "GPU", True),
     ]
-    assert [span.tier for span in spans] == ["op", "subgraph", "level", "op"]
+
+
+def test_the_wait_for_the_dla_is_not_the_slowest_op(tmp_path):
+    (path := tmp_path / "layers.json").write_text(profile(ON_DLA))
+    [breakdown] = (found.breakdown for found in nputrace.summary(path))
+    assert (breakdown.ops[0].name, breakdown.op_types[0].name) == ("softmax", "softmax")
+    wait = breakdown.levels[-1]
+    assert (wait.path, wait.time_ns) == (("waiting: from nvm",), 3_000_000)
 
 
 def test_a_name_that_was_not_escaped(read):

@@ -16,6 +16,7 @@ from nputrace._analysis.shape import Path
 from nputrace._analysis.stats import Kind, RunStats
 from nputrace._analysis.sums import Figure, Operator
 from nputrace._analysis.traits import Traits, elements
+from nputrace._model.hints import matches
 from nputrace._model.records import Timing
 
 
@@ -206,8 +207,11 @@ def _breakdown(run: RunStats, sum_repeated: bool) -> Breakdown:
         time_ns = sums["time_ns"]
         return NodeTime(name, mean(time_ns), share(time_ns), mean(sums.get("cycles", 0)), *counters)
 
-    types = (TypeTime(name, *figures(figure)) for name, figure in totals.types.figures().items())
-    traits, op_figures = traits_by_op(run), totals.ops.figures()
+    by_type, traits = totals.types.figures(), traits_by_op(run)
+    waits = {name: f for name, f in by_type.items() if matches(run.hints.wait_ops, name)}
+    levels |= {(f"waiting: {name}",): f._replace(whole_ns=f.own_ns) for name, f in waits.items()}
+    types = (TypeTime(name, *figures(f)) for name, f in by_type.items() if name not in waits)
+    op_figures = {op: f for op, f in totals.ops.figures().items() if op.type not in waits}
     sums = ((op.name, (f.own_ns, f.effect_ns, f.calls)) for op, f in op_figures.items())
     modules = [] if totals.by_type else module_tree(sums, sum_repeated)
     ops = (

@@ -101,6 +101,8 @@ class Hints:
     weight_load_ops: str = ""
     #: A pattern for the op types that both compute and communicate. They count as computing.
     fused_communication_ops: str = ""
+    #: A pattern for the op types that only wait for the device. A summary lists them as levels.
+    wait_ops: str = ""
     #: Whether ops' measured starts are the device's, so that a gap between them is idle time.
     device_starts: bool = False
     #: If the host has ops too: whether a span, and all below it, ran on the device.

@@ -81,10 +81,7 @@ def _op(name: str, on_dla: bool, beside_dla: bool) -> Op:
         title, attributes[attr.DEVICE] = "DLA partition", "DLA"
     elif tier is Tier.SUBGRAPH:
         title = "ForeignNode" if name.startswith("{ForeignNode[") else "layer group"
-    elif name.endswith(" from nvm"):
-        # It can be twenty times as long as the partition, whose row seems to be only the launch.
-        title, tier = "wait for the DLA", Tier.LEVEL
-    elif beside_dla and (handover := _HANDOVER.search(name)):
+    elif (handover := _HANDOVER.search(name)) and (beside_dla or "nvm" in handover[1]):
         title = handover[1]
     elif _REFORMAT.search(name):
         title = attributes[attr.OP_TYPE] = "Reformat"
