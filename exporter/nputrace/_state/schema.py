@@ -134,8 +134,8 @@ MIGRATIONS = (
 
     CREATE TABLE boards (name TEXT PRIMARY KEY, read_at REAL NOT NULL) WITHOUT ROWID;
     """,
-    # A problem was one line, `file: error: cause; remedy [code]`. That column keeps the cause.
     """
+    -- In version 3 a problem is one line, `file: error: cause; remedy [code]`. It is split.
     ALTER TABLE files ADD COLUMN code TEXT;
     ALTER TABLE files ADD COLUMN remedy TEXT;
     UPDATE files SET code = 'internal' WHERE problem NOT NULL;
@@ -172,8 +172,7 @@ MIGRATIONS = (
     DROP TABLE reads;
     UPDATE streams SET fingerprint = read_size || ' in members' WHERE fingerprint IS NULL;
     UPDATE files SET finished = 0 WHERE stream NOT NULL;  -- so that each gets its sketch
-    """,
-    """
+
     CREATE TABLE attempts (
         path BLOB PRIMARY KEY,
         running INTEGER NOT NULL,
@@ -181,8 +180,7 @@ MIGRATIONS = (
     ) WITHOUT ROWID;
 
     CREATE TABLE unlisted (path BLOB PRIMARY KEY, cause TEXT NOT NULL, since REAL NOT NULL);
-    """,
-    """
+
     CREATE TABLE captures (
         number INTEGER PRIMARY KEY AUTOINCREMENT,
         stream TEXT UNIQUE,
