@@ -290,3 +290,9 @@ def test_an_output_never_replaces_an_input_of_a_tree(night, name):
 def test_an_earlier_output_in_the_tree_may_be_replaced(night, kind):
     for _ in range(2):
         assert command("convert", night, "--to", kind, "-o", night / "out").exit_code == 0
+
+
+def test_an_output_that_ends_in_a_slash_is_not_taken_for_a_file(night):
+    done = command("convert", night, "-o", f"{night / 'out'}/")
+    assert (done.exit_code, "give -o the name of a file" in done.stderr) == (2, True)
+    assert not (night / "out").exists()

@@ -91,8 +91,7 @@ def _default_name(paths: tuple[str, ...]) -> str:
 def _check_output(output: str, paths: tuple[str, ...]) -> None:
     if output == "-":
         return
-    target = Path(os.path.realpath(output))
-    if os.path.isdir(target):  # noqa: PTH112 (Path.is_dir raises on what it may not see)
+    if output.endswith(os.sep) or os.path.isdir(output):  # noqa: PTH112 (Path.is_dir can raise)
         raise ConfigError(f"{output} is a directory; give -o the name of a file")
     from nputrace._pipeline.reading import is_among_inputs
 
