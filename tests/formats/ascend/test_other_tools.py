@@ -38,6 +38,7 @@ def test_control_rows_are_neither_ops_nor_damage(read):
     [root] = result.roots
     assert (result.codes, root.duration) == ([], 90_080)
     assert [span.duration for span in root.walk() if span.tier == "op"] == [50_000, 40_000]
+    assert {span.name for span in root.walk() if span.tier == "op"} == {"unnamed kernel"}
     assert "npu.ascend.model_id" not in root.one("stream 4").attributes
 
 

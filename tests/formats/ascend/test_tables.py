@@ -229,7 +229,7 @@ STEP_FIGURES = "Step,Computing,Communication(Not Overlapped),Free,Stage\n4,1.5,0
     ("text", "roots", "last"),
     [
         (TASK_TIMES, ["inference 0+2.5"], "op: gemm 0+2.5"),
-        (SCHEDULER, ["inference (averaged) 0+482"], "op: kernel AI core task (averaged) 0+482"),
+        (SCHEDULER, ["inference (averaged) 0+482"], "op: unnamed kernel (averaged) 0+482"),
         (OP_COUNTS, ["inference (averaged) 0+241"], "op: Conv2D (averaged) 0+241"),
         (COUNTERS + "0,5,c,3.5,9,1\n", ["inference (averaged) 0+3.5"], "op: c (averaged) 0+3.5"),
         (ascend.top_down(), ["inference 0+400"] * 2, "level: Task Scheduler 90+199.5"),

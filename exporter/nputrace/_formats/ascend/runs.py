@@ -45,7 +45,7 @@ class Task:
 
     @property
     def span_name(self) -> str:
-        return short_name(self.kind or self.name) or self.core or "task"
+        return short_name(self.kind or self.name) or "unnamed kernel"
 
 
 @dataclass(slots=True)
