@@ -87,7 +87,9 @@ def test_a_label_of_the_old_pytorch_profiler_hides_no_op(read):
     assert root.one("GPU").tier == "core"
 
 
-@pytest.mark.parametrize("name", ["cudaDeviceSynchronize", "synchronize", "event_wait"])
+@pytest.mark.parametrize(
+    "name", ["cudaDeviceSynchronize", "synchronize", "synchronizeStream", "gif_merge"]
+)
 def test_a_wait_for_the_device_is_no_op(read, name):
     wait = event(name, 100, 9900, "cuda_runtime")
     [root] = read(chrome.trace(wait, event("gemm", 40, 8000, "kernel", (0, 7)))).roots
@@ -99,6 +101,50 @@ def test_nor_is_an_op_that_only_waits(read, wait_us, ops):
     wait = event("cudaStreamSynchronize", 10, wait_us, "cuda_runtime", correlation=1)
     [root] = read(chrome.trace(event("aten::item", 0, 1000), wait)).roots
     assert [op.name for op in outermost_ops(root)] == ops
+
+
+@pytest.mark.parametrize(("copy_start_us", "ops"), [(980, []), (20, ["aten::copy_"])])
+def test_nor_is_a_copy_that_waits_for_earlier_kernels(read, copy_start_us, ops):
+    call = event("cudaMemcpyAsync", 5, 990, "cuda_runtime", correlation=1)
+    name = "Memcpy DtoH (Device -> Pageable)"
+    copy = event(name, copy_start_us, 985 - copy_start_us, "gpu_memcpy", (0, 7), correlation=1)
+    [root] = read(chrome.trace(event("aten::copy_", 0, 1000), call, copy)).roots
+    assert [op.name for op in outermost_ops(root)] == [*ops, name]
+
+
+def test_mtia_is_a_device_whose_waits_are_not_its_work(read):
+    events = (
+        named("process_labels", (3, 0), "MTIA 3"),
+        event("event_wait", 0, 900, "mtia_ccp_events", (3, 1)),
+        event("fc", 900, 50, "mtia_ccp_events", (3, 1)),
+    )
+    [root] = read(chrome.trace(*events)).roots
+    assert [op.name for op in outermost_ops(root)] == ["fc"]
+    assert (root.one("MTIA 3").tier, root.one("MTIA 3").duration) == ("core", 50_000)
+
+
+def test_the_range_profilers_times_are_not_measured(read):
+    result = read(chrome.trace(event("void a::fill<4>(int)", 0, 70, "cuda_profiler_range", (0, 0))))
+    assert result.roots[0].one("fill")["npu.timing"] == "estimated"
+    assert result.codes == ["missing-detail"]
+
+
+def test_a_collective_on_the_cpu_is_an_op(read):
+    [root] = read(chrome.trace(event("gloo:all_reduce", 0, 70, "user_annotation"))).roots
+    assert root.one("gloo:all_reduce")["npu.op.type"] == "gloo:all_reduce"
+
+
+@pytest.mark.parametrize(
+    ("signature", "op_type"),
+    [
+        ("void cutlass::Kernel<toy_gemm_64x64>(toy_gemm_64x64::Params)", "toy_gemm_64x64"),
+        ("void cutlass::device_kernel<toy::Attention<8> >(Params)", "Attention"),
+        ("void toy::Kernel<float>(float*)", "Kernel"),
+    ],
+)
+def test_a_kernel_is_not_named_after_its_launcher(read, signature, op_type):
+    [root] = read(chrome.trace(event(signature, 0, 70, "kernel", (0, 7)))).roots
+    assert [op["npu.op.type"] for op in outermost_ops(root)] == [op_type]
 
 
 def test_a_compiled_region_hides_no_op(read):

@@ -29,7 +29,12 @@ PREFIX = "npu.chrome"
 
 #: PyTorch's frame around the whole recording, and its copies of annotations on a device.
 _RESTATED = ("Trace", "gpu_user_annotation")
-_ON_A_DEVICE = ("kernel", "gpu_memcpy", "gpu_memset", "Kernel", "Memcpy", "Memset", "cuda_sync")
+#: Kernels under CUPTI's range profiler. PyTorch gives each an equal share of the recording's time.
+COUNTED_KERNEL = "cuda_profiler_range"
+_ON_A_DEVICE = frozenset({
+    "kernel", "gpu_memcpy", "gpu_memset", "Kernel", "Memcpy", "Memset", "cuda_sync",
+    "mtia_ccp_events", COUNTED_KERNEL,
+})  # fmt: skip
 _DEVICE = re.compile(r"[cgtn]pu:\w", re.IGNORECASE)
 #: TensorFlow 1 shows the work of all streams again on these.
 _ALL_STREAMS = re.compile(r"/(?:stream:all|memcpy)\b")

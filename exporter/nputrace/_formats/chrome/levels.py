@@ -9,7 +9,12 @@ from nputrace._model.records import OP_CACHE_SIZE
 #: The process under which PyTorch's first profiler times each op and label again, on the GPU.
 OLD_TORCH_DEVICE = "CUDA functions"
 
-_WAIT = re.compile(r"(?:cu|hip|ze|xpu|acl)\w*Synchronize\w*|synchronize|(?:event|stream)_wait")
+_WAIT = re.compile(
+    r"(?:cu|hip|ze|xpu|acl)\w*Synchronize\w*|synchronize(?:Stream|Event|Device)?"
+    r"|(?:event|stream)_wait"
+)
+#: MTIA's runtime times a whole request with these, including its wait for the device.
+_MTIA_REQUEST = re.compile(r"gif_\w+|predictor_executor::run\b.*")
 #: `torch.compile` files these under `cpu_op`, although they only hold ops.
 _WRAPPER = re.compile(
     r"Torch-Compiled Region.*|TorchDynamo Cache Lookup|CompiledF(?:unction|xGraph)\w*"
@@ -51,4 +56,5 @@ def is_wait(name: str) -> bool:
 
 @lru_cache(maxsize=OP_CACHE_SIZE)
 def _classify(name: str) -> tuple[bool, bool]:
-    return bool(is_wait(name) or _WRAPPER.fullmatch(name)), bool(_TORCH_OP.fullmatch(name))
+    is_level = is_wait(name) or _WRAPPER.fullmatch(name) or _MTIA_REQUEST.fullmatch(name)
+    return bool(is_level), bool(_TORCH_OP.fullmatch(name))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from nputrace._config import Settings
 from nputrace._formats.chrome import header
-from nputrace._formats.chrome.events import PREFIX, Events, Slice, in_file_order
+from nputrace._formats.chrome.events import COUNTED_KERNEL, PREFIX, Events, Slice, in_file_order
 from nputrace._formats.chrome.levels import Levels
 from nputrace._formats.chrome.packed import PackedSlices
 from nputrace._formats.chrome.privacy import Redactor
@@ -48,6 +48,10 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
         if not ((slices := events.slices(diagnostics)) or packed or text.cut):
             cause, remedy = "the trace has no event with a length", "record it while the model runs"
             diagnostics.warn(Code.NO_INFERENCE, cause, remedy, line)
+        if any(event.category == COUNTED_KERNEL for event in slices):
+            cause = "the kernels' times are equal shares of the recording, not measurements"
+            remedy = "profile without experimental_config's profiler_metrics to time them"
+            diagnostics.warn(Code.MISSING_DETAIL, cause, remedy, line)
         # A bare array need not be closed. In an object it must, and any step may lack its events.
         broken, rank = text.cut and '"traceEvents"' in source.head(), header.rank(about)
         for record in _records(slices, packed, events, settings.split_on, diagnostics):

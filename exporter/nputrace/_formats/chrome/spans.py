@@ -4,17 +4,27 @@ import re
 from collections import defaultdict
 from functools import lru_cache
 
-from nputrace._formats.chrome.events import PREFIX, Events, Slice, Track
+from nputrace._formats.chrome.events import COUNTED_KERNEL, PREFIX, Events, Slice, Track
 from nputrace._formats.chrome.levels import is_wait
 from nputrace._formats.common.names import call_name, kernel_name
 from nputrace._formats.common.nesting import extent_ns, nest_by_time
 from nputrace._model import attributes as attr
-from nputrace._model.records import OP_CACHE_SIZE, Op, Schedule, Span, Tier, Value, shared_op
+from nputrace._model.records import (
+    OP_CACHE_SIZE,
+    Op,
+    Schedule,
+    Span,
+    Tier,
+    Timing,
+    Value,
+    shared_op,
+)
 
 _ANNOTATIONS = ("user_annotation", "python_function")
 _OPERATORS = ("cpu_op", "Operator", "Op")
+_KERNELS = ("kernel", "Kernel", COUNTED_KERNEL)
 #: On a device's track, but it is the host that waits.
-_WAIT = "cuda_sync"
+_SYNC = "cuda_sync"
 #: XLA numbers its instructions, as in `fusion.12` and `dot.3.clone`.
 _HLO_INSTRUCTION = re.compile(r"%?([a-z][\w-]*)\.\d+(?:\.\w+)*")
 _MOSTLY = 0.9
@@ -28,8 +38,10 @@ def build_spans(
     """The step's own thread stays on its lane, and so does the only thread of a whole trace."""
     tracks: dict[tuple[Track, bool, bool], list[Slice]] = defaultdict(list)
     for event in slices:
-        tracks[event.track, event.is_on_a_device, event.category == _WAIT].append(event)
-    spans = {event: _span(event, events.is_level(event)) for event in slices}
+        tracks[event.track, event.is_on_a_device, _is_device_wait(event)].append(event)
+    launches = ((launched_by[event], event) for event in slices if event in launched_by)
+    blocked = {call for call, work in launches if _waits_for(call, work)}
+    spans = {event: _span(event, events.is_level(event) or event in blocked) for event in slices}
     for number, (event, span) in enumerate(spans.items()):
         span.event = number
         span.launcher = spans.get(launched_by[event]) if event in launched_by else None
@@ -40,8 +52,8 @@ def build_spans(
     for key, members in tracks.items():
         (track, _, waits), device = key, devices[key]
         outermost = nest_by_time(map(spans.__getitem__, members))
-        if not device and any(map(is_wait, {event.name for event in members})):
-            _promote_waiting_ops(outermost)
+        if not device and (blocked or any(map(is_wait, {event.name for event in members}))):
+            _promote_waiting_ops(outermost, {spans[call].event for call in blocked & spans.keys()})
         _keep_tiers_in_order(outermost, in_op=bool(device) and not waits)
         if device and not waits:
             op = _core(device, events.thread_name(track))
@@ -55,6 +67,17 @@ def build_spans(
     return sorted(children, key=lambda span: span.start_ns or 0)
 
 
+def _is_device_wait(event: Slice) -> bool:
+    return event.is_on_a_device and (event.category == _SYNC or is_wait(event.name))
+
+
+def _waits_for(call: Slice, copy: Slice) -> bool:
+    """A copy to pageable memory blocks its caller until the stream's earlier work is done."""
+    waited_ns = copy.start_ns - call.start_ns
+    blocks = copy.name.startswith("Memcpy DtoH") and copy.start_ns < call.end_ns
+    return blocks and waited_ns > _MOSTLY * (call.end_ns - call.start_ns)
+
+
 def _span(event: Slice, is_level: bool) -> Span:
     attributes = dict(zip(event.keys, event.values, strict=True))
     node = attributes.pop(f"{PREFIX}.name", None) if event.category == "Op" else None
@@ -65,24 +88,32 @@ def _span(event: Slice, is_level: bool) -> Span:
 @lru_cache(maxsize=OP_CACHE_SIZE, typed=True)
 def _op(name: str, category: str, on_a_device: bool, node: Value | None, is_level: bool) -> Op:
     attributes: dict[str, Value] = {f"{PREFIX}.category": category} if category else {}
-    title = kernel_name(name) if category.lower() == "kernel" else call_name(name)
+    title = kernel_name(name) if category in _KERNELS else call_name(name)
     if instruction := not (category or is_level) and _HLO_INSTRUCTION.fullmatch(name):
         title = instruction[1]
-    tier = Tier.LEVEL if is_level or category in (*_ANNOTATIONS, _WAIT) else Tier.OP
-    is_typed = category in _OPERATORS or on_a_device or instruction or name.startswith("aten::")
+    # Gloo has no kernels: its annotation, on a worker thread, is the collective itself.
+    is_operator = category in _OPERATORS or name.startswith(("aten::", "gloo:"))
+    is_label = category in (*_ANNOTATIONS, _SYNC) and not name.startswith("gloo:")
+    tier = Tier.LEVEL if is_level or is_label else Tier.OP
+    is_typed = is_operator or on_a_device or instruction
     if is_typed and tier is Tier.OP:
         attributes[attr.OP_TYPE] = title
     if node or title != name or len(name) > _LONG_NAME:
         attributes[attr.OP_NAME] = node or name
-    return shared_op(title, tier, attributes=attributes)
+    timing = Timing.ESTIMATED if category == COUNTED_KERNEL else Timing.MEASURED
+    return shared_op(title, tier, timing, attributes=attributes)
 
 
-def _promote_waiting_ops(spans: list[Span]) -> int:
-    """Make a level of an op that mostly waits, as `aten::item` does. Return the time waited."""
+def _promote_waiting_ops(spans: list[Span], blocked: set[int | None]) -> int:
+    """Make a level of an op that mostly waits, as `aten::item` does. Return the time waited.
+
+    `blocked` has the `event` of each call that waits although its name does not say so.
+    """
     total_ns = 0
     for span in spans:
-        length_ns = span.duration_ns or 0
-        waited_ns = length_ns if is_wait(span.op.name) else _promote_waiting_ops([*span.children])
+        length_ns = waited_ns = span.duration_ns or 0
+        if not (is_wait(span.op.name) or span.event in blocked):
+            waited_ns = _promote_waiting_ops([*span.children], blocked)
         if span.op.tier is Tier.OP and waited_ns > _MOSTLY * length_ns:
             attributes = {name: value for name, value in span.op.attributes if name != attr.OP_TYPE}
             span.op = shared_op(span.op.name, Tier.LEVEL, attributes=attributes)

@@ -8,7 +8,9 @@ from nputrace._model.records import OP_CACHE_SIZE
 _MANGLED = re.compile(r"_ZN?L?(?=\d)")
 _LENGTH = re.compile(r"\d{1,4}")
 _HASH_OR_INDEXES = re.compile(r"_[0-9a-f]{32}.*|(?<!_)(?:_token)?_[_\d]*$")
-_FUNCTION = re.compile(r"(?:void )?(?:\w++::)*+(\w++)[<(]")
+#: CUTLASS launches everything through one template, whose argument is the real kernel.
+_LAUNCHER = r"cutlass\w*+::(?:Kernel2?|device_kernel)<"
+_FUNCTION = re.compile(rf"(?:void )?(?:{_LAUNCHER})?(?:\w++::)*+(\w++)[<(>]")
 _PYTHON_FRAME = re.compile(r"(?:.*\(\d+\): |\$\S+ )(.+)")
 _ADDRESS = re.compile(r" (?:of \w+ object )?at 0x[0-9a-f]+")
 
