@@ -213,6 +213,7 @@ def with_ratios(name, **ratios):
         ("Gather", {"scalar": 0.6, "mte2": 0.7, "vec": 0.1}, ["memory-bound"]),
         ("Gather", {"scalar": 0.6, "mte2": 0.1, "vec": 0.2, "mte3": 0.8}, []),
         ("Gather", {"scalar": 0.4, "mte2": 0.1, "vec": 0.2}, []),
+        ("Gather", {"scalar": 0.4, "mte2": 0.004, "vec": 0.0001}, []),
         ("MoeDistributeDispatchV2", {"scalar": 0.1, "mte2": 0.4, "vec": 0.1}, ["communication"]),
         ("MoeDistributeCombine", {"scalar": 0.9, "mte2": 0.4, "vec": 0.1}, ["communication"]),
         ("MoeLowLatencyCombineV2", {"mte2": 0.4, "vec": 0.1}, ["communication"]),
@@ -248,6 +249,11 @@ def test_gaps_between_the_hosts_ops_are_not_idleness():
 def test_kernels_after_the_step_has_ended_add_no_idleness_to_it():
     root = inference(1000, 0, stream(op("a", 900, 0), op("b", 100, 1500)))
     assert not events(root, format="chrome")
+
+
+def test_kernels_that_run_on_from_step_to_step_fill_its_gaps():
+    kernels = stream(op("a", 100, 50), op("b", 100, 900), op("c", 450, 1100))
+    assert costs(inference(1000, 0, kernels), format="chrome") == {"idle": 750 - 400}
 
 
 def test_time_outside_the_executor():
@@ -339,7 +345,7 @@ def test_the_fast_way_agrees_with_counting_nanoseconds(cores, as_columns):
     expected = {
         "fallback": (alone(lambda kind, *_: kind == "TopK") * is_mixed, 5),
         "copies": (alone(lambda kind, *_: kind == "Cast"), 15),
-        "memory-bound": (alone(lambda *row: 0 < max(row[4:]) <= row[3]), 25),
+        "memory-bound": (alone(lambda *row: 0 < max(row[4:]) <= row[3] >= 0.05), 25),
         "idle": (extent - len(instants(lambda *_: True)), 20),
     }
     assert costs(inference(100, 0, *map(core, cores)), format="ascend") == {

@@ -23,6 +23,8 @@ from nputrace._model.records import Op, Tier, Timing
 
 #: An op is bound by the scalar unit if that is its busiest, and is busy for this much of its time.
 _LEAST_SCALAR_RATIO = 0.5
+#: An op that loads for less of its time waits for something else, however little it computes.
+_LEAST_LOAD_RATIO = 0.05
 
 _RowsByType = dict[str, list[int]]
 
@@ -236,13 +238,18 @@ def _idle(device_rows: list[int], times: Times) -> list[Symptom]:
     busy = times.cover(device_rows)
     # Kernels may run on after the host's step has ended, and that time is not in its latency.
     inside = bisect_left(busy.starts_ns, times.latency_ns)
-    busy = Cover(busy.starts_ns[:inside], busy.ends_ns[:inside])
-    return [replace(idle(busy), subject="device")] if busy.starts_ns else []
+    if not inside:
+        return []
+    within = Cover(busy.starts_ns[:inside], busy.ends_ns[:inside])
+    # The previous step's run on into this one too, and fill its gaps. Assume that they are as long.
+    carried_ns = max(busy.length_ns - within.length_ns - max(within.starts_ns[0], 0), 0)
+    return [replace(idle(within, carried_ns), subject="device")]
 
 
-def idle(busy: Cover) -> Symptom:
-    busy_ns = busy.length_ns
-    idle_ns = busy.ends_ns[-1] - busy.starts_ns[0] - busy_ns
+def idle(busy: Cover, carried_ns: int = 0) -> Symptom:
+    extent_ns = busy.ends_ns[-1] - busy.starts_ns[0]
+    busy_ns = min(busy.length_ns + carried_ns, extent_ns)
+    idle_ns = extent_ns - busy_ns
     return Symptom(FindingCode.IDLE, idle_ns, {"gaps between ops": idle_ns, "ops running": busy_ns})
 
 
@@ -263,7 +270,7 @@ def _limiting_units(
         verdicts[FindingCode.MEMORY_BOUND] = list(map(ge, times.numbers(name), repeat(1)))
     elif (load := busy(units.load)) and (computing := busy(units.matrix + units.vector)):
         verdicts[FindingCode.MEMORY_BOUND] = [
-            a >= b > 0 for a, b in zip(load, computing, strict=True)
+            a >= b > 0 and a >= _LEAST_LOAD_RATIO for a, b in zip(load, computing, strict=True)
         ]
     scalars = (times.numbers(name) for name in units.scalar if times.has(name))
     if max(map(max, scalars), default=0) >= _LEAST_SCALAR_RATIO:
