@@ -161,3 +161,7 @@ def test_the_ranking_stands_for_rows_that_were_left_out(read, release):
 def test_a_figure_with_an_exponent_costs_no_name(read):
     op = read(csv().replace("96.00", "9.65E+01")).roots[0].one("ConvRelu")
     assert (op["npu.op.name"], op["npu.rknn.rw_kb"]) == ("Conv:/stem/Conv", 96.5)
+
+
+def test_figures_after_a_whole_ranking_are_no_damaged_rows(read):
+    assert read(ranking(1) + "[Relu] relu1  0.999967  0.999967\n").codes == []

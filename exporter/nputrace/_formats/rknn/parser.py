@@ -106,7 +106,7 @@ class _Parser(ReportParser):
             self._set_frequencies(opening[1], [])
         elif self._header:
             self._on_other_line(text, line)
-        elif self._ranking and line.whole and ranking.is_damaged_row(text):
+        elif self._ranking and line.whole and self._ranking.is_damaged_row(text):
             self.warn_of_damage(line)
         elif (rate := _RATE.fullmatch(text)) and (total_ns := self.memory.pop("bare_total_ns", 0)):
             # Any program may print a total time, so the rate must confirm that it is eval_perf's.

@@ -47,6 +47,10 @@ class Ranking:
     def is_whole(self) -> bool:
         return self.percent > 100 - 0.01 * (len(self.calls) + 1)
 
+    def is_damaged_row(self, text: str) -> bool:
+        """Before 1.6 no total ends it, so once it is whole, what follows is other output."""
+        return not self.is_whole() and bool(_END_OF_A_ROW.search(text[-60:]))
+
     def spans(self, listed: list[Layer]) -> list[Span]:
         """Take the listed layers off it, and give the rest.
 
@@ -68,10 +72,6 @@ class Ranking:
                 counted = {attr.CALLS: calls[op_type]} if len(times_us) <= 1 else None
                 spans.append(Span(op, time_us * 1000, attributes=counted))
         return spans
-
-
-def is_damaged_row(text: str) -> bool:
-    return bool(_END_OF_A_ROW.search(text[-60:]))
 
 
 def total_us(text: str) -> int | None:
