@@ -9,7 +9,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nputrace._analysis.diff import compare
 from nputrace._analysis.pooling import Collector, Pool, merge_runs
 from nputrace._analysis.stats import RunStats
 from nputrace._analysis.summary import summarise
@@ -100,16 +99,6 @@ def test_a_later_read_of_a_log_has_no_warm_up_of_its_own():
         merge_runs(merged, collector.take())
     [run] = merged
     assert (run.warm_ups_ns, run.totals.inferences, run.totals.latency_ns) == ([[10]], 139, 1460)
-
-
-def test_a_thinned_run_keeps_its_latency_and_types_and_is_compared_by_type():
-    run = profile(*[run_of(*(op(f"conv{n}", n, type="Conv") for n in range(1, 301)))] * 6)
-    thin = RunStats.from_bytes(run.thinned(2).to_bytes())
-    ours, whole = summarise(thin), summarise(run)
-    assert (ours.latency, ours.breakdown.op_types) == (whole.latency, whole.breakdown.op_types)
-    assert ours.breakdown.ops == whole.breakdown.ops[:2]
-    assert (compare(thin, run).status, compare(thin, run).ops) == ("same", None)
-    assert len(thin.to_bytes()) < len(run.to_bytes()) / 20
 
 
 def test_stored_runs_get_their_formats_hints_back():

@@ -236,16 +236,6 @@ class RunStats:
         first = (totals for session in self.sessions for totals in self._after_warm_up(session))
         return _sum_detailed([*self.steady, *first])
 
-    def thinned(self, ops: int = 0) -> Self:
-        """A copy with the totals by type, and only so many of the slowest ops."""
-        copy = self.copy()
-        for session in copy.sessions:
-            copy._settle(session)
-        copy.steady = [_sum_detailed(copy.steady).thinned(ops)]
-        copy.average, copy.op_time_ns = copy.average.thinned(ops), {}
-        copy.signature = self.signature if ops >= len(self.signature) else frozenset()
-        return copy
-
     def to_bytes(self) -> bytes:
         """A stored format: a new field, here or in a class inside, needs a default."""
         self.steady = [_sum_detailed(self.steady)] if self.steady else []

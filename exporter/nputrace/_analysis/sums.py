@@ -5,12 +5,11 @@ Nothing here is changed once it is made, so the tables of one model share their 
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from heapq import nlargest
+from dataclasses import dataclass, field
 from itertools import chain, repeat
 from typing import Generic, NamedTuple, TypeVar
 
-from nputrace._analysis.shape import Path, Rows
+from nputrace._analysis.shape import Path
 from nputrace._analysis.symptoms import Symptom
 from nputrace._analysis.traits import Traits
 from nputrace._model.records import Timing
@@ -87,14 +86,6 @@ class Table(Generic[_Key]):
         chosen = () if factor == 1 else self.columns.keys() & (names or self.columns)
         return self.with_columns(**{n: [x * factor for x in self.columns[n]] for n in chosen})
 
-    def slowest(self, count: int) -> "Table[_Key]":
-        rows = sorted(nlargest(count, range(len(self)), key=lambda r: self.columns["own_ns"][r]))
-        pick = Rows(rows).of
-        columns = {name: pick(column) for name, column in self.columns.items()}
-        return Table(
-            pick(self.keys), pick(self.timings), columns, self.traits and pick(self.traits)
-        )
-
 
 def sum_tables(tables: Iterable[Table[_Key]]) -> Table[_Key]:
     first, *others = list(filter(None, tables)) or [Table()]
@@ -149,10 +140,6 @@ class Totals:
     overrun: bool = False
     #: The devices that ops and subgraphs name.
     devices: frozenset[str] = frozenset()
-
-    def thinned(self, ops: int) -> "Totals":
-        by_type = self.by_type or len(self.ops) > ops
-        return replace(self, ops=self.ops.slowest(ops), nodes={}, by_type=by_type)
 
 
 def sum_totals(parts: Sequence[Totals], weight: int = 1) -> Totals:
