@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import filterfalse
 
 from nputrace._analysis.stats import RunStats
 from nputrace._analysis.sums import Operator, Totals
@@ -43,16 +44,11 @@ def op_differences(base: tuple[Operator, Traits], new: tuple[Operator, Traits]) 
 
 def lost_devices(base: Totals, new: Totals) -> list[str]:
     """The accelerators that nothing runs on any more, unless another has taken their place."""
-    before, after = _accelerators(base), _accelerators(new)
+    before, after = (set(filterfalse(is_cpu, side.all_devices)) for side in (base, new))
     if after - before or not (new.types or new.devices):
         return []
     # One kind of core may fall out of use while its device is as busy as ever.
     return sorted((before - after) & base.devices if after else before)
-
-
-def _accelerators(totals: Totals) -> set[str]:
-    devices = {*totals.devices, *(traits.device for traits in totals.ops.traits)}
-    return {device for device in devices if device and not is_cpu(device)}
 
 
 def input_change(base: RunStats, new: RunStats) -> InputChange | None:

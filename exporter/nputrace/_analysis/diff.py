@@ -16,15 +16,13 @@ from nputrace._analysis.gates import (
     change_results,
     passed_if,
 )
-from nputrace._analysis.latency import Latency, PrintedStats
 from nputrace._analysis.matching import matches
 from nputrace._analysis.modules import module_tree
-from nputrace._analysis.notes import notes
-from nputrace._analysis.pairing import comparable, pairs
+from nputrace._analysis.pairing import pairs
 from nputrace._analysis.shape import Path
 from nputrace._analysis.significance import Mean
 from nputrace._analysis.stats import Kind, RunStats
-from nputrace._analysis.summary import places_of, traits_by_op
+from nputrace._analysis.summary import Description, describe, places_of, traits_by_op
 from nputrace._analysis.sums import Figure, Operator, Table, least_certain
 from nputrace._model.hints import FindingCode
 from nputrace._model.records import Timing
@@ -49,24 +47,10 @@ class Status(StrEnum):
     SPLIT = "split"
 
 
-@dataclass(frozen=True, slots=True)
-class Side:
-    captures: list[str]
-    format: str
-    model: str | None
-    kind: Kind
-    timing: Timing
-    inferences: int
-    failed: int
+@dataclass(frozen=True)
+class Side(Description):
     typical_ns: int
-    latency: Latency | None
     findings: list[FindingCode]
-    notes: list[str]
-    board: str | None
-    run: str | None
-    rank: str | None
-    is_total: bool
-    printed: PrintedStats | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,8 +130,9 @@ def compare_all(
     gates: Gates | None = None,
     sum_repeated: bool = True,
 ) -> Diff:
+    """Of runs that are `comparable`."""
     found = Diff([], [])
-    for ours, theirs in pairs(comparable(base), comparable(new)):
+    for ours, theirs in pairs(base, new):
         if ours and theirs:
             found.comparisons.append(compare(ours, theirs, gates, sum_repeated))
         elif run := ours or theirs:
@@ -217,24 +202,8 @@ def _direction(low: float, high: float) -> Status:
 
 
 def _side(run: RunStats) -> Side:
-    return Side(
-        run.captures,
-        run.format,
-        run.model,
-        run.kind,
-        run.timing,
-        run.inferences,
-        run.failed,
-        run.typical_ns,
-        run.latency,
-        list(dict.fromkeys(finding.code for finding in run_findings(run))),
-        list(notes(run)),
-        run.board,
-        run.run,
-        run.rank,
-        run.is_total,
-        run.printed_stats,
-    )
+    codes = list(dict.fromkeys(finding.code for finding in run_findings(run)))
+    return Side(**vars(describe(run)), typical_ns=run.typical_ns, findings=codes)
 
 
 class _Part(NamedTuple):

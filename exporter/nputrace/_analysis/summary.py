@@ -106,27 +106,33 @@ class Breakdown:
     modules: list[ModuleTime]
 
 
-@dataclass(frozen=True, slots=True)
-class Summary:
+@dataclass(frozen=True)
+class Description:
+    """What a summary and each side of a diff both say of a run."""
+
     captures: list[str]
     format: str
     model: str | None
-    kind: Kind
-    timing: Timing
-    inferences: int
-    failed: int
-    warm_up_ns: list[int]
-    latency: Latency | None
-    breakdown: Breakdown
-    findings: list[Finding]
-    notes: list[str]
     board: str | None
     run: str | None
     rank: str | None
-    attributes: dict[str, str]
+    kind: Kind
     is_total: bool
-    typical_ns: int | None
+    timing: Timing
+    inferences: int
+    failed: int
+    latency: Latency | None
     printed: PrintedStats | None
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Summary(Description):
+    warm_up_ns: list[int]
+    breakdown: Breakdown
+    findings: list[Finding]
+    attributes: dict[str, str]
+    typical_ns: int | None
     setup_ns: int | None
     devices: list[str]
     inputs: list[InputTime]
@@ -145,32 +151,36 @@ def summarise(
     run: RunStats, budgets_ms: Mapping[str, float] | None = None, sum_repeated: bool = True
 ) -> Summary:
     """`budgets_ms` is by statistic, as in `Gates`. `sum_repeated` applies to the modules."""
-    totals = run.totals
-    devices = {*totals.devices, *(traits.device for traits in totals.ops.traits)}
     return Summary(
+        **vars(describe(run)),
+        warm_up_ns=[time_ns for warm_up_ns in run.warm_ups_ns for time_ns in warm_up_ns],
+        breakdown=_breakdown(run, sum_repeated),
+        findings=run_findings(run),
+        attributes=run.attributes,
+        typical_ns=run.typical_ns if has_latency(run) else None,
+        setup_ns=round(median(run.setups_ns)) if run.setups_ns else None,
+        devices=sorted(run.totals.all_devices),
+        inputs=_inputs(run),
+        gates=list(budget_results(run, budgets_ms or {})),
+    )
+
+
+def describe(run: RunStats) -> Description:
+    return Description(
         run.captures,
         run.format,
         run.model,
-        run.kind,
-        run.timing,
-        run.inferences,
-        run.inferences if run.kind is Kind.FAILED else run.failed,
-        [time_ns for warm_up_ns in run.warm_ups_ns for time_ns in warm_up_ns],
-        run.latency,
-        _breakdown(run, sum_repeated),
-        run_findings(run),
-        list(notes(run)),
         run.board,
         run.run,
         run.rank,
-        run.attributes,
+        run.kind,
         run.is_total,
-        run.typical_ns if has_latency(run) else None,
+        run.timing,
+        run.inferences,
+        run.inferences if run.kind is Kind.FAILED else run.failed,
+        run.latency,
         run.printed_stats,
-        round(median(run.setups_ns)) if run.setups_ns else None,
-        sorted(filter(None, devices)),
-        _inputs(run),
-        list(budget_results(run, budgets_ms or {})),
+        list(notes(run)),
     )
 
 

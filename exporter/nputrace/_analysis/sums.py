@@ -141,6 +141,11 @@ class Totals:
     #: The devices that ops and subgraphs name.
     devices: frozenset[str] = frozenset()
 
+    @property
+    def all_devices(self) -> set[str]:
+        """With those that an op has only from the core that it ran on."""
+        return {*self.devices, *(traits.device for traits in self.ops.traits if traits.device)}
+
 
 def sum_totals(parts: Sequence[Totals], weight: int = 1) -> Totals:
     """With a weight, each part is the average of so many inferences."""

@@ -6,9 +6,8 @@ from dataclasses import replace
 from heapq import nlargest
 from typing import TypeVar
 
-from nputrace._analysis.diff import Side
 from nputrace._analysis.gates import GateResult, Outcome
-from nputrace._analysis.summary import Summary
+from nputrace._analysis.summary import Description
 from nputrace._analysis.units import Unit, counted
 from nputrace._analysis.views.blocks import Name, Paragraph, Row, Table, Words
 from nputrace._model.records import Timing
@@ -21,12 +20,12 @@ def captures_named(captures: Sequence[str]) -> Words:
     return [Name(captures[0]), others]
 
 
-def whose(run: Summary | Side) -> Words:
+def whose(run: Description) -> Words:
     names = {", ": run.model, " on ": run.board, ", run ": run.run, " at ": run.rank}
     return [word for lead, name in names.items() if name for word in (lead, Name(name))]
 
 
-def subjects(runs: Sequence[Summary | Side]) -> list[Name]:
+def subjects(runs: Sequence[Description]) -> list[Name]:
     """For the lines of an overview. Those that would read alike are numbered."""
     names = list(map(_subject, runs))
     totals, seen = Counter(names), Counter[str]()
@@ -37,7 +36,7 @@ def subjects(runs: Sequence[Summary | Side]) -> list[Name]:
     return numbered
 
 
-def _subject(run: Summary | Side) -> str:
+def _subject(run: Description) -> str:
     """Where the names may not tell it from others, its path does."""
     path = None if run.model and (run.board or run.run) else run.captures[0]
     return ", ".join(filter(None, (run.model, run.board, run.rank, path)))
