@@ -124,15 +124,12 @@ def _in_printed_stats(printed: PrintedStats, hints: Hints) -> Iterator[Finding]:
     usual = Evidence("the mean", printed.mean_ns)
     if printed.first_ns and printed.first_ns > SLOW * printed.mean_ns:
         yield _slow_first_finding(printed.first_ns, usual, hints)
-    count, max_ns = printed.inferences, printed.max_ns
-    if max_ns and max_ns > SLOW * printed.mean_ns > 0 and max_ns != printed.first_ns:
-        time_ns = (max_ns - printed.mean_ns) / (count or 1)
-        if (
-            count
-            and count >= _FEWEST_FOR_OUTLIERS
-            and time_ns > _LEAST_OUTLIER_SHARE * usual.time_ns
-        ):
-            evidence = [Evidence("the slowest", max_ns), usual]
-            evidence += [Evidence("the quickest", printed.min_ns)] if printed.min_ns else []
-            share = min(time_ns / printed.mean_ns, 1)
-            yield finding(FindingCode.OUTLIERS, hints, round(time_ns), share, evidence)
+    count, max_ns = printed.inferences or 0, printed.max_ns or 0
+    if count < _FEWEST_FOR_OUTLIERS or max_ns == printed.first_ns:
+        return
+    time_ns = (max_ns - printed.mean_ns) / count
+    if max_ns > SLOW * printed.mean_ns > 0 and time_ns > _LEAST_OUTLIER_SHARE * printed.mean_ns:
+        evidence = [Evidence("the slowest", max_ns), usual]
+        evidence += [Evidence("the quickest", printed.min_ns)] if printed.min_ns else []
+        share = min(time_ns / printed.mean_ns, 1)
+        yield finding(FindingCode.OUTLIERS, hints, round(time_ns), share, evidence)

@@ -92,7 +92,7 @@ def _fused(found: list[Match]) -> list[Match]:
     takers: dict[tuple[str | None, str], Match] = {}
     for match in found:
         if match.new and not match.is_split and len((op := match.new[0]).originals) > 1:
-            gained = op.originals.difference(*(one.originals for one in match.base))
+            gained = op.originals.difference(*(old.originals for old in match.base))
             takers.update({(_core(op), name): match for name in gained})
     kept = []
     for match in found:
@@ -127,4 +127,4 @@ def _renamed(found: list[Match], key: Callable[[Operator], str]) -> list[Match]:
 
 
 def _mirrored(found: list[Match]) -> list[Match]:
-    return [Match(one.new, one.base, one.is_split, one.is_fused) for one in found]
+    return [Match(match.new, match.base, match.is_split, match.is_fused) for match in found]

@@ -88,13 +88,8 @@ class Collector:
         signature = inference.signature if inference else frozenset()
         run = self._run(trace, about, _kind(trace, about), signature)
         is_new = self._has_setup and run not in self._running
-        run.add(
-            totals,
-            self._capture,
-            _integer(about, attr.INFERENCE_INDEX),
-            is_new,
-            inference.input if inference else "",
-        )
+        index = _integer(about, attr.INFERENCE_INDEX)
+        run.add(totals, self._capture, index, is_new, inference.input if inference else "")
         if setup_ns := self._setup_ns.pop(trace.format, 0):
             run.setups_ns.append(setup_ns)
         run.end_unix_ns = max(run.end_unix_ns, _start(trace, about) + length_ns)
@@ -123,10 +118,8 @@ class Collector:
     ) -> RunStats:
         model, process = _text(about, attr.MODEL), _text(about, attr.PROCESS_PID)
         is_total = kind is Kind.TOTALS or bool(about.get(attr.TOTAL))
-        rank = _text(about, f"npu.{trace.format}.rank")
-        rank = (
-            f"rank {rank}" if rank else (device := _text(about, attr.DEVICE)) and f"device {device}"
-        )
+        rank, device = _text(about, f"npu.{trace.format}.rank"), _text(about, attr.DEVICE)
+        rank = f"rank {rank}" if rank else device and f"device {device}"
         key = trace.format, model, kind, is_total, trace.resource, process, rank
         if run := self._by_signature.get((key, signature)):
             return run
@@ -135,12 +128,8 @@ class Collector:
             board, name = _text(dict(trace.resource), attr.HOST_NAME), _text(about, attr.RUN)
             run = RunStats(trace.format, model, kind, board, name, process, self._capture)
             run.start_unix_ns = run.end_unix_ns = _start(trace, about)
-            run.hints, run.is_named, run.is_total, run.rank = (
-                trace.hints,
-                trace.is_named,
-                is_total,
-                rank,
-            )
+            run.hints, run.is_named = trace.hints, trace.is_named
+            run.is_total, run.rank = is_total, rank
             run.attributes = {
                 name: str(value)
                 for name, value in (*trace.resource, *trace.user_attributes)

@@ -165,7 +165,7 @@ def trimmed_mean(values: Sequence[float]) -> Mean:
     kept = _middle(values)
     if len(kept) < 2:
         return Mean(kept[0], 0, 1)
-    squares = math.fsum(one * one for one in _deviations(values))
+    squares = math.fsum(deviation**2 for deviation in _deviations(values))
     size = _effective_size(len(kept), independence(values))
     return Mean(sum(kept) / len(kept), squares / (len(kept) - 1) / size, size)
 
@@ -208,7 +208,7 @@ def margin(base: Mean, new: Mean, comparisons: int = 1) -> float:
     """Half the width of the interval for a difference. It holds for all `comparisons` at once."""
     if not (variance := base.variance + new.variance):
         return 0
-    welch = variance**2 / sum(one.variance**2 / (one.size - 1) for one in (base, new))
+    welch = variance**2 / sum(side.variance**2 / (side.size - 1) for side in (base, new))
     # As far as the sides are equally large, Student's test is as safe, and has more freedom.
     freedom = int(min(max(welch, 2 * min(base.size, new.size) - 2), _MOST_FREEDOM))
     return t_quantile(1 - (1 - CONFIDENCE) / comparisons, freedom) * math.sqrt(variance)
@@ -216,7 +216,7 @@ def margin(base: Mean, new: Mean, comparisons: int = 1) -> float:
 
 def ratio_interval(base: Mean, new: Mean) -> tuple[float, float]:
     # The variance of a logarithm is about that of its argument, over the argument's square.
-    before, after = (one._replace(variance=one.variance / one.value**2) for one in (base, new))
+    before, after = (m._replace(variance=m.variance / m.value**2) for m in (base, new))
     factor = math.exp(min(margin(before, after), 50))
     return new.value / base.value / factor, new.value / base.value * factor
 

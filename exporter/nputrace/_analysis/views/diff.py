@@ -1,7 +1,7 @@
 """A comparison, for people."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import starmap
 
@@ -16,6 +16,7 @@ from nputrace._analysis.views.parts import (
     captures_named,
     details_note,
     largest,
+    listed,
     mark,
     marked_table,
     op_named,
@@ -50,7 +51,9 @@ def _unmatched(found: Diff) -> Iterator[Paragraph]:
     """Standard error says so too, but a pull request shows only this."""
     for side, label in (("base", "the base"), ("new", "the new run")):
         if paths := [lone.captures[0] for lone in found.unmatched if lone.side == side]:
-            yield Paragraph([f"Not compared, since only {label} has it: ", *_listed(paths), "."])
+            yield Paragraph(
+                [f"Not compared, since only {label} has it: ", *listed(paths, _MOST_NAMES), "."]
+            )
 
 
 def _badness(comparison: Comparison) -> tuple[bool, bool, bool, bool, float]:
@@ -80,14 +83,13 @@ def diff_view(
     """Without `paths`, the sides are named by their captures."""
     base, new = comparison.base, comparison.new
     unit = Unit.for_latency(max(base.typical_ns, new.typical_ns))
-    before, after = map(captures_named, zip(paths) if paths else (base.captures, new.captures))
+    captures = ([paths[0]], [paths[1]]) if paths else (base.captures, new.captures)
+    before, after = map(captures_named, captures)
     sides = after if before == after and not paths else ["From ", *before, " to ", *after]
     yield Heading([*sides, *(() if paths else whose(new))])
-    if comparison.lost_devices:
-        lost = _listed(comparison.lost_devices)
-        yield Paragraph(
-            ["An accelerator is lost: nothing runs on ", *lost, " any more."], strong=True
-        )
+    if lost := listed(comparison.lost_devices, _MOST_NAMES):
+        words = ["An accelerator is lost: nothing runs on ", *lost, " any more."]
+        yield Paragraph(words, strong=True)
     times = f"from {unit(base.typical_ns)} to {unit(new.typical_ns)}"
     verdict = f"{_verdict(comparison)}:"
     if comparison.regression and comparison.status is not Status.SLOWER:
@@ -183,7 +185,7 @@ def _causes(comparison: Comparison) -> Iterator[Words]:
         ratio = f", with {shapes.ratio:.3g} times the elements."
         yield [f"{cause} input is {size}", *usual * (shapes.before != shapes.after), ratio]
     if names := comparison.new_fallbacks:
-        yield ["New fallback: ", *_listed(names), "."]
+        yield ["New fallback: ", *listed(names, _MOST_NAMES), "."]
     differences = [d for change in comparison.ops or () for d in change.differences]
     for name, ops in Counter(d.name for d in differences if d.name != "fallback").items():
         [(commonest, times)] = Counter(d for d in differences if d.name == name).most_common(1)
@@ -194,15 +196,9 @@ def _causes(comparison: Comparison) -> Iterator[Words]:
 
 
 def _from_to(difference: Difference) -> Words:
-    before, after = (
-        Name(v) if v is not None else "nothing" for v in (difference.before, difference.after)
-    )
+    values = difference.before, difference.after
+    before, after = ("nothing" if value is None else Name(value) for value in values)
     return ["from ", before, " to ", after]
-
-
-def _listed(names: Sequence[str]) -> Words:
-    more = [f" and {len(names) - _MOST_NAMES:,} more"] * (len(names) > _MOST_NAMES)
-    return [word for name in names[:_MOST_NAMES] for word in (", ", Name(name))][1:] + more
 
 
 def _latency(name: str, side: Side, unit: Unit) -> Row:
@@ -217,9 +213,8 @@ def _modules(modules: list[ModuleChange], unit: Unit, top: int) -> Table:
     sizes: dict[tuple[str, ...], int] = {}
     for module in modules:
         for depth in range(1, len(module.path) + 1):
-            sizes[module.path[:depth]] = max(
-                sizes.get(module.path[:depth], 0), abs(module.effect_ns)
-            )
+            path = module.path[:depth]
+            sizes[path] = max(sizes.get(path, 0), abs(module.effect_ns))
     rows = [
         Row(
             Name(m.path[-1]),
@@ -228,7 +223,7 @@ def _modules(modules: list[ModuleChange], unit: Unit, top: int) -> Table:
         )
         for m in largest(modules, top, lambda module: sizes[module.path])
     ]
-    return Table("Modules", ["base", "new", "effect"], rows, len(modules) - len(rows))
+    return marked_table("Modules", ["base", "new", "effect"], rows, len(modules))
 
 
 def _changes(
@@ -243,9 +238,7 @@ def _changes(
         cells = [base, new, unit(change.effect_ns, signed=True)]
         if change.interval_ns:
             cells.append(unit((change.interval_ns[1] - change.interval_ns[0]) / 2))
-        rows.append(
-            Row(op_named(change.name, change.type), cells, [*_tags(change), mark(change.timing)])
-        )
+        rows.append(Row(op_named(change.name, change.type), cells, list(_tags(change))))
     table = marked_table(title, ["base", "new", "effect", *["±"] * is_tested], rows, len(changes))
     rest_ns = 0 if total_ns is None else total_ns - sum(change.effect_ns for change in shown)
     if unit(abs(rest_ns), signed=True) != unit(0, signed=True):
@@ -280,11 +273,12 @@ def _tags(change: Change) -> Iterable[str | None]:
         else:
             yield Name(f"{difference.before} to {difference.after}")
     yield "uncertain" if change.uncertain else None
+    yield mark(change.timing)
 
 
 def _fusion(change: Change) -> Words:
-    members = [word for name in change.members for word in (", ", Name(name))][1:]
-    return [Name(change.name), " was " if change.status is Status.FUSED else " is now ", *members]
+    verb = " was " if change.status is Status.FUSED else " is now "
+    return [Name(change.name), verb, *listed(change.members)]
 
 
 def _notes(comparison: Comparison) -> Iterator[str]:

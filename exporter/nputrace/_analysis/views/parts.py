@@ -20,6 +20,12 @@ def captures_named(captures: Sequence[str]) -> Words:
     return [Name(captures[0]), others]
 
 
+def listed(names: Sequence[str], most: int | None = None) -> Words:
+    shown = names[:most]
+    more = [f" and {len(names) - len(shown):,} more"] if len(shown) < len(names) else []
+    return [word for name in shown for word in (", ", Name(name))][1:] + more
+
+
 def whose(run: Description) -> Words:
     names = {", ": run.model, " on ": run.board, ", run ": run.run, " at ": run.rank}
     return [word for lead, name in names.items() if name for word in (lead, Name(name))]
@@ -73,6 +79,7 @@ def op_named(name: str, op_type: str | None) -> Name:
 
 def marked_table(title: str, headers: Sequence[str], rows: list[Row], out_of: int) -> Table:
     """A row's last tag is its mark. One that all rows have is said once, in the title."""
-    if len(marks := {row.tags[-1] for row in rows}) == 1 and (common := marks.pop()):
+    marks = {row.tags[-1] if row.tags else None for row in rows}
+    if len(marks) == 1 and (common := marks.pop()):
         title, rows = f"{title} ({common})", [replace(row, tags=row.tags[:-1]) for row in rows]
     return Table(title, headers, rows, out_of - len(rows))

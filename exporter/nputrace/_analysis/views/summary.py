@@ -16,6 +16,7 @@ from nputrace._analysis.views.parts import (
     captures_named,
     details_note,
     largest,
+    listed,
     mark,
     marked_table,
     op_named,
@@ -85,9 +86,7 @@ def summary_view(summary: Summary, top: int, number: int = 1, out_of: int = 1) -
     if len(summary.inputs) > 1:
         inputs = largest(summary.inputs, top, attrgetter("inferences"))
         rows = [Row(Name(i.shape), [count(i.inferences), unit(i.median_ns)]) for i in inputs]
-        yield Table(
-            "By input shape", ["inferences", "median"], rows, len(summary.inputs) - len(rows)
-        )
+        yield marked_table("By input shape", ["inferences", "median"], rows, len(summary.inputs))
     notes: list[Words] = [[note] for note in summary.notes]
     yield Paragraph([_basis(summary, unit)], [*_conditions(summary), *notes])
     tables = (*_places(breakdown, unit, top), *_work(summary, unit, top))
@@ -101,7 +100,7 @@ def summary_view(summary: Summary, top: int, number: int = 1, out_of: int = 1) -
 def _conditions(summary: Summary) -> Iterator[Words]:
     words: list[str] = []
     if summary.devices:
-        words += ["On ", *[w for device in summary.devices for w in (", ", Name(device))][1:], ". "]
+        words += ["On ", *listed(summary.devices), ". "]
     if len(summary.inputs) == 1:
         words += ["Input shape ", Name(summary.inputs[0].shape), ". "]
     if summary.setup_ns:
@@ -185,9 +184,7 @@ def _places(breakdown: Breakdown, unit: Unit, top: int) -> Iterator[Table]:
         )
         for module in largest(breakdown.modules, top, attrgetter("own_ns"))
     ]
-    yield Table(
-        "Modules", ["calls", "time", "share"], modules, len(breakdown.modules) - len(modules)
-    )
+    yield marked_table("Modules", ["calls", "time", "share"], modules, len(breakdown.modules))
 
 
 def _work(summary: Summary, unit: Unit, top: int) -> Iterator[Table]:

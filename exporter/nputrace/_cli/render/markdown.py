@@ -28,7 +28,7 @@ def _markdown(block: Block) -> Iterator[str]:
             for row in block.rows:
                 tags = ", ".join(_inline([tag]) for tag in row.tags if tag)
                 name = "&emsp;" * row.depth + _inline([row.name]) + f" ({tags})" * bool(tags)
-                yield _markdown_row([name, *map(_inline, zip(row.cells))])
+                yield _markdown_row([name, *(_inline([cell]) for cell in row.cells)])
             yield from ["", block.footnote] if block.more else ()
 
 
