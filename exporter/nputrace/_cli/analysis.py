@@ -1,12 +1,13 @@
 """What `summary` and `diff` share: their options, reading runs, and printing an answer."""
 
-from collections.abc import Callable, Iterable, Mapping
+import json
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from nputrace._cli.options import Number, span_options
+from nputrace._cli.options import Number, configuration_errors, settings_from, span_options
 from nputrace._model.diagnostics import printable
 from nputrace._model.traces import reduce_gc_frequency
 
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from nputrace._analysis.gates import GateResult
     from nputrace._analysis.stats import RunStats
     from nputrace._analysis.views.blocks import Block
-    from nputrace._config import Settings
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
 
@@ -78,20 +78,36 @@ def check_form(as_json: bool, markdown: bool, html: bool) -> None:
         raise click.UsageError("give only one of --json, --markdown and --html")
 
 
-def read_runs(
-    paths: tuple[str, ...], settings: "Settings", strict: bool, is_diff: bool
-) -> tuple[list["RunStats"], bool]:
-    """With the messages that `convert` gives. Also returns whether an input failed."""
-    from nputrace._cli.conversion import Conversion
-    from nputrace._pipeline.runs import pool_for
+class Analysis:
+    """One run of either command, from the values of `analysis_options`."""
 
-    reduce_gc_frequency()
-    # The findings are those of the mean inference, so each one's own are not needed.
-    conversion = Conversion(
-        replace(settings, events=False), [], pool := pool_for(settings, is_diff)
-    )
-    conversion.run(paths)
-    return pool.runs(), conversion.failed or (strict and conversion.warned)
+    def __init__(
+        self, as_json: bool, markdown: bool, html: bool, strict: bool, **flags: Any
+    ) -> None:
+        check_form(as_json, markdown, html)
+        self._as_json, self._markdown, self._html, self._strict = as_json, markdown, html, strict
+        with configuration_errors():
+            # The findings are those of the mean inference, so each one's own are not needed.
+            self._settings = replace(settings_from(**flags), events=False)
+
+    def read(self, paths: tuple[str, ...], is_diff: bool) -> tuple[list["RunStats"], bool]:
+        """With the messages that `convert` gives. Also returns whether an input failed."""
+        from nputrace._cli.conversion import Conversion
+        from nputrace._pipeline.runs import pool_for
+
+        reduce_gc_frequency()
+        pool = pool_for(self._settings, is_diff)
+        conversion = Conversion(self._settings, [], pool)
+        conversion.run(paths)
+        return pool.runs(), conversion.failed or (self._strict and conversion.warned)
+
+    def show(self, view: Iterable["Block"], **members: Iterable[Any]) -> None:
+        """The JSON is ASCII, so that no name can act on a terminal."""
+        if self._as_json:
+            rows = {name: list(map(asdict, results)) for name, results in members.items()}
+            click.echo(json.dumps(rows, indent=2))
+        else:
+            print_view(view, self._markdown, self._html)
 
 
 def complain(path: str, cause: str) -> None:
@@ -105,15 +121,6 @@ def report_unchecked(captures: list[str], gates: Iterable["GateResult"]) -> bool
         figure = f"{gate.statistic} latency" if gate.statistic else "ops"
         complain(captures[0], f"a gate cannot be checked, since the capture has no {figure}")
     return bool(unchecked)
-
-
-def print_json(members: Mapping[str, Iterable[Any]]) -> None:
-    """In ASCII, so that no name can act on a terminal."""
-    import json
-
-    click.echo(
-        json.dumps({name: list(map(asdict, rows)) for name, rows in members.items()}, indent=2)
-    )
 
 
 def print_view(blocks: Iterable["Block"], markdown: bool, html: bool = False) -> None:

@@ -6,16 +6,12 @@ import click
 
 from nputrace._cli.analysis import (
     GATE_FAILED,
+    Analysis,
     Percent,
     analysis_options,
-    check_form,
     complain,
-    print_json,
-    print_view,
-    read_runs,
     report_unchecked,
 )
-from nputrace._cli.options import configuration_errors, settings_from
 
 if TYPE_CHECKING:
     from nputrace._analysis.stats import RunStats
@@ -57,11 +53,7 @@ def diff(
     fail_on_inconclusive: bool,
     budgets_ms: dict[str, float],
     each_block: bool,
-    as_json: bool,
-    markdown: bool,
-    html: bool,
     top: int,
-    strict: bool,
     **flags: Any,
 ) -> None:
     """Compare NEW with BASE. Each is a capture, a directory of them, or - for standard input."""
@@ -69,17 +61,16 @@ def diff(
     from nputrace._analysis.gates import Gates
     from nputrace._analysis.views.diff import diffs_view
 
-    check_form(as_json, markdown, html)
+    analysis = Analysis(**flags)
     if base == new == "-":
         raise click.UsageError("only one side can be standard input")
     limits = {"typical": fail_above, "p90": fail_p90_above, "p99": fail_p99_above}
     percents = {statistic: limit for statistic, limit in limits.items() if limit is not None}
     if fail_on_inconclusive and not percents:
         raise click.UsageError("--fail-on-inconclusive needs a limit, such as --fail-above 5")
-    (before, base_failed), (after, new_failed) = (_side(p, strict, flags) for p in (base, new))
-    found = compare_all(
-        before, after, Gates(percents, budgets_ms, fail_on_fallback), not each_block
-    )
+    (before, base_failed), (after, new_failed) = (_side(analysis, p) for p in (base, new))
+    gates = Gates(percents, budgets_ms, fail_on_fallback)
+    found = compare_all(before, after, gates, sum_repeated=not each_block)
     for lone in found.unmatched if before and after else ():
         other = new if lone.side == "base" else base
         cause = f"this {lone.format} model has no counterpart in {other}"
@@ -87,11 +78,10 @@ def diff(
         if lone.model and lone.board:
             remedy = f"check that {lone.model} ran on {lone.board} both times"
         complain(lone.captures[0], f"{cause}; {remedy}")
-    if as_json:
-        print_json({"comparisons": found.comparisons, "unmatched": found.unmatched})
-    else:
-        paths = (base, new) if len(before) == len(after) == 1 else None
-        print_view(diffs_view(found, top, paths), markdown, html)
+    paths = (base, new) if len(before) == len(after) == 1 else None
+    analysis.show(
+        diffs_view(found, top, paths), comparisons=found.comparisons, unmatched=found.unmatched
+    )
     unchecked = [report_unchecked(c.new.captures, c.gates) for c in found.comparisons]
     if base_failed or new_failed:
         raise SystemExit(1)
@@ -101,12 +91,10 @@ def diff(
         raise SystemExit(1)
 
 
-def _side(path: str, strict: bool, flags: dict[str, Any]) -> tuple[list["RunStats"], bool]:
+def _side(analysis: Analysis, path: str) -> tuple[list["RunStats"], bool]:
     from nputrace._analysis.pairing import comparable
 
-    with configuration_errors():
-        settings = settings_from(**flags)
-    runs, failed = read_runs((path,), settings, strict, is_diff=True)
+    runs, failed = analysis.read((path,), is_diff=True)
     runs = comparable(runs)
     if not (runs or failed):
         complain(path, "no inference finished and took any time, so there is nothing to compare")
