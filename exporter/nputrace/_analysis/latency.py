@@ -89,7 +89,7 @@ def step_at(latencies_ns: Sequence[int]) -> int | None:
     )
     at = max(range(1, count), key=lambda n: sums[n - 1] ** 2 / (n * (count - n)))
     # Ranks cannot tell the slowest of one level from the quickest of the next, but distances can.
-    before_ns, after_ns = map(statistics.median, (latencies_ns[:at], latencies_ns[at:]))
+    before_ns, after_ns = statistics.median(latencies_ns[:at]), statistics.median(latencies_ns[at:])
     misfits = list(accumulate(abs(t - before_ns) - abs(t - after_ns) for t in latencies_ns))
     at = min(range(1, count), key=lambda n: misfits[n - 1])
     fast, slow = sorted(map(sorted, (latencies_ns[:at], latencies_ns[at:])), key=statistics.median)
