@@ -50,6 +50,16 @@ def test_it_answers_in_a_few_lines(tmp_path):
     assert "▁▁▁▁▁▁▁▁▁████  since n09, 4 runs" in history(tmp_path, "--board", "a").stdout
 
 
+def test_files_that_are_not_recognised_are_named_in_one_line(tmp_path):
+    write_nights(tmp_path, STEADY)
+    for name in ("a.log", "b.log", "c.log"):
+        (tmp_path / name).write_text("booting\n")
+    done = history(tmp_path)
+    [line] = done.stderr.splitlines()
+    assert re.search(r"a\.log: skipped: .* \(and 2 more files\)$", line)
+    assert done.exit_code == 0
+
+
 def test_a_change_fails_a_job_until_it_is_accepted(tmp_path):
     tree = write_nights(tmp_path, STEADY + SLOWER)
     [change] = answer(tree)["changes"]

@@ -125,6 +125,7 @@ def _read_trees(paths: tuple[str, ...], settings: "Settings") -> tuple["sqlite3.
 
     from nputrace._analysis.history.figures import Figures
     from nputrace._analysis.pooling import Collector
+    from nputrace._analysis.units import counted
     from nputrace._model.diagnostics import Diagnostic, Severity
     from nputrace._model.traces import reduce_gc_frequency
     from nputrace._pipeline.reading import Reading
@@ -132,11 +133,14 @@ def _read_trees(paths: tuple[str, ...], settings: "Settings") -> tuple["sqlite3.
     from nputrace._state.history_updates import Update
     from nputrace._state.schema import MIGRATIONS
 
-    severities = set()
+    severities: set[Severity] = set()
+    skipped: list[Diagnostic] = []
 
     def tell(diagnostic: Diagnostic) -> None:
         severities.add(diagnostic.severity)
-        if diagnostic.severity is not Severity.SKIPPED:
+        if diagnostic.severity is Severity.SKIPPED:
+            skipped.append(diagnostic)
+        else:
             click.echo(printable(str(diagnostic)), err=True)
 
     reduce_gc_frequency()
@@ -150,6 +154,9 @@ def _read_trees(paths: tuple[str, ...], settings: "Settings") -> tuple["sqlite3.
         if runs := collector.runs():
             figures = Figures.of(runs, capture.title, is_final=True)
             store.store("", Update(str(number), "", capture.title, figures), [], time.time())
+    if skipped:
+        more = f" (and {counted(len(skipped) - 1, 'more file')})" if skipped[1:] else ""
+        click.echo(printable(f"{skipped[0]}{more}"), err=True)
     return db, Severity.ERROR in severities
 
 
