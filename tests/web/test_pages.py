@@ -7,7 +7,7 @@ from tests.analysis.support import command
 from tests.daemon.test_history import LOG, SLOWER, STEADY, start, wait
 from tests.support import trinity, xcore
 from tests.support.history import inferences, write_night, write_nights
-from tests.support.receiver import Reply
+from tests.support.receiver import Reply, partial_success
 from tests.web.support import listening, words
 
 SERIES = "/series?board=b0&model=m0&format=rknn"
@@ -55,6 +55,18 @@ def test_a_capture_says_who_refused_it(lab, receiver):
     wait(lab)
     assert "has refused spans" in words(lab)
     assert re.search(r"otlp Refused \d+ spans: .*400", words(lab, "/capture?n=1"))
+
+
+def test_a_capture_says_that_it_was_partly_rejected_and_the_next_does_not(lab, receiver):
+    receiver.respond = lambda _: partial_success(2, "too old")
+    lab.write("a.log", inferences())
+    wait(lab)
+    receiver.respond = lambda _: Reply(200)
+    lab.write("b.log", inferences(20_000))
+    wait(lab)
+    partly = r"chrome Delivered otlp Partly rejected .* rejected 2 spans: too old"
+    assert re.search(partly, words(lab, "/capture?n=1"))
+    assert "otlp Delivered" in words(lab, "/capture?n=2")
 
 
 def test_a_waiting_file_says_what_happens_next_and_then_which_inference_failed(lab):

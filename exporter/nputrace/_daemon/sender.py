@@ -196,6 +196,7 @@ class Sender:
             self._queue.delivered(name, rows, answer.rejected_spans, now)
             if answer.rejected_spans:
                 self._queue.note_error(name, f"{rejection} ({title})", now)
+                self._queue.note_rejection(name, rows, f"{rejection} ({title})")
         if answer.rejected_spans:
             _log.error("%s: %s %s", title, self.destination, rejection)
         elif answer.message and is_news:

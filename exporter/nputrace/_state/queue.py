@@ -132,6 +132,13 @@ class Queue:
         self._count(destination, rejected=-int(spans))
         return int(spans)
 
+    def note_rejection(self, destination: str, rows: list[Queued], message: str) -> None:
+        """A destination does not say which spans it rejected, so each capture is marked."""
+        self._db.executemany(
+            "UPDATE streams SET rejection = ? WHERE capture_id = ? AND destination = ?",
+            {(message, row.capture_id, destination) for row in rows},
+        )
+
     def note_error(self, destination: str, message: str, now: float) -> None:
         statement = "UPDATE destinations SET last_error = ?, last_error_at = ? WHERE name = ?"
         self._db.execute(statement, (message, now, destination))

@@ -25,7 +25,7 @@ class Boards:
 
 class Delivery(NamedTuple):
     destination: str
-    state: Literal["delivered", "queued", "refused", "unknown"]
+    state: Literal["delivered", "queued", "refused", "partial", "unknown"]
     #: How many are queued or were refused.
     spans: int = 0
     cause: str | None = None
@@ -46,7 +46,8 @@ def deliveries(db: sqlite3.Connection, stream: str | None, capture_id: str) -> l
 def _delivery(db: sqlite3.Connection, name: str, stream: str | None, capture_id: str) -> Delivery:
     # A destination that was added later knows the same file by a stream of its own.
     known = db.execute(
-        """SELECT capture_id FROM streams WHERE destination = ?1 AND (name = ?2 OR name IN (
+        """SELECT capture_id, rejection FROM streams
+           WHERE destination = ?1 AND (name = ?2 OR name IN (
              SELECT stream FROM files WHERE destination = ?1
              AND path IN (SELECT path FROM files WHERE stream = ?2)))""",
         (name, stream),
@@ -60,4 +61,6 @@ def _delivery(db: sqlite3.Connection, name: str, stream: str | None, capture_id:
         return Delivery(short_name(name), "refused", int(refused), cause)
     if queued:
         return Delivery(short_name(name), "queued", int(queued))
+    if known and known[1]:
+        return Delivery(short_name(name), "partial", cause=known[1])
     return Delivery(short_name(name), "delivered" if known else "unknown")

@@ -154,6 +154,7 @@ MIGRATIONS = (
     ) WHERE instr(problem, ': error: ');
 
     ALTER TABLE records ADD COLUMN kind TEXT;
+    ALTER TABLE streams ADD COLUMN rejection TEXT;  -- of part of a request that had its spans
     ALTER TABLE streams ADD COLUMN sketch BLOB;
     ALTER TABLE streams ADD COLUMN modified_ns INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE streams ADD COLUMN read_size INTEGER NOT NULL DEFAULT 0;
