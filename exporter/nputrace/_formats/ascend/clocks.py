@@ -65,9 +65,9 @@ class Clocks:
             whole = not any("." in cell for cell in starts)
             likely = self.op_unit or ("ns" if whole else "us")
             choices = [
-                (one, other)
-                for one in ([start_unit] if start_unit else [likely, "ns", "us"])
-                for other in ([unit] if unit else ["us", "ns", "ms"])
+                (of_starts, of_lengths)
+                for of_starts in ([start_unit] if start_unit else [likely, "ns", "us"])
+                for of_lengths in ([unit] if unit else ["us", "ns", "ms"])
             ]
             if not (start_unit or unit) and whole:
                 choices.remove(("us", "us"))  # it fits just as well as nanoseconds for both
@@ -90,7 +90,7 @@ class Clocks:
             return None
         if unit or self.op_start_ns is None:
             return self._converter(likely)
-        choices = [self._converter(one) for one in (likely, "ns", "us")]
+        choices = [self._converter(candidate) for candidate in (likely, "ns", "us")]
         if len(ticks := self.ticks.get(device, {})) == len(_TICK_FILES):
             choices.append(lambda cell: self.on_timeline(_from_ticks(ticks, to_ns(cell, "ns"))))
         best = min(choices, key=lambda convert: self._distance_ns(convert, cells))

@@ -144,8 +144,8 @@ class _Database:
                 call = Call(name, start_ns, duration_ns, thread, self._details(row) or None)
                 capture.add_call(call)
                 connection = row.get("connectionId")
-                for one in [connection] if table == "CANN_API" else connections[connection]:
-                    launchers[one] = call
+                for link in [connection] if table == "CANN_API" else connections[connection]:
+                    launchers[link] = call
         for row, start_ns, duration_ns in self._timed("STEP_TIME"):
             capture.steps.setdefault(
                 str(row.get("id")), Call("ProfilerStep", start_ns, duration_ns)

@@ -161,9 +161,9 @@ def runs(folder: Folder) -> list[list[Export]]:
     if all(m.path.absolute().parent.name not in _OUTPUT_DIRECTORIES for m in members):
         return [[_export(group, loose=True)] for group in _loose_groups(members)]
     newest = {m.identity: m for m in sorted(members, key=lambda member: member.stamp)}.values()
-    own = [m for m in newest if m.path.absolute().parent.name == "ASCEND_PROFILER_OUTPUT"]
-    others = [m for m in newest if m not in own]
-    return [[_export(group, loose=False) for group in (own, others) if group]]
+    of_torch = [m for m in newest if m.path.absolute().parent.name == "ASCEND_PROFILER_OUTPUT"]
+    of_msprof = [m for m in newest if m not in of_torch]
+    return [[_export(group, loose=False) for group in (of_torch, of_msprof) if group]]
 
 
 def _members(folder: Folder) -> Iterator[Member]:

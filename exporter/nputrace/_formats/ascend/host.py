@@ -29,11 +29,11 @@ def executions(capture: Capture) -> list[Execution]:
     by_start: dict[int, Execution] = {}  # in microseconds, which absorbs the tables' rounding
     for execution in (*capture.executions, *calls):
         keys = [call.start_ns // ROUNDING_NS for call in execution.calls]
-        known = next((by_start[k + n] for k in keys for n in (0, -1, 1) if k + n in by_start), None)
-        if known and not (known.call and execution.call and _apart(known.call, execution.call)):
-            known.model, known.call = known.model or execution.model, execution.call or known.call
-            known.stages = known.stages or execution.stages
-            known.attributes |= execution.attributes
+        same = next((by_start[k + n] for k in keys for n in (0, -1, 1) if k + n in by_start), None)
+        if same and not (same.call and execution.call and _apart(same.call, execution.call)):
+            same.model, same.call = same.model or execution.model, execution.call or same.call
+            same.stages = same.stages or execution.stages
+            same.attributes |= execution.attributes
         else:
             merged.append(execution)
             by_start.update(dict.fromkeys(keys, execution))

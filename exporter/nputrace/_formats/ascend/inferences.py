@@ -186,10 +186,10 @@ class _Splits:
 class _Windows:
     def __init__(self, iterations: list[Iteration]) -> None:
         # A table and a timeline list the same ones, and the timeline may not know the device.
-        known = {(run.model_id, run.id) for run in iterations if run.device}
+        with_device = {(run.model_id, run.id) for run in iterations if run.device}
         self._by_id: dict[Hashable, Iteration] = {}
         for run in iterations:
-            if run.device or (run.model_id, run.id) not in known:
+            if run.device or (run.model_id, run.id) not in with_device:
                 self._by_id.setdefault((run.device, run.model_id, run.id or run.start_ns), run)
         self.all = sorted(self._by_id.values(), key=lambda run: run.start_ns or 0)
         self._timed: dict[tuple[str | None, str | None], list[Iteration]] = defaultdict(list)

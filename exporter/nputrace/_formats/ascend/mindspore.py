@@ -109,9 +109,9 @@ def add_timeline(capture: Capture, source: Source, diagnostics: Diagnostics) -> 
     elif (shift_ns := _offset_ns(runs, capture.ops)) is None:
         return True
     else:
-        known, offset_ns = {task.name for task in capture.ops.tasks}, shift_ns
+        in_table, offset_ns = {task.name for task in capture.ops.tasks}, shift_ns
         runs = [run for run in runs if run[0].core in ("AI_CPU", "HOST_CPU")]
-        runs = [run for run in runs if run[0].name not in known]
+        runs = [run for run in runs if run[0].name not in in_table]
     capture.found, writer = True, RunWriter(capture.ops)
     for task, start_ns, duration_ns in runs:
         writer.add(task, start_ns + offset_ns, duration_ns, {})

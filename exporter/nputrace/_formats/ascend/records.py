@@ -76,7 +76,7 @@ def _inferences(capture: Capture, settings: Settings, diagnostics: Diagnostics) 
         host.pair(inferences, executions, diagnostics)
         return inferences
     if executions:
-        return [Inference(one.infer_id, execution=one) for one in executions]
+        return [Inference(run.infer_id, execution=run) for run in executions]
     steps = dict.fromkeys([*capture.steps, *capture.step_figures])
     return [Inference(step, step=capture.steps.get(step), synthetic=not step) for step in steps]
 
@@ -176,7 +176,7 @@ def _attributes(inference: Inference, settings: Settings) -> dict[str, Value]:
         about[attr.INFERENCE_SYNTHETIC] = True
     elif not inference.marked and settings.split_on:
         about[f"{PREFIX}.split_on"] = settings.split_on
-    devices = {one.device for one in (*inference.places.values(), inference.iteration) if one}
+    devices = {part.device for part in (*inference.places.values(), inference.iteration) if part}
     if len(devices := devices - {None}) == 1:
         about[attr.DEVICE] = str(devices.pop())
     return about

@@ -119,12 +119,12 @@ class SpanBuilder:
     def _place(self, task: Task) -> _Place:
         stream = core = None
         if name := _stream_name(task):
-            known = {
+            labels = {
                 attr.DEVICE: task.device,
                 attr.SUBGRAPH_ID: "-".join(filter(None, (task.model_id, task.stream))),
                 f"{PREFIX}.model_name": task.model,
             }
-            attributes = {name: value for name, value in known.items() if value} | _ids(task)
+            attributes = {name: value for name, value in labels.items() if value} | _ids(task)
             # The ops of an average are totals, which say nothing about what ran beside what.
             schedule = Schedule.PARALLEL if self._timing is Timing.MEASURED else Schedule.SEQUENTIAL
             stream = shared_op(
@@ -136,8 +136,8 @@ class SpanBuilder:
         return _Place(stream, core, task.device, task.placed)
 
     def _op(self, task: Task) -> Op:
-        known = {attr.OP_NAME: task.name, attr.OP_TYPE: task.kind, attr.DEVICE: task.device}
-        constant: dict[str, Value] = {name: value for name, value in known.items() if value}
+        labels = {attr.OP_NAME: task.name, attr.OP_TYPE: task.kind, attr.DEVICE: task.device}
+        constant: dict[str, Value] = {name: value for name, value in labels.items() if value}
         if task.core and task.core.startswith(_AI_CORES + _AI_CPU):
             constant[attr.OP_FALLBACK] = task.core.startswith(_AI_CPU)
         return shared_op(

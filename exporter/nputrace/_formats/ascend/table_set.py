@@ -108,9 +108,9 @@ class TableSet:
             case Kind.STEP_FIGURES:
                 capture.step_figures.update(step_tables.step_figures(table))
             case Kind.ACL:
-                known = {call.start_ns for call in capture.calls}
+                listed_ns = {call.start_ns for call in capture.calls}
                 calls = step_tables.acl_calls(table, clocks, diagnostics)
-                capture.calls += [call for call in calls if call.start_ns not in known]
+                capture.calls += [call for call in calls if call.start_ns not in listed_ns]
             case Kind.TOP_DOWN:
                 capture.executions[:0] = step_tables.top_down(table, clocks, diagnostics)
             case Kind.MODEL_TIMES:
@@ -140,13 +140,16 @@ def _merged(stores: list[RunStore]) -> RunStore:
         for runs in store:
             extent_ns = runs.extent_ns()
             seen = {
-                one for other in earlier for r in other.around(extent_ns) for one in identities(r)
+                row
+                for other in earlier
+                for block in other.around(extent_ns)
+                for row in identities(block)
             }
             if seen:
                 rows = [
                     n
-                    for n, one in enumerate(identities(runs))
-                    if seen.isdisjoint([one, (*one[:-1], None)])
+                    for n, row in enumerate(identities(runs))
+                    if seen.isdisjoint([row, (*row[:-1], None)])
                 ]
                 runs = runs.take(selection_of(rows)) if rows else Runs([], None, [], {})
             if runs:
@@ -180,7 +183,7 @@ def _json_table(text: JsonText, diagnostics: Diagnostics) -> Table[Schema] | Non
     if (first := next(objects, None)) is None or not (schema := recognise(list(first))):
         return None
     rows: Iterator[Row] = (
-        Row(text.line, [str(one.get(key, "")).strip(' \t"') for key in first])
-        for one in chain([first], objects)
+        Row(text.line, [str(entry.get(key, "")).strip(' \t"') for key in first])
+        for entry in chain([first], objects)
     )
     return Table.of(schema, line, map(ColumnBatch.of, iter(lambda: list(islice(rows, 1000)), [])))

@@ -128,13 +128,13 @@ class Timeline:
             self._metadata[key] = str(args.get("name", args.get("labels", "")))
         elif phase == "X":
             duration_ns = length_ns(event["dur"], "us")
-            one = _Slice(self._time(event), duration_ns, intern(name), thread, args or None)
+            work = _Slice(self._time(event), duration_ns, intern(name), thread, args or None)
             if str(event.get("cat")) in _HOST_CATEGORIES or "level" in args:
-                self._add_call(one)
+                self._add_call(work)
             elif "Task Type" in args and not _ITERATION.fullmatch(name):
-                self._add_op(one)
+                self._add_op(work)
             else:
-                self._unknown.add(*one)
+                self._unknown.add(*work)
         elif phase in ("s", "f") and event.get("cat") in _LAUNCH_FLOWS:
             flow, end = (intern(event["cat"]), str(event["id"])), (thread, self._time(event))
             if other := self._half_flows.pop(flow, None):
