@@ -1,14 +1,20 @@
 """Replaying changes nothing: the ordinary readers are the oracle, on sound and on damaged files."""
 
+import json
 import random
 import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
 
+import nputrace
 from nputrace._config import Settings
 from nputrace._export.chrome.encoder import ChromeEncoder
 from nputrace._export.otlp.encoder import OtlpEncoder
+from nputrace._export.perfetto.encoder import PerfettoEncoder
+from nputrace._export.tables import TableEncoder, as_csv
 from nputrace._formats.ascend import timeline
 from nputrace._formats.chrome import records as chrome_records
 from nputrace._formats.common import repeated_events, replay
@@ -46,7 +52,8 @@ def read(path, **options):
 def output(path, **options):
     traces, diagnostics = read(path, **options)
     encoded = []
-    for encoder in (OtlpEncoder(), ChromeEncoder("capture")):
+    viewers = ChromeEncoder("capture"), PerfettoEncoder("capture")
+    for encoder in (OtlpEncoder(), *viewers, TableEncoder("capture", as_csv)):
         batches = [*(batch for trace in traces for batch in encoder.add(trace)), *encoder.flush()]
         encoded.append(b"".join(batch.body for batch in batches))
     return [trace.key for trace in traces], list(map(str, diagnostics)), encoded
@@ -70,6 +77,14 @@ def test_a_sound_capture(tmp_path, writer, full_hierarchy):
     assert read(path)[1] == []
 
 
+@pytest.mark.parametrize("writer", realistic.WRITERS)
+def test_the_summary(tmp_path, writer):
+    path = capture(tmp_path, writer)
+    with ordinary_readers():
+        expected = nputrace.summary(path)
+    assert nputrace.summary(path) == expected
+
+
 @pytest.mark.parametrize("writer", ["rknn", "onnxruntime", "pytorch", "armnn", "ethosn", "neuron"])
 def test_later_inferences_share_one_template_even_across_files(tmp_path, writer):
     path = capture(tmp_path, writer)
@@ -83,6 +98,104 @@ def test_later_inferences_share_one_template_even_across_files(tmp_path, writer)
 def test_models_in_turn(tmp_path, writer):
     models = [MODEL, realistic.model(14, tokens=256), realistic.model(13, "finch")]
     assert_unchanged_by_replay(capture(tmp_path, writer, 24, models))
+
+
+def edited(tmp_path, writer, edit, inferences=30):
+    path = capture(tmp_path, writer, inferences)
+    path.write_text(edit(path.read_text()), encoding="utf-8")
+    return path
+
+
+def assert_replayed_alike(path):
+    assert_unchanged_by_replay(path)
+    inferences = [trace for trace in read(path)[0] if trace.tier == "inference"]
+    assert sum(trace.tree.template is not None for trace in inferences) > len(inferences) / 2
+
+
+def each_event(replace):
+    """An edit that puts a list of events in place of each event of a JSON capture."""
+
+    def edit(text):
+        document = json.loads(text)
+        events = document["traceEvents"] if isinstance(document, dict) else document
+        events[:] = [new for event in events for new in replace(event)]
+        return json.dumps(document, indent=1)
+
+    return edit
+
+
+@pytest.mark.parametrize("text", ['{"batch":8,"n":1}', ":8,", '{"batch": 8}', "注意", "é"])
+def test_text_in_an_argument_stays_as_it_is(tmp_path, text):
+    def with_text(event):
+        more = {"note": text, "notes": [text, text]} if event["name"] == "aten::mul" else {}
+        return [event | {"args": event["args"] | more}]
+
+    assert_replayed_alike(edited(tmp_path, "pytorch", each_event(with_text)))
+
+
+def test_an_op_is_a_level_only_in_the_steps_in_which_it_mostly_waits(tmp_path):
+    rng = random.Random(0)
+
+    def with_wait(event):
+        if event["name"] != "aten::softmax":
+            return [event]
+        length_us = round(event["dur"] * rng.choice([0.7, 0.95]), 3)
+        return [event, event | {"name": "aclrtSynchronizeStream", "dur": length_us}]
+
+    path = edited(tmp_path, "pytorch", each_event(with_wait))
+    assert_unchanged_by_replay(path)
+    ops = {op for trace in read(path)[0] for op in trace.tree.ops}
+    assert {op.tier for op in ops if op.name == "aten::softmax"} == {"op", "level"}
+
+
+@pytest.mark.parametrize("at_the_end", [False, True])
+def test_memory_events_do_not_stop_replay(tmp_path, at_the_end):
+    def edit(text):
+        events = (document := json.loads(text))["traceEvents"]
+        memory = {"ph": "i", "name": "[memory]", "pid": 811, "tid": 811, "args": {"Bytes": -64}}
+        events += [memory | {"ts": event["ts"]} for event in events]
+        events.sort(key=lambda event: 0 if at_the_end else event["ts"])
+        return json.dumps(document)
+
+    assert_replayed_alike(edited(tmp_path, "pytorch", edit))
+
+
+@pytest.mark.parametrize("ops", [12, 13, 14])
+def test_onnxruntime_with_fences_around_its_nodes(tmp_path, ops):
+    def with_fences(event):
+        if event["cat"] != "Node":
+            return [event]
+        before, after = (
+            event | {"name": event["name"].replace("kernel_time", side), "dur": 0, "args": {}}
+            for side in ("fence_before", "fence_after")
+        )
+        return [before, event, after]
+
+    path = capture(tmp_path, "onnxruntime", models=[realistic.model(ops)])
+    path.write_text(each_event(with_fences)(path.read_text()))
+    assert_replayed_alike(path)
+
+
+def test_ethosn_firmware_that_sets_up_before_any_engine_begins(tmp_path):
+    path = edited(tmp_path, "ethosn", lambda text: text.replace("DmaRead", "DmaReadSetup"))
+    assert_replayed_alike(path)
+
+
+@pytest.mark.parametrize("writer", ["rknn", "onnxruntime"])
+def test_names_beyond_ascii(tmp_path, writer):
+    assert_replayed_alike(edited(tmp_path, writer, lambda text: text.replace("attention", "注意")))
+
+
+@pytest.mark.parametrize("writer", ["rknn", "qnn"])
+@pytest.mark.parametrize(
+    "later", ["self  attention", "self \u2013 attention", "self\u3000attention"]
+)
+def test_a_name_that_changes_only_in_its_spaces_or_signs(tmp_path, writer, later):
+    def edit(text):
+        text = text.replace("attention", "self attention")
+        return text[: len(text) // 2] + text[len(text) // 2 :].replace("self attention", later)
+
+    assert_unchanged_by_replay(edited(tmp_path, writer, edit))
 
 
 def damage(text, rng):
@@ -141,3 +254,21 @@ def test_the_cache_is_bounded():
             cache.missed(key, 1000, lambda: "learnt")
     assert 0 < sum(cache.get(key) is not None for key in range(1000)) <= 30
     assert cache.get(999) == "learnt"
+
+
+def test_threads_can_share_the_cache():
+    cache = replay.ModelCache()
+
+    def use(first):
+        for key in range(first, first + 300):
+            for _ in range(2):
+                cache.missed(key, 150, key.__str__)
+            assert cache.get(key) in (None, str(key))
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(use, range(0, 1200, 300)))
+    finally:
+        sys.setswitchinterval(interval)

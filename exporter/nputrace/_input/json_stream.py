@@ -32,6 +32,7 @@ _FOREIGN_LINE = re.compile(
     r'^[ \t]*(?!true|false|null|NaN|Infinity)[^\s"{}[\],:\d-](?!.*":).*(?<![{[])(?=\n)',
     re.MULTILINE,
 )
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _TRAILING_COMMA = re.compile(r",(?=\s*[]}]\s*\Z)")
 _STRING_CONTENT = re.compile(r'(?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*')
 # An object that begins a line or follows another, perhaps after a comma.
@@ -66,7 +67,7 @@ def escaping_names(next_member: str) -> Callable[[str], str]:
 
 def decode_plain(text: str) -> dict[str, Any]:
     """One object, as `JsonText.value` gives it. Raise ValueError if it would need checking."""
-    if "\\u" in text or text.count("[") + text.count("{") > limits.MAX_JSON_DEPTH:
+    if _SURROGATE.search(text) or text.count("[") + text.count("{") > limits.MAX_JSON_DEPTH:
         raise ValueError("it may nest too deep, or have a lone surrogate")
     value: dict[str, Any] = _DECODER.decode(text)
     return value

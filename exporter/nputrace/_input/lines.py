@@ -202,6 +202,11 @@ def whole_lines(chunks: Iterable[str], number: int = 1) -> Iterator[tuple[int, s
         yield number, "".join(held), False
 
 
+def has_typography(text: str) -> bool:
+    """Whether `parse_line` would put plain signs in place of some of its characters."""
+    return not text.isascii() and bool(_TYPOGRAPHIC.search(text))
+
+
 def parse_line(number: int, text: str, whole: bool, ahead: LookAhead | None = None) -> Line:
     text = text.strip("\0")  # serial ports and truncated logs leave these
     if not text.isascii() and not text.lstrip().startswith('"'):  # leave names in JSON alone

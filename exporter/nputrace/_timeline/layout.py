@@ -44,9 +44,12 @@ class _Cover(NamedTuple):
 class _Starts(NamedTuple):
     """Spans of one depth that have no start."""
 
+    #: How far each moves its next sibling: by its length, or not at all if they are parallel.
     steps: Picker
+    #: For each parent: its start, and the position of its first child among the steps.
     parent_starts: Picker
     firsts: Picker
+    #: For each span, the position of its parent among those.
     groups: Picker
 
 
@@ -75,6 +78,7 @@ class _Layout:
         self._plan_checks()
 
     def _are_alike(self, rows: list[int]) -> bool:
+        """Whether one rule places all of these siblings."""
         schedules = {self._template.ops[row].schedule for row in rows}
         if any(self._anchored[row] for row in rows):
             return all(self._anchored[r] for r in rows) and schedules <= {

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from heapq import merge
 from itertools import chain, compress, count, islice, repeat
 from operator import add, attrgetter, itemgetter, le
-from typing import Any
+from typing import Any, Literal
 
 import orjson
 
 from nputrace._formats.chrome.events import Events, Slice
+from nputrace._formats.chrome.levels import is_wait
 from nputrace._formats.chrome.steps import find_steps
 from nputrace._formats.common import replay
 from nputrace._formats.common.repeated_events import PROBE, Batch, RepeatedEvents
@@ -22,16 +23,25 @@ from nputrace._model.records import Column
 from nputrace._model.templates import picker
 
 _NUMBER = re.compile(
-    r'": ?+(?<!"[pt]id":)(?<!"[pt]id": )(-?\d{1,18}+(?:\.\d++)?+)(?=[\s,}])', re.ASCII
+    r"""
+    ":(?<![\s\\:,[{]":)  # after a member's name: this quote neither opens a string nor is in one
+    (?<!"[pt]id":)\ ?+
+    (-?\d{1,18}+(?:\.\d++)?+)(?=[\s,}])""",
+    re.ASCII | re.VERBOSE,
 )
+#: Flows, instants and counters. `Events.feed` makes nothing of them.
+_IGNORED_PHASES = ("s", "t", "f", "i", "I", "C")
+_Ignored = Literal["ignored"]
 _FRACTION = re.compile(r"\.\d+")
 
 
 @dataclass(slots=True, eq=False)
 class _Kind:
+    """What the slices share whose events differ only in their numbers."""
+
     #: With probes for its numbers.
     slice: Slice
-    #: Which of its numbers each is.
+    #: Positions among its numbers.
     start: int
     duration: int
     counters: dict[str, int]
@@ -56,8 +66,8 @@ class PackedSlices:
     def take_from(self, text: JsonText) -> None:
         self._repeated.consume(text, self._take)
 
-    def _take(self, batch: Batch[_Kind | str]) -> bool:
-        """All or nothing."""
+    def _take(self, batch: Batch[_Kind | _Ignored]) -> bool:
+        """Take all of its events. If one is damaged, take none, and return False."""
         is_packed = [type(kind) is _Kind for kind in batch.kinds]
         kinds: list[Any] = list(compress(batch.kinds, is_packed))
         offsets = list(compress(batch.offsets, is_packed))
@@ -98,15 +108,18 @@ class PackedSlices:
                 raise ValueError("a counter is not whole")
         starts_ns = array("q", map(add, column_to_ns(starts, "us"), repeat(self._base_ns)))
         durations_ns = column_to_ns(durations, "us")
-        if min(durations_ns) < 0 or max(map(abs, starts_ns)) + max(durations_ns) >= 2**63:
+        if kinds and (
+            min(durations_ns) < 0 or max(map(abs, starts_ns)) + max(durations_ns) >= 2**63
+        ):
             raise ValueError("a time is out of range")
         whole = orjson.loads(f"[{_FRACTION.sub('', listed)}]")
         return starts_ns, durations_ns, array("q", whole)
 
-    def _kind_of(self, entry: dict[str, Any], numbers: int) -> _Kind | str | None:
+    def _kind_of(self, entry: dict[str, Any], numbers: int) -> _Kind | _Ignored | None:
+        """None for an event that must be parsed each time."""
         (scratch := self._events.scratch()).feed(entry)
         if not (found := scratch.only_slice()):
-            return "ignored" if entry.get("ph") in ("s", "t", "f") else None
+            return "ignored" if entry.get("ph") in _IGNORED_PHASES else None
         pairs = zip(found.keys, found.values, strict=True)
         counters = {key: value - PROBE for key, value in pairs if type(value) is int}
         times = [entry.get(name) for name in ("ts", "dur")]
@@ -114,7 +127,8 @@ class PackedSlices:
         is_plain = sorted([start, duration, *counters.values()]) == list(range(numbers))
         is_linked = found.is_on_a_device or found.get("correlation") is not None
         is_step = find_steps([found], None) or found.name == self._split_on
-        if not is_plain or is_linked or is_step:
+        # A wait's length decides the tier of the op around it, which a template would not follow.
+        if not is_plain or is_linked or is_step or is_wait(found.name):
             return None
         return _Kind(found, start, duration, counters)
 
@@ -145,11 +159,11 @@ class PackedSlices:
     def parts(self, others: list[Slice], size: int) -> Iterator[list[Slice]]:
         """All slices with the others, at least `size` at a time. No two parts overlap in time."""
         rows, start = self._by_start(range(len(self))), attrgetter("start_ns")
-        ours = chain.from_iterable(
+        packed = chain.from_iterable(
             self.slices(rows[n : n + size]) for n in range(0, len(rows), size)
         )
         part, busy_until_ns = list[Slice](), 0
-        for event in merge(ours, sorted(others, key=start), key=start):
+        for event in merge(packed, sorted(others, key=start), key=start):
             if len(part) >= size and event.start_ns >= busy_until_ns:
                 yield sorted(part, key=attrgetter("position"))
                 part = []
@@ -167,7 +181,7 @@ class PackedSlices:
         kinds = tuple(pick(self._kinds))
         places = list(zip(map(attrgetter("counters"), kinds), pick(self._offsets), strict=True))
         counters: dict[str, Column] = {
-            name: [numbers[at + held[name]] if name in held else None for held, at in places]
+            name: [numbers[at + slots[name]] if name in slots else None for slots, at in places]
             for name in sorted(set(chain.from_iterable(map(itemgetter(0), places))))
         }
         return kinds, replay.Events(pick(self._durations_ns), pick(self._starts_ns), counters)
@@ -177,17 +191,17 @@ class PackedSlices:
         for row in rows:
             kind, start_ns, at = self._kinds[row], self._starts_ns[row], self._offsets[row]
             values = kind.slice.values
-            if held := kind.counters:  # they come last
-                values = (*values[: -len(held)], *[self._numbers[at + n] for n in held.values()])
-            like, end_ns = kind.slice, start_ns + self._durations_ns[row]
+            if slots := kind.counters:  # they come last
+                values = (*values[: -len(slots)], *[self._numbers[at + n] for n in slots.values()])
+            sample, end_ns = kind.slice, start_ns + self._durations_ns[row]
             found.append(
                 Slice(
-                    like.name,
-                    like.category,
-                    like.track,
+                    sample.name,
+                    sample.category,
+                    sample.track,
                     start_ns,
                     end_ns,
-                    like.keys,
+                    sample.keys,
                     values,
                     self._positions[row],
                 )

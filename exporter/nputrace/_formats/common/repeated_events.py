@@ -17,6 +17,7 @@ _HOLE = "\0"
 #: The first of the numbers that stand in for an event's own, to see where each ends up.
 PROBE = 7_000_001
 _MAX_KINDS = 20_000
+#: A smaller file is not worth learning from.
 _SMALL_CHARS = 1 << 18
 
 
@@ -28,6 +29,7 @@ class Batch(NamedTuple, Generic[_Kind]):
     offsets: list[int]
     #: The events without a kind, decoded, by their position in the batch.
     others: dict[int, dict[str, Any]]
+    #: Each event without its numbers, and what stands between two.
     texts: list[str]
     separator: str
 
@@ -42,12 +44,14 @@ class RepeatedEvents(Generic[_Kind]):
     def __init__(
         self, number: re.Pattern[str], kind_of: Callable[[dict[str, Any], int], _Kind | None]
     ) -> None:
-        """`number` matches `": 12`, and captures the number. `kind_of` is given an event whose
-        numbers count up from `PROBE`, and how many there are. It may raise KeyError or ValueError.
+        """`number` matches `": 12`, never inside a string, and captures the number.
+
+        `kind_of` is given an event whose numbers count up from `PROBE`, and how many there are.
+        It may raise KeyError or ValueError.
         """
         self._number, self._kind_of = number, kind_of
         self._kinds: dict[str, _Kind | None] = {}
-        #: Where to try again. A small file is not worth learning from.
+        #: The offset at which to try next. Each failure in a row puts it further off.
         self._retry_at, self._failures = _SMALL_CHARS, 0
 
     def consume(self, text: JsonText, take: Callable[[Batch[_Kind]], bool]) -> None:

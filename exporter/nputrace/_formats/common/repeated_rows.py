@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from nputrace._formats.common.replay import ModelCache
-from nputrace._input.lines import Line
+from nputrace._input.lines import Line, has_typography
 from nputrace._model.templates import Picker, picker
 
 _Constant = TypeVar("_Constant")
@@ -63,18 +63,23 @@ class RepeatedRows(Generic[_Constant]):
         """
         if not (line.ahead and (block := line.ahead.peek(text, self._stop))):
             return None
-        if _LINE_END in block or not block.isascii():  # `lines` would clean such text
+        if _LINE_END in block or has_typography(block):  # `lines` would clean such text
             return None
         cells = self._split(block)
+        # Tables that differ only in their digits and padding have their numbers in the same cells.
         outline = header, len(cells), block.encode().translate(None, b"0123456789. ")
         if not (positions := self._positions.get(outline)):
-            self._positions.missed(outline, block.count("\n"), lambda: self._find(block, parse))
+            self._positions.missed(
+                outline, block.count("\n"), lambda: self._locate_numbers(block, parse)
+            )
             return None
         cells.append("")
         columns = [pick(cells) for pick in positions.changing]
         key = header, *positions.constant(cells)
         if not (constants := self._constants.get(key)):
-            self._constants.missed(key, len(columns[0]), lambda: self._parse(block, parse, columns))
+            self._constants.missed(
+                key, len(columns[0]), lambda: self._learn_constants(block, parse, columns)
+            )
             return None
         for pattern, column, blanks in zip(self._columns, columns, positions.blanks, strict=True):
             is_sound = pattern.fullmatch("\n".join([*column, ""]))
@@ -87,7 +92,7 @@ class RepeatedRows(Generic[_Constant]):
         gap = self._delimiter or " "
         return text.replace("\n", gap + _LINE_END + gap).split(self._delimiter)
 
-    def _find(self, block: str, parse: RowParser[_Constant]) -> _Positions | None:
+    def _locate_numbers(self, block: str, parse: RowParser[_Constant]) -> _Positions | None:
         changing: list[list[int]] = [[] for _ in self._columns]
         first = 1 if self._delimiter is None else 2  # past the line end that the block begins with
         try:
@@ -114,7 +119,7 @@ class RepeatedRows(Generic[_Constant]):
                     return position
         raise ValueError(value)
 
-    def _parse(
+    def _learn_constants(
         self, block: str, parse: RowParser[_Constant], columns: list[Sequence[str]]
     ) -> Constants[_Constant] | None:
         try:

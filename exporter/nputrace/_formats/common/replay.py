@@ -10,9 +10,10 @@ Templates outlive a file, so a daemon's worker also replays files of one inferen
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import count, pairwise
 from operator import add, le, lt
+from threading import Lock
 from typing import Generic, NamedTuple, TypeVar
 
 from nputrace._model.records import Attributes, Column, Leaves, Span
@@ -41,34 +42,41 @@ class _Entry(Generic[_T]):
     misses: int = 0
 
 
-@dataclass(slots=True)
 class ModelCache(Generic[_T]):
     """What was learnt about recent models, bounded in their number and their total size."""
 
-    #: By hash, so that a large key that comes only once is not kept.
-    _entries: OrderedDict[int, _Entry[_T]] = field(default_factory=OrderedDict)
+    def __init__(self) -> None:
+        #: By hash, so that a large key that comes only once is not kept. The oldest come first.
+        self._entries: OrderedDict[int, _Entry[_T]] = OrderedDict()
+        #: An application may read captures in several threads.
+        self._lock = Lock()
 
     def get(self, key: Hashable) -> _T | None:
-        if (entry := self._entries.get(code := hash(key))) and entry.key == key:
-            self._entries.move_to_end(code)
-            return entry.learnt
+        key_hash = hash(key)
+        with self._lock:
+            if (entry := self._entries.get(key_hash)) and entry.key == key:
+                self._entries.move_to_end(key_hash)
+                return entry.learnt
         return None
 
     def missed(self, key: Hashable, rows: int, learn: Callable[[], _T | None]) -> None:
         """Learn at the 2nd, 4th, 8th... miss, so that a model that never repeats costs little."""
-        entries = self._entries
-        entry = entries.setdefault(hash(key), _Entry())
-        entry.misses += 1
-        is_due = entry.misses > 1 and entry.misses.bit_count() == 1
-        if is_due and rows <= MAX_EVENTS and (learnt := learn()):
-            entry.key, entry.learnt, entry.rows = key, learnt, rows
-            while sum(entry.rows for entry in entries.values()) > _MAX_CACHED_ROWS:
-                entries.popitem(last=False)
-        if len(entries) > _MAX_CACHED_KEYS:
-            del entries[next((c for c, e in entries.items() if not e.learnt), next(iter(entries)))]
+        with self._lock:
+            entries = self._entries
+            entry = entries.setdefault(hash(key), _Entry())
+            entry.misses += 1
+            is_due = entry.misses > 1 and entry.misses.bit_count() == 1
+            if is_due and rows <= MAX_EVENTS and (learnt := learn()):
+                entry.key, entry.learnt, entry.rows = key, learnt, rows
+                while sum(entry.rows for entry in entries.values()) > _MAX_CACHED_ROWS:
+                    entries.popitem(last=False)
+            if len(entries) > _MAX_CACHED_KEYS:
+                unlearnt = (key_hash for key_hash, entry in entries.items() if not entry.learnt)
+                del entries[next(unlearnt, next(iter(entries)))]
 
     def clear(self) -> None:
-        self._entries.clear()
+        with self._lock:
+            self._entries.clear()
 
 
 _bindings: "ModelCache[_Binding]" = ModelCache()
@@ -101,7 +109,10 @@ def learn(key: Hashable, events: Events, spans: Iterable[Span]) -> None:
 class _Binding:
     """A template, and the event that gives each of its rows its numbers."""
 
-    def __init__(self, template: Template, sources: list[int], dropped: set[tuple[int, str]]):
+    def __init__(
+        self, template: Template, sources: list[int], dropped: set[tuple[int, str]], sample: Events
+    ) -> None:
+        """`sources` has each row's event, and `dropped` the counters that a row does not take."""
         self._template = template
         # Position -1 is a blank, which `fill` puts after the events.
         self._pick = picker(sources)
@@ -111,7 +122,8 @@ class _Binding:
             name: picker(-1 if (row, name) in dropped else n for row, n in enumerate(sources))
             for name in {name for _, name in dropped}
         }
-        self._nesting = _Nesting(template, sources) if any(template.has_start) else None
+        starts_ns = self._pick_starts([*sample.starts_ns, 0])
+        self._nesting = _Nesting(template, sources, starts_ns) if any(template.has_start) else None
 
     def fill(self, events: Events) -> TemplateSpans | None:
         durations_ns = self._pick([*events.durations_ns, 0])
@@ -130,10 +142,10 @@ class _Nesting:
 
     Each span ends inside its parent, and begins after its previous sibling has both begun and
     ended. Of two equal spans, the parent came first. Spans that only group others, such as
-    cores, begin in the same order.
+    cores, begin in the same order among their siblings as they did in the sample.
     """
 
-    def __init__(self, template: Template, sources: list[int]) -> None:
+    def __init__(self, template: Template, sources: list[int], sample_ns: Sequence[int]) -> None:
         size, timed = len(template.ops), template.has_start
         first = list(range(size))  # the row whose start each has
         for row in reversed(range(size)):
@@ -143,7 +155,8 @@ class _Nesting:
         # Pairs of positions in the starts, the ends and the lengths, laid end to end.
         before, not_after = list[tuple[int, int]](), list[tuple[int, int]]()
         for parent, rows in template.children().items():
-            before += pairwise(first[row] for row in rows if timed[first[row]])
+            beginnings = (first[row] for row in rows if timed[first[row]])
+            before += pairwise(sorted(beginnings, key=sample_ns.__getitem__))
             if rows := [row for row in rows if measured[row]]:
                 not_after += ((size + row, following) for row, following in pairwise(rows))
                 if parent >= 0 and measured[parent]:
@@ -200,7 +213,7 @@ def _bind(spans: Iterable[Span], events: Events) -> _Binding | None:
         [span.duration_ns is not None for span, _ in rows],
         frozenset(leaf_parents),
     )
-    binding = _Binding(template, sources, dropped)
+    binding = _Binding(template, sources, dropped, events)
     again = binding.fill(events)
     return binding if again and _contents(again) == _contents(spans) else None
 

@@ -29,12 +29,14 @@ def peek_run(text: JsonText) -> NextRun | None:
         entries = orjson.loads(text.peek('"model_run"') or "")
         last = {**entries[-1], "args": dict(entries[-1]["args"])}
         starts, durations = (list(map(dict.pop, entries, repeat(key))) for key in ("ts", "dur"))
+        # An entry without a name or a category is damaged, and raises KeyError here.
         *_, arguments = zip(*map(itemgetter("name", "cat", "args"), entries), strict=True)
+        fullest = max(arguments, key=len)  # a node's, since fences and sessions have few
         counters = {
             attribute_for(key): _column(
                 key, list(map(dict.pop, arguments, repeat(key), repeat(None)))
             )
-            for key in sorted(filter(is_counter, arguments[(len(arguments) - 1) // 3]))
+            for key in sorted(filter(is_counter, fullest))
         }
         for key in ("pid", "tid"):  # another process runs the same model
             if len(set(map(dict.pop, entries, repeat(key)))) > 1:

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from nputrace._formats.common.repeated_rows import Constants, RepeatedRows
 from nputrace._formats.common.replay import Events, replay
-from nputrace._formats.rknn.layer_table import RowPattern, restore_spacing, single_spaced
+from nputrace._formats.rknn.layer_table import RowPattern, single_spaced
 from nputrace._formats.rknn.spans import MAC_USAGE, Layer, layer_spans
 from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line
@@ -53,7 +53,9 @@ def _parse(pattern: RowPattern, line: str) -> tuple[_Row, tuple[str, ...]] | Non
     usage = row.get("macusage", "")
     if usage.strip("\\") and not re.fullmatch(_USAGE, usage):
         raise ValueError(line)
-    return restore_spacing(row, line), (row.pop("time"), row.pop("macusage", "").strip("\\"))
+    if " " in row.get("fullname", ""):  # cells do not show how many spaces a name has
+        raise ValueError(line)
+    return row, (row.pop("time"), row.pop("macusage", "").strip("\\"))
 
 
 def _is_one_frame(rows: Sequence[_Row]) -> bool:
