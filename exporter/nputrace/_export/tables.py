@@ -93,7 +93,7 @@ def _varying_attributes(trace: Trace) -> Iterator[tuple[int, dict[str, Any]]]:
     for first, counters in tree.counters.items():
         for row, values in enumerate(zip(*counters.values(), strict=True), first):
             pairs = zip(counters, values, strict=True)
-            yield row, {k: v for k, v in pairs if v is not None} | dict(tree.attributes[row] or {})
+            yield row, dict(tree.attributes[row] or {}) | {k: v for k, v in pairs if v is not None}
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE)
