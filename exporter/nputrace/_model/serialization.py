@@ -50,11 +50,11 @@ def _converter() -> "Converter":
         key, value = map(converter.get_structure_hook, kinds := get_args(hint))
         return lambda pairs, _: {key(k, kinds[0]): value(v, kinds[1]) for k, v in pairs or ()}
 
+    origin: Callable[[Any], object] = get_origin
     converter = Converter(detailed_validation=False)
     converter.register_structure_hook_factory(
-        lambda hint: get_origin(hint) is dict and get_args(hint)[0] is not str, from_pairs
+        lambda hint: origin(hint) is dict and get_args(hint)[0] is not str, from_pairs
     )
-    converter.register_structure_hook_factory(
-        lambda hint: get_origin(hint) is Sequence, list_structure_factory
-    )
+    as_list: Any = list_structure_factory
+    converter.register_structure_hook_factory(lambda hint: origin(hint) is Sequence, as_list)
     return converter
