@@ -3,7 +3,7 @@
 A named tuple is an array, and so is a dictionary whose keys are not text: of pairs.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar, get_args, get_origin
