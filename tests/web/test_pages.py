@@ -35,6 +35,22 @@ def test_an_average_is_called_one(lab):
     lab.write("summary.log", xcore.block(listed=[]))
     wait(lab)
     assert "830.00 µs averaged" in words(lab, "/captures")
+    assert "1 inference," not in (page := words(lab, "/capture?n=1"))
+    assert "The profiler's averages" in page
+
+
+def test_files_that_are_not_recognised_are_counted_on_the_first_page(lab):
+    lab.write("a.log", "booting\n")
+    wait(lab)
+    assert "No profile was recognised in 1 file" in words(lab)
+
+
+def test_boards_are_in_natural_order_and_a_search_ignores_case_in_any_script(lab):
+    for board in ("prüf-10", "prüf-2"):
+        write_nights(lab.inbox, [inferences()], board)
+    start(lab, lab.destinations[1:])
+    assert re.findall(r"prüf-\d+", words(lab))[:2] == ["prüf-2", "prüf-10"]
+    assert "prüf-2/m0" in words(lab, "/captures?q=PR%C3%9CF")
 
 
 def test_a_capture_says_where_it_is_queued_and_the_page_when_that_has_recovered(lab, receiver):

@@ -325,6 +325,8 @@ class History:
     def captures(self, search: str = "", limit: int = 100, offset: int = 0) -> list[Capture]:
         """The newest first, of those whose title, board, models or id have every word."""
         words = search.split()[:8]
+        if not search.isascii():  # SQLite's own is faster, but knows only ASCII
+            self._db.create_function("lower", 1, str.casefold)
         text = "lower(title || ' ' || board || ' ' || models || ' ' || capture_id)"
         matching = " AND ".join(["1", *(f"instr({text}, lower(?))" for _ in words)])
         order = "ORDER BY at_ns DESC, number DESC LIMIT ? OFFSET ?"

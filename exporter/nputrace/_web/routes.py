@@ -1,5 +1,6 @@
 """What `--listen` serves. It reads the state through connections of its own, and writes nothing."""
 
+import shlex
 import sqlite3
 import threading
 import time
@@ -89,7 +90,7 @@ class _Site:
                 change=change,
                 witness=Witness.of(change, history),
                 affected=[(one, trends[one.key]) for one in change.series if one.key in trends],
-                state=str(self._state),
+                state=shlex.quote(str(self._state)),
             )
 
     def series(self) -> str:

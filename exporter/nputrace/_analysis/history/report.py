@@ -15,7 +15,7 @@ from nputrace._analysis.causes import Difference
 from nputrace._analysis.history.changes import Detection, detect, group_by, merge
 from nputrace._analysis.history.effects import Scope
 from nputrace._analysis.history.explain import Evidence, Explanation, Loader, explain
-from nputrace._analysis.history.series import Series, SeriesKey, rfc3339
+from nputrace._analysis.history.series import Series, SeriesKey, natural_order, rfc3339
 from nputrace._analysis.history.silence import overdue_at_ns
 from nputrace._analysis.history.steps import median
 
@@ -199,10 +199,10 @@ def report(
     runnable = {key.model for key in in_service if not all_boards[key.board].silent}
     return Report(
         now_ns,
-        [all_boards[name] for name in sorted({key.board for key in keys})],
+        [all_boards[name] for name in sorted({key.board for key in keys}, key=natural_order)],
         [
             all_models[name]._replace(silent=all_models[name].silent and name in runnable)
-            for name in sorted({key.model for key in keys})
+            for name in sorted({key.model for key in keys}, key=natural_order)
         ],
         trends,
         [

@@ -72,6 +72,11 @@ class Series:
         return bisect_left(self.runs, at_ns, key=attrgetter("at_ns"))
 
 
+def natural_order(name: str) -> list[str | int]:
+    """A sort key that puts rk-2 before rk-10."""
+    return [int(s) if n % 2 else s for n, s in enumerate(re.split(r"([0-9]{1,18})", name))]
+
+
 def rfc3339(unix_ns: int) -> str:
     return datetime.fromtimestamp(unix_ns // 10**9, UTC).isoformat().replace("+00:00", "Z")
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from nputrace._analysis.history.effects import Scope
 from nputrace._analysis.history.report import Change, Presence, Report, Trend
-from nputrace._analysis.history.series import UNKNOWN, rfc3339
+from nputrace._analysis.history.series import UNKNOWN, natural_order, rfc3339
 from nputrace._analysis.history.steps import FEWEST_RUNS, median
 from nputrace._analysis.units import Unit, counted, percent
 from nputrace._analysis.views.blocks import Block, Heading, Name, Paragraph, Row, Table, Words
@@ -195,7 +195,7 @@ def _trend_table(trends: list[Trend], top: int) -> Table:
             ],
             [f"median of {len(group):,} boards" if len(group) > 1 else None],
         )
-        for name, group in sorted(groups.items())[:top]
+        for name, group in sorted(groups.items(), key=lambda item: natural_order(item[0]))[:top]
     ]
     return Table(title, ["latest", "trend"], rows, len(groups) - len(rows))
 
