@@ -204,6 +204,15 @@ def test_a_silent_board_is_logged_and_a_metric_until_it_reports(lab, caplog):
     assert metered(lab)("npu.board.silent", "host.name") == {"b0": 0, "old": 0}
 
 
+def test_a_retired_board_is_not_logged_as_reporting_again(lab, caplog):
+    caplog.set_level("INFO")
+    write_nights(lab.inbox, STEADY[:4], "old", last_nights_ago=3)
+    start(lab)
+    write_decisions(lab.state_directory, Decisions(retired={"old": time.time_ns()}))
+    lab.pass_time(120, tick=60)
+    assert "board old is retired" in caplog.text
+
+
 def test_names_carry_no_terminal_escapes_into_the_metrics(lab):
     points = metered(lab)
     lab.write("\x1b[2Jb/\x1b]0;m\x07/a.log", xcore.log())

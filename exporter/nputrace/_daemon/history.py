@@ -106,7 +106,8 @@ class Historian:
                 elif key in self._silent and not one.silent:
                     self._silent.remove(key)
                     fields["event"] = "silent_ended"
-                    _log.info("%s %s is no longer silent", *key, extra={"fields": fields})
+                    state = "retired" if one.retired else "no longer silent"
+                    _log.info("%s %s is %s", *key, state, extra={"fields": fields})
 
 
 def _fields(change: Change, event: str) -> dict[str, object]:
