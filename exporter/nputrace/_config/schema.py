@@ -110,7 +110,7 @@ FILE_KEYS = {
     "log_format": _choice("text", "json"),
     **TABLES,
     "watch": [TABLES["watch"]],
-    "destinations": {str: _OTLP_KEYS},
+    "destinations": {str: {Required("endpoint"): _TEXT, **_OTLP_KEYS}},
 }
 
 _NAME = All(_exactly(str, int), Coerce(str), msg="text")
