@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from nputrace._config.roots import Root
+from nputrace._daemon.worker import rotation
 from tests.support import neuron, trinity, xcore
 from tests.support.armnn import simple_profile
 
@@ -175,3 +176,53 @@ def test_a_link_cannot_make_it_read_outside_the_tree(lab, receiver, tmp_path):
     assert [(root["npu.format"], root.tier) for root in receiver.roots()] == [
         ("trinity", "inference")
     ]
+
+
+def like_gzip(source, target, transform):
+    """As gzip and gunzip do, keep the file's time and remove the original."""
+    target.write_bytes(transform(source.read_bytes()))
+    shutil.copystat(source, target)
+    source.unlink()
+
+
+@pytest.mark.parametrize("rotate", [by_copy_and_truncate, by_compressing])
+def test_a_log_that_has_moved_is_rotated_under_its_new_name(lab, receiver, rotate):
+    old = lab.write("incoming/first.log", runs(10, 20))
+    lab.pass_time(15, tick=3)
+    log = old.rename(lab.inbox / "run.log")
+    lab.pass_time(15, tick=3)
+    rotate(log)
+    lab.pass_time(15, tick=3)
+    assert ticks(receiver) == [10, 20]
+    lab.write("run.log", runs(10, 20))
+    lab.pass_time(15, tick=3)
+    assert ticks(receiver) == [10, 20, 10, 20]
+
+
+def test_compressing_a_log_and_undoing_that_sends_nothing(lab, receiver):
+    log, packed = lab.write("run.log", runs(10, 20)), lab.inbox / "run.log.gz"
+    for step in [(log, packed, gzip.compress), (packed, log, gzip.decompress)] * 2:
+        lab.pass_time(15, tick=3)
+        like_gzip(*step)
+    lab.pass_time(15, tick=3)
+    assert ticks(receiver) == [10, 20]
+
+
+def test_an_equal_run_that_reuses_the_inode_of_a_compressed_log_is_new(lab, receiver, monkeypatch):
+    log = lab.write("run.log", runs(10, 20))
+    lab.pass_time(15, tick=3)
+    by_compressing(log)
+    lab.write("run.log", runs(10, 20))
+    monkeypatch.setattr(rotation, "birth_time_ns", lambda path: log.stat().st_ctime_ns)
+    lab.pass_time(15, tick=3)
+    assert ticks(receiver) == [10, 20, 10, 20]
+
+
+def test_compressing_a_delivered_tar_file_sends_nothing(lab, receiver, tmp_path):
+    (night := tmp_path / "night").mkdir()
+    (night / "run.log").write_text(runs(10, 20))
+    shutil.make_archive(lab.inbox / "night", "tar", night)
+    lab.pass_time(15, tick=3)
+    like_gzip(lab.inbox / "night.tar", lab.inbox / "night.tar.gz", gzip.compress)
+    lab.pass_time(15, tick=3)
+    assert ticks(receiver) == [10, 20]

@@ -175,6 +175,9 @@ class Scanner:
         with self._state.transaction():
             moves = self._moves(gone, {path: found[path].version for path in appeared})
             checkpoints.move(moves)
+            for old, new in moves.items():
+                if not found[new].folder and family_of(new) != family_of(old):
+                    checkpoints.set_family(new, family_of(new))
             checkpoints.mark_missing((path for path in gone if path not in found), now)
             checkpoints.mark_missing(appeared, None)
         moved = [(pending[old], new) for old, new in moves.items() if old in pending]

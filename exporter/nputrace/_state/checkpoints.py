@@ -161,6 +161,13 @@ class Checkpoints:
             self._db.executemany(f"DELETE FROM {table} WHERE path = ?", ([p[1:]] for _, p in ends))
             self._db.executemany(statement, ((parked, parked[1:]) for _, parked in ends))
 
+    def set_family(self, path: str, family: str) -> None:
+        """Copies of a file that has moved appear under its new name."""
+        self._db.execute(
+            "UPDATE streams SET family = ? WHERE name IN (SELECT stream FROM files WHERE path = ?)",
+            (os.fsencode(family), os.fsencode(path)),
+        )
+
     def mark_missing(self, paths: Iterable[str], since: float | None) -> None:
         rows = [(since, os.fsencode(path)) for path in paths]
         self._db.executemany("UPDATE files SET missing_since = ? WHERE path = ?", rows)
@@ -196,11 +203,9 @@ class Checkpoints:
 
     def forget(self, path: str) -> None:
         """Read again, the file is a new capture: none of its streams can be found from it."""
-        encoded = (os.fsencode(path),)
-        own = "SELECT stream FROM files WHERE path = ?"
-        self._db.execute(f"UPDATE streams SET family = x'' WHERE name IN ({own})", encoded)
+        self.set_family(path, "")
         for table in ("files", "unfinished"):
-            self._db.execute(f"DELETE FROM {table} WHERE path = ?", encoded)
+            self._db.execute(f"DELETE FROM {table} WHERE path = ?", [os.fsencode(path)])
 
     # Streams
 

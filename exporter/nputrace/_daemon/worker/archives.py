@@ -38,7 +38,8 @@ def read_archive(
     new_name: str,
 ) -> Iterator[Chunk | Outcome]:
     """Yield an outcome for each capture, and fill in the archive's own."""
-    prefix, root, token = outcome.progress.stream or new_name, job.root, f"archive {archive.size}"
+    prefix = outcome.progress.stream or matcher.twin_stream() or new_name
+    root, token = job.root, f"archive {archive.size}"
     # Release 0.1.0 exported a tar file as one log.
     was_exported = bool(matcher.own and fingerprint(archive) == matcher.own.fingerprint)
     found, faults = False, Diagnostics(job.title)

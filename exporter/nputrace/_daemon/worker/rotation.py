@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from nputrace._daemon.birth_time import birth_time_ns
 from nputrace._daemon.worker.fingerprints import (
     IN_MEMBERS,
     Change,
@@ -123,6 +124,12 @@ class StreamMatcher:
                         return True
         return False
 
+    def twin_stream(self) -> str | None:
+        """That of the file which this one is a compressed or decompressed copy of, by its name."""
+        twin = self.path.removesuffix(".gz") if self.path.endswith(".gz") else f"{self.path}.gz"
+        progress = self.checkpoints.progress(twin, self.destination)
+        return progress.stream if progress else None
+
     def is_being_copied_over(self, source: Source) -> bool:
         """Whether the file is now only a beginning of what it was."""
         shorter = self.own and source.size and _compare(source, self.own) is Change.SHORTER
@@ -142,14 +149,21 @@ class StreamMatcher:
         same_size = size == size_of(self.progress.fingerprint)
         if self.family != self.path and own.origin != os.fsencode(self.path) and not same_size:
             return False  # the next rotation may have put a longer copy of a like run here
-        return source.inode == self.progress.version.inode or not self.was_rotated_away()
+        version = self.progress.version
+        if not self.was_rotated_away():
+            return True
+        if source.inode == version.inode and (birth_time_ns(self.path) or 0) <= version.changed_ns:
+            return True
+        # gzip and gunzip keep a file's time, which an equal run would not have.
+        compressed = f"{self.path}.gz"
+        return source.modified_ns == version.modified_ns and compressed in self._holders(own)
 
     def _relatives(self) -> list[Stream]:
         if self.in_archive:
             return []
         streams = self.checkpoints.relatives(os.fsencode(self.family), self.destination)
         if self.family == self.path:  # what was here before and has left is not coming back
-            return [stream for stream in streams if stream.origin != os.fsencode(self.path)]
+            return [stream for stream in streams if _ROTATION.search(os.fsdecode(stream.origin))]
         return streams
 
     def _originals(self) -> list[Stream]:
