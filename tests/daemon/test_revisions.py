@@ -112,6 +112,15 @@ def test_a_companion_that_arrives_late_revises(lab, receiver):
     assert_as_converted(lab, receiver)
 
 
+@pytest.mark.parametrize("name", ["a.json", "z.json"])
+def test_so_does_one_that_comes_with_another_copy_of_its_capture(lab, receiver, name):
+    arrive(lab, TWO_CORES, name=name)
+    lab.write(name, TWO_CORES)
+    arrive(lab, info(), name="dla_info.json")
+    assert set(revisions(receiver)) == {None, 1}
+    assert_as_converted(lab, receiver)
+
+
 @pytest.fixture
 def upgrade_readers(monkeypatch):
     """Afterwards every record has another format, key, name and length."""

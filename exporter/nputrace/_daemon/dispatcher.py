@@ -253,6 +253,9 @@ class Dispatcher:
         self.state.checkpoints.save_holds(capture.path, holds)
         for path in (affected := {path for outcome in outcomes for path in outcome.affected}):
             self.state.checkpoints.reopen(path)
+        for other in self._reads.values() if affected else ():
+            # It may have begun before this, and would store that its file is finished.
+            other.overtaken |= other is not read and other.job.path in affected
 
         def after_commit() -> None:
             del self._reads[id(job)]

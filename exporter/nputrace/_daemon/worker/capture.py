@@ -285,10 +285,12 @@ class CaptureRead:
         may_get_further = any(fault.code in _MAY_PASS for fault in self.diagnostics)
         if stream.fingerprint == self._fingerprint and not match.is_repeat:
             ran_to_end = selection.is_resolved and not may_get_further
+            # A touch may be read before the companion that came with it, which then reopens this.
+            still_open = stream.open_ended and stream.read_size == self._size
             packer.stream = packer.stream._replace(
                 read_size=self._size if ran_to_end else stream.read_size,
                 holding=bool(outcome.holds) or (stream.holding and not ran_to_end),
-                open_ended=self._open_ended,
+                open_ended=self._open_ended or still_open,
             )
         self.stream = packer.stream
         yield packer.chunk(final=True)
