@@ -12,10 +12,10 @@ import pytest
 from nputrace._daemon.birth_time import birth_time_ns
 from nputrace._formats import registry
 from nputrace._model.records import shared_op
-from tests.daemon.test_arrival import assert_as_converted, slices_on_disk, standing
+from tests.daemon.test_arrival import assert_as_converted, converted, slices_on_disk, standing
 from tests.daemon.test_rotation import runs, ticks
 from tests.formats.neuron.test_flows import TWO_CORES, info
-from tests.support import ascend, neuron, xcore
+from tests.support import ascend, neuron, trinity, xcore
 from tests.support.armnn import simple_profile
 from tests.support.ascend import OUTPUT, TORCH
 from tests.support.samples import SAMPLES
@@ -301,3 +301,37 @@ def test_a_kill_in_the_middle_of_an_append_is_repaired(lab, receiver):
             assert len(json.loads(path.read_bytes())["traceEvents"]) >= 6
         send(*sent[0])
         assert (list(lab.traces.iterdir()), path.read_bytes()) == ([path], after)
+
+
+def test_a_model_that_is_half_copied_when_its_dump_is_read(lab, receiver):
+    model = trinity.tvn()
+    lab.write("net.tvn", model[:100], "wb")
+    arrive(lab, trinity.dump(model="net.tvn"), name="run.trinity.json")
+    lab.write("net.tvn", model, "wb")
+    assert_as_converted(lab, receiver)
+    assert 1 in revisions(receiver)
+
+
+def test_a_directory_that_gains_a_file_as_it_is_renamed(lab, receiver, tmp_path):
+    if birth_time_ns(str(tmp_path)) is None:
+        pytest.skip("this file system keeps no birth times")
+    files = SAMPLES["ascend"]()
+    late = next(name for name in files if "op_summary" in name)
+    # The late file must get the lowest inode, which is what stands for the directory.
+    for number in range(len(files)):
+        (tmp_path / f"spare{number}").touch()
+    lowest, *spares = sorted(tmp_path.glob("spare*"), key=lambda path: path.stat().st_ino)
+
+    def put(spare, path, content):
+        (lab.inbox / path).parent.mkdir(parents=True, exist_ok=True)
+        spare.rename(lab.inbox / path)
+        lab.write(path, content)
+
+    content = files.pop(late)
+    for spare, name in zip(spares, files, strict=True):
+        put(spare, f"old/{name}", files[name])
+    lab.pass_time(15, tick=3)
+    (lab.inbox / "old").rename(lab.inbox / "new")
+    put(lowest, f"new/{late}", content)
+    lab.pass_time(15, tick=3)
+    assert len(standing(receiver.roots())) == len(converted(lab.inbox)) > 0

@@ -8,6 +8,7 @@ import logging
 import os
 import stat
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import PurePath
 
 from nputrace._config import as_text
@@ -173,7 +174,7 @@ class Scanner:
         if not (gone or appeared):
             return
         with self._state.transaction():
-            moves = self._moves(gone, {path: found[path].version for path in appeared})
+            moves = self._moves(gone, {path: found[path] for path in appeared})
             checkpoints.move(moves)
             for old, new in moves.items():
                 if not found[new].folder and family_of(new) != family_of(old):
@@ -194,7 +195,7 @@ class Scanner:
             if path not in self._last_read:
                 self._load_versions(path)
 
-    def _moves(self, gone: dict[str, Version], appeared: dict[str, Version]) -> dict[str, str]:
+    def _moves(self, gone: dict[str, Version], appeared: dict[str, Found]) -> dict[str, str]:
         by_inode = {version.inode: path for path, version in gone.items()}
         # A move between file systems, or on a share that has no lasting inodes.
         by_content = {
@@ -203,8 +204,9 @@ class Scanner:
         # A file that arrives later may show that a directory is part of a larger capture.
         absorbed = {path.rpartition("/")[0]: path for path in gone if os.path.isdir(path)}  # noqa: PTH112
         moves: dict[str, str] = {}
-        for path, version in appeared.items():
-            old = by_inode.get(version.inode)
+        for path, capture in appeared.items():
+            version = capture.version
+            old = by_inode.get(version.inode) or _renamed_directory(capture, by_inode)
             if not (old and _is_same_file(old, gone[old], path, version)):
                 old = by_content.get(version.content) or self._state.checkpoints.missing_as(version)
             old = old or absorbed.get(path)
@@ -212,6 +214,15 @@ class Scanner:
             if old and old != path and old not in moves and not unchanged:
                 moves[old] = path
         return moves
+
+
+def _renamed_directory(capture: Found, gone_by_inode: dict[int, str]) -> str | None:
+    """A directory's version has the lowest inode of its files, and a new file may have a lower."""
+    for member in capture.folder.members if capture.folder and gone_by_inode else ():
+        with suppress(OSError):
+            if (old := gone_by_inode.get(member.lstat().st_ino)) and not os.path.lexists(old):
+                return old
+    return None
 
 
 def _is_same_file(old_path: str, old: Version, path: str, version: Version) -> bool:
