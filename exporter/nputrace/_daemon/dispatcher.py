@@ -63,7 +63,7 @@ class _ActiveRead:
     #: What its batches are queued under, by destination.
     titles: dict[str, str] = field(default_factory=dict)
     outcomes: list[Outcome] = field(default_factory=list)
-    #: A concurrent read used up the size budget of the application's trace, so this one is redone.
+    #: It is redone, since a concurrent read used up its trace's size budget, or reopened its file.
     overtaken: bool = False
     #: Why one of its messages could not be stored.
     failure: Diagnostic | None = None

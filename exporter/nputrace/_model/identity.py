@@ -106,8 +106,10 @@ def _hashed_times(template: Template, root: Tier, lengths_only_below: frozenset[
     """Which times `digest_of_times` takes, of the starts followed by the lengths."""
     positions, ops = [], template.ops
     for row, parent in enumerate(template.parents):
-        no_start = (ops[parent].tier if parent >= 0 else root) in lengths_only_below
-        positions += [row, len(ops) + row][no_start and ops[row].tier is Tier.OP :]
+        no_starts = (ops[parent].tier if parent >= 0 else root) in lengths_only_below
+        if not (no_starts and ops[row].tier is Tier.OP):
+            positions.append(row)
+        positions.append(len(ops) + row)
     return picker(positions)
 
 
@@ -122,7 +124,8 @@ def record_digest(record: Record, reader: str = "") -> str:
         attributes = attributes | _counter_digests(spans)
         times = list(spans.starts_ns), list(spans.durations_ns)
     else:
-        (columns := _Columns()).add_children(root, -1)
+        columns = _Columns()
+        columns.add_children(root, -1)
         shape, attributes = columns.shape_digest(), columns.attribute_digests()
         times = [ns or 0 for ns in columns.starts_ns], [ns or 0 for ns in columns.durations_ns]
     own = root.start_ns, root.duration_ns, sorted((root.attributes or {}).items())

@@ -99,6 +99,14 @@ class Checkpoints:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
+    def _paths(self, query: str, *values: object) -> list[str]:
+        return [os.fsdecode(path) for (path,) in self._db.execute(query, values)]
+
+    def _streams(self, condition: str, *values: object) -> list[Stream]:
+        """The newest first."""
+        query = f"SELECT {_STREAM} FROM streams WHERE {condition} ORDER BY rowid DESC"
+        return [Stream(*row) for row in self._db.execute(query, values)]
+
     # Files
 
     def versions(
@@ -145,12 +153,10 @@ class Checkpoints:
     def open_ended_beside(self, path: str) -> list[str]:
         """The files of its directory that a companion could change."""
         directory = os.fsencode(path).rpartition(b"/")[0] + b"/"
-        rows = self._db.execute(
-            """SELECT DISTINCT path FROM files JOIN streams USING (destination)
-               WHERE path BETWEEN ? AND ? AND name = stream AND open_ended""",
-            (directory, directory + b"\xff"),
-        )
-        return [os.fsdecode(found) for (found,) in rows if b"/" not in found[len(directory) :]]
+        query = """SELECT DISTINCT path FROM files JOIN streams USING (destination)
+                   WHERE path BETWEEN ? AND ? AND name = stream AND open_ended"""
+        below = self._paths(query, directory, directory + b"\xff")
+        return [found for found in below if found.count("/") == path.count("/")]
 
     def move(self, moves: dict[str, str]) -> None:
         """All at once, since a rotation moves one file to where another was."""
@@ -175,31 +181,23 @@ class Checkpoints:
     def missing_as(self, version: Version) -> str | None:
         """A file that is gone, and had this inode, size and time."""
         prefix = str(version).rpartition(" ")[0]
-        row = self._db.execute(
-            "SELECT path FROM files WHERE missing_since IS NOT NULL AND version BETWEEN ? AND ?",
-            (f"{prefix} ", f"{prefix}!"),
-        ).fetchone()
-        return os.fsdecode(row[0]) if row else None
+        query = "SELECT path FROM files WHERE missing_since IS NOT NULL AND version BETWEEN ? AND ?"
+        return next(iter(self._paths(query, f"{prefix} ", f"{prefix}!")), None)
 
     def missing_before(self, moment: float) -> list[str]:
-        rows = self._db.execute("SELECT DISTINCT path FROM files WHERE missing_since < ?", [moment])
-        return [os.fsdecode(path) for (path,) in rows]
+        return self._paths("SELECT DISTINCT path FROM files WHERE missing_since < ?", moment)
 
     def failed(self) -> list[str]:
-        statement = (
-            "SELECT DISTINCT path FROM files WHERE problem NOT NULL AND missing_since IS NULL"
-        )
-        return [os.fsdecode(path) for (path,) in self._db.execute(statement)]
+        query = "SELECT DISTINCT path FROM files WHERE problem NOT NULL AND missing_since IS NULL"
+        return self._paths(query)
 
     def named(self, name: str) -> list[str]:
         """The files at or below a path, or those of a capture id."""
         path = os.fsencode(name).rstrip(b"/")
-        rows = self._db.execute(
-            f"""SELECT DISTINCT path FROM files WHERE path = ? OR path BETWEEN ? AND ?
-                OR stream IN (SELECT {_OUTER} FROM streams WHERE capture_id = ?)""",
-            (path, path + b"/", path + b"/\xff", name if name.isalnum() else ""),
-        )
-        return [os.fsdecode(path) for (path,) in rows]
+        query = f"""SELECT DISTINCT path FROM files WHERE path = ? OR path BETWEEN ? AND ?
+                    OR stream IN (SELECT {_OUTER} FROM streams WHERE capture_id = ?)"""
+        capture_id = name if name.isalnum() else ""
+        return self._paths(query, path, path + b"/", path + b"/\xff", capture_id)
 
     def forget(self, path: str) -> None:
         """Read again, the file is a new capture: none of its streams can be found from it."""
@@ -210,18 +208,10 @@ class Checkpoints:
     # Streams
 
     def stream(self, name: str | None, destination: str) -> Stream | None:
-        statement = f"SELECT {_STREAM} FROM streams WHERE name = ? AND destination = ?"
-        row = self._db.execute(statement, (name, destination)).fetchone()
-        return Stream(*row) if row else None
+        return next(iter(self._streams("name = ? AND destination = ?", name, destination)), None)
 
     def relatives(self, family: bytes, destination: str) -> list[Stream]:
-        """The newest first."""
-        rows = self._db.execute(
-            f"""SELECT {_STREAM} FROM streams WHERE family = ? AND destination = ?
-                ORDER BY rowid DESC""",
-            (family, destination),
-        )
-        return [Stream(*row) for row in rows]
+        return self._streams("family = ? AND destination = ?", family, destination)
 
     def history_coverage(self, stream: str) -> Coverage:
         rows = self._db.execute("SELECT coverage FROM captures WHERE stream = ?", [stream])
@@ -234,8 +224,8 @@ class Checkpoints:
 
     def holders(self, name: str, destination: str) -> set[str]:
         """The files that have a stream, or had it when they went missing."""
-        statement = "SELECT path FROM files WHERE stream = ? AND destination = ?"
-        return {os.fsdecode(path) for (path,) in self._db.execute(statement, (name, destination))}
+        query = "SELECT path FROM files WHERE stream = ? AND destination = ?"
+        return set(self._paths(query, name, destination))
 
     def save_stream(self, stream: Stream, destination: str, memo: bytes | None) -> str:
         """Return its title, which tells it from earlier streams that have its capture id."""
@@ -288,11 +278,11 @@ class Checkpoints:
             ),
         )
 
+    # Room in applications' traces
+
     def used_in(self, trace_id: bytes) -> int:
-        row = self._db.execute(
-            "SELECT bytes FROM callers WHERE trace_id = ?", [trace_id]
-        ).fetchone()
-        return int(row[0]) if row else 0
+        query = "SELECT total(bytes) FROM callers WHERE trace_id = ?"
+        return int(self._db.execute(query, [trace_id]).fetchone()[0])
 
     def grant(self, claim: Claim, now: float) -> bool:
         used = self.used_in(claim.trace_id) + claim.size
@@ -303,6 +293,8 @@ class Checkpoints:
 
     def drop_old_claims(self, now: float) -> None:
         self._db.execute("DELETE FROM callers WHERE used_at < ?", [now - _KEEP_CLAIMS_S])
+
+    # Records that are held back
 
     def holds(self, path: str) -> dict[str, UnfinishedRecord]:
         statement = "SELECT token, line, reason, since FROM unfinished WHERE path = ?"

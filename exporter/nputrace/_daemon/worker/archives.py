@@ -39,12 +39,12 @@ def read_archive(
 ) -> Iterator[Chunk | Outcome]:
     """Yield an outcome for each capture, and fill in the archive's own."""
     prefix = outcome.progress.stream or matcher.twin_stream() or new_name
-    root, token = job.root, f"archive {archive.size}"
+    token = f"archive {archive.size}"
     # Release 0.1.0 exported a tar file as one log.
     was_exported = bool(matcher.own and fingerprint(archive) == matcher.own.fingerprint)
     found, faults = False, Diagnostics(job.title)
-    relative = root.relative(job.path)
-    with closing(members(archive, relative, root.settings, faults, sidecar_path)) as captures:
+    relative = job.root.relative(job.path)
+    with closing(members(archive, relative, job.root.settings, faults, sidecar_path)) as captures:
         for member in captures:
             if faults.is_cut_short() and token not in job.ripe and not found:
                 break
@@ -67,11 +67,11 @@ def read_archive(
                 found, outcome.progress = True, progress
                 reading.diagnostics.adopt(member.sidecar_faults)
             # The archive is listed as failed if any capture in it is.
-            for fault in reading.diagnostics:
-                if fault.severity is Severity.ERROR and fault.code not in NOT_A_CAPTURE:
+            for fault in (f for f in reading.diagnostics if f.code not in NOT_A_CAPTURE):
+                if fault.severity is Severity.ERROR:
                     error = CaptureError(fault.code, f"{member.name}: {fault.cause}", fault.remedy)
                     diagnostics.fail(error)
-                elif fault.code not in NOT_A_CAPTURE:
+                else:
                     own.diagnostics.append(fault)
             if own.tally.spans:
                 own.settled = True

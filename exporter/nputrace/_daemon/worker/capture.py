@@ -109,7 +109,7 @@ class CaptureRead:
             conditions = [self._fingerprint, self.capture.modified_ns, self.settings.format]
             self._note(cursor=cursor.dump(conditions))
 
-    def whole_runs(self, faults: Diagnostics) -> list[RunStats]:
+    def _whole_runs(self, faults: Diagnostics) -> list[RunStats]:
         """The figures of all the capture's records that are not held, whenever they went out."""
         assert self.stream
         collector = Collector(self.stream.title or "")
@@ -153,11 +153,8 @@ class CaptureRead:
 
     def _cursor(self) -> Cursor | None:
         """A new one for each pass, since reading advances it."""
-        if (
-            self.matcher.in_archive
-            or isinstance(self.capture, Folder)
-            or not self.capture.can_resume()
-        ):
+        source = self.capture
+        if self.matcher.in_archive or isinstance(source, Folder) or not source.can_resume():
             return None
         loaded = Cursor.load(self._stored_cursor) if self._stored_cursor else None
         return loaded[0] if loaded else Cursor()
@@ -179,7 +176,7 @@ class CaptureRead:
         return Contents(keys, self.final and not faults.is_cut_short())
 
     def _selection_for(self, match: Match, rewritten: bool = False) -> Selection:
-        stream, capture, matcher = match.stream, self.capture, self.matcher
+        stream, capture = match.stream, self.capture
         was_read = match.extends and stream.read_size > 0
         is_unchanged = was_read and stream.read_size == self._size and not rewritten
         with ExitStack() as stack:
@@ -189,14 +186,7 @@ class CaptureRead:
             elif was_read and not (is_unchanged or stream.holding):  # else none of it went out
                 earlier = match.earlier if stream.read_size == size_of(stream.fingerprint) else None
             baseline = self._another_pass(earlier) if earlier else None
-            selection = Selection(
-                matcher.checkpoints,
-                matcher.destination,
-                match,
-                self.settings,
-                baseline,
-                is_unchanged,
-            )
+            selection = Selection(self.matcher, match, self.settings, baseline, is_unchanged)
         if isinstance(capture, Folder) and not (earlier or is_unchanged or match.is_repeat):
             selection.expect_all_stored()
         return selection
@@ -283,7 +273,8 @@ class CaptureRead:
         if selection.outgoing and not (outcome.tally.spans or stream.capture_id):
             self.diagnostics.nothing_read()
         may_get_further = any(fault.code in _MAY_PASS for fault in self.diagnostics)
-        if stream.fingerprint == self._fingerprint and not match.is_repeat:
+        is_longest = stream.fingerprint == self._fingerprint and not match.is_repeat
+        if is_longest:
             ran_to_end = selection.is_resolved and not may_get_further
             # A touch may be read before the companion that came with it, which then reopens this.
             still_open = stream.open_ended and stream.read_size == self._size
@@ -294,7 +285,6 @@ class CaptureRead:
             )
         self.stream = packer.stream
         yield packer.chunk(final=True)
-        is_longest = stream.fingerprint == self._fingerprint and not match.is_repeat
         outcome.history = history_update(
             outcome,
             (stream, packer.stream),
@@ -302,5 +292,5 @@ class CaptureRead:
             has_revised=packer.has_revised,
             coverage=coverage,
             resumed=bool(self._stored_cursor),
-            read_whole=self.whole_runs if is_longest else None,
+            read_whole=self._whole_runs if is_longest else None,
         )

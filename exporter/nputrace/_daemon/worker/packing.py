@@ -27,7 +27,7 @@ class Packer:
         settings: Settings,
         selection: Selection,
     ) -> None:
-        self._job, self.has_revised = job, False
+        self._measures, self.has_revised = job.measure, False
         #: Those of all its chunks.
         self.runs: list[RunStats] = []
         self._entries, self._outgoing = selection.entries, selection.outgoing
@@ -83,7 +83,7 @@ class Packer:
             {name: encoder.memo() for name, encoder in encoders},
             self._left_out,
             claim,
-            runs if self._job.measure else [],
+            runs if self._measures else [],
         )
         self._entries.clear()
         self._left_out, self._claimed = 0, self.used.total()

@@ -131,12 +131,11 @@ class _Read:
         return bool(progress and progress.stream)
 
     def _export(self, capture: Source | Folder) -> Iterator[Chunk]:
-        settings = _settings_for(self._job, self._sidecar_faults)
         reading = CaptureRead(
             self._job,
             self._matcher,
             capture,
-            settings,
+            _settings_for(self._job, self._sidecar_faults),
             self._diagnostics,
             self._outcome,
             self._new_name,

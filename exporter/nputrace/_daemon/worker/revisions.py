@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from functools import cache
 
 from nputrace._config import Settings
-from nputrace._daemon.worker.rotation import Match, key_of
+from nputrace._daemon.worker.rotation import Match, StreamMatcher, key_of
 from nputrace._model import attributes as attr
 from nputrace._model.identity import VERSION, comparable, digest, record_digest
 from nputrace._model.records import Link, Record, Timing
-from nputrace._state.checkpoints import REPLACED, RETIRED, Checkpoints, Exported
+from nputrace._state.checkpoints import REPLACED, RETIRED, Exported
 from nputrace._version import __version__
 
 #: Of a record that an older reader exported under another key.
@@ -64,8 +64,7 @@ class Selection:
 
     def __init__(
         self,
-        checkpoints: Checkpoints,
-        destination: str,
+        matcher: StreamMatcher,
         match: Match,
         settings: Settings,
         baseline: Iterable[Record] | None,
@@ -76,7 +75,7 @@ class Selection:
         self.outgoing: dict[str, Outgoing] = {}
         #: Entries to store for which nothing goes out.
         self.entries: dict[str, Exported] = {}
-        self._checkpoints, self._destination, self._match = checkpoints, destination, match
+        self._matcher, self._match = matcher, match
         self._reader = _reader(
             settings.format, settings.clock_mhz, settings.host_calls, settings.split_on
         )
@@ -98,7 +97,7 @@ class Selection:
 
     def expect_all_stored(self) -> None:
         """For a directory whose earlier files are not all as they were, so it has no baseline."""
-        for key in sorted(self._checkpoints.keys(self._match.stream.name, self._destination)):
+        for key in sorted(self._matcher.keys_of(self._match.stream)):
             self._expect(key)
 
     def _expect(self, key: str) -> None:
@@ -151,12 +150,10 @@ class Selection:
         """None if it need not go out. The parts of a revised inference always do."""
         key, stream = key_of(record), self._match.stream
         self._expected.pop(key, None)
-        if self._match.is_repeat:
-            return None
-        if self._is_unchanged and not record.pending:
+        if self._match.is_repeat or (self._is_unchanged and not record.pending):
             return None
         stored = self._stored(key)
-        if not stored and record.clock and (stored := self._stored(key, stream.previous or "")):
+        if not stored and record.clock and (stored := self._matcher.exported(stream.previous, key)):
             self.entries[key] = stored  # such as in a ring buffer that was saved again
         outgoing = self._outgoing(record, stored)
         if resend or (stored and stored.digest == REPLACED):
@@ -214,6 +211,5 @@ class Selection:
             record.link = next(iter(outgoing.replaces.values())).root
         return record
 
-    def _stored(self, key: str, stream: str | None = None) -> Exported | None:
-        name = self._match.stream.name if stream is None else stream
-        return self._checkpoints.exported(name, self._destination, key) if name else None
+    def _stored(self, key: str) -> Exported | None:
+        return self._matcher.exported(self._match.stream.name, key)

@@ -29,7 +29,7 @@ from nputrace._input.source import ReadContext, Source, open_file
 from nputrace._model.diagnostics import CaptureError
 from nputrace._model.records import Record
 from nputrace._model.traces import Trace
-from nputrace._state.checkpoints import Checkpoints, Progress, Stream
+from nputrace._state.checkpoints import Checkpoints, Exported, Progress, Stream
 
 # What a file is called when it is compressed, or until a copy of it is whole.
 _WRAPPING = re.compile(r"(?<=[^/])(?:\.(?:gz|tmp|part|partial|filepart))+$")
@@ -100,15 +100,18 @@ class StreamMatcher:
         """For a capture that was written anew. None means that it is a new one."""
         own = self.own
         if isinstance(capture, Folder):
-            shared = own and (self._has(own, first) or contents().keys & self._keys(own))
-            return Match(own, extends=self._lost_nothing(capture)) if own and shared else None
+            if not (own and (self._has(own, first) or contents().keys & self.keys_of(own))):
+                return None
+            if not (_is_directory(own) and own.sketch):
+                return Match(own)
+            return Match(own, extends=_lost_no_run(compare_members(capture, own.sketch)))
         if match := self._copy_by_records(capture, first, contents):
             return match
         if not (own and self._has(own, first)) or self.was_rotated_away():
             return None
         if first.clock:
             return Match(own)
-        earlier, (keys, complete) = self._keys(own), contents()
+        earlier, (keys, complete) = self.keys_of(own), contents()
         if keys < earlier and not complete:
             raise Undecided
         return Match(own) if earlier <= keys else None
@@ -140,6 +143,12 @@ class StreamMatcher:
         if not self.own or self.family != self.path:
             return False
         return bool(self._holders(self.own) - {self.path})
+
+    def keys_of(self, stream: Stream) -> set[str]:
+        return self.checkpoints.keys(stream.name, self.destination)
+
+    def exported(self, stream: str | None, key: str) -> Exported | None:
+        return self.checkpoints.exported(stream, self.destination, key) if stream else None
 
     def _has_grown(self, source: Source, own: Stream, size: int) -> bool:
         if not (self.progress and extends(source, self.progress.fingerprint)):
@@ -202,12 +211,14 @@ class StreamMatcher:
         for stream in self._originals():
             if _compare(source, stream) is Change.SHORTER:
                 return Match(stream, is_repeat=True)
-            if self._has(stream, first) and (first.clock or contents().keys <= self._keys(stream)):
+            if self._has(stream, first) and (
+                first.clock or contents().keys <= self.keys_of(stream)
+            ):
                 return Match(stream, is_repeat=not first.clock)
         return None
 
     def _directory(self, folder: Folder, size: int) -> Match | None:
-        if not (own := self._own_directory()):
+        if not ((own := self.own) and _is_directory(own)):
             return None
         if not own.sketch:  # a state of version 3 has only the sum of the sizes
             if size == own.read_size:
@@ -224,30 +235,22 @@ class StreamMatcher:
         all_sent = own.read_size == size_of(own.fingerprint) and not own.holding
         if all_sent and kept == folder.members and Change.LONGER not in kinds:
             return Match(own, is_repeat=True)  # it is being removed, or copied over itself
-        return Match(own, extends=self._lost_nothing(folder))
-
-    def _own_directory(self) -> Stream | None:
-        return self.own if self.own and _is_directory(self.own) else None
-
-    def _lost_nothing(self, folder: Folder) -> bool:
-        """Subdirectories are those of one run. Loose files may be of several, and come and go."""
-        if not ((own := self._own_directory()) and own.sketch):
-            return False
-        changes = compare_members(folder, own.sketch)
-        return all("/" in name for name, change in changes.items() if change is None)
+        return Match(own, extends=_lost_no_run(changes))
 
     def _holders(self, stream: Stream) -> set[str]:
         return self.checkpoints.holders(stream.name, self.destination)
 
-    def _keys(self, stream: Stream) -> set[str]:
-        return self.checkpoints.keys(stream.name, self.destination)
-
     def _has(self, stream: Stream, record: Record) -> bool:
-        return self.checkpoints.exported(stream.name, self.destination, key_of(record)) is not None
+        return self.exported(stream.name, key_of(record)) is not None
 
 
 def _is_directory(stream: Stream) -> bool:
     return (stream.fingerprint or "").endswith(IN_MEMBERS)
+
+
+def _lost_no_run(changes: dict[str, Change | None]) -> bool:
+    """Subdirectories are those of one run. Loose files may be of several, and come and go."""
+    return all("/" in name for name, change in changes.items() if change is None)
 
 
 def _compare(source: Source, stream: Stream) -> Change:

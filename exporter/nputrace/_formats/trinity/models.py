@@ -25,7 +25,8 @@ class ModelFinder:
         return sibling(self._source, name) or sibling(self._source, f"{name}.gz")
 
     def lacks(self, model: str) -> bool:
-        return not self._path(file_name(model))
+        """Also if its file cannot be read, as when a copy of it is under way."""
+        return isinstance(self._tables(file_name(model)), str)
 
     @cached_property
     def _models(self) -> list[str]:
