@@ -65,7 +65,7 @@ _CAPTURE_KEYS = {
     "detail_slower_than_ms": _number(0, 10**9),
     "max_trace_mb": _number(0.1, 10**6),
 }
-_OTLP_KEYS = {
+_OTLP_KEYS: dict[Any, Any] = {
     "endpoint": _TEXT,
     "protocol": _choice("http/protobuf", "http/json", "grpc"),
     # Checked whole, so that no message repeats a secret that was typed as a name.
@@ -84,7 +84,7 @@ TABLES: dict[str, dict[Any, Any]] = {
         "max_mib": _MEBIBYTES,
     },
     "otlp": _OTLP_KEYS,
-    "destinations": _OTLP_KEYS,
+    "destinations": {Required("endpoint"): _TEXT, **_OTLP_KEYS},
     "metrics": {
         **_OTLP_KEYS,
         "interval_seconds": _number(0.1, 86_400),
@@ -110,7 +110,7 @@ FILE_KEYS = {
     "log_format": _choice("text", "json"),
     **TABLES,
     "watch": [TABLES["watch"]],
-    "destinations": {str: {Required("endpoint"): _TEXT, **_OTLP_KEYS}},
+    "destinations": {str: TABLES["destinations"]},
 }
 
 _NAME = All(_exactly(str, int), Coerce(str), msg="text")
