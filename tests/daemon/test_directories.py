@@ -54,11 +54,47 @@ def test_a_late_capture_revises_its_profile(lab, receiver):
     assert receiver.roots()[1]["npu.revision"] == 1
 
 
-def test_a_capture_that_has_gone_out_is_not_nested_too(lab, receiver):
-    for name, text in (("a.json", ethosn.dump()), ("b.json", profile())):
+def two_inferences():
+    return ethosn.dump([*ethosn.STRIPES, *ethosn.shifted(ethosn.STRIPES, 2000)])
+
+
+def kept(lab):
+    """The captures in the trace directory, and those in the history."""
+    files = sorted(path.name.partition(".")[0] for path in lab.traces.iterdir())
+    return files, sorted(
+        capture.title.partition(".")[0] for capture in lab.state.history.captures()
+    )
+
+
+def test_a_late_profile_replaces_the_capture_that_it_nests(lab, receiver):
+    for name, text in (("a.json", two_inferences()), ("b.json", profile(2))):
         lab.write(name, text)
         lab.pass_time()
-    assert nested(receiver) == [("ethosn", False), ("armnn", False)]
+    for name, text in (("a.json", two_inferences()), ("b.json", profile(2))):
+        assert kept(lab) == (["b"], ["b"])
+        lab.write(name, text)
+        lab.restart()
+        lab.pass_time()
+    assert nested(receiver) == [("ethosn", False)] * 2 + [("armnn", True)] * 2
+    *alone, first, revision = receiver.roots()
+    assert (first.links, revision["npu.revision"]) == ([], 1)
+    assert sorted(revision.links) == sorted((root.trace_id, root.span_id) for root in alone)
+    assert kept(lab) == (["b"], ["b"])
+    assert [destination["queued"] for destination in lab.status()["destinations"]] == [0, 0]
+
+
+def test_a_capture_that_outgrows_its_profile_stands_alone_again(lab, receiver):
+    for name, text in (
+        ("a.json", ethosn.dump()),
+        ("b.json", profile()),
+        ("a.json", two_inferences()),
+    ):
+        lab.write(name, text)
+        lab.pass_time()
+    assert nested(receiver)[2:4] == [("ethosn", False)] * 2
+    assert kept(lab) == (["a", "b"], ["a", "b"])
+    [trace] = lab.traces.glob("a.*")
+    assert trace.read_text().count('"cat":"inference"') == 2
 
 
 def test_equal_inferences_of_a_growing_log_are_all_sent(lab, receiver):

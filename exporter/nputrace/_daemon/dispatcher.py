@@ -23,6 +23,7 @@ from nputrace._daemon.pool import Pool
 from nputrace._daemon.scanner import Scanner
 from nputrace._daemon.scheduler import PendingCapture, Scheduler
 from nputrace._daemon.suspects import Suspects
+from nputrace._export.delivery import WITHDRAWAL
 from nputrace._model.diagnostics import Code, Diagnostic, Severity
 from nputrace._state.checkpoints import Problem, Progress
 from nputrace._state.database import State, is_storage_error
@@ -207,13 +208,29 @@ class Dispatcher:
             if chunk.left_out:
                 self.state.queue.leave_out(name, chunk.left_out)
             read.titles[name] = title
+        withdrawals = [
+            withdrawal for stream in chunk.absorbed for withdrawal in self._absorb(stream, chunk)
+        ]
         if chunk.entries:
             self.state.history.mark_incomplete(chunk.stream.name)
         if chunk.entries and read.job.path in self.suspects:
             self.state.attempts.note_progress(read.job.path)
-        return partial(self._after_chunk, read, chunk)
+        return partial(self._after_chunk, read, chunk, withdrawals)
 
-    def _after_chunk(self, read: _ActiveRead, chunk: Chunk) -> None:
+    def _absorb(self, stream_name: str, chunk: Chunk) -> Iterator[_Effect]:
+        """A collector learns of it from the revision's links, but a directory must delete a file."""
+        self.state.history.remove(stream_name)
+        for name in chunk.batches:
+            self.state.checkpoints.mark_all_replaced(stream_name, name)
+            sender = self.health.senders[name]
+            stream = self.state.checkpoints.stream(stream_name, name)
+            if stream and stream.title and stream.capture_id and sender.destination.ordered:
+                self.state.queue.add(name, stream.title, stream.capture_id, [WITHDRAWAL])
+                yield partial(sender.added, stream.title, stream.capture_id, [WITHDRAWAL])
+
+    def _after_chunk(self, read: _ActiveRead, chunk: Chunk, withdrawals: list[_Effect]) -> None:
+        for count_as_queued in withdrawals:
+            count_as_queued()
         if chunk.entries:
             read.capture.deaths = 0
         for name, batches in chunk.batches.items():

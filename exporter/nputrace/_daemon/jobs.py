@@ -45,6 +45,8 @@ class Chunk:
     left_out: int
     claim: Claim | None
     runs: list[RunStats]
+    #: The names of other streams, all of whose traces one of these replaces.
+    absorbed: list[str]
 
 
 @dataclass(slots=True)

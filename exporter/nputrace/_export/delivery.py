@@ -27,6 +27,10 @@ class Batch(NamedTuple):
         return int.from_bytes(self.body[-4:], "little") if is_compressed else len(self.body)
 
 
+#: Tells a trace directory to delete a capture, all of which another capture has replaced.
+WITHDRAWAL = Batch(b"withdrawn", 0)
+
+
 class Encoder(Protocol):
     """Encodes the traces of one capture."""
 

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from nputrace._export.delivery import Answer, Batch, Verdict
+from nputrace._export.delivery import WITHDRAWAL, Answer, Batch, Verdict
 from nputrace._export.files import replacing
 from nputrace._export.trace_format import HOW_TO_OPEN, trace_format
 
@@ -63,6 +63,10 @@ class TraceDirectory:
         try:
             self._directory.mkdir(parents=True, exist_ok=True)
             *written, following = self._files(title, capture_id)
+            if batch == WITHDRAWAL:
+                for path in reversed(written):
+                    path.unlink(missing_ok=True)
+                return Answer(Verdict.ACCEPTED)
             path = written[-1]
             if not path.exists() or not self._append(path, batch.body, ending):
                 written.append(path := following if path.exists() else path)

@@ -40,8 +40,7 @@ def _with_capture(
     profile, (profiles, captures) = list(records), _neighbours(source, settings)
     if not Edges(source).mention(armnn.FORMAT.markers):
         captures = []  # from beside it, this file is not seen to be a profile
-    alone = not (profiles or source.start.offset) and len(captures) == 1
-    if alone and not source.others.was_exported(captures[0]):
+    if not (profiles or source.start.offset) and len(captures) == 1:
         faults = Diagnostics(captures[0].name)
         inferences = list(_read(captures[0], ethosn.FORMAT, settings, faults))
         if _agree(profile, inferences):
@@ -65,7 +64,7 @@ def _read_capture(
     if (first := next(inferences, None)) is None:
         return
     inferences = chain([first], inferences)
-    if source.path and not (settings.format or source.others.was_exported(source.path)):
+    if source.path and not settings.format:
         # Files that are no inputs are looked at only if they could prevent a pair.
         profiles, captures = _neighbours(source, settings, source.others.is_input)
         if len(profiles) == 1 and not captures and _neighbours(source, settings) == (profiles, []):

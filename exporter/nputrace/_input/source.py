@@ -39,8 +39,6 @@ class ReadContext:
 
     #: Whether a file is also read as an input in its own right.
     is_input: Callable[[Path], bool] = lambda path: False
-    #: Whether that file's own spans have been exported already.
-    was_exported: Callable[[Path], bool] = lambda path: False
     #: Whether to follow symbolic links, which may lead out of the tree.
     follow_links: bool = True
     #: Called with the size of each block that is read.

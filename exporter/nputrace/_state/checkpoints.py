@@ -278,6 +278,16 @@ class Checkpoints:
             ),
         )
 
+    def mark_all_replaced(self, stream: str, destination: str) -> None:
+        """Should it be read alone again, it goes out anew, with a new encoder."""
+        values = {"stream": stream, "destination": destination, "replaced": REPLACED}
+        for statement in (
+            "UPDATE records SET digest = :replaced WHERE stream = :stream",
+            "UPDATE streams SET memo = NULL, read_size = 0 WHERE name = :stream",
+            "UPDATE files SET cursor = NULL WHERE stream = :stream",
+        ):
+            self._db.execute(f"{statement} AND destination = :destination", values)
+
     # Room in applications' traces
 
     def used_in(self, trace_id: bytes) -> int:

@@ -63,6 +63,11 @@ class History:
         """Progress is saved by the chunk, but figures at a read's end, which may not come."""
         self._db.execute("UPDATE captures SET coverage = 0 WHERE stream = ?", [stream])
 
+    def remove(self, stream: str) -> None:
+        self._delete("stream = ?", stream, tables=["samples", "pieces"])
+        self._db.execute("DELETE FROM captures WHERE stream = ?", [stream])
+        self._db.execute("UPDATE assessment SET stale = 1")
+
     def expect_again(self, path: str) -> None:
         """The file's next read begins a new stream, which is to replace its present capture."""
         self._db.execute(

@@ -262,6 +262,7 @@ class CaptureRead:
             records,
             lambda: set(map(key_of, self._another_pass(self.capture))),
             lambda: bool(outcome.holds),
+            self.capture.companions if isinstance(self.capture, Source) else (),
         )
         origin = self._origin(stream, stream.end_unix_ns)
         for trace in run_stages(
@@ -285,6 +286,7 @@ class CaptureRead:
             )
         self.stream = packer.stream
         yield packer.chunk(final=True)
+        is_absorbed = any(fault.code is Code.COMPANION for fault in self.diagnostics)
         outcome.history = history_update(
             outcome,
             (stream, packer.stream),
@@ -292,5 +294,5 @@ class CaptureRead:
             has_revised=packer.has_revised,
             coverage=coverage,
             resumed=bool(self._stored_cursor),
-            read_whole=self._whole_runs if is_longest else None,
+            read_whole=self._whole_runs if is_longest and not is_absorbed else None,
         )

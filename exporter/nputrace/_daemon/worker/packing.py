@@ -37,6 +37,7 @@ class Packer:
             for name in outcome.destinations
         }
         self._batches: dict[str, list[Batch]] = defaultdict(list)
+        self._absorbed: list[str] = []
         self._outcome, self._collector = outcome, Collector(stream.title or job.title)
         self.used = BytesByTrace()
         if caller := settings.caller:
@@ -53,8 +54,9 @@ class Packer:
 
     def add(self, trace: Trace) -> None:
         outgoing = self._outgoing.pop(key := key_of(trace))
-        trace.replaces = tuple(earlier.root for earlier in outgoing.replaces.values())
-        self.has_revised |= bool(trace.replaces)
+        trace.replaces = tuple(earlier.root for earlier in outgoing.predecessors)
+        self.has_revised |= bool(outgoing.replaces)
+        self._absorbed += outgoing.absorbs
         for replaced, earlier in outgoing.replaces.items():
             self._entries[replaced] = earlier._replace(digest=REPLACED)
         root = trace.link_to(0)
@@ -84,7 +86,8 @@ class Packer:
             self._left_out,
             claim,
             runs if self._measures else [],
+            self._absorbed,
         )
         self._entries.clear()
-        self._left_out, self._claimed = 0, self.used.total()
+        self._left_out, self._claimed, self._absorbed = 0, self.used.total(), []
         return chunk

@@ -94,7 +94,7 @@ class _Read:
 
     def _export_file(self) -> Iterator[Chunk | Outcome]:
         job, earlier = self._job, self._matcher.progress
-        context = ReadContext(self._is_input, self._was_exported, follow_links=False)
+        context = ReadContext(self._is_input, follow_links=False)
         with ExitStack() as stack:
             try:
                 source = stack.enter_context(open_file(Path(job.path), context))
@@ -125,10 +125,6 @@ class _Read:
 
     def _is_input(self, path: Path) -> bool:
         return self._job.root.includes(str(path)) and not self._job.root.passes_over(str(path))
-
-    def _was_exported(self, path: Path) -> bool:
-        progress = self._checkpoints.progress(str(path), self._matcher.destination)
-        return bool(progress and progress.stream)
 
     def _export(self, capture: Source | Folder) -> Iterator[Chunk]:
         reading = CaptureRead(

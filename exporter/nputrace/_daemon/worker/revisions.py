@@ -4,12 +4,17 @@ Only new input may send anything. So where a capture has only grown, the bytes t
 are read again, with today's reader, as a *baseline*. A record that the baseline has too is not
 new, whatever an older reader made of it. One that only the baseline has was false, and is
 *withdrawn*: a revision replaces it. Where the earlier bytes are gone, stored digests decide.
+
+A file that went out alone, and is then read as a part of this capture, is *absorbed*: one revision
+replaces all its traces.
 """
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
+from itertools import chain
+from pathlib import Path
 
 from nputrace._config import Settings
 from nputrace._daemon.worker.rotation import Match, StreamMatcher, key_of
@@ -31,10 +36,16 @@ class Outgoing:
     kind: str
     #: The exported records that it replaces, by key.
     replaces: dict[str, Exported]
+    #: Those of other streams that it replaces, by the stream's name.
+    absorbs: dict[str, list[Exported]] = field(default_factory=dict)
+
+    @property
+    def predecessors(self) -> list[Exported]:
+        return [*self.replaces.values(), *chain.from_iterable(self.absorbs.values())]
 
     @property
     def revision(self) -> int:
-        return max((earlier.revision + 1 for earlier in self.replaces.values()), default=0)
+        return max((earlier.revision + 1 for earlier in self.predecessors), default=0)
 
     @property
     def is_counted(self) -> bool:
@@ -118,9 +129,16 @@ class Selection:
         return outgoing is not None
 
     def select(
-        self, records: Iterable[Record], all_keys: Callable[[], set[str]], holds: Callable[[], bool]
+        self,
+        records: Iterable[Record],
+        all_keys: Callable[[], set[str]],
+        holds: Callable[[], bool],
+        companions: Iterable[Path],
     ) -> Iterator[Record]:
-        """`all_keys` takes a pass of its own. `holds` says whether any record was held back."""
+        """`all_keys` takes a pass of its own. `holds` says whether any record was held back.
+
+        `companions` is looked at once the reader has ended.
+        """
         latest = None  # it is kept back, to replace whatever no other record does
         unchanged = None  # the last record that is no part, unless it went out
         for record in records:
@@ -143,8 +161,18 @@ class Selection:
             latest, self.outgoing[key_of(unchanged)] = unchanged, self._outgoing(unchanged, stored)
         if latest:
             self.outgoing[key_of(latest)].replaces |= self._expected
+            self.outgoing[key_of(latest)].absorbs = dict(self._exported_alone(companions))
             self._expected = {}
             yield self._numbered(latest)
+
+    def _exported_alone(self, paths: Iterable[Path]) -> Iterator[tuple[str, list[Exported]]]:
+        checkpoints, destination = self._matcher.checkpoints, self._matcher.destination
+        for path in paths:
+            if (progress := checkpoints.progress(str(path), destination)) and progress.stream:
+                keys = sorted(checkpoints.keys(progress.stream, destination))
+                stored = (self._matcher.exported(progress.stream, key) for key in keys)
+                if sent := [entry for entry in stored if entry and entry.root != _UNKNOWN_ROOT]:
+                    yield progress.stream, sent
 
     def _examine(self, record: Record, resend: bool = False) -> Outgoing | None:
         """None if it need not go out. The parts of a revised inference always do."""
@@ -206,9 +234,8 @@ class Selection:
 
     def _numbered(self, record: Record) -> Record:
         outgoing = self.outgoing[key_of(record)]
-        if outgoing.replaces:
-            record.revision = outgoing.revision
-            record.link = next(iter(outgoing.replaces.values())).root
+        if predecessors := outgoing.predecessors:
+            record.revision, record.link = outgoing.revision, predecessors[0].root
         return record
 
     def _stored(self, key: str) -> Exported | None:
