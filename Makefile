@@ -20,7 +20,7 @@ test: $(VENV)/.tools
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 $(PYTEST_FLAGS)
 
 soak: $(VENV)/.tools
-	SOAK=1 $(BIN)/python -m pytest tests/daemon/test_processes.py -k kills_and_outages
+	SOAK=1 $(BIN)/python -m pytest tests/daemon/test_processes.py -k "kills_and_outages or flood"
 
 bench: $(VENV)/.tools
 	$(BIN)/python -m tests.benchmarks $(ROWS)

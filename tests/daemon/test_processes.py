@@ -21,7 +21,7 @@ from tests.support.processes import NPUTRACE, eventually, nputrace, running
 from tests.support.receiver import Reply
 
 #: `make soak` runs the long form.
-KILLS, CAPTURES = (50, 200) if os.environ.get("SOAK") else (8, 32)
+KILLS, CAPTURES, FILES = (50, 200, 20_000) if os.environ.get("SOAK") else (8, 32, 1_000)
 
 
 @pytest.fixture
@@ -75,13 +75,13 @@ def test_kills_and_outages_lose_nothing_and_repeat_only_identical_spans(
     assert {one["accepted"] for one in status()["destinations"]} == {len(copies)}
 
 
-def test_twenty_thousand_files_in_a_thousand_new_directories(tmp_path, receiver, command):
+def test_a_flood_of_files_in_new_directories(tmp_path, receiver, command):
     (inbox := tmp_path / "inbox").mkdir()
     with running(command, log := tmp_path / "log"):
         eventually(lambda: "watching" in log.read_text())
-        write_tree(inbox, {f"{n % 1000}/{n}.log": runs(n + 2) for n in range(20_000)})
-        eventually(lambda: log.read_bytes().count(b"sent to") == 20_000 or time.sleep(0.5), 600)
-    assert sorted(ticks(receiver)) == list(range(2, 20_002))
+        write_tree(inbox, {f"{n // 20}/{n}.log": runs(n + 2) for n in range(FILES)})
+        eventually(lambda: log.read_bytes().count(b"sent to") == FILES or time.sleep(0.5), 600)
+    assert sorted(ticks(receiver)) == list(range(2, FILES + 2))
 
 
 def test_a_root_that_is_not_there_yet_and_is_then_replaced(tmp_path, receiver, command):
