@@ -218,7 +218,7 @@ class Dispatcher:
         return partial(self._after_chunk, read, chunk, withdrawals)
 
     def _absorb(self, stream_name: str, chunk: Chunk) -> Iterator[_Effect]:
-        """A collector learns of it from the revision's links, but a directory must delete a file."""
+        """A collector learns it from the links of the revision. A directory deletes a file."""
         self.state.history.remove(stream_name)
         for name in chunk.batches:
             self.state.checkpoints.mark_all_replaced(stream_name, name)
