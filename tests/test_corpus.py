@@ -94,8 +94,8 @@ def test_real_fallbacks(read, name, fallbacks):
 
 def test_real_summaries_of_qnn_and_openvino(read):
     [root] = read((CORPUS / "qnn" / "qhas_resnet50_trimmed.json").read_bytes()).roots
-    cycles = sum(span["npu.cycles"] for span in root.children if span.tier == "op")
-    assert (root.duration, root.one("HMX").duration, cycles) == (1_343_000, 1_343_000, 1_899_815)
+    cycles = sum(span["npu.cycles"] for span in root.walk() if span.tier == "op")
+    assert (root.duration, root.one("HMX").duration, cycles) == (1_343_000, 1_132_000, 1_899_815)
     [root] = read((CORPUS / "openvino" / "py2026.5_detailed_counters.json").read_bytes()).roots
     assert (root.duration, len(root.children)) == (2_102_000, 9)
 

@@ -328,12 +328,16 @@ class History:
         return next(iter(self._captures("WHERE number = ?", number)), None)
 
     def captures(self, search: str = "", limit: int = 100, offset: int = 0) -> list[Capture]:
-        """The newest first, of those whose title, board, models or id have every word."""
+        """The newest first, of those whose title, board, models or id have every word.
+
+        A short word is not looked for in ids, since one such as `b1` is in many by chance.
+        """
         words = search.split()[:8]
         if not search.isascii():  # SQLite's own is faster, but knows only ASCII
             self._db.create_function("lower", 1, str.casefold)
-        text = "lower(title || ' ' || board || ' ' || models || ' ' || capture_id)"
-        matching = " AND ".join(["1", *(f"instr({text}, lower(?))" for _ in words)])
+        text = "lower(title || ' ' || board || ' ' || models || ' ' || {})"
+        texts = (text.format("capture_id" if len(word) >= 8 else "''") for word in words)
+        matching = " AND ".join(["1", *(f"instr({text}, lower(?))" for text in texts)])
         order = "ORDER BY at_ns DESC, number DESC LIMIT ? OFFSET ?"
         return self._captures(f"WHERE {matching} {order}", *words, limit, offset)
 
