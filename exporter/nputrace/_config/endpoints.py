@@ -1,7 +1,6 @@
 """Where OTLP goes, and how. No message here repeats a header, a password or a URL's query."""
 
 import base64
-import logging
 import os
 import re
 from collections.abc import Mapping
@@ -20,8 +19,6 @@ _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+)\s*=\s*([ -~]*)", re.ASCII)
 _FILES = ("certificate", "client_certificate", "client_key")
 #: A timeout of 0 means none. This is 23 days, about the longest that every system can wait.
 _NO_TIMEOUT_S = 2_000_000.0
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +67,10 @@ def endpoint_from(
             if (value := environ.get(key, "").strip().lower()) in choices:
                 return value
             if value:
-                _log.warning("%s is %r, and is ignored; use %s", key, value, " or ".join(choices))
+                import logging  # slow to import, and rarely needed
+
+                message = "%s is %r, and is ignored; use %s"
+                logging.getLogger(__name__).warning(message, key, value, " or ".join(choices))
         return str(table.get(name, choices[0])).lower()
 
     verbatim = url is None and bool(environ.get(own + "ENDPOINT", "").strip())

@@ -297,7 +297,9 @@ class JsonText:
     def _read_more(self) -> bool:
         """At least double what is held, so that a long value is not parsed again too often."""
         held = len(self._text) - self._at
-        items = _count_items(self._text, self._at) if held > _BARE_OBJECT_CHARS else 0
+        # A shorter text cannot have too many items, even when it has been doubled.
+        may_have_many = held > limits.MAX_JSON_VALUE_ITEMS // 4
+        items = _count_items(self._text, self._at) if may_have_many else 0
         if excess := _excess(held, items):
             raise limits.too_large(f"one JSON value {excess}", "profile a shorter run", self.line)
         pieces, added = [], 0

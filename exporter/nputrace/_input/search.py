@@ -3,6 +3,7 @@
 Without their digits a profile's lines repeat, so only the few distinct ones are searched.
 """
 
+import re
 from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 
@@ -10,6 +11,7 @@ _LOWER = bytes(range(256)).lower()
 _MAX_DISTINCT_BYTES = 1 << 20
 #: In a chunk with so many objects, each counts as a line.
 _MANY_OBJECTS = 100
+_OTHER_LINE = re.compile(r"\n[^{]")
 
 
 class Search:
@@ -34,7 +36,7 @@ class Search:
         overlap, tail = max(map(len, wanted.values()), default=1), b""
         seen, size, is_decided, is_complete = set[bytes](), 0, False, True
         for chunk in chunks:
-            if is_decided and chunk[:1] == "{" and chunk.count("\n") == chunk.count("\n{") + 1:
+            if is_decided and chunk[:1] == "{" and not _OTHER_LINE.search(chunk):
                 is_complete = False
                 continue
             text = tail + _skeleton(chunk)
