@@ -12,8 +12,9 @@ from pathlib import Path
 
 from tests.benchmarks import conversion, daemon
 
-QUICK = (conversion.formats, conversion.models, conversion.start, daemon.files, daemon.latency)
-SLOW = (conversion.memory, conversion.scaling, daemon.append, daemon.idle)
+QUICK = (conversion.formats, conversion.start, daemon.latency)
+SLOW = (conversion.models, conversion.memory, conversion.scaling)
+SLOW += (daemon.files, daemon.append, daemon.idle)
 
 
 def main(names):

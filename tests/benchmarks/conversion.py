@@ -15,6 +15,13 @@ from tests.support.processes import EXAMPLES
 SPANS, ROUNDS = 100_000, 3
 
 
+def _captures(directory, spans):
+    for name, capture in CAPTURES.items():
+        path = capture(directory / "capture", spans // 10 if name in workloads.SHORT else spans)
+        yield name, path
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
 def convert(path, to="otlp-proto"):
     try:
         return run(NPUTRACE, "convert", path, "--to", to, "-o", output := path.parent / ".output")
@@ -36,8 +43,7 @@ def _against_the_sdk(path):
 
 def formats(directory):
     yield "Capture", "Times the SDK", "µs a span", "MiB", "Chrome", "Perfetto", "`summary`"
-    for name, capture in CAPTURES.items():
-        path = capture(directory / "capture", SPANS)
+    for name, path in _captures(directory, SPANS):
         ratio, cpu_s, micros, mib = _against_the_sdk(path)
         others = convert(path, "chrome"), convert(path, "perfetto"), run(NPUTRACE, "summary", path)
         yield (
@@ -47,7 +53,6 @@ def formats(directory):
             f"{mib:.0f}",
             *(f"{c.cpu_s / cpu_s:.1f}" for c in others),
         )
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 def models(directory):
@@ -69,11 +74,9 @@ def start(directory):
 
 
 def memory(directory):
-    yield "Capture", "MiB at 1,000,000 spans"
-    for name, capture in CAPTURES.items():
-        path = capture(directory / "capture", 10 * SPANS)
+    yield "Capture", "MiB at ten times the size"
+    for name, path in _captures(directory, 10 * SPANS):
         yield name, f"{convert(path).peak_mib:.0f}"
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
     steps = realistic.pytorch(realistic.inferences([realistic.model()], 3000))
     path = write(directory / "capture", (text.replace("ProfilerStep#", "") for text in steps))
     yield "Chrome trace of 900,000 events without steps", f"{convert(path).peak_mib:.0f}"

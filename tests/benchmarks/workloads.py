@@ -168,3 +168,5 @@ CAPTURES = {
     "OpenVINO": _plain(lambda n: [openvino.csv(openvino.NODES * n)], 2),
     "Trinity": _plain(lambda n: [trinity.kernel_log()] * n, 9),
 }
+#: Their real captures are short, so they are measured at a tenth of the size.
+SHORT = "LiteRT", "TensorRT", "OpenVINO", "Trinity"

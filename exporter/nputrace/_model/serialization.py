@@ -34,11 +34,16 @@ def _plain(value: Any) -> object:
         return list(value)
     if isinstance(value, frozenset):
         return sorted(value)
-    members = {field.name: getattr(value, field.name) for field in fields(value)}
+    members = {name: getattr(value, name) for name in _field_names(value.__class__)}
     for name, member in members.items():
         if isinstance(member, dict) and type(next(iter(member), "")) is not str:
             members[name] = list(member.items())
     return members
+
+
+@cache
+def _field_names(kind: Any) -> list[str]:
+    return [field.name for field in fields(kind)]
 
 
 @cache
