@@ -1,5 +1,6 @@
 """What exporters and analyses consume: a `Trace`, whose spans are placed and held as columns."""
 
+import atexit
 import gc
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -27,6 +28,7 @@ def reduce_gc_frequency() -> None:
     """Spans are many and have no reference cycles, so collections find nothing."""
     gc.freeze()
     gc.set_threshold(100_000, 20, 20)
+    atexit.register(gc.freeze)  # the interpreter's last collections would visit everything
 
 
 @dataclass(frozen=True, slots=True)
