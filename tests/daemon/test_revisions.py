@@ -244,7 +244,7 @@ def test_a_file_that_was_exported_alone_is_not_sent_again_in_its_directory(
     lab, receiver, monkeypatch
 ):
     with monkeypatch.context() as earlier_release:
-        alone = replace(registry.FORMATS["ascend"], folders=None)
+        alone = registry.FORMATS["ascend"]._replace(folders=None)
         earlier_release.setitem(registry.FORMATS, "ascend", alone)
         arrive(lab, ascend.op_summary(), name=f"{OUTPUT}/op_summary_20260102000002.csv")
     lab.state._db.execute("UPDATE streams SET sketch = NULL")

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 from hypothesis import given
 
@@ -56,12 +54,12 @@ def test_untimed_traces_sit_beside_timed_ones():
 
 
 def test_a_later_read_never_overlaps_an_earlier_one():
-    [trace] = traces_of(inference(1000), origin=replace(ORIGIN, not_before_ns=END_NS - 1))
+    [trace] = traces_of(inference(1000), origin=ORIGIN._replace(not_before_ns=END_NS - 1))
     assert trace.start_unix_ns == END_NS - 1
 
 
 def test_a_file_from_1970_is_reported():
-    diagnostics, origin = Diagnostics("capture"), replace(ORIGIN, modified_ns=10**9)
+    diagnostics, origin = Diagnostics("capture"), ORIGIN._replace(modified_ns=10**9)
     [trace] = traces([Record(inference(5), "a")], origin, Settings(), diagnostics)
     assert trace.start_unix_ns > 1_700_000_000 * 10**9
     assert [d.code for d in diagnostics] == ["no-clock"]
@@ -79,7 +77,7 @@ def test_ids_are_repeatable_and_tell_equal_things_apart():
         return [trace.trace_id for trace in traces_of(inference(0), inference(0), **options)]
 
     assert ids() == ids()
-    elsewhere, board = ids(origin=replace(ORIGIN, stream="other")), ids(board="b")
+    elsewhere, board = ids(origin=ORIGIN._replace(stream="other")), ids(board="b")
     assert len({*ids(), *elsewhere, *board}) == 6
 
 

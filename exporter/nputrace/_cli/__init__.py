@@ -4,6 +4,7 @@ from importlib import import_module
 
 import click
 
+from nputrace._model.traces import reduce_gc_frequency
 from nputrace._version import __version__
 
 #: Each is the function of that name in the module of that name.
@@ -25,3 +26,4 @@ class _Commands(click.Group):
 @click.version_option(__version__, prog_name="nputrace")
 def main() -> None:
     """Turn NPU profiler output into traces for Perfetto, Jaeger and Grafana."""
+    reduce_gc_frequency()

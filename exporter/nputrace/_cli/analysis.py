@@ -9,7 +9,6 @@ import click
 
 from nputrace._cli.options import Number, configuration_errors, settings_from, span_options
 from nputrace._model.diagnostics import printable
-from nputrace._model.traces import reduce_gc_frequency
 
 if TYPE_CHECKING:
     from nputrace._analysis.gates import GateResult
@@ -95,7 +94,6 @@ class Analysis:
         from nputrace._cli.conversion import Conversion
         from nputrace._pipeline.runs import pool_for
 
-        reduce_gc_frequency()
         pool = pool_for(self._settings, is_diff)
         conversion = Conversion(self._settings, [], pool)
         conversion.run(paths)

@@ -9,7 +9,7 @@ import click
 
 from nputrace._cli.options import configuration_errors, export_options, settings_from, span_options
 from nputrace._config import ConfigError
-from nputrace._model.traces import Caller, reduce_gc_frequency
+from nputrace._model.traces import Caller
 
 _SUFFIXES = {
     "chrome": ".perfetto.json",
@@ -49,10 +49,8 @@ def convert(
     **span_flags: Any,
 ) -> None:
     """Convert each PATH: a capture, a directory tree of captures, or - for standard input."""
-    reduce_gc_frequency()
     from nputrace._cli.conversion import Conversion
-    from nputrace._cli.outputs import Collector, Output, TraceFile
-    from nputrace._config.endpoints import endpoint_from
+    from nputrace._cli.outputs import Output, TraceFile
 
     outputs: list[Output] = []
     with configuration_errors():
@@ -63,8 +61,12 @@ def convert(
             _check_output(output, paths)
             named = _KINDS_BY_SUFFIX.get(Path(output.removesuffix(".gz")).suffix, "chrome")
             outputs.append(TraceFile(output, to or named))
-        if otlp is not None and (endpoint := endpoint_from(otlp)):
-            outputs.append(Collector(endpoint))
+        if otlp is not None:
+            from nputrace._cli.endpoint_output import EndpointOutput
+            from nputrace._config.endpoints import endpoint_from
+
+            if endpoint := endpoint_from(otlp):
+                outputs.append(EndpointOutput(endpoint))
     conversion = Conversion(settings, outputs)
     conversion.run(paths)
     if conversion.failed or (strict and conversion.warned):

@@ -127,7 +127,6 @@ def _read_trees(paths: tuple[str, ...], settings: "Settings") -> tuple["sqlite3.
     from nputrace._analysis.pooling import Collector
     from nputrace._analysis.units import counted
     from nputrace._model.diagnostics import Diagnostic, Severity
-    from nputrace._model.traces import reduce_gc_frequency
     from nputrace._pipeline.reading import Reading
     from nputrace._state.history import History
     from nputrace._state.history_updates import Update
@@ -143,7 +142,6 @@ def _read_trees(paths: tuple[str, ...], settings: "Settings") -> tuple["sqlite3.
         else:
             click.echo(printable(str(diagnostic)), err=True)
 
-    reduce_gc_frequency()
     db = sqlite3.connect("")
     db.executescript(";".join(MIGRATIONS))
     store, reading = History(db), Reading(paths, replace(settings, events=False), tell)

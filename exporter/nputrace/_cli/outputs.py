@@ -1,10 +1,9 @@
-"""Where `convert` puts traces: a file, a collector, or both."""
+"""What `convert` needs of an output, and the one that writes a file."""
 
 import gzip
 import io
 import sys
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from importlib.util import find_spec
 from itertools import count
@@ -12,13 +11,9 @@ from pathlib import Path
 from typing import IO, Protocol
 
 from nputrace._analysis.pooling import CaptureStats
-from nputrace._analysis.units import counted
 from nputrace._config import ConfigError
-from nputrace._config.endpoints import Endpoint
-from nputrace._export.chrome.encoder import FIRST_PID, ChromeEncoder
 from nputrace._export.delivery import Batch, Encoder
 from nputrace._export.files import replacing
-from nputrace._export.retry_policy import Action, DeliveryPolicy
 from nputrace._export.trace_format import HOW_TO_OPEN, trace_format
 
 
@@ -45,7 +40,7 @@ class TraceFile:
             raise ConfigError("Parquet needs pyarrow; run `pip install 'nputrace[parquet]'`")
         self._name, self._kind, self._announce = name, kind, announce
         self._file: IO[bytes] | io.BufferedIOBase | None = None
-        self._pids = count(FIRST_PID)
+        self._pids: Iterator[int] | None = None
         self._format = trace_format(kind) if kind in ("chrome", "perfetto") else None
         self._recode: Callable[[bytes], bytes] = bytes
         if kind == "otlp-json":
@@ -58,6 +53,9 @@ class TraceFile:
 
     def encoder(self, title: str) -> Encoder:
         if self._kind == "chrome":
+            from nputrace._export.chrome.encoder import FIRST_PID, ChromeEncoder
+
+            self._pids = self._pids or count(FIRST_PID)
             return ChromeEncoder(title, pids=self._pids)
         if self._format:
             return self._format.encoding(title, None)
@@ -105,48 +103,3 @@ class TraceFile:
             return "", True
         hint = f"; {HOW_TO_OPEN}" if self._format else ""
         return f"wrote {self}{hint}", True
-
-
-class Collector:
-    """Sends at once, and gives up on an endpoint that stays away: the daemon is what waits."""
-
-    def __init__(self, endpoint: Endpoint) -> None:
-        from nputrace._export.otlp.destination import Otlp
-
-        self._destination = Otlp(endpoint)
-        self._lost = self._lost_before_capture = 0
-        self._message = ""
-        self._policy = DeliveryPolicy()
-
-    def encoder(self, title: str) -> Encoder:
-        return self._destination.encoding(title, None)
-
-    def write(self, batch: Batch, stack: ExitStack) -> None:
-        if self._policy.is_down:
-            self._lost += batch.spans
-            return
-        action = self._policy.decide([batch], answer := self._destination.send(batch))
-        if action is Action.WAIT and not self._policy.is_exhausted:
-            time.sleep(self._policy.backoff_s(answer))
-            self.write(batch, stack)
-        elif action is Action.SPLIT and (halves := self._destination.halves(batch)):
-            for half in halves:
-                self.write(half, stack)
-        elif action is not Action.DONE:
-            self._lost += batch.spans
-            self._message = answer.message
-        elif answer.rejected_spans or (answer.message and not self._lost):
-            self._lost += answer.rejected_spans
-            self._message = f"says: {answer.message or 'rejected'}"
-
-    def after_capture(self, tally: CaptureStats) -> str:
-        lost, self._lost_before_capture = self._lost - self._lost_before_capture, self._lost
-        if lost:
-            return f"{lost:,} not delivered"
-        return f"sent to {self._destination.directions('', tally.capture_id, tally.search)}"
-
-    def after_all(self) -> tuple[str, bool]:
-        message = self._message and f"{self._destination} {self._message}"
-        if self._lost:
-            return f"error: {counted(self._lost, 'span')} not delivered: {message}", False
-        return message, True

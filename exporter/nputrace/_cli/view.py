@@ -43,7 +43,6 @@ def view(
     from nputrace._config import as_text
     from nputrace._config.listen import PERFETTO_URL, listening_from
     from nputrace._export.trace_format import trace_format
-    from nputrace._model.traces import reduce_gc_frequency
     from nputrace._web.server import serving
     from nputrace._web.viewer import single_trace
 
@@ -52,7 +51,6 @@ def view(
         listening = listening_from(str(port), perfetto_url=perfetto_url or PERFETTO_URL)
     format = trace_format(to or "chrome")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the trace is removed
-    reduce_gc_frequency()
     with tempfile.TemporaryDirectory(prefix="nputrace-") as directory:
         trace = Path(directory, f"trace{format.suffix}")
         conversion = Conversion(settings, [TraceFile(str(trace), format.name, announce=False)])

@@ -89,7 +89,6 @@ def watch(config: Path | None, once: bool, **flags: Any) -> None:
     from nputrace._cli.monitoring import Monitoring
     from nputrace._daemon.loop import Daemon
     from nputrace._daemon.plan import build_plan
-    from nputrace._model.traces import reduce_gc_frequency
     from nputrace._state.database import State
 
     with configuration_errors():
@@ -109,7 +108,6 @@ def watch(config: Path | None, once: bool, **flags: Any) -> None:
         _on_stop_signal(lambda _: daemon.stop())
         if early_signals:
             daemon.stop()
-        reduce_gc_frequency()
         roots = ", ".join(str(root.path) for root in plan.roots)
         _log.info("watching %s (state in %s)", roots, directory)
         for target in plan.destinations:

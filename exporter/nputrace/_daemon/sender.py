@@ -8,7 +8,7 @@ import logging
 import threading
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from math import inf
 
@@ -150,7 +150,7 @@ class Sender:
     def _settle(self, request: _Request, answer: Answer, now: float) -> None:
         rows, failures = request.rows, self.failures
         if answer.verdict is Verdict.REFUSED and not self._can_set_aside(rows):
-            answer = replace(answer, verdict=Verdict.SERVER_ERROR)  # it may be refusing everything
+            answer = answer._replace(verdict=Verdict.SERVER_ERROR)  # it may be refusing everything
         is_news = not request.stale and answer.message != self.policy.last_answer.message
         action = self.policy.decide([row.batch for row in rows], answer, request.stale)
         self._healthy = not self.failures

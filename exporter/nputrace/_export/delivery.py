@@ -4,7 +4,6 @@ It makes one attempt and classifies the response as an `Answer`. `retry_policy` 
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
@@ -55,8 +54,7 @@ class Verdict(Enum):
     REFUSED = auto()  # this batch will never be accepted
 
 
-@dataclass(frozen=True, slots=True)
-class Answer:
+class Answer(NamedTuple):
     verdict: Verdict
     message: str = ""
     rejected_spans: int = 0  # of an accepted batch; they must not be sent again

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,7 +20,7 @@ def replacing(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]:
             yield file
         return
     path = path.resolve()
-    token = hashlib.sha256(bytes(path)).hexdigest()[:16] if durable else secrets.token_hex(8)
+    token = hashlib.sha256(bytes(path)).hexdigest()[:16] if durable else os.urandom(8).hex()
     temporary = path.with_name(f".nputrace-{token}")
     temporary.unlink(missing_ok=True)
     try:

@@ -4,17 +4,16 @@ What is constant about an op or a template is encoded once, and counters a colum
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import compress, count
 from operator import add
+from typing import NamedTuple
 
 from nputrace._model.records import Attributes, Column, Op
 from nputrace._model.templates import Template, once_per_template
 from nputrace._model.traces import Tree
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class RowEncoder:
+class RowEncoder(NamedTuple):
     #: It must cache its results.
     encode_op: Callable[[Op], bytes]
     encode_attributes: Callable[[Attributes], bytes]

@@ -2,8 +2,7 @@
 
 import mmap
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from nputrace._export.delivery import Encoding
 
@@ -13,8 +12,7 @@ Window = tuple[int, int]
 HOW_TO_OPEN = "open it at https://ui.perfetto.dev"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class TraceFormat:
+class TraceFormat(NamedTuple):
     """A file is `beginning(first batch)`, then further batches, then a tail or an ending."""
 
     name: str

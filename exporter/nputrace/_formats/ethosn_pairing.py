@@ -154,6 +154,6 @@ def _nested(span: Span, outer: Tier, schedule: Schedule | None = None) -> Span:
 
 
 ARMNN, ETHOSN = (
-    replace(format, layouts=tuple(replace(x, read=partial(wrap, x.read)) for x in format.layouts))
+    format._replace(layouts=tuple(x._replace(read=partial(wrap, x.read)) for x in format.layouts))
     for format, wrap in ((armnn.FORMAT, _read_profile), (ethosn.FORMAT, _read_capture))
 )

@@ -6,7 +6,6 @@ nothing, when its input turns out not to be its own.
 """
 
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -45,8 +44,7 @@ def deferred(package: str, name: str) -> Callable[..., Any]:
     return lambda *arguments: getattr(import_module(f"{package}.{module}"), function)(*arguments)
 
 
-@dataclass(frozen=True, slots=True)
-class Layout:
+class Layout(NamedTuple):
     """One way in which a profiler writes text. A log may hold several, and each is read."""
 
     #: Stored in the daemon's cursors, so it never changes.
@@ -58,16 +56,14 @@ class Layout:
     last_resort: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Binary:
+class Binary(NamedTuple):
     """A kind of file that is known by its beginning, and holds nothing else."""
 
     claims: Callable[[Source], bool]
     read: Reader
 
 
-@dataclass(frozen=True, slots=True)
-class Folders:
+class Folders(NamedTuple):
     """How a profiler's directories are read as one capture."""
 
     #: Given the absolute paths of a tree's root and files, maps each file that it claims to its
@@ -76,8 +72,7 @@ class Folders:
     read: Callable[[Folder, Settings, Diagnostics], Iterator[Record]]
 
 
-@dataclass(frozen=True, slots=True)
-class Format:
+class Format(NamedTuple):
     name: str
     profiler: str
     reads: str
@@ -89,6 +84,10 @@ class Format:
     decisive_markers: tuple[str, ...] = ()
     #: Why a plug-in could not be loaded. Then it has no layouts.
     fault: str | None = None
+
+    @classmethod
+    def unusable(cls, name: str, fault: str) -> "Format":
+        return cls(name, "Not usable", fault, (), fault=fault)
 
     @property
     def markers(self) -> set[str]:

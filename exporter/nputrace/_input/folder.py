@@ -1,13 +1,12 @@
 """A directory that is one capture."""
 
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from nputrace._input.source import ReadContext
 
 
-@dataclass(frozen=True, slots=True)
-class Folder:
+class Folder(NamedTuple):
     path: Path
     #: The files that belong to the capture. Others in the directory are inputs of their own.
     members: tuple[Path, ...]

@@ -33,8 +33,7 @@ _LINE_END = re.compile(r"\r+\n?")
 _STORED_LINE_END = re.compile(rb"\r+\n?|\n")
 
 
-@dataclass(frozen=True, slots=True)
-class ReadContext:
+class ReadContext(NamedTuple):
     """What the caller knows about neighbouring files, and its progress callback."""
 
     #: Whether a file is also read as an input in its own right.

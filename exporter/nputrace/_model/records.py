@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from functools import lru_cache
-from typing import TYPE_CHECKING, TypeVar, TypeVarTuple, Union
+from typing import TYPE_CHECKING, NamedTuple, TypeVar, TypeVarTuple, Union
 
 from nputrace._model.hints import DEFAULT_HINTS, Hints
 
@@ -191,7 +191,6 @@ class Record:
     link: "Link | None" = None
 
 
-@dataclass(frozen=True, slots=True)
-class Link:
+class Link(NamedTuple):
     trace_id: bytes
     span_id: bytes

@@ -5,6 +5,7 @@ import gc
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from operator import add
+from typing import NamedTuple
 
 from nputrace._model.hints import DEFAULT_HINTS, Hints
 from nputrace._model.records import Attributes, Column, Link, Op, Pairs, Tier
@@ -31,8 +32,7 @@ def reduce_gc_frequency() -> None:
     atexit.register(gc.freeze)  # the interpreter's last collections would visit everything
 
 
-@dataclass(frozen=True, slots=True)
-class Caller:
+class Caller(NamedTuple):
     """The application's span, on whose behalf the model ran."""
 
     span: Link
@@ -41,8 +41,7 @@ class Caller:
     sampled: bool = True
 
 
-@dataclass(frozen=True, slots=True)
-class Event:
+class Event(NamedTuple):
     """A span event on the root, at its start."""
 
     name: str

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from nputrace._config import Settings
 from nputrace._config.path_templates import values_in
@@ -20,8 +20,7 @@ _SUFFIX = re.compile(r"(?<=[^/])\.(?:tar(?:\.(?:gz|bz2|xz))?|tgz|tbz2?|txz|zip)$
 _CONTEXT = ReadContext(is_input=lambda path: True, follow_links=False)
 
 
-@dataclass(frozen=True, slots=True)
-class Member:
+class Member(NamedTuple):
     #: Its path inside the archive. Empty if the archive as a whole is one capture.
     name: str
     #: Open until the next member is taken.
@@ -82,7 +81,7 @@ def _captures(
             path = Path(found.path)
             name = path.relative_to(root).as_posix() if path != root else ""
             if found.folder:
-                yield name, replace(found.folder, others=_CONTEXT), sidecar.find([path])
+                yield name, found.folder._replace(others=_CONTEXT), sidecar.find([path])
                 continue
             with open_file(path, _CONTEXT) as source:
                 if not is_archive(source):

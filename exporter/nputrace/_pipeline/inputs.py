@@ -5,8 +5,8 @@ import stat
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from nputrace._config import as_text
 from nputrace._formats.discovery import find_captures
@@ -16,8 +16,7 @@ from nputrace._model.traces import Trace
 from nputrace._pipeline.archives import Member
 
 
-@dataclass(frozen=True, slots=True)
-class Input:
+class Input(NamedTuple):
     path: Path | None  # None for standard input
     #: The directory on the command line that it was found in, if it was not named itself.
     tree: Path | None = None
@@ -73,7 +72,7 @@ class Input:
     @contextmanager
     def open(self, others: ReadContext) -> Iterator[Source | Folder]:
         if self.folder:
-            yield replace(self.folder, others=others)
+            yield self.folder._replace(others=others)
         elif self.path is None:
             with open_stream(sys.stdin.buffer) as source:
                 yield source

@@ -27,7 +27,6 @@ from nputrace._model.traces import Trace
 from nputrace._pipeline import sidecar
 from nputrace._pipeline.archives import members
 from nputrace._pipeline.inputs import Input, find_inputs
-from nputrace._pipeline.own_trace import is_own_trace, own_traces
 from nputrace._pipeline.parenting import BytesByTrace
 from nputrace._pipeline.stages import run_stages
 from nputrace._timeline.traces import Origin
@@ -80,15 +79,20 @@ class Reading:
             return [file]
         if is_archive(capture):
             return self._members(file, capture)
-        if self._own_traces and not file.tree and is_own_trace(capture):
-            return self._converted_captures(file, capture)
+        if self._own_traces and not file.tree:
+            from nputrace._pipeline.own_trace import is_own_trace
+
+            if is_own_trace(capture):
+                return self._converted_captures(file, capture)
         return [file]
 
     def _converted_captures(self, file: Input, source: Source) -> Iterator[Input]:
+        from nputrace._pipeline.own_trace import own_traces
+
         faults = Diagnostics(str(file))
         titled = own_traces(source, self._settings, faults)
         for (title, _), group in groupby(titled, lambda pair: (pair[0], pair[1].capture_id)):
-            yield replace(file, converted=(title, map(itemgetter(1), group)))
+            yield file._replace(converted=(title, map(itemgetter(1), group)))
         for diagnostic in faults:
             self._report(diagnostic)
 

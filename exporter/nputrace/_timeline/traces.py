@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from nputrace._config import Settings
 from nputrace._model import attributes as attr
@@ -24,8 +24,7 @@ _RESERVED_ATTRIBUTES = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Origin:
+class Origin(NamedTuple):
     """Where records came from."""
 
     #: Tells equal captures apart, such as those at two paths.

@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -231,7 +231,7 @@ class StreamMatcher:
         if Change.DIFFERENT in kinds or not kept:
             return None
         if kinds == {Change.SAME}:
-            return Match(own, extends=True, earlier=replace(folder, members=kept))
+            return Match(own, extends=True, earlier=folder._replace(members=kept))
         all_sent = own.read_size == size_of(own.fingerprint) and not own.holding
         if all_sent and kept == folder.members and Change.LONGER not in kinds:
             return Match(own, is_repeat=True)  # it is being removed, or copied over itself
@@ -264,4 +264,4 @@ def _members_until(folder: Folder, modified_ns: int) -> tuple[Folder, int]:
         with suppress(OSError):
             if (status := path.stat()).st_mtime_ns <= modified_ns:
                 sizes[path] = status.st_size + 1
-    return replace(folder, members=tuple(sizes)), sum(sizes.values())
+    return folder._replace(members=tuple(sizes)), sum(sizes.values())

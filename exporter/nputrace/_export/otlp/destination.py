@@ -1,7 +1,6 @@
 """The OTLP destination: sends batches over HTTP or gRPC, and splits those that are too large."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from importlib.util import find_spec
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -32,8 +31,7 @@ class Otlp:
 
     def send(self, batch: Batch, title: str = "", capture_id: str = "") -> Answer:
         answer = self._export(batch.body)
-        return replace(
-            answer,
+        return answer._replace(
             message=_shortened(printable(self._endpoint.scrubbed(answer.message))),
             rejected_spans=min(max(answer.rejected_spans, 0), batch.spans),
         )

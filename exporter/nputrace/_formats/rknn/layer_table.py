@@ -5,8 +5,8 @@ splitting will do. Each heading has a pattern, and a header's patterns together 
 """
 
 import re
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from nputrace._input.spreadsheets import plain_number
 from nputrace._input.tables import fold_heading, split_row
@@ -47,8 +47,7 @@ _HEADER_OF_2X = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class RowPattern:
+class RowPattern(NamedTuple):
     headings: tuple[str, ...]
     #: For the cells up to the time, and for those after it.
     first: re.Pattern[str]

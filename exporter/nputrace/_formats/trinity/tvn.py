@@ -10,7 +10,7 @@ tables are accepted only when both parse within their stated sizes.
 
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from nputrace._config import Settings
 from nputrace._input import limits
@@ -25,8 +25,7 @@ _EXTENSION = struct.Struct("<5I")
 _ENTRY = struct.Struct("<2I")
 
 
-@dataclass(frozen=True, slots=True)
-class NodeTables:
+class NodeTables(NamedTuple):
     nodes: dict[int, str]
     #: For each instruction in turn, the ids of the nodes that it works for.
     instructions: list[tuple[int, ...]]

@@ -1,0 +1,54 @@
+"""The output of `convert --otlp`."""
+
+import time
+from contextlib import ExitStack
+
+from nputrace._analysis.pooling import CaptureStats
+from nputrace._analysis.units import counted
+from nputrace._config.endpoints import Endpoint
+from nputrace._export.delivery import Batch, Encoder
+from nputrace._export.otlp.destination import Otlp
+from nputrace._export.retry_policy import Action, DeliveryPolicy
+
+
+class EndpointOutput:
+    """Sends at once, and gives up on an endpoint that stays away: the daemon is what waits."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._destination = Otlp(endpoint)
+        self._lost = self._lost_before_capture = 0
+        self._message = ""
+        self._policy = DeliveryPolicy()
+
+    def encoder(self, title: str) -> Encoder:
+        return self._destination.encoding(title, None)
+
+    def write(self, batch: Batch, stack: ExitStack) -> None:
+        if self._policy.is_down:
+            self._lost += batch.spans
+            return
+        action = self._policy.decide([batch], answer := self._destination.send(batch))
+        if action is Action.WAIT and not self._policy.is_exhausted:
+            time.sleep(self._policy.backoff_s(answer))
+            self.write(batch, stack)
+        elif action is Action.SPLIT and (halves := self._destination.halves(batch)):
+            for half in halves:
+                self.write(half, stack)
+        elif action is not Action.DONE:
+            self._lost += batch.spans
+            self._message = answer.message
+        elif answer.rejected_spans or (answer.message and not self._lost):
+            self._lost += answer.rejected_spans
+            self._message = f"says: {answer.message or 'rejected'}"
+
+    def after_capture(self, tally: CaptureStats) -> str:
+        lost, self._lost_before_capture = self._lost - self._lost_before_capture, self._lost
+        if lost:
+            return f"{lost:,} not delivered"
+        return f"sent to {self._destination.directions('', tally.capture_id, tally.search)}"
+
+    def after_all(self) -> tuple[str, bool]:
+        message = self._message and f"{self._destination} {self._message}"
+        if self._lost:
+            return f"error: {counted(self._lost, 'span')} not delivered: {message}", False
+        return message, True
