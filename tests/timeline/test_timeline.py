@@ -68,7 +68,7 @@ def test_a_file_from_1970_is_reported():
 def test_spilling_to_disk_changes_nothing(monkeypatch):
     roots = [inference(100 + n, None, span(n), span(2, name="b")) for n in range(20)]
     expected = traces_of(*roots)
-    monkeypatch.setattr(spool, "_MAX_SPANS_IN_MEMORY", 10)
+    monkeypatch.setattr(spool, "_MAX_BYTES_IN_MEMORY", 10_000)
     assert traces_of(*roots) == expected
 
 

@@ -8,16 +8,17 @@ from itertools import chain, repeat
 from operator import add
 from typing import Any
 
+from nputrace._export.bulk_integers import varints
 from nputrace._model.records import Column, Value
 
 #: Gives the field for a key and its value, or nothing for None. The field ends with the value.
 PairEncoder = Callable[[str, Value | None], bytes]
 
-_TWO_GROUPS = 1 << 14
-_two_bytes = struct.Struct("<H").pack
+#: A shorter column is quicker cell by cell.
+_FEW_CELLS = 16
 
 
-@lru_cache(maxsize=_TWO_GROUPS)
+@lru_cache(maxsize=1 << 14)
 def varint(number: int) -> bytes:
     groups = bytearray()
     while number > 0x7F:
@@ -73,33 +74,26 @@ def _doubles_layout(
 
 
 def _column(encode: PairEncoder, key: str, column: Column) -> Sequence[bytes]:
-    kinds = set(map(type, column)) - {type(None)}
-    values: list[Any] = list(dict.fromkeys(column).keys() - {None})
+    kinds = set(map(type, column)) - {type(None)} if len(column) >= _FEW_CELLS else None
+    distinct: dict[Any, None] = dict.fromkeys(column)
+    distinct.pop(None, None)
+    values = list(distinct)
     if is_text := kinds == {str}:
         bodies = list(map(str.encode, values))
-    elif kinds == {int} and min(values) >= 0:
-        bodies = _varints(values)
+    elif kinds == {int} and min(values) >= 0 and max(values) < 2**63:
+        bodies = varints(values)
     else:
         return list(map(encode, repeat(key), column))
-    heads = {size: _head(encode, key, is_text, size) for size in set(map(len, bodies))}
-    fields = map(add, map(heads.__getitem__, map(len, bodies)), bodies)
+    sizes = list(map(len, bodies))
+    heads = {size: _head(encode, key, is_text, size) for size in set(sizes)}
+    fields = list(map(add, map(heads.__getitem__, sizes), bodies))
+    if len(fields) == len(column):
+        return fields
     return list(map(dict(zip(values, fields, strict=True)).get, column, repeat(b"")))
 
 
 @lru_cache(maxsize=4096)
 def _head(encode: PairEncoder, key: str, is_text: bool, size: int) -> bytes:
-    """What comes before any string or varint of this size."""
-    field = encode(key, "x" * size if is_text else 128 ** (size - 1))
+    """What comes before any string or varint of this size. For no varint, the field of zero."""
+    field = encode(key, "x" * size if is_text else 128**size // 128)
     return field[: len(field) - size]
-
-
-def _varints(numbers: Sequence[int]) -> list[bytes]:
-    """Counts seldom repeat, but their upper bits do, so only the lowest 14 are encoded for each."""
-    if max(numbers) < _TWO_GROUPS:
-        return list(map(varint, numbers))
-    upper = list({number >> 14 for number in numbers})
-    above = dict(zip(upper, _varints(upper), strict=True))
-    return [
-        _two_bytes(n & 0x7F | n << 1 & 0x7F00 | 0x8080) + above[n >> 14] if n >> 14 else varint(n)
-        for n in numbers
-    ]

@@ -40,11 +40,11 @@ _PREFIX_KINDS = {
     "severity": r"(?:INFO|Info):",
 }
 _ANY_KIND = "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _PREFIX_KINDS.items())
-_PREFIX = re.compile(rf"\ *(?:{_ANY_KIND})\ ?", _FLAGS)
+_PREFIX = re.compile(rf"\ *+(?:{_ANY_KIND})\ ?", _FLAGS)
 #: A line end before a line that may have a prefix. Most lines of JSON fail this cheap test.
 _MAY_BE_PREFIXED = re.compile(r'\n(?=[ ]*+[^\s"{}\],])', re.ASCII)
 #: Every prefix has one of these.
-_PREFIX_SIGNS = ":[-"
+_PREFIX_SIGNS = ":[;"
 _TIME = re.compile(r"\d+(?:[:.]\d+)+")
 _MAX_PEEK_CHARS = 4 << 20
 _PID_GROUPS = ("pid1", "pid2", "pid3", "pid4", "pid5")
@@ -211,6 +211,8 @@ def parse_line(number: int, text: str, whole: bool, ahead: LookAhead | None = No
     text = text.strip("\0")  # serial ports and truncated logs leave these
     if not text.isascii() and not text.lstrip().startswith('"'):  # leave names in JSON alone
         text = _TYPOGRAPHIC.sub(lambda sign: sign[0].translate(_TYPOGRAPHY), text)
+    if ":" not in text and "[" not in text and ";" not in text:  # every prefix has one
+        return Line(number, text.strip(), None, whole, ahead, (), text)
     position, writer, kinds = 0, None, list[str]()
     while match := _PREFIX.match(text, position):
         position = match.end()

@@ -26,6 +26,7 @@ _FULL_PLACES = {
     )
     for places, decimals in ((0, ""), (3, r"\.[0-9]{3}"), (6, r"\.[0-9]{6}"))
 }
+_WHOLE = {places: re.compile(rf"(?:[0-9]{{1,{18 - places}}}+\n)++") for places in (0, 3, 6)}
 _SHORT = {
     places: re.compile(rf"(?:[0-9]{{1,{14 - places}}}(?>\.[0-9]{{0,{places}}}0*)?\n)+")
     for places in (0, 3, 6)
@@ -48,14 +49,21 @@ def column_to_ns(cells: Sequence[str], unit: str) -> list[int]:
     """`to_ns` of each cell, which may be padded. A whole column is parsed at the speed of C."""
     text, places = "\n".join([*cells, ""]).replace("\t\n", "\n"), len(str(NS_PER[unit])) - 1
     if _FULL_PLACES[places].fullmatch(text):
-        digits = text.replace(".", "")
-        try:
-            return list(orjson.loads("[" + digits[:-1].replace("\n", ",") + "]"))
-        except orjson.JSONDecodeError:  # for a leading zero
-            return list(map(int, digits.split()))
+        return whole_numbers(text[:-1].replace(".", "").replace("\n", ","))
+    if _WHOLE[places].fullmatch(text):
+        return list(map(mul, whole_numbers(text[:-1].replace("\n", ",")), repeat(NS_PER[unit])))
     if _SHORT[places].fullmatch(text):  # small enough for a double to be exact
         return list(map(round, map(mul, map(float, cells), repeat(NS_PER[unit]))))
     return [to_ns(cell.strip(' \t"'), unit) for cell in cells]
+
+
+def whole_numbers(listed: str) -> list[int]:
+    """Of text that is known to be integers of up to 64 bits, with commas between them."""
+    try:
+        numbers: list[int] = orjson.loads(f"[{listed}]")  # four times as fast as `int`
+    except orjson.JSONDecodeError:  # for a leading zero
+        return list(map(int, listed.split(",")))
+    return numbers
 
 
 def column_of_numbers(cells: Sequence[str], absent: str) -> list[Any] | None:

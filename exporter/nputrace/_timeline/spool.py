@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from nputrace._input.limits import memory_of
 from nputrace._input.spill import SpillList
 from nputrace._model.records import Link, Op
 from nputrace._model.templates import Template
 from nputrace._model.traces import Tree
 
-_MAX_SPANS_IN_MEMORY = 20_000
+_MAX_BYTES_IN_MEMORY = 16 << 20
 
 
 @dataclass(slots=True)
@@ -34,16 +35,24 @@ class Placed:
         return self.last_ns - self.first_ns
 
 
+def _held_bytes(tree: Tree) -> int:
+    """An estimate, which takes every cell of a column to be like the one in its middle."""
+    own = 0 if tree.template else len(tree) - tree.attributes.count(None)
+    columns = (column for counters in tree.counters.values() for column in counters.values())
+    cells = sum(len(column) * memory_of(column[len(column) // 2]) for column in columns)
+    return 2000 + 100 * len(tree) + 1000 * own + cells
+
+
 class Spool:
     def __init__(self) -> None:
-        self._items: SpillList[tuple[Placed, int | list[int]]] = SpillList(_MAX_SPANS_IN_MEMORY)
+        self._items: SpillList[tuple[Placed, int | list[int]]] = SpillList(_MAX_BYTES_IN_MEMORY)
         # Ops and templates stay in memory, and so stay shared.
         self._op_numbers: dict[Op, int] = {}
         self._template_numbers: dict[Template, int] = {}
         self._last: tuple[list[Op], list[int]] = ([], [])
 
     def add(self, item: Placed) -> None:
-        tree, size, numbers = item.tree, len(item.tree), self._op_numbers
+        tree, size, numbers = item.tree, _held_bytes(item.tree), self._op_numbers
         if template := tree.template:
             number = self._template_numbers.setdefault(template, len(self._template_numbers))
             tree.ops, tree.parents, tree.template, tree.in_order = [], [], None, {}

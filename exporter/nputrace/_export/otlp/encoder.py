@@ -7,7 +7,7 @@ from itertools import accumulate
 from nputrace._export.compression import compressed
 from nputrace._export.delivery import BATCH_BYTES, Batch
 from nputrace._export.otlp.parts import encode_in_parts
-from nputrace._export.otlp.wire import encode_request
+from nputrace._export.otlp.wire import PIECES_PER_SPAN, encode_request
 from nputrace._model.records import Pairs
 from nputrace._model.traces import Trace
 
@@ -19,8 +19,8 @@ class OtlpEncoder:
     def __init__(self, memo: bytes | None = None, compress: bool = False) -> None:
         self._compress = compress
         self._resource: Pairs = ()
-        self._spans: list[bytes] = []
-        self._bytes = 0
+        self._encoded: list[bytes] = []
+        self._spans = self._bytes = 0
         #: How many linked traces the current inference has been split into so far.
         self._parts = int(memo or 0)
 
@@ -28,7 +28,7 @@ class OtlpEncoder:
         return b"%d" % self._parts
 
     def parts(self, trace: Trace) -> Iterator[list[bytes]]:
-        """Yield the encoded spans of each linked trace that this one is split into."""
+        """Yield the pieces of the spans of each linked trace that this one is split into."""
         self._parts = max(self._parts, 1) if trace.part else 0
         for spans in encode_in_parts(trace, self._parts):
             self._parts += 1
@@ -38,28 +38,36 @@ class OtlpEncoder:
         if trace.resource != self._resource:
             yield from self.flush()
         self._resource = trace.resource
-        for spans in self.parts(trace):
-            size = sum(map(len, spans))
-            if self._bytes + size > BATCH_BYTES:
-                yield from self.flush()
-            while size > BATCH_BYTES:
-                ends = list(accumulate(map(len, spans)))
-                taken = max(bisect_right(ends, BATCH_BYTES), 1)
-                self._spans, spans, size = spans[:taken], spans[taken:], size - ends[taken - 1]
-                yield from self.flush()
-            self._spans += spans
-            self._bytes += size
-            if self._bytes + size > BATCH_BYTES:  # the next is likely to be as large
-                yield from self.flush()
+        for pieces in self.parts(trace):
+            for encoded, spans in _within_a_batch(pieces):
+                if self._bytes + len(encoded) > BATCH_BYTES:
+                    yield from self.flush()
+                self._encoded.append(encoded)
+                self._spans, self._bytes = self._spans + spans, self._bytes + len(encoded)
+                if self._bytes + len(encoded) > BATCH_BYTES:  # the next is likely to be as large
+                    yield from self.flush()
 
     def flush(self) -> Iterator[Batch]:
         if self._spans:
-            body = encode_request(self._resource, self._spans)
+            body = encode_request(self._resource, self._encoded)
             if self._compress and len(body) >= _COMPRESS_FROM_BYTES:
                 body = compressed(body)
-            batch = Batch(body, len(self._spans))
-            self._spans, self._bytes = [], 0
+            batch = Batch(body, self._spans)
+            self._encoded, self._spans, self._bytes = [], 0, 0
             yield batch
+
+
+def _within_a_batch(pieces: list[bytes]) -> Iterator[tuple[bytes, int]]:
+    """Runs of spans that each fit in a batch, with the number of their spans."""
+    encoded, spans = b"".join(pieces), len(pieces) // PIECES_PER_SPAN
+    if len(encoded) <= BATCH_BYTES:
+        yield encoded, spans
+        return
+    edges, first = list(accumulate(map(len, pieces), initial=0))[::PIECES_PER_SPAN], 0
+    while first < spans:
+        end = max(bisect_right(edges, edges[first] + BATCH_BYTES) - 1, first + 1)
+        yield encoded[edges[first] : edges[end]], end - first
+        first = end
 
 
 def for_sending(title: str, memo: bytes | None) -> OtlpEncoder:

@@ -4,36 +4,44 @@ What is constant about an op is encoded once, and a span adds only its ids, time
 """
 
 import struct
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import lru_cache, partial
-from itertools import count, repeat
+from itertools import repeat
 from operator import add
 
 from nputrace._export.labels import constant_attributes, resource_attributes, span_name
+from nputrace._export.otlp.span_heads import (
+    END,
+    HEAD_BYTES,
+    PARENT_ID,
+    SPAN_ID,
+    START,
+    TRACE_ID,
+    span_heads,
+)
 from nputrace._export.protobuf import double, fixed64, header, integer, message, pair_columns, text
 from nputrace._export.rows import RowEncoder
 from nputrace._model.records import OP_CACHE_SIZE, Attributes, Link, Op, Pairs, Value
 from nputrace._model.traces import Trace
 from nputrace._version import __version__
 
-# Field tags with their lengths, for trace_id, span_id and parent_span_id, then the two times.
-_TRACE_ID, _SPAN_ID, _PARENT_ID, _START, _END = b"\x0a\x10", b"\x12\x08", b"\x22\x08", 0x39, 0x41
 _ROOT = struct.Struct("<20sQBQBQ")
-_CHILD = struct.Struct("<20sQ2sQBQBQ")
 _TRACE_STATE, _NAME, _ATTRIBUTE, _EVENT, _LINK, _STATUS = 3, 5, 9, 11, 13, 15  # fields of Span
 _KIND_INTERNAL, _CODE_ERROR = integer(6, 1), integer(3, 2)
 _SCOPE = message(1, text(1, "nputrace") + text(2, __version__))
 
 #: What a span's ids, times and framing add to its contents, at most.
-SPAN_OVERHEAD_BYTES = _CHILD.size + 4
+SPAN_OVERHEAD_BYTES = HEAD_BYTES + 4
+#: `encode_spans` gives a span as its framing, its ids and times, and its contents.
+PIECES_PER_SPAN = 3
 LINK_BYTES = 30
 
 
 def encode_spans(
     trace: Trace, contents: list[bytes], links: Mapping[int, Link] | None = None
 ) -> list[bytes]:
-    """Each row as an entry of `ScopeSpans.spans`. `links` takes the place of the launchers."""
-    tree, first_id = trace.tree, trace.first_span_id
+    """Pieces that join into `ScopeSpans.spans`. `links` takes the place of the launchers."""
+    tree, start_ns = trace.tree, trace.start_unix_ns + trace.tree.starts_ns[0]
     if links is None:
         links = {row: trace.link_to(launcher) for row, launcher in tree.launchers.items()}
     contents = list(contents) if links else contents
@@ -42,20 +50,13 @@ def encode_spans(
     if state := state_field(trace):
         contents = list(map(add, contents, repeat(state)))
 
-    ids = _TRACE_ID + trace.trace_id + _SPAN_ID
-    starts = list(map(add, tree.starts_ns, repeat(trace.start_unix_ns)))
-    ends = map(add, starts, tree.durations_ns)
-    parents = map(add, tree.parents, repeat(first_id))
-    # The arguments of `_CHILD.pack`, as columns.
-    fields: tuple[Iterable[object], ...] = (
-        *(repeat(ids), count(first_id), repeat(_PARENT_ID), parents),
-        *(repeat(_START), starts, repeat(_END), ends),
-    )
-    headers = map(_child_header, map(len, contents))
-    spans = list(map(b"".join, zip(headers, map(_CHILD.pack, *fields), contents, strict=True)))
-    root = _ROOT.pack(ids, first_id, _START, starts[0], _END, starts[0] + tree.durations_ns[0])
-    spans[0] = message(2, root + root_fields(trace) + contents[0])
-    return spans
+    pieces = [b""] * (PIECES_PER_SPAN * len(contents))
+    pieces[::3], pieces[2::3] = map(_child_header, map(len, contents)), contents
+    pieces[4::3] = span_heads(trace)
+    ids, end_ns = TRACE_ID + trace.trace_id + SPAN_ID, start_ns + tree.durations_ns[0]
+    root = _ROOT.pack(ids, trace.first_span_id, START, start_ns, END, end_ns) + root_fields(trace)
+    pieces[:2] = header(2, len(root) + len(contents[0])), root
+    return pieces
 
 
 def encode_request(resource: Pairs, spans: list[bytes]) -> bytes:
@@ -69,7 +70,7 @@ def encode_request(resource: Pairs, spans: list[bytes]) -> bytes:
 
 def root_fields(trace: Trace) -> bytes:
     """Its parent, events, status and links."""
-    fields = [_PARENT_ID + trace.parent.span.span_id] if trace.parent else []
+    fields = [PARENT_ID + trace.parent.span.span_id] if trace.parent else []
     for event in trace.events:
         time, attributes = fixed64(1, trace.start_unix_ns), _attributes(dict(event.attributes), 3)
         fields.append(message(_EVENT, time + text(2, event.name) + attributes))
@@ -86,11 +87,11 @@ def state_field(trace: Trace) -> bytes:
 
 @lru_cache(maxsize=4096)
 def _child_header(content_bytes: int) -> bytes:
-    return header(2, _CHILD.size + content_bytes)
+    return header(2, HEAD_BYTES + content_bytes)
 
 
 def _link_field(link: Link) -> bytes:
-    return message(_LINK, _TRACE_ID + link.trace_id + _SPAN_ID + link.span_id)
+    return message(_LINK, TRACE_ID + link.trace_id + SPAN_ID + link.span_id)
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE)

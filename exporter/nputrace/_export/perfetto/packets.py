@@ -4,11 +4,11 @@ A file is a sequence of packets. Ours carry no interned or incremental state, so
 and an op's bytes can be cached. Deflate removes the repetition.
 """
 
-import struct
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+from nputrace._export.bulk_integers import in_lanes
 from nputrace._export.compression import deflated
 from nputrace._export.protobuf import double, fixed64, header, integer, message, text, varint
 from nputrace._model.records import OP_CACHE_SIZE, Value
@@ -61,7 +61,7 @@ def track(uuid: int, name: str, parent: int | None, rank: int, unit: str | None 
 
 # An event's packet is `event_head(...)`, then the TrackEvent's other fields, then a stamp.
 
-STAMP_BYTES, _STAMPS_AT_ONCE = 16, 512
+STAMP_BYTES = 16
 
 
 @lru_cache(maxsize=16_384)
@@ -111,39 +111,13 @@ def _value(value: Any) -> bytes:
     return b"".join(message(12, _value(item)) for item in value)
 
 
-def _in_every_stamp(pattern: int) -> int:
-    return int.from_bytes(pattern.to_bytes(STAMP_BYTES, "little") * _STAMPS_AT_ONCE, "little")
-
-
-def _spreading_step(shift: int) -> tuple[int, int]:
-    """Group n of a varint's seven bits must move up by n bits: by 8, 4, 2 and 1 in turn."""
-    groups = (0x7F << (7 * n + n - n % (2 * shift)) for n in range(9) if n & shift)
-    return _in_every_stamp(sum(groups)), 2**shift - 1
-
-
-_SPREADING_STEPS = [_spreading_step(shift) for shift in (8, 4, 2, 1)]
-_STAMP_OF_ZERO = varint(8 << 3) + b"\x80" * 8 + b"\0" + _CLOCK + _SEQUENCE
-_STAMPS_OF_ZERO = _in_every_stamp(int.from_bytes(_STAMP_OF_ZERO, "little"))
+_STAMP_OF_ZERO = int.from_bytes(varint(8 << 3) + b"\x80" * 8 + b"\0" + _CLOCK + _SEQUENCE, "little")
 
 
 def stamps(times_unix_ns: Sequence[int]) -> list[bytes]:
-    """The timestamp, clock and sequence fields for each time.
-
-    Varints are slow to build one by one. So hundreds of times are packed into one big integer,
-    16 bytes apart, and a few operations on it spread all their bits at once.
-    """
-    result: list[bytes] = []
-    for first in range(0, len(times_unix_ns), _STAMPS_AT_ONCE):
-        times = times_unix_ns[first : first + _STAMPS_AT_ONCE]
-        numbers, fields = _stamp_layouts(len(times))
-        bits = int.from_bytes(numbers.pack(*times), "little")
-        for mask, factor in _SPREADING_STEPS:
-            bits += (bits & mask) * factor
-        constant = _STAMPS_OF_ZERO >> 8 * STAMP_BYTES * (_STAMPS_AT_ONCE - len(times))
-        result += fields.unpack((bits << 8 | constant).to_bytes(fields.size, "little"))
-    return result
-
-
-@lru_cache(maxsize=64)
-def _stamp_layouts(count: int) -> tuple[struct.Struct, struct.Struct]:
-    return struct.Struct("<" + "Q8x" * count), struct.Struct(f"{STAMP_BYTES}s" * count)
+    """The timestamp, clock and sequence fields for each time."""
+    found: list[bytes] = []
+    for rows, lanes in in_lanes(range(len(times_unix_ns)), STAMP_BYTES):
+        times = lanes.spread(lanes.pack(times_unix_ns[rows]))
+        found += lanes.split(lanes.to_bytes(times << 8 | lanes.ones * _STAMP_OF_ZERO))
+    return found

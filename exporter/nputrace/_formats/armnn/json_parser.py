@@ -22,6 +22,7 @@ import orjson
 from nputrace._formats.common.console_log import CAPTURE_AGAIN
 from nputrace._input.limits import MAX_JSON_DEPTH, check_held
 from nputrace._input.lines import Line
+from nputrace._input.values import whole_numbers
 from nputrace._model.diagnostics import Code, Diagnostics
 
 _STRING = r'"([^"\\]*(?:\\.[^"\\]*)*)"'
@@ -198,8 +199,8 @@ def _take_decimals(opening: Line) -> Decimals | None:
     if not (_PLAIN_DECIMALS.fullmatch(f"{block},") and opening.ahead.stops_at("],")):
         return None
     opening.ahead.skip()
-    digits = f"{block},".replace("000,", "").replace(".", "")
-    return Decimals(array("q", map(int, digits.split())))
+    digits = f"{block},".replace("000,", ",").replace(".", "")
+    return Decimals(array("q", whole_numbers(digits[:-1])))
 
 
 def _only_tokens(text: str) -> bool:

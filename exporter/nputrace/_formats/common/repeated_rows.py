@@ -1,39 +1,88 @@
 """Read a table's rows all at once, when only their numbers differ from an earlier table's.
 
-The text is split into cells. Which of them hold the numbers is learnt once, by changing each and
-seeing what the format's own row parser makes of it. Every other cell must be exactly as it was,
-and every number must match its pattern. Otherwise the rows are read one by one, as usual.
+Which cells hold the numbers is learnt once, by changing each and seeing what the format's own row
+parser makes of it. The text before a row's first number and after its last must then be exactly as
+it was, and is cut off. Only the rest is split into cells, and every number must match its pattern.
+Otherwise the rows are read one by one, as usual.
 """
 
 import re
+from collections import deque
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from nputrace._formats.common.replay import ModelCache
 from nputrace._input.lines import Line, has_typography
-from nputrace._model.templates import Picker, picker
+from nputrace._model.templates import picker
 
 _Constant = TypeVar("_Constant")
 #: From a line to its constant part and the text of its changing cells, "" for an absent one.
 #: It gives None for a line without a row, such as a rule, and raises ValueError for any other.
 RowParser = Callable[[str], tuple[_Constant, tuple[str, ...]] | None]
-
 _LINE_END = "\0"
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Constants(Generic[_Constant]):
-    """One for each row. The same object is given for every table that has them: a cheap key."""
+class _Frame(NamedTuple):
+    """A line without its numbers. One that has none is all `before`."""
 
-    rows: Sequence[_Constant]
+    before: str
+    #: The cells from its first number to its last, with each number's column in its place.
+    cells: tuple[str | int, ...] = ()
+    after: str = ""
 
 
-class _Positions(NamedTuple):
-    constant: Picker
-    changing: list[Picker]
-    #: How many rows lack each changing cell.
-    blanks: list[int]
+class RepeatedTable(Generic[_Constant]):
+    """The same object is given for every table that has these rows, so it is a cheap key."""
+
+    def __init__(
+        self,
+        header: Hashable,
+        rows: Sequence[_Constant],
+        frames: Sequence[_Frame],
+        patterns: Sequence[re.Pattern[str]],
+        delimiter: str | None,
+    ) -> None:
+        #: The constant part of each.
+        self.rows = rows
+        self._outline, self._delimiter = (header, len(frames)), delimiter
+        self._before, _, self._after = zip(*frames, strict=True)
+        self._framing_chars = sum(map(len, self._before + self._after))
+        cells, positions = list[str | int](), list[dict[str | int, int]]()
+        for frame in frames:
+            if frame.cells:
+                positions.append({cell: n for n, cell in enumerate(frame.cells, len(cells))})
+            cells += *(frame.cells or [""] * bool(delimiter)), _LINE_END
+        self._cell_count = len(cells) - 1
+        self._pick_constant = picker(n for n, cell in enumerate(cells[:-1]) if type(cell) is str)
+        self._constant = self._pick_constant(cells)
+        # Position -1 is a blank, which `columns` puts after the cells.
+        columns = [[row.get(column, -1) for row in positions] for column in range(len(patterns))]
+        self._columns = [
+            (picker(c), c.count(-1), p) for c, p in zip(columns, patterns, strict=True)
+        ]
+
+    def columns(self, header: Hashable, lines: list[str]) -> list[Sequence[str]] | None:
+        """The changing cells, if all else is the same."""
+        if (header, len(lines)) != self._outline or not all(
+            map(str.startswith, lines, self._before)
+        ):
+            return None
+        middles = list(
+            map(str.removesuffix, map(str.removeprefix, lines, self._before), self._after)
+        )
+        gap = self._delimiter or " "
+        cells = (gap + _LINE_END + gap).join(middles).split(self._delimiter)
+        cut_chars = len("".join(lines)) - len("".join(middles))
+        if (cut_chars, len(cells)) != (self._framing_chars, self._cell_count):
+            return None
+        if self._pick_constant(cells) != self._constant:
+            return None
+        cells.append("")
+        columns = [pick(cells) for pick, _, _ in self._columns]
+        for column, (_, blanks, pattern) in zip(columns, self._columns, strict=True):
+            if column.count("") != blanks or not pattern.fullmatch("\n".join([*column, ""])):
+                return None
+        return columns
 
 
 class RepeatedRows(Generic[_Constant]):
@@ -50,13 +99,17 @@ class RepeatedRows(Generic[_Constant]):
         table's constants once, and may leave it to be read row by row.
         """
         self._stop, self._delimiter, self._accepts = stop, delimiter, accepts
-        self._columns = [re.compile(rf"(?:(?:{cell})?+\n)*+", re.ASCII) for cell in cells]
-        self._positions: ModelCache[_Positions] = ModelCache()
-        self._constants: ModelCache[Constants[_Constant]] = ModelCache()
+        self._patterns = [re.compile(rf"(?:(?:{cell})?+\n)*+", re.ASCII) for cell in cells]
+        self._cell = re.compile(rf"(?<![^{delimiter}])[^{delimiter}]*" if delimiter else r"\S+")
+        #: For each line, the column of each changing cell, by its position among the line's cells.
+        self._positions: ModelCache[list[dict[int, int]]] = ModelCache()
+        self._tables: ModelCache[RepeatedTable[_Constant]] = ModelCache()
+        #: Trying these is quicker than working out a table's key.
+        self._recent: deque[RepeatedTable[_Constant]] = deque(maxlen=16)
 
     def after(
         self, line: Line, text: str, parse: RowParser[_Constant], header: Hashable
-    ) -> tuple[Constants[_Constant], list[Sequence[str]]] | None:
+    ) -> tuple[RepeatedTable[_Constant], list[Sequence[str]]] | None:
         """Consume the rows after this line, and give their constants and changing columns.
 
         `text` is the line without any prefix, and `header` is all that `parse` depends on.
@@ -65,49 +118,59 @@ class RepeatedRows(Generic[_Constant]):
             return None
         if _LINE_END in block or has_typography(block):  # `lines` would clean such text
             return None
-        cells = self._split(block)
-        # Tables that differ only in their digits and padding have their numbers in the same cells.
-        outline = header, len(cells), block.encode().translate(None, b"0123456789. ")
-        if not (positions := self._positions.get(outline)):
-            self._positions.missed(
-                outline, block.count("\n"), lambda: self._locate_numbers(block, parse)
-            )
-            return None
-        cells.append("")
-        columns = [pick(cells) for pick in positions.changing]
-        key = header, *positions.constant(cells)
-        if not (constants := self._constants.get(key)):
-            self._constants.missed(
-                key, len(columns[0]), lambda: self._learn_constants(block, parse, columns)
-            )
-            return None
-        for pattern, column, blanks in zip(self._columns, columns, positions.blanks, strict=True):
-            is_sound = pattern.fullmatch("\n".join([*column, ""]))
-            if not is_sound or column.count("") != blanks:
+        lines = block.split("\n")[1:]
+        for table in tuple(self._recent):
+            if columns := table.columns(header, lines):
+                break
+        else:
+            known = self._look_up(header, lines, parse)
+            if not (known and (columns := known.columns(header, lines))):
                 return None
+            self._recent.appendleft(table := known)
         line.ahead.skip()
-        return constants, columns
+        return table, columns
 
-    def _split(self, text: str) -> list[str]:
-        gap = self._delimiter or " "
-        return text.replace("\n", gap + _LINE_END + gap).split(self._delimiter)
+    def _look_up(
+        self, header: Hashable, lines: list[str], parse: RowParser[_Constant]
+    ) -> RepeatedTable[_Constant] | None:
+        # Tables that differ only in their digits and padding have their numbers in the same cells.
+        text = "\n".join(lines)
+        outline = (
+            header,
+            len(text.split(self._delimiter)),
+            text.encode().translate(None, b"0123456789. "),
+        )
+        if not (positions := self._positions.get(outline)):
+            self._positions.missed(outline, len(lines), lambda: self._locate_numbers(lines, parse))
+            return None
+        key = header, tuple(map(self._frame, lines, positions))
+        if not (table := self._tables.get(key)):
+            self._tables.missed(key, len(lines), lambda: self._learn(*key, lines, parse))
+        return table
 
-    def _locate_numbers(self, block: str, parse: RowParser[_Constant]) -> _Positions | None:
-        changing: list[list[int]] = [[] for _ in self._columns]
-        first = 1 if self._delimiter is None else 2  # past the line end that the block begins with
+    def _frame(self, line: str, columns: dict[int, int]) -> _Frame:
+        cells = list(self._cell.finditer(line))
+        if not columns or (last := max(columns)) >= len(cells):
+            return _Frame(line)
+        first = min(columns)
+        # Each end keeps one character of its gap, since the rest may be the numbers' padding.
+        before = line[: cells[first - 1].end() + 1] if first else ""
+        after = line[cells[last + 1].start() - 1 :] if last + 1 < len(cells) else ""
+        inside = (columns.get(n, cells[n][0]) for n in range(first, last + 1))
+        return _Frame(before, tuple(inside), after)
+
+    def _locate_numbers(
+        self, lines: list[str], parse: RowParser[_Constant]
+    ) -> list[dict[int, int]] | None:
+        def of(line: str) -> dict[int, int]:
+            cells, values = line.split(self._delimiter), row[1] if (row := parse(line)) else ()
+            return {self._probe(cells, n, v, parse): n for n, v in enumerate(values) if v}
+
         try:
-            for line in block.split("\n")[1:]:
-                cells = line.split(self._delimiter)
-                for column, value in enumerate(row[1] if (row := parse(line)) else ()):
-                    found = self._probe(cells, column, value, parse) + first if value else -1
-                    changing[column].append(found)
-                first += len(cells) + 1
+            positions = list(map(of, lines))
         except ValueError:
             return None
-        taken = {position for column in changing for position in column}
-        constant = picker(position for position in range(first - 1) if position not in taken)
-        blanks = [column.count(-1) for column in changing]
-        return _Positions(constant, list(map(picker, changing)), blanks) if changing[0] else None
+        return positions if any(positions) else None
 
     def _probe(self, cells: list[str], column: int, value: str, parse: RowParser[_Constant]) -> int:
         """The position of the cell that gives this column its value."""
@@ -119,13 +182,20 @@ class RepeatedRows(Generic[_Constant]):
                     return position
         raise ValueError(value)
 
-    def _learn_constants(
-        self, block: str, parse: RowParser[_Constant], columns: list[Sequence[str]]
-    ) -> Constants[_Constant] | None:
+    def _learn(
+        self,
+        header: Hashable,
+        frames: Sequence[_Frame],
+        lines: list[str],
+        parse: RowParser[_Constant],
+    ) -> RepeatedTable[_Constant] | None:
+        """None unless it gives these lines what the ordinary parser does."""
         try:
-            rows = list(filter(None, map(parse, block.split("\n")[1:])))
+            rows = list(filter(None, map(parse, lines)))
         except ValueError:
             return None
         constants = [row[0] for row in rows]
-        is_same = [row[1] for row in rows] == list(zip(*columns, strict=True))
-        return Constants(constants) if is_same and self._accepts(constants) else None
+        table = RepeatedTable(header, constants, frames, self._patterns, self._delimiter)
+        columns = table.columns(header, lines)
+        is_same = columns and [row[1] for row in rows] == list(zip(*columns, strict=True))
+        return table if is_same and self._accepts(constants) else None

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from nputrace._formats.common.console_log import ReportParser
 from nputrace._formats.common.names import short_name
-from nputrace._formats.common.repeated_rows import Constants
+from nputrace._formats.common.repeated_rows import RepeatedTable
 from nputrace._input.limits import check_spans
 from nputrace._input.values import shares_ns, snake_case, typed
 from nputrace._model import attributes as attr
@@ -72,7 +72,7 @@ class RepeatedOps(NamedTuple):
 
     #: How many of the call's other ops come before them.
     position: int
-    events: Constants[Event]
+    events: RepeatedTable[Event]
     cycles: list[int]
 
 
@@ -269,7 +269,7 @@ def _counted_op(event: Event) -> Op:
 
 
 @lru_cache(maxsize=32)
-def _counted_ops(events: Constants[Event]) -> list[Op]:
+def _counted_ops(events: RepeatedTable[Event]) -> list[Op]:
     return list(map(_counted_op, events.rows))
 
 

@@ -35,7 +35,7 @@ from nputrace._formats.qnn.calls import (
 from nputrace._input.lines import Line
 from nputrace._input.spreadsheets import plain_number
 from nputrace._input.tables import find_header, fold_heading, split_row
-from nputrace._input.values import cell_attributes, typed
+from nputrace._input.values import cell_attributes, typed, whole_numbers
 from nputrace._model.records import Record, Value
 
 _COLUMNS = (
@@ -86,7 +86,7 @@ class _Parser(CallParser):
             call.looked_ahead = True
             if found := _OP_ROWS.after(line, line.text, self._op_row, self._headings()):
                 ops, (cycles, _) = found
-                call.repeated = RepeatedOps(call.ops, ops, list(map(int, cycles)))
+                call.repeated = RepeatedOps(call.ops, ops, whole_numbers(",".join(cycles)))
 
     def _headings(self) -> tuple[str, ...]:
         """The header is written only into a new file, so a rotated one has none."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 
-from nputrace._formats.common.repeated_rows import Constants, RepeatedRows
+from nputrace._formats.common.repeated_rows import RepeatedRows, RepeatedTable
 from nputrace._formats.common.replay import Events, replay
 from nputrace._formats.rknn.layer_table import RowPattern, single_spaced
 from nputrace._formats.rknn.spans import MAC_USAGE, Layer, layer_spans
@@ -21,7 +21,7 @@ _USAGE = r"\d++\.[\d./]++"
 
 @dataclass(slots=True)
 class Repeated:
-    constants: Constants[_Row]
+    constants: RepeatedTable[_Row]
     durations_ns: list[int]
     usages: Sequence[str]
 
