@@ -16,6 +16,7 @@ PairEncoder = Callable[[str, Value | None], bytes]
 
 #: A shorter column is quicker cell by cell.
 _FEW_CELLS = 16
+_MAX_CACHED_CELLS = 2048
 
 
 @lru_cache(maxsize=1 << 14)
@@ -73,23 +74,32 @@ def _doubles_layout(
     return heads, struct.Struct("<" + "".join(f"{len(head)}sd" for head in heads))
 
 
-def _column(encode: PairEncoder, key: str, column: Column) -> Sequence[bytes]:
+def _column(encode: PairEncoder, key: str, column: Sequence[Any]) -> Sequence[bytes]:
     kinds = set(map(type, column)) - {type(None)} if len(column) >= _FEW_CELLS else None
-    distinct: dict[Any, None] = dict.fromkeys(column)
+    if kinds == {int} and len(column) <= _MAX_CACHED_CELLS:
+        return _recent_fields(encode, key, tuple(column), False)
+    if kinds in ({int}, {str}):
+        return _fields(encode, key, column, kinds == {str})
+    return list(map(encode, repeat(key), column))
+
+
+def _fields(encode: PairEncoder, key: str, column: Sequence[Any], is_text: bool) -> Sequence[bytes]:
+    distinct = dict.fromkeys(column)
     distinct.pop(None, None)
     values = list(distinct)
-    if is_text := kinds == {str}:
-        bodies = list(map(str.encode, values))
-    elif kinds == {int} and min(values) >= 0 and max(values) < 2**63:
-        bodies = varints(values)
-    else:
+    if not (is_text or 0 <= min(values) <= max(values) < 2**63):
         return list(map(encode, repeat(key), column))
+    bodies = list(map(str.encode, values)) if is_text else varints(values)
     sizes = list(map(len, bodies))
     heads = {size: _head(encode, key, is_text, size) for size in set(sizes)}
     fields = list(map(add, map(heads.__getitem__, sizes), bodies))
     if len(fields) == len(column):
         return fields
     return list(map(dict(zip(values, fields, strict=True)).get, column, repeat(b"")))
+
+
+#: Many counters, such as the bytes that each op allocates, are the same in every inference.
+_recent_fields = lru_cache(maxsize=32)(_fields)
 
 
 @lru_cache(maxsize=4096)

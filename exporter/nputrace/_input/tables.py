@@ -12,6 +12,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import chain, groupby, islice
 from operator import itemgetter
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
@@ -131,6 +132,7 @@ def split_row(text: str, delimiter: str, width: int = 0, text_column: int = -1) 
     return [cell.strip(_SPACES) for cell in cells] + [""] * (width - len(cells))
 
 
+@lru_cache(maxsize=256)
 def fold_heading(heading: str) -> str:
     """`realTime (ms)` gives `realtimems`."""
     return re.sub(r"[^a-z%]+", "", heading.lower())

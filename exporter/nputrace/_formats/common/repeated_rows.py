@@ -63,9 +63,8 @@ class RepeatedTable(Generic[_Constant]):
 
     def columns(self, header: Hashable, lines: list[str]) -> list[Sequence[str]] | None:
         """The changing cells, if all else is the same."""
-        if (header, len(lines)) != self._outline or not all(
-            map(str.startswith, lines, self._before)
-        ):
+        is_likely = all(map(str.startswith, lines[::16], self._before[::16]))
+        if (header, len(lines)) != self._outline or not is_likely:
             return None
         middles = list(
             map(str.removesuffix, map(str.removeprefix, lines, self._before), self._after)
@@ -140,13 +139,15 @@ class RepeatedRows(Generic[_Constant]):
             len(text.split(self._delimiter)),
             text.encode().translate(None, b"0123456789. "),
         )
-        if not (positions := self._positions.get(outline)):
-            self._positions.missed(outline, len(lines), lambda: self._locate_numbers(lines, parse))
+        positions = self._positions.get(outline) or self._positions.missed(
+            outline, len(lines), lambda: self._locate_numbers(lines, parse)
+        )
+        if not positions:
             return None
         key = header, tuple(map(self._frame, lines, positions))
-        if not (table := self._tables.get(key)):
-            self._tables.missed(key, len(lines), lambda: self._learn(*key, lines, parse))
-        return table
+        return self._tables.get(key) or self._tables.missed(
+            key, len(lines), lambda: self._learn(*key, lines, parse)
+        )
 
     def _frame(self, line: str, columns: dict[int, int]) -> _Frame:
         cells = list(self._cell.finditer(line))

@@ -59,20 +59,21 @@ class ModelCache(Generic[_T]):
                 return entry.learnt
         return None
 
-    def missed(self, key: Hashable, rows: int, learn: Callable[[], _T | None]) -> None:
+    def missed(self, key: Hashable, rows: int, learn: Callable[[], _T | None]) -> _T | None:
         """Learn at the 2nd, 4th, 8th... miss, so that a model that never repeats costs little."""
         with self._lock:
             entries = self._entries
             entry = entries.setdefault(hash(key), _Entry())
             entry.misses += 1
             is_due = entry.misses > 1 and entry.misses.bit_count() == 1
-            if is_due and rows <= MAX_EVENTS and (learnt := learn()):
+            if learnt := learn() if is_due and rows <= MAX_EVENTS else None:
                 entry.key, entry.learnt, entry.rows = key, learnt, rows
                 while sum(entry.rows for entry in entries.values()) > _MAX_CACHED_ROWS:
                     entries.popitem(last=False)
             if len(entries) > _MAX_CACHED_KEYS:
                 unlearnt = (key_hash for key_hash, entry in entries.items() if not entry.learnt)
                 del entries[next(unlearnt, next(iter(entries)))]
+        return learnt
 
     def clear(self) -> None:
         with self._lock:

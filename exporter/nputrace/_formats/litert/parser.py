@@ -85,7 +85,11 @@ class _Parser(ReportParser):
             yield from self._on_header(table)
         elif "nference" in line.text:
             yield from self._on_latency(line)
-        elif line.whole and self._banner == "run_order" and "nodetype" in fold_heading(line.text):
+        elif (
+            line.whole
+            and self._banner == "run_order"
+            and "nodetype" in fold_heading(line.text[:1000])
+        ):
             cause = "these are not the columns of a Run Order table, or not in their order"
             raise CaptureError(Code.DAMAGED, cause, "use the profiler's own output", line.number)
         elif line.whole and self._table and self._table.is_damaged_row(line.text):

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from functools import cache
+from importlib.util import find_spec
 from operator import attrgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nputrace._config import Settings
 from nputrace._formats.common.console_log import assign_key
 from nputrace._formats.common.replay import learn, replayed
 from nputrace._formats.onnxruntime.events import Event, Kind, is_profile_event, parse
-from nputrace._formats.onnxruntime.repeated import NextRun, peek_run
 from nputrace._formats.onnxruntime.runs import Runs, nest
 from nputrace._formats.onnxruntime.spans import SpanBuilder
 from nputrace._input.json_stream import JsonText, escaping_names
@@ -22,6 +22,10 @@ from nputrace._model.identity import digest
 from nputrace._model.records import Op, Record, Span, Tier, shared_op
 from nputrace._model.templates import TemplateSpans
 
+if TYPE_CHECKING:
+    from nputrace._formats.onnxruntime.repeated import NextRun
+
+_CAN_REPLAY = bool(find_spec("msgspec"))
 _BATCH_EVENTS = 10_000
 #: After so many runs in a row that were not replayed, only one in so many is tried.
 _PATIENCE = 32
@@ -143,8 +147,11 @@ class _RunsAhead:
 
     def replay(self, callers: set[str]) -> Iterator[Record]:
         self._misses += 1
-        if self._misses > _PATIENCE and self._misses % _PATIENCE:  # shapes may never repeat
+        is_hopeless = self._misses > _PATIENCE and self._misses % _PATIENCE  # shapes never repeat
+        if is_hopeless or not _CAN_REPLAY:
             return
+        from nputrace._formats.onnxruntime.repeated import peek_run
+
         while (run := peek_run(self._text)) and (children := replayed(run.key, run.events)):
             self._text.skip()
             event, self._misses = parse(run.last, self._text.line), 0

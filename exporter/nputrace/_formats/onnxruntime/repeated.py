@@ -1,65 +1,112 @@
-"""Split the entries of the next run into a key and columns of numbers, for `replay`."""
+"""Split the entries of the next run into a key and columns of numbers, for `replay`.
+
+Recent releases print an event's arguments in another order each time, so its text cannot be
+matched. msgspec puts them in order, without decoding them. It has no wheels for 32-bit Arm.
+"""
 
 import re
-from itertools import repeat
-from operator import add, itemgetter, mul
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+from itertools import chain, repeat
+from operator import add, attrgetter, mul
 from typing import Any, NamedTuple
 
+import msgspec
 import orjson
 
 from nputrace._formats.common.replay import Events
 from nputrace._formats.onnxruntime.events import attribute_for, changing_attributes, is_counter
-from nputrace._input.json_stream import JsonText
+from nputrace._input.json_stream import JsonText, decode_plain
 from nputrace._model.records import Column
 
-_MAX_US = 2**61 // 1000
-_COUNTS = re.compile(r"(?:(?:0|-?[1-9]\d{0,17}+|null),)*+", re.ASCII)
+_MAX_US, _MAX_ARGUMENTS = 2**61 // 1000, 64
+_COUNTS = re.compile(rb'(?:(?:"(?:0|-?[1-9][0-9]{0,17}+)"|null),)*+')
+_ABSENT, _NULL = msgspec.Raw(), msgspec.Raw(b"null")
 
 
 class NextRun(NamedTuple):
-    key: bytes
+    key: tuple[object, ...]
     events: Events
     #: Its `model_run` entry, whole.
     last: dict[str, Any]
 
 
+class _Decoder:
+    """For entries that have only these arguments."""
+
+    def __init__(self, names: tuple[str, ...]) -> None:
+        fields = {f"argument{n}": name for n, name in enumerate(names)}
+        self.counters = {
+            name: attrgetter(field) for field, name in fields.items() if is_counter(name)
+        }
+        self.constant_names = tuple(name for name in names if name not in self.counters)
+        constant = [f"args.{field}" for field, name in fields.items() if name not in self.counters]
+        self.constants = attrgetter("cat", "name", *constant)
+        options: dict[str, Any] = {
+            "gc": False,
+            "forbid_unknown_fields": True,
+            "omit_defaults": True,
+        }
+        members = [
+            (f, msgspec.Raw, _NULL if is_counter(name) else _ABSENT) for f, name in fields.items()
+        ]
+        arguments = msgspec.defstruct("Arguments", members, rename=fields, **options)
+        entry: list[tuple[str, type]] = [(name, int) for name in ("pid", "tid", "ts", "dur")]
+        entry += ("cat", msgspec.Raw), ("name", msgspec.Raw), ("ph", str), ("args", arguments)
+        kind: Any = msgspec.defstruct("Entry", entry, **options)
+        self.decode: Callable[[str], list[Any]] = msgspec.json.Decoder(list[kind]).decode
+
+
+_decoder = lru_cache(maxsize=8)(_Decoder)
+#: Most runs have the arguments of the one before, even in another file.
+_latest: deque[_Decoder] = deque(maxlen=1)
+
+
 def peek_run(text: JsonText) -> NextRun | None:
     """None unless its entries are plain, and all lie inside the last."""
     try:
-        entries = orjson.loads(text.peek('"model_run"') or "")
-        last = {**entries[-1], "args": dict(entries[-1]["args"])}
-        starts, durations = (list(map(dict.pop, entries, repeat(key))) for key in ("ts", "dur"))
-        # An entry without a name or a category is damaged, and raises KeyError here.
-        *_, arguments = zip(*map(itemgetter("name", "cat", "args"), entries), strict=True)
-        fullest = max(arguments, key=len)  # a node's, since fences and sessions have few
-        counters = {
-            attribute_for(key): _column(
-                key, list(map(dict.pop, arguments, repeat(key), repeat(None)))
-            )
-            for key in sorted(filter(is_counter, fullest))
+        decoder, entries = _decode(text.peek('"model_run"') or "")
+        last = decode_plain(msgspec.json.encode(entries[-1]).decode())
+        arguments = list(map(attrgetter("args"), entries))
+        columns = {
+            name: _column(name, list(map(of, arguments))) for name, of in decoder.counters.items()
         }
-        for key in ("pid", "tid"):  # another process runs the same model
-            if len(set(map(dict.pop, entries, repeat(key)))) > 1:
-                return None
-        constant = orjson.dumps(entries, option=orjson.OPT_SORT_KEYS)
-    except (ValueError, LookupError, TypeError):
+    except (ValueError, LookupError, TypeError, RecursionError):
         return None
-    if {*map(type, starts), *map(type, durations)} != {int} or min(durations) < 0:
+    # These are not in the key, since another process runs the same model.
+    if len(set(map(attrgetter("pid", "tid"), entries))) > 1:
         return None
+    starts, durations = (list(map(attrgetter(name), entries)) for name in ("ts", "dur"))
     ends = list(map(add, starts, durations))
-    if not 0 <= starts[-1] == min(starts) <= max(ends) == ends[-1] < _MAX_US:
+    if min(durations) < 0 or not 0 <= starts[-1] == min(starts) <= max(ends) == ends[-1] < _MAX_US:
         return None
     starts_ns, durations_ns = (list(map(mul, times, repeat(1000))) for times in (starts, durations))
-    return NextRun(constant, Events(durations_ns, starts_ns, counters), last)
+    counters = {attribute_for(name): column for name, column in columns.items() if column}
+    key = decoder.constant_names, msgspec.json.encode(list(map(decoder.constants, entries)))
+    return NextRun(key, Events(durations_ns, starts_ns, counters), last)
 
 
-def _column(key: str, values: list[Any]) -> Column:
-    """`changing_attributes` of each."""
-    kinds = set(map(type, values)) - {type(None)}
+def _decode(block: str) -> tuple[_Decoder, list[Any]]:
+    for decoder in tuple(_latest):
+        with suppress(msgspec.ValidationError):
+            return decoder, decoder.decode(block)
+    names = set(chain.from_iterable(entry["args"] for entry in orjson.loads(block)))
+    decoder = _decoder(tuple(sorted(names)[:_MAX_ARGUMENTS]))
+    entries = decoder.decode(block)
+    _latest.append(decoder)
+    return decoder, entries
+
+
+def _column(name: str, texts: list[msgspec.Raw]) -> Column | None:
+    """`changing_attributes` of each. None if no entry has a value."""
+    listed = b",".join(texts)
+    if b'"' in listed and _COUNTS.fullmatch(listed + b","):  # sizes are printed as strings
+        return list(orjson.loads(b"[%b]" % listed.translate(None, b'"')))
+    values = orjson.loads(b"[%b]" % listed)
+    if not (kinds := set(map(type, values)) - {type(None)}):
+        return None
     if kinds == {dict}:
         return [None if value is None else orjson.dumps(value).decode() for value in values]
-    if kinds == {str} and "null" not in values:
-        text = ",".join(["null" if value is None else value for value in values])
-        if _COUNTS.fullmatch(f"{text},") and text.count(",") == len(values) - 1:
-            return list(orjson.loads(f"[{text}]"))
-    return [changing_attributes({key: value}).get(attribute_for(key)) for value in values]
+    return [changing_attributes({name: value}).get(attribute_for(name)) for value in values]
