@@ -5,10 +5,11 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from heapq import merge
-from itertools import chain, compress, count, islice, repeat
-from operator import add, attrgetter, itemgetter, le
-from typing import Any, Literal
+from itertools import accumulate, chain, compress, count, islice, repeat
+from operator import add, attrgetter, le
+from typing import Any
 
 import orjson
 
@@ -20,30 +21,31 @@ from nputrace._formats.common.repeated_events import PROBE, Batch, RepeatedEvent
 from nputrace._input.json_stream import JsonText
 from nputrace._input.values import column_to_ns
 from nputrace._model.records import Column
-from nputrace._model.templates import picker
+from nputrace._model.templates import Picker, picker
 
 _NUMBER = re.compile(
     r"""
-    ":(?<![\s\\:,[{]":)  # after a member's name: this quote neither opens a string nor is in one
-    (?<!"[pt]id":)\ ?+
-    (-?\d{1,18}+(?:\.\d++)?+)(?=[\s,}])""",
+    :(?=\ ?+\d)
+    (?<=[^\s\\:,[{]":)  # after a member's name: this quote neither opens a string nor is in one
+    (?<!"[pt]id":)\ ?+([\d.]++)""",
     re.ASCII | re.VERBOSE,
 )
 #: Flows, instants and counters. `Events.feed` makes nothing of them.
 _IGNORED_PHASES = ("s", "t", "f", "i", "I", "C")
-_Ignored = Literal["ignored"]
-_FRACTION = re.compile(r"\.\d+")
+#: The roles of numbers, as bytes; an unused one has 0. `_ONLY` translates them to a mask for one.
+_START, _DURATION, _COUNTER = 1, 2, 3
+_ONLY = {role: bytes(n == role for n in range(256)) for role in (_START, _DURATION, _COUNTER)}
 
 
 @dataclass(slots=True, eq=False)
 class _Kind:
-    """What the slices share whose events differ only in their numbers."""
+    """What the events share that differ only in their numbers."""
 
-    #: With probes for its numbers.
-    slice: Slice
-    #: Positions among its numbers.
-    start: int
-    duration: int
+    #: With probes for its numbers. None if the event is ignored.
+    slice: Any  # a Slice
+    #: The role of each of its numbers.
+    roles: bytes
+    #: Each attribute's position among the numbers that are counters.
     counters: dict[str, int]
 
 
@@ -53,73 +55,67 @@ class PackedSlices:
         self._repeated = RepeatedEvents(_NUMBER, self._kind_of)
         self._kinds: list[_Kind] = []
         self._starts_ns, self._durations_ns = array("q"), array("q")
-        #: Every event's numbers, where each slice's begin, and each slice's `position`.
-        self._numbers, self._offsets, self._positions = array("q"), array("q"), array("q")
+        #: All counters, where each slice's begin and the last one's end, and each `position`.
+        self._counters, self._offsets, self._positions = array("q"), array("q", [0]), array("q")
 
     def __len__(self) -> int:
         return len(self._kinds)
 
     @property
     def held_bytes(self) -> int:
-        return 44 * len(self._kinds) + 9 * len(self._numbers)
+        return 44 * len(self._kinds) + 9 * len(self._counters)
 
     def take_from(self, text: JsonText) -> None:
         self._repeated.consume(text, self._take)
 
-    def _take(self, batch: Batch[_Kind | _Ignored]) -> bool:
+    def _take(self, batch: Batch[_Kind]) -> bool:
         """Take all of its events. If one is damaged, take none, and return False."""
-        is_packed = [type(kind) is _Kind for kind in batch.kinds]
-        kinds: list[Any] = list(compress(batch.kinds, is_packed))
-        offsets = list(compress(batch.offsets, is_packed))
+        kinds: list[Any] = list(batch.kinds)
         try:
-            for entry in batch.others.values():
+            for position, entry in batch.others.items():
                 self._events.scratch().feed(entry)
-            starts_ns, durations_ns, numbers = self._columns(kinds, offsets, batch.numbers)
-        except (KeyError, ValueError, OverflowError):
+                kinds[position] = _Kind(None, bytes(batch.holes[position]), {})
+            starts_ns, durations_ns, counters = self._columns(kinds, batch.numbers)
+        except (KeyError, ValueError, TypeError, OverflowError):
             return False
         first = self._events.position
         for position, entry in batch.others.items():
             self._events.position = first + position
             self._events.feed(entry)
-        self._events.position = first + len(batch.kinds)
-        self._kinds += kinds
+        self._events.position = first + len(kinds)
+        is_packed = list(map(attrgetter("slice"), kinds))
+        self._kinds += (kinds := list(compress(kinds, is_packed)))
         self._starts_ns += starts_ns
-        self._durations_ns.extend(durations_ns)
-        self._offsets.extend(map(add, offsets, repeat(len(self._numbers))))
-        self._numbers += numbers
-        self._positions.extend(compress(count(first), is_packed))
+        self._durations_ns.fromlist(durations_ns)
+        sizes = map(len, map(attrgetter("counters"), kinds))
+        self._offsets.fromlist(list(accumulate(sizes, initial=self._offsets.pop())))
+        self._counters += counters
+        self._positions.fromlist(list(compress(count(first), is_packed)))
         return True
 
     def _columns(
-        self, kinds: list[_Kind], offsets: list[int], numbers: list[str]
+        self, kinds: list[_Kind], numbers: list[str]
     ) -> tuple["array[int]", list[int], "array[int]"]:
-        starts, durations = (
-            [numbers[n] for n in map(add, offsets, map(attrgetter(name), kinds))]
-            for name in ("start", "duration")
+        """Raise ValueError for what is no JSON number, and TypeError for a counter with a fraction."""
+        roles, decoded = (
+            b"".join(map(attrgetter("roles"), kinds)),
+            orjson.loads(f"[{','.join(numbers)}]"),
         )
-        listed = ",".join(numbers)
-        if listed.count(".") != "".join(starts).count(".") + "".join(durations).count("."):
-            counters = (
-                numbers[at + n]
-                for at, kind in zip(offsets, kinds, strict=True)
-                for n in kind.counters.values()
-            )
-            if "." in "".join(counters):
-                raise ValueError("a counter is not whole")
-        starts_ns = array("q", map(add, column_to_ns(starts, "us"), repeat(self._base_ns)))
-        durations_ns = column_to_ns(durations, "us")
-        if kinds and (
-            min(durations_ns) < 0 or max(map(abs, starts_ns)) + max(durations_ns) >= 2**63
-        ):
+        starts_ns, durations_ns = (
+            column_to_ns(list(compress(numbers, roles.translate(_ONLY[role]))), "us")
+            for role in (_START, _DURATION)
+        )
+        starts_ns = list(map(add, starts_ns, repeat(self._base_ns)))
+        if starts_ns and max(-min(starts_ns), max(starts_ns)) + max(durations_ns) >= 2**63:
             raise ValueError("a time is out of range")
-        whole = orjson.loads(f"[{_FRACTION.sub('', listed)}]")
-        return starts_ns, durations_ns, array("q", whole)
+        counters = list(compress(decoded, roles.translate(_ONLY[_COUNTER])))
+        return array("q", starts_ns), durations_ns, array("q", counters)
 
-    def _kind_of(self, entry: dict[str, Any], numbers: int) -> _Kind | _Ignored | None:
+    def _kind_of(self, entry: dict[str, Any], numbers: int) -> _Kind | None:
         """None for an event that must be parsed each time."""
         (scratch := self._events.scratch()).feed(entry)
         if not (found := scratch.only_slice()):
-            return "ignored" if entry.get("ph") in _IGNORED_PHASES else None
+            return _Kind(None, bytes(numbers), {}) if entry.get("ph") in _IGNORED_PHASES else None
         pairs = zip(found.keys, found.values, strict=True)
         counters = {key: value - PROBE for key, value in pairs if type(value) is int}
         times = [entry.get(name) for name in ("ts", "dur")]
@@ -130,7 +126,8 @@ class PackedSlices:
         # A wait's length decides the tier of the op around it, which a template would not follow.
         if not is_plain or is_linked or is_step or is_wait(found.name):
             return None
-        return _Kind(found, start, duration, counters)
+        roles = bytes({start: _START, duration: _DURATION}.get(n, _COUNTER) for n in range(numbers))
+        return _Kind(found, roles, {key: roles[:n].count(_COUNTER) for key, n in counters.items()})
 
     def divide(self, steps: list[Slice]) -> tuple[dict[Slice, Sequence[int]], list[Slice]]:
         """The rows that lie inside each step on its own track, and all the other slices."""
@@ -177,12 +174,14 @@ class PackedSlices:
 
     def events(self, rows: Sequence[int]) -> tuple[tuple[object, ...], replay.Events]:
         """The key and the numbers of these rows, for `replay`."""
-        pick, numbers = picker(rows), self._numbers
+        pick, offsets = picker(rows), self._offsets
+        is_one_run = rows[-1] - rows[0] + 1 == len(rows)
+        runs = [(rows[0], rows[-1])] if is_one_run else zip(rows, rows, strict=True)
+        stretches = (self._counters[offsets[first] : offsets[last + 1]] for first, last in runs)
+        numbers = [*chain.from_iterable(stretches), None]
         kinds = tuple(pick(self._kinds))
-        places = list(zip(map(attrgetter("counters"), kinds), pick(self._offsets), strict=True))
         counters: dict[str, Column] = {
-            name: [numbers[at + slots[name]] if name in slots else None for slots, at in places]
-            for name in sorted(set(chain.from_iterable(map(itemgetter(0), places))))
+            name: list(of(numbers)) for name, of in _counter_pickers(kinds)
         }
         return kinds, replay.Events(pick(self._durations_ns), pick(self._starts_ns), counters)
 
@@ -192,7 +191,7 @@ class PackedSlices:
             kind, start_ns, at = self._kinds[row], self._starts_ns[row], self._offsets[row]
             values = kind.slice.values
             if slots := kind.counters:  # they come last
-                values = (*values[: -len(slots)], *[self._numbers[at + n] for n in slots.values()])
+                values = (*values[: -len(slots)], *[self._counters[at + n] for n in slots.values()])
             sample, end_ns = kind.slice, start_ns + self._durations_ns[row]
             found.append(
                 Slice(
@@ -213,3 +212,14 @@ class PackedSlices:
         if all(map(le, map(start_of, listed), map(start_of, islice(listed, 1, None)))):
             return listed
         return array("q", sorted(listed, key=start_of))
+
+
+@lru_cache(maxsize=8)
+def _counter_pickers(kinds: tuple[_Kind, ...]) -> list[tuple[str, Picker]]:
+    """Each attribute's column, from the counters of such slices and then a None."""
+    slots = [kind.counters for kind in kinds]
+    places = list(zip(slots, accumulate(map(len, slots), initial=0), strict=False))
+    return [
+        (name, picker(at + own[name] if name in own else -1 for own, at in places))
+        for name in sorted(set(chain.from_iterable(slots)))
+    ]

@@ -5,8 +5,10 @@ ordinary parser, and looks the rest up.
 """
 
 import re
-from collections.abc import Callable, Iterable
-from itertools import accumulate, chain, repeat
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from itertools import accumulate, chain, compress, count, repeat
+from operator import add, is_
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from nputrace._input.json_stream import JsonText, decode_plain
@@ -23,34 +25,33 @@ _SMALL_CHARS = 1 << 18
 
 class Batch(NamedTuple, Generic[_Kind]):
     #: None for an event that must be parsed in the ordinary way.
-    kinds: list[_Kind | None]
+    kinds: Sequence[_Kind | None]
     numbers: list[str]
-    #: Where each event's numbers begin.
-    offsets: list[int]
+    #: How many of those each event has.
+    holes: Sequence[int]
+    #: How many line ends each event has, and how many there are between two.
+    line_ends: Sequence[int]
+    line_ends_between: int
     #: The events without a kind, decoded, by their position in the batch.
     others: dict[int, dict[str, Any]]
-    #: Each event without its numbers, and what stands between two.
-    texts: list[str]
-    separator: str
 
     def last_lines(self, first: int) -> Iterable[int]:
         """The line on which each event ends, given that on which the first begins."""
-        between = self.separator.count("\n")
-        lengths = (text.count("\n") + between for text in self.texts)
-        return list(accumulate(lengths, initial=first - between))[1:]
+        return map(add, accumulate(self.line_ends), count(first, self.line_ends_between))
 
 
 class RepeatedEvents(Generic[_Kind]):
     def __init__(
         self, number: re.Pattern[str], kind_of: Callable[[dict[str, Any], int], _Kind | None]
     ) -> None:
-        """`number` matches `": 12`, never inside a string, and captures the number.
+        """`number` matches `: 12`, never inside a string, and captures the digits and points.
 
         `kind_of` is given an event whose numbers count up from `PROBE`, and how many there are.
         It may raise KeyError or ValueError.
         """
         self._number, self._kind_of = number, kind_of
-        self._kinds: dict[str, _Kind | None] = {}
+        #: For each text: its kind, and how many holes and line ends it has.
+        self._known: dict[str, tuple[_Kind | None, int, int]] = {}
         #: The offset at which to try next. Each failure in a row puts it further off.
         self._retry_at, self._failures = _SMALL_CHARS, 0
 
@@ -70,33 +71,33 @@ class RepeatedEvents(Generic[_Kind]):
             return None
         parts = self._number.split(block)
         texts, numbers = _HOLE.join(parts[::2])[:-1].split(between[0]), parts[1::2]
-        new = set(texts).difference(self._kinds)
-        if len(self._kinds) + len(new) > _MAX_KINDS:
+        if None in (known := list(map(self._known.get, texts))):
+            new = set(texts).difference(self._known)
+            if len(self._known) + len(new) > _MAX_KINDS:
+                return None
+            self._known.update(zip(new, map(self._learn, new), strict=True))
+            known = list(map(self._known.get, texts))
+        kinds, holes, line_ends = zip(*known, strict=True)
+        if (unknown := kinds.count(None)) * 4 > len(kinds):
             return None
-        self._kinds.update(zip(new, map(self._learn, new), strict=True))
-        kinds = list(map(self._kinds.__getitem__, texts))
-        if kinds.count(None) * 4 > len(kinds):
-            return None
-        offsets = list(accumulate(map(str.count, texts, repeat(_HOLE)), initial=0))
+        offsets = list(accumulate(holes, initial=0)) if unknown else []
         try:
             others = {
                 n: _event(texts[n], numbers[offsets[n] : offsets[n + 1]])
-                for n, kind in enumerate(kinds if None in kinds else ())
-                if kind is None
+                for n in compress(count(), map(is_, kinds if unknown else (), repeat(None)))
             }
         except ValueError:
             return None
-        return Batch(kinds, numbers, offsets, others, texts, between[0])
+        return Batch(kinds, numbers, holes, line_ends, between[0].count("\n"), others)
 
-    def _learn(self, text: str) -> _Kind | None:
-        holes = text.count(_HOLE)
-        try:
-            return self._kind_of(_event(text, map(str, range(PROBE, PROBE + holes))), holes)
-        except (KeyError, ValueError):
-            return None
+    def _learn(self, text: str) -> tuple[_Kind | None, int, int]:
+        kind, holes = None, text.count(_HOLE)
+        with suppress(KeyError, ValueError):
+            kind = self._kind_of(_event(text, map(str, range(PROBE, PROBE + holes))), holes)
+        return kind, holes, text.count("\n")
 
 
 def _event(text: str, numbers: Iterable[str]) -> dict[str, Any]:
-    members = chain((f'": {number}' for number in numbers), [""])
+    members = chain((f": {number}" for number in numbers), [""])
     filled = chain.from_iterable(zip(text.split(_HOLE), members, strict=True))
     return decode_plain("{" + "".join(filled) + "}")

@@ -3,35 +3,46 @@
 Nothing in either says which inference an interval belongs to, so that is decided by time.
 """
 
+from array import array
 from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import compress, count
 from typing import NamedTuple
 
 from nputrace._model.records import Attributes, Pairs, typed_cache
 
 LIFETIME, FIRMWARE_INFERENCE = "InferenceLifetime", "FirmwareInference"
+_BOUNDS = LIFETIME, FIRMWARE_INFERENCE
 BUFFER, COMMAND, LABEL = "BufferLifetime", "FirmwareCommand", "FirmwareLabel"
 #: Not the driver's: the converter's bar around all of one agent's stripes.
 AGENT_BAR = "AgentBar"
 
 
-@typed_cache
-def shared_attributes(pairs: Pairs) -> Attributes:
-    """Every inference repeats them, and a large file has a million intervals."""
-    return dict(pairs)
+#: In place of the end of an interval that has none.
+NO_END = -(2**63)
 
 
 @dataclass(slots=True, eq=False)
-class Interval:
+class Kind:
+    """What intervals share that differ only in their times. Get one from `kind_of`."""
+
     category: str
-    start_ns: int
-    line: int
-    end_ns: int | None = None
     #: The converter's name for it, which tells more than the category.
-    name: str | None = None
-    attributes: Attributes = field(default_factory=lambda: shared_attributes(()))
-    #: The same object for intervals that are known to differ only in their times.
-    kind: object = None
+    name: str | None
+    attributes: Attributes
+
+
+@typed_cache
+def kind_of(category: str, name: str | None, attributes: Pairs) -> Kind:
+    return Kind(category, name, dict(attributes))
+
+
+class Interval(NamedTuple):
+    kind: Kind
+    start_ns: int
+    end_ns: int | None
+    line: int
     #: For `Span.event`.
     event: int | None = None
 
@@ -44,15 +55,37 @@ class Sample(NamedTuple):
     value: int | str
 
 
-@dataclass(slots=True)
 class Activity:
-    #: In the order of the file.
-    intervals: list[Interval] = field(default_factory=list)
-    samples: list[Sample] = field(default_factory=list)
+    """A large file has a million intervals, so they are held as columns, in the file's order."""
+
+    def __init__(self) -> None:
+        self.kinds: list[Kind] = []
+        self.starts_ns, self.ends_ns, self.lines = array("q"), array("q"), array("q")
+        self.samples: list[Sample] = []
 
     @property
     def held_bytes(self) -> int:
-        return 220 * (len(self.intervals) + len(self.samples))
+        return 48 * len(self.kinds) + 220 * len(self.samples)
+
+    def begin(self, kind: Kind, start_ns: int, line: int) -> int:
+        """Add an interval without an end, and return its row."""
+        self.kinds.append(kind)
+        self.starts_ns.append(start_ns)
+        self.ends_ns.append(NO_END)
+        self.lines.append(line)
+        return len(self.kinds) - 1
+
+    def begin_all(
+        self, kinds: Iterable[Kind], starts_ns: Iterable[int], lines: Iterable[int]
+    ) -> None:
+        self.kinds += kinds
+        self.starts_ns.fromlist(list(starts_ns))
+        self.ends_ns += array("q", [NO_END]) * (len(self.kinds) - len(self.ends_ns))
+        self.lines.fromlist(list(lines))
+
+    def interval(self, row: int, event: int | None = None) -> Interval:
+        end_ns = None if self.ends_ns[row] == NO_END else self.ends_ns[row]
+        return Interval(self.kinds[row], self.starts_ns[row], end_ns, self.lines[row], event)
 
 
 _NEVER_NS = 1 << 63
@@ -66,7 +99,8 @@ class Inference:
     line: int
     lifetime: Interval | None = None
     firmware: Interval | None = None
-    work: list[Interval] = field(default_factory=list)
+    #: Rows of the activity.
+    work: "array[int]" = field(default_factory=lambda: array("q"))
     samples: list[Sample] = field(default_factory=list)
 
     @property
@@ -76,37 +110,41 @@ class Inference:
         return (interval.start_ns, _end_ns(interval)) if interval else (self.start_ns, _NEVER_NS)
 
 
-def inferences(activity: Activity) -> tuple[list[Inference], list[Interval]]:
-    """The inferences in the order of their starts, and the work that is outside them all."""
-    found = _paired(activity.intervals)
+def inferences(activity: Activity) -> tuple[list[Inference], "array[int]"]:
+    """The inferences in the order of their starts, and the rows of the work outside them all."""
+
+    def rows(is_wanted: Callable[[str], bool]) -> Iterator[int]:
+        wanted = {kind for kind in set(activity.kinds) if is_wanted(kind.category)}
+        return compress(count(), map(wanted.__contains__, activity.kinds))
+
+    found = _paired(map(activity.interval, rows(_BOUNDS.__contains__)))
     by_work = sorted(found, key=lambda inference: inference.busy_ns)
     starts_ns = [inference.busy_ns[0] for inference in by_work]
-    strays: list[Interval] = []
+    strays = array("q")
     # The stretch of time in which work is sure to belong to the same inference as the last did.
     work, from_ns, to_ns = strays, 0, 0
-    for interval in activity.intervals:
-        if interval.category in (LIFETIME, FIRMWARE_INFERENCE, BUFFER):
-            continue
-        if not from_ns <= interval.start_ns < to_ns:
-            after = bisect_right(starts_ns, interval.start_ns)
+    for row in rows(lambda category: category not in (*_BOUNDS, BUFFER)):
+        if not from_ns <= (start_ns := activity.starts_ns[row]) < to_ns:
+            after = bisect_right(starts_ns, start_ns)
             near = by_work[max(after - 1, 0) : after + 1]
-            owners = [run for run in near if run.start_ns <= interval.start_ns <= _last_ns(run)]
-            work, from_ns, to_ns = owners[0].work if owners else strays, interval.start_ns, 0
+            owners = [run for run in near if run.start_ns <= start_ns <= _last_ns(run)]
+            work, from_ns, to_ns = owners[0].work if owners else strays, start_ns, 0
             if owners and after and owners[0] is near[0]:
                 to_ns = min([_last_ns(near[0]), *starts_ns[after : after + 1]])
-        work.append(interval)
+        work.append(row)
     for sample in activity.samples if by_work else ():
         by_work[max(bisect_right(starts_ns, sample.time_ns) - 1, 0)].samples.append(sample)
     return sorted(found, key=lambda inference: inference.start_ns), strays
 
 
-def _paired(intervals: list[Interval]) -> list[Inference]:
+def _paired(bounds: Iterable[Interval]) -> list[Inference]:
     """The NPU takes requests in order, so a run belongs to the oldest lifetime that is waiting."""
     found: list[Inference] = []
     waiting: list[Inference] = []
-    bounds = [bound for bound in intervals if bound.category in (LIFETIME, FIRMWARE_INFERENCE)]
-    for interval in sorted(bounds, key=lambda bound: (bound.start_ns, bound.category != LIFETIME)):
-        if interval.category == LIFETIME:
+    for interval in sorted(
+        bounds, key=lambda bound: (bound.start_ns, bound.kind.category != LIFETIME)
+    ):
+        if interval.kind.category == LIFETIME:
             found.append(Inference(interval.start_ns, interval.line, lifetime=interval))
             waiting.append(found[-1])
             continue

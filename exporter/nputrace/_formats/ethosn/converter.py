@@ -8,16 +8,9 @@ The names of tracks are ignored, and so are the ends that the converter invents 
 """
 
 import re
-from sys import intern
 from typing import Any
 
-from nputrace._formats.ethosn.activity import (
-    AGENT_BAR,
-    Activity,
-    Interval,
-    Sample,
-    shared_attributes,
-)
+from nputrace._formats.ethosn.activity import AGENT_BAR, NO_END, Activity, Kind, Sample, kind_of
 from nputrace._input.values import flattened, integer, snake_case
 
 _AGENT = re.compile(r"Agent (\d{1,9}) \((.*)\)")
@@ -27,7 +20,7 @@ _INVENTED_END = "(NOT ENDED)"
 class ConverterParser:
     def __init__(self) -> None:
         self._activity = Activity()
-        self._open: dict[tuple[str, str], list[Interval]] = {}
+        self._open: dict[tuple[str, str], list[int]] = {}
 
     @property
     def held_bytes(self) -> int:
@@ -41,10 +34,9 @@ class ConverterParser:
         args = event["args"] if isinstance(event.get("args"), dict) else {}
         track = self._open.setdefault((str(event["pid"]), str(event["tid"])), [])
         if phase == "B":
-            track.append(interval := _interval(name, args, time_ns, line))
-            self._activity.intervals.append(interval)
+            track.append(self._activity.begin(_kind(name, args), time_ns, line))
         elif phase == "E" and track:
-            track.pop().end_ns = None if _INVENTED_END in name else time_ns
+            self._activity.ends_ns[track.pop()] = NO_END if _INVENTED_END in name else time_ns
         elif phase in ("I", "i"):
             self._activity.samples.append(Sample(time_ns, "npu.ethosn.labels", name))
         elif phase == "C":
@@ -57,12 +49,11 @@ class ConverterParser:
         return self._activity
 
 
-def _interval(name: str, args: dict[str, Any], time_ns: int, line: int) -> Interval:
+def _kind(name: str, args: dict[str, Any]) -> Kind:
     if isinstance(entry := args.pop("entry", None), dict):
         category = str(entry["metadata_category"])
     elif agent := _AGENT.fullmatch(name):
         category, name, args["agent_id"] = AGENT_BAR, agent[2], int(agent[1])
     else:
         category = name
-    attributes = shared_attributes(tuple(flattened("npu.ethosn", args)))
-    return Interval(intern(category), time_ns, line, None, intern(name), attributes)
+    return kind_of(category, name, tuple(flattened("npu.ethosn", args)))

@@ -10,10 +10,10 @@ Category numbers are ignored, since they change between releases. So is an end w
 
 import re
 from array import array
-from dataclasses import dataclass
-from itertools import count
-from sys import intern
-from typing import Any
+from itertools import chain, compress, repeat
+from typing import Any, NamedTuple
+
+import orjson
 
 from nputrace._formats.common.repeated_events import PROBE, Batch, RepeatedEvents
 from nputrace._formats.ethosn.activity import (
@@ -22,13 +22,12 @@ from nputrace._formats.ethosn.activity import (
     LABEL,
     LIFETIME,
     Activity,
-    Interval,
+    Kind,
     Sample,
-    shared_attributes,
+    kind_of,
 )
 from nputrace._input.json_stream import JsonText
 from nputrace._input.values import flattened, integer, snake_case
-from nputrace._model.records import Attributes
 
 _TYPES = {
     "TimelineEventStart": 0,
@@ -37,9 +36,7 @@ _TYPES = {
     "CounterSample": 3,
 }
 _START, _END, _INSTANT, _COUNTER = range(4)
-_TIME_OR_ID = re.compile(
-    r'": ?+(?:(?<=stamp": )|(?<="id": ))(0|[1-9]\d{0,18}+)(?=[\s,}])', re.ASCII
-)
+_TIME_OR_ID = re.compile(r': (?=\d)(?:(?<=stamp": )|(?<="id": ))([\d.]++)', re.ASCII)
 _HOST_CATEGORIES = {"inference_value": LIFETIME, "buffer_value": BUFFER}
 # Before 23.02 a label's characters are printed as they are, and stray memory after them.
 _RAW_LABEL = re.compile(
@@ -55,46 +52,54 @@ def mend(entry: str) -> str:
     return entry[: match.end(1)] + '""' + "\n" * match[0].count("\n") + entry[match.end() :]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class _Edge:
+class _Edge(NamedTuple):
     """What repeats about the start or the end of an interval."""
 
     category: str
     #: None for an end.
-    attributes: Attributes | None
+    kind: Kind | None
 
 
 class DumpParser:
     def __init__(self) -> None:
         self._activity = Activity()
-        self._open: dict[object, list[Interval]] = {}
-        self._packed: list[tuple[Interval, int]] = []
+        #: The rows that have no end yet.
+        self._open: dict[object, list[int]] = {}
+        self._packed: list[tuple[int, int]] = []
         self._repeated = RepeatedEvents(_TIME_OR_ID, _edge)
 
     def take_repeated(self, text: JsonText) -> None:
         self._repeated.consume(text, lambda batch: self._take(batch, text.line))
 
     def _take(self, batch: Batch[_Edge], first_line: int) -> bool:
-        """What `feed` does with each."""
+        """What `feed` does with each. Only counters and labels may be among the others."""
         try:
             for entry in batch.others.values():
-                DumpParser().feed(entry, first_line)
-            numbers = array("q", map(int, batch.numbers))
-        except (KeyError, ValueError, OverflowError):
+                (scratch := DumpParser()).feed(entry, first_line)
+                if not scratch._activity.samples:
+                    return False
+            numbers = orjson.loads(f"[{','.join(batch.numbers)}]")
+            if batch.others:
+                numbers = list(compress(numbers, chain(*map(repeat, batch.kinds, batch.holes))))
+            times_ns, ids = array("q", numbers[::2]), array("q", numbers[1::2])
+        except (KeyError, ValueError, TypeError, OverflowError):
             return False
-        begun, intervals = self._open, self._activity.intervals
-        rows = zip(count(), batch.kinds, batch.offsets, batch.last_lines(first_line))
-        for position, edge, at, line in rows:
-            if not edge:
-                self.feed(batch.others[position], line)
-            elif edge.attributes is not None:
-                interval = Interval(
-                    edge.category, numbers[at], line, None, None, edge.attributes, edge
-                )
-                begun.setdefault((edge.category, numbers[at + 1]), []).append(interval)
-                intervals.append(interval)
-            elif started := begun.pop(key := (edge.category, numbers[at + 1]), None):
-                started.pop().end_ns = numbers[at]
+        for entry in batch.others.values():
+            self.feed(entry, first_line)
+        categories, kinds = zip(*filter(None, batch.kinds), strict=True)
+        lines = compress(batch.last_lines(first_line), batch.kinds)
+        row, begun, ends_ns = len(self._activity.kinds), self._open, self._activity.ends_ns
+        self._activity.begin_all(
+            filter(None, kinds), compress(times_ns, kinds), compress(lines, kinds)
+        )
+        for key, is_start, time_ns in zip(
+            zip(categories, ids, strict=True), kinds, times_ns, strict=True
+        ):
+            if is_start:
+                begun.setdefault(key, []).append(row)
+                row += 1
+            elif started := begun.pop(key, None):
+                ends_ns[started.pop()] = time_ns
                 if started:
                     begun[key] = started
         return True
@@ -115,7 +120,7 @@ class DumpParser:
         key = (str(entry["metadata_category"]) if named else None, integer(entry["id"]))
         if kind == _END:
             if started := self._open.pop(key, None):
-                started.pop().end_ns = time_ns
+                self._activity.ends_ns[started.pop()] = time_ns
             if started:
                 self._open[key] = started
             return
@@ -124,21 +129,19 @@ class DumpParser:
             label = details.get("label") or (_label(value) if category == LABEL else category)
             self._activity.samples.append(Sample(time_ns, "npu.ethosn.labels", str(label)))
         elif kind == _START:
-            attributes = shared_attributes(tuple(flattened("npu.ethosn", details)))
-            interval = Interval(intern(category), time_ns, line, attributes=attributes)
-            self._open.setdefault(key, []).append(interval)
-            self._activity.intervals.append(interval)
+            row = self._activity.begin(_kind(category, details), time_ns, line)
+            self._open.setdefault(key, []).append(row)
             if "metadata" not in entry and category == COMMAND:
-                self._packed.append((interval, value))
+                self._packed.append((row, value))
         else:
             raise ValueError(kind)
 
     def finish(self) -> Activity:
         # 22.08 moved the command's index from bits 8-15 to bits 4-13.
         moved = any(value & 0xF0 for _, value in self._packed)
-        for interval, value in self._packed:
+        for row, value in self._packed:
             index = value >> 4 & 0x3FF if moved else value >> 8 & 0xFF
-            interval.attributes = shared_attributes((("npu.ethosn.command_idx", index),))
+            self._activity.kinds[row] = _kind(COMMAND, {"command_idx": index})
         return self._activity
 
 
@@ -149,8 +152,11 @@ def _edge(entry: dict[str, Any], numbers: int) -> _Edge | None:
     category, _, details = _metadata(entry)
     if kind == _START and "metadata" not in entry:
         return None
-    attributes = shared_attributes(tuple(flattened("npu.ethosn", details)))
-    return _Edge(intern(category), attributes if kind == _START else None)
+    return _Edge(category, _kind(category, details) if kind == _START else None)
+
+
+def _kind(category: str, details: dict[str, Any]) -> Kind:
+    return kind_of(category, None, tuple(flattened("npu.ethosn", details)))
 
 
 def _metadata(entry: dict[str, Any]) -> tuple[str, int, dict[str, Any]]:

@@ -5,7 +5,7 @@ from itertools import chain, pairwise
 from typing import Any
 
 from nputrace._config import Settings
-from nputrace._formats.ethosn.activity import Activity, Inference, inferences
+from nputrace._formats.ethosn.activity import NO_END, Activity, Inference, Interval, inferences
 from nputrace._formats.ethosn.converter import ConverterParser
 from nputrace._formats.ethosn.dump import DumpParser, mend
 from nputrace._formats.ethosn.spans import root_span
@@ -81,13 +81,15 @@ def _records(activity: Activity, diagnostics: Diagnostics) -> Iterator[Record]:
     if strays:
         cause = f"{len(strays):,} firmware events are outside every inference, and were left out"
         remedy = "an application that drains the profiling entries must take them all"
-        diagnostics.warn(Code.INCONSISTENT, cause, remedy, strays[0].line)
+        diagnostics.warn(Code.INCONSISTENT, cause, remedy, activity.lines[strays[0]])
     if found and not any(inference.work or inference.firmware for inference in found):
         cause = "the dump has no events of the firmware, and so no ops"
         diagnostics.warn(Code.MISSING_DETAIL, cause, _ENABLE_FIRMWARE, found[0].line)
     for inference in found:
-        _check(inference, diagnostics)
-        record = Record(root_span(inference), str(inference.start_ns), UNIX_CLOCK, inference.line)
+        _check(inference, activity, diagnostics)
+        record = Record(
+            root_span(inference, activity), str(inference.start_ns), UNIX_CLOCK, inference.line
+        )
         outermost = inference.lifetime or inference.firmware
         if outermost and outermost.end_ns is None:
             record.error = "the inference has no end"
@@ -95,12 +97,24 @@ def _records(activity: Activity, diagnostics: Diagnostics) -> Iterator[Record]:
         yield record
 
 
-def _check(inference: Inference, diagnostics: Diagnostics) -> None:
-    for interval in (inference.lifetime, inference.firmware, *inference.work):
-        if interval and interval.end_ns is not None and interval.end_ns < interval.start_ns:
-            cause = f"{interval.category} ends before it starts, so its end was left out"
-            diagnostics.warn(Code.DAMAGED, cause, COPY_AGAIN, interval.line)
-            interval.end_ns = None
-        elif interval and interval.end_ns is None:
-            cause = f"{interval.category} starts but never ends, so its length is unknown"
-            diagnostics.warn(Code.CUT_SHORT, cause, _ENLARGE, interval.line)
+def _check(inference: Inference, activity: Activity, diagnostics: Diagnostics) -> None:
+    """Take away the ends that come before their starts."""
+    inference.lifetime, inference.firmware = (
+        bound and (bound if _has_an_end(bound, diagnostics) else bound._replace(end_ns=None))
+        for bound in (inference.lifetime, inference.firmware)
+    )
+    starts_ns, ends_ns = activity.starts_ns, activity.ends_ns
+    for row in [row for row in inference.work if ends_ns[row] < starts_ns[row]]:
+        _has_an_end(activity.interval(row), diagnostics)
+        ends_ns[row] = NO_END
+
+
+def _has_an_end(interval: Interval, diagnostics: Diagnostics) -> bool:
+    category = interval.kind.category
+    if interval.end_ns is None:
+        cause = f"{category} starts but never ends, so its length is unknown"
+        diagnostics.warn(Code.CUT_SHORT, cause, _ENLARGE, interval.line)
+    elif interval.end_ns < interval.start_ns:
+        cause = f"{category} ends before it starts, so its end was left out"
+        diagnostics.warn(Code.DAMAGED, cause, COPY_AGAIN, interval.line)
+    return interval.end_ns is not None and interval.end_ns >= interval.start_ns

@@ -1,15 +1,24 @@
 """The tree of one inference: commands where the firmware reports them, and else engines."""
 
 from bisect import bisect_right
-from operator import attrgetter, sub
+from itertools import count
+from operator import sub
 from typing import Any
 
 from nputrace._formats.common.nesting import extent_ns
 from nputrace._formats.common.replay import Events, replay
-from nputrace._formats.ethosn.activity import AGENT_BAR, COMMAND, Inference, Interval, Sample
+from nputrace._formats.ethosn.activity import (
+    AGENT_BAR,
+    COMMAND,
+    NO_END,
+    Activity,
+    Inference,
+    Interval,
+    Sample,
+)
 from nputrace._model import attributes as attr
 from nputrace._model.records import Schedule, Span, Tier, Timing, Value, shared_op
-from nputrace._model.templates import Children
+from nputrace._model.templates import Children, picker
 
 _ENGINES = {
     **dict.fromkeys(("FirmwareDma", "FirmwareDmaRead", "FirmwareDmaWrite"), "DMA"),
@@ -24,27 +33,24 @@ _AGENT_ID = "npu.ethosn.agent_id"
 _STREAMERS = {"MCE_SCHEDULER": "MCE", "PLE_SCHEDULER": "PLE"}
 
 
-def root_span(inference: Inference) -> Span:
-    work = [interval for interval in inference.work if interval.end_ns is not None]
+def root_span(inference: Inference, activity: Activity) -> Span:
+    rows = [row for row in inference.work if activity.ends_ns[row] != NO_END]
     firmware = inference.firmware
 
     def build() -> list[Span]:
-        for event, interval in enumerate(work):
-            interval.event = event
-        children = _work_spans(work)
+        children = _work_spans(list(map(activity.interval, rows, count())))
         if not firmware:
             return children
         op = shared_op("firmware", Tier.SUBGRAPH, attributes={attr.DEVICE: "Ethos-N"})
-        return [Span(op, _length_ns(firmware), firmware.start_ns, children, event=len(work))]
+        return [Span(op, _length_ns(firmware), firmware.start_ns, children, event=len(rows))]
 
-    kinds = tuple(map(attrgetter("kind"), work))
-    # What lies inside a command depends on the times alone, and `replay` would not see it move.
-    is_plain = None not in kinds and COMMAND not in map(attrgetter("category"), work)
+    kinds = tuple((pick := picker(rows))(activity.kinds))
+    # What lies inside these depends on the times alone, and `replay` would not see it move.
+    is_plain = not any(kind.category in (COMMAND, AGENT_BAR) for kind in set(kinds))
     children: Children
     if is_plain and firmware and firmware.end_ns is not None:
-        starts, ends = (
-            list(map(attrgetter(edge), [*work, firmware])) for edge in ("start_ns", "end_ns")
-        )
+        starts = [*pick(activity.starts_ns), firmware.start_ns]
+        ends = [*pick(activity.ends_ns), firmware.end_ns]
         children = replay(kinds, Events(list(map(sub, ends, starts)), starts), build)
     else:
         children = build()
@@ -57,29 +63,35 @@ def root_span(inference: Inference) -> Span:
 
 def _work_spans(work: list[Interval]) -> list[Span]:
     work = sorted(work, key=lambda interval: interval.start_ns)
-    commands = [_span(interval, Tier.OP) for interval in work if interval.category == COMMAND]
+    commands = [_span(interval, Tier.OP) for interval in work if interval.kind.category == COMMAND]
     inside: list[list[Span]] = [[] for _ in commands]
-    agents = {bar.attributes.get(_AGENT_ID): bar for bar in work if bar.category == AGENT_BAR}
+    agents = {
+        bar.kind.attributes.get(_AGENT_ID): bar for bar in work if bar.kind.category == AGENT_BAR
+    }
     stripes: dict[Interval, list[Interval]] = {bar: [] for bar in agents.values()}
     engines: dict[str, list[Span]] = {}
     overhead = []
     for interval in work:
-        if interval.category in (COMMAND, AGENT_BAR):
+        if interval.kind.category in (COMMAND, AGENT_BAR):
             continue
-        engine = _ENGINES.get(interval.category)
+        engine = _ENGINES.get(interval.kind.category)
         number = bisect_right(commands, interval.start_ns, key=lambda span: span.start_ns or 0) - 1
         if number >= 0 and interval.start_ns < extent_ns(commands[number])[1]:
             inside[number].append(_span(interval, Tier.OP, engine or _CONTROLLER))
         elif not engine:
             overhead.append(_span(interval, Tier.SUBGRAPH, _CONTROLLER))
-        elif bar := agents.get(interval.attributes.get(_AGENT_ID)):
+        elif bar := agents.get(interval.kind.attributes.get(_AGENT_ID)):
             stripes[bar].append(interval)
         else:
             engines.setdefault(engine, []).append(_span(interval, Tier.OP))
     for command, spans in zip(commands, inside, strict=True):
         command.children = spans
     for bar, members in stripes.items():
-        engine = _ENGINES[members[0].category] if members else _STREAMERS.get(bar.name or "", "DMA")
+        engine = (
+            _ENGINES[members[0].kind.category]
+            if members
+            else _STREAMERS.get(bar.kind.name or "", "DMA")
+        )
         engines.setdefault(engine, []).append(_agent(bar, members))
     return [*commands, *(_core(*pair) for pair in engines.items()), *overhead]
 
@@ -91,8 +103,10 @@ def _core(engine: str, ops: list[Span]) -> Span:
 
 def _agent(bar: Interval, stripes: list[Interval]) -> Span:
     """The converter draws the bar around the stripes, so it is no measurement of its own."""
-    name = bar.name or bar.category
-    op = shared_op(name, Tier.OP, Timing.DERIVED, attributes={attr.OP_TYPE: name, **bar.attributes})
+    name = bar.kind.name or bar.kind.category
+    op = shared_op(
+        name, Tier.OP, Timing.DERIVED, attributes={attr.OP_TYPE: name, **bar.kind.attributes}
+    )
     span = Span(op, _length_ns(bar), bar.start_ns, [_span(part, Tier.OP) for part in stripes])
     if stripes and max(extent_ns(child)[1] for child in span.children) == bar.end_ns:
         span.duration_ns = None  # the same length, and the timeline adds how busy it was
@@ -100,18 +114,20 @@ def _agent(bar: Interval, stripes: list[Interval]) -> Span:
 
 
 def _span(interval: Interval, tier: Tier, lane: str | None = None) -> Span:
-    kind = interval.category.removeprefix("Firmware")
-    constant: dict[str, Value] = {"npu.ethosn.category": interval.category}
+    kind = interval.kind.category.removeprefix("Firmware")
+    constant: dict[str, Value] = {"npu.ethosn.category": interval.kind.category}
     if tier is Tier.OP:
-        constant[attr.OP_TYPE] = interval.name or kind
+        constant[attr.OP_TYPE] = interval.kind.name or kind
     # Engines run beside the firmware, and may finish after the command that started them.
     schedule = Schedule.QUEUED if lane else Schedule.SEQUENTIAL
-    op = shared_op(interval.name or kind, tier, lane=lane, schedule=schedule, attributes=constant)
+    op = shared_op(
+        interval.kind.name or kind, tier, lane=lane, schedule=schedule, attributes=constant
+    )
     return Span(
         op,
         _length_ns(interval),
         interval.start_ns,
-        attributes=interval.attributes,
+        attributes=interval.kind.attributes,
         event=interval.event,
     )
 
