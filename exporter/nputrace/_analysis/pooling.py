@@ -287,7 +287,11 @@ class Pool:
 class CaptureStats:
     """What one read of a capture gave, for the line that tells the user."""
 
-    collector: Collector = field(default_factory=lambda: Collector(detail=False))
+    #: None once it is finished, so that it is quick to pickle.
+    collector: Collector | None = field(default_factory=lambda: Collector(detail=False))
+    #: `finish` counts these.
+    inferences: int = 0
+    averaged: int = 0
     formats: list[str] = field(default_factory=list)
     spans: int = 0
     left_out: int = 0
@@ -301,6 +305,7 @@ class CaptureStats:
     board: str = ""
 
     def add(self, trace: Trace) -> None:
+        assert self.collector
         self.collector.add(trace)
         if trace.format not in self.formats:
             self.formats.append(trace.format)
@@ -313,14 +318,16 @@ class CaptureStats:
         self.left_out += trace.left_out
         self.capture_id = trace.capture_id
 
-    @property
-    def inferences(self) -> int:
-        return count_inferences(self.collector.runs())
+    def finish(self) -> list[RunStats]:
+        assert self.collector
+        runs, self.collector = self.collector.runs(), None
+        self.inferences = count_inferences(runs)
+        self.averaged = count_inferences(run for run in runs if run.timing is Timing.AVERAGED)
+        return runs
 
     def __str__(self) -> str:
-        averaged = count_inferences(r for r in self.collector.runs() if r.timing is Timing.AVERAGED)
         inferences = counted(self.inferences, "inference")
-        inferences += f" ({averaged:,} averaged)" if averaged else ""
+        inferences += f" ({self.averaged:,} averaged)" if self.averaged else ""
         spans = counted(self.spans, "span")
         spans += f" ({self.left_out:,} more left out)" if self.left_out else ""
         return f"{' and '.join(self.formats)}, {inferences}, {spans}"

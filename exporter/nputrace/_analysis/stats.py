@@ -101,6 +101,11 @@ class RunStats:
         copy.merge(self)
         return copy
 
+    def without_tables(self) -> Self:
+        """Its latencies and its op time, which is all that is counted. It is quick to pickle."""
+        sessions = [replace(session, first=[]) for session in self.sessions]
+        return replace(self, sessions=sessions, steady=[], average=Totals(), signature=frozenset())
+
     def add(
         self, totals: Totals, capture: str, index: int, is_new: bool = False, shape: str = ""
     ) -> None:
@@ -128,7 +133,8 @@ class RunStats:
         self.steady += later.steady
         for session in later.sessions:
             self._extend(session)
-        self.average = sum_totals([self.average, later.average])
+        if later.average.inferences:
+            self.average = sum_totals([self.average, later.average])
         self.add_op_time(later.op_time_ns)
 
     def _extend(self, later: Session) -> None:

@@ -13,6 +13,7 @@ from nputrace._analysis.shape import Path
 from nputrace._analysis.symptoms import Symptom
 from nputrace._analysis.traits import Traits
 from nputrace._model.records import Timing
+from nputrace._model.serialization import RECURRING
 
 _Key = TypeVar("_Key")
 _UNCERTAINTY = {Timing.PLACED: 1, Timing.DERIVED: 2, Timing.AVERAGED: 3, Timing.ESTIMATED: 4}
@@ -57,11 +58,11 @@ class Figure(NamedTuple):
 class Table(Generic[_Key]):
     """The sums for each op, op type, level or core."""
 
-    keys: Sequence[_Key] = ()
+    keys: Sequence[_Key] = field(default=(), metadata=RECURRING)
     timings: Sequence[Timing] = ()
     columns: dict[str, Sequence[float]] = field(default_factory=dict)
     #: For ops only. Where inferences differ in them, the first counts.
-    traits: Sequence[Traits] = ()
+    traits: Sequence[Traits] = field(default=(), metadata=RECURRING)
 
     def __len__(self) -> int:
         return len(self.keys)

@@ -62,8 +62,9 @@ class Conversion:
             except Exception as error:
                 self._unsaid.append(Diagnostic.of(str(one), error))
         self._report()
+        runs = stats.finish()
         if pool:
-            pool.add(stats.collector.runs())
+            pool.add(runs)
         # A line for each capture of a tree would bury the summary.
         if stats.spans and not (pool and one.tree):
             notes = filter(None, (output.after_capture(stats) for output in self._outputs))

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 
 _LOWER = bytes(range(256)).lower()
+_COMMA_AS_LINE_END = bytes.maketrans(b",", b"\n")
 _MAX_DISTINCT_BYTES = 1 << 20
 #: In a chunk with so many objects, each counts as a line.
 _MANY_OBJECTS = 100
@@ -54,15 +55,19 @@ class Search:
 
 
 def _parts_in(lines: bytes, parts: frozenset[bytes]) -> set[bytes]:
-    unpadded = frozenset(lines.translate(None, b" ").split(b"\n"))
-    return {part for part in _likely_parts(unpadded, parts) if part in lines}
+    return {part for part in _likely_parts(frozenset(_cells(lines)), parts) if part in lines}
 
 
 @lru_cache(maxsize=8)
-def _likely_parts(unpadded: frozenset[bytes], parts: frozenset[bytes]) -> list[bytes]:
-    """Cached, since without their padding too, all captures of one model have the same lines."""
-    text = b"\n".join(unpadded)
-    return [part for part in parts if part.replace(b" ", b"") in text]
+def _likely_parts(cells: frozenset[bytes], parts: frozenset[bytes]) -> list[bytes]:
+    """Cached, since all captures of one model have the same cells, if not in the same order."""
+    text = b"\n".join(cells)
+    return [part for part in parts if max(_cells(part), key=len) in text]
+
+
+def _cells(text: bytes) -> list[bytes]:
+    """What lies between commas and line ends, without its padding."""
+    return text.translate(_COMMA_AS_LINE_END, b" ").split(b"\n")
 
 
 @cache

@@ -5,7 +5,7 @@ A named tuple is an array, and so is a dictionary whose keys are not text: of pa
 
 from collections.abc import Callable, Sequence
 from dataclasses import fields
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar, get_args, get_origin
 
 import orjson
@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from cattrs import Converter
 
 _T = TypeVar("_T")
+#: The metadata of a field whose many named tuples recur from one value to the next.
+RECURRING = {"recurring": True}
+_MAX_CACHED_ITEMS = 2000
 
 
 def dumps(value: object, indent: bool = False) -> bytes:
@@ -34,16 +37,25 @@ def _plain(value: Any) -> object:
         return list(value)
     if isinstance(value, frozenset):
         return sorted(value)
-    members = {name: getattr(value, name) for name in _field_names(value.__class__)}
-    for name, member in members.items():
-        if isinstance(member, dict) and type(next(iter(member), "")) is not str:
-            members[name] = list(member.items())
+    members = {}
+    for name, is_recurring in _fields(value.__class__):
+        member = getattr(value, name)
+        if is_recurring and 0 < len(member) <= _MAX_CACHED_ITEMS:
+            member = _encoded(tuple(member))
+        elif isinstance(member, dict) and type(next(iter(member), "")) is not str:
+            member = list(member.items())
+        members[name] = member
     return members
 
 
 @cache
-def _field_names(kind: Any) -> list[str]:
-    return [field.name for field in fields(kind)]
+def _fields(kind: Any) -> list[tuple[str, bool]]:
+    return [(field.name, field.metadata == RECURRING) for field in fields(kind)]
+
+
+@lru_cache(maxsize=64)
+def _encoded(items: tuple[object, ...]) -> orjson.Fragment:
+    return orjson.Fragment(dumps(items))
 
 
 @cache

@@ -286,6 +286,7 @@ class CaptureRead:
             )
         self.stream = packer.stream
         yield packer.chunk(final=True)
+        outcome.tally.finish()
         is_absorbed = any(fault.code is Code.COMPANION for fault in self.diagnostics)
         outcome.history = history_update(
             outcome,

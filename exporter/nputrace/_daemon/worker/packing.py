@@ -85,7 +85,7 @@ class Packer:
             {name: encoder.memo() for name, encoder in encoders},
             self._left_out,
             claim,
-            runs if self._measures else [],
+            [run.without_tables() for run in runs if self._measures],
             self._absorbed,
         )
         self._entries.clear()
