@@ -258,23 +258,19 @@ def _limiting_units(
 ) -> list[Symptom]:
     """Which ops wait for the scalar unit, and which of the others for loading."""
 
-    def busy(names: Iterable[str]) -> Sequence[float]:
-        """By row, the largest of these attributes."""
-        first, *more = [list(times.numbers(name)) for name in names if times.has(name)] or [[]]
-        for column in more:
-            first = [a if a > b else b for a, b in zip(first, column, strict=True)]
-        return first
+    def busy(names: Iterable[str]) -> list[float]:
+        return _largest(times.numbers(name) for name in names if times.has(name))
 
     units, verdicts = hints.units, {}
+    load, computing = busy(units.load), busy(units.matrix + units.vector)
     if (name := hints.memory_bound_attribute) and times.has(name):
         verdicts[FindingCode.MEMORY_BOUND] = list(map(ge, times.numbers(name), repeat(1)))
-    elif (load := busy(units.load)) and (computing := busy(units.matrix + units.vector)):
+    elif load and computing:
         verdicts[FindingCode.MEMORY_BOUND] = [
             a >= b > 0 and a >= _LEAST_LOAD_RATIO for a, b in zip(load, computing, strict=True)
         ]
-    scalars = (times.numbers(name) for name in units.scalar if times.has(name))
-    if max(map(max, scalars), default=0) >= _LEAST_SCALAR_RATIO:
-        scalar, others = busy(units.scalar), busy(chain(*units._replace(scalar=()))) or repeat(0.0)
+    if max(scalar := busy(units.scalar), default=0) >= _LEAST_SCALAR_RATIO:
+        others = _largest((load, computing, busy(units.store))) or repeat(0.0)
         is_scalar = [_LEAST_SCALAR_RATIO <= a > b for a, b in zip(scalar, others, strict=False)]
         verdicts = {code: list(map(gt, is_bound, is_scalar)) for code, is_bound in verdicts.items()}
         verdicts[FindingCode.SCALAR_BOUND] = is_scalar
@@ -290,3 +286,11 @@ def _limiting_units(
             cost_ns = times.alone_ns(is_bound, sum(parts_ns.values()))
             found.append(Symptom(code, cost_ns, dict(parts_ns)))
     return found
+
+
+def _largest(columns: Iterable[list[float]]) -> list[float]:
+    """Row by row. Empty columns do not count."""
+    first, *more = list(filter(None, columns)) or [[]]
+    for column in more:
+        first = [a if a > b else b for a, b in zip(first, column, strict=True)]
+    return first

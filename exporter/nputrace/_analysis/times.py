@@ -3,9 +3,9 @@
 from array import array
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from itertools import chain, compress, repeat
+from itertools import chain, compress
 from operator import add
 from typing import NamedTuple
 
@@ -100,14 +100,12 @@ class Times:
         """When a level ran, but nothing inside it did."""
         return self.cover(level.rows).without(self.cover(level.inner))
 
-    def numbers(self, name: str, absent: float = 0.0) -> Iterator[float]:
+    def numbers(self, name: str, absent: float = 0.0) -> list[float]:
         """A numeric attribute that varies from run to run, row by row."""
-        stretches: list[Iterable[float]] = []
-        row = 0
-        for first, column in sorted(self._columns.get(name, {}).items()):
-            stretches += repeat(absent, first - row), _numeric(column, absent)
-            row = first + len(column)
-        return chain(*stretches, repeat(absent, len(self.tree) - row))
+        numbers = [absent] * len(self.tree)
+        for first, column in self._columns.get(name, {}).items():
+            numbers[first : first + len(column)] = _numeric(column, absent)
+        return numbers
 
     def value(self, row: int, name: str | None) -> Value | None:
         """Any attribute of one row."""
@@ -179,5 +177,5 @@ def _outermost_ops(shape: Shape) -> list[int]:
 
 def _numeric(column: Column, absent: float) -> Sequence[float]:
     if isinstance(column, array):
-        return column
+        return column.tolist()
     return [value if isinstance(value, int | float) else absent for value in column]

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
-from itertools import accumulate, pairwise, repeat
-from operator import mul
+from itertools import accumulate, repeat
+from operator import mul, sub
 from typing import Any
 
 import orjson
@@ -92,7 +92,7 @@ def length_ns(value: object, unit: str) -> int:
 def shares_ns(total_ns: int, weights: Sequence[int], whole: int) -> list[int]:
     """Each weight's share of a time. If the weights add up to `whole`, nothing is lost."""
     ends_ns = [total_ns * end // (whole or 1) for end in accumulate(weights, initial=0)]
-    return [end - start for start, end in pairwise(ends_ns)]
+    return list(map(sub, ends_ns[1:], ends_ns))
 
 
 def cycles_to_ns(cycles: int, clock_mhz: float) -> int:
@@ -123,7 +123,7 @@ def flattened(prefix: str, value: object) -> Iterator[tuple[str, Value]]:
     """A JSON value as attributes, without empty ones."""
     if isinstance(value, dict):
         for key, inner in value.items():
-            yield from flattened(f"{prefix}.{snake_case(key)}", inner)
+            yield from flattened(_attribute_name(prefix, key), inner)
     elif isinstance(value, list):
         if value:
             yield prefix, tuple(map(str, value))
@@ -141,6 +141,7 @@ def encodable(text: str) -> str:
     return _SURROGATE.sub("\ufffd", text)
 
 
+@lru_cache(maxsize=4096)
 def typed(text: str) -> Value:
     """A cell as a number or a truth value where it plainly is one."""
     if match := _PLAIN_NUMBER.fullmatch(text):
@@ -154,8 +155,14 @@ def typed(text: str) -> Value:
 def cell_attributes(prefix: str, cells: Iterable[tuple[str, str]]) -> dict[str, Value]:
     """A row's cells, each with its heading, without empty ones."""
     return {
-        f"{prefix}.{snake_case(name)}": typed(cell) for name, cell in cells if cell not in _BLANK
+        _attribute_name(prefix, name): typed(cell) for name, cell in cells if cell not in _BLANK
     }
+
+
+@lru_cache(maxsize=1024)
+def _attribute_name(prefix: str, heading: str) -> str:
+    """Cached, so that all rows share one string."""
+    return f"{prefix}.{snake_case(heading)}"
 
 
 @lru_cache(maxsize=1024)

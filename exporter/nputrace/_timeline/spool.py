@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from nputrace._input.limits import memory_of
 from nputrace._input.spill import SpillList
-from nputrace._model.records import Link, Op
+from nputrace._model.records import OP_CACHE_SIZE, Link, Op
 from nputrace._model.templates import Template
 from nputrace._model.traces import Tree
 
 _MAX_BYTES_IN_MEMORY = 16 << 20
+#: The number of each op, or else its fields.
+_Ops = list[int | tuple[Any, ...]]
 
 
 @dataclass(slots=True)
@@ -44,15 +47,16 @@ def _held_bytes(tree: Tree) -> int:
 
 
 class Spool:
+    """Ops and templates stay in memory, and so stay shared. An item refers to them by number."""
+
     def __init__(self) -> None:
-        self._items: SpillList[tuple[Placed, int | list[int]]] = SpillList(_MAX_BYTES_IN_MEMORY)
-        # Ops and templates stay in memory, and so stay shared.
+        self._items: SpillList[tuple[Placed, int | _Ops]] = SpillList(_MAX_BYTES_IN_MEMORY)
         self._op_numbers: dict[Op, int] = {}
         self._template_numbers: dict[Template, int] = {}
-        self._last: tuple[list[Op], list[int]] = ([], [])
+        self._last: tuple[list[Op], _Ops] = ([], [])
 
     def add(self, item: Placed) -> None:
-        tree, size, numbers = item.tree, _held_bytes(item.tree), self._op_numbers
+        tree, size = item.tree, _held_bytes(item.tree)
         if template := tree.template:
             number = self._template_numbers.setdefault(template, len(self._template_numbers))
             tree.ops, tree.parents, tree.template, tree.in_order = [], [], None, {}
@@ -60,9 +64,17 @@ class Spool:
             self._items.append((item, number), size)
             return
         if tree.ops != self._last[0]:  # most inferences have the ops of the one before
-            self._last = tree.ops, [numbers.setdefault(op, len(numbers)) for op in tree.ops]
+            self._last = tree.ops, list(map(self._refer_to, tree.ops))
+            size += 1500 * sum(type(op) is tuple for op in self._last[1])
         tree.ops = []
         self._items.append((item, self._last[1]), size)
+
+    def _refer_to(self, op: Op) -> int | tuple[Any, ...]:
+        """A capture whose ops never repeat would keep them all."""
+        numbers = self._op_numbers
+        if op in numbers or len(numbers) < OP_CACHE_SIZE:
+            return numbers.setdefault(op, len(numbers))
+        return op.name, op.tier, op.timing, op.lane, op.schedule, op.attributes
 
     def __iter__(self) -> Iterator[Placed]:
         ops, templates = list(self._op_numbers), list(self._template_numbers)
@@ -71,12 +83,10 @@ class Spool:
             if isinstance(shared, int):
                 tree.template = template = templates[shared]
                 tree.ops, tree.parents = template.ops, template.parents
-                tree.attributes, tree.in_order = (
-                    tree.attributes + template.attributes[1:],
-                    template.in_order,
-                )
+                tree.attributes += template.attributes[1:]
+                tree.in_order = template.in_order
             else:
-                tree.ops = list(map(ops.__getitem__, shared))
+                tree.ops = [ops[op] if isinstance(op, int) else Op(*op) for op in shared]
             yield item
 
     def close(self) -> None:

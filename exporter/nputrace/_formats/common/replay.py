@@ -83,7 +83,7 @@ class ModelCache(Generic[_T]):
 _bindings: "ModelCache[_Binding]" = ModelCache()
 
 
-def replay(key: Hashable, events: Events, build: Callable[[], Sequence[Span] | Leaves]) -> Children:
+def replay(key: Hashable, events: Events, build: Callable[[], Children]) -> Children:
     """The children of a root: those that `build` gives, but faster when the key has come before.
 
     Spans without `Span.event` that have a length take the events in order, depth first.
@@ -92,6 +92,24 @@ def replay(key: Hashable, events: Events, build: Callable[[], Sequence[Span] | L
         return spans
     learn(key, events, built := build())
     return built
+
+
+def replay_nested(children: Children) -> Children:
+    """For spans without starts that are cheap to build: each inside the last, around `Leaves`.
+
+    Only the later stages gain from their template.
+    """
+    around, inner = list[Span](), children
+    while isinstance(inner, list) and len(inner) == 1:
+        around.append(inner[0])
+        inner = inner[0].children
+    if not isinstance(inner, Leaves) or any(span.attributes for span in around):
+        return children
+    lengths_ns = [span.duration_ns for span in around if span.duration_ns is not None]
+    blanks = [None] * len(lengths_ns)
+    counters: dict[str, Column] = {name: [*blanks, *c] for name, c in inner.counters.items()}
+    key = *((span.op, span.duration_ns is None) for span in around), *inner.ops
+    return replay(key, Events([*lengths_ns, *inner.durations_ns], (), counters), lambda: children)
 
 
 def replayed(key: Hashable, events: Events) -> TemplateSpans | None:

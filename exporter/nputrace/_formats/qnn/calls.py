@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from nputrace._formats.common.console_log import ReportParser
 from nputrace._formats.common.names import short_name
 from nputrace._formats.common.repeated_rows import RepeatedTable
+from nputrace._formats.common.replay import replay_nested
 from nputrace._input.limits import check_spans
 from nputrace._input.values import shares_ns, snake_case, typed
 from nputrace._model import attributes as attr
@@ -206,6 +207,8 @@ def _build_record(call: Call) -> Record | None:
     else:
         root = replace(spans[0], op=shared_op(name, tier, timing), attributes=root_attributes)
         root_attributes[f"{PREFIX}.measured_by"] = levels[0][0]
+    if call.repeated and phase == EXECUTE:
+        root.children = replay_nested(root.children)
     graph = root_attributes.get(f"{PREFIX}.graph")
     timestamp = root_attributes.get(f"{PREFIX}.timestamp")
     key = digest(call.caller, timestamp) if call.caller else digest_of_times(root, set(Tier))
