@@ -18,6 +18,7 @@ from nputrace._export.tables import TableEncoder, as_csv
 from nputrace._formats.ascend import timeline
 from nputrace._formats.chrome import records as chrome_records
 from nputrace._formats.common import repeated_events, replay
+from nputrace._formats.onnxruntime import records as onnxruntime_records
 from nputrace._input import source
 from nputrace._input.json_stream import JsonText
 from nputrace._input.lines import LookAhead
@@ -85,7 +86,9 @@ def test_the_summary(tmp_path, writer):
     assert nputrace.summary(path) == expected
 
 
-@pytest.mark.parametrize("writer", ["rknn", "onnxruntime", "pytorch", "armnn", "ethosn", "neuron"])
+@pytest.mark.parametrize(
+    "writer", ["rknn", "qnn", "onnxruntime", "pytorch", "armnn", "ethosn", "neuron"]
+)
 def test_later_inferences_share_one_template_even_across_files(tmp_path, writer):
     path = capture(tmp_path, writer)
     first, second = ([t for t in read(path)[0] if t.tier == "inference"] for _ in range(2))
@@ -174,6 +177,49 @@ def test_onnxruntime_with_fences_around_its_nodes(tmp_path, ops):
     path = capture(tmp_path, "onnxruntime", models=[realistic.model(ops)])
     path.write_text(each_event(with_fences)(path.read_text()))
     assert_replayed_alike(path)
+
+
+def test_onnxruntime_gains_and_loses_arguments(tmp_path):
+    def with_more(event):
+        more = {"mem_spilt": str(event["ts"] % 3), 'a "b"' if event["ts"] > last else "b": 1}
+        return [event | {"args": event["args"] | more}] if event["ts"] > last // 2 else [event]
+
+    path = capture(tmp_path, "onnxruntime", 40)
+    last = json.loads(path.read_text())[-40]["ts"]
+    path.write_text(each_event(with_more)(path.read_text()))
+    assert_replayed_alike(path)
+
+
+def test_onnxruntime_is_read_without_msgspec(tmp_path, monkeypatch):
+    expected = output(path := capture(tmp_path, "onnxruntime"))
+    monkeypatch.setattr(onnxruntime_records, "_CAN_REPLAY", False)
+    monkeypatch.setitem(sys.modules, "nputrace._formats.onnxruntime.repeated", None)
+    assert output(path) == expected
+
+
+def test_rows_whose_numbers_are_padded_on_the_left(tmp_path):
+    def edit(text):
+        return re.sub(r"(/\d+ +)(\d+) +", lambda row: f"{row[1].rstrip()}{row[2]:>12} ", text)
+
+    assert_replayed_alike(edited(tmp_path, "rknn", edit))
+
+
+@pytest.mark.parametrize("writer", ["rknn", "qnn"])
+def test_more_models_in_turn_than_are_tried_first(tmp_path, writer):
+    models = [realistic.model(5, f"model{n}") for n in range(18)]
+    path = capture(tmp_path, writer, 18 * 7, models)
+    assert_unchanged_by_replay(path)
+    assert all(trace.tree.template for trace in read(path)[0][-18:])
+
+
+def test_ethosn_counters_and_labels_among_the_intervals(tmp_path):
+    def with_samples(entry):
+        at = {"timestamp": entry["timestamp"], "id": 7}
+        counter = at | {"type": "CounterSample", "counter_name": "Reads", "counter_value": 4}
+        label = entry | at | {"type": "TimelineEventInstant", "metadata": {"label": "abc"}}
+        return [entry, counter, label] if entry["id"] % 9 == 3 else [entry]
+
+    assert_replayed_alike(edited(tmp_path, "ethosn", each_event(with_samples)))
 
 
 def test_ethosn_firmware_that_sets_up_before_any_engine_begins(tmp_path):

@@ -1,6 +1,8 @@
 """Whole columns are read the fast way. It must give what the slow way gives, or decline."""
 
 import csv
+from decimal import Decimal
+from fractions import Fraction
 
 import pytest
 from hypothesis import given, settings
@@ -82,3 +84,15 @@ def test_a_huge_inference_comes_in_linked_parts_with_every_op(read, monkeypatch)
     assert [root["npu.part"] for root in rest] == [1, 2, 3, 4, 5]
     assert {root["npu.inference.index"] for root in parted.roots} == {0}
     assert all(root.links == [(first.trace_id, first.span_id)] for root in rest)
+
+
+@given(
+    st.from_regex(r"[0-9]{1,20}(\.[0-9]{0,8}0{0,12})?", fullmatch=True), st.sampled_from([*NS_PER])
+)
+def test_a_plain_time_is_what_decimal_arithmetic_gives(text, unit):
+    exact_ns = round(Fraction(Decimal(text)) * NS_PER[unit])
+    if exact_ns < 2**63:
+        assert to_ns(text, unit) == exact_ns
+    else:
+        with pytest.raises(ValueError, match="out of range"):
+            to_ns(text, unit)

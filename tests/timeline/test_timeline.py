@@ -1,3 +1,5 @@
+from dataclasses import astuple
+
 import pytest
 from hypothesis import given
 
@@ -70,6 +72,17 @@ def test_spilling_to_disk_changes_nothing(monkeypatch):
     expected = traces_of(*roots)
     monkeypatch.setattr(spool, "_MAX_BYTES_IN_MEMORY", 10_000)
     assert traces_of(*roots) == expected
+
+
+def test_ops_beyond_those_that_the_spool_shares_come_back_alike(monkeypatch):
+    def contents():
+        roots = [inference(100, None, span(1), span(2, name=f"op {n // 2}")) for n in range(20)]
+        return [(t.trace_id, list(map(astuple, t.tree.ops))) for t in traces_of(*roots)]
+
+    expected = contents()
+    monkeypatch.setattr(spool, "_MAX_BYTES_IN_MEMORY", 10_000)
+    monkeypatch.setattr(spool, "OP_CACHE_SIZE", 5)
+    assert contents() == expected
 
 
 def test_ids_are_repeatable_and_tell_equal_things_apart():

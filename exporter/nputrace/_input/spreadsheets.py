@@ -1,7 +1,7 @@
 """Undo what a spreadsheet does to numbers, and notice what cannot be undone."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from functools import partial
 from statistics import median_low
@@ -31,13 +31,13 @@ def number_cleaners(
     Columns are judged one by one: a timestamp that ends in a tab is kept as text, decimal point
     and all, while its neighbours get commas.
     """
+    cells = (cell for cells in columns.values() for cell in cells)
+    if delimiter == "," and all(_PLAIN.fullmatch(c) or not re.match(r"[-'=\d]", c) for c in cells):
+        return {}
     numbers = {
         column: [text for cell in cells if _NUMERIC.fullmatch(text := _SPACING.sub("", cell))]
         for column, cells in columns.items()
     }
-    cells = (cell for cells in columns.values() for cell in cells)
-    if delimiter == "," and all(_PLAIN.fullmatch(c) or not re.match(r"[-'=\d]", c) for c in cells):
-        return {}
     proven = {column: _proven_mark(cells) for column, cells in numbers.items()}
     # Such long numbers were kept as text, or reformatted, and say nothing about the others.
     marks = {proven[column] for column, texts in numbers.items() if not any(map(_is_long, texts))}
@@ -51,6 +51,10 @@ def number_cleaners(
             raise CaptureError(Code.DAMAGED, cause, remedy, line)
         cleaners[column] = partial(_plain, mark or ("," if "," in marks else "."))
     return cleaners
+
+
+def are_plain(cells: Iterable[str]) -> bool:
+    return all(map(_PLAIN.fullmatch, filter(None, cells)))
 
 
 def plain_number(cell: str, delimiter: str) -> str:

@@ -19,7 +19,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from nputrace._input.lines import Line, parse_line, strip_prefixes, whole_lines
 from nputrace._input.source import Source
-from nputrace._input.spreadsheets import number_cleaners
+from nputrace._input.spreadsheets import are_plain, number_cleaners
 from nputrace._model.diagnostics import Code, Diagnostics
 
 #: How many rows a table's units and number format are judged by.
@@ -147,6 +147,8 @@ def find_header(line: Line, required: Sequence[str]) -> Header[bool] | None:
 
 def normalise_numbers(rows: list[Row], columns: Sequence[int], header: Header[Any]) -> None:
     """Undo decimal commas and thousands separators in these columns of a whole table."""
+    if are_plain(row.cells[column] for row in rows for column in columns):
+        return
     for column, clean in header.number_cleaners(rows, columns).items():
         for row in rows:
             row.cells[column] = clean(row.cells[column])

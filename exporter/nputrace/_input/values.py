@@ -19,6 +19,12 @@ NS_PER = {"ns": 1, "us": 1_000, "ms": 1_000_000}
 
 _INT64, _LENGTHS = range(-(2**63), 2**63), range(2**63)
 _DECIMAL = re.compile(r"-?\d{1,20}(?:\.\d{0,40})?(?:[eE][+-]?0?\d{1,2})?", re.ASCII)
+_PLACES = {"ns": 0, "us": 3, "ms": 6}
+#: A time that needs no rounding, and fits in 64 bits.
+_EXACT = {
+    unit: re.compile(rf"([0-9]{{1,{18 - places}}})(?:\.([0-9]{{0,{places}}})0{{0,9}})?")
+    for unit, places in _PLACES.items()
+}
 # Columns of times, by their unit's decimal places. No number of either kind can exceed 64 bits.
 _FULL_PLACES = {
     places: re.compile(
@@ -38,6 +44,8 @@ _PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,18})(\.\d{1,17})?", re.ASCII)
 
 def to_ns(text: str, unit: str) -> int:
     """Parse a decimal time exactly: a float would lose the nanoseconds of a large timestamp."""
+    if plain := _EXACT[unit].fullmatch(text):
+        return int(plain[1] + (plain[2] or "").ljust(_PLACES[unit], "0"))
     if not _DECIMAL.fullmatch(text):
         raise ValueError(f"{text!r} is not a number")
     if (value := round(Decimal(text) * NS_PER[unit])) not in _INT64:
@@ -47,7 +55,7 @@ def to_ns(text: str, unit: str) -> int:
 
 def column_to_ns(cells: Sequence[str], unit: str) -> list[int]:
     """`to_ns` of each cell, which may be padded. A whole column is parsed at the speed of C."""
-    text, places = "\n".join([*cells, ""]).replace("\t\n", "\n"), len(str(NS_PER[unit])) - 1
+    text, places = "\n".join([*cells, ""]).replace("\t\n", "\n"), _PLACES[unit]
     if _FULL_PLACES[places].fullmatch(text):
         return whole_numbers(text[:-1].replace(".", "").replace("\n", ","))
     if _WHOLE[places].fullmatch(text):
@@ -96,7 +104,8 @@ def shares_ns(total_ns: int, weights: Sequence[int], whole: int) -> list[int]:
 
 
 def cycles_to_ns(cycles: int, clock_mhz: float) -> int:
-    return round(cycles * 1000 / Fraction(clock_mhz))
+    cycles_per, microseconds = clock_mhz.as_integer_ratio()
+    return round(Fraction(cycles * 1000 * microseconds, cycles_per))
 
 
 def clock_or_assumed(

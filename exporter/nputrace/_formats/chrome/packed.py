@@ -96,11 +96,9 @@ class PackedSlices:
     def _columns(
         self, kinds: list[_Kind], numbers: list[str]
     ) -> tuple["array[int]", list[int], "array[int]"]:
-        """Raise ValueError for what is no JSON number, and TypeError for a counter with a fraction."""
-        roles, decoded = (
-            b"".join(map(attrgetter("roles"), kinds)),
-            orjson.loads(f"[{','.join(numbers)}]"),
-        )
+        """Raise ValueError for what is no JSON number, and TypeError for a fractional counter."""
+        roles = b"".join(map(attrgetter("roles"), kinds))
+        decoded = orjson.loads(f"[{','.join(numbers)}]")
         starts_ns, durations_ns = (
             column_to_ns(list(compress(numbers, roles.translate(_ONLY[role]))), "us")
             for role in (_START, _DURATION)
