@@ -128,7 +128,8 @@ class JsonText:
 
     @property
     def line(self) -> int:
-        self._line += self._text.count("\n", self._counted_to, self._at)
+        if (first := self._text.find("\n", self._counted_to, self._at)) >= 0:  # counting is slower
+            self._line += self._text.count("\n", first, self._at)
         self._counted_to = self._at
         return self._line
 

@@ -41,8 +41,9 @@ _PREFIX_KINDS = {
 }
 _ANY_KIND = "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _PREFIX_KINDS.items())
 _PREFIX = re.compile(rf"\ *+(?:{_ANY_KIND})\ ?", _FLAGS)
-#: A line end before a line that may have a prefix. Most lines of JSON fail this cheap test.
-_MAY_BE_PREFIXED = re.compile(r'\n(?=[ ]*+[^\s"{}\],])', re.ASCII)
+#: How a line that may have a prefix begins. Most lines of JSON fail this cheap test.
+_NOT_JSON = r'[ ]*+[^\s"{}\],]'
+_MAY_BE_PREFIXED = re.compile(rf"\n{_NOT_JSON}", re.ASCII)
 #: Every prefix has one of these.
 _PREFIX_SIGNS = ":[;"
 _TIME = re.compile(r"\d+(?:[:.]\d+)+")
@@ -177,8 +178,9 @@ def plain_chunks(source: Source) -> Iterator[str]:
     """The text without loggers' prefixes, for JSON, where no line begins with a bare name."""
     before = "\n"  # the rest of a long line has no prefix, whatever it looks like
     for chunk in source.chunks():
-        if any(sign in chunk for sign in _PREFIX_SIGNS) and _MAY_BE_PREFIXED.search(before + chunk):
-            prefixes = rf"{_MAY_BE_PREFIXED.pattern}(?:{_PREFIX.pattern})+"
+        may_have_one = (before or "\n" in chunk) and any(sign in chunk for sign in _PREFIX_SIGNS)
+        if may_have_one and _MAY_BE_PREFIXED.search(before + chunk):
+            prefixes = rf"\n(?={_NOT_JSON})(?:{_PREFIX.pattern})+"
             yield re.sub(prefixes, "\n", before + chunk, flags=_FLAGS | re.MULTILINE)[len(before) :]
         else:
             yield chunk

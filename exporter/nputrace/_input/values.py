@@ -2,6 +2,8 @@
 
 import math
 import re
+import struct
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from fractions import Fraction
@@ -87,6 +89,10 @@ def column_of_numbers(cells: Sequence[str], absent: str) -> list[Any] | None:
     # `u` and `l` are for true, false and null.
     non_numeric = any(sign in text for sign in ('"', "[", "{", "u", "l", absent))
     return None if non_numeric or len(numbers) != len(cells) else numbers
+
+
+def doubles(numbers: Sequence[float]) -> "array[float]":
+    return array("d", struct.pack(f"{len(numbers)}d", *numbers))  # twice as fast as from a list
 
 
 def length_ns(value: object, unit: str) -> int:

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from nputrace._formats.common.names import short_name
 from nputrace._input.spill import SpillList
+from nputrace._input.values import doubles
 from nputrace._model.records import Attributes, Column, Value
 
 _ROWS_IN_MEMORY = 10_000
@@ -77,7 +78,7 @@ class Runs:
             if not column:
                 return column
             if pick:
-                return array("d", pick(column)) if isinstance(column, array) else list(pick(column))
+                return doubles(pick(column)) if isinstance(column, array) else list(pick(column))
             return reduce(iadd, [column[stretch.start : stretch.stop] for stretch in rows])
 
         counters = {name: of(column) for name, column in self.counters.items()}
@@ -97,8 +98,7 @@ def joined(pieces: list[Runs]) -> Runs:
             whole.starts_ns += piece.starts_ns or ()
     for name in dict.fromkeys(name for piece in pieces for name in piece.counters):
         columns = [piece.counters.get(name) or [None] * len(piece) for piece in pieces]
-        doubles = all(isinstance(column, array) for column in columns)
-        empty: Any = array("d") if doubles else []
+        empty: Any = array("d") if all(isinstance(column, array) for column in columns) else []
         whole.counters[name] = reduce(iadd, columns, empty)
     return whole
 

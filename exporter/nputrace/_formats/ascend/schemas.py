@@ -1,7 +1,6 @@
 """Which table a header begins, and what its columns mean. File names are never needed."""
 
 import re
-from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -10,7 +9,7 @@ from typing import NamedTuple
 
 from nputrace._formats.ascend.capture import NO_ID, PREFIX
 from nputrace._input.tables import PADDING, Row
-from nputrace._input.values import column_of_numbers, length_ns, typed
+from nputrace._input.values import column_of_numbers, doubles, length_ns, typed
 from nputrace._model.records import OP_CACHE_SIZE, Column, Value
 
 
@@ -162,7 +161,7 @@ def column_values(attribute: str, cells: Sequence[str]) -> Column:
     is_text, is_fractional = _column_type(attribute)
     if not is_text and (numbers := column_of_numbers(cells, NO_ID)):
         if is_fractional:
-            return array("d", numbers)
+            return doubles(numbers)
         if set(map(type, numbers)) == {int} and max(map(abs, numbers)) < 2**63:
             return numbers
     values = {cell: _value_or_none(attribute, cell.strip(PADDING)) for cell in set(cells)}

@@ -59,13 +59,18 @@ class ModelCache(Generic[_T]):
                 return entry.learnt
         return None
 
-    def missed(self, key: Hashable, rows: int, learn: Callable[[], _T | None]) -> _T | None:
-        """Learn at the 2nd, 4th, 8th... miss, so that a model that never repeats costs little."""
+    def missed(
+        self, key: Hashable, rows: int, learn: Callable[[], _T | None], recurs: bool = False
+    ) -> _T | None:
+        """Learn at the 2nd, 4th, 8th... miss, so that a model that never repeats costs little.
+
+        A key that is known to recur is learnt at the first, too.
+        """
         with self._lock:
             entries = self._entries
             entry = entries.setdefault(hash(key), _Entry())
             entry.misses += 1
-            is_due = entry.misses > 1 and entry.misses.bit_count() == 1
+            is_due = (recurs or entry.misses > 1) and entry.misses.bit_count() == 1
             if learnt := learn() if is_due and rows <= MAX_EVENTS else None:
                 entry.key, entry.learnt, entry.rows = key, learnt, rows
                 while sum(entry.rows for entry in entries.values()) > _MAX_CACHED_ROWS:
@@ -83,14 +88,16 @@ class ModelCache(Generic[_T]):
 _bindings: "ModelCache[_Binding]" = ModelCache()
 
 
-def replay(key: Hashable, events: Events, build: Callable[[], Children]) -> Children:
+def replay(
+    key: Hashable, events: Events, build: Callable[[], Children], recurs: bool = False
+) -> Children:
     """The children of a root: those that `build` gives, but faster when the key has come before.
 
     Spans without `Span.event` that have a length take the events in order, depth first.
     """
     if spans := replayed(key, events):
         return spans
-    learn(key, events, built := build())
+    learn(key, events, built := build(), recurs)
     return built
 
 
@@ -118,10 +125,10 @@ def replayed(key: Hashable, events: Events) -> TemplateSpans | None:
     return binding.fill(events) if binding else None
 
 
-def learn(key: Hashable, events: Events, spans: Iterable[Span]) -> None:
+def learn(key: Hashable, events: Events, spans: Iterable[Span], recurs: bool = False) -> None:
     """The second half: offer the spans that the ordinary code built."""
     _bindings.missed(
-        (key, *events.counters), len(events.durations_ns), lambda: _bind(spans, events)
+        (key, *events.counters), len(events.durations_ns), lambda: _bind(spans, events), recurs
     )
 
 

@@ -9,7 +9,6 @@ Category numbers are ignored, since they change between releases. So is an end w
 """
 
 import re
-from array import array
 from itertools import chain, compress, repeat
 from typing import Any, NamedTuple
 
@@ -81,9 +80,11 @@ class DumpParser:
             numbers = orjson.loads(f"[{','.join(batch.numbers)}]")
             if batch.others:
                 numbers = list(compress(numbers, chain(*map(repeat, batch.kinds, batch.holes))))
-            times_ns, ids = array("q", numbers[::2]), array("q", numbers[1::2])
-        except (KeyError, ValueError, TypeError, OverflowError):
+        except (KeyError, ValueError):
             return False
+        if set(map(type, numbers)) != {int} or max(numbers) >= 2**63:
+            return False
+        times_ns, ids = numbers[::2], numbers[1::2]
         for entry in batch.others.values():
             self.feed(entry, first_line)
         categories, kinds = zip(*filter(None, batch.kinds), strict=True)

@@ -34,7 +34,10 @@ class Repeated:
             usage if "/" in usage else typed(usage) if usage else None for usage in self.usages
         ]
         events = Events(self.durations_ns, counters={MAC_USAGE: usages})
-        return replay(self.constants, events, lambda: layer_spans(list(map(Layer.of, self.rows()))))
+        return replay(self.constants, events, self._build, recurs=True)
+
+    def _build(self) -> Children:
+        return layer_spans(list(map(Layer.of, self.rows())))
 
 
 def repeated_table(header: Line, text: str, pattern: RowPattern) -> Repeated | None:
