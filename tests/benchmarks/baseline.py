@@ -12,7 +12,7 @@ from opentelemetry.trace import set_span_in_context
 
 import nputrace
 
-_SPANS = 6_000
+_SPANS = 1_000
 
 
 class _Keeper(SpanProcessor):
@@ -23,30 +23,35 @@ class _Keeper(SpanProcessor):
         self.ended.append(span)
 
 
-def sdk_timer(capture):
-    """A function that measures the SDK's CPU seconds a span, on this capture's largest trace."""
-    spans = max(islice(nputrace.read(capture), 4), key=len)[:_SPANS]
-    parents = {span.parent.span_id for span in spans if span.parent}
-    rows = [
-        (s.context.span_id, s.parent and s.parent.span_id, s.name, dict(s.attributes), s)
-        for s in spans
-    ]
-    (provider := TracerProvider(shutdown_on_exit=False)).add_span_processor(keeper := _Keeper())
-    tracer = provider.get_tracer("baseline")
+class SdkTimer:
+    """Makes a capture's largest trace again and again, and times that."""
 
-    def measure():
-        began, rounds = time.process_time(), _SPANS // len(rows)
-        for _ in range(rounds):
-            contexts = {}
-            for own, parent, name, attributes, times in rows:
-                span = tracer.start_span(
-                    name, contexts.get(parent), attributes=attributes, start_time=times.start_time
-                )
-                if own in parents:
-                    contexts[own] = set_span_in_context(span)
-                span.end(times.end_time)
-            encode_spans(keeper.ended).SerializeToString()
-            keeper.ended.clear()
-        return (time.process_time() - began) / (rounds * len(rows))
+    def __init__(self, capture):
+        spans = max(islice(nputrace.read(capture), 4), key=len)[:_SPANS]
+        self._parents = {span.parent.span_id for span in spans if span.parent}
+        self._rows = [
+            (s.context.span_id, s.parent and s.parent.span_id, s.name, dict(s.attributes), s)
+            for s in spans
+        ]
+        self._keeper, provider = _Keeper(), TracerProvider(shutdown_on_exit=False)
+        provider.add_span_processor(self._keeper)
+        self._tracer = provider.get_tracer("baseline")
+        self._cpu_s = self._spans = 0
 
-    return measure
+    @property
+    def seconds_a_span(self):
+        return self._cpu_s / self._spans
+
+    def make_trace(self):
+        began, contexts = time.process_time(), {}
+        for own, parent, name, attributes, times in self._rows:
+            span = self._tracer.start_span(
+                name, contexts.get(parent), attributes=attributes, start_time=times.start_time
+            )
+            if own in self._parents:
+                contexts[own] = set_span_in_context(span)
+            span.end(times.end_time)
+        encode_spans(self._keeper.ended).SerializeToString()
+        self._keeper.ended.clear()
+        self._cpu_s += time.process_time() - began
+        self._spans += len(self._rows)

@@ -6,13 +6,13 @@ import subprocess
 from statistics import median
 
 from tests.benchmarks import workloads
-from tests.benchmarks.baseline import sdk_timer
-from tests.benchmarks.measuring import NPUTRACE, medians, run
+from tests.benchmarks.baseline import SdkTimer
+from tests.benchmarks.measuring import NPUTRACE, run, side_by_side
 from tests.benchmarks.workloads import CAPTURES, write
 from tests.support import realistic
 from tests.support.processes import EXAMPLES
 
-SPANS, ROUNDS = 100_000, 3
+SPANS = 100_000
 
 
 def _captures(directory, spans):
@@ -22,37 +22,29 @@ def _captures(directory, spans):
         shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
-def convert(path, to="otlp-proto"):
-    try:
-        return run(NPUTRACE, "convert", path, "--to", to, "-o", output := path.parent / ".output")
-    finally:
-        output.unlink(missing_ok=True)
+def _converting(path, to="otlp-proto"):
+    return NPUTRACE, "convert", path, "--to", to, "-o", path.parent / f".{to}"
+
+
+def convert(path):
+    return run(*_converting(path))
 
 
 def _against_the_sdk(path):
-    """Times the SDK's speed, and the cost of the conversion, each the median of a few rounds."""
-    command = [NPUTRACE, "convert", path, "--to", "otlp-proto", "-o", "/dev/null"]
-    said = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    spans = int(re.search(r"([\d,]+) spans", said)[1].replace(",", ""))
-    sdk_s = sdk_timer(path)
-    sdk, cpu_s, mib = medians(
-        (sdk_s(), (c := convert(path)).cpu_s, c.peak_mib) for _ in range(ROUNDS)
-    )
-    return sdk * spans / cpu_s, cpu_s, cpu_s / spans * 1e6, mib
+    """Times the SDK's speed, µs a span, and peak MiB."""
+    said = subprocess.run(_converting(path), capture_output=True, text=True, check=True).stderr
+    spans, sdk = int(re.search(r"([\d,]+) spans", said)[1].replace(",", "")), SdkTimer(path)
+    [cost] = side_by_side(_converting(path), meanwhile=sdk.make_trace)
+    each_s = cost.cpu_s / spans
+    return f"{sdk.seconds_a_span / each_s:.1f}", f"{each_s * 1e6:.1f}", f"{cost.peak_mib:.0f}"
 
 
 def formats(directory):
     yield "Capture", "Times the SDK", "µs a span", "MiB", "Chrome", "Perfetto", "`summary`"
     for name, path in _captures(directory, SPANS):
-        ratio, cpu_s, micros, mib = _against_the_sdk(path)
-        others = convert(path, "chrome"), convert(path, "perfetto"), run(NPUTRACE, "summary", path)
-        yield (
-            name,
-            f"{ratio:.1f}",
-            f"{micros:.1f}",
-            f"{mib:.0f}",
-            *(f"{c.cpu_s / cpu_s:.1f}" for c in others),
-        )
+        conversions = (_converting(path, to) for to in ("otlp-proto", "chrome", "perfetto"))
+        otlp, *others = side_by_side(*conversions, (NPUTRACE, "summary", path))
+        yield name, *_against_the_sdk(path), *(f"{one.cpu_s / otlp.cpu_s:.1f}" for one in others)
 
 
 def models(directory):
@@ -62,8 +54,7 @@ def models(directory):
         ("Other shapes in every inference", [realistic.model(tokens=n) for n in range(1, 171)]),
     ):
         path = realistic.write(directory / "capture", "rknn", realistic.inferences(turns, 170))
-        ratio, _, micros, mib = _against_the_sdk(path)
-        yield name, f"{ratio:.1f}", f"{micros:.1f}", f"{mib:.0f}"
+        yield name, *_against_the_sdk(path)
 
 
 def start(directory):

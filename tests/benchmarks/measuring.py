@@ -8,7 +8,6 @@ import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from statistics import median
 from typing import NamedTuple
 
 from tests.support.processes import PROJECT
@@ -25,31 +24,45 @@ NPUTRACE = Path(sys.executable).with_name("nputrace")
 
 class Cost(NamedTuple):
     cpu_s: float
-    wall_s: float
     peak_mib: float
 
 
 def run(*command):
-    """The peak is the process's own: `ru_maxrss` would start from this one's."""
-    began, peak_mib = time.perf_counter(), 0.0
-    process = subprocess.Popen(
-        list(map(str, command)),
-        cwd=PROJECT,
-        env=ENVIRONMENT,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-    )
-    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
-        peak_mib = max(peak_mib, memory_mib(process.pid, "VmHWM"))
-        time.sleep(0.005)
-    process.returncode = os.waitstatus_to_exitcode(ended[1])
-    assert process.returncode == 0, command
-    return Cost(ended[2].ru_utime + ended[2].ru_stime, time.perf_counter() - began, peak_mib)
+    return _costs([command], _pause)[0]
 
 
-def medians(rounds):
-    """Not the least: on a shared machine a short run may find a lull that a long one cannot."""
-    return [median(costs) for costs in zip(*rounds, strict=True)]
+def side_by_side(*commands, meanwhile=None):
+    """On one core, so that a shared machine's changing speed hits all alike, `meanwhile` too."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        return _costs(commands, meanwhile or _pause)
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+def _pause():
+    time.sleep(0.005)
+
+
+def _costs(commands, meanwhile):
+    """A peak is the process's own: `ru_maxrss` would start from this one's."""
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    processes = [
+        subprocess.Popen(list(map(str, command)), cwd=PROJECT, env=ENVIRONMENT, **quiet)
+        for command in commands
+    ]
+    peaks_mib, costs = dict.fromkeys(processes, 0.0), {}
+    while running := [process for process in processes if process not in costs]:
+        meanwhile()
+        for process in running:
+            peaks_mib[process] = max(peaks_mib[process], memory_mib(process.pid, "VmHWM"))
+            ended, status, usage = os.wait4(process.pid, os.WNOHANG)
+            if ended:
+                process.returncode = os.waitstatus_to_exitcode(status)
+                assert process.returncode == 0, process.args
+                costs[process] = Cost(usage.ru_utime + usage.ru_stime, peaks_mib[process])
+    return [costs[process] for process in processes]
 
 
 def memory_mib(pid, field):

@@ -113,10 +113,10 @@ def test_what_is_gone_is_forgotten_but_not_while_the_root_is_empty(lab, receiver
 
 
 def test_what_is_set_aside_is_bounded(lab, receiver):
-    receiver.respond = lambda body: Reply(400 if b"bad" in body else 200)
+    receiver.respond = lambda body: Reply(400 if b"wrong" in body else 200)
     lab.restart(lab.destinations[1:], max_queue_bytes=4000)
     for number in range(8):
-        lab.write(f"bad{number}.json", simple_profile(1))
+        lab.write(f"wrong{number}.json", simple_profile(1))
         lab.pass_time(20, tick=5)
         lab.write(f"good{number}.json", simple_profile(1))
         lab.pass_time(120, tick=10)

@@ -18,7 +18,7 @@ PHONE = {"width": 360, "height": 740}
 def lab(tmp_path_factory):
     lab = Lab(tmp_path_factory.mktemp("lab"), "http://127.0.0.1:1")
     write_example_lab(lab.inbox / "lab")
-    write_nights(lab.inbox, [inferences()] * 3 + [inferences(20_000)], MARKUP, "pose")
+    write_nights(lab.inbox, [inferences()] * 3 + [inferences(conv_us=20_000)], MARKUP, "pose")
     root = Root(lab.inbox, Settings(path_templates=(TEMPLATE,)))
     lab.restart(lab.destinations[:1], root)
     lab.pass_time(60, tick=30)

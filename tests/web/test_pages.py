@@ -78,7 +78,7 @@ def test_a_capture_says_that_it_was_partly_rejected_and_the_next_does_not(lab, r
     lab.write("a.log", inferences())
     wait(lab)
     receiver.respond = lambda _: Reply(200)
-    lab.write("b.log", inferences(20_000))
+    lab.write("b.log", inferences(conv_us=20_000))
     wait(lab)
     partly = r"chrome Delivered otlp Partly rejected .* rejected 2 spans: too old"
     assert re.search(partly, words(lab, "/capture?n=1"))
