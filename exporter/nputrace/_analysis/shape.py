@@ -1,14 +1,14 @@
 """The part that each row of a tree plays. Most inferences share this with the one before."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Concatenate, NamedTuple, ParamSpec, TypeVar, cast
+from typing import NamedTuple, TypeVar
 
 from nputrace._model import attributes as attr
 from nputrace._model.records import OP_CACHE_SIZE, Op, Schedule, Tier, Timing, Value
-from nputrace._model.templates import picker
+from nputrace._model.templates import once_per_template, picker
 from nputrace._model.traces import Tree
 
 #: The names of a level or subgraph and of those around it, outermost first. The root's is empty.
@@ -17,7 +17,6 @@ Path = tuple[str, ...]
 #: From this size, a tree may be only one part of its inference.
 PART_SPANS = 10_000
 
-_P = ParamSpec("_P")
 _T = TypeVar("_T")
 
 
@@ -152,18 +151,8 @@ def type_of(op: Op) -> str:
     return unmangled(op, attr.OP_TYPE)
 
 
-def once_per_shape(
-    function: Callable[Concatenate[Shape, _P], _T],
-) -> Callable[Concatenate[Shape, _P], _T]:
-    """A cache that lasts as long as the shape does, and so keeps no large one alive."""
-
-    def cached(shape: Shape, /, *arguments: _P.args, **options: _P.kwargs) -> _T:
-        if (key := (function, *arguments, *options.items())) not in shape.memo:
-            shape.memo[key] = function(shape, *arguments, **options)
-        return cast("_T", shape.memo[key])
-
-    return cached
-
+#: A cache that lasts as long as the shape does, and so keeps no large one alive.
+once_per_shape = once_per_template
 
 #: The latest last. Models that take turns each find their own.
 _recent: deque[Shape] = deque(maxlen=8)

@@ -14,6 +14,7 @@ from nputrace._model.records import Attributes, Column, Leaves, Op, Span
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
+_Owner = TypeVar("_Owner")
 
 Picker = Callable[[Sequence[Any]], Sequence[Any]]
 
@@ -54,15 +55,15 @@ class Template:
 
 
 def once_per_template(
-    function: Callable[Concatenate[Template, _P], _T],
-) -> Callable[Concatenate[Template, _P], _T]:
-    """Cache a result for as long as its template lives. Arguments must be positional."""
+    function: Callable[Concatenate[_Owner, _P], _T],
+) -> Callable[Concatenate[_Owner, _P], _T]:
+    """Cache a result in its first argument's `memo`. Arguments must be positional."""
 
     @wraps(function)
-    def cached(template: Template, /, *arguments: _P.args, **_: _P.kwargs) -> _T:
-        if (key := (function, *arguments)) not in template.memo:
-            template.memo[key] = function(template, *arguments, **_)
-        return cast("_T", template.memo[key])
+    def cached(owner: Any, /, *arguments: _P.args, **_: _P.kwargs) -> _T:
+        if (key := (function, *arguments)) not in owner.memo:
+            owner.memo[key] = function(owner, *arguments, **_)
+        return cast("_T", owner.memo[key])
 
     return cached
 
