@@ -3,11 +3,19 @@
 import json
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from nputrace._cli.options import Number, configuration_errors, settings_from, span_options
+from nputrace._cli.options import (
+    Command,
+    Number,
+    combined,
+    configuration_errors,
+    path_template_option,
+    settings_from,
+    span_options,
+)
 from nputrace._model.diagnostics import printable
 
 if TYPE_CHECKING:
@@ -15,16 +23,17 @@ if TYPE_CHECKING:
     from nputrace._analysis.stats import RunStats
     from nputrace._analysis.views.blocks import Block
 
-_Command = TypeVar("_Command", bound=Callable[..., None])
-
 
 #: The exit status when a gate fails.
 GATE_FAILED = 3
 
 
-class Percent(Number):
+class _Percent(Number):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         return super().convert(str(value).removesuffix("%"), param, ctx)
+
+
+PERCENT = _Percent(0, 10**9)
 
 
 def _budgets(
@@ -38,38 +47,33 @@ def _budgets(
     return budgets_ms
 
 
-def analysis_options(command: _Command) -> _Command:
-    as_json = click.option("--json", "as_json", is_flag=True, help="Print all as one JSON object.")
-    markdown = click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request.")
-    html = click.option("--html", is_flag=True, help="Print one self-contained HTML page.")
-    top = click.option(
-        "--top",
-        type=click.IntRange(1, 10**9),
-        default=10,
-        show_default=True,
-        metavar="N",
-        help="How many rows a table shows, and how many runs are shown in full.",
+def top_option(default: int, text: str) -> Callable[[Command], Command]:
+    rows = click.IntRange(1, 10**9)
+    return click.option(
+        "--top", type=rows, default=default, show_default=True, metavar="N", help=text
     )
-    strict = click.option("--strict", is_flag=True, help="Exit with status 1 after any warning.")
-    budget = click.option(
+
+
+analysis_options = combined(
+    click.option(
         "--budget-ms",
         "budgets_ms",
         metavar="[p90=|p99=]MS",
         multiple=True,
         callback=_budgets,
         help="Exit with status 3 if the typical latency, or that percentile, is above this.",
-    )
-    each_block = click.option(
+    ),
+    click.option("--json", "as_json", is_flag=True, help="Print all as one JSON object."),
+    click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request."),
+    click.option("--html", is_flag=True, help="Print one self-contained HTML page."),
+    top_option(10, "How many rows a table shows, and how many runs are shown in full."),
+    click.option(
         "--each-block", is_flag=True, help="List repeated modules one by one, and do not sum them."
-    )
-    template = click.option(
-        "--path-template",
-        "path_templates",
-        metavar="TEMPLATE",
-        multiple=True,
-        help="Take names from each capture's path, as in {board}/{model}/{run}/*.",
-    )
-    return budget(as_json(markdown(html(top(each_block(template(span_options(strict(command)))))))))
+    ),
+    path_template_option,
+    span_options,
+    click.option("--strict", is_flag=True, help="Exit with status 1 after any warning."),
+)
 
 
 def check_form(as_json: bool, markdown: bool, html: bool) -> None:

@@ -6,8 +6,8 @@ import click
 
 from nputrace._cli.analysis import (
     GATE_FAILED,
+    PERCENT,
     Analysis,
-    Percent,
     analysis_options,
     complain,
     report_unchecked,
@@ -22,16 +22,12 @@ if TYPE_CHECKING:
 @click.argument("new")
 @click.option(
     "--fail-above",
-    type=Percent(0, 10**9),
+    type=PERCENT,
     metavar="PERCENT",
     help="Exit with status 3 if NEW is slower by more than this, and noise does not explain it.",
 )
-@click.option(
-    "--fail-p90-above", type=Percent(0, 10**9), metavar="PERCENT", help="The same, for p90."
-)
-@click.option(
-    "--fail-p99-above", type=Percent(0, 10**9), metavar="PERCENT", help="The same, for p99."
-)
+@click.option("--fail-p90-above", type=PERCENT, metavar="PERCENT", help="The same, for p90.")
+@click.option("--fail-p99-above", type=PERCENT, metavar="PERCENT", help="The same, for p99.")
 @click.option(
     "--fail-on-fallback",
     is_flag=True,

@@ -4,13 +4,20 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from nputrace._cli.analysis import GATE_FAILED, Percent, check_form, complain, print_view
+from nputrace._cli.analysis import (
+    GATE_FAILED,
+    PERCENT,
+    check_form,
+    complain,
+    print_view,
+    top_option,
+)
 from nputrace._cli.options import (
-    configuration_errors,
+    Command,
     settings_from,
     state_directory,
     state_errors,
@@ -25,10 +32,8 @@ if TYPE_CHECKING:
     from nputrace._config import Settings
     from nputrace._state.history import History
 
-_Command = TypeVar("_Command", bound=Callable[..., None])
 
-
-def _repeatable(flag: str, name: str, metavar: str, text: str) -> Callable[[_Command], _Command]:
+def _repeatable(flag: str, name: str, metavar: str, text: str) -> Callable[[Command], Command]:
     return click.option(flag, name, metavar=metavar, multiple=True, help=text)
 
 
@@ -43,7 +48,7 @@ def _repeatable(flag: str, name: str, metavar: str, text: str) -> Callable[[_Com
 @_repeatable("--undo", "undo", "ID|NAME", "Take back an --accept or a --retire.")
 @click.option(
     "--fail-above",
-    type=Percent(0, 10**9),
+    type=PERCENT,
     metavar="PERCENT",
     help="Exit with status 3 if a confirmed slowdown above this is not accepted.",
 )
@@ -51,14 +56,7 @@ def _repeatable(flag: str, name: str, metavar: str, text: str) -> Callable[[_Com
 @click.option("--json", "as_json", is_flag=True, help="Print all as one JSON object.")
 @click.option("--markdown", is_flag=True, help="Print Markdown.")
 @click.option("--html", is_flag=True, help="Print one self-contained HTML page.")
-@click.option(
-    "--top",
-    type=click.IntRange(1, 10**9),
-    default=6,
-    show_default=True,
-    metavar="N",
-    help="How many entries each list shows.",
-)
+@top_option(6, "How many entries each list shows.")
 @click.option("--from", "format", metavar="FORMAT", help="In PATH, look only for this format.")
 def history(
     paths: tuple[str, ...],
@@ -90,8 +88,7 @@ def history(
         raise click.UsageError("--path-template and --from are for a PATH; a state has its names")
     with state_errors():
         if paths:
-            with configuration_errors():
-                db, failed = _read_trees(paths, settings_from(**flags))
+            db, failed = _read_trees(paths, settings_from(**flags))
             home = Path(paths[0]) if Path(paths[0]).is_dir() else Path(paths[0]).parent
         else:
             db, failed = snapshot(home := state_directory(state, config)), False

@@ -13,7 +13,7 @@ from nputrace._config import CLOCKS_MHZ, ConfigError, Settings, precedence
 
 DIRECTORY = click.Path(file_okay=False, readable=False, resolve_path=True, path_type=Path)
 
-_Command = TypeVar("_Command", bound=Callable[..., None])
+Command = TypeVar("Command", bound=Callable[..., None])
 
 
 class Number(click.FloatRange):
@@ -25,13 +25,13 @@ class Number(click.FloatRange):
         return number
 
 
-def _options(*options: Any) -> Callable[[_Command], _Command]:
+def combined(*options: Any) -> Callable[[Command], Command]:
     """One decorator that adds them all, in this order."""
     return lambda command: reduce(lambda inner, add: add(inner), reversed(options), command)
 
 
 #: What `settings_from` takes.
-span_options = _options(
+span_options = combined(
     click.option("--from", "format", metavar="FORMAT", help="Look only for this format."),
     click.option("--model", metavar="NAME", help="What ran. It becomes the service name."),
     click.option("--board", metavar="NAME", help="Where it ran. It becomes host.name."),
@@ -60,16 +60,18 @@ span_options = _options(
 )
 
 
+path_template_option = click.option(
+    "--path-template",
+    "path_templates",
+    metavar="TEMPLATE",
+    multiple=True,
+    help="Take names from each capture's path, as in {board}/{model}/{run}/*.",
+)
+
 #: What it also takes where spans leave for a backend.
-export_options = _options(
+export_options = combined(
     click.option("--run", metavar="NAME", help="Which run it was. It becomes npu.run."),
-    click.option(
-        "--path-template",
-        "path_templates",
-        metavar="TEMPLATE",
-        multiple=True,
-        help="Take names from each capture's path, as in {board}/{model}/{run}/*.",
-    ),
+    path_template_option,
     click.option(
         "--link",
         is_flag=True,
@@ -99,7 +101,7 @@ export_options = _options(
 
 
 #: What `state_directory` takes.
-state_options = _options(
+state_options = combined(
     click.option(
         "--state",
         type=DIRECTORY,
