@@ -286,8 +286,7 @@ class Dispatcher:
             capture.reading, capture.holds = False, holds
             self._reschedule(read, now)
             for outcome in outcomes:
-                title = outcome.title or job.title
-                self.capture_log.read(capture.path, title, outcome.queued_as, outcome)
+                self.capture_log.read(capture.path, outcome.title or job.title, outcome)
 
         return after_commit
 

@@ -2,15 +2,13 @@
 
 import logging
 import time
-from contextlib import suppress
 from math import inf
 
 from nputrace._analysis.history import view
-from nputrace._analysis.history.report import Assessment, Change, Decisions, assess, report
+from nputrace._analysis.history.report import Assessment, Change, assess, report
 from nputrace._analysis.history.series import Series
-from nputrace._config import ConfigError
 from nputrace._state.database import State, is_storage_error
-from nputrace._state.history_decisions import read_decisions
+from nputrace._state.history_decisions import readable_decisions
 
 #: An assessment waits until reads have paused, but no longer than this.
 _MAX_DELAY_S = 60.0
@@ -92,9 +90,7 @@ class Historian:
             _log.info("change %s no longer holds: %s", change.id, text, extra=fields)
 
     def _log_silence(self) -> None:
-        decisions = Decisions()
-        with suppress(ConfigError):  # the page and `history` say why
-            decisions = read_decisions(self._state.directory)
+        decisions = readable_decisions(self._state.directory)
         current = report(self._assessment, decisions, time.time_ns())
         for kind, presences in (("board", current.boards), ("model", current.models)):
             for one in presences:

@@ -30,9 +30,9 @@ class CaptureLog:
         self._waiting: deque[_Entry] = deque()
         self._said: dict[str, set[int]] = {}
 
-    def read(self, path: str, title: str, queued_as: dict[str, str], outcome: Outcome) -> None:
+    def read(self, path: str, title: str, outcome: Outcome) -> None:
         if outcome.tally.spans:
-            titles = {name: queued_as[name] for name in outcome.destinations}
+            titles = {name: outcome.queued_as[name] for name in outcome.destinations}
             self._waiting.append(_Entry(title, outcome.tally, titles))
             self._reads["exported"] += outcome.counts
         if not (outcome.settled or outcome.tally.spans):

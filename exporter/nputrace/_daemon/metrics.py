@@ -16,9 +16,8 @@ from opentelemetry.sdk.metrics.view import ExplicitBucketHistogramAggregation, V
 from opentelemetry.sdk.resources import Resource
 
 from nputrace._analysis.breakdown import UNKNOWN, timing_label
-from nputrace._analysis.history.report import Assessment, Decisions, Report, report
+from nputrace._analysis.history.report import Assessment, Report, report
 from nputrace._analysis.stats import Kind, RunStats
-from nputrace._config import ConfigError
 from nputrace._daemon.health import Health
 from nputrace._daemon.sender import Sender
 from nputrace._export.delivery import short_name
@@ -26,7 +25,7 @@ from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import printable
 from nputrace._state.database import read_only
 from nputrace._state.history import History
-from nputrace._state.history_decisions import read_decisions
+from nputrace._state.history_decisions import readable_decisions
 from nputrace._state.runs import Boards
 from nputrace._version import __version__
 
@@ -145,12 +144,10 @@ class Metrics:
         return []
 
     def _report(self) -> Report:
-        assessment, decisions = Assessment(), Decisions()
+        assessment = Assessment()
         with suppress(sqlite3.Error), closing(read_only(self._database)) as db:
             assessment = History(db).assessment()
-        with suppress(ConfigError):  # the page and `history` say why
-            decisions = read_decisions(self._database.parent)
-        return report(assessment, decisions, time.time_ns())
+        return report(assessment, readable_decisions(self._database.parent), time.time_ns())
 
     def _silent(self, label: str) -> _Readings:
         current = self._report()

@@ -3,6 +3,7 @@
 They are in a file of their own, since only the daemon writes the database.
 """
 
+from contextlib import suppress
 from pathlib import Path
 
 from nputrace._analysis.history.report import Decisions
@@ -23,6 +24,13 @@ def read_decisions(directory: Path) -> Decisions:
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise ConfigError(f"{path} cannot be read: {cause}; repair or delete it") from None
+
+
+def readable_decisions(directory: Path) -> Decisions:
+    """No decisions if their file cannot be read. The page and `history` say why."""
+    with suppress(ConfigError):
+        return read_decisions(directory)
+    return Decisions()
 
 
 def write_decisions(directory: Path, decisions: Decisions) -> None:

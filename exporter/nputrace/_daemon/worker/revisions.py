@@ -54,6 +54,11 @@ class Outgoing:
         return any(earlier.kind in (self.kind, None) for earlier in standing)
 
 
+def _known(stored: Exported | None) -> Exported | None:
+    """The entry, if its trace is known and so can be linked to or replaced."""
+    return stored if stored and stored.root != _UNKNOWN_ROOT else None
+
+
 def _kind(record: Record) -> str:
     """Its tier, and then what sets it apart in the metrics."""
     op, attributes = record.root.op, record.root.attributes or {}
@@ -112,8 +117,8 @@ class Selection:
             self._expect(key)
 
     def _expect(self, key: str) -> None:
-        stored = self._stored(key)
-        if stored and stored.digest not in (REPLACED, RETIRED) and stored.root != _UNKNOWN_ROOT:
+        stored = _known(self._stored(key))
+        if stored and stored.digest not in (REPLACED, RETIRED):
             self._expected[key] = stored
 
     @property
@@ -171,7 +176,7 @@ class Selection:
             if (progress := checkpoints.progress(str(path), destination)) and progress.stream:
                 keys = sorted(checkpoints.keys(progress.stream, destination))
                 stored = (self._matcher.exported(progress.stream, key) for key in keys)
-                if sent := [entry for entry in stored if entry and entry.root != _UNKNOWN_ROOT]:
+                if sent := list(filter(None, map(_known, stored))):
                     yield progress.stream, sent
 
     def _examine(self, record: Record, resend: bool = False) -> Outgoing | None:
@@ -197,12 +202,12 @@ class Selection:
         return outgoing if can_tell and stored.digest != outgoing.digest else None
 
     def _outgoing(self, record: Record, stored: Exported | None) -> Outgoing:
-        replaces = {key_of(record): stored} if stored and stored.root != _UNKNOWN_ROOT else {}
+        replaces = {key_of(record): known} if (known := _known(stored)) else {}
         return Outgoing(record_digest(record, self._reader), _kind(record), replaces)
 
     def _trace_of(self, record: Record) -> Exported | None:
-        stored = self.entries.get(key := key_of(record)) or self._stored(key)
-        return stored if stored and stored.root != _UNKNOWN_ROOT else None
+        key = key_of(record)
+        return _known(self.entries.get(key) or self._stored(key))
 
     def _was_held(self, record: Record) -> bool:
         return bool(record.pending and self._match.stream.holding)
