@@ -1,11 +1,5 @@
 """Configuration: `schema` says which keys exist, and `precedence` which source wins."""
 
-from nputrace._config.settings import (
-    CLOCKS_MHZ,
-    ConfigError,
-    Settings,
-    as_text,
-    resource_from_environment,
-)
+from nputrace._config.settings import CLOCKS_MHZ, ConfigError, Settings, as_text
 
-__all__ = ["CLOCKS_MHZ", "ConfigError", "Settings", "as_text", "resource_from_environment"]
+__all__ = ["CLOCKS_MHZ", "ConfigError", "Settings", "as_text"]

@@ -1,7 +1,7 @@
 """Assign spans to tracks on which they nest strictly, as Perfetto drops any that do not."""
 
 from dataclasses import dataclass, field
-from itertools import repeat
+from itertools import count, repeat
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -76,9 +76,7 @@ class Tracks:
                     return track
                 busy += 1
         taken = {track.number for track in self.tracks}
-        number = _FIRST_NUMBER[tier]
-        while number in taken:
-            number += 1
+        number = next(n for n in count(_FIRST_NUMBER[tier]) if n not in taken)
         self.tracks.append(Track(number, f"overlap {busy}: {lane}" if busy else lane, lane))
         return self.tracks[-1]
 

@@ -10,6 +10,7 @@ import sqlite3
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -265,7 +266,7 @@ class History:
         """A run's full figures, unless they were thinned out."""
         merged = None
         for number in run.captures:
-            for capture in self._captures("WHERE number = ?", number):
+            if capture := self.numbered(number):
                 stats = by_series(self.capture_stats(number), capture.title).get(key)
                 if merged and stats and stats.kind is merged.kind:
                     merged.merge(stats)
@@ -306,10 +307,8 @@ class History:
     def assessment(self) -> Assessment:
         """The last that was stored, or an empty one if another version stored it."""
         for (body,) in self._db.execute("SELECT body FROM assessment WHERE body NOT NULL"):
-            try:
+            with suppress(ValueError):
                 return loads(body, Assessment)
-            except ValueError:
-                break
         return Assessment()
 
     def is_assessed(self) -> bool:

@@ -1,7 +1,6 @@
 """What the templates show of a history, for the page and for `history --html`."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from nputrace._analysis.diff import compare
@@ -81,12 +80,7 @@ def op_diff(history: History, key: SeriesKey, base: Run, new: Run) -> list[Block
 
 
 def history_file(report: Report, history: History, top: int) -> str:
-    def witnesses() -> Iterator[tuple[Change, Witness]]:
-        for change in [change for change in report.changes if not change.accepted][:top]:
-            if witness := Witness.of(change, history):
-                yield change, witness
-
+    shown = [change for change in report.changes if not change.accepted][:top]
+    witnesses = [(change, witness) for change in shown if (witness := Witness.of(change, history))]
     grid, now_ns = Grid.of(report), report.now_ns
-    return render_file(
-        "history.html", report=report, grid=grid, witnesses=list(witnesses()), now_ns=now_ns
-    )
+    return render_file("history.html", report=report, grid=grid, witnesses=witnesses, now_ns=now_ns)

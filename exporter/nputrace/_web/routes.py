@@ -36,9 +36,8 @@ _CAPTURE_ID = "<capture_id:re:[0-9a-f]{16}>"
 
 
 def daemon_site(listening: Listening, plan: Plan, state: Path, health: Health) -> bottle.Bottle:
-    traces = next((d for d in plan.destinations if isinstance(d, TraceDirectory)), None)
-    site, app = _Site(listening, plan, state, traces), application()
-    suffix = traces.format.suffix if traces else ".perfetto.json"
+    site, app = _Site(listening, plan, state), application()
+    suffix = site.traces.format.suffix if site.traces else ".perfetto.json"
     routes: dict[str, Callable[..., object]] = {
         "/": site.overview,
         "/change": site.change,
@@ -58,11 +57,9 @@ def daemon_site(listening: Listening, plan: Plan, state: Path, health: Health) -
 
 
 class _Site:
-    def __init__(
-        self, listening: Listening, plan: Plan, state: Path, traces: TraceDirectory | None
-    ) -> None:
+    def __init__(self, listening: Listening, plan: Plan, state: Path) -> None:
         self._listening, self._plan, self._state = listening, plan, state
-        self._traces = traces
+        self.traces = next((d for d in plan.destinations if isinstance(d, TraceDirectory)), None)
         self._scraping = threading.Lock()
 
     def overview(self) -> str:
@@ -147,7 +144,7 @@ class _Site:
                 files=files_of(db, capture.stream),
                 deliveries=deliveries(db, capture.stream, capture.capture_id),
                 traces=self._with_traces([capture]),
-                writes_traces=bool(self._traces),
+                writes_traces=bool(self.traces),
                 backend_url=trace_url
                 and capture.about.trace_id
                 and trace_url.replace(TRACE_ID, capture.about.trace_id),
@@ -195,16 +192,16 @@ class _Site:
     def _find(self, capture_id: str) -> tuple[TraceDirectory, str]:
         """The request names no file: only an id, which the daemon must have recorded."""
         with self._reading() as db:
-            if not (self._traces and (capture := History(db).find(capture_id))):
+            if not (self.traces and (capture := History(db).find(capture_id))):
                 raise text("there is no such page", 404)
-        return self._traces, capture.title
+        return self.traces, capture.title
 
     def _with_traces(self, captures: list[Capture]) -> dict[str, str]:
         """The route of each one's trace, by its id."""
         return {
-            capture.capture_id: capture.capture_id + self._traces.format.suffix
+            capture.capture_id: capture.capture_id + self.traces.format.suffix
             for capture in captures
-            if self._traces and self._traces.has(capture.title, capture.capture_id)
+            if self.traces and self.traces.has(capture.title, capture.capture_id)
         }
 
     def _status(self) -> dict[str, Any]:
