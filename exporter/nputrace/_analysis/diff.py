@@ -125,10 +125,7 @@ class Diff:
 
 
 def compare_all(
-    base: Sequence[RunStats],
-    new: Sequence[RunStats],
-    gates: Gates | None = None,
-    sum_repeated: bool = True,
+    base: Sequence[RunStats], new: Sequence[RunStats], gates: Gates, sum_repeated: bool
 ) -> Diff:
     """Of runs that are `comparable`."""
     found = Diff([], [])

@@ -1,6 +1,6 @@
 """What is slow, and why. These classes are the public shape of `summary --json`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from statistics import median
@@ -137,14 +137,6 @@ class Summary(Description):
     devices: list[str]
     inputs: list[InputTime]
     gates: list[GateResult]
-
-
-def summarise_all(
-    runs: Iterable[RunStats],
-    budgets_ms: Mapping[str, float] | None = None,
-    sum_repeated: bool = True,
-) -> list[Summary]:
-    return [summarise(run, budgets_ms, sum_repeated) for run in runs]
 
 
 def summarise(

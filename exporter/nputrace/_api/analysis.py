@@ -10,7 +10,7 @@ from nputrace._analysis.diff import Comparison, Diff, compare_all
 from nputrace._analysis.gates import STATISTICS, Gates
 from nputrace._analysis.pairing import comparable
 from nputrace._analysis.stats import RunStats
-from nputrace._analysis.summary import Summary, summarise_all
+from nputrace._analysis.summary import Summary, summarise
 from nputrace._api.options import Faults, Options, settings_for
 from nputrace._export.tables import append_rows, empty_table
 from nputrace._pipeline.reading import Reading
@@ -38,7 +38,7 @@ def summary(
     faults, name = Faults(ignore_errors), os.fspath(path)
     runs = read_runs((name,), settings, faults.report, is_diff=False)
     faults.check(name, runs, "there is no inference to summarise")
-    return summarise_all(runs, budgets_ms, sum_repeated=not each_block)
+    return [summarise(run, budgets_ms, sum_repeated=not each_block) for run in runs]
 
 
 def diff(

@@ -20,12 +20,12 @@ def summary(
     paths: tuple[str, ...], budgets_ms: dict[str, float], each_block: bool, top: int, **flags: Any
 ) -> None:
     """Summarise each PATH: a capture, a directory tree of captures, or - for standard input."""
-    from nputrace._analysis.summary import summarise_all
+    from nputrace._analysis.summary import summarise
     from nputrace._analysis.views.summary import summaries_view
 
     analysis = Analysis(**flags)
     runs, failed = analysis.read(paths, is_diff=False)
-    summaries = summarise_all(runs, budgets_ms, sum_repeated=not each_block)
+    summaries = [summarise(run, budgets_ms, sum_repeated=not each_block) for run in runs]
     analysis.show(summaries_view(summaries, top), profiles=summaries)
     if not (runs or failed):
         complain(", ".join(paths), "there is no inference to summarise")

@@ -164,13 +164,12 @@ class _Detector:
         night, is_slower = effect.nights[step.first], step.size > 0
         if effect.scope is Scope.SERIES:
             firsts = {effect.members[0]: step.first}
+            seed = effect.members[0].runs[step.first_as_found]
         else:
             firsts = self._covered(effect, night, step.size)
-        found_night = effect.nights[step.first_as_found]
-        seeds = (self._runs_from(series, found_night) for series in effect.members)
-        seed = min((runs[0] for runs in seeds if runs), key=attrgetter("at_ns"))
-        if effect.scope is Scope.SERIES:
-            seed = effect.members[0].runs[step.first_as_found]
+            found_night = effect.nights[step.first_as_found]
+            seeds = (self._runs_from(series, found_night) for series in effect.members)
+            seed = min((runs[0] for runs in seeds if runs), key=attrgetter("at_ns"))
         return Detection(
             _identify(effect, is_slower, seed),
             _scope_of(firsts, self._series, effect.scope),

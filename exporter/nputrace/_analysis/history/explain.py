@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from itertools import islice, pairwise
 from typing import Any
 
@@ -34,8 +34,8 @@ class Evidence:
 
 @dataclass(frozen=True, slots=True)
 class Explanation:
-    ops: list[dict[str, Any]] = field(default_factory=list)
-    attributes: list[Difference] = field(default_factory=list)
+    ops: list[dict[str, Any]]
+    attributes: list[Difference]
     evidence: Evidence | None = None
 
 

@@ -63,10 +63,8 @@ def unpack(bodies: bytes, hints_for: Callable[[str], Hints]) -> list[RunStats]:
     while bodies:
         inflater = zlib.decompressobj()
         stored = inflater.decompress(bodies).splitlines()
-        later, bodies = (
-            [RunStats.from_bytes(run, hints_for) for run in stored],
-            inflater.unused_data,
-        )
+        later = [RunStats.from_bytes(run, hints_for) for run in stored]
+        bodies = inflater.unused_data
         if runs:
             merge_runs(runs, later)
         else:

@@ -6,16 +6,16 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from math import ceil
 from operator import attrgetter
 from pathlib import PurePath
 from typing import NamedTuple
 
+from nputrace._analysis.breakdown import UNKNOWN
 from nputrace._analysis.gates import has_latency
+from nputrace._analysis.latency import percentile
 from nputrace._analysis.pooling import Pool
 from nputrace._analysis.stats import Kind, RunStats
 
-UNKNOWN = "unknown"
 #: The dates, counters and endings that differ between the files of one model.
 _FILE_NAME_NOISE = re.compile(r"((^|[-_. ]+|(?<=run))\d[\d_:T-]*)?(\.[A-Za-z0-9]{1,8})*$")
 
@@ -51,8 +51,8 @@ class Run(NamedTuple):
             stats.typical_ns,
             stats.run,
             max(stats.inferences, 0 if is_listed else stats.average.inferences),
-            ranked_ns[ceil(len(ranked_ns) * 10 / 100) - 1],
-            ranked_ns[ceil(len(ranked_ns) * 90 / 100) - 1],
+            percentile(ranked_ns, 10),
+            percentile(ranked_ns, 90),
             sum(bool(op.fallback) for op in ops) if ops else None,
         )
 

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from nputrace._analysis.breakdown import UNKNOWN
 from nputrace._analysis.history.effects import Scope
 from nputrace._analysis.history.report import Change, Presence, Report, Trend
-from nputrace._analysis.history.series import UNKNOWN, natural_order, rfc3339
+from nputrace._analysis.history.series import natural_order, rfc3339
 from nputrace._analysis.history.steps import FEWEST_RUNS, median
 from nputrace._analysis.units import Unit, counted, percent
 from nputrace._analysis.views.blocks import Block, Heading, Name, Paragraph, Row, Table, Words
@@ -130,18 +131,12 @@ def trend_of(change: Change, report: Report) -> list[float]:
 
 def joint_trend(trends: Sequence[Trend]) -> list[float]:
     """The median of the series' latest runs, each relative to its own median."""
-    levels = [median(trend.typicals_ns) for trend in trends]
-    length = int(median([len(trend.typicals_ns) for trend in trends]))
-    return [
-        median(
-            [
-                trend.typicals_ns[-age] / level
-                for trend, level in zip(trends, levels, strict=True)
-                if age <= len(trend.typicals_ns)
-            ]
-        )
-        for age in range(length, 0, -1)
-    ]
+    relative = []
+    for trend in trends:
+        level = median(trend.typicals_ns)
+        relative.append([time_ns / level for time_ns in trend.typicals_ns])
+    ages = range(int(median([len(runs) for runs in relative])), 0, -1)
+    return [median([runs[-age] for runs in relative if age <= len(runs)]) for age in ages]
 
 
 def _named(names: list[str], out_of: int, nouns: str) -> Words:
