@@ -30,6 +30,9 @@ class ResumePoint(NamedTuple):
 #: A reader of logs returns where to go on once the file has grown. None means where it began.
 Resumable = Generator[Record, None, ResumePoint | None]
 Reader = Callable[[Source, Settings, Diagnostics], Iterator[Record]]
+#: Checks for a kind of file that is known by its beginning, and holds nothing else. It returns that
+#: kind's reader, or raises CaptureError if there can be none. For any other file it returns None.
+BinaryCheck = Callable[[Source], Reader | None]
 
 
 def own_output() -> CaptureError:
@@ -56,13 +59,6 @@ class Layout(NamedTuple):
     last_resort: bool = False
 
 
-class Binary(NamedTuple):
-    """A kind of file that is known by its beginning, and holds nothing else."""
-
-    claims: Callable[[Source], bool]
-    read: Reader
-
-
 class Folders(NamedTuple):
     """How a profiler's directories are read as one capture."""
 
@@ -77,7 +73,7 @@ class Format(NamedTuple):
     profiler: str
     reads: str
     layouts: tuple[Layout, ...]
-    binaries: tuple[Binary, ...] = ()
+    binaries: tuple[BinaryCheck, ...] = ()
     folders: Folders | None = None
     hints: Hints = DEFAULT_HINTS
     #: Markers which show that the JSON array around them holds nothing of another format.

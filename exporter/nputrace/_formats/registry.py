@@ -118,9 +118,11 @@ class _Reading:
 
     def file(self, source: Source, diagnostics: Diagnostics) -> Iterator[Record]:
         detection.refuse_own_files(source)
-        if binaries := [(f, b) for f in self.formats for b in f.binaries if b.claims(source)]:
-            format, binary = binaries[0]
-            yield from self._numbered(format, binary.read(source, self._settings, diagnostics))
+        checks = ((format, check) for format in self.formats for check in format.binaries)
+        for format, check in checks:
+            if reader := check(source):
+                yield from self._numbered(format, reader(source, self._settings, diagnostics))
+                break
         else:
             if not (self._thorough or self.found):
                 detection.refuse_bulk_binary(source, self.formats)

@@ -5,7 +5,16 @@ Tables, timelines and databases each add to one `Capture`, which is then divided
 
 from nputrace._formats.ascend import markers
 from nputrace._formats.ascend.hints import HINTS
-from nputrace._formats.interface import Binary, Folders, Format, Layout, deferred
+from nputrace._formats.interface import Folders, Format, Layout, Reader, deferred
+from nputrace._input.source import Source
+
+_SQLITE = b"SQLite format 3\0"
+
+
+def _database_reader(source: Source) -> Reader | None:
+    is_database = source.first_bytes(len(_SQLITE)) == _SQLITE
+    return deferred(__name__, "reader.read_database") if is_database else None
+
 
 FORMAT = Format(
     name="ascend",
@@ -21,10 +30,7 @@ FORMAT = Format(
         Layout("ais_bench", ("npu_compute_time (ms)",), deferred(__name__, "ais_bench.read")),
         Layout("hiprof", markers.HIPROF_MARKERS, markers.refuse_report, last_resort=True),
     ),
-    binaries=(
-        Binary(markers.is_database, deferred(__name__, "reader.read_database")),
-        Binary(markers.is_raw_log, markers.refuse_raw_log),
-    ),
+    binaries=(_database_reader, markers.refuse_raw_log),
     folders=Folders(
         deferred(__name__, "directories.gather"), deferred(__name__, "reader.read_folder")
     ),

@@ -21,27 +21,18 @@ TIMELINE_MARKERS = ("ascend hardware", '"task type"', "ascendcl@", '"model id:')
 #: MindSpore's has this among the arguments of an op.
 MINDSPORE_MARKER = '"fullname"'
 _RAW_LOG = re.compile(r".*\.slice_\d+")
-_SQLITE = b"SQLite format 3\0"
 
 
-def is_raw_log(source: Source) -> bool:
+def refuse_raw_log(source: Source) -> None:
     """The collector's layouts are not published, so a file's name must help."""
     name = source.path.name if source.path else ""
-    return bool(_RAW_LOG.fullmatch(name)) and source.is_binary()
-
-
-def refuse_raw_log(
-    source: Source, settings: Settings, diagnostics: Diagnostics
-) -> Iterator[Record]:
+    if not (_RAW_LOG.fullmatch(name) and source.is_binary()):
+        return
     cause = "this is one of Ascend's binary logs, which only the vendor's tools can read"
     remedy = (
         "run `msprof --export=on --output=DIRECTORY` on the whole PROF_* directory that held it"
     )
     raise CaptureError(Code.NOT_EXPORTED, cause, remedy)
-
-
-def is_database(source: Source) -> bool:
-    return source.first_bytes(len(_SQLITE)) == _SQLITE
 
 
 HIPROF_MARKERS = ("hiprof", "task id", "infer id")

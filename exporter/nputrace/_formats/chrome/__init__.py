@@ -2,7 +2,7 @@
 
 from nputrace._formats.chrome import binaries
 from nputrace._formats.chrome.hints import HINTS
-from nputrace._formats.interface import Binary, Format, Layout, deferred
+from nputrace._formats.interface import Format, Layout, deferred
 
 FORMAT = Format(
     name="chrome",
@@ -10,8 +10,5 @@ FORMAT = Format(
     profiler="Any other Chrome trace",
     reads="trace event JSON, such as PyTorch's, JAX's and TensorFlow's",
     layouts=(Layout("trace", ('"ph"',), deferred(__name__, "records.read"), last_resort=True),),
-    binaries=(
-        Binary(binaries.is_xplane, binaries.refuse_xplane),
-        Binary(binaries.is_etdump, binaries.refuse_etdump),
-    ),
+    binaries=(binaries.refuse_xplane, binaries.refuse_etdump),
 )

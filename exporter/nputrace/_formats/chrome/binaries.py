@@ -1,13 +1,10 @@
 """The binary profiles that frameworks write in place of a Chrome trace, and how to convert them."""
 
 import re
-from collections.abc import Iterator
 
-from nputrace._config import Settings
 from nputrace._input.siblings import sibling
 from nputrace._input.source import Source
-from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
-from nputrace._model.records import Record
+from nputrace._model.diagnostics import CaptureError, Code
 
 # An XSpace's first field is a plane, which has an id perhaps, and then a name such as /host:CPU.
 _XPLANE = re.compile(
@@ -18,11 +15,9 @@ _XPLANE = re.compile(
 _ETDUMP = re.compile(rb"(?:.{3}\0){1,2}ED0\d", re.DOTALL)
 
 
-def is_xplane(source: Source) -> bool:
-    return bool(_XPLANE.match(source.first_bytes(64)))
-
-
-def refuse_xplane(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
+def refuse_xplane(source: Source) -> None:
+    if not _XPLANE.match(source.first_bytes(64)):
+        return
     cause = "this is an XPlane, the binary profile of TensorFlow and JAX"
     host = source.path.name.partition(".xplane.pb")[0] if source.path else ""
     if trace := sibling(source, f"{host}.trace.json.gz"):
@@ -34,11 +29,9 @@ def refuse_xplane(source: Source, settings: Settings, diagnostics: Diagnostics) 
     raise CaptureError(Code.NOT_EXPORTED, cause, remedy)
 
 
-def is_etdump(source: Source) -> bool:
-    return bool(_ETDUMP.match(source.first_bytes(12)))
-
-
-def refuse_etdump(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
+def refuse_etdump(source: Source) -> None:
+    if not _ETDUMP.match(source.first_bytes(12)):
+        return
     cause = "this is an ETDump, the binary profile of ExecuTorch"
     remedy = (
         "load it with executorch.devtools.Inspector(etdump_path=FILE), and write its events as "

@@ -3,21 +3,18 @@
 from collections.abc import Iterator
 
 from nputrace._config import Settings
-from nputrace._formats.interface import Binary, Format, Layout, deferred
+from nputrace._formats.interface import Format, Layout, deferred
 from nputrace._formats.litert.hints import HINTS
 from nputrace._input.source import Source
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 from nputrace._model.records import Record
 
 
-def _is_protobuf(source: Source) -> bool:
+def _refuse_protobuf(source: Source) -> None:
     """Its first field is the model's name or the set-up's profile, and that names this step."""
-    return source.stored(0, 1) in b"\x0a\x12" and b"\x0fAllocateTensors" in source.stored(0, 4096)
-
-
-def _decline(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
-    cause = "this is LiteRT's op profile as protobuf"
-    raise CaptureError(Code.UNSUPPORTED, cause, "run it with --op_profiling_output_mode=csv")
+    if source.stored(0, 1) in b"\x0a\x12" and b"\x0fAllocateTensors" in source.stored(0, 4096):
+        cause = "this is LiteRT's op profile as protobuf"
+        raise CaptureError(Code.UNSUPPORTED, cause, "run it with --op_profiling_output_mode=csv")
 
 
 def _decline_tensorflow(source: Source, _: Settings, __: Diagnostics) -> Iterator[Record]:
@@ -47,5 +44,5 @@ FORMAT = Format(
             last_resort=True,
         ),
     ),
-    binaries=(Binary(_is_protobuf, _decline),),
+    binaries=(_refuse_protobuf,),
 )

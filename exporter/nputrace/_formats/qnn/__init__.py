@@ -1,30 +1,24 @@
 """Qualcomm's QNN. docs/formats/qnn.md describes the layouts and the mapping."""
 
 import re
-from collections.abc import Iterator
 
-from nputrace._config import Settings
-from nputrace._formats.interface import Binary, Format, Layout, deferred
+from nputrace._formats.interface import Format, Layout, deferred
 from nputrace._formats.qnn.hints import HINTS
 from nputrace._input.source import Source
-from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
-from nputrace._model.records import Record
+from nputrace._model.diagnostics import CaptureError, Code
 
 _LABEL = re.compile(r"\((?:execute|finalize|load binary|deinit)\) time\0")
 
 
-def _is_raw_log(source: Source) -> bool:
+def _refuse_raw_log(source: Source) -> None:
     """The binary layout is not published, so this goes by its events' labels or by its name."""
     name = source.path.name if source.path else ""
     if not source.is_binary() or source.head().startswith(("\x7fELF", "MZ")):
-        return False
+        return
     named = name.startswith("qnn-profiling-data") or name.endswith("_qnn.log")
-    return named or bool(_LABEL.search(source.head()))
-
-
-def _decline(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
-    path = source.path
-    if path and path.with_name(path.name.removesuffix("_qnn.log") + ".csv").exists():
+    if not (named or _LABEL.search(source.head())):
+        return
+    if source.path and source.path.with_name(name.removesuffix("_qnn.log") + ".csv").exists():
         raise CaptureError(Code.COMPANION, "this is QNN's raw log", "give the CSV beside it")
     cause = "this is QNN's raw log, which only the vendor's tools can read"
     remedy = "run `qnn-profile-viewer --input_log FILE --output profile.csv`"
@@ -47,5 +41,5 @@ FORMAT = Format(
         Layout("run_trace", ('"run_trace"',), deferred(__name__, "chrome_traces.read_run_trace")),
         Layout("op_trace", ('"op_trace"',), deferred(__name__, "chrome_traces.read_op_trace")),
     ),
-    binaries=(Binary(_is_raw_log, _decline),),
+    binaries=(_refuse_raw_log,),
 )

@@ -1,26 +1,18 @@
 """Samsung Trinity (TRIV2). docs/formats/trinity.md describes the layouts and the dump."""
 
-from collections.abc import Iterator
-
-from nputrace._config import Settings
-from nputrace._formats.interface import Binary, Format, Layout, deferred
+from nputrace._formats.interface import Format, Layout, deferred
 from nputrace._formats.trinity import tvn
 from nputrace._formats.trinity.hints import HINTS
 from nputrace._input.source import Source
-from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
-from nputrace._model.records import Record
+from nputrace._model.diagnostics import CaptureError, Code
 
 
-def _is_simulator_profile(source: Source) -> bool:
+def _refuse_simulator_profile(source: Source) -> None:
     """Only the name of `ne_profile.<task>.rec` is known, so nothing is guessed."""
-    return source.path is not None and ".rec" in source.path.suffixes[-2:] and source.is_binary()
-
-
-def _refuse_simulator_profile(
-    source: Source, settings: Settings, diagnostics: Diagnostics
-) -> Iterator[Record]:
+    if not (source.path and ".rec" in source.path.suffixes[-2:] and source.is_binary()):
+        return
     # Other tools write .rec files too, and those must not fail the conversion of a tree.
-    certain = source.path is not None and "ne_profile" in source.path.name
+    certain = "ne_profile" in source.path.name
     raise CaptureError(
         Code.UNSUPPORTED if certain else Code.BINARY,
         f"this {'is' if certain else 'may be'} a Trinity simulator profile, whose binary layout "
@@ -42,8 +34,5 @@ FORMAT = Format(
         Layout("kernel_log", ("] opcode:", "total ops:"), deferred(__name__, "kernel_log.read")),
         Layout("one_trace", ('"origin"',), deferred(__name__, "one_trace.read")),
     ),
-    binaries=(
-        Binary(tvn.claims, tvn.decline),
-        Binary(_is_simulator_profile, _refuse_simulator_profile),
-    ),
+    binaries=(tvn.refuse_model, _refuse_simulator_profile),
 )

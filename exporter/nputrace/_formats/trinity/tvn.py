@@ -12,11 +12,9 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nputrace._config import Settings
 from nputrace._input import limits
 from nputrace._input.source import Source
-from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
-from nputrace._model.records import Record
+from nputrace._model.diagnostics import CaptureError, Code
 
 _MAGIC, _MAGIC_AT = b"UPNRS", 3
 _BLOCK_BYTES = 4096
@@ -31,11 +29,9 @@ class NodeTables(NamedTuple):
     instructions: list[tuple[int, ...]]
 
 
-def claims(source: Source) -> bool:
-    return source.first_bytes(_MAGIC_AT + len(_MAGIC))[_MAGIC_AT:] == _MAGIC
-
-
-def decline(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
+def refuse_model(source: Source) -> None:
+    if not source.first_bytes(_BLOCK_BYTES).startswith(_MAGIC, _MAGIC_AT):
+        return
     cause = "this is a Trinity model, which names nodes but holds no times"
     raise CaptureError(Code.COMPANION, cause, "convert a dump or a kernel log that is beside it")
 
@@ -43,7 +39,7 @@ def decline(source: Source, settings: Settings, diagnostics: Diagnostics) -> Ite
 def read_tables(source: Source) -> NodeTables:
     """Raise ValueError with the reason if there are none."""
     header = source.first_bytes(_BLOCK_BYTES)
-    if not claims(source) or len(header) < _BLOCK_BYTES:
+    if not header.startswith(_MAGIC, _MAGIC_AT) or len(header) < _BLOCK_BYTES:
         raise ValueError("has no .tvn header")
     size = struct.unpack_from("<I", header, _EXTENSION_SIZE_AT)[0] or header[1] * _BLOCK_BYTES
     if not size:
