@@ -15,20 +15,12 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import Any
 
-from nputrace._config import Settings
 from nputrace._formats.ascend.capture import PREFIX
-from nputrace._formats.common.console_log import (
-    CAPTURE_AGAIN,
-    ReportParser,
-    read_reports,
-    warn_of_damaged_row,
-)
+from nputrace._formats.common.console_log import ReportParser, reader_of
 from nputrace._formats.common.printed_stats import latency_record, printed_stats
-from nputrace._formats.interface import Resumable
 from nputrace._input.lines import Line
-from nputrace._input.source import Source
 from nputrace._input.values import length_ns, snake_case, typed
-from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.diagnostics import Diagnostics
 from nputrace._model.records import Record, Value
 
 _MODEL = re.compile(r"load model (\S{1,4096}) success")
@@ -36,10 +28,6 @@ _STAGE = re.compile(r"(H2D_latency|NPU_compute_time|D2H_latency) \(ms\): *((?:mi
 _FIGURE = re.compile(r"([a-z]{1,12}(?:\([\d.]{1,8}%\))?) *= *([^\s,]+)")
 _THROUGHPUT = re.compile(r"throughput (?:1000\*batchsize(?:\.mean)?\((\d+)[.0]*\))?\S*: *([\d.]+)")
 _LATENCY = "NPU_compute_time"
-
-
-def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Resumable:
-    return read_reports(source, diagnostics, _SummaryParser)
 
 
 class _SummaryParser(ReportParser):
@@ -66,14 +54,13 @@ class _SummaryParser(ReportParser):
 
     def _take_stage(self, stage: str, figures: dict[str, str], line: Line) -> None:
         if not line.whole and ("min" in figures and "median" not in figures):
-            cause = "the summary ends in the middle of a line"
-            self.diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, line.number)
+            self.warn_of_cut("the summary ends in the middle of a line", line.number)
             return
         try:
             times_ns = {name: length_ns(text, "ms") for name, text in figures.items()}
             mean_ns = times_ns.pop("mean")
         except (KeyError, ValueError):
-            warn_of_damaged_row(self.diagnostics, line.number)
+            self.warn_of_damage(line)
             return
         if stage == _LATENCY:
             self._latency_ns = mean_ns
@@ -89,3 +76,6 @@ class _SummaryParser(ReportParser):
             model = self.memory.get("model")
             yield latency_record(self._latency_ns, self._attributes, self.began, model)
         self.began, self._latency_ns, self._attributes = None, None, {}
+
+
+read = reader_of(_SummaryParser)

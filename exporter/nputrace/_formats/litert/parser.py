@@ -21,10 +21,7 @@ from contextlib import suppress
 from pathlib import PureWindowsPath
 from typing import Any
 
-from nputrace._formats.common.console_log import (
-    ReportParser,
-    reader_of,
-)
+from nputrace._formats.common.console_log import ReportParser, reader_of
 from nputrace._formats.common.printed_stats import latency_record
 from nputrace._formats.litert import spans
 from nputrace._formats.litert.latency import FIGURE, Latency, parse_latency

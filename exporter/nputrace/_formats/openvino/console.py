@@ -21,11 +21,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from nputrace._formats.common.console_log import (
-    ReportParser,
-    reader_of,
-    warn_of_damaged_row,
-)
+from nputrace._formats.common.console_log import ReportParser, reader_of, warn_of_damaged_row
 from nputrace._formats.openvino.benchmark_report import latency_only, run_info
 from nputrace._formats.openvino.counters import CounterTable, Node, averaged_record, same_model
 from nputrace._input.limits import check_spans

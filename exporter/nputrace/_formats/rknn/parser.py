@@ -14,10 +14,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from nputrace._config import Settings
-from nputrace._formats.common.console_log import (
-    ReportParser,
-    reader_of,
-)
+from nputrace._formats.common.console_log import ReportParser, reader_of
 from nputrace._formats.common.printed_stats import latency_record
 from nputrace._formats.rknn import layer_table, ranking
 from nputrace._formats.rknn.repeated import Repeated, repeated_table

@@ -15,10 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import PureWindowsPath
 from typing import Any
 
-from nputrace._formats.common.console_log import (
-    ReportParser,
-    reader_of,
-)
+from nputrace._formats.common.console_log import ReportParser, reader_of
 from nputrace._formats.common.printed_stats import printed_stats
 from nputrace._formats.tensorrt.latency import PerformanceSummary, timer_of
 from nputrace._formats.tensorrt.layers import PREFIX, Layer, averaged_record
