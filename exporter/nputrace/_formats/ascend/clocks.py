@@ -71,9 +71,8 @@ class Clocks:
             ]
             if not (start_unit or unit) and whole:
                 choices.remove(("us", "us"))  # it fits just as well as nanoseconds for both
-            start_unit, unit = max(choices, key=lambda units: _fit(table, *units))
-            if not schema.unit("task_duration"):
-                warn_assumed("Task Duration", unit, table, diagnostics)
+            start_unit, best_fit = max(choices, key=lambda units: _fit(table, *units))
+            unit = duration_unit(table, "task_duration", best_fit, diagnostics)
         if not _usable(starts, start_unit, table, diagnostics):
             return None, unit
         self.op_unit = start_unit
@@ -129,15 +128,12 @@ def _from_ticks(known: dict[str, Fraction], ticks: int) -> int:
 
 def duration_unit(table: Table[Schema], name: str, usual: str, diagnostics: Diagnostics) -> str:
     """The header's unit wins. CANN 20.x has none, and may not match the releases that do."""
-    if not (unit := table.schema.unit(name)):
-        warn_assumed(name.replace("_", " ").title(), unit := usual, table, diagnostics)
-    return unit
-
-
-def warn_assumed(heading: str, unit: str, table: Table[Schema], diagnostics: Diagnostics) -> None:
-    cause = f"{heading!r} has no unit, and was read as {unit}"
+    if unit := table.schema.unit(name):
+        return unit
+    cause = f"{name.replace('_', ' ').title()!r} has no unit, and was read as {usual}"
     remedy = "if that is wrong, add (ns), (us) or (ms) to the heading"
     diagnostics.warn(Code.ASSUMED_UNIT, cause, remedy, table.line)
+    return usual
 
 
 def start_resolution_ns(table: Table[Schema]) -> int:

@@ -103,7 +103,7 @@ def _as_levels(inferences: list[Inference], left: list[Execution]) -> int:
 def assign_calls(inferences: list[Inference], calls: list[Call], everything: bool) -> list[Call]:
     """Fill `levels`, and with `everything` also `calls`. Return the calls that nothing took."""
     timed = [(work, inference) for inference in inferences if (work := inference.work_ns)]
-    taken = {call for run in inferences for call in (*run.levels, *_own_calls(run))}
+    taken = {call for run in inferences for call in (*run.levels, *run.own_calls)}
     sort_outermost_first(calls)
     starts_ns = [call.start_ns for call in calls]
     if everything:
@@ -135,18 +135,13 @@ def assign_calls(inferences: list[Inference], calls: list[Call], everything: boo
 
 
 def earliest_ns(inference: Inference) -> int:
-    calls = (*_own_calls(inference), *inference.levels, *inference.calls)
+    calls = (*inference.own_calls, *inference.levels, *inference.calls)
     window = _window_ns(inference) or (inference.start_ns(), 0)
     return min(inference.start_ns(), window[0], *(call.start_ns for call in calls))
 
 
-def _own_calls(inference: Inference) -> list[Call]:
-    steps = [inference.step] if inference.step else []
-    return steps + (inference.execution.calls if inference.execution else [])
-
-
 def _host_window_ns(inference: Inference) -> tuple[int, int] | None:
-    if own := _own_calls(inference):
+    if own := inference.own_calls:
         return min(call.start_ns for call in own), max(call.end_ns for call in own)
     return None
 

@@ -43,6 +43,12 @@ class Inference:
     levels: list[Call] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
 
+    @property
+    def own_calls(self) -> list[Call]:
+        """The host calls that mark it: its step, and its execution's."""
+        steps = [self.step] if self.step else []
+        return steps + (self.execution.calls if self.execution else [])
+
     def add(self, block: int, rows: Selection, extent_ns: tuple[int, int] | None) -> None:
         if extent_ns and (earlier := self.work_ns if self.pieces else extent_ns):
             self.work_ns = min(earlier[0], extent_ns[0]), max(earlier[1], extent_ns[1])

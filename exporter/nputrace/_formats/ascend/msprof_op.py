@@ -78,13 +78,10 @@ class KernelLaunches:
         for span, kernel, line in self._launches:
             if len(self._launches) == 1:
                 span.annotate(self._counters)
-            if core := dict(span.op.attributes).get(attr.CORE_ID):
-                op = shared_op(
-                    str(core), Tier.CORE, lane=str(core), attributes={attr.CORE_ID: core}
-                )
-                children = [Span(op, None, children=[span])]
-            else:
-                children = [span]
+            children = [span]
+            if core := str(dict(span.op.attributes).get(attr.CORE_ID, "")):
+                op = shared_op(core, Tier.CORE, lane=core, attributes={attr.CORE_ID: core})
+                children = [Span(op, None, children=children)]
             root = Span(shared_op("inference", Tier.INFERENCE), span.duration_ns, None, children)
             key = f"{position}.{digest_of_numbers([span.duration_ns or 0])}"
             yield Record(root, key, line=line, model=kernel)

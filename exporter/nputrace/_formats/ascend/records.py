@@ -131,8 +131,7 @@ def _part_runs(inference: Inference, store: RunStore, size: int) -> Iterator[Run
 
 
 def _levels(inference: Inference) -> list[Call]:
-    execution = inference.execution.calls if inference.execution else ()
-    return [*filter(None, [inference.step]), *execution, *inference.levels]
+    return inference.own_calls + inference.levels
 
 
 def _root(

@@ -89,12 +89,13 @@ def model_times(
     units = {s: duration_unit(table, f"{s}_duration", "us", diagnostics) for s in stages}
     times = [f"{stage}_{what}" for stage in stages for what in ("start_time", "duration")]
     others = schema.others("model_name", *times)
-    for row in table.rows if start_of else ():
+    if not start_of:
+        return
+    for row in table.rows:
         execution = Execution(model=schema.text(row, "model_name"))
         execution.attributes.update(attributes(row, others))
         for stage in stages:
-            columns = f"{stage}_start_time", f"{stage}_duration"
-            if call := _call(schema, row, *columns, start_of, units[stage], diagnostics):
+            if call := _call(schema, row, f"{stage}_", start_of, units[stage], diagnostics):
                 call.name = f"GE {_STAGES[stage]}"
                 execution.stages.append(call)
         if execution.stages:
@@ -107,24 +108,18 @@ def _calls(
     start_of = clocks.starts(table, "start_time", None, diagnostics)
     unit = duration_unit(table, "duration", usual_unit, diagnostics)
     for row in table.rows:
-        if call := _call(table.schema, row, "start_time", "duration", start_of, unit, diagnostics):
+        if start_of and (call := _call(table.schema, row, "", start_of, unit, diagnostics)):
             yield row, call
 
 
 def _call(
-    schema: Schema,
-    row: Row,
-    start_column: str,
-    duration_column: str,
-    start_of: Converter | None,
-    unit: str,
-    diagnostics: Diagnostics,
+    schema: Schema, row: Row, prefix: str, start_of: Converter, unit: str, diagnostics: Diagnostics
 ) -> Call | None:
-    start = schema.text(row, start_column)
-    if not (start_of and start and start != "0"):
+    """From the columns `start_time` and `duration`, whose names may have a stage's prefix."""
+    if not (start := schema.text(row, f"{prefix}start_time")) or start == "0":
         return None  # a stage that did not run
     try:
-        return Call("", start_of(start), schema.length_ns(row, duration_column, unit))
+        return Call("", start_of(start), schema.length_ns(row, f"{prefix}duration", unit))
     except ValueError as error:
         warn_damaged(error, row, diagnostics)
         return None
