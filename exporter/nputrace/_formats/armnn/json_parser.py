@@ -15,6 +15,7 @@ that timestamps keep their nanoseconds. Other output, even in the middle of a do
 import re
 from array import array
 from collections.abc import Generator, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import orjson
@@ -217,8 +218,6 @@ def _closes(text: str) -> bool:
 def _unescape(text: str) -> str:
     """Arm NN escapes nothing, but a tool that saved its output again does."""
     if "\\" in text:
-        try:
+        with suppress(orjson.JSONDecodeError):
             return str(orjson.loads(f'"{text}"'))
-        except orjson.JSONDecodeError:
-            pass
     return text

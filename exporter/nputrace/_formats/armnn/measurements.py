@@ -5,10 +5,9 @@ from array import array
 from collections import Counter
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
-from itertools import pairwise
 from operator import add, sub
 
-from nputrace._formats.armnn.events import Event, Kernel, Run, unwrap, wraps
+from nputrace._formats.armnn.events import Event, Kernel, Run, unwrap
 from nputrace._formats.armnn.json_parser import Decimals, Node
 from nputrace._formats.common.replay import Events, replayed
 from nputrace._input.values import NS_PER, snake_case, to_ns, typed
@@ -55,6 +54,9 @@ class _EventSeries:
             return len(self.duration.raw)
         return max((child.count for child in self.children), default=0)
 
+    def duration_at(self, index: int) -> int | None:
+        return self.duration.at(index) if self.duration else None
+
 
 def runs(document: Node, skip: Container[str], diagnostics: Diagnostics) -> Iterator[Run]:
     """The runs of a document, except those whose keys are in `skip`."""
@@ -80,8 +82,8 @@ def _section_runs(
 ) -> Iterator[Run]:
     count, is_inference = section.count, section.name not in _SETUP_SECTIONS
     starts = [section.stamps[0].at(n) if section.stamps else None for n in range(count)]
-    known = [start for start in starts if start is not None]
-    wrapped = any(start < 0 for start in known) or any(wraps(*pair) for pair in pairwise(known))
+    # Only a 32-bit clock that has gone round is ever negative.
+    wrapped = any(start < 0 for start in starts if start is not None)
     seen: Counter[str] = Counter()
     table = _SoundSection.of(section) if is_inference and not (synthetic or wrapped) else None
     for index, start_ns in enumerate(starts):
@@ -92,9 +94,7 @@ def _section_runs(
             continue
         numbers = table.run(index) if table else None
         if table and numbers and (spans := replayed(table.key, numbers)):
-            event = Event(
-                "inference", section.duration.at(index) if section.duration else None, start_ns
-            )
+            event = Event("inference", section.duration_at(index), start_ns)
             yield Run(event, is_inference, run_key, section.line, replayed=spans)
             continue
         event = _event(section, index, count, diagnostics)
@@ -166,7 +166,7 @@ def _outline(event: _EventSeries) -> list[object]:
 
 
 def _figures(template: _EventSeries, index: int) -> Iterator[int | None]:
-    yield template.duration.at(index) if template.duration else None
+    yield template.duration_at(index)
     for child in template.children:
         yield from _figures(child, index)
 
@@ -217,10 +217,8 @@ def _series(name: str, node: Node, diagnostics: Diagnostics) -> _Series | None:
 
 
 def _event(template: _EventSeries, index: int, count: int, diagnostics: Diagnostics) -> Event:
-    event = Event(template.name, None, details=template.details)
+    event = Event(template.name, template.duration_at(index), details=template.details)
     kernels = [k.at(index) for k in template.kernels if index < len(k.raw)]
-    if template.duration:
-        event.duration_ns = template.duration.at(index)
     if template.duration and template.stamps:
         kernels = _read_clocks(event, template, template.duration, index, diagnostics)
     elif template.duration and event.duration_ns is None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Container, Iterable, Iterator
 from functools import partial
-from itertools import chain
 
 from nputrace._config import Settings
 from nputrace._formats.armnn import measurements
@@ -58,24 +57,22 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Resuma
     seen = _SeenRuns(dict.fromkeys(keys))
 
     def to_records(runs: Iterable[Run], is_open: bool) -> Iterator[Record]:
-        return chain.from_iterable(map(unless_seen, runs))
-
-    def unless_seen(run: Run) -> Iterator[Record]:
         nonlocal boots, boot_start_ns
-        if run.key in seen:
-            return
-        seen[run.key] = None
-        _check(run, diagnostics)
-        start_ns = next((e.start_ns for e in run.event.walk() if e.start_ns is not None), None)
-        # The clock counts from boot: a start before the first means that the board restarted.
-        if start_ns is not None and (boot_start_ns is None or start_ns < boot_start_ns):
-            boots, boot_start_ns = boots + 1, start_ns
-        clock = None if start_ns is None or run.wrapped else f"boot {boots}"
-        record = Record(root_span(run), run.key, clock, run.line)
-        if run.unfinished:
-            record.error = "the log ends here, so later events may be missing"
-            record.pending = f"{run.key}.{sum(1 for _ in run.event.walk())}"
-        yield record
+        for run in runs:
+            if run.key in seen:
+                continue
+            seen[run.key] = None
+            _check(run, diagnostics)
+            start_ns = next((e.start_ns for e in run.event.walk() if e.start_ns is not None), None)
+            # The clock counts from boot: a start before the first means that the board restarted.
+            if start_ns is not None and (boot_start_ns is None or start_ns < boot_start_ns):
+                boots, boot_start_ns = boots + 1, start_ns
+            clock = None if start_ns is None or run.wrapped else f"boot {boots}"
+            record = Record(root_span(run), run.key, clock, run.line)
+            if run.unfinished:
+                record.error = "the log ends here, so later events may be missing"
+                record.pending = f"{run.key}.{sum(1 for _ in run.event.walk())}"
+            yield record
 
     # Someone may have pasted the event log's rows alone.
     lacks_headings = not (source.start.offset or source.mentions(["duration (ms)"]))
