@@ -21,11 +21,11 @@ _DECLARATION = re.compile(
     r'[_ -]?units?|units?)"\s*:\s*"([^"]{1,60})"',
     re.IGNORECASE,
 )
-_UNITS = {
-    "ns": re.compile(r"ns|nsecs?|nanos|nanoseconds?"),
-    "us": re.compile(r"[u\u00b5\u03bc]s|usecs?|micros|microseconds?"),
-    "ms": re.compile(r"ms|msecs?|millis|milliseconds?"),
-}
+_UNIT = re.compile(
+    r"(?P<ns>ns|nsecs?|nanos|nanoseconds?)"
+    r"|(?P<us>[u\u00b5\u03bc]s|usecs?|micros|microseconds?)"
+    r"|(?P<ms>ms|msecs?|millis|milliseconds?)"
+)
 _EVENTS = re.compile(r'"traceEvents"|"ph"')
 _AFTER_EVENTS = re.compile(r'\}[\s,]*\]\s*,\s*"')
 _TAIL_BYTES = 1 << 18
@@ -51,10 +51,8 @@ def declared_unit(header: str) -> str | None:
     for name, text in _DECLARATION.findall(header):
         if name == "artifact_type":
             cause = f"the trace is of the type {text!r}, whose unit of time is unknown"
-        elif unit := next(
-            (u for u, words in _UNITS.items() if words.fullmatch(text.lower())), None
-        ):
-            found = found if name.lower().startswith("display") else unit
+        elif unit := _UNIT.fullmatch(text.lower()):
+            found = found if name.lower().startswith("display") else unit.lastgroup
             continue
         elif name.lower().startswith("unit") and not re.search("cycle|tick|sec|clock", text, re.I):
             continue  # of something else, such as memory

@@ -45,14 +45,13 @@ def join(report: Report) -> tuple[list[ListedInference], list[StepRow]]:
     graphs = Counter(key[:2] for key in series)
     unassigned = []
     for key, figures in series.items():
-        calls = max((figure.row.order or 0) + 1 for figure in figures)
+        last_order = max(figure.row.order or 0 for figure in figures)
+        calls = max(last_order + 1, index.count)
         # A summary counts the calls of all graphs together. Rows that repeat a number show
         # that the number is the inference's.
         numbers_calls = len({figure.row.order for figure in figures}) == len(figures)
         if graphs[key[:2]] == 1 and numbers_calls:
-            calls = summed_calls.get(key[:2]) or max(calls, index.count)
-        else:
-            calls = max(calls, index.count)
+            calls = summed_calls.get(key[:2]) or calls
         for figure in figures:
             if owner := index.owner(figure, calls):
                 owner.parts.append(figure)

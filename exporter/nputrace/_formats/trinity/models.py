@@ -21,9 +21,6 @@ class ModelFinder:
         self._source, self._diagnostics = source, diagnostics
         self._read: dict[str, NodeTables | str] = {}
 
-    def _path(self, name: str) -> Path | None:
-        return sibling(self._source, name) or sibling(self._source, f"{name}.gz")
-
     def lacks(self, model: str) -> bool:
         """Also if its file cannot be read, as when a copy of it is under way."""
         return isinstance(self._tables(file_name(model)), str)
@@ -56,7 +53,7 @@ class ModelFinder:
 
     def _tables(self, name: str) -> NodeTables | str:
         if name not in self._read:
-            path = self._path(name)
+            path = sibling(self._source, name) or sibling(self._source, f"{name}.gz")
             self._read[name] = self._read_file(path) if path else "is not beside the dump"
         return self._read[name]
 

@@ -132,12 +132,9 @@ class PhaseParser(LogParser[PhaseReport]):
             check_held(len(report.ticks) * _ROW_BYTES, _FEWER, line.number)
         elif kind == "conv":
             report.convs[int(fields[0])] = ConvTimes(fields[1], *map(int, fields[2:5]))
-        elif kind == "operator":
+        elif kind == "operator" and report.totals is not None:
             calls = int(fields[0]) if fields[0] and report.phase == "invoke" else None
-            if report.totals is not None:
-                report.totals.append(OperatorTotal(fields[1], calls, int(fields[2])))
-            else:
-                warn_of_damaged_row(self._diagnostics, line.number)
+            report.totals.append(OperatorTotal(fields[1], calls, int(fields[2])))
         elif kind == "opening":
             report.phase = fields[0]
         elif kind == "heading":
@@ -150,7 +147,7 @@ class PhaseParser(LogParser[PhaseReport]):
         elif kind in ("error", "aborted"):
             report.error = fields[0]
             yield from self.finish()
-        else:
+        else:  # a broken node row, or an operator's total before the summary
             warn_of_damaged_row(self._diagnostics, line.number)
 
 
