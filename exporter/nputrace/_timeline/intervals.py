@@ -9,13 +9,24 @@ from nputrace._model.templates import Picker, Template, once_per_template, picke
 from nputrace._model.traces import Tree
 
 
+class GroupSums:
+    """Adds up fixed groups of a column's positions, without a Python loop."""
+
+    def __init__(self, groups: Sequence[Sequence[int]]) -> None:
+        edges = list(accumulate(map(len, groups), initial=0))
+        self._members = picker(chain(*groups))
+        self._firsts, self._ends = picker(edges[:-1]), picker(edges[1:])
+
+    def of(self, column: Sequence[int]) -> Iterator[int]:
+        running = list(accumulate(self._members(column), initial=0))
+        return map(sub, self._ends(running), self._firsts(running))
+
+
 def own_times_ns(tree: Tree) -> Sequence[int]:
     """For each row, its length less the time inside it that any of its children covers."""
     starts_ns, durations_ns = tree.starts_ns, tree.durations_ns
     if template := tree.template:
-        children_of, firsts, ends = _children_by_parent(template)
-        sums_ns = list(accumulate(children_of(durations_ns), initial=0))
-        own_ns = list(map(add, map(sub, durations_ns, ends(sums_ns)), firsts(sums_ns)))
+        own_ns = list(map(sub, durations_ns, _sums_of_children(template).of(durations_ns)))
         for row, pick in _overlapping_children(template):
             inner = zip(pick(starts_ns), map(add, pick(starts_ns), pick(durations_ns)), strict=True)
             end_ns = starts_ns[row] + durations_ns[row]
@@ -34,12 +45,9 @@ def own_times_ns(tree: Tree) -> Sequence[int]:
 
 
 @once_per_template
-def _children_by_parent(template: Template) -> tuple[Picker, Picker, Picker]:
-    """All children, grouped by parent, and where each row's group begins and ends."""
+def _sums_of_children(template: Template) -> GroupSums:
     children = template.children()
-    groups = [children.get(row, ()) for row in range(len(template.ops))]
-    edges = list(accumulate(map(len, groups), initial=0))
-    return picker(chain(*groups)), picker(edges[:-1]), picker(edges[1:])
+    return GroupSums([children.get(row, ()) for row in range(len(template.ops))])
 
 
 @once_per_template

@@ -5,7 +5,7 @@ picking is done in C and assigning by position is not.
 """
 
 from collections.abc import Sequence
-from itertools import accumulate, chain, repeat
+from itertools import accumulate, repeat
 from operator import add, le, sub
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from nputrace._model import attributes as attr
 from nputrace._model.records import Column, Op, Schedule, Span, Timing, retimed
 from nputrace._model.templates import Picker, Template, TemplateSpans, once_per_template, picker
 from nputrace._model.traces import Tree
-from nputrace._timeline.intervals import covered_ns
+from nputrace._timeline.intervals import GroupSums, covered_ns
 
 _IN_PLACE = (Schedule.SEQUENTIAL, Schedule.PARALLEL)
 
@@ -23,14 +23,6 @@ def place_template(root: Span, spans: TemplateSpans) -> tuple[Tree, int | None] 
     known = root.start_ns is not None, root.duration_ns is not None
     layout = _layout(spans.template, root.op, *known)
     return layout.place(root, spans) if layout.is_supported else None
-
-
-class _Sums(NamedTuple):
-    """Derived spans of one depth whose children lie end to end."""
-
-    children: Picker
-    firsts: Picker
-    ends: Picker
 
 
 class _Cover(NamedTuple):
@@ -98,11 +90,11 @@ class _Layout:
         measured = all(template.has_start[row] and template.has_duration[row] for row in rows)
         return len(rows) == 1 or measured or self._is_sequence(parent)
 
-    def _plan_lengths(self) -> list[_Sums | _Cover]:
-        template, passes = self._template, list[_Sums | _Cover]()
+    def _plan_lengths(self) -> list[GroupSums | _Cover]:
+        template, passes = self._template, list[GroupSums | _Cover]()
         free = len(template.ops) + 1
         for depth in sorted(self._levels, reverse=True):
-            summed = []
+            summed = []  # derived spans whose children lie end to end
             for row in self._levels[depth]:
                 rows = self._children[row]
                 anchored = self._anchored[rows[0]]
@@ -112,10 +104,8 @@ class _Layout:
                     lengths = picker(self._duration_at[child] for child in rows)
                     passes.append(_Cover(row, picker(rows) if anchored else None, lengths))
             if summed:
-                groups = [self._children[row] for row in summed]
-                edges = list(accumulate(map(len, groups), initial=0))
-                lengths = picker(self._duration_at[child] for child in chain(*groups))
-                passes.append(_Sums(lengths, picker(edges[:-1]), picker(edges[1:])))
+                groups = [[self._duration_at[n] for n in self._children[row]] for row in summed]
+                passes.append(GroupSums(groups))
                 for position, row in enumerate(summed, free):
                     self._duration_at[row] = position
                 free += len(summed)
@@ -160,9 +150,8 @@ class _Layout:
         lengths += *spans.durations_ns, 0
         busy_ns: dict[int, int] = {}
         for step in self._bottom_up:
-            if isinstance(step, _Sums):
-                sums = list(accumulate(step.children(lengths), initial=0))
-                lengths += map(sub, step.ends(sums), step.firsts(sums))
+            if isinstance(step, GroupSums):
+                lengths += step.of(lengths)
             else:
                 self._cover(step, starts, lengths, busy_ns)
         origin_ns = starts[0]
