@@ -1,5 +1,6 @@
 """Sets of instants, which is how time is added up without counting any of it twice."""
 
+from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, MutableSequence, Sequence
 from itertools import accumulate, chain, compress, repeat
@@ -34,10 +35,8 @@ class Cover(NamedTuple):
         length_ns = self.length_ns
         for start_ns, end_ns in zip(*self, strict=True):
             if (cuts := other._reaching(start_ns, end_ns)).starts_ns:
-                outside_ns = max(start_ns - cuts.starts_ns[0], 0) + max(
-                    cuts.ends_ns[-1] - end_ns, 0
-                )
-                length_ns -= cuts.length_ns - outside_ns
+                before_ns, after_ns = start_ns - cuts.starts_ns[0], cuts.ends_ns[-1] - end_ns
+                length_ns -= cuts.length_ns - max(before_ns, 0) - max(after_ns, 0)
         return length_ns
 
     def _reaching(self, start_ns: int, end_ns: int) -> "Cover":
@@ -49,14 +48,8 @@ class Cover(NamedTuple):
         if other.starts_ns:
             first = bisect_left(self.ends_ns, other.starts_ns[0])
             near = slice(first, bisect_right(self.starts_ns, other.ends_ns[-1]))
-            both = union(
-                *([*ours[near], *theirs] for ours, theirs in zip(self, other, strict=True))
-            )
-            for edges, merged in zip(self, both, strict=True):
-                later = edges[near.stop :]
-                del edges[first:]
-                edges.extend(merged)
-                edges.extend(later)
+            both = union(*map(chain, (self.starts_ns[near], self.ends_ns[near]), other))
+            self.starts_ns[near], self.ends_ns[near] = (array("q", edges) for edges in both)
 
 
 def union(starts_ns: Iterable[int], ends_ns: Iterable[int]) -> Cover:

@@ -48,7 +48,7 @@ class _Starts(NamedTuple):
 class _Layout:
     def __init__(self, below: Template, root: Op, has_start: bool, has_duration: bool) -> None:
         starts, durations = [has_start, *below.has_start], [has_duration, *below.has_duration]
-        ops = list(map(_with_timing, [root, *below.ops], starts, durations))
+        ops = list(map(with_timing, [root, *below.ops], starts, durations))
         parents = [-1, *(parent + 1 for parent in below.parents)]
         self._template = Template(ops, parents, [None, *below.attributes], starts, durations)
         self._children = self._template.children()
@@ -202,7 +202,8 @@ class _Layout:
         return all(map(le, their_parents(starts), early(starts))) and all(map(le, *ends))
 
 
-def _with_timing(op: Op, has_start: bool, has_duration: bool) -> Op:
+def with_timing(op: Op, has_start: bool, has_duration: bool) -> Op:
+    """A span that lacks a start or a length is no longer a measurement."""
     if op.timing is not Timing.MEASURED or (has_start and has_duration):
         return op
     return retimed(op, Timing.PLACED if has_duration else Timing.DERIVED)

@@ -6,11 +6,11 @@ from itertools import accumulate, islice, repeat
 from operator import add, attrgetter, le, sub
 
 from nputrace._model import attributes as attr
-from nputrace._model.records import Leaves, Op, Schedule, Span, Timing, retimed
+from nputrace._model.records import Leaves, Op, Schedule, Span, Timing
 from nputrace._model.templates import TemplateSpans
 from nputrace._model.traces import Tree
 from nputrace._timeline.intervals import covered_ns
-from nputrace._timeline.layout import place_template
+from nputrace._timeline.layout import place_template, with_timing
 
 _APART = (Schedule.ASIDE, Schedule.OWN_CLOCK)
 _MAY_OVERRUN = (Schedule.QUEUED, Schedule.ASIDE)
@@ -55,14 +55,11 @@ class _Placer:
 
     def add(self, span: Span, parent: int, cursor_ns: int) -> int:
         """Add a span and all below it. It starts at the cursor, unless the file knows better."""
-        op, tree = span.op, self.tree
+        tree = self.tree
         known_ns = _first_start_ns(span) if span.children else span.start_ns
         start_ns = cursor_ns if known_ns is None else known_ns - self._origin_ns
-        if op.timing is Timing.MEASURED:
-            if span.duration_ns is None:
-                op = retimed(op, Timing.DERIVED)
-            elif span.start_ns is None or self._on_own_clock:
-                op = retimed(op, Timing.PLACED)
+        has_start = span.start_ns is not None and not self._on_own_clock
+        op = with_timing(span.op, has_start, span.duration_ns is not None)
         row = tree.add(op, parent, start_ns, span.duration_ns or 0, span.attributes)
         self._rows[id(span)] = row
         if span.launcher:
@@ -158,7 +155,7 @@ class _Placer:
 def _placed(ops: Sequence[Op]) -> Sequence[Op]:
     if Timing.MEASURED not in set(map(attrgetter("timing"), ops)):
         return ops
-    return [retimed(op, Timing.PLACED) if op.timing is Timing.MEASURED else op for op in ops]
+    return [with_timing(op, has_start=False, has_duration=True) for op in ops]
 
 
 def cover(tree: Tree, row: int, children: Sequence[int]) -> None:

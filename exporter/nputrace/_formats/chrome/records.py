@@ -1,6 +1,7 @@
 """Read Chrome traces: a record for each step, and set-up for the work outside them."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from nputrace._config import Settings
 from nputrace._formats.chrome import header
@@ -88,6 +89,10 @@ def _records(
     packed_rows, unpacked = packed.divide(steps)
     members, outside = divide(in_file_order(slices, unpacked), steps, launched_by)
     waiting = [_outside_steps(outside, bool(steps), events, launched_by)] if outside else []
+
+    def spans_of(step: Slice, own: list[Slice], rows: Sequence[int]) -> list[Span]:
+        return build_spans(in_file_order(own, packed.slices(rows)), events, launched_by, step)
+
     for step in steps:
         # Records go in the order of their starts, since a Chrome trace counts from the first.
         if waiting and (waiting[0].root.start_ns or 0) <= step.start_ns:
@@ -100,12 +105,7 @@ def _records(
         else:
             about[f"{PREFIX}.split_on"] = step.name
         own, rows = members.pop(step), packed_rows.pop(step, ())
-
-        def build(
-            step: Slice = step, own: list[Slice] = own, rows: Sequence[int] = rows
-        ) -> list[Span]:
-            return build_spans(in_file_order(own, packed.slices(rows)), events, launched_by, step)
-
+        build = partial(spans_of, step, own, rows)
         spans = replay(*packed.events(rows), build) if rows and not own else build()
         root = Span(_INFERENCE, step.end_ns - step.start_ns, step.start_ns, spans, about)
         yield Record(root, digest(step.track, step.end_ns), UNIX_CLOCK)

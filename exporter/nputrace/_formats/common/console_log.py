@@ -12,6 +12,7 @@ from functools import partial
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
+from nputrace._config import Settings
 from nputrace._formats.interface import Reader, Resumable, ResumePoint
 from nputrace._input.lines import Line, Writer, lines
 from nputrace._input.source import Source
@@ -113,24 +114,19 @@ def warn_of_damaged_row(diagnostics: Diagnostics, line: int) -> None:
 
 
 def reader_of(parser: type[ReportParser]) -> Reader:
-    return lambda source, _, diagnostics: read_reports(source, diagnostics, parser)
+    def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Resumable:
+        position, remembered = source.start.state or (0, {})
+        memory = dict(remembered)
 
+        def keyed(record: Record, is_open: bool) -> Iterator[Record]:
+            nonlocal position
+            yield assign_key(record, position, may_grow=is_open)
+            position += 1
 
-def read_reports(
-    source: Source,
-    diagnostics: Diagnostics,
-    new_parser: Callable[[dict[str, Any], Diagnostics], ReportParser],
-) -> Resumable:
-    position, remembered = source.start.state or (0, {})
-    memory = dict(remembered)
+        new, log = partial(parser, memory, diagnostics), lines(source)
+        return read_log(log, new, keyed, lambda: (position, {**memory}), order="last_line")
 
-    def keyed(record: Record, is_open: bool) -> Iterator[Record]:
-        nonlocal position
-        yield assign_key(record, position, may_grow=is_open)
-        position += 1
-
-    parser = partial(new_parser, memory, diagnostics)
-    return read_log(lines(source), parser, keyed, lambda: (position, {**memory}), order="last_line")
+    return read
 
 
 def assign_key(record: Record, position: int, may_grow: bool = False) -> Record:
