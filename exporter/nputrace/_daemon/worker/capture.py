@@ -12,7 +12,6 @@ from typing import Any
 from nputrace._analysis.pooling import Collector
 from nputrace._analysis.stats import RunStats
 from nputrace._config import Settings, as_text
-from nputrace._daemon.history_update import history_update
 from nputrace._daemon.jobs import Chunk, Job, Outcome
 from nputrace._daemon.worker.fingerprints import (
     beginning_of,
@@ -22,6 +21,7 @@ from nputrace._daemon.worker.fingerprints import (
     size_of,
     sketch,
 )
+from nputrace._daemon.worker.history_update import history_update
 from nputrace._daemon.worker.packing import MAX_STORED_NS, Packer
 from nputrace._daemon.worker.revisions import Selection
 from nputrace._daemon.worker.rotation import Contents, Match, StreamMatcher, key_of
@@ -256,7 +256,6 @@ class CaptureRead:
         outcome, settings = self.outcome, self.settings
         stream = self._continued(match)
         self._note(stream=stream.name, fingerprint=self._fingerprint)
-        coverage = self.matcher.checkpoints.history_coverage(stream.name)
         packer = Packer(self.job, outcome, self.matcher.checkpoints, stream, settings, selection)
         records = selection.select(
             records,
@@ -288,12 +287,5 @@ class CaptureRead:
         yield packer.chunk(final=True)
         outcome.tally.finish()
         is_absorbed = any(fault.code is Code.COMPANION for fault in self.diagnostics)
-        outcome.history = history_update(
-            outcome,
-            (stream, packer.stream),
-            packer.runs,
-            has_revised=packer.has_revised,
-            coverage=coverage,
-            resumed=bool(self._stored_cursor),
-            read_whole=self._whole_runs if is_longest and not is_absorbed else None,
-        )
+        read_whole = self._whole_runs if is_longest and not is_absorbed else None
+        outcome.history = history_update(packer, stream, bool(self._stored_cursor), read_whole)

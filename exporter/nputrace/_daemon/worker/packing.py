@@ -30,6 +30,8 @@ class Packer:
         self._measures, self.has_revised = job.measure, False
         #: Those of all its chunks.
         self.runs: list[RunStats] = []
+        #: What the history had of the stream before this read.
+        self.coverage = checkpoints.history_coverage(stream.name)
         self._entries, self._outgoing = selection.entries, selection.outgoing
         self.stream, self._settings, self._left_out = stream, settings, 0
         self._encoders = {
@@ -38,7 +40,7 @@ class Packer:
         }
         self._batches: dict[str, list[Batch]] = defaultdict(list)
         self._absorbed: list[str] = []
-        self._outcome, self._collector = outcome, Collector(stream.title or job.title)
+        self.outcome, self._collector = outcome, Collector(stream.title or job.title)
         self.used = BytesByTrace()
         if caller := settings.caller:
             self.used[caller.span.trace_id] = checkpoints.used_in(caller.span.trace_id)
@@ -49,7 +51,7 @@ class Packer:
         return any(self._batches.values())
 
     def measure(self, trace: Trace) -> None:
-        if self._outcome.counts and not self._outgoing[key_of(trace)].is_counted:
+        if self.outcome.counts and not self._outgoing[key_of(trace)].is_counted:
             self._collector.add(trace)
 
     def add(self, trace: Trace) -> None:
@@ -61,7 +63,7 @@ class Packer:
             self._entries[replaced] = earlier._replace(digest=REPLACED)
         root = trace.link_to(0)
         self._entries[key] = Exported(outgoing.digest, outgoing.revision, root, outgoing.kind)
-        self._outcome.tally.add(trace)
+        self.outcome.tally.add(trace)
         self._left_out += trace.left_out
         end_ns = self.stream.end_unix_ns
         if trace.about[attr.TIME_SOURCE] != "capture":
@@ -78,7 +80,7 @@ class Packer:
         if (caller := self._settings.caller) and (size := self.used.total() - self._claimed):
             claim = Claim(caller.span.trace_id, size, usable_bytes(self._settings.max_trace_bytes))
         chunk = Chunk(
-            self._outcome.progress,
+            self.outcome.progress,
             self.stream,
             dict(self._entries),
             {name: [*self._batches.pop(name, ()), *encoder.flush()] for name, encoder in encoders},

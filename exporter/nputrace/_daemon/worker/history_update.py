@@ -1,4 +1,4 @@
-"""In a worker: decide what a read adds to the history.
+"""Decide what a read adds to the history.
 
 A read that only continues a capture gives the figures of what it exported. After a revision, a
 read that was killed, or an upgrade, the capture is read once more, whole, and nothing is exported.
@@ -9,30 +9,25 @@ from collections.abc import Callable
 
 from nputrace._analysis.history.figures import Figures
 from nputrace._analysis.stats import RunStats
-from nputrace._daemon.jobs import Outcome
+from nputrace._daemon.worker.packing import Packer
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._state.checkpoints import Stream
 from nputrace._state.history_updates import Coverage, Update
 
+_WholeRead = Callable[[Diagnostics], list[RunStats]]
+
 
 def history_update(
-    outcome: Outcome,
-    streams: tuple[Stream, Stream],
-    new_runs: list[RunStats],
-    *,
-    has_revised: bool,
-    coverage: Coverage,
-    resumed: bool,
-    read_whole: Callable[[Diagnostics], list[RunStats]] | None,
+    packer: Packer, before: Stream, resumed: bool, read_whole: _WholeRead | None
 ) -> Update | None:
-    """`streams` has the stream before the read and after it.
+    """`before` is the stream as the read began.
 
     `read_whole` is None for a file that has only a part of its stream, as a rotated copy may.
     """
-    before, after = streams
+    outcome, after = packer.outcome, packer.stream
     tally, title = outcome.tally, after.title or ""
     is_final, needed = not outcome.holds, Coverage.OPEN if tally.spans else Coverage.CLOSED
-    continues = coverage >= needed and not has_revised
+    continues = packer.coverage >= needed and not packer.has_revised
     is_new, faults, figures = not before.capture_id, Diagnostics(title), None
     if not (outcome.counts and after.capture_id and (is_new or continues or read_whole)):
         return None
@@ -42,7 +37,7 @@ def history_update(
         is_final = is_final and not tally.spans  # a log that has grown is likely to grow again
         figures, resumed = Figures.of(read_whole(faults), title, is_final, not_after_ns), False
     elif tally.spans:
-        figures = Figures.of(new_runs, title, is_final and is_new)
+        figures = Figures.of(packer.runs, title, is_final and is_new)
     return Update(
         after.name,
         after.capture_id,
