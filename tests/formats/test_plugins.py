@@ -9,6 +9,8 @@ import sys
 import pytest
 
 from nputrace._analysis.findings import RULES
+from nputrace._formats.interface import Format, Layout
+from nputrace._formats.registry import FORMATS
 from tests.support import xcore
 from tests.support.files import write_tree
 from tests.support.processes import PROJECT, nputrace
@@ -185,3 +187,13 @@ def test_one_that_fails_on_a_file_is_named_and_harms_no_other(install, change, c
     done = convert(LOG + xcore.log())
     assert (done.returncode, len(roots_of(done.stdout))) == (1, 4)
     assert all(part in done.stderr for part in ("the plug-in 'acme'", cause, "[plugin]"))
+
+
+def test_the_built_in_example_places_its_spans_as_the_plug_in_does(install, read, monkeypatch):
+    log = LOG + re.sub(r"\b\d+(?= [\d.]+$)", lambda at: str(int(at[0]) + 9000), LOG, flags=re.M)
+    exec(re.search(r"```python\n(# _formats/acme/log.py.*?)```", PAGE, re.DOTALL)[1], module := {})
+    layouts = (Layout("log", ("acme: layer",), module["read"]),)
+    monkeypatch.setitem(FORMATS, "acme", Format("acme", "", "", layouts))
+    install()
+    for first, second in (read(log).roots, roots_of(convert(log).stdout)):
+        assert (second.start - first.start, second.outline()) == (9_000_000, first.outline())

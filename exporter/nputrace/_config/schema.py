@@ -1,4 +1,4 @@
-"""The schemas of the configuration file and of sidecars, validated by voluptuous.
+"""The schema of the configuration file, validated by voluptuous.
 
 Import this only when there is a file to check, since that costs start-up time. A new key needs a
 line here and a field of `Settings` or `Plan`: `precedence.fields_of` connects the two by name.
@@ -25,23 +25,22 @@ from voluptuous import (
 )
 
 from nputrace._config.settings import CLOCKS_MHZ, ConfigError
-from nputrace._config.trace_context import TRACEPARENT_FORM
 
 # A rule's `msg` completes the message "KEY must be ...".
 
 
-def _exactly(*types: type) -> Any:
+def exactly(*types: type) -> Any:
     """Not `isinstance`, for which true is a number."""
     return lambda value: In(types)(type(value)) and value
 
 
-def _number(least: float, most: float) -> All:
-    rules = _exactly(int, float), Range(least, most), Coerce(float)
+def number(least: float, most: float) -> All:
+    rules = exactly(int, float), Range(least, most), Coerce(float)
     return All(*rules, msg=f"a number from {least:,} to {most:,}")
 
 
 def _whole(least: int, most: int) -> All:
-    return All(_exactly(int), Range(least, most), msg=f"a whole number from {least:,} to {most:,}")
+    return All(exactly(int), Range(least, most), msg=f"a whole number from {least:,} to {most:,}")
 
 
 def _choice(*choices: str) -> In:
@@ -50,29 +49,29 @@ def _choice(*choices: str) -> In:
 
 _TEXT = All(str, Match(r"[^\x00]*\Z"), msg="text in quotes")
 _TEXTS = All([_TEXT], Coerce(tuple), msg="a list of texts in quotes")
-_FLAG = All(bool, msg="true or false")
+FLAG = All(bool, msg="true or false")
 _PATH = All(_TEXT, Coerce(Path), msg="a path in quotes")
-_MEBIBYTES = _number(0.001, 10**9)
+_MEBIBYTES = number(0.001, 10**9)
 
 #: Valid at the top of the file, and in a `[[watch]]` table.
 _CAPTURE_KEYS = {
     **dict.fromkeys(("format", "model", "board", "run", "split_on"), _TEXT),
-    **dict.fromkeys(("full_hierarchy", "host_calls", "layer_names", "link", "rebase"), _FLAG),
+    **dict.fromkeys(("full_hierarchy", "host_calls", "layer_names", "link", "rebase"), FLAG),
     **dict.fromkeys(("path_templates", "include", "exclude"), _TEXTS),
-    "clock_mhz": _number(*CLOCKS_MHZ),
+    "clock_mhz": number(*CLOCKS_MHZ),
     "resource": {str: _TEXT},
     "detail_every": _whole(1, 10**9),
-    "detail_slower_than_ms": _number(0, 10**9),
-    "max_trace_mb": _number(0.1, 10**6),
+    "detail_slower_than_ms": number(0, 10**9),
+    "max_trace_mb": number(0.1, 10**6),
 }
 _OTLP_KEYS: dict[Any, Any] = {
     "endpoint": _TEXT,
     "protocol": _choice("http/protobuf", "http/json", "grpc"),
     # Checked whole, so that no message repeats a secret that was typed as a name.
     "headers": All({str: _TEXT}, msg="text in quotes, in a table"),
-    "timeout_seconds": _number(0, 86_400),
+    "timeout_seconds": number(0, 86_400),
     "compression": _choice("gzip", "none"),
-    "insecure": _FLAG,
+    "insecure": FLAG,
     **dict.fromkeys(("certificate", "client_certificate", "client_key"), _PATH),
     "proxy": _TEXT,
 }
@@ -87,7 +86,7 @@ TABLES: dict[str, dict[Any, Any]] = {
     "destinations": {Required("endpoint"): _TEXT, **_OTLP_KEYS},
     "metrics": {
         **_OTLP_KEYS,
-        "interval_seconds": _number(0.1, 86_400),
+        "interval_seconds": number(0.1, 86_400),
         "temporality_preference": _choice("cumulative", "delta", "lowmemory"),
     },
     "listen": {
@@ -100,29 +99,17 @@ TABLES: dict[str, dict[Any, Any]] = {
 FILE_KEYS = {
     **_CAPTURE_KEYS,
     "state": _PATH,
-    "settle_seconds": _number(0, 86_400),
-    "unfinished_after_seconds": _number(0, 10**9),
-    "forget_after_days": _number(0, 36_500),
-    "keep_history_days": _number(1, 36_500),
+    "settle_seconds": number(0, 86_400),
+    "unfinished_after_seconds": number(0, 10**9),
+    "forget_after_days": number(0, 36_500),
+    "keep_history_days": number(1, 36_500),
     "max_queue_mib": _MEBIBYTES,
     "workers": _whole(1, 256),
-    "worker_memory_mib": _number(64, 10**9),
+    "worker_memory_mib": number(64, 10**9),
     "log_format": _choice("text", "json"),
     **TABLES,
     "watch": [TABLES["watch"]],
     "destinations": {str: TABLES["destinations"]},
-}
-
-_NAME = All(_exactly(str, int), Coerce(str), msg="text")
-SIDECAR_KEYS = {
-    "version": All(_NAME, msg="1"),
-    "traceparent": All(str, msg=f"like {TRACEPARENT_FORM}"),
-    "tracestate": All(str, msg="like vendor=value,other=value"),
-    "link": _FLAG,
-    "start_time": All(str, msg="a time after 2001 with its zone, like 2026-09-21T14:13:02.5Z"),
-    "clock_mhz": _number(*CLOCKS_MHZ),
-    **dict.fromkeys(("board", "model", "run"), _NAME),
-    **dict.fromkeys(("resource", "attributes"), All(dict, msg="an object")),
 }
 
 

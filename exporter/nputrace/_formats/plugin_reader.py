@@ -11,7 +11,8 @@ from nputrace._config import Settings
 from nputrace._formats.common.console_log import CAPTURE_AGAIN, assign_key
 from nputrace._formats.interface import Format, Layout
 from nputrace._input.limits import MAX_SPAN_DEPTH
-from nputrace._input.lines import lines, plain_chunks
+from nputrace._input.lines import lines
+from nputrace._input.log_prefixes import plain_chunks
 from nputrace._input.source import Source
 from nputrace._input.values import encodable
 from nputrace._model import attributes as attr

@@ -13,7 +13,7 @@ from itertools import islice
 from typing import Any
 
 from nputrace._input import limits
-from nputrace._input.lines import plain_chunks
+from nputrace._input.log_prefixes import plain_chunks
 from nputrace._input.source import Source
 from nputrace._input.values import encodable
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics

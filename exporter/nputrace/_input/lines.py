@@ -10,45 +10,11 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from nputrace._input import limits
+from nputrace._input.log_prefixes import PID_GROUPS, PREFIX, strip_prefixes
 from nputrace._input.source import Source
 
-_CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|\ ?[+-]\d\d:?\d\d)?"
-_DATE = r"(?:(?:\d{4}[-/])?\d\d[-/]\d\d[ T]|(?:[A-Z][a-z]{2}\ ){1,2}[ \d]\d\ )"
-_STAMP = rf"(?:{_DATE}?{_CLOCK})"
-_FLAGS = re.VERBOSE | re.ASCII
-_PREFIX_KINDS = {
-    # With a date or with seconds, and perhaps a user.
-    "logcat_threadtime": rf"""
-        (?:{_STAMP}|\d+\.\d{{3,9}})\ +(?:\w+\ +)?(?P<pid1>\d{{1,9}})\ +(?P<tid>\d+)
-        \ [VDIWEF]\ [^:\n]{{0,64}}:""",
-    # Also its time and tag formats, and Android Studio's older one.
-    "logcat_brief": rf"""
-        (?:{_STAMP}\ +(?:(?P<pid2>\d{{1,9}})-\d+/\S+\ )?)?
-        [VDIWEF]/[^:(\n]{{1,64}}(?:\(\ *(?P<pid3>\d{{1,9}})\))?:""",
-    "android_studio": rf"{_STAMP}\ +(?P<pid4>\d{{1,9}})-\d+\ +\S+\ +\S+\ +[VDIWEF](?=\ |$)",
-    # And journald, but not a time alone before a title such as "Init Stats:".
-    "syslog": rf"""
-        {_DATE}{_CLOCK}(?<!Z)\ [\w.-]+\ [\w./@-]+(?:\[(?P<pid5>\d{{1,9}})\]:|:(?=[ \t]*\S))""",
-    # And serial loggers.
-    "dmesg": rf"""
-        \[(?:{_STAMP}(?:\ \d{{4}})?|\ *\d+\.\d+(?:\ +\d+\.\d+)?)\](?:\[\ *[TC]\d+\])?(?=\ |\t|$)
-        | \[{_STAMP}\]""",
-    # What `dmesg -r` and `-x` add.
-    "dmesg_priority": r"(?:<\d{1,3}>|kern\ \ :[a-z ]{6}:\ )(?=\[)",
-    "kmsg": r"\d{1,3},\d+,\d+,-[^;\s]*;",
-    "time": rf"{_STAMP}(?:\ ->|:)?(?=\ |\t|$)",
-    "severity": r"(?:INFO|Info):",
-}
-_ANY_KIND = "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _PREFIX_KINDS.items())
-_PREFIX = re.compile(rf"\ *+(?:{_ANY_KIND})\ ?", _FLAGS)
-#: How a line that may have a prefix begins. Most lines of JSON fail this cheap test.
-_NOT_JSON = r'[ ]*+[^\s"{}\],]'
-_MAY_BE_PREFIXED = re.compile(rf"\n{_NOT_JSON}", re.ASCII)
-#: Every prefix has one of these.
-_PREFIX_SIGNS = ":[;"
 _TIME = re.compile(r"\d+(?:[:.]\d+)+")
 _MAX_PEEK_CHARS = 4 << 20
-_PID_GROUPS = ("pid1", "pid2", "pid3", "pid4", "pid5")
 # What mail programs, wikis and word processors make of a pasted log. Inside a word it is original.
 _TYPOGRAPHIC = re.compile(r"[\u00a0\u202f]|(?<!\w)[\u2013-\u2019]|[\u2013-\u2019](?!\w)")
 _TYPOGRAPHY = str.maketrans("\u00a0\u202f\u2013\u2014\u2018\u2019", "  --''")
@@ -83,13 +49,6 @@ class Line(NamedTuple):
             return self.writer
         before_tag = self.raw.removesuffix(strip_prefixes(self.raw, self.prefixes[:-1]))
         return parse_line(0, before_tag, True).writer
-
-
-def strip_prefixes(text: str, kinds: tuple[str, ...]) -> str:
-    for kind in kinds:
-        if prefix := re.match(rf"\ *(?:{_PREFIX_KINDS[kind]})\ ?", text, _FLAGS):
-            text = text[prefix.end() :]
-    return text
 
 
 def lines(source: Source, rows: re.Pattern[str] | None = None) -> Iterator[Line]:
@@ -174,19 +133,6 @@ def _prefix_like(prefix: str) -> re.Pattern[str]:
     return re.compile("\n" + re.escape(prefix).replace("\0", "[0-9]"))
 
 
-def plain_chunks(source: Source) -> Iterator[str]:
-    """The text without loggers' prefixes, for JSON, where no line begins with a bare name."""
-    before = "\n"  # the rest of a long line has no prefix, whatever it looks like
-    for chunk in source.chunks():
-        may_have_one = (before or "\n" in chunk) and any(sign in chunk for sign in _PREFIX_SIGNS)
-        if may_have_one and _MAY_BE_PREFIXED.search(before + chunk):
-            prefixes = rf"\n(?={_NOT_JSON})(?:{_PREFIX.pattern})+"
-            yield re.sub(prefixes, "\n", before + chunk, flags=_FLAGS | re.MULTILINE)[len(before) :]
-        else:
-            yield chunk
-        before = "\n" if chunk.endswith("\n") else ""
-
-
 def whole_lines(chunks: Iterable[str], number: int = 1) -> Iterator[tuple[int, str, bool]]:
     """Batches of lines: the first line's number, their text, and whether a line end followed."""
     held, held_chars = list[str](), 0
@@ -216,9 +162,9 @@ def parse_line(number: int, text: str, whole: bool, ahead: LookAhead | None = No
     if ":" not in text and "[" not in text and ";" not in text:  # every prefix has one
         return Line(number, text.strip(), None, whole, ahead, (), text)
     position, writer, kinds = 0, None, list[str]()
-    while match := _PREFIX.match(text, position):
+    while match := PREFIX.match(text, position):
         position = match.end()
         kinds.append(match.lastgroup or "")
-        if pid := next(filter(None, match.group(*_PID_GROUPS)), None):
+        if pid := next(filter(None, match.group(*PID_GROUPS)), None):
             writer = Writer(int(pid), match["tid"])
     return Line(number, text[position:].strip(), writer, whole, ahead, tuple(kinds), text)

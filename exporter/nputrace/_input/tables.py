@@ -17,7 +17,8 @@ from itertools import chain, groupby, islice
 from operator import itemgetter
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from nputrace._input.lines import Line, parse_line, strip_prefixes, whole_lines
+from nputrace._input.lines import Line, parse_line, whole_lines
+from nputrace._input.log_prefixes import strip_prefixes
 from nputrace._input.source import Source
 from nputrace._input.spreadsheets import are_plain, number_cleaners
 from nputrace._model.diagnostics import Code, Diagnostics

@@ -53,7 +53,8 @@ def read(path: Path, context: ReadContext, diagnostics: Diagnostics) -> dict[str
     """The members of `Settings` that it gives."""
     from voluptuous import Invalid
 
-    from nputrace._config.schema import SIDECAR_KEYS, nearest_key
+    from nputrace._config.schema import nearest_key
+    from nputrace._config.sidecar_keys import SIDECAR_KEYS
 
     def warn(cause: str, remedy: str) -> None:
         diagnostics.warn(Code.SIDECAR, f"its sidecar {as_text(path.name)} {cause}", remedy)

@@ -16,7 +16,8 @@ from nputrace._model.records import (
 
 def fill_tiers(span: Span) -> Span:
     """Give every op a level, a subgraph and a core above it, and return the same span."""
-    if span.op.tier is Tier.OP or not span.children or _has_all_tiers(span):
+    has_all_tiers = span.op.tier is Tier.CORE and isinstance(span.children, Leaves)
+    if span.op.tier is Tier.OP or not span.children or has_all_tiers:
         return span
     tier = INNER_TIERS[RANK[span.op.tier]]
 
@@ -38,10 +39,6 @@ def fill_tiers(span: Span) -> Span:
         children += map(fill_tiers, members)
     span.children = children
     return span
-
-
-def _has_all_tiers(span: Span) -> bool:
-    return span.op.tier is Tier.CORE and isinstance(span.children, Leaves)
 
 
 def _has_op(span: Span) -> bool:

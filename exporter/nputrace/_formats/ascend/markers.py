@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from nputrace._config import Settings
-from nputrace._input.lines import plain_chunks
+from nputrace._input.log_prefixes import plain_chunks
 from nputrace._input.source import Source
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 from nputrace._model.records import Record

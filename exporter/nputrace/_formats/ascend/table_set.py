@@ -13,7 +13,7 @@ from nputrace._formats.ascend.runs import Runs, RunStore, RunWriter, Task, selec
 from nputrace._formats.ascend.schemas import Kind, Schema, recognise
 from nputrace._input.json_stream import ARRAY_OF_OBJECTS, JsonText
 from nputrace._input.limits import check_held
-from nputrace._input.lines import plain_chunks
+from nputrace._input.log_prefixes import plain_chunks
 from nputrace._input.source import Source
 from nputrace._input.tables import ColumnBatch, Row, Table, tables
 from nputrace._input.values import to_ns

@@ -11,7 +11,7 @@ from collections import deque
 from contextlib import suppress
 
 from nputrace._input.json_stream import member
-from nputrace._input.lines import plain_chunks
+from nputrace._input.log_prefixes import plain_chunks
 from nputrace._input.source import Bookmark, Source
 from nputrace._input.values import integer
 from nputrace._model.diagnostics import CaptureError, Code

@@ -26,7 +26,8 @@ from nputrace._formats.openvino.benchmark_report import read_beside
 from nputrace._formats.openvino.counters import CounterTable, Node, averaged_record, same_model
 from nputrace._input.json_stream import COPY_AGAIN, member
 from nputrace._input.limits import check_spans
-from nputrace._input.lines import Line, lines, strip_prefixes
+from nputrace._input.lines import Line, lines
+from nputrace._input.log_prefixes import strip_prefixes
 from nputrace._input.source import Source
 from nputrace._input.tables import (
     Header,
