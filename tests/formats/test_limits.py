@@ -20,7 +20,7 @@ LARGE = {
 
 @pytest.mark.parametrize("name", LARGE)
 def test_held_events_are_limited(read, monkeypatch, name):
-    monkeypatch.setattr(limits, "MAX_HELD_BYTES", 200)
+    monkeypatch.setattr(limits, "MAX_HELD_BYTES", 500)
     result = read(LARGE[name])
     assert (result.roots, result.codes) == ([], ["limit"])
     assert "NPUTRACE_MEMORY_MIB" in result.diagnostics[0].remedy

@@ -190,6 +190,24 @@ def test_onnxruntime_gains_and_loses_arguments(tmp_path):
     assert_replayed_alike(path)
 
 
+def test_an_onnxruntime_counter_beyond_64_bits_is_not_rounded(tmp_path):
+    def with_huge(event):
+        return [event | {"args": event["args"] | {"mem_held": 2**64 + 1}}]
+
+    assert_replayed_alike(edited(tmp_path, "onnxruntime", each_event(with_huge)))
+
+
+@pytest.mark.parametrize("late_us", [0, 1])
+def test_frames_that_outlast_their_step(tmp_path, late_us):
+    def with_frame(event):
+        if not event["name"].startswith("ProfilerStep"):
+            return [event]
+        times = {"ts": round(event["ts"] + late_us, 3), "dur": round(event["dur"] + 5, 3)}
+        return [event, event | times | {"cat": "python_function", "name": "profiler.py: step"}]
+
+    assert_unchanged_by_replay(edited(tmp_path, "pytorch", each_event(with_frame)))
+
+
 def test_onnxruntime_is_read_without_msgspec(tmp_path, monkeypatch):
     expected = output(path := capture(tmp_path, "onnxruntime"))
     monkeypatch.setattr(onnxruntime_records, "_CAN_REPLAY", False)

@@ -2,13 +2,13 @@
 
 import re
 from array import array
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from heapq import merge
 from itertools import accumulate, chain, compress, count, islice, repeat
-from operator import add, attrgetter, le
+from operator import add, attrgetter, itemgetter, le
 from typing import Any
 
 import orjson
@@ -128,7 +128,7 @@ class PackedSlices:
         return _Kind(found, roles, {key: roles[:n].count(_COUNTER) for key, n in counters.items()})
 
     def divide(self, steps: list[Slice]) -> tuple[dict[Slice, Sequence[int]], list[Slice]]:
-        """The rows that lie inside each step on its own track, and all the other slices."""
+        """The rows that begin inside each step on its own track, and all the other slices."""
         tracks = {step.track for step in steps}
         if len(tracks) != 1:
             return {}, self.slices(range(len(self)))
@@ -141,14 +141,9 @@ class PackedSlices:
             first = bisect_left(rows, step.start_ns, end, key=start_of)
             others += rows[end:first]
             end = bisect_left(rows, step.end_ns, first, key=start_of)
-            pick = picker(own := sorted(rows[first:end]))
-            if (
-                own
-                and max(map(add, pick(self._starts_ns), pick(self._durations_ns))) <= step.end_ns
-            ):
-                inside[step] = array("q", own)
-            else:
-                others += own
+            with_step = rows[first : bisect_right(rows, step.start_ns, first, end, key=start_of)]
+            others += (around := {row for row in with_step if self.end_ns([row]) > step.end_ns})
+            inside[step] = array("q", sorted(set(rows[first:end]) - around))
         return inside, self.slices(chain(others, rows[end:]))
 
     def parts(self, others: list[Slice], size: int) -> Iterator[list[Slice]]:
@@ -166,9 +161,10 @@ class PackedSlices:
             part.append(event)
         yield sorted(part, key=attrgetter("position"))
 
-    @property
-    def end_ns(self) -> int:
-        return int(max(map(add, self._starts_ns, self._durations_ns)))
+    def end_ns(self, rows: Sequence[int] | None = None) -> int:
+        """Of these rows, or of all."""
+        pick = picker(rows) if rows else itemgetter(slice(None))
+        return int(max(map(add, pick(self._starts_ns), pick(self._durations_ns))))
 
     def events(self, rows: Sequence[int]) -> tuple[tuple[object, ...], replay.Events]:
         """The key and the numbers of these rows, for `replay`."""

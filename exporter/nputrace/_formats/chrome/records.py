@@ -106,7 +106,8 @@ def _records(
             about[f"{PREFIX}.split_on"] = step.name
         own, rows = members.pop(step), packed_rows.pop(step, ())
         build = partial(spans_of, step, own, rows)
-        spans = replay(*packed.events(rows), build) if rows and not own else build()
+        is_plain = rows and not own and packed.end_ns(rows) <= step.end_ns
+        spans = replay(*packed.events(rows), build) if is_plain else build()
         root = Span(_INFERENCE, step.end_ns - step.start_ns, step.start_ns, spans, about)
         yield Record(root, digest(step.track, step.end_ns), UNIX_CLOCK)
     yield from waiting
@@ -127,7 +128,7 @@ def _outside_steps(
 
 def _parts(packed: PackedSlices, others: list[Slice], events: Events) -> Iterator[Record]:
     """A trace without steps that is too large to hold as one tree."""
-    end_ns = max([packed.end_ns, *(event.end_ns for event in others)])
+    end_ns = max([packed.end_ns(), *(event.end_ns for event in others)])
     for part, slices in enumerate(packed.parts(others, _PART_SLICES)):
         children = build_spans(slices, events, {}, None)
         start_ns = children[0].start_ns or 0

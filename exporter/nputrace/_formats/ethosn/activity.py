@@ -25,7 +25,7 @@ NO_END = -(2**63)
 
 @dataclass(slots=True, eq=False)
 class Kind:
-    """What intervals share that differ only in their times. Get one from `kind_of`."""
+    """An interval without its times. Those that are known to be alike share one."""
 
     category: str
     #: The converter's name for it, which tells more than the category.
@@ -33,9 +33,17 @@ class Kind:
     attributes: Attributes
 
 
+def kind_of(category: str, name: str | None, pairs: Pairs) -> Kind:
+    attributes, kinds = _kinds_with(pairs)
+    if (category, name) not in kinds:
+        kinds[category, name] = Kind(category, name, attributes)
+    return kinds[category, name]
+
+
 @typed_cache
-def kind_of(category: str, name: str | None, attributes: Pairs) -> Kind:
-    return Kind(category, name, dict(attributes))
+def _kinds_with(pairs: Pairs) -> tuple[Attributes, dict[tuple[str, str | None], Kind]]:
+    """Cached by the attributes alone, since a stripe has the same ones on each engine."""
+    return dict(pairs), {}
 
 
 class Interval(NamedTuple):
@@ -62,13 +70,15 @@ class Activity:
         self.kinds: list[Kind] = []
         self.starts_ns, self.ends_ns, self.lines = array("q"), array("q"), array("q")
         self.samples: list[Sample] = []
+        self._single = 0  # each of these may have a kind of its own
 
     @property
     def held_bytes(self) -> int:
-        return 48 * len(self.kinds) + 220 * len(self.samples)
+        return 48 * len(self.kinds) + 220 * (self._single + len(self.samples))
 
     def begin(self, kind: Kind, start_ns: int, line: int) -> int:
         """Add an interval without an end, and return its row."""
+        self._single += 1
         self.kinds.append(kind)
         self.starts_ns.append(start_ns)
         self.ends_ns.append(NO_END)
@@ -82,6 +92,9 @@ class Activity:
         self.starts_ns.fromlist(list(starts_ns))
         self.ends_ns += array("q", [NO_END]) * (len(self.kinds) - len(self.ends_ns))
         self.lines.fromlist(list(lines))
+
+    def end(self, row: int, end_ns: int) -> None:
+        self.ends_ns[row] = max(end_ns, NO_END + 1)
 
     def interval(self, row: int, event: int | None = None) -> Interval:
         end_ns = None if self.ends_ns[row] == NO_END else self.ends_ns[row]

@@ -10,7 +10,7 @@ The names of tracks are ignored, and so are the ends that the converter invents 
 import re
 from typing import Any
 
-from nputrace._formats.ethosn.activity import AGENT_BAR, NO_END, Activity, Kind, Sample, kind_of
+from nputrace._formats.ethosn.activity import AGENT_BAR, Activity, Kind, Sample, kind_of
 from nputrace._input.values import flattened, integer, snake_case
 
 _AGENT = re.compile(r"Agent (\d{1,9}) \((.*)\)")
@@ -36,7 +36,9 @@ class ConverterParser:
         if phase == "B":
             track.append(self._activity.begin(_kind(name, args), time_ns, line))
         elif phase == "E" and track:
-            self._activity.ends_ns[track.pop()] = NO_END if _INVENTED_END in name else time_ns
+            row = track.pop()
+            if _INVENTED_END not in name:
+                self._activity.end(row, time_ns)
         elif phase in ("I", "i"):
             self._activity.samples.append(Sample(time_ns, "npu.ethosn.labels", name))
         elif phase == "C":

@@ -121,7 +121,7 @@ class DumpParser:
         key = (str(entry["metadata_category"]) if named else None, integer(entry["id"]))
         if kind == _END:
             if started := self._open.pop(key, None):
-                self._activity.ends_ns[started.pop()] = time_ns
+                self._activity.end(started.pop(), time_ns)
             if started:
                 self._open[key] = started
             return

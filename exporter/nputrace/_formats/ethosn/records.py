@@ -54,13 +54,14 @@ def _parse(entries: Iterator[dict[str, Any]], text: JsonText, diagnostics: Diagn
     parser = None
     for entry in entries:
         if parser := parser or _parser_for(entry):
+            line = text.line
             try:
-                parser.feed(entry, text.line)
+                parser.feed(entry, line)
             except (KeyError, ValueError):
                 text.warn_of_entry(diagnostics)
             if isinstance(parser, DumpParser):
                 parser.take_repeated(text)
-            check_held(parser.held_bytes, "profile fewer inferences", text.line)
+            check_held(parser.held_bytes, "profile fewer inferences", line)
     assert parser
     return parser
 

@@ -109,4 +109,5 @@ def _column(name: str, texts: list[msgspec.Raw]) -> Column | None:
         return None
     if kinds == {dict}:
         return [None if value is None else orjson.dumps(value).decode() for value in values]
+    values = decode_plain(f'{{"all":[{listed.decode()}]}}')["all"]  # orjson rounds huge integers
     return [changing_attributes({name: value}).get(attribute_for(name)) for value in values]
