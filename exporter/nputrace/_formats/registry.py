@@ -150,10 +150,8 @@ class _Reading:
         """Whether a reader that found nothing of its own finds nothing in what was added either."""
         if cursor.searched <= _CONTEXT_BYTES:
             return False
-        end, faults = (
-            source.from_bookmark(Bookmark(cursor.searched - _CONTEXT_BYTES)),
-            Diagnostics(""),
-        )
+        end = source.from_bookmark(Bookmark(cursor.searched - _CONTEXT_BYTES))
+        faults = Diagnostics("")
         try:
             return next(layout.read(end, self._settings, faults), None) is None and not faults
         except CaptureError:

@@ -16,6 +16,7 @@ from nputrace._model.traces import Tree
 from nputrace._timeline.intervals import GroupSums, covered_ns
 
 _IN_PLACE = (Schedule.SEQUENTIAL, Schedule.PARALLEL)
+_ON_THE_CLOCK = {*_IN_PLACE, Schedule.QUEUED}
 
 
 def place_template(root: Span, spans: TemplateSpans) -> tuple[Tree, int | None] | None:
@@ -73,10 +74,7 @@ class _Layout:
         """Whether one rule places all of these siblings."""
         schedules = {self._template.ops[row].schedule for row in rows}
         if any(self._anchored[row] for row in rows):
-            return all(self._anchored[r] for r in rows) and schedules <= {
-                *_IN_PLACE,
-                Schedule.QUEUED,
-            }
+            return all(self._anchored[row] for row in rows) and schedules <= _ON_THE_CLOCK
         return len(schedules) == 1 and schedules.issubset(_IN_PLACE)
 
     def _is_sequence(self, parent: int) -> bool:

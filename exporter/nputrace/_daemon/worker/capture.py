@@ -67,10 +67,6 @@ class CaptureRead:
         return fingerprint(capture) if isinstance(capture, Source) else self._of_directory[0]
 
     @cached_property
-    def _sketch(self) -> bytes:
-        return sketch(self.capture) if isinstance(self.capture, Source) else self._of_directory[1]
-
-    @cached_property
     def _of_directory(self) -> tuple[str, bytes]:
         assert isinstance(self.capture, Folder)
         return describe_directory(self.capture)
@@ -232,12 +228,12 @@ class CaptureRead:
 
     def _continued(self, match: Match) -> Stream:
         """The stream as it is while this read is under way."""
-        stream, own = match.stream, self.matcher.own
+        stream, own, capture = match.stream, self.matcher.own, self.capture
         stream = stream._replace(title=stream.title or self.outcome.title or self.job.title)
         is_copy = not (own and own.name == stream.name)
         if match.is_repeat or (is_copy and self._size < size_of(stream.fingerprint)):
             return stream
-        modified_ns = min(max(self.capture.modified_ns, 0), MAX_STORED_NS)
+        modified_ns = min(max(capture.modified_ns, 0), MAX_STORED_NS)
         if modified_ns < (stream.modified_ns or stream.end_unix_ns) and not self.settings.rebase:
             # The earlier file was dated in this one's future, so its traces are not in the way.
             # A start time from a sidecar still counts as used.
@@ -245,7 +241,7 @@ class CaptureRead:
             stream = stream._replace(end_unix_ns=used_start_ns + 1 if used_start_ns else 0)
         return stream._replace(
             fingerprint=self._fingerprint,
-            sketch=self._sketch,
+            sketch=sketch(capture) if isinstance(capture, Source) else self._of_directory[1],
             modified_ns=modified_ns,
             read_size=stream.read_size if match.extends else 0,
         )
