@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import subprocess
 from statistics import median
 
 from tests.benchmarks import workloads
@@ -30,21 +29,20 @@ def convert(path):
     return run(*_converting(path))
 
 
-def _against_the_sdk(path):
-    """Times the SDK's speed, µs a span, and peak MiB."""
-    said = subprocess.run(_converting(path), capture_output=True, text=True, check=True).stderr
-    spans, sdk = int(re.search(r"([\d,]+) spans", said)[1].replace(",", "")), SdkTimer(path)
-    [cost] = side_by_side(_converting(path), meanwhile=sdk.make_trace)
-    each_s = cost.cpu_s / spans
-    return f"{sdk.seconds_a_span / each_s:.1f}", f"{each_s * 1e6:.1f}", f"{cost.peak_mib:.0f}"
+def _against_the_sdk(path, *others):
+    """Times the SDK's speed, µs a span, peak MiB, and each other command's time as a multiple."""
+    sdk = SdkTimer(path)
+    otlp, *costs = side_by_side(_converting(path), *others, meanwhile=sdk.make_trace)
+    each_s = otlp.cpu_s / int(re.search(r"([\d,]+) spans", otlp.said)[1].replace(",", ""))
+    figures = f"{sdk.seconds_a_span / each_s:.1f}", f"{each_s * 1e6:.1f}", f"{otlp.peak_mib:.0f}"
+    return *figures, *(f"{cost.cpu_s / otlp.cpu_s:.1f}" for cost in costs)
 
 
 def formats(directory):
     yield "Capture", "Times the SDK", "µs a span", "MiB", "Chrome", "Perfetto", "`summary`"
     for name, path in _captures(directory, SPANS):
-        conversions = (_converting(path, to) for to in ("otlp-proto", "chrome", "perfetto"))
-        otlp, *others = side_by_side(*conversions, (NPUTRACE, "summary", path))
-        yield name, *_against_the_sdk(path), *(f"{one.cpu_s / otlp.cpu_s:.1f}" for one in others)
+        viewers = _converting(path, "chrome"), _converting(path, "perfetto")
+        yield name, *_against_the_sdk(path, *viewers, (NPUTRACE, "summary", path))
 
 
 def models(directory):

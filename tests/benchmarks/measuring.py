@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from contextlib import contextmanager
@@ -25,6 +26,7 @@ NPUTRACE = Path(sys.executable).with_name("nputrace")
 class Cost(NamedTuple):
     cpu_s: float
     peak_mib: float
+    said: str
 
 
 def run(*command):
@@ -47,11 +49,12 @@ def _pause():
 
 def _costs(commands, meanwhile):
     """A peak is the process's own: `ru_maxrss` would start from this one's."""
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    processes = [
-        subprocess.Popen(list(map(str, command)), cwd=PROJECT, env=ENVIRONMENT, **quiet)
-        for command in commands
-    ]
+    options = {"cwd": PROJECT, "env": ENVIRONMENT, "stdout": subprocess.DEVNULL}
+    logs = [tempfile.TemporaryFile("w+") for _ in commands]  # noqa: SIM115
+    processes = {
+        subprocess.Popen(list(map(str, command)), stderr=log, **options): log
+        for command, log in zip(commands, logs, strict=True)
+    }
     peaks_mib, costs = dict.fromkeys(processes, 0.0), {}
     while running := [process for process in processes if process not in costs]:
         meanwhile()
@@ -60,8 +63,11 @@ def _costs(commands, meanwhile):
             ended, status, usage = os.wait4(process.pid, os.WNOHANG)
             if ended:
                 process.returncode = os.waitstatus_to_exitcode(status)
-                assert process.returncode == 0, process.args
-                costs[process] = Cost(usage.ru_utime + usage.ru_stime, peaks_mib[process])
+                with processes[process] as log:
+                    log.seek(0)
+                    said = log.read()
+                assert process.returncode == 0, said
+                costs[process] = Cost(usage.ru_utime + usage.ru_stime, peaks_mib[process], said)
     return [costs[process] for process in processes]
 
 
