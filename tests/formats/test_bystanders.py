@@ -52,7 +52,7 @@ def test_a_file_that_is_binary_at_both_ends_is_searched_only_on_request(bytes_re
     [
         NOISE * 2 + LOG,
         NOISE[:5000] + LOG + NOISE[:5000],
-        gzip.compress(NOISE + LOG, 1),
+        gzip.compress(NOISE + LOG, 1, mtime=0),
         LOG.decode().encode("utf-16"),
     ],
     ids=["after boot noise", "between noise", "compressed", "utf-16"],

@@ -176,8 +176,8 @@ def test_a_log_with_every_format(read):
 @pytest.mark.parametrize(
     ("limit", "value", "content"),
     [
-        ("MAX_INFLATED_BYTES", 500, gzip.compress(SAMPLES["xcore"].encode())),
-        ("FREELY_INFLATED_BYTES", 1000, gzip.compress(bytes(10**6))),
+        ("MAX_INFLATED_BYTES", 500, gzip.compress(SAMPLES["xcore"].encode(), mtime=0)),
+        ("FREELY_INFLATED_BYTES", 1000, gzip.compress(bytes(10**6), mtime=0)),
         ("MAX_JSON_VALUE_CHARS", 1000, '[{"metadata_category": "' + "x" * 10**6),
         ("MAX_JSON_DEPTH", 64, '[{"metadata_category": ' + "[" * 70 + "]" * 70 + "}]"),
         ("MAX_JSON_DEPTH", 64, '[{"metadata_category": ' + "[" * 10**5),

@@ -20,7 +20,7 @@ def node_cycles(result):
     }
 
 
-@pytest.mark.parametrize("model", [tvn(), tvn(in_blocks=True), gzip.compress(tvn())])
+@pytest.mark.parametrize("model", [tvn(), tvn(in_blocks=True), gzip.compress(tvn(), mtime=0)])
 def test_the_worked_example(read, tmp_path, model):
     (tmp_path / "net.tvn").write_bytes(model)
     result = read(dump(model="/opt/models/net.tvn", start_unix_ns=1_794 * 10**15 + 1, **CLOCKS))
