@@ -1,8 +1,8 @@
 """Arithmetic on a whole column of 64-bit numbers at once, for the protobuf encoders.
 
 Hundreds of numbers are packed into one big integer, each in a lane of fixed width. One addition,
-shift or mask on that then acts on all of them, at a tenth of the cost of a loop. Lanes are
-little-endian, as protobuf is. Every user has a test against the plain way.
+shift or mask on that then acts on all of them, with no loop in Python. Lanes are little-endian, as
+protobuf is. Every user has a test against the plain way.
 """
 
 from collections.abc import Iterator, Sequence
@@ -81,10 +81,8 @@ def varints(numbers: Sequence[int]) -> list[bytes]:
     """Of numbers from 0 to 2**63 - 1. That of zero is left empty."""
     found: list[bytes] = []
     for rows, lanes in in_lanes(range(len(numbers)), 16):
-        groups, (seven_bits, eighth_bit) = (
-            lanes.spread(lanes.pack(numbers[rows])),
-            lanes.varint_masks,
-        )
+        groups = lanes.spread(lanes.pack(numbers[rows]))
+        seven_bits, eighth_bit = lanes.varint_masks
         # The eighth bit is set in a byte below any that is not zero.
         continued = (groups + seven_bits & eighth_bit) >> 8 & eighth_bit
         for shift in (8, 16, 32):

@@ -44,15 +44,13 @@ class _Decoder:
         self.constant_names = tuple(name for name in names if name not in self.counters)
         constant = [f"args.{field}" for field, name in fields.items() if name not in self.counters]
         self.constants = attrgetter("cat", "name", *constant)
-        options: dict[str, Any] = {
-            "gc": False,
-            "forbid_unknown_fields": True,
-            "omit_defaults": True,
-        }
+        options: dict[str, Any] = {"gc": False, "forbid_unknown_fields": True}
         members = [
             (f, msgspec.Raw, _NULL if is_counter(name) else _ABSENT) for f, name in fields.items()
         ]
-        arguments = msgspec.defstruct("Arguments", members, rename=fields, **options)
+        arguments = msgspec.defstruct(
+            "Arguments", members, rename=fields, omit_defaults=True, **options
+        )
         entry: list[tuple[str, type]] = [(name, int) for name in ("pid", "tid", "ts", "dur")]
         entry += ("cat", msgspec.Raw), ("name", msgspec.Raw), ("ph", str), ("args", arguments)
         kind: Any = msgspec.defstruct("Entry", entry, **options)
@@ -73,7 +71,7 @@ def peek_run(text: JsonText) -> NextRun | None:
         columns = {
             name: _column(name, list(map(of, arguments))) for name, of in decoder.counters.items()
         }
-    except (ValueError, LookupError, TypeError, RecursionError):
+    except (msgspec.DecodeError, ValueError, LookupError, TypeError, RecursionError):
         return None
     # These are not in the key, since another process runs the same model.
     if len(set(map(attrgetter("pid", "tid"), entries))) > 1:
