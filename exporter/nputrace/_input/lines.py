@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from nputrace._input import limits
-from nputrace._input.log_prefixes import PID_GROUPS, PREFIX, strip_prefixes
+from nputrace._input.log_prefixes import PID_GROUPS, PREFIX, has_prefix_sign, strip_prefixes
 from nputrace._input.source import Source
 
 _TIME = re.compile(r"\d+(?:[:.]\d+)+")
@@ -159,7 +159,7 @@ def parse_line(number: int, text: str, whole: bool, ahead: LookAhead | None = No
     text = text.strip("\0")  # serial ports and truncated logs leave these
     if not text.isascii() and not text.lstrip().startswith('"'):  # leave names in JSON alone
         text = _TYPOGRAPHIC.sub(lambda sign: sign[0].translate(_TYPOGRAPHY), text)
-    if ":" not in text and "[" not in text and ";" not in text:  # every prefix has one
+    if not has_prefix_sign(text):
         return Line(number, text.strip(), None, whole, ahead, (), text)
     position, writer, kinds = 0, None, list[str]()
     while match := PREFIX.match(text, position):

@@ -37,9 +37,12 @@ PREFIX = re.compile(rf"\ *+(?:{_ANY_KIND})\ ?", _FLAGS)
 #: How a line that may have a prefix begins. Most lines of JSON fail this cheap test.
 _NOT_JSON = r'[ ]*+[^\s"{}\],]'
 _MAY_BE_PREFIXED = re.compile(rf"\n{_NOT_JSON}", re.ASCII)
-#: Every prefix has one of these.
-_PREFIX_SIGNS = ":[;"
 PID_GROUPS = ("pid1", "pid2", "pid3", "pid4", "pid5")
+
+
+def has_prefix_sign(text: str) -> bool:
+    """Every kind of prefix has one of these. Looking for them is quicker than `PREFIX`."""
+    return ":" in text or "[" in text or ";" in text
 
 
 def strip_prefixes(text: str, kinds: tuple[str, ...]) -> str:
@@ -53,7 +56,7 @@ def plain_chunks(source: Source) -> Iterator[str]:
     """The text without loggers' prefixes, for JSON, where no line begins with a bare name."""
     before = "\n"  # the rest of a long line has no prefix, whatever it looks like
     for chunk in source.chunks():
-        may_have_one = (before or "\n" in chunk) and any(sign in chunk for sign in _PREFIX_SIGNS)
+        may_have_one = (before or "\n" in chunk) and has_prefix_sign(chunk)
         if may_have_one and _MAY_BE_PREFIXED.search(before + chunk):
             prefixes = rf"\n(?={_NOT_JSON})(?:{PREFIX.pattern})+"
             yield re.sub(prefixes, "\n", before + chunk, flags=_FLAGS | re.MULTILINE)[len(before) :]

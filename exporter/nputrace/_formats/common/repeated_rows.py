@@ -150,8 +150,10 @@ class RepeatedRows(Generic[_Constant]):
         )
 
     def _frame(self, line: str, columns: dict[int, int]) -> _Frame:
+        if not columns:
+            return _Frame(line)
         cells = list(self._cell.finditer(line))
-        if not columns or (last := max(columns)) >= len(cells):
+        if (last := max(columns)) >= len(cells):
             return _Frame(line)
         first = min(columns)
         # Each end keeps one character of its gap, since the rest may be the numbers' padding.

@@ -80,10 +80,6 @@ class ModelCache(Generic[_T]):
                 del entries[next(unlearnt, next(iter(entries)))]
         return learnt
 
-    def clear(self) -> None:
-        with self._lock:
-            self._entries.clear()
-
 
 _bindings: "ModelCache[_Binding]" = ModelCache()
 
