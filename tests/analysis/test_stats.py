@@ -128,3 +128,22 @@ def test_absurd_figures_can_be_stored():
     run = profile(*[run_of(average)] * 700)
     stored = summarise(RunStats.from_bytes(run.to_bytes()))
     assert stored.breakdown.op_types[0].own_ns == pytest.approx(year_ns)
+
+
+def test_each_op_keeps_its_best_time_unless_older_stored_inferences_lack_it():
+    run = profile(*(run_of(op("a", a), op("b", b)) for a, b in ((12, 5), (10, 7), (11, 6))))
+    assert [figure.best_ns for figure in run.totals.ops.figures().values()] == [10, 5]
+    older = RunStats.from_bytes(run.to_bytes().replace(b'"best_ns"', b'"unused"'))
+    run.merge(older)
+    assert [figure.best_ns for figure in run.totals.ops.figures().values()] == [None, None]
+
+
+def test_pooled_runs_keep_their_own_figures_but_lone_inferences_are_no_runs():
+    def repeats(*runs):
+        first, *others = (profile(*(run_of(op("a", ns)) for ns in run)) for run in runs)
+        for other in others:
+            first.add_repeat(other)
+        return [run.typical_ns for run in first.repeats]
+
+    assert repeats([10, 10], [20, 20], [30, 30]) == [10, 20, 30]
+    assert repeats([10], [20], [30]) == []

@@ -45,7 +45,7 @@ def _with_repeats_pooled(runs: list[RunStats]) -> list[RunStats]:
     pooled: list[RunStats] = []
     for run in runs:
         if first := next((other for other in pooled if _is_repeat(other, run)), None):
-            first.merge(run)
+            first.add_repeat(run)
         else:
             pooled.append(run.copy())
     return pooled

@@ -259,7 +259,7 @@ class Pool:
             sort = run.kind, run.is_total, run.timing is Timing.ESTIMATED
             group = self._groups[run.format, run.model, run.board, run.rank, source, within, sort]
             if match := _most_alike(group, run.signature, least=least):
-                match.merge(run)
+                match.add_repeat(run)
             else:
                 group.append(run.copy())
                 group[-1].source = source

@@ -1,9 +1,9 @@
 """`RunStats`: the figures behind summary, diff, the metrics, the page and the log line."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 from nputrace._analysis.breakdown import OpLabels
 from nputrace._analysis.latency import MOST_WARM_UP, Latency, PrintedStats, warm_up_count
@@ -88,6 +88,8 @@ class RunStats:
     printed: list[PrintedStats] = field(default_factory=list)
 
     hints = DEFAULT_HINTS  # no field, since hints are never stored
+    #: The separate runs that `add_repeat` pooled in it, if any. They are not stored either.
+    repeats = cast("Sequence[RunStats]", ())
 
     def clear(self) -> None:
         """Keep only which model it is."""
@@ -96,7 +98,7 @@ class RunStats:
 
     def copy(self) -> Self:
         copy = replace(self)
-        copy.hints = self.hints
+        copy.hints, copy.repeats = self.hints, self.repeats
         copy.clear()
         copy.merge(self)
         return copy
@@ -136,6 +138,25 @@ class RunStats:
         if later.average.inferences:
             self.average = sum_totals([self.average, later.average])
         self.add_op_time(later.op_time_ns)
+
+    def add_repeat(self, other: "RunStats") -> None:
+        """Merge another run of the model, and keep each run's own figures for `diff` to test.
+
+        A lone inference is no run, since some profilers write a file for each request.
+        """
+        if other.inferences > 1 or other.kind is not Kind.LISTED:
+            self.repeats = [
+                run for side in (self, other) for run in side.repeats or [side._summed()]
+            ]
+        self.failed += other.failed
+        self.merge(other)
+
+    def _summed(self) -> Self:
+        """Return a copy that keeps no single inference's tables, and so takes little memory."""
+        copy = self.copy()
+        copy.settle()
+        copy.steady = [_sum_detailed(copy.steady)] if copy.steady else []
+        return copy
 
     def _extend(self, later: Session) -> None:
         sessions = self.sessions

@@ -7,6 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, repeat
+from math import inf
+from operator import add
 from typing import Generic, NamedTuple, TypeVar
 
 from nputrace._analysis.shape import Path
@@ -16,6 +18,8 @@ from nputrace._model.records import Timing
 from nputrace._model.serialization import RECURRING
 
 _Key = TypeVar("_Key")
+#: The one column that is a minimum, and not a sum.
+_BEST = "best_ns"
 _UNCERTAINTY = {Timing.PLACED: 1, Timing.DERIVED: 2, Timing.AVERAGED: 3, Timing.ESTIMATED: 4}
 
 
@@ -52,6 +56,8 @@ class Figure(NamedTuple):
     #: How many inferences have it, and the sum of the squares of its own time in each.
     seen: float = 0
     squares: float = 0
+    #: Its shortest self time in any inference. Runs that an older version stored lack it.
+    best_ns: float | None = None
 
 
 @dataclass(slots=True)
@@ -71,7 +77,8 @@ class Table(Generic[_Key]):
         return iter(self.keys)
 
     def figures(self) -> dict[_Key, Figure]:
-        columns = (self.columns.get(name, repeat(0)) for name in Figure._fields[1:])
+        defaults = Figure._field_defaults.items()
+        columns = (self.columns.get(name, repeat(default)) for name, default in defaults)
         return dict(zip(self.keys, map(Figure, self.timings, *columns), strict=True))
 
     def with_columns(self, **columns: Sequence[float]) -> "Table[_Key]":
@@ -79,12 +86,14 @@ class Table(Generic[_Key]):
 
     def as_sample(self) -> "Table[_Key]":
         """As one whole inference, which counts towards each row's spread."""
-        squares = list(map(pow, self.columns["own_ns"], repeat(2.0))) if self.keys else []
-        return self.with_columns(squares=squares, seen=[1] * len(squares))
+        own_ns = self.columns["own_ns"] if self.keys else []
+        squares = list(map(pow, own_ns, repeat(2.0)))
+        return self.with_columns(squares=squares, seen=[1] * len(squares), best_ns=own_ns)
 
     def scaled(self, factor: float, *names: str) -> "Table[_Key]":
-        """In the named columns, or else in all."""
-        chosen = () if factor == 1 else self.columns.keys() & (names or self.columns)
+        """Multiply the named columns, or else all those that are sums."""
+        sums = self.columns.keys() - {_BEST}
+        chosen = () if factor == 1 else sums.intersection(names or sums)
         return self.with_columns(**{n: [x * factor for x in self.columns[n]] for n in chosen})
 
 
@@ -92,26 +101,26 @@ def sum_tables(tables: Iterable[Table[_Key]]) -> Table[_Key]:
     first, *others = list(filter(None, tables)) or [Table()]
     if not others:
         return first
+    names = [name for name in first.columns if all(name in table.columns for table in others)]
     if all(table.keys == first.keys and table.timings == first.timings for table in others):
-        rows = {
-            name: zip(column, *(table.columns[name] for table in others), strict=True)
-            for name, column in first.columns.items()
-        }
-        return first.with_columns(
-            **{name: list(map(sum, rows[name], repeat(0.0))) for name in rows}
-        )
+        combined: dict[str, Sequence[float]] = {}
+        for name in names:
+            rows = zip(*(table.columns[name] for table in (first, *others)), strict=True)
+            combined[name] = list(map(min, rows) if name == _BEST else map(sum, rows, repeat(0.0)))
+        return Table(first.keys, first.timings, combined, first.traits)
     timings: dict[_Key, Timing] = {}
     for table in (first, *others):
         for key, timing in zip(table.keys, table.timings, strict=True):
             if timings.setdefault(key, timing) is not timing:
                 timings[key] = least_certain((timings[key], timing))
     row_of = {key: row for row, key in enumerate(timings)}
-    columns: dict[str, list[float]] = {name: [0.0] * len(timings) for name in first.columns}
+    columns = {name: [inf if name == _BEST else 0.0] * len(timings) for name in names}
     for table in (first, *others):
         numbers = list(map(row_of.__getitem__, table.keys))
-        for name, sums in columns.items():
+        for name, column in columns.items():
+            combine = min if name == _BEST else add
             for row, value in zip(numbers, table.columns[name], strict=True):
-                sums[row] += value
+                column[row] = combine(column[row], value)
     traits: dict[_Key, Traits] = {}
     for table in reversed((first, *others)):
         traits.update(zip(table.keys, table.traits, strict=False))
