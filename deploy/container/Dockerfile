@@ -1,4 +1,4 @@
-# From the top of a clone: docker build --file deploy/container/Dockerfile --tag nputrace:0.1.0 .
+# From the top of a clone: docker build --file deploy/container/Dockerfile --tag nputrace:0.2.0 .
 
 FROM python:3.13-slim AS build
 WORKDIR /source

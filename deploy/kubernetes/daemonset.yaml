@@ -30,7 +30,7 @@ spec:
       initContainers:
         # The state must outlive the pod, and the kubelet makes a host directory for root alone.
         - name: own-the-state
-          image: nputrace:0.1.0
+          image: nputrace:0.2.0
           command: [chown, "10001:10001", /var/lib/nputrace]
           securityContext:
             runAsUser: 0
@@ -41,7 +41,7 @@ spec:
             - {name: state, mountPath: /var/lib/nputrace}
       containers:
         - name: nputrace
-          image: nputrace:0.1.0
+          image: nputrace:0.2.0
           args:
             - watch
             - /captures

@@ -86,7 +86,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: nputrace
-          image: nputrace:0.1.0
+          image: nputrace:0.2.0
           args:
             - watch
             - --config=/etc/nputrace/$(POD_NAME).toml

@@ -1,4 +1,4 @@
-"""State that release 20dd692 wrote: its queue is delivered, and only what is new goes out."""
+"""State that each release wrote: its queue is delivered, and only what is new goes out."""
 
 import base64
 import json
@@ -12,11 +12,15 @@ from nputrace._formats.discovery import find_captures
 from nputrace._state.schema import MIGRATIONS
 from nputrace._state.status import report
 from tests.analysis.support import summaries
-from tests.fixtures.released.make import FIXTURE, INBOX
+from tests.fixtures.released.make import INBOX, SCHEMA_VERSIONS, fixture_of
 from tests.support.armnn import simple_profile
 from tests.support.files import write_tree
 
-STATES = json.loads(lzma.decompress(FIXTURE.read_bytes()))
+STATES = {
+    f"{name} of {commit}": stored | {"version": version}
+    for commit, version in SCHEMA_VERSIONS.items()
+    for name, stored in json.loads(lzma.decompress(fixture_of(commit).read_bytes())).items()
+}
 
 
 def upgrade(lab, stored):
@@ -31,8 +35,10 @@ def upgrade(lab, stored):
     lab.state_directory = lab.state_directory.with_name("released")
     lab.state_directory.mkdir()
     with closing(sqlite3.connect(lab.state_directory / "state.sqlite")) as db:
-        db.executescript(f"BEGIN; {';'.join(MIGRATIONS[:3])}; PRAGMA user_version = 3")
+        schema = ";".join(MIGRATIONS[: stored["version"]])
+        db.executescript(f"BEGIN; {schema}; PRAGMA user_version = {stored['version']}")
         for table, rows in stored["rows"].items():
+            db.execute(f"DELETE FROM {table}")
             for row in rows:
                 marks = ",".join("?" * len(row))
                 db.execute(f"INSERT INTO {table} VALUES ({marks})", list(map(cell, row)))
