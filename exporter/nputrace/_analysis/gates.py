@@ -45,7 +45,7 @@ class GateResult:
 
 
 def has_latency(run: RunStats) -> bool:
-    return run.kind in (Kind.LISTED, Kind.AVERAGED) and not run.is_total
+    return run.has_latency
 
 
 def budget_results(run: RunStats, budgets_ms: Mapping[str, float]) -> Iterator[GateResult]:

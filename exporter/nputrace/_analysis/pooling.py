@@ -1,7 +1,7 @@
 """Decide which inferences are runs of one model, and so belong in one `RunStats`.
 
 A `Collector` sorts the traces of one capture, `merge_runs` joins what its reads gave, and a `Pool`
-joins captures.
+joins captures. Readers mark where each run begins. Within a run, the ops tell models apart.
 """
 
 from collections import Counter, defaultdict
@@ -18,13 +18,16 @@ from nputrace._analysis.sums import Totals, sum_totals
 from nputrace._analysis.units import counted
 from nputrace._model import attributes as attr
 from nputrace._model.hints import Hints, SummaryRole
-from nputrace._model.records import Attributes, Tier, Timing
+from nputrace._model.records import Attributes, Basis, RunStart, Tier, Timing
 from nputrace._model.traces import Trace
 
 #: How much of their ops two inferences of one model have in common: if a branch or an abridged
 #: table may explain the rest, and otherwise.
 _HALF_ALIKE, _NEARLY_ALIKE = 0.5, 0.9
 _PRINTED = attr.MEDIAN_NS, attr.MIN_NS, attr.MAX_NS, attr.STDDEV_NS, attr.FIRST_NS
+#: The `run_start` that all runs of a single inference share, so that they are combined.
+_SINGLE_INFERENCES = -1
+_BASES = {basis.value: basis for basis in Basis}
 
 
 class Collector:
@@ -42,6 +45,10 @@ class Collector:
         #: By format, the set-up that no inference has followed yet.
         self._setup_ns: Counter[str] = Counter()
         self._traits: TraitsCache = {}
+        #: By format and process, the `run_start` of the run that is under way.
+        self._run_starts: dict[tuple[str, str | None], int] = {}
+        #: By format, the mark of a set-up that no inference has followed yet.
+        self._marks: dict[str, object] = {}
 
     def add(self, trace: Trace) -> None:
         if trace.part:
@@ -55,6 +62,8 @@ class Collector:
             if trace.tier is Tier.SETUP:
                 self._running, self._has_setup = {}, True
                 self._setup_ns[trace.format] += trace.tree.durations_ns[0]
+                if mark := trace.about.get(attr.RUN_START):
+                    self._marks[trace.format] = mark
             elif trace.tier is Tier.INFERENCE and self._detail:
                 self._pending = trace, Inference(trace, self._traits)
             elif trace.tier is Tier.INFERENCE:
@@ -86,10 +95,14 @@ class Collector:
         about, root, length_ns = trace.about, trace.tree.ops[0], trace.tree.durations_ns[0]
         totals = inference.totals() if inference else Totals(root.timing, 1, length_ns)
         signature = inference.signature if inference else frozenset()
+        index, shape = _integer(about, attr.INFERENCE_INDEX), inference.input if inference else ""
+        if mark := about.get(attr.RUN_START, self._marks.pop(trace.format, None)):
+            writer = trace.format, _text(about, attr.PROCESS_PID)
+            self._run_starts[writer] = _SINGLE_INFERENCES if mark == RunStart.ONLY else index
         run = self._run(trace, about, _kind(trace, about), signature)
         is_new = self._has_setup and run not in self._running
-        index = _integer(about, attr.INFERENCE_INDEX)
-        run.add(totals, self._capture, index, is_new, inference.input if inference else "")
+        run.add(totals, self._capture, index, is_new, shape, begins_run=bool(mark))
+        run.add_basis(_BASES.get(str(about.get(attr.BASIS))))
         if setup_ns := self._setup_ns.pop(trace.format, 0):
             run.setups_ns.append(setup_ns)
         run.end_unix_ns = max(run.end_unix_ns, _start(trace, about) + length_ns)
@@ -120,7 +133,9 @@ class Collector:
         is_total = kind is Kind.TOTALS or bool(about.get(attr.TOTAL))
         rank, device = _text(about, f"npu.{trace.format}.rank"), _text(about, attr.DEVICE)
         rank = f"rank {rank}" if rank else device and f"device {device}"
-        key = trace.format, model, kind, is_total, trace.resource, process, rank
+        start = self._run_starts.get((trace.format, process))
+        is_fragment = about.get(attr.BASIS) == Basis.FRAGMENT
+        key = trace.format, model, kind, is_total, is_fragment, trace.resource, process, rank, start
         if run := self._by_signature.get((key, signature)):
             return run
         may_lack_ops = self._running if trace.hints.partial_detail else ()
@@ -129,7 +144,7 @@ class Collector:
             run = RunStats(trace.format, model, kind, board, name, process, self._capture)
             run.start_unix_ns = run.end_unix_ns = _start(trace, about)
             run.hints, run.is_named = trace.hints, trace.is_named
-            run.is_total, run.rank = is_total, rank
+            run.is_total, run.rank, run.run_start = is_total, rank, start
             run.attributes = {
                 name: str(value)
                 for name, value in (*trace.resource, *trace.user_attributes)
@@ -212,18 +227,31 @@ def count_inferences(runs: Iterable[RunStats]) -> int:
 
 
 def _identity(run: RunStats) -> Hashable:
-    return run.format, run.model, run.kind, run.is_total, run.process, run.rank
+    is_fragment = run.basis is Basis.FRAGMENT
+    return run.format, run.model, run.kind, run.is_total, is_fragment, run.process, run.rank
 
 
 def merge_runs(runs: list[RunStats], later: Iterable[RunStats]) -> None:
-    """Add a later chunk or read of the same capture."""
+    """Add a later chunk or read of the same capture. Until a mark, it continues the latest run."""
+    by_end = sorted(runs, key=lambda run: run.sessions[-1].indexes[-1] if run.sessions else -1)
+    latest = {(run.format, run.process): run.run_start for run in by_end}
+    groups = defaultdict(list)
+    for run in runs:
+        groups[_identity(run), run.run_start].append(run)
     for run in later:
-        same = [earlier for earlier in runs if _identity(earlier) == _identity(run)]
+        start = latest.get((run.format, run.process)) if run.run_start is None else run.run_start
+        same = groups[_identity(run), start]
         continues = run.hints.partial_detail and not any(s.is_new for s in run.sessions[:1])
         if match := _most_alike(same, run.signature, same if continues else ()):
             match.merge(run)
         elif run.sessions:
-            runs.append(run.copy())
+            runs.append(copy := run.copy())
+            same.append(copy)
+            copy.run_start = start
+
+
+def _whose(run: RunStats) -> Hashable:
+    return run.format, run.model, run.board, run.rank, run.source, run.run_start
 
 
 class Pool:
@@ -246,23 +274,26 @@ class Pool:
         """Add all the runs of one capture."""
         is_alone = count_inferences(runs) == 1
         for run in runs:
-            source, least = run.source, 1.0
+            source, start, least = run.source, run.run_start, 1.0
             within: Hashable = run.process
             if run.is_named and self._by_model:
                 inputs = frozenset(run.inputs if len(run.inputs) == 1 and not is_alone else ())
-                source, least = None, _NEARLY_ALIKE
+                source, start, least = None, None, _NEARLY_ALIKE
                 within = self._by_run and run.run, inputs
             elif is_alone and run.kind in (Kind.LISTED, Kind.FAILED):
                 # Some profilers write a file for each request.
-                source, within = str(PurePath(run.captures[0]).parent), run.run
+                source, start, within = str(PurePath(run.captures[0]).parent), None, run.run
             # An estimated latency may be another file's view of an inference that one measured.
-            sort = run.kind, run.is_total, run.timing is Timing.ESTIMATED
-            group = self._groups[run.format, run.model, run.board, run.rank, source, within, sort]
+            sort = run.kind, run.is_total, run.basis, run.timing is Timing.ESTIMATED
+            copy = run.copy()
+            copy.source, copy.run_start = source, start
+            for session in copy.sessions[:1]:
+                session.begins_run = True
+            group = self._groups[_whose(copy), within, sort]
             if match := _most_alike(group, run.signature, least=least):
-                match.add_repeat(run)
+                match.add_repeat(copy)
             else:
-                group.append(run.copy())
-                group[-1].source = source
+                group.append(copy)
 
     def runs(self) -> list[RunStats]:
         """Failed inferences are a run of their own only where no other has their ops."""
@@ -271,10 +302,10 @@ class Pool:
         for run in runs:
             run.failed, run.rank = 0, run.rank if has_ranks else None
             if run.kind is not Kind.FAILED:
-                finished[run.format, run.model, run.board, run.rank, run.source].append(run)
+                finished[_whose(run)].append(run)
         kept = []
         for run in runs:
-            others = finished[run.format, run.model, run.board, run.rank, run.source]
+            others = finished[_whose(run)]
             owners = (other for other in others if run.signature <= other.signature)
             if run.kind is Kind.FAILED and (owner := next(owners, None)):
                 owner.failed += run.inferences

@@ -1,16 +1,18 @@
 """`RunStats`: the figures behind summary, diff, the metrics, the page and the log line."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from itertools import pairwise
 from typing import NamedTuple, Self, cast
 
 from nputrace._analysis.breakdown import OpLabels
 from nputrace._analysis.latency import MOST_WARM_UP, Latency, PrintedStats, warm_up_count
+from nputrace._analysis.phases import Phase, generates_tokens, phase_of
 from nputrace._analysis.significance import Mean, trimmed_mean
 from nputrace._analysis.sums import Totals, is_worth_summing, least_certain, sum_totals
 from nputrace._model.hints import DEFAULT_HINTS, Hints
-from nputrace._model.records import Timing
+from nputrace._model.records import Basis, Timing
 from nputrace._model.serialization import dumps, loads
 
 
@@ -47,6 +49,8 @@ class Session:
     first: list[Totals] = field(default_factory=list)
     #: The shape of each one's input, or an empty string.
     inputs: list[str] = field(default_factory=list)
+    #: Whether a run begins with it. The first session of each capture always begins one.
+    begins_run: bool = False
 
 
 @dataclass(eq=False)
@@ -68,8 +72,10 @@ class RunStats:
     #: Failed inferences of the same model. `Pool` sets this.
     failed: int = 0
     sessions: list[Session] = field(default_factory=list)
-    #: The inferences that are known to be no warm-up, summed in part.
+    #: The inferences that are known to be no warm-up, summed in part. Those whose input is one
+    #: token are kept apart, since they may prove to be a language model's decode.
     steady: list[Totals] = field(default_factory=list)
+    one_token: list[Totals] = field(default_factory=list)
     #: The profiler's own averages, times the number of inferences that they cover.
     average: Totals = field(default_factory=Totals)
     #: Over every op that an inference lists, with the warm-up.
@@ -86,6 +92,13 @@ class RunStats:
     setups_ns: list[int] = field(default_factory=list)
     #: For each average.
     printed: list[PrintedStats] = field(default_factory=list)
+    #: What its inferences' durations are. None if an earlier release stored it or wrote its trace.
+    basis: Basis | None = None
+    #: Tells the runs of one capture apart: the index of the inference that the reader marked as its
+    #: first. None if no mark came before it.
+    run_start: int | None = None
+    #: Set on each of the `phases` of a run.
+    phase: Phase | None = None
 
     hints = DEFAULT_HINTS  # no field, since hints are never stored
     #: The separate runs that `add_repeat` pooled in it, if any. They are not stored either.
@@ -94,7 +107,7 @@ class RunStats:
     def clear(self) -> None:
         """Keep only which model it is."""
         self.sessions, self.steady, self.average, self.op_time_ns = [], [], Totals(), {}
-        self.setups_ns, self.printed = [], []
+        self.setups_ns, self.printed, self.one_token = [], [], []
 
     def copy(self) -> Self:
         copy = replace(self)
@@ -106,14 +119,29 @@ class RunStats:
     def without_tables(self) -> Self:
         """Its latencies and its op time, which is all that is counted. It is quick to pickle."""
         sessions = [replace(session, first=[]) for session in self.sessions]
-        return replace(self, sessions=sessions, steady=[], average=Totals(), signature=frozenset())
+        bare = replace(self, signature=frozenset())
+        bare.clear()
+        bare.sessions, bare.op_time_ns, bare.printed = sessions, self.op_time_ns, self.printed
+        return bare
 
     def add(
-        self, totals: Totals, capture: str, index: int, is_new: bool = False, shape: str = ""
+        self,
+        totals: Totals,
+        capture: str,
+        index: int,
+        is_new: bool = False,
+        shape: str = "",
+        begins_run: bool = False,
     ) -> None:
         if totals.timing is not self.timing:
             self.timing = least_certain((self.timing, totals.timing))
-        self._extend(Session(capture, is_new, [int(totals.latency_ns)], [index], [totals], [shape]))
+        latencies_ns = [int(totals.latency_ns)]
+        self._extend(Session(capture, is_new, latencies_ns, [index], [totals], [shape], begins_run))
+
+    def add_basis(self, basis: Basis | None) -> None:
+        """Keep the basis that says least, since only that holds for all the inferences."""
+        if basis and basis is not self.basis:
+            self.basis = max(basis, self.basis or basis, key=list(Basis).index)
 
     def add_op_time(self, times_ns: dict[OpLabels, float]) -> None:
         for labels, time_ns in times_ns.items():
@@ -121,6 +149,7 @@ class RunStats:
 
     def merge(self, later: "RunStats") -> None:
         self.timing = least_certain((self.timing, later.timing))
+        self.add_basis(later.basis)
         self.signature = self.signature or later.signature
         self.start_unix_ns = min(self.start_unix_ns, later.start_unix_ns)
         self.end_unix_ns = max(self.end_unix_ns, later.end_unix_ns)
@@ -133,6 +162,7 @@ class RunStats:
         self.setups_ns += later.setups_ns
         self.printed += later.printed
         self.steady += later.steady
+        self.one_token += later.one_token
         for session in later.sessions:
             self._extend(session)
         if later.average.inferences:
@@ -155,15 +185,20 @@ class RunStats:
         """Return a copy that keeps no single inference's tables, and so takes little memory."""
         copy = self.copy()
         copy.settle()
-        copy.steady = [_sum_detailed(copy.steady)] if copy.steady else []
+        copy._sum_steady()
         return copy
+
+    def _sum_steady(self) -> None:
+        for parts in filter(None, (self.steady, self.one_token)):
+            parts[:] = [_sum_detailed(parts)]
 
     def _extend(self, later: Session) -> None:
         sessions = self.sessions
-        if later.is_new or not sessions or sessions[-1].capture != later.capture:
+        is_new = later.is_new or later.begins_run
+        if is_new or not sessions or sessions[-1].capture != later.capture:
             if len(sessions) > 1:  # the first may yet prove to continue an earlier one
                 self._settle(sessions[-1])
-            sessions.append(Session(later.capture, later.is_new))
+            sessions.append(Session(later.capture, is_new, begins_run=later.begins_run))
         session = sessions[-1]
         is_open = self.kind is Kind.LISTED and len(session.first) == len(session.indexes)
         room = MOST_WARM_UP - len(session.first) if is_open else 0
@@ -171,9 +206,17 @@ class RunStats:
         session.indexes += later.indexes
         session.inputs += later.inputs
         session.first += later.first[:room]
-        self.steady += later.first[room:]
-        if is_worth_summing(self.steady):
-            self.steady = [_sum_detailed(self.steady)]
+        self._keep(zip(later.first[room:], later.inputs[room:], strict=False))
+
+    def _keep(self, inferences: Iterable[tuple[Totals, str]]) -> None:
+        for totals, shape in inferences:
+            self._steady_in(phase_of(shape)).append(totals)
+        for parts in (self.steady, self.one_token):
+            if is_worth_summing(parts):
+                parts[:] = [_sum_detailed(parts)]
+
+    def _steady_in(self, phase: Phase) -> list[Totals]:
+        return self.one_token if phase is Phase.DECODE else self.steady
 
     def settle(self) -> None:
         """Decide the warm-ups for good, so that the first inferences need not be kept apart."""
@@ -181,18 +224,75 @@ class RunStats:
             self._settle(session)
 
     def _settle(self, session: Session) -> None:
-        self.steady += self._after_warm_up(session)
+        self._keep(self._after_warm_up(session))
         session.first = []
 
-    def _after_warm_up(self, session: Session) -> list[Totals]:
-        """But the warm-up itself, if nothing else has ops."""
-        kept = session.first[self._warm_up(session) :] if session.first else []
-        if any(totals.types for totals in (*kept, *self.steady)):
+    def _after_warm_up(self, session: Session) -> list[tuple[Totals, str]]:
+        """Return a session's first inferences and their inputs, without the warm-up.
+
+        The warm-up itself is returned if no other inference has ops.
+        """
+        first = list(zip(session.first, session.inputs, strict=False))
+        kept = first[self._warm_up(session) :] if first else []
+        later = (*(totals for totals, _ in kept), *self.steady, *self.one_token)
+        if any(totals.types for totals in later):
             return kept
-        return [totals for totals in session.first[:1] if totals.types] or kept
+        return first[:1] if first and first[0][0].types else kept
 
     def _warm_up(self, session: Session) -> int:
-        return warm_up_count(session.latencies_ns) if self.kind is Kind.LISTED else 0
+        """Count a session's warm-up, which is judged only against inputs of the same shape."""
+        if self.kind is not Kind.LISTED or self.phase:
+            return 0
+        shapes, latencies_ns = session.inputs, session.latencies_ns
+        if len(set(shapes) - {""}) <= 1:
+            return warm_up_count(latencies_ns)
+        alike_ns = [
+            ns for ns, shape in zip(latencies_ns, shapes, strict=True) if shape == shapes[0]
+        ]
+        leading = next(n for n, shape in enumerate(shapes) if shape != shapes[0])
+        return min(warm_up_count(alike_ns), leading)
+
+    @property
+    def phases(self) -> list["RunStats"]:
+        """A language model's prefill and decode, each as a run without warm-up. Otherwise empty."""
+        if self.phase or self.kind is not Kind.LISTED or len(self.inputs) < 2:
+            return []
+        if not generates_tokens([sample.input for sample in self.samples()]):
+            return []
+        phases = list(map(self._only, Phase))
+        # An earlier release stored the ops of both phases as one sum.
+        return phases if all(p.totals.inferences == p.inferences for p in phases) else []
+
+    def _only(self, phase: Phase) -> "RunStats":
+        part = replace(self, phase=phase)
+        part.clear()
+        part.hints, part.steady = self.hints, [*self._steady_in(phase)]
+        part.repeats = [one for run in self.repeats for one in run.phases if one.phase is phase]
+        for session in self.sessions:
+            first = self._after_warm_up(session)
+            part.steady += (totals for totals, shape in first if phase_of(shape) is phase)
+            steady = range(self._warm_up(session), len(session.indexes))
+            if rows := [n for n in steady if phase_of(session.inputs[n]) is phase]:
+                part.sessions.append(
+                    replace(
+                        session,
+                        latencies_ns=[session.latencies_ns[n] for n in rows],
+                        indexes=[session.indexes[n] for n in rows],
+                        inputs=[session.inputs[n] for n in rows],
+                        first=[],
+                    )
+                )
+        return part
+
+    @property
+    def run_count(self) -> int:
+        """How many runs were combined in it."""
+        return 1 + sum(b.begins_run or a.capture != b.capture for a, b in pairwise(self.sessions))
+
+    @property
+    def has_latency(self) -> bool:
+        is_whole = self.basis not in (Basis.LAUNCH, Basis.FRAGMENT)
+        return is_whole and self.kind in (Kind.LISTED, Kind.AVERAGED) and not self.is_total
 
     @property
     def captures(self) -> list[str]:
@@ -229,12 +329,23 @@ class RunStats:
         return {shape for session in self.sessions for shape in session.inputs}
 
     @property
+    def latencies_by_input(self) -> dict[str, list[int]]:
+        """The latencies after the warm-up, for each input shape that is known."""
+        by_shape: dict[str, list[int]] = {}
+        for sample in self.samples():
+            if sample.input:
+                by_shape.setdefault(sample.input, []).append(sample.latency_ns)
+        return by_shape
+
+    @property
     def printed_stats(self) -> PrintedStats | None:
         return PrintedStats.pooled(self.printed) if self.printed else None
 
     @property
     def latency(self) -> Latency | None:
-        return Latency.of(self.latencies_ns) if self.kind is Kind.LISTED else None
+        return (
+            Latency.of(self.latencies_ns) if self.kind is Kind.LISTED and self.has_latency else None
+        )
 
     @property
     def typical(self) -> Mean:
@@ -260,12 +371,12 @@ class RunStats:
     def totals(self) -> Totals:
         if self.uses_average:
             return self.average
-        first = (totals for session in self.sessions for totals in self._after_warm_up(session))
-        return _sum_detailed([*self.steady, *first])
+        first = (totals for session in self.sessions for totals, _ in self._after_warm_up(session))
+        return _sum_detailed([*self.steady, *self.one_token, *first])
 
     def to_bytes(self) -> bytes:
         """A stored format: a new field, here or in a class inside, needs a default."""
-        self.steady = [_sum_detailed(self.steady)] if self.steady else []
+        self._sum_steady()
         return dumps(self)
 
     @staticmethod

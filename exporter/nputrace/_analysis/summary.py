@@ -8,7 +8,7 @@ from statistics import median
 from nputrace._analysis.anomalies import run_findings
 from nputrace._analysis.breakdown import NODE_COUNTERS
 from nputrace._analysis.findings import Finding
-from nputrace._analysis.gates import GateResult, budget_results, has_latency
+from nputrace._analysis.gates import GateResult, budget_results
 from nputrace._analysis.latency import Latency, PrintedStats
 from nputrace._analysis.modules import module_tree
 from nputrace._analysis.notes import notes
@@ -149,7 +149,7 @@ def summarise(
         breakdown=_breakdown(run, sum_repeated),
         findings=run_findings(run),
         attributes=run.attributes,
-        typical_ns=run.typical_ns if has_latency(run) else None,
+        typical_ns=run.typical_ns if run.has_latency else None,
         setup_ns=round(median(run.setups_ns)) if run.setups_ns else None,
         devices=sorted(run.totals.all_devices),
         inputs=_inputs(run),
@@ -177,10 +177,8 @@ def describe(run: RunStats) -> Description:
 
 
 def _inputs(run: RunStats) -> list[InputTime]:
-    by_shape: dict[str, list[int]] = {}
-    for sample in run.samples() if has_latency(run) and any(run.inputs) else ():
-        by_shape.setdefault(sample.input, []).append(sample.latency_ns)
-    shapes = sorted(filter(None, by_shape), key=elements)
+    by_shape = run.latencies_by_input if run.has_latency else {}
+    shapes = sorted(by_shape, key=elements)
     return [InputTime(s, len(by_shape[s]), round(median(by_shape[s]))) for s in shapes]
 
 

@@ -53,6 +53,22 @@ class Timing(StrEnum):
     DERIVED = "derived"
 
 
+class Basis(StrEnum):
+    """What the duration of an inference is. Each says less of the latency than the one before."""
+
+    END_TO_END = "end_to_end"  # the tool timed the whole inference
+    OPS = "ops"  # the sum of its ops, or the time from the first to the last if they have starts
+    LAUNCH = "launch"  # the host's time to launch work that it does not wait for
+    FRAGMENT = "fragment"  # the part of it that a cut capture holds
+
+
+class RunStart(StrEnum):
+    """How a reader marks the first inference of a run, or the set-up before it."""
+
+    FIRST = "first"
+    ONLY = "only"  # the run has no other inference
+
+
 class Schedule(Enum):
     """Where a span goes when the file gives it no start that can be used."""
 

@@ -9,7 +9,7 @@ from nputrace._model import attributes as attr
 from nputrace._model import identity as ids
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.hints import Hints
-from nputrace._model.records import Pairs, Record, Value
+from nputrace._model.records import Basis, Pairs, Record, Tier, Timing, Value
 from nputrace._model.traces import Trace, Tree
 from nputrace._timeline.anchor import PLAUSIBLE_UNIX_NS, anchor, has_unix_time, rebase
 from nputrace._timeline.hierarchy import fill_tiers
@@ -20,7 +20,7 @@ _MAX_LENGTH_NS = 366 * 86_400 * 10**9
 #: Later stages add these to a root, or decide by them.
 _RESERVED_ATTRIBUTES = {
     *(attr.TIER, attr.TIMING, attr.PART, attr.REVISION, attr.SPANS_LEFT_OUT),
-    *(attr.INFERENCE_INDEX, attr.INFERENCE_SYNTHETIC),
+    *(attr.INFERENCE_INDEX, attr.INFERENCE_SYNTHETIC, attr.BASIS, attr.RUN_START),
 }
 
 
@@ -118,6 +118,8 @@ def _place(record: Record, settings: Settings, diagnostics: Diagnostics) -> Plac
         diagnostics.warn(Code.OVERRUN, _overrun(tree, row), remedy, record.line)
     if record.index is not None:
         tree.annotate(0, {attr.INFERENCE_INDEX: record.index})
+    if root.op.tier is Tier.INFERENCE and not record.part:
+        tree.annotate(0, {attr.BASIS: _basis(record)})
     if record.part:
         tree.annotate(0, {attr.PART: record.part})
     if record.revision:
@@ -136,6 +138,15 @@ def _place(record: Record, settings: Settings, diagnostics: Diagnostics) -> Plac
         first_ns,
         last_ns,
     )
+
+
+def _basis(record: Record) -> Value:
+    """Return what the reader says of the duration. By default, one that it gives is end to end."""
+    root = record.root
+    is_given = root.duration_ns is not None and root.op.timing is not Timing.DERIVED
+    default = Basis.END_TO_END if is_given else Basis.OPS
+    basis = (root.attributes or {}).get(attr.BASIS, default.value)
+    return Basis.FRAGMENT.value if record.error and not is_given else basis
 
 
 def _overrun(tree: Tree, row: int) -> str:

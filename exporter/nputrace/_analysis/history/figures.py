@@ -53,8 +53,13 @@ class Figures:
             sum(run.inferences for run in runs if run.kind is Kind.FAILED),
             typicals_ns.get(main) or main.typical_ns if main else None,
             (main.timing if main.kind is Kind.LISTED else main.kind).value if main else None,
-            not is_final or all(run.inferences >= _WARM_UP_IS_CLEAR for run in runs),
+            not is_final or all(map(_has_clear_warm_up, runs)),
         )
+
+
+def _has_clear_warm_up(run: RunStats) -> bool:
+    """Where inputs vary, a later one of the first's shape can still make that a warm-up."""
+    return run.inferences >= _WARM_UP_IS_CLEAR and len(run.inputs) == 1
 
 
 def unpack(bodies: bytes, hints_for: Callable[[str], Hints]) -> list[RunStats]:

@@ -11,7 +11,6 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from nputrace._analysis.breakdown import UNKNOWN
-from nputrace._analysis.gates import has_latency
 from nputrace._analysis.latency import percentile
 from nputrace._analysis.pooling import Pool
 from nputrace._analysis.stats import Kind, RunStats
@@ -97,7 +96,7 @@ def by_series(pooled: Iterable[RunStats], title: str) -> dict[SeriesKey, RunStat
     """Those runs of one capture that have a latency. A model with no name is known by its file."""
     found: dict[SeriesKey, RunStats] = {}
     seen: Counter[SeriesKey] = Counter()
-    timed = [s for s in pooled if has_latency(s) and s.typical_ns > 0]
+    timed = [s for s in pooled if s.has_latency and s.typical_ns > 0]
     # An empty step beside real ones, such as a trace's last, is no run of a model.
     for stats in [s for s in timed if s.signature] or timed:
         model = stats.model or _model_named_by(title)
