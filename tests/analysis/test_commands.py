@@ -45,7 +45,7 @@ def runs(tmp_path, monkeypatch):
         ("diff base base --fail-above 0", 0, "Within noise"),
         ("diff base noisy --fail-above 5", 0, "Inconclusive: from"),
         ("diff base noisy", 0, "Inconclusive: from"),
-        ("diff base one --fail-above 5", 3, "only one figure for the new run"),
+        ("diff base one --fail-above 5", 3, "on the new side, with only one figure"),
         ("diff base missing", 1, "missing: error: cannot be read"),
         ("diff junk base", 1, "[unknown-format]"),
         ("diff zero base", 1, "nothing to compare"),
@@ -137,3 +137,13 @@ def test_top_limits_the_rows_and_says_so(tmp_path):
     write_tree(tmp_path, {"run": xcore_log([("XC_pad", n) for n in range(1, 8)])})
     printed = command("summary", tmp_path, "--top", 2).stdout
     assert (printed.count("(node "), "and 5 more" in printed) == (2, True)
+
+
+def test_the_markdown_of_a_large_diff_fits_a_comment(tmp_path):
+    for side, ticks in (("base", 1000), ("new", 2000)):
+        log = xcore_log([(f"XC_{'x' * 25}", ticks * n) for n in range(1, 60)]) * 2
+        write_tree(tmp_path / side, {f"{'model' * 20}{n}.log": log for n in range(20)})
+    sides = tmp_path / "base", tmp_path / "new"
+    assert command("diff", *sides, "--markdown").stdout.count("(`node ") == 5 * 5
+    printed = command("diff", *sides, "--markdown", "--top", 100).stdout
+    assert (50_000 < len(printed) < 65_536, "does not fit" in printed[-80:]) == (True, True)

@@ -5,6 +5,8 @@ from hypothesis import strategies as st
 from nputrace._analysis.diff import compare
 from nputrace._analysis.gates import Gates
 from nputrace._analysis.pairing import comparable
+from nputrace._analysis.views.blocks import Paragraph, Table
+from nputrace._analysis.views.diff import diff_view
 from tests.analysis.support import (
     command,
     comparisons,
@@ -166,3 +168,91 @@ def test_models_of_one_log_are_numbered_and_one_that_is_missing_is_named(tmp_pat
     assert "only the base has it: `base`." in text
     text = command("summary", tmp_path / "base").stdout
     assert text.index("base #3") < text.index("base #2") < text.index("base #1")
+
+
+@pytest.mark.parametrize("suffix", ["", "/MatMulAddFusion/"])
+def test_a_bias_add_is_not_paired_with_the_layer_that_was_fused_under_its_name(suffix):
+    base = [op("fc/MatMul", 90, type="MatMul"), op("fc/Add", 5, type="Add")]
+    new = [op(f"fc/Add{suffix}", 80, type="FullyConnected")]
+    statuses = ["vanished", "appeared", "vanished"]
+    assert [status for *_, status, _ in changes(base, new)] == statuses
+    assert [status for *_, status, _ in changes(new, base)] == ["appeared", "vanished", "appeared"]
+
+
+def shown(base, new, gates=None, top=10):
+    """Return the blocks of a comparison, and all the text of its paragraphs."""
+    blocks = list(diff_view(compare(base, new, gates), top))
+    lines = (line for b in blocks if isinstance(b, Paragraph) for line in (b.words, *b.details))
+    return {b.title: b for b in blocks if isinstance(b, Table)}, "\n".join(map("".join, lines))
+
+
+def test_sides_of_other_runtimes_and_other_ops_say_so_and_list_no_ops():
+    base = profile(run_of(op("a", 5, type="Conv"), op("b", 9, type="Pad")), format="rknn")
+    new = profile(run_of(op("c", 7, type="Gemm"), op("d", 4, type="Pool")), format="xcore")
+    tables, text = shown(base, new)
+    assert "different runtimes, rknn and xcore" in text
+    assert ("share no ops" in text, list(tables)) == (True, ["Op types"])
+    assert "share no ops" not in shown(base, base)[1]
+
+
+def steady(count, a=1000, b=1000, c=1000):
+    return profile(*(run_of(op("a", a + n % 3), op("b", b), op("c", c)) for n in range(count)))
+
+
+@pytest.mark.parametrize(
+    ("count", "percentiles"), [(10, []), (11, ["p90"]), (100, ["p90"]), (101, ["p90", "p99"])]
+)
+def test_a_percentile_that_is_only_the_maximum_is_left_out(count, percentiles):
+    tables, _ = shown(steady(count), steady(count))
+    assert tables["Latency"].headers == ["inferences", "typical", "best case", *percentiles]
+
+
+def test_one_row_is_a_sentence_and_several_have_their_best_times():
+    tables, text = shown(steady(7), steady(7, a=2000))
+    assert list(tables) == ["Latency"]
+    assert "a went from 1,001 ns to 2,001 ns, and at best from 1,000 ns to 2,000 ns" in text
+    tables, _ = shown(steady(7), steady(7, a=2000, b=1500))
+    assert tables["Ops"].headers == ["base", "new", "base best", "new best", "effect"]
+
+
+def test_a_slowdown_of_every_op_points_to_the_machine():
+    assert "points to the machine" in shown(steady(7), steady(7, 1300, 1300, 1300))[1]
+
+
+def timed(basis, latency_ns, conv_ns=2000):
+    root = inference(latency_ns, None, op("conv", conv_ns))
+    root.attributes = {"npu.duration.basis": basis}
+    return root
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "has_rows"),
+    [
+        ("ops", "end_to_end", True),
+        ("end_to_end", "ops", True),
+        ("launch", "launch", True),
+        ("end_to_end", "fragment", False),
+    ],
+)
+def test_times_of_different_kinds_are_not_compared(before, after, has_rows):
+    base, new = profile(timed(before, 9000)), profile(timed(after, 3000, 3000))
+    found = compare(base, new, Gates({"typical": 5}))
+    assert (found.status, found.change, found.interval, found.levels) == ("same", None, None, [])
+    assert (found.gates[0].outcome, found.gates[0].reason) == ("unavailable", "no-latency")
+    assert [row.effect_ns for row in found.ops or ()] == [1000] * has_rows
+    assert shown(base, new)[1].startswith("Not comparable")
+
+
+def test_a_fragment_beside_whole_inferences_is_not_compared():
+    runs = profiles(timed("fragment", 2000), timed("ops", 5000), timed("ops", 5000))
+    assert [run.basis for run in comparable(runs)] == ["ops"]
+
+
+def test_a_whole_capture_can_fail_a_limit_but_not_pass_it():
+    def whole(length_ns):
+        root = inference(length_ns)
+        root.attributes = {"npu.inference.synthetic": True}
+        return profile(root)
+
+    gates = [compare(whole(100), whole(ns), Gates({"typical": 5})).gates[0] for ns in (50, 200)]
+    assert [gate.outcome for gate in gates] == ["inconclusive", "failed"]

@@ -9,8 +9,10 @@ import pytest
 from nputrace._analysis import diff, summary
 from nputrace._analysis.causes import Difference, InputChange
 from nputrace._analysis.findings import LEAST_SHARE, Evidence, Finding, root_events
-from nputrace._analysis.gates import GateResult, Outcome
+from nputrace._analysis.gates import GateResult, Outcome, Reason
+from nputrace._analysis.inputs import ShapeChange
 from nputrace._analysis.latency import Latency, PrintedStats
+from nputrace._analysis.rows import Change, ModuleChange, Status
 from nputrace._analysis.stats import Kind
 from nputrace._model.hints import FindingCode
 from tests.analysis.support import command, op, run_of, traces
@@ -38,8 +40,8 @@ def test_the_commands_of_the_walk_through_run(tmp_path, monkeypatch):
         (summary, [Latency, PrintedStats, Finding, Evidence], Kind, "reference/summary.md"),
         (
             diff,
-            [GateResult, Difference, InputChange],
-            [*diff.Status, *Outcome],
+            [GateResult, Difference, InputChange, Change, ModuleChange, ShapeChange],
+            [*Status, *Outcome, *Reason],
             "reference/diff.md",
         ),
     ],

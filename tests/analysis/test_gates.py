@@ -8,6 +8,9 @@ from tests.analysis.support import command, comparisons, picked, summaries, xcor
 from tests.support import ascend, litert, rknn
 from tests.support.files import write_tree
 
+WHOLE = xcore_log([("XC_conv2d_v2", 100_000 + n) for n in range(4)])
+CUT = WHOLE.partition("node 2")[0]
+
 
 def ticks(*lengths):
     return xcore_log(*([("XC_pad", length)] for length in lengths))
@@ -45,6 +48,11 @@ def runs(tmp_path, monkeypatch):
         "average": benchmark(10_000, std=5000),
         "average+8": benchmark(10_800, std=5000),
         "average+2": benchmark(10_200, std=5000),
+        "stalled": benchmark(13_000, std=5000, least=10_000),
+        "jittery": ticks(*(n + (at % 3 - 1) * 2000 for at, n in enumerate(steady))),
+        "whole": WHOLE * 30,
+        "cut": WHOLE * 29 + CUT,
+        "failing": WHOLE * 2 + CUT * 28,
         "npu": layers("NPU") * 3,
         "cpu": layers("CPU") * 3,
     }
@@ -55,7 +63,7 @@ def runs(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "status", "words"),
     [
-        ("diff base throttled --fail-above 5", 3, "between +15.0% and"),
+        ("diff base throttled --fail-above 5", 3, "The best case changed by +15.0%"),
         ("diff throttled base --fail-above 5", 0, "Faster: from"),
         ("summary throttled", 0, "from inference 16 on: 2.002 ms"),
         ("diff base noisy --fail-above 5", 0, "inferences a side would settle it"),
@@ -64,11 +72,22 @@ def runs(tmp_path, monkeypatch):
         ("diff base base --fail-above 5 --fail-on-inconclusive", 0, "Within noise"),
         ("diff base base --fail-on-inconclusive", 2, "needs a limit"),
         ("diff base tail --fail-above 5", 0, "within the limit"),
-        ("diff base tail --fail-p90-above 5", 3, "The p90 changed by +99.8%. This is a regr"),
-        ("diff base spike --fail-p99-above 5", 0, "It is inconclusive"),
+        ("diff base tail --fail-p90-above 5", 3, "p90 latency changed by +99.8%. This is a"),
+        ("diff base spike --fail-p99-above 5", 0, "The gate is inconclusive"),
         ("diff average average --fail-p99-above 5", 1, "has no p99 latency"),
         ("diff average average+8 --fail-above 5", 3, "whatever its spread"),
-        ("diff average average+2 --fail-above 5", 0, "Inconclusive: from"),
+        ("diff average average+2 --fail-above 5", 0, "within the limit"),
+        ("diff average stalled --fail-above 5", 0, "The new run was disturbed"),
+        ("diff base throttled", 0, "There is one run a side"),
+        ("diff base jittery", 0, "Noisier: from"),
+        ("diff whole failing --fail-above 5", 3, "93.3% of the inferences failed."),
+        ("diff whole failing --fail-on-fallback", 3, "93.3% of the inferences failed."),
+        ("diff whole failing", 0, "28 of its inferences failed"),
+        ("diff failing failing --fail-above 5", 0, "It is within the limit"),
+        ("diff failing failing --budget-ms 5", 3, "only without the failed inferences"),
+        ("diff whole cut --fail-above 5", 0, "too few to fail the gate"),
+        ("diff whole cut --fail-above 5 --fail-on-inconclusive", 3, "Inconclusive: from"),
+        ("summary failing --budget-ms 5", 3, "93.3% of the inferences failed."),
         ("diff npu cpu --fail-above 5", 0, "NPU to CPU, new fallback"),
         ("diff npu cpu --fail-on-fallback", 3, "New fallback: Resize:up."),
         ("diff cpu npu --fail-on-fallback", 0, "There is no new fallback."),
@@ -178,3 +197,22 @@ def test_the_json_of_a_tree_has_board_and_run(lab_tree):
     assert picked(found[:2], "board", "model", "run") == [("b0", "kws", "n1"), ("b0", "kws", "n2")]
     slower = [one["new"] for one in comparisons(*lab_tree) if one["status"] == "slower"]
     assert picked(slower, "board", "run", "inferences") == [("b4", None, 6)]
+
+
+def test_failures_in_a_capture_of_their_own_count_too(tmp_path):
+    renamed = CUT.replace("XC_conv2d_v2", "XC_other_one", 1)
+    files = {"base/a.log": WHOLE * 20, "new/a.log": WHOLE * 20, "new/b.log": renamed * 20}
+    write_tree(tmp_path, files)
+    [found] = comparisons(tmp_path / "base", tmp_path / "new", "--model", "m", "--fail-above", 5)
+    assert picked(found["gates"], "gate", "outcome", "reason") == [
+        ("change", "inconclusive", "failures"),
+        ("failures", "failed", None),
+    ]
+
+
+def test_the_captures_of_a_named_model_are_its_runs(tmp_path):
+    for side, lengths in (("base", (100, 101, 103)), ("new", (150, 153, 154))):
+        write_tree(tmp_path / side, {f"{n}.log": ticks(*[n * 1000] * 4) for n in lengths})
+    done = command("diff", tmp_path / "base", tmp_path / "new", "--model", "m", "--fail-above", 5)
+    assert done.exit_code == 3
+    assert "Over 3 runs a side, the change is between +4" in done.stdout

@@ -1,4 +1,4 @@
-"""How often `diff` is wrong, on seeded runs whose truth is known."""
+"""How often `diff` is wrong: on real noise, and on seeded runs of kinds that it lacks."""
 
 import random
 
@@ -7,149 +7,155 @@ import pytest
 from nputrace._analysis.diff import compare
 from nputrace._analysis.gates import Gates
 from nputrace._analysis.latency import step_at
-from nputrace._analysis.significance import t_quantile
-from nputrace._analysis.stats import Kind, RunStats
-from nputrace._analysis.sums import Operator, Table, Totals
-from nputrace._model.records import Timing
+from nputrace._analysis.significance import Mean, margin, t_quantile
+from tests.analysis.noise import DESIGN, HELD_OUT, outcomes, run_from, runs, side
 from tests.analysis.support import comparisons, xcore_log
 from tests.support.files import write_tree
 
-PAIRS = 100
-OPS = {Operator(f"op{n}", "Conv", None, 0, None, frozenset()): 10**5 * n for n in (1, 2, 3)}
+LIMIT = Gates({"typical": 5})
 
 
-def normal(chance, count):
-    return [chance.gauss(1, 0.03) for _ in range(count)]
+@pytest.mark.parametrize("series", [DESIGN, HELD_OUT])
+def test_five_real_runs_a_side_seldom_fail_unchanged_and_never_pass_30_percent(series):
+    same, slower = (outcomes(series, 5, slowdown, repeats=25) for slowdown in (0, 0.3))
+    assert same["failed"] <= 0.04 * same.total()
+    assert same["passed"] >= 0.4 * same.total()
+    assert (slower["failed"] >= 0.8 * slower.total(), slower["passed"]) == (True, 0)
 
 
-def skewed(chance, count):
-    return [0.9 + chance.lognormvariate(-3, 0.8) for _ in range(count)]
+def test_a_percentile_is_tested_between_runs_too():
+    same, slower = (outcomes(DESIGN, 5, slowdown, statistic="p90") for slowdown in (0, 0.3))
+    assert same["failed"] <= 0.05 * same.total()
+    assert slower["failed"] >= 0.7 * slower.total()
 
 
-def with_outliers(chance, count):
-    return [one * (3 if chance.random() < 0.05 else 1) for one in normal(chance, count)]
+def test_one_run_a_side_on_an_overloaded_machine():
+    same, slower = (outcomes(["minilm_overloaded"], 1, slowdown) for slowdown in (0, 0.3))
+    assert (same["failed"], slower["passed"]) == (0, 0)
+    assert slower["failed"] >= 0.6 * slower.total()
 
 
-def drifting(chance, count):
-    """Each inference keeps most of its predecessor's deviation, as on a board that heats up."""
-    deviations = [chance.gauss(0, 0.03)]
-    while len(deviations) < count:
-        deviations.append(0.7 * deviations[-1] + chance.gauss(0, 0.03 * 0.51**0.5))
-    return [1 + one for one in deviations]
+def test_a_real_run_under_load_is_called_disturbed():
+    calm, loaded = runs("minilm_overloaded")[:2]
+    found = compare(calm, loaded, LIMIT)
+    assert (found.change > 2, abs(found.best_change) < 0.03) == (True, True)
+    assert (found.status, found.disturbed, found.inconclusive) == ("same", "new", True)
+    assert found.gates[0].reason == "disturbed"
+    found = compare(loaded, calm, LIMIT)
+    assert (found.status, found.disturbed, found.gates[0].outcome) == ("same", "base", "passed")
 
 
-def throttling(chance, count):
-    """Half as fast from some point in the middle of the run."""
-    at = chance.randint(count // 4, count * 3 // 4)
-    return [one * (1 + (n >= at)) for n, one in enumerate(normal(chance, count))]
+def test_a_machines_slow_state_slows_every_op_alike():
+    usual, slow = runs("minilm_quiet")[6:8]
+    found = compare(usual, slow, LIMIT)
+    assert (found.status, found.ops_changed_alike, found.regression) == ("slower", True, True)
 
 
-def warming(chance, count):
-    return [one * (1 + 0.3 * n / count) for n, one in enumerate(normal(chance, count))]
+def test_unchanged_real_runs_list_no_rows():
+    for series in DESIGN:
+        found = compare(side(runs(series)[0:10:2]), side(runs(series)[1:10:2]))
+        assert (found.status, found.ops, found.modules) == ("same", [], [])
 
 
-def two_modes(chance, count):
-    """As when the scheduler chooses between a big core and a little one."""
-    return [one * (1.6 if chance.random() < 0.35 else 1) for one in normal(chance, count)]
+def normal(chance, count, spread=0.03):
+    return [chance.gauss(1, spread) for _ in range(count)]
 
 
-def heavy_tail(chance, count):
-    return [0.9 + 0.1 * chance.paretovariate(1.5) for _ in range(count)]
+def run(scales, name="run", pool_scale=None):
+    """A large op follows `scales`, and so does a small one unless it has its own scale."""
+    rows = [(round(9e6 * scale), round(1e6 * (pool_scale or scale))) for scale in scales]
+    return run_from([("conv", "Conv"), ("pool", "Pool")], [(sum(r), *r) for r in rows], name)
 
 
-def run(chance, noise, count, factor=1.0):
-    """The noise is the whole inference's, so it does not average out over the ops."""
-    made = RunStats("test", None, Kind.LISTED)
-    for index, scale in enumerate(noise(chance, count)):
-        own_ns = [round(ns * scale * factor * chance.gauss(1, 0.01)) for ns in OPS.values()]
-        columns = {"own_ns": own_ns, "effect_ns": own_ns, "calls": [1] * len(OPS)}
-        ops = Table(list(OPS), [Timing.MEASURED] * len(OPS), columns).as_sample()
-        made.add(Totals(Timing.MEASURED, 1, sum(own_ns), ops=ops), "run", index)
-    return made
-
-
-def outcomes(noise, counts, factor=1.0, fail_above=0, new_noise=None, statistic="typical"):
+def test_steady_runs_that_differ_as_wholes_prove_little():
     chance = random.Random(7)
-    return [
-        compare(
-            run(chance, noise, counts[0]),
-            run(chance, new_noise or noise, counts[1], factor),
-            Gates({statistic: fail_above}),
+
+    def five():
+        return side(
+            run([level * one for one in normal(chance, 20, 0.002)], str(n))
+            for n, level in enumerate(normal(chance, 5, 0.05))
         )
-        for _ in range(PAIRS)
-    ]
+
+    found = [compare(five(), five(), Gates({"typical": 1})) for _ in range(50)]
+    assert sum(one.regression or bool(one.ops) for one in found) <= 2
+    assert sum(one.interval[0] < 0 < one.interval[1] for one in found) >= 48
 
 
-@pytest.mark.parametrize(
-    ("noise", "counts"),
-    [
-        *((noise, (30, 30)) for noise in (normal, skewed, with_outliers, drifting)),
-        *((noise, (30, 30)) for noise in (throttling, warming, two_modes, heavy_tail)),
-        *((normal, counts) for counts in ((2, 2), (3, 3), (6, 6), (40, 4))),
-    ],
-)
-def test_at_most_5_percent_of_equal_runs_are_flagged_in_any_way(noise, counts):
-    flagged = sum(one.status != "same" or bool(one.ops) for one in outcomes(noise, counts))
-    assert flagged <= 0.05 * PAIRS
+def test_runs_that_agree_fail_a_slowdown_that_only_some_inferences_have():
+    chance = random.Random(7)
+
+    def five(stall):
+        scales = [
+            [s * (stall if n % 2 else 1) for n, s in enumerate(normal(chance, 30))]
+            for _ in range(5)
+        ]
+        return side(run(one, str(n), 1) for n, one in enumerate(scales))
+
+    found = compare(five(1), five(1.6), LIMIT)
+    assert (found.regression, found.disturbed, abs(found.best_change) < 0.05) == (True, None, True)
+    assert [row.name for row in found.ops] == ["conv"]
 
 
-@pytest.mark.parametrize("noise", [normal, skewed, with_outliers, warming])
-def test_a_10_percent_slow_down_over_30_inferences_is_caught_95_percent_of_the_time(noise):
-    found = outcomes(noise, (30, 30), factor=1.1, fail_above=5)
-    assert sum(one.regression for one in found) >= 0.95 * PAIRS
-    assert sum(one.interval[0] < 0.1 < one.interval[1] for one in found) >= 0.97 * PAIRS
+def test_a_slowdown_outside_the_ops_is_in_the_best_case():
+    base, new = (
+        run_from([("conv", "Conv")], [(ns + n % 3, 900) for n in range(20)]) for ns in (1000, 1300)
+    )
+    found = compare(base, new, LIMIT)
+    assert (found.regression, found.base.best_ns, found.new.best_ns) == (True, 1000, 1300)
+    assert [row.name for row in found.levels] == ["unexplained"]
 
 
-@pytest.mark.parametrize("noise", [throttling, warming, two_modes, heavy_tail])
-def test_a_steady_run_that_turns_unsteady_and_10_percent_slower_is_caught(noise):
-    found = outcomes(normal, (30, 30), 1.1, 5, new_noise=noise)
-    assert sum(one.regression for one in found) >= 0.9 * PAIRS
+def test_a_best_case_above_the_limit_never_passes():
+    found = compare(run([1, 0.8, *[1] * 20]), run([1] * 22), LIMIT)
+    assert (found.change, found.gates[0].outcome, found.gates[0].reason) == (
+        0,
+        "inconclusive",
+        "best-case",
+    )
 
 
-@pytest.mark.parametrize("noise", [throttling, two_modes, heavy_tail])
-def test_30_percent_between_unsteady_runs_is_mostly_caught_and_seldom_passed(noise):
-    found = outcomes(noise, (30, 30), 1.3, 5)
-    assert sum(one.regression for one in found) >= 0.75 * PAIRS
-    assert sum(one.regression or one.inconclusive for one in found) >= 0.9 * PAIRS
+def test_one_slower_op_does_not_point_to_the_machine():
+    found = compare(run([1] * 9), run([1.3] * 9, pool_scale=1))
+    assert (found.status, found.ops_changed_alike) == ("slower", False)
 
 
-@pytest.mark.parametrize("noise", [throttling, two_modes])
-def test_10_percent_in_both_of_two_modes_is_caught_however_the_runs_divide(noise):
-    found = outcomes(noise, (30, 30), 1.1, 5)
-    assert sum(one.regression for one in found) >= 0.85 * PAIRS
-    assert sum(one.regression or one.inconclusive for one in found) >= 0.97 * PAIRS
+def test_a_wider_spread_is_noisier_and_neither_slower_nor_faster():
+    chance = random.Random(7)
+    pairs = [(run(normal(chance, 31, 0.003)), run(normal(chance, 31))) for _ in range(50)]
+    wider, narrower = [compare(*pair) for pair in pairs], [compare(*p[::-1]) for p in pairs]
+    assert sum(one.status != "same" for one in wider + narrower) <= 2
+    assert (all(one.noisier for one in wider), any(one.noisier for one in narrower)) == (
+        True,
+        False,
+    )
 
 
-def test_three_modes_are_not_taken_for_two():
-    def three_modes(chance, count):
-        return [one * chance.choice((1, 2, 4)) for one in normal(chance, count)]
+@pytest.mark.parametrize("throttled_from", [8, 16, 24])
+def test_a_slower_run_fails_though_it_also_throttles(throttled_from):
+    chance = random.Random(7)
+    new = [s * (1.15 if n < throttled_from else 2) for n, s in enumerate(normal(chance, 31))]
+    assert compare(run(normal(chance, 31)), run(new), LIMIT).regression
 
-    assert sum(one.regression for one in outcomes(three_modes, (30, 30))) <= 0.05 * PAIRS
 
-
-def test_the_p90_gate_sees_a_tail_and_not_the_noise_of_one():
-    def with_a_tail(chance, count):
-        return [one * (2 if n % 7 == 1 else 1) for n, one in enumerate(normal(chance, count))]
-
-    slower = outcomes(normal, (30, 30), 1, 5, with_a_tail, "p90")
-    assert sum(one.regression for one in slower) >= 0.9 * PAIRS
-    equal = outcomes(heavy_tail, (30, 30), 1, 5, statistic="p90")
-    assert sum(one.regression for one in equal) <= 0.05 * PAIRS
+def test_a_doubling_is_caught_in_two_inferences_and_in_two_runs():
+    assert compare(run([1, 1.05]), run([2.1, 2]), LIMIT).regression
+    base, new = (side(run([s, s], str(s)) for s in scales) for scales in ((1, 1.1), (2, 2.3)))
+    assert compare(base, new, LIMIT).regression
 
 
 def test_as_many_inferences_as_it_asks_for_settle_it():
     chance, gates, settled = random.Random(7), Gates({"typical": 2}), []
-    while len(settled) < 40:
-        found = compare(run(chance, normal, 8), run(chance, normal, 8), gates)
-        if found.inconclusive:
-            count = found.gates[0].inferences_needed
-            again = compare(run(chance, normal, count), run(chance, normal, count), gates)
-            settled.append(not again.inconclusive)
+    while len(settled) < 20:
+        [gate] = compare(run(normal(chance, 8)), run(normal(chance, 8)), gates).gates
+        if count := gate.inferences_needed:
+            [again] = compare(run(normal(chance, count)), run(normal(chance, count)), gates).gates
+            settled.append(again.reason != "noise")
     assert sum(settled) >= 0.75 * len(settled)
 
 
-def test_a_doubling_is_caught_in_two_inferences():
-    assert sum(one.regression for one in outcomes(normal, (2, 2), factor=2)) >= 0.95 * PAIRS
+def test_the_margin_has_welchs_degrees_of_freedom():
+    """With all the variance on one side of five, there are four, and t is 4.604."""
+    assert margin(Mean(1, 0, 5), Mean(1, 1, 5)) == pytest.approx(4.604, abs=0.001)
 
 
 def test_among_many_noisy_ops_only_the_one_that_changed_is_named(tmp_path):

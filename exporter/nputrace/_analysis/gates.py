@@ -1,18 +1,24 @@
 """Limits that a run must keep for a job to pass. `GateResult` is public, in the JSON."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from nputrace._analysis import significance
+from nputrace._analysis.inputs import ByShape
 from nputrace._analysis.latency import percentile
-from nputrace._analysis.significance import Estimate
+from nputrace._analysis.phases import Phase
+from nputrace._analysis.significance import Count
+from nputrace._analysis.slowdown import Slowdown
 from nputrace._analysis.stats import Kind, RunStats
+from nputrace._model.records import Basis
 
 #: What a limit or a budget can apply to. Each but the first is a percentile.
 STATISTICS = {"typical": 0, "p90": 90, "p99": 99}
 #: No number of inferences could tell no change from a limit of 0.
 _FINEST_LIMIT = 0.01
+#: A gate cannot pass if more than this share of a side has input shapes that the other lacks.
+_MOST_UNSHARED = 0.1
 
 
 class Outcome(StrEnum):
@@ -21,6 +27,23 @@ class Outcome(StrEnum):
     INCONCLUSIVE = "inconclusive"
     #: The captures lack the figure, as averages lack percentiles.
     UNAVAILABLE = "unavailable"
+
+
+class Reason(StrEnum):
+    """Why a gate has its outcome, where its value and its limit do not say."""
+
+    #: The latency rose, but the best case did not.
+    DISTURBED = "disturbed"
+    #: The best case is above the limit, though the typical latency may not be.
+    BEST_CASE = "best-case"
+    #: Noise could explain the figure, or hide a larger one.
+    NOISE = "noise"
+    #: The figure keeps the limit, but leaves out many inferences that failed.
+    FAILURES = "failures"
+    #: The figure keeps the limit, but leaves out many inputs that only one side has.
+    OTHER_INPUTS = "other-inputs"
+    #: A side's time is no latency, or the two sides' times are not of the same kind.
+    NO_LATENCY = "no-latency"
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,25 +57,27 @@ class Gates:
 
 @dataclass(frozen=True, slots=True)
 class GateResult:
-    #: "change", "budget" or "fallback".
+    #: "change", "budget", "fallback" or "failures".
     gate: str
     statistic: str | None
     outcome: Outcome
-    #: Fractions for a change, nanoseconds for a budget, and ops for a fallback.
+    #: Nanoseconds for a budget, ops for a fallback, and otherwise fractions.
     limit: float
     value: float | None
     inferences_needed: int | None = None
-
-
-def has_latency(run: RunStats) -> bool:
-    return run.has_latency
+    reason: Reason | None = None
+    phase: Phase | None = None
+    #: The input shape that decided it, if one did.
+    shape: str | None = None
 
 
 def budget_results(run: RunStats, budgets_ms: Mapping[str, float]) -> Iterator[GateResult]:
-    for statistic, budget_ms in budgets_ms.items():
-        limit_ns, time_ns = round(budget_ms * 10**6), _time_ns(run, statistic)
-        outcome = Outcome.UNAVAILABLE if time_ns is None else passed_if(time_ns <= limit_ns)
-        yield GateResult("budget", statistic, outcome, limit_ns, time_ns)
+    """Hold a run against each budget, or a language model's phases one by one."""
+    for part in (run.phases or [run]) if budgets_ms else ():
+        for statistic, budget_ms in budgets_ms.items():
+            limit_ns, time_ns = round(budget_ms * 10**6), _time_ns(part, statistic)
+            outcome = Outcome.UNAVAILABLE if time_ns is None else passed_if(time_ns <= limit_ns)
+            yield GateResult("budget", statistic, outcome, limit_ns, time_ns, phase=part.phase)
 
 
 def passed_if(holds: bool) -> Outcome:
@@ -60,52 +85,121 @@ def passed_if(holds: bool) -> Outcome:
 
 
 def _time_ns(run: RunStats, statistic: str) -> int | None:
+    if not run.has_latency:
+        return None
     if not (rank := STATISTICS[statistic]):
-        return run.typical_ns if has_latency(run) else None
+        return run.typical_ns
     return percentile(sorted(run.latencies_ns), rank) if run.kind is Kind.LISTED else None
 
 
+def with_failures(
+    results: Iterable[GateResult], run: RunStats, base: RunStats | None = None
+) -> list[GateResult]:
+    """Add a gate on failed inferences, which every other gate leaves out, if there are too many.
+
+    A change allows as many as `base` has, and a budget allows none.
+    """
+    results = list(results)
+    failures = Count(run.failed, run.failed + run.inferences)
+    allowed = Count(0, failures.size)
+    if base and all(result.gate != "budget" for result in results):
+        allowed = Count(base.failed, base.failed + base.inferences)
+    if not results or failures.hits * allowed.size <= allowed.hits * failures.size:
+        return results
+    shares = allowed.hits / allowed.size, failures.hits / failures.size
+    if not significance.is_more_frequent(allowed, failures):
+        undecided = GateResult("failures", None, Outcome.INCONCLUSIVE, *shares, reason=Reason.NOISE)
+        return [*results, undecided]
+    results = [_no_pass(result, Reason.FAILURES) for result in results]
+    return [*results, GateResult("failures", None, Outcome.FAILED, *shares)]
+
+
+def are_comparable(base: RunStats, new: RunStats) -> bool:
+    """Decide whether the two sides' times measure the same thing, and all of it.
+
+    A run that an earlier release stored has no basis, and may have any.
+    """
+    bases = {base.basis, new.basis} - {None}
+    if len(bases) > 1 or bases & {Basis.LAUNCH, Basis.FRAGMENT}:
+        return False
+    return base.has_latency == new.has_latency and base.is_total == new.is_total
+
+
 def change_results(
-    base: RunStats, new: RunStats, estimate: Estimate, percents: Mapping[str, float]
+    base: RunStats, new: RunStats, by_shape: ByShape, percents: Mapping[str, float]
 ) -> Iterator[GateResult]:
+    """Hold the change against each limit: over all inputs, and for each shape that is common."""
     for statistic, percent in percents.items():
-        if STATISTICS[statistic]:
-            yield _tail_result(base, new, statistic, percent / 100)
-        else:
-            yield _typical_result(base, new, estimate, percent / 100)
+        limit = percent / 100
+        if not are_comparable(base, new):
+            lacking = GateResult("change", statistic, Outcome.UNAVAILABLE, limit, None)
+            yield replace(lacking, reason=Reason.NO_LATENCY, phase=new.phase)
+            continue
+        results = [change_result(by_shape.overall, statistic, limit)]
+        for shape, slowdown in by_shape.each.items():
+            result = change_result(slowdown, statistic, limit)
+            if result.outcome is Outcome.FAILED or (result.value or 0) > limit:
+                results.append(replace(result, shape=shape))
+        worst = max(
+            results, key=lambda r: (r.outcome is Outcome.FAILED, r.outcome is not Outcome.PASSED)
+        )
+        if not new.has_latency:
+            worst = _no_pass(worst, Reason.NO_LATENCY)
+        if by_shape.unshared > _MOST_UNSHARED:
+            worst = _no_pass(worst, Reason.OTHER_INPUTS)
+        yield replace(worst, phase=new.phase)
 
 
-def _typical_result(base: RunStats, new: RunStats, estimate: Estimate, limit: float) -> GateResult:
-    """A profiler's average is judged as it stands: the deviation that it prints excuses nothing."""
-    change, (low, high) = estimate.change, estimate.interval or (0, 0)
-    is_average = Kind.AVERAGED in (base.kind, new.kind)
-    outcome, needed = passed_if(change <= limit or not (estimate.sign > 0 or is_average)), None
-    if outcome is Outcome.PASSED and estimate.sign >= 0 and not is_average:
-        by_mode = significance.change_by_mode(base.latencies_ns, new.latencies_ns)
-        if by_mode and by_mode > limit:
-            return GateResult("change", "typical", Outcome.FAILED, limit, by_mode)
-    resolution = max(limit, _FINEST_LIMIT)
-    if outcome is Outcome.PASSED and estimate.sign == 0 and low <= 0 and high > resolution:
-        count = min(_sample_size(base), _sample_size(new))
-        outcome = Outcome.INCONCLUSIVE
-        needed = significance.inferences_needed(estimate, count, resolution)
-    return GateResult("change", "typical", outcome, limit, change, needed)
+def change_result(slowdown: Slowdown, statistic: str, limit: float) -> GateResult:
+    """Hold a change in the typical latency, or in a percentile, against a fraction."""
+    if STATISTICS[statistic]:
+        return _tail_result(slowdown, statistic, limit)
+    return _typical_result(slowdown, limit)
 
 
-def _sample_size(run: RunStats) -> int:
-    printed = run.printed_stats
-    return (printed.inferences or 1) if printed else len(run.latencies_ns)
+def _typical_result(slowdown: Slowdown, limit: float) -> GateResult:
+    result = GateResult("change", "typical", Outcome.PASSED, limit, slowdown.change)
+    if slowdown.is_clearly_above(limit):
+        reason = Reason.BEST_CASE if slowdown.change <= limit else None
+        return replace(result, outcome=Outcome.FAILED, reason=reason)
+    limit = max(limit, _FINEST_LIMIT)
+    if slowdown.change > limit and slowdown.is_disturbed(limit):
+        return _undecided(result, Reason.DISTURBED)
+    if slowdown.change <= limit < (slowdown.best_change or 0):
+        return _undecided(result, Reason.BEST_CASE)
+    if slowdown.change <= limit and not slowdown.is_too_noisy_for(limit):
+        return result
+    needed = None
+    if slowdown.interval and slowdown.interval[0] <= 0 and not slowdown.is_between_runs:
+        count = min(slowdown.base.count, slowdown.new.count)
+        needed = significance.inferences_to_tell_means(slowdown.interval, count, limit)
+    return _undecided(result, Reason.NOISE, needed)
 
 
-def _tail_result(base: RunStats, new: RunStats, statistic: str, limit: float) -> GateResult:
-    before_ns, after_ns = _time_ns(base, statistic), _time_ns(new, statistic)
+def _tail_result(slowdown: Slowdown, statistic: str, limit: float) -> GateResult:
+    sides, rank = (slowdown.base, slowdown.new), STATISTICS[statistic]
+    before_ns, after_ns = (percentile(s.ranked_ns, rank) if s.ranked_ns else None for s in sides)
     if not before_ns or after_ns is None:
         return GateResult("change", statistic, Outcome.UNAVAILABLE, limit, None)
-    change = after_ns / before_ns - 1
-    if change <= limit:
-        return GateResult("change", statistic, Outcome.PASSED, limit, change)
-    needed = significance.needed_for_tail(
-        base.latencies_ns, new.latencies_ns, before_ns * (1 + limit)
-    )
-    outcome = Outcome.INCONCLUSIVE if needed else Outcome.FAILED
-    return GateResult("change", statistic, outcome, limit, change, needed)
+    change = (after_ns - before_ns) / before_ns
+    result = GateResult("change", statistic, passed_if(change <= limit), limit, change)
+    if change <= limit or slowdown.is_clearly_above(limit):
+        return result
+    if slowdown.is_between_runs:
+        each_ns = ([percentile(run.ranked_ns, rank) for run in side.runs] for side in sides)
+        low, _ = significance.change_interval(*map(significance.mean_of_runs, each_ns)) or (0, 0)
+        return result if low > 0 else _undecided(result, Reason.NOISE)
+    cut_ns = before_ns * (1 + limit)
+    counts = [Count(sum(t > cut_ns for t in side.ranked_ns), side.count) for side in sides]
+    if significance.is_more_frequent(*counts):
+        return result
+    return _undecided(result, Reason.NOISE, significance.inferences_to_tell_counts(*counts))
+
+
+def _undecided(result: GateResult, reason: Reason, needed: int | None = None) -> GateResult:
+    return replace(result, outcome=Outcome.INCONCLUSIVE, reason=reason, inferences_needed=needed)
+
+
+def _no_pass(result: GateResult, reason: Reason) -> GateResult:
+    """Take back a pass that rests on too little. A failure stands."""
+    return _undecided(result, reason) if result.outcome is Outcome.PASSED else result

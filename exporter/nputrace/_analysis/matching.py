@@ -19,6 +19,12 @@ _DECORATION = re.compile(
 )
 #: What they add to a type: QLinearConv, FusedConv and ConvInteger are all a Conv.
 _VARIANT = re.compile(r"^(?:QLinear|DynamicQuantize(?!Linear)|Nhwc|Fused)+|Integer(?:ToFloat)?$")
+#: The elementwise types, which runtimes fuse into the op before them.
+_ELEMENTWISE = re.compile(
+    r"(?:bias_?)?add(?:v2)?|mul(?:tiply)?|sub(?:tract)?|div(?:ide)?|eltwise|elementwise|"
+    r"activation|(?:p|leaky_?)?relu6?|gelu|clip|clamp|sigmoid|logistic|tanh|(?:h|hard_?)?swish",
+    re.IGNORECASE,
+)
 
 
 @dataclass(slots=True)
@@ -31,26 +37,51 @@ class Match:
     is_fused: bool = False
     is_split: bool = False
 
+    @property
+    def is_by_name(self) -> bool:
+        """Whether names show that both sides have the op, and not only its type and order."""
+        if self.is_fused or self.is_split:
+            return True
+        return bool(self.base and self.new and _bare_name(self.base[0]) == _bare_name(self.new[0]))
+
 
 def matches(base: Sequence[Operator], new: Sequence[Operator]) -> list[Match]:
     """Both are in running order."""
-    pairs = dict(_aligned(base, new))
+    pairs = {op: other for op, other in _aligned(base, new) if _may_be_same(op, other)}
     paired = set(pairs.values())
-    waiting: dict[str, deque[Operator]] = defaultdict(deque)
+    waiting: dict[tuple[str, bool], deque[Operator]] = defaultdict(deque)
     for op in new:
         if op not in paired:
-            waiting[op.name].append(op)
+            waiting[op.name, _is_elementwise(op)].append(op)
     found = []
     for op in base:
-        other = pairs.get(op) or (waiting[op.name].popleft() if waiting[op.name] else None)
+        namesakes = waiting[op.name, _is_elementwise(op)]
+        other = pairs.get(op) or (namesakes.popleft() if namesakes else None)
         found.append(Match([op], [other] if other else []))
     found += (Match([], [op]) for ops in waiting.values() for op in ops)
     found = _mirrored(_fused(_mirrored(_fused(found))))
     # The name alone comes late: a Conv that took in a Relu may be named after that Relu. The type
     # alone is enough, since tools number their ops anew in each run.
-    for key in (_name_and_family, _family, _bare_name, attrgetter("type")):
+    for key in (_name_and_family, _family, _name_and_role, attrgetter("type")):
         found = _renamed(found, key)
     return found
+
+
+def _may_be_same(op: Operator, namesake: Operator) -> bool:
+    """A fused layer is often named after its last part, but is not that bias Add or activation.
+
+    An op that lists its parts is paired with all of them later.
+    """
+    lists_parts = len(op.originals) > 1 or len(namesake.originals) > 1
+    return lists_parts or _is_elementwise(op) == _is_elementwise(namesake)
+
+
+def _is_elementwise(op: Operator) -> bool:
+    return bool(_ELEMENTWISE.fullmatch(_family(op)))
+
+
+def _name_and_role(op: Operator) -> str:
+    return f"{_bare_name(op)}\n{_is_elementwise(op)}"
 
 
 def _bare_name(op: Operator) -> str:

@@ -6,6 +6,7 @@ from itertools import product
 
 from nputrace._analysis.pooling import likeness
 from nputrace._analysis.stats import Kind, RunStats
+from nputrace._model.records import Basis
 
 #: Captures that only name the same file are repeats of one model if their latencies are this close.
 _REPEAT_RATIO = 1.25
@@ -14,12 +15,33 @@ Pair = tuple[RunStats | None, RunStats | None]
 
 
 def comparable(runs: Sequence[RunStats]) -> list[RunStats]:
-    """Those with a latency, but not an empty step beside real ones, such as a trace's last."""
+    """Return the runs that have a latency, each with all the failed inferences of its model.
+
+    A fragment or an empty step beside whole inferences, such as a trace's last, is left out.
+    """
     timed = [
         run for run in runs if run.kind not in (Kind.FAILED, Kind.TOTALS) and run.typical.value
     ]
-    with_ops = {(run.format, *run.captures) for run in timed if run.signature}
-    return [run for run in timed if run.signature or (run.format, *run.captures) not in with_ops]
+    fullest: dict[Hashable, tuple[bool, bool]] = {}
+    for run in timed:
+        key = run.format, *run.captures
+        fullest[key] = max(_fullness(run), fullest.get(key, (False, False)))
+    kept = [run for run in timed if _fullness(run) == fullest[run.format, *run.captures]]
+    for failures in (run for run in runs if run.kind is Kind.FAILED):
+        if owners := [run for run in kept if _may_own(run, failures)]:
+            owner = max(owners, key=lambda run: likeness(run.signature, failures.signature))
+            owner.failed += failures.inferences
+    return kept
+
+
+def _fullness(run: RunStats) -> tuple[bool, bool]:
+    return run.basis is not Basis.FRAGMENT, bool(run.signature)
+
+
+def _may_own(run: RunStats, failures: RunStats) -> bool:
+    """Failures can be in a capture of their own, or end in an op that no finished inference has."""
+    ours, theirs = ((r.format, r.model or r.source, r.board, r.rank) for r in (run, failures))
+    return ours == theirs and bool(run.signature & failures.signature or not failures.signature)
 
 
 def pairs(base: Sequence[RunStats], new: Sequence[RunStats]) -> Iterator[Pair]:
@@ -52,7 +74,7 @@ def _with_repeats_pooled(runs: list[RunStats]) -> list[RunStats]:
 
 
 def _is_repeat(first: RunStats, run: RunStats) -> bool:
-    ours, theirs = ((r.kind, r.is_total, r.signature, r.inputs) for r in (first, run))
+    ours, theirs = ((r.kind, r.is_total, r.basis, r.signature, r.inputs) for r in (first, run))
     if ours != theirs or first.source == run.source:
         return False
     return 1 / _REPEAT_RATIO <= first.typical.value / run.typical.value <= _REPEAT_RATIO

@@ -8,7 +8,7 @@ from statistics import median
 from nputrace._analysis.anomalies import run_findings
 from nputrace._analysis.breakdown import NODE_COUNTERS
 from nputrace._analysis.findings import Finding
-from nputrace._analysis.gates import GateResult, budget_results
+from nputrace._analysis.gates import GateResult, budget_results, with_failures
 from nputrace._analysis.latency import Latency, PrintedStats
 from nputrace._analysis.modules import module_tree
 from nputrace._analysis.notes import notes
@@ -153,7 +153,7 @@ def summarise(
         setup_ns=round(median(run.setups_ns)) if run.setups_ns else None,
         devices=sorted(run.totals.all_devices),
         inputs=_inputs(run),
-        gates=list(budget_results(run, budgets_ms or {})),
+        gates=with_failures(budget_results(run, budgets_ms or {}), run),
     )
 
 
@@ -184,7 +184,7 @@ def _inputs(run: RunStats) -> list[InputTime]:
 
 def traits_by_op(run: RunStats) -> dict[Operator, Traits]:
     """Where the input varies, so do the ops' shapes, and none is given."""
-    ops, varies = run.totals.ops, len(run.inputs) > 1
+    ops, varies = run.totals.ops, len(run.inputs) > 1 or run.phase == "decode"
     listed = ops.traits or [Traits()] * len(ops)
     return {op: t._replace(shape=None) if varies else t for op, t in zip(ops, listed, strict=True)}
 

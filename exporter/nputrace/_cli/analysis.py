@@ -121,6 +121,8 @@ def report_unchecked(captures: list[str], gates: Iterable["GateResult"]) -> bool
     unchecked = [gate for gate in gates if gate.outcome == "unavailable"]
     for gate in unchecked:
         figure = f"{gate.statistic} latency" if gate.statistic else "ops"
+        if gate.reason == "no-latency":
+            figure = "latency of the same kind as the base's"
         complain(captures[0], f"a gate cannot be checked, since the capture has no {figure}")
     return bool(unchecked)
 

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from nputrace._cli.analysis import (
     GATE_FAILED,
@@ -15,6 +16,9 @@ from nputrace._cli.analysis import (
 
 if TYPE_CHECKING:
     from nputrace._analysis.stats import RunStats
+
+#: How many rows a table has in Markdown by default, so that a comment can be read at a glance.
+_MARKDOWN_TOP = 5
 
 
 @click.command(short_help="Show what got slower or faster between two runs.")
@@ -36,7 +40,7 @@ if TYPE_CHECKING:
 @click.option(
     "--fail-on-inconclusive",
     is_flag=True,
-    help="Exit with status 3 if there are too few inferences to tell whether a limit is kept.",
+    help="Exit with status 3 if the runs cannot tell whether a limit is kept.",
 )
 @analysis_options
 def diff(
@@ -52,7 +56,10 @@ def diff(
     top: int,
     **flags: Any,
 ) -> None:
-    """Compare NEW with BASE. Each is a capture, a directory of them, or - for standard input."""
+    """Compare NEW with BASE. Each is a capture, a directory of them, or - for standard input.
+
+    For a gate that noise seldom fails, give each side a directory of five runs, and --model.
+    """
     from nputrace._analysis.diff import compare_all
     from nputrace._analysis.gates import Gates
     from nputrace._analysis.views.diff import diffs_view
@@ -74,6 +81,11 @@ def diff(
         if lone.model and lone.board:
             remedy = f"check that {lone.model} ran on {lone.board} both times"
         complain(lone.captures[0], f"{cause}; {remedy}")
+    is_default_top = (
+        click.get_current_context().get_parameter_source("top") is ParameterSource.DEFAULT
+    )
+    if flags["markdown"] and is_default_top:
+        top = _MARKDOWN_TOP
     paths = (base, new) if len(before) == len(after) == 1 else None
     analysis.show(
         diffs_view(found, top, paths), comparisons=found.comparisons, unmatched=found.unmatched

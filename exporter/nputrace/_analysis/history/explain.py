@@ -12,6 +12,7 @@ from nputrace._analysis.causes import Difference
 from nputrace._analysis.history.changes import Detection
 from nputrace._analysis.history.series import Run, Series, SeriesKey
 from nputrace._analysis.history.steps import median
+from nputrace._analysis.rows import Change
 from nputrace._analysis.stats import RunStats
 
 #: A run's full figures, or None if they were thinned out.
@@ -101,7 +102,7 @@ def _culprits(base: RunStats, new: RunStats, detection: Detection) -> list[dict[
     sign, size = (1 if detection.is_slower else -1), abs(detection.size)
     factor = _common_factor(rows, _op_time_ns(base), _op_time_ns(new), sign)
 
-    def excess_ns(row: diff.Change) -> float:
+    def excess_ns(row: Change) -> float:
         return sign * (row.new_ns - factor * row.base_ns)
 
     moved = _fallbacks(base) ^ _fallbacks(new)
@@ -113,7 +114,7 @@ def _culprits(base: RunStats, new: RunStats, detection: Detection) -> list[dict[
     return [asdict(row) for row in sorted(named, key=excess_ns, reverse=True)]
 
 
-def _common_factor(rows: list[diff.Change], base_ns: float, new_ns: float, sign: int) -> float:
+def _common_factor(rows: list[Change], base_ns: float, new_ns: float, sign: int) -> float:
     """How much the least affected quarter of the op time changed: the night's own noise."""
     rest = base_ns - sum(row.base_ns for row in rows), new_ns - sum(row.new_ns for row in rows)
     parts = [(row.base_ns, row.new_ns) for row in rows]

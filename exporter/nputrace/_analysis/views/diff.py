@@ -1,50 +1,52 @@
 """A comparison, for people."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from itertools import starmap
+from collections.abc import Iterator
 
 from nputrace._analysis.causes import Difference
-from nputrace._analysis.diff import Change, Comparison, Diff, ModuleChange, Side, Status
-from nputrace._analysis.gates import GateResult, Outcome
-from nputrace._analysis.significance import CONFIDENCE
+from nputrace._analysis.diff import Comparison, Diff, Side
+from nputrace._analysis.inputs import ShapeChange
+from nputrace._analysis.phases import Phase
+from nputrace._analysis.rows import Status
 from nputrace._analysis.units import Unit, count, counted, percent
 from nputrace._analysis.views.blocks import Block, Heading, Name, Paragraph, Row, Table, Words
 from nputrace._analysis.views.parts import (
-    budget_words,
     captures_named,
     details_note,
     largest,
     listed,
-    mark,
-    marked_table,
-    op_named,
     subjects,
     whose,
 )
-from nputrace._model.hints import FindingCode
+from nputrace._analysis.views.rows import rows_view
+from nputrace._analysis.views.verdict import verdict_view, verdict_word
 
 _MOST_NAMES = 3
-#: An op that differs in one of these is shown even beyond `top`.
-_ALWAYS_SHOWN = ("device", "fallback", "kernel")
+#: With fewer inferences, the percentile is only the maximum.
+_FEWEST_FOR_P90, _FEWEST_FOR_P99 = 10, 100
 
 
 def diffs_view(found: Diff, top: int, paths: tuple[str, str] | None = None) -> Iterator[Block]:
-    """Of several, a line for each, and then in full the worst `top` that have something to say."""
+    """Show one pair of runs in full. Several get a line each, and then the worst `top` in full."""
     comparisons = found.comparisons
-    if len(comparisons) == 1:
-        yield from diff_view(comparisons[0], top, paths)
-        yield from _unmatched(found)
-    elif comparisons:
-        named = zip(comparisons, subjects([c.new for c in comparisons]), strict=True)
-        lines = sorted(named, key=lambda line: _badness(line[0]), reverse=True)
-        ranked, rows = [comparison for comparison, _ in lines], list(starmap(_line, lines))
-        yield Table("Model and board, worst first", ["base", "new", "change"], rows)
-        yield from _unmatched(found)
-        shown = ranked if len(ranked) <= top else [c for c in ranked if _is_news(c)][:top]
-        yield from (block for comparison in shown for block in diff_view(comparison, top))
-        yield from details_note(len(ranked) - len(shown))
+    # A language model's decode follows its prefill, and has the same subject.
+    firsts = [c.new for c in comparisons if c.phase is not Phase.DECODE]
+    if len(firsts) <= 1:
+        yield from (block for c in comparisons for block in diff_view(c, top, paths))
+        yield from _unmatched(found) if comparisons else ()
+        return
+    names, lines, subject = iter(subjects(firsts)), [], Name()
+    for comparison in comparisons:
+        if comparison.phase is not Phase.DECODE:
+            subject = next(names)
+        lines.append((comparison, _line(comparison, subject)))
+    lines.sort(key=lambda line: _badness(line[0]), reverse=True)
+    ranked, rows = [comparison for comparison, _ in lines], [row for _, row in lines]
+    yield from _unmatched(found)
+    yield Table("Model and board, worst first", ["base", "new", "change"], rows)
+    shown = ranked if len(ranked) <= top else [c for c in ranked if _is_news(c)][:top]
+    yield from (block for comparison in shown for block in diff_view(comparison, top))
+    yield from details_note(len(ranked) - len(shown))
 
 
 def _unmatched(found: Diff) -> Iterator[Paragraph]:
@@ -58,8 +60,8 @@ def _unmatched(found: Diff) -> Iterator[Paragraph]:
 
 def _badness(comparison: Comparison) -> tuple[bool, bool, bool, bool, float]:
     fell_back = bool(comparison.lost_devices or comparison.new_fallbacks)
-    is_slower = comparison.status is Status.SLOWER
-    return comparison.regression, fell_back, is_slower, comparison.inconclusive, comparison.change
+    is_slower, change = comparison.status is Status.SLOWER, comparison.change or 0
+    return comparison.regression, fell_back, is_slower, comparison.inconclusive, change
 
 
 def _is_news(comparison: Comparison) -> bool:
@@ -68,9 +70,12 @@ def _is_news(comparison: Comparison) -> bool:
 
 def _line(comparison: Comparison, subject: Name) -> Row:
     times_ns = comparison.base.typical_ns, comparison.new.typical_ns
-    cells = [*map(Unit.for_latency(max(times_ns)), times_ns), percent(comparison.change, True)]
+    change = "-" if comparison.change is None else percent(comparison.change, signed=True)
+    cells = [*map(Unit.for_latency(max(times_ns)), times_ns), change]
     tags = [
-        "regression" if comparison.regression else _verdict(comparison).lower(),
+        comparison.phase,
+        "shape by shape" if comparison.shapes else None,
+        "regression" if comparison.regression else verdict_word(comparison).lower(),
         *(Name(f"lost {device}") for device in comparison.lost_devices),
         "new fallback" if comparison.new_fallbacks and not comparison.lost_devices else None,
     ]
@@ -86,98 +91,35 @@ def diff_view(
     captures = ([paths[0]], [paths[1]]) if paths else (base.captures, new.captures)
     before, after = map(captures_named, captures)
     sides = after if before == after and not paths else ["From ", *before, " to ", *after]
-    yield Heading([*sides, *(() if paths else whose(new))])
+    phase = [f": {comparison.phase}"] if comparison.phase else []
+    yield Heading([*sides, *(() if paths else whose(new)), *phase])
     if lost := listed(comparison.lost_devices, _MOST_NAMES):
         words = ["An accelerator is lost: nothing runs on ", *lost, " any more."]
         yield Paragraph(words, strong=True)
-    times = f"from {unit(base.typical_ns)} to {unit(new.typical_ns)}"
-    verdict = f"{_verdict(comparison)}:"
-    if comparison.regression and comparison.status is not Status.SLOWER:
-        verdict = "A gate fails. The typical latency goes"
-    headline = f"{verdict} {times}, {percent(comparison.change, signed=True)}"
-    gates = (_gate(gate, comparison.change) for gate in comparison.gates)
-    yield Paragraph([headline], [[_noise(comparison)], *gates, *_findings(comparison)], strong=True)
+    yield verdict_view(comparison, unit)
     if causes := list(_causes(comparison)):
         yield Paragraph(["What is different"], causes, strong=True)
-    if base.latency and new.latency and comparison.interval:
-        headers = ["inferences", "typical", "median", "p90", "p99"]
-        yield Table("Latency", headers, [_latency("base", base, unit), _latency("new", new, unit)])
-    if comparison.modules:
-        yield _modules(comparison.modules, unit, top)
-    tables = {"Levels": comparison.levels, "Op types": comparison.op_types, "Ops": comparison.ops}
-    for title, changes in tables.items():
-        if changes:
-            # Beside ops, the levels have only their own times, and are not meant to add up.
-            is_whole = changes is not comparison.levels or not comparison.op_types
-            total_ns = comparison.mean_change_ns if is_whole else None
-            yield from _changes(title, changes, total_ns, unit, top)
+    if comparison.shapes:
+        yield _shapes(comparison.shapes, unit, top)
+    elif base.latency and new.latency and comparison.interval:
+        yield _latency(base, new, unit)
+    yield from rows_view(comparison, unit, top)
     if notes := list(_notes(comparison)):
         yield Paragraph(["Notes"], [[note] for note in notes], strong=True)
 
 
-def _verdict(comparison: Comparison) -> str:
-    if comparison.status is not Status.SAME:
-        return comparison.status.value.capitalize()
-    if comparison.inconclusive:
-        return "Inconclusive"
-    return "Within noise" if comparison.interval else "No change"
-
-
-def _noise(comparison: Comparison) -> str:
-    if comparison.interval:
-        low, high = (percent(edge, signed=True) for edge in comparison.interval)
-        is_open = comparison.inconclusive and all(g.gate != "change" for g in comparison.gates)
-        advice = " Run more inferences; --fail-above says how many." * is_open
-        return f"With {CONFIDENCE:.0%} confidence, the change is between {low} and {high}.{advice}"
-    sides = {"the base": comparison.base, "the new run": comparison.new}
-    lone = [name for name, side in sides.items() if not _has_spread(side)]
-    who = lone[0] if len(lone) == 1 else "each side"
-    return f"There is only one figure for {who}, so noise cannot be told from a change."
-
-
-def _has_spread(side: Side) -> bool:
-    stats = side.latency or side.printed
-    return bool(stats and (stats.inferences or 0) > 1 and stats.stdev_ns is not None)
-
-
-def _gate(gate: GateResult, change: float) -> Words:
-    if gate.gate == "budget":
-        return budget_words(gate)
-    if gate.gate == "fallback":
-        return {
-            Outcome.FAILED: ["This is a regression: no new fallback is allowed."],
-            Outcome.UNAVAILABLE: ["Fallback cannot be checked: the new run lists no ops."],
-        }.get(gate.outcome, ["There is no new fallback."])
-    limit = f"+{gate.limit * 100:g}%"
-    if gate.value is None:
-        return [f"The {gate.statistic} cannot be checked: a side lists no single inferences."]
-    tail, value = "", percent(gate.value, signed=True)
-    if gate.statistic != "typical":
-        tail = f"The {gate.statistic} changed by {value}. "
-    elif gate.value != change:
-        tail = f"The quick inferences and the slow ones each changed by {value} or more. "
-    if gate.outcome is Outcome.FAILED:
-        return [f"{tail}This is a regression: the limit is {limit}."]
-    if gate.outcome is Outcome.PASSED:
-        return [f"{tail}It is within the limit of {limit}."]
-    needed = f"About {gate.inferences_needed:,} inferences a side would settle it."
-    return [f"{tail}It is inconclusive: both no change and the limit of {limit} fit. {needed}"]
-
-
-def _findings(comparison: Comparison) -> Iterator[Words]:
-    """A run that is wholly on the CPU has no fallback finding, and that is no good news."""
-    before, after = comparison.base.findings, comparison.new.findings
-    after_all = [*after, FindingCode.FALLBACK] if comparison.lost_devices else after
-    for label, here, there in (
-        ("Findings that are gone", before, after_all),
-        ("New findings", after, before),
-    ):
-        if codes := [code for code in here if code not in there]:
-            yield [f"{label}: {', '.join(codes)}."]
-
-
 def _causes(comparison: Comparison) -> Iterator[Words]:
-    if shapes := comparison.input:
+    base, new = comparison.base, comparison.new
+    if base.format != new.format:
+        yield [f"The sides ran on different runtimes, {base.format} and {new.format}."]
+    if comparison.shared_ops == 0:
+        paired = any(op.base_calls and op.new_calls for op in comparison.ops or ())
+        how = " Ops are paired only by their type and order." if paired else ""
+        yield [f"The sides share no ops by name, so they may be different models.{how}"]
+    if (shapes := comparison.input) and comparison.shapes:
+        mix = f"The mix of inputs has {shapes.ratio:.3g} times the elements."
+        yield [f"{mix} The times of ops include that, but the verdict does not."]
+    elif shapes:
         size = "longer" if shapes.ratio > 1 else "shorter" if shapes.ratio < 1 else "another shape"
         agrees = comparison.status is (Status.SLOWER if shapes.ratio > 1 else Status.FASTER)
         cause = "The likely cause: the" if agrees and shapes.ratio != 1 else "The"
@@ -201,84 +143,40 @@ def _from_to(difference: Difference) -> Words:
     return ["from ", before, " to ", after]
 
 
-def _latency(name: str, side: Side, unit: Unit) -> Row:
-    latency = side.latency
-    assert latency
-    times_ns = side.typical_ns, latency.median_ns, latency.p90_ns, latency.p99_ns
-    return Row(name, [count(latency.inferences), *map(unit, times_ns)])
+def _latency(base: Side, new: Side, unit: Unit) -> Table:
+    assert base.latency
+    assert new.latency
+    fewest = min(base.latency.inferences, new.latency.inferences)
+    columns = {"inferences": [count(base.latency.inferences), count(new.latency.inferences)]}
+    if base.failed or new.failed:
+        columns["failed"] = [count(base.failed), count(new.failed)]
+    columns["typical"] = [unit(base.typical_ns), unit(new.typical_ns)]
+    if base.best_ns and new.best_ns:
+        columns["best case"] = [unit(base.best_ns), unit(new.best_ns)]
+    if fewest >= _FEWEST_FOR_P90:
+        columns["p90"] = [unit(base.latency.p90_ns), unit(new.latency.p90_ns)]
+    if fewest >= _FEWEST_FOR_P99:
+        columns["p99"] = [unit(base.latency.p99_ns), unit(new.latency.p99_ns)]
+    before, after = zip(*columns.values(), strict=True)
+    return Table("Latency", list(columns), [Row("base", before), Row("new", after)])
 
 
-def _modules(modules: list[ModuleChange], unit: Unit, top: int) -> Table:
-    """Changes inside a module may cancel out, so each ranks with the largest one inside it."""
-    sizes: dict[tuple[str, ...], int] = {}
-    for module in modules:
-        for depth in range(1, len(module.path) + 1):
-            path = module.path[:depth]
-            sizes[path] = max(sizes.get(path, 0), abs(module.effect_ns))
-    rows = [
-        Row(
-            Name(m.path[-1]),
-            [unit(m.base_ns), unit(m.new_ns), unit(m.effect_ns, True)],
-            depth=len(m.path) - 1,
+def _shapes(shapes: list[ShapeChange], unit: Unit, top: int) -> Table:
+    """Show the shapes that gained or lost the most time in all."""
+
+    def effect_ns(row: ShapeChange) -> int:
+        return (
+            abs(row.new_ns - row.base_ns) * row.new_inferences if row.base_ns and row.new_ns else 0
         )
-        for m in largest(modules, top, lambda module: sizes[module.path])
-    ]
-    return marked_table("Modules", ["base", "new", "effect"], rows, len(modules))
 
-
-def _changes(
-    title: str, changes: list[Change], total_ns: int | None, unit: Unit, top: int
-) -> Iterator[Block]:
-    shown = changes[:top] + _beyond_top(changes[top:], top)
-    is_tested = any(change.interval_ns for change in changes)
     rows = []
-    for change in shown:
-        base = "-" if change.status is Status.APPEARED else unit(change.base_ns)
-        new = "-" if change.status is Status.VANISHED else unit(change.new_ns)
-        cells = [base, new, unit(change.effect_ns, signed=True)]
-        if change.interval_ns:
-            cells.append(unit((change.interval_ns[1] - change.interval_ns[0]) / 2))
-        rows.append(Row(op_named(change.name, change.type), cells, list(_tags(change))))
-    table = marked_table(title, ["base", "new", "effect", *["±"] * is_tested], rows, len(changes))
-    rest_ns = 0 if total_ns is None else total_ns - sum(change.effect_ns for change in shown)
-    if unit(abs(rest_ns), signed=True) != unit(0, signed=True):
-        rest = Row("everything else", ["", "", unit(rest_ns, signed=True), *[""] * is_tested])
-        table = replace(table, rows=[*table.rows, rest])
-    yield table
-    if fusions := [_fusion(change) for change in shown if change.members]:
-        yield Paragraph(["Fused and split"], fusions, strong=True)
-
-
-def _beyond_top(changes: list[Change], top: int) -> list[Change]:
-    """Those that run differently. When very many do, the list of causes has counted them."""
-    differing = [change for change in changes if change.differences]
-    if len(differing) <= top:
-        return differing
-    return [c for c in differing if any(d.name in _ALWAYS_SHOWN for d in c.differences)][:top]
-
-
-def _tags(change: Change) -> Iterable[str | None]:
-    """The sign of the effect says slower or faster."""
-    yield change.place and Name(change.place)
-    if change.status not in (Status.SLOWER, Status.FASTER, Status.SAME):
-        yield change.status.value
-        yield change.new_device and Name(f"on {change.new_device}")
-    elif change.base_calls != change.new_calls:
-        yield f"{count(change.base_calls)} to {count(change.new_calls)} calls"
-    for difference in change.differences:
-        if difference.name == "fallback":
-            yield "new fallback" if difference.after == "true" else "no longer fallback"
-        elif difference.name == "type":
-            yield Name(f"was {difference.before}")
-        else:
-            yield Name(f"{difference.before} to {difference.after}")
-    yield "uncertain" if change.uncertain else None
-    yield mark(change.timing)
-
-
-def _fusion(change: Change) -> Words:
-    verb = " was " if change.status is Status.FUSED else " is now "
-    return [Name(change.name), verb, *listed(change.members)]
+    for row in largest(shapes, top, effect_ns):
+        times = [unit(time_ns) if time_ns else "-" for time_ns in (row.base_ns, row.new_ns)]
+        change = percent(row.new_ns / row.base_ns - 1, True) if row.base_ns and row.new_ns else "-"
+        inferences = f"{row.base_inferences:,} and {row.new_inferences:,}"
+        rows.append(Row(Name(row.shape), [inferences, *times, change]))
+    headers = ["inferences", "base", "new", "change"]
+    return Table("Typical latency by input", headers, rows, len(shapes) - len(rows))
 
 
 def _notes(comparison: Comparison) -> Iterator[str]:
@@ -289,7 +187,8 @@ def _notes(comparison: Comparison) -> Iterator[str]:
         yield from (f"{label}: {note}" for note in side.notes if note not in other.notes)
     yield from (note for note in base.notes if note in new.notes)
     is_within_spread = comparison.interval and comparison.interval[0] < 0
-    if comparison.status is Status.SLOWER and is_within_spread and (base.printed or new.printed):
+    is_one_average = any(side.printed and side.runs == 1 for side in (base, new))
+    if comparison.status is Status.SLOWER and is_within_spread and is_one_average:
         yield "A profiler's average is held against the limit as it stands, whatever its spread."
     if comparison.ops is None and comparison.op_types:
         yield "Ops are compared by type, since a side does not list them all."

@@ -6,9 +6,8 @@ from dataclasses import replace
 from heapq import nlargest
 from typing import TypeVar
 
-from nputrace._analysis.gates import GateResult, Outcome
 from nputrace._analysis.summary import Description
-from nputrace._analysis.units import Unit, counted
+from nputrace._analysis.units import counted
 from nputrace._analysis.views.blocks import Name, Paragraph, Row, Table, Words
 from nputrace._model.records import Timing
 
@@ -51,15 +50,6 @@ def _subject(run: Description) -> str:
 def details_note(hidden: int) -> Iterator[Paragraph]:
     if hidden:
         yield Paragraph([f"{hidden:,} more are not shown in full. Raise --top, or name a capture."])
-
-
-def budget_words(gate: GateResult) -> Words:
-    unit = Unit.for_latency(gate.limit)
-    if gate.value is None:
-        return [f"The budget cannot be checked: there is no {gate.statistic} latency."]
-    verdict = "Over budget" if gate.outcome is Outcome.FAILED else "Within budget"
-    figures = f"is {unit(gate.value)}, and the budget {unit(gate.limit)}"
-    return [f"{verdict}: the {gate.statistic} latency {figures}."]
 
 
 def largest(rows: Sequence[_T], top: int, size: Callable[[_T], float]) -> list[_T]:

@@ -11,8 +11,8 @@ from nputrace._analysis.stats import Kind
 from nputrace._analysis.summary import Breakdown, OpTime, Summary, TypeTime
 from nputrace._analysis.units import Unit, count, counted, percent
 from nputrace._analysis.views.blocks import Block, Heading, Name, Paragraph, Row, Table, Words
+from nputrace._analysis.views.gates import gate_words
 from nputrace._analysis.views.parts import (
-    budget_words,
     captures_named,
     details_note,
     largest,
@@ -79,7 +79,7 @@ def summary_view(summary: Summary, top: int, number: int = 1, out_of: int = 1) -
     yield Heading(
         [position, *captures_named(summary.captures), f": {summary.format}", *whose(summary)]
     )
-    yield from (Paragraph(budget_words(gate), strong=True) for gate in summary.gates)
+    yield from (Paragraph(gate_words(gate), strong=True) for gate in summary.gates)
     if summary.latency and summary.inferences + summary.failed > 1:
         yield from _latency(summary, unit)
     yield from _printed(summary, unit)

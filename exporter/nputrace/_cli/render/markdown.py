@@ -8,11 +8,18 @@ import click
 from nputrace._analysis.views.blocks import Block, Heading, Name, Paragraph, Table, Words
 from nputrace._cli.render.terminal import plain, survive_any_encoding
 
+#: GitHub refuses a comment of over 65,536 characters. This leaves room for the job's own words.
+_MOST_CHARS = 60_000
+
 
 def print_markdown(blocks: Iterable[Block]) -> None:
+    """Print as many whole lines as fit in a pull-request comment. A view begins with the worst."""
     survive_any_encoding()
-    for number, block in enumerate(blocks):
-        click.echo("\n" * bool(number) + "\n".join(_markdown(block)))
+    text = "\n\n".join("\n".join(_markdown(block)) for block in blocks)
+    if len(text) > _MOST_CHARS:
+        kept = text[:_MOST_CHARS].rpartition("\n")[0].rstrip()
+        text = f"{kept}\n\nThe rest does not fit in a comment. --html and --json have it."
+    click.echo(text, nl=bool(text))
 
 
 def _markdown(block: Block) -> Iterator[str]:

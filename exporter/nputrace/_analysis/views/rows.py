@@ -1,0 +1,178 @@
+"""The tables of a comparison: the modules, levels, op types and ops that changed."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from nputrace._analysis.diff import Comparison
+from nputrace._analysis.rows import MUCH, Change, ModuleChange, Status
+from nputrace._analysis.units import Unit, count
+from nputrace._analysis.views.blocks import Block, Name, Paragraph, Row, Table, Words
+from nputrace._analysis.views.parts import largest, listed, mark, marked_table, op_named
+
+#: An op that differs in one of these is shown even beyond `top`.
+_ALWAYS_SHOWN = ("device", "fallback", "kernel")
+_MOST_MEMBERS = 8
+#: A module is shown if it changed by this much of what the most changed one did.
+_LEAST_MODULE = 0.05
+
+
+def rows_view(comparison: Comparison, unit: Unit, top: int) -> Iterator[Block]:
+    """Show each table that adds something. If all ops changed alike, only theirs does."""
+    levels, types, ops = comparison.levels, comparison.op_types, comparison.ops or []
+    if not comparison.shared_ops and all(not (op.base_calls and op.new_calls) for op in ops):
+        ops = []
+    if comparison.ops_changed_alike:
+        levels, types = [], []
+    elif ops:
+        yield from _modules(comparison.modules, unit, top)
+    if _repeats_ops(types, ops):
+        types = []
+    for title, changes in {"Levels": levels, "Op types": types, "Ops": ops}.items():
+        # Beside ops, the levels have only their self times, and are not meant to add up.
+        is_whole = changes is not levels or not (types or ops)
+        total_ns = comparison.mean_change_ns if is_whole else None
+        worth = _worth_showing(changes, comparison.mean_change_ns, top)
+        shown = worth[:top] + _beyond_top(worth[top:], top)
+        if len(worth) == 1:
+            yield Paragraph([f"{title}: ", *_sentence(worth[0], unit)])
+        elif worth:
+            columns = _columns(comparison, shown, has_best=changes is not types or not ops)
+            yield _table(title, columns, shown, len(worth), total_ns, unit)
+        if fusions := [_fusion(change) for change in shown if change.members]:
+            yield Paragraph(["Fused and split"], fusions, strong=True)
+
+
+def _repeats_ops(types: list[Change], ops: list[Change]) -> bool:
+    def times(rows: list[Change]) -> list[tuple[str, int, int]]:
+        return sorted((row.type or row.name, row.base_ns, row.new_ns) for row in rows)
+
+    return times(types) == times(ops) or len(types) == len(ops) == 1
+
+
+def _worth_showing(changes: list[Change], change_ns: int, top: int) -> list[Change]:
+    """Leave out rows whose margin exceeds their effect, unless they explain much of the change.
+
+    A few ops that run differently are news in themselves. Many are counted among the causes.
+    """
+    are_few = sum(bool(change.differences) for change in changes) <= top
+    return [
+        change
+        for change in changes
+        if not change.uncertain
+        or (change.status is not Status.SAME and abs(change.effect_ns) > MUCH * abs(change_ns))
+        or (are_few and change.differences)
+        or change.members
+        or _is_always_shown(change)
+    ]
+
+
+def _is_always_shown(change: Change) -> bool:
+    return any(difference.name in _ALWAYS_SHOWN for difference in change.differences)
+
+
+def _beyond_top(changes: list[Change], top: int) -> list[Change]:
+    """Return the ops that run differently. Of many, only those on another device or kernel."""
+    differing = [change for change in changes if change.differences]
+    return differing if len(differing) <= top else list(filter(_is_always_shown, differing))[:top]
+
+
+def _columns(comparison: Comparison, changes: list[Change], has_best: bool) -> list[str]:
+    """A margin is shown only between runs, since one within a run says nothing of the build."""
+    columns = ["base", "new"]
+    if has_best and any(c.base_best_ns or c.new_best_ns for c in changes):
+        columns += ["base best", "new best"]
+    is_between_runs = min(comparison.base.runs, comparison.new.runs) > 1
+    return [*columns, "effect", "±"] if is_between_runs else [*columns, "effect"]
+
+
+def _cells(change: Change, unit: Unit) -> dict[str, str]:
+    times_ns = {
+        "base": None if change.status is Status.APPEARED else change.base_ns,
+        "new": None if change.status is Status.VANISHED else change.new_ns,
+        "base best": change.base_best_ns,
+        "new best": change.new_best_ns,
+        "±": None,
+    }
+    if change.interval_ns and None not in (times_ns["base"], times_ns["new"]):
+        times_ns["±"] = round((change.interval_ns[1] - change.interval_ns[0]) / 2)
+    cells = {name: "-" if ns is None else unit(ns) for name, ns in times_ns.items()}
+    return cells | {"effect": unit(change.effect_ns, signed=True)}
+
+
+def _row(change: Change, columns: list[str], unit: Unit) -> Row:
+    cells = _cells(change, unit)
+    return Row(op_named(change.name, change.type), [cells[c] for c in columns], list(_tags(change)))
+
+
+def _table(
+    title: str,
+    columns: list[str],
+    shown: list[Change],
+    out_of: int,
+    total_ns: int | None,
+    unit: Unit,
+) -> Table:
+    table = marked_table(title, columns, [_row(change, columns, unit) for change in shown], out_of)
+    rest_ns = 0 if total_ns is None else total_ns - sum(change.effect_ns for change in shown)
+    if unit(abs(rest_ns), signed=True) == unit(0, signed=True):
+        return table
+    cells = [unit(rest_ns, signed=True) if column == "effect" else "" for column in columns]
+    return replace(table, rows=[*table.rows, Row("everything else", cells)])
+
+
+def _sentence(change: Change, unit: Unit) -> Words:
+    """Say in words what would be a table of one row."""
+    cells, words = _cells(change, unit), list[str]([op_named(change.name, change.type)])
+    if tags := [word for tag in _tags(change) if tag for word in (", ", tag)]:
+        words += [" (", *tags[1:], ")"]
+    if "-" in (cells["base"], cells["new"]):
+        return [*words, f" has an effect of {cells['effect']}."]
+    words.append(f" went from {cells['base']} to {cells['new']}")
+    if change.base_best_ns is not None and change.new_best_ns is not None:
+        words.append(f", and at best from {cells['base best']} to {cells['new best']}")
+    return [*words, f". Its effect is {cells['effect']}."]
+
+
+def _modules(modules: list[ModuleChange], unit: Unit, top: int) -> Iterator[Table]:
+    """Changes inside a module may cancel out, so each ranks with the largest one inside it."""
+    sizes: dict[tuple[str, ...], int] = {}
+    for module in modules:
+        for depth in range(1, len(module.path) + 1):
+            path = module.path[:depth]
+            sizes[path] = max(sizes.get(path, 0), abs(module.effect_ns))
+    least_ns = _LEAST_MODULE * max(sizes.values(), default=0)
+    modules = [module for module in modules if sizes[module.path] > least_ns]
+    rows = [
+        Row(
+            Name(m.path[-1]),
+            [unit(m.base_ns), unit(m.new_ns), unit(m.effect_ns, True)],
+            depth=len(m.path) - 1,
+        )
+        for m in largest(modules, top, lambda module: sizes[module.path])
+    ]
+    if len(rows) > 1:
+        yield marked_table("Modules", ["base", "new", "effect"], rows, len(modules))
+
+
+def _tags(change: Change) -> Iterable[str | None]:
+    """The sign of the effect says slower or faster."""
+    yield change.place and Name(change.place)
+    if change.status not in (Status.SLOWER, Status.FASTER, Status.SAME):
+        yield change.status.value
+        yield change.new_device and Name(f"on {change.new_device}")
+    elif change.base_calls != change.new_calls:
+        yield f"{count(change.base_calls)} to {count(change.new_calls)} calls"
+    for difference in change.differences:
+        if difference.name == "fallback":
+            yield "new fallback" if difference.after == "true" else "no longer fallback"
+        elif difference.name == "type":
+            yield Name(f"was {difference.before}")
+        else:
+            yield Name(f"{difference.before} to {difference.after}")
+    yield "uncertain" if change.uncertain else None
+    yield mark(change.timing)
+
+
+def _fusion(change: Change) -> Words:
+    verb = " was " if change.status is Status.FUSED else " is now "
+    return [Name(change.name), verb, *listed(change.members, _MOST_MEMBERS)]
