@@ -256,3 +256,8 @@ def test_a_whole_capture_can_fail_a_limit_but_not_pass_it():
 
     gates = [compare(whole(100), whole(ns), Gates({"typical": 5})).gates[0] for ns in (50, 200)]
     assert [gate.outcome for gate in gates] == ["inconclusive", "failed"]
+
+
+def test_ops_do_not_vanish_when_only_their_profile_is_missing():
+    found = compare(profile(inference(900, None, op("conv", 800))), profile(inference(1000)))
+    assert (found.status, found.levels, found.op_types, found.ops) == ("slower", [], [], None)

@@ -216,3 +216,4 @@ def test_the_captures_of_a_named_model_are_its_runs(tmp_path):
     done = command("diff", tmp_path / "base", tmp_path / "new", "--model", "m", "--fail-above", 5)
     assert done.exit_code == 3
     assert "Over 3 runs a side, the change is between +4" in done.stdout
+    assert "give --model to judge" in command("diff", tmp_path / "base", tmp_path / "base").stdout

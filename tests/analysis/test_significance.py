@@ -35,6 +35,12 @@ def test_one_run_a_side_on_an_overloaded_machine():
     assert slower["failed"] >= 0.6 * slower.total()
 
 
+def test_on_an_overloaded_machine_the_best_cases_fail_the_gate():
+    base, new = runs("minilm_overloaded")[1:11:2], runs("minilm_overloaded", 0.3)[0:10:2]
+    [gate] = compare(side(base), side(new), LIMIT).gates
+    assert (gate.outcome, gate.reason) == ("failed", "best-case")
+
+
 def test_a_real_run_under_load_is_called_disturbed():
     calm, loaded = runs("minilm_overloaded")[:2]
     found = compare(calm, loaded, LIMIT)

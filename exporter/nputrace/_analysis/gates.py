@@ -160,7 +160,7 @@ def change_result(slowdown: Slowdown, statistic: str, limit: float) -> GateResul
 def _typical_result(slowdown: Slowdown, limit: float) -> GateResult:
     result = GateResult("change", "typical", Outcome.PASSED, limit, slowdown.change)
     if slowdown.is_clearly_above(limit):
-        reason = Reason.BEST_CASE if slowdown.change <= limit else None
+        reason = Reason.BEST_CASE if slowdown.rests_on_best_cases(limit) else None
         return replace(result, outcome=Outcome.FAILED, reason=reason)
     limit = max(limit, _FINEST_LIMIT)
     if slowdown.change > limit and slowdown.is_disturbed(limit):

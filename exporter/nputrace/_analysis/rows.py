@@ -156,8 +156,8 @@ def _figures(totals: Totals) -> dict[_Key, Figure]:
 class ChangedRows:
     """The tables of a comparison.
 
-    `ops` is among them only if both sides list all their ops, and `levels` only if their latencies
-    are comparable. A fragment has no table, since what it lacks would seem to have vanished.
+    `ops` is among them only if both sides list all their ops, and `levels` has rows only if their
+    latencies are comparable.
     """
 
     def __init__(
@@ -166,40 +166,32 @@ class ChangedRows:
         self._slowdown = slowdown
         self._base, self._new = (_Means(side, slowdown.is_between_runs) for side in (base, new))
         self._least_ns = _LEAST_EFFECT * max(self._base.latency_ns, self._new.latency_ns)
-        self._tables: dict[str, list[_Part]] = {}
-        #: What the rows of a table and its remainder add up to: the change in the mean latency, or
-        #: else in the time of the ops.
-        self.change_ns = 0
+        self._tables: dict[str, list[_Part]] = {"levels": [], "op_types": []}
         #: How many ops both sides have by name, if both list all of them.
         self.shared_ops: int | None = None
+        if _have_like_detail(base, new):
+            self._fill_tables(base, new, is_comparable)
+        #: What the rows of a table and its remainder add up to: the change in the mean latency, or
+        #: else in the time of the ops.
+        self.change_ns = round(self._new.latency_ns - self._base.latency_ns)
+        if not is_comparable:
+            self.change_ns = round(sum(map(self._effect_ns, self._tables["op_types"])))
+
+    def _fill_tables(self, base: RunStats, new: RunStats, has_levels: bool) -> None:
         before, after = self._base.totals, self._new.totals
-        has_ops = bool(before.types and after.types)
-        is_per_inference = all(
-            side.kind in (Kind.LISTED, Kind.AVERAGED) and not side.is_total for side in (base, new)
-        )
-        if Basis.FRAGMENT in (base.basis, new.basis) or not (
-            is_comparable or (has_ops and is_per_inference)
-        ):
-            return
-        types = [
-            self._part(t, ("op_types", t)) for t in dict.fromkeys((*before.types, *after.types))
-        ]
-        self.change_ns = round(sum(map(self._effect_ns, types)))
-        if is_comparable:
-            self.change_ns = round(self._new.latency_ns - self._base.latency_ns)
-            self._tables["levels"] = [
-                self._part(" > ".join(path) or "unexplained", ("levels", path))
-                for path in dict.fromkeys((*before.levels, *after.levels))
-            ]
-        self._tables["op_types"] = types
+        for path in dict.fromkeys((*before.levels, *after.levels)) if has_levels else ():
+            self._add("levels", path, " > ".join(path) or "unexplained")
+        for name in dict.fromkeys((*before.types, *after.types)):
+            self._add("op_types", name, name)
         if not any(totals.by_type or not totals.ops for totals in (before, after)):
             found = matches(_in_order(before), _in_order(after))
             self._tables["ops"] = list(_op_parts(base, new, found))
             self.shared_ops = sum(match.is_by_name for match in found)
 
-    def _part(self, name: str, key: _Key) -> _Part:
-        base, new = ([key] if key in side.figures else [] for side in (self._base, self._new))
-        return _Part(name, base, new)
+    def _add(self, table: str, key: Hashable, name: str) -> None:
+        keys: list[_Key] = [(table, key)]
+        base, new = (keys if side.of(keys) else [] for side in (self._base, self._new))
+        self._tables[table].append(_Part(name, base, new))
 
     def changes(self, is_real: bool, is_disturbed: bool) -> dict[str, list[Change]]:
         """Return the rows that changed in each table, the largest effect first."""
@@ -316,6 +308,22 @@ class ChangedRows:
         if len(changes) < 2 or (whole := new_ns / base_ns - 1) / self._slowdown.change < 0.25:
             return False
         return sum(change / whole >= 0.5 for change in changes) >= _NEARLY_ALL * len(changes)
+
+
+def _have_like_detail(base: RunStats, new: RunStats) -> bool:
+    """Decide whether the two sides' parts can be set side by side.
+
+    What a fragment or a capture without detail lacks would seem to have vanished, and the totals of
+    a whole capture are no times of one inference.
+    """
+    for side in (base, new):
+        totals = side.totals
+        if side.basis is Basis.FRAGMENT or not (
+            totals.ops or totals.types or len(totals.levels) > 1
+        ):
+            return False
+    before, after = ((side.is_total, side.kind is Kind.SYNTHETIC) for side in (base, new))
+    return before == after
 
 
 def _structure(part: _Part) -> Status:

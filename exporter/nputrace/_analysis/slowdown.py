@@ -158,6 +158,11 @@ class Slowdown:
             return True
         return bool(self.interval) and _is_plain(self.base.ranked_ns, self.new.ranked_ns, limit)
 
+    def rests_on_best_cases(self, limit: float) -> bool:
+        """Decide whether the runs' latencies alone would not show a slowdown above a limit."""
+        is_significant = self.change > limit and self._is_beyond_spread
+        return self.is_between_runs and self.best_ns is not None and not is_significant
+
     def is_real(self, limit: float) -> bool:
         """Decide whether the latency rose, by any amount, for a reason other than noise."""
         if self.change <= 0:

@@ -44,9 +44,19 @@ def diffs_view(found: Diff, top: int, paths: tuple[str, str] | None = None) -> I
     ranked, rows = [comparison for comparison, _ in lines], [row for _, row in lines]
     yield from _unmatched(found)
     yield Table("Model and board, worst first", ["base", "new", "change"], rows)
+    if _may_be_repeats(comparisons):
+        yield Paragraph(["If these are runs of one model, give --model to judge them together."])
     shown = ranked if len(ranked) <= top else [c for c in ranked if _is_news(c)][:top]
     yield from (block for comparison in shown for block in diff_view(comparison, top))
     yield from details_note(len(ranked) - len(shown))
+
+
+def _may_be_repeats(comparisons: list[Comparison]) -> bool:
+    """Each pair of single runs that is judged alone is another chance for noise to fail a gate."""
+    kinds = {
+        (c.new.format, c.new.model, c.new.board, c.new.rank, c.shared_ops) for c in comparisons
+    }
+    return len(kinds) == 1 and all(c.shared_ops and c.new.runs == 1 for c in comparisons)
 
 
 def _unmatched(found: Diff) -> Iterator[Paragraph]:
