@@ -44,6 +44,15 @@ class Trace:
     error: str | None = None
     #: Whether the file ends before it does. The daemon then waits for the rest.
     unfinished: bool = False
+    #: Whether it is the first inference of a run, or the set-up before that. Runs are kept apart.
+    begins_run: bool = False
+    #: What an inference's duration is. By default, one that the root gives was measured end to end,
+    #: and otherwise it is that of the ops.
+    basis: Literal["end_to_end", "ops", "launch", "fragment"] | None = None
+    #: For a summary: whether it has the ops of the run before it, timed apart from the latency.
+    separate_pass: bool = False
+    #: For a set-up: whether it came between or after the inferences, as unloading does.
+    between_inferences: bool = False
 
 
 class Capture(Protocol):

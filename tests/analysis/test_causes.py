@@ -52,14 +52,14 @@ def test_a_summary_has_traits_set_up_and_modules(tmp_path):
 def test_only_blocks_with_the_same_parts_are_summed():
     names = ["Conv:/net.0/conv/Conv", "[net.1/conv/Conv;net.1/act/Relu]:4", "/net.3/conv/Conv"]
     found = module_tree(
-        [(name, [2]) for name in (*names, "/net.2/cv1/Add")] + [("Gelu", [1])], True
+        [(name, None, [2]) for name in (*names, "/net.2/cv1/Add")] + [("Gelu", None, [1])], True
     )
     assert [(*module.path, *module.sums) for module in found] == [
         ("net.{0-1,3}/conv", 6),
         ("net.2/cv1", 2),
         ("(no module)", 1),
     ]
-    assert not module_tree([("a/b", [1]), ("aten::add", [1])], True)
+    assert not module_tree([("a/b", None, [1]), ("aten::add", None, [1])], True)
 
 
 def test_a_quantised_op_is_the_same_row_and_says_how_it_differs(tmp_path):

@@ -57,7 +57,7 @@ def runs(tmp_path, monkeypatch):
         ("summary base", 0, "No findings."),
         ("summary zero", 0, "Every time is 0."),
         ("summary setup", 1, "no inference"),
-        ("summary base junk", 1, "6 inferences. Warm-up"),
+        ("summary base junk", 1, "typical of 5 inferences"),
         ("summary base --json --markdown", 2, "only one of"),
     ],
 )

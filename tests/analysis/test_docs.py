@@ -57,6 +57,6 @@ def test_every_finding_is_documented_with_its_threshold():
     page = (DOCS / "reference/findings.md").read_text()
     for code in FindingCode:
         [row] = re.findall(rf"^\| `{code}` \|.*", page, re.MULTILINE)[:1]
-        assert code not in LEAST_SHARE or row.endswith(f" {LEAST_SHARE[code]:.0%} |")
+        assert not LEAST_SHARE.get(code) or row.endswith(f" {LEAST_SHARE[code]:.0%} |")
     [event] = root_events(*traces(run_of(op("Cast", 5))))
     assert {name for name, _ in event.attributes} <= documented("reference/findings.md")

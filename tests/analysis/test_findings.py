@@ -235,7 +235,7 @@ def test_the_hosts_ops_neither_keep_the_device_busy_nor_hide_its_communication()
     host = op("aten::item", 1000, 0)
     kernels = stream(op("gemm", 100, 0), op("ncclKernel_AllReduce", 300, 600))
     assert costs(inference(1000, 0, host, kernels), format="chrome") == {
-        "idle": 500,
+        "idle": 600,
         "communication": 300,
     }
 

@@ -185,8 +185,8 @@ def test_a_tree_begins_with_a_line_for_each_model_and_board_worst_first(lab_tree
     assert (lines.index(""), sum(line.startswith("Slower: ") for line in lines)) == (13, 1)
     done = command("summary", *lab_tree[1:], "--top", 1)
     lines = done.stdout.splitlines()
-    assert (lines[1].split()[:4], lines[7].split()[:2]) == (
-        ["vww,", "b0", "2", "6"],
+    assert (lines[1].split()[:6], lines[7].split()[:2]) == (
+        ["vww,", "b0", "(ops", "only)", "2", "6"],
         ["kws,", "b4"],
     )
     assert (lines.index(""), len(lines) < 35, done.stderr) == (13, True, "")

@@ -232,7 +232,7 @@ def test_two_models_in_one_log_are_kept_apart():
         ("onnxruntime", "abcdefghijklmnopqrstx", "abcdefghijklmnopqrsty", 2),
         ("armnn", "abcdef", "abcdefgh", 2),
         ("armnn", "abcdefghij", "abcdefghi", 1),
-        ("tensorrt", "abcdef", "abc", 1),
+        ("rknn", "abcdef", "abc", 1),
     ],
 )
 def test_other_ops_make_another_model_unless_a_branch_or_a_lost_row_explains_them(

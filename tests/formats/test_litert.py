@@ -186,8 +186,11 @@ def test_a_log_with_its_op_profile_gives_one_inference(read):
     [root] = read(
         log().replace("Profiling Info for B", latency() + "Profiling Info for B")
     ).inferences
-    assert (root.outline(), root["npu.litert.inference_avg_us"]) == (OUTLINE, 5500)
-    assert spread(root) == [7000, 99_999_000, 3000, 5_600_000]  # the first is of the warm-up
+    assert (root.outline(), root["npu.litert.inference_avg_us"]) == (
+        OUTLINE.replace("0+4100", "0+5500"),
+        5500,
+    )
+    assert spread(root) == [5_470_000, 5_960_000, 7000, 5_600_000]  # the first is of the warm-up
     assert spread(root.children[0])[-1] == 80_000
     for tail in ("Average inference timings in us: Warmup: 9, Inference: 4200\n", LITERT_2):
         assert read(block(mean_us=4100) + tail).outlines() == [OUTLINE]

@@ -34,7 +34,7 @@ REPORT = "benchmark_detailed_counters_report.csv"
         csv().replace("0.", "0,").replace("1.", "1,"),
         SORTED,
         "\n".join(csv().splitlines()[n] for n in (0, 5, 2, 4, 1, 3)) + "\n",
-        *(printed(layout=layout) + LATENCY for layout in PC_LAYOUTS),
+        *(printed(layout=layout) for layout in PC_LAYOUTS),
         printed().partition("\n")[2],
         as_json(),
         as_json(average=True, number=float),
@@ -69,7 +69,8 @@ def test_a_cut_table_is_left_out_of_the_mean(read):
 
 
 def test_the_summary_of_the_same_run_names_the_model_and_the_device(read, tmp_path):
-    assert read(SUMMARY, "benchmark_report.csv").codes == ["companion"]
+    [alone] = read(SUMMARY, "benchmark_report.csv").roots
+    assert (alone.duration, alone.children) == (3_410_000, [])
     [root] = read(csv(), REPORT).roots
     keys = ("npu.model", "npu.device", "npu.inference.count", "npu.openvino.latency_ms")
     assert ([root[key] for key in keys], root.outline()) == (
@@ -124,7 +125,10 @@ def test_old_releases_and_a_report_without_counters_have_only_a_median(read):
 
 def test_each_run_of_a_log_is_one_inference_and_keeps_its_latency(read):
     first, second, third = read(printed() + LATENCY + LATENCY + printed(scaled(2))).roots
-    assert (first.outline(), first["npu.openvino.latency_ms"]) == (OUTLINE, 1.52)
+    assert (first.outline(), first["npu.openvino.latency_ms"]) == (
+        OUTLINE.replace("1262", "1550"),
+        1.52,
+    )
     assert (second.duration, third.duration) == (1_550_000, 2_524_000)
 
 

@@ -197,3 +197,32 @@ def test_the_built_in_example_places_its_spans_as_the_plug_in_does(install, read
     install()
     for first, second in (read(log).roots, roots_of(convert(log).stdout)):
         assert (second.start - first.start, second.outline()) == (9_000_000, first.outline())
+
+
+SAYS_WHAT_IT_KNOWS = """
+from nputrace.formats import Format, Span, Trace
+
+def read(capture):
+    for latency_ns in (1000, 9000):
+        yield Trace(Span("load", "setup", 70), begins_run=True)
+        yield Trace(Span("unload", "setup", 5), between_inferences=True)
+        yield Trace(Span("inference", "inference", latency_ns))
+    layers = [Span("Conv", "op", 20_000, timing="averaged")]
+    yield Trace(Span("layers", "summary", children=layers, timing="averaged"), separate_pass=True)
+    yield Trace(Span("inference", "inference", 30), begins_run=True, basis="launch")
+
+FORMAT = Format(description="", markers=["acme:"], read=read)
+"""
+
+
+def test_it_can_mark_runs_and_say_what_their_durations_are(install):
+    install(SAYS_WHAT_IT_KNOWS)
+    found = json.loads(nputrace("summary", "--json", "-", input=b"acme:\n").stdout)["profiles"]
+    figures = [
+        (p["basis"], p["typical_ns"], p["setup_ns"], p["breakdown"]["time_ns"]) for p in found
+    ]
+    assert figures == [
+        ("end_to_end", 1000, 70, 1000),
+        ("end_to_end", 9000, 70, 20_000),
+        ("launch", None, None, 30),
+    ]

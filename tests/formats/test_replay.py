@@ -155,12 +155,16 @@ def test_an_op_is_a_level_only_in_the_steps_in_which_it_mostly_waits(tmp_path):
 def test_memory_events_do_not_stop_replay(tmp_path, at_the_end):
     def edit(text):
         events = (document := json.loads(text))["traceEvents"]
-        memory = {"ph": "i", "name": "[memory]", "pid": 811, "tid": 811, "args": {"Bytes": -64}}
-        events += [memory | {"ts": event["ts"]} for event in events]
+        memory = {"ph": "i", "name": "[memory]", "pid": 811, "tid": 811}
+        events += [
+            memory | {"ts": event["ts"], "args": {"Total Allocated": n, "Bytes": -64}}
+            for n, event in enumerate(events)
+        ]
         events.sort(key=lambda event: 0 if at_the_end else event["ts"])
         return json.dumps(document)
 
-    assert_replayed_alike(edited(tmp_path, "pytorch", edit))
+    assert_replayed_alike(path := edited(tmp_path, "pytorch", edit))
+    assert all(trace.about["npu.peak_memory_bytes"] for trace in read(path)[0])
 
 
 @pytest.mark.parametrize("ops", [12, 13, 14])

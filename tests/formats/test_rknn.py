@@ -147,14 +147,18 @@ def test_the_ranking_stands_for_rows_that_were_left_out(read, release):
     result = read((abridged + ranking(release)) * 2)
     assert [root.duration for root in result.roots] == [9_000_000] * 2
     assert result.codes == ["inconsistent"]
-    assert [
-        (s.name, s.duration, s.attributes.get("npu.calls")) for s in result.roots[1].children
-    ] == [
-        ("CPU (derived)", 50_000, None),
-        ("NPU (derived)", 1_400_000, None),
+    subgraphs = result.roots[1].children
+    assert [(s.name, s.duration) for s in subgraphs] == [
+        ("CPU (derived)", 50_000),
+        ("NPU (derived)", 1_400_000),
+        ("NPU (derived)", 5_550_000),
+        ("CPU (derived)", 2_000_000),
+    ]
+    totals = (op for subgraph in subgraphs[2:] for op in subgraph.children)
+    assert [(s.name, s.duration, s.attributes.get("npu.calls")) for s in totals] == [
         ("ConvRelu (averaged)", 4_600_000, 11),
-        ("Transpose (averaged)", 2_000_000, None),
         ("Transpose (averaged)", 950_000, None),
+        ("Transpose (averaged)", 2_000_000, None),
     ]
 
 

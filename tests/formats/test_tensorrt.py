@@ -104,8 +104,9 @@ def test_a_compute_time_alone_is_not_passed_off_as_the_latency(read):
 
 
 def test_a_log_with_its_table_gives_one_inference(read):
-    [root] = read(summary() + printed()).roots
-    assert (root.outline(), root["npu.tensorrt.latency_mean_ms"]) == (OUTLINE, 8)
+    root, layers = read(summary() + printed()).roots
+    assert (root.duration, root["npu.tensorrt.latency_mean_ms"]) == (8_000_000, 8)
+    assert layers.outline() == OUTLINE.replace("inference: inference", "summary: ops")
     announced = summary().replace("fp16\n", "fp16\n" + logged("Profile: Enabled"))
     assert (read(announced).codes, read(announced + printed()).codes) == (["cut-short"], [])
 

@@ -6,8 +6,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from heapq import nlargest
 
-from nputrace._analysis.findings import MOST_EVIDENCE, Evidence, Finding, finding, judge
+from nputrace._analysis.findings import (
+    MOST_EVIDENCE,
+    Evidence,
+    Finding,
+    finding,
+    judge,
+    without_options,
+)
 from nputrace._analysis.latency import SLOW, PrintedStats, cold_above_ns, slow_above_ns, step_at
+from nputrace._analysis.phases import Phase
 from nputrace._analysis.stats import Kind, RunStats, Sample
 from nputrace._analysis.traits import elements
 from nputrace._model.hints import FindingCode, Hints
@@ -20,22 +28,40 @@ _INPUT_ADVICE = (
     "Compare inferences that have the same input shape. To bound the latency, limit or split long "
     "inputs."
 )
+_DECODE_ADVICE = (
+    "Each token attends to all those before it, so decoding slows as the sequence grows. If the "
+    "change is sudden, look for thermal throttling or another process."
+)
+_PRINTED_ADVICE = (
+    "Warm up for longer and run it again. If the slowest stays, look for frequency scaling, heat "
+    "or another process."
+)
 
 
 def run_findings(run: RunStats) -> list[Finding]:
-    """Those of its mean inference, and then those of the run."""
-    totals = run.totals
+    """Return the findings of a run's mean inference, and then those of the run as a whole."""
+    if not run.is_whole or run.kind is Kind.FAILED:
+        return []
+    if phases := run.phases:
+        found = [replace(one, phase=part.phase) for part in phases for one in run_findings(part)]
+        return [*found, *_slow_first(run)]
+    totals, separate = run.inference_totals, run.separate_pass
     found = judge(totals.symptoms, totals.latency_ns, run.hints, totals.inferences)
+    for one in judge(separate.symptoms, separate.latency_ns, run.hints, separate.inferences):
+        found.append(replace(one, headline=f"{one.headline}, in the separate pass"))
     if run.kind is Kind.LISTED:
         found += [*_slow_first(run), *_step_and_outliers(run)]
     elif printed := run.printed_stats:
         found += _in_printed_stats(printed, run.hints)
-    return found
+    return without_options(found, run.hints, run.options)
 
 
 def _slow_first(run: RunStats) -> Iterator[Finding]:
+    """Compare the first inference only with later ones whose input has the same shape."""
     first_ns = statistics.median_low([warm_up_ns[0] for warm_up_ns in run.warm_ups_ns] or [0])
-    if first_ns > cold_above_ns(later_ns := run.latencies_ns):
+    shapes = {session.inputs[0] for session in run.sessions}
+    alike_ns = [sample.latency_ns for sample in run.samples() if sample.input in shapes]
+    if first_ns > cold_above_ns(later_ns := alike_ns or run.latencies_ns):
         rest = Evidence("the median of the rest", round(statistics.median(later_ns)))
         yield _slow_first_finding(first_ns, rest, run.hints)
 
@@ -61,7 +87,7 @@ def _step_and_outliers(run: RunStats) -> Iterator[Finding]:
             yield _of_slow(FindingCode.LATENCY_STEP, run, slow, fast, excess_ns, [before, after])
             # The shorter side of a step would otherwise count as outliers.
             outliers = (*_outliers(run, fast), *_outliers(run, slow))
-            yield from nlargest(1, outliers, key=lambda found: found.share)
+            yield from nlargest(1, outliers, key=lambda found: found.share or 0)
             return
     yield from _outliers(run, samples)
 
@@ -101,6 +127,8 @@ def _of_slow(
     latencies_ns = run.latencies_ns
     time_ns, share = round(excess_ns / len(latencies_ns)), excess_ns / sum(latencies_ns)
     found = finding(code, run.hints, time_ns, share, evidence)
+    if code is FindingCode.LATENCY_STEP and run.phase is Phase.DECODE:
+        return replace(found, next_step=_DECODE_ADVICE)
     sizes = sorted(elements(sample.input) for sample in usual)
     usual_size = sizes[int(len(sizes) * _MOSTLY)]
     longer = [sample for sample in slow if elements(sample.input) > usual_size > 0]
@@ -120,7 +148,7 @@ def _median(samples: Sequence[Sample]) -> int:
 
 
 def _in_printed_stats(printed: PrintedStats, hints: Hints) -> Iterator[Finding]:
-    """The cost of outliers is only that of the slowest, since no other is known."""
+    """Outliers cost what the slowest does, or what a printed median shows of them all."""
     usual = Evidence("the mean", printed.mean_ns)
     if printed.first_ns and printed.first_ns > SLOW * printed.mean_ns:
         yield _slow_first_finding(printed.first_ns, usual, hints)
@@ -128,8 +156,12 @@ def _in_printed_stats(printed: PrintedStats, hints: Hints) -> Iterator[Finding]:
     if count < _FEWEST_FOR_OUTLIERS or max_ns == printed.first_ns:
         return
     time_ns = (max_ns - printed.mean_ns) / count
+    if printed.median_ns:
+        time_ns = max(time_ns, printed.mean_ns - printed.median_ns)
     if max_ns > SLOW * printed.mean_ns > 0 and time_ns > _LEAST_OUTLIER_SHARE * printed.mean_ns:
         evidence = [Evidence("the slowest", max_ns), usual]
+        evidence += [Evidence("the median", printed.median_ns)] if printed.median_ns else []
         evidence += [Evidence("the quickest", printed.min_ns)] if printed.min_ns else []
         share = min(time_ns / printed.mean_ns, 1)
-        yield finding(FindingCode.OUTLIERS, hints, round(time_ns), share, evidence)
+        found = finding(FindingCode.OUTLIERS, hints, round(time_ns), share, evidence)
+        yield replace(found, next_step=hints.advice.get(found.code, _PRINTED_ADVICE))

@@ -8,6 +8,7 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import accumulate, chain, pairwise, repeat, starmap
 from operator import add
 from typing import Generic, NamedTuple, TypeVar
@@ -20,6 +21,7 @@ from nputrace._analysis.shape import (
     Rows,
     Shape,
     facts,
+    is_type_total,
     once_per_shape,
     type_of,
     unmangled,
@@ -34,18 +36,19 @@ from nputrace._analysis.sums import (
     sum_totals,
 )
 from nputrace._analysis.symptoms import idle, symptoms
-from nputrace._analysis.times import Times
+from nputrace._analysis.times import Times, known_calls
 from nputrace._analysis.traits import Traits, devices_by_row, input_shape, traits_of
 from nputrace._model import attributes as attr
 from nputrace._model.hints import FindingCode, Hints, SummaryRole
-from nputrace._model.records import Op, Tier, Timing
+from nputrace._model.records import Tier, Timing
 from nputrace._model.traces import Trace
 
 NODE_COUNTERS = ("dram_read_bytes", "dram_write_bytes", "sram_read_bytes", "sram_write_bytes")
 UNKNOWN = "unknown"
-_MOST_LAYOUTS = 16
 #: Ops that overlap by less than this much of their time do so only by a profiler's rounding.
 _LEAST_OVERLAP = 0.01
+#: Nor do ops really outlast an inference that holds this much of their time.
+_FITS = 0.999
 
 _Key = TypeVar("_Key", bound=Hashable)
 
@@ -64,23 +67,17 @@ def timing_label(timing: Timing) -> str:
     return (Timing.MEASURED if timing is Timing.PLACED else timing).value
 
 
-#: Traits are looked up once for each shape of tree in a capture, since that is slow.
-TraitsCache = dict["_Layout", Sequence[Traits]]
-
-
 class Inference:
     """One inference. The traces that continue or restate it come after its first."""
 
-    def __init__(self, trace: Trace, known_traits: TraitsCache) -> None:
+    def __init__(self, trace: Trace) -> None:
         self._trace, self._times = trace, Times(trace.tree)
         # Without boundaries, a name that comes again is most likely the same op running again.
         by_position = len(trace.tree) < PART_SPANS and not trace.about.get(attr.INFERENCE_SYNTHETIC)
         layout = _layout(self._times.shape, trace.hints, by_position)
-        self.input = input_shape(self._times, trace.hints.traits, layout.rows)
-        if (traits := known_traits.get(layout)) is None:
-            if len(known_traits) >= _MOST_LAYOUTS or len(trace.tree) >= PART_SPANS:
-                known_traits.clear()
-            traits = known_traits[layout] = layout.traits(self._times)
+        traits, self.input = layout.traits_and_input(self._times)
+        memory = trace.hints.peak_memory_attribute
+        self.peak_memory_bytes = self._times.largest(memory) if memory else 0
         self.signature = layout.signature
         self.op_time_ns = layout.op_time_ns(self._times)
         self._work = [layout.work(self._times, traits)]
@@ -99,7 +96,8 @@ class Inference:
         levels = _levels(times)
         columns = {name: column[1:] for name, column in levels.columns.items()}
         levels = Table([paths.get(p, p) for p in levels.keys[1:]], levels.timings[1:], columns)
-        self._work.append(replace(layout.work(times, layout.traits(times)), levels=levels))
+        traits, _ = layout.traits_and_input(times)
+        self._work.append(replace(layout.work(times, traits), levels=levels))
         if is_worth_summing(self._work):
             self._work = [sum_totals(self._work)]
         for labels, time_ns in layout.op_time_ns(times).items():
@@ -171,18 +169,20 @@ class _Layout:
 
     def __init__(self, shape: Shape, hints: Hints, by_position: bool) -> None:
         self._hints = hints
-        self._traits: list[Traits] = []
-        self._traits_template: object = None
+        #: The values that the latest traits and input were worked out from, and those two.
+        self._latest: tuple[object, list[Traits], str] = None, [], ""
         self._spans = _Groups((operator, row) for row, operator in shape.operator_of.items())
         rows, ops = self._spans.keys, self._spans.firsts.of(shape.ops)
         self.rows = rows
         operators = list(_operators(shape, rows, hints, by_position))
         timings = [op.timing for op in ops]
-        self._ops = _Groups((key, n) for n, key in enumerate(operators) if not _is_total(ops[n]))
+        self._ops = _Groups(
+            (key, n) for n, key in enumerate(operators) if not is_type_total(ops[n])
+        )
         self._types = _Groups((key.type, n) for n, key in enumerate(operators))
         self._op_timings = self._ops.timings(timings)
         self._type_timings = self._types.timings(timings)
-        self._by_type = any(map(_is_total, ops))
+        self._by_type = any(map(is_type_total, ops))
         self._has_calls = not {Timing.AVERAGED, Timing.ESTIMATED}.isdisjoint(timings)
         self._calls = self._ops.sums([1] * len(rows)), self._types.sums([1] * len(rows))
         self._core_timings = [
@@ -207,22 +207,35 @@ class _Layout:
     def op_time_ns(self, times: Times) -> dict[OpLabels, float]:
         return dict(zip(self._labels.keys, self._labels.sums(times.own_ns), strict=True))
 
-    def traits(self, times: Times) -> list[Traits]:
-        """Captures that share a template share these too, unless a trait is among its counters."""
-        tree, names = times.tree, self._hints.traits
-        is_fixed = tree.template and all(c.keys().isdisjoint(names) for c in tree.counters.values())
-        if not (is_fixed and tree.template is self._traits_template):
-            self._traits = list(traits_of(times, names, self._ops.firsts.of(self.rows)))
-            self._traits_template = tree.template if is_fixed else None
-        return self._traits
+    def traits_and_input(self, times: Times) -> tuple[list[Traits], str]:
+        """Return each op's traits and the input's shape, anew only if what they rest on changed."""
+        tree, hints = times.tree, self._hints
+        names = [name for name in hints.traits if name and name != hints.traits.device]
+        stated = (
+            tree.template or [[a and a.get(name) for a in tree.attributes[1:]] for name in names],
+            [columns.get(name) for columns in tree.counters.values() for name in names],
+        )
+        if (latest := self._latest)[0] != stated:
+            each = list(traits_of(times, hints.traits, self.rows))
+            calls = (map(each.__getitem__, members) for members in self._ops.members)
+            traits = [reduce(Traits.shared_with, set(of_op)) for of_op in calls]
+            latest = self._latest = stated, traits, input_shape(times, hints, self.rows)
+        return latest[1:]
+
+    def _stated_calls(self, times: Times) -> tuple[list[float], list[float]]:
+        """Return the calls of each op and of each type, where spans may stand for several."""
+        each = self._spans.firsts.of(times.calls)
+        ops, types = (list(map(known_calls, g.sums(each))) for g in (self._ops, self._types))
+        if times.has(attr.TYPE_CALLS):
+            totals = self._spans.firsts.of(times.numbers(attr.TYPE_CALLS))
+            stated = (max(map(totals.__getitem__, members)) for members in self._types.members)
+            types = [float(total) or calls for total, calls in zip(stated, types, strict=True)]
+        return ops, types
 
     def work(self, times: Times, traits: Sequence[Traits]) -> Totals:
         """All but the levels, whose own time depends on the ops of every part."""
         spans, shape = self._spans, times.shape
-        calls = self._calls
-        if self._has_calls:
-            each = spans.firsts.of(times.calls)
-            calls = self._ops.sums(each), self._types.sums(each)
+        calls = self._stated_calls(times) if self._has_calls else self._calls
         own_ns, shares_ns = spans.sums(times.own_ns), times.shares_ns()
         effect_ns = own_ns if shares_ns is times.own_ns else spans.sums(shares_ns)
 
@@ -243,7 +256,7 @@ class _Layout:
             symptoms=symptoms(times, self._hints),
             by_type=self._by_type,
             overlap=times.ops_overlap and times.busy_ns < (1 - _LEAST_OVERLAP) * sum(own_ns),
-            overrun=times.fit < 1,
+            overrun=times.fit < _FITS,
             devices=self._devices,
         )
 
@@ -273,12 +286,6 @@ def _operators(
             fallback if isinstance(fallback, bool) else None,
             frozenset(map(str, fused) if isinstance(fused, tuple) and fused else [name]),
         )
-
-
-def _is_total(op: Op) -> bool:
-    """Whether it stands for all the ops of its type."""
-    names = facts(op)
-    return op.timing is Timing.AVERAGED and attr.OP_TYPE in names and attr.OP_NAME not in names
 
 
 def _labelled_rows(shape: Shape) -> Iterable[tuple[OpLabels, int]]:

@@ -3,17 +3,19 @@
 This runs on every inference that is converted, so it must stay cheap to import and to call.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from operator import attrgetter, itemgetter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import NamedTuple
 
+from nputrace._analysis.phases import Phase
 from nputrace._analysis.shape import PART_SPANS
 from nputrace._analysis.symptoms import Symptom, symptoms
 from nputrace._analysis.times import Times
 from nputrace._analysis.units import Unit, count
-from nputrace._model.hints import FindingCode, Hints, matches
-from nputrace._model.records import Tier, Timing
+from nputrace._model import attributes as attr
+from nputrace._model.hints import QUANTISING_OPS, FindingCode, Hints, matches
+from nputrace._model.records import Attributes, Basis, Tier, Timing
 from nputrace._model.traces import Event, Trace
 
 
@@ -49,7 +51,7 @@ RULES = {
         "batch reuses each weight that is loaded.",
     ),
     FindingCode.IDLE: Rule(
-        "The device is idle between ops",
+        "The device is idle",
         0.20,
         "The host may be launching ops too slowly: run the model as a graph, and avoid reading "
         "results in the middle of it.",
@@ -88,6 +90,17 @@ RULES = {
         "They spend longer on addresses and loops than on data, as ops on small or unaligned "
         "tensors do. Give each more work with a larger batch or by fusing, and align its shapes.",
     ),
+    FindingCode.HOST_BOUND: Rule(
+        "The host may not keep the device busy, since it takes about as long to launch the work",
+        0.80,
+        "Launch the model as one graph, or give each launch more work with a larger batch.",
+    ),
+    FindingCode.PARTITIONS: Rule(
+        "The graph is cut into {} partitions, and each needs a handover to the accelerator",
+        0,
+        "Replace the ops between the partitions with ones that the accelerator supports, or move "
+        "them to the start or end of the model.",
+    ),
     FindingCode.SLOW_FIRST: Rule(
         "The first inference is slow",
         None,
@@ -106,7 +119,12 @@ RULES = {
         "compare runs, fix the clocks and let the board reach a steady temperature first.",
     ),
 }
-LEAST_SHARE = {code: rule.least_share for code, rule in RULES.items() if rule.least_share}
+LEAST_SHARE = {code: r.least_share for code, r in RULES.items() if r.least_share is not None}
+_MANY_PARTITIONS = 5
+_QUANTISING_ADVICE = (
+    "Give the model quantised inputs and outputs, and convert them once, where they are made or "
+    "used. Inside the model, such ops surround a layer that was left in floating point."
+)
 #: Cores count as balanced while the quickest takes this much of the slowest's time.
 _BALANCED = 0.9
 MOST_EVIDENCE = 4
@@ -127,10 +145,12 @@ class Evidence:
 class Finding:
     code: FindingCode
     headline: str
-    time_ns: int
-    share: float
+    #: Both are None if the capture does not say what it costs.
+    time_ns: int | None
+    share: float | None
     evidence: list[Evidence]
     next_step: str
+    phase: Phase | None = None
 
 
 def root_events(trace: Trace) -> tuple[Event, ...]:
@@ -140,13 +160,29 @@ def root_events(trace: Trace) -> tuple[Event, ...]:
         return ()
     times = Times(tree)
     found = judge(symptoms(times, trace.hints, LEAST_SHARE), times.latency_ns, trace.hints)
+    found = without_options(found, trace.hints, options_of(tree.attributes[0] or {}))
     return tuple(_event(each, times.latency_ns) for each in found)
 
 
 def _is_one_inference(trace: Trace) -> bool:
+    basis = (trace.tree.attributes[0] or {}).get(attr.BASIS)
+    if trace.error or basis in (Basis.LAUNCH, Basis.FRAGMENT):
+        return False
     if trace.tier is Tier.SUMMARY:
-        return trace.hints.summary_has_findings and trace.tree.ops[0].timing is Timing.AVERAGED
+        is_mean = trace.tree.ops[0].timing is Timing.AVERAGED
+        return is_mean and (trace.hints.summary_has_findings or attr.SEPARATE_PASS in trace.about)
     return trace.tier is Tier.INFERENCE
+
+
+def options_of(about: Attributes) -> frozenset[str]:
+    """Return the tool's options that a root says were in use."""
+    options = about.get(attr.OPTIONS)
+    return frozenset(map(str, options) if isinstance(options, tuple) else ())
+
+
+def without_options(found: list[Finding], hints: Hints, in_use: Collection[str]) -> list[Finding]:
+    """Take the advice to use an option out of the next steps, if that option is in use."""
+    return [replace(one, next_step=hints.without_options(one.next_step, in_use)) for one in found]
 
 
 def judge(
@@ -156,21 +192,34 @@ def judge(
     findings = []
     for symptom in found:
         cost_ns = _cost_ns(symptom)
+        if symptom.code is FindingCode.PARTITIONS:
+            if (number := round(sum(symptom.calls.values()) / inferences)) >= _MANY_PARTITIONS:
+                one = finding(symptom.code, hints, None, None, [])
+                findings.append(replace(one, headline=one.headline.format(number)))
+            continue
         # Above the whole latency, the capture contradicts itself, and a warning has said so.
         if 0 < LEAST_SHARE[symptom.code] * latency_ns <= cost_ns <= latency_ns:
             time_ns, share = round(cost_ns / inferences), cost_ns / latency_ns
             evidence = _evidence(symptom, inferences)
             findings.append(finding(symptom.code, hints, time_ns, share, evidence))
-    return sorted(findings, key=attrgetter("share"), reverse=True)
+    return sorted(findings, key=lambda one: one.share or 0, reverse=True)
 
 
 def finding(
-    code: FindingCode, hints: Hints, time_ns: int, share: float, evidence: list[Evidence]
+    code: FindingCode,
+    hints: Hints,
+    time_ns: int | None,
+    share: float | None,
+    evidence: list[Evidence],
 ) -> Finding:
     """With the most specific advice there is. The evidence begins with the largest contributor."""
     advice = hints.advice.get(code, RULES[code].advice)
-    for (its_code, pattern), text in hints.advice_by_op.items():
-        if its_code == code and matches(pattern, evidence[0].name):
+    by_op = {
+        (FindingCode.COPIES, rf".*{QUANTISING_OPS}.*"): _QUANTISING_ADVICE,
+        **hints.advice_by_op,
+    }
+    for (its_code, pattern), text in by_op.items():
+        if its_code == code and evidence and matches(pattern, evidence[0].name):
             advice = text
     return Finding(code, RULES[code].headline, time_ns, share, evidence, advice)
 
@@ -190,17 +239,18 @@ def _evidence(symptom: Symptom, inferences: int) -> list[Evidence]:
         parts = [(f"{symptom.subject} {core}", time_ns) for core, time_ns in (parts[0], parts[-1])]
     else:
         parts = [part for part in parts[:MOST_EVIDENCE] if part[1] * 100 >= parts[0][1]]
-    calls = {name: number / inferences for name, number in symptom.calls.items()}
+    calls = {name: number / inferences for name, number in symptom.calls.items() if number}
     return [Evidence(name, round(time_ns / inferences), calls.get(name)) for name, time_ns in parts]
 
 
 def _event(finding: Finding, latency_ns: int) -> Event:
     unit = Unit.for_latency(latency_ns)
     evidence = "; ".join(f"{part.name:.100}: {part.amount(unit)}" for part in finding.evidence)
-    attributes = (
-        ("npu.finding.evidence", f"{finding.headline}. {evidence}"),
-        ("npu.finding.time_ns", finding.time_ns),
-        ("npu.finding.share", round(finding.share, 4)),
-        ("npu.finding.next_step", finding.next_step),
-    )
-    return Event(f"npu.finding.{finding.code}", attributes)
+    attributes: dict[str, str | float | None] = {
+        "npu.finding.evidence": f"{finding.headline}. {evidence}".rstrip(),
+        "npu.finding.time_ns": finding.time_ns,
+        "npu.finding.share": finding.share and round(finding.share, 4),
+        "npu.finding.next_step": finding.next_step,
+    }
+    known = tuple((name, value) for name, value in attributes.items() if value is not None)
+    return Event(f"npu.finding.{finding.code}", known)

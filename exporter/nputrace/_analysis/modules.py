@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from itertools import groupby, zip_longest
 from typing import NamedTuple
 
-from nputrace._analysis.shape import Path
+from nputrace._analysis.shape import Path, is_weighted_layer
 
 #: Before the path may come a type ("Conv:") or a bracket, and after it more paths that were fused.
-_PATH = re.compile(r"(?:\w+:(?!:))?\[?([\w./-]*)/[\w.-]+")
+_PATH = re.compile(r"(?:\w+:(?!:))?\[?([\w./-]*)/([\w.-]+)")
 _LAST_NUMBER = re.compile(r"(.*?)(\d{1,9})(\D*)")
 _MOST_DEPTH = 16
 NO_MODULE = "(no module)"
@@ -41,12 +41,35 @@ class _Node:
             self.children.setdefault(name, _Node()).absorb(child)
 
 
-def module_tree(ops: Iterable[tuple[str, Sequence[float]]], sum_repeated: bool) -> list[Module]:
-    """Depth first, the largest first by the first figure. Empty unless most ops have a path."""
+def _modules_of(name: str, op_type: str | None) -> list[str]:
+    """Return the modules that hold an op, outermost first.
+
+    A layer that was fused with its activation is often named after the activation. The innermost
+    module is then the activation's, and only those around it are known to hold the layer.
+    """
+    if not (match := _PATH.match(name)):
+        return []
+    path = list(filter(None, match[1].split("/")))
+    if (
+        path
+        and is_weighted_layer(op_type or "")
+        and not is_weighted_layer(f"{path[-1]}/{match[2]}")
+    ):
+        path.pop()
+    return path[:_MOST_DEPTH]
+
+
+def module_tree(
+    ops: Iterable[tuple[str, str | None, Sequence[float]]], sum_repeated: bool
+) -> list[Module]:
+    """Sum the figures of ops, each given with its name and type, by module.
+
+    The tree is depth first, the largest first by the first figure. It is empty unless most ops have
+    a path.
+    """
     root, loose, count, placed = _Node(), _Node(), 0, 0
-    for name, figures in ops:
-        match, node = _PATH.match(name), root
-        path = list(filter(None, match[1].split("/")))[:_MOST_DEPTH] if match else []
+    for name, op_type, figures in ops:
+        path, node = _modules_of(name, op_type), root
         for part in path:
             node = node.children.setdefault(part, _Node())
             node.add(figures)

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import PurePath
 
-from nputrace._analysis.breakdown import Inference, TraitsCache
+from nputrace._analysis.breakdown import Inference
+from nputrace._analysis.findings import options_of
 from nputrace._analysis.latency import PrintedStats
 from nputrace._analysis.shape import PART_SPANS
 from nputrace._analysis.stats import Kind, RunStats
@@ -44,7 +45,6 @@ class Collector:
         self._has_setup = False
         #: By format, the set-up that no inference has followed yet.
         self._setup_ns: Counter[str] = Counter()
-        self._traits: TraitsCache = {}
         #: By format and process, the `run_start` of the run that is under way.
         self._run_starts: dict[tuple[str, str | None], int] = {}
         #: By format, the mark of a set-up that no inference has followed yet.
@@ -60,12 +60,9 @@ class Collector:
         else:
             self._place_pending()
             if trace.tier is Tier.SETUP:
-                self._running, self._has_setup = {}, True
-                self._setup_ns[trace.format] += trace.tree.durations_ns[0]
-                if mark := trace.about.get(attr.RUN_START):
-                    self._marks[trace.format] = mark
+                self._add_setup(trace)
             elif trace.tier is Tier.INFERENCE and self._detail:
-                self._pending = trace, Inference(trace, self._traits)
+                self._pending = trace, Inference(trace)
             elif trace.tier is Tier.INFERENCE:
                 self._place(trace, None)
             elif self._detail:
@@ -76,7 +73,11 @@ class Collector:
         if final or not (self._pending and _may_continue(self._pending[0])):
             self._place_pending()
         runs = (run for group in self._groups.values() for run in group)
-        return [run for run in runs if run.sessions or run.average.inferences]
+        return [
+            run
+            for run in runs
+            if run.sessions or run.average.inferences or run.separate_pass.inferences
+        ]
 
     def take(self, final: bool = True) -> list[RunStats]:
         """What was added since the last call."""
@@ -85,6 +86,14 @@ class Collector:
         for run in runs:
             run.clear()
         return taken
+
+    def _add_setup(self, trace: Trace) -> None:
+        about = trace.about
+        if not about.get(attr.BETWEEN_INFERENCES):
+            self._running, self._has_setup = {}, True
+            self._setup_ns[trace.format] += trace.tree.durations_ns[0]
+        if mark := about.get(attr.RUN_START):
+            self._marks[trace.format] = mark
 
     def _place_pending(self) -> None:
         if pending := self._pending:
@@ -108,9 +117,14 @@ class Collector:
         run.end_unix_ns = max(run.end_unix_ns, _start(trace, about) + length_ns)
         self._running.pop(run, None)
         self._running[run] = None
+        peaks = run.peak_memory_bytes, _integer(about, attr.PEAK_MEMORY_BYTES)
+        run.peak_memory_bytes = max(
+            *peaks, min(inference.peak_memory_bytes, 2**62) if inference else 0
+        )
+        run.options |= options_of(about)
         if inference:
             run.add_op_time(inference.op_time_ns)
-        if run.kind is Kind.AVERAGED and not run.is_total:
+        if root.timing is Timing.AVERAGED and not run.is_total:
             count = _count(about)
             figures = (_integer(about, name) if name in about else None for name in _PRINTED)
             run.printed.append(PrintedStats(count or None, length_ns, *figures))
@@ -118,8 +132,16 @@ class Collector:
                 run.average = sum_totals([run.average, sum_totals([totals], count)])
 
     def _add_summary(self, trace: Trace) -> None:
-        about, summary = trace.about, Inference(trace, self._traits)
+        about, summary = trace.about, Inference(trace)
         totals = summary.totals()
+        if about.get(attr.SEPARATE_PASS):
+            # A later read may hold only this, and `merge_runs` then finds its inferences.
+            running = (run for run in reversed(self._running) if run.format == trace.format)
+            run = next(running, None) or self._run(trace, about, Kind.LISTED, frozenset())
+            run.add_separate_pass(totals, is_total=bool(about.get(attr.TOTAL)))
+            run.add_op_time(summary.op_time_ns)
+            run.signature = run.signature or summary.signature
+            return
         listing = [r for r in self._running if (r.format, r.kind) == (trace.format, Kind.LISTED)]
         if listing and (count := _count(about)):
             listing[-1].average = sum_totals([listing[-1].average, sum_totals([totals], count)])
@@ -145,6 +167,7 @@ class Collector:
             run.start_unix_ns = run.end_unix_ns = _start(trace, about)
             run.hints, run.is_named = trace.hints, trace.is_named
             run.is_total, run.rank, run.run_start = is_total, rank, start
+            run.device = device if device and not device.isdigit() else None
             run.attributes = {
                 name: str(value)
                 for name, value in (*trace.resource, *trace.user_attributes)
@@ -242,9 +265,10 @@ def merge_runs(runs: list[RunStats], later: Iterable[RunStats]) -> None:
         start = latest.get((run.format, run.process)) if run.run_start is None else run.run_start
         same = groups[_identity(run), start]
         continues = run.hints.partial_detail and not any(s.is_new for s in run.sessions[:1])
+        continues |= bool(run.separate_pass.inferences)
         if match := _most_alike(same, run.signature, same if continues else ()):
             match.merge(run)
-        elif run.sessions:
+        elif run.sessions or run.separate_pass.inferences:
             runs.append(copy := run.copy())
             same.append(copy)
             copy.run_start = start
@@ -273,7 +297,7 @@ class Pool:
     def add(self, runs: list[RunStats]) -> None:
         """Add all the runs of one capture."""
         is_alone = count_inferences(runs) == 1
-        for run in runs:
+        for run in (run for run in runs if run.sessions):
             source, start, least = run.source, run.run_start, 1.0
             within: Hashable = run.process
             if run.is_named and self._by_model:

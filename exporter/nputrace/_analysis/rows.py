@@ -276,7 +276,11 @@ class ChangedRows:
 
     def modules(self, sum_repeated: bool) -> list[ModuleChange]:
         sums = (
-            (op.name, (self._effect_ns(op), self._base.own_ns(op.base), self._new.own_ns(op.new)))
+            (
+                op.name,
+                op.type,
+                (self._effect_ns(op), self._base.own_ns(op.base), self._new.own_ns(op.new)),
+            )
             for op in self._tables.get("ops", ())
         )
         return [
@@ -289,7 +293,9 @@ class ChangedRows:
         if "ops" in self._tables:
             return [part.name for part in self._tables["ops"] if part.is_new_fallback]
         before, after = self._base.fallback_calls(), self._new.fallback_calls()
-        return [name for name, calls in after.items() if calls > before.get(name, 0)]
+        return [
+            name for name, calls in after.items() if calls > before.get(name, -1)
+        ]  # 0 is unknown
 
     def ops_changed_alike(self) -> bool:
         """Decide whether the same ops ran in the same way, and nearly all followed the change."""

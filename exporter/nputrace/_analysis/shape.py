@@ -1,5 +1,6 @@
 """The part that each row of a tree plays. Most inferences share this with the one before."""
 
+import re
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +19,9 @@ Path = tuple[str, ...]
 PART_SPANS = 10_000
 
 _T = TypeVar("_T")
+_WEIGHTED_LAYER = re.compile(
+    r"conv(?!ert)|gemm|matmul|(?<!quantize)(?<!bi)linear|dense|fully_?connected|mm$", re.IGNORECASE
+)
 
 
 class Rows:
@@ -149,6 +153,17 @@ def unmangled(op: Op, attribute: str) -> str:
 @lru_cache(maxsize=OP_CACHE_SIZE)
 def type_of(op: Op) -> str:
     return unmangled(op, attr.OP_TYPE)
+
+
+def is_type_total(op: Op) -> bool:
+    """Whether a span stands for all the ops of its type."""
+    names = facts(op)
+    return op.timing is Timing.AVERAGED and attr.OP_TYPE in names and attr.OP_NAME not in names
+
+
+def is_weighted_layer(name: str) -> bool:
+    """Whether an op's type or name is that of a convolution or a matrix product."""
+    return bool(_WEIGHTED_LAYER.search(name))
 
 
 #: A cache that lasts as long as the shape does, and so keeps no large one alive.

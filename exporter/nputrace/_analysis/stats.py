@@ -99,6 +99,14 @@ class RunStats:
     run_start: int | None = None
     #: Set on each of the `phases` of a run.
     phase: Phase | None = None
+    #: The means of ops that were timed apart from the latency, summed over the runs that have them.
+    separate_pass: Totals = field(default_factory=Totals)
+    #: Whether those are totals over an unknown number of inferences instead.
+    is_pass_total: bool = False
+    #: The device that the roots name, the most memory in use, and the tool's options in use.
+    device: str | None = None
+    peak_memory_bytes: int = 0
+    options: frozenset[str] = frozenset()
 
     hints = DEFAULT_HINTS  # no field, since hints are never stored
     #: The separate runs that `add_repeat` pooled in it, if any. They are not stored either.
@@ -108,6 +116,7 @@ class RunStats:
         """Keep only which model it is."""
         self.sessions, self.steady, self.average, self.op_time_ns = [], [], Totals(), {}
         self.setups_ns, self.printed, self.one_token = [], [], []
+        self.separate_pass = Totals()
 
     def copy(self) -> Self:
         copy = replace(self)
@@ -167,7 +176,15 @@ class RunStats:
             self._extend(session)
         if later.average.inferences:
             self.average = sum_totals([self.average, later.average])
+        if later.separate_pass.inferences:
+            self.add_separate_pass(later.separate_pass, later.is_pass_total)
+        self.peak_memory_bytes = max(self.peak_memory_bytes, later.peak_memory_bytes)
+        self.options |= later.options
         self.add_op_time(later.op_time_ns)
+
+    def add_separate_pass(self, totals: Totals, is_total: bool) -> None:
+        self.separate_pass = sum_totals([self.separate_pass, totals])
+        self.is_pass_total |= is_total
 
     def add_repeat(self, other: "RunStats") -> None:
         """Merge another run of the model, and keep each run's own figures for `diff` to test.
@@ -290,9 +307,13 @@ class RunStats:
         return 1 + sum(b.begins_run or a.capture != b.capture for a, b in pairwise(self.sessions))
 
     @property
+    def is_whole(self) -> bool:
+        """Whether its durations cover all the work of its inferences, so that ops have shares."""
+        return self.basis not in (Basis.LAUNCH, Basis.FRAGMENT)
+
+    @property
     def has_latency(self) -> bool:
-        is_whole = self.basis not in (Basis.LAUNCH, Basis.FRAGMENT)
-        return is_whole and self.kind in (Kind.LISTED, Kind.AVERAGED) and not self.is_total
+        return self.is_whole and self.kind in (Kind.LISTED, Kind.AVERAGED) and not self.is_total
 
     @property
     def captures(self) -> list[str]:
@@ -363,13 +384,28 @@ class RunStats:
 
     @property
     def uses_average(self) -> bool:
+        """Whether its ops' times are the profiler's averages, not those of single inferences."""
+        return self.has_fuller_average or bool(self.separate_pass.inferences)
+
+    @property
+    def has_fuller_average(self) -> bool:
         """Whether the profiler's averages say more than the inferences that it lists."""
         is_counted = all(report.inferences for report in self.printed)
         return is_counted and self.average.inferences >= self.inferences
 
     @property
     def totals(self) -> Totals:
-        if self.uses_average:
+        """The sums over its inferences, with the ops of a separate pass as if each had them."""
+        totals, separate = self.inference_totals, self.separate_pass
+        if not separate.inferences or self.is_pass_total:
+            return totals
+        factor = totals.inferences / separate.inferences
+        ops, types = separate.ops.scaled(factor), separate.types.scaled(factor)
+        return replace(totals, ops=ops, types=types, devices=separate.devices)
+
+    @property
+    def inference_totals(self) -> Totals:
+        if self.has_fuller_average:
             return self.average
         first = (totals for session in self.sessions for totals, _ in self._after_warm_up(session))
         return _sum_detailed([*self.steady, *self.one_token, *first])

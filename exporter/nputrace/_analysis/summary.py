@@ -1,9 +1,10 @@
 """What is slow, and why. These classes are the public shape of `summary --json`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from operator import attrgetter
-from statistics import median
+from statistics import median, median_low
 
 from nputrace._analysis.anomalies import run_findings
 from nputrace._analysis.breakdown import NODE_COUNTERS
@@ -12,19 +13,20 @@ from nputrace._analysis.gates import GateResult, budget_results, with_failures
 from nputrace._analysis.latency import Latency, PrintedStats
 from nputrace._analysis.modules import module_tree
 from nputrace._analysis.notes import notes
+from nputrace._analysis.phases import Phase, tokens_in
 from nputrace._analysis.shape import Path
 from nputrace._analysis.stats import Kind, RunStats
-from nputrace._analysis.sums import Figure, Operator
+from nputrace._analysis.sums import Figure, Operator, Totals
 from nputrace._analysis.traits import Traits, elements
-from nputrace._model.hints import matches
-from nputrace._model.records import Timing
+from nputrace._model.hints import Hints, matches
+from nputrace._model.records import Basis, Timing
 
 
 @dataclass(frozen=True, slots=True)
 class LevelTime:
     path: Path
     time_ns: int
-    share: float
+    share: float | None
     own_ns: int
     timing: Timing
 
@@ -33,16 +35,16 @@ class LevelTime:
 class CoreTime:
     name: str
     time_ns: int
-    share: float
+    share: float | None
     timing: Timing
 
 
 @dataclass(frozen=True, slots=True)
 class TypeTime:
     name: str
-    calls: float
+    calls: float | None
     own_ns: int
-    share: float
+    share: float | None
     timing: Timing
 
 
@@ -52,9 +54,9 @@ class OpTime:
     type: str
     place: str | None
     fallback: bool | None
-    calls: float
+    calls: float | None
     own_ns: int
-    share: float
+    share: float | None
     timing: Timing
     device: str | None
     kernel: str | None
@@ -68,7 +70,7 @@ class ModuleTime:
     blocks: int
     calls: float
     own_ns: int
-    share: float
+    share: float | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +84,7 @@ class InputTime:
 class NodeTime:
     name: str
     time_ns: int
-    share: float
+    share: float | None
     cycles: int
     dram_read_bytes: int | None
     dram_write_bytes: int | None
@@ -92,7 +94,7 @@ class NodeTime:
 
 @dataclass(frozen=True, slots=True)
 class Breakdown:
-    """Means per inference."""
+    """Means per inference. Shares are None where `time_ns` is not that of all the work."""
 
     inferences: int | None
     timing: Timing
@@ -104,6 +106,31 @@ class Breakdown:
     ops: list[OpTime]
     nodes: list[NodeTime]
     modules: list[ModuleTime]
+    #: Whether its times are sums over an unknown number of inferences, and no means.
+    is_total: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class PhaseTime:
+    """A language model's prefill or decode."""
+
+    name: Phase
+    typical_ns: int
+    latency: Latency
+    breakdown: Breakdown
+
+
+@dataclass(frozen=True, slots=True)
+class Generation:
+    #: The median length of the prompts, and the shortest and longest.
+    prompt_tokens: int
+    min_prompt_tokens: int
+    max_prompt_tokens: int
+    #: The typical prefill. None if a prompt may have been read in several pieces.
+    first_token_ns: int | None
+    #: Decode steps over the time that they took.
+    tokens_per_second: float | None
+    phases: list[PhaseTime]
 
 
 @dataclass(frozen=True)
@@ -137,23 +164,59 @@ class Summary(Description):
     devices: list[str]
     inputs: list[InputTime]
     gates: list[GateResult]
+    runs: int
+    basis: Basis | None
+    peak_memory_bytes: int | None
+    #: Where `breakdown` is of a separate pass: that of the inferences themselves.
+    end_to_end: Breakdown | None
+    generation: Generation | None
 
 
 def summarise(
     run: RunStats, budgets_ms: Mapping[str, float] | None = None, sum_repeated: bool = True
 ) -> Summary:
     """`budgets_ms` is by statistic, as in `Gates`. `sum_repeated` applies to the modules."""
+    own = _breakdown(run, sum_repeated)
+    separate = _separate_breakdown(run, sum_repeated) if run.separate_pass.inferences else None
     return Summary(
         **vars(describe(run)),
         warm_up_ns=[time_ns for warm_up_ns in run.warm_ups_ns for time_ns in warm_up_ns],
-        breakdown=_breakdown(run, sum_repeated),
+        breakdown=separate or own,
         findings=run_findings(run),
         attributes=run.attributes,
         typical_ns=run.typical_ns if run.has_latency else None,
         setup_ns=round(median(run.setups_ns)) if run.setups_ns else None,
-        devices=sorted(run.totals.all_devices),
+        devices=sorted(run.totals.all_devices or filter(None, [run.device])),
         inputs=_inputs(run),
         gates=with_failures(budget_results(run, budgets_ms or {}), run),
+        runs=run.run_count,
+        basis=run.basis,
+        peak_memory_bytes=run.peak_memory_bytes or None,
+        end_to_end=own if separate else None,
+        generation=_generation(run, sum_repeated),
+    )
+
+
+def _generation(run: RunStats, sum_repeated: bool) -> Generation | None:
+    if not (phases := run.phases):
+        return None
+    prefill, decode = phases
+    prompts = [tokens_in(sample.input) for sample in prefill.samples()]
+    lengths = (tokens_in(sample.input) for sample in run.samples())
+    is_in_pieces = any(earlier > 1 and later > 1 for earlier, later in pairwise(lengths))
+    decoding_ns = sum(decode.latencies_ns)
+    return Generation(
+        median_low(prompts),
+        min(prompts),
+        max(prompts),
+        None if is_in_pieces else prefill.typical_ns,
+        decode.inferences * 1e9 / decoding_ns if decoding_ns else None,
+        [
+            PhaseTime(
+                name, part.typical_ns, Latency.of(part.latencies_ns), _breakdown(part, sum_repeated)
+            )
+            for name, part in zip(Phase, phases, strict=True)
+        ],
     )
 
 
@@ -183,43 +246,64 @@ def _inputs(run: RunStats) -> list[InputTime]:
 
 
 def traits_by_op(run: RunStats) -> dict[Operator, Traits]:
-    """Where the input varies, so do the ops' shapes, and none is given."""
-    ops, varies = run.totals.ops, len(run.inputs) > 1 or run.phase == "decode"
-    listed = ops.traits or [Traits()] * len(ops)
-    return {op: t._replace(shape=None) if varies else t for op, t in zip(ops, listed, strict=True)}
+    return _traits(run.totals)
+
+
+def _traits(totals: Totals) -> dict[Operator, Traits]:
+    ops = totals.ops
+    return dict(zip(ops, ops.traits or [Traits()] * len(ops), strict=True))
 
 
 def _breakdown(run: RunStats, sum_repeated: bool) -> Breakdown:
-    totals = run.totals
+    totals = run.inference_totals
+    is_mean = totals.timing is Timing.AVERAGED or run.kind in (Kind.AVERAGED, Kind.TOTALS)
+    is_counted = run.has_fuller_average or not (is_mean and run.kind is not Kind.LISTED)
+    means = _means(totals, run.hints, is_counted, run.is_whole, sum_repeated)
+    return replace(means, is_total=run.is_total)
+
+
+def _separate_breakdown(run: RunStats, sum_repeated: bool) -> Breakdown:
+    is_whole = run.kind is not Kind.FAILED
+    means = _means(run.separate_pass, run.hints, False, is_whole, sum_repeated)
+    return replace(means, is_total=run.is_pass_total)
+
+
+def _means(
+    totals: Totals, hints: Hints, is_counted: bool, has_shares: bool, sum_repeated: bool
+) -> Breakdown:
     count, places, levels = totals.inferences, places_of(totals.ops.keys), totals.levels.figures()
 
     def mean(total: float) -> int:
         return round(total / count)
 
-    def share(total_ns: float) -> float:
+    def share(total_ns: float) -> float | None:
+        if not has_shares:
+            return None
         return total_ns / totals.latency_ns if totals.latency_ns else 0.0
 
-    def figures(figure: Figure) -> tuple[float, int, float, Timing]:
-        return figure.calls / count, mean(figure.own_ns), share(figure.effect_ns), figure.timing
+    def figures(figure: Figure) -> tuple[float | None, int, float | None, Timing]:
+        calls = figure.calls / count or None
+        return calls, mean(figure.own_ns), share(figure.effect_ns), figure.timing
 
     def node(name: str, sums: dict[str, float]) -> NodeTime:
         counters = (mean(sums[key]) if key in sums else None for key in NODE_COUNTERS)
         time_ns = sums["time_ns"]
         return NodeTime(name, mean(time_ns), share(time_ns), mean(sums.get("cycles", 0)), *counters)
 
-    by_type, traits = totals.types.figures(), traits_by_op(run)
-    waits = {name: f for name, f in by_type.items() if matches(run.hints.wait_ops, name)}
+    by_type, traits = totals.types.figures(), _traits(totals)
+    waits = {name: f for name, f in by_type.items() if matches(hints.wait_ops, name)}
     levels |= {(f"waiting: {name}",): f._replace(whole_ns=f.own_ns) for name, f in waits.items()}
     types = (TypeTime(name, *figures(f)) for name, f in by_type.items() if name not in waits)
     op_figures = {op: f for op, f in totals.ops.figures().items() if op.type not in waits}
-    sums = ((op.name, (f.own_ns, f.effect_ns, f.calls)) for op, f in op_figures.items())
+    sums = ((op.name, op.type, (f.own_ns, f.effect_ns, f.calls)) for op, f in op_figures.items())
     modules = [] if totals.by_type else module_tree(sums, sum_repeated)
     ops = (
         OpTime(key.name, key.type, places[key], key.fallback, *figures(figure), *traits[key])
         for key, figure in op_figures.items()
     )
+    # Where only some ops are listed one by one, the cores of the others are unknown.
+    cores = {} if totals.by_type and totals.ops else totals.cores.figures()
     nodes = (node(name, sums) for name, sums in totals.nodes.items())
-    is_counted = run.kind not in (Kind.AVERAGED, Kind.TOTALS) or run.uses_average
     return Breakdown(
         count if is_counted else None,
         totals.timing,
@@ -237,7 +321,7 @@ def _breakdown(run: RunStats, sum_repeated: bool) -> Breakdown:
         ],
         [
             CoreTime(name, mean(figure.own_ns), share(figure.own_ns), figure.timing)
-            for name, figure in totals.cores.figures().items()
+            for name, figure in cores.items()
         ],
         sorted(types, key=attrgetter("own_ns"), reverse=True),
         sorted(ops, key=attrgetter("own_ns"), reverse=True),

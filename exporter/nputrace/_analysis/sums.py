@@ -67,7 +67,7 @@ class Table(Generic[_Key]):
     keys: Sequence[_Key] = field(default=(), metadata=RECURRING)
     timings: Sequence[Timing] = ()
     columns: dict[str, Sequence[float]] = field(default_factory=dict)
-    #: For ops only. Where inferences differ in them, the first counts.
+    #: For ops only. Each holds only what is true of all the op's calls.
     traits: Sequence[Traits] = field(default=(), metadata=RECURRING)
 
     def __len__(self) -> int:
@@ -107,7 +107,9 @@ def sum_tables(tables: Iterable[Table[_Key]]) -> Table[_Key]:
         for name in names:
             rows = zip(*(table.columns[name] for table in (first, *others)), strict=True)
             combined[name] = list(map(min, rows) if name == _BEST else map(sum, rows, repeat(0.0)))
-        return Table(first.keys, first.timings, combined, first.traits)
+        return Table(
+            first.keys, first.timings, combined, _shared_traits(first.keys, first, *others)
+        )
     timings: dict[_Key, Timing] = {}
     for table in (first, *others):
         for key, timing in zip(table.keys, table.timings, strict=True):
@@ -121,11 +123,19 @@ def sum_tables(tables: Iterable[Table[_Key]]) -> Table[_Key]:
             combine = min if name == _BEST else add
             for row, value in zip(numbers, table.columns[name], strict=True):
                 column[row] = combine(column[row], value)
-    traits: dict[_Key, Traits] = {}
-    for table in reversed((first, *others)):
-        traits.update(zip(table.keys, table.traits, strict=False))
-    listed = [traits.get(key, Traits()) for key in timings] if traits else ()
-    return Table(list(timings), list(timings.values()), {**columns}, listed)
+    keys = list(timings)
+    return Table(keys, list(timings.values()), {**columns}, _shared_traits(keys, first, *others))
+
+
+def _shared_traits(keys: Sequence[_Key], *tables: Table[_Key]) -> Sequence[Traits]:
+    first = tables[0]
+    if keys == first.keys and all(t.traits == first.traits and t.keys == keys for t in tables):
+        return first.traits
+    shared: dict[_Key, Traits] = {}
+    for table in tables:
+        for key, traits in zip(table.keys, table.traits, strict=False):
+            shared[key] = traits.shared_with(shared.get(key, traits))
+    return [shared.get(key, Traits()) for key in keys] if shared else ()
 
 
 @dataclass(slots=True)

@@ -5,7 +5,6 @@ can occur and which rows they involve, so that an inference costs only a few col
 """
 
 import re
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,7 +15,8 @@ from typing import NamedTuple
 
 from nputrace._analysis.intervals import Cover
 from nputrace._analysis.shape import Level, Rows, Shape, facts, once_per_shape, type_of
-from nputrace._analysis.times import Times
+from nputrace._analysis.times import Times, known_calls
+from nputrace._analysis.traits import is_cpu
 from nputrace._model import attributes as attr
 from nputrace._model.hints import FindingCode, Hints, matches
 from nputrace._model.records import Op, Tier, Timing
@@ -75,30 +75,38 @@ def _probes(shape: Shape, hints: Hints) -> list[_Probe]:
         FindingCode.MEMORY_TRAFFIC: _matching(hints.dma_ops, by_type),
         FindingCode.WEIGHT_LOADS: _matching(hints.weight_load_ops, by_type),
     }
-    levels = {FindingCode.COPIES: _copy_levels(shape, hints)}
+    levels = {
+        FindingCode.COPIES: _copy_levels(shape, hints),
+        FindingCode.FALLBACK: _fallback_partitions(shape),
+    }
     probes = [
         _op_probe(code, shape, chosen, levels.get(code, ()))
         for code, chosen in by_code.items()
         if chosen or levels.get(code)
     ]
     probes += [_Probe(FindingCode.UNBALANCED_CORES, partial(_cores, name)) for name in shape.teams]
+    probes.append(_Probe(FindingCode.HOST_BOUND, _launching))
+    probes.append(_Probe(FindingCode.PARTITIONS, partial(_partitions, _count_partitions(shape))))
+    device_rows = _device_rows(shape, hints.on_device) if hints.on_device else []
     if hints.nested_levels:
         steps = _level_steps(shape, hints)
         probes.append(_Probe(FindingCode.LEVEL_OVERHEAD, partial(_overhead, steps)))
     for level in shape.levels.values() if hints.executor_level else ():
         if matches(hints.executor_level, level.op.name):
-            probes.append(_Probe(FindingCode.OUTSIDE_EXECUTOR, partial(_outside, level.rows)))
+            outside = partial(_outside, level.rows, device_rows)
+            probes.append(_Probe(FindingCode.OUTSIDE_EXECUTOR, outside))
     if any(hints.units):
         types = {op_type: Rows(rows) for op_type, rows in computing.items()}
         waiting = communication | _matching(hints.fused_communication_ops, by_type)
         measure = partial(_limiting_units, types, list(chain(*waiting.values())), hints)
         probes.append(_Probe(FindingCode.MEMORY_BOUND, measure))
-    return [*probes, *_device_probes(shape, hints, communication)]
+    return [*probes, *_device_probes(shape, hints, device_rows, communication)]
 
 
-def _device_probes(shape: Shape, hints: Hints, communication: _RowsByType) -> Iterator[_Probe]:
+def _device_probes(
+    shape: Shape, hints: Hints, device_rows: list[int], communication: _RowsByType
+) -> Iterator[_Probe]:
     """Where the host has ops too, those neither keep the device busy nor hide its waiting."""
-    device_rows = _device_rows(shape, hints.on_device) if hints.on_device else []
     rows = device_rows if hints.on_device else shape.op_rows.numbers
     if hints.device_starts and {shape.ops[row].timing for row in rows} == {Timing.MEASURED}:
         yield _Probe(FindingCode.IDLE, partial(_idle, device_rows))
@@ -153,7 +161,7 @@ def _op_probe(
     def measure(times: Times) -> list[Symptom]:
         parts_ns = {op_type: sum(rows.of(times.own_ns)) for op_type, rows in spans.items()}
         calls = {
-            op_type: sum(rows.of(times.calls)) if has_totals else len(rows.numbers)
+            op_type: known_calls(sum(rows.of(times.calls))) if has_totals else len(rows.numbers)
             for op_type, rows in operators.items()
         }
         if among:
@@ -178,6 +186,41 @@ def _fallback_rows(shape: Shape) -> list[int]:
         for level in shape.levels.values()
     )
     return rows if has_partition or len(rows) < len(operators) else []
+
+
+def _fallback_partitions(shape: Shape) -> list[Level]:
+    """Return the partitions that missed the accelerator, and list no ops of their own."""
+    return [
+        level
+        for level in shape.levels.values()
+        if facts(level.op).get(attr.OP_FALLBACK) is True and not (level.inner or level.holds_ops)
+    ]
+
+
+def _count_partitions(shape: Shape) -> int:
+    """Count the outermost subgraphs that ran on an accelerator."""
+    ops = zip(shape.ops[1:], shape.parents[1:], strict=True)
+    subgraphs = (op for op, parent in ops if op.tier is Tier.SUBGRAPH is not shape.ops[parent].tier)
+    devices = (facts(op).get(attr.DEVICE) for op in subgraphs)
+    return sum(isinstance(d, str) and not (d.isdigit() or is_cpu(d)) for d in devices)
+
+
+def _partitions(listed: int, times: Times) -> list[Symptom]:
+    """No profiler says what the handovers cost, so this has only their number."""
+    count = max(listed, _of_root(times, attr.PARTITIONS))
+    return [Symptom(FindingCode.PARTITIONS, 0, {}, {"": count})] if count > 1 else []
+
+
+def _launching(times: Times) -> list[Symptom]:
+    if not (launch_ns := _of_root(times, attr.LAUNCH_NS)):
+        return []
+    parts_ns: dict[str, float] = {"the host's enqueue": launch_ns}
+    return [Symptom(FindingCode.HOST_BOUND, min(launch_ns, times.latency_ns), parts_ns)]
+
+
+def _of_root(times: Times, name: str) -> int:
+    value = (times.tree.attributes[0] or {}).get(name)
+    return value if type(value) is int and 0 < value < 2**62 else 0
 
 
 def _copy_levels(shape: Shape, hints: Hints) -> list[Level]:
@@ -223,34 +266,46 @@ def _overhead(steps: list[tuple[str, Level]], times: Times) -> list[Symptom]:
     return [Symptom(FindingCode.LEVEL_OVERHEAD, sum(parts_ns.values()), parts_ns)]
 
 
-def _outside(executor_rows: list[int], times: Times) -> list[Symptom]:
+def _outside(executor_rows: list[int], device_rows: list[int], times: Times) -> list[Symptom]:
+    """Measure the time before and after the executor in which no kernel is known to run."""
     executing = times.cover(executor_rows)
-    parts_ns: dict[str, float] = {
-        "before the executor": max(executing.starts_ns[0], 0),
-        "after the executor": max(times.latency_ns - executing.ends_ns[-1], 0),
+    stretches = {
+        "before the executor": (0, max(executing.starts_ns[0], 0)),
+        "after the executor": (min(executing.ends_ns[-1], times.latency_ns), times.latency_ns),
     }
+    parts_ns: dict[str, float] = {name: end - start for name, (start, end) in stretches.items()}
+    if device_rows:
+        busy = times.cover(device_rows)
+        for name, (start_ns, end_ns) in stretches.items():
+            parts_ns[name] = Cover([start_ns], [end_ns]).length_without_ns(busy)
     return [Symptom(FindingCode.OUTSIDE_EXECUTOR, sum(parts_ns.values()), parts_ns)]
 
 
 def _idle(device_rows: list[int], times: Times) -> list[Symptom]:
+    """Measure how long the device waits: in all of a step that the host timed, or between ops."""
     if not device_rows:
         return [idle(times.busy)]
     busy = times.cover(device_rows)
-    # Kernels may run on after the host's step has ended, and that time is not in its latency.
-    inside = bisect_left(busy.starts_ns, times.latency_ns)
-    if not inside:
-        return []
-    within = Cover(busy.starts_ns[:inside], busy.ends_ns[:inside])
-    # The previous step's run on into this one too, and fill its gaps. Assume that they are as long.
-    carried_ns = max(busy.length_ns - within.length_ns - max(within.starts_ns[0], 0), 0)
-    return [replace(idle(within, carried_ns), subject="device")]
+    if times.shape.ops[0].timing is Timing.DERIVED:
+        return [replace(idle(busy), subject="device")]
+    # Kernels that run on after the step count as busy, since the previous step's run on into it.
+    idle_ns = max(times.latency_ns - busy.length_ns, 0)
+    outermost = ((path[0], level) for path, level in times.shape.levels.items() if len(path) == 1)
+    host = {name: level.rows for name, level in outermost if level.op.tier is Tier.LEVEL}
+
+    def idle_during(rows: list[int]) -> int:
+        return min(times.cover(rows).length_without_ns(busy), idle_ns) if rows else 0
+
+    parts_ns: dict[str, float] = {f"idle during {name}": idle_during(host[name]) for name in host}
+    parts_ns["other gaps" if host else "gaps"] = idle_ns - idle_during([*chain(*host.values())])
+    parts_ns["ops running"] = times.latency_ns - idle_ns
+    return [Symptom(FindingCode.IDLE, idle_ns, parts_ns, subject="device")]
 
 
-def idle(busy: Cover, carried_ns: int = 0) -> Symptom:
-    extent_ns = busy.ends_ns[-1] - busy.starts_ns[0]
-    busy_ns = min(busy.length_ns + carried_ns, extent_ns)
-    idle_ns = extent_ns - busy_ns
-    return Symptom(FindingCode.IDLE, idle_ns, {"gaps between ops": idle_ns, "ops running": busy_ns})
+def idle(busy: Cover) -> Symptom:
+    idle_ns = busy.ends_ns[-1] - busy.starts_ns[0] - busy.length_ns
+    parts_ns: dict[str, float] = {"gaps between ops": idle_ns, "ops running": busy.length_ns}
+    return Symptom(FindingCode.IDLE, idle_ns, parts_ns)
 
 
 def _limiting_units(

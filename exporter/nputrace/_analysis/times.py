@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import chain, compress
+from math import isnan, nan
 from operator import add
 from typing import NamedTuple
 
 from nputrace._analysis.intervals import Cover, shared_ns, union
-from nputrace._analysis.shape import Level, Shape, facts, once_per_shape, shape_of
+from nputrace._analysis.shape import Level, Shape, facts, is_type_total, once_per_shape, shape_of
 from nputrace._model import attributes as attr
 from nputrace._model.records import Column, Value
 from nputrace._model.traces import Tree
@@ -127,8 +128,19 @@ class Times:
 
     @cached_property
     def calls(self) -> Sequence[float]:
-        """By row, how many runs it stands for."""
-        return [float(n) if 0 <= n < _MOST_CALLS else 1.0 for n in self.numbers(attr.CALLS, 1)]
+        """By row, how many calls it stands for. NaN for a type's total that does not say."""
+        stated = zip(self.numbers(attr.CALLS, -1), self.tree.ops, strict=True)
+        return [
+            float(n) if 0 <= n < _MOST_CALLS else nan if is_type_total(op) else 1.0
+            for n, op in stated
+        ]
+
+    def largest(self, name: str) -> int:
+        """Return the largest value that any row has for a whole-number attribute, or else 0."""
+        values = [given.get(name) for given in filter(None, self.tree.attributes)]
+        for counters in self.tree.counters.values():
+            values += counters.get(name, ())
+        return max((value for value in values if type(value) is int), default=0)
 
     @cached_property
     def _columns(self) -> dict[str, dict[int, Column]]:
@@ -167,6 +179,11 @@ class Times:
             own = own.without(self.cover(nested[row])) if row in nested else own
             pieces += ((row, *piece) for piece in zip(*own, strict=True))
         return _Pieces(*zip(*pieces, strict=True))
+
+
+def known_calls(calls: float) -> float:
+    """Return a sum of `Times.calls` as it is stored, where 0 stands for unknown."""
+    return 0.0 if isnan(calls) else calls
 
 
 @once_per_shape

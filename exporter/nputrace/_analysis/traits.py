@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import takewhile
 from math import prod
 from typing import NamedTuple
 
-from nputrace._analysis.shape import Shape, facts, once_per_shape, type_of
+from nputrace._analysis.shape import Shape, facts, is_weighted_layer, once_per_shape, type_of
 from nputrace._analysis.times import Times
 from nputrace._model import attributes as attr
-from nputrace._model.hints import TraitAttributes
+from nputrace._model.hints import Hints, TraitAttributes, matches
 from nputrace._model.records import OP_CACHE_SIZE, Tier, Value
 
 #: Between two tensors in one cell: "(1,3),(3)" or "1,3;3".
@@ -17,8 +18,12 @@ _TENSOR_END = re.compile(r"(?<=[)\]]) *,|;")
 #: A size, but not the bits of a type, as in "int64[1, 128]".
 _DIMENSION = re.compile(r"(?<![\w.])\d{1,12}\b")
 _MOST_TENSORS, _MOST_KERNELS = 3, 2
+#: The types of arguments that hold no data.
+_NO_TENSOR = ("", "Scalar", "ScalarList")
 #: The model's input is that of the first of so many ops that has a shape.
 _FIRST_OPS = 4
+#: An embedding is among so many, after those that prepare the masks and the positions.
+_EARLY_OPS = 100
 #: These ops take their table of weights first, and then the indices.
 _LOOKUP = re.compile("gather|embedding", re.IGNORECASE)
 
@@ -30,6 +35,12 @@ class Traits(NamedTuple):
     kernel: str | None = None
     data_type: str | None = None
     shape: str | None = None
+
+    def shared_with(self, other: "Traits") -> "Traits":
+        """Keep only what is true of both."""
+        if self == other:
+            return self
+        return Traits._make(a if a == b else None for a, b in zip(self, other, strict=True))
 
 
 def traits_of(times: Times, names: TraitAttributes, rows: Sequence[int]) -> Iterator[Traits]:
@@ -63,17 +74,25 @@ def is_cpu(device: str) -> bool:
     return "cpu" in device.lower()
 
 
-def input_shape(times: Times, names: TraitAttributes, rows: Sequence[int]) -> str:
-    """Profilers do not name a model's inputs, so its first op's first input stands in for them.
+def input_shape(times: Times, hints: Hints, rows: Sequence[int]) -> str:
+    """Return the shape that stands in for the model's input, which profilers do not name.
 
-    The op's other inputs are mostly weights, which would make a wider model seem a longer input.
+    It is the tokens that an embedding looks up before any other layer has run, or else the first
+    op's first input. That op's other inputs are mostly weights.
     """
-    for row in rows[:_FIRST_OPS] if names.input_shape else ():
-        if shapes := _shape(times.value(row, names.input_shape)):
-            tensors = shapes.split(", ")
-            is_lookup = len(tensors) > 1 and _LOOKUP.search(type_of(times.shape.ops[row]))
-            return tensors[1 if is_lookup else 0]
-    return ""
+    name, ops = hints.traits.input_shape, times.shape.ops
+    if not (name and rows) or (hints.first_op and not matches(hints.first_op, ops[rows[0]].name)):
+        return ""
+
+    def inputs(row: int) -> list[str]:
+        return (_shape(times.value(row, name)) or "").split(", ")
+
+    for row in takewhile(lambda row: not is_weighted_layer(type_of(ops[row])), rows[:_EARLY_OPS]):
+        if _LOOKUP.search(type_of(ops[row])):
+            table, *indices = inputs(row)
+            if indices and table.count("x") == 1:
+                return indices[0]
+    return next(filter(None, (inputs(row)[0] for row in rows[:_FIRST_OPS])), "")
 
 
 def elements(shape: str) -> int:
@@ -96,4 +115,7 @@ def _shape(value: Value | None) -> str | None:
 def _data_type(value: Value | None) -> str | None:
     """Such as "float+int8", for inputs of several types."""
     types = (tensor.partition("[")[0] for tensor in _tensors(value))
-    return "+".join(list(dict.fromkeys(filter(None, types)))[:_MOST_TENSORS]) or None
+    return (
+        "+".join(list(dict.fromkeys(t for t in types if t not in _NO_TENSOR))[:_MOST_TENSORS])
+        or None
+    )

@@ -27,6 +27,11 @@ def percent(fraction: float, signed: bool = False) -> str:
     return f"{_number(fraction * 100, 1, signed)}%"
 
 
+def memory(size_bytes: int) -> str:
+    size, name = (2**20, "MiB") if size_bytes >= 2**20 else (2**10, "KiB")
+    return f"{size_bytes / size:,.1f} {name}"
+
+
 def count(number: float) -> str:
     """A mean count is rarely, but not never, a fraction."""
     return f"{number:,.0f}" if number == round(number) else f"{number:,.2f}"

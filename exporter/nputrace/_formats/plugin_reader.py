@@ -21,11 +21,14 @@ from nputrace._model.hints import COPY_OPS, FindingCode, Hints, Units
 from nputrace._model.records import (
     RANK,
     UNIX_CLOCK,
+    Basis,
     Record,
+    RunStart,
     Schedule,
     Span,
     Tier,
     Timing,
+    Value,
     shared_op,
 )
 
@@ -138,6 +141,7 @@ def _read(
             _require(isinstance(trace, public.Trace), "it gave something that is no Trace")
             record = Record(_span(trace.root, None, 0), "", UNIX_CLOCK)
             record.model, record.error = (t and encodable(t) for t in (trace.model, trace.error))
+            record.root.annotate(_root_attributes(trace))
             if trace.unfinished:
                 record.error = record.error or "the file ends before this trace does"
                 diagnostics.warn(Code.CUT_SHORT, record.error, CAPTURE_AGAIN)
@@ -152,6 +156,17 @@ def _read(
     if record and capture.cut_line:
         cause = "the last line has no line end, so it may have been cut, and was left out"
         diagnostics.warn(Code.CUT_SHORT, cause, "if it is whole, add one", capture.cut_line)
+
+
+def _root_attributes(trace: public.Trace) -> dict[str, Value]:
+    _require(trace.basis in (None, *Basis), f"its basis is not one of {', '.join(Basis)}")
+    said = {
+        attr.RUN_START: trace.begins_run and RunStart.FIRST.value,
+        attr.BASIS: trace.basis and Basis(trace.basis).value,
+        attr.SEPARATE_PASS: bool(trace.separate_pass),
+        attr.BETWEEN_INFERENCES: bool(trace.between_inferences),
+    }
+    return {name: value for name, value in said.items() if value}
 
 
 def _span(span: public.Span, above: Tier | None, depth: int) -> Span:

@@ -5,7 +5,7 @@ the timeline on every trace. It is never stored: `registry.hints_for` finds it b
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from typing import TYPE_CHECKING, NamedTuple
@@ -13,8 +13,12 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from nputrace._model.records import Op
 
-#: Types that only move or convert data, in any framework.
-COPY_OPS = r"(?:Transpose|Permute|Reshape|Reorder|Reformat|Cast|Convert|Copy|Mem(?:cpy|Copy)\w*)"
+#: Op types that quantise or dequantise, and all that only move or convert data, in any framework.
+QUANTISING_OPS = r"(?:De|Re)?Quantize(?:Linear)?"
+COPY_OPS = (
+    r"(?:Transpose|Permute|Reshape|Reorder|Reformat|Cast|Convert|Copy|Mem(?:cpy|Copy)\w*"
+    rf"|{QUANTISING_OPS})"
+)
 
 
 class FindingCode(StrEnum):
@@ -31,6 +35,8 @@ class FindingCode(StrEnum):
     OUTSIDE_EXECUTOR = "outside-executor"
     WEIGHT_LOADS = "weight-loads"
     SCALAR_BOUND = "scalar-bound"
+    HOST_BOUND = "host-bound"
+    PARTITIONS = "partitions"
     SLOW_FIRST = "slow-first"
     OUTLIERS = "outliers"
     LATENCY_STEP = "latency-step"
@@ -88,6 +94,8 @@ class Hints:
     advice: Mapping[str, str] = field(default_factory=dict)
     #: By finding code and a pattern, advice for when the largest contributor matches that.
     advice_by_op: Mapping[tuple[str, str], str] = field(default_factory=dict)
+    #: The tool's options that the advice and the notes suggest, each in a sentence of its own.
+    suggested_options: tuple[str, ...] = ()
 
     #: Patterns for the op types, and the names of the levels, that only move or convert data.
     copy_ops: str = COPY_OPS
@@ -116,6 +124,8 @@ class Hints:
     units: Units = Units()  # noqa: RUF009 (a tuple)
     #: The vendor's own ratio of loading to computing. Where present, it overrules `units`.
     memory_bound_attribute: str | None = None
+    #: The ops' attribute that holds the most bytes of memory that were in use so far.
+    peak_memory_attribute: str | None = None
     #: What becomes counter tracks in Perfetto's own format. The first that matches applies.
     counters: tuple[Counter, ...] = ()
 
@@ -136,13 +146,24 @@ class Hints:
     abridged_tables: bool = False
     #: Whether an op's output always has one shape, so that another shape is another model's.
     fixed_shapes: bool = False
+    #: A pattern for the op type that every whole table begins with, if there is one.
+    first_op: str = ""
     traits: TraitAttributes = field(default_factory=TraitAttributes)
 
-    #: Notes for a summary: of a capture without boundaries, or with cores.
+    #: Notes for a summary: of a capture without boundaries, with cores, or with peak memory.
     synthetic_note: str | None = None
     cores_note: str | None = None
+    memory_note: str | None = None
     #: For a capture that has only a latency: how to record its ops.
     no_ops_note: str | None = None
+    #: For a capture that has only the time of its ops or of their launch: how to get the latency.
+    no_latency_note: str | None = None
+
+    def without_options(self, text: str, in_use: Collection[str]) -> str:
+        """Leave out each sentence that suggests an option which is in use already."""
+        needless = [option for option in self.suggested_options if option in in_use]
+        sentences = re.split(r"(?<=\.) ", text) if needless else [text]
+        return " ".join(s for s in sentences if not any(option in s for option in needless))
 
 
 DEFAULT_HINTS = Hints()

@@ -92,6 +92,15 @@ def _model_named_by(title: str) -> str:
     return next(filter(None, stems), UNKNOWN)
 
 
+def _is_same_run(first: RunStats, other: RunStats) -> bool:
+    """Whether they share a series. Runs that a reader marked do so only under the user's name."""
+    is_joined = (
+        other.is_named or first.run_start == other.run_start or first.process != other.process
+    )
+    is_alike = all(getattr(first, a) == getattr(other, a) for a in ("kind", "basis", "signature"))
+    return is_joined and is_alike
+
+
 def by_series(pooled: Iterable[RunStats], title: str) -> dict[SeriesKey, RunStats]:
     """Those runs of one capture that have a latency. A model with no name is known by its file."""
     found: dict[SeriesKey, RunStats] = {}
@@ -103,8 +112,8 @@ def by_series(pooled: Iterable[RunStats], title: str) -> dict[SeriesKey, RunStat
         model += f" ({stats.rank})" if stats.rank else ""
         key = SeriesKey(stats.board or UNKNOWN, model, stats.format)
         first = found.get(key)
-        if first and (first.kind, first.signature) == (stats.kind, stats.signature):
-            found[key] = first.copy()  # another process ran the same model
+        if first and _is_same_run(first, stats):
+            found[key] = first.copy()
             found[key].merge(stats)
             continue
         seen[key] += 1

@@ -160,7 +160,7 @@ def _tags(change: Change) -> Iterable[str | None]:
     if change.status not in (Status.SLOWER, Status.FASTER, Status.SAME):
         yield change.status.value
         yield change.new_device and Name(f"on {change.new_device}")
-    elif change.base_calls != change.new_calls:
+    elif change.base_calls and change.new_calls and change.base_calls != change.new_calls:
         yield f"{count(change.base_calls)} to {count(change.new_calls)} calls"
     for difference in change.differences:
         if difference.name == "fallback":

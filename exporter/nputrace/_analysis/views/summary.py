@@ -1,16 +1,17 @@
 """A summary, for people."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import starmap
 from operator import attrgetter
 
 from nputrace._analysis.findings import Finding
 from nputrace._analysis.gates import Outcome
+from nputrace._analysis.latency import Latency, PrintedStats
 from nputrace._analysis.stats import Kind
-from nputrace._analysis.summary import Breakdown, OpTime, Summary, TypeTime
-from nputrace._analysis.units import Unit, count, counted, percent
+from nputrace._analysis.summary import Breakdown, Generation, Summary
+from nputrace._analysis.units import Unit, count, counted, memory, percent
 from nputrace._analysis.views.blocks import Block, Heading, Name, Paragraph, Row, Table, Words
+from nputrace._analysis.views.breakdown import breakdown_tables
 from nputrace._analysis.views.gates import gate_words
 from nputrace._analysis.views.parts import (
     captures_named,
@@ -19,13 +20,14 @@ from nputrace._analysis.views.parts import (
     listed,
     mark,
     marked_table,
-    op_named,
     subjects,
     whose,
 )
-from nputrace._model.records import Timing
+from nputrace._model.records import Basis, Timing
 
 _MOST_WARM_UPS = 5
+#: With fewer inferences than these, the percentile is only the maximum.
+_FEWEST_FOR_P90, _FEWEST_FOR_P99 = 10, 100
 
 
 def summaries_view(summaries: Sequence[Summary], top: int) -> Iterator[Block]:
@@ -34,7 +36,7 @@ def summaries_view(summaries: Sequence[Summary], top: int) -> Iterator[Block]:
     for number, summary in enumerate(summaries):
         is_series = summary.model and (summary.board or summary.run)
         key = summary.format, summary.model, summary.board, summary.rank, summary.kind
-        groups.setdefault(key if is_series else number, []).append(summary)
+        groups.setdefault((key, summary.basis) if is_series else number, []).append(summary)
     ranked = [sorted(group, key=_badness, reverse=True) for group in groups.values()]
     named = zip(ranked, subjects([group[0] for group in ranked]), strict=True)
     lines = sorted(named, key=lambda line: _badness(line[0][0]), reverse=True)
@@ -61,7 +63,7 @@ def _line(group: list[Summary], subject: Name) -> Row:
         for s in group
     ]
     cells = [
-        count(len(group)),
+        count(sum(summary.runs for summary in group)),
         count(sum(filter(None, inferences))) if any(inferences) else "-",
         Unit.for_latency(time_ns)(time_ns) if time_ns else "-",
         count(failed) if failed else "-",
@@ -69,174 +71,186 @@ def _line(group: list[Summary], subject: Name) -> Row:
     codes = dict.fromkeys(finding.code.value for finding in worst.findings)
     over = "over budget" if _badness(worst)[0] else None
     timing = mark(worst.timing) if time_ns and worst.timing is not Timing.DERIVED else None
-    return Row(subject, cells, [over, *codes, timing])
+    basis = "ops only" if time_ns and worst.basis is Basis.OPS else None
+    return Row(subject, cells, [over, *codes, basis, timing])
 
 
 def summary_view(summary: Summary, top: int, number: int = 1, out_of: int = 1) -> Iterator[Block]:
-    breakdown = summary.breakdown
-    unit = Unit.for_latency(breakdown.time_ns)
+    own = summary.end_to_end or summary.breakdown
+    unit = Unit.for_latency(summary.typical_ns or own.time_ns)
     position = f"{number} of {out_of}, " if out_of > 1 else ""
     yield Heading(
         [position, *captures_named(summary.captures), f": {summary.format}", *whose(summary)]
     )
     yield from (Paragraph(gate_words(gate), strong=True) for gate in summary.gates)
-    if summary.latency and summary.inferences + summary.failed > 1:
-        yield from _latency(summary, unit)
-    yield from _printed(summary, unit)
-    if len(summary.inputs) > 1:
-        inputs = largest(summary.inputs, top, attrgetter("inferences"))
-        rows = [Row(Name(i.shape), [count(i.inferences), unit(i.median_ns)]) for i in inputs]
-        yield marked_table("By input shape", ["inferences", "median"], rows, len(summary.inputs))
-    notes: list[Words] = [[note] for note in summary.notes]
-    yield Paragraph([_basis(summary, unit)], [*_conditions(summary), *notes])
-    tables = (*_places(breakdown, unit, top), *_work(summary, unit, top))
-    for table in (table for table in tables if table.rows):
-        title = table.title.replace("(averaged)", "(totals)") if summary.is_total else table.title
-        yield replace(table, title=title)
-    yield Heading(["Findings"]) if summary.findings else Paragraph(["No findings."])
-    yield from (_finding(finding, unit) for finding in summary.findings)
+    details = [*_spread(summary, unit), *_conditions(summary), *([note] for note in summary.notes)]
+    yield Paragraph([_headline(summary, own, unit)], details, strong=True)
+    if summary.generation:
+        yield from _generation(summary.generation, top)
+    else:
+        yield from _inputs(summary, unit, top)
+        yield from _time_spent(own, summary.kind is Kind.LISTED, unit, top)
+    if summary.end_to_end:
+        yield from _separate_pass(summary.breakdown, top)
+    if summary.findings:
+        yield Heading(["Findings"])
+        yield from (_finding(finding, unit) for finding in summary.findings)
+    elif _was_examined(summary):
+        yield Paragraph(["No findings."])
+
+
+def _was_examined(summary: Summary) -> bool:
+    """Whether it has the ops of a whole inference, which most findings need."""
+    breakdown = summary.breakdown
+    return bool(breakdown.op_types) and _has_shares(breakdown) and summary.kind is not Kind.FAILED
+
+
+def _has_shares(breakdown: Breakdown) -> bool:
+    return all(row.share is not None for row in breakdown.levels or breakdown.op_types)
+
+
+def _headline(summary: Summary, breakdown: Breakdown, unit: Unit) -> str:
+    """Return the typical latency with what it rests on, or else what the capture has instead."""
+    time = unit(summary.typical_ns or breakdown.time_ns)
+    if summary.is_total:
+        return f"The total of all runs: {time}."
+    if summary.kind is Kind.SYNTHETIC:
+        return f"The whole capture: {time}."
+    subject = {
+        Basis.OPS: "Latency, from the ops alone",
+        Basis.LAUNCH: "The host's time to launch a step",
+        Basis.FRAGMENT: "The part that the capture holds",
+    }.get(summary.basis or Basis.END_TO_END, "Latency")
+    if summary.printed:
+        number = summary.printed.inferences
+        over = f" over {counted(number, 'inference')}" if number else ""
+        return f"{subject}: {time}, averaged by the profiler{over}."
+    number = summary.latency.inferences if summary.latency else breakdown.inferences or 1
+    if number == 1:
+        return f"{subject}: {time}, in 1 inference."
+    statistic = "typical" if summary.latency else "the mean"
+    return f"{subject}: {time}, {statistic} of {number:,} inferences."
+
+
+def _spread(summary: Summary, unit: Unit) -> Iterator[Words]:
+    if summary.printed:
+        yield from _figures(_printed_figures(summary.printed), unit)
+    elif summary.latency and not summary.generation:
+        yield from _figures(_listed_figures(summary.latency), unit)
+    warm_up_ns, words = summary.warm_up_ns, []
+    if summary.runs > 1:
+        words.append(f"{summary.runs:,} runs are combined.")
+    if len(warm_up_ns) > _MOST_WARM_UPS:
+        words.append(f"Warm-up, set apart: {len(warm_up_ns):,}, up to {unit(max(warm_up_ns))}.")
+    elif warm_up_ns:
+        words.append(f"Warm-up, set apart: {', '.join(map(unit, warm_up_ns))}.")
+    if summary.failed and summary.kind is not Kind.FAILED:
+        words.append(f"{summary.failed:,} more failed.")
+    if words:
+        yield [" ".join(words)]
+
+
+def _printed_figures(printed: PrintedStats) -> dict[str, int | None]:
+    return {
+        "median": printed.median_ns,
+        "min": printed.min_ns,
+        "max": printed.max_ns,
+        "std. dev.": printed.stdev_ns,
+        "first": printed.first_ns,
+    }
+
+
+def _listed_figures(latency: Latency) -> dict[str, int | None]:
+    if latency.inferences == 1:
+        return {}
+    return {
+        "median": latency.median_ns,
+        "p90": latency.p90_ns if latency.inferences >= _FEWEST_FOR_P90 else None,
+        "p99": latency.p99_ns if latency.inferences >= _FEWEST_FOR_P99 else None,
+        "min": latency.min_ns,
+        "max": latency.max_ns,
+        "std. dev.": latency.stdev_ns,
+    }
+
+
+def _figures(times_ns: dict[str, int | None], unit: Unit) -> Iterator[Words]:
+    known = [f"{name} {unit(time_ns)}" for name, time_ns in times_ns.items() if time_ns is not None]
+    if text := ", ".join(known):
+        yield [f"{text[0].upper()}{text[1:]}."]
 
 
 def _conditions(summary: Summary) -> Iterator[Words]:
     words: list[str] = []
     if summary.devices:
-        words += ["On ", *listed(summary.devices), ". "]
+        is_partly = len({bool(op.device) for op in summary.breakdown.ops}) > 1
+        words += ["Partly on " if is_partly else "On ", *listed(summary.devices), ". "]
     if len(summary.inputs) == 1:
-        words += ["Input shape ", Name(summary.inputs[0].shape), ". "]
+        words += ["Input shape ", Name(summary.inputs[0].shape), ", at its first op. "]
     if summary.setup_ns:
-        words += [f"Set-up before it: {Unit.for_latency(summary.setup_ns)(summary.setup_ns)}."]
+        words += [f"Set-up before it: {Unit.for_latency(summary.setup_ns)(summary.setup_ns)}. "]
+    if summary.peak_memory_bytes:
+        words += [f"Peak memory: {memory(summary.peak_memory_bytes)}."]
     if words:
         yield [*words[:-1], words[-1].rstrip()]
 
 
-def _printed(summary: Summary, unit: Unit) -> Iterator[Table]:
-    if printed := summary.printed:
-        figures = {
-            "median": printed.median_ns,
-            "min": printed.min_ns,
-            "max": printed.max_ns,
-            "std. dev.": printed.stdev_ns,
-            "first": printed.first_ns,
-        }
-        cells = {name: unit(time_ns) for name, time_ns in figures.items() if time_ns is not None}
-        if cells:
-            name = f"of {printed.inferences:,}" if printed.inferences else "of all"
-            row = Row(name, [unit(printed.mean_ns), *cells.values()])
-            yield Table("Latency, as printed", ["mean", *cells], [row])
+def _inputs(summary: Summary, unit: Unit, top: int) -> Iterator[Table]:
+    if len(summary.inputs) > 1:
+        inputs = largest(summary.inputs, top, attrgetter("inferences"))
+        rows = [Row(Name(i.shape), [count(i.inferences), unit(i.median_ns)]) for i in inputs]
+        yield marked_table("By input shape", ["inferences", "median"], rows, len(summary.inputs))
 
 
-def _latency(summary: Summary, unit: Unit) -> Iterator[Block]:
-    latency, warm_up_ns = summary.latency, summary.warm_up_ns
-    assert latency
-    words = [counted(summary.inferences, "inference")]
-    words += [f", and {summary.failed:,} more that failed"] * bool(summary.failed)
-    if len(warm_up_ns) > _MOST_WARM_UPS:
-        words += [f". Warm-up, set apart: {len(warm_up_ns):,}, up to {unit(max(warm_up_ns))}"]
-    elif warm_up_ns:
-        words += [f". Warm-up, set apart: {', '.join(map(unit, warm_up_ns))}"]
-    yield Paragraph([*words, "."])
-    if latency.stdev_ns is not None:
-        times_ns = latency.median_ns, latency.p90_ns, latency.p99_ns, latency.min_ns, latency.max_ns
-        cells = list(map(unit, (*times_ns, latency.stdev_ns)))
-        row = Row(f"of {latency.inferences:,}", cells)
-        yield Table("Latency", ["median", "p90", "p99", "min", "max", "std. dev."], [row])
+def _generation(generation: Generation, top: int) -> Iterator[Block]:
+    prefill, decode = generation.phases
+    shortest, longest = generation.min_prompt_tokens, generation.max_prompt_tokens
+    tokens = f"{shortest:,} to {longest:,}" if shortest < longest else f"{longest:,}"
+    units = [Unit.for_latency(phase.typical_ns) for phase in generation.phases]
+    first = f"{units[0](prefill.typical_ns)} to the first token, after a prompt of {tokens} tokens"
+    if generation.first_token_ns is None:
+        first = f"{units[0](prefill.typical_ns)} for each input of {tokens} tokens"
+    rest = f"{units[1](decode.typical_ns)} for each further token"
+    if generation.tokens_per_second:
+        rest += f", and {generation.tokens_per_second:,.1f} tokens a second overall"
+    for phase, text, unit in zip(generation.phases, (first, rest), units, strict=True):
+        spread = list(_figures(_listed_figures(phase.latency), unit))
+        yield Paragraph([f"{phase.name.capitalize()}: {text}."], spread, strong=True)
+    for phase, unit in zip(generation.phases, units, strict=True):
+        yield Heading([phase.name.capitalize()])
+        yield from _time_spent(phase.breakdown, True, unit, top)
 
 
-def _basis(summary: Summary, unit: Unit) -> str:
-    breakdown = summary.breakdown
-    inferences, time = breakdown.inferences, unit(breakdown.time_ns)
-    if summary.is_total:
-        basis = f"The total of all runs: {time}"
-    elif breakdown.timing is Timing.AVERAGED or summary.kind is Kind.AVERAGED:
-        over = f" over {counted(inferences, 'inference')}" if inferences else ""
-        basis = f"Averaged by the profiler{over}: {time}"
-    elif inferences and inferences > 1:
-        basis = f"The mean of {counted(inferences, 'inference')}: {time}"
-    else:
-        basis = f"{'1 inference' if summary.kind is Kind.LISTED else 'The whole capture'}: {time}"
-    if not (breakdown.unexplained_ns and (breakdown.levels or breakdown.op_types)):
-        return f"{basis}."
-    share = percent(breakdown.unexplained_ns / breakdown.time_ns)
-    return f"{basis}, of which nothing explains {unit(breakdown.unexplained_ns)} ({share})."
-
-
-def _places(breakdown: Breakdown, unit: Unit, top: int) -> Iterator[Table]:
-    levels = [
-        Row(
-            Name(part.path[-1]),
-            [unit(part.time_ns), percent(part.share), unit(part.own_ns) if part.own_ns else "-"],
-            [mark(part.timing)],
-            len(part.path) - 1,
+def _time_spent(breakdown: Breakdown, is_listed: bool, unit: Unit, top: int) -> Iterator[Block]:
+    """Yield the tables, after what their shares are of and what they leave out."""
+    if not (tables := list(breakdown_tables(breakdown, unit, top))):
+        return
+    words, inferences = [], breakdown.inferences or 1
+    if is_listed and inferences > 1:
+        words.append(
+            f"The tables show the mean of {inferences:,}, which takes {unit(breakdown.time_ns)}."
         )
-        for part in largest(breakdown.levels, top, attrgetter("time_ns"))
-    ]
-    yield marked_table("Levels", ["time", "share", "own"], levels, len(breakdown.levels))
-    cores = [
-        Row(Name(part.name), [unit(part.time_ns), percent(part.share)], [mark(part.timing)])
-        for part in largest(breakdown.cores, top, attrgetter("time_ns"))
-    ]
-    yield marked_table("Cores", ["time", "of latency"], cores, len(breakdown.cores))
-    modules = [
-        Row(
-            Name(module.path[-1]),
-            [count(module.calls), unit(module.own_ns), percent(module.share)],
-            depth=len(module.path) - 1,
-        )
-        for module in largest(breakdown.modules, top, attrgetter("own_ns"))
-    ]
-    yield marked_table("Modules", ["calls", "time", "share"], modules, len(breakdown.modules))
+    if _has_shares(breakdown) and breakdown.unexplained_ns * 1000 >= breakdown.time_ns > 0:
+        share = percent(breakdown.unexplained_ns / breakdown.time_ns)
+        words.append(f"{unit(breakdown.unexplained_ns)} ({share}) is unattributed.")
+    if words:
+        yield Paragraph([" ".join(words)])
+    yield from tables
 
 
-def _work(summary: Summary, unit: Unit, top: int) -> Iterator[Table]:
-    """A table that would only repeat the next is left out."""
-    breakdown = summary.breakdown
-    types, ops, nodes = breakdown.op_types, breakdown.ops, breakdown.nodes
-    headers = ["calls", "own", "share"]
-
-    def row(name: Name, part: TypeTime | OpTime, *tags: str | None) -> Row:
-        cells = [count(part.calls), unit(part.own_ns), percent(part.share)]
-        return Row(name, cells, [*tags, mark(part.timing)])
-
-    if sorted(part.name for part in types) != sorted(part.type for part in ops):
-        rows = [row(Name(part.name), part) for part in types[:top]]
-        yield marked_table("Op types", headers, rows, len(types))
-    if {part.name for part in ops} != {part.name for part in nodes}:
-        rows = [
-            row(op_named(part.name, part.type), part, *_op_tags(part, len(summary.devices) > 1))
-            for part in ops[:top]
-        ]
-        yield marked_table("Slowest ops", headers, rows, len(ops))
-    rows = [
-        Row(
-            Name(part.name),
-            [
-                count(part.cycles),
-                percent(part.share),
-                _traffic(part.dram_read_bytes, part.dram_write_bytes),
-                _traffic(part.sram_read_bytes, part.sram_write_bytes),
-            ],
-            [mark(Timing.ESTIMATED)],
-        )
-        for part in nodes[:top]
-    ]
-    yield marked_table("Nodes", ["cycles", "share", "DRAM bytes", "SRAM bytes"], rows, len(nodes))
-
-
-def _op_tags(op: OpTime, with_device: bool) -> list[str | None]:
-    traits = op.device if with_device else None, op.data_type, op.shape
-    return [
-        op.place and Name(op.place),
-        "fallback" if op.fallback else None,
-        *(Name(t) for t in traits if t),
-    ]
-
-
-def _traffic(read: int | None, written: int | None) -> str:
-    return "-" if read is written is None else count((read or 0) + (written or 0))
+def _separate_pass(breakdown: Breakdown, top: int) -> Iterator[Block]:
+    unit = Unit.for_latency(breakdown.time_ns)
+    over = " over all its inferences" if breakdown.is_total else ""
+    text = f"The ops were timed in a separate pass, and add up to {unit(breakdown.time_ns)}{over}."
+    if _has_shares(breakdown):
+        text += " Their shares are of that sum."
+    yield Paragraph([text])
+    yield from _time_spent(breakdown, False, unit, top)
 
 
 def _finding(finding: Finding, unit: Unit) -> Paragraph:
-    cost = f"{unit(finding.time_ns)} ({percent(finding.share)})"
+    title = f"{finding.code} in {finding.phase}" if finding.phase else finding.code.value
+    if finding.time_ns is not None and finding.share is not None:
+        title += f", {unit(finding.time_ns)} ({percent(finding.share)})"
     evidence = [[Name(part.name), f": {part.amount(unit)}"] for part in finding.evidence]
     details: list[Words] = [*evidence, [f"Next: {finding.next_step}"]]
-    return Paragraph([f"{finding.code}, {cost}: {finding.headline}"], details, strong=True)
+    return Paragraph([f"{title}: {finding.headline}"], details, strong=True)

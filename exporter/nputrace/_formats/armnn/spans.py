@@ -7,7 +7,16 @@ from functools import lru_cache
 from nputrace._formats.armnn.events import Event, Run
 from nputrace._formats.common.replay import learn
 from nputrace._model import attributes as attr
-from nputrace._model.records import OP_CACHE_SIZE, Op, Schedule, Span, Tier, Value, shared_op
+from nputrace._model.records import (
+    OP_CACHE_SIZE,
+    Op,
+    RunStart,
+    Schedule,
+    Span,
+    Tier,
+    Value,
+    shared_op,
+)
 
 _PREFIX = re.compile(r"(Ref|Neon|Cl|EthosN)(?=[A-Z])")
 _BACKENDS = {"Ref": "CpuRef", "Neon": "CpuAcc", "Cl": "GpuAcc", "EthosN": "EthosNAcc"}
@@ -64,6 +73,8 @@ def root_span(run: Run) -> Span:
     root.children = run.replayed or [_span(child, op.tier, fastest) for child in event.children]
     if run.lesson:
         learn(*run.lesson, root.children)
+    if event.name == "LoadedNetwork":
+        root.annotate({attr.RUN_START: RunStart.FIRST.value})
     if run.synthetic:
         root.annotate({attr.INFERENCE_SYNTHETIC: True})
     return root

@@ -1,6 +1,7 @@
 """Build a capture's records: its inferences, the other host calls, and its totals."""
 
 from collections.abc import Iterator
+from math import inf
 
 from nputrace._config import Settings
 from nputrace._formats.ascend import host
@@ -53,20 +54,27 @@ def _records(
     builder = SpanBuilder(capture.ops.tasks)
     # The earliest goes first, since a Chrome trace counts its time from there.
     inferences.sort(key=host.earliest_ns)
+    marked = (one for one in inferences if not (one.synthetic and capture.lists_every_iteration))
+    first_ns = min(map(host.earliest_ns, marked), default=inf)
     if other_calls and inferences and other_calls[0].start_ns <= host.earliest_ns(inferences[0]):
-        yield _other_calls(other_calls, builder)
+        yield _other_calls(other_calls, builder, first_ns)
         other_calls = []
     for position, inference in enumerate(inferences):
-        yield from _parts(inference, position, capture, builder, settings)
+        for record in _parts(inference, position, capture, builder, settings):
+            if record.root.op.tier is Tier.SETUP and max(inference.work_ns or [0]) > first_ns:
+                record.root.annotate({attr.BETWEEN_INFERENCES: True})
+            yield record
     if other_calls:
-        yield _other_calls(other_calls, builder)
+        yield _other_calls(other_calls, builder, first_ns)
     yield from _averages(capture, listed=bool(inferences))
 
 
-def _other_calls(calls: list[Call], builder: SpanBuilder) -> Record:
+def _other_calls(calls: list[Call], builder: SpanBuilder, first_inference_ns: float) -> Record:
     check_spans(len(calls), "leave out --host-calls")
     children = builder.host_calls(calls, Schedule.SEQUENTIAL)
     root = Span(shared_op("other host calls", Tier.SETUP), None, children=children)
+    if any(call.end_ns > first_inference_ns for call in calls):
+        root.annotate({attr.BETWEEN_INFERENCES: True})
     return Record(root, f"host.{calls[0].start_ns}", UNIX_CLOCK)
 
 

@@ -5,8 +5,8 @@
     {"ph": "X", "cat": "cpu_op", "name": "aten::linear", "pid": 9, "tid": 9, "ts": 10.5, "dur": 40},
     {"ph": "B", "name": "decode", "pid": 9, "tid": 9, "ts": 60}, {"ph": "E", "pid": 9, ...
 
-Events come in any order, so all are held. Instants, counters, flows and samples are ignored, and
-so are the events that only repeat others.
+Events come in any order, so all are held. Of the instants, only PyTorch's memory totals are used.
+Counters, flows and samples are ignored, and so are the events that only repeat others.
 """
 
 import re
@@ -31,6 +31,8 @@ PREFIX = "npu.chrome"
 _RESTATED = ("Trace", "gpu_user_annotation")
 #: Kernels under CUPTI's range profiler. PyTorch gives each an equal share of the recording's time.
 COUNTED_KERNEL = "cuda_profiler_range"
+#: What PyTorch writes at each allocation, with `profile_memory`.
+_MEMORY = "[memory]"
 _ON_A_DEVICE = frozenset({
     "kernel", "gpu_memcpy", "gpu_memset", "Kernel", "Memcpy", "Memset", "cuda_sync",
     "mtia_ccp_events", COUNTED_KERNEL,
@@ -76,6 +78,8 @@ class Events:
         self.held_bytes = 0
         #: That of the next event.
         self.position = 0
+        #: When each allocation was, and how many bytes its device then had in use.
+        self.allocated: list[tuple[int, int]] = []
         self._slices: list[Slice] = []
         self._shared: dict[Any, Any] = {}
         self._names: dict[tuple[str, ...], str] = {}
@@ -111,11 +115,18 @@ class Events:
             self._halves[half.track, str(event.get("id", event.get("id2")))].append(
                 (half, phase == "b")
             )
+        elif event.get("name") == _MEMORY and type(size := args.get("Total Allocated")) is int:
+            at_ns = self._base_ns + to_ns(str(event["ts"]), self._unit)
+            self.add_allocations([(at_ns, size)])
         elif phase == "M" and (text := args.get("name", args.get("labels"))):
             kind = str(event.get("name"))
             key = (kind, *track) if kind == "thread_name" else (kind, track[0])
             self._names[key] = str(text).strip()
             self.held_bytes += 400
+
+    def add_allocations(self, allocated: list[tuple[int, int]]) -> None:
+        self.allocated += allocated
+        self.held_bytes += 130 * len(allocated)
 
     def _slice(self, event: dict[str, Any], track: Track, args: Any, duration_ns: int) -> Slice:
         start_ns = self._base_ns + to_ns(str(event["ts"]), self._unit)

@@ -16,5 +16,12 @@ HINTS = Hints(
     device_starts=True,
     dynamic_graph=True,
     on_device=_is_stream,
+    advice_by_op={
+        ("idle", "idle during .*DataLoader.*"): "The device waits for its input. Load the next "
+        "batch while it works: raise the DataLoader's num_workers, and set pin_memory."
+    },
+    no_latency_note="To measure the latency, wait for the device at the end of each step, as "
+    "torch.cuda.synchronize() does.",
+    memory_note="The memory is what PyTorch counted as allocated, on the device that had most.",
     synthetic_note="Pauses between inferences count as gaps, until --split-on divides it.",
 )

@@ -30,11 +30,11 @@ _NUMBER = re.compile(
     (?<!"[pt]id":)\ ?+([\d.]++)""",
     re.ASCII | re.VERBOSE,
 )
-#: Flows, instants and counters. `Events.feed` makes nothing of them.
+#: Flows, instants and counters. `Events.feed` makes no slice of them.
 _IGNORED_PHASES = ("s", "t", "f", "i", "I", "C")
 #: The roles of numbers, as bytes; an unused one has 0. `_ONLY` translates them to a mask for one.
-_START, _DURATION, _COUNTER = 1, 2, 3
-_ONLY = {role: bytes(n == role for n in range(256)) for role in (_START, _DURATION, _COUNTER)}
+_START, _DURATION, _COUNTER, _ALLOCATED_AT, _ALLOCATED = _ROLES = 1, 2, 3, 4, 5
+_ONLY = {role: bytes(n == role for n in range(256)) for role in _ROLES}
 
 
 @dataclass(slots=True, eq=False)
@@ -75,10 +75,13 @@ class PackedSlices:
             for position, entry in batch.others.items():
                 self._events.scratch().feed(entry)
                 kinds[position] = _Kind(None, bytes(batch.holes[position]), {})
-            starts_ns, durations_ns, counters = self._columns(kinds, batch.numbers)
+            roles = b"".join(map(attrgetter("roles"), kinds))
+            starts_ns, durations_ns, counters = self._columns(roles, batch.numbers)
+            allocated = self._allocations(roles, batch.numbers)
         except (KeyError, ValueError, TypeError, OverflowError):
             return False
         first = self._events.position
+        self._events.add_allocations(allocated)
         for position, entry in batch.others.items():
             self._events.position = first + position
             self._events.feed(entry)
@@ -94,10 +97,9 @@ class PackedSlices:
         return True
 
     def _columns(
-        self, kinds: list[_Kind], numbers: list[str]
+        self, roles: bytes, numbers: list[str]
     ) -> tuple["array[int]", list[int], "array[int]"]:
         """Raise ValueError for what is no JSON number, and TypeError for a fractional counter."""
-        roles = b"".join(map(attrgetter("roles"), kinds))
         decoded = orjson.loads(f"[{','.join(numbers)}]")
         starts_ns, durations_ns = (
             column_to_ns(list(compress(numbers, roles.translate(_ONLY[role]))), "us")
@@ -109,9 +111,25 @@ class PackedSlices:
         counters = list(compress(decoded, roles.translate(_ONLY[_COUNTER])))
         return array("q", starts_ns), durations_ns, array("q", counters)
 
+    def _allocations(self, roles: bytes, numbers: list[str]) -> list[tuple[int, int]]:
+        if _ALLOCATED not in roles:
+            return []
+        times, sizes = (
+            list(compress(numbers, roles.translate(_ONLY[role])))
+            for role in (_ALLOCATED_AT, _ALLOCATED)
+        )
+        times_ns = map(add, column_to_ns(times, "us"), repeat(self._base_ns))
+        return list(zip(times_ns, map(int, sizes), strict=True))
+
     def _kind_of(self, entry: dict[str, Any], numbers: int) -> _Kind | None:
         """None for an event that must be parsed each time."""
         (scratch := self._events.scratch()).feed(entry)
+        if scratch.allocated:
+            if type(entry["ts"]) is not int:
+                return None
+            used = {entry["ts"]: _ALLOCATED_AT, scratch.allocated[0][1]: _ALLOCATED}
+            roles = bytes(used.get(PROBE + n, 0) for n in range(numbers))
+            return _Kind(None, roles, {}) if numbers - roles.count(0) == len(used) else None
         if not (found := scratch.only_slice()):
             return _Kind(None, bytes(numbers), {}) if entry.get("ph") in _IGNORED_PHASES else None
         pairs = zip(found.keys, found.values, strict=True)

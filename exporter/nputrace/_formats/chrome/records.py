@@ -1,5 +1,6 @@
 """Read Chrome traces: a record for each step, and set-up for the work outside them."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -10,7 +11,13 @@ from nputrace._formats.chrome.levels import Levels
 from nputrace._formats.chrome.packed import PackedSlices
 from nputrace._formats.chrome.privacy import Redactor
 from nputrace._formats.chrome.spans import build_spans
-from nputrace._formats.chrome.steps import PROFILER_STEP, divide, find_launchers, find_steps
+from nputrace._formats.chrome.steps import (
+    PROFILER_STEP,
+    divide,
+    find_launchers,
+    find_steps,
+    only_launch,
+)
 from nputrace._formats.common.console_log import assign_key
 from nputrace._formats.common.replay import replay
 from nputrace._input.json_stream import JsonText
@@ -20,7 +27,17 @@ from nputrace._input.source import Source
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 from nputrace._model.identity import digest
-from nputrace._model.records import UNIX_CLOCK, Record, Span, Tier, Timing, Value, shared_op
+from nputrace._model.records import (
+    UNIX_CLOCK,
+    Basis,
+    Record,
+    RunStart,
+    Span,
+    Tier,
+    Timing,
+    Value,
+    shared_op,
+)
 
 #: A trace without steps that has more slices than the first is given in parts of the second.
 _WHOLE_SLICES, _PART_SLICES = 100_000, 10_000
@@ -55,11 +72,26 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
             diagnostics.warn(Code.MISSING_DETAIL, cause, remedy, line)
         # A bare array need not be closed. In an object it must, and any step may lack its events.
         broken, rank = text.cut and '"traceEvents"' in source.head(), header.rank(about)
+        mark = {attr.RUN_START: RunStart.FIRST.value}
+        events.allocated.sort()
         for record in _records(slices, packed, events, settings.split_on, diagnostics):
+            if record.root.op.tier is Tier.INFERENCE and not record.part:
+                record.root.annotate(mark | _peak_memory(record.root, events.allocated))
+                mark = {}
             record.line, record.error = line, "the trace stops early" if broken else None
             if rank is not None:
                 record.root.annotate({f"{PREFIX}.rank": rank})
             yield assign_key(record, record.root.start_ns or 0, may_grow=text.cut)
+
+
+def _peak_memory(root: Span, allocated: list[tuple[int, int]]) -> dict[str, int]:
+    """Return the most bytes that any one device had in use during an inference, as an attribute."""
+    if root.start_ns is not None and root.duration_ns is not None:
+        edges_ns = root.start_ns, root.start_ns + root.duration_ns
+        first, end = (bisect_left(allocated, (edge_ns, 0)) for edge_ns in edges_ns)
+        allocated = allocated[first:end]
+    peak = max((size for _, size in allocated), default=0)
+    return {attr.PEAK_MEMORY_BYTES: peak} if 0 < peak < 2**62 else {}
 
 
 def _refuse_jax_copy(source: Source) -> None:
@@ -88,15 +120,16 @@ def _records(
         return
     packed_rows, unpacked = packed.divide(steps)
     members, outside = divide(in_file_order(slices, unpacked), steps, launched_by)
-    waiting = [_outside_steps(outside, bool(steps), events, launched_by)] if outside else []
+    waiting = _outside_steps(outside, steps, events, launched_by) if outside else []
+    basis = Basis.LAUNCH if only_launch(members) else Basis.END_TO_END
 
     def spans_of(step: Slice, own: list[Slice], rows: Sequence[int]) -> list[Span]:
         return build_spans(in_file_order(own, packed.slices(rows)), events, launched_by, step)
 
     for step in steps:
         # Records go in the order of their starts, since a Chrome trace counts from the first.
-        if waiting and (waiting[0].root.start_ns or 0) <= step.start_ns:
-            yield waiting.pop()
+        while waiting and (waiting[0].root.start_ns or 0) <= step.start_ns:
+            yield waiting.pop(0)
         about: dict[str, Value] = dict(zip(step.keys, step.values, strict=True))
         if numbered := PROFILER_STEP.fullmatch(step.name):
             about[attr.INFERENCE_ID] = numbered[1]
@@ -104,6 +137,7 @@ def _records(
             about |= {attr.INFERENCE_ID: str(number), f"{PREFIX}.step_name": step.name}
         else:
             about[f"{PREFIX}.split_on"] = step.name
+        about[attr.BASIS] = basis.value
         own, rows = members.pop(step), packed_rows.pop(step, ())
         build = partial(spans_of, step, own, rows)
         is_plain = rows and not own and packed.end_ns(rows) <= step.end_ns
@@ -114,16 +148,25 @@ def _records(
 
 
 def _outside_steps(
-    slices: list[Slice], has_steps: bool, events: Events, launched_by: dict[Slice, Slice]
-) -> Record:
-    op = shared_op("outside steps", Tier.SETUP) if has_steps else _INFERENCE
-    children = build_spans(slices, events, launched_by, None)
-    root = Span(op, None, children[0].start_ns, children)
-    if not has_steps:
-        root.annotate({attr.INFERENCE_SYNTHETIC: True})
+    slices: list[Slice], steps: list[Slice], events: Events, launched_by: dict[Slice, Slice]
+) -> list[Record]:
+    """Return the work before the first step and the rest, or the whole trace if it has no steps."""
+    op = shared_op("outside steps", Tier.SETUP) if steps else _INFERENCE
     # More events only revise it.
     key = digest(op.name, slices[0].name, slices[0].start_ns, slices[0].end_ns)
-    return Record(root, key, UNIX_CLOCK)
+    before: list[Slice] = []
+    later: list[Slice] = []
+    for event in slices:
+        is_later = steps and launched_by.get(event, event).end_ns > steps[0].start_ns
+        (later if is_later else before).append(event)
+    marks = {} if steps else {attr.INFERENCE_SYNTHETIC: True}, {attr.BETWEEN_INFERENCES: True}
+    records = []
+    for part, mark in zip((before, later), marks, strict=True):
+        if part:
+            children = build_spans(part, events, launched_by, None)
+            root = Span(op, None, children[0].start_ns, children, mark or None)
+            records.append(Record(root, key, UNIX_CLOCK))
+    return sorted(records, key=lambda record: record.root.start_ns or 0)
 
 
 def _parts(packed: PackedSlices, others: list[Slice], events: Events) -> Iterator[Record]:

@@ -9,6 +9,9 @@ from nputrace._formats.chrome.events import Slice, Track
 
 PROFILER_STEP = re.compile(r"ProfilerStep#(\d{1,18})")
 
+#: A step only launches its work if the device finishes later than it by this much of its duration.
+_LATE = 0.25
+
 _start = attrgetter("start_ns")
 
 
@@ -53,6 +56,15 @@ def divide(
             inside = after and _begins_in(origin, candidates[after - 1])
             (members[candidates[after - 1]] if inside else outside).append(event)
     return members, outside
+
+
+def only_launch(members: dict[Slice, list[Slice]]) -> bool:
+    """Whether most of the steps that give a device work end long before that work does."""
+    verdicts = []
+    for step, slices in members.items():
+        if ends_ns := [event.end_ns for event in slices if event.is_on_a_device]:
+            verdicts.append(max(ends_ns) - step.end_ns > _LATE * (step.end_ns - step.start_ns))
+    return 2 * sum(verdicts) > len(verdicts)
 
 
 def _begins_in(event: Slice, step: Slice) -> bool:

@@ -16,6 +16,7 @@ from nputrace._config import Settings
 from nputrace._formats.interface import Reader, Resumable, ResumePoint
 from nputrace._input.lines import Line, Writer, lines
 from nputrace._input.source import Source
+from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest_of_times
 from nputrace._model.records import Record, Tier
@@ -120,13 +121,18 @@ def reader_of(parser: type[ReportParser]) -> Reader:
 
         def keyed(record: Record, is_open: bool) -> Iterator[Record]:
             nonlocal position
-            yield assign_key(record, position, may_grow=is_open)
-            position += 1
+            position += not _is_separate_pass(record)
+            yield assign_key(record, position - 1, may_grow=is_open)
 
         new, log = partial(parser, memory, diagnostics), lines(source)
         return read_log(log, new, keyed, lambda: (position, {**memory}), order="last_line")
 
     return read
+
+
+def _is_separate_pass(record: Record) -> bool:
+    """Such a record shares its inference's position, so that later keys do not depend on it."""
+    return attr.SEPARATE_PASS in (record.root.attributes or ())
 
 
 def assign_key(record: Record, position: int, may_grow: bool = False) -> Record:
@@ -135,8 +141,9 @@ def assign_key(record: Record, position: int, may_grow: bool = False) -> Record:
     A reader that has set `key` has named the figures that further input cannot change. With an
     error, a record that may grow waits for its end; without, only until its file has rested.
     """
-    record.key = f"{position}.{record.key or digest_of_times(record.root)}"
-    record.draft_key = f"{position}.open"
+    place = f"{position}.ops" if _is_separate_pass(record) else position
+    record.key = f"{place}.{record.key or digest_of_times(record.root)}"
+    record.draft_key = f"{place}.open"
     if may_grow:
         record.pending = f"{position}.{digest_of_times(record.root)}"
         if record.error:

@@ -4,7 +4,17 @@ from contextlib import suppress
 
 from nputrace._input.values import integer, length_ns
 from nputrace._model import attributes as attr
-from nputrace._model.records import Attributes, Record, Span, Tier, Timing, Value, shared_op
+from nputrace._model.records import (
+    Attributes,
+    Basis,
+    Record,
+    RunStart,
+    Span,
+    Tier,
+    Timing,
+    Value,
+    shared_op,
+)
 
 
 def printed_stats(
@@ -43,6 +53,8 @@ def printed_stats(
 def latency_record(
     mean_ns: int | None, attributes: Attributes, line: int | None, model: str | None = None
 ) -> Record:
-    """One averaged inference without ops, for a log that has only a latency."""
+    """Return the averaged inference of one benchmark run. Without a mean, it is its ops' sum."""
     op = shared_op("inference", Tier.INFERENCE, Timing.AVERAGED)
-    return Record(Span(op, mean_ns, attributes=attributes), "", line=line, model=model)
+    basis = Basis.OPS if mean_ns is None else Basis.END_TO_END
+    about = {**attributes, attr.RUN_START: RunStart.FIRST.value, attr.BASIS: basis.value}
+    return Record(Span(op, mean_ns, attributes=about), "", line=line, model=model)

@@ -6,9 +6,13 @@ HINTS = Hints(
     counters=(Counter(r"npu\.litert\.mem_kb", "KB"),),
     advice={
         "fallback": "The delegate did not take these ops. Check their types and quantisation "
-        "against what it supports, and that --max_delegated_partitions does not stop it."
+        "against what it supports, and that --max_delegated_partitions does not stop it.",
+        "partitions": "The delegate's log names the ops that it declined: replace those, or move "
+        "them to the start or end of the model. Compare with a lower --max_delegated_partitions.",
     },
     copy_ops=rf"{COPY_OPS}(?: \(.*)?",  # XNNPACK adds the layout: Transpose (ND, X32)
     no_ops_note="Run benchmark_model with --enable_op_profiling=true to see the ops. "
-    "Even then, most delegates report only whole partitions.",
+    "Most delegates report only whole partitions, and not the ops inside.",
+    memory_note="The memory is the benchmark's own estimate for its whole process.",
+    suggested_options=("--enable_op_profiling",),
 )

@@ -10,15 +10,17 @@ The benchmarks of LiteRT 2 print a line for each figure:
     Inference (avg):       5.50 ms (180 runs)
     Inference (min):       5.47 ms
 
-Initialisation, the warm-up's mean, throughput and memory are ignored.
+The peak memory follows either. The warm-up's mean and the throughput are ignored.
 """
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 from nputrace._formats.common.printed_stats import printed_stats
 from nputrace._input.lines import Line
 from nputrace._input.values import length_ns
+from nputrace._model import attributes as attr
 from nputrace._model.records import Value
 
 FIGURE = re.compile(r"\b(count|first|curr|min|max|avg|std|p5|median|p95)=([\d.e+-]+)")
@@ -29,6 +31,10 @@ _MEAN_US = re.compile(
     rf"nference timings in us: .*(?:Inference \(avg\)|Inference|no stats): {_NUMBER}$"
 )
 _FIRST_US = re.compile(rf"First inference: {_NUMBER},")
+_INIT_US = re.compile(rf"\bInit: {_NUMBER},")
+_PEAK_MB = re.compile(
+    rf"(?:Peak memory footprint \(MB\): .*overall=|Overall peak memory footprint .*: ){_NUMBER}$"
+)
 _FIGURE_MS = re.compile(rf"Inference \((\w+)\): +{_NUMBER} ms(?: \((\d+) runs\))?")
 _ARGUMENTS = {"min": "minimum", "max": "maximum", "median": "median", "std": "stddev"}
 
@@ -40,6 +46,7 @@ class Latency:
     line: int
     #: The unit that it was printed in. One run may be printed in both.
     unit: str
+    init_ns: int | None = None
 
     def repeats(self, other: "Latency") -> bool:
         return self.unit != other.unit and abs(self.mean_ns - other.mean_ns) <= 10_000
@@ -48,6 +55,8 @@ class Latency:
         if (figure := _FIGURE_MS.search(line.text)) and figure[1] in _ARGUMENTS:
             stats = printed_stats("ms", **{_ARGUMENTS[figure[1]]: figure[2]})
             self.attributes = stats | self.attributes
+        elif line.whole and (peak := _PEAK_MB.search(line.text)):
+            self.attributes[attr.PEAK_MEMORY_BYTES] = min(round(float(peak[1]) * 2**20), 2**62)
 
 
 def spread_attributes(figures: dict[str, str]) -> dict[str, Value]:
@@ -70,4 +79,13 @@ def parse_latency(line: Line, spread: dict[str, str]) -> Latency | None:
     attributes = spread_attributes(spread) if is_same_run else {}
     if first := _FIRST_US.search(line.text):
         attributes |= printed_stats("us", first=first[1])
-    return Latency(length_ns(mean[1], "us"), attributes, line.number, "us")
+    init_ns = length_ns(init[1], "us") if (init := _INIT_US.search(line.text)) else None
+    return Latency(length_ns(mean[1], "us"), attributes, line.number, "us", init_ns)
+
+
+def latency_of_spread(spread: dict[str, str], line: int) -> Latency | None:
+    """Return the latency that a `count=` line gives, for a log that lacks the line of means."""
+    with suppress(KeyError, ValueError):
+        mean_ns = length_ns(spread.get("avg") or spread["curr"], "us")
+        return Latency(mean_ns, spread_attributes(spread), line, "us")
+    return None

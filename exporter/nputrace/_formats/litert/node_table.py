@@ -47,6 +47,10 @@ class NodeStats(NamedTuple):
     #: Its other cells, by heading.
     other_cells: dict[str, str]
 
+    @property
+    def percent(self) -> float:
+        return _percent(self.other_cells["percent"])
+
 
 @dataclass(slots=True)
 class NodeTable:
@@ -126,7 +130,7 @@ class NodeTable:
 
 def _types_as_nodes(rows: list[NodeStats]) -> list[NodeStats]:
     """A type's `avg ms` is of a run in benchmark_model, but of a call in LiteRT 2."""
-    shares = [_percent(row.other_cells["percent"]) for row in rows]
+    shares = [row.percent for row in rows]
 
     def misfit(weights: list[int]) -> float:
         scale = sum(shares) / (sum(weights) or 1)

@@ -11,8 +11,8 @@
 A section (initialisation, or the regular runs) has one such table for the primary graph, and may
 have more for subgraphs and for the ops inside delegates. The "Top by" and "Summary by node type"
 tables repeat the Run Order, so they are read only where someone has pasted them without it. The
-memory line is ignored. The benchmark's own latency comes before the sections, and is the inference
-only if no profile of the regular runs follows.
+memory line is ignored. The benchmark's own latency comes before the sections, and is the duration
+of the inference. A `Timings` line is only the sum of the ops.
 """
 
 import re
@@ -21,17 +21,19 @@ from contextlib import suppress
 from pathlib import PureWindowsPath
 from typing import Any
 
+from nputrace._formats.common.benchmark_runs import with_latency
 from nputrace._formats.common.console_log import ReportParser, reader_of
 from nputrace._formats.common.printed_stats import latency_record
 from nputrace._formats.litert import spans
-from nputrace._formats.litert.latency import FIGURE, Latency, parse_latency
+from nputrace._formats.litert.latency import FIGURE, Latency, latency_of_spread, parse_latency
 from nputrace._formats.litert.node_table import Columns, NodeTable
 from nputrace._formats.litert.spans import INTERNAL, PREFIX, GraphProfile
 from nputrace._input.lines import Line
 from nputrace._input.tables import fold_heading
 from nputrace._input.values import length_ns
-from nputrace._model.attributes import FIRST_NS
+from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
+from nputrace._model.identity import digest_of_times
 from nputrace._model.records import Record, Tier
 
 _MARKER = re.compile(
@@ -48,6 +50,7 @@ _MARKER = re.compile(
     | (?P<model>Graph:\ \[(?P<path>.+)\])
     | (?P<profiling>Enable\ op\ profiling:\ \[1\])
     | (?P<gpu>GPU\ delegate\ created|Created\ TensorFlow\ Lite\ delegate\ for\ GPU)
+    | (?P<partitions>Explicitly\ applied\ (?!XNNPACK).*\ w/\ (?P<kernels>\d{1,6})\ delegate\ k)
     | (?P<dropped>Warning:\ Dropping\ ProfileBuffer\ event)
     | (?P<spread>count=\d)
     )""",
@@ -80,7 +83,7 @@ class _Parser(ReportParser):
             yield from self._on_marker(marker, line)
         elif table := NodeTable.from_header(line):
             yield from self._on_header(table)
-        elif "nference" in line.text:
+        elif "nference" in line.text or "memory footprint" in line.text:
             yield from self._on_latency(line)
         elif (
             line.whole
@@ -100,9 +103,18 @@ class _Parser(ReportParser):
         if latency := self._latency:
             if self.memory.get("profiling") and not had_section:
                 self.warn_of_cut("the log stops before its op profile", latency.line)
-            model = self.memory.get("model")
-            yield latency_record(latency.mean_ns, latency.attributes, latency.line, model)
+            yield self._latency_record(latency)
         self._latency = self._untitled = self.began = None
+
+    def _latency_record(self, latency: Latency) -> Record:
+        record = latency_record(latency.mean_ns, latency.attributes, latency.line)
+        record.model = self.memory.get("model")
+        if partitions := self.memory.pop("partitions", None):
+            record.root.annotate({attr.PARTITIONS: partitions})
+        if self.memory.get("profiling"):
+            record.root.annotate({attr.OPTIONS: (spans.PROFILING_OPTION,)})
+        self.memory["spread"] = {}
+        return record
 
     def _on_latency(self, line: Line) -> Iterator[Record]:
         if latency := parse_latency(line, self.memory.get("spread", {})):
@@ -123,15 +135,19 @@ class _Parser(ReportParser):
         if kind == "model":
             yield from self.finish()
             self.memory.update(model=PureWindowsPath(marker["path"]).stem, gpu=False)
-            self.memory.update(profiling=False, profiled=False, spread={})
+            self.memory.update(profiling=False, profiled=False, spread={}, partitions=None)
         elif kind in ("gpu", "profiling"):
             self.memory[kind] = True
+        elif kind == "partitions":
+            yield from self.finish()
+            self.memory[kind] = int(marker["kernels"])
         elif kind == "dropped":
             cause = "the profiler's buffer was full, so ops are missing or have too few calls"
             remedy = "raise --max_profiling_buffer_entries"
             self.diagnostics.warn(Code.MISSING_DETAIL, cause, remedy, line.number)
         elif kind == "spread":
-            yield from self.finish() if self._graphs else ()
+            if self._graphs or (self._latency and self._latency.unit == "us"):
+                yield from self.finish()  # this line is of the next benchmark
             self.memory.update(spread=dict(FIGURE.findall(line.text)), profiled=False)
         elif kind == "timings":
             self._end_table()
@@ -214,24 +230,39 @@ class _Parser(ReportParser):
         graphs = [graph for graph in self._graphs if graph.rows]
         self._section_line, self._graphs, self._next_graph = None, [], None
         self._is_setup = self._has_subgraphs = False
-        records: Iterator[Record]
         if is_setup or (graphs and all(row.op_type in _SETUP_STEPS for row in graphs[0].rows)):
-            records = (spans.setup_record(graph) for graph in graphs if not graph.substitute)
+            records = self._setup_records([graph for graph in graphs if not graph.substitute])
         elif graphs and graphs[0].index == 0:
-            on_gpu = self.memory.get("gpu", False)
-            records = spans.inference_records(graphs, on_gpu, self.diagnostics)
+            records = self._inference_records(graphs)
         else:
             return
         for record in records:
             record.model, record.error = self.memory.get("model"), error
             self.memory["profiled"] = record.root.op.tier is not Tier.SETUP
-            if record.root.op.tier is Tier.INFERENCE and self._latency:
-                record.root.annotate({f"{PREFIX}.inference_avg_us": self._latency.mean_ns / 1000})
-                # The table's `first` is that of the timed runs, which follow the warm-up.
-                if first_ns := self._latency.attributes.get(FIRST_NS):
-                    record.root.annotate({FIRST_NS: first_ns})
-                self._latency = None
             yield record
+
+    def _setup_records(self, graphs: list[GraphProfile]) -> list[Record]:
+        """The profile has only some steps of the initialisation that the benchmark timed."""
+        records = list(map(spans.setup_record, graphs))
+        if len(records) == 1 and self._latency and (init_ns := self._latency.init_ns):
+            [record] = records
+            record.key = digest_of_times(record.root)  # keys depend on the profile alone
+            record.root.duration_ns = max(init_ns, record.root.duration_ns or 0)
+        return records
+
+    def _inference_records(self, graphs: list[GraphProfile]) -> list[Record]:
+        latency, self._latency = self._latency, None
+        spread, runs = self.memory.get("spread", {}), graphs[0].timings.get("count")
+        if not latency and runs in (None, spread.get("count")):
+            latency = latency_of_spread(spread, graphs[0].line)
+        on_gpu = self.memory.get("gpu", False)
+        ops, *inner = spans.inference_records(graphs, on_gpu, bool(latency), self.diagnostics)
+        if not latency:
+            return [ops, *inner]
+        measured = self._latency_record(latency)
+        measured.root.annotate({f"{PREFIX}.inference_avg_us": latency.mean_ns / 1000})
+        is_total = attr.TOTAL in (ops.root.attributes or ())
+        return [*with_latency(ops, measured, is_separate=is_total), *inner]
 
     def _check_whole(self, in_table: bool, line: int) -> str | None:
         """Warn of what is missing. Return the cause if that makes the inference too short."""

@@ -15,11 +15,12 @@ from nputrace._input.values import cell_attributes, shares_ns
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest
-from nputrace._model.records import Record, Span, Tier, Timing, Value, shared_op
+from nputrace._model.records import Basis, Record, RunStart, Span, Tier, Timing, Value, shared_op
 
 PREFIX = "npu.litert"
 #: The `GraphProfile.index` of the ops inside delegates.
 INTERNAL = -1
+PROFILING_OPTION = "--enable_op_profiling"
 
 _PARTITION = re.compile(
     r"(?!Delegate/|DelegateOpInvoke).*delegate|DISPATCH_OP$|LITERT_|edgetpu-custom-op|ethos-u$",
@@ -68,8 +69,9 @@ def setup_record(graph: GraphProfile) -> Record:
 
 
 def inference_records(
-    graphs: list[GraphProfile], on_gpu: bool, diagnostics: Diagnostics
+    graphs: list[GraphProfile], on_gpu: bool, has_latency: bool, diagnostics: Diagnostics
 ) -> Iterator[Record]:
+    """Yield the inference as the sum of its ops, and then the graphs that have no place in it."""
     primary, *inner_graphs = graphs
     # Early releases list the ops inside delegates among the others.
     if inner := [row for row in primary.rows if row.op_type == "DelegateOpInvoke"]:
@@ -77,18 +79,23 @@ def inference_records(
         inner_graphs.append(GraphProfile(INTERNAL, None, primary.line, inner))
     subgraph_rows = (row for graph in inner_graphs if graph.index > 0 for row in graph.rows)
     builder = _SpanBuilder([*primary.rows, *subgraph_rows], on_gpu)
-    rows, attributes = builder.spans(primary.rows), _timing_attributes(primary)
+    rows, attributes = builder.spans(primary), _timing_attributes(primary)
     if any(_name_and_index(row)[0] in UNNAMED for row in primary.rows):
         attributes = {attr.TOTAL: True, f"{PREFIX}.total_of_runs": True}
-        cause = "LiteRT 2 adds up all runs without counting them, so these times are their total"
-        remedy = "divide them by the number of runs"
-        diagnostics.warn(Code.MISSING_DETAIL, cause, remedy, primary.line)
-    elif any(row.calls for row in primary.rows) and not all(row.calls for row in primary.rows):
+        if not has_latency:
+            cause = (
+                "LiteRT 2 adds up all runs without counting them, so these times are their total"
+            )
+            remedy = "divide them by the number of runs"
+            diagnostics.warn(Code.MISSING_DETAIL, cause, remedy, primary.line)
+    elif not _has_true_shares(primary) and len({row.calls > 0 for row in primary.rows}) > 1:
         cause = "an op ran in only some runs, so its count is 0 and its time is a gap"
         diagnostics.warn(Code.MISSING_DETAIL, cause, "profile with inputs that take one path")
     unplaced = builder.nest(inner_graphs)
     op = shared_op("inference", Tier.INFERENCE, Timing.AVERAGED)
     root = Span(op, primary.mean_ns, None, rows, attributes)
+    root.annotate({attr.RUN_START: RunStart.FIRST.value, attr.BASIS: Basis.OPS.value})
+    root.annotate({attr.OPTIONS: (PROFILING_OPTION,)})
     key, resolution_ns = digest(_lengths_ns(primary.rows)), _resolution_ns(graphs)
     yield Record(root, key, line=primary.line, resolution_ns=resolution_ns)
     if unplaced:
@@ -111,12 +118,16 @@ class _SpanBuilder:
         self._partitions: list[Span] = []
         self._controls: list[Span] = []
 
-    def spans(self, rows: list[NodeStats]) -> list[Span]:
-        return list(map(self._span, rows, _lengths_ns(rows)))
+    def spans(self, graph: GraphProfile) -> list[Span]:
+        spans = list(map(self._span, graph.rows, _lengths_ns(graph.rows)))
+        if graph.mean_ns and _has_true_shares(graph):
+            for span, row in zip(spans, graph.rows, strict=True):
+                _correct_calls(span, row, graph.mean_ns)
+        return spans
 
     def nest(self, graphs: list[GraphProfile]) -> list[Span]:
         """Nest each graph in the row that ran it. Return those whose row is ambiguous."""
-        unplaced = [_subgraph_span(g, self.spans(g.rows)) for g in graphs if g.index > 0]
+        unplaced = [_subgraph_span(g, self.spans(g)) for g in graphs if g.index > 0]
         if unplaced and len(self._controls) == 1:
             [control] = self._controls
             name, identity = control.op.name, dict(control.op.attributes)
@@ -153,6 +164,25 @@ class _SpanBuilder:
         if partition or op_type in _CONTROL:
             (self._partitions if partition else self._controls).append(span)
         return span
+
+
+def _has_true_shares(graph: GraphProfile) -> bool:
+    """Whether its `%` column divides up the mean that its `Timings` line gives."""
+    table, rows = graph.table, graph.rows
+    if not (table and graph.mean_ns and any(row.calls for row in rows)) or graph.substitute:
+        return False
+    is_total = any(_name_and_index(row)[0] in UNNAMED for row in rows)
+    return table.reaches_its_end() and not table.missing_percent() and not is_total
+
+
+def _correct_calls(span: Span, row: NodeStats, mean_ns: int) -> None:
+    """`times called` is rounded down, so take the time of a fraction of a call from the share."""
+    true_ns, printed_ns = mean_ns * row.percent / 100, row.average_ns * row.calls
+    rounding_ns = 1000 * (row.calls + 1) + mean_ns / 10_000 + row.average_ns / 100
+    if rounding_ns < true_ns - printed_ns < row.average_ns:
+        span.duration_ns = round(true_ns)
+        calls = round(true_ns / row.average_ns, 2)
+        span.annotate({attr.CALLS: calls, f"{PREFIX}.times_called": row.calls})
 
 
 def _inner_ops(rows: list[NodeStats], hosts: list[Span]) -> list[Span]:

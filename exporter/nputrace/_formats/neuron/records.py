@@ -18,7 +18,7 @@ from nputrace._input.source import Source
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest
-from nputrace._model.records import UNIX_CLOCK, Record, Span, Tier, Timing, shared_op
+from nputrace._model.records import UNIX_CLOCK, Record, RunStart, Span, Tier, Timing, shared_op
 from nputrace._model.templates import Children
 
 # A report is printed in one go. Closing those of silent writers bounds the memory of a long log.
@@ -35,7 +35,12 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Resuma
         seen[identity] += 1
         if not identity.isdecimal():
             untimed.append(identity)
+        start = RunStart.ONLY if report.inference_count() == 1 else RunStart.FIRST
+        mark = {attr.RUN_START: start.value}  # each report is of one run
         for record in _records(report, diagnostics):
+            if mark and record.root.op.tier is Tier.INFERENCE:
+                record.root.annotate(mark)
+                mark = {}
             record.key = f"{identity}.{seen[identity]}.{record.key}"
             record.line = record.line or report.first_line
             if is_open and not report.followed:

@@ -74,6 +74,9 @@ def parse(entry: dict[str, Any], line: int) -> Event | None:
     args = entry["args"] if isinstance(entry.get("args"), dict) else {}
     constant = _constant(*(str(args.pop(key, "")) for key in _CONSTANT))
     kind, thread = _kind(name, category), str(entry["tid"])
+    if category == "Api" and thread == "-1" and name.count("&") >= 2:
+        # WebGPU names each kernel "node&type&program".
+        kind, args["parent_name"] = Kind.KERNEL, name.rsplit("&", 2)[0] + NODE_SUFFIX
     return Event(
         kind,
         name,

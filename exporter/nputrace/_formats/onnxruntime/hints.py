@@ -27,6 +27,8 @@ HINTS = Hints(
         "I/O binding to keep data on the device, and time kernels with the device's profiler.",
     },
     copy_ops=rf"{COPY_OPS}|Reorder(?:In|Out)put|Memcpy .*",
+    peak_memory_attribute="npu.onnxruntime.mem_in_use_peak",
+    memory_note="The memory is that of the runtime's arena, which may not hold the weights.",
     device_starts=True,
     on_device=_is_kernel,
     executor_level=".*Executor::Execute",

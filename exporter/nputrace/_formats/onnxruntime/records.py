@@ -19,7 +19,7 @@ from nputrace._input.values import flattened
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest
-from nputrace._model.records import Op, Record, Span, Tier, shared_op
+from nputrace._model.records import Op, Record, RunStart, Span, Tier, shared_op
 from nputrace._model.templates import TemplateSpans
 
 if TYPE_CHECKING:
@@ -39,7 +39,10 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
         inferences = 0
         for record in _records(entries, text, source, diagnostics):
             record.clock = f"profile {number}"
-            inferences += record.root.op.tier is Tier.INFERENCE
+            if record.root.op.tier is Tier.INFERENCE:
+                if not inferences:
+                    record.root.annotate({attr.RUN_START: RunStart.FIRST.value})
+                inferences += 1
             if unfinished := text.cut and record.root.duration_ns is None:
                 record.error = "the profile stops here"
             elif record.error:
@@ -191,7 +194,9 @@ def _strays(events: list[Event], callers: set[str]) -> Iterator[Record]:
         else:
             others.append(event)
     if others:
-        yield _derived_record(shared_op("outside runs", Tier.SETUP), others, "")
+        record = _derived_record(shared_op("outside runs", Tier.SETUP), others, "")
+        record.root.annotate({attr.BETWEEN_INFERENCES: True})
+        yield record
     for members in unfinished.values():
         caller = next(iter(callers)) if len(callers) == 1 else members[-1].thread
         record = _derived_record(_INFERENCE, members, caller)

@@ -11,14 +11,16 @@ Of the command line, only the model and the report type are used.
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import PureWindowsPath
+from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from nputrace._config import Settings
+from nputrace._formats.common.benchmark_runs import is_of_same_run
 from nputrace._formats.common.console_log import assign_key
 from nputrace._formats.common.printed_stats import latency_record, printed_stats
-from nputrace._input.json_stream import member
+from nputrace._input.json_stream import COPY_AGAIN, member
 from nputrace._input.lines import lines
+from nputrace._input.siblings import sibling
 from nputrace._input.source import Source, open_file
 from nputrace._input.values import cell_attributes, length_ns
 from nputrace._model import attributes as attr
@@ -27,7 +29,11 @@ from nputrace._model.records import Record, Value
 
 PREFIX = "npu.openvino"
 
-_COUNTERS = re.compile(r"benchmark_(\w+)_report")
+#: The group is the kind of counters, which the summary's own name lacks.
+_REPORT = re.compile(r"benchmark_(?:(\w+)_)?report")
+_REPORT_TYPES = ("detailed_counters", "average_counters", "sort_detailed_counters")
+#: What `-pcsort` writes, besides the report type's own file.
+_SORTED = "sorted"
 _SECTIONS = {
     "Command line parameters": "cmd_options",
     "Configuration setup": "configuration_setup",
@@ -38,25 +44,49 @@ _LATENCIES = [(f"{name}_latency", f"latency_{name}") for name in ("min", "max", 
 _LATENCIES += [("latency_ms", "latency_median")]
 #: A report that is older or newer than this was left by another run.
 _SAME_RUN_NS = 60 * 10**9
+#: Latencies are printed in hundredths of a millisecond.
+_ROUNDING_NS = 5000
 
 
 class RunInfo(NamedTuple):
     model: str | None
     attributes: dict[str, Value]
+    #: Whether the latency among them is a part of the capture.
+    gives_latency: bool = True
 
 
 def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
-    """It is a capture of its own only if the run was asked for no counters."""
+    """Read it as a capture of its own, unless the counters of its run are an input too."""
     sections = _sections(source)
     if not sections["execution_results"]:
         return
-    is_alone = sections["cmd_options"].get("report_type") == "no_counters"
-    if not (record := latency_only(_run_info(sections), None) if is_alone else None):
-        cause = "this is benchmark_app's summary, which has no layers"
-        remedy = "give the counters report that -report_type average_counters writes beside it"
-        raise CaptureError(Code.COMPANION, cause, remedy)
+    report_type = sections["cmd_options"].get("report_type")
+    kinds = (report_type,) if report_type else _REPORT_TYPES
+    _leave_to(source, _reports_beside(source, (*kinds, _SORTED)))
+    if not (record := latency_only(_run_info(sections), None)):
+        cause = "this is benchmark_app's summary, but it stops before the latency"
+        raise CaptureError(Code.CUT_SHORT, cause, COPY_AGAIN)
+    if report_type in _REPORT_TYPES:
+        record.root.annotate({attr.OPTIONS: ("-pc",)})
     is_whole = f"{PREFIX}.throughput" in (record.root.attributes or ())
     yield assign_key(record, 0, may_grow=not is_whole)
+
+
+def _reports_beside(source: Source, kinds: tuple[str, ...]) -> list[Path]:
+    """Return the counters of these kinds that the same run wrote, and that are inputs."""
+    if not (source.path and (named := _REPORT.search(source.path.name))):
+        return []
+    names = (source.path.name.replace(named[0], f"benchmark_{kind}_report") for kind in kinds)
+    paths = filter(None, (sibling(source, name) for name in names))
+    return [path for path in paths if is_of_same_run(source, path, _SAME_RUN_NS)]
+
+
+def _leave_to(source: Source, reports: list[Path]) -> None:
+    """Refuse a file as a companion, if any of these reports is read in its place."""
+    if reports:
+        source.affects += reports
+        cause = f"this report is read as a part of {reports[0].name}"
+        raise CaptureError(Code.COMPANION, cause, "convert it alone to see it apart")
 
 
 def latency_only(run: RunInfo, line: int | None) -> Record | None:
@@ -69,20 +99,29 @@ def latency_only(run: RunInfo, line: int | None) -> Record | None:
     spread = printed_stats("ms", minimum=minimum, maximum=maximum, median=median, first=first)
     with suppress(ValueError):
         mean_ns = length_ns(median if mean is None else mean, "ms")
-        return latency_record(mean_ns, run.attributes | spread, line, run.model)
+        record = latency_record(mean_ns, run.attributes | spread, line, run.model)
+        record.resolution_ns = _ROUNDING_NS
+        return record
     return None
 
 
 def read_beside(source: Source) -> RunInfo:
-    """What the summary of the same run says. Each run overwrites it."""
-    if source.path and (named := _COUNTERS.search(source.path.name)):
-        path = source.path.with_name(_COUNTERS.sub("benchmark_report", source.path.name))
-        with suppress(OSError, CaptureError), open_file(path, source.others) as summary:
-            sections = _sections(summary)
-            same_kind = named[1] in (sections["cmd_options"].get("report_type", named[1]), "sorted")
-            if same_kind and abs(summary.modified_ns - source.modified_ns) <= _SAME_RUN_NS:
-                source.companions.append(path)
-                return _run_info(sections)
+    """Return what the summary of a counter report's run says. Each run overwrites it.
+
+    A report that is named alone takes the model and the device from it, but not the latency.
+    """
+    if not (source.path and (named := _REPORT.search(source.path.name)) and named[1]):
+        return RunInfo(None, {})
+    if named[1] == _SORTED:
+        _leave_to(source, _reports_beside(source, _REPORT_TYPES))
+    source.companions += _reports_beside(source, (_SORTED,))
+    path = source.path.with_name(source.path.name.replace(named[0], "benchmark_report"))
+    with suppress(OSError, CaptureError), open_file(path, source.others) as summary:
+        sections = _sections(summary)
+        same_kind = named[1] in (sections["cmd_options"].get("report_type", named[1]), _SORTED)
+        if same_kind and abs(summary.modified_ns - source.modified_ns) <= _SAME_RUN_NS:
+            source.companions.append(path)
+            return _run_info(sections)._replace(gives_latency=source.others.is_input(path))
     return RunInfo(None, {})
 
 

@@ -10,9 +10,8 @@
     [ INFO ] Throughput:   641.03 FPS
 
 Releases differ in the order of a row's cells, and in their unit. Older ones print `realTime: 1310`
-in microseconds, or `realTime: 0:00:00.001310`, and cells may run together. The latency is the
-inference only if there is no table. The total CPU time, the proportions and the latencies of each
-data shape are ignored.
+in microseconds, or `realTime: 0:00:00.001310`, and cells may run together. The total CPU time,
+the proportions and the latencies of each data shape are ignored.
 """
 
 import re
@@ -23,7 +22,7 @@ from typing import Any
 
 from nputrace._formats.common.console_log import ReportParser, reader_of, warn_of_damaged_row
 from nputrace._formats.openvino.benchmark_report import latency_only, run_info
-from nputrace._formats.openvino.counters import CounterTable, Node, averaged_record, same_model
+from nputrace._formats.openvino.counters import CounterTable, Node, run_records, same_model
 from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line
 from nputrace._input.values import length_ns
@@ -43,7 +42,7 @@ _RESULT = re.compile(
     r"(\d{1,12}(?:\.\d{1,9})?) (iterations|ms|us|FPS)",
     re.IGNORECASE,
 )
-_DEVICES = re.compile(r"Execution Devices: ?\[(.+)\]")
+_DEVICES = re.compile(r"Execution Devices: ?\[?([\w.,:()' -]{1,200})")
 #: The names that the same figures have in benchmark_report.
 _REPORT_NAMES = {
     "count": "total number of iterations",
@@ -203,8 +202,10 @@ class _Parser(ReportParser):
         tables, results, self._tables, self._results = self._tables, self._results, [], {}
         run = run_info(self.memory | results if results else {})
         whole = [table for table in tables if table.total_ns is not None] or tables[:1]
-        record = averaged_record(whole, run, self.diagnostics) if tables else None
-        yield from filter(None, [record or latency_only(run, self.began)])
+        if tables:
+            yield from run_records(whole, run, self.diagnostics)
+        elif record := latency_only(run, self.began):
+            yield record
 
 
 read = reader_of(_Parser)

@@ -23,7 +23,7 @@ from typing import Any
 from nputrace._config import Settings
 from nputrace._formats.common.console_log import assign_key, warn_of_damaged_row
 from nputrace._formats.openvino.benchmark_report import read_beside
-from nputrace._formats.openvino.counters import CounterTable, Node, averaged_record, same_model
+from nputrace._formats.openvino.counters import CounterTable, Node, run_records, same_model
 from nputrace._input.json_stream import COPY_AGAIN, member
 from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line, lines
@@ -63,13 +63,16 @@ class _RawTable:
 
 def read_csv(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
     tables = [_csv_table(raw, diagnostics) for raw in _raw_tables(source)]
-    run = read_beside(source)
-    for position, report in enumerate(_reports(tables)):
+    if not tables:
+        return
+    run, reports = read_beside(source), _reports(tables)
+    run = run._replace(gives_latency=run.gives_latency and len(reports) == 1)
+    for position, report in enumerate(reports):
         whole = [table for table in report if table.total_ns is not None]
         cause = "a table stops before its total"
         if len(whole) < len(report):
             diagnostics.warn(Code.CUT_SHORT, cause, COPY_AGAIN, report[-1].line)
-        if record := averaged_record(whole or report[:1], run, diagnostics):
+        for record in run_records(whole or report[:1], run, diagnostics):
             record.error = None if whole else cause
             # Nothing says how many tables there are.
             yield assign_key(record, position, may_grow=report[-1] is tables[-1])
@@ -145,7 +148,7 @@ def read_json(source: Source, settings: Settings, diagnostics: Diagnostics) -> I
         cause = "this report has only the first layer, by a bug in the Python benchmark_app"
         remedy = "leave out -json_stats to get the CSV, or use -report_type detailed_counters"
         raise CaptureError(Code.DAMAGED, cause, remedy)
-    if record := averaged_record(tables, read_beside(source), diagnostics):
+    for record in run_records(tables, read_beside(source), diagnostics):
         yield assign_key(record, 0)
 
 

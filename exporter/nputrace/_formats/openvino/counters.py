@@ -5,16 +5,30 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
+from nputrace._formats.common.benchmark_runs import with_latency
 from nputrace._formats.common.names import short_name
 from nputrace._formats.common.printed_stats import latency_record
-from nputrace._formats.openvino.benchmark_report import PREFIX, RunInfo
+from nputrace._formats.openvino.benchmark_report import PREFIX, RunInfo, latency_only
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest
-from nputrace._model.records import Column, Leaves, Op, Record, Span, Tier, Timing, Value, shared_op
+from nputrace._model.records import (
+    Basis,
+    Column,
+    Leaves,
+    Op,
+    Record,
+    Span,
+    Tier,
+    Timing,
+    Value,
+    shared_op,
+)
 
 #: Rows are printed to the microsecond, and the total of a sorted report to ten.
 _ROW_ROUNDING_NS, _TOTAL_ROUNDING_NS = 1000, 5000
+#: A table that lacks its total is still whole if it ends with one of these.
+_LAST_TYPES = ("Result", "Output")
 
 
 class Node(NamedTuple):
@@ -42,7 +56,15 @@ def same_model(table: CounterTable, first: CounterTable) -> bool:
     return names == first_names or (table.total_ns is None and names < first_names)
 
 
-def averaged_record(
+def run_records(tables: list[CounterTable], run: RunInfo, diagnostics: Diagnostics) -> list[Record]:
+    """Return the averaged inference, and then the layers if they do not fit in its latency."""
+    measured = latency_only(run, tables[0].line) if run.gives_latency else None
+    if layers := _mean_layers(tables, run, diagnostics):
+        return with_latency(layers, measured)
+    return [measured] if measured else []
+
+
+def _mean_layers(
     tables: list[CounterTable], run: RunInfo, diagnostics: Diagnostics
 ) -> Record | None:
     """A request that was never started has no time, and must not lower the mean."""
@@ -69,7 +91,9 @@ def averaged_record(
     if used[0].by_cost:
         root_attributes[f"{PREFIX}.sorted_by_cost"] = True
     record = latency_record(None, root_attributes, tables[0].line, run.model)
-    record.root.children = ops
+    record.root.children, record.resolution_ns = ops, _ROW_ROUNDING_NS
+    if used[0].total_ns is None and used[0].nodes[-1].layer_type not in _LAST_TYPES:
+        record.root.annotate({attr.BASIS: Basis.FRAGMENT.value})
     if missing_ns := sum(_missing_ns(table, diagnostics) for table in used):
         listed_ns = sum(node.real_ns for nodes in runs.values() for node in nodes)
         record.root.duration_ns = round((listed_ns + missing_ns) / len(used))

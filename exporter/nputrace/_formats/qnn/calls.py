@@ -26,6 +26,7 @@ from nputrace._model.records import (
     Leaves,
     Op,
     Record,
+    RunStart,
     Span,
     Tier,
     Timing,
@@ -41,6 +42,8 @@ TICK_MHZ = 19.2
 
 _LEVEL = re.compile(r"(QNN|RPC|QNN accelerator|Accelerator) \(([\w -]+)\) time", re.IGNORECASE)
 _OUTERMOST_FIRST = ("qnn", "rpc", "qnn accelerator", "accelerator")
+_LOADING = ("init", "finalize")
+_UNLOADING = re.compile("de-?init")
 _WAITS = ("Time for initial VTCM acquire", "Time for HVX + HMX power on and acquire")
 _OP = re.compile(r"(.*?)(?:(?:[: ]|^)OpId_(\d{1,18}))?(?: \((?:cycles|us)\))?", re.DOTALL)
 #: ONNX Runtime numbers the nodes that its optimisers make, and the converter turns `/` into `_`.
@@ -202,6 +205,10 @@ def _build_record(call: Call) -> Record | None:
         name, tier = phase, Tier.SETUP
         backend = spans[1] if call.by_viewer and nested else spans[0]
         backend.children = [*_steps(call, timing), *backend.children]
+    if _UNLOADING.search(phase):
+        root_attributes[attr.BETWEEN_INFERENCES] = True
+    elif phase in _LOADING or timing is Timing.AVERAGED:
+        root_attributes[attr.RUN_START] = RunStart.FIRST.value
     if unknown:
         root = Span(shared_op(name, tier), None, None, spans[:1], root_attributes)
     else:

@@ -1,6 +1,6 @@
 """What the analysis must know about QNN."""
 
-from nputrace._model.hints import Counter, Hints, TraitAttributes
+from nputrace._model.hints import COPY_OPS, Counter, Hints, TraitAttributes
 
 HINTS = Hints(
     counters=(Counter(r"npu\.qnn\.(?:dram|vtcm)_(?:read|write)", "bytes"),),
@@ -8,6 +8,8 @@ HINTS = Hints(
         "level-overhead": "Try the burst performance mode and a low rpc_control_latency. "
         "Profiling each op may add to this time, so check it with basic profiling too."
     },
+    # Most reports give no op types, but ONNX Runtime ends the name of a conversion with its type.
+    copy_ops=rf"{COPY_OPS}|.*QuantizeLinear(?:_\d+)?",
     device_starts=True,
     nested_levels=True,
     level_suffix=r"( \(execute\))?( time)?$",

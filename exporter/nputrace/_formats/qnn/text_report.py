@@ -27,7 +27,7 @@ from nputrace._formats.qnn.calls import EXECUTE, NETRUN, PREFIX, Call, CallParse
 from nputrace._input.lines import Line
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Diagnostics
-from nputrace._model.records import Record
+from nputrace._model.records import Record, RunStart
 
 _SECTION = re.compile(r"[- ]*(\w[\w -]{0,30}) Stats(?: \((.{1,40})\))?:")
 _LISTED = re.compile(r"Execute Stat (\d{1,18})")
@@ -61,7 +61,11 @@ class _Parser(CallParser):
             self.memory.update(phase=section[1].lower(), statistic=statistic, graph="")
         elif listed := _LISTED.fullmatch(line.text):
             yield from self.finish()
-            self._begin(line).attributes[attr.INFERENCE_ID] = listed[1]
+            about = self._begin(line).attributes
+            about[attr.INFERENCE_ID] = listed[1]
+            if int(listed[1]) < self.memory.get("number", 0):
+                about[attr.RUN_START] = RunStart.FIRST.value
+            self.memory["number"] = int(listed[1])
         elif graph := _GRAPH.fullmatch(line.text):
             yield from self.end(cut=False)
             self.memory["graph"] = f"{graph[1]}: {graph[2]}"

@@ -9,6 +9,7 @@ HINTS = Hints(
     ),
     abridged_tables=True,
     fixed_shapes=True,
+    first_op="InputOperator",
     traits=TraitAttributes(
         input_shape="npu.rknn.input_shape",
         output_shape="npu.rknn.output_shape",

@@ -18,7 +18,7 @@ from nputrace._formats.common.console_log import ReportParser, reader_of
 from nputrace._formats.common.printed_stats import latency_record
 from nputrace._formats.rknn import layer_table, ranking
 from nputrace._formats.rknn.repeated import Repeated, repeated_table
-from nputrace._formats.rknn.spans import PREFIX, Layer, layer_spans
+from nputrace._formats.rknn.spans import PREFIX, Layer, by_target, layer_spans
 from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line, lines
 from nputrace._input.source import Source
@@ -26,7 +26,7 @@ from nputrace._input.values import length_ns
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest_of_times
-from nputrace._model.records import Record, Span, Tier, Value, shared_op
+from nputrace._model.records import Basis, Record, RunStart, Span, Tier, Value, shared_op
 from nputrace._model.templates import Children
 
 _LOGGER = re.compile(r"^(?:[A-Z] RKNN\w* *: *)?(?:\[[\d:.]+\] *)?")
@@ -35,6 +35,8 @@ _TOTAL = re.compile(
 )
 #: What eval_perf begins with: a banner before 2.0, and since then lists of frequencies.
 _OPENING = re.compile(r"Performance|(\w{1,8}) Current Frequency List:")
+#: The runtime logs this each time that it loads a model.
+_LOADING = "RKNN Runtime Information"
 _RATE = re.compile(r"FPS: (\d{1,9}\.\d+)")
 _FREQUENCY = re.compile(r"- (\d{1,18})")
 _LOOKS_LIKE_A_ROW = re.compile(r"\d+ \S+ \S+ (?:[CGN]PU|\d)|.* [CGN]PU [(\\]")
@@ -98,6 +100,9 @@ class _Parser(ReportParser):
                 self._repeated = repeated_table(line, _without_logger(line), self._header)
         elif total := _TOTAL.match(text):
             yield from self._on_total(total, line)
+        elif text.startswith(_LOADING):
+            yield from self.finish()
+            self.memory["is_loaded"] = True
         elif opening := _OPENING.fullmatch(text):
             yield from self.finish()
             self._set_frequencies(opening[1], [])
@@ -202,7 +207,8 @@ class _Parser(ReportParser):
             return
         record = self._partial or self._frame(None, [], self.began)
         if self._ranking and (ops := self._ranking.spans(self._listed)):
-            record.root.children = [*record.root.children, *ops]
+            rest = by_target(ops) if self._listed else ops
+            record.root.children = [*record.root.children, *rest]
         if self._ranking and not (self._partial or self._ranking.is_whole()):
             self.cut_short(record, "the ranking table stops before its total")
         self._partial, self._listed, self._ranking, self.began = None, [], None, None
@@ -223,7 +229,10 @@ class _Parser(ReportParser):
 
     def _frame(self, total_ns: int | None, children: Children, line: int | None) -> Record:
         op = shared_op("inference", Tier.INFERENCE)
-        return Record(Span(op, total_ns, None, children, self._root_attributes()), "", line=line)
+        about = self._root_attributes() | {attr.BASIS: Basis.OPS.value}  # the total is their sum
+        if self.memory.pop("is_loaded", False):
+            about[attr.RUN_START] = RunStart.FIRST.value
+        return Record(Span(op, total_ns, None, children, about), "", line=line)
 
     def _root_attributes(self) -> dict[str, Value]:
         frequencies = self.memory.get("frequencies", {}).items()

@@ -54,9 +54,9 @@ class Ranking:
     def spans(self, listed: list[Layer]) -> list[Span]:
         """Take the listed layers off it, and give the rest.
 
-        A type that ran on two targets has a span for each, and then its calls are unknown.
+        A type on two targets has a span for each, and only their calls together are known.
         """
-        calls, rest_us = self.calls, self.times_us
+        calls, rest_us = self.calls.copy(), self.times_us
         accelerated = any(times_us["NPU"] for times_us in rest_us.values())
         for layer in listed:
             cells = dict(layer.constant)
@@ -69,7 +69,9 @@ class Ranking:
             for target, time_us in times_us.items() or [(None, 0)]:
                 constant = identity(op_type, None, target, accelerated and bool(target))
                 op = shared_op(op_type, Tier.OP, Timing.AVERAGED, lane=target, attributes=constant)
-                counted = {attr.CALLS: calls[op_type]} if len(times_us) <= 1 else None
+                counted = {attr.CALLS: calls[op_type]}
+                if len(times_us) > 1:
+                    counted = {attr.TYPE_CALLS: self.calls[op_type]}
                 spans.append(Span(op, time_us * 1000, attributes=counted))
         return spans
 

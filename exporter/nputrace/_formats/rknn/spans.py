@@ -59,6 +59,14 @@ def layer_spans(layers: list[Layer]) -> list[Span] | Leaves:
     return subgraphs
 
 
+def by_target(ops: list[Span]) -> list[Span]:
+    """Put the ranking's totals under their targets, as the listed layers are."""
+    targets = dict.fromkeys(span.op.lane for span in ops if span.op.lane)
+    groups = ((target, [span for span in ops if span.op.lane == target]) for target in targets)
+    subgraphs = [Span(_subgraph(target), None, children=spans) for target, spans in groups]
+    return subgraphs + [span for span in ops if not span.op.lane]
+
+
 def identity(
     op_type: str | None, name: str | None, target: str | None, accelerated: bool
 ) -> dict[str, Value]:

@@ -6,7 +6,7 @@
     [03/04/2025-09:10:11] [I]       10.00     0.2500       0.2490     100.0   Total
 
 Older releases print the name first. The performance summary comes before the table, and is the
-inference only if no table follows. The rest of the log is ignored.
+inference. The layers are timed apart from it. The rest of the log is ignored.
 """
 
 import re
@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import PureWindowsPath
 from typing import Any
 
+from nputrace._formats.common.benchmark_runs import with_latency
 from nputrace._formats.common.console_log import ReportParser, reader_of
 from nputrace._formats.common.printed_stats import printed_stats
 from nputrace._formats.tensorrt.latency import PerformanceSummary, timer_of
@@ -22,6 +23,7 @@ from nputrace._formats.tensorrt.layers import PREFIX, Layer, averaged_record
 from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line
 from nputrace._input.values import length_ns
+from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest_of_times
 from nputrace._model.records import Record, Value
@@ -32,6 +34,7 @@ _TITLE = re.compile(r"=== Profile \((\d{1,12}) iterations ?\) ===")
 _HEADER = re.compile(r"(Layer +)?Time ?\(ms\) +Avg\.")
 _COMMAND = re.compile(r"&&&& (RUNNING|PASSED|FAILED) ")
 _MODEL = re.compile(r"--(?:onnx|loadEngine|deploy|uff)=(\S+)")
+_OPTION = re.compile(r"(?<= )--[A-Za-z]\w{0,40}")
 _QUERIES = re.compile(r"Timing trace has (\d{1,12}) queries")
 _NUMBER = re.compile(r"\d{1,12}\.\d{0,9}|-?nan")
 _TWO_NUMBERS = re.compile(r"\d\.\d+ +\d+\.\d")
@@ -101,17 +104,24 @@ class _Parser(ReportParser):
     def finish(self) -> Iterator[Record]:
         had_table = bool(self._table)
         yield from self._cut_table()
-        summary, self._summary, self.began = self._summary, None, None
-        count, model = self.memory.get("queries"), self.memory.get("model")
-        if summary and (record := summary.record(count, model)):
+        summary, self.began = self._summary, None
+        if summary and (record := self._take_latency()):
             if self.memory.get("profiling") and not had_table:
                 self.warn_of_cut("the log stops before its profile", summary.line)
             elif record.root.duration_ns is None:
                 cause = "the summary has no latency, so the inference is only its stages"
                 remedy = "include the lines that begin with `Latency` or `Host Latency`"
                 self.diagnostics.warn(Code.MISSING_DETAIL, cause, remedy, summary.line)
-            self.memory["queries"] = None
             yield record
+
+    def _take_latency(self) -> Record | None:
+        summary, self._summary = self._summary, None
+        count, model = self.memory.get("queries"), self.memory.get("model")
+        if record := summary.record(count, model) if summary else None:
+            self.memory["queries"] = None
+            if options := self.memory.get("options"):
+                record.root.annotate({attr.OPTIONS: tuple(options)})
+        return record
 
     def _row(self, table: _LayerTable, line: Line) -> Layer | None:
         if not table.header:
@@ -147,7 +157,7 @@ class _Parser(ReportParser):
                 if layer.average_ns > sum_ns:
                     record.key = digest_of_times(record.root)  # keys depend on the layers alone
                     record.root.duration_ns = layer.average_ns
-            yield record
+            yield from with_latency(record, self._take_latency(), is_separate=True)
         elif line.whole:
             table.layers.append(layer)
             check_spans(len(table.layers), "profile a smaller model", line.number)
@@ -168,6 +178,7 @@ class _Parser(ReportParser):
             yield from self.finish()
             model = _MODEL.search(text) if command[1] == "RUNNING" else None
             self.memory["model"] = PureWindowsPath(model[1]).stem if model else None
+            self.memory["options"] = _OPTION.findall(text)[:64] if command[1] == "RUNNING" else []
         elif text == "Profile: Enabled":
             self.memory["profiling"] = True
         elif queries := _QUERIES.match(text):
@@ -184,16 +195,15 @@ class _Parser(ReportParser):
     def _cut_table(self) -> Iterator[Record]:
         cause, table = "the profile stops before its total", self._table
         if table and table.layers:
-            yield self.cut_short(self._record(table), cause)
+            record = self.cut_short(self._record(table), cause)
+            yield from with_latency(record, self._take_latency(), is_separate=True)
         elif table:
             self.warn_of_cut(cause, table.line)
         self._table = None
 
     def _record(self, table: _LayerTable) -> Record:
         record = averaged_record(table.layers, table.count, table.line)
-        if self._summary:
-            record.root.annotate(self._summary.attributes())
-        self._table = self._summary = None
+        self._table = None
         self.memory["profiling"] = False
         return record
 

@@ -14,6 +14,7 @@ two times that agree to their last digit are taken for the same instant.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from nputrace._config import Settings
@@ -24,11 +25,14 @@ from nputrace._input.json_stream import JsonText, escaping_names
 from nputrace._input.limits import check_spans
 from nputrace._input.source import Source
 from nputrace._input.values import flattened, integer, length_ns, to_ns
+from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Diagnostics
 from nputrace._model.identity import digest_of_times
-from nputrace._model.records import Record, Schedule, Span, Tier, shared_op
+from nputrace._model.records import Basis, Record, RunStart, Schedule, Span, Tier, shared_op
 
 _DIGITS = 6
+#: The percentages of a whole profile add up to at least this.
+_WHOLE_PERCENT = 99
 #: Each stage has a stream of its own, and goes by two names: the second is that of 7.x.
 _STAGES = [
     (shared_op(name, Tier.LEVEL, lane=lane, schedule=Schedule.QUEUED), words)
@@ -65,12 +69,20 @@ def read_profile(source: Source, settings: Settings, diagnostics: Diagnostics) -
         if layers:
             record = averaged_record(layers, count, line)
             record.error = "the profile stops early" if text.cut else None
+            if count is None and _lacks_layers(layers):
+                record.root.annotate({attr.BASIS: Basis.FRAGMENT.value})
             yield assign_key(record, position, may_grow=text.cut)
+
+
+def _lacks_layers(layers: list[Layer]) -> bool:
+    percents = (layer.attributes.get(f"{PREFIX}.percentage") for layer in layers)
+    return 0 < sum(p for p in percents if isinstance(p, int | float)) < _WHOLE_PERCENT
 
 
 def read_times(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
     text, position = JsonText(source), 0
     for number, entries in enumerate(text.arrays(lambda e: "startComputeMs" in e, diagnostics)):
+        first = position
         for entry in entries:
             try:
                 # The key is from the times as printed, as released state has it.
@@ -80,6 +92,8 @@ def read_times(source: Source, settings: Settings, diagnostics: Diagnostics) -> 
             except (KeyError, TypeError, ValueError):
                 text.warn_of_entry(diagnostics)
                 continue
+            if position == first:
+                root.annotate({attr.RUN_START: RunStart.FIRST.value})
             yield assign_key(Record(root, key, f"benchmark {number}", text.line), position)
             position += 1
 
@@ -111,7 +125,12 @@ def _inference(entry: dict[str, Any]) -> Span:
         stages.append(Span(op, duration_ns, began_ns))
         cursor_ns = began_ns + duration_ns
     op = shared_op("inference", Tier.INFERENCE)
-    return Span(op, latency_ns, start_ns, stages, dict(flattened(PREFIX, entry)))
+    attributes = dict(flattened(PREFIX, entry))
+    with suppress(KeyError, ValueError):
+        began_ns, ended_ns = (to_ns(str(entry[f"{edge}EnqMs"]), "ms") for edge in ("start", "end"))
+        if 0 <= ended_ns - began_ns < 2**62 and _step_ns(ended_ns) * 10 < latency_ns:
+            attributes[attr.LAUNCH_NS] = ended_ns - began_ns
+    return Span(op, latency_ns, start_ns, stages, attributes)
 
 
 def _step_ns(time_ns: int) -> int:

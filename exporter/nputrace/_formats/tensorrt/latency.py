@@ -19,6 +19,7 @@ from dataclasses import dataclass, field
 from nputrace._formats.common.printed_stats import latency_record, printed_stats
 from nputrace._formats.tensorrt.layers import PREFIX
 from nputrace._input.values import cell_attributes, length_ns
+from nputrace._model import attributes as attr
 from nputrace._model.records import Record, Span, Tier, Timing, Value, shared_op
 
 _TIMERS = {
@@ -55,7 +56,7 @@ class PerformanceSummary:
         if self._current and (timer or _FIGURE.match(text)):
             self.timers[self._current] = dict(_FIGURE.findall(text)) | self.timers[self._current]
 
-    def attributes(self) -> dict[str, Value]:
+    def _figures(self) -> dict[str, Value]:
         cells = (
             (f"{timer} {name} ms", figure)
             for timer, figures in self.timers.items()
@@ -73,7 +74,9 @@ class PerformanceSummary:
         ]
         if not (stages or "latency" in means_ns):
             return None
-        attributes = self.attributes() | self._spread("latency", count)
+        attributes = self._figures() | self._spread("latency", count)
+        if "enqueue" in means_ns:
+            attributes[attr.LAUNCH_NS] = means_ns["enqueue"]
         record = latency_record(means_ns.get("latency"), attributes, self.line, model)
         # Six digits are printed, of means that were summed in single precision.
         record.root.children, record.resolution_ns = stages, max(means_ns.values()) // 10_000 + 1

@@ -16,7 +16,7 @@ from nputrace._input.source import Source
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import Named, digest, digest_of_numbers
-from nputrace._model.records import Record, Span, Tier, Timing, shared_op
+from nputrace._model.records import Basis, Record, Span, Tier, Timing, shared_op
 
 
 def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Resumable:
@@ -56,6 +56,8 @@ def _records(report: PhaseReport, graph: Graph, diagnostics: Diagnostics) -> Ite
     else:
         length_ns = total_ns if rows_missing else None
         root = Span(shared_op(name, tier), length_ns, children=graph.spans(report))
+    if tier is Tier.INFERENCE:
+        root.annotate({attr.BASIS: Basis.OPS.value})  # a printed total is their sum too
     if report.total_ticks is not None:
         root.annotate({"npu.xcore.printed_ticks": report.total_ticks})
     if report.pid is not None:
