@@ -200,6 +200,12 @@ def test_an_enqueue_as_long_as_the_latency_points_to_the_host(tmp_path):
     assert "--useCudaGraph" not in printed(tmp_path, text.replace("--fp16", "--useCudaGraph"))
 
 
+def test_counters_that_were_printed_are_not_asked_for_again(tmp_path):
+    report = openvino.SUMMARY.replace("detailed_counters", "no_counters")
+    assert "with -pc" in printed(tmp_path, report)
+    assert "with -pc" not in printed(tmp_path, report.replace("-report_type", "-pc;\n-report_type"))
+
+
 def test_quantising_at_the_edges_counts_as_copies(tmp_path):
     ops = {"image_QuantizeLinear": 200, "mixer": 300, "scores_DequantizeLinear": 500}
     rows = [

@@ -9,6 +9,7 @@ from nputrace._formats import registry
 from nputrace._input.source import open_file
 from nputrace._model.diagnostics import Diagnostics
 from tests.analysis.support import command, picked, summaries, summary_of
+from tests.daemon.test_metrics import metered
 from tests.support import chrome, litert, neuron, onnxruntime, openvino, qnn, rknn, tensorrt
 from tests.support.files import write_tree
 
@@ -65,7 +66,9 @@ def test_reports_that_were_joined_are_separate_runs(tmp_path, text):
 def test_runs_that_are_combined_are_counted(tmp_path):
     [named] = of_log(tmp_path / "a", litert.latency(3000) * 7, "--model", "m")
     assert (named["runs"], named["printed"]["inferences"]) == (7, 7 * 180)
-    assert "7 runs are combined" in command("summary", tmp_path / "a", "--model", "m").stdout
+    words = command("summary", tmp_path / "a", "--model", "m").stdout
+    assert "the mean of 7 reports over 1,260 inferences" in words
+    assert "7 runs are combined" in words
     single = (neuron.report([2000], neuron.START_US + n * 10**7) for n in range(3))
     assert picked(of_log(tmp_path / "b", "".join(single)), "runs", "inferences") == [(3, 3)]
 
@@ -152,7 +155,7 @@ def test_a_device_needs_no_brackets(tmp_path):
     assert found["devices"] == ["NPU.4000"]
 
 
-def test_a_step_that_only_launches_work_is_no_latency(tmp_path):
+def launching_steps():
     events = []
     for n, (start, length) in enumerate([(0, 900), *((900 + 200 * n, 200) for n in range(5))]):
         events += [
@@ -160,11 +163,30 @@ def test_a_step_that_only_launches_work_is_no_latency(tmp_path):
             chrome.event("cudaLaunchKernel", start + 9, 5, "cuda_runtime", correlation=n + 1),
             chrome.event("gemm", 20 + 8000 * n, 8000, "kernel", (0, 7), correlation=n + 1),
         ]
-    found = summary_of(tmp_path, {"trace.json": chrome.trace(*events)})
+    return chrome.trace(*events)
+
+
+def test_a_step_that_only_launches_work_is_no_latency(tmp_path):
+    found = summary_of(tmp_path, {"trace.json": launching_steps()})
     figures = [found[name] for name in ("basis", "typical_ns", "latency", "findings")]
     assert figures == ["launch", None, None, []]
     assert picked(found["breakdown"]["cores"], "time_ns", "share") == [(8_000_000, None)]
     assert command("summary", tmp_path, "--budget-ms", 1).exit_code == 1
+
+
+def test_launch_times_stay_out_of_the_latency_metric(lab):
+    points = metered(lab)
+    lab.write("launches.json", launching_steps())
+    lab.write("waits.json", chrome.trace())
+    lab.pass_time()
+    assert sum(point.count for point in points("npu.inference.duration").values()) == 2
+
+
+def test_totals_of_uncounted_runs_follow_the_latency_as_totals(tmp_path):
+    rows = [("CONV_2D", 0.8, 900, "[Builtin]:0"), ("ADD", 0.1, 900, "[Builtin]:1")]
+    [found] = of_log(tmp_path, litert.latency() + litert.block(rows))
+    ops = found["breakdown"]
+    assert (found["typical_ns"], ops["is_total"], ops["time_ns"]) == (5_500_000, True, 810_000_000)
 
 
 def test_work_between_steps_is_no_set_up(tmp_path):
@@ -181,8 +203,11 @@ def test_unloading_is_no_set_up(tmp_path):
     assert picked(of_log(tmp_path, text), "setup_ns", "typical_ns") == [(9_000_000, 300_000)]
 
 
-def test_litert_gives_its_whole_initialisation_and_its_peak_memory(tmp_path):
-    before = litert.latency() + "Peak memory footprint (MB): init=2.5 overall=40.5\n"
+@pytest.mark.parametrize(
+    "label", ["Peak memory footprint", "Memory footprint delta from the start of the tool"]
+)
+def test_litert_gives_its_whole_initialisation_and_its_peak_memory(tmp_path, label):
+    before = litert.latency() + f"{label} (MB): init=2.5 overall=40.5\n"
     text = litert.log().replace("Profiling Info for B", before + "Profiling Info for B")
     found = picked(of_log(tmp_path, text), "setup_ns", "peak_memory_bytes")
     assert found == [(31_000_000, 40.5 * 2**20)]

@@ -48,7 +48,7 @@ def run_findings(run: RunStats) -> list[Finding]:
     totals, separate = run.inference_totals, run.separate_pass
     found = judge(totals.symptoms, totals.latency_ns, run.hints, totals.inferences)
     for one in judge(separate.symptoms, separate.latency_ns, run.hints, separate.inferences):
-        found.append(replace(one, headline=f"{one.headline}, in the separate pass"))
+        found.append(replace(one, headline=f"{one.headline}, as a share of the ops' sum"))
     if run.kind is Kind.LISTED:
         found += [*_slow_first(run), *_step_and_outliers(run)]
     elif printed := run.printed_stats:

@@ -73,7 +73,7 @@ class Metrics:
 
     def _record(self, run: RunStats) -> None:
         whose = _labels(run)
-        if run.kind is Kind.LISTED and run.inferences:
+        if run.kind is Kind.LISTED and run.has_latency and run.inferences:
             labels = self._bounded("duration", whose | {attr.TIMING: timing_label(run.timing)})
             for latency_ns in run.all_latencies_ns:
                 self._duration.record(latency_ns / 1e9, labels)

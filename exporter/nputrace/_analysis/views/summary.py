@@ -124,6 +124,8 @@ def _headline(summary: Summary, breakdown: Breakdown, unit: Unit) -> str:
     if summary.printed:
         number = summary.printed.inferences
         over = f" over {counted(number, 'inference')}" if number else ""
+        if summary.inferences > 1:
+            return f"{subject}: {time}, the mean of {summary.inferences:,} reports{over}."
         return f"{subject}: {time}, averaged by the profiler{over}."
     number = summary.latency.inferences if summary.latency else breakdown.inferences or 1
     if number == 1:
@@ -240,7 +242,9 @@ def _time_spent(breakdown: Breakdown, is_listed: bool, unit: Unit, top: int) -> 
 def _separate_pass(breakdown: Breakdown, top: int) -> Iterator[Block]:
     unit = Unit.for_latency(breakdown.time_ns)
     over = " over all its inferences" if breakdown.is_total else ""
-    text = f"The ops were timed in a separate pass, and add up to {unit(breakdown.time_ns)}{over}."
+    text = (
+        f"The ops were timed apart from the latency, and add up to {unit(breakdown.time_ns)}{over}."
+    )
     if _has_shares(breakdown):
         text += " Their shares are of that sum."
     yield Paragraph([text])

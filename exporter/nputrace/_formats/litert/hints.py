@@ -13,6 +13,7 @@ HINTS = Hints(
     copy_ops=rf"{COPY_OPS}(?: \(.*)?",  # XNNPACK adds the layout: Transpose (ND, X32)
     no_ops_note="Run benchmark_model with --enable_op_profiling=true to see the ops. "
     "Most delegates report only whole partitions, and not the ops inside.",
-    memory_note="The memory is the benchmark's own estimate for its whole process.",
+    memory_note="The memory is the benchmark's own estimate of the model's footprint.",
+    no_latency_note="benchmark_model prints the latency before the profile. Give the whole log.",
     suggested_options=("--enable_op_profiling",),
 )

@@ -33,7 +33,7 @@ _MEAN_US = re.compile(
 _FIRST_US = re.compile(rf"First inference: {_NUMBER},")
 _INIT_US = re.compile(rf"\bInit: {_NUMBER},")
 _PEAK_MB = re.compile(
-    rf"(?:Peak memory footprint \(MB\): .*overall=|Overall peak memory footprint .*: ){_NUMBER}$"
+    rf"(?:emory footprint .*\(MB\): init=\S+ overall=|Overall peak memory footprint .*: ){_NUMBER}$"
 )
 _FIGURE_MS = re.compile(rf"Inference \((\w+)\): +{_NUMBER} ms(?: \((\d+) runs\))?")
 _ARGUMENTS = {"min": "minimum", "max": "maximum", "median": "median", "std": "stddev"}

@@ -83,7 +83,7 @@ class _Parser(ReportParser):
             yield from self._on_marker(marker, line)
         elif table := NodeTable.from_header(line):
             yield from self._on_header(table)
-        elif "nference" in line.text or "memory footprint" in line.text:
+        elif "nference" in line.text or "emory footprint" in line.text:
             yield from self._on_latency(line)
         elif (
             line.whole

@@ -5,7 +5,7 @@
     Execution results
     latency (ms);3.41
 
-Of the command line, only the model and the report type are used.
+Of the command line, only the model and the options for counters are used.
 """
 
 import re
@@ -34,6 +34,7 @@ _REPORT = re.compile(r"benchmark_(?:(\w+)_)?report")
 _REPORT_TYPES = ("detailed_counters", "average_counters", "sort_detailed_counters")
 #: What `-pcsort` writes, besides the report type's own file.
 _SORTED = "sorted"
+_PRINTS_COUNTERS = {"pc", "perf_counts", "pcsort", "perf_counts_sort"}
 _SECTIONS = {
     "Command line parameters": "cmd_options",
     "Configuration setup": "configuration_setup",
@@ -66,7 +67,7 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
     if not (record := latency_only(_run_info(sections), None)):
         cause = "this is benchmark_app's summary, but it stops before the latency"
         raise CaptureError(Code.CUT_SHORT, cause, COPY_AGAIN)
-    if report_type in _REPORT_TYPES:
+    if report_type in _REPORT_TYPES or _PRINTS_COUNTERS & sections["cmd_options"].keys():
         record.root.annotate({attr.OPTIONS: ("-pc",)})
     is_whole = f"{PREFIX}.throughput" in (record.root.attributes or ())
     yield assign_key(record, 0, may_grow=not is_whole)
@@ -150,7 +151,7 @@ def _sections(source: Source) -> dict[str, dict[str, str]]:
     section = {}
     for line in lines(source):
         key, delimiter, value = line.text.rstrip(";").partition(";")
-        if delimiter:
+        if delimiter or key.startswith("-"):  # an option need have no value
             section[key.lstrip("-")] = value
         else:
             section = sections.get(_SECTIONS.get(key, ""), {})
