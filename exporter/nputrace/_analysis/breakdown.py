@@ -212,7 +212,7 @@ class _Layout:
         tree, hints = times.tree, self._hints
         names = [name for name in hints.traits if name and name != hints.traits.device]
         stated = (
-            tree.template or [[a and a.get(name) for a in tree.attributes[1:]] for name in names],
+            tree.template or list(map(times.varying, names)),
             [columns.get(name) for columns in tree.counters.values() for name in names],
         )
         if (latest := self._latest)[0] != stated:

@@ -129,18 +129,21 @@ class Times:
     @cached_property
     def calls(self) -> Sequence[float]:
         """By row, how many calls it stands for. NaN for a type's total that does not say."""
-        stated = zip(self.numbers(attr.CALLS, -1), self.tree.ops, strict=True)
-        return [
-            float(n) if 0 <= n < _MOST_CALLS else nan if is_type_total(op) else 1.0
-            for n, op in stated
-        ]
+        stated = zip(self.numbers(attr.CALLS, -1), _unstated_calls(self.shape), strict=True)
+        return [float(n) if 0 <= n < _MOST_CALLS else default for n, default in stated]
+
+    def varying(self, name: str) -> list[Value | None]:
+        """Return each row's value for an attribute that is not among its op's constants."""
+        values = [given.get(name) if given else None for given in self.tree.attributes]
+        for first, counters in self.tree.counters.items():
+            if column := counters.get(name):
+                rows = slice(first, first + len(column))
+                values[rows] = [a or b for a, b in zip(values[rows], column, strict=True)]
+        return values
 
     def largest(self, name: str) -> int:
         """Return the largest value that any row has for a whole-number attribute, or else 0."""
-        values = [given.get(name) for given in filter(None, self.tree.attributes)]
-        for counters in self.tree.counters.values():
-            values += counters.get(name, ())
-        return max((value for value in values if type(value) is int), default=0)
+        return max((value for value in self.varying(name) if type(value) is int), default=0)
 
     @cached_property
     def _columns(self) -> dict[str, dict[int, Column]]:
@@ -184,6 +187,11 @@ class Times:
 def known_calls(calls: float) -> float:
     """Return a sum of `Times.calls` as it is stored, where 0 stands for unknown."""
     return 0.0 if isnan(calls) else calls
+
+
+@once_per_shape
+def _unstated_calls(shape: Shape) -> list[float]:
+    return [nan if is_type_total(op) else 1.0 for op in shape.ops]
 
 
 @once_per_shape

@@ -46,15 +46,30 @@ class Traits(NamedTuple):
 def traits_of(times: Times, names: TraitAttributes, rows: Sequence[int]) -> Iterator[Traits]:
     """Of the operators in these rows. An op's shape is that of its output, or else of its input."""
     shape, devices = times.shape, devices_by_row(times.shape, names.device)
+    stated = names.kernel, names.data_type, names.output_shape, names.input_shape
+    kernels, columns = _kernels(shape), [times.varying(name) for name in set(stated) if name]
+    # A long trace calls the same few ops in the same few ways, so each way is worked out once.
+    ways, known = list(zip(shape.ops, devices, kernels, *columns, strict=True)), {}
     for row in rows:
-        parts = (part for part in shape.nested.get(row, ()) if shape.operator_of[part] == row)
-        kernels = list(dict.fromkeys(shape.ops[part].name for part in parts))[:_MOST_KERNELS]
-        yield Traits(
-            devices[row],
-            str(times.value(row, names.kernel) or ", ".join(kernels)) or None,
-            _data_type(times.value(row, names.data_type)),
-            _shape(times.value(row, names.output_shape) or times.value(row, names.input_shape)),
-        )
+        if (way := ways[row]) not in known:
+            kernel, data_type, output, inputs = (times.value(row, name) for name in stated)
+            known[way] = Traits(
+                devices[row],
+                str(kernel or kernels[row]) or None,
+                _data_type(data_type),
+                _shape(output or inputs),
+            )
+        yield known[way]
+
+
+@once_per_shape
+def _kernels(shape: Shape) -> list[str]:
+    """Return the names of the first few spans that are parts of each row's operator."""
+    names = [""] * len(shape.ops)
+    for row, inner in shape.nested.items():
+        parts = (shape.ops[part].name for part in inner if shape.operator_of[part] == row)
+        names[row] = ", ".join(list(dict.fromkeys(parts))[:_MOST_KERNELS])
+    return names
 
 
 @once_per_shape
