@@ -261,3 +261,13 @@ def test_a_whole_capture_can_fail_a_limit_but_not_pass_it():
 def test_ops_do_not_vanish_when_only_their_profile_is_missing():
     found = compare(profile(inference(900, None, op("conv", 800))), profile(inference(1000)))
     assert (found.status, found.levels, found.op_types, found.ops) == ("slower", [], [], None)
+
+
+def test_ops_of_a_separate_pass_leave_no_remainder_of_the_latency():
+    def side(conv_ns):
+        run, layers = profile(inference(1000)), profile(run_of(op("a", conv_ns), op("b", conv_ns)))
+        run.add_separate_pass(layers.totals, is_total=False)
+        return run
+
+    tables, text = shown(side(400), side(4000))
+    assert ([row.name for row in tables["Ops"].rows], "separate pass" in text) == (["a", "b"], True)

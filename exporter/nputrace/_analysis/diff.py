@@ -1,7 +1,7 @@
 """What changed between two runs. These classes are the public shape of `diff --json`."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from nputrace._analysis import causes
@@ -38,6 +38,8 @@ class Side(Description):
     findings: list[FindingCode]
     runs: int
     basis: Basis | None
+    #: Whether its ops were timed apart from its latency, and so do not add up to it.
+    separate_pass: bool
     #: The latency with every op at its shortest time, or else of the quickest inference.
     best_ns: int | None
 
@@ -205,11 +207,14 @@ def compare(
 
 
 def _side(side: RunStats, best_ns: float | None) -> Side:
+    description = describe(side)
+    notes = [note for note in description.notes if note != side.hints.memory_note]
     return Side(
-        **vars(describe(side)),
+        **vars(replace(description, notes=notes)),
         typical_ns=side.typical_ns,
         findings=list(dict.fromkeys(finding.code for finding in run_findings(side))),
         runs=len(side.repeats) or 1,
         basis=side.basis,
+        separate_pass=bool(side.separate_pass.inferences),
         best_ns=None if best_ns is None else round(best_ns),
     )

@@ -268,7 +268,8 @@ class ChangedRows:
         is_large = abs(rise_ns) > margin_ns and abs(rise_ns) >= self._least_ns
         if is_large and (is_disturbed or self._best_time_agrees(row)):
             return _with_sign(row), True
-        is_restructured = is_steady and bool(row.base_calls != row.new_calls or part.members)
+        calls_differ = bool(row.base_calls and row.new_calls) and row.base_calls != row.new_calls
+        is_restructured = is_steady and (calls_differ or row.status is not Status.SAME)
         return row, is_restructured or bool(part.differences)
 
     def _effect_ns(self, part: _Part) -> float:
@@ -293,9 +294,8 @@ class ChangedRows:
         if "ops" in self._tables:
             return [part.name for part in self._tables["ops"] if part.is_new_fallback]
         before, after = self._base.fallback_calls(), self._new.fallback_calls()
-        return [
-            name for name, calls in after.items() if calls > before.get(name, -1)
-        ]  # 0 is unknown
+        # A count of 0 is unknown, and is still more than a fallback that the base lacks.
+        return [name for name, calls in after.items() if calls > before.get(name, -1)]
 
     def ops_changed_alike(self) -> bool:
         """Decide whether the same ops ran in the same way, and nearly all followed the change."""

@@ -84,9 +84,12 @@ def trimmed_mean(values: Sequence[float]) -> Mean:
 
 
 def mean_of_sums(total: float, squares: float, count: int, independent: float) -> Mean:
-    size = _effective_size(count, independent)
+    """Return a row's mean. Drift widens its variance, but leaves its degrees of freedom.
+
+    With the few that drift would leave, no change would exceed a margin that holds for all rows.
+    """
     variance = max(squares - total * total / count, 0) / (count - 1)
-    return Mean(total / count, variance / size, size)
+    return Mean(total / count, variance / _effective_size(count, independent), count)
 
 
 def mean_of_runs(each: Sequence[float]) -> Mean:

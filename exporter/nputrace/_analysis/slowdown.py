@@ -59,6 +59,8 @@ class Latencies:
             return cls.listed(run.latencies_ns, repeats, bool(run.phase), _best_times_ns(run))
         printed = run.printed_stats
         count, quickest_ns = (printed.inferences, printed.min_ns) if printed else (None, None)
+        if quickest_ns and quickest_ns > run.typical_ns:  # then it is the minimum of something else
+            quickest_ns = None
         return cls(run.typical, count or 1, (), quickest_ns, None, repeats)
 
     @classmethod

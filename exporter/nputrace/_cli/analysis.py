@@ -122,7 +122,7 @@ def report_unchecked(captures: list[str], gates: Iterable["GateResult"]) -> bool
     for gate in unchecked:
         figure = f"{gate.statistic} latency" if gate.statistic else "ops"
         if gate.reason == "no-latency":
-            figure = "latency of the same kind as the base's"
+            figure = "latency that compares with the base's"
         complain(captures[0], f"a gate cannot be checked, since the capture has no {figure}")
     return bool(unchecked)
 

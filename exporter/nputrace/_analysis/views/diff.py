@@ -18,7 +18,7 @@ from nputrace._analysis.views.parts import (
     subjects,
     whose,
 )
-from nputrace._analysis.views.rows import rows_view
+from nputrace._analysis.views.rows import has_paired_ops, rows_view
 from nputrace._analysis.views.verdict import verdict_view, verdict_word
 
 _MOST_NAMES = 3
@@ -123,8 +123,7 @@ def _causes(comparison: Comparison) -> Iterator[Words]:
     if base.format != new.format:
         yield [f"The sides ran on different runtimes, {base.format} and {new.format}."]
     if comparison.shared_ops == 0:
-        paired = any(op.base_calls and op.new_calls for op in comparison.ops or ())
-        how = " Ops are paired only by their type and order." if paired else ""
+        how = " Ops are paired only by their type and order." * has_paired_ops(comparison)
         yield [f"The sides share no ops by name, so they may be different models.{how}"]
     if (shapes := comparison.input) and comparison.shapes:
         mix = f"The mix of inputs has {shapes.ratio:.3g} times the elements."
@@ -200,6 +199,8 @@ def _notes(comparison: Comparison) -> Iterator[str]:
     is_one_average = any(side.printed and side.runs == 1 for side in (base, new))
     if comparison.status is Status.SLOWER and is_within_spread and is_one_average:
         yield "A profiler's average is held against the limit as it stands, whatever its spread."
+    if (base.separate_pass or new.separate_pass) and comparison.op_types:
+        yield "The ops were timed in a separate pass, so their effects do not add up to the change."
     if comparison.ops is None and comparison.op_types:
         yield "Ops are compared by type, since a side does not list them all."
     changes = [*comparison.levels, *comparison.op_types]

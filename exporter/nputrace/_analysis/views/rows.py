@@ -19,7 +19,7 @@ _LEAST_MODULE = 0.05
 def rows_view(comparison: Comparison, unit: Unit, top: int) -> Iterator[Block]:
     """Show each table that adds something. If all ops changed alike, only theirs does."""
     levels, types, ops = comparison.levels, comparison.op_types, comparison.ops or []
-    if not comparison.shared_ops and all(not (op.base_calls and op.new_calls) for op in ops):
+    if not comparison.shared_ops and not has_paired_ops(comparison):
         ops = []
     if comparison.ops_changed_alike:
         levels, types = [], []
@@ -30,8 +30,9 @@ def rows_view(comparison: Comparison, unit: Unit, top: int) -> Iterator[Block]:
     for title, changes in {"Levels": levels, "Op types": types, "Ops": ops}.items():
         # Beside ops, the levels have only their self times, and are not meant to add up.
         is_whole = changes is not levels or not (types or ops)
+        is_whole &= not (comparison.base.separate_pass or comparison.new.separate_pass)
         total_ns = comparison.mean_change_ns if is_whole else None
-        worth = _worth_showing(changes, comparison.mean_change_ns, top)
+        worth = _worth_showing(changes, comparison, top)
         shown = worth[:top] + _beyond_top(worth[top:], top)
         if len(worth) == 1:
             yield Paragraph([f"{title}: ", *_sentence(worth[0], unit)])
@@ -42,6 +43,10 @@ def rows_view(comparison: Comparison, unit: Unit, top: int) -> Iterator[Block]:
             yield Paragraph(["Fused and split"], fusions, strong=True)
 
 
+def has_paired_ops(comparison: Comparison) -> bool:
+    return any(op.status not in (Status.APPEARED, Status.VANISHED) for op in comparison.ops or ())
+
+
 def _repeats_ops(types: list[Change], ops: list[Change]) -> bool:
     def times(rows: list[Change]) -> list[tuple[str, int, int]]:
         return sorted((row.type or row.name, row.base_ns, row.new_ns) for row in rows)
@@ -49,18 +54,24 @@ def _repeats_ops(types: list[Change], ops: list[Change]) -> bool:
     return times(types) == times(ops) or len(types) == len(ops) == 1
 
 
-def _worth_showing(changes: list[Change], change_ns: int, top: int) -> list[Change]:
-    """Leave out rows whose margin exceeds their effect, unless they explain much of the change.
+def _worth_showing(changes: list[Change], comparison: Comparison, top: int) -> list[Change]:
+    """Leave out rows whose margin exceeds their effect, unless they explain much of a real change.
 
-    A few ops that run differently are news in themselves. Many are counted among the causes.
+    Ops that run differently count together, and a few of them are news in themselves.
     """
-    are_few = sum(bool(change.differences) for change in changes) <= top
+
+    def is_much(*rows: Change) -> bool:
+        return abs(sum(row.effect_ns for row in rows)) > MUCH * abs(comparison.mean_change_ns)
+
+    differing = [change for change in changes if change.differences]
+    is_real = comparison.status is not Status.SAME
+    shows_differing = len(differing) <= top or (is_real and is_much(*differing))
     return [
         change
         for change in changes
         if not change.uncertain
-        or (change.status is not Status.SAME and abs(change.effect_ns) > MUCH * abs(change_ns))
-        or (are_few and change.differences)
+        or (change.status is not Status.SAME and is_much(change))
+        or (shows_differing and change.differences)
         or change.members
         or _is_always_shown(change)
     ]
