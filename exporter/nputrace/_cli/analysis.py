@@ -103,13 +103,15 @@ class Analysis:
         conversion.run(paths)
         return pool.runs(), conversion.failed or (self._strict and conversion.warned)
 
-    def show(self, view: Iterable["Block"], **members: Iterable[Any]) -> None:
+    def show(
+        self, view: Iterable["Block"], is_comment: bool = False, **members: Iterable[Any]
+    ) -> None:
         """The JSON is ASCII, so that no name can act on a terminal."""
         if self._as_json:
             rows = {name: list(map(asdict, results)) for name, results in members.items()}
             click.echo(json.dumps(rows, indent=2))
         else:
-            print_view(view, self._markdown, self._html)
+            print_view(view, self._markdown, self._html, is_comment)
 
 
 def complain(path: str, cause: str) -> None:
@@ -127,7 +129,9 @@ def report_unchecked(captures: list[str], gates: Iterable["GateResult"]) -> bool
     return bool(unchecked)
 
 
-def print_view(blocks: Iterable["Block"], markdown: bool, html: bool = False) -> None:
+def print_view(
+    blocks: Iterable["Block"], markdown: bool, html: bool = False, is_comment: bool = False
+) -> None:
     if html:
         from nputrace._web.rendering import blocks_file
 
@@ -137,4 +141,7 @@ def print_view(blocks: Iterable["Block"], markdown: bool, html: bool = False) ->
     from nputrace._cli.render.markdown import print_markdown
     from nputrace._cli.render.terminal import print_text
 
-    (print_markdown if markdown else print_text)(blocks)
+    if markdown:
+        print_markdown(blocks, is_comment)
+    else:
+        print_text(blocks)

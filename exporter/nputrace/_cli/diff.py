@@ -88,7 +88,10 @@ def diff(
         top = _MARKDOWN_TOP
     paths = (base, new) if len(before) == len(after) == 1 else None
     analysis.show(
-        diffs_view(found, top, paths), comparisons=found.comparisons, unmatched=found.unmatched
+        diffs_view(found, top, paths),
+        is_comment=True,
+        comparisons=found.comparisons,
+        unmatched=found.unmatched,
     )
     unchecked = [report_unchecked(c.new.captures, c.gates) for c in found.comparisons]
     if base_failed or new_failed:

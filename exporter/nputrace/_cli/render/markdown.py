@@ -12,11 +12,11 @@ from nputrace._cli.render.terminal import plain, survive_any_encoding
 _MOST_CHARS = 60_000
 
 
-def print_markdown(blocks: Iterable[Block]) -> None:
-    """Print as many whole lines as fit in a pull-request comment. A view begins with the worst."""
+def print_markdown(blocks: Iterable[Block], is_comment: bool = False) -> None:
+    """Print a view, or as many of its first lines as fit in a pull-request comment."""
     survive_any_encoding()
     text = "\n\n".join("\n".join(_markdown(block)) for block in blocks)
-    if len(text) > _MOST_CHARS:
+    if is_comment and len(text) > _MOST_CHARS:
         kept = text[:_MOST_CHARS].rpartition("\n")[0].rstrip()
         text = f"{kept}\n\nThe rest does not fit in a comment. --html and --json have it."
     click.echo(text, nl=bool(text))
