@@ -95,6 +95,14 @@ PREFIXES = [
     "Nov 14 16:31:58 ",
     "Nov 14 16:31:58 genio-700 bench[812]: ",
     "2026-11-14T16:31:58.793123456Z ",
+    # These are in no list, and are learnt.
+    "bench-1  | ",
+    "bench-1  | 2026-11-14T16:31:58.793123456Z ",
+    "bench-1  | 11-14 16:31:58.793  9189  9190 I neuron  : ",
+    "2026-11-14T16:31:58.793123456Z stdout F ",
+    "[pod/bench-5d8f7c-x2k9q/bench] ",
+    "[rank0]:",
+    "> ",
 ]
 SAVED_AS = {
     "CRLF": lambda text: text.replace("\n", "\r\n"),
@@ -104,6 +112,11 @@ SAVED_AS = {
     "UTF-16 big-endian": lambda text: f"\ufeff{text}".encode("utf-16-be"),
     "gzip": lambda text: gzip.compress(text[:99].encode()) + gzip.compress(text[99:].encode()),
     "colours": lambda text: "\x1b[1;32m" + text.replace("\n", "\x1b[0m\n\x1b[32m"),
+    "tput sgr0 under screen": lambda text: text.replace(" ", " \x1b[m\x0f"),
+    "after copytruncate": lambda text: "\0" * 600_000 + text,
+    "appended by PowerShell": lambda text: (
+        b"Run 2\n" + text.replace("\n", "\r\n").encode("utf-16-le")
+    ),
     "no last line end": str.rstrip,
 }
 
@@ -160,7 +173,7 @@ def test_a_wrong_gzip_checksum_keeps_the_content(read):
     assert (len(result.roots), result.codes) == (2, ["cut-short"])
 
 
-@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32", "cp500"])
+@pytest.mark.parametrize("encoding", ["cp500"])
 def test_other_encodings_are_refused_with_the_way_out(read, encoding):
     [error] = read(LOGS["litert"].encode(encoding)).diagnostics
     assert "save it as UTF-8" in error.remedy

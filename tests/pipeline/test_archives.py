@@ -5,6 +5,7 @@ import json
 import os
 import random
 import shutil
+import struct
 import tarfile
 import tempfile
 import zipfile
@@ -224,7 +225,7 @@ def test_a_damaged_zip_member_costs_only_itself(tmp_path):
     path = tmp_path / "a.zip"
     path.write_bytes(path.read_bytes().replace(b"1000000", b"1000009", 1))
     done = convert(path)
-    assert "'a.log' was left out" in done.stderr
+    assert "a.zip/a.log: warning: this member was left out" in done.stderr
     assert {root["file.name"] for root in roots_of(done.stdout_bytes)} == {"b.log"}
 
 
@@ -242,7 +243,7 @@ def test_limits(tmp_path, monkeypatch):
     assert "archives in archives" in convert("nested.tar").stderr
     monkeypatch.setattr(archives, "MAX_MEMBERS", 2)
     assert "more than 2 members" in convert(tar("many.tar", dict.fromkeys("abc", FAST))).stderr
-    monkeypatch.setattr(archives, "_KEEP_FREE_BYTES", 1 << 60)
+    monkeypatch.setattr(archives, "room_bytes", lambda directory: 0)
     assert "set TMPDIR to a larger disk" in convert("many.tar").stderr
 
 
@@ -296,3 +297,35 @@ def test_an_output_that_ends_in_a_slash_is_not_taken_for_a_file(night):
     done = command("convert", night, "-o", f"{night / 'out'}/")
     assert (done.exit_code, "give -o the name of a file" in done.stderr) == (2, True)
     assert not (night / "out").exists()
+
+
+@pytest.mark.parametrize("kind", ["tar", "zip"])
+def test_weights_are_not_unpacked_but_a_log_after_boot_noise_is(
+    tmp_path, scratch, monkeypatch, kind
+):
+    noise = random.Random(1).randbytes(3 << 20)
+    files = {"a.log": noise[:-100] + f"\n{FAST}".encode(), "weights.bin": noise * 4, "z.log": SLOW}
+    packed = shutil.make_archive("packed", kind, write_tree(tmp_path / "night", files))
+
+    def room_bytes(directory):
+        return (4 << 20) - sum(path.stat().st_size for path in scratch.rglob("*") if path.is_file())
+
+    monkeypatch.setattr(archives, "room_bytes", lambda directory: room_bytes(directory) + (1 << 20))
+    assert sorted(root.duration for root in roots(packed)) == [10**7] * 3 + [2 * 10**7] * 3
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        struct.pack("<HHBI", 0x5455, 5, 1, WRITTEN_S),
+        struct.pack("<HHIHH3Q", 0x000A, 32, 0, 1, 24, (WRITTEN_S + 11_644_473_600) * 10**7, 0, 0),
+        struct.pack("<HHII", 0x5855, 8, 0, WRITTEN_S),
+    ],
+    ids=["Unix", "NTFS", "old Unix"],
+)
+def test_a_zips_utc_time_wins_over_its_local_one(extra):
+    member = zipfile.ZipInfo("run.log", (2024, 1, 2, 3, 4, 6))
+    member.extra = struct.pack("<HH", 0xCAFE, 0) + extra
+    with zipfile.ZipFile("a.zip", "w") as archive:
+        archive.writestr(member, FAST)
+    assert max(root.start + root.duration for root in roots("a.zip")) == WRITTEN_S * 10**9

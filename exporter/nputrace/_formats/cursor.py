@@ -37,6 +37,8 @@ class Cursor:
     found: bool = False
     #: Layouts whose markers it holds by chance: their readers found nothing in all of it.
     quiet: frozenset[str] = frozenset()
+    #: By layout: the patterns of the line prefixes that were learnt from its headers.
+    prefixes: dict[str, list[str]] = field(default_factory=dict)
 
     def dump(self, conditions: list[Any]) -> bytes:
         return orjson.dumps([_VERSION, conditions, self], default=list)
@@ -52,8 +54,8 @@ class Cursor:
             key if version == _VERSION else _named(key): (Bookmark(*at), count)
             for key, (at, count) in members["places"].items()
         }
-        quiet = frozenset(members.get("quiet", ()))
-        return cls(members["searched"], places, members["found"], quiet), conditions
+        quiet, prefixes = frozenset(members.get("quiet", ())), members.get("prefixes", {})
+        return cls(members["searched"], places, members["found"], quiet, prefixes), conditions
 
 
 def _named(positional_key: str) -> str:

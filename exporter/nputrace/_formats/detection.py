@@ -10,6 +10,7 @@ from nputrace._formats.cursor import Cursor
 from nputrace._formats.interface import Format, Layout, own_output
 from nputrace._input.edges import Edges
 from nputrace._input.folder import Folder
+from nputrace._input.learnt_prefixes import learn_prefixes
 from nputrace._input.source import Bookmark, Source
 from nputrace._model.diagnostics import CaptureError, Code
 from nputrace._model.records import SIDECAR_SUFFIX
@@ -17,6 +18,8 @@ from nputrace._model.traces import OWN_OUTPUT_MARK, OWN_PFTRACE_MARK
 
 #: A marker that a cursor's end cuts in two is found again from this far back.
 _MARKER_BYTES = 256
+#: A header may have come before the lines that confirm its prefix.
+_CONTEXT_BYTES = 1 << 14
 
 
 class Candidate(NamedTuple):
@@ -45,7 +48,7 @@ def refuse_bulk_binary(source: Source, formats: list[Format]) -> None:
 
 
 def find_layouts(source: Source, formats: list[Format], cursor: Cursor) -> list[Candidate]:
-    """The layouts to try. Last resorts come last."""
+    """Return the layouts to try, with last resorts last, and learn the file's line prefixes."""
     unsearched = source.from_bookmark(Bookmark(max(cursor.searched - _MARKER_BYTES, 0)))
     decisive = [marker for format in formats for marker in format.decisive_markers]
     present = unsearched.find({marker for format in formats for marker in format.markers}, decisive)
@@ -55,18 +58,37 @@ def find_layouts(source: Source, formats: list[Format], cursor: Cursor) -> list[
         for layout in format.layouts
         if (key := f"{format.name} {layout.name}") in cursor.places or present & {*layout.markers}
     ]
+    if _learn_prefixes(source, layouts, cursor) and cursor.searched:
+        # Earlier reads may have passed over lines that have the new prefix.
+        cursor.searched, cursor.places, cursor.quiet = 0, {}, frozenset()
+        return find_layouts(source, formats, cursor)
     return sorted(layouts, key=lambda found: found.layout.last_resort)
+
+
+def _learn_prefixes(source: Source, layouts: list[Candidate], cursor: Cursor) -> bool:
+    """Add the prefixes of the lines that are new to the cursor. Return whether there were any.
+
+    Each layout learns its own, since another's header may be in this file only by chance.
+    """
+    recent = source.from_bookmark(Bookmark(max(cursor.searched - _CONTEXT_BYTES, 0)))
+    before = dict(cursor.prefixes)
+    for format, layout, key in layouts:
+        headers = recent.find(set(layout.markers if layout.headers is None else layout.headers))
+        if found := learn_prefixes(recent, headers, format.own_prefix, before.get(key, [])):
+            cursor.prefixes[key] = found
+    return cursor.prefixes != before
 
 
 def explain_refusal(capture: Source | Folder, formats: list[Format]) -> CaptureError:
     remedy = "`nputrace formats` lists what can be read"
-    if isinstance(capture, Source) and not capture.head().strip():
+    is_binary = isinstance(capture, Source) and capture.is_binary()
+    if isinstance(capture, Source) and not (is_binary or capture.head().strip()):
         remedy = "check that profiling was on, and that the program ran to its end"
         return CaptureError(Code.EMPTY, "the file is empty", remedy)
     if faults := [format.fault for format in formats if format.fault]:
         cause = f"no profile was found in it, but {faults[0]}"
         return CaptureError(Code.PLUGIN, cause, "fix or uninstall the plug-in")
-    if isinstance(capture, Source) and capture.is_binary():
+    if is_binary:
         remedy = f"if it is text, save it as UTF-8; if it is an archive, unpack it; {remedy}"
         return CaptureError(Code.BINARY, "the file is binary", remedy)
     which = formats[0].name if len(formats) == 1 else "known"

@@ -57,6 +57,9 @@ class Layout(NamedTuple):
     read: Reader
     #: Tried only when no other layout, of any format, had anything to say.
     last_resort: bool = False
+    #: Lower-case text of the lines that a logger's prefix is learnt from. Such a line must not
+    #: begin with the same words as those around it. By default, any line with a marker is one.
+    headers: tuple[str, ...] | None = None
 
 
 class Folders(NamedTuple):
@@ -78,6 +81,11 @@ class Format(NamedTuple):
     hints: Hints = DEFAULT_HINTS
     #: Markers which show that the JSON array around them holds nothing of another format.
     decisive_markers: tuple[str, ...] = ()
+    #: Of the package that a plug-in comes from.
+    version: str = ""
+    #: A pattern for what the profiler itself prints before every line. It is never learnt as a
+    #: logger's prefix, since its reader knows it.
+    own_prefix: str = ""
     #: Why a plug-in could not be loaded. Then it has no layouts.
     fault: str | None = None
 

@@ -62,7 +62,9 @@ def _load(entry: EntryPoint) -> Format:
     _require(isinstance(plugin, public.Format), f"{entry.value} is no nputrace.formats.Format")
     listed = not isinstance(plugin.markers, str) and plugin.markers
     _require(listed and all(isinstance(m, str) for m in listed), "its markers must be listed")
-    layout = Layout("plugin", tuple(plugin.markers), partial(_read, plugin, _title(entry)))
+    layout = Layout(
+        "plugin", tuple(plugin.markers), partial(_read, plugin, _title(entry)), headers=()
+    )
     package = entry.dist.name if entry.dist else ""
     return Format(entry.name, package, plugin.description, (layout,), hints=_hints(plugin.hints))
 

@@ -20,5 +20,5 @@ def installed(taken: Container[str]) -> dict[str, Format]:
         from nputrace._formats.plugin_reader import load  # slow to import, and seldom needed
 
         format = load(entry, is_taken=entry.name in taken or entry.name in found)
-        found[format.name] = format
+        found[format.name] = format._replace(version=entry.dist.version if entry.dist else "")
     return found

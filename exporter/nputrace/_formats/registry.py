@@ -22,11 +22,14 @@ from nputrace._formats import (
     xcore,
 )
 from nputrace._formats.cursor import Cursor
-from nputrace._formats.interface import Format, Layout, Resumable, ResumePoint
+from nputrace._formats.garbled_names import NameCheck
+from nputrace._formats.interface import Format, Resumable, ResumePoint
 from nputrace._input.folder import Folder
+from nputrace._input.learnt_prefixes import prefix_marker
 from nputrace._input.limits import LongLine
-from nputrace._input.source import Bookmark, Source, open_file
-from nputrace._model.diagnostics import CaptureError, Diagnostics
+from nputrace._input.progress import note_progress
+from nputrace._input.source import Bookmark, ReadContext, Source, open_file
+from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 from nputrace._model.hints import DEFAULT_HINTS, Hints
 from nputrace._model.records import Record, Tier
 
@@ -59,6 +62,14 @@ def hints_for(format_name: str) -> Hints:
     return FORMATS[format_name].hints if format_name in FORMATS else DEFAULT_HINTS
 
 
+def is_binary_capture(source: Source) -> bool:
+    """Whether a file that begins like this is a binary capture, or the companion of a capture."""
+    try:
+        return any(check(source) for format in FORMATS.values() for check in format.binaries)
+    except CaptureError as refusal:
+        return refusal.code is Code.COMPANION
+
+
 def read(
     capture: Source | Folder,
     settings: Settings,
@@ -74,15 +85,19 @@ def read(
     """
     reading = _Reading(settings, cursor, thorough or bool(settings.format))
     keys: Counter[tuple[str, str]] = Counter()
+    names = NameCheck(capture.others or ReadContext(), diagnostics)
     try:
         if isinstance(capture, Folder):
-            records = reading.folder(capture, diagnostics)
+            records = reading.folder(capture._replace(others=names.context), diagnostics)
         else:
+            capture.others = names.context
             records = reading.file(capture, diagnostics)
         for record in records:
             keys[record.format, record.key] += 1
             if (repeats := keys[record.format, record.key]) > 1:  # such as two that start together
                 record.key += f"+{repeats}"
+            names.check(record)
+            note_progress()
             yield record
         if not reading.found and not diagnostics:
             raise detection.explain_refusal(capture, reading.formats)
@@ -136,7 +151,7 @@ class _Reading:
             taken = self._records > before or (self.found and found.key not in cursor.places)
             if found.layout.last_resort and (taken or diagnostics):
                 continue
-            if found.key in cursor.quiet and self._stays_quiet(source, found.layout, cursor):
+            if found.key in cursor.quiet and self._stays_quiet(source, found, cursor):
                 continue
             try:
                 yield from self._layout(source, found, cursor, diagnostics)
@@ -146,14 +161,14 @@ class _Reading:
             raise long_line  # but a trace that is all on one line holds nothing else
         cursor.searched = source.size
 
-    def _stays_quiet(self, source: Source, layout: Layout, cursor: Cursor) -> bool:
+    def _stays_quiet(self, source: Source, found: detection.Candidate, cursor: Cursor) -> bool:
         """Whether a reader that found nothing of its own finds nothing in what was added either."""
         if cursor.searched <= _CONTEXT_BYTES:
             return False
         end = source.from_bookmark(Bookmark(cursor.searched - _CONTEXT_BYTES))
-        faults = Diagnostics("")
+        end.mark_prefixes, faults = prefix_marker(cursor.prefixes.get(found.key)), Diagnostics("")
         try:
-            return next(layout.read(end, self._settings, faults), None) is None and not faults
+            return next(found.layout.read(end, self._settings, faults), None) is None and not faults
         except CaptureError:
             return False
 
@@ -163,6 +178,7 @@ class _Reading:
         format, layout, key = found
         start, count = cursor.places.get(key, (Bookmark(), 0))
         view, before, point = source.from_bookmark(start), (self._records, len(diagnostics)), None
+        view.mark_prefixes = prefix_marker(cursor.prefixes.get(key))
         self._inferences[format.name] += count
         try:
             records = layout.read(view, self._settings, diagnostics)

@@ -2,8 +2,12 @@
 
 Only regular files are written, under names that were checked here, so nothing can land outside
 that directory and no link exists to be followed. Sizes are checked before any byte is written.
+
+Model weights and other bulk binary data are not written. Of such a member only the first MiB is
+kept, and any later MiB with text in it, since a log may follow the noise of a booting board.
 """
 
+import errno
 import io
 import os
 import posixpath
@@ -20,7 +24,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
+from nputrace._config import as_text
 from nputrace._input import limits
+from nputrace._input.disk import room_bytes
+from nputrace._input.edges import EDGE_BYTES, has_text
 from nputrace._input.source import Source
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 
@@ -33,10 +40,13 @@ MAX_PATH_DEPTH = 100
 MAX_NESTING = 3
 #: A tar's extended header, and a zip's index, are read whole.
 _MAX_READ_BYTES = 64 << 20
-_KEEP_FREE_BYTES = 64 << 20
+#: What is kept of each end of a block without text: a line may begin or end there.
+_MARGIN_BYTES = 256
 
 _TAR_BLOCK_BYTES = 512
 _ZIP_MAGIC = b"PK\x03\x04"
+#: Windows counts tenths of a microsecond from 1601.
+_NTFS_EPOCH = 11_644_473_600 * 10**7
 _ZIP_UNIX, _ZIP_ENCRYPTED, _ZIP_UTF8_NAME = 3, 0x1, 0x800
 #: The time and date of a member that was given none: 1980-01-01.
 _ZIP_NO_DATE = b"\0\0\x21\0"
@@ -71,7 +81,7 @@ class _Entry(NamedTuple):
     size: int
     modified_s: float
     #: None for anything but a regular file.
-    copy_to: Callable[[IO[bytes]], None] | None
+    blocks: Callable[[], Iterator[bytes]] | None
     #: Whether it is a link that may stand for a capture. `latest -> run7` loses nothing.
     is_lost_link: bool
 
@@ -173,23 +183,35 @@ def _locked(directory: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def unpack(source: Source, directory: Path, budget: Budget, diagnostics: Diagnostics) -> None:
-    """Write each member that is whole. Every fault goes to `diagnostics`, and none is raised."""
+def unpack(
+    source: Source,
+    directory: Path,
+    budget: Budget,
+    diagnostics: Diagnostics,
+    is_binary_capture: Callable[[Source], bool],
+) -> None:
+    """Write each member that is whole. Faults go to `diagnostics`, but a full disk is raised.
+
+    `is_binary_capture` is given a member's beginning, and says whether a reader needs all of it.
+    """
     is_zip = source.stored(0, len(_ZIP_MAGIC)) == _ZIP_MAGIC
     try:
         for entry in _zip_entries(source) if is_zip else _tar_entries(source, budget):
             budget.spend(max(entry.size, 0), members=1)
             try:
-                if _write(entry, directory, source.modified_ns):
+                if _write(entry, directory, source.modified_ns, is_binary_capture):
                     cause = f"it has several members named {entry.name!r:.200}"
                     remedy = "only the last is read; if they differ, pack them under other names"
                     diagnostics.warn(Code.DAMAGED, cause, remedy)
             except _LeftOut as reason:
-                cause = f"its member {entry.name!r:.200} was left out, as {reason}"
-                diagnostics.warn(Code.DAMAGED, cause, f"if it is a capture, {_UNPACK_IT}")
+                member = diagnostics.about(as_text(entry.name.removeprefix("./")[:200]))
+                cause = f"this member was left out, as {reason}"
+                member.warn(Code.DAMAGED, cause, f"if it is a capture, {_UNPACK_IT}")
     except CaptureError as error:
         diagnostics.fail(error)
     except Exception as error:  # each codec has its own
+        if _is_disk_full(error):
+            raise
         cause = f"the archive is cut short or damaged ({str(error) or type(error).__name__})"
         diagnostics.fail(CaptureError(Code.CUT_SHORT, cause, "copy it again"))
 
@@ -198,8 +220,14 @@ class _LeftOut(Exception):
     """Why one member cannot be unpacked, though the next may be."""
 
 
-def _write(entry: _Entry, directory: Path, archive_ns: int) -> bool:
-    """Return whether it replaced an earlier member."""
+def _is_disk_full(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def _write(
+    entry: _Entry, directory: Path, archive_ns: int, is_binary_capture: Callable[[Source], bool]
+) -> bool:
+    """Write one member, and return whether it replaced an earlier one."""
     # `zip -r a.zip ../lab` keeps the dots in its names. They are dropped here, as `unzip` does.
     parts = [part for part in entry.name.split("/") if part not in ("", ".", "..")]
     path = directory.joinpath(*parts)
@@ -209,21 +237,23 @@ def _write(entry: _Entry, directory: Path, archive_ns: int) -> bool:
         return False  # as in a directory
     if entry.is_lost_link:
         raise _LeftOut("links are not followed")
-    if not entry.copy_to:
+    if not entry.blocks:
         return False
     if len(parts) > MAX_PATH_DEPTH:
         raise _LeftOut(f"it is more than {MAX_PATH_DEPTH} directories deep")
-    if entry.size + _KEEP_FREE_BYTES > shutil.disk_usage(directory.parent).free:
-        cause = f"there is no room to unpack it in {tempfile.gettempdir()}"
-        raise CaptureError(Code.LIMIT, cause, "set TMPDIR to a larger disk")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         replaces, file = path.exists(), path.open("wb")
     except (OSError, ValueError) as error:
+        if _is_disk_full(error):
+            raise
         raise _LeftOut(f"its name cannot be used ({getattr(error, 'strerror', error)})") from error
     try:
         with file:
-            entry.copy_to(file)
+            for block in _worth_writing(entry.blocks(), path, is_binary_capture):
+                if len(block) > room_bytes(directory):
+                    raise OSError(errno.ENOSPC, "the disk is nearly full")
+                file.write(block)
     except BaseException:
         path.unlink()
         raise
@@ -233,11 +263,34 @@ def _write(entry: _Entry, directory: Path, archive_ns: int) -> bool:
     return replaces
 
 
+def _worth_writing(
+    blocks: Iterator[bytes], path: Path, is_binary_capture: Callable[[Source], bool]
+) -> Iterator[bytes]:
+    yield (first := next(blocks, b""))
+    start = Source(io.BytesIO(first), path, 0)
+    is_large = len(first) == EDGE_BYTES
+    if is_large and (
+        start.is_compressed()
+        or is_archive(start)
+        or not start.is_binary()
+        or is_binary_capture(start)
+    ):
+        yield from blocks
+    for block in blocks:
+        is_needed = has_text(block) or len(block) <= 2 * _MARGIN_BYTES
+        yield block if is_needed else block[:_MARGIN_BYTES] + block[-_MARGIN_BYTES:]
+
+
+def _blocks_of(file: IO[bytes] | None) -> Iterator[bytes]:
+    while file and (block := file.read(EDGE_BYTES)):
+        yield block
+
+
 def _tar_entries(source: Source, budget: Budget) -> Iterator[_Entry]:
     import tarfile
 
-    def copy(member: tarfile.TarInfo, file: IO[bytes]) -> None:
-        shutil.copyfileobj(archive.extractfile(member), file)  # type: ignore[arg-type]
+    def blocks(member: tarfile.TarInfo) -> Iterator[bytes]:
+        return _blocks_of(archive.extractfile(member))
 
     stream = _TarBytes(source)
     with tarfile.TarFile(fileobj=stream, encoding="utf-8") as archive:  # type: ignore[arg-type]
@@ -247,7 +300,7 @@ def _tar_entries(source: Source, budget: Budget) -> Iterator[_Entry]:
             # GNU tar stores a file that it is given twice as a hard link to itself.
             is_lost_link = member.islnk() and member.linkname != member.name
             is_lost_link |= member.issym() and _leads_outside(target)
-            content = partial(copy, member) if member.isreg() else None
+            content = partial(blocks, member) if member.isreg() else None
             yield _Entry(member.name, member.size, member.mtime, content, is_lost_link)
     if stream.last_read != bytes(_TAR_BLOCK_BYTES):
         raise EOFError("it has no end marker")
@@ -260,12 +313,12 @@ def _tar_entries(source: Source, budget: Budget) -> Iterator[_Entry]:
 def _zip_entries(source: Source) -> Iterator[_Entry]:
     import zipfile
 
-    def copy(member: zipfile.ZipInfo, file: IO[bytes]) -> None:
+    def blocks(member: zipfile.ZipInfo) -> Iterator[bytes]:
         if member.flag_bits & _ZIP_ENCRYPTED:
             raise _LeftOut("it is encrypted")
         try:
             with archive.open(member) as content:
-                shutil.copyfileobj(content, file)
+                yield from _blocks_of(content)
         except Exception as error:  # a zip's members are compressed one by one
             raise _LeftOut(f"it cannot be unpacked ({error})") from error
 
@@ -281,7 +334,7 @@ def _zip_entries(source: Source) -> Iterator[_Entry]:
                 name = os.fsdecode(name.encode("cp437"))
         is_link = stat.S_ISLNK(member.external_attr >> 16)
         is_file = not (is_link or name.endswith("/"))
-        content = partial(copy, member) if is_file else None
+        content = partial(blocks, member) if is_file else None
         yield _Entry(name, member.file_size, _zip_time_s(member), content, is_link)
 
 
@@ -290,11 +343,15 @@ def _leads_outside(target: str) -> bool:
 
 
 def _zip_time_s(member: "ZipInfo") -> float:
-    """The Unix time that most tools add, or else the standard one: local time, to two seconds."""
-    extra = member.extra
-    while len(extra) >= 9:
-        kind, size, flags, modified_s = struct.unpack_from("<HHBI", extra)
-        if kind == 0x5455 and flags & 1:
-            return float(modified_s)
-        extra = extra[4 + size :]
+    """The UTC time that most tools add, or else the standard one: local time, to two seconds."""
+    extra, fields = member.extra, {}
+    while len(extra) >= 4:
+        kind, size = struct.unpack_from("<HH", extra)
+        fields[kind], extra = extra[4 : 4 + size], extra[4 + size :]
+    if len(unix := fields.get(0x5455, b"")) >= 5 and unix[0] & 1:
+        return int.from_bytes(unix[1:5], "little")
+    if len(ntfs := fields.get(0x000A, b"")) >= 16 and ntfs[4:6] == b"\1\0":
+        return (int.from_bytes(ntfs[8:16], "little") - _NTFS_EPOCH) / 10**7
+    if len(old_unix := fields.get(0x5855, b"")) >= 8:
+        return int.from_bytes(old_unix[4:8], "little")
     return time.mktime((*member.date_time, 0, 0, -1))

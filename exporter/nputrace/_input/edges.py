@@ -16,6 +16,11 @@ _CLASSES = bytes(
 _TEXT = re.compile(b"t" * 16 + b"t*")
 
 
+def has_text(block: bytes) -> bool:
+    """Whether a block has a longer stretch of text than random bytes would."""
+    return b"t" * 32 in block.translate(_CLASSES, b"\0")
+
+
 class Edges:
     def __init__(self, source: Source) -> None:
         if source.is_compressed():
@@ -35,6 +40,7 @@ class Edges:
         """Whether their stretches of text have one of these."""
         content = self._first + self._last
         if not content.startswith(_UTF_16_MARKS):
+            content = content.replace(b"\0", b"")
             stretches = _TEXT.finditer(content.translate(_CLASSES))
             content = b"\n".join(content[slice(*stretch.span())] for stretch in stretches)
         return Source(io.BytesIO(content), None, 0).mentions(markers)

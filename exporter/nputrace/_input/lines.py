@@ -23,8 +23,10 @@ _TYPOGRAPHY = str.maketrans("\u00a0\u202f\u2013\u2014\u2018\u2019", "  --''")
 class Writer(NamedTuple):
     """Who printed a line. Lines of several writers may be interleaved."""
 
-    pid: int
+    pid: int | None
     thread: str | None
+    #: The names in its learnt prefixes, such as a container's.
+    logger: str = ""
 
 
 class Line(NamedTuple):
@@ -51,12 +53,15 @@ class Line(NamedTuple):
         return parse_line(0, before_tag, True).writer
 
 
-def lines(source: Source, rows: re.Pattern[str] | None = None) -> Iterator[Line]:
-    """Every line that is not blank.
+def lines(
+    source: Source, rows: re.Pattern[str] | None = None, wanted: re.Pattern[str] | None = None
+) -> Iterator[Line]:
+    """Yield every line that is not blank.
 
     `rows` matches a line end and then whole lines. Each match is given as one `Line`, untouched.
+    With `wanted`, lines in which it finds nothing may be passed over, at the speed of a search.
     """
-    return LookAhead(whole_lines(source.chunks(), source.start.line)).lines(rows)
+    return LookAhead(whole_lines(source.chunks(), source.start.line)).lines(rows, wanted)
 
 
 class LookAhead:
@@ -70,8 +75,10 @@ class LookAhead:
         self._raw = ""
         self._peeked = 0, 0
 
-    def lines(self, rows: re.Pattern[str] | None) -> Iterator[Line]:
+    def lines(self, rows: re.Pattern[str] | None, wanted: re.Pattern[str] | None) -> Iterator[Line]:
         while self._at < len(self._text) or self._read_more():
+            if wanted:
+                self._pass_over_unwanted(wanted)
             text, at = self._text, self._at
             self._number += 1
             whole = at != self._cut_from
@@ -83,6 +90,12 @@ class LookAhead:
             self._raw = text[at + 1 : self._at]
             if self._raw and (line := parse_line(self._number, self._raw, whole, self)).text:
                 yield line
+
+    def _pass_over_unwanted(self, wanted: re.Pattern[str]) -> None:
+        """Stop at the last line at hand in any case, so that a reader can resume from there."""
+        found = wanted.search(self._text, self._at)
+        line_end = self._text.rfind("\n", self._at, found.start() if found else None)
+        self._at, self._number = line_end, self._number + self._text.count("\n", self._at, line_end)
 
     def peek(self, current: str, stop: str) -> str | None:
         """The lines before the next that holds `stop`, each after a line end, without its prefix.
@@ -156,15 +169,17 @@ def has_typography(text: str) -> bool:
 
 
 def parse_line(number: int, text: str, whole: bool, ahead: LookAhead | None = None) -> Line:
-    text = text.strip("\0")  # serial ports and truncated logs leave these
     if not text.isascii() and not text.lstrip().startswith('"'):  # leave names in JSON alone
         text = _TYPOGRAPHIC.sub(lambda sign: sign[0].translate(_TYPOGRAPHY), text)
     if not has_prefix_sign(text):
         return Line(number, text.strip(), None, whole, ahead, (), text)
-    position, writer, kinds = 0, None, list[str]()
+    position, writer, logger, kinds = 0, None, "", list[str]()
     while match := PREFIX.match(text, position):
         position = match.end()
         kinds.append(match.lastgroup or "")
+        logger += match["logger"] or ""
         if pid := next(filter(None, match.group(*PID_GROUPS)), None):
             writer = Writer(int(pid), match["tid"])
+    if logger:
+        writer = writer._replace(logger=logger) if writer else Writer(None, None, logger)
     return Line(number, text[position:].strip(), writer, whole, ahead, tuple(kinds), text)

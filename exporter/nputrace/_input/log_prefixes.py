@@ -1,4 +1,8 @@
-"""What loggers put before a line: logcat, syslog, dmesg and time stamps."""
+"""The line prefixes that need no header to be known: logcat's, syslog's, dmesg's and time stamps.
+
+They name the process that wrote a line, and they show in a pasted fragment. `learnt_prefixes` finds
+any other logger's, and puts a mark in its place, which is one more kind here.
+"""
 
 import re
 from collections.abc import Iterator
@@ -31,13 +35,21 @@ _PREFIX_KINDS = {
     "kmsg": r"\d{1,3},\d+,\d+,-[^;\s]*;",
     "time": rf"{_STAMP}(?:\ ->|:)?(?=\ |\t|$)",
     "severity": r"(?:INFO|Info):",
+    "learnt": r"\x02(?P<logger>[^\x03\n]*)\x03:",
 }
 _ANY_KIND = "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _PREFIX_KINDS.items())
 PREFIX = re.compile(rf"\ *+(?:{_ANY_KIND})\ ?", _FLAGS)
+#: The same without groups or flags, to be a part of other patterns.
+ANY_PREFIX = "(?x:{})".format(re.sub(r"\(\?P<\w+>", "(?:", PREFIX.pattern))
 #: How a line that may have a prefix begins. Most lines of JSON fail this cheap test.
 _NOT_JSON = r'[ ]*+[^\s"{}\],]'
 _MAY_BE_PREFIXED = re.compile(rf"\n{_NOT_JSON}", re.ASCII)
 PID_GROUPS = ("pid1", "pid2", "pid3", "pid4", "pid5")
+
+
+def mark(logger: str) -> str:
+    """Return what stands for a learnt prefix."""
+    return f"\x02{logger}\x03: "
 
 
 def has_prefix_sign(text: str) -> bool:

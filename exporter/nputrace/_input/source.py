@@ -1,5 +1,8 @@
 """An input file as text: decompressed, decoded, with plain line ends and no terminal escapes.
 
+NULs are removed too. A log begins with them after `copytruncate`, and without them the UTF-16 that
+PowerShell appends to a UTF-8 file is plain ASCII.
+
 A source is a snapshot of the file's size when it was opened. Every pass stops at that size, so
 passes agree with each other while the file grows.
 """
@@ -23,14 +26,19 @@ from typing import IO, Any, NamedTuple, cast
 import webencodings
 
 from nputrace._input import limits
+from nputrace._input.progress import note_progress
 from nputrace._input.search import Search
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 
 _BLOCK_BYTES = 1 << 18
 _GZIP_MAGIC = b"\x1f\x8b"
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\([A-Z])")
+#: Byte-order marks, which joined files have in the middle, and a terminal's shifts out and in.
+_INVISIBLE = "\ufeff\x0e\x0f"
+#: Real UTF-16 has no such run of bytes.
+_ASCII_LINES = re.compile(rb"[\t\n\r -~]{48}")
 _LINE_END = re.compile(r"\r+\n?")
-_STORED_LINE_END = re.compile(rb"\r+\n?|\n")
+_STORED_LINE_END = re.compile(rb"\r[\r\0]*\n?|\n")
 
 
 class ReadContext(NamedTuple):
@@ -42,6 +50,8 @@ class ReadContext(NamedTuple):
     follow_links: bool = True
     #: Called with the size of each block that is read.
     on_read: Callable[[int], None] = lambda size: None
+    #: Called when a block has bytes that are not UTF-8.
+    on_undecodable: Callable[[], None] = lambda: None
 
 
 class Bookmark(NamedTuple):
@@ -69,7 +79,10 @@ class Source:
         self.affects: list[Path] = []
         self.others = others or ReadContext()
         self._file = file
-        self._damage: list[str] = []  # why compressed data ended early; views share it
+        #: The cause and the remedy of each fault that a pass has met. Views share it.
+        self._damage: dict[Code, tuple[str, str]] = {}
+        #: Rewrites whole lines, to mark the prefixes that were learnt from this file.
+        self.mark_prefixes: Callable[[str], str] | None = None
         #: Where text begins, if not at the file's start, and what its reader had learnt by there.
         self.start = Bookmark()
         self._head: str | None = None
@@ -96,7 +109,7 @@ class Source:
     def offset_of(self, line: int) -> int:
         offset, left = self.start.offset, line - self.start.line
         while left and (block := self.stored(offset, offset + _BLOCK_BYTES)):
-            block = block.rstrip(b"\r") or block  # a line end may go on in the next block
+            block = block.rstrip(b"\r\0") or block  # a line end may go on in the next block
             ends = len(_STORED_LINE_END.findall(block)) if b"\r" in block else block.count(b"\n")
             if ends >= left and b"\r" not in block:
                 return offset + len(block.rsplit(b"\n", ends - left + 1)[0]) + 1
@@ -106,22 +119,22 @@ class Source:
         return offset
 
     def head(self) -> str:
+        """Return the text of about the first block."""
         if self._head is None:
-            self._head = next(self.chunks(), "")
+            self._head = next(self._chunks(islice(self._decoded(), 2)), "")
         return self._head
 
     def is_compressed(self) -> bool:
         return self.stored(0, len(_GZIP_MAGIC)) == _GZIP_MAGIC
 
     def is_binary(self) -> bool:
-        head = self.head()
-        return "\0" in head or head.count("\ufffd") > len(head) // 8
+        start = next(self._decoded(), "")
+        return "\0" in start or start.count("\ufffd") > len(start) // 8
 
     def report_damage(self, diagnostics: Diagnostics) -> None:
         """Call this after reading: damage is found only when a pass comes to it."""
-        if self._damage:
-            cause = f"the gzip data is broken ({self._damage[-1]})"
-            diagnostics.warn(Code.CUT_SHORT, cause, "copy the compressed file again")
+        for code, (cause, remedy) in self._damage.items():
+            diagnostics.warn(code, cause, remedy)
 
     def first_bytes(self, count: int) -> bytes:
         if not self.is_compressed():
@@ -134,6 +147,7 @@ class Source:
         return bytes(content[:count])
 
     def stored(self, start: int, end: int) -> bytes:
+        note_progress()
         self._file.seek(start)
         return self._file.read(max(min(end, self.size) - start, 0))
 
@@ -156,11 +170,24 @@ class Source:
 
     def chunks(self) -> Iterator[str]:
         """The text in bounded pieces, with plain line ends and without terminal escapes."""
+        chunks = self._chunks(self._decoded())
+        return map(self.mark_prefixes, chunks) if self.mark_prefixes else chunks
+
+    def _decoded(self) -> Iterator[str]:
+        pieces, encoding = webencodings.iter_decode(self.blocks(), "utf-8")
+        for piece in cast(Iterator[str], pieces):  # its type stubs are imprecise
+            if "\ufffd" in piece:
+                self.others.on_undecodable()
+            if encoding is not webencodings.UTF8 and _ASCII_LINES.search(piece.encode("utf-16")):
+                cause = "text in UTF-8 was appended to this file in UTF-16, and cannot be read"
+                self._damage[Code.ENCODING] = cause, "save all of the log as UTF-8"
+            yield piece
+
+    def _chunks(self, pieces: Iterable[str]) -> Iterator[str]:
         held = ""
-        pieces, _ = webencodings.iter_decode(self.blocks(), "utf-8")
-        for decoded in cast(Iterator[str], pieces):  # its type stubs are imprecise
+        for piece in pieces:
             # Cut after a line, so that no escape or line end is split between two pieces.
-            text = held + decoded
+            text = held + piece.lstrip("\0").replace("\0", "")  # a run of them is quick to strip
             cut = text.rfind("\n") + 1 or (len(text) if len(text) > _BLOCK_BYTES else 0)
             held = text[cut:]
             if cut:
@@ -186,7 +213,9 @@ class Source:
                         yield block
                         block = b""
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            self._damage.append("it ends early" if isinstance(error, EOFError) else str(error))
+            how = "it ends early" if isinstance(error, EOFError) else error
+            cause = f"the gzip data is broken ({how})"
+            self._damage[Code.CUT_SHORT] = cause, "copy the compressed file again"
         yield block
 
 
@@ -209,7 +238,9 @@ def _clean(text: str) -> str:
         text = _LINE_END.sub("\n", text)
     if "\x1b" in text:
         text = _ESCAPE.sub("", text)
-    return text.replace("\ufeff", "")  # joined files have byte-order marks in the middle
+    for character in _INVISIBLE:
+        text = text.replace(character, "")
+    return text
 
 
 @contextmanager

@@ -36,7 +36,7 @@ _TOTAL = re.compile(
 )
 _MAX_LINES_IN_A_ROW = 20
 _SPACES = " \u00a0"
-PADDING = f'{_SPACES}\t"\0'
+PADDING = f'{_SPACES}\t"'
 _CUT, _QUOTE, _ROW_END = "\x1f", "\x1e", "\n"
 
 _Line = tuple[int, str]

@@ -19,6 +19,7 @@ class Code(StrEnum):
     UNSUPPORTED = "unsupported"
     CUT_SHORT = "cut-short"
     DAMAGED = "damaged"
+    ENCODING = "encoding"
     LIMIT = "limit"
     NO_INFERENCE = "no-inference"
     INCONSISTENT = "inconsistent"

@@ -1,6 +1,7 @@
 """The captures in an archive, each with its own settings, for the commands and for the daemon."""
 
 import re
+import tempfile
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack
 from pathlib import Path, PurePosixPath
@@ -10,6 +11,7 @@ from nputrace._config import Settings
 from nputrace._config.path_templates import values_in
 from nputrace._config.precedence import with_path
 from nputrace._formats.discovery import find_captures
+from nputrace._formats.registry import is_binary_capture
 from nputrace._input.archives import MAX_NESTING, Budget, is_archive, scratch_directory, unpack
 from nputrace._input.folder import Folder
 from nputrace._input.source import ReadContext, Source, open_file
@@ -72,11 +74,12 @@ def _captures(
             # A profiler's directory is known by its name, which may be only the archive's.
             root = scratch / (without_suffix(archive.path.name) if archive.path else "archive")
             root.mkdir()
-        except OSError as error:
-            cause = f"there is nowhere to unpack it ({error.strerror})"
-            diagnostics.fail(CaptureError(Code.UNREADABLE, cause, "set TMPDIR to a directory"))
+            unpack(archive, root, budget, diagnostics, is_binary_capture)
+        except OSError as error:  # none is read, since a capture's other files may be missing
+            cause = f"it cannot be unpacked in {tempfile.tempdir or 'TMPDIR'} ({error.strerror})"
+            remedy = "make room there, or set TMPDIR to a larger disk"
+            diagnostics.fail(CaptureError(Code.UNREADABLE, cause, remedy))
             return
-        unpack(archive, root, budget, diagnostics)
         for found in list(find_captures(str(root), lambda _, error: diagnostics.fail(error))):
             path = Path(found.path)
             name = path.relative_to(root).as_posix() if path != root else ""

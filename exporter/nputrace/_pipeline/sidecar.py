@@ -65,6 +65,8 @@ def read(path: Path, context: ReadContext, diagnostics: Diagnostics) -> dict[str
         cause = getattr(error, "strerror", None) or error
         warn(f"cannot be used ({cause})", "the capture is converted without it")
         return {}
+    if "\ufffd" in str(document):
+        warn("has bytes that are not UTF-8, so a name is garbled", "save it as UTF-8")
     found: dict[str, Any] = {}
     for key, value in document.items():
         if key not in SIDECAR_KEYS:

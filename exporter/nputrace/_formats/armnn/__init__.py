@@ -13,6 +13,13 @@ FORMAT = Format(
             "profile",
             ('"armnn"', '"wall clock time', '_execute"', "duration (ms)", "enqueueworkload "),
             deferred(__name__, "records.read"),
+            headers=(
+                '"armnn"',
+                '"wall clock time',
+                '_execute"',
+                "event sequence",
+                "enqueueworkload ",
+            ),
         ),
     ),
 )

@@ -19,6 +19,7 @@ def _database_reader(source: Source) -> Reader | None:
 FORMAT = Format(
     name="ascend",
     hints=HINTS,
+    own_prefix=r"\[INFO\]",
     profiler="Huawei Ascend",
     reads="directories of msprof, torch_npu and MindSpore, or one of their files; ais_bench logs",
     layouts=(

@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from operator import attrgetter
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from nputrace._config import Settings
 from nputrace._formats.interface import Reader, Resumable, ResumePoint
@@ -22,6 +22,7 @@ from nputrace._model.identity import digest_of_times
 from nputrace._model.records import Record, Tier
 
 CAPTURE_AGAIN = "was the output cut off? Let the program finish, and capture it again"
+_LOGGER = "logger "
 
 
 Report = TypeVar("Report")
@@ -32,6 +33,8 @@ class LogParser(ABC, Generic[Report]):
     began: int | None = None
     #: The latest line of its writer. The driver sets it.
     last_line = 0
+    #: That of its writer. The driver sets it too.
+    logger = ""
 
     @abstractmethod
     def feed(self, line: Line) -> Iterator[Report]: ...
@@ -63,6 +66,7 @@ def read_log(
             line = line._replace(writer=line.writer_before_tag())
         parser = parsers.pop(line.writer, None) or idle or new_parser()
         began, parser.last_line = parser.began, line.number
+        parser.logger = line.writer.logger if line.writer else ""
         reports = list(parser.feed(line))
         if began and parser.began not in (None, began):  # one report gave way to the next
             yielded_to = max(yielded_to, (parser.began or 0) - 1)
@@ -94,8 +98,17 @@ class ReportParser(LogParser[Record]):
     """For a log whose reports are records already, and are known by their positions."""
 
     def __init__(self, memory: dict[str, Any], diagnostics: Diagnostics) -> None:
-        #: What must be known to read on from the middle of the log, as JSON can hold it.
-        self.memory, self.diagnostics = memory, diagnostics
+        self._memory, self.diagnostics = memory, diagnostics
+
+    @property
+    def memory(self) -> dict[str, Any]:
+        """What must be known to read on from the middle of the log, as JSON can hold it.
+
+        Each container has its own, so that one's model is not taken for another's.
+        """
+        if not self.logger:
+            return self._memory
+        return cast(dict[str, Any], self._memory.setdefault(_LOGGER + self.logger, {}))
 
     def cut_short(self, record: Record, cause: str) -> Record:
         self.warn_of_cut(cause, record.line)
@@ -117,7 +130,7 @@ def warn_of_damaged_row(diagnostics: Diagnostics, line: int) -> None:
 def reader_of(parser: type[ReportParser]) -> Reader:
     def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Resumable:
         position, remembered = source.start.state or (0, {})
-        memory = dict(remembered)
+        memory = _copied(remembered)
 
         def keyed(record: Record, is_open: bool) -> Iterator[Record]:
             nonlocal position
@@ -125,9 +138,13 @@ def reader_of(parser: type[ReportParser]) -> Reader:
             yield assign_key(record, position - 1, may_grow=is_open)
 
         new, log = partial(parser, memory, diagnostics), lines(source)
-        return read_log(log, new, keyed, lambda: (position, {**memory}), order="last_line")
+        return read_log(log, new, keyed, lambda: (position, _copied(memory)), order="last_line")
 
     return read
+
+
+def _copied(memory: dict[str, Any]) -> dict[str, Any]:
+    return {key: {**value} if key.startswith(_LOGGER) else value for key, value in memory.items()}
 
 
 def _is_separate_pass(record: Record) -> bool:

@@ -29,6 +29,7 @@ def _decline_tensorflow(source: Source, _: Settings, __: Diagnostics) -> Iterato
 FORMAT = Format(
     name="litert",
     hints=HINTS,
+    own_prefix=r".*stat_summarizer\.cc:",  # it shows that the table is TensorFlow's
     profiler="LiteRT (TensorFlow Lite)",
     reads="benchmark_model's op profile as text or CSV, or its latency; LiteRT 2's summary",
     layouts=(
@@ -36,6 +37,7 @@ FORMAT = Format(
             "report",
             ("= run order =", "times called", "inference timings in us", "inference (avg):"),
             deferred(__name__, "parser.read"),
+            headers=("= run order =", "node type", "inference timings in us", "inference (avg):"),
         ),
         Layout(
             "tensorflow",

@@ -4,10 +4,12 @@ from nputrace._formats.interface import Format, Layout, deferred
 from nputrace._formats.openvino.hints import HINTS
 
 _PRINTED = ("layertype:", "dumping statistics report", "execution devices:", "throughput:")
+_HEADERS = ("performance counts", "total time:", "execution devices:", "throughput:")
 
 FORMAT = Format(
     name="openvino",
     hints=HINTS,
+    own_prefix=r"\[(?: [A-Z]+ \]|Step )",
     profiler="OpenVINO",
     reads="benchmark_app's counter reports as CSV or JSON; its log's -pc table or latency",
     layouts=(
@@ -17,7 +19,7 @@ FORMAT = Format(
             ('"detailed_performance"', '"avg_performance"'),
             deferred(__name__, "counter_reports.read_json"),
         ),
-        Layout("console", _PRINTED, deferred(__name__, "console.read")),
+        Layout("console", _PRINTED, deferred(__name__, "console.read"), headers=_HEADERS),
         Layout(
             "statistics",
             ("configuration setup", '"configuration_setup"'),

@@ -7,7 +7,7 @@ from nputrace._formats.qnn.hints import HINTS
 from nputrace._input.source import Source
 from nputrace._model.diagnostics import CaptureError, Code
 
-_LABEL = re.compile(r"\((?:execute|finalize|load binary|deinit)\) time\0")
+_LABEL = re.compile(rb"\((?:execute|finalize|load binary|deinit)\) time\0")
 
 
 def _refuse_raw_log(source: Source) -> None:
@@ -16,7 +16,7 @@ def _refuse_raw_log(source: Source) -> None:
     if not source.is_binary() or source.head().startswith(("\x7fELF", "MZ")):
         return
     named = name.startswith("qnn-profiling-data") or name.endswith("_qnn.log")
-    if not (named or _LABEL.search(source.head())):
+    if not (named or _LABEL.search(source.first_bytes(1 << 18))):
         return
     if source.path and source.path.with_name(name.removesuffix("_qnn.log") + ".csv").exists():
         raise CaptureError(Code.COMPANION, "this is QNN's raw log", "give the CSV beside it")
@@ -31,11 +31,17 @@ FORMAT = Format(
     profiler="Qualcomm QNN",
     reads="qnn-profile-viewer's CSV, text, run trace, op trace and QHAS; ONNX Runtime's CSV",
     layouts=(
-        Layout("table", ("event identifier", "sub-event"), deferred(__name__, "csv_report.read")),
+        Layout(
+            "table",
+            ("event identifier", "sub-event"),
+            deferred(__name__, "csv_report.read"),
+            headers=("event identifier",),
+        ),
         Layout(
             "text",
             ("execute stats (average", "(execute) time :", "(execute) time):"),
             deferred(__name__, "text_report.read"),
+            headers=("init stats", "execute stat"),
         ),
         Layout("qhas", ('"htp_overall_summary"',), deferred(__name__, "qhas.read")),
         Layout("run_trace", ('"run_trace"',), deferred(__name__, "chrome_traces.read_run_trace")),

@@ -12,14 +12,32 @@ _EXCERPTS = (
     "time ratio(%)",
     "0.0%/0.0%",
 )
+_HEADERS = (
+    "optype",
+    "fullname",
+    "inputoperator",
+    "up:0.0%",
+    "layer id",
+    "total time(us):",
+    "total operator elapsed",
+)
 
 FORMAT = Format(
     name="rknn",
     hints=HINTS,
+    own_prefix=r"[A-Z] RKNN\w* *:",
     profiler="Rockchip RKNN",
     reads="layer tables of eval_perf and of the runtime's log; eval_perf.csv; a total or ranking",
     layouts=(
-        Layout("report", (*_TABLE, *_EXCERPTS), deferred(__name__, "parser.read")),
-        Layout("other_table", _TABLE, deferred(__name__, "parser.decline"), last_resort=True),
+        Layout(
+            "report", (*_TABLE, *_EXCERPTS), deferred(__name__, "parser.read"), headers=_HEADERS
+        ),
+        Layout(
+            "other_table",
+            _TABLE,
+            deferred(__name__, "parser.decline"),
+            last_resort=True,
+            headers=(),
+        ),
     ),
 )

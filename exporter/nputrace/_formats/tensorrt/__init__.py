@@ -24,6 +24,7 @@ def _decline_running_averages(source: Source, _: Settings, __: Diagnostics) -> I
 FORMAT = Format(
     name="tensorrt",
     hints=HINTS,
+    own_prefix=r"(?:\[\d+/[\d/:-]+\] ?)?\[[VIWEF]\]|&&&& ",
     profiler="NVIDIA TensorRT",
     reads="trtexec's --exportProfile and --exportTimes files; its log's layer table or latency",
     layouts=(

@@ -27,6 +27,7 @@ DUMP_MARKER = "trinity-npu-profile"
 FORMAT = Format(
     name="trinity",
     hints=HINTS,
+    own_prefix=r"triv\d",
     profiler="Samsung Trinity",
     reads="the JSON dump or the driver's kernel log, with the model's .tvn; ONE's Chrome trace",
     layouts=(

@@ -49,7 +49,8 @@ def _driver_lines(source: Source) -> Iterator[Line]:
     """Each device is a writer of its own."""
     for line in lines(source):
         if match := _LINE.search(line.text):
-            yield Line(line.number, match[2], Writer(0, match["device"]), line.whole)
+            writer = Writer(0, match["device"], line.writer.logger if line.writer else "")
+            yield Line(line.number, match[2], writer, line.whole)
 
 
 class _Parser(LogParser[Profile]):

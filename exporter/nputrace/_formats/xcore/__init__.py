@@ -3,10 +3,16 @@
 from nputrace._formats.interface import Format, Layout, deferred
 from nputrace._formats.xcore.hints import HINTS
 
+_HEADERS = ("()...", "()\u2026")
+
 FORMAT = Format(
     name="xcore",
     hints=HINTS,
     profiler="XMOS xcore",
     reads="console output of a model built with TFLMC_XCORE_PROFILE",
-    layouts=(Layout("profile", ("()...", "()\u2026", " op_"), deferred(__name__, "records.read")),),
+    layouts=(
+        Layout(
+            "profile", (*_HEADERS, " op_"), deferred(__name__, "records.read"), headers=_HEADERS
+        ),
+    ),
 )

@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nputrace._formats.common.console_log import LogParser, warn_of_damaged_row
-from nputrace._input.limits import check_held
+from nputrace._input import limits
 from nputrace._input.lines import Line
 from nputrace._model.diagnostics import Diagnostics
 
@@ -27,7 +27,11 @@ NODE_ROWS = re.compile(
     r"(?:\nnode [1-9]\d{0,8} +OP_[!-~]+ +-?\d{1,10} *$)+", re.ASCII | re.MULTILINE
 )
 
-_ROW_BYTES = 200
+#: Every item has one of these.
+WORDS = re.compile(r"OP_|Profiling|Cumulative|Total|ERROR:|aborted|\[[.\u2026]")
+
+#: About what each row takes by the time that it is exported, and what a new node adds to that.
+_ROW_BYTES, _NODE_BYTES = 1200, 1200
 _FEWER = "profile fewer turns of the loop"
 _PHASE = r"(init|prepare|invoke)\(\)"
 _TICKS = r"(-?\d{1,17})(?!\S)"
@@ -79,6 +83,16 @@ class PhaseReport:
     error: str | None = None
     #: Whether the log ends in it.
     open: bool = False
+    #: The distinct nodes among the first so many rows. They are counted only in a large report.
+    nodes: set[tuple[str, str]] = field(default_factory=set)
+    counted_rows: int = 0
+
+    def check_size(self) -> None:
+        if (rows := len(self.ticks)) * (_ROW_BYTES + _NODE_BYTES) > limits.MAX_HELD_BYTES:
+            new, self.counted_rows = slice(self.counted_rows, rows), rows
+            self.nodes.update(zip(self.numbers[new], self.operators[new], strict=True))
+            size = rows * _ROW_BYTES + len(self.nodes) * _NODE_BYTES
+            limits.check_held(size, _FEWER, self.last_line)
 
 
 class PhaseParser(LogParser[PhaseReport]):
@@ -113,7 +127,7 @@ class PhaseParser(LogParser[PhaseReport]):
         self.report.operators += words[6::4]
         self.report.ticks += map(int, words[7::4])
         self.report.last_line = rows.number + len(words) // 4 - 1
-        check_held(len(self.report.ticks) * _ROW_BYTES, _FEWER, rows.number)
+        self.report.check_size()
 
     def _take(self, kind: str, fields: tuple[str, ...], line: Line) -> Iterator[PhaseReport]:
         if self.report and _ends(self.report, kind, fields):
@@ -129,7 +143,7 @@ class PhaseParser(LogParser[PhaseReport]):
             report.numbers.append(fields[0])
             report.operators.append(fields[1])
             report.ticks.append(int(fields[2]))
-            check_held(len(report.ticks) * _ROW_BYTES, _FEWER, line.number)
+            report.check_size()
         elif kind == "conv":
             report.convs[int(fields[0])] = ConvTimes(fields[1], *map(int, fields[2:5]))
         elif kind == "operator" and report.totals is not None:

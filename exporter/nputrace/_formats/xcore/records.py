@@ -9,7 +9,7 @@ from itertools import count
 from nputrace._config import Settings
 from nputrace._formats.common.console_log import CAPTURE_AGAIN, read_log
 from nputrace._formats.interface import Resumable
-from nputrace._formats.xcore.phases import NODE_ROWS, PhaseParser, PhaseReport
+from nputrace._formats.xcore.phases import NODE_ROWS, WORDS, PhaseParser, PhaseReport
 from nputrace._formats.xcore.spans import TICK_NS, WRAP, Graph, total_spans, unwrapped
 from nputrace._input.lines import lines
 from nputrace._input.source import Source
@@ -40,7 +40,7 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Resuma
             diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, report.line)
 
     parser = partial(PhaseParser, positions, diagnostics)
-    return read_log(lines(source, NODE_ROWS), parser, to_records, lambda: ended)
+    return read_log(lines(source, NODE_ROWS, WORDS), parser, to_records, lambda: ended)
 
 
 def _records(report: PhaseReport, graph: Graph, diagnostics: Diagnostics) -> Iterator[Record]:

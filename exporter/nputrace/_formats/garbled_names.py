@@ -1,0 +1,45 @@
+"""Warn of a name whose bytes are not UTF-8. Such bytes elsewhere, as in boot noise, do no harm."""
+
+from collections.abc import Iterator
+
+from nputrace._input.source import ReadContext
+from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.records import Record, Span
+from nputrace._model.templates import TemplateSpans
+
+
+class NameCheck:
+    """Looks through a capture's records once its files have shown such bytes."""
+
+    def __init__(self, context: ReadContext, diagnostics: Diagnostics) -> None:
+        #: The capture's files must be opened with this.
+        self.context = context._replace(on_undecodable=self._suspect)
+        self._diagnostics, self._is_suspect, self._has_warned = diagnostics, False, False
+
+    def _suspect(self) -> None:
+        self._is_suspect = True
+
+    def check(self, record: Record) -> None:
+        if not self._is_suspect or self._has_warned:
+            return
+        for value in (record.model, *_values(record.root)):
+            if isinstance(value, str | tuple) and "\ufffd" in str(value):
+                cause = f"the name {value!r:.80} has bytes that are not UTF-8, and is garbled"
+                self._diagnostics.warn(Code.ENCODING, cause, "save the file as UTF-8", record.line)
+                self._has_warned = True
+                return
+
+
+def _values(span: Span) -> Iterator[object]:
+    """Yield the names and attribute values of a span and of all below it."""
+    ops, spans = [span.op], span.children
+    yield from (span.attributes or {}).values()
+    if isinstance(spans, TemplateSpans):
+        ops += spans.template.ops
+        for attributes in filter(None, spans.template.attributes):
+            yield from attributes.values()
+    else:
+        for child in spans:
+            yield from _values(child)
+    for op in ops:
+        yield from (op.name, op.lane, *(value for _, value in op.attributes))

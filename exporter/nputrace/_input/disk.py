@@ -1,0 +1,18 @@
+"""How much nputrace may write to a disk. It stops short of full, for other programs' sake."""
+
+import shutil
+from pathlib import Path
+
+_SPARE_BYTES = 64 << 20
+
+
+def spare_bytes(directory: Path) -> int:
+    """Return what is left free on a directory's disk: 64 MiB, or a tenth of a small one."""
+    return min(_SPARE_BYTES, shutil.disk_usage(directory).total // 10)
+
+
+def room_bytes(directory: Path) -> float:
+    """Return how much more may be written there. It is negative once the spare bytes are in use."""
+    usage = shutil.disk_usage(directory)
+    # Some FUSE file systems report no size at all.
+    return usage.free - spare_bytes(directory) if usage.total else float("inf")
