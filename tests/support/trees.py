@@ -37,7 +37,7 @@ def received(placed):
 
 
 _INT64 = st.integers(-(2**63), 2**63 - 1)
-DOUBLES = st.floats(allow_nan=False, allow_infinity=False).map(lambda x: x + 0.0)  # no -0.0
+DOUBLES = st.floats(allow_nan=False, allow_infinity=False)
 VALUES = st.one_of(
     st.text(max_size=200),
     st.booleans(),

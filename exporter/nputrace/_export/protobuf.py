@@ -38,7 +38,7 @@ def fixed64(field: int, value: int) -> bytes:
 
 
 def double(field: int, value: float) -> bytes:
-    return varint(field << 3 | 1) + struct.pack("<d", value + 0.0)  # caches confuse -0.0 and 0.0
+    return varint(field << 3 | 1) + struct.pack("<d", value)
 
 
 @lru_cache(maxsize=8192)
@@ -53,6 +53,11 @@ def message(field: int, content: bytes) -> bytes:
 
 def text(field: int, value: str) -> bytes:
     return message(field, value.encode())
+
+
+def with_sign(field: bytes, value: Value | None) -> bytes:
+    """Correct a field that came from a cache, which takes 0.0 and -0.0 for one value."""
+    return field[:-8] + struct.pack("<d", value) if type(value) is float else field
 
 
 def pair_columns(encode: PairEncoder, columns: Mapping[str, Column]) -> list[Sequence[bytes]]:
@@ -80,7 +85,8 @@ def _column(encode: PairEncoder, key: str, column: Sequence[Any]) -> Sequence[by
         return _recent_fields(encode, key, tuple(column), False)
     if kinds in ({int}, {str}):
         return _fields(encode, key, column, kinds == {str})
-    return list(map(encode, repeat(key), column))
+    fields = map(encode, repeat(key), column)
+    return list(map(with_sign, fields, column) if 0.0 in column else fields)
 
 
 def _fields(encode: PairEncoder, key: str, column: Sequence[Any], is_text: bool) -> Sequence[bytes]:

@@ -95,12 +95,15 @@ class Op:
 
 
 def typed_cache(function: Callable[[*_Arguments], _Result]) -> Callable[[*_Arguments], _Result]:
-    """An LRU cache that tells 128 from 128.0, and 1 from True, also inside `Pairs`."""
+    """An LRU cache that tells 128 from 128.0, 1 from True, and in `Pairs` also 0.0 from -0.0."""
     cached = lru_cache(OP_CACHE_SIZE, typed=True)(lambda _, *arguments: function(*arguments))
 
     def call(*arguments: *_Arguments) -> _Result:
         types: list[object] = [
-            type(value) for pairs in arguments if type(pairs) is tuple for _, value in pairs
+            type(value) if value else repr(value)
+            for pairs in arguments
+            if type(pairs) is tuple
+            for _, value in pairs
         ]
         return cached(tuple(types), *arguments)
 

@@ -17,6 +17,9 @@ from nputrace._timeline.spool import Placed, Spool
 
 #: From September 2001 to 2191. Anything earlier comes from a board that has no clock.
 PLAUSIBLE_UNIX_NS = range(10**18, 7 * 10**18)
+#: A record that is over 63 years from the others on its clock has a wrong time. It is laid end to
+#: end with them, since keeping its distance could take it past the 64 bits of a timestamp.
+_MAX_STRETCH_NS = 2 * 10**18
 
 
 class Anchored(NamedTuple):
@@ -101,12 +104,16 @@ class _Untimed:
 
     def add(self, item: Placed) -> None:
         self.count += 1
-        if item.clock is None:
-            self._clockless_ns += item.length_ns
-        else:
+        if item.clock is not None:
             first, last = item.start_ns + item.first_ns, item.start_ns + item.last_ns
             earlier = self._clocks.get((item.format, item.clock), (first, last))
-            self._clocks[item.format, item.clock] = min(first, earlier[0]), max(last, earlier[1])
+            first, last = min(first, earlier[0]), max(last, earlier[1])
+            if last - first < _MAX_STRETCH_NS:
+                self._clocks[item.format, item.clock] = first, last
+            else:
+                item.clock = None
+        if item.clock is None:
+            self._clockless_ns += item.length_ns
         if self.after_inferences_ns is None:
             self._leading.append(replace(item, tree=Tree()))
         if item.tree.ops[0].tier is Tier.INFERENCE:

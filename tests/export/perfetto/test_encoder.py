@@ -24,7 +24,8 @@ from nputrace._model.diagnostics import Diagnostics
 from nputrace._model.records import Leaves, Record, Span, Tier, Timing, shared_op
 from nputrace._pipeline.parenting import BytesByTrace
 from nputrace._pipeline.stages import run_stages
-from tests.support.processes import need
+from tests.support import onnxruntime
+from tests.support.processes import need, nputrace
 from tests.support.samples import SAMPLES, opened
 from tests.support.trees import DOUBLES, ORIGIN, VALUES, encoded, inference, span, traces_of, trees
 
@@ -230,3 +231,10 @@ def test_a_name_shows_both_layer_and_type(name, layer, expected):
     assert (
         span_name(named_by_layer(op)) == span_name(named_by_layer(named_by_layer(op))) == expected
     )
+
+
+def test_a_timestamp_centuries_from_the_others_is_laid_beside_them(tmp_path):
+    runs = [*onnxruntime.run(), *onnxruntime.run(2**53)]
+    flags = "-o", tmp_path / "a.pftrace"
+    done = nputrace("convert", "-", *flags, input=onnxruntime.profile(*runs).encode())
+    assert (done.returncode, "2 inferences" in done.stderr) == (0, True)

@@ -19,7 +19,16 @@ from nputrace._export.otlp.span_heads import (
     TRACE_ID,
     span_heads,
 )
-from nputrace._export.protobuf import double, fixed64, header, integer, message, pair_columns, text
+from nputrace._export.protobuf import (
+    double,
+    fixed64,
+    header,
+    integer,
+    message,
+    pair_columns,
+    text,
+    with_sign,
+)
 from nputrace._export.rows import RowEncoder
 from nputrace._model.records import OP_CACHE_SIZE, Attributes, Link, Op, Pairs, Value
 from nputrace._model.traces import Trace
@@ -100,7 +109,14 @@ def _constant_fields(op: Op) -> bytes:
 
 
 def _attributes(attributes: Attributes, field: int = _ATTRIBUTE) -> bytes:
-    return b"".join([_attribute(key, value, field) for key, value in attributes.items()])
+    return b"".join(
+        [
+            _attribute(key, value, field)
+            if value
+            else with_sign(_attribute(key, value, field), value)
+            for key, value in attributes.items()
+        ]
+    )
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE, typed=True)

@@ -17,7 +17,7 @@ from nputrace._export.delivery import BATCH_BYTES, Batch
 from nputrace._export.labels import constant_attributes, error_and_events, named_by_layer, span_name
 from nputrace._export.perfetto import counters, packets
 from nputrace._export.perfetto.layout import Layout
-from nputrace._export.protobuf import pair_columns
+from nputrace._export.protobuf import pair_columns, with_sign
 from nputrace._export.rows import RowEncoder
 from nputrace._export.trace_format import Window, median_window
 from nputrace._model.records import OP_CACHE_SIZE, Attributes, Op, Tier
@@ -125,7 +125,9 @@ def _constant_fields(op: Op) -> bytes:
 
 
 def _arguments(attributes: Attributes) -> bytes:
-    return b"".join(starmap(packets.argument, attributes.items()))
+    fields = starmap(packets.argument, attributes.items())
+    values = attributes.values()
+    return b"".join(map(with_sign, fields, values) if 0.0 in values else fields)
 
 
 _ROWS = RowEncoder(_constant_fields, _arguments, partial(pair_columns, packets.argument))
