@@ -56,7 +56,7 @@ def test_roots_and_destinations_with_their_own_settings(tmp_path, receiver, monk
     headers = [
         [one.requests[0][1][name] for name in ("x-team", "x-kept")] for one in (receiver, second)
     ]
-    assert headers == [["environment", "yes"], [None, None]]
+    assert headers == [["environment", None], [None, None]]
     assert len(list((tmp_path / "traces").iterdir())) == 2
     status = json.loads(nputrace("status", "--config", tmp_path / "nputrace.toml", "--json").stdout)
     assert [one["accepted"] for one in status["destinations"]] == [6, 6, 6]

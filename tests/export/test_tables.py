@@ -149,7 +149,7 @@ def test_a_table_in_the_tree_is_no_capture(lab, files, name):
 def test_without_pyarrow_the_message_names_the_extra(lab, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     done = command("convert", lab, "--to", "parquet")
-    assert (done.exit_code, "nputrace[parquet]" in done.stderr) == (2, True)
+    assert (done.exit_code, ".[parquet]" in done.stderr) == (2, True)
 
 
 def test_an_unreadable_capture_raises_unless_errors_are_ignored(lab, caplog):

@@ -7,7 +7,13 @@ from typing import Any
 
 import click
 
-from nputrace._cli.options import configuration_errors, export_options, settings_from, span_options
+from nputrace._cli.options import (
+    configuration_errors,
+    export_options,
+    pace_option,
+    settings_from,
+    span_options,
+)
 from nputrace._config import ConfigError
 from nputrace._model.traces import Caller
 
@@ -37,6 +43,7 @@ _KINDS_BY_SUFFIX = {".pftrace": "perfetto", ".csv": "csv", ".parquet": "parquet"
     help="What to write.  [default: chrome, unless -o ends in .pftrace, .csv or .parquet]",
 )
 @click.option("--otlp", metavar="URL", help="Send to this OTLP endpoint.")
+@pace_option
 @span_options
 @export_options
 @click.option("--strict", is_flag=True, help="Exit with status 1 after any warning.")
@@ -45,6 +52,7 @@ def convert(
     output: str | None,
     to: str | None,
     otlp: str | None,
+    max_traces_per_s: float | None,
     strict: bool,
     **span_flags: Any,
 ) -> None:
@@ -65,7 +73,7 @@ def convert(
             from nputrace._cli.endpoint_output import EndpointOutput
             from nputrace._config.endpoints import endpoint_from
 
-            if endpoint := endpoint_from(otlp):
+            if endpoint := endpoint_from(otlp, max_traces_per_s=max_traces_per_s):
                 outputs.append(EndpointOutput(endpoint))
     conversion = Conversion(settings, outputs)
     conversion.run(paths)

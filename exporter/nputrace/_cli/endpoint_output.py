@@ -6,8 +6,9 @@ from contextlib import ExitStack
 from nputrace._analysis.pooling import CaptureStats
 from nputrace._analysis.units import counted
 from nputrace._config.endpoints import Endpoint
-from nputrace._export.delivery import Batch, Encoder
+from nputrace._export.delivery import Answer, Batch, Encoder, Verdict
 from nputrace._export.otlp.destination import Otlp
+from nputrace._export.pace import Pace
 from nputrace._export.retry_policy import Action, DeliveryPolicy
 
 
@@ -18,7 +19,7 @@ class EndpointOutput:
         self._destination = Otlp(endpoint)
         self._lost = self._lost_before_capture = 0
         self._message = ""
-        self._policy = DeliveryPolicy()
+        self._policy, self._pace = DeliveryPolicy(), Pace(endpoint.max_traces_per_s)
 
     def encoder(self, title: str) -> Encoder:
         return self._destination.encoding(title, None)
@@ -27,7 +28,12 @@ class EndpointOutput:
         if self._policy.is_down:
             self._lost += batch.spans
             return
-        action = self._policy.decide([batch], answer := self._destination.send(batch))
+        if (traces := self._destination.traces_in(batch)) > self._pace.burst:
+            action, answer = Action.SPLIT, Answer(Verdict.TOO_LARGE)
+        else:
+            time.sleep(max(self._pace.ready_at(traces) - time.monotonic(), 0))
+            self._pace.note_sent(traces, time.monotonic())
+            action = self._policy.decide([batch], answer := self._destination.send(batch))
         if action is Action.WAIT and not self._policy.is_exhausted:
             time.sleep(self._policy.backoff_s(answer))
             self.write(batch, stack)

@@ -117,6 +117,13 @@ trace_format_option = click.option(
     type=click.Choice(["chrome", "perfetto"]),
     help="Chrome trace JSON, or Perfetto's own format.  [default: chrome]",
 )
+pace_option = click.option(
+    "--max-traces-per-second",
+    "max_traces_per_s",
+    type=Number(0, 10**9),
+    metavar="N",
+    help="Send no more than this to an OTLP endpoint; 0 is no limit.  [default: 1000]",
+)
 perfetto_option = click.option(
     "--perfetto-url",
     metavar="URL",

@@ -37,7 +37,9 @@ class TraceFile:
         if name == "-" and kind in ("otlp-proto", "perfetto", "parquet") and sys.stdout.isatty():
             raise ConfigError(f"{kind} is binary; redirect it, or give -o the name of a file")
         if kind == "parquet" and not find_spec("pyarrow"):
-            raise ConfigError("Parquet needs pyarrow; run `pip install 'nputrace[parquet]'`")
+            raise ConfigError(
+                "Parquet needs pyarrow; run `pip install '.[parquet]'` in nputrace's clone"
+            )
         self._name, self._kind, self._announce = name, kind, announce
         self._file: IO[bytes] | io.BufferedIOBase | None = None
         self._pids: Iterator[int] | None = None

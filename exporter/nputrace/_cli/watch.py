@@ -15,6 +15,7 @@ from nputrace._cli.options import (
     check_format,
     configuration_errors,
     export_options,
+    pace_option,
     perfetto_option,
     span_options,
     state_errors,
@@ -36,6 +37,7 @@ _log = logging.getLogger("nputrace")
     multiple=True,
     help="Send to this OTLP endpoint; repeat it for more.  [default: $OTEL_EXPORTER_OTLP_ENDPOINT]",
 )
+@pace_option
 @state_options
 @click.option("--include", metavar="PATTERN", multiple=True, help="Read only what matches.")
 @click.option("--exclude", metavar="PATTERN", multiple=True, help="Skip what matches.")

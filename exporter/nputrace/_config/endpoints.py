@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, Literal
 from urllib.parse import SplitResult, unquote, urlsplit, urlunsplit
 
@@ -18,6 +19,11 @@ PROTOCOLS = ("http/protobuf", "http/json", "grpc")
 _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+)\s*=\s*([ -~]*)", re.ASCII)
 #: Keys of the TOML file that a variable of the same name, in capitals, overrides.
 _FILES = ("certificate", "client_certificate", "client_key")
+#: The keys and variables that are sent only to the endpoint that they were given for.
+_CREDENTIALS = ("headers", "client_certificate", "client_key")
+_PREFIX = "OTEL_EXPORTER_OTLP_"
+#: Tempo acknowledges and drops traces once it has taken 10,000 in about five seconds.
+_TRACES_PER_S = 1000.0
 #: A timeout of 0 means none. This is 23 days, about the longest that every system can wait.
 _NO_TIMEOUT_S = 2_000_000.0
 
@@ -36,6 +42,8 @@ class Endpoint:
     proxy: str | None = field(default=None, repr=False)
     signal: Signal = "traces"
     temporality: str = "cumulative"
+    #: 0 is no limit.
+    max_traces_per_s: float = _TRACES_PER_S
 
     def __str__(self) -> str:
         return self.url.partition("?")[0]  # a query may hold a key
@@ -52,19 +60,25 @@ class Endpoint:
 def endpoint_from(
     url: str | None,
     environ: Mapping[str, str] = os.environ,
-    table: Mapping[str, Any] | None = None,
+    table: Mapping[str, Any] = MappingProxyType({}),
     signal: Signal = "traces",
+    *,
+    is_first: bool = True,
+    max_traces_per_s: float | None = None,
 ) -> Endpoint | None:
-    """The endpoint that a flag, the environment or a table of the TOML file names, if any does."""
-    table, own = table or {}, f"OTEL_EXPORTER_OTLP_{signal.upper()}_"
+    """Return the endpoint that a flag, the environment or a table of the TOML file names, if any.
+
+    The environment and the table each keep their credentials for the endpoints that they name. One
+    that names none gives them to the endpoint that `is_first`.
+    """
+    own = f"{_PREFIX}{signal.upper()}_"
 
     def variable(name: str) -> str:
-        general = f"OTEL_EXPORTER_OTLP_{name}"
-        return environ.get(own + name, "").strip() or environ.get(general, "").strip()
+        return environ.get(own + name, "").strip() or environ.get(_PREFIX + name, "").strip()
 
     def choice(name: str, *choices: str) -> str:
         """As the specification says, an unknown value is ignored with a warning."""
-        for key in (own + name.upper(), f"OTEL_EXPORTER_OTLP_{name.upper()}"):
+        for key in (own + name.upper(), _PREFIX + name.upper()):
             if (value := environ.get(key, "").strip().lower()) in choices:
                 return value
             if value:
@@ -89,6 +103,18 @@ def endpoint_from(
     elif not verbatim:
         path = path.rstrip("/").removesuffix("/v1/traces").removesuffix(f"/v1/{signal}")
         path += f"/v1/{signal}"
+
+    def is_meant(*named: str) -> bool:
+        urls = [one.strip() for one in named if one.strip()]
+        return any(_is_same_receiver(one, parts) for one in urls) if urls else is_first
+
+    if not is_meant(table.get("endpoint", "")):
+        table = {key: value for key, value in table.items() if key not in _CREDENTIALS}
+    for prefix, owners in ((own, (own,)), (_PREFIX, (f"{_PREFIX}TRACES_", f"{_PREFIX}METRICS_"))):
+        if not is_meant(*(environ.get(f"{owner}ENDPOINT", "") for owner in (_PREFIX, *owners))):
+            environ = {**environ, **{prefix + name.upper(): "" for name in _CREDENTIALS}}
+    if max_traces_per_s is None:
+        max_traces_per_s = table.get("max_traces_per_second", _TRACES_PER_S)
     headers = _headers([f"{k}={v}" for k, v in table.get("headers", {}).items()], "`headers`")
     listed = [unquote(pair) for pair in variable("HEADERS").split(",") if pair.strip()]
     headers |= _headers(listed, "OTEL_EXPORTER_OTLP_HEADERS")
@@ -105,8 +131,22 @@ def endpoint_from(
         proxy=table.get("proxy"),
         signal=signal,
         temporality=choice("temporality_preference", "cumulative", "delta", "lowmemory"),
+        max_traces_per_s=max_traces_per_s,
         **files,
     )
+
+
+def _is_same_receiver(url: str, other: SplitResult) -> bool:
+    """Compare two URLs, apart from their logins and the signal that their paths end in."""
+
+    def place(parts: SplitResult) -> tuple[object, ...]:
+        path = re.sub(r"/v1/(?:traces|metrics)$", "", parts.path.rstrip("/"))
+        port = parts.port or (443 if parts.scheme == "https" else 80)
+        return parts.scheme, parts.hostname, port, path
+
+    with suppress(ValueError):
+        return place(urlsplit(url if "://" in url else f"{other.scheme}://{url}")) == place(other)
+    return False
 
 
 def checked_url(url: str, complaint: str) -> SplitResult:

@@ -8,6 +8,7 @@ from nputrace._config.endpoints import checked_url
 from nputrace._config.settings import ConfigError
 
 LOOPBACK, PERFETTO_URL, TRACE_ID = "127.0.0.1", "https://ui.perfetto.dev", "{trace_id}"
+_LOGIN = re.compile(r"(?<=://)[^/?#]*@")
 _ADDRESS = re.compile(r"(?:(?:\[(?P<v6>[0-9a-fA-F:.]+)\]|(?P<host>[\w.-]*)):)?(?P<port>[0-9]{1,5})")
 
 
@@ -28,7 +29,12 @@ class Listening:
 
 
 def listening_from(address: str, *rest: Any, **named: Any) -> Listening:
-    """After the address, it takes the other members of `Listening`."""
+    """Parse the address, and take the other members of `Listening` after it.
+
+    A login is removed from the URLs, since anyone who can open a page could read it there.
+    """
+    for name in named.keys() & {"perfetto_url", "trace_url"}:
+        named[name] = named[name] and _LOGIN.sub("", named[name], 1)
     if not (match := _ADDRESS.fullmatch(address)) or int(match["port"]) > 65_535:
         raise ConfigError(f"cannot listen on {address!r}; give PORT or HOST:PORT, such as :9464")
     return Listening(match["v6"] or match["host"] or LOOPBACK, int(match["port"]), *rest, **named)

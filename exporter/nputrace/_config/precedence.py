@@ -14,6 +14,7 @@ Sources are mappings under the file's key names. Each flag is named after the ke
 import os
 from collections.abc import Mapping
 from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -99,13 +100,16 @@ def roots_from(flags: Keys, file: Keys, own: frozenset[str]) -> list["Root"]:
     return roots
 
 
-def endpoints_from(urls: tuple[str, ...], file: Keys) -> dict[str, "Endpoint"]:
+def endpoints_from(
+    urls: tuple[str, ...], file: Keys, max_traces_per_s: float | None = None
+) -> dict[str, "Endpoint"]:
     """The OTLP destinations, by name. The first `--otlp` flag overrides the `[otlp]` table."""
     from nputrace._config.endpoints import endpoint_from
 
     first, *more = dict.fromkeys(urls) or [None]
-    endpoints = {"otlp": endpoint_from(first, table=file.get("otlp"))}
-    for endpoint in map(endpoint_from, more):
+    paced = partial(endpoint_from, max_traces_per_s=max_traces_per_s)
+    endpoints = {"otlp": paced(first, table=file.get("otlp", {}))}
+    for endpoint in (paced(url, is_first=False) for url in more):
         if endpoints.setdefault(f"otlp:{endpoint}", endpoint) != endpoint:
             remedy = "give each a [destinations.NAME] table in --config"
             raise ConfigError(f"--otlp has {endpoint} with two logins or queries; {remedy}")
@@ -114,7 +118,7 @@ def endpoints_from(urls: tuple[str, ...], file: Keys) -> dict[str, "Endpoint"]:
     for name, table in file.get("destinations", {}).items():
         # The environment's credentials are for its own endpoint, and must not reach these.
         try:
-            endpoints[f"otlp:{name}"] = endpoint = endpoint_from(None, {}, table)
+            endpoints[f"otlp:{name}"] = endpoint = paced(None, {}, table)
         except ConfigError as error:
             raise ConfigError(f"destinations.{name}: {error}") from None
         if not endpoint:

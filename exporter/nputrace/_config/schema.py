@@ -75,6 +75,7 @@ _OTLP_KEYS: dict[Any, Any] = {
     **dict.fromkeys(("certificate", "client_certificate", "client_key"), _PATH),
     "proxy": _TEXT,
 }
+_TRACES_KEYS = {**_OTLP_KEYS, "max_traces_per_second": number(0, 10**9)}
 TABLES: dict[str, dict[Any, Any]] = {
     "watch": {Required("path"): _PATH, **_CAPTURE_KEYS},
     "chrome": {
@@ -82,8 +83,8 @@ TABLES: dict[str, dict[Any, Any]] = {
         "to": _choice("chrome", "perfetto"),
         "max_mib": _MEBIBYTES,
     },
-    "otlp": _OTLP_KEYS,
-    "destinations": {Required("endpoint"): _TEXT, **_OTLP_KEYS},
+    "otlp": _TRACES_KEYS,
+    "destinations": {Required("endpoint"): _TEXT, **_TRACES_KEYS},
     "metrics": {
         **_OTLP_KEYS,
         "interval_seconds": number(0.1, 86_400),

@@ -20,3 +20,16 @@ def compressed(body: bytes) -> bytes:
 
 def plain(body: bytes) -> bytes:
     return zlib.decompress(body, _GZIP_WRAPPER) if body.startswith(GZIP_MAGIC) else body
+
+
+def is_readable(body: bytes) -> bool:
+    try:
+        plain(body)
+    except zlib.error:  # type: ignore[misc]  # ISA-L's stubs do not say that it is an exception
+        return False
+    return True
+
+
+def checksum(content: bytes, before: int = 0) -> int:
+    """Return the CRC-32, continuing from that of the bytes `before` it."""
+    return zlib.crc32(content, before)

@@ -64,6 +64,8 @@ class Answer(NamedTuple):
 class Destination(Protocol):
     #: What its queue and its progress are stored under. The daemon may give it a stored one.
     name: str
+    #: The rate that `Pace` keeps to. 0 is no limit.
+    max_traces_per_s: float
 
     @property
     def encoding(self) -> Encoding: ...
@@ -73,6 +75,9 @@ class Destination(Protocol):
         """If not, batches may be sent several at once, or joined end to end as one."""
 
     def send(self, batch: Batch, title: str, capture_id: str) -> Answer: ...
+
+    def traces_in(self, batch: Batch) -> int:
+        """Count the traces that a batch adds to the rate, which is none without a limit."""
 
     def halves(self, batch: Batch) -> list[Batch]:
         """Two batches that hold the same spans, or none if it cannot be divided."""

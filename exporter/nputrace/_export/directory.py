@@ -19,6 +19,7 @@ from typing import BinaryIO
 from nputrace._export.delivery import WITHDRAWAL, Answer, Batch, Verdict
 from nputrace._export.files import replacing
 from nputrace._export.trace_format import HOW_TO_OPEN, trace_format
+from nputrace._input.disk import room_bytes
 
 ROLL_BYTES = 256 << 20
 
@@ -27,6 +28,7 @@ _log = logging.getLogger(__name__)
 
 class TraceDirectory:
     ordered = True
+    max_traces_per_s = 0.0
 
     def __init__(
         self,
@@ -34,7 +36,9 @@ class TraceDirectory:
         max_bytes: int | None = None,
         roll_bytes: int = ROLL_BYTES,
         format: str = "chrome",
+        private: bool = False,
     ) -> None:
+        """Only its owner can read a directory that is `private`."""
         self.name = f"{format}:{directory.as_uri()}"  # so each format has a queue of its own
         self.format = trace_format(format)
         self.encoding = self.format.encoding
@@ -42,13 +46,21 @@ class TraceDirectory:
         self._any_ending = re.compile(b"%b[0-9a-f]{32}%b" % (re.escape(before), re.escape(after)))
         #: Names no batch, since the file may end with a part of one.
         self._repaired_ending = self.format.ending % (b"0" * 32)
-        self._directory = directory
+        self._directory, self._private = directory, private
         self._max_bytes, self._roll_bytes = max_bytes, roll_bytes
         self._used_bytes: int | None = None
         self._appending = threading.Lock()
 
     def __str__(self) -> str:
         return str(self._directory)
+
+    def create(self) -> None:
+        self._directory.mkdir(parents=True, exist_ok=True)
+        if self._private and self._directory.stat().st_mode & 0o077:
+            self._directory.chmod(0o700)
+
+    def traces_in(self, batch: Batch) -> int:
+        return 0
 
     def halves(self, batch: Batch) -> list[Batch]:
         return []
@@ -61,12 +73,16 @@ class TraceDirectory:
             self.format.ending % hashlib.blake2b(batch.body, digest_size=16).hexdigest().encode()
         )
         try:
-            self._directory.mkdir(parents=True, exist_ok=True)
+            self.create()
             *written, following = self._files(title, capture_id)
             if batch == WITHDRAWAL:
                 for path in reversed(written):
                     path.unlink(missing_ok=True)
                 return Answer(Verdict.ACCEPTED)
+            if len(batch.body) > room_bytes(self._directory):
+                self._used_bytes = None
+                self._keep_under_cap(0, written[-1])  # the cap may be new, or lower than it was
+                return Answer(Verdict.BLOCKED, "is on a disk that is nearly full; make room there")
             path = written[-1]
             if not path.exists() or not self._append(path, batch.body, ending):
                 written.append(path := following if path.exists() else path)

@@ -10,9 +10,13 @@ from nputrace._config.endpoints import Endpoint
 from nputrace._export.compression import plain
 from nputrace._export.delivery import Answer, Batch, Encoding
 from nputrace._export.otlp.encoder import for_sending
+from nputrace._export.protobuf import text
+from nputrace._model.attributes import CAPTURE_ID
 from nputrace._model.diagnostics import printable
 
 _MAX_MESSAGE_CHARS = 500
+#: The key of an attribute that every root has, and no other span.
+_ROOT_MARK = text(1, CAPTURE_ID)
 
 
 class Otlp:
@@ -20,6 +24,7 @@ class Otlp:
 
     def __init__(self, endpoint: Endpoint, name: str = "otlp") -> None:
         self.name = name  # not the URL, so that correcting the URL keeps the queue
+        self.max_traces_per_s = endpoint.max_traces_per_s
         self.encoding: Encoding = for_sending
         self._endpoint, self._export = endpoint, _transport(endpoint)
 
@@ -35,6 +40,9 @@ class Otlp:
             message=_shortened(printable(self._endpoint.scrubbed(answer.message))),
             rejected_spans=min(max(answer.rejected_spans, 0), batch.spans),
         )
+
+    def traces_in(self, batch: Batch) -> int:
+        return plain(batch.body).count(_ROOT_MARK) if self.max_traces_per_s else 0
 
     def halves(self, batch: Batch) -> list[Batch]:
         """Split a batch in two. It must have one resource, so not be several joined together."""
