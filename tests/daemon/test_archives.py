@@ -55,11 +55,11 @@ def test_one_that_arrives_slowly_waits_until_it_is_whole(lab, receiver, tmp_path
     assert not lab.status()["failed"]
 
 
-def test_one_with_no_member_that_can_be_unpacked_has_failed(lab, tmp_path, kind, monkeypatch):
+def test_each_member_that_cannot_be_unpacked_has_failed(lab, tmp_path, kind, monkeypatch):
     monkeypatch.setattr(archives, "MAX_PATH_DEPTH", 1)
     lab.write("night", packed(tmp_path, kind, "a"), "wb")
     lab.pass_time()
-    assert ["was left out" in entry["cause"] for entry in lab.status()["failed"]] == [True]
+    assert ["was left out" in entry["cause"] for entry in lab.status()["failed"]] == [True] * 2
 
 
 def test_one_that_went_out_as_a_single_log_is_not_sent_again(

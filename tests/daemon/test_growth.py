@@ -30,19 +30,14 @@ def test_a_log_read_as_it_grows_equals_the_log_read_whole(lab, receiver, read, n
     assert described(receiver.inferences()) == described(read("".join(pieces)).inferences)
 
 
-def test_an_append_does_not_read_the_log_again(lab, receiver, monkeypatch):
+def test_an_append_does_not_parse_the_log_again(lab, receiver, monkeypatch):
     noise = "an unrelated line\n" * 200_000
     # The history reads a log whole once more, when it first finds that it grows.
     for text in (PIECES["xcore"](0) + noise, PIECES["xcore"](1)):
         lab.write("run.log", text, "a")
         lab.pass_time(15)
-    sizes, stored = [], source.Source.stored
-
-    def counting(*arguments):
-        sizes.append(len(block := stored(*arguments)))
-        return block
-
-    monkeypatch.setattr(source.Source, "stored", counting)
+    sizes, clean = [], source._clean
+    monkeypatch.setattr(source, "_clean", lambda text: sizes.append(len(text)) or clean(text))
     lab.write("run.log", PIECES["xcore"](2), "a")
     lab.pass_time(15)
     assert [root["npu.inference.index"] for root in receiver.inferences()] == [0, 1, 2]

@@ -279,7 +279,7 @@ def test_a_damaged_capture_in_an_archive_is_listed(lab, receiver):
     lab.write("night.tar", tar({"a.json": simple_profile(1)[:500], "b.log": runs(5)}), "wb")
     lab.pass_time()
     [failure] = lab.status()["failed"]
-    assert (ticks(receiver), failure["cause"][:7]) == ([5], "a.json:")
+    assert (ticks(receiver), failure["path"]) == ([5], f"{lab.inbox}/night.tar/a.json")
 
 
 def test_a_kill_in_the_middle_of_an_append_is_repaired(lab, receiver):

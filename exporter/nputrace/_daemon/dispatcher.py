@@ -6,6 +6,7 @@ Saving returns what must change in memory, which is applied only after the commi
 """
 
 import logging
+import random
 import signal
 import sqlite3
 from collections import deque
@@ -24,7 +25,7 @@ from nputrace._daemon.scanner import Scanner
 from nputrace._daemon.scheduler import PendingCapture, Scheduler
 from nputrace._daemon.suspects import Suspects
 from nputrace._export.delivery import WITHDRAWAL
-from nputrace._model.diagnostics import Code, Diagnostic, Severity
+from nputrace._model.diagnostics import Code, Diagnostic, Severity, printable
 from nputrace._state.checkpoints import Problem, Progress
 from nputrace._state.database import State, is_storage_error
 
@@ -35,8 +36,12 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _UNREADABLE_RETRY_S = 60.0
 #: Workers may have been killed for want of memory that something else was using.
 _KILLED_RETRY_S = 3600.0
+#: A read that hung is tried again after so many times as long as it hung.
+_STALLED_RETRY = 4
 #: Jobs that go to a worker together are small, since each waits for those before it.
 _MAX_JOBS, _MAX_SHARED_BYTES = 32, 1 << 20
+#: When such a worker makes no progress for this long, each of its jobs is read again alone.
+_SHARED_TIMEOUT_S = 10.0
 
 _Effect = Callable[[], None]
 
@@ -90,7 +95,9 @@ class Dispatcher:
         while self.pool.has_room() and (captures := self._take_group(now, delay_suspects)):
             jobs = [self._job(capture, now) for capture in captures]
             for job, capture in zip(jobs, captures, strict=True):
-                self._reads[id(job)] = _ActiveRead(job, capture, shared=len(jobs) > 1)
+                shared = len(jobs) > 1
+                job.timeout_s = _SHARED_TIMEOUT_S if shared else self.suspects.timeout_s(job.path)
+                self._reads[id(job)] = _ActiveRead(job, capture, shared)
             with self.state.transaction():
                 self.state.attempts.begin(job.path for job in jobs)
             self.pool.start(jobs)
@@ -143,24 +150,40 @@ class Dispatcher:
             measure=self.health.record is not None,
         )
 
-    def collect(self, now: float) -> bool:
-        """Commit the workers' messages until a queue is full. Return whether there were any."""
+    @property
+    def next_bytes(self) -> int:
+        """What the next message would add to the queues."""
+        return _size(self._inbox[0][1]) if self._inbox else 0
+
+    def collect(self, now: float, disk_bytes: float, can_make_room: bool) -> bool:
+        """Commit the workers' messages while they fit. Return whether there were any.
+
+        If no more room can be made on the disk, a capture that does not fit fails.
+        """
         if not self._inbox:
             self._inbox += self.pool.poll()
         if not self._inbox:
             return False
-        effects, trouble = [], None
+        effects: list[tuple[str, _Effect]] = []
+        trouble = None
         room = {name: s.max_queue_bytes - s.queued_bytes for name, s in self.health.senders.items()}
         with self.state.transaction():
             while self._inbox and min(room.values()) > 0:
-                job, message = self._inbox.popleft()
+                job, message = self._inbox[0]
+                if (size := _size(message)) <= disk_bytes:
+                    disk_bytes -= size
+                elif effects or can_make_room:
+                    break
+                else:
+                    self._reads[id(job)].failure = _no_room(job)
+                self._inbox.popleft()
                 if isinstance(message, Ended) and (trouble := message.trouble):
                     self.suspects.add(job.path)  # it may be what fills the disk
                     break
                 if effect := self._save(self._reads[id(job)], message, now):
                     effects.append((job.title, effect))
-                for name, batches in message.batches.items() if isinstance(message, Chunk) else ():
-                    room[name] -= sum(len(batch.body) for batch in batches)
+                for name in room if size else ():
+                    room[name] -= _size(message, name)
         for title, effect in effects:
             with contained(f"{title}: counting its spans"):
                 effect()
@@ -200,11 +223,12 @@ class Dispatcher:
         if chunk.claim and not checkpoints.grant(chunk.claim, now):
             read.overtaken = True
             return None
+        number = random.getrandbits(63)  # it ties the chunk's batches to its records
         for name, batches in chunk.batches.items():
             title = checkpoints.save_stream(chunk.stream, name, chunk.memos[name])
             checkpoints.save(read.capture.path, name, chunk.progress)
-            checkpoints.mark_exported(chunk.stream.name, name, chunk.entries)
-            self.state.queue.add(name, title, capture_id, batches)
+            checkpoints.mark_exported(chunk.stream.name, name, chunk.entries, number)
+            self.state.queue.add(name, title, capture_id, batches, number)
             if chunk.left_out:
                 self.state.queue.leave_out(name, chunk.left_out)
             read.titles[name] = title
@@ -225,7 +249,7 @@ class Dispatcher:
             sender = self.health.senders[name]
             stream = self.state.checkpoints.stream(stream_name, name)
             if stream and stream.title and stream.capture_id and sender.destination.ordered:
-                self.state.queue.add(name, stream.title, stream.capture_id, [WITHDRAWAL])
+                self.state.queue.add(name, stream.title, stream.capture_id, [WITHDRAWAL], None)
                 yield partial(sender.added, stream.title, stream.capture_id, [WITHDRAWAL])
 
     def _after_chunk(self, read: _ActiveRead, chunk: Chunk, withdrawals: list[_Effect]) -> None:
@@ -242,16 +266,9 @@ class Dispatcher:
 
     def _save_end(self, read: _ActiveRead, ended: Ended, now: float) -> _Effect:
         job, capture, outcomes = read.job, read.capture, read.outcomes
-        failure = read.failure or ended.failure
-        if (status := ended.exit_status) is not None:
-            self.suspects.add(job.path)
-            capture.deaths += not (read.shared or -status in _STOP_SIGNALS)
-            failure = _killed_workers(job, status) if capture.deaths >= _MAX_DEATHS else None
-        if failure or status is None or -status in _STOP_SIGNALS:
-            self.state.attempts.end(job.path)
-        else:  # a supervisor may stop the daemon because its worker ran out of memory
-            self.state.attempts.interrupt(job.path)
-        if not failure and (read.overtaken or status is not None):
+        was_killed = ended.exit_status is not None or ended.stalled_s is not None
+        failure = self._end_attempt(read, ended)
+        if not failure and (read.overtaken or was_killed):
             return partial(self._read_again, read, now)
         if failure:
             outcomes[:] = [self._failed(read, name, failure) for name in job.encodings]
@@ -268,6 +285,10 @@ class Dispatcher:
             if outcome.counts and outcome.tally.board:
                 self.state.boards.heard_from(outcome.tally.board, now)
         self.state.checkpoints.save_holds(capture.path, holds)
+        if outcomes:
+            members = outcomes[-1].failed_members.items()
+            problems = {printable(name): Problem.of(fault) for name, fault in members}
+            self.state.checkpoints.save_failed_members(capture.path, problems)
         for path in (affected := {path for outcome in outcomes for path in outcome.affected}):
             self.state.checkpoints.reopen(path)
         for other in self._reads.values() if affected else ():
@@ -277,10 +298,12 @@ class Dispatcher:
         def after_commit() -> None:
             del self._reads[id(job)]
             self.completed += 1
-            if status is None:
-                self.suspects.clear(job.path)
-            else:
+            if ended.stalled_s is not None:  # a file that always hangs must not keep a worker busy
+                capture.retry_at = now + min(_STALLED_RETRY * ended.stalled_s, _KILLED_RETRY_S)
+            elif was_killed:
                 capture.retry_at = now + _KILLED_RETRY_S
+            else:
+                self.suspects.clear(job.path)
             for path in affected:
                 self.scanner.reopen(path, now)
             capture.reading, capture.holds = False, holds
@@ -290,6 +313,23 @@ class Dispatcher:
 
         return after_commit
 
+    def _end_attempt(self, read: _ActiveRead, ended: Ended) -> Diagnostic | None:
+        """Record how a read ended, and return the failure that it amounts to, if any."""
+        job, attempts, failure = read.job, self.state.attempts, read.failure or ended.failure
+        if ended.stalled_s is not None:
+            self.suspects.note_timeout(job.path)
+            attempts.time_out(job.path)
+            return None if read.shared else _stalled(job, ended.stalled_s)
+        if (status := ended.exit_status) is not None:
+            self.suspects.add(job.path)
+            read.capture.deaths += not (read.shared or -status in _STOP_SIGNALS)
+            failure = _killed_workers(job, status) if read.capture.deaths >= _MAX_DEATHS else None
+        if failure or status is None or -status in _STOP_SIGNALS:
+            attempts.end(job.path)
+        else:  # a supervisor may stop the daemon because its worker ran out of memory
+            attempts.interrupt(job.path)
+        return failure
+
     def _read_again(self, read: _ActiveRead, now: float) -> None:
         del self._reads[id(read.job)]
         read.capture.reading = False
@@ -298,8 +338,8 @@ class Dispatcher:
     def _reschedule(self, read: _ActiveRead, now: float) -> None:
         capture = read.capture
         capture.provisional = not all(outcome.settled for outcome in read.outcomes)
-        faults = (fault for outcome in read.outcomes for fault in outcome.diagnostics)
-        if any(fault.code is Code.UNREADABLE for fault in faults):
+        faults = (fault for outcome in read.outcomes for fault in outcome.worth_telling())
+        if capture.retry_at == inf and any(fault.code is Code.UNREADABLE for fault in faults):
             capture.retry_at = now + _UNREADABLE_RETRY_S
         done = not (capture.holds or capture.provisional or capture.retry_at < inf)
         # If it vanished during the read, the next scan must record that.
@@ -313,6 +353,24 @@ class Dispatcher:
         before = self.state.checkpoints.progress(path, destination) or Progress(version)
         progress = before._replace(version=version, finished=False, problem=Problem.of(failure))
         return Outcome([destination], progress, [failure], settled=True)
+
+
+def _size(message: Message, destination: str | None = None) -> int:
+    """Return the bytes that a message adds to one destination's queue, or to all of them."""
+    by_name = message.batches if isinstance(message, Chunk) else {}
+    chosen = (batches for name, batches in by_name.items() if destination in (None, name))
+    return sum(len(batch.body) for batches in chosen for batch in batches)
+
+
+def _no_room(job: Job) -> Diagnostic:
+    cause, remedy = "its spans do not fit on the state's disk", "make room there"
+    return Diagnostic(Code.UNREADABLE, Severity.ERROR, job.title, None, cause, remedy)
+
+
+def _stalled(job: Job, stalled_s: float) -> Diagnostic:
+    cause = f"reading it made no progress for {stalled_s:.0f} s, and was stopped"
+    remedy = "check its disk or share, and any plug-in; it is tried again, with more time"
+    return Diagnostic(Code.UNREADABLE, Severity.ERROR, job.title, None, cause, remedy)
 
 
 def _killed_workers(job: Job, status: int) -> Diagnostic:

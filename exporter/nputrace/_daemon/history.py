@@ -1,13 +1,17 @@
 """Keep the history's assessment up to date, and log what is new in it."""
 
 import logging
+import shutil
+import sqlite3
 import time
+from contextlib import suppress
 from math import inf
 
 from nputrace._analysis.history import view
 from nputrace._analysis.history.report import Assessment, Change, assess, report
 from nputrace._analysis.history.series import Series
 from nputrace._state.database import State, is_storage_error
+from nputrace._state.history import DETAIL_BYTES
 from nputrace._state.history_decisions import readable_decisions
 
 #: An assessment waits until reads have paused, but no longer than this.
@@ -46,6 +50,18 @@ class Historian:
             self._silence_at = now + _SILENCE_GAP_S
             self._log_silence()
 
+    def make_room(self) -> None:
+        """Thin out the op detail now, since the state's disk is nearly full."""
+        # If not even this can be written, sending must still go on.
+        with suppress(sqlite3.OperationalError), self._state.transaction():
+            self._thin(self._assessment, self._state.history.series(recent=True))
+
+    def _thin(self, assessment: Assessment, all_series: list[Series]) -> None:
+        """Op detail must leave room for the queue on a small disk."""
+        disk_bytes = shutil.disk_usage(self._state.directory).total or inf
+        max_bytes = min(DETAIL_BYTES, disk_bytes / 4)
+        self._state.history.thin(_evidence(assessment, all_series), max_bytes)
+
     def finish(self, now: float) -> None:
         """For `--once`."""
         self._tidy_at = -inf
@@ -73,7 +89,7 @@ class Historian:
         with self._state.transaction():
             history.save_assessment(assessment)
             if is_tidying or assessment.changes != known:
-                history.thin(_evidence(assessment, all_series))
+                self._thin(assessment, all_series)
         self._assessment, self._silence_at = assessment, min(self._silence_at, now)
         self._log_changes(known)
 

@@ -2,6 +2,7 @@
 
 import sqlite3
 from dataclasses import dataclass, field
+from math import inf
 from pathlib import Path
 
 from nputrace._analysis.pooling import CaptureStats
@@ -31,6 +32,8 @@ class Job:
     ripe: set[str]
     #: Whether the daemon keeps metrics, and so needs `Chunk.runs`.
     measure: bool = False
+    #: How long a read that has only begun may go without progress.
+    timeout_s: float = inf
 
 
 @dataclass(slots=True)
@@ -59,6 +62,8 @@ class Outcome:
     tally: CaptureStats = field(default_factory=CaptureStats)
     history: Update | None = None
     holds: dict[str, UnfinishedRecord] = field(default_factory=dict)
+    #: Of an archive: why each of these members could not be read.
+    failed_members: dict[str, Diagnostic] = field(default_factory=dict)
     #: Other files to read again.
     affected: list[str] = field(default_factory=list)
     #: Whether its faults are there to stay, and not those of a file that is being written.
@@ -73,7 +78,8 @@ class Outcome:
     def worth_telling(self) -> list[Diagnostic]:
         """A file is not called cut short while the rest may be on its way."""
         is_final = self.settled and not self.holds
-        return [d for d in self.diagnostics if is_final or d.code is not Code.CUT_SHORT]
+        faults = [*self.diagnostics, *self.failed_members.values()]
+        return [fault for fault in faults if is_final or fault.code is not Code.CUT_SHORT]
 
 
 @dataclass(slots=True)
@@ -86,6 +92,8 @@ class Ended:
     trouble: OSError | sqlite3.Error | None = None
     #: Of a worker that died. A negative one is a signal.
     exit_status: int | None = None
+    #: How long its worker had made no progress when it was killed for that.
+    stalled_s: float | None = None
 
 
 Message = Chunk | Outcome | Ended

@@ -35,7 +35,7 @@ from nputrace._daemon.sender import Runner, Sender, in_background
 from nputrace._daemon.suspects import Suspects
 from nputrace._daemon.systemd import Notifier
 from nputrace._export.directory import TraceDirectory
-from nputrace._state.database import State, is_damage, is_storage_error
+from nputrace._state.database import SCRATCH, State, is_damage, is_storage_error
 
 #: Between scans: at least the first after a hint, and at most the second while scans are cheap.
 _HINT_GAP_S, _SCAN_GAP_S, _MAX_SCAN_GAP_S = 0.05, 5.0, 60.0
@@ -64,11 +64,13 @@ class Daemon:
     ) -> None:
         self._plan, self._state, self._run = plan, state, run
         self._clock = clock or Clock()
-        self._pool = pool or Pool(plan.workers, plan.worker_memory_bytes)
+        self._pool = pool or Pool(plan.workers, plan.worker_memory_bytes, state.directory / SCRATCH)
         self._started_at = self._clock()
         self._waker, self._wakeups = socket.socketpair()  # safe to use in a signal handler
         self._waker.setblocking(False)
         self._stopping = self._hinted = False
+        #: Why no more may be queued, if so.
+        self._full: str | None = None
         self._written: set[str] = set()
         self._renew_events: Callable[[], bool] = lambda: True
         self._has_events = True
@@ -82,11 +84,13 @@ class Daemon:
     def _begin(self) -> None:
         plan, state = self._plan, self._state
         with state.transaction():
-            names = state.queue.configure({d.name: str(d) for d in plan.destinations})
+            addresses = {destination.name: str(destination) for destination in plan.destinations}
+            names = state.destinations.configure(addresses, {str(r.path) for r in plan.roots})
+            state.checkpoints.note_readers(plan.readers_digest())
             interruptions = state.attempts.recover()
         for destination in plan.destinations:
             destination.name = names[destination.name]
-        for address, spans in state.queue.stranded():
+        for address, spans in state.destinations.stranded():
             queued = counted(spans, "span")
             _log.warning("%s is not configured; its queue of %s waits until it is", address, queued)
         self._senders = {
@@ -109,6 +113,8 @@ class Daemon:
         self._dispatcher = Dispatcher(plan, state, *parts, self._suspects)
         self._unlisted: dict[str, str] | None = None
         self._scan_cost_s = 0.0
+        #: How many reads had completed when the history last made room on the disk.
+        self._thinned_after: int | None = None
         self._requests_at = self._prune_at = self._looked_at = -inf
 
     def close(self) -> None:
@@ -157,7 +163,8 @@ class Daemon:
                 for capture in [c for c in pending.values() if c.is_resting]:
                     self._leave_for_later(capture, deadline)
             sending = any(s.queued_bytes and not s.policy.is_exhausted for s in senders)
-            if self._setback or (not sending and (not pending or self.health.paused)):
+            is_done = wait_s and not sending and (not pending or self.health.paused)
+            if self._setback or is_done:
                 break
             self._wait(wait_s)
         self._finish()
@@ -189,6 +196,8 @@ class Daemon:
                 return 0
             busy = self._work(now, watching)
         except Exception as error:
+            if is_storage_error(error):
+                self._state.space.release_reserve()
             self._dispatcher.abandon(now)
             if isinstance(error, sqlite3.Error) and is_damage(error):
                 self._state.start_again(error)
@@ -226,17 +235,17 @@ class Daemon:
             self._scan(now)
         for sender in senders:
             sender.collect(now)
-        busy = False
-        if not (full := next((sender for sender in senders if sender.is_full), None)):
-            busy = self._dispatcher.collect(now)
-            self._dispatcher.start_due(now, delay_suspects=watching)
-            soon = scheduler.next_due_at() <= now + self._plan.settle_s
-            self._pool.adjust(len(scheduler.pending) if soon else 0, now)
+        busy, lacks_room = self._take_in(now, watching)
         for sender in senders:
             sender.dispatch(now)
+            if sender.to_read_again:
+                self._dispatcher.abandon(now)  # a read under way would store its file as finished
+            while sender.to_read_again:
+                self._scanner.reopen(sender.to_read_again.pop(), now)
+        busy |= self._make_room(lacks_room)
         with contained("logging a capture"):
             self._capture_log.announce()
-        if watching and not self._setback:
+        if watching and not (self._setback or lacks_room):
             with contained("assessing the history"):
                 self._historian.step(now, self._is_reading(), len(scheduler.pending))
         self.health.waiting = len(scheduler.pending)
@@ -245,8 +254,37 @@ class Daemon:
         ):
             self._setback = None
         if not self._setback:
-            self._pause(f"the queue for {full.destination} is full" if full else None)
+            self._pause(self._full)
         return busy or self._scanner.scan_needed
+
+    def _take_in(self, now: float, watching: bool) -> tuple[bool, bool]:
+        """Store and start reads. Return whether any was stored, and whether the disk is short."""
+        dispatcher, scheduler, senders = self._dispatcher, self._scheduler, self._senders.values()
+        disk_bytes = self._state.space.room_bytes()
+        can_make_room = self._has_queue() or self._thinned_after != dispatcher.completed
+        lacks_room = disk_bytes <= 0 or (can_make_room and dispatcher.next_bytes > disk_bytes)
+        full = (f"the queue for {one.destination} is full" for one in senders if one.is_full)
+        self._full = next(full, "the state's disk is nearly full" if lacks_room else None)
+        if self._full:
+            return False, lacks_room
+        busy = dispatcher.collect(now, disk_bytes, can_make_room)
+        dispatcher.start_due(now, delay_suspects=watching)
+        soon = scheduler.next_due_at() <= now + self._plan.settle_s
+        self._pool.adjust(len(scheduler.pending) if soon else 0, now)
+        return busy, False
+
+    def _make_room(self, lacks_room: bool) -> bool:
+        """Shrink the state when its disk is short or the daemon is idle. Return whether it did."""
+        if lacks_room and self._thinned_after != self._dispatcher.completed:
+            self._thinned_after = self._dispatcher.completed
+            with contained("thinning the history"):
+                self._historian.make_room()
+            return True
+        is_idle = not (self._is_reading() or self._has_queue())
+        return (lacks_room or is_idle) and self._state.space.give_back(lacks_room)
+
+    def _has_queue(self) -> bool:
+        return any(sender.queued_bytes for sender in self._senders.values())
 
     def _is_reading(self) -> bool:
         return not all(capture.is_resting for capture in self._scheduler.pending.values())
@@ -317,8 +355,7 @@ class Daemon:
             self._waker.send(b"\0")
 
     def _wait(self, seconds: float) -> None:
-        blocked = any(sender.is_full for sender in self._senders.values()) or self._stopping
-        workers = [] if blocked else self._pool.connections()
+        workers = [] if self._full or self._stopping else self._pool.connections()
         if self._wakeups in wait([self._wakeups, *workers], seconds):
             self._wakeups.recv(4096)
 

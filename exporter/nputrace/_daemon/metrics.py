@@ -42,6 +42,8 @@ _Readings = Iterable[tuple[float, _Labels]]
 class Metrics:
     def __init__(self, readers: list[MetricReader], health: Health, database: Path) -> None:
         self._health, self._database = health, database
+        # A counter that starts again at the same value would look as if nothing had happened.
+        self._start = {"nputrace.started": str(time.time_ns() // 10**6)}
         self._series: dict[str, set[tuple[str, ...]]] = defaultdict(set)
         buckets = ExplicitBucketHistogramAggregation(_BUCKETS_S)
         self._provider = MeterProvider(
@@ -82,10 +84,12 @@ class Metrics:
         for kind, time_ns in run.op_time_ns.items():
             common = whose | {attr.TIMING: kind.timing}
             if kind.fallback:
-                self._fallback_time.add(time_ns / 1e9, self._bounded("fallback", common))
+                self._fallback_time.add(
+                    time_ns / 1e9, {**self._bounded("fallback", common), **self._start}
+                )
             del common[attr.HOST_NAME]  # boards times models times types would be too many
             labels = common | {attr.OP_TYPE: kind.type, "npu.core": kind.core}
-            self._op_time.add(time_ns / 1e9, self._bounded("ops", labels))
+            self._op_time.add(time_ns / 1e9, {**self._bounded("ops", labels), **self._start})
 
     def _bounded(self, metric: str, labels: _Labels) -> _Labels:
         """Past the limit, new series are summed into one, so that totals stay true."""

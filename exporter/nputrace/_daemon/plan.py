@@ -2,7 +2,7 @@
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import platformdirs
@@ -13,7 +13,10 @@ from nputrace._config.roots import Root
 from nputrace._config.settings import checking_path
 from nputrace._export.delivery import Destination
 from nputrace._export.directory import TraceDirectory
+from nputrace._formats.registry import FORMATS
+from nputrace._model.identity import digest
 from nputrace._state.database import own_paths
+from nputrace._version import __version__
 
 #: What has no end marker counts as complete after this many settle times without change.
 PATIENCE = 5
@@ -40,17 +43,27 @@ class Plan:
     def patience_s(self) -> float:
         return PATIENCE * self.settle_s
 
+    def readers_digest(self) -> str:
+        """Return a digest of all that decides whether a file is recognised, apart from the file."""
+        # A set's text differs from one process to the next.
+        settings = sorted({repr(replace(root.settings, pinned=frozenset())) for root in self.roots})
+        formats = [
+            (one.name, one.version, one.fault, sorted(one.markers)) for one in FORMATS.values()
+        ]
+        return digest(__version__, formats, settings)
+
 
 def build_plan(flags: Keys, file: Keys, state: Path) -> Plan:
     destinations: list[Destination] = []
-    for name, endpoint in precedence.endpoints_from(flags["otlp"], file).items():
+    endpoints = precedence.endpoints_from(flags["otlp"], file, flags["max_traces_per_s"])
+    for name, endpoint in endpoints.items():
         from nputrace._export.otlp.destination import Otlp
 
         destinations.append(Otlp(endpoint, name))
     own = own_paths(state)
     table = file.get("chrome", {}) | precedence.given({"directory": flags["chrome"]})
     if not (table or destinations):
-        table = {"directory": platformdirs.user_data_path("nputrace") / "traces", "max_mib": 1024}
+        table = {"directory": platformdirs.user_data_path("nputrace") / "traces", "private": True}
     if flags["to"] and not table:
         raise ConfigError("--to is the format of a trace directory; name one with --chrome")
     if table:
@@ -62,8 +75,10 @@ def build_plan(flags: Keys, file: Keys, state: Path) -> Plan:
 
 
 def _trace_directory(
-    directory: Path, max_mib: float | None = None, to: str = "chrome"
+    directory: Path, max_mib: float | None = None, to: str = "chrome", private: bool = False
 ) -> TraceDirectory:
+    max_bytes = int(max_mib * 2**20) if max_mib else None
+    traces = TraceDirectory(directory.resolve(), max_bytes, format=to, private=private)
     with suppress(OSError), checking_path(directory, "--chrome"):  # a full disk is an outage
-        directory.mkdir(parents=True, exist_ok=True)
-    return TraceDirectory(directory.resolve(), int(max_mib * 2**20) if max_mib else None, format=to)
+        traces.create()
+    return traces

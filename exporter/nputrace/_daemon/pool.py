@@ -1,20 +1,28 @@
 """Worker processes. They start when there is work, and end when there has been none for a while.
 
-A file that exhausts memory or crashes its parser takes only its worker down.
+A file that exhausts memory or crashes its parser takes only its worker down. A worker that
+makes no progress is killed. Its deadline grows with the time that it has worked on its job, since
+a reader that has taken long to load a large file may also take long to sort it.
 """
 
+import os
 import pickle
 import socket
 import subprocess
 import sys
+import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection, wait
+from pathlib import Path
 
 from nputrace._daemon.jobs import Ended, Job, Message
 
 _IDLE_S = 20.0
+#: A killed process may not end while it waits for a disk.
+_EXIT_S = 1.0
 # With the daemon's own search path: the current directory may be full of other people's files.
 _PROGRAM = (
     "import sys; sys.path[:] = sys.argv[2:]; "
@@ -23,31 +31,52 @@ _PROGRAM = (
 
 
 class _Worker:
-    def __init__(self, memory_limit_bytes: int | None) -> None:
+    def __init__(self, memory_limit_bytes: int | None, scratch: Path) -> None:
         self.jobs: deque[Job] = deque()
+        #: When its current job began, and when it last showed progress.
+        self.began_at = self.heard_at = 0.0
+        with suppress(OSError):
+            scratch.mkdir(mode=0o700, exist_ok=True)
+        environment = {**os.environ, "TMPDIR": os.environ.get("TMPDIR") or str(scratch)}
         ours, theirs = socket.socketpair()
         with ours, theirs:
             arguments = f"{theirs.fileno()},{memory_limit_bytes or 0}"
             command = [sys.executable, "-P", "-c", _PROGRAM, arguments, *sys.path]
             self._process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, pass_fds=[theirs.fileno()], process_group=0
+                command,
+                stdin=subprocess.PIPE,
+                pass_fds=[theirs.fileno()],
+                process_group=0,
+                env=environment,
             )
             self.connection = Connection(ours.detach())
 
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def end(self) -> int:
+    def is_stalled(self, now: float) -> bool:
+        return now > self.heard_at + self.jobs[0].timeout_s + 2 * (self.heard_at - self.began_at)
+
+    def end(self) -> int | None:
         """Kill it, and return its exit status."""
         self.connection.close()
         self._process.kill()
-        self._process.communicate()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.communicate(timeout=_EXIT_S)
         return self._process.returncode
 
 
 class Pool:
-    def __init__(self, size: int, memory_limit_bytes: int | None = None) -> None:
-        self._size, self._memory_limit_bytes = size, memory_limit_bytes
+    def __init__(
+        self,
+        size: int,
+        memory_limit_bytes: int | None,
+        scratch: Path,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        """Workers keep temporary files in `scratch`, unless TMPDIR is set: /tmp is often memory."""
+        self._size, self._clock = size, clock
+        self._new_worker = partial(_Worker, memory_limit_bytes, scratch)
         self._workers: list[_Worker] = []
         self._needed_at = 0.0
 
@@ -59,23 +88,35 @@ class Pool:
         for worker in [w for w in self._workers if not (w.jobs or w.is_alive())]:
             self._remove(worker)
         if all(worker.jobs for worker in self._workers):
-            self._workers.append(_Worker(self._memory_limit_bytes))
+            self._workers.append(self._new_worker())
         worker = next(worker for worker in self._workers if not worker.jobs)
         worker.jobs += jobs
+        worker.began_at = worker.heard_at = self._clock()
         with suppress(ConnectionError):  # `poll` finds that it has died
             worker.connection.send(jobs)
 
     def poll(self) -> Iterator[tuple[Job, Message]]:
         """The messages that have come. A worker waits until its last have been taken."""
-        ready = wait(self.connections(), 0)
-        for worker in [worker for worker in self._workers if worker.connection in ready]:
+        ready, now = wait(self.connections(), 0), self._clock()
+        for worker in [worker for worker in self._workers if worker.jobs]:
+            for message in self._messages(worker, worker.connection in ready, now):
+                if isinstance(message, Ended):
+                    worker.began_at = now
+                    yield worker.jobs.popleft(), message
+                else:
+                    yield worker.jobs[0], message
+
+    def _messages(self, worker: _Worker, is_ready: bool, now: float) -> list[Message]:
+        if is_ready:
+            worker.heard_at = now
             try:
-                messages = list(map(pickle.loads, worker.connection.recv()))
+                return list(map(pickle.loads, worker.connection.recv()))
             except (EOFError, OSError):
-                messages = [Ended(exit_status=self._remove(worker))] * len(worker.jobs)
-            for message in messages:
-                job = worker.jobs.popleft() if isinstance(message, Ended) else worker.jobs[0]
-                yield job, message
+                return [Ended(exit_status=self._remove(worker) or 0)] * len(worker.jobs)
+        if worker.is_stalled(now):
+            self._remove(worker)
+            return [Ended(stalled_s=now - worker.heard_at)] * len(worker.jobs)
+        return []
 
     def connections(self) -> list[Connection]:
         """What to wait on for more messages."""
@@ -86,7 +127,7 @@ class Pool:
         if expected_jobs or self.connections():
             self._needed_at = now
             if len(self._workers) < min(expected_jobs, self._size):
-                self._workers.append(_Worker(self._memory_limit_bytes))
+                self._workers.append(self._new_worker())
         elif now > self._needed_at + _IDLE_S:
             self.close()
 
@@ -95,6 +136,6 @@ class Pool:
         while self._workers:
             self._remove(self._workers[-1])
 
-    def _remove(self, worker: _Worker) -> int:
+    def _remove(self, worker: _Worker) -> int | None:
         self._workers.remove(worker)
         return worker.end()

@@ -69,6 +69,8 @@ def _apply(state: State, senders: Iterable[Sender], paths: list[str]) -> list[st
                 state.checkpoints.forget(path)
         _log.info("retry: %s will be sent again", counted(len(paths), "capture"))
         return paths
+    with state.transaction():
+        state.checkpoints.reopen_unrecognised()
     paths = [*state.checkpoints.failed(), *state.attempts.suspects()]
     spans = sum(sender.requeue_set_aside() for sender in senders)
     files = counted(len(paths), "file")

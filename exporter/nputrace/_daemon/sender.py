@@ -6,18 +6,21 @@ own, so a dead destination holds up nothing else; only the main thread uses the 
 
 import logging
 import threading
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from math import inf
 
 from nputrace._analysis.units import counted
 from nputrace._export.compression import plain
 from nputrace._export.delivery import BATCH_BYTES, Answer, Batch, Destination, Verdict
+from nputrace._export.pace import Pace
 from nputrace._export.retry_policy import Action, DeliveryPolicy
 from nputrace._state.database import State
-from nputrace._state.queue import Queued
+from nputrace._state.queue import DAMAGED, Queued
 
 #: Runs a function, now or in the background.
 Runner = Callable[[Callable[[], None]], None]
@@ -60,6 +63,9 @@ class Sender:
         #: By title and capture id: the spans still queued, and those that were rejected in part.
         self.waiting: Counter[tuple[str, str]] = Counter()
         self.refused: set[tuple[str, str]] = set()
+        #: Files to read again, since a batch of theirs was damaged. The loop takes them.
+        self.to_read_again: list[str] = []
+        self._pace = Pace(destination.max_traces_per_s)
         self._state, self._queue, self.max_queue_bytes = state, state.queue, max_queue_bytes
         self._run, self._wake = run, wake
         self._requests: list[_Request] = []
@@ -105,6 +111,7 @@ class Sender:
 
     def shift_times(self, step_s: float) -> None:
         self._retry_at, self._sent_at = self._retry_at + step_s, self._sent_at + step_s
+        self._pace.shift_times(step_s)
 
     def collect(self, now: float) -> None:
         for request in list(self._requests):
@@ -126,15 +133,47 @@ class Sender:
         while now >= self.next_send_at():
             taken = {row.id for request in self._requests for row in request.rows}
             name, room = self.destination.name, self._join_bytes
-            if rows := self._queue.oldest(name, taken, self._unbatched, room, self._failing):
-                self._requests.append(request := _Request(rows))
-                self._run(partial(self._send, request))
-                self._sent_at, self._last_was_small = now, _plain_bytes(rows) < room // 4
+            rows = self._queue.oldest(name, taken, self._unbatched, room, self._failing)
+            if rows and rows[0].is_damaged:
+                self._set_aside_damaged(rows[0], now)
+            elif rows:
+                self._start(rows, now)
             elif self._failing:
                 self._failing.clear()
             else:
                 self._count_queue()
                 return
+
+    def _start(self, rows: list[Queued], now: float) -> None:
+        """Send as many of these batches as the pace allows, or else wait until it allows one."""
+        totals = list(accumulate(self.destination.traces_in(row.batch) for row in rows))
+        if totals[0] > self._pace.burst and self._halve(rows[0]):
+            return
+        if (ready_at := self._pace.ready_at(totals[0])) > now:
+            self._retry_at = ready_at
+            return
+        rows = rows[: bisect_right(totals, self._pace.room(now)) or 1]
+        self._pace.note_sent(totals[len(rows) - 1], now)
+        self._requests.append(request := _Request(rows))
+        self._run(partial(self._send, request))
+        self._sent_at, self._last_was_small = now, _plain_bytes(rows) < self._join_bytes // 4
+
+    def _set_aside_damaged(self, row: Queued, now: float) -> None:
+        name, state = self.destination.name, self._state
+        with state.transaction():
+            self._queue.set_aside(name, row, DAMAGED, self.max_queue_bytes)
+            self._queue.note_error(name, f"a batch of {row.title} was not sent: {DAMAGED}", now)
+            paths = state.checkpoints.mark_lost(name, row.capture_id, row.chunk)
+            # A trace file's later events depend on its earlier ones, so it is written anew.
+            for path in paths if self.destination.ordered else ():
+                state.history.expect_again(path)
+                state.checkpoints.forget_for(path, name)
+        outcome = "its capture is read again" if paths else "its capture is no longer there"
+        spans = counted(row.batch.spans, "span")
+        _log.error("%s: a batch of %s was set aside: %s; %s", row.title, spans, DAMAGED, outcome)
+        self.to_read_again += paths
+        self.counts["rejected"] += row.batch.spans
+        self._dequeued([row], refused=True)
 
     def _send(self, request: _Request) -> None:
         """On the request's own thread."""

@@ -19,6 +19,7 @@ _MAX_YIELD_S = 10.0
 #: Beyond this many interruptions in a row, the delay after a start doubles with each, up to a day.
 _UNDELAYED_INTERRUPTIONS, _MAX_DELAY_S = 5, 86_400
 _MAX_NAMED = 5
+_TIMEOUT_S, _MAX_DOUBLINGS = 30.0, 5
 
 _log = logging.getLogger(__name__)
 
@@ -47,6 +48,13 @@ class Suspects:
 
     def add(self, path: str) -> None:
         self.interruptions.setdefault(path, 1)
+
+    def note_timeout(self, path: str) -> None:
+        self.interruptions[path] = self.interruptions.get(path, 0) + 1
+
+    def timeout_s(self, path: str) -> float:
+        """Return how long its read may make no progress. That doubles with each interruption."""
+        return _TIMEOUT_S * 2.0 ** min(max(self.interruptions.get(path, 0) - 1, 0), _MAX_DOUBLINGS)
 
     def clear(self, path: str) -> None:
         if self.interruptions.pop(path, None) and not self.interruptions:

@@ -27,6 +27,10 @@ class Attempts:
         statement = "UPDATE attempts SET interruptions = max(interruptions, 1), running = 0"
         self._db.execute(f"{statement} WHERE path = ?", [os.fsencode(path)])
 
+    def time_out(self, path: str) -> None:
+        statement = "UPDATE attempts SET interruptions = interruptions + 1, running = 0"
+        self._db.execute(f"{statement} WHERE path = ?", [os.fsencode(path)])
+
     def cancel_all(self) -> None:
         """The daemon itself stops the running reads, so they do not count as interrupted."""
         self._db.execute("DELETE FROM attempts WHERE interruptions = 0")

@@ -10,17 +10,22 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from nputrace._formats.discovery import Version
-from nputrace._model.diagnostics import Diagnostic, printable
+from nputrace._model.diagnostics import NOT_A_CAPTURE, Code, Diagnostic, printable
 from nputrace._model.records import Link
 from nputrace._state.history_updates import Coverage
 
 #: Long enough for a rotated copy to appear, and to find its stream.
 _KEEP_UNUSED_STREAMS_S = 86_400
 _KEEP_CLAIMS_S = 7 * 86_400
+#: A file with one of these codes is finished, until it or the readers change.
+UNRECOGNISED = NOT_A_CAPTURE - {Code.COMPANION}
+_TABLES_BY_PATH = ("files", "unfinished", "failed_members")
 #: In place of a digest: a revision under another key has replaced this record.
 REPLACED = "replaced"
 #: In place of a digest: its file was removed, which does not make it false.
 RETIRED = "retired"
+#: In place of a digest: a batch with some of its spans was damaged in the queue.
+LOST = "lost"
 #: The stream that files point to. That of a capture in an archive is named `ARCHIVE/OWN`.
 _OUTER = "substr(name, 1, instr(name || '/', '/') - 1)"
 
@@ -150,6 +155,25 @@ class Checkpoints:
         ):
             self._db.execute(statement, (os.fsencode(path),))
 
+    def note_readers(self, digest: str) -> None:
+        """Reopen the unrecognised files if the release, the plug-ins or the settings are new."""
+        if self._db.execute(
+            "UPDATE readers SET digest = ?1 WHERE digest IS NOT ?1", [digest]
+        ).rowcount:
+            self.reopen_unrecognised()
+
+    def reopen_unrecognised(self) -> None:
+        self._db.execute(
+            f"""UPDATE files SET finished = 0, cursor = NULL
+                WHERE problem NOT NULL AND code IN ({",".join("?" * len(UNRECOGNISED))})""",
+            list(UNRECOGNISED),
+        )
+
+    def save_failed_members(self, path: str, problems: dict[str, Problem]) -> None:
+        self._db.execute("DELETE FROM failed_members WHERE path = ?", [os.fsencode(path)])
+        rows = ((os.fsencode(path), name, *problem) for name, problem in problems.items())
+        self._db.executemany("INSERT INTO failed_members VALUES (?, ?, ?, ?, ?)", rows)
+
     def open_ended_beside(self, path: str) -> list[str]:
         """The files of its directory that a companion could change."""
         directory = os.fsencode(path).rpartition(b"/")[0] + b"/"
@@ -161,7 +185,7 @@ class Checkpoints:
     def move(self, moves: dict[str, str]) -> None:
         """All at once, since a rotation moves one file to where another was."""
         ends = [(os.fsencode(old), b"\0" + os.fsencode(new)) for old, new in moves.items()]
-        for table in ("files", "unfinished"):
+        for table in _TABLES_BY_PATH:
             statement = f"UPDATE {table} SET path = ?2 WHERE path = ?1"
             self._db.executemany(statement, ends)
             self._db.executemany(f"DELETE FROM {table} WHERE path = ?", ([p[1:]] for _, p in ends))
@@ -188,8 +212,10 @@ class Checkpoints:
         return self._paths("SELECT DISTINCT path FROM files WHERE missing_since < ?", moment)
 
     def failed(self) -> list[str]:
-        query = "SELECT DISTINCT path FROM files WHERE problem NOT NULL AND missing_since IS NULL"
-        return self._paths(query)
+        return self._paths(
+            """SELECT DISTINCT path FROM files WHERE missing_since IS NULL
+               AND (problem NOT NULL OR path IN (SELECT path FROM failed_members))"""
+        )
 
     def named(self, name: str) -> list[str]:
         """The files at or below a path, or those of a capture id."""
@@ -199,10 +225,20 @@ class Checkpoints:
         capture_id = name if name.isalnum() else ""
         return self._paths(query, path, path + b"/", path + b"/\xff", capture_id)
 
+    def forget_for(self, path: str, destination: str) -> None:
+        """Make the file a new capture for one destination."""
+        for statement in (
+            """UPDATE streams SET family = x''
+               WHERE name IN (SELECT stream FROM files WHERE path = ?1)""",
+            """UPDATE files SET finished = 0, stream = NULL, fingerprint = NULL, cursor = NULL
+               WHERE path = ?1""",
+        ):
+            self._db.execute(f"{statement} AND destination = ?2", (os.fsencode(path), destination))
+
     def forget(self, path: str) -> None:
         """Read again, the file is a new capture: none of its streams can be found from it."""
         self.set_family(path, "")
-        for table in ("files", "unfinished"):
+        for table in _TABLES_BY_PATH:
             self._db.execute(f"DELETE FROM {table} WHERE path = ?", [os.fsencode(path)])
 
     # Streams
@@ -269,14 +305,31 @@ class Checkpoints:
         statement = "SELECT key FROM records WHERE stream = ? AND destination = ? AND digest != ?"
         return {key for (key,) in self._db.execute(statement, (stream, destination, REPLACED))}
 
-    def mark_exported(self, stream: str, destination: str, entries: dict[str, Exported]) -> None:
+    def mark_exported(
+        self, stream: str, destination: str, entries: dict[str, Exported], chunk: int
+    ) -> None:
         self._db.executemany(
-            "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
-                (stream, destination, key, digest, revision, root.trace_id, root.span_id, kind)
+                (stream, destination, key, digest, revision, *root, kind, chunk)
                 for key, (digest, revision, root, kind) in entries.items()
             ),
         )
+
+    def mark_lost(self, destination: str, capture_id: str, chunk: int | None) -> list[str]:
+        """Have a chunk's records exported again, as revisions. Return the files that have them."""
+        streams = "FROM streams WHERE capture_id = :capture_id AND destination = :destination"
+        files = f"stream IN (SELECT {_OUTER} {streams})"
+        values = {"destination": destination, "capture_id": capture_id, "chunk": chunk}
+        for statement in (
+            f"""UPDATE records SET digest = '{LOST}' WHERE stream IN (SELECT name {streams})
+                AND chunk IS :chunk AND digest NOT IN ('{REPLACED}', '{RETIRED}')""",
+            "UPDATE streams SET read_size = 0 WHERE capture_id = :capture_id",
+            f"UPDATE files SET finished = 0, cursor = NULL WHERE {files}",
+        ):
+            self._db.execute(f"{statement} AND destination = :destination", values)
+        query = f"SELECT DISTINCT path FROM files WHERE {files} AND missing_since IS NULL"
+        return [os.fsdecode(path) for (path,) in self._db.execute(query, values)]
 
     def mark_all_replaced(self, stream: str, destination: str) -> None:
         """Should it be read alone again, it goes out anew, with a new encoder."""

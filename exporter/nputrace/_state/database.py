@@ -10,28 +10,33 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 from nputrace._config.settings import ConfigError, checking_path
+from nputrace._input.disk import spare_bytes
 from nputrace._state.attempts import Attempts
 from nputrace._state.checkpoints import Checkpoints
+from nputrace._state.destinations import Destinations
 from nputrace._state.history import History
 from nputrace._state.queue import Queue
 from nputrace._state.runs import Boards
 from nputrace._state.schema import CLOCK_COLUMNS, MIGRATIONS
+from nputrace._state.space import RESERVE, Space
 
-DATABASE, LOCK, REQUESTS = "state.sqlite", "lock", "retry"
+DATABASE, LOCK, REQUESTS, SCRATCH = "state.sqlite", "lock", "retry", "tmp"
 _DATABASE_FILES = tuple(DATABASE + ending for ending in ("", "-wal", "-shm"))
 #: The lock file says why the daemon is paused. At a fixed size it can be written on a full disk.
 _NOTE_BYTES = 1024
+#: The write-ahead log is copied into the database at this size, so it must fit in the reserve.
+_LOG_BYTES = 4 << 20
 
 _log = logging.getLogger(__name__)
 
 
 def own_paths(directory: Path) -> set[str]:
-    names = (*_DATABASE_FILES, LOCK, REQUESTS, "damaged")
+    names = (*_DATABASE_FILES, LOCK, REQUESTS, RESERVE, SCRATCH, "damaged")
     return {str(directory), *(str(directory / name) for name in names)}
 
 
@@ -53,6 +58,7 @@ class State:
             directory.mkdir(parents=True, exist_ok=True, mode=0o700)
             self._lock = _lock(directory)
         try:
+            (directory / RESERVE).unlink(missing_ok=True)  # a start on a full disk needs its room
             self.note_pause(None)
             self._connect()
         except BaseException:
@@ -60,6 +66,9 @@ class State:
             raise
 
     def close(self) -> None:
+        with suppress(OSError, sqlite3.Error):
+            if not self._db.execute("SELECT 1 FROM queue LIMIT 1").fetchall():
+                (self.directory / RESERVE).unlink()
         self._db.close()
         self._lock.close()
 
@@ -114,7 +123,8 @@ class State:
                 raise
             self._set_aside(error)
             self._db = _open(self.path)
-        self.attempts = Attempts(self._db)
+        self.attempts, self.space = Attempts(self._db), Space(self._db, self.path)
+        self.destinations = Destinations(self._db)
         self.checkpoints, self.queue = Checkpoints(self._db), Queue(self._db)
         self.boards, self.history = Boards(self._db), History(self._db, is_writer=True)
 
@@ -168,7 +178,29 @@ def _lock(directory: Path) -> IO[bytes]:
     raise ConfigError(f"{cause}; stop it, or give this one its own --state")
 
 
+def _make_private(database: Path) -> None:
+    """Let only the owner read the database. SQLite gives its other files the same mode."""
+    if not database.exists():
+        database.touch(0o600)
+    for name in (*_DATABASE_FILES, "damaged"):
+        with suppress(OSError):  # it may be missing, or on a file system without modes
+            (path := database.with_name(name)).chmod(path.stat().st_mode & 0o700)
+
+
+def _check_sqlite(db: sqlite3.Connection) -> None:
+    try:
+        db.execute("SELECT row_number() OVER (), json_valid('1')")
+    except sqlite3.OperationalError:
+        found = f"this Python has SQLite {sqlite3.sqlite_version}"
+        raise ConfigError(
+            f"the daemon needs SQLite 3.25 or newer with JSON1, but {found}"
+        ) from None
+
+
 def _open(path: Path) -> sqlite3.Connection:
+    with closing(sqlite3.connect(":memory:")) as trial:
+        _check_sqlite(trial)
+    _make_private(path)
     db = sqlite3.connect(path, isolation_level=None)
     try:
         version = db.execute("PRAGMA user_version").fetchone()[0]
@@ -179,10 +211,13 @@ def _open(path: Path) -> sqlite3.Connection:
         # A power cut may undo the last commits, which only repeats their work. Debian's SQLite
         # would otherwise overwrite every delivered batch with zeros.
         db.executescript("""
-            PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
-            PRAGMA journal_size_limit = 33554432; PRAGMA secure_delete = OFF;
+            PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;
+            PRAGMA synchronous = NORMAL; PRAGMA secure_delete = OFF;
             PRAGMA cache_size = -1024; PRAGMA temp_store = MEMORY;
         """)
+        log_bytes = min(_LOG_BYTES, spare_bytes(path.parent) // 2 or _LOG_BYTES)
+        db.execute(f"PRAGMA journal_size_limit = {log_bytes}")
+        db.execute(f"PRAGMA wal_autocheckpoint = {log_bytes // 16384}")
         for number, script in enumerate(MIGRATIONS[version:], version + 1):
             db.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT;")
     except BaseException:

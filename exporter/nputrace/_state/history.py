@@ -196,7 +196,7 @@ class History:
         self._delete(expired, before_ns, tables=["pieces"])
         self._db.execute(f"DELETE FROM captures WHERE {expired}", [before_ns])
 
-    def thin(self, keep: Collection[int], max_bytes: int = DETAIL_BYTES) -> None:
+    def thin(self, keep: Collection[int], max_bytes: float = DETAIL_BYTES) -> None:
         """Drop the oldest op detail, but for each series' latest runs, one a month, and `keep`."""
         (excess,) = self._db.execute("SELECT total(bytes) - ? FROM pieces", [max_bytes]).fetchone()
         if excess <= 0:

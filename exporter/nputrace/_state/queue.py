@@ -4,17 +4,17 @@ Every method keeps this true: spans read = accepted + rejected + queued + left o
 set aside counts as rejected.
 """
 
-import re
 import sqlite3
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Container, Iterable
 from contextlib import closing
-from itertools import chain, count, product
 from typing import NamedTuple
 
+from nputrace._export.compression import checksum, is_readable
 from nputrace._export.delivery import Batch
 
 _MAX_JOINED = 500
-_FLAG_NAME = re.compile(r"otlp(:https?://.*)?")
+#: The refusal of a batch that is no longer as it was queued.
+DAMAGED = "it was damaged on the state's disk"
 _WAITING = "SELECT id, capture_id FROM queue WHERE destination = ? AND refusal IS NULL ORDER BY id"
 
 
@@ -23,35 +23,19 @@ class Queued(NamedTuple):
     title: str
     capture_id: str
     batch: Batch
+    #: Shared with the records that the batch holds. It is None in a state of version 4 or older.
+    chunk: int | None
+    is_damaged: bool
 
 
 class Queue:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
-    def configure(self, addresses: dict[str, str]) -> dict[str, str]:
-        """Register the destinations, given by name. Return the name that each is stored under."""
-        statement = "SELECT name, address, configured FROM destinations ORDER BY 3 DESC, 1"
-        stored = self._db.execute(statement).fetchall()
-        last_used = [name for name, _, configured in stored if configured]
-        names = _match(addresses, {name: address for name, address, _ in stored}, last_used)
-        self._db.execute("UPDATE destinations SET configured = 0")
-        self._db.executemany(
-            """INSERT INTO destinations (name, address, configured) VALUES (?, ?, 1)
-               ON CONFLICT (name) DO UPDATE SET address = excluded.address, configured = 1""",
-            ((names[name], address) for name, address in addresses.items()),
-        )
-        return names
-
-    def stranded(self) -> list[tuple[str, int]]:
-        """The address and the queued spans of each destination that is not configured."""
-        return self._db.execute(
-            """SELECT address, sum(spans) FROM destinations JOIN queue ON destination = name
-               WHERE NOT configured AND refusal IS NULL GROUP BY name"""
-        ).fetchall()
-
-    def add(self, destination: str, title: str, capture_id: str, batches: list[Batch]) -> None:
-        self._insert(destination, title, capture_id, batches)
+    def add(
+        self, destination: str, title: str, capture_id: str, batches: list[Batch], chunk: int | None
+    ) -> None:
+        self._insert(destination, title, capture_id, batches, chunk)
         self._count(destination, read=sum(batch.spans for batch in batches))
 
     def leave_out(self, destination: str, spans: int) -> None:
@@ -67,18 +51,25 @@ class Queue:
     ) -> list[Queued]:
         """The oldest batches not `taken` that fit in `max_bytes` uncompressed, and at least one.
 
-        A large batch is not joined: that would compress it again, and save few requests.
+        A large batch is not joined: that would compress it again, and save few requests. A damaged
+        one comes alone too.
         """
         found: list[Queued] = []
         room = max_bytes
-        statement = "SELECT title, body, spans FROM queue WHERE id = ?"
+        statement = "SELECT title, body, spans, chunk, checksum FROM queue WHERE id = ?"
         with closing(self._db.execute(_WAITING, [destination])) as rows:
             for batch_id, capture_id in rows:
                 if batch_id in taken or capture_id in skipped_captures:
                     continue
-                title, *batch = self._db.execute(statement, [batch_id]).fetchone()
-                queued = Queued(batch_id, title, capture_id, Batch(*batch))
-                if (size := queued.batch.plain_bytes) > max_bytes // 3 or batch_id in alone:
+                title, body, spans, chunk, stored = self._db.execute(
+                    statement, [batch_id]
+                ).fetchone()
+                is_whole = is_readable(body) if stored is None else checksum(body) == stored
+                queued = Queued(
+                    batch_id, title, capture_id, Batch(body, spans), chunk, not is_whole
+                )
+                size = queued.batch.plain_bytes
+                if size > max_bytes // 3 or batch_id in alone or queued.is_damaged:
                     return found or [queued]
                 if size > room or len(found) == _MAX_JOINED:
                     break
@@ -104,7 +95,7 @@ class Queue:
     def replace(self, destination: str, row: Queued, batches: list[Batch]) -> list[int]:
         """Put these at the back of the queue in its place, and return their ids."""
         self._remove([row])
-        return self._insert(destination, row.title, row.capture_id, batches)
+        return self._insert(destination, row.title, row.capture_id, batches, row.chunk)
 
     def set_aside(self, destination: str, row: Queued, refusal: str, max_bytes: int) -> None:
         """Past `max_bytes`, the oldest of those set aside are deleted. They stay rejected."""
@@ -123,7 +114,9 @@ class Queue:
         return int(self._db.execute(statement, [destination]).fetchone()[0])
 
     def requeue_set_aside(self, destination: str) -> int:
-        """Queue what was set aside again, and return its spans."""
+        """Queue what was set aside again, and return its spans. What is damaged stays rejected."""
+        statement = "DELETE FROM queue WHERE destination = ? AND refusal = ?"
+        self._db.execute(statement, (destination, DAMAGED))
         aside = "WHERE destination = ? AND refusal IS NOT NULL"
         (spans,) = self._db.execute(
             f"SELECT total(spans) FROM queue {aside}", [destination]
@@ -144,10 +137,13 @@ class Queue:
         self._db.execute(statement, (message, now, destination))
 
     def _insert(
-        self, destination: str, title: str, capture_id: str, batches: list[Batch]
+        self, destination: str, title: str, capture_id: str, batches: list[Batch], chunk: int | None
     ) -> list[int]:
-        statement = "INSERT INTO queue VALUES (NULL, ?, ?, ?, ?, ?, NULL, ?)"
-        rows = ((destination, title, capture_id, b.spans, len(b.body), b.body) for b in batches)
+        statement = "INSERT INTO queue VALUES (NULL, ?, ?, ?, ?, ?, NULL, ?, ?, ?)"
+        rows = (
+            (destination, title, capture_id, spans, len(body), body, checksum(body), chunk)
+            for body, spans in batches
+        )
         return [self._db.execute(statement, row).lastrowid or 0 for row in rows]
 
     def _remove(self, rows: Iterable[Queued]) -> None:
@@ -157,31 +153,3 @@ class Queue:
         sums = ", ".join(f"{column} = {column} + ?" for column in spans)
         statement = f"UPDATE destinations SET {sums} WHERE name = ?"
         self._db.execute(statement, (*spans.values(), destination))
-
-
-def _match(given: dict[str, str], stored: dict[str, str], last_used: list[str]) -> dict[str, str]:
-    """Pair the given destinations with stored ones: by address, by name, then by elimination."""
-    names: dict[str, str] = {}
-
-    def pair(is_match: Callable[[str, str], bool]) -> None:
-        for name, old in product(given, stored):
-            if name not in names and old not in names.values() and is_match(name, old):
-                names[name] = old
-
-    pair(lambda name, old: given[name] == stored[old] and name == old)
-    pair(lambda name, old: given[name] == stored[old] and _kind(name) == _kind(old))
-    pair(lambda name, old: name == old)
-    # A flag is named by its URL. If one came and one went since the last start, it was corrected.
-    came = [name for name in given if name not in names and _FLAG_NAME.fullmatch(name)]
-    went = [old for old in last_used if old not in names.values() and _FLAG_NAME.fullmatch(old)]
-    pair(lambda name, old: came == [name] and went == [old])
-    for name in [name for name in given if name not in names]:
-        by_address = f"{_kind(name)}:{given[name]}"
-        choices = chain([name, by_address], (f"{by_address} ({n})" for n in count(2)))
-        taken = {*stored, *names.values(), *given.keys() - {name}}
-        names[name] = next(choice for choice in choices if choice not in taken)
-    return names
-
-
-def _kind(name: str) -> str:
-    return name.partition(":")[0]

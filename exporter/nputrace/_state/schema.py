@@ -258,6 +258,29 @@ MIGRATIONS = (
     INSERT INTO assessment VALUES (0, NULL);
     CREATE INDEX files_with_problems ON files (path) WHERE problem NOT NULL;
     """,
+    """
+    ALTER TABLE destinations ADD COLUMN roots TEXT;  -- JSON: the directories whose spans it gets
+    ALTER TABLE queue ADD COLUMN checksum INTEGER;  -- of its body
+    ALTER TABLE queue ADD COLUMN chunk INTEGER;  -- it shares this with the records that it holds
+    ALTER TABLE records ADD COLUMN chunk INTEGER;
+
+    CREATE TABLE failed_members (  -- of archives
+        path BLOB NOT NULL,
+        member TEXT NOT NULL,
+        code TEXT NOT NULL,
+        problem TEXT NOT NULL,
+        remedy TEXT,
+        PRIMARY KEY (path, member)
+    ) WITHOUT ROWID;
+
+    CREATE TABLE readers (digest TEXT);  -- of the release, plug-ins and settings of the last start
+    INSERT INTO readers VALUES (NULL);
+
+    -- Version 4 knows a file by its first and last 64 KiB. Each that is longer gets a checksum, and
+    -- each archive or directory, whose size is not there to compare, is looked at too.
+    UPDATE files SET finished = 0 WHERE stream NOT NULL
+        AND (fingerprint IS NULL OR CAST(fingerprint AS INTEGER) > 131072);
+    """,
 )
 
 #: The columns that hold readings of the daemon's clock, which move with it when it is set.

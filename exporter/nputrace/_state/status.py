@@ -85,18 +85,25 @@ def _destination(db: sqlite3.Connection, row: sqlite3.Row) -> dict[str, Any]:
     )
     times = {name: _time(row[name]) for name in ("last_accepted_at", "last_error_at")}
     configured, set_aside = bool(row["configured"]), list(map(dict, aside))
-    return {**row, **queued, **times, "configured": configured, "set_aside": set_aside}
+    stored = {key: row[key] for key in row.keys() if key != "roots"}  # noqa: SIM118 (it is a row)
+    return {**stored, **queued, **times, "configured": configured, "set_aside": set_aside}
 
 
 def _problems(db: sqlite3.Connection) -> list[dict[str, Any]]:
-    rows = db.execute("""SELECT * FROM files WHERE problem NOT NULL GROUP BY path ORDER BY path""")
+    rows = db.execute(
+        """SELECT path, '' AS member, code, problem, remedy, missing_since, version
+           FROM files WHERE problem NOT NULL GROUP BY path
+           UNION ALL SELECT path, member, m.code, m.problem, m.remedy, missing_since, version
+           FROM failed_members AS m JOIN files USING (path) GROUP BY path, member ORDER BY 1, 2"""
+    )
     found = []
     for row in rows:
         code, cause = row["code"], "; ".join(filter(None, (row["problem"], row["remedy"])))
         gone = row["missing_since"] is not None
         if code not in EXPECTED and not (gone and code in NOT_A_CAPTURE):
             at = _time(Version.parse(row["version"]).changed_ns / 1e9)
-            found.append({"path": _path(row), "code": code, "cause": cause, "gone": gone, "at": at})
+            path = f"{_path(row)}/{row['member']}".removesuffix("/")
+            found.append({"path": path, "code": code, "cause": cause, "gone": gone, "at": at})
     return found
 
 

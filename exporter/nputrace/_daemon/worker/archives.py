@@ -10,9 +10,10 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from nputrace._config import as_text
 from nputrace._daemon.jobs import Chunk, Job, Outcome
 from nputrace._daemon.worker.capture import CaptureRead
-from nputrace._daemon.worker.fingerprints import fingerprint
+from nputrace._daemon.worker.fingerprints import is_same
 from nputrace._daemon.worker.rotation import StreamMatcher, Undecided
 from nputrace._formats.discovery import Version
 from nputrace._input.source import Source
@@ -40,8 +41,8 @@ def read_archive(
     """Yield an outcome for each capture, and fill in the archive's own."""
     prefix = outcome.progress.stream or matcher.twin_stream() or new_name
     token = f"archive {archive.size}"
-    # Release 0.1.0 exported a tar file as one log.
-    was_exported = bool(matcher.own and fingerprint(archive) == matcher.own.fingerprint)
+    # A state of version 3 or older may have a tar file that was exported as one log.
+    was_exported = bool(matcher.own and is_same(archive, matcher.own.fingerprint))
     found, faults = False, Diagnostics(job.title)
     relative = job.root.relative(job.path)
     with closing(members(archive, relative, job.root.settings, faults, sidecar_path)) as captures:
@@ -66,11 +67,9 @@ def read_archive(
             if reading.matcher.own or reading.stream:
                 found, outcome.progress = True, progress
                 reading.diagnostics.adopt(member.sidecar_faults)
-            # The archive is listed as failed if any capture in it is.
             for fault in (f for f in reading.diagnostics if f.code not in NOT_A_CAPTURE):
                 if fault.severity is Severity.ERROR:
-                    error = CaptureError(fault.code, f"{member.name}: {fault.cause}", fault.remedy)
-                    diagnostics.fail(error)
+                    outcome.failed_members.setdefault(as_text(member.name), fault)
                 else:
                     own.diagnostics.append(fault)
             if own.tally.spans:
@@ -80,12 +79,14 @@ def read_archive(
         outcome.holds[token] = UnfinishedRecord(None, cut.cause)
         return
     for fault in faults:
-        # One whose members were all left out, as when it is encrypted, is listed as failed.
-        if fault.severity is Severity.ERROR or not found:
+        if fault.file != job.title:
+            name = fault.file.removeprefix(f"{job.title}/")
+            outcome.failed_members[name] = replace(fault, severity=Severity.ERROR)
+        elif fault.severity is Severity.ERROR or not found:
             diagnostics.fail(CaptureError(fault.code, fault.cause, fault.remedy))
         else:
             diagnostics.warn(fault.code, fault.counted_cause, fault.remedy)
-    if not (found or diagnostics):
+    if not (found or diagnostics or outcome.failed_members):
         cause, remedy = "it holds no capture", "`nputrace formats` lists what can be read"
         diagnostics.fail(CaptureError(Code.UNKNOWN_FORMAT, cause, remedy))
 

@@ -102,7 +102,7 @@ class CaptureRead:
         # After an error, a reader may not have come to the end of the file.
         at_end = errors <= NOT_A_CAPTURE - {Code.COMPANION}
         if cursor and at_end and (not self._selection or self._selection.is_resolved):
-            conditions = [self._fingerprint, self.capture.modified_ns, self.settings.format]
+            conditions = [self._fingerprint, self.settings.format]
             self._note(cursor=cursor.dump(conditions))
 
     def _whole_runs(self, faults: Diagnostics) -> list[RunStats]:
@@ -139,10 +139,8 @@ class CaptureRead:
         same_stream = (match.stream.name if match else None) == (own.name if own else None)
         if not (same_stream and (loaded := Cursor.load(stored))):
             return None
-        seen, modified_ns, format_name = loaded[1]
-        # At an unchanged size, a new time may mean a first profile that the fingerprint misses.
-        grown = match or source.size > size_of(seen) or source.modified_ns == modified_ns
-        if not grown or format_name != self.settings.format:
+        seen, *_, format_name = loaded[1]
+        if format_name != self.settings.format:
             return None
         is_checked = match and seen == match.stream.fingerprint and match.extends
         return stored if is_checked or extends(source, seen) else None

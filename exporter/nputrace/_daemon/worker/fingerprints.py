@@ -1,7 +1,8 @@
-"""Compare a capture's bytes with those of an earlier read, at a cost that hardly grows with size.
+"""Compare a capture's bytes with those of an earlier read.
 
-A *fingerprint* is a size, and a digest of the first and last 64 KiB of the content up to it. It
-shows that a file has only grown, even if it was compressed since. A *sketch* holds checksums of
+A *fingerprint* is a size, a digest of the first and last 64 KiB of the content up to it, and a
+checksum of all of that. It shows that a file has only grown, even if it was compressed since. Every
+byte counts, because two runs can differ only in the middle of a log. A *sketch* holds checksums of
 windows along the stored bytes, so it also shows that a file is only a beginning of what it was.
 """
 
@@ -16,20 +17,25 @@ from functools import cache
 from itertools import repeat
 from pathlib import Path
 from struct import Struct, pack
-from zlib import crc32
+from weakref import WeakKeyDictionary
 
 import orjson
 
+from nputrace._export.compression import checksum
 from nputrace._input.folder import Folder
 from nputrace._input.source import ReadContext, Source, open_file
 from nputrace._model.diagnostics import CaptureError
 
 _SAMPLE_BYTES = 1 << 16
 _WINDOW_BYTES, _TAIL_BYTES = 256, 4096
-#: A sketch begins with the size, and a checksum of the last bytes.
+_CHECKED_BYTES = 1 << 18
+#: A sketch begins with the size, and a checksum of all the bytes.
 _SKETCH_HEAD = Struct("<QI")
 #: How a directory's fingerprint ends. It is only a size, which counts one more for each file.
 IN_MEMBERS = " in members"
+
+#: For each open file, the checksum up to every multiple of `_CHECKED_BYTES`, so it is read once.
+_checksums = WeakKeyDictionary[Source, list[int]]()
 
 
 class Change(Enum):
@@ -42,10 +48,10 @@ class Change(Enum):
 def fingerprint(source: Source, size: int | None = None) -> str:
     """Of the content, after any decompression, or of its first `size` bytes."""
     if source.is_compressed():
-        seen, head, tail = 0, b"", b""
+        seen, head, tail, whole = 0, b"", b"", 0
         for block in source.blocks():
             block = block if size is None else block[: size - seen]
-            seen += len(block)
+            seen, whole = seen + len(block), checksum(block, whole)
             head, tail = head + block[: _SAMPLE_BYTES - len(head)], (tail + block)[-_SAMPLE_BYTES:]
             if seen == size:
                 break
@@ -53,7 +59,15 @@ def fingerprint(source: Source, size: int | None = None) -> str:
         seen = source.size if size is None else min(size, source.size)
         head = source.stored(0, min(seen, _SAMPLE_BYTES))
         tail = source.stored(max(seen - _SAMPLE_BYTES, 0), seen)
-    return f"{seen} ends {hashlib.blake2b(head + tail, digest_size=16).hexdigest()}"
+        whole = _stored_checksum(source, seen)
+    return f"{seen} ends {hashlib.blake2b(head + tail, digest_size=16).hexdigest()} {whole:08x}"
+
+
+def _stored_checksum(source: Source, size: int) -> int:
+    running, steps = _checksums.setdefault(source, [0]), size // _CHECKED_BYTES
+    for start in range((len(running) - 1) * _CHECKED_BYTES, steps * _CHECKED_BYTES, _CHECKED_BYTES):
+        running.append(checksum(source.stored(start, start + _CHECKED_BYTES), running[-1]))
+    return checksum(source.stored(steps * _CHECKED_BYTES, size), running[steps])
 
 
 def size_of(stored: str | None) -> int:
@@ -62,14 +76,21 @@ def size_of(stored: str | None) -> int:
 
 def extends(source: Source, stored: str | None) -> bool:
     """Whether the content begins with all that had this fingerprint."""
-    if not stored or " ends " in stored:
-        return bool(stored) and fingerprint(source, size_of(stored)) == stored
+    if not stored:
+        return False
+    if " ends " in stored:  # versions 2 to 4 of the state lack the checksum that follows
+        return fingerprint(source, size_of(stored)).startswith(stored)
     # Version 1 of the state has a digest of all the stored bytes.
     content, left = hashlib.blake2b(digest_size=16), size_of(stored)
     for block in source.stored_blocks():
         content.update(block[:left])
         left -= min(len(block), left)
     return not left and stored.endswith(content.hexdigest())
+
+
+def is_same(source: Source, stored: str | None) -> bool:
+    """Whether the content is just that which had this fingerprint."""
+    return extends(source, stored) and size_of(fingerprint(source)) == size_of(stored)
 
 
 @cache
@@ -90,20 +111,23 @@ def sketch(source: Source, size: int | None = None) -> bytes:
     in_head, in_all = bisect_right(ends, len(head)), bisect_right(ends, size)
     samples = list(map(head.__getitem__, windows[:in_head]))
     samples += [source.stored(window.start, window.stop) for window in windows[in_head:in_all]]
-    tail = source.stored(max(size - _TAIL_BYTES, 0), size)
     checksums = pack(f"<{len(samples)}H", *map(crc_hqx, samples, repeat(0)))
-    return _SKETCH_HEAD.pack(size, crc32(tail)) + checksums
+    return _SKETCH_HEAD.pack(size, _stored_checksum(source, size)) + checksums
 
 
 def compare(source: Source, earlier: bytes | None) -> Change:
     """How a file differs from the one that had this sketch."""
     if not earlier:
         return Change.DIFFERENT
-    size, _ = _SKETCH_HEAD.unpack_from(earlier)
+    size, whole = _SKETCH_HEAD.unpack_from(earlier)
+    windows = sketch(source, min(size, source.size))[_SKETCH_HEAD.size :]
+    if not earlier.startswith(windows, _SKETCH_HEAD.size):
+        return Change.DIFFERENT
     if source.size < size:
-        begins_alike = earlier.startswith(sketch(source)[_SKETCH_HEAD.size :], _SKETCH_HEAD.size)
-        return Change.SHORTER if begins_alike else Change.DIFFERENT
-    if sketch(source, size) != earlier:
+        return Change.SHORTER
+    # Version 4 of the state has the checksum of only the last bytes.
+    tail = source.stored(max(size - _TAIL_BYTES, 0), size)
+    if whole not in (_stored_checksum(source, size), checksum(tail)):
         return Change.DIFFERENT
     return Change.SAME if source.size == size else Change.LONGER
 

@@ -4,6 +4,7 @@ import errno
 import os
 import pickle
 import resource
+import select
 import sqlite3
 import sys
 import threading
@@ -18,6 +19,7 @@ from pathlib import Path
 from nputrace._daemon.jobs import Ended, Job, Message
 from nputrace._daemon.worker.reading import read
 from nputrace._input.limits import MEMORY_VARIABLE
+from nputrace._input.progress import take_progress
 from nputrace._model.diagnostics import Diagnostic
 from nputrace._model.traces import reduce_gc_frequency
 from nputrace._state.checkpoints import Checkpoints
@@ -26,6 +28,7 @@ from nputrace._state.database import read_only
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 #: Messages are gathered up to either, so that many share a commit and a request.
 _FLUSH_S, _FLUSH_BYTES = 0.2, 1 << 20
+_HEARTBEAT_S = 1.0
 
 
 @cache
@@ -53,23 +56,29 @@ def main(descriptor: int, memory_limit_bytes: int) -> None:
     """Take lists of jobs, and answer with lists of pickled messages, in the jobs' order."""
     reduce_gc_frequency()
     threading.stack_size(1 << 18)  # a stack counts against the limit
-    threading.Thread(target=_exit_with_the_daemon, daemon=True).start()
+    connection, sending = Connection(descriptor), threading.Lock()
+
+    def send(pickled: list[bytes]) -> None:
+        with sending:
+            connection.send(pickled)
+
+    threading.Thread(target=_keep_in_touch, args=[send], daemon=True).start()
     if memory_limit_bytes:
         hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
         limit = min(memory_limit_bytes, hard) if hard >= 0 else memory_limit_bytes
         resource.setrlimit(resource.RLIMIT_DATA, (limit, hard))
         os.environ[MEMORY_VARIABLE] = str(limit >> 20)
-    with suppress(EOFError, ConnectionError), Connection(descriptor) as connection:
+    with suppress(EOFError, ConnectionError):
         while True:
             jobs, unsent = connection.recv(), []
             sent_at = time.monotonic()
             for message in chain.from_iterable(map(_pickled_messages, jobs)):
                 unsent.append(message)
                 if time.monotonic() >= sent_at + _FLUSH_S or sum(map(len, unsent)) >= _FLUSH_BYTES:
-                    connection.send(unsent)
+                    send(unsent)
                     unsent, sent_at = [], time.monotonic()
             if unsent:
-                connection.send(unsent)
+                send(unsent)
 
 
 def _pickled_messages(job: Job) -> Iterator[bytes]:
@@ -79,6 +88,11 @@ def _pickled_messages(job: Job) -> Iterator[bytes]:
         yield pickle.dumps(Ended(Diagnostic.of(job.title, error)))
 
 
-def _exit_with_the_daemon() -> None:
-    os.read(sys.stdin.fileno(), 1)  # only the daemon holds the other end
+def _keep_in_touch(send: Callable[[list[bytes]], None]) -> None:
+    """Send an empty list while reading makes progress, and exit when the daemon has."""
+    with suppress(OSError):
+        # Only the daemon holds the other end of standard input.
+        while not select.select([sys.stdin], [], [], _HEARTBEAT_S)[0]:
+            if take_progress():
+                send([])
     os._exit(0)

@@ -21,7 +21,7 @@ from nputrace._input.folder import Folder
 from nputrace._input.source import ReadContext, Source, open_file
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics, Severity
 from nputrace._pipeline import sidecar
-from nputrace._state.checkpoints import Checkpoints, Problem, Progress, Stream
+from nputrace._state.checkpoints import UNRECOGNISED, Checkpoints, Problem, Progress, Stream
 
 
 def read(job: Job, checkpoints: Checkpoints) -> Iterator[Chunk | Outcome]:
@@ -83,11 +83,12 @@ class _Read:
         except Undecided:
             doubtful = True
         outcome.diagnostics = faults = list(self._diagnostics)
-        outcome.settled = self._final or not (doubtful or faults)
+        outcome.settled = self._final or not (doubtful or faults or outcome.failed_members)
         errors = (Problem.of(fault) for fault in faults if fault.severity is Severity.ERROR)
         problem = next(errors, None) if outcome.settled else None
-        # The next start tries a failed file again, since a mount or an upgrade may have cured it.
-        finished = outcome.settled and not (outcome.holds or problem)
+        # The next start tries a failed file again, since a mount or more memory may have cured it.
+        has_failed = outcome.failed_members or (problem and problem.code not in UNRECOGNISED)
+        finished = outcome.settled and not (outcome.holds or has_failed)
         outcome.progress = outcome.progress._replace(finished=finished, problem=problem)
         outcome.diagnostics += self._sidecar_faults if self._has_records else ()
         yield outcome

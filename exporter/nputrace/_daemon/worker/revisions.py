@@ -21,7 +21,7 @@ from nputrace._daemon.worker.rotation import Match, StreamMatcher, key_of
 from nputrace._model import attributes as attr
 from nputrace._model.identity import VERSION, comparable, digest, record_digest
 from nputrace._model.records import Link, Record, Timing
-from nputrace._state.checkpoints import REPLACED, RETIRED, Exported
+from nputrace._state.checkpoints import LOST, REPLACED, RETIRED, Exported
 from nputrace._version import __version__
 
 #: Of a record that an older reader exported under another key.
@@ -189,7 +189,7 @@ class Selection:
         if not stored and record.clock and (stored := self._matcher.exported(stream.previous, key)):
             self.entries[key] = stored  # such as in a ring buffer that was saved again
         outgoing = self._outgoing(record, stored)
-        if resend or (stored and stored.digest == REPLACED):
+        if resend or (stored and stored.digest in (REPLACED, LOST)):
             return outgoing
         was_read = self._is_unchanged and not self._was_held(record)
         if was_read or outgoing.digest == self._before.get(key):

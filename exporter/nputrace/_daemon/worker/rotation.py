@@ -20,7 +20,7 @@ from nputrace._daemon.worker.fingerprints import (
     compare,
     compare_members,
     extends,
-    fingerprint,
+    is_same,
     member_name,
     size_of,
 )
@@ -123,7 +123,7 @@ class StreamMatcher:
             stream = progress and self.checkpoints.stream(progress.stream, self.destination)
             if stream and not stream.sketch:
                 with suppress(OSError, CaptureError), open_file(path) as source:
-                    if fingerprint(source) == stream.fingerprint:
+                    if is_same(source, stream.fingerprint):
                         return True
         return False
 

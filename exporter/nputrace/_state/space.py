@@ -1,0 +1,90 @@
+"""Keep room for the state on its disk, so that a queue can always be sent.
+
+Recording a delivery is itself a write. So reading stops before the disk is full, and a *reserve*
+file holds room in case another program fills the rest. The reserve is given up when a write fails,
+and reading waits until it has been taken again.
+"""
+
+import os
+import sqlite3
+from contextlib import suppress
+from pathlib import Path
+
+from nputrace._input.disk import room_bytes, spare_bytes
+
+RESERVE = "reserve"
+#: Twice what the write-ahead log holds before it is copied into the database.
+_RESERVE_BYTES = 8 << 20
+#: Free pages are returned to the disk from this size on, and so many at a time.
+_WORTH_RETURNING_BYTES, _PAGES_AT_ONCE = 1 << 20, 256
+_INCREMENTAL = 2  # PRAGMA auto_vacuum
+
+
+class Space:
+    def __init__(self, db: sqlite3.Connection, path: Path) -> None:
+        self._db, self._path, self._reserve = db, path, path.with_name(RESERVE)
+        self._has_reserve = self._has_tried_vacuum = False
+        self._page_bytes, self._spare_bytes = self._pragma("page_size"), spare_bytes(path.parent)
+
+    def room_bytes(self) -> float:
+        """Return how much may be queued. Each byte is written twice: first to the log."""
+        if not self._has_reserve:
+            self._take_reserve()
+        return min(self._free_bytes(), self._usable_bytes()) / 2 if self._has_reserve else 0
+
+    def release_reserve(self) -> None:
+        self._has_reserve = False
+        with suppress(OSError, sqlite3.Error):
+            self._reserve.unlink(missing_ok=True)
+            self._pragma("wal_checkpoint")
+
+    def give_back(self, is_short: bool) -> bool:
+        """Return some of the database's free pages to the disk. Return whether there were any."""
+        with suppress(sqlite3.OperationalError):  # on a full disk, sending must go on without it
+            return self._give_back(is_short)
+        return False
+
+    def _give_back(self, is_short: bool) -> bool:
+        free_bytes = self._pragma("freelist_count") * self._page_bytes
+        is_worthwhile = free_bytes >= (1 if is_short else _WORTH_RETURNING_BYTES)
+        if is_worthwhile and self._pragma("auto_vacuum") == _INCREMENTAL:
+            # Moving pages takes room in the log too.
+            pages = min(self._spare_bytes // self._page_bytes // 4, _PAGES_AT_ONCE)
+            self._db.executescript(f"PRAGMA incremental_vacuum({max(pages, 1)})")
+            self._pragma("wal_checkpoint")
+            return True
+        if is_worthwhile and not self._has_tried_vacuum:
+            self._rebuild(self._pragma("page_count") * self._page_bytes - free_bytes)
+        if is_short:
+            self._pragma("wal_checkpoint")  # then the next writes reuse the log's own room
+        return False
+
+    def _rebuild(self, used_bytes: int) -> None:
+        """Compact a database of version 4 or older, which cannot shrink in steps until then."""
+        if 2 * used_bytes < min(self._free_bytes(), self._path.stat().st_size):
+            self._has_tried_vacuum = True
+            with suppress(sqlite3.OperationalError):
+                self._db.executescript(
+                    "PRAGMA temp_store = FILE; PRAGMA auto_vacuum = INCREMENTAL; VACUUM"
+                )
+            self._db.executescript("PRAGMA temp_store = MEMORY; PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def _free_bytes(self) -> float:
+        """Return what is free on the disk, less what the database needs to take in its log."""
+        owed_bytes = self._pragma("page_count") * self._page_bytes - self._path.stat().st_size
+        return room_bytes(self._path.parent) + self._spare_bytes - max(owed_bytes, 0)
+
+    def _usable_bytes(self) -> float:
+        """Return how much the database may still hold. It reuses its own free pages first."""
+        reusable_bytes = self._pragma("freelist_count") * self._page_bytes
+        return self._free_bytes() - self._spare_bytes + reusable_bytes
+
+    def _take_reserve(self) -> None:
+        size = int(min(_RESERVE_BYTES, self._spare_bytes, self._free_bytes() / 2))
+        if 0 < size < self._usable_bytes():
+            with suppress(OSError), self._reserve.open("wb") as file:
+                os.posix_fallocate(file.fileno(), 0, size)
+            self._has_reserve = True  # reading can go on where the file system cannot reserve
+
+    def _pragma(self, name: str) -> int:
+        return int(self._db.execute(f"PRAGMA {name}").fetchone()[0])
