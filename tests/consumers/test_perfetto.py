@@ -1,5 +1,6 @@
 """Perfetto's trace processor loads both of the formats that we write for it."""
 
+import tarfile
 from collections import Counter
 
 import pytest
@@ -109,7 +110,10 @@ def test_after_a_system_trace_it_follows_that_traces_clock(tmp_path):
     clocks = {6: 5000, 1: ours.start_unix_ns - 300}  # time since boot, and Unix time
     readings = [message(1, integer(1, clock) + integer(2, ns)) for clock, ns in clocks.items()]
     system = packets.packet(6, b"".join(readings) + integer(2, 6))
-    (trace := tmp_path / "trace").write_bytes(system + written([ours]))
+    write_tree(tmp_path, files := {"1-system.pftrace": system, "2-run7.pftrace": written([ours])})
+    with tarfile.open(trace := tmp_path / "both.tar", "w", format=tarfile.GNU_FORMAT) as archive:
+        for name in files:
+            archive.add(tmp_path / name, name)
     assert perfetto.query(trace, "select ts, dur from slice") == [[(5300, 99)]]
 
 

@@ -20,6 +20,7 @@ from tests.support.processes import (
     NPUTRACE,
     PROJECT,
     eventually,
+    free_ports,
     nputrace,
     program,
     running,
@@ -134,3 +135,18 @@ def test_systemd_hears_that_it_is_ready_alive_and_stopping(tmp_path):
         while (last := systemd.recv(200)) == b"WATCHDOG=1":
             pass
     assert [*heard, last] == [b"READY=1", b"STATUS=watching", *[b"WATCHDOG=1"] * 2, b"STOPPING=1"]
+
+
+def test_the_dashboards_totals_span_a_restart_of_the_daemon(tmp_path, receiver):
+    [port], dashboard = free_ports(1), PROJECT / "deploy" / "grafana" / "dashboard.json"
+    [panel] = [
+        p for p in json.loads(dashboard.read_text())["panels"] if p["title"] == "Fallback time"
+    ]
+    total = re.sub(r"\$(board|model)", ".*", panel["targets"][0]["expr"]).replace("$__range", "5m")
+    flags = "watch", tmp_path / "inbox", *LAB, "--otlp", receiver.url, "--listen", str(port)
+    with prometheus(tmp_path, f"http://127.0.0.1:{port}") as query:
+        for night in (1, 2):
+            write_tree(tmp_path / "inbox", {f"xu316/kws/{night}.log": xcore.block()})
+            with serving(tmp_path / "log", *flags):
+                wanted = [pytest.approx(night * 0.000301)]
+                eventually(lambda wanted=wanted: [value for _, value in query(total)] == wanted)

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext
+from io import RawIOBase
 from pathlib import Path
 from typing import Any
 
@@ -160,7 +161,7 @@ class _Site:
         with found[0] if found else nullcontext() as file:
             return viewer_page(title, name, directory.format, file, self._listening.perfetto_url)
 
-    def trace(self, capture_id: str) -> Iterator[bytes]:
+    def trace(self, capture_id: str) -> RawIOBase:
         directory, title = self._find(capture_id)
         if not (found := directory.snapshot(title, capture_id)):
             raise text("this trace is no longer in the trace directory", 404)

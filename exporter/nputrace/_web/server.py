@@ -1,5 +1,6 @@
 """Serve an application with waitress, read-only, and only to those who call it by its own name."""
 
+import io
 import ipaddress
 import logging
 import socket
@@ -22,14 +23,14 @@ from nputrace._config.listen import Listening
 _BLOCK_BYTES = 1 << 17
 _OPTIONS = {
     "threads": 8,
-    "connection_limit": 64,
+    "connection_limit": 256,
     "channel_timeout": 30,
     "ident": "nputrace",
     "asyncore_use_poll": True,
     "max_request_body_size": 1 << 16,
-    # Below the size at which waitress spills a response to a temporary file.
-    "outbuf_high_watermark": 1 << 19,
 }
+#: The system drops a client that has taken nothing for this long. waitress itself never would.
+_PAUSED_CLIENT_MS = 120_000
 _STATIC = {"style.css": "text/css", "viewer.js": "text/javascript", "page.js": "text/javascript"}
 
 _log = logging.getLogger(__name__)
@@ -52,15 +53,41 @@ def text(line: str, status: int = 200) -> bottle.HTTPResponse:
     return bottle.HTTPResponse(body, status, {"Content-Type": "text/plain; charset=utf-8"})
 
 
-def download(file: BinaryIO, size: int, content_type: str, tail: bytes = b"") -> Iterator[bytes]:
-    """So many bytes of a file, which may grow meanwhile, and then `tail`. It closes the file."""
-    with file:
-        bottle.response.content_type = content_type
-        bottle.response.content_length = size + len(tail)
-        while block := file.read(min(size, _BLOCK_BYTES)):
-            size -= len(block)
-            yield block
-    yield tail
+def download(file: BinaryIO, size: int, content_type: str, tail: bytes = b"") -> io.RawIOBase:
+    """Answer with so many bytes of a file, which may grow meanwhile, and then `tail`.
+
+    waitress sends a file from its own loop, and closes it. A generator would hold one of its few
+    threads for as long as the client pauses.
+    """
+    bottle.response.content_type = content_type
+    bottle.response.content_length = size + len(tail)
+    return _Download(file, size, tail)
+
+
+class _Download(io.RawIOBase):
+    def __init__(self, file: BinaryIO, size: int, tail: bytes) -> None:
+        self._file, self._size, self._tail, self._position = file, size, tail, 0
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = (0, self._position, self._size + len(self._tail))[whence] + offset
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        size = min(size, _BLOCK_BYTES) if size >= 0 else _BLOCK_BYTES
+        if self._position < self._size:
+            self._file.seek(self._position)
+            block = self._file.read(min(size, self._size - self._position))
+        else:
+            block = self._tail[self._position - self._size :][:size]
+        self._position += len(block)
+        return block
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
 
 
 @contextmanager
@@ -77,6 +104,8 @@ def serving(listening: Listening, app: WSGIApplication) -> Iterator[str]:
     except (OSError, UnicodeError) as error:
         cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
         raise ConfigError(f"cannot listen on {host}:{listening.port}: {cause}") from None
+    with suppress(AttributeError, OSError):  # only Linux has it
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _PAUSED_CLIENT_MS)
     address, port, *_ = listener.getsockname()
     logging.getLogger("waitress").setLevel(logging.ERROR)  # it warns of every short queue
     channels: dict[int, Any] = {}

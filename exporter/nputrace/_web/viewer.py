@@ -1,7 +1,7 @@
 """The page that has Perfetto in a frame, which needs no click as a new window would."""
 
 import json
-from collections.abc import Iterator
+from io import RawIOBase
 from pathlib import Path
 from typing import BinaryIO
 from urllib.parse import quote, urlencode
@@ -41,7 +41,7 @@ def single_trace(
     with trace.open("rb") as file:
         page = viewer_page(title, trace.name, format, file, perfetto_url)
 
-    def content() -> Iterator[bytes]:
+    def content() -> RawIOBase:
         return download(trace.open("rb"), trace.stat().st_size, format.media_type)
 
     app.get(prefix)(lambda: page)
