@@ -1,5 +1,6 @@
 """A full disk, a read that hangs and a slow client each delay only themselves."""
 
+import errno
 import io
 import random
 import shutil
@@ -14,6 +15,7 @@ import pytest
 import urllib3
 
 from nputrace._daemon.pool import Pool
+from nputrace._daemon.worker import main
 from nputrace._state.queue import Queue
 from nputrace._state.schema import MIGRATIONS
 from tests.daemon.test_rotation import runs, ticks
@@ -245,3 +247,19 @@ def test_paused_downloads_leave_the_server_answering(lab):
             assert client.recv(12) == b"HTTP/1.1 200"
         assert urllib3.request("GET", f"{url}/healthz", timeout=30).status == 200
         assert urllib3.request("GET", url + route, timeout=30).data == trace.read_bytes()
+
+
+def test_a_read_without_room_for_its_temporary_files_fails_alone(lab, receiver, monkeypatch):
+    def read(job, checkpoints, read=main.read):
+        if job.title == "a.log":
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return read(job, checkpoints)
+
+    for name, length in (("a.log", 5), ("b.log", 6)):
+        lab.write(name, runs(length))
+    with monkeypatch.context() as patch:
+        patch.setattr(main, "read", read)
+        lab.pass_time()
+    assert (ticks(receiver), "TMPDIR" in lab.status()["failed"][0]["cause"]) == ([6], True)
+    lab.pass_time(70, tick=5)
+    assert ticks(receiver) == [6, 5]

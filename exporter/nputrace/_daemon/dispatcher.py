@@ -178,7 +178,6 @@ class Dispatcher:
                     self._reads[id(job)].failure = _no_room(job)
                 self._inbox.popleft()
                 if isinstance(message, Ended) and (trouble := message.trouble):
-                    self.suspects.add(job.path)  # it may be what fills the disk
                     break
                 if effect := self._save(self._reads[id(job)], message, now):
                     effects.append((job.title, effect))

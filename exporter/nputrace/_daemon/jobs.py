@@ -88,8 +88,8 @@ class Ended:
 
     #: A fault of this capture.
     failure: Diagnostic | None = None
-    #: A fault of this machine, such as a full disk.
-    trouble: OSError | sqlite3.Error | None = None
+    #: A fault of the state database.
+    trouble: sqlite3.Error | None = None
     #: Of a worker that died. A negative one is a signal.
     exit_status: int | None = None
     #: How long its worker had made no progress when it was killed for that.

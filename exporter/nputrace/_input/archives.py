@@ -29,7 +29,7 @@ from nputrace._input import limits
 from nputrace._input.disk import room_bytes
 from nputrace._input.edges import EDGE_BYTES, has_text
 from nputrace._input.source import Source
-from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
+from nputrace._model.diagnostics import CaptureError, Code, Diagnostics, is_disk_full
 
 if TYPE_CHECKING:
     from zipfile import ZipInfo
@@ -210,7 +210,7 @@ def unpack(
     except CaptureError as error:
         diagnostics.fail(error)
     except Exception as error:  # each codec has its own
-        if _is_disk_full(error):
+        if is_disk_full(error):
             raise
         cause = f"the archive is cut short or damaged ({str(error) or type(error).__name__})"
         diagnostics.fail(CaptureError(Code.CUT_SHORT, cause, "copy it again"))
@@ -218,10 +218,6 @@ def unpack(
 
 class _LeftOut(Exception):
     """Why one member cannot be unpacked, though the next may be."""
-
-
-def _is_disk_full(error: Exception) -> bool:
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def _write(
@@ -245,7 +241,7 @@ def _write(
         path.parent.mkdir(parents=True, exist_ok=True)
         replaces, file = path.exists(), path.open("wb")
     except (OSError, ValueError) as error:
-        if _is_disk_full(error):
+        if is_disk_full(error):
             raise
         raise _LeftOut(f"its name cannot be used ({getattr(error, 'strerror', error)})") from error
     try:

@@ -1,5 +1,6 @@
 """What nputrace has to say about an input: a stable code, a place, a cause and a way out."""
 
+import errno
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
@@ -57,6 +58,10 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def is_disk_full(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
 @dataclass(slots=True)
 class Diagnostic:
     code: Code
@@ -72,7 +77,10 @@ class Diagnostic:
         """Explain any failure in reading an input, so that none ends in a traceback."""
         if isinstance(error, CaptureError):
             return cls(error.code, Severity.ERROR, file, error.line, error.cause, error.remedy)
-        if isinstance(error, OSError):
+        if is_disk_full(error):
+            code, cause = Code.UNREADABLE, "a disk has no room for what reading it writes"
+            remedy = "make room, or set TMPDIR to a larger disk"
+        elif isinstance(error, OSError):
             code, remedy = Code.UNREADABLE, "check the path and its permissions"
             cause = f"cannot be read: {error.strerror or error}"
         elif isinstance(error, MemoryError):

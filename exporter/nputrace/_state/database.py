@@ -25,7 +25,7 @@ from nputrace._state.runs import Boards
 from nputrace._state.schema import CLOCK_COLUMNS, MIGRATIONS
 from nputrace._state.space import RESERVE, Space
 
-DATABASE, LOCK, REQUESTS, SCRATCH = "state.sqlite", "lock", "retry", "tmp"
+DATABASE, LOCK, REQUESTS, SCRATCH = "state.sqlite", "lock", "retry", "state.tmp"
 _DATABASE_FILES = tuple(DATABASE + ending for ending in ("", "-wal", "-shm"))
 #: The lock file says why the daemon is paused. At a fixed size it can be written on a full disk.
 _NOTE_BYTES = 1024

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from nputrace._input.disk import room_bytes, spare_bytes
 
-RESERVE = "reserve"
+RESERVE = "state.reserve"
 #: Twice what the write-ahead log holds before it is copied into the database.
 _RESERVE_BYTES = 8 << 20
 #: Free pages are returned to the disk from this size on, and so many at a time.

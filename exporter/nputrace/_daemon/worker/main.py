@@ -1,6 +1,5 @@
 """A worker process: it takes jobs from a socket, and sends back what reading them gives."""
 
-import errno
 import os
 import pickle
 import resource
@@ -25,7 +24,6 @@ from nputrace._model.traces import reduce_gc_frequency
 from nputrace._state.checkpoints import Checkpoints
 from nputrace._state.database import read_only
 
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 #: Messages are gathered up to either, so that many share a commit and a request.
 _FLUSH_S, _FLUSH_BYTES = 0.2, 1 << 20
 _HEARTBEAT_S = 1.0
@@ -44,10 +42,7 @@ def messages(
     except sqlite3.Error as error:
         yield Ended(trouble=error)
     except Exception as error:
-        if isinstance(error, OSError) and error.errno in _NO_ROOM:
-            yield Ended(trouble=error)
-        else:
-            yield Ended(Diagnostic.of(job.title, error))
+        yield Ended(Diagnostic.of(job.title, error))
     else:
         yield Ended()
 
