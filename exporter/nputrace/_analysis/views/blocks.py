@@ -2,10 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
+
+from nputrace._analysis.units import percent
 
 
 class Name(str):
     __slots__ = ()
+
+
+class Share(str):
+    """A cell that gives a share. A page draws a bar behind it."""
+
+    fraction: float
+
+    def __new__(cls, fraction: float) -> Self:
+        share = super().__new__(cls, percent(fraction))
+        share.fraction = fraction
+        return share
 
 
 #: Pieces that are printed one after another.

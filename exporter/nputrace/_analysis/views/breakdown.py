@@ -6,8 +6,8 @@ from operator import attrgetter
 
 from nputrace._analysis.modules import NO_MODULE
 from nputrace._analysis.summary import Breakdown, OpTime, TypeTime
-from nputrace._analysis.units import Unit, count, percent
-from nputrace._analysis.views.blocks import Block, Name, Paragraph, Row, Table
+from nputrace._analysis.units import Unit, count
+from nputrace._analysis.views.blocks import Block, Name, Paragraph, Row, Share, Table
 from nputrace._analysis.views.parts import largest, mark, marked_table, op_named
 from nputrace._model.records import Timing
 
@@ -36,7 +36,7 @@ def breakdown_tables(breakdown: Breakdown, unit: Unit, top: int) -> Iterator[Blo
 
 
 def _share(share: float | None) -> str:
-    return _UNKNOWN if share is None else percent(share)
+    return _UNKNOWN if share is None else Share(share)
 
 
 def _places(breakdown: Breakdown, unit: Unit, top: int) -> Iterator[Table]:

@@ -1,7 +1,8 @@
 """A comparison, for people."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 from nputrace._analysis.causes import Difference
 from nputrace._analysis.diff import Comparison, Diff, Side
@@ -25,14 +26,25 @@ _MOST_NAMES = 3
 #: With fewer inferences, the percentile is only the maximum.
 _FEWEST_FOR_P90, _FEWEST_FOR_P99 = 10, 100
 
+_Shown = TypeVar("_Shown")
+
 
 def diffs_view(found: Diff, top: int, paths: tuple[str, str] | None = None) -> Iterator[Block]:
+    return worst_first(found, top, paths, diff_view)
+
+
+def worst_first(
+    found: Diff,
+    top: int,
+    paths: tuple[str, str] | None,
+    in_full: Callable[[Comparison, int, tuple[str, str] | None], Iterable[_Shown]],
+) -> Iterator[Block | _Shown]:
     """Show one pair of runs in full. Several get a line each, and then the worst `top` in full."""
     comparisons = found.comparisons
     # A language model's decode follows its prefill, and has the same subject.
     firsts = [c.new for c in comparisons if c.phase is not Phase.DECODE]
     if len(firsts) <= 1:
-        yield from (block for c in comparisons for block in diff_view(c, top, paths))
+        yield from (block for c in comparisons for block in in_full(c, top, paths))
         yield from _unmatched(found) if comparisons else ()
         return
     names, lines, subject = iter(subjects(firsts)), [], Name()
@@ -47,7 +59,7 @@ def diffs_view(found: Diff, top: int, paths: tuple[str, str] | None = None) -> I
     if _may_be_repeats(comparisons):
         yield Paragraph(["If these are runs of one model, give --model to judge them together."])
     shown = ranked if len(ranked) <= top else [c for c in ranked if _is_news(c)][:top]
-    yield from (block for comparison in shown for block in diff_view(comparison, top))
+    yield from (block for comparison in shown for block in in_full(comparison, top, None))
     yield from details_note(len(ranked) - len(shown))
 
 
@@ -97,7 +109,7 @@ def diff_view(
 ) -> Iterator[Block]:
     """Without `paths`, the sides are named by their captures."""
     base, new = comparison.base, comparison.new
-    unit = Unit.for_latency(max(base.typical_ns, new.typical_ns))
+    unit = unit_of(comparison)
     captures = ([paths[0]], [paths[1]]) if paths else (base.captures, new.captures)
     before, after = map(captures_named, captures)
     sides = after if before == after and not paths else ["From ", *before, " to ", *after]
@@ -116,6 +128,10 @@ def diff_view(
     yield from rows_view(comparison, unit, top)
     if notes := list(_notes(comparison)):
         yield Paragraph(["Notes"], [[note] for note in notes], strong=True)
+
+
+def unit_of(comparison: Comparison) -> Unit:
+    return Unit.for_latency(max(comparison.base.typical_ns, comparison.new.typical_ns))
 
 
 def _causes(comparison: Comparison) -> Iterator[Words]:

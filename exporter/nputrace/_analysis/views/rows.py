@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from nputrace._analysis.diff import Comparison
 from nputrace._analysis.rows import MUCH, Change, ModuleChange, Status
@@ -16,15 +17,35 @@ _MOST_MEMBERS = 8
 _LEAST_MODULE = 0.05
 
 
+class Listing(NamedTuple):
+    """The changed levels, op types or ops that a report lists."""
+
+    title: str
+    shown: list[Change]
+    out_of: int
+    #: The change of the mean latency, if the effects of all the rows add up to it.
+    total_ns: int | None
+    has_best: bool
+
+
 def rows_view(comparison: Comparison, unit: Unit, top: int) -> Iterator[Block]:
-    """Show each table that adds something. If all ops changed alike, only theirs does."""
-    levels, types, ops = comparison.levels, comparison.op_types, comparison.ops or []
-    if not comparison.shared_ops and not has_paired_ops(comparison):
-        ops = []
+    if _comparable_ops(comparison) and not comparison.ops_changed_alike:
+        yield from _modules(comparison.modules, unit, top)
+    for title, shown, out_of, total_ns, has_best in listings(comparison, top):
+        if out_of == 1:
+            yield Paragraph([f"{title}: ", *_sentence(shown[0], unit)])
+        else:
+            columns = _columns(comparison, shown, has_best)
+            yield _table(title, columns, shown, out_of, total_ns, unit)
+        if fusions := [_fusion(change) for change in shown if change.members]:
+            yield Paragraph(["Fused and split"], fusions, strong=True)
+
+
+def listings(comparison: Comparison, top: int) -> Iterator[Listing]:
+    """Yield each listing that adds something. If all ops changed alike, only theirs does."""
+    levels, types, ops = comparison.levels, comparison.op_types, _comparable_ops(comparison)
     if comparison.ops_changed_alike:
         levels, types = [], []
-    elif ops:
-        yield from _modules(comparison.modules, unit, top)
     if _repeats_ops(types, ops):
         types = []
     for title, changes in {"Levels": levels, "Op types": types, "Ops": ops}.items():
@@ -32,15 +53,14 @@ def rows_view(comparison: Comparison, unit: Unit, top: int) -> Iterator[Block]:
         is_whole = changes is not levels or not (types or ops)
         is_whole &= not (comparison.base.separate_pass or comparison.new.separate_pass)
         total_ns = comparison.mean_change_ns if is_whole else None
-        worth = _worth_showing(changes, comparison, top)
-        shown = worth[:top] + _beyond_top(worth[top:], top)
-        if len(worth) == 1:
-            yield Paragraph([f"{title}: ", *_sentence(worth[0], unit)])
-        elif worth:
-            columns = _columns(comparison, shown, has_best=changes is not types or not ops)
-            yield _table(title, columns, shown, len(worth), total_ns, unit)
-        if fusions := [_fusion(change) for change in shown if change.members]:
-            yield Paragraph(["Fused and split"], fusions, strong=True)
+        if worth := _worth_showing(changes, comparison, top):
+            shown = worth[:top] + _beyond_top(worth[top:], top)
+            yield Listing(title, shown, len(worth), total_ns, changes is not types or not ops)
+
+
+def _comparable_ops(comparison: Comparison) -> list[Change]:
+    is_related = comparison.shared_ops or has_paired_ops(comparison)
+    return (comparison.ops or []) if is_related else []
 
 
 def has_paired_ops(comparison: Comparison) -> bool:
@@ -110,7 +130,7 @@ def _cells(change: Change, unit: Unit) -> dict[str, str]:
     return cells | {"effect": unit(change.effect_ns, signed=True)}
 
 
-def _row(change: Change, columns: list[str], unit: Unit) -> Row:
+def change_row(change: Change, columns: list[str], unit: Unit) -> Row:
     cells = _cells(change, unit)
     return Row(op_named(change.name, change.type), [cells[c] for c in columns], list(_tags(change)))
 
@@ -123,7 +143,9 @@ def _table(
     total_ns: int | None,
     unit: Unit,
 ) -> Table:
-    table = marked_table(title, columns, [_row(change, columns, unit) for change in shown], out_of)
+    table = marked_table(
+        title, columns, [change_row(change, columns, unit) for change in shown], out_of
+    )
     rest_ns = 0 if total_ns is None else total_ns - sum(change.effect_ns for change in shown)
     if unit(abs(rest_ns), signed=True) == unit(0, signed=True):
         return table

@@ -1,14 +1,15 @@
 """A summary, for people."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import starmap
 from operator import attrgetter
+from typing import NamedTuple, TypeVar
 
 from nputrace._analysis.findings import Finding
 from nputrace._analysis.gates import Outcome
 from nputrace._analysis.latency import Latency, PrintedStats
 from nputrace._analysis.stats import Kind
-from nputrace._analysis.summary import Breakdown, Generation, Summary
+from nputrace._analysis.summary import Breakdown, Generation, PhaseTime, Summary
 from nputrace._analysis.units import Unit, count, counted, memory, percent
 from nputrace._analysis.views.blocks import Block, Heading, Name, Paragraph, Row, Table, Words
 from nputrace._analysis.views.breakdown import breakdown_tables
@@ -29,8 +30,27 @@ _MOST_WARM_UPS = 5
 #: With fewer inferences than these, the percentile is only the maximum.
 _FEWEST_FOR_P90, _FEWEST_FOR_P99 = 10, 100
 
+_Shown = TypeVar("_Shown")
+
+
+class Section(NamedTuple):
+    """The tables of one breakdown, with the sentences that introduce them."""
+
+    breakdown: Breakdown
+    unit: Unit
+    blocks: list[Block]
+    phase: PhaseTime | None = None
+
 
 def summaries_view(summaries: Sequence[Summary], top: int) -> Iterator[Block]:
+    return worst_first(summaries, top, summary_view)
+
+
+def worst_first(
+    summaries: Sequence[Summary],
+    top: int,
+    in_full: Callable[[Summary, int, int, int], Iterable[_Shown]],
+) -> Iterator[Block | _Shown]:
     """Of several, a line for each model and board, and then the worst `top` in full."""
     groups: dict[object, list[Summary]] = {}
     for number, summary in enumerate(summaries):
@@ -45,7 +65,7 @@ def summaries_view(summaries: Sequence[Summary], top: int) -> Iterator[Block]:
         yield Table("Model and board, worst first", headers, list(starmap(_line, lines)))
     shown = [s for group, _ in lines for s in (group[:1] if len(summaries) > top else group)]
     for number, summary in enumerate(shown[:top], 1):
-        yield from summary_view(summary, top, number, len(summaries))
+        yield from in_full(summary, top, number, len(summaries))
     yield from details_note(len(summaries) - len(shown[:top]))
 
 
@@ -76,25 +96,56 @@ def _line(group: list[Summary], subject: Name) -> Row:
 
 
 def summary_view(summary: Summary, top: int, number: int = 1, out_of: int = 1) -> Iterator[Block]:
-    own = summary.end_to_end or summary.breakdown
-    unit = Unit.for_latency(summary.typical_ns or own.time_ns)
+    yield summary_heading(summary, number, out_of)
+    yield from latency_view(summary)
+    for section in sections(summary, top):
+        if section.phase:
+            yield Heading([section.phase.name.capitalize()])
+        yield from section.blocks
+    yield from findings_view(summary)
+
+
+def unit_of(summary: Summary) -> Unit:
+    return Unit.for_latency(summary.typical_ns or (summary.end_to_end or summary.breakdown).time_ns)
+
+
+def summary_heading(summary: Summary, number: int, out_of: int) -> Heading:
     position = f"{number} of {out_of}, " if out_of > 1 else ""
-    yield Heading(
+    return Heading(
         [position, *captures_named(summary.captures), f": {summary.format}", *whose(summary)]
     )
+
+
+def latency_view(summary: Summary) -> Iterator[Paragraph]:
+    """Yield the budgets' outcomes, the latency, and that of each phase of a language model."""
+    own, unit = summary.end_to_end or summary.breakdown, unit_of(summary)
     yield from (Paragraph(gate_words(gate), strong=True) for gate in summary.gates)
     details = [*_spread(summary, unit), *_conditions(summary), *([note] for note in summary.notes)]
     yield Paragraph([_headline(summary, own, unit)], details, strong=True)
     if summary.generation:
-        yield from _generation(summary.generation, top)
+        yield from _generation(summary.generation)
+
+
+def sections(summary: Summary, top: int) -> Iterator[Section]:
+    """Yield where the time goes in each phase or in the whole, and then in a separate pass."""
+    if summary.generation:
+        for phase in summary.generation.phases:
+            unit = Unit.for_latency(phase.typical_ns)
+            tables = _time_spent(phase.breakdown, True, unit, top)
+            yield Section(phase.breakdown, unit, list(tables), phase)
     else:
-        yield from _inputs(summary, unit, top)
-        yield from _time_spent(own, summary.kind is Kind.LISTED, unit, top)
+        own, unit = summary.end_to_end or summary.breakdown, unit_of(summary)
+        tables = _time_spent(own, summary.kind is Kind.LISTED, unit, top)
+        yield Section(own, unit, [*_inputs(summary, unit, top), *tables])
     if summary.end_to_end:
-        yield from _separate_pass(summary.breakdown, top)
+        unit = Unit.for_latency(summary.breakdown.time_ns)
+        yield Section(summary.breakdown, unit, list(_separate_pass(summary.breakdown, unit, top)))
+
+
+def findings_view(summary: Summary) -> Iterator[Block]:
     if summary.findings:
         yield Heading(["Findings"])
-        yield from (_finding(finding, unit) for finding in summary.findings)
+        yield from (_finding(finding, unit_of(summary)) for finding in summary.findings)
     elif _was_examined(summary):
         yield Paragraph(["No findings."])
 
@@ -203,7 +254,7 @@ def _inputs(summary: Summary, unit: Unit, top: int) -> Iterator[Table]:
         yield marked_table("By input shape", ["inferences", "median"], rows, len(summary.inputs))
 
 
-def _generation(generation: Generation, top: int) -> Iterator[Block]:
+def _generation(generation: Generation) -> Iterator[Paragraph]:
     prefill, decode = generation.phases
     shortest, longest = generation.min_prompt_tokens, generation.max_prompt_tokens
     tokens = f"{shortest:,} to {longest:,}" if shortest < longest else f"{longest:,}"
@@ -217,9 +268,6 @@ def _generation(generation: Generation, top: int) -> Iterator[Block]:
     for phase, text, unit in zip(generation.phases, (first, rest), units, strict=True):
         spread = list(_figures(_listed_figures(phase.latency), unit))
         yield Paragraph([f"{phase.name.capitalize()}: {text}."], spread, strong=True)
-    for phase, unit in zip(generation.phases, units, strict=True):
-        yield Heading([phase.name.capitalize()])
-        yield from _time_spent(phase.breakdown, True, unit, top)
 
 
 def _time_spent(breakdown: Breakdown, is_listed: bool, unit: Unit, top: int) -> Iterator[Block]:
@@ -239,8 +287,7 @@ def _time_spent(breakdown: Breakdown, is_listed: bool, unit: Unit, top: int) -> 
     yield from tables
 
 
-def _separate_pass(breakdown: Breakdown, top: int) -> Iterator[Block]:
-    unit = Unit.for_latency(breakdown.time_ns)
+def _separate_pass(breakdown: Breakdown, unit: Unit, top: int) -> Iterator[Block]:
     over = " over all its inferences" if breakdown.is_total else ""
     text = (
         f"The ops were timed apart from the latency, and add up to {unit(breakdown.time_ns)}{over}."
