@@ -82,6 +82,8 @@ class Exported(NamedTuple):
     root: Link
     #: What it was counted as.
     kind: str | None = None
+    #: Of its root. None if the detail budget left spans out, or an earlier release stored it.
+    duration_ns: int | None = None
 
 
 class Claim(NamedTuple):
@@ -294,11 +296,11 @@ class Checkpoints:
 
     def exported(self, stream: str | None, destination: str, key: str) -> Exported | None:
         row = self._db.execute(
-            """SELECT digest, revision, trace_id, span_id, kind
+            """SELECT digest, revision, trace_id, span_id, kind, duration_ns
                FROM records WHERE stream = ? AND destination = ? AND key = ?""",
             (stream, destination, key),
         ).fetchone()
-        return Exported(row[0], row[1], Link(row[2], row[3]), row[4]) if row else None
+        return Exported(row[0], row[1], Link(row[2], row[3]), *row[4:]) if row else None
 
     def keys(self, stream: str, destination: str) -> set[str]:
         """Of the records that no revision has replaced."""
@@ -309,10 +311,10 @@ class Checkpoints:
         self, stream: str, destination: str, entries: dict[str, Exported], chunk: int
     ) -> None:
         self._db.executemany(
-            "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
-                (stream, destination, key, digest, revision, *root, kind, chunk)
-                for key, (digest, revision, root, kind) in entries.items()
+                (stream, destination, key, digest, revision, *root, kind, chunk, duration_ns)
+                for key, (digest, revision, root, kind, duration_ns) in entries.items()
             ),
         )
 

@@ -281,6 +281,9 @@ MIGRATIONS = (
     UPDATE files SET finished = 0 WHERE stream NOT NULL
         AND (fingerprint IS NULL OR CAST(fingerprint AS INTEGER) > 131072);
     """,
+    """
+    ALTER TABLE records ADD COLUMN duration_ns INTEGER;  -- of its root, if no span was left out
+    """,
 )
 
 #: The columns that hold readings of the daemon's clock, which move with it when it is set.

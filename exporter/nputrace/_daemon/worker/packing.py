@@ -61,8 +61,10 @@ class Packer:
         self._absorbed += outgoing.absorbs
         for replaced, earlier in outgoing.replaces.items():
             self._entries[replaced] = earlier._replace(digest=REPLACED)
-        root = trace.link_to(0)
-        self._entries[key] = Exported(outgoing.digest, outgoing.revision, root, outgoing.kind)
+        duration_ns = None if trace.left_out else min(trace.tree.durations_ns[0], MAX_STORED_NS)
+        self._entries[key] = Exported(
+            outgoing.digest, outgoing.revision, trace.link_to(0), outgoing.kind, duration_ns
+        )
         self.outcome.tally.add(trace)
         self._left_out += trace.left_out
         end_ns = self.stream.end_unix_ns
