@@ -109,6 +109,9 @@ class Hints:
     #: For `memory-bound` and `scalar-bound`. By unit (load, matrix, vector, scalar or store), the
     #: attribute that has the share of an op's time for which it was busy.
     unit_attributes: Mapping[str, str] = field(default_factory=dict)
+    #: The attribute of an op that has its input's shape, such as "[1,128]". The first op's is
+    #: taken as the inference's input, by which latencies are told apart.
+    input_shape_attribute: str | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -226,3 +226,24 @@ def test_it_can_mark_runs_and_say_what_their_durations_are(install):
         ("end_to_end", 9000, 70, 20_000),
         ("launch", None, None, 30),
     ]
+
+
+GENERATES = """
+from nputrace.formats import Format, Hints, Span, Trace
+
+def read(capture):
+    for tokens in (16, 1, 1, 1):
+        op = Span("MatMul", "op", 1000 * tokens, attributes={"npu.acme.input": f"[1,{tokens}]"})
+        yield Trace(Span("inference", "inference", children=[op]))
+
+hints = Hints(input_shape_attribute="npu.acme.input")
+FORMAT = Format(description="", markers=["acme"], read=read, hints=hints)
+"""
+
+
+def test_its_input_shapes_tell_prefill_from_decode(install):
+    install(GENERATES)
+    [profile] = json.loads(nputrace("summary", "--json", "-", input=b"acme").stdout)["profiles"]
+    found = profile["generation"]
+    assert (found["prompt_tokens"], found["first_token_ns"]) == (16, 16_000)
+    assert found["tokens_per_second"] == 1e6

@@ -1,6 +1,7 @@
 """The findings that need a whole run: a slow first inference, a step, and outliers."""
 
 import statistics
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -72,14 +73,18 @@ def _slow_first_finding(first_ns: int, rest: Evidence, hints: Hints) -> Finding:
 
 
 def _step_and_outliers(run: RunStats) -> Iterator[Finding]:
-    """Only a step within a capture counts, since pooled captures may differ as wholes."""
+    """Find a step and outliers. Only a step within one run counts, since runs differ as wholes."""
     samples = run.samples()
-    captures: dict[str, list[Sample]] = {}
+    starts = sorted(
+        (s.capture, s.indexes[0]) for s in run.sessions if s.begins_run and s.indexes[1:]
+    )
+    by_run: dict[tuple[str, int], list[Sample]] = {}
     for sample in samples:
-        captures.setdefault(sample.capture, []).append(sample)
-    for capture, listed in captures.items():
+        position = bisect_right(starts, (sample.capture, sample.number))
+        by_run.setdefault((sample.capture, position), []).append(sample)
+    for (capture, _), listed in by_run.items():
         if at := step_at([sample.latency_ns for sample in listed]):
-            where = f" of {capture}" * (len(captures) > 1)
+            where = f" of {capture}" * (len(run.captures) > 1)
             before = Evidence(f"before inference {listed[at].number}{where}", _median(listed[:at]))
             after = Evidence(f"from inference {listed[at].number} on", _median(listed[at:]))
             fast, slow = sorted((listed[:at], listed[at:]), key=_median)

@@ -1,6 +1,6 @@
 """What changed between two runs. These classes are the public shape of `diff --json`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from nputrace._analysis.gates import (
     are_comparable,
     budget_results,
     change_results,
+    has_lost_most_ops,
     passed_if,
     with_failures,
 )
@@ -30,6 +31,8 @@ from nputrace._model.records import Basis
 
 #: Without a limit on the typical latency, the verdict is judged against this one, in percent.
 _DEFAULT_PERCENT = 10
+#: With more than this share of inputs that the other side lacks, a side is not called faster.
+_MOSTLY = 0.5
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,8 @@ class Side(Description):
     separate_pass: bool
     #: The latency with every op at its shortest time, or else of the quickest inference.
     best_ns: int | None
+    #: Whether it is a prefill whose inferences may each be only a piece of a prompt.
+    is_in_pieces: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,6 +160,9 @@ def compare(
     gates, by_shape, is_comparable = gates or Gates(), ByShape(base, new), are_comparable(base, new)
     percent = gates.percents.get("typical", _DEFAULT_PERCENT)
     verdict = _verdict(by_shape, percent / 100) if is_comparable else _Verdict()
+    is_other_work = by_shape.unshared > _MOSTLY or has_lost_most_ops(base, new)
+    if verdict.status is Status.FASTER and is_other_work:
+        verdict = verdict._replace(status=Status.SAME)
     rows = ChangedRows(base, new, by_shape.overall, is_comparable)
     is_whole = Basis.FRAGMENT not in (base.basis, new.basis)
     lost = causes.lost_devices(base.totals, new.totals) if is_whole else []
@@ -180,8 +188,8 @@ def compare(
     changes = rows.changes(is_real, bool(verdict.disturbed))
     best_ns = by_shape.overall.best_ns if is_comparable and not by_shape.rows else None
     return Comparison(
-        base=_side(base, best_ns[0] if best_ns else None),
-        new=_side(new, best_ns[1] if best_ns else None),
+        base=_side(base, new, best_ns[0] if best_ns else None),
+        new=_side(new, base, best_ns[1] if best_ns else None),
         **verdict._asdict(),
         regression=bool(failed),
         levels=changes["levels"],
@@ -206,9 +214,10 @@ def compare(
     )
 
 
-def _side(side: RunStats, best_ns: float | None) -> Side:
+def _side(side: RunStats, other: RunStats, best_ns: float | None) -> Side:
     description = describe(side)
     notes = [note for note in description.notes if note != side.hints.memory_note]
+    notes += _notes_beside(side, other)
     return Side(
         **vars(replace(description, notes=notes)),
         typical_ns=side.typical_ns,
@@ -217,4 +226,20 @@ def _side(side: RunStats, best_ns: float | None) -> Side:
         basis=side.basis,
         separate_pass=bool(side.separate_pass.inferences),
         best_ns=None if best_ns is None else round(best_ns),
+        is_in_pieces=side.is_in_pieces,
     )
+
+
+def _notes_beside(side: RunStats, other: RunStats) -> Iterator[str]:
+    """Say what the figures of a comparison hide, because of how one side differs from the other."""
+    if has_lost_most_ops(other, side):
+        counts = f"{len(side.signature):,} of the other side's {len(other.signature):,} ops"
+        yield f"It runs only {counts}, and no others. Every inference may have failed."
+    if side.phases and not other.phases:
+        yield "Only this side decodes one token at a time. The other may lack a key-value cache."
+    ours, theirs = (max(map(sum, run.warm_ups_ns), default=0) for run in (side, other))
+    if theirs and ours > 2 * theirs and not any(side.inputs):
+        yield (
+            f"Its warm-up, which no gate covers, takes {ours / theirs:.1f} times as long. If that "
+            "is a language model's prefill, record the inputs' shapes."
+        )

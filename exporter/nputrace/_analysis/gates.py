@@ -8,6 +8,7 @@ from nputrace._analysis import significance
 from nputrace._analysis.inputs import ByShape
 from nputrace._analysis.latency import percentile
 from nputrace._analysis.phases import Phase
+from nputrace._analysis.pooling import stops_early
 from nputrace._analysis.significance import Count
 from nputrace._analysis.slowdown import Slowdown
 from nputrace._analysis.stats import Kind, RunStats
@@ -44,6 +45,8 @@ class Reason(StrEnum):
     OTHER_INPUTS = "other-inputs"
     #: A side's time is no latency, or the two sides' times are not of the same kind.
     NO_LATENCY = "no-latency"
+    #: The figure keeps the limit, but may cover only a part of the work.
+    PARTIAL = "partial"
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,9 +78,22 @@ def budget_results(run: RunStats, budgets_ms: Mapping[str, float]) -> Iterator[G
     """Hold a run against each budget, or a language model's phases one by one."""
     for part in (run.phases or [run]) if budgets_ms else ():
         for statistic, budget_ms in budgets_ms.items():
-            limit_ns, time_ns = round(budget_ms * 10**6), _time_ns(part, statistic)
-            outcome = Outcome.UNAVAILABLE if time_ns is None else passed_if(time_ns <= limit_ns)
-            yield GateResult("budget", statistic, outcome, limit_ns, time_ns, phase=part.phase)
+            yield _budget_result(part, statistic, round(budget_ms * 10**6))
+
+
+def _budget_result(run: RunStats, statistic: str, limit_ns: int) -> GateResult:
+    time_ns, shape = _time_ns(run, statistic), None
+    if time_ns and run.phase is Phase.PREFILL and statistic == "typical" and len(run.inputs) > 1:
+        # A short prompt must not make up for a long one.
+        by_shape = run.latencies_by_input.items()
+        time_ns, shape = max((round(significance.trimmed_mean(ns).value), s) for s, ns in by_shape)
+    outcome = Outcome.UNAVAILABLE if time_ns is None else passed_if(time_ns <= limit_ns)
+    result = GateResult(
+        "budget", statistic, outcome, limit_ns, time_ns, phase=run.phase, shape=shape
+    )
+    # A format has that note if its tool does measure a latency, which this capture then lacks.
+    lacks_its_latency = run.basis is Basis.OPS and run.hints.no_latency_note
+    return _no_pass(result, Reason.PARTIAL) if run.is_in_pieces or lacks_its_latency else result
 
 
 def passed_if(holds: bool) -> Outcome:
@@ -97,7 +113,7 @@ def with_failures(
 ) -> list[GateResult]:
     """Add a gate on failed inferences, which every other gate leaves out, if there are too many.
 
-    A change allows as many as `base` has, and a budget allows none.
+    A change passes with as many as `base` has, and a budget with none.
     """
     results = list(results)
     failures = Count(run.failed, run.failed + run.inferences)
@@ -125,6 +141,11 @@ def are_comparable(base: RunStats, new: RunStats) -> bool:
     return base.has_latency == new.has_latency and base.is_total == new.is_total
 
 
+def has_lost_most_ops(base: RunStats, new: RunStats) -> bool:
+    """Decide whether every new inference may have failed, as nothing in its own capture shows."""
+    return 2 * len(new.signature) < len(base.signature) and stops_early(new, base)
+
+
 def change_results(
     base: RunStats, new: RunStats, by_shape: ByShape, percents: Mapping[str, float]
 ) -> Iterator[GateResult]:
@@ -145,6 +166,8 @@ def change_results(
         )
         if not new.has_latency:
             worst = _no_pass(worst, Reason.NO_LATENCY)
+        if has_lost_most_ops(base, new) or (new.is_in_pieces and not base.is_in_pieces):
+            worst = _no_pass(worst, Reason.PARTIAL)
         if by_shape.unshared > _MOST_UNSHARED:
             worst = _no_pass(worst, Reason.OTHER_INPUTS)
         yield replace(worst, phase=new.phase)

@@ -56,6 +56,9 @@ class ByShape:
         shapes = sorted(before.by_shape | after.by_shape, key=elements)
         rows = [_row(shape, before, after) for shape in shapes]
         shared = [row for row in rows if row.base_ns and row.new_ns]
+        # A larger input is compared as it stands, since a slowdown is then what users get.
+        sizes = [max(map(elements, side.by_shape), default=0) for side in (before, after)]
+        is_smaller = not shared and 0 < sizes[1] < sizes[0]
         if len(rows) == 1 or not shared:
             rows, shared = [], []
         #: Each shape, the smallest first. It is empty unless the input varies and some are shared.
@@ -74,7 +77,7 @@ class ByShape:
         #: Of all the shared shapes, with each latency relative to the base's for its shape.
         self.overall = Slowdown(*sides)
         #: The larger share of a side's inferences whose shape the other side lacks.
-        self.unshared = 0.0
+        self.unshared = float(is_smaller)
         if factors:
             pairs = zip(sides, (base, new), strict=True)
             self.unshared = max(1 - kept.count / len(run.latencies_ns) for kept, run in pairs)

@@ -27,6 +27,10 @@ def comparable(runs: Sequence[RunStats]) -> list[RunStats]:
         key = run.format, *run.captures
         fullest[key] = max(_fullness(run), fullest.get(key, (False, False)))
     kept = [run for run in timed if _fullness(run) == fullest[run.format, *run.captures]]
+    for fragments in (run for run in timed if run.basis is Basis.FRAGMENT and run not in kept):
+        # A capture may end in the middle of one inference. Any more went unmeasured.
+        owner = next(run for run in kept if run.captures == fragments.captures)
+        owner.failed += fragments.inferences - len(fragments.captures)
     for failures in (run for run in runs if run.kind is Kind.FAILED):
         if owners := [run for run in kept if _may_own(run, failures)]:
             owner = max(owners, key=lambda run: likeness(run.signature, failures.signature))

@@ -18,7 +18,7 @@ from nputrace._analysis.stats import Kind, RunStats
 from nputrace._analysis.sums import Totals, sum_totals
 from nputrace._analysis.units import counted
 from nputrace._model import attributes as attr
-from nputrace._model.hints import Hints, SummaryRole
+from nputrace._model.hints import Hints, SummaryRole, matches
 from nputrace._model.records import Attributes, Basis, RunStart, Tier, Timing
 from nputrace._model.traces import Trace
 
@@ -156,8 +156,9 @@ class Collector:
         rank, device = _text(about, f"npu.{trace.format}.rank"), _text(about, attr.DEVICE)
         rank = f"rank {rank}" if rank else device and f"device {device}"
         start = self._run_starts.get((trace.format, process))
-        is_fragment = about.get(attr.BASIS) == Basis.FRAGMENT
-        key = trace.format, model, kind, is_total, is_fragment, trace.resource, process, rank, start
+        basis = about.get(attr.BASIS)
+        measure = basis if basis in (Basis.FRAGMENT, Basis.OPS) else None
+        key = trace.format, model, kind, is_total, measure, trace.resource, process, rank, start
         if run := self._by_signature.get((key, signature)):
             return run
         may_lack_ops = self._running if trace.hints.partial_detail else ()
@@ -245,6 +246,14 @@ def likeness(ours: frozenset[int], theirs: frozenset[int]) -> float:
     return shared / (len(ours) + len(theirs) - shared) if ours or theirs else 1
 
 
+def stops_early(run: RunStats, whole: RunStats) -> bool:
+    """Decide whether a run has only some of another's ops, though its runtime always runs all."""
+    branches = run.hints.branch_ops
+    if not (branches and run.signature and run.signature < whole.signature):
+        return False
+    return not any(matches(branches, name) for name in run.totals.types)
+
+
 def count_inferences(runs: Iterable[RunStats]) -> int:
     return sum(run.inferences for run in runs if run.kind is not Kind.TOTALS)
 
@@ -322,6 +331,13 @@ class Pool:
     def runs(self) -> list[RunStats]:
         """Failed inferences are a run of their own only where no other has their ops."""
         runs = [run for group in self._groups.values() for run in group]
+        by_capture = defaultdict(list)
+        for run in runs:
+            for capture in run.captures:
+                by_capture[capture].append(run)
+        for run in (run for run in runs if run.hints.branch_ops):
+            if any(stops_early(run, other) for other in by_capture[run.captures[0]]):
+                run.kind = Kind.FAILED
         finished, has_ranks = defaultdict(list), len({run.rank for run in runs} - {None}) > 1
         for run in runs:
             run.failed, run.rank = 0, run.rank if has_ranks else None

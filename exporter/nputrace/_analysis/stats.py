@@ -99,6 +99,8 @@ class RunStats:
     run_start: int | None = None
     #: Set on each of the `phases` of a run.
     phase: Phase | None = None
+    #: Set on a prefill whose inputs follow each other, and so may be the pieces of one prompt.
+    is_in_pieces: bool = False
     #: The means of ops that were timed apart from the latency, summed over the runs that have them.
     separate_pass: Totals = field(default_factory=Totals)
     #: Whether those are totals over an unknown number of inferences instead.
@@ -274,9 +276,10 @@ class RunStats:
         """A language model's prefill and decode, each as a run without warm-up. Otherwise empty."""
         if self.phase or self.kind is not Kind.LISTED or len(self.inputs) < 2:
             return []
-        if not generates_tokens([sample.input for sample in self.samples()]):
+        if not generates_tokens(shapes := [sample.input for sample in self.samples()]):
             return []
         phases = list(map(self._only, Phase))
+        phases[0].is_in_pieces = (Phase.PREFILL,) * 2 in pairwise(map(phase_of, shapes))
         # An earlier release stored the ops of both phases as one sum.
         return phases if all(p.totals.inferences == p.inferences for p in phases) else []
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from operator import attrgetter
 from statistics import median, median_low
 
@@ -202,14 +201,12 @@ def _generation(run: RunStats, sum_repeated: bool) -> Generation | None:
         return None
     prefill, decode = phases
     prompts = [tokens_in(sample.input) for sample in prefill.samples()]
-    lengths = (tokens_in(sample.input) for sample in run.samples())
-    is_in_pieces = any(earlier > 1 and later > 1 for earlier, later in pairwise(lengths))
     decoding_ns = sum(decode.latencies_ns)
     return Generation(
         median_low(prompts),
         min(prompts),
         max(prompts),
-        None if is_in_pieces else prefill.typical_ns,
+        None if prefill.is_in_pieces else prefill.typical_ns,
         decode.inferences * 1e9 / decoding_ns if decoding_ns else None,
         [
             PhaseTime(

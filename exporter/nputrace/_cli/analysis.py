@@ -63,6 +63,11 @@ analysis_options = combined(
         callback=_budgets,
         help="Exit with status 3 if the typical latency, or that percentile, is above this.",
     ),
+    click.option(
+        "--fail-on-inconclusive",
+        is_flag=True,
+        help="Exit with status 3 if the runs cannot tell whether a limit or a budget is kept.",
+    ),
     click.option("--json", "as_json", is_flag=True, help="Print all as one JSON object."),
     click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request."),
     click.option("--html", is_flag=True, help="Print one self-contained HTML page."),

@@ -37,11 +37,6 @@ _MARKDOWN_TOP = 5
     is_flag=True,
     help="Exit with status 3 if more ops miss the accelerator, or it is lost.",
 )
-@click.option(
-    "--fail-on-inconclusive",
-    is_flag=True,
-    help="Exit with status 3 if the runs cannot tell whether a limit is kept.",
-)
 @analysis_options
 def diff(
     base: str,
@@ -69,7 +64,7 @@ def diff(
         raise click.UsageError("only one side can be standard input")
     limits = {"typical": fail_above, "p90": fail_p90_above, "p99": fail_p99_above}
     percents = {statistic: limit for statistic, limit in limits.items() if limit is not None}
-    if fail_on_inconclusive and not percents:
+    if fail_on_inconclusive and not (percents or budgets_ms):
         raise click.UsageError("--fail-on-inconclusive needs a limit, such as --fail-above 5")
     (before, base_failed), (after, new_failed) = (_side(analysis, p) for p in (base, new))
     gates = Gates(percents, budgets_ms, fail_on_fallback)
@@ -78,9 +73,11 @@ def diff(
         other = new if lone.side == "base" else base
         cause = f"this {lone.format} model has no counterpart in {other}"
         remedy = "give its captures the same path on both sides, or pool them with --model"
-        if lone.model and lone.board:
+        if flags["model"]:
+            remedy = "its ops, input or basis differ from those of the other runs"
+        elif lone.model and lone.board:
             remedy = f"check that {lone.model} ran on {lone.board} both times"
-        complain(lone.captures[0], f"{cause}; {remedy}")
+        complain(", ".join(lone.captures[:5]), f"{cause}; {remedy}")
     is_default_top = (
         click.get_current_context().get_parameter_source("top") is ParameterSource.DEFAULT
     )

@@ -55,7 +55,7 @@ span_options = combined(
     click.option(
         "--split-on",
         metavar="OP",
-        help="In an Ascend or Chrome trace, begin an inference at each run of this op.",
+        help="Ascend: begin an inference at each run of this op. Chrome: each such event is one.",
     ),
 )
 

@@ -17,7 +17,12 @@ from nputrace._cli.analysis import (
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @analysis_options
 def summary(
-    paths: tuple[str, ...], budgets_ms: dict[str, float], each_block: bool, top: int, **flags: Any
+    paths: tuple[str, ...],
+    budgets_ms: dict[str, float],
+    fail_on_inconclusive: bool,
+    each_block: bool,
+    top: int,
+    **flags: Any,
 ) -> None:
     """Summarise each PATH: a capture, a directory tree of captures, or - for standard input."""
     from nputrace._analysis.summary import summarise
@@ -30,7 +35,10 @@ def summary(
     if not (runs or failed):
         complain(", ".join(paths), "there is no inference to summarise")
     unchecked = [report_unchecked(found.captures, found.gates) for found in summaries]
-    if not failed and any(gate.outcome == "failed" for found in summaries for gate in found.gates):
+    outcomes = {gate.outcome for found in summaries for gate in found.gates}
+    if not failed and (
+        "failed" in outcomes or ("inconclusive" in outcomes and fail_on_inconclusive)
+    ):
         raise SystemExit(GATE_FAILED)
     if failed or not runs or any(unchecked):
         raise SystemExit(1)

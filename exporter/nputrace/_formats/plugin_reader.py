@@ -17,7 +17,7 @@ from nputrace._input.source import Source
 from nputrace._input.values import encodable
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
-from nputrace._model.hints import COPY_OPS, FindingCode, Hints, Units
+from nputrace._model.hints import COPY_OPS, FindingCode, Hints, TraitAttributes, Units
 from nputrace._model.records import (
     RANK,
     UNIX_CLOCK,
@@ -85,6 +85,7 @@ def _hints(given: public.Hints) -> Hints:
         weight_load_ops=_pattern(given.weight_load_ops),
         executor_level=re.escape(given.executor_level or ""),
         units=Units(**{unit: (name,) for unit, name in units.items()}),
+        traits=TraitAttributes(input_shape=given.input_shape_attribute),
     )
 
 

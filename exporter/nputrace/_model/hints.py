@@ -158,6 +158,9 @@ class Hints:
     no_ops_note: str | None = None
     #: For a capture that has only the time of its ops or of their launch: how to get the latency.
     no_latency_note: str | None = None
+    #: Set for a runtime that marks no failure, but always runs its whole graph: the op types that
+    #: are the exception. An inference with none of them that stops early has failed.
+    branch_ops: str | None = None
 
     def without_options(self, text: str, in_use: Collection[str]) -> str:
         """Leave out each sentence that suggests an option which is in use already."""

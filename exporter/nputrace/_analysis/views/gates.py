@@ -9,7 +9,8 @@ _WHY_INCONCLUSIVE = {
     Reason.BEST_CASE: "the best case is above the limit of {limit}, but the latency is not",
     Reason.NOISE: "noise leaves it open whether the limit of {limit} is kept",
     Reason.FAILURES: "the limit of {limit} is kept only by the inferences that finished",
-    Reason.OTHER_INPUTS: "the limit of {limit} is kept only by the inputs that both sides have",
+    Reason.OTHER_INPUTS: "the limit of {limit} is kept, but the two sides' inputs differ",
+    Reason.PARTIAL: "the limit of {limit} is kept, but perhaps only by a part of the work",
     Reason.NO_LATENCY: "these times keep the limit of {limit}, but are not those of one inference",
 }
 
@@ -32,6 +33,8 @@ def _budget(gate: GateResult) -> str:
         return f"The budget cannot be checked: there is no {gate.statistic} latency."
     verdicts = {Outcome.FAILED: "Over budget", Outcome.PASSED: "Within budget"}
     verdict = verdicts.get(gate.outcome, "Within budget only without the failed inferences")
+    if gate.reason is Reason.PARTIAL:
+        verdict = "Inconclusive, since this may be only a part of the work"
     figures = f"is {unit(gate.value)}, and the budget {unit(gate.limit)}"
     phase = f" of the {gate.phase}" if gate.phase else ""
     return f"{verdict}: the {gate.statistic} latency{phase} {figures}."
@@ -66,7 +69,7 @@ def _fallback(gate: GateResult) -> str:
 
 def _failures(gate: GateResult) -> str:
     before = f", against {percent(gate.limit)} in the base" if gate.limit else ""
-    failed = f"{percent(gate.value or 0)} of the inferences failed{before}"
+    failed = f"{percent(gate.value or 0)} of the inferences failed or were cut short{before}"
     if gate.outcome is Outcome.FAILED:
         return f"The gate fails: {failed}."
     return f"{failed}, which is too few to fail the gate, and too many to pass it."

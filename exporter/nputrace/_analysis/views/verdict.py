@@ -65,7 +65,9 @@ def _evidence(comparison: Comparison, unit: Unit) -> Iterator[str]:
         yield f"The base's {unit(base.typical_ns)} is {_measure(base)}."
         yield f"The new run's {unit(new.typical_ns)} is {_measure(new)}."
         return
-    if comparison.phase is Phase.PREFILL:
+    if base.is_in_pieces or new.is_in_pieces:
+        yield "Long inputs follow each other, so this may be the time of only a piece of a prompt."
+    elif comparison.phase is Phase.PREFILL:
         yield "This is the time to the first token."
     if comparison.phase is Phase.DECODE and base.latency and new.latency:
         rates = (

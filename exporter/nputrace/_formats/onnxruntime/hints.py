@@ -10,6 +10,7 @@ def _is_kernel(op: Op) -> bool:
 
 
 HINTS = Hints(
+    branch_ops="If|Loop|Scan|BeamSearch|GreedySearch|Sampling",
     counters=(
         Counter(r"npu\.onnxruntime\.mem_(?:bytes_in_use|arena_held)", "bytes", is_level=True),
     ),

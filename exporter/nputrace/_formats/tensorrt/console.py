@@ -176,6 +176,9 @@ class _Parser(ReportParser):
         elif command := _COMMAND.match(text):
             self.memory["profiling"] = False
             yield from self.finish()
+            if command[1] == "FAILED":
+                cause, remedy = "this run of trtexec failed", "its log says why, above this line"
+                self.diagnostics.warn(Code.NO_INFERENCE, cause, remedy, line.number)
             model = _MODEL.search(text) if command[1] == "RUNNING" else None
             self.memory["model"] = PureWindowsPath(model[1]).stem if model else None
             self.memory["options"] = _OPTION.findall(text)[:64] if command[1] == "RUNNING" else []
