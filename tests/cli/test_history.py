@@ -178,4 +178,4 @@ def test_html_is_one_file_that_needs_nothing_else(tmp_path, name):
     page = command(name, *paths, "--html").stdout
     assert page.startswith("<!doctype html>")
     assert ("14.00 ms" in page, "/stem/Conv" in page, "<style>" in page) == (True, True, True)
-    assert re.findall(r'(?:href|src)="(?!#|data:)|<script|url\(', page) == []
+    assert re.findall(r'(?:href|src)="(?!#|data:)|<script|url\((?!#)', page) == []

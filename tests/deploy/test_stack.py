@@ -92,7 +92,7 @@ def test_the_page_shows_text_as_text_and_its_button_opens_perfetto(tmp_path, rec
         page.get_by_role("link", name=f"{MARKUP}/yolo/\\x1b{MARKUP}").click()
         assert page.locator("img").count() == 0
         link = page.get_by_role("link", name="Open in Jaeger").get_attribute("href")
-        assert link == f"http://127.0.0.1:1/trace/{receiver.inferences()[0].trace_id}"
+        assert link in {f"http://127.0.0.1:1/trace/{r.trace_id}" for r in receiver.inferences()}
         with context.expect_page() as opened:
             page.get_by_text("Open in Perfetto").click()
         assert slices_in(opened.value) == len(receiver.spans())
@@ -117,7 +117,7 @@ def test_view_opens_on_an_inference_with_no_click_and_offers_the_trace(
             frame.wait_for_selector(".pf-track >> text=inferences")
             with page.expect_download() as download:
                 page.get_by_role("link", name="Download the trace").click()
-            assert download.value.suggested_filename == f"trace{suffix}"
+            assert download.value.suggested_filename == f"profile.csv{suffix}"
             expected = nputrace("convert", capture, "--to", kind, "-o", "-").stdout
             assert download.value.path().read_bytes() == expected
 

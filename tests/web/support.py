@@ -27,5 +27,12 @@ def listening(lab, address="0", **options):
 def words(lab, path="/", **options):
     """A page's text, without its markup."""
     with listening(lab, **options) as get:
-        page = get(path).data.decode()
+        return text_of(get(path).data.decode())
+
+
+def text_of(page):
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page)).split())
+
+
+def figures_in(text):
+    return set(re.findall(r"[\d.,]*\d(?: [mµn]s|%)", " ".join(text.split())))

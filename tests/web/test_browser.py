@@ -5,6 +5,7 @@ import pytest
 from nputrace._config import Settings
 from nputrace._config.roots import Root
 from tests.consumers.chromium import browser
+from tests.support import rknn
 from tests.support.history import TEMPLATE, inferences, write_example_lab, write_night, write_nights
 from tests.support.lab import Lab
 from tests.support.processes import nputrace
@@ -129,7 +130,9 @@ def test_a_capture_is_found_by_a_search_and_its_trace_downloads(page, lab):
     page.locator("td.label a").first.click()
     with page.expect_download() as download:
         page.get_by_text("Download the trace").click()
-    [written] = lab.traces.glob(f"*{download.value.suggested_filename}")
+    name = page.locator("h1").inner_text().replace("/", "_")
+    assert download.value.suggested_filename == f"{name}.perfetto.json"
+    [written] = lab.traces.glob(f"{name}.*")
     assert download.value.path().read_bytes() == written.read_bytes()
 
 
@@ -143,6 +146,60 @@ def test_it_refreshes_itself_keeps_the_focus_and_says_when_it_cannot(page, lab):
     page.route("**/*", lambda route: route.abort())
     page.clock.fast_forward(10_000)
     page.get_by_role("alert").wait_for()
+
+
+def open_capture_after_change(page):
+    page.get_by_role("link", name="segmenter is").click()
+    page.get_by_role("link", name="The capture after").click()
+    page.wait_for_url("**/capture?*")
+
+
+def test_the_arrow_keys_read_a_chart_that_tab_crosses_in_one_step(page):
+    open_capture_after_change(page)
+    assert page.locator(".mark[tabindex='0']").count() == page.locator(".marks").count() == 2
+    page.locator(".icicle .mark").first.focus()
+    readouts = []
+    for key in ("ArrowDown", "ArrowRight", "ArrowUp", "Tab", "ArrowRight"):
+        page.keyboard.press(key)
+        readouts.append(page.locator(".readout:visible").text_content().partition(":")[0])
+    assert readouts == ["NPU", "CPU", "The mean of 5 inferences", "Inference 0", "Inference 1"]
+
+
+def test_devices_differ_in_colour_and_print_is_light_whatever_the_scheme(page):
+    open_capture_after_change(page)
+    fills = "boxes => [...new Set(boxes.map(box => getComputedStyle(box).fill))]"
+    boxes = page.locator(".icicle .mark .fill")
+    light = boxes.evaluate_all(fills)
+    page.emulate_media(color_scheme="dark")
+    assert (len(light), set(light) & set(boxes.evaluate_all(fills))) == (3, set())
+    page.emulate_media(media="print")
+    assert (boxes.evaluate_all(fills), page.locator("header").is_visible()) == (light, False)
+
+
+def test_a_disclosure_replaces_the_short_table_and_outlasts_a_refresh(page, lab):
+    layers = [("Conv", "NPU", 100 + n, "", "", f"layer{n}") for n in range(30)]
+    path = lab.write("deep/net/n00/run.log", rknn.table(layers) * 2)
+    lab.pass_time(900, tick=300)
+    page.goto(f"{page.url}captures?q=deep")
+    page.locator("td.label a").click()
+    rows = page.locator("tr:visible", has_text="layer")
+    page.get_by_text("All 30 rows").wait_for()
+    assert rows.count() == 6
+    page.get_by_text("All 30 rows").click()
+    lab.write(path, rknn.table(layers), "a")
+    lab.pass_time(900, tick=300)
+    page.clock.fast_forward(10_000)
+    page.locator(".lead", has_text="3 inferences").wait_for()
+    assert rows.count() == 30
+
+
+def test_it_says_so_while_a_selection_pauses_the_refresh(page):
+    notice = page.locator("#paused")
+    assert notice.is_hidden()
+    page.locator("h1").select_text()
+    notice.wait_for()
+    page.evaluate("getSelection().removeAllRanges()")
+    notice.wait_for(state="hidden")
 
 
 def test_the_html_file_shows_the_same_with_no_server(page, lab):

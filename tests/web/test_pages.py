@@ -8,7 +8,7 @@ from tests.daemon.test_history import LOG, SLOWER, STEADY, start, wait
 from tests.support import trinity, xcore
 from tests.support.history import inferences, write_night, write_nights
 from tests.support.receiver import Reply, partial_success
-from tests.web.support import listening, words
+from tests.web.support import figures_in, listening, text_of, words
 
 SERIES = "/series?board=b0&model=m0&format=rknn"
 BROKEN = trinity.dump(version=99)
@@ -24,9 +24,10 @@ def test_an_empty_lab_says_so(lab):
 def test_a_capture_has_the_figures_of_summary_and_microseconds_keep_their_digits(lab):
     path = lab.write("a.log", inferences(1, 900, 77) + inferences(3, 31, 11))
     wait(lab)
-    page, figure = words(lab, "/capture?n=1"), r"[\d.,]+(?: [mµn]s|%)"
-    printed = re.findall(figure, " ".join(command("summary", path, columns=200).stdout.split()))
-    assert re.findall(figure, page) == printed
+    with listening(lab) as get:
+        page = re.sub("<figure.*?</figure>", "", get("/capture?n=1").data.decode(), flags=re.DOTALL)
+    printed = figures_in(command("summary", path, columns=200).stdout)
+    assert figures_in(text_of(page)) == printed
     assert "42.00 µs" in printed
     assert "42.00 µs" in words(lab)
 
@@ -70,6 +71,7 @@ def test_a_capture_says_who_refused_it(lab, receiver):
     lab.write("a.log", inferences())
     wait(lab)
     assert "has refused spans" in words(lab)
+    assert "a.log refused" in words(lab, "/captures")
     assert re.search(r"otlp Refused \d+ spans: .*400", words(lab, "/capture?n=1"))
 
 
@@ -83,6 +85,7 @@ def test_a_capture_says_that_it_was_partly_rejected_and_the_next_does_not(lab, r
     partly = r"chrome Delivered otlp Partly rejected .* rejected 2 spans: too old"
     assert re.search(partly, words(lab, "/capture?n=1"))
     assert "otlp Delivered" in words(lab, "/capture?n=2")
+    assert re.findall(r"(\w\.log) refused", words(lab, "/captures")) == ["a.log"]
 
 
 def test_a_waiting_file_says_what_happens_next_and_then_which_inference_failed(lab):
@@ -91,7 +94,9 @@ def test_a_waiting_file_says_what_happens_next_and_then_which_inference_failed(l
     lab.restart(unfinished_after_s=600)
     wait(lab)
     assert re.search("Waiting since 2027-01-15 08:00 UTC.* by 2027-01-15 08:10 UTC", words(lab))
+    assert "a.log still growing" in words(lab, "/captures")
     lab.pass_time(600, tick=100)
+    assert "growing" not in words(lab, "/captures")
     assert "Waiting" not in words(lab)
     assert re.search("1 inference failed.*Counting from 0: 1", words(lab, "/capture?n=1"))
 
@@ -138,6 +143,23 @@ def test_a_series_compares_across_its_change_or_any_two_runs(lab):
     assert "was thinned out" in words(lab, f"{SERIES}&base=n01&new=n02")
 
 
+def test_a_change_gives_its_date_and_links_to_the_captures_on_each_side(lab):
+    write_nights(lab.inbox, STEADY + SLOWER)
+    start(lab)
+    [change] = lab.state.history.assessment().changes
+    assert f"Since {change.first_run_at[:10]}" in words(lab, f"/change?id={change.id}")
+
+    def linked(label):
+        with listening(lab) as get:
+            page = get(f"/change?id={change.id}").data.decode()
+        return words(lab, "/" + re.search(f'href="([^"]*)"[^>]*>{label}<', page)[1])
+
+    assert ("10.00 ms" in linked("The capture before"), "n08/" in linked("before")) == (True, True)
+    assert ("14.00 ms" in linked("The capture after"), "n09/" in linked("after")) == (True, True)
+    lab.state.history.thin(keep=(), max_bytes=0)
+    assert "10.00 ms" in linked("The capture before")
+
+
 @pytest.mark.parametrize(
     ("path", "status"),
     [
@@ -147,7 +169,9 @@ def test_a_series_compares_across_its_change_or_any_two_runs(lab):
         ),
         ("/capture?n=99999999999999999999999", 404),
         ("/series?board=%ff&model=%00", 404),
-        (f"{SERIES}&base=nothing&page=-1", 200),
+        (f"{SERIES}&base=nothing", 404),
+        (f"{SERIES}&base=n00&new=nothing", 404),
+        (f"{SERIES}&base=n00&page=-1", 200),
         ("/captures?page=999999999999&q=%ff'", 200),
     ],
 )
@@ -156,11 +180,3 @@ def test_odd_requests(lab, path, status):
     start(lab)
     with listening(lab) as get:
         assert get(path).status == status
-
-
-def test_the_viewer_opens_on_the_median_inference(lab):
-    lab.write("a.log", "".join(inferences(1, us, 0) for us in (90_000, 1000, 3000)))
-    wait(lab)
-    [capture] = lab.state.history.captures()
-    with listening(lab) as get:
-        assert b"visStart=91000000&amp;visEnd=94000000" in get(f"/{capture.capture_id}.html").data

@@ -93,7 +93,7 @@ class Analysis:
         self, as_json: bool, markdown: bool, html: bool, strict: bool, **flags: Any
     ) -> None:
         check_form(as_json, markdown, html)
-        self._as_json, self._markdown, self._html, self._strict = as_json, markdown, html, strict
+        self._as_json, self._markdown, self._strict = as_json, markdown, strict
         with configuration_errors():
             # The findings are those of the mean inference, so each one's own are not needed.
             self._settings = replace(settings_from(**flags), events=False)
@@ -111,12 +111,12 @@ class Analysis:
     def show(
         self, view: Iterable["Block"], is_comment: bool = False, **members: Iterable[Any]
     ) -> None:
-        """The JSON is ASCII, so that no name can act on a terminal."""
+        """Print JSON, Markdown or text. The JSON is ASCII, so no name can act on a terminal."""
         if self._as_json:
             rows = {name: list(map(asdict, results)) for name, results in members.items()}
             click.echo(json.dumps(rows, indent=2))
         else:
-            print_view(view, self._markdown, self._html, is_comment)
+            print_view(view, self._markdown, is_comment)
 
 
 def complain(path: str, cause: str) -> None:
@@ -134,15 +134,13 @@ def report_unchecked(captures: list[str], gates: Iterable["GateResult"]) -> bool
     return bool(unchecked)
 
 
-def print_view(
-    blocks: Iterable["Block"], markdown: bool, html: bool = False, is_comment: bool = False
-) -> None:
-    if html:
-        from nputrace._web.rendering import blocks_file
+def print_html(title: str, reports: Iterable[object]) -> None:
+    from nputrace._web.rendering import render_file
 
-        title = str(click.get_current_context().info_name).capitalize()
-        click.echo(blocks_file(title, blocks).encode())
-        return
+    click.echo(render_file("report.html", title=title, reports=reports).encode())
+
+
+def print_view(blocks: Iterable["Block"], markdown: bool, is_comment: bool = False) -> None:
     from nputrace._cli.render.markdown import print_markdown
     from nputrace._cli.render.terminal import print_text
 

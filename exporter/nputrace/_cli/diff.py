@@ -11,6 +11,7 @@ from nputrace._cli.analysis import (
     Analysis,
     analysis_options,
     complain,
+    print_html,
     report_unchecked,
 )
 
@@ -84,12 +85,13 @@ def diff(
     if flags["markdown"] and is_default_top:
         top = _MARKDOWN_TOP
     paths = (base, new) if len(before) == len(after) == 1 else None
-    analysis.show(
-        diffs_view(found, top, paths),
-        is_comment=True,
-        comparisons=found.comparisons,
-        unmatched=found.unmatched,
-    )
+    if flags["html"]:
+        from nputrace._web.reports import diff_reports
+
+        print_html("Diff", diff_reports(found, top, paths))
+    else:
+        view = diffs_view(found, top, paths)
+        analysis.show(view, True, comparisons=found.comparisons, unmatched=found.unmatched)
     unchecked = [report_unchecked(c.new.captures, c.gates) for c in found.comparisons]
     if base_failed or new_failed:
         raise SystemExit(1)

@@ -9,6 +9,7 @@ from nputrace._cli.analysis import (
     Analysis,
     analysis_options,
     complain,
+    print_html,
     report_unchecked,
 )
 
@@ -31,7 +32,14 @@ def summary(
     analysis = Analysis(**flags)
     runs, failed = analysis.read(paths, is_diff=False)
     summaries = [summarise(run, budgets_ms, sum_repeated=not each_block) for run in runs]
-    analysis.show(summaries_view(summaries, top), profiles=summaries)
+    if flags["html"]:
+        from nputrace._web.reports import summary_reports
+
+        print_html(
+            "Summary", summary_reports(runs, summaries, top, top, sum_repeated=not each_block)
+        )
+    else:
+        analysis.show(summaries_view(summaries, top), profiles=summaries)
     if not (runs or failed):
         complain(", ".join(paths), "there is no inference to summarise")
     unchecked = [report_unchecked(found.captures, found.gates) for found in summaries]

@@ -18,7 +18,7 @@ from typing import BinaryIO
 
 from nputrace._export.delivery import WITHDRAWAL, Answer, Batch, Verdict
 from nputrace._export.files import replacing
-from nputrace._export.trace_format import HOW_TO_OPEN, trace_format
+from nputrace._export.trace_format import HOW_TO_OPEN, file_stem, trace_format
 from nputrace._input.disk import room_bytes
 
 ROLL_BYTES = 256 << 20
@@ -118,8 +118,7 @@ class TraceDirectory:
 
     def _files(self, title: str, capture_id: str) -> list[Path]:
         """The capture's files up to its current one, which may not exist yet, and then the next."""
-        stem = re.sub(r"[^\w.-]+", "_", title).encode()[-120:].decode(errors="ignore")
-        stem = f"{stem.lstrip('.-')}.{capture_id}"
+        stem = f"{file_stem(title)}.{capture_id}"
         paths = [self._directory / f"{stem}{self.format.suffix}"]
         while len(paths) == 1 or os.path.lexists(paths[-1]):
             paths.append(self._directory / f"{stem}.{len(paths) + 1}{self.format.suffix}")

@@ -1,10 +1,12 @@
 """What the daemon's directory and the viewer need to know of a format that Perfetto opens."""
 
 import mmap
+import re
 from collections.abc import Callable, Iterator
 from typing import BinaryIO, NamedTuple
 
 from nputrace._export.delivery import Encoding
+from nputrace._model.records import Link
 
 #: The start and the end of an inference, in the trace's own nanoseconds.
 Window = tuple[int, int]
@@ -36,8 +38,9 @@ class TraceFormat(NamedTuple):
     #: Whether a file has any of those traces, and the same file without them.
     holds: Callable[[BinaryIO, set[str]], bool]
     without: Callable[[BinaryIO, set[str]], Iterator[bytes]]
-    #: Where a viewer should start.
+    #: Where a viewer should start: at the median successful inference, or the one with this root.
     typical_window: Callable[[BinaryIO], Window | None]
+    window_of: Callable[[BinaryIO, Link], Window | None]
 
 
 def trace_format(name: str) -> TraceFormat:
@@ -46,6 +49,11 @@ def trace_format(name: str) -> TraceFormat:
     else:
         from nputrace._export.chrome.file import FORMAT
     return FORMAT
+
+
+def file_stem(title: str) -> str:
+    """Return the end of a capture's title, in characters that are safe in any file's name."""
+    return re.sub(r"[^\w.-]+", "_", title).encode()[-120:].decode(errors="ignore").lstrip(".-")
 
 
 def median_window(windows: list[Window]) -> Window | None:

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from nputrace._config import as_text
 from nputrace._export.delivery import short_name
+from nputrace._state.exports import copy_at
 
 
 class Boards:
@@ -44,23 +45,16 @@ def deliveries(db: sqlite3.Connection, stream: str | None, capture_id: str) -> l
 
 
 def _delivery(db: sqlite3.Connection, name: str, stream: str | None, capture_id: str) -> Delivery:
-    # A destination that was added later knows the same file by a stream of its own.
-    known = db.execute(
-        """SELECT capture_id, rejection FROM streams
-           WHERE destination = ?1 AND (name = ?2 OR name IN (
-             SELECT stream FROM files WHERE destination = ?1
-             AND path IN (SELECT path FROM files WHERE stream = ?2)))""",
-        (name, stream),
-    ).fetchone()
+    known = copy_at(db, name, stream)
     queued, refused, cause = db.execute(
         """SELECT total(spans * (refusal IS NULL)), total(spans * (refusal NOT NULL)), max(refusal)
            FROM queue WHERE destination = ? AND capture_id = ?""",
-        (name, known[0] if known else capture_id),
+        (name, known.capture_id if known else capture_id),
     ).fetchone()
     if refused:
         return Delivery(short_name(name), "refused", int(refused), cause)
     if queued:
         return Delivery(short_name(name), "queued", int(queued))
-    if known and known[1]:
-        return Delivery(short_name(name), "partial", cause=known[1])
+    if known and known.rejection:
+        return Delivery(short_name(name), "partial", cause=known.rejection)
     return Delivery(short_name(name), "delivered" if known else "unknown")

@@ -68,7 +68,7 @@ def trend(series: Series, changes: Iterable[Change]) -> Chart:
         _points(point[:2] for point in points),
         _points([*upper, *reversed(lower)]),
         points if len(points) <= _MAX_DOTS else [],
-        [(y(tick_ns), label) for tick_ns, label in _ticks(bottom_ns, top_ns)],
+        [(y(tick_ns), label) for tick_ns, label in ticks(bottom_ns, top_ns, 7)],
         [(x(n), rfc3339(runs[n].at_ns)[part]) for n in dated],
         [
             (x(series.index_at(affected.first_run_at_ns) - 0.5), change)
@@ -79,15 +79,20 @@ def trend(series: Series, changes: Iterable[Change]) -> Chart:
     )
 
 
-def _ticks(low_ns: float, high_ns: float) -> list[tuple[float, str]]:
-    """At multiples of 1, 2 or 5 times a power of ten."""
-    rough_ns, unit = (high_ns - low_ns) / 7, Unit.for_latency(high_ns)
-    power = 10.0 ** math.floor(math.log10(rough_ns))
-    step_ns = next(n * power for n in (1, 2, 5, 10) if n * power >= rough_ns)
+def ticks(low_ns: float, high_ns: float, most_steps: int) -> list[tuple[float, str]]:
+    """Return the round times of an axis, with their labels."""
+    rough_ns, unit = (high_ns - low_ns) / most_steps, Unit.for_latency(high_ns)
+    step_ns = round_step(rough_ns)
     decimals = max(-math.floor(math.log10(step_ns / unit.size_ns) + 1e-9), 0)
     steps = range(math.ceil(low_ns / step_ns), math.floor(high_ns / step_ns) + 1)
     unit = Unit(unit.name, unit.size_ns, decimals)
     return [(n * step_ns, unit(n * step_ns)) for n in steps]
+
+
+def round_step(least: float) -> float:
+    """Return the next number that is 1, 2 or 5 times a power of ten."""
+    power = 10.0 ** math.floor(math.log10(least))
+    return next(n * power for n in (1, 2, 5, 10) if n * power >= least)
 
 
 def _points(pairs: Iterable[tuple[float, float]]) -> str:

@@ -6,10 +6,9 @@ from typing import NamedTuple
 from nputrace._analysis.diff import compare
 from nputrace._analysis.history.report import Change, Presence, Report, Trend
 from nputrace._analysis.history.series import Run, Series, SeriesKey
-from nputrace._analysis.views.blocks import Block
-from nputrace._analysis.views.diff import diff_view
 from nputrace._state.history import History
 from nputrace._web.rendering import render_file
+from nputrace._web.reports import DiffReport, diff_report
 
 ROWS = 15
 
@@ -53,7 +52,7 @@ class Witness(NamedTuple):
     """The series that shows a change best, and the op diff across it."""
 
     series: Series
-    diff: list[Block] | None
+    diff: list[DiffReport] | None
 
     @classmethod
     def of(cls, change: Change, history: History) -> "Witness | None":
@@ -71,12 +70,12 @@ def run_named(series: Series, label: str) -> Run | None:
     return next((run for run in reversed(series.runs) if run.label == label), None)
 
 
-def op_diff(history: History, key: SeriesKey, base: Run, new: Run) -> list[Block] | None:
+def op_diff(history: History, key: SeriesKey, base: Run, new: Run) -> list[DiffReport] | None:
     """None if the op detail of either run was thinned out."""
     before, after = history.run_stats(key, base), history.run_stats(key, new)
     if not (before and after):
         return None
-    return list(diff_view(compare(before, after), ROWS, (base.label, new.label)))
+    return diff_report(compare(before, after), ROWS, (base.label, new.label))
 
 
 def history_file(report: Report, history: History, top: int) -> str:

@@ -1,6 +1,5 @@
 """The templates' environment. Every value is escaped, and its control characters are spelt out."""
 
-from collections.abc import Iterable
 from datetime import datetime
 from functools import cache
 from importlib.resources import files
@@ -12,10 +11,12 @@ from markupsafe import Markup
 
 from nputrace._analysis.history import view
 from nputrace._analysis.units import counted, percent
-from nputrace._analysis.views.blocks import Block, Heading, Name
+from nputrace._analysis.views.blocks import Name, Share, Table
 from nputrace._model.diagnostics import printable
 from nputrace._version import __version__
 from nputrace._web import charts
+
+_NARROW_NAME_CHARS = 34
 
 
 def render(template: str, /, **values: Any) -> str:
@@ -26,16 +27,6 @@ def render(template: str, /, **values: Any) -> str:
 def render_file(template: str, /, **values: Any) -> str:
     """A page that stands alone: its style is inside it, and it has no script and no link out."""
     return _environment(served=False).get_template(template).render(values)
-
-
-def blocks_file(title: str, blocks: Iterable[Block]) -> str:
-    """Each heading begins a panel."""
-    panels: list[list[Block]] = []
-    for block in blocks:
-        if isinstance(block, Heading) or not panels:
-            panels.append([])
-        panels[-1].append(block)
-    return render_file("report.html", title=title, panels=panels)
 
 
 @cache
@@ -66,6 +57,8 @@ def _environment(served: bool) -> Environment:
     }
     environment.tests |= {
         "name": lambda word: isinstance(word, Name),
+        "share": lambda cell: isinstance(cell, Share),
+        "narrow": _is_narrow,
         "block": lambda block, kind: type(block).__name__ == kind,
     }
     return environment
@@ -73,6 +66,12 @@ def _environment(served: bool) -> Environment:
 
 def unix_ns(rfc3339: str) -> int:
     return round(datetime.fromisoformat(rfc3339).timestamp()) * 10**9
+
+
+def _is_narrow(table: Table) -> bool:
+    """Whether it fits beside another table."""
+    widths = (2 * row.depth + len(row.name + row.suffix) for row in table.rows)
+    return len(table.headers) <= 3 and max(widths, default=0) <= _NARROW_NAME_CHARS
 
 
 def _printable(value: object) -> object:

@@ -5,7 +5,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
 from io import RawIOBase
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,9 @@ from typing import Any
 import bottle
 from prometheus_client import generate_latest
 
-from nputrace._analysis.history.report import Report, report
+from nputrace._analysis.history.report import Affected, Report, report
 from nputrace._analysis.history.series import Run, Series, SeriesKey
 from nputrace._analysis.summary import summarise
-from nputrace._analysis.views.summary import summary_view
 from nputrace._config import ConfigError
 from nputrace._config.listen import TRACE_ID, Listening
 from nputrace._daemon.health import Health
@@ -27,12 +26,14 @@ from nputrace._state import status
 from nputrace._state.history import Capture, History
 from nputrace._state.history_decisions import read_decisions
 from nputrace._state.runs import deliveries, files_of
-from nputrace._web.lab import ROWS, Grid, Witness, op_diff, run_named
+from nputrace._web.captures import Whereabouts, typical_root
+from nputrace._web.lab import Grid, Witness, op_diff, run_named
 from nputrace._web.rendering import render, unix_ns
+from nputrace._web.reports import summary_reports
 from nputrace._web.server import application, download, text
 from nputrace._web.viewer import viewer_page
 
-_PAGE_ROWS, _LATEST_CAPTURES, _MAX_SUMMARIES = 50, 8, 12
+_PAGE_ROWS, _LATEST_CAPTURES, _MOST_RUNS, _TABLE_ROWS = 50, 8, 12, 6
 _CAPTURE_ID = "<capture_id:re:[0-9a-f]{16}>"
 
 
@@ -60,7 +61,8 @@ def daemon_site(listening: Listening, plan: Plan, state: Path, health: Health) -
 class _Site:
     def __init__(self, listening: Listening, plan: Plan, state: Path) -> None:
         self._listening, self._plan, self._state = listening, plan, state
-        self.traces = next((d for d in plan.destinations if isinstance(d, TraceDirectory)), None)
+        self._whereabouts = Whereabouts(plan.destinations)
+        self.traces = self._whereabouts.directory
         self._scraping = threading.Lock()
 
     def overview(self) -> str:
@@ -72,7 +74,7 @@ class _Site:
                 report=current,
                 grid=Grid.of(current),
                 captures=latest,
-                traces=self._with_traces(latest),
+                conditions=self._whereabouts.conditions(db, latest),
                 **self._status(),
             )
 
@@ -82,12 +84,25 @@ class _Site:
             if not (change := next((c for c in current.changes if c.id == _query("id")), None)):
                 raise self._missing("This change no longer holds, or there never was one.")
             trends = {trend.key: trend for trend in current.trends}
+            affected = [
+                (one, trends[one.key], _runs_around(one, history))
+                for one in change.series
+                if one.key in trends
+            ]
+            compared = affected[0][2] if affected else (None, None)
+            if (witness := Witness.of(change, history)) and witness.diff and change.evidence:
+                labels = change.evidence.base_run, change.evidence.new_run
+                compared = (
+                    run_named(witness.series, labels[0]),
+                    run_named(witness.series, labels[1]),
+                )
             return self._page(
                 "change.html",
                 report=current,
                 change=change,
-                witness=Witness.of(change, history),
-                affected=[(one, trends[one.key]) for one in change.series if one.key in trends],
+                witness=witness,
+                compared=compared,
+                affected=affected,
                 state=shlex.quote(str(self._state)),
             )
 
@@ -97,6 +112,9 @@ class _Site:
             history = History(db)
             if not (series := next(iter(history.series(key)), None)):
                 raise self._missing("The history has no run of this model on this board.")
+            for label in filter(None, map(_query, ("base", "new"))):
+                if not run_named(series, label):
+                    raise self._missing(f"This model has no run called {label} on this board.")
             current = self._report(history)
             changes = [c for c in current.changes if any(a.key == key for a in c.series)]
             base, new = _runs_to_compare(series, current)
@@ -117,10 +135,11 @@ class _Site:
         search, page = _query("q"), _page_number()
         with self._reading() as db:
             found = History(db).captures(search, _PAGE_ROWS + 1, (page - 1) * _PAGE_ROWS)
+            conditions = self._whereabouts.conditions(db, found)
         return self._page(
             "captures.html",
             captures=found[:_PAGE_ROWS],
-            traces=self._with_traces(found),
+            conditions=conditions,
             search=search,
             page=page,
             has_more=len(found) > _PAGE_ROWS,
@@ -132,23 +151,21 @@ class _Site:
             if not (capture := history.numbered(_integer("n"))):
                 raise self._missing("There is no such capture, or it is past the retention.")
             runs, trace_url = history.capture_stats(capture.number), self._listening.trace_url
+            backends = self._whereabouts.backends
+            root = typical_root(db, capture, backends) if trace_url else None
             return self._page(
                 "capture.html",
                 capture=capture,
-                summaries=[
-                    summary_view(summarise(run), ROWS, number, len(runs))
-                    for number, run in enumerate(runs[:_MAX_SUMMARIES], 1)
-                ],
-                more_models=len(runs[_MAX_SUMMARIES:]),
+                reports=summary_reports(runs, list(map(summarise, runs)), _MOST_RUNS, _TABLE_ROWS),
+                runs=runs,
                 failed_indexes=history.failed_indexes(capture.number) if capture.failed else [],
                 series=history.series_of(capture.number),
                 files=files_of(db, capture.stream),
                 deliveries=deliveries(db, capture.stream, capture.capture_id),
-                traces=self._with_traces([capture]),
+                condition=self._whereabouts.conditions(db, [capture])[capture.number],
                 writes_traces=bool(self.traces),
-                backend_url=trace_url
-                and capture.about.trace_id
-                and trace_url.replace(TRACE_ID, capture.about.trace_id),
+                lacks_trace_url=backends and not trace_url,
+                backend_url=trace_url and root and trace_url.replace(TRACE_ID, root.trace_id.hex()),
             )
 
     def files(self) -> str:
@@ -156,17 +173,25 @@ class _Site:
             return self._page("files.html", **self._status())
 
     def viewer(self, capture_id: str) -> str:
-        directory, title = self._find(capture_id)
-        name, found = capture_id + directory.format.suffix, directory.snapshot(title, capture_id)
-        with found[0] if found else nullcontext() as file:
-            return viewer_page(title, name, directory.format, file, self._listening.perfetto_url)
+        with self._reading() as db:
+            directory, capture = self._find(db, capture_id)
+            root, format = typical_root(db, capture, [directory.name]), directory.format
+            found = directory.snapshot(*self._whereabouts.file_key(db, capture))
+        window = None
+        if found:
+            with found[0] as file:
+                window = (root and format.window_of(file, root)) or format.typical_window(file)
+        name, perfetto_url = capture_id + format.suffix, self._listening.perfetto_url
+        return viewer_page(capture.title, name, format, window, perfetto_url)
 
     def trace(self, capture_id: str) -> RawIOBase:
-        directory, title = self._find(capture_id)
-        if not (found := directory.snapshot(title, capture_id)):
+        with self._reading() as db:
+            directory, capture = self._find(db, capture_id)
+            found = directory.snapshot(*self._whereabouts.file_key(db, capture))
+        if not found:
             raise text("this trace is no longer in the trace directory", 404)
         file, size, tail = found
-        return download(file, size, directory.format.media_type, tail)
+        return download(file, size, directory.format, capture.title, tail)
 
     def metrics(self) -> bytes:
         bottle.response.content_type = "text/plain; version=0.0.4; charset=utf-8"
@@ -190,20 +215,11 @@ class _Site:
     def _report(self, history: History) -> Report:
         return report(history.assessment(), read_decisions(self._state), time.time_ns())
 
-    def _find(self, capture_id: str) -> tuple[TraceDirectory, str]:
+    def _find(self, db: sqlite3.Connection, capture_id: str) -> tuple[TraceDirectory, Capture]:
         """The request names no file: only an id, which the daemon must have recorded."""
-        with self._reading() as db:
-            if not (self.traces and (capture := History(db).find(capture_id))):
-                raise text("there is no such page", 404)
-        return self.traces, capture.title
-
-    def _with_traces(self, captures: list[Capture]) -> dict[str, str]:
-        """The route of each one's trace, by its id."""
-        return {
-            capture.capture_id: capture.capture_id + self.traces.format.suffix
-            for capture in captures
-            if self.traces and self.traces.has(capture.title, capture.capture_id)
-        }
+        if not (self.traces and (capture := History(db).find(capture_id))):
+            raise text("there is no such page", 404)
+        return self.traces, capture
 
     def _status(self) -> dict[str, Any]:
         current = status.report(self._state, count_files=False)
@@ -237,8 +253,15 @@ def _with_condition(destination: dict[str, Any]) -> dict[str, Any]:
     return destination | {"name": short_name(destination["name"]), "condition": condition}
 
 
+def _runs_around(affected: Affected, history: History) -> tuple[Run | None, Run | None]:
+    """Return a series' last run before a change and its first with it, unless they have expired."""
+    runs = [run for series in history.series(affected.key) for run in series.runs]
+    before = [run for run in runs if run.at_ns < affected.first_run_at_ns]
+    return before[-1] if before else None, next(iter(runs[len(before) :]), None)
+
+
 def _runs_to_compare(series: Series, current: Report) -> tuple[Run, Run]:
-    """Those asked for; or else the latest, and the one before its change or before itself."""
+    """Return the runs that the URL names, or else the latest and the last before its change."""
     onsets = [
         series.index_at(affected.first_run_at_ns)
         for change in current.changes

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from functools import wraps
 from importlib.resources import files
 from typing import Any, BinaryIO
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 import bottle
@@ -19,6 +19,7 @@ from waitress import wasyncore
 
 from nputrace._config import ConfigError
 from nputrace._config.listen import Listening
+from nputrace._export.trace_format import TraceFormat, file_stem
 
 _BLOCK_BYTES = 1 << 17
 _OPTIONS = {
@@ -53,13 +54,17 @@ def text(line: str, status: int = 200) -> bottle.HTTPResponse:
     return bottle.HTTPResponse(body, status, {"Content-Type": "text/plain; charset=utf-8"})
 
 
-def download(file: BinaryIO, size: int, content_type: str, tail: bytes = b"") -> io.RawIOBase:
-    """Answer with so many bytes of a file, which may grow meanwhile, and then `tail`.
+def download(
+    file: BinaryIO, size: int, format: TraceFormat, title: str, tail: bytes = b""
+) -> io.RawIOBase:
+    """Answer with so many bytes of a trace file, which may grow meanwhile, and then `tail`.
 
     waitress sends a file from its own loop, and closes it. A generator would hold one of its few
     threads for as long as the client pauses.
     """
-    bottle.response.content_type = content_type
+    name = quote((file_stem(title) or "trace") + format.suffix)
+    bottle.response.set_header("Content-Disposition", f"attachment; filename*=UTF-8''{name}")
+    bottle.response.content_type = format.media_type
     bottle.response.content_length = size + len(tail)
     return _Download(file, size, tail)
 

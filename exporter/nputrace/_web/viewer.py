@@ -3,12 +3,11 @@
 import json
 from io import RawIOBase
 from pathlib import Path
-from typing import BinaryIO
 from urllib.parse import quote, urlencode
 
 import bottle
 
-from nputrace._export.trace_format import TraceFormat
+from nputrace._export.trace_format import TraceFormat, Window
 from nputrace._web.rendering import render
 from nputrace._web.server import application, download
 
@@ -17,11 +16,11 @@ _EXPAND = [{"id": "dev.perfetto.ExpandTracksByRegex", "args": ["^(?!counters$|Sy
 
 
 def viewer_page(
-    title: str, name: str, format: TraceFormat, trace: BinaryIO | None, perfetto_url: str
+    title: str, name: str, format: TraceFormat, window: Window | None, perfetto_url: str
 ) -> str:
-    """It opens on a typical inference of the trace, which the browser fetches by its `name`."""
+    """Return a page that opens on this window of the trace, which it fetches by its `name`."""
     options: dict[str, object] = {}
-    if trace and (window := format.typical_window(trace)):
+    if window:
         # With no margin, since Perfetto ignores a window that reaches outside the trace.
         options["visStart"], options["visEnd"] = window
     if format.name == "perfetto":
@@ -39,10 +38,10 @@ def single_trace(
     """What `view` serves."""
     app = application(prefix)
     with trace.open("rb") as file:
-        page = viewer_page(title, trace.name, format, file, perfetto_url)
+        page = viewer_page(title, trace.name, format, format.typical_window(file), perfetto_url)
 
     def content() -> RawIOBase:
-        return download(trace.open("rb"), trace.stat().st_size, format.media_type)
+        return download(trace.open("rb"), trace.stat().st_size, format, Path(title).name)
 
     app.get(prefix)(lambda: page)
     app.get(prefix + trace.name)(content)

@@ -10,6 +10,7 @@ import orjson
 
 from nputrace._export.chrome.encoder import TAIL, ChromeEncoder, beginning
 from nputrace._export.trace_format import TraceFormat, Window, median_window
+from nputrace._model.records import Link
 from nputrace._model.traces import OWN_OUTPUT_MARK
 
 # Inside a JSON string the quotes would be escaped, so no name or value can match these.
@@ -67,15 +68,25 @@ def overlap(tail: bytes, body: bytes) -> int:
 
 
 def typical_window(file: BinaryIO) -> Window | None:
-    windows = []
+    return median_window([window for args, window in _inferences(file) if "error" not in args])
+
+
+def window_of(file: BinaryIO, root: Link) -> Window | None:
+    ids = root.trace_id.hex(), root.span_id.hex()
+    found = (w for args, w in _inferences(file) if args.get("span_id", args["trace_id"]) in ids)
+    return next(found, None)
+
+
+def _inferences(file: BinaryIO) -> Iterator[tuple[dict[str, object], Window]]:
+    """Yield the arguments and the window of each inference's root."""
+    file.seek(0)
     for line in file:
         if b'"cat":"inference"' in line:
             with suppress(ValueError, KeyError):  # the last line may be half written
                 event = orjson.loads(line.rstrip(b",\n"))
                 start_ns = round(event["ts"] * 1000)
                 if "npu.part" not in event["args"]:
-                    windows.append((start_ns, start_ns + round(event["dur"] * 1000)))
-    return median_window(windows)
+                    yield event["args"], (start_ns, start_ns + round(event["dur"] * 1000))
 
 
 FORMAT = TraceFormat(
@@ -93,4 +104,5 @@ FORMAT = TraceFormat(
     holds=holds,
     without=without,
     typical_window=typical_window,
+    window_of=window_of,
 )

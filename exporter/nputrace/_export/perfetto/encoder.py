@@ -53,7 +53,7 @@ class PerfettoEncoder:
             self._block_bytes += len(content)
             if self._block_bytes >= _BLOCK_BYTES:
                 self._deflate()
-        if trace.tier is Tier.INFERENCE and not trace.part:
+        if trace.tier is Tier.INFERENCE and not (trace.part or trace.error):
             self._windows.append((trace.start_unix_ns, trace.start_unix_ns + tree.durations_ns[0]))
         self._spans += len(tree)
         if self._inflated_bytes >= 4 * BATCH_BYTES:

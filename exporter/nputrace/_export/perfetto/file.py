@@ -12,6 +12,7 @@ from nputrace._export.perfetto import packets
 from nputrace._export.perfetto.encoder import REPLACES, TRACE, PerfettoEncoder
 from nputrace._export.protobuf import message
 from nputrace._export.trace_format import TraceFormat, Window, median_window
+from nputrace._model.records import Link
 from nputrace._model.traces import OWN_PFTRACE_MARK
 
 HEAD = OWN_PFTRACE_MARK + packets.CLOCK_SNAPSHOT
@@ -111,6 +112,23 @@ def typical_window(file: BinaryIO) -> Window | None:
     return median_window(windows)
 
 
+def window_of(file: BinaryIO, root: Link) -> Window | None:
+    """A trace's ends come before its beginnings, and the first of each is its root's."""
+    name, end_ns = root.span_id.hex(), None
+    for block in map(_inflated, _packets(file)):
+        if not _names_any(block, {name}):
+            continue
+        trace = None
+        for packet in _packets(io.BytesIO(block)):
+            trace, (field, event) = _marked(packet, TRACE) or trace, _first_field(packet)
+            if trace == name and field == packets.EVENT_FIELD:
+                time_ns = _read_varint(io.BytesIO(packet[1 - packets.STAMP_BYTES :]))
+                if event[1] != packets.END:
+                    return (time_ns, end_ns) if end_ns and event[1] == packets.BEGIN else None
+                end_ns = end_ns or time_ns
+    return None
+
+
 FORMAT = TraceFormat(
     name="perfetto",
     suffix=".pftrace",
@@ -126,4 +144,5 @@ FORMAT = TraceFormat(
     holds=holds,
     without=without,
     typical_window=typical_window,
+    window_of=window_of,
 )

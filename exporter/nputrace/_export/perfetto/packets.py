@@ -14,7 +14,7 @@ from nputrace._export.protobuf import double, fixed64, header, integer, message,
 from nputrace._model.records import OP_CACHE_SIZE, Value
 
 BEGIN, END, INSTANT, _COUNTER = 1, 2, 3, 4  # TrackEvent.Type
-MARKER_FIELD, DEFLATED_FIELD, WINDOW_FIELD = 36, 50, 78  # of TracePacket
+EVENT_FIELD, MARKER_FIELD, DEFLATED_FIELD, WINDOW_FIELD = 11, 36, 50, 78  # of TracePacket
 _REALTIME = 1  # BuiltinClock
 _EXPLICIT_ORDER = 3
 #: CounterDescriptor.Unit. Any other unit goes by its name.
@@ -67,7 +67,7 @@ STAMP_BYTES = 16
 @lru_cache(maxsize=16_384)
 def event_head(kind: int, track_uuid: int, fields_bytes: int = 0) -> bytes:
     event = integer(9, kind) + integer(11, track_uuid)
-    head = header(11, len(event) + fields_bytes) + event
+    head = header(EVENT_FIELD, len(event) + fields_bytes) + event
     return header(1, len(head) + fields_bytes + STAMP_BYTES) + head
 
 

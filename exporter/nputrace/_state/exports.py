@@ -1,0 +1,82 @@
+"""What a destination holds of a capture, under the ids that it knows the capture by.
+
+Ids depend on the time and the settings of a read. So a destination that was added later, with
+`--rebase` or another `--model`, has ids of its own. Only the keys of the records are the same.
+"""
+
+import sqlite3
+from typing import NamedTuple
+
+from nputrace._model.records import Link
+from nputrace._state.checkpoints import LOST, REPLACED
+
+
+class Copy(NamedTuple):
+    """A capture as one destination got it."""
+
+    destination: str
+    stream: str
+    title: str
+    capture_id: str
+    #: Why the destination rejected a part of a request that had spans of it.
+    rejection: str | None
+
+
+def copy_at(db: sqlite3.Connection, destination: str, stream: str | None) -> Copy | None:
+    """Return the destination's copy of a stream, which it may know by another stream's name.
+
+    The stream of a capture in an archive is named `ARCHIVE/OWN`, and its title tells it from the
+    others in that archive.
+    """
+    values = {"destination": destination, "stream": stream, "outer": (stream or "").split("/")[0]}
+    columns = "SELECT streams.destination, name, title, capture_id, rejection"
+    by_name = f"{columns} FROM streams WHERE destination = :destination AND name = :stream"
+    by_path = f"""{columns} FROM files AS ours CROSS JOIN files AS theirs USING (path)
+        CROSS JOIN streams ON name BETWEEN theirs.stream AND theirs.stream || '0'
+        WHERE ours.stream = :outer AND theirs.destination = :destination
+        AND streams.destination = :destination
+        AND (:stream = :outer OR title IN (SELECT title FROM streams WHERE name = :stream))"""
+    for statement in (by_name, by_path):
+        found = db.execute(f"{statement} AND capture_id NOT NULL LIMIT 1", values).fetchone()
+        if found:
+            return Copy._make(found)
+    return None
+
+
+def typical_key(db: sqlite3.Connection, stream: str | None, typical_ns: int | None) -> str | None:
+    """Return the key of the successful inference whose duration is nearest to the typical one.
+
+    One that kept all its spans is preferred to one that the detail budget cut. A capture without a
+    successful inference gives another of its traces.
+    """
+    row = db.execute(
+        """SELECT key FROM records WHERE stream = ? AND digest != ? AND length(trace_id)
+           ORDER BY kind LIKE '%failed%', kind NOT LIKE 'inference%', duration_ns IS NULL,
+                    abs(duration_ns - ?), key DESC LIMIT 1""",
+        (stream, REPLACED, typical_ns),
+    ).fetchone()
+    return row[0] if row else None
+
+
+def delivered_root(db: sqlite3.Connection, copy: Copy, key: str | None) -> Link | None:
+    """Return the root of a record's trace, unless it is still queued, or was refused or lost."""
+    row = db.execute(
+        """SELECT trace_id, span_id FROM records
+           WHERE stream = ? AND destination = ? AND key = ? AND digest NOT IN (?, ?)
+           AND length(trace_id) AND NOT EXISTS (
+             SELECT 1 FROM queue WHERE queue.destination = records.destination
+             AND queue.capture_id = ? AND queue.chunk IS records.chunk)""",
+        (copy.stream, copy.destination, key, REPLACED, LOST, copy.capture_id),
+    ).fetchone()
+    return Link(*row) if row and not copy.rejection else None
+
+
+def refused_captures(db: sqlite3.Connection) -> set[tuple[str, str]]:
+    """Return the destination and the capture id of all that was refused and set aside."""
+    return set(db.execute("SELECT destination, capture_id FROM queue WHERE refusal NOT NULL"))
+
+
+def is_waiting_for_more(db: sqlite3.Connection, stream: str | None) -> bool:
+    """Whether one of the stream's files ends in the middle of an inference."""
+    statement = "SELECT 1 FROM unfinished JOIN files USING (path) WHERE stream = ?"
+    return bool(db.execute(statement, [stream]).fetchone())

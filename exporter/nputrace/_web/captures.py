@@ -1,0 +1,60 @@
+"""What became of a capture: the marks that the lists give it, and where its links lead."""
+
+import sqlite3
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nputrace._export.delivery import Destination
+from nputrace._export.directory import TraceDirectory
+from nputrace._model.records import Link
+from nputrace._state import exports
+from nputrace._state.history import Capture
+
+
+class Condition(NamedTuple):
+    #: The route of its trace file, if the trace directory has one.
+    trace: str | None
+    #: Whether a destination refused or rejected any of its spans.
+    is_refused: bool
+    is_growing: bool
+
+
+class Whereabouts:
+    """Finds captures in the daemon's destinations."""
+
+    def __init__(self, destinations: Sequence[Destination]) -> None:
+        self.directory = next((d for d in destinations if isinstance(d, TraceDirectory)), None)
+        self.backends = [d.name for d in destinations if d is not self.directory]
+        self._names = [destination.name for destination in destinations]
+
+    def conditions(self, db: sqlite3.Connection, captures: list[Capture]) -> dict[int, Condition]:
+        """Return the condition of each capture, by its number."""
+        refused, found = exports.refused_captures(db), {}
+        for capture in captures:
+            copies = filter(None, (exports.copy_at(db, n, capture.stream) for n in self._names))
+            trace = None
+            if self.directory and self.directory.has(*self.file_key(db, capture)):
+                trace = capture.capture_id + self.directory.format.suffix
+            found[capture.number] = Condition(
+                trace,
+                any(c.rejection or (c.destination, c.capture_id) in refused for c in copies),
+                exports.is_waiting_for_more(db, capture.stream),
+            )
+        return found
+
+    def file_key(self, db: sqlite3.Connection, capture: Capture) -> tuple[str, str]:
+        """Return the title and the id by which the trace directory knows a capture.
+
+        A trace file outlasts the state's record of where the capture was sent.
+        """
+        copy = self.directory and exports.copy_at(db, self.directory.name, capture.stream)
+        return (copy or capture).title, (copy or capture).capture_id
+
+
+def typical_root(
+    db: sqlite3.Connection, capture: Capture, destinations: Sequence[str]
+) -> Link | None:
+    """Return the capture's typical inference in the first of these destinations that has it."""
+    key = exports.typical_key(db, capture.stream, capture.typical_ns)
+    copies = filter(None, (exports.copy_at(db, name, capture.stream) for name in destinations))
+    return next(filter(None, (exports.delivered_root(db, copy, key) for copy in copies)), None)

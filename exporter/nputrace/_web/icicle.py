@@ -1,0 +1,218 @@
+"""The geometry of an icicle chart, which shows a `Breakdown` by tier, by module and by op.
+
+A box is as wide as its row's share in the tables. Its position says nothing of when it ran, so no
+start time is drawn, whether it was measured or inferred.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import cycle
+from typing import NamedTuple
+
+from nputrace._analysis.modules import NO_MODULE, module_tree
+from nputrace._analysis.shape import Path
+from nputrace._analysis.summary import Breakdown, OpTime
+from nputrace._analysis.sums import least_certain
+from nputrace._analysis.units import Unit, percent
+from nputrace._analysis.views.parts import mark, op_named
+from nputrace._model.records import Timing
+
+#: Siblings with a smaller share are drawn as one box.
+_LEAST_SHARE = 0.004
+#: Siblings may exceed their parent by this share before they count as having run in parallel.
+_ROUNDING = 0.002
+_MOST_ROWS = 6
+_ACCELERATOR_COLOURS = ("blue", "violet", "gold", "pink")
+
+
+class Device(NamedTuple):
+    name: str | None
+    is_fallback: bool = False
+
+    def __str__(self) -> str:
+        return ", ".join(filter(None, (self.name, "fallback" if self.is_fallback else None)))
+
+
+#: Of a part whose ops do not all name the same device.
+_NO_DEVICE = Device(None)
+
+
+@dataclass(slots=True)
+class Part:
+    name: str
+    share: float
+    #: Its time and share, as the tables print them. A box of several small parts has none.
+    figures: str = ""
+    timing: Timing = Timing.MEASURED
+    device: Device = _NO_DEVICE
+    children: list["Part"] = field(default_factory=list)
+    is_gap: bool = False
+
+    @property
+    def mark(self) -> str | None:
+        return mark(self.timing)
+
+
+class Box(NamedTuple):
+    part: Part
+    #: The shares of the boxes to its left.
+    left: float
+    row: int
+
+
+class Band(NamedTuple):
+    title: str
+    boxes: list[Box]
+    rows: int
+
+
+class Icicle(NamedTuple):
+    root: Part
+    bands: list[Band]
+    #: The share that the full width stands for. It is above 1 if a level outlasts the inference.
+    extent: float
+    colours: dict[Device, str]
+    #: The kinds of inferred time that it has.
+    marks: list[str]
+    has_gap: bool
+
+
+def icicle(
+    breakdown: Breakdown, name: str, devices: Collection[str], unit: Unit, sum_repeated: bool
+) -> Icicle | None:
+    """Return a breakdown's chart, or None if it has no parts or, like a fragment, no shares."""
+    if not breakdown.time_ns or any(
+        row.share is None for rows in (breakdown.levels, breakdown.op_types) for row in rows
+    ):
+        return None
+    levels, types = _levels(breakdown, devices, unit), _types(breakdown, unit)
+    share = breakdown.unexplained_ns / breakdown.time_ns
+    if share >= _LEAST_SHARE and (types or levels):
+        figures = _figures(breakdown.unexplained_ns, share, unit)
+        (types or levels).append(Part("unattributed", share, figures, is_gap=True))
+    trees = {
+        "By tier": levels,
+        "By module": _modules(breakdown, unit, sum_repeated),
+        "By op type and op": types,
+    }
+    bands = []
+    for title, parts in trees.items():
+        boxes = [box for box in _laid_out(parts, 0, 1, 0) if box.row < _MOST_ROWS]
+        # One box as wide as the root would only repeat it.
+        if len(boxes) > 1 or any(box.part.share < 1 - _LEAST_SHARE for box in boxes):
+            bands.append(Band(title, boxes, 1 + max(box.row for box in boxes)))
+    if not bands:
+        return None
+    root = Part(name, 1, unit(breakdown.time_ns), breakdown.timing)
+    boxes = [Box(root, 0, 0), *(box for band in bands for box in band.boxes)]
+    return Icicle(
+        root,
+        bands,
+        max(box.left + box.part.share for box in boxes),
+        _colours({box.part.device for box in boxes}),
+        sorted({box.part.mark for box in boxes if box.part.mark}),
+        any(box.part.is_gap for box in boxes),
+    )
+
+
+def _figures(time_ns: int, share: float | None, unit: Unit) -> str:
+    return f"{unit(time_ns)}, {percent(share or 0)}"
+
+
+def _device_of(op: OpTime) -> Device:
+    return Device(op.device, bool(op.fallback))
+
+
+def _shared(devices: Iterable[Device]) -> Device:
+    distinct = set(devices)
+    return distinct.pop() if len(distinct) == 1 else _NO_DEVICE
+
+
+def _levels(breakdown: Breakdown, devices: Collection[str], unit: Unit) -> list[Part]:
+    """Return the outermost levels. A level has a device's colour if it has that device's name."""
+    fallbacks = {op.device for op in breakdown.ops} - {
+        o.device for o in breakdown.ops if not o.fallback
+    }
+    children: dict[Path, list[Part]] = {(): []}
+    for level in breakdown.levels:
+        name, figures = level.path[-1], _figures(level.time_ns, level.share, unit)
+        device = Device(name, name in fallbacks) if name in devices else _NO_DEVICE
+        part = Part(name, level.share or 0, figures, level.timing, device)
+        children[level.path[:-1]].append(part)
+        children[level.path] = part.children
+    return children[()]
+
+
+def _modules(breakdown: Breakdown, unit: Unit, sum_repeated: bool) -> list[Part]:
+    """Return the outermost modules, each with the device and the timing of all its ops."""
+    if sum(module.path != (NO_MODULE,) for module in breakdown.modules) < 2:
+        return []
+    kinds = list(dict.fromkeys((_device_of(op), op.timing) for op in breakdown.ops))
+    ops = (
+        (op.name, op.type, [kind == (_device_of(op), op.timing) for kind in kinds])
+        for op in breakdown.ops
+    )
+    counts = {module.path: module.sums for module in module_tree(ops, sum_repeated)}
+    children: dict[Path, list[Part]] = {(): []}
+    for module in breakdown.modules:
+        held = [kind for kind, number in zip(kinds, counts[module.path], strict=True) if number]
+        part = Part(
+            module.path[-1],
+            module.share or 0,
+            _figures(module.own_ns, module.share, unit),
+            least_certain(timing for _, timing in held),
+            _shared(device for device, _ in held),
+        )
+        children[module.path[:-1]].append(part)
+        children[module.path] = part.children
+    return children[()]
+
+
+def _types(breakdown: Breakdown, unit: Unit) -> list[Part]:
+    ops_by_type = defaultdict(list)
+    for op in breakdown.ops:
+        name = op_named(op.name, op.type) + (f" ({op.place})" if op.place else "")
+        figures = _figures(op.own_ns, op.share, unit)
+        ops_by_type[op.type].append(Part(name, op.share or 0, figures, op.timing, _device_of(op)))
+    parts = []
+    for row in breakdown.op_types:
+        ops, share = ops_by_type[row.name], row.share or 0
+        part = Part(row.name, share, _figures(row.own_ns, row.share, unit), row.timing)
+        # A capture may list only some of a type's ops, and the device of the others is unknown.
+        if sum(op.share for op in ops) > share * (1 - _ROUNDING):
+            part.device = _shared(op.device for op in ops)
+        if [op.name for op in ops] != [row.name]:
+            part.children = ops
+        parts.append(part)
+    return parts
+
+
+def _laid_out(parts: Sequence[Part], left: float, width: float, row: int) -> Iterator[Box]:
+    """Place siblings side by side. One that does not fit ran in parallel, and goes below them."""
+    position, free_row = left, row
+    for part in _large_enough(parts):
+        if position > left and position + part.share > left + width + _ROUNDING:
+            position, row = left, free_row
+        boxes = [Box(part, position, row), *_laid_out(part.children, position, part.share, row + 1)]
+        yield from boxes
+        position, free_row = position + part.share, max(free_row, *(box.row + 1 for box in boxes))
+
+
+def _large_enough(parts: Sequence[Part]) -> list[Part]:
+    """Return the parts that are wide enough to see, with one box for all the others."""
+    large = [part for part in parts if part.share >= _LEAST_SHARE]
+    small = [part for part in parts if part.share < _LEAST_SHARE]
+    if (share := sum(part.share for part in small)) >= _LEAST_SHARE:
+        timing, device = least_certain(p.timing for p in small), _shared(p.device for p in small)
+        large.append(Part(f"{len(small):,} smaller", share, "", timing, device))
+    return sorted(large, key=lambda part: part.is_gap)
+
+
+def _colours(devices: set[Device]) -> dict[Device, str]:
+    """Name each device's colour. The CPU and fallbacks have the same ones in every chart."""
+    colours, spare = {}, cycle(_ACCELERATOR_COLOURS)
+    for device in sorted(devices - {_NO_DEVICE}, key=str):
+        is_cpu = (device.name or "").upper().startswith("CPU")
+        colours[device] = "orange" if device.is_fallback else "teal" if is_cpu else next(spare)
+    return colours

@@ -1,0 +1,102 @@
+"""The geometry of the plot of each inference's latency, in percent of its box."""
+
+from itertools import pairwise
+from operator import attrgetter
+from typing import NamedTuple
+
+from nputrace._analysis.history.view import LEAST_TREND_SPAN
+from nputrace._analysis.stats import Kind, RunStats, Sample
+from nputrace._analysis.units import Unit
+from nputrace._analysis.views.parts import mark
+from nputrace._web.charts import round_step, ticks
+
+#: A longer run is cut into this many groups, of which three inferences each are drawn.
+_GROUPS = 120
+_MOST_RUN_MARKS, _INDEX_TICKS = 24, 6
+
+
+class Dot(NamedTuple):
+    x: float
+    y: float
+    sample: Sample
+    is_warm_up: bool
+    #: A slow warm-up would flatten the rest, so it is drawn at the top edge.
+    is_off_scale: bool
+
+
+class LatencyPlot(NamedTuple):
+    dots: list[Dot]
+    inferences: int
+    unit: Unit
+    typical_ns: int
+    typical_y: float
+    #: The position and the label of each tick.
+    latencies: list[tuple[float, str]]
+    indexes: list[tuple[float, int]]
+    #: Where a further run begins.
+    run_starts: list[float]
+    #: How its durations were inferred, if they were.
+    mark: str | None
+    has_several_captures: bool
+    has_several_inputs: bool
+
+
+def latency_plot(run: RunStats, unit: Unit) -> LatencyPlot | None:
+    """Return the plot of a run, or None unless it lists the latencies of several inferences."""
+    if not (run.kind is Kind.LISTED and run.has_latency and run.inferences > 1 and run.typical_ns):
+        return None
+    samples: list[Sample] = []
+    starts = []
+    for session in run.sessions:
+        if samples and (session.begins_run or session.capture != samples[-1].capture):
+            starts.append(len(samples))
+        rows = zip(session.latencies_ns, session.indexes, session.inputs, strict=True)
+        samples += (
+            Sample(time_ns, session.capture, index, shape) for time_ns, index, shape in rows
+        )
+    steady = set(run.samples())
+    bottom_ns, top_ns = _axis_ns(run)
+
+    def x(position: float) -> float:
+        return round(100 * (position + 0.5) / len(samples), 2)
+
+    def y(time_ns: float) -> float:
+        return round(max(100 * (top_ns - time_ns) / (top_ns - bottom_ns), 0), 2)
+
+    dots = [
+        Dot(x(n), y(sample.latency_ns), sample, sample not in steady, sample.latency_ns > top_ns)
+        for n, sample in enumerate(samples)
+    ]
+    has_several_captures = len(run.captures) > 1
+    labelled = range(0, len(samples), round(round_step(max(len(samples) / _INDEX_TICKS, 1))))
+    return LatencyPlot(
+        dots if len(dots) <= 3 * _GROUPS else _thinned(dots),
+        len(samples),
+        unit,
+        run.typical_ns,
+        y(run.typical_ns),
+        [(y(tick_ns), label) for tick_ns, label in ticks(bottom_ns, top_ns, 5)],
+        [] if has_several_captures else [(x(n), samples[n].number) for n in labelled],
+        [x(start - 0.5) for start in starts] if len(starts) <= _MOST_RUN_MARKS else [],
+        mark(run.timing),
+        has_several_captures,
+        len(run.inputs) > 1,
+    )
+
+
+def _axis_ns(run: RunStats) -> tuple[float, float]:
+    """Return a range that holds every inference but a warm-up that is far slower than the rest."""
+    low_ns, high_ns = min(run.all_latencies_ns), max(run.latencies_ns)
+    span_ns = max(high_ns - low_ns, high_ns * LEAST_TREND_SPAN)
+    high_ns = max(ns for ns in run.all_latencies_ns if ns <= high_ns + span_ns)
+    margin_ns = max(span_ns * 1.2 - (high_ns - low_ns), (high_ns - low_ns) / 4) / 2
+    return max(low_ns - margin_ns, 0), high_ns + margin_ns
+
+
+def _thinned(dots: list[Dot]) -> list[Dot]:
+    """Keep the quickest, the median and the slowest of each group, so that no outlier is lost."""
+    kept = []
+    for start, end in pairwise(len(dots) * n // _GROUPS for n in range(_GROUPS + 1)):
+        ranked = sorted(dots[start:end], key=attrgetter("sample.latency_ns"))
+        kept += sorted({ranked[0], ranked[len(ranked) // 2], ranked[-1]})
+    return kept

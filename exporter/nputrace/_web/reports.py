@@ -1,0 +1,169 @@
+"""Arrange a summary or a comparison for a page: the answer, then the charts, then the tables.
+
+Every word and table comes from the views that the terminal prints, so the two cannot disagree.
+"""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, takewhile
+from typing import NamedTuple
+
+from nputrace._analysis.diff import Comparison, Diff
+from nputrace._analysis.findings import Finding
+from nputrace._analysis.gates import Outcome
+from nputrace._analysis.rows import Status
+from nputrace._analysis.stats import Kind, RunStats
+from nputrace._analysis.summary import Summary
+from nputrace._analysis.units import Unit
+from nputrace._analysis.views import diff as diff_text
+from nputrace._analysis.views import summary as summary_text
+from nputrace._analysis.views.blocks import Block, Heading, Paragraph, Table
+from nputrace._web.effects import Effects, effects
+from nputrace._web.icicle import Icicle, icicle
+from nputrace._web.latency_plot import LatencyPlot, latency_plot
+
+_ALL_ROWS = sys.maxsize
+_GATE_TONES = {Outcome.FAILED: "bad", Outcome.PASSED: "faster"}
+
+
+class LongTable(NamedTuple):
+    """A table's largest rows, and all its rows for a disclosure."""
+
+    largest: Table
+    whole: Table
+
+
+class Detail(NamedTuple):
+    """The charts and tables of a run, or of one phase of a language model."""
+
+    phase: str | None
+    icicles: list[Icicle]
+    plot: LatencyPlot | None
+    tables: list[Block | LongTable]
+
+
+class SummaryReport(NamedTuple):
+    heading: Heading
+    #: The outcome of each budget, with its tone.
+    budgets: list[tuple[Paragraph, str]]
+    #: The latency, and then that of each phase of a language model.
+    latencies: list[Paragraph]
+    findings: list[Finding]
+    #: What the text says if it has no findings to list.
+    no_findings: list[Block]
+    unit: Unit
+    details: list[Detail]
+    #: Of several runs, only the first has its details open.
+    is_first: bool
+
+
+class DiffReport(NamedTuple):
+    heading: Block
+    tone: str
+    verdict: list[Block]
+    chart: Effects | None
+    tables: list[Block | LongTable]
+
+
+def summary_reports(
+    runs: Sequence[RunStats],
+    summaries: Sequence[Summary],
+    most_runs: int,
+    top: int,
+    sum_repeated: bool = True,
+) -> list[Block | SummaryReport]:
+    """Arrange what `summary` prints. `summaries` has one for each of the `runs`."""
+    run_of = {id(summary): run for run, summary in zip(runs, summaries, strict=True)}
+
+    def in_full(summary: Summary, _: int, number: int, out_of: int) -> Iterator[SummaryReport]:
+        paragraphs = list(summary_text.latency_view(summary))
+        tones = [_GATE_TONES.get(gate.outcome, "warning") for gate in summary.gates]
+        yield SummaryReport(
+            summary_text.summary_heading(summary, number, out_of),
+            list(zip(paragraphs, tones, strict=False)),
+            paragraphs[len(tones) :],
+            summary.findings,
+            [] if summary.findings else list(summary_text.findings_view(summary)),
+            summary_text.unit_of(summary),
+            list(_details(run_of[id(summary)], summary, top, sum_repeated)),
+            number == 1,
+        )
+
+    return list(summary_text.worst_first(summaries, most_runs, in_full))
+
+
+def _details(run: RunStats, summary: Summary, top: int, sum_repeated: bool) -> Iterator[Detail]:
+    phases = {part.phase: part for part in run.phases}
+    both = zip(*(summary_text.sections(summary, rows) for rows in (top, _ALL_ROWS)), strict=True)
+    for phase, group in groupby(both, lambda pair: pair[0].phase):
+        sections, wholes = zip(*group, strict=True)
+        charts = (
+            icicle(one.breakdown, _root_name(summary, one), summary.devices, one.unit, sum_repeated)
+            for one in sections
+        )
+        plotted = phases[phase.name] if phase else None if phases else run
+        yield Detail(
+            phase.name.capitalize() if phase else None,
+            list(filter(None, charts)),
+            latency_plot(plotted, sections[0].unit) if plotted else None,
+            [
+                block
+                for section, whole in zip(sections, wholes, strict=True)
+                for block in _with_all_rows(section.blocks, whole.blocks)
+            ],
+        )
+
+
+def _root_name(summary: Summary, section: summary_text.Section) -> str:
+    """Say what the time of a whole breakdown is."""
+    breakdown = section.breakdown
+    if summary.end_to_end and breakdown is summary.breakdown:
+        return "The ops, timed apart from the latency"
+    if breakdown.is_total:
+        return "The total of all runs"
+    if summary.kind is Kind.SYNTHETIC:
+        return "The whole capture"
+    if summary.kind is Kind.FAILED:
+        return "The failed inference" if summary.failed == 1 else "The mean failed inference"
+    if summary.kind is not Kind.LISTED:
+        return "The profiler's average"
+    number = breakdown.inferences or 1
+    return f"The mean of {number:,} inferences" if number > 1 else "The inference"
+
+
+def diff_reports(found: Diff, top: int, paths: tuple[str, str] | None) -> list[Block | DiffReport]:
+    """Arrange what `diff` prints."""
+    return list(diff_text.worst_first(found, top, paths, diff_report))
+
+
+def diff_report(
+    comparison: Comparison, top: int, paths: tuple[str, str] | None
+) -> list[DiffReport]:
+    heading, *blocks = diff_text.diff_view(comparison, top, paths)
+    verdict = list(takewhile(lambda block: isinstance(block, Paragraph) and block.strong, blocks))
+    tables = _with_all_rows(blocks[len(verdict) :], diff_text.diff_view(comparison, _ALL_ROWS))
+    chart = effects(comparison, diff_text.unit_of(comparison), top)
+    return [DiffReport(heading, _tone(comparison), verdict, chart, list(tables))]
+
+
+def _tone(comparison: Comparison) -> str:
+    if comparison.regression or comparison.status is Status.SLOWER:
+        return "slower"
+    if comparison.status is Status.FASTER:
+        return "faster"
+    return "warning" if comparison.inconclusive else ""
+
+
+def _with_all_rows(blocks: Iterable[Block], whole: Iterable[Block]) -> Iterator[Block | LongTable]:
+    """Join each table that was cut to its own in the `whole` view."""
+    uncut = {_subject(table): table for table in whole if isinstance(table, Table)}
+    for block in blocks:
+        if isinstance(block, Table) and block.more:
+            yield LongTable(block, uncut[_subject(block)])
+        else:
+            yield block
+
+
+def _subject(table: Table) -> str:
+    """Return a table's title without its mark, which depends on the rows that it has."""
+    return table.title.partition(" (")[0]
