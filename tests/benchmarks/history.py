@@ -79,9 +79,9 @@ def store_night(state, night, latencies, figures):
         for (board, model), latencies_ms in latencies.items():
             base, key = figures[board, model], SeriesKey(f"b{board}", f"m{model}", "rknn")
             typical_ns = round(latencies_ms[night] * 1e6)
-            run = base.samples[key]._replace(at_ns=at_ns, typical_ns=typical_ns, name=name)
+            run = base.samples[key][0]._replace(at_ns=at_ns, typical_ns=typical_ns, name=name)
             body = base.body if is_kept else b""
-            dated = dataclasses.replace(base, body=body, samples={key: run}, at_ns=at_ns)
+            dated = dataclasses.replace(base, body=body, samples={key: [run]}, at_ns=at_ns)
             stream, title = random.randbytes(8).hex(), f"b{board}/m{model}/{name}/run.log"
             update = Update(stream, stream, title, dated, service=key.model, trace_id=stream * 2)
             state.history.store(title, update, [], at_ns / 1e9)

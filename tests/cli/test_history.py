@@ -4,7 +4,7 @@ import re
 import pytest
 
 from tests.analysis.support import command
-from tests.support import xcore
+from tests.support import litert, xcore
 from tests.support.history import TEMPLATE, inferences, write_example_lab, write_night, write_nights
 from tests.support.processes import EXAMPLES
 
@@ -91,16 +91,62 @@ def test_a_filter_chooses_what_is_shown_and_not_what_is_compared(tmp_path):
     assert [one["boards"] for one in found["changes"]] == [["a", "b", "c"]]
 
 
-def test_a_driver_that_slows_two_models_is_one_cause(tmp_path):
-    for board, model, slows in (("a", "x", True), ("b", "y", True), ("c", "z", False)):
-        for night, text in enumerate(STEADY + (SLOWER if slows else STEADY[:4])):
-            name, driver = f"{board}/{model}/n{night:02}/run.log", 1 + (night >= 9)
-            write_night(tmp_path, name, 12 - night, text, driver=driver, commit=f"c{night}")
+def test_an_attribute_is_named_if_it_changed_with_the_step_and_not_every_night(tmp_path):
+    for night, text in enumerate(STEADY + SLOWER):
+        name, driver = f"b/m/n{night:02}/run.log", 1 + (night >= 9)
+        write_night(tmp_path, name, 12 - night, text, driver=driver, commit=f"c{night}")
     [change] = answer(tmp_path)["changes"]
-    assert (change["models"], [one["name"] for one in change["attributes"]]) == (
-        ["x", "y"],
-        ["driver"],
-    )
+    assert [one["name"] for one in change["attributes"]] == ["driver"]
+
+
+def test_a_gate_goes_by_the_worst_series(tmp_path):
+    for board, conv_us in (("a", 12_000), ("b", 12_000), ("c", 12_900)):
+        write_nights(tmp_path, STEADY + [inferences(conv_us=conv_us)] * 4, board)
+    [change] = answer(tmp_path)["changes"]
+    assert (change["change"], change["worst"]) == pytest.approx((0.4, 0.49))
+    assert [history(tmp_path, "--fail-above", limit).exit_code for limit in (45, 50)] == [3, 0]
+
+
+def test_captures_days_apart_are_different_runs_under_one_name(tmp_path):
+    for night, text in enumerate(STEADY + SLOWER):
+        write_night(tmp_path, f"b/m/nightly/{night}a.log", 12.01 - night, text)
+        write_night(tmp_path, f"b/m/nightly/{night}b.log", 12 - night, text)
+    found = answer(tmp_path)
+    [series], [change] = found["series"], found["changes"]
+    assert [(run["run"], run["inferences"]) for run in series["runs"]] == [("nightly", 8)] * 13
+    assert (change["first_run"], len(change["ops"])) == (series["runs"][9]["at"], 1)
+
+
+@pytest.mark.parametrize("flags", [[], ["--path-template", "{model}/*"]])
+def test_runs_that_were_appended_to_one_file_are_runs_of_one_series(tmp_path, flags):
+    launches = [litert.latency(mean_us) for mean_us in [5000] * 9 + [8000] * 4]
+    write_night(tmp_path, "net/net.log", 0, "".join(launches))
+    found = json.loads(command("history", tmp_path, "--json", *flags).stdout)
+    assert [len(one["runs"]) for one in found["series"]] == [13]
+    assert [one["change"] for one in found["changes"]] == [pytest.approx(0.6)]
+
+
+def test_numbered_files_share_a_series_only_if_their_ops_do_but_a_name_always_decides(tmp_path):
+    def runs(*flags):
+        found = json.loads(command("history", tmp_path, "--json", *flags).stdout)["series"]
+        return {one["model"]: len(one["runs"]) for one in found}
+
+    for night, (name, ops) in enumerate([("18", 18), ("19", 18), ("50", 50), ("50", 70)]):
+        text = xcore.block([(n, "XC_conv2d_v2", 900) for n in range(ops)])
+        write_night(tmp_path, f"net/n{night}/resnet-{name}.log", 4 - night, text)
+    assert runs() == {"resnet": 2, "resnet-50": 2}
+    assert runs("--path-template", "{model}/{run}/*") == {"net": 4}
+
+
+def test_boards_with_reset_dates_or_no_latency_are_shown_with_the_reason(tmp_path):
+    write_nights(tmp_path, STEADY[:4], "reset", last_nights_ago=3)
+    write_night(tmp_path, "reset/m0/n04/run.log", 3000)
+    write_night(tmp_path, "failing/m0/n00/run.log", 0, xcore.block().partition("node 2")[0])
+    failing, reset = answer(tmp_path)["boards"]
+    assert ("no latency" in failing["problem"], "its clock" in reset["problem"]) == (True, True)
+    done = history(tmp_path, "--fail-on-silent")
+    assert (done.exit_code, "2 of 2 boards reporting, 2 to check" in done.stdout) == (0, True)
+    assert "Boards to check" in history(tmp_path, "--html").stdout
 
 
 def test_captures_with_one_run_name_are_one_run_and_an_average_is_a_run(tmp_path):

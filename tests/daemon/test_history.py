@@ -5,7 +5,8 @@ import time
 
 import pytest
 
-from nputrace._analysis.history.report import Decisions
+from nputrace._analysis.history.decisions import Decisions
+from nputrace._analysis.history.report import report
 from nputrace._analysis.summary import summarise
 from nputrace._config import Settings
 from nputrace._config.roots import Root
@@ -14,7 +15,7 @@ from nputrace._state.history_decisions import write_decisions
 from tests.analysis.support import command, summaries
 from tests.daemon.test_metrics import metered
 from tests.support import xcore
-from tests.support.history import TEMPLATE, inferences, write_night, write_nights
+from tests.support.history import DAY_NS, TEMPLATE, inferences, write_night, write_nights
 from tests.support.processes import CORPUS
 
 STEADY, SLOWER = [inferences()] * 9, [inferences(conv_us=12_000)] * 4
@@ -142,10 +143,45 @@ def test_the_daemon_and_a_tree_give_the_same_runs_of_real_captures(lab):
     assert stored == read != []
 
 
-def test_runs_leave_after_the_retention(lab):
-    write_nights(lab.inbox, STEADY)
+def test_runs_expire_by_when_they_were_read(lab):
+    lab.now = time.time()
+    write_night(lab.inbox, LOG, 0)
     start(lab, keep_history_s=4 * 86_400)
-    assert [run.name for run in runs(lab)] == ["n05", "n06", "n07", "n08"]
+    lab.pass_time(3 * 86_400, tick=86_400)
+    write_night(lab.inbox, "b0/m0/n01/run.log", 3000)
+    lab.pass_time(3 * 86_400, tick=43_200)
+    assert [run.name for run in runs(lab)] == ["n01"]
+
+
+def test_a_board_whose_clock_is_years_behind_is_silent_only_when_no_capture_comes(lab):
+    lab.now = time.time()
+    write_nights(lab.inbox, STEADY[:4], last_nights_ago=1500)
+    start(lab)
+    assessment = lab.state.history.assessment()
+    for days, is_silent in ((1, False), (2, True)):
+        [board] = report(assessment, Decisions(), time.time_ns() + days * DAY_NS).boards
+        assert (board.silent, "check its clock" in board.problem) == (is_silent, True)
+
+
+def test_several_states_are_one_lab_and_each_daemon_learns_what_is_accepted(lab, tmp_path):
+    states = []
+    for board in "abc":
+        write_nights(tmp_path / "all", STEADY + SLOWER, board)
+    for boards in ("ab", "bc"):
+        lab.inbox, lab.state_directory = tmp_path / boards, tmp_path / f"{boards}.state"
+        for board in boards:
+            shutil.copytree(tmp_path / "all" / board, lab.inbox / board)
+        start(lab)
+        states += ["--state", lab.state_directory]
+    found = json.loads(command("history", *states, "--json").stdout)
+    [change] = found["changes"]
+    assert (change["boards"], len(change["ops"])) == (["a", "b", "c"], 1)
+    assert [len(one["runs"]) for one in found["series"]] == [13] * 3
+    assert "/stem/Conv" in command("history", *states, "--html").stdout
+    command("history", *states, "--accept", change["id"])
+    assert [
+        command("history", "--state", s, "--fail-above", 5).exit_code for s in states[1::2]
+    ] == [0, 0]
 
 
 def test_a_file_from_the_future_is_dated_by_when_it_was_read(lab):
@@ -183,7 +219,7 @@ def test_a_confirmed_change_is_logged_once_and_is_a_metric_until_it_is_accepted(
         f"{change.id} slower b0 m0": pytest.approx(0.4)
     }
     assert points("npu.run.latency", "host.name", "npu.model") == {"b0 m0": 0.014}
-    write_decisions(lab.state_directory, Decisions({change.id: 0}))
+    command("history", "--state", lab.state_directory, "--accept", change.id)
     assert points("npu.latency.change") == {}
 
 
@@ -202,6 +238,14 @@ def test_a_silent_board_is_logged_and_a_metric_until_it_reports(lab, caplog):
     assert metered(lab)("npu.board.silent", "host.name") == {"b0": 0, "old": 1}
     start(lab)
     assert metered(lab)("npu.board.silent", "host.name") == {"b0": 0, "old": 0}
+
+
+def test_a_model_that_stopped_on_one_board_is_logged_and_a_metric(lab, caplog):
+    for board, model, nights_ago in (("a", "x", 0), ("b", "x", 3), ("b", "y", 0)):
+        write_nights(lab.inbox, STEADY[:4], board, model, nights_ago)
+    start(lab)
+    assert "silent: Model x on b last ran 3 days ago" in caplog.text
+    assert metered(lab)("npu.model.silent", "npu.model") == {"x": 1, "y": 0}
 
 
 def test_a_retired_board_is_not_logged_as_reporting_again(lab, caplog):

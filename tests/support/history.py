@@ -31,12 +31,14 @@ def series(latencies_ms, board="b0", model="m0", named=True, start_ns=DAY_NS, **
 
 
 class NoisyLab:
-    """Each board's models share most of their noise, and 3% of its nights are far slower."""
+    """Each board's models share most of their noise, and some of its nights are far slower."""
 
-    def __init__(self, seed, boards=8, models=5, nights=30, sigma=0.02):
+    def __init__(self, seed, boards=8, models=5, nights=30, sigma=0.02, bad_nights=0.03):
         rng, self.ms = random.Random(seed), {}
         for board in range(boards):
-            shared = [rng.gauss(0, sigma) + 0.3 * (rng.random() < 0.03) for _ in range(nights)]
+            shared = [
+                rng.gauss(0, sigma) + 0.3 * (rng.random() < bad_nights) for _ in range(nights)
+            ]
             for model in range(models):
                 base_ms = 5 * (model + 1) * rng.uniform(0.8, 1.2)
                 own = (x + rng.gauss(0, sigma / 2) for x in shared)

@@ -59,6 +59,12 @@ def each_view(page):
         yield page
 
 
+def test_a_long_board_name_leaves_room_for_the_grid_on_a_phone(page):
+    page.set_viewport_size(PHONE)
+    page.locator(".grid .board").first.evaluate("name => name.textContent = 'rack7'.repeat(20)")
+    assert page.locator(".grid tbody th").first.bounding_box()["width"] < PHONE["width"] / 2
+
+
 def test_the_morning_s_questions_are_answered_at_the_top(page):
     items = page.locator("#attention > li").all_inner_texts()
     assert [text.splitlines()[1].split()[:2] for text in items] == [

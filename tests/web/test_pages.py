@@ -131,7 +131,7 @@ def test_all_captures_can_be_paged_and_searched(lab):
         ["50", "51", "52", "53", "54"],
         [],
     )
-    assert (found("q=b1+N5"), found("q=%25")) == (["51", "53"], [])
+    assert (found("q=b1+N51"), found("q=N5"), found("q=%25+*")) == (["51"], [], [])
 
 
 def test_a_series_compares_across_its_change_or_any_two_runs(lab):

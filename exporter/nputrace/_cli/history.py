@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,40 +17,45 @@ from nputrace._cli.analysis import (
     top_option,
 )
 from nputrace._cli.options import (
+    DIRECTORY,
     Command,
     settings_from,
     state_directory,
     state_errors,
-    state_options,
 )
 from nputrace._model.diagnostics import printable
 
 if TYPE_CHECKING:
     import sqlite3
 
-    from nputrace._analysis.history.report import Assessment, Decisions, Report
+    from nputrace._analysis.history.assessment import Assessment
+    from nputrace._analysis.history.decisions import Decisions
+    from nputrace._analysis.history.report import Report
     from nputrace._config import Settings
-    from nputrace._state.history import History
+    from nputrace._state.history_joined import JoinedHistory
 
 
-def _repeatable(flag: str, name: str, metavar: str, text: str) -> Callable[[Command], Command]:
-    return click.option(flag, name, metavar=metavar, multiple=True, help=text)
+def _repeatable(
+    flag: str, name: str, metavar: str, text: str, type: click.Path | None = None
+) -> Callable[[Command], Command]:
+    return click.option(flag, name, metavar=metavar, multiple=True, help=text, type=type)
 
 
-@click.command(short_help="Show what got slower in a lab, since when, and who is silent.")
+@click.command(short_help="Show what got slower in a lab, since when, and what has stopped.")
 @click.argument("paths", metavar="[PATH]...", nargs=-1)
-@state_options
+@_repeatable("--state", "states", "DIR", "A daemon's state. Several are joined.", DIRECTORY)
+@_repeatable("--config", "configs", "FILE", "A daemon's TOML file.", click.Path(path_type=Path))
 @_repeatable("--path-template", "path_templates", "TEMPLATE", "As in {board}/{model}/{run}/*.")
 @_repeatable("--board", "boards", "PATTERN", "Show only these boards.")
 @_repeatable("--model", "models", "PATTERN", "Show only these models.")
 @_repeatable("--accept", "accept", "ID", "Acknowledge a change, so that it raises no alert.")
-@_repeatable("--retire", "retire", "NAME", "Expect no more runs of this board or model.")
+@_repeatable("--retire", "retire", "NAME", "Expect no more runs of this board, model or series.")
 @_repeatable("--undo", "undo", "ID|NAME", "Take back an --accept or a --retire.")
 @click.option(
     "--fail-above",
     type=PERCENT,
     metavar="PERCENT",
-    help="Exit with status 3 if a confirmed slowdown above this is not accepted.",
+    help="Exit with status 3 if any series has a confirmed, unaccepted slowdown above this.",
 )
 @click.option("--fail-on-silent", is_flag=True, help="Exit with status 3 if anything is silent.")
 @click.option("--json", "as_json", is_flag=True, help="Print all as one JSON object.")
@@ -60,8 +65,8 @@ def _repeatable(flag: str, name: str, metavar: str, text: str) -> Callable[[Comm
 @click.option("--from", "format", metavar="FORMAT", help="In PATH, look only for this format.")
 def history(
     paths: tuple[str, ...],
-    state: Path | None,
-    config: Path | None,
+    states: tuple[Path, ...],
+    configs: tuple[Path, ...],
     boards: tuple[str, ...],
     models: tuple[str, ...],
     accept: tuple[str, ...],
@@ -76,38 +81,47 @@ def history(
     **flags: Any,
 ) -> None:
     """Show the run history of a daemon's --state, or of the trees of captures at each PATH."""
-    from nputrace._analysis.history.report import assess, report
+    from nputrace._analysis.history.decisions import Decisions
+    from nputrace._analysis.history.report import report
     from nputrace._state.history import History
-    from nputrace._state.history_decisions import read_decisions, write_decisions
+    from nputrace._state.history_decisions import read_decisions, upgrade_decisions, write_decisions
+    from nputrace._state.history_joined import JoinedHistory
     from nputrace._state.status import snapshot
 
     check_form(as_json, markdown, html)
-    if paths and (state or config):
+    if paths and (states or configs):
         raise click.UsageError("give a PATH, or a daemon's --state or --config, but not both")
     if not paths and any(flags.values()):
         raise click.UsageError("--path-template and --from are for a PATH; a state has its names")
-    with state_errors():
+    with state_errors(), ExitStack() as stack:
         if paths:
             db, failed = _read_trees(paths, settings_from(**flags))
-            home = Path(paths[0]) if Path(paths[0]).is_dir() else Path(paths[0]).parent
+            databases = {Path(paths[0]) if Path(paths[0]).is_dir() else Path(paths[0]).parent: db}
         else:
-            db, failed = snapshot(home := state_directory(state, config)), False
-        with closing(db):
-            store = History(db, is_writer=bool(paths))
-            if not (assessment := store.assessment()).trends or not store.is_assessed():
-                series = store.series(recent=not paths)
-                assessment = assess(series, store.run_stats, assessment.changes)
-            decisions = read_decisions(home)
-            if accept or retire or undo:
-                _decide(decisions, assessment, accept, retire, undo)
+            homes = [state_directory(state, None) for state in states]
+            homes = homes or [state_directory(None, config) for config in configs or [None]]
+            databases, failed = {home: snapshot(home) for home in dict.fromkeys(homes)}, False
+        histories = {
+            home: History(stack.enter_context(closing(db)), is_writer=bool(paths))
+            for home, db in databases.items()
+        }
+        store = JoinedHistory(list(histories.values()))
+        assessment = store.assessment(is_live=not paths)
+        decided = {home: read_decisions(home) for home in histories}
+        for home, decisions in decided.items():
+            upgrade_decisions(decisions, histories[home], assessment.changes)
+        if accept or retire or undo:
+            _decide(list(decided.values()), assessment, store, accept, retire, undo)
+            for home, decisions in decided.items():
                 write_decisions(home, decisions)
-            current = report(assessment, decisions, time.time_ns(), boards, models)
-            if not current.trends:
-                _explain_emptiness(assessment, ", ".join(paths) or str(home))
-            if current.trends or as_json:
-                _print(current, store, top, as_json, markdown, html)
+        decisions = Decisions.joined(decided.values())
+        current = report(assessment, decisions, time.time_ns(), boards, models)
+        if not current.trends:
+            _explain_emptiness(assessment, ", ".join(paths or map(str, histories)))
+        if current.boards or as_json:
+            _print(current, store, top, as_json, markdown, html)
     too_slow = fail_above is not None and any(
-        change.change * 100 > fail_above or not fail_above for change in current.alarming
+        change.worst * 100 > fail_above or not fail_above for change in current.alarming
     )
     if too_slow or (fail_on_silent and current.silent):
         raise SystemExit(GATE_FAILED)
@@ -156,26 +170,38 @@ def _read_trees(paths: tuple[str, ...], settings: "Settings") -> tuple["sqlite3.
 
 
 def _decide(
-    decisions: "Decisions",
+    of_each_state: list["Decisions"],
     assessment: "Assessment",
+    store: "JoinedHistory",
     accept: tuple[str, ...],
     retire: tuple[str, ...],
     undo: tuple[str, ...],
 ) -> None:
-    ids = [change.id for change in assessment.changes]
-    names = [*assessment.boards, *assessment.models]
+    changes = {change.id: change for change in assessment.changes}
+    names = [*assessment.boards, *assessment.models, *(one.key.name for one in assessment.trends)]
+    decided = [
+        name
+        for one in of_each_state
+        for name in (
+            *one.accepted,
+            *one.retired,
+            *(id for id in changes if one.accepts(changes[id])),
+        )
+    ]
     for flag, given, choices, cause in (
-        ("--accept", accept, ids, "no change that holds has the id"),
+        ("--accept", accept, changes, "no change that holds has the id"),
         ("--retire", retire, names, "no board or model is called"),
-        ("--undo", undo, [*decisions.accepted, *decisions.retired], "nothing was decided about"),
+        ("--undo", undo, decided, "nothing was decided about"),
     ):
         if unknown := [name for name in given if name not in choices]:
             raise click.BadParameter(f"{cause} {unknown[0]!r}.", param_hint=f"'{flag}'")
-    decisions.accepted |= dict.fromkeys(accept, time.time_ns())
-    decisions.retired |= dict.fromkeys(retire, time.time_ns())
-    for name in undo:
-        decisions.accepted.pop(name, None)
-        decisions.retired.pop(name, None)
+    all_series = store.series() if accept else []
+    for decisions in of_each_state:
+        for id in accept:
+            decisions.accept(changes[id], all_series, time.time_ns())
+        decisions.retired |= dict.fromkeys(retire, time.time_ns())
+        for name in undo:
+            decisions.undo(name, assessment.changes)
 
 
 def _explain_emptiness(assessment: "Assessment", source: str) -> None:
@@ -187,7 +213,7 @@ def _explain_emptiness(assessment: "Assessment", source: str) -> None:
 
 
 def _print(
-    current: "Report", store: "History", top: int, as_json: bool, markdown: bool, html: bool
+    current: "Report", store: "JoinedHistory", top: int, as_json: bool, markdown: bool, html: bool
 ) -> None:
     if as_json:
         import json

@@ -8,11 +8,12 @@ from contextlib import suppress
 from math import inf
 
 from nputrace._analysis.history import view
-from nputrace._analysis.history.report import Assessment, Change, assess, report
+from nputrace._analysis.history.assessment import Assessment, Change, assess
+from nputrace._analysis.history.report import report
 from nputrace._analysis.history.series import Series
 from nputrace._state.database import State, is_storage_error
 from nputrace._state.history import DETAIL_BYTES
-from nputrace._state.history_decisions import readable_decisions
+from nputrace._state.history_decisions import readable_decisions, upgrade_decisions, write_decisions
 
 #: An assessment waits until reads have paused, but no longer than this.
 _MAX_DELAY_S = 60.0
@@ -32,8 +33,17 @@ class Historian:
         self._silent: set[tuple[str, str]] = set()
         self._check_at = self._silence_at = self._tidy_at = -inf
         self._stale_since = self._caught_up_at = inf
+        # This must come before the first assessment, which replaces the remembered changes.
+        if upgrade_decisions(decisions := readable_decisions(state.directory), state.history):
+            try:
+                write_decisions(state.directory, decisions)
+            except OSError as error:
+                _log.warning("accepted changes alert until the next start: %s", error)
 
     def step(self, now: float, is_reading: bool, waiting: int) -> None:
+        if is_reading != self._state.history.has_unread():
+            with suppress(sqlite3.OperationalError):  # on a full disk, sending must still go on
+                self._state.history.note_unread(is_reading)
         if now < self._check_at:
             return
         self._check_at = now + _CHECK_GAP_S
@@ -73,14 +83,14 @@ class Historian:
         if is_tidying := now >= self._tidy_at:
             self._tidy_at = now + _TIDY_GAP_S
             with self._state.transaction():
-                history.forget(time.time_ns() - round(self._retention_s * 1e9))
+                history.forget(now - self._retention_s)
         if history.is_assessed() and (self._assessment.trends or not is_tidying):
             return
         with self._state.transaction():
             history.refresh()
-            known, all_series = self._assessment.changes, history.series(recent=True)
+            known, all_series = self._assessment.changes, history.searched_series()
         try:
-            assessment = assess(all_series, history.run_stats, known)
+            assessment = assess(all_series, history.run_stats, known, history.arrivals())
         except Exception as error:  # no figure from a file may keep the daemon from exporting
             if is_storage_error(error):
                 raise
@@ -108,18 +118,17 @@ class Historian:
     def _log_silence(self) -> None:
         decisions = readable_decisions(self._state.directory)
         current = report(self._assessment, decisions, time.time_ns())
-        for kind, presences in (("board", current.boards), ("model", current.models)):
-            for one in presences:
-                key, fields = (kind, one.name), {"event": "silent", kind: one.name}
-                if one.silent and key not in self._silent:
-                    self._silent.add(key)
-                    text = "".join(view.silence(kind, one, current.now_ns))
-                    _log.warning("silent: %s", text, extra={"fields": fields})
-                elif key in self._silent and not one.silent:
-                    self._silent.remove(key)
-                    fields["event"] = "silent_ended"
-                    state = "retired" if one.retired else "no longer silent"
-                    _log.info("%s %s is %s", *key, state, extra={"fields": fields})
+        for kind, one in current.presences:
+            key, fields = (kind, one.name), {"event": "silent", kind: one.name}
+            if one.silent and key not in self._silent:
+                self._silent.add(key)
+                text = "".join(view.silence(kind, one, current.now_ns))
+                _log.warning("silent: %s", text, extra={"fields": fields})
+            elif key in self._silent and not one.silent:
+                self._silent.remove(key)
+                fields["event"] = "silent_ended"
+                state = "retired" if one.retired else "no longer silent"
+                _log.info("%s %s is %s", *key, state, extra={"fields": fields})
 
 
 def _fields(change: Change, event: str) -> dict[str, object]:

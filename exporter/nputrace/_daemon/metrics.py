@@ -16,7 +16,8 @@ from opentelemetry.sdk.metrics.view import ExplicitBucketHistogramAggregation, V
 from opentelemetry.sdk.resources import Resource
 
 from nputrace._analysis.breakdown import UNKNOWN, timing_label
-from nputrace._analysis.history.report import Assessment, Report, report
+from nputrace._analysis.history.assessment import Assessment
+from nputrace._analysis.history.report import Report, report
 from nputrace._analysis.stats import Kind, RunStats
 from nputrace._daemon.health import Health
 from nputrace._daemon.sender import Sender
@@ -156,9 +157,11 @@ class Metrics:
     def _silent(self, label: str) -> _Readings:
         current = self._report()
         everyone = current.boards if label == attr.HOST_NAME else current.models
-        in_service = (presence for presence in everyone if not presence.retired)
-        chosen = sorted(in_service, key=lambda presence: not presence.silent)[:_MAX_SERIES]
-        return [(int(presence.silent), {label: presence.name}) for presence in chosen]
+        silent = {one.name: one.silent for one in everyone if not one.retired}
+        if label == attr.MODEL:
+            silent |= {key.model: True for key, one in current.series.items() if one.silent}
+        chosen = sorted(silent, key=lambda name: not silent[name])[:_MAX_SERIES]
+        return [(int(silent[name]), {label: name}) for name in chosen]
 
     def _latest_runs(self) -> _Readings:
         current, labels = self._report(), (attr.HOST_NAME, attr.MODEL, attr.FORMAT)
@@ -184,7 +187,7 @@ class Metrics:
 _DESCRIPTIONS = {
     "npu.board.last_capture": "When a capture of this board last gave spans, in Unix time",
     "npu.board.silent": "1 while a board is overdue by its own usual rhythm",
-    "npu.model.silent": "1 while a model is overdue on boards that still report",
+    "npu.model.silent": "1 while a model is overdue on a board that still reports",
     "npu.run.latency": "The typical latency of a model's latest run on a board",
     "npu.latency.change": "A confirmed change that is not accepted: 0.1 is 10% slower",
     "nputrace.files": "Reads of a capture, by what came of them",

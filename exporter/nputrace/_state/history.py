@@ -6,21 +6,33 @@ its series, which is all that detection reads. Pieces are large, and the old one
 """
 
 import os
+import re
 import sqlite3
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from operator import attrgetter
+from dataclasses import replace
+from itertools import groupby
+from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
+from nputrace._analysis.history.assessment import SEARCHED_RUNS, SETTLED_RUNS, Assessment
 from nputrace._analysis.history.figures import Figures, unpack
-from nputrace._analysis.history.report import Assessment
-from nputrace._analysis.history.series import Run, Series, SeriesKey, by_series, pool_capture
+from nputrace._analysis.history.series import (
+    Run,
+    Series,
+    SeriesKey,
+    by_series,
+    natural_order,
+    pool_capture,
+)
+from nputrace._analysis.history.silence import Arrival
 from nputrace._analysis.stats import Kind, RunStats
 from nputrace._formats.registry import hints_for
 from nputrace._model.diagnostics import Code, Diagnostic
 from nputrace._model.serialization import dumps, loads
+from nputrace._state.history_series import series_for
 from nputrace._state.history_updates import About, Coverage, Update
 
 #: Op detail is thinned only beyond this, so a small lab keeps all of it.
@@ -28,11 +40,14 @@ DETAIL_BYTES = 220 << 20
 #: A piece is cut into rows, since one of 9 KB would take a page of 16 KB for itself.
 _ROW_BYTES = 2000
 _ALWAYS_DETAILED_RUNS, _KEEP_ONE_EVERY_NS = 16, 30 * 86_400 * 10**9
-#: How many of each series' latest captures are searched for new changes.
-_SEARCHED_RUNS = 100
-_MAX_WARNINGS = 10
+#: Captures with one run name are one run within this time. Nightly ones are under a day apart.
+_SAME_RUN_NS = 20 * 3600 * 10**9
+#: Captures that are read within this time of each other came together.
+_SAME_BATCH_S = 600
+_MAX_WARNINGS, _MAX_WORD = 10, 1000
+_SEEN_ANEW = Code.CUT_SHORT, Code.SIDECAR
 _CLOCK_SKEW_NS = 86_400 * 10**9
-_RUN = "at_ns, typical_ns, name, inferences, low_ns, high_ns, fallback_ops"
+_RUN = "at_ns, typical_ns, name, inferences, low_ns, high_ns, fallback_ops, basis"
 
 
 class Capture(NamedTuple):
@@ -86,6 +101,12 @@ class History:
             number = self._db.execute("INSERT INTO captures DEFAULT VALUES").lastrowid or 0
         else:
             return
+        if not earlier:  # a file that was overwritten has nothing left to fix
+            self._db.execute(
+                """UPDATE captures SET about = json_remove(CAST(about AS TEXT), '$.warnings')
+                   WHERE stream = ?1 AND NOT EXISTS (SELECT 1 FROM files WHERE stream = ?1)""",
+                [update.previous],
+            )
         about = dumps(self._about(earlier, update, warnings))
         self._db.execute(
             """UPDATE captures SET stream = ?1, capture_id = ?2, member = ?3, about = ?4,
@@ -102,7 +123,8 @@ class History:
         if update.is_whole or not earlier:
             # Reading it again must not move a capture to the date of its file's last touch.
             is_same = earlier and earlier.inferences == figures.inferences and earlier.models
-            self._replace(number, figures, earlier.at_ns if earlier and is_same else figures.at_ns)
+            at_ns = earlier.at_ns if earlier and is_same else figures.at_ns
+            self._replace(number, update.title, figures, at_ns)
         else:
             self._add_piece(number, figures.body)
             self._db.execute(
@@ -114,7 +136,7 @@ class History:
 
     def _earlier(self, path: bytes, update: Update) -> Capture | None:
         """The same capture. After `retry`, or for a new destination, its stream is another."""
-        if not (found := self._captures("WHERE stream = ?", update.stream)) and update.is_first:
+        if not (found := self._captures("WHERE stream = ?", update.stream)) and not update.previous:
             if update.member:
                 found = self._captures("WHERE member = ?", update.member)
             else:
@@ -124,9 +146,9 @@ class History:
 
     def _about(self, earlier: Capture | None, update: Update, warnings: list[Diagnostic]) -> About:
         old = earlier.about if earlier else About()
-        # A read that resumed in the middle repeats no warning, but does see the end anew.
+        # A read that resumed repeats no warning, but sees the end and the sidecar anew.
         kept = {} if update.saw_all else old.warnings
-        current = {text: code for text, code in kept.items() if code != Code.CUT_SHORT}
+        current = {text: code for text, code in kept.items() if code not in _SEEN_ANEW}
         current |= {str(warning): warning.code for warning in (*update.warnings, *warnings)}
         trace_id = update.trace_id if update.is_whole else ""
         if not (trace_id := trace_id or old.trace_id or update.trace_id):
@@ -135,18 +157,22 @@ class History:
         latest = dict(list(current.items())[-_MAX_WARNINGS:])
         return About(update.service or old.service, trace_id, latest)
 
-    def _replace(self, number: int, figures: Figures, at_ns: int) -> None:
+    def _replace(self, number: int, title: str, figures: Figures, at_ns: int) -> None:
         self._delete("number = ?", number, tables=("pieces", "samples"))
         self._add_piece(number, figures.body)
-        for key, run in figures.samples.items():
-            self._db.execute("INSERT OR IGNORE INTO series VALUES (NULL, ?, ?, ?)", key)
-            self._db.execute(
-                "INSERT INTO samples VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                (self._series_number(key), number, min(run.at_ns, at_ns), *run[1:-1]),
+        names = []
+        for key, runs in figures.samples.items():
+            series, name = series_for(self._db, key, title, figures.unnamed.get(key))
+            names.append(name)
+            self._db.executemany(
+                "INSERT INTO samples VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                (
+                    (series, number, part, min(run.at_ns, at_ns), *run[1:8])
+                    for part, run in enumerate(runs)
+                ),
             )
         self._forget_pooled("number = ?", number)
-        counts = figures.inferences, figures.failed
-        models = ", ".join(dict.fromkeys(key.model for key in figures.samples))
+        counts, models = (figures.inferences, figures.failed), ", ".join(dict.fromkeys(names))
         self._db.execute(
             """UPDATE captures SET at_ns = ?, inferences = ?, failed = ?, typical_ns = ?, kind = ?,
                models = ?, stale = 0 WHERE number = ?""",
@@ -166,8 +192,10 @@ class History:
 
     def _forget_pooled(self, condition: str, *values: object) -> None:
         self._db.execute(
-            f"""DELETE FROM pooled WHERE (series, name) IN (SELECT series, name FROM samples
-                WHERE capture IN (SELECT number FROM captures WHERE {condition}))""",
+            f"""DELETE FROM pooled WHERE (series, name, at_ns) IN (
+                SELECT series, name, pooled.at_ns FROM samples JOIN pooled USING (series, name)
+                WHERE capture IN (SELECT number FROM captures WHERE {condition})
+                AND pooled.at_ns - samples.at_ns BETWEEN 0 AND {_SAME_RUN_NS})""",
             values,
         )
 
@@ -181,20 +209,16 @@ class History:
         """Join the pieces of the captures that have grown, and renew their samples."""
         for capture in self._captures("WHERE stale"):
             figures = Figures.of(self._pieces(capture.number), capture.title, is_final=False)
-            self._replace(capture.number, figures, figures.at_ns)
+            self._replace(capture.number, capture.title, figures, figures.at_ns)
 
-    def forget(self, before_ns: int) -> None:
-        """An old capture that was read lately leaves the series, but stays in the list."""
-        changes = self._db.total_changes
-        self._delete("at_ns < ?", before_ns, tables=["samples"])
-        if self._db.total_changes > changes:
+    def forget(self, read_before: float) -> None:
+        """Delete captures by when they were read, since a board's own dates may be wrong."""
+        self._delete("read_at < ?", read_before, tables=["samples", "pieces"])
+        if self._db.execute("DELETE FROM captures WHERE read_at < ?", [read_before]).rowcount:
             self._db.execute("UPDATE assessment SET stale = 1")
             self._db.execute(
                 "DELETE FROM series WHERE NOT EXISTS (SELECT 1 FROM samples WHERE series = number)"
             )
-        expired = "at_ns < ?1 AND read_at < ?1 / 1e9"
-        self._delete(expired, before_ns, tables=["pieces"])
-        self._db.execute(f"DELETE FROM captures WHERE {expired}", [before_ns])
 
     def thin(self, keep: Collection[int], max_bytes: float = DETAIL_BYTES) -> None:
         """Drop the oldest op detail, but for each series' latest runs, one a month, and `keep`."""
@@ -219,59 +243,101 @@ class History:
     def series(self, key: SeriesKey | None = None, recent: bool = False) -> list[Series]:
         """All of them or one; whole, or only as much as is searched for changes."""
         chosen = "WHERE board = ? AND model = ? AND format = ?" if key else ""
-        rows = self._db.execute(f"SELECT * FROM series {chosen} ORDER BY 2, 3, 4", key or ())
+        statement = f"SELECT number, board, model, format FROM series {chosen} ORDER BY 2, 3, 4"
         found = []
-        for number, *names in rows.fetchall():
+        for number, *names in self._db.execute(statement, key or ()).fetchall():
             key = SeriesKey(*names)
             runs = [
                 samples[0] if len(samples) == 1 else self._joined(number, key, samples)
-                for samples in self._samples_by_run(number, _SEARCHED_RUNS if recent else None)
+                for samples in self._samples_by_run(number, SEARCHED_RUNS if recent else None)
             ]
             if runs:
-                found.append(Series(key, sorted(runs, key=attrgetter("at_ns"))))
+                found.append(Series.of(key, runs))
         return found
 
-    def _samples_by_run(self, series: int, limit: int | None) -> Iterable[list[Run]]:
-        statement = f"SELECT {_RUN}, capture FROM samples WHERE series = ? ORDER BY at_ns DESC"
-        by_run: dict[str | int, list[Run]] = defaultdict(list)
+    def _samples_by_run(self, series: int, limit: int | None) -> list[list[Run]]:
+        rows = self._db.execute(
+            f"""SELECT {_RUN}, capture, part FROM samples WHERE series = ?
+                ORDER BY at_ns DESC, capture DESC, part DESC""",
+            [series],
+        )
+        runs: list[list[Run]] = []
+        by_name: dict[tuple[str | None, str | None], list[Run]] = {}
         future_ns = time.time_ns() + _CLOCK_SKEW_NS
-        for row in self._db.execute(statement, [series]):
-            if len(by_run) == limit and (row[2] or row[-1]) not in by_run:
-                break
-            run = Run._make((*row[:-1], row[-1:]))
+        for row in rows:
+            run = Run._make((*row[:-2], row[-2:-1], row[-1:], False))
             if run.at_ns > future_ns:  # it would stay the latest run, and hide a silent board
-                (capture,) = self._captures("WHERE number = ?", row[-1])
+                (capture,) = self._captures("WHERE number = ?", *run.captures)
                 run = run._replace(at_ns=min(round(capture.read_at * 1e9), run.at_ns))
-            by_run[row[2] or row[-1]].append(run)
-        return reversed(by_run.values())
+            same = by_name.get((run.name, run.basis)) if run.name else None
+            if same and same[0].at_ns - run.at_ns <= _SAME_RUN_NS:
+                same.append(run)
+            elif len(runs) == limit:
+                break
+            else:
+                runs.append([run])
+                by_name[run.name, run.basis] = runs[-1]
+        return runs[::-1]
 
     def _joined(self, series: int, key: SeriesKey, samples: list[Run]) -> Run:
-        """The captures that share a run's name. Their latencies are pooled, not averaged."""
+        """Make one run of samples that share a name. Their latencies are pooled, not averaged."""
         counts = [run.fallback_ops for run in samples if run.fallback_ops is not None]
+        captures, parts = zip(*sorted(run.captures + run.parts for run in samples), strict=True)
         run = samples[0]._replace(
             inferences=sum(run.inferences for run in samples),
             fallback_ops=max(counts, default=None),
-            captures=tuple(sorted(run.captures[0] for run in samples)),
+            captures=captures,
+            parts=parts,
         )
-        statement = "SELECT typical_ns, low_ns, high_ns FROM pooled WHERE series = ? AND name = ?"
-        if not (figures := self._db.execute(statement, (series, run.name)).fetchone()):
+        which = series, run.name, run.at_ns, len(samples)
+        figures = self._db.execute(
+            """SELECT typical_ns, low_ns, high_ns FROM pooled
+               WHERE series = ? AND name = ? AND at_ns = ? AND samples = ?""",
+            which,
+        ).fetchone()
+        if not figures:
             pooled = Run.of(stats) if (stats := self.run_stats(key, run)) else run
             figures = pooled.typical_ns, pooled.low_ns, pooled.high_ns
             if self._is_writer:
-                statement = "INSERT INTO pooled VALUES (?, ?, ?, ?, ?)"
-                self._db.execute(statement, (series, run.name, *figures))
+                statement = "INSERT OR REPLACE INTO pooled VALUES (?, ?, ?, ?, ?, ?, ?)"
+                self._db.execute(statement, (*which, *figures))
         return run._replace(typical_ns=figures[0], low_ns=figures[1], high_ns=figures[2])
 
     def run_stats(self, key: SeriesKey, run: Run) -> RunStats | None:
-        """A run's full figures, unless they were thinned out."""
+        """Return a run's full figures, unless they were thinned out."""
+        statement = "SELECT stem FROM series WHERE number = ?"
+        (stem,) = self._db.execute(statement, [self._series_number(key)]).fetchone() or [""]
         merged = None
-        for number in run.captures:
-            if capture := self.numbered(number):
-                stats = by_series(self.capture_stats(number), capture.title).get(key)
-                if merged and stats and stats.kind is merged.kind:
+        for number, parts in groupby(zip(run.captures, run.parts, strict=True), itemgetter(0)):
+            if not (capture := self.numbered(number)):
+                continue
+            found = by_series(self.capture_stats(number), capture.title)
+            of_series = found.get(key._replace(model=stem), [])
+            for stats in (of_series[part] for _, part in parts if part < len(of_series)):
+                if merged and stats.kind is merged.kind:
                     merged.merge(stats)
                 merged = merged or stats
         return merged
+
+    def arrivals(self, is_live: bool = True) -> dict[str, Arrival]:
+        """Return the last capture of each board that has a name."""
+        dates_ns, read_at = defaultdict(list), defaultdict[str, float](float)
+        statement = "SELECT board, at_ns, read_at FROM captures WHERE board != ''"
+        for board, at_ns, at in self._db.execute(statement):
+            dates_ns[board].append(at_ns)
+            read_at[board] = max(read_at[board], at)
+        found = {}
+        for board, at in read_at.items():
+            batch = self._db.execute(
+                """SELECT at_ns, title, models != '' FROM captures
+                   WHERE read_at BETWEEN ?1 - ?2 AND ?1 AND board = ?3 ORDER BY read_at, number""",
+                (at, _SAME_BATCH_S, board),
+            ).fetchall()
+            # Files that come together are read in any order, but their names may tell the last.
+            at_ns = min(batch[-1][0], max(batch, key=lambda row: natural_order(row[1]))[0])
+            has_latency = any(row[2] for row in batch)
+            found[board] = Arrival.of(at_ns, round(at * 1e9), has_latency, dates_ns[board], is_live)
+        return found
 
     def capture_stats(self, number: int) -> list[RunStats]:
         """As `summary` pools them."""
@@ -296,8 +362,8 @@ class History:
     def series_of(self, number: int) -> list[tuple[SeriesKey, str | None]]:
         """The series that a capture has runs of, with the run's name."""
         rows = self._db.execute(
-            """SELECT board, model, format, name FROM samples JOIN series ON number = series
-               WHERE capture = ? ORDER BY 1, 2""",
+            """SELECT DISTINCT board, model, format, name FROM samples
+               JOIN series ON number = series WHERE capture = ? ORDER BY 1, 2""",
             [number],
         )
         return [(SeriesKey(*row[:3]), row[3]) for row in rows]
@@ -305,17 +371,33 @@ class History:
     # The assessment
 
     def assessment(self) -> Assessment:
-        """The last that was stored, or an empty one if another version stored it."""
-        for (body,) in self._db.execute("SELECT body FROM assessment WHERE body NOT NULL"):
-            with suppress(ValueError):
-                return loads(body, Assessment)
-        return Assessment()
+        """Return the last that was stored, or an empty one if it cannot be read."""
+        statement = "SELECT body, stale OR unread, outdated FROM assessment"
+        body, is_behind, is_outdated = self._db.execute(statement).fetchone()
+        stored = Assessment()
+        with suppress(ValueError):
+            stored = loads(body or b"", Assessment)
+        if is_outdated:  # none of its changes is final
+            stored.changes[:] = [replace(c, runs=min(c.runs, SETTLED_RUNS)) for c in stored.changes]
+        return replace(stored, catching_up=bool(is_behind))
+
+    def searched_series(self) -> list[Series]:
+        """Return each series' latest runs, or all if an earlier release last assessed them."""
+        (is_outdated,) = self._db.execute("SELECT outdated FROM assessment").fetchone()
+        return self.series(recent=not is_outdated)
 
     def is_assessed(self) -> bool:
         return not self._db.execute("SELECT stale FROM assessment").fetchone()[0]
 
     def save_assessment(self, assessment: Assessment) -> None:
-        self._db.execute("UPDATE assessment SET body = ?, stale = 0", [dumps(assessment)])
+        statement = "UPDATE assessment SET body = ?, stale = 0, outdated = 0"
+        self._db.execute(statement, [dumps(assessment)])
+
+    def has_unread(self) -> bool:
+        return bool(self._db.execute("SELECT unread FROM assessment").fetchone()[0])
+
+    def note_unread(self, has_unread: bool) -> None:
+        self._db.execute("UPDATE assessment SET unread = ?", [has_unread])
 
     # Captures
 
@@ -326,19 +408,30 @@ class History:
     def numbered(self, number: int) -> Capture | None:
         return next(iter(self._captures("WHERE number = ?", number)), None)
 
-    def captures(self, search: str = "", limit: int = 100, offset: int = 0) -> list[Capture]:
-        """The newest first, of those whose title, board, models or id have every word.
+    def latest(self, limit: int) -> list[Capture]:
+        """Return the captures that were read last, whatever their dates."""
+        return self._captures("ORDER BY read_at DESC, at_ns DESC, number DESC LIMIT ?", limit)
 
-        A short word is not looked for in ids, since one such as `b1` is in many by chance.
+    def captures(self, search: str = "", limit: int = 100, offset: int = 0) -> list[Capture]:
+        """Return the newest of those whose title, board, models or id have every word.
+
+        A board's whole name finds only that board, and a number does not find a longer one. A short
+        word is not looked for in ids, since one such as `b1` is in many by chance.
         """
-        words = search.split()[:8]
+        order = "ORDER BY at_ns DESC, number DESC LIMIT ? OFFSET ?"
+        if search and self._captures("WHERE board = ? LIMIT 1", search):
+            return self._captures(f"WHERE board = ? {order}", search, limit, offset)
         if not search.isascii():  # SQLite's own is faster, but knows only ASCII
             self._db.create_function("lower", 1, str.casefold)
-        text = "lower(title || ' ' || board || ' ' || models || ' ' || {})"
-        texts = (text.format("capture_id" if len(word) >= 8 else "''") for word in words)
-        matching = " AND ".join(["1", *(f"instr({text}, lower(?))" for text in texts)])
-        order = "ORDER BY at_ns DESC, number DESC LIMIT ? OFFSET ?"
-        return self._captures(f"WHERE {matching} {order}", *words, limit, offset)
+        conditions, values = ["1"], []
+        for word in search.casefold().split()[:8]:
+            conditions.append(
+                "(lower(title || ' ' || board || ' ' || models || ' ') GLOB ?"
+                " OR instr(capture_id, ?))"
+            )
+            literal = re.sub(r"[*?[]", r"[\g<0>]", word[:_MAX_WORD])
+            values += [f"*{literal}{'[^0-9]' * word[-1].isdigit()}*", word if word[7:] else " "]
+        return self._captures(f"WHERE {' AND '.join(conditions)} {order}", *values, limit, offset)
 
     def _captures(self, clauses: str, *values: object) -> list[Capture]:
         rows = self._db.execute(f"{_CAPTURE} {clauses}", values)

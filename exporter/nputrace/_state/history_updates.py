@@ -38,8 +38,8 @@ class Update:
     figures: Figures | None
     #: Whether the figures are those of the whole capture, and not only of its new end.
     is_whole: bool = True
-    #: Whether the stream is the first at its path, and so took the place of no other content.
-    is_first: bool = False
+    #: The stream whose place it took at its path.
+    previous: str | None = None
     #: Tells a capture in an archive from the others at that path.
     member: bytes | None = None
     service: str = ""

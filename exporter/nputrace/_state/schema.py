@@ -283,6 +283,59 @@ MIGRATIONS = (
     """,
     """
     ALTER TABLE records ADD COLUMN duration_ns INTEGER;  -- of its root, if no span was left out
+
+    -- A series whose model has no name is known by its files and its ops.
+    ALTER TABLE series ADD COLUMN stem TEXT;  -- the model's name within each capture
+    ALTER TABLE series ADD COLUMN file TEXT;  -- the latest file's name
+    ALTER TABLE series ADD COLUMN ops BLOB;  -- JSON: the latest signature
+    UPDATE series SET stem = model;
+    CREATE INDEX series_by_stem ON series (stem, format);
+
+    ALTER TABLE samples RENAME TO old_samples;
+    CREATE TABLE samples (
+        series INTEGER NOT NULL,
+        capture INTEGER NOT NULL,
+        part INTEGER NOT NULL,  -- which of the capture's runs of this series it is
+        at_ns INTEGER NOT NULL,
+        typical_ns INTEGER NOT NULL,
+        name TEXT,  -- the run's
+        inferences INTEGER NOT NULL,
+        low_ns INTEGER NOT NULL,
+        high_ns INTEGER NOT NULL,
+        fallback_ops INTEGER,
+        basis TEXT,
+        PRIMARY KEY (series, at_ns, capture, part)
+    ) WITHOUT ROWID;
+    -- Up to version 4, the latency in these formats is the sum of the layers, if it has any.
+    INSERT INTO samples
+        SELECT series, capture, 0, at_ns, typical_ns, name, inferences, low_ns, high_ns,
+               fallback_ops, CASE WHEN format IN ('litert', 'openvino', 'tensorrt')
+                                  AND fallback_ops NOT NULL THEN 'ops' END
+        FROM old_samples JOIN series ON number = series;
+    DROP TABLE old_samples;
+    CREATE INDEX samples_by_capture ON samples (capture);
+
+    -- Its rows stay for the runs whose op detail was thinned out. A run is known by its end.
+    ALTER TABLE pooled RENAME TO old_pooled;
+    CREATE TABLE pooled (  -- the figures of the runs that have several samples
+        series INTEGER NOT NULL,
+        name TEXT NOT NULL,
+        at_ns INTEGER NOT NULL,
+        samples INTEGER NOT NULL,
+        typical_ns INTEGER NOT NULL,
+        low_ns INTEGER NOT NULL,
+        high_ns INTEGER NOT NULL,
+        PRIMARY KEY (series, name, at_ns)
+    ) WITHOUT ROWID;
+    INSERT INTO pooled
+        SELECT series, name, max(at_ns), count(*), old.typical_ns, old.low_ns, old.high_ns
+        FROM old_pooled AS old JOIN samples USING (series, name) GROUP BY series, name;
+    DROP TABLE old_pooled;
+
+    CREATE INDEX captures_by_reading ON captures (read_at);
+    ALTER TABLE assessment ADD COLUMN unread INTEGER NOT NULL DEFAULT 0;  -- whether captures wait
+    ALTER TABLE assessment ADD COLUMN outdated INTEGER NOT NULL DEFAULT 0;  -- by another method
+    UPDATE assessment SET outdated = 1, stale = 1 WHERE body NOT NULL;
     """,
 )
 

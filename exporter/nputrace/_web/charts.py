@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from nputrace._analysis.history.report import Change
+from nputrace._analysis.history.assessment import Change
 from nputrace._analysis.history.series import Run, Series, rfc3339
 from nputrace._analysis.history.view import LEAST_TREND_SPAN
 from nputrace._analysis.units import Unit

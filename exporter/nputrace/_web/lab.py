@@ -4,9 +4,11 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from nputrace._analysis.diff import compare
-from nputrace._analysis.history.report import Change, Presence, Report, Trend
+from nputrace._analysis.history.assessment import Change, Trend
+from nputrace._analysis.history.report import Presence, Report
 from nputrace._analysis.history.series import Run, Series, SeriesKey
 from nputrace._state.history import History
+from nputrace._state.history_joined import JoinedHistory
 from nputrace._web.rendering import render_file
 from nputrace._web.reports import DiffReport, diff_report
 
@@ -55,7 +57,7 @@ class Witness(NamedTuple):
     diff: list[DiffReport] | None
 
     @classmethod
-    def of(cls, change: Change, history: History) -> "Witness | None":
+    def of(cls, change: Change, history: History | JoinedHistory) -> "Witness | None":
         evidence = change.evidence
         source = evidence or change.series[0]
         key = SeriesKey(source.board, source.model, source.format)
@@ -70,7 +72,9 @@ def run_named(series: Series, label: str) -> Run | None:
     return next((run for run in reversed(series.runs) if run.label == label), None)
 
 
-def op_diff(history: History, key: SeriesKey, base: Run, new: Run) -> list[DiffReport] | None:
+def op_diff(
+    history: History | JoinedHistory, key: SeriesKey, base: Run, new: Run
+) -> list[DiffReport] | None:
     """None if the op detail of either run was thinned out."""
     before, after = history.run_stats(key, base), history.run_stats(key, new)
     if not (before and after):
@@ -78,7 +82,7 @@ def op_diff(history: History, key: SeriesKey, base: Run, new: Run) -> list[DiffR
     return diff_report(compare(before, after), ROWS, (base.label, new.label))
 
 
-def history_file(report: Report, history: History, top: int) -> str:
+def history_file(report: Report, history: History | JoinedHistory, top: int) -> str:
     shown = [change for change in report.changes if not change.accepted][:top]
     witnesses = [(change, witness) for change in shown if (witness := Witness.of(change, history))]
     grid, now_ns = Grid.of(report), report.now_ns

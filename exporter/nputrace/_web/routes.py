@@ -13,7 +13,8 @@ from typing import Any
 import bottle
 from prometheus_client import generate_latest
 
-from nputrace._analysis.history.report import Affected, Report, report
+from nputrace._analysis.history.assessment import Affected
+from nputrace._analysis.history.report import Report, report
 from nputrace._analysis.history.series import Run, Series, SeriesKey
 from nputrace._analysis.summary import summarise
 from nputrace._config import ConfigError
@@ -68,7 +69,7 @@ class _Site:
     def overview(self) -> str:
         with self._reading() as db:
             history = History(db)
-            current, latest = self._report(history), history.captures(limit=_LATEST_CAPTURES)
+            current, latest = self._report(history), history.latest(_LATEST_CAPTURES)
             return self._page(
                 "overview.html",
                 report=current,

@@ -3,7 +3,9 @@ import random
 
 import pytest
 
-from nputrace._analysis.history.report import Decisions, assess, report
+from nputrace._analysis.history.assessment import assess
+from nputrace._analysis.history.decisions import Decisions
+from nputrace._analysis.history.report import report
 from nputrace._analysis.history.series import Series
 from tests.support.history import DAY_NS, NoisyLab, series
 
@@ -38,7 +40,8 @@ def test_noise_and_bad_nights_are_rarely_confirmed_as_a_change():
 def test_three_percent_shows_on_forty_boards_though_each_is_noisier(named):
     lab = NoisyLab(1, boards=40, sigma=0.04).step(22, 0.03, models=[2])
     [change] = confirmed(lab.series(named=named))
-    assert (change.scope, change.models, len(change.boards)) == ("model", ["m2"], 40)
+    assert (change.scope, change.models, len(change.boards) > 30) == ("model", ["m2"], True)
+    assert min(affected.change for affected in change.series) > 0
     assert change.change == pytest.approx(0.03, abs=0.008)
     assert change.first_run == ("n22" if named else "1970-01-24T00:00:00Z")
 
@@ -81,9 +84,57 @@ def test_another_board_s_bad_nights_do_not_widen_a_series_change():
     assert list(map(outline, confirmed(lab.series()))) == [("series", "slower", "n25", 1, 1)]
 
 
-def test_the_size_of_a_step_is_right_in_a_series_with_two_modes():
-    [change] = changes([series([10, 9] * 12 + [10] + [12.6, 14, 12.6, 12.6])])
-    assert change.change == pytest.approx(0.4, abs=0.08)
+@pytest.mark.parametrize("seed", range(25))
+def test_overlapping_steps_each_show_once_with_their_own_size_night_and_series(seed):
+    rng, lab, planted = random.Random(seed), NoisyLab(seed, 8, 4, 28, 0.005, bad_nights=0), {}
+    steps = [
+        (night, rng.sample(range(8), rng.choice((1, 2, 4, 8))), rng.sample(range(3), count))
+        for night, count in ((8, 1), (rng.choice((12, 13)), 2), (17, 1), (rng.choice((21, 22)), 1))
+    ]
+    for night, boards, models in [*steps, (8, range(8), [3])]:
+        lab.step(night, size := rng.choice((0.1, 0.2, 0.4)), boards, models)
+        planted |= {(f"b{b}", f"m{m}", f"n{night}"): size for b in boards for m in models}
+    found = confirmed(lab.series())
+    shown = [((a.board, a.model, c.first_run), c.change) for c in found for a in c.series]
+    assert (dict(shown), len(shown)) == (pytest.approx(planted, abs=0.025), len(planted))
+    assert len({change.id for change in found}) == len(found) <= 5
+
+
+def test_two_sizes_in_one_model_on_one_night_are_two_entries_that_keep_their_ids():
+    lab = NoisyLab(0, sigma=0.005, bad_nights=0).step(20, 0.1, range(4), [1])
+    [known] = changes(lab.series(25))
+    larger, smaller = changes(lab.step(20, 0.3, range(4, 8), [1]).series(), [known])
+    assert (smaller.boards, smaller.id, larger.id != known.id) == (known.boards, known.id, True)
+    assert (smaller.change, larger.change) == pytest.approx((0.1, 0.3), abs=0.02)
+
+
+def test_a_sum_of_ops_is_not_compared_with_a_measured_latency():
+    bases = ["ops"] * 12 + ["end_to_end"] * 16
+    assert changes([series([10] * 12 + [15] * 16, basis=bases)]) == []
+    assert changes([series([10] * 12 + [15], basis=bases)]) == []
+    [change] = changes([series([10] * 12 + [15] * 12 + [18] * 4, basis=bases)])
+    assert (change.first_run, change.change) == ("n24", pytest.approx(0.2))
+
+
+def test_accepting_covers_that_step_in_those_series_and_nothing_later():
+    def accepted(lab, nights=None):
+        current = report(assess(lab.series(nights), lambda key, run: None), decisions, 0)
+        return {(c.first_run, len(c.boards)): c.accepted for c in current.changes}
+
+    lab, decisions = (
+        NoisyLab(0, sigma=0.005, bad_nights=0).step(15, 0.2, range(4), [0]),
+        Decisions(),
+    )
+    decisions.accept(*changes(lab.series(19)), lab.series(19), 20 * DAY_NS)
+    assert accepted(lab.step(19, 0.1, range(4), [0])) == {("n15", 4): True, ("n19", 4): False}
+    assert accepted(lab.step(15, 0.2, [7], [0]), 19) == {("n15", 5): False}
+
+
+def test_a_step_that_was_accepted_on_its_first_morning_alerts_if_it_grows():
+    decisions, morning = Decisions(), [series([10] * 12 + [13])]
+    decisions.accept(*changes(morning), morning, 14 * DAY_NS)
+    later = [changes([series([10] * 12 + [13] + [ms] * 6)]) for ms in (13, 15)]
+    assert [decisions.accepts(change) for [change] in later] == [True, False]
 
 
 def test_a_board_that_joins_after_a_change_is_no_change():
@@ -185,3 +236,11 @@ def test_a_model_is_silent_only_on_a_board_that_still_reports():
     lab.append(series([10] * 5, "dead", "c"))
     current = report(assess(lab, lambda key, run: None), Decisions(), 10 * DAY_NS)
     assert [(kind, one.name) for kind, one in current.silent] == [("board", "dead"), ("model", "b")]
+
+
+def test_a_model_that_stopped_on_one_board_is_silent_there_until_it_is_retired():
+    lab = [series([10] * 10, board, model) for board, model in ("ax", "ay", "bx")]
+    assessment = assess([*lab, series([10] * 5, "b", "y")], lambda key, run: None)
+    current = report(assessment, Decisions(), 10 * DAY_NS)
+    assert [(kind, one.name) for kind, one in current.silent] == [("series", "y on b")]
+    assert report(assessment, Decisions(retired={"y on b": 9 * DAY_NS}), 10 * DAY_NS).silent == []

@@ -9,9 +9,10 @@ from typing import Any
 
 from nputrace._analysis import diff
 from nputrace._analysis.causes import Difference
-from nputrace._analysis.history.changes import Detection
-from nputrace._analysis.history.series import Run, Series, SeriesKey
+from nputrace._analysis.history.groups import Group
+from nputrace._analysis.history.series import Run, SeriesKey
 from nputrace._analysis.history.steps import median
+from nputrace._analysis.history.tracks import Step
 from nputrace._analysis.rows import Change
 from nputrace._analysis.stats import RunStats
 
@@ -40,54 +41,46 @@ class Explanation:
     evidence: Evidence | None = None
 
 
-def explain(detection: Detection, load: Loader) -> Explanation:
-    """One pair of runs can differ by chance, so what is named must show in most of a few."""
-    witnesses = _clearest(detection)
+def explain(group: Group, load: Loader) -> Explanation:
+    """Name what shows in most of a few pairs of runs, since one pair can differ by chance."""
+    witnesses = _clearest(group)
     verdicts: list[tuple[Evidence, list[dict[str, Any]]]] = []
-    for series, before, after in islice(_pairs(detection, witnesses), _WITNESSES):
-        if (base := load(series.key, before)) and (new := load(series.key, after)):
-            evidence = Evidence(*series.key, before.label, after.label)
-            verdicts.append((evidence, _culprits(base, new, detection)))
-    attributes = _attributes(detection, witnesses, load)
+    for key, before, after in islice(_pairs(witnesses), _WITNESSES):
+        if (base := load(key, before)) and (new := load(key, after)):
+            evidence = Evidence(*key, before.label, after.label)
+            verdicts.append((evidence, _culprits(base, new, group)))
+    attributes = _attributes(witnesses, load)
     if not verdicts:
         return Explanation([], attributes)
     # Different models share only the types of their ops.
-    by = "name" if len({series.key.model for series in witnesses}) == 1 else "type"
+    by = "name" if len({step.key.model for step in witnesses}) == 1 else "type"
     votes = Counter(name for _, rows in verdicts for name in {row[by] for row in rows})
     agreed = [(e, [r for r in rows if 2 * votes[r[by]] > len(verdicts)]) for e, rows in verdicts]
     evidence, ops = next((verdict for verdict in agreed if verdict[1]), agreed[0])
     return Explanation(ops[:_MAX_OPS], attributes, evidence)
 
 
-def _sides(series: Series, first: int) -> tuple[list[Run], list[Run]]:
-    return series.runs[:first][-_RUNS_BEFORE:], series.runs[first : first + _RUNS_AFTER]
+def _sides(step: Step) -> tuple[list[Run], list[Run]]:
+    before, after = step.sides
+    return before[-_RUNS_BEFORE:], after[:_RUNS_AFTER]
 
 
 def _level(runs: Sequence[Run]) -> float:
     return math.log(median([run.typical_ns for run in runs]))
 
 
-def _clearest(detection: Detection) -> list[Series]:
-    """The series that were steadiest, and then changed most nearly as the whole did."""
-
-    def distance(series: Series) -> float:
-        before, after = _sides(series, first := detection.firsts[series])
-        earlier = [math.log(run.typical_ns) for run in series.runs[:first][-15:]]
-        unrest = (max(earlier) - min(earlier)) / 4
-        return abs(_level(after) - _level(before) - detection.size) + unrest
-
-    return sorted(detection.firsts, key=distance)[:_WITNESSES]
+def _clearest(group: Group) -> list[Step]:
+    """Choose the series that were steadiest, and then changed most nearly as the whole did."""
+    size = group.size
+    return sorted(group.steps, key=lambda s: abs(s.shift.size - size) + s.shift.error)[:_WITNESSES]
 
 
-def _pairs(detection: Detection, witnesses: list[Series]) -> Iterator[tuple[Series, Run, Run]]:
-    """The most typical run of each side in each series, then the next most typical."""
-    ranked = {
-        series: [_by_typicality(side) for side in _sides(series, detection.firsts[series])]
-        for series in witnesses
-    }
+def _pairs(witnesses: list[Step]) -> Iterator[tuple[SeriesKey, Run, Run]]:
+    """Yield the most typical run of each side in each series, then the next most typical."""
+    ranked = {step.key: [_by_typicality(side) for side in _sides(step)] for step in witnesses}
     for rank in range(_WITNESSES):
-        for series, (before, after) in ranked.items():
-            yield series, before[rank % len(before)], after[rank % len(after)]
+        for key, (before, after) in ranked.items():
+            yield key, before[rank % len(before)], after[rank % len(after)]
 
 
 def _by_typicality(runs: list[Run]) -> list[Run]:
@@ -95,11 +88,11 @@ def _by_typicality(runs: list[Run]) -> list[Run]:
     return sorted(runs, key=lambda run: abs(math.log(run.typical_ns) - level))
 
 
-def _culprits(base: RunStats, new: RunStats, detection: Detection) -> list[dict[str, Any]]:
+def _culprits(base: RunStats, new: RunStats, group: Group) -> list[dict[str, Any]]:
     """The rows of `diff` that moved more than the other ops did, if they explain the change."""
     comparison = diff.compare(base, new)
     rows = comparison.op_types if comparison.ops is None else comparison.ops
-    sign, size = (1 if detection.is_slower else -1), abs(detection.size)
+    sign, size = (1 if group.is_slower else -1), abs(group.size)
     factor = _common_factor(rows, _op_time_ns(base), _op_time_ns(new), sign)
 
     def excess_ns(row: Change) -> float:
@@ -140,13 +133,13 @@ def _fallbacks(stats: RunStats) -> set[str]:
     return {op.name for op in stats.totals.ops if op.fallback}
 
 
-def _attributes(detection: Detection, witnesses: list[Series], load: Loader) -> list[Difference]:
+def _attributes(witnesses: list[Step], load: Loader) -> list[Difference]:
     """Those that changed once, with the change. One that differs on most nights says nothing."""
     votes: dict[str, list[Difference]] = {}
-    for series in witnesses:
+    for step in witnesses:
         before, after = (
-            [stats.attributes for run in side if (stats := load(series.key, run))]
-            for side in _sides(series, detection.firsts[series])
+            [stats.attributes for run in side if (stats := load(step.key, run))]
+            for side in _sides(step)
         )
         if len(before) < 2 or not after:
             continue

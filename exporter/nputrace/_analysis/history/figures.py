@@ -19,7 +19,9 @@ _WARM_UP_IS_CLEAR = 20
 class Figures:
     #: Its `RunStats`, which `unpack` gives back.
     body: bytes
-    samples: dict[SeriesKey, Run]
+    samples: dict[SeriesKey, list[Run]]
+    #: The signature of the ops of each series that has no model's name.
+    unnamed: dict[SeriesKey, frozenset[int]]
     board: str
     at_ns: int
     inferences: int
@@ -40,18 +42,18 @@ class Figures:
         body = deflated(b"\n".join([run.to_bytes() for run in runs]))
         latest_ns = not_after_ns or 2**63 - 1
         timed = by_series(pooled := pool_capture(runs), title)
-        samples = {key: Run.of(stats) for key, stats in timed.items()}
-        typicals_ns = {timed[key]: run.typical_ns for key, run in samples.items()}
         unbounded = [stats for stats in pooled if stats.kind is Kind.SYNTHETIC]
-        main = max(timed.values() or unbounded, key=attrgetter("inferences"), default=None)
+        candidates = [stats for of_series in timed.values() for stats in of_series] or unbounded
+        main = max(candidates, key=attrgetter("inferences"), default=None)
         return cls(
             body,
-            {key: run._replace(at_ns=min(run.at_ns, latest_ns)) for key, run in samples.items()},
+            {key: list(map(Run.of, of_series)) for key, of_series in timed.items()},
+            {key: first.signature for key, (first, *_) in timed.items() if not first.model},
             next((run.board for run in runs if run.board), ""),
             min(max((run.end_unix_ns for run in runs), default=not_after_ns or 0), latest_ns),
             count_inferences(runs),
             sum(run.inferences for run in runs if run.kind is Kind.FAILED),
-            typicals_ns.get(main) or main.typical_ns if main else None,
+            main.typical_ns if main else None,
             (main.timing if main.kind is Kind.LISTED else main.kind).value if main else None,
             not is_final or all(map(_has_clear_warm_up, runs)),
         )

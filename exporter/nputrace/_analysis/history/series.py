@@ -8,15 +8,19 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from operator import attrgetter
 from pathlib import PurePath
+from statistics import mode
 from typing import NamedTuple
 
 from nputrace._analysis.breakdown import UNKNOWN
 from nputrace._analysis.latency import percentile
-from nputrace._analysis.pooling import Pool
+from nputrace._analysis.pooling import Pool, likeness
 from nputrace._analysis.stats import Kind, RunStats
 
 #: The dates, counters and endings that differ between the files of one model.
 _FILE_NAME_NOISE = re.compile(r"((^|[-_. ]+|(?<=run))\d[\d_:T-]*)?(\.[A-Za-z0-9]{1,8})*$")
+_ENDINGS = re.compile(r"(\.[A-Za-z][A-Za-z0-9]{0,7})*$")
+#: How much of their ops two runs with no model's name must share to be of one model.
+_SAME_MODEL = 0.8
 
 
 class SeriesKey(NamedTuple):
@@ -24,9 +28,13 @@ class SeriesKey(NamedTuple):
     model: str
     format: str
 
+    @property
+    def name(self) -> str:
+        return f"{self.model} on {self.board}"
+
 
 class Run(NamedTuple):
-    """One capture's inferences of a model, or all those with the same run name."""
+    """One launch of a model, or all those that have one run name and are within hours."""
 
     at_ns: int
     typical_ns: int
@@ -38,8 +46,13 @@ class Run(NamedTuple):
     high_ns: int = 0
     #: How many of its ops missed the accelerator. None if the capture lists no ops.
     fallback_ops: int | None = None
-    #: The numbers under which its captures are stored.
+    #: What its latency measures, if that is known.
+    basis: str | None = None
+    #: The numbers under which its captures are stored, and which of the series' runs in each it is.
     captures: tuple[int, ...] = ()
+    parts: tuple[int, ...] = ()
+    #: Whether other runs of its series have the same name, such as `nightly`.
+    shares_name: bool = False
 
     @classmethod
     def of(cls, stats: RunStats) -> "Run":
@@ -53,11 +66,16 @@ class Run(NamedTuple):
             percentile(ranked_ns, 10),
             percentile(ranked_ns, 90),
             sum(bool(op.fallback) for op in ops) if ops else None,
+            stats.basis and stats.basis.value,
         )
 
     @property
+    def own_name(self) -> str | None:
+        return None if self.shares_name else self.name
+
+    @property
     def label(self) -> str:
-        return self.name or rfc3339(self.at_ns)
+        return self.own_name or rfc3339(self.at_ns)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -66,9 +84,28 @@ class Series:
     #: Oldest first, and never empty.
     runs: list[Run]
 
+    @classmethod
+    def of(cls, key: SeriesKey, runs: list[Run]) -> "Series":
+        """Put runs in order, and mark those whose names do not tell them apart."""
+        names = Counter(run.name for run in runs if run.name)
+        runs = [r._replace(shares_name=True) if names[r.name or ""] > 1 else r for r in runs]
+        return cls(key, sorted(runs, key=attrgetter("at_ns")))
+
     def index_at(self, at_ns: int) -> int:
         """The position of the first run at or after a time."""
         return bisect_left(self.runs, at_ns, key=attrgetter("at_ns"))
+
+    def comparable(self) -> "Series":
+        """Keep the runs whose latency measures what most of the last three measure.
+
+        A sum of ops cannot be compared with a measured latency.
+        """
+        bases = [run.basis for run in self.runs if run.basis]
+        if len(set(bases)) < 2:
+            return self
+        usual = mode(reversed(bases[-3:]))
+        # An earlier release stored no basis. Its runs go with the first that has one.
+        return Series(self.key, [run for run in self.runs if (run.basis or bases[0]) == usual])
 
 
 def natural_order(name: str) -> list[str | int]:
@@ -87,35 +124,50 @@ def pool_capture(runs: list[RunStats]) -> list[RunStats]:
     return pool.runs()
 
 
-def _model_named_by(title: str) -> str:
-    stems = (_FILE_NAME_NOISE.sub("", part, 1) for part in reversed(PurePath(title).parts))
-    return next(filter(None, stems), UNKNOWN)
+def model_in_title(title: str) -> tuple[str, str]:
+    """Return the model's name that a capture's path suggests, and the same with its number."""
+    parts = PurePath(title).parts
+    for number in reversed(range(len(parts))):
+        if stem := _FILE_NAME_NOISE.sub("", parts[number], 1):
+            return stem, _ENDINGS.sub("", "/".join(parts[number:]), 1)
+    return UNKNOWN, _ENDINGS.sub("", title, 1)
 
 
-def _is_same_run(first: RunStats, other: RunStats) -> bool:
-    """Whether they share a series. Runs that a reader marked do so only under the user's name."""
-    is_joined = (
-        other.is_named or first.run_start == other.run_start or first.process != other.process
-    )
-    is_alike = all(getattr(first, a) == getattr(other, a) for a in ("kind", "basis", "signature"))
-    return is_joined and is_alike
+def _join(runs: list[RunStats], other: RunStats) -> bool:
+    """Add a run to those that a capture has of a series, if it is of the same model.
+
+    Another process's part of the same launch is merged. A further launch is a run of its own,
+    whatever its ops if the user named the model.
+    """
+    last = runs[-1]
+    is_alike = all(getattr(last, a) == getattr(other, a) for a in ("kind", "basis", "signature"))
+    if is_alike and (last.process != other.process or last.run_start == other.run_start):
+        runs[-1] = last.copy()
+        runs[-1].merge(other)
+    elif last.run_start != other.run_start and (
+        other.is_named or is_same_model(last.signature, other.signature)
+    ):
+        runs.append(other)
+    else:
+        return False
+    return True
 
 
-def by_series(pooled: Iterable[RunStats], title: str) -> dict[SeriesKey, RunStats]:
-    """Those runs of one capture that have a latency. A model with no name is known by its file."""
-    found: dict[SeriesKey, RunStats] = {}
-    seen: Counter[SeriesKey] = Counter()
+def is_same_model(ours: frozenset[int], theirs: frozenset[int]) -> bool:
+    return likeness(ours, theirs) >= _SAME_MODEL
+
+
+def by_series(pooled: Iterable[RunStats], title: str) -> dict[SeriesKey, list[RunStats]]:
+    """Sort the runs of one capture that have a latency. A model with no name goes by its file."""
+    found: dict[SeriesKey, list[RunStats]] = {}
     timed = [s for s in pooled if s.has_latency and s.typical_ns > 0]
     # An empty step beside real ones, such as a trace's last, is no run of a model.
     for stats in [s for s in timed if s.signature] or timed:
-        model = stats.model or _model_named_by(title)
+        model = stats.model or model_in_title(title)[0]
         model += f" ({stats.rank})" if stats.rank else ""
-        key = SeriesKey(stats.board or UNKNOWN, model, stats.format)
-        first = found.get(key)
-        if first and _is_same_run(first, stats):
-            found[key] = first.copy()
-            found[key].merge(stats)
-            continue
-        seen[key] += 1
-        found[key if seen[key] == 1 else key._replace(model=f"{model} ({seen[key]})")] = stats
+        key, number = SeriesKey(stats.board or UNKNOWN, model, stats.format), 1
+        while key in found and not _join(found[key], stats):
+            number += 1
+            key = key._replace(model=f"{model} ({number})")
+        found.setdefault(key, [stats])
     return found

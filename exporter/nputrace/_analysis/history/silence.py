@@ -1,20 +1,61 @@
 """When a board or a model is overdue, by its own usual rhythm."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
-from nputrace._analysis.history.series import Series
+from nputrace._analysis.history.series import Series, rfc3339
 from nputrace._analysis.history.steps import FEWEST_RUNS, median
 
 _HOUR_NS = 3600 * 10**9
 _WEEK_NS = 7 * 24 * _HOUR_NS
 _RECENT_RUNS = 30
+#: A capture's date is wrong if it is this long before the board's next, or before it was read.
+_WRONG_DATE_NS = 365 * 24 * _HOUR_NS
 
 
-def overdue_at_ns(members: Sequence[Series]) -> int | None:
-    """When these series count as silent if none of them runs again. None if they have no rhythm."""
-    last_ns = max(series.runs[-1].at_ns for series in members)
+class Arrival(NamedTuple):
+    """The last capture that came from a board."""
+
+    at_ns: int
+    read_at_ns: int
+    is_misdated: bool
+    #: Whether it, or any capture that came with it, has a latency.
+    has_latency: bool
+
+    @classmethod
+    def of(
+        cls, at_ns: int, read_at_ns: int, has_latency: bool, dates_ns: list[int], is_live: bool
+    ) -> "Arrival":
+        """Judge its date by those of all the board's captures.
+
+        Only where a daemon read it does the time of reading say when it came.
+        """
+        later_ns = sorted(date_ns for date_ns in dates_ns if date_ns >= at_ns)
+        later_ns += [read_at_ns] * is_live
+        is_misdated = any(b - a > _WRONG_DATE_NS for a, b in pairwise(later_ns))
+        return cls(at_ns, read_at_ns, is_misdated, has_latency)
+
+    @property
+    def problem(self) -> str | None:
+        if self.is_misdated:
+            return f"its last capture is dated {rfc3339(self.at_ns)[:10]}; check its clock"
+        if not self.has_latency:
+            return "its last capture has no latency, since it failed or times no whole inference"
+        return None
+
+
+def overdue_at_ns(members: Sequence[Series], arrivals: Mapping[str, Arrival]) -> int | None:
+    """Return when these series are silent if none runs again, or None if they have no rhythm.
+
+    A board whose dates are wrong last ran when its last capture was read.
+    """
+    last_ns = 0
+    for series in members:
+        arrival = arrivals.get(series.key.board)
+        heard_ns = arrival.read_at_ns if arrival and arrival.is_misdated else 0
+        last_ns = max(last_ns, series.runs[-1].at_ns, heard_ns)
     waits_ns = [
         wait_ns
         for series in members

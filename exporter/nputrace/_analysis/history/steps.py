@@ -6,7 +6,7 @@ residuals that is widened for autocorrelation. The spread that counts is the one
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from itertools import pairwise
 from operator import mul
 from typing import NamedTuple
 
@@ -17,7 +17,9 @@ _WINDOWS = (3, 4, 5, 6, 8, 10, 12, _MAX_AFTER, 24)
 _ENOUGH_BEFORE = 8
 #: Boards have slow modes and bad nights, but rarely stay this far off for several runs.
 _LARGE, _LARGE_THRESHOLD = 0.15, 4.5
-_SIGMA_PER_MAD = 1.4826
+#: A step close to another must leave a gap of this size, and of this many standard deviations.
+_CLEAR_GAP, _CLEAR_DEVIATIONS = 0.03, 4
+_SIGMA_PER_MAD, _SIGMA_PER_MEAN_DEVIATION = 1.4826, 1.2533
 
 
 class Rule(NamedTuple):
@@ -37,20 +39,10 @@ class Rule(NamedTuple):
         return self._replace(threshold=self.threshold + 1, min_runs=self.min_runs * 2)
 
 
-@dataclass(slots=True)
-class Step:
+class _OpenStep(NamedTuple):
     #: The position of the first changed value.
     first: int
     size: float
-    #: Where `first` seemed to be when the step was found. Later values do not move it.
-    first_as_found: int
-    #: How many values there were when it was confirmed, or None if it is not.
-    confirmed_at: int | None
-
-
-@dataclass(slots=True)
-class _OpenStep:
-    step: Step
     #: The positions of the values at the level before it.
     earlier: list[int]
     level_before: float
@@ -69,8 +61,25 @@ def spread(values: Sequence[float]) -> float:
     return _SIGMA_PER_MAD * median([abs(value - centre) for value in values])
 
 
-def confirmed_steps(values: Sequence[float], rule: Rule) -> list[Step]:
-    """Those that still hold at the end, oldest first."""
+def deviation(levels: Sequence[Sequence[float]]) -> float:
+    """Estimate the standard deviation within levels. Unlike `spread`, it counts a second mode."""
+    freedom = max(sum(map(len, levels)) - len(levels), 1)
+    return _SIGMA_PER_MEAN_DEVIATION * sum(map(_distance_from_median, levels)) / freedom
+
+
+def confirmed_steps(values: Sequence[float], rule: Rule) -> list[int]:
+    """Return the position of the first changed value of each step that still holds at the end."""
+    firsts = _scan(values, rule)
+    _place_again(values, firsts)
+    firsts = [_after_bad_night(values, firsts, number) for number in range(len(firsts))]
+    found = _with_close_neighbours(values, firsts) if firsts else []
+    for start, end in list(pairwise([*found, len(values)])):
+        if start not in firsts:  # the scan took this step for noise, which may have hidden others
+            found += (start + first for first in confirmed_steps(values[start:end], rule))
+    return sorted(found)
+
+
+def _scan(values: Sequence[float], rule: Rule) -> list[int]:
     open_steps: list[_OpenStep] = []
     positions: list[int] = []  # of the values at the current level
     level: list[float] = []
@@ -90,19 +99,18 @@ def confirmed_steps(values: Sequence[float], rule: Rule) -> list[Step]:
             if sign * (median(recent[-after:]) - median(recent[:-after])) >= rule.min_size:
                 open_steps.append(_open(recent, after, positions))
                 positions, level = positions[-after:], level[-after:]
-    ends = [one.step.first for one in open_steps[1:]] + [len(values)]
-    return [_refine(one, values, end) for one, end in zip(open_steps, ends, strict=False)]
+    return [step.first for step in open_steps]
 
 
-def latest_jump(values: Sequence[float], least: float, always: float) -> Step | None:
-    """A step that lasts to the last value, however few it rests on.
+def latest_jump(values: Sequence[float], least: float, always: float) -> int | None:
+    """Return the position of a step that lasts to the last value, however few it rests on.
 
     From `always` its size is enough. From `least` it must also stand out from the noise.
     """
     recent = values[-_MAX_AFTER - 10 :]
     if len(recent) <= FEWEST_RUNS or max(recent) - min(recent) < least:
         return None
-    best: tuple[float, Step] | None = None
+    best: tuple[float, int] | None = None
     for split in range(max(FEWEST_RUNS, len(recent) - _MAX_AFTER), len(recent)):
         before, after = recent[max(split - 10, 0) : split], recent[split:]
         level = median(before)
@@ -113,7 +121,7 @@ def latest_jump(values: Sequence[float], least: float, always: float) -> Step | 
         if lasts and is_new and (abs(size) >= always or abs(size) >= 4 * spread(before)):
             first, error = len(values) - len(after), _absolute_error(recent, split)
             if not best or error < best[0]:
-                best = error, Step(first, size, first, None)
+                best = error, first
     return best[1] if best else None
 
 
@@ -176,11 +184,12 @@ def _best_split(values: Sequence[float], earliest: int, fewest_after: int) -> in
 
 
 def _absolute_error(values: Sequence[float], split: int) -> float:
-    error = 0.0
-    for side in (values[:split], values[split:]):
-        centre = median(side)
-        error += sum([abs(value - centre) for value in side])
-    return error
+    return _distance_from_median(values[:split]) + _distance_from_median(values[split:])
+
+
+def _distance_from_median(values: Sequence[float]) -> float:
+    ranked, half = sorted(values), len(values) // 2
+    return sum(ranked[len(ranked) - half :]) - sum(ranked[:half])
 
 
 def _open(recent: list[float], after: int, positions: list[int]) -> _OpenStep:
@@ -188,8 +197,7 @@ def _open(recent: list[float], after: int, positions: list[int]) -> _OpenStep:
     size = median(recent[-after:]) - median(before)
     # The smaller a step is against the noise, the more runs it takes to see it undone.
     runs_to_return = min(max(math.ceil((6 * spread(before) / size) ** 2), 2), 10)
-    step = Step(first, size, first, positions[-1] + 1)
-    return _OpenStep(step, positions[:-after][-_MAX_BEFORE:], median(before), runs_to_return)
+    return _OpenStep(first, size, positions[:-after][-_MAX_BEFORE:], median(before), runs_to_return)
 
 
 def _close_returned(
@@ -199,28 +207,68 @@ def _close_returned(
     end = positions[-1] + 1
     for number, one in enumerate(open_steps):
         start = end - one.runs_to_return
-        left = [(value - one.level_before) / one.step.size for value in values[start:end]]
-        if start > one.step.first and max(left[-2:]) < 1 / 2 and median(left) < 1 / 3:
+        left = [(value - one.level_before) / one.size for value in values[start:end]]
+        if start > one.first and max(left[-2:]) < 1 / 2 and median(left) < 1 / 3:
             del open_steps[number:]
             # To lose an improvement that had lasted is a regression, which the scan must find.
-            if one.step.size < 0 and start - one.step.first >= _ENOUGH_BEFORE:
+            if one.size < 0 and start - one.first >= _ENOUGH_BEFORE:
                 return positions
             return [*one.earlier, *range(start, end)]
     return None
 
 
-def _refine(one: _OpenStep, values: Sequence[float], end: int) -> Step:
-    """Place and size a step again, with the runs that came after it was confirmed."""
-    step = one.step
-    positions = [*one.earlier, *range(step.first, min(end, step.first + _MAX_AFTER))]
-    near = [values[n] for n in positions]
-    if len(near) - len(one.earlier) < FEWEST_RUNS:
-        return step
-    split = _best_split(near, len(one.earlier) - 3, max(len(near) - len(one.earlier) - 3, 2))
-    # Hodges and Lehmann's estimate. Of a series with two modes, two medians may pick one each.
-    size = median([after - before for after in near[split:] for before in near[:split]])
-    if size * step.size <= 0:
-        return step
-    if abs(near[split] - median(near[split:])) > max(5 * spread(near[:split]), abs(size) / 4):
-        split += 1  # a bad night just before the step
-    return Step(positions[split], size, step.first_as_found, step.confirmed_at)
+def _near(firsts: list[int], number: int, count: int) -> tuple[int, int]:
+    """Return the range of the values around a step, as far as the steps beside it."""
+    first, bounds = firsts[number], [0, *firsts, count]
+    return max(bounds[number], first - _MAX_BEFORE), min(bounds[number + 2], first + _MAX_AFTER)
+
+
+def _place_again(values: Sequence[float], firsts: list[int]) -> None:
+    """Move each step to where it fits best, now that the runs after it are known."""
+    for number, first in enumerate(firsts):
+        start, end = _near(firsts, number, len(values))
+        splits = range(max(first - 3, start + FEWEST_RUNS), min(first + 3, end - 2) + 1)
+        errors = {split: _absolute_error(values[start:end], split - start) for split in splits}
+        firsts[number] = min(errors, key=errors.__getitem__, default=first)
+
+
+def _with_close_neighbours(values: Sequence[float], firsts: list[int]) -> list[int]:
+    """Add the steps that are so close to another that the scan had too few runs between them.
+
+    Such a step must leave a clear gap between all the runs before it and all those after it.
+    """
+    noise = spread([later - earlier for earlier, later in pairwise(values)]) / math.sqrt(2)
+    least_gap = max(_CLEAR_GAP, _CLEAR_DEVIATIONS * noise)
+
+    def gap(split: int) -> float:
+        others = [first for first in firsts if abs(first - split) >= FEWEST_RUNS]
+        start = max([0, split - _ENOUGH_BEFORE, *(n for n in others if n < split)])
+        end = min([split + _ENOUGH_BEFORE, *(n for n in others if n > split)])
+        before, after = values[start:split], values[split:end]
+        return max(min(after) - max(before), min(before) - max(after))
+
+    unsearched, splits = list(firsts), range(FEWEST_RUNS, len(values) - FEWEST_RUNS + 1)
+    tried = set(firsts)
+    while unsearched:
+        near = unsearched.pop()
+        for split in splits:
+            if abs(split - near) > _ENOUGH_BEFORE or split in tried or gap(split) < least_gap:
+                continue
+            rivals = [first for first in firsts if abs(first - split) < FEWEST_RUNS]
+            if all(gap(rival) < gap(split) for rival in rivals):
+                firsts = sorted({*firsts, split} - {*rivals})
+                unsearched.append(split)
+                tried.add(split)
+    return firsts
+
+
+def _after_bad_night(values: Sequence[float], firsts: list[int], number: int) -> int:
+    """Return a step's position, or a later one if it seems to begin with a bad night before it."""
+    first, (start, end) = firsts[number], _near(firsts, number, len(values))
+    before, level = values[start:first], median(values[first : min(end, first + 7)])
+    limit = max(5 * spread(before), abs(level - median(before)) / 4)
+    if end - first > FEWEST_RUNS:
+        second = values[first + 1]
+        if abs(second - level) > limit > abs(second - median(before)):  # at the old level
+            return first + 2
+    return first + (end - first >= FEWEST_RUNS and abs(values[first] - level) > limit)

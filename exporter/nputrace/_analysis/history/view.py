@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from nputrace._analysis.breakdown import UNKNOWN
-from nputrace._analysis.history.effects import Scope
-from nputrace._analysis.history.report import Change, Presence, Report, Trend
+from nputrace._analysis.history.assessment import Change, Trend
+from nputrace._analysis.history.groups import Scope
+from nputrace._analysis.history.report import Presence, Report
 from nputrace._analysis.history.series import natural_order, rfc3339
 from nputrace._analysis.history.steps import FEWEST_RUNS, median
 from nputrace._analysis.units import Unit, counted, percent
@@ -45,6 +46,9 @@ def history_view(report: Report, top: int) -> Iterator[Block]:
     if silent := report.silent:
         lines = [silence(kind, one, report.now_ns) for kind, one in silent[:top]]
         yield Paragraph(["Silent"], [*lines, *_more(len(silent) - top)], strong=True)
+    if troubled := report.troubled:
+        lines = [["Board ", Name(one.name), f": {one.problem}"] for one in troubled[:top]]
+        yield Paragraph(["To check"], [*lines, *_more(len(troubled) - top)], strong=True)
     for change in sections.slower[:top]:
         lines = [[_sparkline(trend_of(change, report)), "  ", *_when(change)], *causes(change)]
         yield Paragraph(headline(change), lines, strong=True)
@@ -54,7 +58,8 @@ def history_view(report: Report, top: int) -> Iterator[Block]:
         if changes:
             lines = [line for change in changes[:top] for line in _briefly(change)]
             yield Paragraph([title], [*lines, *_more(len(changes) - top)], strong=True)
-    yield _trend_table(report.trends, top)
+    if report.trends:
+        yield _trend_table(report.trends, top)
     if note := advice(report):
         yield Paragraph([note])
 
@@ -64,7 +69,10 @@ def verdict(report: Report) -> str:
     reported = sum(not board.silent for board in boards)
     slower = len(report.alarming)
     changes = f"{counted(slower, 'slowdown')}" if slower else "No confirmed slowdown"
-    return f"{changes}; {reported:,} of {counted(len(boards), 'board')} reporting"
+    text = f"{changes}; {reported:,} of {counted(len(boards), 'board')} reporting"
+    if report.troubled:
+        text += f", {len(report.troubled):,} to check"
+    return f"{text} so far; the daemon is catching up" if report.catching_up else text
 
 
 def advice(report: Report) -> str | None:
@@ -94,6 +102,9 @@ def causes(change: Change, max_ops: int = 2) -> list[Words]:
         model = [" in ", Name(change.evidence.model)] if len(change.models) > 1 else []
         where = [*model, " on ", Name(change.evidence.board)]
     lines = [_op(row, where) for row in change.ops[:max_ops]]
+    if abs(change.worst - change.change) > max(abs(change.change) / 4, 0.03):
+        worst = next(one for one in change.series if one.change == change.worst)
+        lines.append([f"It is {percent(abs(worst.change))} for ", Name(worst.key.name)])
     if change.evidence and not change.ops:
         lines.append(["No single op explains it"])
     for one in change.attributes:
@@ -104,7 +115,13 @@ def causes(change: Change, max_ops: int = 2) -> list[Words]:
 
 def silence(kind: str, presence: Presence, now_ns: int) -> Words:
     last = f"{ago(now_ns - presence.last_run_at_ns)}, at {moment(presence.last_run_at_ns)}"
-    return [f"{kind.capitalize()} ", Name(presence.name), f" last ran {last}"]
+    problem = f"; {presence.problem}" if presence.problem else ""
+    return [subject(kind), Name(presence.name), f" last ran {last}{problem}"]
+
+
+def subject(kind: str) -> str:
+    """Return the word before the name of a board, a model or a series, which is `m on b`."""
+    return "Board " if kind == "board" else "Model "
 
 
 def ago(elapsed_ns: float) -> str:
@@ -178,7 +195,7 @@ def _trend_table(trends: list[Trend], top: int) -> Table:
     for trend in trends:
         by_model[trend.key.model].append(trend)
     if len(trends) <= top or len(by_model) == 1:
-        title, groups = "Series", {f"{t.key.model} on {t.key.board}": [t] for t in trends}
+        title, groups = "Series", {t.key.name: [t] for t in trends}
     else:
         title, groups = "Models", by_model
     rows = [

@@ -44,7 +44,7 @@ def history_update(
         title,
         figures,
         is_whole=is_new or not continues,
-        is_first=not after.previous,
+        previous=after.previous,
         member=os.fsencode(outcome.title) + b"\0" + after.origin if outcome.title else None,
         service=tally.service,
         trace_id=tally.trace_id,

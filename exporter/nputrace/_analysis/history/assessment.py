@@ -1,0 +1,252 @@
+"""What a history's runs come to: the changes that hold, and when each series is due again.
+
+An `Assessment` depends only on what was read, so the daemon works it out once and stores it.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+from zlib import crc32
+
+from nputrace._analysis.causes import Difference
+from nputrace._analysis.history.changes import detect
+from nputrace._analysis.history.explain import Evidence, Explanation, Loader, explain
+from nputrace._analysis.history.groups import Group, Scope, change_id, scope_of
+from nputrace._analysis.history.series import Series, SeriesKey, rfc3339
+from nputrace._analysis.history.silence import Arrival, overdue_at_ns
+from nputrace._analysis.history.steps import median
+from nputrace._analysis.history.tracks import Step
+
+TREND_RUNS = 30
+#: After so many runs an explanation is final, and outlasts the op detail that it came from.
+SETTLED_RUNS = 6
+#: The daemon searches only the latest runs. A change that is about to leave them is kept as it is.
+SEARCHED_RUNS, _FINAL_RUNS = 100, 80
+#: How far later runs may move the estimate of a change's first run.
+SAME_ONSET_RUNS = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Affected:
+    """One series of a change, with its median latency on each side."""
+
+    board: str
+    model: str
+    format: str
+    first_run_at_ns: int
+    before_ns: int
+    after_ns: int
+    #: Whether its step shows only together with those of other series.
+    pooled: bool = False
+
+    @property
+    def change(self) -> float:
+        return self.after_ns / self.before_ns - 1
+
+    @property
+    def key(self) -> SeriesKey:
+        return SeriesKey(self.board, self.model, self.format)
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """The public shape of an entry in `history --json`, and a stored format."""
+
+    id: str
+    direction: Literal["slower", "faster"]
+    scope: Scope
+    boards: list[str]
+    models: list[str]
+    #: How many boards have run these models since, and how many models these boards have.
+    out_of_boards: int
+    out_of_models: int
+    first_run: str
+    first_run_at: str
+    #: How many runs have shown it, in the series that has most.
+    runs: int
+    #: The median of its series' changes.
+    change: float
+    #: The latency that it adds to one inference of each of its series, summed.
+    cost_ns: int
+    confirmed: bool
+    ops: list[dict[str, Any]]
+    attributes: list[Difference]
+    evidence: Evidence | None
+    series: list[Affected]
+    accepted: bool = False
+
+    @property
+    def worst(self) -> float:
+        """The largest change of any of its series."""
+        pick = max if self.direction == "slower" else min
+        return pick(affected.change for affected in self.series)
+
+    def size_in(self, key: SeriesKey) -> float:
+        return next(affected.change for affected in self.series if affected.key == key)
+
+    @property
+    def is_alarming(self) -> bool:
+        return self.confirmed and self.direction == "slower" and not self.accepted
+
+
+@dataclass(frozen=True, slots=True)
+class Trend:
+    """The end of a series."""
+
+    key: SeriesKey
+    last_run_at_ns: int
+    overdue_at_ns: int | None
+    typicals_ns: list[int]
+
+
+@dataclass(frozen=True, slots=True)
+class Rhythm:
+    last_run_at_ns: int
+    overdue_at_ns: int | None
+    #: What is wrong with a board's last capture.
+    problem: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Assessment:
+    boards: dict[str, Rhythm] = field(default_factory=dict)
+    models: dict[str, Rhythm] = field(default_factory=dict)
+    trends: list[Trend] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
+    #: Whether the daemon has captures that are not in it yet. This is set when it is loaded.
+    catching_up: bool = False
+
+
+def assess(
+    all_series: Sequence[Series],
+    load: Loader,
+    known: Sequence[Change] = (),
+    arrivals: Mapping[str, Arrival] | None = None,
+) -> Assessment:
+    """Find and explain the changes. Those that are `known` keep their ids, and outlast their runs.
+
+    `arrivals` has the last capture of each board.
+    """
+    comparable = {series.key: series.comparable() for series in all_series}
+    unmatched, changes = list(known), []
+    for group in sorted(detect(list(comparable.values())), key=lambda group: -len(group.steps)):
+        same = [change for change in known if _is_same(group, change)]
+        earlier = next((change for change in same if change in unmatched), None)
+        unmatched = [change for change in unmatched if change not in same]
+        if earlier and earlier.runs >= _FINAL_RUNS:
+            changes.append(earlier)
+        elif not any(change.runs >= _FINAL_RUNS for change in same):
+            changes.append(_change(group, earlier, all_series, load))
+    whole = {series.key: series for series in all_series}
+    changes += [old for old in unmatched if old.confirmed and _still_holds(old, whole)]
+    changes.sort(key=lambda change: (change.direction == "faster", -abs(change.cost_ns)))
+
+    arrivals = arrivals or {}
+    boards = _rhythms(all_series, lambda key: key.board, arrivals)
+    for name, arrival in arrivals.items():
+        rhythm = boards.get(name, Rhythm(arrival.at_ns, None))
+        boards[name] = replace(rhythm, problem=arrival.problem)
+    return Assessment(
+        boards,
+        _rhythms(all_series, lambda key: key.model, arrivals),
+        [_trend(series, arrivals) for series in all_series],
+        _with_unique_ids(changes, known),
+    )
+
+
+def _is_same(group: Group, change: Change) -> bool:
+    onsets_ns = {affected.key: affected.first_run_at_ns for affected in change.series}
+    distances = [
+        abs(step.track.series.index_at(onsets_ns[step.key]) - step.first)
+        for step in group.steps
+        if step.key in onsets_ns
+    ]
+    is_same_way = group.is_slower == (change.direction == "slower")
+    return is_same_way and bool(distances) and median(distances) <= SAME_ONSET_RUNS
+
+
+def _still_holds(change: Change, by_key: dict[SeriesKey, Series]) -> bool:
+    """Judge a change that was not found again, as when its first runs are too old to search."""
+    count = 3 if len(change.series) > 2 or abs(change.change) > 0.15 else 7
+    ratios = []
+    for affected in change.series:
+        if series := by_key.get(affected.key):
+            runs = series.comparable().runs
+            if runs[0].at_ns <= max(affected.first_run_at_ns, series.runs[0].at_ns):
+                ratios.append(
+                    median([run.typical_ns for run in runs[-count:]]) / affected.before_ns
+                )
+    is_measurable = abs(change.change) >= 0.02
+    return is_measurable and bool(ratios) and (median(ratios) - 1) / change.change > 1 / 2
+
+
+def _change(
+    group: Group, earlier: Change | None, all_series: Sequence[Series], load: Loader
+) -> Change:
+    series = sorted(map(_affected, group.steps), key=lambda affected: affected.key)
+    first_run, boards, models = group.first_run, group.boards, group.models
+    scope = scope_of(group.keys, [one.key for one in all_series])
+    since = [one.key for one in all_series if one.runs[-1].at_ns >= first_run.at_ns]
+    is_settled = earlier and earlier.runs >= SETTLED_RUNS and earlier.models == sorted(models)
+    if earlier and is_settled and (not earlier.evidence or earlier.evidence.board in boards):
+        explanation = Explanation(earlier.ops, earlier.attributes, earlier.evidence)
+    else:
+        explanation = explain(group, load)
+    return Change(
+        earlier.id if earlier else change_id(scope, series[0].key, group.is_slower, first_run),
+        "slower" if group.is_slower else "faster",
+        scope,
+        sorted(boards),
+        sorted(models),
+        len({key.board for key in since if key.model in models} | boards),
+        len({key.model for key in since if key.board in boards} | models),
+        first_run.label,
+        rfc3339(first_run.at_ns),
+        max(len(step.track.logs) - step.first for step in group.steps),
+        median([affected.change for affected in series]),
+        sum(affected.after_ns - affected.before_ns for affected in series),
+        # Evidence at the threshold must not toggle an alert.
+        group.confirmed or bool(earlier and earlier.confirmed),
+        explanation.ops,
+        explanation.attributes,
+        explanation.evidence,
+        series,
+    )
+
+
+def _affected(step: Step) -> Affected:
+    before_ns, after_ns = (round(median([run.typical_ns for run in side])) for side in step.sides)
+    return Affected(*step.key, step.run.at_ns, before_ns, after_ns, bool(step.pooled_size))
+
+
+def _with_unique_ids(changes: list[Change], known: Sequence[Change]) -> list[Change]:
+    """Tell apart the changes of one model on one night. One that is known keeps its id."""
+    boards_of = {change.id: {*change.boards} for change in known}
+    ids: dict[int, str] = {}
+    for change in sorted(
+        changes, key=lambda one: boards_of.get(one.id, set()).isdisjoint(one.boards)
+    ):
+        id = change.id
+        while id in ids.values():
+            id = f"{crc32(id.encode()):08x}"
+        ids[changes.index(change)] = id
+    return [replace(change, id=ids[number]) for number, change in enumerate(changes)]
+
+
+def _trend(series: Series, arrivals: Mapping[str, Arrival]) -> Trend:
+    latest = series.runs[-TREND_RUNS:]
+    typicals_ns = [run.typical_ns for run in latest if run.basis in (None, latest[-1].basis)]
+    return Trend(series.key, series.runs[-1].at_ns, overdue_at_ns([series], arrivals), typicals_ns)
+
+
+def _rhythms(
+    all_series: Iterable[Series], name: Callable[[SeriesKey], str], arrivals: Mapping[str, Arrival]
+) -> dict[str, Rhythm]:
+    groups = defaultdict(list)
+    for series in all_series:
+        groups[name(series.key)].append(series)
+    return {
+        name: Rhythm(max(one.runs[-1].at_ns for one in members), overdue_at_ns(members, arrivals))
+        for name, members in groups.items()
+    }

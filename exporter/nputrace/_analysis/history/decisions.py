@@ -1,0 +1,102 @@
+"""What a user has decided: which steps are accepted, and what is retired."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from nputrace._analysis.history.assessment import SAME_ONSET_RUNS, Affected, Change
+from nputrace._analysis.history.series import Series
+
+#: Further runs may make an accepted step larger by this share of it, or by this much.
+_LEEWAY_SHARE, _LEEWAY = 0.25, 0.04
+
+
+class AcceptedStep(NamedTuple):
+    """One series' step, as it was when it was accepted. It is a stored format."""
+
+    board: str
+    model: str
+    format: str
+    direction: str
+    #: Between which times its first run may prove to be.
+    earliest_ns: int
+    latest_ns: int
+    #: None if an earlier release kept only the id.
+    change: float | None
+
+    @classmethod
+    def at(
+        cls, series: Series, first: int, direction: str, change: float | None, now_ns: int
+    ) -> "AcceptedStep":
+        near = series.runs[max(first - SAME_ONSET_RUNS, 0) : first + SAME_ONSET_RUNS + 1]
+        seen_ns = [run.at_ns for run in near if run.at_ns <= now_ns] or [near[0].at_ns]
+        return cls(*series.key, direction, seen_ns[0], seen_ns[-1], change)
+
+    def covers(self, affected: Affected, direction: str) -> bool:
+        if (self[:3], self.direction) != (affected.key, direction):
+            return False
+        if self.change is not None and not affected.pooled:
+            size = abs(self.change)
+            if abs(affected.change) > size + max(_LEEWAY_SHARE * size, _LEEWAY):
+                return False
+        return self.earliest_ns <= affected.first_run_at_ns <= self.latest_ns
+
+
+@dataclass(slots=True)
+class Decisions:
+    """When each change was accepted and each name retired, in Unix nanoseconds."""
+
+    accepted: dict[str, int] = field(default_factory=dict)
+    retired: dict[str, int] = field(default_factory=dict)
+    #: What each accepted id stood for.
+    steps: dict[str, list[AcceptedStep]] = field(default_factory=dict)
+
+    @classmethod
+    def joined(cls, several: Iterable["Decisions"]) -> "Decisions":
+        joined = cls()
+        for one in several:
+            joined.retired |= {
+                n: max(at, joined.retired.get(n, 0)) for n, at in one.retired.items()
+            }
+            for id, steps in one.steps.items():
+                joined.steps.setdefault(id, []).extend(steps)
+        return joined
+
+    def accept(self, change: Change, all_series: Sequence[Series], now_ns: int) -> None:
+        by_key = {series.key: series for series in all_series}
+        self.accepted[change.id] = now_ns
+        self.steps.setdefault(change.id, []).extend(
+            AcceptedStep.at(series, first, change.direction, one.change, now_ns)
+            for one in change.series
+            if (series := by_key.get(one.key))
+            and (first := series.index_at(one.first_run_at_ns)) < len(series.runs)
+        )
+
+    def accepts(self, change: Change) -> bool:
+        """Decide whether the change's steps were accepted.
+
+        Noisy series that show a step only together come and go, so a third of them may be new.
+        """
+        by_key: dict[tuple[object, ...], list[AcceptedStep]] = {}
+        for steps in self.steps.values():
+            for step in steps:
+                by_key.setdefault(step[:3], []).append(step)
+        new = [
+            one
+            for one in change.series
+            if not any(step.covers(one, change.direction) for step in by_key.get(one.key, ()))
+        ]
+        return all(one.pooled for one in new) and 3 * len(new) <= len(change.series)
+
+    def undo(self, name: str, changes: Sequence[Change]) -> None:
+        """Take back a retirement, or the acceptance of the steps that an id stands or stood for."""
+        self.retired.pop(name, None)
+        self.accepted.pop(name, None)
+        self.steps.pop(name, None)
+        for change in (change for change in changes if change.id == name):
+            for steps in self.steps.values():
+                steps[:] = [
+                    step
+                    for step in steps
+                    if not any(step.covers(one, change.direction) for one in change.series)
+                ]

@@ -1,0 +1,144 @@
+"""Group the steps that began together and have about the same size."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from operator import attrgetter
+from statistics import median_low
+
+from nputrace._analysis.history.series import Run, SeriesKey, rfc3339
+from nputrace._analysis.history.steps import Rule, median
+from nputrace._analysis.history.tracks import Step
+
+#: Two sizes are about the same if they differ by less than this share of the larger, or this much.
+_SAME_SHARE, _SAME_SIZE = 0.25, 0.03
+
+
+class Scope(StrEnum):
+    SERIES = "series"
+    MODEL = "model"
+    BOARD = "board"
+    LAB = "lab"
+
+
+@dataclass(slots=True, eq=False)
+class Group:
+    """Steps of different series that are taken for one change. Sizes are differences of logs."""
+
+    steps: list[Step]
+    sizes: list[float]
+    #: How far the noise may have put its size off.
+    margin: float
+
+    @classmethod
+    def of(cls, step: Step) -> "Group":
+        error = max(step.shift.error, step.track.shift(step.first).error)
+        return cls([step], [step.pooled_size or step.shift.size], 4 * error)
+
+    @property
+    def size(self) -> float:
+        return median(self.sizes)
+
+    @property
+    def night(self) -> int:
+        return median_low(step.night for step in self.steps)
+
+    @property
+    def is_slower(self) -> bool:
+        return self.steps[0].is_slower
+
+    @property
+    def confirmed(self) -> bool:
+        return any(step.confirmed for step in self.steps)
+
+    @property
+    def keys(self) -> set[SeriesKey]:
+        return {step.key for step in self.steps}
+
+    @property
+    def boards(self) -> set[str]:
+        return {key.board for key in self.keys}
+
+    @property
+    def models(self) -> set[str]:
+        return {key.model for key in self.keys}
+
+    @property
+    def first_run(self) -> Run:
+        """The earliest run of the night on which most began, so that one bad night dates none."""
+        night = self.night
+        return min((s.run for s in self.steps if s.night == night), key=attrgetter("at_ns"))
+
+    @property
+    def is_measurable(self) -> bool:
+        return abs(median([step.shift.size for step in self.steps])) >= Rule().min_size
+
+    def fits(self, other: "Group") -> bool:
+        night, first = self.night, other.steps[0]
+        # A series that missed some nights shows the step with its next run.
+        is_together = abs(first.track.position_of(night) - first.first) <= 1
+        if len(other.steps) > 1:
+            is_together = abs(other.night - night) <= 1
+        if self.is_slower != other.is_slower or not is_together or self.keys & other.keys:
+            return False
+        if not (self.confirmed or other.confirmed) and len(self.models | other.models) == 1:
+            return True  # a run or two cannot tell a larger step from a board's bad night
+        larger = max(abs(self.size), abs(other.size))
+        margin = max(_SAME_SHARE * larger, _SAME_SIZE, self.margin, other.margin)
+        return abs(self.size - other.size) <= margin
+
+
+def alike(steps: Iterable[Step]) -> list[Group]:
+    """Group steps of one model or one board. The most precise steps found the groups."""
+    return _merged(sorted(map(Group.of, steps), key=attrgetter("margin")))
+
+
+def group_steps(steps: Iterable[Step]) -> list[Group]:
+    """Group the steps of each model, and then the models that changed on the same boards."""
+    by_model = defaultdict(list)
+    for step in steps:
+        if step.is_fallback or (step.shift.size > 0) == step.is_slower:
+            by_model[step.key[1:]].append(step)
+    groups = [group for of_model in by_model.values() for group in alike(of_model)]
+    groups = [group for group in groups if group.is_measurable or group.steps[0].is_fallback]
+    return _merged(sorted(groups, key=lambda one: (-len(one.steps), one.margin)), same_boards=True)
+
+
+def _merged(groups: list[Group], same_boards: bool = False) -> list[Group]:
+    merged: list[Group] = []
+    usual_margin = median([group.margin for group in groups] or [0])
+    for one in groups:
+        one.margin = max(one.margin, usual_margin)  # a few runs can seem steadier than they are
+        fitting = [other for other in merged if other.fits(one)]
+        if same_boards:
+            boards = one.boards
+            fitting = [o for o in fitting if 2 * len(o.boards & boards) > len(o.boards | boards)]
+        if not fitting:
+            merged.append(one)
+            continue
+        nearest = min(fitting, key=lambda o: (abs(o.night - one.night), abs(o.size - one.size)))
+        nearest.steps += one.steps
+        nearest.sizes += one.sizes
+    return merged
+
+
+def scope_of(covered: set[SeriesKey], all_keys: Collection[SeriesKey]) -> Scope:
+    boards, models = {key.board for key in covered}, {key.model for key in covered}
+    if len(boards) == 1:
+        return Scope.BOARD if len(models) > 1 else Scope.SERIES
+    if len(models) == 1 or any(k.board in boards and k.model not in models for k in all_keys):
+        return Scope.MODEL
+    return Scope.LAB if all(key.board in boards for key in all_keys) else Scope.BOARD
+
+
+def change_id(scope: Scope, key: SeriesKey, is_slower: bool, first_run: Run) -> str:
+    """Derive an id from what a change is. Boards report in any order, so theirs go by the day.
+
+    Users' stored decisions hold these ids.
+    """
+    names = {Scope.SERIES: key, Scope.MODEL: key[1:], Scope.BOARD: key[:1], Scope.LAB: ()}[scope]
+    when = rfc3339(first_run.at_ns)[: None if scope is Scope.SERIES else 10]
+    parts = (scope, *names, str(is_slower), first_run.own_name or when)
+    return hashlib.sha256("\0".join(parts).encode(errors="replace")).hexdigest()[:8]

@@ -1,0 +1,107 @@
+"""The steps that are known in one series, and the measurements that must stop at them."""
+
+import math
+from bisect import bisect_left
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+from nputrace._analysis.history.series import Run, Series, SeriesKey
+from nputrace._analysis.history.steps import FEWEST_RUNS, deviation, median
+
+#: How many runs on each side give a step's size, and how many give the evidence for it.
+_SIZE_RUNS, _EVIDENCE_RUNS = 7, 15
+#: A few equal runs must not count as a perfect measurement.
+_LEAST_NOISE = 0.003
+_MOST_DOUBT_RUNS = 3
+
+
+class Shift(NamedTuple):
+    """The difference of the log latencies across a run, and its standard error."""
+
+    size: float
+    error: float
+
+
+@dataclass(eq=False, slots=True)
+class Track:
+    """A series while it is searched."""
+
+    series: Series
+    #: For each run, its night and the logarithm of its latency.
+    nights: list[int]
+    logs: list[float]
+    steps: list["Step"] = field(default_factory=list)
+
+    def position_of(self, night: int) -> int:
+        return bisect_left(self.nights, night)
+
+    def sides(self, first: int, count: int) -> tuple[slice, slice]:
+        """Select up to so many runs before a run and from it on, without crossing another step."""
+        start = max([first - count, 0, *(s.first for s in self.steps if s.first < first)])
+        end = min([first + count, *(s.first for s in self.steps if s.first > first)])
+        return slice(start, first), slice(first, end)
+
+    def shift(self, first: int, count: int = _EVIDENCE_RUNS) -> Shift:
+        before, after = (self.logs[side] for side in self.sides(first, count))
+        noise = max(deviation([before, after]), _LEAST_NOISE)
+        error = 1.25 * noise * math.sqrt(1 / len(before) + 1 / len(after))
+        return Shift(median(after) - median(before), error)
+
+    def residuals(self) -> list[float]:
+        """Return the log latencies with the known steps taken out."""
+        residuals: list[float] = []
+        for start, end in pairwise(sorted([0, *(s.first for s in self.steps), len(self.logs)])):
+            level = median(self.logs[start:end])
+            residuals += (value - level for value in self.logs[start:end])
+        return residuals
+
+    def was_as_fast_before(self, first: int) -> bool:
+        """Decide whether an improvement only returns to a level that the series has had."""
+        limit = median(self.logs[first:]) - self.shift(first).size / 4
+        return sum(value < limit for value in self.logs[:first]) >= FEWEST_RUNS
+
+
+@dataclass(eq=False, slots=True)
+class Step:
+    """A change of level in one series."""
+
+    track: Track
+    #: The position of the first changed run.
+    first: int
+    is_slower: bool
+    confirmed: bool
+    #: If it shows only together with other series, the size that they have in common.
+    pooled_size: float | None = None
+    #: Whether other series of a pool have it too. That settles its date.
+    is_shared: bool = False
+    #: Whether it is known because more ops missed the accelerator.
+    is_fallback: bool = False
+
+    @property
+    def key(self) -> SeriesKey:
+        return self.track.series.key
+
+    @property
+    def night(self) -> int:
+        return self.track.nights[self.first]
+
+    @property
+    def run(self) -> Run:
+        return self.track.series.runs[self.first]
+
+    @property
+    def sides(self) -> tuple[list[Run], list[Run]]:
+        """The runs before and after it whose medians give its size."""
+        before, after = self.track.sides(self.first, _SIZE_RUNS)
+        return self.track.series.runs[before], self.track.series.runs[after]
+
+    @property
+    def shift(self) -> Shift:
+        return self.track.shift(self.first, _SIZE_RUNS)
+
+    @property
+    def doubt_runs(self) -> int:
+        """By how many runs the noise may have misplaced it."""
+        size, error = self.track.shift(self.first)
+        return min(round((8 * error / (size or error)) ** 2), _MOST_DOUBT_RUNS)
