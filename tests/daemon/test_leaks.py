@@ -139,3 +139,47 @@ def test_the_default_directory_deletes_no_trace(tmp_path):
     os.truncate(sparse, 2 << 30)
     watch_once("new.log")
     assert (old.exists(), len(list(old.parent.iterdir()))) == (True, 3)
+
+
+@pytest.mark.parametrize("stores_its_roots", [True, False])
+def test_tenants_of_one_url_keep_their_own_queues(lab, receiver, stores_its_roots):
+    def watch_as(tenant):
+        environment = {"OTEL_EXPORTER_OTLP_HEADERS": f"tenant={tenant}"}
+        lab.restart([Otlp(endpoint_from(receiver.url, environment))], Root(lab.inbox / tenant[0]))
+        lab.pass_time(12, tick=2)
+
+    lab.close()
+    lab.state_directory = lab.state_directory.with_name("shared")
+    write_tree(lab.inbox, {"a/night/run.log": runs(5), "b/run.log": runs(6)})
+    receiver.respond = lambda _: Reply(401)
+    watch_as("a")
+    if not stores_its_roots:
+        with closing(sqlite3.connect(lab.state.path)) as db, db:
+            db.execute("UPDATE destinations SET roots = NULL, credentials = ''")
+    receiver.respond = lambda _: Reply()
+    receiver.requests.clear()
+    watch_as("b")
+    assert [(d["read"], d["queued"]) for d in lab.status()["destinations"]] == [(3, 0), (3, 3)]
+    watch_as("a with a new token")
+    assert ticks(receiver) == [6, 5]
+    assert [headers["tenant"][0] for _, headers in receiver.requests] == ["b", "a"]
+    assert [(d["read"], d["accepted"]) for d in lab.status()["destinations"]] == [(6, 6)]
+
+
+def test_other_patterns_in_one_directory_are_another_project(lab, receiver, other):
+    for project, url in (("a", receiver.url), ("b", other.url)):
+        lab.restart([Otlp(endpoint_from(url, {}))], Root(lab.inbox, include=(f"{project}/",)))
+        lab.pass_time(12, tick=2)
+    assert ticks(other) == [6]
+
+
+def test_projects_that_an_older_release_kept_as_one_send_nothing_again(lab, receiver, other):
+    receiver.respond = lambda _: Reply()
+    for project in "ab":
+        watch(lab, project, receiver.url)
+    with closing(sqlite3.connect(lab.state.path)) as db, db:
+        db.execute("UPDATE destinations SET roots = NULL, address = ?", [f"{other.url}/v1/traces"])
+    for _ in range(2):
+        watch(lab, "a", receiver.url)
+        watch(lab, "b", other.url)
+    assert (ticks(receiver), ticks(other)) == ([5, 6], [])

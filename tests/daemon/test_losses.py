@@ -36,6 +36,15 @@ def test_a_run_that_differs_only_in_the_middle_of_its_log_is_new(lab, receiver, 
     assert ticks(receiver) == [500, 600]
 
 
+@pytest.mark.parametrize("name", ["run.log", "run.log.1"])
+def test_a_shorter_run_that_differs_only_in_its_figures_is_new(lab, receiver, name):
+    lab.write("run.log", BANNER + runs(500) + BANNER + "elapsed 10.2 s\n")
+    lab.pass_time(12, tick=2)
+    lab.write(name, BANNER + runs(600) + BANNER + "elapsed 9.8 s\n")
+    lab.pass_time(12, tick=2)
+    assert ticks(receiver) == [500, 600]
+
+
 def test_a_log_goes_on_after_a_hole_and_in_what_powershell_appends(lab, receiver):
     os.truncate(lab.write("run.log", ""), 65 << 20)
     for length, encoding in enumerate(["utf-8", "utf-16-le", "utf-16-le", "utf-8"], 5):
@@ -111,6 +120,27 @@ def test_a_damaged_batch_whose_capture_is_gone_blocks_nothing(lab, receiver, cap
     receiver.respond = lambda _: Reply()
     lab.pass_time(60)
     assert (ticks(receiver), "no longer there" in caplog.text) == ([6], True)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "body = CAST(body AS TEXT)",
+        "title = CAST(x'ff' AS TEXT)",
+        "body = x'0aff0102', checksum = NULL",  # an older release stored no checksum
+    ],
+)
+def test_other_damage_to_a_queued_row_blocks_nothing(lab, receiver, damage):
+    receiver.respond = lambda _: Reply(503)
+    for length in (5, 6):
+        lab.write(f"{length}.log", runs(length))
+        lab.pass_time(5)
+    with closing(sqlite3.connect(lab.state.path)) as db, db:
+        db.execute(f"UPDATE queue SET {damage} WHERE title = '5.log' AND destination = 'otlp'")
+    receiver.respond = lambda _: Reply()
+    lab.restart()
+    lab.pass_time(60)
+    assert sorted(ticks(receiver)) == [5, 6]
 
 
 def test_a_damaged_batch_of_a_trace_directory_is_written_anew(lab, receiver):

@@ -33,9 +33,10 @@ from nputrace.formats import Format
 def read(capture):
     if "hangs" in capture.text():
         pathlib.Path(__file__).with_name("hanging").touch()
-        time.sleep(600)
+        while capture.text():
+            time.sleep(0.01)
     while not pathlib.Path(__file__).with_name("enough").exists():
-        capture.text()
+        next(capture.lines())
         time.sleep(0.01)
     return ()
 
@@ -129,11 +130,25 @@ def test_the_reserve_lets_the_queue_drain_when_another_program_fills_the_disk(
     assert (ticks(receiver), lab.status()["paused"]) == ([5, 6], None)
 
 
+def test_a_restart_on_a_full_disk_keeps_a_reserve(lab, monkeypatch):
+    disk = small_state(lab, monkeypatch, 100 * MIB)
+    lab.restart()
+    lab.pass_time(1)
+    lab.close()
+    disk.taken = disk.size - disk.used()
+    assert (reserve := lab.state_directory / "state.reserve").stat().st_size == MIB // 2
+    lab.restart()
+    lab.write("a.log", runs(5))
+    lab.pass_time()
+    assert (reserve.stat().st_size, lab.status()["failed"]) == (MIB // 4, [])
+    assert "disk is nearly full" in lab.status()["paused"]
+
+
 def test_a_capture_too_large_for_the_states_disk_holds_up_no_other(lab, receiver, monkeypatch):
     disk = small_state(lab, monkeypatch, 20 * MIB)
     lab.restart()
     lab.pass_time(1)
-    disk.taken = disk.size - disk.used() - 3 * MIB
+    disk.taken = disk.size - disk.used() - 4 * MIB
     lab.write("a.log", xcore.block([(node, "XC_pad", 9) for node in range(5000)]))
     lab.write("z.log", runs(5))
     lab.pass_time()
@@ -217,6 +232,14 @@ def test_a_read_that_hangs_is_named_and_holds_back_no_other(lab, receiver, plug_
     lab.write("a.log", runs(7))
     step_until(lab, lambda: len(receiver.roots()) == 3, seconds=0.01)
     assert (lab.status()["failed"], lab.status()["suspects"]) == ([], [])
+
+
+def test_a_new_capture_is_read_while_every_worker_hangs(lab, receiver, plug_in):
+    lab.write("a.log", "slowmark hangs\n")
+    step_until(lab, (plug_in / "hanging").exists)
+    lab.write("b.log", runs(5))
+    step_until(lab, receiver.roots, seconds=0.1)
+    assert lab.status()["suspects"] == []
 
 
 def test_a_long_read_that_makes_progress_is_left_alone(lab, plug_in):

@@ -42,7 +42,7 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     unlisted = [f"{d['path']}: {d['cause']} (since {d['since']})" for d in report["unlisted"]]
     yield from _section("Cannot be listed", unlisted)
     suspects = [f"{s['path']}: {counted(s['interruptions'], 'time')}" for s in report["suspects"]]
-    yield from _section("Being read during a kill, and so read last", suspects)
+    yield from _section("Being read during a kill or a timeout, and so read last", suspects)
     waiting = [
         f"{entry['path']}:{entry['line'] or ''}".removesuffix(":")
         + f": {entry['cause']} (since {entry['since']})"
@@ -72,7 +72,7 @@ def _destination(entry: dict[str, Any]) -> Iterator[str]:
     if entry["last_error"]:
         yield f"  last error: {entry['last_error_at']} {entry['last_error']}"
     aside = [f"{a['capture']}: {a['spans']:,} spans: {a['cause']}" for a in entry["set_aside"]]
-    lines = _section("set aside, until `nputrace retry`", aside)
+    lines = _section("set aside, and `nputrace retry` sends those that are not damaged", aside)
     yield from (f"  {line}" for line in lines if line)
 
 

@@ -23,6 +23,13 @@ class Root:
     def __post_init__(self) -> None:
         _compiled(self.include), _compiled(self.exclude)
 
+    @property
+    def patterns(self) -> str:
+        """Return its patterns as one text, which is empty if it takes every file."""
+        return "\n".join(
+            [*sorted(self.include), *(f"!{pattern}" for pattern in sorted(self.exclude))]
+        )
+
     def holds(self, path: str) -> bool:
         return f"{path}/".startswith(os.path.join(self.path, ""))  # noqa: PTH118 (adds one slash)
 

@@ -36,6 +36,7 @@ from nputrace._daemon.suspects import Suspects
 from nputrace._daemon.systemd import Notifier
 from nputrace._export.directory import TraceDirectory
 from nputrace._state.database import SCRATCH, State, is_damage, is_storage_error
+from nputrace._state.destinations import Receiver
 
 #: Between scans: at least the first after a hint, and at most the second while scans are cheap.
 _HINT_GAP_S, _SCAN_GAP_S, _MAX_SCAN_GAP_S = 0.05, 5.0, 60.0
@@ -84,8 +85,9 @@ class Daemon:
     def _begin(self) -> None:
         plan, state = self._plan, self._state
         with state.transaction():
-            addresses = {destination.name: str(destination) for destination in plan.destinations}
-            names = state.destinations.configure(addresses, {str(r.path) for r in plan.roots})
+            receivers = {d.name: Receiver(str(d), d.credentials) for d in plan.destinations}
+            roots = {(str(root.path), root.patterns) for root in plan.roots}
+            names = state.destinations.configure(receivers, roots)
             state.checkpoints.note_readers(plan.readers_digest())
             interruptions = state.attempts.recover()
         for destination in plan.destinations:
@@ -107,7 +109,8 @@ class Daemon:
     def _reload(self, interruptions: dict[str, int]) -> None:
         """Build the schedule afresh from the database. No read may be active."""
         plan, state = self._plan, self._state
-        self._suspects, self._scheduler = Suspects(interruptions, self._clock()), Scheduler(plan)
+        self._suspects = Suspects(interruptions, self._clock(), plan.workers)
+        self._scheduler = Scheduler(plan)
         self._scanner = Scanner(plan, state, self._scheduler)
         parts = self._scheduler, self._scanner, self._pool, self.health, self._capture_log
         self._dispatcher = Dispatcher(plan, state, *parts, self._suspects)
@@ -261,7 +264,12 @@ class Daemon:
         """Store and start reads. Return whether any was stored, and whether the disk is short."""
         dispatcher, scheduler, senders = self._dispatcher, self._scheduler, self._senders.values()
         disk_bytes = self._state.space.room_bytes()
-        can_make_room = self._has_queue() or self._thinned_after != dispatcher.completed
+        # On a disk that is as good as full, no capture is to blame for not fitting.
+        can_make_room = (
+            self._has_queue()
+            or self._thinned_after != dispatcher.completed
+            or disk_bytes < self._state.space.spare_bytes / 8
+        )
         lacks_room = disk_bytes <= 0 or (can_make_room and dispatcher.next_bytes > disk_bytes)
         full = (f"the queue for {one.destination} is full" for one in senders if one.is_full)
         self._full = next(full, "the state's disk is nearly full" if lacks_room else None)

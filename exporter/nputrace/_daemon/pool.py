@@ -20,7 +20,7 @@ from pathlib import Path
 
 from nputrace._daemon.jobs import Ended, Job, Message
 
-_IDLE_S = 20.0
+_IDLE_S, _SILENT_S = 20.0, 5.0
 #: A killed process may not end while it waits for a disk.
 _EXIT_S = 1.0
 # With the daemon's own search path: the current directory may be full of other people's files.
@@ -81,7 +81,9 @@ class Pool:
         self._needed_at = 0.0
 
     def has_room(self) -> bool:
-        return len(self.connections()) < self._size
+        """While every worker is silent, one more may start, so that hung reads block no others."""
+        busy, now = [worker for worker in self._workers if worker.jobs], self._clock()
+        return len(busy) < self._size + all(now > worker.heard_at + _SILENT_S for worker in busy)
 
     def start(self, jobs: list[Job]) -> None:
         """Give these to one worker, which reads them in order."""

@@ -25,10 +25,10 @@ _log = logging.getLogger(__name__)
 
 
 class Suspects:
-    def __init__(self, interruptions: dict[str, int], now: float) -> None:
+    def __init__(self, interruptions: dict[str, int], now: float, workers: int) -> None:
         #: By path, the most interrupted first.
         self.interruptions = interruptions
-        self._started_at = now
+        self._started_at, self._workers = now, workers
         #: When suspects with each number of interruptions first came due.
         self._yielding_since: dict[int, float] = {}
 
@@ -74,7 +74,8 @@ class Suspects:
         """`now` if it is this suspect's turn, and else when to ask again."""
         count, counts = self.interruptions[path], self.interruptions
         # Those that were interrupted repeatedly are read one at a time, to find out which it is.
-        if count > 1 and any(pending[other].reading for other in counts if other in pending):
+        reading = sum(pending[other].reading for other in counts if other in pending)
+        if reading >= (1 if count > 1 else self._workers):
             return now + _RECHECK_S
         if now < self._yielding_since.setdefault(count, now) + _MAX_YIELD_S:
             unread = (capture.path for capture in pending.values() if not capture.is_resting)

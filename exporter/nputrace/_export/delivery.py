@@ -66,6 +66,8 @@ class Destination(Protocol):
     name: str
     #: The rate that `Pace` keeps to. 0 is no limit.
     max_traces_per_s: float
+    #: A digest of what tells one sender to its address from another, or nothing.
+    credentials: str
 
     @property
     def encoding(self) -> Encoding: ...
@@ -75,6 +77,9 @@ class Destination(Protocol):
         """If not, batches may be sent several at once, or joined end to end as one."""
 
     def send(self, batch: Batch, title: str, capture_id: str) -> Answer: ...
+
+    def is_readable(self, batch: Batch) -> bool:
+        """Check a batch that was queued without a checksum, as far as its encoding allows."""
 
     def traces_in(self, batch: Batch) -> int:
         """Count the traces that a batch adds to the rate, which is none without a limit."""

@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from nputrace._export.compression import is_readable
 from nputrace._export.delivery import WITHDRAWAL, Answer, Batch, Verdict
 from nputrace._export.files import replacing
 from nputrace._export.trace_format import HOW_TO_OPEN, file_stem, trace_format
@@ -40,7 +41,7 @@ class TraceDirectory:
     ) -> None:
         """Only its owner can read a directory that is `private`."""
         self.name = f"{format}:{directory.as_uri()}"  # so each format has a queue of its own
-        self.format = trace_format(format)
+        self.format, self.credentials = trace_format(format), ""
         self.encoding = self.format.encoding
         before, _, after = self.format.ending.partition(b"%b")
         self._any_ending = re.compile(b"%b[0-9a-f]{32}%b" % (re.escape(before), re.escape(after)))
@@ -58,6 +59,9 @@ class TraceDirectory:
         self._directory.mkdir(parents=True, exist_ok=True)
         if self._private and self._directory.stat().st_mode & 0o077:
             self._directory.chmod(0o700)
+
+    def is_readable(self, batch: Batch) -> bool:
+        return is_readable(batch.body)
 
     def traces_in(self, batch: Batch) -> int:
         return 0

@@ -13,6 +13,7 @@ from nputrace._formats.interface import Format, Layout
 from nputrace._input.limits import MAX_SPAN_DEPTH
 from nputrace._input.lines import lines
 from nputrace._input.log_prefixes import plain_chunks
+from nputrace._input.progress import note_progress
 from nputrace._input.source import Source
 from nputrace._input.values import encodable
 from nputrace._model import attributes as attr
@@ -117,19 +118,25 @@ class _Capture:
     _diagnostics: Diagnostics
     clock_mhz: float | None
     cut_line: int | None = None
+    #: These are read once, so that a plug-in which polls them makes no progress.
+    _text: str = ""
+    _data: bytes = b""
 
     def lines(self) -> Iterator[tuple[int, str]]:
         for line in lines(self._source):
+            note_progress()
             if line.whole:
                 yield line.number, line.text
             else:
                 self.cut_line = line.number
 
     def text(self) -> str:
-        return "".join(plain_chunks(self._source))
+        self._text = self._text or "".join(plain_chunks(self._source))
+        return self._text
 
     def data(self) -> bytes:
-        return b"".join(self._source.blocks())
+        self._data = self._data or b"".join(self._source.blocks())
+        return self._data
 
     def warn(self, cause: str, remedy: str, line: int | None = None) -> None:
         self._diagnostics.warn(Code.DAMAGED, cause, remedy, line)

@@ -11,11 +11,12 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 from nputrace._config.settings import ConfigError, checking_path
-from nputrace._input.disk import spare_bytes
+from nputrace._input.disk import room_bytes, spare_bytes
 from nputrace._state.attempts import Attempts
 from nputrace._state.checkpoints import Checkpoints
 from nputrace._state.destinations import Destinations
@@ -23,7 +24,7 @@ from nputrace._state.history import History
 from nputrace._state.queue import Queue
 from nputrace._state.runs import Boards
 from nputrace._state.schema import CLOCK_COLUMNS, MIGRATIONS
-from nputrace._state.space import RESERVE, Space
+from nputrace._state.space import RESERVE, STARTING_BYTES, Space, halve_reserve
 
 DATABASE, LOCK, REQUESTS, SCRATCH = "state.sqlite", "lock", "retry", "state.tmp"
 _DATABASE_FILES = tuple(DATABASE + ending for ending in ("", "-wal", "-shm"))
@@ -58,7 +59,8 @@ class State:
             directory.mkdir(parents=True, exist_ok=True, mode=0o700)
             self._lock = _lock(directory)
         try:
-            (directory / RESERVE).unlink(missing_ok=True)  # a start on a full disk needs its room
+            if _is_full(directory):
+                halve_reserve(directory)
             self.note_pause(None)
             self._connect()
         except BaseException:
@@ -68,7 +70,8 @@ class State:
     def close(self) -> None:
         with suppress(OSError, sqlite3.Error):
             if not self._db.execute("SELECT 1 FROM queue LIMIT 1").fetchall():
-                (self.directory / RESERVE).unlink()
+                reserve = self.directory / RESERVE
+                os.truncate(reserve, min(reserve.stat().st_size, STARTING_BYTES))
         self._db.close()
         self._lock.close()
 
@@ -142,11 +145,16 @@ class State:
 
 
 def read_only(database: Path) -> sqlite3.Connection:
-    # Without a daemon there is no write-ahead log. One made by another user could lock it out.
+    # Without a daemon there is no write-ahead log. One made by another user could lock it out,
+    # and a full disk has no room for one.
     is_foreign = database.exists() and database.stat().st_uid != os.geteuid()
-    immutable = is_foreign and not Path(f"{database}-wal").exists()
+    immutable = (is_foreign or _is_full(database.parent)) and not Path(f"{database}-wal").exists()
     uri = f"{database.as_uri()}?mode=ro&immutable={immutable:d}"
     return sqlite3.connect(uri, uri=True, isolation_level=None)
+
+
+def _is_full(directory: Path) -> bool:
+    return room_bytes(directory) + spare_bytes(directory) < STARTING_BYTES
 
 
 def running_daemon(directory: Path) -> dict[str, Any] | None:
@@ -202,6 +210,7 @@ def _open(path: Path) -> sqlite3.Connection:
         _check_sqlite(trial)
     _make_private(path)
     db = sqlite3.connect(path, isolation_level=None)
+    db.text_factory = partial(str, errors="replace")  # a damaged title must not stop its queue
     try:
         version = db.execute("PRAGMA user_version").fetchone()[0]
         if version > len(MIGRATIONS):

@@ -1,8 +1,9 @@
 """Decide which stored queue and progress each configured destination continues.
 
-A destination is known by its address. A new address takes over another's queue only as its
-correction, and that needs the same watched directories: projects may share one state, and a
-collector must not get the spans of a directory that it was not named for.
+Projects may share one state, and a receiver must not get the spans of a directory that it was not
+named for. A destination is known by its address, and a new address takes over another's queue only
+as its correction, which needs the same watched directories. Where projects share a destination but
+not its receiver, as tenants of one URL do, each one's queue is *parked* while another runs.
 """
 
 import json
@@ -10,21 +11,34 @@ import logging
 import os
 import re
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import chain, count, product
 from typing import NamedTuple
 
+from nputrace._model.identity import digest
+
 _FLAG_NAME = re.compile(r"otlp(:https?://.*)?")
+#: A parked queue's name is this, a digest, a space, and the name of its destination.
+_PARKED = "parked:"
 
 _log = logging.getLogger(__name__)
+
+#: Each watched directory, with the patterns that choose its files.
+Roots = set[tuple[str, str]]
+
+
+class Receiver(NamedTuple):
+    address: str
+    #: A digest of the headers, the query and the client certificate. Empty if there are none.
+    credentials: str
 
 
 class _Stored(NamedTuple):
     name: str
-    address: str
+    receiver: Receiver
     was_in_last_start: bool
     #: The directories that it was last given, and any earlier ones whose spans are still queued.
-    roots: set[str]
+    roots: Roots
     has_queue: bool
 
 
@@ -32,58 +46,129 @@ class Destinations:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
-    def configure(self, addresses: dict[str, str], roots: set[str]) -> dict[str, str]:
+    def configure(self, receivers: dict[str, Receiver], roots: Roots) -> dict[str, str]:
         """Register the destinations, given by name. Return the name that each is stored under."""
         stored = {one.name: one for one in self._stored(roots)}
-        names = _match(addresses, list(stored.values()), roots)
+        parked = [stored.pop(name) for name in list(stored) if name.startswith(_PARKED)]
+        correctable = [old for old in stored.values() if self._is_correctable(old, roots)]
+        addresses = {name: receiver.address for name, receiver in receivers.items()}
+        names = _match(addresses, list(stored.values()), correctable)
         self._db.execute("UPDATE destinations SET configured = 0")
-        for name, address in addresses.items():
-            old = stored.get(names[name])
-            if old and old.address not in ("", address):
-                message = "%s takes the place of %s, with its queue and its progress"
-                _log.warning(message, address, old.address)
-            all_roots = roots | old.roots if old and old.has_queue else roots
-            self._db.execute(
-                """INSERT INTO destinations (name, address, configured, roots)
-                   VALUES (?1, ?2, 1, ?3) ON CONFLICT (name)
-                   DO UPDATE SET address = ?2, configured = 1, roots = ?3""",
-                (names[name], address, json.dumps(sorted(all_roots))),
-            )
+        for given, receiver in receivers.items():
+            name, all_roots = names[given], set(roots)
+            old = stored.get(name)
+            if old and old.receiver.address not in ("", receiver.address):
+                message = "%s takes the place of %s, with its progress and its queue for %s"
+                watched = ", ".join(sorted(path for path, _ in roots))
+                _log.warning(message, receiver.address, old.receiver.address, watched)
+            self._store(name, receiver, roots, is_configured=True)
+            queues = [one for one in parked if one.name.partition(" ")[2] == name]
+            for queue in [old, *queues] if old and old.has_queue else queues:
+                if queue.receiver in (receiver, ("", "")) or _covers(roots, queue.roots):
+                    all_roots |= queue.roots
+                    self._move_queue(queue.name, name)
+                elif queue is old:
+                    place = f"{_PARKED}{digest(old.receiver, sorted(old.roots))[:8]} {name}"
+                    self._store(place, old.receiver, old.roots, is_configured=False)
+                    self._move_queue(name, place)
+            self._store(name, receiver, all_roots, is_configured=True)
+        self._db.execute(
+            "DELETE FROM destinations WHERE name LIKE ? AND name NOT IN "
+            "(SELECT destination FROM queue)",
+            [f"{_PARKED}%"],
+        )
         return names
 
     def stranded(self) -> list[tuple[str, int]]:
         """Return the address and the queued spans of each destination that is not configured."""
         return self._db.execute(
-            """SELECT address, sum(spans) FROM destinations JOIN queue ON destination = name
-               WHERE NOT configured AND refusal IS NULL GROUP BY name"""
+            """SELECT address || CASE WHEN name LIKE ? THEN ', with other credentials or '
+                      || 'directories,' ELSE '' END, sum(spans)
+               FROM destinations JOIN queue ON destination = name
+               WHERE NOT configured AND refusal IS NULL GROUP BY name""",
+            [f"{_PARKED}%"],
         ).fetchall()
 
-    def _stored(self, watched: set[str]) -> list[_Stored]:
+    def _store(self, name: str, receiver: Receiver, roots: Roots, is_configured: bool) -> None:
+        self._db.execute(
+            """INSERT INTO destinations (name, address, credentials, configured, roots)
+               VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (name)
+               DO UPDATE SET address = ?2, credentials = ?3, configured = ?4, roots = ?5""",
+            (name, *receiver, is_configured, json.dumps(sorted(roots))),
+        )
+
+    def _move_queue(self, source: str, target: str) -> None:
+        """Its spans count as read, and as rejected if they were set aside, where they are."""
+        spans, aside = self._db.execute(
+            "SELECT sum(spans), sum(spans * (refusal NOT NULL)) FROM queue WHERE destination = ?",
+            [source],
+        ).fetchone()
+        self._db.executemany(
+            "UPDATE destinations SET read = read + ?, rejected = rejected + ? WHERE name = ?",
+            [(-spans, -aside, source), (spans, aside, target)],
+        )
+        if source != target:
+            statement = "UPDATE queue SET destination = ? WHERE destination = ?"
+            self._db.execute(statement, (target, source))
+
+    def _is_correctable(self, old: _Stored, roots: Roots) -> bool:
+        """Decide whether it had these directories: at its last start, or before other ones."""
+        if old.roots == roots:
+            return True
+        paths = [path for path, _ in old.roots]
+        if any(_inside(paths, roots)) or any(_inside((path for path, _ in roots), old.roots)):
+            return False
+        return any(_inside(self._paths(_FILES, old.name), roots))
+
+    def _stored(self, watched: Roots) -> list[_Stored]:
         rows = self._db.execute(
-            """SELECT name, address, configured, roots, name IN (SELECT destination FROM queue)
+            """SELECT name, address, credentials, configured, roots,
+                      name IN (SELECT destination FROM queue)
                FROM destinations ORDER BY configured DESC, name"""
         )
         return [
             _Stored(
                 name,
-                address,
+                Receiver(address, credentials),
                 bool(configured),
-                set(json.loads(roots)) if roots else self._roots_of_files(name, watched),
+                set(map(tuple, json.loads(roots)))
+                if roots
+                else self._inferred_roots(name, has_queue, watched),
                 bool(has_queue),
             )
-            for name, address, configured, roots, has_queue in rows.fetchall()
+            for name, address, credentials, configured, roots, has_queue in rows.fetchall()
         ]
 
-    def _roots_of_files(self, name: str, watched: set[str]) -> set[str]:
+    def _inferred_roots(self, name: str, has_queue: bool, watched: Roots) -> Roots:
         """Infer the directories for a state of version 4 or older, which did not store them."""
-        inside = tuple(os.path.join(root, "") for root in watched)  # noqa: PTH118 (adds one slash)
-        rows = self._db.execute("SELECT path FROM files WHERE destination = ?", [name])
-        paths = (os.fsdecode(path) for (path,) in rows)
-        outside = next((path for path in paths if not f"{path}/".startswith(inside)), None)
-        return {outside.rpartition("/")[0]} if outside else watched
+        paths = list(self._paths(_QUEUED_FILES if has_queue else _FILES, name))
+        places = zip(paths, _inside(paths, watched), strict=True)
+        outside = {(path.rpartition("/")[0], "") for path, is_inside in places if not is_inside}
+        return outside or watched
+
+    def _paths(self, statement: str, name: str) -> Iterable[str]:
+        return [os.fsdecode(path) for (path,) in self._db.execute(statement, [name])]
 
 
-def _match(given: dict[str, str], stored: list[_Stored], roots: set[str]) -> dict[str, str]:
+_FILES = "SELECT path FROM files WHERE destination = ?"
+_QUEUED_FILES = """SELECT origin FROM streams WHERE destination = ?1
+                   AND capture_id IN (SELECT capture_id FROM queue WHERE destination = ?1)"""
+
+
+def _inside(paths: Iterable[str], roots: Roots) -> Iterable[bool]:
+    starts = tuple(os.path.join(root, "") for root, _ in roots)  # noqa: PTH118 (adds one slash)
+    return (f"{path}/".startswith(starts) for path in paths)
+
+
+def _covers(roots: Roots, others: Roots) -> bool:
+    """Decide whether each of the others is one of these roots, or all of a directory in one."""
+    rest = others - roots
+    return all(_inside((path for path, _ in rest), roots)) and not any(text for _, text in rest)
+
+
+def _match(
+    given: dict[str, str], stored: list[_Stored], correctable: list[_Stored]
+) -> dict[str, str]:
     """Pair the given destinations with stored ones: by address, by name, then by elimination."""
     names: dict[str, str] = {}
 
@@ -92,9 +177,8 @@ def _match(given: dict[str, str], stored: list[_Stored], roots: set[str]) -> dic
             if name not in names and old.name not in names.values() and is_match(name, old):
                 names[name] = old.name
 
-    pair(lambda name, old: given[name] == old.address and name == old.name)
-    pair(lambda name, old: given[name] == old.address and _kind(name) == _kind(old.name))
-    correctable = [old for old in stored if old.roots == roots]
+    pair(lambda name, old: given[name] == old.receiver.address and name == old.name)
+    pair(lambda name, old: given[name] == old.receiver.address and _kind(name) == _kind(old.name))
     pair(lambda name, old: name == old.name and old in correctable)
     # A flag is named by its URL. If one came and one went since the last start, it was corrected.
     latest = [old for old in correctable if old.was_in_last_start] or correctable

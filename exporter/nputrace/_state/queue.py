@@ -9,8 +9,8 @@ from collections.abc import Container, Iterable
 from contextlib import closing
 from typing import NamedTuple
 
-from nputrace._export.compression import checksum, is_readable
-from nputrace._export.delivery import Batch
+from nputrace._export.compression import checksum
+from nputrace._export.delivery import Batch, Destination
 
 _MAX_JOINED = 500
 #: The refusal of a batch that is no longer as it was queued.
@@ -43,7 +43,7 @@ class Queue:
 
     def oldest(
         self,
-        destination: str,
+        destination: Destination,
         taken: Container[int],
         alone: Container[int],
         max_bytes: int,
@@ -56,18 +56,20 @@ class Queue:
         """
         found: list[Queued] = []
         room = max_bytes
-        statement = "SELECT title, body, spans, chunk, checksum FROM queue WHERE id = ?"
-        with closing(self._db.execute(_WAITING, [destination])) as rows:
+        statement = """SELECT title, CAST(body AS BLOB), spans, chunk, checksum
+                       FROM queue WHERE id = ?"""
+        with closing(self._db.execute(_WAITING, [destination.name])) as rows:
             for batch_id, capture_id in rows:
                 if batch_id in taken or capture_id in skipped_captures:
                     continue
                 title, body, spans, chunk, stored = self._db.execute(
                     statement, [batch_id]
                 ).fetchone()
-                is_whole = is_readable(body) if stored is None else checksum(body) == stored
-                queued = Queued(
-                    batch_id, title, capture_id, Batch(body, spans), chunk, not is_whole
+                batch = Batch(body, spans)
+                is_whole = checksum(body) == stored or (
+                    stored is None and destination.is_readable(batch)
                 )
+                queued = Queued(batch_id, title, capture_id, batch, chunk, not is_whole)
                 size = queued.batch.plain_bytes
                 if size > max_bytes // 3 or batch_id in alone or queued.is_damaged:
                     return found or [queued]

@@ -260,6 +260,7 @@ MIGRATIONS = (
     """,
     """
     ALTER TABLE destinations ADD COLUMN roots TEXT;  -- JSON: the directories whose spans it gets
+    ALTER TABLE destinations ADD COLUMN credentials TEXT NOT NULL DEFAULT '';  -- their digest
     ALTER TABLE queue ADD COLUMN checksum INTEGER;  -- of its body
     ALTER TABLE queue ADD COLUMN chunk INTEGER;  -- it shares this with the records that it holds
     ALTER TABLE records ADD COLUMN chunk INTEGER;

@@ -1,8 +1,8 @@
 """Keep room for the state on its disk, so that a queue can always be sent.
 
 Recording a delivery is itself a write. So reading stops before the disk is full, and a *reserve*
-file holds room in case another program fills the rest. The reserve is given up when a write fails,
-and reading waits until it has been taken again.
+file holds room in case another program fills the rest. Half of the reserve is given up each time a
+write fails, since that program may take it too, and reading waits until all has been taken again.
 """
 
 import os
@@ -17,14 +17,21 @@ RESERVE = "state.reserve"
 _RESERVE_BYTES = 8 << 20
 #: Free pages are returned to the disk from this size on, and so many at a time.
 _WORTH_RETURNING_BYTES, _PAGES_AT_ONCE = 1 << 20, 256
+#: What stays of the reserve while the daemon is stopped with nothing queued: enough for a start.
+STARTING_BYTES = 1 << 19
 _INCREMENTAL = 2  # PRAGMA auto_vacuum
+
+
+def halve_reserve(directory: Path) -> None:
+    with suppress(OSError):
+        os.truncate(path := directory / RESERVE, path.stat().st_size // 2)
 
 
 class Space:
     def __init__(self, db: sqlite3.Connection, path: Path) -> None:
         self._db, self._path, self._reserve = db, path, path.with_name(RESERVE)
         self._has_reserve = self._has_tried_vacuum = False
-        self._page_bytes, self._spare_bytes = self._pragma("page_size"), spare_bytes(path.parent)
+        self._page_bytes, self.spare_bytes = self._pragma("page_size"), spare_bytes(path.parent)
 
     def room_bytes(self) -> float:
         """Return how much may be queued. Each byte is written twice: first to the log."""
@@ -35,7 +42,7 @@ class Space:
     def release_reserve(self) -> None:
         self._has_reserve = False
         with suppress(OSError, sqlite3.Error):
-            self._reserve.unlink(missing_ok=True)
+            halve_reserve(self._path.parent)
             self._pragma("wal_checkpoint")
 
     def give_back(self, is_short: bool) -> bool:
@@ -49,7 +56,7 @@ class Space:
         is_worthwhile = free_bytes >= (1 if is_short else _WORTH_RETURNING_BYTES)
         if is_worthwhile and self._pragma("auto_vacuum") == _INCREMENTAL:
             # Moving pages takes room in the log too.
-            pages = min(self._spare_bytes // self._page_bytes // 4, _PAGES_AT_ONCE)
+            pages = min(self.spare_bytes // self._page_bytes // 4, _PAGES_AT_ONCE)
             self._db.executescript(f"PRAGMA incremental_vacuum({max(pages, 1)})")
             self._pragma("wal_checkpoint")
             return True
@@ -72,17 +79,18 @@ class Space:
     def _free_bytes(self) -> float:
         """Return what is free on the disk, less what the database needs to take in its log."""
         owed_bytes = self._pragma("page_count") * self._page_bytes - self._path.stat().st_size
-        return room_bytes(self._path.parent) + self._spare_bytes - max(owed_bytes, 0)
+        return room_bytes(self._path.parent) + self.spare_bytes - max(owed_bytes, 0)
 
     def _usable_bytes(self) -> float:
         """Return how much the database may still hold. It reuses its own free pages first."""
         reusable_bytes = self._pragma("freelist_count") * self._page_bytes
-        return self._free_bytes() - self._spare_bytes + reusable_bytes
+        return self._free_bytes() - self.spare_bytes + reusable_bytes
 
     def _take_reserve(self) -> None:
-        size = int(min(_RESERVE_BYTES, self._spare_bytes, self._free_bytes() / 2))
-        if 0 < size < self._usable_bytes():
-            with suppress(OSError), self._reserve.open("wb") as file:
+        held = self._reserve.stat().st_size if self._reserve.exists() else 0
+        size = int(min(_RESERVE_BYTES, self.spare_bytes, (self._free_bytes() + held) / 2))
+        if 0 < size < self._usable_bytes() + held:
+            with suppress(OSError), self._reserve.open("ab") as file:
                 os.posix_fallocate(file.fileno(), 0, size)
             self._has_reserve = True  # reading can go on where the file system cannot reserve
 

@@ -85,7 +85,8 @@ def _destination(db: sqlite3.Connection, row: sqlite3.Row) -> dict[str, Any]:
     )
     times = {name: _time(row[name]) for name in ("last_accepted_at", "last_error_at")}
     configured, set_aside = bool(row["configured"]), list(map(dict, aside))
-    stored = {key: row[key] for key in row.keys() if key != "roots"}  # noqa: SIM118 (it is a row)
+    stored = dict(row)
+    del stored["roots"], stored["credentials"]
     return {**stored, **queued, **times, "configured": configured, "set_aside": set_aside}
 
 

@@ -1,7 +1,7 @@
 """Read one open capture for destinations that share a checkpoint, and encode what is new in it."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -83,7 +83,8 @@ class CaptureRead:
             match: Match | None = Match(stream, extends=True)
         else:
             match = matcher.by_bytes(self.capture, self._size if matcher.own else 0)
-        if not match and self._waits_as_a_copy():
+        contents = cache(self._contents)
+        if not match and self._waits_as_a_copy(contents):
             return
         self._stored_cursor = self._usable_cursor(match)
         cursor = self._cursor()
@@ -91,7 +92,7 @@ class CaptureRead:
         self._selection = self._selection_for(match) if match else None
         records = self._released(self._records(self.capture, self.diagnostics, cursor))
         if not match and (first := next(records, None)):
-            match = matcher.by_records(self.capture, first, cache(self._contents))
+            match = matcher.by_records(self.capture, first, contents)
             match, records = match or Match(self._new_stream()), chain([first], records)
             self._selection = self._selection_for(match, rewritten=True)
         if match and self._selection:
@@ -120,16 +121,16 @@ class CaptureRead:
         if not self.matcher.in_archive:
             self.outcome.progress = self.outcome.progress._replace(**progress)
 
-    def _waits_as_a_copy(self) -> bool:
+    def _waits_as_a_copy(self, contents: Callable[[], Contents]) -> bool:
         """A beginning that rests for the whole wait is a shorter, equal run, unless it is cut."""
         source = self.capture
-        if isinstance(source, Folder) or not self.matcher.is_being_copied_over(source):
+        if isinstance(source, Folder) or not self.matcher.is_being_copied_over(source, contents):
             return False
         if (token := f"copy {source.size}") not in self.job.ripe and not self.matcher.in_archive:
             self.outcome.holds[token] = UnfinishedRecord(None, _COPY_UNDER_WAY)
             return True
         ends_a_line = source.stored(source.size - 1, source.size) in b"\r\n\0"
-        return not (ends_a_line and self._contents().complete)
+        return not (ends_a_line and contents().complete)
 
     def _usable_cursor(self, match: Match | None) -> bytes | None:
         """The stored one, if the file has only grown since."""
@@ -166,8 +167,9 @@ class CaptureRead:
     def _contents(self) -> Contents:
         faults = Diagnostics("")
         records = self._records(self.capture, faults)
-        keys = {key_of(record) for record in records if not (record.pending and record.error)}
-        return Contents(keys, self.final and not faults.is_cut_short())
+        pending = {key_of(one): one.pending for one in records if not (one.pending and one.error)}
+        final_keys = {key for key, token in pending.items() if not token}
+        return Contents(set(pending), final_keys, self.final and not faults.is_cut_short())
 
     def _selection_for(self, match: Match, rewritten: bool = False) -> Selection:
         stream, capture = match.stream, self.capture

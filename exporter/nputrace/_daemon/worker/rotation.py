@@ -58,6 +58,8 @@ class Contents(NamedTuple):
     """All that a capture holds, which takes a pass of its own to learn."""
 
     keys: set[str]
+    #: Those of the records that more input would not change.
+    final_keys: set[str]
     #: Whether it has rested, and is not cut short.
     complete: bool
 
@@ -111,7 +113,7 @@ class StreamMatcher:
             return None
         if first.clock:
             return Match(own)
-        earlier, (keys, complete) = self.keys_of(own), contents()
+        earlier, (keys, _, complete) = self.keys_of(own), contents()
         if keys < earlier and not complete:
             raise Undecided
         return Match(own) if earlier <= keys else None
@@ -133,9 +135,9 @@ class StreamMatcher:
         progress = self.checkpoints.progress(twin, self.destination)
         return progress.stream if progress else None
 
-    def is_being_copied_over(self, source: Source) -> bool:
+    def is_being_copied_over(self, source: Source, contents: Callable[[], Contents]) -> bool:
         """Whether the file is now only a beginning of what it was."""
-        shorter = self.own and source.size and _compare(source, self.own) is Change.SHORTER
+        shorter = self.own and source.size and self._is_beginning(source, self.own, contents)
         return bool(shorter) and not self.was_rotated_away()
 
     def was_rotated_away(self) -> bool:
@@ -209,13 +211,22 @@ class StreamMatcher:
             if backup := next(backups, None):
                 return Match(backup, extends=True)
         for stream in self._originals():
-            if _compare(source, stream) is Change.SHORTER:
+            if self._is_beginning(source, stream, contents):
                 return Match(stream, is_repeat=True)
             if self._has(stream, first) and (
                 first.clock or contents().keys <= self.keys_of(stream)
             ):
                 return Match(stream, is_repeat=not first.clock)
         return None
+
+    def _is_beginning(
+        self, source: Source, stream: Stream, contents: Callable[[], Contents]
+    ) -> bool:
+        """A sketch only samples the bytes, so the file must also have no record that is new."""
+        if _is_directory(stream) or compare(source, stream.sketch) is not Change.SHORTER:
+            return False
+        is_all_known = stream.read_size == size_of(stream.fingerprint)
+        return not is_all_known or contents().final_keys <= self.keys_of(stream)
 
     def _directory(self, folder: Folder, size: int) -> Match | None:
         if not ((own := self.own) and _is_directory(own)):
@@ -251,10 +262,6 @@ def _is_directory(stream: Stream) -> bool:
 def _lost_no_run(changes: dict[str, Change | None]) -> bool:
     """Subdirectories are those of one run. Loose files may be of several, and come and go."""
     return all("/" in name for name, change in changes.items() if change is None)
-
-
-def _compare(source: Source, stream: Stream) -> Change:
-    return Change.DIFFERENT if _is_directory(stream) else compare(source, stream.sketch)
 
 
 def _members_until(folder: Folder, modified_ns: int) -> tuple[Folder, int]:

@@ -7,7 +7,9 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from nputrace._export.delivery import Answer, Verdict
 
 NOT_OTLP = Answer(Verdict.BLOCKED, "answered, but not as an OTLP receiver; check the port")
-CHECK_CREDENTIALS = "check its headers, or OTEL_EXPORTER_OTLP_HEADERS"
+CHECK_CREDENTIALS = (
+    "check its headers, or OTEL_EXPORTER_OTLP_HEADERS, which go only to their own endpoint"
+)
 
 _TOO_LARGE = re.compile(
     r"too (?:large|big)|larger than max|exceeds? .{0,40}size|HTTP Status Code 413", re.IGNORECASE
