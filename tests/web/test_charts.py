@@ -100,10 +100,20 @@ def test_each_phase_of_a_language_model_has_its_own_charts():
     assert {dot.sample.latency_ns for dot in decode.plot.dots} == {30}
 
 
+def test_a_change_that_is_spread_over_many_ops_is_drawn_by_op_type():
+    def side(conv_ns):
+        ops = [(f"c{n}", conv_ns, "Conv") for n in range(20)]
+        ops += [(f"a{n}", 1000, "Add") for n in range(20)]
+        return profile(*(run_of(*(op(n, ns, type=t) for n, ns, t in ops)) for _ in range(6)))
+
+    [report] = diff_report(compare(side(1000), side(2000)), 3, None)
+    assert [(bar.row.name, bar.effect_ns) for bar in report.chart.bars] == [("Conv", 20_000)]
+
+
 @pytest.mark.parametrize(
     ("top", "expected"),
     [
-        (10, [("a", 4000), ("c", 1000), ("b", -2000)]),
+        (10, [("a", 4000), ("b", -2000), ("c", 1000)]),
         (2, [("a", 4000), ("b", -2000), ("everything else", 1000)]),
     ],
 )
@@ -113,5 +123,6 @@ def test_the_bars_of_a_diff_add_up_to_the_change_of_the_mean(top, expected):
     [report] = diff_report(compare(base, new), top, None)
     *bars, total = [(bar.row.name, bar.effect_ns) for bar in report.chart.bars]
     assert (bars, total[1]) == (expected, 3000)
+    assert (report.chart.bars[0].mark, report.chart.bars[-1].mark) == (None, "derived")
     assert [report.chart.x(time_ns) for time_ns in (-2000, 1000, 4000)] == [0, 50, 100]
     assert diff_report(compare(base, base), top, None)[0].chart is None

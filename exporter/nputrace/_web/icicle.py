@@ -77,6 +77,10 @@ class Icicle(NamedTuple):
     marks: list[str]
     has_gap: bool
 
+    @property
+    def names_devices(self) -> bool:
+        return any(device.name for device in self.colours)
+
 
 def icicle(
     breakdown: Breakdown, name: str, devices: Collection[str], unit: Unit, sum_repeated: bool

@@ -1,7 +1,7 @@
 """The geometry of the plot of each inference's latency, in percent of its box."""
 
+from collections.abc import Iterator
 from itertools import pairwise
-from operator import attrgetter
 from typing import NamedTuple
 
 from nputrace._analysis.history.view import LEAST_TREND_SPAN
@@ -10,8 +10,8 @@ from nputrace._analysis.units import Unit
 from nputrace._analysis.views.parts import mark
 from nputrace._web.charts import round_step, ticks
 
-#: A longer run is cut into this many groups, of which three inferences each are drawn.
-_GROUPS = 120
+#: A longer run is cut into this many stretches, and three inferences of each are drawn.
+_STRETCHES = 120
 _MOST_RUN_MARKS, _INDEX_TICKS = 24, 6
 
 
@@ -43,7 +43,9 @@ class LatencyPlot(NamedTuple):
 
 def latency_plot(run: RunStats, unit: Unit) -> LatencyPlot | None:
     """Return the plot of a run, or None unless it lists the latencies of several inferences."""
-    if not (run.kind is Kind.LISTED and run.has_latency and run.inferences > 1 and run.typical_ns):
+    if not (run.kind is Kind.LISTED and run.has_latency and run.inferences > 1):
+        return None
+    if not (typical_ns := run.typical_ns):
         return None
     samples: list[Sample] = []
     starts = []
@@ -63,18 +65,19 @@ def latency_plot(run: RunStats, unit: Unit) -> LatencyPlot | None:
     def y(time_ns: float) -> float:
         return round(max(100 * (top_ns - time_ns) / (top_ns - bottom_ns), 0), 2)
 
+    drawn = {n: samples[n] for n in _drawn(run.all_latencies_ns)}
     dots = [
         Dot(x(n), y(sample.latency_ns), sample, sample not in steady, sample.latency_ns > top_ns)
-        for n, sample in enumerate(samples)
+        for n, sample in drawn.items()
     ]
     has_several_captures = len(run.captures) > 1
     labelled = range(0, len(samples), round(round_step(max(len(samples) / _INDEX_TICKS, 1))))
     return LatencyPlot(
-        dots if len(dots) <= 3 * _GROUPS else _thinned(dots),
+        dots,
         len(samples),
         unit,
-        run.typical_ns,
-        y(run.typical_ns),
+        typical_ns,
+        y(typical_ns),
         [(y(tick_ns), label) for tick_ns, label in ticks(bottom_ns, top_ns, 5)],
         [] if has_several_captures else [(x(n), samples[n].number) for n in labelled],
         [x(start - 0.5) for start in starts] if len(starts) <= _MOST_RUN_MARKS else [],
@@ -93,10 +96,12 @@ def _axis_ns(run: RunStats) -> tuple[float, float]:
     return max(low_ns - margin_ns, 0), high_ns + margin_ns
 
 
-def _thinned(dots: list[Dot]) -> list[Dot]:
-    """Keep the quickest, the median and the slowest of each group, so that no outlier is lost."""
-    kept = []
-    for start, end in pairwise(len(dots) * n // _GROUPS for n in range(_GROUPS + 1)):
-        ranked = sorted(dots[start:end], key=attrgetter("sample.latency_ns"))
-        kept += sorted({ranked[0], ranked[len(ranked) // 2], ranked[-1]})
-    return kept
+def _drawn(latencies_ns: list[int]) -> Iterator[int]:
+    """Yield the positions to draw. Of a long run, they keep each stretch's extremes and median."""
+    count = len(latencies_ns)
+    if count <= 3 * _STRETCHES:
+        yield from range(count)
+        return
+    for start, end in pairwise(count * n // _STRETCHES for n in range(_STRETCHES + 1)):
+        ranked = sorted(range(start, end), key=latencies_ns.__getitem__)
+        yield from sorted({ranked[0], ranked[len(ranked) // 2], ranked[-1]})
