@@ -1,5 +1,7 @@
 import re
 import shutil
+import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -101,6 +103,20 @@ def test_a_waiting_file_says_what_happens_next_and_then_which_inference_failed(l
     assert re.search("1 inference failed.*Counting from 0: 1", words(lab, "/capture?n=1"))
 
 
+def test_a_log_is_marked_as_growing_until_it_has_been_unchanged_for_a_while(lab, monkeypatch):
+    lab.now = now = time.time()
+    monkeypatch.setattr("nputrace._web.captures.time", SimpleNamespace(time=lambda: now))
+    lab.write("a.log", xcore.block())
+    lab.pass_time(30)
+    assert re.search("a.log (?!still growing)", words(lab, "/captures"))
+    lab.write("a.log", xcore.block(), "a")
+    lab.pass_time(30)
+    now = lab.now
+    assert "a.log still growing" in words(lab, "/captures")
+    now += 600
+    assert "growing" not in words(lab, "/captures")
+
+
 def test_deleted_failures_do_not_crowd_out_the_latest(lab):
     old = [lab.write(f"old{number}.json", BROKEN) for number in range(8)]
     wait(lab)
@@ -147,7 +163,8 @@ def test_a_change_gives_its_date_and_links_to_the_captures_on_each_side(lab):
     write_nights(lab.inbox, STEADY + SLOWER)
     start(lab)
     [change] = lab.state.history.assessment().changes
-    assert f"Since {change.first_run_at[:10]}" in words(lab, f"/change?id={change.id}")
+    for path in ("/", SERIES, f"/change?id={change.id}"):
+        assert re.search(rf"Since {change.first_run_at[:10]}[^(]*\(run n09\)", words(lab, path))
 
     def linked(label):
         with listening(lab) as get:

@@ -107,7 +107,7 @@ class History:
                    WHERE stream = ?1 AND NOT EXISTS (SELECT 1 FROM files WHERE stream = ?1)""",
                 [update.previous],
             )
-        about = dumps(self._about(earlier, update, warnings))
+        about = dumps(self._about(earlier, update, warnings, now))
         self._db.execute(
             """UPDATE captures SET stream = ?1, capture_id = ?2, member = ?3, about = ?4,
                expected_at = NULL, title = coalesce(
@@ -144,18 +144,18 @@ class History:
                 found = self._captures(f"WHERE expected_at = ?1 OR stream IN ({others})", path)
         return max(found, key=attrgetter("number"), default=None)
 
-    def _about(self, earlier: Capture | None, update: Update, warnings: list[Diagnostic]) -> About:
+    def _about(
+        self, earlier: Capture | None, update: Update, warnings: list[Diagnostic], now: float
+    ) -> About:
         old = earlier.about if earlier else About()
         # A read that resumed repeats no warning, but sees the end and the sidecar anew.
         kept = {} if update.saw_all else old.warnings
         current = {text: code for text, code in kept.items() if code not in _SEEN_ANEW}
         current |= {str(warning): warning.code for warning in (*update.warnings, *warnings)}
-        trace_id = update.trace_id if update.is_whole else ""
-        if not (trace_id := trace_id or old.trace_id or update.trace_id):
-            exported = "SELECT lower(hex(trace_id)) FROM records WHERE stream = ? LIMIT 1"
-            (trace_id,) = self._db.execute(exported, [update.stream]).fetchone() or [""]
         latest = dict(list(current.items())[-_MAX_WARNINGS:])
-        return About(update.service or old.service, trace_id, latest)
+        return About(
+            update.service or old.service, now if update.has_grown else old.grew_at, latest
+        )
 
     def _replace(self, number: int, title: str, figures: Figures, at_ns: int) -> None:
         self._delete("number = ?", number, tables=("pieces", "samples"))

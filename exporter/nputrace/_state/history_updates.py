@@ -21,8 +21,8 @@ class About:
     """Stored as JSON, so a new member needs a default."""
 
     service: str = ""
-    #: Of its first inference.
-    trace_id: str = ""
+    #: When a read last found that its file had grown, in Unix seconds.
+    grew_at: float = 0.0
     #: The text of each, and its code.
     warnings: dict[str, str] = field(default_factory=dict)
 
@@ -43,7 +43,8 @@ class Update:
     #: Tells a capture in an archive from the others at that path.
     member: bytes | None = None
     service: str = ""
-    trace_id: str = ""
+    #: Whether its file is longer than at the read before.
+    has_grown: bool = False
     #: Whether the file was read from its start, so that no earlier warning need be kept.
     saw_all: bool = True
     #: Those of a pass that was made only for the history.

@@ -1,6 +1,7 @@
 """What became of a capture: the marks that the lists give it, and where its links lead."""
 
 import sqlite3
+import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,12 +11,16 @@ from nputrace._model.records import Link
 from nputrace._state import exports
 from nputrace._state.history import Capture
 
+#: A file that has grown counts as still growing for this long.
+_GROWING_S = 120
+
 
 class Condition(NamedTuple):
     #: The route of its trace file, if the trace directory has one.
     trace: str | None
     #: Whether a destination refused or rejected any of its spans.
     is_refused: bool
+    #: Whether its file has just grown, or ends in the middle of an inference.
     is_growing: bool
 
 
@@ -35,10 +40,11 @@ class Whereabouts:
             trace = None
             if self.directory and self.directory.has(*self.file_key(db, capture)):
                 trace = capture.capture_id + self.directory.format.suffix
+            has_just_grown = abs(time.time() - capture.about.grew_at) < _GROWING_S
             found[capture.number] = Condition(
                 trace,
                 any(c.rejection or (c.destination, c.capture_id) in refused for c in copies),
-                exports.is_waiting_for_more(db, capture.stream),
+                has_just_grown or exports.is_waiting_for_more(db, capture.stream),
             )
         return found
 

@@ -47,7 +47,7 @@ def history_update(
         previous=after.previous,
         member=os.fsencode(outcome.title) + b"\0" + after.origin if outcome.title else None,
         service=tally.service,
-        trace_id=tally.trace_id,
+        has_grown=not is_new and 0 < before.read_size < after.read_size,
         saw_all=not resumed,
         warnings=[fault for fault in faults if fault.code is not Code.CUT_SHORT],
     )
