@@ -264,11 +264,11 @@ class Daemon:
         """Store and start reads. Return whether any was stored, and whether the disk is short."""
         dispatcher, scheduler, senders = self._dispatcher, self._scheduler, self._senders.values()
         disk_bytes = self._state.space.room_bytes()
-        # On a disk that is as good as full, no capture is to blame for not fitting.
+        # Batches of an ordinary size wait for room. Only a huge one fails its capture.
         can_make_room = (
             self._has_queue()
             or self._thinned_after != dispatcher.completed
-            or disk_bytes < self._state.space.spare_bytes / 8
+            or dispatcher.next_bytes < self._state.space.spare_bytes / 2
         )
         lacks_room = disk_bytes <= 0 or (can_make_room and dispatcher.next_bytes > disk_bytes)
         full = (f"the queue for {one.destination} is full" for one in senders if one.is_full)

@@ -151,7 +151,8 @@ class Destinations:
 
 
 _FILES = "SELECT path FROM files WHERE destination = ?"
-_QUEUED_FILES = """SELECT origin FROM streams WHERE destination = ?1
+_QUEUED_FILES = """SELECT coalesce(path, origin) FROM streams LEFT JOIN files
+                   ON stream = name AND files.destination = ?1 WHERE streams.destination = ?1
                    AND capture_id IN (SELECT capture_id FROM queue WHERE destination = ?1)"""
 
 
