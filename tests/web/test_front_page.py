@@ -45,6 +45,15 @@ def test_it_does_not_say_that_all_is_well_while_captures_are_unread(lab):
     assert "Nothing needs attention" in words(lab)
 
 
+def test_a_log_that_keeps_growing_is_no_backlog(lab):
+    for _ in range(8):
+        lab.write("a.log", inferences(), "a")
+        lab.pass_time(20, tick=10)
+    lab.write("a.log", inferences(), "a")
+    lab.pass_time(0.1)
+    assert "Nothing needs attention" in words(lab)
+
+
 def test_a_model_that_stopped_on_one_board_needs_attention_and_links_to_its_series(lab):
     for board, model, nights_ago in (("a", "x", 0), ("b", "x", 3), ("b", "y", 0)):
         write_nights(lab.inbox, STEADY[:4], board, model, nights_ago)

@@ -40,12 +40,23 @@ class Historian:
             except OSError as error:
                 _log.warning("accepted changes alert until the next start: %s", error)
 
-    def step(self, now: float, is_reading: bool, waiting: int) -> None:
-        if is_reading != self._state.history.has_unread():
+    def step(self, now: float, is_reading: bool, waiting: int, has_new: bool) -> None:
+        """`has_new` says whether any of the waiting captures was never read."""
+        if now >= self._check_at:
+            self._check(now, is_reading, waiting)
+        self._note_unread(has_new or (is_reading and waiting >= _BACKLOG))
+
+    def _note_unread(self, is_behind: bool) -> None:
+        """Record that the daemon is catching up, until what it has read is assessed.
+
+        A few logs that keep growing do not count, since they would never let it end.
+        """
+        history = self._state.history
+        if is_behind != history.has_unread() and (is_behind or history.is_assessed()):
             with suppress(sqlite3.OperationalError):  # on a full disk, sending must still go on
-                self._state.history.note_unread(is_reading)
-        if now < self._check_at:
-            return
+                history.note_unread(is_behind)
+
+    def _check(self, now: float, is_reading: bool, waiting: int) -> None:
         self._check_at = now + _CHECK_GAP_S
         if not self._state.history.is_assessed():
             self._stale_since = min(self._stale_since, now)
@@ -72,10 +83,11 @@ class Historian:
         max_bytes = min(DETAIL_BYTES, disk_bytes / 4)
         self._state.history.thin(_evidence(assessment, all_series), max_bytes)
 
-    def finish(self, now: float) -> None:
+    def finish(self, now: float, has_new: bool = False) -> None:
         """For `--once`."""
         self._tidy_at = -inf
         self._update(now)
+        self._note_unread(has_new)
         self._log_silence()
 
     def _update(self, now: float) -> None:

@@ -172,7 +172,7 @@ class Daemon:
             self._wait(wait_s)
         self._finish()
         with suppress(sqlite3.Error), contained("assessing the history"):
-            self._historian.finish(self._clock())
+            self._historian.finish(self._clock(), self._scanner.has_new())
         undelivered = any(sender.queued_bytes or sender.counts["rejected"] for sender in senders)
         unread = self.health.reads["failed"] or self._scanner.errors or self._setback
         return not (undelivered or unread or pending)
@@ -250,7 +250,8 @@ class Daemon:
             self._capture_log.announce()
         if watching and not (self._setback or lacks_room):
             with contained("assessing the history"):
-                self._historian.step(now, self._is_reading(), len(scheduler.pending))
+                waiting, has_new = len(scheduler.pending), self._scanner.has_new()
+                self._historian.step(now, self._is_reading(), waiting, has_new)
         self.health.waiting = len(scheduler.pending)
         if self._setback and (
             self._dispatcher.completed > self._setback.completed_reads or not self._is_reading()

@@ -43,6 +43,10 @@ class Scanner:
     def knows(self, path: str) -> bool:
         return path in self._last_read or path in self._scheduler.pending
 
+    def has_new(self) -> bool:
+        """Return whether any capture waits for its first read."""
+        return any(path not in self._last_read for path in self._scheduler.pending)
+
     def title(self, capture: PendingCapture) -> str:
         root = capture.root.path
         with_root = len(self._plan.roots) > 1 or capture.path == str(root)

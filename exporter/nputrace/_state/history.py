@@ -372,7 +372,7 @@ class History:
 
     def assessment(self) -> Assessment:
         """Return the last that was stored, or an empty one if it cannot be read."""
-        statement = "SELECT body, stale OR unread, outdated FROM assessment"
+        statement = "SELECT body, unread, outdated FROM assessment"
         body, is_behind, is_outdated = self._db.execute(statement).fetchone()
         stored = Assessment()
         with suppress(ValueError):

@@ -187,6 +187,12 @@ def test_a_known_change_outlasts_its_first_runs_until_the_latency_returns():
     assert changes([Series(whole.key, whole.runs[30:])], known)[0].direction == "faster"
 
 
+def test_old_changes_that_two_daemons_remember_each_stay_once():
+    lab = [series(noisy(2, (10, 10), (13, 85)), board) for board in "ab"]
+    [first], [second] = (changes([one]) for one in lab)
+    assert changes(lab, [first, second, second]) in ([first, second], [second, first])
+
+
 def test_losing_an_improvement_that_had_lasted_is_a_regression():
     [change] = changes([series(noisy(3, (10, 20), (8, 20), (10, 8)))])
     assert (change.direction, change.first_run, change.confirmed) == ("slower", "n40", True)

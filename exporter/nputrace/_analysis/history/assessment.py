@@ -129,15 +129,15 @@ def assess(
     `arrivals` has the last capture of each board.
     """
     comparable = {series.key: series.comparable() for series in all_series}
-    unmatched, changes = list(known), []
+    unmatched, changes = [c for n, c in enumerate(known) if c not in known[:n]], []
     for group in sorted(detect(list(comparable.values())), key=lambda group: -len(group.steps)):
         same = [change for change in known if _is_same(group, change)]
-        earlier = next((change for change in same if change in unmatched), None)
+        unused = [change for change in unmatched if change in same]
         unmatched = [change for change in unmatched if change not in same]
-        if earlier and earlier.runs >= _FINAL_RUNS:
-            changes.append(earlier)
-        elif not any(change.runs >= _FINAL_RUNS for change in same):
-            changes.append(_change(group, earlier, all_series, load))
+        if any(change.runs >= _FINAL_RUNS for change in same):
+            changes += unused
+        else:
+            changes.append(_change(group, next(iter(unused), None), all_series, load))
     whole = {series.key: series for series in all_series}
     changes += [old for old in unmatched if old.confirmed and _still_holds(old, whole)]
     changes.sort(key=lambda change: (change.direction == "faster", -abs(change.cost_ns)))
