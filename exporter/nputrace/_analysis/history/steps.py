@@ -237,8 +237,10 @@ def _with_close_neighbours(values: Sequence[float], firsts: list[int]) -> list[i
 
     Such a step must leave a clear gap between all the runs before it and all those after it.
     """
-    noise = spread([later - earlier for earlier, later in pairwise(values)]) / math.sqrt(2)
-    least_gap = max(_CLEAR_GAP, _CLEAR_DEVIATIONS * noise)
+    noise = spread([after - before for before, after in pairwise(values)]) / math.sqrt(2)
+    # A slow mode that lasts for nights leaves such gaps too, so they must exceed its range.
+    earlier = sorted(values[: max(firsts[0] - _ENOUGH_BEFORE, 0)][-2 * _MAX_BEFORE :])[1:-1] or [0]
+    least_gap = max(_CLEAR_GAP, _CLEAR_DEVIATIONS * noise, earlier[-1] - earlier[0])
 
     def gap(split: int) -> float:
         others = [first for first in firsts if abs(first - split) >= FEWEST_RUNS]
