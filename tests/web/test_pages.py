@@ -7,7 +7,7 @@ import pytest
 
 from tests.analysis.support import command
 from tests.daemon.test_history import LOG, SLOWER, STEADY, start, wait
-from tests.support import trinity, xcore
+from tests.support import onnxruntime, trinity, xcore
 from tests.support.history import inferences, write_night, write_nights
 from tests.support.receiver import Reply, partial_success
 from tests.web.support import figures_in, listening, text_of, words
@@ -157,6 +157,21 @@ def test_a_series_compares_across_its_change_or_any_two_runs(lab):
     assert "From n01 to n02" in words(lab, f"{SERIES}&base=n01&new=n02")
     lab.state.history.thin(keep=(), max_bytes=0)
     assert "was thinned out" in words(lab, f"{SERIES}&base=n01&new=n02")
+
+
+def test_runs_of_a_language_model_are_compared_phase_by_phase(lab):
+    def generation(prefill_us):
+        events = []
+        for n, (tokens, time_us) in enumerate([(32, prefill_us), *[(1, 2000)] * 5]):
+            args = {"op_name": "MatMul", "input_type_shape": [{"float": [1, tokens]}]}
+            node = onnxruntime.event("head_kernel_time", 10**5 * n, time_us, "Node", **args)
+            events += node, onnxruntime.event("model_run", 10**5 * n, time_us)
+        return onnxruntime.profile(*events)
+
+    write_nights(lab.inbox, [generation(10_000), generation(50_000)])
+    start(lab)
+    page = words(lab, "/series?board=b0&model=m0&format=onnxruntime")
+    assert re.search("prefill Slower: from 10.00 ms to 50.00 ms.* decode .*from 2.000 ms", page)
 
 
 def test_a_change_gives_its_date_and_links_to_the_captures_on_each_side(lab):

@@ -79,7 +79,9 @@ def op_diff(
     before, after = history.run_stats(key, base), history.run_stats(key, new)
     if not (before and after):
         return None
-    return diff_report(compare(before, after), ROWS, (base.label, new.label))
+    sides = list(zip(before.phases, after.phases, strict=False)) or [(before, after)]
+    comparisons = (compare(*pair, wholes=(before, after)) for pair in sides)
+    return [one for c in comparisons for one in diff_report(c, ROWS, (base.label, new.label))]
 
 
 def history_file(report: Report, history: History | JoinedHistory, top: int) -> str:
