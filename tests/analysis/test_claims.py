@@ -3,7 +3,7 @@
 import pytest
 
 from tests.analysis.support import command, op, picked, run_of, summary, summary_of
-from tests.support import chrome, litert, onnxruntime, openvino, qnn, rknn, tensorrt
+from tests.support import ascend, chrome, litert, onnxruntime, openvino, qnn, rknn, tensorrt
 from tests.support.trees import inference
 
 NNAPI, XNNPACK = "TfLiteNnapiDelegate", "TfLiteXNNPackDelegate"
@@ -266,3 +266,143 @@ def test_a_table_of_one_row_is_a_line_or_nothing(tmp_path):
     words = printed(tmp_path, text)
     assert "Ops: only stem: Conv (float, 1x16). Calls 1, self 0.998 ms, share 99.8%." in words
     assert "Levels" not in words
+
+
+@pytest.mark.parametrize(
+    ("release", "total", "inferences"),
+    [
+        (7, "total compute time: 0.7455 s", 105),
+        (7, "total compute time: 2.982 s", 420),
+        (10, "Total GPU Compute Time: 0.7455 s", 105),
+        (10, "Total GPU Compute Time: 2982 s", 420),
+    ],
+)
+def test_the_items_of_a_batch_are_not_inferences(tmp_path, release, total, inferences):
+    found = of_log(tmp_path, tensorrt.summary(release) + tensorrt.logged(total))
+    assert found["printed"]["inferences"] == inferences
+
+
+def test_an_enqueue_that_waits_for_the_profiler_does_not_point_to_the_host(tmp_path):
+    text = tensorrt.summary().replace("mean = 0.9 ms", "mean = 7.9 ms")
+    assert costs(of_log(tmp_path, text.replace("--fp16", "--exportProfile=p.json"))) == {}
+    apart = text.replace("--fp16", "--exportProfile=p.json --separateProfileRun")
+    assert costs(of_log(tmp_path, apart)) == {"host-bound": 7_900_000}
+
+
+def test_a_paste_of_only_the_compute_time_is_read_as_no_end_to_end_latency(tmp_path):
+    found = of_log(tmp_path, tensorrt.logged("GPU Compute", "min: 4 ms", "mean: 4.5 ms"))
+    assert (found["basis"], found["typical_ns"]) == ("ops", 4_500_000)
+
+
+def test_transfers_to_the_gpu_get_their_own_advice_and_empty_levels_no_row(tmp_path):
+    text = tensorrt.summary().replace("mean = 0.6 ms", "mean = 0 ms")
+    text = text.replace("mean = 0.3 ms", "mean = 3 ms").replace("mean = 7.1 ms", "mean = 5 ms")
+    words = printed(tmp_path, text)
+    assert "between the host and the GPU" in words
+    assert "self compute 5.000 ms 62.5% 5.000 ms output 3.000 ms" in words
+
+
+def test_a_median_that_stands_alone_is_not_called_an_average(tmp_path):
+    text = "Count:      900 iterations\nDuration:   6000.00 ms\nLatency:    6.50 ms\n"
+    words = printed(
+        tmp_path, f"[Step 11/11] Dumping statistics report\n{text}Throughput: 150 FPS\n"
+    )
+    assert "Latency: 6.500 ms, the profiler's median over 900 inferences. The capture" in words
+
+
+def test_a_first_run_above_the_maximum_is_said_to_be_of_the_warm_up(tmp_path):
+    text = "count=60 first=2100 curr=2000 min=1900 max=2200 avg=2000 std=50\n"
+    text += "Inference timings in us: Init: 70, First inference: 2500, Inference (avg): 2000\n"
+    assert "first (in the warm-up) 2.500 ms" in printed(tmp_path, text)
+
+
+@pytest.mark.parametrize(("init_us", "setup_us"), [(5050, 5050), (100, 5100)])
+def test_the_steps_of_an_init_are_not_added_to_it(tmp_path, init_us, setup_us):
+    steps = ("Init", init_us), ("Compose Graphs", 1000), ("Finalize", 4000), ("Execute", 700)
+    text = "".join(f"{name} Stats:\n-----\n    NetRun:  {us} us\n\n" for name, us in steps)
+    found = of_log(tmp_path, text.replace("Execute Stats", "Execute Stats (Average)"))
+    assert found["setup_ns"] == setup_us * 1000
+
+
+def test_ops_that_a_provider_renamed_are_not_partitions(tmp_path):
+    provider = "ArrayExecutionProvider"
+    nodes = [(f"{provider}_Add_{n}", "Add", 10, {"provider": provider}) for n in range(6)]
+    found = of_log(tmp_path, onnx_runs(nodes))
+    assert picked(found["breakdown"]["op_types"], "name", "calls", "own_ns") == [("Add", 6, 60_000)]
+    assert found["findings"] == []
+
+
+def test_a_step_that_the_host_timed_is_end_to_end(tmp_path):
+    found = summary_of(tmp_path, {f"{ascend.TORCH}/trace_view.json": ascend.timeline()})
+    assert (found["basis"], found["typical_ns"], found["notes"]) == ("end_to_end", 500_000, [])
+
+
+def test_the_profilers_own_frames_are_neither_set_up_nor_idle_time_of_the_step(tmp_path):
+    events = [
+        chrome.event("profiler.py(1): start_trace", 0, 90, "python_function"),
+        chrome.event("ProfilerStep#1", 100, 1000, "user_annotation"),
+        chrome.event("gemm", 200, 100, "kernel", (0, 7)),
+        chrome.event("profiler.py(2): step", 1080, 500, "python_function"),
+    ]
+    found = of_log(tmp_path, chrome.trace(*events))
+    [idle] = found["findings"]
+    assert found["setup_ns"] is None
+    assert dict(picked(idle["evidence"], "name", "time_ns")) == {
+        "other gaps": 880_000,
+        "ops running": 100_000,
+        "idle during step": 20_000,
+    }
+
+
+def test_a_list_of_tensors_is_no_data_type(tmp_path):
+    about = {"Input type": ["TensorList", "Scalar"], "Input Dims": [[[2, 8], [2, 8]], []]}
+    found = of_log(tmp_path, chrome.trace(chrome.event("aten::cat", 0, 10, **about)))
+    assert picked(found["breakdown"]["ops"], "data_type", "shape") == [(None, "2x8")]
+
+
+def test_a_capture_that_is_mostly_unattributed_is_not_declared_healthy(tmp_path):
+    def words(second_start):
+        events = chrome.event("aten::mm", 0, 10), chrome.event("aten::add", second_start, 10)
+        return printed(tmp_path, chrome.trace(*events))
+
+    assert "No findings" in words(12)
+    assert "No findings" not in words(90)
+
+
+def test_a_long_table_of_levels_leaves_out_those_that_only_call_the_next(tmp_path):
+    frames = [chrome.event(f"wrap{n}", n, 9000 - 2 * n, "python_function") for n in range(12)]
+    work = chrome.event("work", 100, 3000, "python_function"), chrome.event("aten::mm", 100, 3000)
+    words = printed(tmp_path, chrome.trace(*frames, *work))
+    assert [word for word in words.split() if word[:4] in ("wrap", "work")] == [
+        "wrap0",
+        "wrap11",
+        "work",
+    ]
+
+
+def test_op_types_that_hardly_group_the_ops_get_no_table(tmp_path):
+    def words(types):
+        nodes = [(f"node{n}", f"Kind{n % types}", 10, {}) for n in range(40)]
+        return printed(tmp_path, onnx_runs(nodes))
+
+    assert "Op types" in words(20)
+    assert "Op types" not in words(39)
+
+
+def test_layers_that_a_builder_renamed_keep_their_module_but_not_a_neighbours_type(tmp_path):
+    layers = [
+        ("reshape_before_/net/head/MatMul", 1),
+        ("/net/head/MatMul", 4),
+        ("PWN(PWN(/net/head/Sigmoid), /net/head/Mul)", 2),
+        ("/net/stem/Conv", 3),
+    ]
+    found = of_log(tmp_path, tensorrt.profile(layers))["breakdown"]
+    modules = {"/".join(module["path"]): module["own_ns"] for module in found["modules"]}
+    assert modules == {"net": 10_000_000, "net/head": 7_000_000, "net/stem": 3_000_000}
+    types = dict(picked(found["op_types"], "name", "own_ns"))
+    assert (types["MatMul"], types["Reshape"]) == (4_000_000, 1_000_000)
+
+
+def test_a_layer_that_fuses_only_copies_is_a_copy(tmp_path):
+    layers = [("Reshape_1 + Transpose_2", 2), ("MatMul_3 + Transpose_4", 8)]
+    assert costs(of_log(tmp_path, tensorrt.profile(layers))) == {"copies": 2_000_000}

@@ -197,7 +197,7 @@ def test_work_between_steps_is_no_set_up(tmp_path):
 
 
 def test_unloading_is_no_set_up(tmp_path):
-    sections = {"Init": 7000, "Finalize": 2000, "De-Init": 500}
+    sections = {"Init": 2000, "Finalize": 7000, "De-Init": 500}
     text = "".join(f"{name} Stats:\n    NetRun:  {us} us\n" for name, us in sections.items())
     text += "Execute Stats (Average):\nGraph 0 (wren):\n    NetRun:  300 us\n"
     assert picked(of_log(tmp_path, text), "setup_ns", "typical_ns") == [(9_000_000, 300_000)]

@@ -68,7 +68,7 @@ RULES = {
         "Shrink the largest tensors, so that they stay in on-chip memory.",
     ),
     FindingCode.COMMUNICATION: Rule(
-        "Nothing computes during communication",
+        "Time goes into communication",
         0.15,
         "Overlap it with computing, or send less: use fewer and larger messages, or a smaller data "
         "type. It includes the wait for the slowest rank, so compare the ranks' captures first.",

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from nputrace._analysis.shape import Path, is_weighted_layer
 
-#: Before the path may come a type ("Conv:") or a bracket, and after it more paths that were fused.
-_PATH = re.compile(r"(?:\w+:(?!:))?\[?([\w./-]*)/([\w.-]+)")
+#: Before the path may come a type ("Conv:"), a prefix ("before_") or brackets ("fused("), and after
+#: it more paths that were fused.
+_PATH = re.compile(r"(?:\w+:(?!:)|\w+_(?=/)|(?:\w+\()+)?\[?([\w./-]*)/([\w.-]+)")
 _LAST_NUMBER = re.compile(r"(.*?)(\d{1,9})(\D*)")
 _MOST_DEPTH = 16
 NO_MODULE = "(no module)"

@@ -89,7 +89,7 @@ class Collector:
 
     def _add_setup(self, trace: Trace) -> None:
         about = trace.about
-        if not about.get(attr.BETWEEN_INFERENCES):
+        if not (about.get(attr.BETWEEN_INFERENCES) or about.get(attr.WITHIN_SETUP)):
             self._running, self._has_setup = {}, True
             self._setup_ns[trace.format] += trace.tree.durations_ns[0]
         if mark := about.get(attr.RUN_START):

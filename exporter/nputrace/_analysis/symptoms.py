@@ -294,7 +294,10 @@ def _idle(device_rows: list[int], times: Times) -> list[Symptom]:
     host = {name: level.rows for name, level in outermost if level.op.tier is Tier.LEVEL}
 
     def idle_during(rows: list[int]) -> int:
-        return min(times.cover(rows).length_without_ns(busy), idle_ns) if rows else 0
+        if not rows:
+            return 0
+        within_step = times.cover(rows).without(Cover([times.latency_ns], [2**63]))
+        return min(within_step.length_without_ns(busy), idle_ns)
 
     parts_ns: dict[str, float] = {f"idle during {name}": idle_during(host[name]) for name in host}
     parts_ns["other gaps" if host else "gaps"] = idle_ns - idle_during([*chain(*host.values())])

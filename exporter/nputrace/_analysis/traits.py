@@ -19,7 +19,7 @@ _TENSOR_END = re.compile(r"(?<=[)\]]) *,|;")
 _DIMENSION = re.compile(r"(?<![\w.])\d{1,12}\b")
 _MOST_TENSORS, _MOST_KERNELS = 3, 2
 #: The types of arguments that hold no data.
-_NO_TENSOR = ("", "Scalar", "ScalarList")
+_NO_TENSOR = ("", "Scalar", "ScalarList", "GenericList")
 #: The model's input is that of the first of so many ops that has a shape.
 _FIRST_OPS = 4
 #: An embedding is among so many, after those that prepare the masks and the positions.
@@ -128,8 +128,10 @@ def _shape(value: Value | None) -> str | None:
 
 @lru_cache(maxsize=OP_CACHE_SIZE, typed=True)
 def _data_type(value: Value | None) -> str | None:
-    """Such as "float+int8", for inputs of several types."""
-    types = (tensor.partition("[")[0] for tensor in _tensors(value))
+    """Such as "float+int8", for inputs of several types. A list of tensors hides theirs."""
+    types = [tensor.partition("[")[0] for tensor in _tensors(value)]
+    if "TensorList" in types:
+        return None
     return (
         "+".join(list(dict.fromkeys(t for t in types if t not in _NO_TENSOR))[:_MOST_TENSORS])
         or None

@@ -19,6 +19,11 @@ COPY_OPS = (
     r"(?:Transpose|Permute|Reshape|Reorder|Reformat|Cast|Convert|Copy|Mem(?:cpy|Copy)\w*"
     rf"|{QUANTISING_OPS})"
 )
+#: The advice on `slow-first` for a profiler that can be started in the middle of a program.
+LATE_START_ADVICE = (
+    "If the model had run before the recording began, this is probably the profiler's own start. "
+    "Otherwise, run the model on dummy input at start-up, so that no request pays for this."
+)
 
 
 class FindingCode(StrEnum):

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import filterfalse
+from math import inf
 from operator import attrgetter
 
 from nputrace._analysis.modules import NO_MODULE
-from nputrace._analysis.summary import Breakdown, OpTime, TypeTime
+from nputrace._analysis.summary import Breakdown, LevelTime, OpTime, TypeTime
 from nputrace._analysis.units import Unit, count
 from nputrace._analysis.views.blocks import Block, Name, Paragraph, Row, Share, Table
 from nputrace._analysis.views.parts import largest, mark, marked_table, op_named
@@ -14,6 +16,8 @@ from nputrace._model.records import Timing
 _UNKNOWN = "-"
 #: A table's only row says nothing if it has this much of the time.
 _NEARLY_ALL = 0.99
+#: With so many types for each op, their table only repeats that of the ops.
+_HARDLY_FEWER = 0.95
 
 
 def breakdown_tables(breakdown: Breakdown, unit: Unit, top: int) -> Iterator[Block]:
@@ -39,15 +43,30 @@ def _share(share: float | None) -> str:
     return _UNKNOWN if share is None else Share(share)
 
 
+def _telling(levels: list[LevelTime], top: int) -> list[LevelTime]:
+    """Leave out the levels that take no time and, if room is short, those that only pass it on."""
+    times_ns = {level.path: level.time_ns for level in levels}
+    outer = {level.path[:-1] for level in levels}
+
+    def passes_on(level: LevelTime) -> bool:
+        is_all_of_parent = level.time_ns >= _NEARLY_ALL * times_ns.get(level.path[:-1], inf)
+        is_hollow = level.path in outer and level.own_ns <= (1 - _NEARLY_ALL) * level.time_ns
+        return is_all_of_parent and is_hollow
+
+    levels = [level for level in levels if level.time_ns]
+    return levels if len(levels) <= top else list(filterfalse(passes_on, levels))
+
+
 def _places(breakdown: Breakdown, unit: Unit, top: int) -> Iterator[Table]:
-    levels, cores, modules = breakdown.levels, breakdown.cores, breakdown.modules
+    levels, cores, modules = _telling(breakdown.levels, top), breakdown.cores, breakdown.modules
+    paths = {level.path for level in levels}
     if len(levels) != 1 or levels[0].own_ns or (levels[0].share or 0) < _NEARLY_ALL:
         rows = [
             Row(
                 Name(part.path[-1]),
                 [unit(part.time_ns), _share(part.share), unit(part.own_ns) if part.own_ns else "-"],
                 [mark(part.timing)],
-                len(part.path) - 1,
+                sum(part.path[:n] in paths for n in range(len(part.path))),
             )
             for part in largest(levels, top, attrgetter("time_ns"))
         ]
@@ -80,7 +99,8 @@ def _work(breakdown: Breakdown, unit: Unit, top: int) -> Iterator[Table]:
         return Row(name, [calls, unit(part.own_ns), _share(part.share)], [*tags, mark(part.timing)])
 
     is_one_type = len(types) == 1 and ops
-    if sorted(part.name for part in types) != sorted(op.type for op in ops) and not is_one_type:
+    has_same_types = {part.name for part in types} == {op.type for op in ops}
+    if not (is_one_type or (has_same_types and len(types) > _HARDLY_FEWER * len(ops))):
         rows = [row(Name(part.name), part) for part in types[:top]]
         yield marked_table("Op types", headers, rows, len(types))
     if {op.name for op in ops} != {part.name for part in nodes}:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import starmap
+from math import inf
 from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
@@ -151,9 +152,11 @@ def findings_view(summary: Summary) -> Iterator[Block]:
 
 
 def _was_examined(summary: Summary) -> bool:
-    """Whether it has the ops of a whole inference, which most findings need."""
+    """Whether it has ops, which most findings need, and accounts for most of a whole inference."""
     breakdown = summary.breakdown
-    return bool(breakdown.op_types) and _has_shares(breakdown) and summary.kind is not Kind.FAILED
+    is_whole = _has_shares(breakdown) and summary.kind is not Kind.FAILED
+    is_explained = 2 * breakdown.unexplained_ns <= breakdown.time_ns
+    return bool(breakdown.op_types) and is_whole and is_explained
 
 
 def _has_shares(breakdown: Breakdown) -> bool:
@@ -177,6 +180,8 @@ def _headline(summary: Summary, breakdown: Breakdown, unit: Unit) -> str:
         over = f" over {counted(number, 'inference')}" if number else ""
         if summary.inferences > 1:
             return f"{subject}: {time}, the mean of {summary.inferences:,} reports{over}."
+        if _is_only_a_median(summary.printed):
+            return f"{subject}: {time}, the profiler's median{over}."
         return f"{subject}: {time}, averaged by the profiler{over}."
     number = summary.latency.inferences if summary.latency else breakdown.inferences or 1
     if number == 1:
@@ -203,13 +208,19 @@ def _spread(summary: Summary, unit: Unit) -> Iterator[Words]:
         yield [" ".join(words)]
 
 
+def _is_only_a_median(printed: PrintedStats) -> bool:
+    """Whether the median stands in for the mean, as it does where a profiler prints no other."""
+    return printed.median_ns == printed.mean_ns and printed.min_ns is None
+
+
 def _printed_figures(printed: PrintedStats) -> dict[str, int | None]:
+    is_first_apart = (printed.first_ns or 0) > (printed.max_ns or inf)
     return {
-        "median": printed.median_ns,
+        "median": None if _is_only_a_median(printed) else printed.median_ns,
         "min": printed.min_ns,
         "max": printed.max_ns,
         "std. dev.": printed.stdev_ns,
-        "first": printed.first_ns,
+        "first (in the warm-up)" if is_first_apart else "first": printed.first_ns,
     }
 
 

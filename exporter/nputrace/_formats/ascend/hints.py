@@ -1,6 +1,13 @@
 """What the analysis must know about Ascend."""
 
-from nputrace._model.hints import COPY_OPS, Counter, Hints, TraitAttributes, Units
+from nputrace._model.hints import (
+    COPY_OPS,
+    LATE_START_ADVICE,
+    Counter,
+    Hints,
+    TraitAttributes,
+    Units,
+)
 
 _COLLECTIVES = "(?:AllReduce|AllGather|ReduceScatter|AllToAll)"
 _MOE_EXCHANGES = "Moe(?:Distribute|LowLatency)(?:Dispatch|Combine)"
@@ -34,6 +41,7 @@ HINTS = Hints(
         "communication": "Overlap it with computing, or send fewer and larger messages. It "
         "includes the wait for the slowest rank, so compare the ranks' captures first. For a "
         "mixture of experts, check that the experts' loads are even.",
+        "slow-first": LATE_START_ADVICE,
     },
     # A kernel's name ends with its type.
     copy_ops=r"(?:aten::|aclnn\w+_|trans_)?"

@@ -15,6 +15,7 @@ from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest_of_numbers
 from nputrace._model.records import (
     UNIX_CLOCK,
+    Basis,
     Record,
     Schedule,
     Span,
@@ -162,6 +163,8 @@ def _root(
         root.duration_ns = round(stage_us * 1000)
     elif not timed:  # the gaps between its ops are lost
         root.op = shared_op("inference", Tier.INFERENCE, Timing.ESTIMATED)
+    elif inference.step:  # it lasts from the step's start until both the host and the ops are done
+        about[attr.BASIS] = Basis.END_TO_END.value
     aside = builder.host_calls(inference.calls, Schedule.ASIDE)
     root.children = [*builder.levels(levels if timed else [], runs), *aside]
     return root

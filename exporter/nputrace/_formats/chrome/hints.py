@@ -1,6 +1,6 @@
 """What the analysis must know about the frameworks that write Chrome traces."""
 
-from nputrace._model.hints import COPY_OPS, Counter, Hints, TraitAttributes
+from nputrace._model.hints import COPY_OPS, LATE_START_ADVICE, Counter, Hints, TraitAttributes
 from nputrace._model.records import Op, Tier
 
 
@@ -16,6 +16,7 @@ HINTS = Hints(
     device_starts=True,
     dynamic_graph=True,
     on_device=_is_stream,
+    advice={"slow-first": LATE_START_ADVICE},
     advice_by_op={
         ("idle", "idle during .*DataLoader.*"): "The device waits for its input. Load the next "
         "batch while it works: raise the DataLoader's num_workers, and set pin_memory."

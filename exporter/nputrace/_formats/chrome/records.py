@@ -159,6 +159,8 @@ def _outside_steps(
     for event in slices:
         is_later = steps and launched_by.get(event, event).end_ns > steps[0].start_ns
         (later if is_later else before).append(event)
+    if steps and all(event.category == "python_function" for event in before):
+        before, later = [], slices  # the profiler's own frames, as it starts to record
     marks = {} if steps else {attr.INFERENCE_SYNTHETIC: True}, {attr.BETWEEN_INFERENCES: True}
     records = []
     for part, mark in zip((before, later), marks, strict=True):

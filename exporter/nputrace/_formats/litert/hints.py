@@ -11,8 +11,8 @@ HINTS = Hints(
         "them to the start or end of the model. Compare with a lower --max_delegated_partitions.",
     },
     copy_ops=rf"{COPY_OPS}(?: \(.*)?",  # XNNPACK adds the layout: Transpose (ND, X32)
-    no_ops_note="Run benchmark_model with --enable_op_profiling=true to see the ops. "
-    "Most delegates report only whole partitions, and not the ops inside.",
+    no_ops_note="Run benchmark_model with --enable_op_profiling=true to see the ops, although "
+    "most delegates report only whole partitions.",
     memory_note="The memory is the benchmark's own estimate of the model's footprint.",
     no_latency_note="benchmark_model prints the latency before the profile. Give the whole log.",
     suggested_options=("--enable_op_profiling",),

@@ -1,5 +1,7 @@
 """The spans of one run's nested events."""
 
+import re
+
 from nputrace._formats.common.names import kernel_name, short_name
 from nputrace._formats.onnxruntime.events import NODE_SUFFIX, PREFIX, Event, Kind
 from nputrace._model import attributes as attr
@@ -8,6 +10,8 @@ from nputrace._model.records import Op, Pairs, Schedule, Span, Tier, Value, shar
 _CPU = "CPU"
 #: Providers that are kernel libraries for the CPU. What they leave has missed no accelerator.
 _ON_THE_CPU = frozenset({_CPU, "Xnnpack", "Dnnl", "ACL", "Azure", ""})
+#: The type of a single op. A provider numbers the types that it makes up for its partitions.
+_OPERATOR = re.compile(r"(?!EPContext)[A-Za-z_]+")
 
 
 class SpanBuilder:
@@ -46,7 +50,8 @@ def _node(name: str, constant: Pairs, in_node: bool, judged: bool, lane: str | N
     name, device = name.removesuffix(NODE_SUFFIX), attributes.get(attr.DEVICE)
     if name:
         attributes[attr.OP_NAME] = name
-    if device and name.startswith(f"{device}ExecutionProvider_"):
+    is_named_by_provider = device and name.startswith(f"{device}ExecutionProvider_")
+    if is_named_by_provider and not _OPERATOR.fullmatch(str(attributes.get(attr.OP_TYPE, ""))):
         attributes[attr.SUBGRAPH_ID] = attributes.pop(attr.OP_TYPE, name)
         tier = Tier.OP if in_node else Tier.SUBGRAPH
         return shared_op(f"{device} partition", tier, lane=lane, attributes=attributes)

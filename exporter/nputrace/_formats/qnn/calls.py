@@ -43,6 +43,7 @@ TICK_MHZ = 19.2
 _LEVEL = re.compile(r"(QNN|RPC|QNN accelerator|Accelerator) \(([\w -]+)\) time", re.IGNORECASE)
 _OUTERMOST_FIRST = ("qnn", "rpc", "qnn accelerator", "accelerator")
 _LOADING = ("init", "finalize")
+_STEPS_OF_INIT = ("compose graphs", "finalize")
 _UNLOADING = re.compile("de-?init")
 _WAITS = ("Time for initial VTCM acquire", "Time for HVX + HMX power on and acquire")
 _OP = re.compile(r"(.*?)(?:(?:[: ]|^)OpId_(\d{1,18}))?(?: \((?:cycles|us)\))?", re.DOTALL)
@@ -153,10 +154,19 @@ class CallParser(ReportParser):
         if not call:
             return
         cause = "a group of rows stops before its last"
+        self._mark_step_of_init(call)
         if record := _build_record(call):
             yield self.cut_short(record, cause) if cut else self._check_cycles(record, call)
         elif cut:
             self.warn_of_cut(cause, call.line)
+
+    def _mark_step_of_init(self, call: Call) -> None:
+        """qnn-net-run composes and finalizes the graphs during its init, and lists them again."""
+        if call.caller and call.by_viewer:
+            if call.phase == "init":
+                self.memory["init_ns"] = call.caller[1]
+            elif call.phase in _STEPS_OF_INIT and call.caller[1] <= self.memory.get("init_ns", -1):
+                call.attributes[attr.WITHIN_SETUP] = True
 
     def _check_cycles(self, record: Record, call: Call) -> Record:
         ops = [event.value for event in call.events if event.is_sub_event]

@@ -12,6 +12,7 @@ from nputrace._model.records import Record
 _PRINTED = (
     *("=== profile (", "avg. time (ms)", "avg.(ms)"),
     *("latency: min = ", "compute time: min = ", "ms (end to end", "total compute time: "),
+    "[i] gpu compute",
 )
 
 

@@ -35,6 +35,7 @@ _HEADER = re.compile(r"(Layer +)?Time ?\(ms\) +Avg\.")
 _COMMAND = re.compile(r"&&&& (RUNNING|PASSED|FAILED) ")
 _MODEL = re.compile(r"--(?:onnx|loadEngine|deploy|uff)=(\S+)")
 _OPTION = re.compile(r"(?<= )--[A-Za-z]\w{0,40}")
+_PROFILING, _SEPARATELY = {"--dumpProfile", "--exportProfile"}, "--separateProfileRun"
 _QUERIES = re.compile(r"Timing trace has (\d{1,12}) queries")
 _NUMBER = re.compile(r"\d{1,12}\.\d{0,9}|-?nan")
 _TWO_NUMBERS = re.compile(r"\d\.\d+ +\d+\.\d")
@@ -116,10 +117,12 @@ class _Parser(ReportParser):
 
     def _take_latency(self) -> Record | None:
         summary, self._summary = self._summary, None
-        count, model = self.memory.get("queries"), self.memory.get("model")
-        if record := summary.record(count, model) if summary else None:
+        queries, model = self.memory.get("queries"), self.memory.get("model")
+        options = self.memory.get("options") or []
+        is_profiled = bool(_PROFILING.intersection(options)) and _SEPARATELY not in options
+        if record := summary.record(queries, model, is_profiled) if summary else None:
             self.memory["queries"] = None
-            if options := self.memory.get("options"):
+            if options:
                 record.root.annotate({attr.OPTIONS: tuple(options)})
         return record
 

@@ -12,7 +12,12 @@ HINTS = Hints(
         "batch gives each launch more work. Loops, data-dependent shapes and profiling make the "
         "enqueue wait for the GPU, and then the host is not the limit.",
     },
-    copy_ops=rf"{COPY_OPS}|Reformatting CopyNode .*|.* (?:input|output) reformatter \d+",
+    advice_by_op={
+        ("copies", "input|output"): "These are copies between the host and the GPU. Keep the data "
+        "on the GPU, or send less: take 8-bit inputs, and reduce the outputs inside the model.",
+    },
+    copy_ops=rf"{COPY_OPS}(?: \+ {COPY_OPS})*"
+    r"|Reformatting CopyNode .*|.* (?:input|output) reformatter \d+",
     # It can be twenty times as long as the DLA's partition, whose row seems to be only the launch.
     wait_ops="from nvm",
     copy_levels="(?:In|Out)put",

@@ -3,6 +3,7 @@
     Timing trace has 420 queries over 3.02 s
     Latency: min = 7.8 ms, max = 8.6 ms, mean = 8 ms, median = 7.9 ms, percentile(99%) = 8.5 ms
     GPU Compute Time: min = 7 ms, max = 7.6 ms, mean = 7.1 ms, median = 7.1 ms, ...
+    Total GPU Compute Time: 2.982 s
 
 Before that, each timer has a title, and a line for each figure:
 
@@ -35,6 +36,7 @@ _TIMERS = {
 _STAGES = ("input", "compute", "output")
 _NUMBER = r"\d{1,9}(?:\.\d{1,12})?(?:e[+-]0\d)?"
 _FIGURE = re.compile(rf"(min|max|mean|median|percentile\([\d.]+%\))(?: =|:) ({_NUMBER}) ms")
+_TOTAL_COMPUTE = re.compile(rf"total (?:GPU )?compute time: ({_NUMBER}) s", re.IGNORECASE)
 
 
 def timer_of(text: str) -> str | None:
@@ -49,12 +51,22 @@ class PerformanceSummary:
     #: In milliseconds, by timer and by figure.
     timers: dict[str, dict[str, str]] = field(default_factory=dict)
     _current: str | None = None
+    _total_compute_ns: int = 0
 
     def add(self, text: str) -> None:
         if timer := timer_of(text):
             self._current, self.timers[timer] = timer, {}
         if self._current and (timer or _FIGURE.match(text)):
             self.timers[self._current] = dict(_FIGURE.findall(text)) | self.timers[self._current]
+        elif total := _TOTAL_COMPUTE.match(text):
+            self._total_compute_ns = length_ns(total[1], "ms") * 1000
+
+    def _inferences(self, queries: int, compute_ns: int) -> int:
+        """Return how many inferences were timed. With --batch, each item of one is a query."""
+        batch = (
+            round(queries * compute_ns / self._total_compute_ns) if self._total_compute_ns else 1
+        )
+        return queries // batch if batch and not queries % batch else queries
 
     def _figures(self) -> dict[str, Value]:
         cells = (
@@ -64,8 +76,11 @@ class PerformanceSummary:
         )
         return cell_attributes(PREFIX, cells)
 
-    def record(self, count: str | None, model: str | None) -> Record | None:
-        """The latency is the sum of the three stages, so their means lie end to end."""
+    def record(self, queries: str | None, model: str | None, is_profiled: bool) -> Record | None:
+        """Return the averaged inference, whose latency is the sum of the three stages.
+
+        While the layers are profiled, the enqueue waits for the GPU, and so is no launch time.
+        """
         means_ns = {t: length_ns(f["mean"], "ms") for t, f in self.timers.items() if "mean" in f}
         stages = [
             Span(shared_op(t, Tier.LEVEL, Timing.AVERAGED), means_ns[t], None, (), self._spread(t))
@@ -74,14 +89,15 @@ class PerformanceSummary:
         ]
         if not (stages or "latency" in means_ns):
             return None
+        count = self._inferences(int(queries or 0), means_ns.get("compute", 0))
         attributes = self._figures() | self._spread("latency", count)
-        if "enqueue" in means_ns:
+        if "enqueue" in means_ns and not is_profiled:
             attributes[attr.LAUNCH_NS] = means_ns["enqueue"]
         record = latency_record(means_ns.get("latency"), attributes, self.line, model)
         # Six digits are printed, of means that were summed in single precision.
         record.root.children, record.resolution_ns = stages, max(means_ns.values()) // 10_000 + 1
         return record
 
-    def _spread(self, timer: str, count: str | None = None) -> dict[str, Value]:
+    def _spread(self, timer: str, count: int | None = None) -> dict[str, Value]:
         minimum, maximum, median = map(self.timers.get(timer, {}).get, ("min", "max", "median"))
         return printed_stats("ms", count=count, minimum=minimum, maximum=maximum, median=median)

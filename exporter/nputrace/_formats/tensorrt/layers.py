@@ -27,6 +27,8 @@ _POINTWISE = re.compile(r"\bPWN\(")
 _GENERATED = re.compile(r"_0x[0-9a-f]{8,}|_+my[le]\d+(?:_\d+)*$|^__my[le]\d*_|_clone_\d+")
 #: Work that the runtime adds: `[trainStation1]`, `tensor[DevicetoShapeHostCopy]`, `tensor copy`.
 _ADDED = re.compile(r"(?:\[([A-Za-z]+)\d*\]| (copy))$")
+#: The builder names the reshapes that it puts around a layer after that layer.
+_RESHAPE = re.compile("reshape_(?:before|after)_")
 _UNNAMED = re.compile(r"\(Unnamed Layer\* \d+\) \[(\w+)\]")
 _FUSION = re.compile(r" (?:\+|\|\|) ")
 
@@ -69,7 +71,7 @@ def _title(name: str) -> str:
         return added[1] or added[2]
     if _POINTWISE.search(name):
         name = _POINTWISE.sub("", name).replace(")", "").replace(", ", " + ")
-    parts = _FUSION.split(name)
+    parts = ["Reshape" if _RESHAPE.match(part) else part for part in _FUSION.split(name)]
     work = [part for part in parts if not _CONSTANT.search(part)] or parts
     return " + ".join(dict.fromkeys(short_name(_GENERATED.sub("", part)) for part in work))
 
