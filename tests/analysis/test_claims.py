@@ -406,3 +406,16 @@ def test_layers_that_a_builder_renamed_keep_their_module_but_not_a_neighbours_ty
 def test_a_layer_that_fuses_only_copies_is_a_copy(tmp_path):
     layers = [("Reshape_1 + Transpose_2", 2), ("MatMul_3 + Transpose_4", 8)]
     assert costs(of_log(tmp_path, tensorrt.profile(layers))) == {"copies": 2_000_000}
+
+
+def test_kernels_that_were_launched_before_the_recording_are_in_no_step(tmp_path):
+    events = [
+        chrome.event("early", 0, 90, "kernel", (0, 7), correlation=3),
+        chrome.event("ProfilerStep#2", 100, 1000, "user_annotation"),
+        chrome.event("early", 110, 300, "kernel", (0, 7), correlation=4),
+        chrome.event("cudaLaunchKernel", 120, 5, "cuda_runtime", correlation=9),
+        chrome.event("gemm", 420, 600, "kernel", (0, 7), correlation=9),
+    ]
+    found = of_log(tmp_path, chrome.trace(*events))
+    assert picked(found["breakdown"]["cores"], "time_ns") == [(600_000,)]
+    assert found["setup_ns"] is None

@@ -16,6 +16,7 @@ from nputrace._formats.chrome.steps import (
     divide,
     find_launchers,
     find_steps,
+    launched_before_recording,
     only_launch,
 )
 from nputrace._formats.common.console_log import assign_key
@@ -159,8 +160,10 @@ def _outside_steps(
     for event in slices:
         is_later = steps and launched_by.get(event, event).end_ns > steps[0].start_ns
         (later if is_later else before).append(event)
-    if steps and all(event.category == "python_function" for event in before):
-        before, later = [], slices  # the profiler's own frames, as it starts to record
+    # Neither the profiler's own frames nor the end of an earlier step is set-up.
+    has_only_frames = all(event.category == "python_function" for event in before)
+    if steps and (has_only_frames or launched_before_recording(before, launched_by)):
+        before, later = [], slices
     marks = {} if steps else {attr.INFERENCE_SYNTHETIC: True}, {attr.BETWEEN_INFERENCES: True}
     records = []
     for part, mark in zip((before, later), marks, strict=True):

@@ -38,6 +38,14 @@ def find_launchers(slices: list[Slice]) -> dict[Slice, Slice]:
     return {event: call for event in on_devices if (call := calls.get(event.get("correlation")))}
 
 
+def launched_before_recording(slices: list[Slice], launched_by: dict[Slice, Slice]) -> set[Slice]:
+    """Return the device's backlog from earlier steps. Launches are numbered in rising order."""
+    numbers = (call.get("correlation") for call in launched_by.values())
+    first = min((number for number in numbers if isinstance(number, int)), default=0)
+    on_devices = (event for event in slices if event.is_on_a_device)
+    return {e for e in on_devices if isinstance(n := e.get("correlation"), int) and 0 < n < first}
+
+
 def divide(
     slices: list[Slice], steps: list[Slice], launched_by: dict[Slice, Slice]
 ) -> tuple[dict[Slice, list[Slice]], list[Slice]]:
@@ -48,8 +56,11 @@ def divide(
         near[step.track].append(step)
         near[step.track[0]].append(step)
     outside: list[Slice] = []
+    backlog = launched_before_recording(slices, launched_by)
     for event in slices:
-        if event not in members:
+        if event in backlog:
+            outside.append(event)
+        elif event not in members:
             origin = launched_by.get(event, event)
             candidates = near.get(origin.track) or near.get(origin.track[0]) or steps
             after = bisect_right(candidates, origin.start_ns, key=_start)
