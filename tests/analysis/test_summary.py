@@ -3,6 +3,8 @@ from hypothesis import given
 
 from nputrace._analysis.breakdown import Inference
 from nputrace._analysis.summary import summarise
+from nputrace._analysis.units import Unit
+from nputrace._analysis.views.breakdown import breakdown_tables
 from nputrace._model.records import Record, Schedule, Tier, Timing
 from tests.analysis.support import (
     op,
@@ -247,3 +249,9 @@ def test_captures_are_pooled_only_when_the_model_is_named(tmp_path):
     assert [one["inferences"] for one in summaries(tmp_path)] == [2, 2]
     assert len(summaries(tmp_path / "a" / "run.log", tmp_path / "b" / "run.log")) == 2
     assert [one["inferences"] for one in summaries(tmp_path, "--model", "m")] == [4]
+
+
+def test_modules_of_estimated_ops_are_marked():
+    ops = (op(f"/{block}/{name}", 50, timing=Timing.ESTIMATED) for block in "ab" for name in "xy")
+    tables = breakdown_tables(summary(run_of(*ops)).breakdown, Unit.for_latency(200), 10)
+    assert next(tables).title == "Modules (estimated)"

@@ -8,7 +8,14 @@ from nputrace._analysis.diff import Comparison
 from nputrace._analysis.rows import MUCH, Change, ModuleChange, Status
 from nputrace._analysis.units import Unit, count
 from nputrace._analysis.views.blocks import Block, Name, Paragraph, Row, Table, Words
-from nputrace._analysis.views.parts import largest, listed, mark, marked_table, op_named
+from nputrace._analysis.views.parts import (
+    largest,
+    listed,
+    mark,
+    mark_of_sum,
+    marked_table,
+    op_named,
+)
 
 #: An op that differs in one of these is shown even beyond `top`.
 _ALWAYS_SHOWN = ("device", "fallback", "kernel")
@@ -30,7 +37,8 @@ class Listing(NamedTuple):
 
 def rows_view(comparison: Comparison, unit: Unit, top: int) -> Iterator[Block]:
     if _comparable_ops(comparison) and not comparison.ops_changed_alike:
-        yield from _modules(comparison.modules, unit, top)
+        timing = mark_of_sum(op.timing for op in comparison.ops or ())
+        yield from _modules(comparison.modules, timing, unit, top)
     for title, shown, out_of, total_ns, has_best in listings(comparison, top):
         if out_of == 1:
             yield Paragraph([f"{title}: ", *_sentence(shown[0], unit)])
@@ -166,7 +174,9 @@ def _sentence(change: Change, unit: Unit) -> Words:
     return [*words, f". Its effect is {cells['effect']}."]
 
 
-def _modules(modules: list[ModuleChange], unit: Unit, top: int) -> Iterator[Table]:
+def _modules(
+    modules: list[ModuleChange], timing: str | None, unit: Unit, top: int
+) -> Iterator[Table]:
     """Changes inside a module may cancel out, so each ranks with the largest one inside it."""
     sizes: dict[tuple[str, ...], int] = {}
     for module in modules:
@@ -179,6 +189,7 @@ def _modules(modules: list[ModuleChange], unit: Unit, top: int) -> Iterator[Tabl
         Row(
             Name(m.path[-1]),
             [unit(m.base_ns), unit(m.new_ns), unit(m.effect_ns, True)],
+            [timing],
             depth=len(m.path) - 1,
         )
         for m in largest(modules, top, lambda module: sizes[module.path])
