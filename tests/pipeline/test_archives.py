@@ -1,5 +1,6 @@
 """An archive gives what the directory that it holds gives, and can harm nothing else."""
 
+import gzip
 import io
 import json
 import os
@@ -312,6 +313,41 @@ def test_weights_are_not_unpacked_but_a_log_after_boot_noise_is(
 
     monkeypatch.setattr(archives, "room_bytes", lambda directory: room_bytes(directory) + (1 << 20))
     assert sorted(root.duration for root in roots(packed)) == [10**7] * 3 + [2 * 10**7] * 3
+
+
+def _bulk(kind):
+    noise = random.Random(1).randbytes(1 << 19)
+    if kind == "named":
+        return (b"\x0a/model/backbone/layer1/layer1.0/conv1/Conv.weight\x0a" + noise) * 12
+    if kind == "pixels":
+        return noise.translate(bytes(80 + byte % 32 for byte in range(256))) * 12
+    return gzip.compress(noise * 12, 1)
+
+
+@pytest.mark.parametrize("kind", ["named", "pixels", "gzip"])
+def test_only_the_beginning_of_bulk_data_is_unpacked(scratch, monkeypatch, kind):
+    def room_bytes(directory):
+        return (3 << 20) - sum(path.stat().st_size for path in scratch.rglob("*") if path.is_file())
+
+    monkeypatch.setattr(archives, "room_bytes", room_bytes)
+    assert len(roots(tar("a.tar", {"model": _bulk(kind), "run.log": FAST}))) == 3
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_log_in_the_middle_of_noise_is_unpacked(pack):
+    noise = random.Random(1).randbytes((2 << 20) - 20)
+    content = pack(noise + f"\n{FAST}".encode() + noise + f"\n{SLOW}".encode())
+    found = roots(tar("a.tar", {"boot.log": content}))
+    assert sorted(root.duration for root in found) == [10**7] * 3 + [2 * 10**7] * 3
+
+
+def test_no_other_directory_stands_in_for_tmpdir(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "unusable"))
+    assert (
+        f"cannot be unpacked in {tmp_path}/unusable"
+        in convert(tar("a.tar", {"a.log": FAST})).stderr
+    )
 
 
 @pytest.mark.parametrize(

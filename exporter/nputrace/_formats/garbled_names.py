@@ -1,11 +1,15 @@
 """Warn of a name whose bytes are not UTF-8. Such bytes elsewhere, as in boot noise, do no harm."""
 
+import re
 from collections.abc import Iterator
 
 from nputrace._input.source import ReadContext
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.records import Record, Span
 from nputrace._model.templates import TemplateSpans
+
+#: Without its NULs, the UTF-16 of most alphabets has a control character after each letter.
+_GARBLED = re.compile(r"[\ufffd\x01-\x08\x10-\x1f]")
 
 
 class NameCheck:
@@ -23,7 +27,8 @@ class NameCheck:
         if not self._is_suspect or self._has_warned:
             return
         for value in (record.model, *_values(record.root)):
-            if isinstance(value, str | tuple) and "\ufffd" in str(value):
+            texts = value if isinstance(value, tuple) else (value,)
+            if any(isinstance(text, str) and _GARBLED.search(text) for text in texts):
                 cause = f"the name {value!r:.80} has bytes that are not UTF-8, and is garbled"
                 self._diagnostics.warn(Code.ENCODING, cause, "save the file as UTF-8", record.line)
                 self._has_warned = True

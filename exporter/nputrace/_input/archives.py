@@ -4,7 +4,7 @@ Only regular files are written, under names that were checked here, so nothing c
 that directory and no link exists to be followed. Sizes are checked before any byte is written.
 
 Model weights and other bulk binary data are not written. Of such a member only the first MiB is
-kept, and any later MiB with text in it, since a log may follow the noise of a booting board.
+kept, and the text from a profiler's marker on, since a log may follow the noise of a booting board.
 """
 
 import errno
@@ -16,18 +16,20 @@ import stat
 import struct
 import tempfile
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
+from itertools import chain
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from nputrace._config import as_text
 from nputrace._input import limits
 from nputrace._input.disk import room_bytes
-from nputrace._input.edges import EDGE_BYTES, has_text
+from nputrace._input.edges import EDGE_BYTES, begins_as_text, has_text, mentions
 from nputrace._input.source import Source
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics, is_disk_full
 
@@ -44,6 +46,7 @@ _MAX_READ_BYTES = 64 << 20
 _MARGIN_BYTES = 256
 
 _TAR_BLOCK_BYTES = 512
+_GZIP_BITS = 16 + zlib.MAX_WBITS
 _ZIP_MAGIC = b"PK\x03\x04"
 #: Windows counts tenths of a microsecond from 1601.
 _NTFS_EPOCH = 11_644_473_600 * 10**7
@@ -74,6 +77,14 @@ class Budget:
         limits.check_inflation(self.stored_bytes, self.unpacked_bytes)
         if self.members > MAX_MEMBERS:
             raise CaptureError(Code.LIMIT, f"it has more than {MAX_MEMBERS:,} members", _UNPACK_IT)
+
+
+class Wanted(NamedTuple):
+    """What shows that a reader may need a member that does not begin as text."""
+
+    markers: set[str]
+    #: It is given a member's beginning, and says whether a reader needs all of it.
+    is_binary_capture: Callable[[Source], bool]
 
 
 class _Entry(NamedTuple):
@@ -184,22 +195,15 @@ def _locked(directory: Path) -> Iterator[None]:
 
 
 def unpack(
-    source: Source,
-    directory: Path,
-    budget: Budget,
-    diagnostics: Diagnostics,
-    is_binary_capture: Callable[[Source], bool],
+    source: Source, directory: Path, budget: Budget, diagnostics: Diagnostics, wanted: Wanted
 ) -> None:
-    """Write each member that is whole. Faults go to `diagnostics`, but a full disk is raised.
-
-    `is_binary_capture` is given a member's beginning, and says whether a reader needs all of it.
-    """
+    """Write each member that is whole. Faults go to `diagnostics`, but a full disk is raised."""
     is_zip = source.stored(0, len(_ZIP_MAGIC)) == _ZIP_MAGIC
     try:
         for entry in _zip_entries(source) if is_zip else _tar_entries(source, budget):
             budget.spend(max(entry.size, 0), members=1)
             try:
-                if _write(entry, directory, source.modified_ns, is_binary_capture):
+                if _write(entry, directory, source.modified_ns, wanted):
                     cause = f"it has several members named {entry.name!r:.200}"
                     remedy = "only the last is read; if they differ, pack them under other names"
                     diagnostics.warn(Code.DAMAGED, cause, remedy)
@@ -220,9 +224,7 @@ class _LeftOut(Exception):
     """Why one member cannot be unpacked, though the next may be."""
 
 
-def _write(
-    entry: _Entry, directory: Path, archive_ns: int, is_binary_capture: Callable[[Source], bool]
-) -> bool:
+def _write(entry: _Entry, directory: Path, archive_ns: int, wanted: Wanted) -> bool:
     """Write one member, and return whether it replaced an earlier one."""
     # `zip -r a.zip ../lab` keeps the dots in its names. They are dropped here, as `unzip` does.
     parts = [part for part in entry.name.split("/") if part not in ("", ".", "..")]
@@ -246,7 +248,7 @@ def _write(
         raise _LeftOut(f"its name cannot be used ({getattr(error, 'strerror', error)})") from error
     try:
         with file:
-            for block in _worth_writing(entry.blocks(), path, is_binary_capture):
+            for block in _worth_writing(entry.blocks, path, wanted):
                 if len(block) > room_bytes(directory):
                     raise OSError(errno.ENOSPC, "the disk is nearly full")
                 file.write(block)
@@ -260,21 +262,66 @@ def _write(
 
 
 def _worth_writing(
-    blocks: Iterator[bytes], path: Path, is_binary_capture: Callable[[Source], bool]
+    read: Callable[[], Iterator[bytes]], path: Path, wanted: Wanted
 ) -> Iterator[bytes]:
-    yield (first := next(blocks, b""))
+    """Yield what is to be written of a member. `read` gives its blocks from the start."""
+    blocks = read()
+    first = next(blocks, b"")
     start = Source(io.BytesIO(first), path, 0)
-    is_large = len(first) == EDGE_BYTES
-    if is_large and (
-        start.is_compressed()
+    blocks = chain([first], blocks)
+    if (
+        len(first) < EDGE_BYTES
         or is_archive(start)
-        or not start.is_binary()
-        or is_binary_capture(start)
+        or begins_as_text(start)
+        or wanted.is_binary_capture(start)
     ):
         yield from blocks
+    elif not start.is_compressed():
+        yield from _without_bulk(blocks, wanted.markers)
+    elif _holds_no_log(blocks, wanted.markers):
+        yield start.first_bytes(EDGE_BYTES)
+    else:
+        yield from read()
+
+
+def _without_bulk(blocks: Iterator[bytes], markers: set[str]) -> Iterator[bytes]:
+    """Yield the first block, the blocks that may hold a log, and the margins of the others."""
+    previous, is_needed, has_log = b"", True, False
     for block in blocks:
-        is_needed = has_text(block) or len(block) <= 2 * _MARGIN_BYTES
-        yield block if is_needed else block[:_MARGIN_BYTES] + block[-_MARGIN_BYTES:]
+        has_some_text = has_text(block)
+        has_log = has_log or (has_some_text and _has_marker(previous, block, markers))
+        is_log = has_some_text and has_log
+        # A log may begin in the block before its first marker.
+        is_needed = (
+            is_needed or (is_log and has_text(previous)) or len(previous) <= 2 * _MARGIN_BYTES
+        )
+        yield previous if is_needed else previous[:_MARGIN_BYTES] + previous[-_MARGIN_BYTES:]
+        is_needed = not previous or is_log or begins_as_text(Source(io.BytesIO(block), None, 0))
+        previous = block
+    yield previous if is_needed else previous[:_MARGIN_BYTES]
+
+
+def _has_marker(previous: bytes, block: bytes, markers: set[str]) -> bool:
+    return mentions(previous[-_MARGIN_BYTES:] + block, markers)
+
+
+def _holds_no_log(compressed: Iterator[bytes], markers: set[str]) -> bool:
+    """Whether gzip data is whole and has no marker. Its reader is left to report any fault."""
+    inflater, previous, stored_bytes, inflated_bytes = zlib.decompressobj(_GZIP_BITS), b"", 0, 0
+    try:
+        for data in compressed:
+            stored_bytes += len(data)
+            while data:
+                if inflater.eof:  # gzip files may be joined
+                    inflater = zlib.decompressobj(_GZIP_BITS)
+                block = inflater.decompress(data, EDGE_BYTES)
+                limits.check_inflation(stored_bytes, inflated_bytes := inflated_bytes + len(block))
+                if has_text(block) and _has_marker(previous, block, markers):
+                    return False
+                previous, data = block, inflater.unused_data or inflater.unconsumed_tail
+    except (zlib.error, CaptureError):
+        return False
+    return inflater.eof
 
 
 def _blocks_of(file: IO[bytes] | None) -> Iterator[bytes]:

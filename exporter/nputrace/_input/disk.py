@@ -1,9 +1,20 @@
 """How much nputrace may write to a disk. It stops short of full, for other programs' sake."""
 
+import os
 import shutil
+import tempfile
 from pathlib import Path
 
 _SPARE_BYTES = 64 << 20
+
+
+def keep_to_tmpdir() -> None:
+    """Have temporary files go only where TMPDIR says.
+
+    When that disk is full, `tempfile` would choose /tmp, which is often memory.
+    """
+    if not tempfile.tempdir and (directory := os.environ.get("TMPDIR")):
+        tempfile.tempdir = str(Path(directory).absolute())
 
 
 def spare_bytes(directory: Path) -> int:

@@ -14,11 +14,26 @@ _CLASSES = bytes(
     for byte in range(256)
 )
 _TEXT = re.compile(b"t" * 16 + b"t*")
+_LINE_OR_JSON = re.compile(r'\n|"\w{2,40}": ?[\["{\d]')
 
 
 def has_text(block: bytes) -> bool:
     """Whether a block has a longer stretch of text than random bytes would."""
     return b"t" * 32 in block.translate(_CLASSES, b"\0")
+
+
+def mentions(content: bytes, markers: set[str]) -> bool:
+    """Whether the stretches of text among these bytes have one of the markers."""
+    if not content.startswith(_UTF_16_MARKS):
+        content = content.replace(b"\0", b"")
+        stretches = _TEXT.finditer(content.translate(_CLASSES))
+        content = b"\n".join(content[slice(*stretch.span())] for stretch in stretches)
+    return Source(io.BytesIO(content), None, 0).mentions(markers)
+
+
+def begins_as_text(source: Source) -> bool:
+    """Whether it begins with lines or JSON. Pixels and 8-bit weights may be printable too."""
+    return not source.is_binary() and bool(_LINE_OR_JSON.search(source.head()))
 
 
 class Edges:
@@ -37,10 +52,4 @@ class Edges:
         return binary and not self._first.startswith(_UTF_16_MARKS)
 
     def mention(self, markers: set[str]) -> bool:
-        """Whether their stretches of text have one of these."""
-        content = self._first + self._last
-        if not content.startswith(_UTF_16_MARKS):
-            content = content.replace(b"\0", b"")
-            stretches = _TEXT.finditer(content.translate(_CLASSES))
-            content = b"\n".join(content[slice(*stretch.span())] for stretch in stretches)
-        return Source(io.BytesIO(content), None, 0).mentions(markers)
+        return mentions(self._first + self._last, markers)

@@ -1,7 +1,7 @@
 """An input file as text: decompressed, decoded, with plain line ends and no terminal escapes.
 
 NULs are removed too. A log begins with them after `copytruncate`, and without them the UTF-16 that
-PowerShell appends to a UTF-8 file is plain ASCII.
+PowerShell appends to a UTF-8 file is plain ASCII. A log that Docker stored as JSON is unwrapped.
 
 A source is a snapshot of the file's size when it was opened. Every pass stops at that size, so
 passes agree with each other while the file grows.
@@ -9,6 +9,7 @@ passes agree with each other while the file grows.
 
 import copy
 import gzip
+import json
 import os
 import re
 import shutil
@@ -26,6 +27,7 @@ from typing import IO, Any, NamedTuple, cast
 import webencodings
 
 from nputrace._input import limits
+from nputrace._input.disk import keep_to_tmpdir
 from nputrace._input.progress import note_progress
 from nputrace._input.search import Search
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
@@ -36,7 +38,12 @@ _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\
 #: Byte-order marks, which joined files have in the middle, and a terminal's shifts out and in.
 _INVISIBLE = "\ufeff\x0e\x0f"
 #: Real UTF-16 has no such run of bytes.
-_ASCII_LINES = re.compile(rb"[\t\n\r -~]{48}")
+_UTF_8_LINES = re.compile(rb"(?:[\t-\x0f\x1b -~]|[\xc2-\xef][\x80-\xbf]{1,2}){48}")
+#: No character has this number. It is a line end in UTF-16, after an odd number of other bytes.
+_SHIFTED_LINE_END = "\u0a00"
+_WRAPPED_START = '{"log":"'
+_JSON_STRING = r'"(?:[^"\\\n]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+"'
+_WRAPPED_LINE = re.compile(rf'^\{{"log":({_JSON_STRING}),"stream":"std.*\n?', re.MULTILINE)
 _LINE_END = re.compile(r"\r+\n?")
 _STORED_LINE_END = re.compile(rb"\r[\r\0]*\n?|\n")
 
@@ -50,7 +57,7 @@ class ReadContext(NamedTuple):
     follow_links: bool = True
     #: Called with the size of each block that is read.
     on_read: Callable[[int], None] = lambda size: None
-    #: Called when a block has bytes that are not UTF-8.
+    #: Called when a block has bytes that are not UTF-8, or NULs, which may be those of UTF-16.
     on_undecodable: Callable[[], None] = lambda: None
 
 
@@ -102,9 +109,11 @@ class Source:
         return earlier
 
     def can_resume(self) -> bool:
-        """Whether reading can start at a line's byte offset, which takes uncompressed UTF-8."""
-        _, encoding = webencodings.iter_decode([self.stored(0, 3)], "utf-8")
-        return encoding is webencodings.UTF8 and not self.is_compressed()
+        """Whether reading can start at a line's byte offset, which takes plain UTF-8."""
+        start = self.stored(0, len(_WRAPPED_START))
+        _, encoding = webencodings.iter_decode([start], "utf-8")
+        is_packed = self.is_compressed() or start == _WRAPPED_START.encode()
+        return encoding is webencodings.UTF8 and not is_packed
 
     def offset_of(self, line: int) -> int:
         offset, left = self.start.offset, line - self.start.line
@@ -176,10 +185,12 @@ class Source:
     def _decoded(self) -> Iterator[str]:
         pieces, encoding = webencodings.iter_decode(self.blocks(), "utf-8")
         for piece in cast(Iterator[str], pieces):  # its type stubs are imprecise
-            if "\ufffd" in piece:
+            if "\ufffd" in piece or "\0" in piece:
                 self.others.on_undecodable()
-            if encoding is not webencodings.UTF8 and _ASCII_LINES.search(piece.encode("utf-16")):
-                cause = "text in UTF-8 was appended to this file in UTF-16, and cannot be read"
+            if encoding is not webencodings.UTF8 and (
+                _SHIFTED_LINE_END in piece or _UTF_8_LINES.search(piece.encode(encoding.name))
+            ):
+                cause = "UTF-8 was appended to this file in UTF-16, so a part of it cannot be read"
                 self._damage[Code.ENCODING] = cause, "save all of the log as UTF-8"
             yield piece
 
@@ -233,7 +244,15 @@ class _StoredBytes:
         return block
 
 
+def _unwrap(text: str) -> str:
+    """Replace each record of Docker's `json-file` log with its text, which has its own line end."""
+    text = _WRAPPED_LINE.sub(lambda record: json.loads(record[1], strict=False), text)
+    return text.encode(errors="replace").decode()  # JSON can hold half a character
+
+
 def _clean(text: str) -> str:
+    if text.startswith(_WRAPPED_START):
+        text = _unwrap(text)
     if "\r" in text:
         text = _LINE_END.sub("\n", text)
     if "\x1b" in text:
@@ -246,6 +265,8 @@ def _clean(text: str) -> str:
 @contextmanager
 def open_file(path: Path, others: ReadContext | None = None) -> Iterator[Source]:
     """Open a regular file. A pipe or a device is refused without blocking on it."""
+
+    keep_to_tmpdir()
 
     def without_blocking(name: str, flags: int) -> int:
         no_links = 0 if not others or others.follow_links else os.O_NOFOLLOW
@@ -264,6 +285,7 @@ def open_file(path: Path, others: ReadContext | None = None) -> Iterator[Source]
 @contextmanager
 def open_stream(stream: IO[bytes]) -> Iterator[Source]:
     """Read a pipe to its end. It counts as modified at that moment."""
+    keep_to_tmpdir()
     with tempfile.SpooledTemporaryFile(16 << 20) as spool:
         shutil.copyfileobj(stream, spool)
         yield Source(spool, None, time.time_ns())

@@ -7,7 +7,17 @@ import weakref
 from collections.abc import Iterator
 from typing import IO, Generic, TypeVar, cast
 
+from nputrace._model.diagnostics import CaptureError, Code
+
 Item = TypeVar("Item")
+
+
+def _temporary_file() -> IO[bytes]:
+    try:
+        return tempfile.TemporaryFile()
+    except (FileNotFoundError, PermissionError) as error:
+        cause = f"no temporary file can be made in {tempfile.tempdir} ({error.strerror})"
+        raise CaptureError(Code.UNREADABLE, cause, "set TMPDIR to a writable directory") from error
 
 
 class SpillList(Generic[Item]):
@@ -25,7 +35,7 @@ class SpillList(Generic[Item]):
             self._held.append(item)
             return
         if not self._file:
-            self._file = tempfile.TemporaryFile()  # noqa: SIM115
+            self._file = _temporary_file()
             weakref.finalize(self, self._file.close)
         self._offsets.append(self._file.seek(0, os.SEEK_END))
         pickle.dump(item, self._file, pickle.HIGHEST_PROTOCOL)

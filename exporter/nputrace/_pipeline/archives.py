@@ -11,8 +11,15 @@ from nputrace._config import Settings
 from nputrace._config.path_templates import values_in
 from nputrace._config.precedence import with_path
 from nputrace._formats.discovery import find_captures
-from nputrace._formats.registry import is_binary_capture
-from nputrace._input.archives import MAX_NESTING, Budget, is_archive, scratch_directory, unpack
+from nputrace._formats.registry import FORMATS, is_binary_capture
+from nputrace._input.archives import (
+    MAX_NESTING,
+    Budget,
+    Wanted,
+    is_archive,
+    scratch_directory,
+    unpack,
+)
 from nputrace._input.folder import Folder
 from nputrace._input.source import ReadContext, Source, open_file
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
@@ -68,13 +75,14 @@ def members(
 def _captures(
     archive: Source, budget: Budget, diagnostics: Diagnostics, depth: int = 1
 ) -> Iterator[tuple[str, Source | Folder, Path | None]]:
+    markers = {marker for format in FORMATS.values() for marker in format.markers}
     with ExitStack() as stack:
         try:
             scratch = stack.enter_context(scratch_directory())
             # A profiler's directory is known by its name, which may be only the archive's.
             root = scratch / (without_suffix(archive.path.name) if archive.path else "archive")
             root.mkdir()
-            unpack(archive, root, budget, diagnostics, is_binary_capture)
+            unpack(archive, root, budget, diagnostics, Wanted(markers, is_binary_capture))
         except OSError as error:  # none is read, since a capture's other files may be missing
             cause = f"it cannot be unpacked in {tempfile.tempdir or 'TMPDIR'} ({error.strerror})"
             remedy = "make room there, or set TMPDIR to a larger disk"
