@@ -10,7 +10,7 @@ from nputrace._formats.cursor import Cursor
 from nputrace._formats.interface import Format, Layout, own_output
 from nputrace._input.edges import Edges
 from nputrace._input.folder import Folder
-from nputrace._input.learnt_prefixes import learn_prefixes
+from nputrace._input.learnt_prefixes import learn_prefixes, with_writers_numbers
 from nputrace._input.source import Bookmark, Source
 from nputrace._model.diagnostics import CaptureError, Code
 from nputrace._model.records import SIDECAR_SUFFIX
@@ -20,6 +20,8 @@ from nputrace._model.traces import OWN_OUTPUT_MARK, OWN_PFTRACE_MARK
 _MARKER_BYTES = 256
 #: A header may have come before the lines that confirm its prefix.
 _CONTEXT_BYTES = 1 << 14
+#: One writer's header may have come long before another's.
+_WRITERS_CONTEXT_BYTES = 1 << 18
 
 
 class Candidate(NamedTuple):
@@ -71,11 +73,13 @@ def _learn_prefixes(source: Source, layouts: list[Candidate], cursor: Cursor) ->
     Each layout learns its own, since another's header may be in this file only by chance.
     """
     recent = source.from_bookmark(Bookmark(max(cursor.searched - _CONTEXT_BYTES, 0)))
+    earlier = source.from_bookmark(Bookmark(max(cursor.searched - _WRITERS_CONTEXT_BYTES, 0)))
     before = dict(cursor.prefixes)
     for format, layout, key in layouts:
-        headers = recent.find(set(layout.markers if layout.headers is None else layout.headers))
-        if found := learn_prefixes(recent, headers, format.own_prefix, before.get(key, [])):
-            cursor.prefixes[key] = found
+        headers = set(layout.markers if layout.headers is None else layout.headers)
+        known = before.get(key, [])
+        if found := learn_prefixes(recent, recent.find(headers), format.own_prefix, known):
+            cursor.prefixes[key] = with_writers_numbers(earlier, headers, found)
     return cursor.prefixes != before
 
 

@@ -8,9 +8,13 @@ A header is a line with a marker that its format names. It is unlike the lines a
 beginning that it shares with them is a logger's. Only that prefix's digits, padding and stream may
 vary, so a wrong guess can remove nothing but those very words. Each occurrence is replaced with a
 *mark*, which `log_prefixes` knows. The mark names the writer, so interleaved containers stay apart.
+
+A number in a prefix may be a counter, or may name a writer as a rank or an address does. One that
+names a writer is a group in the prefix's pattern, and so becomes a part of the mark.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 
@@ -28,14 +32,20 @@ _MAX_NESTING = 3
 #: A prefix ends after a word, or after one of these signs.
 _SIGNS = ":|>]"
 _END = re.compile(rf"\S(?=\s)|[{re.escape(_SIGNS)}]")
-#: One plain word, a number or a `|` may be a table's own, as `Op` is in `Op Name`.
-_NO_PREFIX = re.compile(r"[^\W\d]+|(?![>#]|.*\d:)[\W\d]+")
+#: A bare number or a `|` may be a table's own.
+_NO_PREFIX = re.compile(r"(?![>#]|(?!\|).*\d(?:[:\]]| *\|$))[\W\d]+")
+#: One plain word may be a part of a table's first heading, as `Op` is in `Op Name,`.
+_FIRST_HEADING = re.compile(r"[A-Z][a-z]* \w+[,;\t]")
 _JSON = re.compile(r'[\s,[]*["{].*')
 #: What may differ from one line's prefix to the next one's.
 _VARYING = (r"\d++", r"[ \t]++", "std(?:out|err)")
 _PIECE = re.compile("".join(f"({pattern})|" for pattern in _VARYING) + ".")
 #: Times, dates, line numbers and streams. The digits of `bench-2` and `rank0` are a part of a name.
 _NOT_A_NAME = re.compile(r"std(?:out|err)|\d+(?:[-:./T]\d+)+|(?<![\w-])\d+|[^\w-]")
+_TIME = re.compile(r"(?<![\d.])(?:\d+(?::\d\d)+(?:[.,:]\d+)*|\d+\.\d+(?![.\d]))")
+_DIGITS = re.compile(r"\d+", re.ASCII)
+#: A number that takes more values than this is a counter.
+_MAX_WRITERS = 1000
 _WITHOUT_DIGITS = bytes.maketrans(b"123456789", b"000000000")
 
 
@@ -62,16 +72,99 @@ def learn_prefixes(source: Source, markers: set[str], own: str, known: list[str]
     return learnt
 
 
+class _Number:
+    """The values that one number of a prefix takes, from line to line."""
+
+    def __init__(self) -> None:
+        self._values, self._last, self._comes_back = set[str](), "", False
+        self._values_by_header: dict[str, set[str]] = defaultdict(set)
+
+    def add(self, value: str, header: str | None) -> None:
+        if len(self._values) <= _MAX_WRITERS:
+            self._comes_back |= value != self._last and value in self._values
+            self._values.add(value)
+            self._last = value
+            if header and len(self._values_by_header) < _MAX_HEADERS:
+                self._values_by_header[header].add(value)
+
+    def names_writers(self) -> bool:
+        """Whether its values take turns, and a fair share of them print the same header.
+
+        A counter comes back only after a restart, and few of its values fall on a header. The
+        number of a source line comes back too, but each header has just one.
+        """
+        writers = max(map(len, self._values_by_header.values()), default=0)
+        is_few = len(self._values) <= min(4 * writers, _MAX_WRITERS)
+        return self._comes_back and writers > 1 and is_few
+
+
+def with_writers_numbers(source: Source, markers: set[str], patterns: list[str]) -> list[str]:
+    """Return the patterns, with a group around each number that names interleaved writers."""
+    if not (markers and any(_VARYING[0] in pattern for pattern in patterns)):
+        return patterns
+    numbers: dict[tuple[str, int], _Number] = defaultdict(_Number)
+    examples: dict[str, str] = {}
+    for prefix, header in _prefixes_of_lines(source, markers, patterns):
+        name = _NOT_A_NAME.sub("", prefix)
+        if name in examples or len(examples) < _MAX_WRITERS:
+            examples[name] = prefix
+            timeless = _TIME.sub(lambda time: _DIGITS.sub("0", time[0]), prefix)
+            for position, value in enumerate(_DIGITS.findall(timeless)):
+                numbers[name, position].add(value, header)
+    for (name, position), number in numbers.items():
+        if number.names_writers():
+            patterns = [_with_group(pattern, position, examples[name]) for pattern in patterns]
+    return patterns
+
+
+def _prefixes_of_lines(
+    source: Source, markers: set[str], patterns: list[str]
+) -> Iterator[tuple[str, str | None]]:
+    """Yield each learnt prefix, with the first words of its line if that is a header."""
+    prefix, any_marker = _after_known(patterns), re.compile("|".join(map(re.escape, markers)))
+    for chunk in source.chunks():
+        for line in chunk.split("\n"):
+            rest, prefixes = line, list[str]()
+            while len(prefixes) < min(len(patterns), _MAX_NESTING) and (
+                found := prefix.match(rest)
+            ):
+                prefixes.append(found[2])
+                rest = rest[found.end() :]
+            header = None
+            if prefixes and any_marker.search(rest.lower()):
+                header = " ".join(_DIGITS.sub("", rest[:_MAX_PREFIX_CHARS]).split()[:3])
+            yield from ((text, header) for text in prefixes)
+
+
+def _with_group(pattern: str, position: int, example: str) -> str:
+    """Make a group of one number, if the pattern is that of the example."""
+    pieces = pattern.split(_VARYING[0])
+    if not re.fullmatch(pattern, example, re.ASCII) or position + 1 >= len(pieces):
+        return pattern
+    if not re.search(r"(?<!\\)\($", pieces[position]):
+        pieces[position : position + 2] = pieces[position] + "(", ")" + pieces[position + 1]
+    return _VARYING[0].join(pieces)
+
+
+def _after_known(patterns: list[str]) -> re.Pattern[str]:
+    return re.compile(
+        rf"^((?:{ANY_PREFIX})*?)({_any_of(tuple(patterns))})", re.MULTILINE | re.ASCII
+    )
+
+
 def prefix_marker(patterns: list[str] | None) -> Callable[[str], str] | None:
     """Return a function that replaces these prefixes with marks, or None if there are none."""
     if not patterns:
         return None
-    learnt = _any_of(tuple(patterns))
-    prefix = re.compile(rf"^((?:{ANY_PREFIX})*?)({learnt})", re.MULTILINE | re.ASCII)
+    prefix = _after_known(patterns)
+
+    def with_mark(found: re.Match[str]) -> str:
+        known, learnt, *numbers = found.groups()
+        return known + mark("-".join([_NOT_A_NAME.sub("", learnt), *filter(None, numbers)]))
 
     def marked(text: str) -> str:
         for _ in range(min(len(patterns), _MAX_NESTING)):
-            text = prefix.sub(lambda found: found[1] + mark(_NOT_A_NAME.sub("", found[2])), text)
+            text = prefix.sub(with_mark, text)
         return text
 
     return marked
@@ -112,6 +205,8 @@ def _new_prefix(
         # A plain word may begin a few of the profiler's own lines. A sign seldom ends one.
         if prefix[-1] in _SIGNS:
             is_shared = count > 0 or '"' in marker
+        elif prefix.isalpha():
+            is_shared = count >= max(len(near) / 2, 3) and not _FIRST_HEADING.match(beginning)
         else:
             is_shared = count >= max(len(near) / 4, min(len(near), 2), '"' not in marker)
         if is_shared and count >= counts[0] * 0.6:

@@ -5,9 +5,11 @@ any other logger's, and puts a mark in its place, which is one more kind here.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 
 from nputrace._input.source import Source
+from nputrace._input.spill import SpillList
 
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|\ ?[+-]\d\d:?\d\d)?"
 _DATE = r"(?:(?:\d{4}[-/])?\d\d[-/]\d\d[ T]|(?:[A-Z][a-z]{2}\ ){1,2}[ \d]\d\ )"
@@ -44,6 +46,9 @@ ANY_PREFIX = "(?x:{})".format(re.sub(r"\(\?P<\w+>", "(?:", PREFIX.pattern))
 #: How a line that may have a prefix begins. Most lines of JSON fail this cheap test.
 _NOT_JSON = r'[ ]*+[^\s"{}\],]'
 _MAY_BE_PREFIXED = re.compile(rf"\n{_NOT_JSON}", re.ASCII)
+_MARKED_LINE = re.compile(r"^(?=[^\x02\n]*\x02)(.*\x03)", re.MULTILINE)
+_MARK = re.compile(r"\x02[^\x03]*")
+_MAX_HELD_CHARS = 16 << 20
 PID_GROUPS = ("pid1", "pid2", "pid3", "pid4", "pid5")
 
 
@@ -64,10 +69,42 @@ def strip_prefixes(text: str, kinds: tuple[str, ...]) -> str:
     return text
 
 
+def chunks_by_writer(source: Source) -> Iterator[str]:
+    """Yield the text with each writer's lines together, for a reader of whole documents.
+
+    A line without a mark goes with the line before it.
+    """
+    if not source.mark_prefixes:
+        yield from source.chunks()
+        return
+    held, count = SpillList[str](_MAX_HELD_CHARS), 0
+    positions: dict[str, list[int]] = defaultdict(list)
+    first = writer = ""
+    for chunk in source.chunks():
+        start, *marked = _MARKED_LINE.split(chunk)
+        texts = defaultdict(list, {writer: [start]})
+        for marks, rest in zip(marked[::2], marked[1::2], strict=True):
+            writer = "".join(_MARK.findall(marks))
+            first = first or writer
+            texts[writer] += marks, rest
+        for name, parts in texts.items():
+            if name in ("", first):
+                yield from filter(None, ["".join(parts)])
+            elif text := "".join(parts):
+                held.append(text, len(text))
+                positions[name].append(count)
+                count += 1
+    # The file's last line may lack its line end.
+    if positions and writer == first and not chunk.endswith("\n"):
+        yield "\n"
+    for name in sorted(positions, key=writer.__eq__):
+        yield from map(held.__getitem__, positions[name])
+
+
 def plain_chunks(source: Source) -> Iterator[str]:
     """The text without loggers' prefixes, for JSON, where no line begins with a bare name."""
     before = "\n"  # the rest of a long line has no prefix, whatever it looks like
-    for chunk in source.chunks():
+    for chunk in chunks_by_writer(source):
         may_have_one = (before or "\n" in chunk) and has_prefix_sign(chunk)
         if may_have_one and _MAY_BE_PREFIXED.search(before + chunk):
             prefixes = rf"\n(?={_NOT_JSON})(?:{PREFIX.pattern})+"

@@ -18,7 +18,7 @@ from operator import itemgetter
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from nputrace._input.lines import Line, parse_line, whole_lines
-from nputrace._input.log_prefixes import strip_prefixes
+from nputrace._input.log_prefixes import chunks_by_writer, strip_prefixes
 from nputrace._input.source import Source
 from nputrace._input.spreadsheets import are_plain, number_cleaners
 from nputrace._model.diagnostics import Code, Diagnostics
@@ -176,7 +176,7 @@ def _batches(
     source: Source, recognise: Callable[[list[str]], S | None], diagnostics: Diagnostics
 ) -> Iterator[tuple[Header[S], ColumnBatch | None]]:
     header: Header[S] | None = None
-    for first, text, whole in whole_lines(source.chunks()):
+    for first, text, whole in whole_lines(chunks_by_writer(source)):
         if header and whole and (batch := _whole_batch(first, text, header)):
             yield header, batch
             continue

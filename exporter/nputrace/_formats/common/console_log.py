@@ -22,7 +22,6 @@ from nputrace._model.identity import digest_of_times
 from nputrace._model.records import Record, Tier
 
 CAPTURE_AGAIN = "was the output cut off? Let the program finish, and capture it again"
-_LOGGER = "logger "
 
 
 Report = TypeVar("Report")
@@ -43,6 +42,9 @@ class LogParser(ABC, Generic[Report]):
     def finish(self) -> Iterator[Report]:
         """End the report that has begun, whether or not it is whole."""
 
+    def check_first_line(self, line: Line) -> None:
+        """The driver calls this with the line that begins a report."""
+
 
 def read_log(
     log: Iterable[Line],
@@ -61,17 +63,26 @@ def read_log(
     """
     parsers: dict[Writer | None, LogParser[Report]] = {}
     idle, point, inferences, yielded_to, next_sweep = None, None, 0, 0, 0
+    logger = ""
     for line in log:
         if parsers and line.writer not in parsers and line.writer_before_tag() in parsers:
             line = line._replace(writer=line.writer_before_tag())
+        if line.writer and line.writer.logger:
+            if not logger:
+                parsers = {_under(line.writer.logger, w): other for w, other in parsers.items()}
+            logger = line.writer.logger
+        elif logger:  # a logger labels only the first line of a message
+            line = line._replace(writer=_under(logger, line.writer))
         parser = parsers.pop(line.writer, None) or idle or new_parser()
         began, parser.last_line = parser.began, line.number
-        parser.logger = line.writer.logger if line.writer else ""
+        parser.logger = logger
         reports = list(parser.feed(line))
         if began and parser.began not in (None, began):  # one report gave way to the next
             yielded_to = max(yielded_to, (parser.began or 0) - 1)
         elif reports:
             yielded_to = line.number
+        if parser.began == line.number:
+            parser.check_first_line(line)
         idle = None if parser.began else parser
         if parser.began:
             parsers[line.writer] = parser
@@ -94,21 +105,34 @@ def read_log(
     return ResumePoint(*point) if point else None
 
 
+def _under(logger: str, writer: Writer | None) -> Writer:
+    return (writer or Writer(None, None))._replace(logger=logger)
+
+
 class ReportParser(LogParser[Record]):
     """For a log whose reports are records already, and are known by their positions."""
 
-    def __init__(self, memory: dict[str, Any], diagnostics: Diagnostics) -> None:
-        self._memory, self.diagnostics = memory, diagnostics
+    def __init__(self, memories: dict[str, Any], diagnostics: Diagnostics) -> None:
+        self._memories, self.diagnostics = memories, diagnostics
 
     @property
     def memory(self) -> dict[str, Any]:
         """What must be known to read on from the middle of the log, as JSON can hold it.
 
-        Each container has its own, so that one's model is not taken for another's.
+        Each container has its own, so that one's model is not taken for another's. The first
+        shares that of the lines without a prefix, which may be the rest of its messages.
         """
-        if not self.logger:
-            return self._memory
-        return cast(dict[str, Any], self._memory.setdefault(_LOGGER + self.logger, {}))
+        memory = self._memories.setdefault(self.logger, {})
+        is_first = self.logger == next(filter(None, self._memories), "")
+        return cast(dict[str, Any], self._memories[""] if is_first else memory)
+
+    def check_first_line(self, line: Line) -> None:
+        if line.text.startswith('{"') and line.text.endswith("}"):
+            cause = (
+                "a logger has stored this report in JSON strings, so rows may be misread or lost"
+            )
+            remedy = "extract the text, as with `jq -r .message`"
+            self.diagnostics.warn(Code.DAMAGED, cause, remedy, line.number)
 
     def cut_short(self, record: Record, cause: str) -> Record:
         self.warn_of_cut(cause, record.line)
@@ -129,22 +153,22 @@ def warn_of_damaged_row(diagnostics: Diagnostics, line: int) -> None:
 
 def reader_of(parser: type[ReportParser]) -> Reader:
     def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Resumable:
-        position, remembered = source.start.state or (0, {})
-        memory = _copied(remembered)
+        position, unlabelled, *labelled = source.start.state or (0, {})
+        memories = {logger: {**memory} for logger, memory in [("", unlabelled), *labelled]}
+
+        def state() -> tuple[object, ...]:
+            labelled = [(logger, {**memory}) for logger, memory in memories.items() if logger]
+            return position, {**memories[""]}, *labelled
 
         def keyed(record: Record, is_open: bool) -> Iterator[Record]:
             nonlocal position
             position += not _is_separate_pass(record)
             yield assign_key(record, position - 1, may_grow=is_open)
 
-        new, log = partial(parser, memory, diagnostics), lines(source)
-        return read_log(log, new, keyed, lambda: (position, _copied(memory)), order="last_line")
+        new, log = partial(parser, memories, diagnostics), lines(source)
+        return read_log(log, new, keyed, state, order="last_line")
 
     return read
-
-
-def _copied(memory: dict[str, Any]) -> dict[str, Any]:
-    return {key: {**value} if key.startswith(_LOGGER) else value for key, value in memory.items()}
 
 
 def _is_separate_pass(record: Record) -> bool:
