@@ -131,9 +131,7 @@ def test_the_number_of_a_source_line_names_no_writer(read):
     assert ticks_of(read("".join(f"main.c:{len(row)}: {row}" for row in rows))) == [300] * 2
 
 
-@pytest.mark.parametrize(
-    "sample", [name for name in TEXTS if "armnn" not in name and name != "openvino"]
-)
+@pytest.mark.parametrize("sample", [name for name in TEXTS if "armnn" not in name])
 @pytest.mark.parametrize("prefix", ["bench-@  | ", "10.0.0.@: "])
 def test_interleaved_writers_give_what_they_give_one_after_the_other(read, sample, prefix):
     logs = [prefixed(prefix.replace("@", rank), TEXTS[sample].rstrip("\n") + "\n") for rank in "12"]

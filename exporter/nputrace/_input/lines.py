@@ -10,7 +10,13 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from nputrace._input import limits
-from nputrace._input.log_prefixes import PID_GROUPS, PREFIX, has_prefix_sign, strip_prefixes
+from nputrace._input.log_prefixes import (
+    PID_GROUPS,
+    PREFIX,
+    chunks_by_writer,
+    has_prefix_sign,
+    strip_prefixes,
+)
 from nputrace._input.source import Source
 
 _TIME = re.compile(r"\d+(?:[:.]\d+)+")
@@ -62,6 +68,11 @@ def lines(
     With `wanted`, lines in which it finds nothing may be passed over, at the speed of a search.
     """
     return LookAhead(whole_lines(source.chunks(), source.start.line)).lines(rows, wanted)
+
+
+def lines_by_writer(source: Source) -> Iterator[Line]:
+    """Yield each writer's lines together, for a reader of whole tables."""
+    return LookAhead(whole_lines(chunks_by_writer(source))).lines(None, None)
 
 
 class LookAhead:

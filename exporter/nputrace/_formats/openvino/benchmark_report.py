@@ -19,7 +19,7 @@ from nputrace._formats.common.benchmark_runs import is_of_same_run
 from nputrace._formats.common.console_log import assign_key
 from nputrace._formats.common.printed_stats import latency_record, printed_stats
 from nputrace._input.json_stream import COPY_AGAIN, member
-from nputrace._input.lines import lines
+from nputrace._input.lines import lines_by_writer
 from nputrace._input.siblings import sibling
 from nputrace._input.source import Source, open_file
 from nputrace._input.values import cell_attributes, length_ns
@@ -149,7 +149,7 @@ def _sections(source: Source) -> dict[str, dict[str, str]]:
                 section |= {k.lstrip("-"): str(v) for k, v in found.items() if type(v) is not list}
         return sections
     section = {}
-    for line in lines(source):
+    for line in lines_by_writer(source):
         key, delimiter, value = line.text.rstrip(";").partition(";")
         if delimiter or key.startswith("-"):  # an option need have no value
             section[key.lstrip("-")] = value

@@ -26,7 +26,7 @@ from nputrace._formats.openvino.benchmark_report import read_beside
 from nputrace._formats.openvino.counters import CounterTable, Node, run_records, same_model
 from nputrace._input.json_stream import COPY_AGAIN, member
 from nputrace._input.limits import check_spans
-from nputrace._input.lines import Line, lines
+from nputrace._input.lines import Line, lines_by_writer
 from nputrace._input.log_prefixes import strip_prefixes
 from nputrace._input.source import Source
 from nputrace._input.tables import (
@@ -91,7 +91,7 @@ def _reports(tables: list[CounterTable]) -> list[list[CounterTable]]:
 
 def _raw_tables(source: Source) -> list[_RawTable]:
     tables: list[_RawTable] = []
-    for line in lines(source):
+    for line in lines_by_writer(source):
         if not _STATUS.search(line.text) and (header := find_header(line, _REQUIRED)):
             tables.append(_RawTable(header))
         elif tables:
