@@ -1,5 +1,6 @@
 """Logs from containers and consoles: what is learnt from them, and what is only warned of."""
 
+import io
 import json
 import re
 from itertools import chain, zip_longest
@@ -7,6 +8,8 @@ from itertools import chain, zip_longest
 import pytest
 
 from nputrace._input import limits
+from nputrace._input.log_prefixes import is_bare_document
+from nputrace._input.source import open_stream
 from tests.formats.test_saved_files import LOGS
 from tests.formats.test_saved_files import SAMPLES as TEXTS
 from tests.support import armnn, chrome, litert, xcore
@@ -187,3 +190,17 @@ def test_short_lines_that_are_appended_to_utf_16_get_a_warning(read, line):
 def test_a_name_that_is_appended_as_utf_16_gets_a_warning(read):
     appended = litert.log().replace("QUANTIZE", "слой").encode("utf-16-le")
     assert read(b"ok\n" + appended).codes == ["encoding"]
+
+
+@pytest.mark.parametrize(
+    ("start", "line", "expected"),
+    [
+        ("[\n", '{"ph": "X"},\n', True),
+        ('{\n"traceEvents": [\n', '  {"ph": "X"},\n', True),
+        ("", '{"message": "a line of a log"}\n', False),
+        ("[\n", 'bench-1  | {"ph": "X"},\n', False),
+    ],
+)
+def test_only_one_long_document_is_not_searched_for_prefixes(start, line, expected):
+    with open_stream(io.BytesIO((start + line * 20_000).encode())) as source:
+        assert is_bare_document(source) is expected

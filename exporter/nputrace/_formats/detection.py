@@ -11,6 +11,7 @@ from nputrace._formats.interface import Format, Layout, own_output
 from nputrace._input.edges import Edges
 from nputrace._input.folder import Folder
 from nputrace._input.learnt_prefixes import learn_prefixes, with_writers_numbers
+from nputrace._input.log_prefixes import is_bare_document
 from nputrace._input.source import Bookmark, Source
 from nputrace._model.diagnostics import CaptureError, Code
 from nputrace._model.records import SIDECAR_SUFFIX
@@ -72,6 +73,8 @@ def _learn_prefixes(source: Source, layouts: list[Candidate], cursor: Cursor) ->
 
     Each layout learns its own, since another's header may be in this file only by chance.
     """
+    if not cursor.searched and is_bare_document(source):
+        return False
     recent = source.from_bookmark(Bookmark(max(cursor.searched - _CONTEXT_BYTES, 0)))
     earlier = source.from_bookmark(Bookmark(max(cursor.searched - _WRITERS_CONTEXT_BYTES, 0)))
     before = dict(cursor.prefixes)

@@ -61,8 +61,9 @@ def learn_prefixes(source: Source, markers: set[str], own: str, known: list[str]
     stop = re.compile("|".join(filter(None, (ANY_PREFIX, any_marker, own))), re.ASCII)
     for chunk in source.chunks():
         text = before + chunk.encode()
+        lowered = text.lower()
         for marker in sorted(markers):
-            for start, end in _beginnings_of_headers(text, marker.encode()):
+            for start, end in _beginnings_of_headers(text, lowered, marker.encode()):
                 for _ in range(_MAX_NESTING):
                     pattern = _new_prefix(text, start, end, marker, learnt, stop)
                     if not pattern or pattern in learnt or len(learnt) >= _MAX_PREFIXES:
@@ -170,9 +171,9 @@ def prefix_marker(patterns: list[str] | None) -> Callable[[str], str] | None:
     return marked
 
 
-def _beginnings_of_headers(text: bytes, marker: bytes) -> Iterator[tuple[int, int]]:
+def _beginnings_of_headers(text: bytes, lowered: bytes, marker: bytes) -> Iterator[tuple[int, int]]:
     """Yield where each header starts, and where its marker does, unless their beginnings repeat."""
-    lowered, seen, end = text.lower(), {b""}, 0
+    seen, end = {b""}, 0
     for _ in range(_MAX_HEADERS):
         if end < 0 or (found := lowered.find(marker, end)) < 0:
             return

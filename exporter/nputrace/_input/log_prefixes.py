@@ -46,6 +46,9 @@ ANY_PREFIX = "(?x:{})".format(re.sub(r"\(\?P<\w+>", "(?:", PREFIX.pattern))
 #: How a line that may have a prefix begins. Most lines of JSON fail this cheap test.
 _NOT_JSON = r'[ ]*+[^\s"{}\],]'
 _MAY_BE_PREFIXED = re.compile(rf"\n{_NOT_JSON}", re.ASCII)
+#: An array, or an object that is not the first of one to a line.
+_DOCUMENT = re.compile(r'\s*(?:\[\s*\{\s*"|\{(?![^\n]*\}\n\{)\s*")')
+_LONG_HEAD_CHARS = 1 << 17
 _MARKED_LINE = re.compile(r"^(?=[^\x02\n]*\x02)(.*\x03)", re.MULTILINE)
 _MARK = re.compile(r"\x02[^\x03]*")
 _MAX_HELD_CHARS = 16 << 20
@@ -60,6 +63,13 @@ def mark(logger: str) -> str:
 def has_prefix_sign(text: str) -> bool:
     """Every kind of prefix has one of these. Looking for them is quicker than `PREFIX`."""
     return ":" in text or "[" in text or ";" in text
+
+
+def is_bare_document(source: Source) -> bool:
+    """Decide whether a file begins with a whole block of one JSON document, and so is no log."""
+    head = source.head()
+    is_long = len(head) >= _LONG_HEAD_CHARS
+    return is_long and bool(_DOCUMENT.match(head)) and not _MAY_BE_PREFIXED.search(head)
 
 
 def strip_prefixes(text: str, kinds: tuple[str, ...]) -> str:

@@ -198,7 +198,8 @@ class Source:
         held = ""
         for piece in pieces:
             # Cut after a line, so that no escape or line end is split between two pieces.
-            text = held + piece.lstrip("\0").replace("\0", "")  # a run of them is quick to strip
+            # A run of NULs is quicker to strip than to replace.
+            text = held + (piece.lstrip("\0").replace("\0", "") if "\0" in piece else piece)
             cut = text.rfind("\n") + 1 or (len(text) if len(text) > _BLOCK_BYTES else 0)
             held = text[cut:]
             if cut:
@@ -258,7 +259,8 @@ def _clean(text: str) -> str:
     if "\x1b" in text:
         text = _ESCAPE.sub("", text)
     for character in _INVISIBLE:
-        text = text.replace(character, "")
+        if character in text:  # this is several times as quick as finding none to replace
+            text = text.replace(character, "")
     return text
 
 
