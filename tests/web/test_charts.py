@@ -73,6 +73,58 @@ def test_a_module_has_a_colour_and_looks_measured_only_if_all_its_ops_do():
     assert (chart.root.mark, chart.marks) == ("derived", ["derived", "estimated"])
 
 
+def test_small_ops_are_enlarged_and_keep_their_figures():
+    ops = op("Conv", 75, 0, fallback=True), op("Add", 25, 75, fallback=True)
+    root = inference(1000, 0, level("call", 1000, 0, level("run", 100, 0, *ops)))
+    assert boxes(root) == {
+        "call": ("By tier", 0, 0, 1),
+        "run": ("By tier", 1, 0, 0.1),
+        "Conv": ("By op type and op, enlarged from 10.0%", 0, 0, 0.75),
+        "Add": ("By op type and op, enlarged from 10.0%", 0, 0.75, 0.25),
+    }
+    [chart] = details(root)[0].icicles
+    assert chart.bands[-1].boxes[0].part.figures.endswith(" 7.5%")
+
+
+def test_the_root_has_the_device_of_its_ops_if_they_share_one():
+    [chart] = details(run_of(op("a", 3, fallback=True), op("b", 1, fallback=True)))[0].icicles
+    assert (chart.root.device, chart.has_grey) == (Device(None, is_fallback=True), False)
+
+
+def test_only_its_own_target_covers_a_dot():
+    dots = details(*(inference(1000 + n * n % 41) for n in range(200)))[0].plot.dots
+    targets = [dot.target for dot in dots]
+    for dot in dots:
+        over = [t for t in targets if 0 < dot.x - t.x < t.width and 0 < dot.y - t.y < t.height]
+        assert over == [dot.target]
+
+
+def test_levels_are_drawn_beside_ops_that_all_slowed_alike():
+    def side(n):
+        ops = [
+            op(name, 1000 * n, 1000 * n * at, timing=Timing.ESTIMATED)
+            for at, name in enumerate("ab")
+        ]
+        return profile(
+            *(
+                inference(
+                    10_000 * n, 0, level("call", 10_000 * n, 0, level("run", 2000 * n, 0, *ops))
+                )
+                for _ in range(6)
+            )
+        )
+
+    comparison = compare(side(1), side(2))
+    [report] = diff_report(comparison, 10, None)
+    assert comparison.ops_changed_alike
+    assert [(bar.row.name, bar.effect_ns, bar.mark) for bar in report.chart.bars] == [
+        ("call", 8000, None),
+        ("a", 1000, "estimated"),
+        ("b", 1000, "estimated"),
+        ("Change of the mean inference", 10_000, None),
+    ]
+
+
 def test_the_plot_sets_the_warm_up_apart_without_flattening_the_rest():
     [detail] = details(*map(inference, (9000, 100, 120, 110, 100)))
     dots = detail.plot.dots

@@ -13,10 +13,10 @@ from nputrace._config.roots import Root
 from nputrace._export.directory import TraceDirectory
 from nputrace._export.trace_format import trace_format
 from tests.daemon.test_history import wait
-from tests.support import xcore
+from tests.support import tensorrt, xcore
 from tests.support.history import inferences
 from tests.support.receiver import Reply, partial_success
-from tests.web.support import listening
+from tests.web.support import listening, words
 
 TRACE_URL = "http://127.0.0.1:1/trace/{trace_id}"
 
@@ -98,6 +98,29 @@ def test_an_inference_that_the_detail_budget_cut_is_not_opened(lab, receiver):
     lab.write("a.log", log(90_000, 1000, 2100, 3000))
     wait(lab)
     assert opened(lab, receiver) == (3_000_000, 3_000_000)
+
+
+@pytest.mark.parametrize(
+    ("settings", "times_us", "expected_us"),
+    [
+        (Settings(detail_every=10), (90_000, 2000, 2000, 2000), 2000),
+        (Settings(), (2040, 1000, 1000, 3000, 3200), 3000),
+    ],
+)
+def test_neither_opens_the_warm_up(lab, receiver, settings, times_us, expected_us):
+    lab.restart(root=Root(lab.inbox, settings))
+    lab.write("a.log", log(*times_us))
+    wait(lab)
+    assert opened(lab, receiver) == (expected_us * 1000, expected_us * 1000)
+
+
+def test_the_list_the_links_and_the_first_report_are_of_one_run(lab, receiver):
+    runs = ([("a", time_ms), ("b", time_ms)] for time_ms in (1.0, 20.0))
+    lab.write("a.log", "".join(map(tensorrt.printed, runs)))
+    wait(lab)
+    assert "2.000 ms" in words(lab, "/captures")
+    assert "2.000 ms" in words(lab, "/capture?n=1").partition("1 of 2,")[2].partition("2 of 2")[0]
+    assert opened(lab, receiver) == (2_000_000, 2_000_000)
 
 
 def test_what_an_earlier_release_exported_still_has_its_links(lab, receiver):

@@ -2,12 +2,13 @@ import re
 import shutil
 import time
 from types import SimpleNamespace
+from urllib.parse import urlencode
 
 import pytest
 
 from tests.analysis.support import command
 from tests.daemon.test_history import LOG, SLOWER, STEADY, start, wait
-from tests.support import onnxruntime, trinity, xcore
+from tests.support import onnxruntime, rknn, trinity, xcore
 from tests.support.history import inferences, write_night, write_nights
 from tests.support.receiver import Reply, partial_success
 from tests.web.support import figures_in, listening, text_of, words
@@ -174,6 +175,16 @@ def test_runs_of_a_language_model_are_compared_phase_by_phase(lab):
     assert re.search("prefill Slower: from 10.00 ms to 50.00 ms.* decode .*from 2.000 ms", page)
 
 
+def test_a_latency_that_is_summed_from_the_ops_is_marked_wherever_it_is_listed(lab):
+    write_nights(lab.inbox, [rknn.table([("Conv", "NPU", 366, "", "", "a")])])
+    start(lab)
+    assert "366.00 µs derived" in words(lab, "/captures")
+    [series] = lab.state.history.series()
+    page = words(lab, "/series?" + urlencode(series.key._asdict()))
+    assert "366.00 µs, from the ops alone," in page
+    assert "366.00 µs ops only" in page
+
+
 def test_a_change_gives_its_date_and_links_to_the_captures_on_each_side(lab):
     write_nights(lab.inbox, STEADY + SLOWER)
     start(lab)
@@ -184,10 +195,12 @@ def test_a_change_gives_its_date_and_links_to_the_captures_on_each_side(lab):
     def linked(label):
         with listening(lab) as get:
             page = get(f"/change?id={change.id}").data.decode()
-        return words(lab, "/" + re.search(f'href="([^"]*)"[^>]*>{label}<', page)[1])
+        return words(lab, "/" + re.search(f'href="([^"]*)"[^>]*>{label} <', page)[1])
 
-    assert ("10.00 ms" in linked("The capture before"), "n08/" in linked("before")) == (True, True)
-    assert ("14.00 ms" in linked("The capture after"), "n09/" in linked("after")) == (True, True)
+    assert "10.00 ms" in linked("The capture before")
+    assert "14.00 ms" in linked("The capture after")
+    with listening(lab) as get:
+        assert get(f"/change?id={change.id}").data.count(b'href="capture?') == 2
     lab.state.history.thin(keep=(), max_bytes=0)
     assert "10.00 ms" in linked("The capture before")
 

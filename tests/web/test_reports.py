@@ -83,9 +83,33 @@ def test_each_budget_has_its_own_outcome(tmp_path):
 def test_each_run_of_a_capture_has_its_own_answer_and_chart(tmp_path):
     slow = [(name, 10 * time_ms) for name, time_ms in tensorrt.LAYERS]
     page = report(tmp_path, {"a.log": tensorrt.printed() + tensorrt.printed(slow)})
-    first, second = map(text_of, page.split('<article class="report">')[1:])
-    assert ("1 of 2" in first, "2 of 2" in second) == (True, True)
-    assert (len(charts(page, "icicle")), page.count('<details class="run">')) == (2, 1)
+    first, second = page.split('<details class="run">')
+    assert ("1 of 2" in first, "2 of 2" in second, len(charts(page, "icicle"))) == (True, True, 2)
+    assert re.findall(r'href="#(.*?)"', page) == ["run-1", "run-2"]
+    assert ('id="run-1"' in first, 'id="run-2"' in second) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("finished", "expected"), [(0, "3 inferences failed"), (2, "3 of 5 inferences failed")]
+)
+def test_failures_come_before_the_latency(tmp_path, finished, expected):
+    aborted = xcore.block().partition("node 2")[0]
+    page = report(tmp_path, {"a.log": aborted * 3 + xcore.block() * finished})
+    assert f'class="budget bad">{expected}' in page
+    printed = command("summary", tmp_path).stdout
+    assert printed.splitlines()[2].startswith(expected)
+    assert "No findings" not in printed
+
+
+def test_a_report_has_the_warnings_and_errors_of_its_command(tmp_path):
+    aborted = xcore.block().partition("node 2")[0]
+    cut = tensorrt.profile()[:-20]
+    write_tree(tmp_path, {"bad.log": aborted * 3, "good.log": xcore.block(), "<i>.json": cut})
+    page = command("diff", tmp_path / "bad.log", tmp_path / "good.log", "--html").stdout
+    assert re.search(r"error \S*bad.log: no inference finished", text_of(page))
+    page = command("summary", tmp_path, "--html").stdout
+    assert re.search(r"warning \S*<i>.json.*\[cut-short\]", text_of(page))
+    assert "<i>" not in page
 
 
 def test_a_diff_draws_the_effects_that_its_table_lists(tmp_path):

@@ -7,7 +7,7 @@ from nputrace._model.records import Basis, Timing
 
 _KIND_NOTES = {
     Kind.SYNTHETIC: "The capture marks no inferences. This is the whole capture, not a latency.",
-    Kind.FAILED: "The inference failed, or the capture is cut short, so ops may be missing.",
+    Kind.FAILED: "Ops may be missing from an inference that did not finish.",
     Kind.TOTALS: "These are totals over the whole run, from tables that count more ops than the "
     "capture lists.",
 }

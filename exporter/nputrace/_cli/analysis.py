@@ -16,7 +16,7 @@ from nputrace._cli.options import (
     settings_from,
     span_options,
 )
-from nputrace._model.diagnostics import printable
+from nputrace._model.diagnostics import Severity, printable
 
 if TYPE_CHECKING:
     from nputrace._analysis.gates import GateResult
@@ -94,6 +94,7 @@ class Analysis:
     ) -> None:
         check_form(as_json, markdown, html)
         self._as_json, self._markdown, self._strict = as_json, markdown, strict
+        self._problems: list[tuple[Severity, str]] = []
         with configuration_errors():
             # The findings are those of the mean inference, so each one's own are not needed.
             self._settings = replace(settings_from(**flags), events=False)
@@ -106,6 +107,7 @@ class Analysis:
         pool = pool_for(self._settings, is_diff)
         conversion = Conversion(self._settings, [], pool)
         conversion.run(paths)
+        self._problems += conversion.problems
         return pool.runs(), conversion.failed or (self._strict and conversion.warned)
 
     def show(
@@ -118,26 +120,34 @@ class Analysis:
         else:
             print_view(view, self._markdown, is_comment)
 
+    def complain(self, path: str, cause: str) -> None:
+        self._problems.append((Severity.ERROR, complain(path, cause)))
 
-def complain(path: str, cause: str) -> None:
-    click.echo(printable(f"{path}: error: {cause}"), err=True)
+    def report_unchecked(self, captures: list[str], gates: Iterable["GateResult"]) -> bool:
+        """A gate that cannot be checked must not pass."""
+        unchecked = [gate for gate in gates if gate.outcome == "unavailable"]
+        for gate in unchecked:
+            figure = f"{gate.statistic} latency" if gate.statistic else "ops"
+            if gate.reason == "no-latency":
+                figure = "latency that compares with the base's"
+            cause = f"a gate cannot be checked, since the capture has no {figure}"
+            self.complain(captures[0], cause)
+        return bool(unchecked)
+
+    def print_html(self, title: str, reports: Iterable[object]) -> None:
+        """Print a page. It repeats the errors and warnings, since it is read without the log."""
+        from nputrace._web.rendering import render_file
+
+        problems = sorted(self._problems, key=lambda problem: problem[0] is not Severity.ERROR)
+        page = render_file("report.html", title=title, reports=reports, problems=problems)
+        click.echo(page.encode())
 
 
-def report_unchecked(captures: list[str], gates: Iterable["GateResult"]) -> bool:
-    """A gate that cannot be checked must not pass."""
-    unchecked = [gate for gate in gates if gate.outcome == "unavailable"]
-    for gate in unchecked:
-        figure = f"{gate.statistic} latency" if gate.statistic else "ops"
-        if gate.reason == "no-latency":
-            figure = "latency that compares with the base's"
-        complain(captures[0], f"a gate cannot be checked, since the capture has no {figure}")
-    return bool(unchecked)
-
-
-def print_html(title: str, reports: Iterable[object]) -> None:
-    from nputrace._web.rendering import render_file
-
-    click.echo(render_file("report.html", title=title, reports=reports).encode())
+def complain(path: str, cause: str) -> str:
+    """Print an error, and return its text."""
+    message = f"{path}: error: {cause}"
+    click.echo(printable(message), err=True)
+    return message
 
 
 def print_view(blocks: Iterable["Block"], markdown: bool, is_comment: bool = False) -> None:

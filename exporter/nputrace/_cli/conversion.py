@@ -21,6 +21,8 @@ class Conversion:
     def __init__(self, settings: Settings, outputs: list[Output], pool: Pool | None = None) -> None:
         """A `pool` gets the runs of each input, with their ops."""
         self.failed = self.warned = False
+        #: The warnings and errors that it has printed.
+        self.problems: list[tuple[Severity, str]] = []
         self._settings, self._outputs, self._pool = settings, outputs, pool
         self._unsaid: list[Diagnostic] = []  # they wait until a progress bar has ended its line
 
@@ -88,11 +90,14 @@ class Conversion:
         for diagnostic in self._unsaid:
             self.failed |= diagnostic.severity is Severity.ERROR
             self.warned |= diagnostic.severity is Severity.WARNING
+            if diagnostic.severity in (Severity.ERROR, Severity.WARNING):
+                self.problems.append((diagnostic.severity, str(diagnostic)))
             _say(str(diagnostic))
         self._unsaid.clear()
 
     def _fail(self, message: str) -> None:
         self.failed = True
+        self.problems.append((Severity.ERROR, message))
         _say(message)
 
 

@@ -5,15 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from nputrace._cli.analysis import (
-    GATE_FAILED,
-    PERCENT,
-    Analysis,
-    analysis_options,
-    complain,
-    print_html,
-    report_unchecked,
-)
+from nputrace._cli.analysis import GATE_FAILED, PERCENT, Analysis, analysis_options
 
 if TYPE_CHECKING:
     from nputrace._analysis.stats import RunStats
@@ -78,7 +70,8 @@ def diff(
             remedy = "its ops, input or basis differ from those of the other runs"
         elif lone.model and lone.board:
             remedy = f"check that {lone.model} ran on {lone.board} both times"
-        complain(", ".join(lone.captures[:5]), f"{cause}; {remedy}")
+        analysis.complain(", ".join(lone.captures[:5]), f"{cause}; {remedy}")
+    unchecked = [analysis.report_unchecked(c.new.captures, c.gates) for c in found.comparisons]
     is_default_top = (
         click.get_current_context().get_parameter_source("top") is ParameterSource.DEFAULT
     )
@@ -88,11 +81,10 @@ def diff(
     if flags["html"]:
         from nputrace._web.reports import diff_reports
 
-        print_html("Diff", diff_reports(found, top, paths))
+        analysis.print_html("Diff", diff_reports(found, top, paths))
     else:
         view = diffs_view(found, top, paths)
         analysis.show(view, True, comparisons=found.comparisons, unmatched=found.unmatched)
-    unchecked = [report_unchecked(c.new.captures, c.gates) for c in found.comparisons]
     if base_failed or new_failed:
         raise SystemExit(1)
     if any(c.regression or (c.inconclusive and fail_on_inconclusive) for c in found.comparisons):
@@ -107,5 +99,7 @@ def _side(analysis: Analysis, path: str) -> tuple[list["RunStats"], bool]:
     runs, failed = analysis.read((path,), is_diff=True)
     runs = comparable(runs)
     if not (runs or failed):
-        complain(path, "no inference finished and took any time, so there is nothing to compare")
+        analysis.complain(
+            path, "no inference finished and took any time, so there is nothing to compare"
+        )
     return runs, failed or not runs

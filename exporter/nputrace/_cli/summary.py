@@ -4,14 +4,7 @@ from typing import Any
 
 import click
 
-from nputrace._cli.analysis import (
-    GATE_FAILED,
-    Analysis,
-    analysis_options,
-    complain,
-    print_html,
-    report_unchecked,
-)
+from nputrace._cli.analysis import GATE_FAILED, Analysis, analysis_options
 
 
 @click.command(short_help="Show what is slow in a capture, why, and what to try.")
@@ -32,17 +25,16 @@ def summary(
     analysis = Analysis(**flags)
     runs, failed = analysis.read(paths, is_diff=False)
     summaries = [summarise(run, budgets_ms, sum_repeated=not each_block) for run in runs]
+    if not (runs or failed):
+        analysis.complain(", ".join(paths), "there is no inference to summarise")
+    unchecked = [analysis.report_unchecked(found.captures, found.gates) for found in summaries]
     if flags["html"]:
         from nputrace._web.reports import summary_reports
 
-        print_html(
-            "Summary", summary_reports(runs, summaries, top, top, sum_repeated=not each_block)
-        )
+        reports = summary_reports(runs, summaries, top, top, sum_repeated=not each_block)
+        analysis.print_html("Summary", reports)
     else:
         analysis.show(summaries_view(summaries, top), profiles=summaries)
-    if not (runs or failed):
-        complain(", ".join(paths), "there is no inference to summarise")
-    unchecked = [report_unchecked(found.captures, found.gates) for found in summaries]
     outcomes = {gate.outcome for found in summaries for gate in found.gates}
     if not failed and (
         "failed" in outcomes or ("inconclusive" in outcomes and fail_on_inconclusive)

@@ -4,7 +4,9 @@ Ids depend on the time and the settings of a read. So a destination that was add
 `--rebase` or another `--model`, has ids of its own. Only the keys of the records are the same.
 """
 
+import json
 import sqlite3
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from nputrace._model.records import Link
@@ -43,17 +45,24 @@ def copy_at(db: sqlite3.Connection, destination: str, stream: str | None) -> Cop
     return None
 
 
-def typical_key(db: sqlite3.Connection, stream: str | None, typical_ns: int | None) -> str | None:
+def typical_key(
+    db: sqlite3.Connection, stream: str | None, typical_ns: int | None, steady_ns: Iterable[int]
+) -> str | None:
     """Return the key of the successful inference whose duration is nearest to the typical one.
 
-    One that kept all its spans is preferred to one that the detail budget cut. A capture without a
-    successful inference gives another of its traces.
+    `steady_ns` has the latencies of the run after its warm-up, if they are known. One of those that
+    kept all its spans comes first, and then one that the detail budget cut, which has no stored
+    duration. Of equals the latest is taken, since the earliest may be a warm-up. A capture without
+    a successful inference gives another of its traces.
     """
     row = db.execute(
-        """SELECT key FROM records WHERE stream = ? AND digest != ? AND length(trace_id)
-           ORDER BY kind LIKE '%failed%', kind NOT LIKE 'inference%', duration_ns IS NULL,
-                    abs(duration_ns - ?), key DESC LIMIT 1""",
-        (stream, REPLACED, typical_ns),
+        """SELECT key FROM records WHERE stream = ?1 AND digest != ?2 AND length(trace_id)
+           ORDER BY kind LIKE '%failed%', kind NOT LIKE 'inference%',
+                    CASE WHEN duration_ns IS NULL THEN 1
+                         WHEN ?4 = '[]' OR duration_ns IN (SELECT value FROM json_each(?4)) THEN 0
+                         ELSE 2 END,
+                    abs(duration_ns - ?3), length(key) DESC, key DESC LIMIT 1""",
+        (stream, REPLACED, typical_ns, json.dumps(list(set(steady_ns)))),
     ).fetchone()
     return row[0] if row else None
 

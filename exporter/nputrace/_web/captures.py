@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from nputrace._analysis.stats import Kind, RunStats
 from nputrace._export.delivery import Destination
 from nputrace._export.directory import TraceDirectory
 from nputrace._model.records import Link
@@ -57,10 +58,17 @@ class Whereabouts:
         return (copy or capture).title, (copy or capture).capture_id
 
 
+def main_run(capture: Capture, runs: Sequence[RunStats]) -> RunStats | None:
+    """Return the run whose latency the lists give. Its page shows it first, and links to it."""
+    timed = (run for run in runs if run.has_latency or run.kind is Kind.SYNTHETIC)
+    return min(timed, key=lambda r: abs(r.typical_ns - (capture.typical_ns or 0)), default=None)
+
+
 def typical_root(
-    db: sqlite3.Connection, capture: Capture, destinations: Sequence[str]
+    db: sqlite3.Connection, capture: Capture, run: RunStats | None, destinations: Sequence[str]
 ) -> Link | None:
-    """Return the capture's typical inference in the first of these destinations that has it."""
-    key = exports.typical_key(db, capture.stream, capture.typical_ns)
+    """Return the run's typical inference in the first of these destinations that has it."""
+    steady_ns = run.latencies_ns if run else ()
+    key = exports.typical_key(db, capture.stream, capture.typical_ns, steady_ns)
     copies = filter(None, (exports.copy_at(db, name, capture.stream) for name in destinations))
     return next(filter(None, (exports.delivered_root(db, copy, key) for copy in copies)), None)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from nputrace._analysis.diff import Comparison
+from nputrace._analysis.rows import Change
 from nputrace._analysis.sums import least_certain
 from nputrace._analysis.units import Unit
 from nputrace._analysis.views.blocks import Row
@@ -20,7 +21,7 @@ class Bar(NamedTuple):
 
 
 class Effects(NamedTuple):
-    #: What the bars are: "Ops", "Op types" or "Levels".
+    #: What the bars are: "Ops", "Op types" or "Levels", or the levels beside one of the other two.
     title: str
     bars: list[Bar]
     unit: Unit
@@ -40,7 +41,12 @@ def effects(comparison: Comparison, unit: Unit, top: int) -> Effects | None:
     tables = [one for one in listings(comparison, top) if any(c.effect_ns for c in one.shown)]
     if not tables:
         return None
-    title, shown, _, total_ns, _ = max(reversed(tables), key=_explains_most)
+    levels = tables.pop(0).shown if tables[1:] and tables[0].title == "Levels" else []
+    title, shown, _, total_ns, _ = max(reversed(tables), key=lambda t: _explains_most(t, levels))
+    if levels and total_ns is not None:
+        # A level's effect is that of its self time, so it does not count any op twice.
+        title = f"Levels and {title.lower()}"
+        shown = sorted([*levels, *shown], key=lambda change: abs(change.effect_ns), reverse=True)
     bars = [
         Bar(
             change_row(change, [], unit),
@@ -51,16 +57,19 @@ def effects(comparison: Comparison, unit: Unit, top: int) -> Effects | None:
         for change in shown
     ]
     if total_ns is not None and comparison.change is not None:
-        timings = comparison.base.timing, comparison.new.timing, *(c.timing for c in shown)
-        inferred = mark(least_certain(timings))
+        timing = least_certain((comparison.base.timing, comparison.new.timing))
+        rest_mark = mark(least_certain([timing, *(change.timing for change in shown)]))
         rest_ns = total_ns - sum(change.effect_ns for change in shown)
         if unit(abs(rest_ns), signed=True) != unit(0, signed=True):
-            bars.append(Bar(Row("everything else", []), rest_ns, "rest", inferred))
+            bars.append(Bar(Row("everything else", []), rest_ns, "rest", rest_mark))
         if len(bars) > 1:
-            bars.append(Bar(Row("Change of the mean inference", []), total_ns, "total", inferred))
+            bars.append(
+                Bar(Row("Change of the mean inference", []), total_ns, "total", mark(timing))
+            )
     effects_ns = [0, *(bar.effect_ns for bar in bars)]
     return Effects(title, bars, unit, -min(effects_ns), max(effects_ns) - min(effects_ns))
 
 
-def _explains_most(table: Listing) -> bool:
-    return 2 * sum(abs(change.effect_ns) for change in table.shown) >= abs(table.total_ns or 0)
+def _explains_most(table: Listing, levels: list[Change]) -> bool:
+    explained_ns = sum(abs(change.effect_ns) for change in (*levels, *table.shown))
+    return 2 * explained_ns >= abs(table.total_ns or 0)

@@ -1,7 +1,8 @@
 """The geometry of an icicle chart, which shows a `Breakdown` by tier, by module and by op.
 
-A box is as wide as its row's share in the tables. Its position says nothing of when it ran, so no
-start time is drawn, whether it was measured or inferred.
+A box is as wide as its row's share in the tables, unless its band's title says that it is
+enlarged. Its position says nothing of when it ran, so no start time is drawn, whether it was
+measured or inferred.
 """
 
 from collections import defaultdict
@@ -23,6 +24,8 @@ _LEAST_SHARE = 0.004
 #: Siblings may exceed their parent by this share before they count as having run in parallel.
 _ROUNDING = 0.002
 _MOST_ROWS = 6
+#: Where levels leave the ops a smaller share than this, the ops' bands are enlarged.
+_ENLARGED_BELOW = 0.25
 _ACCELERATOR_COLOURS = ("blue", "violet", "gold", "pink")
 
 
@@ -76,6 +79,8 @@ class Icicle(NamedTuple):
     #: The kinds of inferred time that it has.
     marks: list[str]
     has_gap: bool
+    #: Whether it has a box whose ops do not all name one device.
+    has_grey: bool
 
     @property
     def names_devices(self) -> bool:
@@ -91,24 +96,27 @@ def icicle(
     ):
         return None
     levels, types = _levels(breakdown, devices, unit), _types(breakdown, unit)
+    # A delegate's level may have run on a device that none of the listed ops did.
+    device = _shared(part.device for part in types) if len(devices) <= 1 else _NO_DEVICE
+    modules, note = _modules(breakdown, unit, sum_repeated), ""
     share = breakdown.unexplained_ns / breakdown.time_ns
     if share >= _LEAST_SHARE and (types or levels):
         figures = _figures(breakdown.unexplained_ns, share, unit)
         (types or levels).append(Part("unattributed", share, figures, is_gap=True))
-    trees = {
-        "By tier": levels,
-        "By module": _modules(breakdown, unit, sum_repeated),
-        "By op type and op": types,
-    }
+    ops_share = sum(part.share for part in types)
+    if levels and _LEAST_SHARE <= ops_share < _ENLARGED_BELOW:
+        note = f", enlarged from {percent(ops_share)}"
+        _enlarge([*modules, *types], 1 / ops_share)
+    trees = {"By tier": levels, f"By module{note}": modules, f"By op type and op{note}": types}
     bands = []
     for title, parts in trees.items():
         boxes = [box for box in _laid_out(parts, 0, 1, 0) if box.row < _MOST_ROWS]
         # One box as wide as the root would only repeat it.
-        if len(boxes) > 1 or any(box.part.share < 1 - _LEAST_SHARE for box in boxes):
+        if len(boxes) > 1 or any(note or box.part.share < 1 - _LEAST_SHARE for box in boxes):
             bands.append(Band(title, boxes, 1 + max(box.row for box in boxes)))
     if not bands:
         return None
-    root = Part(name, 1, unit(breakdown.time_ns), breakdown.timing)
+    root = Part(name, 1, unit(breakdown.time_ns), breakdown.timing, device)
     boxes = [Box(root, 0, 0), *(box for band in bands for box in band.boxes)]
     return Icicle(
         root,
@@ -117,7 +125,14 @@ def icicle(
         _colours({box.part.device for box in boxes}),
         sorted({box.part.mark for box in boxes if box.part.mark}),
         any(box.part.is_gap for box in boxes),
+        any(box.part.device == _NO_DEVICE and not box.part.is_gap for box in boxes),
     )
+
+
+def _enlarge(parts: Iterable[Part], factor: float) -> None:
+    for part in parts:
+        part.share *= factor
+        _enlarge(part.children, factor)
 
 
 def _figures(time_ns: int, share: float | None, unit: Unit) -> str:

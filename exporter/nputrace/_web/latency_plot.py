@@ -1,5 +1,6 @@
 """The geometry of the plot of each inference's latency, in percent of its box."""
 
+from bisect import bisect
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
@@ -13,11 +14,23 @@ from nputrace._web.charts import round_step, ticks
 #: A longer run is cut into this many stretches, and three inferences of each are drawn.
 _STRETCHES = 120
 _MOST_RUN_MARKS, _INDEX_TICKS = 24, 6
+#: How far from a dot the pointer may be, and about how much wider than high the plot is.
+_REACH_X, _REACH_Y, _ASPECT = 2, 12, 6
+
+
+class Target(NamedTuple):
+    """The area in which the pointer reads a dot."""
+
+    x: float
+    y: float
+    width: float
+    height: float
 
 
 class Dot(NamedTuple):
     x: float
     y: float
+    target: Target
     sample: Sample
     is_warm_up: bool
     #: A slow warm-up would flatten the rest, so it is drawn at the top edge.
@@ -66,9 +79,10 @@ def latency_plot(run: RunStats, unit: Unit) -> LatencyPlot | None:
         return round(max(100 * (top_ns - time_ns) / (top_ns - bottom_ns), 0), 2)
 
     drawn = {n: samples[n] for n in _drawn(run.all_latencies_ns)}
+    points = [(x(n), y(sample.latency_ns)) for n, sample in drawn.items()]
     dots = [
-        Dot(x(n), y(sample.latency_ns), sample, sample not in steady, sample.latency_ns > top_ns)
-        for n, sample in drawn.items()
+        Dot(*point, _target(point, points), s, s not in steady, s.latency_ns > top_ns)
+        for point, s in zip(points, drawn.values(), strict=True)
     ]
     has_several_captures = len(run.captures) > 1
     labelled = range(0, len(samples), round(round_step(max(len(samples) / _INDEX_TICKS, 1))))
@@ -85,6 +99,24 @@ def latency_plot(run: RunStats, unit: Unit) -> LatencyPlot | None:
         has_several_captures,
         len(run.inputs) > 1,
     )
+
+
+def _target(point: tuple[float, float], points: list[tuple[float, float]]) -> Target:
+    """Return an area around a point that ends halfway to each neighbour, so that none overlap."""
+    x, y = point
+    left, right, top, bottom = x - _REACH_X, x + _REACH_X, y - _REACH_Y, y + _REACH_Y
+    start, end = (bisect(points, (x + side * 2 * _REACH_X,)) for side in (-1, 1))
+    for other_x, other_y in points[start:end]:
+        middle_x, middle_y = (x + other_x) / 2, (y + other_y) / 2
+        if abs(other_y - y) > _ASPECT * abs(other_x - x):
+            top, bottom = (
+                (max(top, middle_y), bottom) if other_y < y else (top, min(bottom, middle_y))
+            )
+        elif other_x != x:
+            left, right = (
+                (max(left, middle_x), right) if other_x < x else (left, min(right, middle_x))
+            )
+    return Target(left, top, right - left, bottom - top)
 
 
 def _axis_ns(run: RunStats) -> tuple[float, float]:

@@ -44,8 +44,8 @@ class Detail(NamedTuple):
 
 class SummaryReport(NamedTuple):
     heading: Heading
-    #: The outcome of each budget, with its tone.
-    budgets: list[tuple[Paragraph, str]]
+    #: The failed inferences and the outcome of each budget, with their tones.
+    outcomes: list[tuple[Paragraph, str]]
     #: The latency, and then that of each phase of a language model.
     latencies: list[Paragraph]
     findings: list[Finding]
@@ -53,8 +53,8 @@ class SummaryReport(NamedTuple):
     no_findings: list[Block]
     unit: Unit
     details: list[Detail]
-    #: Of several runs, only the first has its details open.
-    is_first: bool
+    #: Its position among several runs, from 1. Only the first is open.
+    number: int
 
 
 class DiffReport(NamedTuple):
@@ -71,25 +71,26 @@ def summary_reports(
     most_runs: int,
     top: int,
     sum_repeated: bool = True,
+    first: RunStats | None = None,
 ) -> list[Block | SummaryReport]:
     """Arrange what `summary` prints. `summaries` has one for each of the `runs`."""
     run_of = {id(summary): run for run, summary in zip(runs, summaries, strict=True)}
 
     def in_full(summary: Summary, _: int, number: int, out_of: int) -> Iterator[SummaryReport]:
-        paragraphs = list(summary_text.latency_view(summary))
-        tones = [_GATE_TONES.get(gate.outcome, "warning") for gate in summary.gates]
+        outcomes = summary_text.outcomes_view(summary)
         yield SummaryReport(
             summary_text.summary_heading(summary, number, out_of),
-            list(zip(paragraphs, tones, strict=False)),
-            paragraphs[len(tones) :],
+            [(text, _GATE_TONES.get(outcome, "warning")) for text, outcome in outcomes],
+            list(summary_text.latency_view(summary)),
             summary.findings,
             [] if summary.findings else list(summary_text.findings_view(summary)),
             summary_text.unit_of(summary),
             list(_details(run_of[id(summary)], summary, top, sum_repeated)),
-            number == 1,
+            number,
         )
 
-    return list(summary_text.worst_first(summaries, most_runs, in_full))
+    leading = summaries[runs.index(first)] if first else None
+    return list(summary_text.worst_first(summaries, most_runs, in_full, leading))
 
 
 def _details(run: RunStats, summary: Summary, top: int, sum_repeated: bool) -> Iterator[Detail]:

@@ -27,7 +27,7 @@ from nputrace._state import status
 from nputrace._state.history import Capture, History
 from nputrace._state.history_decisions import read_decisions
 from nputrace._state.runs import deliveries, files_of
-from nputrace._web.captures import Whereabouts, typical_root
+from nputrace._web.captures import Whereabouts, main_run, typical_root
 from nputrace._web.lab import Grid, Witness, op_diff, run_named
 from nputrace._web.rendering import render, unix_ns
 from nputrace._web.reports import summary_reports
@@ -85,12 +85,8 @@ class _Site:
             if not (change := next((c for c in current.changes if c.id == _query("id")), None)):
                 raise self._missing("This change no longer holds, or there never was one.")
             trends = {trend.key: trend for trend in current.trends}
-            affected = [
-                (one, trends[one.key], _runs_around(one, history))
-                for one in change.series
-                if one.key in trends
-            ]
-            compared = affected[0][2] if affected else (None, None)
+            affected = [(one, trends[one.key]) for one in change.series if one.key in trends]
+            compared = _runs_around(change.series[0], history)
             if (witness := Witness.of(change, history)) and witness.diff and change.evidence:
                 labels = change.evidence.base_run, change.evidence.new_run
                 compared = (
@@ -152,12 +148,13 @@ class _Site:
             if not (capture := history.numbered(_integer("n"))):
                 raise self._missing("There is no such capture, or it is past the retention.")
             runs, trace_url = history.capture_stats(capture.number), self._listening.trace_url
-            backends = self._whereabouts.backends
-            root = typical_root(db, capture, backends) if trace_url else None
+            backends, run = self._whereabouts.backends, main_run(capture, runs)
+            root = typical_root(db, capture, run, backends) if trace_url else None
+            summaries = list(map(summarise, runs))
             return self._page(
                 "capture.html",
                 capture=capture,
-                reports=summary_reports(runs, list(map(summarise, runs)), _MOST_RUNS, _TABLE_ROWS),
+                reports=summary_reports(runs, summaries, _MOST_RUNS, _TABLE_ROWS, first=run),
                 runs=runs,
                 failed_indexes=history.failed_indexes(capture.number) if capture.failed else [],
                 series=history.series_of(capture.number),
@@ -176,7 +173,8 @@ class _Site:
     def viewer(self, capture_id: str) -> str:
         with self._reading() as db:
             directory, capture = self._find(db, capture_id)
-            root, format = typical_root(db, capture, [directory.name]), directory.format
+            run = main_run(capture, History(db).capture_stats(capture.number))
+            root, format = typical_root(db, capture, run, [directory.name]), directory.format
             found = directory.snapshot(*self._whereabouts.file_key(db, capture))
         window = None
         if found:

@@ -46,6 +46,8 @@ class Row:
     #: What follows the name, and is never cut. A tag may be a `Name`.
     tags: Sequence[str | None] = ()
     depth: int = 0
+    #: In an overview, the number of the report that shows it in full.
+    report: int | None = None
 
     @property
     def suffix(self) -> str:

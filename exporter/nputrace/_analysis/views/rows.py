@@ -50,10 +50,8 @@ def rows_view(comparison: Comparison, unit: Unit, top: int) -> Iterator[Block]:
 
 
 def listings(comparison: Comparison, top: int) -> Iterator[Listing]:
-    """Yield each listing that adds something. If all ops changed alike, only theirs does."""
+    """Yield each listing that adds something."""
     levels, types, ops = comparison.levels, comparison.op_types, _comparable_ops(comparison)
-    if comparison.ops_changed_alike:
-        levels, types = [], []
     if _repeats_ops(types, ops):
         types = []
     for title, changes in {"Levels": levels, "Op types": types, "Ops": ops}.items():

@@ -1,7 +1,6 @@
 """A summary, for people."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import starmap
 from math import inf
 from operator import attrgetter
 from typing import NamedTuple, TypeVar
@@ -51,8 +50,9 @@ def worst_first(
     summaries: Sequence[Summary],
     top: int,
     in_full: Callable[[Summary, int, int, int], Iterable[_Shown]],
+    first: Summary | None = None,
 ) -> Iterator[Block | _Shown]:
-    """Of several, a line for each model and board, and then the worst `top` in full."""
+    """Yield a line for each of several models and boards, then `first` and the worst in full."""
     groups: dict[object, list[Summary]] = {}
     for number, summary in enumerate(summaries):
         is_series = summary.model and (summary.board or summary.run)
@@ -61,13 +61,16 @@ def worst_first(
     ranked = [sorted(group, key=_badness, reverse=True) for group in groups.values()]
     named = zip(ranked, subjects([group[0] for group in ranked]), strict=True)
     lines = sorted(named, key=lambda line: _badness(line[0][0]), reverse=True)
-    if len(summaries) > 1:
-        headers = ["runs", "inferences", "latency", "failed"]
-        yield Table("Model and board, worst first", headers, list(starmap(_line, lines)))
     shown = [s for group, _ in lines for s in (group[:1] if len(summaries) > top else group)]
-    for number, summary in enumerate(shown[:top], 1):
+    shown = [*filter(None, [first]), *(s for s in shown if s is not first)][:top]
+    if len(summaries) > 1:
+        numbers = {id(summary): number for number, summary in enumerate(shown, 1)}
+        rows = [_line(group, subject, numbers.get(id(group[0]))) for group, subject in lines]
+        headers = ["runs", "inferences", "latency", "failed"]
+        yield Table("Model and board, worst first", headers, rows)
+    for number, summary in enumerate(shown, 1):
         yield from in_full(summary, top, number, len(summaries))
-    yield from details_note(len(summaries) - len(shown[:top]))
+    yield from details_note(len(summaries) - len(shown))
 
 
 def _badness(summary: Summary) -> tuple[bool, bool, int]:
@@ -75,7 +78,7 @@ def _badness(summary: Summary) -> tuple[bool, bool, int]:
     return is_over, summary.failed > 0, summary.typical_ns or 0
 
 
-def _line(group: list[Summary], subject: Name) -> Row:
+def _line(group: list[Summary], subject: Name, report: int | None) -> Row:
     """The latency and the findings are those of the worst run."""
     worst, failed = group[0], sum(summary.failed for summary in group)
     time_ns = worst.typical_ns
@@ -93,11 +96,12 @@ def _line(group: list[Summary], subject: Name) -> Row:
     over = "over budget" if _badness(worst)[0] else None
     timing = mark(worst.timing) if time_ns and worst.timing is not Timing.DERIVED else None
     basis = "ops only" if time_ns and worst.basis is Basis.OPS else None
-    return Row(subject, cells, [over, *codes, basis, timing])
+    return Row(subject, cells, [over, *codes, basis, timing], report=report)
 
 
 def summary_view(summary: Summary, top: int, number: int = 1, out_of: int = 1) -> Iterator[Block]:
     yield summary_heading(summary, number, out_of)
+    yield from (paragraph for paragraph, _ in outcomes_view(summary))
     yield from latency_view(summary)
     for section in sections(summary, top):
         if section.phase:
@@ -117,10 +121,28 @@ def summary_heading(summary: Summary, number: int, out_of: int) -> Heading:
     )
 
 
+def outcomes_view(summary: Summary) -> Iterator[tuple[Paragraph, Outcome]]:
+    """Yield how many inferences failed, and the outcome of each budget."""
+    if summary.failed:
+        yield Paragraph([_failures(summary)], strong=True), Outcome.FAILED
+    for gate in summary.gates:
+        yield Paragraph(gate_words(gate), strong=True), gate.outcome
+
+
+def _failures(summary: Summary) -> str:
+    if summary.kind is Kind.FAILED and summary.failed == 1:  # it may be part of an average's table
+        return "The inference failed, or the capture is cut short."
+    if summary.kind is Kind.FAILED:
+        return f"{summary.failed:,} inferences failed or never ended."
+    failed = counted(summary.failed, "inference")
+    if summary.kind is Kind.LISTED:
+        failed = f"{summary.failed:,} of {summary.failed + summary.inferences:,} inferences"
+    return f"{failed} failed or never ended. The figures are those of the rest."
+
+
 def latency_view(summary: Summary) -> Iterator[Paragraph]:
-    """Yield the budgets' outcomes, the latency, and that of each phase of a language model."""
+    """Yield the latency, and that of each phase of a language model."""
     own, unit = summary.end_to_end or summary.breakdown, unit_of(summary)
-    yield from (Paragraph(gate_words(gate), strong=True) for gate in summary.gates)
     details = [*_spread(summary, unit), *_conditions(summary), *([note] for note in summary.notes)]
     yield Paragraph([_headline(summary, own, unit)], details, strong=True)
     if summary.generation:
@@ -152,9 +174,9 @@ def findings_view(summary: Summary) -> Iterator[Block]:
 
 
 def _was_examined(summary: Summary) -> bool:
-    """Whether it has ops, which most findings need, and accounts for most of a whole inference."""
+    """Whether no inference failed, and its ops, which most findings need, explain most of one."""
     breakdown = summary.breakdown
-    is_whole = _has_shares(breakdown) and summary.kind is not Kind.FAILED
+    is_whole = _has_shares(breakdown) and not summary.failed
     is_explained = 2 * breakdown.unexplained_ns <= breakdown.time_ns
     return bool(breakdown.op_types) and is_whole and is_explained
 
@@ -170,11 +192,12 @@ def _headline(summary: Summary, breakdown: Breakdown, unit: Unit) -> str:
         return f"The total of all runs: {time}."
     if summary.kind is Kind.SYNTHETIC:
         return f"The whole capture: {time}."
+    basis = Basis.FRAGMENT if summary.kind is Kind.FAILED else summary.basis
     subject = {
         Basis.OPS: "Latency, from the ops alone",
         Basis.LAUNCH: "The host's time to launch a step",
         Basis.FRAGMENT: "The part that the capture holds",
-    }.get(summary.basis or Basis.END_TO_END, "Latency")
+    }.get(basis or Basis.END_TO_END, "Latency")
     if summary.printed:
         number = summary.printed.inferences
         over = f" over {counted(number, 'inference')}" if number else ""
@@ -202,8 +225,6 @@ def _spread(summary: Summary, unit: Unit) -> Iterator[Words]:
         words.append(f"Warm-up, set apart: {len(warm_up_ns):,}, up to {unit(max(warm_up_ns))}.")
     elif warm_up_ns:
         words.append(f"Warm-up, set apart: {', '.join(map(unit, warm_up_ns))}.")
-    if summary.failed and summary.kind is not Kind.FAILED:
-        words.append(f"{summary.failed:,} more failed.")
     if words:
         yield [" ".join(words)]
 
