@@ -5,7 +5,14 @@ import pytest
 
 from tests.analysis.support import command
 from tests.support import litert, xcore
-from tests.support.history import TEMPLATE, inferences, write_example_lab, write_night, write_nights
+from tests.support.history import (
+    TEMPLATE,
+    day_name,
+    inferences,
+    write_example_lab,
+    write_night,
+    write_nights,
+)
 from tests.support.processes import EXAMPLES
 
 STEADY, SLOWER = [inferences()] * 9, [inferences(conv_us=12_000)] * 4
@@ -146,7 +153,69 @@ def test_boards_with_reset_dates_or_no_latency_are_shown_with_the_reason(tmp_pat
     assert ("no latency" in failing["problem"], "its clock" in reset["problem"]) == (True, True)
     done = history(tmp_path, "--fail-on-silent")
     assert (done.exit_code, "2 of 2 boards reporting, 2 to check" in done.stdout) == (0, True)
-    assert "Boards to check" in history(tmp_path, "--html").stdout
+    assert "Check board reset" in history(tmp_path, "--html").stdout
+
+
+@pytest.mark.parametrize("name", [day_name, "n{0}".format], ids=["dates", "numbers"])
+@pytest.mark.parametrize("fault", ["1970", "fell back", "future"])
+def test_wrong_file_dates_do_not_turn_a_slowdown_round(tmp_path, name, fault):
+    for night, text in enumerate(STEADY + SLOWER):
+        wrong_days = {"1970": 20_000, "fell back": 1825 * (night > 8), "future": -900}[fault]
+        write_night(tmp_path, f"b/m/{name(night)}/run.log", 12 - night + wrong_days, text)
+    found = answer(tmp_path)
+    [change], [board] = found["changes"], found["boards"]
+    assert (change["change"], change["first_run"]) == (pytest.approx(0.4), name(9))
+    assert (board["silent"], "check its clock" in board["problem"]) == (False, True)
+
+
+def test_files_that_were_copied_without_their_dates_are_dated_by_their_names(tmp_path):
+    for night, text in enumerate(STEADY + SLOWER):
+        write_night(tmp_path, f"b/m/{day_name(night)}/run.log", night / 86_400, text)
+    found = answer(tmp_path)
+    [change], [board] = found["changes"], found["boards"]
+    assert (change["change"], change["first_run_at"][:10]) == (pytest.approx(0.4), day_name(9))
+    assert (board["silent"], board["problem"]) == (False, None)
+
+
+def test_a_board_that_seems_years_silent_has_a_hint_about_its_clock(tmp_path):
+    [board] = answer(write_nights(tmp_path, STEADY[:4], last_nights_ago=1825))["boards"]
+    hint = f"dated {board['last_run_at'][:10]}; check its clock if it still runs"
+    assert (board["silent"], board["problem"].endswith(hint)) == (True, True)
+
+
+def test_a_last_run_with_no_latency_and_a_board_with_no_profile_are_to_check(tmp_path):
+    write_nights(tmp_path, STEADY[:4], "failing", last_nights_ago=1)
+    write_night(tmp_path, "failing/m0/n04/run.log", 0, xcore.block().partition("node 2")[0])
+    write_night(tmp_path, "broken/m0/n00/run.log", 0, "booting\n")
+    broken, failing = (board["problem"] for board in answer(tmp_path)["boards"])
+    assert ("no profile" in broken, "no latency" in failing) == (True, True)
+
+
+def latencies_ms(tree):
+    found = json.loads(command("history", tree, "--path-template", "{run}/*", "--json").stdout)
+    return {s["model"]: [run["typical_ns"] / 1e6 for run in s["runs"]] for s in found["series"]}
+
+
+def test_numbered_files_with_other_input_shapes_are_other_models(tmp_path):
+    for night, size in enumerate((320, 640)):
+        shapes = {"op_name": "Conv", "input_type_shape": [{"float": [1, 3, size, size]}]}
+        events = [
+            {"cat": "Node", "name": "conv_kernel_time", "ts": 10, "dur": 900, "args": shapes},
+            {"cat": "Session", "name": "model_run", "ts": 5, "dur": 1000, "args": {}},
+        ]
+        text = json.dumps([event | {"ph": "X", "pid": 1, "tid": 1} for event in events])
+        write_night(tmp_path, f"n{night}/yolo-{size}.json", 1 - night, text)
+    assert latencies_ms(tmp_path) == {"yolo": [1], "yolo-640": [1]}
+
+
+@pytest.mark.parametrize("first_night", [0, 2])
+def test_numbered_files_of_one_run_are_repeats_only_if_their_latencies_agree(tmp_path, first_night):
+    for night in range(4):
+        for name in ("yolo-640", "trial-1", "trial-2"):
+            write_night(tmp_path, f"n{night}/{name}.log", 4 - night)
+        if night >= first_night:
+            write_night(tmp_path, f"n{night}/yolo-320.log", 4 - night, inferences(conv_us=1000))
+    assert sorted(latencies_ms(tmp_path).values()) == [[3] * (4 - first_night), [10] * 4, [10] * 4]
 
 
 def test_captures_with_one_run_name_are_one_run_and_an_average_is_a_run(tmp_path):

@@ -1,7 +1,9 @@
 import json
 import os
 import shutil
+import sqlite3
 import time
+from contextlib import closing
 
 import pytest
 
@@ -15,7 +17,7 @@ from nputrace._state.history_decisions import write_decisions
 from tests.analysis.support import command, summaries
 from tests.daemon.test_metrics import metered
 from tests.support import xcore
-from tests.support.history import DAY_NS, TEMPLATE, inferences, write_night, write_nights
+from tests.support.history import DAY_NS, TEMPLATE, day_name, inferences, write_night, write_nights
 from tests.support.processes import CORPUS
 
 STEADY, SLOWER = [inferences()] * 9, [inferences(conv_us=12_000)] * 4
@@ -161,6 +163,101 @@ def test_a_board_whose_clock_is_years_behind_is_silent_only_when_no_capture_come
     for days, is_silent in ((1, False), (2, True)):
         [board] = report(assessment, Decisions(), time.time_ns() + days * DAY_NS).boards
         assert (board.silent, "check its clock" in board.problem) == (is_silent, True)
+
+
+def current(lab):
+    return report(lab.state.history.assessment(), Decisions(), time.time_ns())
+
+
+@pytest.mark.parametrize("name", [day_name, "n{0}".format], ids=["dates", "numbers"])
+def test_a_backlog_of_files_with_no_date_is_in_the_order_of_its_names(lab, name):
+    lab.now = time.time()
+    for night, text in enumerate(STEADY + SLOWER):
+        os.utime(write_night(lab.inbox, f"b/m/{name(night)}/run.log", 0, text), (0, 0))
+    start(lab)
+    [change], [board] = current(lab).changes, current(lab).troubled
+    assert (change.change, change.first_run) == (pytest.approx(0.4), name(9))
+    assert "no usable date" in board.problem
+
+
+@pytest.mark.parametrize("good_nights", [0, 2])
+def test_runs_with_wrong_dates_and_no_telling_names_are_in_the_order_of_coming(lab, good_nights):
+    lab.now, names = time.time() - 5 * 86_400, ["zz", "yy", "cc", "aa", "bb"]
+    for night, name in enumerate(names):
+        nights_ago = 5 - night if night < good_nights else 2000 + night / 86_400
+        write_night(lab.inbox, f"b/m/{name}/run.log", nights_ago)
+        start(lab)
+        lab.now += 86_400
+    assert [run.name for run in runs(lab)] == names
+
+
+def test_an_old_capture_that_is_copied_in_says_nothing_about_its_board(lab):
+    lab.now = time.time() - 3600
+    write_nights(write_nights(lab.inbox, STEADY[:4]), STEADY[:4], "dead", last_nights_ago=3)
+    start(lab)
+    lab.now += 1800
+    for board in ("b0", "dead"):
+        write_night(lab.inbox, f"{board}/m0/old/run.log", 800)
+    wait(lab)
+    found = [(board.silent, board.problem) for board in current(lab).boards]
+    assert (len(runs(lab)), found) == (10, [(False, None), (True, None)])
+
+
+def test_a_model_that_stopped_is_silent_though_its_board_has_a_wrong_clock(lab):
+    lab.now = time.time()
+    last = write_night(lab.inbox, "b0/x/n09/run.log", 1499)
+    write_nights(write_nights(lab.inbox, STEADY[:4], "b0", "x", 1500), STEADY[:4], "b0", "y", 1506)
+    start(lab)
+    assert [one.name for _, one in current(lab).silent] == ["y"]
+    [board] = current(lab).troubled
+    assert time.strftime("%Y-%m-%d", time.gmtime(last.stat().st_mtime)) in board.problem
+
+
+def test_a_board_whose_files_hold_no_profile_is_to_check_until_one_does(lab):
+    write_night(lab.inbox, LOG, 0, "booting\n")
+    start(lab)
+    assert [(one.name, one.is_unreadable) for one in current(lab).troubled] == [("b0", True)]
+    write_night(lab.inbox, "b0/m0/n01/run.log", 0)
+    wait(lab)
+    assert current(lab).troubled == []
+
+
+def test_a_capture_with_no_inference_has_the_date_of_its_file_and_its_board(lab):
+    event = {"cat": "Session", "name": "session_initialization", "ph": "X", "ts": 3, "dur": 900}
+    text = json.dumps([event | {"pid": 1, "tid": 1, "args": {}}])
+    path = write_night(lab.inbox, "b0/m0/n00/run.json", 2, text)
+    start(lab)
+    [capture] = lab.state.history.captures()
+    assert (capture.board, capture.at_ns) == ("b0", path.stat().st_mtime_ns)
+
+
+def write_resnet(root, night, ops):
+    text = xcore.block([(n, "XC_conv2d_v2", 900) for n in range(ops)])
+    write_night(root, f"n{night}/resnet-{ops}.log", 9 - night, text)
+
+
+def test_a_series_of_an_earlier_release_is_not_taken_over_by_another_model(lab):
+    write_resnet(lab.inbox, 0, 18)
+    start(lab)
+    with closing(sqlite3.connect(lab.state_directory / "state.sqlite")) as db, db:
+        db.execute("UPDATE series SET file = NULL, ops = NULL")
+    for night, ops in ((1, 50), (2, 18)):
+        write_resnet(lab.inbox, night, ops)
+        start(lab)
+    found = {one.key.model: len(one.runs) for one in lab.state.history.series()}
+    assert found == {"resnet": 2, "resnet-50": 1}
+
+
+def test_joined_states_tell_models_with_no_name_apart_by_their_ops(lab, tmp_path):
+    states = []
+    for name, nights in (("a", [(0, 18), (1, 18)]), ("b", [(2, 50), (3, 18), (4, 50)])):
+        lab.inbox, lab.state_directory = tmp_path / name, tmp_path / f"{name}.state"
+        for night, ops in nights:
+            write_resnet(lab.inbox, night, ops)
+            start(lab)
+        states += ["--state", lab.state_directory]
+    found = json.loads(command("history", *states, "--json").stdout)["series"]
+    assert {one["model"]: len(one["runs"]) for one in found} == {"resnet": 3, "resnet-50": 2}
 
 
 def test_several_states_are_one_lab_and_each_daemon_learns_what_is_accepted(lab, tmp_path):

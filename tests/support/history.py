@@ -76,6 +76,11 @@ def write_night(root, name, nights_ago, text=None, **attributes):
     return path
 
 
+def day_name(night):
+    """The date of one of 13 nights, as `write_night` dates them."""
+    return time.strftime("%Y-%m-%d", time.gmtime(time.time() - 7 * 3600 - (12 - night) * 86_400))
+
+
 def write_nights(root, texts, board="b0", model="m0", last_nights_ago=0):
     for night, text in enumerate(texts):
         nights_ago = last_nights_ago + len(texts) - 1 - night

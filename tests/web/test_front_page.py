@@ -54,6 +54,13 @@ def test_a_log_that_keeps_growing_is_no_backlog(lab):
     assert "Nothing needs attention" in words(lab)
 
 
+def test_a_board_to_check_needs_attention(lab):
+    write_nights(lab.inbox, ["booting\n"], "broken")
+    start(lab)
+    assert "1 thing needs attention" in words(lab)
+    assert "Check board broken No profile could be read" in words(lab)
+
+
 def test_a_model_that_stopped_on_one_board_needs_attention_and_links_to_its_series(lab):
     for board, model, nights_ago in (("a", "x", 0), ("b", "x", 3), ("b", "y", 0)):
         write_nights(lab.inbox, STEADY[:4], board, model, nights_ago)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -95,18 +95,19 @@ def history(
         raise click.UsageError("--path-template and --from are for a PATH; a state has its names")
     with state_errors(), ExitStack() as stack:
         if paths:
-            db, failed = _read_trees(paths, settings_from(**flags))
+            db, unreadable, failed = _read_trees(paths, settings_from(**flags))
             databases = {Path(paths[0]) if Path(paths[0]).is_dir() else Path(paths[0]).parent: db}
         else:
             homes = [state_directory(state, None) for state in states]
             homes = homes or [state_directory(None, config) for config in configs or [None]]
             databases, failed = {home: snapshot(home) for home in dict.fromkeys(homes)}, False
+            unreadable = {}
         histories = {
             home: History(stack.enter_context(closing(db)), is_writer=bool(paths))
             for home, db in databases.items()
         }
         store = JoinedHistory(list(histories.values()))
-        assessment = store.assessment(is_live=not paths)
+        assessment = store.assessment(is_live=not paths, unreadable=unreadable)
         decided = {home: read_decisions(home) for home in histories}
         for home, decisions in decided.items():
             upgrade_decisions(decisions, histories[home], assessment.changes)
@@ -129,14 +130,20 @@ def history(
         raise SystemExit(1)
 
 
-def _read_trees(paths: tuple[str, ...], settings: "Settings") -> tuple["sqlite3.Connection", bool]:
-    """Into a temporary state, as the daemon would. Also returns whether an input failed."""
+def _read_trees(
+    paths: tuple[str, ...], settings: "Settings"
+) -> tuple["sqlite3.Connection", dict[str, int], bool]:
+    """Read captures into a temporary state, as the daemon would.
+
+    Also return the boards that have files which gave no run, and whether an input failed.
+    """
     import sqlite3
     from dataclasses import replace
 
     from nputrace._analysis.history.figures import Figures
     from nputrace._analysis.pooling import Collector
     from nputrace._analysis.units import counted
+    from nputrace._config.precedence import boards_of
     from nputrace._model.diagnostics import Diagnostic, Severity
     from nputrace._pipeline.reading import Reading
     from nputrace._state.history import History
@@ -145,12 +152,15 @@ def _read_trees(paths: tuple[str, ...], settings: "Settings") -> tuple["sqlite3.
 
     severities: set[Severity] = set()
     skipped: list[Diagnostic] = []
+    warnings: list[Diagnostic] = []
+    unreadable: dict[str, int] = {}
 
     def tell(diagnostic: Diagnostic) -> None:
         severities.add(diagnostic.severity)
         if diagnostic.severity is Severity.SKIPPED:
             skipped.append(diagnostic)
         else:
+            warnings.append(diagnostic)
             click.echo(printable(str(diagnostic)), err=True)
 
     db = sqlite3.connect("")
@@ -158,15 +168,19 @@ def _read_trees(paths: tuple[str, ...], settings: "Settings") -> tuple["sqlite3.
     store, reading = History(db), Reading(paths, replace(settings, events=False), tell)
     for number, capture in enumerate(reading.inputs):
         collector = Collector(capture.title)
+        warnings.clear()
         for trace in reading.traces(capture):
             collector.add(trace)
         if runs := collector.runs():
             figures = Figures.of(runs, capture.title, is_final=True)
-            store.store("", Update(str(number), "", capture.title, figures), [], time.time())
+            store.store("", Update(str(number), "", capture.title, figures), warnings, time.time())
+        elif capture.path:
+            with suppress(OSError):
+                unreadable[capture.relative] = capture.path.stat().st_mtime_ns
     if skipped:
         more = f" (and {counted(len(skipped) - 1, 'more file')})" if skipped[1:] else ""
         click.echo(printable(f"{skipped[0]}{more}"), err=True)
-    return db, Severity.ERROR in severities
+    return db, boards_of(unreadable, settings), Severity.ERROR in severities
 
 
 def _decide(

@@ -73,6 +73,15 @@ def with_path(settings: Settings, relative: str, is_directory: bool) -> Settings
     return for_capture(settings, {name: as_text(value) for name, value in values.items()})
 
 
+def boards_of(files: Mapping[str, int], settings: Settings) -> dict[str, int]:
+    """Given the dates of relative paths, return the last date of each board that the paths name."""
+    boards = {}
+    for relative in sorted(files, key=files.__getitem__):
+        if (board := with_path(settings, relative, False).board) and board != settings.board:
+            boards[board] = files[relative]
+    return boards
+
+
 def for_capture(settings: Settings, values: Keys) -> Settings:
     """Apply what a capture's path or sidecar says, except where a flag has spoken."""
     changes = {k: value for k, value in values.items() if k not in settings.pinned and value != ""}

@@ -4,6 +4,7 @@ import logging
 import shutil
 import sqlite3
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from math import inf
 
@@ -11,6 +12,8 @@ from nputrace._analysis.history import view
 from nputrace._analysis.history.assessment import Assessment, Change, assess
 from nputrace._analysis.history.report import report
 from nputrace._analysis.history.series import Series
+from nputrace._config.precedence import boards_of
+from nputrace._config.roots import Root
 from nputrace._state.database import State, is_storage_error
 from nputrace._state.history import DETAIL_BYTES
 from nputrace._state.history_decisions import readable_decisions, upgrade_decisions, write_decisions
@@ -27,11 +30,12 @@ _log = logging.getLogger(__name__)
 
 
 class Historian:
-    def __init__(self, state: State, retention_s: float) -> None:
-        self._state, self._retention_s = state, retention_s
+    def __init__(self, state: State, retention_s: float, roots: Sequence[Root]) -> None:
+        self._state, self._retention_s, self._roots = state, retention_s, roots
         self._assessment = state.history.assessment()
         self._silent: set[tuple[str, str]] = set()
-        self._check_at = self._silence_at = self._tidy_at = -inf
+        self._check_at = self._silence_at = self._tidy_at = self._files_at = -inf
+        self._unreadable = self._assessment.unreadable
         self._stale_since = self._caught_up_at = inf
         # This must come before the first assessment, which replaces the remembered changes.
         if upgrade_decisions(decisions := readable_decisions(state.directory), state.history):
@@ -85,7 +89,7 @@ class Historian:
 
     def finish(self, now: float, has_new: bool = False) -> None:
         """For `--once`."""
-        self._tidy_at = -inf
+        self._tidy_at = self._files_at = -inf
         self._update(now)
         self._note_unread(has_new)
         self._log_silence()
@@ -96,13 +100,18 @@ class Historian:
             self._tidy_at = now + _TIDY_GAP_S
             with self._state.transaction():
                 history.forget(now - self._retention_s)
-        if history.is_assessed() and (self._assessment.trends or not is_tidying):
+        before = self._unreadable
+        if now >= self._files_at:
+            self._files_at, self._unreadable = now + _SILENCE_GAP_S, self._unreadable_boards()
+        is_current = history.is_assessed() and self._unreadable == before
+        if is_current and (self._assessment.trends or not is_tidying):
             return
         with self._state.transaction():
             history.refresh()
             known, all_series = self._assessment.changes, history.searched_series()
         try:
-            assessment = assess(all_series, history.run_stats, known, history.arrivals())
+            arrivals = history.arrivals()
+            assessment = assess(all_series, history.run_stats, known, arrivals, self._unreadable)
         except Exception as error:  # no figure from a file may keep the daemon from exporting
             if is_storage_error(error):
                 raise
@@ -114,6 +123,16 @@ class Historian:
                 self._thin(assessment, all_series)
         self._assessment, self._silence_at = assessment, min(self._silence_at, now)
         self._log_changes(known)
+
+    def _unreadable_boards(self) -> dict[str, int]:
+        files = self._state.history.unreadable_files()
+        boards: dict[str, int] = {}
+        for root in self._roots:
+            below = {
+                root.relative(path): at_ns for path, at_ns in files.items() if root.holds(path)
+            }
+            boards |= boards_of(below, root.settings)
+        return boards
 
     def _log_changes(self, known: list[Change]) -> None:
         before = {change.id: change for change in known if change.confirmed}

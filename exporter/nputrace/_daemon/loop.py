@@ -101,7 +101,7 @@ class Daemon:
         }
         self.health.senders = self._senders
         self._capture_log = CaptureLog(self._senders, self.health.reads)
-        self._historian = Historian(state, plan.keep_history_s)
+        self._historian = Historian(state, plan.keep_history_s, plan.roots)
         self._scanned_at: float | None = None
         self._reload(interruptions)
         self._suspects.log()

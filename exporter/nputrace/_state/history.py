@@ -9,30 +9,32 @@ import os
 import re
 import sqlite3
 import time
-from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 from operator import attrgetter, itemgetter
+from pathlib import PurePath
 from typing import NamedTuple
 
 from nputrace._analysis.history.assessment import SEARCHED_RUNS, SETTLED_RUNS, Assessment
+from nputrace._analysis.history.dates import TOGETHER_NS, Redating, Stamp, redate
 from nputrace._analysis.history.figures import Figures, unpack
 from nputrace._analysis.history.series import (
+    Identity,
     Run,
     Series,
     SeriesKey,
     by_series,
-    natural_order,
     pool_capture,
 )
 from nputrace._analysis.history.silence import Arrival
 from nputrace._analysis.stats import Kind, RunStats
+from nputrace._formats.discovery import Version
 from nputrace._formats.registry import hints_for
-from nputrace._model.diagnostics import Code, Diagnostic
+from nputrace._model.diagnostics import EXPECTED, Code, Diagnostic
 from nputrace._model.serialization import dumps, loads
-from nputrace._state.history_series import series_for
+from nputrace._state.history_series import remember_identity, series_for
 from nputrace._state.history_updates import About, Coverage, Update
 
 #: Op detail is thinned only beyond this, so a small lab keeps all of it.
@@ -42,11 +44,9 @@ _ROW_BYTES = 2000
 _ALWAYS_DETAILED_RUNS, _KEEP_ONE_EVERY_NS = 16, 30 * 86_400 * 10**9
 #: Captures with one run name are one run within this time. Nightly ones are under a day apart.
 _SAME_RUN_NS = 20 * 3600 * 10**9
-#: Captures that are read within this time of each other came together.
-_SAME_BATCH_S = 600
 _MAX_WARNINGS, _MAX_WORD = 10, 1000
 _SEEN_ANEW = Code.CUT_SHORT, Code.SIDECAR
-_CLOCK_SKEW_NS = 86_400 * 10**9
+_EMPTY = "NOT EXISTS (SELECT 1 FROM samples WHERE series = number)"
 _RUN = "at_ns, typical_ns, name, inferences, low_ns, high_ns, fallback_ops, basis"
 
 
@@ -162,7 +162,9 @@ class History:
         self._add_piece(number, figures.body)
         names = []
         for key, runs in figures.samples.items():
-            series, name = series_for(self._db, key, title, figures.unnamed.get(key))
+            if identity := figures.unnamed.get(key):
+                self._identify_old_series(key)
+            series, name = series_for(self._db, key, title, identity, runs[0])
             names.append(name)
             self._db.executemany(
                 "INSERT INTO samples VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -178,6 +180,36 @@ class History:
                models = ?, stale = 0 WHERE number = ?""",
             (at_ns, *counts, figures.typical_ns, figures.kind, models, number),
         )
+
+    def _identify_old_series(self, key: SeriesKey) -> None:
+        """An earlier release stored no identities, so they are taken from the series' captures."""
+        statement = "SELECT number FROM series WHERE stem = ? AND format = ? AND ops IS NULL"
+        for (series,) in self._db.execute(statement, key[1:]).fetchall():
+            if latest := self._latest_run(series):
+                remember_identity(self._db, series, latest[0], Identity.of(latest[1]))
+            else:  # its only capture is being replaced
+                self._db.execute(f"DELETE FROM series WHERE number = ? AND {_EMPTY}", [series])
+
+    def _latest_run(self, series: int) -> tuple[str, RunStats] | None:
+        """Return the title and the figures of a series' latest capture that has op detail."""
+        rows = self._db.execute(
+            """SELECT capture, title, series.board, stem, format FROM samples
+               JOIN series ON series.number = series JOIN captures ON captures.number = capture
+               WHERE series = ? ORDER BY samples.at_ns DESC""",
+            [series],
+        )
+        for number, title, *key in rows:
+            if runs := by_series(self.capture_stats(number), title).get(SeriesKey(*key)):
+                return title, runs[0]
+        return None
+
+    def identities(self) -> Iterator[tuple[SeriesKey, str, str, Identity | None]]:
+        """Yield each series' key and stem, its latest title, and its identity if it has no name."""
+        statement = "SELECT number, stem, board, model, format FROM series ORDER BY number"
+        for number, stem, *key in self._db.execute(statement).fetchall():
+            title, stats = self._latest_run(number) or ("", None)
+            identity = Identity.of(stats) if stats and not stats.model else None
+            yield SeriesKey(*key), stem, title, identity
 
     def _add_piece(self, number: int, body: bytes) -> None:
         slices = (body[start : start + _ROW_BYTES] for start in range(0, len(body), _ROW_BYTES))
@@ -216,9 +248,7 @@ class History:
         self._delete("read_at < ?", read_before, tables=["samples", "pieces"])
         if self._db.execute("DELETE FROM captures WHERE read_at < ?", [read_before]).rowcount:
             self._db.execute("UPDATE assessment SET stale = 1")
-            self._db.execute(
-                "DELETE FROM series WHERE NOT EXISTS (SELECT 1 FROM samples WHERE series = number)"
-            )
+            self._db.execute(f"DELETE FROM series WHERE {_EMPTY}")
 
     def thin(self, keep: Collection[int], max_bytes: float = DETAIL_BYTES) -> None:
         """Drop the oldest op detail, but for each series' latest runs, one a month, and `keep`."""
@@ -261,14 +291,14 @@ class History:
                 ORDER BY at_ns DESC, capture DESC, part DESC""",
             [series],
         )
+        samples: Iterable[Run] = (
+            Run._make((*row[:-2], row[-2:-1], row[-1:], False, None)) for row in rows
+        )
+        if redated := redate(self._stamps(series), time.time_ns()):
+            samples = _with_dates(samples, redated)
         runs: list[list[Run]] = []
         by_name: dict[tuple[str | None, str | None], list[Run]] = {}
-        future_ns = time.time_ns() + _CLOCK_SKEW_NS
-        for row in rows:
-            run = Run._make((*row[:-2], row[-2:-1], row[-1:], False))
-            if run.at_ns > future_ns:  # it would stay the latest run, and hide a silent board
-                (capture,) = self._captures("WHERE number = ?", *run.captures)
-                run = run._replace(at_ns=min(round(capture.read_at * 1e9), run.at_ns))
+        for run in samples:
             same = by_name.get((run.name, run.basis)) if run.name else None
             if same and same[0].at_ns - run.at_ns <= _SAME_RUN_NS:
                 same.append(run)
@@ -278,6 +308,14 @@ class History:
                 runs.append([run])
                 by_name[run.name, run.basis] = runs[-1]
         return runs[::-1]
+
+    def _stamps(self, series: int) -> list[Stamp]:
+        rows = self._db.execute(
+            """SELECT number, title, at_ns, CAST(read_at * 1e9 AS INTEGER), instr(about, ?) > 0
+               FROM captures WHERE number IN (SELECT capture FROM samples WHERE series = ?)""",
+            (dumps(Code.NO_CLOCK), series),
+        )
+        return list(map(Stamp._make, rows))
 
     def _joined(self, series: int, key: SeriesKey, samples: list[Run]) -> Run:
         """Make one run of samples that share a name. Their latencies are pooled, not averaged."""
@@ -320,24 +358,35 @@ class History:
         return merged
 
     def arrivals(self, is_live: bool = True) -> dict[str, Arrival]:
-        """Return the last capture of each board that has a name."""
-        dates_ns, read_at = defaultdict(list), defaultdict[str, float](float)
-        statement = "SELECT board, at_ns, read_at FROM captures WHERE board != ''"
-        for board, at_ns, at in self._db.execute(statement):
-            dates_ns[board].append(at_ns)
-            read_at[board] = max(read_at[board], at)
+        """Return the latest capture of each board that has a name."""
+        rows = self._db.execute(
+            """SELECT board, max(at_ns), read_at, title, models != '' FROM captures
+               WHERE board != '' GROUP BY board"""
+        )
         found = {}
-        for board, at in read_at.items():
-            batch = self._db.execute(
-                """SELECT at_ns, title, models != '' FROM captures
-                   WHERE read_at BETWEEN ?1 - ?2 AND ?1 AND board = ?3 ORDER BY read_at, number""",
-                (at, _SAME_BATCH_S, board),
-            ).fetchall()
-            # Files that come together are read in any order, but their names may tell the last.
-            at_ns = min(batch[-1][0], max(batch, key=lambda row: natural_order(row[1]))[0])
-            has_latency = any(row[2] for row in batch)
-            found[board] = Arrival.of(at_ns, round(at * 1e9), has_latency, dates_ns[board], is_live)
+        for board, at_ns, read_at, title, has_latency in rows.fetchall():
+            # A program may write one profile for each session, even for one that it never runs.
+            timed = self._db.execute(
+                "SELECT title FROM captures WHERE at_ns >= ? AND board = ? AND models != ''",
+                (at_ns - TOGETHER_NS, board),
+            )
+            is_timed = has_latency or any(
+                PurePath(other).parent == PurePath(title).parent for (other,) in timed
+            )
+            found[board] = Arrival(at_ns, round(read_at * 1e9), bool(is_timed), is_live)
         return found
+
+    def unreadable_files(self) -> dict[str, int]:
+        """Return the path and the date of each file that is still there and gave no capture."""
+        rows = self._db.execute(
+            """SELECT path, version, code FROM files
+               WHERE problem NOT NULL AND missing_since IS NULL"""
+        )
+        return {
+            os.fsdecode(path): Version.parse(version).modified_ns
+            for path, version, code in rows
+            if code not in EXPECTED
+        }
 
     def capture_stats(self, number: int) -> list[RunStats]:
         """As `summary` pools them."""
@@ -436,6 +485,16 @@ class History:
     def _captures(self, clauses: str, *values: object) -> list[Capture]:
         rows = self._db.execute(f"{_CAPTURE} {clauses}", values)
         return [Capture._make((*row[:-1], loads(row[-1], About))) for row in rows]
+
+
+def _with_dates(samples: Iterable[Run], redated: dict[Stamp, Redating]) -> list[Run]:
+    """Move the runs of the captures that have new dates, and return all, the newest first."""
+    moves = {old.capture: (new.at_ns - old.at_ns, new.fault) for old, new in redated.items()}
+    moved = []
+    for run in samples:
+        shift_ns, fault = moves.get(run.captures[0], (0, None))
+        moved.append(run._replace(at_ns=run.at_ns + shift_ns, clock_fault=fault))
+    return sorted(moved, key=attrgetter("at_ns"), reverse=True)
 
 
 _SPARED = f"""

@@ -1,13 +1,17 @@
 """Several daemons' histories as one, for a lab that is divided among them."""
 
+import sqlite3
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 
 from nputrace._analysis.history.assessment import Assessment, assess
 from nputrace._analysis.history.series import Run, Series, SeriesKey
 from nputrace._analysis.stats import RunStats
 from nputrace._state.history import History
+from nputrace._state.history_series import series_for
+from nputrace._state.schema import MIGRATIONS
 
 
 class JoinedHistory:
@@ -15,36 +19,71 @@ class JoinedHistory:
 
     def __init__(self, histories: Sequence[History]) -> None:
         self._histories = histories
-        self._owners: dict[tuple[SeriesKey, int, int], History] = {}
+        self._renamed = _renamed_series(histories)
+        self._owners: dict[tuple[SeriesKey, int, int], tuple[History, SeriesKey]] = {}
 
     def series(self, key: SeriesKey | None = None) -> list[Series]:
-        return self._join([history.series(key) for history in self._histories])
+        of_each = [
+            history.series(None if self._renamed[history] else key) for history in self._histories
+        ]
+        return [series for series in self._join(of_each) if key in (None, series.key)]
 
     def run_stats(self, key: SeriesKey, run: Run) -> RunStats | None:
-        return self._owners[key, run.at_ns, run.typical_ns].run_stats(key, run)
+        history, own_key = self._owners[key, run.at_ns, run.typical_ns]
+        return history.run_stats(own_key, run)
 
-    def assessment(self, is_live: bool) -> Assessment:
+    def assessment(self, is_live: bool, unreadable: Mapping[str, int]) -> Assessment:
         """Return a daemon's own if it is current, or else assess the runs now.
 
         Unless `is_live`, the histories are of trees that were just read, and are searched whole.
+        `unreadable` has the boards in those trees that have files which gave no capture.
         """
         histories = self._histories
         stored = [history.assessment() for history in histories]
         if len(stored) == 1 and stored[0].trends and histories[0].is_assessed():
             return stored[0]
         series = self._join([h.searched_series() if is_live else h.series() for h in histories])
-        known = [change for assessment in stored for change in assessment.changes]
+        known = [
+            change
+            for history, assessment in zip(histories, stored, strict=True)
+            for change in assessment.changes
+            if not any(affected.key in self._renamed[history] for affected in change.series)
+        ]
         arrivals = [item for history in histories for item in history.arrivals(is_live).items()]
-        arrivals.sort(key=lambda item: item[1].read_at_ns)
-        assessment = assess(series, self.run_stats, known, dict(arrivals))
+        arrivals.sort(key=lambda item: item[1].at_ns)
+        for one in stored:
+            unreadable = {**unreadable, **one.unreadable}
+        assessment = assess(series, self.run_stats, known, dict(arrivals), unreadable)
         return replace(assessment, catching_up=any(history.has_unread() for history in histories))
 
     def _join(self, of_each: list[list[Series]]) -> list[Series]:
         runs = defaultdict(list)
         for history, all_series in zip(self._histories, of_each, strict=True):
             for series in all_series:
+                key = self._renamed[history].get(series.key, series.key)
+                owner = history, series.key
                 for run in series.runs:
-                    which = series.key, run.at_ns, run.typical_ns
-                    if self._owners.setdefault(which, history) is history:
-                        runs[series.key].append(run)
+                    if self._owners.setdefault((key, run.at_ns, run.typical_ns), owner) == owner:
+                        runs[key].append(run)
         return [Series.of(key, runs[key]) for key in sorted(runs)]
+
+
+def _renamed_series(histories: Sequence[History]) -> dict[History, dict[SeriesKey, SeriesKey]]:
+    """Name the series of models with no name as one daemon that read them all would have.
+
+    Each daemon gives the short name `resnet` to whichever such model it reads first.
+    """
+    renamed: dict[History, dict[SeriesKey, SeriesKey]] = {history: {} for history in histories}
+    if len(histories) == 1:
+        return renamed
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.executescript(";".join(MIGRATIONS))
+        for history in histories:
+            taken: set[SeriesKey] = set()
+            for key, stem, title, identity in history.identities():
+                first_choice = key._replace(model=stem) if identity else key
+                _, name = series_for(db, first_choice, title, identity, apart_from=taken)
+                taken.add(joined := key._replace(model=name))
+                if joined != key:
+                    renamed[history][key] = joined
+    return renamed

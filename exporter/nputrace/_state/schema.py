@@ -288,7 +288,7 @@ MIGRATIONS = (
     -- A series whose model has no name is known by its files and its ops.
     ALTER TABLE series ADD COLUMN stem TEXT;  -- the model's name within each capture
     ALTER TABLE series ADD COLUMN file TEXT;  -- the latest file's name
-    ALTER TABLE series ADD COLUMN ops BLOB;  -- JSON: the latest signature
+    ALTER TABLE series ADD COLUMN ops BLOB;  -- JSON: the latest file's ops and input shape
     UPDATE series SET stem = model;
     CREATE INDEX series_by_stem ON series (stem, format);
 

@@ -6,6 +6,7 @@ An `Assessment` depends only on what was read, so the daemon works it out once a
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import Any, Literal
 from zlib import crc32
 
@@ -14,7 +15,14 @@ from nputrace._analysis.history.changes import detect
 from nputrace._analysis.history.explain import Evidence, Explanation, Loader, explain
 from nputrace._analysis.history.groups import Group, Scope, change_id, scope_of
 from nputrace._analysis.history.series import Series, SeriesKey, rfc3339
-from nputrace._analysis.history.silence import Arrival, overdue_at_ns
+from nputrace._analysis.history.silence import (
+    UNREADABLE,
+    Arrival,
+    board_problem,
+    clock_lag_ns,
+    last_run_at_ns,
+    overdue_at_ns,
+)
 from nputrace._analysis.history.steps import median
 from nputrace._analysis.history.tracks import Step
 
@@ -117,16 +125,27 @@ class Assessment:
     #: Whether the daemon has captures that are not in it yet. This is set when it is loaded.
     catching_up: bool = False
 
+    @property
+    def unreadable(self) -> dict[str, int]:
+        """The boards that sent files but no capture, with the date of the last file."""
+        return {
+            name: rhythm.last_run_at_ns
+            for name, rhythm in self.boards.items()
+            if rhythm.problem == UNREADABLE
+        }
+
 
 def assess(
     all_series: Sequence[Series],
     load: Loader,
     known: Sequence[Change] = (),
     arrivals: Mapping[str, Arrival] | None = None,
+    unreadable: Mapping[str, int] | None = None,
 ) -> Assessment:
     """Find and explain the changes. Those that are `known` keep their ids, and outlast their runs.
 
-    `arrivals` has the last capture of each board.
+    `arrivals` has the last capture of each board. `unreadable` has the boards that sent files but
+    no capture, with the date of the last file.
     """
     comparable = {series.key: series.comparable() for series in all_series}
     unmatched, changes = [c for n, c in enumerate(known) if c not in known[:n]], []
@@ -143,14 +162,17 @@ def assess(
     changes.sort(key=lambda change: (change.direction == "faster", -abs(change.cost_ns)))
 
     arrivals = arrivals or {}
-    boards = _rhythms(all_series, lambda key: key.board, arrivals)
+    by_board, by_model = (_grouped(all_series, attrgetter(name)) for name in ("board", "model"))
+    lags_ns = {name: clock_lag_ns(by_board.get(name, []), one) for name, one in arrivals.items()}
+    boards = {name: Rhythm(at_ns, None, UNREADABLE) for name, at_ns in (unreadable or {}).items()}
+    boards |= {name: Rhythm(arrival.at_ns, None) for name, arrival in arrivals.items()}
+    boards |= {name: _rhythm(members, lags_ns) for name, members in by_board.items()}
     for name, arrival in arrivals.items():
-        rhythm = boards.get(name, Rhythm(arrival.at_ns, None))
-        boards[name] = replace(rhythm, problem=arrival.problem)
+        boards[name] = replace(boards[name], problem=board_problem(by_board.get(name, []), arrival))
     return Assessment(
         boards,
-        _rhythms(all_series, lambda key: key.model, arrivals),
-        [_trend(series, arrivals) for series in all_series],
+        {name: _rhythm(members, lags_ns) for name, members in by_model.items()},
+        [_trend(series, lags_ns) for series in all_series],
         _with_unique_ids(changes, known),
     )
 
@@ -234,19 +256,21 @@ def _with_unique_ids(changes: list[Change], known: Sequence[Change]) -> list[Cha
     return [replace(change, id=ids[number]) for number, change in enumerate(changes)]
 
 
-def _trend(series: Series, arrivals: Mapping[str, Arrival]) -> Trend:
-    latest = series.runs[-TREND_RUNS:]
+def _trend(series: Series, lags_ns: Mapping[str, int]) -> Trend:
+    latest, rhythm = series.runs[-TREND_RUNS:], _rhythm([series], lags_ns)
     typicals_ns = [run.typical_ns for run in latest if run.basis in (None, latest[-1].basis)]
-    return Trend(series.key, series.runs[-1].at_ns, overdue_at_ns([series], arrivals), typicals_ns)
+    return Trend(series.key, rhythm.last_run_at_ns, rhythm.overdue_at_ns, typicals_ns)
 
 
-def _rhythms(
-    all_series: Iterable[Series], name: Callable[[SeriesKey], str], arrivals: Mapping[str, Arrival]
-) -> dict[str, Rhythm]:
+def _rhythm(members: Sequence[Series], lags_ns: Mapping[str, int]) -> Rhythm:
+    last_ns = last_run_at_ns(members, lags_ns)
+    return Rhythm(last_ns, overdue_at_ns(members, last_ns))
+
+
+def _grouped(
+    all_series: Iterable[Series], name: Callable[[SeriesKey], str]
+) -> dict[str, list[Series]]:
     groups = defaultdict(list)
     for series in all_series:
         groups[name(series.key)].append(series)
-    return {
-        name: Rhythm(max(one.runs[-1].at_ns for one in members), overdue_at_ns(members, arrivals))
-        for name, members in groups.items()
-    }
+    return groups

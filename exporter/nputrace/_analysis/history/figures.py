@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from operator import attrgetter
 
-from nputrace._analysis.history.series import Run, SeriesKey, by_series, pool_capture
+from nputrace._analysis.history.series import Identity, Run, SeriesKey, by_series, pool_capture
 from nputrace._analysis.pooling import count_inferences, merge_runs
 from nputrace._analysis.stats import Kind, RunStats
 from nputrace._export.compression import deflated
@@ -20,8 +20,8 @@ class Figures:
     #: Its `RunStats`, which `unpack` gives back.
     body: bytes
     samples: dict[SeriesKey, list[Run]]
-    #: The signature of the ops of each series that has no model's name.
-    unnamed: dict[SeriesKey, frozenset[int]]
+    #: What is known of each series that has no model's name.
+    unnamed: dict[SeriesKey, Identity]
     board: str
     at_ns: int
     inferences: int
@@ -48,7 +48,7 @@ class Figures:
         return cls(
             body,
             {key: list(map(Run.of, of_series)) for key, of_series in timed.items()},
-            {key: first.signature for key, (first, *_) in timed.items() if not first.model},
+            {key: Identity.of(first) for key, (first, *_) in timed.items() if not first.model},
             next((run.board for run in runs if run.board), ""),
             min(max((run.end_unix_ns for run in runs), default=not_after_ns or 0), latest_ns),
             count_inferences(runs),

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from nputrace._analysis.history.assessment import Assessment, Change, Rhythm, Trend
 from nputrace._analysis.history.decisions import Decisions
 from nputrace._analysis.history.series import Series, SeriesKey, natural_order, rfc3339
+from nputrace._analysis.history.silence import UNREADABLE
 
 
 class Presence(NamedTuple):
@@ -19,6 +20,10 @@ class Presence(NamedTuple):
     silent: bool
     retired: bool
     problem: str | None = None
+
+    @property
+    def is_unreadable(self) -> bool:
+        return self.problem == UNREADABLE
 
 
 @dataclass(frozen=True, slots=True)

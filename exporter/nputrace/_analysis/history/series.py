@@ -53,6 +53,8 @@ class Run(NamedTuple):
     parts: tuple[int, ...] = ()
     #: Whether other runs of its series have the same name, such as `nightly`.
     shares_name: bool = False
+    #: What was wrong with its file's date, if `at_ns` had to be found in another way.
+    clock_fault: str | None = None
 
     @classmethod
     def of(cls, stats: RunStats) -> "Run":
@@ -108,6 +110,22 @@ class Series:
         return Series(self.key, [run for run in self.runs if (run.basis or bases[0]) == usual])
 
 
+class Identity(NamedTuple):
+    """What a run shows of a model that has no name. It is a stored format."""
+
+    ops: frozenset[int]
+    #: The shape of its input, if that is known and never varies.
+    input: str = ""
+
+    @classmethod
+    def of(cls, stats: RunStats) -> "Identity":
+        return cls(stats.signature, min(stats.inputs) if len(stats.inputs) == 1 else "")
+
+    def matches(self, other: "Identity") -> bool:
+        is_resized = bool(self.input and other.input) and self.input != other.input
+        return _is_same_model(self.ops, other.ops) and not is_resized
+
+
 def natural_order(name: str) -> list[str | int]:
     """A sort key that puts rk-2 before rk-10."""
     return [int(s) if n % 2 else s for n, s in enumerate(re.split(r"([0-9]{1,18})", name))]
@@ -145,7 +163,7 @@ def _join(runs: list[RunStats], other: RunStats) -> bool:
         runs[-1] = last.copy()
         runs[-1].merge(other)
     elif last.run_start != other.run_start and (
-        other.is_named or is_same_model(last.signature, other.signature)
+        other.is_named or _is_same_model(last.signature, other.signature)
     ):
         runs.append(other)
     else:
@@ -153,7 +171,7 @@ def _join(runs: list[RunStats], other: RunStats) -> bool:
     return True
 
 
-def is_same_model(ours: frozenset[int], theirs: frozenset[int]) -> bool:
+def _is_same_model(ours: frozenset[int], theirs: frozenset[int]) -> bool:
     return likeness(ours, theirs) >= _SAME_MODEL
 
 

@@ -3,59 +3,57 @@
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
+from operator import attrgetter
 from typing import NamedTuple
 
-from nputrace._analysis.history.series import Series, rfc3339
+from nputrace._analysis.history.dates import CLOCK_JUMP_NS, clock_fault
+from nputrace._analysis.history.series import Series
 from nputrace._analysis.history.steps import FEWEST_RUNS, median
 
 _HOUR_NS = 3600 * 10**9
 _WEEK_NS = 7 * 24 * _HOUR_NS
 _RECENT_RUNS = 30
-#: A capture's date is wrong if it is this long before the board's next, or before it was read.
-_WRONG_DATE_NS = 365 * 24 * _HOUR_NS
+#: The runs before so long a break, such as an old capture that was copied in, set no rhythm.
+_BREAK_NS = 30 * 24 * _HOUR_NS
+UNREADABLE = "no profile could be read from any of its files"
 
 
 class Arrival(NamedTuple):
-    """The last capture that came from a board."""
+    """The capture with the latest date of those that came from a board."""
 
     at_ns: int
     read_at_ns: int
-    is_misdated: bool
-    #: Whether it, or any capture that came with it, has a latency.
+    #: Whether it has a latency, or one that was written beside it has.
     has_latency: bool
-
-    @classmethod
-    def of(
-        cls, at_ns: int, read_at_ns: int, has_latency: bool, dates_ns: list[int], is_live: bool
-    ) -> "Arrival":
-        """Judge its date by those of all the board's captures.
-
-        Only where a daemon read it does the time of reading say when it came.
-        """
-        later_ns = sorted(date_ns for date_ns in dates_ns if date_ns >= at_ns)
-        later_ns += [read_at_ns] * is_live
-        is_misdated = any(b - a > _WRONG_DATE_NS for a, b in pairwise(later_ns))
-        return cls(at_ns, read_at_ns, is_misdated, has_latency)
-
-    @property
-    def problem(self) -> str | None:
-        if self.is_misdated:
-            return f"its last capture is dated {rfc3339(self.at_ns)[:10]}; check its clock"
-        if not self.has_latency:
-            return "its last capture has no latency, since it failed or times no whole inference"
-        return None
+    #: Only where a daemon read it does the time of reading say when it came.
+    is_live: bool
 
 
-def overdue_at_ns(members: Sequence[Series], arrivals: Mapping[str, Arrival]) -> int | None:
-    """Return when these series are silent if none runs again, or None if they have no rhythm.
+def board_problem(members: Sequence[Series], arrival: Arrival) -> str | None:
+    """Say what is wrong with the last capture of the board that has these series."""
+    last = max((series.runs[-1] for series in members), key=attrgetter("at_ns"), default=None)
+    if last and last.clock_fault:
+        return last.clock_fault
+    if not arrival.has_latency:
+        return "its last capture has no latency, since it failed or times no whole inference"
+    if last and arrival.read_at_ns - last.at_ns > CLOCK_JUMP_NS:
+        return clock_fault(last.at_ns) + ("" if arrival.is_live else " if it still runs")
+    return None
 
-    A board whose dates are wrong last ran when its last capture was read.
-    """
-    last_ns = 0
-    for series in members:
-        arrival = arrivals.get(series.key.board)
-        heard_ns = arrival.read_at_ns if arrival and arrival.is_misdated else 0
-        last_ns = max(last_ns, series.runs[-1].at_ns, heard_ns)
+
+def clock_lag_ns(members: Sequence[Series], arrival: Arrival) -> int:
+    """Return how far a board's clock is behind, if even its latest run seems a year old."""
+    lag_ns = arrival.read_at_ns - max((one.runs[-1].at_ns for one in members), default=0)
+    return lag_ns if arrival.is_live and lag_ns > CLOCK_JUMP_NS else 0
+
+
+def last_run_at_ns(members: Sequence[Series], lags_ns: Mapping[str, int]) -> int:
+    """Return when any of these series last ran, given how far each board's clock is behind."""
+    return max(one.runs[-1].at_ns + lags_ns.get(one.key.board, 0) for one in members)
+
+
+def overdue_at_ns(members: Sequence[Series], last_ns: int) -> int | None:
+    """Return when these series are silent if none runs again, or None if they have no rhythm."""
     waits_ns = [
         wait_ns
         for series in members
@@ -69,6 +67,9 @@ def _longest_usual_wait_ns(times_ns: list[int]) -> float | None:
     if len(times_ns) < FEWEST_RUNS or times_ns[-1] - times_ns[0] < 2 * _HOUR_NS:
         return None
     gaps_ns = [later - earlier for earlier, later in pairwise(times_ns)]
+    resumed = max((n for n, gap_ns in enumerate(gaps_ns, 1) if gap_ns > _BREAK_NS), default=0)
+    if resumed and (since_break_ns := _longest_usual_wait_ns(times_ns[resumed:])):
+        return since_break_ns
     period_ns = median(gaps_ns)
     on_time = sum(abs(gap_ns - period_ns) < period_ns / 4 for gap_ns in gaps_ns)
     if on_time < 2 / 3 * len(gaps_ns):

@@ -6,6 +6,7 @@ read that was killed, or an upgrade, the capture is read once more, whole, and n
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 
 from nputrace._analysis.history.figures import Figures
 from nputrace._analysis.stats import RunStats
@@ -38,6 +39,8 @@ def history_update(
         figures, resumed = Figures.of(read_whole(faults), title, is_final, not_after_ns), False
     elif tally.spans:
         figures = Figures.of(packer.runs, title, is_final and is_new)
+    if figures and not figures.at_ns:  # it has no inference to take these from
+        figures = replace(figures, at_ns=after.end_unix_ns, board=tally.board or "")
     return Update(
         after.name,
         after.capture_id,
