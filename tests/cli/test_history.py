@@ -1,5 +1,6 @@
 import json
 import re
+import time
 
 import pytest
 
@@ -112,6 +113,22 @@ def test_a_gate_goes_by_the_worst_series(tmp_path):
     [change] = answer(tmp_path)["changes"]
     assert (change["change"], change["worst"]) == pytest.approx((0.4, 0.49))
     assert [history(tmp_path, "--fail-above", limit).exit_code for limit in (45, 50)] == [3, 0]
+    statuses = [history(tmp_path, "--fail-above", 45, "--board", b).exit_code for b in "abc"]
+    assert statuses == [0, 0, 3]
+
+
+def test_a_gate_goes_by_what_is_left_of_a_slowdown(tmp_path):
+    write_nights(tmp_path, STEADY + SLOWER + [inferences(conv_us=8400)] * 7)
+    assert [history(tmp_path, "--fail-above", limit).exit_code for limit in (3, 5)] == [3, 0]
+    assert re.search(r"(?s)is 4\.0% slower.*It was 40\.0% at first", history(tmp_path).stdout)
+
+
+def test_two_close_steps_that_release_0_1_accepted_as_one_stay_accepted(tmp_path):
+    write_nights(tmp_path, STEADY + SLOWER[:3] + [inferences(conv_us=14_000)] * 6)
+    [first] = [one["id"] for one in answer(tmp_path)["changes"] if one["first_run"] == "n09"]
+    decisions = {"accepted": {first: time.time_ns()}, "retired": {}}
+    (tmp_path / ".nputrace-decisions.json").write_text(json.dumps(decisions))
+    assert [one["accepted"] for one in answer(tmp_path)["changes"]] == [True, True]
 
 
 def test_captures_days_apart_are_different_runs_under_one_name(tmp_path):

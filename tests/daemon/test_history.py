@@ -41,6 +41,19 @@ def counts(lab):
     return [run.inferences for run in runs(lab)]
 
 
+@pytest.mark.parametrize("gate", [["--fail-above", "5"], ["--fail-on-silent"]])
+def test_no_gate_passes_while_captures_are_unread(lab, gate):
+    write_nights(lab.inbox, STEADY[:2])
+    start(lab)
+    write_nights(lab.inbox, STEADY[:2], "b1")
+    lab.restart()
+    lab.pass_time(0.1)
+    done = command("history", "--state", lab.state.directory, *gate)
+    assert (done.exit_code, "gate cannot be checked" in done.stderr) == (1, True)
+    wait(lab)
+    assert command("history", "--state", lab.state.directory, *gate).exit_code == 0
+
+
 def test_a_run_is_dated_by_its_capture_and_outlasts_it(lab):
     ran_at_ns = write_night(lab.inbox, LOG, 20).stat().st_mtime_ns
     start(lab, forget_after_s=1)

@@ -121,11 +121,16 @@ def history(
             _explain_emptiness(assessment, ", ".join(paths or map(str, histories)))
         if current.boards or as_json:
             _print(current, store, top, as_json, markdown, html)
-    too_slow = fail_above is not None and any(
-        change.worst * 100 > fail_above or not fail_above for change in current.alarming
-    )
+    worst = current.worst_slowdown
+    too_slow = False
+    if fail_above is not None and worst is not None:
+        too_slow = worst * 100 > fail_above or not fail_above
     if too_slow or (fail_on_silent and current.silent):
         raise SystemExit(GATE_FAILED)
+    if current.catching_up and (fail_above is not None or fail_on_silent):
+        cause = "the gate cannot be checked while the daemon is catching up; try again when it has"
+        complain(", ".join(map(str, histories)), f"{cause} read every capture")
+        failed = True
     if failed or not current.trends:
         raise SystemExit(1)
 
@@ -212,7 +217,7 @@ def _decide(
     all_series = store.series() if accept else []
     for decisions in of_each_state:
         for id in accept:
-            decisions.accept(changes[id], all_series, time.time_ns())
+            decisions.accept(changes[id], all_series, time.time_ns(), assessment.changes)
         decisions.retired |= dict.fromkeys(retire, time.time_ns())
         for name in undo:
             decisions.undo(name, assessment.changes)

@@ -1,5 +1,6 @@
 import math
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -98,6 +99,83 @@ def test_overlapping_steps_each_show_once_with_their_own_size_night_and_series(s
     shown = [((a.board, a.model, c.first_run), c.change) for c in found for a in c.series]
     assert (dict(shown), len(shown)) == (pytest.approx(planted, abs=0.025), len(planted))
     assert len({change.id for change in found}) == len(found) <= 5
+
+
+def three_boards(*levels):
+    return [series(noisy(n, *levels, sigma=0.005), f"b{n}") for n in range(3)]
+
+
+def sizes(found):
+    assert all(change.confirmed and len(change.series) == 3 for change in found)
+    return pytest.approx({change.first_run: change.change for change in found}, abs=0.012)
+
+
+@pytest.mark.parametrize(
+    ("slow", "fixed", "again"), [(4, 2, 9), (4, 2, 4), (8, 2, 5), (8, 3, 6), (10, 2, 10), (2, 2, 8)]
+)
+def test_a_slowdown_that_returns_after_a_brief_fix_is_reported_once(slow, fixed, again):
+    lab = three_boards((10, 14), (12, slow), (10, fixed), (12, again))
+    known = changes([Series(one.key, one.runs[: 14 + slow]) for one in lab])
+    assert sizes(changes(lab)) == {f"n{14 + slow + fixed}": 0.2}
+    assert sizes(changes(lab, known)) == {f"n{14 + slow + fixed}": 0.2}
+    small = confirmed(three_boards((10, 14), (10.6, slow), (10, fixed), (10.6, again)))
+    for one in lab:
+        shown = [a.change for change in small for a in change.series if a.key == one.key]
+        assert sum(shown) == pytest.approx(0.06, abs=0.015)
+
+
+@pytest.mark.parametrize(
+    ("levels", "expected"),
+    [
+        ([(14, 7), (10.4, 7)], {"n12": 0.04, "n19": -0.257}),
+        ([(14, 20), (12.8, 4)], {"n12": 0.28}),
+        ([(14, 85), (11, 6)], {"n12": 0.1, "n97": -0.214}),
+        ([(14, 7), (10.4, 3), (14, 5)], {"n12": 0.4}),
+        ([(12, 6), (14.4, 6), (10, 6)], {}),
+        ([(13, 6), (14.3, 6), (11, 6)], {"n18": 0.1}),
+        ([(13, 3), (14.3, 3), (11.44, 9)], {"n12": 0.144, "n18": -0.2}),
+        ([(8, 3), (12, 3), (15, 9)], {"n15": 0.5, "n18": 0.25}),
+        ([(13, 3), (14.3, 9)], {"n12": 0.3, "n15": 0.1}),
+        ([(12, 2), (13.8, 9)], {"n12": 0.2, "n14": 0.15}),
+    ],
+)
+def test_what_stands_of_close_steps_is_what_later_ones_have_not_undone(levels, expected):
+    lab = three_boards((10, 12), *levels)
+    known = changes([Series(one.key, one.runs[: 12 + levels[0][1]]) for one in lab])
+    assert sizes(changes(lab)) == expected
+    assert sizes(changes(lab, known)) == expected
+
+
+def test_steps_two_runs_apart_each_keep_their_id():
+    lab = three_boards((10, 12), (11, 2), (14, 9))
+    known = [replace(change, id=change.first_run) for change in changes(lab)]
+    for order in (known, known[::-1]):
+        assert {c.first_run: c.id for c in changes(lab, order)} == {"n12": "n12", "n14": "n14"}
+
+
+def test_a_change_that_is_too_old_to_search_shrinks_when_it_is_partly_fixed():
+    lab = three_boards((10, 12), (14, 30), (11, 6))
+    known = changes([Series(one.key, one.runs[:30]) for one in lab])
+    found = changes([Series(one.key, one.runs[20:]) for one in lab], known)
+    assert sizes(found) == {"n12": 0.1, "n42": -0.214}
+
+
+@pytest.mark.parametrize(
+    ("levels", "accepted_at", "expected"),
+    [
+        ([(13, 2), (13.72, 9)], {"n12": 14}, {"n12": True, "n14": False}),
+        ([(13, 1), (13.9, 9)], {"n12": 13}, {"n12": False}),
+        ([(12, 2), (13.8, 9)], {"n12": 20}, {"n12": True, "n14": False}),
+        ([(12, 2), (13.8, 9)], {"n12": 14, "n14": 17}, {"n12": True, "n14": True}),
+    ],
+)
+def test_close_steps_are_accepted_one_by_one(levels, accepted_at, expected):
+    lab, decisions = three_boards((10, 12), *levels), Decisions()
+    for first_run, nights in accepted_at.items():
+        shown = changes(so_far := [Series(one.key, one.runs[:nights]) for one in lab])
+        [change] = [change for change in shown if change.first_run == first_run]
+        decisions.accept(change, so_far, (nights + 1) * DAY_NS, shown)
+    assert {change.first_run: decisions.accepts(change) for change in changes(lab)} == expected
 
 
 def test_two_sizes_in_one_model_on_one_night_are_two_entries_that_keep_their_ids():

@@ -3,6 +3,7 @@
 An `Assessment` depends only on what was read, so the daemon works it out once and stores it.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,7 +12,7 @@ from typing import Any, Literal
 from zlib import crc32
 
 from nputrace._analysis.causes import Difference
-from nputrace._analysis.history.changes import detect
+from nputrace._analysis.history.changes import detect, undone_steps
 from nputrace._analysis.history.explain import Evidence, Explanation, Loader, explain
 from nputrace._analysis.history.groups import Group, Scope, change_id, scope_of
 from nputrace._analysis.history.series import Series, SeriesKey, rfc3339
@@ -33,6 +34,8 @@ SETTLED_RUNS = 6
 SEARCHED_RUNS, _FINAL_RUNS = 100, 80
 #: How far later runs may move the estimate of a change's first run.
 SAME_ONSET_RUNS = 2
+#: By how much the latest runs may differ from a remembered change without revising it.
+_NOISE = 0.03
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,10 +50,17 @@ class Affected:
     after_ns: int
     #: Whether its step shows only together with those of other series.
     pooled: bool = False
+    #: If its step was partly undone, the change that is left.
+    left: float | None = None
+
+    @property
+    def step(self) -> float:
+        """The change as it was at first."""
+        return self.after_ns / self.before_ns - 1
 
     @property
     def change(self) -> float:
-        return self.after_ns / self.before_ns - 1
+        return self.step if self.left is None else self.left
 
     @property
     def key(self) -> SeriesKey:
@@ -89,6 +99,11 @@ class Change:
         """The largest change of any of its series."""
         pick = max if self.direction == "slower" else min
         return pick(affected.change for affected in self.series)
+
+    def with_series(self, series: list[Affected]) -> "Change":
+        """Return the change with the size and the cost that these series give it."""
+        change = median([affected.change for affected in series])
+        return replace(self, series=series, change=change, cost_ns=_cost_ns(series))
 
     def size_in(self, key: SeriesKey) -> float:
         return next(affected.change for affected in self.series if affected.key == key)
@@ -149,16 +164,21 @@ def assess(
     """
     comparable = {series.key: series.comparable() for series in all_series}
     unmatched, changes = [c for n, c in enumerate(known) if c not in known[:n]], []
-    for group in sorted(detect(list(comparable.values())), key=lambda group: -len(group.steps)):
-        same = [change for change in known if _is_same(group, change)]
+    groups = sorted(detect(list(comparable.values())), key=lambda group: -len(group.steps))
+    successors = [_successors(change, groups) for change in known]
+    for group in groups:
+        same = [change for change, found in zip(known, successors, strict=True) if group in found]
         unused = [change for change in unmatched if change in same]
         unmatched = [change for change in unmatched if change not in same]
         if any(change.runs >= _FINAL_RUNS for change in same):
-            changes += unused
+            left = {step.key: _affected(step).left for step in group.steps}
+            for old in unused:
+                series = [replace(one, left=left.get(one.key, one.left)) for one in old.series]
+                changes.append(old.with_series(series))
         else:
             changes.append(_change(group, next(iter(unused), None), all_series, load))
     whole = {series.key: series for series in all_series}
-    changes += [old for old in unmatched if old.confirmed and _still_holds(old, whole)]
+    changes += filter(None, (_remainder(old, whole) for old in unmatched if old.confirmed))
     changes.sort(key=lambda change: (change.direction == "faster", -abs(change.cost_ns)))
 
     arrivals = arrivals or {}
@@ -177,30 +197,53 @@ def assess(
     )
 
 
-def _is_same(group: Group, change: Change) -> bool:
+def _successors(change: Change, groups: list[Group]) -> list[Group]:
+    """Return the groups that are a known change: those that begin nearest to it in its series."""
     onsets_ns = {affected.key: affected.first_run_at_ns for affected in change.series}
-    distances = [
-        abs(step.track.series.index_at(onsets_ns[step.key]) - step.first)
-        for step in group.steps
-        if step.key in onsets_ns
+    near: dict[Group, float] = {}
+    for group in groups:
+        distances = [
+            abs(step.track.series.index_at(onsets_ns[step.key]) - step.first)
+            for step in group.steps
+            if step.key in onsets_ns
+        ]
+        is_same_way = group.is_slower == (change.direction == "slower")
+        if is_same_way and distances and median(distances) <= SAME_ONSET_RUNS:
+            near[group] = median(distances)
+    return [
+        group
+        for group in near
+        if not any(near[other] < near[group] and other.keys & group.keys for other in near)
     ]
-    is_same_way = group.is_slower == (change.direction == "slower")
-    return is_same_way and bool(distances) and median(distances) <= SAME_ONSET_RUNS
 
 
-def _still_holds(change: Change, by_key: dict[SeriesKey, Series]) -> bool:
-    """Judge a change that was not found again, as when its first runs are too old to search."""
+def _remainder(change: Change, by_key: dict[SeriesKey, Series]) -> Change | None:
+    """Return what is left of a change that was not found again, as when it is too old to search."""
     count = 3 if len(change.series) > 2 or abs(change.change) > 0.15 else 7
-    ratios = []
+    sign, kept, latest = math.copysign(1, change.change), [], []
     for affected in change.series:
-        if series := by_key.get(affected.key):
-            runs = series.comparable().runs
-            if runs[0].at_ns <= max(affected.first_run_at_ns, series.runs[0].at_ns):
-                ratios.append(
-                    median([run.typical_ns for run in runs[-count:]]) / affected.before_ns
-                )
-    is_measurable = abs(change.change) >= 0.02
-    return is_measurable and bool(ratios) and (median(ratios) - 1) / change.change > 1 / 2
+        series = by_key.get(affected.key)
+        comparable = series and series.comparable()
+        onset_ns = affected.first_run_at_ns
+        if (
+            series
+            and comparable
+            and comparable.runs[0].at_ns <= max(onset_ns, series.runs[0].at_ns)
+        ):
+            now = median([run.typical_ns for run in comparable.runs[-count:]]) / affected.before_ns
+            first = comparable.index_at(onset_ns)
+            is_undone = first and any(abs(n - first) <= 1 for n in undone_steps(comparable))
+            latest.append(left := 0.0 if is_undone else max(sign * (now - 1), 0))
+            is_smaller = left < sign * affected.step - _NOISE
+            affected = replace(affected, left=sign * left if is_smaller else None)
+        kept.append(affected)
+    least = min(abs(change.change) / 2, 2 * _NOISE)
+    holds = abs(change.change) >= 0.02 and latest and median(latest) > least
+    return change.with_series(kept) if holds else None
+
+
+def _cost_ns(series: list[Affected]) -> int:
+    return round(sum(affected.change * affected.before_ns for affected in series))
 
 
 def _change(
@@ -227,7 +270,7 @@ def _change(
         rfc3339(first_run.at_ns),
         max(len(step.track.logs) - step.first for step in group.steps),
         median([affected.change for affected in series]),
-        sum(affected.after_ns - affected.before_ns for affected in series),
+        _cost_ns(series),
         # Evidence at the threshold must not toggle an alert.
         group.confirmed or bool(earlier and earlier.confirmed),
         explanation.ops,
@@ -239,7 +282,8 @@ def _change(
 
 def _affected(step: Step) -> Affected:
     before_ns, after_ns = (round(median([run.typical_ns for run in side])) for side in step.sides)
-    return Affected(*step.key, step.run.at_ns, before_ns, after_ns, bool(step.pooled_size))
+    left = step.left and math.expm1(step.left)
+    return Affected(*step.key, step.run.at_ns, before_ns, after_ns, bool(step.pooled_size), left)
 
 
 def _with_unique_ids(changes: list[Change], known: Sequence[Change]) -> list[Change]:

@@ -8,13 +8,15 @@ much, is always measured in the series.
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import product
 from statistics import fmean
 
 from nputrace._analysis.history.groups import Group, alike, group_steps
 from nputrace._analysis.history.nights import assign_nights
 from nputrace._analysis.history.series import Run, Series
+from nputrace._analysis.history.standing import EVIDENCE_RUNS, SIZE_RUNS, Shift, standing
 from nputrace._analysis.history.steps import FEWEST_RUNS, Rule, confirmed_steps, latest_jump, median
-from nputrace._analysis.history.tracks import Shift, Step, Track
+from nputrace._analysis.history.tracks import Step, Track
 
 _SERIES_RULE = Rule(min_runs=5, min_runs_if_visited=10)
 #: A board's models share its slow modes, so their pool must wait longer than a model's.
@@ -41,10 +43,11 @@ def detect(all_series: Sequence[Series]) -> list[Group]:
     models = _pools(tracks, lambda track: track.series.key[1:])
     boards = _pools(tracks, lambda track: track.series.key.board)
 
-    candidates = {track: _own_steps(track, _SERIES_RULE) for track in tracks}
-    for track, steps in candidates.items():
-        is_strict = steps and len(tracks) > _LARGE_LAB_SERIES
-        track.steps += _own_steps(track, _LARGE_LAB_RULE) if is_strict else steps
+    candidates: dict[Track, list[Step]] = {}
+    for track in tracks:
+        candidates[track] = _find_own_steps(track, _SERIES_RULE)
+        if track.firsts and len(tracks) > _LARGE_LAB_SERIES:
+            _find_own_steps(track, _LARGE_LAB_RULE)
     _search_pools(models, boards, _MODEL_RULE, _BOARD_RULE)
     for pool in models:  # two boards that agree need not meet the stricter rule
         _extend(pool, (step for track in pool for step in candidates[track]))
@@ -54,6 +57,7 @@ def detect(all_series: Sequence[Series]) -> list[Group]:
     _search_pools(models, boards, _JUMP_OF_MODEL, _JUMP_OF_ONE)
     for track in tracks:
         _add_jump(track)
+        _keep_standing(track)
         _add_fallback(track)
     return group_steps([step for track in tracks for step in track.steps])
 
@@ -65,13 +69,37 @@ def _pools(tracks: list[Track], key: Callable[[Track], Hashable]) -> list[list[T
     return [pool for pool in pools.values() if len(pool) > 1]
 
 
-def _own_steps(track: Track, rule: Rule) -> list[Step]:
+def undone_steps(series: Series) -> set[int]:
+    """Return the positions of the steps that a series shows by itself, and that no longer stand."""
+    logs = [math.log(run.typical_ns) for run in series.runs]
+    firsts = confirmed_steps(logs, _SERIES_RULE)
+    return {*firsts} - standing(logs, firsts).keys()
+
+
+def _find_own_steps(track: Track, rule: Rule) -> list[Step]:
+    """Replace a track's steps with those that it shows by itself, and return those that stand."""
     firsts = confirmed_steps(track.logs, rule)
-    return [Step(track, n, _size_at(track.logs, n, FEWEST_RUNS) > 0, True) for n in firsts]
+    stand = standing(track.logs, firsts)
+    track.undone = {*firsts} - stand.keys()
+    track.steps = [Step(track, n, _size_at(track.logs, firsts, n) > 0, True) for n in stand]
+    return list(track.steps)
 
 
-def _size_at(values: Sequence[float], first: int, count: int) -> float:
-    return median(values[first : first + count]) - median(values[max(first - count, 0) : first])
+def _keep_standing(track: Track) -> None:
+    """Drop the steps that later ones undid. The last run alone undoes nothing."""
+    last = len(track.logs) - 1
+    firsts = [first for first in track.firsts if first < last]
+    left = {last: None} | standing(track.logs, firsts)
+    track.undone |= {*firsts} - left.keys()
+    track.steps = [step for step in track.steps if step.first in left]
+    for step in track.steps:
+        step.left = left[step.first]
+
+
+def _size_at(values: Sequence[float], firsts: list[int], first: int) -> float:
+    start = max([first - SIZE_RUNS, 0, *(other for other in firsts if other < first)])
+    end = min([first + SIZE_RUNS, *(other for other in firsts if other > first)])
+    return median(values[first:end]) - median(values[start:first])
 
 
 def _jumps(values: Sequence[float], sizes: tuple[float, float]) -> list[int]:
@@ -80,7 +108,7 @@ def _jumps(values: Sequence[float], sizes: tuple[float, float]) -> list[int]:
 
 def _add_jump(track: Track) -> None:
     """Add an unconfirmed step if the latest runs are far from the others since the last step."""
-    start = max((step.first for step in track.steps), default=0)
+    start = max(track.firsts, default=0)
     for position in _jumps(track.logs[start:], _JUMP_OF_ONE):
         is_slower = track.shift(first := start + position).size > 0
         if is_slower or not track.was_as_fast_before(first):
@@ -126,8 +154,16 @@ def _nightly(pool: list[Track], board_noise: _Noise, fewest: int = 2) -> dict[in
 def _search(pool: list[Track], test: _Test, board_noise: _Noise) -> None:
     averages = _nightly(pool, board_noise)
     nights, values = list(averages), list(averages.values())
-    for first in confirmed_steps(values, test) if isinstance(test, Rule) else _jumps(values, test):
-        _add_shared(pool, nights[first], _size_at(values, first, 7), isinstance(test, Rule))
+    firsts = confirmed_steps(values, test) if isinstance(test, Rule) else _jumps(values, test)
+    stand = standing(values, firsts)
+    undone = [first for first in firsts if first not in stand]
+    if undone and any(0 < first - other < EVIDENCE_RUNS for first in stand for other in undone):
+        for track, first in product(pool, undone):
+            position, bounds = track.position_of(nights[first]), (0, *track.firsts)
+            if position < len(track.logs) and all(abs(position - n) > 1 for n in bounds):
+                track.undone.add(position)
+    for first in stand:
+        _add_shared(pool, nights[first], _size_at(values, firsts, first), isinstance(test, Rule))
 
 
 def _add_shared(pool: list[Track], night: int, size: float, confirmed: bool) -> None:
@@ -139,6 +175,8 @@ def _add_shared(pool: list[Track], night: int, size: float, confirmed: bool) -> 
             continue
         if near := [s for s in track.steps if abs(s.first - first) <= 1 + s.doubt_runs]:
             known += [step for step in near if step.is_slower == is_slower][:1]
+        elif first in track.undone:
+            continue
         elif confirmed or is_slower or not track.was_as_fast_before(first):
             shifts[track] = track.shift(first)
     if 2 * sum(step.is_shared for step in known) > len(pool):
@@ -197,7 +235,8 @@ def _add_fallback(track: Track) -> None:
     first = _fallback_onset(track.series.runs)
     if first and all(abs(step.first - first) > 1 for step in track.steps):
         confirmed = len(track.logs) - first >= FEWEST_RUNS
-        track.steps.append(Step(track, first, True, confirmed, is_fallback=True))
+        track.steps.append(step := Step(track, first, True, confirmed, is_fallback=True))
+        step.left = standing(track.logs, track.firsts).get(first, 0)
 
 
 def _fallback_onset(runs: Sequence[Run]) -> int | None:

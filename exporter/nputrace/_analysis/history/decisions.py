@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from nputrace._analysis.history.assessment import SAME_ONSET_RUNS, Affected, Change
 from nputrace._analysis.history.series import Series
+from nputrace._analysis.history.steps import FEWEST_RUNS
 
-#: Further runs may make an accepted step larger by this share of it, or by this much.
-_LEEWAY_SHARE, _LEEWAY = 0.25, 0.04
+#: Further runs may show an accepted step's latency to be off by this factor.
+_LEEWAY = 1.04
 
 
 class AcceptedStep(NamedTuple):
@@ -28,16 +29,24 @@ class AcceptedStep(NamedTuple):
     def at(
         cls, series: Series, first: int, direction: str, change: float | None, now_ns: int
     ) -> "AcceptedStep":
-        near = series.runs[max(first - SAME_ONSET_RUNS, 0) : first + SAME_ONSET_RUNS + 1]
+        # Release 0.1, which stored no size, showed steps up to three runs apart as one.
+        reach = FEWEST_RUNS if change is None else SAME_ONSET_RUNS
+        near = series.runs[max(first - SAME_ONSET_RUNS, 0) : first + reach + 1]
         seen_ns = [run.at_ns for run in near if run.at_ns <= now_ns] or [near[0].at_ns]
         return cls(*series.key, direction, seen_ns[0], seen_ns[-1], change)
+
+    def without(self, other_ns: int, own_ns: int) -> "AcceptedStep":
+        """Narrow the times, so that they leave out another step of the series."""
+        if other_ns < own_ns:
+            return self._replace(earliest_ns=max(self.earliest_ns, other_ns + 1))
+        return self._replace(latest_ns=min(self.latest_ns, other_ns - 1))
 
     def covers(self, affected: Affected, direction: str) -> bool:
         if (self[:3], self.direction) != (affected.key, direction):
             return False
         if self.change is not None and not affected.pooled:
-            size = abs(self.change)
-            if abs(affected.change) > size + max(_LEEWAY_SHARE * size, _LEEWAY):
+            growth = (1 + affected.step) / (1 + self.change)
+            if (growth if direction == "slower" else 1 / growth) > _LEEWAY:
                 return False
         return self.earliest_ns <= affected.first_run_at_ns <= self.latest_ns
 
@@ -62,15 +71,25 @@ class Decisions:
                 joined.steps.setdefault(id, []).extend(steps)
         return joined
 
-    def accept(self, change: Change, all_series: Sequence[Series], now_ns: int) -> None:
+    def accept(
+        self,
+        change: Change,
+        all_series: Sequence[Series],
+        now_ns: int,
+        shown: Sequence[Change] = (),
+    ) -> None:
+        """Accept a change's steps, and not those of the other changes that are `shown`."""
         by_key = {series.key: series for series in all_series}
+        others = [one for other in shown if other.id != change.id for one in other.series]
         self.accepted[change.id] = now_ns
-        self.steps.setdefault(change.id, []).extend(
-            AcceptedStep.at(series, first, change.direction, one.change, now_ns)
-            for one in change.series
-            if (series := by_key.get(one.key))
-            and (first := series.index_at(one.first_run_at_ns)) < len(series.runs)
-        )
+        steps = self.steps.setdefault(change.id, [])
+        for one in change.series:
+            series = by_key.get(one.key)
+            if series and (first := series.index_at(one.first_run_at_ns)) < len(series.runs):
+                step = AcceptedStep.at(series, first, change.direction, one.step, now_ns)
+                for other in (other for other in others if other.key == one.key):
+                    step = step.without(other.first_run_at_ns, one.first_run_at_ns)
+                steps.append(step)
 
     def accepts(self, change: Change) -> bool:
         """Decide whether the change's steps were accepted.

@@ -35,6 +35,8 @@ class Report:
     trends: list[Trend]
     changes: list[Change]
     catching_up: bool
+    #: The largest confirmed, unaccepted slowdown of any series that is shown and not retired.
+    worst_slowdown: float | None = None
 
     @property
     def alarming(self) -> list[Change]:
@@ -101,6 +103,11 @@ def report(
         if can_run:
             runnable.add(model.name)
         series[trend.key] = own._replace(silent=own.silent and can_run and not model.silent)
+    slowdowns = []
+    for change in assessment.changes:
+        part = replace(change, series=[one for one in change.series if one.key in in_service])
+        if part.series and part.is_alarming and not decisions.accepts(part):
+            slowdowns.append(part.worst)
     shown = {key.board for key in series} if models else all_boards
     return Report(
         now_ns,
@@ -117,6 +124,7 @@ def report(
             if any(affected.key in in_service for affected in change.series)
         ],
         assessment.catching_up,
+        max(slowdowns, default=None),
     )
 
 

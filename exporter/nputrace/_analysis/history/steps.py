@@ -5,8 +5,9 @@ residuals that is widened for autocorrelation. The spread that counts is the one
 """
 
 import math
+from bisect import insort
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, starmap
 from operator import mul
 from typing import NamedTuple
 
@@ -17,8 +18,10 @@ _WINDOWS = (3, 4, 5, 6, 8, 10, 12, _MAX_AFTER, 24)
 _ENOUGH_BEFORE = 8
 #: Boards have slow modes and bad nights, but rarely stay this far off for several runs.
 _LARGE, _LARGE_THRESHOLD = 0.15, 4.5
-#: A step close to another must leave a gap of this size, and of this many standard deviations.
-_CLEAR_GAP, _CLEAR_DEVIATIONS = 0.03, 4
+#: A step close to another must be of this size, and of this many standard deviations.
+_CLEAR_SIZE, _CLEAR_DEVIATIONS = 0.03, 4
+#: The runs on its two sides must be apart by this share of that size.
+_CLEAR_GAP_SHARE = 0.75
 _SIGMA_PER_MAD, _SIGMA_PER_MEAN_DEVIATION = 1.4826, 1.2533
 
 
@@ -68,18 +71,23 @@ def deviation(levels: Sequence[Sequence[float]]) -> float:
 
 
 def confirmed_steps(values: Sequence[float], rule: Rule) -> list[int]:
-    """Return the position of the first changed value of each step that still holds at the end."""
-    firsts = _scan(values, rule)
-    _place_again(values, firsts)
-    firsts = [_after_bad_night(values, firsts, number) for number in range(len(firsts))]
-    found = _with_close_neighbours(values, firsts) if firsts else []
-    for start, end in list(pairwise([*found, len(values)])):
-        if start not in firsts:  # the scan took this step for noise, which may have hidden others
-            found += (start + first for first in confirmed_steps(values[start:end], rule))
-    return sorted(found)
+    """Return the position of the first value of each new level, even of one that did not last."""
+    if not (scanned := _scan(values, rule)):
+        return []
+    _place_again(values, scanned)
+    clear = _clear_steps(values, scanned)
+    firsts = list(clear)
+    for start, end in pairwise([*clear, len(values)]):
+        if start not in scanned:  # the scan took this step for noise, which may have hidden others
+            scanned += (start + first for first in _scan(values[start:end], rule))
+    for first in scanned:
+        if all(abs(first - other) >= FEWEST_RUNS for other in firsts):
+            insort(firsts, first)
+    return sorted({_after_bad_night(values, firsts, number) for number in range(len(firsts))})
 
 
 def _scan(values: Sequence[float], rule: Rule) -> list[int]:
+    firsts: set[int] = set()
     open_steps: list[_OpenStep] = []
     positions: list[int] = []  # of the values at the current level
     level: list[float] = []
@@ -87,6 +95,7 @@ def _scan(values: Sequence[float], rule: Rule) -> list[int]:
         positions.append(position)
         level.append(value)
         if open_steps and (resumed := _close_returned(open_steps, values, positions)):
+            firsts.update(later for before, later in pairwise(resumed) if later > before + 1)
             positions, level = resumed, [values[n] for n in resumed]
         if len(level) < 2 * FEWEST_RUNS:
             continue
@@ -98,8 +107,9 @@ def _scan(values: Sequence[float], rule: Rule) -> list[int]:
             after = len(recent) - _best_split(recent, len(recent) - _WINDOWS[-1] - 3, 2)
             if sign * (median(recent[-after:]) - median(recent[:-after])) >= rule.min_size:
                 open_steps.append(_open(recent, after, positions))
+                firsts.add(positions[-after])
                 positions, level = positions[-after:], level[-after:]
-    return [step.first for step in open_steps]
+    return sorted(firsts)
 
 
 def latest_jump(values: Sequence[float], least: float, always: float) -> int | None:
@@ -232,36 +242,52 @@ def _place_again(values: Sequence[float], firsts: list[int]) -> None:
         firsts[number] = min(errors, key=errors.__getitem__, default=first)
 
 
-def _with_close_neighbours(values: Sequence[float], firsts: list[int]) -> list[int]:
-    """Add the steps that are so close to another that the scan had too few runs between them.
+def _clear_steps(values: Sequence[float], scanned: list[int]) -> list[int]:
+    """Return the steps near the scanned ones that are far larger than the noise.
 
-    Such a step must leave a clear gap between all the runs before it and all those after it.
+    The scan needs several runs between two steps. Steps as clear as these need only two.
     """
-    noise = spread([after - before for before, after in pairwise(values)]) / math.sqrt(2)
-    # A slow mode that lasts for nights leaves such gaps too, so they must exceed its range.
-    earlier = sorted(values[: max(firsts[0] - _ENOUGH_BEFORE, 0)][-2 * _MAX_BEFORE :])[1:-1] or [0]
-    least_gap = max(_CLEAR_GAP, _CLEAR_DEVIATIONS * noise, earlier[-1] - earlier[0])
+    rises = [after - before for before, after in pairwise(values)]
+    # A slow mode that lasts for nights has clear steps too, so these must exceed its range.
+    earlier = sorted(values[: max(scanned[0] - _ENOUGH_BEFORE, 0)][-2 * _MAX_BEFORE :])[1:-1] or [0]
+    noise = spread(rises) / math.sqrt(2)
+    least = max(_CLEAR_SIZE, _CLEAR_DEVIATIONS * noise, earlier[-1] - earlier[0])
+    jumps = [first for first, rise in enumerate(rises, 1) if abs(rise) >= least]
+    near = set(scanned)
+    for first in (*jumps, *reversed(jumps)):  # each may bring the next within reach
+        if any(abs(first - other) <= _ENOUGH_BEFORE for other in near):
+            near.add(first)
+    candidates = sorted(first for first in near if first <= len(values) - FEWEST_RUNS)
+    while True:
+        firsts = _best_partition(values, candidates, penalty=2 * least)
+        levels = [values[start:end] for start, end in pairwise([0, *firsts, len(values)])]
+        gaps = dict(zip(firsts, starmap(_gap, pairwise(levels)), strict=True))
+        if min(gaps.values(), default=least) >= _CLEAR_GAP_SHARE * least:
+            return firsts
+        candidates.remove(min(gaps, key=gaps.__getitem__))
 
-    def gap(split: int) -> float:
-        others = [first for first in firsts if abs(first - split) >= FEWEST_RUNS]
-        start = max([0, split - _ENOUGH_BEFORE, *(n for n in others if n < split)])
-        end = min([split + _ENOUGH_BEFORE, *(n for n in others if n > split)])
-        before, after = values[start:split], values[split:end]
-        return max(min(after) - max(before), min(before) - max(after))
 
-    unsearched, splits = list(firsts), range(FEWEST_RUNS, len(values) - FEWEST_RUNS + 1)
-    tried = set(firsts)
-    while unsearched:
-        near = unsearched.pop()
-        for split in splits:
-            if abs(split - near) > _ENOUGH_BEFORE or split in tried or gap(split) < least_gap:
-                continue
-            rivals = [first for first in firsts if abs(first - split) < FEWEST_RUNS]
-            if all(gap(rival) < gap(split) for rival in rivals):
-                firsts = sorted({*firsts, split} - {*rivals})
-                unsearched.append(split)
-                tried.add(split)
-    return firsts
+def _gap(before: Sequence[float], after: Sequence[float]) -> float:
+    """Return the distance between the last values of one level and the first of the next."""
+    before, after = before[-_ENOUGH_BEFORE:], after[:_ENOUGH_BEFORE]
+    return max(min(after) - max(before), min(before) - max(after))
+
+
+def _best_partition(values: Sequence[float], candidates: list[int], penalty: float) -> list[int]:
+    """Choose the steps that leave the least absolute error, at a penalty for each.
+
+    Every level has at least two values, since a single one may be a bad night.
+    """
+    best: dict[int, tuple[float, list[int]]] = {0: (0, [])}
+    for end in (*candidates, len(values)):
+        options = [
+            (error + penalty + _distance_from_median(values[start:end]), [*firsts, start])
+            for start, (error, firsts) in best.items()
+            if end - start >= (2 if start else FEWEST_RUNS)
+        ]
+        if options:
+            best[end] = min(options)
+    return best[len(values)][1][1:]
 
 
 def _after_bad_night(values: Sequence[float], firsts: list[int], number: int) -> int:

@@ -1,26 +1,14 @@
 """The steps that are known in one series, and the measurements that must stop at them."""
 
-import math
 from bisect import bisect_left
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import NamedTuple
 
 from nputrace._analysis.history.series import Run, Series, SeriesKey
-from nputrace._analysis.history.steps import FEWEST_RUNS, deviation, median
+from nputrace._analysis.history.standing import EVIDENCE_RUNS, SIZE_RUNS, Shift
+from nputrace._analysis.history.steps import FEWEST_RUNS, median
 
-#: How many runs on each side give a step's size, and how many give the evidence for it.
-_SIZE_RUNS, _EVIDENCE_RUNS = 7, 15
-#: A few equal runs must not count as a perfect measurement.
-_LEAST_NOISE = 0.003
 _MOST_DOUBT_RUNS = 3
-
-
-class Shift(NamedTuple):
-    """The difference of the log latencies across a run, and its standard error."""
-
-    size: float
-    error: float
 
 
 @dataclass(eq=False, slots=True)
@@ -32,26 +20,32 @@ class Track:
     nights: list[int]
     logs: list[float]
     steps: list["Step"] = field(default_factory=list)
+    #: The positions of the steps that no longer stand. Measurements stop at them all the same.
+    undone: set[int] = field(default_factory=set)
+
+    @property
+    def firsts(self) -> list[int]:
+        """The position of the first run of each new level."""
+        return sorted({*self.undone, *(step.first for step in self.steps)})
 
     def position_of(self, night: int) -> int:
         return bisect_left(self.nights, night)
 
     def sides(self, first: int, count: int) -> tuple[slice, slice]:
         """Select up to so many runs before a run and from it on, without crossing another step."""
-        start = max([first - count, 0, *(s.first for s in self.steps if s.first < first)])
-        end = min([first + count, *(s.first for s in self.steps if s.first > first)])
+        firsts = self.firsts
+        start = max([first - count, 0, *(other for other in firsts if other < first)])
+        end = min([first + count, *(other for other in firsts if other > first)])
         return slice(start, first), slice(first, end)
 
-    def shift(self, first: int, count: int = _EVIDENCE_RUNS) -> Shift:
-        before, after = (self.logs[side] for side in self.sides(first, count))
-        noise = max(deviation([before, after]), _LEAST_NOISE)
-        error = 1.25 * noise * math.sqrt(1 / len(before) + 1 / len(after))
-        return Shift(median(after) - median(before), error)
+    def shift(self, first: int, count: int = EVIDENCE_RUNS) -> Shift:
+        before, after = self.sides(first, count)
+        return Shift.between(self.logs[before], self.logs[after])
 
     def residuals(self) -> list[float]:
         """Return the log latencies with the known steps taken out."""
         residuals: list[float] = []
-        for start, end in pairwise(sorted([0, *(s.first for s in self.steps), len(self.logs)])):
+        for start, end in pairwise([0, *self.firsts, len(self.logs)]):
             level = median(self.logs[start:end])
             residuals += (value - level for value in self.logs[start:end])
         return residuals
@@ -77,6 +71,8 @@ class Step:
     is_shared: bool = False
     #: Whether it is known because more ops missed the accelerator.
     is_fallback: bool = False
+    #: If it was partly undone, the size that is left.
+    left: float | None = None
 
     @property
     def key(self) -> SeriesKey:
@@ -93,12 +89,12 @@ class Step:
     @property
     def sides(self) -> tuple[list[Run], list[Run]]:
         """The runs before and after it whose medians give its size."""
-        before, after = self.track.sides(self.first, _SIZE_RUNS)
+        before, after = self.track.sides(self.first, SIZE_RUNS)
         return self.track.series.runs[before], self.track.series.runs[after]
 
     @property
     def shift(self) -> Shift:
-        return self.track.shift(self.first, _SIZE_RUNS)
+        return self.track.shift(self.first, SIZE_RUNS)
 
     @property
     def doubt_runs(self) -> int:

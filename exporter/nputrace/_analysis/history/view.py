@@ -105,6 +105,9 @@ def causes(change: Change, max_ops: int = 2) -> list[Words]:
     if abs(change.worst - change.change) > max(abs(change.change) / 4, 0.03):
         worst = next(one for one in change.series if one.change == change.worst)
         lines.append([f"It is {percent(abs(worst.change))} for ", Name(worst.key.name)])
+    at_first = median([one.step for one in change.series])
+    if abs(at_first - change.change) >= 0.02:
+        lines.append([f"It was {percent(abs(at_first))} at first, and is partly undone"])
     if change.evidence and not change.ops:
         lines.append(["No single op explains it"])
     for one in change.attributes:
