@@ -83,7 +83,7 @@ def store_night(state, night, latencies, figures):
             body = base.body if is_kept else b""
             dated = dataclasses.replace(base, body=body, samples={key: [run]}, at_ns=at_ns)
             stream, title = random.randbytes(8).hex(), f"b{board}/m{model}/{name}/run.log"
-            update = Update(stream, stream, title, dated, service=key.model, trace_id=stream * 2)
+            update = Update(stream, stream, title, dated, service=key.model)
             state.history.store(title, update, [], at_ns / 1e9)
         if night >= NIGHTS - _DETAILED_NIGHTS and night % 3 == 0:
             state.history.thin((), _budget(len(latencies)))
@@ -101,7 +101,7 @@ def measure_a_year(lab, boards, scratch):
     for night in range(NIGHTS):
         store_night(lab.state, night, noisy.ms, figures)
     began = time.perf_counter()
-    Historian(lab.state, 400 * 86_400).finish(0)
+    Historian(lab.state, 400 * 86_400, []).finish(time.time())
     changes = lab.state.history.assessment().changes
     yield f"A night's detection ({len(changes)} changes)", f"{time.perf_counter() - began:.2f} s"
     lab.state._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
