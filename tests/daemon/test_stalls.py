@@ -90,6 +90,16 @@ def test_an_outage_pauses_before_the_disk_is_full_and_then_drains(lab, receiver,
     assert (lab.status()["paused"], disk.least_free > 0) == (None, True)
 
 
+def test_one_pass_makes_room_although_it_assesses_no_history(lab, receiver, monkeypatch):
+    disk = small_state(lab, monkeypatch, 6 * MIB)
+    lab.restart(lab.destinations[1:])
+    large_logs(lab, 85)
+    for _ in range(1000):
+        lab.now += lab.daemon.step(watching=False)
+    assert sum(body.count(b"capture.id") for body in receiver.accepted) == 85
+    assert disk.least_free > 0
+
+
 @pytest.mark.parametrize("is_upgraded", [False, True])
 def test_the_database_shrinks_after_an_outage(lab, receiver, is_upgraded):
     if is_upgraded:

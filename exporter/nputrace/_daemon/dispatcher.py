@@ -152,8 +152,8 @@ class Dispatcher:
 
     @property
     def next_bytes(self) -> int:
-        """What the next message would add to the queues."""
-        return _size(self._inbox[0][1]) if self._inbox else 0
+        """What the next message would add to the state."""
+        return _stored_size(self._inbox[0][1]) if self._inbox else 0
 
     def collect(self, now: float, disk_bytes: float, can_make_room: bool) -> bool:
         """Commit the workers' messages while they fit. Return whether there were any.
@@ -170,7 +170,7 @@ class Dispatcher:
         with self.state.transaction():
             while self._inbox and min(room.values()) > 0:
                 job, message = self._inbox[0]
-                if (size := _size(message)) <= disk_bytes:
+                if (size := _stored_size(message)) <= disk_bytes:
                     disk_bytes -= size
                 elif effects or can_make_room:
                     break
@@ -359,6 +359,11 @@ def _size(message: Message, destination: str | None = None) -> int:
     by_name = message.batches if isinstance(message, Chunk) else {}
     chosen = (batches for name, batches in by_name.items() if destination in (None, name))
     return sum(len(batch.body) for batches in chosen for batch in batches)
+
+
+def _stored_size(message: Message) -> int:
+    figures = message.history.figures if isinstance(message, Outcome) and message.history else None
+    return len(figures.body) if figures else _size(message)
 
 
 def _no_room(job: Job) -> Diagnostic:

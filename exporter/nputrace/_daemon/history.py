@@ -79,6 +79,7 @@ class Historian:
         """Thin out the op detail now, since the state's disk is nearly full."""
         # If not even this can be written, sending must still go on.
         with suppress(sqlite3.OperationalError), self._state.transaction():
+            self._state.history.refresh()  # detail that is still to be summed is never thinned
             self._thin(self._assessment, self._state.history.series(recent=True))
 
     def _thin(self, assessment: Assessment, all_series: list[Series]) -> None:

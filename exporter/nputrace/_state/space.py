@@ -37,7 +37,9 @@ class Space:
         """Return how much may be queued. Each byte is written twice: first to the log."""
         if not self._has_reserve:
             self._take_reserve()
-        return min(self._free_bytes(), self._usable_bytes()) / 2 if self._has_reserve else 0
+        # Free pages make room in the database, but the log needs its own.
+        log_bytes = self._free_bytes() - self.spare_bytes
+        return min(log_bytes, self._usable_bytes()) / 2 if self._has_reserve else 0
 
     def release_reserve(self) -> None:
         self._has_reserve = False
