@@ -22,8 +22,12 @@ def spare_bytes(directory: Path) -> int:
     return min(_SPARE_BYTES, shutil.disk_usage(directory).total // 10)
 
 
-def room_bytes(directory: Path) -> float:
-    """Return how much more may be written there. It is negative once the spare bytes are in use."""
+def free_bytes(directory: Path) -> float:
     usage = shutil.disk_usage(directory)
     # Some FUSE file systems report no size at all.
-    return usage.free - spare_bytes(directory) if usage.total else float("inf")
+    return usage.free if usage.total else float("inf")
+
+
+def room_bytes(directory: Path) -> float:
+    """Return how much more may be written there. It is negative once the spare bytes are in use."""
+    return free_bytes(directory) - spare_bytes(directory)

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from nputrace._config.settings import ConfigError, checking_path
-from nputrace._input.disk import room_bytes, spare_bytes
+from nputrace._input.disk import free_bytes, spare_bytes
 from nputrace._state.attempts import Attempts
 from nputrace._state.checkpoints import Checkpoints
 from nputrace._state.destinations import Destinations
@@ -154,7 +154,7 @@ def read_only(database: Path) -> sqlite3.Connection:
 
 
 def _is_full(directory: Path) -> bool:
-    return room_bytes(directory) + spare_bytes(directory) < STARTING_BYTES
+    return free_bytes(directory) < STARTING_BYTES
 
 
 def running_daemon(directory: Path) -> dict[str, Any] | None:

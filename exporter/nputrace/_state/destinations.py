@@ -66,7 +66,8 @@ class Destinations:
             for queue in [old, *queues] if old and old.has_queue else queues:
                 if queue.receiver in (receiver, ("", "")) or _covers(roots, queue.roots):
                     all_roots |= queue.roots
-                    self._move_queue(queue.name, name)
+                    if queue is not old:
+                        self._move_queue(queue.name, name)
                 elif queue is old:
                     place = f"{_PARKED}{digest(old.receiver, sorted(old.roots))[:8]} {name}"
                     self._store(place, old.receiver, old.roots, is_configured=False)
@@ -98,7 +99,10 @@ class Destinations:
         )
 
     def _move_queue(self, source: str, target: str) -> None:
-        """Its spans count as read, and as rejected if they were set aside, where they are."""
+        """Move a queue's batches to another destination, with their counts of spans.
+
+        All of those spans count as read, and the ones that were set aside also count as rejected.
+        """
         spans, aside = self._db.execute(
             "SELECT sum(spans), sum(spans * (refusal NOT NULL)) FROM queue WHERE destination = ?",
             [source],
@@ -107,9 +111,7 @@ class Destinations:
             "UPDATE destinations SET read = read + ?, rejected = rejected + ? WHERE name = ?",
             [(-spans, -aside, source), (spans, aside, target)],
         )
-        if source != target:
-            statement = "UPDATE queue SET destination = ? WHERE destination = ?"
-            self._db.execute(statement, (target, source))
+        self._db.execute("UPDATE queue SET destination = ? WHERE destination = ?", (target, source))
 
     def _is_correctable(self, old: _Stored, roots: Roots) -> bool:
         """Decide whether it had these directories: at its last start, or before other ones."""
@@ -141,12 +143,12 @@ class Destinations:
 
     def _inferred_roots(self, name: str, has_queue: bool, watched: Roots) -> Roots:
         """Infer the directories for a state of version 4 or older, which did not store them."""
-        paths = list(self._paths(_QUEUED_FILES if has_queue else _FILES, name))
+        paths = self._paths(_QUEUED_FILES if has_queue else _FILES, name)
         places = zip(paths, _inside(paths, watched), strict=True)
         outside = {(path.rpartition("/")[0], "") for path, is_inside in places if not is_inside}
         return outside or watched
 
-    def _paths(self, statement: str, name: str) -> Iterable[str]:
+    def _paths(self, statement: str, name: str) -> list[str]:
         return [os.fsdecode(path) for (path,) in self._db.execute(statement, [name])]
 
 

@@ -10,7 +10,7 @@ import sqlite3
 from contextlib import suppress
 from pathlib import Path
 
-from nputrace._input.disk import room_bytes, spare_bytes
+from nputrace._input import disk
 
 RESERVE = "state.reserve"
 #: Twice what the write-ahead log holds before it is copied into the database.
@@ -31,15 +31,17 @@ class Space:
     def __init__(self, db: sqlite3.Connection, path: Path) -> None:
         self._db, self._path, self._reserve = db, path, path.with_name(RESERVE)
         self._has_reserve = self._has_tried_vacuum = False
-        self._page_bytes, self.spare_bytes = self._pragma("page_size"), spare_bytes(path.parent)
+        self._page_bytes, self.spare_bytes = (
+            self._pragma("page_size"),
+            disk.spare_bytes(path.parent),
+        )
 
     def room_bytes(self) -> float:
         """Return how much may be queued. Each byte is written twice: first to the log."""
         if not self._has_reserve:
             self._take_reserve()
-        # Free pages make room in the database, but the log needs its own.
-        log_bytes = self._free_bytes() - self.spare_bytes
-        return min(log_bytes, self._usable_bytes()) / 2 if self._has_reserve else 0
+        # The database's free pages do not count, since the log cannot use them.
+        return (self._free_bytes() - self.spare_bytes) / 2 if self._has_reserve else 0
 
     def release_reserve(self) -> None:
         self._has_reserve = False
@@ -81,7 +83,7 @@ class Space:
     def _free_bytes(self) -> float:
         """Return what is free on the disk, less what the database needs to take in its log."""
         owed_bytes = self._pragma("page_count") * self._page_bytes - self._path.stat().st_size
-        return room_bytes(self._path.parent) + self.spare_bytes - max(owed_bytes, 0)
+        return disk.free_bytes(self._path.parent) - max(owed_bytes, 0)
 
     def _usable_bytes(self) -> float:
         """Return how much the database may still hold. It reuses its own free pages first."""

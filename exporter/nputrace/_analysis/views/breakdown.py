@@ -8,9 +8,10 @@ from operator import attrgetter
 
 from nputrace._analysis.modules import NO_MODULE
 from nputrace._analysis.summary import Breakdown, LevelTime, OpTime, TypeTime
+from nputrace._analysis.sums import least_certain
 from nputrace._analysis.units import Unit, count
 from nputrace._analysis.views.blocks import Block, Name, Paragraph, Row, Share, Table
-from nputrace._analysis.views.parts import largest, mark, mark_of_sum, marked_table, op_named
+from nputrace._analysis.views.parts import largest, mark, marked_table, op_named
 from nputrace._model.records import Timing
 
 _UNKNOWN = "-"
@@ -78,7 +79,7 @@ def _places(breakdown: Breakdown, unit: Unit, top: int) -> Iterator[Table]:
         ]
         yield marked_table("Cores", ["time", "share"], rows, len(cores))
     if sum(module.path != (NO_MODULE,) for module in modules) > 1:
-        timing = mark_of_sum(op.timing for op in breakdown.ops)
+        timing = mark(least_certain(op.timing for op in breakdown.ops))
         rows = [
             Row(
                 Name(module.path[-1]),

@@ -1,7 +1,7 @@
 """What the views of a summary and of a diff share."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from heapq import nlargest
 from typing import TypeVar
@@ -60,11 +60,6 @@ def largest(rows: Sequence[_T], top: int, size: Callable[[_T], float]) -> list[_
 def mark(timing: Timing) -> str | None:
     """A placed span's length is as measured, and no table shows a start."""
     return None if timing in (Timing.MEASURED, Timing.PLACED) else timing.value
-
-
-def mark_of_sum(timings: Iterable[Timing]) -> str | None:
-    """A sum is as certain as the least certain of its parts."""
-    return mark(max(timings, key=list(Timing).index, default=Timing.MEASURED))
 
 
 def op_named(name: str, op_type: str | None) -> Name:

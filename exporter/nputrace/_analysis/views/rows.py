@@ -6,16 +6,10 @@ from typing import NamedTuple
 
 from nputrace._analysis.diff import Comparison
 from nputrace._analysis.rows import MUCH, Change, ModuleChange, Status
+from nputrace._analysis.sums import least_certain
 from nputrace._analysis.units import Unit, count
 from nputrace._analysis.views.blocks import Block, Name, Paragraph, Row, Table, Words
-from nputrace._analysis.views.parts import (
-    largest,
-    listed,
-    mark,
-    mark_of_sum,
-    marked_table,
-    op_named,
-)
+from nputrace._analysis.views.parts import largest, listed, mark, marked_table, op_named
 
 #: An op that differs in one of these is shown even beyond `top`.
 _ALWAYS_SHOWN = ("device", "fallback", "kernel")
@@ -37,7 +31,7 @@ class Listing(NamedTuple):
 
 def rows_view(comparison: Comparison, unit: Unit, top: int) -> Iterator[Block]:
     if _comparable_ops(comparison) and not comparison.ops_changed_alike:
-        timing = mark_of_sum(op.timing for op in comparison.ops or ())
+        timing = mark(least_certain(op.timing for op in comparison.ops or ()))
         yield from _modules(comparison.modules, timing, unit, top)
     for title, shown, out_of, total_ns, has_best in listings(comparison, top):
         if out_of == 1:
