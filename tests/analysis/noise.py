@@ -14,10 +14,10 @@ from collections import Counter
 from functools import cache
 from itertools import pairwise
 
-from nputrace._analysis.gates import change_result
-from nputrace._analysis.slowdown import Latencies, Slowdown
-from nputrace._analysis.stats import Kind, RunStats
-from nputrace._analysis.sums import Operator, Table, Totals
+from nputrace._analysis.comparison.change_gates import change_result
+from nputrace._analysis.comparison.slowdown import Latencies, Slowdown
+from nputrace._analysis.inference.totals import Operator, SumTable, Totals
+from nputrace._analysis.runs.stats import Kind, RunStats
 from nputrace._model.records import Timing
 from tests.support.processes import PROJECT
 
@@ -33,7 +33,7 @@ def run_from(ops, rows_ns, capture="run"):
 
     def table(keys, times_ns):
         columns = {"own_ns": times_ns, "effect_ns": times_ns, "calls": calls[: len(keys)]}
-        return Table(keys, timings[: len(keys)], columns).as_sample()
+        return SumTable(keys, timings[: len(keys)], columns).as_sample()
 
     run = RunStats("test", "model", Kind.LISTED)
     for index, (latency_ns, *times_ns) in enumerate(rows_ns):

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from click.testing import CliRunner
 
-from nputrace._analysis.pooling import Collector, Pool
-from nputrace._analysis.summary import summarise
+from nputrace._analysis.runs.grouping import Collector, RunPool
+from nputrace._analysis.runs.summary import summarise
 from nputrace._cli import main
 from nputrace._formats.registry import hints_for
 from nputrace._model.records import Record
@@ -41,7 +41,7 @@ def traces(*roots, format="test", **settings):
 
 
 def profiles(*roots, **options):
-    collector, pool = Collector("capture"), Pool()
+    collector, pool = Collector("capture"), RunPool()
     for trace in traces(*roots, **options):
         collector.add(trace)
     pool.add(collector.runs())

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from nputrace._analysis.diff import compare
-from nputrace._analysis.modules import module_tree
+from nputrace._analysis.comparison.diff import compare
+from nputrace._analysis.runs.modules import module_tree
 from tests.analysis.support import command, comparisons, op, picked, profile, run_of, summaries
 from tests.support import onnxruntime
 from tests.support.files import write_tree

@@ -2,11 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nputrace._analysis.diff import compare
-from nputrace._analysis.gates import Gates
-from nputrace._analysis.pairing import comparable
-from nputrace._analysis.views.blocks import Paragraph, Table
-from nputrace._analysis.views.diff import diff_view
+from nputrace._analysis.comparison.diff import compare
+from nputrace._analysis.comparison.run_matching import comparable
+from nputrace._analysis.reports.blocks import Paragraph, ReportTable
+from nputrace._analysis.reports.diff import diff_view
+from nputrace._analysis.runs.gates import Gates
 from tests.analysis.support import (
     command,
     comparisons,
@@ -183,7 +183,9 @@ def shown(base, new, gates=None, top=10):
     """Return the blocks of a comparison, and all the text of its paragraphs."""
     blocks = list(diff_view(compare(base, new, gates), top))
     lines = (line for b in blocks if isinstance(b, Paragraph) for line in (b.words, *b.details))
-    return {b.title: b for b in blocks if isinstance(b, Table)}, "\n".join(map("".join, lines))
+    return {b.title: b for b in blocks if isinstance(b, ReportTable)}, "\n".join(
+        map("".join, lines)
+    )
 
 
 def test_sides_of_other_runtimes_and_other_ops_say_so_and_list_no_ops():

@@ -6,14 +6,15 @@ from dataclasses import fields, is_dataclass
 
 import pytest
 
-from nputrace._analysis import diff, summary
-from nputrace._analysis.causes import Difference, InputChange
-from nputrace._analysis.findings import LEAST_SHARE, Evidence, Finding, root_events
-from nputrace._analysis.gates import GateResult, Outcome, Reason
-from nputrace._analysis.inputs import ShapeChange
-from nputrace._analysis.latency import Latency, PrintedStats
-from nputrace._analysis.rows import Change, ModuleChange, Status
-from nputrace._analysis.stats import Kind
+from nputrace._analysis.comparison import diff
+from nputrace._analysis.comparison.changed_rows import ModuleChange, RowChange, Status
+from nputrace._analysis.comparison.context_changes import Difference, InputChange
+from nputrace._analysis.comparison.input_shapes import ShapeChange
+from nputrace._analysis.inference.findings import LEAST_SHARE, Evidence, Finding, root_events
+from nputrace._analysis.runs import summary
+from nputrace._analysis.runs.gates import GateOutcome, GateResult, Reason
+from nputrace._analysis.runs.latency import Latency, PrintedStats
+from nputrace._analysis.runs.stats import Kind
 from nputrace._model.hints import FindingCode
 from tests.analysis.support import command, op, run_of, traces
 from tests.analysis.test_causes import encoder
@@ -40,8 +41,8 @@ def test_the_commands_of_the_walk_through_run(tmp_path, monkeypatch):
         (summary, [Latency, PrintedStats, Finding, Evidence], Kind, "reference/summary.md"),
         (
             diff,
-            [GateResult, Difference, InputChange, Change, ModuleChange, ShapeChange],
-            [*Status, *Outcome, *Reason],
+            [GateResult, Difference, InputChange, RowChange, ModuleChange, ShapeChange],
+            [*Status, *GateOutcome, *Reason],
             "reference/diff.md",
         ),
     ],

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nputrace._analysis.findings import RULES, judge, root_events
-from nputrace._analysis.symptoms import symptoms
-from nputrace._analysis.times import Times
+from nputrace._analysis.inference.attribution import Times
+from nputrace._analysis.inference.findings import RULES, judge, root_events
+from nputrace._analysis.inference.symptoms import symptoms
 from nputrace._formats.registry import FORMATS
 from nputrace._model.hints import FindingCode
 from nputrace._model.records import Leaves, Record, Schedule, Span, Tier, Timing, shared_op
@@ -380,6 +380,6 @@ def test_a_repeated_shape_costs_no_call_for_each_op(format_name):
 
 
 def test_importing_it_is_cheap():
-    program = "import sys, nputrace._analysis.findings; print(*sys.modules)"
+    program = "import sys, nputrace._analysis.inference.findings; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert {"rich", "statistics", "difflib"}.isdisjoint(modules)

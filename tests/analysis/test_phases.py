@@ -2,8 +2,8 @@
 
 import pytest
 
-from nputrace._analysis.phases import Phase
-from nputrace._analysis.stats import RunStats
+from nputrace._analysis.inference.llm_phases import Phase
+from nputrace._analysis.runs.stats import RunStats
 from tests.analysis.support import op, profile, run_of
 
 

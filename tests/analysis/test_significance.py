@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from nputrace._analysis.diff import compare
-from nputrace._analysis.gates import Gates
-from nputrace._analysis.latency import step_at
-from nputrace._analysis.significance import Mean, margin, t_quantile
+from nputrace._analysis.comparison.diff import compare
+from nputrace._analysis.runs.gates import Gates
+from nputrace._analysis.runs.latency import step_at
+from nputrace._analysis.runs.significance import Mean, margin, t_quantile
 from tests.analysis.noise import DESIGN, HELD_OUT, outcomes, run_from, runs, side
 from tests.analysis.support import comparisons, xcore_log
 from tests.support.files import write_tree

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nputrace._analysis.pooling import Collector, Pool, merge_runs
-from nputrace._analysis.stats import RunStats
-from nputrace._analysis.summary import summarise
-from nputrace._analysis.times import Times
+from nputrace._analysis.inference.attribution import Times
+from nputrace._analysis.runs.grouping import Collector, RunPool, merge_runs
+from nputrace._analysis.runs.stats import RunStats
+from nputrace._analysis.runs.summary import summarise
 from nputrace._formats.registry import hints_for
 from nputrace._model.records import Tier, Timing
 from tests.analysis.support import command, comparisons, op, profile, run_of, summaries, traces
@@ -69,7 +69,7 @@ STEPS = st.one_of(
 
 
 def summarised(runs):
-    (pool := Pool()).add(runs)
+    (pool := RunPool()).add(runs)
     found = [asdict(summarise(run)) for run in pool.runs()]
     for one in found:
         for table in ("ops", "op_types"):

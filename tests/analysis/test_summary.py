@@ -1,11 +1,11 @@
 import pytest
 from hypothesis import given
 
-from nputrace._analysis.breakdown import Inference
-from nputrace._analysis.summary import summarise
-from nputrace._analysis.units import Unit
-from nputrace._analysis.views.breakdown import breakdown_tables
+from nputrace._analysis.inference.breakdown import Inference
+from nputrace._analysis.reports.breakdown import breakdown_tables
+from nputrace._analysis.runs.summary import summarise
 from nputrace._model.records import Record, Schedule, Tier, Timing
+from nputrace._model.units import Unit
 from tests.analysis.support import (
     op,
     picked,

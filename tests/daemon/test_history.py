@@ -9,7 +9,7 @@ import pytest
 
 from nputrace._analysis.history.decisions import Decisions
 from nputrace._analysis.history.report import report
-from nputrace._analysis.summary import summarise
+from nputrace._analysis.runs.summary import summarise
 from nputrace._config import Settings
 from nputrace._config.roots import Root
 from nputrace._daemon import retry_requests

@@ -6,8 +6,8 @@ from hypothesis import given
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
-from nputrace._analysis.pooling import Collector
-from nputrace._analysis.shape import shape_of
+from nputrace._analysis.inference.roles import shape_of
+from nputrace._analysis.runs.grouping import Collector
 from nputrace._config import ConfigError, Settings
 from nputrace._config.precedence import metrics_endpoint
 from nputrace._config.roots import Root

@@ -4,7 +4,7 @@ from itertools import permutations
 
 import pytest
 
-from nputrace._analysis.summary import summarise
+from nputrace._analysis.runs.summary import summarise
 from tests.analysis.support import summaries
 from tests.formats.test_openvino import SORTED
 from tests.support import openvino, tensorrt

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from nputrace._analysis.findings import RULES
+from nputrace._analysis.inference.findings import RULES
 from nputrace._formats.interface import Format, Layout
 from nputrace._formats.registry import FORMATS
 from tests.support import xcore

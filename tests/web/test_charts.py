@@ -2,8 +2,8 @@
 
 import pytest
 
-from nputrace._analysis.diff import compare
-from nputrace._analysis.summary import summarise
+from nputrace._analysis.comparison.diff import compare
+from nputrace._analysis.runs.summary import summarise
 from nputrace._model.records import Tier, Timing
 from nputrace._web.icicle import Device
 from nputrace._web.reports import diff_report, summary_reports

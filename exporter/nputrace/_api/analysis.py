@@ -6,11 +6,11 @@ from dataclasses import replace
 from math import inf
 from typing import Any, Unpack
 
-from nputrace._analysis.diff import Comparison, Diff, compare_all
-from nputrace._analysis.gates import STATISTICS, Gates
-from nputrace._analysis.pairing import comparable
-from nputrace._analysis.stats import RunStats
-from nputrace._analysis.summary import Summary, summarise
+from nputrace._analysis.comparison.diff import Comparison, Diff, compare_all
+from nputrace._analysis.comparison.run_matching import comparable
+from nputrace._analysis.runs.gates import STATISTICS, Gates
+from nputrace._analysis.runs.stats import RunStats
+from nputrace._analysis.runs.summary import Summary, summarise
 from nputrace._api.options import Faults, Options, settings_for
 from nputrace._export.tables import append_rows, empty_table
 from nputrace._pipeline.reading import Reading

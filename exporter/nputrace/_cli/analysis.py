@@ -19,9 +19,9 @@ from nputrace._cli.options import (
 from nputrace._model.diagnostics import Severity, printable
 
 if TYPE_CHECKING:
-    from nputrace._analysis.gates import GateResult
-    from nputrace._analysis.stats import RunStats
-    from nputrace._analysis.views.blocks import Block
+    from nputrace._analysis.reports.blocks import Block
+    from nputrace._analysis.runs.gates import GateResult
+    from nputrace._analysis.runs.stats import RunStats
 
 
 #: The exit status when a gate fails.

@@ -7,9 +7,9 @@ from contextlib import ExitStack, closing
 
 import click
 
-from nputrace._analysis.pooling import CaptureStats, Collector, Pool
+from nputrace._analysis.runs.grouping import CaptureStats, Collector, RunPool
 from nputrace._cli.outputs import Output, TraceFile
-from nputrace._cli.progress import Progress
+from nputrace._cli.progress import ProgressBar
 from nputrace._config import Settings
 from nputrace._model.diagnostics import Diagnostic, Severity, printable
 from nputrace._model.traces import Trace
@@ -18,7 +18,9 @@ from nputrace._pipeline.reading import Reading
 
 
 class Conversion:
-    def __init__(self, settings: Settings, outputs: list[Output], pool: Pool | None = None) -> None:
+    def __init__(
+        self, settings: Settings, outputs: list[Output], pool: RunPool | None = None
+    ) -> None:
         """A `pool` gets the runs of each input, with their ops."""
         self.failed = self.warned = False
         #: The warnings and errors that it has printed.
@@ -56,7 +58,7 @@ class Conversion:
     def _convert(self, one: Input, reading: Reading, stack: ExitStack) -> bool:
         pool = self._pool
         stats = CaptureStats(Collector(pool.unique(one.title))) if pool else CaptureStats()
-        with closing(Progress(one, stats)) as progress:
+        with closing(ProgressBar(one, stats)) as progress:
             try:
                 self._write(one, reading.traces(one, progress.advance), progress, stack)
             except OSError:
@@ -74,7 +76,7 @@ class Conversion:
         return bool(stats.spans)
 
     def _write(
-        self, one: Input, traces: Iterable[Trace], progress: Progress, stack: ExitStack
+        self, one: Input, traces: Iterable[Trace], progress: ProgressBar, stack: ExitStack
     ) -> None:
         encoders = [(output, output.encoder(one.title)) for output in self._outputs]
         for trace in traces:

@@ -8,7 +8,7 @@ from click.core import ParameterSource
 from nputrace._cli.analysis import GATE_FAILED, PERCENT, Analysis, analysis_options
 
 if TYPE_CHECKING:
-    from nputrace._analysis.stats import RunStats
+    from nputrace._analysis.runs.stats import RunStats
 
 #: How many rows a table has in Markdown by default, so that a comment can be read at a glance.
 _MARKDOWN_TOP = 5
@@ -48,9 +48,9 @@ def diff(
 
     For a gate that noise seldom fails, give each side a directory of five runs, and --model.
     """
-    from nputrace._analysis.diff import compare_all
-    from nputrace._analysis.gates import Gates
-    from nputrace._analysis.views.diff import diffs_view
+    from nputrace._analysis.comparison.diff import compare_all
+    from nputrace._analysis.reports.diff import diffs_view
+    from nputrace._analysis.runs.gates import Gates
 
     analysis = Analysis(**flags)
     if base == new == "-":
@@ -94,7 +94,7 @@ def diff(
 
 
 def _side(analysis: Analysis, path: str) -> tuple[list["RunStats"], bool]:
-    from nputrace._analysis.pairing import comparable
+    from nputrace._analysis.comparison.run_matching import comparable
 
     runs, failed = analysis.read((path,), is_diff=True)
     runs = comparable(runs)

@@ -146,10 +146,10 @@ def _read_trees(
     from dataclasses import replace
 
     from nputrace._analysis.history.figures import Figures
-    from nputrace._analysis.pooling import Collector
-    from nputrace._analysis.units import counted
+    from nputrace._analysis.runs.grouping import Collector
     from nputrace._config.precedence import boards_of
     from nputrace._model.diagnostics import Diagnostic, Severity
+    from nputrace._model.units import counted
     from nputrace._pipeline.reading import Reading
     from nputrace._state.history import History
     from nputrace._state.history_updates import Update

@@ -10,7 +10,7 @@ from itertools import count
 from pathlib import Path
 from typing import IO, Protocol
 
-from nputrace._analysis.pooling import CaptureStats
+from nputrace._analysis.runs.grouping import CaptureStats
 from nputrace._config import ConfigError
 from nputrace._export.delivery import Batch, Encoder
 from nputrace._export.files import replacing

@@ -8,16 +8,16 @@ from typing import Any
 
 import click
 
-from nputrace._analysis.pooling import CaptureStats
-from nputrace._analysis.units import counted
+from nputrace._analysis.runs.grouping import CaptureStats
 from nputrace._model.diagnostics import printable
 from nputrace._model.traces import Trace
+from nputrace._model.units import counted
 from nputrace._pipeline.inputs import Input
 
 _DELAY_S, _REFRESH_S = 1.0, 0.1
 
 
-class Progress:
+class ProgressBar:
     def __init__(self, one: Input, stats: CaptureStats) -> None:
         self._input, self._stats = one, stats
         self._show_at = time.monotonic() + _DELAY_S if sys.stderr.isatty() else inf

@@ -18,8 +18,8 @@ def retry(captures: tuple[str, ...], state: Path | None, config: Path | None) ->
 
     A CAPTURE is a file, a directory or a capture id. It is sent again whole, to every destination.
     """
-    from nputrace._analysis.units import counted
     from nputrace._daemon import retry_requests
+    from nputrace._model.units import counted
     from nputrace._state.checkpoints import Checkpoints
     from nputrace._state.database import running_daemon
     from nputrace._state.status import snapshot

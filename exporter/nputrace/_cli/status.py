@@ -29,7 +29,7 @@ def status(state: Path | None, config: Path | None, as_json: bool) -> None:
 
 
 def _lines(report: dict[str, Any]) -> Iterator[str]:
-    from nputrace._analysis.units import counted
+    from nputrace._model.units import counted
 
     daemon = f"running as process {report['pid']}" if report["running"] else "not running"
     yield f"The daemon is {daemon}. Its state is in {report['state']}."

@@ -19,8 +19,8 @@ def summary(
     **flags: Any,
 ) -> None:
     """Summarise each PATH: a capture, a directory tree of captures, or - for standard input."""
-    from nputrace._analysis.summary import summarise
-    from nputrace._analysis.views.summary import summaries_view
+    from nputrace._analysis.reports.summary import summaries_view
+    from nputrace._analysis.runs.summary import summarise
 
     analysis = Analysis(**flags)
     runs, failed = analysis.read(paths, is_diff=False)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from nputrace._analysis.stats import RunStats
+from nputrace._analysis.runs.stats import RunStats
 from nputrace._daemon.sender import Sender
 
 #: The loop steps every second, but a scan of a large share can hold it for minutes.

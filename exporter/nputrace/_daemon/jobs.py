@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
 
-from nputrace._analysis.pooling import CaptureStats
-from nputrace._analysis.stats import RunStats
+from nputrace._analysis.runs.grouping import CaptureStats
+from nputrace._analysis.runs.stats import RunStats
 from nputrace._config.roots import Root
 from nputrace._export.delivery import Batch, Encoding
 from nputrace._formats.discovery import Version

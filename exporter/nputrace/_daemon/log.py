@@ -5,7 +5,7 @@ from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from nputrace._analysis.pooling import CaptureStats
+from nputrace._analysis.runs.grouping import CaptureStats
 from nputrace._daemon.jobs import Outcome
 from nputrace._daemon.sender import Sender
 from nputrace._model.diagnostics import EXPECTED, NOT_A_CAPTURE, Diagnostic, Severity

@@ -20,7 +20,6 @@ from math import inf
 from multiprocessing.connection import wait
 from typing import NamedTuple
 
-from nputrace._analysis.units import counted
 from nputrace._daemon import retry_requests
 from nputrace._daemon.clock import Clock
 from nputrace._daemon.dispatcher import Dispatcher, contained
@@ -35,6 +34,7 @@ from nputrace._daemon.sender import Runner, Sender, in_background
 from nputrace._daemon.suspects import Suspects
 from nputrace._daemon.systemd import Notifier
 from nputrace._export.directory import TraceDirectory
+from nputrace._model.units import counted
 from nputrace._state.database import SCRATCH, State, is_damage, is_storage_error
 from nputrace._state.destinations import Receiver
 

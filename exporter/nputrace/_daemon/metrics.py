@@ -15,10 +15,10 @@ from opentelemetry.sdk.metrics.export import MetricReader
 from opentelemetry.sdk.metrics.view import ExplicitBucketHistogramAggregation, View
 from opentelemetry.sdk.resources import Resource
 
-from nputrace._analysis.breakdown import UNKNOWN, timing_label
 from nputrace._analysis.history.assessment import Assessment
 from nputrace._analysis.history.report import Report, report
-from nputrace._analysis.stats import Kind, RunStats
+from nputrace._analysis.inference.breakdown import UNKNOWN, timing_label
+from nputrace._analysis.runs.stats import Kind, RunStats
 from nputrace._daemon.health import Health
 from nputrace._daemon.sender import Sender
 from nputrace._export.delivery import short_name

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from nputrace._analysis.units import counted
 from nputrace._daemon.sender import Sender
+from nputrace._model.units import counted
 from nputrace._state.database import REQUESTS, State
 
 _log = logging.getLogger(__name__)

@@ -14,11 +14,11 @@ from functools import partial
 from itertools import accumulate
 from math import inf
 
-from nputrace._analysis.units import counted
-from nputrace._export.compression import plain
 from nputrace._export.delivery import BATCH_BYTES, Answer, Batch, Destination, Verdict
 from nputrace._export.pace import Pace
 from nputrace._export.retry_policy import Action, DeliveryPolicy
+from nputrace._model.compression import plain
+from nputrace._model.units import counted
 from nputrace._state.database import State
 from nputrace._state.queue import DAMAGED, Queued
 

@@ -8,10 +8,10 @@ is read after the others, and after a growing delay, but it is never given up.
 import logging
 from collections.abc import Iterable, Mapping
 
-from nputrace._analysis.units import counted
 from nputrace._config import as_text
 from nputrace._daemon.scheduler import PendingCapture
 from nputrace._daemon.sender import Sender
+from nputrace._model.units import counted
 
 _RECHECK_S = 0.1
 #: Captures may keep arriving, so a suspect yields to them only this long.

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
+from nputrace._model.compression import GZIP_MAGIC
 from nputrace._model.traces import Trace
 
 #: Well under the 4 MiB at which gRPC receivers refuse a request.
 BATCH_BYTES = 1 << 20
-GZIP_MAGIC = b"\x1f\x8b"  # no plain batch begins like this
 
 
 class Batch(NamedTuple):

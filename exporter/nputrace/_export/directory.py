@@ -16,11 +16,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from nputrace._export.compression import is_readable
 from nputrace._export.delivery import WITHDRAWAL, Answer, Batch, Verdict
 from nputrace._export.files import replacing
 from nputrace._export.trace_format import HOW_TO_OPEN, file_stem, trace_format
 from nputrace._input.disk import room_bytes
+from nputrace._model.compression import is_readable
 
 ROLL_BYTES = 256 << 20
 

@@ -41,7 +41,7 @@ class Caller(NamedTuple):
     sampled: bool = True
 
 
-class Event(NamedTuple):
+class SpanEvent(NamedTuple):
     """A span event on the root, at its start."""
 
     name: str
@@ -105,7 +105,7 @@ class Trace:
     error: str | None = None
     link: Link | None = None
     part: int = 0
-    events: tuple[Event, ...] = ()
+    events: tuple[SpanEvent, ...] = ()
     #: The root is its child if they share their trace id, and otherwise links to it.
     caller: Caller | None = None
     #: In OTLP, what is larger continues in linked traces.

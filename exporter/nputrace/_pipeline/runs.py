@@ -3,18 +3,18 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from nputrace._analysis.pooling import Collector, Pool
-from nputrace._analysis.stats import RunStats
+from nputrace._analysis.runs.grouping import Collector, RunPool
+from nputrace._analysis.runs.stats import RunStats
 from nputrace._config import Settings
 from nputrace._model.diagnostics import Diagnostic
 from nputrace._pipeline.reading import Reading
 
 
-def pool_for(settings: Settings, is_diff: bool) -> Pool:
+def pool_for(settings: Settings, is_diff: bool) -> RunPool:
     """A side of a diff is one run of each model, but a summary keeps named runs apart."""
     if is_diff or settings.model:
-        return Pool(by_model=True)
-    return Pool(by_model=bool(settings.path_templates), by_run=True)
+        return RunPool(by_model=True)
+    return RunPool(by_model=bool(settings.path_templates), by_run=True)
 
 
 def read_runs(

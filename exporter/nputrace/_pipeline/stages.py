@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from nputrace._analysis.findings import root_events
+from nputrace._analysis.inference.findings import root_events
 from nputrace._config import Settings
 from nputrace._export.labels import with_layer_names
 from nputrace._model.diagnostics import Diagnostics

@@ -29,7 +29,7 @@ from nputrace._analysis.history.series import (
     pool_capture,
 )
 from nputrace._analysis.history.silence import Arrival
-from nputrace._analysis.stats import Kind, RunStats
+from nputrace._analysis.runs.stats import Kind, RunStats
 from nputrace._formats.discovery import Version
 from nputrace._formats.registry import hints_for
 from nputrace._model.diagnostics import EXPECTED, Code, Diagnostic

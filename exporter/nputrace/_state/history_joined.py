@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from nputrace._analysis.history.assessment import Assessment, assess
 from nputrace._analysis.history.series import Run, Series, SeriesKey
-from nputrace._analysis.stats import RunStats
+from nputrace._analysis.runs.stats import RunStats
 from nputrace._state.history import History
 from nputrace._state.history_series import series_for
 from nputrace._state.schema import MIGRATIONS

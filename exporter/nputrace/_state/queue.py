@@ -9,8 +9,8 @@ from collections.abc import Container, Iterable
 from contextlib import closing
 from typing import NamedTuple
 
-from nputrace._export.compression import checksum
 from nputrace._export.delivery import Batch, Destination
+from nputrace._model.compression import checksum
 
 _MAX_JOINED = 500
 #: The refusal of a batch that is no longer as it was queued.

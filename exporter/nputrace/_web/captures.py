@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nputrace._analysis.stats import Kind, RunStats
+from nputrace._analysis.runs.stats import Kind, RunStats
 from nputrace._export.delivery import Destination
 from nputrace._export.directory import TraceDirectory
 from nputrace._model.records import Link

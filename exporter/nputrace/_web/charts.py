@@ -7,7 +7,7 @@ from typing import NamedTuple
 from nputrace._analysis.history.assessment import Change
 from nputrace._analysis.history.series import Run, Series, rfc3339
 from nputrace._analysis.history.view import LEAST_TREND_SPAN
-from nputrace._analysis.units import Unit
+from nputrace._model.units import Unit
 
 _MAX_DOTS, _DATES = 120, 4
 

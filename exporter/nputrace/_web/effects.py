@@ -2,18 +2,18 @@
 
 from typing import NamedTuple
 
-from nputrace._analysis.diff import Comparison
-from nputrace._analysis.rows import Change
-from nputrace._analysis.sums import least_certain
-from nputrace._analysis.units import Unit
-from nputrace._analysis.views.blocks import Row
-from nputrace._analysis.views.parts import mark
-from nputrace._analysis.views.rows import Listing, change_row, listings
+from nputrace._analysis.comparison.changed_rows import RowChange
+from nputrace._analysis.comparison.diff import Comparison
+from nputrace._analysis.inference.totals import least_certain
+from nputrace._analysis.reports.blocks import TableRow
+from nputrace._analysis.reports.changed_rows import Listing, change_row, listings
+from nputrace._analysis.reports.common import mark
+from nputrace._model.units import Unit
 
 
 class Bar(NamedTuple):
     #: Its name and tags, as the table has them.
-    row: Row
+    row: TableRow
     effect_ns: int
     #: "change" for a row of the table, "uncertain" if noise could explain it, "rest" or "total".
     kind: str
@@ -61,15 +61,15 @@ def effects(comparison: Comparison, unit: Unit, top: int) -> Effects | None:
         rest_mark = mark(least_certain([timing, *(change.timing for change in shown)]))
         rest_ns = total_ns - sum(change.effect_ns for change in shown)
         if unit(abs(rest_ns), signed=True) != unit(0, signed=True):
-            bars.append(Bar(Row("everything else", []), rest_ns, "rest", rest_mark))
+            bars.append(Bar(TableRow("everything else", []), rest_ns, "rest", rest_mark))
         if len(bars) > 1:
             bars.append(
-                Bar(Row("Change of the mean inference", []), total_ns, "total", mark(timing))
+                Bar(TableRow("Change of the mean inference", []), total_ns, "total", mark(timing))
             )
     effects_ns = [0, *(bar.effect_ns for bar in bars)]
     return Effects(title, bars, unit, -min(effects_ns), max(effects_ns) - min(effects_ns))
 
 
-def _explains_most(table: Listing, levels: list[Change]) -> bool:
+def _explains_most(table: Listing, levels: list[RowChange]) -> bool:
     explained_ns = sum(abs(change.effect_ns) for change in (*levels, *table.shown))
     return 2 * explained_ns >= abs(table.total_ns or 0)

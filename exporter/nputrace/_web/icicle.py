@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 from itertools import cycle
 from typing import NamedTuple
 
-from nputrace._analysis.modules import NO_MODULE, module_tree
-from nputrace._analysis.shape import Path
-from nputrace._analysis.summary import Breakdown, OpTime
-from nputrace._analysis.sums import least_certain
-from nputrace._analysis.units import Unit, percent
-from nputrace._analysis.views.parts import mark, op_named
+from nputrace._analysis.inference.roles import Path
+from nputrace._analysis.inference.totals import least_certain
+from nputrace._analysis.reports.common import mark, op_named
+from nputrace._analysis.runs.modules import NO_MODULE, module_tree
+from nputrace._analysis.runs.summary import Breakdown, OpTime
 from nputrace._model.records import Timing
+from nputrace._model.units import Unit, percent
 
 #: Siblings with a smaller share are drawn as one box.
 _LEAST_SHARE = 0.004

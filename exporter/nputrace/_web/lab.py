@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from nputrace._analysis.diff import compare
+from nputrace._analysis.comparison.diff import compare
 from nputrace._analysis.history.assessment import Change, Trend
 from nputrace._analysis.history.report import Presence, Report
 from nputrace._analysis.history.series import Run, Series, SeriesKey

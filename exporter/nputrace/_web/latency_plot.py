@@ -6,9 +6,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from nputrace._analysis.history.view import LEAST_TREND_SPAN
-from nputrace._analysis.stats import Kind, RunStats, Sample
-from nputrace._analysis.units import Unit
-from nputrace._analysis.views.parts import mark
+from nputrace._analysis.reports.common import mark
+from nputrace._analysis.runs.stats import Kind, RunStats, Sample
+from nputrace._model.units import Unit
 from nputrace._web.charts import round_step, ticks
 
 #: A longer run is cut into this many stretches, and three inferences of each are drawn.

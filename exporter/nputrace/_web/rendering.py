@@ -10,9 +10,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from nputrace._analysis.history import view
-from nputrace._analysis.units import counted, percent
-from nputrace._analysis.views.blocks import Name, Share, Table
+from nputrace._analysis.reports.blocks import Name, ReportTable, Share
 from nputrace._model.diagnostics import printable
+from nputrace._model.units import counted, percent
 from nputrace._version import __version__
 from nputrace._web import charts
 
@@ -68,7 +68,7 @@ def unix_ns(rfc3339: str) -> int:
     return round(datetime.fromisoformat(rfc3339).timestamp()) * 10**9
 
 
-def _is_narrow(table: Table) -> bool:
+def _is_narrow(table: ReportTable) -> bool:
     """Whether it fits beside another table."""
     widths = (2 * row.depth + len(row.name + row.suffix) for row in table.rows)
     return len(table.headers) <= 3 and max(widths, default=0) <= _NARROW_NAME_CHARS

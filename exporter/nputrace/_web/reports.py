@@ -8,29 +8,29 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, takewhile
 from typing import NamedTuple
 
-from nputrace._analysis.diff import Comparison, Diff
-from nputrace._analysis.findings import Finding
-from nputrace._analysis.gates import Outcome
-from nputrace._analysis.rows import Status
-from nputrace._analysis.stats import Kind, RunStats
-from nputrace._analysis.summary import Summary
-from nputrace._analysis.units import Unit
-from nputrace._analysis.views import diff as diff_text
-from nputrace._analysis.views import summary as summary_text
-from nputrace._analysis.views.blocks import Block, Heading, Paragraph, Table
+from nputrace._analysis.comparison.changed_rows import Status
+from nputrace._analysis.comparison.diff import Comparison, Diff
+from nputrace._analysis.inference.findings import Finding
+from nputrace._analysis.reports import diff as diff_text
+from nputrace._analysis.reports import summary as summary_text
+from nputrace._analysis.reports.blocks import Block, Heading, Paragraph, ReportTable
+from nputrace._analysis.runs.gates import GateOutcome
+from nputrace._analysis.runs.stats import Kind, RunStats
+from nputrace._analysis.runs.summary import Summary
+from nputrace._model.units import Unit
 from nputrace._web.effects import Effects, effects
 from nputrace._web.icicle import Icicle, icicle
 from nputrace._web.latency_plot import LatencyPlot, latency_plot
 
 _ALL_ROWS = sys.maxsize
-_GATE_TONES = {Outcome.FAILED: "bad", Outcome.PASSED: "faster"}
+_GATE_TONES = {GateOutcome.FAILED: "bad", GateOutcome.PASSED: "faster"}
 
 
 class LongTable(NamedTuple):
     """A table's largest rows, and all its rows for a disclosure."""
 
-    largest: Table
-    whole: Table
+    largest: ReportTable
+    whole: ReportTable
 
 
 class Detail(NamedTuple):
@@ -157,14 +157,14 @@ def _tone(comparison: Comparison) -> str:
 
 def _with_all_rows(blocks: Iterable[Block], whole: Iterable[Block]) -> Iterator[Block | LongTable]:
     """Join each table that was cut to its own in the `whole` view."""
-    uncut = {_subject(table): table for table in whole if isinstance(table, Table)}
+    uncut = {_subject(table): table for table in whole if isinstance(table, ReportTable)}
     for block in blocks:
-        if isinstance(block, Table) and block.more:
+        if isinstance(block, ReportTable) and block.more:
             yield LongTable(block, uncut[_subject(block)])
         else:
             yield block
 
 
-def _subject(table: Table) -> str:
+def _subject(table: ReportTable) -> str:
     """Return a table's title without its mark, which depends on the rows that it has."""
     return table.title.partition(" (")[0]

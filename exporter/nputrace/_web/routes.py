@@ -16,7 +16,7 @@ from prometheus_client import generate_latest
 from nputrace._analysis.history.assessment import Affected
 from nputrace._analysis.history.report import Report, report
 from nputrace._analysis.history.series import Run, Series, SeriesKey
-from nputrace._analysis.summary import summarise
+from nputrace._analysis.runs.summary import summarise
 from nputrace._config import ConfigError
 from nputrace._config.listen import TRACE_ID, Listening
 from nputrace._daemon.health import Health

@@ -15,7 +15,7 @@ from nputrace._export.labels import constant_attributes, resource_attributes, sp
 from nputrace._export.otlp.encoder import OtlpEncoder
 from nputrace._export.otlp.jsonl import json_lines, traces_json
 from nputrace._model.records import Link, Record, Tier
-from nputrace._model.traces import Caller, Event
+from nputrace._model.traces import Caller, SpanEvent
 from nputrace._version import __version__
 from tests.consumers.jaeger import with_base64_ids
 from tests.support.spans import decode
@@ -57,7 +57,7 @@ def test_our_framing_decodes_like_the_sdks_encoder(tree):
 def test_json_holds_the_same_request_with_ids_in_hex(tree):
     record = Record(tree, "a", error="failed", link=Link(b"t" * 16, b"s" * 8))
     [trace] = traces_of(record)
-    trace.events = (Event("finding", (("share", 0.5),)),)
+    trace.events = (SpanEvent("finding", (("share", 0.5),)),)
     trace.caller = Caller(Link(trace.trace_id, b"p" * 8), "lab=b2")
     [batch] = encoded(OtlpEncoder(), [trace])
     document = json.loads(traces_json(batch.body), object_hook=with_base64_ids)

@@ -13,13 +13,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nputrace._config import Settings
-from nputrace._export import compression, protobuf
+from nputrace._export import protobuf
 from nputrace._export.labels import constant_attributes, named_by_layer, span_name
 from nputrace._export.otlp.encoder import OtlpEncoder
 from nputrace._export.perfetto import file, packets
 from nputrace._export.perfetto.encoder import PerfettoEncoder
 from nputrace._formats import registry
-from nputrace._model import hints
+from nputrace._model import compression, hints
 from nputrace._model.diagnostics import Diagnostics
 from nputrace._model.records import Leaves, Record, Span, Tier, Timing, shared_op
 from nputrace._pipeline.parenting import BytesByTrace

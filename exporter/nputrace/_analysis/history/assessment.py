@@ -11,7 +11,7 @@ from operator import attrgetter
 from typing import Any, Literal
 from zlib import crc32
 
-from nputrace._analysis.causes import Difference
+from nputrace._analysis.comparison.context_changes import Difference
 from nputrace._analysis.history.changes import detect, undone_steps
 from nputrace._analysis.history.explain import Evidence, Explanation, Loader, explain
 from nputrace._analysis.history.groups import Group, Scope, change_id, scope_of

@@ -7,14 +7,14 @@ from dataclasses import asdict, dataclass
 from itertools import islice, pairwise
 from typing import Any
 
-from nputrace._analysis import diff
-from nputrace._analysis.causes import Difference
+from nputrace._analysis.comparison import diff
+from nputrace._analysis.comparison.changed_rows import RowChange
+from nputrace._analysis.comparison.context_changes import Difference
 from nputrace._analysis.history.groups import Group
 from nputrace._analysis.history.series import Run, SeriesKey
 from nputrace._analysis.history.steps import median
 from nputrace._analysis.history.tracks import Step
-from nputrace._analysis.rows import Change
-from nputrace._analysis.stats import RunStats
+from nputrace._analysis.runs.stats import RunStats
 
 #: A run's full figures, or None if they were thinned out.
 Loader = Callable[[SeriesKey, Run], RunStats | None]
@@ -95,7 +95,7 @@ def _culprits(base: RunStats, new: RunStats, group: Group) -> list[dict[str, Any
     sign, size = (1 if group.is_slower else -1), abs(group.size)
     factor = _common_factor(rows, _op_time_ns(base), _op_time_ns(new), sign)
 
-    def excess_ns(row: Change) -> float:
+    def excess_ns(row: RowChange) -> float:
         return sign * (row.new_ns - factor * row.base_ns)
 
     moved = _fallbacks(base) ^ _fallbacks(new)
@@ -107,7 +107,7 @@ def _culprits(base: RunStats, new: RunStats, group: Group) -> list[dict[str, Any
     return [asdict(row) for row in sorted(named, key=excess_ns, reverse=True)]
 
 
-def _common_factor(rows: list[Change], base_ns: float, new_ns: float, sign: int) -> float:
+def _common_factor(rows: list[RowChange], base_ns: float, new_ns: float, sign: int) -> float:
     """How much the least affected quarter of the op time changed: the night's own noise."""
     rest = base_ns - sum(row.base_ns for row in rows), new_ns - sum(row.new_ns for row in rows)
     parts = [(row.base_ns, row.new_ns) for row in rows]

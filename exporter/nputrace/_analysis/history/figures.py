@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from operator import attrgetter
 
 from nputrace._analysis.history.series import Identity, Run, SeriesKey, by_series, pool_capture
-from nputrace._analysis.pooling import count_inferences, merge_runs
-from nputrace._analysis.stats import Kind, RunStats
-from nputrace._export.compression import deflated
+from nputrace._analysis.runs.grouping import count_inferences, merge_runs
+from nputrace._analysis.runs.stats import Kind, RunStats
+from nputrace._model.compression import deflated
 from nputrace._model.hints import Hints
 
 #: After so many inferences, more hardly change how many of the first were warming up.

@@ -11,10 +11,10 @@ from pathlib import PurePath
 from statistics import mode
 from typing import NamedTuple
 
-from nputrace._analysis.breakdown import UNKNOWN
-from nputrace._analysis.latency import percentile
-from nputrace._analysis.pooling import Pool, likeness
-from nputrace._analysis.stats import Kind, RunStats
+from nputrace._analysis.inference.breakdown import UNKNOWN
+from nputrace._analysis.runs.grouping import RunPool, likeness
+from nputrace._analysis.runs.latency import percentile
+from nputrace._analysis.runs.stats import Kind, RunStats
 
 #: The dates, counters and endings that differ between the files of one model.
 _FILE_NAME_NOISE = re.compile(r"((^|[-_. ]+|(?<=run))\d[\d_:T-]*)?(\.[A-Za-z0-9]{1,8})*$")
@@ -137,7 +137,7 @@ def rfc3339(unix_ns: int) -> str:
 
 def pool_capture(runs: list[RunStats]) -> list[RunStats]:
     """One capture's runs, as `summary` shows them."""
-    pool = Pool()
+    pool = RunPool()
     pool.add(runs)
     return pool.runs()
 

@@ -4,14 +4,22 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from nputrace._analysis.breakdown import UNKNOWN
 from nputrace._analysis.history.assessment import Change, Trend
 from nputrace._analysis.history.groups import Scope
 from nputrace._analysis.history.report import Presence, Report
 from nputrace._analysis.history.series import natural_order, rfc3339
 from nputrace._analysis.history.steps import FEWEST_RUNS, median
-from nputrace._analysis.units import Unit, counted, percent
-from nputrace._analysis.views.blocks import Block, Heading, Name, Paragraph, Row, Table, Words
+from nputrace._analysis.inference.breakdown import UNKNOWN
+from nputrace._analysis.reports.blocks import (
+    Block,
+    Heading,
+    Name,
+    Paragraph,
+    ReportTable,
+    TableRow,
+    Words,
+)
+from nputrace._model.units import Unit, counted, percent
 
 _BARS = "▁▂▃▄▅▆▇█"
 _SPARK_RUNS, _MAX_NAMED = 20, 3
@@ -192,7 +200,7 @@ def _more(count: int) -> list[Words]:
     return [[f"and {count:,} more, which --top shows"]] if count > 0 else []
 
 
-def _trend_table(trends: list[Trend], top: int) -> Table:
+def _trend_table(trends: list[Trend], top: int) -> ReportTable:
     """A row for each series if they fit, or if there is only one model; else for each model."""
     by_model: dict[str, list[Trend]] = defaultdict(list)
     for trend in trends:
@@ -202,7 +210,7 @@ def _trend_table(trends: list[Trend], top: int) -> Table:
     else:
         title, groups = "Models", by_model
     rows = [
-        Row(
+        TableRow(
             Name(name),
             [
                 latency(median([trend.typicals_ns[-1] for trend in group])),
@@ -212,7 +220,7 @@ def _trend_table(trends: list[Trend], top: int) -> Table:
         )
         for name, group in sorted(groups.items(), key=lambda item: natural_order(item[0]))[:top]
     ]
-    return Table(title, ["latest", "trend"], rows, len(groups) - len(rows))
+    return ReportTable(title, ["latest", "trend"], rows, len(groups) - len(rows))
 
 
 def _sparkline(values: Sequence[float]) -> str:

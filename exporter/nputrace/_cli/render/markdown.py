@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import click
 
-from nputrace._analysis.views.blocks import Block, Heading, Name, Paragraph, Table, Words
+from nputrace._analysis.reports.blocks import Block, Heading, Name, Paragraph, ReportTable, Words
 from nputrace._cli.render.terminal import plain, survive_any_encoding
 
 #: GitHub refuses a comment of over 65,536 characters. This leaves room for the job's own words.
@@ -29,7 +29,7 @@ def _markdown(block: Block) -> Iterator[str]:
         case Paragraph(words, details, strong):
             yield f"**{_inline(words)}**" if strong else _inline(words)
             yield from [""] * bool(details) + [f"- {_inline(line)}" for line in details]
-        case Table():
+        case ReportTable():
             yield _markdown_row([block.title, *block.headers])
             yield f"|---|{'--:|' * len(block.headers)}"
             for row in block.rows:

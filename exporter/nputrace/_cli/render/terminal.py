@@ -11,7 +11,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from nputrace._analysis.views.blocks import Block, Heading, Name, Paragraph, Table, Words
+from nputrace._analysis.reports.blocks import Block, Heading, Name, Paragraph, ReportTable, Words
 from nputrace._model.diagnostics import printable
 
 _MAX_NAME_CHARS = 120
@@ -39,7 +39,7 @@ def _text(block: Block, console: Console) -> Iterator[RenderableType]:
             yield from _wrapped(words, console, "bold" if strong else "")
             for line in details:
                 yield from _wrapped(line, console, indent=2)
-        case Table():
+        case ReportTable():
             for pieces in console.render_lines(_text_table(block, console.width), pad=False):
                 text = Text.assemble(*((piece.text, piece.style or "") for piece in pieces))
                 text.rstrip()
@@ -53,7 +53,7 @@ def _wrapped(words: Words, console: Console, style: str = "", indent: int = 0) -
         yield Text(" " * indent + line.plain.rstrip(), style)
 
 
-def _text_table(table: Table, width: int) -> rich_table.Table:
+def _text_table(table: ReportTable, width: int) -> rich_table.Table:
     """Only names give way to a narrow terminal, and they lose their middles, which say least."""
     columns = zip(table.headers, *(row.cells for row in table.rows), strict=True)
     room = width - sum(max(map(cell_len, column)) + _GAP_CELLS for column in columns)

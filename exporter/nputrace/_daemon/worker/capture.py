@@ -9,8 +9,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from nputrace._analysis.pooling import Collector
-from nputrace._analysis.stats import RunStats
+from nputrace._analysis.runs.grouping import Collector
+from nputrace._analysis.runs.stats import RunStats
 from nputrace._config import Settings, as_text
 from nputrace._daemon.jobs import Chunk, Job, Outcome
 from nputrace._daemon.worker.fingerprints import (

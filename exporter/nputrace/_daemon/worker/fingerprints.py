@@ -21,9 +21,9 @@ from weakref import WeakKeyDictionary
 
 import orjson
 
-from nputrace._export.compression import checksum
 from nputrace._input.folder import Folder
 from nputrace._input.source import ReadContext, Source, open_file
+from nputrace._model.compression import checksum
 from nputrace._model.diagnostics import CaptureError
 
 _SAMPLE_BYTES = 1 << 16

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from nputrace._analysis.history.figures import Figures
-from nputrace._analysis.stats import RunStats
+from nputrace._analysis.runs.stats import RunStats
 from nputrace._daemon.worker.packing import Packer
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._state.checkpoints import Stream

@@ -9,11 +9,11 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from nputrace._config import ConfigError
 from nputrace._config.endpoints import Endpoint
-from nputrace._export.compression import is_readable, plain
 from nputrace._export.delivery import Answer, Batch, Encoding
 from nputrace._export.otlp.encoder import for_sending
 from nputrace._export.protobuf import text
 from nputrace._model.attributes import CAPTURE_ID
+from nputrace._model.compression import is_readable, plain
 from nputrace._model.diagnostics import printable
 from nputrace._model.identity import digest
 

@@ -4,10 +4,10 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import accumulate
 
-from nputrace._export.compression import compressed
 from nputrace._export.delivery import BATCH_BYTES, Batch
 from nputrace._export.otlp.parts import encode_in_parts
 from nputrace._export.otlp.wire import PIECES_PER_SPAN, encode_request
+from nputrace._model.compression import compressed
 from nputrace._model.records import Pairs
 from nputrace._model.traces import Trace
 

@@ -12,7 +12,6 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from nputrace._config import ConfigError
 from nputrace._config.endpoints import Endpoint
-from nputrace._export.compression import plain
 from nputrace._export.delivery import Answer, Verdict
 from nputrace._export.otlp.connection import proxy_for, tls_context
 from nputrace._export.otlp.responses import (
@@ -22,6 +21,7 @@ from nputrace._export.otlp.responses import (
     answered,
     says_too_large,
 )
+from nputrace._model.compression import plain
 from nputrace._version import __version__
 
 _METHODS = {

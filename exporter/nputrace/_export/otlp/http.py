@@ -19,7 +19,6 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.trace.v1.trace_pb2 import Status
 
 from nputrace._config.endpoints import Endpoint, login_header
-from nputrace._export.compression import compressed, plain
 from nputrace._export.delivery import Answer, Verdict
 from nputrace._export.otlp.connection import proxy_for, tls_context
 from nputrace._export.otlp.jsonl import metrics_json, traces_json
@@ -30,6 +29,7 @@ from nputrace._export.otlp.responses import (
     answered,
     says_too_large,
 )
+from nputrace._model.compression import compressed, plain
 from nputrace._version import __version__
 
 _RETRYABLE = {429, 502, 503, 504}

@@ -13,7 +13,7 @@ from operator import is_not
 from typing import Any
 
 from nputrace._export.perfetto import packets
-from nputrace._export.perfetto.layout import Layout
+from nputrace._export.perfetto.layout import TrackLayout
 from nputrace._model import attributes as attr
 from nputrace._model.hints import Counter, Hints
 from nputrace._model.records import OP_CACHE_SIZE, Op, Tier, Timing
@@ -26,7 +26,7 @@ _Table = tuple[Sequence[int], Mapping[str, Sequence[Any]]]
 _ZERO = bytes(8)
 
 
-def latency(trace: Trace, layout: Layout, track: int, start: bytes) -> bytes:
+def latency(trace: Trace, layout: TrackLayout, track: int, start: bytes) -> bytes:
     """One sample for each single inference. A mean, a whole capture or a part is no latency."""
     root = trace.tree.ops[0]
     if root.tier is not Tier.INFERENCE or root.timing is Timing.AVERAGED or trace.part:
@@ -37,7 +37,7 @@ def latency(trace: Trace, layout: Layout, track: int, start: bytes) -> bytes:
 
 
 def op_counters(
-    trace: Trace, layout: Layout, tracks: list[int], starts: list[bytes], ends: list[bytes]
+    trace: Trace, layout: TrackLayout, tracks: list[int], starts: list[bytes], ends: list[bytes]
 ) -> Iterator[bytes]:
     """Each row has a track's number, and the stamps of its start and its end."""
     rises, tree = [], trace.tree

@@ -16,7 +16,7 @@ from operator import add
 from nputrace._export.delivery import BATCH_BYTES, Batch
 from nputrace._export.labels import constant_attributes, error_and_events, named_by_layer, span_name
 from nputrace._export.perfetto import counters, packets
-from nputrace._export.perfetto.layout import Layout
+from nputrace._export.perfetto.layout import TrackLayout
 from nputrace._export.protobuf import pair_columns, with_sign
 from nputrace._export.rows import RowEncoder
 from nputrace._export.trace_format import Window, median_window
@@ -33,7 +33,7 @@ _KIND_BY_HAS_LENGTH = (packets.INSTANT, packets.BEGIN)
 
 class PerfettoEncoder:
     def __init__(self, title: str, memo: bytes | None = None) -> None:
-        self._layout = Layout(title, memo)
+        self._layout = TrackLayout(title, memo)
         self._block: list[bytes] = []
         self._batch: list[bytes] = []
         self._windows: list[Window] = []

@@ -33,7 +33,7 @@ def _uuid(*identity: object) -> int:
     return int.from_bytes(digest) + 1
 
 
-class Layout:
+class TrackLayout:
     def __init__(self, title: str, memo: bytes | None) -> None:
         saved = orjson.loads(memo) if memo else {}
         self._title = title

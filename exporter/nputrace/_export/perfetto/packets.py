@@ -9,8 +9,8 @@ from functools import lru_cache
 from typing import Any
 
 from nputrace._export.bulk_integers import in_lanes
-from nputrace._export.compression import deflated
 from nputrace._export.protobuf import double, fixed64, header, integer, message, text, varint
+from nputrace._model.compression import deflated
 from nputrace._model.records import OP_CACHE_SIZE, Value
 
 BEGIN, END, INSTANT, _COUNTER = 1, 2, 3, 4  # TrackEvent.Type

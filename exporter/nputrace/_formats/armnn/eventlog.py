@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nputrace._formats.armnn.events import WRAP_NS, Event, Run, correct, wraps
+from nputrace._formats.armnn.events import WRAP_NS, TimedEvent, TopEvent, correct, wraps
 from nputrace._formats.common.console_log import CAPTURE_AGAIN
 from nputrace._input.limits import MAX_SPAN_DEPTH, check_held
 from nputrace._input.lines import Line
@@ -28,7 +28,7 @@ _STAGES = {"EnqueueWorkload": "inference", "Optimizer": "optimize", "LoadedNetwo
 _ROUNDING_NS = 2
 
 
-class _EventRow(NamedTuple):
+class _LogRow(NamedTuple):
     line: int
     name: str
     duration: str
@@ -46,7 +46,7 @@ class EventLogParser:
         self._header: Line | None = None
         self._last_line = 0
         self._in_excerpt = False
-        self._rows: list[_EventRow] = []
+        self._rows: list[_LogRow] = []
         self._inferences = 0
         self._seen: Counter[str] = Counter()
         self._unit = "us"
@@ -60,7 +60,7 @@ class EventLogParser:
             self._in_excerpt or self._wrapped or self._unit != "us"
         )
 
-    def feed(self, line: Line) -> Iterator[Run]:
+    def feed(self, line: Line) -> Iterator[TopEvent]:
         start = line.text[:20].lower()
         if start.startswith(("> begin inference", "> end inference")):
             self._in_excerpt = "begin" in start  # these tables repeat parts of the first
@@ -86,7 +86,7 @@ class EventLogParser:
                 self._diagnostics.warn(Code.NO_INFERENCE, cause, remedy, self._table_line)
             self._table_line = None
         elif line.whole and (match := _ROW.search(text := line.under(self._header or line))):
-            row = _EventRow(line.number, text[: match.start()].strip(), *match.group(1, 2, 4))
+            row = _LogRow(line.number, text[: match.start()].strip(), *match.group(1, 2, 4))
             if row.name in _STAGES:
                 yield from self._runs(unfinished=False)
             self._rows.append(row)
@@ -98,7 +98,7 @@ class EventLogParser:
             cause = "this row does not fit the table's columns, and was left out"
             self._diagnostics.warn(Code.DAMAGED, cause, "capture the log again", line.number)
 
-    def finish(self) -> Iterator[Run]:
+    def finish(self) -> Iterator[TopEvent]:
         if self._is_pasted:
             yield from self._runs(unfinished=False)
             self._table_line, self._is_pasted = None, False
@@ -108,14 +108,14 @@ class EventLogParser:
             yield from self._runs(unfinished=True)
             self._table_line = None
 
-    def _runs(self, unfinished: bool) -> Iterator[Run]:
+    def _runs(self, unfinished: bool) -> Iterator[TopEvent]:
         rows, self._rows = self._rows, []
         # The headings always say ms, but from 18.11 the values are microseconds. The clock
         # counts nanoseconds, so only milliseconds can fill all six decimals.
         if any(not row.duration.endswith("000") for row in rows):
             self._unit = "ms"
-        runs: list[Run] = []
-        enclosing: list[tuple[int, Event]] = []
+        runs: list[TopEvent] = []
+        enclosing: list[tuple[int, TimedEvent]] = []
         turns = 0
         for row in rows:
             try:
@@ -128,7 +128,7 @@ class EventLogParser:
             )
             self._previous_start_ns = start_ns
             self._wrapped |= turns > 0 or start_ns < 0
-            event = Event(row.name, length_ns, start_ns + turns * WRAP_NS)
+            event = TimedEvent(row.name, length_ns, start_ns + turns * WRAP_NS)
             event.backend = None if row.backend == "Unknown" else row.backend
             if -WRAP_NS < length_ns < 0:
                 length_ns += WRAP_NS
@@ -147,12 +147,14 @@ class EventLogParser:
             run.wrapped, run.unfinished = self._wrapped, unfinished and run is runs[-1]
             yield run
 
-    def _run(self, event: Event, row: _EventRow, printed_start_ns: int) -> Run:
+    def _run(self, event: TimedEvent, row: _LogRow, printed_start_ns: int) -> TopEvent:
         event.name = _STAGES.get(row.name, row.name)
         is_inference = row.name == "EnqueueWorkload"
         self._inferences += is_inference
         self._seen[row.start] += 1
-        return Run(event, is_inference, f"{printed_start_ns}.{self._seen[row.start]}", row.line)
+        return TopEvent(
+            event, is_inference, f"{printed_start_ns}.{self._seen[row.start]}", row.line
+        )
 
 
 def _within(start_ns: int, end_ns: int, outer_end_ns: int) -> bool:

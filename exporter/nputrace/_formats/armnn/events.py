@@ -20,7 +20,7 @@ class Kernel:
 
 
 @dataclass(slots=True)
-class Event:
+class TimedEvent:
     name: str
     duration_ns: int | None
     start_ns: int | None = None
@@ -28,19 +28,19 @@ class Event:
     backend: str | None = None
     details: Attributes | None = None
     kernels: list[Kernel] = field(default_factory=list)
-    children: list["Event"] = field(default_factory=list)
+    children: list["TimedEvent"] = field(default_factory=list)
 
-    def walk(self) -> Iterator["Event"]:
+    def walk(self) -> Iterator["TimedEvent"]:
         yield self
         for child in self.children:
             yield from child.walk()
 
 
 @dataclass(slots=True)
-class Run:
+class TopEvent:
     """A top-level event: an inference, or a stage of setting one up."""
 
-    event: Event
+    event: TimedEvent
     is_inference: bool
     #: The same in every dump that repeats this run.
     key: str
@@ -63,7 +63,7 @@ def wraps(earlier_ns: int, later_ns: int) -> bool:
     return in_range and later_ns < min(earlier_ns - _ROUNDING_NS, 0)
 
 
-def unwrap(root: Event) -> bool:
+def unwrap(root: TimedEvent) -> bool:
     """Undo a 32-bit clock's wrapping within one run, and return whether there was any.
 
     Starts and stops, taken in the order in which they happened, can only rise.
@@ -76,7 +76,7 @@ def unwrap(root: Event) -> bool:
         previous_ns = printed_ns
         return printed_ns + turns * WRAP_NS
 
-    def visit(event: Event) -> None:
+    def visit(event: TimedEvent) -> None:
         nonlocal turns
         printed_start_ns = event.start_ns
         if printed_start_ns is not None:
@@ -95,7 +95,7 @@ def unwrap(root: Event) -> bool:
     return turns > 0
 
 
-def correct(event: Event, duration_ns: int) -> None:
+def correct(event: TimedEvent, duration_ns: int) -> None:
     if duration_ns != event.duration_ns:
         if event.printed_ns is None:
             event.printed_ns = event.duration_ns

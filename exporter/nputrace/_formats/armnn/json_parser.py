@@ -53,19 +53,19 @@ class Decimals:
 
 
 @dataclass(slots=True)
-class Node:
+class JsonNode:
     """An object, whose keys may repeat, or an array, whose keys are empty."""
 
     line: int
     keys: list[str] = field(default_factory=list)
-    values: list["Node | str"] = field(default_factory=list)
+    values: list["JsonNode | str"] = field(default_factory=list)
     #: In place of the keys and values of a measurement's `raw`.
     decimals: Decimals | None = None
 
-    def get(self, key: str) -> "Node | str | None":
+    def get(self, key: str) -> "JsonNode | str | None":
         return self.values[self.keys.index(key)] if key in self.keys else None
 
-    def items(self) -> Iterator[tuple[str, "Node | str"]]:
+    def items(self) -> Iterator[tuple[str, "JsonNode | str"]]:
         return zip(self.keys, self.values, strict=True)
 
 
@@ -74,7 +74,7 @@ class DocumentParser:
 
     def __init__(self, diagnostics: Diagnostics) -> None:
         self._diagnostics = diagnostics
-        self._open: list[Node] = []
+        self._open: list[JsonNode] = []
         self._key = ""
         self._previous = ""
         self._last_line = self._held_bytes = 0
@@ -85,7 +85,7 @@ class DocumentParser:
     def is_idle(self) -> bool:
         return not (self._open or self._skipping or self._previous == "{")
 
-    def feed(self, line: Line) -> Iterator[Node]:
+    def feed(self, line: Line) -> Iterator[JsonNode]:
         text, previous = line.text, self._previous
         self._previous = text
         if self._lacks_braces and len(self._open) == 1 and not _MEMBER_START.fullmatch(text):
@@ -115,7 +115,7 @@ class DocumentParser:
         if self._open:
             self._last_line = line.number
 
-    def finish(self) -> Iterator[Node]:
+    def finish(self) -> Iterator[JsonNode]:
         """Workloads that were pasted without braces around them end where other text begins."""
         if self._lacks_braces and self._open:
             if len(self._open) > 1:
@@ -131,10 +131,10 @@ class DocumentParser:
             self._open = []
 
     def _begin(self, line: Line) -> None:
-        self._open, self._key, self._skipping = [Node(line.number)], "", False
+        self._open, self._key, self._skipping = [JsonNode(line.number)], "", False
         self._last_line, self._held_bytes, self._lacks_braces = line.number, 0, False
 
-    def _take_line(self, line: Line, previous: str) -> Iterator[Node]:
+    def _take_line(self, line: Line, previous: str) -> Iterator[JsonNode]:
         text = line.text
         if _only_tokens(text):
             yield from self._take_tokens(line, 0)
@@ -159,7 +159,7 @@ class DocumentParser:
     def _key_of_top(self) -> str:
         return self._open[-2].keys[-1] if len(self._open) > 1 else ""
 
-    def _take_tokens(self, line: Line, position: int) -> Generator[Node, None, int]:
+    def _take_tokens(self, line: Line, position: int) -> Generator[JsonNode, None, int]:
         while self._open and (token := _TOKEN.match(line.text, position)):
             position = token.end()
             string, colon, literal, bracket = token.groups()
@@ -175,8 +175,8 @@ class DocumentParser:
                     yield closed
         return position
 
-    def _add(self, value: Node | str) -> None:
-        self._held_bytes += 450 if isinstance(value, Node) else 90 + len(value)
+    def _add(self, value: JsonNode | str) -> None:
+        self._held_bytes += 450 if isinstance(value, JsonNode) else 90 + len(value)
         check_held(self._held_bytes, "profile fewer inferences", self._last_line)
         self._open[-1].keys.append(self._key)
         self._open[-1].values.append(value)
@@ -188,7 +188,7 @@ class DocumentParser:
             self._diagnostics.warn(Code.LIMIT, cause, "capture it again", line.number)
             self._open, self._skipping = [], True
             return
-        node = Node(line.number)
+        node = JsonNode(line.number)
         self._add(node)
         self._open.append(node)
 

@@ -7,8 +7,8 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from operator import add, sub
 
-from nputrace._formats.armnn.events import Event, Kernel, Run, unwrap
-from nputrace._formats.armnn.json_parser import Decimals, Node
+from nputrace._formats.armnn.events import Kernel, TimedEvent, TopEvent, unwrap
+from nputrace._formats.armnn.json_parser import Decimals, JsonNode
 from nputrace._formats.common.replay import Events, replayed
 from nputrace._input.values import NS_PER, snake_case, to_ns, typed
 from nputrace._model.diagnostics import Code, Diagnostics
@@ -25,7 +25,7 @@ _INFERENCE_SECTION = "inference_measurements"
 @dataclass(slots=True)
 class _Series:
     name: str
-    raw: list[Node | str] | Decimals
+    raw: list[JsonNode | str] | Decimals
     unit: str
 
     def at(self, index: int) -> int | None:
@@ -58,7 +58,7 @@ class _EventSeries:
         return self.duration.at(index) if self.duration else None
 
 
-def runs(document: Node, skip: Container[str], diagnostics: Diagnostics) -> Iterator[Run]:
+def runs(document: JsonNode, skip: Container[str], diagnostics: Diagnostics) -> Iterator[TopEvent]:
     """The runs of a document, except those whose keys are in `skip`."""
     details = dict(_layer_details(document))
     top = _event_series("excerpt", document, details, diagnostics)
@@ -79,7 +79,7 @@ def runs(document: Node, skip: Container[str], diagnostics: Diagnostics) -> Iter
 
 def _section_runs(
     section: _EventSeries, synthetic: bool, skip: Container[str], diagnostics: Diagnostics
-) -> Iterator[Run]:
+) -> Iterator[TopEvent]:
     count, is_inference = section.count, section.name not in _SETUP_SECTIONS
     starts = [section.stamps[0].at(n) if section.stamps else None for n in range(count)]
     # Only a 32-bit clock that has gone round is ever negative.
@@ -94,8 +94,8 @@ def _section_runs(
             continue
         numbers = table.run(index) if table else None
         if table and numbers and (spans := replayed(table.key, numbers)):
-            event = Event("inference", section.duration_at(index), start_ns)
-            yield Run(event, is_inference, run_key, section.line, replayed=spans)
+            event = TimedEvent("inference", section.duration_at(index), start_ns)
+            yield TopEvent(event, is_inference, run_key, section.line, replayed=spans)
             continue
         event = _event(section, index, count, diagnostics)
         event.name = _SETUP_SECTIONS.get(section.name, "inference")
@@ -104,7 +104,9 @@ def _section_runs(
                 inner.start_ns = None  # there is nothing for them to count from
         wrapped |= unwrap(event)
         lesson = (table.key, numbers) if table and numbers else None
-        yield Run(event, is_inference, run_key, section.line, wrapped, synthetic, lesson=lesson)
+        yield TopEvent(
+            event, is_inference, run_key, section.line, wrapped, synthetic, lesson=lesson
+        )
 
 
 @dataclass(slots=True)
@@ -172,7 +174,7 @@ def _figures(template: _EventSeries, index: int) -> Iterator[int | None]:
 
 
 def _event_series(
-    name: str, node: Node, details: dict[str, Attributes], diagnostics: Diagnostics
+    name: str, node: JsonNode, details: dict[str, Attributes], diagnostics: Diagnostics
 ) -> _EventSeries:
     template = _EventSeries(name, node.line, duration=_series(name, node, diagnostics))
     if isinstance(guid := node.get("GUID"), str):
@@ -181,7 +183,7 @@ def _event_series(
     kernels: list[tuple[int, _Series]] = []
     children: list[tuple[int, _EventSeries]] = []
     for key, value in node.items():
-        if not isinstance(value, Node) or not ("type" in value.keys or "raw" in value.keys):
+        if not isinstance(value, JsonNode) or not ("type" in value.keys or "raw" in value.keys):
             continue
         label = _SUFFIX.sub("", key)
         kernel = _KERNEL.match(label)
@@ -205,19 +207,19 @@ def _event_series(
     return template
 
 
-def _series(name: str, node: Node, diagnostics: Diagnostics) -> _Series | None:
+def _series(name: str, node: JsonNode, diagnostics: Diagnostics) -> _Series | None:
     raw, unit = node.get("raw"), node.get("unit")
     if raw is None and node.get("type") != "Measurement":
         return None
-    if not (isinstance(raw, Node) and isinstance(unit, str) and unit in NS_PER):
+    if not (isinstance(raw, JsonNode) and isinstance(unit, str) and unit in NS_PER):
         cause = f"{name!r} has no list of times in ns, us or ms, and was left out"
         diagnostics.warn(Code.DAMAGED, cause, "capture the profile again", node.line)
         return None
     return _Series(name, raw.decimals or raw.values, unit)
 
 
-def _event(template: _EventSeries, index: int, count: int, diagnostics: Diagnostics) -> Event:
-    event = Event(template.name, template.duration_at(index), details=template.details)
+def _event(template: _EventSeries, index: int, count: int, diagnostics: Diagnostics) -> TimedEvent:
+    event = TimedEvent(template.name, template.duration_at(index), details=template.details)
     kernels = [k.at(index) for k in template.kernels if index < len(k.raw)]
     if template.duration and template.stamps:
         kernels = _read_clocks(event, template, template.duration, index, diagnostics)
@@ -242,7 +244,11 @@ def _event(template: _EventSeries, index: int, count: int, diagnostics: Diagnost
 
 
 def _read_clocks(
-    event: Event, template: _EventSeries, duration: _Series, index: int, diagnostics: Diagnostics
+    event: TimedEvent,
+    template: _EventSeries,
+    duration: _Series,
+    index: int,
+    diagnostics: Diagnostics,
 ) -> list[int | None]:
     """Set the event's start and length, and return its kernels' times.
 
@@ -316,19 +322,21 @@ def _warn_unusable(template: _EventSeries, diagnostics: Diagnostics) -> None:
     diagnostics.warn(Code.DAMAGED, cause, "capture the profile again", template.line)
 
 
-def _layer_details(document: Node) -> Iterator[tuple[str, Attributes]]:
+def _layer_details(document: JsonNode) -> Iterator[tuple[str, Attributes]]:
     graph = document.get("Graph")
     # 21.08 prints each layer straight into the document, after its name and without a key.
-    layers = graph.values if isinstance(graph, Node) else [v for k, v in document.items() if not k]
+    layers = (
+        graph.values if isinstance(graph, JsonNode) else [v for k, v in document.items() if not k]
+    )
     for layer in layers:
-        if isinstance(layer, Node) and isinstance(guid := layer.get("GUID"), str):
+        if isinstance(layer, JsonNode) and isinstance(guid := layer.get("GUID"), str):
             yield guid, dict(_flatten("npu.armnn", layer))
 
 
-def _flatten(prefix: str, node: Node) -> Iterator[tuple[str, Value]]:
+def _flatten(prefix: str, node: JsonNode) -> Iterator[tuple[str, Value]]:
     for position, (key, value) in enumerate(node.items()):
         name = f"{prefix}.{snake_case(key) if key else position}"
-        if isinstance(value, Node):
+        if isinstance(value, JsonNode):
             yield from _flatten(name, value)
         elif value:
             yield name, typed(value)

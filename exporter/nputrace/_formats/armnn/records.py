@@ -6,7 +6,7 @@ from functools import partial
 from nputrace._config import Settings
 from nputrace._formats.armnn import measurements
 from nputrace._formats.armnn.eventlog import EventLogParser
-from nputrace._formats.armnn.events import Run
+from nputrace._formats.armnn.events import TopEvent
 from nputrace._formats.armnn.json_parser import DocumentParser
 from nputrace._formats.armnn.spans import is_gpu_kernel, root_span
 from nputrace._formats.common.console_log import LogParser, read_log
@@ -19,7 +19,7 @@ from nputrace._model.records import Record
 _REMEMBERED_RUNS = 1000
 
 
-class _Parser(LogParser[Iterable[Run]]):
+class _ArmnnParser(LogParser[Iterable[TopEvent]]):
     """One writer may print both the JSON and the event log. A document's runs are made lazily."""
 
     def __init__(
@@ -29,14 +29,14 @@ class _Parser(LogParser[Iterable[Run]]):
         self._documents = DocumentParser(diagnostics)
         self._event_log = EventLogParser(diagnostics, lacks_headings)
 
-    def feed(self, line: Line) -> Iterator[Iterable[Run]]:
+    def feed(self, line: Line) -> Iterator[Iterable[TopEvent]]:
         for document in self._documents.feed(line):
             yield measurements.runs(document, self._seen, self._diagnostics)
         yield from zip(self._event_log.feed(line))
         idle = self._documents.is_idle and self._event_log.is_idle
         self.began = None if idle else self.began or line.number
 
-    def finish(self) -> Iterator[Iterable[Run]]:
+    def finish(self) -> Iterator[Iterable[TopEvent]]:
         for document in self._documents.finish():
             yield measurements.runs(document, self._seen, self._diagnostics)
         yield from zip(self._event_log.finish())
@@ -56,7 +56,7 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Resuma
     boots, boot_start_ns, keys = source.start.state or (0, None, ())
     seen = _SeenRuns(dict.fromkeys(keys))
 
-    def to_records(runs: Iterable[Run], is_open: bool) -> Iterator[Record]:
+    def to_records(runs: Iterable[TopEvent], is_open: bool) -> Iterator[Record]:
         nonlocal boots, boot_start_ns
         for run in runs:
             if run.key in seen:
@@ -76,7 +76,7 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Resuma
 
     # Someone may have pasted the event log's rows alone.
     lacks_headings = not (source.start.offset or source.mentions(["duration (ms)"]))
-    parser = partial(_Parser, seen, lacks_headings, diagnostics)
+    parser = partial(_ArmnnParser, seen, lacks_headings, diagnostics)
     point = yield from read_log(
         lines(source), parser, to_records, lambda: (boots, boot_start_ns, len(seen))
     )
@@ -88,7 +88,7 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Resuma
     return point._replace(state=(*clock_state, list(seen)[:count][-_REMEMBERED_RUNS:]))
 
 
-def _check(run: Run, diagnostics: Diagnostics) -> None:
+def _check(run: TopEvent, diagnostics: Diagnostics) -> None:
     if run.wrapped:
         diagnostics.warn(
             Code.REPAIRED,

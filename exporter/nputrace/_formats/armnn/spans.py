@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-from nputrace._formats.armnn.events import Event, Run
+from nputrace._formats.armnn.events import TimedEvent, TopEvent
 from nputrace._formats.common.replay import learn
 from nputrace._model import attributes as attr
 from nputrace._model.records import (
@@ -64,7 +64,7 @@ def _parse_name(event_name: str) -> _Workload:
     )
 
 
-def root_span(run: Run) -> Span:
+def root_span(run: TopEvent) -> Span:
     event = run.event
     speeds = [_backend_rank(inner) for inner in event.walk()] if run.is_inference else []
     fastest = max((speed for speed in speeds if speed is not None), default=None)
@@ -80,7 +80,7 @@ def root_span(run: Run) -> Span:
     return root
 
 
-def _backend_rank(event: Event) -> int | None:
+def _backend_rank(event: TimedEvent) -> int | None:
     work = _parse_name(event.name)
     if work.tier is Tier.LEVEL:
         return None
@@ -89,7 +89,7 @@ def _backend_rank(event: Event) -> int | None:
     )
 
 
-def _span(event: Event, outer: Tier, fastest: int | None) -> Span:
+def _span(event: TimedEvent, outer: Tier, fastest: int | None) -> Span:
     op = _event_op(event, outer, fastest)
     children = [
         Span(_kernel_op(kernel.key), kernel.duration_ns, attributes=_printed(kernel.printed_ns))
@@ -99,7 +99,7 @@ def _span(event: Event, outer: Tier, fastest: int | None) -> Span:
     return Span(op, event.duration_ns, event.start_ns, children, _printed(event.printed_ns))
 
 
-def _event_op(event: Event, outer: Tier, fastest: int | None) -> Op:
+def _event_op(event: TimedEvent, outer: Tier, fastest: int | None) -> Op:
     work = _parse_name(event.name)
     backend = event.backend or work.backend
     # Whatever is inside a subgraph or an op is a part of it.

@@ -47,7 +47,7 @@ def compatible(*ids: tuple[str | None, str | None]) -> bool:
 
 
 @dataclass(slots=True, eq=False)
-class Call:
+class HostCall:
     """Work on the host."""
 
     name: str
@@ -61,7 +61,7 @@ class Call:
         return self.start_ns + self.duration_ns
 
 
-def sort_outermost_first(calls: list[Call]) -> None:
+def sort_outermost_first(calls: list[HostCall]) -> None:
     """By start. Two passes need no key object for each of a million calls."""
     calls.sort(key=attrgetter("duration_ns"), reverse=True)
     calls.sort(key=attrgetter("start_ns"))
@@ -71,18 +71,18 @@ class Launches:
     """Which call launched each op, known by the op's times."""
 
     def __init__(self) -> None:
-        self._starts_ns, self._durations_ns, self._calls = array("q"), array("q"), list[Call]()
+        self._starts_ns, self._durations_ns, self._calls = array("q"), array("q"), list[HostCall]()
         self._by_start = array("q")
 
     def __len__(self) -> int:
         return len(self._calls)
 
-    def add(self, start_ns: int, duration_ns: int, call: Call) -> None:
+    def add(self, start_ns: int, duration_ns: int, call: HostCall) -> None:
         self._starts_ns.append(start_ns)
         self._durations_ns.append(duration_ns)
         self._calls.append(call)
 
-    def find(self, start_ns: int, duration_ns: int) -> Call | None:
+    def find(self, start_ns: int, duration_ns: int) -> HostCall | None:
         start_of = self._starts_ns.__getitem__
         if len(self._by_start) != len(self):
             self._by_start = array("q", sorted(range(len(self)), key=start_of))
@@ -115,12 +115,12 @@ class Execution:
     infer_id: str | None = None
     model: str | None = None
     #: The ACL call, and the stages inside it.
-    call: Call | None = None
-    stages: list[Call] = field(default_factory=list)
+    call: HostCall | None = None
+    stages: list[HostCall] = field(default_factory=list)
     attributes: dict[str, Value] = field(default_factory=dict)
 
     @property
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[HostCall]:
         return [self.call, *self.stages] if self.call else self.stages
 
     @property
@@ -129,7 +129,7 @@ class Execution:
 
 
 @dataclass(slots=True)
-class Capture:
+class AscendCapture:
     #: Whether any file was recognised at all.
     found: bool = False
     ops: RunStore = field(default_factory=RunStore)
@@ -137,9 +137,9 @@ class Capture:
     iterations: list[Iteration] = field(default_factory=list)
     executions: list[Execution] = field(default_factory=list)
     #: The host's window for each step, and the figures that torch_npu gives for it.
-    steps: dict[str, Call] = field(default_factory=dict)
+    steps: dict[str, HostCall] = field(default_factory=dict)
     step_figures: dict[str, dict[str, Value]] = field(default_factory=dict)
-    calls: list[Call] = field(default_factory=list)
+    calls: list[HostCall] = field(default_factory=list)
     #: Totals over the whole run: of ops, and of host calls.
     op_totals: RunStore = field(default_factory=RunStore)
     call_totals: list[Task] = field(default_factory=list)
@@ -156,13 +156,13 @@ class Capture:
     #: When collection began, if that is known.
     began_ns: int | None = None
 
-    def add_call(self, call: Call) -> None:
+    def add_call(self, call: HostCall) -> None:
         if step := _STEP.fullmatch(call.name):
             call.name, self.steps[step[1]] = "ProfilerStep", call
         else:
             self.calls.append(call)
 
-    def merge(self, other: "Capture") -> None:
+    def merge(self, other: "AscendCapture") -> None:
         """Add what a timeline or a database says. Its ops are used only if there are none."""
         self.found |= other.found
         self.ops = self.ops or other.ops

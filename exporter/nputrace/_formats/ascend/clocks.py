@@ -7,7 +7,7 @@ from fractions import Fraction
 from itertools import pairwise
 from math import log
 
-from nputrace._formats.ascend.schemas import Schema
+from nputrace._formats.ascend.schemas import TableSchema
 from nputrace._input.spreadsheets import step_of_rounded
 from nputrace._input.tables import Row, Table
 from nputrace._input.values import NS_PER, to_ns
@@ -56,7 +56,9 @@ class Clocks:
         moved = self.offset_ns and min(times_ns) < _UNIX_NS
         return list(map(self.on_timeline, times_ns)) if moved else times_ns
 
-    def op_units(self, table: Table[Schema], diagnostics: Diagnostics) -> tuple[str | None, str]:
+    def op_units(
+        self, table: Table[TableSchema], diagnostics: Diagnostics
+    ) -> tuple[str | None, str]:
         """The unit of an op table's starts, if they can be used, and of its durations."""
         schema = table.schema
         start_unit, unit = schema.unit("task_start_time"), schema.unit("task_duration")
@@ -79,7 +81,7 @@ class Clocks:
         return start_unit, unit
 
     def starts(
-        self, table: Table[Schema], name: str, device: str | None, diagnostics: Diagnostics
+        self, table: Table[TableSchema], name: str, device: str | None, diagnostics: Diagnostics
     ) -> Converter | None:
         """How to read another table's time points: in whichever way puts them near the ops."""
         cells = _cells(table, name)
@@ -126,7 +128,9 @@ def _from_ticks(known: dict[str, Fraction], ticks: int) -> int:
     return round(elapsed_ns + known["clock_monotonic_raw"])
 
 
-def duration_unit(table: Table[Schema], name: str, usual: str, diagnostics: Diagnostics) -> str:
+def duration_unit(
+    table: Table[TableSchema], name: str, usual: str, diagnostics: Diagnostics
+) -> str:
     """The header's unit wins. CANN 20.x has none, and may not match the releases that do."""
     if unit := table.schema.unit(name):
         return unit
@@ -136,17 +140,19 @@ def duration_unit(table: Table[Schema], name: str, usual: str, diagnostics: Diag
     return usual
 
 
-def start_resolution_ns(table: Table[Schema]) -> int:
+def start_resolution_ns(table: Table[TableSchema]) -> int:
     """Some releases print Unix microseconds from a double, which resolves only 250 ns."""
     cells = _cells(table, "task_start_time")
     return 250 if cells and all(map(_FROM_A_DOUBLE.fullmatch, cells)) else 0
 
 
-def _cells(table: Table[Schema], name: str) -> list[str]:
+def _cells(table: Table[TableSchema], name: str) -> list[str]:
     return [cell for row in table.sample if (cell := table.schema.text(row, name))]
 
 
-def _usable(cells: list[str], unit: str, table: Table[Schema], diagnostics: Diagnostics) -> bool:
+def _usable(
+    cells: list[str], unit: str, table: Table[TableSchema], diagnostics: Diagnostics
+) -> bool:
     if step_of_rounded(cells) * NS_PER[unit] > _COARSEST_STEP_NS:
         cause = f"a spreadsheet has rounded the timestamps ({cells[0]}), so they were not used"
         remedy = "lengths are still exact; for the true timeline, convert the profiler's own file"
@@ -155,7 +161,7 @@ def _usable(cells: list[str], unit: str, table: Table[Schema], diagnostics: Diag
     return bool(cells)
 
 
-def _fit(table: Table[Schema], start_unit: str, unit: str) -> int:
+def _fit(table: Table[TableSchema], start_unit: str, unit: str) -> int:
     """How often the next start of a stream is this start, plus this length, plus the next wait."""
     schema, streams = table.schema, dict[object, list[tuple[int, int, int | None]]]()
 

@@ -20,7 +20,7 @@ from itertools import chain
 from pathlib import Path, PurePath
 from typing import Any
 
-from nputrace._formats.ascend.capture import NO_ID, PREFIX, Call, Capture
+from nputrace._formats.ascend.capture import NO_ID, PREFIX, AscendCapture, HostCall
 from nputrace._formats.ascend.op_tables import TASK_ID
 from nputrace._formats.ascend.runs import RunWriter, Task
 from nputrace._formats.ascend.schemas import column_of, value_of
@@ -50,11 +50,11 @@ _TOTAL_TIMES = {"aic_total_time": "aicore_time", "aiv_total_time": "aiv_time"}
 _SqlRow = dict[str, Any]
 
 
-def read(source: Source, diagnostics: Diagnostics) -> Capture:
+def read(source: Source, diagnostics: Diagnostics) -> AscendCapture:
     try:
         with _connected(source) as connection:
             database = _Database(connection, diagnostics)
-            return database.capture() if database.is_profile else Capture()
+            return database.capture() if database.is_profile else AscendCapture()
     except (sqlite3.Error, UnicodeDecodeError) as error:  # the latter from a damaged schema
         raise CaptureError(
             Code.DAMAGED, f"the database is broken ({error})", _EXPORT_AGAIN
@@ -111,8 +111,8 @@ class _Database:
             self._tables & {"TASK", "CANN_API", "PYTORCH_API", "COMMUNICATION_OP"}
         )
 
-    def capture(self) -> Capture:
-        capture = Capture(found=True)
+    def capture(self) -> AscendCapture:
+        capture = AscendCapture(found=True)
         launchers = self._add_host(capture)
         devices = {self._id(row, "id"): self._text(row, "name") for row in self._rows("NPU_INFO")}
         writer = RunWriter(capture.ops)
@@ -130,7 +130,7 @@ class _Database:
             capture.attributes[f"{PREFIX}.rank"] = value_of("rank", str(ranks.pop()))
         return capture
 
-    def _add_host(self, capture: Capture) -> dict[object, Call]:
+    def _add_host(self, capture: AscendCapture) -> dict[object, HostCall]:
         """Return the calls by connection: the framework's op, or else CANN's launch."""
         connections = defaultdict(list)
         for row in self._rows("CONNECTION_IDS"):
@@ -141,14 +141,14 @@ class _Database:
                 tid = row.get("globalTid")
                 thread = str(tid & 0xFFFFFFFF) if isinstance(tid, int) else None
                 name = self._text(row, "name") or ""
-                call = Call(name, start_ns, duration_ns, thread, self._details(row) or None)
+                call = HostCall(name, start_ns, duration_ns, thread, self._details(row) or None)
                 capture.add_call(call)
                 connection = row.get("connectionId")
                 for link in [connection] if table == "CANN_API" else connections[connection]:
                     launchers[link] = call
         for row, start_ns, duration_ns in self._timed("STEP_TIME"):
             capture.steps.setdefault(
-                str(row.get("id")), Call("ProfilerStep", start_ns, duration_ns)
+                str(row.get("id")), HostCall("ProfilerStep", start_ns, duration_ns)
             )
         launchers.pop(None, None)
         return launchers

@@ -81,7 +81,7 @@ def gather(root: str, paths: list[str]) -> dict[str, str]:
 
 
 @dataclass(frozen=True, slots=True)
-class Member:
+class ProfileFile:
     path: Path
     table: str
     kind: str
@@ -104,9 +104,9 @@ class Member:
 class Export:
     #: Whether its files were copied out of the profiler's directories, perhaps beside others.
     loose: bool
-    tables: list[Member] = field(default_factory=list)
-    timelines: list[Member] = field(default_factory=list)
-    databases: list[Member] = field(default_factory=list)
+    tables: list[ProfileFile] = field(default_factory=list)
+    timelines: list[ProfileFile] = field(default_factory=list)
+    databases: list[ProfileFile] = field(default_factory=list)
 
 
 def device_of(path: Path) -> str | None:
@@ -166,7 +166,7 @@ def runs(folder: Folder) -> list[list[Export]]:
     return [[_export(group, loose=False) for group in (of_torch, of_msprof) if group]]
 
 
-def _members(folder: Folder) -> Iterator[Member]:
+def _members(folder: Folder) -> Iterator[ProfileFile]:
     for path in folder.members:
         exported = path.absolute().parent.name in _OUTPUT_DIRECTORIES
         wanted = (exported or re.fullmatch(_EXPORTED, path.name)) and path.parent.name != "sqlite"
@@ -174,23 +174,23 @@ def _members(folder: Folder) -> Iterator[Member]:
             yield member
 
 
-def _member(path: Path) -> Member | None:
+def _member(path: Path) -> ProfileFile | None:
     if not (name := _NAME.fullmatch(path.name)):
         return None
     number = name["slice"] or name["late_slice"]
     ids, stamp = tuple(name["ids"].split("_")[1:]), name["stamp"] or ""
-    return Member(
+    return ProfileFile(
         path, name["table"], name["kind"].lower(), int(number) if number else None, ids, stamp
     )
 
 
-def _loose_groups(members: list[Member]) -> list[list[Member]]:
+def _loose_groups(members: list[ProfileFile]) -> list[list[ProfileFile]]:
     """A table that comes again, or is named in another generation's way, is of another run."""
 
-    def generation(member: Member) -> tuple[bool, bool]:
+    def generation(member: ProfileFile) -> tuple[bool, bool]:
         return member.table not in _FRAMEWORK_FILES, bool(member.stamp)
 
-    groups: list[list[Member]] = []
+    groups: list[list[ProfileFile]] = []
     for member in sorted(members, key=lambda member: (generation(member), member.stamp)):
         group = groups[-1] if groups else []
         if not group or any(
@@ -202,7 +202,7 @@ def _loose_groups(members: list[Member]) -> list[list[Member]]:
     return groups
 
 
-def _export(members: list[Member], loose: bool) -> Export:
+def _export(members: list[ProfileFile], loose: bool) -> Export:
     export = Export(loose)
     for member in sorted(members, key=lambda m: (m.table, m.slice or 0, [*map(int, m.ids)])):
         if member.kind == "db":

@@ -9,12 +9,12 @@ from math import inf
 
 from nputrace._formats.ascend.capture import (
     ROUNDING_NS,
-    Call,
-    Capture,
+    AscendCapture,
     Execution,
+    HostCall,
     sort_outermost_first,
 )
-from nputrace._formats.ascend.inferences import Inference
+from nputrace._formats.ascend.inferences import InferenceTasks
 from nputrace._formats.common.names import call_name
 from nputrace._model.diagnostics import Code, Diagnostics
 
@@ -22,7 +22,7 @@ from nputrace._model.diagnostics import Code, Diagnostics
 _EXECUTE = frozenset({"aclmdlExecute", "aclmdlExecuteV2"})
 
 
-def executions(capture: Capture) -> list[Execution]:
+def executions(capture: AscendCapture) -> list[Execution]:
     """Each once, however many of top_down, GE's table and the ACL calls list it."""
     calls = [Execution(call=c) for c in capture.calls if call_name(c.name) in _EXECUTE]
     merged: list[Execution] = []
@@ -40,7 +40,7 @@ def executions(capture: Capture) -> list[Execution]:
     return _with_enclosed_stages(sorted(merged, key=lambda execution: execution.extent_ns[0]))
 
 
-def _apart(one: Call, other: Call) -> bool:
+def _apart(one: HostCall, other: HostCall) -> bool:
     """Two threads may start in the same microsecond."""
     return bool(one.thread and other.thread) or abs(one.end_ns - other.end_ns) > ROUNDING_NS
 
@@ -57,7 +57,9 @@ def _with_enclosed_stages(ordered: list[Execution]) -> list[Execution]:
     return result
 
 
-def pair(inferences: list[Inference], waiting: list[Execution], diagnostics: Diagnostics) -> None:
+def pair(
+    inferences: list[InferenceTasks], waiting: list[Execution], diagnostics: Diagnostics
+) -> None:
     """Give each marked inference the execution around it, or else the one with its id."""
     starts_ns, free = [execution.extent_ns[0] for execution in waiting], set(waiting)
     first_free = 0
@@ -86,7 +88,7 @@ def pair(inferences: list[Inference], waiting: list[Execution], diagnostics: Dia
         diagnostics.warn(Code.MISSING_DETAIL, cause, "export the other iterations to see them")
 
 
-def _as_levels(inferences: list[Inference], left: list[Execution]) -> int:
+def _as_levels(inferences: list[InferenceTasks], left: list[Execution]) -> int:
     """A step, or an unmarked stretch, may hold many executions. Return how many fit nowhere."""
     hosts = [(work, inference) for inference in inferences if (work := inference.work_ns)]
     lost = 0
@@ -100,7 +102,9 @@ def _as_levels(inferences: list[Inference], left: list[Execution]) -> int:
     return lost
 
 
-def assign_calls(inferences: list[Inference], calls: list[Call], everything: bool) -> list[Call]:
+def assign_calls(
+    inferences: list[InferenceTasks], calls: list[HostCall], everything: bool
+) -> list[HostCall]:
     """Fill `levels`, and with `everything` also `calls`. Return the calls that nothing took."""
     timed = [(work, inference) for inference in inferences if (work := inference.work_ns)]
     taken = {call for run in inferences for call in (*run.levels, *run.own_calls)}
@@ -125,7 +129,7 @@ def assign_calls(inferences: list[Inference], calls: list[Call], everything: boo
         inference.calls = [call for call in inference.calls if call not in taken]
         taken.update(inference.calls)
     for work, inference in timed:
-        first_ns = min(call.start_ns for call in (*inference.calls, Call("", work[0], 0)))
+        first_ns = min(call.start_ns for call in (*inference.calls, HostCall("", work[0], 0)))
         low_ns, high_ns = _host_window_ns(inference) or (first_ns, work[1])
         inside = calls[bisect_left(starts_ns, low_ns) : bisect_right(starts_ns, high_ns)]
         inside = [call for call in inside if call not in taken and call.end_ns <= high_ns]
@@ -134,19 +138,19 @@ def assign_calls(inferences: list[Inference], calls: list[Call], everything: boo
     return [call for call in calls if call not in taken]
 
 
-def earliest_ns(inference: Inference) -> int:
+def earliest_ns(inference: InferenceTasks) -> int:
     calls = (*inference.own_calls, *inference.levels, *inference.calls)
     window = _window_ns(inference) or (inference.start_ns(), 0)
     return min(inference.start_ns(), window[0], *(call.start_ns for call in calls))
 
 
-def _host_window_ns(inference: Inference) -> tuple[int, int] | None:
+def _host_window_ns(inference: InferenceTasks) -> tuple[int, int] | None:
     if own := inference.own_calls:
         return min(call.start_ns for call in own), max(call.end_ns for call in own)
     return None
 
 
-def _window_ns(inference: Inference) -> tuple[int, int] | None:
+def _window_ns(inference: InferenceTasks) -> tuple[int, int] | None:
     iteration = inference.iteration
     if (window := _host_window_ns(inference)) or not iteration or iteration.start_ns is None:
         return window

@@ -10,13 +10,13 @@ from operator import itemgetter
 from nputrace._config import Settings
 from nputrace._formats.ascend.capture import (
     ROUNDING_NS,
-    Call,
-    Capture,
+    AscendCapture,
     Execution,
+    HostCall,
     Iteration,
     compatible,
 )
-from nputrace._formats.ascend.runs import Runs, RunStore, Selection, Task, grouped
+from nputrace._formats.ascend.runs import RunStore, Selection, Task, TaskRuns, grouped
 from nputrace._model.diagnostics import Code, Diagnostics
 
 #: What an op belongs to: an `Infer ID` of a model, an iteration, a step, a split, or nothing.
@@ -24,11 +24,11 @@ _Key = tuple[Hashable, str] | Iteration | str | int | None
 
 
 @dataclass(slots=True, eq=False)
-class Inference:
+class InferenceTasks:
     id: str | None = None
     iteration: Iteration | None = None
     execution: Execution | None = None
-    step: Call | None = None
+    step: HostCall | None = None
     #: Whether the capture itself sets it apart, or only the user's `--split-on` does.
     marked: bool = True
     synthetic: bool = False
@@ -39,12 +39,12 @@ class Inference:
     #: One of its tasks for each device and model.
     places: dict[Hashable, Task] = field(default_factory=dict)
     #: Host calls: those that launched its ops, those that enclose them, and its others.
-    launchers: dict[Call, None] = field(default_factory=dict)
-    levels: list[Call] = field(default_factory=list)
-    calls: list[Call] = field(default_factory=list)
+    launchers: dict[HostCall, None] = field(default_factory=dict)
+    levels: list[HostCall] = field(default_factory=list)
+    calls: list[HostCall] = field(default_factory=list)
 
     @property
-    def own_calls(self) -> list[Call]:
+    def own_calls(self) -> list[HostCall]:
         """The host calls that mark it: its step, and its execution's."""
         steps = [self.step] if self.step else []
         return steps + (self.execution.calls if self.execution else [])
@@ -65,12 +65,14 @@ class Inference:
         return self.execution.extent_ns[0] if self.execution else 0
 
 
-def divide(capture: Capture, settings: Settings, diagnostics: Diagnostics) -> list[Inference]:
+def divide(
+    capture: AscendCapture, settings: Settings, diagnostics: Diagnostics
+) -> list[InferenceTasks]:
     keys, tasks = _Keys(capture, settings.split_on), capture.ops.tasks
-    found: dict[_Key, Inference] = {}
+    found: dict[_Key, InferenceTasks] = {}
     for block, runs in enumerate(capture.ops):
         for key, rows in grouped(keys.of(runs)).items():
-            piece = Runs(runs.tasks, runs.starts_ns, runs.durations_ns, {}).take(rows)
+            piece = TaskRuns(runs.tasks, runs.starts_ns, runs.durations_ns, {}).take(rows)
             if not (inference := found.get(key)):
                 inference = found[key] = keys.inference(key, piece)
             inference.add(block, rows, piece.extent_ns())
@@ -85,7 +87,7 @@ def divide(capture: Capture, settings: Settings, diagnostics: Diagnostics) -> li
     if all(inference.work_ns for inference in unmarked):
         used = {inference.iteration for inference in inferences}
         placeable = [run for run in keys.windows.all if run.start_ns is not None or not unmarked]
-        inferences += (Inference(run.id, run) for run in placeable if run not in used)
+        inferences += (InferenceTasks(run.id, run) for run in placeable if run not in used)
     if settings.split_on and inferences and not unmarked:
         cause = "the capture marks its own inferences, so --split-on was not used"
         diagnostics.warn(Code.INCONSISTENT, cause, "leave the option out")
@@ -93,11 +95,11 @@ def divide(capture: Capture, settings: Settings, diagnostics: Diagnostics) -> li
         cause = f"no op has the name or type {settings.split_on!r}, so the capture was not divided"
         remedy = f"give --split-on the model's first op; the capture's is {tasks[0].name!r}"
         diagnostics.warn(Code.INCONSISTENT, cause, remedy)
-    return sorted(inferences, key=Inference.start_ns)
+    return sorted(inferences, key=InferenceTasks.start_ns)
 
 
 class _Keys:
-    def __init__(self, capture: Capture, split_on: str | None) -> None:
+    def __init__(self, capture: AscendCapture, split_on: str | None) -> None:
         self.windows = _Windows(capture.iterations)
         self._capture, self._tasks = capture, capture.ops.tasks
         numbers: dict[Hashable, int] = {}
@@ -112,7 +114,7 @@ class _Keys:
         if self._steps and any(runs.by_step and runs.marks for runs in capture.ops):
             self._steps = []
 
-    def of(self, runs: Runs) -> Iterable[_Key]:
+    def of(self, runs: TaskRuns) -> Iterable[_Key]:
         marks = runs.marks or [None] * len(runs)
         if None not in marks and not runs.by_step:
             return zip(map(self.places.__getitem__, runs.tasks), map(str, marks), strict=True)
@@ -145,17 +147,17 @@ class _Keys:
         late = launcher and after == len(self._steps) and time_ns > self._capture.steps[name].end_ns
         return None if late else name
 
-    def inference(self, key: _Key, first: Runs) -> Inference:
+    def inference(self, key: _Key, first: TaskRuns) -> InferenceTasks:
         match key:
             case tuple((_, infer_id)):
                 start_ns = first.starts_ns[0] if first.starts_ns else None
                 task = self._tasks[first.tasks[0]]
-                return Inference(infer_id, self.windows.of(task, start_ns, infer_id))
+                return InferenceTasks(infer_id, self.windows.of(task, start_ns, infer_id))
             case Iteration():
-                return Inference(key.id, key)
+                return InferenceTasks(key.id, key)
             case str():
-                return Inference(key, step=self._capture.steps.get(key))
-        return Inference(marked=False, synthetic=key is None)
+                return InferenceTasks(key, step=self._capture.steps.get(key))
+        return InferenceTasks(marked=False, synthetic=key is None)
 
 
 class _Splits:

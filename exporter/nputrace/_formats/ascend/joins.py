@@ -6,20 +6,20 @@ from dataclasses import replace
 
 from nputrace._formats.ascend.capture import PREFIX, compatible, type_in_name
 from nputrace._formats.ascend.op_tables import IDENTITY, TASK_ID, task_of
-from nputrace._formats.ascend.runs import Runs, RunStore, Task, columns_of
-from nputrace._formats.ascend.schemas import Kind, Schema, attributes
+from nputrace._formats.ascend.runs import RunStore, Task, TaskRuns, columns_of
+from nputrace._formats.ascend.schemas import TableKind, TableSchema, attributes
 from nputrace._input.tables import Table
 from nputrace._model import attributes as attr
 from nputrace._model.records import Attributes, Value
 
 
-def untimed_tasks(table: Table[Schema], device: str | None) -> list[Task]:
+def untimed_tasks(table: Table[TableSchema], device: str | None) -> list[Task]:
     """The rows of a table that has no times, as tasks."""
     schema, found = table.schema, []
     others = schema.others(*IDENTITY, "original_ops")
     for row in table.rows:
         found.append(fact := task_of(schema, row, device))
-        (fact.counters if schema.kind is Kind.COUNTERS else fact.details).update(
+        (fact.counters if schema.kind is TableKind.COUNTERS else fact.details).update(
             attributes(row, others)
         )
         if originals := schema.text(row, "original_ops"):
@@ -56,7 +56,7 @@ def with_counters(store: RunStore, rows: list[Task]) -> RunStore:
     for row in rows:
         listed[row.stream, row.task_id].append(row)
 
-    def candidates(runs: Runs) -> Iterator[tuple[Task, tuple[Task, ...]]]:
+    def candidates(runs: TaskRuns) -> Iterator[tuple[Task, tuple[Task, ...]]]:
         task_ids = runs.counters.get(TASK_ID) or [None] * len(runs)
         for position, task_id in zip(runs.tasks, task_ids, strict=True):
             task = store.tasks[position]

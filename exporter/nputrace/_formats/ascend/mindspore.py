@@ -16,11 +16,11 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from typing import Any
 
-from nputrace._formats.ascend.capture import PREFIX, Capture, Iteration, type_in_name
+from nputrace._formats.ascend.capture import PREFIX, AscendCapture, Iteration, type_in_name
 from nputrace._formats.ascend.markers import MINDSPORE_MARKER
 from nputrace._formats.ascend.op_tables import warn_damaged
 from nputrace._formats.ascend.runs import RunStore, RunWriter, Task
-from nputrace._formats.ascend.schemas import Schema
+from nputrace._formats.ascend.schemas import TableSchema
 from nputrace._input.json_stream import JsonText
 from nputrace._input.limits import check_held
 from nputrace._input.source import Source
@@ -42,7 +42,7 @@ _Run = tuple[Task, int, int]
 
 
 def add_steps(
-    capture: Capture, table: Table[Schema], device: str | None, diagnostics: Diagnostics
+    capture: AscendCapture, table: Table[TableSchema], device: str | None, diagnostics: Diagnostics
 ) -> None:
     """Call this when the capture has its ops."""
     if capture.from_timeline:
@@ -74,11 +74,11 @@ def add_steps(
     writer.flush()
 
 
-def _ticks_ns(schema: Schema, row: Row, name: str) -> int:
+def _ticks_ns(schema: TableSchema, row: Row, name: str) -> int:
     return length_ns(integer(schema.text(row, name)) * _TICK_NS, "ns")
 
 
-def _collectives(schema: Schema, row: Row, listed: set[str]) -> Iterator[_Run]:
+def _collectives(schema: TableSchema, row: Row, listed: set[str]) -> Iterator[_Run]:
     """Each has three columns, such as stream_36_0_AllReduce-op7 with its start and end points."""
     for name in schema.positions:
         if name.startswith("stream_") and f"{name}_start_point" in schema.positions:
@@ -95,7 +95,7 @@ def _collectives(schema: Schema, row: Row, listed: set[str]) -> Iterator[_Run]:
                 )
 
 
-def add_timeline(capture: Capture, source: Source, diagnostics: Diagnostics) -> bool:
+def add_timeline(capture: AscendCapture, source: Source, diagnostics: Diagnostics) -> bool:
     """Return whether the file is MindSpore's timeline."""
     if not source.mentions([MINDSPORE_MARKER]):
         return False

@@ -16,7 +16,7 @@ from statistics import fmean
 
 from nputrace._formats.ascend.capture import PREFIX
 from nputrace._formats.ascend.op_tables import warn_damaged
-from nputrace._formats.ascend.schemas import Kind, Schema, attributes
+from nputrace._formats.ascend.schemas import TableKind, TableSchema, attributes
 from nputrace._formats.common.names import short_name
 from nputrace._input.limits import check_spans
 from nputrace._input.tables import Table
@@ -48,8 +48,8 @@ class KernelLaunches:
     def has_only_counters(self) -> bool:
         return bool(self._counters) and not self._launches
 
-    def add(self, table: Table[Schema], diagnostics: Diagnostics) -> None:
-        if table.schema.kind is Kind.BLOCK_COUNTERS:
+    def add(self, table: Table[TableSchema], diagnostics: Diagnostics) -> None:
+        if table.schema.kind is TableKind.BLOCK_COUNTERS:
             self._counters |= _block_means(table)
             return
         schema = table.schema
@@ -87,7 +87,7 @@ class KernelLaunches:
             yield Record(root, key, line=line, model=kernel)
 
 
-def _block_means(table: Table[Schema]) -> dict[str, Value]:
+def _block_means(table: Table[TableSchema]) -> dict[str, Value]:
     """A row is a cube or a vector core, and has N/A for the other kind's counters."""
     columns, values = table.schema.others("block_id", "sub_block_id"), defaultdict(list)
     for row in table.rows:

@@ -13,8 +13,14 @@ from collections.abc import Iterator
 
 from nputrace._formats.ascend.capture import PREFIX, is_op, type_in_name
 from nputrace._formats.ascend.clocks import Clocks, duration_unit
-from nputrace._formats.ascend.runs import Runs, RunStore, RunWriter, Task
-from nputrace._formats.ascend.schemas import Kind, Schema, attributes, column_values, id_of
+from nputrace._formats.ascend.runs import RunStore, RunWriter, Task, TaskRuns
+from nputrace._formats.ascend.schemas import (
+    TableKind,
+    TableSchema,
+    attributes,
+    column_values,
+    id_of,
+)
 from nputrace._formats.common.printed_stats import printed_stats
 from nputrace._input.limits import check_spans
 from nputrace._input.tables import PADDING, ColumnBatch, Row, Table
@@ -36,7 +42,7 @@ class OpTable:
 
     def __init__(
         self,
-        table: Table[Schema],
+        table: Table[TableSchema],
         device: str | None,
         store: RunStore,
         clocks: Clocks,
@@ -67,9 +73,9 @@ class OpTable:
                     self._add_row(row, writer)
                 writer.flush()
 
-    def _columns(self, block: ColumnBatch) -> Runs:
+    def _columns(self, block: ColumnBatch) -> TaskRuns:
         columns, positions = block.columns, self._schema.positions
-        if self._schema.kind is not Kind.OPS:
+        if self._schema.kind is not TableKind.OPS:
             raise ValueError("some of its rows are not ops")
         if min(durations_ns := column_to_ns(columns[positions["task_duration"]], self._unit)) < 0:
             raise ValueError("a length is negative")
@@ -85,7 +91,7 @@ class OpTable:
             tasks = list(map(self._position_of, keys))
         counters = {name: column_values(name, columns[n]) for n, name in self._counters}
         counters = {name: column for name, column in counters.items() if _has_values(column)}
-        runs = Runs(tasks, starts_ns, durations_ns, counters, by_step=self._mark == "step_id")
+        runs = TaskRuns(tasks, starts_ns, durations_ns, counters, by_step=self._mark == "step_id")
         if self._mark:
             cells = columns[positions[self._mark]]
             ids = {cell: id_of(cell) for cell in set(cells)}
@@ -128,7 +134,7 @@ class OpTable:
         except ValueError as error:
             warn_damaged(error, row, self._diagnostics)
             return
-        if schema.kind is Kind.OPS or is_op(task.name, task.core):
+        if schema.kind is TableKind.OPS or is_op(task.name, task.core):
             counters = dict(attributes(row, self._counters))
             writer.add(task, start_ns, duration_ns, counters, schema.id(row, self._mark))
 
@@ -143,9 +149,15 @@ def _has_values(column: Column) -> bool:
     return any(value is not None for value in column)
 
 
-def totals(table: Table[Schema], device: str | None, diagnostics: Diagnostics) -> Iterator[Task]:
+def totals(
+    table: Table[TableSchema], device: str | None, diagnostics: Diagnostics
+) -> Iterator[Task]:
     schema = table.schema
-    unit = "ms" if schema.kind is Kind.OP_MEANS else duration_unit(table, "time", "us", diagnostics)
+    unit = (
+        "ms"
+        if schema.kind is TableKind.OP_MEANS
+        else duration_unit(table, "time", "us", diagnostics)
+    )
     others = schema.others(*_CONSTANT, *_MARKS, "time", "count")
     for count, row in enumerate(table.rows):
         task = task_of(schema, row, device)
@@ -162,11 +174,11 @@ def totals(table: Table[Schema], device: str | None, diagnostics: Diagnostics) -
             column = figure if figure in schema.positions else f"{figure}_time"
             text = schema.text(row, column)
             task.counters |= printed_stats(schema.unit(column) or unit, **{name: text})
-        if schema.kind is not Kind.SCHEDULER or is_op(task.name, task.core):
+        if schema.kind is not TableKind.SCHEDULER or is_op(task.name, task.core):
             yield task
 
 
-def task_of(schema: Schema, row: Row, device: str | None) -> Task:
+def task_of(schema: TableSchema, row: Row, device: str | None) -> Task:
     name = schema.text(row, "op_name") or ""
     return Task(
         name=name,

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from nputrace._config import Settings, as_text
 from nputrace._formats.ascend import database, directories, mindspore
-from nputrace._formats.ascend.capture import PREFIX, ROUNDING_NS, Capture
+from nputrace._formats.ascend.capture import PREFIX, ROUNDING_NS, AscendCapture
 from nputrace._formats.ascend.clocks import Clocks
-from nputrace._formats.ascend.directories import Export, Member
+from nputrace._formats.ascend.directories import Export, ProfileFile
 from nputrace._formats.ascend.markers import HEADINGS, export_command
 from nputrace._formats.ascend.records import records
 from nputrace._formats.ascend.runs import RunStore, overlap
@@ -27,7 +27,7 @@ _SETTINGS = re.compile(r'"(rank_id|cann_version|torch_npu_version)"\s*:\s*"?([\w
 
 
 def read_text(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
-    tables = TableSet(capture := Capture(), clocks := Clocks())
+    tables = TableSet(capture := AscendCapture(), clocks := Clocks())
     device = directories.device_of_table(source.path) if source.path else None
     tables.read(source, device, diagnostics)
     tables.add_ops()
@@ -78,14 +78,14 @@ class _FolderReading:
             self.recognised |= capture.found
             yield from records(capture, self._settings, self._diagnostics)
         for position, paths in enumerate(directories.launch_files(self._folder)):
-            tables = TableSet(Capture(), Clocks())
+            tables = TableSet(AscendCapture(), Clocks())
             for path in paths:
                 with self._opened(path) as (source, faults):
                     tables.read(source, None, faults)
             yield from tables.launches.records(position)
 
-    def _mindspore_capture(self, rank: int, paths: list[Path]) -> Capture:
-        tables = TableSet(capture := Capture(attributes={f"{PREFIX}.rank": rank}), Clocks())
+    def _mindspore_capture(self, rank: int, paths: list[Path]) -> AscendCapture:
+        tables = TableSet(capture := AscendCapture(attributes={f"{PREFIX}.rank": rank}), Clocks())
         for path in sorted(paths, key=lambda path: "timeline_display" in path.name):
             with self._opened(path) as (source, faults):
                 if "timeline_display" in path.name:
@@ -97,7 +97,7 @@ class _FolderReading:
         tables.finish()
         return capture
 
-    def _msprof_captures(self) -> Iterator[Capture]:
+    def _msprof_captures(self) -> Iterator[AscendCapture]:
         """There are several only where files of different runs were copied together."""
         earlier: list[RunStore] = []
         for exports in directories.runs(self._folder):
@@ -106,9 +106,9 @@ class _FolderReading:
                     earlier.append(capture.ops)
                     yield capture
 
-    def _run(self, exports: list[Export]) -> list[Capture]:
+    def _run(self, exports: list[Export]) -> list[AscendCapture]:
         clocks, about = self._small_files()
-        tables = TableSet(capture := Capture(began_ns=clocks.began_ns), clocks)
+        tables = TableSet(capture := AscendCapture(began_ns=clocks.began_ns), clocks)
         other_runs = []
         for export in exports:
             _check_slices([*export.tables, *export.timelines], self._diagnostics)
@@ -134,12 +134,12 @@ class _FolderReading:
 
     def _other_sources(
         self, export: Export, clocks: Clocks, ops_wanted: bool, shortest_ns: int
-    ) -> Iterator[Capture]:
+    ) -> Iterator[AscendCapture]:
         """A database says more about ops, and a timeline about the host."""
 
-        def databases() -> Iterator[Capture]:
+        def databases() -> Iterator[AscendCapture]:
             for member in export.databases:
-                found = Capture()
+                found = AscendCapture()
                 with self._opened(member.path) as (source, faults):
                     found = database.read(source, faults)
                 yield found
@@ -153,7 +153,7 @@ class _FolderReading:
         if not ops_wanted:
             yield from databases()
 
-    def _timeline(self, export: Export, clocks: Clocks, shortest_work_ns: int) -> Capture:
+    def _timeline(self, export: Export, clocks: Clocks, shortest_work_ns: int) -> AscendCapture:
         timeline = Timeline(clocks, self._settings.host_calls)
         for member in export.timelines:
             with self._opened(member.path) as (source, faults):
@@ -203,7 +203,7 @@ def _repeats(ops: RunStore, earlier: RunStore) -> bool:
     )
 
 
-def _check_slices(members: list[Member], diagnostics: Diagnostics) -> None:
+def _check_slices(members: list[ProfileFile], diagnostics: Diagnostics) -> None:
     present = {(member.table, member.slice) for member in members}
     for member in members:
         if member.slice and (member.table, member.slice - 1) not in present:

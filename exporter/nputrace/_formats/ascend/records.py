@@ -5,10 +5,10 @@ from math import inf
 
 from nputrace._config import Settings
 from nputrace._formats.ascend import host
-from nputrace._formats.ascend.capture import PREFIX, Call, Capture
-from nputrace._formats.ascend.inferences import Inference, divide
-from nputrace._formats.ascend.runs import Runs, RunStore, joined, size_of
-from nputrace._formats.ascend.spans import SpanBuilder, call_totals
+from nputrace._formats.ascend.capture import PREFIX, AscendCapture, HostCall
+from nputrace._formats.ascend.inferences import InferenceTasks, divide
+from nputrace._formats.ascend.runs import RunStore, TaskRuns, joined, size_of
+from nputrace._formats.ascend.spans import RunSpans, call_totals
 from nputrace._input.limits import check_spans
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
@@ -31,7 +31,9 @@ _EARLIEST_CALL_NS = -60 * 10**9
 _PART_OPS = 10_000
 
 
-def records(capture: Capture, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
+def records(
+    capture: AscendCapture, settings: Settings, diagnostics: Diagnostics
+) -> Iterator[Record]:
     if not capture.found:
         return
     inferences = _inferences(capture, settings, diagnostics)
@@ -48,11 +50,14 @@ def records(capture: Capture, settings: Settings, diagnostics: Diagnostics) -> I
 
 
 def _records(
-    capture: Capture, inferences: list[Inference], settings: Settings, diagnostics: Diagnostics
+    capture: AscendCapture,
+    inferences: list[InferenceTasks],
+    settings: Settings,
+    diagnostics: Diagnostics,
 ) -> Iterator[Record]:
     calls = _plausible_calls(capture, settings, diagnostics)
     other_calls = host.assign_calls(inferences, calls, settings.host_calls)
-    builder = SpanBuilder(capture.ops.tasks)
+    builder = RunSpans(capture.ops.tasks)
     # The earliest goes first, since a Chrome trace counts its time from there.
     inferences.sort(key=host.earliest_ns)
     marked = (one for one in inferences if not (one.synthetic and capture.lists_every_iteration))
@@ -70,7 +75,7 @@ def _records(
     yield from _averages(capture, listed=bool(inferences))
 
 
-def _other_calls(calls: list[Call], builder: SpanBuilder, first_inference_ns: float) -> Record:
+def _other_calls(calls: list[HostCall], builder: RunSpans, first_inference_ns: float) -> Record:
     check_spans(len(calls), "leave out --host-calls")
     children = builder.host_calls(calls, Schedule.SEQUENTIAL)
     root = Span(shared_op("other host calls", Tier.SETUP), None, children=children)
@@ -79,18 +84,24 @@ def _other_calls(calls: list[Call], builder: SpanBuilder, first_inference_ns: fl
     return Record(root, f"host.{calls[0].start_ns}", UNIX_CLOCK)
 
 
-def _inferences(capture: Capture, settings: Settings, diagnostics: Diagnostics) -> list[Inference]:
+def _inferences(
+    capture: AscendCapture, settings: Settings, diagnostics: Diagnostics
+) -> list[InferenceTasks]:
     inferences, executions = divide(capture, settings, diagnostics), host.executions(capture)
     if inferences:
         host.pair(inferences, executions, diagnostics)
         return inferences
     if executions:
-        return [Inference(run.infer_id, execution=run) for run in executions]
+        return [InferenceTasks(run.infer_id, execution=run) for run in executions]
     steps = dict.fromkeys([*capture.steps, *capture.step_figures])
-    return [Inference(step, step=capture.steps.get(step), synthetic=not step) for step in steps]
+    return [
+        InferenceTasks(step, step=capture.steps.get(step), synthetic=not step) for step in steps
+    ]
 
 
-def _plausible_calls(capture: Capture, settings: Settings, diagnostics: Diagnostics) -> list[Call]:
+def _plausible_calls(
+    capture: AscendCapture, settings: Settings, diagnostics: Diagnostics
+) -> list[HostCall]:
     earliest_ns = capture.began_ns + _EARLIEST_CALL_NS if capture.began_ns else 0
     for call in capture.calls if settings.host_calls else ():
         if call.start_ns < earliest_ns:
@@ -100,7 +111,11 @@ def _plausible_calls(capture: Capture, settings: Settings, diagnostics: Diagnost
 
 
 def _parts(
-    inference: Inference, position: int, capture: Capture, builder: SpanBuilder, settings: Settings
+    inference: InferenceTasks,
+    position: int,
+    capture: AscendCapture,
+    builder: RunSpans,
+    settings: Settings,
 ) -> Iterator[Record]:
     count = sum(size_of(rows) for _, rows in inference.pieces)
     # Links to launches cannot leave a record, and ops without starts need all that precedes them.
@@ -109,7 +124,7 @@ def _parts(
     if not divided:
         check_spans(count + len(inference.calls), "divide it with --split-on")
     shares = _part_runs(inference, capture.ops, _PART_OPS if divided else count)
-    first = next(shares, Runs([], None, [], {}))
+    first = next(shares, TaskRuns([], None, [], {}))
     builder.begin_record(capture.launches if settings.host_calls else None)
     root = _root(inference, first, capture, builder, settings)
     if divided and inference.work_ns and root.duration_ns is None:
@@ -129,8 +144,8 @@ def _parts(
         yield Record(root, f"{key}.part{part}", UNIX_CLOCK, part=part, model=model)
 
 
-def _part_runs(inference: Inference, store: RunStore, size: int) -> Iterator[Runs]:
-    pieces: list[Runs] = []
+def _part_runs(inference: InferenceTasks, store: RunStore, size: int) -> Iterator[TaskRuns]:
+    pieces: list[TaskRuns] = []
     held = 0
     for number, (block, rows) in enumerate(inference.pieces, 1):
         pieces.append(store.block(block).take(rows))
@@ -139,12 +154,16 @@ def _part_runs(inference: Inference, store: RunStore, size: int) -> Iterator[Run
             pieces, held = [], 0
 
 
-def _levels(inference: Inference) -> list[Call]:
+def _levels(inference: InferenceTasks) -> list[HostCall]:
     return inference.own_calls + inference.levels
 
 
 def _root(
-    inference: Inference, runs: Runs, capture: Capture, builder: SpanBuilder, settings: Settings
+    inference: InferenceTasks,
+    runs: TaskRuns,
+    capture: AscendCapture,
+    builder: RunSpans,
+    settings: Settings,
 ) -> Span:
     execution, iteration, levels = inference.execution, inference.iteration, _levels(inference)
     timed = inference.work_ns is not None or not runs
@@ -156,7 +175,7 @@ def _root(
         about.update({f"{PREFIX}.call": call.name, **(call.attributes or {})})
         levels.remove(call)
         if iteration and iteration.start_ns is not None:
-            levels.append(Call("Iteration", iteration.start_ns, iteration.duration_ns))
+            levels.append(HostCall("Iteration", iteration.start_ns, iteration.duration_ns))
     elif iteration:
         root.start_ns, root.duration_ns = iteration.start_ns, iteration.duration_ns
     elif not (runs or levels) and isinstance(stage_us := about.get(f"{PREFIX}.stage_us"), float):
@@ -170,13 +189,13 @@ def _root(
     return root
 
 
-def _waits(call: Call, inference: Inference) -> bool:
+def _waits(call: HostCall, inference: InferenceTasks) -> bool:
     """An asynchronous call returns long before its work is done, and is no latency."""
     work = inference.work_ns
     return not work or (call.end_ns >= sum(work) // 2 and call.duration_ns >= work[1] - work[0])
 
 
-def _attributes(inference: Inference, settings: Settings) -> dict[str, Value]:
+def _attributes(inference: InferenceTasks, settings: Settings) -> dict[str, Value]:
     about: dict[str, Value] = {}
     for source in (inference.execution, inference.iteration):
         about |= source.attributes if source else {}
@@ -192,20 +211,20 @@ def _attributes(inference: Inference, settings: Settings) -> dict[str, Value]:
     return about
 
 
-def _key(inference: Inference, position: int, runs: Runs) -> str:
+def _key(inference: InferenceTasks, position: int, runs: TaskRuns) -> str:
     """By its first op, so that it stays the same when later files show where it ends."""
     if start_ns := inference.start_ns():
         return str(start_ns)
     return f"{position}.{digest_of_numbers(runs.durations_ns)}"
 
 
-def _averages(capture: Capture, listed: bool) -> Iterator[Record]:
+def _averages(capture: AscendCapture, listed: bool) -> Iterator[Record]:
     """Tables of totals are used only where they say more than the rest of the capture."""
     totals = joined(list(capture.op_totals))
     calls = totals.counters.get(attr.CALLS) or [1] * len(totals)
     if sum(count if isinstance(count, int) else 1 for count in calls) > len(capture.ops):
         name, tier = ("ops", Tier.SUMMARY) if listed else ("inference", Tier.INFERENCE)
-        children = SpanBuilder(capture.op_totals.tasks, Timing.AVERAGED).device_work(totals)
+        children = RunSpans(capture.op_totals.tasks, Timing.AVERAGED).device_work(totals)
         root = Span(shared_op(name, tier, Timing.AVERAGED), None, children=children)
         root.attributes = None if capture.totals_are_means else {attr.TOTAL: True}
         yield Record(root, f"ops.{digest_of_numbers(totals.durations_ns)}")

@@ -50,7 +50,7 @@ class Task:
 
 
 @dataclass(slots=True)
-class Runs:
+class TaskRuns:
     #: Positions in the store's `tasks`.
     tasks: list[int]
     starts_ns: list[int] | None
@@ -68,7 +68,7 @@ class Runs:
             return None
         return min(self.starts_ns), max(map(add, self.starts_ns, self.durations_ns))
 
-    def take(self, rows: Selection) -> "Runs":
+    def take(self, rows: Selection) -> "TaskRuns":
         if rows == [range(len(self))]:
             return self
         scattered = len(rows) > 1 and len(rows) * 4 > size_of(rows)
@@ -83,14 +83,16 @@ class Runs:
 
         counters = {name: of(column) for name, column in self.counters.items()}
         columns = of(self.tasks), of(self.starts_ns), of(self.durations_ns)
-        return Runs(*columns, counters, of(self.marks), self.by_step)
+        return TaskRuns(*columns, counters, of(self.marks), self.by_step)
 
 
-def joined(pieces: list[Runs]) -> Runs:
+def joined(pieces: list[TaskRuns]) -> TaskRuns:
     """Without marks, and with starts only if all have them."""
     if len(pieces) == 1:
         return pieces[0]
-    whole = Runs([], [] if all(piece.starts_ns is not None for piece in pieces) else None, [], {})
+    whole = TaskRuns(
+        [], [] if all(piece.starts_ns is not None for piece in pieces) else None, [], {}
+    )
     for piece in pieces:
         whole.tasks += piece.tasks
         whole.durations_ns += piece.durations_ns
@@ -125,7 +127,7 @@ class RunStore:
         self.tasks: list[Task] = []
         self.counter_names: set[str] = set()
         self._positions: dict[Hashable, int] = {}
-        self._blocks: SpillList[Runs] = SpillList(_ROWS_IN_MEMORY)
+        self._blocks: SpillList[TaskRuns] = SpillList(_ROWS_IN_MEMORY)
         self._extents_ns: list[tuple[int, int] | None] = []
         self._rows = 0
         #: From the first op to the last of each step. None once any block lacks steps or starts.
@@ -135,7 +137,7 @@ class RunStore:
     def __len__(self) -> int:
         return self._rows
 
-    def __iter__(self) -> Iterator[Runs]:
+    def __iter__(self) -> Iterator[TaskRuns]:
         return map(self.block, range(len(self._extents_ns)))
 
     def position_of(self, task: Task) -> int:
@@ -151,7 +153,7 @@ class RunStore:
         store.tasks, store._positions = self.tasks, self._positions
         return store
 
-    def add(self, runs: Runs) -> None:
+    def add(self, runs: TaskRuns) -> None:
         self._blocks.append(runs, len(runs))
         self._extents_ns.append(runs.extent_ns())
         self._rows += len(runs)
@@ -160,7 +162,7 @@ class RunStore:
             self._steps_ns = None
             return
         for mark, rows in grouped(runs.marks).items():
-            start_ns, end_ns = Runs(runs.tasks, runs.starts_ns, runs.durations_ns, {}).take(
+            start_ns, end_ns = TaskRuns(runs.tasks, runs.starts_ns, runs.durations_ns, {}).take(
                 rows
             ).extent_ns() or (0, 0)
             earlier = self._steps_ns.get(mark, (start_ns, end_ns))
@@ -174,7 +176,7 @@ class RunStore:
         extents = list(filter(None, self._extents_ns))
         return (min(extents)[0], max(end for _, end in extents)) if extents else None
 
-    def around(self, extent_ns: tuple[int, int] | None) -> Iterator[Runs]:
+    def around(self, extent_ns: tuple[int, int] | None) -> Iterator[TaskRuns]:
         """The blocks that have any time in common with this stretch."""
         numbers = (n for n, own in enumerate(self._extents_ns) if overlap(own, extent_ns))
         return map(self.block, numbers)
@@ -207,7 +209,9 @@ class RunWriter:
         if not self._rows:
             return
         tasks, starts_ns, durations_ns, marks, rows = map(list, zip(*self._rows, strict=True))
-        runs = Runs(tasks, None if None in starts_ns else starts_ns, durations_ns, columns_of(rows))
+        runs = TaskRuns(
+            tasks, None if None in starts_ns else starts_ns, durations_ns, columns_of(rows)
+        )
         runs.marks, runs.by_step, self._rows = marks if any(marks) else None, self._by_step, []
         self.store.add(runs)
 

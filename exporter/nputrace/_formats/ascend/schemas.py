@@ -13,7 +13,7 @@ from nputrace._input.values import column_of_numbers, doubles, length_ns, typed
 from nputrace._model.records import OP_CACHE_SIZE, Column, Value
 
 
-class Kind(Enum):
+class TableKind(Enum):
     OPS = auto()
     TASK_TIMES = auto()
     SCHEDULER = auto()
@@ -58,34 +58,34 @@ _MINDSPORE_NAMES = {
     "execution_frequency": "count",
 }
 #: The columns that prove each table, and other names for its columns. The first match counts.
-_SIGNATURES: list[tuple[Kind, str, dict[str, str]]] = [
-    (Kind.LAUNCH, "op_name task_duration current_freq", {}),
-    (Kind.BLOCK_COUNTERS, "block_id sub_block_id", {}),
-    (Kind.OPS, "op_name task_duration", {}),
-    (Kind.OPS, "op_type task_duration", {}),
-    (Kind.OPS, "accelerator_core duration", _TORCH_NAMES),
-    (Kind.TASK_TIMES, "kernel_name kernel_type task_time task_start", _TASK_TIME_NAMES),
-    (Kind.SCHEDULER, "task_id stream_id time count", {"type": "task_type"}),
-    (Kind.OP_COUNTS, "op_type core_type count total_time", _OP_COUNT_NAMES),
-    (Kind.COUNTERS, "task_id stream_id aicore_time", {}),
-    (Kind.COUNTERS, "task_id stream_id total_cycles", {}),
-    (Kind.GRAPH, "op_name op_type task_id input_shapes", {}),
-    (Kind.FUSION, "fusion_op original_ops", {"fusion_op": "op_name"}),
-    (Kind.TOP_DOWN, "infer_id module start_time duration", {}),
-    (Kind.TOP_DOWN, "infer_id module_name start_time duration", {"module_name": "module"}),
-    (Kind.MODEL_TIMES, "model_id inference_start_time inference_duration", {}),
-    (Kind.ACL, "name type start_time duration process_id thread_id", {}),
-    (Kind.API_TOTALS, "name stream_id time calls", {"name": "op_name", "calls": "count"}),
-    (Kind.API_TOTALS, "api_name level time count", {"api_name": "op_name"}),
-    (Kind.ITERATIONS, "iteration_id iteration_end iteration_time", {}),
-    (Kind.STEP_FIGURES, "step computing free stage", {}),
-    (Kind.OPS, "op_name stream_id start_time duration", _TORCH_NAMES),
-    (Kind.STEP_TICKS, "step_num start_point end_point total", {}),
-    (Kind.GRAPH, "task_id stream_id full_op_name op_type", _MINDSPORE_NAMES),
-    (Kind.GRAPH, "task_id stream_id full_kernel_name kernel_type", _MINDSPORE_NAMES),
-    (Kind.OP_MEANS, "full_op_name execution_time", _MINDSPORE_NAMES),
-    (Kind.OP_MEANS, "full_kernel_name execution_time", _MINDSPORE_NAMES),
-    (Kind.OP_MEANS, "full_kernel_time execution_time", _MINDSPORE_NAMES),
+_SIGNATURES: list[tuple[TableKind, str, dict[str, str]]] = [
+    (TableKind.LAUNCH, "op_name task_duration current_freq", {}),
+    (TableKind.BLOCK_COUNTERS, "block_id sub_block_id", {}),
+    (TableKind.OPS, "op_name task_duration", {}),
+    (TableKind.OPS, "op_type task_duration", {}),
+    (TableKind.OPS, "accelerator_core duration", _TORCH_NAMES),
+    (TableKind.TASK_TIMES, "kernel_name kernel_type task_time task_start", _TASK_TIME_NAMES),
+    (TableKind.SCHEDULER, "task_id stream_id time count", {"type": "task_type"}),
+    (TableKind.OP_COUNTS, "op_type core_type count total_time", _OP_COUNT_NAMES),
+    (TableKind.COUNTERS, "task_id stream_id aicore_time", {}),
+    (TableKind.COUNTERS, "task_id stream_id total_cycles", {}),
+    (TableKind.GRAPH, "op_name op_type task_id input_shapes", {}),
+    (TableKind.FUSION, "fusion_op original_ops", {"fusion_op": "op_name"}),
+    (TableKind.TOP_DOWN, "infer_id module start_time duration", {}),
+    (TableKind.TOP_DOWN, "infer_id module_name start_time duration", {"module_name": "module"}),
+    (TableKind.MODEL_TIMES, "model_id inference_start_time inference_duration", {}),
+    (TableKind.ACL, "name type start_time duration process_id thread_id", {}),
+    (TableKind.API_TOTALS, "name stream_id time calls", {"name": "op_name", "calls": "count"}),
+    (TableKind.API_TOTALS, "api_name level time count", {"api_name": "op_name"}),
+    (TableKind.ITERATIONS, "iteration_id iteration_end iteration_time", {}),
+    (TableKind.STEP_FIGURES, "step computing free stage", {}),
+    (TableKind.OPS, "op_name stream_id start_time duration", _TORCH_NAMES),
+    (TableKind.STEP_TICKS, "step_num start_point end_point total", {}),
+    (TableKind.GRAPH, "task_id stream_id full_op_name op_type", _MINDSPORE_NAMES),
+    (TableKind.GRAPH, "task_id stream_id full_kernel_name kernel_type", _MINDSPORE_NAMES),
+    (TableKind.OP_MEANS, "full_op_name execution_time", _MINDSPORE_NAMES),
+    (TableKind.OP_MEANS, "full_kernel_name execution_time", _MINDSPORE_NAMES),
+    (TableKind.OP_MEANS, "full_kernel_time execution_time", _MINDSPORE_NAMES),
 ]
 _NEWER_NAMES = {"block_num": "block_dim", "mix_block_num": "mix_block_dim"}
 
@@ -99,7 +99,7 @@ _NUMBER = re.compile(r"-?\d{1,30}(?:\.\d*)?(?:[eE][+-]?\d{1,2})?", re.ASCII)
 _NOTHING = frozenset({"", "N/A", "n/a", "NA", "#N/A", "nan", "NaN", "None", "NULL"})
 
 
-class Heading(NamedTuple):
+class ColumnHeading(NamedTuple):
     name: str
     unit: str | None
 
@@ -109,9 +109,9 @@ class Heading(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Schema:
-    kind: Kind
-    columns: list[Heading]
+class TableSchema:
+    kind: TableKind
+    columns: list[ColumnHeading]
     #: Of each name's first column.
     positions: dict[str, int]
     #: As printed.
@@ -120,7 +120,7 @@ class Schema:
     @property
     def required_cells(self) -> int:
         # An iteration's row stops after the last of its pairs of reduce columns.
-        if self.kind is Kind.STEP_TICKS:
+        if self.kind is TableKind.STEP_TICKS:
             return self.positions["total"] + 1
         return self.positions.get("reduce_start", len(self.columns))
 
@@ -193,20 +193,20 @@ def _column_type(attribute: str) -> tuple[bool, bool]:
     return bool(_TEXT.fullmatch(attribute)), bool(_FRACTIONAL.fullmatch(attribute))
 
 
-def column_of(heading: str) -> Heading:
+def column_of(heading: str) -> ColumnHeading:
     heading = heading.lower().replace("%", "percent").replace("\u00b5", "u").replace("\u03bc", "u")
     name = re.sub(r"[\W_]+", "_", heading).strip("_")
     if match := _UNIT.fullmatch(name):
-        return Heading(match[1], match[2])
-    return Heading(_NEWER_NAMES.get(name, name), None)
+        return ColumnHeading(match[1], match[2])
+    return ColumnHeading(_NEWER_NAMES.get(name, name), None)
 
 
-def recognise(headings: list[str]) -> Schema | None:
+def recognise(headings: list[str]) -> TableSchema | None:
     columns = list(map(column_of, headings))
     names = {column.name for column in columns}
     for kind, required, renamed in _SIGNATURES:
         if names.issuperset(required.split()):
-            columns = [Heading(renamed.get(c.name, c.name), c.unit) for c in columns]
+            columns = [ColumnHeading(renamed.get(c.name, c.name), c.unit) for c in columns]
             positions = {c.name: n for n, c in reversed(list(enumerate(columns)))}
-            return Schema(kind, columns, positions, headings)
+            return TableSchema(kind, columns, positions, headings)
     return None

@@ -21,7 +21,7 @@ class _Event(msgspec.Struct, tag_field="ph", gc=False):
     pass
 
 
-class _Slice(_Event, tag="X", gc=False):
+class _SliceEvent(_Event, tag="X", gc=False):
     name: str
     ts: _Microseconds
     dur: _Microseconds
@@ -45,7 +45,7 @@ class _Metadata(_Event, tag="M", gc=False):
 
 
 _CHECKED = msgspec.json.Decoder(
-    list[_Slice | _FlowStart | _FlowEnd | _Counter | _Metadata], strict=False
+    list[_SliceEvent | _FlowStart | _FlowEnd | _Counter | _Metadata], strict=False
 )
 _RAW = msgspec.json.Decoder(list[msgspec.Raw])
 
@@ -71,7 +71,7 @@ class Skimmer:
     def _wanted(self, block: str) -> list[dict[str, Any]]:
         names, long_us, positions = self._names, self._long_us, []
         for position, event in enumerate(_CHECKED.decode(block)):
-            if type(event) is _Slice:
+            if type(event) is _SliceEvent:
                 if names.get(event.name, True) or event.dur >= long_us:
                     names[event.name] = any(mark in event.name for mark in _MARKS)
                     positions.append(position)

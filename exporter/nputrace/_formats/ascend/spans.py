@@ -7,8 +7,8 @@ from itertools import chain, groupby
 from operator import add
 from typing import NamedTuple
 
-from nputrace._formats.ascend.capture import PREFIX, Call, Launches
-from nputrace._formats.ascend.runs import Runs, Selection, Task, grouped, selection_of
+from nputrace._formats.ascend.capture import PREFIX, HostCall, Launches
+from nputrace._formats.ascend.runs import Selection, Task, TaskRuns, grouped, selection_of
 from nputrace._formats.common.names import call_name
 from nputrace._formats.common.nesting import extent_ns, nest_by_time
 from nputrace._input.values import typed
@@ -28,7 +28,7 @@ class _Place(NamedTuple):
     lacks_start: bool
 
 
-class SpanBuilder:
+class RunSpans:
     """Builds the spans of one store's runs."""
 
     def __init__(self, tasks: list[Task], timing: Timing = Timing.MEASURED) -> None:
@@ -38,14 +38,14 @@ class SpanBuilder:
         self._place_of = [numbers.setdefault(self._place(task), len(numbers)) for task in tasks]
         self._places = list(numbers)
         self._ops = list(map(self._op, tasks))
-        self._calls: dict[Call, Span] = {}
+        self._calls: dict[HostCall, Span] = {}
         self._launches: Launches | None = None
 
     def begin_record(self, launches: Launches | None = None) -> None:
         """With `launches`, ops link to the calls of this record that launched them."""
         self._calls, self._launches = {}, launches
 
-    def host_calls(self, calls: Iterable[Call], schedule: Schedule) -> list[Span]:
+    def host_calls(self, calls: Iterable[HostCall], schedule: Schedule) -> list[Span]:
         """One track for each thread. Build these first, so that ops can link to them."""
         threads: dict[str | None, list[Span]] = defaultdict(list)
         for call in calls:
@@ -53,12 +53,12 @@ class SpanBuilder:
             threads[call.thread].append(self._call(call, lane, schedule))
         return [span for spans in threads.values() for span in nest_by_time(spans)]
 
-    def levels(self, calls: list[Call], runs: Runs) -> list[Span]:
+    def levels(self, calls: list[HostCall], runs: TaskRuns) -> list[Span]:
         """Each op goes under the innermost level that contains it, or else beside them."""
         outermost = nest_by_time(self._call(call, None, Schedule.QUEUED) for call in calls)
         return self._fill(outermost, runs)
 
-    def _fill(self, levels: Sequence[Span], runs: Runs) -> list[Span]:
+    def _fill(self, levels: Sequence[Span], runs: TaskRuns) -> list[Span]:
         if not (levels and runs.starts_ns and (work := runs.extent_ns())):
             return [*levels, *self.device_work(runs)]
         starts_ns, ends_ns = zip(*map(extent_ns, levels), strict=True)
@@ -76,7 +76,7 @@ class SpanBuilder:
             levels[number].children = self._fill(list(levels[number].children), runs.take(rows))
         return [*levels, *beside]
 
-    def device_work(self, runs: Runs) -> list[Span]:
+    def device_work(self, runs: TaskRuns) -> list[Span]:
         if (starts_ns := runs.starts_ns) and starts_ns != sorted(starts_ns):
             runs = runs.take(selection_of(sorted(range(len(runs)), key=starts_ns.__getitem__)))
         places = list(map(self._place_of.__getitem__, runs.tasks))
@@ -104,7 +104,7 @@ class SpanBuilder:
             for number, run in groupby(chain.from_iterable(rows), places.__getitem__):
                 yield number, selection_of(run)
 
-    def _leaves(self, runs: Runs) -> Leaves:
+    def _leaves(self, runs: TaskRuns) -> Leaves:
         ops = list(map(self._ops.__getitem__, runs.tasks))
         leaves = Leaves(ops, runs.durations_ns, runs.starts_ns, runs.counters)
         if self._launches and runs.starts_ns:
@@ -148,7 +148,7 @@ class SpanBuilder:
             attributes=constant | task.details,
         )
 
-    def _call(self, call: Call, lane: str | None, schedule: Schedule) -> Span:
+    def _call(self, call: HostCall, lane: str | None, schedule: Schedule) -> Span:
         name = call_name(call.name)
         constant = {f"{PREFIX}.call": call.name} if name != call.name else None
         op = shared_op(name, Tier.LEVEL, lane=lane, schedule=schedule, attributes=constant)

@@ -11,10 +11,10 @@ Stages that did not run are ignored, and so is top_down's `Runtime` row, which s
 
 from collections.abc import Iterator
 
-from nputrace._formats.ascend.capture import Call, Execution, Iteration
+from nputrace._formats.ascend.capture import Execution, HostCall, Iteration
 from nputrace._formats.ascend.clocks import Clocks, Converter, duration_unit
 from nputrace._formats.ascend.op_tables import warn_damaged
-from nputrace._formats.ascend.schemas import Schema, attributes
+from nputrace._formats.ascend.schemas import TableSchema, attributes
 from nputrace._input.tables import Row, Table
 from nputrace._model.diagnostics import Diagnostics
 from nputrace._model.records import Value
@@ -24,7 +24,7 @@ _REDUCE = ("reduce_start", "reduce_duration")
 
 
 def iterations(
-    table: Table[Schema], device: str | None, clocks: Clocks, diagnostics: Diagnostics
+    table: Table[TableSchema], device: str | None, clocks: Clocks, diagnostics: Diagnostics
 ) -> Iterator[Iteration]:
     schema = table.schema
     end_of = clocks.starts(table, "iteration_end", device, diagnostics)
@@ -48,14 +48,16 @@ def iterations(
         yield Iteration(schema.id(row, "iteration_id"), start_ns, duration_ns, *ids, figures)
 
 
-def step_figures(table: Table[Schema]) -> Iterator[tuple[str, dict[str, Value]]]:
+def step_figures(table: Table[TableSchema]) -> Iterator[tuple[str, dict[str, Value]]]:
     """All are microseconds. The step is empty when the run marked none."""
     columns = [(n, f"{name}_us") for n, name in table.schema.others("step", "device_id")]
     for row in table.rows:
         yield table.schema.id(row, "step") or "", dict(attributes(row, columns))
 
 
-def acl_calls(table: Table[Schema], clocks: Clocks, diagnostics: Diagnostics) -> Iterator[Call]:
+def acl_calls(
+    table: Table[TableSchema], clocks: Clocks, diagnostics: Diagnostics
+) -> Iterator[HostCall]:
     schema = table.schema
     others = schema.others("name", "start_time", "duration", "thread_id")
     for row, call in _calls(table, "us", clocks, diagnostics):
@@ -64,7 +66,9 @@ def acl_calls(table: Table[Schema], clocks: Clocks, diagnostics: Diagnostics) ->
         yield call
 
 
-def top_down(table: Table[Schema], clocks: Clocks, diagnostics: Diagnostics) -> list[Execution]:
+def top_down(
+    table: Table[TableSchema], clocks: Clocks, diagnostics: Diagnostics
+) -> list[Execution]:
     schema, found = table.schema, dict[str | None, Execution]()
     for row, call in _calls(table, "ns", clocks, diagnostics):
         infer_id, module = schema.id(row, "infer_id"), schema.text(row, "module") or ""
@@ -81,7 +85,7 @@ def top_down(table: Table[Schema], clocks: Clocks, diagnostics: Diagnostics) -> 
 
 
 def model_times(
-    table: Table[Schema], clocks: Clocks, diagnostics: Diagnostics
+    table: Table[TableSchema], clocks: Clocks, diagnostics: Diagnostics
 ) -> Iterator[Execution]:
     schema = table.schema
     start_of = clocks.starts(table, "inference_start_time", None, diagnostics)
@@ -103,8 +107,8 @@ def model_times(
 
 
 def _calls(
-    table: Table[Schema], usual_unit: str, clocks: Clocks, diagnostics: Diagnostics
-) -> Iterator[tuple[Row, Call]]:
+    table: Table[TableSchema], usual_unit: str, clocks: Clocks, diagnostics: Diagnostics
+) -> Iterator[tuple[Row, HostCall]]:
     start_of = clocks.starts(table, "start_time", None, diagnostics)
     unit = duration_unit(table, "duration", usual_unit, diagnostics)
     for row in table.rows:
@@ -113,13 +117,18 @@ def _calls(
 
 
 def _call(
-    schema: Schema, row: Row, prefix: str, start_of: Converter, unit: str, diagnostics: Diagnostics
-) -> Call | None:
+    schema: TableSchema,
+    row: Row,
+    prefix: str,
+    start_of: Converter,
+    unit: str,
+    diagnostics: Diagnostics,
+) -> HostCall | None:
     """From the columns `start_time` and `duration`, whose names may have a stage's prefix."""
     if not (start := schema.text(row, f"{prefix}start_time")) or start == "0":
         return None  # a stage that did not run
     try:
-        return Call("", start_of(start), schema.length_ns(row, f"{prefix}duration", unit))
+        return HostCall("", start_of(start), schema.length_ns(row, f"{prefix}duration", unit))
     except ValueError as error:
         warn_damaged(error, row, diagnostics)
         return None

@@ -6,11 +6,11 @@ from dataclasses import replace
 from itertools import chain, islice
 
 from nputrace._formats.ascend import joins, mindspore, op_tables, step_tables
-from nputrace._formats.ascend.capture import Capture
+from nputrace._formats.ascend.capture import AscendCapture
 from nputrace._formats.ascend.clocks import Clocks, duration_unit, start_resolution_ns
 from nputrace._formats.ascend.msprof_op import KernelLaunches
-from nputrace._formats.ascend.runs import Runs, RunStore, RunWriter, Task, selection_of
-from nputrace._formats.ascend.schemas import Kind, Schema, recognise
+from nputrace._formats.ascend.runs import RunStore, RunWriter, Task, TaskRuns, selection_of
+from nputrace._formats.ascend.schemas import TableKind, TableSchema, recognise
 from nputrace._input.json_stream import ARRAY_OF_OBJECTS, JsonText
 from nputrace._input.limits import check_held
 from nputrace._input.log_prefixes import plain_chunks
@@ -23,32 +23,32 @@ _CELL_BYTES = 70
 
 
 class TableSet:
-    def __init__(self, capture: Capture, clocks: Clocks) -> None:
+    def __init__(self, capture: AscendCapture, clocks: Clocks) -> None:
         self._capture, self._clocks = capture, clocks
         self._op_tables: list[RunStore] = []
         self._task_times, self._held_bytes = RunStore(), 0
         self.launches = KernelLaunches()
         self._tasks = RunStore()  # the op tables share its tasks, so that they can be merged
         # The others can be read only when the ops have shown what the clock is.
-        self._waiting: list[tuple[Table[Schema], str | None, Diagnostics]] = []
+        self._waiting: list[tuple[Table[TableSchema], str | None, Diagnostics]] = []
 
     def read(self, source: Source, device: str | None, diagnostics: Diagnostics) -> None:
         for table in _tables(source, diagnostics):
             self._add(table, device, diagnostics)
 
-    def _add(self, table: Table[Schema], device: str | None, diagnostics: Diagnostics) -> None:
-        if table.schema.kind in (Kind.LAUNCH, Kind.BLOCK_COUNTERS):
+    def _add(self, table: Table[TableSchema], device: str | None, diagnostics: Diagnostics) -> None:
+        if table.schema.kind in (TableKind.LAUNCH, TableKind.BLOCK_COUNTERS):
             self.launches.add(table, diagnostics)
             return
         self._capture.found = True
-        if table.schema.kind is Kind.OPS:
+        if table.schema.kind is TableKind.OPS:
             self._capture.resolution_ns |= start_resolution_ns(table)
             store = self._tasks.emptied()
             try:
                 op_tables.OpTable(table, device, store, self._clocks, diagnostics).read()
             finally:
                 self._op_tables += [store] if store else []
-        elif table.schema.kind is not Kind.TASK_TIMES:
+        elif table.schema.kind is not TableKind.TASK_TIMES:
             held = []
             for batch in table.batches:
                 held.append(batch)
@@ -60,7 +60,7 @@ class TableSet:
 
     @property
     def has_iterations(self) -> bool:
-        return any(table.schema.kind is Kind.ITERATIONS for table, _, _ in self._waiting)
+        return any(table.schema.kind is TableKind.ITERATIONS for table, _, _ in self._waiting)
 
     def add_ops(self) -> None:
         """Call this before the timeline and the database are read, which rank below the table."""
@@ -72,48 +72,55 @@ class TableSet:
         capture = self._capture
         capture.ops = capture.ops or self._task_times
         self._clocks.op_start_ns = extent[0] if (extent := capture.ops.extent_ns()) else None
-        found: dict[Kind, list[Task]] = defaultdict(list)
+        found: dict[TableKind, list[Task]] = defaultdict(list)
         for table, device, diagnostics in self._waiting:
             kind = table.schema.kind
-            if kind in (Kind.GRAPH, Kind.FUSION, Kind.COUNTERS):
+            if kind in (TableKind.GRAPH, TableKind.FUSION, TableKind.COUNTERS):
                 found[kind] += joins.untimed_tasks(table, device)
-                if kind is Kind.COUNTERS and not capture.ops:
+                if kind is TableKind.COUNTERS and not capture.ops:
                     _time_by_counter(found[kind], table, diagnostics)
-            elif kind in (Kind.SCHEDULER, Kind.OP_COUNTS, Kind.API_TOTALS, Kind.OP_MEANS):
+            elif kind in (
+                TableKind.SCHEDULER,
+                TableKind.OP_COUNTS,
+                TableKind.API_TOTALS,
+                TableKind.OP_MEANS,
+            ):
                 found[kind] += op_tables.totals(table, device, diagnostics)
             else:
                 self._add_runs(table, device, diagnostics)
-        totals = found[Kind.SCHEDULER] or found[Kind.OP_COUNTS]
-        if found[Kind.OP_MEANS] and not (totals or capture.ops):
-            totals, capture.totals_are_means = found[Kind.OP_MEANS], True
-        capture.call_totals = found[Kind.API_TOTALS]
+        totals = found[TableKind.SCHEDULER] or found[TableKind.OP_COUNTS]
+        if found[TableKind.OP_MEANS] and not (totals or capture.ops):
+            totals, capture.totals_are_means = found[TableKind.OP_MEANS], True
+        capture.call_totals = found[TableKind.API_TOTALS]
         if not (capture.ops or totals):
-            totals = found.pop(Kind.COUNTERS, [])
+            totals = found.pop(TableKind.COUNTERS, [])
         for tasks in (capture.ops.tasks, totals):
-            joins.name_models(tasks, found[Kind.FUSION])
-            for kind in (Kind.GRAPH, Kind.FUSION):
+            joins.name_models(tasks, found[TableKind.FUSION])
+            for kind in (TableKind.GRAPH, TableKind.FUSION):
                 joins.add_details(tasks, found[kind], capture.ops.counter_names)
-        capture.ops = joins.with_counters(capture.ops, found[Kind.COUNTERS])
-        counted = [] if capture.ops else found[Kind.COUNTERS]
+        capture.ops = joins.with_counters(capture.ops, found[TableKind.COUNTERS])
+        counted = [] if capture.ops else found[TableKind.COUNTERS]
         capture.op_totals = joins.with_counters(_stored(totals), counted)
 
-    def _add_runs(self, table: Table[Schema], device: str | None, diagnostics: Diagnostics) -> None:
+    def _add_runs(
+        self, table: Table[TableSchema], device: str | None, diagnostics: Diagnostics
+    ) -> None:
         capture, clocks = self._capture, self._clocks
         match table.schema.kind:
-            case Kind.ITERATIONS:
+            case TableKind.ITERATIONS:
                 # The table's come first, as they say more than the timeline's.
                 capture.iterations[:0] = step_tables.iterations(table, device, clocks, diagnostics)
-            case Kind.STEP_TICKS:
+            case TableKind.STEP_TICKS:
                 mindspore.add_steps(capture, table, device, diagnostics)
-            case Kind.STEP_FIGURES:
+            case TableKind.STEP_FIGURES:
                 capture.step_figures.update(step_tables.step_figures(table))
-            case Kind.ACL:
+            case TableKind.ACL:
                 listed_ns = {call.start_ns for call in capture.calls}
                 calls = step_tables.acl_calls(table, clocks, diagnostics)
                 capture.calls += [call for call in calls if call.start_ns not in listed_ns]
-            case Kind.TOP_DOWN:
+            case TableKind.TOP_DOWN:
                 capture.executions[:0] = step_tables.top_down(table, clocks, diagnostics)
-            case Kind.MODEL_TIMES:
+            case TableKind.MODEL_TIMES:
                 capture.executions += step_tables.model_times(table, clocks, diagnostics)
 
 
@@ -130,7 +137,7 @@ def _merged(stores: list[RunStore]) -> RunStore:
     if len(stores) == 1:
         return stores[0]
 
-    def identities(runs: Runs) -> Iterator[tuple[object, ...]]:
+    def identities(runs: TaskRuns) -> Iterator[tuple[object, ...]]:
         tasks = map(merged.tasks.__getitem__, runs.tasks)
         for task, *times in zip(tasks, runs.starts_ns or (), runs.durations_ns, strict=False):
             yield task.name, *times, task.device
@@ -151,14 +158,14 @@ def _merged(stores: list[RunStore]) -> RunStore:
                     for n, row in enumerate(identities(runs))
                     if seen.isdisjoint([row, (*row[:-1], None)])
                 ]
-                runs = runs.take(selection_of(rows)) if rows else Runs([], None, [], {})
+                runs = runs.take(selection_of(rows)) if rows else TaskRuns([], None, [], {})
             if runs:
                 merged.add(runs)
         earlier.append(store)
     return merged
 
 
-def _time_by_counter(rows: list[Task], table: Table[Schema], diagnostics: Diagnostics) -> None:
+def _time_by_counter(rows: list[Task], table: Table[TableSchema], diagnostics: Diagnostics) -> None:
     """With no other time, the AI Core's own stands for the op's."""
     if "aicore_time" in table.schema.positions:
         unit = duration_unit(table, "aicore_time", "us", diagnostics)
@@ -168,7 +175,7 @@ def _time_by_counter(rows: list[Task], table: Table[Schema], diagnostics: Diagno
                 row.duration_ns = to_ns(f"{value:.6f}", unit)
 
 
-def _tables(source: Source, diagnostics: Diagnostics) -> Iterator[Table[Schema]]:
+def _tables(source: Source, diagnostics: Diagnostics) -> Iterator[Table[TableSchema]]:
     head = next(plain_chunks(source), "")
     if '"ph"' in head and head.lstrip().startswith(("[", "{")):
         return  # a timeline, whose one line can be longer than any table's may be
@@ -176,7 +183,7 @@ def _tables(source: Source, diagnostics: Diagnostics) -> Iterator[Table[Schema]]
     yield from [rows] if rows else tables(source, recognise, diagnostics)
 
 
-def _json_table(text: JsonText, diagnostics: Diagnostics) -> Table[Schema] | None:
+def _json_table(text: JsonText, diagnostics: Diagnostics) -> Table[TableSchema] | None:
     """A summary that was exported as an array of row objects."""
     text.seek(ARRAY_OF_OBJECTS)
     line, objects = text.line, text.objects(diagnostics)

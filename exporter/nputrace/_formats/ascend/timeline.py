@@ -22,8 +22,8 @@ from typing import Any, NamedTuple
 from nputrace._formats.ascend.capture import (
     NO_ID,
     PREFIX,
-    Call,
-    Capture,
+    AscendCapture,
+    HostCall,
     Iteration,
     is_op,
     sort_outermost_first,
@@ -84,16 +84,16 @@ class Timeline:
 
     def __init__(self, clocks: Clocks, with_arguments: bool) -> None:
         self._clocks, self._with_arguments = clocks, with_arguments
-        self._capture, self._held_bytes = Capture(), 0
+        self._capture, self._held_bytes = AscendCapture(), 0
         self._writer = RunWriter(self._capture.ops)
         self._metadata: dict[tuple[str, str, str | None], str] = {}
         self._threads: dict[_Thread, _Thread] = {}  # one object for each
         #: Slices that only their process's name can explain.
         self._unknown = _Packed(3)
-        self._calls: dict[_Thread, list[Call]] = defaultdict(list)
+        self._calls: dict[_Thread, list[HostCall]] = defaultdict(list)
         # What ties ops to calls: each op's times, track and connection, and the ends of flows.
         self._ops = _Packed(2)
-        self._connections: dict[object, Call] = {}
+        self._connections: dict[object, HostCall] = {}
         self._half_flows: dict[tuple[object, str], tuple[_Thread, int]] = {}
         self._flows: dict[object, _Packed] = defaultdict(lambda: _Packed(2))
 
@@ -149,7 +149,7 @@ class Timeline:
     def _add_call(self, work: _Slice) -> None:
         args = work.args or {}
         attributes = dict(flattened(PREFIX, args)) if self._with_arguments else None
-        call = Call(work.name, work.start_ns, work.duration_ns, work.thread[1], attributes)
+        call = HostCall(work.name, work.start_ns, work.duration_ns, work.thread[1], attributes)
         self._calls[work.thread].append(call)
         self._capture.add_call(call)
         # To place an op in its step, the launches are enough.
@@ -167,7 +167,7 @@ class Timeline:
             self._writer.add(task, work.start_ns, work.duration_ns, counters)
             self._ops.add(work.start_ns, work.duration_ns, work.thread, args.get("connection_id"))
 
-    def capture(self) -> Capture:
+    def capture(self) -> AscendCapture:
         capture = self._capture
         for work in map(_Slice._make, self._unknown.drain()):
             process = self._metadata.get(("process_name", work.thread[0], None), "")
@@ -199,11 +199,11 @@ class Timeline:
         label = self._metadata.get(("process_labels", pid, None), "")
         return label.removeprefix("NPU ") if label.startswith("NPU ") else None
 
-    def _launchers(self) -> dict[_Thread, dict[int, Call]]:
+    def _launchers(self) -> dict[_Thread, dict[int, HostCall]]:
         """By the track and start of an op, the innermost call in which its flow begins."""
         for calls in self._calls.values() if self._flows else ():
             sort_outermost_first(calls)
-        launchers: dict[_Thread, dict[int, Call]] = defaultdict(dict)
+        launchers: dict[_Thread, dict[int, HostCall]] = defaultdict(dict)
         for category in _LAUNCH_FLOWS:
             for time_ns, start_ns, thread, track in self._flows[category].drain():
                 calls = self._calls.get(thread, [])

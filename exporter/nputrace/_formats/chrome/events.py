@@ -71,7 +71,7 @@ class Slice:
         return self.category in _ON_A_DEVICE
 
 
-class Events:
+class TraceEvents:
     def __init__(self, redactor: Redactor, base_ns: int, unit: str, levels: Levels) -> None:
         self._redactor, self._base_ns, self._unit, self.levels = redactor, base_ns, unit, levels
         #: An estimate, for the limit on memory.
@@ -86,9 +86,9 @@ class Events:
         #: The halves of pairs, each with whether it begins one, by what ties them together.
         self._halves: dict[object, list[tuple[Slice, bool]]] = defaultdict(list)
 
-    def scratch(self) -> "Events":
+    def scratch(self) -> "TraceEvents":
         """An empty one with the same settings, to see what an event would give."""
-        return Events(self._redactor, self._base_ns, self._unit, self.levels)
+        return TraceEvents(self._redactor, self._base_ns, self._unit, self.levels)
 
     def only_slice(self) -> Slice | None:
         return self._slices[0] if self._slices else None

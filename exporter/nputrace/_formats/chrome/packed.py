@@ -13,11 +13,11 @@ from typing import Any
 
 import orjson
 
-from nputrace._formats.chrome.events import Events, Slice
+from nputrace._formats.chrome.events import Slice, TraceEvents
 from nputrace._formats.chrome.levels import is_wait
 from nputrace._formats.chrome.steps import find_steps
 from nputrace._formats.common import replay
-from nputrace._formats.common.repeated_events import PROBE, Batch, RepeatedEvents
+from nputrace._formats.common.repeated_events import PROBE, EventBatch, RepeatedEvents
 from nputrace._input.json_stream import JsonText
 from nputrace._input.values import column_to_ns
 from nputrace._model.records import Column
@@ -30,7 +30,7 @@ _NUMBER = re.compile(
     (?<!"[pt]id":)\ ?+([\d.]++)""",
     re.ASCII | re.VERBOSE,
 )
-#: Flows, instants and counters. `Events.feed` makes no slice of them.
+#: Flows, instants and counters. `TraceEvents.feed` makes no slice of them.
 _IGNORED_PHASES = ("s", "t", "f", "i", "I", "C")
 #: The roles of numbers, as bytes; an unused one has 0. `_ONLY` translates them to a mask for one.
 _START, _DURATION, _COUNTER, _ALLOCATED_AT, _ALLOCATED = _ROLES = 1, 2, 3, 4, 5
@@ -50,7 +50,7 @@ class _Kind:
 
 
 class PackedSlices:
-    def __init__(self, events: Events, base_ns: int, split_on: str | None) -> None:
+    def __init__(self, events: TraceEvents, base_ns: int, split_on: str | None) -> None:
         self._events, self._base_ns, self._split_on = events, base_ns, split_on
         self._repeated = RepeatedEvents(_NUMBER, self._kind_of)
         self._kinds: list[_Kind] = []
@@ -68,7 +68,7 @@ class PackedSlices:
     def take_from(self, text: JsonText) -> None:
         self._repeated.consume(text, self._take)
 
-    def _take(self, batch: Batch[_Kind]) -> bool:
+    def _take(self, batch: EventBatch[_Kind]) -> bool:
         """Take all of its events. If one is damaged, take none, and return False."""
         kinds: list[Any] = list(batch.kinds)
         try:

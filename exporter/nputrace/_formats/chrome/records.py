@@ -6,7 +6,13 @@ from functools import partial
 
 from nputrace._config import Settings
 from nputrace._formats.chrome import header
-from nputrace._formats.chrome.events import COUNTED_KERNEL, PREFIX, Events, Slice, in_file_order
+from nputrace._formats.chrome.events import (
+    COUNTED_KERNEL,
+    PREFIX,
+    Slice,
+    TraceEvents,
+    in_file_order,
+)
 from nputrace._formats.chrome.levels import Levels
 from nputrace._formats.chrome.packed import PackedSlices
 from nputrace._formats.chrome.privacy import Redactor
@@ -51,7 +57,7 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
     for entries in text.arrays(lambda e: "ph" in e and ("ts" in e or "pid" in e), diagnostics):
         about = header.text_of(source) if about is None else about
         line, base_ns, unit = text.line, header.base_ns(source), header.declared_unit(about) or "us"
-        events = Events(Redactor(source.head()), base_ns, unit, Levels(bool(base_ns)))
+        events = TraceEvents(Redactor(source.head()), base_ns, unit, Levels(bool(base_ns)))
         packed = PackedSlices(events, base_ns, settings.split_on)
         for entry in entries:
             try:
@@ -107,7 +113,7 @@ def _refuse_jax_copy(source: Source) -> None:
 def _records(
     slices: list[Slice],
     packed: PackedSlices,
-    events: Events,
+    events: TraceEvents,
     split_on: str | None,
     diagnostics: Diagnostics,
 ) -> Iterator[Record]:
@@ -149,7 +155,7 @@ def _records(
 
 
 def _outside_steps(
-    slices: list[Slice], steps: list[Slice], events: Events, launched_by: dict[Slice, Slice]
+    slices: list[Slice], steps: list[Slice], events: TraceEvents, launched_by: dict[Slice, Slice]
 ) -> list[Record]:
     """Return the work before the first step and the rest, or the whole trace if it has no steps."""
     op = shared_op("outside steps", Tier.SETUP) if steps else _INFERENCE
@@ -174,7 +180,7 @@ def _outside_steps(
     return sorted(records, key=lambda record: record.root.start_ns or 0)
 
 
-def _parts(packed: PackedSlices, others: list[Slice], events: Events) -> Iterator[Record]:
+def _parts(packed: PackedSlices, others: list[Slice], events: TraceEvents) -> Iterator[Record]:
     """A trace without steps that is too large to hold as one tree."""
     end_ns = max([packed.end_ns(), *(event.end_ns for event in others)])
     for part, slices in enumerate(packed.parts(others, _PART_SLICES)):

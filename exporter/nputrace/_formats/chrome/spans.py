@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from functools import lru_cache
 
-from nputrace._formats.chrome.events import COUNTED_KERNEL, PREFIX, Events, Slice, Track
+from nputrace._formats.chrome.events import COUNTED_KERNEL, PREFIX, Slice, TraceEvents, Track
 from nputrace._formats.chrome.levels import is_wait
 from nputrace._formats.common.names import call_name, kernel_name
 from nputrace._formats.common.nesting import extent_ns, nest_by_time
@@ -33,7 +33,7 @@ _LONG_NAME = 50
 
 
 def build_spans(
-    slices: list[Slice], events: Events, launched_by: dict[Slice, Slice], step: Slice | None
+    slices: list[Slice], events: TraceEvents, launched_by: dict[Slice, Slice], step: Slice | None
 ) -> list[Span]:
     """The step's own thread stays on its lane, and so does the only thread of a whole trace."""
     tracks: dict[tuple[Track, bool, bool], list[Slice]] = defaultdict(list)

@@ -23,7 +23,7 @@ _MAX_KINDS = 20_000
 _SMALL_CHARS = 1 << 18
 
 
-class Batch(NamedTuple, Generic[_Kind]):
+class EventBatch(NamedTuple, Generic[_Kind]):
     #: None for an event that must be parsed in the ordinary way.
     kinds: Sequence[_Kind | None]
     numbers: list[str]
@@ -55,7 +55,7 @@ class RepeatedEvents(Generic[_Kind]):
         #: The offset at which to try next. Each failure in a row puts it further off.
         self._retry_at, self._failures = _SMALL_CHARS, 0
 
-    def consume(self, text: JsonText, take: Callable[[Batch[_Kind]], bool]) -> None:
+    def consume(self, text: JsonText, take: Callable[[EventBatch[_Kind]], bool]) -> None:
         """While `text.objects` is paused: offer the next events, for as long as they are taken."""
         while text.offset >= self._retry_at and (block := text.peek()):
             if not ((batch := self._split(block[2:-1])) and take(batch)):
@@ -65,7 +65,7 @@ class RepeatedEvents(Generic[_Kind]):
             self._failures = 0
             text.skip()
 
-    def _split(self, block: str) -> Batch[_Kind] | None:
+    def _split(self, block: str) -> EventBatch[_Kind] | None:
         """None unless the JSON is sound, and most events have a kind."""
         if not (between := _BETWEEN_EVENTS.search(block)) or _HOLE in block:
             return None
@@ -88,7 +88,7 @@ class RepeatedEvents(Generic[_Kind]):
             }
         except ValueError:
             return None
-        return Batch(kinds, numbers, holes, line_ends, between[0].count("\n"), others)
+        return EventBatch(kinds, numbers, holes, line_ends, between[0].count("\n"), others)
 
     def _learn(self, text: str) -> tuple[_Kind | None, int, int]:
         kind, holes = None, text.count(_HOLE)

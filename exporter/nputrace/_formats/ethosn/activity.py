@@ -24,7 +24,7 @@ NO_END = -(2**63)
 
 
 @dataclass(slots=True, eq=False)
-class Kind:
+class IntervalKind:
     """An interval without its times. Those that are known to be alike share one."""
 
     category: str
@@ -33,21 +33,21 @@ class Kind:
     attributes: Attributes
 
 
-def kind_of(category: str, name: str | None, pairs: Pairs) -> Kind:
+def kind_of(category: str, name: str | None, pairs: Pairs) -> IntervalKind:
     attributes, kinds = _kinds_with(pairs)
     if (category, name) not in kinds:
-        kinds[category, name] = Kind(category, name, attributes)
+        kinds[category, name] = IntervalKind(category, name, attributes)
     return kinds[category, name]
 
 
 @typed_cache
-def _kinds_with(pairs: Pairs) -> tuple[Attributes, dict[tuple[str, str | None], Kind]]:
+def _kinds_with(pairs: Pairs) -> tuple[Attributes, dict[tuple[str, str | None], IntervalKind]]:
     """Cached by the attributes alone, since a stripe has the same ones on each engine."""
     return dict(pairs), {}
 
 
 class Interval(NamedTuple):
-    kind: Kind
+    kind: IntervalKind
     start_ns: int
     end_ns: int | None
     line: int
@@ -55,7 +55,7 @@ class Interval(NamedTuple):
     event: int | None = None
 
 
-class Sample(NamedTuple):
+class CounterSample(NamedTuple):
     """A counter's value or a label, under its attribute's name."""
 
     time_ns: int
@@ -67,16 +67,16 @@ class Activity:
     """A large file has a million intervals, so they are held as columns, in the file's order."""
 
     def __init__(self) -> None:
-        self.kinds: list[Kind] = []
+        self.kinds: list[IntervalKind] = []
         self.starts_ns, self.ends_ns, self.lines = array("q"), array("q"), array("q")
-        self.samples: list[Sample] = []
+        self.samples: list[CounterSample] = []
         self._single = 0  # each of these may have a kind of its own
 
     @property
     def held_bytes(self) -> int:
         return 48 * len(self.kinds) + 220 * (self._single + len(self.samples))
 
-    def begin(self, kind: Kind, start_ns: int, line: int) -> int:
+    def begin(self, kind: IntervalKind, start_ns: int, line: int) -> int:
         """Add an interval without an end, and return its row."""
         self._single += 1
         self.kinds.append(kind)
@@ -86,7 +86,7 @@ class Activity:
         return len(self.kinds) - 1
 
     def begin_all(
-        self, kinds: Iterable[Kind], starts_ns: Iterable[int], lines: Iterable[int]
+        self, kinds: Iterable[IntervalKind], starts_ns: Iterable[int], lines: Iterable[int]
     ) -> None:
         self.kinds += kinds
         self.starts_ns.fromlist(list(starts_ns))
@@ -105,7 +105,7 @@ _NEVER_NS = 1 << 63
 
 
 @dataclass(slots=True)
-class Inference:
+class InferenceActivity:
     """It has a lifetime, the firmware's part, or both."""
 
     start_ns: int
@@ -114,7 +114,7 @@ class Inference:
     firmware: Interval | None = None
     #: Rows of the activity.
     work: "array[int]" = field(default_factory=lambda: array("q"))
-    samples: list[Sample] = field(default_factory=list)
+    samples: list[CounterSample] = field(default_factory=list)
 
     @property
     def busy_ns(self) -> tuple[int, int]:
@@ -123,7 +123,7 @@ class Inference:
         return (interval.start_ns, _end_ns(interval)) if interval else (self.start_ns, _NEVER_NS)
 
 
-def inferences(activity: Activity) -> tuple[list[Inference], "array[int]"]:
+def inferences(activity: Activity) -> tuple[list[InferenceActivity], "array[int]"]:
     """The inferences in the order of their starts, and the rows of the work outside them all."""
 
     def rows(is_wanted: Callable[[str], bool]) -> Iterator[int]:
@@ -150,21 +150,21 @@ def inferences(activity: Activity) -> tuple[list[Inference], "array[int]"]:
     return sorted(found, key=lambda inference: inference.start_ns), strays
 
 
-def _paired(bounds: Iterable[Interval]) -> list[Inference]:
+def _paired(bounds: Iterable[Interval]) -> list[InferenceActivity]:
     """The NPU takes requests in order, so a run belongs to the oldest lifetime that is waiting."""
-    found: list[Inference] = []
-    waiting: list[Inference] = []
+    found: list[InferenceActivity] = []
+    waiting: list[InferenceActivity] = []
     for interval in sorted(
         bounds, key=lambda bound: (bound.start_ns, bound.kind.category != LIFETIME)
     ):
         if interval.kind.category == LIFETIME:
-            found.append(Inference(interval.start_ns, interval.line, lifetime=interval))
+            found.append(InferenceActivity(interval.start_ns, interval.line, lifetime=interval))
             waiting.append(found[-1])
             continue
         while waiting and waiting[0].busy_ns[1] < interval.start_ns:
             del waiting[0]
         if not waiting:
-            found.append(Inference(interval.start_ns, interval.line))
+            found.append(InferenceActivity(interval.start_ns, interval.line))
         (waiting.pop(0) if waiting else found[-1]).firmware = interval
     return found
 
@@ -173,5 +173,5 @@ def _end_ns(interval: Interval) -> int:
     return _NEVER_NS if interval.end_ns is None else interval.end_ns
 
 
-def _last_ns(inference: Inference) -> int:
+def _last_ns(inference: InferenceActivity) -> int:
     return _end_ns(inference.lifetime) if inference.lifetime else inference.busy_ns[1]

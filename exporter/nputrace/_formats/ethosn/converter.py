@@ -10,7 +10,13 @@ The names of tracks are ignored, and so are the ends that the converter invents 
 import re
 from typing import Any
 
-from nputrace._formats.ethosn.activity import AGENT_BAR, Activity, Kind, Sample, kind_of
+from nputrace._formats.ethosn.activity import (
+    AGENT_BAR,
+    Activity,
+    CounterSample,
+    IntervalKind,
+    kind_of,
+)
 from nputrace._input.values import flattened, integer, snake_case
 
 _AGENT = re.compile(r"Agent (\d{1,9}) \((.*)\)")
@@ -40,10 +46,10 @@ class ConverterParser:
             if _INVENTED_END not in name:
                 self._activity.end(row, time_ns)
         elif phase in ("I", "i"):
-            self._activity.samples.append(Sample(time_ns, "npu.ethosn.labels", name))
+            self._activity.samples.append(CounterSample(time_ns, "npu.ethosn.labels", name))
         elif phase == "C":
             self._activity.samples += (
-                Sample(time_ns, f"npu.ethosn.counter.{snake_case(counter)}", integer(value))
+                CounterSample(time_ns, f"npu.ethosn.counter.{snake_case(counter)}", integer(value))
                 for counter, value in args.items()
             )
 
@@ -51,7 +57,7 @@ class ConverterParser:
         return self._activity
 
 
-def _kind(name: str, args: dict[str, Any]) -> Kind:
+def _kind(name: str, args: dict[str, Any]) -> IntervalKind:
     if isinstance(entry := args.pop("entry", None), dict):
         category = str(entry["metadata_category"])
     elif agent := _AGENT.fullmatch(name):

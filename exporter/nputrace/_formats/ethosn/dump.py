@@ -14,15 +14,15 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from nputrace._formats.common.repeated_events import PROBE, Batch, RepeatedEvents
+from nputrace._formats.common.repeated_events import PROBE, EventBatch, RepeatedEvents
 from nputrace._formats.ethosn.activity import (
     BUFFER,
     COMMAND,
     LABEL,
     LIFETIME,
     Activity,
-    Kind,
-    Sample,
+    CounterSample,
+    IntervalKind,
     kind_of,
 )
 from nputrace._input.json_stream import JsonText
@@ -56,7 +56,7 @@ class _Edge(NamedTuple):
 
     category: str
     #: None for an end.
-    kind: Kind | None
+    kind: IntervalKind | None
 
 
 class DumpParser:
@@ -70,7 +70,7 @@ class DumpParser:
     def take_repeated(self, text: JsonText) -> None:
         self._repeated.consume(text, lambda batch: self._take(batch, text.line))
 
-    def _take(self, batch: Batch[_Edge], first_line: int) -> bool:
+    def _take(self, batch: EventBatch[_Edge], first_line: int) -> bool:
         """What `feed` does with each. Only counters and labels may be among the others."""
         try:
             for entry in batch.others.values():
@@ -128,7 +128,7 @@ class DumpParser:
         category, value, details = _metadata(entry)
         if kind == _INSTANT:
             label = details.get("label") or (_label(value) if category == LABEL else category)
-            self._activity.samples.append(Sample(time_ns, "npu.ethosn.labels", str(label)))
+            self._activity.samples.append(CounterSample(time_ns, "npu.ethosn.labels", str(label)))
         elif kind == _START:
             row = self._activity.begin(_kind(category, details), time_ns, line)
             self._open.setdefault(key, []).append(row)
@@ -156,7 +156,7 @@ def _edge(entry: dict[str, Any], numbers: int) -> _Edge | None:
     return _Edge(category, _kind(category, details) if kind == _START else None)
 
 
-def _kind(category: str, details: dict[str, Any]) -> Kind:
+def _kind(category: str, details: dict[str, Any]) -> IntervalKind:
     return kind_of(category, None, tuple(flattened("npu.ethosn", details)))
 
 
@@ -182,8 +182,10 @@ def _label(value: int) -> str:
     return (value >> 8 & 0xFFFFFF).to_bytes(3, "little").rstrip(b"\0").decode(errors="replace")
 
 
-def _counter(entry: dict[str, Any], time_ns: int) -> Sample:
+def _counter(entry: dict[str, Any], time_ns: int) -> CounterSample:
     holders = (entry, entry.get("metadata"), entry.get("metadata_value"))
     values = [h["counter_value"] for h in holders if isinstance(h, dict) and "counter_value" in h]
     name = snake_case(str(entry["counter_name" if "counter_name" in entry else "id"]))
-    return Sample(time_ns, f"npu.ethosn.counter.{name}", integer(values[0] if values else None))
+    return CounterSample(
+        time_ns, f"npu.ethosn.counter.{name}", integer(values[0] if values else None)
+    )

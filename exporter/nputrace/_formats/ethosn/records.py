@@ -5,7 +5,13 @@ from itertools import chain, pairwise
 from typing import Any
 
 from nputrace._config import Settings
-from nputrace._formats.ethosn.activity import NO_END, Activity, Inference, Interval, inferences
+from nputrace._formats.ethosn.activity import (
+    NO_END,
+    Activity,
+    InferenceActivity,
+    Interval,
+    inferences,
+)
 from nputrace._formats.ethosn.converter import ConverterParser
 from nputrace._formats.ethosn.dump import DumpParser, mend
 from nputrace._formats.ethosn.spans import root_span
@@ -98,7 +104,7 @@ def _records(activity: Activity, diagnostics: Diagnostics) -> Iterator[Record]:
         yield record
 
 
-def _check(inference: Inference, activity: Activity, diagnostics: Diagnostics) -> None:
+def _check(inference: InferenceActivity, activity: Activity, diagnostics: Diagnostics) -> None:
     """Take away the ends that come before their starts."""
     inference.lifetime, inference.firmware = (
         bound and (bound if _has_an_end(bound, diagnostics) else bound._replace(end_ns=None))

@@ -12,9 +12,9 @@ from nputrace._formats.ethosn.activity import (
     COMMAND,
     NO_END,
     Activity,
-    Inference,
+    CounterSample,
+    InferenceActivity,
     Interval,
-    Sample,
 )
 from nputrace._model import attributes as attr
 from nputrace._model.records import Schedule, Span, Tier, Timing, Value, shared_op
@@ -33,7 +33,7 @@ _AGENT_ID = "npu.ethosn.agent_id"
 _STREAMERS = {"MCE_SCHEDULER": "MCE", "PLE_SCHEDULER": "PLE"}
 
 
-def root_span(inference: Inference, activity: Activity) -> Span:
+def root_span(inference: InferenceActivity, activity: Activity) -> Span:
     rows = [row for row in inference.work if activity.ends_ns[row] != NO_END]
     firmware = inference.firmware
 
@@ -136,7 +136,7 @@ def _length_ns(interval: Interval) -> int | None:
     return None if interval.end_ns is None else interval.end_ns - interval.start_ns
 
 
-def _sampled(samples: list[Sample]) -> dict[str, Value]:
+def _sampled(samples: list[CounterSample]) -> dict[str, Value]:
     series: dict[str, list[Any]] = {}
     # Counters come before labels.
     for _, name, value in sorted(samples, key=lambda s: (isinstance(s.value, str), s.time_ns)):

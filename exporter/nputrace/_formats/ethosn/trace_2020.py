@@ -22,7 +22,7 @@ _OPERATIONS = {"OPERATION_MCE_PLE": "MCE_OP_INFO", "OPERATION_PLE_ONLY": "PLE_OP
 
 
 @dataclass(frozen=True, slots=True)
-class _Entry:
+class _TraceEntry:
     name: str
     start: int
     end: int
@@ -33,7 +33,7 @@ class _Entry:
 
 class CommandParser:
     def __init__(self) -> None:
-        self._entries: list[_Entry] = []
+        self._entries: list[_TraceEntry] = []
 
     @property
     def held_bytes(self) -> int:
@@ -52,10 +52,10 @@ class CommandParser:
         start, end = integer(event["ts_start"]), integer(event["ts_end"])
         if end < start:
             raise ValueError(end)
-        self._entries.append(_Entry(name, start, end, line, index, attributes))
+        self._entries.append(_TraceEntry(name, start, end, line, index, attributes))
 
     def records(self, clock_mhz: float, timing: Timing) -> Iterator[Record]:
-        def span(entry: _Entry, tier: Tier, schedule: Schedule = Schedule.SEQUENTIAL) -> Span:
+        def span(entry: _TraceEntry, tier: Tier, schedule: Schedule = Schedule.SEQUENTIAL) -> Span:
             op = shared_op(entry.name, tier, timing, schedule=schedule, attributes=entry.attributes)
             start_ns, end_ns = (cycles_to_ns(n, clock_mhz) for n in (entry.start, entry.end))
             return Span(op, end_ns - start_ns, start_ns, (), {attr.CYCLES: entry.end - entry.start})
@@ -84,8 +84,8 @@ class CommandParser:
             root = Span(op, None, children=[*(ops[id(c)] for c in run), *beside.get(number, ())])
             yield Record(root, f"{number}.{run[0].start}", "cycles", run[0].line)
 
-    def _runs(self) -> list[list[_Entry]]:
-        runs: list[list[_Entry]] = []
+    def _runs(self) -> list[list[_TraceEntry]]:
+        runs: list[list[_TraceEntry]] = []
         previous = None
         for entry in self._entries:
             if entry.index is not None:

@@ -40,7 +40,7 @@ _ARGUMENTS = {"min": "minimum", "max": "maximum", "median": "median", "std": "st
 
 
 @dataclass(slots=True)
-class Latency:
+class PrintedLatency:
     mean_ns: int
     attributes: dict[str, Value]
     line: int
@@ -48,7 +48,7 @@ class Latency:
     unit: str
     init_ns: int | None = None
 
-    def repeats(self, other: "Latency") -> bool:
+    def repeats(self, other: "PrintedLatency") -> bool:
         return self.unit != other.unit and abs(self.mean_ns - other.mean_ns) <= 10_000
 
     def add_figure(self, line: Line) -> None:
@@ -65,12 +65,14 @@ def spread_attributes(figures: dict[str, str]) -> dict[str, Value]:
     return printed_stats("us", count=figures.get("count"), first=figures.get("first"), **spread)
 
 
-def parse_latency(line: Line, spread: dict[str, str]) -> Latency | None:
+def parse_latency(line: Line, spread: dict[str, str]) -> PrintedLatency | None:
     """`spread` is from the latest `count=` line, which counts only if it is of the same runs."""
     # Many programs print such a label, but not with the number of runs.
     if (mean := _FIGURE_MS.search(line.text)) and mean[1] == "avg" and mean[3]:
         figures = spread if spread.get("count") == mean[3] else {"count": mean[3]}
-        return Latency(length_ns(mean[2], "ms"), spread_attributes(figures), line.number, "ms")
+        return PrintedLatency(
+            length_ns(mean[2], "ms"), spread_attributes(figures), line.number, "ms"
+        )
     if not (mean := _MEAN_US.search(line.text)):
         return None
     is_same_run = mean[1] == (spread.get("avg") or spread.get("curr"))
@@ -80,12 +82,12 @@ def parse_latency(line: Line, spread: dict[str, str]) -> Latency | None:
     if first := _FIRST_US.search(line.text):
         attributes |= printed_stats("us", first=first[1])
     init_ns = length_ns(init[1], "us") if (init := _INIT_US.search(line.text)) else None
-    return Latency(length_ns(mean[1], "us"), attributes, line.number, "us", init_ns)
+    return PrintedLatency(length_ns(mean[1], "us"), attributes, line.number, "us", init_ns)
 
 
-def latency_of_spread(spread: dict[str, str], line: int) -> Latency | None:
+def latency_of_spread(spread: dict[str, str], line: int) -> PrintedLatency | None:
     """Return the latency that a `count=` line gives, for a log that lacks the line of means."""
     with suppress(KeyError, ValueError):
         mean_ns = length_ns(spread.get("avg") or spread["curr"], "us")
-        return Latency(mean_ns, spread_attributes(spread), line, "us")
+        return PrintedLatency(mean_ns, spread_attributes(spread), line, "us")
     return None

@@ -25,7 +25,12 @@ from nputrace._formats.common.benchmark_runs import with_latency
 from nputrace._formats.common.console_log import ReportParser, reader_of
 from nputrace._formats.common.printed_stats import latency_record
 from nputrace._formats.litert import spans
-from nputrace._formats.litert.latency import FIGURE, Latency, latency_of_spread, parse_latency
+from nputrace._formats.litert.latency import (
+    FIGURE,
+    PrintedLatency,
+    latency_of_spread,
+    parse_latency,
+)
 from nputrace._formats.litert.node_table import Columns, NodeTable
 from nputrace._formats.litert.spans import INTERNAL, PREFIX, GraphProfile
 from nputrace._input.lines import Line
@@ -59,10 +64,10 @@ _MARKER = re.compile(
 _SETUP_STEPS = frozenset({"ModifyGraphWithDelegate", "AllocateTensors"})
 
 
-class _Parser(ReportParser):
+class _LitertParser(ReportParser):
     def __init__(self, memory: dict[str, Any], diagnostics: Diagnostics) -> None:
         super().__init__(memory, diagnostics)
-        self._latency: Latency | None = None
+        self._latency: PrintedLatency | None = None
         self._section_line: int | None = None
         self._is_setup = self._has_subgraphs = False
         self._graphs: list[GraphProfile] = []
@@ -106,7 +111,7 @@ class _Parser(ReportParser):
             yield self._latency_record(latency)
         self._latency = self._untitled = self.began = None
 
-    def _latency_record(self, latency: Latency) -> Record:
+    def _latency_record(self, latency: PrintedLatency) -> Record:
         record = latency_record(latency.mean_ns, latency.attributes, latency.line)
         record.model = self.memory.get("model")
         if partitions := self.memory.pop("partitions", None):
@@ -281,4 +286,4 @@ class _Parser(ReportParser):
         return cause if is_short else None
 
 
-read = reader_of(_Parser)
+read = reader_of(_LitertParser)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from nputrace._formats.neuron.reports import CAPTURE_AGAIN, Report
+from nputrace._formats.neuron.reports import CAPTURE_AGAIN, NeuronReport
 from nputrace._formats.neuron.steps import Role, role_of
 from nputrace._formats.neuron.tables import StepTable
 from nputrace._model.diagnostics import Code, Diagnostics
@@ -11,7 +11,7 @@ from nputrace._model.diagnostics import Code, Diagnostics
 _ROUNDING_NS = 1_000
 
 
-def check(report: Report, diagnostics: Diagnostics) -> bool:
+def check(report: NeuronReport, diagnostics: Diagnostics) -> bool:
     """Warn about what is wrong, and return whether every row arrived."""
     damaged = [line for table in report.tables for line in table.damaged_lines]
     for line in damaged:
@@ -25,7 +25,7 @@ def check(report: Report, diagnostics: Diagnostics) -> bool:
     return not (gap or damaged)
 
 
-def _missing_lines(report: Report) -> Iterator[tuple[str, int]]:
+def _missing_lines(report: NeuronReport) -> Iterator[tuple[str, int]]:
     """Signs of missing lines, the most telling first."""
     for table in report.tables:
         if table.cut_row:

@@ -8,7 +8,7 @@ from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from nputrace._formats.neuron.reports import Report
+from nputrace._formats.neuron.reports import NeuronReport
 from nputrace._formats.neuron.steps import Role, StepTime
 from nputrace._formats.neuron.tables import StepRow
 
@@ -29,7 +29,7 @@ class ListedInference:
         return start_ns <= time_ns <= start_ns + self.figure.duration_ns + _ROUNDING_NS
 
 
-def join(report: Report) -> tuple[list[ListedInference], list[StepRow]]:
+def join(report: NeuronReport) -> tuple[list[ListedInference], list[StepRow]]:
     """Return the listed inferences, and the rows that belong to none of them."""
     listed: list[ListedInference] = []
     series: dict[tuple[str, str, int | None], list[StepTime]] = defaultdict(list)

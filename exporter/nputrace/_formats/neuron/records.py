@@ -10,7 +10,7 @@ from nputrace._formats.interface import Resumable
 from nputrace._formats.neuron.checks import check
 from nputrace._formats.neuron.histories import ListedInference, join
 from nputrace._formats.neuron.repeated import regular
-from nputrace._formats.neuron.reports import Report, ReportParser
+from nputrace._formats.neuron.reports import NeuronParser, NeuronReport
 from nputrace._formats.neuron.spans import binding_attributes, inference_children, setup_span
 from nputrace._formats.neuron.steps import Role, StepTime, role_of
 from nputrace._input.lines import lines
@@ -30,7 +30,7 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Resuma
     seen = remembered.copy()
     untimed: list[str] = []  # only these can come again, in later runs with the same figures
 
-    def to_records(report: Report, is_open: bool) -> Iterator[Record]:
+    def to_records(report: NeuronReport, is_open: bool) -> Iterator[Record]:
         identity = _identity(report)
         seen[identity] += 1
         if not identity.isdecimal():
@@ -49,14 +49,14 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Resuma
                 record.root.annotate({attr.PROCESS_PID: report.pid})
             yield record
 
-    parser = partial(ReportParser, diagnostics)
+    parser = partial(NeuronParser, diagnostics)
     point = yield from read_log(
         lines(source), parser, to_records, untimed.__len__, silent_lines=_SILENT_LINES
     )
     return point and point._replace(state=dict(remembered + Counter(untimed[: point.state])))
 
 
-def _identity(report: Report) -> str:
+def _identity(report: NeuronReport) -> str:
     """Taken from the top of the report, so that it holds while the rest is still arriving."""
     for _, row in report.histories():
         if row.timestamp_ns is not None:
@@ -64,7 +64,7 @@ def _identity(report: Report) -> str:
     return digest([(row.description, row.time_ns) for row in report.tables[0].rows])
 
 
-def _records(report: Report, diagnostics: Diagnostics) -> Iterator[Record]:
+def _records(report: NeuronReport, diagnostics: Diagnostics) -> Iterator[Record]:
     whole = check(report, diagnostics)
     count = report.inference_count()
     setup, means = _summary_figures(report, count)
@@ -106,7 +106,9 @@ def _records(report: Report, diagnostics: Diagnostics) -> Iterator[Record]:
         diagnostics.warn(Code.NO_INFERENCE, cause, remedy, report.first_line)
 
 
-def _summary_figures(report: Report, count: int | None) -> tuple[list[StepTime], list[StepTime]]:
+def _summary_figures(
+    report: NeuronReport, count: int | None
+) -> tuple[list[StepTime], list[StepTime]]:
     """The one-off steps, and the others with their time per inference."""
     setup, means = [], []
     for table, row in report.summaries():
@@ -139,7 +141,9 @@ def _listed_record(inference: ListedInference, position: int, children: Children
     return Record(root, str(position), UNIX_CLOCK if timed else None, figure.row.line)
 
 
-def _summary_root(report: Report, means: list[StepTime], tier: Tier, count: int | None) -> Span:
+def _summary_root(
+    report: NeuronReport, means: list[StepTime], tier: Tier, count: int | None
+) -> Span:
     averaged = count != 1 if count else any(figure.averaged for figure in means)
     if own := next((figure for figure in means if figure.role is Role.INFERENCE), None):
         root = own.span(tier.value, tier)

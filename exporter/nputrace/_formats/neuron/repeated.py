@@ -7,14 +7,14 @@ from operator import add, le
 
 from nputrace._formats.common.replay import Events, replay
 from nputrace._formats.neuron.histories import ListedInference
-from nputrace._formats.neuron.reports import Report
+from nputrace._formats.neuron.reports import NeuronReport
 from nputrace._formats.neuron.spans import inference_children
 from nputrace._formats.neuron.steps import Role, StepTime, role_of
-from nputrace._formats.neuron.tables import History, StepTable
+from nputrace._formats.neuron.tables import StepHistory, StepTable
 from nputrace._model.records import Column
 from nputrace._model.templates import Children, picker
 
-_Series = tuple[StepTable, History]
+_Series = tuple[StepTable, StepHistory]
 
 
 class RegularReport:
@@ -55,12 +55,12 @@ class RegularReport:
         return replay(key, events, lambda: inference_children(_figures(self._steps, order)))
 
 
-def regular(report: Report) -> RegularReport | None:
+def regular(report: NeuronReport) -> RegularReport | None:
     count, by_role = report.inference_count() or 0, {role: list[_Series]() for role in Role}
     calls = {(table.title, row.description): row.calls for table, row in report.summaries()}
     for table, group in report.history_groups():
         rows = group.rows
-        if not (isinstance(rows, History) and len(rows) == count > 1):
+        if not (isinstance(rows, StepHistory) and len(rows) == count > 1):
             return None
         if calls.pop((table.title, rows.description), None) != count:
             return None

@@ -13,7 +13,7 @@ CAPTURE_AGAIN = "was the log cut off? Capture it again, on Android after `logcat
 
 
 @dataclass(slots=True)
-class Report:
+class NeuronReport:
     pid: int | None = None
     tables: list[StepTable] = field(default_factory=list)
     #: Whether the next report has begun.
@@ -62,17 +62,17 @@ def _lists_ops(table: StepTable) -> bool:
     return table.is_summary and any("location#" in row.description.lower() for row in table.rows)
 
 
-class ReportParser(LogParser[Report]):
+class NeuronParser(LogParser[NeuronReport]):
     def __init__(self, diagnostics: Diagnostics) -> None:
         self._tables, self._diagnostics = TableParser(diagnostics), diagnostics
-        self._report = Report()
+        self._report = NeuronReport()
 
-    def feed(self, line: Line) -> Iterator[Report]:
+    def feed(self, line: Line) -> Iterator[NeuronReport]:
         yield from self._add(self._tables.feed(line))
         self._report.pid = line.writer.pid if line.writer else None
         self.began = self._report.first_line if self._report.tables else self._tables.open_line
 
-    def finish(self) -> Iterator[Report]:
+    def finish(self) -> Iterator[NeuronReport]:
         table = self._tables.finish()
         yield from self._add(table, last=table is not None and _has_known_title(table))
         if self._report.tables:
@@ -81,12 +81,12 @@ class ReportParser(LogParser[Report]):
             cause = "the report ends before its first table"
             self._diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, table.last_line)
 
-    def _add(self, table: StepTable | None, last: bool = False) -> Iterator[Report]:
+    def _add(self, table: StepTable | None, last: bool = False) -> Iterator[NeuronReport]:
         # Other programs print titles like these. A lone one counts only as a report's cut end.
         if table is None or not (table.groups or (last and self._report.tables)):
             return
         if table.groups and self._report.tables and not self._report.continues_with(table):
-            finished, self._report = self._report, Report(self._report.pid)
+            finished, self._report = self._report, NeuronReport(self._report.pid)
             finished.followed = True
             self._tables.begin_report()
             yield finished

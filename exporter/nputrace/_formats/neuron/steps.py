@@ -36,7 +36,7 @@ class Role(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class RuntimeStep:
     name: str
     device: str | None = None
     subgraph: str | None = None
@@ -46,12 +46,12 @@ class Step:
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE)
-def step_of(description: str) -> Step:
+def step_of(description: str) -> RuntimeStep:
     on_device = _ON_DEVICE.fullmatch(description)
     if not (match := on_device or _IN_STEP.fullmatch(description)):
-        return Step(_HOST_SUFFIX.sub("", description))
+        return RuntimeStep(_HOST_SUFFIX.sub("", description))
     core = on_device["core"] if on_device else None
-    return Step(
+    return RuntimeStep(
         name=match["name"],
         device=match["name"] if on_device else None,
         subgraph=match["subgraph"],
@@ -81,7 +81,7 @@ class StepTime:
     averaged: bool = False
 
     @property
-    def step(self) -> Step:
+    def step(self) -> RuntimeStep:
         return step_of(self.row.description)
 
     @property

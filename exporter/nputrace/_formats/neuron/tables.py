@@ -79,7 +79,7 @@ class StepRow:
 
 
 @dataclass(slots=True)
-class History:
+class StepHistory:
     """The plain rows of one step as columns. They are numbered from 0, on consecutive lines."""
 
     first_line: int
@@ -108,7 +108,7 @@ class RowGroup:
     columns: list[str]
     step: str | None
     announced: int | None
-    rows: list[StepRow] | History = field(default_factory=list)
+    rows: list[StepRow] | StepHistory = field(default_factory=list)
     elided: bool = False
 
 
@@ -303,7 +303,7 @@ def _name_by_rows(table: StepTable) -> bool:
     return bool(table.title)
 
 
-def _take_history(group: RowGroup, header: Line) -> History | None:
+def _take_history(group: RowGroup, header: Line) -> StepHistory | None:
     """Consume the rows up to the next rule at once, if all are plain."""
     if not (header.ahead and group.step and "," not in group.step):
         return None
@@ -319,7 +319,7 @@ def _take_history(group: RowGroup, header: Line) -> History | None:
     header.ahead.skip()
     timestamps_ns = array("q", map(mul, cells[::3], repeat(1000)))
     times_ns = array("q", map(round, map(mul, cells[2::3], repeat(1e6))))  # exact at this size
-    return History(header.number + 1, description, timestamps_ns, times_ns)
+    return StepHistory(header.number + 1, description, timestamps_ns, times_ns)
 
 
 def _parse_row(group: RowGroup, line: Line) -> StepRow | None:

@@ -31,7 +31,7 @@ _CONSTANT = ("op_name", "provider", "node_index", "parameter_size")
 _SHAPES = ("input_type_shape", "output_type_shape")
 
 
-class Kind(Enum):
+class EventKind(Enum):
     SETUP = auto()
     RUN = auto()
     EXECUTOR = auto()
@@ -41,8 +41,8 @@ class Kind(Enum):
 
 
 @dataclass(slots=True, eq=False)
-class Event:
-    kind: Kind
+class ProfileEvent:
+    kind: EventKind
     name: str
     pid: object
     thread: str
@@ -54,17 +54,17 @@ class Event:
     changing: dict[str, Value]
     #: Among the entries since the last run ended.
     position: int = 0
-    children: list["Event"] = field(default_factory=list)
+    children: list["ProfileEvent"] = field(default_factory=list)
 
 
 def is_profile_event(entry: dict[str, Any]) -> bool:
     name, category = str(entry.get("name")), entry.get("cat")
     if category == "Node":
         return name.endswith((NODE_SUFFIX, *_FENCES))
-    return category == "Session" and _kind(name, category) is not Kind.CALL
+    return category == "Session" and _kind(name, category) is not EventKind.CALL
 
 
-def parse(entry: dict[str, Any], line: int) -> Event | None:
+def parse(entry: dict[str, Any], line: int) -> ProfileEvent | None:
     """None for a fence, which is no work. Raise KeyError or ValueError if the entry is damaged."""
     name, category = str(entry["name"]), str(entry["cat"])
     if category == "Node" and name.endswith(_FENCES):
@@ -76,8 +76,8 @@ def parse(entry: dict[str, Any], line: int) -> Event | None:
     kind, thread = _kind(name, category), str(entry["tid"])
     if category == "Api" and thread == "-1" and name.count("&") >= 2:
         # WebGPU names each kernel "node&type&program".
-        kind, args["parent_name"] = Kind.KERNEL, name.rsplit("&", 2)[0] + NODE_SUFFIX
-    return Event(
+        kind, args["parent_name"] = EventKind.KERNEL, name.rsplit("&", 2)[0] + NODE_SUFFIX
+    return ProfileEvent(
         kind,
         name,
         entry.get("pid"),
@@ -91,16 +91,16 @@ def parse(entry: dict[str, Any], line: int) -> Event | None:
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE)
-def _kind(name: str, category: str) -> Kind:
+def _kind(name: str, category: str) -> EventKind:
     if category == "Node":
-        return Kind.NODE
+        return EventKind.NODE
     if category == "Kernel":
-        return Kind.KERNEL
+        return EventKind.KERNEL
     if name == "model_run":
-        return Kind.RUN
+        return EventKind.RUN
     if name.endswith("Executor::Execute"):
-        return Kind.EXECUTOR
-    return Kind.SETUP if name.startswith(_SETUP) else Kind.CALL
+        return EventKind.EXECUTOR
+    return EventKind.SETUP if name.startswith(_SETUP) else EventKind.CALL
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE)

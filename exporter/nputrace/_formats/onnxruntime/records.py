@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from nputrace._config import Settings
 from nputrace._formats.common.console_log import assign_key
 from nputrace._formats.common.replay import learn, replayed
-from nputrace._formats.onnxruntime.events import Event, Kind, is_profile_event, parse
-from nputrace._formats.onnxruntime.runs import Runs, nest
+from nputrace._formats.onnxruntime.events import EventKind, ProfileEvent, is_profile_event, parse
+from nputrace._formats.onnxruntime.runs import ModelRuns, nest
 from nputrace._formats.onnxruntime.spans import SpanBuilder
 from nputrace._input.json_stream import JsonText, escaping_names
 from nputrace._input.limits import MAX_HELD_BYTES, check_held, memory_of, scaled
@@ -58,13 +58,13 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
 
 def _events(
     entries: Iterator[dict[str, Any]], text: JsonText, diagnostics: Diagnostics
-) -> Iterator[Event]:
+) -> Iterator[ProfileEvent]:
     position = 0
     for entry in entries:
         try:
             if event := parse(entry, text.line):
                 event.position = position
-                position = -1 if event.kind in (Kind.RUN, Kind.SETUP) else position
+                position = -1 if event.kind in (EventKind.RUN, EventKind.SETUP) else position
                 yield event
         except (KeyError, ValueError):
             text.warn_of_entry(diagnostics)
@@ -79,12 +79,12 @@ def _records(
         """A provider may append its own after all the others."""
         return source.contains('"Kernel"', '"Api"')
 
-    held: list[Event] = []
-    loading: list[Event] = []
+    held: list[ProfileEvent] = []
+    loading: list[ProfileEvent] = []
     callers: set[str] = set()
     due, ahead = _BATCH_EVENTS, _RunsAhead(text)
     for event in _events(entries, text, diagnostics):
-        if event.kind is Kind.SETUP:
+        if event.kind is EventKind.SETUP:
             loading.append(event)
             is_ready = event.name == "session_initialization" and not (held or has_late_events())
             for record in ahead.replay(callers) if is_ready else ():
@@ -94,17 +94,17 @@ def _records(
         if loading:
             yield _derived_record(_SETUP, loading, "")
             loading = []
-        if event.kind is Kind.RUN:
+        if event.kind is EventKind.RUN:
             callers.add(event.thread)
         held.append(event)
-        if event.kind is Kind.RUN and _is_one_run(held) and not has_late_events():
-            [record] = _inferences(Runs(held, callers), [event], diagnostics)
+        if event.kind is EventKind.RUN and _is_one_run(held) and not has_late_events():
+            [record] = _inferences(ModelRuns(held, callers), [event], diagnostics)
             ahead.learn(record, event)
             yield record
             held = []
             yield from ahead.replay(callers)
         elif len(held) >= due:
-            runs = Runs(held, callers)
+            runs = ModelRuns(held, callers)
             if not (has_late_events() or runs.has_workers_beside_a_caller()):
                 # Whether events are in the order of their starts or of their ends, these are whole.
                 ended = [run for run in runs.runs if run.end_ns < held[len(held) // 2].start_ns]
@@ -119,22 +119,22 @@ def _records(
             due = max(_BATCH_EVENTS, min(2 * len(held), at_limit + _BATCH_EVENTS))
     if loading:
         yield _derived_record(_SETUP, loading, "")
-    runs = Runs(held, callers)
+    runs = ModelRuns(held, callers)
     yield from _inferences(runs, runs.runs, diagnostics)
     yield from _strays(runs.strays, callers)
 
 
-def _mean_bytes(events: list[Event]) -> int:
+def _mean_bytes(events: list[ProfileEvent]) -> int:
     values = (value for event in events for value in event.changing.values())
     return 700 + sum(map(memory_of, values)) // (len(events) or 1)
 
 
-def _is_one_run(events: list[Event]) -> bool:
+def _is_one_run(events: list[ProfileEvent]) -> bool:
     """Whether the last holds all the others, on its own thread. Then nothing more can join it."""
     *members, run = events
     return bool(members) and all(
         event.thread == run.thread
-        and event.kind is not Kind.RUN
+        and event.kind is not EventKind.RUN
         and run.start_ns <= event.start_ns <= event.end_ns <= run.end_ns
         for event in members
     )
@@ -163,13 +163,15 @@ class _RunsAhead:
             yield _inference(event, children)
         self._missed = run
 
-    def learn(self, record: Record, event: Event) -> None:
+    def learn(self, record: Record, event: ProfileEvent) -> None:
         run, self._missed = self._missed, None
         if run and event.position == len(run.events.starts_ns) - 1:
             learn(run.key, run.events, record.root.children)
 
 
-def _inferences(runs: Runs, ended: list[Event], diagnostics: Diagnostics) -> Iterator[Record]:
+def _inferences(
+    runs: ModelRuns, ended: list[ProfileEvent], diagnostics: Diagnostics
+) -> Iterator[Record]:
     if runs.ambiguous:
         cause = "runs overlap in parallel mode, and the file does not say whose a worker's node is"
         remedy = "each went to the run that began last; use ORT_SEQUENTIAL to be sure"
@@ -178,18 +180,18 @@ def _inferences(runs: Runs, ended: list[Event], diagnostics: Diagnostics) -> Ite
         yield _inference(run, _spans(runs.members[run], run.thread))
 
 
-def _inference(run: Event, children: list[Span] | TemplateSpans) -> Record:
+def _inference(run: ProfileEvent, children: list[Span] | TemplateSpans) -> Record:
     attributes = {**run.changing, **dict(flattened(attr.PROCESS_PID, run.pid))}
     root = Span(_INFERENCE, run.end_ns - run.start_ns, run.start_ns, children, attributes)
     return Record(root, digest(run.thread, run.end_ns), line=run.line)
 
 
-def _strays(events: list[Event], callers: set[str]) -> Iterator[Record]:
+def _strays(events: list[ProfileEvent], callers: set[str]) -> Iterator[Record]:
     """The work of runs whose own events are missing, and what was done outside any run."""
-    unfinished: dict[str, list[Event]] = {}
-    others: list[Event] = []
+    unfinished: dict[str, list[ProfileEvent]] = {}
+    others: list[ProfileEvent] = []
     for event in events:
-        if event.kind in (Kind.NODE, Kind.EXECUTOR):
+        if event.kind in (EventKind.NODE, EventKind.EXECUTOR):
             unfinished.setdefault(event.thread if len(callers) > 1 else "", []).append(event)
         else:
             others.append(event)
@@ -204,12 +206,12 @@ def _strays(events: list[Event], callers: set[str]) -> Iterator[Record]:
         yield record
 
 
-def _derived_record(op: Op, events: list[Event], caller: str) -> Record:
+def _derived_record(op: Op, events: list[ProfileEvent], caller: str) -> Record:
     children = _spans(events, caller)
     return Record(Span(op, None, children[0].start_ns, children), "", line=events[0].line)
 
 
-def _spans(events: list[Event], caller: str) -> list[Span]:
+def _spans(events: list[ProfileEvent], caller: str) -> list[Span]:
     return SpanBuilder(events, caller).spans(
         sorted(nest(events, caller), key=attrgetter("start_ns"))
     )

@@ -3,7 +3,7 @@
 import re
 
 from nputrace._formats.common.names import kernel_name, short_name
-from nputrace._formats.onnxruntime.events import NODE_SUFFIX, PREFIX, Event, Kind
+from nputrace._formats.onnxruntime.events import NODE_SUFFIX, PREFIX, EventKind, ProfileEvent
 from nputrace._model import attributes as attr
 from nputrace._model.records import Op, Pairs, Schedule, Span, Tier, Value, shared_op, typed_cache
 
@@ -15,8 +15,8 @@ _OPERATOR = re.compile(r"(?!EPContext)[A-Za-z_]+")
 
 
 class SpanBuilder:
-    def __init__(self, events: list[Event], caller: str) -> None:
-        nodes = [event for event in events if event.kind is Kind.NODE]
+    def __init__(self, events: list[ProfileEvent], caller: str) -> None:
+        nodes = [event for event in events if event.kind is EventKind.NODE]
         devices = {
             dict(constant).get(attr.DEVICE, "") for constant in {node.constant for node in nodes}
         }
@@ -24,20 +24,22 @@ class SpanBuilder:
         workers = sorted({node.thread for node in nodes} - {caller})
         self._lanes = {thread: f"worker {n}" for n, thread in enumerate(workers, 1)}
 
-    def spans(self, events: list[Event], in_node: bool = False) -> list[Span]:
+    def spans(self, events: list[ProfileEvent], in_node: bool = False) -> list[Span]:
         return [self._span(event, in_node) for event in events]
 
-    def _span(self, event: Event, in_node: bool) -> Span:
-        if event.kind is Kind.KERNEL:
+    def _span(self, event: ProfileEvent, in_node: bool) -> Span:
+        if event.kind is EventKind.KERNEL:
             op = _kernel(
                 event.name, event.constant, str(event.changing.get(f"{PREFIX}.stream", ""))
             )
-        elif event.kind is Kind.NODE:
-            judged = self._accelerated and not any(c.kind is Kind.EXECUTOR for c in event.children)
+        elif event.kind is EventKind.NODE:
+            judged = self._accelerated and not any(
+                c.kind is EventKind.EXECUTOR for c in event.children
+            )
             op = _node(event.name, event.constant, in_node, judged, self._lanes.get(event.thread))
         else:  # tiers never go backwards, so the executor of a loop's body is an op
             op = shared_op(event.name, Tier.OP if in_node else Tier.LEVEL)
-        children = self.spans(event.children, in_node or event.kind is Kind.NODE)
+        children = self.spans(event.children, in_node or event.kind is EventKind.NODE)
         length_ns = event.end_ns - event.start_ns
         attributes = event.changing or None
         return Span(op, length_ns, event.start_ns, children, attributes, event=event.position)

@@ -22,7 +22,7 @@ from typing import Any
 
 from nputrace._formats.common.console_log import ReportParser, reader_of, warn_of_damaged_row
 from nputrace._formats.openvino.benchmark_report import latency_only, run_info
-from nputrace._formats.openvino.counters import CounterTable, Node, run_records, same_model
+from nputrace._formats.openvino.counters import CounterRow, CounterTable, run_records, same_model
 from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line
 from nputrace._input.values import length_ns
@@ -103,14 +103,14 @@ class _PrintedTable:
         return CounterTable(nodes, self.line, total_ns, by_cost)
 
 
-def _node(text: str) -> Node:
+def _node(text: str) -> CounterRow:
     start, label, rest = text.rpartition("layerType:")
     if not (status := _STATUS.search(start)):
         raise ValueError(text)
     parts = _CELL.split(label + rest)[1:]
     triples = zip(parts[::3], parts[1::3], parts[2::3], strict=True)
     cells = {name.removesuffix("Time"): (cell.strip(), unit) for name, unit, cell in triples}
-    return Node(
+    return CounterRow(
         start[: status.start()].strip(),
         cells["layerType"][0],
         cells.get("execType", ("",))[0],
@@ -127,7 +127,7 @@ def _time_ns(text: str, unit: str | None) -> int:
     return length_ns(text, unit or "us")
 
 
-class _Parser(ReportParser):
+class _OpenvinoParser(ReportParser):
     def __init__(self, memory: dict[str, Any], diagnostics: Diagnostics) -> None:
         super().__init__(memory, diagnostics)
         self._table: _PrintedTable | None = None
@@ -208,4 +208,4 @@ class _Parser(ReportParser):
             yield record
 
 
-read = reader_of(_Parser)
+read = reader_of(_OpenvinoParser)

@@ -23,7 +23,7 @@ from typing import Any
 from nputrace._config import Settings
 from nputrace._formats.common.console_log import assign_key, warn_of_damaged_row
 from nputrace._formats.openvino.benchmark_report import read_beside
-from nputrace._formats.openvino.counters import CounterTable, Node, run_records, same_model
+from nputrace._formats.openvino.counters import CounterRow, CounterTable, run_records, same_model
 from nputrace._input.json_stream import COPY_AGAIN, member
 from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line, lines_by_writer
@@ -123,7 +123,7 @@ def _csv_table(raw: _RawTable, diagnostics: Diagnostics) -> CounterTable:
         name, layer_type, kernel, status, real, cpu = ("" if n is None else row[n] for n in columns)
         try:
             times_ns = length_ns(real, "ms"), length_ns(cpu or "0", "ms")
-            nodes.append(Node(name, layer_type, kernel, _is_executed(status), *times_ns))
+            nodes.append(CounterRow(name, layer_type, kernel, _is_executed(status), *times_ns))
         except ValueError:
             warn_of_damaged_row(diagnostics, line)
     total = raw.total.cells[times[0]] if isinstance(raw.total, Row) else raw.total
@@ -154,7 +154,7 @@ def read_json(source: Source, settings: Settings, diagnostics: Diagnostics) -> I
 
 def _json_table(entry: dict[str, Any]) -> CounterTable:
     nodes = [
-        Node(
+        CounterRow(
             str(node["name"]),
             str(node["node_type"]),
             str(node["exec_type"]),

@@ -31,7 +31,7 @@ _ROW_ROUNDING_NS, _TOTAL_ROUNDING_NS = 1000, 5000
 _LAST_TYPES = ("Result", "Output")
 
 
-class Node(NamedTuple):
+class CounterRow(NamedTuple):
     name: str
     layer_type: str
     kernel: str
@@ -44,7 +44,7 @@ class Node(NamedTuple):
 
 @dataclass(slots=True)
 class CounterTable:
-    nodes: list[Node]
+    nodes: list[CounterRow]
     line: int | None
     #: None if the table stops before it.
     total_ns: int | None
@@ -73,7 +73,7 @@ def _mean_layers(
         remedy = "check that the device supports performance counters, and that the model ran"
         diagnostics.warn(Code.NO_INFERENCE, "no layer has a time", remedy, tables[0].line)
         return None
-    runs: dict[tuple[str, int], list[Node]] = defaultdict(list)
+    runs: dict[tuple[str, int], list[CounterRow]] = defaultdict(list)
     for table in used:
         seen = Counter[str]()  # names need not be unique
         for node in table.nodes:
@@ -101,7 +101,7 @@ def _mean_layers(
     return record
 
 
-def _ops(layers: list[list[Node]], tables: int) -> Leaves:
+def _ops(layers: list[list[CounterRow]], tables: int) -> Leaves:
     cpu_ns: Column = [round(sum(node.cpu_ns for node in nodes) / tables) for nodes in layers]
     return Leaves(
         [_op(nodes[0]) for nodes in layers],
@@ -116,7 +116,7 @@ def _subgraph(number: int | None, ops: Leaves) -> Span:
     return Span(op, None, children=ops)
 
 
-def _op(node: Node) -> Op:
+def _op(node: CounterRow) -> Op:
     keys = attr.OP_NAME, attr.OP_TYPE, f"{PREFIX}.exec_type"
     cells = zip(keys, (node.name, node.layer_type, node.kernel), strict=True)
     attributes = {key: cell for key, cell in cells if cell}

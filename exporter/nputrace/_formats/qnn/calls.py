@@ -52,7 +52,7 @@ _GENERATED = re.compile(r"_token_\d+|^_+(?=[A-Za-z])")
 _GRAPH = re.compile(r"Graph (\d{1,9}): ?(.+)")
 
 
-class Level(NamedTuple):
+class TimeLevel(NamedTuple):
     """They sort from the outermost in."""
 
     depth: int
@@ -60,7 +60,7 @@ class Level(NamedTuple):
     phase: str
 
 
-class Event(NamedTuple):
+class CallEvent(NamedTuple):
     label: str
     value: int
     unit: str  # in lower case
@@ -68,7 +68,7 @@ class Event(NamedTuple):
     extra_cells: tuple[tuple[str, Value], ...] = ()
 
     @property
-    def level(self) -> Level | None:
+    def level(self) -> TimeLevel | None:
         return _level(self.label) if self.unit == "us" and not self.is_sub_event else None
 
 
@@ -77,7 +77,7 @@ class RepeatedOps(NamedTuple):
 
     #: How many of the call's other ops come before them.
     position: int
-    events: RepeatedTable[Event]
+    events: RepeatedTable[CallEvent]
     cycles: list[int]
 
 
@@ -88,7 +88,7 @@ class Call:
     phase: str | None = None
     #: The label and the length of the application's own call, which holds all the rest.
     caller: tuple[str, int] | None = None
-    events: list[Event] = field(default_factory=list)
+    events: list[CallEvent] = field(default_factory=list)
     #: Of the events that are no sub-events.
     labels: set[str] = field(default_factory=set)
     attributes: dict[str, Value] = field(default_factory=dict)
@@ -137,7 +137,7 @@ class CallParser(ReportParser):
         self.began, self.call = line, Call(line)
         return self.call
 
-    def add(self, event: Event, line: int) -> None:
+    def add(self, event: CallEvent, line: int) -> None:
         call = self.call or self.begin(line)
         call.events.append(event)
         if not event.is_sub_event:
@@ -182,11 +182,11 @@ class CallParser(ReportParser):
 
 
 @lru_cache(maxsize=256)
-def _level(label: str) -> Level | None:
+def _level(label: str) -> TimeLevel | None:
     if not (match := _LEVEL.fullmatch(label)):
         return None
     phase, excluding, _ = match[2].lower().partition(" excluding")
-    return Level(_OUTERMOST_FIRST.index(match[1].lower()), bool(excluding), phase)
+    return TimeLevel(_OUTERMOST_FIRST.index(match[1].lower()), bool(excluding), phase)
 
 
 def _build_record(call: Call) -> Record | None:
@@ -248,7 +248,7 @@ def _corrected_waits(call: Call) -> dict[str, Value]:
     return attributes
 
 
-def _with_unit(event: Event) -> str:
+def _with_unit(event: CallEvent) -> str:
     name = snake_case(event.label)
     return name if name.endswith(event.unit) or event.unit == "count" else f"{name}_{event.unit}"
 
@@ -284,12 +284,12 @@ def _graph(call: Call, innermost_ns: int, timing: Timing) -> list[Span] | Leaves
     return [Span(shared_op(str(graph), Tier.SUBGRAPH, attributes=identity), None, children=ops)]
 
 
-def _counted_op(event: Event) -> Op:
+def _counted_op(event: CallEvent) -> Op:
     return _op(event.label, Timing.ESTIMATED, event.extra_cells)
 
 
 @lru_cache(maxsize=32)
-def _counted_ops(events: RepeatedTable[Event]) -> list[Op]:
+def _counted_ops(events: RepeatedTable[CallEvent]) -> list[Op]:
     return list(map(_counted_op, events.rows))
 
 

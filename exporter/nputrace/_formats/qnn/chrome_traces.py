@@ -48,7 +48,7 @@ _UNIT = re.compile(r"Type: (\w+)")
 _CUT = "the trace stops early"
 
 
-class _Event(NamedTuple):
+class _TraceEvent(NamedTuple):
     name: str
     track: tuple[str, str]
     start: int
@@ -63,7 +63,7 @@ def read_run_trace(source: Source, _: Settings, diagnostics: Diagnostics) -> Ite
     if source.path and source.path.name.endswith(_RUN_TRACE_SUFFIX):
         op_trace = source.path.with_name(source.path.name.removesuffix(_RUN_TRACE_SUFFIX) + ".json")
         source.affects += [op_trace] if op_trace.exists() else []
-    text, calls = JsonText(source), dict[tuple[str, str], list[_Event]]()
+    text, calls = JsonText(source), dict[tuple[str, str], list[_TraceEvent]]()
     for event in _events(text, {}, diagnostics):
         call = calls.get(event.track)
         if call and event.name != _INFERENCE and 0 <= event.start - call[0].start < call[0].length:
@@ -79,7 +79,7 @@ def read_run_trace(source: Source, _: Settings, diagnostics: Diagnostics) -> Ite
         yield assign_key(record, call[0].start, may_grow=text.cut)
 
 
-def _call_record(events: list[_Event]) -> Record:
+def _call_record(events: list[_TraceEvent]) -> Record:
     first, *stages = events
     model = first.args.get("graph_name")
     if first.name == _INFERENCE:
@@ -92,7 +92,7 @@ def _call_record(events: list[_Event]) -> Record:
     return Record(root, "", "ticks", first.line, model=model, resolution_ns=resolution_ns)
 
 
-def _timed_span(event: _Event, name: str, tier: Tier) -> Span:
+def _timed_span(event: _TraceEvent, name: str, tier: Tier) -> Span:
     duration_ns = cycles_to_ns(event.length, TICK_MHZ)
     with suppress(KeyError, ValueError):
         duration_ns = length_ns(event.args.pop("summary_time_us"), "us")
@@ -103,7 +103,7 @@ def _timed_span(event: _Event, name: str, tier: Tier) -> Span:
 def read_op_trace(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
     if member(source, "artifact_type") != "OP_TRACE":
         return
-    text, unit_types, unique = JsonText(source), dict[str, str](), dict[object, _Event]()
+    text, unit_types, unique = JsonText(source), dict[str, str](), dict[object, _TraceEvent]()
     for event in _events(text, unit_types, diagnostics):
         unique.setdefault((event.name, event.track[1], event.start, event.length), event)
         check_spans(len(unique), "profile a smaller model", event.line)
@@ -122,7 +122,7 @@ def read_op_trace(source: Source, settings: Settings, diagnostics: Diagnostics) 
     yield assign_key(record, 0, may_grow=text.cut)
 
 
-def _op_span(event: _Event, clock_mhz: float) -> Span:
+def _op_span(event: _TraceEvent, clock_mhz: float) -> Span:
     args = event.args
     keys = {attr.OP_TYPE: "QNN Op Type", attr.OP_NAME: "QNN Op Name"}
     constant = {name: str(value) for name, key in keys.items() if (value := args.pop(key, ""))}
@@ -161,7 +161,7 @@ def _clock_beside(source: Source, start_cycle: object) -> float | None:
 
 def _events(
     text: JsonText, unit_types: dict[str, str], diagnostics: Diagnostics
-) -> Iterator[_Event]:
+) -> Iterator[_TraceEvent]:
     """The complete events. The type of each thread's unit goes into `unit_types`."""
     found = False
     for entries in text.arrays(lambda entry: "ph" in entry, diagnostics):
@@ -173,7 +173,7 @@ def _events(
             elif entry.get("ph") == "X":
                 try:
                     start, length = (length_ns(entry[key], "ns") for key in ("ts", "dur"))
-                    event = _Event(str(entry["name"]), track, start, length, args, text.line)
+                    event = _TraceEvent(str(entry["name"]), track, start, length, args, text.line)
                 except (KeyError, ValueError):
                     text.warn_of_entry(diagnostics)
                     continue

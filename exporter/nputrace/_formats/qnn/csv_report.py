@@ -28,8 +28,8 @@ from nputrace._formats.qnn.calls import (
     EXECUTE,
     NETRUN,
     PREFIX,
+    CallEvent,
     CallParser,
-    Event,
     RepeatedOps,
 )
 from nputrace._input.lines import Line
@@ -48,7 +48,7 @@ _DETAIL_ROW = re.compile(r'([;\t,|]) *"?(?:SUB-){2,}EVENT"? *\1')
 _DAMAGED_ROW = re.compile(r"OpId_|[;\t,|] *(?:BACKEND|NETRUN) *[;\t,|]")
 _WHOLE_NUMBER = re.compile(r"\d{1,15}", re.ASCII)
 _CUT = "the file ends in the middle of a row"
-_OP_ROWS: RepeatedRows[Event] = RepeatedRows("ROOT", (r"\d{1,15}", r"\d+"), ",")
+_OP_ROWS: RepeatedRows[CallEvent] = RepeatedRows("ROOT", (r"\d{1,15}", r"\d+"), ",")
 
 
 class _EventRow(NamedTuple):
@@ -56,10 +56,10 @@ class _EventRow(NamedTuple):
     message: str
     from_netrun: bool
     #: None if it has no figure that a span could use.
-    event: Event | None
+    event: CallEvent | None
 
 
-class _Parser(CallParser):
+class _CsvParser(CallParser):
     def feed(self, line: Line) -> Iterator[Record]:
         if found := _ROW.search(line.text):
             yield from self._on_row(line, found[1])
@@ -99,7 +99,7 @@ class _Parser(CallParser):
         others = cell_attributes(PREFIX, ((headings[n], row[n]) for n in extra))
         return [row[n] for n in columns], others
 
-    def _op_row(self, text: str) -> tuple[Event, tuple[str, ...]]:
+    def _op_row(self, text: str) -> tuple[CallEvent, tuple[str, ...]]:
         row = self._row(text.strip(), ",")
         if not (row.event and row.event.is_sub_event and row.event.unit == "cycles"):
             raise ValueError(text)
@@ -111,7 +111,7 @@ class _Parser(CallParser):
         if number := _WHOLE_NUMBER.fullmatch(plain_number(time, delimiter)):
             inner = level == "SUB-EVENT"
             label = message if label == "NULL" else label
-            event = Event(label, int(number[0]), unit.lower(), inner, tuple(extra.items()))
+            event = CallEvent(label, int(number[0]), unit.lower(), inner, tuple(extra.items()))
         timed = unit.upper() in ("US", "CYCLES")
         if level not in ("ROOT", "SUB-EVENT") or not message or (timed and not event):
             raise ValueError(text)
@@ -138,7 +138,7 @@ class _Parser(CallParser):
                 yield from self.end(cut=not call.phase)
             yield from self._take_from_runtime(row.message, event, line)
 
-    def _take_from_runtime(self, message: str, event: Event, line: int) -> Iterator[Record]:
+    def _take_from_runtime(self, message: str, event: CallEvent, line: int) -> Iterator[Record]:
         call = self.call or self.begin(line)
         if message not in _CALLS or event.unit != "us":
             self.add(event, line)
@@ -160,4 +160,4 @@ def _positions(headings: tuple[str, ...]) -> tuple[list[int], list[int]]:
     return list(map(folded.index, _COLUMNS)), extra_cells
 
 
-read = reader_of(_Parser)
+read = reader_of(_CsvParser)

@@ -23,7 +23,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from nputrace._formats.common.console_log import reader_of
-from nputrace._formats.qnn.calls import EXECUTE, NETRUN, PREFIX, Call, CallParser, Event
+from nputrace._formats.qnn.calls import EXECUTE, NETRUN, PREFIX, Call, CallEvent, CallParser
 from nputrace._input.lines import Line
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Diagnostics
@@ -41,7 +41,7 @@ _OF_AN_INFERENCE = re.compile(r"Number of HVX threads|\(execute|OpId_")
 _EXTREMES = {"Min": attr.MIN_NS, "Max": attr.MAX_NS}
 
 
-class _Parser(CallParser):
+class _TextParser(CallParser):
     def __init__(self, memory: dict[str, Any], diagnostics: Diagnostics) -> None:
         super().__init__(memory, diagnostics)
         #: The first line of the call, which has the logger's prefixes and no others.
@@ -105,14 +105,14 @@ class _Parser(CallParser):
         elif call and call.by_viewer:
             backend = _BACKEND.fullmatch(label)
             if backend or unit == "us" or "OpId_" in label:
-                event = Event(backend[1] if backend else label, value, unit, not backend)
+                event = CallEvent(backend[1] if backend else label, value, unit, not backend)
                 self.add(event, line.number)
                 call.phase = call.phase or (event.level.phase if event.level else None)
         elif call or (figure[2] and _OF_AN_INFERENCE.search(label)):
             if call and label in call.labels:  # its end is missing, and so is the next one's title
                 yield from self.finish()
             call = self.call or self._begin(line)
-            self.add(event := Event(label, value, unit, "OpId_" in label), line.number)
+            self.add(event := CallEvent(label, value, unit, "OpId_" in label), line.number)
             if event.level == (0, False, EXECUTE):
                 call.phase = EXECUTE
                 yield from self.end(cut=False)
@@ -131,4 +131,4 @@ class _Parser(CallParser):
                     average.root.annotate({_EXTREMES[statistic]: length_ns})
 
 
-read = reader_of(_Parser)
+read = reader_of(_TextParser)

@@ -18,7 +18,7 @@ from nputrace._formats.common.console_log import ReportParser, reader_of
 from nputrace._formats.common.printed_stats import latency_record
 from nputrace._formats.rknn import layer_table, ranking
 from nputrace._formats.rknn.repeated import Repeated, repeated_table
-from nputrace._formats.rknn.spans import PREFIX, Layer, by_target, layer_spans
+from nputrace._formats.rknn.spans import PREFIX, LayerRow, by_target, layer_spans
 from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line, lines
 from nputrace._input.source import Source
@@ -61,7 +61,7 @@ def _without_logger(line: Line) -> str:
     return _LOGGER.sub("", line.text, count=1)
 
 
-class _Parser(ReportParser):
+class _RknnParser(ReportParser):
     def __init__(self, memory: dict[str, Any], diagnostics: Diagnostics) -> None:
         super().__init__(memory, diagnostics)
         self._header: layer_table.RowPattern | None = None
@@ -72,7 +72,7 @@ class _Parser(ReportParser):
         self._pid: int | None = None
         #: A frame that lacks some or all of its rows, and waits for its ranking; and those it has.
         self._partial: Record | None = None
-        self._listed: list[Layer] = []
+        self._listed: list[LayerRow] = []
         self._ranking: ranking.Ranking | None = None
 
     def feed(self, line: Line) -> Iterator[Record]:
@@ -185,7 +185,7 @@ class _Parser(ReportParser):
                 record.root.duration_ns = total_ns or None
             self.memory["table_total_ns"] = total_ns
             if total_ns > sum_ns:
-                self._await_ranking(record, list(map(Layer.of, rows)))
+                self._await_ranking(record, list(map(LayerRow.of, rows)))
             else:
                 yield record
         elif rows or not total_ns or (total[1] and self.memory.pop("untimed", False)):
@@ -197,7 +197,7 @@ class _Parser(ReportParser):
         elif not total[1]:
             self.memory["bare_total_ns"] = total_ns
 
-    def _await_ranking(self, partial: Record, listed: list[Layer]) -> None:
+    def _await_ranking(self, partial: Record, listed: list[LayerRow]) -> None:
         self._partial, self._listed, self.began = partial, listed, partial.line
         self.memory["awaits_ranking"] = False
 
@@ -219,7 +219,7 @@ class _Parser(ReportParser):
         rows, repeated, began = self._rows, self._repeated, self.began
         self._header, self._rows, self.began, self._name_wraps = None, [], None, False
         self._repeated = None
-        layers = [Layer.of(row) for row in sorted(rows, key=_layer_id)]
+        layers = [LayerRow.of(row) for row in sorted(rows, key=_layer_id)]
         if not (repeated or any(layer.time_us for layer in layers)):
             return None
         children = repeated.spans() if repeated else layer_spans(layers)
@@ -249,4 +249,4 @@ def _layer_id(row: dict[str, str]) -> int:
     return int(row.get("id", 0))
 
 
-read = reader_of(_Parser)
+read = reader_of(_RknnParser)

@@ -11,7 +11,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 
-from nputrace._formats.rknn.spans import Layer, identity
+from nputrace._formats.rknn.spans import LayerRow, identity
 from nputrace._input.tables import fold_heading
 from nputrace._model import attributes as attr
 from nputrace._model.records import Span, Tier, Timing, shared_op
@@ -51,7 +51,7 @@ class Ranking:
         """Before 1.6 no total ends it, so once it is whole, what follows is other output."""
         return not self.is_whole() and bool(_END_OF_A_ROW.search(text[-60:]))
 
-    def spans(self, listed: list[Layer]) -> list[Span]:
+    def spans(self, listed: list[LayerRow]) -> list[Span]:
         """Take the listed layers off it, and give the rest.
 
         A type on two targets has a span for each, and only their calls together are known.

@@ -9,7 +9,7 @@ from itertools import pairwise
 from nputrace._formats.common.repeated_rows import RepeatedRows, RepeatedTable
 from nputrace._formats.common.replay import Events, replay
 from nputrace._formats.rknn.layer_table import RowPattern, single_spaced
-from nputrace._formats.rknn.spans import MAC_USAGE, Layer, layer_spans
+from nputrace._formats.rknn.spans import MAC_USAGE, LayerRow, layer_spans
 from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line
 from nputrace._input.values import column_to_ns, typed
@@ -37,7 +37,7 @@ class Repeated:
         return replay(self.constants, events, self._build, recurs=True)
 
     def _build(self) -> Children:
-        return layer_spans(list(map(Layer.of, self.rows())))
+        return layer_spans(list(map(LayerRow.of, self.rows())))
 
 
 def repeated_table(header: Line, text: str, pattern: RowPattern) -> Repeated | None:

@@ -24,7 +24,7 @@ _RENAMED = {
 }
 
 
-class Layer(NamedTuple):
+class LayerRow(NamedTuple):
     #: The cells that stay the same from frame to frame.
     constant: tuple[tuple[str, str], ...]
     time_us: int
@@ -32,7 +32,7 @@ class Layer(NamedTuple):
     mac_usage: str | None
 
     @classmethod
-    def of(cls, row: dict[str, str]) -> "Layer":
+    def of(cls, row: dict[str, str]) -> "LayerRow":
         row = {**row, "target": row["target"].upper()} if "target" in row else {**row}
         time, mac_usage = row.pop("time"), row.pop("macusage", "").strip("\\")
         return cls(tuple(row.items()), int(time), mac_usage.replace(",", ".") or None)
@@ -44,7 +44,7 @@ class _LayerOp(NamedTuple):
     cores: tuple[int, ...]
 
 
-def layer_spans(layers: list[Layer]) -> list[Span] | Leaves:
+def layer_spans(layers: list[LayerRow]) -> list[Span] | Leaves:
     accelerated = any(("target", "NPU") in layer.constant for layer in layers)
     rows = [(_layer_op(layer.constant, accelerated), layer) for layer in layers]
     if not rows[0][0].target:
@@ -77,7 +77,7 @@ def identity(
     return attributes
 
 
-def _leaves(rows: list[tuple[_LayerOp, Layer]]) -> Leaves:
+def _leaves(rows: list[tuple[_LayerOp, LayerRow]]) -> Leaves:
     usages = [typed(layer.mac_usage) if layer.mac_usage else None for _, layer in rows]
     return Leaves(
         [layer_op.op for layer_op, _ in rows],

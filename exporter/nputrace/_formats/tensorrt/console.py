@@ -19,7 +19,7 @@ from nputrace._formats.common.benchmark_runs import with_latency
 from nputrace._formats.common.console_log import ReportParser, reader_of
 from nputrace._formats.common.printed_stats import printed_stats
 from nputrace._formats.tensorrt.latency import PerformanceSummary, timer_of
-from nputrace._formats.tensorrt.layers import PREFIX, Layer, averaged_record
+from nputrace._formats.tensorrt.layers import PREFIX, EngineLayer, averaged_record
 from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line
 from nputrace._input.values import length_ns
@@ -49,11 +49,11 @@ class _LayerTable:
     header: Line | None = None
     columns: list[str] = field(default_factory=list)
     name_is_first: bool = False
-    layers: list[Layer] = field(default_factory=list)
+    layers: list[EngineLayer] = field(default_factory=list)
     #: A logged line that is no row, unless a terminal has wrapped it.
     unfinished: Line | None = None
 
-    def parse_row(self, text: str) -> Layer | None:
+    def parse_row(self, text: str) -> EngineLayer | None:
         if self.name_is_first:
             name, *numbers = text.rsplit(maxsplit=len(self.columns)) or [""]
         else:
@@ -68,11 +68,11 @@ class _LayerTable:
         percent = float(cells.get("percentage", 0))
         if len(numbers[1].partition(".")[2]) > 2 or not self.count:
             del figures[f"{PREFIX}.average_ms"]
-            return Layer(name, length_ns(numbers[1], "ms"), figures, percent)
+            return EngineLayer(name, length_ns(numbers[1], "ms"), figures, percent)
         # In 7.x most averages are printed as 0.00 or 0.01. The total has the digits.
-        return Layer(name, round(length_ns(numbers[0], "ms") / self.count), figures, percent)
+        return EngineLayer(name, round(length_ns(numbers[0], "ms") / self.count), figures, percent)
 
-    def is_total(self, row: Layer) -> bool:
+    def is_total(self, row: EngineLayer) -> bool:
         """A layer may have that name too. Its percentage is then to scale with the others'."""
         if row.name != "Total" or not self.layers:
             return False
@@ -88,7 +88,7 @@ def _without_logger(text: str) -> str:
     return text[logger.end() :] if (logger := _LOGGER.match(text)) else text
 
 
-class _Parser(ReportParser):
+class _TrtexecParser(ReportParser):
     def __init__(self, memory: dict[str, Any], diagnostics: Diagnostics) -> None:
         super().__init__(memory, diagnostics)
         self._summary: PerformanceSummary | None = None
@@ -126,7 +126,7 @@ class _Parser(ReportParser):
                 record.root.annotate({attr.OPTIONS: tuple(options)})
         return record
 
-    def _row(self, table: _LayerTable, line: Line) -> Layer | None:
+    def _row(self, table: _LayerTable, line: Line) -> EngineLayer | None:
         if not table.header:
             return None
         text, unfinished = line.under(table.header), table.unfinished
@@ -150,7 +150,7 @@ class _Parser(ReportParser):
         if line.whole and _TWO_NUMBERS.search(line.text):
             self.warn_of_damage(line)
 
-    def _on_row(self, table: _LayerTable, layer: Layer, line: Line) -> Iterator[Record]:
+    def _on_row(self, table: _LayerTable, layer: EngineLayer, line: Line) -> Iterator[Record]:
         if table.is_total(layer):
             record, sum_ns = self._record(table), sum(row.average_ns for row in table.layers)
             if abs(sum_ns - layer.average_ns) > table.rounding_ns(sum_ns):
@@ -214,4 +214,4 @@ class _Parser(ReportParser):
         return record
 
 
-read = reader_of(_Parser)
+read = reader_of(_TrtexecParser)

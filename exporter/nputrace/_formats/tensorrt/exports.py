@@ -20,7 +20,7 @@ from typing import Any
 from nputrace._config import Settings
 from nputrace._formats.common.console_log import assign_key
 from nputrace._formats.common.printed_stats import printed_stats
-from nputrace._formats.tensorrt.layers import PREFIX, Layer, averaged_record
+from nputrace._formats.tensorrt.layers import PREFIX, EngineLayer, averaged_record
 from nputrace._input.json_stream import JsonText, escaping_names
 from nputrace._input.limits import check_spans
 from nputrace._input.source import Source
@@ -53,7 +53,7 @@ def read_profile(source: Source, settings: Settings, diagnostics: Diagnostics) -
     text = JsonText(source)
     profiles = text.arrays(lambda e: "averageMs" in e, diagnostics, escaping_names("timeMs"))
     for position, entries in enumerate(profiles):
-        line, count, layers = text.line, None, list[Layer]()
+        line, count, layers = text.line, None, list[EngineLayer]()
         for entry in entries:
             try:
                 if "count" in entry and "name" not in entry:
@@ -64,7 +64,7 @@ def read_profile(source: Source, settings: Settings, diagnostics: Diagnostics) -
                 text.warn_of_entry(diagnostics)
                 continue
             median = printed_stats("ms", median=entry.get("medianMs"))
-            layers.append(Layer(name, average_ns, dict(flattened(PREFIX, entry)) | median))
+            layers.append(EngineLayer(name, average_ns, dict(flattened(PREFIX, entry)) | median))
             check_spans(len(layers), "profile a smaller model", text.line)
         if layers:
             record = averaged_record(layers, count, line)
@@ -74,7 +74,7 @@ def read_profile(source: Source, settings: Settings, diagnostics: Diagnostics) -
             yield assign_key(record, position, may_grow=text.cut)
 
 
-def _lacks_layers(layers: list[Layer]) -> bool:
+def _lacks_layers(layers: list[EngineLayer]) -> bool:
     percents = (layer.attributes.get(f"{PREFIX}.percentage") for layer in layers)
     return 0 < sum(p for p in percents if isinstance(p, int | float)) < _WHOLE_PERCENT
 

@@ -33,14 +33,14 @@ _UNNAMED = re.compile(r"\(Unnamed Layer\* \d+\) \[(\w+)\]")
 _FUSION = re.compile(r" (?:\+|\|\|) ")
 
 
-class Layer(NamedTuple):
+class EngineLayer(NamedTuple):
     name: str
     average_ns: int
     attributes: dict[str, Value]
     percent: float = 0
 
 
-def averaged_record(layers: list[Layer], count: object, line: int) -> Record:
+def averaged_record(layers: list[EngineLayer], count: object, line: int) -> Record:
     names = [layer.name for layer in layers]
     uses_dla = any(name.endswith((" to nvm", " from nvm")) for name in names)
     on_dla = [uses_dla and _is_dla_partition(names, n) for n in range(len(names))]

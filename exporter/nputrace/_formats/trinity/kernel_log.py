@@ -41,7 +41,7 @@ _ENLARGE = "if the kernel dropped lines, enlarge its buffer with log_buf_len="
 
 def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Resumable:
     builder = RecordBuilder(source, settings, diagnostics)
-    parser = partial(_Parser, diagnostics)
+    parser = partial(_KernelLogParser, diagnostics)
     return read_log(_driver_lines(source), parser, builder.records, lambda: builder.position)
 
 
@@ -53,7 +53,7 @@ def _driver_lines(source: Source) -> Iterator[Line]:
             yield Line(line.number, match[2], writer, line.whole)
 
 
-class _Parser(LogParser[Profile]):
+class _KernelLogParser(LogParser[Profile]):
     def __init__(self, diagnostics: Diagnostics) -> None:
         self._diagnostics, self._profile = diagnostics, Profile(0)
         self._expected: int | None = None

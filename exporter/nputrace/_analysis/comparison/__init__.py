@@ -1,0 +1,1 @@
+"""Compare two runs: whether one is slower, in which ops, and why."""

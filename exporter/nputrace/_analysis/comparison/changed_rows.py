@@ -1,0 +1,376 @@
+"""Which levels, op types and ops changed between two sides. The dataclasses are public."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from nputrace._analysis.comparison import context_changes
+from nputrace._analysis.comparison.context_changes import Difference
+from nputrace._analysis.comparison.op_matching import OpMatch, matches
+from nputrace._analysis.comparison.slowdown import Slowdown
+from nputrace._analysis.inference.roles import Path
+from nputrace._analysis.inference.totals import Figure, Operator, Totals, least_certain
+from nputrace._analysis.runs import significance
+from nputrace._analysis.runs.modules import module_tree
+from nputrace._analysis.runs.significance import Mean, between_runs
+from nputrace._analysis.runs.stats import Kind, RunStats
+from nputrace._analysis.runs.summary import places_of, traits_by_op
+from nputrace._model.hints import FindingCode
+from nputrace._model.records import Basis, Timing
+
+#: A part that moves less than this much of the latency is left out, if only its time changed.
+_LEAST_EFFECT = 0.001
+#: A row that noise could explain is listed only if it holds this much of a real change.
+MUCH = 0.2
+#: Ops changed alike if this share of them each changed by at least half as much as the whole.
+_NEARLY_ALL = 0.9
+
+#: A table's name, and the key of a row in it.
+_Key = tuple[str, Hashable]
+
+
+class Status(StrEnum):
+    SLOWER = "slower"
+    FASTER = "faster"
+    SAME = "same"
+    APPEARED = "appeared"
+    VANISHED = "vanished"
+    FUSED = "fused"
+    SPLIT = "split"
+
+
+@dataclass(frozen=True, slots=True)
+class RowChange:
+    name: str
+    type: str | None
+    place: str | None
+    status: Status
+    base_ns: int
+    new_ns: int
+    interval_ns: tuple[int, int] | None
+    effect_ns: int
+    base_calls: float
+    new_calls: float
+    timing: Timing
+    #: The ops that were fused into it, or that it was split into.
+    members: list[str]
+    #: Whether noise could explain it.
+    uncertain: bool
+    base_name: str | None
+    base_device: str | None
+    new_device: str | None
+    differences: list[Difference]
+    #: Its shortest self time in any inference, where the side lists several.
+    base_best_ns: int | None
+    new_best_ns: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class ModuleChange:
+    path: Path
+    blocks: int
+    base_ns: int
+    new_ns: int
+    effect_ns: int
+
+
+class _Part(NamedTuple):
+    """A level, a type or an op, with the keys of its figures on each side."""
+
+    name: str
+    base: list[_Key]
+    new: list[_Key]
+    type: str | None = None
+    place: str | None = None
+    members: Sequence[str] = ()
+    is_split: bool = False
+    base_name: str | None = None
+    devices: tuple[str | None, str | None] = (None, None)
+    differences: Sequence[Difference] = ()
+    is_new_fallback: bool = False
+
+
+class _Means:
+    """Turns the sums of one side into means per inference."""
+
+    def __init__(self, side: RunStats, is_between_runs: bool) -> None:
+        self.totals = side.totals
+        self.figures, self.count = _figures(self.totals), self.totals.inferences
+        self.latency_ns = self.totals.latency_ns / self.count
+        self._runs = [_Means(run, False) for run in side.repeats] if is_between_runs else []
+        self._is_listed = side.kind is Kind.LISTED and not side.uses_average and self.count > 1
+        # Where the input varies, a best time would only be that of the smallest.
+        self._has_best = self._is_listed and len(side.inputs) == 1
+        self._independent = significance.independence(side.latencies_ns)
+
+    def own(self, keys: list[_Key]) -> Mean:
+        """Return the self time, with its variance between runs or else between inferences."""
+        if self._runs:
+            each_ns = [run.own_ns(keys) for run in self._runs]
+            return between_runs(self.own_ns(keys), each_ns, [run.count for run in self._runs])
+        if not self._is_listed:
+            return Mean(self.own_ns(keys), 0, 1)
+        means = [
+            significance.mean_of_sums(figure.own_ns, figure.squares, self.count, self._independent)
+            for figure in self.of(keys) or [Figure(Timing.MEASURED)]
+        ]
+        # The spreads of fused ops are added as if they rose and fell together, to be safe.
+        deviation = sum(mean.variance**0.5 for mean in means)
+        return Mean(self.own_ns(keys), deviation**2, means[0].size)
+
+    def of(self, keys: list[_Key]) -> list[Figure]:
+        return [self.figures[key] for key in keys if key in self.figures]
+
+    def own_ns(self, keys: list[_Key]) -> float:
+        return sum(figure.own_ns for figure in self.of(keys)) / self.count
+
+    def best_ns(self, keys: list[_Key]) -> int | None:
+        times_ns = [figure.best_ns for figure in self.of(keys)]
+        if not (self._has_best and keys) or None in times_ns:
+            return None
+        return round(sum(time_ns or 0 for time_ns in times_ns))
+
+    def effect_ns(self, keys: list[_Key]) -> float:
+        return sum(figure.effect_ns for figure in self.of(keys)) / self.count
+
+    def calls(self, keys: list[_Key]) -> float:
+        return sum(figure.calls for figure in self.of(keys)) / self.count
+
+    def always_has(self, keys: list[_Key]) -> bool:
+        return all(f.seen == self.count and f.calls % self.count == 0 for f in self.of(keys))
+
+    def fallback_calls(self) -> dict[str, float]:
+        symptoms = (s for s in self.totals.symptoms if s.code is FindingCode.FALLBACK)
+        return {name: calls / self.count for s in symptoms for name, calls in s.calls.items()}
+
+
+def _figures(totals: Totals) -> dict[_Key, Figure]:
+    tables: dict[str, Any] = {"levels": totals.levels, "op_types": totals.types, "ops": totals.ops}
+    return {
+        (name, key): figure
+        for name, table in tables.items()
+        for key, figure in table.figures().items()
+    }
+
+
+class ChangedRows:
+    """The tables of a comparison.
+
+    `ops` is among them only if both sides list all their ops, and `levels` has rows only if their
+    latencies are comparable.
+    """
+
+    def __init__(
+        self, base: RunStats, new: RunStats, slowdown: Slowdown, is_comparable: bool
+    ) -> None:
+        self._slowdown = slowdown
+        self._base, self._new = (_Means(side, slowdown.is_between_runs) for side in (base, new))
+        self._least_ns = _LEAST_EFFECT * max(self._base.latency_ns, self._new.latency_ns)
+        self._tables: dict[str, list[_Part]] = {"levels": [], "op_types": []}
+        #: How many ops both sides have by name, if both list all of them.
+        self.shared_ops: int | None = None
+        if _have_like_detail(base, new):
+            self._fill_tables(base, new, is_comparable)
+        #: What the rows of a table and its remainder add up to: the change in the mean latency, or
+        #: else in the time of the ops.
+        self.change_ns = round(self._new.latency_ns - self._base.latency_ns)
+        if not is_comparable:
+            self.change_ns = round(sum(map(self._effect_ns, self._tables["op_types"])))
+
+    def _fill_tables(self, base: RunStats, new: RunStats, has_levels: bool) -> None:
+        before, after = self._base.totals, self._new.totals
+        for path in dict.fromkeys((*before.levels, *after.levels)) if has_levels else ():
+            self._add("levels", path, " > ".join(path) or "unexplained")
+        for name in dict.fromkeys((*before.types, *after.types)):
+            self._add("op_types", name, name)
+        if not any(totals.by_type or not totals.ops for totals in (before, after)):
+            found = matches(_in_order(before), _in_order(after))
+            self._tables["ops"] = list(_op_parts(base, new, found))
+            self.shared_ops = sum(match.is_by_name for match in found)
+
+    def _add(self, table: str, key: Hashable, name: str) -> None:
+        keys: list[_Key] = [(table, key)]
+        base, new = (keys if side.of(keys) else [] for side in (self._base, self._new))
+        self._tables[table].append(_Part(name, base, new))
+
+    def changes(self, is_real: bool, is_disturbed: bool) -> dict[str, list[RowChange]]:
+        """Return the rows that changed in each table, the largest effect first."""
+        comparisons = sum(map(len, self._tables.values()))
+        tables = {}
+        for name, parts in self._tables.items():
+            rows = [self._change(part, comparisons, is_disturbed) for part in parts]
+            # Beside small rows that are certain, the large one must not hide in the remainder.
+            needs_cause = is_real or (is_disturbed and any(is_listed for _, is_listed in rows))
+            listed = []
+            for change, is_listed in rows:
+                if needs_cause and self._explains_much(change, is_disturbed):
+                    listed.append(_with_sign(change))
+                elif is_listed:
+                    listed.append(change)
+            tables[name] = sorted(listed, key=lambda change: abs(change.effect_ns), reverse=True)
+        return tables
+
+    def _explains_much(self, row: RowChange, is_disturbed: bool) -> bool:
+        """Decide whether a row holds much of the change, and its best time does not deny it."""
+        # An op also loses effect when another grows beside it, which is no change of its own.
+        has_moved = row.effect_ns * (row.new_ns - row.base_ns) > 0
+        is_large = abs(row.effect_ns) > max(MUCH * abs(self.change_ns), self._least_ns)
+        return has_moved and is_large and (is_disturbed or self._best_time_agrees(row))
+
+    def _best_time_agrees(self, row: RowChange) -> bool:
+        """A stall raises the mean of whichever op it hits, but not that op's best time.
+
+        If runs agree on a change that the best case lacks, only the means can explain it.
+        """
+        if row.base_best_ns is None or row.new_best_ns is None or self._is_only_in_means:
+            return True
+        sign = 1 if row.new_ns > row.base_ns else -1
+        return sign * (row.new_best_ns - row.base_best_ns) >= self._least_ns
+
+    @property
+    def _is_only_in_means(self) -> bool:
+        slowdown = self._slowdown
+        if not (slowdown.is_between_runs and slowdown.interval):
+            return False
+        is_significant = slowdown.interval[0] > 0 or slowdown.interval[1] < 0
+        return is_significant and abs(slowdown.best_change or 0) < abs(slowdown.change) / 2
+
+    def _change(self, part: _Part, comparisons: int, is_disturbed: bool) -> tuple[RowChange, bool]:
+        """Return a part's row, and whether it is listed whatever the other rows are."""
+        base, new = self._base, self._new
+        before, after = base.own(part.base), new.own(part.new)
+        is_tested = min(before.size, after.size) > 1
+        margin_ns = significance.margin(before, after, comparisons) if is_tested else 0
+        rise_ns = after.value - before.value
+        # An op that a branch runs only now and then may be missing from a side by chance.
+        is_steady = base.always_has(part.base) and new.always_has(part.new)
+        is_certain = abs(rise_ns) > margin_ns or (is_steady and not (part.base and part.new))
+        row = RowChange(
+            part.name,
+            part.type,
+            part.place,
+            _structure(part),
+            round(before.value),
+            round(after.value),
+            (round(rise_ns - margin_ns), round(rise_ns + margin_ns)) if is_tested else None,
+            round(self._effect_ns(part)),
+            base.calls(part.base),
+            new.calls(part.new),
+            least_certain(figure.timing for figure in (*base.of(part.base), *new.of(part.new))),
+            list(part.members),
+            bool(margin_ns) and not is_certain,
+            part.base_name,
+            *part.devices,
+            list(part.differences),
+            base.best_ns(part.base),
+            new.best_ns(part.new),
+        )
+        is_large = abs(rise_ns) > margin_ns and abs(rise_ns) >= self._least_ns
+        if is_large and (is_disturbed or self._best_time_agrees(row)):
+            return _with_sign(row), True
+        calls_differ = bool(row.base_calls and row.new_calls) and row.base_calls != row.new_calls
+        is_restructured = is_steady and (calls_differ or row.status is not Status.SAME)
+        return row, is_restructured or bool(part.differences)
+
+    def _effect_ns(self, part: _Part) -> float:
+        return self._new.effect_ns(part.new) - self._base.effect_ns(part.base)
+
+    def modules(self, sum_repeated: bool) -> list[ModuleChange]:
+        sums = (
+            (
+                op.name,
+                op.type,
+                (self._effect_ns(op), self._base.own_ns(op.base), self._new.own_ns(op.new)),
+            )
+            for op in self._tables.get("ops", ())
+        )
+        return [
+            ModuleChange(path, blocks, round(base_ns), round(new_ns), round(effect_ns))
+            for path, blocks, (effect_ns, base_ns, new_ns) in module_tree(sums, sum_repeated)
+        ]
+
+    def new_fallbacks(self) -> list[str]:
+        """Return the names of ops, or of types where a side does not list all its ops."""
+        if "ops" in self._tables:
+            return [part.name for part in self._tables["ops"] if part.is_new_fallback]
+        before, after = self._base.fallback_calls(), self._new.fallback_calls()
+        # A count of 0 is unknown, and is still more than a fallback that the base lacks.
+        return [name for name, calls in after.items() if calls > before.get(name, -1)]
+
+    def ops_changed_alike(self) -> bool:
+        """Decide whether the same ops ran in the same way, and nearly all followed the change."""
+        parts = self._tables.get("ops", [])
+        if any(_structure(part) is not Status.SAME or part.differences for part in parts):
+            return False
+        times_ns = []
+        for part in parts:
+            before_ns = self._base.best_ns(part.base) or self._base.own_ns(part.base)
+            after_ns = self._new.best_ns(part.new) or self._new.own_ns(part.new)
+            times_ns.append((before_ns, after_ns))
+        base_ns, new_ns = sum(t for t, _ in times_ns), sum(t for _, t in times_ns)
+        changes = [
+            after / before - 1 for before, after in times_ns if before > _LEAST_EFFECT * base_ns
+        ]
+        if len(changes) < 2 or (whole := new_ns / base_ns - 1) / self._slowdown.change < 0.25:
+            return False
+        return sum(change / whole >= 0.5 for change in changes) >= _NEARLY_ALL * len(changes)
+
+
+def _have_like_detail(base: RunStats, new: RunStats) -> bool:
+    """Decide whether the two sides' parts can be set side by side.
+
+    What a fragment or a capture without detail lacks would seem to have vanished, and the totals of
+    a whole capture are no times of one inference.
+    """
+    for side in (base, new):
+        totals = side.totals
+        if side.basis is Basis.FRAGMENT or not (
+            totals.ops or totals.types or len(totals.levels) > 1
+        ):
+            return False
+    before, after = ((side.is_total, side.kind is Kind.SYNTHETIC) for side in (base, new))
+    return before == after
+
+
+def _structure(part: _Part) -> Status:
+    if part.members:
+        return Status.SPLIT if part.is_split else Status.FUSED
+    if part.base and part.new:
+        return Status.SAME
+    return Status.VANISHED if part.base else Status.APPEARED
+
+
+def _with_sign(row: RowChange) -> RowChange:
+    if row.status is not Status.SAME:
+        return row
+    return replace(row, status=Status.SLOWER if row.new_ns > row.base_ns else Status.FASTER)
+
+
+def _op_parts(base: RunStats, new: RunStats, found: list[OpMatch]) -> Iterator[_Part]:
+    base_traits, new_traits = traits_by_op(base), traits_by_op(new)
+    places = places_of([*base_traits]), places_of([*new_traits])
+    for match in found:
+        is_base = not match.new or match.is_split
+        op, others = (match.base[0], match.new) if is_base else (match.new[0], match.base)
+        members = [other.name for other in others] if match.is_fused or match.is_split else []
+        old = next(((op, base_traits[op]) for op in match.base), None)
+        now = next(((op, new_traits[op]) for op in match.new), None)
+        yield _Part(
+            op.name,
+            [("ops", op) for op in match.base],
+            [("ops", op) for op in match.new],
+            op.type,
+            places[not is_base][op],
+            members,
+            match.is_split,
+            old[0].name if old and old[0].name != op.name and not members else None,
+            (old[1].device if old else None, now[1].device if now else None),
+            context_changes.op_differences(old, now) if old and now else (),
+            any(op.fallback for op in match.new) and not any(op.fallback for op in match.base),
+        )
+
+
+def _in_order(totals: Totals) -> list[Operator]:
+    ops = totals.ops.figures()
+    return sorted(ops, key=lambda op: ops[op].start_ns / ops[op].seen)

@@ -1,0 +1,161 @@
+"""Which ops of one run are which ops of another."""
+
+import re
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from operator import attrgetter
+
+from nputrace._analysis.inference.totals import Operator
+
+#: Aligning takes time in proportion to the square of the length, or worse.
+_MOST_TO_ALIGN = 2000
+#: What quantisers and graph optimisers add to a name, and the type that some profilers put first.
+_DECORATION = re.compile(
+    r"^\w+:(?!:)|(?:[_/.](?:quant(?:i[sz]ed)?|u?int8|i8|b?fp?16|fp?32|nchwc?|nhwc|fused|output_0"
+    r"|token_\d+|[a-z]+Fusion)|/)+$",
+    re.IGNORECASE,
+)
+#: What they add to a type: QLinearConv, FusedConv and ConvInteger are all a Conv.
+_VARIANT = re.compile(r"^(?:QLinear|DynamicQuantize(?!Linear)|Nhwc|Fused)+|Integer(?:ToFloat)?$")
+#: The elementwise types, which runtimes fuse into the op before them.
+_ELEMENTWISE = re.compile(
+    r"(?:bias_?)?add(?:v2)?|mul(?:tiply)?|sub(?:tract)?|div(?:ide)?|eltwise|elementwise|"
+    r"activation|(?:p|leaky_?)?relu6?|gelu|clip|clamp|sigmoid|logistic|tanh|(?:h|hard_?)?swish",
+    re.IGNORECASE,
+)
+
+
+@dataclass(slots=True)
+class OpMatch:
+    """A side is empty for an op that appeared or vanished."""
+
+    base: list[Operator]
+    new: list[Operator]
+    #: Whether one new op has taken in the base's, or the other way round.
+    is_fused: bool = False
+    is_split: bool = False
+
+    @property
+    def is_by_name(self) -> bool:
+        """Whether names show that both sides have the op, and not only its type and order."""
+        if self.is_fused or self.is_split:
+            return True
+        return bool(self.base and self.new and _bare_name(self.base[0]) == _bare_name(self.new[0]))
+
+
+def matches(base: Sequence[Operator], new: Sequence[Operator]) -> list[OpMatch]:
+    """Both are in running order."""
+    pairs = {op: other for op, other in _aligned(base, new) if _may_be_same(op, other)}
+    paired = set(pairs.values())
+    waiting: dict[tuple[str, bool], deque[Operator]] = defaultdict(deque)
+    for op in new:
+        if op not in paired:
+            waiting[op.name, _is_elementwise(op)].append(op)
+    found = []
+    for op in base:
+        namesakes = waiting[op.name, _is_elementwise(op)]
+        other = pairs.get(op) or (namesakes.popleft() if namesakes else None)
+        found.append(OpMatch([op], [other] if other else []))
+    found += (OpMatch([], [op]) for ops in waiting.values() for op in ops)
+    found = _mirrored(_fused(_mirrored(_fused(found))))
+    # The name alone comes late: a Conv that took in a Relu may be named after that Relu. The type
+    # alone is enough, since tools number their ops anew in each run.
+    for key in (_name_and_family, _family, _name_and_role, attrgetter("type")):
+        found = _renamed(found, key)
+    return found
+
+
+def _may_be_same(op: Operator, namesake: Operator) -> bool:
+    """A fused layer is often named after its last part, but is not that bias Add or activation.
+
+    An op that lists its parts is paired with all of them later.
+    """
+    lists_parts = len(op.originals) > 1 or len(namesake.originals) > 1
+    return lists_parts or _is_elementwise(op) == _is_elementwise(namesake)
+
+
+def _is_elementwise(op: Operator) -> bool:
+    return bool(_ELEMENTWISE.fullmatch(_family(op)))
+
+
+def _name_and_role(op: Operator) -> str:
+    return f"{_bare_name(op)}\n{_is_elementwise(op)}"
+
+
+def _bare_name(op: Operator) -> str:
+    return _DECORATION.sub("", op.name[-300:])
+
+
+def _family(op: Operator) -> str:
+    return _VARIANT.sub("", op.type)
+
+
+def _name_and_family(op: Operator) -> str:
+    return f"{_bare_name(op)}\n{_family(op)}"
+
+
+def _aligned(
+    base: Sequence[Operator], new: Sequence[Operator]
+) -> Iterator[tuple[Operator, Operator]]:
+    """Pair by position in the runs of names that both have, so that an insertion shifts none."""
+    in_place = {(op.name, op.place, op.occurrence): op for op in new}
+    same = [(op, in_place.pop((op.name, op.place, op.occurrence), None)) for op in base]
+    is_unchanged = not in_place and all(other for _, other in same)
+    if is_unchanged or max(len(base), len(new)) > _MOST_TO_ALIGN:
+        yield from ((op, other) for op, other in same if other)
+        return
+    for core in {_core(op) for op in base}:
+        ours, theirs = ([op for op in ops if _core(op) == core] for ops in (base, new))
+        names = ([op.name for op in ops] for ops in (ours, theirs))
+        matcher = SequenceMatcher(None, next(names), next(names), autojunk=False)
+        for here, there, size in matcher.get_matching_blocks():
+            yield from zip(ours[here : here + size], theirs[there : there + size], strict=True)
+
+
+def _core(op: Operator) -> str | None:
+    return op.place if op.place and op.place.startswith("core") else None
+
+
+def _fused(found: list[OpMatch]) -> list[OpMatch]:
+    """Move each op that vanished to the new op that has taken in all that it stood for."""
+    takers: dict[tuple[str | None, str], OpMatch] = {}
+    for match in found:
+        if match.new and not match.is_split and len((op := match.new[0]).originals) > 1:
+            gained = op.originals.difference(*(old.originals for old in match.base))
+            takers.update({(_core(op), name): match for name in gained})
+    kept = []
+    for match in found:
+        if not match.new:
+            op = match.base[0]
+            taker = takers.get((_core(op), min(op.originals)))
+            if taker and op.originals <= taker.new[0].originals:
+                taker.base.append(op)
+                taker.is_fused = True
+                continue
+        kept.append(match)
+    return kept
+
+
+def _renamed(found: list[OpMatch], key: Callable[[Operator], str]) -> list[OpMatch]:
+    """Pair the ops that are left, in order, where each side has as many with one key."""
+    lone: dict[str, OpMatch] = defaultdict(lambda: OpMatch([], []))
+    kept = []
+    for match in found:
+        if match.base and match.new:
+            kept.append(match)
+        else:
+            group = lone[key((match.base or match.new)[0])]
+            group.base += match.base
+            group.new += match.new
+    for some in lone.values():
+        if len(some.base) == len(some.new):
+            kept += (OpMatch([op], [other]) for op, other in zip(some.base, some.new, strict=True))
+        else:
+            kept += [OpMatch([op], []) for op in some.base] + [OpMatch([], [op]) for op in some.new]
+    return kept
+
+
+def _mirrored(found: list[OpMatch]) -> list[OpMatch]:
+    return [OpMatch(match.new, match.base, match.is_split, match.is_fused) for match in found]

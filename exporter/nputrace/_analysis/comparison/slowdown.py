@@ -1,0 +1,240 @@
+"""Decide whether one side of a diff is slower than the other.
+
+The run is the unit of evidence, since its inferences share a process, a clock and a temperature.
+Each side has two figures. The typical latency is what users wait for, but other work on the
+machine inflates it. The best case, in which every op takes its shortest time, hardly feels that.
+"""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+
+from nputrace._analysis.runs.latency import percentile
+from nputrace._analysis.runs.significance import (
+    Mean,
+    between_runs,
+    change_interval,
+    mean_of_runs,
+    trimmed_mean,
+)
+from nputrace._analysis.runs.stats import Kind, RunStats
+
+#: A slowdown is plain to see if this share of all pairs, one figure from each side, show it.
+_MOST_PAIRS = 0.75
+#: Pairs also show a smaller slowdown than this by chance, so that is left to Welch's test.
+_LEAST_PLAIN = 0.05
+#: Neither a steady best case nor a lone prefill often changes this much by chance.
+_LARGE = 0.2
+#: So many inferences give a steady spread and a steady best case.
+_MANY = 15
+#: The self times in a best case must add up to the latency this closely.
+_PARTS_TOLERANCE = 0.01
+#: More inferences find a better best case, so it stands alone only if the counts are this close.
+_ALIKE_COUNTS = 2
+#: A side is noisier if its spread is so many times the other's, and this much of its latency.
+_NOISIER, _LEAST_SPREAD = 2, 0.02
+
+
+@dataclass(frozen=True, slots=True)
+class Latencies:
+    """The figures that a verdict needs of one run, or of all the runs of a side together."""
+
+    typical: Mean
+    #: How many inferences it stands for, or 1 if that is unknown.
+    count: int
+    #: Each latency after the warm-up, in ascending order. An average has none.
+    ranked_ns: Sequence[int] = ()
+    quickest_ns: float | None = None
+    #: The latency with each of its parts, such as its ops, at their shortest.
+    best_times_ns: float | None = None
+    repeats: Sequence["Latencies"] = ()
+    #: Whether it is a phase of a run, which can have one inference however long the run is.
+    is_phase: bool = False
+
+    @classmethod
+    def of(cls, run: RunStats) -> "Latencies":
+        repeats = list(map(cls.of, run.repeats))
+        if run.kind is Kind.LISTED:
+            return cls.listed(run.latencies_ns, repeats, bool(run.phase), _best_times_ns(run))
+        printed = run.printed_stats
+        count, quickest_ns = (printed.inferences, printed.min_ns) if printed else (None, None)
+        if quickest_ns and quickest_ns > run.typical_ns:  # then it is the minimum of something else
+            quickest_ns = None
+        return cls(run.typical, count or 1, (), quickest_ns, None, repeats)
+
+    @classmethod
+    def listed(
+        cls,
+        latencies_ns: Sequence[int],
+        repeats: Sequence["Latencies"],
+        is_phase: bool,
+        best_times_ns: float | None = None,
+    ) -> "Latencies":
+        typical, ranked_ns = trimmed_mean(latencies_ns), sorted(latencies_ns)
+        quickest_ns = ranked_ns[0] if len(ranked_ns) > 1 else None
+        return cls(
+            typical, len(ranked_ns), ranked_ns, quickest_ns, best_times_ns, repeats, is_phase
+        )
+
+    @property
+    def runs(self) -> Sequence["Latencies"]:
+        return self.repeats or [self]
+
+    @property
+    def spread(self) -> float | None:
+        """The distance from p10 to p90 in the median run, as a fraction of its latency."""
+        spreads = [
+            (percentile(run.ranked_ns, 90) - percentile(run.ranked_ns, 10)) / run.typical.value
+            for run in self.runs
+            if len(run.ranked_ns) >= _MANY and run.typical.value
+        ]
+        return median(spreads) if spreads else None
+
+    @property
+    def typical_between_runs(self) -> Mean:
+        counts = [run.count for run in self.runs]
+        return between_runs(self.typical.value, _typicals_ns(self), counts)
+
+
+def _best_times_ns(run: RunStats) -> float | None:
+    """Add up the shortest self times, if every inference is the sum of the same parts."""
+    totals = run.totals
+    if run.uses_average or totals.inferences < 2:
+        return None
+    work = totals.types if totals.by_type else totals.ops
+    figures = [*totals.levels.figures().values(), *work.figures().values()]
+    usual = [f for f in figures if f.seen == totals.inferences and f.best_ns is not None]
+    missing_ns = totals.latency_ns - sum(figure.own_ns for figure in usual)
+    if abs(missing_ns) > _PARTS_TOLERANCE * totals.latency_ns:
+        return None
+    return sum(figure.best_ns or 0 for figure in usual)
+
+
+def _best_cases_ns(base: Latencies, new: Latencies) -> tuple[list[float], list[float]] | None:
+    """Return the best case of each run of the two sides, found in the same way for all.
+
+    It is the sum of the shortest self times, if every run has one, or else the quickest inference.
+    """
+    runs, split = [*base.runs, *new.runs], len(base.runs)
+    for figures in ([run.best_times_ns for run in runs], [run.quickest_ns for run in runs]):
+        known = [time_ns for time_ns in figures if time_ns]
+        if len(known) == len(runs):
+            return known[:split], known[split:]
+    return None
+
+
+class Slowdown:
+    """How much slower `new` is than `base`. Changes and limits are fractions of the base."""
+
+    def __init__(self, base: Latencies, new: Latencies) -> None:
+        self.base, self.new = base, new
+        self.is_between_runs = min(len(base.runs), len(new.runs)) > 1
+        before, after = base.typical, new.typical
+        if self.is_between_runs:
+            before, after = base.typical_between_runs, new.typical_between_runs
+        self.change = (after.value - before.value) / before.value
+        #: Between runs it holds for the builds, and otherwise only for these inferences.
+        self.interval = change_interval(before, after)
+        self._bests_ns = _best_cases_ns(base, new)
+        #: The best case of each side, which is that of its best run.
+        self.best_ns: tuple[float, float] | None = None
+        self.best_change: float | None = None
+        if self._bests_ns:
+            self.best_ns = min(self._bests_ns[0]), min(self._bests_ns[1])
+            self.best_change = (self.best_ns[1] - self.best_ns[0]) / self.best_ns[0]
+
+    def reversed(self) -> "Slowdown":
+        return Slowdown(self.new, self.base)
+
+    def is_clearly_above(self, limit: float) -> bool:
+        """Decide whether the slowdown exceeds a limit, and noise does not explain it."""
+        if self.is_between_runs:
+            is_significant = self.change > limit and self._is_beyond_spread
+            return is_significant or self._are_best_cases_clearly_above(limit)
+        if self.change <= limit or (self.best_change is not None and self.best_change <= limit):
+            return False
+        if self._is_beyond_spread or self._has_one_average:
+            return True
+        if min(self.base.count, self.new.count) >= _MANY and (self.best_change or 0) > _LARGE:
+            return True
+        return bool(self.interval) and _is_plain(self.base.ranked_ns, self.new.ranked_ns, limit)
+
+    def rests_on_best_cases(self, limit: float) -> bool:
+        """Decide whether the runs' latencies alone would not show a slowdown above a limit."""
+        is_significant = self.change > limit and self._is_beyond_spread
+        return self.is_between_runs and self.best_ns is not None and not is_significant
+
+    def is_real(self, limit: float) -> bool:
+        """Decide whether the latency rose, by any amount, for a reason other than noise."""
+        if self.change <= 0:
+            return False
+        is_significant = self._is_beyond_spread and not self.is_disturbed(limit)
+        return is_significant or self.is_clearly_above(limit)
+
+    def is_disturbed(self, limit: float) -> bool:
+        """Decide whether the latency rose but the best case did not, as under other load.
+
+        When the runs agree on such a rise, it is no disturbance: some inferences are slower.
+        """
+        if self.best_change is None or (self.is_between_runs and self._is_beyond_spread):
+            return False
+        return self.change > 0 and self.best_change <= min(self.change / 2, limit)
+
+    def is_too_noisy_for(self, limit: float) -> bool:
+        """Decide whether both no change and the limit fit, and the best cases do not settle it.
+
+        They settle it if they agree, or if they improved as clearly as the latency did.
+        """
+        if not self.interval or self._has_one_average:
+            return False
+        best = self.best_change
+        if best is not None and (abs(best) <= limit or max(best, self.change) < -limit):
+            return False
+        return self.interval[0] <= 0 and self.interval[1] > limit
+
+    @property
+    def is_noisier(self) -> bool:
+        before, after = self.base.spread, self.new.spread
+        if before is None or after is None:
+            return False
+        return after >= max(_NOISIER * before, _LEAST_SPREAD)
+
+    @property
+    def _has_one_average(self) -> bool:
+        """A profiler's average is judged as it stands, since its deviation includes any stall."""
+        return not (self.is_between_runs or (self.base.ranked_ns and self.new.ranked_ns))
+
+    @property
+    def _is_beyond_spread(self) -> bool:
+        """Whether the interval excludes no change. A lone figure is taken as it stands."""
+        if self.interval:
+            return self.interval[0] > 0
+        return self.change > (_LARGE if self.new.is_phase else 0)
+
+    def _are_best_cases_clearly_above(self, limit: float) -> bool:
+        """On a busy machine only the best cases show a slowdown, as the latencies swing more."""
+        if not self._bests_ns or self.best_change is None:
+            before, after = _typicals_ns(self.base), _typicals_ns(self.new)
+            return self.change > limit and _is_plain(before, after, limit)
+        if self.best_change <= limit or (self.interval and self.interval[1] <= limit):
+            return False
+        counts = [median(run.count for run in side.runs) for side in (self.base, self.new)]
+        if self.change <= limit and max(counts) > _ALIKE_COUNTS * min(counts):
+            return False
+        interval = change_interval(*map(mean_of_runs, self._bests_ns))
+        return bool(interval and interval[0] > 0) or _is_plain(*self._bests_ns, limit)
+
+
+def _typicals_ns(side: Latencies) -> list[float]:
+    return [run.typical.value for run in side.runs]
+
+
+def _is_plain(base: Sequence[float], new: Sequence[float], limit: float) -> bool:
+    """Decide whether most pairs, of one figure from each side, exceed the limit.
+
+    Welch's test misses a plain slowdown in very few figures, or beside a large step or outlier.
+    """
+    ranked, factor = sorted(new), 1 + max(limit, _LEAST_PLAIN)
+    above = sum(len(ranked) - bisect_right(ranked, figure * factor) for figure in base)
+    return above >= _MOST_PAIRS * len(base) * len(new)

@@ -1,0 +1,144 @@
+"""How an op ran: on which device, with which kernel, data type and shape."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import takewhile
+from math import prod
+from typing import NamedTuple
+
+from nputrace._analysis.inference.attribution import Times
+from nputrace._analysis.inference.roles import (
+    Roles,
+    facts,
+    is_weighted_layer,
+    once_per_shape,
+    type_of,
+)
+from nputrace._model import attributes as attr
+from nputrace._model.hints import Hints, TraitAttributes, matches
+from nputrace._model.records import OP_CACHE_SIZE, Tier, Value
+
+#: Between two tensors in one cell: "(1,3),(3)" or "1,3;3".
+_TENSOR_END = re.compile(r"(?<=[)\]]) *,|;")
+#: A size, but not the bits of a type, as in "int64[1, 128]".
+_DIMENSION = re.compile(r"(?<![\w.])\d{1,12}\b")
+_MOST_TENSORS, _MOST_KERNELS = 3, 2
+#: The types of arguments that hold no data.
+_NO_TENSOR = ("", "Scalar", "ScalarList", "GenericList")
+#: The model's input is that of the first of so many ops that has a shape.
+_FIRST_OPS = 4
+#: An embedding is among so many, after those that prepare the masks and the positions.
+_EARLY_OPS = 100
+#: These ops take their table of weights first, and then the indices.
+_LOOKUP = re.compile("gather|embedding", re.IGNORECASE)
+
+
+class Traits(NamedTuple):
+    """Each is None where the capture does not say."""
+
+    device: str | None = None
+    kernel: str | None = None
+    data_type: str | None = None
+    shape: str | None = None
+
+    def shared_with(self, other: "Traits") -> "Traits":
+        """Keep only what is true of both."""
+        if self == other:
+            return self
+        return Traits._make(a if a == b else None for a, b in zip(self, other, strict=True))
+
+
+def traits_of(times: Times, names: TraitAttributes, rows: Sequence[int]) -> Iterator[Traits]:
+    """Of the operators in these rows. An op's shape is that of its output, or else of its input."""
+    shape, devices = times.shape, devices_by_row(times.shape, names.device)
+    stated = names.kernel, names.data_type, names.output_shape, names.input_shape
+    kernels, columns = _kernels(shape), [times.varying(name) for name in set(stated) if name]
+    # A long trace calls the same few ops in the same few ways, so each way is worked out once.
+    ways, known = list(zip(shape.ops, devices, kernels, *columns, strict=True)), {}
+    for row in rows:
+        if (way := ways[row]) not in known:
+            kernel, data_type, output, inputs = (times.value(row, name) for name in stated)
+            known[way] = Traits(
+                devices[row],
+                str(kernel or kernels[row]) or None,
+                _data_type(data_type),
+                _shape(output or inputs),
+            )
+        yield known[way]
+
+
+@once_per_shape
+def _kernels(shape: Roles) -> list[str]:
+    """Return the names of the first few spans that are parts of each row's operator."""
+    names = [""] * len(shape.ops)
+    for row, inner in shape.nested.items():
+        parts = (shape.ops[part].name for part in inner if shape.operator_of[part] == row)
+        names[row] = ", ".join(list(dict.fromkeys(parts))[:_MOST_KERNELS])
+    return names
+
+
+@once_per_shape
+def devices_by_row(shape: Roles, attribute: str) -> list[str | None]:
+    """A span runs where its parent does. A device's number says less than the kind of its core."""
+    devices: list[str | None] = []
+    for op, parent in zip(shape.ops, shape.parents, strict=True):
+        device = facts(op).get(attribute)
+        if op.tier is Tier.CORE and not device:
+            device = facts(op).get(attr.CORE_ID)
+        is_name = isinstance(device, str) and device and not device.isdigit()
+        devices.append(str(device) if is_name else devices[parent] if devices else None)
+    return devices
+
+
+def is_cpu(device: str) -> bool:
+    return "cpu" in device.lower()
+
+
+def input_shape(times: Times, hints: Hints, rows: Sequence[int]) -> str:
+    """Return the shape that stands in for the model's input, which profilers do not name.
+
+    It is the tokens that an embedding looks up before any other layer has run, or else the first
+    op's first input. That op's other inputs are mostly weights.
+    """
+    name, ops = hints.traits.input_shape, times.shape.ops
+    if not (name and rows) or (hints.first_op and not matches(hints.first_op, ops[rows[0]].name)):
+        return ""
+
+    def inputs(row: int) -> list[str]:
+        return (_shape(times.value(row, name)) or "").split(", ")
+
+    for row in takewhile(lambda row: not is_weighted_layer(type_of(ops[row])), rows[:_EARLY_OPS]):
+        if _LOOKUP.search(type_of(ops[row])):
+            table, *indices = inputs(row)
+            if indices and table.count("x") == 1:
+                return indices[0]
+    return next(filter(None, (inputs(row)[0] for row in rows[:_FIRST_OPS])), "")
+
+
+def elements(shape: str) -> int:
+    return prod(map(int, shape.split("x"))) if shape else 0
+
+
+def _tensors(value: Value | None) -> list[str]:
+    cells = value if isinstance(value, tuple) else () if value is None else (value,)
+    return [tensor.strip() for cell in cells for tensor in _TENSOR_END.split(str(cell))]
+
+
+@lru_cache(maxsize=OP_CACHE_SIZE, typed=True)
+def _shape(value: Value | None) -> str | None:
+    """Such as "1x128x384, 384". Scalars are left out."""
+    shapes = ("x".join(_DIMENSION.findall(tensor)[:16]) for tensor in _tensors(value))
+    return ", ".join(list(dict.fromkeys(filter(None, shapes)))[:_MOST_TENSORS]) or None
+
+
+@lru_cache(maxsize=OP_CACHE_SIZE, typed=True)
+def _data_type(value: Value | None) -> str | None:
+    """Such as "float+int8", for inputs of several types. A list of tensors hides theirs."""
+    types = [tensor.partition("[")[0] for tensor in _tensors(value)]
+    if "TensorList" in types:
+        return None
+    return (
+        "+".join(list(dict.fromkeys(t for t in types if t not in _NO_TENSOR))[:_MOST_TENSORS])
+        or None
+    )

@@ -1,0 +1,183 @@
+"""The part that each row of a tree plays. Most inferences share this with the one before."""
+
+import re
+from collections import defaultdict, deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple, TypeVar
+
+from nputrace._model import attributes as attr
+from nputrace._model.records import OP_CACHE_SIZE, Op, Schedule, Tier, Timing, Value
+from nputrace._model.templates import once_per_template, picker
+from nputrace._model.traces import Tree
+
+#: The names of a level or subgraph and of those around it, outermost first. The root's is empty.
+Path = tuple[str, ...]
+
+#: From this size, a tree may be only one part of its inference.
+PART_SPANS = 10_000
+
+_T = TypeVar("_T")
+_WEIGHTED_LAYER = re.compile(
+    r"conv(?!ert)|gemm|matmul|(?<!quantize)(?<!bi)linear|dense|fully_?connected|mm$", re.IGNORECASE
+)
+
+
+class Rows:
+    """Some rows of a tree, which can be picked from any of its columns at the speed of C."""
+
+    def __init__(self, numbers: Iterable[int]) -> None:
+        self.numbers = list(numbers)
+        self._pick = picker(self.numbers)
+
+    def of(self, column: Sequence[_T]) -> Sequence[_T]:
+        return self._pick(column)
+
+
+@dataclass(slots=True, eq=False)
+class Level:
+    """The spans of one name in one place, above the ops. A subgraph's cores are one level."""
+
+    op: Op
+    #: Its spans; or for a derived one, which is no measurement, the spans that it covers.
+    rows: list[int] = field(default_factory=list)
+    #: The nearest spans inside it that are measurements.
+    inner: list[int] = field(default_factory=list)
+    holds_ops: bool = False
+
+
+class _Around(NamedTuple):
+    """What the children of a row are inside."""
+
+    path: Path
+    holder: Level
+    derived: tuple[list[int], ...] = ()
+    operator: int | None = None
+    core: str | None = None
+
+
+class Roles:
+    """An *operator* is an op span that has a type, or no op above it. The rest are parts of one."""
+
+    def __init__(self, ops: Sequence[Op], parents: Sequence[int]) -> None:
+        self.ops, self.parents = ops, parents
+        self.memo: dict[object, object] = {}
+        self.levels: dict[Path, Level] = {(): Level(ops[0], [0])}
+        #: The rows that show when each core was busy.
+        self.cores: dict[str, list[int]] = defaultdict(list)
+        #: For each subgraph that is divided among numbered cores, the rows of each of them.
+        self.teams: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+        #: The operator of each op row, and the numbered core of those operators that have one.
+        self.operator_of: dict[int, int] = {}
+        self.core_of: dict[int, str] = {}
+        #: The children of the op rows that have any.
+        self.nested: dict[int, list[int]] = defaultdict(list)
+
+        pairs = zip(ops, parents, strict=True)
+        self._around_cores = {parent for op, parent in pairs if op.tier is Tier.CORE}
+        around = {0: _Around((), self.levels[()])}
+        for row, (op, parent) in enumerate(zip(ops, parents, strict=True)):
+            is_context = op.schedule is Schedule.ASIDE and ops[parent].tier is not Tier.OP
+            if parent in around and not is_context:
+                add = self._add_op if op.tier is Tier.OP else self._add_level
+                around[row] = add(row, op, around[parent])
+        self.op_rows = Rows(self.operator_of)
+
+    def _add_op(self, row: int, op: Op, around: _Around) -> _Around:
+        if around.operator is None:
+            _hold(row, around)
+            around.holder.holds_ops = True
+        else:
+            self.nested[self.parents[row]].append(row)
+            if attr.OP_TYPE not in facts(op):
+                self.operator_of[row] = around.operator
+                return around
+        self.operator_of[row] = row
+        if around.core:
+            self.core_of[row] = around.core
+        return _Around(around.path, around.holder, (), row, around.core)
+
+    def _add_level(self, row: int, op: Op, around: _Around) -> _Around:
+        derived, core = op.timing is Timing.DERIVED, around.core
+        # The first is from --full-hierarchy; the second is a core's driver time, around its own.
+        if (derived and op.name == op.tier) or (op.tier is Tier.CORE and row in self._around_cores):
+            return around
+        if op.tier is Tier.CORE:
+            busy = self.cores[op.lane or op.name]
+            if derived:
+                return around._replace(derived=(*around.derived, busy))
+            busy.append(row)
+            number = facts(op).get(attr.CORE_ID)
+            if op.schedule is Schedule.PARALLEL and isinstance(number, int):
+                core, device = f"core{number}", str(facts(op).get(attr.DEVICE, ""))
+                self.teams[_subgraph_name(op, device)][core].append(row)
+        path = (*around.path, "cores" if op.tier is Tier.CORE else _level_name(op))
+        level = self.levels.setdefault(path, Level(op))
+        if derived:
+            return around._replace(path=path, derived=(*around.derived, level.rows))
+        level.rows.append(row)
+        _hold(row, around)
+        return _Around(path, level, core=core)
+
+
+def _hold(row: int, around: _Around) -> None:
+    for rows in (around.holder.inner, *around.derived):
+        rows.append(row)
+
+
+def _level_name(op: Op) -> str:
+    if op.lane and op.lane.endswith(op.name):
+        return op.lane  # it also names the device, where there are several
+    return _subgraph_name(op, op.name)
+
+
+def _subgraph_name(op: Op, name: str) -> str:
+    subgraph = str(facts(op).get(attr.SUBGRAPH_ID, ""))
+    if subgraph in ("", name, *name.split()):
+        return name
+    return f"{name} {'#' * subgraph[0].isdigit()}{subgraph}"
+
+
+@lru_cache(maxsize=OP_CACHE_SIZE)
+def facts(op: Op) -> dict[str, Value]:
+    return dict(op.attributes)
+
+
+def unmangled(op: Op, attribute: str) -> str:
+    """The span's name stands in for a value that is unknown, or is a mangled symbol."""
+    text = str(facts(op).get(attribute, ""))
+    return op.name if not text or text.startswith("_Z") else text
+
+
+@lru_cache(maxsize=OP_CACHE_SIZE)
+def type_of(op: Op) -> str:
+    return unmangled(op, attr.OP_TYPE)
+
+
+def is_type_total(op: Op) -> bool:
+    """Whether a span stands for all the ops of its type."""
+    names = facts(op)
+    return op.timing is Timing.AVERAGED and attr.OP_TYPE in names and attr.OP_NAME not in names
+
+
+def is_weighted_layer(name: str) -> bool:
+    """Whether an op's type or name is that of a convolution or a matrix product."""
+    return bool(_WEIGHTED_LAYER.search(name))
+
+
+#: A cache that lasts as long as the shape does, and so keeps no large one alive.
+once_per_shape = once_per_template
+
+#: The latest last. Models that take turns each find their own.
+_recent: deque[Roles] = deque(maxlen=8)
+
+
+def shape_of(tree: Tree) -> Roles:
+    for shape in reversed(tuple(_recent)):  # comparing columns costs a fraction of hashing them
+        if shape.ops is tree.ops or (shape.ops == tree.ops and shape.parents == tree.parents):
+            return shape
+    shape = Roles(tree.ops, tree.parents) if tree.template else Roles(tree.ops[:], tree.parents[:])
+    if len(tree) < PART_SPANS:
+        _recent.append(shape)
+    return shape

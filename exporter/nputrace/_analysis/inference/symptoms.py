@@ -1,0 +1,354 @@
+"""Measure what may be wrong with one inference. `findings` decides whether it matters.
+
+This runs on every inference that is converted. `_probes` works out once per shape which symptoms
+can occur and which rows they involve, so that an inference costs only a few column operations.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain, compress, product, repeat
+from operator import ge, gt
+from typing import NamedTuple
+
+from nputrace._analysis.inference.attribution import Times, known_calls
+from nputrace._analysis.inference.cover import Cover
+from nputrace._analysis.inference.op_traits import is_cpu
+from nputrace._analysis.inference.roles import Level, Roles, Rows, facts, once_per_shape, type_of
+from nputrace._model import attributes as attr
+from nputrace._model.hints import FindingCode, Hints, matches
+from nputrace._model.records import Op, Tier, Timing
+
+#: An op is bound by the scalar unit if that is its busiest, and is busy for this much of its time.
+_LEAST_SCALAR_RATIO = 0.5
+#: An op that loads for less of its time waits for something else, however little it computes.
+_LEAST_LOAD_RATIO = 0.05
+
+_RowsByType = dict[str, list[int]]
+
+
+@dataclass(slots=True)
+class Symptom:
+    """All its figures can be summed over inferences."""
+
+    code: FindingCode
+    #: What it adds to the latency.
+    cost_ns: float
+    #: The time of each contributor, and its calls where they are known.
+    parts_ns: dict[str, float]
+    calls: dict[str, float] = field(default_factory=dict)
+    #: Tells apart the symptoms that have one code.
+    subject: str = ""
+
+
+class _Probe(NamedTuple):
+    code: FindingCode
+    measure: Callable[[Times], list[Symptom]]
+    #: Rows whose lengths add up to an upper bound on the cost. By default, the root.
+    bound: Rows = Rows([0])
+
+
+def symptoms(
+    times: Times, hints: Hints, least_shares: Mapping[FindingCode, float] | None = None
+) -> list[Symptom]:
+    """With `least_shares`, skip those that cannot reach their share of this one inference."""
+    durations_ns = times.tree.durations_ns
+    return [
+        symptom
+        for code, measure, bound in _probes(times.shape, hints)
+        if not least_shares or sum(bound.of(durations_ns)) >= least_shares[code] * times.latency_ns
+        for symptom in measure(times)
+    ]
+
+
+@once_per_shape
+def _probes(shape: Roles, hints: Hints) -> list[_Probe]:
+    by_type = _rows_by_type(shape, shape.operator_of)
+    communication = _matching(hints.communication_ops, by_type)
+    computing = {op_type: rows for op_type, rows in by_type.items() if op_type not in communication}
+    fallback = _rows_by_type(shape, _fallback_rows(shape))
+    by_code = {
+        FindingCode.FALLBACK: {t: rows for t, rows in fallback.items() if t in computing},
+        FindingCode.COPIES: _matching(hints.copy_ops, by_type),
+        FindingCode.MEMORY_TRAFFIC: _matching(hints.dma_ops, by_type),
+        FindingCode.WEIGHT_LOADS: _matching(hints.weight_load_ops, by_type),
+    }
+    levels = {
+        FindingCode.COPIES: _copy_levels(shape, hints),
+        FindingCode.FALLBACK: _fallback_partitions(shape),
+    }
+    probes = [
+        _op_probe(code, shape, chosen, levels.get(code, ()))
+        for code, chosen in by_code.items()
+        if chosen or levels.get(code)
+    ]
+    probes += [_Probe(FindingCode.UNBALANCED_CORES, partial(_cores, name)) for name in shape.teams]
+    probes.append(_Probe(FindingCode.HOST_BOUND, _launching))
+    probes.append(_Probe(FindingCode.PARTITIONS, partial(_partitions, _count_partitions(shape))))
+    device_rows = _device_rows(shape, hints.on_device) if hints.on_device else []
+    if hints.nested_levels:
+        steps = _level_steps(shape, hints)
+        probes.append(_Probe(FindingCode.LEVEL_OVERHEAD, partial(_overhead, steps)))
+    for level in shape.levels.values() if hints.executor_level else ():
+        if matches(hints.executor_level, level.op.name):
+            outside = partial(_outside, level.rows, device_rows)
+            probes.append(_Probe(FindingCode.OUTSIDE_EXECUTOR, outside))
+    if any(hints.units):
+        types = {op_type: Rows(rows) for op_type, rows in computing.items()}
+        waiting = communication | _matching(hints.fused_communication_ops, by_type)
+        measure = partial(_limiting_units, types, list(chain(*waiting.values())), hints)
+        probes.append(_Probe(FindingCode.MEMORY_BOUND, measure))
+    return [*probes, *_device_probes(shape, hints, device_rows, communication)]
+
+
+def _device_probes(
+    shape: Roles, hints: Hints, device_rows: list[int], communication: _RowsByType
+) -> Iterator[_Probe]:
+    """Where the host has ops too, those neither keep the device busy nor hide its waiting."""
+    rows = device_rows if hints.on_device else shape.op_rows.numbers
+    if hints.device_starts and {shape.ops[row].timing for row in rows} == {Timing.MEASURED}:
+        yield _Probe(FindingCode.IDLE, partial(_idle, device_rows))
+    if device_rows:
+        communication = _matching(hints.communication_ops, _rows_by_type(shape, device_rows))
+    if communication:
+        yield _op_probe(FindingCode.COMMUNICATION, shape, communication, among=device_rows)
+
+
+def _device_rows(shape: Roles, on_device: Callable[[Op], bool]) -> list[int]:
+    """Only the innermost ops: an annotation around kernels also covers the gaps between them."""
+    is_on_device = [False] * len(shape.ops)
+    for row, (op, parent) in enumerate(zip(shape.ops, shape.parents, strict=True)):
+        is_on_device[row] = row > 0 and (is_on_device[parent] or on_device(op))
+    return [row for row in shape.operator_of if is_on_device[row] and row not in shape.nested]
+
+
+def _rows_by_type(shape: Roles, op_rows: Iterable[int]) -> _RowsByType:
+    """A kernel counts under the type of its operator."""
+    by_type = defaultdict(list)
+    for row in op_rows:
+        by_type[type_of(shape.ops[shape.operator_of[row]])].append(row)
+    return by_type
+
+
+def _matching(pattern: str, by_type: _RowsByType) -> _RowsByType:
+    return {op_type: rows for op_type, rows in by_type.items() if matches(pattern, op_type)}
+
+
+def _op_probe(
+    code: FindingCode,
+    shape: Roles,
+    by_type: _RowsByType,
+    levels: Sequence[Level] = (),
+    among: Sequence[int] = (),
+) -> _Probe:
+    """Measure the time in which only these ops ran, or these levels and no op.
+
+    With `among`, only the ops of those rows can hide them.
+    """
+    is_chosen = [False] * len(shape.ops)
+    for row in chain(*by_type.values()):
+        is_chosen[row] = True
+    spans = {op_type: Rows(rows) for op_type, rows in by_type.items()}
+    operators = {
+        op_type: Rows(row for row in rows if shape.operator_of[row] == row)
+        for op_type, rows in by_type.items()
+    }
+    has_totals = any(op.timing is Timing.AVERAGED for op in compress(shape.ops, is_chosen))
+    others = [row for row in among if not is_chosen[row]]
+
+    def measure(times: Times) -> list[Symptom]:
+        parts_ns = {op_type: sum(rows.of(times.own_ns)) for op_type, rows in spans.items()}
+        calls = {
+            op_type: known_calls(sum(rows.of(times.calls))) if has_totals else len(rows.numbers)
+            for op_type, rows in operators.items()
+        }
+        if among:
+            cost_ns = times.cover(among).length_ns - times.cover(others).length_ns
+        else:
+            cost_ns = times.alone_ns(is_chosen, sum(parts_ns.values()))
+        for level in levels:
+            time_ns = times.cover(level.rows).length_without_ns(times.busy)
+            cost_ns += time_ns
+            parts_ns[level.op.name] = parts_ns.get(level.op.name, 0) + time_ns
+        return [Symptom(code, cost_ns, dict(parts_ns), calls)]
+
+    return _Probe(code, measure, Rows(chain(*by_type.values(), *(level.rows for level in levels))))
+
+
+def _fallback_rows(shape: Roles) -> list[int]:
+    """Work that is all on the CPU has fallen back from nothing. A bare subgraph is a partition."""
+    operators = shape.operator_of.items()
+    rows = [row for row, op in operators if facts(shape.ops[op]).get(attr.OP_FALLBACK) is True]
+    has_partition = any(
+        level.op.tier is Tier.SUBGRAPH and level.op.timing is not Timing.DERIVED
+        for level in shape.levels.values()
+    )
+    return rows if has_partition or len(rows) < len(operators) else []
+
+
+def _fallback_partitions(shape: Roles) -> list[Level]:
+    """Return the partitions that missed the accelerator, and list no ops of their own."""
+    return [
+        level
+        for level in shape.levels.values()
+        if facts(level.op).get(attr.OP_FALLBACK) is True and not (level.inner or level.holds_ops)
+    ]
+
+
+def _count_partitions(shape: Roles) -> int:
+    """Count the outermost subgraphs that ran on an accelerator."""
+    ops = zip(shape.ops[1:], shape.parents[1:], strict=True)
+    subgraphs = (op for op, parent in ops if op.tier is Tier.SUBGRAPH is not shape.ops[parent].tier)
+    devices = (facts(op).get(attr.DEVICE) for op in subgraphs)
+    return sum(isinstance(d, str) and not (d.isdigit() or is_cpu(d)) for d in devices)
+
+
+def _partitions(listed: int, times: Times) -> list[Symptom]:
+    """No profiler says what the handovers cost, so this has only their number."""
+    count = max(listed, _of_root(times, attr.PARTITIONS))
+    return [Symptom(FindingCode.PARTITIONS, 0, {}, {"": count})] if count > 1 else []
+
+
+def _launching(times: Times) -> list[Symptom]:
+    if not (launch_ns := _of_root(times, attr.LAUNCH_NS)):
+        return []
+    parts_ns: dict[str, float] = {"the host's enqueue": launch_ns}
+    return [Symptom(FindingCode.HOST_BOUND, min(launch_ns, times.latency_ns), parts_ns)]
+
+
+def _of_root(times: Times, name: str) -> int:
+    value = (times.tree.attributes[0] or {}).get(name)
+    return value if type(value) is int and 0 < value < 2**62 else 0
+
+
+def _copy_levels(shape: Roles, hints: Hints) -> list[Level]:
+    is_copy = partial(matches, hints.copy_levels)
+    if hints.async_lane and any(op.lane == hints.async_lane for op in shape.ops):
+        return []
+    return [
+        level
+        for path, level in shape.levels.items()
+        if level.op.tier is Tier.LEVEL
+        and is_copy(level.op.name)
+        and not (level.holds_ops or any(map(is_copy, path[:-1])))
+    ]
+
+
+def _cores(subgraph: str, times: Times) -> list[Symptom]:
+    cores = times.shape.teams[subgraph].items()
+    busy_ns: dict[str, float] = {core: times.covered_ns(rows) for core, rows in cores}
+    return [Symptom(FindingCode.UNBALANCED_CORES, 0, busy_ns, subject=subgraph)]
+
+
+def _level_steps(shape: Roles, hints: Hints) -> list[tuple[str, Level]]:
+    """Each level that only calls the next one in, with a name for the time between the two."""
+
+    def stage(op: Op) -> str:
+        """Every device's `driver` is one stage, and so is every core's `IP`."""
+        if op.tier is Tier.LEVEL:
+            return re.sub(hints.level_suffix, "", op.name)
+        return op.name.rpartition(" ")[2]
+
+    return [
+        (f"between {stage(level.op)} and {inner}", level)
+        for path, level in shape.levels.items()
+        if path and level.inner and not level.holds_ops
+        if not matches(hints.copy_levels, inner := stage(shape.ops[level.inner[0]]))
+    ]
+
+
+def _overhead(steps: list[tuple[str, Level]], times: Times) -> list[Symptom]:
+    parts_ns: dict[str, float] = {}
+    for name, level in steps:
+        parts_ns[name] = parts_ns.get(name, 0) + times.between_ns(level)
+    return [Symptom(FindingCode.LEVEL_OVERHEAD, sum(parts_ns.values()), parts_ns)]
+
+
+def _outside(executor_rows: list[int], device_rows: list[int], times: Times) -> list[Symptom]:
+    """Measure the time before and after the executor in which no kernel is known to run."""
+    executing = times.cover(executor_rows)
+    stretches = {
+        "before the executor": (0, max(executing.starts_ns[0], 0)),
+        "after the executor": (min(executing.ends_ns[-1], times.latency_ns), times.latency_ns),
+    }
+    parts_ns: dict[str, float] = {name: end - start for name, (start, end) in stretches.items()}
+    if device_rows:
+        busy = times.cover(device_rows)
+        for name, (start_ns, end_ns) in stretches.items():
+            parts_ns[name] = Cover([start_ns], [end_ns]).length_without_ns(busy)
+    return [Symptom(FindingCode.OUTSIDE_EXECUTOR, sum(parts_ns.values()), parts_ns)]
+
+
+def _idle(device_rows: list[int], times: Times) -> list[Symptom]:
+    """Measure how long the device waits: in all of a step that the host timed, or between ops."""
+    if not device_rows:
+        return [idle(times.busy)]
+    busy = times.cover(device_rows)
+    if times.shape.ops[0].timing is Timing.DERIVED:
+        return [replace(idle(busy), subject="device")]
+    # Kernels that run on after the step count as busy, since the previous step's run on into it.
+    idle_ns = max(times.latency_ns - busy.length_ns, 0)
+    outermost = ((path[0], level) for path, level in times.shape.levels.items() if len(path) == 1)
+    host = {name: level.rows for name, level in outermost if level.op.tier is Tier.LEVEL}
+
+    def idle_during(rows: list[int]) -> int:
+        if not rows:
+            return 0
+        within_step = times.cover(rows).without(Cover([times.latency_ns], [2**63]))
+        return min(within_step.length_without_ns(busy), idle_ns)
+
+    parts_ns: dict[str, float] = {f"idle during {name}": idle_during(host[name]) for name in host}
+    parts_ns["other gaps" if host else "gaps"] = idle_ns - idle_during([*chain(*host.values())])
+    parts_ns["ops running"] = times.latency_ns - idle_ns
+    return [Symptom(FindingCode.IDLE, idle_ns, parts_ns, subject="device")]
+
+
+def idle(busy: Cover) -> Symptom:
+    idle_ns = busy.ends_ns[-1] - busy.starts_ns[0] - busy.length_ns
+    parts_ns: dict[str, float] = {"gaps between ops": idle_ns, "ops running": busy.length_ns}
+    return Symptom(FindingCode.IDLE, idle_ns, parts_ns)
+
+
+def _limiting_units(
+    by_type: Mapping[str, Rows], communication_rows: list[int], hints: Hints, times: Times
+) -> list[Symptom]:
+    """Which ops wait for the scalar unit, and which of the others for loading."""
+
+    def busy(names: Iterable[str]) -> list[float]:
+        return _largest(times.numbers(name) for name in names if times.has(name))
+
+    units, verdicts = hints.units, {}
+    load, computing = busy(units.load), busy(units.matrix + units.vector)
+    if (name := hints.memory_bound_attribute) and times.has(name):
+        verdicts[FindingCode.MEMORY_BOUND] = list(map(ge, times.numbers(name), repeat(1)))
+    elif load and computing:
+        verdicts[FindingCode.MEMORY_BOUND] = [
+            a >= b > 0 and a >= _LEAST_LOAD_RATIO for a, b in zip(load, computing, strict=True)
+        ]
+    if max(scalar := busy(units.scalar), default=0) >= _LEAST_SCALAR_RATIO:
+        others = _largest((load, computing, busy(units.store))) or repeat(0.0)
+        is_scalar = [_LEAST_SCALAR_RATIO <= a > b for a, b in zip(scalar, others, strict=False)]
+        verdicts = {code: list(map(gt, is_bound, is_scalar)) for code, is_bound in verdicts.items()}
+        verdicts[FindingCode.SCALAR_BOUND] = is_scalar
+    for is_bound, row in product(verdicts.values(), communication_rows):
+        is_bound[row] = False  # its counters show it waiting for other devices
+    found = []
+    for code, is_bound in verdicts.items():
+        if any(is_bound):
+            parts_ns = {
+                op_type: sum(compress(rows.of(times.own_ns), rows.of(is_bound)))
+                for op_type, rows in by_type.items()
+            }
+            cost_ns = times.alone_ns(is_bound, sum(parts_ns.values()))
+            found.append(Symptom(code, cost_ns, dict(parts_ns)))
+    return found
+
+
+def _largest(columns: Iterable[list[float]]) -> list[float]:
+    """Row by row. Empty columns do not count."""
+    first, *more = list(filter(None, columns)) or [[]]
+    for column in more:
+        first = [a if a > b else b for a, b in zip(first, column, strict=True)]
+    return first

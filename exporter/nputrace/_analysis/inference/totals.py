@@ -1,0 +1,216 @@
+"""Figures that add up over inferences, held as columns: no tree is kept, and no object per op.
+
+Nothing here is changed once it is made, so the tables of one model share their keys.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, repeat
+from math import inf
+from operator import add
+from typing import Generic, NamedTuple, TypeVar
+
+from nputrace._analysis.inference.op_traits import Traits
+from nputrace._analysis.inference.roles import Path
+from nputrace._analysis.inference.symptoms import Symptom
+from nputrace._model.records import Timing
+from nputrace._model.serialization import RECURRING
+
+_Key = TypeVar("_Key")
+#: The one column that is a minimum, and not a sum.
+_BEST = "best_ns"
+_UNCERTAINTY = {Timing.PLACED: 1, Timing.DERIVED: 2, Timing.AVERAGED: 3, Timing.ESTIMATED: 4}
+
+
+def least_certain(timings: Iterable[Timing]) -> Timing:
+    return max(timings, key=lambda timing: _UNCERTAINTY.get(timing, 0), default=Timing.MEASURED)
+
+
+class Operator(NamedTuple):
+    """Which op of the model, as far as the capture says."""
+
+    name: str
+    type: str
+    #: Such as "node 7" or "core2".
+    place: str | None
+    #: Which of the ops with this name and place, from 1. None stands for any number of them.
+    occurrence: int | None
+    fallback: bool | None
+    #: The ops of the original model that it stands for.
+    originals: frozenset[str]
+
+
+class Figure(NamedTuple):
+    """One row of a `SumTable`. All but the first member name its columns."""
+
+    timing: Timing
+    own_ns: float = 0
+    #: Its part of the latency, which is less than its own time where work overlaps.
+    effect_ns: float = 0
+    calls: float = 0
+    #: For a level, its time with all that is inside it.
+    whole_ns: float = 0
+    #: For an op, when it began. Divided by `seen`, this puts ops in running order.
+    start_ns: float = 0
+    #: How many inferences have it, and the sum of the squares of its own time in each.
+    seen: float = 0
+    squares: float = 0
+    #: Its shortest self time in any inference. Runs that an older version stored lack it.
+    best_ns: float | None = None
+
+
+@dataclass(slots=True)
+class SumTable(Generic[_Key]):
+    """The sums for each op, op type, level or core."""
+
+    keys: Sequence[_Key] = field(default=(), metadata=RECURRING)
+    timings: Sequence[Timing] = ()
+    columns: dict[str, Sequence[float]] = field(default_factory=dict)
+    #: For ops only. Each holds only what is true of all the op's calls.
+    traits: Sequence[Traits] = field(default=(), metadata=RECURRING)
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __iter__(self) -> Iterator[_Key]:
+        return iter(self.keys)
+
+    def figures(self) -> dict[_Key, Figure]:
+        defaults = Figure._field_defaults.items()
+        columns = (self.columns.get(name, repeat(default)) for name, default in defaults)
+        return dict(zip(self.keys, map(Figure, self.timings, *columns), strict=True))
+
+    def with_columns(self, **columns: Sequence[float]) -> "SumTable[_Key]":
+        return SumTable(self.keys, self.timings, self.columns | columns, self.traits)
+
+    def as_sample(self) -> "SumTable[_Key]":
+        """As one whole inference, which counts towards each row's spread."""
+        own_ns = self.columns["own_ns"] if self.keys else []
+        squares = list(map(pow, own_ns, repeat(2.0)))
+        return self.with_columns(squares=squares, seen=[1] * len(squares), best_ns=own_ns)
+
+    def scaled(self, factor: float, *names: str) -> "SumTable[_Key]":
+        """Multiply the named columns, or else all those that are sums."""
+        sums = self.columns.keys() - {_BEST}
+        chosen = () if factor == 1 else sums.intersection(names or sums)
+        return self.with_columns(**{n: [x * factor for x in self.columns[n]] for n in chosen})
+
+
+def sum_tables(tables: Iterable[SumTable[_Key]]) -> SumTable[_Key]:
+    first, *others = list(filter(None, tables)) or [SumTable()]
+    if not others:
+        return first
+    names = [name for name in first.columns if all(name in table.columns for table in others)]
+    if all(table.keys == first.keys and table.timings == first.timings for table in others):
+        combined: dict[str, Sequence[float]] = {}
+        for name in names:
+            rows = zip(*(table.columns[name] for table in (first, *others)), strict=True)
+            combined[name] = list(map(min, rows) if name == _BEST else map(sum, rows, repeat(0.0)))
+        return SumTable(
+            first.keys, first.timings, combined, _shared_traits(first.keys, first, *others)
+        )
+    timings: dict[_Key, Timing] = {}
+    for table in (first, *others):
+        for key, timing in zip(table.keys, table.timings, strict=True):
+            if timings.setdefault(key, timing) is not timing:
+                timings[key] = least_certain((timings[key], timing))
+    row_of = {key: row for row, key in enumerate(timings)}
+    columns = {name: [inf if name == _BEST else 0.0] * len(timings) for name in names}
+    for table in (first, *others):
+        numbers = list(map(row_of.__getitem__, table.keys))
+        for name, column in columns.items():
+            combine = min if name == _BEST else add
+            for row, value in zip(numbers, table.columns[name], strict=True):
+                column[row] = combine(column[row], value)
+    keys = list(timings)
+    return SumTable(keys, list(timings.values()), {**columns}, _shared_traits(keys, first, *others))
+
+
+def _shared_traits(keys: Sequence[_Key], *tables: SumTable[_Key]) -> Sequence[Traits]:
+    first = tables[0]
+    if keys == first.keys and all(t.traits == first.traits and t.keys == keys for t in tables):
+        return first.traits
+    shared: dict[_Key, Traits] = {}
+    for table in tables:
+        for key, traits in zip(table.keys, table.traits, strict=False):
+            shared[key] = traits.shared_with(shared.get(key, traits))
+    return [shared.get(key, Traits()) for key in keys] if shared else ()
+
+
+@dataclass(slots=True)
+class Totals:
+    """Of one inference, or the sums over several."""
+
+    timing: Timing = Timing.MEASURED
+    inferences: int = 0
+    latency_ns: float = 0
+    #: The root's row, whose path is empty, is the time that nothing explains.
+    levels: SumTable[Path] = field(default_factory=SumTable)
+    cores: SumTable[str] = field(default_factory=SumTable)
+    types: SumTable[str] = field(default_factory=SumTable)
+    ops: SumTable[Operator] = field(default_factory=SumTable)
+    #: Where ops are instructions: the counters of each graph node.
+    nodes: dict[str, dict[str, float]] = field(default_factory=dict)
+    symptoms: Sequence[Symptom] = ()
+    #: Whether some ops are known only by the totals of their types.
+    by_type: bool = False
+    #: Whether ops ran at the same time, and whether they outlasted their inference.
+    overlap: bool = False
+    overrun: bool = False
+    #: The devices that ops and subgraphs name.
+    devices: frozenset[str] = frozenset()
+
+    @property
+    def all_devices(self) -> set[str]:
+        """With those that an op has only from the core that it ran on."""
+        return {*self.devices, *(traits.device for traits in self.ops.traits if traits.device)}
+
+
+def sum_totals(parts: Sequence[Totals], weight: int = 1) -> Totals:
+    """With a weight, each part is the average of so many inferences."""
+    factor = float(weight)  # sums are floats, since an integer of over 64 bits cannot be stored
+    if len(parts) == weight == 1:
+        return parts[0]
+    nodes = defaultdict(list)
+    for part in parts:
+        for name, counters in part.nodes.items():
+            nodes[name].append(counters)
+    return Totals(
+        least_certain(dict.fromkeys(part.timing for part in parts)),
+        sum(part.inferences for part in parts) * weight,
+        sum(part.latency_ns for part in parts) * factor,
+        sum_tables(part.levels for part in parts).scaled(factor),
+        sum_tables(part.cores for part in parts).scaled(factor),
+        sum_tables(part.types for part in parts).scaled(factor),
+        sum_tables(part.ops for part in parts).scaled(factor),
+        {name: _sum_dicts(counters, factor) for name, counters in nodes.items()},
+        list(_sum_symptoms(chain.from_iterable(part.symptoms for part in parts), factor)),
+        any(part.by_type for part in parts),
+        any(part.overlap for part in parts),
+        any(part.overrun for part in parts),
+        frozenset().union(*(part.devices for part in parts)),
+    )
+
+
+def is_worth_summing(parts: Sequence[Totals]) -> bool:
+    """Summing many at once is far cheaper than one by one, but until then each takes memory."""
+    return len(parts) >= 64 or (len(parts) > 1 and len(parts) * len(parts[-1].ops) >= 30_000)
+
+
+def _sum_symptoms(symptoms: Iterable[Symptom], factor: float) -> Iterator[Symptom]:
+    groups = defaultdict(list)
+    for symptom in symptoms:
+        groups[symptom.code, symptom.subject].append(symptom)
+    for (code, subject), group in groups.items():
+        parts_ns = _sum_dicts((symptom.parts_ns for symptom in group), factor)
+        calls = _sum_dicts((symptom.calls for symptom in group), factor)
+        cost_ns = sum(symptom.cost_ns for symptom in group) * factor
+        yield Symptom(code, cost_ns, parts_ns, calls, subject)
+
+
+def _sum_dicts(dicts: Iterable[dict[str, float]], factor: float) -> dict[str, float]:
+    sums: Counter[str] = Counter()
+    for values in filter(None, dicts):
+        sums.update(values)
+    return {name: value * factor for name, value in sums.items()}

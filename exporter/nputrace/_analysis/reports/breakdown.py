@@ -1,0 +1,140 @@
+"""The tables of a summary that show where the time of the mean inference goes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import filterfalse
+from math import inf
+from operator import attrgetter
+
+from nputrace._analysis.inference.totals import least_certain
+from nputrace._analysis.reports.blocks import Block, Name, Paragraph, ReportTable, Share, TableRow
+from nputrace._analysis.reports.common import largest, mark, marked_table, op_named
+from nputrace._analysis.runs.modules import NO_MODULE
+from nputrace._analysis.runs.summary import Breakdown, LevelTime, OpTime, TypeTime
+from nputrace._model.records import Timing
+from nputrace._model.units import Unit, count
+
+_UNKNOWN = "-"
+#: A table's only row says nothing if it has this much of the time.
+_NEARLY_ALL = 0.99
+#: With so many types for each op, their table only repeats that of the ops.
+_HARDLY_FEWER = 0.95
+
+
+def breakdown_tables(breakdown: Breakdown, unit: Unit, top: int) -> Iterator[Block]:
+    """Yield the tables without their empty columns. One of a single row becomes a line."""
+    for table in (*_places(breakdown, unit, top), *_work(breakdown, unit, top)):
+        if breakdown.is_total:
+            table = replace(table, title=table.title.replace("(averaged)", "(totals)"))
+        columns = zip(*(row.cells for row in table.rows), strict=True)
+        kept = [n for n, cells in enumerate(columns) if set(cells) != {_UNKNOWN}]
+        headers = [table.headers[n] for n in kept]
+        rows = [replace(row, cells=[row.cells[n] for n in kept]) for row in table.rows]
+        if len(rows) > 1 or table.more:
+            yield replace(table, headers=headers, rows=rows)
+        elif rows:
+            figures = ", ".join(map(" ".join, zip(headers, rows[0].cells, strict=True)))
+            name = Name(rows[0].name + rows[0].suffix)
+            yield Paragraph(
+                [f"{table.title}: only ", name, f". {figures[:1].upper()}{figures[1:]}."]
+            )
+
+
+def _share(share: float | None) -> str:
+    return _UNKNOWN if share is None else Share(share)
+
+
+def _telling(levels: list[LevelTime], top: int) -> list[LevelTime]:
+    """Leave out the levels that take no time and, if room is short, those that only pass it on."""
+    times_ns = {level.path: level.time_ns for level in levels}
+    outer = {level.path[:-1] for level in levels}
+
+    def passes_on(level: LevelTime) -> bool:
+        is_all_of_parent = level.time_ns >= _NEARLY_ALL * times_ns.get(level.path[:-1], inf)
+        is_hollow = level.path in outer and level.own_ns <= (1 - _NEARLY_ALL) * level.time_ns
+        return is_all_of_parent and is_hollow
+
+    levels = [level for level in levels if level.time_ns]
+    return levels if len(levels) <= top else list(filterfalse(passes_on, levels))
+
+
+def _places(breakdown: Breakdown, unit: Unit, top: int) -> Iterator[ReportTable]:
+    levels, cores, modules = _telling(breakdown.levels, top), breakdown.cores, breakdown.modules
+    paths = {level.path for level in levels}
+    if len(levels) != 1 or levels[0].own_ns or (levels[0].share or 0) < _NEARLY_ALL:
+        rows = [
+            TableRow(
+                Name(part.path[-1]),
+                [unit(part.time_ns), _share(part.share), unit(part.own_ns) if part.own_ns else "-"],
+                [mark(part.timing)],
+                sum(part.path[:n] in paths for n in range(len(part.path))),
+            )
+            for part in largest(levels, top, attrgetter("time_ns"))
+        ]
+        yield marked_table("Levels", ["time", "share", "self"], rows, len(levels))
+    if len(cores) != 1 or (cores[0].share or 0) < _NEARLY_ALL:
+        rows = [
+            TableRow(Name(part.name), [unit(part.time_ns), _share(part.share)], [mark(part.timing)])
+            for part in largest(cores, top, attrgetter("time_ns"))
+        ]
+        yield marked_table("Cores", ["time", "share"], rows, len(cores))
+    if sum(module.path != (NO_MODULE,) for module in modules) > 1:
+        timing = mark(least_certain(op.timing for op in breakdown.ops))
+        rows = [
+            TableRow(
+                Name(module.path[-1]),
+                [count(module.calls), unit(module.own_ns), _share(module.share)],
+                [timing],
+                depth=len(module.path) - 1,
+            )
+            for module in largest(modules, top, attrgetter("own_ns"))
+        ]
+        yield marked_table("Modules", ["calls", "time", "share"], rows, len(modules))
+
+
+def _work(breakdown: Breakdown, unit: Unit, top: int) -> Iterator[ReportTable]:
+    """Yield the op types, the ops and the nodes, but no table that only repeats the next."""
+    types, ops, nodes = breakdown.op_types, breakdown.ops, breakdown.nodes
+    headers, has_devices = ["calls", "self", "share"], len({op.device for op in ops}) > 1
+
+    def row(name: Name, part: TypeTime | OpTime, *tags: str | None) -> TableRow:
+        calls = _UNKNOWN if part.calls is None else count(part.calls)
+        return TableRow(
+            name, [calls, unit(part.own_ns), _share(part.share)], [*tags, mark(part.timing)]
+        )
+
+    is_one_type = len(types) == 1 and ops
+    has_same_types = {part.name for part in types} == {op.type for op in ops}
+    if not (is_one_type or (has_same_types and len(types) > _HARDLY_FEWER * len(ops))):
+        rows = [row(Name(part.name), part) for part in types[:top]]
+        yield marked_table("Op types", headers, rows, len(types))
+    if {op.name for op in ops} != {part.name for part in nodes}:
+        rows = [row(op_named(op.name, op.type), op, *_tags(op, has_devices)) for op in ops[:top]]
+        yield marked_table("Slowest ops" if len(ops) > 1 else "Ops", headers, rows, len(ops))
+    rows = [
+        TableRow(
+            Name(part.name),
+            [
+                count(part.cycles),
+                _share(part.share),
+                _traffic(part.dram_read_bytes, part.dram_write_bytes),
+                _traffic(part.sram_read_bytes, part.sram_write_bytes),
+            ],
+            [mark(Timing.ESTIMATED)],
+        )
+        for part in nodes[:top]
+    ]
+    yield marked_table("Nodes", ["cycles", "share", "DRAM bytes", "SRAM bytes"], rows, len(nodes))
+
+
+def _tags(op: OpTime, with_device: bool) -> list[str | None]:
+    traits = op.device if with_device else None, op.data_type, op.shape
+    return [
+        op.place and Name(op.place),
+        "fallback" if op.fallback else None,
+        *(Name(trait) for trait in traits if trait),
+    ]
+
+
+def _traffic(read: int | None, written: int | None) -> str:
+    return _UNKNOWN if read is written is None else count((read or 0) + (written or 0))

@@ -1,0 +1,216 @@
+"""The tables of a comparison: the modules, levels, op types and ops that changed."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from nputrace._analysis.comparison.changed_rows import MUCH, ModuleChange, RowChange, Status
+from nputrace._analysis.comparison.diff import Comparison
+from nputrace._analysis.inference.totals import least_certain
+from nputrace._analysis.reports.blocks import Block, Name, Paragraph, ReportTable, TableRow, Words
+from nputrace._analysis.reports.common import largest, listed, mark, marked_table, op_named
+from nputrace._model.units import Unit, count
+
+#: An op that differs in one of these is shown even beyond `top`.
+_ALWAYS_SHOWN = ("device", "fallback", "kernel")
+_MOST_MEMBERS = 8
+#: A module is shown if it changed by this much of what the most changed one did.
+_LEAST_MODULE = 0.05
+
+
+class Listing(NamedTuple):
+    """The changed levels, op types or ops that a report lists."""
+
+    title: str
+    shown: list[RowChange]
+    out_of: int
+    #: The change of the mean latency, if the effects of all the rows add up to it.
+    total_ns: int | None
+    has_best: bool
+
+
+def rows_view(comparison: Comparison, unit: Unit, top: int) -> Iterator[Block]:
+    if _comparable_ops(comparison) and not comparison.ops_changed_alike:
+        timing = mark(least_certain(op.timing for op in comparison.ops or ()))
+        yield from _modules(comparison.modules, timing, unit, top)
+    for title, shown, out_of, total_ns, has_best in listings(comparison, top):
+        if out_of == 1:
+            yield Paragraph([f"{title}: ", *_sentence(shown[0], unit)])
+        else:
+            columns = _columns(comparison, shown, has_best)
+            yield _table(title, columns, shown, out_of, total_ns, unit)
+        if fusions := [_fusion(change) for change in shown if change.members]:
+            yield Paragraph(["Fused and split"], fusions, strong=True)
+
+
+def listings(comparison: Comparison, top: int) -> Iterator[Listing]:
+    """Yield each listing that adds something."""
+    levels, types, ops = comparison.levels, comparison.op_types, _comparable_ops(comparison)
+    if _repeats_ops(types, ops):
+        types = []
+    for title, changes in {"Levels": levels, "Op types": types, "Ops": ops}.items():
+        # Beside ops, the levels have only their self times, and are not meant to add up.
+        is_whole = changes is not levels or not (types or ops)
+        is_whole &= not (comparison.base.separate_pass or comparison.new.separate_pass)
+        total_ns = comparison.mean_change_ns if is_whole else None
+        if worth := _worth_showing(changes, comparison, top):
+            shown = worth[:top] + _beyond_top(worth[top:], top)
+            yield Listing(title, shown, len(worth), total_ns, changes is not types or not ops)
+
+
+def _comparable_ops(comparison: Comparison) -> list[RowChange]:
+    is_related = comparison.shared_ops or has_paired_ops(comparison)
+    return (comparison.ops or []) if is_related else []
+
+
+def has_paired_ops(comparison: Comparison) -> bool:
+    return any(op.status not in (Status.APPEARED, Status.VANISHED) for op in comparison.ops or ())
+
+
+def _repeats_ops(types: list[RowChange], ops: list[RowChange]) -> bool:
+    def times(rows: list[RowChange]) -> list[tuple[str, int, int]]:
+        return sorted((row.type or row.name, row.base_ns, row.new_ns) for row in rows)
+
+    return times(types) == times(ops) or len(types) == len(ops) == 1
+
+
+def _worth_showing(changes: list[RowChange], comparison: Comparison, top: int) -> list[RowChange]:
+    """Leave out rows whose margin exceeds their effect, unless they explain much of a real change.
+
+    Ops that run differently count together, and a few of them are news in themselves.
+    """
+
+    def is_much(*rows: RowChange) -> bool:
+        return abs(sum(row.effect_ns for row in rows)) > MUCH * abs(comparison.mean_change_ns)
+
+    differing = [change for change in changes if change.differences]
+    is_real = comparison.status is not Status.SAME
+    shows_differing = len(differing) <= top or (is_real and is_much(*differing))
+    return [
+        change
+        for change in changes
+        if not change.uncertain
+        or (change.status is not Status.SAME and is_much(change))
+        or (shows_differing and change.differences)
+        or change.members
+        or _is_always_shown(change)
+    ]
+
+
+def _is_always_shown(change: RowChange) -> bool:
+    return any(difference.name in _ALWAYS_SHOWN for difference in change.differences)
+
+
+def _beyond_top(changes: list[RowChange], top: int) -> list[RowChange]:
+    """Return the ops that run differently. Of many, only those on another device or kernel."""
+    differing = [change for change in changes if change.differences]
+    return differing if len(differing) <= top else list(filter(_is_always_shown, differing))[:top]
+
+
+def _columns(comparison: Comparison, changes: list[RowChange], has_best: bool) -> list[str]:
+    """A margin is shown only between runs, since one within a run says nothing of the build."""
+    columns = ["base", "new"]
+    if has_best and any(c.base_best_ns or c.new_best_ns for c in changes):
+        columns += ["base best", "new best"]
+    is_between_runs = min(comparison.base.runs, comparison.new.runs) > 1
+    return [*columns, "effect", "±"] if is_between_runs else [*columns, "effect"]
+
+
+def _cells(change: RowChange, unit: Unit) -> dict[str, str]:
+    times_ns = {
+        "base": None if change.status is Status.APPEARED else change.base_ns,
+        "new": None if change.status is Status.VANISHED else change.new_ns,
+        "base best": change.base_best_ns,
+        "new best": change.new_best_ns,
+        "±": None,
+    }
+    if change.interval_ns and None not in (times_ns["base"], times_ns["new"]):
+        times_ns["±"] = round((change.interval_ns[1] - change.interval_ns[0]) / 2)
+    cells = {name: "-" if ns is None else unit(ns) for name, ns in times_ns.items()}
+    return cells | {"effect": unit(change.effect_ns, signed=True)}
+
+
+def change_row(change: RowChange, columns: list[str], unit: Unit) -> TableRow:
+    cells = _cells(change, unit)
+    return TableRow(
+        op_named(change.name, change.type), [cells[c] for c in columns], list(_tags(change))
+    )
+
+
+def _table(
+    title: str,
+    columns: list[str],
+    shown: list[RowChange],
+    out_of: int,
+    total_ns: int | None,
+    unit: Unit,
+) -> ReportTable:
+    table = marked_table(
+        title, columns, [change_row(change, columns, unit) for change in shown], out_of
+    )
+    rest_ns = 0 if total_ns is None else total_ns - sum(change.effect_ns for change in shown)
+    if unit(abs(rest_ns), signed=True) == unit(0, signed=True):
+        return table
+    cells = [unit(rest_ns, signed=True) if column == "effect" else "" for column in columns]
+    return replace(table, rows=[*table.rows, TableRow("everything else", cells)])
+
+
+def _sentence(change: RowChange, unit: Unit) -> Words:
+    """Say in words what would be a table of one row."""
+    cells, words = _cells(change, unit), list[str]([op_named(change.name, change.type)])
+    if tags := [word for tag in _tags(change) if tag for word in (", ", tag)]:
+        words += [" (", *tags[1:], ")"]
+    if "-" in (cells["base"], cells["new"]):
+        return [*words, f" has an effect of {cells['effect']}."]
+    words.append(f" went from {cells['base']} to {cells['new']}")
+    if change.base_best_ns is not None and change.new_best_ns is not None:
+        words.append(f", and at best from {cells['base best']} to {cells['new best']}")
+    return [*words, f". Its effect is {cells['effect']}."]
+
+
+def _modules(
+    modules: list[ModuleChange], timing: str | None, unit: Unit, top: int
+) -> Iterator[ReportTable]:
+    """Changes inside a module may cancel out, so each ranks with the largest one inside it."""
+    sizes: dict[tuple[str, ...], int] = {}
+    for module in modules:
+        for depth in range(1, len(module.path) + 1):
+            path = module.path[:depth]
+            sizes[path] = max(sizes.get(path, 0), abs(module.effect_ns))
+    least_ns = _LEAST_MODULE * max(sizes.values(), default=0)
+    modules = [module for module in modules if sizes[module.path] > least_ns]
+    rows = [
+        TableRow(
+            Name(m.path[-1]),
+            [unit(m.base_ns), unit(m.new_ns), unit(m.effect_ns, True)],
+            [timing],
+            depth=len(m.path) - 1,
+        )
+        for m in largest(modules, top, lambda module: sizes[module.path])
+    ]
+    if len(rows) > 1:
+        yield marked_table("Modules", ["base", "new", "effect"], rows, len(modules))
+
+
+def _tags(change: RowChange) -> Iterable[str | None]:
+    """The sign of the effect says slower or faster."""
+    yield change.place and Name(change.place)
+    if change.status not in (Status.SLOWER, Status.FASTER, Status.SAME):
+        yield change.status.value
+        yield change.new_device and Name(f"on {change.new_device}")
+    elif change.base_calls and change.new_calls and change.base_calls != change.new_calls:
+        yield f"{count(change.base_calls)} to {count(change.new_calls)} calls"
+    for difference in change.differences:
+        if difference.name == "fallback":
+            yield "new fallback" if difference.after == "true" else "no longer fallback"
+        elif difference.name == "type":
+            yield Name(f"was {difference.before}")
+        else:
+            yield Name(f"{difference.before} to {difference.after}")
+    yield "uncertain" if change.uncertain else None
+    yield mark(change.timing)
+
+
+def _fusion(change: RowChange) -> Words:
+    verb = " was " if change.status is Status.FUSED else " is now "
+    return [Name(change.name), verb, *listed(change.members, _MOST_MEMBERS)]

@@ -1,0 +1,77 @@
+"""What the views of a summary and of a diff share."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from heapq import nlargest
+from typing import TypeVar
+
+from nputrace._analysis.reports.blocks import Name, Paragraph, ReportTable, TableRow, Words
+from nputrace._analysis.runs.summary import Description
+from nputrace._model.records import Timing
+from nputrace._model.units import counted
+
+_T = TypeVar("_T")
+
+
+def captures_named(captures: Sequence[str]) -> Words:
+    others = f" and {counted(len(captures) - 1, 'other capture')}" if len(captures) > 1 else ""
+    return [Name(captures[0]), others]
+
+
+def listed(names: Sequence[str], most: int | None = None) -> Words:
+    shown = names[:most]
+    more = [f" and {len(names) - len(shown):,} more"] if len(shown) < len(names) else []
+    return [word for name in shown for word in (", ", Name(name))][1:] + more
+
+
+def whose(run: Description) -> Words:
+    names = {", ": run.model, " on ": run.board, ", run ": run.run, " at ": run.rank}
+    return [word for lead, name in names.items() if name for word in (lead, Name(name))]
+
+
+def subjects(runs: Sequence[Description]) -> list[Name]:
+    """For the lines of an overview. Those that would read alike are numbered."""
+    names = list(map(_subject, runs))
+    totals, seen = Counter(names), Counter[str]()
+    numbered = []
+    for name in names:
+        seen[name] += 1
+        numbered.append(Name(f"{name} #{seen[name]}" if totals[name] > 1 else name))
+    return numbered
+
+
+def _subject(run: Description) -> str:
+    """Where the names may not tell it from others, its path does."""
+    path = None if run.model and (run.board or run.run) else run.captures[0]
+    return ", ".join(filter(None, (run.model, run.board, run.rank, path)))
+
+
+def details_note(hidden: int) -> Iterator[Paragraph]:
+    if hidden:
+        yield Paragraph([f"{hidden:,} more are not shown in full. Raise --top, or name a capture."])
+
+
+def largest(rows: Sequence[_T], top: int, size: Callable[[_T], float]) -> list[_T]:
+    """In their own order, which may be that of a tree."""
+    return [rows[n] for n in sorted(nlargest(top, range(len(rows)), key=lambda n: size(rows[n])))]
+
+
+def mark(timing: Timing) -> str | None:
+    """A placed span's length is as measured, and no table shows a start."""
+    return None if timing in (Timing.MEASURED, Timing.PLACED) else timing.value
+
+
+def op_named(name: str, op_type: str | None) -> Name:
+    says_it = all(word in name.lower() for word in (op_type or "").lower().split())
+    return Name(name if says_it else f"{name}: {op_type}")
+
+
+def marked_table(
+    title: str, headers: Sequence[str], rows: list[TableRow], out_of: int
+) -> ReportTable:
+    """A row's last tag is its mark. One that all rows have is said once, in the title."""
+    marks = {row.tags[-1] if row.tags else None for row in rows}
+    if len(marks) == 1 and (common := marks.pop()):
+        title, rows = f"{title} ({common})", [replace(row, tags=row.tags[:-1]) for row in rows]
+    return ReportTable(title, headers, rows, out_of - len(rows))

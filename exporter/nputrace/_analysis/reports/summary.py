@@ -1,0 +1,347 @@
+"""A summary, for people."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from math import inf
+from operator import attrgetter
+from typing import NamedTuple, TypeVar
+
+from nputrace._analysis.inference.findings import Finding
+from nputrace._analysis.reports.blocks import (
+    Block,
+    Heading,
+    Name,
+    Paragraph,
+    ReportTable,
+    TableRow,
+    Words,
+)
+from nputrace._analysis.reports.breakdown import breakdown_tables
+from nputrace._analysis.reports.common import (
+    captures_named,
+    details_note,
+    largest,
+    listed,
+    mark,
+    marked_table,
+    subjects,
+    whose,
+)
+from nputrace._analysis.reports.gates import gate_words
+from nputrace._analysis.runs.gates import GateOutcome
+from nputrace._analysis.runs.latency import Latency, PrintedStats
+from nputrace._analysis.runs.stats import Kind
+from nputrace._analysis.runs.summary import Breakdown, Generation, PhaseTime, Summary
+from nputrace._model.records import Basis, Timing
+from nputrace._model.units import Unit, count, counted, memory, percent
+
+_MOST_WARM_UPS = 5
+#: With fewer inferences than these, the percentile is only the maximum.
+_FEWEST_FOR_P90, _FEWEST_FOR_P99 = 10, 100
+
+_Shown = TypeVar("_Shown")
+
+
+class Section(NamedTuple):
+    """The tables of one breakdown, with the sentences that introduce them."""
+
+    breakdown: Breakdown
+    unit: Unit
+    blocks: list[Block]
+    phase: PhaseTime | None = None
+
+
+def summaries_view(summaries: Sequence[Summary], top: int) -> Iterator[Block]:
+    return worst_first(summaries, top, summary_view)
+
+
+def worst_first(
+    summaries: Sequence[Summary],
+    top: int,
+    in_full: Callable[[Summary, int, int, int], Iterable[_Shown]],
+    first: Summary | None = None,
+) -> Iterator[Block | _Shown]:
+    """Yield a line for each of several models and boards, then `first` and the worst in full."""
+    groups: dict[object, list[Summary]] = {}
+    for number, summary in enumerate(summaries):
+        is_series = summary.model and (summary.board or summary.run)
+        key = summary.format, summary.model, summary.board, summary.rank, summary.kind
+        groups.setdefault((key, summary.basis) if is_series else number, []).append(summary)
+    ranked = [sorted(group, key=_badness, reverse=True) for group in groups.values()]
+    named = zip(ranked, subjects([group[0] for group in ranked]), strict=True)
+    lines = sorted(named, key=lambda line: _badness(line[0][0]), reverse=True)
+    shown = [s for group, _ in lines for s in (group[:1] if len(summaries) > top else group)]
+    shown = [*filter(None, [first]), *(s for s in shown if s is not first)][:top]
+    if len(summaries) > 1:
+        numbers = {id(summary): number for number, summary in enumerate(shown, 1)}
+        rows = [_line(group, subject, numbers.get(id(group[0]))) for group, subject in lines]
+        headers = ["runs", "inferences", "latency", "failed"]
+        yield ReportTable("Model and board, worst first", headers, rows)
+    for number, summary in enumerate(shown, 1):
+        yield from in_full(summary, top, number, len(summaries))
+    yield from details_note(len(summaries) - len(shown))
+
+
+def _badness(summary: Summary) -> tuple[bool, bool, int]:
+    is_over = any(gate.outcome is GateOutcome.FAILED for gate in summary.gates)
+    return is_over, summary.failed > 0, summary.typical_ns or 0
+
+
+def _line(group: list[Summary], subject: Name, report: int | None) -> TableRow:
+    """The latency and the findings are those of the worst run."""
+    worst, failed = group[0], sum(summary.failed for summary in group)
+    time_ns = worst.typical_ns
+    inferences = [
+        (s.printed.inferences if s.printed else s.inferences) if s.typical_ns else None
+        for s in group
+    ]
+    cells = [
+        count(sum(summary.runs for summary in group)),
+        count(sum(filter(None, inferences))) if any(inferences) else "-",
+        Unit.for_latency(time_ns)(time_ns) if time_ns else "-",
+        count(failed) if failed else "-",
+    ]
+    codes = dict.fromkeys(finding.code.value for finding in worst.findings)
+    over = "over budget" if _badness(worst)[0] else None
+    timing = mark(worst.timing) if time_ns and worst.timing is not Timing.DERIVED else None
+    basis = "ops only" if time_ns and worst.basis is Basis.OPS else None
+    return TableRow(subject, cells, [over, *codes, basis, timing], report=report)
+
+
+def summary_view(summary: Summary, top: int, number: int = 1, out_of: int = 1) -> Iterator[Block]:
+    yield summary_heading(summary, number, out_of)
+    yield from (paragraph for paragraph, _ in outcomes_view(summary))
+    yield from latency_view(summary)
+    for section in sections(summary, top):
+        if section.phase:
+            yield Heading([section.phase.name.capitalize()])
+        yield from section.blocks
+    yield from findings_view(summary)
+
+
+def unit_of(summary: Summary) -> Unit:
+    return Unit.for_latency(summary.typical_ns or (summary.end_to_end or summary.breakdown).time_ns)
+
+
+def summary_heading(summary: Summary, number: int, out_of: int) -> Heading:
+    position = f"{number} of {out_of}, " if out_of > 1 else ""
+    return Heading(
+        [position, *captures_named(summary.captures), f": {summary.format}", *whose(summary)]
+    )
+
+
+def outcomes_view(summary: Summary) -> Iterator[tuple[Paragraph, GateOutcome]]:
+    """Yield how many inferences failed, and the outcome of each budget."""
+    if summary.failed:
+        yield Paragraph([_failures(summary)], strong=True), GateOutcome.FAILED
+    for gate in summary.gates:
+        yield Paragraph(gate_words(gate), strong=True), gate.outcome
+
+
+def _failures(summary: Summary) -> str:
+    if summary.kind is Kind.FAILED and summary.failed == 1:  # it may be part of an average's table
+        return "The inference failed, or the capture is cut short."
+    if summary.kind is Kind.FAILED:
+        return f"{summary.failed:,} inferences failed or never ended."
+    failed = counted(summary.failed, "inference")
+    if summary.kind is Kind.LISTED:
+        failed = f"{summary.failed:,} of {summary.failed + summary.inferences:,} inferences"
+    return f"{failed} failed or never ended. The figures are those of the rest."
+
+
+def latency_view(summary: Summary) -> Iterator[Paragraph]:
+    """Yield the latency, and that of each phase of a language model."""
+    own, unit = summary.end_to_end or summary.breakdown, unit_of(summary)
+    details = [*_spread(summary, unit), *_conditions(summary), *([note] for note in summary.notes)]
+    yield Paragraph([_headline(summary, own, unit)], details, strong=True)
+    if summary.generation:
+        yield from _generation(summary.generation)
+
+
+def sections(summary: Summary, top: int) -> Iterator[Section]:
+    """Yield where the time goes in each phase or in the whole, and then in a separate pass."""
+    if summary.generation:
+        for phase in summary.generation.phases:
+            unit = Unit.for_latency(phase.typical_ns)
+            tables = _time_spent(phase.breakdown, True, unit, top)
+            yield Section(phase.breakdown, unit, list(tables), phase)
+    else:
+        own, unit = summary.end_to_end or summary.breakdown, unit_of(summary)
+        tables = _time_spent(own, summary.kind is Kind.LISTED, unit, top)
+        yield Section(own, unit, [*_inputs(summary, unit, top), *tables])
+    if summary.end_to_end:
+        unit = Unit.for_latency(summary.breakdown.time_ns)
+        yield Section(summary.breakdown, unit, list(_separate_pass(summary.breakdown, unit, top)))
+
+
+def findings_view(summary: Summary) -> Iterator[Block]:
+    if summary.findings:
+        yield Heading(["Findings"])
+        yield from (_finding(finding, unit_of(summary)) for finding in summary.findings)
+    elif _was_examined(summary):
+        yield Paragraph(["No findings."])
+
+
+def _was_examined(summary: Summary) -> bool:
+    """Whether no inference failed, and its ops, which most findings need, explain most of one."""
+    breakdown = summary.breakdown
+    is_whole = _has_shares(breakdown) and not summary.failed
+    is_explained = 2 * breakdown.unexplained_ns <= breakdown.time_ns
+    return bool(breakdown.op_types) and is_whole and is_explained
+
+
+def _has_shares(breakdown: Breakdown) -> bool:
+    return all(row.share is not None for row in breakdown.levels or breakdown.op_types)
+
+
+def _headline(summary: Summary, breakdown: Breakdown, unit: Unit) -> str:
+    """Return the typical latency with what it rests on, or else what the capture has instead."""
+    time = unit(summary.typical_ns or breakdown.time_ns)
+    if summary.is_total:
+        return f"The total of all runs: {time}."
+    if summary.kind is Kind.SYNTHETIC:
+        return f"The whole capture: {time}."
+    basis = Basis.FRAGMENT if summary.kind is Kind.FAILED else summary.basis
+    subject = {
+        Basis.OPS: "Latency, from the ops alone",
+        Basis.LAUNCH: "The host's time to launch a step",
+        Basis.FRAGMENT: "The part that the capture holds",
+    }.get(basis or Basis.END_TO_END, "Latency")
+    if summary.printed:
+        number = summary.printed.inferences
+        over = f" over {counted(number, 'inference')}" if number else ""
+        if summary.inferences > 1:
+            return f"{subject}: {time}, the mean of {summary.inferences:,} reports{over}."
+        if _is_only_a_median(summary.printed):
+            return f"{subject}: {time}, the profiler's median{over}."
+        return f"{subject}: {time}, averaged by the profiler{over}."
+    number = summary.latency.inferences if summary.latency else breakdown.inferences or 1
+    if number == 1:
+        return f"{subject}: {time}, in 1 inference."
+    statistic = "typical" if summary.latency else "the mean"
+    return f"{subject}: {time}, {statistic} of {number:,} inferences."
+
+
+def _spread(summary: Summary, unit: Unit) -> Iterator[Words]:
+    if summary.printed:
+        yield from _figures(_printed_figures(summary.printed), unit)
+    elif summary.latency and not summary.generation:
+        yield from _figures(_listed_figures(summary.latency), unit)
+    warm_up_ns, words = summary.warm_up_ns, []
+    if summary.runs > 1:
+        words.append(f"{summary.runs:,} runs are combined.")
+    if len(warm_up_ns) > _MOST_WARM_UPS:
+        words.append(f"Warm-up, set apart: {len(warm_up_ns):,}, up to {unit(max(warm_up_ns))}.")
+    elif warm_up_ns:
+        words.append(f"Warm-up, set apart: {', '.join(map(unit, warm_up_ns))}.")
+    if words:
+        yield [" ".join(words)]
+
+
+def _is_only_a_median(printed: PrintedStats) -> bool:
+    """Whether the median stands in for the mean, as it does where a profiler prints no other."""
+    return printed.median_ns == printed.mean_ns and printed.min_ns is None
+
+
+def _printed_figures(printed: PrintedStats) -> dict[str, int | None]:
+    is_first_apart = (printed.first_ns or 0) > (printed.max_ns or inf)
+    return {
+        "median": None if _is_only_a_median(printed) else printed.median_ns,
+        "min": printed.min_ns,
+        "max": printed.max_ns,
+        "std. dev.": printed.stdev_ns,
+        "first (in the warm-up)" if is_first_apart else "first": printed.first_ns,
+    }
+
+
+def _listed_figures(latency: Latency) -> dict[str, int | None]:
+    if latency.inferences == 1:
+        return {}
+    return {
+        "median": latency.median_ns,
+        "p90": latency.p90_ns if latency.inferences >= _FEWEST_FOR_P90 else None,
+        "p99": latency.p99_ns if latency.inferences >= _FEWEST_FOR_P99 else None,
+        "min": latency.min_ns,
+        "max": latency.max_ns,
+        "std. dev.": latency.stdev_ns,
+    }
+
+
+def _figures(times_ns: dict[str, int | None], unit: Unit) -> Iterator[Words]:
+    known = [f"{name} {unit(time_ns)}" for name, time_ns in times_ns.items() if time_ns is not None]
+    if text := ", ".join(known):
+        yield [f"{text[0].upper()}{text[1:]}."]
+
+
+def _conditions(summary: Summary) -> Iterator[Words]:
+    words: list[str] = []
+    if summary.devices:
+        is_partly = len({bool(op.device) for op in summary.breakdown.ops}) > 1
+        words += ["Partly on " if is_partly else "On ", *listed(summary.devices), ". "]
+    if len(summary.inputs) == 1:
+        words += ["Input shape ", Name(summary.inputs[0].shape), ", at its first op. "]
+    if summary.setup_ns:
+        words += [f"Set-up before it: {Unit.for_latency(summary.setup_ns)(summary.setup_ns)}. "]
+    if summary.peak_memory_bytes:
+        words += [f"Peak memory: {memory(summary.peak_memory_bytes)}."]
+    if words:
+        yield [*words[:-1], words[-1].rstrip()]
+
+
+def _inputs(summary: Summary, unit: Unit, top: int) -> Iterator[ReportTable]:
+    if len(summary.inputs) > 1:
+        inputs = largest(summary.inputs, top, attrgetter("inferences"))
+        rows = [TableRow(Name(i.shape), [count(i.inferences), unit(i.median_ns)]) for i in inputs]
+        yield marked_table("By input shape", ["inferences", "median"], rows, len(summary.inputs))
+
+
+def _generation(generation: Generation) -> Iterator[Paragraph]:
+    prefill, decode = generation.phases
+    shortest, longest = generation.min_prompt_tokens, generation.max_prompt_tokens
+    tokens = f"{shortest:,} to {longest:,}" if shortest < longest else f"{longest:,}"
+    units = [Unit.for_latency(phase.typical_ns) for phase in generation.phases]
+    first = f"{units[0](prefill.typical_ns)} to the first token, after a prompt of {tokens} tokens"
+    if generation.first_token_ns is None:
+        first = f"{units[0](prefill.typical_ns)} for each input of {tokens} tokens"
+    rest = f"{units[1](decode.typical_ns)} for each further token"
+    if generation.tokens_per_second:
+        rest += f", and {generation.tokens_per_second:,.1f} tokens a second overall"
+    for phase, text, unit in zip(generation.phases, (first, rest), units, strict=True):
+        spread = list(_figures(_listed_figures(phase.latency), unit))
+        yield Paragraph([f"{phase.name.capitalize()}: {text}."], spread, strong=True)
+
+
+def _time_spent(breakdown: Breakdown, is_listed: bool, unit: Unit, top: int) -> Iterator[Block]:
+    """Yield the tables, after what their shares are of and what they leave out."""
+    if not (tables := list(breakdown_tables(breakdown, unit, top))):
+        return
+    words, inferences = [], breakdown.inferences or 1
+    if is_listed and inferences > 1:
+        words.append(
+            f"The tables show the mean of {inferences:,}, which takes {unit(breakdown.time_ns)}."
+        )
+    if _has_shares(breakdown) and breakdown.unexplained_ns * 1000 >= breakdown.time_ns > 0:
+        share = percent(breakdown.unexplained_ns / breakdown.time_ns)
+        words.append(f"{unit(breakdown.unexplained_ns)} ({share}) is unattributed.")
+    if words:
+        yield Paragraph([" ".join(words)])
+    yield from tables
+
+
+def _separate_pass(breakdown: Breakdown, unit: Unit, top: int) -> Iterator[Block]:
+    over = " over all its inferences" if breakdown.is_total else ""
+    text = (
+        f"The ops were timed apart from the latency, and add up to {unit(breakdown.time_ns)}{over}."
+    )
+    if _has_shares(breakdown):
+        text += " Their shares are of that sum."
+    yield Paragraph([text])
+    yield from _time_spent(breakdown, False, unit, top)
+
+
+def _finding(finding: Finding, unit: Unit) -> Paragraph:
+    title = f"{finding.code} in {finding.phase}" if finding.phase else finding.code.value
+    if finding.time_ns is not None and finding.share is not None:
+        title += f", {unit(finding.time_ns)} ({percent(finding.share)})"
+    evidence = [[Name(part.name), f": {part.amount(unit)}"] for part in finding.evidence]
+    details: list[Words] = [*evidence, [f"Next: {finding.next_step}"]]
+    return Paragraph([f"{title}: {finding.headline}"], details, strong=True)

@@ -1,0 +1,1 @@
+"""Group inferences into runs, and summarise each run."""

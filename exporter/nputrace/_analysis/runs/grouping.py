@@ -1,0 +1,416 @@
+"""Decide which inferences are runs of one model, and so belong in one `RunStats`.
+
+A `Collector` sorts the traces of one capture, `merge_runs` joins what its reads gave, and a
+`RunPool` joins captures. Readers mark where each run begins. Within a run, the ops tell models
+apart.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import PurePath
+
+from nputrace._analysis.inference.breakdown import Inference
+from nputrace._analysis.inference.findings import options_of
+from nputrace._analysis.inference.roles import PART_SPANS
+from nputrace._analysis.inference.totals import Totals, sum_totals
+from nputrace._analysis.runs.latency import PrintedStats
+from nputrace._analysis.runs.stats import Kind, RunStats
+from nputrace._model import attributes as attr
+from nputrace._model.hints import Hints, SummaryRole, matches
+from nputrace._model.records import Attributes, Basis, RunStart, Tier, Timing
+from nputrace._model.traces import Trace
+from nputrace._model.units import counted
+
+#: How much of their ops two inferences of one model have in common: if a branch or an abridged
+#: table may explain the rest, and otherwise.
+_HALF_ALIKE, _NEARLY_ALIKE = 0.5, 0.9
+_PRINTED = attr.MEDIAN_NS, attr.MIN_NS, attr.MAX_NS, attr.STDDEV_NS, attr.FIRST_NS
+#: The `run_start` that all runs of a single inference share, so that they are combined.
+_SINGLE_INFERENCES = -1
+_BASES = {basis.value: basis for basis in Basis}
+
+
+class Collector:
+    """Without `detail` it keeps only latencies, and does no work for each op."""
+
+    def __init__(self, capture: str = "", detail: bool = True) -> None:
+        self._capture, self._detail = capture, detail
+        self._groups: dict[Hashable, list[RunStats]] = defaultdict(list)
+        self._by_signature: dict[Hashable, RunStats] = {}
+        #: An inference is held until the next trace shows that no more of it follows.
+        self._pending: tuple[Trace, Inference] | None = None
+        #: The runs that have had an inference since the last set-up, with the latest last.
+        self._running: dict[RunStats, None] = {}
+        self._has_setup = False
+        #: By format, the set-up that no inference has followed yet.
+        self._setup_ns: Counter[str] = Counter()
+        #: By format and process, the `run_start` of the run that is under way.
+        self._run_starts: dict[tuple[str, str | None], int] = {}
+        #: By format, the mark of a set-up that no inference has followed yet.
+        self._marks: dict[str, object] = {}
+
+    def add(self, trace: Trace) -> None:
+        if trace.part:
+            if self._pending:
+                self._pending[1].add_part(trace)
+        elif trace.tier is Tier.SUMMARY and trace.hints.summary_role is not SummaryRole.WHOLE_RUN:
+            if self._pending and self._pending[0].format == trace.format:
+                self._pending[1].add_summary(trace)
+        else:
+            self._place_pending()
+            if trace.tier is Tier.SETUP:
+                self._add_setup(trace)
+            elif trace.tier is Tier.INFERENCE and self._detail:
+                self._pending = trace, Inference(trace)
+            elif trace.tier is Tier.INFERENCE:
+                self._place(trace, None)
+            elif self._detail:
+                self._add_summary(trace)
+
+    def runs(self, final: bool = True) -> list[RunStats]:
+        """Unless `final`, an inference that may continue is left for later."""
+        if final or not (self._pending and _may_continue(self._pending[0])):
+            self._place_pending()
+        runs = (run for group in self._groups.values() for run in group)
+        return [
+            run
+            for run in runs
+            if run.sessions or run.average.inferences or run.separate_pass.inferences
+        ]
+
+    def take(self, final: bool = True) -> list[RunStats]:
+        """What was added since the last call."""
+        runs = self.runs(final)
+        taken = [run.copy() for run in runs]
+        for run in runs:
+            run.clear()
+        return taken
+
+    def _add_setup(self, trace: Trace) -> None:
+        about = trace.about
+        if not (about.get(attr.BETWEEN_INFERENCES) or about.get(attr.WITHIN_SETUP)):
+            self._running, self._has_setup = {}, True
+            self._setup_ns[trace.format] += trace.tree.durations_ns[0]
+        if mark := about.get(attr.RUN_START):
+            self._marks[trace.format] = mark
+
+    def _place_pending(self) -> None:
+        if pending := self._pending:
+            self._pending = None
+            self._place(*pending)
+
+    def _place(self, trace: Trace, inference: Inference | None) -> None:
+        about, root, length_ns = trace.about, trace.tree.ops[0], trace.tree.durations_ns[0]
+        totals = inference.totals() if inference else Totals(root.timing, 1, length_ns)
+        signature = inference.signature if inference else frozenset()
+        index, shape = _integer(about, attr.INFERENCE_INDEX), inference.input if inference else ""
+        if mark := about.get(attr.RUN_START, self._marks.pop(trace.format, None)):
+            writer = trace.format, _text(about, attr.PROCESS_PID)
+            self._run_starts[writer] = _SINGLE_INFERENCES if mark == RunStart.ONLY else index
+        run = self._run(trace, about, _kind(trace, about), signature)
+        is_new = self._has_setup and run not in self._running
+        run.add(totals, self._capture, index, is_new, shape, begins_run=bool(mark))
+        run.add_basis(_BASES.get(str(about.get(attr.BASIS))))
+        if setup_ns := self._setup_ns.pop(trace.format, 0):
+            run.setups_ns.append(setup_ns)
+        run.end_unix_ns = max(run.end_unix_ns, _start(trace, about) + length_ns)
+        self._running.pop(run, None)
+        self._running[run] = None
+        peaks = run.peak_memory_bytes, _integer(about, attr.PEAK_MEMORY_BYTES)
+        run.peak_memory_bytes = max(
+            *peaks, min(inference.peak_memory_bytes, 2**62) if inference else 0
+        )
+        run.options |= options_of(about)
+        if inference:
+            run.add_op_time(inference.op_time_ns)
+        if root.timing is Timing.AVERAGED and not run.is_total:
+            count = _count(about)
+            figures = (_integer(about, name) if name in about else None for name in _PRINTED)
+            run.printed.append(PrintedStats(count or None, length_ns, *figures))
+            if count:
+                run.average = sum_totals([run.average, sum_totals([totals], count)])
+
+    def _add_summary(self, trace: Trace) -> None:
+        about, summary = trace.about, Inference(trace)
+        totals = summary.totals()
+        if about.get(attr.SEPARATE_PASS):
+            # A later read may hold only this, and `merge_runs` then finds its inferences.
+            running = (run for run in reversed(self._running) if run.format == trace.format)
+            run = next(running, None) or self._run(trace, about, Kind.LISTED, frozenset())
+            run.add_separate_pass(totals, is_total=bool(about.get(attr.TOTAL)))
+            run.add_op_time(summary.op_time_ns)
+            run.signature = run.signature or summary.signature
+            return
+        listing = [r for r in self._running if (r.format, r.kind) == (trace.format, Kind.LISTED)]
+        if listing and (count := _count(about)):
+            listing[-1].average = sum_totals([listing[-1].average, sum_totals([totals], count)])
+        elif totals.types:
+            self._run(trace, about, Kind.TOTALS, summary.signature).add(totals, self._capture, 0)
+
+    def _run(
+        self, trace: Trace, about: Attributes, kind: Kind, signature: frozenset[int]
+    ) -> RunStats:
+        model, process = _text(about, attr.MODEL), _text(about, attr.PROCESS_PID)
+        is_total = kind is Kind.TOTALS or bool(about.get(attr.TOTAL))
+        rank, device = _text(about, f"npu.{trace.format}.rank"), _text(about, attr.DEVICE)
+        rank = f"rank {rank}" if rank else device and f"device {device}"
+        start = self._run_starts.get((trace.format, process))
+        basis = about.get(attr.BASIS)
+        measure = basis if basis in (Basis.FRAGMENT, Basis.OPS) else None
+        key = trace.format, model, kind, is_total, measure, trace.resource, process, rank, start
+        if run := self._by_signature.get((key, signature)):
+            return run
+        may_lack_ops = self._running if trace.hints.partial_detail else ()
+        if not (run := _most_alike(self._groups[key], signature, may_lack_ops)):
+            board, name = _text(dict(trace.resource), attr.HOST_NAME), _text(about, attr.RUN)
+            run = RunStats(trace.format, model, kind, board, name, process, self._capture)
+            run.start_unix_ns = run.end_unix_ns = _start(trace, about)
+            run.hints, run.is_named = trace.hints, trace.is_named
+            run.is_total, run.rank, run.run_start = is_total, rank, start
+            run.device = device if device and not device.isdigit() else None
+            run.attributes = {
+                name: str(value)
+                for name, value in (*trace.resource, *trace.user_attributes)
+                if name not in (attr.HOST_NAME, attr.SERVICE_NAME)
+            }
+            self._groups[key].append(run)
+        run.signature = run.signature or signature
+        if signature or not trace.hints.partial_detail:
+            self._by_signature[key, signature] = run
+        return run
+
+
+def _may_continue(trace: Trace) -> bool:
+    return len(trace.tree) >= PART_SPANS or trace.hints.summary_role is not SummaryRole.WHOLE_RUN
+
+
+def _start(trace: Trace, about: Attributes) -> int:
+    original = about.get(attr.ORIGINAL_START)
+    start_ns = original if isinstance(original, int) else trace.start_unix_ns
+    return min(max(start_ns, 0), 2**62)  # so that it can be stored
+
+
+def _kind(trace: Trace, about: Attributes) -> Kind:
+    if trace.error:
+        return Kind.FAILED
+    if trace.tree.ops[0].timing is Timing.AVERAGED:
+        return Kind.AVERAGED
+    return Kind.SYNTHETIC if about.get(attr.INFERENCE_SYNTHETIC) else Kind.LISTED
+
+
+def _text(about: Attributes, name: str) -> str | None:
+    return str(about[name]) if name in about else None
+
+
+def _count(about: Attributes) -> int:
+    """0 if it is unknown, or absurd."""
+    count = _integer(about, attr.INFERENCE_COUNT)
+    return count if count < 2**32 else 0
+
+
+def _integer(about: Attributes, name: str) -> int:
+    value = about.get(name)
+    return value if isinstance(value, int) and 0 <= value < 2**62 else 0
+
+
+def _most_alike(
+    runs: Iterable[RunStats],
+    signature: frozenset[int],
+    may_lack_ops: Iterable[RunStats] = (),
+    least: float = 0,
+) -> RunStats | None:
+    def fit(run: RunStats) -> float:
+        ours = run.signature
+        if not (ours and signature) and run in may_lack_ops:
+            return 1
+        share = likeness(ours, signature)
+        return share if share >= max(least, _least_likeness(run.hints, ours, signature)) else 0
+
+    best = max(runs, key=fit, default=None)
+    return best if best and fit(best) else None
+
+
+def _least_likeness(hints: Hints, ours: frozenset[int], theirs: frozenset[int]) -> float:
+    """Rows may be lost from a fixed graph, but none can differ."""
+    if hints.dynamic_graph or hints.partial_detail:
+        return _HALF_ALIKE
+    if not (ours <= theirs or theirs <= ours):
+        return 1
+    return _HALF_ALIKE if hints.abridged_tables else _NEARLY_ALIKE
+
+
+def likeness(ours: frozenset[int], theirs: frozenset[int]) -> float:
+    """The share of two signatures' ops that both have."""
+    shared = len(ours & theirs)
+    return shared / (len(ours) + len(theirs) - shared) if ours or theirs else 1
+
+
+def stops_early(run: RunStats, whole: RunStats) -> bool:
+    """Decide whether a run has only some of another's ops, though its runtime always runs all."""
+    branches = run.hints.branch_ops
+    if not (branches and run.signature and run.signature < whole.signature):
+        return False
+    return not any(matches(branches, name) for name in run.totals.types)
+
+
+def count_inferences(runs: Iterable[RunStats]) -> int:
+    return sum(run.inferences for run in runs if run.kind is not Kind.TOTALS)
+
+
+def _identity(run: RunStats) -> Hashable:
+    is_fragment = run.basis is Basis.FRAGMENT
+    return run.format, run.model, run.kind, run.is_total, is_fragment, run.process, run.rank
+
+
+def merge_runs(runs: list[RunStats], later: Iterable[RunStats]) -> None:
+    """Add a later chunk or read of the same capture. Until a mark, it continues the latest run."""
+    by_end = sorted(runs, key=lambda run: run.sessions[-1].indexes[-1] if run.sessions else -1)
+    latest = {(run.format, run.process): run.run_start for run in by_end}
+    groups = defaultdict(list)
+    for run in runs:
+        groups[_identity(run), run.run_start].append(run)
+    for run in later:
+        start = latest.get((run.format, run.process)) if run.run_start is None else run.run_start
+        same = groups[_identity(run), start]
+        continues = run.hints.partial_detail and not any(s.is_new for s in run.sessions[:1])
+        continues |= bool(run.separate_pass.inferences)
+        if match := _most_alike(same, run.signature, same if continues else ()):
+            match.merge(run)
+        elif run.sessions or run.separate_pass.inferences:
+            runs.append(copy := run.copy())
+            same.append(copy)
+            copy.run_start = start
+
+
+def _whose(run: RunStats) -> Hashable:
+    return run.format, run.model, run.board, run.rank, run.source, run.run_start
+
+
+class RunPool:
+    """The runs of many captures.
+
+    With `by_model`, those of a model that the user named are one run: one for each name of a run,
+    if also `by_run`.
+    """
+
+    def __init__(self, by_model: bool = False, by_run: bool = False) -> None:
+        self._by_model, self._by_run = by_model, by_run
+        self._groups: dict[Hashable, list[RunStats]] = defaultdict(list)
+        self._titles: Counter[str] = Counter()
+
+    def unique(self, title: str) -> str:
+        self._titles[title] += 1
+        return title if self._titles[title] == 1 else f"{title} ({self._titles[title]})"
+
+    def add(self, runs: list[RunStats]) -> None:
+        """Add all the runs of one capture."""
+        is_alone = count_inferences(runs) == 1
+        for run in (run for run in runs if run.sessions):
+            source, start, least = run.source, run.run_start, 1.0
+            within: Hashable = run.process
+            if run.is_named and self._by_model:
+                inputs = frozenset(run.inputs if len(run.inputs) == 1 and not is_alone else ())
+                source, start, least = None, None, _NEARLY_ALIKE
+                within = self._by_run and run.run, inputs
+            elif is_alone and run.kind in (Kind.LISTED, Kind.FAILED):
+                # Some profilers write a file for each request.
+                source, start, within = str(PurePath(run.captures[0]).parent), None, run.run
+            # An estimated latency may be another file's view of an inference that one measured.
+            sort = run.kind, run.is_total, run.basis, run.timing is Timing.ESTIMATED
+            copy = run.copy()
+            copy.source, copy.run_start = source, start
+            for session in copy.sessions[:1]:
+                session.begins_run = True
+            group = self._groups[_whose(copy), within, sort]
+            if match := _most_alike(group, run.signature, least=least):
+                match.add_repeat(copy)
+            else:
+                group.append(copy)
+
+    def runs(self) -> list[RunStats]:
+        """Failed inferences are a run of their own only where no other has their ops."""
+        runs = [run for group in self._groups.values() for run in group]
+        by_capture = defaultdict(list)
+        for run in runs:
+            for capture in run.captures:
+                by_capture[capture].append(run)
+        for run in (run for run in runs if run.hints.branch_ops):
+            if any(stops_early(run, other) for other in by_capture[run.captures[0]]):
+                run.kind = Kind.FAILED
+        finished, has_ranks = defaultdict(list), len({run.rank for run in runs} - {None}) > 1
+        for run in runs:
+            run.failed, run.rank = 0, run.rank if has_ranks else None
+            if run.kind is not Kind.FAILED:
+                finished[_whose(run)].append(run)
+        kept = []
+        for run in runs:
+            others = finished[_whose(run)]
+            owners = (other for other in others if run.signature <= other.signature)
+            if run.kind is Kind.FAILED and (owner := next(owners, None)):
+                owner.failed += run.inferences
+            else:
+                kept.append(run)
+        return kept
+
+
+@dataclass(slots=True)
+class CaptureStats:
+    """What one read of a capture gave, for the line that tells the user."""
+
+    #: None once it is finished, so that it is quick to pickle.
+    collector: Collector | None = field(default_factory=lambda: Collector(detail=False))
+    #: `finish` counts these.
+    inferences: int = 0
+    averaged: int = 0
+    formats: list[str] = field(default_factory=list)
+    spans: int = 0
+    left_out: int = 0
+    capture_id: str = ""
+    #: How to find the first inference in a backend, or else the first trace of any kind.
+    search: str = ""
+    #: Of that same trace.
+    tier: Tier | None = None
+    trace_id: str = ""
+    service: str = ""
+    board: str = ""
+
+    def add(self, trace: Trace) -> None:
+        assert self.collector
+        self.collector.add(trace)
+        if trace.format not in self.formats:
+            self.formats.append(trace.format)
+        if not self.tier or (trace.tier is Tier.INFERENCE is not self.tier and not trace.part):
+            resource = dict(trace.resource)
+            self.search, self.tier, self.trace_id = _search(trace), trace.tier, trace.trace_id.hex()
+            self.service = str(resource[attr.SERVICE_NAME])
+            self.board = str(resource.get(attr.HOST_NAME, ""))
+        self.spans += len(trace.tree)
+        self.left_out += trace.left_out
+        self.capture_id = trace.capture_id
+
+    def finish(self) -> list[RunStats]:
+        assert self.collector
+        runs, self.collector = self.collector.runs(), None
+        self.inferences = count_inferences(runs)
+        self.averaged = count_inferences(run for run in runs if run.timing is Timing.AVERAGED)
+        return runs
+
+    def __str__(self) -> str:
+        inferences = counted(self.inferences, "inference")
+        inferences += f" ({self.averaged:,} averaged)" if self.averaged else ""
+        spans = counted(self.spans, "span")
+        spans += f" ({self.left_out:,} more left out)" if self.left_out else ""
+        return f"{' and '.join(self.formats)}, {inferences}, {spans}"
+
+
+def _search(trace: Trace) -> str:
+    """What to type into a trace backend. Its default search covers only the last hour."""
+    service = dict(trace.resource)[attr.SERVICE_NAME]
+    tags = f"{attr.CAPTURE_ID}={trace.capture_id} {attr.TIER}={trace.tier}"
+    start = datetime.fromtimestamp(trace.start_unix_ns // 10**9, UTC)
+    return (
+        f'search service "{service}" for "{tags}" from {start:%Y-%m-%d %H:%M} UTC, '
+        f"or open trace {trace.trace_id.hex()}"
+    )

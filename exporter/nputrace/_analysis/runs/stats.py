@@ -1,0 +1,430 @@
+"""`RunStats`: the figures behind summary, diff, the metrics, the page and the log line."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from itertools import pairwise
+from typing import NamedTuple, Self, cast
+
+from nputrace._analysis.inference.breakdown import OpLabels
+from nputrace._analysis.inference.llm_phases import Phase, generates_tokens, phase_of
+from nputrace._analysis.inference.totals import Totals, is_worth_summing, least_certain, sum_totals
+from nputrace._analysis.runs.latency import MOST_WARM_UP, Latency, PrintedStats, warm_up_count
+from nputrace._analysis.runs.significance import Mean, trimmed_mean
+from nputrace._model.hints import DEFAULT_HINTS, Hints
+from nputrace._model.records import Basis, Timing
+from nputrace._model.serialization import dumps, loads
+
+
+class Kind(StrEnum):
+    LISTED = "listed"
+    AVERAGED = "averaged"
+    SYNTHETIC = "synthetic"
+    FAILED = "failed"
+    TOTALS = "totals"
+
+
+#: Stands for an attribute that pooled captures disagree on.
+SEVERAL = "(several values)"
+
+
+class Sample(NamedTuple):
+    latency_ns: int
+    capture: str
+    #: Its `npu.inference.index`.
+    number: int
+    input: str
+
+
+@dataclass(slots=True)
+class Session:
+    """The inferences from one loading of the model to the next, with their own warm-up."""
+
+    capture: str
+    #: If not, it continues the session before it in the same capture.
+    is_new: bool
+    latencies_ns: list[int] = field(default_factory=list)
+    indexes: list[int] = field(default_factory=list)
+    #: Its first inferences are kept apart until the rest show how many of them were warming up.
+    first: list[Totals] = field(default_factory=list)
+    #: The shape of each one's input, or an empty string.
+    inputs: list[str] = field(default_factory=list)
+    #: Whether a run begins with it. The first session of each capture always begins one.
+    begins_run: bool = False
+
+
+@dataclass(eq=False)
+class RunStats:
+    """The inferences of one model. Merging the stats of a run's pieces gives those of the whole."""
+
+    format: str
+    model: str | None
+    kind: Kind
+    board: str | None = None
+    run: str | None = None
+    process: str | None = None
+    #: The capture or directory that it is all from, if it is not pooled by its model's name.
+    source: str | None = None
+    start_unix_ns: int = 0
+    end_unix_ns: int = 0
+    signature: frozenset[int] = frozenset()
+    timing: Timing = Timing.MEASURED
+    #: Failed inferences of the same model. `Pool` sets this.
+    failed: int = 0
+    sessions: list[Session] = field(default_factory=list)
+    #: The inferences that are known to be no warm-up, summed in part. Those whose input is one
+    #: token are kept apart, since they may prove to be a language model's decode.
+    steady: list[Totals] = field(default_factory=list)
+    one_token: list[Totals] = field(default_factory=list)
+    #: The profiler's own averages, times the number of inferences that they cover.
+    average: Totals = field(default_factory=Totals)
+    #: Over every op that an inference lists, with the warm-up.
+    op_time_ns: dict[OpLabels, float] = field(default_factory=dict)
+    #: Whether the user named the model. A name from a capture is often only that of a file.
+    is_named: bool = False
+    #: Whether its times are sums over an unknown number of inferences.
+    is_total: bool = False
+    #: Which rank or device of a distributed job it is.
+    rank: str | None = None
+    #: From the sidecar.
+    attributes: dict[str, str] = field(default_factory=dict)
+    #: For each session that has one, the set-up before it.
+    setups_ns: list[int] = field(default_factory=list)
+    #: For each average.
+    printed: list[PrintedStats] = field(default_factory=list)
+    #: What its inferences' durations are. None if an earlier release stored it or wrote its trace.
+    basis: Basis | None = None
+    #: Tells the runs of one capture apart: the index of the inference that the reader marked as its
+    #: first. None if no mark came before it.
+    run_start: int | None = None
+    #: Set on each of the `phases` of a run.
+    phase: Phase | None = None
+    #: Set on a prefill whose inputs follow each other, and so may be the pieces of one prompt.
+    is_in_pieces: bool = False
+    #: The means of ops that were timed apart from the latency, summed over the runs that have them.
+    separate_pass: Totals = field(default_factory=Totals)
+    #: Whether those are totals over an unknown number of inferences instead.
+    is_pass_total: bool = False
+    #: The device that the roots name, the most memory in use, and the tool's options in use.
+    device: str | None = None
+    peak_memory_bytes: int = 0
+    options: frozenset[str] = frozenset()
+
+    hints = DEFAULT_HINTS  # no field, since hints are never stored
+    #: The separate runs that `add_repeat` pooled in it, if any. They are not stored either.
+    repeats = cast("Sequence[RunStats]", ())
+
+    def clear(self) -> None:
+        """Keep only which model it is."""
+        self.sessions, self.steady, self.average, self.op_time_ns = [], [], Totals(), {}
+        self.setups_ns, self.printed, self.one_token = [], [], []
+        self.separate_pass = Totals()
+
+    def copy(self) -> Self:
+        copy = replace(self)
+        copy.hints, copy.repeats = self.hints, self.repeats
+        copy.clear()
+        copy.merge(self)
+        return copy
+
+    def without_tables(self) -> Self:
+        """Its latencies and its op time, which is all that is counted. It is quick to pickle."""
+        sessions = [replace(session, first=[]) for session in self.sessions]
+        bare = replace(self, signature=frozenset())
+        bare.clear()
+        bare.sessions, bare.op_time_ns, bare.printed = sessions, self.op_time_ns, self.printed
+        return bare
+
+    def add(
+        self,
+        totals: Totals,
+        capture: str,
+        index: int,
+        is_new: bool = False,
+        shape: str = "",
+        begins_run: bool = False,
+    ) -> None:
+        if totals.timing is not self.timing:
+            self.timing = least_certain((self.timing, totals.timing))
+        latencies_ns = [int(totals.latency_ns)]
+        self._extend(Session(capture, is_new, latencies_ns, [index], [totals], [shape], begins_run))
+
+    def add_basis(self, basis: Basis | None) -> None:
+        """Keep the basis that says least, since only that holds for all the inferences."""
+        if basis and basis is not self.basis:
+            self.basis = max(basis, self.basis or basis, key=list(Basis).index)
+
+    def add_op_time(self, times_ns: dict[OpLabels, float]) -> None:
+        for labels, time_ns in times_ns.items():
+            self.op_time_ns[labels] = self.op_time_ns.get(labels, 0.0) + time_ns
+
+    def merge(self, later: "RunStats") -> None:
+        self.timing = least_certain((self.timing, later.timing))
+        self.add_basis(later.basis)
+        self.signature = self.signature or later.signature
+        self.start_unix_ns = min(self.start_unix_ns, later.start_unix_ns)
+        self.end_unix_ns = max(self.end_unix_ns, later.end_unix_ns)
+        self.run = self.run if self.run == later.run else None
+        if self.attributes != later.attributes:
+            both = self.attributes | later.attributes
+            self.attributes = {
+                k: v if self.attributes.get(k, v) == v else SEVERAL for k, v in both.items()
+            }
+        self.setups_ns += later.setups_ns
+        self.printed += later.printed
+        self.steady += later.steady
+        self.one_token += later.one_token
+        for session in later.sessions:
+            self._extend(session)
+        if later.average.inferences:
+            self.average = sum_totals([self.average, later.average])
+        if later.separate_pass.inferences:
+            self.add_separate_pass(later.separate_pass, later.is_pass_total)
+        self.peak_memory_bytes = max(self.peak_memory_bytes, later.peak_memory_bytes)
+        self.options |= later.options
+        self.add_op_time(later.op_time_ns)
+
+    def add_separate_pass(self, totals: Totals, is_total: bool) -> None:
+        self.separate_pass = sum_totals([self.separate_pass, totals])
+        self.is_pass_total |= is_total
+
+    def add_repeat(self, other: "RunStats") -> None:
+        """Merge another run of the model, and keep each run's own figures for `diff` to test.
+
+        A lone inference is no run, since some profilers write a file for each request.
+        """
+        if other.inferences > 1 or other.kind is not Kind.LISTED:
+            self.repeats = [
+                run for side in (self, other) for run in side.repeats or [side._summed()]
+            ]
+        self.failed += other.failed
+        self.merge(other)
+
+    def _summed(self) -> Self:
+        """Return a copy that keeps no single inference's tables, and so takes little memory."""
+        copy = self.copy()
+        copy.settle()
+        copy._sum_steady()
+        return copy
+
+    def _sum_steady(self) -> None:
+        for parts in filter(None, (self.steady, self.one_token)):
+            parts[:] = [_sum_detailed(parts)]
+
+    def _extend(self, later: Session) -> None:
+        sessions = self.sessions
+        is_new = later.is_new or later.begins_run
+        if is_new or not sessions or sessions[-1].capture != later.capture:
+            if len(sessions) > 1:  # the first may yet prove to continue an earlier one
+                self._settle(sessions[-1])
+            sessions.append(Session(later.capture, is_new, begins_run=later.begins_run))
+        session = sessions[-1]
+        is_open = self.kind is Kind.LISTED and len(session.first) == len(session.indexes)
+        room = MOST_WARM_UP - len(session.first) if is_open else 0
+        session.latencies_ns += later.latencies_ns
+        session.indexes += later.indexes
+        session.inputs += later.inputs
+        session.first += later.first[:room]
+        self._keep(zip(later.first[room:], later.inputs[room:], strict=False))
+
+    def _keep(self, inferences: Iterable[tuple[Totals, str]]) -> None:
+        for totals, shape in inferences:
+            self._steady_in(phase_of(shape)).append(totals)
+        for parts in (self.steady, self.one_token):
+            if is_worth_summing(parts):
+                parts[:] = [_sum_detailed(parts)]
+
+    def _steady_in(self, phase: Phase) -> list[Totals]:
+        return self.one_token if phase is Phase.DECODE else self.steady
+
+    def settle(self) -> None:
+        """Decide the warm-ups for good, so that the first inferences need not be kept apart."""
+        for session in self.sessions:
+            self._settle(session)
+
+    def _settle(self, session: Session) -> None:
+        self._keep(self._after_warm_up(session))
+        session.first = []
+
+    def _after_warm_up(self, session: Session) -> list[tuple[Totals, str]]:
+        """Return a session's first inferences and their inputs, without the warm-up.
+
+        The warm-up itself is returned if no other inference has ops.
+        """
+        first = list(zip(session.first, session.inputs, strict=False))
+        kept = first[self._warm_up(session) :] if first else []
+        later = (*(totals for totals, _ in kept), *self.steady, *self.one_token)
+        if any(totals.types for totals in later):
+            return kept
+        return first[:1] if first and first[0][0].types else kept
+
+    def _warm_up(self, session: Session) -> int:
+        """Count a session's warm-up, which is judged only against inputs of the same shape."""
+        if self.kind is not Kind.LISTED or self.phase:
+            return 0
+        shapes, latencies_ns = session.inputs, session.latencies_ns
+        if len(set(shapes) - {""}) <= 1:
+            return warm_up_count(latencies_ns)
+        alike_ns = [
+            ns for ns, shape in zip(latencies_ns, shapes, strict=True) if shape == shapes[0]
+        ]
+        leading = next(n for n, shape in enumerate(shapes) if shape != shapes[0])
+        return min(warm_up_count(alike_ns), leading)
+
+    @property
+    def phases(self) -> list["RunStats"]:
+        """A language model's prefill and decode, each as a run without warm-up. Otherwise empty."""
+        if self.phase or self.kind is not Kind.LISTED or len(self.inputs) < 2:
+            return []
+        if not generates_tokens(shapes := [sample.input for sample in self.samples()]):
+            return []
+        phases = list(map(self._only, Phase))
+        phases[0].is_in_pieces = (Phase.PREFILL,) * 2 in pairwise(map(phase_of, shapes))
+        # An earlier release stored the ops of both phases as one sum.
+        return phases if all(p.totals.inferences == p.inferences for p in phases) else []
+
+    def _only(self, phase: Phase) -> "RunStats":
+        part = replace(self, phase=phase)
+        part.clear()
+        part.hints, part.steady = self.hints, [*self._steady_in(phase)]
+        part.repeats = [one for run in self.repeats for one in run.phases if one.phase is phase]
+        for session in self.sessions:
+            first = self._after_warm_up(session)
+            part.steady += (totals for totals, shape in first if phase_of(shape) is phase)
+            steady = range(self._warm_up(session), len(session.indexes))
+            if rows := [n for n in steady if phase_of(session.inputs[n]) is phase]:
+                part.sessions.append(
+                    replace(
+                        session,
+                        latencies_ns=[session.latencies_ns[n] for n in rows],
+                        indexes=[session.indexes[n] for n in rows],
+                        inputs=[session.inputs[n] for n in rows],
+                        first=[],
+                    )
+                )
+        return part
+
+    @property
+    def run_count(self) -> int:
+        """How many runs were combined in it."""
+        return 1 + sum(b.begins_run or a.capture != b.capture for a, b in pairwise(self.sessions))
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether its durations cover all the work of its inferences, so that ops have shares."""
+        return self.basis not in (Basis.LAUNCH, Basis.FRAGMENT)
+
+    @property
+    def has_latency(self) -> bool:
+        return self.is_whole and self.kind in (Kind.LISTED, Kind.AVERAGED) and not self.is_total
+
+    @property
+    def captures(self) -> list[str]:
+        return list(dict.fromkeys(session.capture for session in self.sessions))
+
+    @property
+    def inferences(self) -> int:
+        return sum(len(session.indexes) for session in self.sessions)
+
+    @property
+    def all_latencies_ns(self) -> list[int]:
+        return [time_ns for session in self.sessions for time_ns in session.latencies_ns]
+
+    @property
+    def warm_ups_ns(self) -> list[list[int]]:
+        """For each session that has one."""
+        return [s.latencies_ns[:count] for s in self.sessions if (count := self._warm_up(s))]
+
+    @property
+    def latencies_ns(self) -> list[int]:
+        """After the warm-up."""
+        return [time_ns for s in self.sessions for time_ns in s.latencies_ns[self._warm_up(s) :]]
+
+    def samples(self) -> list[Sample]:
+        """After the warm-up."""
+        return [
+            Sample(s.latencies_ns[n], s.capture, s.indexes[n], s.inputs[n])
+            for s in self.sessions
+            for n in range(self._warm_up(s), len(s.indexes))
+        ]
+
+    @property
+    def inputs(self) -> set[str]:
+        return {shape for session in self.sessions for shape in session.inputs}
+
+    @property
+    def latencies_by_input(self) -> dict[str, list[int]]:
+        """The latencies after the warm-up, for each input shape that is known."""
+        by_shape: dict[str, list[int]] = {}
+        for sample in self.samples():
+            if sample.input:
+                by_shape.setdefault(sample.input, []).append(sample.latency_ns)
+        return by_shape
+
+    @property
+    def printed_stats(self) -> PrintedStats | None:
+        return PrintedStats.pooled(self.printed) if self.printed else None
+
+    @property
+    def latency(self) -> Latency | None:
+        return (
+            Latency.of(self.latencies_ns) if self.kind is Kind.LISTED and self.has_latency else None
+        )
+
+    @property
+    def typical(self) -> Mean:
+        if self.kind is Kind.LISTED:
+            return trimmed_mean(self.latencies_ns)
+        totals, printed = self.totals, self.printed_stats
+        mean_ns = totals.latency_ns / totals.inferences
+        if printed and printed.inferences and printed.stdev_ns is not None:
+            return Mean(mean_ns, printed.stdev_ns**2 / printed.inferences, printed.inferences)
+        return Mean(mean_ns, 0, 1)
+
+    @property
+    def typical_ns(self) -> int:
+        return round(self.typical.value)
+
+    @property
+    def uses_average(self) -> bool:
+        """Whether its ops' times are the profiler's averages, not those of single inferences."""
+        return self.has_fuller_average or bool(self.separate_pass.inferences)
+
+    @property
+    def has_fuller_average(self) -> bool:
+        """Whether the profiler's averages say more than the inferences that it lists."""
+        is_counted = all(report.inferences for report in self.printed)
+        return is_counted and self.average.inferences >= self.inferences
+
+    @property
+    def totals(self) -> Totals:
+        """The sums over its inferences, with the ops of a separate pass as if each had them."""
+        totals, separate = self.inference_totals, self.separate_pass
+        if not separate.inferences or self.is_pass_total:
+            return totals
+        factor = totals.inferences / separate.inferences
+        ops, types = separate.ops.scaled(factor), separate.types.scaled(factor)
+        return replace(totals, ops=ops, types=types, devices=separate.devices)
+
+    @property
+    def inference_totals(self) -> Totals:
+        if self.has_fuller_average:
+            return self.average
+        first = (totals for session in self.sessions for totals, _ in self._after_warm_up(session))
+        return _sum_detailed([*self.steady, *self.one_token, *first])
+
+    def to_bytes(self) -> bytes:
+        """A stored format: a new field, here or in a class inside, needs a default."""
+        self._sum_steady()
+        return dumps(self)
+
+    @staticmethod
+    def from_bytes(data: bytes, hints_for: Callable[[str], Hints] | None = None) -> "RunStats":
+        stats = loads(data, RunStats)
+        stats.hints = hints_for(stats.format) if hints_for else DEFAULT_HINTS
+        return stats
+
+
+def _sum_detailed(parts: list[Totals]) -> Totals:
+    """A capture may have the ops of only some inferences. The rest would dilute them."""
+    return sum_totals([totals for totals in parts if totals.types] or parts)

@@ -1,0 +1,348 @@
+"""What is slow, and why. These classes are the public shape of `summary --json`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from operator import attrgetter
+from statistics import median, median_low
+
+from nputrace._analysis.inference.breakdown import NODE_COUNTERS
+from nputrace._analysis.inference.findings import Finding
+from nputrace._analysis.inference.llm_phases import Phase, tokens_in
+from nputrace._analysis.inference.op_traits import Traits, elements
+from nputrace._analysis.inference.roles import Path
+from nputrace._analysis.inference.totals import Figure, Operator, Totals
+from nputrace._analysis.runs.anomalies import run_findings
+from nputrace._analysis.runs.caveats import notes
+from nputrace._analysis.runs.gates import GateResult, budget_results, with_failures
+from nputrace._analysis.runs.latency import Latency, PrintedStats
+from nputrace._analysis.runs.modules import module_tree
+from nputrace._analysis.runs.stats import Kind, RunStats
+from nputrace._model.hints import Hints, matches
+from nputrace._model.records import Basis, Timing
+
+
+@dataclass(frozen=True, slots=True)
+class LevelTime:
+    path: Path
+    time_ns: int
+    share: float | None
+    own_ns: int
+    timing: Timing
+
+
+@dataclass(frozen=True, slots=True)
+class CoreTime:
+    name: str
+    time_ns: int
+    share: float | None
+    timing: Timing
+
+
+@dataclass(frozen=True, slots=True)
+class TypeTime:
+    name: str
+    calls: float | None
+    own_ns: int
+    share: float | None
+    timing: Timing
+
+
+@dataclass(frozen=True, slots=True)
+class OpTime:
+    name: str
+    type: str
+    place: str | None
+    fallback: bool | None
+    calls: float | None
+    own_ns: int
+    share: float | None
+    timing: Timing
+    device: str | None
+    kernel: str | None
+    data_type: str | None
+    shape: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class ModuleTime:
+    path: Path
+    blocks: int
+    calls: float
+    own_ns: int
+    share: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class InputTime:
+    shape: str
+    inferences: int
+    median_ns: int
+
+
+@dataclass(frozen=True, slots=True)
+class NodeTime:
+    name: str
+    time_ns: int
+    share: float | None
+    cycles: int
+    dram_read_bytes: int | None
+    dram_write_bytes: int | None
+    sram_read_bytes: int | None
+    sram_write_bytes: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Breakdown:
+    """Means per inference. Shares are None where `time_ns` is not that of all the work."""
+
+    inferences: int | None
+    timing: Timing
+    time_ns: int
+    unexplained_ns: int
+    levels: list[LevelTime]
+    cores: list[CoreTime]
+    op_types: list[TypeTime]
+    ops: list[OpTime]
+    nodes: list[NodeTime]
+    modules: list[ModuleTime]
+    #: Whether its times are sums over an unknown number of inferences, and no means.
+    is_total: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class PhaseTime:
+    """A language model's prefill or decode."""
+
+    name: Phase
+    typical_ns: int
+    latency: Latency
+    breakdown: Breakdown
+
+
+@dataclass(frozen=True, slots=True)
+class Generation:
+    #: The median length of the prompts, and the shortest and longest.
+    prompt_tokens: int
+    min_prompt_tokens: int
+    max_prompt_tokens: int
+    #: The typical prefill. None if a prompt may have been read in several pieces.
+    first_token_ns: int | None
+    #: Decode steps over the time that they took.
+    tokens_per_second: float | None
+    phases: list[PhaseTime]
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a summary and each side of a diff both say of a run."""
+
+    captures: list[str]
+    format: str
+    model: str | None
+    board: str | None
+    run: str | None
+    rank: str | None
+    kind: Kind
+    is_total: bool
+    timing: Timing
+    inferences: int
+    failed: int
+    latency: Latency | None
+    printed: PrintedStats | None
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Summary(Description):
+    warm_up_ns: list[int]
+    breakdown: Breakdown
+    findings: list[Finding]
+    attributes: dict[str, str]
+    typical_ns: int | None
+    setup_ns: int | None
+    devices: list[str]
+    inputs: list[InputTime]
+    gates: list[GateResult]
+    runs: int
+    basis: Basis | None
+    peak_memory_bytes: int | None
+    #: Where `breakdown` is of a separate pass: that of the inferences themselves.
+    end_to_end: Breakdown | None
+    generation: Generation | None
+
+
+def summarise(
+    run: RunStats, budgets_ms: Mapping[str, float] | None = None, sum_repeated: bool = True
+) -> Summary:
+    """`budgets_ms` is by statistic, as in `Gates`. `sum_repeated` applies to the modules."""
+    own = _breakdown(run, sum_repeated)
+    separate = _separate_breakdown(run, sum_repeated) if run.separate_pass.inferences else None
+    return Summary(
+        **vars(describe(run)),
+        warm_up_ns=[time_ns for warm_up_ns in run.warm_ups_ns for time_ns in warm_up_ns],
+        breakdown=separate or own,
+        findings=run_findings(run),
+        attributes=run.attributes,
+        typical_ns=run.typical_ns if run.has_latency else None,
+        setup_ns=round(median(run.setups_ns)) if run.setups_ns else None,
+        devices=sorted(run.totals.all_devices or filter(None, [run.device])),
+        inputs=_inputs(run),
+        gates=with_failures(budget_results(run, budgets_ms or {}), run),
+        runs=run.run_count,
+        basis=run.basis,
+        peak_memory_bytes=run.peak_memory_bytes or None,
+        end_to_end=own if separate else None,
+        generation=_generation(run, sum_repeated),
+    )
+
+
+def _generation(run: RunStats, sum_repeated: bool) -> Generation | None:
+    if not (phases := run.phases):
+        return None
+    prefill, decode = phases
+    prompts = [tokens_in(sample.input) for sample in prefill.samples()]
+    decoding_ns = sum(decode.latencies_ns)
+    return Generation(
+        median_low(prompts),
+        min(prompts),
+        max(prompts),
+        None if prefill.is_in_pieces else prefill.typical_ns,
+        decode.inferences * 1e9 / decoding_ns if decoding_ns else None,
+        [
+            PhaseTime(
+                name, part.typical_ns, Latency.of(part.latencies_ns), _breakdown(part, sum_repeated)
+            )
+            for name, part in zip(Phase, phases, strict=True)
+        ],
+    )
+
+
+def describe(run: RunStats) -> Description:
+    return Description(
+        run.captures,
+        run.format,
+        run.model,
+        run.board,
+        run.run,
+        run.rank,
+        run.kind,
+        run.is_total,
+        run.timing,
+        run.inferences,
+        run.inferences if run.kind is Kind.FAILED else run.failed,
+        run.latency,
+        run.printed_stats,
+        list(notes(run)),
+    )
+
+
+def _inputs(run: RunStats) -> list[InputTime]:
+    by_shape = run.latencies_by_input if run.has_latency else {}
+    shapes = sorted(by_shape, key=elements)
+    return [InputTime(s, len(by_shape[s]), round(median(by_shape[s]))) for s in shapes]
+
+
+def traits_by_op(run: RunStats) -> dict[Operator, Traits]:
+    return _traits(run.totals)
+
+
+def _traits(totals: Totals) -> dict[Operator, Traits]:
+    ops = totals.ops
+    return dict(zip(ops, ops.traits or [Traits()] * len(ops), strict=True))
+
+
+def _breakdown(run: RunStats, sum_repeated: bool) -> Breakdown:
+    totals = run.inference_totals
+    is_mean = totals.timing is Timing.AVERAGED or run.kind in (Kind.AVERAGED, Kind.TOTALS)
+    is_counted = run.has_fuller_average or not (is_mean and run.kind is not Kind.LISTED)
+    means = _means(totals, run.hints, is_counted, run.is_whole, sum_repeated)
+    return replace(means, is_total=run.is_total)
+
+
+def _separate_breakdown(run: RunStats, sum_repeated: bool) -> Breakdown:
+    is_whole = run.kind is not Kind.FAILED
+    means = _means(run.separate_pass, run.hints, False, is_whole, sum_repeated)
+    return replace(means, is_total=run.is_pass_total)
+
+
+def _means(
+    totals: Totals, hints: Hints, is_counted: bool, has_shares: bool, sum_repeated: bool
+) -> Breakdown:
+    count, places, levels = totals.inferences, places_of(totals.ops.keys), totals.levels.figures()
+
+    def mean(total: float) -> int:
+        return round(total / count)
+
+    def share(total_ns: float) -> float | None:
+        if not has_shares:
+            return None
+        return total_ns / totals.latency_ns if totals.latency_ns else 0.0
+
+    def figures(figure: Figure) -> tuple[float | None, int, float | None, Timing]:
+        calls = figure.calls / count or None
+        return calls, mean(figure.own_ns), share(figure.effect_ns), figure.timing
+
+    def node(name: str, sums: dict[str, float]) -> NodeTime:
+        counters = (mean(sums[key]) if key in sums else None for key in NODE_COUNTERS)
+        time_ns = sums["time_ns"]
+        return NodeTime(name, mean(time_ns), share(time_ns), mean(sums.get("cycles", 0)), *counters)
+
+    by_type, traits = totals.types.figures(), _traits(totals)
+    waits = {name: f for name, f in by_type.items() if matches(hints.wait_ops, name)}
+    levels |= {(f"waiting: {name}",): f._replace(whole_ns=f.own_ns) for name, f in waits.items()}
+    types = (TypeTime(name, *figures(f)) for name, f in by_type.items() if name not in waits)
+    op_figures = {op: f for op, f in totals.ops.figures().items() if op.type not in waits}
+    sums = ((op.name, op.type, (f.own_ns, f.effect_ns, f.calls)) for op, f in op_figures.items())
+    modules = [] if totals.by_type else module_tree(sums, sum_repeated)
+    ops = (
+        OpTime(key.name, key.type, places[key], key.fallback, *figures(figure), *traits[key])
+        for key, figure in op_figures.items()
+    )
+    # Where only some ops are listed one by one, the cores of the others are unknown.
+    cores = {} if totals.by_type and totals.ops else totals.cores.figures()
+    nodes = (node(name, sums) for name, sums in totals.nodes.items())
+    return Breakdown(
+        count if is_counted else None,
+        totals.timing,
+        mean(totals.latency_ns),
+        mean(levels[()].own_ns),
+        [
+            LevelTime(
+                path,
+                mean(figure.whole_ns),
+                share(figure.whole_ns),
+                mean(figure.own_ns),
+                figure.timing,
+            )
+            for path, figure in _as_tree(levels)
+        ],
+        [
+            CoreTime(name, mean(figure.own_ns), share(figure.own_ns), figure.timing)
+            for name, figure in cores.items()
+        ],
+        sorted(types, key=attrgetter("own_ns"), reverse=True),
+        sorted(ops, key=attrgetter("own_ns"), reverse=True),
+        sorted(nodes, key=attrgetter("time_ns"), reverse=True),
+        [
+            ModuleTime(path, blocks, calls / count, mean(own_ns), share(effect_ns))
+            for path, blocks, (own_ns, effect_ns, calls) in modules
+        ],
+    )
+
+
+def places_of(ops: Sequence[Operator]) -> dict[Operator, str | None]:
+    """What tells each op from the others of its name."""
+    repeated = {(key.name, key.place) for key in ops if key.occurrence == 2}
+    return {
+        key: f"{key.place or ''} #{key.occurrence}".strip()
+        if key.occurrence and (key.name, key.place) in repeated
+        else key.place
+        for key in ops
+    }
+
+
+def _as_tree(levels: Mapping[Path, Figure]) -> list[tuple[Path, Figure]]:
+    """A level that only later inferences have still comes under its parent."""
+    rank = {path: number for number, path in enumerate(levels)}
+    paths = sorted(filter(None, levels), key=lambda p: [rank[p[: n + 1]] for n in range(len(p))])
+    return [(path, levels[path]) for path in paths]
