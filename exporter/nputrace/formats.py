@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal, Protocol
 
-__all__ = ["Capture", "Format", "Hints", "ReadError", "Span", "Trace"]
+__all__ = ["Capture", "Format", "Hints", "ReadError", "Recipe", "Span", "Trace"]
 
 
 @dataclass(slots=True)
@@ -87,6 +87,34 @@ class ReadError(Exception):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Recipe:
+    """How `nputrace record` turns a profiler on, and where it finds what the profiler wrote.
+
+    In any text, `{dir}` stands for an empty directory, all of which is collected after the run.
+    """
+
+    #: The programs that get this recipe without `--profiler`. A name may have `*`.
+    tools: Sequence[str] = ()
+    #: Variables for the program. One that the user has set keeps its value.
+    environment: Mapping[str, str] = field(default_factory=dict)
+    #: Options for the program, each with its value, as "--level detailed" or "--out={dir}/a.json".
+    #: One that the user gave is not added again.
+    options: Sequence[str] = ()
+    #: The words of a command that runs the program, and that go before it.
+    launcher: Sequence[str] = ()
+    #: Patterns for files that cannot be sent to `{dir}`. They are looked for in the working
+    #: directory and in each directory among the arguments, and collected if the run wrote them.
+    files: Sequence[str] = ()
+    #: A shell command that makes the files readable. It runs in `{dir}`, after the program.
+    export: str = ""
+    #: Whether what the program prints belongs to the capture even if there are files. Set it to
+    #: False if the two would give the same inferences twice.
+    console: bool = True
+    #: What the user must do beforehand. It is shown when a run leaves no capture.
+    needs: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Hints:
     """What the findings must know about the device. Op types may have `*`, and any letter case."""
 
@@ -112,6 +140,8 @@ class Hints:
     #: The attribute of an op that has its input's shape, such as "[1,128]". The first op's is
     #: taken as the inference's input, by which latencies are told apart.
     input_shape_attribute: str | None = None
+    #: How `nputrace record --profiler NAME` gets a capture.
+    recipe: Recipe | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

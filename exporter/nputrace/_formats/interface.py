@@ -7,7 +7,7 @@ nothing, when its input turns out not to be its own.
 
 from collections.abc import Callable, Generator, Iterator
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nputrace._config import Settings
 from nputrace._input.folder import Folder
@@ -15,6 +15,9 @@ from nputrace._input.source import Source
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 from nputrace._model.hints import DEFAULT_HINTS, Hints
 from nputrace._model.records import Record
+
+if TYPE_CHECKING:
+    from nputrace.formats import Recipe
 
 
 class ResumePoint(NamedTuple):
@@ -88,6 +91,8 @@ class Format(NamedTuple):
     own_prefix: str = ""
     #: Why a plug-in could not be loaded. Then it has no layouts.
     fault: str | None = None
+    #: Our own formats keep theirs in `recipe.py`, which only `record` imports.
+    plugin_recipe: "Recipe | None" = None
 
     @classmethod
     def unusable(cls, name: str, fault: str) -> "Format":

@@ -67,7 +67,16 @@ def _load(entry: EntryPoint) -> Format:
         "plugin", tuple(plugin.markers), partial(_read, plugin, _title(entry)), headers=()
     )
     package = entry.dist.name if entry.dist else ""
-    return Format(entry.name, package, plugin.description, (layout,), hints=_hints(plugin.hints))
+    format = Format(entry.name, package, plugin.description, (layout,), hints=_hints(plugin.hints))
+    return format._replace(plugin_recipe=_recipe(plugin.hints.recipe))
+
+
+def _recipe(given: public.Recipe | None) -> public.Recipe | None:
+    if given is not None:
+        _require(isinstance(given, public.Recipe), "its recipe is no nputrace.formats.Recipe")
+        lists = given.tools, given.options, given.launcher, given.files
+        _require(not any(isinstance(one, str) for one in lists), "its recipe must list its words")
+    return given
 
 
 def _hints(given: public.Hints) -> Hints:
