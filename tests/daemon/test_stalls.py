@@ -17,10 +17,10 @@ import urllib3
 from nputrace._daemon.pool import Pool
 from nputrace._daemon.worker import main
 from nputrace._state.queue import Queue
-from nputrace._state.schema import MIGRATIONS
 from tests.daemon.test_rotation import runs, ticks
 from tests.support import xcore
 from tests.support.files import write_tree
+from tests.support.old_states import old_schema
 from tests.support.processes import eventually
 from tests.support.receiver import Reply
 from tests.web.support import served
@@ -106,7 +106,7 @@ def test_the_database_shrinks_after_an_outage(lab, receiver, is_upgraded):
         lab.state_directory = lab.state_directory.with_name("upgraded")
         lab.state_directory.mkdir()
         with closing(sqlite3.connect(lab.state_directory / "state.sqlite")) as db:
-            db.executescript(f"BEGIN; {';'.join(MIGRATIONS[:4])}; PRAGMA user_version = 4; COMMIT")
+            db.executescript(old_schema(4))
     lab.restart()
     lab.traces.write_text("a file in its way")
     lab.write("a.log", xcore.block([(node, "XC_pad", 9) for node in range(100)]) * 400)

@@ -8,7 +8,7 @@ import pytest
 
 from nputrace._config import Settings
 from nputrace._formats import registry
-from nputrace._formats.cursor import _FIRST_LAYOUTS, Cursor
+from nputrace._formats.cursor import Cursor
 from nputrace._input.source import Source
 from nputrace._model.diagnostics import Diagnostics
 from tests.support import armnn, neuron, trinity, xcore
@@ -47,15 +47,23 @@ def test_a_read_resumed_after_any_line_misses_nothing(name, interleaved):
         assert whole.keys() <= {*finished, *late}
 
 
-def test_a_cursor_of_the_first_release_names_layouts_by_position():
-    before = REPORTS["trinity"](0)
-    place = [[len(before), before.count("\n") + 1, 1], 1]
-    members = {"searched": len(before), "places": {"trinity 1": place}, "found": True}
-    cursor, _ = Cursor.load(orjson.dumps(["0.1.0", [], members]))
-    log = before + REPORTS["trinity"](1)
-    assert list(read(log, cursor).items()) == list(read(log).items())[1:]
+def test_a_cursor_of_another_version_is_dropped():
+    members = {"searched": 9, "places": {"trinity 1": [[9, 2, 1], 1]}, "found": True}
+    assert Cursor.load(orjson.dumps(["0.1.0", [], members])) is None
 
 
 def test_no_layout_has_lost_its_stored_name():
-    for name, layouts in _FIRST_LAYOUTS.items():
+    stored = {
+        **dict.fromkeys(("armnn", "ethosn", "onnxruntime", "xcore"), ("profile",)),
+        "ascend": ("export", "hiprof"),
+        "chrome": ("trace",),
+        "litert": ("report",),
+        "neuron": ("report", "flows"),
+        "openvino": ("csv", "json", "statistics"),
+        "qnn": ("table", "text", "qhas"),
+        "rknn": ("report", "other_table"),
+        "tensorrt": ("profile", "times", "printed"),
+        "trinity": ("dump", "kernel_log", "one_trace"),
+    }
+    for name, layouts in stored.items():
         assert {layout.name for layout in registry.FORMATS[name].layouts} >= set(layouts)

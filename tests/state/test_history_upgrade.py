@@ -8,12 +8,12 @@ from contextlib import closing
 
 import pytest
 
-from nputrace._state.schema import MIGRATIONS
 from tests.analysis.support import command
 from tests.daemon.test_history import start
 from tests.fixtures.released.make import fixture_of
 from tests.fixtures.released.make_history import DECISIONS, NIGHTS_SEEN, TABLES, write_lab
 from tests.support.history import TEMPLATE
+from tests.support.old_states import old_schema
 
 STORED = json.loads(lzma.decompress(fixture_of("e357b20.history").read_bytes()))
 AT_FIRST = {("detector", "n15", 2, 0.2, True), ("pose", "n12", 4, 0.3, False)}
@@ -36,7 +36,7 @@ def outline(found):
 def state(tmp_path):
     (directory := tmp_path / "released").mkdir()
     with closing(sqlite3.connect(directory / "state.sqlite")) as db:
-        db.executescript(f"BEGIN; {';'.join(MIGRATIONS[:4])}; PRAGMA user_version = 4")
+        db.executescript(old_schema(4))
         for table in TABLES:
             db.execute(f"DELETE FROM {table}")
             for row in STORED["rows"][table]:

@@ -3,24 +3,46 @@
 import base64
 import json
 import lzma
+import re
 import sqlite3
 from contextlib import closing
 
 import pytest
 
 from nputrace._formats.discovery import find_captures
-from nputrace._state.schema import MIGRATIONS
+from nputrace._state.schema import SCHEMA, VERSION
 from nputrace._state.status import report
+from nputrace._state.upgrade.migrations import MIGRATIONS, migrate
 from tests.analysis.support import summaries
 from tests.fixtures.released.make import INBOX, SCHEMA_VERSIONS, fixture_of
 from tests.support.armnn import simple_profile
 from tests.support.files import write_tree
+from tests.support.old_states import old_schema, stored_dump
 
 STATES = {
     f"{name} of {commit}": stored | {"version": version}
     for commit, version in SCHEMA_VERSIONS.items()
     for name, stored in json.loads(lzma.decompress(fixture_of(commit).read_bytes())).items()
 }
+
+
+def definitions(db):
+    """Return each table's and index's SQL, without comments, quotes or spacing."""
+    rows = db.execute("SELECT name, sql FROM sqlite_master WHERE sql NOT NULL")
+    return {name: re.sub(r'--.*|[\s"]', "", sql) for name, sql in rows}
+
+
+@pytest.mark.parametrize("version", range(1, VERSION))
+def test_the_migrations_arrive_at_the_current_schema(version):
+    assert list(MIGRATIONS) == list(range(2, VERSION + 1))
+    with closing(sqlite3.connect(":memory:")) as new, closing(sqlite3.connect(":memory:")) as old:
+        new.executescript(SCHEMA)
+        old.executescript(stored_dump(version) if version <= 3 else old_schema(version))
+        migrate(old, version)
+        assert old.execute("PRAGMA user_version").fetchone() == (VERSION,)
+        assert definitions(old) == definitions(new)
+        for query in ("SELECT * FROM readers", "SELECT * FROM assessment"):
+            assert old.execute(query).fetchall() == new.execute(query).fetchall()
 
 
 def upgrade(lab, stored):
@@ -35,8 +57,7 @@ def upgrade(lab, stored):
     lab.state_directory = lab.state_directory.with_name("released")
     lab.state_directory.mkdir()
     with closing(sqlite3.connect(lab.state_directory / "state.sqlite")) as db:
-        schema = ";".join(MIGRATIONS[: stored["version"]])
-        db.executescript(f"BEGIN; {schema}; PRAGMA user_version = {stored['version']}")
+        db.executescript(old_schema(stored["version"]))
         for table, rows in stored["rows"].items():
             db.execute(f"DELETE FROM {table}")
             for row in rows:
@@ -82,9 +103,35 @@ def test_a_grown_file_sends_only_what_is_new(lab, receiver, name):
     assert lab.counts()["accepted"] == len(receiver.spans())
 
 
+@pytest.mark.parametrize("version", [3, 4])
+def test_a_file_that_an_old_release_did_not_recognise_is_read_again_once(lab, receiver, version):
+    lab.write("known_now.json", simple_profile(1))
+    lab.write("still_unknown.txt", "nothing to see")
+    lab.state_directory = lab.state_directory.with_name("released")
+    lab.state_directory.mkdir()
+    with closing(sqlite3.connect(lab.state_directory / "state.sqlite")) as db:
+        db.executescript(old_schema(3))
+        for found in find_captures(str(lab.inbox), print):
+            problem = "file: error: no known profile was found in it; see [unknown-format]"
+            db.execute(
+                "INSERT INTO files VALUES (?, 'otlp', ?, 1, NULL, NULL, NULL, ?, NULL)",
+                (found.path.encode(), str(found.version), problem),
+            )
+        if version == 4:
+            db.executescript(f"{MIGRATIONS[4]}; PRAGMA user_version = 4")
+        db.commit()
+    reads = []
+    for _ in range(2):
+        lab.restart(lab.destinations[1:])
+        lab.pass_time(15, tick=3)
+        reads.append(+lab.daemon.health.reads)
+    assert reads == [{"exported": 1, "unrecognised": 1}, {}]
+    assert len(receiver.inferences()) == 1
+
+
 def failures_stored_as_text(directory, problems):
     with closing(sqlite3.connect(directory / "state.sqlite")) as db:
-        db.executescript(f"BEGIN; {';'.join(MIGRATIONS[:3])}; PRAGMA user_version = 3")
+        db.executescript(old_schema(3))
         statement = "INSERT INTO files VALUES (?, 'otlp', '1 2 3 4', 0, NULL, NULL, NULL, ?, NULL)"
         db.executemany(statement, problems.items())
         db.commit()

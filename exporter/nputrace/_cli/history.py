@@ -84,9 +84,10 @@ def history(
     from nputrace._analysis.history.decisions import Decisions
     from nputrace._analysis.history.report import report
     from nputrace._state.history import History
-    from nputrace._state.history_decisions import read_decisions, upgrade_decisions, write_decisions
+    from nputrace._state.history_decisions import read_decisions, write_decisions
     from nputrace._state.history_joined import JoinedHistory
     from nputrace._state.status import snapshot
+    from nputrace._state.upgrade.decisions import upgrade_decisions
 
     check_form(as_json, markdown, html)
     if paths and (states or configs):
@@ -153,7 +154,7 @@ def _read_trees(
     from nputrace._pipeline.reading import Reading
     from nputrace._state.history import History
     from nputrace._state.history_updates import Update
-    from nputrace._state.schema import MIGRATIONS
+    from nputrace._state.schema import SCHEMA
 
     severities: set[Severity] = set()
     skipped: list[Diagnostic] = []
@@ -169,7 +170,7 @@ def _read_trees(
             click.echo(printable(str(diagnostic)), err=True)
 
     db = sqlite3.connect("")
-    db.executescript(";".join(MIGRATIONS))
+    db.executescript(SCHEMA)
     store, reading = History(db), Reading(paths, replace(settings, events=False), tell)
     for number, capture in enumerate(reading.inputs):
         collector = Collector(capture.title)

@@ -1,6 +1,5 @@
 """A watched directory, and which of its files count."""
 
-import os
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -8,6 +7,14 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from nputrace._config.settings import ConfigError, Settings
+
+#: The path of each watched directory, with the patterns that choose its files.
+RootPatterns = set[tuple[str, str]]
+
+
+def is_inside(path: str, *directories: str) -> bool:
+    """Return whether a path is one of these directories, or lies below one."""
+    return any(f"{path}/".startswith(f"{directory.rstrip('/')}/") for directory in directories)
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +38,7 @@ class Root:
         )
 
     def holds(self, path: str) -> bool:
-        return f"{path}/".startswith(os.path.join(self.path, ""))  # noqa: PTH118 (adds one slash)
+        return is_inside(path, str(self.path))
 
     def ignores(self, path: str) -> bool:
         """Whether a walk from the root would never come to this path."""

@@ -16,7 +16,8 @@ from nputrace._config.precedence import boards_of
 from nputrace._config.roots import Root
 from nputrace._state.database import State, is_storage_error
 from nputrace._state.history import DETAIL_BYTES
-from nputrace._state.history_decisions import readable_decisions, upgrade_decisions, write_decisions
+from nputrace._state.history_decisions import readable_decisions, write_decisions
+from nputrace._state.upgrade.decisions import upgrade_decisions
 
 #: An assessment waits until reads have paused, but no longer than this.
 _MAX_DELAY_S = 60.0

@@ -9,20 +9,6 @@ from nputrace._input.source import Bookmark
 
 #: Raise it when a reader's `ResumePoint.state` changes its meaning: other cursors are then dropped.
 _VERSION = 2
-#: The first cursors carry the release's number, and name a format's layouts by their positions.
-_FIRST_VERSION = "0.1.0"
-_FIRST_LAYOUTS = {
-    **dict.fromkeys(("armnn", "ethosn", "onnxruntime", "xcore"), ("profile",)),
-    "ascend": ("export", "hiprof"),
-    "chrome": ("trace",),
-    "litert": ("report",),
-    "neuron": ("report", "flows"),
-    "openvino": ("csv", "json", "statistics"),
-    "qnn": ("table", "text", "qhas"),
-    "rknn": ("report", "other_table"),
-    "tensorrt": ("profile", "times", "printed"),
-    "trinity": ("dump", "kernel_log", "one_trace"),
-}
 
 
 @dataclass(slots=True)
@@ -47,17 +33,8 @@ class Cursor:
     def load(cls, stored: bytes | None) -> tuple["Cursor", list[Any]] | None:
         """Return it with the conditions that it was stored under, or None if it is of no use."""
         version, conditions, members = orjson.loads(stored or b"[null, [], {}]")
-        # A file in which the first release found nothing may be in a layout that it did not know.
-        if version != _VERSION and not (version == _FIRST_VERSION and members["found"]):
+        if version != _VERSION:
             return None
-        places = {
-            key if version == _VERSION else _named(key): (Bookmark(*at), count)
-            for key, (at, count) in members["places"].items()
-        }
+        places = {key: (Bookmark(*at), count) for key, (at, count) in members["places"].items()}
         quiet, prefixes = frozenset(members.get("quiet", ())), members.get("prefixes", {})
         return cls(members["searched"], places, members["found"], quiet, prefixes), conditions
-
-
-def _named(positional_key: str) -> str:
-    name, _, position = positional_key.rpartition(" ")
-    return f"{name} {_FIRST_LAYOUTS.get(name, ('plugin',))[int(position)]}"

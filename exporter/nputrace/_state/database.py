@@ -23,8 +23,9 @@ from nputrace._state.destinations import Destinations
 from nputrace._state.history import History
 from nputrace._state.queue import Queue
 from nputrace._state.runs import Boards
-from nputrace._state.schema import CLOCK_COLUMNS, MIGRATIONS
+from nputrace._state.schema import CLOCK_COLUMNS
 from nputrace._state.space import RESERVE, STARTING_BYTES, Space, halve_reserve
+from nputrace._state.upgrade.migrations import migrate, version_of
 
 DATABASE, LOCK, REQUESTS, SCRATCH = "state.sqlite", "lock", "retry", "state.tmp"
 _DATABASE_FILES = tuple(DATABASE + ending for ending in ("", "-wal", "-shm"))
@@ -212,9 +213,7 @@ def _open(path: Path) -> sqlite3.Connection:
     db = sqlite3.connect(path, isolation_level=None)
     db.text_factory = partial(str, errors="replace")  # a damaged title must not stop its queue
     try:
-        version = db.execute("PRAGMA user_version").fetchone()[0]
-        if version > len(MIGRATIONS):
-            raise ConfigError(f"{path} was written by a newer nputrace; upgrade, or use --state")
+        version = version_of(db, path)
         if (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
             raise sqlite3.DatabaseError(verdict.splitlines()[-1])
         # A power cut may undo the last commits, which only repeats their work. Debian's SQLite
@@ -227,8 +226,7 @@ def _open(path: Path) -> sqlite3.Connection:
         log_bytes = min(_LOG_BYTES, spare_bytes(path.parent) // 2 or _LOG_BYTES)
         db.execute(f"PRAGMA journal_size_limit = {log_bytes}")
         db.execute(f"PRAGMA wal_autocheckpoint = {log_bytes // 16384}")
-        for number, script in enumerate(MIGRATIONS[version:], version + 1):
-            db.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT;")
+        migrate(db, version)
     except BaseException:
         db.close()
         raise

@@ -11,20 +11,19 @@ import logging
 import os
 import re
 import sqlite3
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from itertools import chain, count, product
 from typing import NamedTuple
 
+from nputrace._config.roots import RootPatterns, is_inside
 from nputrace._model.identity import digest
+from nputrace._state.upgrade.version_4 import inferred_roots
 
 _FLAG_NAME = re.compile(r"otlp(:https?://.*)?")
 #: A parked queue's name is this, a digest, a space, and the name of its destination.
 _PARKED = "parked:"
 
 _log = logging.getLogger(__name__)
-
-#: Each watched directory, with the patterns that choose its files.
-Roots = set[tuple[str, str]]
 
 
 class Receiver(NamedTuple):
@@ -38,7 +37,7 @@ class _Stored(NamedTuple):
     receiver: Receiver
     was_in_last_start: bool
     #: The directories that it was last given, and any earlier ones whose spans are still queued.
-    roots: Roots
+    roots: RootPatterns
     has_queue: bool
 
 
@@ -46,7 +45,7 @@ class Destinations:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
-    def configure(self, receivers: dict[str, Receiver], roots: Roots) -> dict[str, str]:
+    def configure(self, receivers: dict[str, Receiver], roots: RootPatterns) -> dict[str, str]:
         """Register the destinations, given by name. Return the name that each is stored under."""
         stored = {one.name: one for one in self._stored(roots)}
         parked = [stored.pop(name) for name in list(stored) if name.startswith(_PARKED)]
@@ -90,7 +89,9 @@ class Destinations:
             [f"{_PARKED}%"],
         ).fetchall()
 
-    def _store(self, name: str, receiver: Receiver, roots: Roots, is_configured: bool) -> None:
+    def _store(
+        self, name: str, receiver: Receiver, roots: RootPatterns, is_configured: bool
+    ) -> None:
         self._db.execute(
             """INSERT INTO destinations (name, address, credentials, configured, roots)
                VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (name)
@@ -113,60 +114,38 @@ class Destinations:
         )
         self._db.execute("UPDATE queue SET destination = ? WHERE destination = ?", (target, source))
 
-    def _is_correctable(self, old: _Stored, roots: Roots) -> bool:
+    def _is_correctable(self, old: _Stored, roots: RootPatterns) -> bool:
         """Decide whether it had these directories: at its last start, or before other ones."""
         if old.roots == roots:
             return True
-        paths = [path for path, _ in old.roots]
-        if any(_inside(paths, roots)) or any(_inside((path for path, _ in roots), old.roots)):
+        if any(_holds(roots, path) for path, _ in old.roots):
             return False
-        return any(_inside(self._paths(_FILES, old.name), roots))
+        if any(_holds(old.roots, path) for path, _ in roots):
+            return False
+        files = self._db.execute("SELECT path FROM files WHERE destination = ?", [old.name])
+        return any(_holds(roots, os.fsdecode(path)) for (path,) in files.fetchall())
 
-    def _stored(self, watched: Roots) -> list[_Stored]:
+    def _stored(self, watched: RootPatterns) -> Iterator[_Stored]:
         rows = self._db.execute(
             """SELECT name, address, credentials, configured, roots,
                       name IN (SELECT destination FROM queue)
                FROM destinations ORDER BY configured DESC, name"""
         )
-        return [
-            _Stored(
-                name,
-                Receiver(address, credentials),
-                bool(configured),
-                set(map(tuple, json.loads(roots)))
-                if roots
-                else self._inferred_roots(name, has_queue, watched),
-                bool(has_queue),
-            )
-            for name, address, credentials, configured, roots, has_queue in rows.fetchall()
-        ]
-
-    def _inferred_roots(self, name: str, has_queue: bool, watched: Roots) -> Roots:
-        """Infer the directories for a state of version 4 or older, which did not store them."""
-        paths = self._paths(_QUEUED_FILES if has_queue else _FILES, name)
-        places = zip(paths, _inside(paths, watched), strict=True)
-        outside = {(path.rpartition("/")[0], "") for path, is_inside in places if not is_inside}
-        return outside or watched
-
-    def _paths(self, statement: str, name: str) -> list[str]:
-        return [os.fsdecode(path) for (path,) in self._db.execute(statement, [name])]
+        for name, address, credentials, configured, listed, has_queue in rows.fetchall():
+            if listed:
+                roots = set(map(tuple, json.loads(listed)))
+            else:
+                roots = inferred_roots(self._db, name, has_queue, watched)
+            yield _Stored(name, Receiver(address, credentials), configured, roots, has_queue)
 
 
-_FILES = "SELECT path FROM files WHERE destination = ?"
-_QUEUED_FILES = """SELECT coalesce(path, origin) FROM streams LEFT JOIN files
-                   ON stream = name AND files.destination = ?1 WHERE streams.destination = ?1
-                   AND capture_id IN (SELECT capture_id FROM queue WHERE destination = ?1)"""
+def _holds(roots: RootPatterns, path: str) -> bool:
+    return any(is_inside(path, directory) for directory, _ in roots)
 
 
-def _inside(paths: Iterable[str], roots: Roots) -> Iterable[bool]:
-    starts = tuple(os.path.join(root, "") for root, _ in roots)  # noqa: PTH118 (adds one slash)
-    return (f"{path}/".startswith(starts) for path in paths)
-
-
-def _covers(roots: Roots, others: Roots) -> bool:
+def _covers(roots: RootPatterns, others: RootPatterns) -> bool:
     """Decide whether each of the others is one of these roots, or all of a directory in one."""
-    rest = others - roots
-    return all(_inside((path for path, _ in rest), roots)) and not any(text for _, text in rest)
+    return all(_holds(roots, path) and not patterns for path, patterns in others - roots)
 
 
 def _match(

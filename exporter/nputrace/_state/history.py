@@ -34,8 +34,9 @@ from nputrace._formats.discovery import Version
 from nputrace._formats.registry import hints_for
 from nputrace._model.diagnostics import EXPECTED, Code, Diagnostic
 from nputrace._model.serialization import dumps, loads
-from nputrace._state.history_series import remember_identity, series_for
+from nputrace._state.history_series import series_for
 from nputrace._state.history_updates import About, Coverage, Update
+from nputrace._state.upgrade.version_4 import identify_old_series
 
 #: Op detail is thinned only beyond this, so a small lab keeps all of it.
 DETAIL_BYTES = 220 << 20
@@ -163,7 +164,7 @@ class History:
         names = []
         for key, runs in figures.samples.items():
             if identity := figures.unnamed.get(key):
-                self._identify_old_series(key)
+                identify_old_series(self._db, key, self._latest_run)
             series, name = series_for(self._db, key, title, identity, runs[0])
             names.append(name)
             self._db.executemany(
@@ -180,15 +181,6 @@ class History:
                models = ?, stale = 0 WHERE number = ?""",
             (at_ns, *counts, figures.typical_ns, figures.kind, models, number),
         )
-
-    def _identify_old_series(self, key: SeriesKey) -> None:
-        """An earlier release stored no identities, so they are taken from the series' captures."""
-        statement = "SELECT number FROM series WHERE stem = ? AND format = ? AND ops IS NULL"
-        for (series,) in self._db.execute(statement, key[1:]).fetchall():
-            if latest := self._latest_run(series):
-                remember_identity(self._db, series, latest[0], Identity.of(latest[1]))
-            else:  # its only capture is being replaced
-                self._db.execute(f"DELETE FROM series WHERE number = ? AND {_EMPTY}", [series])
 
     def _latest_run(self, series: int) -> tuple[str, RunStats] | None:
         """Return the title and the figures of a series' latest capture that has op detail."""

@@ -11,7 +11,7 @@ from nputrace._analysis.history.series import Run, Series, SeriesKey
 from nputrace._analysis.runs.stats import RunStats
 from nputrace._state.history import History
 from nputrace._state.history_series import series_for
-from nputrace._state.schema import MIGRATIONS
+from nputrace._state.schema import SCHEMA
 
 
 class JoinedHistory:
@@ -77,7 +77,7 @@ def _renamed_series(histories: Sequence[History]) -> dict[History, dict[SeriesKe
     if len(histories) == 1:
         return renamed
     with closing(sqlite3.connect(":memory:")) as db:
-        db.executescript(";".join(MIGRATIONS))
+        db.executescript(SCHEMA)
         for history in histories:
             taken: set[SeriesKey] = set()
             for key, stem, title, identity in history.identities():

@@ -1,344 +1,159 @@
-"""The state database's schema. It is a stored format: change it only by adding a migration."""
+"""The current schema of the state database.
 
-#: Entry n takes a database from version n to n + 1.
-MIGRATIONS = (
-    """
-    CREATE TABLE progress (
-        path BLOB NOT NULL,
-        destination TEXT NOT NULL,
-        version TEXT NOT NULL,  -- of the file when it was last read
-        finished INTEGER NOT NULL,  -- whether that version needs no further reading
-        capture_id TEXT,
-        fingerprint TEXT,  -- of the file when it last gave a record
-        end_unix_ns INTEGER NOT NULL,  -- of the last trace that was placed by the file's time
-        problem TEXT,
-        memo BLOB,  -- the encoder's
-        PRIMARY KEY (path, destination)
-    );
-    CREATE TABLE exported (
-        path BLOB NOT NULL,
-        destination TEXT NOT NULL,
-        key TEXT NOT NULL,
-        digest TEXT NOT NULL,
-        revision INTEGER NOT NULL,
-        trace_id BLOB NOT NULL,
-        span_id BLOB NOT NULL,
-        PRIMARY KEY (path, destination, key)
-    ) WITHOUT ROWID;
-    CREATE TABLE queue (
-        id INTEGER PRIMARY KEY AUTOINCREMENT,
-        destination TEXT NOT NULL,
-        title TEXT NOT NULL,
-        capture_id TEXT NOT NULL,
-        spans INTEGER NOT NULL,
-        bytes INTEGER NOT NULL,
-        refusal TEXT,  -- why it was set aside
-        body BLOB NOT NULL
-    );
-    CREATE INDEX waiting ON queue (destination, id, bytes) WHERE refusal IS NULL;
-    """,
-    """
-    CREATE TABLE files (
-        path BLOB NOT NULL,
-        destination TEXT NOT NULL,
-        version TEXT NOT NULL,  -- when it was last read
-        finished INTEGER NOT NULL,  -- whether that version needs no further reading
-        stream TEXT,
-        fingerprint TEXT,  -- when it last gave a record
-        cursor BLOB,  -- where reading can go on, if it has only grown since
-        problem TEXT,
-        missing_since REAL,
-        PRIMARY KEY (path, destination)
-    ) WITHOUT ROWID;
-    CREATE INDEX files_by_stream ON files (stream, destination);
-    CREATE INDEX missing_files ON files (version) WHERE missing_since IS NOT NULL;
-    INSERT INTO files
-        SELECT path, destination, version, finished,
-               CASE WHEN capture_id IS NOT NULL THEN hex(path) END, fingerprint, NULL, problem, NULL
-        FROM progress;
+It is a stored format. To change it, edit `SCHEMA`, raise `VERSION`, and add the script that makes
+the same change to `upgrade/migrations.py`. A new column goes last, where ALTER TABLE puts it.
+"""
 
-    CREATE TABLE streams (
-        name TEXT NOT NULL,
-        destination TEXT NOT NULL,
-        origin BLOB NOT NULL,  -- the path at which it was first read
-        family BLOB NOT NULL,  -- that path without what rotation adds
-        previous TEXT,  -- the stream that it replaced there
-        title TEXT,
-        capture_id TEXT,
-        fingerprint TEXT,  -- of the longest copy
-        end_unix_ns INTEGER NOT NULL,  -- of the last trace that was placed by the file's time
-        memo BLOB,  -- the encoder's
-        unused_since REAL,
-        UNIQUE (name, destination)
-    );
-    CREATE INDEX streams_by_family ON streams (family, destination);
-    CREATE INDEX streams_by_capture ON streams (capture_id, destination);
-    INSERT INTO streams
-        SELECT hex(path), destination, path, path, NULL, NULL, capture_id, fingerprint,
-               end_unix_ns, memo, NULL
-        FROM progress WHERE capture_id IS NOT NULL;
-    DROP TABLE progress;
+VERSION = 6
 
-    CREATE TABLE records (
-        stream TEXT NOT NULL,
-        destination TEXT NOT NULL,
-        key TEXT NOT NULL,
-        digest TEXT NOT NULL,
-        revision INTEGER NOT NULL,
-        trace_id BLOB NOT NULL,
-        span_id BLOB NOT NULL,
-        PRIMARY KEY (stream, destination, key)
-    ) WITHOUT ROWID;
-    INSERT INTO records
-        SELECT hex(path), destination, key, digest, revision, trace_id, span_id FROM exported;
-    DROP TABLE exported;
+SCHEMA = """
+-- What has been read. `checkpoints.py` explains streams, and the columns of the first three tables.
 
-    CREATE TABLE unfinished (
-        path BLOB NOT NULL,
-        token TEXT NOT NULL,  -- the reader's, which changes when the record does
-        line INTEGER,
-        reason TEXT NOT NULL,
-        since REAL NOT NULL,
-        PRIMARY KEY (path, token)
-    ) WITHOUT ROWID;
+CREATE TABLE files (
+    path BLOB NOT NULL, destination TEXT NOT NULL,
+    version TEXT NOT NULL, finished INTEGER NOT NULL,
+    stream TEXT, fingerprint TEXT, cursor BLOB,
+    problem TEXT, missing_since REAL, code TEXT, remedy TEXT,
+    PRIMARY KEY (path, destination)
+) WITHOUT ROWID;
+CREATE INDEX files_by_stream ON files (stream, destination);
+CREATE INDEX missing_files ON files (version) WHERE missing_since IS NOT NULL;
+CREATE INDEX files_with_problems ON files (path) WHERE problem NOT NULL;
 
-    CREATE TABLE destinations (
-        name TEXT PRIMARY KEY,
-        address TEXT NOT NULL DEFAULT '',
-        configured INTEGER NOT NULL DEFAULT 0,
-        read INTEGER NOT NULL DEFAULT 0,  -- spans, as are the next two
-        accepted INTEGER NOT NULL DEFAULT 0,
-        rejected INTEGER NOT NULL DEFAULT 0,
-        last_accepted_at REAL,
-        last_error TEXT,
-        last_error_at REAL
-    );
-    INSERT INTO destinations (name, read, rejected)
-        SELECT destination, sum(spans), sum(spans * (refusal IS NOT NULL))
-        FROM queue GROUP BY destination;
-    """,
-    """
-    ALTER TABLE destinations ADD COLUMN left_out INTEGER NOT NULL DEFAULT 0;
+CREATE TABLE streams (
+    name TEXT NOT NULL, destination TEXT NOT NULL,
+    origin BLOB NOT NULL, family BLOB NOT NULL, previous TEXT,
+    title TEXT, capture_id TEXT, fingerprint TEXT, end_unix_ns INTEGER NOT NULL,
+    memo BLOB,  -- what the destination's encoder needs to continue
+    unused_since REAL,
+    rejection TEXT,  -- why the destination rejected part of a request that had its spans
+    sketch BLOB, modified_ns INTEGER NOT NULL DEFAULT 0, read_size INTEGER NOT NULL DEFAULT 0,
+    holding INTEGER NOT NULL DEFAULT 0, open_ended INTEGER NOT NULL DEFAULT 0,
+    UNIQUE (name, destination)
+);
+CREATE INDEX streams_by_family ON streams (family, destination);
+CREATE INDEX streams_by_capture ON streams (capture_id, destination);
 
-    CREATE TABLE callers (
-        trace_id BLOB PRIMARY KEY,  -- an application's
-        bytes INTEGER NOT NULL,  -- of the spans that were put into that trace
-        used_at REAL NOT NULL
-    ) WITHOUT ROWID;
+CREATE TABLE records (  -- one for each exported trace
+    stream TEXT NOT NULL, destination TEXT NOT NULL, key TEXT NOT NULL,
+    digest TEXT NOT NULL, revision INTEGER NOT NULL, trace_id BLOB NOT NULL, span_id BLOB NOT NULL,
+    kind TEXT, chunk INTEGER, duration_ns INTEGER,
+    PRIMARY KEY (stream, destination, key)
+) WITHOUT ROWID;
 
-    CREATE TABLE recent (
-        id INTEGER PRIMARY KEY AUTOINCREMENT,
-        capture_id TEXT NOT NULL UNIQUE,
-        summary BLOB NOT NULL  -- JSON, for the page
-    );
+CREATE TABLE unfinished (  -- records that are held back, because more input could change them
+    path BLOB NOT NULL,
+    token TEXT NOT NULL,  -- from the reader; it changes when the record does
+    line INTEGER, reason TEXT NOT NULL, since REAL NOT NULL,
+    PRIMARY KEY (path, token)
+) WITHOUT ROWID;
 
-    CREATE TABLE boards (name TEXT PRIMARY KEY, read_at REAL NOT NULL) WITHOUT ROWID;
-    """,
-    """
-    -- In version 3 a problem is one line, `file: error: cause; remedy [code]`. It is split.
-    ALTER TABLE files ADD COLUMN code TEXT;
-    ALTER TABLE files ADD COLUMN remedy TEXT;
-    UPDATE files SET code = 'internal' WHERE problem NOT NULL;
-    UPDATE files SET
-        code = rtrim(
-            substr(problem, length(rtrim(problem, 'abcdefghijklmnopqrstuvwxyz-]')) + 1), ']'),
-        problem = substr(problem, 1, length(rtrim(problem, 'abcdefghijklmnopqrstuvwxyz-]')) - 2)
-        WHERE problem GLOB '*: error: * [[]*]';
-    UPDATE files SET problem = (
-        WITH RECURSIVE name(size) AS (  -- it may itself contain the separator
-            SELECT instr(problem, ': error: ') + 8
-            UNION SELECT size + instr(substr(problem, size + 1), ': error: ') + 8 FROM name
-            WHERE instr(CAST(path AS TEXT), substr(problem, 1, size))
-            AND instr(substr(problem, size + 1), ': error: ')
-        ) SELECT substr(problem, max(size) + 1) FROM name
-    ) WHERE instr(problem, ': error: ');
+CREATE TABLE failed_members (  -- the members of archives that could not be read
+    path BLOB NOT NULL, member TEXT NOT NULL,
+    code TEXT NOT NULL, problem TEXT NOT NULL, remedy TEXT,
+    PRIMARY KEY (path, member)
+) WITHOUT ROWID;
 
-    ALTER TABLE records ADD COLUMN kind TEXT;
-    ALTER TABLE streams ADD COLUMN rejection TEXT;  -- of part of a request that had its spans
-    ALTER TABLE streams ADD COLUMN sketch BLOB;
-    ALTER TABLE streams ADD COLUMN modified_ns INTEGER NOT NULL DEFAULT 0;
-    ALTER TABLE streams ADD COLUMN read_size INTEGER NOT NULL DEFAULT 0;
-    ALTER TABLE streams ADD COLUMN holding INTEGER NOT NULL DEFAULT 0;
-    ALTER TABLE streams ADD COLUMN open_ended INTEGER NOT NULL DEFAULT 0;
-    -- A read ran to its end if it finished, or left a cursor. CAST takes a text's first number.
-    CREATE TEMP TABLE reads AS SELECT stream, destination, finished, fingerprint,
-        substr(version, instr(version, ' ') + 1) AS size_and_times
-        FROM files WHERE finished OR instr(CAST(cursor AS TEXT), fingerprint);
-    CREATE INDEX temp.reads_by_stream ON reads (stream, destination);
-    UPDATE streams SET (read_size, holding, modified_ns) = (
-        SELECT max(CAST(coalesce(reads.fingerprint, size_and_times) AS INTEGER)), NOT finished,
-               CAST(substr(size_and_times, instr(size_and_times, ' ')) AS INTEGER)
-        FROM reads WHERE stream = name AND reads.destination = streams.destination
-    ) WHERE (name, destination) IN (SELECT stream, destination FROM reads);
-    DROP TABLE reads;
-    UPDATE streams SET fingerprint = read_size || ' in members' WHERE fingerprint IS NULL;
-    UPDATE files SET finished = 0 WHERE stream NOT NULL;  -- so that each gets its sketch
+CREATE TABLE attempts (  -- reads that have begun and not ended
+    path BLOB PRIMARY KEY, running INTEGER NOT NULL,
+    interruptions INTEGER NOT NULL  -- how many in a row were killed with nothing stored
+) WITHOUT ROWID;
 
-    CREATE TABLE attempts (
-        path BLOB PRIMARY KEY,
-        running INTEGER NOT NULL,
-        interruptions INTEGER NOT NULL  -- kills in a row during its read, with nothing stored
-    ) WITHOUT ROWID;
+-- The directories that cannot be listed.
+CREATE TABLE unlisted (path BLOB PRIMARY KEY, cause TEXT NOT NULL, since REAL NOT NULL);
 
-    CREATE TABLE unlisted (path BLOB PRIMARY KEY, cause TEXT NOT NULL, since REAL NOT NULL);
+-- One row: a digest of the release, the formats and the settings of the last start.
+CREATE TABLE readers (digest TEXT);
+INSERT INTO readers VALUES (NULL);
 
-    CREATE TABLE captures (
-        number INTEGER PRIMARY KEY AUTOINCREMENT,
-        stream TEXT UNIQUE,
-        member BLOB,  -- for one in an archive, its title and path
-        expected_at BLOB,  -- the path at which `retry` will read it again
-        coverage INTEGER NOT NULL DEFAULT 0,  -- of what was exported, by its pieces
-        stale INTEGER NOT NULL DEFAULT 0,  -- whether its samples lag behind its pieces
-        capture_id TEXT NOT NULL DEFAULT '',
-        title TEXT NOT NULL DEFAULT '',
-        board TEXT NOT NULL DEFAULT '',
-        models TEXT NOT NULL DEFAULT '',
-        at_ns INTEGER NOT NULL DEFAULT 0,  -- when its last inference ended
-        read_at REAL NOT NULL DEFAULT 0,
-        inferences INTEGER NOT NULL DEFAULT 0,
-        failed INTEGER NOT NULL DEFAULT 0,
-        typical_ns INTEGER,
-        kind TEXT,
-        about BLOB NOT NULL DEFAULT '{}'  -- JSON, for the page
-    );
-    CREATE INDEX captures_by_id ON captures (capture_id);
-    CREATE INDEX captures_by_time ON captures (at_ns);
-    CREATE INDEX archived_captures ON captures (member) WHERE member NOT NULL;
-    CREATE INDEX expected_captures ON captures (expected_at) WHERE expected_at NOT NULL;
-    CREATE INDEX stale_captures ON captures (stale) WHERE stale;
-    INSERT OR IGNORE INTO captures
-        (stream, capture_id, title, board, at_ns, read_at, inferences, about)
-        SELECT (SELECT name FROM streams WHERE capture_id = old.capture_id ORDER BY rowid DESC),
-               capture_id, json_extract(text, '$.title'), json_extract(text, '$.board'),
-               CAST(json_extract(text, '$.read_at') * 1e9 AS INTEGER),
-               json_extract(text, '$.read_at'), json_extract(text, '$.inferences'),
-               json_remove(text, '$.warnings')
-        FROM (SELECT capture_id, CAST(summary AS TEXT) AS text FROM recent ORDER BY id) AS old
-        WHERE json_valid(text);
-    DROP TABLE recent;
+-- What is to be sent, and where.
 
-    CREATE TABLE pieces (
-        id INTEGER PRIMARY KEY,
-        capture INTEGER NOT NULL,
-        bytes INTEGER NOT NULL,
-        body BLOB NOT NULL  -- the RunStats of one read or more
-    );
-    CREATE INDEX pieces_by_capture ON pieces (capture, bytes);
+CREATE TABLE destinations (
+    name TEXT PRIMARY KEY, address TEXT NOT NULL DEFAULT '', configured INTEGER NOT NULL DEFAULT 0,
+    read INTEGER NOT NULL DEFAULT 0,  -- counts spans, as do accepted, rejected and left_out
+    accepted INTEGER NOT NULL DEFAULT 0, rejected INTEGER NOT NULL DEFAULT 0,
+    last_accepted_at REAL, last_error TEXT, last_error_at REAL,
+    left_out INTEGER NOT NULL DEFAULT 0,
+    roots TEXT,  -- JSON: the directories whose spans it gets
+    credentials TEXT NOT NULL DEFAULT ''  -- their digest
+);
 
-    CREATE TABLE series (
-        number INTEGER PRIMARY KEY,
-        board TEXT NOT NULL,
-        model TEXT NOT NULL,
-        format TEXT NOT NULL,
-        UNIQUE (board, model, format)
-    );
-    CREATE TABLE samples (
-        series INTEGER NOT NULL,
-        capture INTEGER NOT NULL,
-        at_ns INTEGER NOT NULL,
-        typical_ns INTEGER NOT NULL,
-        name TEXT,  -- the run's
-        inferences INTEGER NOT NULL,
-        low_ns INTEGER NOT NULL,
-        high_ns INTEGER NOT NULL,
-        fallback_ops INTEGER,
-        PRIMARY KEY (series, at_ns, capture)
-    ) WITHOUT ROWID;
-    CREATE INDEX samples_by_capture ON samples (capture);
-    CREATE TABLE pooled (  -- a cache of the runs that have several captures
-        series INTEGER NOT NULL,
-        name TEXT NOT NULL,
-        typical_ns INTEGER NOT NULL,
-        low_ns INTEGER NOT NULL,
-        high_ns INTEGER NOT NULL,
-        PRIMARY KEY (series, name)
-    ) WITHOUT ROWID;
+CREATE TABLE queue (  -- encoded batches
+    id INTEGER PRIMARY KEY AUTOINCREMENT, destination TEXT NOT NULL,
+    title TEXT NOT NULL, capture_id TEXT NOT NULL, spans INTEGER NOT NULL, bytes INTEGER NOT NULL,
+    refusal TEXT,  -- why it was set aside
+    body BLOB NOT NULL, checksum INTEGER,
+    chunk INTEGER  -- a number that it shares with the records that it holds
+);
+CREATE INDEX waiting ON queue (destination, id, bytes) WHERE refusal IS NULL;
 
-    CREATE TABLE assessment (stale INTEGER NOT NULL, body BLOB);
-    INSERT INTO assessment VALUES (0, NULL);
-    CREATE INDEX files_with_problems ON files (path) WHERE problem NOT NULL;
-    """,
-    """
-    ALTER TABLE destinations ADD COLUMN roots TEXT;  -- JSON: the directories whose spans it gets
-    ALTER TABLE destinations ADD COLUMN credentials TEXT NOT NULL DEFAULT '';  -- their digest
-    ALTER TABLE queue ADD COLUMN checksum INTEGER;  -- of its body
-    ALTER TABLE queue ADD COLUMN chunk INTEGER;  -- it shares this with the records that it holds
-    ALTER TABLE records ADD COLUMN chunk INTEGER;
+CREATE TABLE callers (  -- how many bytes of spans were put into each application's trace
+    trace_id BLOB PRIMARY KEY, bytes INTEGER NOT NULL, used_at REAL NOT NULL
+) WITHOUT ROWID;
 
-    CREATE TABLE failed_members (  -- of archives
-        path BLOB NOT NULL,
-        member TEXT NOT NULL,
-        code TEXT NOT NULL,
-        problem TEXT NOT NULL,
-        remedy TEXT,
-        PRIMARY KEY (path, member)
-    ) WITHOUT ROWID;
+-- The run history. `history.py` explains pieces and samples.
 
-    CREATE TABLE readers (digest TEXT);  -- of the release, plug-ins and settings of the last start
-    INSERT INTO readers VALUES (NULL);
+CREATE TABLE boards (name TEXT PRIMARY KEY, read_at REAL NOT NULL) WITHOUT ROWID;
 
-    -- Version 4 knows a file by its first and last 64 KiB. Each that is longer gets a checksum, and
-    -- each archive or directory, whose size is not there to compare, is looked at too.
-    UPDATE files SET finished = 0 WHERE stream NOT NULL
-        AND (fingerprint IS NULL OR CAST(fingerprint AS INTEGER) > 131072);
-    """,
-    """
-    ALTER TABLE records ADD COLUMN duration_ns INTEGER;  -- of its root, if no span was left out
+CREATE TABLE captures (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, stream TEXT UNIQUE,
+    member BLOB,  -- for a capture in an archive, its title and path
+    expected_at BLOB,  -- the path at which `retry` will read it again
+    coverage INTEGER NOT NULL DEFAULT 0,  -- whether its pieces cover all that was exported
+    stale INTEGER NOT NULL DEFAULT 0,  -- whether its samples lag behind its pieces
+    capture_id TEXT NOT NULL DEFAULT '', title TEXT NOT NULL DEFAULT '',
+    board TEXT NOT NULL DEFAULT '', models TEXT NOT NULL DEFAULT '',
+    at_ns INTEGER NOT NULL DEFAULT 0,  -- when its last inference ended
+    read_at REAL NOT NULL DEFAULT 0,
+    inferences INTEGER NOT NULL DEFAULT 0, failed INTEGER NOT NULL DEFAULT 0,
+    typical_ns INTEGER, kind TEXT,
+    about BLOB NOT NULL DEFAULT '{}'  -- JSON, for the page
+);
+CREATE INDEX captures_by_id ON captures (capture_id);
+CREATE INDEX captures_by_time ON captures (at_ns);
+CREATE INDEX captures_by_reading ON captures (read_at);
+CREATE INDEX archived_captures ON captures (member) WHERE member NOT NULL;
+CREATE INDEX expected_captures ON captures (expected_at) WHERE expected_at NOT NULL;
+CREATE INDEX stale_captures ON captures (stale) WHERE stale;
 
-    -- A series whose model has no name is known by its files and its ops.
-    ALTER TABLE series ADD COLUMN stem TEXT;  -- the model's name within each capture
-    ALTER TABLE series ADD COLUMN file TEXT;  -- the latest file's name
-    ALTER TABLE series ADD COLUMN ops BLOB;  -- JSON: the latest file's ops and input shape
-    UPDATE series SET stem = model;
-    CREATE INDEX series_by_stem ON series (stem, format);
+CREATE TABLE pieces (  -- the RunStats of each read of a capture
+    id INTEGER PRIMARY KEY, capture INTEGER NOT NULL, bytes INTEGER NOT NULL, body BLOB NOT NULL
+);
+CREATE INDEX pieces_by_capture ON pieces (capture, bytes);
 
-    ALTER TABLE samples RENAME TO old_samples;
-    CREATE TABLE samples (
-        series INTEGER NOT NULL,
-        capture INTEGER NOT NULL,
-        part INTEGER NOT NULL,  -- which of the capture's runs of this series it is
-        at_ns INTEGER NOT NULL,
-        typical_ns INTEGER NOT NULL,
-        name TEXT,  -- the run's
-        inferences INTEGER NOT NULL,
-        low_ns INTEGER NOT NULL,
-        high_ns INTEGER NOT NULL,
-        fallback_ops INTEGER,
-        basis TEXT,
-        PRIMARY KEY (series, at_ns, capture, part)
-    ) WITHOUT ROWID;
-    -- Up to version 4, the latency in these formats is the sum of the layers, if it has any.
-    INSERT INTO samples
-        SELECT series, capture, 0, at_ns, typical_ns, name, inferences, low_ns, high_ns,
-               fallback_ops, CASE WHEN format IN ('litert', 'openvino', 'tensorrt')
-                                  AND fallback_ops NOT NULL THEN 'ops' END
-        FROM old_samples JOIN series ON number = series;
-    DROP TABLE old_samples;
-    CREATE INDEX samples_by_capture ON samples (capture);
+CREATE TABLE series (
+    number INTEGER PRIMARY KEY, board TEXT NOT NULL, model TEXT NOT NULL, format TEXT NOT NULL,
+    stem TEXT,  -- the model's name within each capture
+    file TEXT,  -- for a model with no name: the name of its latest file,
+    ops BLOB,  -- and that file's ops and input shape, as JSON
+    UNIQUE (board, model, format)
+);
+CREATE INDEX series_by_stem ON series (stem, format);
 
-    -- Its rows stay for the runs whose op detail was thinned out. A run is known by its end.
-    ALTER TABLE pooled RENAME TO old_pooled;
-    CREATE TABLE pooled (  -- the figures of the runs that have several samples
-        series INTEGER NOT NULL,
-        name TEXT NOT NULL,
-        at_ns INTEGER NOT NULL,
-        samples INTEGER NOT NULL,
-        typical_ns INTEGER NOT NULL,
-        low_ns INTEGER NOT NULL,
-        high_ns INTEGER NOT NULL,
-        PRIMARY KEY (series, name, at_ns)
-    ) WITHOUT ROWID;
-    INSERT INTO pooled
-        SELECT series, name, max(at_ns), count(*), old.typical_ns, old.low_ns, old.high_ns
-        FROM old_pooled AS old JOIN samples USING (series, name) GROUP BY series, name;
-    DROP TABLE old_pooled;
+CREATE TABLE samples (
+    series INTEGER NOT NULL, capture INTEGER NOT NULL,
+    part INTEGER NOT NULL,  -- which of the capture's runs of this series it is
+    at_ns INTEGER NOT NULL, typical_ns INTEGER NOT NULL,
+    name TEXT,  -- the run's name
+    inferences INTEGER NOT NULL, low_ns INTEGER NOT NULL, high_ns INTEGER NOT NULL,
+    fallback_ops INTEGER, basis TEXT,
+    PRIMARY KEY (series, at_ns, capture, part)
+) WITHOUT ROWID;
+CREATE INDEX samples_by_capture ON samples (capture);
 
-    CREATE INDEX captures_by_reading ON captures (read_at);
-    ALTER TABLE assessment ADD COLUMN unread INTEGER NOT NULL DEFAULT 0;  -- whether captures wait
-    ALTER TABLE assessment ADD COLUMN outdated INTEGER NOT NULL DEFAULT 0;  -- by another method
-    UPDATE assessment SET outdated = 1, stale = 1 WHERE body NOT NULL;
-    """,
-)
+CREATE TABLE pooled (  -- the figures of each run that has several samples, by the run's end
+    series INTEGER NOT NULL, name TEXT NOT NULL, at_ns INTEGER NOT NULL, samples INTEGER NOT NULL,
+    typical_ns INTEGER NOT NULL, low_ns INTEGER NOT NULL, high_ns INTEGER NOT NULL,
+    PRIMARY KEY (series, name, at_ns)
+) WITHOUT ROWID;
+
+CREATE TABLE assessment (  -- one row: the changes that were last found
+    stale INTEGER NOT NULL, body BLOB,
+    unread INTEGER NOT NULL DEFAULT 0,  -- whether captures are waiting to be read
+    outdated INTEGER NOT NULL DEFAULT 0  -- whether it was made by an earlier method
+);
+INSERT INTO assessment (stale) VALUES (0);
+"""
 
 #: The columns that hold readings of the daemon's clock, which move with it when it is set.
 CLOCK_COLUMNS = (

@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from nputrace._input import disk
+from nputrace._state.upgrade.version_4 import enable_shrinking
 
 RESERVE = "state.reserve"
 #: Twice what the write-ahead log holds before it is copied into the database.
@@ -65,20 +66,13 @@ class Space:
             self._pragma("wal_checkpoint")
             return True
         if is_worthwhile and not self._has_tried_vacuum:
-            self._rebuild(self._pragma("page_count") * self._page_bytes - free_bytes)
+            used_bytes = self._pragma("page_count") * self._page_bytes - free_bytes
+            if 2 * used_bytes < min(self._free_bytes(), self._path.stat().st_size):
+                self._has_tried_vacuum = True
+                enable_shrinking(self._db)
         if is_short:
             self._pragma("wal_checkpoint")  # then the next writes reuse the log's own room
         return False
-
-    def _rebuild(self, used_bytes: int) -> None:
-        """Compact a database of version 4 or older, which cannot shrink in steps until then."""
-        if 2 * used_bytes < min(self._free_bytes(), self._path.stat().st_size):
-            self._has_tried_vacuum = True
-            with suppress(sqlite3.OperationalError):
-                self._db.executescript(
-                    "PRAGMA temp_store = FILE; PRAGMA auto_vacuum = INCREMENTAL; VACUUM"
-                )
-            self._db.executescript("PRAGMA temp_store = MEMORY; PRAGMA wal_checkpoint(TRUNCATE)")
 
     def _free_bytes(self) -> float:
         """Return what is free on the disk, less what the database needs to take in its log."""

@@ -2,7 +2,7 @@
 
 import os
 import sqlite3
-from contextlib import closing
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -12,23 +12,23 @@ from nputrace._formats.discovery import Version
 from nputrace._model.diagnostics import EXPECTED, NOT_A_CAPTURE
 from nputrace._state.attempts import Attempts
 from nputrace._state.database import DATABASE, read_only, running_daemon
-from nputrace._state.schema import MIGRATIONS
+from nputrace._state.schema import VERSION
+from nputrace._state.upgrade.migrations import migrate, version_of
 
 
 def snapshot(directory: Path) -> sqlite3.Connection:
     """The state at one moment, in the current schema."""
     if not (path := directory / DATABASE).is_file():
         raise ConfigError(f"there is no state in {directory}; give the daemon's own --state")
-    db = read_only(path)
-    (version,) = db.execute("PRAGMA user_version").fetchone()
-    if version == len(MIGRATIONS):
-        db.execute("BEGIN")
-        return db
-    with closing(db):
-        if version > len(MIGRATIONS):
-            raise ConfigError(f"{path} was written by a newer nputrace; upgrade this one")
+    with ExitStack() as stack:
+        db = stack.enter_context(closing(read_only(path)))
+        version = version_of(db, path)
+        if version == VERSION:
+            db.execute("BEGIN")
+            stack.pop_all()
+            return db
         db.backup(copy := sqlite3.connect(""))  # a temporary file
-    copy.executescript(";".join(MIGRATIONS[version:]))
+    migrate(copy, version)
     return copy
 
 

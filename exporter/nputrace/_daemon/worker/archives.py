@@ -41,7 +41,7 @@ def read_archive(
     """Yield an outcome for each capture, and fill in the archive's own."""
     prefix = outcome.progress.stream or matcher.twin_stream() or new_name
     token = f"archive {archive.size}"
-    # A state of version 3 or older may have a tar file that was exported as one log.
+    # An archive has no stream of its own, unless a release took it for a log and exported that.
     was_exported = bool(matcher.own and is_same(archive, matcher.own.fingerprint))
     found, faults = False, Diagnostics(job.title)
     relative = job.root.relative(job.path)

@@ -78,7 +78,9 @@ class CaptureRead:
     def run(self, was_exported: bool = False) -> Iterator[Chunk]:
         """With `was_exported`, only take note of the content."""
         matcher = self.matcher
-        if was_exported or matcher.was_exported_as_files(self.capture):
+        if isinstance(self.capture, Folder) and not (was_exported or matcher.own):
+            was_exported = matcher.was_exported_by_old_release(self.capture.members)
+        if was_exported:
             stream = self._new_stream()._replace(read_size=self._size)
             match: Match | None = Match(stream, extends=True)
         else:

@@ -25,9 +25,10 @@ from nputrace._input.folder import Folder
 from nputrace._input.source import ReadContext, Source, open_file
 from nputrace._model.compression import checksum
 from nputrace._model.diagnostics import CaptureError
+from nputrace._state.upgrade.fingerprints import extends_version_1, version_4_checksum
 
 _SAMPLE_BYTES = 1 << 16
-_WINDOW_BYTES, _TAIL_BYTES = 256, 4096
+_WINDOW_BYTES = 256
 _CHECKED_BYTES = 1 << 18
 #: A sketch begins with the size, and a checksum of all the bytes.
 _SKETCH_HEAD = Struct("<QI")
@@ -78,14 +79,9 @@ def extends(source: Source, stored: str | None) -> bool:
     """Whether the content begins with all that had this fingerprint."""
     if not stored:
         return False
-    if " ends " in stored:  # versions 2 to 4 of the state lack the checksum that follows
-        return fingerprint(source, size_of(stored)).startswith(stored)
-    # Version 1 of the state has a digest of all the stored bytes.
-    content, left = hashlib.blake2b(digest_size=16), size_of(stored)
-    for block in source.stored_blocks():
-        content.update(block[:left])
-        left -= min(len(block), left)
-    return not left and stored.endswith(content.hexdigest())
+    if " ends " not in stored:
+        return extends_version_1(source, size_of(stored), stored)
+    return fingerprint(source, size_of(stored)).startswith(stored)  # an old one has no checksum
 
 
 def is_same(source: Source, stored: str | None) -> bool:
@@ -125,9 +121,7 @@ def compare(source: Source, earlier: bytes | None) -> Change:
         return Change.DIFFERENT
     if source.size < size:
         return Change.SHORTER
-    # Version 4 of the state has the checksum of only the last bytes.
-    tail = source.stored(max(size - _TAIL_BYTES, 0), size)
-    if whole not in (_stored_checksum(source, size), checksum(tail)):
+    if whole not in (_stored_checksum(source, size), version_4_checksum(source, size)):
         return Change.DIFFERENT
     return Change.SAME if source.size == size else Change.LONGER
 

@@ -30,6 +30,7 @@ from nputrace._model.diagnostics import CaptureError
 from nputrace._model.records import Record
 from nputrace._model.traces import Trace
 from nputrace._state.checkpoints import Checkpoints, Exported, Progress, Stream
+from nputrace._state.upgrade.fingerprints import version_3_directory, version_3_exports
 
 # What a file is called when it is compressed, or until a copy of it is whole.
 _WRAPPING = re.compile(r"(?<=[^/])(?:\.(?:gz|tmp|part|partial|filepart))+$")
@@ -118,15 +119,12 @@ class StreamMatcher:
             raise Undecided
         return Match(own) if earlier <= keys else None
 
-    def was_exported_as_files(self, capture: Source | Folder) -> bool:
-        """Whether a release that did not know this kind of directory exported one of its files."""
-        for path in capture.members if isinstance(capture, Folder) and not self.own else ():
-            progress = self.checkpoints.progress(str(path), self.destination)
-            stream = progress and self.checkpoints.stream(progress.stream, self.destination)
-            if stream and not stream.sketch:
-                with suppress(OSError, CaptureError), open_file(path) as source:
-                    if is_same(source, stream.fingerprint):
-                        return True
+    def was_exported_by_old_release(self, paths: tuple[Path, ...]) -> bool:
+        """Return whether one of these files, as it is now, was exported as a capture by itself."""
+        for path, stored in version_3_exports(self.checkpoints, self.destination, paths):
+            with suppress(OSError, CaptureError), open_file(path) as source:
+                if is_same(source, stored):
+                    return True
         return False
 
     def twin_stream(self) -> str | None:
@@ -231,11 +229,11 @@ class StreamMatcher:
     def _directory(self, folder: Folder, size: int) -> Match | None:
         if not ((own := self.own) and _is_directory(own)):
             return None
-        if not own.sketch:  # a state of version 3 has only the sum of the sizes
+        if not own.sketch:
             if size == own.read_size:
                 return Match(own, extends=True)
-            earlier, earlier_size = _members_until(folder, own.modified_ns)
-            return Match(own, True, earlier=earlier) if earlier_size == own.read_size else None
+            earlier = version_3_directory(folder, own)
+            return Match(own, extends=True, earlier=earlier) if earlier else None
         changes = compare_members(folder, own.sketch)
         kinds = set(changes.values())
         kept = tuple(path for path in folder.members if member_name(folder, path) in changes)
@@ -262,13 +260,3 @@ def _is_directory(stream: Stream) -> bool:
 def _lost_no_run(changes: dict[str, Change | None]) -> bool:
     """Subdirectories are those of one run. Loose files may be of several, and come and go."""
     return all("/" in name for name, change in changes.items() if change is None)
-
-
-def _members_until(folder: Folder, modified_ns: int) -> tuple[Folder, int]:
-    """The files that were last written by then, and their size as a fingerprint has it."""
-    sizes = {}
-    for path in folder.members:
-        with suppress(OSError):
-            if (status := path.stat()).st_mtime_ns <= modified_ns:
-                sizes[path] = status.st_size + 1
-    return folder._replace(members=tuple(sizes)), sum(sizes.values())

@@ -1,0 +1,39 @@
+"""Convert the decisions of release 0.1, which stored only the id of each accepted change."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+
+from nputrace._analysis.history.assessment import Change
+from nputrace._analysis.history.decisions import AcceptedStep, Decisions
+from nputrace._analysis.history.groups import Scope, change_id
+from nputrace._state.history import History
+
+
+def upgrade_decisions(
+    decisions: Decisions, history: History, current: Sequence[Change] = ()
+) -> bool:
+    """Find the steps that the ids in a file of release 0.1 stand for. Return whether it had any.
+
+    A daemon remembers its changes. Otherwise an id is a hash of its change's first run, so the run
+    is found by trying each. The id may be that of only one series of a `current` change.
+    """
+    if not (old := decisions.accepted.keys() - decisions.steps.keys()):
+        return False
+    all_series = history.series()
+    for change in history.assessment().changes:
+        if change.id in old:
+            decisions.accept(change, all_series, decisions.accepted[change.id])
+            old.remove(change.id)
+    decisions.steps |= {id: [] for id in old}
+    for series in all_series if old else ():
+        for first, run in enumerate(series.runs):
+            for scope, direction in product(Scope, ("slower", "faster")):
+                if (id := change_id(scope, series.key, direction == "slower", run)) in old:
+                    step = AcceptedStep.at(series, first, direction, None, decisions.accepted[id])
+                    decisions.steps[id].append(step)
+    for id, change in product(old, current):
+        steps = decisions.steps[id]
+        if any(step.covers(one, change.direction) for step in steps for one in change.series):
+            decisions.accept(replace(change, id=id), all_series, decisions.accepted[id])
+    return True
