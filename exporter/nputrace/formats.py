@@ -4,6 +4,7 @@ The package names a `Format` in the entry-point group `nputrace.formats`. The en
 is the format's. Everything in `__all__` keeps working in later releases.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal, Protocol
@@ -13,7 +14,7 @@ __all__ = ["Capture", "Format", "Hints", "ReadError", "Recipe", "Span", "Trace"]
 
 @dataclass(slots=True)
 class Span:
-    """One piece of work, as the file reports it. Leave out whatever the file does not say."""
+    """Holds one piece of work, as the file reports it. Leave out what the file does not say."""
 
     name: str
     #: A root is one of the first three. Below it, the others come in this order.
@@ -35,7 +36,7 @@ class Span:
 
 @dataclass(slots=True)
 class Trace:
-    """One inference, set-up or summary."""
+    """Holds one inference, set-up or summary."""
 
     root: Span
     _: KW_ONLY
@@ -56,30 +57,30 @@ class Trace:
 
 
 class Capture(Protocol):
-    """A file, whatever its compression. Each method may be called again, to start over."""
+    """Gives a reader the file's content, decompressed. Calling a method again starts over."""
 
     @property
     def clock_mhz(self) -> float | None:
-        """The NPU's clock, if the user gave it."""
+        """Return the NPU's clock rate, if the user gave it."""
 
     def lines(self) -> Iterator[tuple[int, str]]:
-        """The number and the stripped text of each line, without what a logger put before it.
+        """Yield the number and the stripped text of each line, without a logger's prefix.
 
         Blank lines are left out. So is a last line without a line end, which may have been cut.
         """
 
     def text(self) -> str:
-        """All of it, decoded and without loggers' prefixes."""
+        """Return the whole file as text, without loggers' prefixes."""
 
     def data(self) -> bytes:
-        """All of it, as it is."""
+        """Return the whole file as bytes. A file that is too large for the memory is refused."""
 
     def warn(self, cause: str, remedy: str, line: int | None = None) -> None:
         """Say that something was damaged or left out."""
 
 
 class ReadError(Exception):
-    """The file is of this format, but the rest of it cannot be read."""
+    """Says that the file is of this format, but that the rest of it cannot be read."""
 
     def __init__(self, cause: str, remedy: str, line: int | None = None) -> None:
         super().__init__(cause)
@@ -116,7 +117,7 @@ class Recipe:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Hints:
-    """What the findings must know about the device. Op types may have `*`, and any letter case."""
+    """Tells the findings about the device. Op types may have `*`, and any letter case."""
 
     #: By finding code, what to try with this vendor's tools. It replaces the general advice.
     advice: Mapping[str, str] = field(default_factory=dict)
@@ -146,10 +147,15 @@ class Hints:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Format:
+    """Describes a profiler's format. It needs `markers`, a `signature`, or both."""
+
     #: One line for `nputrace formats`.
     description: str
-    #: `read` is called only for a file that has one of these, in any case and with any digits.
-    markers: Sequence[str]
+    #: `read` is called for a file that has one of these, in any case and with any digits.
+    markers: Sequence[str] = ()
+    #: `read` is also called for a binary file that begins with these bytes, or whose first 4,096
+    #: bytes match this pattern. That happens before nputrace refuses a file that it cannot read.
+    signature: bytes | re.Pattern[bytes] | None = None
     #: It gives nothing, and says nothing, if the file turns out to be of another format.
     read: Callable[[Capture], Iterable[Trace]]
     hints: Hints = Hints()

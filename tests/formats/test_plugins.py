@@ -1,14 +1,20 @@
 """Another installed package adds the format that docs/guides/adding-a-format.md shows."""
 
+import gzip
 import json
 import os
 import re
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
+from nputrace import formats as public
 from nputrace._analysis.inference.findings import RULES
+from nputrace._formats import plugin_reader
 from nputrace._formats.interface import Format, Layout
 from nputrace._formats.registry import FORMATS
 from tests.support import xcore
@@ -247,3 +253,49 @@ def test_its_input_shapes_tell_prefill_from_decode(install):
     found = profile["generation"]
     assert (found["prompt_tokens"], found["first_token_ns"]) == (16, 16_000)
     assert found["tokens_per_second"] == 1e6
+
+
+def another_tools_database():
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.execute("CREATE TABLE acme (layer)")
+        return database.serialize()
+
+
+def add_binary_plugin(monkeypatch, signature, wanted=b""):
+    """Load a plug-in whose one inference lasts as many nanoseconds as the file has bytes."""
+
+    def read(capture):
+        if wanted in capture.data():
+            yield public.Trace(public.Span("inference", "inference", len(capture.data())))
+
+    plugin = public.Format(description="", signature=signature, read=read)
+    entry = SimpleNamespace(name="acme", value="acme:FORMAT", dist=None, load=lambda: plugin)
+    monkeypatch.setitem(FORMATS, "acme", plugin_reader.load(entry, is_taken=False))
+
+
+@pytest.mark.parametrize(
+    ("signature", "content"),
+    [
+        (b"AC.E", b"AC.E" + bytes(range(256))),
+        (re.compile(rb".{4}QNN", re.DOTALL), b"\0\0\0\nQNN (execute) time\0"),
+        (b"SQLite format 3", another_tools_database()),
+    ],
+    ids=["unknown", "refused by a built-in format", "claimed by one that finds nothing"],
+)
+@pytest.mark.parametrize("save", [bytes, gzip.compress])
+def test_it_can_claim_a_binary_file(read, monkeypatch, signature, content, save):
+    assert not read(content).roots
+    add_binary_plugin(monkeypatch, signature)
+    [root] = read(save(content)).roots
+    assert (root["npu.format"], root.end - root.start) == ("acme", len(content))
+
+
+def test_a_claim_that_comes_to_nothing_harms_no_other_format(read, monkeypatch):
+    add_binary_plugin(monkeypatch, re.compile(b""), wanted=b"ACME")
+    assert {root["npu.format"] for root in read(xcore.log()).roots} == {"xcore"}
+    assert [fault.code for fault in read(b"\0(execute) time\0").diagnostics] == ["not-exported"]
+
+
+def test_a_signature_must_be_bytes(monkeypatch):
+    add_binary_plugin(monkeypatch, "ACME")
+    assert "its signature must be bytes" in FORMATS["acme"].fault

@@ -1,10 +1,11 @@
-"""What a reader is given, and what it must provide.
+"""Define what a reader is given, and what it must provide.
 
 A reader reports what the file says, one record at a time. It knows nothing of OTLP, Chrome,
 the wall clock or the daemon, and it never invents a start time. It yields nothing, and says
 nothing, when its input turns out not to be its own.
 """
 
+import re
 from collections.abc import Callable, Generator, Iterator
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -19,9 +20,12 @@ from nputrace._model.records import Record
 if TYPE_CHECKING:
     from nputrace.formats import Recipe
 
+#: How much of a file's beginning a signature is matched against.
+SIGNATURE_BYTES = 4096
+
 
 class ResumePoint(NamedTuple):
-    """A line from which a reader that is given `state` misses nothing. The default is the start."""
+    """Says at which line, and in which state, a reader goes on once its log has grown."""
 
     line: int = 1
     #: The reader's own, as JSON can hold it. It comes back as `Source.start.state`.
@@ -45,13 +49,18 @@ def own_output() -> CaptureError:
 
 
 def deferred(package: str, name: str) -> Callable[..., Any]:
-    """The function `module.function` of a package, which is imported when it is first called."""
+    """Return a stand-in for a package's `module.function`, which imports it when it is called."""
     module, _, function = name.partition(".")
     return lambda *arguments: getattr(import_module(f"{package}.{module}"), function)(*arguments)
 
 
+def by_signature(signature: re.Pattern[bytes], reader: Reader) -> BinaryCheck:
+    """Return a check that claims each file whose first bytes, once decompressed, match."""
+    return lambda source: reader if signature.match(source.first_bytes(SIGNATURE_BYTES)) else None
+
+
 class Layout(NamedTuple):
-    """One way in which a profiler writes text. A log may hold several, and each is read."""
+    """Describes one way in which a profiler writes text. Each one that a log holds is read."""
 
     #: Stored in the daemon's cursors, so it never changes.
     name: str
@@ -66,7 +75,7 @@ class Layout(NamedTuple):
 
 
 class Folders(NamedTuple):
-    """How a profiler's directories are read as one capture."""
+    """Says how a profiler's directory is found, and read as one capture."""
 
     #: Given the absolute paths of a tree's root and files, maps each file that it claims to its
     #: capture's directory. It goes by names alone; if `read` finds nothing, each is read alone.
@@ -75,6 +84,8 @@ class Folders(NamedTuple):
 
 
 class Format(NamedTuple):
+    """Describes one profiler: how its files are recognised, read and analysed."""
+
     name: str
     profiler: str
     reads: str

@@ -9,8 +9,9 @@ from importlib.metadata import EntryPoint
 from nputrace import formats as public
 from nputrace._config import Settings
 from nputrace._formats.common.console_log import CAPTURE_AGAIN, assign_key
-from nputrace._formats.interface import Format, Layout
-from nputrace._input.limits import MAX_SPAN_DEPTH
+from nputrace._formats.common.whole_file import read_whole
+from nputrace._formats.interface import Format, Layout, by_signature
+from nputrace._input.limits import MAX_HELD_BYTES, MAX_SPAN_DEPTH
 from nputrace._input.lines import lines
 from nputrace._input.log_prefixes import plain_chunks
 from nputrace._input.progress import note_progress
@@ -48,7 +49,7 @@ _OP_ATTRIBUTES = (
 
 
 def load(entry: EntryPoint, is_taken: bool) -> Format:
-    """One that cannot be loaded gives a format that says why."""
+    """Load a plug-in. If that fails, return a format that reads nothing and says why."""
     try:
         _require(not is_taken, "another format has its name")
         return _load(entry)
@@ -61,14 +62,19 @@ def _load(entry: EntryPoint) -> Format:
     _require(_NAME.fullmatch(entry.name), "its name must be a short word in lower case")
     plugin = entry.load()
     _require(isinstance(plugin, public.Format), f"{entry.value} is no nputrace.formats.Format")
-    listed = not isinstance(plugin.markers, str) and plugin.markers
-    _require(listed and all(isinstance(m, str) for m in listed), "its markers must be listed")
-    layout = Layout(
-        "plugin", tuple(plugin.markers), partial(_read, plugin, _title(entry)), headers=()
+    markers, read = plugin.markers, partial(_read, plugin, _title(entry))
+    is_listed = not isinstance(markers, str) and all(isinstance(m, str) for m in markers)
+    _require(is_listed, "its markers must be listed")
+    _require(markers or plugin.signature, "it needs markers or a signature")
+    return Format(
+        name=entry.name,
+        profiler=entry.dist.name if entry.dist else "",
+        reads=plugin.description,
+        layouts=(Layout("plugin", tuple(markers), read, headers=()),) if markers else (),
+        binaries=(by_signature(_signature(plugin.signature), read),) if plugin.signature else (),
+        hints=_hints(plugin.hints),
+        plugin_recipe=_recipe(plugin.hints.recipe),
     )
-    package = entry.dist.name if entry.dist else ""
-    format = Format(entry.name, package, plugin.description, (layout,), hints=_hints(plugin.hints))
-    return format._replace(plugin_recipe=_recipe(plugin.hints.recipe))
 
 
 def _recipe(given: public.Recipe | None) -> public.Recipe | None:
@@ -77,6 +83,13 @@ def _recipe(given: public.Recipe | None) -> public.Recipe | None:
         lists = given.tools, given.options, given.launcher, given.files
         _require(not any(isinstance(one, str) for one in lists), "its recipe must list its words")
     return given
+
+
+def _signature(given: bytes | re.Pattern[bytes]) -> re.Pattern[bytes]:
+    pattern = re.compile(re.escape(given)) if isinstance(given, bytes) else given
+    is_for_bytes = isinstance(pattern, re.Pattern) and isinstance(pattern.pattern, bytes)
+    _require(is_for_bytes, "its signature must be bytes, or a compiled pattern for bytes")
+    return pattern
 
 
 def _hints(given: public.Hints) -> Hints:
@@ -109,7 +122,7 @@ def _title(entry: EntryPoint) -> str:
 
 
 class _InterfaceError(Exception):
-    """A plug-in broke a rule of the interface."""
+    """Says which rule of the interface a plug-in broke."""
 
 
 def _require(holds: object, problem: str) -> None:
@@ -144,7 +157,7 @@ class _Capture:
         return self._text
 
     def data(self) -> bytes:
-        self._data = self._data or b"".join(self._source.blocks())
+        self._data = self._data or read_whole(self._source, MAX_HELD_BYTES, "record a shorter run")
         return self._data
 
     def warn(self, cause: str, remedy: str, line: int | None = None) -> None:

@@ -1,7 +1,7 @@
-"""The known formats, and reading a capture with whichever of them it holds."""
+"""List the known formats, and read a capture with whichever of them it holds."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import cast
 
 from nputrace._config import Settings
@@ -23,7 +23,7 @@ from nputrace._formats import (
 )
 from nputrace._formats.cursor import Cursor
 from nputrace._formats.garbled_names import NameCheck
-from nputrace._formats.interface import Format, Resumable, ResumePoint
+from nputrace._formats.interface import Format, Reader, Resumable, ResumePoint
 from nputrace._input.folder import Folder
 from nputrace._input.learnt_prefixes import prefix_marker
 from nputrace._input.limits import LongLine
@@ -58,16 +58,33 @@ _CONTEXT_BYTES = 1 << 18
 
 
 def hints_for(format_name: str) -> Hints:
-    """For stored figures, whose format may be a plug-in that has since been uninstalled."""
+    """Return a format's hints, or the defaults if it is a plug-in that has been uninstalled."""
     return FORMATS[format_name].hints if format_name in FORMATS else DEFAULT_HINTS
 
 
 def is_binary_capture(source: Source) -> bool:
-    """Whether a file that begins like this is a binary capture, or the companion of a capture."""
+    """Decide whether a file that begins like this is a binary capture, or a companion of one."""
     try:
-        return any(check(source) for format in FORMATS.values() for check in format.binaries)
+        return any(_claims(source, FORMATS.values()))
     except CaptureError as refusal:
         return refusal.code is Code.COMPANION
+
+
+def _claims(source: Source, formats: Iterable[Format]) -> Iterator[tuple[Format, Reader]]:
+    """Yield each format that knows the file by its first bytes, with its reader.
+
+    A format's refusal is raised only after those, so a plug-in can read what we cannot.
+    """
+    refusal = None
+    for format in formats:
+        for check in format.binaries:
+            try:
+                if reader := check(source):
+                    yield format, reader
+            except CaptureError as error:
+                refusal = refusal or error
+    if refusal:
+        raise refusal
 
 
 def read(
@@ -133,15 +150,17 @@ class _Reading:
 
     def file(self, source: Source, diagnostics: Diagnostics) -> Iterator[Record]:
         detection.refuse_own_files(source)
-        checks = ((format, check) for format in self.formats for check in format.binaries)
-        for format, check in checks:
-            if reader := check(source):
-                yield from self._numbered(format, reader(source, self._settings, diagnostics))
+        before, is_claimed = (self._records, len(diagnostics)), False
+        for format, reader in _claims(source, self.formats):
+            yield from self._numbered(format, reader(source, self._settings, diagnostics))
+            is_claimed = True
+            if (self._records, len(diagnostics)) != before:
                 break
         else:
-            if not (self._thorough or self.found):
+            if not (is_claimed or self._thorough or self.found):
                 detection.refuse_bulk_binary(source, self.formats)
-            yield from self._text(source, diagnostics)
+            if not (is_claimed and source.is_binary()):
+                yield from self._text(source, diagnostics)
         source.report_damage(diagnostics)
 
     def _text(self, source: Source, diagnostics: Diagnostics) -> Iterator[Record]:
@@ -162,7 +181,7 @@ class _Reading:
         cursor.searched = source.size
 
     def _stays_quiet(self, source: Source, found: detection.Candidate, cursor: Cursor) -> bool:
-        """Whether a reader that found nothing of its own finds nothing in what was added either."""
+        """Check that a reader which found nothing in the file finds nothing in what was added."""
         if cursor.searched <= _CONTEXT_BYTES:
             return False
         end = source.from_bookmark(Bookmark(cursor.searched - _CONTEXT_BYTES))
