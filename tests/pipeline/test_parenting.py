@@ -1,6 +1,7 @@
 """Inferences under the application's span."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -68,7 +69,7 @@ def test_json_has_the_parent_and_the_state(monkeypatch):
 
 def test_the_parts_of_a_child_link_to_where_it_now_is():
     records = [Record(inference(9, None, span(1)), str(part), part=part) for part in range(3)]
-    settings = Settings(caller=caller_from(TRACEPARENT))
-    whole, *parts = parent_to_caller(traces_of(*records), settings, BytesByTrace())
+    called = [replace(trace, caller=caller_from(TRACEPARENT)) for trace in traces_of(*records)]
+    whole, *parts = parent_to_caller(called, Settings(), BytesByTrace())
     assert whole.trace_id.hex() == TRACE_ID
     assert [(part.parent, part.link) for part in parts] == [(None, whole.link_to(0))] * 2

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nputrace._model.records import Pairs
-from nputrace._model.traces import MAX_TRACE_BYTES, Caller
+from nputrace._model.traces import MAX_TRACE_BYTES, Caller, ModelCall
 
 #: The least and the most that a clock can be.
 CLOCKS_MHZ = (0.001, 1_000_000)
@@ -38,10 +38,14 @@ class Settings:
     #: The members that flags set. Neither a capture's path nor its sidecar replaces them.
     pinned: frozenset[str] = frozenset()
     caller: Caller | None = None
+    #: In the order of their starts. `caller` is for the inferences that none of them contains.
+    calls: tuple[ModelCall, ...] = ()
     #: Whether inferences link to the caller, in place of becoming its children.
     link: bool = False
     #: When the first inference began, if the capture has no wall-clock time.
     start_unix_ns: int | None = None
+    #: The Unix time at which the capture's own clock read zero.
+    clock_zero_unix_ns: int | None = None
     rebase: bool = False
     #: Whether roots get their findings as events.
     events: bool = True

@@ -219,7 +219,7 @@ class Dispatcher:
         checkpoints, capture_id = self.state.checkpoints, chunk.stream.capture_id or ""
         if read.failure or read.overtaken:
             return None
-        if chunk.claim and not checkpoints.grant(chunk.claim, now):
+        if not checkpoints.grant(chunk.claims, now):
             read.overtaken = True
             return None
         number = random.getrandbits(63)  # it ties the chunk's batches to its records

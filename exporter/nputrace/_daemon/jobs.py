@@ -46,7 +46,7 @@ class Chunk:
     batches: dict[str, list[Batch]]
     memos: dict[str, bytes | None]
     left_out: int
-    claim: Claim | None
+    claims: list[Claim]
     runs: list[RunStats]
     #: The names of other streams, all of whose traces one of these replaces.
     absorbed: list[str]

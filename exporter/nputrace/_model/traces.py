@@ -41,6 +41,16 @@ class Caller(NamedTuple):
     sampled: bool = True
 
 
+class ModelCall(NamedTuple):
+    """One call of the model by the application, as a sidecar lists it."""
+
+    start_unix_ns: int
+    #: Without one, the call lasts until the next on its thread.
+    end_unix_ns: int | None = None
+    thread: int | None = None
+    caller: Caller | None = None
+
+
 class SpanEvent(NamedTuple):
     """A span event on the root, at its start."""
 

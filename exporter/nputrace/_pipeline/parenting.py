@@ -16,16 +16,16 @@ BytesByTrace = Counter[bytes]
 def parent_to_caller(
     traces: Iterable[Trace], settings: Settings, used: BytesByTrace
 ) -> Iterator[Trace]:
-    """Every trace that does not become the caller's child links to it."""
-    if not (caller := settings.caller):
-        yield from traces
-        return
-    from nputrace._export.otlp.parts import size_of
-
-    trace_id = caller.span.trace_id
+    """Move each inference into its caller's trace. Any other trace only links to its caller."""
     moved: dict[Link | None, Link] = {}  # the latest child's root, to which its parts link
     for trace in traces:
-        trace = replace(trace, caller=caller, link=moved.get(trace.link, trace.link))
+        if not (caller := trace.caller):
+            yield trace
+            continue
+        from nputrace._export.otlp.parts import size_of
+
+        trace_id = caller.span.trace_id
+        trace = replace(trace, link=moved.get(trace.link, trace.link))
         is_new = not (trace.part or attr.REVISION in trace.about)
         if trace.tier is Tier.INFERENCE and is_new and caller.sampled and not settings.link:
             child = replace(trace, trace_id=trace_id)

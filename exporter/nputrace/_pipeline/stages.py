@@ -8,6 +8,7 @@ from nputrace._export.labels import with_layer_names
 from nputrace._model.diagnostics import Diagnostics
 from nputrace._model.records import Record
 from nputrace._model.traces import Trace
+from nputrace._pipeline.calls import with_callers
 from nputrace._pipeline.detail_budget import apply_detail_budget
 from nputrace._pipeline.parenting import BytesByTrace, parent_to_caller
 from nputrace._timeline.traces import Origin, traces
@@ -33,4 +34,5 @@ def run_stages(
                 trace.tree = with_layer_names(trace.tree)
             yield trace
 
-    return parent_to_caller(apply_detail_budget(with_findings(), settings), settings, used)
+    called = with_callers(apply_detail_budget(with_findings(), settings), settings, diagnostics)
+    return parent_to_caller(called, settings, used)

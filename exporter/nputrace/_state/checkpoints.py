@@ -349,12 +349,14 @@ class Checkpoints:
         query = "SELECT total(bytes) FROM callers WHERE trace_id = ?"
         return int(self._db.execute(query, [trace_id]).fetchone()[0])
 
-    def grant(self, claim: Claim, now: float) -> bool:
-        used = self.used_in(claim.trace_id) + claim.size
-        if used <= claim.room:
-            statement = "INSERT OR REPLACE INTO callers VALUES (?, ?, ?)"
-            self._db.execute(statement, (claim.trace_id, used, now))
-        return used <= claim.room
+    def grant(self, claims: list[Claim], now: float) -> bool:
+        """Store all of the claims, or none if a trace lacks the room. Return whether they fit."""
+        used = {claim: self.used_in(claim.trace_id) + claim.size for claim in claims}
+        if any(size > claim.room for claim, size in used.items()):
+            return False
+        rows = ((claim.trace_id, size, now) for claim, size in used.items())
+        self._db.executemany("INSERT OR REPLACE INTO callers VALUES (?, ?, ?)", rows)
+        return True
 
     def drop_old_claims(self, now: float) -> None:
         self._db.execute("DELETE FROM callers WHERE used_at < ?", [now - _KEEP_CLAIMS_S])

@@ -9,7 +9,7 @@ from nputrace._model import attributes as attr
 from nputrace._model import identity as ids
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.hints import Hints
-from nputrace._model.records import Basis, Pairs, Record, Tier, Timing, Value
+from nputrace._model.records import UNIX_CLOCK, Basis, Pairs, Record, Tier, Timing, Value
 from nputrace._model.traces import Trace, Tree
 from nputrace._timeline.anchor import PLAUSIBLE_UNIX_NS, anchor, has_unix_time, rebase
 from nputrace._timeline.hierarchy import fill_tiers
@@ -125,6 +125,8 @@ def _place(record: Record, settings: Settings, diagnostics: Diagnostics) -> Plac
     if record.revision:
         tree.annotate(0, {attr.REVISION: record.revision})
     clock = None if start_ns is None else record.clock
+    if start_ns is not None and settings.clock_zero_unix_ns and start_ns not in PLAUSIBLE_UNIX_NS:
+        clock, start_ns = UNIX_CLOCK, settings.clock_zero_unix_ns + start_ns
     return Placed(
         tree,
         record.format,

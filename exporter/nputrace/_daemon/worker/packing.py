@@ -41,10 +41,12 @@ class Packer:
         self._batches: dict[str, list[Batch]] = defaultdict(list)
         self._absorbed: list[str] = []
         self.outcome, self._collector = outcome, Collector(stream.title or job.title)
-        self.used = BytesByTrace()
-        if caller := settings.caller:
-            self.used[caller.span.trace_id] = checkpoints.used_in(caller.span.trace_id)
-        self._claimed = self.used.total()
+        callers = filter(None, (settings.caller, *(call.caller for call in settings.calls)))
+        trace_ids = {caller.span.trace_id for caller in callers}
+        self.used = BytesByTrace({each: checkpoints.used_in(each) for each in trace_ids})
+        self._claimed = self.used.copy()
+        #: The applications' traces that have grown since the last chunk.
+        self._grown: set[bytes] = set()
 
     @property
     def is_due(self) -> bool:
@@ -66,6 +68,8 @@ class Packer:
             outgoing.digest, outgoing.revision, trace.link_to(0), outgoing.kind, duration_ns
         )
         self.outcome.tally.add(trace)
+        if trace.parent:
+            self._grown.add(trace.trace_id)
         self._left_out += trace.left_out
         end_ns = self.stream.end_unix_ns
         if trace.about[attr.TIME_SOURCE] != "capture":
@@ -78,9 +82,10 @@ class Packer:
 
     def chunk(self, final: bool = False) -> Chunk:
         merge_runs(self.runs, runs := self._collector.take(final))
-        encoders, claim = self._encoders.items(), None
-        if (caller := self._settings.caller) and (size := self.used.total() - self._claimed):
-            claim = Claim(caller.span.trace_id, size, usable_bytes(self._settings.max_trace_bytes))
+        encoders, room = self._encoders.items(), usable_bytes(self._settings.max_trace_bytes)
+        claims = [Claim(each, self.used[each] - self._claimed[each], room) for each in self._grown]
+        for claim in claims:
+            self._claimed[claim.trace_id] += claim.size
         chunk = Chunk(
             self.outcome.progress,
             self.stream,
@@ -88,10 +93,10 @@ class Packer:
             {name: [*self._batches.pop(name, ()), *encoder.flush()] for name, encoder in encoders},
             {name: encoder.memo() for name, encoder in encoders},
             self._left_out,
-            claim,
+            claims,
             [run.without_tables() for run in runs if self._measures],
             self._absorbed,
         )
         self._entries.clear()
-        self._left_out, self._claimed, self._absorbed = 0, self.used.total(), []
+        self._left_out, self._grown, self._absorbed = 0, set(), []
         return chunk

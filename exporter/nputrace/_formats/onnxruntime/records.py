@@ -15,7 +15,7 @@ from nputrace._formats.onnxruntime.spans import SpanBuilder
 from nputrace._input.json_stream import JsonText, escaping_names
 from nputrace._input.limits import MAX_HELD_BYTES, check_held, memory_of, scaled
 from nputrace._input.source import Source
-from nputrace._input.values import flattened
+from nputrace._input.values import flattened, typed
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest
@@ -182,6 +182,7 @@ def _inferences(
 
 def _inference(run: ProfileEvent, children: list[Span] | TemplateSpans) -> Record:
     attributes = {**run.changing, **dict(flattened(attr.PROCESS_PID, run.pid))}
+    attributes[attr.THREAD_ID] = typed(run.thread)
     root = Span(_INFERENCE, run.end_ns - run.start_ns, run.start_ns, children, attributes)
     return Record(root, digest(run.thread, run.end_ns), line=run.line)
 
