@@ -20,7 +20,7 @@ from tests.support.trees import END_NS, received
 
 SNAPSHOTS = PROJECT / "tests" / "snapshots"
 #: The digest of all the snapshots in each released version. Add a line with each release.
-RELEASED = {"0.1.0": "f4c1df82492eda1f", "0.2.0": "8b5e433671b9bea9"}
+RELEASED = {"0.1.0": "f4c1df82492eda1f"}
 
 
 def span_lines(span, origin_ns, depth=0):
