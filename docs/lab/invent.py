@@ -1,16 +1,14 @@
 """Write an invented lab's nightly captures, as RKNN prints them. No figure here was measured.
 
-usage: python docs/lab/invent.py DIRECTORY
-
 It has one of each thing that `nputrace history` looks for: a driver that slows one op on every
 board, an op that falls back to the CPU on one, a model that got faster, a jump in last night's
 run, and a board that has gone silent.
 """
 
+import argparse
 import json
 import os
 import random
-import sys
 import time
 from pathlib import Path
 
@@ -36,7 +34,7 @@ _HEADER = (
 
 
 def altered(board: str, model: str, op: str, nights_ago: int) -> tuple[str, float]:
-    """Where an op runs, and how many times as long as at first it takes."""
+    """Return an op's device, and its duration as a multiple of that on the first night."""
     if (board, model, op) == ("rk3588-b", "segmenter", "/neck/Resize") and nights_ago < 5:
         return "CPU", 8.5
     if (model, op) == ("detector", "/stage2/Conv") and nights_ago < 8:
@@ -47,7 +45,7 @@ def altered(board: str, model: str, op: str, nights_ago: int) -> tuple[str, floa
 
 
 def table(ops: list[tuple[str, str, str, int]]) -> str:
-    """One inference, from the type, name, device and microseconds of each op."""
+    """Print one inference, from the type, name, device and microseconds of each op."""
     rows = [_HEADER]
     for number, (kind, name, device, time_us) in enumerate(ops, 1):
         shape, load = "(1,64,80,80)", "100.0%/0.0%/0.0%" if device == "NPU" else "0.0%/0.0%/0.0%"
@@ -96,4 +94,6 @@ def write_lab(directory: Path) -> None:
 
 
 if __name__ == "__main__":
-    write_lab(Path(sys.argv[1])) if len(sys.argv) == 2 else sys.exit(__doc__)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("directory", type=Path)
+    write_lab(parser.parse_args().directory)

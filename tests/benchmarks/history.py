@@ -85,6 +85,7 @@ def store_night(state, night, latencies, figures):
             stream, title = random.randbytes(8).hex(), f"b{board}/m{model}/{name}/run.log"
             update = Update(stream, stream, title, dated, service=key.model)
             state.history.store(title, update, [], at_ns / 1e9)
+        state.history.refresh()
         if night >= NIGHTS - _DETAILED_NIGHTS and night % 3 == 0:
             state.history.thin((), _budget(len(latencies)))
 

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from tests.analysis.support import command
-from tests.support import litert, xcore
+from tests.support import litert, trinity, xcore
 from tests.support.history import (
     TEMPLATE,
     day_name,
@@ -15,6 +15,7 @@ from tests.support.history import (
     write_nights,
 )
 from tests.support.processes import EXAMPLES
+from tests.web.support import text_of
 
 STEADY, SLOWER = [inferences()] * 9, [inferences(conv_us=12_000)] * 4
 
@@ -142,12 +143,41 @@ def test_captures_days_apart_are_different_runs_under_one_name(tmp_path):
 
 
 @pytest.mark.parametrize("flags", [[], ["--path-template", "{model}/*"]])
-def test_runs_that_were_appended_to_one_file_are_runs_of_one_series(tmp_path, flags):
-    launches = [litert.latency(mean_us) for mean_us in [5000] * 9 + [8000] * 4]
-    write_night(tmp_path, "net/net.log", 0, "".join(launches))
+def test_the_sizes_of_a_sweep_in_one_file_are_series_of_their_own(tmp_path, flags):
+    for night in range(13):
+        means_us = 1000, 1100, 1200, 8000 if night < 9 else 12_000
+        sweep = "".join(map(litert.latency, means_us))
+        write_night(tmp_path, f"net/net-{night}.log", 12 - night, sweep)
     found = json.loads(command("history", tmp_path, "--json", *flags).stdout)
-    assert [len(one["runs"]) for one in found["series"]] == [13]
-    assert [one["change"] for one in found["changes"]] == [pytest.approx(0.6)]
+    assert [len(one["runs"]) for one in found["series"]] == [13] * 4
+    [change] = found["changes"]
+    assert (change["models"], change["change"]) == (["net (4)"], pytest.approx(0.5))
+
+
+def test_very_many_launches_in_one_file_make_few_series_and_no_change(tmp_path):
+    write_night(tmp_path, "net.log", 0, "".join(map(litert.latency, range(1000, 41_000, 1000))))
+    found = json.loads(command("history", tmp_path, "--json").stdout)
+    assert ([len(one["runs"]) for one in found["series"]], found["changes"]) == ([1] * 16, [])
+
+
+def test_a_slowdown_of_an_estimate_is_marked_and_leaves_the_gate_inconclusive(tmp_path):
+    for night in range(13):
+        dump = trinity.dump(total_system_cycles=1500 if night < 9 else 3000)
+        write_night(tmp_path, f"b0/m0/n{night:02}/run.json", 12 - night, dump)
+    result = history(tmp_path, "--fail-above", 5)
+    assert (result.exit_code, "is estimated, not measured" in result.stderr) == (1, True)
+    assert "m0 is 100.0% slower (estimated) on b0" in result.stdout
+    assert "Series (estimated)" in result.stdout
+    write_nights(tmp_path, STEADY + SLOWER, model="m1")
+    assert history(tmp_path, "--fail-above", 5).exit_code == 3
+    page = text_of(history(tmp_path, "--html").stdout)
+    assert "+100% estimated" in page
+    assert "+40% ops only" in page
+    runs = [one["runs"][0] for one in answer(tmp_path)["series"]]
+    assert [(run["basis"], run["timing"]) for run in runs] == [
+        ("end_to_end", "estimated"),
+        ("ops", "derived"),
+    ]
 
 
 def test_numbered_files_share_a_series_only_if_their_ops_do_but_a_name_always_decides(tmp_path):

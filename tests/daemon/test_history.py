@@ -16,7 +16,7 @@ from nputrace._daemon import retry_requests
 from nputrace._state.history_decisions import write_decisions
 from tests.analysis.support import command, summaries
 from tests.daemon.test_metrics import metered
-from tests.support import xcore
+from tests.support import litert, xcore
 from tests.support.history import DAY_NS, TEMPLATE, day_name, inferences, write_night, write_nights
 from tests.support.processes import CORPUS
 
@@ -244,8 +244,8 @@ def test_a_capture_with_no_inference_has_the_date_of_its_file_and_its_board(lab)
     assert (capture.board, capture.at_ns) == ("b0", path.stat().st_mtime_ns)
 
 
-def write_resnet(root, night, ops):
-    text = xcore.block([(n, "XC_conv2d_v2", 900) for n in range(ops)])
+def write_resnet(root, night, ops, ticks=900):
+    text = xcore.block([(n, "XC_conv2d_v2", ticks) for n in range(ops)])
     write_night(root, f"n{night}/resnet-{ops}.log", 9 - night, text)
 
 
@@ -271,6 +271,35 @@ def test_joined_states_tell_models_with_no_name_apart_by_their_ops(lab, tmp_path
         states += ["--state", lab.state_directory]
     found = json.loads(command("history", *states, "--json").stdout)["series"]
     assert {one["model"]: len(one["runs"]) for one in found} == {"resnet": 3, "resnet-50": 2}
+
+
+def test_a_series_that_the_join_renamed_is_accepted_in_its_own_daemon(lab, tmp_path):
+    states = []
+    for name, ops in (("a", 18), ("b", 50)):
+        lab.inbox, lab.state_directory = tmp_path / name, tmp_path / f"{name}.state"
+        for night in range(10):
+            write_resnet(lab.inbox, night, ops, ticks=900 if night < 6 else 100 * ops)
+        start(lab)
+        states += ["--state", lab.state_directory]
+
+    def statuses():
+        each = states[:2], states[2:], [*states, "--model", "resnet-50"]
+        return [command("history", *flags, "--fail-above", 5).exit_code for flags in each]
+
+    found = json.loads(command("history", *states, "--json").stdout)["changes"]
+    [id] = [change["id"] for change in found if change["models"] == ["resnet-50"]]
+    command("history", *states, "--accept", id)
+    assert statuses() == [3, 0, 0]
+    command("history", *states, "--undo", id)
+    assert statuses() == [3, 3, 3]
+
+
+def test_launches_that_are_added_to_a_log_each_night_are_one_series(lab):
+    for night in range(3):
+        launches = litert.latency(5000) * (night + 1)
+        write_night(lab.inbox, LOG, 2 - night, launches)
+        start(lab)
+    assert [len(series.runs) for series in lab.state.history.series()] == [3]
 
 
 def test_several_states_are_one_lab_and_each_daemon_learns_what_is_accepted(lab, tmp_path):

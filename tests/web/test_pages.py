@@ -181,7 +181,7 @@ def test_a_latency_that_is_summed_from_the_ops_is_marked_wherever_it_is_listed(l
     assert "366.00 µs derived" in words(lab, "/captures")
     [series] = lab.state.history.series()
     page = words(lab, "/series?" + urlencode(series.key._asdict()))
-    assert "366.00 µs, from the ops alone," in page
+    assert "366.00 µs (ops only)" in page
     assert "366.00 µs ops only" in page
 
 

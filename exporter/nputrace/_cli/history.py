@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from nputrace._analysis.history.decisions import Decisions
     from nputrace._analysis.history.report import Report
     from nputrace._config import Settings
+    from nputrace._state.history import History
     from nputrace._state.history_joined import JoinedHistory
 
 
@@ -81,13 +82,10 @@ def history(
     **flags: Any,
 ) -> None:
     """Show the run history of a daemon's --state, or of the trees of captures at each PATH."""
-    from nputrace._analysis.history.decisions import Decisions
     from nputrace._analysis.history.report import report
     from nputrace._state.history import History
-    from nputrace._state.history_decisions import read_decisions, write_decisions
     from nputrace._state.history_joined import JoinedHistory
     from nputrace._state.status import snapshot
-    from nputrace._state.upgrade.decisions import upgrade_decisions
 
     check_form(as_json, markdown, html)
     if paths and (states or configs):
@@ -109,30 +107,34 @@ def history(
         }
         store = JoinedHistory(list(histories.values()))
         assessment = store.assessment(is_live=not paths, unreadable=unreadable)
-        decided = {home: read_decisions(home) for home in histories}
-        for home, decisions in decided.items():
-            upgrade_decisions(decisions, histories[home], assessment.changes)
-        if accept or retire or undo:
-            _decide(list(decided.values()), assessment, store, accept, retire, undo)
-            for home, decisions in decided.items():
-                write_decisions(home, decisions)
-        decisions = Decisions.joined(decided.values())
+        decisions = _decisions(histories, store, assessment, accept, retire, undo)
         current = report(assessment, decisions, time.time_ns(), boards, models)
+        source = ", ".join(paths or map(str, histories))
         if not current.trends:
-            _explain_emptiness(assessment, ", ".join(paths or map(str, histories)))
+            _explain_emptiness(assessment, source)
         if current.boards or as_json:
             _print(current, store, top, as_json, markdown, html)
-    worst = current.worst_slowdown
-    too_slow = False
-    if fail_above is not None and worst is not None:
-        too_slow = worst * 100 > fail_above or not fail_above
-    if too_slow or (fail_on_silent and current.silent):
-        raise SystemExit(GATE_FAILED)
-    if current.catching_up and (fail_above is not None or fail_on_silent):
-        cause = "the gate cannot be checked while the daemon is catching up; try again when it has"
-        complain(", ".join(map(str, histories)), f"{cause} read every capture")
-        failed = True
+    _check_gates(current, fail_above, fail_on_silent, source)
     if failed or not current.trends:
+        raise SystemExit(1)
+
+
+def _check_gates(current: "Report", percent: float | None, on_silent: bool, source: str) -> None:
+    """Exit if a gate fails, or if it cannot be decided."""
+    too_slow = [
+        one
+        for one in current.slowed
+        if percent is not None and (one.change * 100 > percent or not percent)
+    ]
+    if any(one.timing != "estimated" for one in too_slow) or (on_silent and current.silent):
+        raise SystemExit(GATE_FAILED)
+    if too_slow:
+        cause = f"the slowdown of {too_slow[0].key.name} is estimated, not measured"
+        complain(source, f"the gate is inconclusive: {cause}; measure it, or accept it")
+        raise SystemExit(1)
+    if current.catching_up and (percent is not None or on_silent):
+        cause = "the gate cannot be checked while the daemon is catching up; try again when it has"
+        complain(source, f"{cause} read every capture")
         raise SystemExit(1)
 
 
@@ -187,6 +189,32 @@ def _read_trees(
         more = f" (and {counted(len(skipped) - 1, 'more file')})" if skipped[1:] else ""
         click.echo(printable(f"{skipped[0]}{more}"), err=True)
     return db, boards_of(unreadable, settings), Severity.ERROR in severities
+
+
+def _decisions(
+    histories: dict[Path, "History"],
+    store: "JoinedHistory",
+    assessment: "Assessment",
+    *requests: tuple[str, ...],
+) -> "Decisions":
+    """Return all that was decided, after storing what --accept, --retire and --undo request.
+
+    Each directory keeps its decisions under the names that its own daemon gives the series.
+    """
+    from nputrace._analysis.history.decisions import Decisions
+    from nputrace._state.history_decisions import read_decisions, write_decisions
+    from nputrace._state.upgrade.decisions import upgrade_decisions
+
+    decided = {}
+    for home, history in histories.items():
+        upgrade_decisions(own := read_decisions(home), history, assessment.changes)
+        decided[home] = own.renamed(store.renamed[history])
+    if any(requests):
+        _decide(list(decided.values()), assessment, store, *requests)
+        for home, history in histories.items():
+            own_keys = {joined: key for key, joined in store.renamed[history].items()}
+            write_decisions(home, decided[home].renamed(own_keys))
+    return Decisions.joined(decided.values())
 
 
 def _decide(

@@ -18,7 +18,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from nputrace._analysis.history.assessment import SEARCHED_RUNS, SETTLED_RUNS, Assessment
-from nputrace._analysis.history.dates import TOGETHER_NS, Redating, Stamp, redate
+from nputrace._analysis.history.dates import TOGETHER_NS, Redating, Stamp, is_well_dated, redate
 from nputrace._analysis.history.figures import Figures, unpack
 from nputrace._analysis.history.series import (
     Identity,
@@ -48,7 +48,9 @@ _SAME_RUN_NS = 20 * 3600 * 10**9
 _MAX_WARNINGS, _MAX_WORD = 10, 1000
 _SEEN_ANEW = Code.CUT_SHORT, Code.SIDECAR
 _EMPTY = "NOT EXISTS (SELECT 1 FROM samples WHERE series = number)"
-_RUN = "at_ns, typical_ns, name, inferences, low_ns, high_ns, fallback_ops, basis"
+_DOUBTFUL = "is_well_dated IS NOT 1"
+_UNCHECKED = f"{_DOUBTFUL} AND is_well_dated IS NULL"  # the first term selects the index
+_RUN = "at_ns, typical_ns, name, inferences, low_ns, high_ns, fallback_ops, basis, timing"
 
 
 class Capture(NamedTuple):
@@ -111,7 +113,7 @@ class History:
         about = dumps(self._about(earlier, update, warnings, now))
         self._db.execute(
             """UPDATE captures SET stream = ?1, capture_id = ?2, member = ?3, about = ?4,
-               expected_at = NULL, title = coalesce(
+               expected_at = NULL, is_well_dated = NULL, title = coalesce(
                  (SELECT title FROM streams WHERE name = ?1 ORDER BY destination LIKE 'otlp%'), ?5)
                WHERE number = ?6""",
             (update.stream, update.capture_id, update.member, about, update.title, number),
@@ -168,9 +170,9 @@ class History:
             series, name = series_for(self._db, key, title, identity, runs[0])
             names.append(name)
             self._db.executemany(
-                "INSERT INTO samples VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                "INSERT INTO samples VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 (
-                    (series, number, part, min(run.at_ns, at_ns), *run[1:8])
+                    (series, number, part, min(run.at_ns, at_ns), *run[1:9])
                     for part, run in enumerate(runs)
                 ),
             )
@@ -230,10 +232,14 @@ class History:
     # Upkeep
 
     def refresh(self) -> None:
-        """Join the pieces of the captures that have grown, and renew their samples."""
+        """Renew the samples of the captures that have grown, and check the new captures' dates."""
         for capture in self._captures("WHERE stale"):
             figures = Figures.of(self._pieces(capture.number), capture.title, is_final=False)
             self._replace(capture.number, capture.title, figures, figures.at_ns)
+        self._db.executemany(
+            "UPDATE captures SET is_well_dated = ? WHERE number = ?",
+            [(is_well_dated(one), one.capture) for one in self._stamps(_UNCHECKED)],
+        )
 
     def forget(self, read_before: float) -> None:
         """Delete captures by when they were read, since a board's own dates may be wrong."""
@@ -266,46 +272,41 @@ class History:
         """All of them or one; whole, or only as much as is searched for changes."""
         chosen = "WHERE board = ? AND model = ? AND format = ?" if key else ""
         statement = f"SELECT number, board, model, format FROM series {chosen} ORDER BY 2, 3, 4"
+        doubtful = self._db.execute(
+            f"""SELECT DISTINCT series FROM captures CROSS JOIN samples ON capture = number
+                WHERE {_DOUBTFUL}"""
+        )
+        to_redate = {number for (number,) in doubtful}
         found = []
         for number, *names in self._db.execute(statement, key or ()).fetchall():
-            key = SeriesKey(*names)
+            key, samples = SeriesKey(*names), self._samples(number, number in to_redate)
             runs = [
-                samples[0] if len(samples) == 1 else self._joined(number, key, samples)
-                for samples in self._samples_by_run(number, SEARCHED_RUNS if recent else None)
+                of_run[0] if len(of_run) == 1 else self._joined(number, key, of_run)
+                for of_run in _by_run(samples, SEARCHED_RUNS if recent else None)
             ]
             if runs:
                 found.append(Series.of(key, runs))
         return found
 
-    def _samples_by_run(self, series: int, limit: int | None) -> list[list[Run]]:
+    def _samples(self, series: int, check_dates: bool) -> Iterable[Run]:
+        """Return a series' samples, the newest first."""
         rows = self._db.execute(
             f"""SELECT {_RUN}, capture, part FROM samples WHERE series = ?
                 ORDER BY at_ns DESC, capture DESC, part DESC""",
             [series],
         )
-        samples: Iterable[Run] = (
-            Run._make((*row[:-2], row[-2:-1], row[-1:], False, None)) for row in rows
-        )
-        if redated := redate(self._stamps(series), time.time_ns()):
-            samples = _with_dates(samples, redated)
-        runs: list[list[Run]] = []
-        by_name: dict[tuple[str | None, str | None], list[Run]] = {}
-        for run in samples:
-            same = by_name.get((run.name, run.basis)) if run.name else None
-            if same and same[0].at_ns - run.at_ns <= _SAME_RUN_NS:
-                same.append(run)
-            elif len(runs) == limit:
-                break
-            else:
-                runs.append([run])
-                by_name[run.name, run.basis] = runs[-1]
-        return runs[::-1]
+        samples = (Run._make((*row[:-2], row[-2:-1], row[-1:], False, None)) for row in rows)
+        if not check_dates:
+            return samples
+        stamps = self._stamps("number IN (SELECT capture FROM samples WHERE series = ?)", series)
+        redated = redate(stamps, time.time_ns())
+        return _with_dates(samples, redated) if redated else samples
 
-    def _stamps(self, series: int) -> list[Stamp]:
+    def _stamps(self, condition: str, *values: object) -> list[Stamp]:
         rows = self._db.execute(
-            """SELECT number, title, at_ns, CAST(read_at * 1e9 AS INTEGER), instr(about, ?) > 0
-               FROM captures WHERE number IN (SELECT capture FROM samples WHERE series = ?)""",
-            (dumps(Code.NO_CLOCK), series),
+            f"""SELECT number, title, at_ns, CAST(read_at * 1e9 AS INTEGER), instr(about, ?) > 0
+                FROM captures WHERE {condition}""",
+            (dumps(Code.NO_CLOCK), *values),
         )
         return list(map(Stamp._make, rows))
 
@@ -477,6 +478,23 @@ class History:
     def _captures(self, clauses: str, *values: object) -> list[Capture]:
         rows = self._db.execute(f"{_CAPTURE} {clauses}", values)
         return [Capture._make((*row[:-1], loads(row[-1], About))) for row in rows]
+
+
+def _by_run(newest_first: Iterable[Run], limit: int | None) -> list[list[Run]]:
+    """Group samples into the latest runs, and return those with the oldest first."""
+    runs: list[list[Run]] = []
+    by_name: dict[object, list[Run]] = {}
+    for sample in newest_first:
+        which = sample.name, sample.basis, sample.inferred
+        same = by_name.get(which) if sample.name else None
+        if same and same[0].at_ns - sample.at_ns <= _SAME_RUN_NS:
+            same.append(sample)
+        elif len(runs) == limit:
+            break
+        else:
+            runs.append([sample])
+            by_name[which] = runs[-1]
+    return runs[::-1]
 
 
 def _with_dates(samples: Iterable[Run], redated: dict[Stamp, Redating]) -> list[Run]:

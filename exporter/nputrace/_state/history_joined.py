@@ -19,12 +19,13 @@ class JoinedHistory:
 
     def __init__(self, histories: Sequence[History]) -> None:
         self._histories = histories
-        self._renamed = _renamed_series(histories)
+        #: For each history, its own keys that the join changed, and what they became.
+        self.renamed = _renamed_series(histories)
         self._owners: dict[tuple[SeriesKey, int, int], tuple[History, SeriesKey]] = {}
 
     def series(self, key: SeriesKey | None = None) -> list[Series]:
         of_each = [
-            history.series(None if self._renamed[history] else key) for history in self._histories
+            history.series(None if self.renamed[history] else key) for history in self._histories
         ]
         return [series for series in self._join(of_each) if key in (None, series.key)]
 
@@ -47,7 +48,7 @@ class JoinedHistory:
             change
             for history, assessment in zip(histories, stored, strict=True)
             for change in assessment.changes
-            if not any(affected.key in self._renamed[history] for affected in change.series)
+            if not any(affected.key in self.renamed[history] for affected in change.series)
         ]
         arrivals = [item for history in histories for item in history.arrivals(is_live).items()]
         arrivals.sort(key=lambda item: item[1].at_ns)
@@ -60,7 +61,7 @@ class JoinedHistory:
         runs = defaultdict(list)
         for history, all_series in zip(self._histories, of_each, strict=True):
             for series in all_series:
-                key = self._renamed[history].get(series.key, series.key)
+                key = self.renamed[history].get(series.key, series.key)
                 owner = history, series.key
                 for run in series.runs:
                     if self._owners.setdefault((key, run.at_ns, run.typical_ns), owner) == owner:

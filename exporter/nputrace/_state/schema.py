@@ -107,13 +107,15 @@ CREATE TABLE captures (
     read_at REAL NOT NULL DEFAULT 0,
     inferences INTEGER NOT NULL DEFAULT 0, failed INTEGER NOT NULL DEFAULT 0,
     typical_ns INTEGER, kind TEXT,
-    about BLOB NOT NULL DEFAULT '{}'  -- JSON, for the page
+    about BLOB NOT NULL DEFAULT '{}',  -- JSON, for the page
+    is_well_dated INTEGER  -- NULL until its date is checked
 );
 CREATE INDEX captures_by_id ON captures (capture_id);
 CREATE INDEX captures_by_time ON captures (at_ns);
 CREATE INDEX captures_by_reading ON captures (read_at);
 CREATE INDEX archived_captures ON captures (member) WHERE member NOT NULL;
 CREATE INDEX expected_captures ON captures (expected_at) WHERE expected_at NOT NULL;
+CREATE INDEX doubtful_dates ON captures (is_well_dated) WHERE is_well_dated IS NOT 1;
 CREATE INDEX stale_captures ON captures (stale) WHERE stale;
 
 CREATE TABLE pieces (  -- the RunStats of each read of a capture
@@ -136,7 +138,7 @@ CREATE TABLE samples (
     at_ns INTEGER NOT NULL, typical_ns INTEGER NOT NULL,
     name TEXT,  -- the run's name
     inferences INTEGER NOT NULL, low_ns INTEGER NOT NULL, high_ns INTEGER NOT NULL,
-    fallback_ops INTEGER, basis TEXT,
+    fallback_ops INTEGER, basis TEXT, timing TEXT,
     PRIMARY KEY (series, at_ns, capture, part)
 ) WITHOUT ROWID;
 CREATE INDEX samples_by_capture ON samples (capture);

@@ -114,7 +114,9 @@ class _Site:
                     raise self._missing(f"This model has no run called {label} on this board.")
             current = self._report(history)
             changes = [c for c in current.changes if any(a.key == key for a in c.series)]
-            base, new = _runs_to_compare(series, current)
+            usual = _runs_to_compare(series.comparable(), current)
+            base = run_named(series, _query("base")) or usual[0]
+            new = run_named(series, _query("new")) or usual[1]
             return self._page(
                 "series.html",
                 report=current,
@@ -260,7 +262,7 @@ def _runs_around(affected: Affected, history: History) -> tuple[Run | None, Run 
 
 
 def _runs_to_compare(series: Series, current: Report) -> tuple[Run, Run]:
-    """Return the runs that the URL names, or else the latest and the last before its change."""
+    """Return the last run before the chosen or latest run's change, and that run itself."""
     onsets = [
         series.index_at(affected.first_run_at_ns)
         for change in current.changes
@@ -270,7 +272,7 @@ def _runs_to_compare(series: Series, current: Report) -> tuple[Run, Run]:
     new = run_named(series, _query("new")) or series.runs[-1]
     position = series.runs.index(new)
     before = max((onset for onset in onsets if onset <= position), default=position) - 1
-    return run_named(series, _query("base")) or series.runs[max(before, 0)], new
+    return series.runs[max(before, 0)], new
 
 
 def _query(name: str) -> str:

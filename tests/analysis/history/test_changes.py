@@ -194,6 +194,18 @@ def test_a_sum_of_ops_is_not_compared_with_a_measured_latency():
     assert (change.first_run, change.change) == ("n24", pytest.approx(0.2))
 
 
+@pytest.mark.parametrize("timing", ["averaged", "estimated"])
+def test_an_average_or_an_estimate_is_not_compared_with_a_measured_latency(timing):
+    for timings in (["measured"] * 12 + [timing] * 6, [timing] * 12 + ["placed"] * 6):
+        assert changes([series([10] * 12 + [15] * 6, timing=timings)]) == []
+
+
+def test_estimates_beside_measurements_do_not_hide_their_slowdown():
+    latencies = [10, 3] * 10 + [15, 3] * 5
+    [change] = confirmed([series(latencies, timing=["measured", "estimated"] * 15)])
+    assert (change.change, change.series[0].timing) == (pytest.approx(0.5), "measured")
+
+
 def test_accepting_covers_that_step_in_those_series_and_nothing_later():
     def accepted(lab, nights=None):
         current = report(assess(lab.series(nights), lambda key, run: None), decisions, 0)

@@ -52,6 +52,8 @@ class Affected:
     pooled: bool = False
     #: If its step was partly undone, the change that is left.
     left: float | None = None
+    basis: str | None = None
+    timing: str | None = None
 
     @property
     def step(self) -> float:
@@ -121,6 +123,8 @@ class Trend:
     last_run_at_ns: int
     overdue_at_ns: int | None
     typicals_ns: list[int]
+    basis: str | None = None
+    timing: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -283,7 +287,8 @@ def _change(
 def _affected(step: Step) -> Affected:
     before_ns, after_ns = (round(median([run.typical_ns for run in side])) for side in step.sides)
     left = step.left and math.expm1(step.left)
-    return Affected(*step.key, step.run.at_ns, before_ns, after_ns, bool(step.pooled_size), left)
+    run, pooled = step.run, bool(step.pooled_size)
+    return Affected(*step.key, run.at_ns, before_ns, after_ns, pooled, left, run.basis, run.timing)
 
 
 def _with_unique_ids(changes: list[Change], known: Sequence[Change]) -> list[Change]:
@@ -301,9 +306,10 @@ def _with_unique_ids(changes: list[Change], known: Sequence[Change]) -> list[Cha
 
 
 def _trend(series: Series, lags_ns: Mapping[str, int]) -> Trend:
-    latest, rhythm = series.runs[-TREND_RUNS:], _rhythm([series], lags_ns)
-    typicals_ns = [run.typical_ns for run in latest if run.basis in (None, latest[-1].basis)]
-    return Trend(series.key, rhythm.last_run_at_ns, rhythm.overdue_at_ns, typicals_ns)
+    runs, rhythm = series.comparable(to_latest=True).runs, _rhythm([series], lags_ns)
+    typicals_ns, last = [run.typical_ns for run in runs[-TREND_RUNS:]], runs[-1]
+    times_ns = rhythm.last_run_at_ns, rhythm.overdue_at_ns
+    return Trend(series.key, *times_ns, typicals_ns, last.basis, last.timing)
 
 
 def _rhythm(members: Sequence[Series], lags_ns: Mapping[str, int]) -> Rhythm:

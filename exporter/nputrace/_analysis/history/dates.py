@@ -38,6 +38,15 @@ class Redating(NamedTuple):
     fault: str | None
 
 
+def is_well_dated(stamp: Stamp) -> bool:
+    """Decide whether a capture's date is plainly right. A series of such needs no `redate`."""
+    age_ns = stamp.read_at_ns - stamp.at_ns
+    if stamp.is_undated or not -DAY_NS <= age_ns < CLOCK_JUMP_NS - 2 * DAY_NS:
+        return False
+    day_ns = _named_day_ns(stamp.title, stamp.read_at_ns + CLOCK_JUMP_NS)
+    return not day_ns or abs(stamp.at_ns - (day_ns + DAY_NS // 2)) <= _SLACK_NS
+
+
 def redate(stamps: Sequence[Stamp], now_ns: int) -> dict[Stamp, Redating]:
     """Return better dates for those captures of one series whose own dates are wrong."""
     days_ns = {one: day_ns for one in stamps if (day_ns := _named_day_ns(one.title, now_ns))}

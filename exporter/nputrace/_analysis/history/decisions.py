@@ -1,11 +1,11 @@
 """What a user has decided: which steps are accepted, and what is retired."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nputrace._analysis.history.assessment import SAME_ONSET_RUNS, Affected, Change
-from nputrace._analysis.history.series import Series
+from nputrace._analysis.history.series import Series, SeriesKey
 from nputrace._analysis.history.steps import FEWEST_RUNS
 
 #: Further runs may show an accepted step's latency to be off by this factor.
@@ -35,6 +35,10 @@ class AcceptedStep(NamedTuple):
         seen_ns = [run.at_ns for run in near if run.at_ns <= now_ns] or [near[0].at_ns]
         return cls(*series.key, direction, seen_ns[0], seen_ns[-1], change)
 
+    @property
+    def key(self) -> SeriesKey:
+        return SeriesKey(self.board, self.model, self.format)
+
     def without(self, other_ns: int, own_ns: int) -> "AcceptedStep":
         """Narrow the times, so that they leave out another step of the series."""
         if other_ns < own_ns:
@@ -42,7 +46,7 @@ class AcceptedStep(NamedTuple):
         return self._replace(latest_ns=min(self.latest_ns, other_ns - 1))
 
     def covers(self, affected: Affected, direction: str) -> bool:
-        if (self[:3], self.direction) != (affected.key, direction):
+        if (self.key, self.direction) != (affected.key, direction):
             return False
         if self.change is not None and not affected.pooled:
             growth = (1 + affected.step) / (1 + self.change)
@@ -71,6 +75,25 @@ class Decisions:
                 joined.steps.setdefault(id, []).extend(steps)
         return joined
 
+    def renamed(self, keys: Mapping[SeriesKey, SeriesKey]) -> "Decisions":
+        """Return the same decisions about series that have new keys.
+
+        A decision is left out if its name stays while another series takes that name.
+        """
+        names = {old.name: new.name for old, new in keys.items()}
+        names |= {old.model: new.model for old, new in keys.items()}
+        renamed = Decisions(dict(self.accepted))
+        for name, at_ns in self.retired.items():
+            if name in names or name not in names.values():
+                renamed.retired[names.get(name, name)] = at_ns
+        for id, steps in self.steps.items():
+            renamed.steps[id] = [
+                step._replace(model=keys.get(step.key, step.key).model)
+                for step in steps
+                if step.key in keys or step.key not in keys.values()
+            ]
+        return renamed
+
     def accept(
         self,
         change: Change,
@@ -96,10 +119,10 @@ class Decisions:
 
         Noisy series that show a step only together come and go, so a third of them may be new.
         """
-        by_key: dict[tuple[object, ...], list[AcceptedStep]] = {}
+        by_key: dict[SeriesKey, list[AcceptedStep]] = {}
         for steps in self.steps.values():
             for step in steps:
-                by_key.setdefault(step[:3], []).append(step)
+                by_key.setdefault(step.key, []).append(step)
         new = [
             one
             for one in change.series

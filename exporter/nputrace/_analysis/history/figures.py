@@ -60,8 +60,9 @@ class Figures:
 
 
 def _has_clear_warm_up(run: RunStats) -> bool:
-    """Where inputs vary, a later one of the first's shape can still make that a warm-up."""
-    return run.inferences >= _WARM_UP_IS_CLEAR and len(run.inputs) == 1
+    """Decide whether later inferences could no longer change which of a run's were its warm-up."""
+    is_long = run.inferences >= _WARM_UP_IS_CLEAR and len(run.inputs) == 1
+    return is_long or run.kind is Kind.AVERAGED
 
 
 def unpack(bodies: bytes, hints_for: Callable[[str], Hints]) -> list[RunStats]:

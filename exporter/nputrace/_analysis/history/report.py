@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from nputrace._analysis.history.assessment import Assessment, Change, Rhythm, Trend
+from nputrace._analysis.history.assessment import Affected, Assessment, Change, Rhythm, Trend
 from nputrace._analysis.history.decisions import Decisions
 from nputrace._analysis.history.series import Series, SeriesKey, natural_order, rfc3339
 from nputrace._analysis.history.silence import UNREADABLE
@@ -35,8 +35,8 @@ class Report:
     trends: list[Trend]
     changes: list[Change]
     catching_up: bool
-    #: The largest confirmed, unaccepted slowdown of any series that is shown and not retired.
-    worst_slowdown: float | None = None
+    #: The confirmed, unaccepted slowdowns of the series that are shown and not retired.
+    slowed: list[Affected]
 
     @property
     def alarming(self) -> list[Change]:
@@ -103,11 +103,11 @@ def report(
         if can_run:
             runnable.add(model.name)
         series[trend.key] = own._replace(silent=own.silent and can_run and not model.silent)
-    slowdowns = []
+    slowed = []
     for change in assessment.changes:
         part = replace(change, series=[one for one in change.series if one.key in in_service])
         if part.series and part.is_alarming and not decisions.accepts(part):
-            slowdowns.append(part.worst)
+            slowed += part.series
     shown = {key.board for key in series} if models else all_boards
     return Report(
         now_ns,
@@ -124,7 +124,7 @@ def report(
             if any(affected.key in in_service for affected in change.series)
         ],
         assessment.catching_up,
-        max(slowdowns, default=None),
+        slowed,
     )
 
 
@@ -151,6 +151,8 @@ def _series_as_json(series: Series, presence: Presence) -> dict[str, Any]:
             "typical_ns": run.typical_ns,
             "p10_ns": run.low_ns or None,
             "p90_ns": run.high_ns or None,
+            "basis": run.basis,
+            "timing": run.timing,
         }
         for run in series.runs
     ]

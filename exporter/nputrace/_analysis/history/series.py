@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import compress
 from operator import attrgetter
 from pathlib import PurePath
 from statistics import mode
@@ -21,6 +22,10 @@ _FILE_NAME_NOISE = re.compile(r"((^|[-_. ]+|(?<=run))\d[\d_:T-]*)?(\.[A-Za-z0-9]
 _ENDINGS = re.compile(r"(\.[A-Za-z][A-Za-z0-9]{0,7})*$")
 #: How much of their ops two runs with no model's name must share to be of one model.
 _SAME_MODEL = 0.8
+#: The launches in one capture follow each other in time only across a pause of this length.
+_PAUSE_NS = 3600 * 10**9
+#: Further launches without a pause are combined, so that a capture cannot flood the grid.
+_LONGEST_SWEEP = 16
 
 
 class SeriesKey(NamedTuple):
@@ -46,8 +51,9 @@ class Run(NamedTuple):
     high_ns: int = 0
     #: How many of its ops missed the accelerator. None if the capture lists no ops.
     fallback_ops: int | None = None
-    #: What its latency measures, if that is known.
+    #: The `Basis` and the `Timing` of its latency, if they are known.
     basis: str | None = None
+    timing: str | None = None
     #: The numbers under which its captures are stored, and which of the series' runs in each it is.
     captures: tuple[int, ...] = ()
     parts: tuple[int, ...] = ()
@@ -69,7 +75,13 @@ class Run(NamedTuple):
             percentile(ranked_ns, 90),
             sum(bool(op.fallback) for op in ops) if ops else None,
             stats.basis and stats.basis.value,
+            stats.timing.value,
         )
+
+    @property
+    def inferred(self) -> str | None:
+        """Its timing, if that is `averaged` or `estimated`."""
+        return self.timing if self.timing in ("averaged", "estimated") else None
 
     @property
     def own_name(self) -> str | None:
@@ -97,17 +109,20 @@ class Series:
         """The position of the first run at or after a time."""
         return bisect_left(self.runs, at_ns, key=attrgetter("at_ns"))
 
-    def comparable(self) -> "Series":
-        """Keep the runs whose latency measures what most of the last three measure.
+    def comparable(self, to_latest: bool = False) -> "Series":
+        """Keep the runs whose latency is of the same kind as most of the last three, or the latest.
 
-        A sum of ops cannot be compared with a measured latency.
+        A sum of ops, an average and an estimate can each be compared only with their own kind.
         """
-        bases = [run.basis for run in self.runs if run.basis]
-        if len(set(bases)) < 2:
-            return self
-        usual = mode(reversed(bases[-3:]))
         # An earlier release stored no basis. Its runs go with the first that has one.
-        return Series(self.key, [run for run in self.runs if (run.basis or bases[0]) == usual])
+        first_basis = next((run.basis for run in self.runs if run.basis), None)
+        kinds = [(run.basis or first_basis, run.inferred) for run in self.runs]
+        if len(set(kinds)) == 1:
+            return self
+        latest = kinds[-1:] if to_latest else kinds[-3:]
+        measured = [kind for kind in latest if kind[1] != "estimated"]
+        usual = mode(reversed(measured or latest))
+        return Series(self.key, list(compress(self.runs, (kind == usual for kind in kinds))))
 
 
 class Identity(NamedTuple):
@@ -151,24 +166,32 @@ def model_in_title(title: str) -> tuple[str, str]:
     return UNKNOWN, _ENDINGS.sub("", title, 1)
 
 
-def _join(runs: list[RunStats], other: RunStats) -> bool:
-    """Add a run to those that a capture has of a series, if it is of the same model.
+def _join(runs: list[RunStats], other: RunStats, is_last_resort: bool) -> bool:
+    """Add a run to those that a capture has of a series, and return whether it belongs there.
 
-    Another process's part of the same launch is merged. A further launch is a run of its own,
-    whatever its ops if the user named the model.
+    Another process's part of the same launch is merged. A launch that follows another at once may
+    be the next size of a sweep, so only one after a pause continues the series.
     """
     last = runs[-1]
+    is_same_launch = last.process != other.process or last.run_start == other.run_start
     is_alike = all(getattr(last, a) == getattr(other, a) for a in ("kind", "basis", "signature"))
-    if is_alike and (last.process != other.process or last.run_start == other.run_start):
-        runs[-1] = last.copy()
-        runs[-1].merge(other)
-    elif last.run_start != other.run_start and (
+    if is_alike and is_same_launch:
+        runs[-1] = _merged(last, other)
+    elif other.start_unix_ns - last.end_unix_ns >= _PAUSE_NS and (
         other.is_named or _is_same_model(last.signature, other.signature)
     ):
         runs.append(other)
+    elif is_alike and is_last_resort:
+        runs[-1] = _merged(last, other)
     else:
         return False
     return True
+
+
+def _merged(first: RunStats, second: RunStats) -> RunStats:
+    merged = first.copy()
+    merged.merge(second)
+    return merged
 
 
 def _is_same_model(ours: frozenset[int], theirs: frozenset[int]) -> bool:
@@ -184,7 +207,7 @@ def by_series(pooled: Iterable[RunStats], title: str) -> dict[SeriesKey, list[Ru
         model = stats.model or model_in_title(title)[0]
         model += f" ({stats.rank})" if stats.rank else ""
         key, number = SeriesKey(stats.board or UNKNOWN, model, stats.format), 1
-        while key in found and not _join(found[key], stats):
+        while key in found and not _join(found[key], stats, number >= _LONGEST_SWEEP):
             number += 1
             key = key._replace(model=f"{model} ({number})")
         found.setdefault(key, [stats])

@@ -1,13 +1,13 @@
 """A history in words, for the terminal, Markdown, the page and the log."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from nputrace._analysis.history.assessment import Change, Trend
+from nputrace._analysis.history.assessment import Affected, Change, Trend
 from nputrace._analysis.history.groups import Scope
 from nputrace._analysis.history.report import Presence, Report
-from nputrace._analysis.history.series import natural_order, rfc3339
+from nputrace._analysis.history.series import Run, natural_order, rfc3339
 from nputrace._analysis.history.steps import FEWEST_RUNS, median
 from nputrace._analysis.inference.breakdown import UNKNOWN
 from nputrace._analysis.reports.blocks import (
@@ -19,6 +19,7 @@ from nputrace._analysis.reports.blocks import (
     TableRow,
     Words,
 )
+from nputrace._analysis.reports.common import marked_table
 from nputrace._model.units import Unit, counted, percent
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -95,6 +96,8 @@ def headline(change: Change) -> Words:
     size = f"{percent(abs(change.change))} {change.direction}"
     if change.direction == "slower" and change.change < 0.02:
         size = f"partly off the accelerator ({percent(change.change, signed=True)})"
+    if any(one.timing == "estimated" for one in change.series):
+        size += " (estimated)"
     models = _named(change.models, change.out_of_models, "models")
     boards = _named(change.boards, change.out_of_boards, "boards")
     if change.scope is Scope.LAB:
@@ -150,6 +153,23 @@ def moment(unix_ns: int) -> str:
 
 def latency(time_ns: float) -> str:
     return Unit.for_latency(time_ns)(time_ns)
+
+
+def marks(*latencies: Run | Affected | Trend) -> str:
+    """Say in what ways any of these latencies is not one that was measured end to end."""
+    words = set()
+    for one in latencies:
+        if one.timing in ("averaged", "estimated"):
+            words.add(one.timing)
+        if one.basis == "ops" or one.timing == "derived":
+            words.add("ops only")
+    return ", ".join(sorted(words))
+
+
+def shared_marks(latencies: Iterable[Run | Affected | Trend]) -> str:
+    """Return the marks of these latencies if all have the same, so that a title can say them."""
+    distinct = set(map(marks, latencies))
+    return distinct.pop() if len(distinct) == 1 else ""
 
 
 def trend_of(change: Change, report: Report) -> list[float]:
@@ -216,11 +236,11 @@ def _trend_table(trends: list[Trend], top: int) -> ReportTable:
                 latency(median([trend.typicals_ns[-1] for trend in group])),
                 _sparkline(joint_trend(group)),
             ],
-            [f"median of {len(group):,} boards" if len(group) > 1 else None],
+            [f"median of {len(group):,} boards" if len(group) > 1 else None, marks(*group)],
         )
         for name, group in sorted(groups.items(), key=lambda item: natural_order(item[0]))[:top]
     ]
-    return ReportTable(title, ["latest", "trend"], rows, len(groups) - len(rows))
+    return marked_table(title, ["latest", "trend"], rows, len(groups))
 
 
 def _sparkline(values: Sequence[float]) -> str:

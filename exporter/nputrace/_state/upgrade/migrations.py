@@ -293,13 +293,15 @@ MIGRATIONS = {
         high_ns INTEGER NOT NULL,
         fallback_ops INTEGER,
         basis TEXT,
+        timing TEXT,
         PRIMARY KEY (series, at_ns, capture, part)
     ) WITHOUT ROWID;
     -- Up to version 4, the latency in these formats is the sum of the layers, if it has any.
     INSERT INTO samples
         SELECT series, capture, 0, at_ns, typical_ns, name, inferences, low_ns, high_ns,
                fallback_ops, CASE WHEN format IN ('litert', 'openvino', 'tensorrt')
-                                  AND fallback_ops NOT NULL THEN 'ops' END
+                                  AND fallback_ops NOT NULL THEN 'ops' END,
+               (SELECT kind FROM captures WHERE captures.number = capture)
         FROM old_samples JOIN series ON number = series;
     DROP TABLE old_samples;
     CREATE INDEX samples_by_capture ON samples (capture);
@@ -321,6 +323,8 @@ MIGRATIONS = {
         FROM old_pooled AS old JOIN samples USING (series, name) GROUP BY series, name;
     DROP TABLE old_pooled;
 
+    ALTER TABLE captures ADD COLUMN is_well_dated INTEGER;
+    CREATE INDEX doubtful_dates ON captures (is_well_dated) WHERE is_well_dated IS NOT 1;
     CREATE INDEX captures_by_reading ON captures (read_at);
     ALTER TABLE assessment ADD COLUMN unread INTEGER NOT NULL DEFAULT 0;  -- whether captures wait
     ALTER TABLE assessment ADD COLUMN outdated INTEGER NOT NULL DEFAULT 0;  -- by another method
