@@ -27,7 +27,7 @@ from nputrace._analysis.runs.grouping import Collector
 from nputrace._config import Settings
 from nputrace._config.roots import Root
 from nputrace._daemon.history import Historian
-from nputrace._daemon.worker import capture
+from nputrace._daemon.worker import capture_read
 from nputrace._pipeline.reading import Reading
 from nputrace._state.history import DETAIL_BYTES, History
 from nputrace._state.history_updates import Update
@@ -144,7 +144,7 @@ def measure_cpu(lab, captures):
         return patch.object(owner, name, wrapper)
 
     lab.restart(lab.destinations[:1], Root(lab.inbox, Settings(path_templates=(TEMPLATE,))))
-    with timed(capture, "history_update"), timed(History, "store"), timed(Historian, "step"):
+    with timed(capture_read, "history_update"), timed(History, "store"), timed(Historian, "step"):
         began = time.thread_time()
         while len(lab.state.history.captures(limit=captures)) < captures:
             lab.pass_time(10, tick=10)

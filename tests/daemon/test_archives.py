@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from nputrace._daemon.worker import reading
+from nputrace._daemon.worker import job_read
 from nputrace._input import archives
 from tests.analysis.support import xcore_log
 from tests.support.files import write_tree
@@ -68,7 +68,8 @@ def test_one_that_went_out_as_a_single_log_is_not_sent_again(
     """Release 0.1.0 read a tar in that way, and found nothing in a compressed zip."""
     whole = packed(tmp_path, kind, "ab")
     with monkeypatch.context() as patch:
-        patch.setattr(reading, "is_archive", lambda source: False)
+        patch.setattr(job_read, "is_archive", lambda source: False)
+        patch.setattr("nputrace._pipeline.captures.is_archive", lambda source: False)
         lab.write("night", whole, "wb")
         lab.pass_time()
     assert len(receiver.roots()) == (0 if kind == "zip" else 6)

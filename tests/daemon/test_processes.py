@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from watchdog.observers import Observer
 
-from nputrace._daemon.events import Events
+from nputrace._daemon.file_events import FileEvents
 from tests.daemon.test_rotation import runs, ticks
 from tests.support import xcore
 from tests.support.files import write_tree
@@ -95,7 +95,7 @@ def test_a_root_that_is_not_there_yet_and_is_then_replaced(tmp_path, receiver, c
 
 def test_events_follow_a_root_that_is_replaced_and_may_be_missing(tmp_path, monkeypatch, caplog):
     root, hints = tmp_path / "root", []
-    events = Events([root], lambda path, _: hints.append(path))
+    events = FileEvents([root], lambda path, _: hints.append(path))
     try:
         for name in "ab":
             root.mkdir()

@@ -229,7 +229,8 @@ def test_an_archive_gives_each_capture_once(lab, receiver):
 
 def test_an_archive_that_was_exported_as_one_log_is_not_sent_again(lab, receiver, monkeypatch):
     with monkeypatch.context() as earlier_release:
-        earlier_release.setattr("nputrace._daemon.worker.reading.is_archive", lambda _: False)
+        earlier_release.setattr("nputrace._daemon.worker.job_read.is_archive", lambda _: False)
+        earlier_release.setattr("nputrace._pipeline.captures.is_archive", lambda _: False)
         path = lab.write("night.tar", tar({"a.log": "\n" + runs(5), "b.log": "\n" + runs(6)}), "wb")
         lab.pass_time()
     os.utime(path)

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from nputrace._config.roots import Root
-from nputrace._daemon.worker import rotation
+from nputrace._daemon.worker import stream_matching
 from tests.support import neuron, trinity, xcore
 from tests.support.armnn import simple_profile
 
@@ -213,7 +213,7 @@ def test_an_equal_run_that_reuses_the_inode_of_a_compressed_log_is_new(lab, rece
     lab.pass_time(15, tick=3)
     by_compressing(log)
     lab.write("run.log", runs(10, 20))
-    monkeypatch.setattr(rotation, "birth_time_ns", lambda path: log.stat().st_ctime_ns)
+    monkeypatch.setattr(stream_matching, "birth_time_ns", lambda path: log.stat().st_ctime_ns)
     lab.pass_time(15, tick=3)
     assert ticks(receiver) == [10, 20, 10, 20]
 

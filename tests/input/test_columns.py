@@ -1,8 +1,10 @@
 """Whole columns are read the fast way. It must give what the slow way gives, or decline."""
 
-import csv
+import io
 from decimal import Decimal
 from fractions import Fraction
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
@@ -11,8 +13,9 @@ from hypothesis import strategies as st
 from nputrace._formats.ascend import records, runs
 from nputrace._formats.ascend.schemas import attributes, column_values
 from nputrace._input import source
-from nputrace._input.tables import PADDING, ColumnBatch, _split_columns
+from nputrace._input.tables import PADDING, ColumnBatch, tables
 from nputrace._input.values import NS_PER, column_to_ns, to_ns
+from nputrace._model.diagnostics import Diagnostics
 from tests.support import ascend
 
 NUMBERS = st.from_regex(r"-?[0-9]{1,20}(\.[0-9]{0,7})?(e-?[0-9])?\t?", fullmatch=True)
@@ -26,18 +29,19 @@ def outcome(function):
         return "refused"
 
 
-@settings(max_examples=1000)
-@given(st.lists(st.sampled_from(["a", ",", ",", "\n", '"', '"""', '"a,a"']), max_size=9))
-def test_splitting_agrees_with_the_csv_module(pieces):
-    if columns := _split_columns(text := "".join(pieces), ",", 2):
-        rows = [next(csv.reader([line])) for line in text.split("\n")]
-        assert [[cell.strip('"') for cell in row] for row in rows] == [
-            [cell.strip('"') for cell in row] for row in zip(*columns, strict=True)
-        ]
+def rows_of(text, key_column):
+    schema = SimpleNamespace(required_cells=3, number_columns=[], key_column=key_column)
+    file, faults = source.Source(io.BytesIO(text.encode()), None, 0), Diagnostics("")
+    found = tables(file, lambda headings: schema if headings[0] == "id" else None, faults)
+    return [row for table in found for row in table.rows], list(faults)
 
 
-def test_ascends_quoted_shapes_take_the_fast_way():
-    assert _split_columns('a,"""1,2"""\nb,"3,4"', ",", 2) == [["a", "b"], ["1,2", "3,4"]]
+@settings(max_examples=200)
+@given(st.lists(st.sampled_from(["a", " ", ",", ",", "\n1,", '"', '"""', '"a,a"']), max_size=9))
+def test_a_block_read_at_once_gives_the_rows_that_its_lines_give(pieces):
+    text = f"id,name,shape\n0,a,b\n1,x{''.join(pieces)}\n"
+    with mock.patch.object(source, "_BLOCK_BYTES", 20):  # the header's block is read line by line
+        assert rows_of(text, key_column=0) == rows_of(text, key_column=None)
 
 
 @settings(max_examples=500)

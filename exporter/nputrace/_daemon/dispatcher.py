@@ -16,9 +16,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from math import ceil, inf
 
+from nputrace._daemon.capture_log import CaptureLog
 from nputrace._daemon.health import Health
 from nputrace._daemon.jobs import Chunk, Ended, Job, Message, Outcome
-from nputrace._daemon.log import CaptureLog
 from nputrace._daemon.plan import Plan
 from nputrace._daemon.pool import Pool
 from nputrace._daemon.scanner import Scanner

@@ -21,11 +21,11 @@ from multiprocessing.connection import wait
 from typing import NamedTuple
 
 from nputrace._daemon import retry_requests
+from nputrace._daemon.capture_log import CaptureLog
 from nputrace._daemon.clock import Clock
 from nputrace._daemon.dispatcher import Dispatcher, contained
 from nputrace._daemon.health import Health
 from nputrace._daemon.history import Historian
-from nputrace._daemon.log import CaptureLog
 from nputrace._daemon.plan import Plan
 from nputrace._daemon.pool import Pool
 from nputrace._daemon.scanner import Scanner
@@ -140,9 +140,9 @@ class Daemon:
             self._wake()
 
     def run(self) -> None:
-        from nputrace._daemon.events import Events
+        from nputrace._daemon.file_events import FileEvents
 
-        with closing(Events([root.path for root in self._plan.roots], self.hint)) as events:
+        with closing(FileEvents([root.path for root in self._plan.roots], self.hint)) as events:
             self._renew_events = events.renew
             (systemd := Notifier()).ready()
             while not self._stopping:
@@ -264,7 +264,7 @@ class Daemon:
     def _take_in(self, now: float, watching: bool) -> tuple[bool, bool]:
         """Store and start reads. Return whether any was stored, and whether the disk is short."""
         dispatcher, scheduler, senders = self._dispatcher, self._scheduler, self._senders.values()
-        disk_bytes = self._state.space.room_bytes()
+        disk_bytes = self._state.space.room_bytes(now)
         # Batches of an ordinary size wait for room. Only a huge one fails its capture.
         can_make_room = (
             self._has_queue()

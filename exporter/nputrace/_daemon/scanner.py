@@ -16,7 +16,7 @@ from nputrace._config.roots import Root
 from nputrace._daemon.birth_time import birth_time_ns
 from nputrace._daemon.plan import Plan
 from nputrace._daemon.scheduler import PendingCapture, Scheduler
-from nputrace._daemon.worker.rotation import family_of
+from nputrace._daemon.worker.stream_matching import family_of
 from nputrace._formats.discovery import Found, Version, find_captures
 from nputrace._state.checkpoints import UnfinishedRecord
 from nputrace._state.database import State
@@ -39,13 +39,16 @@ class Scanner:
         #: Why each directory of the last scan could not be listed.
         self.errors: dict[str, str] = {}
         self._populated: list[Root] = []
+        self._may_have_new = False
 
     def knows(self, path: str) -> bool:
         return path in self._last_read or path in self._scheduler.pending
 
     def has_new(self) -> bool:
         """Return whether any capture waits for its first read."""
-        return any(path not in self._last_read for path in self._scheduler.pending)
+        if self._may_have_new:  # only a scan adds new captures
+            self._may_have_new = not self._scheduler.pending.keys() <= self._last_read.keys()
+        return self._may_have_new
 
     def title(self, capture: PendingCapture) -> str:
         root = capture.root.path
@@ -66,7 +69,7 @@ class Scanner:
             elif last_read.get(path) != present.version or path in self._not_done:
                 written_ns = max(present.version.modified_ns, present.version.changed_ns)
                 self._add(present, now, max(unix_ns - written_ns, 0) / 1e9 if unix_ns else 0)
-        self.scan_needed = False
+        self.scan_needed, self._may_have_new = False, True
         return len(found) - len(pending)
 
     def look_at(self, path: str, now: float) -> bool:

@@ -9,7 +9,7 @@ from math import inf
 
 from nputrace._config.roots import Root
 from nputrace._daemon.plan import Plan
-from nputrace._daemon.worker.rotation import family_of
+from nputrace._daemon.worker.stream_matching import family_of
 from nputrace._formats.discovery import Found
 from nputrace._state.checkpoints import UnfinishedRecord
 

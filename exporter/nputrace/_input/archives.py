@@ -30,7 +30,7 @@ from nputrace._config import as_text
 from nputrace._input import limits
 from nputrace._input.disk import room_bytes
 from nputrace._input.edges import EDGE_BYTES, begins_as_text, has_text, mentions
-from nputrace._input.source import Source
+from nputrace._input.source import Source, StoredBytes
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics, is_disk_full
 
 if TYPE_CHECKING:
@@ -40,8 +40,6 @@ MAX_MEMBERS = 200_000
 MAX_PATH_DEPTH = 100
 #: Of archives in archives.
 MAX_NESTING = 3
-#: A tar's extended header, and a zip's index, are read whole.
-_MAX_READ_BYTES = 64 << 20
 #: What is kept of each end of a block without text: a line may begin or end there.
 _MARGIN_BYTES = 256
 
@@ -87,7 +85,7 @@ class Wanted(NamedTuple):
     is_binary_capture: Callable[[Source], bool]
 
 
-class _Entry(NamedTuple):
+class _PackedFile(NamedTuple):
     name: str
     size: int
     modified_s: float
@@ -97,31 +95,11 @@ class _Entry(NamedTuple):
     is_lost_link: bool
 
 
-class _StoredBytes(io.RawIOBase):
-    """A source's bytes as a file, which ends where the source ended when it was opened."""
-
-    def __init__(self, source: Source) -> None:
-        self._source, self._position = source, 0
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = max((0, self._position, self._source.size)[whence] + offset, 0)
-        return self._position
-
-    def read(self, size: int = -1) -> bytes:
-        size = self._source.size - self._position if size < 0 else size
-        block = self._source.stored(self._position, self._position + _checked(size))
-        self._position += len(block)
-        return block
-
-
 class _TarBytes:
     """A tar's decompressed bytes. `tarfile` takes any bad header for the end, and says nothing."""
 
     def __init__(self, source: Source) -> None:
-        file, magic = _StoredBytes(source), source.stored(0, 6)
+        file, magic = StoredBytes(source), source.stored(0, 6)
         self._file: Any = file
         if magic.startswith(b"\x1f\x8b"):
             self._file = import_module("gzip").open(file)
@@ -136,15 +114,8 @@ class _TarBytes:
         self.last_read = b""
 
     def read(self, size: int) -> bytes:
-        self.last_read = bytes(self._file.read(_checked(size)))
+        self.last_read = bytes(self._file.read(limits.checked_read(size)))
         return self.last_read
-
-
-def _checked(size: int) -> int:
-    if size > _MAX_READ_BYTES:
-        cause = f"it has a header or an index of more than {_MAX_READ_BYTES >> 20} MiB"
-        raise CaptureError(Code.LIMIT, cause, _UNPACK_IT)
-    return size
 
 
 def is_archive(source: Source) -> bool:
@@ -224,7 +195,7 @@ class _LeftOut(Exception):
     """Why one member cannot be unpacked, though the next may be."""
 
 
-def _write(entry: _Entry, directory: Path, archive_ns: int, wanted: Wanted) -> bool:
+def _write(entry: _PackedFile, directory: Path, archive_ns: int, wanted: Wanted) -> bool:
     """Write one member, and return whether it replaced an earlier one."""
     # `zip -r a.zip ../lab` keeps the dots in its names. They are dropped here, as `unzip` does.
     parts = [part for part in entry.name.split("/") if part not in ("", ".", "..")]
@@ -329,7 +300,7 @@ def _blocks_of(file: IO[bytes] | None) -> Iterator[bytes]:
         yield block
 
 
-def _tar_entries(source: Source, budget: Budget) -> Iterator[_Entry]:
+def _tar_entries(source: Source, budget: Budget) -> Iterator[_PackedFile]:
     import tarfile
 
     def blocks(member: tarfile.TarInfo) -> Iterator[bytes]:
@@ -344,7 +315,7 @@ def _tar_entries(source: Source, budget: Budget) -> Iterator[_Entry]:
             is_lost_link = member.islnk() and member.linkname != member.name
             is_lost_link |= member.issym() and _leads_outside(target)
             content = partial(blocks, member) if member.isreg() else None
-            yield _Entry(member.name, member.size, member.mtime, content, is_lost_link)
+            yield _PackedFile(member.name, member.size, member.mtime, content, is_lost_link)
     if stream.last_read != bytes(_TAR_BLOCK_BYTES):
         raise EOFError("it has no end marker")
     while rest := stream.read(1 << 20):  # a codec checks its checksum only at the very end
@@ -353,7 +324,7 @@ def _tar_entries(source: Source, budget: Budget) -> Iterator[_Entry]:
             raise ValueError("more data follows its end marker")
 
 
-def _zip_entries(source: Source) -> Iterator[_Entry]:
+def _zip_entries(source: Source) -> Iterator[_PackedFile]:
     import zipfile
 
     def blocks(member: zipfile.ZipInfo) -> Iterator[bytes]:
@@ -366,7 +337,7 @@ def _zip_entries(source: Source) -> Iterator[_Entry]:
             raise _LeftOut(f"it cannot be unpacked ({error})") from error
 
     try:
-        archive = zipfile.ZipFile(_StoredBytes(source))
+        archive = zipfile.ZipFile(StoredBytes(source))
     except zipfile.BadZipFile as error:
         raise EOFError("the index at its end is missing or broken") from error
     for member in archive.infolist():
@@ -378,7 +349,7 @@ def _zip_entries(source: Source) -> Iterator[_Entry]:
         is_link = stat.S_ISLNK(member.external_attr >> 16)
         is_file = not (is_link or name.endswith("/"))
         content = partial(blocks, member) if is_file else None
-        yield _Entry(name, member.file_size, _zip_time_s(member), content, is_link)
+        yield _PackedFile(name, member.file_size, _zip_time_s(member), content, is_link)
 
 
 def _leads_outside(target: str) -> bool:

@@ -73,7 +73,7 @@ def learn_prefixes(source: Source, markers: set[str], own: str, known: list[str]
     return learnt
 
 
-class _Number:
+class _PrefixNumber:
     """The values that one number of a prefix takes, from line to line."""
 
     def __init__(self) -> None:
@@ -103,7 +103,7 @@ def with_writers_numbers(source: Source, markers: set[str], patterns: list[str])
     """Return the patterns, with a group around each number that names interleaved writers."""
     if not (markers and any(_VARYING[0] in pattern for pattern in patterns)):
         return patterns
-    numbers: dict[tuple[str, int], _Number] = defaultdict(_Number)
+    numbers: dict[tuple[str, int], _PrefixNumber] = defaultdict(_PrefixNumber)
     examples: dict[str, str] = {}
     for prefix, header in _prefixes_of_lines(source, markers, patterns):
         name = _NOT_A_NAME.sub("", prefix)

@@ -21,6 +21,8 @@ MAX_TVN_TABLE_BYTES = 16 << 20
 MAX_JSON_DEPTH = 64
 #: Of spans in spans. Python call stacks are the deepest that profilers record.
 MAX_SPAN_DEPTH = 200
+#: A tar's extended header and a zip's index are read whole, and may be this large.
+MAX_READ_BYTES = 64 << 20
 MAX_INFLATED_BYTES = 64 << 30
 #: Past the first size, gzip data may not grow by more than the ratio. Deflate's best is 1032.
 FREELY_INFLATED_BYTES, MAX_INFLATION = 64 << 20, 500
@@ -78,6 +80,14 @@ def check_spans(count: int, remedy: str, line: int | None = None) -> None:
     if exceeds(count, MAX_SPANS_PER_INFERENCE):
         cause = f"one inference has more than {scaled(MAX_SPANS_PER_INFERENCE):,} spans"
         raise too_large(cause, remedy, line)
+
+
+def checked_read(size: int) -> int:
+    """Return the size of one read from an archive, or refuse it if it is too large."""
+    if size > MAX_READ_BYTES:
+        cause = f"it has a header or an index of more than {MAX_READ_BYTES >> 20} MiB"
+        raise CaptureError(Code.LIMIT, cause, "unpack it yourself, and give the directory")
+    return size
 
 
 def check_inflation(stored_bytes: int, inflated_bytes: int) -> None:

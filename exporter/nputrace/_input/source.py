@@ -9,6 +9,7 @@ passes agree with each other while the file grows.
 
 import copy
 import gzip
+import io
 import json
 import os
 import re
@@ -19,7 +20,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple, cast
@@ -28,8 +29,8 @@ import webencodings
 
 from nputrace._input import limits
 from nputrace._input.disk import keep_to_tmpdir
+from nputrace._input.marker_search import Search
 from nputrace._input.progress import note_progress
-from nputrace._input.search import Search
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 
 _BLOCK_BYTES = 1 << 18
@@ -212,10 +213,10 @@ class Source:
         return self._gunzip() if self.is_compressed() else self.stored_blocks(self.start.offset)
 
     def stored_blocks(self, position: int = 0) -> Iterator[bytes]:
-        return iter(_StoredBytes(self, position).read, b"")
+        return iter(partial(StoredBytes(self, position).read, _BLOCK_BYTES), b"")
 
     def _gunzip(self) -> Iterator[bytes]:
-        stored, block = _StoredBytes(self, 0), b""
+        stored, block = StoredBytes(self), b""
         try:
             with gzip.GzipFile(fileobj=cast(IO[bytes], stored), mode="rb") as file:
                 # Unlike read(), read1() does not discard what precedes damage.
@@ -231,15 +232,22 @@ class Source:
         yield block
 
 
-@dataclass(slots=True)
-class _StoredBytes:
-    """A file object with its own position, since several passes may be under way at once."""
+class StoredBytes(io.RawIOBase):
+    """A source's stored bytes as a file with its own position, so that passes can overlap."""
 
-    source: Source
-    position: int
+    def __init__(self, source: Source, position: int = 0) -> None:
+        self.source, self.position = source, position
 
-    def read(self, size: int | None = None) -> bytes:
-        block = self.source.stored(self.position, self.position + (size or _BLOCK_BYTES))
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self.position = max((0, self.position, self.source.size)[whence] + offset, 0)
+        return self.position
+
+    def read(self, size: int = -1) -> bytes:
+        size = self.source.size - self.position if size < 0 else size
+        block = self.source.stored(self.position, self.position + limits.checked_read(size))
         self.position += len(block)
         self.source.others.on_read(len(block))
         return block

@@ -37,7 +37,6 @@ _TOTAL = re.compile(
 _MAX_LINES_IN_A_ROW = 20
 _SPACES = " \u00a0"
 PADDING = f'{_SPACES}\t"'
-_CUT, _QUOTE, _ROW_END = "\x1f", "\x1e", "\n"
 
 _Line = tuple[int, str]
 _Cleaners = dict[int, Callable[[str], str]]
@@ -204,12 +203,20 @@ def _whole_batch(first: int, text: str, header: Header[S]) -> ColumnBatch | None
     """The fast path: all the lines as one batch, if every one is a valid row."""
     if (key := header.schema.key_column) is None or header.prefixes:
         return None
-    if not (columns := _split_columns(text, header.delimiter, len(header.headings))):
+    lines = text.split("\n")
+    if '"' in text and any(line.count('"') % 2 for line in lines):
+        return None
+    rows = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True, strict=True)
+    try:
+        columns: list[Sequence[str]] = list(zip(*rows, strict=True))
+    except (csv.Error, ValueError):  # a stray quote, or rows of unequal widths
+        return None
+    if len(columns) != len(header.headings) or len(columns[0]) != len(lines):
         return None
     totals = any(not cell or _TOTAL.fullmatch(cell.strip(PADDING)) for cell in set(columns[0]))
     if totals or not "0" <= min(columns[key]) <= max(columns[key]) < ":":  # begin with digits
         return None
-    return ColumnBatch(range(first, first + len(columns[0])), list(columns))
+    return ColumnBatch(range(first, first + len(columns[0])), columns)
 
 
 def _row(number: int, text: str, whole: bool, header: Header[S], faults: Diagnostics) -> list[Row]:
@@ -281,32 +288,3 @@ def _split(text: str, delimiter: str, strict: bool) -> list[str]:
         with suppress(csv.Error):  # then the quotes are a part of the text
             return next(rows)
     return text.split(delimiter)
-
-
-def _split_columns(text: str, delimiter: str, width: int) -> list[list[str]] | None:
-    """What `_split` gives for each line, transposed, without making an object for each row.
-
-    None unless every line has `width` cells, and every quote is around a whole cell. A cell may be
-    quoted twice, and then loses both pairs.
-    """
-    if _CUT in text or _QUOTE in text:
-        return None
-    pieces = text.split('"""') if '"' in text else [text]
-    if text.count('"') != 3 * (len(pieces) - 1):
-        pieces = '"'.join(pieces).split('"')
-    outside = _QUOTE.join(pieces[::2]).replace(delimiter, _CUT)
-    outside = outside.replace(_ROW_END, _CUT + _ROW_END + _CUT)
-    if len(pieces) > 1:
-        between = outside.split(_QUOTE)
-        edges = {between[0][-1:] or _CUT, between[-1][:1] or _CUT}
-        if len(pieces) % 2 == 0 or not all(inner := between[1:-1]) or edges != {_CUT}:
-            return None
-        if set(map(itemgetter(0, -1), inner)) - {(_CUT, _CUT)}:
-            return None
-        pieces[::2] = between
-        outside = "".join(pieces)
-    cells, lines = outside.split(_CUT), outside.count(_ROW_END) + 1
-    ends = cells[width :: width + 1]
-    if len(cells) != lines * (width + 1) - 1 or ends.count(_ROW_END) != lines - 1:
-        return None
-    return [cells[column :: width + 1] for column in range(width)]

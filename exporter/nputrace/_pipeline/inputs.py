@@ -1,10 +1,10 @@
-"""From the paths on a command line to the captures to read, each once."""
+"""Turn the paths on a command line into a list of inputs, in which each appears once."""
 
 import os
 import stat
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,16 +13,19 @@ from nputrace._formats.discovery import find_captures
 from nputrace._input.folder import Folder
 from nputrace._input.source import ReadContext, Source, open_file, open_stream
 from nputrace._model.traces import Trace
-from nputrace._pipeline.archives import Member
+from nputrace._pipeline.captures import OpenCapture
 
 
 class Input(NamedTuple):
+    """Something that a command reads, with the names that messages and ids know it by."""
+
     path: Path | None  # None for standard input
     #: The directory on the command line that it was found in, if it was not named itself.
     tree: Path | None = None
     folder: Folder | None = None
-    #: For a capture in an archive. Its `path` then goes through the archive, as if a directory.
-    member: Member | None = None
+    #: It is set once the input is open.
+    capture: OpenCapture | None = None
+    #: The archive that it is in. Its `path` then goes through the archive, as if a directory.
     archive: "Input | None" = None
     #: For one capture of a trace that nputrace wrote: its title, and its traces.
     converted: tuple[str, Iterator[Trace]] | None = None
@@ -40,7 +43,7 @@ class Input(NamedTuple):
 
     @property
     def relative(self) -> str:
-        """What path templates are held against: its place in its tree, or the path as named."""
+        """The path that templates are matched against: below its tree, or else as it was named."""
         path = self.path.relative_to(self.tree) if self.path and self.tree else self.path
         return path.as_posix() if path and path.parts else ""
 
@@ -50,24 +53,25 @@ class Input(NamedTuple):
 
     @property
     def stream(self) -> str:
-        """What tells it from an equal capture elsewhere, in its ids."""
-        if self.archive and self.member:
-            return f"{self.archive.stream}/{self.member.name}".removesuffix("/")
+        """The real path, which goes into ids so that equal captures at two paths differ."""
+        if self.archive and self.capture:
+            return f"{self.archive.stream}/{self.capture.member}".removesuffix("/")
         return os.path.realpath(self.path) if self.path else "-"
 
-    def of_member(self, member: Member) -> "Input":
+    def opened(self, capture: OpenCapture) -> "Input":
+        """Return the input for one of the captures in this one."""
+        if capture.member is None:
+            return self._replace(capture=capture)
         path = Path(self.path or str(self))
-        folder = member.capture if isinstance(member.capture, Folder) else None
-        return Input(path / member.name, self.tree or path, folder, member, self)
+        return Input(path / capture.member, self.tree or path, capture=capture, archive=self)
 
     def bytes_to_read(self) -> int:
-        """About so many. A file is searched for formats first, and then read."""
-        path = self.member.capture.path if self.member else self.path
-        paths = self.folder.members if self.folder else [path] * 2 if path else ()
-        try:
-            return sum(Path(path).stat().st_size for path in paths)
-        except OSError:
-            return 0
+        """Estimate the work of reading it. A file is searched for formats first, and then read."""
+        content = self.capture and self.capture.content
+        if isinstance(content, Folder):
+            with suppress(OSError):
+                return sum(path.stat().st_size for path in content.members)
+        return 2 * content.size if isinstance(content, Source) else 0
 
     @contextmanager
     def open(self, others: ReadContext) -> Iterator[Source | Folder]:
@@ -85,7 +89,7 @@ class Input(NamedTuple):
 
 
 def _in_tree(tree: Path, on_error: Callable[[str, OSError], None]) -> Iterator[Input]:
-    """Paths keep the form in which the tree was named, for the sake of messages."""
+    """Yield a directory's captures. Their paths begin as the user typed it, for messages."""
     for found in find_captures(root := str(tree.absolute()), on_error, follow_file_links=True):
         yield Input(tree / Path(found.path).relative_to(root), tree, found.folder)
 

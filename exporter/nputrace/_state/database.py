@@ -18,11 +18,11 @@ from typing import IO, Any
 from nputrace._config.settings import ConfigError, checking_path
 from nputrace._input.disk import free_bytes, spare_bytes
 from nputrace._state.attempts import Attempts
+from nputrace._state.boards import Boards
 from nputrace._state.checkpoints import Checkpoints
 from nputrace._state.destinations import Destinations
 from nputrace._state.history import History
 from nputrace._state.queue import Queue
-from nputrace._state.runs import Boards
 from nputrace._state.schema import CLOCK_COLUMNS
 from nputrace._state.space import RESERVE, STARTING_BYTES, Space, halve_reserve
 from nputrace._state.upgrade.migrations import migrate, version_of

@@ -31,6 +31,8 @@ class Queued(NamedTuple):
 class Queue:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
+        #: By destination, the batches that `oldest` last returned. A retry needs no second check.
+        self._checked: dict[str, dict[int, Queued]] = {}
 
     def add(
         self, destination: str, title: str, capture_id: str, batches: list[Batch], chunk: int | None
@@ -49,35 +51,35 @@ class Queue:
         max_bytes: int,
         skipped_captures: Container[str],
     ) -> list[Queued]:
-        """The oldest batches not `taken` that fit in `max_bytes` uncompressed, and at least one.
+        """Return the batches for the next request: the oldest that fit in `max_bytes` uncompressed.
 
-        A large batch is not joined: that would compress it again, and save few requests. A damaged
-        one comes alone too.
+        Those that are `taken` are in flight already. A batch is returned by itself if it is
+        damaged, is listed in `alone`, or is large: joining that would compress it again.
         """
         found: list[Queued] = []
-        room = max_bytes
-        statement = """SELECT title, CAST(body AS BLOB), spans, chunk, checksum
-                       FROM queue WHERE id = ?"""
+        room, checked = max_bytes, self._checked.get(destination.name, {})
         with closing(self._db.execute(_WAITING, [destination.name])) as rows:
             for batch_id, capture_id in rows:
                 if batch_id in taken or capture_id in skipped_captures:
                     continue
-                title, body, spans, chunk, stored = self._db.execute(
-                    statement, [batch_id]
-                ).fetchone()
-                batch = Batch(body, spans)
-                is_whole = checksum(body) == stored or (
-                    stored is None and destination.is_readable(batch)
-                )
-                queued = Queued(batch_id, title, capture_id, batch, chunk, not is_whole)
+                queued = checked.get(batch_id) or self._load(destination, batch_id, capture_id)
                 size = queued.batch.plain_bytes
                 if size > max_bytes // 3 or batch_id in alone or queued.is_damaged:
-                    return found or [queued]
+                    found = found or [queued]
+                    break
                 if size > room or len(found) == _MAX_JOINED:
                     break
                 found.append(queued)
                 room -= size
+        self._checked[destination.name] = {queued.id: queued for queued in found}
         return found
+
+    def _load(self, destination: Destination, batch_id: int, capture_id: str) -> Queued:
+        query = "SELECT title, CAST(body AS BLOB), spans, chunk, checksum FROM queue WHERE id = ?"
+        title, body, spans, chunk, stored = self._db.execute(query, [batch_id]).fetchone()
+        batch = Batch(body, spans)
+        is_whole = destination.is_readable(batch) if stored is None else checksum(body) == stored
+        return Queued(batch_id, title, capture_id, batch, chunk, not is_whole)
 
     def waiting(self, destination: str) -> list[tuple[str, str, int, int]]:
         """The title, id, spans and bytes of each capture in the queue."""
@@ -89,6 +91,7 @@ class Queue:
 
     def delivered(self, destination: str, rows: list[Queued], rejected: int, now: float) -> None:
         self._remove(rows)
+        self._checked.pop(destination, None)
         spans = sum(row.batch.spans for row in rows)
         self._count(destination, accepted=spans - rejected, rejected=rejected)
         statement = "UPDATE destinations SET last_accepted_at = ? WHERE name = ?"

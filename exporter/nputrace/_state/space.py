@@ -20,6 +20,8 @@ _RESERVE_BYTES = 8 << 20
 _WORTH_RETURNING_BYTES, _PAGES_AT_ONCE = 1 << 20, 256
 #: What stays of the reserve while the daemon is stopped with nothing queued: enough for a start.
 STARTING_BYTES = 1 << 19
+#: So much room cannot be used up in a second, so it is measured only that often.
+_AMPLE_BYTES = 1 << 30
 _INCREMENTAL = 2  # PRAGMA auto_vacuum
 
 
@@ -32,17 +34,18 @@ class Space:
     def __init__(self, db: sqlite3.Connection, path: Path) -> None:
         self._db, self._path, self._reserve = db, path, path.with_name(RESERVE)
         self._has_reserve = self._has_tried_vacuum = False
-        self._page_bytes, self.spare_bytes = (
-            self._pragma("page_size"),
-            disk.spare_bytes(path.parent),
-        )
+        self._page_bytes = self._pragma("page_size")
+        self.spare_bytes = disk.spare_bytes(path.parent)
+        self._room_bytes = self._measured_at = 0.0
 
-    def room_bytes(self) -> float:
+    def room_bytes(self, now: float) -> float:
         """Return how much may be queued. Each byte is written twice: first to the log."""
         if not self._has_reserve:
             self._take_reserve()
-        # The database's free pages do not count, since the log cannot use them.
-        return (self._free_bytes() - self.spare_bytes) / 2 if self._has_reserve else 0
+        if self._room_bytes < _AMPLE_BYTES or abs(now - self._measured_at) >= 1:
+            # The database's free pages do not count, since the log cannot use them.
+            self._room_bytes, self._measured_at = (self._free_bytes() - self.spare_bytes) / 2, now
+        return self._room_bytes if self._has_reserve else 0
 
     def release_reserve(self) -> None:
         self._has_reserve = False

@@ -9,7 +9,7 @@ from nputrace._analysis.runs.stats import Kind, RunStats
 from nputrace._export.delivery import Destination
 from nputrace._export.directory import TraceDirectory
 from nputrace._model.records import Link
-from nputrace._state import exports
+from nputrace._state import deliveries
 from nputrace._state.history import Capture
 
 #: A file that has grown counts as still growing for this long.
@@ -35,9 +35,9 @@ class Whereabouts:
 
     def conditions(self, db: sqlite3.Connection, captures: list[Capture]) -> dict[int, Condition]:
         """Return the condition of each capture, by its number."""
-        refused, found = exports.refused_captures(db), {}
+        refused, found = deliveries.refused_captures(db), {}
         for capture in captures:
-            copies = filter(None, (exports.copy_at(db, n, capture.stream) for n in self._names))
+            copies = filter(None, (deliveries.copy_at(db, n, capture.stream) for n in self._names))
             trace = None
             if self.directory and self.directory.has(*self.file_key(db, capture)):
                 trace = capture.capture_id + self.directory.format.suffix
@@ -45,7 +45,7 @@ class Whereabouts:
             found[capture.number] = Condition(
                 trace,
                 any(c.rejection or (c.destination, c.capture_id) in refused for c in copies),
-                has_just_grown or exports.is_waiting_for_more(db, capture.stream),
+                has_just_grown or deliveries.is_waiting_for_more(db, capture.stream),
             )
         return found
 
@@ -54,7 +54,7 @@ class Whereabouts:
 
         A trace file outlasts the state's record of where the capture was sent.
         """
-        copy = self.directory and exports.copy_at(db, self.directory.name, capture.stream)
+        copy = self.directory and deliveries.copy_at(db, self.directory.name, capture.stream)
         return (copy or capture).title, (copy or capture).capture_id
 
 
@@ -69,6 +69,6 @@ def typical_root(
 ) -> Link | None:
     """Return the run's typical inference in the first of these destinations that has it."""
     steady_ns = run.latencies_ns if run else ()
-    key = exports.typical_key(db, capture.stream, capture.typical_ns, steady_ns)
-    copies = filter(None, (exports.copy_at(db, name, capture.stream) for name in destinations))
-    return next(filter(None, (exports.delivered_root(db, copy, key) for copy in copies)), None)
+    key = deliveries.typical_key(db, capture.stream, capture.typical_ns, steady_ns)
+    copies = filter(None, (deliveries.copy_at(db, name, capture.stream) for name in destinations))
+    return next(filter(None, (deliveries.delivered_root(db, copy, key) for copy in copies)), None)

@@ -24,9 +24,9 @@ from nputrace._daemon.plan import Plan
 from nputrace._export.delivery import short_name
 from nputrace._export.directory import TraceDirectory
 from nputrace._state import status
+from nputrace._state.deliveries import deliveries, files_of
 from nputrace._state.history import Capture, History
 from nputrace._state.history_decisions import read_decisions
-from nputrace._state.runs import deliveries, files_of
 from nputrace._web.captures import Whereabouts, main_run, typical_root
 from nputrace._web.lab import Grid, Witness, op_diff, run_named
 from nputrace._web.rendering import render, unix_ns

@@ -39,7 +39,7 @@ IN_MEMBERS = " in members"
 _checksums = WeakKeyDictionary[Source, list[int]]()
 
 
-class Change(Enum):
+class FileChange(Enum):
     SAME = auto()
     LONGER = auto()
     SHORTER = auto()
@@ -111,19 +111,19 @@ def sketch(source: Source, size: int | None = None) -> bytes:
     return _SKETCH_HEAD.pack(size, _stored_checksum(source, size)) + checksums
 
 
-def compare(source: Source, earlier: bytes | None) -> Change:
+def compare(source: Source, earlier: bytes | None) -> FileChange:
     """How a file differs from the one that had this sketch."""
     if not earlier:
-        return Change.DIFFERENT
+        return FileChange.DIFFERENT
     size, whole = _SKETCH_HEAD.unpack_from(earlier)
     windows = sketch(source, min(size, source.size))[_SKETCH_HEAD.size :]
     if not earlier.startswith(windows, _SKETCH_HEAD.size):
-        return Change.DIFFERENT
+        return FileChange.DIFFERENT
     if source.size < size:
-        return Change.SHORTER
+        return FileChange.SHORTER
     if whole not in (_stored_checksum(source, size), version_4_checksum(source, size)):
-        return Change.DIFFERENT
-    return Change.SAME if source.size == size else Change.LONGER
+        return FileChange.DIFFERENT
+    return FileChange.SAME if source.size == size else FileChange.LONGER
 
 
 def _members(folder: Folder) -> Iterator[tuple[str, Source]]:
@@ -144,10 +144,10 @@ def describe_directory(folder: Folder) -> tuple[str, bytes]:
     return f"{size}{IN_MEMBERS}", orjson.dumps(sketches)
 
 
-def compare_members(folder: Folder, earlier: bytes) -> dict[str, Change | None]:
+def compare_members(folder: Folder, earlier: bytes) -> dict[str, FileChange | None]:
     """How each file that the directory had has changed. None is for one that is gone."""
     sketches = orjson.loads(earlier)
-    changes: dict[str, Change | None] = dict.fromkeys(sketches)
+    changes: dict[str, FileChange | None] = dict.fromkeys(sketches)
     for name, source in _members(folder):
         if name in sketches:
             changes[name] = compare(source, bytes.fromhex(sketches[name]))

@@ -16,7 +16,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from nputrace._daemon.jobs import Ended, Job, Message
-from nputrace._daemon.worker.reading import read
+from nputrace._daemon.worker.job_read import read
 from nputrace._input.limits import MEMORY_VARIABLE
 from nputrace._input.progress import take_progress
 from nputrace._model.diagnostics import Diagnostic

@@ -7,7 +7,7 @@ from nputrace._analysis.runs.stats import RunStats
 from nputrace._config import Settings
 from nputrace._daemon.jobs import Chunk, Job, Outcome
 from nputrace._daemon.worker.revisions import Selection
-from nputrace._daemon.worker.rotation import key_of
+from nputrace._daemon.worker.stream_matching import key_of
 from nputrace._export.delivery import Batch
 from nputrace._model import attributes as attr
 from nputrace._model.traces import Trace, usable_bytes

@@ -17,7 +17,7 @@ from itertools import chain
 from pathlib import Path
 
 from nputrace._config import Settings
-from nputrace._daemon.worker.rotation import Match, StreamMatcher, key_of
+from nputrace._daemon.worker.stream_matching import Match, StreamMatcher, key_of
 from nputrace._model import attributes as attr
 from nputrace._model.identity import VERSION, comparable, digest, record_digest
 from nputrace._model.records import Link, Record, Timing

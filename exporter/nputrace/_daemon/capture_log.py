@@ -17,7 +17,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
-class _Entry:
+class _Announcement:
     title: str
     stats: CaptureStats
     #: What its batches are queued under, by destination.
@@ -27,13 +27,13 @@ class _Entry:
 class CaptureLog:
     def __init__(self, senders: dict[str, Sender], reads: Counter[str]) -> None:
         self._senders, self._reads = senders, reads
-        self._waiting: deque[_Entry] = deque()
+        self._waiting: deque[_Announcement] = deque()
         self._said: dict[str, set[int]] = {}
 
     def read(self, path: str, title: str, outcome: Outcome) -> None:
         if outcome.tally.spans:
             titles = {name: outcome.queued_as[name] for name in outcome.destinations}
-            self._waiting.append(_Entry(title, outcome.tally, titles))
+            self._waiting.append(_Announcement(title, outcome.tally, titles))
             self._reads["exported"] += outcome.counts
         if not (outcome.settled or outcome.tally.spans):
             return

@@ -1,4 +1,7 @@
-"""The captures in an archive, each with its own settings, for the commands and for the daemon."""
+"""Turn an open file, directory or archive into the captures in it, each with its own settings.
+
+The commands and the daemon both come through here, so they read a capture in the same way.
+"""
 
 import re
 import tempfile
@@ -10,6 +13,8 @@ from typing import NamedTuple
 from nputrace._config import Settings
 from nputrace._config.path_templates import values_in
 from nputrace._config.precedence import with_path
+from nputrace._formats import registry
+from nputrace._formats.cursor import Cursor
 from nputrace._formats.discovery import find_captures
 from nputrace._formats.registry import FORMATS, is_binary_capture
 from nputrace._input.archives import (
@@ -23,64 +28,81 @@ from nputrace._input.archives import (
 from nputrace._input.folder import Folder
 from nputrace._input.source import ReadContext, Source, open_file
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
+from nputrace._model.records import Record
 from nputrace._pipeline import sidecar
 
 _SUFFIX = re.compile(r"(?<=[^/])\.(?:tar(?:\.(?:gz|bz2|xz))?|tgz|tbz2?|txz|zip)$", re.IGNORECASE)
 _CONTEXT = ReadContext(is_input=lambda path: True, follow_links=False)
 
 
-class Member(NamedTuple):
-    #: Its path inside the archive. Empty if the archive as a whole is one capture.
-    name: str
-    #: Open until the next member is taken.
-    capture: Source | Folder
+class OpenCapture(NamedTuple):
+    """A file, a directory or a member of an archive that is ready to be read."""
+
+    content: Source | Folder
+    #: The caller's settings, with what the capture's path and sidecar add.
     settings: Settings
     sidecar_faults: Diagnostics
+    #: Its path inside an archive, or None outside one. It is empty if the archive is one capture.
+    member: str | None = None
+
+    def records(
+        self, faults: Diagnostics, cursor: Cursor | None = None, *, thorough: bool
+    ) -> Iterator[Record]:
+        """Read the capture once. See `registry.read`."""
+        return registry.read(self.content, self.settings, faults, cursor, thorough=thorough)
 
 
-def without_suffix(path: str) -> str:
-    """`night.tar.gz` stands for the directory `night`."""
+def captures_in(
+    content: Source | Folder,
+    relative: str,
+    settings: Settings,
+    sidecar_path: Path | None,
+    diagnostics: Diagnostics,
+    *,
+    is_root: bool = False,
+) -> Generator[OpenCapture, None, None]:
+    """Yield the content as one capture, or each capture in it if it is an archive.
+
+    A member stays open until the next is taken, and an archive's own faults are in `diagnostics`
+    before the first. `relative` is the path that path templates are matched against. With
+    `is_root`, an archive stands for a whole tree, as a directory on the command line does.
+    """
+    context = ReadContext(follow_links=not content.others or content.others.follow_links)
+    if isinstance(content, Folder) or not is_archive(content):
+        faults = Diagnostics("")
+        if content.path:
+            settings = with_path(settings, relative, isinstance(content, Folder))
+            settings = sidecar.with_sidecar(settings, sidecar_path, context, faults)
+        yield OpenCapture(content, settings, faults)
+        return
+    places = ("" if is_root else str(PurePosixPath(relative).parent), _without_suffix(relative))
+    for name, member, its_sidecar in _members(content, Budget(content.size), diagnostics):
+        # Templates see a member as if it were unpacked beside the archive. If none fits that path,
+        # they see it in a directory that is named after the archive.
+        beside, inside = (PurePosixPath(place, name).as_posix() for place in places)
+        is_folder, faults = isinstance(member, Folder), Diagnostics("")
+        fits = beside != "." and values_in(beside, is_folder, settings.path_templates)
+        own = with_path(settings, beside if fits else inside, is_folder)
+        own = sidecar.with_sidecar(own, sidecar_path, context, diagnostics)
+        own = sidecar.with_sidecar(own, its_sidecar, _CONTEXT, faults)
+        yield OpenCapture(member, own, faults, name)
+
+
+def _without_suffix(path: str) -> str:
+    """Return the directory that an archive stands for: `night` for `night.tar.gz`."""
     return _SUFFIX.sub("", path)
 
 
-def members(
-    archive: Source,
-    relative: str,
-    settings: Settings,
-    diagnostics: Diagnostics,
-    sidecar_path: Path | None = None,
-    *,
-    is_root: bool = False,
-) -> Generator[Member, None, None]:
-    """The archive's own faults are in `diagnostics` before the first member is yielded.
-
-    `relative` is the archive's path as path templates see it. With `is_root`, it was named itself,
-    and so stands for a tree of captures, as a named directory does.
-    """
-    places = ("" if is_root else str(PurePosixPath(relative).parent), without_suffix(relative))
-    context = ReadContext(follow_links=archive.others.follow_links)
-    for name, capture, its_sidecar in _captures(archive, Budget(archive.size), diagnostics):
-        # As unpacked where it lies; or, if no template fits that, in a directory of its own name.
-        paths = [PurePosixPath(place, name).as_posix() for place in places]
-        is_folder, faults = isinstance(capture, Folder), Diagnostics(name)
-        fitting = (
-            p for p in paths if p != "." and values_in(p, is_folder, settings.path_templates)
-        )
-        own = with_path(settings, next(fitting, paths[1]), is_folder)
-        own = sidecar.with_sidecar(own, sidecar_path, context, diagnostics)
-        own = sidecar.with_sidecar(own, its_sidecar, _CONTEXT, faults)
-        yield Member(name, capture, own, faults)
-
-
-def _captures(
+def _members(
     archive: Source, budget: Budget, diagnostics: Diagnostics, depth: int = 1
 ) -> Iterator[tuple[str, Source | Folder, Path | None]]:
+    """Unpack an archive, and yield the name, the content and the sidecar of each capture in it."""
     markers = {marker for format in FORMATS.values() for marker in format.markers}
     with ExitStack() as stack:
         try:
             scratch = stack.enter_context(scratch_directory())
             # A profiler's directory is known by its name, which may be only the archive's.
-            root = scratch / (without_suffix(archive.path.name) if archive.path else "archive")
+            root = scratch / (_without_suffix(archive.path.name) if archive.path else "archive")
             root.mkdir()
             unpack(archive, root, budget, diagnostics, Wanted(markers, is_binary_capture))
         except OSError as error:  # none is read, since a capture's other files may be missing
@@ -102,5 +124,5 @@ def _captures(
                     diagnostics.fail(CaptureError(Code.LIMIT, cause, "unpack the outer ones"))
                 else:
                     faults = diagnostics.about(name)
-                    for inner, capture, beside in _captures(source, budget, faults, depth + 1):
+                    for inner, capture, beside in _members(source, budget, faults, depth + 1):
                         yield f"{name}/{inner}".rstrip("/"), capture, beside or sidecar.find([path])

@@ -5,10 +5,13 @@ Ids depend on the time and the settings of a read. So a destination that was add
 """
 
 import json
+import os
 import sqlite3
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from nputrace._config import as_text
+from nputrace._export.delivery import short_name
 from nputrace._model.records import Link
 from nputrace._state.checkpoints import LOST, REPLACED
 
@@ -89,3 +92,39 @@ def is_waiting_for_more(db: sqlite3.Connection, stream: str | None) -> bool:
     """Whether one of the stream's files ends in the middle of an inference."""
     statement = "SELECT 1 FROM unfinished JOIN files USING (path) WHERE stream = ?"
     return bool(db.execute(statement, [stream]).fetchone())
+
+
+class Delivery(NamedTuple):
+    destination: str
+    state: Literal["delivered", "queued", "refused", "partial", "unknown"]
+    #: How many are queued or were refused.
+    spans: int = 0
+    cause: str | None = None
+
+
+def files_of(db: sqlite3.Connection, stream: str | None) -> list[tuple[str, bool]]:
+    """Each path that has this content, and whether the file is gone."""
+    statement = "SELECT path, min(missing_since NOT NULL) FROM files WHERE stream = ? GROUP BY path"
+    rows = db.execute(statement, [stream])
+    return [(as_text(os.fsdecode(path)), bool(gone)) for path, gone in rows]
+
+
+def deliveries(db: sqlite3.Connection, stream: str | None, capture_id: str) -> list[Delivery]:
+    names = db.execute("SELECT name FROM destinations WHERE configured ORDER BY name").fetchall()
+    return [_delivery(db, name, stream, capture_id) for (name,) in names]
+
+
+def _delivery(db: sqlite3.Connection, name: str, stream: str | None, capture_id: str) -> Delivery:
+    known = copy_at(db, name, stream)
+    queued, refused, cause = db.execute(
+        """SELECT total(spans * (refusal IS NULL)), total(spans * (refusal NOT NULL)), max(refusal)
+           FROM queue WHERE destination = ? AND capture_id = ?""",
+        (name, known.capture_id if known else capture_id),
+    ).fetchone()
+    if refused:
+        return Delivery(short_name(name), "refused", int(refused), cause)
+    if queued:
+        return Delivery(short_name(name), "queued", int(queued))
+    if known and known.rejection:
+        return Delivery(short_name(name), "partial", cause=known.rejection)
+    return Delivery(short_name(name), "delivered" if known else "unknown")

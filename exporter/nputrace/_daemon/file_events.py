@@ -24,7 +24,7 @@ _CHANGES: list[type[events.FileSystemEvent]] = [
 _log = logging.getLogger(__name__)
 
 
-class Events(events.FileSystemEventHandler):
+class FileEvents(events.FileSystemEventHandler):
     def __init__(self, roots: list[Path], hint: Callable[[str, bool], None]) -> None:
         """`hint` is given a path, and whether it was only written to."""
         self._hint, self._stopped = hint, False

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import chain
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any
 
 from nputrace._analysis.runs.grouping import Collector
 from nputrace._analysis.runs.stats import RunStats
-from nputrace._config import Settings, as_text
+from nputrace._config import as_text
 from nputrace._daemon.jobs import Chunk, Job, Outcome
 from nputrace._daemon.worker.fingerprints import (
     beginning_of,
@@ -24,15 +23,15 @@ from nputrace._daemon.worker.fingerprints import (
 from nputrace._daemon.worker.history_update import history_update
 from nputrace._daemon.worker.packing import MAX_STORED_NS, Packer
 from nputrace._daemon.worker.revisions import Selection
-from nputrace._daemon.worker.rotation import Contents, Match, StreamMatcher, key_of
-from nputrace._formats import registry
+from nputrace._daemon.worker.stream_matching import Contents, Match, StreamMatcher, key_of
 from nputrace._formats.cursor import Cursor
 from nputrace._input.folder import Folder
 from nputrace._input.source import Source
-from nputrace._model.diagnostics import NOT_A_CAPTURE, Code, Diagnostics, Severity
+from nputrace._model.diagnostics import Code, Diagnostics, Severity
 from nputrace._model.records import Record
+from nputrace._pipeline.captures import OpenCapture
 from nputrace._pipeline.stages import run_stages
-from nputrace._state.checkpoints import Progress, Stream, UnfinishedRecord
+from nputrace._state.checkpoints import UNRECOGNISED, Progress, Stream, UnfinishedRecord
 from nputrace._timeline.traces import Origin, traces
 
 #: After these, another read of the same bytes may get further.
@@ -40,141 +39,139 @@ _MAY_PASS = frozenset({Code.UNREADABLE, Code.INTERNAL, Code.LIMIT, Code.PLUGIN})
 _COPY_UNDER_WAY = "it is only the beginning of what it was, as when a copy over it has stalled"
 
 
-@dataclass
 class CaptureRead:
-    job: Job
-    matcher: StreamMatcher
-    capture: Source | Folder
-    settings: Settings
-    diagnostics: Diagnostics
-    #: Filled in by `run`. Chunks carry its progress.
-    outcome: Outcome
-    #: The name that a new stream would get.
-    new_name: str
-    #: Whether the capture has rested long enough for what has no end marker.
-    final: bool
-    #: Set once the capture is known to have records.
-    stream: Stream | None = field(default=None, init=False)
+    """Finds a capture's stream, and exports the records that the stream does not have yet."""
 
-    def __post_init__(self) -> None:
+    def __init__(
+        self,
+        job: Job,
+        matcher: StreamMatcher,
+        capture: OpenCapture,
+        faults: Diagnostics,
+        outcome: Outcome,
+    ) -> None:
+        """`run` fills in `faults` and `outcome`."""
+        #: The capture's stream after the read. It stays None if the capture has no records.
+        self.stream: Stream | None = None
+        self._job, self._matcher, self._diagnostics, self._outcome = job, matcher, faults, outcome
+        self._capture, self._content, self._settings = capture, capture.content, capture.settings
         self._stored_cursor: bytes | None = None
         self._selection: Selection | None = None
         self._open_ended = False
 
     @cached_property
     def _fingerprint(self) -> str:
-        capture = self.capture
+        capture = self._content
         return fingerprint(capture) if isinstance(capture, Source) else self._of_directory[0]
 
     @cached_property
     def _of_directory(self) -> tuple[str, bytes]:
-        assert isinstance(self.capture, Folder)
-        return describe_directory(self.capture)
+        assert isinstance(self._content, Folder)
+        return describe_directory(self._content)
 
     @property
     def _size(self) -> int:
         return size_of(self._fingerprint)
 
-    def run(self, was_exported: bool = False) -> Iterator[Chunk]:
-        """With `was_exported`, only take note of the content."""
-        matcher = self.matcher
-        if isinstance(self.capture, Folder) and not (was_exported or matcher.own):
-            was_exported = matcher.was_exported_by_old_release(self.capture.members)
+    def run(self, new_name: str, final: bool, was_exported: bool = False) -> Iterator[Chunk]:
+        """Yield the encoded traces that are new. A new stream gets `new_name`.
+
+        `final` is as in `Job`. With `was_exported`, the content is only recorded as read.
+        """
+        matcher, content = self._matcher, self._content
+        if isinstance(content, Folder) and not (was_exported or matcher.own):
+            was_exported = matcher.was_exported_by_old_release(content.members)
         if was_exported:
-            stream = self._new_stream()._replace(read_size=self._size)
+            stream = self._new_stream(new_name)._replace(read_size=self._size)
             match: Match | None = Match(stream, extends=True)
         else:
-            match = matcher.by_bytes(self.capture, self._size if matcher.own else 0)
-        contents = cache(self._contents)
+            match = matcher.by_bytes(content, self._size if matcher.own else 0)
+        contents = cache(lambda: self._contents(final))
         if not match and self._waits_as_a_copy(contents):
             return
         self._stored_cursor = self._usable_cursor(match)
         cursor = self._cursor()
         self._note(cursor=self._stored_cursor)
         self._selection = self._selection_for(match) if match else None
-        records = self._released(self._records(self.capture, self.diagnostics, cursor))
+        records = self._released(self._records(self._diagnostics, cursor), final)
         if not match and (first := next(records, None)):
-            match = matcher.by_records(self.capture, first, contents)
-            match, records = match or Match(self._new_stream()), chain([first], records)
+            match = matcher.by_records(content, first, contents)
+            match, records = match or Match(self._new_stream(new_name)), chain([first], records)
             self._selection = self._selection_for(match, rewritten=True)
         if match and self._selection:
             yield from self._export(match, self._selection, records)
         elif matcher.was_rotated_away():
-            self.outcome.progress = Progress(self.job.version)
-        errors = {fault.code for fault in self.diagnostics if fault.severity is Severity.ERROR}
-        # After an error, a reader may not have come to the end of the file.
-        at_end = errors <= NOT_A_CAPTURE - {Code.COMPANION}
+            self._outcome.progress = Progress(self._job.version)
+        errors = {fault.code for fault in self._diagnostics if fault.severity is Severity.ERROR}
+        at_end = errors <= UNRECOGNISED  # any other error may have stopped the reader early
         if cursor and at_end and (not self._selection or self._selection.is_resolved):
-            conditions = [self._fingerprint, self.settings.format]
-            self._note(cursor=cursor.dump(conditions))
+            self._note(cursor=cursor.dump([self._fingerprint, self._settings.format]))
 
     def _whole_runs(self, faults: Diagnostics) -> list[RunStats]:
         """The figures of all the capture's records that are not held, whenever they went out."""
         assert self.stream
         collector = Collector(self.stream.title or "")
-        records = self._records(self.capture, faults)
-        released = (record for record in records if self._token(record) not in self.outcome.holds)
+        records = self._records(faults, None)
+        released = (record for record in records if self._token(record) not in self._outcome.holds)
         origin = self._origin(self.stream, not_before_ns=0)
-        for trace in traces(released, origin, self.settings, faults):
+        for trace in traces(released, origin, self._settings, faults):
             collector.add(trace)
         return collector.take()
 
     def _note(self, **progress: Any) -> None:
-        if not self.matcher.in_archive:
-            self.outcome.progress = self.outcome.progress._replace(**progress)
+        if not self._matcher.in_archive:
+            self._outcome.progress = self._outcome.progress._replace(**progress)
 
     def _waits_as_a_copy(self, contents: Callable[[], Contents]) -> bool:
         """A beginning that rests for the whole wait is a shorter, equal run, unless it is cut."""
-        source = self.capture
-        if isinstance(source, Folder) or not self.matcher.is_being_copied_over(source, contents):
+        source = self._content
+        if isinstance(source, Folder) or not self._matcher.is_being_copied_over(source, contents):
             return False
-        if (token := f"copy {source.size}") not in self.job.ripe and not self.matcher.in_archive:
-            self.outcome.holds[token] = UnfinishedRecord(None, _COPY_UNDER_WAY)
+        if (token := f"copy {source.size}") not in self._job.ripe and not self._matcher.in_archive:
+            self._outcome.holds[token] = UnfinishedRecord(None, _COPY_UNDER_WAY)
             return True
         ends_a_line = source.stored(source.size - 1, source.size) in b"\r\n\0"
         return not (ends_a_line and contents().complete)
 
     def _usable_cursor(self, match: Match | None) -> bytes | None:
         """The stored one, if the file has only grown since."""
-        source, own, stored = self.capture, self.matcher.own, self.outcome.progress.cursor
-        if self.matcher.in_archive or isinstance(source, Folder):
+        source, own, stored = self._content, self._matcher.own, self._outcome.progress.cursor
+        if self._matcher.in_archive or isinstance(source, Folder):
             return None
         same_stream = (match.stream.name if match else None) == (own.name if own else None)
         if not (same_stream and (loaded := Cursor.load(stored))):
             return None
         seen, *_, format_name = loaded[1]
-        if format_name != self.settings.format:
+        if format_name != self._settings.format:
             return None
         is_checked = match and seen == match.stream.fingerprint and match.extends
         return stored if is_checked or extends(source, seen) else None
 
     def _cursor(self) -> Cursor | None:
         """A new one for each pass, since reading advances it."""
-        source = self.capture
-        if self.matcher.in_archive or isinstance(source, Folder) or not source.can_resume():
+        source = self._content
+        if self._matcher.in_archive or isinstance(source, Folder) or not source.can_resume():
             return None
         loaded = Cursor.load(self._stored_cursor) if self._stored_cursor else None
         return loaded[0] if loaded else Cursor()
 
     def _records(
-        self, capture: Source | Folder, faults: Diagnostics, cursor: Cursor | None = None
+        self, faults: Diagnostics, cursor: Cursor | None, earlier: Source | Folder | None = None
     ) -> Iterator[Record]:
-        """A file that is binary at both ends is searched only if it has given records before."""
-        thorough = self.matcher.own is not None
-        return registry.read(capture, self.settings, faults, cursor, thorough=thorough)
+        """Make one pass over the capture, or over an `earlier` state of it."""
+        capture = self._capture._replace(content=earlier) if earlier else self._capture
+        # A file that is binary at both ends is searched only if it has given records before.
+        return capture.records(faults, cursor, thorough=self._matcher.own is not None)
 
-    def _another_pass(self, capture: Source | Folder) -> Iterator[Record]:
-        return self._records(capture, Diagnostics(""), self._cursor())
-
-    def _contents(self) -> Contents:
+    def _contents(self, final: bool) -> Contents:
         faults = Diagnostics("")
-        records = self._records(self.capture, faults)
+        records = self._records(faults, None)
         pending = {key_of(one): one.pending for one in records if not (one.pending and one.error)}
         final_keys = {key for key, token in pending.items() if not token}
-        return Contents(set(pending), final_keys, self.final and not faults.is_cut_short())
+        return Contents(set(pending), final_keys, final and not faults.is_cut_short())
 
     def _selection_for(self, match: Match, rewritten: bool = False) -> Selection:
-        stream, capture = match.stream, self.capture
+        stream, capture = match.stream, self._content
         was_read = match.extends and stream.read_size > 0
         is_unchanged = was_read and stream.read_size == self._size and not rewritten
         with ExitStack() as stack:
@@ -183,63 +180,63 @@ class CaptureRead:
                 earlier = stack.enter_context(beginning_of(capture, stream.read_size))
             elif was_read and not (is_unchanged or stream.holding):  # else none of it went out
                 earlier = match.earlier if stream.read_size == size_of(stream.fingerprint) else None
-            baseline = self._another_pass(earlier) if earlier else None
-            selection = Selection(self.matcher, match, self.settings, baseline, is_unchanged)
+            baseline = self._records(Diagnostics(""), self._cursor(), earlier) if earlier else None
+            selection = Selection(self._matcher, match, self._settings, baseline, is_unchanged)
         if isinstance(capture, Folder) and not (earlier or is_unchanged or match.is_repeat):
             selection.expect_all_stored()
         return selection
 
-    def _new_stream(self) -> Stream:
-        matcher, own = self.matcher, self.matcher.own
+    def _new_stream(self, name: str) -> Stream:
+        matcher, own = self._matcher, self._matcher.own
         path, family = os.fsencode(matcher.path), os.fsencode(matcher.family)
-        stream = Stream(self.new_name, path, family, own.name if own else None, None)
+        stream = Stream(name, path, family, own.name if own else None, None)
         if own:
             return stream._replace(end_unix_ns=own.end_unix_ns, modified_ns=own.modified_ns)
         return stream
 
     def _token(self, record: Record) -> str | None:
         """Any record of a directory may change while one of its files is cut short."""
-        if isinstance(self.capture, Folder) and self.diagnostics.is_cut_short():
+        if isinstance(self._content, Folder) and self._diagnostics.is_cut_short():
             return self._fingerprint
         return record.pending
 
-    def _released(self, records: Iterable[Record]) -> Iterator[Record]:
+    def _released(self, records: Iterable[Record], final: bool) -> Iterator[Record]:
         """Hold back those that more input could change, until they have waited long enough."""
         for record in records:
             record.pending = token = self._token(record)
-            if token and not self.matcher.in_archive:
+            if token and not self._matcher.in_archive:
                 self._open_ended = True
                 reason = self._why_unfinished(record)
-                if token not in self.job.ripe and (reason or not self.final):
+                if token not in self._job.ripe and (reason or not final):
                     if not self._selection or self._selection.needs_sending(record):
-                        self.outcome.holds[token] = UnfinishedRecord(record.line, reason)
+                        self._outcome.holds[token] = UnfinishedRecord(record.line, reason)
                     continue
             yield record
 
     def _why_unfinished(self, record: Record) -> str | None:
-        is_file = isinstance(self.capture, Source)
+        is_file = isinstance(self._content, Source)
         if record.error or (record.draft_key and is_file):  # such a reader says it by `error`
             return record.error
-        cut = self.diagnostics.cut_after(record.line if is_file else None)
+        cut = self._diagnostics.cut_after(record.line if is_file else None)
         return cut.cause if cut else None
 
     def _origin(self, stream: Stream, not_before_ns: int) -> Origin:
-        name, modified_ns = as_text(Path(self.matcher.path).name), self.capture.modified_ns
+        name, modified_ns = as_text(Path(self._matcher.path).name), self._content.modified_ns
         path = os.fsdecode(stream.origin)
         return Origin(path, name, modified_ns, stream.capture_id, not_before_ns)
 
     def _continued(self, match: Match) -> Stream:
         """The stream as it is while this read is under way."""
-        stream, own, capture = match.stream, self.matcher.own, self.capture
-        stream = stream._replace(title=stream.title or self.outcome.title or self.job.title)
+        stream, own, capture = match.stream, self._matcher.own, self._content
+        stream = stream._replace(title=stream.title or self._outcome.title or self._job.title)
         is_copy = not (own and own.name == stream.name)
         if match.is_repeat or (is_copy and self._size < size_of(stream.fingerprint)):
             return stream
         modified_ns = min(max(capture.modified_ns, 0), MAX_STORED_NS)
-        if modified_ns < (stream.modified_ns or stream.end_unix_ns) and not self.settings.rebase:
+        if modified_ns < (stream.modified_ns or stream.end_unix_ns) and not self._settings.rebase:
             # The earlier file was dated in this one's future, so its traces are not in the way.
             # A start time from a sidecar still counts as used.
-            used_start_ns = stream.capture_id and self.settings.start_unix_ns
+            used_start_ns = stream.capture_id and self._settings.start_unix_ns
             stream = stream._replace(end_unix_ns=used_start_ns + 1 if used_start_ns else 0)
         return stream._replace(
             fingerprint=self._fingerprint,
@@ -251,26 +248,26 @@ class CaptureRead:
     def _export(
         self, match: Match, selection: Selection, records: Iterator[Record]
     ) -> Iterator[Chunk]:
-        outcome, settings = self.outcome, self.settings
+        outcome, settings = self._outcome, self._settings
         stream = self._continued(match)
         self._note(stream=stream.name, fingerprint=self._fingerprint)
-        packer = Packer(self.job, outcome, self.matcher.checkpoints, stream, settings, selection)
+        packer = Packer(self._job, outcome, self._matcher.checkpoints, stream, settings, selection)
         records = selection.select(
             records,
-            lambda: set(map(key_of, self._another_pass(self.capture))),
+            lambda: set(map(key_of, self._records(Diagnostics(""), self._cursor()))),
             lambda: bool(outcome.holds),
-            self.capture.companions if isinstance(self.capture, Source) else (),
+            self._content.companions if isinstance(self._content, Source) else (),
         )
         origin = self._origin(stream, stream.end_unix_ns)
         for trace in run_stages(
-            records, origin, settings, self.diagnostics, packer.used, packer.measure
+            records, origin, settings, self._diagnostics, packer.used, packer.measure
         ):
             packer.add(trace)
             if packer.is_due:
                 yield packer.chunk()
         if selection.outgoing and not (outcome.tally.spans or stream.capture_id):
-            self.diagnostics.nothing_read()
-        may_get_further = any(fault.code in _MAY_PASS for fault in self.diagnostics)
+            self._diagnostics.nothing_read()
+        may_get_further = any(fault.code in _MAY_PASS for fault in self._diagnostics)
         is_longest = stream.fingerprint == self._fingerprint and not match.is_repeat
         if is_longest:
             ran_to_end = selection.is_resolved and not may_get_further
@@ -284,6 +281,6 @@ class CaptureRead:
         self.stream = packer.stream
         yield packer.chunk(final=True)
         outcome.tally.finish()
-        is_absorbed = any(fault.code is Code.COMPANION for fault in self.diagnostics)
+        is_absorbed = any(fault.code is Code.COMPANION for fault in self._diagnostics)
         read_whole = self._whole_runs if is_longest and not is_absorbed else None
         outcome.history = history_update(packer, stream, bool(self._stored_cursor), read_whole)

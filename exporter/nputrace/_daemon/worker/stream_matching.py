@@ -9,14 +9,14 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from nputrace._daemon.birth_time import birth_time_ns
 from nputrace._daemon.worker.fingerprints import (
     IN_MEMBERS,
-    Change,
+    FileChange,
     compare,
     compare_members,
     extends,
@@ -24,6 +24,7 @@ from nputrace._daemon.worker.fingerprints import (
     member_name,
     size_of,
 )
+from nputrace._formats.discovery import Version
 from nputrace._input.folder import Folder
 from nputrace._input.source import ReadContext, Source, open_file
 from nputrace._model.diagnostics import CaptureError
@@ -86,6 +87,13 @@ class StreamMatcher:
     own: Stream | None
     #: In an archive nothing is rotated or waited for, and the progress is the archive's.
     in_archive: bool = False
+
+    def for_member(self, prefix: str, name: str) -> "StreamMatcher":
+        """Return a matcher for a member of this archive, with the latest stream of that name."""
+        path, family = f"{self.path}/{name}".rstrip("/"), f"{prefix}/{name}"
+        own = next(iter(self.checkpoints.relatives(os.fsencode(family), self.destination)), None)
+        progress = Progress(Version(), True, own.name, own.fingerprint) if own else None
+        return replace(self, path=path, family=family, progress=progress, own=own, in_archive=True)
 
     def by_bytes(self, capture: Source | Folder, size: int) -> Match | None:
         """The stream that it continues or repeats. `size` is that in its fingerprint."""
@@ -221,7 +229,7 @@ class StreamMatcher:
         self, source: Source, stream: Stream, contents: Callable[[], Contents]
     ) -> bool:
         """A sketch only samples the bytes, so the file must also have no record that is new."""
-        if _is_directory(stream) or compare(source, stream.sketch) is not Change.SHORTER:
+        if _is_directory(stream) or compare(source, stream.sketch) is not FileChange.SHORTER:
             return False
         is_all_known = stream.read_size == size_of(stream.fingerprint)
         return not is_all_known or contents().final_keys <= self.keys_of(stream)
@@ -237,12 +245,12 @@ class StreamMatcher:
         changes = compare_members(folder, own.sketch)
         kinds = set(changes.values())
         kept = tuple(path for path in folder.members if member_name(folder, path) in changes)
-        if Change.DIFFERENT in kinds or not kept:
+        if FileChange.DIFFERENT in kinds or not kept:
             return None
-        if kinds == {Change.SAME}:
+        if kinds == {FileChange.SAME}:
             return Match(own, extends=True, earlier=folder._replace(members=kept))
         all_sent = own.read_size == size_of(own.fingerprint) and not own.holding
-        if all_sent and kept == folder.members and Change.LONGER not in kinds:
+        if all_sent and kept == folder.members and FileChange.LONGER not in kinds:
             return Match(own, is_repeat=True)  # it is being removed, or copied over itself
         return Match(own, extends=_lost_no_run(changes))
 
@@ -257,6 +265,6 @@ def _is_directory(stream: Stream) -> bool:
     return (stream.fingerprint or "").endswith(IN_MEMBERS)
 
 
-def _lost_no_run(changes: dict[str, Change | None]) -> bool:
+def _lost_no_run(changes: dict[str, FileChange | None]) -> bool:
     """Subdirectories are those of one run. Loose files may be of several, and come and go."""
     return all("/" in name for name, change in changes.items() if change is None)
