@@ -314,6 +314,9 @@ class RunPool:
                 inputs = frozenset(run.inputs if len(run.inputs) == 1 and not is_alone else ())
                 source, start, least = None, None, _NEARLY_ALIKE
                 within = self._by_run and run.run, inputs
+            elif run.is_named and run.run and run.process:  # a process that rotates its profile
+                source, start, least = str(PurePath(run.captures[0]).parent), None, _NEARLY_ALIKE
+                within = run.run, run.process
             elif is_alone and run.kind in (Kind.LISTED, Kind.FAILED):
                 # Some profilers write a file for each request.
                 source, start, within = str(PurePath(run.captures[0]).parent), None, run.run
