@@ -18,6 +18,7 @@ __all__ = [
     "__version__",
     "diff",
     "export",
+    "instrument",
     "read",
     "summary",
     "table",
@@ -26,6 +27,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from nputrace._api.analysis import Comparison, Diff, Summary, diff, summary, table
+    from nputrace._api.instrumentation import instrument
     from nputrace._api.options import ReadError
     from nputrace._api.sidecars import write_sidecar
     from nputrace._api.spans import ExportError, export, read
@@ -34,6 +36,7 @@ else:
         **dict.fromkeys(("Comparison", "Diff", "Summary", "diff", "summary", "table"), "analysis"),
         **dict.fromkeys(("ExportError", "export", "read"), "spans"),
         "ReadError": "options",
+        "instrument": "instrumentation",
         "write_sidecar": "sidecars",
     }
 

@@ -24,6 +24,7 @@ from nputrace._config import Settings
 from nputrace._formats.common.console_log import assign_key, warn_of_damaged_row
 from nputrace._formats.openvino.benchmark_report import read_beside
 from nputrace._formats.openvino.counters import CounterRow, CounterTable, run_records, same_model
+from nputrace._formats.openvino.timed_inferences import timed_records
 from nputrace._input.json_stream import COPY_AGAIN, member
 from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line, lines_by_writer
@@ -148,8 +149,11 @@ def read_json(source: Source, settings: Settings, diagnostics: Diagnostics) -> I
         cause = "this report has only the first layer, by a bug in the Python benchmark_app"
         remedy = "leave out -json_stats to get the CSV, or use -report_type detailed_counters"
         raise CaptureError(Code.DAMAGED, cause, remedy)
-    for record in run_records(tables, read_beside(source), diagnostics):
-        yield assign_key(record, 0)
+    records = run_records(tables, read_beside(source), diagnostics)
+    if timed := member(source, "timed_inferences"):
+        yield from timed_records(timed, member(source, "pid"), records)
+    else:
+        yield from (assign_key(record, 0) for record in records)
 
 
 def _json_table(entry: dict[str, Any]) -> CounterTable:
