@@ -105,7 +105,8 @@ def roots_from(flags: Keys, file: Keys, own: frozenset[str]) -> list["Root"]:
         table = tables.get(path, {})
         keys = {**file, **table, "resource": file.get("resource", {}) | table.get("resource", {})}
         include, exclude = (flags[key] or keys.get(key, ()) for key in ("include", "exclude"))
-        roots.append(Root(path, settings_from(flags, keys), include, exclude, own))
+        settings = replace(settings_from(flags, keys), watched_tree=path)
+        roots.append(Root(path, settings, include, exclude, own))
     return roots
 
 

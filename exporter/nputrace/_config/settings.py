@@ -12,6 +12,8 @@ from nputrace._model.traces import MAX_TRACE_BYTES, Caller, ModelCall
 
 #: The least and the most that a clock can be.
 CLOCKS_MHZ = (0.001, 1_000_000)
+#: The same for a chip's billions of multiply-accumulates, or of bytes, in a second.
+PEAKS = (0.000001, 1_000_000_000)
 
 
 class ConfigError(Exception):
@@ -52,6 +54,12 @@ class Settings:
     detail_every: int | None = None
     detail_slower_than_ms: float | None = None
     max_trace_bytes: int = MAX_TRACE_BYTES
+    #: The model file that was profiled, and the most that the chip can compute and move.
+    graph: Path | None = None
+    peak_gmacs: float | None = None
+    peak_gbps: float | None = None
+    #: In the daemon, the directory outside which a sidecar may name no model file.
+    watched_tree: Path | None = None
 
 
 def resource_from_environment() -> Pairs:

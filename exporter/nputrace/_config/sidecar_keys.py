@@ -1,9 +1,9 @@
 """Define the keys of a sidecar and of its calls. A new sidecar key needs a field of `Settings`."""
 
-from voluptuous import All, Coerce, Range
+from voluptuous import All, Coerce, Match, Range
 
 from nputrace._config.schema import FLAG, exactly, number
-from nputrace._config.settings import CLOCKS_MHZ
+from nputrace._config.settings import CLOCKS_MHZ, PEAKS
 from nputrace._config.trace_context import TRACEPARENT_FORM
 
 _NAME = All(exactly(str, int), Coerce(str), msg="text")
@@ -22,6 +22,8 @@ SIDECAR_KEYS = {
     "clock_zero_unix_ns": _UNIX_NS,
     "calls": All(list, msg="a list"),
     "clock_mhz": number(*CLOCKS_MHZ),
+    "graph": All(str, Match(r"[^\x00]+\Z"), msg="the path of a model file"),
+    **dict.fromkeys(("peak_gmacs", "peak_gbps"), number(*PEAKS)),
     **dict.fromkeys(("board", "model", "run"), _NAME),
     **dict.fromkeys(("resource", "attributes"), All(dict, msg="an object")),
 }

@@ -32,6 +32,7 @@ class Code(StrEnum):
     NO_CLOCK = "no-clock"
     MISSING_DETAIL = "missing-detail"
     SIDECAR = "sidecar"
+    GRAPH = "graph"
     PLUGIN = "plugin"
     INTERNAL = "internal"
 

@@ -52,6 +52,13 @@ def with_sidecar(
         if board := resource.pop(attr.HOST_NAME, None):
             values.setdefault("board", board)
         values["resource"] = resource
+    if path and (named := values.pop("graph", None)):
+        graph = Path(os.path.realpath(path.parent / named))
+        if not settings.watched_tree or graph.is_relative_to(settings.watched_tree):
+            values["graph"] = graph
+        else:
+            cause = f"its sidecar {as_text(path.name)} names a model file outside the watched tree"
+            diagnostics.warn(Code.GRAPH, cause, "it is not read; move it inside, or use --graph")
     return for_capture(settings, values)
 
 
