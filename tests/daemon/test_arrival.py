@@ -73,7 +73,7 @@ def assert_as_converted(lab, receiver):
 
 
 def encoded(files):
-    return {name: content.encode() for name, content in files.items()}
+    return {name: data.encode() if isinstance(data, str) else data for name, data in files.items()}
 
 
 @pytest.mark.parametrize("name", SAMPLES)

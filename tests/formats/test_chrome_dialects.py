@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests.support import chrome
+from tests.support import chrome, xplane
 from tests.support.chrome import event, named
 from tests.support.files import write_tree
 from tests.support.processes import nputrace
@@ -165,19 +165,9 @@ def test_work_after_the_steps_is_drawn_after_them(tmp_path):
     assert [(e["pid"], e["ts"]) for e in roots] == [(roots[0]["pid"], 0), (roots[0]["pid"], 2000)]
 
 
-XPLANE = b"\x0a\x8f\x01\x08\x02\x12\x09/host:CPU\x1a\x00\x00"
-
-
-@pytest.mark.parametrize(
-    ("content", "word"), [(XPLANE, "XPlane"), (b"\x60\1\0\0\x1c\0\0\0ED00\0\0", "ETDump")]
-)
-def test_a_binary_profile_is_named(read, content, word):
-    [diagnostic] = read(content).diagnostics
-    assert (diagnostic.code, word in diagnostic.cause) == ("not-exported", True)
-
-
 def test_the_three_files_of_one_jax_profile_are_read_once(tmp_path):
     trace = gzip.compress(chrome.trace(*ONE_EVENT).encode())
-    files = {"a.trace.json.gz": trace, "perfetto_trace.json.gz": trace, "a.xplane.pb": XPLANE}
+    files = {"a.trace.json.gz": trace, "perfetto_trace.json.gz": trace}
+    files["a.xplane.pb"] = xplane.cpu_run()
     done = nputrace("convert", write_tree(tmp_path, files), "--strict", "-o", "-")
     assert (done.returncode, done.stdout.count(b'"cat":"inference"')) == (0, 1)

@@ -8,7 +8,7 @@ from pathlib import Path
 from nputrace._formats.discovery import find_captures
 from nputrace._formats.registry import FORMATS
 from tests.formats.test_saved_files import SAMPLES
-from tests.support import ascend, openvino, xcore
+from tests.support import ascend, openvino, xcore, xplane
 from tests.support.files import write_tree
 from tests.support.processes import EXAMPLES, nputrace
 from tests.support.spans import roots_of
@@ -25,9 +25,10 @@ def test_a_sidecar_is_neither_a_capture_nor_a_member_of_one(tmp_path, read):
 
 
 def test_in_a_tree_of_every_format_each_capture_is_found_once(tmp_path, read, receiver):
-    files = {f"lab/{n % 3}/{name}": text for n, (name, text) in enumerate(SAMPLES.items())}
+    samples = {**SAMPLES, "xplane": xplane.cpu_run()}
+    files = {f"lab/{n % 3}/{name}": text for n, (name, text) in enumerate(samples.items())}
     expected = Counter(
-        (name, root["npu.format"]) for name, text in SAMPLES.items() for root in read(text).roots
+        (name, root["npu.format"]) for name, text in samples.items() for root in read(text).roots
     )
     files |= {
         "lab/0/PROF_1/mindstudio_profiler_output/op_summary_1.csv": ascend.op_summary(),

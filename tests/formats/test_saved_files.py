@@ -21,6 +21,7 @@ from tests.support import (
     ascend,
     chrome,
     ethosn,
+    executorch,
     litert,
     neuron,
     onnxruntime,
@@ -75,6 +76,7 @@ SAMPLES = {
     "tensorrt times": tensorrt.times(),
     "openvino": openvino.csv(openvino.NODES, openvino.scaled(2)),
     "openvino json": openvino.as_json(),
+    "executorch log": executorch.log(),
     "chrome trace": chrome.trace(),
 }
 PREFIXES = [

@@ -15,6 +15,7 @@ from tests.support import (
     ascend,
     chrome,
     ethosn,
+    executorch,
     litert,
     neuron,
     onnxruntime,
@@ -24,6 +25,7 @@ from tests.support import (
     tensorrt,
     trinity,
     xcore,
+    xplane,
 )
 from tests.support.files import write_tree
 
@@ -101,6 +103,12 @@ SAMPLES = {
         lambda runs: tensorrt.times([(10 + 3 * n, 11 + 3 * n, 13 + 3 * n) for n in range(runs)]),
     ),
     "openvino": _log(lambda n: openvino.csv(openvino.scaled(1 + n)), name="counters.csv"),
+    "executorch": _file("run.etdp", executorch.run),
+    "executorch log": _log(
+        lambda n: executorch.log(executorch.dump(executorch.ethos_u(9, 500 + n)))
+    ),
+    "xplane": _file("run.xplane.pb", xplane.cpu_run),
+    "xplane gpu": _file("run.xplane.pb", xplane.gpu_run),
     "chrome": _file(
         "trace.json",
         lambda runs: chrome.trace(*_each(lambda n: chrome.step(n + 1, 5000 + 200 * n), runs)),

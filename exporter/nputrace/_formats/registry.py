@@ -10,6 +10,7 @@ from nputrace._formats import (
     chrome,
     detection,
     ethosn_pairing,
+    executorch,
     litert,
     neuron,
     onnxruntime,
@@ -20,6 +21,7 @@ from nputrace._formats import (
     tensorrt,
     trinity,
     xcore,
+    xplane,
 )
 from nputrace._formats.cursor import Cursor
 from nputrace._formats.garbled_names import NameCheck
@@ -48,6 +50,8 @@ FORMATS = {
         qnn.FORMAT,
         tensorrt.FORMAT,
         openvino.FORMAT,
+        executorch.FORMAT,
+        xplane.FORMAT,
         chrome.FORMAT,
     )
 }

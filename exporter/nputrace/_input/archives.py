@@ -52,10 +52,10 @@ _ZIP_UNIX, _ZIP_ENCRYPTED, _ZIP_UTF8_NAME = 3, 0x1, 0x800
 #: The time and date of a member that was given none: 1980-01-01.
 _ZIP_NO_DATE = b"\0\0\x21\0"
 #: Files that only happen to be zips name one of these first: model weights, Office and
-#: OpenDocument files, Android and Java packages.
+#: OpenDocument files, Android and Java packages, and ExecuTorch's ETRecord.
 _NOT_ARCHIVES = (
     *(b"/data.pkl", b"[Content_Types].xml", b"_rels/.rels", b"docProps/app.xml"),
-    *(b"mimetype", b"AndroidManifest.xml", b"META-INF/"),
+    *(b"mimetype", b"AndroidManifest.xml", b"META-INF/", b"ETRECORD_V0"),
 )
 _SCRATCH_PREFIX = "nputrace-archive-"
 _UNPACK_IT = "unpack it yourself, and give the directory"

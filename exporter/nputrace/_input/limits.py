@@ -16,6 +16,7 @@ MAX_JSON_VALUE_CHARS, MAX_JSON_VALUE_ITEMS = 64 << 20, 4_000_000
 MAX_HELD_BYTES = 700 << 20
 MAX_SPANS_PER_INFERENCE = 5_000_000
 MAX_TVN_TABLE_BYTES = 16 << 20
+MAX_ETDUMP_BYTES, MAX_XPLANE_BYTES = 256 << 20, 512 << 20
 
 # These do not depend on the memory.
 MAX_JSON_DEPTH = 64
@@ -23,6 +24,8 @@ MAX_JSON_DEPTH = 64
 MAX_SPAN_DEPTH = 200
 #: A tar's extended header and a zip's index are read whole, and may be this large.
 MAX_READ_BYTES = 64 << 20
+#: Of one event, stat or name in an XPlane.
+MAX_XPLANE_MESSAGE_BYTES = 4 << 20
 MAX_INFLATED_BYTES = 64 << 30
 #: Past the first size, gzip data may not grow by more than the ratio. Deflate's best is 1032.
 FREELY_INFLATED_BYTES, MAX_INFLATION = 64 << 20, 500

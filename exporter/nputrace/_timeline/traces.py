@@ -69,7 +69,7 @@ def traces(
             attr.TIME_SOURCE: time_source,
             attr.MODEL: model,
             attr.RUN: settings.run,
-            attr.FILE_NAME: origin.file_name,
+            attr.FILE_NAME: (tree.attributes[0] or {}).get(attr.FILE_NAME, origin.file_name),
             attr.ORIGINAL_START: item.start_ns if settings.rebase and has_unix_time(item) else None,
         }
         tree.annotate(0, {name: value for name, value in about.items() if value})

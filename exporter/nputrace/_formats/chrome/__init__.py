@@ -1,6 +1,5 @@
 """Any Chrome trace that no vendor's reader knows. docs/formats/chrome.md describes the mapping."""
 
-from nputrace._formats.chrome import binaries
 from nputrace._formats.chrome.hints import HINTS
 from nputrace._formats.interface import Format, Layout, deferred
 
@@ -10,5 +9,4 @@ FORMAT = Format(
     profiler="Any other Chrome trace",
     reads="trace event JSON, such as PyTorch's, JAX's and TensorFlow's",
     layouts=(Layout("trace", ('"ph"',), deferred(__name__, "records.read"), last_resort=True),),
-    binaries=(binaries.refuse_xplane, binaries.refuse_etdump),
 )

@@ -17,7 +17,7 @@ from sys import intern
 from typing import Any
 
 from nputrace._formats.chrome.levels import OLD_TORCH_DEVICE, Levels
-from nputrace._formats.chrome.privacy import Redactor, without_directories
+from nputrace._formats.common.privacy import Redactor, without_directories
 from nputrace._formats.interface import own_output
 from nputrace._input.limits import memory_of
 from nputrace._input.values import flattened, length_ns, to_ns

@@ -15,7 +15,6 @@ from nputrace._formats.chrome.events import (
 )
 from nputrace._formats.chrome.levels import Levels
 from nputrace._formats.chrome.packed import PackedSlices
-from nputrace._formats.chrome.privacy import Redactor
 from nputrace._formats.chrome.spans import build_spans
 from nputrace._formats.chrome.steps import (
     PROFILER_STEP,
@@ -26,6 +25,8 @@ from nputrace._formats.chrome.steps import (
     only_launch,
 )
 from nputrace._formats.common.console_log import assign_key
+from nputrace._formats.common.jax_twins import xplane_twin
+from nputrace._formats.common.privacy import Redactor, names_in_header
 from nputrace._formats.common.replay import replay
 from nputrace._input.json_stream import JsonText
 from nputrace._input.limits import check_held
@@ -53,11 +54,14 @@ _INFERENCE = shared_op("inference", Tier.INFERENCE)
 
 def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
     _refuse_jax_copy(source)
+    if twin := xplane_twin(source):
+        source.companions.append(twin)  # if it was exported alone, this trace replaces it
     text, about = JsonText(source), None
     for entries in text.arrays(lambda e: "ph" in e and ("ts" in e or "pid" in e), diagnostics):
         about = header.text_of(source) if about is None else about
         line, base_ns, unit = text.line, header.base_ns(source), header.declared_unit(about) or "us"
-        events = TraceEvents(Redactor(source.head()), base_ns, unit, Levels(bool(base_ns)))
+        redactor = Redactor(names_in_header(source.head()))
+        events = TraceEvents(redactor, base_ns, unit, Levels(bool(base_ns)))
         packed = PackedSlices(events, base_ns, settings.split_on)
         for entry in entries:
             try:

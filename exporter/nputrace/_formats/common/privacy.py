@@ -1,6 +1,7 @@
 """Keep the names of users and machines out of the spans. Traces are passed around."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 
 from nputrace._input.values import snake_case
@@ -19,13 +20,14 @@ _BEFORE_A_DEVICE = re.compile(r".*/(?:device:|(?=(?:host|[cgtn]pu):\w))", re.IGN
 
 
 class Redactor:
-    def __init__(self, head: str) -> None:
-        """The header's names are replaced in any other text, too."""
-        names = sorted(set(_IN_A_HEADER.findall(head)), key=len, reverse=True)[:16]
+    """Removes directories, and the given names of users and machines, from any text."""
+
+    def __init__(self, personal_names: Iterable[str]) -> None:
+        usable = {name for name in personal_names if 2 <= len(name) <= 255}
+        names = sorted(sorted(usable), key=len, reverse=True)[:16]
         listed = "|".join(map(re.escape, names))
-        self._names = (
-            re.compile(rf"(?<![\w/])(?:{listed})\b|(?<=/)(?:{listed})(?=/)") if names else None
-        )
+        pattern = rf"(?:(?<![\w/])|(?<=//))(?:{listed})\b|(?<=/)(?:{listed})(?=/)"
+        self._names = re.compile(pattern) if names else None
 
     def text(self, text: str) -> str:
         text = without_directories(text)
@@ -41,11 +43,15 @@ class Redactor:
             return {
                 key: self.arguments(inner)
                 for key, inner in value.items()
-                if not (isinstance(inner, str | list | dict) and _is_personal(key))
+                if not (isinstance(inner, str | list | dict) and is_personal(key))
             }
         if isinstance(value, list):
             return list(map(self.arguments, value))
         return self.text(value) if isinstance(value, str) else value
+
+
+def names_in_header(json_head: str) -> list[str]:
+    return _IN_A_HEADER.findall(json_head)
 
 
 def without_directories(text: str) -> str:
@@ -55,5 +61,5 @@ def without_directories(text: str) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _is_personal(key: str) -> bool:
+def is_personal(key: str) -> bool:
     return bool(_PERSONAL_KEY.search(snake_case(key)))

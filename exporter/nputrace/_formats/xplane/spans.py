@@ -1,0 +1,85 @@
+"""Nest the events of one inference. On each track they nest by time."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import lru_cache
+
+from nputrace._formats.common.nesting import extent_ns, nest_by_time
+from nputrace._formats.xplane.events import Track, TrackEvent, device_kind
+from nputrace._model import attributes as attr
+from nputrace._model.records import OP_CACHE_SIZE, Op, Schedule, Span, Tier, shared_op
+
+
+def build_spans(
+    events: list[TrackEvent], launched_by: dict[TrackEvent, TrackEvent], step: TrackEvent | None
+) -> list[Span]:
+    """Return the root's children. Only the step's own thread stays on the root's lane."""
+    tracks: dict[Track, list[Span]] = defaultdict(list)
+    modules: dict[str | None, list[Span]] = defaultdict(list)
+    present = set(events) if launched_by else set()
+    for event in events:
+        is_module = event.span.op.tier is Tier.SUBGRAPH
+        (modules[event.track.device] if is_module else tracks[event.track]).append(event.span)
+        if event.track.device and (launch := launched_by.get(event)) in present:
+            event.span.launcher = launch.span
+    children = []
+    for track, spans in tracks.items():
+        outermost = _without_repeats(nest_by_time(spans), None)
+        if track.device:
+            children += _on_core(track, outermost, modules[track.device])
+            continue
+        lane = None if step and track == step.track else track.name or "host"
+        for span in outermost:
+            if lane or (step and extent_ns(span)[1] > step.end_ns):
+                span.op = _asynchronous(span.op, lane)
+        children += outermost
+    for device, spans in modules.items():
+        for module in spans:
+            module.op = _asynchronous(module.op, device)
+        children += spans
+    return sorted(children, key=lambda span: span.start_ns or 0)
+
+
+def _without_repeats(spans: Iterable[Span], parent: Op | None) -> list[Span]:
+    """Replace each level that only repeats its parent, or lies inside an op, with its children.
+
+    JAX records every call of a jitted function twice. Inside an op, levels are its own machinery.
+    """
+    kept = []
+    for span in spans:
+        is_call_again = span.op is parent and span.op.name.startswith("PjitFunction")
+        is_in_op = parent and parent.tier is Tier.OP and span.op.tier is Tier.LEVEL
+        if is_call_again or is_in_op:
+            kept += _without_repeats(span.children, parent)
+            continue
+        if span.children:
+            span.children = _without_repeats(span.children, span.op)
+        kept.append(span)
+    return kept
+
+
+def _on_core(track: Track, ops: list[Span], modules: list[Span]) -> list[Span]:
+    """Put ops on a core under the module in which they start. Return a core for any others."""
+    name = f"{track.device} {track.name}".strip()
+    about = {attr.DEVICE: device_kind(track.device)}
+    core = shared_op(name, Tier.CORE, lane=name, schedule=Schedule.QUEUED, attributes=about)
+    modules.sort(key=extent_ns)
+    groups: dict[int | None, list[Span]] = defaultdict(list)
+    for op in ops:
+        start_ns = op.start_ns or 0
+        number = bisect_right(modules, start_ns, key=lambda module: module.start_ns or 0) - 1
+        is_inside = number >= 0 and start_ns < extent_ns(modules[number])[1]
+        groups[number if is_inside else None].append(op)
+    cores = {key: Span(core, None, group[0].start_ns, group) for key, group in groups.items()}
+    for key, span in cores.items():
+        if key is not None:
+            modules[key].children = [*modules[key].children, span]
+    return [cores[None]] if None in cores else []
+
+
+@lru_cache(maxsize=OP_CACHE_SIZE)
+def _asynchronous(op: Op, lane: str | None) -> Op:
+    """Return the op for work that may outlast its step, since the step need not wait for it."""
+    attributes = dict(op.attributes)
+    return shared_op(op.name, op.tier, lane=lane, schedule=Schedule.QUEUED, attributes=attributes)
