@@ -1,4 +1,4 @@
-"""Where OTLP goes, and how. No message here repeats a header, a password or a URL's query."""
+"""Work out where OTLP is sent, and how. No message here repeats a header, password or query."""
 
 import base64
 import os
@@ -42,14 +42,14 @@ class Endpoint:
     proxy: str | None = field(default=None, repr=False)
     signal: Signal = "traces"
     temporality: str = "cumulative"
-    #: 0 is no limit.
+    #: A rate of 0 means no limit.
     max_traces_per_s: float = _TRACES_PER_S
 
     def __str__(self) -> str:
         return self.url.partition("?")[0]  # a query may hold a key
 
     def scrubbed(self, text: str) -> str:
-        """A receiver may quote the credentials that it was given."""
+        """Return a receiver's answer, with `***` in place of any credentials that it quotes."""
         query = [pair.partition("=")[2] for pair in urlsplit(self.url).query.split("&")]
         secrets = {word for value in (*self.headers.values(), *query) for word in value.split()}
         for secret in sorted(secrets, key=len, reverse=True):
@@ -68,8 +68,8 @@ def endpoint_from(
 ) -> Endpoint | None:
     """Return the endpoint that a flag, the environment or a table of the TOML file names, if any.
 
-    The environment and the table each keep their credentials for the endpoints that they name. One
-    that names none gives them to the endpoint that `is_first`.
+    Credentials in the environment or the table are used only for the endpoint that the same source
+    names. If a source names none, they are used for the endpoint that `is_first`.
     """
     own = f"{_PREFIX}{signal.upper()}_"
 
@@ -110,7 +110,9 @@ def endpoint_from(
 
     if not is_meant(table.get("endpoint", "")):
         table = {key: value for key, value in table.items() if key not in _CREDENTIALS}
-    for prefix, owners in ((own, (own,)), (_PREFIX, (f"{_PREFIX}TRACES_", f"{_PREFIX}METRICS_"))):
+    # A signal's credentials go with its endpoint, and the general ones with that of either signal.
+    owners_by_prefix = {own: [own], _PREFIX: [f"{_PREFIX}TRACES_", f"{_PREFIX}METRICS_"]}
+    for prefix, owners in owners_by_prefix.items():
         if not is_meant(*(environ.get(f"{owner}ENDPOINT", "") for owner in (_PREFIX, *owners))):
             environ = {**environ, **{prefix + name.upper(): "" for name in _CREDENTIALS}}
     if max_traces_per_s is None:
@@ -137,7 +139,7 @@ def endpoint_from(
 
 
 def _is_same_receiver(url: str, other: SplitResult) -> bool:
-    """Compare two URLs, apart from their logins and the signal that their paths end in."""
+    """Return whether two URLs agree, apart from logins and a final `/v1/traces` or the like."""
 
     def place(parts: SplitResult) -> tuple[object, ...]:
         path = re.sub(r"/v1/(?:traces|metrics)$", "", parts.path.rstrip("/"))

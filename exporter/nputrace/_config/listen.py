@@ -29,7 +29,7 @@ class Listening:
 
 
 def listening_from(address: str, *rest: Any, **named: Any) -> Listening:
-    """Parse the address, and take the other members of `Listening` after it.
+    """Parse `PORT` or `HOST:PORT` into a `Listening`, whose other fields follow as arguments.
 
     A login is removed from the URLs, since anyone who can open a page could read it there.
     """

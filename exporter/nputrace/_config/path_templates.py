@@ -11,7 +11,10 @@ _TOKEN = re.compile(r"(\{[^{}/]*\}|\*\*/|\*\*|[*?{}])")
 
 
 def values_in(relative: str, is_directory: bool, templates: tuple[str, ...]) -> dict[str, str]:
-    """By the first template that fits the path, or one of the directories that it is in."""
+    """Return the board, model and run that the first matching template takes from a path.
+
+    A template may match the path itself, or one of the directories that it is in.
+    """
     for template in templates:
         if match := compiled(template).match(relative + "/" * is_directory):
             return match.groupdict()

@@ -1,4 +1,4 @@
-"""Which source of a setting wins. From the strongest to the weakest:
+"""Decide which source of a setting wins. From the strongest to the weakest, they are:
 
 1. flags
 2. a capture's sidecar
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 Keys = Mapping[str, Any]
 
-#: By a key's unit: the unit of its field, and the factor between them.
+#: For the unit in a key's name: the unit in its field's name, and the factor between them.
 _UNITS = {"seconds": ("s", 1), "days": ("s", 86_400), "mib": ("bytes", 2**20), "mb": ("bytes", 1e6)}
 
 
@@ -42,18 +42,19 @@ def read_file(path: Path | None) -> Keys:
 
 
 def given(flags: Keys) -> dict[str, Any]:
-    """The flags that the user typed. 0 is one of them."""
+    """Return the flags that the user typed. A flag with the value 0 counts as typed."""
     return {key: flag for key, flag in flags.items() if flag or type(flag) in (int, float)}
 
 
 def fields_of(target: Any, keys: Keys) -> dict[str, Any]:
-    """The keys that are fields of a dataclass, in its units: `x_mib` fills `x_bytes`."""
+    """Pick the keys that are fields of a dataclass, and convert units: `x_mib` fills `x_bytes`."""
     values = {}
     for key, value in keys.items():
         stem, _, unit = key.rpartition("_")
         if unit in _UNITS:
             unit, factor = _UNITS[unit]
-            key, value = f"{stem}_{unit}", (round if unit == "bytes" else float)(value * factor)
+            key = f"{stem}_{unit}"
+            value = round(value * factor) if unit == "bytes" else float(value * factor)
         values[key] = as_text(value) if isinstance(value, str) else value
     return {field.name: values[field.name] for field in fields(target) if field.name in values}
 
@@ -69,6 +70,7 @@ def settings_from(flags: Keys, file: Keys) -> Settings:
 
 
 def with_path(settings: Settings, relative: str, is_directory: bool) -> Settings:
+    """Add the board, model and run that a path template takes from a capture's path."""
     values = values_in(relative, is_directory, settings.path_templates)
     return for_capture(settings, {name: as_text(value) for name, value in values.items()})
 
@@ -83,7 +85,7 @@ def boards_of(files: Mapping[str, int], settings: Settings) -> dict[str, int]:
 
 
 def for_capture(settings: Settings, values: Keys) -> Settings:
-    """Apply what a capture's path or sidecar says, except where a flag has spoken."""
+    """Add the settings that a capture's path or sidecar gives, except those that a flag set."""
     changes = {k: value for k, value in values.items() if k not in settings.pinned and value != ""}
     if "resource" in changes:
         changes["resource"] = tuple((dict(settings.resource) | dict(changes["resource"])).items())
@@ -113,7 +115,7 @@ def roots_from(flags: Keys, file: Keys, own: frozenset[str]) -> list["Root"]:
 def endpoints_from(
     urls: tuple[str, ...], file: Keys, max_traces_per_s: float | None = None
 ) -> dict[str, "Endpoint"]:
-    """The OTLP destinations, by name. The first `--otlp` flag overrides the `[otlp]` table."""
+    """Return the OTLP destinations by name. The first `--otlp` overrides the `[otlp]` table."""
     from nputrace._config.endpoints import endpoint_from
 
     first, *more = dict.fromkeys(urls) or [None]
@@ -147,7 +149,10 @@ def listening_for(flags: Keys, file: Keys) -> "Listening | None":
 
 
 def metrics_endpoint(flags: Keys, file: Keys) -> "Endpoint | None":
-    """Metrics are pushed only on request, since Jaeger and Tempo take only traces."""
+    """Return the endpoint to push metrics to, or None if the user has not asked for that.
+
+    They are not pushed by default, since Jaeger and Tempo take only traces.
+    """
     from nputrace._config.endpoints import endpoint_from
 
     exporters = os.environ.get("OTEL_METRICS_EXPORTER", "").lower().replace(",", " ").split()
@@ -167,6 +172,9 @@ def metrics_endpoint(flags: Keys, file: Keys) -> "Endpoint | None":
 
 
 def metrics_interval_ms(file: Keys) -> float | None:
-    """None leaves it to the SDK, which reads OTEL_METRIC_EXPORT_INTERVAL."""
+    """Return the file's interval between pushes of metrics, or None to let the SDK choose.
+
+    The SDK reads OTEL_METRIC_EXPORT_INTERVAL, which wins over the file.
+    """
     interval_ms = file.get("metrics", {}).get("interval_seconds", 0) * 1000
     return None if os.environ.get("OTEL_METRIC_EXPORT_INTERVAL") else interval_ms or None

@@ -12,9 +12,14 @@ from nputrace._config.settings import ConfigError, Settings
 RootPatterns = set[tuple[str, str]]
 
 
-def is_inside(path: str, *directories: str) -> bool:
-    """Return whether a path is one of these directories, or lies below one."""
-    return any(f"{path}/".startswith(f"{directory.rstrip('/')}/") for directory in directories)
+def is_inside(path: str, directory: str) -> bool:
+    """Return whether a path is this directory, or lies below it."""
+    return f"{path}/".startswith(f"{directory.rstrip('/')}/")
+
+
+def is_watched(path: str, roots: RootPatterns) -> bool:
+    """Return whether a path is in one of these directories, whatever their patterns."""
+    return any(is_inside(path, directory) for directory, _ in roots)
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,20 +33,20 @@ class Root:
     own: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
-        _compiled(self.include), _compiled(self.exclude)
+        for patterns in (self.include, self.exclude):
+            _compiled(patterns)  # so that a wrong one is refused at the start
 
     @property
     def patterns(self) -> str:
-        """Return its patterns as one text, which is empty if it takes every file."""
-        return "\n".join(
-            [*sorted(self.include), *(f"!{pattern}" for pattern in sorted(self.exclude))]
-        )
+        """Its include and exclude patterns as one text, which is empty if it takes every file."""
+        excluded = [f"!{pattern}" for pattern in sorted(self.exclude)]
+        return "\n".join(sorted(self.include) + excluded)
 
     def holds(self, path: str) -> bool:
         return is_inside(path, str(self.path))
 
     def ignores(self, path: str) -> bool:
-        """Whether a walk from the root would never come to this path."""
+        """Return whether a scan skips a path: it is outside, hidden, excluded or the daemon's."""
         if not self.holds(path) or "/." in f"/{self.relative(path)}" or self.passes_over(path):
             return True
         return any(
@@ -52,12 +57,13 @@ class Root:
         return not self.include or _compiled(self.include).match_file(self.relative(path))
 
     def passes_over(self, path: str, is_directory: bool = False) -> bool:
+        """Return whether a path is excluded by a pattern, or is written by the daemon itself."""
         if path in self.own:
             return True
+        if not self.exclude:
+            return False
         ending = "/" if is_directory else ""
-        return bool(self.exclude) and _compiled(self.exclude).match_file(
-            self.relative(path) + ending
-        )
+        return _compiled(self.exclude).match_file(self.relative(path) + ending)
 
     def relative(self, path: str) -> str:
         return path[len(str(self.path)) :].lstrip("/")

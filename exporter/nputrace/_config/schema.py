@@ -30,7 +30,7 @@ from nputrace._config.settings import CLOCKS_MHZ, ConfigError
 
 
 def exactly(*types: type) -> Any:
-    """Not `isinstance`, for which true is a number."""
+    """Return a rule that accepts only these very types, so that `true` is not a number."""
     return lambda value: In(types)(type(value)) and value
 
 
@@ -115,7 +115,10 @@ FILE_KEYS = {
 
 
 def nearest_key(key: str, valid: Iterable[str]) -> str | None:
-    """A key's first word also counts, so that `setle` finds `settle_seconds`."""
+    """Return the valid key that a misspelt one is closest to, or None.
+
+    A key's first word is compared too, so that `setle` finds `settle_seconds`.
+    """
     words = {name.partition("_")[0]: name for name in valid} | {name: name for name in valid}
     return next(map(words.get, difflib.get_close_matches(key.lower(), words)), None)
 

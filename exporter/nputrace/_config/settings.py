@@ -10,14 +10,14 @@ from pathlib import Path
 from nputrace._model.records import Pairs
 from nputrace._model.traces import MAX_TRACE_BYTES, Caller, ModelCall
 
-#: The least and the most that a clock can be.
+#: The lowest and the highest clock frequency that is accepted.
 CLOCKS_MHZ = (0.001, 1_000_000)
 #: The same for a chip's billions of multiply-accumulates, or of bytes, in a second.
 PEAKS = (0.000001, 1_000_000_000)
 
 
 class ConfigError(Exception):
-    """A setting is wrong. The message never repeats a secret."""
+    """Raised for a wrong setting. Its message never repeats a secret."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +63,7 @@ class Settings:
 
 
 def resource_from_environment() -> Pairs:
-    """OTEL_RESOURCE_ATTRIBUTES and OTEL_SERVICE_NAME, as the SDK reads them."""
+    """Return the resource attributes that OTEL_RESOURCE_ATTRIBUTES and OTEL_SERVICE_NAME set."""
     if not any(name in os.environ for name in ("OTEL_RESOURCE_ATTRIBUTES", "OTEL_SERVICE_NAME")):
         return ()
     from opentelemetry.sdk.resources import OTELResourceDetector
@@ -73,13 +73,16 @@ def resource_from_environment() -> Pairs:
 
 
 def as_text(name: str) -> str:
-    """Make a path or an argument encodable: the system may hand over bytes that are not UTF-8."""
+    """Replace the bytes of a path or an argument that are not UTF-8, so that it can be encoded."""
     return os.fsencode(name).decode(errors="replace")
 
 
 @contextmanager
 def checking_path(path: Path, flag: str) -> Iterator[None]:
-    """Only a wrong path is a `ConfigError`. After a full or failing disk, systemd must restart."""
+    """Turn an error in using a configured path into a `ConfigError` that names its flag.
+
+    A full or failing disk is raised as it is, so that systemd restarts the daemon.
+    """
     try:
         yield
     except OSError as error:

@@ -1,4 +1,4 @@
-"""W3C trace context, as a sidecar or the environment gives it."""
+"""Parse the W3C trace context that a sidecar or the environment gives."""
 
 import re
 
@@ -15,7 +15,7 @@ def is_tracestate(text: str) -> bool:
 
 
 def caller_from(traceparent: str, tracestate: str = "") -> Caller | None:
-    """None if `traceparent` is not valid."""
+    """Return the application's span that a `traceparent` names, or None if it is not valid."""
     from opentelemetry.trace import get_current_span
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 

@@ -1,1 +1,1 @@
-"""`nputrace watch`. docs/guides/watch.md states its promises and its limits."""
+"""The daemon behind `nputrace watch`. docs/development/daemon.md describes its design."""

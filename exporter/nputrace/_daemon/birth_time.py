@@ -1,15 +1,18 @@
-"""When a file was created, which tells a renamed file from a new one that reuses its inode."""
+"""Find when a file was created. That tells a renamed file from a new one with the same inode."""
 
 import os
 import struct
 
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME = -100, 0x100, 0x800
-#: Of Linux's `struct statx`: which members are set, and the birth's seconds and nanoseconds.
+#: Three members of Linux's `struct statx`: the mask, and the birth's seconds and nanoseconds.
 _STATX = struct.Struct("=I76xqI164x")
 
 
 def birth_time_ns(path: str) -> int | None:
-    """None where the C library or the file system does not say. `os.stat` never does on Linux."""
+    """Return a file's creation time, or None if the C library or the file system cannot say.
+
+    It calls `statx` directly, because `os.stat` has no creation time on Linux.
+    """
     import ctypes
 
     statx = getattr(ctypes.CDLL(None), "statx", None)

@@ -1,4 +1,4 @@
-"""Tell the user what became of each file: its faults once, and one line when it has gone out."""
+"""Log what became of each file: each of its faults once, and one line when it is exported."""
 
 import logging
 from collections import Counter, deque
@@ -10,7 +10,7 @@ from nputrace._daemon.jobs import Outcome
 from nputrace._daemon.sender import Sender
 from nputrace._model.diagnostics import EXPECTED, NOT_A_CAPTURE, Diagnostic, Severity
 
-#: What a capture's line has as members, in JSON logs.
+#: The members that a capture's line has in JSON logs.
 _FIELDS = ("capture_id", "trace_id", "service", "board", "inferences", "spans")
 
 _log = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ _log = logging.getLogger(__name__)
 class _Announcement:
     title: str
     stats: CaptureStats
-    #: What its batches are queued under, by destination.
+    #: The title that its batches are queued under, by destination.
     queued_as: dict[str, str]
 
 
@@ -31,6 +31,7 @@ class CaptureLog:
         self._said: dict[str, set[int]] = {}
 
     def read(self, path: str, title: str, outcome: Outcome) -> None:
+        """Log the new faults of a read, and keep its line until `announce` knows the outcome."""
         if outcome.tally.spans:
             titles = {name: outcome.queued_as[name] for name in outcome.destinations}
             self._waiting.append(_Announcement(title, outcome.tally, titles))
@@ -39,7 +40,8 @@ class CaptureLog:
             return
         said, current = self._said.pop(path, set()), set()
         for diagnostic in outcome.worth_telling():
-            current.add(fault := hash((diagnostic.file, diagnostic.line, diagnostic.cause)))
+            fault = hash((diagnostic.file, diagnostic.line, diagnostic.cause))
+            current.add(fault)
             if fault not in said:
                 self._say(diagnostic)
         if current:
@@ -63,13 +65,13 @@ class CaptureLog:
         self._said = {path: faults for path, faults in self._said.items() if wanted(path)}
 
     def announce(self, everything: bool = False) -> None:
-        """Log the captures that each destination has either taken or fallen behind on."""
+        """Log each capture once every destination has answered for it, or is failing."""
         while self._waiting:
             entry = self._waiting[0]
-            keys = {
-                self._senders[n]: (t, entry.stats.capture_id) for n, t in entry.queued_as.items()
-            }
-            if not all(everything or c.failures or key not in c.waiting for c, key in keys.items()):
+            capture_id, senders = entry.stats.capture_id, self._senders
+            keys = {senders[name]: (title, capture_id) for name, title in entry.queued_as.items()}
+            in_transit = (key in one.waiting and not one.failures for one, key in keys.items())
+            if any(in_transit) and not everything:
                 return
             self._waiting.popleft()
             outcomes = (_outcome(sender, key, entry.stats) for sender, key in keys.items())

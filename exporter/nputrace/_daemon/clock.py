@@ -1,19 +1,22 @@
-"""The daemon's clock: Unix time that moves only when the daemon is ready for it."""
+"""The daemon's clock, which does not jump when the system's date is set."""
 
 import time
 from collections.abc import Callable
 
-#: NTP slews the steady clock too, so any real difference is a step.
+#: NTP's gradual corrections apply to both clocks, so a difference this large is a jump.
 _MIN_STEP_S = 2.0
 
 
 def _uptime_s() -> float:
-    """Unlike `time.monotonic`, this counts a suspension, which is then not taken for a step."""
+    """Return the seconds since boot. Unlike `time.monotonic`, they include time in suspension."""
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 class Clock:
-    """A board may boot in 1970 and learn the date later. That must not fire every deadline."""
+    """Unix time that advances with the system's uptime, until `shift` corrects it.
+
+    A board may boot in 1970 and learn the date later. That must not fire every deadline at once.
+    """
 
     def __init__(
         self, steady: Callable[[], float] = _uptime_s, wall: Callable[[], float] = time.time
@@ -25,7 +28,7 @@ class Clock:
         return self._offset_s + self._steady()
 
     def pending_step_s(self) -> float:
-        """How far the system's clock has been set away from this one, or 0."""
+        """Return how far the system's clock has been set away from this one, or 0."""
         step_s = self._wall() - self()
         return step_s if abs(step_s) >= _MIN_STEP_S else 0.0
 

@@ -30,13 +30,13 @@ from nputrace._state.checkpoints import Problem, Progress
 from nputrace._state.database import State, is_storage_error
 
 _MAX_DEATHS = 3
-#: An operator's, which say nothing about the capture that was being read.
+#: An operator sends these signals, so they say nothing about the capture that was being read.
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 #: A share that failed in the middle of a read may come back with the file unchanged.
 _UNREADABLE_RETRY_S = 60.0
 #: Workers may have been killed for want of memory that something else was using.
 _KILLED_RETRY_S = 3600.0
-#: A read that hung is tried again after so many times as long as it hung.
+#: A read that hung is tried again after this many times as long as it hung.
 _STALLED_RETRY = 4
 #: Jobs that go to a worker together are small, since each waits for those before it.
 _MAX_JOBS, _MAX_SHARED_BYTES = 32, 1 << 20
@@ -66,10 +66,10 @@ class _ActiveRead:
     capture: PendingCapture
     #: Whether its worker was given other jobs too, so that a death cannot be blamed on it.
     shared: bool
-    #: What its batches are queued under, by destination.
+    #: The title that its batches are queued under, by destination.
     titles: dict[str, str] = field(default_factory=dict)
     outcomes: list[Outcome] = field(default_factory=list)
-    #: It is redone, since a concurrent read used up its trace's size budget, or reopened its file.
+    #: Set if it must be redone: another read filled its application's trace, or reopened its file.
     overtaken: bool = False
     #: Why one of its messages could not be stored.
     failure: Diagnostic | None = None
@@ -103,7 +103,7 @@ class Dispatcher:
             self.pool.start(jobs)
 
     def _take_group(self, now: float, delay_suspects: bool) -> list[PendingCapture]:
-        """The captures for one worker: several small ones, or one that is large or a suspect."""
+        """Take the captures for one worker: several small ones, or one that is large or suspect."""
         group: list[PendingCapture] = []
         limit = min(ceil(len(self.scheduler.pending) / self.plan.workers), _MAX_JOBS)
         while len(group) < limit and (capture := self._take_due(now, delay_suspects)):
@@ -118,6 +118,7 @@ class Dispatcher:
         return group
 
     def _take_due(self, now: float, delay_suspects: bool) -> PendingCapture | None:
+        """Take the next capture that is due, has not changed again, and need not wait its turn."""
         while not self.scanner.scan_needed and (capture := self.scheduler.take_due(now)):
             if (path := capture.path) in self.suspects:
                 turn_at = self.suspects.delayed_until(path) if delay_suspects else now
@@ -152,7 +153,7 @@ class Dispatcher:
 
     @property
     def next_bytes(self) -> int:
-        """What the next message would add to the state."""
+        """How many bytes the next message would add to the state."""
         return _stored_size(self._inbox[0][1]) if self._inbox else 0
 
     def collect(self, now: float, disk_bytes: float, can_make_room: bool) -> bool:
@@ -166,7 +167,8 @@ class Dispatcher:
             return False
         effects: list[tuple[str, _Effect]] = []
         trouble = None
-        room = {name: s.max_queue_bytes - s.queued_bytes for name, s in self.health.senders.items()}
+        senders = self.health.senders.items()
+        room = {name: sender.max_queue_bytes - sender.queued_bytes for name, sender in senders}
         with self.state.transaction():
             while self._inbox and min(room.values()) > 0:
                 job, message = self._inbox[0]
@@ -177,11 +179,12 @@ class Dispatcher:
                 else:
                     self._reads[id(job)].failure = _no_room(job)
                 self._inbox.popleft()
-                if isinstance(message, Ended) and (trouble := message.trouble):
+                if isinstance(message, Ended) and message.trouble:
+                    trouble = message.trouble
                     break
                 if effect := self._save(self._reads[id(job)], message, now):
                     effects.append((job.title, effect))
-                for name in room if size else ():
+                for name in room:
                     room[name] -= _size(message, name)
         for title, effect in effects:
             with contained(f"{title}: counting its spans"):
@@ -241,7 +244,11 @@ class Dispatcher:
         return partial(self._after_chunk, read, chunk, withdrawals)
 
     def _absorb(self, stream_name: str, chunk: Chunk) -> Iterator[_Effect]:
-        """A collector learns it from the links of the revision. A directory deletes a file."""
+        """Withdraw a stream whose traces the chunk replaces. Yield what to do after the commit.
+
+        A trace directory is told to delete the stream's file. An OTLP receiver needs no message,
+        since the revision links to the traces that it replaces.
+        """
         self.state.history.remove(stream_name)
         for name in chunk.batches:
             self.state.checkpoints.mark_all_replaced(stream_name, name)
@@ -288,11 +295,12 @@ class Dispatcher:
             members = outcomes[-1].failed_members.items()
             problems = {printable(name): Problem.of(fault) for name, fault in members}
             self.state.checkpoints.save_failed_members(capture.path, problems)
-        for path in (affected := {path for outcome in outcomes for path in outcome.affected}):
+        affected = {path for outcome in outcomes for path in outcome.affected}
+        for path in affected:
             self.state.checkpoints.reopen(path)
-        for other in self._reads.values() if affected else ():
-            # It may have begun before this, and would store that its file is finished.
-            other.overtaken |= other is not read and other.job.path in affected
+            for other in self._reads.values():
+                # A read of that file that is under way would store it as finished.
+                other.overtaken |= other is not read and other.job.path == path
 
         def after_commit() -> None:
             del self._reads[id(job)]

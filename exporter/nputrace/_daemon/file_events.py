@@ -1,4 +1,4 @@
-"""File events, used only as hints that something is worth a look."""
+"""Watch for file events, which only tell the scanner that something is worth a look."""
 
 import logging
 import threading
@@ -26,12 +26,12 @@ _log = logging.getLogger(__name__)
 
 class FileEvents(events.FileSystemEventHandler):
     def __init__(self, roots: list[Path], hint: Callable[[str, bool], None]) -> None:
-        """`hint` is given a path, and whether it was only written to."""
+        """On each event, `hint` is called with the path and whether it was only written to."""
         self._hint, self._stopped = hint, False
         self._other_threads_hook, threading.excepthook = threading.excepthook, self._thread_died
         self._observer = Observer()
         self._observer.start()
-        # By root: which directory was there when it was last tried, and the watch on it.
+        # For each root: the device and inode that it last had, and the watch on it.
         self._watches: dict[Path, tuple[object, ObservedWatch | None]]
         self._watches = dict.fromkeys(roots, (None, None))
         self._deleted: set[str] = set()
@@ -46,7 +46,8 @@ class FileEvents(events.FileSystemEventHandler):
         """Watch the roots that have appeared or were replaced. Return whether events work."""
         for root, (watched, watch) in self._watches.items():
             try:
-                present = (status := root.stat()).st_dev, status.st_ino
+                status = root.stat()
+                present = status.st_dev, status.st_ino
             except OSError:
                 present = None
             if present == watched and str(root) not in self._deleted:

@@ -20,9 +20,9 @@ class Health:
     paused: str | None = None
     #: Captures that have something still to be read.
     waiting: int = 0
-    #: Reads since the start, by what came of them.
+    #: Reads since the start, by outcome: exported, failed or unrecognised.
     reads: Counter[str] = field(default_factory=Counter)
-    #: Set only if metrics are exported.
+    #: Adds runs to the metrics. It is set only if metrics are exported.
     record: Callable[[list[RunStats]], None] | None = None
 
     def why_unhealthy(self) -> str | None:

@@ -19,6 +19,8 @@ from nputrace._state.history_updates import Update
 # Messages are not frozen, since that makes pickling them several times as slow.
 @dataclass(slots=True)
 class Job:
+    """A request to a worker: read one changed file or directory for all destinations."""
+
     database: Path
     root: Root
     path: str
@@ -26,9 +28,10 @@ class Job:
     version: Version
     folder: Folder | None
     encodings: dict[str, Encoding]
-    #: Whether the capture has rested long enough for what has no end marker.
+    #: Whether the capture has been unchanged for so long that it counts as complete, even where its
+    #: format has no end marker.
     final: bool
-    #: The tokens of held records that have waited long enough.
+    #: The tokens of the unfinished records that have waited long enough, and are now exported.
     ripe: set[str]
     #: Whether the daemon keeps metrics, and so needs `Chunk.runs`.
     measure: bool = False
@@ -38,7 +41,7 @@ class Job:
 
 @dataclass(slots=True)
 class Chunk:
-    """Encoded whole traces, for destinations that share a checkpoint."""
+    """Some whole traces, encoded, with the progress to store in the same transaction."""
 
     progress: Progress
     stream: Stream
@@ -48,13 +51,13 @@ class Chunk:
     left_out: int
     claims: list[Claim]
     runs: list[RunStats]
-    #: The names of other streams, all of whose traces one of these replaces.
+    #: The names of other streams, whose traces are all replaced by a trace in this chunk.
     absorbed: list[str]
 
 
 @dataclass(slots=True)
 class Outcome:
-    """The end of the read for those destinations."""
+    """What a whole read came to, for destinations that share a checkpoint."""
 
     destinations: list[str]
     progress: Progress
@@ -62,21 +65,22 @@ class Outcome:
     tally: CaptureStats = field(default_factory=CaptureStats)
     history: Update | None = None
     holds: dict[str, UnfinishedRecord] = field(default_factory=dict)
-    #: Of an archive: why each of these members could not be read.
+    #: For an archive: why each of these members could not be read.
     failed_members: dict[str, Diagnostic] = field(default_factory=dict)
     #: Other files to read again.
     affected: list[str] = field(default_factory=list)
-    #: Whether its faults are there to stay, and not those of a file that is being written.
+    #: Whether its faults are lasting ones, and not those of a file that is still being written.
     settled: bool = False
-    #: False where these destinations only catch up with others, so that nothing counts twice.
+    #: Whether the read counts in the metrics and the history. It does not if these destinations are
+    #: only catching up with others.
     counts: bool = True
     #: Set if it is about one capture in an archive. The archive's own outcome comes last.
     title: str | None = None
-    #: What its batches are queued under, by destination. The daemon fills this in.
+    #: The title that its batches are queued under, by destination. The daemon fills this in.
     queued_as: dict[str, str] = field(default_factory=dict)
 
     def worth_telling(self) -> list[Diagnostic]:
-        """A file is not called cut short while the rest may be on its way."""
+        """Return the faults to report. A cut is left out while the rest may still be arriving."""
         is_final = self.settled and not self.holds
         faults = [*self.diagnostics, *self.failed_members.values()]
         return [fault for fault in faults if is_final or fault.code is not Code.CUT_SHORT]
@@ -90,7 +94,7 @@ class Ended:
     failure: Diagnostic | None = None
     #: A fault of the state database.
     trouble: sqlite3.Error | None = None
-    #: Of a worker that died. A negative one is a signal.
+    #: The exit status of a worker that died. A negative one is a signal.
     exit_status: int | None = None
     #: How long its worker had made no progress when it was killed for that.
     stalled_s: float | None = None

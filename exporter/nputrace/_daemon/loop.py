@@ -38,7 +38,7 @@ from nputrace._model.units import counted
 from nputrace._state.database import SCRATCH, State, is_damage, is_storage_error
 from nputrace._state.destinations import Receiver
 
-#: Between scans: at least the first after a hint, and at most the second while scans are cheap.
+#: The time between scans: after a file event, without one, and at the most for a large tree.
 _HINT_GAP_S, _SCAN_GAP_S, _MAX_SCAN_GAP_S = 0.05, 5.0, 60.0
 _REQUESTS_GAP_S, _PRUNE_GAP_S = 1.0, 3600.0
 _PAUSE_S = 2.0
@@ -48,7 +48,7 @@ _log = logging.getLogger(__name__)
 
 
 class _Setback(NamedTuple):
-    """A step has failed. The pause lasts until a further read completes, or none is left."""
+    """The pause after a step that raised. It ends when a read completes, or none is left."""
 
     retry_at: float
     completed_reads: int
@@ -70,7 +70,7 @@ class Daemon:
         self._waker, self._wakeups = socket.socketpair()  # safe to use in a signal handler
         self._waker.setblocking(False)
         self._stopping = self._hinted = False
-        #: Why no more may be queued, if so.
+        #: Which queue or disk is full, if one is.
         self._full: str | None = None
         self._written: set[str] = set()
         self._renew_events: Callable[[], bool] = lambda: True
@@ -130,7 +130,10 @@ class Daemon:
         self._wake()
 
     def hint(self, path: str | None = None, only_written: bool = False) -> None:
-        """Called from other threads. A write to a known file needs no scan of the tree."""
+        """Wake the loop after a file event. Other threads call this.
+
+        A write to a known file needs only a look at that file. Anything else needs a scan.
+        """
         if path and only_written and self._scanner.knows(path):
             if path not in self._written:
                 self._written.add(path)
@@ -144,7 +147,8 @@ class Daemon:
 
         with closing(FileEvents([root.path for root in self._plan.roots], self.hint)) as events:
             self._renew_events = events.renew
-            (systemd := Notifier()).ready()
+            systemd = Notifier()
+            systemd.ready()
             while not self._stopping:
                 wait_s = self.step()
                 systemd.alive(self.health.why_not_ready() or "watching")
@@ -154,7 +158,8 @@ class Daemon:
 
     def run_once(self) -> bool:
         """Handle the files that are there now. Return whether all were read and delivered."""
-        self._poll_retry_requests(now := self._clock())
+        now = self._clock()
+        self._poll_retry_requests(now)
         self._scan(now)
         deadline, pending = now + 2 * self._plan.patience_s, self._scheduler.pending
         if not all(self._scheduler.is_final(capture, now) for capture in pending.values()):
@@ -178,7 +183,7 @@ class Daemon:
         return not (undelivered or unread or pending)
 
     def _leave_for_later(self, capture: PendingCapture, deadline: float) -> None:
-        """Stop waiting for a file that has just been read, if its rest will not come soon."""
+        """In `--once`, stop waiting for a file whose remaining part will not come soon."""
         if capture.changed_at > deadline:
             reason = "still being written; the rest"
         elif capture.provisional or not all(hold.reason for hold in capture.holds.values()):
@@ -217,7 +222,7 @@ class Daemon:
         return 0 if busy else max(self._next_deadline(watching) - self._clock(), 0)
 
     def _follow_clock(self, now: float, step_s: float) -> None:
-        """The system's clock was set. Move every stored time and deadline along with it."""
+        """Move every stored time and deadline along with the system's clock, which was just set."""
         self._dispatcher.abandon(now)
         with self._state.transaction():
             self._state.shift_times(self._started_at, now, step_s)
@@ -253,16 +258,19 @@ class Daemon:
                 waiting, has_new = len(scheduler.pending), self._scanner.has_new()
                 self._historian.step(now, self._is_reading(), waiting, has_new)
         self.health.waiting = len(scheduler.pending)
-        if self._setback and (
-            self._dispatcher.completed > self._setback.completed_reads or not self._is_reading()
-        ):
-            self._setback = None
+        if self._setback:
+            has_advanced = self._dispatcher.completed > self._setback.completed_reads
+            if has_advanced or not self._is_reading():
+                self._setback = None
         if not self._setback:
             self._pause(self._full)
         return busy or self._scanner.scan_needed
 
     def _take_in(self, now: float, watching: bool) -> tuple[bool, bool]:
-        """Store and start reads. Return whether any was stored, and whether the disk is short."""
+        """Store the workers' results, and start further reads.
+
+        Return whether anything was stored, and whether the state's disk lacks room.
+        """
         dispatcher, scheduler, senders = self._dispatcher, self._scheduler, self._senders.values()
         disk_bytes = self._state.space.room_bytes(now)
         # Batches of an ordinary size wait for room. Only a huge one fails its capture.
@@ -318,19 +326,22 @@ class Daemon:
             deadlines.append(self._scheduler.next_due_at())
         if watching:
             deadlines.append(self._next_scan_at())
-            deadlines += [self._looked_at + _HINT_GAP_S] if self._written else []
+        if watching and self._written:
+            deadlines.append(self._looked_at + _HINT_GAP_S)
         return min(deadlines)
 
     def _next_scan_at(self) -> float:
         # Large trees are scanned less often, so that scanning stays a small share of the time.
-        unhinted = _SCAN_GAP_S, 0.005 if self._has_events else 0.05
-        gap_s, share = (_HINT_GAP_S, 0.2) if self._hinted else unhinted
-        return (self._scanned_at or 0.0) + min(
-            max(gap_s, self._scan_cost_s / share), _MAX_SCAN_GAP_S
-        )
+        if self._hinted:
+            gap_s, share = _HINT_GAP_S, 0.2
+        else:
+            gap_s, share = _SCAN_GAP_S, 0.005 if self._has_events else 0.05
+        gap_s = min(max(gap_s, self._scan_cost_s / share), _MAX_SCAN_GAP_S)
+        return (self._scanned_at or 0.0) + gap_s
 
     def _scan(self, now: float) -> None:
-        first, self._hinted, began = self._scanned_at is None, False, time.thread_time()
+        first, began = self._scanned_at is None, time.thread_time()
+        self._hinted = False
         self._has_events = self._renew_events()
         unchanged = self._scanner.scan(now, time.time_ns() if first else None)
         self._scanned_at, self._scan_cost_s = self._clock(), time.thread_time() - began

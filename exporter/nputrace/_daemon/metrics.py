@@ -1,4 +1,4 @@
-"""The daemon's metrics, through the SDK's meter provider. docs/reference/metrics.md lists them."""
+"""Keep the daemon's metrics in the SDK's meter provider. docs/reference/metrics.md lists them."""
 
 import socket
 import sqlite3
@@ -31,7 +31,7 @@ from nputrace._state.history_decisions import readable_decisions
 from nputrace._version import __version__
 
 _DURATION = "npu.inference.duration"
-#: From 100 µs to 10 s. At five a decade, a quantile is off by 60% at the very worst.
+#: The buckets go from 100 µs to 10 s. With five a decade, a quantile is off by at most 60%.
 _BUCKETS_S = [*(float(f"{n}e{e}") for e in range(-4, 1) for n in (1, 1.6, 2.5, 4, 6.3)), 10.0]
 _MAX_SERIES, _MAX_LABEL_CHARS = 1500, 100
 _OVERFLOW, _SEVERAL = "other", "several"
@@ -58,15 +58,15 @@ class Metrics:
         self._failures = meter.create_counter(
             "npu.inference.failures", "{inference}", "Inferences that failed or never ended"
         )
-        self._op_time = meter.create_counter("npu.op.time", "s", "Ops' own time")
+        self._op_time = meter.create_counter("npu.op.time", "s", "Ops' self time")
         self._fallback_time = meter.create_counter(
-            "npu.fallback.time", "s", "Own time of ops that missed the accelerator or its kernels"
+            "npu.fallback.time", "s", "Self time of ops that missed the accelerator or its kernels"
         )
         self._observe_the_daemon()
         health.record = self.record
 
     def close(self, timeout_s: float) -> None:
-        """Push once more. A collector that does not answer must not hold up the exit."""
+        """Push the metrics once more, without letting a dead collector hold up the exit."""
         with suppress(Exception):  # the SDK raises nothing narrower
             self._provider.shutdown(timeout_s * 1000)
 
@@ -93,7 +93,10 @@ class Metrics:
             self._op_time.add(time_ns / 1e9, {**self._bounded("ops", labels), **self._start})
 
     def _bounded(self, metric: str, labels: _Labels) -> _Labels:
-        """Past the limit, new series are summed into one, so that totals stay true."""
+        """Return the labels to record under, which are all `other` once there are too many series.
+
+        The values of further series are then summed into one, so totals stay true.
+        """
         values, known = tuple(map(_label, labels.values())), self._series[metric]
         if values not in known and len(known) >= _MAX_SERIES:
             return dict.fromkeys(labels, _OVERFLOW)
@@ -142,7 +145,7 @@ class Metrics:
         observe(gauge, "nputrace.paused", "", lambda: [(int(bool(health.paused)), {})])
 
     def _boards(self) -> _Readings:
-        """From the state, so that a board which is silent stays so across a restart."""
+        """Return when each board last gave a capture. It is stored, and so survives a restart."""
         with suppress(sqlite3.Error), closing(read_only(self._database)) as db:
             boards = reversed(Boards(db).latest(_MAX_SERIES))
             return [(at, {attr.HOST_NAME: name}) for name, at in boards]
@@ -171,7 +174,10 @@ class Metrics:
         return [(t.typicals_ns[-1] / 1e9, dict(zip(labels, t.key, strict=True))) for t in latest]
 
     def _changes(self) -> _Readings:
-        """One series for each cause, so that it raises one alert."""
+        """Yield the size of each confirmed change that is not accepted.
+
+        A change is one series however many boards and models it has, so that it raises one alert.
+        """
         for change in self._report().changes[:_MAX_SERIES]:
             if change.confirmed and not change.accepted:
                 labels = {
@@ -186,13 +192,13 @@ class Metrics:
 
 _DESCRIPTIONS = {
     "npu.board.last_capture": "When a capture of this board last gave spans, in Unix time",
-    "npu.board.silent": "1 while a board is overdue by its own usual rhythm",
+    "npu.board.silent": "1 while a board is overdue, going by how often it usually reports",
     "npu.model.silent": "1 while a model is overdue on a board that still reports",
     "npu.run.latency": "The typical latency of a model's latest run on a board",
     "npu.latency.change": "A confirmed change that is not accepted: 0.1 is 10% slower",
-    "nputrace.files": "Reads of a capture, by what came of them",
+    "nputrace.files": "Reads of a capture, by outcome",
     "nputrace.files.waiting": "Captures that are settling, unfinished or waiting for a worker",
-    "nputrace.spans": "Spans, by what became of them",
+    "nputrace.spans": "Spans, by outcome",
     "nputrace.send.errors": "Requests that were not accepted whole",
     "nputrace.queue.spans": "Spans that wait for a destination",
     "nputrace.queue.size": "The size of a destination's queue",
@@ -202,7 +208,7 @@ _DESCRIPTIONS = {
 
 
 def _label(value: str) -> str:
-    """Whoever reads /metrics in a terminal must not be sent its escape sequences."""
+    """Shorten a label's value, and make it safe to print in a terminal."""
     return printable(value)[:_MAX_LABEL_CHARS]
 
 
@@ -216,7 +222,10 @@ def _destination(sender: Sender) -> dict[str, str]:
 
 
 def _resource(database: Path) -> Resource:
-    """Not the environment's: that describes the boards. Each state is an instance of its own."""
+    """Describe this daemon, with an instance id that is the same for each host and state.
+
+    OTEL_RESOURCE_ATTRIBUTES is not used here, because it describes the boards.
+    """
     instance = uuid5(NAMESPACE_URL, socket.gethostname() + database.as_uri())
     about = {"service.version": __version__, "service.instance.id": str(instance)}
     return Resource({attr.SERVICE_NAME: "nputrace", **about})

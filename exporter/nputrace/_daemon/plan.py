@@ -18,7 +18,7 @@ from nputrace._model.identity import digest
 from nputrace._state.database import own_paths
 from nputrace._version import __version__
 
-#: What has no end marker counts as complete after this many settle times without change.
+#: A capture with no end marker is complete once it is unchanged for this many settle times.
 PATIENCE = 5
 
 
@@ -33,10 +33,10 @@ class Plan:
     forget_after_s: float = 30 * 86_400.0
     #: How long a run stays in the history.
     keep_history_s: float = 400 * 86_400.0
-    #: For each destination.
+    #: The limit for each destination's queue.
     max_queue_bytes: int = 1 << 30
     workers: int = min(os.cpu_count() or 1, 4)
-    #: For each worker.
+    #: The limit for each worker's memory.
     worker_memory_bytes: int | None = None
 
     @property

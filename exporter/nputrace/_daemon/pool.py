@@ -1,4 +1,4 @@
-"""Worker processes. They start when there is work, and end when there has been none for a while.
+"""Run worker processes, which start when there is work and end after a while without any.
 
 A file that exhausts memory or crashes its parser takes only its worker down. A worker that
 makes no progress is killed. Its deadline grows with the time that it has worked on its job, since
@@ -23,7 +23,7 @@ from nputrace._daemon.jobs import Ended, Job, Message
 _IDLE_S, _SILENT_S = 20.0, 5.0
 #: A killed process may not end while it waits for a disk.
 _EXIT_S = 1.0
-# With the daemon's own search path: the current directory may be full of other people's files.
+# A worker uses the daemon's import path, since the current directory may hold anyone's files.
 _PROGRAM = (
     "import sys; sys.path[:] = sys.argv[2:]; "
     "from nputrace._daemon.worker.main import main; main(*map(int, sys.argv[1].split(',')))"
@@ -55,10 +55,11 @@ class _Worker:
         return self._process.poll() is None
 
     def is_stalled(self, now: float) -> bool:
-        return now > self.heard_at + self.jobs[0].timeout_s + 2 * (self.heard_at - self.began_at)
+        worked_s = self.heard_at - self.began_at
+        return now > self.heard_at + self.jobs[0].timeout_s + 2 * worked_s
 
     def end(self) -> int | None:
-        """Kill it, and return its exit status."""
+        """Kill the process, and return its exit status."""
         self.connection.close()
         self._process.kill()
         with suppress(subprocess.TimeoutExpired):
@@ -81,12 +82,17 @@ class Pool:
         self._needed_at = 0.0
 
     def has_room(self) -> bool:
-        """While every worker is silent, one more may start, so that hung reads block no others."""
+        """Return whether another job can start now.
+
+        One extra worker is allowed while all the others show no progress, so that hung reads block
+        no other capture.
+        """
         busy, now = [worker for worker in self._workers if worker.jobs], self._clock()
-        return len(busy) < self._size + all(now > worker.heard_at + _SILENT_S for worker in busy)
+        all_silent = all(now > worker.heard_at + _SILENT_S for worker in busy)
+        return len(busy) < (self._size + 1 if all_silent else self._size)
 
     def start(self, jobs: list[Job]) -> None:
-        """Give these to one worker, which reads them in order."""
+        """Give these jobs to one worker, which does them in order."""
         for worker in [w for w in self._workers if not (w.jobs or w.is_alive())]:
             self._remove(worker)
         if all(worker.jobs for worker in self._workers):
@@ -98,7 +104,7 @@ class Pool:
             worker.connection.send(jobs)
 
     def poll(self) -> Iterator[tuple[Job, Message]]:
-        """The messages that have come. A worker waits until its last have been taken."""
+        """Yield the messages that have arrived. A worker blocks until its messages are taken."""
         ready, now = wait(self.connections(), 0), self._clock()
         for worker in [worker for worker in self._workers if worker.jobs]:
             for message in self._messages(worker, worker.connection in ready, now):
@@ -121,11 +127,11 @@ class Pool:
         return []
 
     def connections(self) -> list[Connection]:
-        """What to wait on for more messages."""
+        """Return the connections of the busy workers, to wait on for more messages."""
         return [worker.connection for worker in self._workers if worker.jobs]
 
     def adjust(self, expected_jobs: int, now: float) -> None:
-        """Start workers ahead of jobs, or end idle ones."""
+        """Start a worker before the expected jobs are due, or end the workers if they are idle."""
         if expected_jobs or self.connections():
             self._needed_at = now
             if len(self._workers) < min(expected_jobs, self._size):

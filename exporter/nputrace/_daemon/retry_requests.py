@@ -1,4 +1,4 @@
-"""`nputrace retry`. Only the daemon writes the state, so a request is a file that it picks up."""
+"""Pass `nputrace retry` to the daemon, as a file that it picks up. Only it writes the state."""
 
 import json
 import logging
@@ -16,7 +16,7 @@ _log = logging.getLogger(__name__)
 
 
 def request(directory: Path, paths: list[str]) -> None:
-    """Ask for these captures to be sent again, or with none for all that failed.
+    """Ask for these captures to be sent again. An empty list asks for all that failed.
 
     Root may run this for a daemon that is another user. What it creates goes to the state's owner,
     and it follows no link that the owner could have put there.
@@ -37,7 +37,7 @@ def request(directory: Path, paths: list[str]) -> None:
 
 
 def apply_pending(state: State, senders: Iterable[Sender]) -> Iterator[str]:
-    """Yield the captures to read again."""
+    """Carry out the waiting requests, and yield the paths of the captures to read again."""
     for file in _pending(state.directory / REQUESTS):
         try:
             paths = [str(path) for path in json.loads(file.read_bytes())["paths"]]
@@ -50,7 +50,11 @@ def apply_pending(state: State, senders: Iterable[Sender]) -> Iterator[str]:
 
 
 def _pending(requests: Path) -> list[Path]:
-    """A request that could not be deleted would be carried out again and again."""
+    """Return the waiting requests, the oldest first.
+
+    If the daemon cannot write to their directory, that is moved aside: a request that could not be
+    deleted would be carried out again and again.
+    """
     if os.access(requests, os.R_OK | os.W_OK | os.X_OK, effective_ids=True):
         return sorted(filter(os.path.isfile, requests.glob("[0-9]*.json")))
     with suppress(OSError):

@@ -32,7 +32,8 @@ class Scanner:
         self.scan_needed = True
         self._plan, self._state, self._scheduler = plan, state, scheduler
         self._destinations = [destination.name for destination in plan.destinations]
-        # The last version that was read of each file that is there, and which need more.
+        # For each file that is present, the version that was last read; and the files that need
+        # another read even if they do not change.
         self._last_read: dict[str, Version] = {}
         self._not_done: set[str] = set()
         self._load_versions()
@@ -56,9 +57,10 @@ class Scanner:
         return as_text(capture.path[len(str(root.parent if with_root else root)) :].lstrip("/"))
 
     def scan(self, now: float, unix_ns: int | None = None) -> int:
-        """Update the scheduler, and return how many captures need nothing.
+        """List the roots and update the scheduler. Return how many captures need no reading.
 
-        With `unix_ns`, files count as unchanged since the time that they carry.
+        The first scan gives the present time as `unix_ns`. A file's own modification time then says
+        how long it has been unchanged, so an old file does not wait to settle.
         """
         found = self._list()
         self._track_moves_and_removals(found, now)
@@ -103,7 +105,10 @@ class Scanner:
             self.scan_needed = True
 
     def forget_what_is_gone(self, now: float) -> None:
-        """An empty root may be a share that is not mounted, so nothing below one is forgotten."""
+        """Delete the progress of files that have long been missing, and other expired rows.
+
+        An empty root may be a share that is not mounted, so nothing below one is forgotten.
+        """
         checkpoints = self._state.checkpoints
         with self._state.transaction():
             for path in checkpoints.missing_before(now - self._plan.forget_after_s):
@@ -126,7 +131,8 @@ class Scanner:
         self._populated = []
         for root in self._plan.roots:
             captures = list(self._captures(root, str(root.path), errors))
-            self._populated += [root] if captures else []
+            if captures:
+                self._populated.append(root)
             found.update((each.path, each) for each in captures if self._is_wanted(root, each))
         for path in errors.keys() - self.errors:
             reason = errors[path].strerror
@@ -144,7 +150,7 @@ class Scanner:
         return len(self._plan.roots) == 1 or self._root_of(found.path) is root
 
     def _root_of(self, path: str) -> Root | None:
-        """The innermost, if one is inside another."""
+        """Return the watched root that a path is in. If roots nest, it is the innermost."""
         roots = [root for root in self._plan.roots if root.holds(path)]
         return max(roots, key=lambda root: len(str(root.path)), default=None)
 
@@ -160,22 +166,20 @@ class Scanner:
 
     def _add(self, found: Found, now: float, age_s: float = 0.0) -> None:
         if root := self._root_of(found.path):
-            holds = (
-                self._state.checkpoints.holds(found.path)
-                if found.path in self._last_read
-                else _NO_HOLDS
-            )
+            was_read = found.path in self._last_read
+            holds = self._state.checkpoints.holds(found.path) if was_read else _NO_HOLDS
             self._scheduler.add(PendingCapture(root, found, now - age_s, now, holds))
 
     def _track_moves_and_removals(self, found: dict[str, Found], now: float) -> None:
         pending, checkpoints = self._scheduler.pending, self._state.checkpoints
         before = dict(self._last_read)
         before.update((path, capture.found.version) for path, capture in pending.items())
+        # A file is also gone if another has its path. Comparing whole versions first is faster.
         gone = {
             path: version
             for path, version in before.items()
             if path not in found
-            or ((present := found[path].version) != version and present.inode != version.inode)
+            or (found[path].version != version and found[path].version.inode != version.inode)
         }
         appeared = [path for path in found if path not in before or path in gone]
         if not (gone or appeared):
@@ -203,6 +207,7 @@ class Scanner:
                 self._load_versions(path)
 
     def _moves(self, gone: dict[str, Version], appeared: dict[str, Found]) -> dict[str, str]:
+        """Work out which of the files that are gone were renamed. Return their new paths."""
         by_inode = {version.inode: path for path, version in gone.items()}
         # A move between file systems, or on a share that has no lasting inodes.
         by_content = {
@@ -224,8 +229,14 @@ class Scanner:
 
 
 def _renamed_directory(capture: Found, gone_by_inode: dict[int, str]) -> str | None:
-    """A directory's version has the lowest inode of its files, and a new file may have a lower."""
-    for member in capture.folder.members if capture.folder and gone_by_inode else ():
+    """Return the path that a directory had before, if one of its files shows that it moved.
+
+    A directory's version has the lowest inode of its files. A new file may have a lower one, so
+    every file is tried.
+    """
+    if not (capture.folder and gone_by_inode):
+        return None
+    for member in capture.folder.members:
         with suppress(OSError):
             if (old := gone_by_inode.get(member.lstat().st_ino)) and not os.path.lexists(old):
                 return old
@@ -233,7 +244,7 @@ def _renamed_directory(capture: Found, gone_by_inode: dict[int, str]) -> str | N
 
 
 def _is_same_file(old_path: str, old: Version, path: str, version: Version) -> bool:
-    """Given that it has the same inode, which file systems reuse at once."""
+    """Decide whether a file with a missing file's inode is that file, or only reuses the inode."""
     if version.content == old.content:
         return True
     if (born_ns := birth_time_ns(path)) is not None:

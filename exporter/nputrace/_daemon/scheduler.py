@@ -1,4 +1,4 @@
-"""The captures that have something still to be exported, and when each is worth reading."""
+"""Keep the captures that still have something to export, and decide when to read each."""
 
 import heapq
 from collections import defaultdict
@@ -18,14 +18,14 @@ _RECHECK_S = 0.05
 
 @dataclass(slots=True, eq=False)
 class PendingCapture:
-    """Times are on the daemon's clock."""
+    """A capture that needs a read, now or later. Its times are on the daemon's clock."""
 
     root: Root
     found: Found
     changed_at: float
     unread_since: float | None
     holds: Mapping[str, UnfinishedRecord]
-    #: Whether the last read has to be repeated once the file has rested.
+    #: Whether the last read has to be repeated once the file has stopped changing.
     provisional: bool = False
     #: When to try again after a fault that may pass.
     retry_at: float = inf
@@ -39,7 +39,7 @@ class PendingCapture:
 
     @property
     def is_resting(self) -> bool:
-        """Whether its present form has been read."""
+        """Whether its latest version has been read, so that it only waits for a deadline."""
         return not self.reading and self.unread_since is None
 
 
@@ -70,7 +70,10 @@ class Scheduler:
                     del self._copies[family]
 
     def update(self, capture: PendingCapture, found: Found, now: float) -> None:
-        """An equal one is not kept: it would pin the memory of the whole scan that found it."""
+        """Take in what a scan found of a pending capture, and reschedule it if it has changed.
+
+        An equal `found` is not kept, because it would pin the memory of the whole scan.
+        """
         changed = found.version != capture.found.version
         if found != capture.found:
             capture.found = found
@@ -84,26 +87,26 @@ class Scheduler:
         self.schedule(capture)
 
     def is_final(self, capture: PendingCapture, now: float) -> bool:
+        """Return whether a capture has been unchanged for long enough to count as complete."""
         return now >= capture.changed_at + self._plan.patience_s
 
     def release_at(self, hold: UnfinishedRecord) -> float:
-        return hold.since + (
-            self._plan.unfinished_after_s if hold.reason else self._plan.patience_s
-        )
+        """Return when an unfinished record is exported as it is, if no more of it has come."""
+        wait_s = self._plan.unfinished_after_s if hold.reason else self._plan.patience_s
+        return hold.since + wait_s
 
     def schedule(self, capture: PendingCapture) -> None:
-        """Call this after altering a capture. One that waits for nothing is dropped."""
+        """Set when a capture is next due, after any change to it. Drop it if it needs no read."""
         plan = self._plan
         if capture.unread_since is not None:
-            # A log that never rests is still read from time to time.
-            moments = [
-                min(capture.changed_at + plan.settle_s, capture.unread_since + plan.patience_s)
-            ]
+            # A log that never stops changing is still read from time to time.
+            due_at = min(capture.changed_at + plan.settle_s, capture.unread_since + plan.patience_s)
         else:
-            moments = [capture.retry_at, *map(self.release_at, capture.holds.values())]
-            moments += [capture.changed_at + plan.patience_s] if capture.provisional else []
-        if min(moments) < inf:
-            self.set_due(capture, min(moments))
+            due_at = min([capture.retry_at, *map(self.release_at, capture.holds.values())])
+            if capture.provisional:
+                due_at = min(due_at, capture.changed_at + plan.patience_s)
+        if due_at < inf:
+            self.set_due(capture, due_at)
         elif not capture.reading:
             self.drop(capture)
 
@@ -113,7 +116,7 @@ class Scheduler:
         return self._heap[0][0] if self._heap else inf
 
     def take_due(self, now: float) -> PendingCapture | None:
-        """The caller must `schedule` it again."""
+        """Return the next capture that is due, or None. The caller must `schedule` it again."""
         while self.next_due_at() <= now:
             capture = heapq.heappop(self._heap)[2]
             capture.due_at = inf
@@ -123,7 +126,7 @@ class Scheduler:
         return None
 
     def _waits_for_rotated_copies(self, capture: PendingCapture) -> bool:
-        """A log and its rotated copies are read one by one, and the log itself last."""
+        """Return whether a capture must wait: a log's copies are read one by one, and it last."""
         family = family_of(capture.path)
         return any(
             other.reading or (capture.path == family and other.unread_since is not None)

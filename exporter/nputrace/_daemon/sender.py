@@ -57,7 +57,7 @@ class Sender:
         wake: Callable[[], None],
     ) -> None:
         self.destination, self.queued_bytes, self.queued_spans = destination, 0, 0
-        #: Since the start: spans accepted, rejected and left out, and errors.
+        #: Counts since the start: of spans accepted, rejected and left out, and of errors.
         self.counts: Counter[str] = Counter()
         self.policy, self._retry_at = DeliveryPolicy(), -inf
         #: By title and capture id: the spans still queued, and those that were rejected in part.
@@ -154,7 +154,8 @@ class Sender:
             return
         rows = rows[: bisect_right(totals, self._pace.room(now)) or 1]
         self._pace.note_sent(totals[len(rows) - 1], now)
-        self._requests.append(request := _Request(rows))
+        request = _Request(rows)
+        self._requests.append(request)
         self._run(partial(self._send, request))
         self._sent_at, self._last_was_small = now, _plain_bytes(rows) < self._join_bytes // 4
 
@@ -165,9 +166,10 @@ class Sender:
             self._queue.note_error(name, f"a batch of {row.title} was not sent: {DAMAGED}", now)
             paths = state.checkpoints.mark_lost(name, row.capture_id, row.chunk)
             # A trace file's later events depend on its earlier ones, so it is written anew.
-            for path in paths if self.destination.ordered else ():
-                state.history.expect_again(path)
-                state.checkpoints.forget_for(path, name)
+            if self.destination.ordered:
+                for path in paths:
+                    state.history.expect_again(path)
+                    state.checkpoints.forget_for(path, name)
         outcome = "its capture is read again" if paths else "its capture is no longer there"
         spans = counted(row.batch.spans, "span")
         _log.error("%s: a batch of %s was set aside: %s; %s", row.title, spans, DAMAGED, outcome)
@@ -176,7 +178,7 @@ class Sender:
         self._dequeued([row], refused=True)
 
     def _send(self, request: _Request) -> None:
-        """On the request's own thread."""
+        """Send one request, on its own thread, and wake the loop with the answer."""
         first = request.rows[0]
         try:
             batch = first.batch if len(request.rows) == 1 else _join(request.rows)
@@ -217,7 +219,10 @@ class Sender:
         self._queue.note_error(self.destination.name, answer.message, now)
 
     def _isolate(self, rows: list[Queued]) -> None:
-        """Only by sending other batches can an outage be told from a batch that causes errors."""
+        """After a server error, have these batches sent singly, and after other captures.
+
+        Only by sending other batches can an outage be told from a batch that causes errors.
+        """
         if len(rows) > 1:
             self._unbatched.update(row.id for row in rows)
         elif not self.destination.ordered:
@@ -253,7 +258,7 @@ class Sender:
         return bool(halves)
 
     def _can_set_aside(self, rows: list[Queued]) -> bool:
-        """Whether there is room without dropping what was set aside before."""
+        """Return whether these batches can be set aside without deleting any that already are."""
         used = self._queue.set_aside_bytes(self.destination.name)
         return not used or used + sum(len(row.batch.body) for row in rows) <= self.max_queue_bytes
 
@@ -274,7 +279,8 @@ class Sender:
             self._unbatched.discard(row.id)
             self.queued_bytes -= len(row.batch.body)
             self.queued_spans -= row.batch.spans
-            self.waiting[key := (row.title, row.capture_id)] -= row.batch.spans
+            key = row.title, row.capture_id
+            self.waiting[key] -= row.batch.spans
             if self.waiting[key] <= 0:
                 del self.waiting[key]
             if refused:
@@ -286,6 +292,6 @@ def _plain_bytes(rows: list[Queued]) -> int:
 
 
 def _join(rows: list[Queued]) -> Batch:
-    """Decompress first: some receivers read only the first of several gzip members."""
+    """Join batches into one. They are decompressed, as some receivers read only one gzip member."""
     body = b"".join([plain(row.batch.body) for row in rows])
     return Batch(body, sum(row.batch.spans for row in rows))

@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 
 class Suspects:
     def __init__(self, interruptions: dict[str, int], now: float, workers: int) -> None:
-        #: By path, the most interrupted first.
+        #: How many times in a row each path's read was interrupted, the highest first.
         self.interruptions = interruptions
         self._started_at, self._workers = now, workers
         #: When suspects with each number of interruptions first came due.
@@ -53,14 +53,16 @@ class Suspects:
         self.interruptions[path] = self.interruptions.get(path, 0) + 1
 
     def timeout_s(self, path: str) -> float:
-        """Return how long its read may make no progress. That doubles with each interruption."""
-        return _TIMEOUT_S * 2.0 ** min(max(self.interruptions.get(path, 0) - 1, 0), _MAX_DOUBLINGS)
+        """Return how long a read of this path may stall. Each further interruption doubles that."""
+        doublings = max(self.interruptions.get(path, 0) - 1, 0)
+        return _TIMEOUT_S * 2.0 ** min(doublings, _MAX_DOUBLINGS)
 
     def clear(self, path: str) -> None:
         if self.interruptions.pop(path, None) and not self.interruptions:
             self._yielding_since.clear()
 
     def delayed_until(self, path: str) -> float:
+        """Return the earliest time after the daemon's start at which this suspect is read."""
         excess = min(self.interruptions[path] - _UNDELAYED_INTERRUPTIONS, 20)
         return self._started_at + (min(2.0**excess, _MAX_DELAY_S) if excess > 0 else 0)
 
@@ -71,7 +73,7 @@ class Suspects:
         senders: Iterable[Sender],
         now: float,
     ) -> float:
-        """`now` if it is this suspect's turn, and else when to ask again."""
+        """Return `now` if it is this suspect's turn to be read, or else when to ask again."""
         count, counts = self.interruptions[path], self.interruptions
         # Those that were interrupted repeatedly are read one at a time, to find out which it is.
         reading = sum(pending[other].reading for other in counts if other in pending)

@@ -25,7 +25,10 @@ class Notifier:
         self._send("STOPPING=1")
 
     def alive(self, status: str) -> None:
-        """Only the loop may call this: a thread of its own would hide that the loop is stuck."""
+        """Send the status if it has changed, and feed systemd's watchdog.
+
+        Only the loop may call this. A thread of its own would hide that the loop is stuck.
+        """
         if status != self._status:
             self._status = status
             self._send(f"STATUS={printable(status)}")

@@ -1,4 +1,4 @@
-"""Where to go on reading a log that has grown, so that an append costs only its own size."""
+"""Remember where to continue in a log that has grown, so that only its new part is read."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,7 +13,7 @@ _VERSION = 2
 
 @dataclass(slots=True)
 class Cursor:
-    """Reading advances it. It is valid only once the read has run to its end."""
+    """How far each reader has got in a log. It is valid only once a read has run to its end."""
 
     #: Up to this offset, no layout but those in `places` has anything to read.
     searched: int = 0
@@ -21,7 +21,7 @@ class Cursor:
     places: dict[str, tuple[Bookmark, int]] = field(default_factory=dict)
     #: Whether any read has yielded a record.
     found: bool = False
-    #: Layouts whose markers it holds by chance: their readers found nothing in all of it.
+    #: The layouts whose markers the log has by chance: their readers found nothing in all of it.
     quiet: frozenset[str] = frozenset()
     #: By layout: the patterns of the line prefixes that were learnt from its headers.
     prefixes: dict[str, list[str]] = field(default_factory=dict)
@@ -31,7 +31,7 @@ class Cursor:
 
     @classmethod
     def load(cls, stored: bytes | None) -> tuple["Cursor", list[Any]] | None:
-        """Return it with the conditions that it was stored under, or None if it is of no use."""
+        """Return a stored cursor and the conditions stored with it, or None if it is unusable."""
         version, conditions, members = orjson.loads(stored or b"[null, [], {}]")
         if version != _VERSION:
             return None

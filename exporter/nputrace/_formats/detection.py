@@ -28,11 +28,12 @@ _WRITERS_CONTEXT_BYTES = 1 << 18
 class Candidate(NamedTuple):
     format: Format
     layout: Layout
-    #: In `Cursor.places`.
+    #: The layout's key in `Cursor.places`.
     key: str
 
 
 def refuse_own_files(source: Source) -> None:
+    """Raise if the file is a sidecar, or a trace that nputrace wrote."""
     if source.path and source.path.name.endswith(SIDECAR_SUFFIX):
         cause = "this is a sidecar, which describes a capture"
         raise CaptureError(Code.COMPANION, cause, "give the capture that it is named after")
@@ -42,9 +43,13 @@ def refuse_own_files(source: Source) -> None:
 
 
 def refuse_bulk_binary(source: Source, formats: list[Format]) -> None:
-    """Noise from a booting board is binary too, but the log after it has markers or is text."""
+    """Raise if a file is binary at both ends, and has no profiler's marker at either.
+
+    A log may begin with binary noise from a booting board, so its start alone proves nothing.
+    """
     markers = {marker for format in formats for marker in format.markers}
-    if source.is_binary() and (edges := Edges(source)).are_binary() and not edges.mention(markers):
+    edges = Edges(source) if source.is_binary() else None
+    if edges and edges.are_binary() and not edges.mention(markers):
         cause = "the file is binary at both ends, so it was not searched"
         remedy = "if it holds a log, save that as UTF-8, or name the file to `nputrace convert`"
         raise CaptureError(Code.BINARY, cause, remedy)
@@ -55,12 +60,12 @@ def find_layouts(source: Source, formats: list[Format], cursor: Cursor) -> list[
     unsearched = source.from_bookmark(Bookmark(max(cursor.searched - _MARKER_BYTES, 0)))
     decisive = [marker for format in formats for marker in format.decisive_markers]
     present = unsearched.find({marker for format in formats for marker in format.markers}, decisive)
-    layouts = [
-        Candidate(format, layout, key)
-        for format in formats
-        for layout in format.layouts
-        if (key := f"{format.name} {layout.name}") in cursor.places or present & {*layout.markers}
-    ]
+    layouts = []
+    for format in formats:
+        for layout in format.layouts:
+            key = f"{format.name} {layout.name}"
+            if key in cursor.places or present.intersection(layout.markers):
+                layouts.append(Candidate(format, layout, key))
     if _learn_prefixes(source, layouts, cursor) and cursor.searched:
         # Earlier reads may have passed over lines that have the new prefix.
         cursor.searched, cursor.places, cursor.quiet = 0, {}, frozenset()
@@ -69,9 +74,9 @@ def find_layouts(source: Source, formats: list[Format], cursor: Cursor) -> list[
 
 
 def _learn_prefixes(source: Source, layouts: list[Candidate], cursor: Cursor) -> bool:
-    """Add the prefixes of the lines that are new to the cursor. Return whether there were any.
+    """Learn the loggers' prefixes of the lines after the cursor. Return whether any is new.
 
-    Each layout learns its own, since another's header may be in this file only by chance.
+    Each layout learns its own, since another layout's header may be in this file only by chance.
     """
     if not cursor.searched and is_bare_document(source):
         return False
@@ -87,6 +92,7 @@ def _learn_prefixes(source: Source, layouts: list[Candidate], cursor: Cursor) ->
 
 
 def explain_refusal(capture: Source | Folder, formats: list[Format]) -> CaptureError:
+    """Return the error that says why no reader found anything in a capture."""
     remedy = "`nputrace formats` lists what can be read"
     is_binary = isinstance(capture, Source) and capture.is_binary()
     if isinstance(capture, Source) and not (is_binary or capture.head().strip()):

@@ -1,4 +1,4 @@
-"""The captures of a directory tree: files, and directories that are read as one.
+"""Find the captures in a directory tree: files, and directories that are read as one.
 
 Paths are plain text, since a `Path` costs ten times more.
 """
@@ -14,10 +14,10 @@ from nputrace._model.records import SIDECAR_SUFFIX
 
 
 class Version(bytes):
-    """Changes whenever a capture's content or readability does.
+    """A capture's inode, size, modification time and change time.
 
-    It is four numbers, held as their text: the daemon keeps one for every file, and a tuple of
-    them is nearly three times the size.
+    It changes whenever the capture's content or permissions do. The numbers are held as text: the
+    daemon keeps a version for every file, and a tuple would be nearly three times the size.
     """
 
     __slots__ = ()
@@ -55,7 +55,7 @@ class Version(bytes):
 
     @property
     def content(self) -> tuple[int, int]:
-        """What a move keeps, even to another file system."""
+        """The size and the modification time, which even a move to another file system keeps."""
         return self.size, self.modified_ns
 
 
@@ -72,7 +72,10 @@ def find_captures(
     follow_file_links: bool = False,
     passes_over: Callable[[str, bool], bool] | None = None,
 ) -> Iterator[Found]:
-    """Every file below an absolute path but a sidecar is in exactly one of them. None is opened."""
+    """Yield the captures below an absolute path, without opening any file.
+
+    Every file is in exactly one of them, except sidecars, which are in none.
+    """
     listing = _walk(root, on_error, follow_file_links, passes_over)
     files = {path: Version.of(s) for path, s in listing if not path.endswith(SIDECAR_SUFFIX)}
     owners: dict[str, str] = {}

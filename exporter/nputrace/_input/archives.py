@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 
 MAX_MEMBERS = 200_000
 MAX_PATH_DEPTH = 100
-#: Of archives in archives.
+#: How deep archives may lie in archives.
 MAX_NESTING = 3
 #: What is kept of each end of a block without text: a line may begin or end there.
 _MARGIN_BYTES = 256
@@ -63,7 +63,7 @@ _UNPACK_IT = "unpack it yourself, and give the directory"
 
 @dataclass(slots=True)
 class Budget:
-    """What an archive, with the archives inside it, has used of the limits."""
+    """Counts the bytes and members of an archive and those inside it, and enforces the limits."""
 
     stored_bytes: int
     unpacked_bytes: int = 0
@@ -78,7 +78,7 @@ class Budget:
 
 
 class Wanted(NamedTuple):
-    """What shows that a reader may need a member that does not begin as text."""
+    """The tests for whether a reader may need a member that does not begin as text."""
 
     markers: set[str]
     #: It is given a member's beginning, and says whether a reader needs all of it.
@@ -89,14 +89,17 @@ class _PackedFile(NamedTuple):
     name: str
     size: int
     modified_s: float
-    #: None for anything but a regular file.
+    #: Yields its content from the start. It is None for anything but a regular file.
     blocks: Callable[[], Iterator[bytes]] | None
     #: Whether it is a link that may stand for a capture. `latest -> run7` loses nothing.
     is_lost_link: bool
 
 
 class _TarBytes:
-    """A tar's decompressed bytes. `tarfile` takes any bad header for the end, and says nothing."""
+    """A tar's decompressed bytes, as a file that remembers the last block that was read.
+
+    `tarfile` takes any bad header for the end without a word. That block shows which it was.
+    """
 
     def __init__(self, source: Source) -> None:
         file, magic = StoredBytes(source), source.stored(0, 6)
@@ -119,7 +122,7 @@ class _TarBytes:
 
 
 def is_archive(source: Source) -> bool:
-    """By its first bytes, whatever its name."""
+    """Return whether a file is a tar or zip archive, by its first bytes and not its name."""
     start = source.stored(0, _TAR_BLOCK_BYTES)
     if start.startswith(_ZIP_MAGIC):
         first_name = start[30 : 30 + int.from_bytes(start[26:28], "little")]
@@ -139,7 +142,10 @@ def is_archive(source: Source) -> bool:
 
 @contextmanager
 def scratch_directory() -> Iterator[Path]:
-    """Locked while in use, so that what a killed process left behind can be told and removed."""
+    """Make a temporary directory to unpack into, and remove any that killed processes left.
+
+    A directory is locked while it is in use, which tells it from an abandoned one.
+    """
     with ExitStack() as stack:
         scratch = tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, ignore_cleanup_errors=True)
         directory = Path(stack.enter_context(scratch))
@@ -192,7 +198,7 @@ def unpack(
 
 
 class _LeftOut(Exception):
-    """Why one member cannot be unpacked, though the next may be."""
+    """Raised when one member cannot be unpacked, although the next may be."""
 
 
 def _write(entry: _PackedFile, directory: Path, archive_ns: int, wanted: Wanted) -> bool:
@@ -235,7 +241,7 @@ def _write(entry: _PackedFile, directory: Path, archive_ns: int, wanted: Wanted)
 def _worth_writing(
     read: Callable[[], Iterator[bytes]], path: Path, wanted: Wanted
 ) -> Iterator[bytes]:
-    """Yield what is to be written of a member. `read` gives its blocks from the start."""
+    """Yield a member's blocks, without any bulk binary data. `read` gives all of them."""
     blocks = read()
     first = next(blocks, b"")
     start = Source(io.BytesIO(first), path, 0)
@@ -277,7 +283,10 @@ def _has_marker(previous: bytes, block: bytes, markers: set[str]) -> bool:
 
 
 def _holds_no_log(compressed: Iterator[bytes], markers: set[str]) -> bool:
-    """Whether gzip data is whole and has no marker. Its reader is left to report any fault."""
+    """Return whether gzip data is intact, and has no profiler's marker anywhere.
+
+    Damaged data gives False, so that it is kept for its reader to report.
+    """
     inflater, previous, stored_bytes, inflated_bytes = zlib.decompressobj(_GZIP_BITS), b"", 0, 0
     try:
         for data in compressed:
@@ -286,7 +295,8 @@ def _holds_no_log(compressed: Iterator[bytes], markers: set[str]) -> bool:
                 if inflater.eof:  # gzip files may be joined
                     inflater = zlib.decompressobj(_GZIP_BITS)
                 block = inflater.decompress(data, EDGE_BYTES)
-                limits.check_inflation(stored_bytes, inflated_bytes := inflated_bytes + len(block))
+                inflated_bytes += len(block)
+                limits.check_inflation(stored_bytes, inflated_bytes)
                 if has_text(block) and _has_marker(previous, block, markers):
                     return False
                 previous, data = block, inflater.unused_data or inflater.unconsumed_tail
@@ -357,7 +367,10 @@ def _leads_outside(target: str) -> bool:
 
 
 def _zip_time_s(member: "ZipInfo") -> float:
-    """The UTC time that most tools add, or else the standard one: local time, to two seconds."""
+    """Return a zip member's modification time, from the UTC field that most tools add.
+
+    Without one, it is the standard field, which is in local time and in steps of two seconds.
+    """
     extra, fields = member.extra, {}
     while len(extra) >= 4:
         kind, size = struct.unpack_from("<HH", extra)

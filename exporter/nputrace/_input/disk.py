@@ -1,4 +1,4 @@
-"""How much nputrace may write to a disk. It stops short of full, for other programs' sake."""
+"""Measure how much nputrace may write to a disk, which it never fills to the last byte."""
 
 import os
 import shutil
@@ -18,7 +18,7 @@ def keep_to_tmpdir() -> None:
 
 
 def spare_bytes(directory: Path) -> int:
-    """Return what is left free on a directory's disk: 64 MiB, or a tenth of a small one."""
+    """Return how much to leave free on a directory's disk: 64 MiB, or a tenth of a small one."""
     return min(_SPARE_BYTES, shutil.disk_usage(directory).total // 10)
 
 
@@ -29,5 +29,5 @@ def free_bytes(directory: Path) -> float:
 
 
 def room_bytes(directory: Path) -> float:
-    """Return how much more may be written there. It is negative once the spare bytes are in use."""
+    """Return how much more may be written in a directory. On a full disk it is negative."""
     return free_bytes(directory) - spare_bytes(directory)

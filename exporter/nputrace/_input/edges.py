@@ -18,12 +18,12 @@ _LINE_OR_JSON = re.compile(r'\n|"\w{2,40}": ?[\["{\d]')
 
 
 def has_text(block: bytes) -> bool:
-    """Whether a block has a longer stretch of text than random bytes would."""
+    """Return whether a block has a longer stretch of text than random bytes would."""
     return b"t" * 32 in block.translate(_CLASSES, b"\0")
 
 
 def mentions(content: bytes, markers: set[str]) -> bool:
-    """Whether the stretches of text among these bytes have one of the markers."""
+    """Return whether the stretches of text among these bytes have one of the markers."""
     if not content.startswith(_UTF_16_MARKS):
         content = content.replace(b"\0", b"")
         stretches = _TEXT.finditer(content.translate(_CLASSES))
@@ -32,11 +32,16 @@ def mentions(content: bytes, markers: set[str]) -> bool:
 
 
 def begins_as_text(source: Source) -> bool:
-    """Whether it begins with lines or JSON. Pixels and 8-bit weights may be printable too."""
+    """Return whether a file begins with lines of text, or with JSON.
+
+    Being printable is not enough, since pixels and 8-bit weights may be printable too.
+    """
     return not source.is_binary() and bool(_LINE_OR_JSON.search(source.head()))
 
 
 class Edges:
+    """The first and the last MiB of a file's decompressed content."""
+
     def __init__(self, source: Source) -> None:
         if source.is_compressed():
             self._first = source.first_bytes(EDGE_BYTES)
@@ -46,7 +51,7 @@ class Edges:
             self._last = source.stored(max(source.size - EDGE_BYTES, EDGE_BYTES), source.size)
 
     def are_binary(self) -> bool:
-        """Random bytes are one tenth control characters."""
+        """Return whether over 2% of each edge is control characters. Random bytes have 10%."""
         edges = filter(None, (self._first, self._last))
         binary = all(edge.translate(_CLASSES).count(b"c") * 50 > len(edge) for edge in edges)
         return binary and not self._first.startswith(_UTF_16_MARKS)

@@ -1,4 +1,4 @@
-"""JSON as it comes off a board: of any size, cut short, or among a console's other lines.
+"""Read JSON as it comes off a board: of any size, cut short, or among a console's other lines.
 
 The standard library parses it, one value at a time. orjson cannot: it needs a whole document, and
 makes floats of the decimals that hold a timestamp's nanoseconds. Here they are `Decimal`s.
@@ -21,7 +21,7 @@ from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 COPY_AGAIN = "copy it again, after the profiler has finished"
 
 _DECODER = json.JSONDecoder(parse_float=Decimal, strict=False)
-#: An opening or a mended value is looked for in this much text.
+#: An opening, or a value to repair, is looked for in this many characters.
 _WINDOW = 4096
 _BETWEEN = re.compile(r"[\s,]*")
 _END_OF_OBJECT = re.compile(r"\}\s*(?:,\s*\{|\]\s*\Z)")
@@ -38,23 +38,29 @@ _STRING_CONTENT = re.compile(r'(?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*')
 # An object that begins a line or follows another, perhaps after a comma.
 _BARE_OBJECT = re.compile(r'(?:^|(?<=\}))[ \t,]*+(?=\{\s*+")', re.MULTILINE)
 _BARE_OBJECT_CHARS = 1 << 15
-#: An array is known by one of its first so many objects.
+#: A reader must recognise one of this many objects at the start of an array.
 _FIRST_OBJECTS = 50
 
 
-#: Before an array whose first element is an object.
+#: Matches just before an array whose first element is an object.
 ARRAY_OF_OBJECTS = re.compile(r'(?=\[\s*(?:[^\s"{}[\]][^\n{}"]*\n\s*){0,3}\{)')
 
 
 def member(source: Source, name: str) -> Any:
-    """The value of the first member, at any depth, whose name matches this pattern. Or None."""
+    """Return the value of the first member, at any depth, whose name matches this pattern.
+
+    Return None if there is no such member.
+    """
     text = JsonText(source)
     opening = re.compile(rf'"{name}"\s*:\s*(?=[{{["]|[-+.\w]+\s*[,}}])')
     return text.value() if text.seek(opening) else None
 
 
 def escaping_names(next_member: str) -> Callable[[str], str]:
-    """A `mend` for writers that print an object on one line, and do not escape its `name`."""
+    """Return a function that repairs an object whose `name` was written without escapes.
+
+    The object must be on one line, with `next_member` right after its name.
+    """
     named = re.compile(rf'[^\n]*?"name" *: *"([^\n]*?)" *, *"{next_member}"')
 
     def mend(text: str) -> str:
@@ -66,7 +72,7 @@ def escaping_names(next_member: str) -> Callable[[str], str]:
 
 
 def decode_plain(text: str) -> dict[str, Any]:
-    """One object, as `JsonText.value` gives it. Raise ValueError if it would need checking."""
+    """Parse one object quickly. Raise ValueError if it needs the checks of `JsonText.value`."""
     if _SURROGATE.search(text) or text.count("[") + text.count("{") > limits.MAX_JSON_DEPTH:
         raise ValueError("it may nest too deep, or have a lone surrogate")
     value: dict[str, Any] = _DECODER.decode(text)
@@ -78,14 +84,18 @@ def _recognised(
     is_ours: Callable[[dict[str, Any]], bool],
     diagnostics: Diagnostics,
 ) -> Iterator[dict[str, Any]] | None:
-    """All of the objects, if one of the first is the reader's. Only then do their faults count."""
+    """Return all the objects if the reader recognises one of the first, or else None.
+
+    Faults among the objects are reported only if they are recognised.
+    """
 
     def with_faults() -> Iterator[dict[str, Any]]:
         yield from first
         yield from objects
         diagnostics.adopt(faults)
 
-    objects, first = read(faults := Diagnostics("")), []
+    faults = Diagnostics("")
+    objects, first = read(faults), []
     for entry in islice(objects, _FIRST_OBJECTS):
         first.append(entry)
         if is_ours(entry):
@@ -94,12 +104,12 @@ def _recognised(
 
 
 def _count_items(text: str, start: int = 0) -> int:
-    """At least as many as parsing would make objects for."""
+    """Return an upper bound on how many values parsing this text would create."""
     return sum(text.count(sign, start) for sign in ",[{")
 
 
 def _excess(chars: int, items: int) -> str | None:
-    """The limit that a value of this size is past, if any."""
+    """Describe the limit that a value of this size exceeds, or return None."""
     if limits.exceeds(chars, limits.MAX_JSON_VALUE_CHARS):
         return f"is longer than {limits.scaled(limits.MAX_JSON_VALUE_CHARS) >> 20} MiB"
     if limits.exceeds(items, limits.MAX_JSON_VALUE_ITEMS):
@@ -108,7 +118,7 @@ def _excess(chars: int, items: int) -> str | None:
 
 
 class JsonText:
-    """A position in a file's text."""
+    """Moves through a file's text, and parses the JSON values in it one at a time."""
 
     def __init__(self, source: Source) -> None:
         #: Whether `objects` met the end of the text before the end of its array.
@@ -123,7 +133,7 @@ class JsonText:
 
     @property
     def offset(self) -> int:
-        """About how many characters have been read."""
+        """Roughly how many characters have been read."""
         return self._dropped + self._at
 
     @property
@@ -134,7 +144,7 @@ class JsonText:
         return self._line
 
     def seek(self, opening: re.Pattern[str]) -> bool:
-        """Move to the next match, which ends where a value begins. Return whether there is one."""
+        """Move to the end of the pattern's next match. Return whether there is one."""
         while not (match := opening.search(self._text, self._at)):
             self._at = max(self._at, len(self._text) - _WINDOW)
             if not self._read_more():
@@ -143,7 +153,7 @@ class JsonText:
         return True
 
     def value(self, mend: Callable[[str], str] | None = None) -> Any:
-        """The value that begins here. `mend` may repair the text of one that is invalid."""
+        """Parse the value that begins here. If it is invalid, `mend` may repair its text."""
         while True:
             try:
                 value, end = _DECODER.raw_decode(self._text, self._at)
@@ -164,7 +174,7 @@ class JsonText:
     def objects(
         self, diagnostics: Diagnostics, mend: Callable[[str], str] | None = None
     ) -> Iterator[dict[str, Any]]:
-        """The objects of the array that begins here. A damaged one costs only itself."""
+        """Yield the objects of the array that begins here. Skip a damaged one with a warning."""
         self._at += 1
         while (first := self._next_character()) != "]":
             try:
@@ -190,9 +200,10 @@ class JsonText:
         diagnostics: Diagnostics,
         mend: Callable[[str], str] | None = None,
     ) -> Iterator[Iterator[dict[str, Any]]]:
-        """The objects of each array that a reader recognises. Others' faults go unreported.
+        """Yield an iterator of objects for each array that `is_ours` recognises.
 
-        A text without such an array may be a run of its objects, pasted without the brackets.
+        If the text has no such array, it may have the objects pasted without their brackets, and
+        those are yielded as one array. Faults in other arrays are not reported.
         """
 
         found = False
@@ -209,7 +220,10 @@ class JsonText:
     def _bare_objects(
         self, diagnostics: Diagnostics, mend: Callable[[str], str] | None
     ) -> Iterator[dict[str, Any]]:
-        """Each is small, so a whole document that begins like one is not parsed for nothing."""
+        """Yield the objects that stand in the text without an array around them.
+
+        Only small ones are taken, so that a whole document is not parsed for nothing.
+        """
         self.cut = False
         while self.seek(_BARE_OBJECT):
             while len(self._text) - self._at < _BARE_OBJECT_CHARS and self._read_more():
@@ -229,32 +243,33 @@ class JsonText:
             yield self.value(mend)
 
     def peek(self, marker: str | None = None) -> str | None:
-        """While `objects` is paused: the text of the next ones, as an array. It is not checked.
+        """Return the unparsed text of the next objects as a JSON array, for a faster parser.
 
-        It ends with the first object that holds `marker`, or else with the last that is at hand.
-        Nothing is consumed until `skip`.
+        Call it between two items of `objects`. The text ends with the first object that has
+        `marker`, or without a marker with the last one in memory. Nothing is consumed until `skip`.
         """
         if self._next_character() != "{":
             return None
         if marker is None and len(self._text) - self._at < _WINDOW:
             self._read_more()
-        while marker and not (
-            0 <= (near := self._text.find(marker, self._at)) < len(self._text) - _WINDOW
-        ):
+        near = max(self._at, len(self._text) - _WINDOW)
+        while marker:  # read on until the marker is well before the end of the text in memory
+            near = self._text.find(marker, self._at)
+            if 0 <= near < len(self._text) - _WINDOW:
+                break
             if len(self._text) - self._at > _MAX_PEEK_CHARS or not self._read_more():
                 break
-        if not marker:
-            near = max(self._at, len(self._text) - _WINDOW)
         if near < 0 or not (end := _END_OF_OBJECT.search(self._text, near)):
             return None
         self._peeked = end.start() + 1
         return f"[{self._text[self._at : self._peeked]}]"
 
     def skip(self) -> None:
+        """Move past the objects that `peek` returned."""
         self._at = self._peeked
 
     def warn_of_entry(self, diagnostics: Diagnostics) -> None:
-        """For the object that was given last."""
+        """Warn that the object which was yielded last is unusable, and was left out."""
         cause = "an entry lacks a member or has a wrong one, and was left out"
         diagnostics.warn(Code.DAMAGED, cause, COPY_AGAIN, self.line)
 
@@ -273,7 +288,7 @@ class JsonText:
         self._at = foreign.end()
 
     def _recover(self, error: json.JSONDecodeError, mend: Callable[[str], str] | None) -> None:
-        """Change the text so that parsing gets further, or raise."""
+        """After a parse error, read more or repair the text so that parsing goes on, or raise."""
         text, at = self._text, self._at
         unfinished = error.msg.startswith("Unterminated")
         if (unfinished or len(text) - error.pos < _WINDOW) and self._read_more():
@@ -296,7 +311,10 @@ class JsonText:
         return self._text.rfind("\n", 0, position) + 1
 
     def _read_more(self) -> bool:
-        """At least double what is held, so that a long value is not parsed again too often."""
+        """Add more of the file to the text in memory. Return whether there was any.
+
+        The text is at least doubled, so that a long value is not parsed again too often.
+        """
         held = len(self._text) - self._at
         # A shorter text cannot have too many items, even when it has been doubled.
         may_have_many = held > limits.MAX_JSON_VALUE_ITEMS // 4
@@ -306,7 +324,9 @@ class JsonText:
         pieces, added = [], 0
         for chunk in self._chunks:
             pieces.append(chunk)
-            added, items = added + len(chunk), items and items + _count_items(chunk)
+            added += len(chunk)
+            if items:
+                items += _count_items(chunk)
             if added > held or _excess(held + added, items):
                 break
         if added:
@@ -315,7 +335,7 @@ class JsonText:
         return bool(added)
 
     def _checked(self, value: Any, depth: int) -> Any:
-        """Check the depth, and replace lone surrogates, which nothing can encode."""
+        """Return a value with its lone surrogates replaced, or raise if it nests too deep."""
         if depth > limits.MAX_JSON_DEPTH:
             raise self._too_deep()
         if isinstance(value, dict):

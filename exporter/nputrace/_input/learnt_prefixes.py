@@ -22,7 +22,7 @@ from nputrace._input.log_prefixes import ANY_PREFIX, mark
 from nputrace._input.source import Source
 
 _MAX_PREFIX_CHARS, _MAX_PREFIXES = 300, 500
-#: For each marker, in each chunk of text.
+#: So many headers are looked at for each marker, in each chunk of text.
 _MAX_HEADERS = 200
 #: The lines that a header is compared with are within so many characters, and so many lines.
 _NEAR_CHARS, _LINES_BEFORE, _LINES_AFTER = 1 << 14, 10, 50
@@ -74,7 +74,7 @@ def learn_prefixes(source: Source, markers: set[str], own: str, known: list[str]
 
 
 class _PrefixNumber:
-    """The values that one number of a prefix takes, from line to line."""
+    """The values that one number in a prefix takes, from line to line."""
 
     def __init__(self) -> None:
         self._values, self._last, self._comes_back = set[str](), "", False
@@ -89,10 +89,11 @@ class _PrefixNumber:
                 self._values_by_header[header].add(value)
 
     def names_writers(self) -> bool:
-        """Whether its values take turns, and a fair share of them print the same header.
+        """Decide whether the number tells interleaved writers apart, as a rank does.
 
-        A counter comes back only after a restart, and few of its values fall on a header. The
-        number of a source line comes back too, but each header has just one.
+        It does if its values take turns, and a fair share of them print the same header. A counter
+        repeats a value only after a restart, and few of its values fall on a header. The number of
+        a source line does repeat, but each header has just one.
         """
         writers = max(map(len, self._values_by_header.values()), default=0)
         is_few = len(self._values) <= min(4 * writers, _MAX_WRITERS)
@@ -123,12 +124,11 @@ def _prefixes_of_lines(
 ) -> Iterator[tuple[str, str | None]]:
     """Yield each learnt prefix, with the first words of its line if that is a header."""
     prefix, any_marker = _after_known(patterns), re.compile("|".join(map(re.escape, markers)))
+    nesting = min(len(patterns), _MAX_NESTING)
     for chunk in source.chunks():
         for line in chunk.split("\n"):
             rest, prefixes = line, list[str]()
-            while len(prefixes) < min(len(patterns), _MAX_NESTING) and (
-                found := prefix.match(rest)
-            ):
+            while len(prefixes) < nesting and (found := prefix.match(rest)):
                 prefixes.append(found[2])
                 rest = rest[found.end() :]
             header = None
@@ -138,7 +138,7 @@ def _prefixes_of_lines(
 
 
 def _with_group(pattern: str, position: int, example: str) -> str:
-    """Make a group of one number, if the pattern is that of the example."""
+    """Put a regex group around the pattern's number at `position`, if it matches the example."""
     pieces = pattern.split(_VARYING[0])
     if not re.fullmatch(pattern, example, re.ASCII) or position + 1 >= len(pieces):
         return pattern
@@ -172,7 +172,7 @@ def prefix_marker(patterns: list[str] | None) -> Callable[[str], str] | None:
 
 
 def _beginnings_of_headers(text: bytes, lowered: bytes, marker: bytes) -> Iterator[tuple[int, int]]:
-    """Yield where each header starts, and where its marker does, unless their beginnings repeat."""
+    """Yield the offsets of each header line and of its marker, once for each distinct beginning."""
     seen, end = {b""}, 0
     for _ in range(_MAX_HEADERS):
         if end < 0 or (found := lowered.find(marker, end)) < 0:

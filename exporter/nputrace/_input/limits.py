@@ -10,9 +10,9 @@ _DEFAULT_MEMORY_MIB = 1024
 
 # Reaching one of these, and so any refusal, takes less than 1 GB. See `scaled` for more memory.
 MAX_LINE_CHARS = 64 << 20
-#: Of one JSON value that must be held whole. An array of events may be of any length.
+#: The limits for one JSON value that is held whole. An array of events may be of any length.
 MAX_JSON_VALUE_CHARS, MAX_JSON_VALUE_ITEMS = 64 << 20, 4_000_000
-#: Of the events that a reader must hold before it can yield any, by the reader's own estimate.
+#: The limit for the events that a reader holds before it can yield any, by its own estimate.
 MAX_HELD_BYTES = 700 << 20
 MAX_SPANS_PER_INFERENCE = 5_000_000
 MAX_TVN_TABLE_BYTES = 16 << 20
@@ -20,7 +20,7 @@ MAX_ETDUMP_BYTES, MAX_XPLANE_BYTES = 256 << 20, 512 << 20
 
 # These do not depend on the memory.
 MAX_JSON_DEPTH = 64
-#: Of spans in spans. Python call stacks are the deepest that profilers record.
+#: How deep spans may nest. Python call stacks are the deepest that profilers record.
 MAX_SPAN_DEPTH = 200
 #: A tar's extended header and a zip's index are read whole, and may be this large.
 MAX_READ_BYTES = 64 << 20
@@ -40,17 +40,17 @@ def _memory_mib() -> int:
 
 
 def scaled(limit: int) -> int:
-    """The limit, raised in proportion to the memory that the user allows."""
+    """Return a limit, raised in proportion to the memory that the user allows."""
     return limit * _memory_mib() // _DEFAULT_MEMORY_MIB
 
 
 def exceeds(amount: int, limit: int) -> bool:
-    """Called for each row, so the environment is read only past the default."""
+    """Return whether an amount is over a scaled limit. It is cheap enough to call for each row."""
     return amount > limit and amount > scaled(limit)
 
 
 def more_memory() -> str:
-    """The remedy that every refusal for size offers."""
+    """Return the advice on how to allow more memory, for a message that refuses a large input."""
     return f"set {MEMORY_VARIABLE}, or the daemon's worker_memory_mib, above {_memory_mib()}"
 
 
@@ -59,7 +59,7 @@ def too_large(cause: str, remedy: str, line: int | None) -> CaptureError:
 
 
 class LongLine(CaptureError):
-    """No reader of lines can go on. A reader of JSON can, since it needs no line breaks."""
+    """Raised for a line that is too long to hold. A JSON reader can still read such a file."""
 
     def __init__(self, line: int) -> None:
         cause = f"the line is longer than {scaled(MAX_LINE_CHARS) >> 20} MiB"
@@ -68,7 +68,7 @@ class LongLine(CaptureError):
 
 
 def memory_of(value: object) -> int:
-    """About the bytes that an attribute's value takes, with the pointer to it."""
+    """Estimate the bytes that an attribute's value takes, with the pointer to it."""
     items = sum(map(getsizeof, value)) + 8 * len(value) if isinstance(value, tuple) else 0
     return 16 + getsizeof(value) + items
 

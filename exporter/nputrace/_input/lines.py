@@ -1,4 +1,4 @@
-"""The lines of a console log, without what loggers put before them.
+"""Read the lines of a console log, without the prefixes that loggers put before them.
 
 An op's name can look like a prefix: `D/conv1/Conv2D:0` is valid logcat. So where rows begin with a
 name, their reader takes `row.under(header)`, which loses only the prefixes that the header has.
@@ -46,13 +46,13 @@ class Line(NamedTuple):
     raw: str = ""
 
     def under(self, header: "Line") -> str:
-        """The text of a row, without only those prefixes that its table's header has."""
+        """Return a row's text, stripped of only those prefixes that its table's header has."""
         if not self.prefixes or self.prefixes == header.prefixes:
             return self.text
         return strip_prefixes(self.raw, header.prefixes).strip()
 
     def writer_before_tag(self) -> Writer | None:
-        """Who wrote it, if what looks like logcat's `I/tag( 12):` is really an op's name."""
+        """Return the line's writer, if what looks like logcat's `I/tag( 12):` is an op's name."""
         if self.prefixes[-1:] != ("logcat_brief",):
             return self.writer
         before_tag = self.raw.removesuffix(strip_prefixes(self.raw, self.prefixes[:-1]))
@@ -64,8 +64,9 @@ def lines(
 ) -> Iterator[Line]:
     """Yield every line that is not blank.
 
-    `rows` matches a line end and then whole lines. Each match is given as one `Line`, untouched.
-    With `wanted`, lines in which it finds nothing may be passed over, at the speed of a search.
+    `rows` is a pattern for a line end followed by whole lines. Each match is yielded as one `Line`,
+    untouched. With `wanted`, lines in which that pattern finds nothing may be skipped, which is
+    faster.
     """
     return LookAhead(whole_lines(source.chunks(), source.start.line)).lines(rows, wanted)
 
@@ -76,7 +77,7 @@ def lines_by_writer(source: Source) -> Iterator[Line]:
 
 
 class LookAhead:
-    """The position in a log. It lets a parser take the lines after the current one all at once."""
+    """A position in a log, from which a parser can take many of the next lines at once."""
 
     def __init__(self, batches: Iterator[tuple[int, str, bool]]) -> None:
         self._batches = batches
@@ -103,16 +104,20 @@ class LookAhead:
                 yield line
 
     def _pass_over_unwanted(self, wanted: re.Pattern[str]) -> None:
-        """Stop at the last line at hand in any case, so that a reader can resume from there."""
+        """Skip to the next line that `wanted` matches.
+
+        It stops at the last line in memory in any case, so that a reader can resume from there.
+        """
         found = wanted.search(self._text, self._at)
         line_end = self._text.rfind("\n", self._at, found.start() if found else None)
         self._at, self._number = line_end, self._number + self._text.count("\n", self._at, line_end)
 
     def peek(self, current: str, stop: str) -> str | None:
-        """The lines before the next that holds `stop`, each after a line end, without its prefix.
+        """Return the lines up to the next that contains `stop`, as one text without prefixes.
 
-        `current` is the current line without its prefix. All must have the same one, apart from
-        the time, so they are by one writer. Nothing is consumed until `skip`.
+        Each line has a line end before it. `current` is the current line without its prefix. The
+        result is None unless all have that same prefix, apart from its time, and so are by one
+        writer. Nothing is consumed until `skip`.
         """
         while (found := self._text.find(stop, self._at)) < 0:
             if len(self._text) - self._at > _MAX_PEEK_CHARS or not self._read_more():
@@ -126,7 +131,7 @@ class LookAhead:
         return block
 
     def stops_at(self, text: str) -> bool:
-        """Whether the line after those that `peek` gave is only this text."""
+        """Return whether the line after those that `peek` returned is exactly this text."""
         start = self._peeked[0] + 1
         end = self._text.find("\n", start)
         return parse_line(0, self._text[start : end if end >= 0 else None], True, self).text == text
@@ -158,7 +163,7 @@ def _prefix_like(prefix: str) -> re.Pattern[str]:
 
 
 def whole_lines(chunks: Iterable[str], number: int = 1) -> Iterator[tuple[int, str, bool]]:
-    """Batches of lines: the first line's number, their text, and whether a line end followed."""
+    """Yield batches of lines: the first one's number, their text, and whether the last ended."""
     held, held_chars = list[str](), 0
     for chunk in chunks:
         complete, line_end, rest = chunk.rpartition("\n")
@@ -175,11 +180,12 @@ def whole_lines(chunks: Iterable[str], number: int = 1) -> Iterator[tuple[int, s
 
 
 def has_typography(text: str) -> bool:
-    """Whether `parse_line` would put plain signs in place of some of its characters."""
+    """Return whether a text has curly quotes, dashes or spaces that `parse_line` replaces."""
     return not text.isascii() and bool(_TYPOGRAPHIC.search(text))
 
 
 def parse_line(number: int, text: str, whole: bool, ahead: LookAhead | None = None) -> Line:
+    """Strip a line's prefixes and typographic signs, and work out who wrote it."""
     if not text.isascii() and not text.lstrip().startswith('"'):  # leave names in JSON alone
         text = _TYPOGRAPHIC.sub(lambda sign: sign[0].translate(_TYPOGRAPHY), text)
     if not has_prefix_sign(text):

@@ -1,7 +1,8 @@
-"""The line prefixes that need no header to be known: logcat's, syslog's, dmesg's and time stamps.
+"""Recognise the common line prefixes: those of logcat, syslog and dmesg, and time stamps.
 
-They name the process that wrote a line, and they show in a pasted fragment. `learnt_prefixes` finds
-any other logger's, and puts a mark in its place, which is one more kind here.
+These are known by their form alone, so they are stripped even from a pasted fragment, and some name
+the process that wrote the line. `learnt_prefixes` finds any other logger's prefix, and puts a mark
+in its place, which is one more kind here.
 """
 
 import re
@@ -41,7 +42,7 @@ _PREFIX_KINDS = {
 }
 _ANY_KIND = "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _PREFIX_KINDS.items())
 PREFIX = re.compile(rf"\ *+(?:{_ANY_KIND})\ ?", _FLAGS)
-#: The same without groups or flags, to be a part of other patterns.
+#: `PREFIX` without its groups or flags, for use inside other patterns.
 ANY_PREFIX = "(?x:{})".format(re.sub(r"\(\?P<\w+>", "(?:", PREFIX.pattern))
 #: How a line that may have a prefix begins. Most lines of JSON fail this cheap test.
 _NOT_JSON = r'[ ]*+[^\s"{}\],]'
@@ -56,17 +57,17 @@ PID_GROUPS = ("pid1", "pid2", "pid3", "pid4", "pid5")
 
 
 def mark(logger: str) -> str:
-    """Return what stands for a learnt prefix."""
+    """Return the text that is put in place of a learnt prefix, and names its logger."""
     return f"\x02{logger}\x03: "
 
 
 def has_prefix_sign(text: str) -> bool:
-    """Every kind of prefix has one of these. Looking for them is quicker than `PREFIX`."""
+    """Return whether a text has a character that prefixes need. It is quicker than `PREFIX`."""
     return ":" in text or "[" in text or ";" in text
 
 
 def is_bare_document(source: Source) -> bool:
-    """Decide whether a file begins with a whole block of one JSON document, and so is no log."""
+    """Decide whether a file begins with 128 KiB of one JSON document, and so is no console log."""
     head = source.head()
     is_long = len(head) >= _LONG_HEAD_CHARS
     return is_long and bool(_DOCUMENT.match(head)) and not _MAY_BE_PREFIXED.search(head)
@@ -112,7 +113,11 @@ def chunks_by_writer(source: Source) -> Iterator[str]:
 
 
 def plain_chunks(source: Source) -> Iterator[str]:
-    """The text without loggers' prefixes, for JSON, where no line begins with a bare name."""
+    """Yield a file's text without any logger's prefixes, for a JSON reader.
+
+    Every prefix can be stripped, because no line of JSON begins with a bare name that looks like
+    one.
+    """
     before = "\n"  # the rest of a long line has no prefix, whatever it looks like
     for chunk in chunks_by_writer(source):
         may_have_one = (before or "\n" in chunk) and has_prefix_sign(chunk)

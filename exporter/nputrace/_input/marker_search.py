@@ -16,7 +16,7 @@ _OTHER_LINE = re.compile(r"\n[^{]")
 
 
 class Search:
-    """It remembers the distinct lines, if they are few, so that a second search reads nothing."""
+    """Searches one text for markers. If its distinct lines are few, they are kept for next time."""
 
     def __init__(self) -> None:
         self._all_lines: bytes | None = None
@@ -24,10 +24,10 @@ class Search:
     def occurring(
         self, chunks: Iterable[str], markers: Iterable[str], decisive: Iterable[str] = ()
     ) -> Iterator[str]:
-        """Yield each lower-case marker that may occur, as soon as it is found.
+        """Yield each lower-case marker that may occur in the text, as soon as it is found.
 
-        The rest of a JSON array of one object a line is passed over once it has shown a marker
-        that is `decisive`: an array is one profiler's.
+        Once a JSON array with one object on each line has shown a `decisive` marker, the rest of
+        the array is skipped, since one array comes from one profiler.
         """
         wanted = {marker: _longest_part(marker) for marker in markers}
         if (known := self._all_lines) is not None:
@@ -41,7 +41,8 @@ class Search:
                 is_complete = False
                 continue
             text = tail + _skeleton(chunk)
-            lines = set(text.split(b"{" if text.count(b"{", 0, 1 << 16) > _MANY_OBJECTS else b"\n"))
+            has_many_objects = text.count(b"{", 0, 1 << 16) > _MANY_OBJECTS
+            lines = set(text.split(b"{" if has_many_objects else b"\n"))
             distinct, tail = b"\n".join(lines - seen), text[-overlap:]
             if (size := size + len(distinct)) > _MAX_DISTINCT_BYTES:
                 seen, size, is_complete = set(), 0, False
@@ -60,13 +61,16 @@ def _parts_in(lines: bytes, parts: frozenset[bytes]) -> set[bytes]:
 
 @lru_cache(maxsize=8)
 def _likely_parts(cells: frozenset[bytes], parts: frozenset[bytes]) -> list[bytes]:
-    """Cached, since all captures of one model have the same cells, if not in the same order."""
+    """Return the parts of markers whose longest cell occurs among these cells.
+
+    The result is cached, since all captures of one model have the same cells.
+    """
     text = b"\n".join(cells)
     return [part for part in parts if max(_cells(part), key=len) in text]
 
 
 def _cells(text: bytes) -> list[bytes]:
-    """What lies between commas and line ends, without its padding."""
+    """Split a text at its commas and line ends, and remove its spaces."""
     return text.translate(_COMMA_AS_LINE_END, b" ").split(b"\n")
 
 

@@ -1,10 +1,10 @@
-"""Whether reading is getting anywhere, so that the daemon can tell a long read from a hung one."""
+"""Track whether reading advances, so that the daemon can tell a long read from a hung one."""
 
 _has_advanced = False
 
 
 def note_progress() -> None:
-    """Call this for each block or record that is read."""
+    """Record that a block or a record was read."""
     global _has_advanced
     _has_advanced = True
 

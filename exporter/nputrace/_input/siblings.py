@@ -17,7 +17,10 @@ _FINE_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2 * 10**9
 
 
 def sibling(source: Source, name: str) -> Path | None:
-    """The file of this name beside it, unless that is hidden, or a link that is not followed."""
+    """Return the file of this name in a source's directory, or None if there is none.
+
+    A hidden file counts as none, and so does a link where links are not followed.
+    """
     if source.path is None or name.startswith(".") or name in ("", source.path.name):
         return None
     if not os.path.lexists(path := source.path.parent / name):
@@ -27,7 +30,7 @@ def sibling(source: Source, name: str) -> Path | None:
 
 
 def sibling_names(source: Source, pattern: str = "") -> tuple[str, ...]:
-    """The sorted names in its directory that hold a match for a pattern. Its own may be one."""
+    """Return the sorted names in a source's directory that match a pattern, its own included."""
     if source.path is None:
         return ()
     directory = source.path.absolute().parent
@@ -42,7 +45,7 @@ def sibling_names(source: Source, pattern: str = "") -> tuple[str, ...]:
 
 
 def nearest_siblings(source: Source, pattern: str, count: int, near: str = "") -> list[Path]:
-    """Of those, the files whose names sort nearest to a name, which is by default its own."""
+    """Return the `count` matching files whose names sort nearest to `near`, or to the source's."""
     names = sibling_names(source, pattern)
     middle = bisect_left(names, near or (source.path.name if source.path else ""))
     positions = range(max(middle - count, 0), min(middle + count, len(names)))

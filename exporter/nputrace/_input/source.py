@@ -1,4 +1,4 @@
-"""An input file as text: decompressed, decoded, with plain line ends and no terminal escapes.
+"""Read an input file as text: decompressed, decoded, and without terminal escapes.
 
 NULs are removed too. A log begins with them after `copytruncate`, and without them the UTF-16 that
 PowerShell appends to a UTF-8 file is plain ASCII. A log that Docker stored as JSON is unwrapped.
@@ -50,7 +50,7 @@ _STORED_LINE_END = re.compile(rb"\r[\r\0]*\n?|\n")
 
 
 class ReadContext(NamedTuple):
-    """What the caller knows about neighbouring files, and its progress callback."""
+    """What the caller tells a reader about neighbouring files, and the callbacks that it wants."""
 
     #: Whether a file is also read as an input in its own right.
     is_input: Callable[[Path], bool] = lambda path: False
@@ -63,9 +63,11 @@ class ReadContext(NamedTuple):
 
 
 class Bookmark(NamedTuple):
+    """The start of a line from which a reader can continue."""
+
     offset: int = 0
     line: int = 1
-    #: The reader's own, as JSON can hold it.
+    #: What the reader had learnt by there, as a value that JSON can hold.
     state: Any = None
 
 
@@ -77,7 +79,7 @@ class Source:
         modified_ns: int,
         others: ReadContext | None = None,
     ) -> None:
-        #: None for a stream, which has no companions.
+        #: It is None for a pipe, which has no companions.
         self.path = path
         self.modified_ns = modified_ns
         self.inode = 0
@@ -98,19 +100,21 @@ class Source:
         self.size = file.seek(0, os.SEEK_END)
 
     def from_bookmark(self, start: Bookmark) -> "Source":
+        """Return a view of this file whose text begins at the bookmark."""
         view = copy.copy(self)
-        view.start, view._head = start, None if start.offset else self._head
+        view.start = start
+        view._head = None if start.offset else self._head
         view._search = self._search if start.offset == self.start.offset else Search()
         return view
 
     def up_to(self, size: int) -> "Source":
-        """The file as it was when it had this many bytes."""
+        """Return the file as it was when it had this many bytes."""
         earlier = Source(self._file, self.path, self.modified_ns, self.others)
         earlier.size = size
         return earlier
 
     def can_resume(self) -> bool:
-        """Whether reading can start at a line's byte offset, which takes plain UTF-8."""
+        """Return whether reading can start at a line's byte offset, which needs plain UTF-8."""
         start = self.stored(0, len(_WRAPPED_START))
         _, encoding = webencodings.iter_decode([start], "utf-8")
         is_packed = self.is_compressed() or start == _WRAPPED_START.encode()
@@ -142,7 +146,7 @@ class Source:
         return "\0" in start or start.count("\ufffd") > len(start) // 8
 
     def report_damage(self, diagnostics: Diagnostics) -> None:
-        """Call this after reading: damage is found only when a pass comes to it."""
+        """Warn of any damage to the compression or the encoding. Call this after reading."""
         for code, (cause, remedy) in self._damage.items():
             diagnostics.warn(code, cause, remedy)
 
@@ -157,20 +161,21 @@ class Source:
         return bytes(content[:count])
 
     def stored(self, start: int, end: int) -> bytes:
+        """Return a range of the bytes on disk, without decompressing them."""
         note_progress()
         self._file.seek(start)
         return self._file.read(max(min(end, self.size) - start, 0))
 
     def find(self, markers: set[str], decisive: Iterable[str] = ()) -> set[str]:
-        """Which of these lower-case strings may occur: letter case and digits do not count."""
+        """Return which of the lower-case markers may occur. Case and digits are ignored."""
         return set(self._search.occurring(self.chunks(), markers, decisive))
 
     def mentions(self, markers: Iterable[str]) -> bool:
-        """Whether any of these lower-case strings occurs. It reads no further than the first."""
+        """Return whether `find` would find any of the markers, and stop reading at the first."""
         return next(self._search.occurring(self.chunks(), markers), None) is not None
 
     def contains(self, *words: str) -> bool:
-        """Whether any of these occurs exactly, within a line."""
+        """Return whether any of these words occurs exactly, within one line."""
         tail = ""
         for chunk in self.chunks():
             edge, tail = tail + chunk[:256], chunk[-256:]
@@ -179,7 +184,7 @@ class Source:
         return False
 
     def chunks(self) -> Iterator[str]:
-        """The text in bounded pieces, with plain line ends and without terminal escapes."""
+        """Yield the text in bounded pieces, with plain line ends and without terminal escapes."""
         chunks = self._chunks(self._decoded())
         return map(self.mark_prefixes, chunks) if self.mark_prefixes else chunks
 
@@ -201,7 +206,9 @@ class Source:
             # Cut after a line, so that no escape or line end is split between two pieces.
             # A run of NULs is quicker to strip than to replace.
             text = held + (piece.lstrip("\0").replace("\0", "") if "\0" in piece else piece)
-            cut = text.rfind("\n") + 1 or (len(text) if len(text) > _BLOCK_BYTES else 0)
+            cut = text.rfind("\n") + 1
+            if not cut and len(text) > _BLOCK_BYTES:  # a very long line comes in pieces
+                cut = len(text)
             held = text[cut:]
             if cut:
                 yield _clean(text[:cut])
@@ -209,7 +216,7 @@ class Source:
             yield _clean(held)
 
     def blocks(self) -> Iterator[bytes]:
-        """The bytes in bounded pieces, decompressed."""
+        """Yield the bytes in bounded pieces, decompressed."""
         return self._gunzip() if self.is_compressed() else self.stored_blocks(self.start.offset)
 
     def stored_blocks(self, position: int = 0) -> Iterator[bytes]:
@@ -275,7 +282,6 @@ def _clean(text: str) -> str:
 @contextmanager
 def open_file(path: Path, others: ReadContext | None = None) -> Iterator[Source]:
     """Open a regular file. A pipe or a device is refused without blocking on it."""
-
     keep_to_tmpdir()
 
     def without_blocking(name: str, flags: int) -> int:
@@ -294,7 +300,7 @@ def open_file(path: Path, others: ReadContext | None = None) -> Iterator[Source]
 
 @contextmanager
 def open_stream(stream: IO[bytes]) -> Iterator[Source]:
-    """Read a pipe to its end. It counts as modified at that moment."""
+    """Read a pipe to its end, and open that content. Its modification time is the present."""
     keep_to_tmpdir()
     with tempfile.SpooledTemporaryFile(16 << 20) as spool:
         shutil.copyfileobj(stream, spool)

@@ -21,7 +21,7 @@ def _temporary_file() -> IO[bytes]:
 
 
 class SpillList(Generic[Item]):
-    """An item that was spilled comes back as a copy. The file goes when the list does."""
+    """A list that spills to a temporary file. An item that was spilled comes back as a copy."""
 
     def __init__(self, max_size_in_memory: int) -> None:
         self._room = max_size_in_memory

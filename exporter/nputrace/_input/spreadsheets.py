@@ -11,7 +11,7 @@ from nputrace._model.diagnostics import CaptureError, Code
 _SPACING = re.compile(r"""[ '"=\u00a0\u202f\u2019]""")
 _NUMERIC = re.compile(r"-?[\d.,]+(?:[eE][+-]?\d+)?", re.ASCII)
 _PLAIN = re.compile(r"-?\d+(?:\.\d*)?(?:[eE][+-]?\d{1,3})?", re.ASCII)
-# By the mark that is taken for the decimal one.
+# The forms of a number with thousands separators, for each possible decimal mark.
 _WRITTEN = {
     mark: re.compile(
         rf"-?(?:\d*|[1-9]\d{{0,2}}(?:[{group}]\d{{2,3}})*[{group}]\d{{3}})"
@@ -26,10 +26,10 @@ _SPREADSHEET_DIGITS = 15
 def number_cleaners(
     columns: dict[int, list[str]], headings: list[str], delimiter: str, line: int
 ) -> dict[int, Callable[[str], str]]:
-    """For each column that needs one, a function that rewrites its numbers plainly.
+    """Return a function for each column that rewrites its numbers plainly, as in 1234.5.
 
-    Columns are judged one by one: a timestamp that ends in a tab is kept as text, decimal point
-    and all, while its neighbours get commas.
+    A table that needs no such change gets none. Columns are judged one by one: a spreadsheet keeps
+    a timestamp that ends in a tab as text, with its decimal point, while its neighbours get commas.
     """
     cells = (cell for cells in columns.values() for cell in cells)
     if delimiter == "," and all(_PLAIN.fullmatch(c) or not re.match(r"[-'=\d]", c) for c in cells):
@@ -58,7 +58,10 @@ def are_plain(cells: Iterable[str]) -> bool:
 
 
 def plain_number(cell: str, delimiter: str) -> str:
-    """For a table that is read row by row. Where decimals have commas, cells have semicolons."""
+    """Rewrite one cell's number plainly, for a table that is read row by row.
+
+    A comma is taken for the decimal mark if the table's delimiter is a semicolon.
+    """
     text = "" if cell.isdigit() else _plain("," if delimiter == ";" else ".", cell)
     if not _PLAIN.fullmatch(text):
         return cell
@@ -71,6 +74,7 @@ def _is_long(text: str) -> bool:
 
 
 def _proven_mark(texts: list[str]) -> str | None:
+    """Return the decimal mark of a column, if one of its numbers can be read in only one way."""
     for text in texts:
         fitting = [mark for mark, written in _WRITTEN.items() if written.fullmatch(text)]
         # A number with several points may be one whose decimal point was taken for grouping.
@@ -80,7 +84,10 @@ def _proven_mark(texts: list[str]) -> str | None:
 
 
 def _likely_mark(text: str, proven: set[str | None], delimiter: str) -> str | None:
-    """For a column in which every number could be read either way, such as 41,250."""
+    """Choose the decimal mark of a column whose numbers, like 41,250, can be read in two ways.
+
+    It goes by the delimiter and the other columns, and returns None if they do not settle it.
+    """
     if "," in text:
         if delimiter == ";" or "," in proven:
             return ","
@@ -103,10 +110,10 @@ def _plain(mark: str, cell: str) -> str:
 
 
 def step_of_rounded(timestamps: list[str]) -> Decimal:
-    """The step, in their own unit, to which a spreadsheet has rounded these. 0 if none has.
+    """Return the step to which a spreadsheet has rounded timestamps, in their unit, or 0.
 
-    It keeps 15 digits, and may save as few as 3 of them, in the form 1.78E+15. LibreOffice spares
-    whole numbers, so it is enough that most are rounded.
+    A spreadsheet keeps 15 digits, and may save as few as 3 of them, in the form 1.78E+15.
+    LibreOffice spares whole numbers, so it is enough that most are rounded.
     """
     steps = []
     for text in filter(_PLAIN.fullmatch, timestamps):

@@ -1,4 +1,4 @@
-"""CSV and other delimited tables, as profilers write them and as spreadsheets save them again.
+"""Read CSV and other delimited tables, as profilers write them and spreadsheets save them.
 
 `tables` streams the tables of a file. One begins at any line that its reader recognises as a
 header, so titles and console output may come before it, and a file may hold several.
@@ -43,11 +43,11 @@ _Cleaners = dict[int, Callable[[str], str]]
 
 
 class Schema(Protocol):
-    """What a reader makes of a header."""
+    """What a reader has learnt from a table's header, and the table's rows must fit."""
 
     @property
     def required_cells(self) -> int:
-        """A row with fewer is damaged."""
+        """How many cells a row needs. A row with fewer is damaged."""
 
     @property
     def number_columns(self) -> list[int]: ...
@@ -87,7 +87,7 @@ class Table(Generic[S]):
     schema: S
     line: int
     sample: list[Row]
-    #: All rows, the sample's too. Use them before taking the next table.
+    #: All the rows, including the sample's. Use them before taking the next table.
     batches: Iterator[ColumnBatch]
 
     @property
@@ -109,7 +109,7 @@ class Header(Generic[T]):
     headings: list[str]
     delimiter: str
     line: int = field(compare=False)
-    #: The kinds of logger's prefix that it has. Its rows lose those, and no others.
+    #: The kinds of prefix that the header's line has. Its rows are stripped of those only.
     prefixes: tuple[str, ...] = ()
 
     def number_cleaners(self, rows: list[Row], columns: Sequence[int]) -> _Cleaners:
@@ -118,10 +118,10 @@ class Header(Generic[T]):
 
 
 def split_row(text: str, delimiter: str, width: int = 0, text_column: int = -1) -> list[str]:
-    """The stripped cells of a line, without empty ones at its end.
+    """Split a line into stripped cells, without the empty ones at its end.
 
-    With `width` there are exactly that many. Profilers rarely quote, so surplus cells are taken
-    for parts of `text_column`, whose text contains the delimiter.
+    With `width`, exactly that many are returned. Profilers rarely quote, so surplus cells are
+    joined back into `text_column`, whose text is taken to contain the delimiter.
     """
     cells = _split(text, delimiter, strict=True)
     while cells and not cells[-1].strip(_SPACES):
@@ -134,12 +134,12 @@ def split_row(text: str, delimiter: str, width: int = 0, text_column: int = -1) 
 
 @lru_cache(maxsize=256)
 def fold_heading(heading: str) -> str:
-    """`realTime (ms)` gives `realtimems`."""
+    """Reduce a heading to its lower-case letters and `%`: `realTime (ms)` gives `realtimems`."""
     return re.sub(r"[^a-z%]+", "", heading.lower())
 
 
 def find_header(line: Line, required: Sequence[str]) -> Header[bool] | None:
-    """The line as a header, if it has all of these folded headings."""
+    """Return the line as a header if it has all of these folded headings, or else None."""
     if not all(map(fold_heading(line.text[:1000]).__contains__, required)):
         return None
     return _header(line, lambda row: {*map(fold_heading, row)} >= {*required})
@@ -157,6 +157,7 @@ def normalise_numbers(rows: list[Row], columns: Sequence[int], header: Header[An
 def tables(
     source: Source, recognise: Callable[[list[str]], S | None], diagnostics: Diagnostics
 ) -> Iterator[Table[S]]:
+    """Yield each table of a file whose headings `recognise` returns a schema for."""
     for header, run in groupby(_batches(source, recognise, diagnostics), key=itemgetter(0)):
         table = Table.of(header.schema, header.line, (batch for _, batch in run if batch))
         if cleaners := header.number_cleaners(table.sample, header.schema.number_columns):
@@ -200,7 +201,7 @@ def _batches(
 
 
 def _whole_batch(first: int, text: str, header: Header[S]) -> ColumnBatch | None:
-    """The fast path: all the lines as one batch, if every one is a valid row."""
+    """Split many lines at once, which is fast. Return None unless every one is a valid row."""
     if (key := header.schema.key_column) is None or header.prefixes:
         return None
     lines = text.split("\n")
@@ -255,7 +256,10 @@ def _join_quoted_lines(lines: Iterator[_Line]) -> Iterator[_Line]:
 
 
 def _is_total(cells: list[str], number_columns: list[int]) -> bool:
-    """A row added in a spreadsheet. An op may be named `Mean`, so the word alone proves nothing."""
+    """Decide whether a row is a total that someone added in a spreadsheet.
+
+    An op may be named `Mean`, so the label alone proves nothing.
+    """
     label = next(n for n, cell in enumerate(cells) if cell)
     if not _TOTAL.fullmatch(cells[label]):
         return False

@@ -56,7 +56,7 @@ def to_ns(text: str, unit: str) -> int:
 
 
 def column_to_ns(cells: Sequence[str], unit: str) -> list[int]:
-    """`to_ns` of each cell, which may be padded. A whole column is parsed at the speed of C."""
+    """Parse a column of times exactly, as `to_ns` would but much faster. Cells may be padded."""
     text, places = "\n".join([*cells, ""]).replace("\t\n", "\n"), _PLACES[unit]
     if _FULL_PLACES[places].fullmatch(text):
         return whole_numbers(text[:-1].replace(".", "").replace("\n", ","))
@@ -68,7 +68,7 @@ def column_to_ns(cells: Sequence[str], unit: str) -> list[int]:
 
 
 def whole_numbers(listed: str) -> list[int]:
-    """Of text that is known to be integers of up to 64 bits, with commas between them."""
+    """Parse a text that is known to be integers of up to 64 bits, with commas between them."""
     try:
         numbers: list[int] = orjson.loads(f"[{listed}]")  # four times as fast as `int`
     except orjson.JSONDecodeError:  # for a leading zero
@@ -77,9 +77,10 @@ def whole_numbers(listed: str) -> list[int]:
 
 
 def column_of_numbers(cells: Sequence[str], absent: str) -> list[Any] | None:
-    """Ints and floats, if every cell is a plain number, and not the one that stands for `absent`.
+    """Parse a column into ints and floats, or return None if any cell is not a plain number.
 
-    orjson is six times as fast as `float`.
+    `absent` is the profiler's number for a missing value, and gives None too. orjson does the
+    parsing, since it is six times as fast as `float`.
     """
     text = ",".join(cells)
     try:
@@ -96,7 +97,7 @@ def doubles(numbers: Sequence[float]) -> "array[float]":
 
 
 def length_ns(value: object, unit: str) -> int:
-    """A duration, from text or from a JSON number."""
+    """Parse a duration from text or from a JSON number. Raise ValueError if it is negative."""
     ns = value * NS_PER[unit] if type(value) is int else to_ns(str(value), unit)
     if ns not in _LENGTHS:
         raise ValueError(f"{value!s:.40} {unit} is not a duration")
@@ -104,7 +105,7 @@ def length_ns(value: object, unit: str) -> int:
 
 
 def shares_ns(total_ns: int, weights: Sequence[int], whole: int) -> list[int]:
-    """Each weight's share of a time. If the weights add up to `whole`, nothing is lost."""
+    """Divide a time by weights out of `whole`. If they add up to it, rounding loses nothing."""
     ends_ns = [total_ns * end // (whole or 1) for end in accumulate(weights, initial=0)]
     return list(map(sub, ends_ns[1:], ends_ns))
 
@@ -117,6 +118,7 @@ def cycles_to_ns(cycles: int, clock_mhz: float) -> int:
 def clock_or_assumed(
     given_mhz: float | None, assumed_mhz: float, diagnostics: Diagnostics
 ) -> float:
+    """Return the given clock frequency, or else the assumed one with a warning."""
     if not given_mhz:
         cause = f"the file counts cycles and names no clock, so {assumed_mhz:g} MHz was assumed"
         diagnostics.warn(Code.ASSUMED_CLOCK, cause, "give the NPU's clock with --clock-mhz")
@@ -124,7 +126,7 @@ def clock_or_assumed(
 
 
 def integer(value: object) -> int:
-    """A whole number, which a tool that saved the JSON again may have made a decimal or text."""
+    """Return a JSON value as a whole number, even if another tool saved it as `7.0` or `"7"`."""
     if isinstance(value, Decimal | str):
         text = str(value)
         if _DECIMAL.fullmatch(text) and Decimal(text) == int(Decimal(text)):
@@ -135,7 +137,7 @@ def integer(value: object) -> int:
 
 
 def flattened(prefix: str, value: object) -> Iterator[tuple[str, Value]]:
-    """A JSON value as attributes, without empty ones."""
+    """Yield a JSON value's leaves as attributes with dotted names, except the empty ones."""
     if isinstance(value, dict):
         for key, inner in value.items():
             yield from flattened(_attribute_name(prefix, key), inner)
@@ -158,7 +160,7 @@ def encodable(text: str) -> str:
 
 @lru_cache(maxsize=4096)
 def typed(text: str) -> Value:
-    """A cell as a number or a truth value where it plainly is one."""
+    """Convert a cell to a number or a truth value if it plainly is one, or else keep its text."""
     if match := _PLAIN_NUMBER.fullmatch(text):
         if match[1]:
             return float(text)
@@ -168,7 +170,7 @@ def typed(text: str) -> Value:
 
 
 def cell_attributes(prefix: str, cells: Iterable[tuple[str, str]]) -> dict[str, Value]:
-    """A row's cells, each with its heading, without empty ones."""
+    """Turn a row's pairs of heading and cell into attributes, except the empty cells."""
     return {
         _attribute_name(prefix, name): typed(cell) for name, cell in cells if cell not in _BLANK
     }
@@ -176,12 +178,12 @@ def cell_attributes(prefix: str, cells: Iterable[tuple[str, str]]) -> dict[str, 
 
 @lru_cache(maxsize=1024)
 def _attribute_name(prefix: str, heading: str) -> str:
-    """Cached, so that all rows share one string."""
+    """Return the attribute name for a heading. It is cached, so that all rows share one string."""
     return f"{prefix}.{snake_case(heading)}"
 
 
 @lru_cache(maxsize=1024)
 def snake_case(heading: str) -> str:
-    """`Stride(X,Y)` gives `stride_x_y`, and `DataType` gives `data_type`."""
+    """Turn a heading into a name: `Stride(X,Y)` gives `stride_x_y`, and `DataType` `data_type`."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", heading).lower()
     return re.sub(r"[\W_]+", "_", words).strip("_") or "unnamed"

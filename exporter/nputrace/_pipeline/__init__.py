@@ -1,1 +1,1 @@
-"""The way from a capture to finished traces, which commands, the daemon and the library share."""
+"""The path from a capture to finished traces, which the commands, daemon and library share."""

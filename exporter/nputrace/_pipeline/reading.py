@@ -140,7 +140,7 @@ class Reading:
 
 
 def is_among_inputs(output: str, paths: tuple[str, ...]) -> bool:
-    """Whether writing this file would destroy something that reading these paths uses.
+    """Return whether writing this output file would destroy one of the inputs.
 
     An earlier output in a directory of captures is no input, and may be replaced.
     """

@@ -11,7 +11,10 @@ from nputrace._pipeline.reading import Reading
 
 
 def pool_for(settings: Settings, is_diff: bool) -> RunPool:
-    """A side of a diff is one run of each model, but a summary keeps named runs apart."""
+    """Return a pool that combines captures into runs, as `summary` or `diff` needs them.
+
+    Each side of a diff has one run of each model. A summary keeps named runs apart.
+    """
     if is_diff or settings.model:
         return RunPool(by_model=True)
     return RunPool(by_model=bool(settings.path_templates), by_run=True)

@@ -22,7 +22,10 @@ def run_stages(
     used: BytesByTrace,
     measure: Callable[[Trace], None] | None = None,
 ) -> Iterator[Trace]:
-    """Findings and `measure` see each trace whole, before the budget takes anything from it."""
+    """Turn records into traces that are ready to export.
+
+    Findings and `measure` see each trace whole, before the detail budget removes any spans.
+    """
 
     def with_findings() -> Iterator[Trace]:
         for trace in traces(records, origin, settings, diagnostics):

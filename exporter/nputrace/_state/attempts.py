@@ -1,4 +1,8 @@
-"""The reads that have begun and not ended. What a start finds here was interrupted by a kill."""
+"""Record the reads that have begun and not ended.
+
+An attempt that is still here at the next start was interrupted by a kill. `_daemon/suspects.py`
+decides what follows from that.
+"""
 
 import os
 import sqlite3
@@ -16,7 +20,10 @@ class Attempts:
         )
 
     def note_progress(self, path: str) -> None:
-        """A read that stores something each time will finish, however often it is interrupted."""
+        """Reset a read's count of interruptions, because it has stored something.
+
+        A read that stores something each time will finish, however often it is interrupted.
+        """
         statement = "UPDATE attempts SET interruptions = 0 WHERE path = ?"
         self._db.execute(statement, [os.fsencode(path)])
 
@@ -24,27 +31,29 @@ class Attempts:
         self._db.execute("DELETE FROM attempts WHERE path = ?", [os.fsencode(path)])
 
     def interrupt(self, path: str) -> None:
+        """Record that a read's worker died, so that the capture is a suspect after a restart."""
         statement = "UPDATE attempts SET interruptions = max(interruptions, 1), running = 0"
         self._db.execute(f"{statement} WHERE path = ?", [os.fsencode(path)])
 
     def time_out(self, path: str) -> None:
+        """Count one more interruption for a read that hung."""
         statement = "UPDATE attempts SET interruptions = interruptions + 1, running = 0"
         self._db.execute(f"{statement} WHERE path = ?", [os.fsencode(path)])
 
     def cancel_all(self) -> None:
-        """The daemon itself stops the running reads, so they do not count as interrupted."""
+        """Record that the daemon itself stopped the running reads, which is no interruption."""
         self._db.execute("DELETE FROM attempts WHERE interruptions = 0")
         self._db.execute("UPDATE attempts SET running = 0 WHERE running")
 
     def recover(self) -> dict[str, int]:
-        """Count the reads that the last process left running, and return all suspects."""
+        """Count the reads that the last process left running as interrupted. Return `suspects`."""
         self._db.execute(
             "UPDATE attempts SET interruptions = interruptions + 1, running = 0 WHERE running"
         )
         return self.suspects()
 
     def suspects(self, daemon_is_running: bool = True) -> dict[str, int]:
-        """How many times in a row the read of each was interrupted, the highest first."""
+        """Return how many times in a row each path's read was interrupted, the highest first."""
         rows = self._db.execute(
             """SELECT path, interruptions + (running AND NOT ?) AS total FROM attempts
                WHERE total > 0 ORDER BY total DESC, path""",

@@ -1,4 +1,4 @@
-"""What has been exported to each destination.
+"""Store how far each file has been read, and what has been exported to each destination.
 
 A *stream* is one capture's content, from when it is first read until other content replaces it.
 Files point to streams, so that a stream survives renames, and its rotated copies share it.
@@ -14,24 +14,24 @@ from nputrace._model.diagnostics import NOT_A_CAPTURE, Code, Diagnostic, printab
 from nputrace._model.records import Link
 from nputrace._state.history_updates import Coverage
 
-#: Long enough for a rotated copy to appear, and to find its stream.
+#: A stream that no file points to is kept this long, so that a rotated copy can still find it.
 _KEEP_UNUSED_STREAMS_S = 86_400
 _KEEP_CLAIMS_S = 7 * 86_400
-#: A file with one of these codes is finished, until it or the readers change.
+#: A file with one of these codes is not read again until it changes, or the readers do.
 UNRECOGNISED = NOT_A_CAPTURE - {Code.COMPANION}
 _TABLES_BY_PATH = ("files", "unfinished", "failed_members")
-#: In place of a digest: a revision under another key has replaced this record.
+#: Stored in place of a record's digest when a revision under another key has replaced it.
 REPLACED = "replaced"
-#: In place of a digest: its file was removed, which does not make it false.
+#: Stored in place of a record's digest when its file was removed. Its trace still stands.
 RETIRED = "retired"
-#: In place of a digest: a batch with some of its spans was damaged in the queue.
+#: Stored in place of a record's digest when a batch with its spans was damaged in the queue.
 LOST = "lost"
-#: The stream that files point to. That of a capture in an archive is named `ARCHIVE/OWN`.
+#: SQL for the name by which files point to a stream: `ARCHIVE` for a member's `ARCHIVE/OWN`.
 _OUTER = "substr(name, 1, instr(name || '/', '/') - 1)"
 
 
 class Problem(NamedTuple):
-    """Why a file failed. One from an older state has its remedy in its cause."""
+    """Why a file could not be read, and what the user can do about it."""
 
     code: str
     cause: str
@@ -43,6 +43,8 @@ class Problem(NamedTuple):
 
 
 class Progress(NamedTuple):
+    """What the last read of one file did, for one destination."""
+
     version: Version
     finished: bool = False
     stream: str | None = None
@@ -52,21 +54,23 @@ class Progress(NamedTuple):
 
 
 class Stream(NamedTuple):
+    """One capture's content as a destination knows it, whichever files hold that content now."""
+
     name: str
     origin: bytes
     family: bytes
     previous: str | None
     title: str | None
     capture_id: str | None = None
-    #: Of its longest copy, as is the sketch.
+    #: The fingerprint and the sketch are those of the longest file that has held this content.
     fingerprint: str | None = None
     end_unix_ns: int = 0
     sketch: bytes | None = None
-    #: The file's time at the last read.
+    #: The file's modification time at the last read.
     modified_ns: int = 0
-    #: How much of its content has been read to the end. What that gives is not new.
+    #: How many bytes were read to the end. The records in them are not exported again.
     read_size: int = 0
-    #: Whether that read held a record back.
+    #: Whether that read held back a record that was unfinished.
     holding: bool = False
     #: Whether it gave a record that more input, such as a companion, could change.
     open_ended: bool = False
@@ -77,17 +81,19 @@ _STREAM_UPDATES = ", ".join(f"{name} = excluded.{name}" for name in (*Stream._fi
 
 
 class Exported(NamedTuple):
+    """What is remembered of a record once its trace has been queued."""
+
     digest: str
     revision: int
     root: Link
-    #: What it was counted as.
+    #: What the metrics counted it as, such as `inference` or `inference failed`.
     kind: str | None = None
-    #: Of its root. None if the detail budget left spans out, or an earlier release stored it.
+    #: The root span's duration. It is None if it is unknown, or the detail budget left spans out.
     duration_ns: int | None = None
 
 
 class Claim(NamedTuple):
-    """Room that spans take in an application's trace."""
+    """A request to add `size` bytes of spans to an application's trace, which may hold `room`."""
 
     trace_id: bytes
     size: int
@@ -95,7 +101,11 @@ class Claim(NamedTuple):
 
 
 class UnfinishedRecord(NamedTuple):
-    """A record that more input could change. One without a reason has no end marker to wait for."""
+    """A record that is held back, because more input could change it.
+
+    `reason` says what is missing. It is None where the format has no end marker, and the record
+    only waits for its file to stop changing.
+    """
 
     line: int | None
     reason: str | None
@@ -110,7 +120,7 @@ class Checkpoints:
         return [os.fsdecode(path) for (path,) in self._db.execute(query, values)]
 
     def _streams(self, condition: str, *values: object) -> list[Stream]:
-        """The newest first."""
+        """Return the streams that meet an SQL condition, the newest first."""
         query = f"SELECT {_STREAM} FROM streams WHERE {condition} ORDER BY rowid DESC"
         return [Stream(*row) for row in self._db.execute(query, values)]
 
@@ -119,13 +129,19 @@ class Checkpoints:
     def versions(
         self, destinations: list[str], path: str | None = None
     ) -> Iterator[tuple[str, tuple[Version, bool]]]:
-        """Each present file's last version, or this one's, and whether all these have all of it."""
+        """Yield each file's last read version, and whether all these destinations finished it.
+
+        Files that have gone missing are left out. With `path`, only that file is given, missing or
+        not.
+        """
         marks = ",".join("?" * len(destinations))
+        chosen, values = (
+            ("path = ?", [os.fsencode(path)]) if path else ("missing_since IS NULL", [])
+        )
         rows = self._db.execute(
             f"""SELECT path, max(version), sum(finished) = ? AND min(version) = max(version)
-                FROM files WHERE destination IN ({marks})
-                AND {"path = ?" if path else "missing_since IS NULL"} GROUP BY path""",
-            (len(destinations), *destinations, *([os.fsencode(path)] if path else [])),
+                FROM files WHERE destination IN ({marks}) AND {chosen} GROUP BY path""",
+            (len(destinations), *destinations, *values),
         )
         return ((os.fsdecode(p), (Version.parse(v), bool(done))) for p, v, done in rows)
 
@@ -149,7 +165,7 @@ class Checkpoints:
         )
 
     def reopen(self, path: str) -> None:
-        """A companion has changed, so the same bytes may give something new."""
+        """Have a file read again from its start, because one of its companions has changed."""
         for statement in (
             "UPDATE files SET finished = 0, cursor = NULL WHERE path = ?",
             """UPDATE streams SET read_size = 0
@@ -158,10 +174,9 @@ class Checkpoints:
             self._db.execute(statement, (os.fsencode(path),))
 
     def note_readers(self, digest: str) -> None:
-        """Reopen the unrecognised files if the release, the plug-ins or the settings are new."""
-        if self._db.execute(
-            "UPDATE readers SET digest = ?1 WHERE digest IS NOT ?1", [digest]
-        ).rowcount:
+        """Have unrecognised files read again if the release, plug-ins or settings have changed."""
+        statement = "UPDATE readers SET digest = ?1 WHERE digest IS NOT ?1"
+        if self._db.execute(statement, [digest]).rowcount:
             self.reopen_unrecognised()
 
     def reopen_unrecognised(self) -> None:
@@ -177,7 +192,7 @@ class Checkpoints:
         self._db.executemany("INSERT INTO failed_members VALUES (?, ?, ?, ?, ?)", rows)
 
     def open_ended_beside(self, path: str) -> list[str]:
-        """The files of its directory that a companion could change."""
+        """Return the files in this one's directory whose records a companion could still change."""
         directory = os.fsencode(path).rpartition(b"/")[0] + b"/"
         query = """SELECT DISTINCT path FROM files JOIN streams USING (destination)
                    WHERE path BETWEEN ? AND ? AND name = stream AND open_ended"""
@@ -185,7 +200,8 @@ class Checkpoints:
         return [found for found in below if found.count("/") == path.count("/")]
 
     def move(self, moves: dict[str, str]) -> None:
-        """All at once, since a rotation moves one file to where another was."""
+        """Record renames, all at once, since a rotation moves one file to where another was."""
+        # Rows first get their new path behind a NUL, which no real path has.
         ends = [(os.fsencode(old), b"\0" + os.fsencode(new)) for old, new in moves.items()]
         for table in _TABLES_BY_PATH:
             statement = f"UPDATE {table} SET path = ?2 WHERE path = ?1"
@@ -194,7 +210,7 @@ class Checkpoints:
             self._db.executemany(statement, ((parked, parked[1:]) for _, parked in ends))
 
     def set_family(self, path: str, family: str) -> None:
-        """Copies of a file that has moved appear under its new name."""
+        """Set the path under which rotated copies of this file will look for its streams."""
         self._db.execute(
             "UPDATE streams SET family = ? WHERE name IN (SELECT stream FROM files WHERE path = ?)",
             (os.fsencode(family), os.fsencode(path)),
@@ -205,7 +221,7 @@ class Checkpoints:
         self._db.executemany("UPDATE files SET missing_since = ? WHERE path = ?", rows)
 
     def missing_as(self, version: Version) -> str | None:
-        """A file that is gone, and had this inode, size and time."""
+        """Return the path of a missing file that had this inode, size and modification time."""
         prefix = str(version).rpartition(" ")[0]
         query = "SELECT path FROM files WHERE missing_since IS NOT NULL AND version BETWEEN ? AND ?"
         return next(iter(self._paths(query, f"{prefix} ", f"{prefix}!")), None)
@@ -220,7 +236,7 @@ class Checkpoints:
         )
 
     def named(self, name: str) -> list[str]:
-        """The files at or below a path, or those of a capture id."""
+        """Return the files at or below a path, or the files of the capture with this id."""
         path = os.fsencode(name).rstrip(b"/")
         query = f"""SELECT DISTINCT path FROM files WHERE path = ? OR path BETWEEN ? AND ?
                     OR stream IN (SELECT {_OUTER} FROM streams WHERE capture_id = ?)"""
@@ -228,7 +244,7 @@ class Checkpoints:
         return self._paths(query, path, path + b"/", path + b"/\xff", capture_id)
 
     def forget_for(self, path: str, destination: str) -> None:
-        """Make the file a new capture for one destination."""
+        """Make the file's next read a new capture, for one destination only."""
         for statement in (
             """UPDATE streams SET family = x''
                WHERE name IN (SELECT stream FROM files WHERE path = ?1)""",
@@ -238,7 +254,7 @@ class Checkpoints:
             self._db.execute(f"{statement} AND destination = ?2", (os.fsencode(path), destination))
 
     def forget(self, path: str) -> None:
-        """Read again, the file is a new capture: none of its streams can be found from it."""
+        """Delete what is known of a file, so that its next read is a new capture."""
         self.set_family(path, "")
         for table in _TABLES_BY_PATH:
             self._db.execute(f"DELETE FROM {table} WHERE path = ?", [os.fsencode(path)])
@@ -249,24 +265,29 @@ class Checkpoints:
         return next(iter(self._streams("name = ? AND destination = ?", name, destination)), None)
 
     def relatives(self, family: bytes, destination: str) -> list[Stream]:
+        """Return the streams of a log and of its rotated copies, the newest first."""
         return self._streams("family = ? AND destination = ?", family, destination)
 
     def history_coverage(self, stream: str) -> Coverage:
         rows = self._db.execute("SELECT coverage FROM captures WHERE stream = ?", [stream])
-        return Coverage(max(rows, default=[Coverage.PARTIAL])[0])
+        return next((Coverage(coverage) for (coverage,) in rows.fetchall()), Coverage.PARTIAL)
 
     def memo(self, name: str, destination: str) -> bytes | None:
+        """Return what a destination's encoder stored so that it can continue this stream."""
         statement = "SELECT memo FROM streams WHERE name = ? AND destination = ?"
         row = self._db.execute(statement, (name, destination)).fetchone()
         return row[0] if row else None
 
     def holders(self, name: str, destination: str) -> set[str]:
-        """The files that have a stream, or had it when they went missing."""
+        """Return the files that point to a stream, including those that have gone missing."""
         query = "SELECT path FROM files WHERE stream = ? AND destination = ?"
         return set(self._paths(query, name, destination))
 
     def save_stream(self, stream: Stream, destination: str, memo: bytes | None) -> str:
-        """Return its title, which tells it from earlier streams that have its capture id."""
+        """Store a stream, and return its title.
+
+        The title gets a number, as in `run.log (2)`, if earlier streams have the same capture id.
+        """
         (earlier,) = self._db.execute(
             "SELECT count(*) FROM streams WHERE capture_id = ? AND destination = ? AND name != ?",
             (stream.capture_id, destination, stream.name),
@@ -303,7 +324,7 @@ class Checkpoints:
         return Exported(row[0], row[1], Link(row[2], row[3]), *row[4:]) if row else None
 
     def keys(self, stream: str, destination: str) -> set[str]:
-        """Of the records that no revision has replaced."""
+        """Return the keys of a stream's exported records, except those that were replaced."""
         statement = "SELECT key FROM records WHERE stream = ? AND destination = ? AND digest != ?"
         return {key for (key,) in self._db.execute(statement, (stream, destination, REPLACED))}
 
@@ -319,7 +340,7 @@ class Checkpoints:
         )
 
     def mark_lost(self, destination: str, capture_id: str, chunk: int | None) -> list[str]:
-        """Have a chunk's records exported again, as revisions. Return the files that have them."""
+        """Have a damaged chunk's records exported again, as revisions. Return their files."""
         streams = "FROM streams WHERE capture_id = :capture_id AND destination = :destination"
         files = f"stream IN (SELECT {_OUTER} {streams})"
         values = {"destination": destination, "capture_id": capture_id, "chunk": chunk}
@@ -334,7 +355,10 @@ class Checkpoints:
         return [os.fsdecode(path) for (path,) in self._db.execute(query, values)]
 
     def mark_all_replaced(self, stream: str, destination: str) -> None:
-        """Should it be read alone again, it goes out anew, with a new encoder."""
+        """Record that a trace of another capture has replaced all the traces of this stream.
+
+        If its file is later read by itself again, it is exported anew.
+        """
         values = {"stream": stream, "destination": destination, "replaced": REPLACED}
         for statement in (
             "UPDATE records SET digest = :replaced WHERE stream = :stream",
@@ -350,7 +374,7 @@ class Checkpoints:
         return int(self._db.execute(query, [trace_id]).fetchone()[0])
 
     def grant(self, claims: list[Claim], now: float) -> bool:
-        """Store all of the claims, or none if a trace lacks the room. Return whether they fit."""
+        """Add a claim's bytes to its application's trace if they fit. Return whether they did."""
         used = {claim: self.used_in(claim.trace_id) + claim.size for claim in claims}
         if any(size > claim.room for claim, size in used.items()):
             return False

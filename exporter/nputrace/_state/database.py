@@ -1,4 +1,4 @@
-"""The state directory: one database, which one process writes, and that process's lock.
+"""Open and lock the state directory, whose one database only the daemon writes.
 
 Queueing a batch and recording the progress that it stands for are one transaction, so a crash
 can neither lose nor double it.
@@ -38,6 +38,7 @@ _log = logging.getLogger(__name__)
 
 
 def own_paths(directory: Path) -> set[str]:
+    """Return the paths that the daemon writes in a state directory, which are never captures."""
     names = (*_DATABASE_FILES, LOCK, REQUESTS, RESERVE, SCRATCH, "damaged")
     return {str(directory), *(str(directory / name) for name in names)}
 
@@ -47,13 +48,15 @@ def is_damage(error: sqlite3.Error) -> bool:
 
 
 def is_storage_error(error: Exception) -> bool:
-    """Whether the disk or the database is at fault, and not the value being stored."""
+    """Return whether the disk or the database is at fault, and not the value being stored."""
     if isinstance(error, sqlite3.Error):
         return isinstance(error, sqlite3.OperationalError) or is_damage(error)
     return isinstance(error, OSError)
 
 
 class State:
+    """The open database, with an object for each group of its tables."""
+
     def __init__(self, directory: Path) -> None:
         self.directory, self.path = directory, directory / DATABASE
         with checking_path(directory, "--state"):
@@ -84,7 +87,7 @@ class State:
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:
-        """A part of a transaction that can fail alone."""
+        """Run a part of a transaction so that, if it raises, only that part is rolled back."""
         self._db.execute("SAVEPOINT part")
         try:
             yield
@@ -102,19 +105,22 @@ class State:
             self._db.execute(statement, (step_s, first, last))
 
     def note_unlisted(self, causes: dict[str, str], now: float) -> None:
-        """Replace the list of directories that cannot be listed, keeping since when."""
+        """Store which directories cannot be listed and why. Each keeps the time it first failed."""
         since = dict(self._db.execute("SELECT path, since FROM unlisted").fetchall())
         self._db.execute("DELETE FROM unlisted")
         for path, cause in causes.items():
-            row = (key := os.fsencode(path)), cause, since.get(key, now)
+            key = os.fsencode(path)
+            row = key, cause, since.get(key, now)
             self._db.execute("INSERT INTO unlisted VALUES (?, ?, ?)", row)
 
     def note_pause(self, reason: str | None) -> None:
+        """Write why the daemon is paused into the lock file, where `status` reads it."""
         note = json.dumps({"pid": os.getpid(), "paused": reason and reason[:150]})
         with suppress(OSError):
             os.pwrite(self._lock.fileno(), note.encode().ljust(_NOTE_BYTES), 0)
 
     def start_again(self, cause: object) -> None:
+        """Set a damaged database aside, and continue with an empty one."""
         self._db.close()
         self._set_aside(cause)
         self._connect()
@@ -159,7 +165,7 @@ def _is_full(directory: Path) -> bool:
 
 
 def running_daemon(directory: Path) -> dict[str, Any] | None:
-    """The note of the daemon that holds this state, if one does."""
+    """Return the pid and the pause reason of the daemon that holds this state, or None."""
     import fcntl
 
     with suppress(FileNotFoundError), (directory / LOCK).open("rb") as file:
@@ -191,24 +197,22 @@ def _make_private(database: Path) -> None:
     """Let only the owner read the database. SQLite gives its other files the same mode."""
     if not database.exists():
         database.touch(0o600)
-    for name in (*_DATABASE_FILES, "damaged"):
+    for path in map(database.with_name, (*_DATABASE_FILES, "damaged")):
         with suppress(OSError):  # it may be missing, or on a file system without modes
-            (path := database.with_name(name)).chmod(path.stat().st_mode & 0o700)
+            path.chmod(path.stat().st_mode & 0o700)
 
 
-def _check_sqlite(db: sqlite3.Connection) -> None:
+def _check_sqlite() -> None:
     try:
-        db.execute("SELECT row_number() OVER (), json_valid('1')")
+        with closing(sqlite3.connect(":memory:")) as db:
+            db.execute("SELECT row_number() OVER (), json_valid('1')")
     except sqlite3.OperationalError:
-        found = f"this Python has SQLite {sqlite3.sqlite_version}"
-        raise ConfigError(
-            f"the daemon needs SQLite 3.25 or newer with JSON1, but {found}"
-        ) from None
+        needed, found = "SQLite 3.25 or newer with JSON1", f"SQLite {sqlite3.sqlite_version}"
+        raise ConfigError(f"the daemon needs {needed}, but this Python has {found}") from None
 
 
 def _open(path: Path) -> sqlite3.Connection:
-    with closing(sqlite3.connect(":memory:")) as trial:
-        _check_sqlite(trial)
+    _check_sqlite()
     _make_private(path)
     db = sqlite3.connect(path, isolation_level=None)
     db.text_factory = partial(str, errors="replace")  # a damaged title must not stop its queue

@@ -1,4 +1,4 @@
-"""What a destination holds of a capture, under the ids that it knows the capture by.
+"""Look up what became of a capture's files and spans at each destination, for the pages.
 
 Ids depend on the time and the settings of a read. So a destination that was added later, with
 `--rebase` or another `--model`, has ids of its own. Only the keys of the records are the same.
@@ -17,7 +17,7 @@ from nputrace._state.checkpoints import LOST, REPLACED
 
 
 class Copy(NamedTuple):
-    """A capture as one destination got it."""
+    """The names under which one destination got a capture."""
 
     destination: str
     stream: str
@@ -53,10 +53,10 @@ def typical_key(
 ) -> str | None:
     """Return the key of the successful inference whose duration is nearest to the typical one.
 
-    `steady_ns` has the latencies of the run after its warm-up, if they are known. One of those that
-    kept all its spans comes first, and then one that the detail budget cut, which has no stored
-    duration. Of equals the latest is taken, since the earliest may be a warm-up. A capture without
-    a successful inference gives another of its traces.
+    `steady_ns` has the run's latencies after its warm-up, if they are known. An inference that is
+    among those and kept all its spans is preferred. Next comes one that the detail budget cut,
+    which has no stored duration. A tie goes to the latest, since the earliest may be a warm-up. If
+    no inference succeeded, the key is that of another of the capture's traces.
     """
     row = db.execute(
         """SELECT key FROM records WHERE stream = ?1 AND digest != ?2 AND length(trace_id)
@@ -84,12 +84,12 @@ def delivered_root(db: sqlite3.Connection, copy: Copy, key: str | None) -> Link 
 
 
 def refused_captures(db: sqlite3.Connection) -> set[tuple[str, str]]:
-    """Return the destination and the capture id of all that was refused and set aside."""
+    """Return the destination and the capture id of each batch that was refused and set aside."""
     return set(db.execute("SELECT destination, capture_id FROM queue WHERE refusal NOT NULL"))
 
 
 def is_waiting_for_more(db: sqlite3.Connection, stream: str | None) -> bool:
-    """Whether one of the stream's files ends in the middle of an inference."""
+    """Return whether one of the stream's files ends in the middle of an inference."""
     statement = "SELECT 1 FROM unfinished JOIN files USING (path) WHERE stream = ?"
     return bool(db.execute(statement, [stream]).fetchone())
 
@@ -97,19 +97,20 @@ def is_waiting_for_more(db: sqlite3.Connection, stream: str | None) -> bool:
 class Delivery(NamedTuple):
     destination: str
     state: Literal["delivered", "queued", "refused", "partial", "unknown"]
-    #: How many are queued or were refused.
+    #: How many spans are queued or were refused.
     spans: int = 0
     cause: str | None = None
 
 
 def files_of(db: sqlite3.Connection, stream: str | None) -> list[tuple[str, bool]]:
-    """Each path that has this content, and whether the file is gone."""
+    """Return the path of each file that has this stream, and whether that file is gone."""
     statement = "SELECT path, min(missing_since NOT NULL) FROM files WHERE stream = ? GROUP BY path"
     rows = db.execute(statement, [stream])
     return [(as_text(os.fsdecode(path)), bool(gone)) for path, gone in rows]
 
 
 def deliveries(db: sqlite3.Connection, stream: str | None, capture_id: str) -> list[Delivery]:
+    """Return how far a capture's spans have got at each configured destination."""
     names = db.execute("SELECT name FROM destinations WHERE configured ORDER BY name").fetchall()
     return [_delivery(db, name, stream, capture_id) for (name,) in names]
 

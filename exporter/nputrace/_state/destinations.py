@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from itertools import chain, count, product
 from typing import NamedTuple
 
-from nputrace._config.roots import RootPatterns, is_inside
+from nputrace._config.roots import RootPatterns, is_watched
 from nputrace._model.identity import digest
 from nputrace._state.upgrade.version_4 import inferred_roots
 
@@ -27,12 +27,16 @@ _log = logging.getLogger(__name__)
 
 
 class Receiver(NamedTuple):
+    """Who gets a destination's spans: an address, and the credentials that are sent to it."""
+
     address: str
-    #: A digest of the headers, the query and the client certificate. Empty if there are none.
+    #: A digest of the headers, the query and the client certificate, or empty without any.
     credentials: str
 
 
 class _Stored(NamedTuple):
+    """A destination as the database has it from earlier starts."""
+
     name: str
     receiver: Receiver
     was_in_last_start: bool
@@ -62,7 +66,9 @@ class Destinations:
                 _log.warning(message, receiver.address, old.receiver.address, watched)
             self._store(name, receiver, roots, is_configured=True)
             queues = [one for one in parked if one.name.partition(" ")[2] == name]
-            for queue in [old, *queues] if old and old.has_queue else queues:
+            if old and old.has_queue:
+                queues.insert(0, old)
+            for queue in queues:
                 if queue.receiver in (receiver, ("", "")) or _covers(roots, queue.roots):
                     all_roots |= queue.roots
                     if queue is not old:
@@ -115,15 +121,19 @@ class Destinations:
         self._db.execute("UPDATE queue SET destination = ? WHERE destination = ?", (target, source))
 
     def _is_correctable(self, old: _Stored, roots: RootPatterns) -> bool:
-        """Decide whether it had these directories: at its last start, or before other ones."""
+        """Decide whether a new address may take over this destination, as its correction.
+
+        It may if the watched directories are the same as at its last start. It also may if they
+        have nothing in common with those, but it has exported files from them before.
+        """
         if old.roots == roots:
             return True
-        if any(_holds(roots, path) for path, _ in old.roots):
+        if any(is_watched(path, roots) for path, _ in old.roots):
             return False
-        if any(_holds(old.roots, path) for path, _ in roots):
+        if any(is_watched(path, old.roots) for path, _ in roots):
             return False
         files = self._db.execute("SELECT path FROM files WHERE destination = ?", [old.name])
-        return any(_holds(roots, os.fsdecode(path)) for (path,) in files.fetchall())
+        return any(is_watched(os.fsdecode(path), roots) for (path,) in files.fetchall())
 
     def _stored(self, watched: RootPatterns) -> Iterator[_Stored]:
         rows = self._db.execute(
@@ -139,19 +149,15 @@ class Destinations:
             yield _Stored(name, Receiver(address, credentials), configured, roots, has_queue)
 
 
-def _holds(roots: RootPatterns, path: str) -> bool:
-    return any(is_inside(path, directory) for directory, _ in roots)
-
-
 def _covers(roots: RootPatterns, others: RootPatterns) -> bool:
-    """Decide whether each of the others is one of these roots, or all of a directory in one."""
-    return all(_holds(roots, path) and not patterns for path, patterns in others - roots)
+    """Decide whether watching `roots` includes every file that watching `others` did."""
+    return all(is_watched(path, roots) and not patterns for path, patterns in others - roots)
 
 
 def _match(
     given: dict[str, str], stored: list[_Stored], correctable: list[_Stored]
 ) -> dict[str, str]:
-    """Pair the given destinations with stored ones: by address, by name, then by elimination."""
+    """Pair configured destinations with stored ones: by address, by name, then by elimination."""
     names: dict[str, str] = {}
 
     def pair(is_match: Callable[[str, _Stored], bool]) -> None:

@@ -13,7 +13,7 @@ from nputrace._export.delivery import Batch, Destination
 from nputrace._model.compression import checksum
 
 _MAX_JOINED = 500
-#: The refusal of a batch that is no longer as it was queued.
+#: Stored as the refusal of a batch that no longer matches its checksum.
 DAMAGED = "it was damaged on the state's disk"
 _WAITING = "SELECT id, capture_id FROM queue WHERE destination = ? AND refusal IS NULL ORDER BY id"
 
@@ -23,7 +23,7 @@ class Queued(NamedTuple):
     title: str
     capture_id: str
     batch: Batch
-    #: Shared with the records that the batch holds. It is None in a state of version 4 or older.
+    #: A number that the batch shares with the records that it holds, if that is known.
     chunk: int | None
     is_damaged: bool
 
@@ -82,7 +82,7 @@ class Queue:
         return Queued(batch_id, title, capture_id, batch, chunk, not is_whole)
 
     def waiting(self, destination: str) -> list[tuple[str, str, int, int]]:
-        """The title, id, spans and bytes of each capture in the queue."""
+        """Return the title, id, spans and bytes of each capture in a destination's queue."""
         return self._db.execute(
             """SELECT title, capture_id, sum(spans), sum(bytes) FROM queue
                WHERE destination = ? AND refusal IS NULL GROUP BY title, capture_id""",
@@ -98,12 +98,15 @@ class Queue:
         self._db.execute(statement, (now, destination))
 
     def replace(self, destination: str, row: Queued, batches: list[Batch]) -> list[int]:
-        """Put these at the back of the queue in its place, and return their ids."""
+        """Remove a batch, and put these at the back of the queue. Return their ids."""
         self._remove([row])
         return self._insert(destination, row.title, row.capture_id, batches, row.chunk)
 
     def set_aside(self, destination: str, row: Queued, refusal: str, max_bytes: int) -> None:
-        """Past `max_bytes`, the oldest of those set aside are deleted. They stay rejected."""
+        """Take a refused batch out of the queue, and keep it for `nputrace retry`.
+
+        Once more than `max_bytes` are set aside, the oldest are deleted. Their spans stay rejected.
+        """
         self._db.execute("UPDATE queue SET refusal = ? WHERE id = ?", (refusal, row.id))
         self._count(destination, rejected=row.batch.spans)
         self._db.execute(
@@ -119,7 +122,7 @@ class Queue:
         return int(self._db.execute(statement, [destination]).fetchone()[0])
 
     def requeue_set_aside(self, destination: str) -> int:
-        """Queue what was set aside again, and return its spans. What is damaged stays rejected."""
+        """Queue the batches that were set aside again, except damaged ones. Return their spans."""
         statement = "DELETE FROM queue WHERE destination = ? AND refusal = ?"
         self._db.execute(statement, (destination, DAMAGED))
         aside = "WHERE destination = ? AND refusal IS NOT NULL"
@@ -131,7 +134,7 @@ class Queue:
         return int(spans)
 
     def note_rejection(self, destination: str, rows: list[Queued], message: str) -> None:
-        """A destination does not say which spans it rejected, so each capture is marked."""
+        """Mark each capture in a partly rejected request, since the answer names no spans."""
         self._db.executemany(
             "UPDATE streams SET rejection = ? WHERE capture_id = ? AND destination = ?",
             {(message, row.capture_id, destination) for row in rows},

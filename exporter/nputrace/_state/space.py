@@ -26,8 +26,10 @@ _INCREMENTAL = 2  # PRAGMA auto_vacuum
 
 
 def halve_reserve(directory: Path) -> None:
+    """Give half of the reserve back to the disk, so that the database can be written."""
+    path = directory / RESERVE
     with suppress(OSError):
-        os.truncate(path := directory / RESERVE, path.stat().st_size // 2)
+        os.truncate(path, path.stat().st_size // 2)
 
 
 class Space:
@@ -39,7 +41,10 @@ class Space:
         self._room_bytes = self._measured_at = 0.0
 
     def room_bytes(self, now: float) -> float:
-        """Return how much may be queued. Each byte is written twice: first to the log."""
+        """Return how many bytes may be queued.
+
+        That is half of what is free, since each byte is written to the write-ahead log first.
+        """
         if not self._has_reserve:
             self._take_reserve()
         if self._room_bytes < _AMPLE_BYTES or abs(now - self._measured_at) >= 1:
@@ -54,7 +59,7 @@ class Space:
             self._pragma("wal_checkpoint")
 
     def give_back(self, is_short: bool) -> bool:
-        """Return some of the database's free pages to the disk. Return whether there were any."""
+        """Hand some of the database's free pages back to the disk. Return whether any were."""
         with suppress(sqlite3.OperationalError):  # on a full disk, sending must go on without it
             return self._give_back(is_short)
         return False
@@ -78,12 +83,12 @@ class Space:
         return False
 
     def _free_bytes(self) -> float:
-        """Return what is free on the disk, less what the database needs to take in its log."""
+        """Return what is free on the disk, less what copying the log to the database takes."""
         owed_bytes = self._pragma("page_count") * self._page_bytes - self._path.stat().st_size
         return disk.free_bytes(self._path.parent) - max(owed_bytes, 0)
 
     def _usable_bytes(self) -> float:
-        """Return how much the database may still hold. It reuses its own free pages first."""
+        """Return how much more the database can hold, counting its own free pages."""
         reusable_bytes = self._pragma("freelist_count") * self._page_bytes
         return self._free_bytes() - self.spare_bytes + reusable_bytes
 

@@ -1,4 +1,4 @@
-"""What `nputrace status` shows. It only reads, so it works while the daemon runs."""
+"""Gather what `nputrace status` shows. This only reads, so it works while the daemon runs."""
 
 import os
 import sqlite3
@@ -17,7 +17,7 @@ from nputrace._state.upgrade.migrations import migrate, version_of
 
 
 def snapshot(directory: Path) -> sqlite3.Connection:
-    """The state at one moment, in the current schema."""
+    """Open the state as it is at this moment. An older one is migrated in a temporary copy."""
     if not (path := directory / DATABASE).is_file():
         raise ConfigError(f"there is no state in {directory}; give the daemon's own --state")
     with ExitStack() as stack:
@@ -33,7 +33,7 @@ def snapshot(directory: Path) -> sqlite3.Connection:
 
 
 def report(directory: Path, count_files: bool = True) -> dict[str, Any]:
-    """docs/reference/status.md describes this, as `--json` prints it."""
+    """Return what `status --json` prints. docs/reference/status.md describes its members."""
     with closing(snapshot(directory)) as db:
         db.row_factory = sqlite3.Row
         daemon, problems = running_daemon(directory), _problems(db)

@@ -108,7 +108,10 @@ class CaptureRead:
             self._note(cursor=cursor.dump([self._fingerprint, self._settings.format]))
 
     def _whole_runs(self, faults: Diagnostics) -> list[RunStats]:
-        """The figures of all the capture's records that are not held, whenever they went out."""
+        """Read the whole capture again for the history, and return the figures of its runs.
+
+        They include what earlier reads exported, but not the records that are held back.
+        """
         assert self.stream
         collector = Collector(self.stream.title or "")
         records = self._records(faults, None)
@@ -119,11 +122,15 @@ class CaptureRead:
         return collector.take()
 
     def _note(self, **progress: Any) -> None:
+        """Update the file's progress. A member of an archive has none of its own."""
         if not self._matcher.in_archive:
             self._outcome.progress = self._outcome.progress._replace(**progress)
 
     def _waits_as_a_copy(self, contents: Callable[[], Contents]) -> bool:
-        """A beginning that rests for the whole wait is a shorter, equal run, unless it is cut."""
+        """Decide whether a file that shrank is a stalled copy over itself, and so is not read.
+
+        If it stays unchanged for the whole wait and is not cut short, it is a new, shorter run.
+        """
         source = self._content
         if isinstance(source, Folder) or not self._matcher.is_being_copied_over(source, contents):
             return False
@@ -134,7 +141,7 @@ class CaptureRead:
         return not (ends_a_line and contents().complete)
 
     def _usable_cursor(self, match: Match | None) -> bytes | None:
-        """The stored one, if the file has only grown since."""
+        """Return the stored cursor, if the file has only grown since that was stored."""
         source, own, stored = self._content, self._matcher.own, self._outcome.progress.cursor
         if self._matcher.in_archive or isinstance(source, Folder):
             return None
@@ -148,7 +155,10 @@ class CaptureRead:
         return stored if is_checked or extends(source, seen) else None
 
     def _cursor(self) -> Cursor | None:
-        """A new one for each pass, since reading advances it."""
+        """Return a cursor for one pass, or None if this capture is always read from its start.
+
+        Reading advances a cursor, so each pass needs a new one.
+        """
         source = self._content
         if self._matcher.in_archive or isinstance(source, Folder) or not source.can_resume():
             return None
@@ -171,6 +181,7 @@ class CaptureRead:
         return Contents(set(pending), final_keys, final and not faults.is_cut_short())
 
     def _selection_for(self, match: Match, rewritten: bool = False) -> Selection:
+        """Set up the choice of records to export, with the earlier content as its baseline."""
         stream, capture = match.stream, self._content
         was_read = match.extends and stream.read_size > 0
         is_unchanged = was_read and stream.read_size == self._size and not rewritten
@@ -178,7 +189,7 @@ class CaptureRead:
             earlier: Source | Folder | None = None
             if was_read and not is_unchanged and isinstance(capture, Source):
                 earlier = stack.enter_context(beginning_of(capture, stream.read_size))
-            elif was_read and not (is_unchanged or stream.holding):  # else none of it went out
+            elif was_read and not (is_unchanged or stream.holding):  # else none was exported
                 earlier = match.earlier if stream.read_size == size_of(stream.fingerprint) else None
             baseline = self._records(Diagnostics(""), self._cursor(), earlier) if earlier else None
             selection = Selection(self._matcher, match, self._settings, baseline, is_unchanged)
@@ -195,13 +206,16 @@ class CaptureRead:
         return stream
 
     def _token(self, record: Record) -> str | None:
-        """Any record of a directory may change while one of its files is cut short."""
+        """Return the token under which a record waits for more input, or None if it is final.
+
+        Every record of a directory waits while one of its files is cut short.
+        """
         if isinstance(self._content, Folder) and self._diagnostics.is_cut_short():
             return self._fingerprint
         return record.pending
 
     def _released(self, records: Iterable[Record], final: bool) -> Iterator[Record]:
-        """Hold back those that more input could change, until they have waited long enough."""
+        """Yield the records that are final or have waited long enough, and hold back the rest."""
         for record in records:
             record.pending = token = self._token(record)
             if token and not self._matcher.in_archive:
@@ -226,7 +240,7 @@ class CaptureRead:
         return Origin(path, name, modified_ns, stream.capture_id, not_before_ns)
 
     def _continued(self, match: Match) -> Stream:
-        """The stream as it is while this read is under way."""
+        """Return the stream to store during this read, with the content's new fingerprint."""
         stream, own, capture = match.stream, self._matcher.own, self._content
         stream = stream._replace(title=stream.title or self._outcome.title or self._job.title)
         is_copy = not (own and own.name == stream.name)

@@ -32,7 +32,7 @@ _WINDOW_BYTES = 256
 _CHECKED_BYTES = 1 << 18
 #: A sketch begins with the size, and a checksum of all the bytes.
 _SKETCH_HEAD = Struct("<QI")
-#: How a directory's fingerprint ends. It is only a size, which counts one more for each file.
+#: A directory's fingerprint is a size and this text. The size counts 1 more for each file.
 IN_MEMBERS = " in members"
 
 #: For each open file, the checksum up to every multiple of `_CHECKED_BYTES`, so it is read once.
@@ -47,7 +47,7 @@ class FileChange(Enum):
 
 
 def fingerprint(source: Source, size: int | None = None) -> str:
-    """Of the content, after any decompression, or of its first `size` bytes."""
+    """Return the fingerprint of a file's decompressed content, or of its first `size` bytes."""
     if source.is_compressed():
         seen, head, tail, whole = 0, b"", b"", 0
         for block in source.blocks():
@@ -76,7 +76,7 @@ def size_of(stored: str | None) -> int:
 
 
 def extends(source: Source, stored: str | None) -> bool:
-    """Whether the content begins with all that had this fingerprint."""
+    """Return whether a file begins with all of the content that had this fingerprint."""
     if not stored:
         return False
     if " ends " not in stored:
@@ -85,13 +85,16 @@ def extends(source: Source, stored: str | None) -> bool:
 
 
 def is_same(source: Source, stored: str | None) -> bool:
-    """Whether the content is just that which had this fingerprint."""
+    """Return whether a file has exactly the content that had this fingerprint."""
     return extends(source, stored) and size_of(fingerprint(source)) == size_of(stored)
 
 
 @cache
 def _windows() -> tuple[list[slice], list[int]]:
-    """The windows and their ends. Each begins 16 bytes after the last, or a 64th further on."""
+    """Return the byte ranges that a sketch samples, and their ends.
+
+    They begin 16 bytes apart, and later a 64th of their offset apart.
+    """
     windows, start = [], 0
     while start < 2**48:
         step = max(16, start // 64)
@@ -101,18 +104,22 @@ def _windows() -> tuple[list[slice], list[int]]:
 
 
 def sketch(source: Source, size: int | None = None) -> bytes:
-    """Of the stored bytes, or of the first `size`. It is 0.4 kB for 10 kB, and 2 kB for 1 GB."""
+    """Return the sketch of a file's stored bytes, or of the first `size` of them.
+
+    It takes 0.4 kB for a file of 10 kB, and 2 kB for one of 1 GB.
+    """
     size = source.size if size is None else size
-    (windows, ends), head = _windows(), source.stored(0, min(size, _SAMPLE_BYTES))
+    windows, ends = _windows()
+    head = source.stored(0, min(size, _SAMPLE_BYTES))
     in_head, in_all = bisect_right(ends, len(head)), bisect_right(ends, size)
-    samples = list(map(head.__getitem__, windows[:in_head]))
+    samples = [head[window] for window in windows[:in_head]]
     samples += [source.stored(window.start, window.stop) for window in windows[in_head:in_all]]
     checksums = pack(f"<{len(samples)}H", *map(crc_hqx, samples, repeat(0)))
     return _SKETCH_HEAD.pack(size, _stored_checksum(source, size)) + checksums
 
 
 def compare(source: Source, earlier: bytes | None) -> FileChange:
-    """How a file differs from the one that had this sketch."""
+    """Return how a file differs from the one that had this sketch."""
     if not earlier:
         return FileChange.DIFFERENT
     size, whole = _SKETCH_HEAD.unpack_from(earlier)
@@ -137,7 +144,7 @@ def member_name(folder: Folder, path: Path) -> str:
 
 
 def describe_directory(folder: Folder) -> tuple[str, bytes]:
-    """Its fingerprint, and its sketch, which is that of each of its files."""
+    """Return a directory's fingerprint, and its sketch, which holds a sketch of each file."""
     size, sketches = 0, {}
     for name, source in _members(folder):
         size, sketches[name] = size + source.size + 1, sketch(source).hex()
@@ -145,7 +152,7 @@ def describe_directory(folder: Folder) -> tuple[str, bytes]:
 
 
 def compare_members(folder: Folder, earlier: bytes) -> dict[str, FileChange | None]:
-    """How each file that the directory had has changed. None is for one that is gone."""
+    """Return how each file in a directory's earlier sketch has changed, or None if it is gone."""
     sketches = orjson.loads(earlier)
     changes: dict[str, FileChange | None] = dict.fromkeys(sketches)
     for name, source in _members(folder):
@@ -156,7 +163,7 @@ def compare_members(folder: Folder, earlier: bytes) -> dict[str, FileChange | No
 
 @contextmanager
 def beginning_of(source: Source, size: int) -> Iterator[Source]:
-    """The file as it was when its content had this size."""
+    """Open a file as it was when its decompressed content had this size."""
     if not source.is_compressed():
         yield source.up_to(size)
         return

@@ -37,6 +37,7 @@ def _checkpoints(database: Path) -> Checkpoints:
 def messages(
     job: Job, open_checkpoints: Callable[[Path], Checkpoints] = _checkpoints
 ) -> Iterator[Message]:
+    """Do one job, and yield its messages. The last is always `Ended`, even after an error."""
     try:
         yield from read(job, open_checkpoints(job.database))
     except sqlite3.Error as error:

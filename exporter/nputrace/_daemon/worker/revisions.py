@@ -1,12 +1,12 @@
-"""Decide which records of a read go out, and which exported traces each of them replaces.
+"""Decide which records of a read are exported, and which earlier traces each of them replaces.
 
 Only new input may send anything. So where a capture has only grown, the bytes that were read before
-are read again, with today's reader, as a *baseline*. A record that the baseline has too is not
-new, whatever an older reader made of it. One that only the baseline has was false, and is
-*withdrawn*: a revision replaces it. Where the earlier bytes are gone, stored digests decide.
+are read again, with today's reader, as a *baseline*. A record that the baseline has too is not new,
+whatever an older reader made of it. One that only the baseline has was false, and is *withdrawn*: a
+revision replaces it. Where the earlier bytes are gone, stored digests decide.
 
-A file that went out alone, and is then read as a part of this capture, is *absorbed*: one revision
-replaces all its traces.
+A file that was exported by itself, and is later read as a part of this capture, is *absorbed*: one
+revision replaces all its traces.
 """
 
 from collections import defaultdict, deque
@@ -24,7 +24,7 @@ from nputrace._model.records import Link, Record, Timing
 from nputrace._state.checkpoints import LOST, REPLACED, RETIRED, Exported
 from nputrace._version import __version__
 
-#: Of a record that an older reader exported under another key.
+#: Stored as the root of a record that an older reader exported under another key.
 _UNKNOWN_ROOT = Link(b"", b"")
 
 
@@ -36,7 +36,7 @@ class Outgoing:
     kind: str
     #: The exported records that it replaces, by key.
     replaces: dict[str, Exported]
-    #: Those of other streams that it replaces, by the stream's name.
+    #: The exported records of other streams that it replaces, by the stream's name.
     absorbs: dict[str, list[Exported]] = field(default_factory=dict)
 
     @property
@@ -49,18 +49,18 @@ class Outgoing:
 
     @property
     def is_counted(self) -> bool:
-        """Whether the metrics, which cannot take anything back, have it already."""
+        """Whether the metrics counted this record in an earlier revision, and must not again."""
         standing = (earlier for earlier in self.replaces.values() if earlier.digest != REPLACED)
         return any(earlier.kind in (self.kind, None) for earlier in standing)
 
 
 def _known(stored: Exported | None) -> Exported | None:
-    """The entry, if its trace is known and so can be linked to or replaced."""
+    """Return a stored record only if its trace's ids are known, so that it can be linked to."""
     return stored if stored and stored.root != _UNKNOWN_ROOT else None
 
 
 def _kind(record: Record) -> str:
-    """Its tier, and then what sets it apart in the metrics."""
+    """Return what the metrics count a record as: its tier, and any marks such as `failed`."""
     op, attributes = record.root.op, record.root.attributes or {}
     marks = {
         "failed": record.error,
@@ -76,7 +76,10 @@ def _reader(*settings: object) -> str:
 
 
 class Selection:
-    """Of one read. Give it every record: by `needs_sending` if it is held, else by `select`."""
+    """Chooses the records of one read to export, and numbers the revisions among them.
+
+    It must see every record: through `needs_sending` if it is held back, or else through `select`.
+    """
 
     def __init__(
         self,
@@ -86,10 +89,10 @@ class Selection:
         baseline: Iterable[Record] | None,
         is_unchanged: bool,
     ) -> None:
-        """With `is_unchanged` the capture is as it was last read, and so is its own baseline."""
+        """With `is_unchanged`, the capture is as it was last read, and so is its own baseline."""
         #: The records that `select` has given, until they are encoded.
         self.outgoing: dict[str, Outgoing] = {}
-        #: Entries to store for which nothing goes out.
+        #: Entries to store for records that are not exported now.
         self.entries: dict[str, Exported] = {}
         self._matcher, self._match = matcher, match
         self._reader = _reader(
@@ -101,7 +104,7 @@ class Selection:
         self._before: dict[str, str] = {}
         #: Exported records that this read has not come to yet, and withdraws if it never does.
         self._expected: dict[str, Exported] = {}
-        #: Those of them that it is known to lack, by tier.
+        #: The keys of the expected records that the capture is known to lack, by tier.
         self._withdrawn: dict[str, deque[str]] | None = None
         for record in baseline or ():
             key = key_of(record)
@@ -112,7 +115,7 @@ class Selection:
             self._expect(key)
 
     def expect_all_stored(self) -> None:
-        """For a directory whose earlier files are not all as they were, so it has no baseline."""
+        """Expect every exported record, for a directory that has changed and so has no baseline."""
         for key in sorted(self._matcher.keys_of(self._match.stream)):
             self._expect(key)
 
@@ -123,10 +126,11 @@ class Selection:
 
     @property
     def is_resolved(self) -> bool:
-        """False if something was withdrawn, and no revision has said so yet."""
+        """Whether every exported record that the capture now lacks has been dealt with."""
         return not self._expected
 
     def needs_sending(self, record: Record) -> bool:
+        """Return whether a record that is held back would otherwise be exported."""
         outgoing, key = self._examine(record), key_of(record)
         if outgoing and (stored := outgoing.replaces.get(key)) and stored.digest != REPLACED:
             # The next baseline will have the change, so note that the stored one is outdated.
@@ -140,12 +144,13 @@ class Selection:
         holds: Callable[[], bool],
         companions: Iterable[Path],
     ) -> Iterator[Record]:
-        """`all_keys` takes a pass of its own. `holds` says whether any record was held back.
+        """Yield the records to export, each with its revision and its link set.
 
-        `companions` is looked at once the reader has ended.
+        `all_keys` reads the capture again, so it is called only when needed. `holds` says whether
+        any record was held back. `companions` is used only once the reader has ended.
         """
         latest = None  # it is kept back, to replace whatever no other record does
-        unchanged = None  # the last record that is no part, unless it went out
+        unchanged = None  # the latest record that is not a part, if it was not exported
         for record in records:
             outgoing = self._examine(record, resend=record.part > 0 and not unchanged)
             if not record.part:
@@ -160,7 +165,7 @@ class Selection:
                 yield self._numbered(latest)
             latest, self.outgoing[key_of(record)] = record, outgoing
         self._keep_what_is_not_false()
-        # Only a trace can say that another was false, so if none is new, one goes out again.
+        # Only a trace can say that another was false. So if none is new, one is exported again.
         needs_one = self._expected and not latest and not holds()
         if needs_one and unchanged and (stored := self._trace_of(unchanged)):
             latest, self.outgoing[key_of(unchanged)] = unchanged, self._outgoing(unchanged, stored)
@@ -171,6 +176,7 @@ class Selection:
             yield self._numbered(latest)
 
     def _exported_alone(self, paths: Iterable[Path]) -> Iterator[tuple[str, list[Exported]]]:
+        """Yield the stream and the records of each of these files that was exported by itself."""
         checkpoints, destination = self._matcher.checkpoints, self._matcher.destination
         for path in paths:
             if (progress := checkpoints.progress(str(path), destination)) and progress.stream:
@@ -180,7 +186,10 @@ class Selection:
                     yield progress.stream, sent
 
     def _examine(self, record: Record, resend: bool = False) -> Outgoing | None:
-        """None if it need not go out. The parts of a revised inference always do."""
+        """Return what to store if a record must be exported, or None if it need not be.
+
+        `resend` forces the export, which the parts of a revised inference need.
+        """
         key, stream = key_of(record), self._match.stream
         self._expected.pop(key, None)
         if self._match.is_repeat or (self._is_unchanged and not record.pending):
@@ -215,7 +224,7 @@ class Selection:
     def _predecessor(
         self, record: Record, outgoing: Outgoing, all_keys: Callable[[], set[str]]
     ) -> dict[str, Exported]:
-        """For a record with a new key: the first withdrawn one of its tier, or its own draft."""
+        """Find what a record with a new key replaces: a withdrawn one of its tier, or its draft."""
         if self._expected and self._withdrawn is None:
             present, self._withdrawn = all_keys(), defaultdict(deque)
             for key, stored in self._expected.items():
@@ -229,7 +238,10 @@ class Selection:
         return {}
 
     def _is_false(self, missing: Exported) -> bool:
-        """Not if its file was removed, or if only another reader could have given it."""
+        """Decide whether an exported record that the capture now lacks must be withdrawn.
+
+        It need not be if its file was removed, or if only another reader could have given it.
+        """
         same_reader = comparable(missing.digest, self._no_digest)
         return self._match.extends and (self._has_baseline or same_reader)
 

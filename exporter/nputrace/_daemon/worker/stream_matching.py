@@ -35,14 +35,14 @@ from nputrace._state.upgrade.fingerprints import version_3_directory, version_3_
 
 # What a file is called when it is compressed, or until a copy of it is whole.
 _WRAPPING = re.compile(r"(?<=[^/])(?:\.(?:gz|tmp|part|partial|filepart))+$")
-# Those, and what logrotate and its like add to a name.
+# The same endings, and those that logrotate and similar tools add to a name.
 _ROTATION = re.compile(
     r"(?<=[^/])(?:\.\d{1,4}|[.-]\d{4}-?\d\d-?\d\d[\d_-]*|\.(?:gz|old|tmp|part|partial|filepart))$"
 )
 
 
 def family_of(path: str) -> str:
-    """The path of the log that this may be a rotated copy of."""
+    """Return a path without the endings that rotation adds: `run.log` for `run.log.2.gz`."""
     for _ in range(3):
         path = _ROTATION.sub("", path)
     return path
@@ -53,24 +53,26 @@ def key_of(item: Record | Trace) -> str:
 
 
 class Undecided(Exception):
-    """So far the file only repeats some of its earlier records. It may still be being rewritten."""
+    """Raised while a file only repeats some earlier records, and may be in mid-rewrite."""
 
 
 class Contents(NamedTuple):
-    """All that a capture holds, which takes a pass of its own to learn."""
+    """The keys of all the records in a capture. Finding them takes a pass of its own."""
 
     keys: set[str]
-    #: Those of the records that more input would not change.
+    #: The keys of the records that more input would not change.
     final_keys: set[str]
-    #: Whether it has rested, and is not cut short.
+    #: Whether the capture has stopped changing, and is not cut short.
     complete: bool
 
 
 class Match(NamedTuple):
+    """The stream that a capture belongs to, and how the capture relates to it."""
+
     stream: Stream
-    #: It holds all that the stream had, and perhaps more. So a record that is missing was false.
+    #: The capture has all that the stream had, and perhaps more. So a missing record was false.
     extends: bool = False
-    #: It holds only what the stream had, so none of it is new.
+    #: The capture has only what the stream had, so none of it is new.
     is_repeat: bool = False
     #: The files of a directory as they were at the last read, if they are all still so.
     earlier: Folder | None = None
@@ -78,10 +80,12 @@ class Match(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class StreamMatcher:
+    """Finds which stored stream the capture at one path continues, for one destination."""
+
     checkpoints: Checkpoints
     destination: str
     path: str
-    #: Its own path, unless it may be a rotated copy.
+    #: The path of the log that it may be a rotated copy of, or else its own path.
     family: str
     progress: Progress | None
     own: Stream | None
@@ -96,7 +100,10 @@ class StreamMatcher:
         return replace(self, path=path, family=family, progress=progress, own=own, in_archive=True)
 
     def by_bytes(self, capture: Source | Folder, size: int) -> Match | None:
-        """The stream that it continues or repeats. `size` is that in its fingerprint."""
+        """Find the stream that a capture continues or repeats, by comparing their bytes.
+
+        `size` is the size in the capture's fingerprint.
+        """
         if isinstance(capture, Folder):
             return self._directory(capture, size)
         if self.own and self._has_grown(capture, self.own, size):
@@ -108,7 +115,10 @@ class StreamMatcher:
     def by_records(
         self, capture: Source | Folder, first: Record, contents: Callable[[], Contents]
     ) -> Match | None:
-        """For a capture that was written anew. None means that it is a new one."""
+        """Find the stream of a capture whose bytes were written anew, by comparing records.
+
+        Return None if it is a new capture.
+        """
         own = self.own
         if isinstance(capture, Folder):
             if not (own and (self._has(own, first) or contents().keys & self.keys_of(own))):
@@ -122,8 +132,8 @@ class StreamMatcher:
             return None
         if first.clock:
             return Match(own)
-        earlier, (keys, _, complete) = self.keys_of(own), contents()
-        if keys < earlier and not complete:
+        earlier, keys = self.keys_of(own), contents().keys
+        if keys < earlier and not contents().complete:
             raise Undecided
         return Match(own) if earlier <= keys else None
 
@@ -136,18 +146,18 @@ class StreamMatcher:
         return False
 
     def twin_stream(self) -> str | None:
-        """That of the file which this one is a compressed or decompressed copy of, by its name."""
+        """Return the stream of the file that has this one's name, with or without `.gz`."""
         twin = self.path.removesuffix(".gz") if self.path.endswith(".gz") else f"{self.path}.gz"
         progress = self.checkpoints.progress(twin, self.destination)
         return progress.stream if progress else None
 
     def is_being_copied_over(self, source: Source, contents: Callable[[], Contents]) -> bool:
-        """Whether the file is now only a beginning of what it was."""
+        """Return whether the file is now only a beginning of what it was, and was not rotated."""
         shorter = self.own and source.size and self._is_beginning(source, self.own, contents)
         return bool(shorter) and not self.was_rotated_away()
 
     def was_rotated_away(self) -> bool:
-        """Whether the file's last content now lives on in a rotated copy."""
+        """Return whether the content that this file last had is now in a rotated copy."""
         if not self.own or self.family != self.path:
             return False
         return bool(self._holders(self.own) - {self.path})
@@ -159,6 +169,7 @@ class StreamMatcher:
         return self.checkpoints.exported(stream, self.destination, key) if stream else None
 
     def _has_grown(self, source: Source, own: Stream, size: int) -> bool:
+        """Decide whether this is the file that was last read here, unchanged or appended to."""
         if not (self.progress and extends(source, self.progress.fingerprint)):
             return False
         if self.in_archive:
@@ -184,7 +195,7 @@ class StreamMatcher:
         return streams
 
     def _originals(self) -> list[Stream]:
-        """The streams that this file can be a copy of, the newest first."""
+        """Return the streams that this file can be a copy of, the newest first."""
         return [stream for stream in self._relatives() if self._can_be_copy_of(stream)]
 
     def _can_be_copy_of(self, stream: Stream) -> bool:
@@ -202,7 +213,7 @@ class StreamMatcher:
         return self.family in holders and self._is_intact(self.family)
 
     def _is_intact(self, path: str) -> bool:
-        """Whether another file still begins with what was last read from it."""
+        """Return whether another file still begins with what was last read from it."""
         progress = self.checkpoints.progress(path, self.destination)
         context = ReadContext(follow_links=False)
         with suppress(OSError, CaptureError), open_file(Path(path), context) as source:
@@ -219,16 +230,18 @@ class StreamMatcher:
         for stream in self._originals():
             if self._is_beginning(source, stream, contents):
                 return Match(stream, is_repeat=True)
-            if self._has(stream, first) and (
-                first.clock or contents().keys <= self.keys_of(stream)
-            ):
+            has_first = self._has(stream, first)
+            if has_first and (first.clock or contents().keys <= self.keys_of(stream)):
                 return Match(stream, is_repeat=not first.clock)
         return None
 
     def _is_beginning(
         self, source: Source, stream: Stream, contents: Callable[[], Contents]
     ) -> bool:
-        """A sketch only samples the bytes, so the file must also have no record that is new."""
+        """Decide whether a file is only the first part of a stream's content.
+
+        A sketch only samples the bytes, so the file must also have no record that is new.
+        """
         if _is_directory(stream) or compare(source, stream.sketch) is not FileChange.SHORTER:
             return False
         is_all_known = stream.read_size == size_of(stream.fingerprint)
@@ -266,5 +279,8 @@ def _is_directory(stream: Stream) -> bool:
 
 
 def _lost_no_run(changes: dict[str, FileChange | None]) -> bool:
-    """Subdirectories are those of one run. Loose files may be of several, and come and go."""
+    """Decide whether a directory still has all its runs, given which of its files are gone.
+
+    Its subdirectories belong to one run. A file at its top may be a whole run by itself.
+    """
     return all("/" in name for name, change in changes.items() if change is None)

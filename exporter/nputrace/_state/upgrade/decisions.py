@@ -13,10 +13,11 @@ from nputrace._state.history import History
 def upgrade_decisions(
     decisions: Decisions, history: History, current: Sequence[Change] = ()
 ) -> bool:
-    """Find the steps that the ids in a file of release 0.1 stand for. Return whether it had any.
+    """Add the accepted steps to decisions that have only ids. Return whether there were any.
 
-    A daemon remembers its changes. Otherwise an id is a hash of its change's first run, so the run
-    is found by trying each. The id may be that of only one series of a `current` change.
+    A daemon's stored assessment says which steps an id stands for. Without one, every run is tried,
+    since an id is a hash of its change's first run. If that run is in one series of a `current`
+    change, the whole change is accepted.
     """
     if not (old := decisions.accepted.keys() - decisions.steps.keys()):
         return False
@@ -26,7 +27,9 @@ def upgrade_decisions(
             decisions.accept(change, all_series, decisions.accepted[change.id])
             old.remove(change.id)
     decisions.steps |= {id: [] for id in old}
-    for series in all_series if old else ():
+    if not old:
+        return True
+    for series in all_series:
         for first, run in enumerate(series.runs):
             for scope, direction in product(Scope, ("slower", "faster")):
                 if (id := change_id(scope, series.key, direction == "slower", run)) in old:

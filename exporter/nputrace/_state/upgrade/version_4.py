@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from nputrace._analysis.history.series import Identity, SeriesKey
 from nputrace._analysis.runs.stats import RunStats
-from nputrace._config.roots import RootPatterns, is_inside
+from nputrace._config.roots import RootPatterns, is_watched
 from nputrace._state.history_series import remember_identity
 
 
@@ -34,8 +34,7 @@ def inferred_roots(
             ON stream = name AND files.destination = ?1 WHERE streams.destination = ?1
             AND capture_id IN (SELECT capture_id FROM queue WHERE destination = ?1)"""
     paths = [os.fsdecode(path) for (path,) in db.execute(statement, [name])]
-    directories = [directory for directory, _ in watched]
-    outside = {(path.rpartition("/")[0], "") for path in paths if not is_inside(path, *directories)}
+    outside = {(path.rpartition("/")[0], "") for path in paths if not is_watched(path, watched)}
     return outside or watched
 
 
