@@ -13,6 +13,7 @@ from nputrace._analysis.comparison.change_gates import (
 from nputrace._analysis.comparison.changed_rows import ChangedRows, ModuleChange, RowChange, Status
 from nputrace._analysis.comparison.context_changes import Difference, InputChange
 from nputrace._analysis.comparison.input_shapes import ByShape, ShapeChange
+from nputrace._analysis.comparison.paired_rounds import Pairing
 from nputrace._analysis.comparison.run_matching import pairs
 from nputrace._analysis.comparison.slowdown import Slowdown
 from nputrace._analysis.inference.llm_phases import Phase
@@ -81,6 +82,8 @@ class Comparison:
     shared_ops: int | None
     phase: Phase | None
     shapes: list[ShapeChange]
+    #: Set if the sides took turns. Then `change`, `interval` and the limits rest on their pairs.
+    pairing: Pairing | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,7 +168,7 @@ def compare(
     is_other_work = by_shape.unshared > _MOSTLY or has_lost_most_ops(base, new)
     if verdict.status is Status.FASTER and is_other_work:
         verdict = verdict._replace(status=Status.SAME)
-    rows = ChangedRows(base, new, by_shape.overall, is_comparable)
+    rows = ChangedRows(base, new, by_shape.unpaired, is_comparable)
     is_whole = Basis.FRAGMENT not in (base.basis, new.basis)
     lost = context_changes.lost_devices(base.totals, new.totals) if is_whole else []
     fallbacks = rows.new_fallbacks()
@@ -190,7 +193,9 @@ def compare(
 
     is_real = verdict.status is not Status.SAME or "change" in failed
     changes = rows.changes(is_real, bool(verdict.disturbed))
-    best_ns = by_shape.overall.best_ns if is_comparable and not by_shape.rows else None
+    best_ns = by_shape.unpaired.best_ns if is_comparable and not by_shape.rows else None
+    pairing = by_shape.paired.pairing if by_shape.paired and is_comparable else None
+    may_be_machine = verdict.status is not Status.SAME and not pairing
     return Comparison(
         base=_side(base, new, best_ns[0] if best_ns else None),
         new=_side(new, base, best_ns[1] if best_ns else None),
@@ -211,10 +216,11 @@ def compare(
         new_fallbacks=fallbacks,
         input=context_changes.input_change(base, new),
         attributes=list(context_changes.attribute_differences(base, new)),
-        ops_changed_alike=verdict.status is not Status.SAME and rows.ops_changed_alike(),
+        ops_changed_alike=may_be_machine and rows.ops_changed_alike(),
         shared_ops=rows.shared_ops,
         phase=new.phase,
         shapes=by_shape.rows,
+        pairing=pairing,
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from nputrace._analysis.comparison.paired_rounds import paired_slowdown
 from nputrace._analysis.comparison.slowdown import Latencies, Slowdown
 from nputrace._analysis.inference.op_traits import elements
 from nputrace._analysis.runs.significance import trimmed_mean
@@ -75,7 +76,10 @@ class ByShape:
         else:
             sides = Latencies.of(base), Latencies.of(new)
         #: Of all the shared shapes, with each latency relative to the base's for its shape.
-        self.overall = Slowdown(*sides)
+        self.unpaired = Slowdown(*sides)
+        #: If the sides took turns on one input, their pairs say more.
+        self.paired = None if factors else paired_slowdown(base, new)
+        self.overall = self.paired or self.unpaired
         #: The larger share of a side's inferences whose shape the other side lacks.
         self.unshared = float(is_smaller)
         if factors:

@@ -56,10 +56,13 @@ def pairs(base: Sequence[RunStats], new: Sequence[RunStats]) -> Iterator[Pair]:
     by_path = any(len({run.source for run in side}) > 1 for side in (base, new))
     by_board = any(len({run.board for run in side}) > 1 for side in (base, new))
     groups: dict[Hashable, tuple[list[RunStats], list[RunStats]]] = defaultdict(lambda: ([], []))
+    took_turns = {run.comparison for run in base} & {run.comparison for run in new} - {None}
     for number, side in enumerate((base, new)):
         for run in side:
             name = run.model or (run.source if by_path else None)
-            groups[run.format, name, run.board if by_board else None, run.rank][number].append(run)
+            key: Hashable = run.format, name, run.board if by_board else None
+            key = run.comparison if run.comparison in took_turns else key
+            groups[key, run.rank][number].append(run)
     for ours, theirs in groups.values():
         if {run.source for run in ours} != {run.source for run in theirs}:
             ours, theirs = _with_repeats_pooled(ours), _with_repeats_pooled(theirs)

@@ -37,7 +37,8 @@ def _budget(gate: GateResult) -> str:
         verdict = "Inconclusive, since this may be only a part of the work"
     figures = f"is {unit(gate.value)}, and the budget {unit(gate.limit)}"
     phase = f" of the {gate.phase}" if gate.phase else ""
-    return f"{verdict}: the {gate.statistic} latency{phase} {figures}."
+    without = " without the profiler" if gate.unprofiled else ""
+    return f"{verdict}: the {gate.statistic} latency{phase}{without} {figures}."
 
 
 def _change(gate: GateResult) -> str:

@@ -235,6 +235,9 @@ def _spread(summary: Summary, unit: Unit) -> Iterator[Words]:
         words.append(f"Warm-up, set apart: {', '.join(map(unit, warm_up_ns))}.")
     if words:
         yield [" ".join(words)]
+    if unprofiled := summary.unprofiled:
+        inferences = counted(unprofiled.latency.inferences, "inference")
+        yield [f"Without the profiler: {unit(unprofiled.typical_ns)}, typical of {inferences}."]
 
 
 def _is_only_a_median(printed: PrintedStats) -> bool:

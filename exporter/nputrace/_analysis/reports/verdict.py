@@ -39,6 +39,8 @@ def _headline(comparison: Comparison, unit: Unit) -> str:
     times = f"from {unit(base.typical_ns)} to {unit(new.typical_ns)}"
     change = percent(comparison.change, signed=True)
     figures = f"by {change}, shape by shape" if comparison.shapes else f"{times}, {change}"
+    if comparison.pairing:
+        figures = f"by {change}, pair by pair"
     if comparison.regression and comparison.status is not Status.SLOWER:
         return f"A gate fails. The typical latency changes {figures}"
     return f"{word}: {figures.removeprefix('by ')}"
@@ -75,6 +77,7 @@ def _evidence(comparison: Comparison, unit: Unit) -> Iterator[str]:
             for mean_ns in (base.latency.mean_ns, new.latency.mean_ns)
         )
         yield "This is the time of each later token: from {} to {} tokens a second.".format(*rates)
+    yield from _with_and_without_profiler(comparison, unit)
     if comparison.best_change is not None:
         yield f"The best case changed by {percent(comparison.best_change, signed=True)}."
     if comparison.disturbed:
@@ -87,6 +90,21 @@ def _evidence(comparison: Comparison, unit: Unit) -> Iterator[str]:
         verb = "slowed" if comparison.status is Status.SLOWER else "sped up"
         yield f"Every op {verb} alike, which points to the machine: its clock, heat or load."
     yield _confidence(comparison)
+
+
+def _with_and_without_profiler(comparison: Comparison, unit: Unit) -> Iterator[str]:
+    """Give the latencies that the headline lacks, and say which of them the verdict uses."""
+    base, new, pairing = comparison.base, comparison.new, comparison.pairing
+    profiled = f"from {unit(base.typical_ns)} to {unit(new.typical_ns)}"
+    if base.unprofiled and new.unprofiled:
+        times = f"from {unit(base.unprofiled.typical_ns)} to {unit(new.unprofiled.typical_ns)}"
+        if pairing:
+            yield f"Without the profiler: {times}. The verdict uses {pairing.pairs:,} such pairs."
+            yield f"With the profiler, as in the tables: {profiled}."
+        else:
+            yield f"The verdict uses the profiled latency. Without the profiler: {times}."
+    elif pairing:
+        yield f"The verdict uses {pairing.pairs:,} pairs of whole, profiled runs: {profiled}."
 
 
 def _measure(side: Side) -> str:
@@ -102,12 +120,14 @@ def _confidence(comparison: Comparison) -> str:
     if not comparison.interval:
         where = _where(not _has_spread(base), not _has_spread(new))
         return f"There is one run {where}, with only one figure, so noise may explain a change."
-    if 1 in (base.runs, new.runs):
+    if 1 in (base.runs, new.runs) and not comparison.pairing:
         where = _where(base.runs == 1, new.runs == 1)
         return f"There is one run {where}, which cannot tell the build from the machine."
     runs = f"{base.runs} and {new.runs} runs"
     if base.runs == new.runs:
         runs = f"{base.runs} runs a side"
+    if comparison.pairing:
+        runs = f"{len(comparison.pairing.rounds)} rounds"
     low, high = comparison.interval
     if 1 + high > _WIDEST_INTERVAL * (1 + low):
         return f"Over {runs}, the latency varies too much to bound the change."
@@ -136,7 +156,9 @@ def _advice(comparison: Comparison) -> Iterator[Words]:
         for gate in comparison.gates
     ):
         return
-    if min(comparison.base.runs, comparison.new.runs) > 1:
+    if comparison.pairing:
+        yield ["To settle it, record again with more --rounds."]
+    elif min(comparison.base.runs, comparison.new.runs) > 1:
         yield ["To settle it, add runs, and let the two builds take turns."]
     else:
         yield ["To settle it, give each side a directory of five runs, and name them with --model."]

@@ -65,6 +65,8 @@ class GateResult:
     phase: Phase | None = None
     #: The input shape that decided it, if one did.
     shape: str | None = None
+    #: Whether a budget was held against the latency without the profiler.
+    unprofiled: bool = False
 
 
 def budget_results(run: RunStats, budgets_ms: Mapping[str, float]) -> Iterator[GateResult]:
@@ -84,6 +86,8 @@ def _budget_result(run: RunStats, statistic: str, limit_ns: int) -> GateResult:
     result = GateResult(
         "budget", statistic, outcome, limit_ns, time_ns, phase=run.phase, shape=shape
     )
+    if run.unprofiled_ns:
+        return replace(result, unprofiled=True)
     # A format has that note if its tool does measure a latency, which this capture then lacks.
     lacks_its_latency = run.basis is Basis.OPS and run.hints.no_latency_note
     return no_pass(result, Reason.PARTIAL) if run.is_in_pieces or lacks_its_latency else result
@@ -96,7 +100,11 @@ def passed_if(holds: bool) -> GateOutcome:
 def _time_ns(run: RunStats, statistic: str) -> int | None:
     if not run.has_latency:
         return None
-    if not (rank := STATISTICS[statistic]):
+    rank = STATISTICS[statistic]
+    if unprofiled_ns := run.unprofiled_ns:
+        typical_ns = round(significance.trimmed_mean(unprofiled_ns).value)
+        return percentile(sorted(unprofiled_ns), rank) if rank else typical_ns
+    if not rank:
         return run.typical_ns
     return percentile(sorted(run.latencies_ns), rank) if run.kind is Kind.LISTED else None
 

@@ -16,7 +16,7 @@ from nputrace._analysis.inference.findings import options_of
 from nputrace._analysis.inference.roles import PART_SPANS
 from nputrace._analysis.inference.totals import Totals, sum_totals
 from nputrace._analysis.runs.latency import PrintedStats
-from nputrace._analysis.runs.stats import Kind, RunStats
+from nputrace._analysis.runs.stats import Kind, Recorded, RunStats
 from nputrace._model import attributes as attr
 from nputrace._model.hints import Hints, SummaryRole, matches
 from nputrace._model.records import Attributes, Basis, RunStart, Tier, Timing
@@ -27,6 +27,7 @@ from nputrace._model.units import counted
 #: table may explain the rest, and otherwise.
 _HALF_ALIKE, _NEARLY_ALIKE = 0.5, 0.9
 _PRINTED = attr.MEDIAN_NS, attr.MIN_NS, attr.MAX_NS, attr.STDDEV_NS, attr.FIRST_NS
+_RECORDED = attr.COMPARISON_ID, attr.COMPARISON_ROUND, attr.UNPROFILED_NS
 #: The `run_start` that all runs of a single inference share, so that they are combined.
 _SINGLE_INFERENCES = -1
 _BASES = {basis.value: basis for basis in Basis}
@@ -173,13 +174,23 @@ class Collector:
             run.attributes = {
                 name: str(value)
                 for name, value in (*trace.resource, *trace.user_attributes)
-                if name not in (attr.HOST_NAME, attr.SERVICE_NAME)
+                if name not in (attr.HOST_NAME, attr.SERVICE_NAME, *_RECORDED)
             }
+            run.comparison = _text(about, attr.COMPARISON_ID)
+            if any(name in about for name in _RECORDED):
+                run.recorded = {self._capture: _recorded(about)}
             self._groups[key].append(run)
         run.signature = run.signature or signature
         if signature or not trace.hints.partial_detail:
             self._by_signature[key, signature] = run
         return run
+
+
+def _recorded(about: Attributes) -> Recorded:
+    listed = about.get(attr.UNPROFILED_NS)
+    given = listed if isinstance(listed, tuple) else ()
+    latencies_ns = [time_ns for time_ns in given if isinstance(time_ns, int) and time_ns > 0]
+    return Recorded(_integer(about, attr.COMPARISON_ROUND), latencies_ns)
 
 
 def _may_continue(trace: Trace) -> bool:
@@ -310,10 +321,10 @@ class RunPool:
         for run in (run for run in runs if run.sessions):
             source, start, least = run.source, run.run_start, 1.0
             within: Hashable = run.process
-            if run.is_named and self._by_model:
+            if (run.is_named or run.comparison) and self._by_model:
                 inputs = frozenset(run.inputs if len(run.inputs) == 1 and not is_alone else ())
                 source, start, least = None, None, _NEARLY_ALIKE
-                within = self._by_run and run.run, inputs
+                within = self._by_run and run.run, inputs, run.comparison
             elif run.is_named and run.run and run.process:  # a process that rotates its profile
                 source, start, least = str(PurePath(run.captures[0]).parent), None, _NEARLY_ALIKE
                 within = run.run, run.process

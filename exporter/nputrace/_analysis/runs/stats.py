@@ -36,6 +36,14 @@ class Sample(NamedTuple):
     input: str
 
 
+class Recorded(NamedTuple):
+    """What `record` noted in a capture's sidecar."""
+
+    #: Of a comparison, or 0.
+    round: int
+    unprofiled_ns: list[int]
+
+
 @dataclass(slots=True)
 class Session:
     """The inferences from one loading of the model to the next, with their own warm-up."""
@@ -109,6 +117,9 @@ class RunStats:
     device: str | None = None
     peak_memory_bytes: int = 0
     options: frozenset[str] = frozenset()
+    #: The id that it shares with the side that it took turns with, and each capture's notes.
+    comparison: str | None = None
+    recorded: dict[str, Recorded] = field(default_factory=dict)
 
     hints = DEFAULT_HINTS  # no field, since hints are never stored
     #: The separate runs that `add_repeat` pooled in it, if any. They are not stored either.
@@ -182,6 +193,7 @@ class RunStats:
             self.add_separate_pass(later.separate_pass, later.is_pass_total)
         self.peak_memory_bytes = max(self.peak_memory_bytes, later.peak_memory_bytes)
         self.options |= later.options
+        self.recorded = self.recorded | later.recorded
         self.add_op_time(later.op_time_ns)
 
     def add_separate_pass(self, totals: Totals, is_total: bool) -> None:
@@ -339,6 +351,13 @@ class RunStats:
     def latencies_ns(self) -> list[int]:
         """After the warm-up."""
         return [time_ns for s in self.sessions for time_ns in s.latencies_ns[self._warm_up(s) :]]
+
+    @property
+    def unprofiled_ns(self) -> list[int]:
+        """The latencies without the profiler, if all its captures have some."""
+        each = [recorded.unprofiled_ns for recorded in self.recorded.values()]
+        is_whole = all(each) and len(each) == len(self.captures) and not self.phase
+        return [time_ns for latencies_ns in each for time_ns in latencies_ns] if is_whole else []
 
     def samples(self) -> list[Sample]:
         """After the warm-up."""

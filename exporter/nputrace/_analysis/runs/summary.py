@@ -16,6 +16,7 @@ from nputrace._analysis.runs.caveats import notes
 from nputrace._analysis.runs.gates import GateResult, budget_results, with_failures
 from nputrace._analysis.runs.latency import Latency, PrintedStats
 from nputrace._analysis.runs.modules import module_tree
+from nputrace._analysis.runs.significance import trimmed_mean
 from nputrace._analysis.runs.stats import Kind, RunStats
 from nputrace._model.hints import Hints, matches
 from nputrace._model.records import Basis, Timing
@@ -132,6 +133,14 @@ class Generation:
     phases: list[PhaseTime]
 
 
+@dataclass(frozen=True, slots=True)
+class Unprofiled:
+    """The latency that `record` measured with the profiler off."""
+
+    typical_ns: int
+    latency: Latency
+
+
 @dataclass(frozen=True)
 class Description:
     """What a summary and each side of a diff both say of a run."""
@@ -150,6 +159,7 @@ class Description:
     latency: Latency | None
     printed: PrintedStats | None
     notes: list[str]
+    unprofiled: Unprofiled | None
 
 
 @dataclass(frozen=True)
@@ -233,7 +243,14 @@ def describe(run: RunStats) -> Description:
         run.latency,
         run.printed_stats,
         list(notes(run)),
+        _unprofiled(run.unprofiled_ns),
     )
+
+
+def _unprofiled(latencies_ns: list[int]) -> Unprofiled | None:
+    if not latencies_ns:
+        return None
+    return Unprofiled(round(trimmed_mean(latencies_ns).value), Latency.of(latencies_ns))
 
 
 def _inputs(run: RunStats) -> list[InputTime]:
