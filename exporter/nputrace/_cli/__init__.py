@@ -8,7 +8,18 @@ from nputrace._model.traces import reduce_gc_frequency
 from nputrace._version import __version__
 
 #: Each is the function of that name in the module of that name.
-_COMMANDS = ("convert", "summary", "diff", "history", "view", "watch", "status", "retry", "formats")
+_COMMANDS = (
+    "convert",
+    "summary",
+    "diff",
+    "history",
+    "view",
+    "watch",
+    "status",
+    "retry",
+    "formats",
+    "record",
+)
 
 
 class _Commands(click.Group):

@@ -26,6 +26,9 @@ class Pairing:
     pairs: int
     #: The change in each round, as a fraction of the base.
     rounds: list[float]
+    #: The typical latency of each side in the pairs, less any wait for a core that was measured.
+    base_ns: int
+    new_ns: int
 
 
 class PairedSlowdown(Slowdown):
@@ -45,7 +48,8 @@ class PairedSlowdown(Slowdown):
         margin = t_quantile(CONFIDENCE, len(each) - 1) * sqrt(mean.variance)
         self.change = expm1(mean.value)
         self.interval = expm1(mean.value - margin), expm1(min(mean.value + margin, 50))
-        self.pairing = Pairing(unprofiled, sum(map(len, ratios)), list(map(expm1, each)))
+        typicals_ns = round(self.base.typical.value), round(self.new.typical.value)
+        self.pairing = Pairing(unprofiled, sum(map(len, ratios)), [*map(expm1, each)], *typicals_ns)
 
     def reversed(self) -> Slowdown:
         base, new = self._rounds
@@ -70,7 +74,7 @@ def _by_round(run: RunStats, unprofiled: bool) -> dict[int, list[int]]:
     rounds: dict[int, list[int]] = defaultdict(list)
     if unprofiled:
         for recorded in run.recorded.values():
-            rounds[recorded.round] += recorded.unprofiled_ns
+            rounds[recorded.round] += recorded.unhindered_ns
     else:
         for sample in run.samples():
             if sample.capture in run.recorded and sample.latency_ns:

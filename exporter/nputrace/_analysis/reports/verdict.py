@@ -99,7 +99,10 @@ def _with_and_without_profiler(comparison: Comparison, unit: Unit) -> Iterator[s
     if base.unprofiled and new.unprofiled:
         times = f"from {unit(base.unprofiled.typical_ns)} to {unit(new.unprofiled.typical_ns)}"
         if pairing:
-            yield f"Without the profiler: {times}. The verdict uses {pairing.pairs:,} such pairs."
+            used = f"from {unit(pairing.base_ns)} to {unit(pairing.new_ns)}"
+            yield f"The verdict uses {pairing.pairs:,} pairs without the profiler: {used}."
+            if used != times:
+                yield f"That leaves out waits for a busy core. With them: {times}."
             yield f"With the profiler, as in the tables: {profiled}."
         else:
             yield f"The verdict uses the profiled latency. Without the profiler: {times}."

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import chain, repeat
 from pathlib import PurePath
 
 from nputrace._analysis.inference.breakdown import Inference
@@ -27,7 +28,7 @@ from nputrace._model.units import counted
 #: table may explain the rest, and otherwise.
 _HALF_ALIKE, _NEARLY_ALIKE = 0.5, 0.9
 _PRINTED = attr.MEDIAN_NS, attr.MIN_NS, attr.MAX_NS, attr.STDDEV_NS, attr.FIRST_NS
-_RECORDED = attr.COMPARISON_ID, attr.COMPARISON_ROUND, attr.UNPROFILED_NS
+_RECORDED = attr.COMPARISON_ID, attr.COMPARISON_ROUND, attr.UNPROFILED_NS, attr.WAITED_NS
 #: The `run_start` that all runs of a single inference share, so that they are combined.
 _SINGLE_INFERENCES = -1
 _BASES = {basis.value: basis for basis in Basis}
@@ -187,10 +188,19 @@ class Collector:
 
 
 def _recorded(about: Attributes) -> Recorded:
-    listed = about.get(attr.UNPROFILED_NS)
-    given = listed if isinstance(listed, tuple) else ()
-    latencies_ns = [time_ns for time_ns in given if isinstance(time_ns, int) and time_ns > 0]
-    return Recorded(_integer(about, attr.COMPARISON_ROUND), latencies_ns)
+    def listed(name: str) -> list[int]:
+        value = about.get(name)
+        return [n for n in value if isinstance(n, int)] if isinstance(value, tuple) else []
+
+    waits_ns = chain(listed(attr.WAITED_NS), repeat(0))
+    pairs = [
+        (a, b) for a, b in zip(listed(attr.UNPROFILED_NS), waits_ns, strict=False) if a > b >= 0
+    ]
+    return Recorded(
+        _integer(about, attr.COMPARISON_ROUND),
+        [latency_ns for latency_ns, _ in pairs],
+        [latency_ns - wait_ns for latency_ns, wait_ns in pairs],
+    )
 
 
 def _may_continue(trace: Trace) -> bool:

@@ -42,6 +42,8 @@ class Recorded(NamedTuple):
     #: Of a comparison, or 0.
     round: int
     unprofiled_ns: list[int]
+    #: The same, less the time for which other processes kept each from its core.
+    unhindered_ns: list[int]
 
 
 @dataclass(slots=True)

@@ -1,0 +1,202 @@
+"""Run a command by a recipe, pass its output on, and collect what its profiler wrote."""
+
+import os
+import selectors
+import shutil
+import signal
+import subprocess
+import sys
+import tarfile
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from nputrace._record.directory import RecordError, RunDirectory
+from nputrace._record.machine import describe_board
+from nputrace._record.script import command_line, mark_of
+from nputrace.formats import Recipe
+
+_CONSOLE = "console.log"
+_LONGEST_LINE = 1 << 20
+#: The parts of the script's standard output, between its marks.
+_LOGIN, _READINGS, _PROGRAM, _STATUS, _TAR = range(5)
+
+
+class _Echo:
+    """Passes one stream on at once, and logs it by whole lines, so that two streams do not mix."""
+
+    def __init__(self, stream: IO[bytes], log: IO[bytes]) -> None:
+        self._stream, self._log, self._held = stream, log, b""
+
+    def write(self, data: bytes) -> None:
+        with suppress(OSError):  # the capture goes on when its reader has had enough
+            self._stream.write(data)
+            self._stream.flush()
+        lines, end, self._held = (self._held + data).rpartition(b"\n")
+        self._log.write(lines + end)
+        if len(self._held) > _LONGEST_LINE:
+            self.close()
+
+    def close(self) -> None:
+        self._log.write(self._held)
+        self._held = b""
+
+
+class _ScriptOutput:
+    """Divides the script's standard output at its marks."""
+
+    def __init__(self, mark: bytes, program: _Echo, tar: IO[bytes]) -> None:
+        self.part, self.texts = _LOGIN, {_READINGS: b"", _STATUS: b""}
+        self._mark, self._program, self._tar, self._held = mark, program, tar, b""
+
+    def write(self, data: bytes) -> None:
+        data, self._held = self._held + data, b""
+        while self.part != _TAR and self._mark in data:
+            before, _, data = data.partition(self._mark)
+            self._add(before)
+            self.part += 1
+        start = data.rfind(self._mark[:1])
+        if self.part != _TAR and start >= 0 and self._mark.startswith(data[start:]):
+            data, self._held = data[:start], data[start:]
+        self._add(data)
+
+    def _add(self, data: bytes) -> None:
+        if self.part in self.texts:
+            self.texts[self.part] += data
+        else:
+            (self._tar if self.part == _TAR else self._program).write(data)
+
+
+def run_command(
+    command: Sequence[str],
+    recipe: Recipe,
+    via: Sequence[str],
+    run: RunDirectory,
+    say: Callable[[str], None],
+) -> tuple[int, bool]:
+    """Return the exit status, and whether a signal came. What arrived is kept in any case."""
+    token, console = os.urandom(8).hex(), run.path / f".{_CONSOLE}"
+    with ExitStack() as stack:
+        log = stack.enter_context(console.open("wb"))
+        tar = stack.enter_context(tempfile.TemporaryFile(dir=run.path))
+        printed, errors = (_Echo(stream.buffer, log) for stream in (sys.stdout, sys.stderr))
+        output = _ScriptOutput(mark_of(token), printed, tar)
+        theirs, ours = os.pipe()
+        signals = stack.enter_context(open(ours, "wb", buffering=0))  # noqa: PTH123 (a descriptor)
+        signals.write(b"\n")  # it shows the script that this input reaches it
+        line = command_line(command, recipe, token, None if via else (run.path, theirs))
+        process = stack.enter_context(_start(via, line, theirs))
+        stack.callback(signals.close)
+        with _forwarding(process, signals, output, bool(via)) as received:
+            _pump(process, output, errors)
+        printed.close()
+        errors.close()
+        status_text, _, readings = output.texts[_STATUS].decode(errors="replace").partition("\n")
+        run.describe(describe_board(readings or output.texts[_READINGS].decode(errors="replace")))
+        is_whole = output.part == _TAR and (not via or _unpack(tar, run.path))
+    status = int(status_text) if status_text.strip().isdecimal() else 0
+    if not is_whole:
+        ended = f"{via[0] if via else 'sh'} ended with status {process.returncode}"
+        if output.part == _LOGIN:
+            raise RecordError(f"{ended} before the program began")
+        say(f"error: {ended} before the whole capture had arrived; what did arrive is kept")
+        status = status or max(process.returncode, 1)
+    has_files = any(path != console for path in run.path.iterdir())
+    if console.stat().st_size and (recipe.console or not has_files):
+        console.rename(run.path / (_CONSOLE if not (run.path / _CONSOLE).exists() else token))
+    return status, bool(received)
+
+
+def _has_terminal() -> bool:
+    """Whether this runs in the foreground of a terminal, whose Ctrl-C reaches its children too."""
+    with suppress(OSError), Path("/dev/tty").open("rb", buffering=0) as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False
+
+
+def _start(via: Sequence[str], line: str, signals: int) -> "subprocess.Popen[bytes]":
+    """With a terminal it stays in this process group, so that it can ask for a password."""
+    shell, has_terminal = via or ("sh", "-c"), _has_terminal()
+    # The connection must outlive Ctrl-C, to bring the capture back. It inherits this setting.
+    before = signal.signal(
+        signal.SIGINT, signal.SIG_IGN if via and has_terminal else signal.SIG_DFL
+    )
+    try:
+        return subprocess.Popen(
+            [*shell, line],
+            stdin=signals if via else None,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            pass_fds=() if via else (signals,),
+            start_new_session=not has_terminal,
+        )
+    except OSError as error:
+        raise RecordError(f"{shell[0]} cannot be run: {error.strerror}", 127) from None
+    finally:
+        signal.signal(signal.SIGINT, before)
+        os.close(signals)
+
+
+@contextmanager
+def _forwarding(
+    process: "subprocess.Popen[bytes]", signals: IO[bytes], output: _ScriptOutput, is_remote: bool
+) -> Iterator[list[int]]:
+    """Pass a signal to the program. A second one kills it, and a third gives up on the capture."""
+    received: list[int] = []
+
+    def forward(number: int, frame: object) -> None:
+        received.append(number)
+        has_it_too = number == signal.SIGINT and not is_remote and _has_terminal()
+        with suppress(OSError):
+            if len(received) > 2 or output.part == _LOGIN:
+                process.kill()
+            elif len(received) == 2:
+                signals.write(b"KILL\n")
+            elif not has_it_too:
+                signals.write(signal.Signals(number).name.removeprefix("SIG").encode() + b"\n")
+
+    numbers = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+    before = {
+        n: signal.signal(n, forward) for n in numbers if signal.getsignal(n) != signal.SIG_IGN
+    }
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _pump(process: "subprocess.Popen[bytes]", output: _ScriptOutput, errors: _Echo) -> None:
+    """Read until the process has ended. A child that it left running may keep the pipes open."""
+    assert process.stdout
+    assert process.stderr
+    with selectors.DefaultSelector() as selector:
+        selector.register(process.stdout, selectors.EVENT_READ, output)
+        selector.register(process.stderr, selectors.EVENT_READ, errors)
+        has_ended = False
+        while selector.get_map() and not has_ended:
+            has_ended = process.poll() is not None
+            for key, _ in selector.select(0.1):
+                if data := os.read(key.fd, 1 << 20):  # which is all that a pipe can hold
+                    key.data.write(data)
+                else:
+                    selector.unregister(key.fileobj)
+    process.wait()
+
+
+def _unpack(tar: IO[bytes], directory: Path) -> bool:
+    """Write a tar's plain files, with this machine's time. Return whether all of it was there."""
+    size = tar.tell()
+    tar.seek(0)
+    with suppress(tarfile.TarError), tarfile.open(fileobj=tar, mode="r|") as archive:
+        for member in archive:
+            parts = [part for part in PurePosixPath(member.name).parts if part.strip("/.")]
+            if member.isfile() and parts and (content := archive.extractfile(member)):
+                path = directory.joinpath(*parts)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with path.open("wb") as file:
+                    shutil.copyfileobj(content, file, tarfile.BLOCKSIZE * 32)
+        return archive.offset + tarfile.BLOCKSIZE <= size  # an empty block marks the end
+    return False

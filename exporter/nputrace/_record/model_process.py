@@ -1,0 +1,85 @@
+"""The process that holds one model. It answers each line of its input with a line of JSON.
+
+The first line is a `ModelJob`. After that, `infer` runs one inference, and `end` writes the capture
+and turns the profiler off. The process ends with its input, so it never outlives the command.
+"""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from nputrace._record.model_inputs import InputError, make_inputs
+from nputrace._record.model_job import ModelJob
+from nputrace._record.runtimes import OnnxRuntimeModel, OpenVinoModel
+
+
+def _answers(job: ModelJob) -> Iterator[dict[str, object]]:
+    model = OpenVinoModel(job) if job.runtime == "openvino" else OnnxRuntimeModel(job)
+    inputs = make_inputs(model.signature, job.shapes, job.inputs)
+    infer, latencies_ns = model.start(inputs), list[int]()
+    if job.takes_turns and hasattr(os, "sched_setaffinity"):
+        _pin(job.threads)
+    yield {
+        "version": model.version,
+        "shapes": {name: array.shape for name, array in inputs.items()},
+        "names": [name for one in model.signature for name in (one.name, *(one.dimensions or ()))],
+    }
+    for line in sys.stdin:
+        if line.strip() == "end":
+            infer = model.end_profiling(latencies_ns)
+            yield {}
+        else:
+            latency_ns, waited_ns = _time(infer)
+            latencies_ns.append(latency_ns)
+            yield {"latency_ns": latency_ns, "waited_ns": waited_ns}
+
+
+def _time(infer: Callable[[], object]) -> tuple[int, int]:
+    """Return an inference's latency, and how much of it was a wait for a busy core."""
+    before_ns, waits_ns = time.perf_counter_ns(), _waits_ns()
+    start_ns = time.perf_counter_ns()
+    infer()
+    latency_ns = time.perf_counter_ns() - start_ns
+    # Reading the waits takes time, and can itself be made to wait, so it has a clock of its own.
+    waits_ns = _waits_ns() - waits_ns
+    unhindered_ns = time.perf_counter_ns() - before_ns - waits_ns
+    return latency_ns, latency_ns - unhindered_ns if 0 < unhindered_ns < latency_ns else 0
+
+
+def _waits_ns() -> int:
+    """Return how long this thread has been kept from a core by other processes, as Linux says.
+
+    It may also have waited for the runtime's own threads, so all their time is taken off.
+    """
+    with suppress(OSError):
+        waits_ns = int(Path("/proc/self/schedstat").read_bytes().split()[1])
+        return waits_ns - (time.process_time_ns() - time.thread_time_ns())
+    return 0
+
+
+def _pin(count: int) -> None:
+    """Move all threads to the last cores, which are the fast ones on most boards."""
+    cores = sorted(os.sched_getaffinity(0))[-count:]
+    for thread in Path("/proc/self/task").iterdir():
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread.name), cores)
+
+
+def main() -> None:
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # runtimes print
+    try:
+        for answer in _answers(ModelJob(*json.loads(input()))):
+            print(json.dumps(answer), file=answers, flush=True)
+    except Exception as error:
+        answer = {"error": " ".join(str(error).split()), "usage": isinstance(error, InputError)}
+        with suppress(BrokenPipeError):
+            print(json.dumps(answer), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main()

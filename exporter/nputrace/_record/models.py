@@ -1,0 +1,188 @@
+"""Record a model file, or two that take turns. Each is run with the profiler, and then without."""
+
+import io
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from nputrace._config import as_text
+from nputrace._model import attributes as attr
+from nputrace._model.units import counted
+from nputrace._record.directory import RecordError, Recording, RunDirectory, in_rounds
+from nputrace._record.machine import describe_machine
+from nputrace._record.model_job import ModelJob
+
+#: By a model file's suffix, the runtimes that can run it. The first that is installed does.
+RUNTIMES = {
+    ".onnx": ("onnxruntime", "openvino"),
+    ".ort": ("onnxruntime",),
+    **dict.fromkeys((".xml", ".tflite", ".pb", ".pdmodel"), ("openvino",)),
+}
+#: The runtimes would report their use to their makers. NumPy's threads would only spin.
+_ENVIRONMENT = {
+    "ORT_DISABLE_TELEMETRY": "1",
+    "OPENVINO_TELEMETRY_OPTOUT": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+_UNPROFILED_WARM_UP = 2
+
+
+class _Turns(NamedTuple):
+    """How many inferences each model runs. Between the two counts, the time decides."""
+
+    least: int
+    most: int
+    seconds: float = 0
+
+
+#: With the profiler, of which the first is the warm-up, and then without it.
+_ALONE = _Turns(6, 31, 10), _Turns(5, 100, 3)
+_IN_A_ROUND = _Turns(5, 11, 2), _Turns(15, 500, 0.5)
+
+
+def choose_runtime(models: Sequence[str], named: str | None) -> str:
+    """Return a runtime that is installed, and that can run all the models."""
+    fitting = [named] if named else list(RUNTIMES[".onnx"])
+    for model in models:
+        if not Path(model).is_file():
+            raise RecordError(f"{model}: there is no such file; a command goes after --", 2)
+        if not (runtimes := RUNTIMES.get(Path(model).suffix.lower(), fitting if named else ())):
+            remedy = "name its --runtime, or put a command after --"
+            raise RecordError(f"{model} does not end in {', '.join(RUNTIMES)}; {remedy}", 2)
+        if not (fitting := [runtime for runtime in fitting if runtime in runtimes]):
+            raise RecordError(f"{model} runs only under {runtimes[0]}", 2)
+    if installed := next(filter(find_spec, fitting), None):
+        return installed
+    lines = " or ".join(f"`pip install {runtime}`" for runtime in fitting)
+    raise RecordError(f"{models[-1]} needs a runtime that is not installed; run {lines}", 2)
+
+
+class _Model:
+    """A model in a process of its own. Ctrl-C does not reach that, and `close` ends it."""
+
+    def __init__(self, job: ModelJob, run: RunDirectory) -> None:
+        self.job, self.run, self.timed = job, run, list[dict[str, int]]()
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "nputrace._record.model_process"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+            env=os.environ | _ENVIRONMENT,
+            start_new_session=True,
+        )
+        assert self._process.stdout
+        self._answers = io.BufferedReader(self._process.stdout)  # type: ignore[type-var]
+        self._send(json.dumps(job._replace(directory=str(run.path))))
+
+    def _send(self, line: str) -> None:
+        assert self._process.stdin
+        with suppress(BrokenPipeError):  # its answer says why
+            self._process.stdin.write(f"{line}\n".encode())
+
+    def ask(self, line: str) -> Any:
+        self._send(line)
+        return self.answer("" if self.job.inputs else "; if it needs real values, give --inputs")
+
+    def answer(self, remedy: str = "") -> Any:
+        model, runtime = self.job.model, self.job.runtime
+        if not (line := self._answers.readline()):
+            raise RecordError(f"{model}: {runtime} ended with status {self._process.wait()}")
+        answer = json.loads(line)
+        if answer.get("usage"):
+            raise RecordError(f"{model}: {answer['error']}", 2)
+        if "error" in answer:
+            raise RecordError(f"{model}: {runtime} says: {answer['error'].rstrip('.')}{remedy}")
+        return answer
+
+    def close(self) -> None:
+        with self._process:
+            self._process.kill()
+
+
+def record_models(
+    recording: Recording,
+    jobs: Sequence[ModelJob],
+    rounds: int,
+    inferences: int | None,
+    say: Callable[[str], None],
+) -> None:
+    """Record one model, or compare two over several rounds."""
+    jobs = [job._replace(takes_turns=len(jobs) > 1) for job in jobs]
+    for number, sides in in_rounds(jobs, rounds):
+        _record_round(recording, sides, number, inferences, say)
+
+
+def _record_round(
+    recording: Recording,
+    jobs: Mapping[str, ModelJob],
+    number: int,
+    inferences: int | None,
+    say: Callable[[str], None],
+) -> None:
+    profiled, unprofiled = _IN_A_ROUND if number else _ALONE
+    with ExitStack() as stack:
+        runs = [stack.enter_context(recording.run(side, number)) for side in jobs]
+        models = [
+            stack.enter_context(closing(_Model(job, run)))
+            for job, run in zip(jobs.values(), runs, strict=True)
+        ]
+        loaded = [model.answer() for model in models]
+        if number <= 1:
+            _announce(models, loaded, say)
+        _take_turns(models, profiled)
+        for model in models:
+            model.ask("end")
+        _take_turns(models, _Turns(_UNPROFILED_WARM_UP, _UNPROFILED_WARM_UP))
+        _take_turns(models, _Turns(inferences, inferences) if inferences else unprofiled)
+        machine = describe_machine()
+        for model, facts in zip(models, loaded, strict=True):
+            model.run.describe(machine)
+            model.run.describe(_members(model, facts["version"]))
+
+
+def _announce(models: Sequence[_Model], loaded: Sequence[Any], say: Callable[[str], None]) -> None:
+    """Say what runs, after checking that each of the user's shapes has found a use."""
+    names = {name for facts in loaded for name in facts["names"] if isinstance(name, str)}
+    if unknown := models[0].job.shapes.keys() - names:
+        known = ", ".join(sorted(names))
+        raise RecordError(f"--shape names {min(unknown)}, which is not one of {known}", 2)
+    for model, facts in zip(models, loaded, strict=True):
+        job, by_shape = model.job, dict[str, list[str]]()
+        for name, shape in facts["shapes"].items():
+            by_shape.setdefault("x".join(map(str, shape)) or "scalar", []).append(name)
+        inputs = [f"{', '.join(names)} {shape}" for shape, names in by_shape.items()]
+        where = (
+            f"{job.runtime} {facts['version']} on {job.device}, {counted(job.threads, 'thread')}"
+        )
+        say("; ".join([f"{job.model}: {where}", *inputs]))
+
+
+def _take_turns(models: Sequence[_Model], turns: _Turns) -> None:
+    """Run one inference of each model in turn, and keep only these latencies."""
+    deadline = time.monotonic() + turns.seconds
+    for model in models:
+        model.timed = []
+    for done in range(turns.most):
+        if done >= turns.least and time.monotonic() > deadline:
+            break
+        for model in models:
+            model.timed.append(model.ask("infer"))
+
+
+def _members(model: _Model, version: str) -> dict[str, Any]:
+    job = model.job
+    attributes = {
+        "npu.runtime.version": version,
+        "npu.runtime.threads": job.threads,
+        attr.UNPROFILED_NS: [one["latency_ns"] for one in model.timed],
+    }
+    if job.takes_turns:
+        attributes[attr.WAITED_NS] = [one["waited_ns"] for one in model.timed]
+    return {"model": as_text(Path(job.model).stem), "attributes": attributes}
