@@ -27,7 +27,7 @@ def need(present, what, how="run `make consumers`"):
 
 def program(name):
     """One that `make consumers` puts into the environment, or else the system's."""
-    own = ("bin", "compose/bin", "prometheus/usr/bin")
+    own = ("bin", "compose/bin", "prometheus/usr/bin", "openssh-server/usr/sbin")
     places = [*(str(Path(sys.prefix, place)) for place in own), os.environ["PATH"]]
     need(found := shutil.which(name, path=os.pathsep.join(places)), name)
     return found
