@@ -20,6 +20,11 @@ def sshd(directory, temporary):
     known = directory / "known_hosts"
     known.write_text(f"[127.0.0.1]:{port} {key.with_suffix('.pub').read_text()}")
     options = [f"-oUserKnownHostsFile={known}", "-oBatchMode=yes", "-oIdentityAgent=none"]
-    with running([program("sshd"), "-D", "-e", "-f", directory / "sshd_config"], directory / "log"):
-        eventually(lambda: listening(port))
+    command, log = (
+        [program("sshd"), "-D", "-e", "-f", directory / "sshd_config"],
+        directory / "sshd",
+    )
+    with running(command, log) as server:
+        eventually(lambda: listening(port) or server.poll())
+        assert server.poll() is None, log.read_text()
         yield shlex.join(["ssh", "-F", "none", "-i", str(key), *options, f"-p{port}", "127.0.0.1"])

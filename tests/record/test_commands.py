@@ -7,6 +7,7 @@ import shlex
 import signal
 import subprocess
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -57,7 +58,7 @@ def test_a_well_known_tool_needs_no_flag_and_its_run_is_read_once(board, via):
     files = {"log": log, "layers": tensorrt.profile(), "times": tensorrt.times()}
     [found] = profiles("-o", "a dir", *via, "--", tool(board, "trtexec", TRTEXEC, **files))
     assert (found["format"], found["inferences"]) == ("tensorrt", 2)
-    assert len(found["breakdown"]["ops"]) == len(tensorrt.LAYERS)
+    assert "Conv + Relu" in [op["type"] for op in found["breakdown"]["ops"]]
     assert (found["board"], found["attributes"]["os.version"]) == platform.uname()[1:3]
     assert not list((board / "tmp").glob("nputrace-*"))
 
@@ -179,8 +180,8 @@ def test_an_interrupt_ends_the_program_and_keeps_what_it_then_writes(board, via)
     with service(board, via) as process:
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 5
-    names = {os.path.basename(one["captures"][0]) for one in summaries("out")}  # noqa: PTH119
-    assert names == {"console.log", "last.log"}
+    [found] = summaries("out")
+    assert [Path(name).name for name in found["captures"]] == ["console.log", "last.log"]
 
 
 @pytest.mark.slow

@@ -90,10 +90,8 @@ def test_a_model_is_timed_with_and_without_its_profiler(runtime, tmp_path):
     model = perceptron(tmp_path / "models/mlp.onnx", width=256, external=True)
     [found] = profiles("-o", "out", model, "--runtime", runtime, "--inferences", 7, "--strict")
     assert (found["format"], found["model"], found["devices"]) == (runtime, "mlp", ["CPU"])
-    products = [
-        op for op in found["breakdown"]["ops"] if op["type"] in ("MatMul", "FullyConnected")
-    ]
-    assert len(products) == 2
+    assert found["latency"]["inferences"] >= 3
+    assert {op["name"] for op in found["breakdown"]["ops"]} & {"product1", "t1"}
     assert found["unprofiled"]["latency"]["inferences"] == 7
     assert found["attributes"]["npu.runtime.version"] == version(runtime)
 

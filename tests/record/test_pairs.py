@@ -52,7 +52,7 @@ def test_a_wait_for_a_core_is_left_out_and_the_verdict_says_so(tmp_path):
     assert done.exit_code == 0
     assert "The verdict uses 120 pairs without the profiler" in done.stdout
     assert "That leaves out waits for a busy core" in done.stdout
-    assert "With the profiler, as in the tables: from 100.0 µs to 100.0 µs" in done.stdout
+    assert "With the profiler, as in the tables: from 100.00 µs to 100.00 µs" in done.stdout
 
 
 def test_two_recordings_in_one_directory_are_judged_apart(tmp_path):

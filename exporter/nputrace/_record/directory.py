@@ -66,7 +66,7 @@ class Recording:
         """`names` are the model, the board and the run, where the user gave them."""
         self._id = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(2).hex()}"
         self._directory = directory
-        self._names = {key: as_text(name) for key, name in names.items() if name}
+        self.names = {key: as_text(name) for key, name in names.items() if name}
 
     def path(self, side: str = "") -> Path:
         return self._directory / side / self._id
@@ -100,6 +100,6 @@ class Recording:
             path = sidecar.find([capture]) or Path(f"{capture}{SIDECAR_SUFFIX}")
             with suppress(ValueError, TypeError):  # reading the capture warns of a damaged one
                 own = orjson.loads(path.read_bytes()) if path.exists() else {}
-                members = {"version": SIDECAR_VERSION, **run.members, **own, **self._names}
+                members = {"version": SIDECAR_VERSION, **run.members, **own, **self.names}
                 members["attributes"] = run.attributes | own.get("attributes", {})
                 path.write_bytes(orjson.dumps(members, option=orjson.OPT_APPEND_NEWLINE))

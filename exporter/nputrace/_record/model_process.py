@@ -20,7 +20,7 @@ from nputrace._record.runtimes import OnnxRuntimeModel, OpenVinoModel
 def _answers(job: ModelJob) -> Iterator[dict[str, object]]:
     model = OpenVinoModel(job) if job.runtime == "openvino" else OnnxRuntimeModel(job)
     inputs = make_inputs(model.signature, job.shapes, job.inputs)
-    infer, latencies_ns = model.start(inputs), list[int]()
+    infer = model.start(inputs)
     if job.takes_turns and hasattr(os, "sched_setaffinity"):
         _pin(job.threads)
     yield {
@@ -30,11 +30,10 @@ def _answers(job: ModelJob) -> Iterator[dict[str, object]]:
     }
     for line in sys.stdin:
         if line.strip() == "end":
-            infer = model.end_profiling(latencies_ns)
+            infer = model.end_profiling()
             yield {}
         else:
             latency_ns, waited_ns = _time(infer)
-            latencies_ns.append(latency_ns)
             yield {"latency_ns": latency_ns, "waited_ns": waited_ns}
 
 

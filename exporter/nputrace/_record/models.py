@@ -93,7 +93,7 @@ class _Model:
     def answer(self, remedy: str = "") -> Any:
         model, runtime = self.job.model, self.job.runtime
         if not (line := self._answers.readline()):
-            raise RecordError(f"{model}: {runtime} ended with status {self._process.wait()}")
+            raise RecordError(f"{model}: {runtime} crashed, with status {self._process.wait()}")
         answer = json.loads(line)
         if answer.get("usage"):
             raise RecordError(f"{model}: {answer['error']}", 2)
@@ -183,6 +183,8 @@ def _members(model: _Model, version: str) -> dict[str, Any]:
         "npu.runtime.threads": job.threads,
         attr.UNPROFILED_NS: [one["latency_ns"] for one in model.timed],
     }
+    if job.runtime == "openvino":  # whose counters name none
+        attributes[attr.DEVICE] = job.device.upper()
     if job.takes_turns:
         attributes[attr.WAITED_NS] = [one["waited_ns"] for one in model.timed]
     return {"model": as_text(Path(job.model).stem), "attributes": attributes}

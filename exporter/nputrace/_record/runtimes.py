@@ -1,7 +1,9 @@
-"""Load a model under ONNX Runtime or OpenVINO, and write what its own profiler would."""
+"""Load a model under ONNX Runtime or OpenVINO, run it, and write its capture."""
 
-import statistics
-from collections.abc import Callable, Sequence
+import json
+import os
+import time
+from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -41,16 +43,13 @@ class OnnxRuntimeModel:
         self._infer = partial(self._session.run, None, inputs)
         return self._infer
 
-    def end_profiling(self, latencies_ns: Sequence[int]) -> Callable[[], object]:
+    def end_profiling(self) -> Callable[[], object]:
         """Write the capture, and return what runs the model without the profiler."""
-        profile = Path(self._session.end_profiling())
-        profile.rename(profile.with_name(f"{Path(self._job.model).stem.lstrip('.')}.json"))
+        Path(self._session.end_profiling()).rename(_capture_of(self._job))
         return self._infer
 
 
 class OpenVinoModel:
-    """Its capture is the two reports that benchmark_app writes."""
-
     def __init__(self, job: ModelJob) -> None:
         runtime, self._job = import_module("openvino"), job
         self.version = runtime.__version__.partition("-")[0]
@@ -58,6 +57,7 @@ class OpenVinoModel:
         self._model = self._core.read_model(job.model)
         self.signature = list(map(_port_input, self._model.inputs))
         self._first: list[Any] = []
+        self._timed: list[dict[str, int]] = []
 
     def start(self, inputs: dict[str, Any]) -> Callable[[], object]:
         self._inputs = list(inputs.values())
@@ -73,46 +73,36 @@ class OpenVinoModel:
         return compiled.create_infer_request()
 
     def _infer_profiled(self) -> None:
-        self._request.infer(self._inputs, share_inputs=True, share_outputs=True)
+        start_ns = time.time_ns()
+        self._request.infer(self._inputs)
+        end_ns = start_ns + round(self._request.latency * 1e6)
+        self._timed.append(
+            {"thread": os.getpid(), "start_unix_ns": start_ns, "end_unix_ns": end_ns}
+        )
         self._first = self._first or self._request.profiling_info
 
-    def end_profiling(self, latencies_ns: Sequence[int]) -> Callable[[], object]:
+    def end_profiling(self) -> Callable[[], object]:
         """Write the capture, and return what runs the model without the profiler."""
-        directory = Path(self._job.directory)
-        counters = self._counters(len(latencies_ns))
-        (directory / "benchmark_average_counters_report.csv").write_text(counters, "utf-8")
-        (directory / "benchmark_report.csv").write_text(self._report(latencies_ns), "utf-8")
-        self._request = self._compile(profiled=False)
-        return partial(self._request.infer, self._inputs, share_inputs=True, share_outputs=True)
+        nodes = list(map(self._node, self._first, self._request.profiling_info))
+        report = {"nodes": nodes, "total_real_time": round(sum(n["real_time"] for n in nodes), 3)}
+        capture = {"timed_inferences": self._timed, "pid": os.getpid(), "avg_performance": report}
+        _capture_of(self._job).write_text(json.dumps(capture))
+        # The first request stays: OpenVINO 2026 can crash on freeing one that has a text input.
+        return partial(self._compile(profiled=False).infer, self._inputs)
 
-    def _counters(self, count: int) -> str:
+    def _node(self, first: Any, last: Any) -> dict[str, Any]:
         """The CPU's counters are means over all inferences, so the warm-up is taken out of them."""
-        rows, total_ms = ["layerName;execStatus;layerType;execType;realTime (ms);cpuTime (ms)"], 0.0
-        for first, node in zip(self._first, self._request.profiling_info, strict=True):
-            times_ms = []
-            for clock in ("real_time", "cpu_time"):
-                time_ms, first_ms = (getattr(n, clock).total_seconds() * 1e3 for n in (node, first))
-                if self._device == "CPU":
-                    time_ms = max(time_ms * count - first_ms, 0) / (count - 1)
-                times_ms.append(round(time_ms, 3))
-            total_ms += times_ms[0]
-            cells = node.node_name, node.status, node.node_type, node.exec_type
-            rows.append(";".join([*map(str, cells), *(f"{ms:.3f}" for ms in times_ms)]))
-        return "\n".join([*rows, f"Total;;;;{total_ms:.3f};{total_ms:.3f}", ""])
+        node = {"name": last.node_name, "node_type": last.node_type, "exec_type": last.exec_type}
+        for clock in ("real_time", "cpu_time"):
+            first_ms, time_ms = (getattr(one, clock).total_seconds() * 1e3 for one in (first, last))
+            if self._device == "CPU":
+                time_ms = max(time_ms * len(self._timed) - first_ms, 0) / (len(self._timed) - 1)
+            node[clock] = round(time_ms, 3)
+        return {**node, "status": last.status.name}
 
-    def _report(self, latencies_ns: Sequence[int]) -> str:
-        first_ms, *later_ms = (time_ns / 1e6 for time_ns in latencies_ns)
-        figures = {
-            "first inference time (ms)": first_ms,
-            "latency (ms)": statistics.median(later_ms),
-            "avg latency": statistics.fmean(later_ms),
-            "min latency": min(later_ms),
-            "max latency": max(later_ms),
-            "throughput": 1e3 / statistics.fmean(later_ms),
-        }
-        lines = ["Configuration setup", f"target device;{self._device}", "Execution results"]
-        lines.append(f"total number of iterations;{len(later_ms)}")
-        return "\n".join([*lines, *(f"{name};{n:.6f}" for name, n in figures.items()), ""])
+
+def _capture_of(job: ModelJob) -> Path:
+    return Path(job.directory, f"{Path(job.model).stem.lstrip('.')}.json")
 
 
 def _port_input(port: Any) -> ModelInput:
