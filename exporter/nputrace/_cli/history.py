@@ -126,7 +126,8 @@ def _check_gates(current: "Report", percent: float | None, on_silent: bool, sour
         for one in current.slowed
         if percent is not None and (one.change * 100 > percent or not percent)
     ]
-    if any(one.timing != "estimated" for one in too_slow) or (on_silent and current.silent):
+    measured = [one for one in too_slow if one.timing != "estimated" and one.basis != "off_device"]
+    if measured or (on_silent and current.silent):
         raise SystemExit(GATE_FAILED)
     if too_slow:
         cause = f"the slowdown of {too_slow[0].key.name} is estimated, not measured"

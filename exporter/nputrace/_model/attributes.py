@@ -19,6 +19,8 @@ SEPARATE_PASS = "npu.separate_pass"
 BETWEEN_INFERENCES = "npu.between_inferences"
 WITHIN_SETUP = "npu.within_setup"
 PARTITIONS = "npu.partitions"
+UNTIMED_FALLBACKS = "npu.untimed_fallbacks"
+THROUGHPUT = "npu.inferences_per_second"
 PEAK_MEMORY_BYTES = "npu.peak_memory_bytes"
 OPTIONS = "npu.options"
 

@@ -163,6 +163,10 @@ class Hints:
     no_ops_note: str | None = None
     #: For a capture that has only the time of its ops or of their launch: how to get the latency.
     no_latency_note: str | None = None
+    #: For a capture whose ops were timed apart from the latency: what their times are.
+    separate_pass_note: str | None = None
+    #: For a capture whose times are not from the device: what they are, and how to get those.
+    off_device_note: str | None = None
     #: Set for a runtime that marks no failure, but always runs its whole graph: the op types that
     #: are the exception. An inference with none of them that stops early has failed.
     branch_ops: str | None = None

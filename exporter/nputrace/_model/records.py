@@ -58,6 +58,7 @@ class Basis(StrEnum):
 
     END_TO_END = "end_to_end"  # the tool timed the whole inference
     OPS = "ops"  # the sum of its ops, or the time from the first to the last if they have starts
+    OFF_DEVICE = "off_device"  # nothing ran on the device: a compiler or a PC stood in for it
     LAUNCH = "launch"  # the host's time to launch work that it does not wait for
     FRAGMENT = "fragment"  # the part of it that a cut capture holds
 

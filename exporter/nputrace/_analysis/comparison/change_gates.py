@@ -35,6 +35,8 @@ def are_comparable(base: RunStats, new: RunStats) -> bool:
     bases = {base.basis, new.basis} - {None}
     if len(bases) > 1 or bases & {Basis.LAUNCH, Basis.FRAGMENT}:
         return False
+    if len({base.estimated_at_mhz, new.estimated_at_mhz} - {None}) > 1:
+        return False
     return base.has_latency == new.has_latency and base.is_total == new.is_total
 
 
@@ -62,6 +64,9 @@ def change_results(
             results,
             key=lambda r: (r.outcome is GateOutcome.FAILED, r.outcome is not GateOutcome.PASSED),
         )
+        # Two counts at one assumed clock are in their true ratio.
+        if new.basis is Basis.OFF_DEVICE or base.is_measured != new.is_measured:
+            worst = no_pass(worst, Reason.UNMEASURED)
         if not new.has_latency:
             worst = no_pass(worst, Reason.NO_LATENCY)
         if has_lost_most_ops(base, new) or (new.is_in_pieces and not base.is_in_pieces):

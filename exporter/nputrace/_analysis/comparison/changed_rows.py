@@ -10,6 +10,7 @@ from nputrace._analysis.comparison.context_changes import Difference
 from nputrace._analysis.comparison.op_matching import OpMatch, matches
 from nputrace._analysis.comparison.slowdown import Slowdown
 from nputrace._analysis.inference.roles import Path
+from nputrace._analysis.inference.symptoms import UNTIMED
 from nputrace._analysis.inference.totals import Figure, Operator, Totals, least_certain
 from nputrace._analysis.runs import significance
 from nputrace._analysis.runs.modules import module_tree
@@ -140,8 +141,10 @@ class _Means:
     def always_has(self, keys: list[_Key]) -> bool:
         return all(f.seen == self.count and f.calls % self.count == 0 for f in self.of(keys))
 
-    def fallback_calls(self) -> dict[str, float]:
-        symptoms = (s for s in self.totals.symptoms if s.code is FindingCode.FALLBACK)
+    def fallback_calls(self, only_untimed: bool) -> dict[str, float]:
+        symptoms = [s for s in self.totals.symptoms if s.code is FindingCode.FALLBACK]
+        if only_untimed:
+            symptoms = [s for s in symptoms if s.subject == UNTIMED]
         return {name: calls / self.count for s in symptoms for name, calls in s.calls.items()}
 
 
@@ -292,9 +295,11 @@ class ChangedRows:
 
     def new_fallbacks(self) -> list[str]:
         """Return the names of ops, or of types where a side does not list all its ops."""
-        if "ops" in self._tables:
-            return [part.name for part in self._tables["ops"] if part.is_new_fallback]
-        before, after = self._base.fallback_calls(), self._new.fallback_calls()
+        has_ops = "ops" in self._tables
+        if names := [part.name for part in self._tables.get("ops", []) if part.is_new_fallback]:
+            return names
+        # A table of ops may still leave out those that have no time.
+        before, after = (side.fallback_calls(has_ops) for side in (self._base, self._new))
         # A count of 0 is unknown, and is still more than a fallback that the base lacks.
         return [name for name, calls in after.items() if calls > before.get(name, -1)]
 

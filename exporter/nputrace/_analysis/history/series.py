@@ -120,7 +120,7 @@ class Series:
         if len(set(kinds)) == 1:
             return self
         latest = kinds[-1:] if to_latest else kinds[-3:]
-        measured = [kind for kind in latest if kind[1] != "estimated"]
+        measured = [kind for kind in latest if kind[1] != "estimated" and kind[0] != "off_device"]
         usual = mode(reversed(measured or latest))
         return Series(self.key, list(compress(self.runs, (kind == usual for kind in kinds))))
 

@@ -163,6 +163,8 @@ def marks(*latencies: Run | Affected | Trend) -> str:
             words.add(one.timing)
         if one.basis == "ops" or one.timing == "derived":
             words.add("ops only")
+        if one.basis == "off_device":
+            words.add("off the device")
     return ", ".join(sorted(words))
 
 

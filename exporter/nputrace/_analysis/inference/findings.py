@@ -11,7 +11,7 @@ from typing import NamedTuple
 from nputrace._analysis.inference.attribution import Times
 from nputrace._analysis.inference.llm_phases import Phase
 from nputrace._analysis.inference.roles import PART_SPANS
-from nputrace._analysis.inference.symptoms import Symptom, symptoms
+from nputrace._analysis.inference.symptoms import UNTIMED, Symptom, symptoms
 from nputrace._model import attributes as attr
 from nputrace._model.hints import QUANTISING_OPS, FindingCode, Hints, matches
 from nputrace._model.records import Attributes, Basis, Tier, Timing
@@ -121,6 +121,7 @@ RULES = {
 }
 LEAST_SHARE = {code: r.least_share for code, r in RULES.items() if r.least_share is not None}
 _MANY_PARTITIONS = 5
+_UNTIMED_HEADLINE = "Ops missed the accelerator, and the capture does not say how long they take"
 _QUANTISING_ADVICE = (
     "Give the model quantised inputs and outputs, and convert them once, where they are made or "
     "used. Inside the model, such ops surround a layer that was left in floating point."
@@ -133,12 +134,15 @@ MOST_EVIDENCE = 4
 @dataclass(frozen=True, slots=True)
 class Evidence:
     name: str
-    time_ns: int
+    #: None if the capture has only the calls.
+    time_ns: int | None
     calls: float | None = None
 
     def amount(self, unit: Unit) -> str:
-        calls = f" in {count(self.calls)} call{'s' * (self.calls != 1)}" if self.calls else ""
-        return unit(self.time_ns) + calls
+        calls = f"{count(self.calls)} call{'s' * (self.calls != 1)}" if self.calls else ""
+        if self.time_ns is None:
+            return calls
+        return f"{unit(self.time_ns)} in {calls}" if calls else unit(self.time_ns)
 
 
 @dataclass(frozen=True, slots=True)
@@ -189,9 +193,12 @@ def judge(
     found: Iterable[Symptom], latency_ns: float, hints: Hints, inferences: int = 1
 ) -> list[Finding]:
     """The symptoms and the latency may be sums over several inferences."""
-    findings = []
+    findings, untimed = [], []
     for symptom in found:
         cost_ns = _cost_ns(symptom)
+        if symptom.subject == UNTIMED:
+            untimed.append(_untimed_finding(symptom, hints, inferences))
+            continue
         if symptom.code is FindingCode.PARTITIONS:
             if (number := round(sum(symptom.calls.values()) / inferences)) >= _MANY_PARTITIONS:
                 one = finding(symptom.code, hints, None, None, [])
@@ -202,7 +209,13 @@ def judge(
             time_ns, share = round(cost_ns / inferences), cost_ns / latency_ns
             evidence = _evidence(symptom, inferences)
             findings.append(finding(symptom.code, hints, time_ns, share, evidence))
-    return sorted(findings, key=lambda one: one.share or 0, reverse=True)
+    return [*untimed, *sorted(findings, key=lambda one: one.share or 0, reverse=True)]
+
+
+def _untimed_finding(symptom: Symptom, hints: Hints, inferences: int) -> Finding:
+    commonest = sorted(symptom.calls.items(), key=itemgetter(1), reverse=True)[:MOST_EVIDENCE]
+    evidence = [Evidence(name, None, calls / inferences) for name, calls in commonest]
+    return replace(finding(symptom.code, hints, None, None, evidence), headline=_UNTIMED_HEADLINE)
 
 
 def finding(

@@ -158,7 +158,8 @@ def type_of(op: Op) -> str:
 def is_type_total(op: Op) -> bool:
     """Whether a span stands for all the ops of its type."""
     names = facts(op)
-    return op.timing is Timing.AVERAGED and attr.OP_TYPE in names and attr.OP_NAME not in names
+    is_total = op.timing is Timing.AVERAGED or attr.TOTAL in names
+    return is_total and attr.OP_TYPE in names and attr.OP_NAME not in names
 
 
 def is_weighted_layer(name: str) -> bool:

@@ -5,7 +5,7 @@ can occur and which rows they involve, so that an inference costs only a few col
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -25,6 +25,8 @@ from nputrace._model.records import Op, Tier, Timing
 _LEAST_SCALAR_RATIO = 0.5
 #: An op that loads for less of its time waits for something else, however little it computes.
 _LEAST_LOAD_RATIO = 0.05
+#: The subject of a symptom whose cost the capture leaves out.
+UNTIMED = "untimed"
 
 _RowsByType = dict[str, list[int]]
 
@@ -86,6 +88,7 @@ def _probes(shape: Roles, hints: Hints) -> list[_Probe]:
     ]
     probes += [_Probe(FindingCode.UNBALANCED_CORES, partial(_cores, name)) for name in shape.teams]
     probes.append(_Probe(FindingCode.HOST_BOUND, _launching))
+    probes.append(_Probe(FindingCode.FALLBACK, _untimed_fallbacks))
     probes.append(_Probe(FindingCode.PARTITIONS, partial(_partitions, _count_partitions(shape))))
     device_rows = _device_rows(shape, hints.on_device) if hints.on_device else []
     if hints.nested_levels:
@@ -155,7 +158,8 @@ def _op_probe(
         op_type: Rows(row for row in rows if shape.operator_of[row] == row)
         for op_type, rows in by_type.items()
     }
-    has_totals = any(op.timing is Timing.AVERAGED for op in compress(shape.ops, is_chosen))
+    chosen = compress(shape.ops, is_chosen)
+    has_totals = any(op.timing is Timing.AVERAGED or attr.TOTAL in facts(op) for op in chosen)
     others = [row for row in among if not is_chosen[row]]
 
     def measure(times: Times) -> list[Symptom]:
@@ -209,6 +213,14 @@ def _partitions(listed: int, times: Times) -> list[Symptom]:
     """No profiler says what the handovers cost, so this has only their number."""
     count = max(listed, _of_root(times, attr.PARTITIONS))
     return [Symptom(FindingCode.PARTITIONS, 0, {}, {"": count})] if count > 1 else []
+
+
+def _untimed_fallbacks(times: Times) -> list[Symptom]:
+    """Count, by type, the ops that missed the accelerator and have no time in the capture."""
+    types = (times.tree.attributes[0] or {}).get(attr.UNTIMED_FALLBACKS)
+    if not (types and isinstance(types, tuple)):
+        return []
+    return [Symptom(FindingCode.FALLBACK, 0, {}, dict(Counter(map(str, types))), UNTIMED)]
 
 
 def _launching(times: Times) -> list[Symptom]:

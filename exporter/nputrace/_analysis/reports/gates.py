@@ -11,6 +11,7 @@ _WHY_INCONCLUSIVE = {
     Reason.FAILURES: "the limit of {limit} is kept only by the inferences that finished",
     Reason.OTHER_INPUTS: "the limit of {limit} is kept, but the two sides' inputs differ",
     Reason.PARTIAL: "the limit of {limit} is kept, but perhaps only by a part of the work",
+    Reason.UNMEASURED: "the limit of {limit} is kept, but not by times measured on the device",
     Reason.NO_LATENCY: "these times keep the limit of {limit}, but are not those of one inference",
 }
 
@@ -35,6 +36,11 @@ def _budget(gate: GateResult) -> str:
     verdict = verdicts.get(gate.outcome, "Within budget only without the failed inferences")
     if gate.reason is Reason.PARTIAL:
         verdict = "Inconclusive, since this may be only a part of the work"
+    elif gate.reason is Reason.UNMEASURED:
+        lead = (
+            "Over budget, though" if gate.outcome is GateOutcome.FAILED else "Inconclusive, since"
+        )
+        verdict = f"{lead} this is only an estimate for the device"
     figures = f"is {unit(gate.value)}, and the budget {unit(gate.limit)}"
     phase = f" of the {gate.phase}" if gate.phase else ""
     without = " without the profiler" if gate.unprofiled else ""

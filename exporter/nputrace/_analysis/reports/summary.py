@@ -37,6 +37,7 @@ from nputrace._model.units import Unit, count, counted, memory, percent
 _MOST_WARM_UPS = 5
 #: With fewer inferences than these, the percentile is only the maximum.
 _FEWEST_FOR_P90, _FEWEST_FOR_P99 = 10, 100
+_BASIS_MARKS: dict[Basis | None, str] = {Basis.OPS: "ops only", Basis.OFF_DEVICE: "off the device"}
 
 _Shown = TypeVar("_Shown")
 
@@ -103,7 +104,7 @@ def _line(group: list[Summary], subject: Name, report: int | None) -> TableRow:
     codes = dict.fromkeys(finding.code.value for finding in worst.findings)
     over = "over budget" if _badness(worst)[0] else None
     timing = mark(worst.timing) if time_ns and worst.timing is not Timing.DERIVED else None
-    basis = "ops only" if time_ns and worst.basis is Basis.OPS else None
+    basis = _BASIS_MARKS.get(worst.basis) if time_ns else None
     return TableRow(subject, cells, [over, *codes, basis, timing], report=report)
 
 
@@ -203,6 +204,7 @@ def _headline(summary: Summary, breakdown: Breakdown, unit: Unit) -> str:
     basis = Basis.FRAGMENT if summary.kind is Kind.FAILED else summary.basis
     subject = {
         Basis.OPS: "Latency, from the ops alone",
+        Basis.OFF_DEVICE: "Latency, not from the device",
         Basis.LAUNCH: "The host's time to launch a step",
         Basis.FRAGMENT: "The part that the capture holds",
     }.get(basis or Basis.END_TO_END, "Latency")
@@ -213,8 +215,12 @@ def _headline(summary: Summary, breakdown: Breakdown, unit: Unit) -> str:
             return f"{subject}: {time}, the mean of {summary.inferences:,} reports{over}."
         if _is_only_a_median(summary.printed):
             return f"{subject}: {time}, the profiler's median{over}."
+        if _is_only_a_minimum(summary.printed):
+            return f"{subject}: {time}, the profiler's fastest{over}. A typical one takes longer."
         return f"{subject}: {time}, averaged by the profiler{over}."
     number = summary.latency.inferences if summary.latency else breakdown.inferences or 1
+    if number == 1 and basis is Basis.OFF_DEVICE and summary.timing is Timing.ESTIMATED:
+        return f"{subject}: {time}, estimated."
     if number == 1:
         return f"{subject}: {time}, in 1 inference."
     statistic = "typical" if summary.latency else "the mean"
@@ -245,11 +251,15 @@ def _is_only_a_median(printed: PrintedStats) -> bool:
     return printed.median_ns == printed.mean_ns and printed.min_ns is None
 
 
+def _is_only_a_minimum(printed: PrintedStats) -> bool:
+    return printed.min_ns == printed.mean_ns and printed.max_ns is None
+
+
 def _printed_figures(printed: PrintedStats) -> dict[str, int | None]:
     is_first_apart = (printed.first_ns or 0) > (printed.max_ns or inf)
     return {
         "median": None if _is_only_a_median(printed) else printed.median_ns,
-        "min": printed.min_ns,
+        "min": None if _is_only_a_minimum(printed) else printed.min_ns,
         "max": printed.max_ns,
         "std. dev.": printed.stdev_ns,
         "first (in the warm-up)" if is_first_apart else "first": printed.first_ns,
@@ -284,6 +294,8 @@ def _conditions(summary: Summary) -> Iterator[Words]:
         words += ["Input shape ", Name(summary.inputs[0].shape), ", at its first op. "]
     if summary.setup_ns:
         words += [f"Set-up before it: {Unit.for_latency(summary.setup_ns)(summary.setup_ns)}. "]
+    if summary.inferences_per_second:
+        words += [f"Throughput, measured apart: {summary.inferences_per_second:,.1f} a second. "]
     if summary.peak_memory_bytes:
         words += [f"Peak memory: {memory(summary.peak_memory_bytes)}."]
     if words:

@@ -11,7 +11,7 @@ from nputrace._analysis.runs.gates import GateOutcome, Reason
 from nputrace._analysis.runs.significance import CONFIDENCE
 from nputrace._analysis.runs.stats import Kind
 from nputrace._model.hints import FindingCode
-from nputrace._model.records import Basis
+from nputrace._model.records import Basis, Timing
 from nputrace._model.units import Unit, percent
 
 #: An interval whose bounds are further apart than this factor says nothing.
@@ -19,6 +19,7 @@ _WIDEST_INTERVAL = 10
 _MEASURES: dict[Basis | None, str] = {
     Basis.END_TO_END: "a latency measured end to end",
     Basis.OPS: "only the sum of its ops",
+    Basis.OFF_DEVICE: "no measurement of the device",
     Basis.LAUNCH: "only the host's time to launch the work",
     Basis.FRAGMENT: "only a part of an inference",
 }
@@ -56,6 +57,8 @@ def verdict_word(comparison: Comparison) -> str:
     if comparison.noisier:
         return "Noisier"
     if comparison.disturbed:
+        return "No clear change"
+    if comparison.base.basis is Basis.OFF_DEVICE and comparison.change:
         return "No clear change"
     return "Within noise" if comparison.interval or comparison.change else "No change"
 
@@ -115,11 +118,15 @@ def _measure(side: Side) -> str:
         return "a total over an unknown number of inferences"
     if side.kind is Kind.SYNTHETIC:
         return "a whole capture that marks no inferences"
+    if side.timing is Timing.ESTIMATED and side.basis in (Basis.END_TO_END, Basis.OPS):
+        return f"{_MEASURES[side.basis]}, at an uncertain clock, which --clock-mhz can give"
     return _MEASURES.get(side.basis, "a latency")
 
 
 def _confidence(comparison: Comparison) -> str:
     base, new = comparison.base, comparison.new
+    if new.basis is Basis.OFF_DEVICE:
+        return "Neither side ran on the device, where the change may differ."
     if not comparison.interval:
         where = _where(not _has_spread(base), not _has_spread(new))
         return f"There is one run {where}, with only one figure, so noise may explain a change."

@@ -74,7 +74,7 @@ def _slow_first(run: RunStats) -> Iterator[Finding]:
 
 
 def _slow_first_finding(first_ns: int, rest: Evidence, hints: Hints) -> Finding:
-    excess_ns, evidence = first_ns - rest.time_ns, [Evidence("the first", first_ns), rest]
+    excess_ns, evidence = first_ns - (rest.time_ns or 0), [Evidence("the first", first_ns), rest]
     return finding(FindingCode.SLOW_FIRST, hints, excess_ns, excess_ns / first_ns, evidence)
 
 
@@ -94,7 +94,7 @@ def _step_and_outliers(run: RunStats) -> Iterator[Finding]:
             before = Evidence(f"before inference {listed[at].number}{where}", _median(listed[:at]))
             after = Evidence(f"from inference {listed[at].number} on", _median(listed[at:]))
             fast, slow = sorted((listed[:at], listed[at:]), key=_median)
-            excess_ns = abs(after.time_ns - before.time_ns) * len(slow)
+            excess_ns = (_median(slow) - _median(fast)) * len(slow)
             yield _of_slow(FindingCode.LATENCY_STEP, run, slow, fast, excess_ns, [before, after])
             # The shorter side of a step would otherwise count as outliers.
             outliers = (*_outliers(run, fast), *_outliers(run, slow))

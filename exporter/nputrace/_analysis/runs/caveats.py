@@ -14,6 +14,7 @@ _KIND_NOTES = {
 _BASIS_NOTES = {
     Basis.OPS: "The capture has no end-to-end time. The real latency includes whatever the runtime "
     "does around the ops.",
+    Basis.OFF_DEVICE: "Nothing ran on the device, so this is no measurement of it.",
     Basis.LAUNCH: "The host only launches the work, and the device finishes it long after each "
     "step has ended. So a step's duration is no latency, and ops have no shares of it.",
     Basis.FRAGMENT: "The capture holds only part of an inference, so there is no latency, and "
@@ -31,16 +32,19 @@ def notes(run: RunStats) -> Iterator[str]:
     basis = run.basis or (Basis.OPS if run.timing is Timing.DERIVED else None)
     if basis in _BASIS_NOTES and (run.has_latency or not run.is_whole):
         yield _BASIS_NOTES[basis]
-        if hints.no_latency_note and run.basis is not Basis.FRAGMENT:
-            yield hints.no_latency_note
+        is_off_device = run.basis is Basis.OFF_DEVICE
+        note = hints.off_device_note if is_off_device else hints.no_latency_note
+        if note and run.basis is not Basis.FRAGMENT:
+            yield note
     if run.kind is Kind.SYNTHETIC and hints.synthetic_note:
         yield hints.synthetic_note
     if not has_ops and len(totals.levels) == 1:
         yield "The capture has no detail below the inference."
     if not has_ops and (note := hints.without_options(hints.no_ops_note or "", run.options)):
         yield note
-    if run.kind is Kind.LISTED and run.timing is Timing.ESTIMATED:
-        yield "The latency is estimated, not measured."
+    if run.has_latency and run.timing is Timing.ESTIMATED and basis is not Basis.OFF_DEVICE:
+        at = f" from a count at {run.estimated_at_mhz:g} MHz" if run.estimated_at_mhz else ""
+        yield f"The latency is estimated{at}, not measured."
     if run.kind is Kind.LISTED and run.has_fuller_average:
         yield (
             f"The profiler's averages say more than the {run.inferences:,} inferences that it "
@@ -54,6 +58,8 @@ def notes(run: RunStats) -> Iterator[str]:
         yield "Some ops overlap, and divide that time equally among their shares."
     if totals.overrun and run.is_whole:
         yield "The ops outlast their inference, so their shares are scaled down to fit it."
+    if hints.separate_pass_note and run.separate_pass.inferences:
+        yield hints.separate_pass_note
     if hints.cores_note and totals.cores:
         yield hints.cores_note
     if hints.memory_note and run.peak_memory_bytes:

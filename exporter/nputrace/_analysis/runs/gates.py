@@ -40,6 +40,8 @@ class Reason(StrEnum):
     NO_LATENCY = "no-latency"
     #: The figure keeps the limit, but may cover only a part of the work.
     PARTIAL = "partial"
+    #: The figure is an estimate, or is not from the device. It can fail a gate, but not pass one.
+    UNMEASURED = "unmeasured"
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +90,8 @@ def _budget_result(run: RunStats, statistic: str, limit_ns: int) -> GateResult:
     )
     if run.unprofiled_ns:
         return replace(result, unprofiled=True)
+    if not run.is_measured and time_ns is not None:
+        return replace(no_pass(result, Reason.UNMEASURED), reason=Reason.UNMEASURED)
     # A format has that note if its tool does measure a latency, which this capture then lacks.
     lacks_its_latency = run.basis is Basis.OPS and run.hints.no_latency_note
     return no_pass(result, Reason.PARTIAL) if run.is_in_pieces or lacks_its_latency else result

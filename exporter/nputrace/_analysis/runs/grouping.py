@@ -125,9 +125,13 @@ class Collector:
             *peaks, min(inference.peak_memory_bytes, 2**62) if inference else 0
         )
         run.options |= options_of(about)
+        if root.timing is Timing.ESTIMATED and run.basis is not Basis.OFF_DEVICE:
+            run.estimated_at_mhz = _positive(about, attr.CLOCK_MHZ)
+        if throughput := _positive(about, attr.THROUGHPUT):
+            run.throughputs.append(throughput)
         if inference:
             run.add_op_time(inference.op_time_ns)
-        if root.timing is Timing.AVERAGED and not run.is_total:
+        if _is_average(trace, about) and not run.is_total:
             count = _count(about)
             figures = (_integer(about, name) if name in about else None for name in _PRINTED)
             run.printed.append(PrintedStats(count or None, length_ns, *figures))
@@ -160,7 +164,7 @@ class Collector:
         rank = f"rank {rank}" if rank else device and f"device {device}"
         start = self._run_starts.get((trace.format, process))
         basis = about.get(attr.BASIS)
-        measure = basis if basis in (Basis.FRAGMENT, Basis.OPS) else None
+        measure = basis if basis in (Basis.FRAGMENT, Basis.OPS, Basis.OFF_DEVICE) else None
         key = trace.format, model, kind, is_total, measure, trace.resource, process, rank, start
         if run := self._by_signature.get((key, signature)):
             return run
@@ -216,9 +220,20 @@ def _start(trace: Trace, about: Attributes) -> int:
 def _kind(trace: Trace, about: Attributes) -> Kind:
     if trace.error:
         return Kind.FAILED
-    if trace.tree.ops[0].timing is Timing.AVERAGED:
+    if _is_average(trace, about):
         return Kind.AVERAGED
     return Kind.SYNTHETIC if about.get(attr.INFERENCE_SYNTHETIC) else Kind.LISTED
+
+
+def _is_average(trace: Trace, about: Attributes) -> bool:
+    """Recognise a mean, also at an assumed clock, where only its count shows that it is one."""
+    timing = trace.tree.ops[0].timing
+    return timing is Timing.AVERAGED or (timing is Timing.ESTIMATED and _count(about) > 1)
+
+
+def _positive(about: Attributes, name: str) -> float | None:
+    value = about.get(name)
+    return float(value) if isinstance(value, int | float) and 0 < value < 2**62 else None
 
 
 def _text(about: Attributes, name: str) -> str | None:

@@ -122,6 +122,10 @@ class RunStats:
     #: The id that it shares with the side that it took turns with, and each capture's notes.
     comparison: str | None = None
     recorded: dict[str, Recorded] = field(default_factory=dict)
+    #: The clock that its times rest on, if that was assumed or inferred.
+    estimated_at_mhz: float | None = None
+    #: For each report that has one, the inferences a second that the tool measured.
+    throughputs: list[float] = field(default_factory=list)
 
     hints = DEFAULT_HINTS  # no field, since hints are never stored
     #: The separate runs that `add_repeat` pooled in it, if any. They are not stored either.
@@ -131,7 +135,7 @@ class RunStats:
         """Keep only which model it is."""
         self.sessions, self.steady, self.average, self.op_time_ns = [], [], Totals(), {}
         self.setups_ns, self.printed, self.one_token = [], [], []
-        self.separate_pass = Totals()
+        self.separate_pass, self.throughputs = Totals(), []
 
     def copy(self) -> Self:
         copy = replace(self)
@@ -185,6 +189,7 @@ class RunStats:
             }
         self.setups_ns += later.setups_ns
         self.printed += later.printed
+        self.throughputs += later.throughputs
         self.steady += later.steady
         self.one_token += later.one_token
         for session in later.sessions:
@@ -331,6 +336,11 @@ class RunStats:
     @property
     def has_latency(self) -> bool:
         return self.is_whole and self.kind in (Kind.LISTED, Kind.AVERAGED) and not self.is_total
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether its times were measured on the device, at a known clock."""
+        return self.timing is not Timing.ESTIMATED and self.basis is not Basis.OFF_DEVICE
 
     @property
     def captures(self) -> list[str]:

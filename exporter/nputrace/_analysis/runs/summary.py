@@ -179,6 +179,8 @@ class Summary(Description):
     #: Where `breakdown` is of a separate pass: that of the inferences themselves.
     end_to_end: Breakdown | None
     generation: Generation | None
+    #: As the tool measured it, apart from the latency.
+    inferences_per_second: float | None = None
 
 
 def summarise(
@@ -203,6 +205,7 @@ def summarise(
         peak_memory_bytes=run.peak_memory_bytes or None,
         end_to_end=own if separate else None,
         generation=_generation(run, sum_repeated),
+        inferences_per_second=median(run.throughputs) if run.throughputs else None,
     )
 
 
