@@ -14,7 +14,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import chain, groupby, islice
-from operator import itemgetter
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from nputrace._input.lines import Line, parse_line, whole_lines
@@ -155,10 +154,18 @@ def normalise_numbers(rows: list[Row], columns: Sequence[int], header: Header[An
 
 
 def tables(
-    source: Source, recognise: Callable[[list[str]], S | None], diagnostics: Diagnostics
+    source: Source,
+    recognise: Callable[[list[str]], S | None],
+    diagnostics: Diagnostics,
+    *,
+    each_header: bool = False,
 ) -> Iterator[Table[S]]:
-    """Yield each table of a file whose headings `recognise` returns a schema for."""
-    for header, run in groupby(_batches(source, recognise, diagnostics), key=itemgetter(0)):
+    """Yield each table of a file whose headings `recognise` returns a schema for.
+
+    A header that is repeated begins a new table only with `each_header`.
+    """
+    batches = _batches(source, recognise, diagnostics, each_header)
+    for (header, _), run in groupby(batches, key=lambda pair: (pair[0], pair[0].line)):
         table = Table.of(header.schema, header.line, (batch for _, batch in run if batch))
         if cleaners := header.number_cleaners(table.sample, header.schema.number_columns):
             table = Table.of(header.schema, header.line, _clean_numbers(table.batches, cleaners))
@@ -173,7 +180,10 @@ def _clean_numbers(batches: Iterator[ColumnBatch], cleaners: _Cleaners) -> Itera
 
 
 def _batches(
-    source: Source, recognise: Callable[[list[str]], S | None], diagnostics: Diagnostics
+    source: Source,
+    recognise: Callable[[list[str]], S | None],
+    diagnostics: Diagnostics,
+    each_header: bool,
 ) -> Iterator[tuple[Header[S], ColumnBatch | None]]:
     header: Header[S] | None = None
     for first, text, whole in whole_lines(chunks_by_writer(source)):
@@ -185,7 +195,7 @@ def _batches(
             line = parse_line(number, raw, whole)
             has_number = _NUMBER_CELL.search(line.text)
             if not (header and has_number) and (found := _header(line, recognise)):
-                if found != header:
+                if found != header or each_header:
                     if header and rows:
                         yield header, ColumnBatch.of(rows)
                     header, rows = found, []

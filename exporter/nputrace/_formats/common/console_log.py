@@ -8,7 +8,6 @@ that was yielded reaches past it, and none that is still open begins before it.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from operator import attrgetter
 from typing import Any, Generic, TypeVar, cast
 
@@ -112,6 +111,9 @@ def _under(logger: str, writer: Writer | None) -> Writer:
 class ReportParser(LogParser[Record]):
     """For a log whose reports are records already, and are known by their positions."""
 
+    #: The driver sets it.
+    settings: Settings
+
     def __init__(self, memories: dict[str, Any], diagnostics: Diagnostics) -> None:
         self._memories, self.diagnostics = memories, diagnostics
 
@@ -165,8 +167,12 @@ def reader_of(parser: type[ReportParser]) -> Reader:
             position += not _is_separate_pass(record)
             yield assign_key(record, position - 1, may_grow=is_open)
 
-        new, log = partial(parser, memories, diagnostics), lines(source)
-        return read_log(log, new, keyed, state, order="last_line")
+        def new() -> ReportParser:
+            made = parser(memories, diagnostics)
+            made.settings = settings
+            return made
+
+        return read_log(lines(source), new, keyed, state, order="last_line")
 
     return read
 
