@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from functools import cache
 
 import pytest
@@ -13,17 +14,21 @@ from nputrace._formats import registry
 from nputrace._input.source import Source
 from nputrace._model.diagnostics import Diagnostics
 from tests.support import (
+    aihub,
     armnn,
     ascend,
     chrome,
     ethosn,
+    ethosu,
     litert,
     neuron,
     onnxruntime,
     openvino,
     qnn,
     rknn,
+    stedgeai,
     tensorrt,
+    tflm,
     trinity,
     xcore,
 )
@@ -119,10 +124,15 @@ CAPTURES = {
     "openvino": lambda name: openvino.csv(_openvino(name)),
     "openvino json": lambda name: openvino.as_json(_openvino(name)),
     "openvino printed": lambda name: openvino.printed(_openvino(name)),
+    "tflm": lambda name: tflm.log([(name, 900), *tflm.OPS]),
+    "ethosu": lambda name: ethosu.console([(*ethosu.OPS[0][:5], name), *ethosu.OPS[1:]]),
+    "stedgeai": lambda name: stedgeai.report([("epoch", 160, name), *stedgeai.EPOCHS]),
+    "aihub": lambda name: aihub.profile(layers=[(name, "CONV_2D", "NPU", 400)]),
     "chrome": lambda name: _in_json(chrome.trace(), "aten::linear", name),
 }
 #: These print identifiers from their own source code, which have no spaces.
 IDENTIFIERS = {
+    "tflm": lambda name: "OP_" + re.sub(r"\W", "_", name, flags=re.ASCII).upper(),
     "xcore": lambda name: "OP_" + name.replace(" ", "_"),
     "trinity log": lambda name: name.replace(" ", "_"),
 }
@@ -169,7 +179,8 @@ def fault(layout, name, prefix=""):
 
 
 def test_every_format_is_covered():
-    assert {layout.split()[0] for layout in CAPTURES} == set(registry.FORMATS)
+    """Hailo has no ops."""
+    assert {layout.split()[0] for layout in CAPTURES} | {"hailo"} == set(registry.FORMATS)
 
 
 @pytest.mark.parametrize("layout", CAPTURES)

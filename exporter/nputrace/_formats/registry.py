@@ -6,11 +6,14 @@ from typing import cast
 
 from nputrace._config import Settings
 from nputrace._formats import (
+    aihub,
     ascend,
     chrome,
     detection,
     ethosn_pairing,
+    ethosu,
     executorch,
+    hailo,
     litert,
     neuron,
     onnxruntime,
@@ -18,7 +21,9 @@ from nputrace._formats import (
     plugins,
     qnn,
     rknn,
+    stedgeai,
     tensorrt,
+    tflm,
     trinity,
     xcore,
     xplane,
@@ -52,6 +57,11 @@ FORMATS = {
         openvino.FORMAT,
         executorch.FORMAT,
         xplane.FORMAT,
+        tflm.FORMAT,
+        ethosu.FORMAT,
+        stedgeai.FORMAT,
+        aihub.FORMAT,
+        hailo.FORMAT,
         chrome.FORMAT,
     )
 }

@@ -1,0 +1,14 @@
+"""Qualcomm AI Hub's profile JSON. docs/formats/aihub.md describes it and the mapping."""
+
+from nputrace._formats.aihub.hints import HINTS
+from nputrace._formats.interface import Format, Layout, deferred
+
+_MEMBER = '"execution_summary"'
+
+FORMAT = Format(
+    name="aihub",
+    hints=HINTS,
+    profiler="Qualcomm AI Hub",
+    reads="a profile job's JSON, from download_profile",
+    layouts=(Layout("profile", (_MEMBER,), deferred(__name__, "profile.read")),),
+)

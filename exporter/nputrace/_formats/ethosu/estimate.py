@@ -1,0 +1,166 @@
+"""Build the one estimated inference of a compilation, from any of Vela's outputs.
+
+A row's time is `Op Cycles`. The columns `NPU` and `... AC` are the cycles of computing and of
+each memory, which overlap. Vela gives an op on the CPU 0 cycles, or in its older table no row.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, groupby, pairwise
+from typing import NamedTuple
+
+from nputrace._config import Settings
+from nputrace._input.values import cell_attributes, clock_or_assumed, to_ns
+from nputrace._model import attributes as attr
+from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.identity import digest
+from nputrace._model.records import Basis, Record, RunStart, Span, Tier, Timing, Value, shared_op
+
+PREFIX = "npu.ethosu"
+ASSUMED_MHZ = 1000
+#: The older table has two columns of this name.
+_SHARES = ("Network% (cycles)", "Network% (MAC)")
+_ACTIVATIONS = ("Relu", "Clamp", "Sigmoid", "Tanh")
+_MEMORIES = ("SRAM AC", "DRAM AC", "OnFlash AC", "OffFlash AC")
+
+
+class EstimatedOp(NamedTuple):
+    type: str
+    name: str
+    is_on_cpu: bool
+    cycles: float
+    #: How many headers came before it. The older table has one for each subgraph on the NPU.
+    block: int
+    figures: dict[str, Value]
+
+
+@dataclass(slots=True)
+class Compilation:
+    line: int
+    ops: list[EstimatedOp] = field(default_factory=list)
+    model: str | None = None
+    clock_mhz: float | None = None
+    total_cycles: float | None = None
+    #: How many ops the console says are on the CPU, and their types if it lists them.
+    cpu_op_count: int | None = None
+    cpu_op_types: list[str] = field(default_factory=list)
+    about: dict[str, Value] = field(default_factory=dict)
+
+    @property
+    def listed_cycles(self) -> float:
+        return sum(op.cycles for op in self.ops)
+
+    @property
+    def has_all_cycles(self) -> bool:
+        """Whether the rows' percentages of the network add up, though each may be rounded."""
+        shares = (op.figures.get(f"{PREFIX}.network_cycles") for op in self.ops)
+        percent = sum(share for share in shares if isinstance(share, int | float))
+        return percent + 0.005 * len(self.ops) + 0.001 >= 100
+
+
+def number(text: str) -> float:
+    """Parse a count that may have a fraction. Raise ValueError if it is none."""
+    if not 0 <= (thousandths := to_ns(text, "us")) < 2**52:
+        raise ValueError(f"{text} is not a count")
+    return thousandths / 1000
+
+
+def distinct_headings(headings: Sequence[str]) -> list[str]:
+    shares = iter(_SHARES)
+    return [next(shares, name) if name == "Network%" else name for name in headings]
+
+
+def estimated_op(headings: Sequence[str], cells: Sequence[str], block: int) -> EstimatedOp:
+    """Read one row of the per-layer table. Raise ValueError or KeyError if it is damaged."""
+    row = dict(zip(headings, cells, strict=True))
+    op_type, name, cycles = row.pop(headings[0]), row.pop("Name"), number(row.pop("Op Cycles"))
+    is_on_cpu = row.pop("Target", "NPU") == "CPU"
+    figures = cell_attributes(PREFIX, row.items())
+    memory_cycles = max(number(row[memory]) for memory in _MEMORIES)
+    if cycles:
+        figures[f"{PREFIX}.compute_share"] = round(number(row["NPU"]) / cycles, 4)
+        figures[f"{PREFIX}.memory_share"] = round(memory_cycles / cycles, 4)
+    # An activation that is fused into a convolution has a row of 0 cycles, under that type.
+    is_fused = not cycles and row["NNG Operator"].startswith(_ACTIVATIONS)
+    if is_fused or op_type in ("", "None"):
+        figures[f"{PREFIX}.original_operator"], op_type = op_type, row["NNG Operator"]
+    return EstimatedOp(op_type, name, is_on_cpu, cycles, block, figures)
+
+
+def record_of(compiled: Compilation, settings: Settings, diagnostics: Diagnostics) -> Record | None:
+    """Return the compilation's inference, or else warn that it has none."""
+    cycles = compiled.listed_cycles
+    is_whole = compiled.has_all_cycles or not compiled.ops
+    if compiled.total_cycles is not None and not compiled.has_all_cycles:
+        cycles = compiled.total_cycles
+    if not cycles:
+        _explain_zero(compiled, diagnostics)
+        return None
+    mhz = clock_or_assumed(settings.clock_mhz or compiled.clock_mhz, ASSUMED_MHZ, diagnostics)
+    basis = Basis.OFF_DEVICE if is_whole or compiled.total_cycles else Basis.FRAGMENT
+    if not is_whole:
+        cause = "the table lacks some of the network's rows"
+        diagnostics.warn(Code.CUT_SHORT, cause, "give all that Vela wrote", compiled.line)
+    about = {
+        **compiled.about,
+        attr.BASIS: basis.value,
+        attr.RUN_START: RunStart.FIRST.value,
+        attr.CYCLES: round(cycles),
+        attr.CLOCK_MHZ: float(mhz),
+    }
+    if on_cpu := _cpu_op_types(compiled):
+        about[attr.UNTIMED_FALLBACKS] = on_cpu
+    op = shared_op("inference", Tier.INFERENCE, Timing.ESTIMATED)
+    root = Span(op, round(cycles * 1000 / mhz), None, _spans(compiled.ops, mhz), about)
+    resolution_ns = round(1000 / mhz) + 1
+    # The key leaves the clock out, since a file that arrives later may give that.
+    key = digest(cycles, [op.cycles for op in compiled.ops])
+    return Record(root, key, line=compiled.line, model=compiled.model, resolution_ns=resolution_ns)
+
+
+def _explain_zero(compiled: Compilation, diagnostics: Diagnostics) -> None:
+    if compiled.ops or compiled.total_cycles == 0 or compiled.about.get(f"{PREFIX}.npu_ops") == 0:
+        cause = "Vela left every operator on the CPU, for which it estimates no time"
+        remedy = "its warnings say why; the NPU needs a model that is quantised to int8 or int16"
+    else:
+        cause = "Vela printed no cycles"
+        remedy = "run it with --verbose-performance, or give the CSV file that it wrote"
+    diagnostics.warn(Code.NO_INFERENCE, cause, remedy, compiled.line)
+
+
+def _cpu_op_types(compiled: Compilation) -> tuple[str, ...]:
+    if listed := tuple(op.type for op in compiled.ops if op.is_on_cpu):
+        return listed
+    if compiled.cpu_op_types and "Passthrough" not in compiled.cpu_op_types:
+        return tuple(compiled.cpu_op_types)
+    if compiled.cpu_op_count is not None:
+        return ("type unknown",) * compiled.cpu_op_count
+    # Something on the CPU lies between any two subgraphs.
+    return ("type unknown, at least",) * (len({op.block for op in compiled.ops}) - 1)
+
+
+def _spans(ops: list[EstimatedOp], mhz: float) -> list[Span]:
+    """Lay the ops end to end, in subgraphs if the NPU does not run them all in one piece."""
+    ends_ns = (round(end * 1000 / mhz) for end in accumulate((o.cycles for o in ops), initial=0.0))
+    spans = [
+        _op_span(op, row, end_ns - start_ns)
+        for row, (op, (start_ns, end_ns)) in enumerate(zip(ops, pairwise(ends_ns), strict=True))
+    ]
+    subgraphs = []
+    pairs = zip(ops, spans, strict=True)
+    for (is_on_cpu, _), group in groupby(pairs, lambda pair: (pair[0].is_on_cpu, pair[0].block)):
+        device = "CPU" if is_on_cpu else "NPU"
+        op = shared_op(device, Tier.SUBGRAPH, attributes={attr.DEVICE: device})
+        subgraphs.append(Span(op, None, children=[span for _, span in group]))
+    return subgraphs if len(subgraphs) > 1 else spans
+
+
+def _op_span(op: EstimatedOp, row: int, duration_ns: int) -> Span:
+    constant: dict[str, Value] = {attr.OP_TYPE: op.type, attr.OP_FALLBACK: op.is_on_cpu}
+    if op.name and not op.name.startswith("<unnamed>"):
+        constant[attr.OP_NAME] = op.name
+    constant[f"{PREFIX}.row"] = row
+    constant[f"{PREFIX}.nng_operator"] = op.figures.get(f"{PREFIX}.nng_operator", "")
+    figures = {name: value for name, value in op.figures.items() if name not in constant}
+    shared = shared_op(op.type, Tier.OP, Timing.ESTIMATED, attributes=constant)
+    return Span(shared, duration_ns, attributes={attr.CYCLES: round(op.cycles), **figures})

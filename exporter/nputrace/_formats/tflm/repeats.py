@@ -1,0 +1,54 @@
+"""Leave out what a report repeats. Without `ClearEvents()`, each has all earlier inferences too.
+
+A microcontroller may take exactly as many ticks every time, so equal rows alone prove nothing.
+Each function keeps what it must remember in the log's `memory`.
+"""
+
+from typing import Any
+
+from nputrace._formats.tflm.boundaries import Round, tags_of
+from nputrace._formats.tflm.reports import Row
+from nputrace._model.identity import digest_of_numbers
+
+
+def _digest(rows: list[Row]) -> str:
+    return digest_of_numbers([row.ticks or 0 for row in rows])
+
+
+def new_rows(rows: list[Row], memory: dict[str, Any]) -> list[Row]:
+    """Return the rows of a report, without the previous report if it begins with that."""
+    count, digest, was_longer = memory.get("report", (0, "", False))
+    is_longer = 0 < count < len(rows) and _digest(rows[:count]) == digest
+    memory["report"] = len(rows), _digest(rows), is_longer
+    if was_longer and len(rows) <= count and _digest(rows[:1]) == memory["first row"]:
+        return []  # the log ends among the repeated rows
+    memory["first row"] = _digest(rows[:1])
+    return rows[count:] if is_longer else rows
+
+
+def is_repeat(this: Round, following: Round | None, memory: dict[str, Any]) -> bool:
+    """Follow reports that nothing parts, in which the inferences come as a, a b, a b c."""
+    seen, at = memory.get("rounds", ([], 0))
+    digest = _digest(this.rows)
+    if at < len(seen) and seen[at] == digest:
+        goes_on = following and not following.follows_break and _digest(following.rows) != digest
+        if len(seen) > 1 or goes_on:
+            memory["rounds"] = seen, at + 1
+            return True
+    if 0 < at == len(seen):
+        memory["rounds"] = [*seen, digest], 0
+    else:
+        memory["rounds"] = [digest] if this.follows_break else [], 0
+    return False
+
+
+def new_totals(rows: list[Row], memory: dict[str, Any]) -> list[Row]:
+    """Return a table by tag, less the previous one if it has grown by about one inference."""
+    tags, before, step = memory.get("totals", ((), (), 0))
+    ticks = [row.ticks or 0 for row in rows]
+    if tuple(tags) == tags_of(rows):
+        added = [now - then for now, then in zip(ticks, before, strict=True)]
+        if min(added) >= 0 and abs(sum(added) - step) < step / 4:
+            rows = [row._replace(ticks=more) for row, more in zip(rows, added, strict=True)]
+    memory["totals"] = tags_of(rows), ticks, sum(row.ticks or 0 for row in rows)
+    return rows
