@@ -89,7 +89,7 @@ class ReadError(Exception):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Recipe:
-    """How `nputrace record` turns a profiler on, and where it finds what the profiler wrote.
+    """Says how `nputrace record` turns a profiler on, and where it finds what that wrote.
 
     In any text, `{dir}` stands for an empty directory, all of which is collected after the run.
     """

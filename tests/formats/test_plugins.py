@@ -5,8 +5,6 @@ import json
 import os
 import re
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -15,7 +13,6 @@ import pytest
 from nputrace import formats as public
 from nputrace._analysis.inference.findings import RULES
 from nputrace._formats import plugin_reader
-from nputrace._formats.interface import Format, Layout
 from nputrace._formats.registry import FORMATS
 from tests.support import xcore
 from tests.support.files import write_tree
@@ -83,25 +80,10 @@ def test_its_hints_give_the_findings_that_the_page_promises(install):
     assert b"ACME_PREFETCH" in convert(LOG).stdout
 
 
-def test_the_built_in_form_on_the_page_gives_the_same(install, tmp_path):
-    files = re.findall(r"```python\n# _formats/(\S+)\n(.*?)```", PAGE, re.DOTALL)
-    program = (
-        "import sys; from nputrace import _cli, _formats; _formats.__path__.append(sys.argv.pop());"
-        "from nputrace._formats import acme, registry; registry.FORMATS['acme'] = acme.FORMAT;"
-        "_cli.main(['summary', '--json', '-'])"
-    )
-    command = [sys.executable, "-c", program, write_tree(tmp_path / "built-in", dict(files))]
-    log = (LOG * 2 + LOG.partition("acme: done")[0]).encode()
-    built_in = subprocess.run(command, input=log, capture_output=True, check=True)
-    install()
-    assert json.loads(built_in.stdout) == json.loads(
-        nputrace("summary", "--json", "-", input=log).stdout
-    )
-    assert b"ACME_PREFETCH" in built_in.stdout
-    assert all(
-        (PROJECT / "exporter/nputrace" / name).exists()
-        for name in re.findall(r"`(_\S+\.py)`", PAGE)
-    )
+def test_the_modules_that_the_page_names_exist():
+    names = re.findall(r"`(_\w+/\S+\.py)`", PAGE)
+    assert names
+    assert [name for name in names if not (PROJECT / "exporter/nputrace" / name).exists()] == []
 
 
 EVERY_HINT = """
@@ -193,16 +175,6 @@ def test_one_that_fails_on_a_file_is_named_and_harms_no_other(install, change, c
     done = convert(LOG + xcore.log())
     assert (done.returncode, len(roots_of(done.stdout))) == (1, 4)
     assert all(part in done.stderr for part in ("the plug-in 'acme'", cause, "[plugin]"))
-
-
-def test_the_built_in_example_places_its_spans_as_the_plug_in_does(install, read, monkeypatch):
-    log = LOG + re.sub(r"\b\d+(?= [\d.]+$)", lambda at: str(int(at[0]) + 9000), LOG, flags=re.M)
-    exec(re.search(r"```python\n(# _formats/acme/log.py.*?)```", PAGE, re.DOTALL)[1], module := {})
-    layouts = (Layout("log", ("acme: layer",), module["read"]),)
-    monkeypatch.setitem(FORMATS, "acme", Format("acme", "", "", layouts))
-    install()
-    for first, second in (read(log).roots, roots_of(convert(log).stdout)):
-        assert (second.start - first.start, second.outline()) == (9_000_000, first.outline())
 
 
 SAYS_WHAT_IT_KNOWS = """

@@ -9,6 +9,7 @@ _GROUP = "nputrace.formats"
 
 
 def installed(taken: Container[str]) -> dict[str, Format]:
+    """Load each plug-in, by its name. `taken` has the names of the built-in formats."""
     found: dict[str, Format] = {}
     try:
         entries = sorted(entry_points(group=_GROUP), key=lambda entry: (entry.name, entry.value))
