@@ -143,6 +143,7 @@ def test_a_boards_log_counts_cycles(read):
         "    subgraph: EthosUBackend::execute()NPU 30+500",
     ]
     assert (root["npu.cycles"], root["npu.timing"], result.codes) == (54_000, "estimated", [])
+    assert [span["npu.device"] for span in root.children] == ["CPU", "EthosU"]
 
 
 def test_a_clock_does_not_apply_to_a_dump_in_nanoseconds(read):
@@ -205,12 +206,23 @@ def record_of(backend, instruction=0):
     [
         ({}, "DELEGATE_CALL"),
         ({"etrecord.bin": record_of("A")}, "A"),
+        ({"etrecord.bin.gz": gzip.compress(record_of("A"))}, "A"),
+        ({"model.bin": record_of("A"), "run.bin": b"the debug buffer"}, "A"),
         ({"etrecord.bin": record_of("A", instruction=2)}, "DELEGATE_CALL"),
         ({"a.etrecord": record_of("A"), "run_etrecord.bin": record_of("B")}, "B"),
         ({"a.etrecord": record_of("A"), "b.etrecord": record_of("B")}, "DELEGATE_CALL"),
         ({"a.etrecord": record_of("A"), "a.etdp": b""}, "DELEGATE_CALL"),
     ],
-    ids=["none", "one", "of another model", "by name", "ambiguous", "of another dump"],
+    ids=[
+        "none",
+        "one",
+        "gzip",
+        "any name",
+        "of another model",
+        "by name",
+        "ambiguous",
+        "of another dump",
+    ],
 )
 def test_the_etrecord_that_fits_names_the_backend(read, tmp_path, files, name):
     write_tree(tmp_path, files)

@@ -1,7 +1,7 @@
 """Decode the timed events of an ETDump, which is a FlatBuffer of four tables.
 
     ETDump        1 vector of RunData
-    RunData       0 name, 3 vector of Event
+    RunData       3 vector of Event
     Event         0 ProfileEvent
     ProfileEvent  0 name, 1 chain, 2 instruction, 3 delegate's id, 4 delegate's name, 5 metadata,
                   6 start, 7 end
@@ -56,7 +56,7 @@ class _EventLayout(NamedTuple):
     numbers: Callable[[int], tuple[int, ...]]
     name_offset: int
     is_delegated: bool
-    has_metadata: bool
+    metadata_offset: int
 
 
 def split(data: bytes) -> Iterator[bytes]:
@@ -94,7 +94,7 @@ def blocks(dump: bytes) -> Iterator[list[ProfileEvent]]:
 
 
 class _Decoder:
-    """Works out each vtable's layout once, which is ten times as fast as a call for each field."""
+    """Works out each vtable's layout once, since a library call for each field is slow."""
 
     def __init__(self, dump: bytes) -> None:
         self._dump = dump
@@ -107,8 +107,7 @@ class _Decoder:
         """Return the positions of the tables in a vector."""
         if not (offset := self._offset(table, slot)):
             return []
-        holder = Table(self._dump, table)
-        start, count = holder.Vector(offset), holder.VectorLen(offset)
+        start, count = self._vector(table + offset)
         self._spend(count * _WORK_PER_TABLE)
         check_held(2 * len(self._dump) + count * _HELD_BYTES_PER_EVENT, SHORTER_RUN)
         offsets = struct.unpack_from(f"<{count}I", self._dump, start)
@@ -126,9 +125,10 @@ class _Decoder:
             vtable = table - _DISTANCE_TO_VTABLE(dump, table)[0]
             if not (layout := self._layouts.get(vtable)):
                 layout = self._layouts[vtable] = self._layout(table)
-            numbers, name_offset, is_delegated, has_metadata = layout
+            numbers, name_offset, is_delegated, metadata_offset = layout
             chain, instruction, number, start, end = numbers(table)
             name = self._string(table + name_offset) if name_offset else str(number)
+            has_metadata = bool(metadata_offset and self._vector(table + metadata_offset)[1])
             events.append(
                 ProfileEvent(name, is_delegated, has_metadata, chain, instruction, start, end)
             )
@@ -153,19 +153,20 @@ class _Decoder:
             numbers=lambda position: pick(defaults + unpack(dump, position)),
             name_offset=own_name or self._offset(table, _DELEGATE_NAME),
             is_delegated=not own_name,
-            has_metadata=self._has_items(table, _METADATA),
+            metadata_offset=self._offset(table, _METADATA),
         )
 
-    def _has_items(self, table: int, slot: int) -> bool:
-        offset = self._offset(table, slot)
-        return bool(offset and Table(self._dump, table).VectorLen(offset))
+    def _vector(self, field: int) -> tuple[int, int]:
+        """Return the start and the length of the vector or the string that a field leads to."""
+        position = field + _OFFSET(self._dump, field)[0]
+        return position + 4, _OFFSET(self._dump, position)[0]
 
     def _string(self, field: int) -> str:
-        start = field + _OFFSET(self._dump, field)[0] + 4
-        end = start + _OFFSET(self._dump, start - 4)[0]
+        start, length = self._vector(field)
+        end = start + length
         if self._dump[end : end + 1] != b"\0":
             raise ValueError("a string has no end")
-        self._spend(end - start)
+        self._spend(length)
         return str(self._text(self._dump[start:end]))
 
     def _spend(self, work: int) -> None:

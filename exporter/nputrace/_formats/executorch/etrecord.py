@@ -7,24 +7,28 @@ An ETRecord is a zip. Only its member `delegate_map` is read, which is JSON:
 The other members hold weights, inputs and pickles, and are never opened.
 """
 
+import io
 import re
-import zipfile
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 
 import orjson
 
+from nputrace._formats.common.whole_file import read_whole
 from nputrace._formats.executorch import is_etrecord
+from nputrace._input.limits import MAX_ETDUMP_BYTES
 from nputrace._input.siblings import nearest_siblings, sibling
-from nputrace._input.source import Source, open_file
-from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._input.source import Source, StoredBytes, open_file
+from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 
 #: By the number of each instruction that calls a delegate, the name of its backend.
 Backends = dict[int, str]
 
 #: Only so many files with such names are opened, so that a large directory costs no more.
-_CANDIDATES, _MAX_CANDIDATES = r"(?i)etrec|record\.bin$", 8
-_KIND = re.compile(r"(?i)[._-]?(?:etrecord|etdump|etdp)|\.(?:bin|gz|log|txt|zip)$")
+_USUAL_NAMES, _OTHER_NAMES, _MAX_CANDIDATES = "(?i)etrec", r"\.(?:bin|zip)$", 8
+_KIND = re.compile(r"(?i)[._-]?(?:etrecord|etdump|etdp)|(?:\.(?:bin|gz|log|txt|zip))+$")
 _MAX_MAP_BYTES = 16 << 20
 
 
@@ -44,7 +48,7 @@ class BackendFinder:
     def _methods(self) -> list[Backends]:
         """Read the ETRecord that is named after the dump, or else those of no other dump."""
         source = self._source
-        paths = nearest_siblings(source, _CANDIDATES, _MAX_CANDIDATES)
+        paths = self._etrecords(_USUAL_NAMES) or self._etrecords(_OTHER_NAMES)
         own = [path for path in paths if source.path and _stem(path) == _stem(source.path)]
         unclaimed = (path for path in paths if not self._has_dump(_stem(path)))
         return [method for path in own or unclaimed for method in self._read(path)]
@@ -52,14 +56,18 @@ class BackendFinder:
     def _has_dump(self, stem: str) -> bool:
         return any(sibling(self._source, stem + suffix) for suffix in (".etdp", ".etdump"))
 
+    def _etrecords(self, pattern: str) -> list[Path]:
+        found = []
+        for path in nearest_siblings(self._source, pattern, _MAX_CANDIDATES):
+            with suppress(OSError, CaptureError), open_file(path, self._source.others) as file:
+                found += [path] if is_etrecord(file) else []
+        return found
+
     def _read(self, path: Path) -> list[Backends]:
+        self._source.companions.append(path)
         try:
             with open_file(path, self._source.others) as record:
-                if not is_etrecord(record):
-                    return []
-            self._source.companions.append(path)
-            with zipfile.ZipFile(path) as archive, archive.open("delegate_map") as member:
-                methods = orjson.loads(member.read(_MAX_MAP_BYTES))
+                methods = orjson.loads(_delegate_map(record))
             return [
                 {int(number): str(call["name"])[:100] for number, call in calls.items()}
                 for calls in methods.values()
@@ -68,6 +76,17 @@ class BackendFinder:
             cause = f"{path.name} cannot be read ({error!s:.100}), so it names no backends"
             self._diagnostics.warn(Code.MISSING_DETAIL, cause, "copy the ETRecord again")
             return []
+
+
+def _delegate_map(record: Source) -> bytes:
+    file: io.BytesIO | StoredBytes = StoredBytes(record)
+    if record.is_compressed():
+        file = io.BytesIO(read_whole(record, MAX_ETDUMP_BYTES, "decompress it"))
+    with ZipFile(file) as archive, archive.open("delegate_map") as member:
+        # Only these two methods can stop at a given size.
+        if archive.getinfo(member.name).compress_type not in (ZIP_STORED, ZIP_DEFLATED):
+            raise ValueError("it is compressed in an unusual way")
+        return member.read(_MAX_MAP_BYTES)
 
 
 def _stem(path: Path) -> str:

@@ -147,7 +147,7 @@ def _delegated_op(name: str, instruction: int, timing: Timing) -> Op:
     elif name.lstrip("-").isdecimal():
         title, attributes[attr.OP_NAME] = "delegated op", name
     else:
-        attributes[attr.OP_NAME] = name = name[:_MAX_NAME_CHARS]
+        attributes[attr.OP_NAME] = name = name[:_MAX_NAME_CHARS].removesuffix(" (cycles)")
         title = _NUMBERING.sub("", name)
         if " #" in name:  # XNNPACK numbers its types, and the others name the model's nodes
             attributes[attr.OP_TYPE] = title

@@ -21,7 +21,6 @@ from nputrace._formats.executorch.spans import DELEGATE_CALL, OPERATOR_CALL, Met
 from nputrace._input.limits import MAX_ETDUMP_BYTES
 from nputrace._input.lines import lines
 from nputrace._input.source import Source
-from nputrace._input.values import clock_or_assumed
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 from nputrace._model.records import Record, RunStart, Span, Tier, Value, shared_op
@@ -32,7 +31,7 @@ _ECHO = re.compile(r'echo "([A-Za-z0-9+/]{16})')
 _BASE64 = re.compile(r"[A-Za-z0-9+/=]*")
 #: Events of XNNPACK, Vulkan and Qualcomm, which need an operating system and so have nanoseconds.
 _HAS_NANOSECONDS = re.compile(rb" #1\0|ETVK_| \(us\)\0")
-_ASSUMED_MHZ = 1000
+_ASSUMED_MHZ = 1000.0
 #: A Cortex-M's cycle counter has 32 bits.
 _COUNTER_PERIOD = 1 << 32
 _MAX_TICKS = 1 << 62
@@ -127,7 +126,10 @@ class _DumpReading:
         is_bare_metal = is_printed or b"EthosUBackend::" in dump
         if not (is_bare_metal or given_mhz) or _HAS_NANOSECONDS.search(dump):
             return None
-        return clock_or_assumed(given_mhz, _ASSUMED_MHZ, self._diagnostics)
+        if not given_mhz:
+            cause = f"a bare-metal board counts CPU cycles, and {_ASSUMED_MHZ:g} MHz was assumed"
+            self._diagnostics.warn(Code.ASSUMED_CLOCK, cause, "give its clock with --clock-mhz")
+        return given_mhz or _ASSUMED_MHZ
 
     def _methods(self, dump: bytes, wraps: bool, line: int | None) -> Iterator[list[ProfileEvent]]:
         """Yield the events of each load or execution, with its own event last if it has one."""

@@ -52,6 +52,10 @@ class MethodSpans:
                 spans.append(partition_span(event, waiting.pop(place, []), backend, self.timed))
             elif event.name != "Method::step":
                 waiting[place].append(event)
+        partitions = (span.op for span in spans if span.op.tier is Tier.SUBGRAPH)
+        if any(attr.DEVICE in dict(op.attributes) for op in partitions):
+            for span in spans:
+                span.op = _on_the_cpu(span.op) if span.op.tier is Tier.OP else span.op
         if not waiting:
             return spans
         for left in waiting.values():
@@ -96,6 +100,12 @@ def _kernel_op(name: str, instruction: int, is_fallback: bool | None) -> Op:
     if is_fallback:
         attributes[attr.OP_FALLBACK] = True
     return shared_op(name, Tier.OP, attributes=attributes)
+
+
+@lru_cache(maxsize=OP_CACHE_SIZE)
+def _on_the_cpu(op: Op) -> Op:
+    attributes = {**dict(op.attributes), attr.DEVICE: "CPU"}
+    return shared_op(op.name, op.tier, op.timing, attributes=attributes)
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE)
