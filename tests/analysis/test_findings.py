@@ -11,7 +11,8 @@ from nputrace._analysis.inference.findings import RULES, judge, root_events
 from nputrace._analysis.inference.symptoms import symptoms
 from nputrace._formats.registry import FORMATS
 from nputrace._model.hints import FindingCode
-from nputrace._model.records import Leaves, Record, Schedule, Span, Tier, Timing, shared_op
+from nputrace._model.records import Record, Schedule, Span, Tier, Timing, shared_op
+from nputrace._model.trees import leaves
 from tests.analysis.support import op, picked, run_of, summary, summary_of, traces, xcore_log
 from tests.support import ascend, neuron, trinity
 from tests.support.trees import inference, span, trees
@@ -329,8 +330,8 @@ def test_the_fast_way_agrees_with_counting_nanoseconds(cores, as_columns):
         ops = [op(kind, 0, fallback=kind == "TopK").op for kind in kinds]
         names = (f"npu.ascend.{name}_ratio" for name in ("mte2", "mac", "vec"))
         counters = {name: array("d", some) for name, some in zip(names, ratios, strict=True)}
-        leaves = Leaves(ops, durations, starts, counters)
-        return Span(shared_op("core", Tier.CORE), None, None, leaves if as_columns else [*leaves])
+        table = leaves(ops, durations, starts, counters)
+        return Span(shared_op("core", Tier.CORE), None, None, table if as_columns else [*table])
 
     rows = [row for some in cores for row in some]
 
@@ -365,9 +366,9 @@ def test_a_repeated_shape_costs_no_call_for_each_op(format_name):
         ops = [op(kind, 0, fallback=kind == "TopK").op for kind in kinds]
         names = (f"npu.ascend.{unit}_ratio" for unit in ("mte2", "mac", "scalar"))
         counters = {name: array("d", [0.5, 0.7, 0.2, 0.6] * count) for name in names}
-        leaves = Leaves(ops, [10] * len(ops), range(0, 15 * len(ops), 15), counters)
+        table = leaves(ops, [10] * len(ops), range(0, 15 * len(ops), 15), counters)
         [trace] = traces(
-            run_of(Span(shared_op("core", Tier.CORE), None, None, leaves)), format=format_name
+            run_of(Span(shared_op("core", Tier.CORE), None, None, table)), format=format_name
         )
         assert root_events(trace)
         made = []

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nputrace._analysis.inference.cover import Cover, shared_ns, union
+from nputrace._timeline.intervals import Cover, shared_ns, union
 
 INTERVALS = st.lists(st.tuples(st.integers(0, 40), st.integers(0, 12)), max_size=7).map(
     lambda pairs: ([start for start, _ in pairs], [start + length for start, length in pairs])

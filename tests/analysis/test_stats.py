@@ -114,7 +114,8 @@ def test_adding_up_lengths_gives_what_intervals_give(tmp_path, monkeypatch):
     def by_intervals(times, tree):
         initialise(times, tree)
         sequential.append(times.is_sequential)
-        times.is_sequential, times.tree = False, replace(tree, template=None)
+        suspects = frozenset(range(1, len(tree)))
+        times.is_sequential, times.tree = False, replace(tree, overruns=suspects)
 
     monkeypatch.setattr(Times, "__init__", by_intervals)
     assert summaries(tmp_path) == by_lengths

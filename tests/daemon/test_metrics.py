@@ -6,14 +6,14 @@ from hypothesis import given
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
-from nputrace._analysis.inference.roles import shape_of
+from nputrace._analysis.inference.roles import roles_of
 from nputrace._analysis.runs.grouping import Collector
 from nputrace._config import ConfigError, Settings
 from nputrace._config.precedence import metrics_endpoint
 from nputrace._config.roots import Root
 from nputrace._daemon import metrics
 from nputrace._model.records import Schedule, Tier, Timing
-from nputrace._timeline.intervals import own_times_ns
+from nputrace._timeline.self_time import self_times_ns
 from tests.consumers.rotel import rotel
 from tests.support import xcore
 from tests.support.armnn import simple_profile
@@ -122,8 +122,10 @@ def test_op_time_is_the_sum_of_own_times_whatever_came_before(first, second):
     measurer, expected = Collector(), Counter()
     for trace in traces_of(first, first, second, first):
         measurer.add(trace)
-        work = shape_of(trace.tree).op_rows  # context, such as a host call, adds no time
-        for op, own_ns in work.of(list(zip(trace.tree.ops, own_times_ns(trace.tree), strict=True))):
+        work = roles_of(trace.tree.shape).op_rows  # context, such as a host call, adds no time
+        for op, own_ns in work.of(
+            list(zip(trace.tree.ops, self_times_ns(trace.tree), strict=True))
+        ):
             expected[op.tier] += own_ns * (op.timing is not Timing.DERIVED)
     assert sum(sum(run.op_time_ns.values()) for run in measurer.take()) == expected[Tier.OP]
 

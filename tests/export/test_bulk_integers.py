@@ -8,7 +8,9 @@ from nputrace._export.bulk_integers import varints
 from nputrace._export.otlp.span_heads import span_head, span_heads
 from nputrace._export.perfetto.packets import argument
 from nputrace._model.records import Tier, shared_op
-from nputrace._model.traces import Trace, Tree
+from nputrace._model.shapes import shared_shape
+from nputrace._model.traces import Trace
+from nputrace._model.trees import Tree
 
 #: Every length of varint, and both sides of each step to the next.
 COUNTS = st.integers(0, 63).flatmap(lambda bits: st.sampled_from([2**bits - 1, 2**bits // 2]))
@@ -40,9 +42,10 @@ def test_a_cached_column_is_not_taken_for_an_equal_one_of_another_type():
     st.integers(1, 2**62),
 )
 def test_span_heads_also_of_spans_that_start_before_their_root(times, repeats, first_id):
-    tree, op, unix_ns = Tree(), shared_op("op", Tier.OP), 18 * 10**17
-    for row, (start_ns, length_ns) in enumerate([(0, 1), *times * repeats]):
-        tree.add(op, (row - 1) // 2, start_ns, length_ns, None)
+    times, unix_ns = [(0, 1), *times * repeats], 18 * 10**17
+    parents = [(row - 1) // 2 for row in range(len(times))]
+    shape = shared_shape([shared_op("op", Tier.OP)] * len(times), parents)
+    tree = Tree(shape, *zip(*times, strict=True))
     trace = Trace(tree, unix_ns, bytes(range(16)), first_id, (), "", "", "")
     rows = zip(tree.parents, tree.starts_ns, tree.durations_ns, strict=True)
     expected = [

@@ -29,4 +29,4 @@ def test_rounding_explains_only_a_small_overrun(measured, parent_ns, warned):
     children = [Span(op, 1000, 1000 * n if measured else None) for n in range(10)]
     root = Span(shared_op("inference", Tier.INFERENCE), parent_ns, None, children)
     tree, _, overruns = place(root, resolution_ns=1)
-    assert (overruns, tree.attributes[10]) == (warned, {"npu.overruns_parent": True})
+    assert (overruns, tree.attributes_of(10)) == (warned, {"npu.overruns_parent": True})

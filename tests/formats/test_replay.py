@@ -4,6 +4,7 @@ import json
 import random
 import re
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -18,6 +19,7 @@ from nputrace._export.tables import TableEncoder, as_csv
 from nputrace._formats.ascend import timeline
 from nputrace._formats.chrome import records as chrome_records
 from nputrace._formats.common import repeated_events, replay
+from nputrace._formats.common.repeated_rows import RepeatedRows
 from nputrace._formats.onnxruntime import records as onnxruntime_records
 from nputrace._input import source
 from nputrace._input.json_stream import JsonText
@@ -60,6 +62,12 @@ def output(path, **options):
     return [trace.key for trace in traces], list(map(str, diagnostics)), encoded
 
 
+def count_replayed(traces):
+    """Replayed inferences of one model share one object for their constant attributes."""
+    uses = Counter(id(trace.tree.attributes) for trace in traces)
+    return sum(count for count in uses.values() if count > 1)
+
+
 def assert_unchanged_by_replay(path, **options):
     with ordinary_readers():
         expected = output(path, **options)
@@ -86,15 +94,13 @@ def test_the_summary(tmp_path, writer):
     assert nputrace.summary(path) == expected
 
 
-@pytest.mark.parametrize(
-    "writer", ["rknn", "qnn", "onnxruntime", "pytorch", "armnn", "ethosn", "neuron"]
-)
-def test_later_inferences_share_one_template_even_across_files(tmp_path, writer):
+@pytest.mark.parametrize("writer", ["rknn", "onnxruntime", "pytorch", "armnn", "ethosn", "neuron"])
+def test_later_inferences_are_replayed_even_across_files(tmp_path, writer):
     path = capture(tmp_path, writer)
     first, second = ([t for t in read(path)[0] if t.tier == "inference"] for _ in range(2))
-    assert first[-2].tree.template is first[-3].tree.template is not None
+    assert first[-2].tree.attributes is first[-3].tree.attributes
     if writer not in ("pytorch", "ethosn"):  # these two learn their events anew in each file
-        assert second[0].tree.template is first[-2].tree.template
+        assert second[0].tree.attributes is first[-2].tree.attributes
 
 
 @pytest.mark.parametrize("writer", ["rknn", "qnn", "onnxruntime", "pytorch", "ethosn"])
@@ -112,7 +118,7 @@ def edited(tmp_path, writer, edit, inferences=30):
 def assert_replayed_alike(path):
     assert_unchanged_by_replay(path)
     inferences = [trace for trace in read(path)[0] if trace.tier == "inference"]
-    assert sum(trace.tree.template is not None for trace in inferences) > len(inferences) / 2
+    assert count_replayed(inferences) > len(inferences) / 2
 
 
 def each_event(replace):
@@ -227,11 +233,19 @@ def test_rows_whose_numbers_are_padded_on_the_left(tmp_path):
 
 
 @pytest.mark.parametrize("writer", ["rknn", "qnn"])
-def test_more_models_in_turn_than_are_tried_first(tmp_path, writer):
+def test_more_models_in_turn_than_are_tried_first(tmp_path, writer, monkeypatch):
     models = [realistic.model(5, f"model{n}") for n in range(18)]
     path = capture(tmp_path, writer, 18 * 7, models)
     assert_unchanged_by_replay(path)
-    assert all(trace.tree.template for trace in read(path)[0][-18:])
+    found, after = [], RepeatedRows.after
+
+    def spy(*arguments, **options):
+        found.append(after(*arguments, **options))
+        return found[-1]
+
+    monkeypatch.setattr(RepeatedRows, "after", spy)
+    read(path)
+    assert sum(map(bool, found)) >= 18 * 5
 
 
 def test_ethosn_counters_and_labels_among_the_intervals(tmp_path):

@@ -10,7 +10,8 @@ from nputrace._formats import registry
 from nputrace._model import identity
 from nputrace._model.diagnostics import Diagnostics
 from nputrace._model.identity import Named, digest_of_times, record_digest, trace_ids
-from nputrace._model.records import Leaves, Link, Record, Tier, shared_op
+from nputrace._model.records import Link, Record, Tier, shared_op
+from nputrace._model.trees import leaves
 from nputrace._timeline.traces import Origin, traces
 from tests.support.samples import SAMPLES, opened
 from tests.support.trees import END_NS, inference
@@ -22,14 +23,14 @@ def records_of(name, directory):
 
 
 def as_lists(span):
-    return replace(span, children=[as_lists(child) for child in span.children])
+    return replace(span, children=[as_lists(child) for child in span.children], launcher=None)
 
 
 @pytest.mark.parametrize("starts_ns", [None, [0, 7]])
 @pytest.mark.parametrize("lengths_only_below", [(), {Tier.INFERENCE}])
 def test_leaves_and_a_list_are_the_same(starts_ns, lengths_only_below):
     ops, counters = [shared_op(name, Tier.OP) for name in "ab"], {"x": [None, 1], "y": [None] * 2}
-    root = replace(inference(20), children=Leaves(ops, [5, 6], starts_ns, counters))
+    root = replace(inference(20), children=leaves(ops, [5, 6], starts_ns, counters))
     listed = as_lists(root)
     assert digest_of_times(root, lengths_only_below) == digest_of_times(listed, lengths_only_below)
     assert record_digest(Record(root, "")) == record_digest(Record(listed, ""))

@@ -6,13 +6,14 @@ from array import array
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nputrace._model.records import Leaves, Span, Tier, shared_op
+from nputrace._model.records import Span, Tier, shared_op
+from nputrace._model.trees import leaves
 from tests.export.test_chrome import document
 from tests.support.trees import DOUBLES, TIMES, VALUES, inference, received, traces_of
 
 
 @st.composite
-def leaves(draw):
+def tables(draw):
     count = draw(st.integers(1, 5))
 
     def column(values):
@@ -21,7 +22,7 @@ def leaves(draw):
     lanes = st.sampled_from([None, None, "x"])
     ops = st.builds(shared_op, st.sampled_from("ab%"), st.just(Tier.OP), lane=lanes)
     counters = column(st.none() | VALUES) | column(DOUBLES).map(lambda found: array("d", found))
-    return Leaves(
+    return leaves(
         draw(column(ops)),
         draw(column(st.integers(0, 30))),
         draw(st.none() | column(st.integers(0, 60))),
@@ -39,7 +40,7 @@ def exported(tree, **options):
 
 
 @settings(max_examples=300)
-@given(TIMES, TIMES, st.lists(st.tuples(TIMES, TIMES, leaves()), min_size=1, max_size=2))
+@given(TIMES, TIMES, st.lists(st.tuples(TIMES, TIMES, tables()), min_size=1, max_size=2))
 def test_both_encoders_treat_columns_as_spans(duration, start, cores):
     def tree(given_as):
         op = shared_op("core", Tier.CORE)

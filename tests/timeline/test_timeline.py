@@ -1,5 +1,3 @@
-from dataclasses import astuple
-
 import pytest
 from hypothesis import given
 
@@ -67,22 +65,16 @@ def test_a_file_from_1970_is_reported():
     assert [d.code for d in diagnostics] == ["no-clock"]
 
 
-def test_spilling_to_disk_changes_nothing(monkeypatch):
-    roots = [inference(100 + n, None, span(n), span(2, name="b")) for n in range(20)]
+@pytest.mark.parametrize("shared_bytes", [0, 10_000, 10**6])
+def test_spilling_to_disk_changes_nothing(monkeypatch, shared_bytes):
+    roots = [
+        inference(100 + n, None, span(n, attributes={"n": n}), span(2, name=f"op {n // 2}"))
+        for n in range(20)
+    ]
     expected = traces_of(*roots)
-    monkeypatch.setattr(spool, "_MAX_BYTES_IN_MEMORY", 10_000)
+    monkeypatch.setattr(spool, "_MAX_ITEM_BYTES", 10_000)
+    monkeypatch.setattr(spool, "_MAX_SHARED_BYTES", shared_bytes)
     assert traces_of(*roots) == expected
-
-
-def test_ops_beyond_those_that_the_spool_shares_come_back_alike(monkeypatch):
-    def contents():
-        roots = [inference(100, None, span(1), span(2, name=f"op {n // 2}")) for n in range(20)]
-        return [(t.trace_id, list(map(astuple, t.tree.ops))) for t in traces_of(*roots)]
-
-    expected = contents()
-    monkeypatch.setattr(spool, "_MAX_BYTES_IN_MEMORY", 10_000)
-    monkeypatch.setattr(spool, "OP_CACHE_SIZE", 5)
-    assert contents() == expected
 
 
 def test_ids_are_repeatable_and_tell_equal_things_apart():

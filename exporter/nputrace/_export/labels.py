@@ -6,8 +6,9 @@ from typing import Any
 
 from nputrace._model import attributes as attr
 from nputrace._model.records import OP_CACHE_SIZE, RANK, Op, Pairs, Tier, Timing, Value
-from nputrace._model.templates import Template, once_per_template
-from nputrace._model.traces import Trace, Tree
+from nputrace._model.shapes import shared_shape
+from nputrace._model.traces import Trace
+from nputrace._model.trees import Tree
 from nputrace._version import __version__
 
 _MAX_NAME_CHARS = 64
@@ -39,15 +40,7 @@ def span_name(op: Op) -> str:
 
 
 def with_layer_names(tree: Tree) -> Tree:
-    if not tree.template:
-        return replace(tree, ops=list(map(named_by_layer, tree.ops)))
-    template = _template_with_layer_names(tree.template)
-    return replace(tree, ops=template.ops, template=template)
-
-
-@once_per_template
-def _template_with_layer_names(template: Template) -> Template:
-    return replace(template, ops=list(map(named_by_layer, template.ops)), memo={})
+    return replace(tree, shape=shared_shape(map(named_by_layer, tree.ops), tree.parents))
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE)

@@ -4,12 +4,14 @@ import struct
 from array import array
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
-from itertools import chain, repeat
-from operator import add
+from itertools import chain, compress, count, repeat
+from math import isnan, nan
+from operator import add, contains
 from typing import Any
 
 from nputrace._export.bulk_integers import varints
-from nputrace._model.records import Column, Value
+from nputrace._model.columns import Column
+from nputrace._model.records import Value
 
 #: Gives the field for a key and its value, or nothing for None. The field ends with the value.
 PairEncoder = Callable[[str, Value | None], bytes]
@@ -17,6 +19,7 @@ PairEncoder = Callable[[str, Value | None], bytes]
 #: A shorter column is quicker cell by cell.
 _FEW_CELLS = 16
 _MAX_CACHED_CELLS = 2048
+_ABSENT = struct.pack("<d", nan)
 
 
 @lru_cache(maxsize=1 << 14)
@@ -68,7 +71,11 @@ def pair_columns(encode: PairEncoder, columns: Mapping[str, Column]) -> list[Seq
         return others
     heads, layout = _doubles_layout(encode, tuple(doubles))
     arguments = zip(map(repeat, heads), doubles.values(), strict=True)
-    return [list(map(layout.pack, *chain.from_iterable(arguments))), *others]
+    packed = list(map(layout.pack, *chain.from_iterable(arguments)))
+    for row in compress(count(), map(contains, packed, repeat(_ABSENT))):
+        values = zip(heads, (column[row] for column in doubles.values()), strict=True)
+        packed[row] = b"".join(head + struct.pack("<d", v) for head, v in values if not isnan(v))
+    return [packed, *others]
 
 
 @lru_cache(maxsize=256)

@@ -5,7 +5,6 @@ import io
 import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from itertools import compress, count
 from typing import IO, Any
 
 import orjson
@@ -14,7 +13,7 @@ from nputrace._export.delivery import Batch
 from nputrace._model import attributes as attr
 from nputrace._model.records import OP_CACHE_SIZE, Op, Value
 from nputrace._model.traces import Trace
-from nputrace._timeline.intervals import own_times_ns
+from nputrace._timeline.self_time import self_times_ns
 
 Columns = dict[str, list[Any]]
 
@@ -78,22 +77,12 @@ def append_rows(table: Columns, trace: Trace, title: str) -> None:
     table["parent"] += [None, *tree.parents[1:]]
     table["start_unix_ns"] += map(trace.start_unix_ns.__add__, tree.starts_ns)
     table["duration_ns"] += tree.durations_ns
-    table["own_ns"] += own_times_ns(tree)
+    table["own_ns"] += self_times_ns(tree)
     for name, cells in zip(_OP_COLUMNS, zip(*map(_op_cells, tree.ops), strict=True), strict=True):
         table[name] += cells
-    for row, varying in _varying_attributes(trace):
-        table["attributes"][first + row] = _json(dict(tree.ops[row].attributes) | varying)
-
-
-def _varying_attributes(trace: Trace) -> Iterator[tuple[int, dict[str, Any]]]:
-    """The rows that have attributes besides their op's. The root also has the resource's."""
-    tree = trace.tree
-    for row in compress(count(), tree.attributes):
-        yield row, {**dict(() if row else trace.resource), **(tree.attributes[row] or {})}
-    for first, counters in tree.counters.items():
-        for row, values in enumerate(zip(*counters.values(), strict=True), first):
-            pairs = zip(counters, values, strict=True)
-            yield row, dict(tree.attributes[row] or {}) | {k: v for k, v in pairs if v is not None}
+    for row in range(len(tree)) if tree.counters else (0, *tree.attributes):
+        attributes = dict(tree.ops[row].attributes) | (resource if row == 0 else {})
+        table["attributes"][first + row] = _json(attributes | tree.attributes_of(row))
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE)

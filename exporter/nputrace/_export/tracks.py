@@ -1,13 +1,15 @@
 """Assign spans to tracks on which they nest strictly, as Perfetto drops any that do not."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import count, repeat
-from operator import attrgetter
+from itertools import count
 from typing import NamedTuple
 
+from nputrace._model.columns import Picker, picker
 from nputrace._model.records import Tier, Timing
-from nputrace._model.templates import Picker, Template, once_per_template, picker
-from nputrace._model.traces import Trace, Tree
+from nputrace._model.shapes import Shape, memoised
+from nputrace._model.traces import Trace
+from nputrace._model.trees import Tree
 
 # Perfetto orders tracks by number. Inferences come first, whichever the capture has first.
 _FIRST_NUMBER = {Tier.INFERENCE: 1, Tier.SETUP: 101, Tier.SUMMARY: 201}
@@ -17,7 +19,6 @@ _MARKS = {
     Timing.AVERAGED: " (averaged)",
     Timing.ESTIMATED: " (estimated)",
 }
-_lane_of = attrgetter("lane")
 
 
 @dataclass(slots=True)
@@ -34,39 +35,19 @@ class Tracks:
 
     tracks: list[Track] = field(default_factory=list)
 
-    def assign(self, trace: Trace) -> list[Track]:
-        """The track of each row."""
+    def assign(self, trace: Trace) -> Sequence[Track]:
+        """Return the track of each row."""
         tree, tier = trace.tree, trace.tier
-        starts, durations = tree.starts_ns, tree.durations_ns
-        assigned: list[Track] = []
-        if tree.template and (plan := _plan(tree.template, tier)):
-            for row, lane in plan.heads:
-                start_ns = trace.start_unix_ns + starts[row]
-                assigned.append(track := self._free_track(lane, tier, start_ns))
-                track.free_from_ns = start_ns + durations[row]
-            return list(plan.spread(assigned))
-        cursors_ns = list(starts)  # from where each row has room for a child on its own track
-        while (row := len(assigned)) < len(starts):
-            parent = tree.parents[row]
-            if (end := tree.in_order.get(row)) and not any(map(_lane_of, tree.ops[row:end])):
-                assigned += repeat(assigned[parent], end - row)
-                continue
-            start_ns, end_ns = starts[row], starts[row] + durations[row]
-            above = assigned[parent] if row else None
-            lane = _lane(tree, row, tier, above.lane if above else None)
-            if (
-                above
-                and above.lane == lane
-                and cursors_ns[parent] <= start_ns
-                and end_ns <= starts[parent] + durations[parent]
-            ):
-                cursors_ns[parent] = end_ns
-                assigned.append(above)
-            else:
-                track = self._free_track(lane, tier, trace.start_unix_ns + start_ns)
-                track.free_from_ns = trace.start_unix_ns + end_ns
-                assigned.append(track)
-        return assigned
+        lanes, heads, spread = _lanes(tree.shape, tier)
+        if misfits := _misfits(tree, lanes):
+            heads = sorted([*heads, *misfits])
+            spread = _spread(tree.shape, heads)
+        tracks = []
+        for row in heads:
+            start_ns = trace.start_unix_ns + tree.starts_ns[row]
+            tracks.append(track := self._free_track(lanes[row], tier, start_ns))
+            track.free_from_ns = start_ns + tree.durations_ns[row]
+        return spread(tracks)
 
     def _free_track(self, lane: str, tier: Tier, start_ns: int) -> Track:
         busy = 0
@@ -81,38 +62,53 @@ class Tracks:
         return self.tracks[-1]
 
 
-class _Plan(NamedTuple):
-    #: The rows that cannot go on their parent's track, with their lanes.
-    heads: list[tuple[int, str]]
-    #: From their tracks to those of all rows.
+class _Lanes(NamedTuple):
+    by_row: list[str]
+    #: The rows that cannot go on their parent's track, since they have another lane.
+    heads: list[int]
+    #: Picks the track of every row from the tracks of those.
     spread: Picker
 
 
-@once_per_template
-def _plan(template: Template, tier: Tier) -> _Plan | None:
-    """None if only the times can tell which children fit on their parent's track."""
-    heads, head_of, taken = list[tuple[int, str]](), list[int](), set()
-    for row, parent in enumerate(template.parents):
-        above = heads[head_of[parent]][1] if row else None
-        if (lane := _lane(template, row, tier, above)) != above:
-            head_of.append(len(heads))
-            heads.append((row, lane))
-        elif parent in taken and parent in template.overlapping:
-            return None
+@memoised
+def _lanes(shape: Shape, tier: Tier) -> _Lanes:
+    lanes: list[str] = []
+    for row, (op, parent) in enumerate(zip(shape.ops, shape.parents, strict=True)):
+        if op.lane:
+            lanes.append(op.lane + (_mark(shape, row) if tier is Tier.INFERENCE else f" ({tier})"))
+        elif row:
+            lanes.append(lanes[parent])
         else:
-            head_of.append(head_of[parent])
-            taken.add(parent)
-    return _Plan(heads, picker(head_of))
+            lanes.append(("inferences" if tier is Tier.INFERENCE else tier.value) + _mark(shape, 0))
+    heads = [row for row, up in enumerate(shape.parents) if not row or lanes[row] != lanes[up]]
+    return _Lanes(lanes, heads, _spread(shape, heads))
 
 
-def _lane(tree: Tree | Template, row: int, tier: Tier, above: str | None) -> str:
-    if lane := tree.ops[row].lane:
-        return lane + (_mark(tree, row) if tier is Tier.INFERENCE else f" ({tier})")
-    return above or ("inferences" if tier is Tier.INFERENCE else tier.value) + _mark(tree, row)
+def _spread(shape: Shape, heads: list[int]) -> Picker:
+    """Pick for each row the track of the nearest head at or above it."""
+    numbers, head_of = {row: number for number, row in enumerate(heads)}, list[int]()
+    for row, parent in enumerate(shape.parents):
+        head_of.append(numbers[row] if row in numbers else head_of[parent])
+    return picker(head_of)
 
 
-def _mark(tree: Tree | Template, row: int) -> str:
-    """A derived span is as certain as the first one in it that is not."""
-    while tree.ops[row].timing is Timing.DERIVED and tree.parents[row + 1 : row + 2] == [row]:
+def _misfits(tree: Tree, lanes: list[str]) -> list[int]:
+    """Return the rows that have their parent's lane, but no room on its track."""
+    starts_ns, durations_ns, misfits = tree.starts_ns, tree.durations_ns, []
+    for parent in tree.irregular:
+        free_ns, end_ns = starts_ns[parent], starts_ns[parent] + durations_ns[parent]
+        for row in tree.shape.children[parent]:
+            if lanes[row] != lanes[parent]:
+                continue
+            if free_ns <= starts_ns[row] and starts_ns[row] + durations_ns[row] <= end_ns:
+                free_ns = starts_ns[row] + durations_ns[row]
+            else:
+                misfits.append(row)
+    return misfits
+
+
+def _mark(shape: Shape, row: int) -> str:
+    """Return the note on a lane's timing. A derived span takes that of its first child."""
+    while shape.ops[row].timing is Timing.DERIVED and row in shape.children:
         row += 1
-    return _MARKS.get(tree.ops[row].timing, "")
+    return _MARKS.get(shape.ops[row].timing, "")

@@ -45,7 +45,7 @@ def _with_capture(
         inferences = list(_read(captures[0], ethosn.FORMAT, settings, faults))
         if _agree(profile, inferences):
             for record in profile:
-                record.root.children = list(record.root.children)  # a template is read-only
+                record.root.children = list(record.root.children)  # a replayed tree is read-only
             for workload, inference in zip(_workloads(profile), inferences, strict=True):
                 nested = _nested(inference.root, workload.op.tier, Schedule.OWN_CLOCK)
                 workload.children = [*workload.children, nested]

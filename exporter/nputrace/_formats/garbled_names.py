@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from nputrace._input.source import ReadContext
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.records import Record, Span
-from nputrace._model.templates import TemplateSpans
+from nputrace._model.trees import flatten
 
 #: Without its NULs, the UTF-16 of most alphabets has a control character after each letter.
 _GARBLED = re.compile(r"[\ufffd\x01-\x08\x10-\x1f]")
@@ -35,16 +35,12 @@ class NameCheck:
                 return
 
 
-def _values(span: Span) -> Iterator[object]:
+def _values(root: Span) -> Iterator[object]:
     """Yield the names and attribute values of a span and of all below it."""
-    ops, spans = [span.op], span.children
-    yield from (span.attributes or {}).values()
-    if isinstance(spans, TemplateSpans):
-        ops += spans.template.ops
-        for attributes in filter(None, spans.template.attributes):
-            yield from attributes.values()
-    else:
-        for child in spans:
-            yield from _values(child)
-    for op in ops:
+    tree = flatten(root)
+    for attributes in (tree.about, *tree.attributes.values()):
+        yield from attributes.values()
+    for column in tree.counters.values():
+        yield from column
+    for op in dict.fromkeys(tree.ops):
         yield from (op.name, op.lane, *(value for _, value in op.attributes))

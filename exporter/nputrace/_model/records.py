@@ -1,22 +1,16 @@
 """What readers produce: a `Record`, which is a tree of `Span`s. Times are integer nanoseconds."""
 
-from array import array
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple, TypeVar, TypeVarTuple, Union
+from typing import Any, NamedTuple, TypeVar, TypeVarTuple
 
 from nputrace._model.hints import DEFAULT_HINTS, Hints
-
-if TYPE_CHECKING:
-    from nputrace._model.templates import TemplateSpans
 
 Value = str | bool | int | float | tuple[str, ...] | tuple[int, ...]
 Attributes = Mapping[str, Value]
 Pairs = tuple[tuple[str, Value], ...]
-#: One attribute of many spans. An array holds doubles; in a list, None stands for absent.
-Column = Union["array[float]", list[Value | None]]
 
 _Arguments = TypeVarTuple("_Arguments")
 _Result = TypeVar("_Result")
@@ -94,6 +88,16 @@ class Op:
     schedule: Schedule
     attributes: Pairs
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return _unpickled_op, (
+            self.name,
+            self.tier,
+            self.timing,
+            self.lane,
+            self.schedule,
+            self.attributes,
+        )
+
 
 def typed_cache(function: Callable[[*_Arguments], _Result]) -> Callable[[*_Arguments], _Result]:
     """An LRU cache that tells 128 from 128.0, 1 from True, and in `Pairs` also 0.0 from -0.0."""
@@ -112,6 +116,10 @@ def typed_cache(function: Callable[[*_Arguments], _Result]) -> Callable[[*_Argum
 
 
 _interned = typed_cache(Op)
+
+
+def _unpickled_op(*fields: Any) -> Op:
+    return _interned(*fields)
 
 
 def shared_op(
@@ -144,7 +152,8 @@ class Span:
     op: Op
     duration_ns: int | None  # None: as long as its children
     start_ns: int | None = None  # on the record's clock
-    children: "Sequence[Span] | Leaves | TemplateSpans" = ()
+    #: A list, or for speed a `Tree` of columns.
+    children: "Iterable[Span]" = ()
     attributes: Attributes | None = None
     #: The span of the same record that set this one going, if that is not its parent.
     launcher: "Span | None" = None
@@ -153,32 +162,6 @@ class Span:
 
     def annotate(self, attributes: Attributes) -> None:
         self.attributes = {**(self.attributes or {}), **attributes}
-
-
-@dataclass(slots=True)
-class Leaves:
-    """Spans that have no children, as columns. Every stage handles a column at the speed of C.
-
-    Iterating gives the same as `Span`s, for code that need not be fast.
-    """
-
-    ops: Sequence[Op]
-    durations_ns: Sequence[int]
-    #: None lays them end to end.
-    starts_ns: Sequence[int] | None = None
-    counters: Mapping[str, Column] = field(default_factory=dict)
-    launchers: Sequence[Span | None] | None = None
-
-    def __len__(self) -> int:
-        return len(self.ops)
-
-    def __iter__(self) -> Iterator[Span]:
-        for n, (op, duration_ns) in enumerate(zip(self.ops, self.durations_ns, strict=True)):
-            values = ((name, column[n]) for name, column in self.counters.items())
-            attributes = {name: value for name, value in values if value is not None}
-            start_ns = self.starts_ns[n] if self.starts_ns else None
-            launcher = self.launchers[n] if self.launchers else None
-            yield Span(op, duration_ns, start_ns, (), attributes or None, launcher)
 
 
 @dataclass(slots=True)

@@ -2,14 +2,12 @@
 
 import atexit
 import gc
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from operator import add
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from nputrace._model.hints import DEFAULT_HINTS, Hints
-from nputrace._model.records import Attributes, Column, Link, Op, Pairs, Tier
-from nputrace._model.templates import Template
+from nputrace._model.records import Attributes, Link, Pairs, Tier
+from nputrace._model.trees import Tree
 
 #: Tempo acknowledges a trace of over 5 MB, and then discards the excess.
 MAX_TRACE_BYTES = 4_000_000
@@ -59,48 +57,6 @@ class SpanEvent(NamedTuple):
 
 
 @dataclass(slots=True)
-class Tree:
-    """Placed spans as columns, depth first. Row 0 is the root, and starts count from its start."""
-
-    ops: list[Op] = field(default_factory=list)
-    parents: list[int] = field(default_factory=list)
-    starts_ns: list[int] = field(default_factory=list)
-    durations_ns: list[int] = field(default_factory=list)
-    attributes: list[Attributes | None] = field(default_factory=list)
-    #: For the few rows that have a launcher, its row.
-    launchers: dict[int, int] = field(default_factory=dict)
-    #: Further attributes of the rows that came as `Leaves`, by the first of those rows.
-    counters: dict[int, Mapping[str, Column]] = field(default_factory=dict)
-    #: First row to end row of each run of leaves that neither overlap nor overrun their parent.
-    in_order: dict[int, int] = field(default_factory=dict)
-    #: If set, the ops, the parents and the attributes below the root are shared with other trees,
-    #: and every span lies inside its parent.
-    template: Template | None = None
-
-    def __len__(self) -> int:
-        return len(self.ops)
-
-    def add(
-        self, op: Op, parent: int, start_ns: int, duration_ns: int, attributes: Attributes | None
-    ) -> int:
-        self.ops.append(op)
-        self.parents.append(parent)
-        self.starts_ns.append(start_ns)
-        self.durations_ns.append(duration_ns)
-        self.attributes.append(attributes)
-        return len(self.ops) - 1
-
-    def annotate(self, row: int, attributes: Attributes) -> None:
-        self.attributes[row] = {**(self.attributes[row] or {}), **attributes}
-
-    def extent_ns(self) -> tuple[int, int]:
-        """The first start and the last end, which overrunning spans take beyond the root."""
-        if self.template:
-            return 0, self.durations_ns[0]
-        return min(self.starts_ns), max(map(add, self.starts_ns, self.durations_ns))
-
-
-@dataclass(slots=True)
 class Trace:
     """A tree with its ids and its place in wall-clock time."""
 
@@ -136,7 +92,7 @@ class Trace:
     @property
     def about(self) -> Attributes:
         """All attributes of the root."""
-        return {**dict(self.tree.ops[0].attributes), **(self.tree.attributes[0] or {})}
+        return {**dict(self.tree.ops[0].attributes), **self.tree.about}
 
     @property
     def parent(self) -> Caller | None:

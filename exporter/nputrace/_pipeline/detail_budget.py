@@ -6,7 +6,9 @@ from dataclasses import replace
 from nputrace._config import Settings
 from nputrace._model import attributes as attr
 from nputrace._model.records import Tier
-from nputrace._model.traces import Trace, Tree
+from nputrace._model.shapes import shared_shape
+from nputrace._model.traces import Trace
+from nputrace._model.trees import Tree
 
 
 def apply_detail_budget(traces: Iterable[Trace], settings: Settings) -> Iterator[Trace]:
@@ -30,7 +32,7 @@ def _earns_detail(trace: Trace, settings: Settings) -> bool:
 
 
 def _root_only(trace: Trace) -> Trace:
-    whole, tree = trace.tree, Tree()
-    tree.add(whole.ops[0], -1, whole.starts_ns[0], whole.durations_ns[0], whole.attributes[0])
-    tree.annotate(0, {attr.SPANS_LEFT_OUT: len(whole) - 1})
+    whole = trace.tree
+    tree = Tree(shared_shape(whole.ops[:1], [-1]), [0], whole.durations_ns[:1], whole.about)
+    tree.annotate({attr.SPANS_LEFT_OUT: len(whole) - 1})
     return replace(trace, tree=tree, left_out=len(whole) - 1)

@@ -23,8 +23,11 @@ from nputrace._input.json_stream import JsonText
 from nputrace._input.source import Source
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
-from nputrace._model.records import RANK, Schedule, Tier, Timing, Value, shared_op
-from nputrace._model.traces import Trace, Tree
+from nputrace._model.records import RANK, Op, Schedule, Tier, Timing, Value, shared_op
+from nputrace._model.shapes import shared_shape
+from nputrace._model.traces import Trace
+from nputrace._model.trees import RowAttributes, Tree
+from nputrace._timeline.nesting import find_overlaps_and_overruns
 
 _Event = dict[str, Any]
 #: A span's parent, lane and schedule, and its name if its event has only the start of that.
@@ -98,7 +101,7 @@ def _by_trace(source: Source, diagnostics: Diagnostics) -> Iterator[tuple[_Proce
 def _trace(
     process: _Process, events: list[_Event], settings: Settings, diagnostics: Diagnostics
 ) -> Trace:
-    root, tree = events[0], Tree()
+    root, ops, parents, attributes = events[0], list[Op](), list[int](), RowAttributes()
     about, first_ns = root["args"], _ns(root["ts"])
     hints = hints_for(about[attr.FORMAT])
     ids = *_IDS, hints.node_attribute
@@ -116,20 +119,27 @@ def _trace(
             )
             diagnostics.warn(Code.MISSING_DETAIL, cause, "for exact figures, convert it again")
     for event, (parent, lane, schedule, long_name) in zip(events, places, strict=True):
-        if not -1 <= parent < len(tree) or (parent < 0) != (not tree):
+        if not -1 <= parent < len(ops) or (parent < 0) != (not ops):
             raise ValueError("a span comes before its parent")
         args, constant, varying = event["args"], dict[str, Value](), dict[str, Value]()
         for key, value in _attributes(args).items():
             is_measurement = type(value) in (int, float) and key not in ids
-            (varying if is_measurement or not tree else constant)[key] = value
+            (varying if is_measurement or not ops else constant)[key] = value
         tier, timing = Tier(args[attr.TIER]), Timing(args[attr.TIMING])
         name = _NAME_MARK.sub("", event["name"]) if timing is not Timing.MEASURED else event["name"]
         op = shared_op(
             long_name or name, tier, timing, lane=lane, schedule=schedule, attributes=constant
         )
-        tree.add(op, parent, _ns(event["ts"]) - first_ns, _ns(event["dur"]), varying or None)
+        if varying:
+            attributes[len(ops)] = varying
+        ops.append(op)
+        parents.append(parent)
+    starts_ns = [_ns(event["ts"]) - first_ns for event in events]
+    durations_ns = [_ns(event["dur"]) for event in events]
+    tree = Tree(shared_shape(ops, parents), starts_ns, durations_ns, attributes.pop(0), attributes)
+    find_overlaps_and_overruns(tree)
     flags = {attr.MODEL: settings.model, attr.RUN: settings.run}
-    tree.annotate(0, {key: value for key, value in flags.items() if value})
+    tree.annotate({key: value for key, value in flags.items() if value})
     resource = process.resource | ({attr.HOST_NAME: settings.board} if settings.board else {})
     return Trace(
         tree,

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from nputrace._model.records import UNIX_CLOCK, Tier
-from nputrace._model.traces import Tree
+from nputrace._model.trees import leaves
 from nputrace._timeline.spool import Placed, Spool
 
 #: From September 2001 to 2191. Anything earlier comes from a board that has no clock.
@@ -115,7 +115,7 @@ class _Untimed:
         if item.clock is None:
             self._clockless_ns += item.length_ns
         if self.after_inferences_ns is None:
-            self._leading.append(replace(item, tree=Tree()))
+            self._leading.append(replace(item, tree=leaves((), ())))
         if item.tree.ops[0].tier is Tier.INFERENCE:
             self.after_inferences_ns = 0
         elif item.clock is None and self.after_inferences_ns is not None:

@@ -5,7 +5,6 @@ from itertools import groupby
 from nputrace._model.records import (
     INNER_TIERS,
     RANK,
-    Leaves,
     Schedule,
     Span,
     Tier,
@@ -16,8 +15,7 @@ from nputrace._model.records import (
 
 def fill_tiers(span: Span) -> Span:
     """Give every op a level, a subgraph and a core above it, and return the same span."""
-    has_all_tiers = span.op.tier is Tier.CORE and isinstance(span.children, Leaves)
-    if span.op.tier is Tier.OP or not span.children or has_all_tiers:
+    if span.op.tier in (Tier.CORE, Tier.OP) or not span.children:
         return span
     tier = INNER_TIERS[RANK[span.op.tier]]
 

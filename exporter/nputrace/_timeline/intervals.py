@@ -1,73 +1,81 @@
-"""Each span's own time, so that nested time is never counted twice."""
+"""Sets of instants, which is how time is added up without counting any of it twice."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, chain
-from operator import add, sub
-
-from nputrace._model.templates import Picker, Template, once_per_template, picker
-from nputrace._model.traces import Tree
-
-
-class GroupSums:
-    """Adds up fixed groups of a column's positions, without a Python loop."""
-
-    def __init__(self, groups: Sequence[Sequence[int]]) -> None:
-        edges = list(accumulate(map(len, groups), initial=0))
-        self._members = picker(chain(*groups))
-        self._firsts, self._ends = picker(edges[:-1]), picker(edges[1:])
-
-    def of(self, column: Sequence[int]) -> Iterator[int]:
-        running = list(accumulate(self._members(column), initial=0))
-        return map(sub, self._ends(running), self._firsts(running))
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, MutableSequence, Sequence
+from itertools import accumulate, chain, compress, repeat
+from operator import gt, sub, truediv
+from typing import NamedTuple
 
 
-def own_times_ns(tree: Tree) -> Sequence[int]:
-    """For each row, its length less the time inside it that any of its children covers."""
-    starts_ns, durations_ns = tree.starts_ns, tree.durations_ns
-    if template := tree.template:
-        own_ns = list(map(sub, durations_ns, _sums_of_children(template).of(durations_ns)))
-        for row, pick in _overlapping_children(template):
-            inner = zip(pick(starts_ns), map(add, pick(starts_ns), pick(durations_ns)), strict=True)
-            end_ns = starts_ns[row] + durations_ns[row]
-            own_ns[row] = durations_ns[row] - covered_ns(inner, starts_ns[row], end_ns)
-        return own_ns
-    own_ns = list(durations_ns)
-    # Such a run is all the children of its parent, and they neither overlap nor overrun.
-    for first, end in tree.in_order.items():
-        own_ns[tree.parents[first]] -= sum(durations_ns[first:end])
-    children: dict[int, list[tuple[int, int]]] = defaultdict(list)
-    for row in rows_out_of_order(tree):
-        children[tree.parents[row]].append((starts_ns[row], starts_ns[row] + durations_ns[row]))
-    for row, intervals in children.items():
-        own_ns[row] -= covered_ns(intervals, starts_ns[row], starts_ns[row] + durations_ns[row])
-    return own_ns
+class Cover(NamedTuple):
+    """Intervals that do not overlap, in rising order."""
+
+    starts_ns: MutableSequence[int]
+    ends_ns: MutableSequence[int]
+
+    @property
+    def length_ns(self) -> int:
+        return sum(self.ends_ns) - sum(self.starts_ns)
+
+    def without(self, other: "Cover") -> "Cover":
+        left = Cover([], [])
+        for start_ns, end_ns in zip(*self, strict=True):
+            cuts = other._reaching(start_ns, end_ns)
+            starts_ns, ends_ns = [start_ns, *cuts.ends_ns], [*cuts.starts_ns, end_ns]
+            lasting = list(map(gt, ends_ns, starts_ns))
+            left.starts_ns.extend(compress(starts_ns, lasting))
+            left.ends_ns.extend(compress(ends_ns, lasting))
+        return left
+
+    def length_without_ns(self, other: "Cover") -> int:
+        """The length of `without`, in little memory however many pieces that would have."""
+        if len(self.starts_ns) * 16 > len(other.starts_ns):  # then one sort beats a search for each
+            return union(*map(chain, self, other)).length_ns - other.length_ns
+        length_ns = self.length_ns
+        for start_ns, end_ns in zip(*self, strict=True):
+            if (cuts := other._reaching(start_ns, end_ns)).starts_ns:
+                before_ns, after_ns = start_ns - cuts.starts_ns[0], cuts.ends_ns[-1] - end_ns
+                length_ns -= cuts.length_ns - max(before_ns, 0) - max(after_ns, 0)
+        return length_ns
+
+    def _reaching(self, start_ns: int, end_ns: int) -> "Cover":
+        inside = slice(bisect_right(self.ends_ns, start_ns), bisect_left(self.starts_ns, end_ns))
+        return Cover(self.starts_ns[inside], self.ends_ns[inside])
+
+    def absorb(self, other: "Cover") -> None:
+        """Add to this in place, at a cost that depends only on what lies near the other."""
+        if other.starts_ns:
+            first = bisect_left(self.ends_ns, other.starts_ns[0])
+            near = slice(first, bisect_right(self.starts_ns, other.ends_ns[-1]))
+            both = union(*map(chain, (self.starts_ns[near], self.ends_ns[near]), other))
+            self.starts_ns[near], self.ends_ns[near] = (array("q", edges) for edges in both)
 
 
-@once_per_template
-def _sums_of_children(template: Template) -> GroupSums:
-    children = template.children()
-    return GroupSums([children.get(row, ()) for row in range(len(template.ops))])
+def union(starts_ns: Iterable[int], ends_ns: Iterable[int]) -> Cover:
+    # Which end belongs to which start makes no difference to what is covered.
+    starts, ends = sorted(starts_ns), sorted(ends_ns)
+    apart = list(map(gt, starts[1:], ends))
+    return Cover([*starts[:1], *compress(starts[1:], apart)], [*compress(ends, apart), *ends[-1:]])
 
 
-@once_per_template
-def _overlapping_children(template: Template) -> list[tuple[int, Picker]]:
-    children = template.children()
-    return [(row, picker(children[row])) for row in template.overlapping]
-
-
-def rows_out_of_order(tree: Tree) -> Iterator[int]:
-    """The rows below the root that are in none of the runs of `tree.in_order`."""
-    edges = [1, *chain.from_iterable(sorted(tree.in_order.items())), len(tree)]
-    return chain.from_iterable(map(range, edges[::2], edges[1::2]))
-
-
-def covered_ns(intervals: Iterable[tuple[int, int]], from_ns: int, to_ns: int) -> int:
-    """How much of the time between two instants lies in at least one of the intervals."""
+def covered_ns(starts_ns: Iterable[int], ends_ns: Iterable[int], from_ns: int, to_ns: int) -> int:
+    """Return how much of the time between two instants lies in at least one of the intervals."""
     total_ns = 0
-    for start_ns, end_ns in sorted(intervals):
-        start_ns, end_ns = max(start_ns, from_ns), min(end_ns, to_ns)
-        if start_ns < end_ns:
-            total_ns += end_ns - start_ns
+    for start_ns, end_ns in zip(sorted(starts_ns), sorted(ends_ns), strict=True):
+        if end_ns > to_ns:
+            end_ns = to_ns
+        if start_ns < end_ns > from_ns:
+            total_ns += end_ns - (start_ns if start_ns > from_ns else from_ns)
             from_ns = end_ns
     return total_ns
+
+
+def shared_ns(starts_ns: Sequence[int], ends_ns: Sequence[int]) -> list[float]:
+    """What each interval gets if every instant is divided equally among those that hold it."""
+    edges = sorted([*zip(starts_ns, repeat(1)), *zip(ends_ns, repeat(-1))])
+    instants_ns = [instant_ns for instant_ns, _ in edges]
+    holders = (max(count, 1) for count in accumulate(step for _, step in edges))
+    portions_ns = map(truediv, map(sub, instants_ns[1:], instants_ns), holders)
+    until = dict(zip(instants_ns, accumulate(portions_ns, initial=0.0), strict=False))
+    return list(map(sub, map(until.__getitem__, ends_ns), map(until.__getitem__, starts_ns)))

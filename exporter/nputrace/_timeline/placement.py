@@ -1,172 +1,189 @@
-"""Give every span a start and a length, without changing any that the file reports."""
+"""Give every span a start and a duration, without changing any that the file reports.
 
-from collections.abc import Sequence
-from dataclasses import replace
-from itertools import accumulate, islice, repeat
-from operator import add, attrgetter, le, sub
+The placer visits only the subtrees that lack a time. Which those are follows from the shape, so it
+is planned once for all inferences of a model.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate, chain, compress, count, repeat
+from operator import add, sub
+from typing import NamedTuple
 
 from nputrace._model import attributes as attr
-from nputrace._model.records import Leaves, Op, Schedule, Span, Timing
-from nputrace._model.templates import TemplateSpans
-from nputrace._model.traces import Tree
+from nputrace._model.columns import Column, Picker, picker
+from nputrace._model.records import Op, Schedule, Span, Timing, retimed
+from nputrace._model.shapes import Shape, memoised, shared_shape
+from nputrace._model.trees import Tree, flatten
 from nputrace._timeline.intervals import covered_ns
-from nputrace._timeline.layout import place_template, with_timing
+from nputrace._timeline.nesting import find_overlaps_and_overruns
 
+#: The starts of these spans say nothing about when their parent began.
 _APART = (Schedule.ASIDE, Schedule.OWN_CLOCK)
-_MAY_OVERRUN = (Schedule.QUEUED, Schedule.ASIDE)
+_FEW_ROWS = 3
+_SEQUENTIAL, _PARALLEL, _QUEUED = Schedule.SEQUENTIAL, Schedule.PARALLEL, Schedule.QUEUED
 
 
-def place(root: Span, resolution_ns: int = 0) -> tuple[Tree, int | None, list[int]]:
-    """Return the tree, the root's start on the record's clock, and the rows that overrun.
+def place(root: Span) -> tuple[Tree, int | None]:
+    """Return the placed tree, and the root's start on the record's clock if the file gives one."""
+    tree = flatten(root)
+    plan = _plan(tree.shape)
+    placer = _Placer(tree, plan)
+    clock_start_ns = placer.known_start_ns(0)
+    placer.place(0, 0)
+    tree.shape, tree.durations_ns = shared_shape(plan.ops, tree.parents), placer.durations_ns
+    tree.starts_ns = placer.starts_ns
+    if clock_start_ns:
+        tree.starts_ns = list(map(sub, placer.starts_ns, repeat(clock_start_ns)))
+    find_overlaps_and_overruns(tree)
+    if 0 in placer.busy_ns:
+        tree.annotate({attr.BUSY_NS: placer.busy_ns.pop(0)})
+    _add_counter(tree, attr.BUSY_NS, placer.busy_ns)
+    _add_counter(tree, attr.OVERRUNS_PARENT, dict.fromkeys(tree.overruns, True))
+    return tree, clock_start_ns
 
-    Spans that are asynchronous, or overrun only by rounding to `resolution_ns`, are marked like the
-    others, but are not in that list.
+
+def _add_counter(tree: Tree, name: str, by_row: Mapping[int, int]) -> None:
+    if by_row:
+        column: Column = list(map(by_row.get, range(len(tree))))
+        tree.counters = {**tree.counters, name: column}
+
+
+class _Plan(NamedTuple):
+    #: The ops, with a timing that says which of their times were inferred.
+    ops: tuple[Op, ...]
+    #: The row after the last one in each row's subtree.
+    ends: list[int]
+    #: The rows whose earliest start a span takes: its own, or else the nearest inside it.
+    anchors: dict[int, Sequence[int]]
+    #: The rows that have a span inside them whose times must be worked out.
+    unsettled: set[int]
+    #: The rows in which everything goes end to end, and only the innermost spans have durations.
+    #: Each picks the end of every span inside it from the running sum of those durations.
+    sequences: dict[int, Picker]
+    #: For a span without a duration, picks the children that it must cover.
+    covered: dict[int, Picker]
+
+
+@memoised
+def _plan(shape: Shape) -> _Plan:
+    ops, has_start, has_duration = shape.ops, shape.has_start, shape.has_duration
+    plan = _Plan(_retimed_ops(shape), list(range(1, len(ops) + 1)), {}, set(), {}, {})
+    plan.anchors.update((row, (row,)) for row in compress(count(), has_start))
+    can_queue = any(op.schedule is _QUEUED and not has_start[row] for row, op in enumerate(ops))
+    moved = (Schedule.OWN_CLOCK, _QUEUED) if can_queue else (Schedule.OWN_CLOCK,)
+    sequences: set[int] = set()
+
+    def is_settled(row: int) -> bool:
+        is_known = has_start[row] and has_duration[row] and ops[row].schedule not in moved
+        return bool(is_known) and row not in plan.unsettled
+
+    def follows(row: int) -> bool:
+        is_plain = row not in shape.children or (row in sequences and not has_duration[row])
+        return is_plain and not has_start[row] and ops[row].schedule is _SEQUENTIAL
+
+    for row, children in sorted(shape.children.items(), reverse=True):
+        plan.ends[row] = plan.ends[children[-1]]
+        if not has_start[row]:
+            found = (plan.anchors.get(n, ()) for n in children if ops[n].schedule not in _APART)
+            if anchors := list(chain.from_iterable(found)):
+                plan.anchors[row] = anchors
+        if not has_duration[row]:
+            plan.covered[row] = picker(n for n in children if ops[n].schedule is not Schedule.ASIDE)
+        if all(map(follows, children)):
+            sequences.add(row)
+        if not all(map(is_settled, children)):
+            plan.unsettled.add(row)
+    for row in sequences:
+        # Row by row is quicker for a short one.
+        if shape.parents[row] not in sequences and plan.ends[row] - row > _FEW_ROWS:
+            first = row + 1
+            plan.sequences[row] = picker(end - first for end in plan.ends[first : plan.ends[row]])
+    return plan
+
+
+def _retimed_ops(shape: Shape) -> tuple[Op, ...]:
+    """Mark the spans that lack a start or a duration, since they are no measurements.
+
+    Distances on another clock are kept, but no start from it is a measurement on this timeline.
     """
-    if isinstance(root.children, TemplateSpans):
-        if placed := place_template(root, root.children):
-            return *placed, []
-        root = replace(root, children=list(root.children))
-    clock_start_ns = _first_start_ns(root)
-    placer = _Placer(clock_start_ns or 0, resolution_ns)
-    placer.add(root, -1, 0)
-    placer.link_launchers()
-    return placer.tree, clock_start_ns, placer.overruns
-
-
-def _first_start_ns(span: Span) -> int | None:
-    if span.start_ns is not None:
-        return span.start_ns
-    if isinstance(span.children, Leaves):
-        return min(span.children.starts_ns or (), default=None)
-    children = (child for child in span.children if child.op.schedule not in _APART)
-    starts = (_first_start_ns(c) if c.children else c.start_ns for c in children)
-    return min((start for start in starts if start is not None), default=None)
+    ops, on_own_clock = list(shape.ops), set[int]()
+    for row, (op, parent) in enumerate(zip(shape.ops, shape.parents, strict=True)):
+        if parent in on_own_clock or (row and op.schedule is Schedule.OWN_CLOCK):
+            on_own_clock.add(row)
+        if op.timing is not Timing.MEASURED:
+            continue
+        if not shape.has_duration[row]:
+            ops[row] = retimed(op, Timing.DERIVED)
+        elif not shape.has_start[row] or row in on_own_clock:
+            ops[row] = retimed(op, Timing.PLACED)
+    return tuple(ops)
 
 
 class _Placer:
-    def __init__(self, origin_ns: int, resolution_ns: int) -> None:
-        self.tree = Tree()
-        self.overruns: list[int] = []
-        self._origin_ns, self._resolution_ns = origin_ns, resolution_ns
+    """Fills in the unknown times of one tree, on the record's clock."""
+
+    def __init__(self, tree: Tree, plan: _Plan) -> None:
+        self.starts_ns, self.durations_ns = list(tree.starts_ns), list(tree.durations_ns)
+        #: How long the children of a derived span ran, where they leave gaps in it.
+        self.busy_ns: dict[int, int] = {}
+        self._shape, self._plan = tree.shape, plan
         self._queue_ends_ns: dict[str | None, int] = {}
-        self._on_own_clock = False
-        self._rows: dict[int, int] = {}  # by the id of a span
-        self._launched: list[tuple[int, Span]] = []
 
-    def add(self, span: Span, parent: int, cursor_ns: int) -> int:
-        """Add a span and all below it. It starts at the cursor, unless the file knows better."""
-        tree = self.tree
-        known_ns = _first_start_ns(span) if span.children else span.start_ns
-        start_ns = cursor_ns if known_ns is None else known_ns - self._origin_ns
-        has_start = span.start_ns is not None and not self._on_own_clock
-        op = with_timing(span.op, has_start, span.duration_ns is not None)
-        row = tree.add(op, parent, start_ns, span.duration_ns or 0, span.attributes)
-        self._rows[id(span)] = row
-        if span.launcher:
-            self._launched.append((row, span.launcher))
-        if isinstance(span.children, Leaves):
-            self._add_leaves(span.children, row, covers=span.duration_ns is None)
-        elif span.children:
-            children = self._add_children(span, row, start_ns)
-            if span.duration_ns is None:
-                inside = [n for n in children if tree.ops[n].schedule is not Schedule.ASIDE]
-                cover(tree, row, inside)
-            self._mark_overruns(row, children)
-        return row
+    def known_start_ns(self, row: int) -> int | None:
+        """Return the start that the file gives for a span, or else for the first span in it."""
+        anchors = self._plan.anchors.get(row)
+        return min(map(self.starts_ns.__getitem__, anchors)) if anchors else None
 
-    def link_launchers(self) -> None:
-        self.tree.launchers = {row: self._rows[id(launcher)] for row, launcher in self._launched}
+    def place(self, row: int, start_ns: int) -> int:
+        """Place a span and all below it, at this start unless the file has one. Return its end."""
+        plan = self._plan
+        if row in plan.anchors:
+            start_ns = min(map(self.starts_ns.__getitem__, plan.anchors[row]))
+        self.starts_ns[row] = start_ns
+        if row in plan.sequences:
+            self._lay_end_to_end(row, start_ns)
+            return start_ns + self.durations_ns[row]
+        if row in plan.unsettled:
+            self._place_children(row, start_ns)
+        if children := plan.covered.get(row):
+            inner = children(self.starts_ns), children(self.durations_ns)
+            self.durations_ns[row], busy_ns = covering(start_ns, *inner)
+            if busy_ns < self.durations_ns[row]:
+                self.busy_ns[row] = busy_ns
+        return start_ns + self.durations_ns[row]
 
-    def _add_leaves(self, leaves: Leaves, parent: int, covers: bool) -> None:
-        """The same as `_add_children` and what follows it, a column at a time."""
-        if not leaves:
-            return
-        tree, durations_ns = self.tree, leaves.durations_ns
-        rows, start_ns = range(len(tree), len(tree) + len(leaves)), tree.starts_ns[parent]
-        if leaves.starts_ns is None:
-            *starts_ns, end_ns = accumulate(durations_ns, initial=start_ns)
-            in_order = True
-        else:
-            starts_ns = list(map(sub, leaves.starts_ns, repeat(self._origin_ns)))
-            ends_ns = list(map(add, starts_ns, durations_ns))
-            in_order, end_ns = all(map(le, ends_ns, islice(starts_ns, 1, None))), ends_ns[-1]
-        measured = leaves.starts_ns is not None and not self._on_own_clock
-        tree.ops += leaves.ops if measured else _placed(leaves.ops)
-        tree.parents += repeat(parent, len(rows))
-        tree.starts_ns += starts_ns
-        tree.durations_ns += durations_ns
-        tree.attributes += repeat(None, len(rows))
-        if leaves.counters:
-            tree.counters[rows.start] = leaves.counters
-        if leaves.launchers:
-            pairs = zip(rows, leaves.launchers, strict=True)
-            self._launched += ((row, launcher) for row, launcher in pairs if launcher)
-        in_order &= start_ns <= starts_ns[0]
-        if covers and in_order:
-            _stretch(tree, parent, end_ns, sum(durations_ns))
-        elif covers:
-            cover(tree, parent, rows)
-        if in_order and end_ns <= start_ns + tree.durations_ns[parent]:
-            tree.in_order[rows.start] = rows.stop
-        else:
-            self._mark_overruns(parent, rows)
-
-    def _add_children(self, span: Span, row: int, start_ns: int) -> list[int]:
-        starts, durations = self.tree.starts_ns, self.tree.durations_ns
-        children, cursor_ns = [], start_ns
-        for child in span.children:
-            schedule, lane = child.op.schedule, child.op.lane
-            if schedule is Schedule.QUEUED:
-                added = self.add(child, row, max(start_ns, self._queue_ends_ns.get(lane, start_ns)))
-                self._queue_ends_ns[lane] = starts[added] + durations[added]
+    def _place_children(self, parent: int, start_ns: int) -> None:
+        ops, cursor_ns = self._shape.ops, start_ns
+        for row in self._shape.children[parent]:
+            schedule = ops[row].schedule
+            if schedule is _QUEUED:
+                free_ns = max(start_ns, self._queue_ends_ns.get(ops[row].lane, start_ns))
+                self._queue_ends_ns[ops[row].lane] = self.place(row, free_ns)
             elif schedule is Schedule.OWN_CLOCK:
-                added = self._add_on_own_clock(child, row, start_ns)
+                rows = slice(row, self._plan.ends[row])
+                shift_ns = start_ns - (self.known_start_ns(row) or 0)
+                self.starts_ns[rows] = map(add, self.starts_ns[rows], repeat(shift_ns))
+                self.place(row, start_ns)
             else:
-                added = self.add(
-                    child, row, start_ns if schedule is Schedule.PARALLEL else cursor_ns
-                )
-                cursor_ns = max(cursor_ns, starts[added] + durations[added])
-            children.append(added)
-        return children
+                end_ns = self.place(row, start_ns if schedule is _PARALLEL else cursor_ns)
+                if end_ns > cursor_ns:
+                    cursor_ns = end_ns
 
-    def _add_on_own_clock(self, span: Span, parent: int, start_ns: int) -> int:
-        """Distances within it are kept, but no start in it is a measurement on this timeline."""
-        outer = self._origin_ns, self._on_own_clock
-        self._origin_ns, self._on_own_clock = (_first_start_ns(span) or 0) - start_ns, True
-        row = self.add(span, parent, start_ns)
-        self._origin_ns, self._on_own_clock = outer
-        return row
-
-    def _mark_overruns(self, row: int, children: Sequence[int]) -> None:
-        tree = self.tree
-        starts, durations = tree.starts_ns, tree.durations_ns
-        start_ns, end_ns = starts[row], starts[row] + durations[row]
-        for earlier, child in enumerate(children):
-            if starts[child] < start_ns or starts[child] + durations[child] > end_ns:
-                tree.annotate(child, {attr.OVERRUNS_PARENT: True})
-                op = tree.ops[child]
-                excess_ns = max(start_ns - starts[child], starts[child] + durations[child] - end_ns)
-                # An inferred start carries the rounding of every sibling before it.
-                steps = 2 if op.timing is Timing.MEASURED else 2 + earlier
-                if op.schedule not in _MAY_OVERRUN and excess_ns > steps * self._resolution_ns:
-                    self.overruns.append(child)
+    def _lay_end_to_end(self, row: int, start_ns: int) -> None:
+        """Do what `_place_children` would for a sequence, with one running sum."""
+        rows = slice(row + 1, self._plan.ends[row])
+        running_ns = list(accumulate(self.durations_ns[rows], initial=start_ns))
+        self.durations_ns[rows] = map(sub, self._plan.sequences[row](running_ns), running_ns)
+        end_ns = running_ns.pop()
+        self.starts_ns[rows] = running_ns
+        if not self._shape.has_duration[row]:
+            self.durations_ns[row] = end_ns - start_ns
 
 
-def _placed(ops: Sequence[Op]) -> Sequence[Op]:
-    if Timing.MEASURED not in set(map(attrgetter("timing"), ops)):
-        return ops
-    return [with_timing(op, has_start=False, has_duration=True) for op in ops]
-
-
-def cover(tree: Tree, row: int, children: Sequence[int]) -> None:
-    """Stretch a span to the end of its children, and say how busy it was if they leave gaps."""
-    starts_ns, durations_ns = tree.starts_ns, tree.durations_ns
-    intervals = [(starts_ns[child], starts_ns[child] + durations_ns[child]) for child in children]
-    end_ns = max([starts_ns[row], *(child_end_ns for _, child_end_ns in intervals)])
-    _stretch(tree, row, end_ns, covered_ns(intervals, starts_ns[row], end_ns))
-
-
-def _stretch(tree: Tree, row: int, end_ns: int, busy_ns: int) -> None:
-    tree.durations_ns[row] = end_ns - tree.starts_ns[row]
-    if busy_ns < tree.durations_ns[row]:
-        tree.annotate(row, {attr.BUSY_NS: busy_ns})
+def covering(
+    start_ns: int, starts_ns: Sequence[int], durations_ns: Iterable[int]
+) -> tuple[int, int]:
+    """Return the duration of a span that lasts until these children end, and how long they ran."""
+    ends_ns = list(map(add, starts_ns, durations_ns))
+    end_ns = max([start_ns, *ends_ns])
+    return end_ns - start_ns, covered_ns(starts_ns, ends_ns, start_ns, end_ns)

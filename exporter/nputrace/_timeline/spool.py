@@ -6,13 +6,12 @@ from typing import Any
 
 from nputrace._input.limits import memory_of
 from nputrace._input.spill import SpillList
-from nputrace._model.records import OP_CACHE_SIZE, Link, Op
-from nputrace._model.templates import Template
-from nputrace._model.traces import Tree
+from nputrace._model.records import Link
+from nputrace._model.trees import Tree
 
-_MAX_BYTES_IN_MEMORY = 16 << 20
-#: The number of each op, or else its fields.
-_Ops = list[int | tuple[Any, ...]]
+_MAX_ITEM_BYTES, _MAX_SHARED_BYTES = 16 << 20, 12 << 20
+#: About how much memory a distinct op takes, or the attributes of one row.
+_OBJECT_BYTES = 1000
 
 
 @dataclass(slots=True)
@@ -38,56 +37,44 @@ class Placed:
         return self.last_ns - self.first_ns
 
 
-def _held_bytes(tree: Tree) -> int:
-    """An estimate, which takes every cell of a column to be like the one in its middle."""
-    own = 0 if tree.template else len(tree) - tree.attributes.count(None)
-    columns = (column for counters in tree.counters.values() for column in counters.values())
-    cells = sum(len(column) * memory_of(column[len(column) // 2]) for column in columns)
-    return 2000 + 100 * len(tree) + 1000 * own + cells
-
-
 class Spool:
-    """Ops and templates stay in memory, and so stay shared. An item refers to them by number."""
+    """A list of records that spills to disk.
+
+    Shapes and row attributes stay in memory while there is room, so that the records that shared
+    them still do. An item then refers to them by id.
+    """
 
     def __init__(self) -> None:
-        self._items: SpillList[tuple[Placed, int | _Ops]] = SpillList(_MAX_BYTES_IN_MEMORY)
-        self._op_numbers: dict[Op, int] = {}
-        self._template_numbers: dict[Template, int] = {}
-        self._last: tuple[list[Op], _Ops] = ([], [])
+        self._items: SpillList[tuple[Placed, object, object]] = SpillList(_MAX_ITEM_BYTES)
+        self._shared: dict[object, Any] = {}
+        self._shared_room = _MAX_SHARED_BYTES
 
     def add(self, item: Placed) -> None:
-        tree, size = item.tree, _held_bytes(item.tree)
-        if template := tree.template:
-            number = self._template_numbers.setdefault(template, len(self._template_numbers))
-            tree.ops, tree.parents, tree.template, tree.in_order = [], [], None, {}
-            tree.attributes = tree.attributes[:1]
-            self._items.append((item, number), size)
-            return
-        if tree.ops != self._last[0]:  # most inferences have the ops of the one before
-            self._last = tree.ops, list(map(self._refer_to, tree.ops))
-            size += 1500 * sum(type(op) is tuple for op in self._last[1])
-        tree.ops = []
-        self._items.append((item, self._last[1]), size)
+        """Take an item over. Its tree is unusable until it comes back."""
+        tree: Any = item.tree
+        # This takes every cell of a column to be like the one in its middle.
+        cell_bytes = sum(memory_of(column[len(tree) // 2]) for column in tree.counters.values())
+        size = 2000 + (100 + cell_bytes) * len(tree)
+        shape, shape_size = self._refer_to(tree.shape, len(tree))
+        attributes, attributes_size = self._refer_to(tree.attributes, len(tree.attributes))
+        tree.shape = tree.attributes = None
+        self._items.append((item, shape, attributes), size + shape_size + attributes_size)
 
-    def _refer_to(self, op: Op) -> int | tuple[Any, ...]:
-        """A capture whose ops never repeat would keep them all."""
-        numbers = self._op_numbers
-        if op in numbers or len(numbers) < OP_CACHE_SIZE:
-            return numbers.setdefault(op, len(numbers))
-        return op.name, op.tier, op.timing, op.lane, op.schedule, op.attributes
+    def _refer_to(self, value: object, rows: int) -> tuple[object, int]:
+        """Return what stands for a value in an item, and how much memory that takes."""
+        size = rows * _OBJECT_BYTES
+        if id(value) not in self._shared:
+            if not 0 < size <= self._shared_room:
+                return value, size
+            self._shared[id(value)] = value
+            self._shared_room -= size
+        return id(value), 0
 
     def __iter__(self) -> Iterator[Placed]:
-        ops, templates = list(self._op_numbers), list(self._template_numbers)
-        for item, shared in self._items:
-            tree = item.tree
-            if isinstance(shared, int):
-                tree.template = template = templates[shared]
-                tree.ops, tree.parents = template.ops, template.parents
-                tree.attributes += template.attributes[1:]
-                tree.in_order = template.in_order
-            else:
-                tree.ops = [ops[op] if isinstance(op, int) else Op(*op) for op in shared]
+        for item, *references in self._items:
+            values: list[Any] = [self._shared[r] if type(r) is int else r for r in references]
+            item.tree.shape, item.tree.attributes = values
             yield item
 
     def close(self) -> None:
-        self._items = SpillList(0)
+        self._items, self._shared = SpillList(0), {}

@@ -10,9 +10,11 @@ from nputrace._model import identity as ids
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.hints import Hints
 from nputrace._model.records import UNIX_CLOCK, Basis, Pairs, Record, Tier, Timing, Value
-from nputrace._model.traces import Trace, Tree
+from nputrace._model.traces import Trace
+from nputrace._model.trees import Tree
 from nputrace._timeline.anchor import PLAUSIBLE_UNIX_NS, anchor, has_unix_time, rebase
 from nputrace._timeline.hierarchy import fill_tiers
+from nputrace._timeline.nesting import unexplained_overruns
 from nputrace._timeline.placement import place
 from nputrace._timeline.spool import Placed
 
@@ -69,10 +71,10 @@ def traces(
             attr.TIME_SOURCE: time_source,
             attr.MODEL: model,
             attr.RUN: settings.run,
-            attr.FILE_NAME: (tree.attributes[0] or {}).get(attr.FILE_NAME, origin.file_name),
+            attr.FILE_NAME: tree.about.get(attr.FILE_NAME, origin.file_name),
             attr.ORIGINAL_START: item.start_ns if settings.rebase and has_unix_time(item) else None,
         }
-        tree.annotate(0, {name: value for name, value in about.items() if value})
+        tree.annotate({name: value for name, value in about.items() if value})
         if settings.attributes:
             _add_without_replacing(tree, settings.attributes)
         # A trace that has changed must not share ids with what a backend already holds.
@@ -101,29 +103,29 @@ def traces(
 
 
 def _add_without_replacing(tree: Tree, pairs: Pairs) -> None:
-    taken = {*dict(tree.ops[0].attributes), *(tree.attributes[0] or ())} | _RESERVED_ATTRIBUTES
-    tree.annotate(0, {name: value for name, value in pairs if name not in taken})
+    taken = {*dict(tree.ops[0].attributes), *tree.about} | _RESERVED_ATTRIBUTES
+    tree.annotate({name: value for name, value in pairs if name not in taken})
 
 
 def _place(record: Record, settings: Settings, diagnostics: Diagnostics) -> Placed | None:
     root = fill_tiers(record.root) if settings.full_hierarchy else record.root
-    tree, start_ns, overruns = place(root, record.resolution_ns)
+    tree, start_ns = place(root)
     first_ns, last_ns = tree.extent_ns()
     if min(tree.durations_ns) < 0 or last_ns - first_ns > _MAX_LENGTH_NS:
         cause = f"this {root.op.tier} has a time below zero or above a year, and was left out"
         diagnostics.warn(Code.DAMAGED, cause, "check the figures that follow", record.line)
         return None
-    for row in overruns:
+    for row in unexplained_overruns(tree, record.resolution_ns):
         remedy = "both keep their lengths, and the child has npu.overruns_parent"
         diagnostics.warn(Code.OVERRUN, _overrun(tree, row), remedy, record.line)
     if record.index is not None:
-        tree.annotate(0, {attr.INFERENCE_INDEX: record.index})
+        tree.annotate({attr.INFERENCE_INDEX: record.index})
     if root.op.tier is Tier.INFERENCE and not record.part:
-        tree.annotate(0, {attr.BASIS: _basis(record)})
+        tree.annotate({attr.BASIS: _basis(record)})
     if record.part:
-        tree.annotate(0, {attr.PART: record.part})
+        tree.annotate({attr.PART: record.part})
     if record.revision:
-        tree.annotate(0, {attr.REVISION: record.revision})
+        tree.annotate({attr.REVISION: record.revision})
     clock = None if start_ns is None else record.clock
     if start_ns is not None and settings.clock_zero_unix_ns and start_ns not in PLAUSIBLE_UNIX_NS:
         clock, start_ns = UNIX_CLOCK, settings.clock_zero_unix_ns + start_ns

@@ -34,7 +34,7 @@ def through_the_sdk(trace):
             context(row),
             context(tree.parents[row]) if row else None,
             resource,
-            {**constant_attributes(op), **(tree.attributes[row] or {})},
+            {**constant_attributes(op), **tree.attributes_of(row)},
             start_time=trace.start_unix_ns + tree.starts_ns[row],
             end_time=trace.start_unix_ns + tree.starts_ns[row] + tree.durations_ns[row],
         )

@@ -21,7 +21,8 @@ from nputrace._export.perfetto.encoder import PerfettoEncoder
 from nputrace._formats import registry
 from nputrace._model import compression, hints
 from nputrace._model.diagnostics import Diagnostics
-from nputrace._model.records import Leaves, Record, Span, Tier, Timing, shared_op
+from nputrace._model.records import Record, Span, Tier, Timing, shared_op
+from nputrace._model.trees import RowAttributes, leaves
 from nputrace._pipeline.parenting import BytesByTrace
 from nputrace._pipeline.stages import run_stages
 from tests.support import onnxruntime
@@ -116,14 +117,19 @@ def test_a_column_of_arguments_is_what_encoding_each_alone_gives(column):
     assert protobuf.pair_columns(packets.argument, {"a": column}) == [expected]
 
 
+def without_memos(tree):
+    shape, attributes = replace(tree.shape, memo={}), RowAttributes(tree.attributes)
+    return replace(tree, shape=shape, attributes=attributes)
+
+
 @pytest.mark.parametrize("layer_names", [False, True])
-def test_a_tree_from_a_template_gives_the_same_bytes_as_without_it(tmp_path, layer_names):
+def test_a_shared_shape_gives_the_same_bytes_as_a_new_one(tmp_path, layer_names):
     settings, diagnostics = Settings(layer_names=layer_names), Diagnostics("run.log")
     with opened(SAMPLES["rknn"](12), tmp_path) as capture:
         records = registry.read(capture, settings, diagnostics)
         traces = list(run_stages(records, ORIGIN, settings, diagnostics, BytesByTrace()))
-    plain = [replace(trace, tree=replace(trace.tree, template=None)) for trace in traces]
-    assert traces[-1].tree.template
+    plain = [replace(trace, tree=without_memos(trace.tree)) for trace in traces]
+    assert traces[-1].tree.shape is traces[-2].tree.shape
     assert written(traces) == written(plain)
     assert encoded(OtlpEncoder(), traces) == encoded(OtlpEncoder(), plain)
     samples = Loaded(written(traces)).samples
@@ -136,7 +142,7 @@ def test_every_span_keeps_its_name_times_and_attributes(roots):
     for trace in traces:
         tree = trace.tree
         for row, op in enumerate(tree.ops):
-            attributes = {**constant_attributes(op), **(tree.attributes[row] or {})}
+            attributes = {**constant_attributes(op), **tree.attributes_of(row)}
             if not row:
                 attributes |= {**dict(trace.resource), "trace_id": trace.trace_id.hex()}
             start_ns = trace.start_unix_ns + tree.starts_ns[row]
@@ -144,14 +150,14 @@ def test_every_span_keeps_its_name_times_and_attributes(roots):
     assert Counter(map(repr, Loaded(written(traces)).slices)) == Counter(map(repr, expected))
 
 
-def leaves(starts, durations, **counters):
-    return Leaves([shared_op("a", Tier.OP)] * len(starts), durations, starts, counters)
+def table(starts, durations, **counters):
+    return leaves([shared_op("a", Tier.OP)] * len(starts), durations, starts, counters)
 
 
 @pytest.mark.parametrize("form", ["columns", "spans", "constant"])
 def test_a_counter_holds_while_its_op_runs_and_a_level_holds_after_it(form):
     busy, heap = array("d", [5, 7, 9, 0, 3]), [100, None, "n/a", 0, 300]
-    ops = leaves([0, 10, 25, 30, 40], [10, 10, 0, 10, 5], busy=busy, heap=heap, other=busy)
+    ops = table([0, 10, 25, 30, 40], [10, 10, 0, 10, 5], busy=busy, heap=heap, other=busy)
     if form == "spans":
         ops = list(ops)
     elif form == "constant":

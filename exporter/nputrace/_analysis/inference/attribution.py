@@ -1,30 +1,28 @@
 """Where the time of one inference went. Each figure is worked out when it is first needed."""
 
-from array import array
-from bisect import bisect_right
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import chain, compress
 from math import isnan, nan
 from operator import add
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from nputrace._analysis.inference.cover import Cover, shared_ns, union
 from nputrace._analysis.inference.roles import (
     Level,
     Roles,
     facts,
     is_type_total,
-    once_per_shape,
-    shape_of,
+    roles_of,
 )
 from nputrace._model import attributes as attr
-from nputrace._model.records import Column, Value
-from nputrace._model.traces import Tree
-from nputrace._timeline.intervals import own_times_ns
+from nputrace._model.records import Value
+from nputrace._model.shapes import memoised
+from nputrace._model.trees import Tree
+from nputrace._timeline.intervals import Cover, shared_ns, union
+from nputrace._timeline.self_time import self_times_ns
 
 _MOST_CALLS = 2**53
+_NUMBERS = (int, float, bool)
 
 
 class _Pieces(NamedTuple):
@@ -37,26 +35,27 @@ class _Pieces(NamedTuple):
 
 class Times:
     def __init__(self, tree: Tree) -> None:
-        self.tree, self.shape = tree, shape_of(tree)
+        self.tree, self.roles = tree, roles_of(tree.shape)
         self.latency_ns = tree.durations_ns[0]
         #: Whether spans are known to nest and never to overlap, so that lengths simply add up.
-        self.is_sequential = bool(tree.template and not tree.template.overlapping)
+        self.is_sequential = not (tree.overlapping or tree.overruns)
+        self._columns: dict[str, list[Value | None]] = {}
 
     @cached_property
     def own_ns(self) -> Sequence[int]:
         """By row. It holds for the op rows only."""
-        return own_times_ns(self.tree) if self.shape.nested else self.tree.durations_ns
+        return self_times_ns(self.tree) if self.roles.nested else self.tree.durations_ns
 
     @cached_property
     def busy(self) -> Cover:
         """When any op ran."""
-        if self.tree.template:  # no op outlasts the one that it is in
-            return self.cover(_outermost_ops(self.shape))
+        if not self.tree.overruns:
+            return self.cover(_outermost_ops(self.roles))
         return union(self._pieces.starts_ns, self._pieces.ends_ns)
 
     @cached_property
     def busy_ns(self) -> int:
-        return self._all_own_ns if self._one_run else self.busy.length_ns
+        return self._all_own_ns if self.is_sequential else self.busy.length_ns
 
     @property
     def ops_overlap(self) -> bool:
@@ -100,7 +99,7 @@ class Times:
         return self.cover(rows).length_ns
 
     def between_ns(self, level: Level) -> int:
-        if self.tree.template:  # nothing overruns its parent
+        if not self.tree.overruns:
             return self.covered_ns(level.rows) - self.covered_ns(level.inner)
         return self.between(level).length_ns
 
@@ -109,76 +108,37 @@ class Times:
         return self.cover(level.rows).without(self.cover(level.inner))
 
     def numbers(self, name: str, absent: float = 0.0) -> list[float]:
-        """A numeric attribute that varies from run to run, row by row."""
-        numbers = [absent] * len(self.tree)
-        for first, column in self._columns.get(name, {}).items():
-            numbers[first : first + len(column)] = _numeric(column, absent)
-        return numbers
+        """Return each row's value of a numeric attribute that varies between inferences."""
+        return [value if type(value) in _NUMBERS else absent for value in self._column(name)]
 
     def value(self, row: int, name: str | None) -> Value | None:
-        """Any attribute of one row."""
+        """Return any attribute of one row."""
         if not name:
             return None
-        value = facts(self.tree.ops[row]).get(name) or (self.tree.attributes[row] or {}).get(name)
-        if value is None and (stretch := bisect_right(self._counter_rows, row)):
-            first = self._counter_rows[stretch - 1]
-            column = self.tree.counters[first].get(name, ())
-            return column[row - first] if row - first < len(column) else None
-        return value
+        return facts(self.tree.ops[row]).get(name) or self._column(name)[row]
 
-    @cached_property
-    def _counter_rows(self) -> list[int]:
-        return sorted(self.tree.counters)
-
-    def has(self, name: str) -> bool:
-        return name in self._columns
+    def _column(self, name: str) -> list[Any]:
+        if name not in self._columns:
+            self._columns[name] = self.tree.column(name)
+        return self._columns[name]
 
     @cached_property
     def calls(self) -> Sequence[float]:
         """By row, how many calls it stands for. NaN for a type's total that does not say."""
-        stated = zip(self.numbers(attr.CALLS, -1), _unstated_calls(self.shape), strict=True)
+        stated = zip(self.numbers(attr.CALLS, -1), _unstated_calls(self.roles), strict=True)
         return [float(n) if 0 <= n < _MOST_CALLS else default for n, default in stated]
-
-    def varying(self, name: str) -> list[Value | None]:
-        """Return each row's value for an attribute that is not among its op's constants."""
-        values = [given.get(name) if given else None for given in self.tree.attributes]
-        for first, counters in self.tree.counters.items():
-            if column := counters.get(name):
-                rows = slice(first, first + len(column))
-                values[rows] = [a or b for a, b in zip(values[rows], column, strict=True)]
-        return values
 
     def largest(self, name: str) -> int:
         """Return the largest value that any row has for a whole-number attribute, or else 0."""
-        return max((value for value in self.varying(name) if type(value) is int), default=0)
-
-    @cached_property
-    def _columns(self) -> dict[str, dict[int, Column]]:
-        """The stretches of rows that have each attribute, by their first row."""
-        columns: dict[str, dict[int, Column]] = defaultdict(dict)
-        for first, counters in self.tree.counters.items():
-            for name, column in counters.items():
-                columns[name][first] = column
-        for row in compress(range(len(self.tree)), self.tree.attributes):
-            for name, value in (self.tree.attributes[row] or {}).items():
-                columns[name][row] = [value]
-        return columns
+        return max((value for value in self.tree.column(name) if type(value) is int), default=0)
 
     @cached_property
     def _all_own_ns(self) -> int:
-        return sum(self.shape.op_rows.of(self.own_ns))
-
-    @property
-    def _one_run(self) -> bool:
-        """Whether it is plain that no two ops ran at once."""
-        if self.is_sequential:
-            return True
-        rows = self.shape.op_rows.numbers
-        return not rows or self.tree.in_order.get(rows[0]) == rows[-1] + 1
+        return sum(self.roles.op_rows.of(self.own_ns))
 
     @cached_property
     def _pieces(self) -> _Pieces:
-        op_rows, nested = self.shape.op_rows, self.shape.nested
+        op_rows, nested = self.roles.op_rows, self.roles.nested
         starts_ns = op_rows.of(self.tree.starts_ns)
         ends_ns = list(map(add, starts_ns, op_rows.of(self.tree.durations_ns)))
         if not nested:
@@ -196,18 +156,12 @@ def known_calls(calls: float) -> float:
     return 0.0 if isnan(calls) else calls
 
 
-@once_per_shape
-def _unstated_calls(shape: Roles) -> list[float]:
-    return [nan if is_type_total(op) else 1.0 for op in shape.ops]
+@memoised
+def _unstated_calls(roles: Roles) -> list[float]:
+    return [nan if is_type_total(op) else 1.0 for op in roles.ops]
 
 
-@once_per_shape
-def _outermost_ops(shape: Roles) -> list[int]:
-    inner = set(chain.from_iterable(shape.nested.values()))
-    return [row for row in shape.op_rows.numbers if row not in inner]
-
-
-def _numeric(column: Column, absent: float) -> Sequence[float]:
-    if isinstance(column, array):
-        return column.tolist()
-    return [value if isinstance(value, int | float) else absent for value in column]
+@memoised
+def _outermost_ops(roles: Roles) -> list[int]:
+    inner = set(chain.from_iterable(roles.nested.values()))
+    return [row for row in roles.op_rows.numbers if row not in inner]

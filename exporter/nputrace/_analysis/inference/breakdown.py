@@ -15,7 +15,6 @@ from typing import Generic, NamedTuple, TypeVar
 from zlib import crc32
 
 from nputrace._analysis.inference.attribution import Times, known_calls
-from nputrace._analysis.inference.cover import Cover, union
 from nputrace._analysis.inference.op_traits import Traits, devices_by_row, input_shape, traits_of
 from nputrace._analysis.inference.roles import (
     PART_SPANS,
@@ -24,7 +23,6 @@ from nputrace._analysis.inference.roles import (
     Rows,
     facts,
     is_type_total,
-    once_per_shape,
     type_of,
     unmangled,
 )
@@ -41,7 +39,9 @@ from nputrace._analysis.inference.totals import (
 from nputrace._model import attributes as attr
 from nputrace._model.hints import FindingCode, Hints, SummaryRole
 from nputrace._model.records import Tier, Timing
+from nputrace._model.shapes import memoised
 from nputrace._model.traces import Trace
+from nputrace._timeline.intervals import Cover, union
 
 NODE_COUNTERS = ("dram_read_bytes", "dram_write_bytes", "sram_read_bytes", "sram_write_bytes")
 UNKNOWN = "unknown"
@@ -74,7 +74,7 @@ class Inference:
         self._trace, self._times = trace, Times(trace.tree)
         # Without boundaries, a name that comes again is most likely the same op running again.
         by_position = len(trace.tree) < PART_SPANS and not trace.about.get(attr.INFERENCE_SYNTHETIC)
-        layout = _layout(self._times.shape, trace.hints, by_position)
+        layout = _layout(self._times.roles, trace.hints, by_position)
         traits, self.input = layout.traits_and_input(self._times)
         memory = trace.hints.peak_memory_attribute
         self.peak_memory_bytes = self._times.largest(memory) if memory else 0
@@ -90,9 +90,9 @@ class Inference:
             self._busy = Cover(*(array("q", edges) for edges in self._times.busy))
             self._parts_busy_ns = self._times.busy_ns
         times = Times(trace.tree)
-        layout = _layout(times.shape, trace.hints, False)
+        layout = _layout(times.roles, trace.hints, False)
         # Only the first part has the host's levels, and its streams lie inside those.
-        paths = {path[-1:]: path for path in self._times.shape.levels}
+        paths = {path[-1:]: path for path in self._times.roles.levels}
         levels = _levels(times)
         columns = {name: column[1:] for name, column in levels.columns.items()}
         levels = SumTable([paths.get(p, p) for p in levels.keys[1:]], levels.timings[1:], columns)
@@ -109,7 +109,7 @@ class Inference:
     def add_summary(self, trace: Trace) -> None:
         """Its time by graph node, or its totals by type where it lists only some ops."""
         times = Times(trace.tree)
-        summary, listed = _layout(times.shape, trace.hints, False).work(times, ()), self._work[0]
+        summary, listed = _layout(times.roles, trace.hints, False).work(times, ()), self._work[0]
         if trace.hints.summary_role is SummaryRole.LAST_BY_NODE:
             listed.nodes = summary.nodes
         else:
@@ -167,14 +167,14 @@ class _Groups(Generic[_Key]):
 class _OperatorRows:
     """Which rows of a shape make up each operator, and which operators each op and op type."""
 
-    def __init__(self, shape: Roles, hints: Hints, by_position: bool) -> None:
+    def __init__(self, roles: Roles, hints: Hints, by_position: bool) -> None:
         self._hints = hints
         #: The values that the latest traits and input were worked out from, and those two.
         self._latest: tuple[object, list[Traits], str] = None, [], ""
-        self._spans = _Groups((operator, row) for row, operator in shape.operator_of.items())
-        rows, ops = self._spans.keys, self._spans.firsts.of(shape.ops)
+        self._spans = _Groups((operator, row) for row, operator in roles.operator_of.items())
+        rows, ops = self._spans.keys, self._spans.firsts.of(roles.ops)
         self.rows = rows
-        operators = list(_operators(shape, rows, hints, by_position))
+        operators = list(_operators(roles, rows, hints, by_position))
         timings = [op.timing for op in ops]
         self._ops = _Groups(
             (key, n) for n, key in enumerate(operators) if not is_type_total(ops[n])
@@ -186,10 +186,10 @@ class _OperatorRows:
         self._has_calls = not {Timing.AVERAGED, Timing.ESTIMATED}.isdisjoint(timings)
         self._calls = self._ops.sums([1] * len(rows)), self._types.sums([1] * len(rows))
         self._core_timings = [
-            least_certain(shape.ops[row].timing for row in rows) for rows in shape.cores.values()
+            least_certain(roles.ops[row].timing for row in rows) for rows in roles.cores.values()
         ]
-        self._labels = _Groups(_labelled_rows(shape))
-        devices = zip(shape.ops, devices_by_row(shape, hints.traits.device), strict=True)
+        self._labels = _Groups(_labelled_rows(roles))
+        devices = zip(roles.ops, devices_by_row(roles, hints.traits.device), strict=True)
         self._devices = frozenset(
             d
             for op, d in devices
@@ -199,8 +199,8 @@ class _OperatorRows:
         names = [
             f"{key.name}\n{key.place}\n{facts(op).get(fixed_shape, '')}"
             for row, op, key in zip(rows, ops, operators, strict=True)
-            if shape.parents[row] not in shape.nested
-        ] or [path[-1] for path, level in shape.levels.items() if level.op.tier is Tier.SUBGRAPH]
+            if roles.parents[row] not in roles.nested
+        ] or [path[-1] for path, level in roles.levels.items() if level.op.tier is Tier.SUBGRAPH]
         #: What tells one model from another: checksums of its outermost ops, or of its subgraphs.
         self.signature = frozenset(crc32(name.encode(errors="replace")) for name in names)
 
@@ -211,10 +211,7 @@ class _OperatorRows:
         """Return each op's traits and the input's shape, anew only if what they rest on changed."""
         tree, hints = times.tree, self._hints
         names = [name for name in hints.traits if name and name != hints.traits.device]
-        stated = (
-            tree.template or list(map(times.varying, names)),
-            [columns.get(name) for columns in tree.counters.values() for name in names],
-        )
+        stated = [(tree.attributes.by_name.get(name), tree.counters.get(name)) for name in names]
         if (latest := self._latest)[0] != stated:
             each = list(traits_of(times, hints.traits, self.rows))
             calls = (map(each.__getitem__, members) for members in self._ops.members)
@@ -226,7 +223,7 @@ class _OperatorRows:
         """Return the calls of each op and of each type, where spans may stand for several."""
         each = self._spans.firsts.of(times.calls)
         ops, types = (list(map(known_calls, g.sums(each))) for g in (self._ops, self._types))
-        if times.has(attr.TYPE_CALLS):
+        if times.tree.has(attr.TYPE_CALLS):
             totals = self._spans.firsts.of(times.numbers(attr.TYPE_CALLS))
             stated = (max(map(totals.__getitem__, members)) for members in self._types.members)
             types = [float(total) or calls for total, calls in zip(stated, types, strict=True)]
@@ -234,7 +231,7 @@ class _OperatorRows:
 
     def work(self, times: Times, traits: Sequence[Traits]) -> Totals:
         """All but the levels, whose own time depends on the ops of every part."""
-        spans, shape = self._spans, times.shape
+        spans, roles = self._spans, times.roles
         calls = self._stated_calls(times) if self._has_calls else self._calls
         own_ns, shares_ns = spans.sums(times.own_ns), times.shares_ns()
         effect_ns = own_ns if shares_ns is times.own_ns else spans.sums(shares_ns)
@@ -246,10 +243,10 @@ class _OperatorRows:
 
         ops = columns(self._ops, calls[0])
         ops["start_ns"] = self._ops.firsts.of(spans.firsts.of(times.tree.starts_ns))
-        busy_ns = [_core_busy_ns(times, rows) for rows in shape.cores.values()]
+        busy_ns = [_core_busy_ns(times, rows) for rows in roles.cores.values()]
         prefix = self._hints.node_counter_prefix
         return Totals(
-            cores=SumTable(list(shape.cores), self._core_timings, {"own_ns": busy_ns}),
+            cores=SumTable(list(roles.cores), self._core_timings, {"own_ns": busy_ns}),
             types=SumTable(self._types.keys, self._type_timings, columns(self._types, calls[1])),
             ops=SumTable(self._ops.keys, self._op_timings, ops, traits),
             nodes=_nodes(times, prefix) if prefix else {},
@@ -261,20 +258,20 @@ class _OperatorRows:
         )
 
 
-_layout = once_per_shape(_OperatorRows)
+_layout = memoised(_OperatorRows)
 
 
 def _operators(
-    shape: Roles, rows: list[int], hints: Hints, by_position: bool
+    roles: Roles, rows: list[int], hints: Hints, by_position: bool
 ) -> Iterable[Operator]:
     """Ops of one name count as one inside another op, and if not `by_position`."""
     seen: dict[tuple[str, str | None], int] = {}
     for row in rows:
-        attributes = facts(op := shape.ops[row])
+        attributes = facts(op := roles.ops[row])
         name, node = unmangled(op, attr.OP_NAME), attributes.get(hints.node_attribute or "")
-        place = shape.core_of.get(row) if node is None else f"node {node}"
+        place = roles.core_of.get(row) if node is None else f"node {node}"
         occurrence = None
-        if by_position and shape.parents[row] not in shape.nested:
+        if by_position and roles.parents[row] not in roles.nested:
             occurrence = seen[name, place] = seen.get((name, place), 0) + 1
         fallback = attributes.get(attr.OP_FALLBACK)
         fused = attributes.get(hints.fused_attribute or "") or attributes.get(attr.OP_FUSED)
@@ -288,9 +285,9 @@ def _operators(
         )
 
 
-def _labelled_rows(shape: Roles) -> Iterable[tuple[OpLabels, int]]:
+def _labelled_rows(roles: Roles) -> Iterable[tuple[OpLabels, int]]:
     labels: list[OpLabels] = []
-    for row, (op, parent) in enumerate(zip(shape.ops, shape.parents, strict=True)):
+    for row, (op, parent) in enumerate(zip(roles.ops, roles.parents, strict=True)):
         attributes, above = facts(op), labels[parent] if row else OpLabels()
         core = above.core
         if op.tier is Tier.CORE and op.name != op.tier:  # `--full-hierarchy` names its own so
@@ -300,15 +297,15 @@ def _labelled_rows(shape: Roles) -> Iterable[tuple[OpLabels, int]]:
         op_type = str(attributes.get(attr.OP_TYPE, above.type))
         fallback = bool(attributes.get(attr.OP_FALLBACK, above.fallback))
         labels.append(OpLabels(op_type, core, fallback, timing_label(op.timing)))
-        if row in shape.operator_of and op.timing is not Timing.DERIVED:  # that has only gaps
+        if row in roles.operator_of and op.timing is not Timing.DERIVED:  # that has only gaps
             yield labels[row], row
 
 
 def _levels(times: Times, busy: Cover | None = None) -> SumTable[Path]:
     """`busy` is for an inference in parts: when the ops of any of them ran."""
-    levels = times.shape.levels
+    levels = times.roles.levels
     whole_ns = [times.covered_ns(level.rows) for level in levels.values()]
-    if not busy and (times.is_sequential or (times.tree.template and not times.shape.operator_of)):
+    if not busy and (times.is_sequential or not (times.tree.overruns or times.roles.operator_of)):
         own_ns = _own_by_lengths(times, whole_ns)
     else:
         own_ns = _own_by_intervals(times, busy or times.busy)
@@ -320,7 +317,7 @@ def _own_by_intervals(times: Times, busy: Cover) -> list[int]:
     """The gaps between the ops of a level are not its own: nothing explains them."""
     own_ns = []
     unexplained: list[Cover] = []
-    for path, level in times.shape.levels.items():
+    for path, level in times.roles.levels.items():
         is_derived = path and level.op.timing is Timing.DERIVED
         own = Cover([], []) if is_derived else times.between(level)
         if level.holds_ops or not path:
@@ -334,7 +331,7 @@ def _own_by_intervals(times: Times, busy: Cover) -> list[int]:
 def _own_by_lengths(times: Times, whole_ns: list[int]) -> list[int]:
     """The same as `_own_by_intervals`, where nothing overruns, and no op overlaps anything."""
     own_ns = [0] * len(whole_ns)
-    for row, (path, level) in enumerate(times.shape.levels.items()):
+    for row, (path, level) in enumerate(times.roles.levels.items()):
         if not path or level.op.timing is not Timing.DERIVED:
             own_ns[0 if level.holds_ops else row] += whole_ns[row] - times.covered_ns(level.inner)
     return own_ns
@@ -343,9 +340,9 @@ def _own_by_lengths(times: Times, whole_ns: list[int]) -> list[int]:
 def _nodes(times: Times, prefix: str) -> dict[str, dict[str, float]]:
     """Graph nodes have names, and instructions do not."""
     nodes: dict[str, Counter[str]] = defaultdict(Counter)
-    for row in times.shape.op_rows.numbers:
-        if name := facts(times.shape.ops[row]).get(attr.OP_NAME):
-            given = times.tree.attributes[row] or {}
+    for row in times.roles.op_rows.numbers:
+        if name := facts(times.roles.ops[row]).get(attr.OP_NAME):
+            given = times.tree.attributes_of(row)
             counters = {key: given.get(prefix + key) for key in NODE_COUNTERS}
             counters |= {"cycles": given.get(attr.CYCLES), "time_ns": times.own_ns[row]}
             nodes[str(name)].update({k: n for k, n in counters.items() if isinstance(n, int)})

@@ -164,12 +164,12 @@ def root_events(trace: Trace) -> tuple[SpanEvent, ...]:
         return ()
     times = Times(tree)
     found = judge(symptoms(times, trace.hints, LEAST_SHARE), times.latency_ns, trace.hints)
-    found = without_options(found, trace.hints, options_of(tree.attributes[0] or {}))
+    found = without_options(found, trace.hints, options_of(tree.about))
     return tuple(_event(each, times.latency_ns) for each in found)
 
 
 def _is_one_inference(trace: Trace) -> bool:
-    basis = (trace.tree.attributes[0] or {}).get(attr.BASIS)
+    basis = trace.tree.about.get(attr.BASIS)
     if trace.error or basis in (Basis.LAUNCH, Basis.FRAGMENT):
         return False
     if trace.tier is Tier.SUMMARY:

@@ -12,12 +12,12 @@ from nputrace._analysis.inference.roles import (
     Roles,
     facts,
     is_weighted_layer,
-    once_per_shape,
     type_of,
 )
 from nputrace._model import attributes as attr
 from nputrace._model.hints import Hints, TraitAttributes, matches
 from nputrace._model.records import OP_CACHE_SIZE, Tier, Value
+from nputrace._model.shapes import memoised
 
 #: Between two tensors in one cell: "(1,3),(3)" or "1,3;3".
 _TENSOR_END = re.compile(r"(?<=[)\]]) *,|;")
@@ -51,11 +51,11 @@ class Traits(NamedTuple):
 
 def traits_of(times: Times, names: TraitAttributes, rows: Sequence[int]) -> Iterator[Traits]:
     """Of the operators in these rows. An op's shape is that of its output, or else of its input."""
-    shape, devices = times.shape, devices_by_row(times.shape, names.device)
+    roles, devices = times.roles, devices_by_row(times.roles, names.device)
     stated = names.kernel, names.data_type, names.output_shape, names.input_shape
-    kernels, columns = _kernels(shape), [times.varying(name) for name in set(stated) if name]
+    kernels, columns = _kernels(roles), [times.tree.column(name) for name in set(stated) if name]
     # A long trace calls the same few ops in the same few ways, so each way is worked out once.
-    ways, known = list(zip(shape.ops, devices, kernels, *columns, strict=True)), {}
+    ways, known = list(zip(roles.ops, devices, kernels, *columns, strict=True)), {}
     for row in rows:
         if (way := ways[row]) not in known:
             kernel, data_type, output, inputs = (times.value(row, name) for name in stated)
@@ -68,21 +68,21 @@ def traits_of(times: Times, names: TraitAttributes, rows: Sequence[int]) -> Iter
         yield known[way]
 
 
-@once_per_shape
-def _kernels(shape: Roles) -> list[str]:
+@memoised
+def _kernels(roles: Roles) -> list[str]:
     """Return the names of the first few spans that are parts of each row's operator."""
-    names = [""] * len(shape.ops)
-    for row, inner in shape.nested.items():
-        parts = (shape.ops[part].name for part in inner if shape.operator_of[part] == row)
+    names = [""] * len(roles.ops)
+    for row, inner in roles.nested.items():
+        parts = (roles.ops[part].name for part in inner if roles.operator_of[part] == row)
         names[row] = ", ".join(list(dict.fromkeys(parts))[:_MOST_KERNELS])
     return names
 
 
-@once_per_shape
-def devices_by_row(shape: Roles, attribute: str) -> list[str | None]:
+@memoised
+def devices_by_row(roles: Roles, attribute: str) -> list[str | None]:
     """A span runs where its parent does. A device's number says less than the kind of its core."""
     devices: list[str | None] = []
-    for op, parent in zip(shape.ops, shape.parents, strict=True):
+    for op, parent in zip(roles.ops, roles.parents, strict=True):
         device = facts(op).get(attribute)
         if op.tier is Tier.CORE and not device:
             device = facts(op).get(attr.CORE_ID)
@@ -101,7 +101,7 @@ def input_shape(times: Times, hints: Hints, rows: Sequence[int]) -> str:
     It is the tokens that an embedding looks up before any other layer has run, or else the first
     op's first input. That op's other inputs are mostly weights.
     """
-    name, ops = hints.traits.input_shape, times.shape.ops
+    name, ops = hints.traits.input_shape, times.roles.ops
     if not (name and rows) or (hints.first_op and not matches(hints.first_op, ops[rows[0]].name)):
         return ""
 

@@ -1,16 +1,16 @@
 """The part that each row of a tree plays. Most inferences share this with the one before."""
 
 import re
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 from nputrace._model import attributes as attr
+from nputrace._model.columns import picker
 from nputrace._model.records import OP_CACHE_SIZE, Op, Schedule, Tier, Timing, Value
-from nputrace._model.templates import once_per_template, picker
-from nputrace._model.traces import Tree
+from nputrace._model.shapes import Shape, memoised
 
 #: The names of a level or subgraph and of those around it, outermost first. The root's is empty.
 Path = tuple[str, ...]
@@ -60,8 +60,8 @@ class _Around(NamedTuple):
 class Roles:
     """An *operator* is an op span that has a type, or no op above it. The rest are parts of one."""
 
-    def __init__(self, ops: Sequence[Op], parents: Sequence[int]) -> None:
-        self.ops, self.parents = ops, parents
+    def __init__(self, shape: Shape) -> None:
+        self.ops, self.parents = ops, parents = shape.ops, shape.parents
         self.memo: dict[object, object] = {}
         self.levels: dict[Path, Level] = {(): Level(ops[0], [0])}
         #: The rows that show when each core was busy.
@@ -167,18 +167,4 @@ def is_weighted_layer(name: str) -> bool:
     return bool(_WEIGHTED_LAYER.search(name))
 
 
-#: A cache that lasts as long as the shape does, and so keeps no large one alive.
-once_per_shape = once_per_template
-
-#: The latest last. Models that take turns each find their own.
-_recent: deque[Roles] = deque(maxlen=8)
-
-
-def shape_of(tree: Tree) -> Roles:
-    for shape in reversed(tuple(_recent)):  # comparing columns costs a fraction of hashing them
-        if shape.ops is tree.ops or (shape.ops == tree.ops and shape.parents == tree.parents):
-            return shape
-    shape = Roles(tree.ops, tree.parents) if tree.template else Roles(tree.ops[:], tree.parents[:])
-    if len(tree) < PART_SPANS:
-        _recent.append(shape)
-    return shape
+roles_of = memoised(Roles)

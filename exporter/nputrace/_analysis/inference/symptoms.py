@@ -14,12 +14,13 @@ from operator import ge, gt
 from typing import NamedTuple
 
 from nputrace._analysis.inference.attribution import Times, known_calls
-from nputrace._analysis.inference.cover import Cover
 from nputrace._analysis.inference.op_traits import is_cpu
-from nputrace._analysis.inference.roles import Level, Roles, Rows, facts, once_per_shape, type_of
+from nputrace._analysis.inference.roles import Level, Roles, Rows, facts, type_of
 from nputrace._model import attributes as attr
 from nputrace._model.hints import FindingCode, Hints, matches
 from nputrace._model.records import Op, Tier, Timing
+from nputrace._model.shapes import memoised
+from nputrace._timeline.intervals import Cover
 
 #: An op is bound by the scalar unit if that is its busiest, and is busy for this much of its time.
 _LEAST_SCALAR_RATIO = 0.5
@@ -59,18 +60,18 @@ def symptoms(
     durations_ns = times.tree.durations_ns
     return [
         symptom
-        for code, measure, bound in _probes(times.shape, hints)
+        for code, measure, bound in _probes(times.roles, hints)
         if not least_shares or sum(bound.of(durations_ns)) >= least_shares[code] * times.latency_ns
         for symptom in measure(times)
     ]
 
 
-@once_per_shape
-def _probes(shape: Roles, hints: Hints) -> list[_Probe]:
-    by_type = _rows_by_type(shape, shape.operator_of)
+@memoised
+def _probes(roles: Roles, hints: Hints) -> list[_Probe]:
+    by_type = _rows_by_type(roles, roles.operator_of)
     communication = _matching(hints.communication_ops, by_type)
     computing = {op_type: rows for op_type, rows in by_type.items() if op_type not in communication}
-    fallback = _rows_by_type(shape, _fallback_rows(shape))
+    fallback = _rows_by_type(roles, _fallback_rows(roles))
     by_code = {
         FindingCode.FALLBACK: {t: rows for t, rows in fallback.items() if t in computing},
         FindingCode.COPIES: _matching(hints.copy_ops, by_type),
@@ -78,23 +79,23 @@ def _probes(shape: Roles, hints: Hints) -> list[_Probe]:
         FindingCode.WEIGHT_LOADS: _matching(hints.weight_load_ops, by_type),
     }
     levels = {
-        FindingCode.COPIES: _copy_levels(shape, hints),
-        FindingCode.FALLBACK: _fallback_partitions(shape),
+        FindingCode.COPIES: _copy_levels(roles, hints),
+        FindingCode.FALLBACK: _fallback_partitions(roles),
     }
     probes = [
-        _op_probe(code, shape, chosen, levels.get(code, ()))
+        _op_probe(code, roles, chosen, levels.get(code, ()))
         for code, chosen in by_code.items()
         if chosen or levels.get(code)
     ]
-    probes += [_Probe(FindingCode.UNBALANCED_CORES, partial(_cores, name)) for name in shape.teams]
+    probes += [_Probe(FindingCode.UNBALANCED_CORES, partial(_cores, name)) for name in roles.teams]
     probes.append(_Probe(FindingCode.HOST_BOUND, _launching))
     probes.append(_Probe(FindingCode.FALLBACK, _untimed_fallbacks))
-    probes.append(_Probe(FindingCode.PARTITIONS, partial(_partitions, _count_partitions(shape))))
-    device_rows = _device_rows(shape, hints.on_device) if hints.on_device else []
+    probes.append(_Probe(FindingCode.PARTITIONS, partial(_partitions, _count_partitions(roles))))
+    device_rows = _device_rows(roles, hints.on_device) if hints.on_device else []
     if hints.nested_levels:
-        steps = _level_steps(shape, hints)
+        steps = _level_steps(roles, hints)
         probes.append(_Probe(FindingCode.LEVEL_OVERHEAD, partial(_overhead, steps)))
-    for level in shape.levels.values() if hints.executor_level else ():
+    for level in roles.levels.values() if hints.executor_level else ():
         if matches(hints.executor_level, level.op.name):
             outside = partial(_outside, level.rows, device_rows)
             probes.append(_Probe(FindingCode.OUTSIDE_EXECUTOR, outside))
@@ -103,35 +104,35 @@ def _probes(shape: Roles, hints: Hints) -> list[_Probe]:
         waiting = communication | _matching(hints.fused_communication_ops, by_type)
         measure = partial(_limiting_units, types, list(chain(*waiting.values())), hints)
         probes.append(_Probe(FindingCode.MEMORY_BOUND, measure))
-    return [*probes, *_device_probes(shape, hints, device_rows, communication)]
+    return [*probes, *_device_probes(roles, hints, device_rows, communication)]
 
 
 def _device_probes(
-    shape: Roles, hints: Hints, device_rows: list[int], communication: _RowsByType
+    roles: Roles, hints: Hints, device_rows: list[int], communication: _RowsByType
 ) -> Iterator[_Probe]:
     """Where the host has ops too, those neither keep the device busy nor hide its waiting."""
-    rows = device_rows if hints.on_device else shape.op_rows.numbers
-    if hints.device_starts and {shape.ops[row].timing for row in rows} == {Timing.MEASURED}:
+    rows = device_rows if hints.on_device else roles.op_rows.numbers
+    if hints.device_starts and {roles.ops[row].timing for row in rows} == {Timing.MEASURED}:
         yield _Probe(FindingCode.IDLE, partial(_idle, device_rows))
     if device_rows:
-        communication = _matching(hints.communication_ops, _rows_by_type(shape, device_rows))
+        communication = _matching(hints.communication_ops, _rows_by_type(roles, device_rows))
     if communication:
-        yield _op_probe(FindingCode.COMMUNICATION, shape, communication, among=device_rows)
+        yield _op_probe(FindingCode.COMMUNICATION, roles, communication, among=device_rows)
 
 
-def _device_rows(shape: Roles, on_device: Callable[[Op], bool]) -> list[int]:
+def _device_rows(roles: Roles, on_device: Callable[[Op], bool]) -> list[int]:
     """Only the innermost ops: an annotation around kernels also covers the gaps between them."""
-    is_on_device = [False] * len(shape.ops)
-    for row, (op, parent) in enumerate(zip(shape.ops, shape.parents, strict=True)):
+    is_on_device = [False] * len(roles.ops)
+    for row, (op, parent) in enumerate(zip(roles.ops, roles.parents, strict=True)):
         is_on_device[row] = row > 0 and (is_on_device[parent] or on_device(op))
-    return [row for row in shape.operator_of if is_on_device[row] and row not in shape.nested]
+    return [row for row in roles.operator_of if is_on_device[row] and row not in roles.nested]
 
 
-def _rows_by_type(shape: Roles, op_rows: Iterable[int]) -> _RowsByType:
+def _rows_by_type(roles: Roles, op_rows: Iterable[int]) -> _RowsByType:
     """A kernel counts under the type of its operator."""
     by_type = defaultdict(list)
     for row in op_rows:
-        by_type[type_of(shape.ops[shape.operator_of[row]])].append(row)
+        by_type[type_of(roles.ops[roles.operator_of[row]])].append(row)
     return by_type
 
 
@@ -141,7 +142,7 @@ def _matching(pattern: str, by_type: _RowsByType) -> _RowsByType:
 
 def _op_probe(
     code: FindingCode,
-    shape: Roles,
+    roles: Roles,
     by_type: _RowsByType,
     levels: Sequence[Level] = (),
     among: Sequence[int] = (),
@@ -150,15 +151,15 @@ def _op_probe(
 
     With `among`, only the ops of those rows can hide them.
     """
-    is_chosen = [False] * len(shape.ops)
+    is_chosen = [False] * len(roles.ops)
     for row in chain(*by_type.values()):
         is_chosen[row] = True
     spans = {op_type: Rows(rows) for op_type, rows in by_type.items()}
     operators = {
-        op_type: Rows(row for row in rows if shape.operator_of[row] == row)
+        op_type: Rows(row for row in rows if roles.operator_of[row] == row)
         for op_type, rows in by_type.items()
     }
-    chosen = compress(shape.ops, is_chosen)
+    chosen = compress(roles.ops, is_chosen)
     has_totals = any(op.timing is Timing.AVERAGED or attr.TOTAL in facts(op) for op in chosen)
     others = [row for row in among if not is_chosen[row]]
 
@@ -181,30 +182,30 @@ def _op_probe(
     return _Probe(code, measure, Rows(chain(*by_type.values(), *(level.rows for level in levels))))
 
 
-def _fallback_rows(shape: Roles) -> list[int]:
+def _fallback_rows(roles: Roles) -> list[int]:
     """Work that is all on the CPU has fallen back from nothing. A bare subgraph is a partition."""
-    operators = shape.operator_of.items()
-    rows = [row for row, op in operators if facts(shape.ops[op]).get(attr.OP_FALLBACK) is True]
+    operators = roles.operator_of.items()
+    rows = [row for row, op in operators if facts(roles.ops[op]).get(attr.OP_FALLBACK) is True]
     has_partition = any(
         level.op.tier is Tier.SUBGRAPH and level.op.timing is not Timing.DERIVED
-        for level in shape.levels.values()
+        for level in roles.levels.values()
     )
     return rows if has_partition or len(rows) < len(operators) else []
 
 
-def _fallback_partitions(shape: Roles) -> list[Level]:
+def _fallback_partitions(roles: Roles) -> list[Level]:
     """Return the partitions that missed the accelerator, and list no ops of their own."""
     return [
         level
-        for level in shape.levels.values()
+        for level in roles.levels.values()
         if facts(level.op).get(attr.OP_FALLBACK) is True and not (level.inner or level.holds_ops)
     ]
 
 
-def _count_partitions(shape: Roles) -> int:
+def _count_partitions(roles: Roles) -> int:
     """Count the outermost subgraphs that ran on an accelerator."""
-    ops = zip(shape.ops[1:], shape.parents[1:], strict=True)
-    subgraphs = (op for op, parent in ops if op.tier is Tier.SUBGRAPH is not shape.ops[parent].tier)
+    ops = zip(roles.ops[1:], roles.parents[1:], strict=True)
+    subgraphs = (op for op, parent in ops if op.tier is Tier.SUBGRAPH is not roles.ops[parent].tier)
     devices = (facts(op).get(attr.DEVICE) for op in subgraphs)
     return sum(isinstance(d, str) and not (d.isdigit() or is_cpu(d)) for d in devices)
 
@@ -217,7 +218,7 @@ def _partitions(listed: int, times: Times) -> list[Symptom]:
 
 def _untimed_fallbacks(times: Times) -> list[Symptom]:
     """Count, by type, the ops that missed the accelerator and have no time in the capture."""
-    types = (times.tree.attributes[0] or {}).get(attr.UNTIMED_FALLBACKS)
+    types = times.tree.about.get(attr.UNTIMED_FALLBACKS)
     if not (types and isinstance(types, tuple)):
         return []
     return [Symptom(FindingCode.FALLBACK, 0, {}, dict(Counter(map(str, types))), UNTIMED)]
@@ -231,17 +232,17 @@ def _launching(times: Times) -> list[Symptom]:
 
 
 def _of_root(times: Times, name: str) -> int:
-    value = (times.tree.attributes[0] or {}).get(name)
+    value = times.tree.about.get(name)
     return value if type(value) is int and 0 < value < 2**62 else 0
 
 
-def _copy_levels(shape: Roles, hints: Hints) -> list[Level]:
+def _copy_levels(roles: Roles, hints: Hints) -> list[Level]:
     is_copy = partial(matches, hints.copy_levels)
-    if hints.async_lane and any(op.lane == hints.async_lane for op in shape.ops):
+    if hints.async_lane and any(op.lane == hints.async_lane for op in roles.ops):
         return []
     return [
         level
-        for path, level in shape.levels.items()
+        for path, level in roles.levels.items()
         if level.op.tier is Tier.LEVEL
         and is_copy(level.op.name)
         and not (level.holds_ops or any(map(is_copy, path[:-1])))
@@ -249,12 +250,12 @@ def _copy_levels(shape: Roles, hints: Hints) -> list[Level]:
 
 
 def _cores(subgraph: str, times: Times) -> list[Symptom]:
-    cores = times.shape.teams[subgraph].items()
+    cores = times.roles.teams[subgraph].items()
     busy_ns: dict[str, float] = {core: times.covered_ns(rows) for core, rows in cores}
     return [Symptom(FindingCode.UNBALANCED_CORES, 0, busy_ns, subject=subgraph)]
 
 
-def _level_steps(shape: Roles, hints: Hints) -> list[tuple[str, Level]]:
+def _level_steps(roles: Roles, hints: Hints) -> list[tuple[str, Level]]:
     """Each level that only calls the next one in, with a name for the time between the two."""
 
     def stage(op: Op) -> str:
@@ -265,9 +266,9 @@ def _level_steps(shape: Roles, hints: Hints) -> list[tuple[str, Level]]:
 
     return [
         (f"between {stage(level.op)} and {inner}", level)
-        for path, level in shape.levels.items()
+        for path, level in roles.levels.items()
         if path and level.inner and not level.holds_ops
-        if not matches(hints.copy_levels, inner := stage(shape.ops[level.inner[0]]))
+        if not matches(hints.copy_levels, inner := stage(roles.ops[level.inner[0]]))
     ]
 
 
@@ -298,11 +299,11 @@ def _idle(device_rows: list[int], times: Times) -> list[Symptom]:
     if not device_rows:
         return [idle(times.busy)]
     busy = times.cover(device_rows)
-    if times.shape.ops[0].timing is Timing.DERIVED:
+    if times.roles.ops[0].timing is Timing.DERIVED:
         return [replace(idle(busy), subject="device")]
     # Kernels that run on after the step count as busy, since the previous step's run on into it.
     idle_ns = max(times.latency_ns - busy.length_ns, 0)
-    outermost = ((path[0], level) for path, level in times.shape.levels.items() if len(path) == 1)
+    outermost = ((path[0], level) for path, level in times.roles.levels.items() if len(path) == 1)
     host = {name: level.rows for name, level in outermost if level.op.tier is Tier.LEVEL}
 
     def idle_during(rows: list[int]) -> int:
@@ -329,11 +330,11 @@ def _limiting_units(
     """Which ops wait for the scalar unit, and which of the others for loading."""
 
     def busy(names: Iterable[str]) -> list[float]:
-        return _largest(times.numbers(name) for name in names if times.has(name))
+        return _largest(times.numbers(name) for name in names if times.tree.has(name))
 
     units, verdicts = hints.units, {}
     load, computing = busy(units.load), busy(units.matrix + units.vector)
-    if (name := hints.memory_bound_attribute) and times.has(name):
+    if (name := hints.memory_bound_attribute) and times.tree.has(name):
         verdicts[FindingCode.MEMORY_BOUND] = list(map(ge, times.numbers(name), repeat(1)))
     elif load and computing:
         verdicts[FindingCode.MEMORY_BOUND] = [

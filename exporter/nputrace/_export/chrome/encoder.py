@@ -6,7 +6,7 @@ after it to stay exact, begins another process.
 """
 
 from array import array
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import count, groupby, repeat
 from operator import add, attrgetter, truediv
@@ -19,8 +19,10 @@ from nputrace._export.labels import constant_attributes, error_and_events, span_
 from nputrace._export.rows import RowEncoder
 from nputrace._export.tracks import Track, Tracks
 from nputrace._model import attributes as attr
-from nputrace._model.records import OP_CACHE_SIZE, Attributes, Column, Op
-from nputrace._model.traces import OWN_OUTPUT_MARK, Trace, Tree
+from nputrace._model.columns import Column
+from nputrace._model.records import OP_CACHE_SIZE, Attributes, Op
+from nputrace._model.shapes import Shape, memoised
+from nputrace._model.traces import OWN_OUTPUT_MARK, Trace
 
 _HEAD = f'{OWN_OUTPUT_MARK},"displayTimeUnit":"ns","traceEvents":['.encode()
 TAIL = b"\n]}\n"
@@ -51,7 +53,6 @@ class ChromeEncoder:
         self._events: list[bytes] = []
         self._named: set[int] = set()
         self._bytes = self._spans = 0
-        self._outlined: tuple[object, bytes] = None, b""
 
     def memo(self) -> bytes:
         tracks = self._tracks.tracks
@@ -77,7 +78,7 @@ class ChromeEncoder:
         )
         event = b',\n{"ph":"X","pid":%d,"tid":%%d,"ts":%%b,"dur":%%b,%%b}}' % pid
         events = list(map(event.__mod__, zip(*columns, strict=True)))
-        events[0] = b'%b,"outline":%b}' % (events[0][:-1], self._outline(tree))
+        events[0] = b'%b,"outline":%b}' % (events[0][:-1], _outline(tree.shape))
         for row, flow in _flows(trace).items():
             events[row] = b"%b,%b}" % (events[row][:-1], flow)
         self._events += events
@@ -92,15 +93,7 @@ class ChromeEncoder:
             self._events, self._named, self._bytes, self._spans = [], set(), 0, 0
             yield batch
 
-    def _outline(self, tree: Tree) -> bytes:
-        """What `own_trace` needs besides the events: runs of (count, parent, *_unshown)."""
-        if (tree.ops, tree.parents) != self._outlined[0]:  # most are like the one before
-            places = groupby(zip(tree.parents, map(_unshown, tree.ops), strict=True))
-            runs = [(len(list(run)), parent, *unshown) for (parent, unshown), run in places]
-            self._outlined = (tree.ops, tree.parents), orjson.dumps(runs)
-        return self._outlined[1]
-
-    def _name(self, trace: Trace, tracks: list[Track]) -> None:
+    def _name(self, trace: Trace, tracks: Sequence[Track]) -> None:
         if not self._named:
             resource = dict(trace.resource)
             name = f"{resource[attr.SERVICE_NAME]}: {self._title}"
@@ -118,14 +111,14 @@ class ChromeEncoder:
         self._events.append(b",\n" + orjson.dumps(event))
 
 
-def _microseconds(times_ns: list[int]) -> list[bytes]:
+def _microseconds(times_ns: Sequence[int]) -> list[bytes]:
     if max(times_ns) < _EXACT_AS_DOUBLE_NS:
         return orjson.dumps(list(map(truediv, times_ns, repeat(1000))))[1:-1].split(b",")
     return [b"%d.%03d" % divmod(time_ns, 1000) for time_ns in times_ns]
 
 
 def _root_arguments(trace: Trace) -> dict[str, Any]:
-    root: dict[str, Any] = {**(trace.tree.attributes[0] or {}), "trace_id": trace.trace_id.hex()}
+    root: dict[str, Any] = {**trace.tree.about, "trace_id": trace.trace_id.hex()}
     if trace.parent:  # it shares the application's trace id
         root["span_id"] = trace.link_to(0).span_id.hex()
     if trace.replaces:
@@ -146,10 +139,8 @@ def _member_columns(counters: Mapping[str, Column]) -> list[list[bytes]]:
 
 def _member_column(name: str, column: Column) -> list[bytes]:
     key = b",%b:" % orjson.dumps(name)
-    if isinstance(column, array):
-        return (key + orjson.dumps(column.tolist())[1:-1].replace(b",", b"\n" + key)).split(b"\n")
-    if set(map(type, column)) <= {int, type(None)}:
-        members = key + orjson.dumps(column)[1:-1].replace(b",", b"\n" + key)
+    if isinstance(column, array) or set(map(type, column)) <= {int, type(None)}:
+        members = key + orjson.dumps(list(column))[1:-1].replace(b",", b"\n" + key)
         return members.replace(key + b"null", b"").split(b"\n")
     return [b"" if value is None else key + orjson.dumps(value) for value in column]
 
@@ -161,6 +152,13 @@ def _flows(trace: Trace) -> dict[int, bytes]:
         flow = b'"bind_id":"0x%x"' % (trace.first_span_id + launcher)
         flows[launcher], flows[row] = flow + b',"flow_out":true', flow + b',"flow_in":true'
     return flows
+
+
+@memoised
+def _outline(shape: Shape) -> bytes:
+    """Encode what `own_trace` needs besides the events: runs of (count, parent, *_unshown)."""
+    places = groupby(zip(shape.parents, map(_unshown, shape.ops), strict=True))
+    return orjson.dumps([(len(list(run)), parent, *unshown) for (parent, unshown), run in places])
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE)

@@ -14,8 +14,10 @@ from nputrace._export.otlp.wire import encode_spans, span_contents
 from nputrace._model import attributes as attr
 from nputrace._model.identity import trace_ids
 from nputrace._model.records import Link, Tier, Timing, shared_op
-from nputrace._model.traces import Trace, Tree, usable_bytes
-from nputrace._timeline.placement import cover
+from nputrace._model.shapes import shared_shape
+from nputrace._model.traces import Trace, usable_bytes
+from nputrace._model.trees import RowAttributes, Tree
+from nputrace._timeline.placement import covering
 
 _ROOT_ATTRIBUTES = (
     attr.FORMAT,
@@ -43,10 +45,8 @@ def _overhead(trace: Trace) -> int:
 def encode_in_parts(trace: Trace, first_number: int) -> Iterator[list[bytes]]:
     """The encoded spans of each part. A trace that fits is its own one part."""
     if first_number:  # a reader's continuation, whose number counts every part before it
-        root = {**(trace.tree.attributes[0] or {}), attr.PART: first_number}
-        trace = replace(
-            trace, tree=replace(trace.tree, attributes=[root, *trace.tree.attributes[1:]])
-        )
+        about = {**trace.tree.about, attr.PART: first_number}
+        trace = replace(trace, tree=replace(trace.tree, about=about))
     contents, room = span_contents(trace.tree), usable_bytes(trace.max_bytes)
     if size_of(trace, contents) <= room:
         yield encode_spans(trace, contents)
@@ -66,9 +66,8 @@ def encode_in_parts(trace: Trace, first_number: int) -> Iterator[list[bytes]]:
         (number, row), (launcher_number, launcher_row) = find(launched), find(launcher)
         links[number][row] = parts[launcher_number].link_to(launcher_row)
     for part, (first, end), own_links in zip(parts, pairwise(cuts), links, strict=True):
-        count = len(part.tree) - (end - first)
-        placeholders = Tree(ops=part.tree.ops[:count], attributes=part.tree.attributes[:count])
-        yield encode_spans(part, span_contents(placeholders) + contents[first:end], own_links)
+        placeholders = span_contents(part.tree)[: len(part.tree) - (end - first)]
+        yield encode_spans(part, placeholders + contents[first:end], own_links)
 
 
 def _cuts(tree: Tree, sizes: list[int], room: int) -> Iterator[int]:
@@ -94,23 +93,25 @@ def _part(trace: Trace, rows: tuple[int, int], number: int) -> Trace:
     while (row := whole.parents[row]) >= 0:
         ancestors.insert(0, row)
 
-    tree, moved, shift = Tree(), {-1: -1}, len(ancestors) - first
-    for row in ancestors:
-        placeholder = shared_op(whole.ops[row].name, whole.ops[row].tier, Timing.DERIVED)
-        moved[row] = tree.add(placeholder, moved[whole.parents[row]], 0, 0, None)
-    tree.ops += whole.ops[first:end]
-    tree.parents += [moved.get(parent, parent + shift) for parent in whole.parents[first:end]]
-    tree.starts_ns += whole.starts_ns[first:end]
-    tree.durations_ns += whole.durations_ns[first:end]
+    count, moved = len(ancestors), {row: n for n, row in enumerate(ancestors)}
+    ops = [shared_op(whole.ops[row].name, whole.ops[row].tier, Timing.DERIVED) for row in ancestors]
+    parents = [moved.get(parent, parent + count - first) for parent in whole.parents[first:end]]
+    shape = shared_shape([*ops, *whole.ops[first:end]], [*range(-1, count - 1), *parents])
+    starts_ns = [*[0] * count, *whole.starts_ns[first:end]]
+    durations_ns = [*[0] * count, *whole.durations_ns[first:end]]
     if not first:
-        return replace(trace, tree=tree)
-    for placeholder_row in reversed(range(len(ancestors))):
-        children = [row for row, parent in enumerate(tree.parents) if parent == placeholder_row]
-        tree.starts_ns[placeholder_row] = min(map(tree.starts_ns.__getitem__, children))
-        cover(tree, placeholder_row, children)
-    root = whole.attributes[0] or {}
-    tree.annotate(0, {name: root[name] for name in _ROOT_ATTRIBUTES if name in root})
-    tree.annotate(0, {attr.PART: number})
+        return replace(trace, tree=Tree(shape, starts_ns, durations_ns))
+    busy = RowAttributes()
+    for row in reversed(range(count)):
+        inner_starts_ns = [starts_ns[child] for child in shape.children[row]]
+        inner_durations_ns = [durations_ns[child] for child in shape.children[row]]
+        starts_ns[row] = min(inner_starts_ns)
+        durations_ns[row], busy_ns = covering(starts_ns[row], inner_starts_ns, inner_durations_ns)
+        if busy_ns < durations_ns[row]:
+            busy[row] = {attr.BUSY_NS: busy_ns}
+    about = {name: whole.about[name] for name in _ROOT_ATTRIBUTES if name in whole.about}
+    about = {**busy.pop(0, {}), **about, attr.PART: number}
+    tree = Tree(shape, starts_ns, durations_ns, about, busy)
     trace_id, first_span_id = trace_ids(trace.trace_id, number)
     link = trace.link if trace.part else trace.link_to(0)
     part = replace(trace, tree=tree, trace_id=trace_id, first_span_id=first_span_id)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from nputrace._formats.common.replay import Events
 from nputrace._model.records import Attributes
-from nputrace._model.templates import TemplateSpans
+from nputrace._model.trees import Tree
 
 #: On 32-bit systems the clock is a signed 32-bit count of nanoseconds.
 WRAP_NS = 1 << 32
@@ -49,7 +49,7 @@ class TopEvent:
     synthetic: bool = False
     unfinished: bool = False
     #: In place of the event's children.
-    replayed: TemplateSpans | None = None
+    replayed: Tree | None = None
     #: Its key and numbers for `replay.learn`, if later runs could be replayed from it.
     lesson: tuple[str, Events] | None = None
 

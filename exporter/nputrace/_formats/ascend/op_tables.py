@@ -26,8 +26,8 @@ from nputrace._input.limits import check_spans
 from nputrace._input.tables import PADDING, ColumnBatch, Row, Table
 from nputrace._input.values import column_to_ns, to_ns, typed
 from nputrace._model import attributes as attr
+from nputrace._model.columns import Column
 from nputrace._model.diagnostics import Code, Diagnostics
-from nputrace._model.records import Column
 
 TASK_ID = f"{PREFIX}.task_id"
 #: The columns that say which op a row is about, and those that say which run of it.

@@ -14,7 +14,8 @@ from typing import Any, TypeVar
 from nputrace._formats.common.names import short_name
 from nputrace._input.spill import SpillList
 from nputrace._input.values import doubles
-from nputrace._model.records import Attributes, Column, Value
+from nputrace._model.columns import Column
+from nputrace._model.records import Attributes, Value
 
 _ROWS_IN_MEMORY = 10_000
 _BLOCK_ROWS = 2000

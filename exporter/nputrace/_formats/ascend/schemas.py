@@ -10,7 +10,8 @@ from typing import NamedTuple
 from nputrace._formats.ascend.capture import NO_ID, PREFIX
 from nputrace._input.tables import PADDING, Row
 from nputrace._input.values import column_of_numbers, doubles, length_ns, typed
-from nputrace._model.records import OP_CACHE_SIZE, Column, Value
+from nputrace._model.columns import Column
+from nputrace._model.records import OP_CACHE_SIZE, Value
 
 
 class TableKind(Enum):

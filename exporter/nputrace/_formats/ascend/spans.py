@@ -13,7 +13,8 @@ from nputrace._formats.common.names import call_name
 from nputrace._formats.common.nesting import extent_ns, nest_by_time
 from nputrace._input.values import typed
 from nputrace._model import attributes as attr
-from nputrace._model.records import Leaves, Op, Schedule, Span, Tier, Timing, Value, shared_op
+from nputrace._model.records import Op, Schedule, Span, Tier, Timing, Value, shared_op
+from nputrace._model.trees import Tree, leaves
 
 _AI_CORES = ("AI_CORE", "AI_VECTOR_CORE", "MIX_AI", "KERNEL_AICORE", "KERNEL_AIVEC", "KERNEL_MIX")
 _AI_CPU = ("AI_CPU", "KERNEL_AICPU")
@@ -82,19 +83,18 @@ class RunSpans:
         places = list(map(self._place_of.__getitem__, runs.tasks))
         timed = starts_ns and not any(self._places[number].lacks_start for number in set(places))
         shares = grouped(places).items() if timed else self._unbroken(places)
-        streams: dict[tuple[Op | None, str | None], list[Span | Leaves]] = defaultdict(list)
+        streams: dict[tuple[Op | None, str | None], list[Span | Tree]] = defaultdict(list)
         for number, rows in shares:
             stream, core, device, lacks_start = self._places[number]
-            leaves = self._leaves(runs.take(rows))
-            leaves.starts_ns = None if lacks_start else leaves.starts_ns
-            streams[stream, device].append(Span(core, None, children=leaves) if core else leaves)
+            ops = self._leaves(runs.take(rows), lacks_start)
+            streams[stream, device].append(Span(core, None, children=ops) if core else ops)
         spans = []
         for (stream, _), members in streams.items():
             only = members[0] if len(members) == 1 else None
-            if stream and isinstance(only, Leaves):
+            if stream and isinstance(only, Tree):
                 spans.append(Span(stream, None, children=only))
                 continue
-            inner = [*chain.from_iterable(m if isinstance(m, Leaves) else [m] for m in members)]
+            inner = [*chain.from_iterable(m if isinstance(m, Tree) else [m] for m in members)]
             spans += [Span(stream, None, children=inner)] if stream else inner
         return spans
 
@@ -104,13 +104,16 @@ class RunSpans:
             for number, run in groupby(chain.from_iterable(rows), places.__getitem__):
                 yield number, selection_of(run)
 
-    def _leaves(self, runs: TaskRuns) -> Leaves:
+    def _leaves(self, runs: TaskRuns, lacks_start: bool) -> Tree:
         ops = list(map(self._ops.__getitem__, runs.tasks))
-        leaves = Leaves(ops, runs.durations_ns, runs.starts_ns, runs.counters)
+        tree = leaves(
+            ops, runs.durations_ns, None if lacks_start else runs.starts_ns, runs.counters
+        )
         if self._launches and runs.starts_ns:
             calls = map(self._launches.find, runs.starts_ns, runs.durations_ns)
-            leaves.launchers = [self._calls.get(call) if call else None for call in calls]
-        return leaves
+            spans = (self._calls.get(call) if call else None for call in calls)
+            tree.outside_launchers = {row: span for row, span in enumerate(spans, 1) if span}
+        return tree
 
     def _lane(self, task: Task, ending: str = "") -> str:
         device = f"NPU {task.device}" if self._several_devices and task.device else ""

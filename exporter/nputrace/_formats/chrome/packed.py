@@ -20,8 +20,7 @@ from nputrace._formats.common import replay
 from nputrace._formats.common.repeated_events import PROBE, EventBatch, RepeatedEvents
 from nputrace._input.json_stream import JsonText
 from nputrace._input.values import column_to_ns
-from nputrace._model.records import Column
-from nputrace._model.templates import Picker, picker
+from nputrace._model.columns import Column, Picker, picker
 
 _NUMBER = re.compile(
     r"""

@@ -13,7 +13,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from nputrace._formats.common.replay import ModelCache
 from nputrace._input.lines import Line, has_typography
-from nputrace._model.templates import picker
+from nputrace._model.columns import picker
 
 _Constant = TypeVar("_Constant")
 #: From a line to its constant part and the text of its changing cells, "" for an absent one.

@@ -2,22 +2,24 @@
 
 A reader splits an inference into a *key*, which must hold everything that is not a number, and
 `Events`, which hold the numbers. Its ordinary code builds the spans until the key has come twice.
-From then on the spans are a template and columns, as long as the times still nest in the same way.
+From then on the spans are a `Tree` of columns, as long as the times still nest in the same way.
 Whenever they do not, the ordinary code builds them again, so the result is always the same.
 
-Templates outlive a file, so a daemon's worker also replays files of one inference each.
+What is learnt outlives a file, so a daemon's worker also replays files of one inference each.
 """
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import count, pairwise
 from operator import add, le, lt
 from threading import Lock
 from typing import Generic, NamedTuple, TypeVar
 
-from nputrace._model.records import Attributes, Column, Leaves, Span
-from nputrace._model.templates import Children, Template, TemplateSpans, picker
+from nputrace._model.columns import Column, picker
+from nputrace._model.records import Span
+from nputrace._model.shapes import Shape
+from nputrace._model.trees import ANY_PARENT, RowAttributes, Tree, flatten
 
 #: A larger inference is not learnt. A row takes about 1 KB, with its encoded bytes.
 MAX_EVENTS = 10_000
@@ -85,8 +87,8 @@ _bindings: "ModelCache[_Binding]" = ModelCache()
 
 
 def replay(
-    key: Hashable, events: Events, build: Callable[[], Children], recurs: bool = False
-) -> Children:
+    key: Hashable, events: Events, build: Callable[[], Iterable[Span]], recurs: bool = False
+) -> Iterable[Span]:
     """The children of a root: those that `build` gives, but faster when the key has come before.
 
     Spans without `Span.event` that have a length take the events in order, depth first.
@@ -97,25 +99,7 @@ def replay(
     return built
 
 
-def replay_nested(children: Children) -> Children:
-    """For spans without starts that are cheap to build: each inside the last, around `Leaves`.
-
-    Only the later stages gain from their template.
-    """
-    around, inner = list[Span](), children
-    while isinstance(inner, list) and len(inner) == 1:
-        around.append(inner[0])
-        inner = inner[0].children
-    if not isinstance(inner, Leaves) or any(span.attributes for span in around):
-        return children
-    lengths_ns = [span.duration_ns for span in around if span.duration_ns is not None]
-    blanks = [None] * len(lengths_ns)
-    counters: dict[str, Column] = {name: [*blanks, *c] for name, c in inner.counters.items()}
-    key = *((span.op, span.duration_ns is None) for span in around), *inner.ops
-    return replay(key, Events([*lengths_ns, *inner.durations_ns], (), counters), lambda: children)
-
-
-def replayed(key: Hashable, events: Events) -> TemplateSpans | None:
+def replayed(key: Hashable, events: Events) -> Tree | None:
     """The first half of `replay`, for a reader that cannot build its spans in one call."""
     binding = _bindings.get((key, *events.counters))
     return binding.fill(events) if binding else None
@@ -129,34 +113,39 @@ def learn(key: Hashable, events: Events, spans: Iterable[Span], recurs: bool = F
 
 
 class _Binding:
-    """A template, and the event that gives each of its rows its numbers."""
+    """A learnt tree, and the event that gives each of its rows its numbers."""
 
-    def __init__(
-        self, template: Template, sources: list[int], dropped: set[tuple[int, str]], sample: Events
-    ) -> None:
-        """`sources` has each row's event, and `dropped` the counters that a row does not take."""
-        self._template = template
+    def __init__(self, spans: list[Span], tree: Tree, sources: list[int], sample: Events) -> None:
+        """`spans` and `sources` have each row's span and event, or -1 for a row without one."""
+        self._shape, self._attributes = tree.shape, RowAttributes()
+        for row, own in tree.attributes.items():
+            if constant := {name: own[name] for name in own if name not in sample.counters}:
+                self._attributes[row] = constant
         # Position -1 is a blank, which `fill` puts after the events.
         self._pick = picker(sources)
-        timed = zip(sources, template.has_start, strict=True)
+        timed = zip(sources, tree.shape.has_start, strict=True)
         self._pick_starts = picker(source if has_start else -1 for source, has_start in timed)
+        # A span may leave out a counter that its event has.
         self._pick_counters = {
-            name: picker(-1 if (row, name) in dropped else n for row, n in enumerate(sources))
-            for name in {name for _, name in dropped}
+            name: picker(
+                source if column[source] is None or name in (span.attributes or ()) else -1
+                for span, source in zip(spans, sources, strict=True)
+            )
+            for name, column in sample.counters.items()
         }
-        starts_ns = self._pick_starts([*sample.starts_ns, 0])
-        self._nesting = _Nesting(template, sources, starts_ns) if any(template.has_start) else None
+        has_starts = any(tree.shape.has_start)
+        self._nesting = _Nesting(tree.shape, sources, tree.starts_ns) if has_starts else None
 
-    def fill(self, events: Events) -> TemplateSpans | None:
+    def fill(self, events: Events) -> Tree | None:
         durations_ns = self._pick([*events.durations_ns, 0])
         starts_ns = self._pick_starts([*events.starts_ns, 0])
         if self._nesting and not self._nesting.holds(starts_ns, durations_ns):
             return None
-        counters = {
-            name: list(self._pick_counters.get(name, self._pick)([*column, None]))
+        counters: dict[str, Column] = {
+            name: list(self._pick_counters[name]([*column, None]))
             for name, column in events.counters.items()
         }
-        return TemplateSpans(self._template, starts_ns, durations_ns, counters)
+        return Tree(self._shape, starts_ns, durations_ns, {}, self._attributes, counters)
 
 
 class _Nesting:
@@ -167,21 +156,21 @@ class _Nesting:
     cores, begin in the same order among their siblings as they did in the sample.
     """
 
-    def __init__(self, template: Template, sources: list[int], sample_ns: Sequence[int]) -> None:
-        size, timed = len(template.ops), template.has_start
+    def __init__(self, shape: Shape, sources: list[int], sample_ns: Sequence[int]) -> None:
+        size, timed = len(shape.ops), shape.has_start
         first = list(range(size))  # the row whose start each has
-        for row in reversed(range(size)):
-            if (parent := template.parents[row]) >= 0 and not timed[parent]:
+        for row in reversed(range(1, size)):
+            if not timed[parent := shape.parents[row]]:
                 first[parent] = first[row]
-        measured = [timed[row] and template.has_duration[row] for row in range(size)]
+        measured = [timed[row] and shape.has_duration[row] for row in range(size)]
         # Pairs of positions in the starts, the ends and the lengths, laid end to end.
         before, not_after = list[tuple[int, int]](), list[tuple[int, int]]()
-        for parent, rows in template.children().items():
+        for parent, rows in shape.children.items():
             beginnings = (first[row] for row in rows if timed[first[row]])
             before += pairwise(sorted(beginnings, key=sample_ns.__getitem__))
             if rows := [row for row in rows if measured[row]]:
                 not_after += ((size + row, following) for row, following in pairwise(rows))
-                if parent >= 0 and measured[parent]:
+                if measured[parent]:
                     not_after += (parent, rows[0]), (size + rows[-1], size + parent)
                     before.append((rows[-1], size + parent))
                     if sources[rows[0]] < sources[parent] and len(rows) == 1:
@@ -198,46 +187,30 @@ class _Nesting:
         )
 
 
-def _bind(spans: Iterable[Span], events: Events) -> _Binding | None:
-    """None unless replaying these events gives back exactly these spans."""
-    rows: list[tuple[Span, int]] = []
-    leaf_parents = set()
-
-    def visit(children: Iterable[Span], parent: int) -> None:
-        if isinstance(children, Leaves) and children:
-            leaf_parents.add(parent)
-        for span in children:
-            rows.append((span, parent))
-            visit(span.children, len(rows) - 1)
-
-    visit(spans, -1)
-    if not rows or any(span.launcher for span, _ in rows):
+def _bind(children: Iterable[Span], events: Events) -> _Binding | None:
+    """Learn these spans. Return None unless replaying the events gives exactly them back."""
+    root = _with_lists(Span(ANY_PARENT, None, None, children))
+    spans, in_order, sources = list(_depth_first(root)), count(), []
+    for span in spans:
+        if span.event is not None:
+            sources.append(span.event)
+        else:
+            sources.append(-1 if span.duration_ns is None else next(in_order))
+    if not 0 <= max(sources) < len(events.durations_ns) or any(span.launcher for span in spans):
         return None
-    in_order, sources, dropped = count(), [], set()
-    constants: list[Attributes | None] = []
-    for row, (span, _) in enumerate(rows):
-        source = (
-            next(in_order) if span.event is None and span.duration_ns is not None else span.event
-        )
-        if source is not None and source >= len(events.durations_ns):
-            return None
-        sources.append(-1 if source is None else source)
-        own = span.attributes or {}
-        constants.append({k: v for k, v in own.items() if k not in events.counters} or None)
-        for name, column in events.counters.items():
-            if source is not None and name not in own and column[source] is not None:
-                dropped.add((row, name))
-    template = Template(
-        [span.op for span, _ in rows],
-        [parent for _, parent in rows],
-        constants,
-        [span.start_ns is not None for span, _ in rows],
-        [span.duration_ns is not None for span, _ in rows],
-        frozenset(leaf_parents),
-    )
-    binding = _Binding(template, sources, dropped, events)
+    binding = _Binding(spans, flatten(root), sources, events)
     again = binding.fill(events)
-    return binding if again and _contents(again) == _contents(spans) else None
+    return binding if again and _contents(again) == _contents(root.children) else None
+
+
+def _with_lists(span: Span) -> Span:
+    return replace(span, children=list(map(_with_lists, span.children)))
+
+
+def _depth_first(span: Span) -> Iterator[Span]:
+    yield span
+    for child in span.children:
+        yield from _depth_first(child)
 
 
 def _contents(spans: Iterable[Span]) -> list[object]:

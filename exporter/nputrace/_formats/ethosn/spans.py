@@ -1,6 +1,7 @@
 """The tree of one inference: commands where the firmware reports them, and else engines."""
 
 from bisect import bisect_right
+from collections.abc import Iterable
 from itertools import count
 from operator import sub
 from typing import Any
@@ -17,8 +18,8 @@ from nputrace._formats.ethosn.activity import (
     Interval,
 )
 from nputrace._model import attributes as attr
+from nputrace._model.columns import picker
 from nputrace._model.records import Schedule, Span, Tier, Timing, Value, shared_op
-from nputrace._model.templates import Children, picker
 
 _ENGINES = {
     **dict.fromkeys(("FirmwareDma", "FirmwareDmaRead", "FirmwareDmaWrite"), "DMA"),
@@ -47,7 +48,7 @@ def root_span(inference: InferenceActivity, activity: Activity) -> Span:
     kinds = tuple((pick := picker(rows))(activity.kinds))
     # What lies inside these depends on the times alone, and `replay` would not see it move.
     is_plain = not any(kind.category in (COMMAND, AGENT_BAR) for kind in set(kinds))
-    children: Children
+    children: Iterable[Span]
     if is_plain and firmware and firmware.end_ns is not None:
         starts = [*pick(activity.starts_ns), firmware.start_ns]
         ends = [*pick(activity.ends_ns), firmware.end_ns]

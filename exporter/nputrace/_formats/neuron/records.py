@@ -1,7 +1,7 @@
 """Read Neuron logs: a record for set-up, each listed inference, and what only summaries hold."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 from nputrace._config import Settings
@@ -19,7 +19,6 @@ from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest
 from nputrace._model.records import UNIX_CLOCK, Record, RunStart, Span, Tier, Timing, shared_op
-from nputrace._model.templates import Children
 
 # A report is printed in one go. Closing those of silent writers bounds the memory of a long log.
 _SILENT_LINES = 50_000
@@ -130,7 +129,7 @@ def _unlisted_rows(means: list[StepTime], listed: list[ListedInference]) -> list
     return [f for f in means if calls[f.table.title, f.row.description] < (f.row.calls or 0)]
 
 
-def _listed_record(inference: ListedInference, position: int, children: Children) -> Record:
+def _listed_record(inference: ListedInference, position: int, children: Iterable[Span]) -> Record:
     figure = inference.figure
     root = figure.span("inference", Tier.INFERENCE)
     root.children = children

@@ -1,7 +1,7 @@
 """A report in which every step runs once in every inference, so that each history is a column."""
 
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import repeat
 from operator import add, le
 
@@ -11,8 +11,8 @@ from nputrace._formats.neuron.reports import NeuronReport
 from nputrace._formats.neuron.spans import inference_children
 from nputrace._formats.neuron.steps import Role, StepTime, role_of
 from nputrace._formats.neuron.tables import StepHistory, StepTable
-from nputrace._model.records import Column
-from nputrace._model.templates import Children, picker
+from nputrace._model.columns import Column, picker
+from nputrace._model.records import Span
 
 _Series = tuple[StepTable, StepHistory]
 
@@ -34,13 +34,13 @@ class RegularReport:
         }
         self._ip_times = picker(hardware.get(rows.description, -1) for _, rows in steps)
 
-    def inferences(self) -> Iterator[tuple[ListedInference, Children]]:
+    def inferences(self) -> Iterator[tuple[ListedInference, Iterable[Span]]]:
         """Each has only its bindings as parts. The spans of its other steps come with it."""
         for order in range(self._count):
             [root], bindings = _figures([self._root], order), _figures(self._bindings, order)
             yield ListedInference(root, bindings), self._children(order)
 
-    def _children(self, order: int) -> Children:
+    def _children(self, order: int) -> Iterable[Span]:
         timestamps_ns = list(self._timestamps_ns[order :: self._count])
         times_ns, starts = self._times_ns[order :: self._count], self._with_start
         counters: dict[str, Column] = {

@@ -20,7 +20,7 @@ from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest
 from nputrace._model.records import Op, Record, RunStart, Span, Tier, shared_op
-from nputrace._model.templates import TemplateSpans
+from nputrace._model.trees import Tree
 
 if TYPE_CHECKING:
     from nputrace._formats.onnxruntime.repeated import NextRun
@@ -180,7 +180,7 @@ def _inferences(
         yield _inference(run, _spans(runs.members[run], run.thread))
 
 
-def _inference(run: ProfileEvent, children: list[Span] | TemplateSpans) -> Record:
+def _inference(run: ProfileEvent, children: list[Span] | Tree) -> Record:
     attributes = {**run.changing, **dict(flattened(attr.PROCESS_PID, run.pid))}
     attributes[attr.THREAD_ID] = typed(run.thread)
     root = Span(_INFERENCE, run.end_ns - run.start_ns, run.start_ns, children, attributes)

@@ -19,7 +19,7 @@ import orjson
 from nputrace._formats.common.replay import Events
 from nputrace._formats.onnxruntime.events import attribute_for, changing_attributes, is_counter
 from nputrace._input.json_stream import JsonText, decode_plain
-from nputrace._model.records import Column
+from nputrace._model.columns import Column
 
 _MAX_US, _MAX_ARGUMENTS = 2**61 // 1000, 64
 _COUNTS = re.compile(rb'(?:(?:"(?:0|-?[1-9][0-9]{0,17}+)"|null),)*+')

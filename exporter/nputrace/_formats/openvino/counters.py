@@ -10,12 +10,11 @@ from nputrace._formats.common.names import short_name
 from nputrace._formats.common.printed_stats import latency_record
 from nputrace._formats.openvino.benchmark_report import PREFIX, RunInfo, latency_only
 from nputrace._model import attributes as attr
+from nputrace._model.columns import Column
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest
 from nputrace._model.records import (
     Basis,
-    Column,
-    Leaves,
     Op,
     Record,
     Span,
@@ -24,6 +23,7 @@ from nputrace._model.records import (
     Value,
     shared_op,
 )
+from nputrace._model.trees import Tree, leaves
 
 #: Rows are printed to the microsecond, and the total of a sorted report to ten.
 _ROW_ROUNDING_NS, _TOTAL_ROUNDING_NS = 1000, 5000
@@ -101,16 +101,16 @@ def _mean_layers(
     return record
 
 
-def _ops(layers: list[list[CounterRow]], tables: int) -> Leaves:
+def _ops(layers: list[list[CounterRow]], tables: int) -> Tree:
     cpu_ns: Column = [round(sum(node.cpu_ns for node in nodes) / tables) for nodes in layers]
-    return Leaves(
+    return leaves(
         [_op(nodes[0]) for nodes in layers],
         [round(sum(node.real_ns for node in nodes) / tables) for nodes in layers],
         counters={f"{PREFIX}.cpu_time_ns": cpu_ns},
     )
 
 
-def _subgraph(number: int | None, ops: Leaves) -> Span:
+def _subgraph(number: int | None, ops: Tree) -> Span:
     identity = {attr.SUBGRAPH_ID: number or 0}
     op = shared_op(f"subgraph{number}", Tier.SUBGRAPH, attributes=identity)
     return Span(op, None, children=ops)

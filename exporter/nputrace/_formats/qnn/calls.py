@@ -4,7 +4,7 @@ The durations of a call nest (QNN, RPC, accelerator), whatever their order in th
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import pairwise
@@ -15,15 +15,13 @@ from typing import Any, NamedTuple
 from nputrace._formats.common.console_log import ReportParser
 from nputrace._formats.common.names import short_name
 from nputrace._formats.common.repeated_rows import RepeatedTable
-from nputrace._formats.common.replay import replay_nested
 from nputrace._input.limits import check_spans
 from nputrace._input.values import shares_ns, snake_case, typed
 from nputrace._model import attributes as attr
+from nputrace._model.columns import Column
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest, digest_of_times
 from nputrace._model.records import (
-    Column,
-    Leaves,
     Op,
     Record,
     RunStart,
@@ -34,6 +32,7 @@ from nputrace._model.records import (
     shared_op,
     typed_cache,
 )
+from nputrace._model.trees import leaves
 
 PREFIX = "npu.qnn"
 EXECUTE, NETRUN = "execute", "NetRun"
@@ -224,8 +223,6 @@ def _build_record(call: Call) -> Record | None:
     else:
         root = replace(spans[0], op=shared_op(name, tier, timing), attributes=root_attributes)
         root_attributes[f"{PREFIX}.measured_by"] = levels[0][0]
-    if call.repeated and phase == EXECUTE:
-        root.children = replay_nested(root.children)
     graph = root_attributes.get(f"{PREFIX}.graph")
     timestamp = root_attributes.get(f"{PREFIX}.timestamp")
     key = digest(call.caller, timestamp) if call.caller else digest_of_times(root, set(Tier))
@@ -258,7 +255,7 @@ def _steps(call: Call, timing: Timing) -> list[Span]:
     return [Span(shared_op(step.label, Tier.LEVEL, timing), step.value * 1000) for step in steps]
 
 
-def _graph(call: Call, innermost_ns: int, timing: Timing) -> list[Span] | Leaves:
+def _graph(call: Call, innermost_ns: int, timing: Timing) -> Iterable[Span]:
     """Cycles add up parallel units, so they are only shares of the time, at any clock."""
     inner = [event for event in call.events if event.is_sub_event]
     counted = [event for event in inner if event.unit == "cycles"]
@@ -272,10 +269,10 @@ def _graph(call: Call, innermost_ns: int, timing: Timing) -> list[Span] | Leaves
         counters: dict[str, Column] = {attr.CYCLES: list(cycles)}
         for name, column in call.details.items():
             counters[name] = list(map(column.get, range(len(cycles))))
-        ops = Leaves(kinds, shares, counters=counters)
+        ops = leaves(kinds, shares, counters=counters)
     elif timed := [event for event in inner if event.unit == "us"]:
         lengths_ns = [event.value * 1000 for event in timed]
-        ops = Leaves([_op(event.label, timing, event.extra_cells) for event in timed], lengths_ns)
+        ops = leaves([_op(event.label, timing, event.extra_cells) for event in timed], lengths_ns)
     else:
         return []
     if not (graph := call.attributes.get(f"{PREFIX}.graph")):

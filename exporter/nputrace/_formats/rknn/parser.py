@@ -10,7 +10,7 @@ The logger's times, which only say when a row was printed, are ignored. So are c
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from nputrace._config import Settings
@@ -27,7 +27,6 @@ from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest_of_times
 from nputrace._model.records import Basis, Record, RunStart, Span, Tier, Value, shared_op
-from nputrace._model.templates import Children
 
 _LOGGER = re.compile(r"^(?:[A-Z] RKNN\w* *: *)?(?:\[[\d:.]+\] *)?")
 _TOTAL = re.compile(
@@ -227,7 +226,7 @@ class _RknnParser(ReportParser):
         record.key = digest_of_times(record.root, (Tier.INFERENCE, Tier.CORE))
         return record
 
-    def _frame(self, total_ns: int | None, children: Children, line: int | None) -> Record:
+    def _frame(self, total_ns: int | None, children: Iterable[Span], line: int | None) -> Record:
         op = shared_op("inference", Tier.INFERENCE)
         about = self._root_attributes() | {attr.BASIS: Basis.OPS.value}  # the total is their sum
         if self.memory.pop("is_loaded", False):

@@ -1,7 +1,7 @@
 """A layer table in which only the times and the MAC usages differ from an earlier one's."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -13,7 +13,7 @@ from nputrace._formats.rknn.spans import MAC_USAGE, LayerRow, layer_spans
 from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line
 from nputrace._input.values import column_to_ns, typed
-from nputrace._model.templates import Children
+from nputrace._model.records import Span
 
 _Row = dict[str, str]
 _USAGE = r"\d++\.[\d./]++"
@@ -29,14 +29,14 @@ class Repeated:
         rows = zip(self.constants.rows, self.durations_ns, self.usages, strict=True)
         return [{"macusage": usage, **row, "time": str(ns // 1000)} for row, ns, usage in rows]
 
-    def spans(self) -> Children:
+    def spans(self) -> Iterable[Span]:
         usages = [
             usage if "/" in usage else typed(usage) if usage else None for usage in self.usages
         ]
         events = Events(self.durations_ns, counters={MAC_USAGE: usages})
         return replay(self.constants, events, self._build, recurs=True)
 
-    def _build(self) -> Children:
+    def _build(self) -> Iterable[Span]:
         return layer_spans(list(map(LayerRow.of, self.rows())))
 
 

@@ -1,6 +1,7 @@
 """Build the spans of a layer table: runs of one target, runs of one set of cores, and ops."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
@@ -8,7 +9,8 @@ from typing import NamedTuple
 from nputrace._formats.common.names import short_name
 from nputrace._input.values import cell_attributes, typed
 from nputrace._model import attributes as attr
-from nputrace._model.records import OP_CACHE_SIZE, Leaves, Op, Span, Tier, Timing, Value, shared_op
+from nputrace._model.records import OP_CACHE_SIZE, Op, Span, Tier, Timing, Value, shared_op
+from nputrace._model.trees import Tree, leaves
 
 PREFIX = "npu.rknn"
 MAC_USAGE = f"{PREFIX}.mac_usage_percent"
@@ -44,7 +46,7 @@ class _LayerOp(NamedTuple):
     cores: tuple[int, ...]
 
 
-def layer_spans(layers: list[LayerRow]) -> list[Span] | Leaves:
+def layer_spans(layers: list[LayerRow]) -> Iterable[Span]:
     accelerated = any(("target", "NPU") in layer.constant for layer in layers)
     rows = [(_layer_op(layer.constant, accelerated), layer) for layer in layers]
     if not rows[0][0].target:
@@ -77,9 +79,9 @@ def identity(
     return attributes
 
 
-def _leaves(rows: list[tuple[_LayerOp, LayerRow]]) -> Leaves:
+def _leaves(rows: list[tuple[_LayerOp, LayerRow]]) -> Tree:
     usages = [typed(layer.mac_usage) if layer.mac_usage else None for _, layer in rows]
-    return Leaves(
+    return leaves(
         [layer_op.op for layer_op, _ in rows],
         [layer.time_us * 1000 for _, layer in rows],
         counters={MAC_USAGE: usages} if any(u is not None for u in usages) else {},

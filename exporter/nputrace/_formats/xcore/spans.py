@@ -1,6 +1,7 @@
 """Build the op spans of one phase, from its node rows or its operator totals."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import lru_cache
 from itertools import repeat
 from operator import mul
@@ -8,7 +9,8 @@ from operator import mul
 from nputrace._formats.xcore.phases import ConvTimes, OperatorTotal, PhaseReport
 from nputrace._input.limits import MAX_SPAN_DEPTH
 from nputrace._model import attributes as attr
-from nputrace._model.records import OP_CACHE_SIZE, Leaves, Op, Span, Tier, Timing, Value, shared_op
+from nputrace._model.records import OP_CACHE_SIZE, Op, Span, Tier, Timing, Value, shared_op
+from nputrace._model.trees import leaves
 
 #: The reference clock runs at 100 MHz, whatever the core's speed.
 TICK_NS = 10
@@ -38,10 +40,10 @@ class Graph:
     def fits(self, report: PhaseReport, invoking: bool) -> bool:
         return self._identity == (invoking, report.numbers, report.operators)
 
-    def spans(self, report: PhaseReport) -> list[Span] | Leaves:
+    def spans(self, report: PhaseReport) -> Iterable[Span]:
         """The main graph's nodes. A control operator is printed after the nodes that it ran."""
         if not (self._nests or report.convs or min(report.ticks, default=0) < 0):
-            return Leaves(self._ops, list(map(mul, report.ticks, repeat(TICK_NS))))
+            return leaves(self._ops, list(map(mul, report.ticks, repeat(TICK_NS))))
         done: list[tuple[int, int, Span]] = []  # index, depth and span
         for op, number, ticks in zip(
             self._ops, map(int, report.numbers), report.ticks, strict=True

@@ -1,11 +1,11 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nputrace._model.records import Leaves, Span, Tier, shared_op
-from nputrace._timeline.intervals import own_times_ns, rows_out_of_order
+from nputrace._model.records import Span, Tier, shared_op
 from nputrace._timeline.placement import place
+from nputrace._timeline.self_time import self_times_ns
 from tests.support.trees import TIMES, inference, span, trees
-from tests.timeline.test_leaves import leaves
+from tests.timeline.test_leaves import tables
 
 
 def by_counting_nanoseconds(tree):
@@ -19,25 +19,18 @@ def by_counting_nanoseconds(tree):
 
 @st.composite
 def trees_with_leaves(draw):
-    cores = draw(st.lists(st.tuples(TIMES, TIMES, leaves()), min_size=1, max_size=3))
+    cores = draw(st.lists(st.tuples(TIMES, TIMES, tables()), min_size=1, max_size=3))
     op = shared_op("core", Tier.CORE)
     return inference(draw(TIMES), draw(TIMES), *(Span(op, *core) for core in cores))
 
 
 def test_overlapping_children_count_once_and_only_inside_their_parent():
     tree, *_ = place(inference(100, 0, span(30, 10, span(5, 12)), span(30, 20), span(50, 90)))
-    assert own_times_ns(tree) == [50, 25, 5, 30, 50]
-
-
-def test_a_run_in_order_is_not_visited_row_by_row():
-    ops = Leaves([shared_op("a", Tier.OP)] * 3, [10, 20, 30])
-    tree, *_ = place(inference(100, None, Span(shared_op("core", Tier.CORE), 70, None, ops)))
-    assert list(rows_out_of_order(tree)) == [1]
-    assert own_times_ns(tree) == [30, 10, 10, 20, 30]
+    assert self_times_ns(tree) == [50, 25, 5, 30, 50]
 
 
 @settings(max_examples=300)
 @given(trees() | trees_with_leaves())
 def test_it_is_the_nanoseconds_that_no_child_has(root):
     tree, *_ = place(root)
-    assert own_times_ns(tree) == by_counting_nanoseconds(tree)
+    assert self_times_ns(tree) == by_counting_nanoseconds(tree)
