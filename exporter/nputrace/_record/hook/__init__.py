@@ -143,6 +143,7 @@ def _finish_at_the_end(recorder: Any) -> None:
 
     atexit.register(recorder.finish)
     before(os, "_exit", lambda *_: recorder.finish())  # how `multiprocessing` ends a worker
+    before(os, "execv", lambda *_: recorder.write_all())
     before(signal, "raise_signal", on_raise)  # how uvicorn ends
     if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         with suppress(ValueError):  # only the main thread can set a handler

@@ -30,6 +30,8 @@ _RANDOM = b"RandomNormal RandomNormalLike RandomUniform RandomUniformLike Multin
 _RANDOM_OPS = [b'"%c%s' % (len(name), name) for name in _RANDOM.split()]
 #: Providers and options with which a session keeps buffers or a cache from one call to the next.
 _STATEFUL = re.compile(r"WebGpu|(?:cuda_graph|hip_graph|causallm)\w*': '(?:1|true)'", re.IGNORECASE)
+#: Otherwise an idle twin's threads spin, and slow the calls that are not profiled.
+_STOP_SPINNING = "session.force_spinning_stop"
 
 
 def _keep_forever(session: object) -> None:
@@ -175,6 +177,12 @@ def _identity(source: str | bytes) -> object:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
+def _entry(options: Any, key: str) -> str | None:
+    with suppress(RuntimeError):
+        return str(options.get_session_config_entry(key))
+    return None
+
+
 def _has_random_ops(source: str | bytes) -> bool:
     if isinstance(source, bytes):
         return any(op in source for op in _RANDOM_OPS)
@@ -208,9 +216,10 @@ def patch(onnxruntime: Any, recorder: ProcessRecorder) -> None:
         # The program's session has already logged its warnings and saved its optimised model.
         options.enable_profiling, options.log_severity_level = True, 4
         options.optimized_model_filepath = ""
-        with suppress(RuntimeError):
-            if options.get_session_config_entry("ep.context_enable") == "1":
-                raise ValueError("it is being compiled to a context file")
+        if _entry(options, "ep.context_enable") == "1":
+            raise ValueError("it is being compiled to a context file")
+        if recorder.sample < 1 and not _entry(options, _STOP_SPINNING):
+            options.add_session_config_entry(_STOP_SPINNING, "1")
 
         def build(path: Path) -> Any:
             options.profile_file_prefix = str(path)

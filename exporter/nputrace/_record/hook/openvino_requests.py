@@ -110,10 +110,11 @@ def patch(openvino: Any, recorder: ProcessRecorder) -> None:
     def with_counters(method: Any, first: str) -> Any:
         def compile_and_tag(self: Any, *arguments: Any, **named: Any) -> Any:
             given = {**dict(zip((first, "device_name", "config"), arguments)), **named}
-            try:
+            compiled = None
+            with suppress(Exception):
                 config = {**(given.get("config") or {}), "PERF_COUNT": True}
                 compiled = method(self, **{**given, "config": config})
-            except Exception:  # the device has no counters, or the fault is the program's
+            if compiled is None:  # the device has no counters, or the fault is the program's
                 compiled = method(self, *arguments, **named)
             with recorder.contained("a model is not profiled"):
                 compiled._nputrace = _Tag(_CountedModel(recorder, name_of(given[first]), about))
