@@ -1,3 +1,4 @@
+import json
 import os
 
 import pytest
@@ -163,3 +164,17 @@ def test_a_pasted_table_keeps_a_last_row_without_a_line_end(read, layout):
 def test_a_lost_row_leaves_the_printed_total(read, text):
     result = read("".join(line for line in text.splitlines(True) if "1.250" not in line))
     assert (result.roots[0].duration, result.codes) == (1_262_000, ["inconsistent"])
+
+
+def test_a_recorded_program_lists_its_inferences_without_the_layers_means(read):
+    start_ns = 1_790_000_000 * 10**9
+    timed = [{"thread": 7, "start_unix_ns": start_ns, "end_unix_ns": start_ns + 900}]
+    timed.append({**timed[0], "failed": True})
+    layer = {"name": "stem", "node_type": "Convolution", "status": "EXECUTED", "exec_type": "jit"}
+    means = {"nodes": [layer | {"real_time": 0.5, "cpu_time": 0.5}], "total_real_time": 0.5}
+    report = {"timed_inferences": timed, "pid": 7, "avg_performance": means}
+    found = read(json.dumps(report))
+    listed = [(r.start, r.duration, r.children, bool(r.error)) for r in found.inferences]
+    assert listed == [(start_ns, 900, [], False), (start_ns, 900, [], True)]
+    assert [op.duration for op in found.of_tier("summary")[0].children] == [500_000]
+    assert read(json.dumps(report | {"timed_inferences": [{}]})).codes == ["damaged"]
