@@ -46,6 +46,13 @@ def test_a_box_lies_under_its_parent_and_is_as_wide_as_its_share():
     }
 
 
+@pytest.mark.parametrize("count", [9, 300])
+def test_the_icicle_is_of_the_typical_inference_which_no_stall_moves(count):
+    stalls = (100_000 if n % 8 == 7 else 100 for n in range(count))
+    found = boxes(*(run_of(op("Conv", 300), op("Add", add_ns)) for add_ns in stalls))
+    assert {name: box[-1] for name, box in found.items()} == {"Conv": 0.75, "Add": 0.25}
+
+
 def test_levels_that_ran_in_parallel_keep_their_widths_in_rows_of_their_own():
     root = inference(1000, 0, level("host", 700, 0), level("device", 600, 400))
     assert boxes(root) == {"host": ("By tier", 0, 0, 0.7), "device": ("By tier", 1, 0, 0.6)}

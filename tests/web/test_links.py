@@ -100,18 +100,26 @@ def test_an_inference_that_the_detail_budget_cut_is_not_opened(lab, receiver):
     assert opened(lab, receiver) == (3_000_000, 3_000_000)
 
 
-@pytest.mark.parametrize(
-    ("settings", "times_us", "expected_us"),
-    [
-        (Settings(detail_every=10), (90_000, 2000, 2000, 2000), 2000),
-        (Settings(), (2040, 1000, 1000, 3000, 3200), 3000),
-    ],
-)
-def test_neither_opens_the_warm_up(lab, receiver, settings, times_us, expected_us):
-    lab.restart(root=Root(lab.inbox, settings))
-    lab.write("a.log", log(*times_us))
+def test_neither_opens_the_warm_up(lab, receiver):
+    lab.write("a.log", log(2040, 1000, 1000, 3000, 3200))
     wait(lab)
-    assert opened(lab, receiver) == (expected_us * 1000, expected_us * 1000)
+    assert opened(lab, receiver) == (3_000_000, 3_000_000)
+
+
+def test_if_only_the_warm_up_kept_its_ops_both_open_that_and_the_page_says_so(lab, receiver):
+    lab.restart(root=Root(lab.inbox, Settings(detail_every=10)))
+    lab.write("a.log", log(90_000, 2000, 2000, 2000))
+    wait(lab)
+    assert opened(lab, receiver) == (90_000_000, 90_000_000)
+    assert "so the buttons open one of 90.00 ms" in words(lab, "/capture?n=1")
+
+
+def test_the_chart_and_both_links_show_one_inference_of_a_long_run(lab, receiver):
+    lab.write("a.log", log(*(90_000 if n % 30 == 0 else 2000 + n * 7 % 101 for n in range(150))))
+    wait(lab)
+    in_perfetto, in_backend = opened(lab, receiver)
+    assert in_perfetto == in_backend == pytest.approx(2_050_000, rel=0.005)
+    assert f"The typical inference: {in_backend / 1e6:.3f} ms" in words(lab, "/capture?n=1")
 
 
 def test_the_list_the_links_and_the_first_report_are_of_one_run(lab, receiver):

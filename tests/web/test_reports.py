@@ -29,7 +29,7 @@ def layers(*times_us):
 
 @pytest.mark.parametrize("name", SAMPLES)
 def test_a_report_has_every_figure_of_the_text_and_its_boxes_have_the_rows_shares(tmp_path, name):
-    page = report(tmp_path, SAMPLES[name](3))
+    page = report(tmp_path, SAMPLES[name](1))  # so that the typical inference is also the mean
     printed = command("summary", tmp_path, "--top", 1000, columns=300).stdout
     assert figures_in(printed) <= figures_in(text_of(page))
     shares = {1}
@@ -84,9 +84,10 @@ def test_each_run_of_a_capture_has_its_own_answer_and_chart(tmp_path):
     slow = [(name, 10 * time_ms) for name, time_ms in tensorrt.LAYERS]
     page = report(tmp_path, {"a.log": tensorrt.printed() + tensorrt.printed(slow)})
     first, second = page.split('<details class="run">')
-    assert ("1 of 2" in first, "2 of 2" in second, len(charts(page, "icicle"))) == (True, True, 2)
-    assert re.findall(r'href="#(.*?)"', page) == ["run-1", "run-2"]
-    assert ('id="run-1"' in first, 'id="run-2"' in second) == (True, True)
+    assert ("2 of 2" in first, "1 of 2" in second, len(charts(page, "icicle"))) == (True, True, 2)
+    assert re.findall(r'href="#(.*?)"', page) == ["run-2", "run-1"]
+    assert re.findall(r"a.log #(\d)", text_of(page)) == ["2", "1"]
+    assert ('id="run-2"' in first, 'id="run-1"' in second) == (True, True)
 
 
 @pytest.mark.parametrize(

@@ -48,26 +48,25 @@ def copy_at(db: sqlite3.Connection, destination: str, stream: str | None) -> Cop
     return None
 
 
-def typical_key(
-    db: sqlite3.Connection, stream: str | None, typical_ns: int | None, steady_ns: Iterable[int]
-) -> str | None:
-    """Return the key of the successful inference whose duration is nearest to the typical one.
+def typical_record(
+    db: sqlite3.Connection, stream: str | None, typical_ns: float | None, steady_ns: Iterable[int]
+) -> tuple[str | None, int | None]:
+    """Return the key and the duration of the successful inference that is nearest to the typical.
 
-    `steady_ns` has the run's latencies after its warm-up, if they are known. An inference that is
-    among those and kept all its spans is preferred. Next comes one that the detail budget cut,
-    which has no stored duration. A tie goes to the latest, since the earliest may be a warm-up. If
-    no inference succeeded, the key is that of another of the capture's traces.
+    `steady_ns` has the latencies of the run after its warm-up, if they are known. One of those that
+    kept all its spans comes first, then any other that did, and then one that the detail budget
+    cut, which has no stored duration. Of equals the latest is taken, since the earliest may be a
+    warm-up. A capture without a successful inference gives another of its traces.
     """
     row = db.execute(
-        """SELECT key FROM records WHERE stream = ?1 AND digest != ?2 AND length(trace_id)
-           ORDER BY kind LIKE '%failed%', kind NOT LIKE 'inference%',
-                    CASE WHEN duration_ns IS NULL THEN 1
-                         WHEN ?4 = '[]' OR duration_ns IN (SELECT value FROM json_each(?4)) THEN 0
-                         ELSE 2 END,
+        """SELECT key, duration_ns FROM records
+           WHERE stream = ?1 AND digest != ?2 AND length(trace_id)
+           ORDER BY kind LIKE '%failed%', kind NOT LIKE 'inference%', duration_ns IS NULL,
+                    duration_ns NOT IN (SELECT value FROM json_each(?4)),
                     abs(duration_ns - ?3), length(key) DESC, key DESC LIMIT 1""",
         (stream, REPLACED, typical_ns, json.dumps(list(set(steady_ns)))),
     ).fetchone()
-    return row[0] if row else None
+    return row or (None, None)
 
 
 def delivered_root(db: sqlite3.Connection, copy: Copy, key: str | None) -> Link | None:

@@ -64,11 +64,26 @@ def main_run(capture: Capture, runs: Sequence[RunStats]) -> RunStats | None:
     return min(timed, key=lambda r: abs(r.typical_ns - (capture.typical_ns or 0)), default=None)
 
 
-def typical_root(
-    db: sqlite3.Connection, capture: Capture, run: RunStats | None, destinations: Sequence[str]
-) -> Link | None:
-    """Return the run's typical inference in the first of these destinations that has it."""
-    steady_ns = run.latencies_ns if run else ()
-    key = deliveries.typical_key(db, capture.stream, capture.typical_ns, steady_ns)
-    copies = filter(None, (deliveries.copy_at(db, name, capture.stream) for name in destinations))
-    return next(filter(None, (deliveries.delivered_root(db, copy, key) for copy in copies)), None)
+class Opening(NamedTuple):
+    """The inference that a capture's links open."""
+
+    key: str | None
+    #: Its duration, if it stands in for a typical inference whose ops were not exported.
+    stand_in_ns: int | None
+
+    @classmethod
+    def of(cls, db: sqlite3.Connection, capture: Capture, run: RunStats | None) -> "Opening":
+        """Choose the inference that the icicle chart shows, or else the nearest that has ops."""
+        drawn = run.typical_inference if run else None
+        wanted_ns = drawn.latency_ns if drawn else capture.typical_ns
+        steady_ns = run.latencies_ns if run else ()
+        key, duration_ns = deliveries.typical_record(db, capture.stream, wanted_ns, steady_ns)
+        return cls(key, duration_ns if drawn and duration_ns != wanted_ns else None)
+
+    def root(self, db: sqlite3.Connection, capture: Capture, names: Sequence[str]) -> Link | None:
+        """Return its root span in the first of these destinations that has it."""
+        for name in names:
+            copy = deliveries.copy_at(db, name, capture.stream)
+            if copy and (root := deliveries.delivered_root(db, copy, self.key)):
+                return root
+        return None

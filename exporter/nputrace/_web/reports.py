@@ -16,7 +16,7 @@ from nputrace._analysis.reports import summary as summary_text
 from nputrace._analysis.reports.blocks import Block, Heading, Paragraph, ReportTable
 from nputrace._analysis.runs.gates import GateOutcome
 from nputrace._analysis.runs.stats import Kind, RunStats
-from nputrace._analysis.runs.summary import Summary
+from nputrace._analysis.runs.summary import Summary, typical_breakdown
 from nputrace._model.units import Unit
 from nputrace._web.effects import Effects, effects
 from nputrace._web.icicle import Icicle, icicle
@@ -53,7 +53,7 @@ class SummaryReport(NamedTuple):
     no_findings: list[Block]
     unit: Unit
     details: list[Detail]
-    #: Its position among several runs, from 1. Only the first is open.
+    #: Its position among several runs, from 1.
     number: int
 
 
@@ -98,11 +98,16 @@ def _details(run: RunStats, summary: Summary, top: int, sum_repeated: bool) -> I
     both = zip(*(summary_text.sections(summary, rows) for rows in (top, _ALL_ROWS)), strict=True)
     for phase, group in groupby(both, lambda pair: pair[0].phase):
         sections, wholes = zip(*group, strict=True)
+        whole_run = None if phases else run
+        plotted = phases[phase.name] if phase else whole_run
+        drawn = [(section.breakdown, _root_name(summary, section)) for section in sections]
+        if plotted and len(plotted.latencies_ns) > 1:
+            typical = typical_breakdown(plotted, sum_repeated)
+            drawn[0] = (typical, "The typical inference") if typical else drawn[0]
         charts = (
-            icicle(one.breakdown, _root_name(summary, one), summary.devices, one.unit, sum_repeated)
-            for one in sections
+            icicle(breakdown, name, summary.devices, section.unit, sum_repeated)
+            for (breakdown, name), section in zip(drawn, sections, strict=True)
         )
-        plotted = phases[phase.name] if phase else None if phases else run
         yield Detail(
             phase.name.capitalize() if phase else None,
             list(filter(None, charts)),

@@ -27,7 +27,7 @@ from nputrace._state import status
 from nputrace._state.deliveries import deliveries, files_of
 from nputrace._state.history import Capture, History
 from nputrace._state.history_decisions import read_decisions
-from nputrace._web.captures import Whereabouts, main_run, typical_root
+from nputrace._web.captures import Opening, Whereabouts, main_run
 from nputrace._web.lab import Grid, Witness, op_diff, run_named
 from nputrace._web.rendering import render, unix_ns
 from nputrace._web.reports import summary_reports
@@ -151,13 +151,15 @@ class _Site:
                 raise self._missing("There is no such capture, or it is past the retention.")
             runs, trace_url = history.capture_stats(capture.number), self._listening.trace_url
             backends, run = self._whereabouts.backends, main_run(capture, runs)
-            root = typical_root(db, capture, run, backends) if trace_url else None
+            opening = Opening.of(db, capture, run)
+            root = opening.root(db, capture, backends) if trace_url else None
             summaries = list(map(summarise, runs))
             return self._page(
                 "capture.html",
                 capture=capture,
                 reports=summary_reports(runs, summaries, _MOST_RUNS, _TABLE_ROWS, first=run),
                 runs=runs,
+                stand_in_ns=opening.stand_in_ns,
                 failed_indexes=history.failed_indexes(capture.number) if capture.failed else [],
                 series=history.series_of(capture.number),
                 files=files_of(db, capture.stream),
@@ -176,7 +178,8 @@ class _Site:
         with self._reading() as db:
             directory, capture = self._find(db, capture_id)
             run = main_run(capture, History(db).capture_stats(capture.number))
-            root, format = typical_root(db, capture, run, [directory.name]), directory.format
+            root = Opening.of(db, capture, run).root(db, capture, [directory.name])
+            format = directory.format
             found = directory.snapshot(*self._whereabouts.file_key(db, capture))
         window = None
         if found:

@@ -30,14 +30,15 @@ def whose(run: Description) -> Words:
     return [word for lead, name in names.items() if name for word in (lead, Name(name))]
 
 
-def subjects(runs: Sequence[Description]) -> list[Name]:
+def subjects(runs: Sequence[Description], numbers: Sequence[int] = ()) -> list[Name]:
     """For the lines of an overview. Those that would read alike are numbered."""
     names = list(map(_subject, runs))
     totals, seen = Counter(names), Counter[str]()
     numbered = []
-    for name in names:
+    for position, name in enumerate(names):
         seen[name] += 1
-        numbered.append(Name(f"{name} #{seen[name]}" if totals[name] > 1 else name))
+        number = numbers[position] if numbers else seen[name]
+        numbered.append(Name(f"{name} #{number}" if totals[name] > 1 else name))
     return numbered
 
 

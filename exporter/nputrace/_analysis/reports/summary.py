@@ -68,17 +68,19 @@ def worst_first(
         key = summary.format, summary.model, summary.board, summary.rank, summary.kind
         groups.setdefault((key, summary.basis) if is_series else number, []).append(summary)
     ranked = [sorted(group, key=_badness, reverse=True) for group in groups.values()]
-    named = zip(ranked, subjects([group[0] for group in ranked]), strict=True)
+    numbers = {id(summary): number for number, summary in enumerate(summaries, 1)}
+    worst = [group[0] for group in ranked]
+    named = zip(ranked, subjects(worst, [numbers[id(one)] for one in worst]), strict=True)
     lines = sorted(named, key=lambda line: _badness(line[0][0]), reverse=True)
     shown = [s for group, _ in lines for s in (group[:1] if len(summaries) > top else group)]
     shown = [*filter(None, [first]), *(s for s in shown if s is not first)][:top]
     if len(summaries) > 1:
-        numbers = {id(summary): number for number, summary in enumerate(shown, 1)}
-        rows = [_line(group, subject, numbers.get(id(group[0]))) for group, subject in lines]
+        links = {id(summary): numbers[id(summary)] for summary in shown}
+        rows = [_line(group, subject, links.get(id(group[0]))) for group, subject in lines]
         headers = ["runs", "inferences", "latency", "failed"]
         yield ReportTable("Model and board, worst first", headers, rows)
-    for number, summary in enumerate(shown, 1):
-        yield from in_full(summary, top, number, len(summaries))
+    for summary in shown:
+        yield from in_full(summary, top, numbers[id(summary)], len(summaries))
     yield from details_note(len(summaries) - len(shown))
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from itertools import pairwise
-from typing import NamedTuple, Self, cast
+from itertools import chain, pairwise
+from typing import NamedTuple, Self, TypeVar, cast
 
 from nputrace._analysis.inference.breakdown import OpLabels
 from nputrace._analysis.inference.llm_phases import Phase, generates_tokens, phase_of
@@ -14,6 +14,8 @@ from nputrace._analysis.runs.significance import Mean, trimmed_mean
 from nputrace._model.hints import DEFAULT_HINTS, Hints
 from nputrace._model.records import Basis, Timing
 from nputrace._model.serialization import dumps, loads
+
+_Item = TypeVar("_Item")
 
 
 class Kind(StrEnum):
@@ -82,8 +84,8 @@ class RunStats:
     #: Failed inferences of the same model. `Pool` sets this.
     failed: int = 0
     sessions: list[Session] = field(default_factory=list)
-    #: The inferences that are known to be no warm-up, summed in part. Those whose input is one
-    #: token are kept apart, since they may prove to be a language model's decode.
+    #: The inferences that are known to be no warm-up, summed except for a typical one. Those whose
+    #: input is one token are kept apart, since they may prove to be a language model's decode.
     steady: list[Totals] = field(default_factory=list)
     one_token: list[Totals] = field(default_factory=list)
     #: The profiler's own averages, times the number of inferences that they cover.
@@ -223,12 +225,19 @@ class RunStats:
         """Return a copy that keeps no single inference's tables, and so takes little memory."""
         copy = self.copy()
         copy.settle()
-        copy._sum_steady()
+        for parts in filter(None, (copy.steady, copy.one_token)):
+            parts[:] = [_sum_detailed(parts)]
         return copy
 
-    def _sum_steady(self) -> None:
-        for parts in filter(None, (self.steady, self.one_token)):
-            parts[:] = [_sum_detailed(parts)]
+    def _sum_steady(self, phase: Phase, samples: Iterable[tuple[int, str]]) -> None:
+        """Sum a phase's inferences, except the one that is most typical of these samples."""
+        if len(parts := self._steady_in(phase)) < 2:
+            return
+        latencies_ns = [time_ns for time_ns, shape in samples if phase_of(shape) is phase]
+        kept = _nearest(parts, trimmed_mean(latencies_ns or [0]).value)
+        if kept:
+            parts.remove(kept)
+        parts[:] = filter(None, (_sum_detailed(parts), kept))
 
     def _extend(self, later: Session) -> None:
         sessions = self.sessions
@@ -249,9 +258,13 @@ class RunStats:
     def _keep(self, inferences: Iterable[tuple[Totals, str]]) -> None:
         for totals, shape in inferences:
             self._steady_in(phase_of(shape)).append(totals)
-        for parts in (self.steady, self.one_token):
+        for phase, parts in ((Phase.PREFILL, self.steady), (Phase.DECODE, self.one_token)):
             if is_worth_summing(parts):
-                parts[:] = [_sum_detailed(parts)]
+                some = (
+                    zip(_some(session.latencies_ns), _some(session.inputs), strict=False)
+                    for session in _some(self.sessions)
+                )
+                self._sum_steady(phase, chain.from_iterable(some))
 
     def _steady_in(self, phase: Phase) -> list[Totals]:
         return self.one_token if phase is Phase.DECODE else self.steady
@@ -444,16 +457,57 @@ class RunStats:
         first = (totals for session in self.sessions for totals, _ in self._after_warm_up(session))
         return _sum_detailed([*self.steady, *self.one_token, *first])
 
+    @property
+    def typical_inference(self) -> Totals | None:
+        """Of the inferences that are kept apart, the one that is nearest to the typical latency."""
+        if self.kind is not Kind.LISTED or self.has_fuller_average:
+            return None
+        first = (totals for session in self.sessions for totals, _ in self._after_warm_up(session))
+        nearest = _nearest([*first, *self.steady, *self.one_token], self.typical.value)
+        return nearest if nearest and nearest.latency_ns in self.latencies_ns else None
+
     def to_bytes(self) -> bytes:
         """A stored format: a new field, here or in a class inside, needs a default."""
-        self._sum_steady()
-        return dumps(self)
+        samples = [(sample.latency_ns, sample.input) for sample in self.samples()]
+        for phase in Phase:
+            self._sum_steady(phase, samples)
+        return dumps(replace(self, steady=_without_repeats(self.steady)))
 
     @staticmethod
     def from_bytes(data: bytes, hints_for: Callable[[str], Hints] | None = None) -> "RunStats":
         stats = loads(data, RunStats)
+        stats.steady = _with_repeats(stats.steady)
         stats.hints = hints_for(stats.format) if hints_for else DEFAULT_HINTS
         return stats
+
+
+def _nearest(parts: Sequence[Totals], latency_ns: float) -> Totals | None:
+    """Return the single inference that is nearest to a latency, preferring those with ops."""
+    detailed = [totals for totals in parts if totals.types] or parts
+    single = (totals for totals in reversed(detailed) if totals.inferences == 1)
+    return min(single, key=lambda totals: abs(totals.latency_ns - latency_ns), default=None)
+
+
+def _without_repeats(parts: list[Totals]) -> list[Totals]:
+    """Drop the names and traits of a typical inference's ops, if the sum before it has the same."""
+    if len(parts) != 2:
+        return parts
+    summed, ops = parts[0].ops, parts[1].ops
+    if [*ops.keys, *ops.traits] != [*summed.keys, *summed.traits]:
+        return parts
+    return [parts[0], replace(parts[1], ops=replace(ops, keys=(), traits=()))]
+
+
+def _with_repeats(parts: list[Totals]) -> list[Totals]:
+    """Undo `_without_repeats`."""
+    if len(parts) == 2 and parts[1].ops.timings and not parts[1].ops.keys:
+        parts[1].ops.keys, parts[1].ops.traits = parts[0].ops.keys, parts[0].ops.traits
+    return parts
+
+
+def _some(items: list[_Item]) -> list[_Item]:
+    """Return a few dozen items, evenly spread."""
+    return items[:: len(items) // 32 + 1]
 
 
 def _sum_detailed(parts: list[Totals]) -> Totals:

@@ -279,6 +279,12 @@ def _breakdown(run: RunStats, sum_repeated: bool) -> Breakdown:
     return replace(means, is_total=run.is_total)
 
 
+def typical_breakdown(run: RunStats, sum_repeated: bool) -> Breakdown | None:
+    """Return the breakdown of a run's typical inference, if it has that inference's own times."""
+    totals = run.typical_inference
+    return _means(totals, run.hints, True, run.is_whole, sum_repeated) if totals else None
+
+
 def _separate_breakdown(run: RunStats, sum_repeated: bool) -> Breakdown:
     is_whole = run.kind is not Kind.FAILED
     means = _means(run.separate_pass, run.hints, False, is_whole, sum_repeated)
