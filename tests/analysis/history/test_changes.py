@@ -85,6 +85,25 @@ def test_another_board_s_bad_nights_do_not_widen_a_series_change():
     assert list(map(outline, confirmed(lab.series()))) == [("series", "slower", "n25", 1, 1)]
 
 
+def test_clear_steps_on_consecutive_nights_have_their_own_dates_and_boards():
+    lab = NoisyLab(0, sigma=0.005, bad_nights=0).step(15, 0.1, models=[1]).step(16, 0.1, models=[2])
+    lab.step(20, 0.1, range(4), [3]).step(21, 0.3, models=[3])
+    found = {(c.first_run, *c.models, len(c.boards)): c.change for c in changes(lab.series())}
+    expected = {("n15", "m1", 8): 0.1, ("n16", "m2", 8): 0.1, ("n20", "m3", 4): 0.1}
+    assert found == pytest.approx(expected | {("n21", "m3", 8): 0.3}, abs=0.015)
+
+
+def test_a_bad_last_night_of_a_board_that_stopped_does_not_join_a_confirmed_change():
+    lab = [series([10] * 25 + [14] * 5, "a"), series([10] * 25 + [14.5], "b")]
+    lab += (series([10] * 30, board) for board in "cdef")
+    assert [change.boards for change in confirmed(lab)] == [["a"]]
+
+
+def test_two_bad_nights_beside_a_step_are_no_steps():
+    [change] = confirmed([series(noisy(0, (10, 11), (15, 2), (8.5, 17)))])
+    assert (change.first_run, change.change) == ("n13", pytest.approx(-0.15, abs=0.02))
+
+
 @pytest.mark.parametrize("seed", range(25))
 def test_overlapping_steps_each_show_once_with_their_own_size_night_and_series(seed):
     rng, lab, planted = random.Random(seed), NoisyLab(seed, 8, 4, 28, 0.005, bad_nights=0), {}
@@ -137,6 +156,9 @@ def test_a_slowdown_that_returns_after_a_brief_fix_is_reported_once(slow, fixed,
         ([(8, 3), (12, 3), (15, 9)], {"n15": 0.5, "n18": 0.25}),
         ([(13, 3), (14.3, 9)], {"n12": 0.3, "n15": 0.1}),
         ([(12, 2), (13.8, 9)], {"n12": 0.2, "n14": 0.15}),
+        ([(11, 1), (14, 9)], {"n12": 0.1, "n13": 0.273}),
+        ([(12, 1), (14.4, 1), (15.84, 9)], {"n12": 0.2, "n13": 0.2, "n14": 0.1}),
+        ([(13, 1), (11, 9)], {"n13": 0.1}),
     ],
 )
 def test_what_stands_of_close_steps_is_what_later_ones_have_not_undone(levels, expected):
@@ -164,7 +186,7 @@ def test_a_change_that_is_too_old_to_search_shrinks_when_it_is_partly_fixed():
     ("levels", "accepted_at", "expected"),
     [
         ([(13, 2), (13.72, 9)], {"n12": 14}, {"n12": True, "n14": False}),
-        ([(13, 1), (13.9, 9)], {"n12": 13}, {"n12": False}),
+        ([(13, 1), (15, 9)], {"n12": 13}, {"n12": True, "n13": False}),
         ([(12, 2), (13.8, 9)], {"n12": 20}, {"n12": True, "n14": False}),
         ([(12, 2), (13.8, 9)], {"n12": 14, "n14": 17}, {"n12": True, "n14": True}),
     ],
@@ -224,7 +246,7 @@ def test_a_step_that_was_accepted_on_its_first_morning_alerts_if_it_grows():
     decisions, morning = Decisions(), [series([10] * 12 + [13])]
     decisions.accept(*changes(morning), morning, 14 * DAY_NS)
     later = [changes([series([10] * 12 + [13] + [ms] * 6)]) for ms in (13, 15)]
-    assert [decisions.accepts(change) for [change] in later] == [True, False]
+    assert [all(map(decisions.accepts, found)) for found in later] == [True, False]
 
 
 def test_a_board_that_joins_after_a_change_is_no_change():

@@ -51,8 +51,6 @@ def detect(all_series: Sequence[Series]) -> list[Group]:
     _search_pools(models, boards, _MODEL_RULE, _BOARD_RULE)
     for pool in models:  # two boards that agree need not meet the stricter rule
         _extend(pool, (step for track in pool for step in candidates[track]))
-    for pool in boards:
-        _extend(pool, (step for track in pool for step in track.steps if not step.is_shared))
 
     _search_pools(models, boards, _JUMP_OF_MODEL, _JUMP_OF_ONE)
     for track in tracks:

@@ -35,7 +35,11 @@ class Group:
     @classmethod
     def of(cls, step: Step) -> "Group":
         error = max(step.shift.error, step.track.shift(step.first).error)
-        return cls([step], [step.pooled_size or step.shift.size], 4 * error)
+        # A board's slow mode can put a size off by the whole range of the series' noise.
+        residuals = sorted(step.track.residuals())
+        outliers = len(residuals) // 20
+        noise_range = residuals[-1 - outliers] - residuals[outliers]
+        return cls([step], [step.pooled_size or step.shift.size], max(4 * error, noise_range))
 
     @property
     def size(self) -> float:
@@ -80,10 +84,14 @@ class Group:
         # A series that missed some nights shows the step with its next run.
         is_together = abs(first.track.position_of(night) - first.first) <= 1
         if len(other.steps) > 1:
-            is_together = abs(other.night - night) <= 1
+            doubt_nights = 1 if abs(other.size) < 2 * other.margin else 0
+            is_together = abs(other.night - night) <= doubt_nights
         if self.is_slower != other.is_slower or not is_together or self.keys & other.keys:
             return False
-        if not (self.confirmed or other.confirmed) and len(self.models | other.models) == 1:
+        unconfirmed = [group for group in (self, other) if not group.confirmed]
+        if len(unconfirmed) == 1 and not unconfirmed[0].steps[0].is_shared:
+            return False  # one board's bad night must not widen a confirmed change
+        if len(unconfirmed) == 2 and len(self.models | other.models) == 1:
             return True  # a run or two cannot tell a larger step from a board's bad night
         larger = max(abs(self.size), abs(other.size))
         margin = max(_SAME_SHARE * larger, _SAME_SIZE, self.margin, other.margin)

@@ -245,7 +245,7 @@ def _place_again(values: Sequence[float], firsts: list[int]) -> None:
 def _clear_steps(values: Sequence[float], scanned: list[int]) -> list[int]:
     """Return the steps near the scanned ones that are far larger than the noise.
 
-    The scan needs several runs between two steps. Steps as clear as these need only two.
+    The scan needs several runs between two steps. Steps as clear as these may be consecutive.
     """
     rises = [after - before for before, after in pairwise(values)]
     # A slow mode that lasts for nights has clear steps too, so these must exceed its range.
@@ -274,20 +274,27 @@ def _gap(before: Sequence[float], after: Sequence[float]) -> float:
 
 
 def _best_partition(values: Sequence[float], candidates: list[int], penalty: float) -> list[int]:
-    """Choose the steps that leave the least absolute error, at a penalty for each.
-
-    Every level has at least two values, since a single one may be a bad night.
-    """
+    """Choose the steps that leave the least absolute error, at a penalty for each."""
     best: dict[int, tuple[float, list[int]]] = {0: (0, [])}
     for end in (*candidates, len(values)):
         options = [
             (error + penalty + _distance_from_median(values[start:end]), [*firsts, start])
             for start, (error, firsts) in best.items()
-            if end - start >= (2 if start else FEWEST_RUNS)
+            if _can_be_level(values, start, end)
         ]
         if options:
             best[end] = min(options)
     return best[len(values)][1][1:]
+
+
+def _can_be_level(values: Sequence[float], start: int, end: int) -> bool:
+    """Decide whether these runs are a level of their own, and not a bad night or two."""
+    if end - start >= FEWEST_RUNS or not start or end == len(values):
+        return end - start >= FEWEST_RUNS
+    before, after = values[start - 1], values[end : end + FEWEST_RUNS]
+    if end - start == 1:
+        return min(before, after[0]) < values[start] < max(before, after[0])
+    return min(values[start:end]) < max(before, *after) + _CLEAR_SIZE
 
 
 def _after_bad_night(values: Sequence[float], firsts: list[int], number: int) -> int:
