@@ -9,7 +9,7 @@ from contextlib import suppress
 from math import inf
 
 from nputrace._analysis.history import view
-from nputrace._analysis.history.assessment import Assessment, Change, assess
+from nputrace._analysis.history.assessment import Assessment, LatencyChange, assess
 from nputrace._analysis.history.report import report
 from nputrace._analysis.history.series import Series
 from nputrace._config.precedence import boards_of
@@ -46,7 +46,7 @@ class Historian:
                 _log.warning("accepted changes alert until the next start: %s", error)
 
     def step(self, now: float, is_reading: bool, waiting: int, has_new: bool) -> None:
-        """`has_new` says whether any of the waiting captures was never read."""
+        """Assess the history if that is due. `has_new` says whether a waiting capture is unread."""
         if now >= self._check_at:
             self._check(now, is_reading, waiting)
         self._note_unread(has_new or (is_reading and waiting >= _BACKLOG))
@@ -84,13 +84,13 @@ class Historian:
             self._thin(self._assessment, self._state.history.series(recent=True))
 
     def _thin(self, assessment: Assessment, all_series: list[Series]) -> None:
-        """Op detail must leave room for the queue on a small disk."""
+        """Drop old op detail beyond its budget, which leaves room for the queue on a small disk."""
         disk_bytes = shutil.disk_usage(self._state.directory).total or inf
         max_bytes = min(DETAIL_BYTES, disk_bytes / 4)
         self._state.history.thin(_evidence(assessment, all_series), max_bytes)
 
     def finish(self, now: float, has_new: bool = False) -> None:
-        """For `--once`."""
+        """Assess the history now, as `--once` does before it exits."""
         self._tidy_at = self._files_at = -inf
         self._update(now)
         self._note_unread(has_new)
@@ -136,7 +136,7 @@ class Historian:
             boards |= boards_of(below, root.settings)
         return boards
 
-    def _log_changes(self, known: list[Change]) -> None:
+    def _log_changes(self, known: list[LatencyChange]) -> None:
         before = {change.id: change for change in known if change.confirmed}
         for change in self._assessment.changes:
             if change.confirmed and not before.pop(change.id, None):
@@ -164,13 +164,13 @@ class Historian:
                 _log.info("%s %s is %s", *key, state, extra={"fields": fields})
 
 
-def _fields(change: Change, event: str) -> dict[str, object]:
+def _fields(change: LatencyChange, event: str) -> dict[str, object]:
     names = "id", "direction", "scope", "boards", "models", "first_run", "change"
     return {"fields": {"event": event} | {name: getattr(change, name) for name in names}}
 
 
 def _evidence(assessment: Assessment, all_series: list[Series]) -> set[int]:
-    """The captures of the runs that the changes' op diffs link to."""
+    """Return the numbers of the captures that the changes' op diffs compare."""
     runs = {
         ((one.board, one.model, one.format), label)
         for one in (change.evidence for change in assessment.changes)

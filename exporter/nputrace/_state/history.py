@@ -1,4 +1,4 @@
-"""Every capture's figures, the runs that they make up, and the last assessment of those.
+"""Store each capture's figures, the runs that they make up, and the last assessment.
 
 A capture is known by its stream. A read that only continues it adds a *piece*; any other read
 replaces all its pieces, so nothing can count twice. Each capture has one small *sample* for each of
@@ -53,7 +53,7 @@ _UNCHECKED = f"{_DOUBTFUL} AND is_well_dated IS NULL"  # the first term selects 
 _RUN = "at_ns, typical_ns, name, inferences, low_ns, high_ns, fallback_ops, basis, timing"
 
 
-class Capture(NamedTuple):
+class StoredCapture(NamedTuple):
     number: int
     stream: str | None
     capture_id: str
@@ -69,7 +69,7 @@ class Capture(NamedTuple):
     about: About
 
 
-_CAPTURE = f"SELECT {', '.join(Capture._fields)} FROM captures"
+_CAPTURE = f"SELECT {', '.join(StoredCapture._fields)} FROM captures"
 
 
 class History:
@@ -79,7 +79,7 @@ class History:
     # Storing
 
     def mark_incomplete(self, stream: str) -> None:
-        """Progress is saved by the chunk, but figures at a read's end, which may not come."""
+        """Note that a capture's figures lag behind its exports, until its read ends."""
         self._db.execute("UPDATE captures SET coverage = 0 WHERE stream = ?", [stream])
 
     def remove(self, stream: str) -> None:
@@ -88,7 +88,7 @@ class History:
         self._db.execute("UPDATE assessment SET stale = 1")
 
     def expect_again(self, path: str) -> None:
-        """The file's next read begins a new stream, which is to replace its present capture."""
+        """Note that the file's next read is to replace its present capture."""
         self._db.execute(
             """UPDATE captures SET expected_at = ?1
                WHERE stream IN (SELECT stream FROM files WHERE path = ?1)""",
@@ -96,7 +96,7 @@ class History:
         )
 
     def store(self, path: str, update: Update, warnings: list[Diagnostic], now: float) -> None:
-        """Call this in the transaction that saves the end of the read."""
+        """Store what a read adds. Call this in the transaction that saves the end of the read."""
         earlier, figures = self._earlier(os.fsencode(path), update), update.figures
         if earlier:
             number = earlier.number
@@ -137,9 +137,10 @@ class History:
             )
         self._db.execute("UPDATE assessment SET stale = 1 WHERE NOT stale")
 
-    def _earlier(self, path: bytes, update: Update) -> Capture | None:
-        """The same capture. After `retry`, or for a new destination, its stream is another."""
-        if not (found := self._captures("WHERE stream = ?", update.stream)) and not update.previous:
+    def _earlier(self, path: bytes, update: Update) -> StoredCapture | None:
+        """Find the stored capture that an update is of. After `retry`, its stream is another."""
+        found = self._captures("WHERE stream = ?", update.stream)
+        if not found and not update.previous:
             if update.member:
                 found = self._captures("WHERE member = ?", update.member)
             else:
@@ -148,7 +149,7 @@ class History:
         return max(found, key=attrgetter("number"), default=None)
 
     def _about(
-        self, earlier: Capture | None, update: Update, warnings: list[Diagnostic], now: float
+        self, earlier: StoredCapture | None, update: Update, warnings: list[Diagnostic], now: float
     ) -> About:
         old = earlier.about if earlier else About()
         # A read that resumed repeats no warning, but sees the end and the sidecar anew.
@@ -227,7 +228,8 @@ class History:
 
     def _series_number(self, key: SeriesKey) -> int | None:
         statement = "SELECT number FROM series WHERE board = ? AND model = ? AND format = ?"
-        return next((number for (number,) in self._db.execute(statement, key).fetchall()), None)
+        row = self._db.execute(statement, key).fetchone()
+        return row[0] if row else None
 
     # Upkeep
 
@@ -269,7 +271,7 @@ class History:
     # Runs
 
     def series(self, key: SeriesKey | None = None, recent: bool = False) -> list[Series]:
-        """All of them or one; whole, or only as much as is searched for changes."""
+        """Return every series, or one. With `recent`, each has only the runs that are searched."""
         chosen = "WHERE board = ? AND model = ? AND format = ?" if key else ""
         statement = f"SELECT number, board, model, format FROM series {chosen} ORDER BY 2, 3, 4"
         doubtful = self._db.execute(
@@ -382,7 +384,7 @@ class History:
         }
 
     def capture_stats(self, number: int) -> list[RunStats]:
-        """As `summary` pools them."""
+        """Return a capture's runs, combined as `summary` combines them."""
         return pool_capture(self._pieces(number))
 
     def failed_indexes(self, number: int) -> list[int]:
@@ -394,7 +396,7 @@ class History:
         return unpack(b"".join(body for (body,) in rows), hints_for)
 
     def detailed(self, key: SeriesKey) -> set[int]:
-        """The series' captures that still have their op detail."""
+        """Return the numbers of the series' captures that still have their op detail."""
         rows = self._db.execute(
             "SELECT DISTINCT capture FROM samples JOIN pieces USING (capture) WHERE series = ?",
             [self._series_number(key)],
@@ -402,7 +404,7 @@ class History:
         return {number for (number,) in rows}
 
     def series_of(self, number: int) -> list[tuple[SeriesKey, str | None]]:
-        """The series that a capture has runs of, with the run's name."""
+        """Return the series that a capture has runs of, each with the run's name."""
         rows = self._db.execute(
             """SELECT DISTINCT board, model, format, name FROM samples
                JOIN series ON number = series WHERE capture = ? ORDER BY 1, 2""",
@@ -443,18 +445,18 @@ class History:
 
     # Captures
 
-    def find(self, capture_id: str) -> Capture | None:
+    def find(self, capture_id: str) -> StoredCapture | None:
         found = self._captures("WHERE capture_id = ? ORDER BY number DESC LIMIT 1", capture_id)
         return found[0] if found else None
 
-    def numbered(self, number: int) -> Capture | None:
+    def numbered(self, number: int) -> StoredCapture | None:
         return next(iter(self._captures("WHERE number = ?", number)), None)
 
-    def latest(self, limit: int) -> list[Capture]:
+    def latest(self, limit: int) -> list[StoredCapture]:
         """Return the captures that were read last, whatever their dates."""
         return self._captures("ORDER BY read_at DESC, at_ns DESC, number DESC LIMIT ?", limit)
 
-    def captures(self, search: str = "", limit: int = 100, offset: int = 0) -> list[Capture]:
+    def captures(self, search: str = "", limit: int = 100, offset: int = 0) -> list[StoredCapture]:
         """Return the newest of those whose title, board, models or id have every word.
 
         A board's whole name finds only that board, and a number does not find a longer one. A short
@@ -472,12 +474,13 @@ class History:
                 " OR instr(capture_id, ?))"
             )
             literal = re.sub(r"[*?[]", r"[\g<0>]", word[:_MAX_WORD])
-            values += [f"*{literal}{'[^0-9]' * word[-1].isdigit()}*", word if word[7:] else " "]
+            ending = "[^0-9]*" if word[-1].isdigit() else "*"
+            values += [f"*{literal}{ending}", word if len(word) >= 8 else " "]
         return self._captures(f"WHERE {' AND '.join(conditions)} {order}", *values, limit, offset)
 
-    def _captures(self, clauses: str, *values: object) -> list[Capture]:
+    def _captures(self, clauses: str, *values: object) -> list[StoredCapture]:
         rows = self._db.execute(f"{_CAPTURE} {clauses}", values)
-        return [Capture._make((*row[:-1], loads(row[-1], About))) for row in rows]
+        return [StoredCapture._make((*row[:-1], loads(row[-1], About))) for row in rows]
 
 
 def _by_run(newest_first: Iterable[Run], limit: int | None) -> list[list[Run]]:

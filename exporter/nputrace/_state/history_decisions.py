@@ -1,4 +1,4 @@
-"""Which changes a user has accepted, and which boards and models are retired.
+"""Read and write the file of accepted changes and of retired boards and models.
 
 They are in a file of their own, since only the daemon writes the database.
 """
@@ -27,7 +27,7 @@ def read_decisions(directory: Path) -> Decisions:
 
 
 def readable_decisions(directory: Path) -> Decisions:
-    """No decisions if their file cannot be read. The page and `history` say why."""
+    """Return the decisions, or none if their file cannot be read. The page then says why."""
     with suppress(ConfigError):
         return read_decisions(directory)
     return Decisions()

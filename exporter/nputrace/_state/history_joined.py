@@ -1,4 +1,4 @@
-"""Several daemons' histories as one, for a lab that is divided among them."""
+"""Join the histories of several daemons, for a lab that is divided among them."""
 
 import sqlite3
 from collections import defaultdict
@@ -15,7 +15,7 @@ from nputrace._state.schema import SCHEMA
 
 
 class JoinedHistory:
-    """A run that several histories have counts once."""
+    """Reads several histories as one. A run that more than one of them has counts once."""
 
     def __init__(self, histories: Sequence[History]) -> None:
         self._histories = histories

@@ -53,7 +53,7 @@ def _name_by_identity(
     run: Run | None,
     apart_from: Collection[SeriesKey],
 ) -> str:
-    """Prefer a series of this board, then the model's name on another board, then a new name."""
+    """Name a model after a like series of this board, or else of another board, or else anew."""
     rows = db.execute(
         """SELECT number, board = ?1, model, file = ?2, ops FROM series
            WHERE stem = ?3 AND format = ?4 AND ops NOT NULL

@@ -1,4 +1,4 @@
-"""What a worker sends to the history."""
+"""Define what a worker sends to the history after a read."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from nputrace._model.diagnostics import Diagnostic
 
 
 class Coverage(IntEnum):
-    """How much the history has of what was exported of a stream. It is stored."""
+    """Says how much of a stream's exported inferences the history has. It is stored."""
 
     PARTIAL = 0
     CLOSED = 1  # all, but in a form to which nothing can be added
@@ -18,7 +18,7 @@ class Coverage(IntEnum):
 
 @dataclass(frozen=True, slots=True)
 class About:
-    """Stored as JSON, so a new member needs a default."""
+    """Holds what the page says about a capture. It is stored, so a new member needs a default."""
 
     service: str = ""
     #: When a read last found that its file had grown, in Unix seconds.
@@ -29,7 +29,7 @@ class About:
 
 @dataclass(frozen=True, slots=True)
 class Update:
-    """What one read of a capture adds to the history."""
+    """Carries what one read of a capture adds to the history."""
 
     stream: str
     capture_id: str

@@ -1,1 +1,1 @@
-"""The page, the viewer and `--html`: a read-only server, its routes, templates and static files."""
+"""Serve the daemon's page and the trace viewer, and write the reports of `--html`."""

@@ -1,4 +1,4 @@
-"""What became of a capture: the marks that the lists give it, and where its links lead."""
+"""Find out what became of a capture, for its marks in the lists and for its links."""
 
 import sqlite3
 import time
@@ -10,7 +10,7 @@ from nputrace._export.delivery import Destination
 from nputrace._export.directory import TraceDirectory
 from nputrace._model.records import Link
 from nputrace._state import deliveries
-from nputrace._state.history import Capture
+from nputrace._state.history import StoredCapture
 
 #: A file that has grown counts as still growing for this long.
 _GROWING_S = 120
@@ -33,7 +33,9 @@ class Whereabouts:
         self.backends = [d.name for d in destinations if d is not self.directory]
         self._names = [destination.name for destination in destinations]
 
-    def conditions(self, db: sqlite3.Connection, captures: list[Capture]) -> dict[int, Condition]:
+    def conditions(
+        self, db: sqlite3.Connection, captures: list[StoredCapture]
+    ) -> dict[int, Condition]:
         """Return the condition of each capture, by its number."""
         refused, found = deliveries.refused_captures(db), {}
         for capture in captures:
@@ -49,7 +51,7 @@ class Whereabouts:
             )
         return found
 
-    def file_key(self, db: sqlite3.Connection, capture: Capture) -> tuple[str, str]:
+    def file_key(self, db: sqlite3.Connection, capture: StoredCapture) -> tuple[str, str]:
         """Return the title and the id by which the trace directory knows a capture.
 
         A trace file outlasts the state's record of where the capture was sent.
@@ -58,21 +60,21 @@ class Whereabouts:
         return (copy or capture).title, (copy or capture).capture_id
 
 
-def main_run(capture: Capture, runs: Sequence[RunStats]) -> RunStats | None:
+def main_run(capture: StoredCapture, runs: Sequence[RunStats]) -> RunStats | None:
     """Return the run whose latency the lists give. Its page shows it first, and links to it."""
     timed = (run for run in runs if run.has_latency or run.kind is Kind.SYNTHETIC)
     return min(timed, key=lambda r: abs(r.typical_ns - (capture.typical_ns or 0)), default=None)
 
 
 class Opening(NamedTuple):
-    """The inference that a capture's links open."""
+    """Identifies the inference that a capture's links open."""
 
     key: str | None
     #: Its duration, if it stands in for a typical inference whose ops were not exported.
     stand_in_ns: int | None
 
     @classmethod
-    def of(cls, db: sqlite3.Connection, capture: Capture, run: RunStats | None) -> "Opening":
+    def of(cls, db: sqlite3.Connection, capture: StoredCapture, run: RunStats | None) -> "Opening":
         """Choose the inference that the icicle chart shows, or else the nearest that has ops."""
         drawn = run.typical_inference if run else None
         wanted_ns = drawn.latency_ns if drawn else capture.typical_ns
@@ -80,7 +82,9 @@ class Opening(NamedTuple):
         key, duration_ns = deliveries.typical_record(db, capture.stream, wanted_ns, steady_ns)
         return cls(key, duration_ns if drawn and duration_ns != wanted_ns else None)
 
-    def root(self, db: sqlite3.Connection, capture: Capture, names: Sequence[str]) -> Link | None:
+    def root(
+        self, db: sqlite3.Connection, capture: StoredCapture, names: Sequence[str]
+    ) -> Link | None:
         """Return its root span in the first of these destinations that has it."""
         for name in names:
             copy = deliveries.copy_at(db, name, capture.stream)

@@ -1,10 +1,10 @@
-"""The geometry of the charts, in percent of their boxes. The templates draw it as SVG."""
+"""Lay out the trend charts, in percent of their boxes. The templates draw them as SVG."""
 
 import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from nputrace._analysis.history.assessment import Change
+from nputrace._analysis.history.assessment import LatencyChange
 from nputrace._analysis.history.series import Run, Series, rfc3339
 from nputrace._analysis.history.view import LEAST_TREND_SPAN
 from nputrace._model.units import Unit
@@ -27,7 +27,7 @@ class Chart(NamedTuple):
     #: The position and the label of each tick.
     latencies: list[tuple[float, str]]
     dates: list[tuple[float, str]]
-    changes: list[tuple[float, Change]]
+    changes: list[tuple[float, LatencyChange]]
 
 
 def sparkline(values: Sequence[float]) -> str:
@@ -40,8 +40,8 @@ def sparkline(values: Sequence[float]) -> str:
     )
 
 
-def trend(series: Series, changes: Iterable[Change]) -> Chart:
-    """Runs are evenly spaced, since a burst of them would otherwise hide the rest."""
+def trend(series: Series, changes: Iterable[LatencyChange]) -> Chart:
+    """Lay out a series' chart. Its runs are evenly spaced, so that a burst hides no others."""
     runs = series.runs
     typicals_ns = [run.typical_ns for run in runs]
     low_ns, high_ns = min(typicals_ns), max(typicals_ns)

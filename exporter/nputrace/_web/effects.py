@@ -1,4 +1,4 @@
-"""The geometry of a diff's chart of what added and saved time, in percent of its width."""
+"""Lay out a diff's chart of what added and saved time, in percent of its width."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""The geometry of an icicle chart, which shows a `Breakdown` by tier, by module and by op.
+"""Lay out an icicle chart, which shows a `Breakdown` by tier, by module and by op.
 
 A box is as wide as its row's share in the tables, unless its band's title says that it is
 enlarged. Its position says nothing of when it ran, so no start time is drawn, whether it was

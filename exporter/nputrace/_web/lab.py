@@ -1,10 +1,10 @@
-"""What the templates show of a history, for the page and for `history --html`."""
+"""Arrange a history for the page and for `history --html`."""
 
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from nputrace._analysis.comparison.diff import compare
-from nputrace._analysis.history.assessment import Change, Trend
+from nputrace._analysis.history.assessment import LatencyChange, Trend
 from nputrace._analysis.history.report import Presence, Report
 from nputrace._analysis.history.series import Run, Series, SeriesKey
 from nputrace._state.history import History
@@ -18,12 +18,12 @@ ROWS = 15
 class Cell(NamedTuple):
     trend: Trend
     #: Those that cover it, the most urgent first.
-    changes: list[Change]
+    changes: list[LatencyChange]
     is_overdue: bool
 
 
 class Grid(NamedTuple):
-    """Boards by models. A board may run one model under several formats."""
+    """Arranges the series as boards by models. A cell has one for each format."""
 
     models: list[str]
     rows: list[tuple[Presence, list[list[Cell]]]]
@@ -51,13 +51,13 @@ class Grid(NamedTuple):
 
 
 class Witness(NamedTuple):
-    """The series that shows a change best, and the op diff across it."""
+    """Holds the series that shows a change best, and the op diff across the change."""
 
     series: Series
     diff: list[DiffReport] | None
 
     @classmethod
-    def of(cls, change: Change, history: History | JoinedHistory) -> "Witness | None":
+    def of(cls, change: LatencyChange, history: History | JoinedHistory) -> "Witness | None":
         evidence = change.evidence
         source = evidence or change.series[0]
         key = SeriesKey(source.board, source.model, source.format)
@@ -75,7 +75,7 @@ def run_named(series: Series, label: str) -> Run | None:
 def op_diff(
     history: History | JoinedHistory, key: SeriesKey, base: Run, new: Run
 ) -> list[DiffReport] | None:
-    """None if the op detail of either run was thinned out."""
+    """Compare the ops of two runs, or return None if either's op detail was thinned out."""
     before, after = history.run_stats(key, base), history.run_stats(key, new)
     if not (before and after):
         return None

@@ -1,4 +1,4 @@
-"""The geometry of the plot of each inference's latency, in percent of its box."""
+"""Lay out the plot of each inference's latency, in percent of its box."""
 
 from bisect import bisect
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ _REACH_X, _REACH_Y, _ASPECT = 2, 12, 6
 
 
 class Target(NamedTuple):
-    """The area in which the pointer reads a dot."""
+    """Bounds the area in which the pointer shows a dot's figures."""
 
     x: float
     y: float

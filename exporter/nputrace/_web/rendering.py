@@ -1,4 +1,4 @@
-"""The templates' environment. Every value is escaped, and its control characters are spelt out."""
+"""Render the templates. Every value is escaped, and its control characters are spelt out."""
 
 from datetime import datetime
 from functools import cache
@@ -20,12 +20,12 @@ _NARROW_NAME_CHARS = 34
 
 
 def render(template: str, /, **values: Any) -> str:
-    """A served page. Its links are relative, so it works behind a proxy under any prefix."""
+    """Render a page to serve. Its links are relative, so it works behind any proxy prefix."""
     return _environment(served=True).get_template(template).render(values)
 
 
 def render_file(template: str, /, **values: Any) -> str:
-    """A page that stands alone: its style is inside it, and it has no script and no link out."""
+    """Render a page that stands alone, with its style inside it, no script and no link out."""
     return _environment(served=False).get_template(template).render(values)
 
 
@@ -69,7 +69,7 @@ def unix_ns(rfc3339: str) -> int:
 
 
 def _is_narrow(table: ReportTable) -> bool:
-    """Whether it fits beside another table."""
+    """Decide whether a table fits beside another."""
     widths = (2 * row.depth + len(row.name + row.suffix) for row in table.rows)
     return len(table.headers) <= 3 and max(widths, default=0) <= _NARROW_NAME_CHARS
 

@@ -27,14 +27,14 @@ _GATE_TONES = {GateOutcome.FAILED: "bad", GateOutcome.PASSED: "faster"}
 
 
 class LongTable(NamedTuple):
-    """A table's largest rows, and all its rows for a disclosure."""
+    """Pairs a table's largest rows with all its rows, which go behind a disclosure."""
 
     largest: ReportTable
     whole: ReportTable
 
 
 class Detail(NamedTuple):
-    """The charts and tables of a run, or of one phase of a language model."""
+    """Holds the charts and tables of a run, or of one phase of a language model."""
 
     phase: str | None
     icicles: list[Icicle]

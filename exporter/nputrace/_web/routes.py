@@ -1,4 +1,4 @@
-"""What `--listen` serves. It reads the state through connections of its own, and writes nothing."""
+"""Serve the routes of `--listen`. They read the state through their own connections."""
 
 import shlex
 import sqlite3
@@ -25,7 +25,7 @@ from nputrace._export.delivery import short_name
 from nputrace._export.directory import TraceDirectory
 from nputrace._state import status
 from nputrace._state.deliveries import deliveries, files_of
-from nputrace._state.history import Capture, History
+from nputrace._state.history import History, StoredCapture
 from nputrace._state.history_decisions import read_decisions
 from nputrace._web.captures import Opening, Whereabouts, main_run
 from nputrace._web.lab import Grid, Witness, op_diff, run_named
@@ -219,8 +219,10 @@ class _Site:
     def _report(self, history: History) -> Report:
         return report(history.assessment(), read_decisions(self._state), time.time_ns())
 
-    def _find(self, db: sqlite3.Connection, capture_id: str) -> tuple[TraceDirectory, Capture]:
-        """The request names no file: only an id, which the daemon must have recorded."""
+    def _find(
+        self, db: sqlite3.Connection, capture_id: str
+    ) -> tuple[TraceDirectory, StoredCapture]:
+        """Find a capture by its id. A request never names a file, so it can reach no other."""
         if not (self.traces and (capture := History(db).find(capture_id))):
             raise text("there is no such page", 404)
         return self.traces, capture

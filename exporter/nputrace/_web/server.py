@@ -38,7 +38,7 @@ _log = logging.getLogger(__name__)
 
 
 def application(prefix: str = "/") -> bottle.Bottle:
-    """One with the static files, whose errors are plain text."""
+    """Return an application that serves the static files, and gives its errors as plain text."""
     app = bottle.Bottle()
     app.install(_logging_bugs)
     app.error(404)(lambda _: text("there is no such page", 404))
@@ -166,7 +166,7 @@ class _Guard:
         return [] if method == "HEAD" else [refusal.body]
 
     def _is_own(self, name: str) -> bool:
-        """Against DNS rebinding, where another site points its name at this address."""
+        """Decide whether a request's host name is this server's. That defeats DNS rebinding."""
         with suppress(ValueError):
             if ipaddress.ip_address(name).is_loopback or not self._only_loopback:
                 return True

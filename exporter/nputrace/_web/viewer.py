@@ -1,4 +1,4 @@
-"""The page that has Perfetto in a frame, which needs no click as a new window would."""
+"""Show a trace in Perfetto, in a frame. A new window would need the user to click."""
 
 import json
 from io import RawIOBase
@@ -35,7 +35,7 @@ def viewer_page(
 def single_trace(
     prefix: str, trace: Path, format: TraceFormat, title: str, perfetto_url: str
 ) -> bottle.Bottle:
-    """What `view` serves."""
+    """Return the application of `view`, which serves one trace and its viewer."""
     app = application(prefix)
     with trace.open("rb") as file:
         page = viewer_page(title, trace.name, format, format.typical_window(file), perfetto_url)

@@ -1,19 +1,18 @@
-"""What a history's runs come to: the changes that hold, and when each series is due again.
+"""Work out the changes that still hold, and when each board and model is due to run again.
 
 An `Assessment` depends only on what was read, so the daemon works it out once and stores it.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from operator import attrgetter
 from typing import Any, Literal
 from zlib import crc32
 
 from nputrace._analysis.comparison.context_changes import Difference
 from nputrace._analysis.history.changes import detect, undone_steps
-from nputrace._analysis.history.explain import Evidence, Explanation, Loader, explain
+from nputrace._analysis.history.explain import ComparedRuns, Explanation, Loader, explain
 from nputrace._analysis.history.groups import Group, Scope, change_id, scope_of
 from nputrace._analysis.history.series import Series, SeriesKey, rfc3339
 from nputrace._analysis.history.silence import (
@@ -40,7 +39,7 @@ _NOISE = 0.03
 
 @dataclass(frozen=True, slots=True)
 class Affected:
-    """One series of a change, with its median latency on each side."""
+    """Holds one series' part in a change, with its median latency before and after."""
 
     board: str
     model: str
@@ -57,7 +56,7 @@ class Affected:
 
     @property
     def step(self) -> float:
-        """The change as it was at first."""
+        """Return the size of the step, before any of it was undone."""
         return self.after_ns / self.before_ns - 1
 
     @property
@@ -70,8 +69,8 @@ class Affected:
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
-    """The public shape of an entry in `history --json`, and a stored format."""
+class LatencyChange:
+    """Describes one change. It is an entry of `history --json`, and a stored format."""
 
     id: str
     direction: Literal["slower", "faster"]
@@ -92,17 +91,17 @@ class Change:
     confirmed: bool
     ops: list[dict[str, Any]]
     attributes: list[Difference]
-    evidence: Evidence | None
+    evidence: ComparedRuns | None
     series: list[Affected]
     accepted: bool = False
 
     @property
     def worst(self) -> float:
-        """The largest change of any of its series."""
+        """Return the largest change of any of its series."""
         pick = max if self.direction == "slower" else min
         return pick(affected.change for affected in self.series)
 
-    def with_series(self, series: list[Affected]) -> "Change":
+    def with_series(self, series: list[Affected]) -> "LatencyChange":
         """Return the change with the size and the cost that these series give it."""
         change = median([affected.change for affected in series])
         return replace(self, series=series, change=change, cost_ns=_cost_ns(series))
@@ -117,7 +116,7 @@ class Change:
 
 @dataclass(frozen=True, slots=True)
 class Trend:
-    """The end of a series."""
+    """Holds a series' latest latencies, for the grid and the trend lines."""
 
     key: SeriesKey
     last_run_at_ns: int
@@ -140,13 +139,13 @@ class Assessment:
     boards: dict[str, Rhythm] = field(default_factory=dict)
     models: dict[str, Rhythm] = field(default_factory=dict)
     trends: list[Trend] = field(default_factory=list)
-    changes: list[Change] = field(default_factory=list)
+    changes: list[LatencyChange] = field(default_factory=list)
     #: Whether the daemon has captures that are not in it yet. This is set when it is loaded.
     catching_up: bool = False
 
     @property
     def unreadable(self) -> dict[str, int]:
-        """The boards that sent files but no capture, with the date of the last file."""
+        """Return the boards that sent files but no capture, each with the date of its last file."""
         return {
             name: rhythm.last_run_at_ns
             for name, rhythm in self.boards.items()
@@ -157,7 +156,7 @@ class Assessment:
 def assess(
     all_series: Sequence[Series],
     load: Loader,
-    known: Sequence[Change] = (),
+    known: Sequence[LatencyChange] = (),
     arrivals: Mapping[str, Arrival] | None = None,
     unreadable: Mapping[str, int] | None = None,
 ) -> Assessment:
@@ -166,9 +165,10 @@ def assess(
     `arrivals` has the last capture of each board. `unreadable` has the boards that sent files but
     no capture, with the date of the last file.
     """
-    comparable = {series.key: series.comparable() for series in all_series}
-    unmatched, changes = [c for n, c in enumerate(known) if c not in known[:n]], []
-    groups = sorted(detect(list(comparable.values())), key=lambda group: -len(group.steps))
+    unmatched = [change for n, change in enumerate(known) if change not in known[:n]]
+    changes = []
+    groups = detect([series.comparable() for series in all_series])
+    groups.sort(key=lambda group: -len(group.steps))
     successors = [_successors(change, groups) for change in known]
     for group in groups:
         same = [change for change, found in zip(known, successors, strict=True) if group in found]
@@ -186,7 +186,10 @@ def assess(
     changes.sort(key=lambda change: (change.direction == "faster", -abs(change.cost_ns)))
 
     arrivals = arrivals or {}
-    by_board, by_model = (_grouped(all_series, attrgetter(name)) for name in ("board", "model"))
+    by_board, by_model = defaultdict(list), defaultdict(list)
+    for one in all_series:
+        by_board[one.key.board].append(one)
+        by_model[one.key.model].append(one)
     lags_ns = {name: clock_lag_ns(by_board.get(name, []), one) for name, one in arrivals.items()}
     boards = {name: Rhythm(at_ns, None, UNREADABLE) for name, at_ns in (unreadable or {}).items()}
     boards |= {name: Rhythm(arrival.at_ns, None) for name, arrival in arrivals.items()}
@@ -201,7 +204,7 @@ def assess(
     )
 
 
-def _successors(change: Change, groups: list[Group]) -> list[Group]:
+def _successors(change: LatencyChange, groups: list[Group]) -> list[Group]:
     """Return the groups that are a known change: those that begin nearest to it in its series."""
     onsets_ns = {affected.key: affected.first_run_at_ns for affected in change.series}
     near: dict[Group, float] = {}
@@ -221,23 +224,22 @@ def _successors(change: Change, groups: list[Group]) -> list[Group]:
     ]
 
 
-def _remainder(change: Change, by_key: dict[SeriesKey, Series]) -> Change | None:
+def _remainder(change: LatencyChange, by_key: dict[SeriesKey, Series]) -> LatencyChange | None:
     """Return what is left of a change that was not found again, as when it is too old to search."""
     count = 3 if len(change.series) > 2 or abs(change.change) > 0.15 else 7
     sign, kept, latest = math.copysign(1, change.change), [], []
     for affected in change.series:
-        series = by_key.get(affected.key)
-        comparable = series and series.comparable()
-        onset_ns = affected.first_run_at_ns
-        if (
-            series
-            and comparable
-            and comparable.runs[0].at_ns <= max(onset_ns, series.runs[0].at_ns)
-        ):
-            now = median([run.typical_ns for run in comparable.runs[-count:]]) / affected.before_ns
+        series, onset_ns = by_key.get(affected.key), affected.first_run_at_ns
+        comparable = series.comparable() if series else None
+        # If the kind of latency has changed since, the latest runs say nothing about the step.
+        since_ns = max(onset_ns, series.runs[0].at_ns) if series else 0
+        if comparable and comparable.runs[0].at_ns <= since_ns:
+            now_ns = median([run.typical_ns for run in comparable.runs[-count:]])
+            left = max(sign * (now_ns / affected.before_ns - 1), 0)
             first = comparable.index_at(onset_ns)
-            is_undone = first and any(abs(n - first) <= 1 for n in undone_steps(comparable))
-            latest.append(left := 0.0 if is_undone else max(sign * (now - 1), 0))
+            if first and any(abs(n - first) <= 1 for n in undone_steps(comparable)):
+                left = 0.0
+            latest.append(left)
             is_smaller = left < sign * affected.step - _NOISE
             affected = replace(affected, left=sign * left if is_smaller else None)
         kept.append(affected)
@@ -251,8 +253,8 @@ def _cost_ns(series: list[Affected]) -> int:
 
 
 def _change(
-    group: Group, earlier: Change | None, all_series: Sequence[Series], load: Loader
-) -> Change:
+    group: Group, earlier: LatencyChange | None, all_series: Sequence[Series], load: Loader
+) -> LatencyChange:
     series = sorted(map(_affected, group.steps), key=lambda affected: affected.key)
     first_run, boards, models = group.first_run, group.boards, group.models
     scope = scope_of(group.keys, [one.key for one in all_series])
@@ -262,7 +264,7 @@ def _change(
         explanation = Explanation(earlier.ops, earlier.attributes, earlier.evidence)
     else:
         explanation = explain(group, load)
-    return Change(
+    return LatencyChange(
         earlier.id if earlier else change_id(scope, series[0].key, group.is_slower, first_run),
         "slower" if group.is_slower else "faster",
         scope,
@@ -291,7 +293,9 @@ def _affected(step: Step) -> Affected:
     return Affected(*step.key, run.at_ns, before_ns, after_ns, pooled, left, run.basis, run.timing)
 
 
-def _with_unique_ids(changes: list[Change], known: Sequence[Change]) -> list[Change]:
+def _with_unique_ids(
+    changes: list[LatencyChange], known: Sequence[LatencyChange]
+) -> list[LatencyChange]:
     """Tell apart the changes of one model on one night. One that is known keeps its id."""
     boards_of = {change.id: {*change.boards} for change in known}
     ids: dict[int, str] = {}
@@ -315,12 +319,3 @@ def _trend(series: Series, lags_ns: Mapping[str, int]) -> Trend:
 def _rhythm(members: Sequence[Series], lags_ns: Mapping[str, int]) -> Rhythm:
     last_ns = last_run_at_ns(members, lags_ns)
     return Rhythm(last_ns, overdue_at_ns(members, last_ns))
-
-
-def _grouped(
-    all_series: Iterable[Series], name: Callable[[SeriesKey], str]
-) -> dict[str, list[Series]]:
-    groups = defaultdict(list)
-    for series in all_series:
-        groups[name(series.key)].append(series)
-    return groups

@@ -16,7 +16,7 @@ from nputrace._analysis.history.nights import assign_nights
 from nputrace._analysis.history.series import Run, Series
 from nputrace._analysis.history.standing import EVIDENCE_RUNS, SIZE_RUNS, Shift, standing
 from nputrace._analysis.history.steps import FEWEST_RUNS, Rule, confirmed_steps, latest_jump, median
-from nputrace._analysis.history.tracks import Step, Track
+from nputrace._analysis.history.tracks import SeriesTrack, Step
 
 _SERIES_RULE = Rule(min_runs=5, min_runs_if_visited=10)
 #: A board's models share its slow modes, so their pool must wait longer than a model's.
@@ -37,13 +37,13 @@ _Noise = dict[str, dict[int, float]]
 def detect(all_series: Sequence[Series]) -> list[Group]:
     """Return the changes that still hold."""
     tracks = [
-        Track(series, nights, [math.log(run.typical_ns) for run in series.runs])
+        SeriesTrack(series, nights, [math.log(run.typical_ns) for run in series.runs])
         for series, nights in assign_nights(all_series).items()
     ]
     models = _pools(tracks, lambda track: track.series.key[1:])
     boards = _pools(tracks, lambda track: track.series.key.board)
 
-    candidates: dict[Track, list[Step]] = {}
+    candidates: dict[SeriesTrack, list[Step]] = {}
     for track in tracks:
         candidates[track] = _find_own_steps(track, _SERIES_RULE)
         if track.firsts and len(tracks) > _LARGE_LAB_SERIES:
@@ -60,7 +60,9 @@ def detect(all_series: Sequence[Series]) -> list[Group]:
     return group_steps([step for track in tracks for step in track.steps])
 
 
-def _pools(tracks: list[Track], key: Callable[[Track], Hashable]) -> list[list[Track]]:
+def _pools(
+    tracks: list[SeriesTrack], key: Callable[[SeriesTrack], Hashable]
+) -> list[list[SeriesTrack]]:
     pools = defaultdict(list)
     for track in tracks:
         pools[key(track)].append(track)
@@ -74,7 +76,7 @@ def undone_steps(series: Series) -> set[int]:
     return {*firsts} - standing(logs, firsts).keys()
 
 
-def _find_own_steps(track: Track, rule: Rule) -> list[Step]:
+def _find_own_steps(track: SeriesTrack, rule: Rule) -> list[Step]:
     """Replace a track's steps with those that it shows by itself, and return those that stand."""
     firsts = confirmed_steps(track.logs, rule)
     stand = standing(track.logs, firsts)
@@ -83,7 +85,7 @@ def _find_own_steps(track: Track, rule: Rule) -> list[Step]:
     return list(track.steps)
 
 
-def _keep_standing(track: Track) -> None:
+def _keep_standing(track: SeriesTrack) -> None:
     """Drop the steps that later ones undid. The last run alone undoes nothing."""
     last = len(track.logs) - 1
     firsts = [first for first in track.firsts if first < last]
@@ -100,21 +102,21 @@ def _size_at(values: Sequence[float], firsts: list[int], first: int) -> float:
     return median(values[first:end]) - median(values[start:first])
 
 
-def _jumps(values: Sequence[float], sizes: tuple[float, float]) -> list[int]:
-    return [first] if (first := latest_jump(values, *sizes)) else []
-
-
-def _add_jump(track: Track) -> None:
+def _add_jump(track: SeriesTrack) -> None:
     """Add an unconfirmed step if the latest runs are far from the others since the last step."""
     start = max(track.firsts, default=0)
-    for position in _jumps(track.logs[start:], _JUMP_OF_ONE):
-        is_slower = track.shift(first := start + position).size > 0
+    if position := latest_jump(track.logs[start:], *_JUMP_OF_ONE):
+        first = start + position
+        is_slower = track.shift(first).size > 0
         if is_slower or not track.was_as_fast_before(first):
             track.steps.append(Step(track, first, is_slower, confirmed=False))
 
 
 def _search_pools(
-    models: list[list[Track]], boards: list[list[Track]], of_model: _Test, of_board: _Test
+    models: list[list[SeriesTrack]],
+    boards: list[list[SeriesTrack]],
+    of_model: _Test,
+    of_board: _Test,
 ) -> None:
     """Search each model without its boards' noise, and again with it for what all models share."""
     board_noise = {pool[0].series.key.board: _nightly(pool, {}, fewest=3) for pool in boards}
@@ -125,16 +127,16 @@ def _search_pools(
         _search(pool, of_board, {})
 
 
-def _extend(pool: list[Track], steps: Iterable[Step]) -> None:
-    """Where several series show a step by themselves, look for it in the rest of the pool."""
+def _extend(pool: list[SeriesTrack], steps: Iterable[Step]) -> None:
+    """Look for a step in the rest of a pool, if several of its series show it by themselves."""
     for group in alike(steps):
         if len(group.steps) > 1:
             _add_shared(pool, group.night, group.size, confirmed=True)
 
 
-def _nightly(pool: list[Track], board_noise: _Noise, fewest: int = 2) -> dict[int, float]:
+def _nightly(pool: list[SeriesTrack], board_noise: _Noise, fewest: int = 2) -> dict[int, float]:
     """Average the middle half of a pool's series on each night, with the known steps taken out."""
-    by_night: dict[int, dict[Track, float]] = defaultdict(dict)
+    by_night: dict[int, dict[SeriesTrack, float]] = defaultdict(dict)
     for track in pool:
         noise = board_noise.get(track.series.key.board, {})
         for night, residual in zip(track.nights, track.residuals(), strict=True):
@@ -149,10 +151,13 @@ def _nightly(pool: list[Track], board_noise: _Noise, fewest: int = 2) -> dict[in
     return averages
 
 
-def _search(pool: list[Track], test: _Test, board_noise: _Noise) -> None:
+def _search(pool: list[SeriesTrack], test: _Test, board_noise: _Noise) -> None:
     averages = _nightly(pool, board_noise)
     nights, values = list(averages), list(averages.values())
-    firsts = confirmed_steps(values, test) if isinstance(test, Rule) else _jumps(values, test)
+    if isinstance(test, Rule):
+        firsts = confirmed_steps(values, test)
+    else:
+        firsts = [first] if (first := latest_jump(values, *test)) else []
     stand = standing(values, firsts)
     undone = [first for first in firsts if first not in stand]
     if undone and any(0 < first - other < EVIDENCE_RUNS for first in stand for other in undone):
@@ -164,7 +169,7 @@ def _search(pool: list[Track], test: _Test, board_noise: _Noise) -> None:
         _add_shared(pool, nights[first], _size_at(values, firsts, first), isinstance(test, Rule))
 
 
-def _add_shared(pool: list[Track], night: int, size: float, confirmed: bool) -> None:
+def _add_shared(pool: list[SeriesTrack], night: int, size: float, confirmed: bool) -> None:
     """Give a step on this night to each series of the pool that moved by about this size."""
     is_slower, known, shifts = size > 0, [], {}
     for track in pool:
@@ -193,7 +198,7 @@ def _add_shared(pool: list[Track], night: int, size: float, confirmed: bool) -> 
             track.steps.append(Step(track, first, is_slower, confirmed, size, is_shared=True))
 
 
-def _remainder(track: Track, night: int) -> float:
+def _remainder(track: SeriesTrack, night: int) -> float:
     """Return how much of a step on this night is left in the latest runs."""
     first = track.position_of(night)
     before, _ = track.sides(first, 15)
@@ -201,8 +206,8 @@ def _remainder(track: Track, night: int) -> float:
 
 
 def _moved(
-    shifts: dict[Track, Shift], size: float, known_sizes: list[float]
-) -> tuple[float, list[Track]]:
+    shifts: dict[SeriesTrack, Shift], size: float, known_sizes: list[float]
+) -> tuple[float, list[SeriesTrack]]:
     """Sort series into those that moved by a common size and those that stayed, and return both.
 
     This fits a mixture of the two. A noisy series thereby goes with the majority, and a steady one
@@ -210,14 +215,15 @@ def _moved(
     """
     known_sizes = [known for known in known_sizes if 1 / 2 < known / (size or 1) < 2]
     share, moved = 0.5, []
-    for _ in range(6 if shifts and size else 0):
+    if not (shifts and size):
+        return size, []
+    for _ in range(6):
         chances = {}
         for track, (shift, error) in shifts.items():
             if_moved = share * _likelihood((shift - size) / error)
             chances[track] = if_moved / (if_moved + (1 - share) * _likelihood(shift / error))
-        share = (sum(chances.values()) + len(known_sizes) + 0.5) / (
-            len(chances) + len(known_sizes) + 1
-        )
+        expected = sum(chances.values()) + len(known_sizes)
+        share = (expected + 0.5) / (len(chances) + len(known_sizes) + 1)
         moved = [t for t, chance in chances.items() if chance > 0.5 and shifts[t].size / size > 0]
         size = median([*known_sizes, *(shifts[track].size for track in moved)] or [size])
     return size, moved
@@ -228,17 +234,18 @@ def _likelihood(deviates: float) -> float:
     return (1 + deviates**2 / 5) ** -3
 
 
-def _add_fallback(track: Track) -> None:
+def _add_fallback(track: SeriesTrack) -> None:
     """Add a step where an op left the accelerator, whatever that costs so far."""
     first = _fallback_onset(track.series.runs)
     if first and all(abs(step.first - first) > 1 for step in track.steps):
         confirmed = len(track.logs) - first >= FEWEST_RUNS
-        track.steps.append(step := Step(track, first, True, confirmed, is_fallback=True))
+        step = Step(track, first, True, confirmed, is_fallback=True)
+        track.steps.append(step)
         step.left = standing(track.logs, track.firsts).get(first, 0)
 
 
 def _fallback_onset(runs: Sequence[Run]) -> int | None:
-    """The latest run since which more ops have fallen back than in any of the three before it."""
+    """Return the run since which more ops have fallen back than in any of the three before it."""
     counts = [(n, run.fallback_ops) for n, run in enumerate(runs) if run.fallback_ops is not None]
     fewest_since = math.inf
     for at in range(len(counts) - 1, FEWEST_RUNS - 1, -1):

@@ -22,7 +22,7 @@ _DATE = re.compile(r".*(?<![0-9a-zA-Z])(20\d\d)([-_]?)([01]\d)\2([0-3]\d)(?![0-9
 
 
 class Stamp(NamedTuple):
-    """All that tells when one capture ran."""
+    """Holds the evidence of when a capture ran: its path, its date and when it was read."""
 
     capture: int
     title: str
@@ -66,7 +66,7 @@ def redate(stamps: Sequence[Stamp], now_ns: int) -> dict[Stamp, Redating]:
             copied.update(burst)
 
     def latest_ns(one: Stamp) -> int:
-        """A run ended before it was copied or read, and on the day that names it."""
+        """Return the latest time at which a run can have ended, by its file and by its name."""
         seen_ns = one.read_at_ns if one in wrong else one.at_ns
         return min(seen_ns, days_ns.get(one, seen_ns) + DAY_NS - _MINUTE_NS)
 

@@ -1,10 +1,10 @@
-"""What a user has decided: which steps are accepted, and what is retired."""
+"""Record which steps a user has accepted, and which boards and models are retired."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from nputrace._analysis.history.assessment import SAME_ONSET_RUNS, Affected, Change
+from nputrace._analysis.history.assessment import SAME_ONSET_RUNS, Affected, LatencyChange
 from nputrace._analysis.history.series import Series, SeriesKey
 from nputrace._analysis.history.steps import FEWEST_RUNS
 
@@ -13,7 +13,7 @@ _LEEWAY = 1.04
 
 
 class AcceptedStep(NamedTuple):
-    """One series' step, as it was when it was accepted. It is a stored format."""
+    """Records one series' step as it was when it was accepted. It is a stored format."""
 
     board: str
     model: str
@@ -57,7 +57,7 @@ class AcceptedStep(NamedTuple):
 
 @dataclass(slots=True)
 class Decisions:
-    """When each change was accepted and each name retired, in Unix nanoseconds."""
+    """Records when each change was accepted and each name retired, in Unix nanoseconds."""
 
     accepted: dict[str, int] = field(default_factory=dict)
     retired: dict[str, int] = field(default_factory=dict)
@@ -96,10 +96,10 @@ class Decisions:
 
     def accept(
         self,
-        change: Change,
+        change: LatencyChange,
         all_series: Sequence[Series],
         now_ns: int,
-        shown: Sequence[Change] = (),
+        shown: Sequence[LatencyChange] = (),
     ) -> None:
         """Accept a change's steps, and not those of the other changes that are `shown`."""
         by_key = {series.key: series for series in all_series}
@@ -114,7 +114,7 @@ class Decisions:
                     step = step.without(other.first_run_at_ns, one.first_run_at_ns)
                 steps.append(step)
 
-    def accepts(self, change: Change) -> bool:
+    def accepts(self, change: LatencyChange) -> bool:
         """Decide whether the change's steps were accepted.
 
         Noisy series that show a step only together come and go, so a third of them may be new.
@@ -130,7 +130,7 @@ class Decisions:
         ]
         return all(one.pooled for one in new) and 3 * len(new) <= len(change.series)
 
-    def undo(self, name: str, changes: Sequence[Change]) -> None:
+    def undo(self, name: str, changes: Sequence[LatencyChange]) -> None:
         """Take back a retirement, or the acceptance of the steps that an id stands or stood for."""
         self.retired.pop(name, None)
         self.accepted.pop(name, None)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from itertools import islice, pairwise
 from typing import Any
@@ -24,8 +24,8 @@ _RUNS_BEFORE, _RUNS_AFTER = 6, 4
 
 
 @dataclass(frozen=True, slots=True)
-class Evidence:
-    """The two runs whose diff gave the ops."""
+class ComparedRuns:
+    """Names the two runs whose diff gave a change's ops."""
 
     board: str
     model: str
@@ -38,16 +38,16 @@ class Evidence:
 class Explanation:
     ops: list[dict[str, Any]]
     attributes: list[Difference]
-    evidence: Evidence | None = None
+    evidence: ComparedRuns | None = None
 
 
 def explain(group: Group, load: Loader) -> Explanation:
-    """Name what shows in most of a few pairs of runs, since one pair can differ by chance."""
+    """Name the ops and attributes that changed in most of a few pairs of runs."""
     witnesses = _clearest(group)
-    verdicts: list[tuple[Evidence, list[dict[str, Any]]]] = []
+    verdicts: list[tuple[ComparedRuns, list[dict[str, Any]]]] = []
     for key, before, after in islice(_pairs(witnesses), _WITNESSES):
         if (base := load(key, before)) and (new := load(key, after)):
-            evidence = Evidence(*key, before.label, after.label)
+            evidence = ComparedRuns(*key, before.label, after.label)
             verdicts.append((evidence, _culprits(base, new, group)))
     attributes = _attributes(witnesses, load)
     if not verdicts:
@@ -55,18 +55,15 @@ def explain(group: Group, load: Loader) -> Explanation:
     # Different models share only the types of their ops.
     by = "name" if len({step.key.model for step in witnesses}) == 1 else "type"
     votes = Counter(name for _, rows in verdicts for name in {row[by] for row in rows})
-    agreed = [(e, [r for r in rows if 2 * votes[r[by]] > len(verdicts)]) for e, rows in verdicts]
-    evidence, ops = next((verdict for verdict in agreed if verdict[1]), agreed[0])
-    return Explanation(ops[:_MAX_OPS], attributes, evidence)
+    for evidence, rows in verdicts:
+        if agreed := [row for row in rows if 2 * votes[row[by]] > len(verdicts)]:
+            return Explanation(agreed[:_MAX_OPS], attributes, evidence)
+    return Explanation([], attributes, verdicts[0][0])
 
 
 def _sides(step: Step) -> tuple[list[Run], list[Run]]:
     before, after = step.sides
     return before[-_RUNS_BEFORE:], after[:_RUNS_AFTER]
-
-
-def _level(runs: Sequence[Run]) -> float:
-    return math.log(median([run.typical_ns for run in runs]))
 
 
 def _clearest(group: Group) -> list[Step]:
@@ -84,12 +81,12 @@ def _pairs(witnesses: list[Step]) -> Iterator[tuple[SeriesKey, Run, Run]]:
 
 
 def _by_typicality(runs: list[Run]) -> list[Run]:
-    level = _level(runs)
+    level = math.log(median([run.typical_ns for run in runs]))
     return sorted(runs, key=lambda run: abs(math.log(run.typical_ns) - level))
 
 
 def _culprits(base: RunStats, new: RunStats, group: Group) -> list[dict[str, Any]]:
-    """The rows of `diff` that moved more than the other ops did, if they explain the change."""
+    """Return the rows of `diff` that moved more than the rest, if they explain the change."""
     comparison = diff.compare(base, new)
     rows = comparison.op_types if comparison.ops is None else comparison.ops
     sign, size = (1 if group.is_slower else -1), abs(group.size)
@@ -108,7 +105,7 @@ def _culprits(base: RunStats, new: RunStats, group: Group) -> list[dict[str, Any
 
 
 def _common_factor(rows: list[RowChange], base_ns: float, new_ns: float, sign: int) -> float:
-    """How much the least affected quarter of the op time changed: the night's own noise."""
+    """Estimate the night's noise, as the factor by which the least affected ops changed."""
     rest = base_ns - sum(row.base_ns for row in rows), new_ns - sum(row.new_ns for row in rows)
     parts = [(row.base_ns, row.new_ns) for row in rows]
     # An op that is most of the model must not be its own yardstick.
@@ -134,7 +131,7 @@ def _fallbacks(stats: RunStats) -> set[str]:
 
 
 def _attributes(witnesses: list[Step], load: Loader) -> list[Difference]:
-    """Those that changed once, with the change. One that differs on most nights says nothing."""
+    """Return the attributes that changed with the step, and at no other time near it."""
     votes: dict[str, list[Difference]] = {}
     for step in witnesses:
         before, after = (

@@ -1,4 +1,4 @@
-"""What a history keeps of one capture. A worker prepares it, to spare the daemon's main process."""
+"""Prepare what the history keeps of a capture. A worker does this, to spare the main process."""
 
 import zlib
 from collections.abc import Callable
@@ -36,7 +36,7 @@ class Figures:
     def of(
         cls, runs: list[RunStats], title: str, is_final: bool, not_after_ns: int | None = None
     ) -> "Figures":
-        """Final figures are a sixth of the size, since their warm-up can no longer change."""
+        """Pack a capture's runs. Final ones are smaller, since their warm-up is then settled."""
         for run in runs if is_final else ():
             run.settle()
         body = deflated(b"\n".join([run.to_bytes() for run in runs]))
@@ -45,6 +45,9 @@ class Figures:
         unbounded = [stats for stats in pooled if stats.kind is Kind.SYNTHETIC]
         candidates = [stats for of_series in timed.values() for stats in of_series] or unbounded
         main = max(candidates, key=attrgetter("inferences"), default=None)
+        kind = None
+        if main:
+            kind = main.timing.value if main.kind is Kind.LISTED else main.kind.value
         return cls(
             body,
             {key: list(map(Run.of, of_series)) for key, of_series in timed.items()},
@@ -54,7 +57,7 @@ class Figures:
             count_inferences(runs),
             sum(run.inferences for run in runs if run.kind is Kind.FAILED),
             main.typical_ns if main else None,
-            (main.timing if main.kind is Kind.LISTED else main.kind).value if main else None,
+            kind,
             not is_final or all(map(_has_clear_warm_up, runs)),
         )
 
@@ -66,7 +69,7 @@ def _has_clear_warm_up(run: RunStats) -> bool:
 
 
 def unpack(bodies: bytes, hints_for: Callable[[str], Hints]) -> list[RunStats]:
-    """The runs of one capture, from the bodies of its reads, end to end."""
+    """Return a capture's runs from the concatenated bodies of its reads."""
     runs: list[RunStats] = []
     while bodies:
         inflater = zlib.decompressobj()

@@ -1,6 +1,7 @@
 """Group the steps that began together and have about the same size."""
 
 import hashlib
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from nputrace._analysis.history.tracks import Step
 
 #: Two sizes are about the same if they differ by less than this share of the larger, or this much.
 _SAME_SHARE, _SAME_SIZE = 0.25, 0.03
+#: So many series that agree give a noisy one the benefit of the doubt.
+_CROWD = 3
 
 
 class Scope(StrEnum):
@@ -25,7 +28,7 @@ class Scope(StrEnum):
 
 @dataclass(slots=True, eq=False)
 class Group:
-    """Steps of different series that are taken for one change. Sizes are differences of logs."""
+    """Joins the steps of several series into one change. Sizes are differences of logarithms."""
 
     steps: list[Step]
     sizes: list[float]
@@ -35,11 +38,7 @@ class Group:
     @classmethod
     def of(cls, step: Step) -> "Group":
         error = max(step.shift.error, step.track.shift(step.first).error)
-        # A board's slow mode can put a size off by the whole range of the series' noise.
-        residuals = sorted(step.track.residuals())
-        outliers = len(residuals) // 20
-        noise_range = residuals[-1 - outliers] - residuals[outliers]
-        return cls([step], [step.pooled_size or step.shift.size], max(4 * error, noise_range))
+        return cls([step], [step.pooled_size or step.shift.size], 4 * error)
 
     @property
     def size(self) -> float:
@@ -71,7 +70,7 @@ class Group:
 
     @property
     def first_run(self) -> Run:
-        """The earliest run of the night on which most began, so that one bad night dates none."""
+        """Return the earliest run of the night on which most of its steps began."""
         night = self.night
         return min((s.run for s in self.steps if s.night == night), key=attrgetter("at_ns"))
 
@@ -82,9 +81,10 @@ class Group:
     def fits(self, other: "Group") -> bool:
         night, first = self.night, other.steps[0]
         # A series that missed some nights shows the step with its next run.
-        is_together = abs(first.track.position_of(night) - first.first) <= 1
+        runs_apart = abs(first.track.position_of(night) - first.first)
+        is_together = runs_apart <= (2 if len(self.steps) >= _CROWD else 1)
         if len(other.steps) > 1:
-            doubt_nights = 1 if abs(other.size) < 2 * other.margin else 0
+            doubt_nights = 1 if abs(other.size) < 3 * other.margin else 0
             is_together = abs(other.night - night) <= doubt_nights
         if self.is_slower != other.is_slower or not is_together or self.keys & other.keys:
             return False
@@ -95,6 +95,9 @@ class Group:
             return True  # a run or two cannot tell a larger step from a board's bad night
         larger = max(abs(self.size), abs(other.size))
         margin = max(_SAME_SHARE * larger, _SAME_SIZE, self.margin, other.margin)
+        if len(self.steps) >= _CROWD and len(other.steps) == 1:
+            # A board's slow mode can put its size off by the whole range of its noise.
+            margin = max(margin, first.track.noise_range())
         return abs(self.size - other.size) <= margin
 
 
@@ -111,6 +114,8 @@ def group_steps(steps: Iterable[Step]) -> list[Group]:
             by_model[step.key[1:]].append(step)
     groups = [group for of_model in by_model.values() for group in alike(of_model)]
     groups = [group for group in groups if group.is_measurable or group.steps[0].is_fallback]
+    for group in groups:
+        group.margin /= math.sqrt(len(group.steps))  # the median of several is more precise
     return _merged(sorted(groups, key=lambda one: (-len(one.steps), one.margin)), same_boards=True)
 
 
@@ -118,7 +123,8 @@ def _merged(groups: list[Group], same_boards: bool = False) -> list[Group]:
     merged: list[Group] = []
     usual_margin = median([group.margin for group in groups] or [0])
     for one in groups:
-        one.margin = max(one.margin, usual_margin)  # a few runs can seem steadier than they are
+        if not same_boards:  # a few runs can seem steadier than they are
+            one.margin = max(one.margin, usual_margin)
         fitting = [other for other in merged if other.fits(one)]
         if same_boards:
             boards = one.boards
@@ -147,6 +153,8 @@ def change_id(scope: Scope, key: SeriesKey, is_slower: bool, first_run: Run) -> 
     Users' stored decisions hold these ids.
     """
     names = {Scope.SERIES: key, Scope.MODEL: key[1:], Scope.BOARD: key[:1], Scope.LAB: ()}[scope]
-    when = rfc3339(first_run.at_ns)[: None if scope is Scope.SERIES else 10]
+    when = rfc3339(first_run.at_ns)
+    if scope is not Scope.SERIES:
+        when = when.partition("T")[0]
     parts = (scope, *names, str(is_slower), first_run.own_name or when)
     return hashlib.sha256("\0".join(parts).encode(errors="replace")).hexdigest()[:8]

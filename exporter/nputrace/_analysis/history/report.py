@@ -1,18 +1,18 @@
-"""An assessment at one moment: with the time, the user's decisions and a filter."""
+"""Apply the present time, the user's decisions and the filters to an assessment."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from nputrace._analysis.history.assessment import Affected, Assessment, Change, Rhythm, Trend
+from nputrace._analysis.history.assessment import Affected, Assessment, LatencyChange, Rhythm, Trend
 from nputrace._analysis.history.decisions import Decisions
 from nputrace._analysis.history.series import Series, SeriesKey, natural_order, rfc3339
 from nputrace._analysis.history.silence import UNREADABLE
 
 
 class Presence(NamedTuple):
-    """Whether a board, a model or a series still runs."""
+    """Says whether a board, a model or a series still runs."""
 
     name: str
     last_run_at_ns: int
@@ -33,13 +33,13 @@ class Report:
     models: list[Presence]
     series: dict[SeriesKey, Presence]
     trends: list[Trend]
-    changes: list[Change]
+    changes: list[LatencyChange]
     catching_up: bool
     #: The confirmed, unaccepted slowdowns of the series that are shown and not retired.
     slowed: list[Affected]
 
     @property
-    def alarming(self) -> list[Change]:
+    def alarming(self) -> list[LatencyChange]:
         return [change for change in self.changes if change.is_alarming]
 
     @property
@@ -53,7 +53,7 @@ class Report:
 
     @property
     def troubled(self) -> list[Presence]:
-        """The boards that report, but whose last capture cannot be used as it is."""
+        """Return the boards that report, but whose last capture cannot be used as it is."""
         return [one for one in self.boards if one.problem and not (one.silent or one.retired)]
 
     def as_json(self, all_series: Iterable[Series]) -> dict[str, Any]:
@@ -77,7 +77,7 @@ def report(
     boards: Sequence[str] = (),
     models: Sequence[str] = (),
 ) -> Report:
-    """`boards` and `models` are patterns. They choose what is shown, not what is compared."""
+    """Return what an assessment means now, for the boards and models that match the patterns."""
 
     def presence(name: str, rhythm: Rhythm) -> Presence:
         last_ns, overdue_ns = rhythm.last_run_at_ns, rhythm.overdue_at_ns

@@ -1,4 +1,4 @@
-"""The detector's input: one latency for each run of a model on a board."""
+"""Turn captures into series, which have one latency for each run of a model on a board."""
 
 import re
 from bisect import bisect_left
@@ -39,7 +39,7 @@ class SeriesKey(NamedTuple):
 
 
 class Run(NamedTuple):
-    """One launch of a model, or all those that have one run name and are within hours."""
+    """Holds the latency of one launch, or of all launches with one run name within 20 hours."""
 
     at_ns: int
     typical_ns: int
@@ -80,7 +80,7 @@ class Run(NamedTuple):
 
     @property
     def inferred(self) -> str | None:
-        """Its timing, if that is `averaged` or `estimated`."""
+        """Return its timing if that is `averaged` or `estimated`."""
         return self.timing if self.timing in ("averaged", "estimated") else None
 
     @property
@@ -106,7 +106,7 @@ class Series:
         return cls(key, sorted(runs, key=attrgetter("at_ns")))
 
     def index_at(self, at_ns: int) -> int:
-        """The position of the first run at or after a time."""
+        """Return the position of the first run at or after a time."""
         return bisect_left(self.runs, at_ns, key=attrgetter("at_ns"))
 
     def comparable(self, to_latest: bool = False) -> "Series":
@@ -126,7 +126,7 @@ class Series:
 
 
 class Identity(NamedTuple):
-    """What a run shows of a model that has no name. It is a stored format."""
+    """Identifies a model that has no name, by its ops and its input. It is a stored format."""
 
     ops: frozenset[int]
     #: The shape of its input, if that is known and never varies.
@@ -142,7 +142,7 @@ class Identity(NamedTuple):
 
 
 def natural_order(name: str) -> list[str | int]:
-    """A sort key that puts rk-2 before rk-10."""
+    """Return a sort key that puts rk-2 before rk-10."""
     return [int(s) if n % 2 else s for n, s in enumerate(re.split(r"([0-9]{1,18})", name))]
 
 
@@ -151,7 +151,7 @@ def rfc3339(unix_ns: int) -> str:
 
 
 def pool_capture(runs: list[RunStats]) -> list[RunStats]:
-    """One capture's runs, as `summary` shows them."""
+    """Combine one capture's runs as `summary` does."""
     pool = RunPool()
     pool.add(runs)
     return pool.runs()

@@ -1,4 +1,4 @@
-"""When a board or a model is overdue, by its own usual rhythm."""
+"""Decide when a board or a model is overdue, from how often it usually runs."""
 
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ UNREADABLE = "no profile could be read from any of its files"
 
 
 class Arrival(NamedTuple):
-    """The capture with the latest date of those that came from a board."""
+    """Describes the capture with the latest date of those that came from a board."""
 
     at_ns: int
     read_at_ns: int
@@ -81,7 +81,7 @@ def _longest_usual_wait_ns(times_ns: list[int]) -> float | None:
 
 
 def _is_weekly_pause(times_ns: list[int], slot_ns: float, period_ns: float) -> bool:
-    """Whether this slot was empty in the weeks before, as a weekend is."""
+    """Decide whether nothing ran at this time in the weeks before, as on a weekend."""
     slots_ns = [slot_ns - n * _WEEK_NS for n in (1, 2) if slot_ns - n * _WEEK_NS > times_ns[0]]
     return bool(slots_ns) and all(
         bisect_left(times_ns, at - period_ns / 2) == bisect_left(times_ns, at + period_ns / 2)

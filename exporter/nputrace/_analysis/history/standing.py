@@ -18,7 +18,7 @@ _LEAST_NOISE = 0.003
 
 
 class Shift(NamedTuple):
-    """The difference of the log latencies across a run, and its standard error."""
+    """Measures how far the log latency moved at a run, with the standard error."""
 
     size: float
     error: float
@@ -31,7 +31,7 @@ class Shift(NamedTuple):
 
     @property
     def margin(self) -> float:
-        """A difference below this may be noise."""
+        """Return the size below which a difference may be noise."""
         return max(3 * self.error, Rule().min_size)
 
 

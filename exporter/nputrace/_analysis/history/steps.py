@@ -26,7 +26,7 @@ _SIGMA_PER_MAD, _SIGMA_PER_MEAN_DEVIATION = 1.4826, 1.2533
 
 
 class Rule(NamedTuple):
-    """What it takes to confirm a step. Sizes are differences of logarithms."""
+    """Sets the evidence that confirms a step. Sizes are differences of logarithms."""
 
     #: In standard normal deviates.
     threshold: float = 5.0
@@ -38,7 +38,7 @@ class Rule(NamedTuple):
     min_runs_before: int = _ENOUGH_BEFORE
 
     def patient(self) -> "Rule":
-        """For improvements, which are never urgent."""
+        """Return a stricter rule, for improvements, which are never urgent."""
         return self._replace(threshold=self.threshold + 1, min_runs=self.min_runs * 2)
 
 
@@ -53,13 +53,13 @@ class _OpenStep(NamedTuple):
 
 
 def median(values: Sequence[float]) -> float:
-    """Twice as fast as that of `statistics`, which matters in the inner loops."""
+    """Return the median. This is twice as fast as `statistics.median`."""
     ranked, count = sorted(values), len(values)
     return (ranked[count // 2] + ranked[(count - 1) // 2]) / 2
 
 
 def spread(values: Sequence[float]) -> float:
-    """A standard deviation that outliers do not move."""
+    """Estimate the standard deviation in a way that outliers do not move."""
     centre = median(values)
     return _SIGMA_PER_MAD * median([abs(value - centre) for value in values])
 
@@ -136,7 +136,7 @@ def latest_jump(values: Sequence[float], least: float, always: float) -> int | N
 
 
 def _departure(recent: list[float], rule: Rule) -> int:
-    """The side on which the last two values lie outside the usual ones, or 0: a cheap filter."""
+    """Return 1 if the last two values are above the usual ones, -1 if below, and otherwise 0."""
     usual = sorted(recent[: max(len(recent) - _MAX_AFTER, min(len(recent) - 3, _ENOUGH_BEFORE))])
     quarter, centre, margin = len(usual) // 4, usual[len(usual) // 2], rule.min_size / 2
     if min(recent[-2:]) > max(usual[-1 - quarter], centre + margin):
@@ -145,7 +145,7 @@ def _departure(recent: list[float], rule: Rule) -> int:
 
 
 def _has_stepped(recent: list[float], visited: list[float], rule: Rule) -> bool:
-    """Whether any split shows a step upwards."""
+    """Decide whether the latest values are higher than those before them, for any window."""
     for count in _WINDOWS:
         before, after = recent[-count - _MAX_BEFORE : -count], recent[-count:]
         if len(before) < FEWEST_RUNS:
@@ -168,11 +168,11 @@ def _has_stepped(recent: list[float], visited: list[float], rule: Rule) -> bool:
 
 
 def _test(before: list[float], after: list[float], old: float, new: float) -> float:
-    """A two-sample t test, as a normal deviate, so that a short history needs a larger t."""
+    """Return a two-sample t statistic as a normal deviate, so that few runs need a larger t."""
     residuals = [v - old for v in before] + [v - new for v in after]
     # Winsorising at the 90th percentile cuts a bad night, but not a second mode.
     limit = sorted(map(abs, residuals))[(len(residuals) - 1) * 9 // 10]
-    residuals = [limit if r > limit else -limit if r < -limit else r for r in residuals]
+    residuals = [r if abs(r) <= limit else math.copysign(limit, r) for r in residuals]
     count, freedom = len(before), len(residuals) - 2
     mean_before, mean_after = sum(residuals[:count]) / count, sum(residuals[count:]) / len(after)
     early = [r - mean_before for r in residuals[:count]]
@@ -249,7 +249,8 @@ def _clear_steps(values: Sequence[float], scanned: list[int]) -> list[int]:
     """
     rises = [after - before for before, after in pairwise(values)]
     # A slow mode that lasts for nights has clear steps too, so these must exceed its range.
-    earlier = sorted(values[: max(scanned[0] - _ENOUGH_BEFORE, 0)][-2 * _MAX_BEFORE :])[1:-1] or [0]
+    quiet = values[: max(scanned[0] - _ENOUGH_BEFORE, 0)][-2 * _MAX_BEFORE :]
+    earlier = sorted(quiet)[1:-1] or [0]
     noise = spread(rises) / math.sqrt(2)
     least = max(_CLEAR_SIZE, _CLEAR_DEVIATIONS * noise, earlier[-1] - earlier[0])
     jumps = [first for first, rise in enumerate(rises, 1) if abs(rise) >= least]
@@ -306,4 +307,5 @@ def _after_bad_night(values: Sequence[float], firsts: list[int], number: int) ->
         second = values[first + 1]
         if abs(second - level) > limit > abs(second - median(before)):  # at the old level
             return first + 2
-    return first + (end - first >= FEWEST_RUNS and abs(values[first] - level) > limit)
+    is_bad_night = end - first >= FEWEST_RUNS and abs(values[first] - level) > limit
+    return first + 1 if is_bad_night else first

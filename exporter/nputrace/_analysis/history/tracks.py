@@ -1,4 +1,4 @@
-"""The steps that are known in one series, and the measurements that must stop at them."""
+"""Keep the steps that are known in each series, and measure each without crossing another."""
 
 from bisect import bisect_left
 from dataclasses import dataclass, field
@@ -12,8 +12,8 @@ _MOST_DOUBT_RUNS = 3
 
 
 @dataclass(eq=False, slots=True)
-class Track:
-    """A series while it is searched."""
+class SeriesTrack:
+    """Holds a series' log latencies and the steps that were found in it so far."""
 
     series: Series
     #: For each run, its night and the logarithm of its latency.
@@ -25,7 +25,7 @@ class Track:
 
     @property
     def firsts(self) -> list[int]:
-        """The position of the first run of each new level."""
+        """Return the position of the first run of each new level."""
         return sorted({*self.undone, *(step.first for step in self.steps)})
 
     def position_of(self, night: int) -> int:
@@ -50,6 +50,11 @@ class Track:
             residuals += (value - level for value in self.logs[start:end])
         return residuals
 
+    def noise_range(self) -> float:
+        """Return the distance from the 5th to the 95th percentile of the residuals."""
+        ranked, outliers = sorted(self.residuals()), len(self.logs) // 20
+        return ranked[-1 - outliers] - ranked[outliers]
+
     def was_as_fast_before(self, first: int) -> bool:
         """Decide whether an improvement only returns to a level that the series has had."""
         limit = median(self.logs[first:]) - self.shift(first).size / 4
@@ -58,9 +63,9 @@ class Track:
 
 @dataclass(eq=False, slots=True)
 class Step:
-    """A change of level in one series."""
+    """Marks the run at which one series moved to a new level."""
 
-    track: Track
+    track: SeriesTrack
     #: The position of the first changed run.
     first: int
     is_slower: bool
@@ -88,7 +93,7 @@ class Step:
 
     @property
     def sides(self) -> tuple[list[Run], list[Run]]:
-        """The runs before and after it whose medians give its size."""
+        """Return the runs before and after it, whose medians give its size."""
         before, after = self.track.sides(self.first, SIZE_RUNS)
         return self.track.series.runs[before], self.track.series.runs[after]
 
@@ -98,6 +103,6 @@ class Step:
 
     @property
     def doubt_runs(self) -> int:
-        """By how many runs the noise may have misplaced it."""
+        """Return by how many runs the noise may have misplaced it."""
         size, error = self.track.shift(self.first)
         return min(round((8 * error / (size or error)) ** 2), _MOST_DOUBT_RUNS)

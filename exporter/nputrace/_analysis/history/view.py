@@ -1,10 +1,10 @@
-"""A history in words, for the terminal, Markdown, the page and the log."""
+"""Put a history into words, for the terminal, Markdown, the page and the log."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from nputrace._analysis.history.assessment import Affected, Change, Trend
+from nputrace._analysis.history.assessment import Affected, LatencyChange, Trend
 from nputrace._analysis.history.groups import Scope
 from nputrace._analysis.history.report import Presence, Report
 from nputrace._analysis.history.series import Run, natural_order, rfc3339
@@ -29,15 +29,15 @@ LEAST_TREND_SPAN = 0.1
 
 
 class Sections(NamedTuple):
-    """The changes, by how much attention they need."""
+    """Sorts the changes by how much attention they need."""
 
-    slower: list[Change]
-    unconfirmed: list[Change]
-    faster: list[Change]
-    accepted: list[Change]
+    slower: list[LatencyChange]
+    unconfirmed: list[LatencyChange]
+    faster: list[LatencyChange]
+    accepted: list[LatencyChange]
 
     @classmethod
-    def of(cls, changes: Sequence[Change]) -> "Sections":
+    def of(cls, changes: Sequence[LatencyChange]) -> "Sections":
         sections = cls([], [], [], [])
         for change in changes:
             if change.accepted:
@@ -92,7 +92,7 @@ def advice(report: Report) -> str | None:
     return None
 
 
-def headline(change: Change) -> Words:
+def headline(change: LatencyChange) -> Words:
     size = f"{percent(abs(change.change))} {change.direction}"
     if change.direction == "slower" and change.change < 0.02:
         size = f"partly off the accelerator ({percent(change.change, signed=True)})"
@@ -107,7 +107,7 @@ def headline(change: Change) -> Words:
     return [*models, f" {'is' if len(change.models) == 1 else 'are'} {size} on ", *boards]
 
 
-def causes(change: Change, max_ops: int = 2) -> list[Words]:
+def causes(change: LatencyChange, max_ops: int = 2) -> list[Words]:
     where: Words = []
     if change.evidence and len(change.series) > 1:
         model = [" in ", Name(change.evidence.model)] if len(change.models) > 1 else []
@@ -174,13 +174,13 @@ def shared_marks(latencies: Iterable[Run | Affected | Trend]) -> str:
     return distinct.pop() if len(distinct) == 1 else ""
 
 
-def trend_of(change: Change, report: Report) -> list[float]:
+def trend_of(change: LatencyChange, report: Report) -> list[float]:
     keys = {affected.key for affected in change.series}
     return joint_trend([trend for trend in report.trends if trend.key in keys])
 
 
 def joint_trend(trends: Sequence[Trend]) -> list[float]:
-    """The median of the series' latest runs, each relative to its own median."""
+    """Return the median trend of several series, each taken relative to its own median."""
     relative = []
     for trend in trends:
         level = median(trend.typicals_ns)
@@ -197,11 +197,11 @@ def _named(names: list[str], out_of: int, nouns: str) -> Words:
     return [piece for name in names for piece in (", ", Name(name))][1:]
 
 
-def _when(change: Change) -> Words:
+def _when(change: LatencyChange) -> Words:
     return ["since ", Name(change.first_run), f", {counted(change.runs, 'run')}; id {change.id}"]
 
 
-def _briefly(change: Change) -> Iterator[Words]:
+def _briefly(change: LatencyChange) -> Iterator[Words]:
     yield [*headline(change), " ", *_when(change)]
     if not change.accepted and (change.ops or change.attributes):
         yield from (["↳ ", *line] for line in causes(change, max_ops=1))
@@ -223,7 +223,7 @@ def _more(count: int) -> list[Words]:
 
 
 def _trend_table(trends: list[Trend], top: int) -> ReportTable:
-    """A row for each series if they fit, or if there is only one model; else for each model."""
+    """Return a table with a row for each series, or for each model if there are too many series."""
     by_model: dict[str, list[Trend]] = defaultdict(list)
     for trend in trends:
         by_model[trend.key.model].append(trend)

@@ -21,15 +21,16 @@ _WholeRead = Callable[[Diagnostics], list[RunStats]]
 def history_update(
     packer: Packer, before: Stream, resumed: bool, read_whole: _WholeRead | None
 ) -> Update | None:
-    """`before` is the stream as the read began.
+    """Return what a read adds to the history. `before` is the stream as the read began.
 
     `read_whole` is None for a file that has only a part of its stream, as a rotated copy may.
     """
     outcome, after = packer.outcome, packer.stream
     tally, title = outcome.tally, after.title or ""
-    is_final, needed = not outcome.holds, Coverage.OPEN if tally.spans else Coverage.CLOSED
+    is_new, is_final = not before.capture_id, not outcome.holds
+    needed = Coverage.OPEN if tally.spans else Coverage.CLOSED
     continues = packer.coverage >= needed and not packer.has_revised
-    is_new, faults, figures = not before.capture_id, Diagnostics(title), None
+    faults, figures = Diagnostics(title), None
     if not (outcome.counts and after.capture_id and (is_new or continues or read_whole)):
         return None
     if read_whole and not (is_new or continues):

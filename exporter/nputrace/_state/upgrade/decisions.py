@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 
-from nputrace._analysis.history.assessment import Change
+from nputrace._analysis.history.assessment import LatencyChange
 from nputrace._analysis.history.decisions import AcceptedStep, Decisions
 from nputrace._analysis.history.groups import Scope, change_id
 from nputrace._state.history import History
 
 
 def upgrade_decisions(
-    decisions: Decisions, history: History, current: Sequence[Change] = ()
+    decisions: Decisions, history: History, current: Sequence[LatencyChange] = ()
 ) -> bool:
     """Add the accepted steps to decisions that have only ids. Return whether there were any.
 
