@@ -119,7 +119,7 @@ def test_the_chart_and_both_links_show_one_inference_of_a_long_run(lab, receiver
     wait(lab)
     in_perfetto, in_backend = opened(lab, receiver)
     assert in_perfetto == in_backend == pytest.approx(2_050_000, rel=0.005)
-    assert f"The typical inference: {in_backend / 1e6:.3f} ms" in words(lab, "/capture?n=1")
+    assert f"A typical inference: {in_backend / 1e6:.3f} ms" in words(lab, "/capture?n=1")
 
 
 def test_the_list_the_links_and_the_first_report_are_of_one_run(lab, receiver):

@@ -103,7 +103,7 @@ def _details(run: RunStats, summary: Summary, top: int, sum_repeated: bool) -> I
         drawn = [(section.breakdown, _root_name(summary, section)) for section in sections]
         if plotted and len(plotted.latencies_ns) > 1:
             typical = typical_breakdown(plotted, sum_repeated)
-            drawn[0] = (typical, "The typical inference") if typical else drawn[0]
+            drawn[0] = (typical, "A typical inference") if typical else drawn[0]
         charts = (
             icicle(breakdown, name, summary.devices, section.unit, sum_repeated)
             for (breakdown, name), section in zip(drawn, sections, strict=True)
