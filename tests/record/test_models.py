@@ -94,6 +94,7 @@ def test_a_model_is_timed_with_and_without_its_profiler(runtime, tmp_path):
     assert {op["name"] for op in found["breakdown"]["ops"]} & {"product1", "t1"}
     assert found["unprofiled"]["latency"]["inferences"] == 7
     assert found["attributes"]["npu.runtime.version"] == version(runtime)
+    assert [one["graph"] for one in sidecars(tmp_path / "out")] == [str(model)]
 
 
 @pytest.mark.slow

@@ -44,7 +44,7 @@ class _Turns(NamedTuple):
 
 #: With the profiler, of which the first is the warm-up, and then without it.
 _ALONE = _Turns(6, 31, 10), _Turns(5, 100, 3)
-_IN_A_ROUND = _Turns(5, 11, 2), _Turns(15, 500, 0.5)
+_IN_A_ROUND = _Turns(5, 11, 2), _Turns(15, 500, 0.4)
 
 
 def choose_runtime(models: Sequence[str], named: str | None) -> str:
@@ -187,4 +187,8 @@ def _members(model: _Model, version: str) -> dict[str, Any]:
         attributes[attr.DEVICE] = job.device.upper()
     if job.takes_turns:
         attributes[attr.WAITED_NS] = [one["waited_ns"] for one in model.timed]
-    return {"model": as_text(Path(job.model).stem), "attributes": attributes}
+    path = Path(as_text(job.model))
+    members = {"model": path.stem, "attributes": attributes}
+    if path.suffix in (".onnx", ".tflite") and find_spec(path.suffix[1:]):  # its reader's name
+        members["graph"] = str(path.absolute())
+    return members

@@ -29,6 +29,7 @@ done
 trap 'rm -rf {dir}' EXIT"""
 
 # The script leads a process group wherever it can, so that signals reach the program's children.
+# A shell that was started with SIGINT ignored cannot undo that, so its program gets SIGTERM.
 _RUN = """trap : INT TERM HUP PIPE
 export NPUTRACE_CAPTURE_DIR
 {variables}
@@ -41,10 +42,11 @@ signal() {{
   read -r pid <{dir}/.pid && kill -s "$1" "$pid"
 }}
 printf {mark}; readings; printf {mark}
+nputrace_int=INT; sh -c 'trap "exit 1" INT; kill -s INT $$; :' && nputrace_int=TERM
 (
   trap '' INT TERM HUP
   read -r name <&3 || exit
-  while read -r name <&3; do signal "$name"; done
+  while read -r name <&3; do [ "$name" = INT ] && name=$nputrace_int; signal "$name"; done
   signal TERM; sleep 3; signal KILL
 ) >/dev/null 2>&1 &
 sh -c 'echo $$ >{dir}/.pid; exec "$@"' nputrace {command} 3<&-
