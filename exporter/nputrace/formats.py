@@ -99,7 +99,7 @@ class Recipe:
     #: Variables for the program. One that the user has set keeps its value.
     environment: Mapping[str, str] = field(default_factory=dict)
     #: Options for the program, each with its value, as "--level detailed" or "--out={dir}/a.json".
-    #: One that the user gave is not added again.
+    #: They go last, and one that the user gave is not added again.
     options: Sequence[str] = ()
     #: The words of a command that runs the program, and that go before it.
     launcher: Sequence[str] = ()

@@ -1,7 +1,6 @@
 """The pages give commands that run, and name everything that is public."""
 
 import re
-import shlex
 from dataclasses import fields, is_dataclass
 
 import pytest
@@ -16,23 +15,11 @@ from nputrace._analysis.runs.gates import GateOutcome, GateResult, Reason
 from nputrace._analysis.runs.latency import Latency, PrintedStats
 from nputrace._analysis.runs.stats import Kind
 from nputrace._model.hints import FindingCode
-from tests.analysis.support import command, op, run_of, traces
-from tests.analysis.test_causes import encoder
-from tests.support.files import write_tree
+from tests.analysis.support import op, run_of, traces
 from tests.support.processes import PROJECT
 from tests.test_package import documented
 
 DOCS = PROJECT / "docs"
-
-
-def test_the_commands_of_the_walk_through_run(tmp_path, monkeypatch):
-    """On stand-ins for its captures, which are too large to keep."""
-    files = {"fp32-128": encoder([128] * 3), "int8-128": encoder([128] * 3, quantised=True)}
-    files["int8-32"] = encoder([32] * 3, quantised=True)
-    monkeypatch.chdir(write_tree(tmp_path, {f"runs/{n}.json": text for n, text in files.items()}))
-    page = (DOCS / "guides/tuning.md").read_text()
-    commands = re.findall(r"```console\n\$ nputrace ([^|\n]*)", page)
-    assert [command(*shlex.split(arguments)).exit_code for arguments in commands] == [0, 0, 3]
 
 
 @pytest.mark.parametrize(

@@ -271,3 +271,11 @@ def test_a_claim_that_comes_to_nothing_harms_no_other_format(read, monkeypatch):
 def test_a_signature_must_be_bytes(monkeypatch):
     add_binary_plugin(monkeypatch, "ACME")
     assert "its signature must be bytes" in FORMATS["acme"].fault
+
+
+def test_its_recipe_turns_its_profiler_on(install, tmp_path):
+    recipe = 'Hints(recipe=Recipe(tools=["printenv"], environment={"REPORT": LOG}), '
+    header = f"from nputrace.formats import Recipe\nLOG = {LOG!r}\n"
+    install(header + READER.replace("Hints(", recipe))
+    done = nputrace("record", "-o", tmp_path / "out", "--json", "--", "printenv", "REPORT")
+    assert [one["format"] for one in json.loads(done.stdout)["profiles"]] == ["acme"]

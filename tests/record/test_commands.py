@@ -80,7 +80,7 @@ def test_arguments_output_and_status_are_the_programs_own(board, via):
 def test_an_option_or_a_variable_that_the_user_gave_stands(board, monkeypatch):
     tool(board, "benchmark_model", 'echo "$@" $RKNN_LOG_LEVEL; cat log', log=litert.log())
     added = record("--", "nice", "benchmark_model", "--graph=a")
-    assert added.stdout.startswith("--enable_op_profiling=true --graph=a\n")
+    assert added.stdout.startswith("--graph=a --enable_op_profiling=true\n")
     kept = record("--", "benchmark_model", "--enable_op_profiling=false")
     assert kept.stdout.startswith("--enable_op_profiling=false\n")
     assert record("--profiler", "rknn", "benchmark_model").stdout.startswith("4\n")
@@ -90,7 +90,7 @@ def test_an_option_or_a_variable_that_the_user_gave_stands(board, monkeypatch):
 
 def test_files_are_found_exported_and_not_left_behind(board, via):
     tool(board, "qnn-profile-viewer", 'cat "$OLDPWD/$2" >"$OLDPWD/$4"')
-    script = 'mkdir "$4"; PATH=$PWD; /bin/cat report >"$4/qnn-profiling-data_0.log"'
+    script = 'mkdir "$2"; cat report >"$2/qnn-profiling-data_0.log"'
     program = tool(board, "qnn-net-run", script, report=qnn.viewer_csv())
     path = ["env", f"PATH={os.environ['PATH']}"]
     done = record("-o", "out", *via, "--", *path, program, "--output_dir", board / "results")
@@ -127,7 +127,7 @@ def test_a_second_recording_keeps_the_first_and_reports_only_itself(board):
 
 def test_two_commands_take_turns_and_diff_repeats_the_verdict(board):
     logs = {"old": litert.log(mean_us=5000), "new": litert.log(mean_us=5600)}
-    tool(board, "benchmark_model", 'echo "$2" >>order; cat "$2"', **logs)
+    tool(board, "benchmark_model", 'echo "$1" >>order; cat "$1"', **logs)
     flags = ["--rounds", 3, "--fail-above", 5, "--json", "--against", "benchmark_model old"]
     done = record("-o", "out", *flags, "--", "benchmark_model", "new")
     [found] = json.loads(done.stdout)["comparisons"]
@@ -205,8 +205,8 @@ def test_a_tar_that_is_cut_keeps_its_first_files(board):
     assert [one["format"] for one in summaries("out")] == ["rknn"]
 
 
-def test_every_format_has_a_recipe():
-    assert all_recipes().keys() == FORMATS.keys()
+def test_every_profiler_that_runs_as_a_command_has_a_recipe():
+    assert FORMATS.keys() - all_recipes().keys() <= {"aihub"}
 
 
 def test_python_and_the_shell_describe_a_machine_alike(board):

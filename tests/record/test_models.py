@@ -1,6 +1,8 @@
 """Model files under the real ONNX Runtime and OpenVINO."""
 
 import json
+import re
+import shlex
 import signal
 import subprocess
 from importlib.metadata import version
@@ -12,7 +14,7 @@ import pytest
 from nputrace._record import models
 from tests.analysis.support import comparisons
 from tests.record.support import is_running, profiles, record, sidecars
-from tests.support.processes import NPUTRACE, eventually
+from tests.support.processes import NPUTRACE, PROJECT, eventually
 
 pytest.importorskip("onnx", reason="needs onnx: run `make consumers`")
 import numpy
@@ -160,3 +162,17 @@ def test_an_interrupt_ends_both_models_and_keeps_whole_rounds():
         sorted(p.name for p in Path("out").glob(f"{side}/*/*")) for side in ("base", "new")
     )
     assert (base, base[0]) == (new, "round-01")
+
+
+@pytest.mark.slow
+def test_the_commands_of_the_tuning_guide_run():
+    """On tiny stand-ins for its models."""
+    Path("onnx").mkdir()
+    shape = ["batch", "tokens"]
+    ports = {"input_ids": (TensorProto.INT64, shape)}, {"y": (TensorProto.FLOAT, shape)}
+    for name in ("model", "model_quantized"):
+        cast = helper.make_node("Cast", ["input_ids"], ["y"], to=TensorProto.FLOAT)
+        save(Path(f"onnx/{name}.onnx"), [cast], *ports)
+    page = (PROJECT / "docs/guides/tuning.md").read_text()
+    commands = re.findall(r"^\$ nputrace record (.*)", page, re.MULTILINE)
+    assert [record(*shlex.split(arguments)).exit_code for arguments in commands] == [0, 0]

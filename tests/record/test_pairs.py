@@ -55,6 +55,12 @@ def test_a_wait_for_a_core_is_left_out_and_the_verdict_says_so(tmp_path):
     assert "With the profiler, as in the tables: from 100.00 µs to 100.00 µs" in done.stdout
 
 
+def test_a_summary_tells_of_a_busy_machine(tmp_path):
+    base, new = stored(tmp_path, 1, rounds=1, waits=True)
+    assert "The machine was busy" in command("summary", new).stdout
+    assert "The machine was busy" not in command("summary", base).stdout
+
+
 def test_two_recordings_in_one_directory_are_judged_apart(tmp_path):
     stored(tmp_path, 1.12)
     found = comparisons(*stored(tmp_path, 1, name="second"))

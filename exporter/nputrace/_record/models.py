@@ -117,6 +117,8 @@ def record_models(
     jobs = [job._replace(takes_turns=len(jobs) > 1) for job in jobs]
     for number, sides in in_rounds(jobs, rounds):
         _record_round(recording, sides, number, inferences, say)
+        if number:
+            say(f"round {number} of {rounds} is done")
 
 
 def _record_round(
@@ -182,11 +184,10 @@ def _members(model: _Model, version: str) -> dict[str, Any]:
         "npu.runtime.version": version,
         "npu.runtime.threads": job.threads,
         attr.UNPROFILED_NS: [one["latency_ns"] for one in model.timed],
+        attr.WAITED_NS: [one["waited_ns"] for one in model.timed],
     }
     if job.runtime == "openvino":  # whose counters name none
         attributes[attr.DEVICE] = job.device.upper()
-    if job.takes_turns:
-        attributes[attr.WAITED_NS] = [one["waited_ns"] for one in model.timed]
     path = Path(as_text(job.model))
     members = {"model": path.stem, "attributes": attributes}
     if path.suffix in (".onnx", ".tflite") and find_spec(path.suffix[1:]):  # its reader's name

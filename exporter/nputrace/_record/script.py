@@ -67,14 +67,11 @@ printf {mark}; echo "$status"; readings; printf {mark}"""
 
 def recipe_for(command: Sequence[str], recipes: Mapping[str, Recipe]) -> str | None:
     """Return the name of the format whose well-known tool the command runs."""
-    return next((name for name, r in recipes.items() if _tool_at(command, r) is not None), None)
-
-
-def _tool_at(command: Sequence[str], recipe: Recipe) -> int | None:
-    names = [PurePosixPath(word).name for word in command]
-    for position, name in enumerate(names if names[0] in _WRAPPERS else names[:1]):
-        if any(fnmatchcase(name, tool) for tool in recipe.tools):
-            return position
+    words = [PurePosixPath(word).name for word in command]
+    programs = words if words[0] in _WRAPPERS else words[:1]
+    for name, recipe in recipes.items():
+        if any(fnmatchcase(program, tool) for program in programs for tool in recipe.tools):
+            return name
     return None
 
 
@@ -88,9 +85,7 @@ def command_line(
     """Return one line for a shell. On this machine, `here` is a directory and descriptor 3."""
     given = {_option_name(word) for word in command if word.startswith("-")}
     options = [option for option in recipe.options if _option_name(option) not in given]
-    words, tool = list(map(shlex.quote, command)), _tool_at(command, recipe)
-    at = len(words) if tool is None else tool + 1
-    words[at:at] = [_expanded(word) for option in options for word in option.split()]
+    added = [_expanded(word) for option in options for word in option.split()]
     variables = [
         f'[ -n "${{{name}+set}}" ] || export {name}={_expanded(value)}'
         for name, value in recipe.environment.items()
@@ -101,7 +96,7 @@ def command_line(
         mark=f"'\\036{token}'",
         probe=PROBE,
         variables="\n".join(variables),
-        command=" ".join([*map(_expanded, recipe.launcher), *words]),
+        command=" ".join([*map(_expanded, recipe.launcher), '"$@"', *added]),
         files=" ".join(f'"${{word#-*=}}"/{pattern}' for pattern in patterns),
         # Files that only the recipe asked for must not stay behind.
         collect="mv" if options or variables else "cp",

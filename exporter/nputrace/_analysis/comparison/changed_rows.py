@@ -183,7 +183,10 @@ class ChangedRows:
 
     def _fill_tables(self, base: RunStats, new: RunStats, has_levels: bool) -> None:
         before, after = self._base.totals, self._new.totals
-        for path in dict.fromkeys((*before.levels, *after.levels)) if has_levels else ():
+        paths = dict.fromkeys((*before.levels, *after.levels))
+        # Beside a separate pass, a lone root is the whole latency, and not unattributed time.
+        has_levels &= len(paths) > 1 or not new.separate_pass.inferences
+        for path in paths if has_levels else ():
             self._add("levels", path, " > ".join(path) or "unexplained")
         for name in dict.fromkeys((*before.types, *after.types)):
             self._add("op_types", name, name)

@@ -35,6 +35,8 @@ from nputrace._model.records import Basis, Timing
 from nputrace._model.units import Unit, count, counted, memory, percent
 
 _MOST_WARM_UPS = 5
+#: Waits for a core are worth a mention if they multiply the latency by this much.
+_BUSY = 1.05
 #: With fewer inferences than these, the percentile is only the maximum.
 _FEWEST_FOR_P90, _FEWEST_FOR_P99 = 10, 100
 _BASIS_MARKS: dict[Basis | None, str] = {Basis.OPS: "ops only", Basis.OFF_DEVICE: "off the device"}
@@ -246,6 +248,9 @@ def _spread(summary: Summary, unit: Unit) -> Iterator[Words]:
     if unprofiled := summary.unprofiled:
         inferences = counted(unprofiled.latency.inferences, "inference")
         yield [f"Without the profiler: {unit(unprofiled.typical_ns)}, typical of {inferences}."]
+        if unprofiled.typical_ns > _BUSY * unprofiled.unhindered_ns:
+            unhindered = unit(unprofiled.unhindered_ns)
+            yield [f"The machine was busy. Less its waits for a core, that is {unhindered}."]
 
 
 def _is_only_a_median(printed: PrintedStats) -> bool:

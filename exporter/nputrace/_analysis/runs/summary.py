@@ -139,6 +139,8 @@ class Unprofiled:
 
     typical_ns: int
     latency: Latency
+    #: The typical latency without the time for which other processes kept it from a core.
+    unhindered_ns: int
 
 
 @dataclass(frozen=True)
@@ -246,14 +248,16 @@ def describe(run: RunStats) -> Description:
         run.latency,
         run.printed_stats,
         list(notes(run)),
-        _unprofiled(run.unprofiled_ns),
+        _unprofiled(run),
     )
 
 
-def _unprofiled(latencies_ns: list[int]) -> Unprofiled | None:
-    if not latencies_ns:
+def _unprofiled(run: RunStats) -> Unprofiled | None:
+    if not (latencies_ns := run.unprofiled_ns):
         return None
-    return Unprofiled(round(trimmed_mean(latencies_ns).value), Latency.of(latencies_ns))
+    unhindered_ns = [time_ns for one in run.recorded.values() for time_ns in one.unhindered_ns]
+    typicals_ns = [round(trimmed_mean(times).value) for times in (latencies_ns, unhindered_ns)]
+    return Unprofiled(typicals_ns[0], Latency.of(latencies_ns), typicals_ns[1])
 
 
 def _inputs(run: RunStats) -> list[InputTime]:
