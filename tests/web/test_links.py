@@ -11,7 +11,7 @@ import pytest
 from nputrace._config import Settings
 from nputrace._config.roots import Root
 from nputrace._export.directory import TraceDirectory
-from nputrace._export.trace_format import trace_format
+from nputrace._export.format_lookup import trace_format
 from tests.daemon.test_history import wait
 from tests.support import tensorrt, xcore
 from tests.support.history import inferences

@@ -87,7 +87,7 @@ def check_form(as_json: bool, markdown: bool, html: bool) -> None:
 
 
 class Analysis:
-    """One run of either command, from the values of `analysis_options`."""
+    """One run of `summary` or `diff`, set up from the values of `analysis_options`."""
 
     def __init__(
         self, as_json: bool, markdown: bool, html: bool, strict: bool, **flags: Any
@@ -100,7 +100,10 @@ class Analysis:
             self._settings = replace(settings_from(**flags), events=False)
 
     def read(self, paths: tuple[str, ...], is_diff: bool) -> tuple[list["RunStats"], bool]:
-        """With the messages that `convert` gives. Also returns whether an input failed."""
+        """Read the runs in these paths, and print any faults.
+
+        Also return whether an input failed.
+        """
         from nputrace._cli.conversion import Conversion
         from nputrace._pipeline.runs import pool_for
 
@@ -124,7 +127,7 @@ class Analysis:
         self._problems.append((Severity.ERROR, complain(path, cause)))
 
     def report_unchecked(self, captures: list[str], gates: Iterable["GateResult"]) -> bool:
-        """A gate that cannot be checked must not pass."""
+        """Print an error for each gate that could not be checked. Return whether there was any."""
         unchecked = [gate for gate in gates if gate.outcome == "unavailable"]
         for gate in unchecked:
             figure = f"{gate.statistic} latency" if gate.statistic else "ops"

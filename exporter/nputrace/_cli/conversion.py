@@ -21,7 +21,7 @@ class Conversion:
     def __init__(
         self, settings: Settings, outputs: list[Output], pool: RunPool | None = None
     ) -> None:
-        """A `pool` gets the runs of each input, with their ops."""
+        """Convert to these outputs. If a `pool` is given, it gets the runs of each input."""
         self.failed = self.warned = False
         #: The warnings and errors that it has printed.
         self.problems: list[tuple[Severity, str]] = []

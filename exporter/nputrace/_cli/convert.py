@@ -82,7 +82,7 @@ def convert(
 
 
 def _caller() -> Caller | None:
-    """Ignore a malformed TRACEPARENT, as the specification says: another tool may have set it."""
+    """Read the caller's span from TRACEPARENT. The specification says to ignore a malformed one."""
     if not (traceparent := os.environ.get("TRACEPARENT", "").strip()):
         return None
     from nputrace._config.trace_context import TRACEPARENT_FORM, caller_from

@@ -13,7 +13,7 @@ from nputrace._model.units import counted
 
 
 class EndpointOutput:
-    """Sends at once, and gives up on an endpoint that stays away: the daemon is what waits."""
+    """Sends each batch at once. Unlike the daemon, it gives up on an endpoint that stays down."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._destination = Otlp(endpoint)

@@ -21,7 +21,7 @@ class _Json(logging.Formatter):
 
 
 def log_to_standard_error(log_format: str) -> None:
-    """The libraries' warnings come the same way, so that every line has the one format."""
+    """Log our messages and the libraries' warnings to standard error, all in one format."""
     handler = logging.StreamHandler()
     text = _Text("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S")
     handler.setFormatter(_Json() if log_format == "json" else text)

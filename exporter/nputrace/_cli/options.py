@@ -17,7 +17,7 @@ Command = TypeVar("Command", bound=Callable[..., None])
 
 
 class Number(click.FloatRange):
-    """A range that also refuses `nan`, which compares as inside every one."""
+    """A range of floats that also refuses `nan`, which click takes to be inside every range."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if math.isnan(number := super().convert(value, param, ctx)):
@@ -26,7 +26,7 @@ class Number(click.FloatRange):
 
 
 def combined(*options: Any) -> Callable[[Command], Command]:
-    """One decorator that adds them all, in this order."""
+    """Combine options into one decorator that adds them in this order."""
     return lambda command: reduce(lambda inner, add: add(inner), reversed(options), command)
 
 

@@ -14,24 +14,25 @@ from nputrace._analysis.runs.grouping import CaptureStats
 from nputrace._config import ConfigError
 from nputrace._export.delivery import Batch, Encoder
 from nputrace._export.files import replacing
-from nputrace._export.trace_format import HOW_TO_OPEN, trace_format
+from nputrace._export.format_lookup import trace_format
+from nputrace._export.trace_format import HOW_TO_OPEN
 
 
 class Output(Protocol):
     def encoder(self, title: str) -> Encoder: ...
 
     def write(self, batch: Batch, stack: ExitStack) -> None:
-        """Anything that this opens is finished, or discarded, when `stack` closes."""
+        """Write a batch. Anything that this opens is finished or discarded when `stack` closes."""
 
     def after_capture(self, tally: CaptureStats) -> str:
-        """What to add to the capture's line."""
+        """Return what to add to the line that is printed about a capture."""
 
     def after_all(self) -> tuple[str, bool]:
-        """A last message, and whether every span arrived."""
+        """Return a last message, and whether every span arrived."""
 
 
 class TraceFile:
-    """Opened by its first batch, so that inputs which give nothing leave no file."""
+    """Writes one file. The first batch opens it, so inputs without spans leave no file."""
 
     def __init__(self, name: str, kind: str, announce: bool = True) -> None:
         if name == "-" and kind in ("otlp-proto", "perfetto", "parquet") and sys.stdout.isatty():

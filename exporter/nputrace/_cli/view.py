@@ -42,7 +42,7 @@ def view(
     from nputrace._cli.outputs import TraceFile
     from nputrace._config import as_text
     from nputrace._config.listen import PERFETTO_URL, listening_from
-    from nputrace._export.trace_format import trace_format
+    from nputrace._export.format_lookup import trace_format
     from nputrace._web.server import serving
     from nputrace._web.viewer import single_trace
 

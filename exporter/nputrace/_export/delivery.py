@@ -21,7 +21,7 @@ class Batch(NamedTuple):
 
     @property
     def plain_bytes(self) -> int:
-        """A gzip member ends with the size of its content."""
+        """The decompressed size of the body, which gzip stores in its last four bytes."""
         is_compressed = self.body.startswith(GZIP_MAGIC)
         return int.from_bytes(self.body[-4:], "little") if is_compressed else len(self.body)
 
@@ -38,7 +38,7 @@ class Encoder(Protocol):
     def flush(self) -> Iterator[Batch]: ...
 
     def memo(self) -> bytes | None:
-        """What a later encoder needs in order to continue this capture."""
+        """Return what a later encoder needs in order to continue this capture."""
 
 
 #: Makes an encoder from a capture's title and a memo. It is sent to workers, so it must pickle.
@@ -74,7 +74,10 @@ class Destination(Protocol):
 
     @property
     def ordered(self) -> bool:
-        """If not, batches may be sent several at once, or joined end to end as one."""
+        """Whether batches must arrive in order.
+
+        Otherwise several may be sent at once, or joined.
+        """
 
     def send(self, batch: Batch, title: str, capture_id: str) -> Answer: ...
 
@@ -82,15 +85,15 @@ class Destination(Protocol):
         """Check a batch that was queued without a checksum, as far as its encoding allows."""
 
     def traces_in(self, batch: Batch) -> int:
-        """Count the traces that a batch adds to the rate, which is none without a limit."""
+        """Count the traces in a batch for the rate limit. Return 0 if there is no limit."""
 
     def halves(self, batch: Batch) -> list[Batch]:
-        """Two batches that hold the same spans, or none if it cannot be divided."""
+        """Split a batch in two. Return an empty list if it cannot be divided."""
 
     def directions(self, title: str, capture_id: str, search: str) -> str:
-        """Where a capture went, and how to find it there."""
+        """Say where a capture went, and how to find it there."""
 
 
 def short_name(name: str) -> str:
-    """A destination's name for people. There is only one trace directory, so it needs no path."""
+    """Shorten a destination's name for display. The one trace directory needs no path."""
     return name if name.startswith("otlp") else name.partition(":")[0]

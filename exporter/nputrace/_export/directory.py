@@ -18,7 +18,8 @@ from typing import BinaryIO
 
 from nputrace._export.delivery import WITHDRAWAL, Answer, Batch, Verdict
 from nputrace._export.files import replacing
-from nputrace._export.trace_format import HOW_TO_OPEN, file_stem, trace_format
+from nputrace._export.format_lookup import trace_format
+from nputrace._export.trace_format import HOW_TO_OPEN, file_stem
 from nputrace._input.disk import room_bytes
 from nputrace._model.compression import is_readable
 
@@ -39,7 +40,7 @@ class TraceDirectory:
         format: str = "chrome",
         private: bool = False,
     ) -> None:
-        """Only its owner can read a directory that is `private`."""
+        """Write to this directory. With `private`, only its owner can read it."""
         self.name = f"{format}:{directory.as_uri()}"  # so each format has a queue of its own
         self.format, self.credentials = trace_format(format), ""
         self.encoding = self.format.encoding
@@ -104,9 +105,10 @@ class TraceDirectory:
         return self._files(title, capture_id)[-2].is_file()
 
     def snapshot(self, title: str, capture_id: str) -> tuple[BinaryIO, int, bytes] | None:
-        """A capture's current file if it was written here: open, its size, and its ending.
+        """Open a capture's current file, and return it with its ending's offset and its ending.
 
-        Appending changes only the ending, so these make a whole trace even if it grows meanwhile.
+        Appending changes only the ending, so these make a whole trace even if the file grows
+        meanwhile. Return None for a file that nputrace did not write.
         """
         flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
@@ -121,7 +123,7 @@ class TraceDirectory:
         return None
 
     def _files(self, title: str, capture_id: str) -> list[Path]:
-        """The capture's files up to its current one, which may not exist yet, and then the next."""
+        """List a capture's files up to the current one, which may not exist yet, and one more."""
         stem = f"{file_stem(title)}.{capture_id}"
         paths = [self._directory / f"{stem}{self.format.suffix}"]
         while len(paths) == 1 or os.path.lexists(paths[-1]):
@@ -136,7 +138,7 @@ class TraceDirectory:
                     _log.warning("repaired %s, which was left in the middle of a write", path)
 
     def _append(self, path: Path, body: bytes, ending: bytes) -> bool:
-        """Return False if the file is full, or was changed by something else."""
+        """Append a batch. Return False if the file is full, or another program changed it."""
         with self._appending, _locked(path) as file:
             self._repair(file)
             position, old_ending = self._ending_of(file)
@@ -211,7 +213,10 @@ class TraceDirectory:
 
 @contextlib.contextmanager
 def _locked(path: Path) -> Iterator[BinaryIO]:
-    """Daemons may share a directory, and one must not repair what another is appending to."""
+    """Open a file under an exclusive lock.
+
+    Daemons may share a directory, and one must not repair a file that another is appending to.
+    """
     import fcntl
 
     flags = os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK
@@ -222,7 +227,7 @@ def _locked(path: Path) -> Iterator[BinaryIO]:
 
 
 def _replace_end(file: BinaryIO, position: int, content: bytes) -> None:
-    """Cut first, so that a kill leaves only a beginning of the new content."""
+    """Replace the end of a file. Truncating first means that a kill leaves no stale bytes."""
     file.seek(file.truncate(position))
     rest = memoryview(content)
     while rest:

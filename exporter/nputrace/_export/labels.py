@@ -61,7 +61,10 @@ def _tail(text: str, max_chars: int) -> str:
 
 
 def resource_attributes(resource: Pairs) -> dict[str, Value]:
-    """A trace's own resource has no version in it, since ids are hashed from it."""
+    """Add the SDK's attributes to a resource.
+
+    A trace lacks them, since its id must not change with our version.
+    """
     return {**_TELEMETRY_SDK, **dict(resource)}
 
 
@@ -70,6 +73,9 @@ def constant_attributes(op: Op) -> dict[str, Value]:
 
 
 def error_and_events(trace: Trace) -> dict[str, Any]:
-    """Arguments for a root in Perfetto. A slice for each event would look like a span."""
+    """Return a root's error and events as arguments.
+
+    In Perfetto, an event's own slice would look like a span.
+    """
     events = [{"name": event.name, **dict(event.attributes)} for event in trace.events]
     return {key: value for key, value in (("error", trace.error), ("events", events)) if value}

@@ -46,7 +46,7 @@ def double(field: int, value: float) -> bytes:
 
 @lru_cache(maxsize=8192)
 def header(field: int, size: int) -> bytes:
-    """What comes before a message or a string of this size."""
+    """Encode the tag and the size that come before a message or a string."""
     return varint(field << 3 | 2) + varint(size)
 
 
@@ -59,12 +59,15 @@ def text(field: int, value: str) -> bytes:
 
 
 def with_sign(field: bytes, value: Value | None) -> bytes:
-    """Correct a field that came from a cache, which takes 0.0 and -0.0 for one value."""
+    """Give an encoded double the sign of its value. Caches take 0.0 and -0.0 for one key."""
     return field[:-8] + struct.pack("<d", value) if type(value) is float else field
 
 
 def pair_columns(encode: PairEncoder, columns: Mapping[str, Column]) -> list[Sequence[bytes]]:
-    """What `encode` gives for every cell, but faster. All doubles share the first column."""
+    """Encode every cell of these columns as `encode` would, but faster.
+
+    Return columns of bytes to be joined row by row. All doubles share the first one.
+    """
     doubles = {key: column for key, column in columns.items() if isinstance(column, array)}
     others = [_column(encode, key, column) for key, column in columns.items() if key not in doubles]
     if not doubles:
@@ -117,6 +120,9 @@ _recent_fields = lru_cache(maxsize=32)(_fields)
 
 @lru_cache(maxsize=4096)
 def _head(encode: PairEncoder, key: str, is_text: bool, size: int) -> bytes:
-    """What comes before any string or varint of this size. For no varint, the field of zero."""
+    """Encode what comes before any string or varint of this size.
+
+    Size 0 of a varint is the number 0.
+    """
     field = encode(key, "x" * size if is_text else 128**size // 128)
     return field[: len(field) - size]

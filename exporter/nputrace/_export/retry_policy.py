@@ -44,7 +44,10 @@ class DeliveryPolicy:
     _suspects: dict[int, _Suspect] = field(default_factory=dict)
 
     def decide(self, batches: list[Batch], answer: Answer, stale: bool = False) -> Action:
-        """`batches` shared the request. It is `stale` if another failed while it was in flight."""
+        """Decide what to do with the batches of one request, given its answer.
+
+        A request is `stale` if another failed while it was in flight.
+        """
         match answer.verdict:
             case Verdict.ACCEPTED:
                 action = Action.DONE
@@ -72,7 +75,7 @@ class DeliveryPolicy:
         return blamed
 
     def backoff_s(self, answer: Answer) -> float:
-        """Exponential with jitter, so that a lab's boards do not all return at once."""
+        """Return how long to wait. The jitter keeps a lab's boards from all returning at once."""
         backoff_s = min(_MIN_BACKOFF_S * 2.0 ** min(self.failures - 1, 16), _MAX_BACKOFF_S)
         retry_after_s = min(answer.retry_after_s or 0, _MAX_RETRY_AFTER_S)
         return max(backoff_s * random.uniform(0.5, 1), retry_after_s)
@@ -85,6 +88,6 @@ class DeliveryPolicy:
 
     @property
     def is_down(self) -> bool:
-        """Whether it is exhausted, and not by one batch that may itself be the cause."""
+        """Whether retries are exhausted by an outage, and not by one batch that may be at fault."""
         one_batch = self.last_answer.verdict is Verdict.SERVER_ERROR and len(self._suspects) == 1
         return self.is_exhausted and not one_batch

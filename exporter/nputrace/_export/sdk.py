@@ -19,7 +19,7 @@ _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
 
 
 def readable_spans(trace: Trace, encoded: list[bytes]) -> list[ReadableSpan]:
-    """`encoded` is one part of the trace, as entries of `ScopeSpans.spans`."""
+    """Decode one part of a trace, given as entries of `ScopeSpans.spans`, into SDK spans."""
     spans = trace_pb2.ScopeSpans.FromString(b"".join(encoded)).spans
     resource = Resource(resource_attributes(trace.resource))
     state = TraceState.from_header([spans[0].trace_state])

@@ -121,17 +121,20 @@ class TableEncoder:
 
 
 class _EmptyCell(int):
-    """`csv` would quote None, which polars reads as empty text. It never quotes a number."""
+    """A cell that `csv` writes as nothing.
+
+    It would quote None, which polars reads as empty text.
+    """
 
     def __str__(self) -> str:
         return ""
 
 
 def as_csv(table: Columns) -> bytes:
-    """Without the header. An apostrophe before a cell keeps it text in a spreadsheet.
+    """Encode a table as CSV without the header.
 
-    All text is quoted, since a spreadsheet may also split at a tab, or at the semicolons in
-    LiteRT's fused names.
+    An apostrophe goes before each cell that a spreadsheet would run or change. All text is quoted,
+    since a spreadsheet may also split at a tab, or at the semicolons in LiteRT's fused names.
     """
     columns, text = [], io.StringIO()
     for name, cells in table.items():
@@ -144,7 +147,7 @@ def as_csv(table: Columns) -> bytes:
 
 
 def as_arrow(table: Columns) -> bytes:
-    """For `ParquetFile.write`."""
+    """Encode a table as an Arrow record batch, for `ParquetFile.write`."""
     import pyarrow
 
     return bytes(

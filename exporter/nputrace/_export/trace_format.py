@@ -15,7 +15,10 @@ HOW_TO_OPEN = "open it at https://ui.perfetto.dev"
 
 
 class TraceFormat(NamedTuple):
-    """A file is `beginning(first batch)`, then further batches, then a tail or an ending."""
+    """A file format that Perfetto opens.
+
+    A file is `beginning(first batch)`, then further batches, then a tail or an ending.
+    """
 
     name: str
     suffix: str
@@ -43,20 +46,15 @@ class TraceFormat(NamedTuple):
     window_of: Callable[[BinaryIO, Link], Window | None]
 
 
-def trace_format(name: str) -> TraceFormat:
-    if name == "perfetto":
-        from nputrace._export.perfetto.file import FORMAT
-    else:
-        from nputrace._export.chrome.file import FORMAT
-    return FORMAT
-
-
 def file_stem(title: str) -> str:
     """Return the end of a capture's title, in characters that are safe in any file's name."""
     return re.sub(r"[^\w.-]+", "_", title).encode()[-120:].decode(errors="ignore").lstrip(".-")
 
 
 def median_window(windows: list[Window]) -> Window | None:
-    """Of two in the middle, the shorter, since a first inference is often slow."""
+    """Return the window of median duration.
+
+    Of two, take the shorter, since a first inference is often slow.
+    """
     windows = sorted(windows, key=lambda window: window[1] - window[0])
     return windows[(len(windows) - 1) // 2] if windows else None

@@ -31,7 +31,7 @@ class Track:
 
 @dataclass(slots=True)
 class Tracks:
-    """The tracks of one capture. A lane has one, and more only where its spans overlap."""
+    """The tracks of one capture. Each lane has one track, and more only where its spans overlap."""
 
     tracks: list[Track] = field(default_factory=list)
 

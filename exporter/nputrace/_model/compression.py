@@ -1,4 +1,4 @@
-"""Deflate and gzip. With zlib they take half of a conversion's time, so ISA-L is preferred."""
+"""Deflate and gzip, with ISA-L where it is installed. zlib takes half of a conversion's time."""
 
 try:
     from isal import isal_zlib as zlib

@@ -133,7 +133,10 @@ class Diagnostics:
             self._last_cut[:] = [warning]
 
     def _key(self, code: Code, remedy: str) -> tuple[str, Code, str]:
-        """Each damaged file is named. An assumption holds for the whole capture."""
+        """Return what makes two warnings the same.
+
+        An assumption is reported once for all of a capture's files.
+        """
         return "" if code in _ASSUMPTIONS else self._file, code, remedy
 
     def adopt(self, warnings: "Diagnostics") -> None:
@@ -143,7 +146,7 @@ class Diagnostics:
             self._found[self._key(warning.code, warning.remedy)].repeats += warning.repeats
 
     def about(self, member: str) -> "Diagnostics":
-        """The same collection, for faults in one file of a capture that is a directory."""
+        """Return a view of this collection that names one file of a directory in what it adds."""
         view = Diagnostics(f"{self._file}/{member}")
         view._found, view._last_cut = self._found, self._last_cut
         return view
@@ -158,7 +161,7 @@ class Diagnostics:
         return bool(self._last_cut)
 
     def cut_after(self, line: int | None) -> Diagnostic | None:
-        """The latest sign that the input is cut short, unless it lies before this line."""
+        """Return the latest sign that the input is cut short, unless it lies before this line."""
         return next((cut for cut in self._last_cut if (cut.line or inf) >= (line or 0)), None)
 
     def nothing_read(self) -> None:

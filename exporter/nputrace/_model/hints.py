@@ -93,7 +93,11 @@ class TraitAttributes(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)
 class Hints:
-    """A *pattern* is a regular expression for a whole name, in any case. Empty matches nothing."""
+    """What the analysis must know about one format.
+
+    A *pattern* below is a regular expression for a whole name, in any letter case. An empty pattern
+    matches nothing.
+    """
 
     #: By finding code, what to try with this vendor's tools. It replaces the general advice.
     advice: Mapping[str, str] = field(default_factory=dict)

@@ -25,7 +25,7 @@ from nputrace._model.records import (
 from nputrace._model.shapes import Shape, memoised
 from nputrace._model.trees import RowAttributes, Tree, flatten
 
-#: Of `record_digest`. Version 1 had no prefix.
+#: The version of `record_digest`. Version 1 had no prefix.
 VERSION = 2
 _TIERS = tuple(Tier)
 
@@ -41,12 +41,15 @@ class Named:
 
 
 def _hash(content: tuple[object, ...], size: int) -> bytes:
-    """`content` must hold only built-in types and `Named`, whose text never changes."""
+    """Hash the text of some values.
+
+    They must be built-in types or `Named`, whose text never changes.
+    """
     return hashlib.blake2b(ascii(content).encode(), digest_size=size).digest()
 
 
 def trace_ids(*identity: object) -> tuple[bytes, int]:
-    """A trace id, and the first of its span ids, from which the others count up."""
+    """Derive a trace id and its first span id. The other span ids count up from that one."""
     parts = (
         Named("Link", trace_id=part.trace_id, span_id=part.span_id)
         if isinstance(part, Link)
@@ -63,7 +66,7 @@ def capture_id(*identity: object) -> str:
 
 
 def digest(*content: object) -> str:
-    """A short hash of plain values, for the key of a record that has no timestamp."""
+    """Hash plain values into a short text, such as the key of a record that has no timestamp."""
     return _hash(content, 12).hex()
 
 
@@ -106,7 +109,7 @@ def record_digest(record: Record, reader: str = "") -> str:
 
 
 def comparable(stored_digest: str, current_digest: str) -> bool:
-    """Whether a difference between them shows new input, and not merely another reader."""
+    """Whether two digests come from the same reader, so that a difference shows new input."""
     return stored_digest.partition(":")[0] == current_digest.partition(":")[0]
 
 

@@ -100,7 +100,10 @@ class Op:
 
 
 def typed_cache(function: Callable[[*_Arguments], _Result]) -> Callable[[*_Arguments], _Result]:
-    """An LRU cache that tells 128 from 128.0, 1 from True, and in `Pairs` also 0.0 from -0.0."""
+    """Cache a function like `lru_cache`, but tell equal values of different types apart.
+
+    That also holds inside `Pairs`, where 0.0 differs from -0.0 too.
+    """
     cached = lru_cache(OP_CACHE_SIZE, typed=True)(lambda _, *arguments: function(*arguments))
 
     def call(*arguments: *_Arguments) -> _Result:

@@ -25,7 +25,7 @@ def dumps(value: object, indent: bool = False) -> bytes:
 
 
 def loads(data: bytes, kind: type[_T]) -> _T:
-    """Raise ValueError if the data is not of this kind."""
+    """Parse JSON into this type. Raise ValueError if it does not fit."""
     try:
         return _converter().structure(orjson.loads(data), kind)
     except (TypeError, LookupError, AttributeError) as error:

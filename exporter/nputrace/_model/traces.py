@@ -19,12 +19,12 @@ OWN_PFTRACE_MARK = b"\x0a\x0b\xa2\x02\x08nputrace"
 
 
 def usable_bytes(max_trace_bytes: int) -> int:
-    """Reserve 5% for the resource and for placeholder parents."""
+    """Return the room for a trace's spans. The resource and any placeholder parents get 5%."""
     return max_trace_bytes * 19 // 20
 
 
 def reduce_gc_frequency() -> None:
-    """Spans are many and have no reference cycles, so collections find nothing."""
+    """Make garbage collection rare. Spans are many and have no cycles, so it finds nothing."""
     gc.freeze()
     gc.set_threshold(100_000, 20, 20)
     atexit.register(gc.freeze)  # the interpreter's last collections would visit everything

@@ -33,7 +33,7 @@ def memory(size_bytes: int) -> str:
 
 
 def count(number: float) -> str:
-    """A mean count is rarely, but not never, a fraction."""
+    """Format a count. A mean that is no whole number gets two decimals."""
     return f"{number:,.0f}" if number == round(number) else f"{number:,.2f}"
 
 

@@ -1,4 +1,4 @@
-"""Sets of instants, which is how time is added up without counting any of it twice."""
+"""Sets of time intervals, for adding up time without counting any of it twice."""
 
 from array import array
 from bisect import bisect_left, bisect_right
@@ -29,7 +29,7 @@ class Cover(NamedTuple):
         return left
 
     def length_without_ns(self, other: "Cover") -> int:
-        """The length of `without`, in little memory however many pieces that would have."""
+        """Return the duration of `without(other)`, without building its pieces."""
         if len(self.starts_ns) * 16 > len(other.starts_ns):  # then one sort beats a search for each
             return union(*map(chain, self, other)).length_ns - other.length_ns
         length_ns = self.length_ns
@@ -44,7 +44,10 @@ class Cover(NamedTuple):
         return Cover(self.starts_ns[inside], self.ends_ns[inside])
 
     def absorb(self, other: "Cover") -> None:
-        """Add to this in place, at a cost that depends only on what lies near the other."""
+        """Add another cover to this one in place.
+
+        The cost depends only on the intervals near it.
+        """
         if other.starts_ns:
             first = bisect_left(self.ends_ns, other.starts_ns[0])
             near = slice(first, bisect_right(self.starts_ns, other.ends_ns[-1]))
@@ -72,7 +75,10 @@ def covered_ns(starts_ns: Iterable[int], ends_ns: Iterable[int], from_ns: int, t
 
 
 def shared_ns(starts_ns: Sequence[int], ends_ns: Sequence[int]) -> list[float]:
-    """What each interval gets if every instant is divided equally among those that hold it."""
+    """Return each interval's share of the time.
+
+    Every instant is divided equally among the intervals that hold it.
+    """
     edges = sorted([*zip(starts_ns, repeat(1)), *zip(ends_ns, repeat(-1))])
     instants_ns = [instant_ns for instant_ns, _ in edges]
     holders = (max(count, 1) for count in accumulate(step for _, step in edges))

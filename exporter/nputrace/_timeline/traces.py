@@ -116,7 +116,7 @@ def _place(record: Record, settings: Settings, diagnostics: Diagnostics) -> Plac
         diagnostics.warn(Code.DAMAGED, cause, "check the figures that follow", record.line)
         return None
     for row in unexplained_overruns(tree, record.resolution_ns):
-        remedy = "both keep their lengths, and the child has npu.overruns_parent"
+        remedy = "both keep their durations, and the child has npu.overruns_parent"
         diagnostics.warn(Code.OVERRUN, _overrun(tree, row), remedy, record.line)
     if record.index is not None:
         tree.annotate({attr.INFERENCE_INDEX: record.index})
@@ -145,7 +145,10 @@ def _place(record: Record, settings: Settings, diagnostics: Diagnostics) -> Plac
 
 
 def _basis(record: Record) -> Value:
-    """Return what the reader says of the duration. By default, one that it gives is end to end."""
+    """Return what an inference's duration measures.
+
+    It is end to end if the reader gave one and said no more.
+    """
     root = record.root
     is_given = root.duration_ns is not None and root.op.timing is not Timing.DERIVED
     default = Basis.END_TO_END if is_given else Basis.OPS

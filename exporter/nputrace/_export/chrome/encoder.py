@@ -39,7 +39,7 @@ def beginning(body: bytes) -> bytes:
 
 
 class ChromeEncoder:
-    """Every batch names its process and tracks, so that it can start a file."""
+    """Encodes one capture. Every batch names its process and tracks, so it can start a file."""
 
     def __init__(
         self, title: str, memo: bytes | None = None, pids: Iterator[int] | None = None
@@ -129,7 +129,7 @@ def _root_arguments(trace: Trace) -> dict[str, Any]:
 
 
 def _members(attributes: Attributes) -> bytes:
-    """Members of `args`, with a comma before each."""
+    """Encode attributes as members of `args`, with a comma before each."""
     return b"," + orjson.dumps(attributes)[1:-1] if attributes else b""
 
 
@@ -146,7 +146,10 @@ def _member_column(name: str, column: Column) -> list[bytes]:
 
 
 def _flows(trace: Trace) -> dict[int, bytes]:
-    """Members that draw an arrow from each launcher. Separate flow events can miss their slice."""
+    """Return the members that draw an arrow from each launcher to what it launched.
+
+    They go on the slices themselves, since a separate flow event can miss its slice.
+    """
     flows = {}
     for row, launcher in trace.tree.launchers.items():
         flow = b'"bind_id":"0x%x"' % (trace.first_span_id + launcher)
@@ -163,13 +166,13 @@ def _outline(shape: Shape) -> bytes:
 
 @lru_cache(maxsize=OP_CACHE_SIZE)
 def _unshown(op: Op) -> tuple[str | None, str, str | None]:
-    """Its lane, its schedule, and its name if that is too long for its event."""
+    """Return what an op's event lacks: its lane, its schedule, and a shortened name in full."""
     return op.lane, op.schedule.name, None if span_name(op).startswith(op.name) else op.name
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE)
 def _constant_part(op: Op) -> bytes:
-    """An event's members from its name on, with `args` left open."""
+    """Encode an event's members from its name on, and leave `args` open for more."""
     members = {"name": span_name(op), "cat": op.tier.value, "args": constant_attributes(op)}
     return orjson.dumps(members)[1:-2]
 

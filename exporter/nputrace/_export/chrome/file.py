@@ -20,7 +20,7 @@ _SLICE = b'{"ph":"X"'
 
 
 def replaced_by(body: bytes) -> set[str]:
-    """The ids of the traces that a batch's revisions replace."""
+    """Return the ids of the traces that a batch's revisions replace."""
     return {name for found in _REPLACES.findall(body) for name in orjson.loads(found)}
 
 
@@ -30,7 +30,7 @@ def holds(file: BinaryIO, traces: set[str]) -> bool:
 
 
 def without(lines: Iterable[bytes], replaced: set[str]) -> Iterator[bytes]:
-    """The same file without those traces. A trace is its root's line, and the slices after it."""
+    """Yield the file without these traces. A trace is its root's line and the slices after it."""
     skipping = False
     for number, line in enumerate(lines):
         event = line.rstrip(b",\n")
@@ -47,7 +47,7 @@ def without(lines: Iterable[bytes], replaced: set[str]) -> Iterator[bytes]:
 
 
 def end_of_last_event(content: mmap.mmap) -> int | None:
-    """In a file that a kill has torn."""
+    """Find where the last whole event ends, in a file that a kill has torn."""
     end = len(content)
     while (start := content.rfind(b"\n", 0, end)) >= 0:
         line = content[start + 1 : end].rstrip(b",")
@@ -59,7 +59,7 @@ def end_of_last_event(content: mmap.mmap) -> int | None:
 
 
 def overlap(tail: bytes, body: bytes) -> int:
-    """How many bytes at the end of a repaired file are the beginning of this batch."""
+    """Count the bytes at the end of a repaired file that are the beginning of this batch."""
     first_event = body[: body.find(b",\n", 2)]
     start = tail.find(first_event)
     while start >= 0 and not body.startswith(tail[start:]):

@@ -25,7 +25,7 @@ def tls_context(endpoint: Endpoint) -> ssl.SSLContext:
 
 
 def proxy_for(endpoint: Endpoint) -> SplitResult | None:
-    """The endpoint's own proxy, or else the environment's for its scheme, unless NO_PROXY."""
+    """Return the endpoint's own proxy, or else the environment's unless NO_PROXY exempts it."""
     from urllib.request import getproxies_environment
 
     target, proxy = urlsplit(endpoint.url), endpoint.proxy
@@ -39,7 +39,7 @@ def proxy_for(endpoint: Endpoint) -> SplitResult | None:
 
 
 def _is_exempt(target: SplitResult, no_proxy: str) -> bool:
-    """The standard library matches names and their suffixes, but no CIDR range or `*.domain`."""
+    """Whether NO_PROXY covers a URL. The standard library knows no CIDR range or `*.domain`."""
     from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
     for entry in no_proxy.replace(",", " ").split():

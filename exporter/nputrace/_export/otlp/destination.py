@@ -58,7 +58,7 @@ class Otlp:
         return plain(batch.body).count(_ROOT_MARK) if self.max_traces_per_s else 0
 
     def halves(self, batch: Batch) -> list[Batch]:
-        """Split a batch in two. It must have one resource, so not be several joined together."""
+        """Split a batch in two. It must be a single request, and not several joined together."""
         if not (middle := batch.spans // 2):
             return []
         halves = []

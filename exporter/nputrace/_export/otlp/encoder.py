@@ -58,7 +58,7 @@ class OtlpEncoder:
 
 
 def _within_a_batch(pieces: list[bytes]) -> Iterator[tuple[bytes, int]]:
-    """Runs of spans that each fit in a batch, with the number of their spans."""
+    """Divide encoded spans into runs that each fit in a batch, and yield each with its count."""
     encoded, spans = b"".join(pieces), len(pieces) // PIECES_PER_SPAN
     if len(encoded) <= BATCH_BYTES:
         yield encoded, spans

@@ -107,7 +107,10 @@ def _pool(endpoint: Endpoint) -> urllib3.PoolManager:
 
 
 def _failure(error: Exception) -> Answer:
-    """Only the cause is shown: urllib3's own text repeats the URL, which may hold a key."""
+    """Explain a failed request by its root cause.
+
+    The text of urllib3's error repeats the URL, which may hold a key.
+    """
     cause: BaseException = error
     while inner := cause.__cause__ or cause.__context__:
         cause = inner
@@ -148,7 +151,11 @@ def _answer(response: urllib3.BaseHTTPResponse, content: bytes) -> Answer:
 
 
 def _success(content_type: str, content: bytes, is_page: bool) -> Answer:
-    """A web page is a login form or the wrong port. Any other body, such as `OK`, is success."""
+    """Interpret a 2xx response.
+
+    A web page means a login form or the wrong port, and any other body, such as `OK`, means
+    success.
+    """
     with suppress(DecodeError, ParseError, ValueError):
         if content.startswith(b"{") or "json" in content_type:
             return accepted(Parse(content, ExportTraceServiceResponse(), True))
@@ -158,7 +165,10 @@ def _success(content_type: str, content: bytes, is_page: bool) -> Answer:
 
 
 def _reason(content: bytes, text: str) -> str:
-    """OTLP's error is a `google.rpc.Status`, in protobuf or JSON. Others are quoted as they are."""
+    """Extract the message from an error response.
+
+    OTLP's is a `google.rpc.Status`, in protobuf or JSON. Any other text is quoted as it is.
+    """
     with suppress(DecodeError, ValueError, LookupError, TypeError):
         if content.startswith((b"\x08", b"\x12")):  # the tags of its code and its message
             # That class is in the gRPC extra. A span's status has its message in the same field.

@@ -16,7 +16,7 @@ _HEAD, _GROUP_TAIL, _TAIL = b'{"resourceSpans":[', b"]}]}", b"]}"
 
 
 def traces_json(request: bytes) -> bytes:
-    """A request as one JSON document, for the body of a POST."""
+    """Convert a request to one JSON document, for the body of a POST."""
     groups = [head + b",".join(spans) + _GROUP_TAIL for head, spans in _groups(request)]
     return _HEAD + b",".join(groups) + _TAIL
 
@@ -36,7 +36,7 @@ def json_lines(request: bytes) -> bytes:
 
 
 def _groups(request: bytes) -> Iterator[tuple[bytes, list[bytes]]]:
-    """For each resource and scope: its JSON up to the first span, and its spans."""
+    """Yield the JSON of each resource and scope up to its first span, and that of its spans."""
     for resource in ExportTraceServiceRequest.FromString(request).resource_spans:
         for scope in resource.scope_spans:
             name = {"name": scope.scope.name, "version": scope.scope.version}
@@ -49,7 +49,10 @@ def _groups(request: bytes) -> Iterator[tuple[bytes, list[bytes]]]:
 
 
 def metrics_json(request: bytes) -> bytes:
-    """Metrics have no ids and are few, so protobuf's printer will do."""
+    """Convert a metrics request to JSON.
+
+    They are small and have no ids, so protobuf's printer will do.
+    """
     from google.protobuf.json_format import MessageToDict
     from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2
 
@@ -58,7 +61,7 @@ def metrics_json(request: bytes) -> bytes:
 
 
 def _numeric_counts(value: Any, key: str = "") -> Any:
-    """OTLP allows counts as numbers or strings, but Rotel silently drops those in strings."""
+    """Turn counts from strings into numbers. OTLP allows both, but Rotel drops the strings."""
     if isinstance(value, dict):
         return {name: _numeric_counts(inner, name) for name, inner in value.items()}
     if isinstance(value, list):

@@ -29,7 +29,11 @@ _MAX_UNSENT_BYTES = 16 << 20
 
 
 class OtlpMetrics(MetricExporter):
-    """The next push makes up for lost totals. Changes are kept in memory until they arrive."""
+    """Exports metrics over OTLP.
+
+    A cumulative push that is lost needs no retry, since the next one has the totals. Deltas are
+    kept in memory until they arrive.
+    """
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._deltas = _DELTAS[endpoint.temporality]
@@ -68,4 +72,4 @@ class OtlpMetrics(MetricExporter):
         return True
 
     def shutdown(self, timeout_millis: float = 0, **_: Any) -> None:
-        """The transport's connections end with the process."""
+        """Do nothing, since the transport's connections end with the process."""

@@ -32,7 +32,7 @@ _ROOT_ATTRIBUTES = (
 
 
 def size_of(trace: Trace, contents: list[bytes] | None = None) -> int:
-    """An upper bound on the size of the trace's encoded spans, in bytes."""
+    """Return an upper bound on the size of a trace's encoded spans, in bytes."""
     contents = contents or span_contents(trace.tree)
     return sum(map(len, contents)) + _overhead(trace) * len(contents) + len(wire.root_fields(trace))
 
@@ -43,7 +43,7 @@ def _overhead(trace: Trace) -> int:
 
 
 def encode_in_parts(trace: Trace, first_number: int) -> Iterator[list[bytes]]:
-    """The encoded spans of each part. A trace that fits is its own one part."""
+    """Yield the encoded spans of each part. A trace that fits has only one part."""
     if first_number:  # a reader's continuation, whose number counts every part before it
         about = {**trace.tree.about, attr.PART: first_number}
         trace = replace(trace, tree=replace(trace.tree, about=about))
@@ -71,6 +71,7 @@ def encode_in_parts(trace: Trace, first_number: int) -> Iterator[list[bytes]]:
 
 
 def _cuts(tree: Tree, sizes: list[int], room: int) -> Iterator[int]:
+    """Yield the rows at which a new part begins."""
     # An op stays in one part with what is nested in it, if they fit in one at all.
     needed = list(sizes)
     in_ops = {row for row in set(tree.parents) if row >= 0 and tree.ops[row].tier is Tier.OP}
@@ -86,7 +87,10 @@ def _cuts(tree: Tree, sizes: list[int], room: int) -> Iterator[int]:
 
 
 def _part(trace: Trace, rows: tuple[int, int], number: int) -> Trace:
-    """Build one part. It has the rows' structure and times, but only placeholders' attributes."""
+    """Build the trace of one part: these rows, below placeholders for their ancestors.
+
+    The rows have no attributes here, since the caller has already encoded them.
+    """
     whole, (first, end) = trace.tree, rows
     ancestors: list[int] = []
     row = first

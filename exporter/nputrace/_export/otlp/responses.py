@@ -19,17 +19,20 @@ _WRAPPING = re.compile(r"rpc error: code = \w+ desc = |Permanent error: |, Detai
 
 
 def accepted(response: ExportTraceServiceResponse) -> Answer:
-    """Also serves for metrics, whose response has the same field numbers."""
+    """Interpret a successful response. That for metrics has the same field numbers."""
     partial = response.partial_success
     return Answer(Verdict.ACCEPTED, partial.error_message, partial.rejected_spans)
 
 
 def answered(status: object, reason: str) -> str:
-    """A message that quotes the receiver's own reason, on one line."""
+    """Word a receiver's status and its own reason as a message of one line."""
     reason = " ".join(_WRAPPING.sub("", reason).split())
     return f"answered {status} ({reason})" if reason else f"answered {status}"
 
 
 def says_too_large(reason: str) -> bool:
-    """Codes do not tell: the Collector's is 400, or 500 for its backend's 413."""
+    """Whether a reason says that the request was too large.
+
+    Status codes do not tell: the Collector answers 400, or 500 for its backend's 413.
+    """
     return bool(_TOO_LARGE.search(reason))

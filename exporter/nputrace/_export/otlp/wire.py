@@ -49,7 +49,10 @@ LINK_BYTES = 30
 def encode_spans(
     trace: Trace, contents: list[bytes], links: Mapping[int, Link] | None = None
 ) -> list[bytes]:
-    """Pieces that join into `ScopeSpans.spans`. `links` takes the place of the launchers."""
+    """Encode a trace as pieces that join into `ScopeSpans.spans`.
+
+    `contents` is from `span_contents`. Each span links to its launcher, unless `links` is given.
+    """
     tree, start_ns = trace.tree, trace.start_unix_ns + trace.tree.starts_ns[0]
     if links is None:
         links = {row: trace.link_to(launcher) for row, launcher in tree.launchers.items()}
@@ -69,7 +72,7 @@ def encode_spans(
 
 
 def encode_request(resource: Pairs, spans: list[bytes]) -> bytes:
-    """An `ExportTraceServiceRequest`. Several in a row parse as one."""
+    """Wrap spans in an `ExportTraceServiceRequest`. Several requests in a row parse as one."""
     # The spans come last in each message around them, so they are copied only once.
     size = sum(map(len, spans))
     head = message(1, _attributes(resource_attributes(resource), 1))
@@ -78,7 +81,7 @@ def encode_request(resource: Pairs, spans: list[bytes]) -> bytes:
 
 
 def root_fields(trace: Trace) -> bytes:
-    """Its parent, events, status and links."""
+    """Encode the fields that only a root has: its caller, events, status and links."""
     fields = [PARENT_ID + trace.parent.span.span_id] if trace.parent else []
     for event in trace.events:
         time, attributes = fixed64(1, trace.start_unix_ns), _attributes(dict(event.attributes), 3)
@@ -89,7 +92,7 @@ def root_fields(trace: Trace) -> bytes:
 
 
 def state_field(trace: Trace) -> bytes:
-    """What every span in an application's trace inherits from it."""
+    """Encode the `tracestate` that every span inherits when it is in an application's trace."""
     state = trace.parent and trace.parent.tracestate
     return text(_TRACE_STATE, state) if state else b""
 
@@ -129,7 +132,7 @@ def _attribute(key: str, value: Value | None, field: int = _ATTRIBUTE) -> bytes:
 
 @lru_cache(maxsize=4096)
 def _attribute_head(key: str, value_bytes: int, field: int) -> bytes:
-    """A `KeyValue` up to the content of its `AnyValue`."""
+    """Encode a `KeyValue` up to the content of its `AnyValue`."""
     head = text(1, key) + header(2, value_bytes)
     return header(field, len(head) + value_bytes) + head
 

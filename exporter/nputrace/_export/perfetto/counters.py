@@ -26,7 +26,10 @@ _ZERO = bytes(8)
 
 
 def latency(trace: Trace, layout: TrackLayout, track: int, start: bytes) -> bytes:
-    """One sample for each single inference. A mean, a whole capture or a part is no latency."""
+    """Encode an inference's latency as a counter sample.
+
+    A mean, a whole capture, a part and a failed inference have no latency, and give nothing.
+    """
     root = trace.tree.ops[0]
     if root.tier is not Tier.INFERENCE or root.timing is Timing.AVERAGED or trace.part:
         return b""
@@ -38,7 +41,7 @@ def latency(trace: Trace, layout: TrackLayout, track: int, start: bytes) -> byte
 def op_counters(
     trace: Trace, layout: TrackLayout, tracks: list[int], starts: list[bytes], ends: list[bytes]
 ) -> Iterator[bytes]:
-    """Each row has a track's number, and the stamps of its start and its end."""
+    """Yield the samples of the ops' counters, given each row's track and timestamps."""
     tree, hints, rises = trace.tree, trace.hints, []
     if not hints.counters:
         return

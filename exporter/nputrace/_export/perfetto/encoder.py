@@ -106,7 +106,7 @@ def _joined(events: Iterable[Iterable[bytes]]) -> bytes:
 
 
 def _fields(trace: Trace) -> list[bytes]:
-    """Each row's name, category, arguments and flows."""
+    """Encode each row's name, category, arguments and flows."""
     fields = _ROWS.encode(trace.tree)
     details = {"trace_id": trace.trace_id.hex(), **error_and_events(trace)}
     fields[0] += b"".join(starmap(packets.argument, trace.resource))

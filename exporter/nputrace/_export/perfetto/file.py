@@ -30,7 +30,7 @@ def _read_varint(file: BinaryIO | mmap.mmap) -> int:
 
 
 def _packets(file: BinaryIO | mmap.mmap) -> Iterator[bytes]:
-    """Each whole packet, with its framing. The file may end in the middle of one."""
+    """Yield each whole packet with its framing. The file may end in the middle of one."""
     file.seek(0)
     with suppress(EOFError):
         while file.read(1) == b"\n":
@@ -41,7 +41,7 @@ def _packets(file: BinaryIO | mmap.mmap) -> Iterator[bytes]:
 
 
 def _first_field(packet: bytes) -> tuple[int, bytes]:
-    """Its number and its content. Every packet of ours begins with a message or with bytes."""
+    """Return the number and the content of a packet's first field, which is a message or bytes."""
     stream = io.BytesIO(packet[1:])
     with suppress(EOFError, OverflowError):
         _, tag, size = (_read_varint(stream) for _ in range(3))
@@ -50,7 +50,7 @@ def _first_field(packet: bytes) -> tuple[int, bytes]:
 
 
 def _marked(packet: bytes, label: bytes) -> str | None:
-    """The id in a marker with this label."""
+    """Return the span id in a packet that is a marker with this label, or else None."""
     field, content = _first_field(packet)
     is_marker = field == packets.MARKER_FIELD and content.startswith(label)
     return content[len(label) :].hex() if is_marker else None
@@ -86,7 +86,10 @@ def holds(file: BinaryIO, traces: set[str]) -> bool:
 
 
 def without(file: BinaryIO, traces: set[str]) -> Iterator[bytes]:
-    """Track descriptors stay, since they come before a block's first marker."""
+    """Yield the file without these traces.
+
+    Track descriptors stay, since they come before a block's first marker.
+    """
     edited = False
     for packet in _packets(file):
         if _names_any(block := _inflated(packet), traces):
@@ -113,7 +116,10 @@ def typical_window(file: BinaryIO) -> Window | None:
 
 
 def window_of(file: BinaryIO, root: Link) -> Window | None:
-    """A trace's ends come before its beginnings, and the first of each is its root's."""
+    """Find the start and the end of one inference.
+
+    A trace's end events are written before its begin events, and the first of each is its root's.
+    """
     name, end_ns = root.span_id.hex(), None
     for block in map(_inflated, _packets(file)):
         if not _names_any(block, {name}):

@@ -50,7 +50,7 @@ class TrackLayout:
         return orjson.dumps({**names, "tracks": self._tracks.tracks, "lanes": self._lanes})
 
     def assign(self, trace: Trace) -> list[int]:
-        """The number of each row's track."""
+        """Return the number of each row's track."""
         if not self._capture_id:
             self._capture_id = trace.capture_id
             self._service = str(dict(trace.resource)[attr.SERVICE_NAME])
@@ -67,20 +67,20 @@ class TrackLayout:
         return numbers
 
     def slices(self, number: int) -> int:
-        """The uuid of a track that `assign` gave."""
+        """Return the uuid of a track that `assign` gave."""
         lane = self._track(number).lane
         above, first = self._lanes[lane]
         parent = self._capture() if above is None else self.slices(self._lanes[above][1])
         return self._describe(_uuid(self._capture_id, number), lane, parent, 2 * first)
 
     def latency(self, number: int) -> int:
-        """The uuid of the counter that follows the inferences' track."""
+        """Return the uuid of the latency counter, which is shown below the inferences' track."""
         rank = 2 * self._lanes[self._track(number).lane][1] + 1
         uuid = _uuid(self._capture_id, "latency")
         return self._describe(uuid, "latency", self._capture(), rank, "ns")
 
     def counter(self, number: int, name: str, unit: str) -> int:
-        """The uuid of a counter of the ops on a track."""
+        """Return the uuid of one counter of the ops on a track."""
         lane = self._track(number).lane
         parent = self.slices(self._lanes[lane][1])
         group = self._describe(_uuid(self._capture_id, lane, 0), COUNTERS_GROUP, parent, _LAST)
@@ -92,7 +92,7 @@ class TrackLayout:
         return descriptors
 
     def start_batch(self) -> None:
-        """A batch may start a file, so it describes all the tracks that it uses."""
+        """Forget which tracks were described, since the next batch may start a new file."""
         self._described.clear()
 
     def _capture(self) -> int:

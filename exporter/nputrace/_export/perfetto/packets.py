@@ -24,7 +24,7 @@ _CLOCK = integer(58, _REALTIME)
 
 
 def packet(field: int, content: bytes) -> bytes:
-    """One that has only this field."""
+    """Encode a packet that has only this field."""
     return message(1, message(field, content))
 
 
@@ -33,7 +33,7 @@ CLOCK_SNAPSHOT = packet(6, message(1, integer(1, _REALTIME) + integer(2, 0)) + i
 
 
 def marker(content: bytes) -> bytes:
-    """A synchronisation marker, which Perfetto skips. Ours say what follows."""
+    """Encode a synchronisation marker, which Perfetto skips. Ours label what follows them."""
     return packet(MARKER_FIELD, content)
 
 
@@ -42,12 +42,18 @@ def deflated_packet(content: bytes) -> bytes:
 
 
 def window(start_unix_ns: int, end_unix_ns: int) -> bytes:
-    """A UiState. Perfetto's UI does not act on it, so our viewer page does."""
+    """Encode a time range as a UiState.
+
+    Perfetto's UI ignores it, but our viewer page zooms to it.
+    """
     return packet(WINDOW_FIELD, integer(1, start_unix_ns) + integer(2, end_unix_ns))
 
 
 def track(uuid: int, name: str, parent: int | None, rank: int, unit: str | None = None) -> bytes:
-    """A TrackDescriptor. With a unit, it is a counter's. Siblings of one name are drawn as one."""
+    """Encode a TrackDescriptor, for a counter if it has a unit.
+
+    Siblings of one name are drawn as one.
+    """
     fields = [integer(1, uuid), text(2, name), integer(12, rank)]
     if parent:
         fields.append(integer(5, parent))
@@ -72,7 +78,7 @@ def event_head(kind: int, track_uuid: int, fields_bytes: int = 0) -> bytes:
 
 
 def sample_head(track_uuid: int) -> bytes:
-    """The start of a counter's sample. Its value follows as a double, and then a stamp."""
+    """Encode the start of a counter's sample. Its value follows as a double, and then a stamp."""
     field = double(44, 0)
     return event_head(_COUNTER, track_uuid, len(field)) + field[:-8]
 
@@ -87,12 +93,12 @@ def flow(flow_id: int) -> bytes:
 
 @lru_cache(maxsize=OP_CACHE_SIZE, typed=True)
 def argument(name: str, value: Value | None) -> bytes:
-    """A DebugAnnotation, or nothing for None."""
+    """Encode a DebugAnnotation, or nothing for None."""
     return b"" if value is None else nested_argument(name, value)
 
 
 def nested_argument(name: str, value: Any) -> bytes:
-    """One that may hold lists and mappings."""
+    """Encode a DebugAnnotation whose value may hold lists and mappings."""
     return message(4, text(10, name) + _value(value))
 
 
@@ -115,7 +121,7 @@ _STAMP_OF_ZERO = int.from_bytes(varint(8 << 3) + b"\x80" * 8 + b"\0" + _CLOCK + 
 
 
 def stamps(times_unix_ns: Sequence[int]) -> list[bytes]:
-    """The timestamp, clock and sequence fields for each time."""
+    """Encode the timestamp, clock and sequence fields that end an event's packet, for each time."""
     found: list[bytes] = []
     for rows, lanes in in_lanes(range(len(times_unix_ns)), STAMP_BYTES):
         times = lanes.spread(lanes.pack(times_unix_ns[rows]))

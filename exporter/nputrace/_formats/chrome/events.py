@@ -59,7 +59,7 @@ class Slice:
     # Its attributes. Most slices share their names, which a dict for each would repeat.
     keys: tuple[str, ...]
     values: tuple[Value, ...]
-    #: Of its event in the file.
+    #: The position of its event in the file.
     position: int = 0
 
     def get(self, name: str) -> Value | None:
@@ -74,9 +74,9 @@ class Slice:
 class TraceEvents:
     def __init__(self, redactor: Redactor, base_ns: int, unit: str, levels: Levels) -> None:
         self._redactor, self._base_ns, self._unit, self.levels = redactor, base_ns, unit, levels
-        #: An estimate, for the limit on memory.
+        #: About how much memory the events take.
         self.held_bytes = 0
-        #: That of the next event.
+        #: The position of the next event in the file.
         self.position = 0
         #: When each allocation was, and how many bytes its device then had in use.
         self.allocated: list[tuple[int, int]] = []
@@ -87,7 +87,7 @@ class TraceEvents:
         self._halves: dict[object, list[tuple[Slice, bool]]] = defaultdict(list)
 
     def scratch(self) -> "TraceEvents":
-        """An empty one with the same settings, to see what an event would give."""
+        """Return an empty collection with the same settings, to see what one event would give."""
         return TraceEvents(self._redactor, self._base_ns, self._unit, self.levels)
 
     def only_slice(self) -> Slice | None:
@@ -98,7 +98,7 @@ class TraceEvents:
         return bool(self._copying_processes() or self._derived_tracks() or self.levels.has_gpu_copy)
 
     def feed(self, event: dict[str, Any]) -> None:
-        """Raise KeyError or ValueError if the event is damaged."""
+        """Take in one event. Raise KeyError or ValueError if it is damaged."""
         phase, track = event.get("ph"), (str(event.get("pid", "")), str(event.get("tid", "")))
         self.position += 1
         args = event["args"] if isinstance(event.get("args"), dict) else {}
@@ -153,7 +153,7 @@ class TraceEvents:
         self._slices = in_file_order(self._slices, slices)
 
     def slices(self, diagnostics: Diagnostics) -> list[Slice]:
-        """In the order of the file, and then those that came as pairs."""
+        """Return all slices in file order, followed by those that came as begin and end pairs."""
         unpaired = 0
         for halves in self._halves.values():
             begun: list[Slice] = []
@@ -184,7 +184,7 @@ class TraceEvents:
         return self.levels.is_level(event.name, event.category, event.track, has_hlo_op)
 
     def _derived_tracks(self) -> set[tuple[str, ...]]:
-        """XLA's profiler shows a device's work again by module, by framework op and by scope."""
+        """Find the tracks on which XLA repeats a device's work by module, framework op or scope."""
         tracks = {key[1:]: name for key, name in self._names.items() if key[0] == "thread_name"}
         with_streams = {track[0] for track, name in tracks.items() if name.startswith("Stream #")}
         return {

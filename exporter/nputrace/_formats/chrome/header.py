@@ -33,7 +33,7 @@ _RANK = re.compile(r'"distributedInfo"\s*:\s*\{[^{}]*?"rank"\s*:\s*(\d{1,9})\b')
 
 
 def text_of(source: Source) -> str:
-    """What comes before the first event, and after the array of the last."""
+    """Return the text before the first event, and after the end of the array of events."""
     head = source.head()
     if not (events := _EVENTS.search(head)) or events[0] == '"ph"':
         return "" if events else head  # a bare array has no header
@@ -46,7 +46,7 @@ def text_of(source: Source) -> str:
 
 
 def declared_unit(header: str) -> str | None:
-    """Raise if the times are in anything but a known unit of time."""
+    """Return the unit of time that a header declares, or None. Raise if it is an unknown one."""
     found = None
     for name, text in _DECLARATION.findall(header):
         if name == "artifact_type":
@@ -68,7 +68,7 @@ def rank(header: str) -> int | None:
 
 
 def base_ns(source: Source) -> int:
-    """PyTorch's times count from this Unix time."""
+    """Return the Unix time from which PyTorch's times count, or else 0."""
     with suppress(ValueError):
         return integer(member(source, "baseTimeNanoseconds"))
     return 0

@@ -68,7 +68,7 @@ class PackedSlices:
         self._repeated.consume(text, self._take)
 
     def _take(self, batch: EventBatch[_Kind]) -> bool:
-        """Take all of its events. If one is damaged, take none, and return False."""
+        """Take in a batch of events. If one is damaged, take none, and return False."""
         kinds: list[Any] = list(batch.kinds)
         try:
             for position, entry in batch.others.items():
@@ -98,7 +98,10 @@ class PackedSlices:
     def _columns(
         self, roles: bytes, numbers: list[str]
     ) -> tuple["array[int]", list[int], "array[int]"]:
-        """Raise ValueError for what is no JSON number, and TypeError for a fractional counter."""
+        """Parse a batch's starts, durations and counters.
+
+        Raise ValueError for what is no JSON number, and TypeError for a fractional counter.
+        """
         decoded = orjson.loads(f"[{','.join(numbers)}]")
         starts_ns, durations_ns = (
             column_to_ns(list(compress(numbers, roles.translate(_ONLY[role]))), "us")
@@ -121,7 +124,10 @@ class PackedSlices:
         return list(zip(times_ns, map(int, sizes), strict=True))
 
     def _kind_of(self, entry: dict[str, Any], numbers: int) -> _Kind | None:
-        """None for an event that must be parsed each time."""
+        """Work out the role of each number in an event.
+
+        Return None if it must be parsed each time.
+        """
         (scratch := self._events.scratch()).feed(entry)
         if scratch.allocated:
             if type(entry["ts"]) is not int:
@@ -138,14 +144,14 @@ class PackedSlices:
         is_plain = sorted([start, duration, *counters.values()]) == list(range(numbers))
         is_linked = found.is_on_a_device or found.get("correlation") is not None
         is_step = find_steps([found], None) or found.name == self._split_on
-        # A wait's length decides the tier of the op around it, which a template would not follow.
+        # A wait's duration decides the tier of the op around it, which replay would not follow.
         if not is_plain or is_linked or is_step or is_wait(found.name):
             return None
         roles = bytes({start: _START, duration: _DURATION}.get(n, _COUNTER) for n in range(numbers))
         return _Kind(found, roles, {key: roles[:n].count(_COUNTER) for key, n in counters.items()})
 
     def divide(self, steps: list[Slice]) -> tuple[dict[Slice, Sequence[int]], list[Slice]]:
-        """The rows that begin inside each step on its own track, and all the other slices."""
+        """Return the rows that begin inside each step on its track, and all other slices."""
         tracks = {step.track for step in steps}
         if len(tracks) != 1:
             return {}, self.slices(range(len(self)))
@@ -164,7 +170,10 @@ class PackedSlices:
         return inside, self.slices(chain(others, rows[end:]))
 
     def parts(self, others: list[Slice], size: int) -> Iterator[list[Slice]]:
-        """All slices with the others, at least `size` at a time. No two parts overlap in time."""
+        """Yield these and the other slices, at least `size` at a time.
+
+        No two parts overlap in time.
+        """
         rows, start = self._by_start(range(len(self))), attrgetter("start_ns")
         packed = chain.from_iterable(
             self.slices(rows[n : n + size]) for n in range(0, len(rows), size)
@@ -179,12 +188,12 @@ class PackedSlices:
         yield sorted(part, key=attrgetter("position"))
 
     def end_ns(self, rows: Sequence[int] | None = None) -> int:
-        """Of these rows, or of all."""
+        """Return the last end among these rows, or among all of them."""
         pick = picker(rows) if rows else itemgetter(slice(None))
         return int(max(map(add, pick(self._starts_ns), pick(self._durations_ns))))
 
     def events(self, rows: Sequence[int]) -> tuple[tuple[object, ...], replay.Events]:
-        """The key and the numbers of these rows, for `replay`."""
+        """Return the key and the numbers of these rows, for `replay`."""
         pick, offsets = picker(rows), self._offsets
         is_one_run = rows[-1] - rows[0] + 1 == len(rows)
         runs = [(rows[0], rows[-1])] if is_one_run else zip(rows, rows, strict=True)
@@ -227,7 +236,7 @@ class PackedSlices:
 
 @lru_cache(maxsize=8)
 def _counter_pickers(kinds: tuple[_Kind, ...]) -> list[tuple[str, Picker]]:
-    """Each attribute's column, from the counters of such slices and then a None."""
+    """Return a picker for each attribute, to use on these slices' counters followed by a None."""
     slots = [kind.counters for kind in kinds]
     places = list(zip(slots, accumulate(map(len, slots), initial=0), strict=False))
     return [

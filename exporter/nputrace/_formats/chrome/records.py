@@ -75,7 +75,10 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
             events.add(packed.slices(range(len(packed))))
             packed = PackedSlices(events, base_ns, settings.split_on)
         if not ((slices := events.slices(diagnostics)) or packed or text.cut):
-            cause, remedy = "the trace has no event with a length", "record it while the model runs"
+            cause, remedy = (
+                "the trace has no event with a duration",
+                "record it while the model runs",
+            )
             diagnostics.warn(Code.NO_INFERENCE, cause, remedy, line)
         if any(event.category == COUNTED_KERNEL for event in slices):
             cause = "the kernels' times are equal shares of the recording, not measurements"
@@ -106,7 +109,7 @@ def _peak_memory(root: Span, allocated: list[tuple[int, int]]) -> dict[str, int]
 
 
 def _refuse_jax_copy(source: Source) -> None:
-    """Asked for a Perfetto trace, JAX saves HOST.trace.json.gz again without its metadata."""
+    """Refuse `perfetto_trace.json.gz` if the trace that JAX copied it from is an input too."""
     if source.path and source.path.name == "perfetto_trace.json.gz":
         for original in nearest_siblings(source, r"\.trace\.json\.gz$", 1):
             if source.others.is_input(original):
@@ -185,7 +188,7 @@ def _outside_steps(
 
 
 def _parts(packed: PackedSlices, others: list[Slice], events: TraceEvents) -> Iterator[Record]:
-    """A trace without steps that is too large to hold as one tree."""
+    """Yield a trace that has no steps, and is too large to hold as one tree, in parts."""
     end_ns = max([packed.end_ns(), *(event.end_ns for event in others)])
     for part, slices in enumerate(packed.parts(others, _PART_SLICES)):
         children = build_spans(slices, events, {}, None)

@@ -1,4 +1,4 @@
-"""The spans of one inference's slices. On each track they nest by time."""
+"""Build the spans of one inference from its slices. On each track they nest by time."""
 
 import re
 from collections import defaultdict
@@ -35,7 +35,11 @@ _LONG_NAME = 50
 def build_spans(
     slices: list[Slice], events: TraceEvents, launched_by: dict[Slice, Slice], step: Slice | None
 ) -> list[Span]:
-    """The step's own thread stays on its lane, and so does the only thread of a whole trace."""
+    """Return the children of an inference's root.
+
+    Each thread and device stream gets a lane. The exception is the step's own thread, or the only
+    thread of a whole trace, which stays on the root's lane.
+    """
     tracks: dict[tuple[Track, bool, bool], list[Slice]] = defaultdict(list)
     for event in slices:
         tracks[event.track, event.is_on_a_device, _is_device_wait(event)].append(event)
@@ -72,7 +76,10 @@ def _is_device_wait(event: Slice) -> bool:
 
 
 def _waits_for(call: Slice, copy: Slice) -> bool:
-    """A copy to pageable memory blocks its caller until the stream's earlier work is done."""
+    """Whether a call mostly waited for its copy to start.
+
+    A copy to pageable memory blocks its caller until the stream's earlier work is done.
+    """
     waited_ns = copy.start_ns - call.start_ns
     blocks = copy.name.startswith("Memcpy DtoH") and copy.start_ns < call.end_ns
     return blocks and waited_ns > _MOSTLY * (call.end_ns - call.start_ns)
@@ -136,6 +143,6 @@ def _core(device: str, stream: str) -> Op:
 
 @lru_cache(maxsize=OP_CACHE_SIZE)
 def _asynchronous(op: Op, lane: str | None) -> Op:
-    """Work that the step does not wait for, and that may outlast it."""
+    """Mark an op as work that the step does not wait for, and that may outlast it."""
     attributes = dict(op.attributes)
     return shared_op(op.name, op.tier, lane=lane, schedule=Schedule.QUEUED, attributes=attributes)

@@ -16,7 +16,10 @@ _start = attrgetter("start_ns")
 
 
 def find_steps(slices: list[Slice], name: str | None) -> list[Slice]:
-    """The outermost slices with this name, or else PyTorch's or JAX's steps, by their starts."""
+    """Return the steps in time order.
+
+    They are the outermost slices of this name, or else those that PyTorch or JAX marks.
+    """
     if name:
         marked = [event for event in slices if event.name == name]
     else:
@@ -31,7 +34,7 @@ def find_steps(slices: list[Slice], name: str | None) -> list[Slice]:
 
 
 def find_launchers(slices: list[Slice]) -> dict[Slice, Slice]:
-    """For work on a device, the host's call that set it going."""
+    """Map each slice on a device to the host's call that launched it."""
     calls = {event.get("correlation"): event for event in slices if not event.is_on_a_device}
     calls.pop(None, None)
     on_devices = (event for event in slices if event.is_on_a_device)
@@ -49,7 +52,7 @@ def launched_before_recording(slices: list[Slice], launched_by: dict[Slice, Slic
 def divide(
     slices: list[Slice], steps: list[Slice], launched_by: dict[Slice, Slice]
 ) -> tuple[dict[Slice, list[Slice]], list[Slice]]:
-    """Each step's slices, and those outside every step. A kernel goes with its launch."""
+    """Return each step's slices, and those outside every step. A kernel goes with its launch."""
     members: dict[Slice, list[Slice]] = {step: [] for step in steps}
     near: dict[object, list[Slice]] = defaultdict(list)
     for step in steps:

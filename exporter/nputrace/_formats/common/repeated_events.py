@@ -36,7 +36,7 @@ class EventBatch(NamedTuple, Generic[_Kind]):
     others: dict[int, dict[str, Any]]
 
     def last_lines(self, first: int) -> Iterable[int]:
-        """The line on which each event ends, given that on which the first begins."""
+        """Return the line on which each event ends, given the line on which the first begins."""
         return map(add, accumulate(self.line_ends), count(first, self.line_ends_between))
 
 
@@ -44,10 +44,12 @@ class RepeatedEvents(Generic[_Kind]):
     def __init__(
         self, number: re.Pattern[str], kind_of: Callable[[dict[str, Any], int], _Kind | None]
     ) -> None:
-        """`number` matches `: 12`, never inside a string, and captures the digits and points.
+        """Set up for one format's events.
 
-        `kind_of` is given an event whose numbers count up from `PROBE`, and how many there are.
-        It may raise KeyError or ValueError.
+        `number` matches `: 12`, never inside a string, and captures the digits and points.
+
+        `kind_of` is given an event whose numbers count up from `PROBE`, and how many there are. It
+        may raise KeyError or ValueError.
         """
         self._number, self._kind_of = number, kind_of
         #: For each text: its kind, and how many holes and line ends it has.
@@ -56,7 +58,10 @@ class RepeatedEvents(Generic[_Kind]):
         self._retry_at, self._failures = _SMALL_CHARS, 0
 
     def consume(self, text: JsonText, take: Callable[[EventBatch[_Kind]], bool]) -> None:
-        """While `text.objects` is paused: offer the next events, for as long as they are taken."""
+        """Pass the next events to `take` in batches, until it declines one.
+
+        Call this between two items of `text.objects`.
+        """
         while text.offset >= self._retry_at and (block := text.peek()):
             if not ((batch := self._split(block[2:-1])) and take(batch)):
                 self._failures += 1
@@ -66,7 +71,10 @@ class RepeatedEvents(Generic[_Kind]):
             text.skip()
 
     def _split(self, block: str) -> EventBatch[_Kind] | None:
-        """None unless the JSON is sound, and most events have a kind."""
+        """Split a block of events.
+
+        Return None unless the JSON is sound and most events have a kind.
+        """
         if not (between := _BETWEEN_EVENTS.search(block)) or _HOLE in block:
             return None
         parts = self._number.split(block)

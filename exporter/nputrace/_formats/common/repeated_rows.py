@@ -32,7 +32,10 @@ class _Frame(NamedTuple):
 
 
 class RepeatedTable(Generic[_Constant]):
-    """The same object is given for every table that has these rows, so it is a cheap key."""
+    """A table that was learnt.
+
+    Tables with the same rows share this object, so it is a cheap key.
+    """
 
     def __init__(
         self,
@@ -62,7 +65,7 @@ class RepeatedTable(Generic[_Constant]):
         ]
 
     def columns(self, header: Hashable, lines: list[str]) -> list[Sequence[str]] | None:
-        """The changing cells, if all else is the same."""
+        """Return the changing cells by column, or None if anything else in the lines differs."""
         is_likely = all(map(str.startswith, lines[::16], self._before[::16]))
         if (header, len(lines)) != self._outline or not is_likely:
             return None
@@ -92,10 +95,11 @@ class RepeatedRows(Generic[_Constant]):
         delimiter: str | None = None,
         accepts: Callable[[Sequence[_Constant]], bool] = bool,
     ) -> None:
-        """The rows end before a line with `stop` in it. `cells` are the changing cells' patterns.
+        """Set up for tables whose rows end before a line with `stop` in it.
 
-        A row's parser must treat alike all text that matches such a pattern. `accepts` is given a
-        table's constants once, and may leave it to be read row by row.
+        `cells` has a pattern for each changing cell, and the row parser must treat all text that
+        matches it alike. `accepts` is given a table's constants once, and may leave it to be read
+        row by row.
         """
         self._stop, self._delimiter, self._accepts = stop, delimiter, accepts
         self._patterns = [re.compile(rf"(?:(?:{cell})?+\n)*+", re.ASCII) for cell in cells]
@@ -176,7 +180,7 @@ class RepeatedRows(Generic[_Constant]):
         return positions if any(positions) else None
 
     def _probe(self, cells: list[str], column: int, value: str, parse: RowParser[_Constant]) -> int:
-        """The position of the cell that gives this column its value."""
+        """Find the cell that gives this column its value, by changing each candidate in turn."""
         for position, cell in enumerate(cells):
             if cell == value:
                 changed = [*cells[:position], f"1{value}", *cells[position + 1 :]]
@@ -192,7 +196,7 @@ class RepeatedRows(Generic[_Constant]):
         lines: list[str],
         parse: RowParser[_Constant],
     ) -> RepeatedTable[_Constant] | None:
-        """None unless it gives these lines what the ordinary parser does."""
+        """Learn a table. Return None unless it reads these lines as the ordinary parser does."""
         try:
             rows = list(filter(None, map(parse, lines)))
         except ValueError:

@@ -64,9 +64,10 @@ class ModelCache(Generic[_T]):
     def missed(
         self, key: Hashable, rows: int, learn: Callable[[], _T | None], recurs: bool = False
     ) -> _T | None:
-        """Learn at the 2nd, 4th, 8th... miss, so that a model that never repeats costs little.
+        """Count a miss, and call `learn` at the 2nd, 4th, 8th... miss of this key.
 
-        A key that is known to recur is learnt at the first, too.
+        A model that never repeats then costs little. A key that `recurs` is learnt at the first
+        miss too.
         """
         with self._lock:
             entries = self._entries
@@ -89,9 +90,9 @@ _bindings: "ModelCache[_Binding]" = ModelCache()
 def replay(
     key: Hashable, events: Events, build: Callable[[], Iterable[Span]], recurs: bool = False
 ) -> Iterable[Span]:
-    """The children of a root: those that `build` gives, but faster when the key has come before.
+    """Return the children of a root as `build` gives them, but faster if the key has come before.
 
-    Spans without `Span.event` that have a length take the events in order, depth first.
+    Spans that have a duration and no `Span.event` take the events in order, depth first.
     """
     if spans := replayed(key, events):
         return spans
@@ -100,13 +101,17 @@ def replay(
 
 
 def replayed(key: Hashable, events: Events) -> Tree | None:
-    """The first half of `replay`, for a reader that cannot build its spans in one call."""
+    """Return the spans for a key that was learnt, or None.
+
+    This and `learn` are the two halves of `replay`, for a reader that cannot build its spans in one
+    call.
+    """
     binding = _bindings.get((key, *events.counters))
     return binding.fill(events) if binding else None
 
 
 def learn(key: Hashable, events: Events, spans: Iterable[Span], recurs: bool = False) -> None:
-    """The second half: offer the spans that the ordinary code built."""
+    """Offer the spans that the ordinary code built, so that later inferences can be replayed."""
     _bindings.missed(
         (key, *events.counters), len(events.durations_ns), lambda: _bind(spans, events), recurs
     )
@@ -149,11 +154,11 @@ class _Binding:
 
 
 class _Nesting:
-    """The order of times that leaves a reader no other way to nest and sort the spans.
+    """Checks that an inference's times would make the reader nest and sort its spans as before.
 
-    Each span ends inside its parent, and begins after its previous sibling has both begun and
-    ended. Of two equal spans, the parent came first. Spans that only group others, such as
-    cores, begin in the same order among their siblings as they did in the sample.
+    Each span must end inside its parent, and begin after its previous sibling has ended. Of two
+    equal spans, the parent must come first. Spans that only group others, such as cores, must begin
+    in the same order as in the sample.
     """
 
     def __init__(self, shape: Shape, sources: list[int], sample_ns: Sequence[int]) -> None:

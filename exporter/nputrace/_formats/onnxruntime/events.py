@@ -65,7 +65,7 @@ def is_profile_event(entry: dict[str, Any]) -> bool:
 
 
 def parse(entry: dict[str, Any], line: int) -> ProfileEvent | None:
-    """None for a fence, which is no work. Raise KeyError or ValueError if the entry is damaged."""
+    """Parse an entry, or return None for a fence. Raise KeyError or ValueError if it is damaged."""
     name, category = str(entry["name"]), str(entry["cat"])
     if category == "Node" and name.endswith(_FENCES):
         return None
@@ -140,7 +140,10 @@ def is_counter(key: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def _in_order(*keys: str) -> list[str]:
-    """Recent releases print arguments in another order each time."""
+    """Sort arguments' names, with counters last.
+
+    Recent releases print them in a new order each time.
+    """
     return sorted(keys, key=lambda key: (is_counter(key), key))
 
 

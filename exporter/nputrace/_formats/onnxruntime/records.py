@@ -76,7 +76,7 @@ def _records(
 ) -> Iterator[Record]:
     @cache
     def has_late_events() -> bool:
-        """A provider may append its own after all the others."""
+        """Whether a provider appended its own events after all the others."""
         return source.contains('"Kernel"', '"Api"')
 
     held: list[ProfileEvent] = []
@@ -130,7 +130,10 @@ def _mean_bytes(events: list[ProfileEvent]) -> int:
 
 
 def _is_one_run(events: list[ProfileEvent]) -> bool:
-    """Whether the last holds all the others, on its own thread. Then nothing more can join it."""
+    """Whether the last event is a run that holds all the others, on one thread.
+
+    No later event can then join it.
+    """
     *members, run = events
     return bool(members) and all(
         event.thread == run.thread
@@ -188,7 +191,7 @@ def _inference(run: ProfileEvent, children: list[Span] | Tree) -> Record:
 
 
 def _strays(events: list[ProfileEvent], callers: set[str]) -> Iterator[Record]:
-    """The work of runs whose own events are missing, and what was done outside any run."""
+    """Yield records for work outside any run, and for runs whose `model_run` event is missing."""
     unfinished: dict[str, list[ProfileEvent]] = {}
     others: list[ProfileEvent] = []
     for event in events:
@@ -203,7 +206,7 @@ def _strays(events: list[ProfileEvent], callers: set[str]) -> Iterator[Record]:
     for members in unfinished.values():
         caller = next(iter(callers)) if len(callers) == 1 else members[-1].thread
         record = _derived_record(_INFERENCE, members, caller)
-        record.error = "a run has no model_run event, so its length is unknown"
+        record.error = "a run has no model_run event, so its duration is unknown"
         yield record
 
 

@@ -34,7 +34,7 @@ class NextRun(NamedTuple):
 
 
 class _Decoder:
-    """For entries that have only these arguments."""
+    """Decodes the entries that have no arguments but these."""
 
     def __init__(self, names: tuple[str, ...]) -> None:
         fields = {f"argument{n}": name for n, name in enumerate(names)}
@@ -63,7 +63,10 @@ _latest: deque[_Decoder] = deque(maxlen=1)
 
 
 def peek_run(text: JsonText) -> NextRun | None:
-    """None unless its entries are plain, and all lie inside the last."""
+    """Split the next run without consuming it.
+
+    Return None unless its entries are plain and lie inside the last.
+    """
     try:
         decoder, entries = _decode(text.peek('"model_run"') or "")
         last = decode_plain(msgspec.json.encode(entries[-1]).decode())
@@ -98,7 +101,10 @@ def _decode(block: str) -> tuple[_Decoder, list[Any]]:
 
 
 def _column(name: str, texts: list[msgspec.Raw]) -> Column | None:
-    """`changing_attributes` of each. None if no entry has a value."""
+    """Convert one argument of every entry, as `changing_attributes` does.
+
+    Return None if no entry has it.
+    """
     listed = b",".join(texts)
     if b'"' in listed and _COUNTS.fullmatch(listed + b","):  # sizes are printed as strings
         return list(orjson.loads(b"[%b]" % listed.translate(None, b'"')))

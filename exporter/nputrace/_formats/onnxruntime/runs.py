@@ -26,7 +26,11 @@ class ModelRuns:
     """The runs among some events, in the order of their starts."""
 
     def __init__(self, events: list[ProfileEvent], callers: set[str]) -> None:
-        """`callers` are the threads that have called `Run`. Other threads work for any of them."""
+        """Assign each event to a run.
+
+        `callers` are the threads that have called `Run`, and other threads may work for any of
+        them.
+        """
         self.runs = sorted((event for event in events if event.kind is EventKind.RUN), key=_start)
         self.members: dict[ProfileEvent, list[ProfileEvent]] = {run: [] for run in self.runs}
         #: Events that are in no run.
@@ -49,12 +53,15 @@ class ModelRuns:
             (self.members[owners[0]] if owners else self.strays).append(event)
 
     def _launching(self, kernel: ProfileEvent) -> list[ProfileEvent]:
-        """A kernel may run after its run has returned."""
+        """Return the last run that began before a kernel. The kernel may outlast it."""
         after = bisect_right(self.runs, kernel.start_ns, key=_start)
         return self.runs[max(after - 1, 0) : after]
 
     def has_workers_beside_a_caller(self) -> bool:
-        """Then the "worker" may be another caller, whose own run has yet to be read."""
+        """Whether a run has nodes both on its caller's thread and on another.
+
+        The other may then be a second caller, whose own run has yet to be read.
+        """
         threads = (
             (run.thread, {event.thread for event in members if event.kind is EventKind.NODE})
             for run, members in self.members.items()
@@ -63,7 +70,10 @@ class ModelRuns:
 
 
 def _enclosing_runs(event: ProfileEvent, runs: list[ProfileEvent], most: int) -> list[ProfileEvent]:
-    """Of the last runs to start before an event, those that hold it. The latest comes first."""
+    """Return the runs that contain an event, latest first.
+
+    Only the last `most` to start are tried.
+    """
     after = bisect_right(runs, event.start_ns, key=_start)
     near = reversed(runs[max(after - most, 0) : after])
     return [run for run in near if event.end_ns <= run.end_ns + _SLACK_NS]

@@ -47,7 +47,11 @@ class SpanBuilder:
 
 @typed_cache
 def _node(name: str, constant: Pairs, in_node: bool, judged: bool, lane: str | None) -> Op:
-    """A node that holds others is not `judged`: control flow runs on the CPU in any case."""
+    """Return the op of a node or a provider's partition.
+
+    Only a `judged` node is marked as a fallback or not. Control flow is never judged, since it
+    always runs on the CPU.
+    """
     attributes: dict[str, Value] = dict(constant)
     name, device = name.removesuffix(NODE_SUFFIX), attributes.get(attr.DEVICE)
     if name:
