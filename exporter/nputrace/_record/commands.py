@@ -15,6 +15,7 @@ from typing import IO
 
 from nputrace._record.directory import RecordError, RunDirectory
 from nputrace._record.machine import describe_board
+from nputrace._record.program import is_in_the_foreground
 from nputrace._record.script import command_line, mark_of
 from nputrace.formats import Recipe
 
@@ -77,6 +78,8 @@ def run_command(
     say: Callable[[str], None],
 ) -> tuple[int, bool]:
     """Return the exit status, and whether a signal came. What arrived is kept in any case."""
+    if os.name != "posix":
+        raise RecordError("a recipe needs a POSIX shell on this machine too; use WSL", 2)
     token, console = os.urandom(8).hex(), run.path / f".{_CONSOLE}"
     with ExitStack() as stack:
         log = stack.enter_context(console.open("wb"))
@@ -109,16 +112,9 @@ def run_command(
     return status, bool(received)
 
 
-def _has_terminal() -> bool:
-    """Whether this runs in the foreground of a terminal, whose Ctrl-C reaches its children too."""
-    with suppress(OSError), Path("/dev/tty").open("rb", buffering=0) as terminal:
-        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    return False
-
-
 def _start(via: Sequence[str], line: str, signals: int) -> "subprocess.Popen[bytes]":
     """With a terminal it stays in this process group, so that it can ask for a password."""
-    shell, has_terminal = via or ("sh", "-c"), _has_terminal()
+    shell, has_terminal = via or ("sh", "-c"), is_in_the_foreground()
     # The connection must outlive Ctrl-C, to bring the capture back. It inherits this setting.
     before = signal.signal(
         signal.SIGINT, signal.SIG_IGN if via and has_terminal else signal.SIG_DFL
@@ -148,7 +144,7 @@ def _forwarding(
 
     def forward(number: int, frame: object) -> None:
         received.append(number)
-        has_it_too = number == signal.SIGINT and not is_remote and _has_terminal()
+        has_it_too = number == signal.SIGINT and not is_remote and is_in_the_foreground()
         with suppress(OSError):
             if len(received) > 2 or output.part == _LOGIN:
                 process.kill()

@@ -168,7 +168,7 @@ def run_program(
 
     def forward(number: int, frame: object) -> None:
         received.append(number)
-        if not (signal.Signals(number).name in ("SIGINT", "SIGQUIT") and _is_in_the_foreground()):
+        if not (signal.Signals(number).name in ("SIGINT", "SIGQUIT") and is_in_the_foreground()):
             process.send_signal(number)
 
     with hooked(directory, say, **options) as environment:
@@ -182,7 +182,7 @@ def run_program(
     return status if status >= 0 else 128 - status, bool(received)
 
 
-def _is_in_the_foreground() -> bool:
+def is_in_the_foreground() -> bool:
     """Return whether the keys of a terminal signal this process, and so the program as well."""
     with suppress(OSError), Path("/dev/tty").open("rb", buffering=0) as terminal:
         return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
