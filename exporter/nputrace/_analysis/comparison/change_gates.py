@@ -35,7 +35,8 @@ def are_comparable(base: RunStats, new: RunStats) -> bool:
     bases = {base.basis, new.basis} - {None}
     if len(bases) > 1 or bases & {Basis.LAUNCH, Basis.FRAGMENT}:
         return False
-    if len({base.estimated_at_mhz, new.estimated_at_mhz} - {None}) > 1:
+    clocks = {base.estimated_at_mhz, new.estimated_at_mhz}
+    if len(clocks if new.basis is Basis.OFF_DEVICE else clocks - {None}) > 1:
         return False
     return base.has_latency == new.has_latency and base.is_total == new.is_total
 

@@ -331,12 +331,8 @@ def _have_like_detail(base: RunStats, new: RunStats) -> bool:
     What a fragment or a capture without detail lacks would seem to have vanished, and the totals of
     a whole capture are no times of one inference.
     """
-    for side in (base, new):
-        totals = side.totals
-        if side.basis is Basis.FRAGMENT or not (
-            totals.ops or totals.types or len(totals.levels) > 1
-        ):
-            return False
+    if any(side.basis is Basis.FRAGMENT or not side.has_detail for side in (base, new)):
+        return False
     before, after = ((side.is_total, side.kind is Kind.SYNTHETIC) for side in (base, new))
     return before == after
 

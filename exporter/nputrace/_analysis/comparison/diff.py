@@ -50,6 +50,8 @@ class Side(Description):
     best_ns: int | None
     #: Whether it is a prefill whose inferences may each be only a piece of a prompt.
     is_in_pieces: bool
+    #: Whether the capture has anything below the inference.
+    has_detail: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -216,7 +218,9 @@ def compare(
         new_fallbacks=fallbacks,
         input=context_changes.input_change(base, new),
         attributes=list(context_changes.attribute_differences(base, new)),
-        ops_changed_alike=may_be_machine and rows.ops_changed_alike(),
+        ops_changed_alike=may_be_machine
+        and new.basis is not Basis.OFF_DEVICE
+        and rows.ops_changed_alike(),
         shared_ops=rows.shared_ops,
         phase=new.phase,
         shapes=by_shape.rows,
@@ -237,6 +241,7 @@ def _side(side: RunStats, other: RunStats, best_ns: float | None) -> Side:
         separate_pass=bool(side.separate_pass.inferences),
         best_ns=None if best_ns is None else round(best_ns),
         is_in_pieces=side.is_in_pieces,
+        has_detail=side.has_detail,
     )
 
 

@@ -98,6 +98,8 @@ def headline(change: LatencyChange) -> Words:
         size = f"partly off the accelerator ({percent(change.change, signed=True)})"
     if any(one.timing == "estimated" for one in change.series):
         size += " (estimated)"
+    elif any(one.basis == "off_device" for one in change.series):
+        size += " (off the device)"
     models = _named(change.models, change.out_of_models, "models")
     boards = _named(change.boards, change.out_of_boards, "boards")
     if change.scope is Scope.LAB:

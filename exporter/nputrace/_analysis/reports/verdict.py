@@ -18,7 +18,7 @@ from nputrace._model.units import Unit, percent
 _WIDEST_INTERVAL = 10
 _MEASURES: dict[Basis | None, str] = {
     Basis.END_TO_END: "a latency measured end to end",
-    Basis.OPS: "only the sum of its ops",
+    Basis.OPS: "only the time of its ops",
     Basis.OFF_DEVICE: "no measurement of the device",
     Basis.LAUNCH: "only the host's time to launch the work",
     Basis.FRAGMENT: "only a part of an inference",
@@ -118,6 +118,8 @@ def _measure(side: Side) -> str:
         return "a total over an unknown number of inferences"
     if side.kind is Kind.SYNTHETIC:
         return "a whole capture that marks no inferences"
+    if side.timing is Timing.ESTIMATED and side.basis is Basis.OFF_DEVICE:
+        return "a compiler's estimate"
     if side.timing is Timing.ESTIMATED and side.basis in (Basis.END_TO_END, Basis.OPS):
         return f"{_MEASURES[side.basis]}, at an uncertain clock, which --clock-mhz can give"
     return _MEASURES.get(side.basis, "a latency")
@@ -176,6 +178,8 @@ def _advice(comparison: Comparison) -> Iterator[Words]:
 
 def _findings(comparison: Comparison) -> Iterator[Words]:
     """A run that is wholly on the CPU has no fallback finding, and that is no good news."""
+    if comparison.base.has_detail != comparison.new.has_detail:
+        return  # the side without ops could not have had the other's findings
     before, after = comparison.base.findings, comparison.new.findings
     after_all = [*after, FindingCode.FALLBACK] if comparison.lost_devices else after
     for label, here, there in (

@@ -45,6 +45,8 @@ def notes(run: RunStats) -> Iterator[str]:
     if run.has_latency and run.timing is Timing.ESTIMATED and basis is not Basis.OFF_DEVICE:
         at = f" from a count at {run.estimated_at_mhz:g} MHz" if run.estimated_at_mhz else ""
         yield f"The latency is estimated{at}, not measured."
+    if run.estimated_at_mhz and basis is Basis.OFF_DEVICE:
+        yield f"The capture names no clock, so {run.estimated_at_mhz:g} MHz was assumed."
     if run.kind is Kind.LISTED and run.has_fuller_average:
         yield (
             f"The profiler's averages say more than the {run.inferences:,} inferences that it "

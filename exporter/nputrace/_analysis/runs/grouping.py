@@ -125,7 +125,9 @@ class Collector:
             *peaks, min(inference.peak_memory_bytes, 2**62) if inference else 0
         )
         run.options |= options_of(about)
-        if root.timing is Timing.ESTIMATED and run.basis is not Basis.OFF_DEVICE:
+        # A compiler's estimate is `estimated` even at a clock that is known.
+        is_clock_known = run.basis is Basis.OFF_DEVICE and not about.get(attr.CLOCK_ASSUMED)
+        if root.timing is Timing.ESTIMATED and not is_clock_known:
             run.estimated_at_mhz = _positive(about, attr.CLOCK_MHZ)
         if throughput := _positive(about, attr.THROUGHPUT):
             run.throughputs.append(throughput)

@@ -351,6 +351,12 @@ class RunStats:
         return self.is_whole and self.kind in (Kind.LISTED, Kind.AVERAGED) and not self.is_total
 
     @property
+    def has_detail(self) -> bool:
+        """Whether the capture has anything below the inference."""
+        totals = self.totals
+        return bool(totals.ops or totals.types or len(totals.levels) > 1)
+
+    @property
     def is_measured(self) -> bool:
         """Whether its times were measured on the device, at a known clock."""
         return self.timing is not Timing.ESTIMATED and self.basis is not Basis.OFF_DEVICE
