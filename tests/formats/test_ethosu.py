@@ -56,6 +56,12 @@ def test_a_table_alone_has_no_clock(read):
     assert (result.roots[0].duration, result.codes) == (10_000, ["assumed-clock"])
 
 
+def test_columns_are_found_by_name(read):
+    rows = (line.split(",") for line in layers_csv().splitlines())
+    header, _, rest = "".join(",".join(row[::-1]) + "\n" for row in rows).partition("\n")
+    assert read(f"{header.upper()}\n{rest}", clock_mhz=500.0).outlines() == [OUTLINE]
+
+
 def test_a_cut_table_is_a_fragment(read):
     result = read("".join(layers_csv().splitlines(keepends=True)[:-1]), clock_mhz=500.0)
     assert (result.roots[0]["npu.duration.basis"], result.codes) == ("fragment", ["cut-short"])
@@ -103,6 +109,18 @@ def test_an_estimate_passes_no_gate(tmp_path):
 def test_an_estimate_is_not_compared_with_a_measurement(tmp_path):
     outcomes = gates(tmp_path, console(), kit(), "--fail-above", "5", "--clock-mhz", "500")
     assert outcomes == [("unavailable", "no-latency")]
+
+
+def test_an_assumed_clock_is_not_compared_with_a_known_one(tmp_path):
+    outcomes = gates(tmp_path, layers_csv(), console(), "--fail-above", "5")
+    assert outcomes == [("unavailable", "no-latency")]
+
+
+def test_a_finding_is_not_gone_because_the_table_is(tmp_path):
+    write_tree(tmp_path, {"base.log": console(), "new.log": console(table=False)})
+    printed = command("diff", tmp_path / "base.log", tmp_path / "new.log").stdout
+    assert "Neither side ran on the device" in printed
+    assert "are gone" not in printed
 
 
 @pytest.mark.parametrize("older", [False, True])

@@ -1,3 +1,5 @@
+import re
+
 from tests.analysis.support import picked, summary_of
 from tests.support.stedgeai import LAYERS, PC, report
 
@@ -18,6 +20,13 @@ def test_epochs_and_the_operator_of_a_software_one(read):
     assert (root["npu.duration.min_ns"], root["npu.duration.max_ns"]) == (1_996_000, 2_009_000)
     assert root.one("Softmax")["npu.cycles"] == 320_000
     assert "someone" not in str([span.attributes for span in root.walk()])
+
+
+def test_the_older_table_of_epochs_names_the_operator_too(read):
+    older = re.sub(
+        r"\| epoch_9.*", "[INFO] CmdLine:76 - epoch 9   -SW-  (  Sub(float)  )", report()
+    )
+    assert read(older).roots[0].one("Sub(float)")["npu.op.fallback"]
 
 
 def test_a_software_epoch_is_a_fallback(tmp_path):

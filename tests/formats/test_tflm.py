@@ -33,6 +33,12 @@ def test_the_milliseconds_give_the_rate_away(read):
     ]
 
 
+@pytest.mark.parametrize("mhz", [1, 48, 168, 240, 700])
+def test_the_rate_does_not_follow_the_ticks(read, mhz):
+    logs = (log([("CONV_2D", us * mhz)], mhz * 1000) for us in range(40_050, 42_000, 300))
+    assert {read(text).roots[0]["npu.clock_mhz"] for text in logs} == {mhz}
+
+
 def test_a_table_needs_the_rate_from_the_user(read):
     assert read(csv()).codes == ["assumed-clock"]
     result = read(csv(), clock_mhz=1.0)

@@ -11,6 +11,7 @@ too. The layers belong to no one inference, and can add up to several times the 
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from nputrace._formats.common.console_log import assign_key
 from nputrace._formats.common.printed_stats import latency_record
 from nputrace._input.json_stream import COPY_AGAIN, JsonText
 from nputrace._input.source import Source
-from nputrace._input.values import flattened, length_ns
+from nputrace._input.values import flattened, integer, length_ns
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.records import Record, RunStart, Span, Tier, Timing, Value, shared_op
@@ -108,7 +109,7 @@ def _layer(entry: object) -> _HubLayer | None:
     figures = dict(flattened(_PREFIX, entry))
     if cycles := figures.pop(f"{_PREFIX}.execution_cycles", None):
         figures[attr.CYCLES] = cycles
-    return _HubLayer(name, layer_type or "unknown", unit, duration_ns, figures)
+    return _HubLayer(name, layer_type or "unknown", unit.strip().upper(), duration_ns, figures)
 
 
 def _setups(summary: dict[str, Any]) -> Iterator[Record]:
@@ -126,16 +127,12 @@ def _members_about(stage: str, summary: dict[str, Any]) -> dict[str, Value]:
     about: dict[str, Value] = {}
     for name, value in summary.items():
         if stage in name and name != "all_inference_times":
-            is_numbers = isinstance(value, list) and all(_is_count(one) for one in value)
-            if is_numbers and any(value):
-                about[f"{_PREFIX}.{name}"] = tuple(value)
-            elif _is_count(value) and value:
-                about[f"{_PREFIX}.{name}"] = value
+            with suppress(ValueError):  # a stage that did not happen has null or zeros
+                if isinstance(value, list) and any(value):
+                    about[f"{_PREFIX}.{name}"] = tuple(map(integer, value))
+                elif value:
+                    about[f"{_PREFIX}.{name}"] = integer(value)
     return about
-
-
-def _is_count(value: object) -> bool:
-    return type(value) is int and 0 <= value < 2**63
 
 
 def _about_inferences(summary: dict[str, Any], layers: list[_HubLayer]) -> dict[str, Value]:

@@ -10,7 +10,7 @@ from itertools import accumulate, groupby, pairwise
 from typing import NamedTuple
 
 from nputrace._config import Settings
-from nputrace._input.values import cell_attributes, clock_or_assumed, to_ns
+from nputrace._input.values import cell_attributes, clock_or_assumed, snake_case, to_ns
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest
@@ -18,10 +18,11 @@ from nputrace._model.records import Basis, Record, RunStart, Span, Tier, Timing,
 
 PREFIX = "npu.ethosu"
 ASSUMED_MHZ = 1000
-#: The older table has two columns of this name.
-_SHARES = ("Network% (cycles)", "Network% (MAC)")
+#: The older table calls both of these `Network%`.
+_SHARES = ("network_cycles", "network_mac")
+_OLDER_TYPE_COLUMNS = ("tflite_operator", "tosa_operator")
 _ACTIVATIONS = ("Relu", "Clamp", "Sigmoid", "Tanh")
-_MEMORIES = ("SRAM AC", "DRAM AC", "OnFlash AC", "OffFlash AC")
+_MEMORIES = ("sram_ac", "dram_ac", "onflash_ac", "offflash_ac")
 
 
 class EstimatedOp(NamedTuple):
@@ -29,7 +30,7 @@ class EstimatedOp(NamedTuple):
     name: str
     is_on_cpu: bool
     cycles: float
-    #: How many headers came before it. The older table has one for each subgraph on the NPU.
+    #: Tells apart the headers, of which the older table has one for each subgraph on the NPU.
     block: int
     figures: dict[str, Value]
 
@@ -65,25 +66,28 @@ def number(text: str) -> float:
     return thousandths / 1000
 
 
-def distinct_headings(headings: Sequence[str]) -> list[str]:
+def column_names(headings: Sequence[str]) -> list[str]:
+    """Return the headings in snake case, with the older table's under their current names."""
     shares = iter(_SHARES)
-    return [next(shares, name) if name == "Network%" else name for name in headings]
+    names = (snake_case(heading.lower()) for heading in headings)
+    names = ("original_operator" if name in _OLDER_TYPE_COLUMNS else name for name in names)
+    return [next(shares, name) if name == "network" else name for name in names]
 
 
-def estimated_op(headings: Sequence[str], cells: Sequence[str], block: int) -> EstimatedOp:
+def estimated_op(columns: Sequence[str], cells: Sequence[str], block: int) -> EstimatedOp:
     """Read one row of the per-layer table. Raise ValueError or KeyError if it is damaged."""
-    row = dict(zip(headings, cells, strict=True))
-    op_type, name, cycles = row.pop(headings[0]), row.pop("Name"), number(row.pop("Op Cycles"))
-    is_on_cpu = row.pop("Target", "NPU") == "CPU"
+    row = dict(zip(columns, cells, strict=True))
+    op_type, name = row.pop("original_operator"), row.pop("name")
+    cycles, is_on_cpu = number(row.pop("op_cycles")), row.pop("target", "NPU") == "CPU"
     figures = cell_attributes(PREFIX, row.items())
     memory_cycles = max(number(row[memory]) for memory in _MEMORIES)
     if cycles:
-        figures[f"{PREFIX}.compute_share"] = round(number(row["NPU"]) / cycles, 4)
+        figures[f"{PREFIX}.compute_share"] = round(number(row["npu"]) / cycles, 4)
         figures[f"{PREFIX}.memory_share"] = round(memory_cycles / cycles, 4)
     # An activation that is fused into a convolution has a row of 0 cycles, under that type.
-    is_fused = not cycles and row["NNG Operator"].startswith(_ACTIVATIONS)
+    is_fused = not cycles and row["nng_operator"].startswith(_ACTIVATIONS)
     if is_fused or op_type in ("", "None"):
-        figures[f"{PREFIX}.original_operator"], op_type = op_type, row["NNG Operator"]
+        figures[f"{PREFIX}.original_operator"], op_type = op_type, row["nng_operator"]
     return EstimatedOp(op_type, name, is_on_cpu, cycles, block, figures)
 
 
@@ -108,6 +112,8 @@ def record_of(compiled: Compilation, settings: Settings, diagnostics: Diagnostic
         attr.CYCLES: round(cycles),
         attr.CLOCK_MHZ: float(mhz),
     }
+    if not (settings.clock_mhz or compiled.clock_mhz):
+        about[attr.CLOCK_ASSUMED] = True
     if on_cpu := _cpu_op_types(compiled):
         about[attr.UNTIMED_FALLBACKS] = on_cpu
     op = shared_op("inference", Tier.INFERENCE, Timing.ESTIMATED)

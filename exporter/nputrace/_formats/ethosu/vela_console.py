@@ -18,7 +18,7 @@ from nputrace._formats.common.console_log import ReportParser, reader_of
 from nputrace._formats.ethosu.estimate import (
     PREFIX,
     Compilation,
-    distinct_headings,
+    column_names,
     estimated_op,
     record_of,
 )
@@ -53,7 +53,7 @@ class VelaParser(ReportParser):
             if self._is_in_summary or self._compiled.has_all_cycles:
                 yield from self.finish()
             self._begin(line)
-            self._header, self._headings = line, distinct_headings(_HEADING.findall(text))
+            self._header, self._headings = line, column_names(_HEADING.findall(text))
         elif (summary := _SUMMARY.match(text)) or (
             text.startswith("Accelerator configuration ") and not self._is_in_summary
         ):

@@ -20,7 +20,7 @@ from nputrace._formats.common.console_log import assign_key, warn_of_damaged_row
 from nputrace._formats.ethosu.estimate import (
     PREFIX,
     Compilation,
-    distinct_headings,
+    column_names,
     estimated_op,
     number,
     record_of,
@@ -36,7 +36,7 @@ from nputrace._model.records import Record
 _LAYERS_SUFFIX, _SUMMARY_INFIX = "_per-layer.csv", "_summary_"
 #: One model may have been compiled for several systems, into one directory.
 _MOST_SUMMARIES = 8
-_LAYER_TEXT = {"NNG Operator", "NPU_OP", "Target", "Name"}
+_LAYER_TEXT = {"original_operator", "nng_operator", "npu_op", "target", "name"}
 _SUMMARY_TEXT = re.compile(r"experiment|network|.*_(?:configuration|config|mode|area)")
 
 
@@ -104,22 +104,21 @@ def _agree(layers: Compilation, summary: Compilation) -> bool:
 
 
 def _layer_tables(source: Source, diagnostics: Diagnostics) -> list[Compilation]:
-    headers = 0
-
     def recognise(headings: list[str]) -> _VelaColumns | None:
-        if not {"NNG Operator", "Op Cycles", "Name"} <= {*headings}:
+        names = column_names(headings)
+        if not {"nng_operator", "op_cycles", "name"} <= {*names}:
             return None
-        numbers = [n for n, name in enumerate(headings) if n and name not in _LAYER_TEXT]
-        return _VelaColumns(distinct_headings(headings), len(headings) - 1, numbers)
+        numbers = [n for n, name in enumerate(names) if name not in _LAYER_TEXT]
+        return _VelaColumns(names, len(names) - 1, numbers)
 
     compilations: list[Compilation] = []
-    for table in tables(source, recognise, diagnostics, each_header=True):
+    for block, table in enumerate(tables(source, recognise, diagnostics, each_header=True)):
         if not compilations or compilations[-1].has_all_cycles:
             compilations.append(Compilation(table.line))
-        headers, ops = headers + 1, compilations[-1].ops
+        ops = compilations[-1].ops
         for row in table.rows:
             try:
-                ops.append(estimated_op(table.schema.headings, row.cells, headers))
+                ops.append(estimated_op(table.schema.headings, row.cells, block))
             except (KeyError, ValueError):
                 warn_of_damaged_row(diagnostics, row.line)
             check_spans(len(ops), "compile a smaller model", row.line)
@@ -128,6 +127,7 @@ def _layer_tables(source: Source, diagnostics: Diagnostics) -> list[Compilation]
 
 def _summaries(source: Source, diagnostics: Diagnostics) -> list[Compilation]:
     def recognise(headings: list[str]) -> _VelaColumns | None:
+        headings = [heading.lower() for heading in headings]
         if not {"network", "core_clock", "cycles_total"} <= {*headings}:
             return None
         numbers = [n for n, name in enumerate(headings) if not _SUMMARY_TEXT.fullmatch(name)]

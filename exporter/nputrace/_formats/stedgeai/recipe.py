@@ -4,6 +4,5 @@ from nputrace.formats import Recipe
 
 RECIPE = Recipe(
     tools=("stedgeai", "stedgeai.exe"),
-    options=("--mode target",),
-    needs="Run `stedgeai validate`, with a board that has the validation firmware.",
+    needs="Run `stedgeai validate --mode target`, on a board with the validation firmware.",
 )

@@ -39,8 +39,10 @@ _SETTING = re.compile(r"([a-zA-Z][\w./() ]{0,40}?) *: +(\S.{0,300})")
 _NUMBER = r"\d{1,9}\.\d{1,9}"
 _DURATION = re.compile(rf"({_NUMBER}) ?ms(?: by sample)? \(({_NUMBER})/({_NUMBER})/({_NUMBER})\)")
 _TOTAL = re.compile(rf"total +({_NUMBER})(?!\S)")
+#: Releases before 4.0 write `epoch 54  -SW-  ( Softmax )`.
 _EPOCH = re.compile(
-    r"\| *epoch_(\d{1,6}) *\| *(?:SW|Hybrid) *\| *(\w[^|]{0,60}?) *\|", re.IGNORECASE
+    r"\bepoch[_ ](\d{1,6})[ |-]+(?:SW|Hybrid)[ |(-]+(\w[\w ]{0,60}?(?:\(\w+\))?) *[|)]",
+    re.IGNORECASE,
 )
 _VERSION = re.compile(r"ST Edge AI Core v(\S{1,40})")
 _CPU_CLOCK = re.compile(r"@(\d{1,5})/\d+MHz")
@@ -86,12 +88,12 @@ class ValidationParser(ReportParser):
 
     def _note(self, text: str) -> Iterator[Record]:
         """Keep a figure of the open profile, or what a line says of the next profile."""
-        if version := _VERSION.match(text):
+        if version := _VERSION.search(text):
             yield from self.finish()
             self.memory["version"] = version[1]
-        elif epoch := _EPOCH.match(text):
+        elif epoch := _EPOCH.search(text):
             self.memory["epochs"] = {**self.memory.get("epochs", {}), epoch[1]: epoch[2]}
-        elif text == "Epochs details":
+        elif text.endswith("Epochs details"):
             yield from self.finish()
             self.memory["epochs"] = {}
         elif setting := _SETTING.fullmatch(text):
@@ -126,8 +128,11 @@ class ValidationParser(ReportParser):
             mean, minimum, maximum, stddev = duration.groups()
             mean_ns = to_ns(mean, "ms")
             about |= printed_stats("ms", minimum=minimum, maximum=maximum, stddev=stddev)
-        model = self.memory.get("model_name") or self._network
-        record = latency_record(mean_ns, about, self.began, None if model == "network" else model)
+        # `network` is only the default name of the generated code.
+        model = self.memory.get("model_name") or (
+            "" if self._network == "network" else self._network
+        )
+        record = latency_record(mean_ns, about, self.began, model or None)
         device = self.memory.get("device.desc", "")
         clock = _CPU_CLOCK.search(device)
         epochs = self.memory.get("epochs", {})

@@ -5,7 +5,11 @@ from nputrace._formats.tflm.hints import HINTS
 
 _HEADERS = ('"tag","ticks"', "total ticks across all events")
 #: A spreadsheet drops the quotes, and may change the delimiter.
-_RESAVED = ("event,tag,ticks", "tag;ticks", "tag\tticks", '"tag";"ticks"', '"tag"\t"ticks"')
+_RESAVED = tuple(
+    f"tag{quote}{delimiter}{quote}ticks"
+    for delimiter in (",", ", ", ";", "\t")
+    for quote in ('"', "")
+)
 #: `Log()` prints no header, so a logger's prefix is learnt from rows that nearly every model has.
 _USUAL_ROWS = ("conv_2d took", "fully_connected took", "softmax took", "ethos-u took")
 

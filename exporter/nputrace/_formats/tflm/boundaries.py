@@ -15,7 +15,7 @@ Tags = tuple[str, ...]
 
 #: A sequence with fewer different tags may well recur inside one model.
 _DISTINCTIVE = 3
-_MOST_MODELS = 8
+_MOST_MODELS = 16
 
 
 class Round(NamedTuple):
@@ -48,7 +48,7 @@ def rounds(blocks: list[list[Row]], known: list[Tags]) -> tuple[list[Round], lis
         found += _leftovers(rows, done, at, breaks, models)
         found.append(Round(rows[at : at + len(model)], at in breaks))
         done = at = at + len(model)
-    return [*found, *_leftovers(rows, done, at, breaks, models)], models[:_MOST_MODELS]
+    return [*found, *_leftovers(rows, done, at, breaks, models)], models
 
 
 def is_mostly_noise(blocks: list[list[Row]]) -> bool:
@@ -69,7 +69,7 @@ def _models(blocks: list[Tags], known: list[Tags]) -> list[Tags]:
     # Two blocks that make up a third are an inference with other output in its middle.
     joined = {a + b for a, b in pairwise(blocks) if a != b}
     models += [block for block in counts if block in joined and block not in models]
-    return sorted(models, key=len, reverse=True)
+    return sorted(models[-_MOST_MODELS:], key=len, reverse=True)
 
 
 def _repeated(tags: Tags) -> Tags | None:

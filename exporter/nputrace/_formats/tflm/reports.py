@@ -96,6 +96,8 @@ def table_begun_by(line: Line) -> Printout | None:
 def add_table_row(table: Printout, line: Line) -> bool:
     """Add a line to a table that has not ended, and return whether it was one of its rows."""
     cells = split_row(line.text, table.delimiter)
+    if table.style is Style.CSV:
+        del cells[3:]  # columns that a user has added
     if len(cells) != (3 if table.style is Style.CSV else 2) or not _TICKS.fullmatch(cells[-1]):
         return False
     tag, ticks = cells[-2].strip('"'), int(re.sub("[,. ']", "", cells[-1]))

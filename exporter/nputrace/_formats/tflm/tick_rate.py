@@ -1,7 +1,7 @@
 """Work out the rate of the ticks, which the profiler never prints.
 
 `Log()` also gives each time in whole milliseconds, rounded down, so each of its rows bounds the
-rate. The roundest rate within all the bounds is taken.
+rate. Within all the bounds, a usual clock is taken, or else the roundest number.
 """
 
 from collections.abc import Iterable
@@ -12,6 +12,11 @@ from nputrace._formats.tflm.reports import Row
 
 #: The profiler divides in single precision.
 _SLACK = 1e-6
+#: Clocks of common microcontrollers, and of a watch crystal.
+_USUAL_MHZ = (
+    *(0.032768, 8, 12, 16, 20, 24, 25, 32, 40, 48, 50, 64, 72, 80, 84, 96),
+    *(120, 125, 128, 133, 144, 150, 160, 168, 180, 200, 216, 240, 250, 400, 480, 600, 800),
+)
 
 
 def inferred_mhz(rows: Iterable[Row], memory: dict[str, Any]) -> float | None:
@@ -28,14 +33,16 @@ def inferred_mhz(rows: Iterable[Row], memory: dict[str, Any]) -> float | None:
         low_khz = max(low_khz, low)
         high_khz = min(filter(None, (high_khz, high)), default=None)
     memory["khz"] = low_khz, high_khz
-    return _roundest(low_khz, high_khz) / 1000 if high_khz else None
+    return _likeliest(low_khz, high_khz) / 1000 if high_khz else None
 
 
-def _roundest(low: float, high: float) -> float:
-    """Return the number with the fewest digits in a range, and of several the most central."""
+def _likeliest(low: float, high: float) -> float:
+    """Return the likeliest rate in a range, in kHz. Of equally likely ones, the most central."""
     power: float = 10.0 ** floor(log10(high))
     if power >= low:
         return power
+    if usual := [mhz * 1000 for mhz in _USUAL_MHZ if low <= mhz * 1000 <= high]:
+        return min(usual, key=lambda khz: abs(khz - (low + high) / 2))
     for digits in range(12):
         step: float = power / 10**digits
         if ceil(low / step) <= floor(high / step):
