@@ -5,6 +5,7 @@ import random
 import pytest
 
 from nputrace._analysis.comparison.diff import compare
+from nputrace._analysis.reports.changed_rows import listings
 from nputrace._analysis.runs.gates import Gates
 from nputrace._analysis.runs.latency import step_at
 from nputrace._analysis.runs.significance import Mean, margin, t_quantile
@@ -109,6 +110,7 @@ def test_a_slowdown_outside_the_ops_is_in_the_best_case():
     found = compare(base, new, LIMIT)
     assert (found.regression, found.base.best_ns, found.new.best_ns) == (True, 1000, 1300)
     assert [row.name for row in found.levels] == ["unexplained"]
+    assert [row.name for row in next(listings(found, 10)).shown] == ["unattributed"]
 
 
 def test_a_best_case_above_the_limit_never_passes():

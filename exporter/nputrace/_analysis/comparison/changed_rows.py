@@ -26,6 +26,8 @@ _LEAST_EFFECT = 0.001
 MUCH = 0.2
 #: Ops changed alike if this share of them each changed by at least half as much as the whole.
 _NEARLY_ALL = 0.9
+#: The name that the JSON gives to the level of unattributed time.
+UNATTRIBUTED = "unexplained"
 
 #: A table's name, and the key of a row in it.
 _Key = tuple[str, Hashable]
@@ -187,7 +189,7 @@ class ChangedRows:
         # Beside a separate pass, a lone root is the whole latency, and not unattributed time.
         has_levels &= len(paths) > 1 or not new.separate_pass.inferences
         for path in paths if has_levels else ():
-            self._add("levels", path, " > ".join(path) or "unexplained")
+            self._add("levels", path, " > ".join(path) or UNATTRIBUTED)
         for name in dict.fromkeys((*before.types, *after.types)):
             self._add("op_types", name, name)
         if not any(totals.by_type or not totals.ops for totals in (before, after)):

@@ -4,7 +4,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from nputrace._analysis.comparison.changed_rows import MUCH, ModuleChange, RowChange, Status
+from nputrace._analysis.comparison.changed_rows import (
+    MUCH,
+    UNATTRIBUTED,
+    ModuleChange,
+    RowChange,
+    Status,
+)
 from nputrace._analysis.comparison.diff import Comparison
 from nputrace._analysis.inference.totals import least_certain
 from nputrace._analysis.reports.blocks import Block, Name, Paragraph, ReportTable, TableRow, Words
@@ -45,7 +51,11 @@ def rows_view(comparison: Comparison, unit: Unit, top: int) -> Iterator[Block]:
 
 def listings(comparison: Comparison, top: int) -> Iterator[Listing]:
     """Yield each listing that adds something."""
-    levels, types, ops = comparison.levels, comparison.op_types, _comparable_ops(comparison)
+    levels = [
+        replace(level, name="unattributed") if level.name == UNATTRIBUTED else level
+        for level in comparison.levels
+    ]
+    types, ops = comparison.op_types, _comparable_ops(comparison)
     if _repeats_ops(types, ops):
         types = []
     for title, changes in {"Levels": levels, "Op types": types, "Ops": ops}.items():

@@ -155,7 +155,7 @@ def _usable(
 ) -> bool:
     if step_of_rounded(cells) * NS_PER[unit] > _COARSEST_STEP_NS:
         cause = f"a spreadsheet has rounded the timestamps ({cells[0]}), so they were not used"
-        remedy = "lengths are still exact; for the true timeline, convert the profiler's own file"
+        remedy = "durations are still exact; for the true timeline, use the profiler's own file"
         diagnostics.warn(Code.LOST_PRECISION, cause, remedy, table.sample[0].line)
         return False
     return bool(cells)

@@ -78,7 +78,7 @@ class OpTable:
         if self._schema.kind is not TableKind.OPS:
             raise ValueError("some of its rows are not ops")
         if min(durations_ns := column_to_ns(columns[positions["task_duration"]], self._unit)) < 0:
-            raise ValueError("a length is negative")
+            raise ValueError("a duration is negative")
         starts_ns = None
         if self._start_unit:
             starts_ns = column_to_ns(columns[positions["task_start_time"]], self._start_unit)

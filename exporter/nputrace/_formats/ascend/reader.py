@@ -39,7 +39,7 @@ def read_text(source: Source, settings: Settings, diagnostics: Diagnostics) -> I
         record.pending = f"{record.key}.{len(capture.ops)}"  # tables have no end marker
         yield record
     if tables.launches.has_only_counters:
-        cause = "these are the counters of a kernel under `msprof op`, without its name and length"
+        cause = "these are the counters of a kernel under `msprof op`, with no name or duration"
         raise CaptureError(Code.COMPANION, cause, "convert the directory, with its OpBasicInfo.csv")
 
 

@@ -119,7 +119,7 @@ def _check(inference: InferenceActivity, activity: Activity, diagnostics: Diagno
 def _has_an_end(interval: Interval, diagnostics: Diagnostics) -> bool:
     category = interval.kind.category
     if interval.end_ns is None:
-        cause = f"{category} starts but never ends, so its length is unknown"
+        cause = f"{category} starts but never ends, so its duration is unknown"
         diagnostics.warn(Code.CUT_SHORT, cause, _ENLARGE, interval.line)
     elif interval.end_ns < interval.start_ns:
         cause = f"{category} ends before it starts, so its end was left out"

@@ -181,4 +181,4 @@ def _events(
                 yield event
     if not found:
         remedy = "run with --profiling_level detailed --profiling_option optrace, and let it finish"
-        diagnostics.warn(Code.NO_INFERENCE, "this QNN trace has no event with a length", remedy)
+        diagnostics.warn(Code.NO_INFERENCE, "this QNN trace has no event with a duration", remedy)
