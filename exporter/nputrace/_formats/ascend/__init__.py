@@ -1,6 +1,7 @@
-"""Huawei Ascend's CANN profiler. docs/formats/ascend.md describes the layouts and the mapping.
+"""Read the output of Huawei Ascend's CANN profiler, which docs/formats/ascend.md describes.
 
-Tables, timelines and databases each add to one `Capture`, which is then divided into inferences.
+Tables, timelines and databases each add to one `AscendCapture`, which is then divided into
+inferences.
 """
 
 from nputrace._formats.ascend import markers

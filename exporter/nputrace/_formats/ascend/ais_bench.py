@@ -13,14 +13,12 @@ it. Progress bars are ignored: they count files or loops, so the number of infer
 import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath
-from typing import Any
 
 from nputrace._formats.ascend.capture import PREFIX
 from nputrace._formats.common.console_log import ReportParser, reader_of
 from nputrace._formats.common.printed_stats import latency_record, printed_stats
 from nputrace._input.lines import Line
 from nputrace._input.values import length_ns, snake_case, typed
-from nputrace._model.diagnostics import Diagnostics
 from nputrace._model.records import Record, Value
 
 _MODEL = re.compile(r"load model (\S{1,4096}) success")
@@ -31,8 +29,8 @@ _LATENCY = "NPU_compute_time"
 
 
 class _SummaryParser(ReportParser):
-    def __init__(self, memory: dict[str, Any], diagnostics: Diagnostics) -> None:
-        super().__init__(memory, diagnostics)
+    def reset(self) -> None:
+        self.began = None
         self._latency_ns: int | None = None
         self._attributes: dict[str, Value] = {}
 
@@ -75,7 +73,7 @@ class _SummaryParser(ReportParser):
         if self._latency_ns is not None:
             model = self.memory.get("model")
             yield latency_record(self._latency_ns, self._attributes, self.began, model)
-        self.began, self._latency_ns, self._attributes = None, None, {}
+        self.reset()
 
 
 read = reader_of(_SummaryParser)

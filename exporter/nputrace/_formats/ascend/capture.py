@@ -1,4 +1,4 @@
-"""All that one capture says, whichever of its files said it. Times are nanoseconds."""
+"""Hold everything that the files of one Ascend capture say. Times are nanoseconds."""
 
 import re
 from array import array
@@ -29,6 +29,7 @@ _NOT_AN_OP = re.compile(
 
 @lru_cache(maxsize=OP_CACHE_SIZE)
 def is_op(name: str, task_type: str | None) -> bool:
+    """Return whether a task is one of the model's ops, rather than a control task or a copy."""
     # Some releases type every task as Other, and a model's own op may be called `wait`.
     vague = not task_type or task_type == "Other"
     return not _NOT_AN_OP.fullmatch(name if vague and name.isupper() else task_type or "")
@@ -36,19 +37,19 @@ def is_op(name: str, task_type: str | None) -> bool:
 
 @lru_cache(maxsize=OP_CACHE_SIZE)
 def type_in_name(name: str) -> str | None:
-    """MindSpore calls an op `Default/net/Conv2D-op7`."""
+    """Return the type in a MindSpore op's name, such as `Conv2D` in `Default/net/Conv2D-op7`."""
     match = re.fullmatch(r"(?:.*/)?([A-Za-z]\w*)-op\d+", name)
     return match[1] if match else None
 
 
 def compatible(*ids: tuple[str | None, str | None]) -> bool:
-    """Whether each pair of ids is equal, where both are known."""
+    """Return whether the two ids of every pair are equal. An unknown id matches any other."""
     return all(ours is None or theirs is None or ours == theirs for ours, theirs in ids)
 
 
 @dataclass(slots=True, eq=False)
 class HostCall:
-    """Work on the host."""
+    """A timed call on the host's CPU, such as a framework's op or a kernel launch."""
 
     name: str
     start_ns: int
@@ -62,13 +63,21 @@ class HostCall:
 
 
 def sort_outermost_first(calls: list[HostCall]) -> None:
-    """By start. Two passes need no key object for each of a million calls."""
+    """Sort calls by start, with each before those that it encloses.
+
+    Two passes avoid making a key tuple for each of a million calls.
+    """
     calls.sort(key=attrgetter("duration_ns"), reverse=True)
     calls.sort(key=attrgetter("start_ns"))
 
 
+def extent_of(calls: list[HostCall]) -> tuple[int, int]:
+    """Return the first start and the last end of these calls."""
+    return min(call.start_ns for call in calls), max(call.end_ns for call in calls)
+
+
 class Launches:
-    """Which call launched each op, known by the op's times."""
+    """An index from an op's start and duration to the host call that launched the op."""
 
     def __init__(self) -> None:
         self._starts_ns, self._durations_ns, self._calls = array("q"), array("q"), list[HostCall]()
@@ -125,7 +134,7 @@ class Execution:
 
     @property
     def extent_ns(self) -> tuple[int, int]:
-        return min(c.start_ns for c in self.calls), max(c.end_ns for c in self.calls)
+        return extent_of(self.calls)
 
 
 @dataclass(slots=True)
@@ -140,10 +149,10 @@ class AscendCapture:
     steps: dict[str, HostCall] = field(default_factory=dict)
     step_figures: dict[str, dict[str, Value]] = field(default_factory=dict)
     calls: list[HostCall] = field(default_factory=list)
-    #: Totals over the whole run: of ops, and of host calls.
+    #: The total times of ops and of host calls over the whole run.
     op_totals: RunStore = field(default_factory=RunStore)
     call_totals: list[Task] = field(default_factory=list)
-    #: Whether `op_totals` holds each op's mean instead.
+    #: Whether `op_totals` holds each op's mean duration, and not its total.
     totals_are_means: bool = False
     #: Whether every inference is an iteration, so that an op outside them all is set-up.
     lists_every_iteration: bool = False
@@ -151,7 +160,7 @@ class AscendCapture:
     from_timeline: bool = False
     #: The step to which the ops' starts were rounded.
     resolution_ns: int = 0
-    #: For every root.
+    #: Attributes that go on the root of every record.
     attributes: dict[str, Value] = field(default_factory=dict)
     #: When collection began, if that is known.
     began_ns: int | None = None
@@ -163,7 +172,7 @@ class AscendCapture:
             self.calls.append(call)
 
     def merge(self, other: "AscendCapture") -> None:
-        """Add what a timeline or a database says. Its ops are used only if there are none."""
+        """Add what a timeline or a database says. Its ops are used only if no ops are known yet."""
         self.found |= other.found
         self.ops = self.ops or other.ops
         self.launches = other.launches or self.launches

@@ -1,19 +1,23 @@
-"""What a table's times mean. Unlabelled columns have changed unit and clock between releases."""
+"""Work out the unit and the clock of a table's times.
+
+Columns whose heading has no unit have changed both between releases.
+"""
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
-from itertools import pairwise
+from itertools import pairwise, product
 from math import log
 
-from nputrace._formats.ascend.schemas import TableSchema
+from nputrace._formats.ascend.schemas import AscendTable
 from nputrace._input.spreadsheets import step_of_rounded
-from nputrace._input.tables import Row, Table
+from nputrace._input.tables import Row
 from nputrace._input.values import NS_PER, to_ns
-from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.diagnostics import Code
 
-#: Raises ValueError for a cell that is no time.
+#: Converts a cell to nanoseconds on the ops' clock, or raises ValueError.
 Converter = Callable[[str], int]
 
 _UNIX_NS = 10**18
@@ -24,18 +28,20 @@ _FROM_A_DOUBLE = re.compile(r"\d{16}(?:\.(?:0|25?|5|75|8)0*)?")
 
 @dataclass(slots=True)
 class Clocks:
-    """Filled from the small files that the collector leaves beside its data."""
+    """How a run's clocks relate, according to the small files beside the collected data."""
 
-    #: Unix time less monotonic time.
+    #: What must be added to a time since boot to get Unix time.
     offset_ns: int = 0
     began_ns: int | None = None
-    #: By device: its counter and the host's clock at one moment, and the counter's MHz.
+    #: For each device, its tick count and the host's clock at one moment, and its ticks' MHz.
     ticks: dict[str | None, dict[str, Fraction]] = field(default_factory=dict)
     #: The unit of the ops' starts, and one of those starts.
     op_unit: str | None = None
     op_start_ns: int | None = None
 
     def add(self, name: str, device: str | None, text: str) -> None:
+        """Take the clock readings from one of the small files, given its name and its text."""
+
         def number(key: str) -> Fraction | None:
             match = re.search(rf'\b{key}"?\s*:\s*"?(\d{{1,19}}(?:\.\d{{1,9}})?)', text)
             return Fraction(match[1]) if match else None
@@ -50,44 +56,41 @@ class Clocks:
                 self.ticks.setdefault(device, {})[key] = value
 
     def on_timeline(self, time_ns: int) -> int:
+        """Convert a time since boot to Unix time, if the offset is known. Keep a Unix time."""
         return time_ns if time_ns >= _UNIX_NS else time_ns + self.offset_ns
 
     def all_on_timeline(self, times_ns: list[int]) -> list[int]:
         moved = self.offset_ns and min(times_ns) < _UNIX_NS
         return list(map(self.on_timeline, times_ns)) if moved else times_ns
 
-    def op_units(
-        self, table: Table[TableSchema], diagnostics: Diagnostics
-    ) -> tuple[str | None, str]:
-        """The unit of an op table's starts, if they can be used, and of its durations."""
+    def op_units(self, table: AscendTable) -> tuple[str | None, str]:
+        """Return the units of an op table's starts and durations. Unusable starts have None."""
         schema = table.schema
         start_unit, unit = schema.unit("task_start_time"), schema.unit("task_duration")
-        starts = _cells(table, "task_start_time")
+        starts = table.sample_cells("task_start_time")
         if not (start_unit and unit):
             whole = not any("." in cell for cell in starts)
             likely = self.op_unit or ("ns" if whole else "us")
-            choices = [
-                (of_starts, of_lengths)
-                for of_starts in ([start_unit] if start_unit else [likely, "ns", "us"])
-                for of_lengths in ([unit] if unit else ["us", "ns", "ms"])
-            ]
+            start_units = [start_unit] if start_unit else [likely, "ns", "us"]
+            choices = list(product(start_units, [unit] if unit else ["us", "ns", "ms"]))
             if not (start_unit or unit) and whole:
                 choices.remove(("us", "us"))  # it fits just as well as nanoseconds for both
             start_unit, best_fit = max(choices, key=lambda units: _fit(table, *units))
-            unit = duration_unit(table, "task_duration", best_fit, diagnostics)
-        if not _usable(starts, start_unit, table, diagnostics):
+            unit = table.duration_unit("task_duration", best_fit)
+        if not _usable(starts, start_unit, table):
             return None, unit
         self.op_unit = start_unit
         return start_unit, unit
 
-    def starts(
-        self, table: Table[TableSchema], name: str, device: str | None, diagnostics: Diagnostics
-    ) -> Converter | None:
-        """How to read another table's time points: in whichever way puts them near the ops."""
-        cells = _cells(table, name)
+    def starts(self, table: AscendTable, name: str, device: str | None = None) -> Converter | None:
+        """Choose how to read a column of timestamps, or return None if they cannot be used.
+
+        Without a unit in the heading, the reading that puts them nearest to the ops wins.
+        """
+        cells = table.sample_cells(name)
         unit = table.schema.unit(name)
         likely = unit or self.op_unit or ("us" if any("." in cell for cell in cells) else "ns")
-        if not _usable(cells, likely, table, diagnostics):
+        if not _usable(cells, likely, table):
             return None
         if unit or self.op_start_ns is None:
             return self._converter(likely)
@@ -98,7 +101,7 @@ class Clocks:
         if self._distance_ns(best, cells) > _SAME_RUN_NS:
             cause = f"the times under {name!r} are on another clock than the ops, and were not used"
             remedy = "copy the whole device_N directory, whose small files relate the clocks"
-            diagnostics.warn(Code.INCONSISTENT, cause, remedy, table.line)
+            table.diagnostics.warn(Code.INCONSISTENT, cause, remedy, table.line)
             return None
         return best
 
@@ -108,10 +111,8 @@ class Clocks:
     def _distance_ns(self, convert: Converter, cells: list[str]) -> float:
         distances = [float("inf")]
         for cell in cells:
-            try:
+            with suppress(ValueError):
                 distances.append(abs(convert(cell) - (self.op_start_ns or 0)))
-            except ValueError:
-                continue
         return min(distances)
 
 
@@ -128,41 +129,29 @@ def _from_ticks(known: dict[str, Fraction], ticks: int) -> int:
     return round(elapsed_ns + known["clock_monotonic_raw"])
 
 
-def duration_unit(
-    table: Table[TableSchema], name: str, usual: str, diagnostics: Diagnostics
-) -> str:
-    """The header's unit wins. CANN 20.x has none, and may not match the releases that do."""
-    if unit := table.schema.unit(name):
-        return unit
-    cause = f"{name.replace('_', ' ').title()!r} has no unit, and was read as {usual}"
-    remedy = "if that is wrong, add (ns), (us) or (ms) to the heading"
-    diagnostics.warn(Code.ASSUMED_UNIT, cause, remedy, table.line)
-    return usual
+def start_resolution_ns(table: AscendTable) -> int:
+    """Return the step to which the ops' starts were rounded, or 0 if they are exact.
 
-
-def start_resolution_ns(table: Table[TableSchema]) -> int:
-    """Some releases print Unix microseconds from a double, which resolves only 250 ns."""
-    cells = _cells(table, "task_start_time")
+    Some releases print Unix microseconds from a double, which resolves only 250 ns.
+    """
+    cells = table.sample_cells("task_start_time")
     return 250 if cells and all(map(_FROM_A_DOUBLE.fullmatch, cells)) else 0
 
 
-def _cells(table: Table[TableSchema], name: str) -> list[str]:
-    return [cell for row in table.sample if (cell := table.schema.text(row, name))]
-
-
-def _usable(
-    cells: list[str], unit: str, table: Table[TableSchema], diagnostics: Diagnostics
-) -> bool:
+def _usable(cells: list[str], unit: str, table: AscendTable) -> bool:
     if step_of_rounded(cells) * NS_PER[unit] > _COARSEST_STEP_NS:
         cause = f"a spreadsheet has rounded the timestamps ({cells[0]}), so they were not used"
         remedy = "durations are still exact; for the true timeline, use the profiler's own file"
-        diagnostics.warn(Code.LOST_PRECISION, cause, remedy, table.sample[0].line)
+        table.diagnostics.warn(Code.LOST_PRECISION, cause, remedy, table.sample[0].line)
         return False
     return bool(cells)
 
 
-def _fit(table: Table[TableSchema], start_unit: str, unit: str) -> int:
-    """How often the next start of a stream is this start, plus this length, plus the next wait."""
+def _fit(table: AscendTable, start_unit: str, unit: str) -> int:
+    """Score a pair of units: count the ops that start about when their predecessor implies.
+
+    On one stream, an op starts after the previous op's start and duration, and its own wait.
+    """
     schema, streams = table.schema, dict[object, list[tuple[int, int, int | None]]]()
 
     def time_ns(row: Row, name: str, unit: str) -> int:
@@ -180,10 +169,11 @@ def _fit(table: Table[TableSchema], start_unit: str, unit: str) -> int:
         streams.setdefault(stream, []).append((*times, wait_ns))
     fits = 0
     for runs in streams.values():
-        for (start, length, _), (following, _, wait) in pairwise(sorted(runs, key=lambda r: r[0])):
-            expected = length + (wait or 0)
-            # A wrong unit is out by a factor of 1000, so the test can be loose.
-            fits += (
-                following > start and expected > 0 and abs(log((following - start) / expected)) < 3
-            )
+        for (start, duration, _), (following, _, wait) in pairwise(
+            sorted(runs, key=lambda r: r[0])
+        ):
+            expected = duration + (wait or 0)
+            if following > start and expected > 0:
+                # A wrong unit is out by a factor of 1000, so the test can be loose.
+                fits += abs(log((following - start) / expected)) < 3
     return fits

@@ -46,6 +46,7 @@ _TEXTS = {
 }
 _NUMBERS = ("blockDim", "blockNum", "mixBlockDim", "mixBlockNum", "contextId", "count", "retry")
 _TOTAL_TIMES = {"aic_total_time": "aicore_time", "aiv_total_time": "aiv_time"}
+_TIMED_TABLES = ("TASK", "CANN_API", "PYTORCH_API", "COMMUNICATION_OP")
 
 _SqlRow = dict[str, Any]
 
@@ -53,30 +54,36 @@ _SqlRow = dict[str, Any]
 def read(source: Source, diagnostics: Diagnostics) -> AscendCapture:
     try:
         with _connected(source) as connection:
-            database = _Database(connection, diagnostics)
-            return database.capture() if database.is_profile else AscendCapture()
-    except (sqlite3.Error, UnicodeDecodeError) as error:  # the latter from a damaged schema
+            return _Database(connection, diagnostics).capture()
+    except (sqlite3.Error, UnicodeDecodeError) as error:  # a damaged schema raises the latter
         raise CaptureError(
             Code.DAMAGED, f"the database is broken ({error})", _EXPORT_AGAIN
         ) from error
 
 
 def is_live_journal(path: Path) -> bool:
-    """SQLite removes or empties it when the writer closes its database."""
+    """Return whether this is the journal of a database that its writer has not closed.
+
+    SQLite removes or empties a journal on closing.
+    """
     is_journal = path.name.endswith(("-wal", "-journal"))
     return is_journal and path.is_file() and not path.is_symlink() and path.stat().st_size > 0
 
 
 def sqlite_uri(path: PurePath) -> str:
-    """SQLite refuses a URI that names a host, so a Windows share goes in the path."""
+    """Return the URI by which SQLite opens a path.
+
+    SQLite refuses a URI that names a host, so a Windows share goes in the path.
+    """
     return re.sub("^file://(?!/)", "file:////", path.as_uri())
 
 
 @contextmanager
 def _connected(source: Source) -> Iterator[sqlite3.Connection]:
-    """Even a read-only connection leaves files beside a database, unless it is `immutable`.
+    """Open a database for reading, without creating any file beside it.
 
-    That would miss what a writer has left in its journal, so such a database is read from a copy.
+    Only an `immutable` connection creates none, but it ignores what a writer has left in a journal.
+    So a database with a journal is read from a copy, as is a compressed one.
     """
     path = source.path
     journals = [Path(f"{path}-{kind}") for kind in ("wal", "journal")] if path else []
@@ -100,25 +107,20 @@ def _connected(source: Source) -> Iterator[sqlite3.Connection]:
 class _Database:
     def __init__(self, connection: sqlite3.Connection, diagnostics: Diagnostics) -> None:
         self._connection, self._diagnostics = connection, diagnostics
-        # Tables only: a view could be a query that never ends.
+        # Views are left out, since a view could be a query that never ends.
         listed = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
         self._tables = {name for (name,) in listed}
         self._strings = {row.get("id"): row.get("value") for row in self._rows("STRING_IDS")}
 
-    @property
-    def is_profile(self) -> bool:
-        return "STRING_IDS" in self._tables and bool(
-            self._tables & {"TASK", "CANN_API", "PYTORCH_API", "COMMUNICATION_OP"}
-        )
-
     def capture(self) -> AscendCapture:
+        if "STRING_IDS" not in self._tables or self._tables.isdisjoint(_TIMED_TABLES):
+            return AscendCapture()
         capture = AscendCapture(found=True)
         launchers = self._add_host(capture)
         devices = {self._id(row, "id"): self._text(row, "name") for row in self._rows("NPU_INFO")}
         writer = RunWriter(capture.ops)
-        for row, start_ns, duration_ns, task in chain(
-            self._compute(), self._communication([*devices])
-        ):
+        runs = chain(self._compute(), self._communication([*devices]))
+        for row, start_ns, duration_ns, task in runs:
             writer.add(task, start_ns, duration_ns, task.counters)
             if launcher := launchers.get(row.get("connectionId")):
                 capture.launches.add(start_ns, duration_ns, launcher)
@@ -131,7 +133,10 @@ class _Database:
         return capture
 
     def _add_host(self, capture: AscendCapture) -> dict[object, HostCall]:
-        """Return the calls by connection: the framework's op, or else CANN's launch."""
+        """Add the host's calls and steps, and return the call that launched each connection id.
+
+        That is the framework's op where there is one, and otherwise CANN's launch.
+        """
         connections = defaultdict(list)
         for row in self._rows("CONNECTION_IDS"):
             connections[row.get("id")].append(row.get("connectionId"))
@@ -147,9 +152,8 @@ class _Database:
                 for link in [connection] if table == "CANN_API" else connections[connection]:
                     launchers[link] = call
         for row, start_ns, duration_ns in self._timed("STEP_TIME"):
-            capture.steps.setdefault(
-                str(row.get("id")), HostCall("ProfilerStep", start_ns, duration_ns)
-            )
+            step = HostCall("ProfilerStep", start_ns, duration_ns)
+            capture.steps.setdefault(str(row.get("id")), step)
         launchers.pop(None, None)
         return launchers
 
@@ -161,8 +165,8 @@ class _Database:
             if name and isinstance(value, int | float) and math.isfinite(value):
                 counters[row.get("globalTaskId")].update([_counter(name, value)])
         for row, start_ns, duration_ns in self._timed("TASK"):
-            if (info := infos.get(key := row.get("globalTaskId"))) is not None:
-                task = self._task(row | info, "name")
+            if (key := row.get("globalTaskId")) in infos:
+                task = self._task(row | infos[key], "name")
                 task.counters |= counters.get(key, {})
                 yield row, start_ns, duration_ns, task
 
@@ -197,6 +201,7 @@ class _Database:
         return details
 
     def _timed(self, table: str) -> Iterator[tuple[_SqlRow, int, int]]:
+        """Yield each row of a table with its start and its duration, and warn of damaged rows."""
         for row in self._rows(table):
             try:
                 start_ns = integer(row.get("startNs"))
@@ -225,7 +230,7 @@ class _Database:
 
 
 def _counter(name: str, value: float) -> tuple[str, Value]:
-    """Under the op table's name, and in its unit."""
+    """Return a hardware counter with the name and the unit that it has in the op table."""
     name = _TOTAL_TIMES.get(name, snake_case(name))
     if name.endswith("_time"):
         return f"{PREFIX}.{name}_us", round(value / 1000, 3)

@@ -1,7 +1,6 @@
-"""Which files make up one capture, and which of them are worth opening. Only names are used."""
+"""Decide from their names which files form one capture, and which are worth opening."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -31,7 +30,7 @@ _LAUNCH_TABLES = (
     r"(?:OpBasicInfo|(?:Pipe|Arithmetic)Utilization|L2Cache|Memory(?:L0|UB)?|ResourceConflictRatio)"
     r"(?:_\d+)*\.csv(?:\.gz)?"
 )
-#: The first that matches a path gives its capture's directory.
+#: The first of these patterns that matches a path gives the directory of its capture.
 _ROOTS = tuple(
     re.compile(pattern, re.DOTALL)
     for pattern in (
@@ -47,7 +46,7 @@ _ROOTS = tuple(
         rf"(.*)/{_LAUNCH_TABLES}$",
     )
 )
-# No path without one of these can match, and most paths of a large tree have none.
+# A quick test that rules out most paths of a large tree before `_ROOTS` is tried.
 _HINT = re.compile(
     rf"_ascend_|PROF|JOB|profiler_|device_\d|/host/|/(?:{_EXPORTED}|{_MINDSPORE}|{_LAUNCH_TABLES})$"
 )
@@ -67,13 +66,14 @@ _RAW_ROOT = re.compile(r"JOB[A-Z]{8,}|PROF_\d+_\w+")
 
 
 def gather(root: str, paths: list[str]) -> dict[str, str]:
+    """Map each path that belongs to an Ascend capture to the directory of that capture."""
     owners = {}
     for path in filter(_HINT.search, paths):
         if match := next(filter(None, (pattern.match(path) for pattern in _ROOTS)), None):
             owners[path] = max(match[1], root, key=len)
     # A framework's directory that was renamed still owns the PROF directories in it.
     frameworks = {owner for path, owner in owners.items() if "/profiler_info" in path[len(owner) :]}
-    for path, owner in owners.items() if frameworks else ():
+    for path, owner in owners.items():
         parent, _, name = owner.rpartition("/")
         if name.startswith("PROF_") and parent in frameworks:
             owners[path] = parent
@@ -82,6 +82,8 @@ def gather(root: str, paths: list[str]) -> dict[str, str]:
 
 @dataclass(frozen=True, slots=True)
 class ProfileFile:
+    """An exported file, and what its name says about it."""
+
     path: Path
     table: str
     kind: str
@@ -92,7 +94,7 @@ class ProfileFile:
 
     @property
     def identity(self) -> tuple[object, ...]:
-        """What a later export of the same thing has in common with it."""
+        """What this file has in common with a later export of the same table."""
         return self.path.parent, self.table, self.kind, self.slice, self.ids
 
     @property
@@ -102,6 +104,8 @@ class ProfileFile:
 
 @dataclass(slots=True)
 class Export:
+    """The files that one export of a run wrote, by their kind."""
+
     #: Whether its files were copied out of the profiler's directories, perhaps beside others.
     loose: bool
     tables: list[ProfileFile] = field(default_factory=list)
@@ -116,20 +120,20 @@ def device_of(path: Path) -> str | None:
 
 
 def device_of_table(path: Path) -> str | None:
-    """Before CANN 7 only a table's name says it, and only if the profiler gave that name."""
+    """Return the device in a table's file name, which before CANN 7 is the only place for it."""
     member = _member(path) if re.fullmatch(_EXPORTED, path.name) else None
     return member.device if member else None
 
 
 def small_files(folder: Folder) -> list[Path]:
-    """Those that describe the run and its clocks, the host's first."""
+    """Return the files that describe the run and its clocks, with the host's first."""
     names = re.compile(rf"{_COLLECTED}|profiler_info.*")
     paths = [p for p in folder.members if names.fullmatch(p.name) and p.suffix != ".done"]
     return sorted(paths, key=lambda path: path.parent.name != "host")
 
 
 def mindspore_files(folder: Folder) -> dict[int, list[Path]]:
-    """By rank."""
+    """Return MindSpore's own files, grouped by rank."""
     ranks: dict[int, list[Path]] = {}
     for path in folder.members:
         if match := re.fullmatch(_MINDSPORE, path.name):
@@ -138,7 +142,10 @@ def mindspore_files(folder: Folder) -> dict[int, list[Path]]:
 
 
 def launch_files(folder: Folder) -> list[list[Path]]:
-    """For each launch under `msprof op`, its tables. Of several, each has KERNEL/NUMBER/."""
+    """Return the tables of `msprof op`, grouped by kernel launch.
+
+    When there are several launches, each has a directory KERNEL/NUMBER/.
+    """
     launches: dict[Path, list[Path]] = {}
     for path in sorted(folder.members, key=lambda p: (p.parent.parent, len(p.parent.name), p)):
         if re.fullmatch(_LAUNCH_TABLES, path.name):
@@ -147,7 +154,7 @@ def launch_files(folder: Folder) -> list[list[Path]]:
 
 
 def raw_directory(folder: Folder) -> Path | None:
-    """The directory to give to the vendor's export command, if this is collected data."""
+    """Return the directory that the vendor's tool must export, if the folder holds raw data."""
     for path in folder.members:
         named = [p for p in path.parents if _RAW_ROOT.fullmatch(p.absolute().name)]
         if named or _RAW.fullmatch(path.name):
@@ -156,8 +163,11 @@ def raw_directory(folder: Folder) -> Path | None:
 
 
 def runs(folder: Folder) -> list[list[Export]]:
-    """Each run in the directory, as its exports: the later ones only repeat the first's ops."""
-    members = list(_members(folder))
+    """Return the exports of each run in a directory, with the preferred export first.
+
+    The later exports of a run only repeat the ops of the first.
+    """
+    members = list(filter(None, map(_member, filter(_is_exported, folder.members))))
     if all(m.path.absolute().parent.name not in _OUTPUT_DIRECTORIES for m in members):
         return [[_export(group, loose=True)] for group in _loose_groups(members)]
     newest = {m.identity: m for m in sorted(members, key=lambda member: member.stamp)}.values()
@@ -166,12 +176,10 @@ def runs(folder: Folder) -> list[list[Export]]:
     return [[_export(group, loose=False) for group in (of_torch, of_msprof) if group]]
 
 
-def _members(folder: Folder) -> Iterator[ProfileFile]:
-    for path in folder.members:
-        exported = path.absolute().parent.name in _OUTPUT_DIRECTORIES
-        wanted = (exported or re.fullmatch(_EXPORTED, path.name)) and path.parent.name != "sqlite"
-        if wanted and (member := _member(path)):
-            yield member
+def _is_exported(path: Path) -> bool:
+    if path.absolute().parent.name in _OUTPUT_DIRECTORIES:
+        return True
+    return path.parent.name != "sqlite" and bool(re.fullmatch(_EXPORTED, path.name))
 
 
 def _member(path: Path) -> ProfileFile | None:
@@ -185,20 +193,21 @@ def _member(path: Path) -> ProfileFile | None:
 
 
 def _loose_groups(members: list[ProfileFile]) -> list[list[ProfileFile]]:
-    """A table that comes again, or is named in another generation's way, is of another run."""
+    """Divide files that were copied into one directory into runs.
+
+    A new run begins when a table comes again, or is named as another generation of the profiler
+    names it.
+    """
 
     def generation(member: ProfileFile) -> tuple[bool, bool]:
         return member.table not in _FRAMEWORK_FILES, bool(member.stamp)
 
     groups: list[list[ProfileFile]] = []
     for member in sorted(members, key=lambda member: (generation(member), member.stamp)):
-        group = groups[-1] if groups else []
-        if not group or any(
-            other.identity == member.identity or generation(other) != generation(member)
-            for other in group
-        ):
-            groups.append(group := [])
-        group.append(member)
+        same_generation = groups and generation(groups[-1][0]) == generation(member)
+        if not same_generation or any(other.identity == member.identity for other in groups[-1]):
+            groups.append([])
+        groups[-1].append(member)
     return groups
 
 
@@ -211,6 +220,6 @@ def _export(members: list[ProfileFile], loose: bool) -> Export:
             export.timelines.append(member)
         elif member.path.parent.name != "timeline":
             export.tables.append(member)
-    if not export.timelines:  # then its parts may be there, each in a file of its own
+    if not export.timelines:  # older releases write each part of the timeline to its own file
         export.timelines = [m for m in members if m.path.parent.name == "timeline"]
     return export

@@ -12,6 +12,7 @@ from nputrace._formats.ascend.capture import (
     AscendCapture,
     Execution,
     HostCall,
+    extent_of,
     sort_outermost_first,
 )
 from nputrace._formats.ascend.inferences import InferenceTasks
@@ -23,7 +24,10 @@ _EXECUTE = frozenset({"aclmdlExecute", "aclmdlExecuteV2"})
 
 
 def executions(capture: AscendCapture) -> list[Execution]:
-    """Each once, however many of top_down, GE's table and the ACL calls list it."""
+    """Return each run of a model once, though up to three tables may list it.
+
+    They are the top-down table, the graph engine's (GE's) table, and the ACL calls.
+    """
     calls = [Execution(call=c) for c in capture.calls if call_name(c.name) in _EXECUTE]
     merged: list[Execution] = []
     by_start: dict[int, Execution] = {}  # in microseconds, which absorbs the tables' rounding
@@ -41,12 +45,15 @@ def executions(capture: AscendCapture) -> list[Execution]:
 
 
 def _apart(one: HostCall, other: HostCall) -> bool:
-    """Two threads may start in the same microsecond."""
+    """Return whether two calls that start in the same microsecond are different calls."""
     return bool(one.thread and other.thread) or abs(one.end_ns - other.end_ns) > ROUNDING_NS
 
 
 def _with_enclosed_stages(ordered: list[Execution]) -> list[Execution]:
-    """Without top_down, only their times tie GE's stages to the call around them."""
+    """Merge each execution that has only GE's stages into the ACL call that encloses it.
+
+    Without the top-down table, nothing but their times ties the two together.
+    """
     result: list[Execution] = []
     for run in ordered:
         last = result[-1] if result else None
@@ -89,7 +96,10 @@ def pair(
 
 
 def _as_levels(inferences: list[InferenceTasks], left: list[Execution]) -> int:
-    """A step, or an unmarked stretch, may hold many executions. Return how many fit nowhere."""
+    """Add the remaining executions as levels to the inferences that they overlap.
+
+    A step may hold many executions. Return how many overlap no inference.
+    """
     hosts = [(work, inference) for inference in inferences if (work := inference.work_ns)]
     lost = 0
     for execution in left:
@@ -105,7 +115,11 @@ def _as_levels(inferences: list[InferenceTasks], left: list[Execution]) -> int:
 def assign_calls(
     inferences: list[InferenceTasks], calls: list[HostCall], everything: bool
 ) -> list[HostCall]:
-    """Fill `levels`, and with `everything` also `calls`. Return the calls that nothing took."""
+    """Give each inference, as its levels, the host calls that enclose its ops.
+
+    With `everything`, also give it the other calls in its time, and return the calls that belong to
+    no inference.
+    """
     timed = [(work, inference) for inference in inferences if (work := inference.work_ns)]
     taken = {call for run in inferences for call in (*run.levels, *run.own_calls)}
     sort_outermost_first(calls)
@@ -129,8 +143,9 @@ def assign_calls(
         inference.calls = [call for call in inference.calls if call not in taken]
         taken.update(inference.calls)
     for work, inference in timed:
-        first_ns = min(call.start_ns for call in (*inference.calls, HostCall("", work[0], 0)))
-        low_ns, high_ns = _host_window_ns(inference) or (first_ns, work[1])
+        first_ns = min([work[0], *(call.start_ns for call in inference.calls)])
+        own = inference.own_calls
+        low_ns, high_ns = extent_of(own) if own else (first_ns, work[1])
         inside = calls[bisect_left(starts_ns, low_ns) : bisect_right(starts_ns, high_ns)]
         inside = [call for call in inside if call not in taken and call.end_ns <= high_ns]
         inference.calls += inside
@@ -144,14 +159,10 @@ def earliest_ns(inference: InferenceTasks) -> int:
     return min(inference.start_ns(), window[0], *(call.start_ns for call in calls))
 
 
-def _host_window_ns(inference: InferenceTasks) -> tuple[int, int] | None:
-    if own := inference.own_calls:
-        return min(call.start_ns for call in own), max(call.end_ns for call in own)
-    return None
-
-
 def _window_ns(inference: InferenceTasks) -> tuple[int, int] | None:
-    iteration = inference.iteration
-    if (window := _host_window_ns(inference)) or not iteration or iteration.start_ns is None:
-        return window
-    return iteration.start_ns, iteration.start_ns + iteration.duration_ns
+    """Return an inference's start and end according to its host calls, or else its iteration."""
+    if own := inference.own_calls:
+        return extent_of(own)
+    if (iteration := inference.iteration) and iteration.start_ns is not None:
+        return iteration.start_ns, iteration.start_ns + iteration.duration_ns
+    return None

@@ -2,9 +2,9 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
-from itertools import repeat
+from itertools import chain, repeat
 from operator import itemgetter
 
 from nputrace._config import Settings
@@ -25,16 +25,18 @@ _Key = tuple[Hashable, str] | Iteration | str | int | None
 
 @dataclass(slots=True, eq=False)
 class InferenceTasks:
+    """The ops and the host calls of one inference."""
+
     id: str | None = None
     iteration: Iteration | None = None
     execution: Execution | None = None
     step: HostCall | None = None
-    #: Whether the capture itself sets it apart, or only the user's `--split-on` does.
+    #: Whether the capture marks this inference. If not, `--split-on` made it, or it is synthetic.
     marked: bool = True
     synthetic: bool = False
     #: Its ops, as rows of the store's blocks.
     pieces: list[tuple[int, Selection]] = field(default_factory=list)
-    #: From its first op's start to its last one's end, if every op has a start.
+    #: The start of its first op and the end of its last, if every op has a start.
     work_ns: tuple[int, int] | None = None
     #: One of its tasks for each device and model.
     places: dict[Hashable, Task] = field(default_factory=dict)
@@ -45,19 +47,20 @@ class InferenceTasks:
 
     @property
     def own_calls(self) -> list[HostCall]:
-        """The host calls that mark it: its step, and its execution's."""
+        """The host calls that define this inference: its step, and the calls of its execution."""
         steps = [self.step] if self.step else []
         return steps + (self.execution.calls if self.execution else [])
 
     def add(self, block: int, rows: Selection, extent_ns: tuple[int, int] | None) -> None:
-        if extent_ns and (earlier := self.work_ns if self.pieces else extent_ns):
+        earlier = self.work_ns if self.pieces else extent_ns
+        if extent_ns and earlier:
             self.work_ns = min(earlier[0], extent_ns[0]), max(earlier[1], extent_ns[1])
         else:
             self.work_ns = None
         self.pieces.append((block, rows))
 
     def start_ns(self) -> int:
-        """For ordering. One that has no time at all keeps its place in the file."""
+        """Return a time to sort by. Inferences without one get 0, and keep the file's order."""
         if self.work_ns:
             return self.work_ns[0]
         if self.iteration:
@@ -72,7 +75,7 @@ def divide(
     found: dict[_Key, InferenceTasks] = {}
     for block, runs in enumerate(capture.ops):
         for key, rows in grouped(keys.of(runs)).items():
-            piece = TaskRuns(runs.tasks, runs.starts_ns, runs.durations_ns, {}).take(rows)
+            piece = runs.without_counters().take(rows)
             if not (inference := found.get(key)):
                 inference = found[key] = keys.inference(key, piece)
             inference.add(block, rows, piece.extent_ns())
@@ -99,6 +102,8 @@ def divide(
 
 
 class _Keys:
+    """Finds for each op a key that says which inference it belongs to."""
+
     def __init__(self, capture: AscendCapture, split_on: str | None) -> None:
         self.windows = _Windows(capture.iterations)
         self._capture, self._tasks = capture, capture.ops.tasks
@@ -118,9 +123,8 @@ class _Keys:
         marks = runs.marks or [None] * len(runs)
         if None not in marks and not runs.by_step:
             return zip(map(self.places.__getitem__, runs.tasks), map(str, marks), strict=True)
-        if not (self.windows.all or self._steps or self._splits) and (
-            runs.by_step or not runs.marks
-        ):
+        only_marks = not (self.windows.all or self._steps or self._splits)
+        if only_marks and (runs.by_step or not runs.marks):
             return marks
         starts_ns = runs.starts_ns or repeat(None)
         return map(
@@ -138,7 +142,7 @@ class _Keys:
         return key or (self._splits.of(position, start_ns) if self._splits else None)
 
     def _step(self, start_ns: int, duration_ns: int) -> str | None:
-        """The device lags behind the host, so an op belongs to the step that launched it."""
+        """Return the step that launched an op. The device lags, so the op may run much later."""
         launcher = self._capture.launches.find(start_ns, duration_ns)
         time_ns = launcher.start_ns if launcher else start_ns
         if not (after := bisect_right(self._steps, time_ns, key=itemgetter(0))):
@@ -161,7 +165,10 @@ class _Keys:
 
 
 class _Splits:
-    """Each run of one op begins an inference on its device. What precedes the first has none."""
+    """Begins a new inference on a device each time that the op of `--split-on` runs there.
+
+    Ops before its first run belong to none of these inferences.
+    """
 
     def __init__(self, ops: RunStore, name: str) -> None:
         self._tasks = ops.tasks
@@ -170,21 +177,19 @@ class _Splits:
             n for n, task in enumerate(ops.tasks) if name in (task.kind, task.span_name)
         }
         self._starts: dict[str | None, list[tuple[int, int]]] = defaultdict(list)
-        for number, (start_ns, position) in enumerate(timed := sorted(self._runs(ops)), 1):
+        timed = chain.from_iterable(zip(r.starts_ns or (), r.tasks, strict=False) for r in ops)
+        firsts = sorted(pair for pair in timed if pair[1] in self._first)
+        for number, (start_ns, position) in enumerate(firsts, 1):
             self._starts[ops.tasks[position].device].append((start_ns, number))
-        self._count = len(timed)
+        self._count = len(firsts)
         self._current: dict[str | None, int] = {}
 
-    def _runs(self, ops: RunStore) -> Iterator[tuple[int, int]]:
-        for runs in ops:
-            pairs = zip(runs.starts_ns or (), runs.tasks, strict=False)
-            yield from (pair for pair in pairs if pair[1] in self._first)
-
     def of(self, position: int, start_ns: int | None) -> int | None:
-        """Ops without starts must be given in the order of the file."""
+        """Return the number of an op's inference. Ops without starts must come in file order."""
         device = self._tasks[position].device
         if start_ns is not None:
-            after = bisect_right(starts := self._starts[device], start_ns, key=itemgetter(0))
+            starts = self._starts[device]
+            after = bisect_right(starts, start_ns, key=itemgetter(0))
             return starts[after - 1][1] if after else None
         if position in self._first:
             self._current[device] = self._count = self._count + 1
@@ -192,6 +197,8 @@ class _Splits:
 
 
 class _Windows:
+    """Finds the iteration that an op ran in, by the op's start or by its `Infer ID`."""
+
     def __init__(self, iterations: list[Iteration]) -> None:
         # A table and a timeline list the same ones, and the timeline may not know the device.
         with_device = {(run.model_id, run.id) for run in iterations if run.device}

@@ -1,4 +1,7 @@
-"""Add what other tables know about an op to its runs. Ids repeat, so they are never enough."""
+"""Add to each op what other tables say about it.
+
+Task ids repeat within a capture, so a match also needs the same stream, device and model.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
@@ -7,21 +10,19 @@ from dataclasses import replace
 from nputrace._formats.ascend.capture import PREFIX, compatible, type_in_name
 from nputrace._formats.ascend.op_tables import IDENTITY, TASK_ID, task_of
 from nputrace._formats.ascend.runs import RunStore, Task, TaskRuns, columns_of
-from nputrace._formats.ascend.schemas import TableKind, TableSchema, attributes
-from nputrace._input.tables import Table
+from nputrace._formats.ascend.schemas import AscendTable, TableKind, attributes
 from nputrace._model import attributes as attr
 from nputrace._model.records import Attributes, Value
 
 
-def untimed_tasks(table: Table[TableSchema], device: str | None) -> list[Task]:
-    """The rows of a table that has no times, as tasks."""
+def untimed_tasks(table: AscendTable) -> list[Task]:
+    """Return a task for each row of a table that has no times."""
     schema, found = table.schema, []
     others = schema.others(*IDENTITY, "original_ops")
     for row in table.rows:
-        found.append(fact := task_of(schema, row, device))
-        (fact.counters if schema.kind is TableKind.COUNTERS else fact.details).update(
-            attributes(row, others)
-        )
+        found.append(fact := task_of(schema, row, table.device))
+        figures = fact.counters if schema.kind is TableKind.COUNTERS else fact.details
+        figures.update(attributes(row, others))
         if originals := schema.text(row, "original_ops"):
             parts = originals.split(";" if ";" in originals else ",")
             fact.details[attr.OP_FUSED] = tuple(filter(None, map(str.strip, parts)))
@@ -29,16 +30,18 @@ def untimed_tasks(table: Table[TableSchema], device: str | None) -> list[Task]:
 
 
 def add_details(tasks: Iterable[Task], rows: list[Task], counter_names: set[str]) -> None:
-    """By the op's name, or for a task that has none by its stream and its id."""
+    """Give each task the type, model and details of the row that is about the same op.
+
+    Tasks are matched by name. One without a name is matched by its stream and its id.
+    """
     index: dict[Hashable, list[Task]] = defaultdict(list)
     for row in rows:
         index[row.name].append(row)
         if row.task_id:
             index[row.stream, row.task_id].append(row)
-    for task in tasks if rows else ():
-        matching = [
-            r for r in index.get(task.name or (task.stream, task.task_id), ()) if _fits(task, r)
-        ]
+    for task in tasks:
+        candidates = index.get(task.name or (task.stream, task.task_id), ())
+        matching = [row for row in candidates if _fits(task, row)]
         # One op may be several tasks, each with a row.
         same_task = (row for row in matching if row.task_id == task.task_id)
         if fact := next(same_task, matching[0] if matching else None):
@@ -49,7 +52,11 @@ def add_details(tasks: Iterable[Task], rows: list[Task], counter_names: set[str]
 
 
 def with_counters(store: RunStore, rows: list[Task]) -> RunStore:
-    """Row by row if every run has one. A single row for several runs is marked as shared."""
+    """Return the store with each run's counters added from the rows of a counter table.
+
+    If an op has as many rows as runs, they are paired in order. Otherwise all its runs get the
+    first row, and are marked as sharing it.
+    """
     if not rows:
         return store
     listed: dict[Hashable, list[Task]] = defaultdict(list)
@@ -71,23 +78,23 @@ def with_counters(store: RunStore, rows: list[Task]) -> RunStore:
         for task, own in candidates(runs):
             exact = len(own) == wanted[own]
             counters = _new(own[given[own] if exact else 0].counters, task) if own else {}
-            added.append(
-                counters | ({f"{PREFIX}.counters_shared": True} if own and not exact else {})
-            )
+            if own and not exact:
+                counters[f"{PREFIX}.counters_shared"] = True
+            added.append(counters)
             given[own] += 1
         result.add(replace(runs, counters=columns_of(added) | runs.counters))
     return result
 
 
 def name_models(tasks: Iterable[Task], rows: Iterable[Task]) -> None:
-    """A whole export names its models only in the fusion table."""
+    """Give tasks their model's name, which an export has only in its fusion table."""
     names = {row.model_id: row.model for row in rows if row.model_id and row.model}
-    for task in tasks if names else ():
+    for task in tasks:
         task.model = task.model or names.get(task.model_id or "")
 
 
 def _new(attributes: dict[str, Value], task: Task) -> dict[str, Value]:
-    """The op's own table wins where two have a column."""
+    """Return the attributes that a task does not have yet, so that its own table wins."""
     return {k: v for k, v in attributes.items() if k not in task.details and k not in task.counters}
 
 

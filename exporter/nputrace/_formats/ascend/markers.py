@@ -1,4 +1,4 @@
-"""Recognise Ascend's files, without importing the readers, which takes long."""
+"""Recognise Ascend's files without importing the readers, which are slow to import."""
 
 import re
 from collections.abc import Iterator
@@ -18,13 +18,13 @@ HEADINGS = (
 )
 #: A timeline has one of these.
 TIMELINE_MARKERS = ("ascend hardware", '"task type"', "ascendcl@", '"model id:')
-#: MindSpore's has this among the arguments of an op.
+#: MindSpore's timeline has this among the arguments of an op.
 MINDSPORE_MARKER = '"fullname"'
 _RAW_LOG = re.compile(r".*\.slice_\d+")
 
 
 def refuse_raw_log(source: Source) -> None:
-    """The collector's layouts are not published, so a file's name must help."""
+    """Refuse one of the collector's binary logs. Their layout is unpublished, so go by name."""
     name = source.path.name if source.path else ""
     if not (_RAW_LOG.fullmatch(name) and source.is_binary()):
         return
@@ -52,7 +52,7 @@ def export_command(job: str) -> str:
 
 
 def refuse_report(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
-    """Its layout is undocumented, so nothing is guessed."""
+    """Refuse a report as hiprof prints it, since that layout is undocumented."""
     if any(map(_HIPROF_REPORT.search, plain_chunks(source))):
         cause = "this is an Ascend report as hiprof prints it, not an exported table"
         remedy = f"{export_command('JOB_DIRECTORY')}, and convert that directory"

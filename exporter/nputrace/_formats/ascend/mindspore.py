@@ -18,16 +18,14 @@ from typing import Any
 
 from nputrace._formats.ascend.capture import PREFIX, AscendCapture, Iteration, type_in_name
 from nputrace._formats.ascend.markers import MINDSPORE_MARKER
-from nputrace._formats.ascend.op_tables import warn_damaged
 from nputrace._formats.ascend.runs import RunStore, RunWriter, Task
-from nputrace._formats.ascend.schemas import TableSchema
+from nputrace._formats.ascend.schemas import AscendTable, TableSchema
 from nputrace._input.json_stream import JsonText
 from nputrace._input.limits import check_held
 from nputrace._input.source import Source
-from nputrace._input.tables import Row, Table
+from nputrace._input.tables import Row
 from nputrace._input.values import flattened, integer, length_ns, to_ns
 from nputrace._model.diagnostics import Diagnostics
-from nputrace._model.records import Value
 
 _TICK_NS = 10
 _PHASES = ("iteration_interval", "fp_and_bp", "fp", "tail")
@@ -37,40 +35,36 @@ _CORES = {"9000": "AI_CPU", "10000": _COMMUNICATION, "11000": "HOST_CPU"}
 _OVERLAP_PROCESS, _STEPS_THREAD, _SCOPES_THREAD = "12000", "100000", "100001"
 _MERGED_THREADS = frozenset(map(str, range(7997, 8003)))
 
-#: An op, its start and its length.
+#: An op, its start and its duration.
 _Run = tuple[Task, int, int]
 
 
-def add_steps(
-    capture: AscendCapture, table: Table[TableSchema], device: str | None, diagnostics: Diagnostics
-) -> None:
-    """Call this when the capture has its ops."""
+def add_steps(capture: AscendCapture, table: AscendTable) -> None:
+    """Add each step as an iteration, with its collectives. The capture must have its ops."""
     if capture.from_timeline:
         return  # nothing relates the timeline's clock to this table's
     schema, writer = table.schema, RunWriter(capture.ops)
     starts_ns = sorted(start for runs in capture.ops for start in runs.starts_ns or ())
     listed = {task.name.rpartition("/")[2].lower() for task in capture.ops.tasks}
     for row in table.rows:
-        try:
+        if (step := schema.id(row, "step_num")) == "-":
+            continue
+        with table.skipping_damaged(row):
             start_ns, duration_ns = (_ticks_ns(schema, row, n) for n in ("start_point", "total"))
-            phases: dict[str, Value] = {
-                f"{PREFIX}.{name}_us": _ticks_ns(schema, row, name) / 1000
-                for name in _PHASES
-                if schema.text(row, name)
-            }
+            iteration = Iteration(step, start_ns, duration_ns, table.device)
+            for name in _PHASES:
+                if schema.text(row, name):
+                    time_us = _ticks_ns(schema, row, name) / 1000
+                    iteration.attributes[f"{PREFIX}.{name}_us"] = time_us
             collectives = list(_collectives(schema, row, listed))
-        except ValueError as error:
-            if schema.text(row, "step_num") != "-":
-                warn_damaged(error, row, diagnostics)
-            continue
-        if (step := schema.id(row, "step_num")) == "-" or not duration_ns:
-            continue
-        capture.iterations.append(Iteration(step, start_ns, duration_ns, device, None, phases))
-        capture.lists_every_iteration = True
-        # Ops are kept for the first steps only. The others must not seem to do nothing but send.
-        if bisect_left(starts_ns, start_ns) < bisect_left(starts_ns, start_ns + duration_ns):
-            for run in collectives:
-                writer.add(*run, {})
+            if duration_ns:
+                capture.iterations.append(iteration)
+                capture.lists_every_iteration = True
+            # MindSpore keeps the ops of the first steps only. Later steps get no collectives
+            # either, or they would seem to do nothing but communicate.
+            if bisect_left(starts_ns, start_ns) < bisect_left(starts_ns, start_ns + duration_ns):
+                for run in collectives:
+                    writer.add(*run, {})
     writer.flush()
 
 
@@ -79,7 +73,10 @@ def _ticks_ns(schema: TableSchema, row: Row, name: str) -> int:
 
 
 def _collectives(schema: TableSchema, row: Row, listed: set[str]) -> Iterator[_Run]:
-    """Each has three columns, such as stream_36_0_AllReduce-op7 with its start and end points."""
+    """Yield a step's communication ops, except those that the op table lists already.
+
+    Each has three columns: a duration such as `stream_36_0_AllReduce-op7`, a start and an end.
+    """
     for name in schema.positions:
         if name.startswith("stream_") and f"{name}_start_point" in schema.positions:
             _, stream, _, op = [*name.split("_", 3), "", ""][:4]
@@ -88,18 +85,16 @@ def _collectives(schema: TableSchema, row: Row, listed: set[str]) -> Iterator[_R
                 heading = schema.headings[schema.positions[name]]
                 kind = type_in_name(heading.split("_", 3)[-1]) or "Collective"
                 task = Task(heading, kind, _COMMUNICATION, stream=stream)
-                yield (
-                    task,
-                    _ticks_ns(schema, row, f"{name}_start_point"),
-                    _ticks_ns(schema, row, name),
-                )
+                start_ns = _ticks_ns(schema, row, f"{name}_start_point")
+                yield task, start_ns, _ticks_ns(schema, row, name)
 
 
 def add_timeline(capture: AscendCapture, source: Source, diagnostics: Diagnostics) -> bool:
-    """Return whether the file is MindSpore's timeline."""
+    """Add the ops that the tables lack, and return whether the file is MindSpore's timeline."""
     if not source.mentions([MINDSPORE_MARKER]):
         return False
-    runs, steps = _parse_timeline(source, faults := Diagnostics(""))
+    faults = Diagnostics("")
+    runs, steps = _parse_timeline(source, faults)
     if not any("/" in task.name and task.kind and not task.core for task, _, _ in runs):
         return False
     diagnostics.adopt(faults)
@@ -151,7 +146,10 @@ def _task(name: str, core: str | None, stream: str, args: dict[str, Any]) -> Tas
 
 
 def _offset_ns(runs: list[_Run], ops: RunStore) -> int | None:
-    """From the timeline's clock to the op table's, by the first run of the table's first op."""
+    """Return what must be added to a time of the timeline to put it on the op table's clock.
+
+    The first run of the table's first op is in both, and so relates them.
+    """
     first = ops.block(0)
     name = ops.tasks[first.tasks[0]].name
     ours = min((start_ns for task, start_ns, _ in runs if task.name == name), default=None)

@@ -15,13 +15,11 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from nputrace._formats.ascend.capture import PREFIX
-from nputrace._formats.ascend.op_tables import warn_damaged
-from nputrace._formats.ascend.schemas import TableKind, TableSchema, attributes
+from nputrace._formats.ascend.schemas import AscendTable, TableKind, TableSchema, attributes
 from nputrace._formats.common.names import short_name
 from nputrace._input.limits import check_spans
-from nputrace._input.tables import Table
+from nputrace._input.tables import Row
 from nputrace._model import attributes as attr
-from nputrace._model.diagnostics import Diagnostics
 from nputrace._model.identity import digest_of_numbers
 from nputrace._model.records import Record, Span, Tier, Value, shared_op
 
@@ -38,44 +36,28 @@ _OP_TABLE_NAMES = {
 
 
 class KernelLaunches:
-    """The tables of one directory, or of one file."""
+    """Collects the kernel launches and the counters in one directory or one file."""
 
     def __init__(self) -> None:
-        self._launches: list[tuple[Span, str, int]] = []  # each with its kernel's name and its line
+        self._launches: list[tuple[Span, int]] = []  # each op's span, and its line
         self._counters: dict[str, Value] = {}
 
     @property
     def has_only_counters(self) -> bool:
         return bool(self._counters) and not self._launches
 
-    def add(self, table: Table[TableSchema], diagnostics: Diagnostics) -> None:
+    def add(self, table: AscendTable) -> None:
         if table.schema.kind is TableKind.BLOCK_COUNTERS:
             self._counters |= _block_means(table)
             return
-        schema = table.schema
-        others = schema.others("op_name", "op_type", "task_duration", "device_id")
         for row in table.rows:
-            try:
-                unit = schema.unit("task_duration") or "us"
-                duration_ns = schema.length_ns(row, "task_duration", unit)
-            except ValueError as error:
-                warn_damaged(error, row, diagnostics)
-                continue
-            name = schema.text(row, "op_name") or "kernel"
-            kernel, kind = short_name(name), schema.text(row, "op_type")
-            constant: dict[str, Value] = {attr.OP_NAME: name, attr.OP_TYPE: kernel}
-            if device := schema.id(row, "device_id"):
-                constant[attr.DEVICE] = device
-            if kind:
-                constant[attr.CORE_ID] = _CORES.get(kind.lower(), kind)
-            op = shared_op(kernel, Tier.OP, attributes=constant | {attr.OP_FALLBACK: False})
-            span = Span(op, duration_ns, attributes=dict(attributes(row, others)))
-            self._launches.append((span, kernel, row.line))
-            check_spans(len(self._launches), "profile fewer launches", row.line)
+            with table.skipping_damaged(row):
+                self._launches.append((_launch_span(table.schema, row), row.line))
+                check_spans(len(self._launches), "profile fewer launches", row.line)
 
     def records(self, position: int = 0) -> Iterator[Record]:
-        """Each launch is an inference, and its kernel the model, so that kernels are not pooled."""
-        for span, kernel, line in self._launches:
+        """Yield each launch as an inference. Its kernel is its model, to keep kernels apart."""
+        for span, line in self._launches:
             if len(self._launches) == 1:
                 span.annotate(self._counters)
             children = [span]
@@ -84,11 +66,27 @@ class KernelLaunches:
                 children = [Span(op, None, children=children)]
             root = Span(shared_op("inference", Tier.INFERENCE), span.duration_ns, None, children)
             key = f"{position}.{digest_of_numbers([span.duration_ns or 0])}"
-            yield Record(root, key, line=line, model=kernel)
+            yield Record(root, key, line=line, model=span.op.name)
 
 
-def _block_means(table: Table[TableSchema]) -> dict[str, Value]:
-    """A row is a cube or a vector core, and has N/A for the other kind's counters."""
+def _launch_span(schema: TableSchema, row: Row) -> Span:
+    duration_ns = schema.length_ns(row, "task_duration", schema.unit("task_duration") or "us")
+    name = schema.text(row, "op_name") or "kernel"
+    constant: dict[str, Value] = {attr.OP_NAME: name, attr.OP_TYPE: short_name(name)}
+    if device := schema.id(row, "device_id"):
+        constant[attr.DEVICE] = device
+    if kind := schema.text(row, "op_type"):
+        constant[attr.CORE_ID] = _CORES.get(kind.lower(), kind)
+    op = shared_op(short_name(name), Tier.OP, attributes=constant | {attr.OP_FALLBACK: False})
+    others = schema.others("op_name", "op_type", "task_duration", "device_id")
+    return Span(op, duration_ns, attributes=dict(attributes(row, others)))
+
+
+def _block_means(table: AscendTable) -> dict[str, Value]:
+    """Return each counter's mean over the blocks that have it.
+
+    A row is a cube core or a vector core, and has N/A for the other kind's counters.
+    """
     columns, values = table.schema.others("block_id", "sub_block_id"), defaultdict(list)
     for row in table.rows:
         for name, value in attributes(row, columns):
@@ -96,6 +94,6 @@ def _block_means(table: Table[TableSchema]) -> dict[str, Value]:
                 values[_OP_TABLE_NAMES.get(name, name)].append(value)
     means: dict[str, Value] = {name: round(fmean(blocks), 6) for name, blocks in values.items()}
     for name in (f"{PREFIX}.aicore_time_us", f"{PREFIX}.aiv_time_us"):
-        if name in values:  # the slowest block sets the kernel's length
+        if name in values:  # the slowest block sets the kernel's duration
             means[f"{name.removesuffix('_us')}_max_us"] = max(values[name])
     return means

@@ -12,9 +12,10 @@ Any other column becomes an attribute. Empty and `N/A` cells are ignored, and so
 from collections.abc import Iterator
 
 from nputrace._formats.ascend.capture import PREFIX, is_op, type_in_name
-from nputrace._formats.ascend.clocks import Clocks, duration_unit
+from nputrace._formats.ascend.clocks import Clocks
 from nputrace._formats.ascend.runs import RunStore, RunWriter, Task, TaskRuns
 from nputrace._formats.ascend.schemas import (
+    AscendTable,
     TableKind,
     TableSchema,
     attributes,
@@ -23,11 +24,9 @@ from nputrace._formats.ascend.schemas import (
 )
 from nputrace._formats.common.printed_stats import printed_stats
 from nputrace._input.limits import check_spans
-from nputrace._input.tables import PADDING, ColumnBatch, Row, Table
+from nputrace._input.tables import PADDING, ColumnBatch, Row
 from nputrace._input.values import column_to_ns, to_ns, typed
 from nputrace._model import attributes as attr
-from nputrace._model.columns import Column
-from nputrace._model.diagnostics import Code, Diagnostics
 
 TASK_ID = f"{PREFIX}.task_id"
 #: The columns that say which op a row is about, and those that say which run of it.
@@ -38,19 +37,11 @@ _DETAILS = ("shapes", "types", "formats", "dim", "state", "eligible", "context_i
 
 
 class OpTable:
-    """Reads a table of runs into a store: a column at a time, or if that fails row by row."""
+    """Reads a table of op runs into a store, by whole columns or, if that fails, row by row."""
 
-    def __init__(
-        self,
-        table: Table[TableSchema],
-        device: str | None,
-        store: RunStore,
-        clocks: Clocks,
-        diagnostics: Diagnostics,
-    ) -> None:
-        self._table, self._schema, self._device = table, table.schema, device
-        self._store, self._clocks, self._diagnostics = store, clocks, diagnostics
-        self._start_unit, self._unit = clocks.op_units(table, diagnostics)
+    def __init__(self, table: AscendTable, store: RunStore, clocks: Clocks) -> None:
+        self._table, self._schema, self._store, self._clocks = table, table.schema, store, clocks
+        self._start_unit, self._unit = clocks.op_units(table)
         positions = table.schema.positions
         others = table.schema.others(
             *_CONSTANT, *_MARKS, "task_start_time", "task_duration", "task_stop"
@@ -70,7 +61,8 @@ class OpTable:
                 self._store.add(self._columns(block))
             except ValueError:
                 for row in block.rows():
-                    self._add_row(row, writer)
+                    with self._table.skipping_damaged(row):
+                        self._add_row(row, writer)
                 writer.flush()
 
     def _columns(self, block: ColumnBatch) -> TaskRuns:
@@ -90,13 +82,13 @@ class OpTable:
         except KeyError:
             tasks = list(map(self._position_of, keys))
         counters = {name: column_values(name, columns[n]) for n, name in self._counters}
-        counters = {name: column for name, column in counters.items() if _has_values(column)}
+        counters = {name: c for name, c in counters.items() if any(v is not None for v in c)}
         runs = TaskRuns(tasks, starts_ns, durations_ns, counters, by_step=self._mark == "step_id")
         if self._mark:
             cells = columns[positions[self._mark]]
             ids = {cell: id_of(cell) for cell in set(cells)}
             runs.marks = list(map(ids.__getitem__, cells)) if any(ids.values()) else None
-        if starts_ns:  # for a row without a start that may follow
+        if starts_ns:  # a later row without a start is ordered after this one
             last = self._store.tasks[tasks[-1]]
             self._starts_ns[last.device, last.stream] = starts_ns[-1]
         return runs
@@ -110,7 +102,7 @@ class OpTable:
         return self._tasks[key]
 
     def _task(self, row: Row) -> Task:
-        task = task_of(self._schema, row, self._device)
+        task = task_of(self._schema, row, self._table.device)
         if not (task.name or task.kind or task.core or task.task_id):
             raise ValueError("no op is named")
         if is_control_row(task):
@@ -121,52 +113,37 @@ class OpTable:
     def _add_row(self, row: Row, writer: RunWriter) -> None:
         schema, start_ns = self._schema, None
         if is_control_row(task_of(schema, row, None)):
-            return  # its times may be placeholders, such as a length of -0.001
-        try:
-            duration_ns, task = schema.length_ns(row, "task_duration", self._unit), self._task(row)
-            if self._start_unit:
-                start, stream = schema.text(row, "task_start_time"), (task.device, task.stream)
-                task.placed = not start and stream in self._starts_ns
-                if not task.placed:
-                    printed_ns = to_ns(start or "N/A", self._start_unit)
-                    self._starts_ns[stream] = self._clocks.on_timeline(printed_ns)
-                start_ns = self._starts_ns[stream]
-        except ValueError as error:
-            warn_damaged(error, row, self._diagnostics)
-            return
+            return  # its times may be placeholders, such as a duration of -0.001
+        duration_ns, task = schema.length_ns(row, "task_duration", self._unit), self._task(row)
+        if self._start_unit:
+            start, stream = schema.text(row, "task_start_time"), (task.device, task.stream)
+            task.placed = not start and stream in self._starts_ns
+            if not task.placed:
+                printed_ns = to_ns(start or "N/A", self._start_unit)
+                self._starts_ns[stream] = self._clocks.on_timeline(printed_ns)
+            start_ns = self._starts_ns[stream]
         if schema.kind is TableKind.OPS or is_op(task.name, task.core):
             counters = dict(attributes(row, self._counters))
             writer.add(task, start_ns, duration_ns, counters, schema.id(row, self._mark))
 
 
 def is_control_row(task: Task) -> bool:
-    """Where kernels are launched directly, the op table lists the runtime's own tasks too."""
+    """Return whether a row is one of the runtime's own tasks, rather than an op.
+
+    The op table lists those too when kernels are launched directly.
+    """
     unknown = task.core == "UNKNOWN" and not task.name
     return not task.kind and bool(task.core) and (unknown or not is_op("", task.core))
 
 
-def _has_values(column: Column) -> bool:
-    return any(value is not None for value in column)
-
-
-def totals(
-    table: Table[TableSchema], device: str | None, diagnostics: Diagnostics
-) -> Iterator[Task]:
+def totals(table: AscendTable) -> Iterator[Task]:
+    """Yield a task for each row of a table of totals or means, with that time as its duration."""
     schema = table.schema
-    unit = (
-        "ms"
-        if schema.kind is TableKind.OP_MEANS
-        else duration_unit(table, "time", "us", diagnostics)
-    )
+    unit = "ms" if schema.kind is TableKind.OP_MEANS else table.duration_unit("time", "us")
     others = schema.others(*_CONSTANT, *_MARKS, "time", "count")
     for count, row in enumerate(table.rows):
-        task = task_of(schema, row, device)
-        try:
-            task.duration_ns = schema.length_ns(row, "time", unit)
-        except ValueError as error:
-            warn_damaged(error, row, diagnostics)
-            continue
         check_spans(count, "export a shorter run", row.line)
+        task = task_of(schema, row, table.device)
         task.counters = dict(attributes(row, others))
         if isinstance(calls := typed(schema.id(row, "count") or ""), int):
             task.counters[attr.CALLS] = calls
@@ -174,8 +151,10 @@ def totals(
             column = figure if figure in schema.positions else f"{figure}_time"
             text = schema.text(row, column)
             task.counters |= printed_stats(schema.unit(column) or unit, **{name: text})
-        if schema.kind is not TableKind.SCHEDULER or is_op(task.name, task.core):
-            yield task
+        with table.skipping_damaged(row):
+            task.duration_ns = schema.length_ns(row, "time", unit)
+            if schema.kind is not TableKind.SCHEDULER or is_op(task.name, task.core):
+                yield task
 
 
 def task_of(schema: TableSchema, row: Row, device: str | None) -> Task:
@@ -190,8 +169,3 @@ def task_of(schema: TableSchema, row: Row, device: str | None) -> Task:
         stream=schema.id(row, "stream_id"),
         task_id=schema.id(row, "task_id"),
     )
-
-
-def warn_damaged(error: ValueError, row: Row, diagnostics: Diagnostics) -> None:
-    cause = f"{error!s:.80}, so this row was left out"
-    diagnostics.warn(Code.DAMAGED, cause, "export the table again", row.line)

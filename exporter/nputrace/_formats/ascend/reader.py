@@ -27,13 +27,15 @@ _SETTINGS = re.compile(r'"(rank_id|cann_version|torch_npu_version)"\s*:\s*"?([\w
 
 
 def read_text(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
-    tables = TableSet(capture := AscendCapture(), clocks := Clocks())
+    capture, clocks = AscendCapture(), Clocks()
+    tables = TableSet(capture, clocks)
     device = directories.device_of_table(source.path) if source.path else None
     tables.read(source, device, diagnostics)
     tables.add_ops()
     tables.finish()
     if not capture.found and not mindspore.add_timeline(capture, source, diagnostics):
-        (timeline := Timeline(clocks, settings.host_calls)).read(source, diagnostics)
+        timeline = Timeline(clocks, settings.host_calls)
+        timeline.read(source, diagnostics)
         capture = timeline.capture()
     for record in chain(tables.launches.records(), records(capture, settings, diagnostics)):
         record.pending = f"{record.key}.{len(capture.ops)}"  # tables have no end marker
@@ -48,15 +50,14 @@ def read_database(source: Source, settings: Settings, diagnostics: Diagnostics) 
 
 
 def read_folder(folder: Folder, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
-    reading, found = _FolderReading(folder, settings, diagnostics), False
+    reading = _FolderReading(folder, settings, diagnostics)
     has_journal = any(map(database.is_live_journal, folder.members))
     for record in reading.records():
-        found = True
+        reading.recognised = True
         if has_journal or diagnostics.is_cut_short():
             record.pending = f"{record.key}.{folder.modified_ns}"  # it is still being written
         yield record
-    found |= reading.recognised
-    if not found and (raw := directories.raw_directory(folder)):
+    if not reading.recognised and (raw := directories.raw_directory(folder)):
         name = shlex.quote(as_text(str(raw)))
         is_job = raw.absolute().name.startswith("JOB")
         remedy = export_command(name) if is_job else f"run `msprof --export=on --output={name}`"
@@ -71,7 +72,7 @@ class _FolderReading:
 
     def records(self) -> Iterator[Record]:
         captures = list(self._msprof_captures())
-        if not any(capture.ops for capture in captures):  # MindSpore's files only restate those
+        if not any(capture.ops for capture in captures):  # otherwise MindSpore's files repeat them
             ranks = directories.mindspore_files(self._folder).items()
             captures = [self._mindspore_capture(*rank) for rank in ranks] or captures
         for capture in captures:
@@ -80,25 +81,30 @@ class _FolderReading:
         for position, paths in enumerate(directories.launch_files(self._folder)):
             tables = TableSet(AscendCapture(), Clocks())
             for path in paths:
-                with self._opened(path) as (source, faults):
-                    tables.read(source, None, faults)
+                self._read_table(tables, path)
             yield from tables.launches.records(position)
 
+    def _read_table(self, tables: TableSet, path: Path, device: str | None = None) -> None:
+        with self._opened(path) as (source, faults):
+            if any(map(source.head().lower().__contains__, HEADINGS)):
+                tables.read(source, device, faults)
+
     def _mindspore_capture(self, rank: int, paths: list[Path]) -> AscendCapture:
-        tables = TableSet(capture := AscendCapture(attributes={f"{PREFIX}.rank": rank}), Clocks())
-        for path in sorted(paths, key=lambda path: "timeline_display" in path.name):
-            with self._opened(path) as (source, faults):
-                if "timeline_display" in path.name:
-                    tables.add_ops()
-                    mindspore.add_timeline(capture, source, faults)
-                elif _has_a_table(source):
-                    tables.read(source, None, faults)
+        capture = AscendCapture(attributes={f"{PREFIX}.rank": rank})
+        tables = TableSet(capture, Clocks())
+        timelines = [path for path in paths if "timeline_display" in path.name]
+        for path in paths:
+            if path not in timelines:
+                self._read_table(tables, path)
         tables.add_ops()
+        for path in timelines:
+            with self._opened(path) as (source, faults):
+                mindspore.add_timeline(capture, source, faults)
         tables.finish()
         return capture
 
     def _msprof_captures(self) -> Iterator[AscendCapture]:
-        """There are several only where files of different runs were copied together."""
+        """Yield a capture for each run. There are several only if runs were copied together."""
         earlier: list[RunStore] = []
         for exports in directories.runs(self._folder):
             for capture in self._run(exports):
@@ -107,15 +113,14 @@ class _FolderReading:
                     yield capture
 
     def _run(self, exports: list[Export]) -> list[AscendCapture]:
+        """Read a run's exports until one has ops. Return its capture, then any of other runs."""
         clocks, about = self._small_files()
-        tables = TableSet(capture := AscendCapture(began_ns=clocks.began_ns), clocks)
-        other_runs = []
+        capture = AscendCapture(began_ns=clocks.began_ns)
+        tables, other_runs = TableSet(capture, clocks), []
         for export in exports:
             _check_slices([*export.tables, *export.timelines], self._diagnostics)
             for member in export.tables:
-                with self._opened(member.path) as (source, faults):
-                    if _has_a_table(source):
-                        tables.read(source, member.device, faults)
+                self._read_table(tables, member.path, member.device)
             tables.add_ops()
             may_skim = not (self._settings.host_calls or export.loose or tables.has_iterations)
             shortest_ns = capture.ops.shortest_step_ns() if may_skim else 0
@@ -135,23 +140,24 @@ class _FolderReading:
     def _other_sources(
         self, export: Export, clocks: Clocks, ops_wanted: bool, shortest_ns: int
     ) -> Iterator[AscendCapture]:
-        """A database says more about ops, and a timeline about the host."""
+        """Yield what an export's databases and its timeline say, reading each only when asked.
 
-        def databases() -> Iterator[AscendCapture]:
-            for member in export.databases:
-                found = AscendCapture()
-                with self._opened(member.path) as (source, faults):
-                    found = database.read(source, faults)
-                yield found
-
+        A database says more about ops, so it comes first if those are wanted. A timeline says
+        more about the host.
+        """
+        databases = map(self._database, export.databases)
         if ops_wanted:
-            yield from databases()
+            yield from databases
         capture = self._timeline(export, clocks, shortest_ns)
         if shortest_ns and capture.iterations:  # they divide the ops more finely than steps do
             capture = self._timeline(export, clocks, 0)
         yield capture
-        if not ops_wanted:
-            yield from databases()
+        yield from databases
+
+    def _database(self, member: ProfileFile) -> AscendCapture:
+        with self._opened(member.path) as (source, faults):
+            return database.read(source, faults)
+        return AscendCapture()  # it is damaged, which has been reported
 
     def _timeline(self, export: Export, clocks: Clocks, shortest_work_ns: int) -> AscendCapture:
         timeline = Timeline(clocks, self._settings.host_calls)
@@ -173,7 +179,7 @@ class _FolderReading:
 
     @contextmanager
     def _opened(self, path: Path) -> Iterator[tuple[Source, Diagnostics]]:
-        """A fault in one file is reported under its name, and costs the others nothing."""
+        """Open one file. A fault in it is reported under its name, and does not stop the rest."""
         faults = self._diagnostics.about(as_text(self._folder.name_of(path)))
         with open_file(path, self._folder.others) as source:
             try:
@@ -183,17 +189,14 @@ class _FolderReading:
             source.report_damage(faults)
 
 
-def _has_a_table(source: Source) -> bool:
-    return any(map(source.head().lower().__contains__, HEADINGS))
-
-
 def _same_run(ops: RunStore, others: RunStore) -> bool:
-    """False only if both have times, and one's ops are over before the other's begin."""
+    """Return whether two sets of ops can be of one run: they overlap, or one has no starts."""
     extents = ops.extent_ns(), others.extent_ns()
     return None in extents or overlap(*extents, ROUNDING_NS)
 
 
 def _repeats(ops: RunStore, earlier: RunStore) -> bool:
+    """Return whether the first of these ops is among the ops of an earlier capture."""
     if not (ops and (first := ops.block(0)).starts_ns):
         return False
     times = first.starts_ns[0], first.durations_ns[0]

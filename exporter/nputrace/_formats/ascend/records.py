@@ -1,6 +1,7 @@
 """Build a capture's records: its inferences, the other host calls, and its totals."""
 
 from collections.abc import Iterator
+from itertools import filterfalse
 from math import inf
 
 from nputrace._config import Settings
@@ -25,7 +26,7 @@ from nputrace._model.records import (
     shared_op,
 )
 
-#: A call that began before profiling did has a start from boot time, and an absurd length.
+#: A call that began before profiling did has a start from boot time, and an absurd duration.
 _EARLIEST_CALL_NS = -60 * 10**9
 #: An inference of more than twice as many ops is given in parts of about this many.
 _PART_OPS = 10_000
@@ -37,8 +38,9 @@ def records(
     if not capture.found:
         return
     inferences = _inferences(capture, settings, diagnostics)
+    calls = _plausible_calls(capture, settings, diagnostics)
     models = {task.model for task in (*capture.ops.tasks, *capture.op_totals.tasks)}
-    for record in _records(capture, inferences, settings, diagnostics):
+    for record in _CaptureRecords(capture, settings).records(inferences, calls):
         record.root.annotate(capture.attributes)
         record.resolution_ns = capture.resolution_ns
         record.model = record.model or (next(iter(models)) if len(models) == 1 else None)
@@ -47,41 +49,6 @@ def records(
         cause = f"the capture has no ops{'' if inferences else ' and no inference'}"
         remedy = "was the run aborted? If this is one table of several, convert their directory"
         diagnostics.warn(Code.MISSING_DETAIL if inferences else Code.NO_INFERENCE, cause, remedy)
-
-
-def _records(
-    capture: AscendCapture,
-    inferences: list[InferenceTasks],
-    settings: Settings,
-    diagnostics: Diagnostics,
-) -> Iterator[Record]:
-    calls = _plausible_calls(capture, settings, diagnostics)
-    other_calls = host.assign_calls(inferences, calls, settings.host_calls)
-    builder = RunSpans(capture.ops.tasks)
-    # The earliest goes first, since a Chrome trace counts its time from there.
-    inferences.sort(key=host.earliest_ns)
-    marked = (one for one in inferences if not (one.synthetic and capture.lists_every_iteration))
-    first_ns = min(map(host.earliest_ns, marked), default=inf)
-    if other_calls and inferences and other_calls[0].start_ns <= host.earliest_ns(inferences[0]):
-        yield _other_calls(other_calls, builder, first_ns)
-        other_calls = []
-    for position, inference in enumerate(inferences):
-        for record in _parts(inference, position, capture, builder, settings):
-            if record.root.op.tier is Tier.SETUP and max(inference.work_ns or [0]) > first_ns:
-                record.root.annotate({attr.BETWEEN_INFERENCES: True})
-            yield record
-    if other_calls:
-        yield _other_calls(other_calls, builder, first_ns)
-    yield from _averages(capture, listed=bool(inferences))
-
-
-def _other_calls(calls: list[HostCall], builder: RunSpans, first_inference_ns: float) -> Record:
-    check_spans(len(calls), "leave out --host-calls")
-    children = builder.host_calls(calls, Schedule.SEQUENTIAL)
-    root = Span(shared_op("other host calls", Tier.SETUP), None, children=children)
-    if any(call.end_ns > first_inference_ns for call in calls):
-        root.annotate({attr.BETWEEN_INFERENCES: True})
-    return Record(root, f"host.{calls[0].start_ns}", UNIX_CLOCK)
 
 
 def _inferences(
@@ -103,45 +70,106 @@ def _plausible_calls(
     capture: AscendCapture, settings: Settings, diagnostics: Diagnostics
 ) -> list[HostCall]:
     earliest_ns = capture.began_ns + _EARLIEST_CALL_NS if capture.began_ns else 0
-    for call in capture.calls if settings.host_calls else ():
-        if call.start_ns < earliest_ns:
+    for call in capture.calls:
+        if settings.host_calls and call.start_ns < earliest_ns:
             cause = f"{call.name!r} starts long before the profiler did, and was left out"
             diagnostics.warn(Code.DAMAGED, cause, "the profiler missed its start")
     return [call for call in capture.calls if call.start_ns >= earliest_ns]
 
 
-def _parts(
-    inference: InferenceTasks,
-    position: int,
-    capture: AscendCapture,
-    builder: RunSpans,
-    settings: Settings,
-) -> Iterator[Record]:
-    count = sum(size_of(rows) for _, rows in inference.pieces)
-    # Links to launches cannot leave a record, and ops without starts need all that precedes them.
-    divided = count > 2 * _PART_OPS and inference.work_ns and not settings.host_calls
-    divided = divided and not (inference.synthetic and capture.lists_every_iteration)
-    if not divided:
-        check_spans(count + len(inference.calls), "divide it with --split-on")
-    shares = _part_runs(inference, capture.ops, _PART_OPS if divided else count)
-    first = next(shares, TaskRuns([], None, [], {}))
-    builder.begin_record(capture.launches if settings.host_calls else None)
-    root = _root(inference, first, capture, builder, settings)
-    if divided and inference.work_ns and root.duration_ns is None:
-        extents = [inference.work_ns, *((c.start_ns, c.end_ns) for c in _levels(inference))]
-        root.op = shared_op("inference", Tier.INFERENCE, Timing.DERIVED)
-        root.start_ns = min(extents)[0]
-        root.duration_ns = max(end_ns for _, end_ns in extents) - root.start_ns
-    if inference.synthetic and capture.lists_every_iteration:
-        root.op, root.attributes = shared_op("outside steps", Tier.SETUP), None
-    models = {task.model for task in inference.places.values()}
-    models = models or {inference.execution.model if inference.execution else None}
-    key, model = _key(inference, position, first), models.pop() if len(models) == 1 else None
-    yield Record(root, key, UNIX_CLOCK, model=model)
-    for part, runs in enumerate(shares, 1):
-        op = shared_op("inference", Tier.INFERENCE, lane="parts of a large inference")
-        root = Span(op, None, None, builder.device_work(runs), _attributes(inference, settings))
-        yield Record(root, f"{key}.part{part}", UNIX_CLOCK, part=part, model=model)
+class _CaptureRecords:
+    def __init__(self, capture: AscendCapture, settings: Settings) -> None:
+        self._capture, self._settings = capture, settings
+        self._spans = RunSpans(capture.ops.tasks)
+
+    def records(self, inferences: list[InferenceTasks], calls: list[HostCall]) -> Iterator[Record]:
+        other_calls = host.assign_calls(inferences, calls, self._settings.host_calls)
+        # The earliest record goes first, since a Chrome trace counts its time from there.
+        inferences.sort(key=host.earliest_ns)
+        first_ns = min(map(host.earliest_ns, filterfalse(self._is_setup, inferences)), default=inf)
+        if (
+            inferences
+            and other_calls
+            and other_calls[0].start_ns <= host.earliest_ns(inferences[0])
+        ):
+            yield self._other_calls(other_calls, first_ns)
+            other_calls = []
+        for position, inference in enumerate(inferences):
+            for record in self._parts(inference, position):
+                if self._is_setup(inference) and max(inference.work_ns or [0]) > first_ns:
+                    record.root.annotate({attr.BETWEEN_INFERENCES: True})
+                yield record
+        if other_calls:
+            yield self._other_calls(other_calls, first_ns)
+        yield from _averages(self._capture, listed=bool(inferences))
+
+    def _is_setup(self, inference: InferenceTasks) -> bool:
+        """Return whether these ops lie outside all steps, in a capture that lists every step."""
+        return inference.synthetic and self._capture.lists_every_iteration
+
+    def _other_calls(self, calls: list[HostCall], first_inference_ns: float) -> Record:
+        check_spans(len(calls), "leave out --host-calls")
+        children = self._spans.host_calls(calls, Schedule.SEQUENTIAL)
+        root = Span(shared_op("other host calls", Tier.SETUP), None, children=children)
+        if any(call.end_ns > first_inference_ns for call in calls):
+            root.annotate({attr.BETWEEN_INFERENCES: True})
+        return Record(root, f"host.{calls[0].start_ns}", UNIX_CLOCK)
+
+    def _parts(self, inference: InferenceTasks, position: int) -> Iterator[Record]:
+        """Yield an inference's record, and then the further parts of a very large one."""
+        capture, with_calls = self._capture, self._settings.host_calls
+        count = sum(size_of(rows) for _, rows in inference.pieces)
+        # A link to a launch cannot leave its record, and an op without a start is placed after
+        # all earlier ops. So neither can be divided.
+        may_divide = inference.work_ns and not (with_calls or self._is_setup(inference))
+        divided = may_divide and count > 2 * _PART_OPS
+        if not divided:
+            check_spans(count + len(inference.calls), "divide it with --split-on")
+        shares = _part_runs(inference, capture.ops, _PART_OPS if divided else count)
+        first = next(shares, TaskRuns([], None, [], {}))
+        self._spans.begin_record(capture.launches if with_calls else None)
+        root = self._root(inference, first)
+        if divided and inference.work_ns and root.duration_ns is None:
+            extents = [inference.work_ns, *((c.start_ns, c.end_ns) for c in _levels(inference))]
+            root.op = shared_op("inference", Tier.INFERENCE, Timing.DERIVED)
+            root.start_ns = min(extents)[0]
+            root.duration_ns = max(end_ns for _, end_ns in extents) - root.start_ns
+        if self._is_setup(inference):
+            root.op, root.attributes = shared_op("outside steps", Tier.SETUP), None
+        models = {task.model for task in inference.places.values()}
+        models = models or {inference.execution.model if inference.execution else None}
+        key, model = _key(inference, position, first), models.pop() if len(models) == 1 else None
+        yield Record(root, key, UNIX_CLOCK, model=model)
+        for part, runs in enumerate(shares, 1):
+            op = shared_op("inference", Tier.INFERENCE, lane="parts of a large inference")
+            about = _attributes(inference, self._settings)
+            root = Span(op, None, None, self._spans.device_work(runs), about)
+            yield Record(root, f"{key}.part{part}", UNIX_CLOCK, part=part, model=model)
+
+    def _root(self, inference: InferenceTasks, runs: TaskRuns) -> Span:
+        execution, iteration, levels = inference.execution, inference.iteration, _levels(inference)
+        timed = inference.work_ns is not None or not runs
+        figures = {} if iteration else self._capture.step_figures.get(inference.id or "", {})
+        about = {**figures, **_attributes(inference, self._settings)}
+        stage_us = about.get(f"{PREFIX}.stage_us")
+        root = Span(shared_op("inference", Tier.INFERENCE), None, attributes=about)
+        if execution and (call := execution.call) and _waits(call, inference):
+            root.start_ns, root.duration_ns = call.start_ns, call.duration_ns
+            about.update({f"{PREFIX}.call": call.name, **(call.attributes or {})})
+            levels.remove(call)
+            if iteration and iteration.start_ns is not None:
+                levels.append(HostCall("Iteration", iteration.start_ns, iteration.duration_ns))
+        elif iteration:
+            root.start_ns, root.duration_ns = iteration.start_ns, iteration.duration_ns
+        elif not (runs or levels) and isinstance(stage_us, float):
+            root.duration_ns = round(stage_us * 1000)
+        elif not timed:  # without starts, the gaps between its ops are unknown
+            root.op = shared_op("inference", Tier.INFERENCE, Timing.ESTIMATED)
+        elif inference.step:  # it lasts from the step's start until the host and the ops are done
+            about[attr.BASIS] = Basis.END_TO_END.value
+        aside = self._spans.host_calls(inference.calls, Schedule.ASIDE)
+        root.children = [*self._spans.levels(levels if timed else [], runs), *aside]
+        return root
 
 
 def _part_runs(inference: InferenceTasks, store: RunStore, size: int) -> Iterator[TaskRuns]:
@@ -149,7 +177,8 @@ def _part_runs(inference: InferenceTasks, store: RunStore, size: int) -> Iterato
     held = 0
     for number, (block, rows) in enumerate(inference.pieces, 1):
         pieces.append(store.block(block).take(rows))
-        if (held := held + size_of(rows)) >= size or number == len(inference.pieces):
+        held += size_of(rows)
+        if held >= size or number == len(inference.pieces):
             yield joined(pieces)
             pieces, held = [], 0
 
@@ -158,39 +187,11 @@ def _levels(inference: InferenceTasks) -> list[HostCall]:
     return inference.own_calls + inference.levels
 
 
-def _root(
-    inference: InferenceTasks,
-    runs: TaskRuns,
-    capture: AscendCapture,
-    builder: RunSpans,
-    settings: Settings,
-) -> Span:
-    execution, iteration, levels = inference.execution, inference.iteration, _levels(inference)
-    timed = inference.work_ns is not None or not runs
-    figures = capture.step_figures.get(inference.id or "", {}) if not iteration else {}
-    about = {**figures, **_attributes(inference, settings)}
-    root = Span(shared_op("inference", Tier.INFERENCE), None, attributes=about)
-    if execution and (call := execution.call) and _waits(call, inference):
-        root.start_ns, root.duration_ns = call.start_ns, call.duration_ns
-        about.update({f"{PREFIX}.call": call.name, **(call.attributes or {})})
-        levels.remove(call)
-        if iteration and iteration.start_ns is not None:
-            levels.append(HostCall("Iteration", iteration.start_ns, iteration.duration_ns))
-    elif iteration:
-        root.start_ns, root.duration_ns = iteration.start_ns, iteration.duration_ns
-    elif not (runs or levels) and isinstance(stage_us := about.get(f"{PREFIX}.stage_us"), float):
-        root.duration_ns = round(stage_us * 1000)
-    elif not timed:  # the gaps between its ops are lost
-        root.op = shared_op("inference", Tier.INFERENCE, Timing.ESTIMATED)
-    elif inference.step:  # it lasts from the step's start until both the host and the ops are done
-        about[attr.BASIS] = Basis.END_TO_END.value
-    aside = builder.host_calls(inference.calls, Schedule.ASIDE)
-    root.children = [*builder.levels(levels if timed else [], runs), *aside]
-    return root
-
-
 def _waits(call: HostCall, inference: InferenceTasks) -> bool:
-    """An asynchronous call returns long before its work is done, and is no latency."""
+    """Return whether a call waited for the inference's ops, so that its duration is the latency.
+
+    An asynchronous call returns long before the ops are done.
+    """
     work = inference.work_ns
     return not work or (call.end_ns >= sum(work) // 2 and call.duration_ns >= work[1] - work[0])
 
@@ -206,20 +207,24 @@ def _attributes(inference: InferenceTasks, settings: Settings) -> dict[str, Valu
     elif not inference.marked and settings.split_on:
         about[f"{PREFIX}.split_on"] = settings.split_on
     devices = {part.device for part in (*inference.places.values(), inference.iteration) if part}
-    if len(devices := devices - {None}) == 1:
+    devices.discard(None)
+    if len(devices) == 1:
         about[attr.DEVICE] = str(devices.pop())
     return about
 
 
 def _key(inference: InferenceTasks, position: int, runs: TaskRuns) -> str:
-    """By its first op, so that it stays the same when later files show where it ends."""
+    """Return an inference's key: its first op's start, or else a digest of its durations.
+
+    The start stays the same when later files show where the inference ends.
+    """
     if start_ns := inference.start_ns():
         return str(start_ns)
     return f"{position}.{digest_of_numbers(runs.durations_ns)}"
 
 
 def _averages(capture: AscendCapture, listed: bool) -> Iterator[Record]:
-    """Tables of totals are used only where they say more than the rest of the capture."""
+    """Yield records for the tables of totals, if they say more than the rest of the capture."""
     totals = joined(list(capture.op_totals))
     calls = totals.counters.get(attr.CALLS) or [1] * len(totals)
     if sum(count if isinstance(count, int) else 1 for count in calls) > len(capture.ops):

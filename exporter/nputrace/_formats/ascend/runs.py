@@ -1,6 +1,6 @@
-"""Every run of every op, as blocks of columns. Past the first few, blocks wait in a temporary file.
+"""Store every run of every op, as blocks of columns.
 
-So a capture of any size, in any order, takes little memory.
+All but the first few blocks wait in a temporary file, so a capture of any size takes little memory.
 """
 
 from array import array
@@ -28,7 +28,10 @@ K = TypeVar("K", bound=Hashable)
 
 @dataclass(slots=True, eq=False)
 class Task:
-    """What stays the same about an op from run to run. A row of totals has its figures too."""
+    """What stays the same about an op from run to run.
+
+    A task that stands for a row of totals or of counters also has that row's figures.
+    """
 
     name: str
     kind: str | None = None
@@ -38,8 +41,8 @@ class Task:
     model: str | None = None
     stream: str | None = None
     details: dict[str, Value] = field(default_factory=dict)
-    #: Its row has no start. It is filed under that of the row before it on its stream, which only
-    #: orders it: its span gets none, and the timeline places it.
+    #: Whether its row lacks a start. It borrows the start of the previous row on its stream, but
+    #: only to be sorted: its span gets no start, and the timeline places it.
     placed: bool = False
     task_id: str | None = None
     duration_ns: int = 0
@@ -52,6 +55,8 @@ class Task:
 
 @dataclass(slots=True)
 class TaskRuns:
+    """A block of op runs, as columns with one row for each run."""
+
     #: Positions in the store's `tasks`.
     tasks: list[int]
     starts_ns: list[int] | None
@@ -68,6 +73,9 @@ class TaskRuns:
         if not self.starts_ns:
             return None
         return min(self.starts_ns), max(map(add, self.starts_ns, self.durations_ns))
+
+    def without_counters(self) -> "TaskRuns":
+        return TaskRuns(self.tasks, self.starts_ns, self.durations_ns, {})
 
     def take(self, rows: Selection) -> "TaskRuns":
         if rows == [range(len(self))]:
@@ -88,17 +96,17 @@ class TaskRuns:
 
 
 def joined(pieces: list[TaskRuns]) -> TaskRuns:
-    """Without marks, and with starts only if all have them."""
+    """Concatenate blocks. The result may lack their marks, and has starts only if all do."""
     if len(pieces) == 1:
         return pieces[0]
-    whole = TaskRuns(
-        [], [] if all(piece.starts_ns is not None for piece in pieces) else None, [], {}
-    )
+    starts_ns: list[int] = []
+    whole = TaskRuns([], starts_ns, [], {})
     for piece in pieces:
         whole.tasks += piece.tasks
         whole.durations_ns += piece.durations_ns
-        if whole.starts_ns is not None:
-            whole.starts_ns += piece.starts_ns or ()
+        starts_ns += piece.starts_ns or ()
+    if len(starts_ns) < len(whole):
+        whole.starts_ns = None
     for name in dict.fromkeys(name for piece in pieces for name in piece.counters):
         columns = [piece.counters.get(name) or [None] * len(piece) for piece in pieces]
         empty: Any = array("d") if all(isinstance(column, array) for column in columns) else []
@@ -107,11 +115,13 @@ def joined(pieces: list[TaskRuns]) -> TaskRuns:
 
 
 def grouped(keys: Iterable[K]) -> dict[K, Selection]:
-    """The rows that have each key."""
+    """Map each distinct key to the rows that have it."""
     groups: dict[K, Selection] = {}
     start = 0
     for key, run in groupby(keys):
-        groups.setdefault(key, []).append(range(start, start := start + len(list(run))))
+        end = start + len(list(run))
+        groups.setdefault(key, []).append(range(start, end))
+        start = end
     return groups
 
 
@@ -131,7 +141,7 @@ class RunStore:
         self._blocks: SpillList[TaskRuns] = SpillList(_ROWS_IN_MEMORY)
         self._extents_ns: list[tuple[int, int] | None] = []
         self._rows = 0
-        #: From the first op to the last of each step. None once any block lacks steps or starts.
+        #: Each step's first start and last end. It is None once a block lacks steps or starts.
         self._steps_ns: dict[str | None, tuple[int, int]] | None = {}
         self.block = lru_cache(_CACHED_BLOCKS)(self._blocks.__getitem__)
 
@@ -142,6 +152,7 @@ class RunStore:
         return map(self.block, range(len(self._extents_ns)))
 
     def position_of(self, task: Task) -> int:
+        """Return a task's position in `tasks`, and add it unless an equal task is there."""
         place = task.device, task.model_id, task.model, task.stream
         key = task.name, task.kind, task.core, *place, task.placed, *task.details.items()
         if (position := self._positions.setdefault(key, len(self.tasks))) == len(self.tasks):
@@ -149,7 +160,7 @@ class RunStore:
         return position
 
     def emptied(self) -> "RunStore":
-        """A store for other runs of the same tasks."""
+        """Return an empty store that shares this one's tasks."""
         store = RunStore()
         store.tasks, store._positions = self.tasks, self._positions
         return store
@@ -163,14 +174,12 @@ class RunStore:
             self._steps_ns = None
             return
         for mark, rows in grouped(runs.marks).items():
-            start_ns, end_ns = TaskRuns(runs.tasks, runs.starts_ns, runs.durations_ns, {}).take(
-                rows
-            ).extent_ns() or (0, 0)
+            start_ns, end_ns = runs.without_counters().take(rows).extent_ns() or (0, 0)
             earlier = self._steps_ns.get(mark, (start_ns, end_ns))
             self._steps_ns[mark] = min(start_ns, earlier[0]), max(end_ns, earlier[1])
 
     def shortest_step_ns(self) -> int:
-        """Zero unless the table gives every op a start and a step."""
+        """Return the shortest step's duration, or 0 if any op lacks a start or a step."""
         return min((end - start for start, end in (self._steps_ns or {}).values()), default=0)
 
     def extent_ns(self) -> tuple[int, int] | None:
@@ -178,7 +187,7 @@ class RunStore:
         return (min(extents)[0], max(end for _, end in extents)) if extents else None
 
     def around(self, extent_ns: tuple[int, int] | None) -> Iterator[TaskRuns]:
-        """The blocks that have any time in common with this stretch."""
+        """Yield the blocks whose ops overlap this interval."""
         numbers = (n for n, own in enumerate(self._extents_ns) if overlap(own, extent_ns))
         return map(self.block, numbers)
 
@@ -188,7 +197,7 @@ def overlap(one: tuple[int, int] | None, other: tuple[int, int] | None, slack_ns
 
 
 class RunWriter:
-    """Adds runs to a store one by one. Either all of them have a start, or none."""
+    """Adds runs to a store one at a time. Either all of them must have a start, or none."""
 
     def __init__(self, store: RunStore, by_step: bool = False) -> None:
         self.store, self._by_step = store, by_step
@@ -210,11 +219,11 @@ class RunWriter:
         if not self._rows:
             return
         tasks, starts_ns, durations_ns, marks, rows = map(list, zip(*self._rows, strict=True))
-        runs = TaskRuns(
-            tasks, None if None in starts_ns else starts_ns, durations_ns, columns_of(rows)
-        )
-        runs.marks, runs.by_step, self._rows = marks if any(marks) else None, self._by_step, []
+        runs = TaskRuns(tasks, starts_ns, durations_ns, columns_of(rows), marks, self._by_step)
+        runs.starts_ns = None if None in starts_ns else starts_ns
+        runs.marks = marks if any(marks) else None
         self.store.add(runs)
+        self._rows = []
 
 
 def columns_of(rows: Sequence[Attributes]) -> dict[str, Column]:

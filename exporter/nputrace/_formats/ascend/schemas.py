@@ -1,16 +1,18 @@
-"""Which table a header begins, and what its columns mean. File names are never needed."""
+"""Recognise Ascend's tables by their headers, and convert their cells to values."""
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple
 
 from nputrace._formats.ascend.capture import NO_ID, PREFIX
-from nputrace._input.tables import PADDING, Row
+from nputrace._input.tables import PADDING, Row, Table
 from nputrace._input.values import column_of_numbers, doubles, length_ns, typed
 from nputrace._model.columns import Column
+from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.records import OP_CACHE_SIZE, Value
 
 
@@ -31,7 +33,7 @@ class TableKind(Enum):
     # MindSpore's own
     OP_MEANS = auto()
     STEP_TICKS = auto()
-    # Of `msprof op`
+    # The tables of `msprof op`
     LAUNCH = auto()
     BLOCK_COUNTERS = auto()
 
@@ -94,7 +96,7 @@ _UNIT = re.compile(r"(.+)_(ns|us|ms)")
 _TEXT = re.compile(
     r"(?:.*[._])?(?:name|types?|shapes|formats|ops|ids|state|eligible|module|api|level|info|subgraph)"
 )
-# The writer prints a zero of these as 0 or as 0.000000.
+# These columns are always floats, although the profiler may print a zero as 0.
 _FRACTIONAL = re.compile(r".*(?:_us|_ms|_kb|_time|ratio|rate|_bw|bound|percent|variance).*")
 _NUMBER = re.compile(r"-?\d{1,30}(?:\.\d*)?(?:[eE][+-]?\d{1,2})?", re.ASCII)
 _NOTHING = frozenset({"", "N/A", "n/a", "NA", "#N/A", "nan", "NaN", "None", "NULL"})
@@ -113,9 +115,9 @@ class ColumnHeading(NamedTuple):
 class TableSchema:
     kind: TableKind
     columns: list[ColumnHeading]
-    #: Of each name's first column.
+    #: The position of the first column that has each name.
     positions: dict[str, int]
-    #: As printed.
+    #: The headings as the file prints them.
     headings: list[str]
 
     @property
@@ -147,18 +149,48 @@ class TableSchema:
         return self.columns[self.positions[name]].unit if name in self.positions else None
 
     def others(self, *taken: str) -> list[tuple[int, str]]:
-        """The position and attribute of every column but these."""
+        """Return the position and the attribute name of every column except the named ones."""
         columns = enumerate(self.columns)
         return [(n, column.attribute) for n, column in columns if column.name not in ("", *taken)]
 
 
+@dataclass(slots=True)
+class AscendTable(Table[TableSchema]):
+    """A table, with the device that its file is about and the place to report its faults."""
+
+    device: str | None
+    diagnostics: Diagnostics
+
+    def sample_cells(self, name: str) -> list[str]:
+        """Return the cells of one column in the first rows, without the empty ones."""
+        return [cell for row in self.sample if (cell := self.schema.text(row, name))]
+
+    def duration_unit(self, name: str, usual: str) -> str:
+        """Return a column's unit. CANN 20.x prints none, so warn and assume the usual one."""
+        if unit := self.schema.unit(name):
+            return unit
+        cause = f"{name.replace('_', ' ').title()!r} has no unit, and was read as {usual}"
+        remedy = "if that is wrong, add (ns), (us) or (ms) to the heading"
+        self.diagnostics.warn(Code.ASSUMED_UNIT, cause, remedy, self.line)
+        return usual
+
+    @contextmanager
+    def skipping_damaged(self, row: Row) -> Iterator[None]:
+        """Turn a ValueError in the block into a warning that this row was left out."""
+        try:
+            yield
+        except ValueError as error:
+            cause = f"{error!s:.80}, so this row was left out"
+            self.diagnostics.warn(Code.DAMAGED, cause, "export the table again", row.line)
+
+
 def id_of(cell: str) -> str | None:
-    text = cell.strip(PADDING).removesuffix(".0")  # pandas makes floats of them
+    text = cell.strip(PADDING).removesuffix(".0")  # pandas saves ids as floats
     return None if text in _NOTHING or text in (NO_ID, "-1", "host") else text
 
 
 def column_values(attribute: str, cells: Sequence[str]) -> Column:
-    """`value_of` each cell, and None for those that say nothing."""
+    """Convert a column's cells to attribute values, with None for each empty cell."""
     is_text, is_fractional = _column_type(attribute)
     if not is_text and (numbers := column_of_numbers(cells, NO_ID)):
         if is_fractional:
@@ -175,6 +207,7 @@ def _value_or_none(attribute: str, cell: str) -> Value | None:
 
 
 def attributes(row: Row, columns: list[tuple[int, str]]) -> Iterator[tuple[str, Value]]:
+    """Yield the attribute name and the value of each of these cells that is not empty."""
     for position, name in columns:
         if (value := _value_or_none(name, row.cells[position])) is not None:
             yield name, value
@@ -203,6 +236,7 @@ def column_of(heading: str) -> ColumnHeading:
 
 
 def recognise(headings: list[str]) -> TableSchema | None:
+    """Return the schema of the table that has these headings, or None if it is not Ascend's."""
     columns = list(map(column_of, headings))
     names = {column.name for column in columns}
     for kind, required, renamed in _SIGNATURES:

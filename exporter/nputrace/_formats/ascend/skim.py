@@ -17,17 +17,17 @@ _Microseconds = Annotated[float, msgspec.Meta(ge=0, le=9e15)]
 _MARKS = ("ProfilerStep#", "Iteration ", "aclmdlExecute")
 
 
-class _Event(msgspec.Struct, tag_field="ph", gc=False):
+class _SkimmedEvent(msgspec.Struct, tag_field="ph", gc=False):
     pass
 
 
-class _SliceEvent(_Event, tag="X", gc=False):
+class _SliceEvent(_SkimmedEvent, tag="X", gc=False):
     name: str
     ts: _Microseconds
     dur: _Microseconds
 
 
-class _FlowStart(_Event, tag="s", gc=False):
+class _FlowStart(_SkimmedEvent, tag="s", gc=False):
     id: msgspec.Raw
     ts: _Microseconds
 
@@ -36,11 +36,11 @@ class _FlowEnd(_FlowStart, tag="f", gc=False):
     pass
 
 
-class _Counter(_Event, tag="C", gc=False):
+class _Counter(_SkimmedEvent, tag="C", gc=False):
     pass
 
 
-class _Metadata(_Event, tag="M", gc=False):
+class _Metadata(_SkimmedEvent, tag="M", gc=False):
     pass
 
 
@@ -51,6 +51,8 @@ _RAW = msgspec.json.Decoder(list[msgspec.Raw])
 
 
 class Skimmer:
+    """Passes over the events that neither mark an inference nor could enclose its ops."""
+
     def __init__(self, shortest_work_ns: int) -> None:
         self._long_us = shortest_work_ns / 1000 - 1
         #: Whether each name marks an inference. The first event of any name is kept.
@@ -58,7 +60,10 @@ class Skimmer:
         self._retry_at = 0
 
     def events(self, text: JsonText) -> Iterator[dict[str, Any]]:
-        """While `text.objects` is paused: consume sound events, and yield those that matter."""
+        """Consume the valid events ahead, and yield those that matter.
+
+        Call this only between two items of `text.objects`.
+        """
         while text.offset >= self._retry_at and (block := text.peek()):
             try:
                 wanted = self._wanted(block)

@@ -1,4 +1,4 @@
-"""The spans below a root: host levels, and under them streams, cores and ops."""
+"""Build the spans below a root: host levels, and under them streams, cores and ops."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -21,7 +21,7 @@ _AI_CPU = ("AI_CPU", "KERNEL_AICPU")
 
 
 class _Place(NamedTuple):
-    """Where an op ran. Either may be unknown."""
+    """Where an op ran. Its stream, its core and its device may each be unknown."""
 
     stream: Op | None
     core: Op | None
@@ -43,11 +43,11 @@ class RunSpans:
         self._launches: Launches | None = None
 
     def begin_record(self, launches: Launches | None = None) -> None:
-        """With `launches`, ops link to the calls of this record that launched them."""
+        """Start a new record. With `launches`, its ops link to the calls that launched them."""
         self._calls, self._launches = {}, launches
 
     def host_calls(self, calls: Iterable[HostCall], schedule: Schedule) -> list[Span]:
-        """One track for each thread. Build these first, so that ops can link to them."""
+        """Nest calls on one track for each thread. Call this first, so ops can link to them."""
         threads: dict[str | None, list[Span]] = defaultdict(list)
         for call in calls:
             lane = f"host thread {call.thread}" if call.thread else "host"
@@ -55,7 +55,7 @@ class RunSpans:
         return [span for spans in threads.values() for span in nest_by_time(spans)]
 
     def levels(self, calls: list[HostCall], runs: TaskRuns) -> list[Span]:
-        """Each op goes under the innermost level that contains it, or else beside them."""
+        """Nest the calls, and put each op under the innermost call that contains it, if any."""
         outermost = nest_by_time(self._call(call, None, Schedule.QUEUED) for call in calls)
         return self._fill(outermost, runs)
 
@@ -78,6 +78,7 @@ class RunSpans:
         return [*levels, *beside]
 
     def device_work(self, runs: TaskRuns) -> list[Span]:
+        """Return a span for each stream, with its cores and their ops below it."""
         if (starts_ns := runs.starts_ns) and starts_ns != sorted(starts_ns):
             runs = runs.take(selection_of(sorted(range(len(runs)), key=starts_ns.__getitem__)))
         places = list(map(self._place_of.__getitem__, runs.tasks))
@@ -99,16 +100,15 @@ class RunSpans:
         return spans
 
     def _unbroken(self, places: list[int]) -> Iterable[tuple[int, Selection]]:
-        """Without starts, each unbroken run on a core is a span, which keeps the order of all."""
+        """Group ops that have no starts into unbroken runs on one core, to keep their order."""
         for rows in grouped(self._places[number].stream for number in places).values():
             for number, run in groupby(chain.from_iterable(rows), places.__getitem__):
                 yield number, selection_of(run)
 
     def _leaves(self, runs: TaskRuns, lacks_start: bool) -> Tree:
         ops = list(map(self._ops.__getitem__, runs.tasks))
-        tree = leaves(
-            ops, runs.durations_ns, None if lacks_start else runs.starts_ns, runs.counters
-        )
+        starts_ns = None if lacks_start else runs.starts_ns
+        tree = leaves(ops, runs.durations_ns, starts_ns, runs.counters)
         if self._launches and runs.starts_ns:
             calls = map(self._launches.find, runs.starts_ns, runs.durations_ns)
             spans = (self._calls.get(call) if call else None for call in calls)
@@ -173,7 +173,10 @@ def _ids(task: Task) -> dict[str, Value]:
 
 
 def call_totals(rows: list[Task]) -> list[Span]:
-    """Layers such as ACL and the runtime time the same calls, so they lie side by side."""
+    """Return the totals of host calls, in one span for each layer, such as ACL or the runtime.
+
+    The layers time the same calls, so their spans lie side by side.
+    """
     layers: dict[str, list[Span]] = defaultdict(list)
     for row in rows:
         op = shared_op(call_name(row.name), Tier.LEVEL, Timing.AVERAGED)

@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, compress, count, islice
 
 from nputrace._formats.ascend import joins, mindspore, op_tables, step_tables
 from nputrace._formats.ascend.capture import AscendCapture
-from nputrace._formats.ascend.clocks import Clocks, duration_unit, start_resolution_ns
+from nputrace._formats.ascend.clocks import Clocks, start_resolution_ns
 from nputrace._formats.ascend.msprof_op import KernelLaunches
 from nputrace._formats.ascend.runs import RunStore, RunWriter, Task, TaskRuns, selection_of
-from nputrace._formats.ascend.schemas import TableKind, TableSchema, recognise
+from nputrace._formats.ascend.schemas import AscendTable, TableKind, TableSchema, recognise
 from nputrace._input.json_stream import ARRAY_OF_OBJECTS, JsonText
 from nputrace._input.limits import check_held
 from nputrace._input.log_prefixes import plain_chunks
@@ -29,23 +29,23 @@ class TableSet:
         self._task_times, self._held_bytes = RunStore(), 0
         self.launches = KernelLaunches()
         self._tasks = RunStore()  # the op tables share its tasks, so that they can be merged
-        # The others can be read only when the ops have shown what the clock is.
-        self._waiting: list[tuple[Table[TableSchema], str | None, Diagnostics]] = []
+        # Tables of other kinds wait until the ops have shown which clock the run uses.
+        self._waiting: list[AscendTable] = []
 
     def read(self, source: Source, device: str | None, diagnostics: Diagnostics) -> None:
-        for table in _tables(source, diagnostics):
-            self._add(table, device, diagnostics)
+        for t in _tables(source, diagnostics):
+            self._add(AscendTable(t.schema, t.line, t.sample, t.batches, device, diagnostics))
 
-    def _add(self, table: Table[TableSchema], device: str | None, diagnostics: Diagnostics) -> None:
+    def _add(self, table: AscendTable) -> None:
         if table.schema.kind in (TableKind.LAUNCH, TableKind.BLOCK_COUNTERS):
-            self.launches.add(table, diagnostics)
+            self.launches.add(table)
             return
         self._capture.found = True
         if table.schema.kind is TableKind.OPS:
             self._capture.resolution_ns |= start_resolution_ns(table)
             store = self._tasks.emptied()
             try:
-                op_tables.OpTable(table, device, store, self._clocks, diagnostics).read()
+                op_tables.OpTable(table, store, self._clocks).read()
             finally:
                 self._op_tables += [store] if store else []
         elif table.schema.kind is not TableKind.TASK_TIMES:
@@ -54,40 +54,57 @@ class TableSet:
                 held.append(batch)
                 self._held_bytes += _CELL_BYTES * len(batch.lines) * len(batch.columns)
                 check_held(self._held_bytes, "convert the op table alone", batch.lines[0])
-            self._waiting.append((replace(table, batches=iter(held)), device, diagnostics))
+            self._waiting.append(replace(table, batches=iter(held)))
         elif not self._op_tables:
-            op_tables.OpTable(table, device, self._task_times, self._clocks, diagnostics).read()
+            op_tables.OpTable(table, self._task_times, self._clocks).read()
 
     @property
     def has_iterations(self) -> bool:
-        return any(table.schema.kind is TableKind.ITERATIONS for table, _, _ in self._waiting)
+        return any(table.schema.kind is TableKind.ITERATIONS for table in self._waiting)
 
     def add_ops(self) -> None:
-        """Call this before the timeline and the database are read, which rank below the table."""
+        """Give the capture the op tables' ops. Call this before reading a timeline or database."""
         if self._op_tables:
             self._capture.ops, self._op_tables = _merged(self._op_tables), []
 
     def finish(self) -> None:
-        """Call this after them, since they rank above `task_time`."""
-        capture = self._capture
+        """Add all the other tables to the capture.
+
+        Call this after reading the timeline and the database, whose ops are preferred to those of
+        the `task_time` table.
+        """
+        capture, clocks = self._capture, self._clocks
         capture.ops = capture.ops or self._task_times
-        self._clocks.op_start_ns = extent[0] if (extent := capture.ops.extent_ns()) else None
+        clocks.op_start_ns = extent[0] if (extent := capture.ops.extent_ns()) else None
         found: dict[TableKind, list[Task]] = defaultdict(list)
-        for table, device, diagnostics in self._waiting:
-            kind = table.schema.kind
-            if kind in (TableKind.GRAPH, TableKind.FUSION, TableKind.COUNTERS):
-                found[kind] += joins.untimed_tasks(table, device)
-                if kind is TableKind.COUNTERS and not capture.ops:
-                    _time_by_counter(found[kind], table, diagnostics)
-            elif kind in (
-                TableKind.SCHEDULER,
-                TableKind.OP_COUNTS,
-                TableKind.API_TOTALS,
-                TableKind.OP_MEANS,
-            ):
-                found[kind] += op_tables.totals(table, device, diagnostics)
-            else:
-                self._add_runs(table, device, diagnostics)
+        for table in self._waiting:
+            match kind := table.schema.kind:
+                case TableKind.GRAPH | TableKind.FUSION | TableKind.COUNTERS:
+                    found[kind] += joins.untimed_tasks(table)
+                    if kind is TableKind.COUNTERS and not capture.ops:
+                        _time_by_counter(found[kind], table)
+                case TableKind.ITERATIONS:
+                    # These go before the timeline's iterations, since they say more.
+                    capture.iterations[:0] = step_tables.iterations(table, clocks)
+                case TableKind.STEP_TICKS:
+                    mindspore.add_steps(capture, table)
+                case TableKind.STEP_FIGURES:
+                    capture.step_figures.update(step_tables.step_figures(table))
+                case TableKind.ACL:
+                    listed_ns = {call.start_ns for call in capture.calls}
+                    calls = step_tables.acl_calls(table, clocks)
+                    capture.calls += [call for call in calls if call.start_ns not in listed_ns]
+                case TableKind.TOP_DOWN:
+                    capture.executions[:0] = step_tables.top_down(table, clocks)
+                case TableKind.MODEL_TIMES:
+                    capture.executions += step_tables.model_times(table, clocks)
+                case _:  # the tables of totals and of means
+                    found[kind] += op_tables.totals(table)
+        self._join(found)
+
+    def _join(self, found: dict[TableKind, list[Task]]) -> None:
+        """Choose the table of totals, and add details and counters to its rows and to the ops."""
+        capture = self._capture
         totals = found[TableKind.SCHEDULER] or found[TableKind.OP_COUNTS]
         if found[TableKind.OP_MEANS] and not (totals or capture.ops):
             totals, capture.totals_are_means = found[TableKind.OP_MEANS], True
@@ -102,27 +119,6 @@ class TableSet:
         counted = [] if capture.ops else found[TableKind.COUNTERS]
         capture.op_totals = joins.with_counters(_stored(totals), counted)
 
-    def _add_runs(
-        self, table: Table[TableSchema], device: str | None, diagnostics: Diagnostics
-    ) -> None:
-        capture, clocks = self._capture, self._clocks
-        match table.schema.kind:
-            case TableKind.ITERATIONS:
-                # The table's come first, as they say more than the timeline's.
-                capture.iterations[:0] = step_tables.iterations(table, device, clocks, diagnostics)
-            case TableKind.STEP_TICKS:
-                mindspore.add_steps(capture, table, device, diagnostics)
-            case TableKind.STEP_FIGURES:
-                capture.step_figures.update(step_tables.step_figures(table))
-            case TableKind.ACL:
-                listed_ns = {call.start_ns for call in capture.calls}
-                calls = step_tables.acl_calls(table, clocks, diagnostics)
-                capture.calls += [call for call in calls if call.start_ns not in listed_ns]
-            case TableKind.TOP_DOWN:
-                capture.executions[:0] = step_tables.top_down(table, clocks, diagnostics)
-            case TableKind.MODEL_TIMES:
-                capture.executions += step_tables.model_times(table, clocks, diagnostics)
-
 
 def _stored(totals: list[Task]) -> RunStore:
     writer = RunWriter(RunStore())
@@ -133,7 +129,10 @@ def _stored(totals: list[Task]) -> RunStore:
 
 
 def _merged(stores: list[RunStore]) -> RunStore:
-    """Exports of one run overlap. Equal rows within a table are distinct, and so are untimed."""
+    """Merge several op tables of one run, and keep once each row that more than one has.
+
+    Equal rows within one table are all kept, and so are rows without a start.
+    """
     if len(stores) == 1:
         return stores[0]
 
@@ -145,30 +144,24 @@ def _merged(stores: list[RunStore]) -> RunStore:
     merged, earlier = stores[0].emptied(), list[RunStore]()
     for store in sorted(stores, key=lambda store: not store.block(0).marks):
         for runs in store:
-            extent_ns = runs.extent_ns()
-            seen = {
-                row
-                for other in earlier
-                for block in other.around(extent_ns)
-                for row in identities(block)
-            }
-            if seen:
-                rows = [
-                    n
-                    for n, row in enumerate(identities(runs))
-                    if seen.isdisjoint([row, (*row[:-1], None)])
-                ]
-                runs = runs.take(selection_of(rows)) if rows else TaskRuns([], None, [], {})
-            if runs:
+            seen = set[tuple[object, ...]]()
+            for other in earlier:
+                seen.update(*map(identities, other.around(runs.extent_ns())))
+            if not seen:
                 merged.add(runs)
+                continue
+            # An earlier table that names no device matches a row of any device.
+            is_new = (seen.isdisjoint([row, (*row[:-1], None)]) for row in identities(runs))
+            if rows := selection_of(compress(count(), is_new)):
+                merged.add(runs.take(rows))
         earlier.append(store)
     return merged
 
 
-def _time_by_counter(rows: list[Task], table: Table[TableSchema], diagnostics: Diagnostics) -> None:
-    """With no other time, the AI Core's own stands for the op's."""
+def _time_by_counter(rows: list[Task], table: AscendTable) -> None:
+    """Use each op's `aicore_time` counter as its duration, in a capture with no other times."""
     if "aicore_time" in table.schema.positions:
-        unit = duration_unit(table, "aicore_time", "us", diagnostics)
+        unit = table.duration_unit("aicore_time", "us")
         name = table.schema.columns[table.schema.positions["aicore_time"]].attribute
         for row in rows:
             if isinstance(value := row.counters.get(name), float) and 0 <= value < 1e12:
@@ -184,7 +177,7 @@ def _tables(source: Source, diagnostics: Diagnostics) -> Iterator[Table[TableSch
 
 
 def _json_table(text: JsonText, diagnostics: Diagnostics) -> Table[TableSchema] | None:
-    """A summary that was exported as an array of row objects."""
+    """Read a table that was exported as a JSON array, with one object for each row."""
     text.seek(ARRAY_OF_OBJECTS)
     line, objects = text.line, text.objects(diagnostics)
     if (first := next(objects, None)) is None or not (schema := recognise(list(first))):

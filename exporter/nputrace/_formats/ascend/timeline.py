@@ -42,14 +42,14 @@ _TORCH_NPU = re.compile(r'\[\s*\{(?=[^{}]*"cpu_op")[^{}]*"ts"\s*:\s*"\d')
 _HOST_PROCESSES = frozenset({"CANN", "Python", "AscendCL", "GE", "Runtime", "msprof_tx"})
 _HOST_CATEGORIES = frozenset({"cpu_op", "python_function", "enqueue", "dequeue"})
 _COMMUNICATION = frozenset({"HCCL", "Communication"})
-#: From the framework's op where there is one, and else from CANN's launch.
+#: Flows to an op from CANN's launch and from the framework's op. The second is preferred.
 _LAUNCH_FLOWS = ("HostToDevice", "async_npu")
 _SKIM_FROM_BYTES = 1 << 20
 _ITERATION = re.compile(r"Iteration (\d+)")
 _TASK_ARGUMENTS = ("Model Id", "Task Type", "Physic Stream Id", "Stream Id")
 _NO_IDS = frozenset({"None", "", "N/A", NO_ID, "-1"})
 
-#: On average: ops and finished flows are packed, and only the host's calls are objects.
+#: The mean memory of an event. Ops and finished flows are packed, and host calls are objects.
 _EVENT_BYTES = 140
 
 _Thread = tuple[str, str]
@@ -64,7 +64,7 @@ class _Slice(NamedTuple):
 
 
 class _Packed:
-    """Rows of two times and a few shared objects, in a quarter of the memory that tuples take."""
+    """Holds rows of two times and a few objects, in a quarter of the memory that tuples take."""
 
     def __init__(self, objects: int) -> None:
         self._width, self._times, self._objects = objects, array("q"), list[object]()
@@ -80,7 +80,7 @@ class _Packed:
 
 
 class Timeline:
-    """Takes the events of one timeline, which may be several files."""
+    """Collects the events of one timeline, which may be split over several files."""
 
     def __init__(self, clocks: Clocks, with_arguments: bool) -> None:
         self._clocks, self._with_arguments = clocks, with_arguments
@@ -98,7 +98,7 @@ class Timeline:
         self._flows: dict[object, _Packed] = defaultdict(lambda: _Packed(2))
 
     def read(self, source: Source, diagnostics: Diagnostics, shortest_work_ns: int = 0) -> None:
-        """With `shortest_work_ns`, shorter calls and the launches may be left out."""
+        """Read one file. With `shortest_work_ns`, launches and shorter calls may be left out."""
         if not (_TORCH_NPU.search(source.head()) or source.mentions(TIMELINE_MARKERS)):
             return
         text = JsonText(source)
@@ -161,7 +161,7 @@ class Timeline:
         model, kind, physical, stream = (_id(args.pop(name, None)) for name in _TASK_ARGUMENTS)
         if core or is_op(work.name, kind):
             core = core or (None if kind == "Other" else kind)
-            # Its process stands for its device, until the names have come.
+            # The process id stands in for the device until the process labels have been read.
             task = Task(work.name, None, core, work.thread[0], model, stream=physical or stream)
             counters = dict(flattened(PREFIX, {key: v for key, v in args.items() if _id(v)}))
             self._writer.add(task, work.start_ns, work.duration_ns, counters)
@@ -175,9 +175,8 @@ class Timeline:
             if iteration := _ITERATION.fullmatch(work.name):
                 model = re.search(r"Model ID:\s*(\d+)", track)
                 ids = self._device(work.thread[0]), _id(model and model[1])
-                capture.iterations.append(
-                    Iteration(iteration[1], work.start_ns, work.duration_ns, *ids)
-                )
+                run = Iteration(iteration[1], work.start_ns, work.duration_ns, *ids)
+                capture.iterations.append(run)
             elif process in _HOST_PROCESSES:
                 self._add_call(work)
             elif process == "Ascend Hardware" and "Stream" in track:
@@ -200,8 +199,8 @@ class Timeline:
         return label.removeprefix("NPU ") if label.startswith("NPU ") else None
 
     def _launchers(self) -> dict[_Thread, dict[int, HostCall]]:
-        """By the track and start of an op, the innermost call in which its flow begins."""
-        for calls in self._calls.values() if self._flows else ():
+        """Map each op's track and start to the innermost host call in which its flow begins."""
+        for calls in self._calls.values():
             sort_outermost_first(calls)
         launchers: dict[_Thread, dict[int, HostCall]] = defaultdict(dict)
         for category in _LAUNCH_FLOWS:

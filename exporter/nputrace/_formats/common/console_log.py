@@ -116,6 +116,10 @@ class ReportParser(LogParser[Record]):
 
     def __init__(self, memories: dict[str, Any], diagnostics: Diagnostics) -> None:
         self._memories, self.diagnostics = memories, diagnostics
+        self.reset()
+
+    def reset(self) -> None:
+        """Set up the state that the parser has before a report begins."""
 
     @property
     def memory(self) -> dict[str, Any]:
