@@ -5,7 +5,6 @@ import json
 import os
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from importlib.util import find_spec
@@ -35,7 +34,10 @@ _UNPROFILED_WARM_UP = 2
 
 
 class _Turns(NamedTuple):
-    """How many inferences each model runs. Between the two counts, the time decides."""
+    """How many inferences each model runs. Between the two counts, their time decides.
+
+    Waits for a core do not count, since a busy machine needs no fewer inferences.
+    """
 
     least: int
     most: int
@@ -168,14 +170,15 @@ def _announce(models: Sequence[_Model], loaded: Sequence[Any], say: Callable[[st
 
 def _take_turns(models: Sequence[_Model], turns: _Turns) -> None:
     """Run one inference of each model in turn, and keep only these latencies."""
-    deadline = time.monotonic() + turns.seconds
+    spent_ns = 0
     for model in models:
         model.timed = []
     for done in range(turns.most):
-        if done >= turns.least and time.monotonic() > deadline:
+        if done >= turns.least and spent_ns > turns.seconds * 1e9:
             break
         for model in models:
-            model.timed.append(model.ask("infer"))
+            model.timed.append(timed := model.ask("infer"))
+            spent_ns += timed["latency_ns"] - timed["waited_ns"]
 
 
 def _members(model: _Model, version: str) -> dict[str, Any]:
