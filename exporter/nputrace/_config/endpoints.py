@@ -77,7 +77,10 @@ def endpoint_from(
         return environ.get(own + name, "").strip() or environ.get(_PREFIX + name, "").strip()
 
     def choice(name: str, *choices: str) -> str:
-        """As the specification says, an unknown value is ignored with a warning."""
+        """Return a setting's value, from the environment or else the table or first choice.
+
+        As the specification says, an unknown value in a variable is ignored with a warning.
+        """
         for key in (own + name.upper(), _PREFIX + name.upper()):
             if (value := environ.get(key, "").strip().lower()) in choices:
                 return value

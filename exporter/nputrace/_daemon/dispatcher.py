@@ -50,7 +50,7 @@ _log = logging.getLogger(__name__)
 
 @contextmanager
 def contained(what: str) -> Iterator[None]:
-    """Log a bug in something that the daemon can do without, and carry on."""
+    """Catch and log a bug in a step that the daemon can do without, so that it carries on."""
     try:
         yield
     except Exception as error:

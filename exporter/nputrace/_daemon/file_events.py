@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 
 class FileEvents(events.FileSystemEventHandler):
     def __init__(self, roots: list[Path], hint: Callable[[str, bool], None]) -> None:
-        """On each event, `hint` is called with the path and whether it was only written to."""
+        """Start listening. `hint` gets each event's path, and whether it was only written to."""
         self._hint, self._stopped = hint, False
         self._other_threads_hook, threading.excepthook = threading.excepthook, self._thread_died
         self._observer = Observer()

@@ -75,7 +75,10 @@ class Pool:
         scratch: Path,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        """Workers keep temporary files in `scratch`, unless TMPDIR is set: /tmp is often memory."""
+        """Set up a pool of at most `size` workers, without starting any.
+
+        Workers keep temporary files in `scratch` unless TMPDIR is set, since /tmp is often memory.
+        """
         self._size, self._clock = size, clock
         self._new_worker = partial(_Worker, memory_limit_bytes, scratch)
         self._workers: list[_Worker] = []

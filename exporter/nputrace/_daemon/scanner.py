@@ -75,7 +75,7 @@ class Scanner:
         return len(found) - len(pending)
 
     def look_at(self, path: str, now: float) -> bool:
-        """Note any write to one capture since the last scan. Return whether it is still there."""
+        """Check one capture for a change, without a scan. Return whether it is still there."""
         capture = self._scheduler.pending.get(path)
         if not (found := self._find(path, capture)):
             self.scan_needed = True

@@ -262,7 +262,7 @@ def _worth_writing(
 
 
 def _without_bulk(blocks: Iterator[bytes], markers: set[str]) -> Iterator[bytes]:
-    """Yield the first block, the blocks that may hold a log, and the margins of the others."""
+    """Yield a binary member's first block and any that may hold a log, and trim the others."""
     previous, is_needed, has_log = b"", True, False
     for block in blocks:
         has_some_text = has_text(block)

@@ -9,7 +9,7 @@ _SPARE_BYTES = 64 << 20
 
 
 def keep_to_tmpdir() -> None:
-    """Have temporary files go only where TMPDIR says.
+    """Make `tempfile` use only the directory that TMPDIR names, if it is set.
 
     When that disk is full, `tempfile` would choose /tmp, which is often memory.
     """

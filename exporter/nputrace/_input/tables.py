@@ -53,7 +53,7 @@ class Schema(Protocol):
 
     @property
     def key_column(self) -> int | None:
-        """A column with a number in every valid row. With it, a large table is read faster."""
+        """The index of a column that has a number in every valid row, which speeds up reading."""
 
 
 S = TypeVar("S", bound=Schema)

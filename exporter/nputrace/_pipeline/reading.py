@@ -42,7 +42,10 @@ class Reading:
         *,
         own_traces: bool = False,
     ) -> None:
-        """With `own_traces`, a Chrome trace that nputrace wrote is read if it is named itself."""
+        """Find the inputs. Each fault is passed to `report`.
+
+        With `own_traces`, a Chrome trace that nputrace wrote is read too, if `paths` names it.
+        """
         self._settings, self._report, self._own_traces = settings, report, own_traces
         self._files = find_inputs(paths, lambda path, e: report(Diagnostic.of(as_text(path), e)))
         self._streams = {file.stream for file in self._files}

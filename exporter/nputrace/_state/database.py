@@ -99,7 +99,7 @@ class State:
         self._db.execute("RELEASE part")
 
     def shift_times(self, first: float, last: float, step_s: float) -> None:
-        """Correct the times that were stored between two readings of a clock that was wrong."""
+        """Add `step_s` to each stored time from `first` to `last`, when the clock is set."""
         for table, column in CLOCK_COLUMNS:
             statement = f"UPDATE {table} SET {column} = {column} + ? WHERE {column} BETWEEN ? AND ?"
             self._db.execute(statement, (step_s, first, last))

@@ -50,7 +50,7 @@ class CaptureRead:
         faults: Diagnostics,
         outcome: Outcome,
     ) -> None:
-        """`run` fills in `faults` and `outcome`."""
+        """Prepare a read, which will add its results to `faults` and `outcome`."""
         #: The capture's stream after the read. It stays None if the capture has no records.
         self.stream: Stream | None = None
         self._job, self._matcher, self._diagnostics, self._outcome = job, matcher, faults, outcome

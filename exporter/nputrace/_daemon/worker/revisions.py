@@ -89,7 +89,7 @@ class Selection:
         baseline: Iterable[Record] | None,
         is_unchanged: bool,
     ) -> None:
-        """With `is_unchanged`, the capture is as it was last read, and so is its own baseline."""
+        """Take in the baseline. With `is_unchanged`, the capture is its own baseline."""
         #: The records that `select` has given, until they are encoded.
         self.outgoing: dict[str, Outgoing] = {}
         #: Entries to store for records that are not exported now.
