@@ -6,7 +6,7 @@ from nputrace._config.roots import Root
 from nputrace._daemon.clock import Clock
 from nputrace._daemon.jobs import Ended
 from nputrace._daemon.loop import Daemon
-from nputrace._daemon.plan import Plan
+from nputrace._daemon.plan import WatchPlan
 from nputrace._daemon.worker.main import messages
 from nputrace._export.directory import TraceDirectory
 from nputrace._export.otlp.destination import Otlp
@@ -63,7 +63,7 @@ class Lab:
         """Nothing is finished first, so this is also a crash."""
         self.close()
         self.state = State(self.state_directory)
-        plan = Plan([root or Root(self.inbox)], destinations or self.destinations, **options)
+        plan = WatchPlan([root or Root(self.inbox)], destinations or self.destinations, **options)
         clock = Clock(lambda: self.now, lambda: self.now + self.clock_step)
         self.daemon = Daemon(plan, self.state, clock, lambda send: send(), InProcess(self.state))
 

@@ -9,7 +9,7 @@ import click
 
 from nputrace._config import ConfigError, precedence
 from nputrace._daemon.health import Health
-from nputrace._daemon.plan import Plan
+from nputrace._daemon.plan import WatchPlan
 from nputrace._state.database import State
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ class Monitoring:
         self._interval_ms = precedence.metrics_interval_ms(file)
 
     @contextmanager
-    def running(self, plan: Plan, state: State, health: Health, once: bool) -> Iterator[None]:
+    def running(self, plan: WatchPlan, state: State, health: Health, once: bool) -> Iterator[None]:
         with ExitStack() as stack:
             if readers := list(self._readers()):
                 from nputrace._daemon.metrics import Metrics

@@ -6,7 +6,7 @@
 4. the environment (`endpoints.endpoint_from` reads the OTLP variables)
 5. the `[[watch]]` table of its root
 6. the top of the configuration file
-7. the defaults of `Settings` and `Plan`
+7. the defaults of `Settings` and `WatchPlan`
 
 Sources are mappings under the file's key names. Each flag is named after the key that it overrides.
 """

@@ -1,7 +1,7 @@
 """The schema of the configuration file, validated by voluptuous.
 
 Import this only when there is a file to check, since that costs start-up time. A new key needs a
-line here and a field of `Settings` or `Plan`: `precedence.fields_of` connects the two by name.
+line here and a field of `Settings` or `WatchPlan`: `precedence.fields_of` connects the two by name.
 docs/reference/configuration.md lists the keys.
 """
 

@@ -19,7 +19,7 @@ from math import ceil, inf
 from nputrace._daemon.capture_log import CaptureLog
 from nputrace._daemon.health import Health
 from nputrace._daemon.jobs import Chunk, Ended, Job, Message, Outcome
-from nputrace._daemon.plan import Plan
+from nputrace._daemon.plan import WatchPlan
 from nputrace._daemon.pool import Pool
 from nputrace._daemon.scanner import Scanner
 from nputrace._daemon.scheduler import PendingCapture, Scheduler
@@ -77,7 +77,7 @@ class _ActiveRead:
 
 @dataclass(slots=True)
 class Dispatcher:
-    plan: Plan
+    plan: WatchPlan
     state: State
     scheduler: Scheduler
     scanner: Scanner

@@ -26,7 +26,7 @@ from nputrace._daemon.clock import Clock
 from nputrace._daemon.dispatcher import Dispatcher, contained
 from nputrace._daemon.health import Health
 from nputrace._daemon.history import Historian
-from nputrace._daemon.plan import Plan
+from nputrace._daemon.plan import WatchPlan
 from nputrace._daemon.pool import Pool
 from nputrace._daemon.scanner import Scanner
 from nputrace._daemon.scheduler import PendingCapture, Scheduler
@@ -57,7 +57,7 @@ class _Setback(NamedTuple):
 class Daemon:
     def __init__(
         self,
-        plan: Plan,
+        plan: WatchPlan,
         state: State,
         clock: Clock | None = None,
         run: Runner = in_background,

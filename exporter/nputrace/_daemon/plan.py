@@ -23,7 +23,7 @@ PATIENCE = 5
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class WatchPlan:
     roots: list[Root]
     destinations: list[Destination]
     settle_s: float = 2.0
@@ -53,7 +53,7 @@ class Plan:
         return digest(__version__, formats, settings)
 
 
-def build_plan(flags: Keys, file: Keys, state: Path) -> Plan:
+def build_plan(flags: Keys, file: Keys, state: Path) -> WatchPlan:
     destinations: list[Destination] = []
     endpoints = precedence.endpoints_from(flags["otlp"], file, flags["max_traces_per_s"])
     for name, endpoint in endpoints.items():
@@ -71,7 +71,7 @@ def build_plan(flags: Keys, file: Keys, state: Path) -> Plan:
         own.add(str(destinations[0]))
     roots = precedence.roots_from(flags, file, frozenset(own))
     keys = {**file, **precedence.given(flags), "roots": roots, "destinations": destinations}
-    return Plan(**precedence.fields_of(Plan, keys))
+    return WatchPlan(**precedence.fields_of(WatchPlan, keys))
 
 
 def _trace_directory(

@@ -14,7 +14,7 @@ from pathlib import PurePath
 from nputrace._config import as_text
 from nputrace._config.roots import Root
 from nputrace._daemon.birth_time import birth_time_ns
-from nputrace._daemon.plan import Plan
+from nputrace._daemon.plan import WatchPlan
 from nputrace._daemon.scheduler import PendingCapture, Scheduler
 from nputrace._daemon.worker.stream_matching import family_of
 from nputrace._formats.discovery import Found, Version, find_captures
@@ -27,7 +27,7 @@ _log = logging.getLogger(__name__)
 
 
 class Scanner:
-    def __init__(self, plan: Plan, state: State, scheduler: Scheduler) -> None:
+    def __init__(self, plan: WatchPlan, state: State, scheduler: Scheduler) -> None:
         #: Set when a file was replaced or cut, since its rotated copy must be found first.
         self.scan_needed = True
         self._plan, self._state, self._scheduler = plan, state, scheduler

@@ -8,7 +8,7 @@ from itertools import count
 from math import inf
 
 from nputrace._config.roots import Root
-from nputrace._daemon.plan import Plan
+from nputrace._daemon.plan import WatchPlan
 from nputrace._daemon.worker.stream_matching import family_of
 from nputrace._formats.discovery import Found
 from nputrace._state.checkpoints import UnfinishedRecord
@@ -44,7 +44,7 @@ class PendingCapture:
 
 
 class Scheduler:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: WatchPlan) -> None:
         self.pending: dict[str, PendingCapture] = {}
         self._plan = plan
         self._heap: list[tuple[float, int, PendingCapture]] = []

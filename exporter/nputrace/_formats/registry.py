@@ -114,7 +114,7 @@ def read(
     This never raises. When the capture has no records, `diagnostics` holds one error that says why.
     Unless `thorough`, or given a format, it passes over a file that is binary at both ends.
     """
-    reading = _Reading(settings, cursor, thorough or bool(settings.format))
+    reading = _FormatReading(settings, cursor, thorough or bool(settings.format))
     keys: Counter[tuple[str, str]] = Counter()
     names = NameCheck(capture.others or ReadContext(), diagnostics)
     try:
@@ -140,7 +140,7 @@ def read(
         cursor.found = reading.found
 
 
-class _Reading:
+class _FormatReading:
     def __init__(self, settings: Settings, cursor: Cursor | None, thorough: bool) -> None:
         self.formats = [FORMATS[settings.format]] if settings.format else list(FORMATS.values())
         self.found = bool(cursor and cursor.found)

@@ -35,7 +35,7 @@ _SUFFIX = re.compile(r"(?<=[^/])\.(?:tar(?:\.(?:gz|bz2|xz))?|tgz|tbz2?|txz|zip)$
 _CONTEXT = ReadContext(is_input=lambda path: True, follow_links=False)
 
 
-class OpenCapture(NamedTuple):
+class ReadableCapture(NamedTuple):
     """A file, a directory or a member of an archive that is ready to be read."""
 
     content: Source | Folder
@@ -60,7 +60,7 @@ def captures_in(
     diagnostics: Diagnostics,
     *,
     is_root: bool = False,
-) -> Generator[OpenCapture, None, None]:
+) -> Generator[ReadableCapture, None, None]:
     """Yield the content as one capture, or each capture in it if it is an archive.
 
     A member stays open until the next is taken, and an archive's own faults are in `diagnostics`
@@ -73,7 +73,7 @@ def captures_in(
         if content.path:
             settings = with_path(settings, relative, isinstance(content, Folder))
             settings = sidecar.with_sidecar(settings, sidecar_path, context, faults)
-        yield OpenCapture(content, settings, faults)
+        yield ReadableCapture(content, settings, faults)
         return
     places = ("" if is_root else str(PurePosixPath(relative).parent), _without_suffix(relative))
     for name, member, its_sidecar in _members(content, Budget(content.size), diagnostics):
@@ -85,7 +85,7 @@ def captures_in(
         own = with_path(settings, beside if fits else inside, is_folder)
         own = sidecar.with_sidecar(own, sidecar_path, context, diagnostics)
         own = sidecar.with_sidecar(own, its_sidecar, _CONTEXT, faults)
-        yield OpenCapture(member, own, faults, name)
+        yield ReadableCapture(member, own, faults, name)
 
 
 def _without_suffix(path: str) -> str:

@@ -13,7 +13,7 @@ from nputrace._formats.discovery import find_captures
 from nputrace._input.folder import Folder
 from nputrace._input.source import ReadContext, Source, open_file, open_stream
 from nputrace._model.traces import Trace
-from nputrace._pipeline.captures import OpenCapture
+from nputrace._pipeline.captures import ReadableCapture
 
 
 class Input(NamedTuple):
@@ -24,7 +24,7 @@ class Input(NamedTuple):
     tree: Path | None = None
     folder: Folder | None = None
     #: It is set once the input is open.
-    capture: OpenCapture | None = None
+    capture: ReadableCapture | None = None
     #: The archive that it is in. Its `path` then goes through the archive, as if a directory.
     archive: "Input | None" = None
     #: For one capture of a trace that nputrace wrote: its title, and its traces.
@@ -58,7 +58,7 @@ class Input(NamedTuple):
             return f"{self.archive.stream}/{self.capture.member}".removesuffix("/")
         return os.path.realpath(self.path) if self.path else "-"
 
-    def opened(self, capture: OpenCapture) -> "Input":
+    def opened(self, capture: ReadableCapture) -> "Input":
         """Return the input for one of the captures in this one."""
         if capture.member is None:
             return self._replace(capture=capture)

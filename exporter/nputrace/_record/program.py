@@ -70,12 +70,12 @@ class Delivery:
         """Run the daemon until it is done, and return None if it has anything left to send."""
         from nputrace._config.roots import Root
         from nputrace._daemon.loop import Daemon
-        from nputrace._daemon.plan import Plan
+        from nputrace._daemon.plan import WatchPlan
         from nputrace._export.otlp.destination import Otlp
         from nputrace._state.database import State
 
         destinations = [Otlp(endpoint, name) for name, endpoint in self.endpoints.items()]
-        plan = Plan([Root(directory, self.settings)], [*destinations], settle_s=0, workers=1)
+        plan = WatchPlan([Root(directory, self.settings)], [*destinations], settle_s=0, workers=1)
         with closing(State(state)) as database, closing(Daemon(plan, database)) as daemon:
             daemon.run_once()
             senders = daemon.health.senders.values()

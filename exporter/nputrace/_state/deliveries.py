@@ -93,7 +93,7 @@ def is_waiting_for_more(db: sqlite3.Connection, stream: str | None) -> bool:
     return bool(db.execute(statement, [stream]).fetchone())
 
 
-class Delivery(NamedTuple):
+class DeliveryStatus(NamedTuple):
     destination: str
     state: Literal["delivered", "queued", "refused", "partial", "unknown"]
     #: How many spans are queued or were refused.
@@ -108,13 +108,15 @@ def files_of(db: sqlite3.Connection, stream: str | None) -> list[tuple[str, bool
     return [(as_text(os.fsdecode(path)), bool(gone)) for path, gone in rows]
 
 
-def deliveries(db: sqlite3.Connection, stream: str | None, capture_id: str) -> list[Delivery]:
+def deliveries(db: sqlite3.Connection, stream: str | None, capture_id: str) -> list[DeliveryStatus]:
     """Return how far a capture's spans have got at each configured destination."""
     names = db.execute("SELECT name FROM destinations WHERE configured ORDER BY name").fetchall()
     return [_delivery(db, name, stream, capture_id) for (name,) in names]
 
 
-def _delivery(db: sqlite3.Connection, name: str, stream: str | None, capture_id: str) -> Delivery:
+def _delivery(
+    db: sqlite3.Connection, name: str, stream: str | None, capture_id: str
+) -> DeliveryStatus:
     known = copy_at(db, name, stream)
     queued, refused, cause = db.execute(
         """SELECT total(spans * (refusal IS NULL)), total(spans * (refusal NOT NULL)), max(refusal)
@@ -122,9 +124,9 @@ def _delivery(db: sqlite3.Connection, name: str, stream: str | None, capture_id:
         (name, known.capture_id if known else capture_id),
     ).fetchone()
     if refused:
-        return Delivery(short_name(name), "refused", int(refused), cause)
+        return DeliveryStatus(short_name(name), "refused", int(refused), cause)
     if queued:
-        return Delivery(short_name(name), "queued", int(queued))
+        return DeliveryStatus(short_name(name), "queued", int(queued))
     if known and known.rejection:
-        return Delivery(short_name(name), "partial", cause=known.rejection)
-    return Delivery(short_name(name), "delivered" if known else "unknown")
+        return DeliveryStatus(short_name(name), "partial", cause=known.rejection)
+    return DeliveryStatus(short_name(name), "delivered" if known else "unknown")

@@ -20,7 +20,7 @@ from nputrace._analysis.runs.summary import summarise
 from nputrace._config import ConfigError
 from nputrace._config.listen import TRACE_ID, Listening
 from nputrace._daemon.health import Health
-from nputrace._daemon.plan import Plan
+from nputrace._daemon.plan import WatchPlan
 from nputrace._export.delivery import short_name
 from nputrace._export.directory import TraceDirectory
 from nputrace._state import status
@@ -38,7 +38,9 @@ _PAGE_ROWS, _LATEST_CAPTURES, _MOST_RUNS, _TABLE_ROWS = 50, 8, 12, 6
 _CAPTURE_ID = "<capture_id:re:[0-9a-f]{16}>"
 
 
-def daemon_site(listening: Listening, plan: Plan, state: Path, health: Health) -> bottle.Bottle:
+def daemon_site(
+    listening: Listening, plan: WatchPlan, state: Path, health: Health
+) -> bottle.Bottle:
     site, app = _Site(listening, plan, state), application()
     suffix = site.traces.format.suffix if site.traces else ".perfetto.json"
     routes: dict[str, Callable[..., object]] = {
@@ -60,7 +62,7 @@ def daemon_site(listening: Listening, plan: Plan, state: Path, health: Health) -
 
 
 class _Site:
-    def __init__(self, listening: Listening, plan: Plan, state: Path) -> None:
+    def __init__(self, listening: Listening, plan: WatchPlan, state: Path) -> None:
         self._listening, self._plan, self._state = listening, plan, state
         self._whereabouts = Whereabouts(plan.destinations)
         self.traces = self._whereabouts.directory

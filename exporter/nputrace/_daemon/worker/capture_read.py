@@ -29,7 +29,7 @@ from nputrace._input.folder import Folder
 from nputrace._input.source import Source
 from nputrace._model.diagnostics import Code, Diagnostics, Severity
 from nputrace._model.records import Record
-from nputrace._pipeline.captures import OpenCapture
+from nputrace._pipeline.captures import ReadableCapture
 from nputrace._pipeline.stages import run_stages
 from nputrace._state.checkpoints import UNRECOGNISED, Progress, Stream, UnfinishedRecord
 from nputrace._timeline.traces import Origin, traces
@@ -46,7 +46,7 @@ class CaptureRead:
         self,
         job: Job,
         matcher: StreamMatcher,
-        capture: OpenCapture,
+        capture: ReadableCapture,
         faults: Diagnostics,
         outcome: Outcome,
     ) -> None:

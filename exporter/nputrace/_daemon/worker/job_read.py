@@ -22,7 +22,7 @@ from nputrace._input.source import ReadContext, Source, open_file
 from nputrace._model.diagnostics import NOT_A_CAPTURE, CaptureError, Code, Diagnostics, Severity
 from nputrace._model.identity import digest
 from nputrace._pipeline import sidecar
-from nputrace._pipeline.captures import OpenCapture, captures_in
+from nputrace._pipeline.captures import ReadableCapture, captures_in
 from nputrace._state.checkpoints import (
     UNRECOGNISED,
     Checkpoints,
@@ -129,7 +129,7 @@ class _JobRead:
             self._sidecar_faults.adopt(capture.sidecar_faults)
 
     def _export_archive(
-        self, archive: Source, members: Iterator[OpenCapture], faults: Diagnostics
+        self, archive: Source, members: Iterator[ReadableCapture], faults: Diagnostics
     ) -> Iterator[Chunk | Outcome]:
         """Export each capture in an archive to a stream of its own, with an outcome of its own.
 
