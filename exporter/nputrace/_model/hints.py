@@ -19,6 +19,9 @@ COPY_OPS = (
     r"(?:Transpose|Permute|Reshape|Reorder|Reformat|Cast|Convert|Copy|Mem(?:cpy|Copy)\w*"
     rf"|{QUANTISING_OPS})"
 )
+_WEIGHTED_LAYER = re.compile(
+    r"conv(?!ert)|gemm|matmul|(?<!quantize)(?<!bi)linear|dense|fully_?connected|mm$", re.IGNORECASE
+)
 #: The advice on `slow-first` for a profiler that can be started in the middle of a program.
 LATE_START_ADVICE = (
     "If the model had run before the recording began, this is probably the profiler's own start. "
@@ -42,6 +45,7 @@ class FindingCode(StrEnum):
     SCALAR_BOUND = "scalar-bound"
     HOST_BOUND = "host-bound"
     PARTITIONS = "partitions"
+    INEFFICIENT_OPS = "inefficient-ops"
     SLOW_FIRST = "slow-first"
     OUTLIERS = "outliers"
     LATENCY_STEP = "latency-step"
@@ -89,6 +93,36 @@ class TraitAttributes(NamedTuple):
     data_type: str | None = None
     kernel: str | None = None
     device: str = "npu.device"
+
+
+class LayerNaming(NamedTuple):
+    """How a runtime's ops point to the layers of a model file."""
+
+    #: Regular expressions for what parts the names in a fused op's name, and for what the runtime
+    #: adds to a layer's or a tensor's name. Affixes come off one at a time, until a layer is found.
+    separators: str = ""
+    affixes: str = ""
+    #: A pattern for the names that the runtime makes up for ops that it has fused.
+    made_up_names: str = ""
+    #: Patterns for the types or names of ops that run no layer, such as a change of layout; of
+    #: ops that may hold several products; and of those that run a whole partition of the model.
+    inserted_ops: str = ""
+    compound_ops: str = ""
+    partition_ops: str = ""
+    #: The attribute that holds the positions of an op's layers in the model.
+    position_attribute: str | None = None
+    #: Whether ops' types are not the model's, so that only products can confirm a position.
+    has_own_types: bool = False
+    #: Whether ops run in the order of the model's layers.
+    keeps_order: bool = False
+    #: A pattern for the types of a delegate's ops, which it names and numbers in its own way.
+    delegate_ops: str = ""
+    #: Why the right model may fail to match, and what to do about it.
+    mismatch_note: str = ""
+    #: Whether the runtime may compute a 32-bit model in fewer bits.
+    picks_precision: bool = False
+    #: The attribute that ends with the op's data type, as in `brgconv_avx512_bf16`.
+    precision_attribute: str | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)
@@ -158,6 +192,7 @@ class Hints:
     #: A pattern for the op type that every whole table begins with, if there is one.
     first_op: str = ""
     traits: TraitAttributes = field(default_factory=TraitAttributes)
+    naming: LayerNaming = field(default_factory=LayerNaming)
 
     #: Notes for a summary: of a capture without boundaries, with cores, or with peak memory.
     synthetic_note: str | None = None
@@ -187,3 +222,8 @@ DEFAULT_HINTS = Hints()
 
 def matches(pattern: str, name: str) -> bool:
     return bool(pattern and re.fullmatch(pattern, name, re.IGNORECASE))
+
+
+def is_weighted_layer(name: str) -> bool:
+    """Whether an op's type or name is that of a convolution or a matrix product."""
+    return bool(_WEIGHTED_LAYER.search(name))

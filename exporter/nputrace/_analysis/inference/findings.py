@@ -21,7 +21,7 @@ from nputrace._model.units import Unit, count
 
 class FindingRule(NamedTuple):
     headline: str
-    #: The share of the latency from which it is reported. None if it needs several inferences.
+    #: The share of the latency from which it is reported. None if only a whole run has it.
     least_share: float | None
     #: For a format whose hints have none of their own.
     advice: str
@@ -100,6 +100,13 @@ RULES = {
         0,
         "Replace the ops between the partitions with ones that the accelerator supports, or move "
         "them to the start or end of the model.",
+    ),
+    FindingCode.INEFFICIENT_OPS: FindingRule(
+        "Ops do their work far more slowly than others of their kind",
+        None,
+        "Each time is what the op would save at the usual rate. Make these layers like the others: "
+        "round their channels up to the same multiple, or use the same window. Where weights are "
+        "used only a few times, keep them in faster memory, or run a larger batch.",
     ),
     FindingCode.SLOW_FIRST: FindingRule(
         "The first inference is slow",

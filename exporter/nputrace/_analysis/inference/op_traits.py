@@ -11,11 +11,10 @@ from nputrace._analysis.inference.attribution import Times
 from nputrace._analysis.inference.roles import (
     Roles,
     facts,
-    is_weighted_layer,
     type_of,
 )
 from nputrace._model import attributes as attr
-from nputrace._model.hints import Hints, TraitAttributes, matches
+from nputrace._model.hints import Hints, TraitAttributes, is_weighted_layer, matches
 from nputrace._model.records import OP_CACHE_SIZE, Tier, Value
 from nputrace._model.shapes import memoised
 
@@ -118,6 +117,12 @@ def input_shape(times: Times, hints: Hints, rows: Sequence[int]) -> str:
 
 def elements(shape: str) -> int:
     return prod(map(int, shape.split("x"))) if shape else 0
+
+
+@lru_cache(maxsize=OP_CACHE_SIZE, typed=True)
+def dimensions(value: Value | None) -> tuple[tuple[int, ...], ...]:
+    """Return the shape of each tensor that an attribute lists."""
+    return tuple(tuple(map(int, _DIMENSION.findall(tensor))) for tensor in _tensors(value))
 
 
 def _tensors(value: Value | None) -> list[str]:

@@ -1,6 +1,5 @@
 """The part that each row of a tree plays. Most inferences share this with the one before."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -19,9 +18,6 @@ Path = tuple[str, ...]
 PART_SPANS = 10_000
 
 _T = TypeVar("_T")
-_WEIGHTED_LAYER = re.compile(
-    r"conv(?!ert)|gemm|matmul|(?<!quantize)(?<!bi)linear|dense|fully_?connected|mm$", re.IGNORECASE
-)
 
 
 class Rows:
@@ -160,11 +156,6 @@ def is_type_total(op: Op) -> bool:
     names = facts(op)
     is_total = op.timing is Timing.AVERAGED or attr.TOTAL in names
     return is_total and attr.OP_TYPE in names and attr.OP_NAME not in names
-
-
-def is_weighted_layer(name: str) -> bool:
-    """Whether an op's type or name is that of a convolution or a matrix product."""
-    return bool(_WEIGHTED_LAYER.search(name))
 
 
 roles_of = memoised(Roles)

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from itertools import groupby, zip_longest
 from typing import NamedTuple
 
-from nputrace._analysis.inference.roles import Path, is_weighted_layer
+from nputrace._analysis.inference.roles import Path
+from nputrace._model.hints import is_weighted_layer
 
 #: Before the path may come a type ("Conv:"), a prefix ("before_") or brackets ("fused("), and after
 #: it more paths that were fused.
@@ -58,6 +59,11 @@ def _modules_of(name: str, op_type: str | None) -> list[str]:
     ):
         path.pop()
     return path[:_MOST_DEPTH]
+
+
+def by_layer(main_layer: str | None) -> tuple[str, None]:
+    """Return the name and type that put an op in its main layer's module, or else in none."""
+    return main_layer or "", None
 
 
 def module_tree(

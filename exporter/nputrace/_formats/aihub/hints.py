@@ -1,8 +1,9 @@
 """What the analysis must know about AI Hub."""
 
-from nputrace._model.hints import Hints
+from nputrace._model.hints import Hints, LayerNaming
 
 HINTS = Hints(
+    naming=LayerNaming(picks_precision=True),
     advice={
         "fallback": "The job's runtime log says why the NPU declined each layer. For quantisation "
         "at the model's inputs and outputs, compile with --quantize_io.",

@@ -1,8 +1,12 @@
 """What the analysis must know about Ethos-U."""
 
-from nputrace._model.hints import Counter, Hints, Units
+from nputrace._model.hints import Counter, Hints, LayerNaming, Units
 
 HINTS = Hints(
+    naming=LayerNaming(
+        affixes=r"_(?:reduce_sum|[a-z]+)\d+$",
+        mismatch_note="Vela names only the layers whose tensors have names",
+    ),
     advice={
         "fallback": "Vela's warnings give the reason for each, and --supported-ops-report lists "
         "its limits. Quantise the whole model to int8 or int16. Time what stays on the CPU on a "

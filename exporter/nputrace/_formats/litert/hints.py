@@ -1,8 +1,16 @@
 """What the analysis must know about LiteRT."""
 
-from nputrace._model.hints import COPY_OPS, Counter, Hints
+from nputrace._model.hints import COPY_OPS, Counter, Hints, LayerNaming
 
 HINTS = Hints(
+    naming=LayerNaming(
+        separators=", ",
+        made_up_names="Delegate/.*",
+        position_attribute="npu.litert.node",
+        keeps_order=True,
+        delegate_ops=r".* \(.*|(?-i:[a-z][a-z0-9_]*)",
+        mismatch_note="XNNPACK merges the rows of its partitions, which --use_xnnpack=false avoids",
+    ),
     counters=(Counter(r"npu\.litert\.mem_kb", "KB"),),
     advice={
         "fallback": "The delegate did not take these ops. Check their types and quantisation "

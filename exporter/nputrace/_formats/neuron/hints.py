@@ -1,8 +1,14 @@
 """What the analysis must know about the Neuron runtime."""
 
-from nputrace._model.hints import Counter, Hints
+from nputrace._model.hints import Counter, Hints, LayerNaming
 
 HINTS = Hints(
+    naming=LayerNaming(
+        affixes="^location#.*",
+        position_attribute="npu.neuron.locations",
+        compound_ops="op#.*",
+        picks_precision=True,
+    ),
     advice={
         "level-overhead": "Each level pays for calling the next. Give each call more to do: use a "
         "larger batch, and replace the ops that divide the model into subgraphs.",

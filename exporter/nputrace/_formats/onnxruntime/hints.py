@@ -1,6 +1,6 @@
 """What the analysis must know about ONNX Runtime."""
 
-from nputrace._model.hints import COPY_OPS, Counter, Hints, TraitAttributes
+from nputrace._model.hints import COPY_OPS, Counter, Hints, LayerNaming, TraitAttributes
 from nputrace._model.records import Op, Schedule
 
 
@@ -10,6 +10,13 @@ def _is_kernel(op: Op) -> bool:
 
 
 HINTS = Hints(
+    naming=LayerNaming(
+        affixes=r"(?:_(?:bn|mul))?_nchwc$|_token_\d+$|/\w+(?:Fusion|Transformer)\w*/?$|^fused ",
+        made_up_names=r"[a-z]+(?:_\d+)?(?:_token_\d+)?",
+        inserted_ops=r"Reorder(?:In|Out)put|Memcpy(?:From|To)Host|Transpose_token_\d+",
+        compound_ops=r"\w*Attention",
+        partition_ops=r"\w+ExecutionProvider_.*|TRTKernel_.*|OpenVINO-EP-.*",
+    ),
     branch_ops="If|Loop|Scan|BeamSearch|GreedySearch|Sampling",
     counters=(
         Counter(r"npu\.onnxruntime\.mem_(?:bytes_in_use|arena_held)", "bytes", is_level=True),

@@ -1,8 +1,17 @@
 """What the analysis must know about OpenVINO."""
 
-from nputrace._model.hints import Hints, TraitAttributes
+from nputrace._model.hints import Hints, LayerNaming, TraitAttributes
 
 HINTS = Hints(
+    naming=LayerNaming(
+        affixes=r"/(?:WithoutBiases|DequantizationMultiply)$|/sink_port_\d+$|_original$|(?<=\D)\.\d$",
+        made_up_names=r"[a-z]+_\d+",
+        inserted_ops=r"Reorder|Parameter|Result|Convert_\d+",
+        compound_ops="Subgraph|ScaledDotProductAttention|SDPA",
+        mismatch_note="-pc cuts long names short, and -report_type does not",
+        picks_precision=True,
+        precision_attribute="npu.openvino.exec_type",
+    ),
     traits=TraitAttributes(kernel="npu.openvino.exec_type"),
     suggested_options=("-pc",),
     no_ops_note="Run benchmark_app with -pc to see the layers. "

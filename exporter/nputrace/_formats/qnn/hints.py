@@ -1,8 +1,14 @@
 """What the analysis must know about QNN."""
 
-from nputrace._model.hints import COPY_OPS, Counter, Hints, TraitAttributes
+from nputrace._model.hints import COPY_OPS, Counter, Hints, LayerNaming, TraitAttributes
 
 HINTS = Hints(
+    naming=LayerNaming(
+        affixes=r"(?:_token_\d+)?_\d$|_token_\d+$",
+        inserted_ops=r"Input|Output|Transpose_token_\d+(?:_\d)?|.*_n(?:chw|hwc)",
+        picks_precision=True,
+        precision_attribute="npu.qnn.data_type",
+    ),
     counters=(Counter(r"npu\.qnn\.(?:dram|vtcm)_(?:read|write)", "bytes"),),
     advice={
         "level-overhead": "Try the burst performance mode and a low rpc_control_latency. "

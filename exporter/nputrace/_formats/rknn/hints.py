@@ -1,8 +1,14 @@
 """What the analysis must know about RKNN."""
 
-from nputrace._model.hints import Counter, Hints, TraitAttributes
+from nputrace._model.hints import Counter, Hints, LayerNaming, TraitAttributes
 
 HINTS = Hints(
+    naming=LayerNaming(
+        affixes=r"^\w+:(?!:)|#\d+$|_2\w+$",
+        inserted_ops=r"(?:In|Out)putOperator|(?:Reshape|Transpose):.*[_-](?:rs|tp)(?:#\d+)?",
+        picks_precision=True,
+        precision_attribute="npu.rknn.data_type",
+    ),
     counters=(
         Counter(r"npu\.rknn\.rw_kb", "KB"),
         Counter(r"npu\.rknn\.(?:mac_usage|core\d_workload)_percent", "%"),

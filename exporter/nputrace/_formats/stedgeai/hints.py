@@ -1,8 +1,15 @@
 """What the analysis must know about ST Edge AI."""
 
-from nputrace._model.hints import Hints
+from nputrace._model.hints import Hints, LayerNaming
 
 HINTS = Hints(
+    naming=LayerNaming(
+        affixes=r"^ai_node_\d+$",
+        compound_ops="epoch.*",
+        position_attribute="npu.stedgeai.m_id",
+        has_own_types=True,
+        mismatch_note="only a TFLite model's layers can be matched",
+    ),
     advice={
         "fallback": "The CPU runs these epochs, wholly or in part. The compiler's table `Epochs "
         "details` names their operators: look those up in ST's list for the Neural-ART NPU, and "

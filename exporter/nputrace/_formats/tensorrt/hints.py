@@ -1,8 +1,16 @@
 """What the analysis must know about TensorRT."""
 
-from nputrace._model.hints import COPY_OPS, Hints
+from nputrace._model.hints import COPY_OPS, Hints, LayerNaming
 
 HINTS = Hints(
+    naming=LayerNaming(
+        separators=r" \+ | \|\| |, |PWN\(|\)+(?=$|,| \+)|\{ForeignNode\[|\.\.\.|\]\}",
+        affixes=r"^node_of_|_+my[le]\d+(?:_\d+)*$",
+        inserted_ops=r"Reformat|.* (?:to nvm|finish|copy)|reshape_(?:before|after)_.*"
+        r"|\[trainStation\d+\]",
+        compound_ops=r"\{.*\}",
+        picks_precision=True,
+    ),
     suggested_options=("--dumpProfile", "--separateProfileRun", "--useCudaGraph"),
     advice={
         "fallback": "These layers ran on the GPU, and the build's log says why the DLA declined "

@@ -1,8 +1,9 @@
 """What the analysis must know about TensorFlow Lite Micro."""
 
-from nputrace._model.hints import Hints
+from nputrace._model.hints import Hints, LayerNaming
 
 HINTS = Hints(
+    naming=LayerNaming(keeps_order=True),
     advice={
         "fallback": "The accelerator's compiler left these ops on the CPU, and its warnings say "
         "why. Quantise the whole model to int8, with its inputs and outputs.",

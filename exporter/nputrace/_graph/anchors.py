@@ -1,0 +1,196 @@
+"""Find the layers that each op points to: by a name, by a position, or by when it ran."""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from nputrace._graph.layers import Graph
+from nputrace._graph.op_types import cores_of, multiplies, plain
+from nputrace._model.hints import COPY_OPS, LayerNaming, matches
+
+_MOST_AFFIXES = 6
+_PRODUCT = "product"
+
+
+class ProfiledOp(NamedTuple):
+    """What a profile says of an op. Its name or its type is empty where the profile has none."""
+
+    name: str
+    type: str
+    #: The positions of its layers in the model, and their types.
+    positions: tuple[int, ...] = ()
+    position_types: tuple[str, ...] = ()
+    #: Whether it is a delegate's partition, which lists none of its ops.
+    is_partition: bool = False
+
+
+def is_compound(op: ProfiledOp, naming: LayerNaming) -> bool:
+    return op.is_partition or matches(naming.compound_ops, op.type or op.name)
+
+
+def is_inserted(op: ProfiledOp, naming: LayerNaming) -> bool:
+    """Decide whether an op, if it names no layer, is a copy that the runtime added."""
+    is_unnamed_copy = op.name == op.type and matches(COPY_OPS, op.type)
+    return is_unnamed_copy or any(matches(naming.inserted_ops, text) for text in (op.type, op.name))
+
+
+def is_delegated(op: ProfiledOp, naming: LayerNaming) -> bool:
+    return matches(naming.delegate_ops, op.type)
+
+
+def named_layers(graph: Graph, ops: Sequence[ProfiledOp], naming: LayerNaming) -> list[list[int]]:
+    """Return the layers that each op names or numbers. Several ops may name one layer.
+
+    `Add_3` may be a layer's whole name, or `Add` with a runtime's suffix. The reading that explains
+    more layers is taken for all the ops.
+    """
+    spellings = [[_spellings(name, naming) for name in _names(op, naming)] for op in ops]
+
+    def read(skip: int) -> list[list[int]]:
+        found = []
+        for op, names in zip(ops, spellings, strict=True):
+            layers = (_layer(graph, op, each[skip:] or each, naming) for each in names)
+            named = list(dict.fromkeys(n for n in layers if n is not None))
+            is_numbered = not (any(each[-1] for each in names) or is_delegated(op, naming))
+            found.append(_numbered(graph, op, naming) if is_numbered else named)
+        return found
+
+    return max(map(read, (0, 1)), key=lambda found: len({n for layers in found for n in layers}))
+
+
+def _names(op: ProfiledOp, naming: LayerNaming) -> Iterator[str]:
+    """Yield an op's whole name, and then each name in it, unless the runtime made the op up."""
+    yield op.name
+    if naming.separators and not is_inserted(op, naming):
+        parts = re.split(naming.separators, op.name)
+        yield from filter(None, parts if len(parts) > 1 else ())
+
+
+def _spellings(name: str, naming: LayerNaming) -> list[str]:
+    """Return a name, and then the name without each of the runtime's affixes in turn."""
+    spellings = [name]
+    while naming.affixes and len(spellings) <= _MOST_AFFIXES:
+        name = re.sub(naming.affixes, "", name, count=1)
+        if name == spellings[-1]:
+            break
+        spellings.append(name)
+    return spellings
+
+
+def _layer(graph: Graph, op: ProfiledOp, spellings: list[str], naming: LayerNaming) -> int | None:
+    """Return the first layer of these names, or a later one that has the op's own type."""
+    found = [n for name in spellings for n in graph.named.get(name, ())]
+    alike = [n for n in found if not op.type or plain(op.type) == plain(graph.layers[n].type)]
+    # An inserted op is named after the layer whose data it converts.
+    return next(iter(alike if alike or is_inserted(op, naming) else found), None)
+
+
+def _numbered(graph: Graph, op: ProfiledOp, naming: LayerNaming) -> list[int]:
+    """Return the layers at an op's positions, if they have the types that the op gives them."""
+    if not graph.is_numbered or len(op.positions) != len(op.position_types):
+        return []
+    for n, stated in zip(op.positions, op.position_types, strict=True):
+        if not 0 <= n < len(graph.layers):
+            return []
+        actual = graph.layers[n].type
+        agrees = plain(stated) == plain(actual) or (stated == "CUSTOM" and not actual.isupper())
+        if naming.has_own_types:
+            agrees = multiplies(actual) or not multiplies(stated)
+        if not agrees:
+            return []
+    return list(op.positions)
+
+
+def product_before(graph: Graph, layer: int, owner: Mapping[int, int]) -> list[int]:
+    """Return the way back from a layer to the one free product whose result only it uses.
+
+    A runtime often names a convolution after the bias or the activation that it fused with it.
+    """
+    ways: list[list[int]] = []
+    seen, reached = {layer}, [[layer]]
+    for way in reached:
+        for n in graph.before(way[-1]):
+            readers = set(graph.after(n)) - graph.foldable
+            if n not in owner and n not in graph.foldable and n not in seen and readers <= seen:
+                seen.add(n)
+                (ways if graph.layers[n].is_product else reached).append([*way, n])
+    return ways[0] if len(ways) == 1 else []
+
+
+class Windows:
+    """For each layer, the last op that ran one of its ancestors, and the first for a descendant.
+
+    Ops are numbered in the order in which they ran, so a layer ran between those two.
+    """
+
+    def __init__(self, graph: Graph, owner: Mapping[int, int], ops: int) -> None:
+        count = len(graph.layers)
+        self.earliest, self.latest = [-1] * count, [ops] * count
+        for n in range(count):
+            varying = (m for m in graph.before(n) if m in owner or m not in graph.foldable)
+            self.earliest[n] = max((owner.get(m, self.earliest[m]) for m in varying), default=-1)
+        for n in reversed(range(count)):
+            varying = (m for m in graph.after(n) if m in owner or m not in graph.foldable)
+            self.latest[n] = min((owner.get(m, self.latest[m]) for m in varying), default=ops)
+        #: False for a table that is sorted by cost, whose order says nothing.
+        self.is_ordered = all(self.earliest[n] <= op for n, op in owner.items())
+
+    def between(self, layer: int, ops: Sequence[int]) -> Sequence[int]:
+        """Return those of some ops, given in order, that may have run a layer."""
+        if not self.is_ordered:
+            return ops
+        first = bisect_right(ops, self.earliest[layer])
+        return ops[first : bisect_left(ops, self.latest[layer])]
+
+
+def by_elimination(
+    graph: Graph, ops: Mapping[int, ProfiledOp], free: Sequence[int], windows: Windows
+) -> dict[int, int]:
+    """Return the op of each free layer that is the only one of its type where that op ran."""
+    ops_by_type = defaultdict(list)
+    for number, op in ops.items():
+        types = (_PRODUCT,) if multiplies(op.type) else (plain(op.type), *cores_of(op.type))
+        for name in dict.fromkeys(types):
+            ops_by_type[name].append(number)
+    candidates = {}
+    for n in free:
+        name = _PRODUCT if graph.layers[n].is_product else plain(graph.layers[n].type)
+        candidates[n] = windows.between(n, ops_by_type.get(name, ()))
+    wanted = Counter(op for found in candidates.values() for op in found)
+    return {n: found[0] for n, found in candidates.items() if len(found) == 1 == wanted[found[0]]}
+
+
+def by_order(
+    graph: Graph, ops: Mapping[int, ProfiledOp], free: Sequence[int], naming: LayerNaming
+) -> dict[int, int]:
+    """Pair ops and layers in order, for each type of which there are equally many.
+
+    A delegate has its own names for products, so those count as one type. Nothing is paired unless
+    the products are, since the rest could then agree only by chance.
+    """
+    is_renamed = any(multiplies(op.type) and is_delegated(op, naming) for op in ops.values())
+
+    def kind(op_type: str) -> str:
+        return _PRODUCT if is_renamed and multiplies(op_type) else plain(op_type)
+
+    groups: dict[str, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+    for n in free:
+        groups[kind(graph.layers[n].type)][0].append(n)
+    for number, op in ops.items():
+        groups[kind(op.type)][1].append(number)
+    if any(
+        multiplies(ops[numbers[0]].type) and len(layers) != len(numbers)
+        for layers, numbers in groups.values()
+        if numbers
+    ):
+        return {}
+    pairs = sorted(
+        pair
+        for layers, numbers in groups.values()
+        if len(layers) == len(numbers)
+        for pair in zip(layers, numbers, strict=True)
+    )
+    return dict(pairs) if all(a[1] < b[1] for a, b in pairwise(pairs)) else {}

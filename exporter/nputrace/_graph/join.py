@@ -1,0 +1,246 @@
+"""Decide which op ran which layers.
+
+Each op is anchored at the layers that it points to. The layers between anchors then go to the op
+that fused them, by their types and the graph's edges. A layer that an op without an anchor may have
+run goes to no op.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from nputrace._graph import anchors
+from nputrace._graph.anchors import ProfiledOp, Windows, is_compound, is_delegated, is_inserted
+from nputrace._graph.files import GraphError
+from nputrace._graph.layers import Graph
+from nputrace._graph.op_types import is_pointwise, is_preparation, multiplies, plain
+from nputrace._model.hints import COPY_OPS, LayerNaming, matches
+
+
+class Assignment(NamedTuple):
+    """The layers of one op, by their positions. An op that the runtime inserted has none."""
+
+    layers: tuple[int, ...]
+    #: The one that it is best known by: its first product, or else the layer that it points to.
+    main: int | None = None
+    #: Whether other ops ran parts of the same layers, as on several cores.
+    is_partial: bool = False
+    #: Whether it may have run only part of a product, or also one that was given to no op.
+    has_unknown_products: bool = False
+
+
+def join(
+    graph: Graph, ops: Sequence[ProfiledOp], naming: LayerNaming, is_whole: bool = True
+) -> list[Assignment | None]:
+    """Return each op's layers, or None where they are unknown. Ops come in the order they ran.
+
+    `is_whole` says that the ops are all that ran. A graph that does not fit them is refused.
+    """
+    joining = _Joining(graph, ops, naming)
+    joining.anchor_the_nameless()
+    joining.spread()
+    joining.check_fit(is_whole)
+    return joining.assignments()
+
+
+class _Joining:
+    def __init__(self, graph: Graph, ops: Sequence[ProfiledOp], naming: LayerNaming) -> None:
+        self._graph, self._ops, self._naming = graph, ops, naming
+        self._named = anchors.named_layers(graph, ops, naming)
+        #: The op of each layer that has one.
+        self._owner: dict[int, int] = {}
+        self._partial: set[int] = set()
+        self._compound = {n for n, op in enumerate(ops) if is_compound(op, naming)}
+        claims = defaultdict(list)
+        for op, layers in enumerate(self._named):
+            for n in layers:
+                claims[n].append(op)
+        for n, claimants in claims.items():
+            self._settle(n, claimants)
+        # A sum of two products is named by one of them, once the other has found its op.
+        for _ in range(2):
+            for op, layers in enumerate(self._named):
+                if layers and multiplies(ops[op].type) and not self._has_product(layers):
+                    way = anchors.product_before(graph, min(layers), self._owner)
+                    self._give(dict.fromkeys(way[1:], op))
+
+    def _settle(self, layer: int, claimants: list[int]) -> None:
+        """Give a layer that several ops name to the only one of its type, or else to none alone."""
+        layer_type = self._graph.layers[layer].type
+        alike = [op for op in claimants if _is_same_type(self._ops[op].type, layer_type)]
+        winners = alike or claimants
+        if multiplies(layer_type) and not any(map(self._may_multiply, claimants)):
+            for op in claimants:
+                self._named[op].remove(layer)
+            return
+        self._owner[layer] = winners[-1]
+        if len(claimants) > 1 and layer not in self._graph.foldable:
+            self._partial.update(op for op in claimants if [op] != winners)
+
+    def _may_multiply(self, op: int) -> bool:
+        op_type = self._ops[op].type
+        return not op_type or multiplies(op_type) or op in self._compound
+
+    def _give(self, owners: dict[int, int]) -> None:
+        self._owner.update(owners)
+        for n, op in owners.items():
+            self._named[op].append(n)
+
+    def _has_product(self, layers: Sequence[int]) -> bool:
+        return any(self._graph.layers[n].is_product for n in layers)
+
+    def _free(self) -> list[int]:
+        taken = self._owner.keys() | self._graph.foldable
+        return [n for n in range(len(self._graph.layers)) if n not in taken]
+
+    def _unmatched(self, with_copies: bool = False) -> dict[int, ProfiledOp]:
+        """Return the ops that have no layers, other than those that the runtime inserted."""
+        return {
+            n: op
+            for n, op in enumerate(self._ops)
+            if not (self._named[n] or is_inserted(op, self._naming))
+            and (with_copies or not matches(COPY_OPS, plain(op.type)))
+        }
+
+    def _windows(self) -> Windows:
+        return Windows(self._graph, self._owner, len(self._ops))
+
+    def anchor_the_nameless(self) -> None:
+        graph = self._graph
+
+        def nameless(with_copies: bool) -> dict[int, ProfiledOp]:
+            """A name that the model lacks is no reason to look further, unless it is made up."""
+            ops = self._unmatched(with_copies).items()
+            made_up = self._naming.made_up_names
+            return {n: op for n, op in ops if op.name in ("", op.type) or matches(made_up, op.name)}
+
+        if self._naming.keeps_order:
+            self._give(anchors.by_order(graph, nameless(True), self._free(), self._naming))
+        # One row of a delegate may be the sum of unrelated ops, so its place proves nothing.
+        ops = {n: op for n, op in nameless(False).items() if not is_delegated(op, self._naming)}
+        if self._owner and ops:
+            self._give(anchors.by_elimination(graph, ops, self._free(), self._windows()))
+
+    def spread(self) -> None:
+        """Give the layers between anchors to their ops. The likelier kinds of fusion go first."""
+        layers, windows = self._graph.layers, self._windows()
+        unmatched = list(self._unmatched())
+        rivals = {n: windows.between(n, unmatched) for n in self._free()}
+        free = [n for n, ops in rivals.items() if not ops]
+        # A partition is named after no layer, and ran all those that no other op can have.
+        self._give({n: ops[0] for n, ops in rivals.items() if self._is_partition(ops)})
+        products, composites = set(), set()
+        for op, (stated, named) in enumerate(zip(self._ops, self._named, strict=True)):
+            if not named or (stated.name, stated.type) == layers[named[0]][:2]:
+                continue  # a runtime that fuses a layer changes its name or its type
+            if op in self._compound:
+                composites.add(op)
+            elif self._has_product(named):
+                products.add(op)
+            elif stated.type and not any(_is_same_type(stated.type, layers[n].type) for n in named):
+                composites.add(op)
+
+        def fits_composite(op: int, n: int) -> bool:
+            return op in (self._compound if layers[n].is_product else composites)
+
+        def follows_composite(op: int, n: int) -> bool:
+            return op in self._compound or (op in composites and is_pointwise(layers[n].type))
+
+        def precedes_any(_: int, n: int) -> bool:
+            return is_preparation(layers[n].type) or is_pointwise(layers[n].type)
+
+        self._forward(free, windows, lambda op, n: op in products and is_pointwise(layers[n].type))
+        self._backward(free, fits_composite)
+        self._forward(free, windows, follows_composite)
+        self._backward(free, fits_composite)
+        self._forward(free, windows, lambda _, n: is_pointwise(layers[n].type))
+        self._backward(free, precedes_any)
+
+    def _is_partition(self, ops: Sequence[int]) -> bool:
+        return len(ops) == 1 and matches(self._naming.partition_ops, self._ops[ops[0]].name)
+
+    def _forward(self, free: list[int], windows: Windows, fits: Callable[[int, int], bool]) -> None:
+        """Give a layer to the op that wrote its input last, if that op need not store the input."""
+        graph, owner, may_move = self._graph, self._owner, set(free)
+
+        def can_take(op: int, n: int) -> bool:
+            if n in owner:
+                return owner[n] == op
+            is_ready = windows.earliest[n] == op or not windows.is_ordered
+            return n in graph.foldable or (n in may_move and is_ready and fits(op, n))
+
+        for n in free:
+            ops = set()
+            for writer in graph.before(n) if n not in owner else ():
+                tensor = graph.layers[writer].outputs[0]
+                readers = graph.readers.get(tensor, ())
+                is_private = writer in owner and n in readers and tensor not in graph.outputs
+                if is_private and all(can_take(owner[writer], reader) for reader in readers):
+                    ops.add(owner[writer])
+            if len(ops) == 1:
+                self._give({n: ops.pop()})
+
+    def _backward(self, free: list[int], fits: Callable[[int, int], bool]) -> None:
+        """Give a layer to the op that alone reads its outputs."""
+        graph, owner = self._graph, self._owner
+        for n in reversed(free):
+            if n not in owner and graph.outputs.isdisjoint(graph.layers[n].outputs):
+                ops = {owner.get(m) for m in graph.after(n) if m not in graph.foldable}
+                if len(ops) == 1 and (op := ops.pop()) is not None and fits(op, n):
+                    self._give({n: op})
+
+    def check_fit(self, is_whole: bool) -> None:
+        """Refuse another model's graph, even one that shares many names, as two ResNets do."""
+        matched = [op for op, layers in zip(self._ops, self._named, strict=True) if layers]
+        unmatched = [op for op in self._unmatched().values() if self._should_match(op)]
+        matched_products = sum(map(self._has_product, self._named))
+        lost_products = sum(multiplies(op.type or op.name) for op in unmatched)
+        count = f"{len(matched)} of its {len(matched) + len(unmatched)} ops"
+        if len(unmatched) > len(matched) or 2 * lost_products > matched_products:
+            cause = f"does not fit this capture: only {count} matched a layer"
+            if len(unmatched) <= len(matched):
+                cause += f", and {lost_products} of its convolutions and matrix products did not"
+            error = GraphError(cause)
+            if note := self._naming.mismatch_note:
+                error.remedy += f" (if this is it: {note})"
+            raise error
+        products = self._graph.products
+        unused = sum(n not in self._owner for n in products)
+        is_whole &= not (self._unmatched() or any(op.is_partition for op in self._ops))
+        if is_whole and matched and 3 * unused > len(products):
+            raise GraphError(
+                f"does not fit this capture: {count} matched a layer, but no op ran {unused} of "
+                f"the model's {len(products)} convolutions and matrix products"
+            )
+
+    def _should_match(self, op: ProfiledOp) -> bool:
+        """Decide whether an op without layers is a sign of another model."""
+        is_renamed = matches(self._naming.compound_ops, op.type or op.name)
+        return bool(op.name or op.type) and not is_renamed
+
+    def assignments(self) -> list[Assignment | None]:
+        windows = self._windows()
+        lost = [n for n in self._graph.products if n not in self._owner]
+        found: list[Assignment | None] = []
+        for op, (stated, layers) in enumerate(zip(self._ops, self._named, strict=True)):
+            if not layers:
+                found.append(Assignment(()) if is_inserted(stated, self._naming) else None)
+                continue
+            is_partial = op in self._partial
+            own = sorted(n for n in layers if is_partial or self._owner[n] == op)
+            is_open = op in self._compound or (
+                multiplies(stated.type) and not self._has_product(own)
+            )
+            is_unknown = is_open and any(
+                windows.earliest[n] <= op <= windows.latest[n] or not windows.is_ordered
+                for n in lost
+            )
+            if is_partial and self._has_product(own):
+                is_unknown = self._may_multiply(op)
+            main = next((n for n in own if self._graph.layers[n].is_product), layers[0])
+            found.append(Assignment(tuple(own), main, is_partial, is_unknown))
+        return found
+
+
+def _is_same_type(op_type: str, layer_type: str) -> bool:
+    return plain(op_type) == plain(layer_type) or (multiplies(op_type) and multiplies(layer_type))

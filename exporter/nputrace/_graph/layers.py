@@ -1,0 +1,132 @@
+"""A model as a graph of layers, whatever kind of file it came from. It holds no weights."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
+from math import prod
+from typing import NamedTuple
+from zlib import crc32
+
+Dimensions = tuple[int, ...]
+#: The shapes of some of a model's inputs, by name.
+InputShapes = tuple[tuple[str, Dimensions], ...]
+
+MATRIX_PRODUCT = "matrix product"
+
+
+class Tensor(NamedTuple):
+    dimensions: Dimensions
+    bits: int
+    is_float: bool
+
+    @property
+    def elements(self) -> int:
+        return prod(self.dimensions)
+
+
+class Layer(NamedTuple):
+    name: str
+    type: str
+    #: The names of tensors. An optional input that was left out is empty.
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    #: Whether it is a convolution or a matrix product, or might hold one, as a loop does.
+    is_product: bool
+
+
+class Product(NamedTuple):
+    """A convolution or a matrix product, at one size."""
+
+    macs: int
+    kind: str
+    #: How many channels go in, and how many come out.
+    channels: tuple[int, int] | None = None
+    #: Such as "3x3, stride 2".
+    window: str = ""
+
+
+class Sizes(NamedTuple):
+    """What follows from the shapes of the inputs. Whatever cannot be worked out is absent."""
+
+    tensors: Mapping[str, Tensor]
+    #: By the layer's position.
+    products: Mapping[int, Product]
+
+
+class Graph:
+    """Layers in an order in which they can run. A layer is known by its position in that order."""
+
+    def __init__(
+        self,
+        layers: Sequence[Layer],
+        inputs: Mapping[str, tuple[int | str, ...]],
+        outputs: Iterable[str],
+        sizes: Callable[[InputShapes], Sizes],
+        aliases: Mapping[str, int] | None = None,
+        is_numbered: bool = False,
+    ) -> None:
+        """Take the inputs as they are declared, with text for each dimension that is left open."""
+        counts = Counter(layer.name for layer in layers)
+        self.layers = [
+            layer if counts[layer.name] == 1 else layer._replace(name=f"{layer.name}#{n}")
+            for n, layer in enumerate(layers)
+        ]
+        self.inputs, self.outputs = inputs, frozenset(outputs)
+        #: Whether the positions that profilers print are those of this kind of file.
+        self.is_numbered = is_numbered
+        #: The same for two files that have the same layers.
+        self.id = f"{crc32(repr([layer[:2] for layer in layers]).encode()):08x}"
+        self.sizes = lru_cache(maxsize=8)(sizes)
+        self.writer = {name: n for n, layer in enumerate(layers) for name in layer.outputs if name}
+        #: The layers that a name can stand for: the layer of that name, then a tensor's writer.
+        self.named: dict[str, list[int]] = defaultdict(list)
+        names = {layer.name: n for n, layer in enumerate(self.layers)}
+        for name, n in (*names.items(), *self.writer.items(), *(aliases or {}).items()):
+            self.named[name].append(n)
+        self.readers: dict[str, list[int]] = defaultdict(list)
+        #: The layers that depend only on weights and shapes, which a compiler can work out.
+        self.foldable: set[int] = set()
+        varying = set(inputs)
+        for n, layer in enumerate(layers):
+            for name in filter(None, layer.inputs):
+                self.readers[name].append(n)
+            if layer.type.lower() in ("shape", "size") or varying.isdisjoint(layer.inputs):
+                self.foldable.add(n)
+            else:
+                varying.update(filter(None, layer.outputs))
+        #: The products that every inference has to compute.
+        self.products = [
+            n for n, layer in enumerate(layers) if layer.is_product and n not in self.foldable
+        ]
+
+    def before(self, layer: int) -> list[int]:
+        """Return the layers that write this layer's inputs."""
+        return [self.writer[name] for name in self.layers[layer].inputs if name in self.writer]
+
+    def after(self, layer: int) -> list[int]:
+        """Return the layers that read this layer's outputs."""
+        return [n for name in self.layers[layer].outputs for n in self.readers.get(name, ())]
+
+
+def convolution(
+    macs: int,
+    channels: tuple[int, int],
+    groups: int,
+    kernel: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+) -> Product:
+    is_depthwise = 1 < groups == channels[0]
+    window = ["x".join(map(str, kernel))]
+    for name, steps in (("stride", strides), ("dilation", dilations)):
+        if max(steps, default=1) > 1:
+            window.append(f"{name} {max(steps)}")
+    if groups > 1 and not is_depthwise:
+        window.append(f"{groups} groups")
+    kind = "depthwise convolution" if is_depthwise else "convolution"
+    return Product(macs, kind, channels, ", ".join(window))
+
+
+def matrix_product(output: Dimensions, depth: int) -> Product:
+    """Describe a product in which each element of the output is a sum of `depth` terms."""
+    return Product(prod(output) * depth, MATRIX_PRODUCT, (depth, output[-1] if output else 1))

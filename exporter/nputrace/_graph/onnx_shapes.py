@@ -1,0 +1,232 @@
+"""Work out the shape of every tensor of an ONNX graph from the shapes of its inputs.
+
+ONNX infers one node at a time. It cannot follow a shape that the graph itself computes, as
+exporters do for every `Reshape` of a model with open dimensions, so that arithmetic is done here.
+"""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cache
+from math import prod
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+from onnx.shape_inference import infer_node_outputs
+
+from nputrace._graph.layers import Dimensions, Tensor
+from nputrace._graph.op_types import bits_of
+from nputrace._model.hints import QUANTISING_OPS, matches
+
+#: A tensor with more elements than this is data or weights, and no shape depends on its values.
+_MOST_VALUES = 64
+#: ONNX Runtime's own ops have no schema. These have the output of a standard op on some inputs.
+_SHAPED_LIKE = {
+    "FusedConv": ("Conv", slice(2)),
+    "FusedGemm": ("Gemm", slice(2)),
+    "QGemm": ("Gemm", slice(0, 4, 3)),
+    "QLinearConcat": ("Concat", slice(2, None, 3)),
+    "QLinearAveragePool": ("AveragePool", slice(1)),
+    "QLinearGlobalAveragePool": ("GlobalAveragePool", slice(1)),
+    **dict.fromkeys(("QLinearAdd", "QLinearMul"), ("Add", slice(0, 4, 3))),
+    **dict.fromkeys(("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax"), ("Relu", slice(1))),
+    **dict.fromkeys(("Gelu", "BiasGelu", "FastGelu", "QuickGelu"), ("Relu", slice(1))),
+    "SkipLayerNormalization": ("Relu", slice(1)),
+}
+
+
+def _slice(given: Mapping[str, Any], values: Any, *bounds: Any) -> Any:
+    (start,), (end,), *rest = bounds or (given["starts"], given["ends"])
+    [_] = values.shape  # a list of dimensions has one axis
+    return values[start : end : rest[1][0] if len(rest) > 1 else 1]
+
+
+def _divide(_: object, a: Any, b: Any) -> Any:
+    return np.trunc(a / b) if a.dtype.kind in "iu" else a / b
+
+
+def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda _, *inputs: function(*inputs)
+
+
+#: Each takes a node's attributes and inputs. Its result gets the inferred shape and type.
+_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(
+        ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten"), lambda _, x, *rest: x
+    ),
+    "Gather": lambda given, x, indexes: np.take(x, indexes, given.get("axis", 0)),
+    "Concat": lambda given, *parts: np.concatenate(parts, given["axis"]),
+    "Transpose": lambda given, x: np.transpose(x, given.get("perm")),
+    "Expand": lambda _, x, shape: x * np.ones(shape, x.dtype),
+    "ConstantOfShape": lambda given, shape: np.full(shape, numpy_helper.to_array(given["value"])),
+    "Slice": _slice,
+    "Div": _divide,
+    "Range": _plain(np.arange),
+    "Where": _plain(np.where),
+    "Add": _plain(np.add),
+    "Sub": _plain(np.subtract),
+    "Mul": _plain(np.multiply),
+    "Mod": _plain(np.mod),
+    "Neg": _plain(np.negative),
+    "Min": lambda _, a, b: np.minimum(a, b),
+    "Max": lambda _, a, b: np.maximum(a, b),
+    "Equal": _plain(np.equal),
+    "Floor": _plain(np.floor),
+    "Ceil": _plain(np.ceil),
+}
+
+
+def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
+    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+
+
+def declared_shape(declared: onnx.TypeProto) -> tuple[int | str, ...]:
+    """Return a tensor's dimensions, with the name, or else empty text, for each open one."""
+    dimensions = declared.tensor_type.shape.dim
+    return tuple(d.dim_value if d.dim_value > 0 else _open(d) for d in dimensions)
+
+
+def _open(dimension: Any) -> int | str:
+    is_zero = dimension.HasField("dim_value") and not dimension.dim_value
+    return 0 if is_zero else str(dimension.dim_param)
+
+
+class ShapeInference:
+    """Keeps a model's nodes, and of its weights only their shapes."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        graph = model.graph
+        self._versions = {opset.domain: opset.version for opset in model.opset_import}
+        self._versions.setdefault("", self._versions.get("ai.onnx", onnx.defs.onnx_opset_version()))
+        self._schema = cache(self._find_schema)
+        self._constants: dict[str, onnx.TypeProto] = {}
+        self._values: dict[str, onnx.TensorProto] = {}
+        for weights in graph.initializer:
+            self._keep(weights.name, weights)
+        self.nodes: list[onnx.NodeProto] = []
+        for node in graph.node:
+            if node.op_type != "Constant":
+                self.nodes.append(_copy(node))
+            elif isinstance(
+                value := helper.get_attribute_value(node.attribute[0]), onnx.TensorProto
+            ):
+                self._keep(node.output[0], value)
+            elif isinstance(value, int | float | list):
+                array = np.array(value, np.int64 if "int" in node.attribute[0].name else np.float32)
+                self._keep(node.output[0], numpy_helper.from_array(array))
+        self.inputs = [_copy(value) for value in graph.input if value.name not in self._constants]
+        self._stored = {v.name: _copy(v.type) for v in (*graph.value_info, *graph.output)}
+
+    def _keep(self, name: str, tensor: onnx.TensorProto) -> None:
+        self._constants[name] = helper.make_tensor_type_proto(tensor.data_type, list(tensor.dims))
+        if prod(tensor.dims) <= _MOST_VALUES and tensor.data_location != tensor.EXTERNAL:
+            self._values[name] = _copy(tensor)
+
+    def _find_schema(self, op_type: str) -> onnx.defs.OpSchema:
+        return onnx.defs.get_schema(op_type, self._versions[""])
+
+    def tensors(self, given: Mapping[str, Dimensions]) -> dict[str, Tensor]:
+        """Return the tensors whose shapes follow from the declared inputs and the given ones."""
+        types, values, stored = dict(self._constants), dict(self._values), self._stored
+        for value in self.inputs:
+            types[value.name] = value.type
+            if (shape := given.get(value.name)) and shape != declared_shape(value.type):
+                element = value.type.tensor_type.elem_type
+                types[value.name] = helper.make_tensor_type_proto(element, shape)
+                stored = {}  # those hold only for the declared inputs
+        tensors = {name: tensor for name in types if (tensor := _tensor(types[name]))}
+        for node in self.nodes:
+            inferred = self._inferred(node, types, values)
+            for name in filter(None, node.output):
+                for declared in filter(None, (inferred.get(name), stored.get(name))):
+                    types[name] = declared
+                    if tensor := _tensor(declared):
+                        tensors[name] = tensor
+                        break
+            output = tensors.get(node.output[0]) if node.output else None
+            if output and output.elements <= _MOST_VALUES:
+                with suppress(LookupError, ValueError, TypeError, ArithmeticError):
+                    values[node.output[0]] = _computed(node, types, tensors, values)
+        return tensors
+
+    def _inferred(
+        self,
+        node: onnx.NodeProto,
+        types: Mapping[str, onnx.TypeProto],
+        values: dict[str, onnx.TensorProto],
+    ) -> Mapping[str, onnx.TypeProto]:
+        """Return the types of a node's outputs, or none where ONNX cannot tell."""
+        try:
+            if node.domain not in ("", "ai.onnx") and not matches(QUANTISING_OPS, node.op_type):
+                return {node.output[0]: self._of_extension(node, types)}
+            inputs = {name: types[name] for name in node.input if name}
+            return infer_node_outputs(self._schema(node.op_type), node, inputs, values)
+        except Exception:  # ONNX's errors share no base class
+            return {}
+
+    def _of_extension(
+        self, node: onnx.NodeProto, types: Mapping[str, onnx.TypeProto]
+    ) -> onnx.TypeProto:
+        """Return the type of the first output of one of ONNX Runtime's own ops."""
+        given, names = attributes_of(node), node.input[:1]
+        if node.op_type == "MatMulNBits":
+            shape = (*declared_shape(types[names[0]])[:-1], given["N"])
+        else:
+            op_type, chosen = _SHAPED_LIKE[node.op_type]
+            schema, names = self._schema(op_type), node.input[chosen]
+            given = {name: value for name, value in given.items() if name in schema.attributes}
+            floats = {
+                name: helper.make_tensor_type_proto(
+                    onnx.TensorProto.FLOAT, declared_shape(types[name])
+                )
+                for name in names
+            }
+            standard = helper.make_node(op_type, names, ["output"], **given)
+            shape = declared_shape(infer_node_outputs(schema, standard, floats)["output"])
+        return helper.make_tensor_type_proto(types[names[0]].tensor_type.elem_type, shape or None)
+
+
+def _copy(message: Any) -> Any:
+    """Copy a part of the model. The part itself would keep all the weights in memory."""
+    copy = type(message)()
+    copy.CopyFrom(message)
+    return copy
+
+
+def _tensor(declared: onnx.TypeProto) -> Tensor | None:
+    shape = declared_shape(declared)
+    sizes = tuple(size for size in shape if isinstance(size, int))
+    if not declared.tensor_type.HasField("shape") or sizes != shape:
+        return None
+    return Tensor(sizes, *_element(declared.tensor_type.elem_type))
+
+
+@cache
+def _element(code: int) -> tuple[int, bool]:
+    """Return the bits of an element type, and whether it is a floating-point type."""
+    name = (
+        onnx.TensorProto.DataType.Name(code) if code in onnx.TensorProto.DataType.values() else ""
+    )
+    return bits_of(name), "FLOAT" in name or name == "DOUBLE"
+
+
+def _computed(
+    node: onnx.NodeProto,
+    types: Mapping[str, onnx.TypeProto],
+    tensors: Mapping[str, Tensor],
+    values: Mapping[str, onnx.TensorProto],
+) -> onnx.TensorProto:
+    """Return the value of a node's output, if it is arithmetic on shapes and small constants."""
+    output = node.output[0]
+    with np.errstate(all="raise"):
+        if node.op_type == "Shape":
+            given = attributes_of(node)
+            result = tensors[node.input[0]].dimensions[given.get("start") : given.get("end")]
+        else:
+            arithmetic = _ARITHMETIC[node.op_type]
+            inputs = [numpy_helper.to_array(values[name]) for name in node.input]
+            result = arithmetic(attributes_of(node), *inputs)
+        element = helper.tensor_dtype_to_np_dtype(types[output].tensor_type.elem_type)
+        array = np.asarray(result).astype(element).reshape(tensors[output].dimensions)
+    return numpy_helper.from_array(array)

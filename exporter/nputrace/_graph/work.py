@@ -1,0 +1,208 @@
+"""Count the work of each op: its multiply-accumulates, and the bytes that it reads and writes."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from math import prod
+from typing import NamedTuple
+
+from nputrace._graph.files import GraphError
+from nputrace._graph.join import Assignment
+from nputrace._graph.layers import Dimensions, Graph, InputShapes, Product, Sizes, Tensor
+from nputrace._graph.op_types import is_dequantisation, is_lookup
+
+#: A runtime pads a dimension to the next multiple of at most so many.
+_MOST_PADDING = 64
+_SHAPE = re.compile(
+    r"([^\s,'\[\]=]*)(?:': )?(?:\[((?:\d{1,9}, ?)*(?:\d{1,9}|\.\.\.))\]|=((?:\d{1,9}x)*\d{1,9})\b)"
+)
+
+
+class Observed(NamedTuple):
+    """What the capture says of an op's data. Each is empty, or 0, where it says nothing."""
+
+    inputs: Sequence[Dimensions] = ()
+    outputs: Sequence[Dimensions] = ()
+    #: The width of the numbers that it computed with.
+    bits: int = 0
+
+
+class OpWork(NamedTuple):
+    macs: int | None
+    bytes: int | None
+    #: Its only convolution or matrix product.
+    product: Product | None = None
+
+
+def stated_shapes(graph: Graph, text: str) -> dict[str, Dimensions]:
+    """Read shapes such as `ids[1,128],mask[1,128]` or `ids=1x128`.
+
+    A shape without a name is every input's, and `[4,...]` gives only the first dimension. A series
+    of shapes, as in `ids[1,64][1,128]`, gives none.
+    """
+    shapes = {}
+    for name, listed, crossed in () if "][" in text else _SHAPE.findall(text):
+        given = tuple(map(int, re.findall(r"\d+", listed or crossed)))
+        for each in graph.inputs.keys() & {name} if name else graph.inputs:
+            rest = graph.inputs[each][len(given) :] if listed.endswith("...") else ()
+            shape = (*given, *(size for size in rest if isinstance(size, int)))
+            if len(shape) == len(graph.inputs[each]):
+                shapes[each] = shape
+    return shapes
+
+
+def input_shapes(
+    graph: Graph,
+    assignments: Sequence[Assignment | None],
+    observed: Sequence[Observed],
+    stated: Mapping[str, Dimensions],
+) -> InputShapes:
+    """Return the shapes that the model's inputs had, as far as the capture shows them."""
+    shapes = dict(stated)
+    for assignment, seen in zip(assignments, observed, strict=True):
+        if assignment and assignment.layers and seen.inputs:
+            names = list(filter(None, graph.layers[assignment.layers[0]].inputs))
+            # A runtime leaves out weights that it has packed, and so only the first is certain.
+            count = len(names) if len(names) == len(seen.inputs) else 1
+            for name, shape in zip(names[:count], seen.inputs, strict=False):
+                if name in graph.inputs and _can_be(graph.inputs[name], shape):
+                    shapes.setdefault(name, shape)
+    # An open dimension that has a name is the same in every input.
+    bound = {
+        symbol: size
+        for name, shape in shapes.items()
+        for symbol, size in zip(graph.inputs[name], shape, strict=False)
+        if isinstance(symbol, str) and symbol
+    }
+    for name, declared in graph.inputs.items():
+        sizes = tuple(bound.get(size, -1) if isinstance(size, str) else size for size in declared)
+        if -1 not in sizes:
+            shapes.setdefault(name, sizes)
+    return tuple(sorted(shapes.items()))
+
+
+def _can_be(declared: tuple[int | str, ...], shape: Dimensions) -> bool:
+    """Decide whether a shape is that of an input, and not a padded or transposed copy's.
+
+    A converter can also replace the batch and the image's size that the file declares.
+    """
+    if len(declared) != len(shape):
+        return False
+    differing = {n for n, size in enumerate(declared) if isinstance(size, int) and size != shape[n]}
+    return not differing or (len(shape) == 4 and 1 not in differing and declared[1] in (1, 3))
+
+
+def model_macs(graph: Graph, sizes: Sizes) -> int | None:
+    return _macs(graph.products, sizes)
+
+
+def _macs(products: Sequence[int], sizes: Sizes) -> int | None:
+    if not all(n in sizes.products for n in products):
+        return None
+    total = sum(sizes.products[n].macs for n in products)
+    return total if total < 2**63 else None
+
+
+def work_of_ops(
+    graph: Graph,
+    sizes: Sizes,
+    assignments: Sequence[Assignment | None],
+    observed: Sequence[Observed],
+    picks_precision: bool,
+) -> list[OpWork]:
+    """Count each op's work. A graph whose products have other sizes than the ops' is refused."""
+    found, agreeing, differing = [], 0, 0
+    assigned = {n for assignment in assignments if assignment for n in assignment.layers}
+    for assignment, seen in zip(assignments, observed, strict=True):
+        if not assignment or assignment.has_unknown_products:
+            found.append(OpWork(None, None))
+            continue
+        if assignment.is_partial:
+            found.append(OpWork(0, None))
+            continue
+        layers = assignment.layers
+        products = [n for n in layers if graph.layers[n].is_product]
+        written = [sizes.tensors.get(name) for n in layers for name in graph.layers[n].outputs]
+        if products and seen.outputs and all(written):
+            if not any(_is_like(tensor, seen.outputs[0]) for tensor in filter(None, written)):
+                differing += 1
+                found.append(OpWork(None, None))
+                continue
+            agreeing += 1
+        size = _bytes(list(_traffic(graph, sizes, layers, assigned)), seen.bits, picks_precision)
+        product = sizes.products.get(products[0]) if len(products) == 1 else None
+        if product and _multiplies_inputs(graph, products[0]):
+            product = product._replace(kind="product of two inputs", channels=None)
+        found.append(OpWork(_macs(products, sizes), size, product))
+    if 2 * differing > agreeing:
+        raise GraphError(
+            f"does not fit this capture: only {agreeing} of its {agreeing + differing} "
+            "convolutions and matrix products have the shapes of their layers"
+        )
+    return found
+
+
+def _multiplies_inputs(graph: Graph, product: int) -> bool:
+    """Decide whether a product has no weights, like those inside attention."""
+    writers = [graph.writer.get(name) for name in graph.layers[product].inputs]
+    return len(writers) == 2 and all(n is not None and n not in graph.foldable for n in writers)
+
+
+def _is_like(tensor: Tensor, shape: Dimensions) -> bool:
+    """Decide whether a shape is a tensor's, although it may be reshaped, or padded on one axis."""
+    if tensor.elements == prod(shape):
+        return True
+    pairs = zip(tensor.dimensions, shape, strict=False)
+    changed = [(size, padded) for size, padded in pairs if size != padded]
+    blocks = (block for block in (4, 8, 16, 32, _MOST_PADDING) if len(changed) == 1)
+    return any(changed[0][1] == changed[0][0] + -changed[0][0] % block for block in blocks)
+
+
+def _traffic(
+    graph: Graph, sizes: Sizes, layers: Sequence[int], assigned: set[int]
+) -> Iterator[Tensor | None]:
+    """Yield each tensor that enters or leaves a group of layers, or None if its size is unknown."""
+    inside, seen = set(layers), {""}
+    for n in layers:
+        layer = graph.layers[n]
+        for position, name in enumerate(layer.inputs):
+            if name not in seen and graph.writer.get(name) not in inside:
+                seen.add(name)
+                tensor = _as_stored(graph, sizes, name, assigned)
+                if tensor and position == 0 and is_lookup(layer.type):
+                    rows = sizes.tensors.get(layer.outputs[0])
+                    tensor = rows and tensor._replace(dimensions=rows.dimensions)
+                if layer.type.lower() != "shape":
+                    yield tensor
+        for name in filter(None, layer.outputs):
+            readers = set(graph.readers.get(name, ())) - inside
+            is_used = readers if n in graph.foldable else readers - graph.foldable
+            if is_used or name in graph.outputs:
+                yield sizes.tensors.get(name)
+
+
+def _as_stored(graph: Graph, sizes: Sizes, name: str, assigned: set[int]) -> Tensor | None:
+    """Return a tensor as an op reads it, which is quantised if no op ran its dequantisation."""
+    writer = graph.writer.get(name)
+    if (
+        writer is not None
+        and writer not in assigned
+        and is_dequantisation(graph.layers[writer].type)
+    ):
+        stored = sizes.tensors.get(graph.layers[writer].inputs[0])
+        if stored and not stored.is_float:
+            return stored
+    return sizes.tensors.get(name)
+
+
+def _bytes(tensors: Sequence[Tensor | None], stated_bits: int, picks_precision: bool) -> int | None:
+    """Add up tensors. The op's own width replaces that of the model's floating-point types."""
+    bits = 0
+    for tensor in tensors:
+        if not (tensor and tensor.bits):
+            return None
+        # Scales and biases are small, and do not show at which precision the op ran.
+        is_data = len(tensor.dimensions) > 1 and tensor.is_float and tensor.bits > 16
+        if is_data and picks_precision and not stated_bits:
+            return None
+        bits += tensor.elements * (stated_bits if tensor.is_float and stated_bits else tensor.bits)
+    return (bits + 7) // 8 if 0 < bits < 2**63 else None
