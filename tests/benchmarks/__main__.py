@@ -10,10 +10,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import conversion, daemon
+from tests.benchmarks import conversion, daemon, graph
 
 QUICK = (conversion.formats, conversion.start, daemon.latency)
-SLOW = (conversion.models, conversion.memory, conversion.scaling)
+SLOW = (conversion.models, conversion.memory, conversion.scaling, graph.graph)
 SLOW += (daemon.files, daemon.append, daemon.idle)
 
 

@@ -1,11 +1,13 @@
 """What the functions that read captures share: their options, and how they report faults."""
 
 import logging
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TypedDict, Unpack
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
 
-from nputrace._config import CLOCKS_MHZ, ConfigError, Settings
+from nputrace._config import CLOCKS_MHZ, PEAKS, ConfigError, Settings
 from nputrace._config.precedence import settings_from
 from nputrace._formats.registry import FORMATS
 from nputrace._model.diagnostics import Diagnostic, Severity
@@ -15,6 +17,7 @@ _LEVELS = {
     Severity.WARNING: logging.WARNING,
     Severity.ERROR: logging.ERROR,
 }
+_RANGES = {"clock_mhz": CLOCKS_MHZ, "peak_gmacs": PEAKS, "peak_gbps": PEAKS}
 
 _log = logging.getLogger("nputrace")
 
@@ -36,6 +39,9 @@ class Options(TypedDict, total=False):
     full_hierarchy: bool
     split_on: str | None
     path_template: str | Sequence[str]
+    graph: str | os.PathLike[str] | None
+    peak_gmacs: float | None
+    peak_gbps: float | None
 
 
 def settings_for(**options: Unpack[Options]) -> Settings:
@@ -43,14 +49,17 @@ def settings_for(**options: Unpack[Options]) -> Settings:
         raise TypeError(f"{unknown[0]!r} is not one of {', '.join(Options.__annotations__)}")
     if (format := options.get("format")) not in (None, *FORMATS):
         raise ValueError(f"format {format!r} is not one of {', '.join(FORMATS)}")
-    clock_mhz, templates = options.get("clock_mhz"), options.get("path_template") or ()
-    if clock_mhz is not None and not CLOCKS_MHZ[0] <= clock_mhz <= CLOCKS_MHZ[1]:
-        raise ValueError("clock_mhz must be from {:,} to {:,}".format(*CLOCKS_MHZ))
-    flags = {
+    graph, templates = options.get("graph"), options.get("path_template") or ()
+    flags: dict[str, Any] = {
         **options,
-        "clock_mhz": clock_mhz and float(clock_mhz),
+        "graph": Path(graph) if graph else None,
         "path_templates": (templates,) if isinstance(templates, str) else tuple(templates),
     }
+    for name, (least, most) in _RANGES.items():
+        if flags.get(name) is not None:
+            if not least <= flags[name] <= most:
+                raise ValueError(f"{name} must be from {least:,} to {most:,}")
+            flags[name] = float(flags[name])
     try:
         return settings_from(flags, {})
     except ConfigError as error:

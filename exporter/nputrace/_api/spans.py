@@ -31,6 +31,7 @@ def read(
     run: str | None = None,
     clock_mhz: float | None = None,
     full_hierarchy: bool = False,
+    graph: str | os.PathLike[str] | None = None,
 ) -> Iterator[list[ReadableSpan]]:
     """Yield the spans of each trace in a capture, or in a tree of them, with its root first.
 
@@ -44,6 +45,7 @@ def read(
         run=run,
         clock_mhz=clock_mhz,
         full_hierarchy=full_hierarchy,
+        graph=graph,
     )
     return _traces(os.fspath(path), settings)
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
-from nputrace._config import CLOCKS_MHZ, ConfigError, Settings, precedence
+from nputrace._config import CLOCKS_MHZ, PEAKS, ConfigError, Settings, precedence
 
 DIRECTORY = click.Path(file_okay=False, readable=False, resolve_path=True, path_type=Path)
 
@@ -40,6 +40,24 @@ span_options = combined(
         type=Number(*CLOCKS_MHZ),
         metavar="F",
         help="The NPU's clock, for captures that count cycles.",
+    ),
+    click.option(
+        "--graph",
+        type=click.Path(readable=False, resolve_path=True, path_type=Path),
+        metavar="FILE",
+        help="The ONNX or TFLite model that was profiled, for each op's layers and work.",
+    ),
+    click.option(
+        "--peak-gmacs",
+        type=Number(*PEAKS),
+        metavar="N",
+        help="The chip's limit in billions of multiply-accumulates a second: 500 for 1 TOPS.",
+    ),
+    click.option(
+        "--peak-gbps",
+        type=Number(*PEAKS),
+        metavar="N",
+        help="The bandwidth of the chip's memory, in gigabytes a second.",
     ),
     click.option(
         "--full-hierarchy",

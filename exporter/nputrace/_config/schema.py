@@ -24,7 +24,7 @@ from voluptuous import (
     Schema,
 )
 
-from nputrace._config.settings import CLOCKS_MHZ, ConfigError
+from nputrace._config.settings import CLOCKS_MHZ, PEAKS, ConfigError
 
 # A rule's `msg` completes the message "KEY must be ...".
 
@@ -59,6 +59,8 @@ _CAPTURE_KEYS = {
     **dict.fromkeys(("full_hierarchy", "host_calls", "layer_names", "link", "rebase"), FLAG),
     **dict.fromkeys(("path_templates", "include", "exclude"), _TEXTS),
     "clock_mhz": number(*CLOCKS_MHZ),
+    "graph": _PATH,
+    **dict.fromkeys(("peak_gmacs", "peak_gbps"), number(*PEAKS)),
     "resource": {str: _TEXT},
     "detail_every": _whole(1, 10**9),
     "detail_slower_than_ms": number(0, 10**9),

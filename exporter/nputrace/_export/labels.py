@@ -46,7 +46,8 @@ def with_layer_names(tree: Tree) -> Tree:
 @lru_cache(maxsize=OP_CACHE_SIZE)
 def named_by_layer(op: Op) -> Op:
     """Put the layer into an op's name. A long one loses its start, which many layers share."""
-    layer = str(dict(op.attributes).get(attr.OP_NAME, ""))
+    attributes = dict(op.attributes)
+    layer = str(attributes.get(attr.OP_MAIN_LAYER) or attributes.get(attr.OP_NAME, ""))
     if op.tier is not Tier.OP or layer in op.name or "…" in op.name:
         return op
     room = _MAX_NAME_CHARS - len(_TIMING_SUFFIXES[op.timing])

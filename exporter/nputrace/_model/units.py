@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 _UNITS = ((10**10, 10**9, "s"), (10**6, 10**6, "ms"), (10**4, 10**3, "µs"), (0, 1, "ns"))
+_PREFIXES = ((10**12, "T"), (10**9, "G"), (10**6, "M"), (10**3, "k"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +36,17 @@ def memory(size_bytes: int) -> str:
 def count(number: float) -> str:
     """Format a count. A mean that is no whole number gets two decimals."""
     return f"{number:,.0f}" if number == round(number) else f"{number:,.2f}"
+
+
+def quantity(number: float) -> str:
+    """Write a large count to three digits, such as 1.81 G."""
+    size, prefix = next(((s, p) for s, p in _PREFIXES if number >= 0.9995 * s), (1, ""))
+    return f"{rate(number / size)} {prefix}" if prefix else f"{number:,.0f}"
+
+
+def rate(number: float) -> str:
+    """Write a number to three digits, or to all of those before its point."""
+    return f"{number:,.0f}" if number >= 99.95 else f"{number:#.3g}"
 
 
 def counted(number: int, noun: str) -> str:

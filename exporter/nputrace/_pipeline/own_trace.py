@@ -104,7 +104,7 @@ def _trace(
     root, ops, parents, attributes = events[0], list[Op](), list[int](), RowAttributes()
     about, first_ns = root["args"], _ns(root["ts"])
     hints = hints_for(about[attr.FORMAT])
-    ids = *_IDS, hints.node_attribute
+    ids = *_IDS, hints.node_attribute, hints.naming.position_attribute, attr.OP_MACS, attr.OP_BYTES
     if "outline" in root:
         runs = (
             repeat((parent, lane, Schedule[schedule], name), spans)

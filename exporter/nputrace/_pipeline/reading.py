@@ -26,6 +26,7 @@ from nputrace._model.traces import Trace
 from nputrace._pipeline import sidecar
 from nputrace._pipeline.captures import captures_in
 from nputrace._pipeline.inputs import Input, find_inputs
+from nputrace._pipeline.model_file import with_model_file
 from nputrace._pipeline.parenting import BytesByTrace
 from nputrace._pipeline.stages import run_stages
 from nputrace._timeline.traces import Origin
@@ -84,7 +85,8 @@ class Reading:
             if not is_archive(content) and is_own_trace(content):
                 titled = own_traces(content, self._settings, faults)
                 for (title, _), pairs in groupby(titled, lambda one: (one[0], one[1].capture_id)):
-                    yield file._replace(converted=(title, map(itemgetter(1), pairs)))
+                    traces = with_model_file(map(itemgetter(1), pairs), self._settings, faults)
+                    yield file._replace(converted=(title, traces))
                 return
         beside = sidecar.find([file.path.absolute()]) if file.path and content.path else None
         if beside:

@@ -10,6 +10,7 @@ from nputrace._model.records import Record
 from nputrace._model.traces import Trace
 from nputrace._pipeline.calls import with_callers
 from nputrace._pipeline.detail_budget import apply_detail_budget
+from nputrace._pipeline.model_file import with_model_file
 from nputrace._pipeline.parenting import BytesByTrace, parent_to_caller
 from nputrace._timeline.traces import Origin, traces
 
@@ -28,7 +29,8 @@ def run_stages(
     """
 
     def with_findings() -> Iterator[Trace]:
-        for trace in traces(records, origin, settings, diagnostics):
+        placed = traces(records, origin, settings, diagnostics)
+        for trace in with_model_file(placed, settings, diagnostics):
             if settings.events:
                 trace.events = root_events(trace)
             if measure:

@@ -148,7 +148,7 @@ def _record_round(
         machine = describe_machine()
         for model, facts in zip(models, loaded, strict=True):
             model.run.describe(machine)
-            model.run.describe(_members(model, facts["version"]))
+            model.run.describe(_members(model, facts))
 
 
 def _announce(models: Sequence[_Model], loaded: Sequence[Any], say: Callable[[str], None]) -> None:
@@ -181,16 +181,18 @@ def _take_turns(models: Sequence[_Model], turns: _Turns) -> None:
             spent_ns += timed["latency_ns"] - timed["waited_ns"]
 
 
-def _members(model: _Model, version: str) -> dict[str, Any]:
+def _members(model: _Model, facts: Mapping[str, Any]) -> dict[str, Any]:
     job = model.job
     attributes = {
-        "npu.runtime.version": version,
+        "npu.runtime.version": facts["version"],
         "npu.runtime.threads": job.threads,
         attr.UNPROFILED_NS: [one["latency_ns"] for one in model.timed],
         attr.WAITED_NS: [one["waited_ns"] for one in model.timed],
     }
     if job.runtime == "openvino":  # whose counters name none
         attributes[attr.DEVICE] = job.device.upper()
+        shapes = (f"{name}{shape}" for name, shape in facts["shapes"].items())
+        attributes[attr.INPUT_SHAPES] = ",".join(shapes).replace(", ", ",")
     path = Path(as_text(job.model))
     members = {"model": path.stem, "attributes": attributes}
     if path.suffix in (".onnx", ".tflite") and find_spec(path.suffix[1:]):  # its reader's name

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from nputrace._analysis.inference.roles import Path
 from nputrace._analysis.inference.totals import least_certain
 from nputrace._analysis.reports.common import mark, op_named
-from nputrace._analysis.runs.modules import NO_MODULE, module_tree
+from nputrace._analysis.runs.modules import NO_MODULE, by_layer, module_tree
 from nputrace._analysis.runs.summary import Breakdown, OpTime
 from nputrace._model.records import Timing
 from nputrace._model.units import Unit, percent
@@ -167,11 +167,12 @@ def _modules(breakdown: Breakdown, unit: Unit, sum_repeated: bool) -> list[Part]
     """Return the outermost modules, each with the device and the timing of all its ops."""
     if sum(module.path != (NO_MODULE,) for module in breakdown.modules) < 2:
         return []
+    has_layers = breakdown.work and breakdown.work.matched_ns
     kinds = list(dict.fromkeys((_device_of(op), op.timing) for op in breakdown.ops))
-    ops = (
-        (op.name, op.type, [kind == (_device_of(op), op.timing) for kind in kinds])
-        for op in breakdown.ops
-    )
+    ops = []
+    for op in breakdown.ops:
+        name, op_type = by_layer(op.main_layer) if has_layers else (op.name, op.type)
+        ops.append((name, op_type, [kind == (_device_of(op), op.timing) for kind in kinds]))
     counts = {module.path: module.sums for module in module_tree(ops, sum_repeated)}
     children: dict[Path, list[Part]] = {(): []}
     for module in breakdown.modules:
@@ -191,7 +192,7 @@ def _modules(breakdown: Breakdown, unit: Unit, sum_repeated: bool) -> list[Part]
 def _types(breakdown: Breakdown, unit: Unit) -> list[Part]:
     ops_by_type = defaultdict(list)
     for op in breakdown.ops:
-        name = op_named(op.name, op.type) + (f" ({op.place})" if op.place else "")
+        name = op_named(op.main_layer or op.name, op.type) + (f" ({op.place})" if op.place else "")
         figures = _figures(op.own_ns, op.share, unit)
         ops_by_type[op.type].append(Part(name, op.share or 0, figures, op.timing, _device_of(op)))
     parts = []

@@ -21,6 +21,7 @@ from nputrace._model.units import Unit
 from nputrace._web.effects import Effects, effects
 from nputrace._web.icicle import Icicle, icicle
 from nputrace._web.latency_plot import LatencyPlot, latency_plot
+from nputrace._web.roofline_plot import RooflinePlot, roofline_plot
 
 _ALL_ROWS = sys.maxsize
 _GATE_TONES = {GateOutcome.FAILED: "bad", GateOutcome.PASSED: "faster"}
@@ -39,6 +40,7 @@ class Detail(NamedTuple):
     phase: str | None
     icicles: list[Icicle]
     plot: LatencyPlot | None
+    roofline: RooflinePlot | None
     tables: list[Block | LongTable]
 
 
@@ -112,6 +114,7 @@ def _details(run: RunStats, summary: Summary, top: int, sum_repeated: bool) -> I
             phase.name.capitalize() if phase else None,
             list(filter(None, charts)),
             latency_plot(plotted, sections[0].unit) if plotted else None,
+            roofline_plot(sections[-1].breakdown, sections[-1].unit),
             [
                 block
                 for section, whole in zip(sections, wholes, strict=True)

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 from nputrace._analysis.comparison import context_changes
 from nputrace._analysis.comparison.context_changes import Difference
+from nputrace._analysis.comparison.layer_matching import layer_matches, share_a_graph
 from nputrace._analysis.comparison.op_matching import OpMatch, matches
 from nputrace._analysis.comparison.slowdown import Slowdown
 from nputrace._analysis.inference.roles import Path
 from nputrace._analysis.inference.symptoms import UNTIMED
 from nputrace._analysis.inference.totals import Figure, Operator, Totals, least_certain
 from nputrace._analysis.runs import significance
-from nputrace._analysis.runs.modules import module_tree
+from nputrace._analysis.runs.modules import by_layer, module_tree
 from nputrace._analysis.runs.significance import Mean, between_runs
 from nputrace._analysis.runs.stats import Kind, RunStats
 from nputrace._analysis.runs.summary import places_of, traits_by_op
@@ -67,6 +68,10 @@ class RowChange:
     #: Its shortest self time in any inference, where the side lists several.
     base_best_ns: int | None
     new_best_ns: int | None
+    #: Where a model file pairs the ops: the row's layers, and the ops that ran them on each side.
+    layers: list[str]
+    base_ops: list[str]
+    new_ops: list[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +97,7 @@ class _Part(NamedTuple):
     devices: tuple[str | None, str | None] = (None, None)
     differences: Sequence[Difference] = ()
     is_new_fallback: bool = False
+    by_layers: OpMatch | None = None
 
 
 class _Means:
@@ -175,6 +181,7 @@ class ChangedRows:
         self._tables: dict[str, list[_Part]] = {"levels": [], "op_types": []}
         #: How many ops both sides have by name, if both list all of them.
         self.shared_ops: int | None = None
+        self.is_by_layers = False
         if _have_like_detail(base, new):
             self._fill_tables(base, new, is_comparable)
         #: What the rows of a table and its remainder add up to: the change in the mean latency, or
@@ -193,7 +200,11 @@ class ChangedRows:
         for name in dict.fromkeys((*before.types, *after.types)):
             self._add("op_types", name, name)
         if not any(totals.by_type or not totals.ops for totals in (before, after)):
-            found = matches(_in_order(before), _in_order(after))
+            ops, self.is_by_layers = (
+                (_in_order(before), _in_order(after)),
+                share_a_graph(before, after),
+            )
+            found = layer_matches(before, after, *ops) if self.is_by_layers else matches(*ops)
             self._tables["ops"] = list(_op_parts(base, new, found))
             self.shared_ops = sum(match.is_by_name for match in found)
 
@@ -254,6 +265,7 @@ class ChangedRows:
         # An op that a branch runs only now and then may be missing from a side by chance.
         is_steady = base.always_has(part.base) and new.always_has(part.new)
         is_certain = abs(rise_ns) > margin_ns or (is_steady and not (part.base and part.new))
+        group = part.by_layers or OpMatch([], [])
         row = RowChange(
             part.name,
             part.type,
@@ -273,13 +285,16 @@ class ChangedRows:
             list(part.differences),
             base.best_ns(part.base),
             new.best_ns(part.new),
+            list(group.layers),
+            [op.name for op in group.base],
+            [op.name for op in group.new],
         )
         is_large = abs(rise_ns) > margin_ns and abs(rise_ns) >= self._least_ns
         if is_large and (is_disturbed or self._best_time_agrees(row)):
             return _with_sign(row), True
         calls_differ = bool(row.base_calls and row.new_calls) and row.base_calls != row.new_calls
         is_restructured = is_steady and (calls_differ or row.status is not Status.SAME)
-        return row, is_restructured or bool(part.differences)
+        return row, is_restructured or bool(part.differences or part.by_layers)
 
     def _effect_ns(self, part: _Part) -> float:
         return self._new.effect_ns(part.new) - self._base.effect_ns(part.base)
@@ -287,8 +302,11 @@ class ChangedRows:
     def modules(self, sum_repeated: bool) -> list[ModuleChange]:
         sums = (
             (
-                op.name,
-                op.type,
+                *(
+                    by_layer(op.name if op.by_layers else None)
+                    if self.is_by_layers
+                    else (op.name, op.type)
+                ),
                 (self._effect_ns(op), self._base.own_ns(op.base), self._new.own_ns(op.new)),
             )
             for op in self._tables.get("ops", ())
@@ -362,18 +380,25 @@ def _op_parts(base: RunStats, new: RunStats, found: list[OpMatch]) -> Iterator[_
         members = [other.name for other in others] if match.is_fused or match.is_split else []
         old = next(((op, base_traits[op]) for op in match.base), None)
         now = next(((op, new_traits[op]) for op in match.new), None)
+        # Two runtimes have other names for every type and kernel, which says nothing.
+        is_comparable = not match.layers or (
+            base.format == new.format and len(match.base) == len(match.new) == 1
+        )
         yield _Part(
-            op.name,
+            match.name or op.name,
             [("ops", op) for op in match.base],
             [("ops", op) for op in match.new],
-            op.type,
-            places[not is_base][op],
+            op.type if is_comparable else None,
+            None if match.layers else places[not is_base][op],
             members,
             match.is_split,
-            old[0].name if old and old[0].name != op.name and not members else None,
+            old[0].name
+            if old and old[0].name != op.name and not (members or match.layers)
+            else None,
             (old[1].device if old else None, now[1].device if now else None),
-            context_changes.op_differences(old, now) if old and now else (),
+            context_changes.op_differences(old, now) if old and now and is_comparable else (),
             any(op.fallback for op in match.new) and not any(op.fallback for op in match.base),
+            match if match.layers else None,
         )
 
 

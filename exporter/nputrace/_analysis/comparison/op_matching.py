@@ -36,11 +36,14 @@ class OpMatch:
     #: Whether one new op has taken in the base's, or the other way round.
     is_fused: bool = False
     is_split: bool = False
+    #: Where a model file pairs them: the layers that both sides ran, and a name for those.
+    layers: Sequence[str] = ()
+    name: str | None = None
 
     @property
     def is_by_name(self) -> bool:
         """Whether names show that both sides have the op, and not only its type and order."""
-        if self.is_fused or self.is_split:
+        if self.is_fused or self.is_split or (self.layers and self.base and self.new):
             return True
         return bool(self.base and self.new and _bare_name(self.base[0]) == _bare_name(self.new[0]))
 

@@ -8,7 +8,7 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import accumulate, chain, pairwise, repeat, starmap
 from operator import add
 from typing import Generic, NamedTuple, TypeVar
@@ -16,6 +16,7 @@ from zlib import crc32
 
 from nputrace._analysis.inference.attribution import Times, known_calls
 from nputrace._analysis.inference.op_traits import Traits, devices_by_row, input_shape, traits_of
+from nputrace._analysis.inference.op_work import model_work, work_by_op
 from nputrace._analysis.inference.roles import (
     PART_SPANS,
     Path,
@@ -28,6 +29,7 @@ from nputrace._analysis.inference.roles import (
 )
 from nputrace._analysis.inference.symptoms import idle, symptoms
 from nputrace._analysis.inference.totals import (
+    LayeredOp,
     Operator,
     SumTable,
     Totals,
@@ -79,6 +81,8 @@ class Inference:
         memory = trace.hints.peak_memory_attribute
         self.peak_memory_bytes = self._times.largest(memory) if memory else 0
         self.signature = layout.signature
+        has_graph = attr.GRAPH in trace.about
+        self._model_work = model_work(trace.about, layout.work_by_op) if has_graph else None
         self.op_time_ns = layout.op_time_ns(self._times)
         self._work = [layout.work(self._times, traits)]
         #: For an inference in parts: when any of its ops ran, and the sum of that over the parts.
@@ -119,7 +123,7 @@ class Inference:
         """Call this once, when no more of the inference can follow."""
         totals = sum_totals(self._work)
         totals.timing, totals.inferences = self._trace.tree.ops[0].timing, 1
-        totals.latency_ns = self._times.latency_ns
+        totals.latency_ns, totals.work = self._times.latency_ns, self._model_work
         if self._busy:
             self._count_parts_once(totals, self._busy)
         levels = _levels(self._times, self._busy)
@@ -175,7 +179,7 @@ class _OperatorRows:
         rows, ops = self._spans.keys, self._spans.firsts.of(roles.ops)
         self.rows = rows
         operators = list(_operators(roles, rows, hints, by_position))
-        timings = [op.timing for op in ops]
+        timings, self._operator_ops = [op.timing for op in ops], ops
         self._ops = _Groups(
             (key, n) for n, key in enumerate(operators) if not is_type_total(ops[n])
         )
@@ -203,6 +207,11 @@ class _OperatorRows:
         ] or [path[-1] for path, level in roles.levels.items() if level.op.tier is Tier.SUBGRAPH]
         #: What tells one model from another: checksums of its outermost ops, or of its subgraphs.
         self.signature = frozenset(crc32(name.encode(errors="replace")) for name in names)
+
+    @cached_property
+    def work_by_op(self) -> SumTable[LayeredOp]:
+        spans = [[self._operator_ops[n] for n in members] for members in self._ops.members]
+        return work_by_op(self._ops.keys, spans)
 
     def op_time_ns(self, times: Times) -> dict[OpLabels, float]:
         return dict(zip(self._labels.keys, self._labels.sums(times.own_ns), strict=True))

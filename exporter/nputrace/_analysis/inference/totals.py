@@ -138,6 +138,51 @@ def _shared_traits(keys: Sequence[_Key], *tables: SumTable[_Key]) -> Sequence[Tr
     return [shared.get(key, Traits()) for key in keys] if shared else ()
 
 
+class LayeredOp(NamedTuple):
+    """An op with what its model file says of it. Whatever the file does not say is empty."""
+
+    op: Operator
+    layers: tuple[str, ...]
+    #: Whether other ops ran parts of the same layers.
+    is_partial: bool
+    main_layer: str
+    kind: str
+    window: str
+    channels: tuple[int, ...]
+    has_macs: bool
+    has_bytes: bool
+
+
+@dataclass(slots=True)
+class ModelWork:
+    """The work of one inference by its model file, or the sums over several."""
+
+    graph: str
+    graph_id: str
+    macs: float | None
+    peak_gmacs: float | None
+    peak_gbps: float | None
+    #: Its columns are `macs`, `bytes` and `seen`.
+    ops: SumTable[LayeredOp]
+
+
+def _sum_work(parts: Sequence[ModelWork | None], factor: float) -> ModelWork | None:
+    """Sum the work of inferences, if all had the same model file."""
+    known = [part for part in parts if part]
+    if len(known) < len(parts) or len({part.graph_id for part in known}) != 1:
+        return None
+    macs = [part.macs for part in known if part.macs is not None]
+    has_same_peaks = len({(part.peak_gmacs, part.peak_gbps) for part in known}) == 1
+    return ModelWork(
+        known[0].graph,
+        known[0].graph_id,
+        sum(macs) * factor if len(macs) == len(known) else None,
+        known[0].peak_gmacs if has_same_peaks else None,
+        known[0].peak_gbps if has_same_peaks else None,
+        sum_tables(part.ops for part in known).scaled(factor),
+    )
+
+
 @dataclass(slots=True)
 class Totals:
     """Of one inference, or the sums over several."""
@@ -160,6 +205,7 @@ class Totals:
     overrun: bool = False
     #: The devices that ops and subgraphs name.
     devices: frozenset[str] = frozenset()
+    work: ModelWork | None = None
 
     @property
     def all_devices(self) -> set[str]:
@@ -190,6 +236,7 @@ def sum_totals(parts: Sequence[Totals], weight: int = 1) -> Totals:
         any(part.overlap for part in parts),
         any(part.overrun for part in parts),
         frozenset().union(*(part.devices for part in parts)),
+        _sum_work([part.work for part in parts if part.inferences], factor),
     )
 
 

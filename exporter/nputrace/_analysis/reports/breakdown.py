@@ -10,11 +10,13 @@ from nputrace._analysis.inference.totals import least_certain
 from nputrace._analysis.reports.blocks import Block, Name, Paragraph, ReportTable, Share, TableRow
 from nputrace._analysis.reports.common import largest, mark, marked_table, op_named
 from nputrace._analysis.runs.modules import NO_MODULE
-from nputrace._analysis.runs.summary import Breakdown, LevelTime, OpTime, TypeTime
+from nputrace._analysis.runs.summary import Breakdown, LevelTime, ModuleTime, OpTime, TypeTime
+from nputrace._model.hints import is_weighted_layer
 from nputrace._model.records import Timing
-from nputrace._model.units import Unit, count
+from nputrace._model.units import Unit, count, quantity, rate
 
 _UNKNOWN = "-"
+_WORK = ("MACs", "GMAC/s")
 #: A table's only row says nothing if it has this much of the time.
 _NEARLY_ALL = 0.99
 #: With so many types for each op, their table only repeats that of the ops.
@@ -42,6 +44,13 @@ def breakdown_tables(breakdown: Breakdown, unit: Unit, top: int) -> Iterator[Blo
 
 def _share(share: float | None) -> str:
     return _UNKNOWN if share is None else Share(share)
+
+
+def _rate(part: ModuleTime | OpTime) -> list[str]:
+    return [
+        quantity(part.macs) if part.macs else _UNKNOWN,
+        rate(part.gmacs) if part.gmacs else _UNKNOWN,
+    ]
 
 
 def _telling(levels: list[LevelTime], top: int) -> list[LevelTime]:
@@ -83,13 +92,13 @@ def _places(breakdown: Breakdown, unit: Unit, top: int) -> Iterator[ReportTable]
         rows = [
             TableRow(
                 Name(module.path[-1]),
-                [count(module.calls), unit(module.own_ns), _share(module.share)],
+                [count(module.calls), unit(module.own_ns), _share(module.share), *_rate(module)],
                 [timing],
                 depth=len(module.path) - 1,
             )
             for module in largest(modules, top, attrgetter("own_ns"))
         ]
-        yield marked_table("Modules", ["calls", "time", "share"], rows, len(modules))
+        yield marked_table("Modules", ["calls", "time", "share", *_WORK], rows, len(modules))
 
 
 def _work(breakdown: Breakdown, unit: Unit, top: int) -> Iterator[ReportTable]:
@@ -99,9 +108,9 @@ def _work(breakdown: Breakdown, unit: Unit, top: int) -> Iterator[ReportTable]:
 
     def row(name: Name, part: TypeTime | OpTime, *tags: str | None) -> TableRow:
         calls = _UNKNOWN if part.calls is None else count(part.calls)
-        return TableRow(
-            name, [calls, unit(part.own_ns), _share(part.share)], [*tags, mark(part.timing)]
-        )
+        work = _rate(part) if isinstance(part, OpTime) else []
+        cells = [calls, unit(part.own_ns), _share(part.share), *work]
+        return TableRow(name, cells, [*tags, mark(part.timing)])
 
     is_one_type = len(types) == 1 and ops
     has_same_types = {part.name for part in types} == {op.type for op in ops}
@@ -109,8 +118,10 @@ def _work(breakdown: Breakdown, unit: Unit, top: int) -> Iterator[ReportTable]:
         rows = [row(Name(part.name), part) for part in types[:top]]
         yield marked_table("Op types", headers, rows, len(types))
     if {op.name for op in ops} != {part.name for part in nodes}:
-        rows = [row(op_named(op.name, op.type), op, *_tags(op, has_devices)) for op in ops[:top]]
-        yield marked_table("Slowest ops" if len(ops) > 1 else "Ops", headers, rows, len(ops))
+        rows = [row(_op_name(op), op, *_tags(op, has_devices)) for op in ops[:top]]
+        yield marked_table(
+            "Slowest ops" if len(ops) > 1 else "Ops", [*headers, *_WORK], rows, len(ops)
+        )
     rows = [
         TableRow(
             Name(part.name),
@@ -125,6 +136,12 @@ def _work(breakdown: Breakdown, unit: Unit, top: int) -> Iterator[ReportTable]:
         for part in nodes[:top]
     ]
     yield marked_table("Nodes", ["cycles", "share", "DRAM bytes", "SRAM bytes"], rows, len(nodes))
+
+
+def _op_name(op: OpTime) -> Name:
+    """Call an op by its layer. A runtime's own word for a product adds nothing to that."""
+    says_type = op.macs and is_weighted_layer((op.main_layer or "").rpartition("/")[2])
+    return op_named(op.main_layer or op.name, None if says_type else op.type)
 
 
 def _tags(op: OpTime, with_device: bool) -> list[str | None]:

@@ -15,7 +15,7 @@ from nputrace._analysis.comparison.diff import Comparison
 from nputrace._analysis.inference.totals import least_certain
 from nputrace._analysis.reports.blocks import Block, Name, Paragraph, ReportTable, TableRow, Words
 from nputrace._analysis.reports.common import largest, listed, mark, marked_table, op_named
-from nputrace._model.units import Unit, count
+from nputrace._model.units import Unit, count, counted
 
 #: An op that differs in one of these is shown even beyond `top`.
 _ALWAYS_SHOWN = ("device", "fallback", "kernel")
@@ -56,9 +56,13 @@ def listings(comparison: Comparison, top: int) -> Iterator[Listing]:
         for level in comparison.levels
     ]
     types, ops = comparison.op_types, _comparable_ops(comparison)
-    if _repeats_ops(types, ops):
+    is_by_layers = any(op.layers for op in ops)
+    # Two runtimes have different names for the same types.
+    is_translated = is_by_layers and comparison.base.format != comparison.new.format
+    if is_translated or _repeats_ops(types, ops):
         types = []
-    for title, changes in {"Levels": levels, "Op types": types, "Ops": ops}.items():
+    tables = {"Levels": levels, "Op types": types, "Layers" if is_by_layers else "Ops": ops}
+    for title, changes in tables.items():
         # Beside ops, the levels have only their self times, and are not meant to add up.
         is_whole = changes is not levels or not (types or ops)
         is_whole &= not (comparison.base.separate_pass or comparison.new.separate_pass)
@@ -208,6 +212,8 @@ def _tags(change: RowChange) -> Iterable[str | None]:
     if change.status not in (Status.SLOWER, Status.FASTER, Status.SAME):
         yield change.status.value
         yield change.new_device and Name(f"on {change.new_device}")
+    elif len(change.base_ops) != len(change.new_ops):
+        yield f"{len(change.base_ops):,} to {counted(len(change.new_ops), 'op')}"
     elif change.base_calls and change.new_calls and change.base_calls != change.new_calls:
         yield f"{count(change.base_calls)} to {count(change.new_calls)} calls"
     for difference in change.differences:

@@ -27,6 +27,7 @@ from nputrace._analysis.reports.common import (
     whose,
 )
 from nputrace._analysis.reports.gates import gate_words
+from nputrace._analysis.reports.work import work_view
 from nputrace._analysis.runs.gates import GateOutcome
 from nputrace._analysis.runs.latency import Latency, PrintedStats
 from nputrace._analysis.runs.stats import Kind
@@ -168,11 +169,13 @@ def sections(summary: Summary, top: int) -> Iterator[Section]:
         for phase in summary.generation.phases:
             unit = Unit.for_latency(phase.typical_ns)
             tables = _time_spent(phase.breakdown, True, unit, top)
-            yield Section(phase.breakdown, unit, list(tables), phase)
+            blocks = [*tables, *work_view(phase.breakdown, unit, top)]
+            yield Section(phase.breakdown, unit, blocks, phase)
     else:
         own, unit = summary.end_to_end or summary.breakdown, unit_of(summary)
         tables = _time_spent(own, summary.kind is Kind.LISTED, unit, top)
-        yield Section(own, unit, [*_inputs(summary, unit, top), *tables])
+        work = () if summary.end_to_end else work_view(own, unit, top)
+        yield Section(own, unit, [*_inputs(summary, unit, top), *tables, *work])
     if summary.end_to_end:
         unit = Unit.for_latency(summary.breakdown.time_ns)
         yield Section(summary.breakdown, unit, list(_separate_pass(summary.breakdown, unit, top)))
@@ -358,6 +361,7 @@ def _separate_pass(breakdown: Breakdown, unit: Unit, top: int) -> Iterator[Block
         text += " Their shares are of that sum."
     yield Paragraph([text])
     yield from _time_spent(breakdown, False, unit, top)
+    yield from work_view(breakdown, unit, top)
 
 
 def _finding(finding: Finding, unit: Unit) -> Paragraph:

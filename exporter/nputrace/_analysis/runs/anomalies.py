@@ -17,6 +17,7 @@ from nputrace._analysis.inference.findings import (
 )
 from nputrace._analysis.inference.llm_phases import Phase
 from nputrace._analysis.inference.op_traits import elements
+from nputrace._analysis.runs.inefficient_ops import inefficient_ops
 from nputrace._analysis.runs.latency import (
     SLOW,
     PrintedStats,
@@ -56,6 +57,9 @@ def run_findings(run: RunStats) -> list[Finding]:
     found = judge(totals.symptoms, totals.latency_ns, run.hints, totals.inferences)
     for one in judge(separate.symptoms, separate.latency_ns, run.hints, separate.inferences):
         found.append(replace(one, headline=f"{one.headline}, as a share of the ops' sum"))
+    if not (run.is_total or run.is_pass_total):
+        timed = separate if separate.inferences else totals
+        found += inefficient_ops(timed, run.hints, len(run.inputs) == 1)
     if run.kind is Kind.LISTED:
         found += [*_slow_first(run), *_step_and_outliers(run)]
     elif printed := run.printed_stats:

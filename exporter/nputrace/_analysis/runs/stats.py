@@ -454,7 +454,8 @@ class RunStats:
             return totals
         factor = totals.inferences / separate.inferences
         ops, types = separate.ops.scaled(factor), separate.types.scaled(factor)
-        return replace(totals, ops=ops, types=types, devices=separate.devices)
+        work = separate.work and replace(separate.work, ops=separate.work.ops.scaled(factor))
+        return replace(totals, ops=ops, types=types, devices=separate.devices, work=work)
 
     @property
     def inference_totals(self) -> Totals:

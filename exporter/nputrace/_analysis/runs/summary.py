@@ -1,7 +1,8 @@
 """What is slow, and why. These classes are the public shape of `summary --json`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import starmap
 from operator import attrgetter
 from statistics import median, median_low
 
@@ -15,10 +16,11 @@ from nputrace._analysis.runs.anomalies import run_findings
 from nputrace._analysis.runs.caveats import notes
 from nputrace._analysis.runs.gates import GateResult, budget_results, with_failures
 from nputrace._analysis.runs.latency import Latency, PrintedStats
-from nputrace._analysis.runs.modules import module_tree
+from nputrace._analysis.runs.modules import by_layer, module_tree
+from nputrace._analysis.runs.roofline import Bound, OpRates, WorkSummary, rates_by_op, work_summary
 from nputrace._analysis.runs.significance import trimmed_mean
 from nputrace._analysis.runs.stats import Kind, RunStats
-from nputrace._model.hints import Hints, matches
+from nputrace._model.hints import matches
 from nputrace._model.records import Basis, Timing
 
 
@@ -62,6 +64,18 @@ class OpTime:
     kernel: str | None
     data_type: str | None
     shape: str | None
+    #: From the model file, as `OpRates` describes.
+    layers: list[str] | None
+    part_of: list[str] | None
+    main_layer: str | None
+    kind: str | None
+    macs: int | None
+    bytes: int | None
+    gmacs: float | None
+    gbps: float | None
+    efficiency: float | None
+    bound: Bound | None
+    saving_ns: int | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +85,8 @@ class ModuleTime:
     calls: float
     own_ns: int
     share: float | None
+    macs: int | None
+    gmacs: float | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +124,9 @@ class Breakdown:
     modules: list[ModuleTime]
     #: Whether its times are sums over an unknown number of inferences, and no means.
     is_total: bool = False
+    #: The multiply-accumulates of one inference of the whole model.
+    macs: int | None = None
+    work: WorkSummary | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -279,24 +298,27 @@ def _breakdown(run: RunStats, sum_repeated: bool) -> Breakdown:
     totals = run.inference_totals
     is_mean = totals.timing is Timing.AVERAGED or run.kind in (Kind.AVERAGED, Kind.TOTALS)
     is_counted = run.has_fuller_average or not (is_mean and run.kind is not Kind.LISTED)
-    means = _means(totals, run.hints, is_counted, run.is_whole, sum_repeated)
-    return replace(means, is_total=run.is_total)
+    return _means(totals, run, is_counted, run.is_whole, run.is_total, sum_repeated)
 
 
 def typical_breakdown(run: RunStats, sum_repeated: bool) -> Breakdown | None:
     """Return the breakdown of a run's typical inference, if it has that inference's own times."""
     totals = run.typical_inference
-    return _means(totals, run.hints, True, run.is_whole, sum_repeated) if totals else None
+    return _means(totals, run, True, run.is_whole, run.is_total, sum_repeated) if totals else None
 
 
 def _separate_breakdown(run: RunStats, sum_repeated: bool) -> Breakdown:
     is_whole = run.kind is not Kind.FAILED
-    means = _means(run.separate_pass, run.hints, False, is_whole, sum_repeated)
-    return replace(means, is_total=run.is_pass_total)
+    return _means(run.separate_pass, run, False, is_whole, run.is_pass_total, sum_repeated)
 
 
 def _means(
-    totals: Totals, hints: Hints, is_counted: bool, has_shares: bool, sum_repeated: bool
+    totals: Totals,
+    run: RunStats,
+    is_counted: bool,
+    has_shares: bool,
+    is_total: bool,
+    sum_repeated: bool,
 ) -> Breakdown:
     count, places, levels = totals.inferences, places_of(totals.ops.keys), totals.levels.figures()
 
@@ -318,14 +340,41 @@ def _means(
         return NodeTime(name, mean(time_ns), share(time_ns), mean(sums.get("cycles", 0)), *counters)
 
     by_type, traits = totals.types.figures(), _traits(totals)
-    waits = {name: f for name, f in by_type.items() if matches(hints.wait_ops, name)}
+    waits = {name: f for name, f in by_type.items() if matches(run.hints.wait_ops, name)}
     levels |= {(f"waiting: {name}",): f._replace(whole_ns=f.own_ns) for name, f in waits.items()}
     types = (TypeTime(name, *figures(f)) for name, f in by_type.items() if name not in waits)
     op_figures = {op: f for op, f in totals.ops.figures().items() if op.type not in waits}
-    sums = ((op.name, op.type, (f.own_ns, f.effect_ns, f.calls)) for op, f in op_figures.items())
+    # Where the host waits for a device, the time of that device's work is in the wait.
+    has_rates = not (is_total or waits)
+    known = rates_by_op(totals, has_rates)
+    rates = {op: known.get(op, OpRates()) for op in op_figures}
+    is_one_inference = has_shares and not is_total and run.kind is not Kind.SYNTHETIC
+    work = work_summary(totals, known, is_one_inference)
+
+    def module(path: Path, blocks: int, sums: Sequence[float]) -> ModuleTime:
+        own_ns, effect_ns, calls, macs, uncounted = sums
+        gmacs = macs * count / own_ns if macs and own_ns and has_rates and not uncounted else None
+        figures = calls / count, mean(own_ns), share(effect_ns)
+        return ModuleTime(path, blocks, *figures, None if uncounted else round(macs), gmacs)
+
+    def in_module(op: Operator, figure: Figure) -> tuple[str, str | None, Sequence[float]]:
+        main_layer, macs = rates[op].main_layer, rates[op].macs
+        sums = figure.own_ns, figure.effect_ns, figure.calls, macs or 0, macs is None
+        name, op_type = by_layer(main_layer) if work and work.matched_ns else (op.name, op.type)
+        return name, op_type, sums
+
+    sums = starmap(in_module, op_figures.items())
     modules = [] if totals.by_type else module_tree(sums, sum_repeated)
     ops = (
-        OpTime(key.name, key.type, places[key], key.fallback, *figures(figure), *traits[key])
+        OpTime(
+            key.name,
+            key.type,
+            places[key],
+            key.fallback,
+            *figures(figure),
+            *traits[key],
+            **rates[key]._asdict(),
+        )
         for key, figure in op_figures.items()
     )
     # Where only some ops are listed one by one, the cores of the others are unknown.
@@ -353,10 +402,10 @@ def _means(
         sorted(types, key=attrgetter("own_ns"), reverse=True),
         sorted(ops, key=attrgetter("own_ns"), reverse=True),
         sorted(nodes, key=attrgetter("time_ns"), reverse=True),
-        [
-            ModuleTime(path, blocks, calls / count, mean(own_ns), share(effect_ns))
-            for path, blocks, (own_ns, effect_ns, calls) in modules
-        ],
+        list(starmap(module, modules)),
+        is_total,
+        None if not totals.work or totals.work.macs is None else mean(totals.work.macs),
+        work,
     )
 
 

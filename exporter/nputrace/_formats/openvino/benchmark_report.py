@@ -5,7 +5,7 @@
     Execution results
     latency (ms);3.41
 
-Of the command line, only the model and the options for counters are used.
+Of the command line, only the model, its inputs' shapes and the options for counters are used.
 """
 
 import re
@@ -130,6 +130,8 @@ def run_info(figures: dict[str, str], model_path: str = "") -> RunInfo:
     attributes = cell_attributes(PREFIX, figures.items())
     if device := attributes.pop(f"{PREFIX}.target_device", None):
         attributes[attr.DEVICE] = device
+    if shapes := attributes.pop(f"{PREFIX}.input_shapes", None):
+        attributes[attr.INPUT_SHAPES] = shapes
     count = attributes.get(f"{PREFIX}.total_number_of_iterations") or figures.get("iterations_num")
     model = PureWindowsPath(model_path).stem or None
     return RunInfo(model, attributes | printed_stats("ms", count=count))
@@ -138,6 +140,9 @@ def run_info(figures: dict[str, str], model_path: str = "") -> RunInfo:
 def _run_info(sections: dict[str, dict[str, str]]) -> RunInfo:
     figures = sections["configuration_setup"] | sections["execution_results"]
     options = sections["cmd_options"]
+    batch = options.get("b") or options.get("batch_size")
+    shapes = options.get("data_shape") or options.get("shape") or (batch and f"[{batch},...]")
+    figures |= {"input shapes": shapes} if shapes else {}
     return run_info(figures, options.get("m") or options.get("path_to_model") or "")
 
 

@@ -169,6 +169,8 @@ class _OpenvinoParser(ReportParser):
         elif text.startswith("[Step 1/"):
             yield from self.finish()
             self.memory.clear()
+        elif text.startswith("Reshaping model: "):
+            self.memory["input shapes"] = text.partition(": ")[2][:1000]
         elif devices := _DEVICES.match(text):
             self.memory["target device"] = re.sub(r"[' ]", "", devices[1])
         elif result := _RESULT.match(text):

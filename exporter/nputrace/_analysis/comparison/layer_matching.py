@@ -1,0 +1,51 @@
+"""Pair the ops of two runs of one model file by their layers, however each runtime fused them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from nputrace._analysis.comparison.op_matching import OpMatch, matches
+from nputrace._analysis.inference.totals import Operator, Totals
+from nputrace._analysis.runs.roofline import CountedOp, counted_ops
+
+
+def share_a_graph(base: Totals, new: Totals) -> bool:
+    """Decide whether layers' names mean the same on both sides. Another model may reuse them."""
+    return bool(base.work and new.work and base.work.graph_id == new.work.graph_id)
+
+
+def layer_matches(
+    base: Totals, new: Totals, base_ops: Sequence[Operator], new_ops: Sequence[Operator]
+) -> list[OpMatch]:
+    """Return the smallest groups of layers that both sides keep whole, and then the other ops."""
+    sides = [{op.layered.op: op for op in counted_ops(side)} for side in (base, new)]
+    layered: list[tuple[int, CountedOp]] = []
+    rest: tuple[list[Operator], list[Operator]] = [], []
+    for side, ops in enumerate((base_ops, new_ops)):
+        for op in ops:
+            if op in sides[side] and sides[side][op].layered.layers:
+                layered.append((side, sides[side][op]))
+            else:
+                rest[side].append(op)
+    runners = defaultdict(list)
+    for number, (_, one) in enumerate(layered):
+        for layer in one.layered.layers:
+            runners[layer].append(number)
+    found, taken = [], set()
+    for first in range(len(layered)):
+        if first not in taken:
+            taken.add(first)
+            group = [first]
+            for number in group:  # it grows until no op outside it shares one of its layers
+                for layer in layered[number][1].layered.layers:
+                    linked = [other for other in runners.pop(layer, ()) if other not in taken]
+                    taken.update(linked)
+                    group += linked
+            found.append(_match([layered[number] for number in sorted(group)]))
+    return found + matches(*rest)
+
+
+def _match(group: list[tuple[int, CountedOp]]) -> OpMatch:
+    base, new = ([one.layered.op for side, one in group if side == wanted] for wanted in (0, 1))
+    layers = dict.fromkeys(layer for _, one in group for layer in one.layered.layers)
+    main = next((one for _, one in group if one.macs), group[0][1])
+    return OpMatch(base, new, layers=[*layers], name=main.layered.main_layer)
