@@ -39,7 +39,7 @@ def _with_capture(
 ) -> Resumable:
     profile, (profiles, captures) = list(records), _neighbours(source, settings)
     if not Edges(source).mention(armnn.FORMAT.markers):
-        captures = []  # from beside it, this file is not seen to be a profile
+        captures = []  # the capture's reader will not recognise this file as a profile
     if not (profiles or source.start.offset) and len(captures) == 1:
         faults = Diagnostics(captures[0].name)
         inferences = list(_read(captures[0], ethosn.FORMAT, settings, faults))
@@ -69,7 +69,8 @@ def _read_capture(
         profiles, captures = _neighbours(source, settings, source.others.is_input)
         if len(profiles) == 1 and not captures and _neighbours(source, settings) == (profiles, []):
             profile = list(_read(profiles[0], armnn.FORMAT, settings, Diagnostics("")))
-            inferences = iter(listed := list(inferences))
+            listed = list(inferences)
+            inferences = iter(listed)
             if _agree(profile, listed):
                 source.affects += profiles
                 cause = f"its inferences are nested in those of {profiles[0].name}"
@@ -80,23 +81,30 @@ def _read_capture(
 def _neighbours(
     source: Source, settings: Settings, is_wanted: Callable[[Path], bool] = lambda path: True
 ) -> tuple[list[Path], list[Path]]:
-    """Other Arm NN profiles and Ethos-N captures, up to the point where there can be no pair."""
+    """Return the other Arm NN profiles and Ethos-N captures in the directory.
+
+    The search stops at the second such file, since there can then be no pair.
+    """
     profiles: list[Path] = []
     captures: list[Path] = []
-    directory = source.path.parent if source.path else Path()
     names = sibling_names(source, _TEXT_NAME)
-    may_pair = len(names) <= _MAX_FILES and source.path and source.path.name in names
-    for name in names if may_pair else ():
-        if is_wanted(directory / name) and (path := sibling(source, name)):
+    if len(names) > _MAX_FILES or not source.path or source.path.name not in names:
+        return [], []
+    for name in names:
+        if is_wanted(source.path.parent / name) and (path := sibling(source, name)):
             for format, found in ((armnn.FORMAT, profiles), (ethosn.FORMAT, captures)):
-                found += [path] if _holds(path, format, settings) else []
+                if _holds(path, format, settings):
+                    found.append(path)
         if len(profiles) + len(captures) > 1:
             break
     return profiles, captures
 
 
 def _holds(path: Path, format: Format, settings: Settings) -> bool:
-    """A file is judged by its ends. A capture's first record would cost a whole parse."""
+    """Return whether a file is of this format, judging by its first and last bytes.
+
+    A large Ethos-N file is not read, since its first record would cost a whole parse.
+    """
     try:
         with open_file(path) as source:
             is_own_output = source.head().startswith(OWN_OUTPUT_MARK)
@@ -112,12 +120,8 @@ def _holds(path: Path, format: Format, settings: Settings) -> bool:
 def _read(path: Path, format: Format, settings: Settings, faults: Diagnostics) -> Iterator[Record]:
     try:
         with open_file(path) as source:
-            if source.head().startswith(OWN_OUTPUT_MARK):
-                return
-            present = source.find(format.markers)
-            for layout in format.layouts:
-                if present.intersection(layout.markers):
-                    yield from layout.read(source, settings, faults)
+            [layout] = format.layouts
+            yield from layout.read(source, settings, faults)
     except (OSError, CaptureError) as error:
         faults.fail(error)
 
@@ -140,7 +144,7 @@ def _workloads(profile: list[Record]) -> list[Span]:
 
 
 def _nested(span: Span, outer: Tier, schedule: Schedule | None = None) -> Span:
-    """The same tree, in tiers that may follow `outer`."""
+    """Return a copy of a tree in which no tier is above `outer`, so that it fits below one."""
     op = span.op
     moved = shared_op(
         "Ethos-N inference" if op.tier is Tier.INFERENCE else op.name,

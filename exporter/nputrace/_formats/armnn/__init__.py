@@ -1,7 +1,9 @@
-"""Arm NN's profiler. docs/formats/armnn.md describes the layouts, their defects and the mapping."""
+"""Read the output of Arm NN's profiler, which docs/formats/armnn.md describes."""
 
 from nputrace._formats.armnn.hints import HINTS
 from nputrace._formats.interface import Format, Layout, deferred
+
+_IN_JSON = ('"armnn"', '"wall clock time', '_execute"')
 
 FORMAT = Format(
     name="armnn",
@@ -11,15 +13,9 @@ FORMAT = Format(
     layouts=(
         Layout(
             "profile",
-            ('"armnn"', '"wall clock time', '_execute"', "duration (ms)", "enqueueworkload "),
+            (*_IN_JSON, "duration (ms)", "enqueueworkload "),
             deferred(__name__, "records.read"),
-            headers=(
-                '"armnn"',
-                '"wall clock time',
-                '_execute"',
-                "event sequence",
-                "enqueueworkload ",
-            ),
+            headers=(*_IN_JSON, "event sequence", "enqueueworkload "),
         ),
     ),
 )

@@ -37,12 +37,12 @@ class _LogRow(NamedTuple):
 
 
 class EventLogParser:
-    """Takes the lines of one writer, and gives each top-level event once the next has begun."""
+    """Parses one writer's lines, and yields each top-level event once the next has begun."""
 
     def __init__(self, diagnostics: Diagnostics, may_be_pasted: bool) -> None:
         self._diagnostics = diagnostics
         self._may_be_pasted, self._is_pasted = may_be_pasted, False
-        self._table_line: int | None = None
+        #: The first line of the table that is open, if one is.
         self._header: Line | None = None
         self._last_line = 0
         self._in_excerpt = False
@@ -55,10 +55,8 @@ class EventLogParser:
 
     @property
     def is_idle(self) -> bool:
-        """Whether a new parser would read on in the same way."""
-        return self._table_line is None and not (
-            self._in_excerpt or self._wrapped or self._unit != "us"
-        )
+        """Whether this parser holds no state that a new parser would lack."""
+        return not (self._header or self._in_excerpt or self._wrapped or self._unit != "us")
 
     def feed(self, line: Line) -> Iterator[TopEvent]:
         start = line.text[:20].lower()
@@ -67,46 +65,40 @@ class EventLogParser:
         elif start.startswith("event sequence - "):
             if not self._in_excerpt:
                 yield from self.finish()
-                self._table_line = self._last_line = line.number
-                self._header = line
+                self._header, self._last_line = line, line.number
                 self._inferences, self._seen, self._previous_start_ns = 0, Counter(), None
             self._in_excerpt = False
-        elif self._table_line is None:
-            if (
-                self._may_be_pasted
-                and line.text.startswith("EnqueueWorkload")
-                and _ROW.search(line.text)
-            ):
-                self._table_line, self._header, self._is_pasted = line.number, line, True
+        elif not self._header:
+            begins_inference = line.text.startswith("EnqueueWorkload") and _ROW.search(line.text)
+            if self._may_be_pasted and begins_inference:
+                self._header, self._is_pasted = line, True
                 yield from self.feed(line)
         elif start.startswith("event stats - "):
             yield from self._runs(unfinished=False)
             if not self._inferences:
                 cause, remedy = "the log holds no inference", "print it after the network has run"
-                self._diagnostics.warn(Code.NO_INFERENCE, cause, remedy, self._table_line)
-            self._table_line = None
-        elif line.whole and (match := _ROW.search(text := line.under(self._header or line))):
-            row = _LogRow(line.number, text[: match.start()].strip(), *match.group(1, 2, 4))
+                self._diagnostics.warn(Code.NO_INFERENCE, cause, remedy, self._header.number)
+            self._header = None
+        elif not line.whole:
+            self._last_line = line.number
+        elif match := _ROW.search(line.under(self._header)):
+            row = _LogRow(line.number, match.string[: match.start()].strip(), *match.group(1, 2, 4))
             if row.name in _STAGES:
                 yield from self._runs(unfinished=False)
             self._rows.append(row)
             check_held(len(self._rows) * 400, "profile a smaller network", line.number)
-            self._last_line = line.number
-        elif not line.whole:
             self._last_line = line.number
         elif _PART_OF_A_ROW.search(line.text):
             cause = "this row does not fit the table's columns, and was left out"
             self._diagnostics.warn(Code.DAMAGED, cause, "capture the log again", line.number)
 
     def finish(self) -> Iterator[TopEvent]:
-        if self._is_pasted:
-            yield from self._runs(unfinished=False)
-            self._table_line, self._is_pasted = None, False
-        elif self._table_line is not None:
+        unfinished = bool(self._header) and not self._is_pasted
+        if unfinished:
             cause = "the event table stops before its end"
             self._diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, self._last_line)
-            yield from self._runs(unfinished=True)
-            self._table_line = None
+        yield from self._runs(unfinished)
+        self._header, self._is_pasted = None, False
 
     def _runs(self, unfinished: bool) -> Iterator[TopEvent]:
         rows, self._rows = self._rows, []
@@ -119,23 +111,24 @@ class EventLogParser:
         turns = 0
         for row in rows:
             try:
-                start_ns, length_ns = to_ns(row.start, self._unit), to_ns(row.duration, self._unit)
+                start_ns, duration_ns = (
+                    to_ns(row.start, self._unit),
+                    to_ns(row.duration, self._unit),
+                )
             except ValueError as error:
                 self._diagnostics.warn(Code.DAMAGED, str(error), "capture the log again", row.line)
                 continue
-            turns += self._previous_start_ns is not None and wraps(
-                self._previous_start_ns, start_ns
-            )
+            turns += wraps(self._previous_start_ns, start_ns)
             self._previous_start_ns = start_ns
             self._wrapped |= turns > 0 or start_ns < 0
-            event = TimedEvent(row.name, length_ns, start_ns + turns * WRAP_NS)
+            event = TimedEvent(row.name, duration_ns, start_ns + turns * WRAP_NS)
             event.backend = None if row.backend == "Unknown" else row.backend
-            if -WRAP_NS < length_ns < 0:
-                length_ns += WRAP_NS
-                correct(event, length_ns)
+            if -WRAP_NS < duration_ns < 0:
+                duration_ns += WRAP_NS
+                correct(event, duration_ns)
                 self._wrapped = True
-            end_ns = start_ns + turns * WRAP_NS + length_ns
-            while enclosing and not _within(end_ns - length_ns, end_ns, enclosing[-1][0]):
+            end_ns = start_ns + turns * WRAP_NS + duration_ns
+            while enclosing and not _within(end_ns - duration_ns, end_ns, enclosing[-1][0]):
                 enclosing.pop()
             if enclosing:
                 enclosing[-1][1].children.append(event)
@@ -152,9 +145,8 @@ class EventLogParser:
         is_inference = row.name == "EnqueueWorkload"
         self._inferences += is_inference
         self._seen[row.start] += 1
-        return TopEvent(
-            event, is_inference, f"{printed_start_ns}.{self._seen[row.start]}", row.line
-        )
+        key = f"{printed_start_ns}.{self._seen[row.start]}"
+        return TopEvent(event, is_inference, key, row.line)
 
 
 def _within(start_ns: int, end_ns: int, outer_end_ns: int) -> bool:

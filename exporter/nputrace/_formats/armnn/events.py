@@ -1,4 +1,4 @@
-"""Arm NN's events, as both the JSON and the text log give them."""
+"""Hold Arm NN's events, from either the JSON or the text log, and fix a clock that wrapped."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -42,25 +42,26 @@ class TopEvent:
 
     event: TimedEvent
     is_inference: bool
-    #: The same in every dump that repeats this run.
+    #: It identifies the run, and is the same in every dump that repeats the run.
     key: str
     line: int
     wrapped: bool = False
     synthetic: bool = False
     unfinished: bool = False
-    #: In place of the event's children.
+    #: The spans of the event's children, if they were replayed and so never built as events.
     replayed: Tree | None = None
     #: Its key and numbers for `replay.learn`, if later runs could be replayed from it.
     lesson: tuple[str, Events] | None = None
 
 
-def wraps(earlier_ns: int, later_ns: int) -> bool:
-    """Whether a clock that reads these values in turn is a 32-bit one that went round.
+def wraps(earlier_ns: int | None, later_ns: int) -> bool:
+    """Return whether a 32-bit clock wrapped around between two consecutive readings.
 
-    A step back is not proof enough: only such a clock is ever negative.
+    A step back is not proof enough, so the later reading must also be negative.
     """
-    in_range = all(abs(time_ns) <= WRAP_NS // 2 for time_ns in (earlier_ns, later_ns))
-    return in_range and later_ns < min(earlier_ns - _ROUNDING_NS, 0)
+    if earlier_ns is None or max(abs(earlier_ns), abs(later_ns)) > WRAP_NS // 2:
+        return False
+    return later_ns < min(earlier_ns - _ROUNDING_NS, 0)
 
 
 def unwrap(root: TimedEvent) -> bool:
@@ -72,7 +73,7 @@ def unwrap(root: TimedEvent) -> bool:
 
     def advance(printed_ns: int) -> int:
         nonlocal turns, previous_ns
-        turns += previous_ns is not None and wraps(previous_ns, printed_ns)
+        turns += wraps(previous_ns, printed_ns)
         previous_ns = printed_ns
         return printed_ns + turns * WRAP_NS
 
@@ -83,19 +84,20 @@ def unwrap(root: TimedEvent) -> bool:
             event.start_ns = advance(printed_start_ns)
         for child in event.children:
             visit(child)
-        if (length_ns := event.duration_ns) is None:
+        if (duration_ns := event.duration_ns) is None:
             return
         if printed_start_ns is not None and event.start_ns is not None:
-            length_ns = advance(printed_start_ns + length_ns) - event.start_ns
-        if -WRAP_NS < length_ns < 0:
-            turns, length_ns = turns + 1, length_ns + WRAP_NS
-        correct(event, length_ns)
+            duration_ns = advance(printed_start_ns + duration_ns) - event.start_ns
+        if -WRAP_NS < duration_ns < 0:
+            turns, duration_ns = turns + 1, duration_ns + WRAP_NS
+        correct(event, duration_ns)
 
     visit(root)
     return turns > 0
 
 
 def correct(event: TimedEvent, duration_ns: int) -> None:
+    """Replace an event's duration, and keep the one that the file printed."""
     if duration_ns != event.duration_ns:
         if event.printed_ns is None:
             event.printed_ns = event.duration_ns

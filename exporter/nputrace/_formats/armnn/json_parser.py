@@ -54,12 +54,12 @@ class Decimals:
 
 @dataclass(slots=True)
 class JsonNode:
-    """An object, whose keys may repeat, or an array, whose keys are empty."""
+    """A JSON object, whose keys may repeat, or a JSON array, whose keys are all empty."""
 
     line: int
     keys: list[str] = field(default_factory=list)
     values: list["JsonNode | str"] = field(default_factory=list)
-    #: In place of the keys and values of a measurement's `raw`.
+    #: The numbers of a measurement's `raw` array, if they were read at once and not as values.
     decimals: Decimals | None = None
 
     def get(self, key: str) -> "JsonNode | str | None":
@@ -70,7 +70,7 @@ class JsonNode:
 
 
 class DocumentParser:
-    """Takes the lines of one writer, and gives each document's `ArmNN` object when it closes."""
+    """Parses one writer's lines, and yields each document's `ArmNN` object when it closes."""
 
     def __init__(self, diagnostics: Diagnostics) -> None:
         self._diagnostics = diagnostics
@@ -79,7 +79,7 @@ class DocumentParser:
         self._previous = ""
         self._last_line = self._held_bytes = 0
         self._lacks_braces = False
-        self._skipping = False  # through the rest of a document that was given up
+        self._skipping = False  # whether the rest of a rejected document is being ignored
 
     @property
     def is_idle(self) -> bool:
@@ -116,19 +116,23 @@ class DocumentParser:
             self._last_line = line.number
 
     def finish(self) -> Iterator[JsonNode]:
-        """Workloads that were pasted without braces around them end where other text begins."""
+        """End the open document.
+
+        Workloads that were pasted without braces around them are yielded. Any other open document
+        was cut short, and gets only a warning.
+        """
         if self._lacks_braces and self._open:
-            if len(self._open) > 1:
-                self._open[0].keys.pop()
-                self._open[0].values.pop()
+            document, *unfinished = self._open
+            if unfinished:
+                del document.keys[-1], document.values[-1]
                 cause = "this pasted event stops before its end, and was left out"
-                self._diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, self._open[1].line)
-            yield from self._open[:1] if self._open[0].keys else ()
-            self._open, self._lacks_braces = [], False
+                self._diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, unfinished[0].line)
+            if document.keys:
+                yield document
         elif self._open:
             cause = f"the profile that begins on line {self._open[0].line} stops before its end"
             self._diagnostics.warn(Code.CUT_SHORT, cause, CAPTURE_AGAIN, self._last_line)
-            self._open = []
+        self._open = []
 
     def _begin(self, line: Line) -> None:
         self._open, self._key, self._skipping = [JsonNode(line.number)], "", False
@@ -194,7 +198,7 @@ class DocumentParser:
 
 
 def _take_decimals(opening: Line) -> Decimals | None:
-    """Consume an array's lines at once, if each is a number with three places that matter."""
+    """Consume all of an array's lines at once, if each is a number with up to three decimals."""
     if not opening.ahead or not (block := opening.ahead.peek(opening.text, "]")):
         return None
     if not (_PLAIN_DECIMALS.fullmatch(f"{block},") and opening.ahead.stops_at("],")):
@@ -216,7 +220,7 @@ def _closes(text: str) -> bool:
 
 
 def _unescape(text: str) -> str:
-    """Arm NN escapes nothing, but a tool that saved its output again does."""
+    """Undo the escapes in a string. Arm NN writes none, but a tool that saved it again does."""
     if "\\" in text:
         with suppress(orjson.JSONDecodeError):
             return str(orjson.loads(f'"{text}"'))

@@ -1,4 +1,7 @@
-"""From a JSON document to runs. Element i of every array in a section belongs to its run i."""
+"""Turn an Arm NN JSON document into runs.
+
+Each measurement is an array, and element i of every array in a section belongs to run i.
+"""
 
 import re
 from array import array
@@ -19,7 +22,11 @@ _SUFFIX = re.compile(r"_#(\d{1,9})$")
 _KERNEL = re.compile(r"\w*KernelTimer/(\d{1,9}):")
 _WALL_CLOCKS = ("wall clock time", "wall clock time (start)", "wall clock time (stop)")
 _SETUP_SECTIONS = {"optimize_measurements": "optimize", "loaded_network_measurements": "load"}
-_INFERENCE_SECTION = "inference_measurements"
+_SECTIONS = (*_SETUP_SECTIONS, "inference_measurements")
+_MAY_BE_MISNAMED = (
+    "Arm NN matches later runs to the first by position, so their events may be misnamed; "
+    "the text event log is not affected"
+)
 
 
 @dataclass(slots=True)
@@ -59,12 +66,10 @@ class _EventSeries:
 
 
 def runs(document: JsonNode, skip: Container[str], diagnostics: Diagnostics) -> Iterator[TopEvent]:
-    """The runs of a document, except those whose keys are in `skip`."""
+    """Yield the runs of a document, except those whose keys are in `skip`."""
     details = dict(_layer_details(document))
     top = _event_series("excerpt", document, details, diagnostics)
-    sections = [
-        s for s in top.children if s.name == _INFERENCE_SECTION or s.name in _SETUP_SECTIONS
-    ]
+    sections = [section for section in top.children if section.name in _SECTIONS]
     if not sections and top.children:
         sections = [top]  # workloads that someone cut out of a profile
     for section in sections:
@@ -103,19 +108,22 @@ def _section_runs(
             for inner in event.walk():
                 inner.start_ns = None  # there is nothing for them to count from
         wrapped |= unwrap(event)
-        lesson = (table.key, numbers) if table and numbers else None
-        yield TopEvent(
-            event, is_inference, run_key, section.line, wrapped, synthetic, lesson=lesson
-        )
+        run = TopEvent(event, is_inference, run_key, section.line, wrapped, synthetic)
+        run.lesson = (table.key, numbers) if table and numbers else None
+        yield run
 
 
 @dataclass(slots=True)
 class _SoundSection:
-    """A section in which every series has a plain figure for every run, and the clocks agree."""
+    """The times of a section that has none of the writer's defects, so that it can be replayed.
+
+    Every measurement has a plain number for every run, and each start and stop match their
+    duration.
+    """
 
     key: str
     count: int
-    #: Series after series, in the order of the spans below the root.
+    #: The times of all runs of the first span below the root, then of the second, and so on.
     starts_ns: "array[int]" = field(default_factory=lambda: array("q"))
     durations_ns: "array[int]" = field(default_factory=lambda: array("q"))
 
@@ -131,11 +139,9 @@ class _SoundSection:
         return None if section.kernels else table
 
     def run(self, index: int) -> Events | None:
-        """None if it has a zero, which may be padding for a kernel that did not run."""
-        durations_ns = self.durations_ns[index :: self.count]
-        return (
-            None if 0 in durations_ns else Events(durations_ns, self.starts_ns[index :: self.count])
-        )
+        """Return one run's times, or None if any is 0 and so may be padding for a kernel."""
+        durations_ns, starts_ns = self.durations_ns[index :: self.count], self.starts_ns
+        return None if 0 in durations_ns else Events(durations_ns, starts_ns[index :: self.count])
 
     def _add(self, event: _EventSeries) -> None:
         starts_ns, durations_ns = self._clocks(event)
@@ -148,12 +154,11 @@ class _SoundSection:
             self._add(child)
 
     def _clocks(self, event: _EventSeries) -> tuple["array[int]", "array[int]"]:
-        starts, stops, lengths = map(
-            self._nanoseconds, (*(event.stamps or (None, None)), event.duration)
-        )
-        if not set(map(sub, map(add, starts, lengths), stops)) <= {-2, -1, 0, 1, 2}:
+        starts, stops = map(self._nanoseconds, event.stamps or (None, None))
+        durations = self._nanoseconds(event.duration)
+        if not set(map(sub, map(add, starts, durations), stops)) <= {-2, -1, 0, 1, 2}:
             raise ValueError(event.name)
-        return starts, lengths
+        return starts, durations
 
     def _nanoseconds(self, series: _Series | None) -> "array[int]":
         raw = series.raw if series and series.unit == "us" else None
@@ -167,18 +172,18 @@ def _outline(event: _EventSeries) -> list[object]:
     return [event.name, event.details, kernels, *map(_outline, event.children)]
 
 
-def _figures(template: _EventSeries, index: int) -> Iterator[int | None]:
-    yield template.duration_at(index)
-    for child in template.children:
+def _figures(measured: _EventSeries, index: int) -> Iterator[int | None]:
+    yield measured.duration_at(index)
+    for child in measured.children:
         yield from _figures(child, index)
 
 
 def _event_series(
     name: str, node: JsonNode, details: dict[str, Attributes], diagnostics: Diagnostics
 ) -> _EventSeries:
-    template = _EventSeries(name, node.line, duration=_series(name, node, diagnostics))
+    measured = _EventSeries(name, node.line, duration=_series(name, node, diagnostics))
     if isinstance(guid := node.get("GUID"), str):
-        template.details = {"npu.armnn.guid": typed(guid), **details.get(guid, {})}
+        measured.details = {"npu.armnn.guid": typed(guid), **details.get(guid, {})}
     clocks: dict[str, _Series] = {}
     kernels: list[tuple[int, _Series]] = []
     children: list[tuple[int, _EventSeries]] = []
@@ -199,12 +204,12 @@ def _event_series(
             child = _event_series(label, value, details, diagnostics)
             children.append((int(number[1]) if number else 0, child))
     duration, start, stop = map(clocks.get, _WALL_CLOCKS)
-    template.duration = duration or template.duration
-    template.stamps = (start, stop) if start and stop else None
+    measured.duration = duration or measured.duration
+    measured.stamps = (start, stop) if start and stop else None
     # The numbers restore the order when a tool has sorted the keys.
-    template.kernels = [series for _, series in sorted(kernels, key=lambda pair: pair[0])]
-    template.children = [child for _, child in sorted(children, key=lambda pair: pair[0])]
-    return template
+    measured.kernels = [series for _, series in sorted(kernels, key=lambda pair: pair[0])]
+    measured.children = [child for _, child in sorted(children, key=lambda pair: pair[0])]
+    return measured
 
 
 def _series(name: str, node: JsonNode, diagnostics: Diagnostics) -> _Series | None:
@@ -218,24 +223,19 @@ def _series(name: str, node: JsonNode, diagnostics: Diagnostics) -> _Series | No
     return _Series(name, raw.decimals or raw.values, unit)
 
 
-def _event(template: _EventSeries, index: int, count: int, diagnostics: Diagnostics) -> TimedEvent:
-    event = TimedEvent(template.name, template.duration_at(index), details=template.details)
-    kernels = [k.at(index) for k in template.kernels if index < len(k.raw)]
-    if template.duration and template.stamps:
-        kernels = _read_clocks(event, template, template.duration, index, diagnostics)
-    elif template.duration and event.duration_ns is None:
-        _warn_unusable(template, diagnostics)
-    event.kernels = list(_kernels(template, kernels, index, diagnostics))
+def _event(measured: _EventSeries, index: int, count: int, diagnostics: Diagnostics) -> TimedEvent:
+    event = TimedEvent(measured.name, measured.duration_at(index), details=measured.details)
+    kernels = [k.at(index) for k in measured.kernels if index < len(k.raw)]
+    if measured.duration and measured.stamps:
+        kernels = _read_clocks(event, measured, index, diagnostics)
+    elif measured.duration and event.duration_ns is None:
+        _warn_unusable(measured, diagnostics)
+    event.kernels = list(_kernels(measured, kernels, index, diagnostics))
 
-    for child in template.children:
+    for child in measured.children:
         if index >= child.count:
-            diagnostics.warn(
-                Code.INCONSISTENT,
-                f"{child.name!r} has figures for {child.count} of {count} runs",
-                "Arm NN matches later runs to the first by position, so their events may be "
-                "misnamed; the text event log is not affected",
-                child.line,
-            )
+            cause = f"{child.name!r} has figures for {child.count} of {count} runs"
+            diagnostics.warn(Code.INCONSISTENT, cause, _MAY_BE_MISNAMED, child.line)
         elif (inner := _event(child, index, count, diagnostics)).duration_ns is not None:
             event.children.append(inner)
         else:
@@ -244,44 +244,37 @@ def _event(template: _EventSeries, index: int, count: int, diagnostics: Diagnost
 
 
 def _read_clocks(
-    event: TimedEvent,
-    template: _EventSeries,
-    duration: _Series,
-    index: int,
-    diagnostics: Diagnostics,
+    event: TimedEvent, measured: _EventSeries, index: int, diagnostics: Diagnostics
 ) -> list[int | None]:
-    """Set the event's start and length, and return its kernels' times.
+    """Set the event's start and duration, and return its kernels' times.
 
     Before 22.11, a kernel that only the first run has moves the values of later runs up into
     the wrong arrays, and leaves the last arrays short. Their order is still right.
     """
-    series = [*template.kernels, duration, *(template.stamps or ())]
+    series = [*measured.kernels, *filter(None, [measured.duration]), *(measured.stamps or ())]
     values = [column.at(index) for column in series if index < len(column.raw)]
     shifted = len({len(column.raw) for column in series}) > 1
     match values:
-        case [*kernels, int(length), int(start), int(stop)] if _agree(length, start, stop):
-            if length != event.duration_ns:
-                event.printed_ns, event.duration_ns = event.duration_ns, length
-                _warn_shifted(template, diagnostics)
+        case [*kernels, int(duration), int(start), int(stop)] if _agree(duration, start, stop):
+            if duration != event.duration_ns:
+                event.printed_ns, event.duration_ns = event.duration_ns, duration
+                _warn_shifted(measured, diagnostics)
             event.start_ns = start
             return kernels
         case [*kernels, None, int(start), int(stop)] if not shifted:
             event.start_ns, event.duration_ns = start, stop - start
-            cause = f"the duration of {template.name!r} is damaged"
+            cause = f"the duration of {measured.name!r} is damaged"
             remedy = "it was taken from the start and the stop"
-            diagnostics.warn(Code.REPAIRED, cause, remedy, template.line)
+            diagnostics.warn(Code.REPAIRED, cause, remedy, measured.line)
             return kernels
     if shifted or event.duration_ns is None:
         event.duration_ns = None
-        _warn_unusable(template, diagnostics)
+        _warn_unusable(measured, diagnostics)
         return []
-    diagnostics.warn(
-        Code.INCONSISTENT,
-        f"the start and stop of {template.name!r} do not match its duration",
-        "the duration was kept and the start inferred",
-        template.line,
-    )
-    return values[: len(template.kernels)]
+    cause = f"the start and stop of {measured.name!r} do not match its duration"
+    remedy = "the duration was kept and the start inferred"
+    diagnostics.warn(Code.INCONSISTENT, cause, remedy, measured.line)
+    return values[: len(measured.kernels)]
 
 
 def _agree(duration_ns: int, start_ns: int, stop_ns: int) -> bool:
@@ -290,44 +283,40 @@ def _agree(duration_ns: int, start_ns: int, stop_ns: int) -> bool:
 
 
 def _kernels(
-    template: _EventSeries, values: list[int | None], index: int, diagnostics: Diagnostics
+    measured: _EventSeries, values: list[int | None], index: int, diagnostics: Diagnostics
 ) -> Iterator[Kernel]:
     # Like Arm NN from 22.11, take the kernels that a later run lacks to be the leading ones.
-    named = template.kernels[len(template.kernels) - len(values) :]
+    named = measured.kernels[len(measured.kernels) - len(values) :]
     leading = index > 0
     for series, value in zip(named, values, strict=True):
         if leading and value == 0 and series.at(0):
             continue  # padding for a kernel that did not run
         leading = False
         if value is None or value < 0:
-            _warn_unusable(template, diagnostics)
+            _warn_unusable(measured, diagnostics)
         elif (printed := series.at(index)) == value:
             yield Kernel(series.name, value)
         else:
-            _warn_shifted(template, diagnostics)
+            _warn_shifted(measured, diagnostics)
             yield Kernel(series.name, value, printed)
 
 
-def _warn_shifted(template: _EventSeries, diagnostics: Diagnostics) -> None:
-    diagnostics.warn(
-        Code.REPAIRED,
-        f"Arm NN wrote the later runs of {template.name!r} into the wrong arrays",
-        "they were moved back, assuming that the kernels missing from them are the leading ones",
-        template.line,
-    )
+def _warn_shifted(measured: _EventSeries, diagnostics: Diagnostics) -> None:
+    cause = f"Arm NN wrote the later runs of {measured.name!r} into the wrong arrays"
+    remedy = "they were moved back, assuming that the kernels that they lack are the leading ones"
+    diagnostics.warn(Code.REPAIRED, cause, remedy, measured.line)
 
 
-def _warn_unusable(template: _EventSeries, diagnostics: Diagnostics) -> None:
-    cause = f"a figure of {template.name!r} is damaged, and was left out"
-    diagnostics.warn(Code.DAMAGED, cause, "capture the profile again", template.line)
+def _warn_unusable(measured: _EventSeries, diagnostics: Diagnostics) -> None:
+    cause = f"a figure of {measured.name!r} is damaged, and was left out"
+    diagnostics.warn(Code.DAMAGED, cause, "capture the profile again", measured.line)
 
 
 def _layer_details(document: JsonNode) -> Iterator[tuple[str, Attributes]]:
     graph = document.get("Graph")
     # 21.08 prints each layer straight into the document, after its name and without a key.
-    layers = (
-        graph.values if isinstance(graph, JsonNode) else [v for k, v in document.items() if not k]
-    )
+    keyless = [value for key, value in document.items() if not key]
+    layers = graph.values if isinstance(graph, JsonNode) else keyless
     for layer in layers:
         if isinstance(layer, JsonNode) and isinstance(guid := layer.get("GUID"), str):
             yield guid, dict(_flatten("npu.armnn", layer))

@@ -1,4 +1,4 @@
-"""Read Arm NN logs: a record for each run, once however many dumps repeat it."""
+"""Read an Arm NN log, and yield one record for each run, however many dumps repeat it."""
 
 from collections.abc import Container, Iterable, Iterator
 from functools import partial
@@ -20,7 +20,7 @@ _REMEMBERED_RUNS = 1000
 
 
 class _ArmnnParser(LogParser[Iterable[TopEvent]]):
-    """One writer may print both the JSON and the event log. A document's runs are made lazily."""
+    """Parses both the JSON and the event log, since one writer may print both."""
 
     def __init__(
         self, seen: Container[str], lacks_headings: bool, diagnostics: Diagnostics
@@ -43,7 +43,7 @@ class _ArmnnParser(LogParser[Iterable[TopEvent]]):
 
 
 class _SeenRuns(dict[str, None]):
-    """The keys of the runs that have been yielded, and whether any came again."""
+    """The keys of the runs that have been yielded. It notes whether a lookup found one."""
 
     repeats = False
 
@@ -90,17 +90,11 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Resuma
 
 def _check(run: TopEvent, diagnostics: Diagnostics) -> None:
     if run.wrapped:
-        diagnostics.warn(
-            Code.REPAIRED,
-            "the board's 32-bit clock wraps every 4.3 s",
-            "times within each run were corrected; the gaps between runs are unknown",
-            run.line,
-        )
+        cause = "the board's 32-bit clock wraps every 4.3 s"
+        remedy = "times within each run were corrected; the gaps between runs are unknown"
+        diagnostics.warn(Code.REPAIRED, cause, remedy, run.line)
     kernels = [k for event in run.event.walk() for k in event.kernels if is_gpu_kernel(k.key)]
     if kernels and not any(kernel.duration_ns for kernel in kernels):
-        diagnostics.warn(
-            Code.MISSING_DETAIL,
-            "every GPU kernel has a time of 0, so the workloads show only their submission",
-            "set m_EnableGpuProfiling in the runtime's creation options",
-            run.line,
-        )
+        cause = "every GPU kernel has a time of 0, so the workloads show only their submission"
+        remedy = "set m_EnableGpuProfiling in the runtime's creation options"
+        diagnostics.warn(Code.MISSING_DETAIL, cause, remedy, run.line)

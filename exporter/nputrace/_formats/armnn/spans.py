@@ -1,4 +1,4 @@
-"""From events to spans: which are overhead, subgraphs or ops, and where each ran."""
+"""Build spans from events: decide which are overhead, subgraphs or ops, and where each ran."""
 
 import re
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from nputrace._model.records import (
 
 _PREFIX = re.compile(r"(Ref|Neon|Cl|EthosN)(?=[A-Z])")
 _BACKENDS = {"Ref": "CpuRef", "Neon": "CpuAcc", "Cl": "GpuAcc", "EthosN": "EthosNAcc"}
-# From the slowest to the fastest. Work on a slower one, beside a faster, has fallen back.
+# Backends from slowest to fastest. An op has fallen back if its inference also used a faster one.
 _BACKEND_RANK = {"CpuRef": 0, "CpuAcc": 1, "GpuAcc": 2, "EthosNAcc": 3}
 _GPU, _NPU = _BACKEND_RANK["GpuAcc"], _BACKEND_RANK["EthosNAcc"]
 _KERNEL = re.compile(r"(?:(\w+)/(\d{1,9}): ?)?(.*?)(?: GWS\[([^]]*)\].*)?", re.DOTALL)
@@ -46,9 +46,8 @@ def _parse_name(event_name: str) -> _Workload:
     else:
         position = max((n for n, w in enumerate(words) if w.endswith("Workload")), default=-1)
     if position < 0:
-        return _Workload(
-            "Execute" if event_name == "layer_measurements" else event_name, Tier.LEVEL
-        )
+        name = "Execute" if event_name == "layer_measurements" else event_name
+        return _Workload(name, Tier.LEVEL)
     layer, step = "_".join(words[:position]) or None, " ".join(words[position + 1 :])
     kind = words[position].removesuffix("Workload") or words[position]
     if kind.endswith("MemGeneric"):
@@ -59,9 +58,8 @@ def _parse_name(event_name: str) -> _Workload:
         name = kind if step in ("Execute", "") else step
         return _Workload(name, Tier.SUBGRAPH, kind, layer, backend)
     kind = kind[prefix.end() :] if prefix else kind
-    return _Workload(
-        kind if step in ("Execute", "") else f"{kind} {step}", Tier.OP, kind, layer, backend
-    )
+    name = kind if step in ("Execute", "") else f"{kind} {step}"
+    return _Workload(name, Tier.OP, kind, layer, backend)
 
 
 def root_span(run: TopEvent) -> Span:
@@ -84,9 +82,8 @@ def _backend_rank(event: TimedEvent) -> int | None:
     work = _parse_name(event.name)
     if work.tier is Tier.LEVEL:
         return None
-    return _BACKEND_RANK.get(
-        event.backend or work.backend or "", _NPU if work.tier is Tier.SUBGRAPH else None
-    )
+    if_unknown = _NPU if work.tier is Tier.SUBGRAPH else None
+    return _BACKEND_RANK.get(event.backend or work.backend or "", if_unknown)
 
 
 def _span(event: TimedEvent, outer: Tier, fastest: int | None) -> Span:
@@ -139,15 +136,11 @@ def _kernel_op(key: str) -> Op:
     name = symbol.partition("/")[0]
     if not (name and name.isascii() and name.isprintable()):
         name = "kernel"  # some releases print freed memory here
+    if not is_gpu_kernel(key):
+        return shared_op(name, Tier.OP, attributes=attributes)
     # An OpenCL workload only submits its kernels. The GPU runs them later, one after another.
-    on_gpu = is_gpu_kernel(key)
-    return shared_op(
-        name,
-        Tier.OP,
-        lane="GpuAcc kernels" if on_gpu else None,
-        schedule=Schedule.QUEUED if on_gpu else Schedule.SEQUENTIAL,
-        attributes=attributes,
-    )
+    lane = "GpuAcc kernels"
+    return shared_op(name, Tier.OP, lane=lane, schedule=Schedule.QUEUED, attributes=attributes)
 
 
 def _printed(printed_ns: int | None) -> dict[str, Value] | None:

@@ -1,4 +1,4 @@
-"""Arm Ethos-N. docs/formats/ethosn.md describes the layouts and the mapping."""
+"""Read the profiles of Arm's Ethos-N driver, which docs/formats/ethosn.md describes."""
 
 from nputrace._formats.ethosn.hints import HINTS
 from nputrace._formats.interface import Format, Layout, deferred

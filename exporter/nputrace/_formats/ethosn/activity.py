@@ -1,6 +1,7 @@
-"""What happened on the NPU, as both the driver's dump and the converter's trace give it.
+"""Hold what happened on the NPU, and divide it into inferences.
 
-Nothing in either says which inference an interval belongs to, so that is decided by time.
+Neither the driver's dump nor the converter's trace says which inference an interval belongs to, so
+its time decides.
 """
 
 from array import array
@@ -15,17 +16,17 @@ from nputrace._model.records import Attributes, Pairs, typed_cache
 LIFETIME, FIRMWARE_INFERENCE = "InferenceLifetime", "FirmwareInference"
 _BOUNDS = LIFETIME, FIRMWARE_INFERENCE
 BUFFER, COMMAND, LABEL = "BufferLifetime", "FirmwareCommand", "FirmwareLabel"
-#: Not the driver's: the converter's bar around all of one agent's stripes.
+#: Our own category for the bar that the converter draws around all of one agent's stripes.
 AGENT_BAR = "AgentBar"
 
 
-#: In place of the end of an interval that has none.
+#: The end that is stored for an interval that never ends.
 NO_END = -(2**63)
 
 
 @dataclass(slots=True, eq=False)
 class IntervalKind:
-    """An interval without its times. Those that are known to be alike share one."""
+    """All that is known of an interval except its times. Equal intervals share one object."""
 
     category: str
     #: The converter's name for it, which tells more than the category.
@@ -42,7 +43,10 @@ def kind_of(category: str, name: str | None, pairs: Pairs) -> IntervalKind:
 
 @typed_cache
 def _kinds_with(pairs: Pairs) -> tuple[Attributes, dict[tuple[str, str | None], IntervalKind]]:
-    """Cached by the attributes alone, since a stripe has the same ones on each engine."""
+    """Return the shared attributes for these pairs, and the kinds that have them so far.
+
+    The cache is keyed by the attributes alone, since a stripe has the same ones on each engine.
+    """
     return dict(pairs), {}
 
 
@@ -51,12 +55,16 @@ class Interval(NamedTuple):
     start_ns: int
     end_ns: int | None
     line: int
-    #: For `Span.event`.
+    #: Its position among its inference's intervals, which becomes `Span.event`.
     event: int | None = None
+
+    @property
+    def duration_ns(self) -> int | None:
+        return None if self.end_ns is None else self.end_ns - self.start_ns
 
 
 class CounterSample(NamedTuple):
-    """A counter's value or a label, under its attribute's name."""
+    """One value of a counter, or one label, with the name of the attribute that it goes in."""
 
     time_ns: int
     name: str
@@ -64,13 +72,13 @@ class CounterSample(NamedTuple):
 
 
 class Activity:
-    """A large file has a million intervals, so they are held as columns, in the file's order."""
+    """The intervals and samples of a file. There may be a million, so intervals are columns."""
 
     def __init__(self) -> None:
         self.kinds: list[IntervalKind] = []
         self.starts_ns, self.ends_ns, self.lines = array("q"), array("q"), array("q")
         self.samples: list[CounterSample] = []
-        self._single = 0  # each of these may have a kind of its own
+        self._single = 0  # how many were added one by one, and so may not share their kind
 
     @property
     def held_bytes(self) -> int:
@@ -106,25 +114,25 @@ _NEVER_NS = 1 << 63
 
 @dataclass(slots=True)
 class InferenceActivity:
-    """It has a lifetime, the firmware's part, or both."""
+    """One inference: the request's lifetime, the firmware's interval or both, and the work."""
 
     start_ns: int
     line: int
     lifetime: Interval | None = None
     firmware: Interval | None = None
-    #: Rows of the activity.
+    #: Its other intervals, as rows of the `Activity`.
     work: "array[int]" = field(default_factory=lambda: array("q"))
     samples: list[CounterSample] = field(default_factory=list)
 
     @property
     def busy_ns(self) -> tuple[int, int]:
-        """The stretch in which the NPU can have worked for it."""
+        """The start and the end of the time in which the NPU can have worked on it."""
         interval = self.firmware or self.lifetime
         return (interval.start_ns, _end_ns(interval)) if interval else (self.start_ns, _NEVER_NS)
 
 
 def inferences(activity: Activity) -> tuple[list[InferenceActivity], "array[int]"]:
-    """The inferences in the order of their starts, and the rows of the work outside them all."""
+    """Return the inferences by start, and the rows of the work that lies outside them all."""
 
     def rows(is_wanted: Callable[[str], bool]) -> Iterator[int]:
         wanted = {kind for kind in set(activity.kinds) if is_wanted(kind.category)}
@@ -134,10 +142,11 @@ def inferences(activity: Activity) -> tuple[list[InferenceActivity], "array[int]
     by_work = sorted(found, key=lambda inference: inference.busy_ns)
     starts_ns = [inference.busy_ns[0] for inference in by_work]
     strays = array("q")
-    # The stretch of time in which work is sure to belong to the same inference as the last did.
+    # Work that starts between `from_ns` and `to_ns` belongs to the same inference as the last row.
     work, from_ns, to_ns = strays, 0, 0
     for row in rows(lambda category: category not in (*_BOUNDS, BUFFER)):
-        if not from_ns <= (start_ns := activity.starts_ns[row]) < to_ns:
+        start_ns = activity.starts_ns[row]
+        if not from_ns <= start_ns < to_ns:
             after = bisect_right(starts_ns, start_ns)
             near = by_work[max(after - 1, 0) : after + 1]
             owners = [run for run in near if run.start_ns <= start_ns <= _last_ns(run)]
@@ -145,27 +154,27 @@ def inferences(activity: Activity) -> tuple[list[InferenceActivity], "array[int]
             if owners and after and owners[0] is near[0]:
                 to_ns = min([_last_ns(near[0]), *starts_ns[after : after + 1]])
         work.append(row)
-    for sample in activity.samples if by_work else ():
-        by_work[max(bisect_right(starts_ns, sample.time_ns) - 1, 0)].samples.append(sample)
+    if by_work:
+        for sample in activity.samples:
+            by_work[max(bisect_right(starts_ns, sample.time_ns) - 1, 0)].samples.append(sample)
     return sorted(found, key=lambda inference: inference.start_ns), strays
 
 
 def _paired(bounds: Iterable[Interval]) -> list[InferenceActivity]:
-    """The NPU takes requests in order, so a run belongs to the oldest lifetime that is waiting."""
+    """Pair each firmware inference with the oldest waiting request, as the NPU works in order."""
     found: list[InferenceActivity] = []
     waiting: list[InferenceActivity] = []
-    for interval in sorted(
-        bounds, key=lambda bound: (bound.start_ns, bound.kind.category != LIFETIME)
-    ):
+    for interval in sorted(bounds, key=lambda b: (b.start_ns, b.kind.category != LIFETIME)):
         if interval.kind.category == LIFETIME:
             found.append(InferenceActivity(interval.start_ns, interval.line, lifetime=interval))
             waiting.append(found[-1])
             continue
         while waiting and waiting[0].busy_ns[1] < interval.start_ns:
             del waiting[0]
-        if not waiting:
-            found.append(InferenceActivity(interval.start_ns, interval.line))
-        (waiting.pop(0) if waiting else found[-1]).firmware = interval
+        if waiting:
+            waiting.pop(0).firmware = interval
+        else:
+            found.append(InferenceActivity(interval.start_ns, interval.line, firmware=interval))
     return found
 
 

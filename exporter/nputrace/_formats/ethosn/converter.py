@@ -23,38 +23,31 @@ _AGENT = re.compile(r"Agent (\d{1,9}) \((.*)\)")
 _INVENTED_END = "(NOT ENDED)"
 
 
-class ConverterParser:
+class ConverterParser(Activity):
     def __init__(self) -> None:
-        self._activity = Activity()
+        super().__init__()
         self._open: dict[tuple[str, str], list[int]] = {}
 
-    @property
-    def held_bytes(self) -> int:
-        return self._activity.held_bytes
-
     def feed(self, event: dict[str, Any], line: int) -> None:
-        """Raise KeyError or ValueError if the event is damaged."""
+        """Add one event. Raise KeyError or ValueError if it is damaged."""
         if (phase := event["ph"]) == "M":
             return  # the tracks' names say nothing that the entries do not
         time_ns, name = integer(event["ts"]), str(event.get("name", ""))
         args = event["args"] if isinstance(event.get("args"), dict) else {}
         track = self._open.setdefault((str(event["pid"]), str(event["tid"])), [])
         if phase == "B":
-            track.append(self._activity.begin(_kind(name, args), time_ns, line))
+            track.append(self.begin(_kind(name, args), time_ns, line))
         elif phase == "E" and track:
             row = track.pop()
             if _INVENTED_END not in name:
-                self._activity.end(row, time_ns)
+                self.end(row, time_ns)
         elif phase in ("I", "i"):
-            self._activity.samples.append(CounterSample(time_ns, "npu.ethosn.labels", name))
+            self.samples.append(CounterSample(time_ns, "npu.ethosn.labels", name))
         elif phase == "C":
-            self._activity.samples += (
+            self.samples += (
                 CounterSample(time_ns, f"npu.ethosn.counter.{snake_case(counter)}", integer(value))
                 for counter, value in args.items()
             )
-
-    def finish(self) -> Activity:
-        return self._activity
 
 
 def _kind(name: str, args: dict[str, Any]) -> IntervalKind:

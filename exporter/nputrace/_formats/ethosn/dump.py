@@ -44,7 +44,7 @@ _RAW_LABEL = re.compile(
 
 
 def mend(entry: str) -> str:
-    """The label is in `metadata_value` too, so its text can go."""
+    """Remove the raw text of a label, which is invalid JSON. `metadata_value` has it too."""
     match = _RAW_LABEL.search(entry)
     if not match or "}" in entry[: match.start()]:
         return entry
@@ -59,9 +59,9 @@ class _Edge(NamedTuple):
     kind: IntervalKind | None
 
 
-class DumpParser:
+class DumpParser(Activity):
     def __init__(self) -> None:
-        self._activity = Activity()
+        super().__init__()
         #: The rows that have no end yet.
         self._open: dict[object, list[int]] = {}
         self._packed: list[tuple[int, int]] = []
@@ -71,11 +71,15 @@ class DumpParser:
         self._repeated.consume(text, lambda batch: self._take(batch, text.line))
 
     def _take(self, batch: EventBatch[_Edge], first_line: int) -> bool:
-        """What `feed` does with each. Only counters and labels may be among the others."""
+        """Add a batch of starts and ends at once, as `feed` would. Return whether that worked.
+
+        The only other entries that the batch may have are counters and labels.
+        """
         try:
             for entry in batch.others.values():
-                (scratch := DumpParser()).feed(entry, first_line)
-                if not scratch._activity.samples:
+                scratch = DumpParser()
+                scratch.feed(entry, first_line)
+                if not scratch.samples:
                     return False
             numbers = orjson.loads(f"[{','.join(batch.numbers)}]")
             if batch.others:
@@ -89,13 +93,10 @@ class DumpParser:
             self.feed(entry, first_line)
         categories, kinds = zip(*filter(None, batch.kinds), strict=True)
         lines = compress(batch.last_lines(first_line), batch.kinds)
-        row, begun, ends_ns = len(self._activity.kinds), self._open, self._activity.ends_ns
-        self._activity.begin_all(
-            filter(None, kinds), compress(times_ns, kinds), compress(lines, kinds)
-        )
-        for key, is_start, time_ns in zip(
-            zip(categories, ids, strict=True), kinds, times_ns, strict=True
-        ):
+        row, begun, ends_ns = len(self.kinds), self._open, self.ends_ns
+        self.begin_all(filter(None, kinds), compress(times_ns, kinds), compress(lines, kinds))
+        keys = zip(categories, ids, strict=True)
+        for key, is_start, time_ns in zip(keys, kinds, times_ns, strict=True):
             if is_start:
                 begun.setdefault(key, []).append(row)
                 row += 1
@@ -105,45 +106,41 @@ class DumpParser:
                     begun[key] = started
         return True
 
-    @property
-    def held_bytes(self) -> int:
-        return self._activity.held_bytes
-
     def feed(self, entry: dict[str, Any], line: int) -> None:
-        """Raise KeyError or ValueError if the entry is damaged."""
+        """Add one entry. Raise KeyError or ValueError if it is damaged."""
         named = "timestamp" in entry
         time_ns = integer(entry["timestamp" if named else "time_stamp"])
         kind = _TYPES[str(entry["type"])] if named else integer(entry["type"])
         if kind == _COUNTER:
-            self._activity.samples.append(_counter(entry, time_ns))
+            self.samples.append(_counter(entry, time_ns))
             return
         # From 23.08, host and firmware ids can collide. Before, an end may lack its metadata.
         key = (str(entry["metadata_category"]) if named else None, integer(entry["id"]))
         if kind == _END:
             if started := self._open.pop(key, None):
-                self._activity.end(started.pop(), time_ns)
+                self.end(started.pop(), time_ns)
             if started:
                 self._open[key] = started
             return
         category, value, details = _metadata(entry)
         if kind == _INSTANT:
             label = details.get("label") or (_label(value) if category == LABEL else category)
-            self._activity.samples.append(CounterSample(time_ns, "npu.ethosn.labels", str(label)))
+            self.samples.append(CounterSample(time_ns, "npu.ethosn.labels", str(label)))
         elif kind == _START:
-            row = self._activity.begin(_kind(category, details), time_ns, line)
+            row = self.begin(_kind(category, details), time_ns, line)
             self._open.setdefault(key, []).append(row)
             if "metadata" not in entry and category == COMMAND:
                 self._packed.append((row, value))
         else:
             raise ValueError(kind)
 
-    def finish(self) -> Activity:
+    def decode_commands(self) -> None:
+        """Give commands their indexes, in a dump that has them only as packed bits."""
         # 22.08 moved the command's index from bits 8-15 to bits 4-13.
         moved = any(value & 0xF0 for _, value in self._packed)
         for row, value in self._packed:
             index = value >> 4 & 0x3FF if moved else value >> 8 & 0xFF
-            self._activity.kinds[row] = _kind(COMMAND, {"command_idx": index})
-        return self._activity
+            self.kinds[row] = _kind(COMMAND, {"command_idx": index})
 
 
 def _edge(entry: dict[str, Any], numbers: int) -> _Edge | None:
@@ -161,7 +158,7 @@ def _kind(category: str, details: dict[str, Any]) -> IntervalKind:
 
 
 def _metadata(entry: dict[str, Any]) -> tuple[str, int, dict[str, Any]]:
-    """The category's name, the packed value, and the decoded fields."""
+    """Return an entry's category, its packed value and its decoded fields."""
     details = dict(entry["metadata"]) if isinstance(entry.get("metadata"), dict) else {}
     value = entry.get("metadata_value", 0)
     if "timestamp" in entry:
@@ -178,7 +175,7 @@ def _bits(value: object) -> int:
 
 
 def _label(value: int) -> str:
-    """Three characters follow the category's byte."""
+    """Decode a label from a packed value, where three characters follow the category's byte."""
     return (value >> 8 & 0xFFFFFF).to_bytes(3, "little").rstrip(b"\0").decode(errors="replace")
 
 
@@ -186,6 +183,5 @@ def _counter(entry: dict[str, Any], time_ns: int) -> CounterSample:
     holders = (entry, entry.get("metadata"), entry.get("metadata_value"))
     values = [h["counter_value"] for h in holders if isinstance(h, dict) and "counter_value" in h]
     name = snake_case(str(entry["counter_name" if "counter_name" in entry else "id"]))
-    return CounterSample(
-        time_ns, f"npu.ethosn.counter.{name}", integer(values[0] if values else None)
-    )
+    value = integer(values[0] if values else None)
+    return CounterSample(time_ns, f"npu.ethosn.counter.{name}", value)

@@ -40,7 +40,7 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
             timing = Timing.MEASURED if settings.clock_mhz else Timing.ESTIMATED
             records = parser.records(clock_mhz, timing)
         else:
-            records = _records(parser.finish(), diagnostics)
+            records = _records(parser, diagnostics)
         keys = []
         for record, following in pairwise(chain(records, [None])):
             assert record
@@ -69,6 +69,8 @@ def _parse(entries: Iterator[dict[str, Any]], text: JsonText, diagnostics: Diagn
                 parser.take_repeated(text)
             check_held(parser.held_bytes, "profile fewer inferences", line)
     assert parser
+    if isinstance(parser, DumpParser):
+        parser.decode_commands()
     return parser
 
 
@@ -94,9 +96,8 @@ def _records(activity: Activity, diagnostics: Diagnostics) -> Iterator[Record]:
         diagnostics.warn(Code.MISSING_DETAIL, cause, _ENABLE_FIRMWARE, found[0].line)
     for inference in found:
         _check(inference, activity, diagnostics)
-        record = Record(
-            root_span(inference, activity), str(inference.start_ns), UNIX_CLOCK, inference.line
-        )
+        root = root_span(inference, activity)
+        record = Record(root, str(inference.start_ns), UNIX_CLOCK, inference.line)
         outermost = inference.lifetime or inference.firmware
         if outermost and outermost.end_ns is None:
             record.error = "the inference has no end"
@@ -105,18 +106,16 @@ def _records(activity: Activity, diagnostics: Diagnostics) -> Iterator[Record]:
 
 
 def _check(inference: InferenceActivity, activity: Activity, diagnostics: Diagnostics) -> None:
-    """Take away the ends that come before their starts."""
-    inference.lifetime, inference.firmware = (
-        bound and (bound if _has_an_end(bound, diagnostics) else bound._replace(end_ns=None))
-        for bound in (inference.lifetime, inference.firmware)
-    )
+    """Warn of intervals that lack a usable end, and remove an end that precedes its start."""
+    inference.lifetime = inference.lifetime and _checked(inference.lifetime, diagnostics)
+    inference.firmware = inference.firmware and _checked(inference.firmware, diagnostics)
     starts_ns, ends_ns = activity.starts_ns, activity.ends_ns
     for row in [row for row in inference.work if ends_ns[row] < starts_ns[row]]:
-        _has_an_end(activity.interval(row), diagnostics)
+        _checked(activity.interval(row), diagnostics)
         ends_ns[row] = NO_END
 
 
-def _has_an_end(interval: Interval, diagnostics: Diagnostics) -> bool:
+def _checked(interval: Interval, diagnostics: Diagnostics) -> Interval:
     category = interval.kind.category
     if interval.end_ns is None:
         cause = f"{category} starts but never ends, so its duration is unknown"
@@ -124,4 +123,5 @@ def _has_an_end(interval: Interval, diagnostics: Diagnostics) -> bool:
     elif interval.end_ns < interval.start_ns:
         cause = f"{category} ends before it starts, so its end was left out"
         diagnostics.warn(Code.DAMAGED, cause, COPY_AGAIN, interval.line)
-    return interval.end_ns is not None and interval.end_ns >= interval.start_ns
+        return interval._replace(end_ns=None)
+    return interval

@@ -1,7 +1,6 @@
-"""The tree of one inference: commands where the firmware reports them, and else engines."""
+"""Build the spans of one inference: by command if the firmware reports them, else by engine."""
 
 from bisect import bisect_right
-from collections.abc import Iterable
 from itertools import count
 from operator import sub
 from typing import Any
@@ -28,7 +27,7 @@ _ENGINES = {
     **dict.fromkeys(("FirmwareAgent", "FirmwareAgentStripe"), "agents"),
     "FirmwareUdma": "UDMA",
 }
-#: Where the firmware itself runs: setting up, waiting, and whatever is unknown.
+#: The lane of the firmware's own work: setting up, waiting, and any unknown category.
 _CONTROLLER = "MCU"
 _AGENT_ID = "npu.ethosn.agent_id"
 _STREAMERS = {"MCE_SCHEDULER": "MCE", "PLE_SCHEDULER": "PLE"}
@@ -43,21 +42,21 @@ def root_span(inference: InferenceActivity, activity: Activity) -> Span:
         if not firmware:
             return children
         op = shared_op("firmware", Tier.SUBGRAPH, attributes={attr.DEVICE: "Ethos-N"})
-        return [Span(op, _length_ns(firmware), firmware.start_ns, children, event=len(rows))]
+        return [Span(op, firmware.duration_ns, firmware.start_ns, children, event=len(rows))]
 
-    kinds = tuple((pick := picker(rows))(activity.kinds))
-    # What lies inside these depends on the times alone, and `replay` would not see it move.
+    pick = picker(rows)
+    kinds = tuple(pick(activity.kinds))
+    # Only times decide what lies inside a command or an agent, so those cannot be replayed.
     is_plain = not any(kind.category in (COMMAND, AGENT_BAR) for kind in set(kinds))
-    children: Iterable[Span]
+    root = Span(shared_op("inference", Tier.INFERENCE), None)
     if is_plain and firmware and firmware.end_ns is not None:
         starts = [*pick(activity.starts_ns), firmware.start_ns]
         ends = [*pick(activity.ends_ns), firmware.end_ns]
-        children = replay(kinds, Events(list(map(sub, ends, starts)), starts), build)
+        root.children = replay(kinds, Events(list(map(sub, ends, starts)), starts), build)
     else:
-        children = build()
-    root = Span(shared_op("inference", Tier.INFERENCE), None, children=children)
+        root.children = build()
     if lifetime := inference.lifetime:
-        root.start_ns, root.duration_ns = lifetime.start_ns, _length_ns(lifetime)
+        root.start_ns, root.duration_ns = lifetime.start_ns, lifetime.duration_ns
     root.attributes = _sampled(inference.samples)
     return root
 
@@ -88,11 +87,10 @@ def _work_spans(work: list[Interval]) -> list[Span]:
     for command, spans in zip(commands, inside, strict=True):
         command.children = spans
     for bar, members in stripes.items():
-        engine = (
-            _ENGINES[members[0].kind.category]
-            if members
-            else _STREAMERS.get(bar.kind.name or "", "DMA")
-        )
+        if members:
+            engine = _ENGINES[members[0].kind.category]
+        else:
+            engine = _STREAMERS.get(bar.kind.name or "", "DMA")
         engines.setdefault(engine, []).append(_agent(bar, members))
     return [*commands, *(_core(*pair) for pair in engines.items()), *overhead]
 
@@ -103,38 +101,28 @@ def _core(engine: str, ops: list[Span]) -> Span:
 
 
 def _agent(bar: Interval, stripes: list[Interval]) -> Span:
-    """The converter draws the bar around the stripes, so it is no measurement of its own."""
+    """Return an agent's span. It is derived, since the converter draws it around the stripes."""
     name = bar.kind.name or bar.kind.category
-    op = shared_op(
-        name, Tier.OP, Timing.DERIVED, attributes={attr.OP_TYPE: name, **bar.kind.attributes}
-    )
-    span = Span(op, _length_ns(bar), bar.start_ns, [_span(part, Tier.OP) for part in stripes])
+    constant = {attr.OP_TYPE: name, **bar.kind.attributes}
+    op = shared_op(name, Tier.OP, Timing.DERIVED, attributes=constant)
+    span = Span(op, bar.duration_ns, bar.start_ns, [_span(part, Tier.OP) for part in stripes])
     if stripes and max(extent_ns(child)[1] for child in span.children) == bar.end_ns:
-        span.duration_ns = None  # the same length, and the timeline adds how busy it was
+        span.duration_ns = None  # the timeline derives the same, and adds how busy it was
     return span
 
 
 def _span(interval: Interval, tier: Tier, lane: str | None = None) -> Span:
-    kind = interval.kind.category.removeprefix("Firmware")
-    constant: dict[str, Value] = {"npu.ethosn.category": interval.kind.category}
+    kind = interval.kind
+    name = kind.name or kind.category.removeprefix("Firmware")
+    constant: dict[str, Value] = {"npu.ethosn.category": kind.category}
     if tier is Tier.OP:
-        constant[attr.OP_TYPE] = interval.kind.name or kind
+        constant[attr.OP_TYPE] = name
     # Engines run beside the firmware, and may finish after the command that started them.
     schedule = Schedule.QUEUED if lane else Schedule.SEQUENTIAL
-    op = shared_op(
-        interval.kind.name or kind, tier, lane=lane, schedule=schedule, attributes=constant
-    )
-    return Span(
-        op,
-        _length_ns(interval),
-        interval.start_ns,
-        attributes=interval.kind.attributes,
-        event=interval.event,
-    )
-
-
-def _length_ns(interval: Interval) -> int | None:
-    return None if interval.end_ns is None else interval.end_ns - interval.start_ns
+    op = shared_op(name, tier, lane=lane, schedule=schedule, attributes=constant)
+    span = Span(op, interval.duration_ns, interval.start_ns, attributes=kind.attributes)
+    span.event = interval.event
+    return span
 
 
 def _sampled(samples: list[CounterSample]) -> dict[str, Value]:

@@ -8,7 +8,8 @@ An index that does not rise begins an inference. Entries without times are ignor
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from math import inf
 from typing import Any
 
 from nputrace._formats.common.nesting import nest_by_time
@@ -21,14 +22,16 @@ ASSUMED_MHZ = 5.0
 _OPERATIONS = {"OPERATION_MCE_PLE": "MCE_OP_INFO", "OPERATION_PLE_ONLY": "PLE_OP_INFO"}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _TraceEntry:
     name: str
     start: int
     end: int
     line: int
-    index: int | None  # of a command
+    index: int | None  # only a command has one
     attributes: dict[str, Value]
+    #: For a command, the spans of the entries that lie within its time.
+    inside: list[Span] = field(default_factory=list)
 
 
 class CommandParser:
@@ -40,7 +43,7 @@ class CommandParser:
         return 900 * len(self._entries)
 
     def feed(self, event: dict[str, Any], line: int) -> None:
-        """Raise KeyError or ValueError if the entry is damaged."""
+        """Add one entry. Raise KeyError or ValueError if it is damaged."""
         if "ts_start" not in event and "ts_end" not in event:
             return  # such as a track's name
         name, index = str(event.get("name", "")), None
@@ -60,40 +63,37 @@ class CommandParser:
             start_ns, end_ns = (cycles_to_ns(n, clock_mhz) for n in (entry.start, entry.end))
             return Span(op, end_ns - start_ns, start_ns, (), {attr.CYCLES: entry.end - entry.start})
 
-        runs = self._runs()
-        ops = {id(command): span(command, Tier.OP) for run in runs for command in run}
-        commands = sorted((c.start, n, id(c), c.end) for n, run in enumerate(runs) for c in run)
-        inside: dict[int, list[Span]] = {}
-        beside: dict[int, list[Span]] = {}
-        for entry in self._entries:
-            if entry.index is None and commands:
-                before = bisect_right(commands, entry.start, key=lambda command: command[0])
-                start, number, command, end = commands[max(before - 1, 0)]
-                if start <= entry.start and entry.end <= end:
-                    inside.setdefault(command, []).append(span(entry, Tier.OP))
-                else:
-                    beside.setdefault(number, []).append(span(entry, Tier.LEVEL, Schedule.ASIDE))
-        for command, spans in inside.items():
-            ops[command].children = nest_by_time(spans)
-
         covering = Timing.DERIVED if timing is Timing.MEASURED else timing
         op = shared_op(
             "inference", Tier.INFERENCE, covering, attributes={attr.CLOCK_MHZ: clock_mhz}
         )
-        for number, run in enumerate(runs):
-            root = Span(op, None, children=[*(ops[id(c)] for c in run), *beside.get(number, ())])
-            yield Record(root, f"{number}.{run[0].start}", "cycles", run[0].line)
-
-    def _runs(self) -> list[list[_TraceEntry]]:
-        runs: list[list[_TraceEntry]] = []
-        previous = None
+        # Each command, with its span and the children of its inference.
+        commands: list[tuple[_TraceEntry, Span, list[Span]]] = []
+        records: list[Record] = []
+        previous = inf
         for entry in self._entries:
             if entry.index is not None:
-                if previous is None or entry.index <= previous:
-                    runs.append([])
-                runs[-1].append(entry)
+                if entry.index <= previous:
+                    children: list[Span] = []
+                    key = f"{len(records)}.{entry.start}"
+                    records.append(
+                        Record(Span(op, None, None, children), key, "cycles", entry.line)
+                    )
+                children.append(span(entry, Tier.OP))
+                commands.append((entry, children[-1], children))
                 previous = entry.index
-        return runs
+        commands.sort(key=lambda command: command[0].start)
+        for entry in self._entries:
+            if entry.index is None and commands:
+                before = bisect_right(commands, entry.start, key=lambda command: command[0].start)
+                command, _, beside = commands[max(before - 1, 0)]
+                if command.start <= entry.start and entry.end <= command.end:
+                    command.inside.append(span(entry, Tier.OP))
+                else:
+                    beside.append(span(entry, Tier.LEVEL, Schedule.ASIDE))
+        for command, command_span, _ in commands:
+            command_span.children = nest_by_time(command.inside)
+        return iter(records)
 
 
 def _operation(xml: object) -> str:
