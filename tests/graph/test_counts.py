@@ -58,6 +58,12 @@ def test_a_product_in_a_branch_leaves_the_count_unknown(tmp_path):
     assert macs_of(model.save(tmp_path / "model")) is None
 
 
+def test_nodes_need_not_be_in_order(tmp_path):
+    model = models.residual_network()
+    model.nodes[:-1] = reversed(model.nodes[:-1])
+    assert macs_of(model.save(tmp_path / "model")) == models.STEM_MACS + 2 * models.BLOCK_MACS
+
+
 def test_external_weights_are_not_needed(tmp_path):
     options = {"save_as_external_data": True, "location": "weights", "size_threshold": 0}
     path = models.residual_network().save(tmp_path / "model", **options)

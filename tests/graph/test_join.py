@@ -211,5 +211,6 @@ def test_micro_runs_its_ops_in_the_models_order(mobile):
     assert [op.layers for op in summary(mobile, "".join(rows)).breakdown.ops] == [
         [n] for n in NAMES
     ]
-    with pytest.raises(nputrace.ReadError, match="does not fit"):
-        summary(mobile, "".join(reversed(rows)))
+    for others in (rows[::-1], [rows[1], rows[4]]):
+        with pytest.raises(nputrace.ReadError, match="does not fit"):
+            summary(mobile, "".join(others))

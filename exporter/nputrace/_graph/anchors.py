@@ -193,4 +193,7 @@ def by_order(
         if len(layers) == len(numbers)
         for pair in zip(layers, numbers, strict=True)
     )
+    is_fusing = any(op.is_partition or is_delegated(op, naming) for op in ops.values())
+    if not is_fusing and len(pairs) < len(free):  # an interpreter runs every layer as it is
+        return {}
     return dict(pairs) if all(a[1] < b[1] for a, b in pairwise(pairs)) else {}

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from graphlib import TopologicalSorter
 from math import prod
 from typing import Any
 
@@ -36,17 +37,22 @@ def read_onnx(content: bytes) -> Graph:
     if not (model.graph.node and model.opset_import):
         raise ValueError("it has no graph")
     inference = ShapeInference(model)
-    nodes = inference.nodes
+    # ONNX Runtime calls a node that has no name by its type and its position in the file.
+    numbered = {id(node): f"{node.op_type}_{n}" for n, node in enumerate(inference.nodes)}
+    inference.nodes = nodes = _in_running_order(inference.nodes)
     layers = [
         Layer(
             node.name or next(filter(None, node.output), node.op_type),
             node.op_type,
-            (*node.input, *(name for inner in _inner_nodes(node) for name in inner.input)),
+            _inputs(node),
             tuple(node.output),
             any(map(_is_product, (node, *_inner_nodes(node)))),
         )
         for node in nodes
     ]
+
+    if any(isinstance(text, bytes) for layer in layers for text in (*layer[:2], *layer.outputs)):
+        raise ValueError("a name is not UTF-8")
 
     def sizes_for(given: InputShapes) -> Sizes:
         tensors, products = inference.tensors(dict(given)), {}
@@ -57,9 +63,21 @@ def read_onnx(content: bytes) -> Graph:
         return Sizes(tensors, products)
 
     inputs = {value.name: declared_shape(value.type) for value in inference.inputs}
-    # ONNX Runtime calls a node that has no name by its type and position.
-    aliases = {f"{node.op_type}_{n}": n for n, node in enumerate(nodes) if not node.name}
+    aliases = {numbered[id(node)]: n for n, node in enumerate(nodes) if not node.name}
     return Graph(layers, inputs, (value.name for value in model.graph.output), sizes_for, aliases)
+
+
+def _in_running_order(nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
+    """Sort the nodes if an editing tool left one before its input, which runtimes accept."""
+    writers = {name: n for n, node in enumerate(nodes) for name in node.output if name}
+    before = [[writers[name] for name in _inputs(node) if name in writers] for node in nodes]
+    if all(m < n for n, needed in enumerate(before) for m in needed):
+        return nodes
+    return [nodes[n] for n in TopologicalSorter(dict(enumerate(before))).static_order()]
+
+
+def _inputs(node: onnx.NodeProto) -> tuple[str, ...]:
+    return *node.input, *(name for inner in _inner_nodes(node) for name in inner.input)
 
 
 def _inner_nodes(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:

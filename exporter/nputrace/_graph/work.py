@@ -99,7 +99,7 @@ def _macs(products: Sequence[int], sizes: Sizes) -> int | None:
     if not all(n in sizes.products for n in products):
         return None
     total = sum(sizes.products[n].macs for n in products)
-    return total if total < 2**63 else None
+    return total if 0 <= total < 2**63 else None
 
 
 def work_of_ops(

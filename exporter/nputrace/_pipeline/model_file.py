@@ -40,6 +40,8 @@ def _with_graph(
                 has_fitted |= has_ops(trace)
             except GraphError as error:
                 refusal = refusal or error
+            except (ArithmeticError, LookupError, TypeError, ValueError):
+                refusal = refusal or GraphError("has layers that contradict their own types")
         yield trace
     if refusal and not has_fitted:
         cause = f"the model file {name} {refusal.cause}"

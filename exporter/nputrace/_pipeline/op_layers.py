@@ -92,7 +92,8 @@ def _profiled(op: Op, hints: Hints) -> ProfiledOp:
     positions = _several(given.get(naming.position_attribute or ""))
     types = _several(given.get(attr.OP_FUSED)) if len(positions) > 1 else (op_type,)
     numbers = tuple(position for position in positions if isinstance(position, int))
-    return ProfiledOp(str(given.get(attr.OP_NAME, "")), op_type, numbers, tuple(map(str, types)))
+    name = str(given.get(attr.OP_NAME, "" if op_type else op.name))
+    return ProfiledOp(name, op_type, numbers, tuple(map(str, types)))
 
 
 def _several(value: Value | None) -> Sequence[Value]:
