@@ -23,7 +23,9 @@ _SERIES_RULE = Rule(min_runs=5, min_runs_if_visited=10)
 _MODEL_RULE, _BOARD_RULE = Rule(), Rule(min_runs=5, min_runs_if_visited=12)
 #: A large lab has so many series that each alone must raise far fewer false alarms.
 _LARGE_LAB_SERIES = 50
-_LARGE_LAB_RULE = Rule(6.0, 0.04, min_runs=12, min_runs_if_visited=24, min_runs_before=12)
+_LARGE_LAB_RULE = Rule(
+    6.5, 0.04, min_runs=12, min_runs_if_visited=24, min_runs_before=12, large_size=0.2
+)
 #: The sizes at which one run shows as unconfirmed: if it stands out from the noise, and anyway.
 #: They are below the promised 10% and 25%, so that noise does not hide a step of that size.
 _JUMP_OF_MODEL, _JUMP_OF_ONE = (0.04, 0.055), (0.15, 0.18)

@@ -16,8 +16,7 @@ _MAX_AFTER, _MAX_BEFORE = 15, 30
 #: The last is only reached by rules that wait longer than the others.
 _WINDOWS = (3, 4, 5, 6, 8, 10, 12, _MAX_AFTER, 24)
 _ENOUGH_BEFORE = 8
-#: Boards have slow modes and bad nights, but rarely stay this far off for several runs.
-_LARGE, _LARGE_THRESHOLD = 0.15, 4.5
+_LARGE_THRESHOLD = 4.5
 #: A step close to another must be of this size, and of this many standard deviations.
 _CLEAR_SIZE, _CLEAR_DEVIATIONS = 0.03, 4
 #: The runs on its two sides must be apart by this share of that size.
@@ -36,6 +35,8 @@ class Rule(NamedTuple):
     min_runs_if_visited: int = FEWEST_RUNS
     #: How many runs must come before such a step.
     min_runs_before: int = _ENOUGH_BEFORE
+    #: From this size a step is large: boards' slow modes and bad nights rarely stay so far off.
+    large_size: float = 0.15
 
     def patient(self) -> "Rule":
         """Return a stricter rule, for improvements, which are never urgent."""
@@ -156,12 +157,13 @@ def _has_stepped(recent: list[float], visited: list[float], rule: Rule) -> bool:
             continue
         if len(before) < _ENOUGH_BEFORE and max(before) > old + size / 2:
             continue
-        if size < _LARGE and (count < rule.min_runs or len(before) < rule.min_runs_before):
+        is_large = size >= rule.large_size
+        if not is_large and (count < rule.min_runs or len(before) < rule.min_runs_before):
             continue
-        patience = min(rule.min_runs_if_visited, 5) if size >= _LARGE else rule.min_runs_if_visited
+        patience = min(rule.min_runs_if_visited, 5) if is_large else rule.min_runs_if_visited
         if count < patience and sum(abs(v - new) < size / 4 for v in visited[: -count - 2]) >= 2:
             continue
-        threshold = _LARGE_THRESHOLD if size >= _LARGE and count > FEWEST_RUNS else rule.threshold
+        threshold = _LARGE_THRESHOLD if is_large and count > FEWEST_RUNS else rule.threshold
         if _test(before, after, old, new) >= threshold:
             return True
     return False
