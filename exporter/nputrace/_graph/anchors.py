@@ -58,7 +58,11 @@ def named_layers(graph: Graph, ops: Sequence[ProfiledOp], naming: LayerNaming) -
             found.append(_numbered(graph, op, naming) if is_numbered else named)
         return found
 
-    return max(map(read, (0, 1)), key=lambda found: len({n for layers in found for n in layers}))
+    has_affixes = any(len(each) > 1 for names in spellings for each in names)
+    return max(
+        map(read, range(1 + has_affixes)),
+        key=lambda found: len({n for layers in found for n in layers}),
+    )
 
 
 def _names(op: ProfiledOp, naming: LayerNaming) -> Iterator[str]:
@@ -112,8 +116,8 @@ def product_before(graph: Graph, layer: int, owner: Mapping[int, int]) -> list[i
     ways: list[list[int]] = []
     seen, reached = {layer}, [[layer]]
     for way in reached:
-        for n in graph.before(way[-1]):
-            readers = set(graph.after(n)) - graph.foldable
+        for n in graph.before[way[-1]]:
+            readers = set(graph.after[n]) - graph.foldable
             if n not in owner and n not in graph.foldable and n not in seen and readers <= seen:
                 seen.add(n)
                 (ways if graph.layers[n].is_product else reached).append([*way, n])
@@ -130,10 +134,10 @@ class Windows:
         count = len(graph.layers)
         self.earliest, self.latest = [-1] * count, [ops] * count
         for n in range(count):
-            varying = (m for m in graph.before(n) if m in owner or m not in graph.foldable)
+            varying = (m for m in graph.before[n] if m in owner or m not in graph.foldable)
             self.earliest[n] = max((owner.get(m, self.earliest[m]) for m in varying), default=-1)
         for n in reversed(range(count)):
-            varying = (m for m in graph.after(n) if m in owner or m not in graph.foldable)
+            varying = (m for m in graph.after[n] if m in owner or m not in graph.foldable)
             self.latest[n] = min((owner.get(m, self.latest[m]) for m in varying), default=ops)
         #: False for a table that is sorted by cost, whose order says nothing.
         self.is_ordered = all(self.earliest[n] <= op for n, op in owner.items())

@@ -7,6 +7,7 @@ run goes to no op.
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from nputrace._graph import anchors
@@ -123,6 +124,8 @@ class _Joining:
 
     def spread(self) -> None:
         """Give the layers between anchors to their ops. The likelier kinds of fusion go first."""
+        if not self._free():
+            return
         layers, windows = self._graph.layers, self._windows()
         unmatched = list(self._unmatched())
         rivals = {n: windows.between(n, unmatched) for n in self._free()}
@@ -171,7 +174,7 @@ class _Joining:
 
         for n in free:
             ops = set()
-            for writer in graph.before(n) if n not in owner else ():
+            for writer in graph.before[n] if n not in owner else ():
                 tensor = graph.layers[writer].outputs[0]
                 readers = graph.readers.get(tensor, ())
                 is_private = writer in owner and n in readers and tensor not in graph.outputs
@@ -185,7 +188,7 @@ class _Joining:
         graph, owner = self._graph, self._owner
         for n in reversed(free):
             if n not in owner and graph.outputs.isdisjoint(graph.layers[n].outputs):
-                ops = {owner.get(m) for m in graph.after(n) if m not in graph.foldable}
+                ops = {owner.get(m) for m in graph.after[n] if m not in graph.foldable}
                 if len(ops) == 1 and (op := ops.pop()) is not None and fits(op, n):
                     self._give({n: op})
 
@@ -219,8 +222,8 @@ class _Joining:
         return bool(op.name or op.type) and not is_renamed
 
     def assignments(self) -> list[Assignment | None]:
-        windows = self._windows()
         lost = [n for n in self._graph.products if n not in self._owner]
+        windows = cache(self._windows)
         found: list[Assignment | None] = []
         for op, (stated, layers) in enumerate(zip(self._ops, self._named, strict=True)):
             if not layers:
@@ -232,7 +235,7 @@ class _Joining:
                 multiplies(stated.type) and not self._has_product(own)
             )
             is_unknown = is_open and any(
-                windows.earliest[n] <= op <= windows.latest[n] or not windows.is_ordered
+                windows().earliest[n] <= op <= windows().latest[n] or not windows().is_ordered
                 for n in lost
             )
             if is_partial and self._has_product(own):

@@ -98,14 +98,9 @@ class Graph:
         self.products = [
             n for n, layer in enumerate(layers) if layer.is_product and n not in self.foldable
         ]
-
-    def before(self, layer: int) -> list[int]:
-        """Return the layers that write this layer's inputs."""
-        return [self.writer[name] for name in self.layers[layer].inputs if name in self.writer]
-
-    def after(self, layer: int) -> list[int]:
-        """Return the layers that read this layer's outputs."""
-        return [n for name in self.layers[layer].outputs for n in self.readers.get(name, ())]
+        #: For each layer, the layers that write its inputs, and those that read its outputs.
+        self.before = [[self.writer[t] for t in one.inputs if t in self.writer] for one in layers]
+        self.after = [[n for t in one.outputs for n in self.readers.get(t, ())] for one in layers]
 
 
 def convolution(

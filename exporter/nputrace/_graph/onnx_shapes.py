@@ -6,7 +6,7 @@ exporters do for every `Reshape` of a model with open dimensions, so that arithm
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from math import prod
 from typing import Any
 
@@ -195,6 +195,13 @@ def _copy(message: Any) -> Any:
 
 
 def _tensor(declared: onnx.TypeProto) -> Tensor | None:
+    return _parsed_tensor(declared.SerializeToString())
+
+
+@lru_cache(maxsize=1024)
+def _parsed_tensor(serialized: bytes) -> Tensor | None:
+    """Return the tensor of a type whose shape is known. Most of a model's tensors share a few."""
+    declared = onnx.TypeProto.FromString(serialized)
     shape = declared_shape(declared)
     sizes = tuple(size for size in shape if isinstance(size, int))
     if not declared.tensor_type.HasField("shape") or sizes != shape:
