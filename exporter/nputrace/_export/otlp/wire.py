@@ -6,19 +6,10 @@ What is constant about an op is encoded once, and a span adds only its ids, time
 import struct
 from collections.abc import Mapping
 from functools import lru_cache, partial
-from itertools import repeat
+from itertools import count, repeat
 from operator import add
 
 from nputrace._export.labels import constant_attributes, resource_attributes, span_name
-from nputrace._export.otlp.span_heads import (
-    END,
-    HEAD_BYTES,
-    PARENT_ID,
-    SPAN_ID,
-    START,
-    TRACE_ID,
-    span_heads,
-)
 from nputrace._export.protobuf import (
     double,
     fixed64,
@@ -34,13 +25,16 @@ from nputrace._model.records import OP_CACHE_SIZE, Attributes, Link, Op, Pairs, 
 from nputrace._model.traces import Trace
 from nputrace._version import __version__
 
-_ROOT = struct.Struct("<20sQBQBQ")
+# The tags and sizes of a span's trace id, own id and parent's id, and the tags of its two times.
+_TRACE_ID, _SPAN_ID, _PARENT_ID, _START, _END = b"\x0a\x10", b"\x12\x08", b"\x22\x08", 0x39, 0x41
+#: The ids and the times with which a root begins, and those of any other span.
+_ROOT, _HEAD = struct.Struct("<20sQBQBQ"), struct.Struct("<20sQ2sQBQBQ")
 _TRACE_STATE, _NAME, _ATTRIBUTE, _EVENT, _LINK, _STATUS = 3, 5, 9, 11, 13, 15  # fields of Span
 _KIND_INTERNAL, _CODE_ERROR = integer(6, 1), integer(3, 2)
 _SCOPE = message(1, text(1, "nputrace") + text(2, __version__))
 
 #: What a span's ids, times and framing add to its contents, at most.
-SPAN_OVERHEAD_BYTES = HEAD_BYTES + 4
+SPAN_OVERHEAD_BYTES = _HEAD.size + 4
 #: `encode_spans` gives a span as its framing, its ids and times, and its contents.
 PIECES_PER_SPAN = 3
 LINK_BYTES = 30
@@ -53,7 +47,7 @@ def encode_spans(
 
     `contents` is from `span_contents`. Each span links to its launcher, unless `links` is given.
     """
-    tree, start_ns = trace.tree, trace.start_unix_ns + trace.tree.starts_ns[0]
+    tree = trace.tree
     if links is None:
         links = {row: trace.link_to(launcher) for row, launcher in tree.launchers.items()}
     contents = list(contents) if links else contents
@@ -64,9 +58,17 @@ def encode_spans(
 
     pieces = [b""] * (PIECES_PER_SPAN * len(contents))
     pieces[::3], pieces[2::3] = map(_child_header, map(len, contents)), contents
-    pieces[4::3] = span_heads(trace)
-    ids, end_ns = TRACE_ID + trace.trace_id + SPAN_ID, start_ns + tree.durations_ns[0]
-    root = _ROOT.pack(ids, trace.first_span_id, START, start_ns, END, end_ns) + root_fields(trace)
+    ids, first_id = _TRACE_ID + trace.trace_id + _SPAN_ID, trace.first_span_id
+    starts_ns = list(map(add, tree.starts_ns, repeat(trace.start_unix_ns)))
+    pieces[1::3] = map(
+        _HEAD.pack,
+        *(repeat(ids), count(first_id)),
+        *(repeat(_PARENT_ID), map(add, tree.parents, repeat(first_id))),
+        *(repeat(_START), starts_ns),
+        *(repeat(_END), map(add, starts_ns, tree.durations_ns)),
+    )
+    end_ns = starts_ns[0] + tree.durations_ns[0]
+    root = _ROOT.pack(ids, first_id, _START, starts_ns[0], _END, end_ns) + root_fields(trace)
     pieces[:2] = header(2, len(root) + len(contents[0])), root
     return pieces
 
@@ -82,7 +84,7 @@ def encode_request(resource: Pairs, spans: list[bytes]) -> bytes:
 
 def root_fields(trace: Trace) -> bytes:
     """Encode the fields that only a root has: its caller, events, status and links."""
-    fields = [PARENT_ID + trace.parent.span.span_id] if trace.parent else []
+    fields = [_PARENT_ID + trace.parent.span.span_id] if trace.parent else []
     for event in trace.events:
         time, attributes = fixed64(1, trace.start_unix_ns), _attributes(dict(event.attributes), 3)
         fields.append(message(_EVENT, time + text(2, event.name) + attributes))
@@ -99,11 +101,11 @@ def state_field(trace: Trace) -> bytes:
 
 @lru_cache(maxsize=4096)
 def _child_header(content_bytes: int) -> bytes:
-    return header(2, HEAD_BYTES + content_bytes)
+    return header(2, _HEAD.size + content_bytes)
 
 
 def _link_field(link: Link) -> bytes:
-    return message(_LINK, TRACE_ID + link.trace_id + SPAN_ID + link.span_id)
+    return message(_LINK, _TRACE_ID + link.trace_id + _SPAN_ID + link.span_id)
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE)
