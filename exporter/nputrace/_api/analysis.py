@@ -30,7 +30,7 @@ def summary(
     ignore_errors: bool = False,
     **options: Unpack[Options],
 ) -> list[Summary]:
-    """What is slow, and why: one `Summary` for each run of a model in a capture or a tree.
+    """Summarise a capture or a tree of them, with one `Summary` for each run of a model.
 
     An input that cannot be read raises `ReadError`, or with `ignore_errors` is only logged.
     """
@@ -52,7 +52,7 @@ def diff(
     ignore_errors: bool = False,
     **options: Unpack[Options],
 ) -> Diff:
-    """What changed: a `Comparison` for each model on both sides, and the models on only one.
+    """Compare two sides, with a `Comparison` for each model that both have.
 
     A limit that is broken raises nothing, but sets `Comparison.regression`. `fail_above` is in
     percent. Errors are as in `summary`.
@@ -72,7 +72,7 @@ def diff(
 def table(
     path: str | os.PathLike[str], *, ignore_errors: bool = False, **options: Unpack[Options]
 ) -> dict[str, list[Any]]:
-    """One row for each span of a capture, or of a tree of them, as columns by name.
+    """Return the spans of a capture or a tree of them, as columns by name with a row for each span.
 
     `pandas.DataFrame` and `polars.DataFrame` take the result as it is. An input that cannot be read
     raises `ReadError`, or with `ignore_errors` is only logged.

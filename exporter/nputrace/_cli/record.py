@@ -162,7 +162,7 @@ class _Recorder:
         return 0
 
     def python_program(self) -> int:
-        """Its captures appear one by one, and are delivered while it runs."""
+        """Run a Python program under the hook, and deliver its captures while it runs."""
         from nputrace._record.program import Delivery
 
         directory, delivery = self._recording.path(), None

@@ -21,7 +21,7 @@ _LIMITS = ("fail_above", "fail_p90_above", "fail_p99_above", "budgets_ms")
 
 
 class RecordCommand(click.Command):
-    """It has the options of `summary` and `diff` besides its own."""
+    """A command that also takes the options of `summary` and `diff`."""
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)

@@ -238,9 +238,10 @@ class ChangedRows:
         return has_moved and is_large and (is_disturbed or self._best_time_agrees(row))
 
     def _best_time_agrees(self, row: RowChange) -> bool:
-        """A stall raises the mean of whichever op it hits, but not that op's best time.
+        """Whether a row's best time changed in the same direction as its mean.
 
-        If runs agree on a change that the best case lacks, only the means can explain it.
+        A stall raises the mean of whichever op it hits, but not that op's best time. The check is
+        skipped where runs agree on a change that only the means show.
         """
         if row.base_best_ns is None or row.new_best_ns is None or self._is_only_in_means:
             return True

@@ -27,7 +27,7 @@ class InputChange:
 
 
 def op_differences(base: tuple[Operator, Traits], new: tuple[Operator, Traits]) -> list[Difference]:
-    """What only one of the captures records is no difference."""
+    """List how an op ran differently. What only one capture records is no difference."""
 
     def described(op: Operator, traits: Traits) -> dict[str, str | None]:
         fallback = None if op.fallback is None else str(op.fallback).lower()
@@ -43,7 +43,7 @@ def op_differences(base: tuple[Operator, Traits], new: tuple[Operator, Traits]) 
 
 
 def lost_devices(base: Totals, new: Totals) -> list[str]:
-    """The accelerators that nothing runs on any more, unless another has taken their place."""
+    """List the accelerators that nothing runs on any more, unless another took their place."""
     before, after = (set(filterfalse(is_cpu, side.all_devices)) for side in (base, new))
     if after - before or not (new.types or new.devices):
         return []
@@ -63,7 +63,7 @@ def input_change(base: RunStats, new: RunStats) -> InputChange | None:
 
 
 def _begin_alike(base: Totals, new: Totals) -> bool:
-    """The first op's inputs stand in for the model's, so those of another op prove nothing."""
+    """Whether both sides begin with the same op, whose inputs stand in for the model's."""
     firsts = zip(base.ops.keys[:1], new.ops.keys[:1], strict=False)
     return any(
         ours.type == theirs.type

@@ -135,7 +135,7 @@ class _Verdict(NamedTuple):
 
 
 def _is_slower(overall: Slowdown, each: Iterable[Slowdown], limit: float) -> bool:
-    """A slowdown in one input shape is real even if the best case of them all hardly shows it."""
+    """Whether the new side is really slower, either overall or clearly in one input shape."""
     is_in_one = overall.change > limit and any(one.is_clearly_above(limit) for one in each)
     return is_in_one or overall.is_real(limit)
 

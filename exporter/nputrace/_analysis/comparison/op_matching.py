@@ -29,7 +29,10 @@ _ELEMENTWISE = re.compile(
 
 @dataclass(slots=True)
 class OpMatch:
-    """A side is empty for an op that appeared or vanished."""
+    """The ops of each side that do the same work.
+
+    One side is empty if they appeared or vanished.
+    """
 
     base: list[Operator]
     new: list[Operator]
@@ -49,7 +52,7 @@ class OpMatch:
 
 
 def matches(base: Sequence[Operator], new: Sequence[Operator]) -> list[OpMatch]:
-    """Both are in running order."""
+    """Match the ops of two runs, each given in running order."""
     pairs = {op: other for op, other in _aligned(base, new) if _may_be_same(op, other)}
     paired = set(pairs.values())
     waiting: dict[tuple[str, bool], deque[Operator]] = defaultdict(deque)
@@ -71,9 +74,10 @@ def matches(base: Sequence[Operator], new: Sequence[Operator]) -> list[OpMatch]:
 
 
 def _may_be_same(op: Operator, namesake: Operator) -> bool:
-    """A fused layer is often named after its last part, but is not that bias Add or activation.
+    """Whether two ops with one name may be the same op.
 
-    An op that lists its parts is paired with all of them later.
+    A fused layer is often named after its last part, but is not that bias Add or activation. An op
+    that lists its parts is paired with all of them later.
     """
     lists_parts = len(op.originals) > 1 or len(namesake.originals) > 1
     return lists_parts or _is_elementwise(op) == _is_elementwise(namesake)

@@ -32,7 +32,10 @@ class Pairing:
 
 
 class PairedSlowdown(Slowdown):
-    """The change is the geometric mean, over the rounds, of the median ratio of a round's pairs."""
+    """The slowdown between two sides that took turns.
+
+    Each round gives the median ratio of its pairs, and the change is the geometric mean of those.
+    """
 
     def __init__(self, base: _Rounds, new: _Rounds, unprofiled: bool) -> None:
         super().__init__(_latencies(base), _latencies(new))

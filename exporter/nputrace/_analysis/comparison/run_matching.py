@@ -43,13 +43,16 @@ def _fullness(run: RunStats) -> tuple[bool, bool]:
 
 
 def _may_own(run: RunStats, failures: RunStats) -> bool:
-    """Failures can be in a capture of their own, or end in an op that no finished inference has."""
+    """Whether these failed inferences may be of this run's model.
+
+    They can be in a capture of their own, or end in an op that no finished inference has.
+    """
     ours, theirs = ((r.format, r.model or r.source, r.board, r.rank) for r in (run, failures))
     return ours == theirs and bool(run.signature & failures.signature or not failures.signature)
 
 
 def pairs(base: Sequence[RunStats], new: Sequence[RunStats]) -> Iterator[Pair]:
-    """By board and the model's name, or else by the path below each side, if there is a choice."""
+    """Pair the runs of two sides by board and model, or by path where a model has no name."""
     if len(base) == len(new) == 1:
         yield base[0], new[0]
         return
@@ -70,7 +73,10 @@ def pairs(base: Sequence[RunStats], new: Sequence[RunStats]) -> Iterator[Pair]:
 
 
 def _with_repeats_pooled(runs: list[RunStats]) -> list[RunStats]:
-    """A name from the capture proves little: many different models are called `model`."""
+    """Pool the runs that repeat one another.
+
+    Their ops decide, since many different models are called `model`.
+    """
     pooled: list[RunStats] = []
     for run in runs:
         if first := next((other for other in pooled if _is_repeat(other, run)), None):
@@ -88,7 +94,7 @@ def _is_repeat(first: RunStats, run: RunStats) -> bool:
 
 
 def _best_pairs(base: list[RunStats], new: list[RunStats]) -> Iterator[Pair]:
-    """The same file counts first, then the same ops, and then the same input."""
+    """Pair runs by likeness: first by the same file, then the same ops, then the same input."""
 
     def fit(pair: tuple[RunStats, RunStats]) -> tuple[bool, float, bool]:
         ours, theirs = pair

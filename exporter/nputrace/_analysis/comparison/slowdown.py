@@ -202,7 +202,10 @@ class Slowdown:
 
     @property
     def _has_one_average(self) -> bool:
-        """A profiler's average is judged as it stands, since its deviation includes any stall."""
+        """Whether single runs are compared, and one of them is only a profiler's average.
+
+        That is judged as it stands, since its deviation includes any stall.
+        """
         return not (self.is_between_runs or (self.base.ranked_ns and self.new.ranked_ns))
 
     @property
@@ -213,7 +216,10 @@ class Slowdown:
         return self.change > (_LARGE if self.new.is_phase else 0)
 
     def _are_best_cases_clearly_above(self, limit: float) -> bool:
-        """On a busy machine only the best cases show a slowdown, as the latencies swing more."""
+        """Whether the runs' best cases are slower by more than the limit, beyond their noise.
+
+        On a busy machine only the best cases show a slowdown, as the latencies swing more.
+        """
         if not self._bests_ns or self.best_change is None:
             before, after = _typicals_ns(self.base), _typicals_ns(self.new)
             return self.change > limit and _is_plain(before, after, limit)

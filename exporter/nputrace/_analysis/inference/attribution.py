@@ -34,6 +34,8 @@ class _Pieces(NamedTuple):
 
 
 class Times:
+    """Divides the time of one inference among its spans."""
+
     def __init__(self, tree: Tree) -> None:
         self.tree, self.roles = tree, roles_of(tree.shape)
         self.latency_ns = tree.durations_ns[0]
@@ -43,12 +45,12 @@ class Times:
 
     @cached_property
     def own_ns(self) -> Sequence[int]:
-        """By row. It holds for the op rows only."""
+        """The self time of each row. It is valid only for the rows of ops."""
         return self_times_ns(self.tree) if self.roles.nested else self.tree.durations_ns
 
     @cached_property
     def busy(self) -> Cover:
-        """When any op ran."""
+        """The intervals in which any op ran."""
         if not self.tree.overruns:
             return self.cover(_outermost_ops(self.roles))
         return union(self._pieces.starts_ns, self._pieces.ends_ns)
@@ -63,11 +65,17 @@ class Times:
 
     @property
     def fit(self) -> float:
-        """Below 1 if the ops outlast their inference, as placed ones do that really overlapped."""
+        """The factor that scales the ops down to fit their inference, or 1 if they fit.
+
+        Ops that were laid end to end can outlast it, if they really overlapped.
+        """
         return self.latency_ns / self.busy_ns if self.busy_ns > self.latency_ns else 1.0
 
     def shares_ns(self) -> Sequence[float]:
-        """By row, each op's part of the latency. Ops that run at once share that time equally."""
+        """Return each op's part of the latency, by row.
+
+        Ops that run at once share that time equally.
+        """
         if not self.ops_overlap and self.fit == 1:
             return self.own_ns
         shares_ns, fit = [0.0] * len(self.tree), self.fit
@@ -77,7 +85,7 @@ class Times:
         return shares_ns
 
     def alone_ns(self, chosen: Sequence[bool], own_ns: int) -> int:
-        """How long only the chosen rows ran, given the sum of their own times."""
+        """Return how long only the chosen rows ran, given the sum of their self times."""
         if own_ns and self.ops_overlap:
             rows, starts_ns, ends_ns = self._pieces
             others = [not chosen[row] for row in rows]
@@ -104,7 +112,7 @@ class Times:
         return self.between(level).length_ns
 
     def between(self, level: Level) -> Cover:
-        """When a level ran, but nothing inside it did."""
+        """Return the intervals in which a level ran, but nothing inside it did."""
         return self.cover(level.rows).without(self.cover(level.inner))
 
     def numbers(self, name: str, absent: float = 0.0) -> list[float]:
@@ -124,7 +132,7 @@ class Times:
 
     @cached_property
     def calls(self) -> Sequence[float]:
-        """By row, how many calls it stands for. NaN for a type's total that does not say."""
+        """How many calls each row stands for, or NaN for a type's total that does not say."""
         stated = zip(self.numbers(attr.CALLS, -1), _unstated_calls(self.roles), strict=True)
         return [float(n) if 0 <= n < _MOST_CALLS else default for n, default in stated]
 

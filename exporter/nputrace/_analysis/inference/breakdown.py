@@ -56,7 +56,10 @@ _Key = TypeVar("_Key", bound=Hashable)
 
 
 class OpLabels(NamedTuple):
-    """What the metrics divide op time by. A nested span inherits what it lacks."""
+    """The labels by which the metrics divide op time.
+
+    A nested span inherits those that it lacks.
+    """
 
     type: str = UNKNOWN
     core: str = UNKNOWN
@@ -65,12 +68,15 @@ class OpLabels(NamedTuple):
 
 
 def timing_label(timing: Timing) -> str:
-    """Metrics have only lengths, and those of placed spans are measured."""
+    """Return the timing for a metric's label.
+
+    A placed span counts as measured, as its duration is.
+    """
     return (Timing.MEASURED if timing is Timing.PLACED else timing).value
 
 
 class Inference:
-    """One inference. The traces that continue or restate it come after its first."""
+    """Gathers one inference: its first trace, and any that continue or summarise it."""
 
     def __init__(self, trace: Trace) -> None:
         self._trace, self._times = trace, Times(trace.tree)
@@ -111,7 +117,7 @@ class Inference:
         self._parts_busy_ns += times.busy_ns
 
     def add_summary(self, trace: Trace) -> None:
-        """Its time by graph node, or its totals by type where it lists only some ops."""
+        """Add a summary of this inference: its time by graph node, or its totals by op type."""
         times = Times(trace.tree)
         summary, listed = _layout(times.roles, trace.hints, False).work(times, ()), self._work[0]
         if trace.hints.summary_role is SummaryRole.LAST_BY_NODE:
@@ -120,7 +126,7 @@ class Inference:
             self._work, self._times = [replace(summary, ops=listed.ops)], times
 
     def totals(self) -> Totals:
-        """Call this once, when no more of the inference can follow."""
+        """Return the inference's totals. Call this once, when no more of it can follow."""
         totals = sum_totals(self._work)
         totals.timing, totals.inferences = self._trace.tree.ops[0].timing, 1
         totals.latency_ns, totals.work = self._times.latency_ns, self._model_work
@@ -132,7 +138,7 @@ class Inference:
         return totals
 
     def _count_parts_once(self, totals: Totals, busy: Cover) -> None:
-        """Parts overlap in time when the table is not in the order of time."""
+        """Scale the totals down where parts overlap, as they do if a table is not in time order."""
         if busy.length_ns < self._parts_busy_ns:
             totals.overlap, scale = True, busy.length_ns / self._parts_busy_ns
             totals.ops = totals.ops.scaled(scale, "effect_ns")
@@ -145,7 +151,7 @@ class Inference:
 
 
 class _Groups(Generic[_Key]):
-    """Rows by key. It sums any column by key at the speed of C."""
+    """Groups rows by a key, and sums any column by group without a Python loop."""
 
     def __init__(self, keyed_rows: Iterable[tuple[_Key, int]]) -> None:
         groups: dict[_Key, list[int]] = defaultdict(list)
@@ -169,7 +175,7 @@ class _Groups(Generic[_Key]):
 
 
 class _OperatorRows:
-    """Which rows of a shape make up each operator, and which operators each op and op type."""
+    """Maps a shape's rows to operators, and those to the ops and op types of the tables."""
 
     def __init__(self, roles: Roles, hints: Hints, by_position: bool) -> None:
         self._hints = hints
@@ -239,7 +245,7 @@ class _OperatorRows:
         return ops, types
 
     def work(self, times: Times, traits: Sequence[Traits]) -> Totals:
-        """All but the levels, whose own time depends on the ops of every part."""
+        """Return one part's totals without the levels, whose self time depends on every part."""
         spans, roles = self._spans, times.roles
         calls = self._stated_calls(times) if self._has_calls else self._calls
         own_ns, shares_ns = spans.sums(times.own_ns), times.shares_ns()
@@ -273,7 +279,11 @@ _layout = memoised(_OperatorRows)
 def _operators(
     roles: Roles, rows: list[int], hints: Hints, by_position: bool
 ) -> Iterable[Operator]:
-    """Ops of one name count as one inside another op, and if not `by_position`."""
+    """Identify the operator in each row.
+
+    With `by_position`, outermost ops of one name are numbered and so kept apart. Otherwise they
+    count as calls of one op.
+    """
     seen: dict[tuple[str, str | None], int] = {}
     for row in rows:
         attributes = facts(op := roles.ops[row])
@@ -311,7 +321,10 @@ def _labelled_rows(roles: Roles) -> Iterable[tuple[OpLabels, int]]:
 
 
 def _levels(times: Times, busy: Cover | None = None) -> SumTable[Path]:
-    """`busy` is for an inference in parts: when the ops of any of them ran."""
+    """Return each level's time.
+
+    For an inference in parts, `busy` is when the ops of any part ran.
+    """
     levels = times.roles.levels
     whole_ns = [times.covered_ns(level.rows) for level in levels.values()]
     if not busy and (times.is_sequential or not (times.tree.overruns or times.roles.operator_of)):
@@ -323,7 +336,7 @@ def _levels(times: Times, busy: Cover | None = None) -> SumTable[Path]:
 
 
 def _own_by_intervals(times: Times, busy: Cover) -> list[int]:
-    """The gaps between the ops of a level are not its own: nothing explains them."""
+    """Return each level's self time. Gaps between ops are unattributed, and go to the root."""
     own_ns = []
     unexplained: list[Cover] = []
     for path, level in times.roles.levels.items():
@@ -338,7 +351,7 @@ def _own_by_intervals(times: Times, busy: Cover) -> list[int]:
 
 
 def _own_by_lengths(times: Times, whole_ns: list[int]) -> list[int]:
-    """The same as `_own_by_intervals`, where nothing overruns, and no op overlaps anything."""
+    """Do what `_own_by_intervals` does by adding durations, for spans that nest strictly."""
     own_ns = [0] * len(whole_ns)
     for row, (path, level) in enumerate(times.roles.levels.items()):
         if not path or level.op.timing is not Timing.DERIVED:
@@ -347,7 +360,7 @@ def _own_by_lengths(times: Times, whole_ns: list[int]) -> list[int]:
 
 
 def _nodes(times: Times, prefix: str) -> dict[str, dict[str, float]]:
-    """Graph nodes have names, and instructions do not."""
+    """Sum the instructions' counters by graph node. An instruction without a node is left out."""
     nodes: dict[str, Counter[str]] = defaultdict(Counter)
     for row in times.roles.op_rows.numbers:
         if name := facts(times.roles.ops[row]).get(attr.OP_NAME):
@@ -359,6 +372,6 @@ def _nodes(times: Times, prefix: str) -> dict[str, dict[str, float]]:
 
 
 def _core_busy_ns(times: Times, rows: list[int]) -> int:
-    """A core that lists no ops may still say how busy it was."""
+    """Return how long a core was busy: as the file states it, or else as its spans show."""
     stated_ns = times.value(rows[0], attr.BUSY_NS) if len(rows) == 1 else None
     return stated_ns if isinstance(stated_ns, int) else times.covered_ns(rows)

@@ -165,7 +165,7 @@ class Finding:
 
 
 def root_events(trace: Trace) -> tuple[SpanEvent, ...]:
-    """The findings that need only this one inference."""
+    """Return the findings that this one inference supports, as events for its root."""
     tree = trace.tree
     if trace.part or len(tree) >= PART_SPANS or not _is_one_inference(trace):
         return ()
@@ -199,7 +199,10 @@ def without_options(found: list[Finding], hints: Hints, in_use: Collection[str])
 def judge(
     found: Iterable[Symptom], latency_ns: float, hints: Hints, inferences: int = 1
 ) -> list[Finding]:
-    """The symptoms and the latency may be sums over several inferences."""
+    """Turn the symptoms that cost enough into findings, the largest first.
+
+    The symptoms and the latency may be sums over several inferences.
+    """
     findings, untimed = [], []
     for symptom in found:
         cost_ns = _cost_ns(symptom)
@@ -232,7 +235,7 @@ def finding(
     share: float | None,
     evidence: list[Evidence],
 ) -> Finding:
-    """With the most specific advice there is. The evidence begins with the largest contributor."""
+    """Build a finding with the most specific advice. The evidence begins with its largest part."""
     advice = hints.advice.get(code, RULES[code].advice)
     by_op = {
         (FindingCode.COPIES, rf".*{QUANTISING_OPS}.*"): _QUANTISING_ADVICE,

@@ -34,7 +34,7 @@ _LOOKUP = re.compile("gather|embedding", re.IGNORECASE)
 
 
 class Traits(NamedTuple):
-    """Each is None where the capture does not say."""
+    """How an op ran. Each member is None where the capture does not say."""
 
     device: str | None = None
     kernel: str | None = None
@@ -49,7 +49,10 @@ class Traits(NamedTuple):
 
 
 def traits_of(times: Times, names: TraitAttributes, rows: Sequence[int]) -> Iterator[Traits]:
-    """Of the operators in these rows. An op's shape is that of its output, or else of its input."""
+    """Yield the traits of the operators in these rows.
+
+    An op's shape is that of its output, or else of its input.
+    """
     roles, devices = times.roles, devices_by_row(times.roles, names.device)
     stated = names.kernel, names.data_type, names.output_shape, names.input_shape
     kernels, columns = _kernels(roles), [times.tree.column(name) for name in set(stated) if name]
@@ -79,7 +82,10 @@ def _kernels(roles: Roles) -> list[str]:
 
 @memoised
 def devices_by_row(roles: Roles, attribute: str) -> list[str | None]:
-    """A span runs where its parent does. A device's number says less than the kind of its core."""
+    """Return the device of each row, which is its parent's unless it names one.
+
+    A bare number is not taken for a name.
+    """
     devices: list[str | None] = []
     for op, parent in zip(roles.ops, roles.parents, strict=True):
         device = facts(op).get(attribute)
@@ -132,14 +138,14 @@ def _tensors(value: Value | None) -> list[str]:
 
 @lru_cache(maxsize=OP_CACHE_SIZE, typed=True)
 def _shape(value: Value | None) -> str | None:
-    """Such as "1x128x384, 384". Scalars are left out."""
+    """Format tensors' shapes, as in "1x128x384, 384". Scalars are left out."""
     shapes = ("x".join(_DIMENSION.findall(tensor)[:16]) for tensor in _tensors(value))
     return ", ".join(list(dict.fromkeys(filter(None, shapes)))[:_MOST_TENSORS]) or None
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE, typed=True)
 def _data_type(value: Value | None) -> str | None:
-    """Such as "float+int8", for inputs of several types. A list of tensors hides theirs."""
+    """Format tensors' types, as in "float+int8". Return None if a tensor list hides any of them."""
     types = [tensor.partition("[")[0] for tensor in _tensors(value)]
     if "TensorList" in types:
         return None

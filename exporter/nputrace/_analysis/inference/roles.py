@@ -1,4 +1,4 @@
-"""The part that each row of a tree plays. Most inferences share this with the one before."""
+"""Work out the role of each row of a shape: a level, a core, an operator or a part of one."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -54,7 +54,11 @@ class _Around(NamedTuple):
 
 
 class Roles:
-    """An *operator* is an op span that has a type, or no op above it. The rest are parts of one."""
+    """The levels, cores and operators of a shape.
+
+    An *operator* is an op span that has a type, or that has no op above it. Any other op span is a
+    part of an operator.
+    """
 
     def __init__(self, shape: Shape) -> None:
         self.ops, self.parents = ops, parents = shape.ops, shape.parents
@@ -141,7 +145,7 @@ def facts(op: Op) -> dict[str, Value]:
 
 
 def unmangled(op: Op, attribute: str) -> str:
-    """The span's name stands in for a value that is unknown, or is a mangled symbol."""
+    """Return an op's attribute as text, or the op's name if that is missing or a mangled symbol."""
     text = str(facts(op).get(attribute, ""))
     return op.name if not text or text.startswith("_Z") else text
 

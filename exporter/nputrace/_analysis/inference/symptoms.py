@@ -34,7 +34,7 @@ _RowsByType = dict[str, list[int]]
 
 @dataclass(slots=True)
 class Symptom:
-    """All its figures can be summed over inferences."""
+    """Time that one possible problem costs. All its figures can be summed over inferences."""
 
     code: FindingCode
     #: What it adds to the latency.
@@ -56,7 +56,10 @@ class _Probe(NamedTuple):
 def symptoms(
     times: Times, hints: Hints, least_shares: Mapping[FindingCode, float] | None = None
 ) -> list[Symptom]:
-    """With `least_shares`, skip those that cannot reach their share of this one inference."""
+    """Measure an inference's symptoms.
+
+    With `least_shares`, skip those that cannot reach their share of its latency.
+    """
     durations_ns = times.tree.durations_ns
     return [
         symptom
@@ -110,7 +113,10 @@ def _probes(roles: Roles, hints: Hints) -> list[_Probe]:
 def _device_probes(
     roles: Roles, hints: Hints, device_rows: list[int], communication: _RowsByType
 ) -> Iterator[_Probe]:
-    """Where the host has ops too, those neither keep the device busy nor hide its waiting."""
+    """Yield the probes for an idle device and for communication.
+
+    The host's own ops neither keep the device busy nor hide its waiting.
+    """
     rows = device_rows if hints.on_device else roles.op_rows.numbers
     if hints.device_starts and {roles.ops[row].timing for row in rows} == {Timing.MEASURED}:
         yield _Probe(FindingCode.IDLE, partial(_idle, device_rows))
@@ -121,7 +127,10 @@ def _device_probes(
 
 
 def _device_rows(roles: Roles, on_device: Callable[[Op], bool]) -> list[int]:
-    """Only the innermost ops: an annotation around kernels also covers the gaps between them."""
+    """Return the rows of the innermost ops on the device.
+
+    An annotation around kernels is left out, since it also covers the gaps between them.
+    """
     is_on_device = [False] * len(roles.ops)
     for row, (op, parent) in enumerate(zip(roles.ops, roles.parents, strict=True)):
         is_on_device[row] = row > 0 and (is_on_device[parent] or on_device(op))
@@ -129,7 +138,7 @@ def _device_rows(roles: Roles, on_device: Callable[[Op], bool]) -> list[int]:
 
 
 def _rows_by_type(roles: Roles, op_rows: Iterable[int]) -> _RowsByType:
-    """A kernel counts under the type of its operator."""
+    """Group op rows by type. A kernel counts under the type of its operator."""
     by_type = defaultdict(list)
     for row in op_rows:
         by_type[type_of(roles.ops[roles.operator_of[row]])].append(row)
@@ -211,7 +220,7 @@ def _count_partitions(roles: Roles) -> int:
 
 
 def _partitions(listed: int, times: Times) -> list[Symptom]:
-    """No profiler says what the handovers cost, so this has only their number."""
+    """Report the number of partitions. No profiler says what the handovers between them cost."""
     count = max(listed, _of_root(times, attr.PARTITIONS))
     return [Symptom(FindingCode.PARTITIONS, 0, {}, {"": count})] if count > 1 else []
 
@@ -256,10 +265,10 @@ def _cores(subgraph: str, times: Times) -> list[Symptom]:
 
 
 def _level_steps(roles: Roles, hints: Hints) -> list[tuple[str, Level]]:
-    """Each level that only calls the next one in, with a name for the time between the two."""
+    """List the levels that only call the next one in, each with a name for the time between."""
 
     def stage(op: Op) -> str:
-        """Every device's `driver` is one stage, and so is every core's `IP`."""
+        """Name a level without its device or core, so that all of a kind count together."""
         if op.tier is Tier.LEVEL:
             return re.sub(hints.level_suffix, "", op.name)
         return op.name.rpartition(" ")[2]
@@ -327,7 +336,7 @@ def idle(busy: Cover) -> Symptom:
 def _limiting_units(
     by_type: Mapping[str, Rows], communication_rows: list[int], hints: Hints, times: Times
 ) -> list[Symptom]:
-    """Which ops wait for the scalar unit, and which of the others for loading."""
+    """Measure the ops that the scalar unit limits, and those of the others that loading limits."""
 
     def busy(names: Iterable[str]) -> list[float]:
         return _largest(times.numbers(name) for name in names if times.tree.has(name))
@@ -360,7 +369,7 @@ def _limiting_units(
 
 
 def _largest(columns: Iterable[list[float]]) -> list[float]:
-    """Row by row. Empty columns do not count."""
+    """Return the largest value of each row across these columns. Empty columns are ignored."""
     first, *more = list(filter(None, columns)) or [[]]
     for column in more:
         first = [a if a > b else b for a, b in zip(first, column, strict=True)]

@@ -28,7 +28,7 @@ def least_certain(timings: Iterable[Timing]) -> Timing:
 
 
 class Operator(NamedTuple):
-    """Which op of the model, as far as the capture says."""
+    """Identifies an op of the model, as far as the capture allows."""
 
     name: str
     type: str
@@ -46,14 +46,14 @@ class Figure(NamedTuple):
 
     timing: Timing
     own_ns: float = 0
-    #: Its part of the latency, which is less than its own time where work overlaps.
+    #: Its part of the latency, which is less than its self time where work overlaps.
     effect_ns: float = 0
     calls: float = 0
     #: For a level, its time with all that is inside it.
     whole_ns: float = 0
     #: For an op, when it began. Divided by `seen`, this puts ops in running order.
     start_ns: float = 0
-    #: How many inferences have it, and the sum of the squares of its own time in each.
+    #: How many inferences have it, and the sum of the squares of its self time in each.
     seen: float = 0
     squares: float = 0
     #: Its shortest self time in any inference. Runs that an older version stored lack it.
@@ -85,7 +85,7 @@ class SumTable(Generic[_Key]):
         return SumTable(self.keys, self.timings, self.columns | columns, self.traits)
 
     def as_sample(self) -> "SumTable[_Key]":
-        """As one whole inference, which counts towards each row's spread."""
+        """Add the columns by which one whole inference counts towards each row's spread."""
         own_ns = self.columns["own_ns"] if self.keys else []
         squares = list(map(pow, own_ns, repeat(2.0)))
         return self.with_columns(squares=squares, seen=[1] * len(squares), best_ns=own_ns)
@@ -185,12 +185,12 @@ def _sum_work(parts: Sequence[ModelWork | None], factor: float) -> ModelWork | N
 
 @dataclass(slots=True)
 class Totals:
-    """Of one inference, or the sums over several."""
+    """The time of one inference by level, core, op type and op, or the sums over several."""
 
     timing: Timing = Timing.MEASURED
     inferences: int = 0
     latency_ns: float = 0
-    #: The root's row, whose path is empty, is the time that nothing explains.
+    #: The root's row, whose path is empty, is the unattributed time.
     levels: SumTable[Path] = field(default_factory=SumTable)
     cores: SumTable[str] = field(default_factory=SumTable)
     types: SumTable[str] = field(default_factory=SumTable)
@@ -214,7 +214,7 @@ class Totals:
 
 
 def sum_totals(parts: Sequence[Totals], weight: int = 1) -> Totals:
-    """With a weight, each part is the average of so many inferences."""
+    """Add up totals. With a weight, each part is the average of that many inferences."""
     factor = float(weight)  # sums are floats, since an integer of over 64 bits cannot be stored
     if len(parts) == weight == 1:
         return parts[0]
@@ -241,7 +241,10 @@ def sum_totals(parts: Sequence[Totals], weight: int = 1) -> Totals:
 
 
 def is_worth_summing(parts: Sequence[Totals]) -> bool:
-    """Summing many at once is far cheaper than one by one, but until then each takes memory."""
+    """Whether enough totals have gathered to sum them.
+
+    Summing many at once is far cheaper than one by one, but until then each takes memory.
+    """
     return len(parts) >= 64 or (len(parts) > 1 and len(parts) * len(parts[-1].ops) >= 30_000)
 
 

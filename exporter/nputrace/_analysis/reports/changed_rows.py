@@ -122,7 +122,10 @@ def _beyond_top(changes: list[RowChange], top: int) -> list[RowChange]:
 
 
 def _columns(comparison: Comparison, changes: list[RowChange], has_best: bool) -> list[str]:
-    """A margin is shown only between runs, since one within a run says nothing of the build."""
+    """Choose a table's columns.
+
+    A margin is shown only between runs, since one within a run says nothing of the build.
+    """
     columns = ["base", "new"]
     if has_best and any(c.base_best_ns or c.new_best_ns for c in changes):
         columns += ["base best", "new best"]
@@ -185,7 +188,10 @@ def _sentence(change: RowChange, unit: Unit) -> Words:
 def _modules(
     modules: list[ModuleChange], timing: str | None, unit: Unit, top: int
 ) -> Iterator[ReportTable]:
-    """Changes inside a module may cancel out, so each ranks with the largest one inside it."""
+    """Yield the table of the modules that changed most.
+
+    Changes inside a module may cancel out, so each ranks by the largest change inside it.
+    """
     sizes: dict[tuple[str, ...], int] = {}
     for module in modules:
         for depth in range(1, len(module.path) + 1):
@@ -207,7 +213,10 @@ def _modules(
 
 
 def _tags(change: RowChange) -> Iterable[str | None]:
-    """The sign of the effect says slower or faster."""
+    """Yield the notes on a changed row.
+
+    Slower and faster need none, as the effect's sign shows them.
+    """
     yield change.place and Name(change.place)
     if change.status not in (Status.SLOWER, Status.FASTER, Status.SAME):
         yield change.status.value

@@ -31,7 +31,7 @@ def whose(run: Description) -> Words:
 
 
 def subjects(runs: Sequence[Description], numbers: Sequence[int] = ()) -> list[Name]:
-    """For the lines of an overview. Those that would read alike are numbered."""
+    """Name each run for its line in an overview. Names that would read alike are numbered."""
     names = list(map(_subject, runs))
     totals, seen = Counter(names), Counter[str]()
     numbered = []
@@ -43,7 +43,7 @@ def subjects(runs: Sequence[Description], numbers: Sequence[int] = ()) -> list[N
 
 
 def _subject(run: Description) -> str:
-    """Where the names may not tell it from others, its path does."""
+    """Name a run by its model and board, and add its path where those may be ambiguous."""
     path = None if run.model and (run.board or run.run) else run.captures[0]
     return ", ".join(filter(None, (run.model, run.board, run.rank, path)))
 
@@ -54,12 +54,12 @@ def details_note(hidden: int) -> Iterator[Paragraph]:
 
 
 def largest(rows: Sequence[_T], top: int, size: Callable[[_T], float]) -> list[_T]:
-    """In their own order, which may be that of a tree."""
+    """Return the `top` largest rows in their original order, which may be that of a tree."""
     return [rows[n] for n in sorted(nlargest(top, range(len(rows)), key=lambda n: size(rows[n])))]
 
 
 def mark(timing: Timing) -> str | None:
-    """A placed span's length is as measured, and no table shows a start."""
+    """Return the word that marks an inferred duration, or None for a measured one."""
     return None if timing in (Timing.MEASURED, Timing.PLACED) else timing.value
 
 
@@ -71,7 +71,10 @@ def op_named(name: str, op_type: str | None) -> Name:
 def marked_table(
     title: str, headers: Sequence[str], rows: list[TableRow], out_of: int
 ) -> ReportTable:
-    """A row's last tag is its mark. One that all rows have is said once, in the title."""
+    """Build a table whose rows have their timing's mark as the last tag.
+
+    A mark that all rows share moves to the title.
+    """
     marks = {row.tags[-1] if row.tags else None for row in rows}
     if len(marks) == 1 and (common := marks.pop()):
         title, rows = f"{title} ({common})", [replace(row, tags=row.tags[:-1]) for row in rows]

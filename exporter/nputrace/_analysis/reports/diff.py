@@ -72,7 +72,10 @@ def worst_first(
 
 
 def _may_be_repeats(comparisons: list[Comparison]) -> bool:
-    """Each pair of single runs that is judged alone is another chance for noise to fail a gate."""
+    """Whether these comparisons look like repeated runs of one model, which should be pooled.
+
+    Each pair that is judged alone is another chance for noise to fail a gate.
+    """
     kinds = {
         (c.new.format, c.new.model, c.new.board, c.new.rank, c.shared_ops) for c in comparisons
     }
@@ -80,7 +83,7 @@ def _may_be_repeats(comparisons: list[Comparison]) -> bool:
 
 
 def _unmatched(found: Diff) -> Iterator[Paragraph]:
-    """Standard error says so too, but a pull request shows only this."""
+    """List the runs that only one side has, since a pull request does not show standard error."""
     for side, label in (("base", "the base"), ("new", "the new run")):
         if paths := [lone.captures[0] for lone in found.unmatched if lone.side == side]:
             yield Paragraph(
@@ -115,7 +118,7 @@ def _line(comparison: Comparison, subject: Name) -> TableRow:
 def diff_view(
     comparison: Comparison, top: int, paths: tuple[str, str] | None = None
 ) -> Iterator[Block]:
-    """Without `paths`, the sides are named by their captures."""
+    """Lay out one comparison. Without `paths`, the sides are named by their captures."""
     base, new = comparison.base, comparison.new
     unit = unit_of(comparison)
     captures = ([paths[0]], [paths[1]]) if paths else (base.captures, new.captures)

@@ -93,7 +93,7 @@ def _badness(summary: Summary) -> tuple[bool, bool, int]:
 
 
 def _line(group: list[Summary], subject: Name, report: int | None) -> TableRow:
-    """The latency and the findings are those of the worst run."""
+    """Build the overview's row for a group of runs, with the worst one's latency and findings."""
     worst, failed = group[0], sum(summary.failed for summary in group)
     time_ns = worst.typical_ns
     inferences = [

@@ -177,7 +177,10 @@ def _advice(comparison: Comparison) -> Iterator[Words]:
 
 
 def _findings(comparison: Comparison) -> Iterator[Words]:
-    """A run that is wholly on the CPU has no fallback finding, and that is no good news."""
+    """List the findings that are new and those that are gone.
+
+    A fallback is not called gone when the whole model has moved to the CPU.
+    """
     if comparison.base.has_detail != comparison.new.has_detail:
         return  # the side without ops could not have had the other's findings
     before, after = comparison.base.findings, comparison.new.findings

@@ -138,7 +138,7 @@ def _of_slow(
     excess_ns: int,
     evidence: list[Evidence],
 ) -> Finding:
-    """It names a longer input as the cause, if the slow inferences have one."""
+    """Build the finding about some slow inferences. It blames a longer input if they have one."""
     latencies_ns = run.latencies_ns
     time_ns, share = round(excess_ns / len(latencies_ns)), excess_ns / sum(latencies_ns)
     found = finding(code, run.hints, time_ns, share, evidence)
@@ -163,7 +163,7 @@ def _median(samples: Sequence[Sample]) -> int:
 
 
 def _in_printed_stats(printed: PrintedStats, hints: Hints) -> Iterator[Finding]:
-    """Outliers cost what the slowest does, or what a printed median shows of them all."""
+    """Find a slow first inference and outliers in the statistics that a profiler printed."""
     usual = Evidence("the mean", printed.mean_ns)
     if printed.first_ns and printed.first_ns > SLOW * printed.mean_ns:
         yield _slow_first_finding(printed.first_ns, usual, hints)

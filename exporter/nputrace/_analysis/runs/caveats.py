@@ -1,4 +1,4 @@
-"""What a reader must know so as not to misread a run. No note holds text from a file."""
+"""The notes that keep a reader from misreading a run. No note holds text from a file."""
 
 from collections.abc import Iterator
 

@@ -35,7 +35,10 @@ _BASES = {basis.value: basis for basis in Basis}
 
 
 class Collector:
-    """Without `detail` it keeps only latencies, and does no work for each op."""
+    """Sorts the traces of one capture into runs.
+
+    Without `detail` it keeps only latencies, and does no work for each op.
+    """
 
     def __init__(self, capture: str = "", detail: bool = True) -> None:
         self._capture, self._detail = capture, detail
@@ -72,7 +75,10 @@ class Collector:
                 self._add_summary(trace)
 
     def runs(self, final: bool = True) -> list[RunStats]:
-        """Unless `final`, an inference that may continue is left for later."""
+        """Return the runs so far.
+
+        Unless `final`, an inference that may continue is left for later.
+        """
         if final or not (self._pending and _may_continue(self._pending[0])):
             self._place_pending()
         runs = (run for group in self._groups.values() for run in group)
@@ -83,7 +89,7 @@ class Collector:
         ]
 
     def take(self, final: bool = True) -> list[RunStats]:
-        """What was added since the last call."""
+        """Return the runs with only the inferences that were added since the last call."""
         runs = self.runs(final)
         taken = [run.copy() for run in runs]
         for run in runs:
@@ -243,7 +249,7 @@ def _text(about: Attributes, name: str) -> str | None:
 
 
 def _count(about: Attributes) -> int:
-    """0 if it is unknown, or absurd."""
+    """Return how many inferences an average covers, or 0 if that is unknown or absurd."""
     count = _integer(about, attr.INFERENCE_COUNT)
     return count if count < 2**32 else 0
 
@@ -271,7 +277,10 @@ def _most_alike(
 
 
 def _least_likeness(hints: Hints, ours: frozenset[int], theirs: frozenset[int]) -> float:
-    """Rows may be lost from a fixed graph, but none can differ."""
+    """Return how alike two signatures must be to be one model's.
+
+    A fixed graph may lose rows in a capture, but cannot gain different ones.
+    """
     if hints.dynamic_graph or hints.partial_detail:
         return _HALF_ALIKE
     if not (ours <= theirs or theirs <= ours):
@@ -280,7 +289,7 @@ def _least_likeness(hints: Hints, ours: frozenset[int], theirs: frozenset[int]) 
 
 
 def likeness(ours: frozenset[int], theirs: frozenset[int]) -> float:
-    """The share of two signatures' ops that both have."""
+    """Return the share of two signatures' ops that both have."""
     shared = len(ours & theirs)
     return shared / (len(ours) + len(theirs) - shared) if ours or theirs else 1
 
@@ -327,10 +336,10 @@ def _whose(run: RunStats) -> Hashable:
 
 
 class RunPool:
-    """The runs of many captures.
+    """Gathers the runs of many captures.
 
-    With `by_model`, those of a model that the user named are one run: one for each name of a run,
-    if also `by_run`.
+    With `by_model`, all runs of a model that the user named are combined. With `by_run` too, only
+    those with the same run name are.
     """
 
     def __init__(self, by_model: bool = False, by_run: bool = False) -> None:
@@ -371,7 +380,10 @@ class RunPool:
                 group.append(copy)
 
     def runs(self) -> list[RunStats]:
-        """Failed inferences are a run of their own only where no other has their ops."""
+        """Return all runs.
+
+        Failed inferences are counted in the run that has their ops, if there is one.
+        """
         runs = [run for group in self._groups.values() for run in group]
         by_capture = defaultdict(list)
         for run in runs:
@@ -411,7 +423,7 @@ class CaptureStats:
     capture_id: str = ""
     #: How to find the first inference in a backend, or else the first trace of any kind.
     search: str = ""
-    #: Of that same trace.
+    #: The tier, id, service and board of that same trace.
     tier: Tier | None = None
     trace_id: str = ""
     service: str = ""
@@ -447,7 +459,10 @@ class CaptureStats:
 
 
 def _search(trace: Trace) -> str:
-    """What to type into a trace backend. Its default search covers only the last hour."""
+    """Say what to type into a trace backend.
+
+    It has the date, as a default search covers only an hour.
+    """
     service = dict(trace.resource)[attr.SERVICE_NAME]
     tags = f"{attr.CAPTURE_ID}={trace.capture_id} {attr.TIER}={trace.tier}"
     start = datetime.fromtimestamp(trace.start_unix_ns // 10**9, UTC)

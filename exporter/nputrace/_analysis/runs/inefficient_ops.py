@@ -33,7 +33,10 @@ class SlowOp(Evidence):
 
 
 def inefficient_ops(totals: Totals, hints: Hints, has_one_input: bool) -> Iterator[Finding]:
-    """Judge ops by their best times where there are several, since a stall hits any op."""
+    """Find the ops that are far less efficient than others of their kind.
+
+    Their best times are used where there are several, since a stall can hit any op.
+    """
     has_best = has_one_input and totals.inferences >= _FEWEST_FOR_BEST
     kinds: dict[object, list[tuple[CountedOp, float]]] = defaultdict(list)
     for op in counted_ops(totals):

@@ -74,12 +74,12 @@ class PrintedStats:
 
 
 def percentile(ranked_ns: Sequence[int], percent: int) -> int:
-    """By nearest rank, so that it is a time that an inference really took."""
+    """Return a percentile by nearest rank, so that it is a time that an inference really took."""
     return ranked_ns[ceil(len(ranked_ns) * percent / 100) - 1]
 
 
 def step_at(latencies_ns: Sequence[int]) -> int | None:
-    """The position from which the latency stays at another level, by a CUSUM of ranks."""
+    """Find the position from which the latency stays at another level, by a CUSUM of ranks."""
     count = len(latencies_ns)
     if count < 2 * _STEP_SIDE:
         return None
@@ -99,14 +99,21 @@ def step_at(latencies_ns: Sequence[int]) -> int | None:
 
 
 def slow_above_ns(latencies_ns: Sequence[int]) -> float:
-    """Far beyond both the median and the ordinary spread, neither of which outliers can move."""
+    """Return the latency above which an inference is an outlier.
+
+    It is far beyond both the median and the median deviation, neither of which outliers can move.
+    """
     median_ns = statistics.median(latencies_ns)
     mad_ns = statistics.median(abs(one_ns - median_ns) for one_ns in latencies_ns)
     return max(median_ns * SLOW, median_ns + _DEVIATIONS * _DEVIATION_PER_MAD * mad_ns)
 
 
 def cold_above_ns(later_ns: Sequence[int]) -> float:
-    """A few later inferences say little about the spread, so it is enough to exceed them all."""
+    """Return the latency above which a first inference counts as cold.
+
+    A few later inferences say little about the spread, so it is enough to be slow and to exceed
+    them all.
+    """
     return min(slow_above_ns(later_ns), max(statistics.median(later_ns) * SLOW, *later_ns))
 
 

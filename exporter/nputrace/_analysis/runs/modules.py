@@ -103,7 +103,10 @@ def _flattened(parent: _Node, path: Path, sum_repeated: bool) -> Iterator[Module
 
 
 def _children(parent: _Node, sum_repeated: bool) -> dict[str, _Node]:
-    """Blocks are repeats if their names differ only in a number, and they have the same parts."""
+    """Return a module's children, with repeated blocks summed if asked.
+
+    Blocks are repeats if their names differ only in a number, and they have the same parts.
+    """
     if not sum_repeated:
         return parent.children
     children, repeats = {}, defaultdict(list)
@@ -122,6 +125,6 @@ def _children(parent: _Node, sum_repeated: bool) -> dict[str, _Node]:
 
 
 def _ranges(numbers: list[int]) -> str:
-    """Such as "0-5,8"."""
+    """Format rising numbers as ranges, such as "0-5,8"."""
     runs = (list(run) for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
     return ",".join(f"{r[0][1]}-{r[-1][1]}" if len(r) > 1 else str(r[0][1]) for r in runs)

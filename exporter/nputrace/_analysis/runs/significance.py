@@ -22,7 +22,7 @@ _MOST_GROWTH = 50
 
 class Mean(NamedTuple):
     value: float
-    #: Of the mean itself.
+    #: The variance of the mean itself.
     variance: float
     #: The effective sample size.
     size: float
@@ -49,7 +49,7 @@ def inferences_to_tell_counts(base: Count, new: Count) -> int:
 
 
 def _fisher(hits: int, size: int, other_hits: int, other_size: int) -> float:
-    """The chance that so many of all the hits, or more, fall in the first of two equal runs."""
+    """Return Fisher's one-sided p-value: the chance of this many hits or more in the first run."""
 
     def log_comb(n: int, k: int) -> float:
         return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
@@ -61,7 +61,7 @@ def _fisher(hits: int, size: int, other_hits: int, other_size: int) -> float:
 
 
 def inferences_to_tell_means(interval: tuple[float, float], count: int, limit: float) -> int:
-    """Estimate how many a side would leave the interval too narrow for no change and the limit."""
+    """Estimate how many inferences a side would tell no change apart from a change at the limit."""
     low, high = (math.log1p(max(edge, -0.999999)) for edge in interval)
     wanted = max(math.log1p(limit), abs(low + high) / 2) / 2
     # With few inferences, much of the width is Student's t, which more of them shrink too.
@@ -74,7 +74,7 @@ def inferences_to_tell_means(interval: tuple[float, float], count: int, limit: f
 
 
 def trimmed_mean(values: Sequence[float]) -> Mean:
-    """Yuen's estimate: the variance is that of the winsorised values."""
+    """Return the trimmed mean. Its variance is Yuen's, from the winsorised values."""
     kept = _middle(values)
     if len(kept) < 2:
         return Mean(kept[0], 0, 1)
@@ -108,7 +108,7 @@ def between_runs(pooled: float, each: Sequence[float], counts: Sequence[int]) ->
 
 
 def independence(values: Sequence[float]) -> float:
-    """The effective sample size over the real one, from the lag-1 autocorrelation."""
+    """Estimate the effective sample size as a share of the real one, by lag-1 autocorrelation."""
     if len(values) < _MANY:
         return 1
     deviations = _deviations(values)
@@ -119,7 +119,10 @@ def independence(values: Sequence[float]) -> float:
 
 
 def _effective_size(count: int, independent: float) -> float:
-    """The correlation in a short run is too uncertain to be allowed to leave nothing of it."""
+    """Return the effective sample size.
+
+    It has a floor, since a short run's correlation is uncertain.
+    """
     return max(count * independent, min(count, _LEAST_SIZE))
 
 
@@ -136,7 +139,10 @@ def _deviations(values: Sequence[float]) -> list[float]:
 
 
 def margin(base: Mean, new: Mean, comparisons: int = 1) -> float:
-    """Half the width of the interval for a difference. It holds for all `comparisons` at once."""
+    """Return half the width of the confidence interval for a difference of means.
+
+    It holds for all `comparisons` at once.
+    """
     if not (variance := base.variance + new.variance):
         return 0
     welch = variance**2 / sum(side.variance**2 / (side.size - 1) for side in (base, new))
@@ -156,7 +162,7 @@ def change_interval(base: Mean, new: Mean) -> tuple[float, float] | None:
 
 @lru_cache(maxsize=1024)
 def t_quantile(inside: float, freedom: int) -> float:
-    """The t such that this much of Student's distribution lies between -t and t."""
+    """Return the t for which this share of Student's distribution lies between -t and t."""
     low, high = 0.0, math.pi / 2
     for _ in range(50):
         angle = (low + high) / 2
@@ -165,7 +171,10 @@ def t_quantile(inside: float, freedom: int) -> float:
 
 
 def _inside(angle: float, freedom: int) -> float:
-    """Abramowitz and Stegun 26.7.3 and 26.7.4, where t is √freedom · tan(angle)."""
+    """Return the share of Student's distribution within ±t, where t is √freedom · tan(angle).
+
+    The series are 26.7.3 and 26.7.4 of Abramowitz and Stegun.
+    """
     odd, cosine = freedom % 2, math.cos(angle)
     total, term = 0.0, cosine if odd else 1.0
     for power in range(odd, freedom - 1, 2):

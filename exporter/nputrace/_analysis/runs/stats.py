@@ -53,7 +53,7 @@ class Session:
     """The inferences from one loading of the model to the next, with their own warm-up."""
 
     capture: str
-    #: If not, it continues the session before it in the same capture.
+    #: Whether the model was loaded for it. Otherwise it continues the capture's previous session.
     is_new: bool
     latencies_ns: list[int] = field(default_factory=list)
     indexes: list[int] = field(default_factory=list)
@@ -81,7 +81,7 @@ class RunStats:
     end_unix_ns: int = 0
     signature: frozenset[int] = frozenset()
     timing: Timing = Timing.MEASURED
-    #: Failed inferences of the same model. `Pool` sets this.
+    #: Failed inferences of the same model. `RunPool` sets this.
     failed: int = 0
     sessions: list[Session] = field(default_factory=list)
     #: The inferences that are known to be no warm-up, summed except for a typical one. Those whose
@@ -90,7 +90,7 @@ class RunStats:
     one_token: list[Totals] = field(default_factory=list)
     #: The profiler's own averages, times the number of inferences that they cover.
     average: Totals = field(default_factory=Totals)
-    #: Over every op that an inference lists, with the warm-up.
+    #: The self time of every listed op, warm-up included, for the metrics.
     op_time_ns: dict[OpLabels, float] = field(default_factory=dict)
     #: Whether the user named the model. A name from a capture is often only that of a file.
     is_named: bool = False
@@ -98,11 +98,11 @@ class RunStats:
     is_total: bool = False
     #: Which rank or device of a distributed job it is.
     rank: str | None = None
-    #: From the sidecar.
+    #: The attributes that the sidecar gave.
     attributes: dict[str, str] = field(default_factory=dict)
     #: For each session that has one, the set-up before it.
     setups_ns: list[int] = field(default_factory=list)
-    #: For each average.
+    #: What the profiler printed beside each of its averages.
     printed: list[PrintedStats] = field(default_factory=list)
     #: What its inferences' durations are. None if an earlier release stored it or wrote its trace.
     basis: Basis | None = None
@@ -134,7 +134,7 @@ class RunStats:
     repeats = cast("Sequence[RunStats]", ())
 
     def clear(self) -> None:
-        """Keep only which model it is."""
+        """Remove all inferences, and keep only what identifies the model."""
         self.sessions, self.steady, self.average, self.op_time_ns = [], [], Totals(), {}
         self.setups_ns, self.printed, self.one_token = [], [], []
         self.separate_pass, self.throughputs = Totals(), []
@@ -147,7 +147,7 @@ class RunStats:
         return copy
 
     def without_tables(self) -> Self:
-        """Its latencies and its op time, which is all that is counted. It is quick to pickle."""
+        """Return a copy with only what the metrics count, which is quick to pickle."""
         sessions = [replace(session, first=[]) for session in self.sessions]
         bare = replace(self, signature=frozenset())
         bare.clear()
@@ -375,12 +375,12 @@ class RunStats:
 
     @property
     def warm_ups_ns(self) -> list[list[int]]:
-        """For each session that has one."""
+        """The warm-up's latencies, for each session that has a warm-up."""
         return [s.latencies_ns[:count] for s in self.sessions if (count := self._warm_up(s))]
 
     @property
     def latencies_ns(self) -> list[int]:
-        """After the warm-up."""
+        """The latencies after the warm-up."""
         return [time_ns for s in self.sessions for time_ns in s.latencies_ns[self._warm_up(s) :]]
 
     @property
@@ -391,7 +391,7 @@ class RunStats:
         return [time_ns for latencies_ns in each for time_ns in latencies_ns] if is_whole else []
 
     def samples(self) -> list[Sample]:
-        """After the warm-up."""
+        """Return the inferences after the warm-up."""
         return [
             Sample(s.latencies_ns[n], s.capture, s.indexes[n], s.inputs[n])
             for s in self.sessions
@@ -466,7 +466,7 @@ class RunStats:
 
     @property
     def typical_inference(self) -> Totals | None:
-        """Of the inferences that are kept apart, the one that is nearest to the typical latency."""
+        """Of the inferences that were kept whole, the one nearest to the typical latency."""
         if self.kind is not Kind.LISTED or self.has_fuller_average:
             return None
         first = (totals for session in self.sessions for totals, _ in self._after_warm_up(session))
@@ -474,7 +474,7 @@ class RunStats:
         return nearest if nearest and nearest.latency_ns in self.latencies_ns else None
 
     def to_bytes(self) -> bytes:
-        """A stored format: a new field, here or in a class inside, needs a default."""
+        """Serialise for the history. This is a stored format, so any new field needs a default."""
         samples = [(sample.latency_ns, sample.input) for sample in self.samples()]
         for phase in Phase:
             self._sum_steady(phase, samples)

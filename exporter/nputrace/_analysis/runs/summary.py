@@ -110,7 +110,10 @@ class NodeTime:
 
 @dataclass(frozen=True, slots=True)
 class Breakdown:
-    """Means per inference. Shares are None where `time_ns` is not that of all the work."""
+    """Where the time of the mean inference goes.
+
+    Shares are None where `time_ns` is not that of all the work.
+    """
 
     inferences: int | None
     timing: Timing
@@ -207,7 +210,7 @@ class Summary(Description):
 def summarise(
     run: RunStats, budgets_ms: Mapping[str, float] | None = None, sum_repeated: bool = True
 ) -> Summary:
-    """`budgets_ms` is by statistic, as in `Gates`. `sum_repeated` applies to the modules."""
+    """Summarise a run. `budgets_ms` is by statistic, and `sum_repeated` sums repeated modules."""
     own = _breakdown(run, sum_repeated)
     separate = _separate_breakdown(run, sum_repeated) if run.separate_pass.inferences else None
     return Summary(
@@ -410,7 +413,7 @@ def _means(
 
 
 def places_of(ops: Sequence[Operator]) -> dict[Operator, str | None]:
-    """What tells each op from the others of its name."""
+    """Return, for each op, the label that tells it from other ops of the same name."""
     repeated = {(key.name, key.place) for key in ops if key.occurrence == 2}
     return {
         key: f"{key.place or ''} #{key.occurrence}".strip()
@@ -421,7 +424,7 @@ def places_of(ops: Sequence[Operator]) -> dict[Operator, str | None]:
 
 
 def _as_tree(levels: Mapping[Path, Figure]) -> list[tuple[Path, Figure]]:
-    """A level that only later inferences have still comes under its parent."""
+    """Sort levels so that each follows its parent, even if only later inferences have it."""
     rank = {path: number for number, path in enumerate(levels)}
     paths = sorted(filter(None, levels), key=lambda p: [rank[p[: n + 1]] for n in range(len(p))])
     return [(path, levels[path]) for path in paths]

@@ -48,7 +48,10 @@ def _inline(words: Words) -> str:
 
 
 def _code(name: str) -> str:
-    """Escapes would not do: GitHub finds mentions, links and emoji in text after undoing them."""
+    """Put a name in a code span.
+
+    GitHub would still find mentions, links and emoji in escaped text.
+    """
     text = plain(name) or " "
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{fence} {text} {fence}" if len(fence) > 1 else f"`{text}`"

@@ -54,7 +54,10 @@ def _wrapped(words: Words, console: Console, style: str = "", indent: int = 0) -
 
 
 def _text_table(table: ReportTable, width: int) -> rich_table.Table:
-    """Only names give way to a narrow terminal, and they lose their middles, which say least."""
+    """Build a table that fits the terminal.
+
+    Only names are shortened, by cutting out their middles.
+    """
     columns = zip(table.headers, *(row.cells for row in table.rows), strict=True)
     room = width - sum(max(map(cell_len, column)) + _GAP_CELLS for column in columns)
     grid = rich_table.Table(box=None, pad_edge=False, header_style="bold")

@@ -14,7 +14,10 @@ _MOE_EXCHANGES = "Moe(?:Distribute|LowLatency)(?:Dispatch|Combine)"
 
 
 def _ratios(units: str) -> tuple[str, ...]:
-    """Each generation names its counters differently, and mixed cores have two sets."""
+    """Return all names of these units' ratios.
+
+    Generations differ, and mixed cores have two sets.
+    """
     forms = ("{}", "{}_exe", "aic_{}", "aiv_{}")
     return tuple(f"npu.ascend.{form.format(u)}_ratio" for u in units.split() for form in forms)
 

@@ -5,7 +5,7 @@ from nputrace._model.records import Op, Schedule
 
 
 def _is_kernel(op: Op) -> bool:
-    """A node's own times are the host's."""
+    """Whether an op is a kernel on the device. A node's own times are the host's."""
     return op.schedule is Schedule.QUEUED
 
 
