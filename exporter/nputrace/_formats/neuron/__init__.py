@@ -1,4 +1,4 @@
-"""MediaTek Neuron Runtime Profiler. docs/formats/neuron.md describes the layouts."""
+"""Read the output of MediaTek's Neuron Runtime Profiler. docs/formats/neuron.md describes it."""
 
 from nputrace._formats.interface import Format, Layout, deferred
 from nputrace._formats.neuron.hints import HINTS

@@ -26,7 +26,7 @@ def check(report: NeuronReport, diagnostics: Diagnostics) -> bool:
 
 
 def _missing_lines(report: NeuronReport) -> Iterator[tuple[str, int]]:
-    """Signs of missing lines, the most telling first."""
+    """Yield a cause and a line for each sign that lines are missing, the clearest sign first."""
     for table in report.tables:
         if table.cut_row:
             yield "the report ends in the middle of a row", table.cut_row
@@ -46,12 +46,11 @@ def _missing_lines(report: NeuronReport) -> Iterator[tuple[str, int]]:
     # Neuron 7 opens with the initial status, has timestamps, and gives every step a history.
     if any(table.is_excerpt for table in report.tables):
         return
-    if report.tables[0].opens_report or any(
-        row.timestamp_ns is not None for _, row in report.histories()
-    ):
+    has_timestamps = (row.timestamp_ns is not None for _, row in report.histories())
+    if report.tables[0].opens_report or any(has_timestamps):
         listed_steps = {(t.title, b.step) for t in report.tables for b in t.groups}
         for table, group in report.history_groups():
-            rows = islice(group.rows, 1 if group.step else None)  # a step's rows all name it
+            rows = islice(group.rows, 1 if group.step else None)  # under a heading, all are alike
             listed_steps.update((table.title, row.description) for row in rows)
         for table, row in report.summaries():
             expected = row.calls and role_of(table, row) is not Role.SETUP and table.op_core is None
@@ -65,9 +64,8 @@ def _check_total(table: StepTable, diagnostics: Diagnostics) -> None:
     rows = table.rows
     sum_ns, total_ns = sum(row.time_ns for row in rows), table.total.time_ns
     if abs(sum_ns - total_ns) > _ROUNDING_NS * (len(rows) + 1):
-        diagnostics.warn(
-            Code.INCONSISTENT,
-            f"the rows add up to {sum_ns / 1e6:.3f} ms, but their Total is {total_ns / 1e6:.3f} ms",
-            "the rows were kept as printed; check whether the table was edited or lost a line",
-            table.total.line,
+        cause = (
+            f"the rows add up to {sum_ns / 1e6:.3f} ms, but their Total is {total_ns / 1e6:.3f} ms"
         )
+        remedy = "the rows were kept as printed; check whether the table was edited or lost a line"
+        diagnostics.warn(Code.INCONSISTENT, cause, remedy, table.total.line)

@@ -1,4 +1,4 @@
-"""From device figures to subgraph, core and op spans.
+"""Build the subgraph, core and op spans from the times that the device's tables give.
 
 Levels 2, 3 and 4 measure the same work from further and further in, so they nest and are never
 added up. Cores run side by side.
@@ -6,14 +6,12 @@ added up. Cores run side by side.
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from typing import TypeVar
 
 from nputrace._formats.neuron.steps import StepTime
 from nputrace._model import attributes as attr
 from nputrace._model.records import Attributes, Schedule, Span, Tier, Value, shared_op
 
 _MEASURES = {2: "call", 3: "driver", 4: "IP"}
-_Key = TypeVar("_Key", bound=Hashable)
 
 
 def subgraph_spans(figures: Sequence[StepTime]) -> list[Span]:
@@ -26,11 +24,11 @@ def subgraph_spans(figures: Sequence[StepTime]) -> list[Span]:
 
 
 def _by_run(
-    figures: Sequence[StepTime], name: Callable[[StepTime], _Key], ops_repeat: bool = False
+    figures: Sequence[StepTime], name: Callable[[StepTime], Hashable], ops_repeat: bool = False
 ) -> list[list[StepTime]]:
     """Group figures by name. A table's second row for a name belongs to a second run of it."""
-    seen: Counter[tuple[object, ...]] = Counter()
-    runs: dict[tuple[_Key, int], list[StepTime]] = defaultdict(list)
+    seen: Counter[Hashable] = Counter()
+    runs: dict[Hashable, list[StepTime]] = defaultdict(list)
     for figure in figures:
         row = (name(figure), figure.table.title, figure.step.core)
         if ops_repeat and figure.step.locations:
@@ -63,11 +61,11 @@ def _subgraph(figures: list[StepTime]) -> Span:
     if any(f.table.is_multicore for f in figures) and levels and levels[-1].table.level == 4:
         hardware = levels.pop()
     spans = [
-        f.span(
-            f"{device} {_MEASURES[f.table.level]}", Tier.SUBGRAPH, lane=device, attributes=identity
-        )
-        for f in levels
-    ] or [Span(shared_op(device, Tier.SUBGRAPH, lane=device, attributes=identity), None)]
+        figure.span(f"{device} {_MEASURES[figure.table.level]}", Tier.SUBGRAPH, identity, device)
+        for figure in levels
+    ]
+    if not spans:
+        spans = [Span(shared_op(device, Tier.SUBGRAPH, lane=device, attributes=identity), None)]
     if hardware:
         spans[0].annotate({"npu.neuron.ip_time_ns": hardware.duration_ns})
     return _nest_in_turn(spans, inner)
@@ -77,19 +75,15 @@ def _core(core: int, figures: list[StepTime], device: str, subgraph: Attributes)
     name, lane = f"core{core}", f"{device} core{core}"
     identity = {**subgraph, attr.CORE_ID: core}
     ops = [f for f in figures if f.step.locations]
-
-    def span(figure: StepTime, name: str) -> Span:
-        return figure.span(
-            name, Tier.CORE, lane=lane, schedule=Schedule.PARALLEL, attributes=identity
-        )
-
     levels = _by_level([f for f in figures if not f.step.locations])
-    spans = [span(f, f"{name} {_MEASURES[f.table.level]}") for f in levels]
+    spans = [
+        f.span(f"{name} {_MEASURES[f.table.level]}", Tier.CORE, identity, lane) for f in levels
+    ]
     total = _op_total(ops)
     if total and spans:
         spans[-1].annotate({"npu.neuron.op_total_ns": total.duration_ns})
     elif total:
-        spans = [span(total, name)]
+        spans = [total.span(name, Tier.CORE, identity, lane)]
     elif not spans:
         op = shared_op(name, Tier.CORE, lane=lane, schedule=Schedule.PARALLEL, attributes=identity)
         spans = [Span(op, None)]
@@ -97,7 +91,7 @@ def _core(core: int, figures: list[StepTime], device: str, subgraph: Attributes)
 
 
 def _op_total(ops: list[StepTime]) -> StepTime | None:
-    """The Total of a core's per-op table, if the table is all about these ops' subgraph."""
+    """Return the Total of a core's per-op table, if that table lists exactly these ops."""
     if not ops or not (total := ops[0].table.total) or len(ops[0].table.rows) != len(ops):
         return None
     duration_ns = total.time_ns if total.mean_ns is None else total.mean_ns
@@ -117,8 +111,8 @@ def _op_spans(figures: list[StepTime], device: str) -> list[Span]:
             identity[attr.OP_FUSED] = step.op_types
         if device.upper().startswith("MDLA"):
             identity[attr.OP_FALLBACK] = False
-        outer = run[0].span(op_type or "op", Tier.OP, attributes=identity)
-        inner = [f.span(_MEASURES[f.table.level], Tier.OP, attributes=location) for f in run[1:]]
+        outer = run[0].span(op_type or "op", Tier.OP, identity)
+        inner = [f.span(_MEASURES[f.table.level], Tier.OP, location) for f in run[1:]]
         spans.append(_nest_in_turn([outer, *inner], []))
     return spans
 
@@ -128,6 +122,7 @@ def _by_level(figures: list[StepTime]) -> list[StepTime]:
 
 
 def _nest_in_turn(spans: list[Span], innermost: list[Span]) -> Span:
+    """Put each span inside the one before it, and `innermost` inside the last."""
     for span in reversed(spans):
         span.children, innermost = innermost, [span]
     return spans[0]

@@ -50,7 +50,8 @@ _Details = dict[tuple[int, int, int, int], Attributes]
 
 
 def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
-    if not (text := JsonText(source)).seek(_RESULT):
+    text = JsonText(source)
+    if not text.seek(_RESULT):
         if JsonText(source).seek(_INFO):
             cause = "this is a dla_info.json, which names ops but holds no times"
             raise CaptureError(Code.COMPANION, cause, "convert its execution_result.json")
@@ -74,32 +75,28 @@ def _records(
     dla_id = str(result.get("dlaID", ""))
     details = _find_details(source, dla_id)
     if details is None:
-        diagnostics.warn(
-            Code.MISSING_DETAIL,
-            f"no dla_info.json with the id {dla_id!r} is beside it, so flows have no op indices",
-            "copy that file from the board into the same directory",
-        )
-    root_op = shared_op(
-        "inference",
-        Tier.INFERENCE,
-        Timing.ESTIMATED,
-        attributes={attr.CLOCK_MHZ: clock_mhz, "npu.neuron.dla_id": dla_id},
-    )
+        cause = f"no dla_info.json with the id {dla_id!r} is beside it, so flows have no op indices"
+        remedy = "copy that file from the board into the same directory"
+        diagnostics.warn(Code.MISSING_DETAIL, cause, remedy)
+    about: dict[str, Value] = {attr.CLOCK_MHZ: clock_mhz, "npu.neuron.dla_id": dla_id}
+    root_op = shared_op("inference", Tier.INFERENCE, Timing.ESTIMATED, attributes=about)
     for position, entries in enumerate(_inferences(result["inferences"])):
         subgraphs = [_subgraph(entry, details or {}, clock_mhz, diagnostics) for entry in entries]
         root = Span(root_op, None, children=subgraphs)
         if (vendor_id := entries[0].get("inferenceID")) is not None:
             root.annotate({attr.INFERENCE_ID: str(vendor_id)})
         key = f"{position}.{digest(orjson.dumps(entries, float, orjson.OPT_SORT_KEYS))}"
-        # The companion may still be on its way.
+        # Without its dla_info.json the record is pending, since that file may still arrive.
         yield Record(root, key, pending=None if details is not None else dla_id)
 
 
 def _inferences(entries: Any) -> Iterator[list[Any]]:
-    """An entry is one subgraph's run. Neighbours with one id are one inference."""
-    for vendor_id, group in groupby(entries, lambda entry: entry.get("inferenceID")):
-        runs = list(group)
-        yield from ([run] for run in runs) if vendor_id is None else [runs]
+    """Group subgraph runs by their consecutive inference ids. A run without one stands alone."""
+    for vendor_id, runs in groupby(entries, lambda entry: entry.get("inferenceID")):
+        if vendor_id is None:
+            yield from ([run] for run in runs)
+        else:
+            yield list(runs)
 
 
 def _subgraph(entry: Any, details: _Details, clock_mhz: float, diagnostics: Diagnostics) -> Span:
@@ -123,9 +120,9 @@ def _subgraph(entry: Any, details: _Details, clock_mhz: float, diagnostics: Diag
             for event in flow["pmu"].get("events", ()):
                 counters[f"npu.neuron.pmu.{_count(event['event'])}"] = _count(event["value"])
             # Converting the ends, not the differences, keeps rounding from adding up.
-            length_ns = cycles_to_ns(end, clock_mhz) - cycles_to_ns(cycles, clock_mhz)
+            duration_ns = cycles_to_ns(end, clock_mhz) - cycles_to_ns(cycles, clock_mhz)
             op = shared_op("flow", Tier.OP, Timing.ESTIMATED, attributes=constant)
-            flows.append(Span(op, length_ns, attributes=counters))
+            flows.append(Span(op, duration_ns, attributes=counters))
             cycles = end
         op = shared_op(
             f"core{core}",
@@ -147,7 +144,10 @@ def _count(value: object) -> int:
 
 
 def _find_details(source: Source, dla_id: str) -> _Details | None:
-    """Read the neighbour that has this id: the likeliest by its name, or one of the nearest."""
+    """Return the details in the dla_info.json that has this id, or None if none is found.
+
+    Files whose names contain `dla_info` are tried first, and then those whose names sort nearest.
+    """
     twin = source.path.name.replace("execution_result", "dla_info") if source.path else ""
     likely = nearest_siblings(source, "dla_info", _CANDIDATES, near=twin)
     for path in dict.fromkeys([*likely, *nearest_siblings(source, "", _CANDIDATES)]):
@@ -160,7 +160,8 @@ def _find_details(source: Source, dla_id: str) -> _Details | None:
 def _read_details(path: Path, dla_id: str) -> _Details | None:
     try:
         with open_file(path) as source:
-            if '"graphs"' not in source.head() or not (text := JsonText(source)).seek(_INFO):
+            text = JsonText(source)
+            if '"graphs"' not in source.head() or not text.seek(_INFO):
                 return None
             info = text.value()
         return dict(_flow_details(info)) if info["id"] == dla_id else None

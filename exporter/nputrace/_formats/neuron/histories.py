@@ -38,17 +38,17 @@ def join(report: NeuronReport) -> tuple[list[ListedInference], list[StepRow]]:
         if figure.role is Role.INFERENCE:
             listed.append(ListedInference(figure))
         else:
-            series[table.title, row.description, row.graph].append(figure)
+            series[*figure.key, row.graph].append(figure)
 
-    index = _Index(listed, report.inference_count() or len(listed))
+    index = _InferenceIndex(listed, report.inference_count() or len(listed))
     summed_calls = {(table.title, row.description): row.calls for table, row in report.summaries()}
     graphs = Counter(key[:2] for key in series)
     unassigned = []
     for key, figures in series.items():
         last_order = max(figure.row.order or 0 for figure in figures)
         calls = max(last_order + 1, index.count)
-        # A summary counts the calls of all graphs together. Rows that repeat a number show
-        # that the number is the inference's.
+        # The summary's count of calls is no use if it covers several graphs. Nor is it if rows
+        # repeat a number, which then counts inferences and not calls.
         numbers_calls = len({figure.row.order for figure in figures}) == len(figures)
         if graphs[key[:2]] == 1 and numbers_calls:
             calls = summed_calls.get(key[:2]) or calls
@@ -60,14 +60,15 @@ def join(report: NeuronReport) -> tuple[list[ListedInference], list[StepRow]]:
     return listed, unassigned
 
 
-class _Index:
+class _InferenceIndex:
+    """Finds the inference that a history row belongs to, by its number or by its timestamp."""
+
     def __init__(self, listed: list[ListedInference], count: int) -> None:
         self.count = count
         self._by_order = {inference.figure.row.order: inference for inference in listed}
-        timed = [(i.figure.start_ns, i) for i in listed if i.figure.start_ns is not None]
-        timed.sort(key=lambda pair: pair[0])
-        self._starts_ns = [start_ns for start_ns, _ in timed]
-        self._by_time = [inference for _, inference in timed]
+        self._by_time = [inference for inference in listed if inference.figure.start_ns is not None]
+        self._by_time.sort(key=lambda inference: inference.figure.start_ns or 0)
+        self._starts_ns = [inference.figure.start_ns or 0 for inference in self._by_time]
 
     def owner(self, figure: StepTime, calls: int) -> ListedInference | None:
         order, time_ns = figure.row.order, figure.row.timestamp_ns
@@ -79,7 +80,7 @@ class _Index:
         one_each = by_number if calls == self.count else None
         if figure.role is Role.BINDING:
             return one_each or self._following(time_ns)
-        # Numbers settle it where inferences touch or overlap.
+        # Where inferences touch or overlap, the row's number decides between them.
         if by_number and by_number.contains(time_ns):
             return by_number
         position = bisect_right(self._starts_ns, time_ns) - 1

@@ -1,4 +1,4 @@
-"""Read Neuron logs: a record for set-up, each listed inference, and what only summaries hold."""
+"""Read a Neuron log into records: the set-up, each listed inference, and a summary of the rest."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -27,7 +27,7 @@ _SILENT_LINES = 50_000
 def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Resumable:
     remembered: Counter[str] = Counter(source.start.state or {})
     seen = remembered.copy()
-    untimed: list[str] = []  # only these can come again, in later runs with the same figures
+    untimed: list[str] = []  # identities without a timestamp, which a later report may repeat
 
     def to_records(report: NeuronReport, is_open: bool) -> Iterator[Record]:
         identity = _identity(report)
@@ -56,7 +56,10 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Resuma
 
 
 def _identity(report: NeuronReport) -> str:
-    """Taken from the top of the report, so that it holds while the rest is still arriving."""
+    """Return a report's first timestamp, or else a digest of its first table.
+
+    Both are near the top, so the identity stays the same while the rest of the report arrives.
+    """
     for _, row in report.histories():
         if row.timestamp_ns is not None:
             return str(row.timestamp_ns)
@@ -71,12 +74,9 @@ def _records(report: NeuronReport, diagnostics: Diagnostics) -> Iterator[Record]
     listed, unassigned = ([], []) if columns else join(report)
     elided = any(table.elided for table in report.tables if not table.is_summary)
     if unassigned and whole and not elided:
-        diagnostics.warn(
-            Code.INCONSISTENT,
-            f"{len(unassigned)} history rows belong to no listed inference",
-            "their time shows only in the averaged spans",
-            unassigned[0].line,
-        )
+        cause = f"{len(unassigned)} history rows belong to no listed inference"
+        remedy = "their time shows only in the averaged spans"
+        diagnostics.warn(Code.INCONSISTENT, cause, remedy, unassigned[0].line)
 
     if setup:
         root = Span(shared_op("setup", Tier.SETUP), None, children=[setup_span(f) for f in setup])
@@ -85,13 +85,13 @@ def _records(report: NeuronReport, diagnostics: Diagnostics) -> Iterator[Record]
     if columns:
         for position, (inference, children) in enumerate(columns.inferences()):
             yield _listed_record(inference, position, children)
-        if any((f.table.title, f.row.description) not in columns.listed for f in unlisted):
+        if any(figure.key not in columns.listed for figure in unlisted):
             yield Record(_summary_root(report, means, Tier.SUMMARY, count), "summary")
         return
     if count == 1 and len(listed) == 1:
         # The summary of a single inference is that inference's own figure, not an average.
-        calls = {(f.table.title, f.row.description) for f in listed[0].parts}
-        listed[0].parts += [f for f in unlisted if (f.table.title, f.row.description) not in calls]
+        calls = {f.key for f in listed[0].parts}
+        listed[0].parts += [f for f in unlisted if f.key not in calls]
         unlisted = []
     for position, inference in enumerate(listed):
         yield _listed_record(inference, position, inference_children(inference.parts))
@@ -108,7 +108,7 @@ def _records(report: NeuronReport, diagnostics: Diagnostics) -> Iterator[Record]
 def _summary_figures(
     report: NeuronReport, count: int | None
 ) -> tuple[list[StepTime], list[StepTime]]:
-    """The one-off steps, and the others with their time per inference."""
+    """Return the summaries' set-up steps, and their other steps with the mean per inference."""
     setup, means = [], []
     for table, row in report.summaries():
         several_calls = (row.calls or 1) > 1
@@ -120,13 +120,9 @@ def _summary_figures(
 
 
 def _unlisted_rows(means: list[StepTime], listed: list[ListedInference]) -> list[StepTime]:
-    """The summary rows that count more calls than the listed inferences hold."""
-    calls = Counter(
-        (figure.table.title, figure.row.description)
-        for inference in listed
-        for figure in (inference.figure, *inference.parts)
-    )
-    return [f for f in means if calls[f.table.title, f.row.description] < (f.row.calls or 0)]
+    """Return the summary rows that count more calls than the listed inferences hold."""
+    calls = Counter(f.key for inference in listed for f in (inference.figure, *inference.parts))
+    return [figure for figure in means if calls[figure.key] < (figure.row.calls or 0)]
 
 
 def _listed_record(inference: ListedInference, position: int, children: Iterable[Span]) -> Record:
@@ -149,9 +145,9 @@ def _summary_root(
     else:
         # Without level 1, the totals of level 2 are the outermost figure.
         totals = [t.total for t in report.tables if t.total and t.level == 2 and not t.is_setup]
-        length_ns = sum(total.mean_ns or 0 for total in totals) if totals else None
+        duration_ns = sum(total.mean_ns or 0 for total in totals) if totals else None
         timing = Timing.AVERAGED if averaged else Timing.MEASURED
-        root = Span(shared_op(tier.value, tier, timing), length_ns)
+        root = Span(shared_op(tier.value, tier, timing), duration_ns)
     root.children = inference_children(means)
     root.annotate(binding_attributes(means))
     if averaged and count:

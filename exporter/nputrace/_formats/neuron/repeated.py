@@ -1,4 +1,4 @@
-"""A report in which every step runs once in every inference, so that each history is a column."""
+"""Read a report quickly, by columns, if every step in it runs once in every inference."""
 
 from array import array
 from collections.abc import Iterable, Iterator
@@ -35,7 +35,7 @@ class RegularReport:
         self._ip_times = picker(hardware.get(rows.description, -1) for _, rows in steps)
 
     def inferences(self) -> Iterator[tuple[ListedInference, Iterable[Span]]]:
-        """Each has only its bindings as parts. The spans of its other steps come with it."""
+        """Yield each inference, whose only parts are its bindings, and the spans of its steps."""
         for order in range(self._count):
             [root], bindings = _figures([self._root], order), _figures(self._bindings, order)
             yield ListedInference(root, bindings), self._children(order)
@@ -56,6 +56,7 @@ class RegularReport:
 
 
 def regular(report: NeuronReport) -> RegularReport | None:
+    """Return the report as columns, or None if it must be joined row by row."""
     count, by_role = report.inference_count() or 0, {role: list[_Series]() for role in Role}
     calls = {(table.title, row.description): row.calls for table, row in report.summaries()}
     for table, group in report.history_groups():
@@ -71,10 +72,8 @@ def regular(report: NeuronReport) -> RegularReport | None:
     starts_ns = root[1].timestamps_ns
     ends_ns = list(map(add, starts_ns, root[1].times_ns))
     for _, rows in steps:
-        if not (
-            all(map(le, starts_ns, rows.timestamps_ns))
-            and all(map(le, rows.timestamps_ns, ends_ns))
-        ):
+        times_ns = rows.timestamps_ns
+        if not (all(map(le, starts_ns, times_ns)) and all(map(le, times_ns, ends_ns))):
             return None
     return RegularReport(root, by_role[Role.BINDING], steps)
 
@@ -82,6 +81,7 @@ def regular(report: NeuronReport) -> RegularReport | None:
 def _figures(series: list[_Series], order: int) -> list[StepTime]:
     figures = []
     for event, (table, rows) in enumerate(series):
-        (row := rows[order]).event = event
+        row = rows[order]
+        row.event = event
         figures.append(StepTime(table, row, row.time_ns))
     return figures

@@ -37,13 +37,14 @@ class NeuronReport:
         return ((t, group) for t in self.tables if not t.is_summary for group in t.groups)
 
     def inference_count(self) -> int | None:
-        """How many inferences ran, listed or not."""
+        """Return how many inferences ran, including those that no history lists."""
         for table, row in self.summaries():
             if role_of(table, row) is Role.INFERENCE:
                 return row.calls
         return next((t.inferences for t in self.tables if t.inferences is not None), None)
 
     def continues_with(self, table: StepTable) -> bool:
+        """Return whether a table belongs to this report, rather than beginning the next."""
         if table.opens_report:
             return False
         if table.is_setup:  # "Preprocess DLA" comes twice

@@ -33,7 +33,10 @@ def inference_children(figures: Sequence[StepTime]) -> list[Span]:
 
 
 def binding_attributes(figures: Sequence[StepTime]) -> dict[str, Value]:
-    """Setting inputs and outputs precedes the inference, and is no part of its length."""
+    """Return the time and the calls spent setting inputs and outputs, as attributes.
+
+    They are not spans, because they come before the inference and are no part of its duration.
+    """
     sums: dict[str, int] = defaultdict(int)
     for figure in figures:
         if figure.role is Role.BINDING:
@@ -64,9 +67,9 @@ def _running_order(figure: StepTime) -> tuple[int, int, int, int]:
 
 
 def _execute_step_of(work: StepTime, steps: list[StepTime], executes: list[int]) -> int | None:
-    """The position of the Execute step that this device work ran in."""
+    """Return the position of the Execute step that this device work ran in."""
     candidates = [n for n in executes if steps[n].row.graph == work.row.graph] or executes
-    # Levels 3 and 4 are APUSys's, whatever other devices the report has steps for.
+    # Levels 3 and 4 time only the APUSys device, even if the report has steps for other devices.
     candidates = [n for n in candidates if _on_apusys(steps[n])] or candidates
     if (recorded_ns := work.row.timestamp_ns) is not None:
         begun = [n for n in candidates if (steps[n].start_ns or 0) <= recorded_ns]
@@ -81,7 +84,10 @@ def _on_apusys(step: StepTime) -> bool:
 
 
 def _nest(spans: list[Span]) -> list[Span]:
-    """Move a timed step into the one that encloses it, as Transit Execute does Input Preprocess."""
+    """Move each step into the previous one if its times lie within that step's.
+
+    For example, Input Preprocess runs inside Transit Execute.
+    """
     outer: list[Span] = []
     for span in spans:
         if outer and _encloses(outer[-1], span):

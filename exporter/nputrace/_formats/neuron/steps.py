@@ -73,7 +73,7 @@ def role_of(table: StepTable, row: StepRow) -> Role:
 
 @dataclass(frozen=True, slots=True)
 class StepTime:
-    """One row's share of one inference."""
+    """The time that one row of a table contributes to one inference."""
 
     table: StepTable
     row: StepRow
@@ -85,6 +85,11 @@ class StepTime:
         return step_of(self.row.description)
 
     @property
+    def key(self) -> tuple[str, str]:
+        """The title and the description, which a step's summary row and history rows share."""
+        return self.table.title, self.row.description
+
+    @property
     def role(self) -> Role:
         return role_of(self.table, self.row)
 
@@ -94,22 +99,16 @@ class StepTime:
         return self.row.timestamp_ns if self.table.level <= 2 else None
 
     def span(
-        self,
-        name: str,
-        tier: Tier,
-        *,
-        lane: str | None = None,
-        schedule: Schedule = Schedule.SEQUENTIAL,
-        attributes: Attributes | None = None,
+        self, name: str, tier: Tier, identity: Attributes | None = None, lane: str | None = None
     ) -> Span:
-        constant = {**(attributes or {}), "npu.neuron.description": self.row.description}
+        row = self.row
+        constant = {**(identity or {}), "npu.neuron.description": row.description}
         if not self.table.is_setup:
             constant["npu.neuron.level"] = self.table.level
         timing = Timing.AVERAGED if self.averaged else Timing.MEASURED
+        schedule = Schedule.PARALLEL if tier is Tier.CORE else Schedule.SEQUENTIAL
         op = shared_op(name, tier, timing, lane=lane, schedule=schedule, attributes=constant)
-        return Span(
-            op, self.duration_ns, self.start_ns, attributes=self._cells(), event=self.row.event
-        )
+        return Span(op, self.duration_ns, self.start_ns, attributes=self._cells(), event=row.event)
 
     def _cells(self) -> dict[str, Value]:
         row = self.row

@@ -38,7 +38,7 @@ _OP_CORE = re.compile(r"core-(\d{1,9}) per-op")
 _ELISION = re.compile(r"(?:\.\.\.|…)[.…,\s]*")
 _PROMPT = re.compile(r"[$#>`]$")
 _RULE = re.compile(r"-{8,}")
-# Even one whose first cell is damaged.
+# It matches a row even if the row's first cell is damaged.
 _LIKE_A_ROW = re.compile(r"[\d.]+\s*,|[^\s,]*\s*,\s*(?:[\d.]+%|#\d+|-+)\s*,")
 _EMPTY_CELL = re.compile(r"-*|[+-]?(?:nan|inf)\s*%?|n/a", re.IGNORECASE)
 _TIMED_COLUMNS = [
@@ -65,22 +65,22 @@ class StepRow:
     line: int
     description: str
     time_ns: int
-    # Summaries
+    # Only summaries have these.
     calls: int | None = None
     mean_ns: int | None = None  # None for a step that runs once, outside any inference
-    # Histories
+    # Only histories have these.
     order: int | None = None
     graph: int | None = None
     timestamp_ns: int | None = None
     #: The ratio, and any column that this reader does not know.
     other: dict[str, Value] = field(default_factory=dict)
-    #: For `Span.event`.
+    #: Its step's position among the report's histories, which becomes `Span.event`.
     event: int | None = None
 
 
 @dataclass(slots=True)
 class StepHistory:
-    """The plain rows of one step as columns. They are numbered from 0, on consecutive lines."""
+    """The history of one step as columns. Its rows count from 0, and are on consecutive lines."""
 
     first_line: int
     description: str
@@ -123,8 +123,8 @@ class StepTable:
     inferences: int | None = None
     damaged_lines: list[int] = field(default_factory=list)
     cut_row: int | None = None
-    cut_title: int | None = None  # of the table that should have followed
-    #: It has no header, so someone picked its rows out by hand.
+    cut_title: int | None = None  # the line at which the next table's title was cut
+    #: Whether it lacks a header, which means that someone picked its rows out by hand.
     is_excerpt: bool = False
 
     @property
@@ -155,7 +155,7 @@ class StepTable:
 
     @cached_property
     def level(self) -> int:
-        """1 runtime, 2 its steps (also any table that names no level), 3 driver, 4 hardware."""
+        """The table's level: 1 is the runtime, 2 its steps, 3 the driver and 4 the hardware."""
         title = self.title.lower()
         if match := _LEVEL.search(title):
             return min(max(int(match[1]), 1), 4)
@@ -165,7 +165,7 @@ class StepTable:
 
 
 class TableParser:
-    """Takes the lines of one writer. Lines that belong to no table are passed over."""
+    """Parses one writer's lines into tables, and ignores lines that belong to none."""
 
     def __init__(self, diagnostics: Diagnostics) -> None:
         self._diagnostics = diagnostics
@@ -196,12 +196,11 @@ class TableParser:
             pass
         elif title := _TITLE.fullmatch(text):
             finished, self._title = self.finish(), line
-            self._table = StepTable(
-                title[1], title[2].lower() == "summary", line.number, line.number
-            )
+            is_summary = title[2].lower() == "summary"
+            self._table = StepTable(title[1], is_summary, line.number, line.number)
             return finished
         elif _HEADER.fullmatch(text):
-            if not table and "exetimes" in text.lower():  # pasted, so its rows must name it
+            if not table and "exetimes" in text.lower():  # it was pasted without its title
                 self._table = StepTable("", True, line.number, line.number)
             self._open_group(line)
         elif table and (count := _COUNT.fullmatch(line.under(self._title or line))):
@@ -222,10 +221,11 @@ class TableParser:
         return table
 
     def _note_rules(self, line: Line) -> None:
-        """One rule closes a table and a second opens a title, which must then follow.
+        """Record whether the log stops in the title of the next table.
 
-        Buffered output stops anywhere. A last line that is no row was cut if it is a rule of a
-        new length, a header, or what follows a rule at once.
+        One rule closes a table and a second opens a title, which must then follow. Buffered output
+        can stop anywhere. So a last line without a line end was cut if it is a rule of a new
+        length, a header, or the line right after a rule.
         """
         is_rule = not line.text.strip("-")
         if is_rule:
@@ -260,10 +260,10 @@ class TableParser:
         self._diagnostics.warn(Code.DAMAGED, cause, remedy, line)
 
     def _open_group_without_header(self, table: StepTable, row: Line) -> None:
-        """`grep` drops a header along with the rules. The shape of a row shows its columns."""
-        if table.groups and not table.is_excerpt:
+        """Infer a table's columns from the shape of a row, since `grep` may drop the header."""
+        if (table.groups and not table.is_excerpt) or "," not in row.text:
             return
-        for shape, columns in _ROW_SHAPES if "," in row.text else ():
+        for shape, columns in _ROW_SHAPES:
             if ("ExeTimes" in columns) == table.is_summary and shape.match(row.text):
                 self._group = RowGroup(row.number, columns.split(), None, None)
                 table.groups.append(self._group)
@@ -279,7 +279,8 @@ class TableParser:
         row = _parse_row(group, line)
         is_total = row is not None and table.is_summary and row.description.lower() == "total"
         ratio = row.other.get("ratio_percent") if row else None
-        if row and is_total and not (isinstance(ratio, float) and ratio < 99):  # a step's name
+        # A step may be called Total too, but then its ratio is below 100%.
+        if row and is_total and not (isinstance(ratio, float) and ratio < 99):
             table.total, self._group = row, None
         elif not line.whole and not (row and (group.step or table.is_multicore)):
             table.cut_row = line.number  # nothing shows that the description is whole
@@ -294,7 +295,10 @@ class TableParser:
 
 
 def _name_by_rows(table: StepTable) -> bool:
-    """Only levels 1 and 2 have rows of their own. Driver times and IP times look alike."""
+    """Give a pasted table its title from its rows, and return whether that was possible.
+
+    Only levels 1 and 2 have rows that identify them. Driver times and IP times look alike.
+    """
     descriptions = [row.description.lower() for row in table.rows]
     if "inference" in descriptions:
         table.title = "Runtime Status (LEVEL 1)"
@@ -304,7 +308,7 @@ def _name_by_rows(table: StepTable) -> bool:
 
 
 def _take_history(group: RowGroup, header: Line) -> StepHistory | None:
-    """Consume the rows up to the next rule at once, if all are plain."""
+    """Consume a history's rows at once, up to the next rule, unless any needs the row parser."""
     if not (header.ahead and group.step and "," not in group.step):
         return None
     if [column.lower() for column in group.columns] not in _TIMED_COLUMNS:
