@@ -1,4 +1,4 @@
-"""Qualcomm's QNN. docs/formats/qnn.md describes the layouts and the mapping."""
+"""Read the profiles of Qualcomm's QNN, which docs/formats/qnn.md describes."""
 
 import re
 
@@ -11,7 +11,7 @@ _LABEL = re.compile(rb"\((?:execute|finalize|load binary|deinit)\) time\0")
 
 
 def _refuse_raw_log(source: Source) -> None:
-    """The binary layout is not published, so this goes by its events' labels or by its name."""
+    """Refuse QNN's binary log. Its layout is unpublished, so go by its labels or its name."""
     name = source.path.name if source.path else ""
     if not source.is_binary() or source.head().startswith(("\x7fELF", "MZ")):
         return

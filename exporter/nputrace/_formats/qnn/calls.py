@@ -10,7 +10,7 @@ from functools import lru_cache
 from itertools import pairwise
 from math import inf
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from nputrace._formats.common.console_log import ReportParser
 from nputrace._formats.common.names import short_name
@@ -19,7 +19,7 @@ from nputrace._input.limits import check_spans
 from nputrace._input.values import shares_ns, snake_case, typed
 from nputrace._model import attributes as attr
 from nputrace._model.columns import Column
-from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.diagnostics import Code
 from nputrace._model.identity import digest, digest_of_times
 from nputrace._model.records import (
     Op,
@@ -36,7 +36,7 @@ from nputrace._model.trees import leaves
 
 PREFIX = "npu.qnn"
 EXECUTE, NETRUN = "execute", "NetRun"
-#: Of the DSP's timer.
+#: The frequency of the DSP's timer.
 TICK_MHZ = 19.2
 
 _LEVEL = re.compile(r"(QNN|RPC|QNN accelerator|Accelerator) \(([\w -]+)\) time", re.IGNORECASE)
@@ -52,7 +52,7 @@ _GRAPH = re.compile(r"Graph (\d{1,9}): ?(.+)")
 
 
 class TimeLevel(NamedTuple):
-    """They sort from the outermost in."""
+    """Which of a call's nested timers a row reports. Levels sort from the outermost inwards."""
 
     depth: int
     excludes_waiting: bool
@@ -85,10 +85,10 @@ class Call:
     line: int
     #: Such as `execute` or `finalize`. None until a row says.
     phase: str | None = None
-    #: The label and the length of the application's own call, which holds all the rest.
+    #: The label and the duration of the application's own call, which holds all the rest.
     caller: tuple[str, int] | None = None
     events: list[CallEvent] = field(default_factory=list)
-    #: Of the events that are no sub-events.
+    #: The labels of the events that are not sub-events.
     labels: set[str] = field(default_factory=set)
     attributes: dict[str, Value] = field(default_factory=dict)
     #: What the linting level adds to the ops, by attribute and by the op's position.
@@ -107,7 +107,7 @@ class Call:
             self.attributes |= {f"{PREFIX}.graph": graph[2], f"{PREFIX}.graph_index": int(graph[1])}
 
     def add_detail(self, label: str, cell: str) -> None:
-        """Of the latest op: cycles that it waited or overlapped, its units, or an overlapped op."""
+        """Add a linting row to the latest op: its waits, its units, or an op that it overlapped."""
         if not self.ops or not (label or cell):
             return
         name, value = f"{PREFIX}.{snake_case(label)}", typed(cell)
@@ -120,7 +120,7 @@ class Call:
             column[self.ops - 1] = f"{column.get(self.ops - 1, '')} {label}".lstrip()
 
     def lacks_its_outermost_level(self) -> bool:
-        """The HTP backend prints that one last."""
+        """Return whether QNN's own time is missing. The HTP prints it last, so the call was cut."""
         depths = [level.depth for event in self.events if (level := event.level)]
         return bool(depths) and min(depths) > 0
 
@@ -128,9 +128,7 @@ class Call:
 class CallParser(ReportParser):
     """Collects one call's events, for both the CSV and the text."""
 
-    def __init__(self, memory: dict[str, Any], diagnostics: Diagnostics) -> None:
-        super().__init__(memory, diagnostics)
-        self.call: Call | None = None
+    call: Call | None = None
 
     def begin(self, line: int) -> Call:
         self.began, self.call = line, Call(line)
@@ -160,7 +158,10 @@ class CallParser(ReportParser):
             self.warn_of_cut(cause, call.line)
 
     def _mark_step_of_init(self, call: Call) -> None:
-        """qnn-net-run composes and finalizes the graphs during its init, and lists them again."""
+        """Mark a call whose time qnn-net-run's `init` already includes.
+
+        That tool composes and finalizes the graphs during `init`, and then lists both again.
+        """
         if call.caller and call.by_viewer:
             if call.phase == "init":
                 self.memory["init_ns"] = call.caller[1]
@@ -189,12 +190,14 @@ def _level(label: str) -> TimeLevel | None:
 
 
 def _build_record(call: Call) -> Record | None:
-    """None if it has no length of time at all."""
+    """Return a call's record, or None if the call has no duration at all."""
     nested = sorted(((level, e) for e in call.events if (level := e.level)), key=itemgetter(0))
     levels = [(event.label, event.value * 1000) for _, event in nested]
-    # Without its outermost level, a call that was cut has no length of its own.
+    # Without its outermost level, a call that was cut has no duration of its own.
     unknown = not call.caller and call.lacks_its_outermost_level()
-    if not (levels := [*filter(None, [call.caller]), *levels]):
+    if call.caller:
+        levels.insert(0, call.caller)
+    if not levels:
         return None
     root_attributes = call.attributes | {
         f"{PREFIX}.{_with_unit(event)}": event.value
@@ -204,7 +207,7 @@ def _build_record(call: Call) -> Record | None:
     root_attributes |= _corrected_waits(call)
     phase = call.phase or (nested[0][0].phase if nested else EXECUTE)
     timing = Timing.AVERAGED if call.is_average and phase == EXECUTE else Timing.PLACED
-    spans = [Span(shared_op(label, Tier.LEVEL, timing), length_ns) for label, length_ns in levels]
+    spans = [Span(shared_op(label, Tier.LEVEL, timing), time_ns) for label, time_ns in levels]
     for outer, inner in pairwise(spans):
         outer.children = [inner]
     if phase == EXECUTE:
@@ -231,7 +234,11 @@ def _build_record(call: Call) -> Record | None:
 
 
 def _corrected_waits(call: Call) -> dict[str, Value]:
-    """The HTP labels these as microseconds, but counts ticks. That shows when they do not fit."""
+    """Return the waits for VTCM and for power in microseconds, if they were printed in ticks.
+
+    The HTP labels them as microseconds. They must be ticks if they exceed the accelerator's whole
+    wait.
+    """
     printed = {e.label: e.value for e in call.events if e.unit == "us" and not e.is_sub_event}
     waits = {label: printed[label] for label in _WAITS if label in printed}
     waited_us = printed.get("Accelerator (execute) time", inf)
@@ -256,9 +263,14 @@ def _steps(call: Call, timing: Timing) -> list[Span]:
 
 
 def _graph(call: Call, innermost_ns: int, timing: Timing) -> Iterable[Span]:
-    """Cycles add up parallel units, so they are only shares of the time, at any clock."""
+    """Return the spans of a call's ops, inside a span for the graph if that has a name.
+
+    An op's cycles add up units that work in parallel, so no clock can turn them into time. They
+    only decide its share of the innermost level.
+    """
     inner = [event for event in call.events if event.is_sub_event]
     counted = [event for event in inner if event.unit == "cycles"]
+    ops: Iterable[Span]
     if counted or call.repeated:
         cycles, kinds = [event.value for event in counted], list(map(_counted_op, counted))
         if repeated := call.repeated:
@@ -270,12 +282,10 @@ def _graph(call: Call, innermost_ns: int, timing: Timing) -> Iterable[Span]:
         for name, column in call.details.items():
             counters[name] = list(map(column.get, range(len(cycles))))
         ops = leaves(kinds, shares, counters=counters)
-    elif timed := [event for event in inner if event.unit == "us"]:
-        lengths_ns = [event.value * 1000 for event in timed]
-        ops = leaves([_op(event.label, timing, event.extra_cells) for event in timed], lengths_ns)
     else:
-        return []
-    if not (graph := call.attributes.get(f"{PREFIX}.graph")):
+        timed = (event for event in inner if event.unit == "us")
+        ops = [Span(_op(e.label, timing, e.extra_cells), e.value * 1000) for e in timed]
+    if not (ops and (graph := call.attributes.get(f"{PREFIX}.graph"))):
         return ops
     identity = {attr.SUBGRAPH_ID: call.attributes[f"{PREFIX}.graph_index"]}
     return [Span(shared_op(str(graph), Tier.SUBGRAPH, attributes=identity), None, children=ops)]
@@ -291,7 +301,10 @@ def _counted_ops(events: RepeatedTable[CallEvent]) -> list[Op]:
 
 
 def _total_cycles(call: Call, of: str = "") -> int | None:
-    """With linting, the total is of the critical path, and includes the waits between ops."""
+    """Return the accelerator's total cycles, if the call has them.
+
+    With linting, the total is of the critical path, and includes the waits between ops.
+    """
     label = f"accelerator ({of}execute) time (cycles)"
     totals = (e.value for e in call.events if not e.is_sub_event and e.label.lower() == label)
     return next(totals, None)

@@ -52,7 +52,7 @@ class _TraceEvent(NamedTuple):
     name: str
     track: tuple[str, str]
     start: int
-    length: int
+    duration: int
     args: dict[str, Any]
     line: int
 
@@ -62,11 +62,16 @@ def read_run_trace(source: Source, _: Settings, diagnostics: Diagnostics) -> Ite
         return
     if source.path and source.path.name.endswith(_RUN_TRACE_SUFFIX):
         op_trace = source.path.with_name(source.path.name.removesuffix(_RUN_TRACE_SUFFIX) + ".json")
-        source.affects += [op_trace] if op_trace.exists() else []
+        if op_trace.exists():
+            source.affects.append(op_trace)
     text, calls = JsonText(source), dict[tuple[str, str], list[_TraceEvent]]()
     for event in _events(text, {}, diagnostics):
         call = calls.get(event.track)
-        if call and event.name != _INFERENCE and 0 <= event.start - call[0].start < call[0].length:
+        if (
+            call
+            and event.name != _INFERENCE
+            and 0 <= event.start - call[0].start < call[0].duration
+        ):
             call.append(event)
             check_spans(len(call), "record a shorter trace", event.line)
             continue
@@ -87,13 +92,13 @@ def _call_record(events: list[_TraceEvent]) -> Record:
     else:
         root = _timed_span(first, first.name, Tier.SETUP)
     root.children = nest_by_time(_timed_span(stage, stage.name, Tier.LEVEL) for stage in stages)
-    resolution_ns = (root.duration_ns or 0) // 100_000 + 1  # lengths have six digits
+    resolution_ns = (root.duration_ns or 0) // 100_000 + 1  # durations are printed to six digits
     model = str(model) if model else None
     return Record(root, "", "ticks", first.line, model=model, resolution_ns=resolution_ns)
 
 
 def _timed_span(event: _TraceEvent, name: str, tier: Tier) -> Span:
-    duration_ns = cycles_to_ns(event.length, TICK_MHZ)
+    duration_ns = cycles_to_ns(event.duration, TICK_MHZ)
     with suppress(KeyError, ValueError):
         duration_ns = length_ns(event.args.pop("summary_time_us"), "us")
     start_ns, attributes = cycles_to_ns(event.start, TICK_MHZ), dict(flattened(PREFIX, event.args))
@@ -105,10 +110,11 @@ def read_op_trace(source: Source, settings: Settings, diagnostics: Diagnostics) 
         return
     text, unit_types, unique = JsonText(source), dict[str, str](), dict[object, _TraceEvent]()
     for event in _events(text, unit_types, diagnostics):
-        unique.setdefault((event.name, event.track[1], event.start, event.length), event)
+        unique.setdefault((event.name, event.track[1], event.start, event.duration), event)
         check_spans(len(unique), "profile a smaller model", event.line)
     events = sorted(unique.values(), key=lambda event: event.start)
-    if not (events := [event for event in events if "HTP Op Type" in event.args] or events):
+    events = [event for event in events if "HTP Op Type" in event.args] or events
+    if not events:
         return
     given_mhz = settings.clock_mhz or _clock_beside(source, events[0].args.get("Start Cycle"))
     clock_mhz = clock_or_assumed(given_mhz, _ASSUMED_MHZ, diagnostics)
@@ -130,8 +136,8 @@ def _op_span(event: _TraceEvent, clock_mhz: float) -> Span:
     for repeated in ("Description", "Duration (cycles)"):
         args.pop(repeated, None)
     start_ns = cycles_to_ns(event.start, clock_mhz)
-    end_ns = cycles_to_ns(event.start + event.length, clock_mhz)
-    attributes: dict[str, Value] = {attr.CYCLES: event.length, **dict(flattened(PREFIX, args))}
+    end_ns = cycles_to_ns(event.start + event.duration, clock_mhz)
+    attributes: dict[str, Value] = {attr.CYCLES: event.duration, **dict(flattened(PREFIX, args))}
     op = shared_op(name, Tier.OP, Timing.ESTIMATED, attributes=constant)
     return Span(op, end_ns - start_ns, start_ns, attributes=attributes)
 
@@ -143,26 +149,24 @@ def _core_span(unit_type: str, thread: str, ops: list[Span]) -> Span:
 
 
 def _clock_beside(source: Source, start_cycle: object) -> float | None:
-    """The clock of the graph execution in the run trace that this cycle belongs to."""
+    """Return the MHz of the graph execution that includes this cycle, from the run trace."""
     if not source.path:
         return None
     path = source.path.with_name(source.path.stem + _RUN_TRACE_SUFFIX)
-    with (
-        suppress(OSError, CaptureError, KeyError, ValueError),
-        open_file(path, source.others) as run,
-    ):
+    failures = OSError, CaptureError, KeyError, ValueError
+    with suppress(*failures), open_file(path, source.others) as run:
         source.companions.append(path)
         for event in _events(JsonText(run), {}, Diagnostics("")):
             first, last = (integer(event.args[f"stat_{end}_cycles"]) for end in ("start", "end"))
-            if event.name == _GRAPH and event.length and first <= integer(start_cycle) < last:
-                return round((last - first) * TICK_MHZ / event.length, 2)
+            if event.name == _GRAPH and event.duration and first <= integer(start_cycle) < last:
+                return round((last - first) * TICK_MHZ / event.duration, 2)
     return None
 
 
 def _events(
     text: JsonText, unit_types: dict[str, str], diagnostics: Diagnostics
 ) -> Iterator[_TraceEvent]:
-    """The complete events. The type of each thread's unit goes into `unit_types`."""
+    """Yield the trace's complete events, and put the unit type of each thread in `unit_types`."""
     found = False
     for entries in text.arrays(lambda entry: "ph" in entry, diagnostics):
         for entry in entries:
@@ -172,8 +176,8 @@ def _events(
                 unit_types[track[1]] = unit[1]
             elif entry.get("ph") == "X":
                 try:
-                    start, length = (length_ns(entry[key], "ns") for key in ("ts", "dur"))
-                    event = _TraceEvent(str(entry["name"]), track, start, length, args, text.line)
+                    start, duration = (length_ns(entry[key], "ns") for key in ("ts", "dur"))
+                    event = _TraceEvent(str(entry["name"]), track, start, duration, args, text.line)
                 except (KeyError, ValueError):
                     text.warn_of_entry(diagnostics)
                     continue

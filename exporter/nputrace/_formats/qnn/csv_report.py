@@ -89,11 +89,11 @@ class _CsvParser(CallParser):
                 call.repeated = RepeatedOps(call.ops, ops, whole_numbers(",".join(cycles)))
 
     def _headings(self) -> tuple[str, ...]:
-        """The header is written only into a new file, so a rotated one has none."""
+        """Return the file's headings, or the usual ones, since a rotated file has no header."""
         return tuple(self.memory.get("headings", _COLUMNS))
 
     def _cells(self, text: str, delimiter: str) -> tuple[list[str], dict[str, Value]]:
-        """Those of `_COLUMNS`, and any others as attributes."""
+        """Return a row's cells in the order of `_COLUMNS`, and its other cells as attributes."""
         columns, extra = _positions(headings := self._headings())
         row = split_row(text, delimiter, len(headings))
         others = cell_attributes(PREFIX, ((headings[n], row[n]) for n in extra))
@@ -154,7 +154,7 @@ class _CsvParser(CallParser):
 
 @lru_cache(maxsize=8)
 def _positions(headings: tuple[str, ...]) -> tuple[list[int], list[int]]:
-    """Of the known columns, and of any others."""
+    """Return the positions of the known columns, and those of any others."""
     folded = list(map(fold_heading, headings))
     extra_cells = [n for n, heading in enumerate(folded) if heading not in _COLUMNS and headings[n]]
     return list(map(folded.index, _COLUMNS)), extra_cells

@@ -54,8 +54,8 @@ def _inference(htps: list[Any], nodes: list[Any], diagnostics: Diagnostics) -> S
     if 0 < len(nodes) < expected and sum(cycles) < 0.99 * used_cycles:
         cause = f"only {len(nodes)} of {expected} nodes are listed, so the others' time is a gap"
         diagnostics.warn(Code.MISSING_DETAIL, cause, "use the summary as the viewer wrote it")
-    lengths_ns = shares_ns(graph_ns, cycles, max(used_cycles, sum(cycles)))
-    children = [*map(_op, nodes, cycles, lengths_ns), *cores]
+    durations_ns = shares_ns(graph_ns, cycles, max(used_cycles, sum(cycles)))
+    children = [*map(_op, nodes, cycles, durations_ns), *cores]
     if "graph_execute_us" in longest:
         level = shared_op("Graph Execute", Tier.LEVEL, Timing.PLACED)
         children = [Span(level, graph_ns, None, children)]
@@ -68,7 +68,11 @@ def _graph_ns(htp: dict[str, Any]) -> int:
 
 
 def _cores(htp: dict[str, Any], units: list[Any], several: bool) -> Iterator[Span]:
-    """The file gives its timeline both in cycles and in microseconds, and so implies a clock."""
+    """Yield a span for each unit of an HTP.
+
+    The units' times are in cycles. The file gives the graph's duration in both cycles and
+    microseconds, which implies the clock.
+    """
     graph_ns, timeline = _graph_ns(htp), integer(htp["timeline_cycles"]) or 1
     origin = min((integer(unit["start_cycle"]) for unit in units), default=0)
     for unit in units:

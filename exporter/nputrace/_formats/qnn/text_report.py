@@ -20,13 +20,11 @@ the sections in which that library repeats the set-up's figures.
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from nputrace._formats.common.console_log import reader_of
 from nputrace._formats.qnn.calls import EXECUTE, NETRUN, PREFIX, Call, CallEvent, CallParser
 from nputrace._input.lines import Line
 from nputrace._model import attributes as attr
-from nputrace._model.diagnostics import Diagnostics
 from nputrace._model.records import Record, RunStart
 
 _SECTION = re.compile(r"[- ]*(\w[\w -]{0,30}) Stats(?: \((.{1,40})\))?:")
@@ -42,8 +40,7 @@ _EXTREMES = {"Min": attr.MIN_NS, "Max": attr.MAX_NS}
 
 
 class _TextParser(CallParser):
-    def __init__(self, memory: dict[str, Any], diagnostics: Diagnostics) -> None:
-        super().__init__(memory, diagnostics)
+    def reset(self) -> None:
         #: The first line of the call, which has the logger's prefixes and no others.
         self._first: Line | None = None
         #: Averages, one for each graph, that wait for the Min and Max sections.
@@ -117,18 +114,18 @@ class _TextParser(CallParser):
                 call.phase = EXECUTE
                 yield from self.end(cut=False)
 
-    def _on_netrun(self, length_ns: int, line: Line) -> None:
+    def _on_netrun(self, duration_ns: int, line: Line) -> None:
         statistic, graph = self.memory.get("statistic", "Average"), self.memory.get("graph", "")
         if statistic == "Average":
             call = self._begin(line)
-            call.phase, call.caller = self.memory.get("phase"), (NETRUN, length_ns)
+            call.phase, call.caller = self.memory.get("phase"), (NETRUN, duration_ns)
             call.is_average = True
             call.name_graph(graph)
         elif statistic in _EXTREMES:
             for average in self._averages:
                 get = (average.root.attributes or {}).get
                 if graph in ("", f"Graph {get(f'{PREFIX}.graph_index')}: {average.model}"):
-                    average.root.annotate({_EXTREMES[statistic]: length_ns})
+                    average.root.annotate({_EXTREMES[statistic]: duration_ns})
 
 
 read = reader_of(_TextParser)

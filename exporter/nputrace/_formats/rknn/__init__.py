@@ -1,4 +1,4 @@
-"""Rockchip's RKNN. docs/formats/rknn.md describes the layouts and the mapping."""
+"""Read the layer tables of Rockchip's RKNN, which docs/formats/rknn.md describes."""
 
 from nputrace._formats.interface import Format, Layout, deferred
 from nputrace._formats.rknn.hints import HINTS

@@ -13,7 +13,7 @@ from nputrace._input.tables import fold_heading, split_row
 
 _HEADING = re.compile(r"Layer ID|(?:DDR|NPU|Total) Cycles|\w+ (?:Number|Size)\b|\S+", re.IGNORECASE)
 _SHAPE, _DECIMAL = r"[(\\]\S*+", r"\d++(?:[.,]\d++)?+"
-#: By the beginning of a folded heading: its cells' pattern, and whether one may be blank.
+#: Maps the beginning of a folded heading to its cells' pattern, and whether one may be blank.
 _COLUMNS = {
     "layerid": (r"\d{1,9}", False),
     "id": (r"\d{1,9}", False),
@@ -49,12 +49,16 @@ _HEADER_OF_2X = (
 
 class RowPattern(NamedTuple):
     headings: tuple[str, ...]
-    #: For the cells up to the time, and for those after it.
+    #: `first` matches the cells up to the time, and `rest` those after it.
     first: re.Pattern[str]
     rest: re.Pattern[str]
 
     def match(self, text: str) -> dict[str, str] | None:
-        """The cells, by their key in `_COLUMNS` or else by heading. An unknown tail is `rest`."""
+        """Return a row's cells by column, or None if the text is not a row.
+
+        A column is named by its key in `_COLUMNS`, or else by its heading. If the cells after the
+        time do not fit, their text is returned under `rest`.
+        """
         if not (first := self.first.match(f" {text}")):
             return None
         tail = first.string[first.end() :]
@@ -65,7 +69,7 @@ class RowPattern(NamedTuple):
 
 
 def restore_spacing(row: dict[str, str], line: str) -> dict[str, str]:
-    """Give a name of several words the spaces that `single_spaced` took from it."""
+    """Put back the runs of spaces that `single_spaced` removed from a layer's name."""
     if " " in (name := row.get("fullname", "")):
         spelt = re.findall(r"\s+".join(map(re.escape, name.split(" "))), line)
         row["fullname"] = spelt[-1] if spelt else name
@@ -83,7 +87,7 @@ def is_delimited(text: str) -> bool:
 
 @lru_cache(maxsize=16)
 def row_pattern(text: str) -> RowPattern | None:
-    """None for a table without times."""
+    """Return the pattern for the rows under this header, or None if it has no time column."""
     headings, patterns = [], []
     for heading in _HEADING.findall(text)[:40]:
         folded = fold_heading(heading)
@@ -101,9 +105,9 @@ def row_pattern(text: str) -> RowPattern | None:
 
 
 def headerless_pattern(text: str, delimited: bool) -> RowPattern | None:
-    """For a row that shows by itself where its time is.
+    """Return the pattern for a row that has no header, if the row shows where its time is.
 
-    That is the tenth cell of the CSV, and from 1.6 follows the only cell with three counts.
+    In the CSV the time is the tenth cell. From 1.6 it follows the only cell with three counts.
     """
     if delimited and " - Up:" in text:
         pattern = row_pattern(_HEADER_OF_CSV)
@@ -114,7 +118,7 @@ def headerless_pattern(text: str, delimited: bool) -> RowPattern | None:
 
 
 def single_spaced(text: str) -> str:
-    """A line of any kind of table, with one space between its cells."""
+    """Return a line of a text or CSV table with exactly one space between its cells."""
     if delimited := _DELIMITED.match(text):
         cells = split_row(text, delimited[1])
         name = [] if "," in cells[-1] else [cells.pop()]  # it may look like a number

@@ -11,13 +11,12 @@ The logger's times, which only say when a row was printed, are ignored. So are c
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from nputrace._config import Settings
 from nputrace._formats.common.console_log import ReportParser, reader_of
 from nputrace._formats.common.printed_stats import latency_record
 from nputrace._formats.rknn import layer_table, ranking
-from nputrace._formats.rknn.repeated import Repeated, repeated_table
+from nputrace._formats.rknn.repeated import RepeatedFrame, repeated_table
 from nputrace._formats.rknn.spans import PREFIX, LayerRow, by_target, layer_spans
 from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line, lines
@@ -44,7 +43,7 @@ _NAME_WIDTH = 40
 
 
 def decline(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
-    """Converting a model prints the same table, before anything has run."""
+    """Warn of a layer table without times, which the toolkit prints while converting a model."""
     if header := next((line for line in lines(source) if layer_table.is_header(_text(line))), None):
         cause = "this layer table has no times, so it is from converting the model"
         remedy = "run eval_perf() with perf_debug=True, or the application with RKNN_LOG_LEVEL=4"
@@ -61,15 +60,14 @@ def _without_logger(line: Line) -> str:
 
 
 class _RknnParser(ReportParser):
-    def __init__(self, memory: dict[str, Any], diagnostics: Diagnostics) -> None:
-        super().__init__(memory, diagnostics)
+    def reset(self) -> None:
         self._header: layer_table.RowPattern | None = None
         self._rows: list[dict[str, str]] = []
-        #: In place of `_rows`, while the table only repeats an earlier one.
-        self._repeated: Repeated | None = None
+        #: It replaces `_rows` if the table differs from an earlier one only in its numbers.
+        self._repeated: RepeatedFrame | None = None
         self._has_total = self._name_wraps = False
         self._pid: int | None = None
-        #: A frame that lacks some or all of its rows, and waits for its ranking; and those it has.
+        #: A frame that lacks rows and waits for its ranking table, and the rows that it does have.
         self._partial: Record | None = None
         self._listed: list[LayerRow] = []
         self._ranking: ranking.Ranking | None = None
@@ -123,7 +121,7 @@ class _RknnParser(ReportParser):
                 yield from self.feed(line)
 
     def _set_frequencies(self, part: str | None, listed: list[int]) -> None:
-        """Resume points share the memory's values, so these are replaced and never changed."""
+        """Remember a part's frequencies in a new dict, since resume points share the old one."""
         lists = self.memory.get("frequencies", {})
         self.memory.update(frequencies=lists | {part: listed} if part else lists, listing=part)
 
@@ -152,7 +150,7 @@ class _RknnParser(ReportParser):
         if not line.whole and text.endswith(f" {row['time']}"):
             return  # the file may have been cut inside the time
         if self._rows and row.get("id") == self._rows[0].get("id", ""):
-            header = self._header  # of the next frame too, whose own is missing
+            header = self._header  # the next frame has begun without a header of its own
             yield from self.finish()
             self._begin(header, line, self._has_total)
         self._rows.append(layer_table.restore_spacing(row, line.text))
@@ -201,7 +199,7 @@ class _RknnParser(ReportParser):
         self.memory["awaits_ranking"] = False
 
     def _end_excerpt(self) -> Iterator[Record]:
-        """End a frame that lacks rows, with what its ranking says of them."""
+        """End a frame that lacks rows, and fill in their time from its ranking table."""
         if not (self._partial or self._ranking):
             return
         record = self._partial or self._frame(None, [], self.began)
@@ -244,7 +242,7 @@ class _RknnParser(ReportParser):
 
 
 def _layer_id(row: dict[str, str]) -> int:
-    """Someone may have sorted the table by time."""
+    """Return a row's id, which restores the order if someone has sorted the table by time."""
     return int(row.get("id", 0))
 
 

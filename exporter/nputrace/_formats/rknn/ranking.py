@@ -25,7 +25,7 @@ _TOTAL = re.compile(r"Total(?: \d{1,12})* (\d{1,12})")
 @dataclass(slots=True)
 class Ranking:
     targets: list[str]
-    #: By type: its calls, and its microseconds on each target.
+    #: Each op type's calls, and its microseconds on each target.
     calls: Counter[str] = field(default_factory=Counter)
     times_us: dict[str, Counter[str]] = field(default_factory=dict)
     percent: float = 0
@@ -36,7 +36,7 @@ class Ranking:
         return cls(_TARGET.findall(text)) if is_header else None
 
     def add(self, text: str) -> bool:
-        """Return whether the text is a row."""
+        """Add a row, and return whether the text was one."""
         if not (row := _ROW.fullmatch(text)) or len(times := row[3].split()) <= len(self.targets):
             return False
         self.calls[row[1]] = int(row[2])
@@ -48,13 +48,17 @@ class Ranking:
         return self.percent > 100 - 0.01 * (len(self.calls) + 1)
 
     def is_damaged_row(self, text: str) -> bool:
-        """Before 1.6 no total ends it, so once it is whole, what follows is other output."""
+        """Return whether a line that is no valid row should have been one.
+
+        Before 1.6 no total ends the table, so what follows a whole table is other output.
+        """
         return not self.is_whole() and bool(_END_OF_A_ROW.search(text[-60:]))
 
     def spans(self, listed: list[LayerRow]) -> list[Span]:
-        """Take the listed layers off it, and give the rest.
+        """Return a span for each op type's time that the listed layers do not cover.
 
-        A type on two targets has a span for each, and only their calls together are known.
+        A type that ran on two targets has a span for each, and only the sum of their calls is
+        known.
         """
         calls, rest_us = self.calls.copy(), self.times_us
         accelerated = any(times_us["NPU"] for times_us in rest_us.values())

@@ -1,4 +1,4 @@
-"""A layer table in which only the times and the MAC usages differ from an earlier one's."""
+"""Read a layer table quickly if only its times and MAC usages differ from an earlier table."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -20,7 +20,7 @@ _USAGE = r"\d++\.[\d./]++"
 
 
 @dataclass(slots=True)
-class Repeated:
+class RepeatedFrame:
     constants: RepeatedTable[_Row]
     durations_ns: list[int]
     usages: Sequence[str]
@@ -30,9 +30,8 @@ class Repeated:
         return [{"macusage": usage, **row, "time": str(ns // 1000)} for row, ns, usage in rows]
 
     def spans(self) -> Iterable[Span]:
-        usages = [
-            usage if "/" in usage else typed(usage) if usage else None for usage in self.usages
-        ]
+        # A cell with one usage for each core stays text, and is not worth passing to `typed`.
+        usages = [typed(cell) if cell and "/" not in cell else cell or None for cell in self.usages]
         events = Events(self.durations_ns, counters={MAC_USAGE: usages})
         return replay(self.constants, events, self._build, recurs=True)
 
@@ -40,12 +39,12 @@ class Repeated:
         return layer_spans(list(map(LayerRow.of, self.rows())))
 
 
-def repeated_table(header: Line, text: str, pattern: RowPattern) -> Repeated | None:
+def repeated_table(header: Line, text: str, pattern: RowPattern) -> RepeatedFrame | None:
     if not (found := _ROWS.after(header, text, partial(_parse, pattern), pattern.headings)):
         return None
     constants, (times, usages) = found
     check_spans(len(times), "profile a smaller model", header.number)
-    return Repeated(constants, column_to_ns(times, "us"), usages)
+    return RepeatedFrame(constants, column_to_ns(times, "us"), usages)
 
 
 def _parse(pattern: RowPattern, line: str) -> tuple[_Row, tuple[str, ...]] | None:

@@ -1,4 +1,4 @@
-"""Build the spans of a layer table: runs of one target, runs of one set of cores, and ops."""
+"""Build a layer table's spans, with consecutive ops grouped by their target and their cores."""
 
 import re
 from collections.abc import Iterable
@@ -30,7 +30,7 @@ class LayerRow(NamedTuple):
     #: The cells that stay the same from frame to frame.
     constant: tuple[tuple[str, str], ...]
     time_us: int
-    #: Derived from the time, so it varies too.
+    #: The runtime computes it from the time, so it changes from frame to frame too.
     mac_usage: str | None
 
     @classmethod
@@ -62,7 +62,7 @@ def layer_spans(layers: list[LayerRow]) -> Iterable[Span]:
 
 
 def by_target(ops: list[Span]) -> list[Span]:
-    """Put the ranking's totals under their targets, as the listed layers are."""
+    """Group the ranking's ops under a span for each target, as the listed layers are grouped."""
     targets = dict.fromkeys(span.op.lane for span in ops if span.op.lane)
     groups = ((target, [span for span in ops if span.op.lane == target]) for target in targets)
     subgraphs = [Span(_subgraph(target), None, children=spans) for target, spans in groups]
@@ -93,7 +93,7 @@ def _subgraph(target: str) -> Op:
 
 
 def _cores(cores: tuple[int, ...]) -> Op:
-    """One span stands for the set, since the table has each core's share of work but no time."""
+    """Return one op for a set of cores, since the table has their shares but not their times."""
     listed = "+".join(map(str, cores))
     name = f"core{'s' * (len(cores) > 1)} {listed}"
     return shared_op(name, Tier.CORE, attributes={attr.CORE_ID: typed(listed)})

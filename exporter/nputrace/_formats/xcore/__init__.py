@@ -1,4 +1,4 @@
-"""XMOS xcore's `TFLMC_XCORE_PROFILE` output. docs/formats/xcore.md describes it and the mapping."""
+"""Read XMOS xcore's `TFLMC_XCORE_PROFILE` output, which docs/formats/xcore.md describes."""
 
 from nputrace._formats.interface import Format, Layout, deferred
 from nputrace._formats.xcore.hints import HINTS

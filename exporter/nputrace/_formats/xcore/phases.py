@@ -22,12 +22,12 @@ from nputrace._input import limits
 from nputrace._input.lines import Line
 from nputrace._model.diagnostics import Diagnostics
 
-#: Clean node rows in a row, which are taken all at once. Node 0 begins a report, so it is not one.
+#: Consecutive clean node rows, which are read at once. Node 0 is left out, as it begins a report.
 NODE_ROWS = re.compile(
     r"(?:\nnode [1-9]\d{0,8} +OP_[!-~]+ +-?\d{1,10} *$)+", re.ASCII | re.MULTILINE
 )
 
-#: Every item has one of these.
+#: A line without any of these words cannot match `_ITEM`, and is skipped.
 WORDS = re.compile(r"OP_|Profiling|Cumulative|Total|ERROR:|aborted|\[[.\u2026]")
 
 #: About what each row takes by the time that it is exported, and what a new node adds to that.
@@ -65,7 +65,7 @@ class ConvTimes(NamedTuple):
 
 @dataclass(slots=True)
 class PhaseReport:
-    #: Among the reports of the log, by where they begin.
+    #: Its position among the log's reports, in the order in which they begin.
     position: int
     line: int
     last_line: int
@@ -83,7 +83,7 @@ class PhaseReport:
     error: str | None = None
     #: Whether the log ends in it.
     open: bool = False
-    #: The distinct nodes among the first so many rows. They are counted only in a large report.
+    #: The distinct nodes in the first `counted_rows` rows. Only a large report counts them.
     nodes: set[tuple[str, str]] = field(default_factory=set)
     counted_rows: int = 0
 
@@ -101,9 +101,11 @@ class PhaseParser(LogParser[PhaseReport]):
         self._positions, self._diagnostics = positions, diagnostics
 
     def feed(self, line: Line) -> Iterator[PhaseReport]:
-        items = [] if "\n" in line.text else list(_ITEM.finditer(line.text))
-        if "\n" in line.text:
+        if "\n" in line.text:  # a match of NODE_ROWS
+            items = []
             yield from self._take_rows(line)
+        else:
+            items = list(_ITEM.finditer(line.text))
         for match in items:
             kind = match.lastgroup or ""
             # The file may have been cut inside this number. Operator totals are checked later.
@@ -166,7 +168,7 @@ class PhaseParser(LogParser[PhaseReport]):
 
 
 def _ends(report: PhaseReport, kind: str, fields: tuple[str, ...]) -> bool:
-    """Whether an item belongs to a later report, whose opening line may be missing."""
+    """Return whether an item belongs to a later report, whose opening line may be missing."""
     if kind == "node":
         # Loops repeat every index but the first.
         return report.totals is not None or (fields[0] == "0" and report.numbers[:1] == ["0"])

@@ -1,4 +1,8 @@
-"""Read xcore logs. Operator totals are sums of the node rows, not measurements of their own."""
+"""Read an xcore log into records.
+
+A report's totals by operator are only sums of its node rows, so they are used only where rows are
+missing.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -54,8 +58,8 @@ def _records(report: PhaseReport, graph: Graph, diagnostics: Diagnostics) -> Ite
     if not report.ticks and by_operator:
         root = Span(shared_op(name, tier, Timing.AVERAGED), total_ns, children=by_operator)
     else:
-        length_ns = total_ns if rows_missing else None
-        root = Span(shared_op(name, tier), length_ns, children=graph.spans(report))
+        duration_ns = total_ns if rows_missing else None
+        root = Span(shared_op(name, tier), duration_ns, children=graph.spans(report))
     if tier is Tier.INFERENCE:
         root.annotate({attr.BASIS: Basis.OPS.value})  # a printed total is their sum too
     if report.total_ticks is not None:
@@ -78,7 +82,11 @@ def _records(report: PhaseReport, graph: Graph, diagnostics: Diagnostics) -> Ite
 
 
 def _mark_unfinished(record: Record, report: PhaseReport, diagnostics: Diagnostics) -> None:
-    """Only 0.2.0 prints no total. Before 1.4.1, a node that fails just ends the report."""
+    """Mark the record of a report that lacks its total as failed, pending or both.
+
+    A report with its summary may still be whole, since 0.2.0 prints no total. Before 1.4.1, a node
+    that fails just ends the report.
+    """
     phase = report.phase or "invoke"
     if report.totals is None:
         record.error = f"{phase}() stops without its summary: it failed, or the log was cut"
@@ -92,7 +100,10 @@ def _mark_unfinished(record: Record, report: PhaseReport, diagnostics: Diagnosti
 
 
 def _total_ticks(report: PhaseReport) -> int:
-    """It adds up the signed operator totals in 64 bits, so it is short by each that wrapped."""
+    """Return a report's true total.
+
+    The printed total adds up signed operator totals, so it is 2^32 short for each that wrapped.
+    """
     totals = report.totals or []
     if report.total_ticks is None:
         return sum(unwrapped(row.ticks) for row in totals)
@@ -100,17 +111,15 @@ def _total_ticks(report: PhaseReport) -> int:
 
 
 def _summary_is_whole(report: PhaseReport, sums: Counter[str]) -> bool:
-    """Whether the operator totals account for every node row."""
-    printed = {row.operator: row.ticks for row in report.totals or ()}
-    return bool(sums) and all(
-        o in printed and (t - printed[o]) % WRAP == 0 for o, t in sums.items()
-    )
+    """Return whether the operator totals account for every node row."""
+    printed = {row.operator: row.ticks % WRAP for row in report.totals or ()}
+    return bool(sums) and all(printed.get(name) == ticks % WRAP for name, ticks in sums.items())
 
 
 def _rows_missing(
     report: PhaseReport, graph: Graph, sums: Counter[str], diagnostics: Diagnostics
 ) -> bool:
-    """Whether the summary covers more than the node rows do. Other disagreement is a warning."""
+    """Return whether the summary covers nodes that have no row, and warn of any disagreement."""
     # The last row of a log that ends here may have been cut.
     totals = (report.totals or [])[: -1 if report.open else None]
     differing = [row for row in totals if (row.ticks - sums[row.operator]) % WRAP]

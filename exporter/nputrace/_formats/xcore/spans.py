@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import repeat
 from operator import mul
 
-from nputrace._formats.xcore.phases import ConvTimes, OperatorTotal, PhaseReport
+from nputrace._formats.xcore.phases import OperatorTotal, PhaseReport
 from nputrace._input.limits import MAX_SPAN_DEPTH
 from nputrace._model import attributes as attr
 from nputrace._model.records import OP_CACHE_SIZE, Op, Span, Tier, Timing, Value, shared_op
@@ -25,7 +25,7 @@ def unwrapped(ticks: int) -> int:
 
 
 class Graph:
-    """What a report's node rows say apart from their ticks, which is the same in most reports."""
+    """The nodes of a report, without their ticks. Most reports can reuse the previous one's."""
 
     def __init__(self, report: PhaseReport, invoking: bool) -> None:
         self._identity = invoking, report.numbers, report.operators
@@ -41,31 +41,36 @@ class Graph:
         return self._identity == (invoking, report.numbers, report.operators)
 
     def spans(self, report: PhaseReport) -> Iterable[Span]:
-        """The main graph's nodes. A control operator is printed after the nodes that it ran."""
+        """Return the spans of the main graph, with the nodes that a control operator ran in it.
+
+        A control operator is printed after those nodes.
+        """
         if not (self._nests or report.convs or min(report.ticks, default=0) < 0):
             return leaves(self._ops, list(map(mul, report.ticks, repeat(TICK_NS))))
         done: list[tuple[int, int, Span]] = []  # index, depth and span
-        for op, number, ticks in zip(
-            self._ops, map(int, report.numbers), report.ticks, strict=True
-        ):
+        numbers = map(int, report.numbers)
+        for op, number, ticks in zip(self._ops, numbers, report.ticks, strict=True):
             span, depth = _span(op, ticks), 0
             if self._nests and op.name in _CONTROL:
                 first = _first_nested(done, number)
                 depth = max((inner + 1 for _, inner, _ in done[first:]), default=0)
                 if 0 < depth < MAX_SPAN_DEPTH:
-                    # All levels share one start time, so its own figure covers only its last node.
+                    # Each node restarts the one timer, so these ticks cover only the last node.
                     span.children, span.duration_ns = [inner for _, _, inner in done[first:]], None
                     span.op = _op(op.name, number, False, Timing.DERIVED)
                     span.attributes = {"npu.xcore.printed_ticks": ticks}
                     del done[first:]
             if conv := report.convs.get(number):
-                span.annotate(_conv_attributes(conv))
+                span.annotate({f"npu.xcore.conv.{name}": n for name, n in conv._asdict().items()})
             done.append((number, depth, span))
         return [span for _, _, span in done]
 
 
 def _first_nested(done: list[tuple[int, int, Span]], control: int) -> int:
-    """The main graph has the lowest indexes, so what a node ran has higher ones than its own."""
+    """Return the position in `done` of the first node that a control operator ran.
+
+    The main graph has the lowest indexes, so those nodes have higher indexes than the operator.
+    """
     first = len(done)
     while first and done[first - 1][0] > control:
         first -= 1
@@ -96,7 +101,3 @@ def _op(name: str, number: int | None, accelerated: bool, timing: Timing = Timin
     if accelerated and name not in _CONTROL:
         attributes[attr.OP_FALLBACK] = not name.startswith(_OPTIMISED)
     return shared_op(name, Tier.OP, timing, attributes=attributes)
-
-
-def _conv_attributes(conv: ConvTimes) -> dict[str, Value]:
-    return {f"npu.xcore.conv.{name}": value for name, value in conv._asdict().items()}
