@@ -1,4 +1,4 @@
-"""LiteRT, formerly TensorFlow Lite. docs/formats/litert.md describes the layouts."""
+"""Read the profiles of LiteRT (TensorFlow Lite), which docs/formats/litert.md describes."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ from nputrace._model.records import Record
 
 
 def _refuse_protobuf(source: Source) -> None:
-    """Its first field is the model's name or the set-up's profile, and that names this step."""
+    """Refuse the protobuf op profile, known by its first field and by a set-up step's name."""
     if source.stored(0, 1) in b"\x0a\x12" and b"\x0fAllocateTensors" in source.stored(0, 4096):
         cause = "this is LiteRT's op profile as protobuf"
         raise CaptureError(Code.UNSUPPORTED, cause, "run it with --op_profiling_output_mode=csv")

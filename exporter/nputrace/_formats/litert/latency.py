@@ -60,19 +60,22 @@ class PrintedLatency:
 
 
 def spread_attributes(figures: dict[str, str]) -> dict[str, Value]:
-    """Of a line that `FIGURE` has been applied to."""
+    """Return the count and the spread as attributes, given the figures of a `count=` line."""
     spread = {argument: figures.get(name) for name, argument in _ARGUMENTS.items()}
     return printed_stats("us", count=figures.get("count"), first=figures.get("first"), **spread)
 
 
 def parse_latency(line: Line, spread: dict[str, str]) -> PrintedLatency | None:
-    """`spread` is from the latest `count=` line, which counts only if it is of the same runs."""
+    """Return the mean latency that a line prints, or None if it prints none.
+
+    `spread` holds the figures of the latest `count=` line, which are used only if they are of the
+    same runs.
+    """
     # Many programs print such a label, but not with the number of runs.
     if (mean := _FIGURE_MS.search(line.text)) and mean[1] == "avg" and mean[3]:
         figures = spread if spread.get("count") == mean[3] else {"count": mean[3]}
-        return PrintedLatency(
-            length_ns(mean[2], "ms"), spread_attributes(figures), line.number, "ms"
-        )
+        mean_ns = length_ns(mean[2], "ms")
+        return PrintedLatency(mean_ns, spread_attributes(figures), line.number, "ms")
     if not (mean := _MEAN_US.search(line.text)):
         return None
     is_same_run = mean[1] == (spread.get("avg") or spread.get("curr"))

@@ -31,7 +31,7 @@ _WHOLE_NAME = re.compile(r":\d+$|\]$")
 
 
 class Columns(Enum):
-    """The values are the folded headers."""
+    """The layouts that a table can have. Each value is that layout's folded header."""
 
     NODES = "nodetypefirstavgms%cdf%memkbtimescalledname"
     NODES_WITH_START = "nodetypestartfirstavgms%cdf%memkbtimescalledname"
@@ -41,7 +41,7 @@ class Columns(Enum):
 class NodeStats(NamedTuple):
     op_type: str
     name: str
-    #: Of one call.
+    #: The mean duration of one call.
     average_ns: int
     calls: int
     #: Its other cells, by heading.
@@ -75,7 +75,11 @@ class NodeTable:
         return cls(columns, delimiter, line.number, has_notes=folded != columns.value)
 
     def add(self, line: Line) -> bool:
-        """Return whether the line is a row. A cut last line is one only if it ends the table."""
+        """Add a line if it is a row, and return whether it is.
+
+        A last line without a line end may have been cut, so it is kept only if it completes the
+        table.
+        """
         if not (cells := self._cells(line.text)):
             return False
         named = self.columns is Columns.TYPES or _WHOLE_NAME.search(cells[-1])
@@ -91,12 +95,12 @@ class NodeTable:
         return any(_percent(cells[_CDF_AT]) > 99.99 for _, cells in self.rows)
 
     def missing_percent(self) -> float:
-        """The share of the time that no row has, beyond the rounding of each to 0.001%."""
+        """Return the share of the time that no row has, unless rounding to 0.001% explains it."""
         missing = 100 - sum(_percent(cells[_SHARE_AT]) for _, cells in self.rows)
         return missing if missing > 0.05 + 0.001 * len(self.rows) else 0
 
     def _cells(self, text: str) -> list[str] | None:
-        """One for each of `_HEADINGS`. The two percentages show where the numbers are."""
+        """Split a row into one cell for each of `_HEADINGS`, by where its two percentages are."""
         columns, is_csv = self.columns, self.delimiter != "\t"
         before = 3 if columns is Columns.NODES_WITH_START else 2
         words = split_row(text, self.delimiter) if is_csv else text.split()
@@ -113,9 +117,8 @@ class NodeTable:
         return [op_type, *[""] * (3 - before), *figures, name]
 
     def parse(self, diagnostics: Diagnostics) -> list[NodeStats]:
-        normalise_numbers(
-            self.rows, range(1, 7), Header(True, _HEADINGS, self.delimiter, self.line)
-        )
+        header = Header(True, _HEADINGS, self.delimiter, self.line)
+        normalise_numbers(self.rows, range(1, 7), header)
         by_type, rows = self.columns is Columns.TYPES, []
         for line, (op_type, start, first, average, share, _, memory, calls, name) in self.rows:
             cells = {"nodes": first} if by_type else {"start_ms": start, "first_ms": first}
@@ -129,7 +132,11 @@ class NodeTable:
 
 
 def _types_as_nodes(rows: list[NodeStats]) -> list[NodeStats]:
-    """A type's `avg ms` is of a run in benchmark_model, but of a call in LiteRT 2."""
+    """Adapt the rows of a table by type, so that they can stand for nodes.
+
+    A type's `avg ms` is for one run in benchmark_model, but for one call in LiteRT 2. The
+    percentages show which it is.
+    """
     shares = [row.percent for row in rows]
 
     def misfit(weights: list[int]) -> float:

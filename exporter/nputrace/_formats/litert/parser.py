@@ -19,7 +19,6 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import PureWindowsPath
-from typing import Any
 
 from nputrace._formats.common.benchmark_runs import with_latency
 from nputrace._formats.common.console_log import ReportParser, reader_of
@@ -64,9 +63,12 @@ _MARKER = re.compile(
 _SETUP_STEPS = frozenset({"ModifyGraphWithDelegate", "AllocateTensors"})
 
 
+def _names_node_types(line: Line) -> bool:
+    return "nodetype" in fold_heading(line.text[:1000])
+
+
 class _LitertParser(ReportParser):
-    def __init__(self, memory: dict[str, Any], diagnostics: Diagnostics) -> None:
-        super().__init__(memory, diagnostics)
+    def reset(self) -> None:
         self._latency: PrintedLatency | None = None
         self._section_line: int | None = None
         self._is_setup = self._has_subgraphs = False
@@ -90,11 +92,7 @@ class _LitertParser(ReportParser):
             yield from self._on_header(table)
         elif "nference" in line.text or "emory footprint" in line.text:
             yield from self._on_latency(line)
-        elif (
-            line.whole
-            and self._banner == "run_order"
-            and "nodetype" in fold_heading(line.text[:1000])
-        ):
+        elif line.whole and self._banner == "run_order" and _names_node_types(line):
             cause = "these are not the columns of a Run Order table, or not in their order"
             raise CaptureError(Code.DAMAGED, cause, "use the profiler's own output", line.number)
         elif line.whole and self._table and self._table.is_damaged_row(line.text):
@@ -112,8 +110,8 @@ class _LitertParser(ReportParser):
         self._latency = self._untitled = self.began = None
 
     def _latency_record(self, latency: PrintedLatency) -> Record:
-        record = latency_record(latency.mean_ns, latency.attributes, latency.line)
-        record.model = self.memory.get("model")
+        model = self.memory.get("model")
+        record = latency_record(latency.mean_ns, latency.attributes, latency.line, model)
         if partitions := self.memory.pop("partitions", None):
             record.root.annotate({attr.PARTITIONS: partitions})
         if self.memory.get("profiling"):
@@ -210,11 +208,11 @@ class _LitertParser(ReportParser):
         return graph
 
     def _take_timings(self, line: Line) -> bool:
-        """Return whether the section must end here."""
+        """Give the latest graph its `Timings` line, and return whether the section ends there."""
         graph, figures = self._graphs[-1], dict(FIGURE.findall(line.text))
         if line.whole or "std" in figures:
             with suppress(KeyError, ValueError):
-                # Of one run, or of runs that were all the same, there is no `avg`.
+                # There is no `avg` after a single run, or if all runs took the same time.
                 graph.mean_ns = length_ns(figures.get("avg") or figures["curr"], "us")
                 graph.timings = figures
         delegates = not self._is_setup and any(map(spans.is_partition, graph.rows))
@@ -247,7 +245,10 @@ class _LitertParser(ReportParser):
             yield record
 
     def _setup_records(self, graphs: list[GraphProfile]) -> list[Record]:
-        """The profile has only some steps of the initialisation that the benchmark timed."""
+        """Return the set-up's records, with the benchmark's `Init` time as the duration.
+
+        The profile itself has only some steps of the initialisation.
+        """
         records = list(map(spans.setup_record, graphs))
         if len(records) == 1 and self._latency and (init_ns := self._latency.init_ns):
             [record] = records

@@ -43,12 +43,17 @@ class GraphProfile:
     name: str | None
     line: int
     rows: list[NodeStats] = field(default_factory=list)
-    #: From its `Timings` line, in microseconds.
+    #: The figures of its `Timings` line, in microseconds.
     timings: dict[str, str] = field(default_factory=dict)
     mean_ns: int | None = None
-    #: The columns of the table that its rows are from, for want of the Run Order.
+    #: If the Run Order table is missing, the layout of the table that gave the rows instead.
     substitute: Columns | None = None
     table: NodeTable | None = None
+
+    @property
+    def is_total(self) -> bool:
+        """Whether LiteRT 2 printed it, so that its times are totals over all runs."""
+        return any(_name_and_index(row)[0] in UNNAMED for row in self.rows)
 
     def has(self, node: NodeStats) -> bool:
         return any(row[:4] == node[:4] for row in self.rows)
@@ -61,7 +66,7 @@ def is_partition(row: NodeStats) -> bool:
 def setup_record(graph: GraphProfile) -> Record:
     steps = [
         Span(shared_op(row.op_type, Tier.LEVEL, Timing.AVERAGED), ns, None, (), _figures(row))
-        for row, ns in zip(graph.rows, _lengths_ns(graph.rows), strict=True)
+        for row, ns in zip(graph.rows, _durations_ns(graph.rows), strict=True)
     ]
     op = shared_op("initialisation", Tier.SETUP, Timing.AVERAGED)
     root = Span(op, graph.mean_ns, None, steps, _timing_attributes(graph))
@@ -80,12 +85,10 @@ def inference_records(
     subgraph_rows = (row for graph in inner_graphs if graph.index > 0 for row in graph.rows)
     builder = _SpanBuilder([*primary.rows, *subgraph_rows], on_gpu)
     rows, attributes = builder.spans(primary), _timing_attributes(primary)
-    if any(_name_and_index(row)[0] in UNNAMED for row in primary.rows):
+    if primary.is_total:
         attributes = {attr.TOTAL: True, f"{PREFIX}.total_of_runs": True}
         if not has_latency:
-            cause = (
-                "LiteRT 2 adds up all runs without counting them, so these times are their total"
-            )
+            cause = "LiteRT 2 adds up all runs without counting them, so these times are totals"
             remedy = "divide them by the number of runs"
             diagnostics.warn(Code.MISSING_DETAIL, cause, remedy, primary.line)
     elif not _has_true_shares(primary) and len({row.calls > 0 for row in primary.rows}) > 1:
@@ -96,7 +99,7 @@ def inference_records(
     root = Span(op, primary.mean_ns, None, rows, attributes)
     root.annotate({attr.RUN_START: RunStart.FIRST.value, attr.BASIS: Basis.OPS.value})
     root.annotate({attr.OPTIONS: (PROFILING_OPTION,)})
-    key, resolution_ns = digest(_lengths_ns(primary.rows)), _resolution_ns(graphs)
+    key, resolution_ns = digest(_durations_ns(primary.rows)), _resolution_ns(graphs)
     yield Record(root, key, line=primary.line, resolution_ns=resolution_ns)
     if unplaced:
         op = shared_op("inside delegates and subgraphs", Tier.SUMMARY, Timing.AVERAGED)
@@ -105,7 +108,10 @@ def inference_records(
 
 
 def _resolution_ns(graphs: list[GraphProfile]) -> int:
-    """A row is rounded to 1 us for each of its calls, and a `Timings` line to six digits."""
+    """Return the step to which these graphs' times are rounded.
+
+    A row is rounded to 1 us for each of its calls, and a `Timings` line to six digits.
+    """
     calls = max(sum(row.calls for row in graph.rows) / (len(graph.rows) or 1) for graph in graphs)
     longest_ns = max(graph.mean_ns or 0 for graph in graphs)
     return max(round(1000 * calls), 1000, longest_ns // 100_000)
@@ -119,7 +125,7 @@ class _SpanBuilder:
         self._controls: list[Span] = []
 
     def spans(self, graph: GraphProfile) -> list[Span]:
-        spans = list(map(self._span, graph.rows, _lengths_ns(graph.rows)))
+        spans = list(map(self._span, graph.rows, _durations_ns(graph.rows)))
         if graph.mean_ns and _has_true_shares(graph):
             for span, row in zip(spans, graph.rows, strict=True):
                 _correct_calls(span, row, graph.mean_ns)
@@ -150,7 +156,7 @@ class _SpanBuilder:
         inner = row.name.startswith("Delegate/") and not _XNNPACK_OP.search(row.op_type)
         return "GPU" if inner and self._on_gpu else None
 
-    def _span(self, row: NodeStats, length_ns: int) -> Span:
+    def _span(self, row: NodeStats, duration_ns: int) -> Span:
         op_type = row.op_type.removeprefix("Delegate/")
         accelerator, partition = self._accelerator(row), is_partition(row)
         name, attributes = (op_type, _identity(row)) if partition else _typed(op_type, row)
@@ -160,23 +166,25 @@ class _SpanBuilder:
                 attributes[attr.OP_FALLBACK] = not accelerator
         tier = Tier.SUBGRAPH if partition else Tier.OP
         op = shared_op(name, tier, Timing.AVERAGED, lane=accelerator, attributes=attributes)
-        span = Span(op, length_ns, attributes=_figures(row))
+        span = Span(op, duration_ns, attributes=_figures(row))
         if partition or op_type in _CONTROL:
             (self._partitions if partition else self._controls).append(span)
         return span
 
 
 def _has_true_shares(graph: GraphProfile) -> bool:
-    """Whether its `%` column divides up the mean that its `Timings` line gives."""
+    """Return whether a graph's `%` column divides up the mean on its `Timings` line."""
     table, rows = graph.table, graph.rows
     if not (table and graph.mean_ns and any(row.calls for row in rows)) or graph.substitute:
         return False
-    is_total = any(_name_and_index(row)[0] in UNNAMED for row in rows)
-    return table.reaches_its_end() and not table.missing_percent() and not is_total
+    return table.reaches_its_end() and not table.missing_percent() and not graph.is_total
 
 
 def _correct_calls(span: Span, row: NodeStats, mean_ns: int) -> None:
-    """`times called` is rounded down, so take the time of a fraction of a call from the share."""
+    """Correct the duration and the calls of an op whose `times called` was rounded down.
+
+    That happens when an op runs in only some runs. Its `%` still shows its true time.
+    """
     true_ns, printed_ns = mean_ns * row.percent / 100, row.average_ns * row.calls
     rounding_ns = 1000 * (row.calls + 1) + mean_ns / 10_000 + row.average_ns / 100
     if rounding_ns < true_ns - printed_ns < row.average_ns:
@@ -186,18 +194,22 @@ def _correct_calls(span: Span, row: NodeStats, mean_ns: int) -> None:
 
 
 def _inner_ops(rows: list[NodeStats], hosts: list[Span]) -> list[Span]:
-    """Hexagon reports cycles where microseconds belong, so they can only share out its time."""
-    lengths_ns, hosts_ns = _lengths_ns(rows), sum(host.duration_ns or 0 for host in hosts)
+    """Return the spans of the ops inside delegates.
+
+    Hexagon prints cycles in place of microseconds, so its ops only get shares of the delegate's
+    time.
+    """
+    durations_ns, hosts_ns = _durations_ns(rows), sum(host.duration_ns or 0 for host in hosts)
     hexagon = any("hexagon" in host.op.name.lower() for host in hosts)
-    in_cycles = hosts_ns and (hexagon or sum(lengths_ns) > _IMPLAUSIBLE * hosts_ns)
+    in_cycles = hosts_ns and (hexagon or sum(durations_ns) > _IMPLAUSIBLE * hosts_ns)
     timing = Timing.ESTIMATED if in_cycles else Timing.AVERAGED
-    shown_ns = shares_ns(hosts_ns, lengths_ns, sum(lengths_ns)) if in_cycles else lengths_ns
+    shown_ns = shares_ns(hosts_ns, durations_ns, sum(durations_ns)) if in_cycles else durations_ns
     spans = []
-    for row, length_ns, printed_ns in zip(rows, shown_ns, lengths_ns, strict=True):
+    for row, duration_ns, printed_ns in zip(rows, shown_ns, durations_ns, strict=True):
         name, attributes = _typed(_name_and_index(row)[0].removeprefix("Delegate/"), row)
         op = shared_op(name, Tier.OP, timing, attributes=attributes)
         cycles = {attr.CYCLES: min(printed_ns // 1000, 2**63 - 1), attr.CALLS: row.calls}
-        spans.append(Span(op, length_ns, attributes=cycles if in_cycles else _figures(row)))
+        spans.append(Span(op, duration_ns, attributes=cycles if in_cycles else _figures(row)))
     return spans
 
 
@@ -209,8 +221,8 @@ def _subgraph_span(graph: GraphProfile, children: list[Span]) -> Span:
     return Span(op, graph.mean_ns, None, children, timings)
 
 
-def _lengths_ns(rows: list[NodeStats]) -> list[int]:
-    """In one inference. The oldest releases print 0 calls for every row."""
+def _durations_ns(rows: list[NodeStats]) -> list[int]:
+    """Return each row's time in one inference. The oldest releases print all calls as 0."""
     counted = any(row.calls for row in rows)
     return [min(row.average_ns * (row.calls if counted else 1), 2**62) for row in rows]
 
@@ -229,7 +241,10 @@ def _identity(row: NodeStats) -> dict[str, Value]:
 
 
 def _typed(printed_type: str, row: NodeStats) -> tuple[str, dict[str, Value]]:
-    """An op's span name and constant attributes. A fused kernel has the type of its first op."""
+    """Return an op's span name and constant attributes.
+
+    A fused kernel has the type of its first op.
+    """
     types = _GPU_OP.findall(printed_type) if _GPU_OP.match(printed_type) else [printed_type]
     attributes = _identity(row) | {attr.OP_TYPE: types[0]}
     if len(types) > 1:

@@ -1,4 +1,4 @@
-"""Samsung Trinity (TRIV2). docs/formats/trinity.md describes the layouts and the dump."""
+"""Read the profiles of Samsung's Trinity (TRIV2), which docs/formats/trinity.md describes."""
 
 from nputrace._formats.interface import Format, Layout, deferred
 from nputrace._formats.trinity import tvn
@@ -8,7 +8,7 @@ from nputrace._model.diagnostics import CaptureError, Code
 
 
 def _refuse_simulator_profile(source: Source) -> None:
-    """Only the name of `ne_profile.<task>.rec` is known, so nothing is guessed."""
+    """Refuse the simulator's `ne_profile.<task>.rec`, whose layout is not public."""
     if not (source.path and ".rec" in source.path.suffixes[-2:] and source.is_binary()):
         return
     # Other tools write .rec files too, and those must not fail the conversion of a tree.

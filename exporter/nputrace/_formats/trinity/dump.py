@@ -39,7 +39,8 @@ def _profiles(source: Source, diagnostics: Diagnostics) -> Iterator[Profile]:
     while text.seek(_OPENING):
         line = text.line
         try:
-            if (document := text.value()).get("format") == DUMP_MARKER:
+            document = text.value()
+            if document.get("format") == DUMP_MARKER:
                 yield _profile(document, line, diagnostics)
         except CaptureError as error:
             if error.code is Code.LIMIT:
@@ -64,7 +65,7 @@ def _profile(members: dict[str, Any], line: int, diagnostics: Diagnostics) -> Pr
         line,
         by_node=level == "layer",
         total_cycles=_counter(members, "total_system_cycles"),
-        model=str(model) if (model := members.pop("model", None)) else None,
+        model=str(members.pop("model", None) or "") or None,
         start_unix_ns=_counter(members, "start_unix_ns"),
         npu_mhz=_clock(members, "npu_mhz"),
         dsp_mhz=_clock(members, "dsp_mhz"),
@@ -93,7 +94,10 @@ def _row(members: object) -> ProfileEntry:
 
 
 def _rest(members: dict[str, Any]) -> dict[str, Value]:
-    """A negative counter means that it is unavailable. Node -1 is `Unclassified`."""
+    """Return the remaining members as attributes, without the negative (unavailable) counters.
+
+    A `node_id` of -1 is kept, since it means `Unclassified`.
+    """
     for name in [name for name in members if name.endswith("_bytes")]:
         members[name] = _counter(members, name)
     return {

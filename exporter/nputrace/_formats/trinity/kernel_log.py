@@ -36,6 +36,8 @@ _LINE = re.compile(
     rf"(?:(?<!\S)(?P<device>\S{{1,80}}):\s+|^)(?:\\x09|\\t|\#011|\^I)?\s*({_MESSAGE.pattern})$",
     re.VERBOSE | re.ASCII,
 )
+#: The driver leaves out counters that are 0.
+_ZERO_COUNTERS = dict.fromkeys(BYTE_COUNTERS, 0)
 _ENLARGE = "if the kernel dropped lines, enlarge its buffer with log_buf_len="
 
 
@@ -46,7 +48,7 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Resuma
 
 
 def _driver_lines(source: Source) -> Iterator[Line]:
-    """Each device is a writer of its own."""
+    """Yield the driver's messages, with each device as a writer of its own."""
     for line in lines(source):
         if match := _LINE.search(line.text):
             writer = Writer(0, match["device"], line.writer.logger if line.writer else "")
@@ -80,18 +82,15 @@ class _KernelLogParser(LogParser[Profile]):
             self._take_value(match["key"], int(match["value"]), line)
         elif self.began:
             self._index = int(match["index"])
-            # The driver leaves out counters that are 0.
-            counters = {"npu.trinity.index": self._index, **dict.fromkeys(BYTE_COUNTERS, 0)}
-            self._row = ProfileEntry(
-                match["name"].strip(), -1, int(match["opcode"]), None, {**counters}
-            )
+            self._row = ProfileEntry(match["name"].strip(), -1, int(match["opcode"]))
+            self._row.attributes = {"npu.trinity.index": self._index, **_ZERO_COUNTERS}
 
     def _take_value(self, key: str, value: int, line: Line) -> None:
         row = self._row
         if key == "Total ops":
             self._expected = value
         elif key in ("Total cycles", "cycles") and (value < 0 or not line.whole):
-            pass  # more always follows these, so the number may have been cut
+            pass  # another line always follows these, so a last line's number may have been cut
         elif key == "Total cycles":
             self._profile.total_cycles = value
         elif row and key != "cycles":

@@ -1,7 +1,7 @@
 """Find the `.tvn` that a profile belongs to. It is only ever looked for beside the profile."""
 
-from functools import cached_property
-from pathlib import Path, PurePosixPath
+from functools import cache, cached_property
+from pathlib import PurePosixPath
 
 from nputrace._formats.trinity.profile import Profile
 from nputrace._formats.trinity.tvn import NodeTables, read_tables
@@ -19,23 +19,26 @@ def file_name(model: str) -> str:
 class ModelFinder:
     def __init__(self, source: Source, diagnostics: Diagnostics) -> None:
         self._source, self._diagnostics = source, diagnostics
-        self._read: dict[str, NodeTables | str] = {}
+        self._tables = cache(self._read_tables)
 
     def lacks(self, model: str) -> bool:
-        """Also if its file cannot be read, as when a copy of it is under way."""
+        """Return whether a model's file is missing or unreadable, as while it is being copied."""
         return isinstance(self._tables(file_name(model)), str)
 
     @cached_property
     def _models(self) -> list[str]:
-        """Two are as many as need be known."""
+        """The names of a few models beside the profile, enough to tell if there is only one."""
         paths = nearest_siblings(self._source, r"^[^.].*\.tvn(\.gz)?$", 3)
         return list({path.name.removesuffix(".gz") for path in paths})
 
     def find(self, profile: Profile) -> tuple[str, NodeTables] | None:
-        """A profile that names no model takes the only one there, if the lengths agree."""
-        if profile.model:
-            names = [file_name(profile.model)]
-        elif len(names := self._models) != 1:
+        """Return the file name and the node tables of a profile's model, if they can be used.
+
+        A profile that names no model gets the only one in its directory, provided that both have
+        the same number of instructions.
+        """
+        names = [file_name(profile.model)] if profile.model else self._models
+        if len(names) != 1:
             return None
         name, tables = names[0], self._tables(names[0])
         if isinstance(tables, str):
@@ -51,13 +54,10 @@ class ModelFinder:
             return None
         return name, tables
 
-    def _tables(self, name: str) -> NodeTables | str:
-        if name not in self._read:
-            path = sibling(self._source, name) or sibling(self._source, f"{name}.gz")
-            self._read[name] = self._read_file(path) if path else "is not beside the dump"
-        return self._read[name]
-
-    def _read_file(self, path: Path) -> NodeTables | str:
+    def _read_tables(self, name: str) -> NodeTables | str:
+        """Return the tables of the model with this file name, or else the reason why not."""
+        if not (path := sibling(self._source, name) or sibling(self._source, f"{name}.gz")):
+            return "is not beside the dump"
         self._source.companions.append(path)
         try:
             with open_file(path) as source:

@@ -30,17 +30,18 @@ _RESTATED = "circle Operators"  # these tracks show the same work again, by node
 def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
     if not JsonText(source).seek(_ORIGINS):
         return
-    events = next((text := JsonText(source)).arrays(lambda event: "ph" in event, diagnostics), ())
+    text = JsonText(source)
+    events = next(text.arrays(lambda event: "ph" in event, diagnostics), ())
     line, cores, times = text.line, dict[str, list[Span]](), list[object]()
     for event in events:
         core, args = str(event.get("pid", "")), event.get("args")
         if isinstance(args, dict) and "origin" in args and not core.startswith(_RESTATED):
+            ops = cores.setdefault(core, [])
             try:
-                cores.setdefault(core, []).append(span := _op(event, args))
+                ops.append(_op(event, args))
+                times.append((ops[-1].start_ns, ops[-1].duration_ns))
             except (KeyError, ValueError):
                 text.warn_of_entry(diagnostics)
-                continue
-            times.append((span.start_ns, span.duration_ns))
             check_held(len(times) * 700, "profile a smaller model", text.line)
     if not times:
         return

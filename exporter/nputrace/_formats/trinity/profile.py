@@ -1,4 +1,4 @@
-"""One request's profile, as both the dump and the kernel log give it, and its totals by node."""
+"""Hold one request's profile, from the dump or the kernel log, and total it by graph node."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ BYTE_COUNTERS = tuple(
 
 @dataclass(slots=True)
 class ProfileEntry:
-    """An instruction, or in a layer-level dump a node."""
+    """One row of a profile: an instruction, or in a layer-level dump a graph node."""
 
     name: str
     cycles: int
@@ -59,11 +59,9 @@ def node_totals(instructions: list[ProfileEntry], tables: NodeTables) -> list[Pr
                 share, remainder = divmod(amount, len(owners))
                 for position, owner in enumerate(owners):
                     owner[name] += share + (position < remainder)
-    return [
-        ProfileEntry(
-            names[node_id],
-            amounts.pop(attr.CYCLES, 0),
-            attributes={"npu.trinity.node_id": node_id, **amounts},
-        )
-        for node_id, amounts in totals.items()
-    ]
+    entries = []
+    for node_id, counters in totals.items():
+        cycles = counters.pop(attr.CYCLES, 0)
+        attributes: dict[str, Value] = {"npu.trinity.node_id": node_id, **counters}
+        entries.append(ProfileEntry(names[node_id], cycles, attributes=attributes))
+    return entries

@@ -34,7 +34,7 @@ class _Clocks:
 
 class RecordBuilder:
     def __init__(self, source: Source, settings: Settings, diagnostics: Diagnostics) -> None:
-        #: Of the next profile, among those of the file.
+        #: The position of the next profile among those of the file.
         self.position: int = source.start.state or 0
         self._models = ModelFinder(source, diagnostics)
         self._settings, self._diagnostics = settings, diagnostics
@@ -46,14 +46,13 @@ class RecordBuilder:
             cause, remedy = "the profile is empty", "fetch it after the request has finished"
             diagnostics.warn(Code.NO_INFERENCE, cause, remedy, profile.line)
             return
-        name, tables = (None if profile.by_node else models.find(profile)) or (None, None)
+        found = None if profile.by_node else models.find(profile)
+        name, tables = found or (None, None)
         name = file_name(profile.model) if profile.model else name
         given_mhz = self._settings.clock_mhz or profile.npu_mhz
-        clocks = _Clocks(
-            clock_or_assumed(given_mhz, _ASSUMED_MHZ, diagnostics),
-            profile.dsp_mhz,
-            Timing.MEASURED if given_mhz else Timing.ESTIMATED,
-        )
+        npu_mhz = clock_or_assumed(given_mhz, _ASSUMED_MHZ, diagnostics)
+        timing = Timing.MEASURED if given_mhz else Timing.ESTIMATED
+        clocks = _Clocks(npu_mhz, profile.dsp_mhz, timing)
         content = digest(profile.total_cycles, [row.cycles for row in profile.rows])
         record = Record(
             _root(profile, name, tables, clocks),
@@ -73,10 +72,8 @@ class RecordBuilder:
         if tables:
             nodes = _node_spans(node_totals(profile.rows, tables), clocks)
             about = {attr.CLOCK_MHZ: clocks.npu_mhz, **profile.attributes}
-            root = Span(
-                shared_op("nodes", Tier.SUMMARY, Timing.ESTIMATED), None, None, nodes, about
-            )
-            key = f"{record.key}.nodes"
+            op = shared_op("nodes", Tier.SUMMARY, Timing.ESTIMATED)
+            root, key = Span(op, None, None, nodes, about), f"{record.key}.nodes"
             yield Record(root, key, line=profile.line, pending=record.pending, model=record.model)
 
 
@@ -102,7 +99,7 @@ def _root(profile: Profile, model: str | None, tables: NodeTables | None, clocks
 
 
 def _node_spans(rows: list[ProfileEntry], clocks: _Clocks) -> list[Span]:
-    """A node's cycles are a share of its instructions', so they are estimates at any clock."""
+    """Return the nodes' spans, which are estimated since they are shares of instructions."""
     return [
         Span(
             shared_op(row.name, Tier.OP, Timing.ESTIMATED, attributes={attr.OP_NAME: row.name}),
@@ -125,8 +122,8 @@ def _cores(profile: Profile, tables: NodeTables | None, clocks: _Clocks) -> list
             offset_ns = cycles_to_ns((row.start_cycles or 0) - (origin_cycles or 0), clocks.npu_mhz)
             span.start_ns = (profile.start_unix_ns or 0) + offset_ns
         instructions.append((_unit(row.opcode), span))
+    # With starts, each unit is one span. Without, each unbroken run on it is, to keep the order.
     if has_starts:
-        # Without starts, each unbroken run on a unit is a span, which keeps the order of all.
         units = list(dict.fromkeys(unit for unit, _ in instructions))
         instructions.sort(key=lambda pair: (units.index(pair[0]), pair[1].start_ns))
     spans: list[Span] = []
@@ -145,9 +142,9 @@ def _instruction(
     constant: dict[str, Value] = {attr.OP_TYPE: row.name} if row.name else {}
     if row.opcode is not None:
         constant["npu.trinity.opcode"] = row.opcode
-    if tables and (node_ids := tables.instructions[position : position + 1]) and node_ids[0]:
-        constant["npu.trinity.node_ids"] = node_ids[0]
-        constant[attr.OP_FUSED] = tuple(tables.nodes.get(n, "Unclassified") for n in node_ids[0])
+    if tables and position < len(tables.instructions) and tables.instructions[position]:
+        node_ids = constant["npu.trinity.node_ids"] = tables.instructions[position]
+        constant[attr.OP_FUSED] = tuple(tables.nodes.get(n, "Unclassified") for n in node_ids)
     clock_mhz, timing = clocks.of(_unit(row.opcode))
     timing = Timing.PLACED if shifted and timing is Timing.MEASURED else timing
     counters = {attr.CYCLES: row.cycles, **row.attributes}
@@ -165,13 +162,19 @@ def _unit(opcode: int | None) -> str | None:
 
 
 def _has_starts(profile: Profile, clocks: _Clocks) -> bool:
-    """With two clocks there is no telling which of them a start counts in."""
+    """Return whether the instructions' start cycles can be used.
+
+    They cannot if two clocks are in use, since nothing says which of them a start counts.
+    """
     starts = [row.start_cycles for row in profile.rows]
     on_dsp = any(clocks.of(_unit(row.opcode))[0] != clocks.npu_mhz for row in profile.rows)
     return bool(starts) and None not in starts and (any(starts) or len(starts) == 1) and not on_dsp
 
 
 def _counts_from_the_request(profile: Profile) -> bool:
-    """The origin of start cycles is undocumented. It is the request's start if they all fit."""
+    """Return whether start cycles count from the request's start.
+
+    Their origin is undocumented, so this is assumed when every instruction then fits in the total.
+    """
     last = max((row.start_cycles or 0) + row.cycles for row in profile.rows)
     return profile.total_cycles is not None and last <= profile.total_cycles

@@ -37,7 +37,7 @@ def refuse_model(source: Source) -> None:
 
 
 def read_tables(source: Source) -> NodeTables:
-    """Raise ValueError with the reason if there are none."""
+    """Return a model's node tables, or raise ValueError with the reason why it has none."""
     header = source.first_bytes(_BLOCK_BYTES)
     if not header.startswith(_MAGIC, _MAGIC_AT) or len(header) < _BLOCK_BYTES:
         raise ValueError("has no .tvn header")
@@ -69,7 +69,7 @@ def _tables(extension: bytes) -> NodeTables:
 
 
 def _entries(table: bytes, count: int, item_bytes: int) -> Iterator[tuple[int, bytes]]:
-    """Each entry is an id, a length and that many items, with no padding."""
+    """Yield each entry's id and items. An entry is an id, a count and the items, unpadded."""
     position = 0
     for _ in range(count):
         entry_id, length = _ENTRY.unpack_from(table, position)
