@@ -1,4 +1,4 @@
-"""OpenVINO's benchmark_app. docs/formats/openvino.md describes the reports and the mapping."""
+"""Read the output of OpenVINO's benchmark_app, which docs/formats/openvino.md describes."""
 
 from nputrace._formats.interface import Format, Layout, deferred
 from nputrace._formats.openvino.hints import HINTS

@@ -52,12 +52,12 @@ _ROUNDING_NS = 5000
 class RunInfo(NamedTuple):
     model: str | None
     attributes: dict[str, Value]
-    #: Whether the latency among them is a part of the capture.
+    #: Whether the latency in `attributes` may be used as the inference's duration.
     gives_latency: bool = True
 
 
 def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
-    """Read it as a capture of its own, unless the counters of its run are an input too."""
+    """Read a `benchmark_report` alone, unless the counters of its run are an input too."""
     sections = _sections(source)
     if not sections["execution_results"]:
         return
@@ -91,7 +91,10 @@ def _leave_to(source: Source, reports: list[Path]) -> None:
 
 
 def latency_only(run: RunInfo, line: int | None) -> Record | None:
-    """Releases before 2022 print only the median, which then stands for the mean."""
+    """Return an inference without ops for a run's mean latency, or None if it has no latency.
+
+    Releases before 2022 print only the median, which then stands for the mean.
+    """
     minimum, maximum, mean, median = (
         run.attributes.get(f"{PREFIX}.{in_csv}", run.attributes.get(f"{PREFIX}.{in_json}"))
         for in_csv, in_json in _LATENCIES
@@ -107,9 +110,10 @@ def latency_only(run: RunInfo, line: int | None) -> Record | None:
 
 
 def read_beside(source: Source) -> RunInfo:
-    """Return what the summary of a counter report's run says. Each run overwrites it.
+    """Return what the `benchmark_report` beside a counter report says about the same run.
 
-    A report that is named alone takes the model and the device from it, but not the latency.
+    Each run overwrites that file, so one from another run is ignored. If it is not an input itself,
+    it gives the model and the device, but not the latency.
     """
     if not (source.path and (named := _REPORT.search(source.path.name)) and named[1]):
         return RunInfo(None, {})

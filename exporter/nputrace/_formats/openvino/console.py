@@ -18,7 +18,6 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 from nputrace._formats.common.console_log import ReportParser, reader_of, warn_of_damaged_row
 from nputrace._formats.openvino.benchmark_report import latency_only, run_info
@@ -60,7 +59,10 @@ _REPORT_NAMES = {
 
 @dataclass(slots=True)
 class _PrintedTable:
-    """There is no header, so the line with the fewest prefixes shows which are the logger's."""
+    """The lines of one `-pc` table.
+
+    It has no header, so the line with the fewest prefixes shows which prefixes are the logger's.
+    """
 
     plainest: Line
     line: int
@@ -71,7 +73,11 @@ class _PrintedTable:
             self.plainest = line
 
     def split(self) -> list["_PrintedTable"]:
-        """Tables pasted without their totals: after other text, a name that is not cut recurs."""
+        """Separate tables that were pasted one after another without their totals.
+
+        A new table began at the latest gap in the rows if a layer's name, not cut short, comes
+        again.
+        """
         tables, names, after_gap = [_PrintedTable(self.plainest, self.line)], set[str](), 0
         for row in self.rows:
             rows, name = tables[-1].rows, row.text.partition("layerType:")[0]
@@ -128,8 +134,7 @@ def _time_ns(text: str, unit: str | None) -> int:
 
 
 class _OpenvinoParser(ReportParser):
-    def __init__(self, memory: dict[str, Any], diagnostics: Diagnostics) -> None:
-        super().__init__(memory, diagnostics)
+    def reset(self) -> None:
         self._table: _PrintedTable | None = None
         self._tables: list[CounterTable] = []
         self._results: dict[str, str] = {}
@@ -194,7 +199,8 @@ class _OpenvinoParser(ReportParser):
         printed, self._table = self._table, None
         if not (printed and printed.rows):
             return
-        for part in printed.split() if total_ns is None else [printed]:
+        parts = printed.split() if total_ns is None else [printed]
+        for part in parts:
             table = part.parse(total_ns, self.diagnostics)
             if self._tables and not same_model(table, self._tables[0]):
                 yield from self._end_report()

@@ -80,7 +80,7 @@ def read_csv(source: Source, settings: Settings, diagnostics: Diagnostics) -> It
 
 
 def _reports(tables: list[CounterTable]) -> list[list[CounterTable]]:
-    """There are several only in files that were joined."""
+    """Group the tables into reports, of which there are several only if files were joined."""
     reports: list[list[CounterTable]] = []
     for table in tables:
         if reports and reports[-1][0].nodes and same_model(table, reports[-1][0]):
@@ -101,7 +101,7 @@ def _raw_tables(source: Source) -> list[_RawTable]:
 
 
 def _add_line(table: _RawTable, line: Line) -> None:
-    """Rows may follow the total, if someone has sorted them."""
+    """Add a line to a table, as a row or as its total. Sorting may put rows after the total."""
     header, name, status = table.header, table.columns["layername"], table.columns["execstatus"]
     text = strip_prefixes(line.raw, header.prefixes).strip()
     row = split_row(text, header.delimiter, len(header.headings), name)
@@ -173,7 +173,7 @@ def _json_table(entry: dict[str, Any]) -> CounterTable:
 
 
 def _is_executed(status: str) -> bool:
-    """Raise ValueError if this is no status."""
+    """Return whether a status says that the layer ran. Raise ValueError if it is no status."""
     word = status.upper().removeprefix("STATUS.")
     if word not in ("EXECUTED", "NOT_RUN", "OPTIMIZED_OUT", "INVALID_STATUS"):
         raise ValueError(status)

@@ -1,4 +1,4 @@
-"""From a report's tables to its averaged inference. Each table is one infer request's."""
+"""Build one averaged inference from a report, which has a table for each infer request."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -10,25 +10,15 @@ from nputrace._formats.common.names import short_name
 from nputrace._formats.common.printed_stats import latency_record
 from nputrace._formats.openvino.benchmark_report import PREFIX, RunInfo, latency_only
 from nputrace._model import attributes as attr
-from nputrace._model.columns import Column
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest
-from nputrace._model.records import (
-    Basis,
-    Op,
-    Record,
-    Span,
-    Tier,
-    Timing,
-    Value,
-    shared_op,
-)
-from nputrace._model.trees import Tree, leaves
+from nputrace._model.records import Basis, Record, Span, Tier, Timing, Value, shared_op
 
 #: Rows are printed to the microsecond, and the total of a sorted report to ten.
 _ROW_ROUNDING_NS, _TOTAL_ROUNDING_NS = 1000, 5000
 #: A table that lacks its total is still whole if it ends with one of these.
 _LAST_TYPES = ("Result", "Output")
+_KERNEL = f"{PREFIX}.exec_type"
 
 
 class CounterRow(NamedTuple):
@@ -67,7 +57,10 @@ def run_records(tables: list[CounterTable], run: RunInfo, diagnostics: Diagnosti
 def _mean_layers(
     tables: list[CounterTable], run: RunInfo, diagnostics: Diagnostics
 ) -> Record | None:
-    """A request that was never started has no time, and must not lower the mean."""
+    """Return an inference with each layer's mean over the tables, or None without any times.
+
+    A table without times is of a request that never started, and is left out of the mean.
+    """
     used = [table for table in tables if any(n.executed and n.real_ns for n in table.nodes)]
     if not used:
         remedy = "check that the device supports performance counters, and that the model ran"
@@ -80,11 +73,15 @@ def _mean_layers(
             if node.executed:
                 runs[node.name, seen[node.name]].append(node)
                 seen[node.name] += 1
-    partitions = [
-        (subgraph, _ops(list(layers), len(used)))
-        for subgraph, layers in groupby(runs.values(), lambda nodes: nodes[0].subgraph)
-    ]
-    ops = partitions[0][1] if partitions[0][0] is None else [_subgraph(*p) for p in partitions]
+    ops: list[Span] = []
+    for number, layers in groupby(runs.values(), lambda nodes: nodes[0].subgraph):
+        spans = [_mean_span(nodes, len(used)) for nodes in layers]
+        if number is not None:
+            op = shared_op(
+                f"subgraph{number}", Tier.SUBGRAPH, attributes={attr.SUBGRAPH_ID: number}
+            )
+            spans = [Span(op, None, children=spans)]
+        ops += spans
     root_attributes: dict[str, Value] = {**run.attributes, f"{PREFIX}.tables": len(used)}
     if not_run := tuple(node.name for node in used[0].nodes if not node.executed):
         root_attributes[f"{PREFIX}.not_run"] = not_run
@@ -101,31 +98,18 @@ def _mean_layers(
     return record
 
 
-def _ops(layers: list[list[CounterRow]], tables: int) -> Tree:
-    cpu_ns: Column = [round(sum(node.cpu_ns for node in nodes) / tables) for nodes in layers]
-    return leaves(
-        [_op(nodes[0]) for nodes in layers],
-        [round(sum(node.real_ns for node in nodes) / tables) for nodes in layers],
-        counters={f"{PREFIX}.cpu_time_ns": cpu_ns},
-    )
-
-
-def _subgraph(number: int | None, ops: Tree) -> Span:
-    identity = {attr.SUBGRAPH_ID: number or 0}
-    op = shared_op(f"subgraph{number}", Tier.SUBGRAPH, attributes=identity)
-    return Span(op, None, children=ops)
-
-
-def _op(node: CounterRow) -> Op:
-    keys = attr.OP_NAME, attr.OP_TYPE, f"{PREFIX}.exec_type"
-    cells = zip(keys, (node.name, node.layer_type, node.kernel), strict=True)
-    attributes = {key: cell for key, cell in cells if cell}
+def _mean_span(runs: list[CounterRow], tables: int) -> Span:
+    node = runs[0]
+    cells = {attr.OP_NAME: node.name, attr.OP_TYPE: node.layer_type, _KERNEL: node.kernel}
+    attributes = {key: cell for key, cell in cells.items() if cell}
     name = node.layer_type or short_name(node.name)
-    return shared_op(name, Tier.OP, Timing.AVERAGED, attributes=attributes)
+    op = shared_op(name, Tier.OP, Timing.AVERAGED, attributes=attributes)
+    cpu_time = {f"{PREFIX}.cpu_time_ns": round(sum(run.cpu_ns for run in runs) / tables)}
+    return Span(op, round(sum(run.real_ns for run in runs) / tables), attributes=cpu_time)
 
 
 def _missing_ns(table: CounterTable, diagnostics: Diagnostics) -> int:
-    """What the total has and no row does. Warn if they differ by more than rounding."""
+    """Return how much of a table's total no row has. Warn if they differ beyond rounding."""
     sum_ns = sum(node.real_ns for node in table.nodes)
     rounding_ns = len(table.nodes) * _ROW_ROUNDING_NS + _TOTAL_ROUNDING_NS
     if table.total_ns is not None and abs(sum_ns - table.total_ns) > rounding_ns + sum_ns // 10**5:

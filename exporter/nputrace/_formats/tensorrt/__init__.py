@@ -1,4 +1,4 @@
-"""NVIDIA TensorRT's trtexec. docs/formats/tensorrt.md describes the files and the mapping."""
+"""Read the output of NVIDIA TensorRT's trtexec, which docs/formats/tensorrt.md describes."""
 
 from collections.abc import Iterator
 

@@ -13,7 +13,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import PureWindowsPath
-from typing import Any
 
 from nputrace._formats.common.benchmark_runs import with_latency
 from nputrace._formats.common.console_log import ReportParser, reader_of
@@ -24,7 +23,7 @@ from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line
 from nputrace._input.values import length_ns
 from nputrace._model import attributes as attr
-from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.diagnostics import Code
 from nputrace._model.identity import digest_of_times
 from nputrace._model.records import Record, Value
 
@@ -44,7 +43,7 @@ _TWO_NUMBERS = re.compile(r"\d\.\d+ +\d+\.\d")
 @dataclass(slots=True)
 class _LayerTable:
     line: int
-    #: Of the runs. None without the title.
+    #: How many runs were profiled. It is None if the title is missing.
     count: int | None = None
     header: Line | None = None
     columns: list[str] = field(default_factory=list)
@@ -73,7 +72,11 @@ class _LayerTable:
         return EngineLayer(name, round(length_ns(numbers[0], "ms") / self.count), figures, percent)
 
     def is_total(self, row: EngineLayer) -> bool:
-        """A layer may have that name too. Its percentage is then to scale with the others'."""
+        """Return whether a row is the table's total.
+
+        A layer may be called Total too, but then its percentage is in proportion to the other
+        layers'.
+        """
         if row.name != "Total" or not self.layers:
             return False
         scale = row.average_ns / (sum(layer.average_ns for layer in self.layers) or 1)
@@ -89,8 +92,7 @@ def _without_logger(text: str) -> str:
 
 
 class _TrtexecParser(ReportParser):
-    def __init__(self, memory: dict[str, Any], diagnostics: Diagnostics) -> None:
-        super().__init__(memory, diagnostics)
+    def reset(self) -> None:
         self._summary: PerformanceSummary | None = None
         self._table: _LayerTable | None = None
 
@@ -120,7 +122,8 @@ class _TrtexecParser(ReportParser):
         queries, model = self.memory.get("queries"), self.memory.get("model")
         options = self.memory.get("options") or []
         is_profiled = bool(_PROFILING.intersection(options)) and _SEPARATELY not in options
-        if record := summary.record(queries, model, is_profiled) if summary else None:
+        record = summary.record(queries, model, is_profiled) if summary else None
+        if record:
             self.memory["queries"] = None
             if options:
                 record.root.annotate({attr.OPTIONS: tuple(options)})

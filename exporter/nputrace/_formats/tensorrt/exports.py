@@ -85,8 +85,9 @@ def read_times(source: Source, settings: Settings, diagnostics: Diagnostics) -> 
         first = position
         for entry in entries:
             try:
-                # The key is from the times as printed, as released state has it.
-                key = digest_of_times(root := _inference({**entry}))
+                # The key hashes the times before any swap, because stored keys were made so.
+                root = _inference({**entry})
+                key = digest_of_times(root)
                 if _has_swapped_input(entry):
                     root = _inference({_SWAPPED.get(name, name): ms for name, ms in entry.items()})
             except (KeyError, TypeError, ValueError):
@@ -99,7 +100,10 @@ def read_times(source: Source, settings: Settings, diagnostics: Diagnostics) -> 
 
 
 def _has_swapped_input(entry: dict[str, Any]) -> bool:
-    """7.x may exchange the input's and the enqueue's times. `inMs` shows which is which."""
+    """Return whether the input's and the enqueue's times are swapped, as 7.x may write them.
+
+    The pair whose difference is nearer to `inMs` is the input's.
+    """
     if not entry.keys() >= _SWAPPED.keys():
         return False
     input_misfit, enqueue_misfit = (
@@ -120,6 +124,7 @@ def _inference(entry: dict[str, Any]) -> Span:
         if not stages:
             start_ns = began_ns
         elif abs(began_ns - cursor_ns) <= (step_ns := _step_ns(began_ns)):
+            # It began as the previous stage ended. Rounding must not make it overrun the latency.
             latest_ns = start_ns + latency_ns - duration_ns
             began_ns = latest_ns if 0 < cursor_ns - latest_ns <= step_ns else cursor_ns
         stages.append(Span(op, duration_ns, began_ns))
@@ -134,5 +139,5 @@ def _inference(entry: dict[str, Any]) -> Span:
 
 
 def _step_ns(time_ns: int) -> int:
-    """The resolution of a time printed with six significant digits."""
+    """Return the resolution of a time that was printed with six significant digits."""
     return int(10 ** max(len(str(abs(time_ns))) - _DIGITS, 0))

@@ -40,7 +40,7 @@ _TOTAL_COMPUTE = re.compile(rf"total (?:GPU )?compute time: ({_NUMBER}) s", re.I
 
 
 def timer_of(text: str) -> str | None:
-    """The timer that this line titles."""
+    """Return the timer whose figures begin on this line, if any do."""
     title, _, figures = text[:200].partition(": ")
     return _TIMERS.get(title.lower()) if not figures or figures.startswith("min = ") else None
 
@@ -48,7 +48,7 @@ def timer_of(text: str) -> str | None:
 @dataclass(slots=True)
 class PerformanceSummary:
     line: int
-    #: In milliseconds, by timer and by figure.
+    #: Each timer's figures, such as its mean, in milliseconds.
     timers: dict[str, dict[str, str]] = field(default_factory=dict)
     _current: str | None = None
     _total_compute_ns: int = 0
@@ -63,9 +63,9 @@ class PerformanceSummary:
 
     def _inferences(self, queries: int, compute_ns: int) -> int:
         """Return how many inferences were timed. With --batch, each item of one is a query."""
-        batch = (
-            round(queries * compute_ns / self._total_compute_ns) if self._total_compute_ns else 1
-        )
+        if not self._total_compute_ns:
+            return queries
+        batch = round(queries * compute_ns / self._total_compute_ns)
         return queries // batch if batch and not queries % batch else queries
 
     def _figures(self) -> dict[str, Value]:

@@ -1,4 +1,7 @@
-"""Build one averaged inference from layers' averages. Only its name says what a layer is."""
+"""Build one averaged inference from the layers' averages.
+
+A profile has no op types or devices, so both are inferred from each layer's name.
+"""
 
 import re
 from typing import NamedTuple
@@ -58,14 +61,17 @@ def _is_group(name: str) -> bool:
 
 
 def _is_dla_partition(names: list[str], n: int) -> bool:
-    """A foreign node may as well be the GPU's, so it needs a handover beside it."""
+    """Return whether the nth layer is a partition that ran on the DLA.
+
+    The GPU has foreign nodes too, so one counts only if a handover is next to it.
+    """
     if not names[n].startswith("{ForeignNode["):
         return _is_group(names[n])
     return _is_group(names[n]) and any(map(_HANDOVER.search, names[max(n - 1, 0) : n + 2]))
 
 
 def _title(name: str) -> str:
-    """The distinct ops of a layer, without their paths, indexes and constants."""
+    """Return a layer's span name: its distinct ops, without paths, indexes and constants."""
     name = _UNNAMED.sub(r"\1", name)
     if added := _ADDED.search(name):
         return added[1] or added[2]

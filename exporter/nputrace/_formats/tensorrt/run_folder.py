@@ -74,7 +74,7 @@ def _markers_in(path: Path, beside: Source) -> list[bytes]:
 
 
 def _layers_of_pair(times: Source, profile: Source, settings: Settings) -> Record | None:
-    """Return the profile as a summary, if both files hold one run and the profile is sound."""
+    """Return the profile as a summary, if each file holds one run and the profile is intact."""
     faults = Diagnostics("")
     records = list(exports.read_profile(profile, settings, faults))
     if faults or len(records) != 1 or sum(chunk.count("[") for chunk in times.chunks()) != 1:
