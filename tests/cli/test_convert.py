@@ -39,10 +39,9 @@ def test_output_is_repeatable_and_may_be_gzipped(tmp_path, kind):
 
 def test_each_capture_of_a_tree_is_one_process_even_if_named_twice():
     events = json.loads(nputrace("convert", EXAMPLES, NEURON, "-o", "-").stdout)["traceEvents"]
-    assert [e["args"]["name"] for e in events if e["name"] == "process_name"] == [
-        "armnn: armnn/keyword_spotter.json",
-        "neuron: neuron/two_cores.log",
-    ]
+    names = [e["args"]["name"] for e in events if e["name"] == "process_name"]
+    assert "armnn: armnn/keyword_spotter.json" in names
+    assert [name for name in names if name.startswith("neuron")] == ["neuron: neuron/two_cores.log"]
 
 
 def test_standard_input():

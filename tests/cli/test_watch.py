@@ -7,18 +7,21 @@ from tests.support.processes import EXAMPLES, NPUTRACE, eventually, nputrace, ru
 from tests.support.receiver import Reply
 
 QUICK = ("--settle", "0.02")
+TWO_CAPTURES = (EXAMPLES / "armnn", EXAMPLES / "neuron")
 
 
 def test_without_a_destination_it_says_where_the_traces_go(tmp_path):
-    done = nputrace("watch", EXAMPLES, "--once", *QUICK)
+    done = nputrace("watch", *TWO_CAPTURES, "--once", *QUICK)
     directory = tmp_path / ".data" / "nputrace" / "traces"
     assert (done.returncode, len(list(directory.iterdir()))) == (0, 2)
     assert f"Chrome traces go to {directory}" in done.stderr
-    assert "2 files handled in an earlier run" in nputrace("watch", EXAMPLES, "--once").stderr
+    assert "2 files handled in an earlier run" in nputrace("watch", *TWO_CAPTURES, "--once").stderr
 
 
 def test_it_never_reads_what_it_writes(tmp_path):
-    shutil.copytree(EXAMPLES, inbox := tmp_path / "inbox")
+    inbox = tmp_path / "inbox"
+    for directory in TWO_CAPTURES:
+        shutil.copytree(directory, inbox / directory.name)
     for _ in range(2):
         done = nputrace("watch", "--once", "--chrome", ".", "--state", ".", *QUICK, cwd=inbox)
         assert (done.returncode, "skipped" in done.stderr) == (0, False)
