@@ -13,21 +13,16 @@ _ROUNDING_NS = 1_000
 
 
 @dataclass(slots=True)
-class Kernel:
-    key: str  # such as "NeonKernelTimer/0: NEIm2ColKernel"
-    duration_ns: int
-    printed_ns: int | None = None  # what the file has in its place, if that was wrong
-
-
-@dataclass(slots=True)
 class TimedEvent:
     name: str
     duration_ns: int | None
     start_ns: int | None = None
+    #: The duration in the file, if that was wrong and has been corrected.
     printed_ns: int | None = None
     backend: str | None = None
     details: Attributes | None = None
-    kernels: list[Kernel] = field(default_factory=list)
+    #: Their names are like `NeonKernelTimer/0: NEIm2ColKernel`.
+    kernels: list["TimedEvent"] = field(default_factory=list)
     children: list["TimedEvent"] = field(default_factory=list)
 
     def walk(self) -> Iterator["TimedEvent"]:

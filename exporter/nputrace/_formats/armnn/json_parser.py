@@ -40,27 +40,14 @@ _KEY_END = '": {'
 
 
 @dataclass(slots=True)
-class Decimals:
-    """A long array of plain numbers, in a tenth of the memory that their text would take."""
-
-    thousandths: "array[int]"
-
-    def __len__(self) -> int:
-        return len(self.thousandths)
-
-    def __getitem__(self, index: int) -> str:
-        return "{}.{:03}".format(*divmod(self.thousandths[index], 1000))
-
-
-@dataclass(slots=True)
 class JsonNode:
     """A JSON object, whose keys may repeat, or a JSON array, whose keys are all empty."""
 
     line: int
     keys: list[str] = field(default_factory=list)
     values: list["JsonNode | str"] = field(default_factory=list)
-    #: The numbers of a measurement's `raw` array, if they were read at once and not as values.
-    decimals: Decimals | None = None
+    #: A measurement's `raw` array, if it was read at once. It takes a tenth of the text's memory.
+    thousandths: "array[int] | None" = None
 
     def get(self, key: str) -> "JsonNode | str | None":
         return self.values[self.keys.index(key)] if key in self.keys else None
@@ -101,8 +88,8 @@ class DocumentParser:
         elif self._open:
             yield from self._take_line(line, previous)
             if text == '"raw": [' and self._open:
-                self._open[-1].decimals = decimals = _take_decimals(line)
-                self._held_bytes += 8 * len(decimals or ())
+                self._open[-1].thousandths = numbers = _take_thousandths(line)
+                self._held_bytes += 8 * len(numbers or ())
         elif _EXCERPT_START.fullmatch(text) and (previous == "{" or not self._skipping):
             self._begin(line)
             self._lacks_braces = previous != "{"
@@ -197,7 +184,7 @@ class DocumentParser:
         self._open.append(node)
 
 
-def _take_decimals(opening: Line) -> Decimals | None:
+def _take_thousandths(opening: Line) -> "array[int] | None":
     """Consume all of an array's lines at once, if each is a number with up to three decimals."""
     if not opening.ahead or not (block := opening.ahead.peek(opening.text, "]")):
         return None
@@ -205,7 +192,7 @@ def _take_decimals(opening: Line) -> Decimals | None:
         return None
     opening.ahead.skip()
     digits = f"{block},".replace("000,", ",").replace(".", "")
-    return Decimals(array("q", whole_numbers(digits[:-1])))
+    return array("q", whole_numbers(digits[:-1]))
 
 
 def _only_tokens(text: str) -> bool:

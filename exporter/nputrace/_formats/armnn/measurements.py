@@ -10,8 +10,8 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from operator import add, sub
 
-from nputrace._formats.armnn.events import Kernel, TimedEvent, TopEvent, unwrap
-from nputrace._formats.armnn.json_parser import Decimals, JsonNode
+from nputrace._formats.armnn.events import TimedEvent, TopEvent, unwrap
+from nputrace._formats.armnn.json_parser import JsonNode
 from nputrace._formats.common.replay import Events, replayed
 from nputrace._input.values import NS_PER, snake_case, to_ns, typed
 from nputrace._model.diagnostics import Code, Diagnostics
@@ -32,12 +32,15 @@ _MAY_BE_MISNAMED = (
 @dataclass(slots=True)
 class _Series:
     name: str
-    raw: list[JsonNode | str] | Decimals
+    #: The numbers as text, or else as thousandths.
+    raw: "list[JsonNode | str] | array[int]"
     unit: str
 
     def at(self, index: int) -> int | None:
         try:
             value = self.raw[index]
+            if isinstance(value, int):
+                return to_ns(f"{value // 1000}.{value % 1000:03}", self.unit)
             return to_ns(value, self.unit) if isinstance(value, str) else None
         except (IndexError, ValueError):
             return None
@@ -115,7 +118,7 @@ def _section_runs(
 
 @dataclass(slots=True)
 class _SoundSection:
-    """The times of a section that has none of the writer's defects, so that it can be replayed.
+    """The times of a section without defects, as columns from which its runs can be replayed.
 
     Every measurement has a plain number for every run, and each start and stop match their
     duration.
@@ -162,9 +165,9 @@ class _SoundSection:
 
     def _nanoseconds(self, series: _Series | None) -> "array[int]":
         raw = series.raw if series and series.unit == "us" else None
-        if not (isinstance(raw, Decimals) and len(raw) == self.count):
+        if not (isinstance(raw, array) and len(raw) == self.count):
             raise ValueError(series)
-        return raw.thousandths
+        return raw
 
 
 def _outline(event: _EventSeries) -> list[object]:
@@ -220,7 +223,7 @@ def _series(name: str, node: JsonNode, diagnostics: Diagnostics) -> _Series | No
         cause = f"{name!r} has no list of times in ns, us or ms, and was left out"
         diagnostics.warn(Code.DAMAGED, cause, "capture the profile again", node.line)
         return None
-    return _Series(name, raw.decimals or raw.values, unit)
+    return _Series(name, raw.thousandths or raw.values, unit)
 
 
 def _event(measured: _EventSeries, index: int, count: int, diagnostics: Diagnostics) -> TimedEvent:
@@ -284,7 +287,7 @@ def _agree(duration_ns: int, start_ns: int, stop_ns: int) -> bool:
 
 def _kernels(
     measured: _EventSeries, values: list[int | None], index: int, diagnostics: Diagnostics
-) -> Iterator[Kernel]:
+) -> Iterator[TimedEvent]:
     # Like Arm NN from 22.11, take the kernels that a later run lacks to be the leading ones.
     named = measured.kernels[len(measured.kernels) - len(values) :]
     leading = index > 0
@@ -295,10 +298,10 @@ def _kernels(
         if value is None or value < 0:
             _warn_unusable(measured, diagnostics)
         elif (printed := series.at(index)) == value:
-            yield Kernel(series.name, value)
+            yield TimedEvent(series.name, value)
         else:
             _warn_shifted(measured, diagnostics)
-            yield Kernel(series.name, value, printed)
+            yield TimedEvent(series.name, value, printed_ns=printed)
 
 
 def _warn_shifted(measured: _EventSeries, diagnostics: Diagnostics) -> None:

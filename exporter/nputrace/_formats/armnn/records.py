@@ -93,7 +93,7 @@ def _check(run: TopEvent, diagnostics: Diagnostics) -> None:
         cause = "the board's 32-bit clock wraps every 4.3 s"
         remedy = "times within each run were corrected; the gaps between runs are unknown"
         diagnostics.warn(Code.REPAIRED, cause, remedy, run.line)
-    kernels = [k for event in run.event.walk() for k in event.kernels if is_gpu_kernel(k.key)]
+    kernels = [k for event in run.event.walk() for k in event.kernels if is_gpu_kernel(k.name)]
     if kernels and not any(kernel.duration_ns for kernel in kernels):
         cause = "every GPU kernel has a time of 0, so the workloads show only their submission"
         remedy = "set m_EnableGpuProfiling in the runtime's creation options"

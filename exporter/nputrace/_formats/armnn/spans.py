@@ -28,7 +28,7 @@ _KERNEL = re.compile(r"(?:(\w+)/(\d{1,9}): ?)?(.*?)(?: GWS\[([^]]*)\].*)?", re.D
 
 @dataclass(frozen=True, slots=True)
 class _Workload:
-    """What an event's name says."""
+    """The type, layer and backend in an event's name, and the tier that they imply."""
 
     name: str
     tier: Tier
@@ -89,7 +89,7 @@ def _backend_rank(event: TimedEvent) -> int | None:
 def _span(event: TimedEvent, outer: Tier, fastest: int | None) -> Span:
     op = _event_op(event, outer, fastest)
     children = [
-        Span(_kernel_op(kernel.key), kernel.duration_ns, attributes=_printed(kernel.printed_ns))
+        Span(_kernel_op(kernel.name), kernel.duration_ns, attributes=_printed(kernel.printed_ns))
         for kernel in event.kernels
     ]
     children += [_span(child, op.tier, fastest) for child in event.children]

@@ -149,8 +149,8 @@ class _Database:
                 call = HostCall(name, start_ns, duration_ns, thread, self._details(row) or None)
                 capture.add_call(call)
                 connection = row.get("connectionId")
-                for link in [connection] if table == "CANN_API" else connections[connection]:
-                    launchers[link] = call
+                links = [connection] if table == "CANN_API" else connections[connection]
+                launchers.update(dict.fromkeys(links, call))
         for row, start_ns, duration_ns in self._timed("STEP_TIME"):
             step = HostCall("ProfilerStep", start_ns, duration_ns)
             capture.steps.setdefault(str(row.get("id")), step)

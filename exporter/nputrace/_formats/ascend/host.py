@@ -124,9 +124,6 @@ def assign_calls(
     taken = {call for run in inferences for call in (*run.levels, *run.own_calls)}
     sort_outermost_first(calls)
     starts_ns = [call.start_ns for call in calls]
-    if everything:
-        for _, inference in timed:
-            inference.calls = [call for call in inference.launchers if call not in taken]
     for number, (work, inference) in enumerate(timed):
         after_ns = timed[number - 1][0][1] if number else -inf
         before_ns = timed[number + 1][0][0] if number + 1 < len(timed) else inf
@@ -140,7 +137,7 @@ def assign_calls(
     if not everything:
         return []
     for _, inference in timed:
-        inference.calls = [call for call in inference.calls if call not in taken]
+        inference.calls = [call for call in inference.launchers if call not in taken]
         taken.update(inference.calls)
     for work, inference in timed:
         first_ns = min([work[0], *(call.start_ns for call in inference.calls)])

@@ -96,7 +96,7 @@ class TaskRuns:
 
 
 def joined(pieces: list[TaskRuns]) -> TaskRuns:
-    """Concatenate blocks. The result may lack their marks, and has starts only if all do."""
+    """Concatenate blocks of runs. The result has starts only if every block has them."""
     if len(pieces) == 1:
         return pieces[0]
     starts_ns: list[int] = []

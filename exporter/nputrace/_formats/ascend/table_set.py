@@ -180,7 +180,8 @@ def _json_table(text: JsonText, diagnostics: Diagnostics) -> Table[TableSchema] 
     """Read a table that was exported as a JSON array, with one object for each row."""
     text.seek(ARRAY_OF_OBJECTS)
     line, objects = text.line, text.objects(diagnostics)
-    if (first := next(objects, None)) is None or not (schema := recognise(list(first))):
+    first = next(objects, {})
+    if not (schema := recognise(list(first))):
         return None
     rows: Iterator[Row] = (
         Row(text.line, [str(entry.get(key, "")).strip(' \t"') for key in first])

@@ -114,7 +114,7 @@ _NEVER_NS = 1 << 63
 
 @dataclass(slots=True)
 class InferenceActivity:
-    """One inference: the request's lifetime, the firmware's interval or both, and the work."""
+    """The intervals of one inference. It has a request's lifetime, a firmware run, or both."""
 
     start_ns: int
     line: int
@@ -126,7 +126,7 @@ class InferenceActivity:
 
     @property
     def busy_ns(self) -> tuple[int, int]:
-        """The start and the end of the time in which the NPU can have worked on it."""
+        """The earliest and the latest time at which the NPU can have run this inference."""
         interval = self.firmware or self.lifetime
         return (interval.start_ns, _end_ns(interval)) if interval else (self.start_ns, _NEVER_NS)
 

@@ -52,7 +52,7 @@ def mend(entry: str) -> str:
 
 
 class _Edge(NamedTuple):
-    """What repeats about the start or the end of an interval."""
+    """A dump entry that starts or ends an interval, without its time and its id."""
 
     category: str
     #: None for an end.

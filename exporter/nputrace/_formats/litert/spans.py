@@ -52,7 +52,7 @@ class GraphProfile:
 
     @property
     def is_total(self) -> bool:
-        """Whether LiteRT 2 printed it, so that its times are totals over all runs."""
+        """Whether the times are totals over all runs, as in the summary of LiteRT 2."""
         return any(_name_and_index(row)[0] in UNNAMED for row in self.rows)
 
     def has(self, node: NodeStats) -> bool:

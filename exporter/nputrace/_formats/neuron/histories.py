@@ -17,7 +17,7 @@ _ROUNDING_NS = 2_000
 
 @dataclass(slots=True)
 class ListedInference:
-    """An inference that has a row of its own."""
+    """An inference that has its own row in a history table, and the rows of its steps."""
 
     figure: StepTime
     parts: list[StepTime] = field(default_factory=list)

@@ -109,7 +109,6 @@ class RowGroup:
     step: str | None
     announced: int | None
     rows: list[StepRow] | StepHistory = field(default_factory=list)
-    elided: bool = False
 
 
 @dataclass
@@ -126,14 +125,12 @@ class StepTable:
     cut_title: int | None = None  # the line at which the next table's title was cut
     #: Whether it lacks a header, which means that someone picked its rows out by hand.
     is_excerpt: bool = False
+    #: Whether `...` stands for some of its rows.
+    elided: bool = False
 
     @property
     def rows(self) -> list[StepRow]:
         return [row for group in self.groups for row in group.rows]
-
-    @property
-    def elided(self) -> bool:
-        return any(group.elided for group in self.groups)
 
     @cached_property
     def is_multicore(self) -> bool:
@@ -149,7 +146,7 @@ class StepTable:
 
     @cached_property
     def op_core(self) -> int | None:
-        """The core, if this is one of MDLA 3.0's per-op tables."""
+        """The number of the core that the table is about, if it is an MDLA 3.0 per-op table."""
         match = _OP_CORE.search(self.title.lower())
         return int(match[1]) if match else None
 
@@ -272,7 +269,7 @@ class TableParser:
 
     def _take_row(self, table: StepTable, group: RowGroup, line: Line) -> bool:
         if _ELISION.fullmatch(line.text):
-            group.elided = True
+            table.elided = True
             return True
         if not (_LIKE_A_ROW.match(line.text) or (not line.whole and line.text[0].isdigit())):
             return False

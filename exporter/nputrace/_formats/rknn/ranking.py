@@ -37,7 +37,9 @@ class Ranking:
 
     def add(self, text: str) -> bool:
         """Add a row, and return whether the text was one."""
-        if not (row := _ROW.fullmatch(text)) or len(times := row[3].split()) <= len(self.targets):
+        row = _ROW.fullmatch(text)
+        times = row[3].split() if row else []
+        if not row or len(times) <= len(self.targets):
             return False
         self.calls[row[1]] = int(row[2])
         self.times_us[row[1]] = Counter(dict(zip(self.targets, map(int, times), strict=False)))

@@ -1,4 +1,4 @@
-"""Find the `.tvn` that a profile belongs to. It is only ever looked for beside the profile."""
+"""Find the compiled model (`.tvn`) that a profile belongs to, in the profile's directory."""
 
 from functools import cache, cached_property
 from pathlib import PurePosixPath

@@ -43,7 +43,7 @@ UNCLASSIFIED_ID = -1
 
 
 def node_totals(instructions: list[ProfileEntry], tables: NodeTables) -> list[ProfileEntry]:
-    """Share instructions' cycles and bytes among their nodes, which keep the table's order.
+    """Divide each instruction's cycles and bytes among its nodes, and return the nodes' totals.
 
     Unlike Samsung's engine, this loses nothing: a remainder goes to the first nodes listed, one
     unit each, and what has no known node goes to `Unclassified`, which is last.

@@ -14,7 +14,7 @@ from nputrace._config import Settings
 from nputrace._formats.common.console_log import CAPTURE_AGAIN, read_log
 from nputrace._formats.interface import Resumable
 from nputrace._formats.xcore.phases import NODE_ROWS, WORDS, PhaseParser, PhaseReport
-from nputrace._formats.xcore.spans import TICK_NS, WRAP, Graph, total_spans, unwrapped
+from nputrace._formats.xcore.spans import TICK_NS, WRAP, PhaseNodes, total_spans, unwrapped
 from nputrace._input.lines import lines
 from nputrace._input.source import Source
 from nputrace._model import attributes as attr
@@ -25,16 +25,16 @@ from nputrace._model.records import Basis, Record, Span, Tier, Timing, shared_op
 
 def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Resumable:
     ended: int = source.start.state or 0
-    positions, graph = count(ended), None
+    positions, nodes = count(ended), None
 
     def to_records(report: PhaseReport, is_open: bool) -> Iterator[Record]:
-        nonlocal ended, graph
+        nonlocal ended, nodes
         ended, report.open = ended + 1, is_open
         if report.ticks or report.totals or report.error:
             invoking = report.phase in (None, "invoke")
-            if not (graph and graph.fits(report, invoking)):
-                graph = Graph(report, invoking)
-            yield from _records(report, graph, diagnostics)
+            if not (nodes and nodes.fits(report, invoking)):
+                nodes = PhaseNodes(report, invoking)
+            yield from _records(report, nodes, diagnostics)
         elif report.convs:
             cause = "there is only a Conv section, whose times cannot be trusted"
             remedy = "build the model with TFLMC_XCORE_PROFILE too"
@@ -47,19 +47,19 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Resuma
     return read_log(lines(source, NODE_ROWS, WORDS), parser, to_records, lambda: ended)
 
 
-def _records(report: PhaseReport, graph: Graph, diagnostics: Diagnostics) -> Iterator[Record]:
+def _records(report: PhaseReport, nodes: PhaseNodes, diagnostics: Diagnostics) -> Iterator[Record]:
     phase = report.phase or "invoke"
     name, tier = ("inference", Tier.INFERENCE) if phase == "invoke" else (phase, Tier.SETUP)
     _check_ticks(report, diagnostics)
-    sums = Counter({o: sum(map(report.ticks.__getitem__, rows)) for o, rows in graph.rows.items()})
+    sums = Counter({o: sum(map(report.ticks.__getitem__, rows)) for o, rows in nodes.rows.items()})
     total_ns = _total_ticks(report) * TICK_NS
-    rows_missing = _rows_missing(report, graph, sums, diagnostics)
+    rows_missing = _rows_missing(report, nodes, sums, diagnostics)
     by_operator = total_spans(report.totals or []) if rows_missing or not report.ticks else []
     if not report.ticks and by_operator:
         root = Span(shared_op(name, tier, Timing.AVERAGED), total_ns, children=by_operator)
     else:
         duration_ns = total_ns if rows_missing else None
-        root = Span(shared_op(name, tier), duration_ns, children=graph.spans(report))
+        root = Span(shared_op(name, tier), duration_ns, children=nodes.spans(report))
     if tier is Tier.INFERENCE:
         root.annotate({attr.BASIS: Basis.OPS.value})  # a printed total is their sum too
     if report.total_ticks is not None:
@@ -117,13 +117,13 @@ def _summary_is_whole(report: PhaseReport, sums: Counter[str]) -> bool:
 
 
 def _rows_missing(
-    report: PhaseReport, graph: Graph, sums: Counter[str], diagnostics: Diagnostics
+    report: PhaseReport, nodes: PhaseNodes, sums: Counter[str], diagnostics: Diagnostics
 ) -> bool:
     """Return whether the summary covers nodes that have no row, and warn of any disagreement."""
     # The last row of a log that ends here may have been cut.
     totals = (report.totals or [])[: -1 if report.open else None]
     differing = [row for row in totals if (row.ticks - sums[row.operator]) % WRAP]
-    missing = any((row.calls or 0) > len(graph.rows.get(row.operator, ())) for row in totals)
+    missing = any((row.calls or 0) > len(nodes.rows.get(row.operator, ())) for row in totals)
     adds_up = report.total_ticks is None or (report.total_ticks - sums.total()) % WRAP == 0
     if adds_up and not (differing or missing):
         return False

@@ -24,7 +24,7 @@ def unwrapped(ticks: int) -> int:
     return ticks + WRAP if -WRAP // 2 <= ticks < 0 else ticks
 
 
-class Graph:
+class PhaseNodes:
     """The nodes of a report, without their ticks. Most reports can reuse the previous one's."""
 
     def __init__(self, report: PhaseReport, invoking: bool) -> None:
