@@ -4,12 +4,14 @@ import sys
 import pytest
 
 from nputrace._cli import main, progress
+from nputrace._pipeline import steps
 from tests.support import xcore
 
 
 @pytest.fixture
 def convert(tmp_path, monkeypatch):
     monkeypatch.setattr(progress, "_DELAY_S", 0)
+    monkeypatch.setattr(steps, "_PROGRESS_S", 0)
     (log := tmp_path / "run.log").write_text(xcore.log())
     return lambda: main(["convert", str(log), "-o", f"{log}.json"], standalone_mode=False)
 

@@ -28,15 +28,17 @@ def summary(
     budget_ms: _Limit = None,
     each_block: bool = False,
     ignore_errors: bool = False,
+    jobs: int = 1,
     **options: Unpack[Options],
 ) -> list[Summary]:
     """Summarise a capture or a tree of them, with one `Summary` for each run of a model.
 
-    An input that cannot be read raises `ReadError`, or with `ignore_errors` is only logged.
+    An input that cannot be read raises `ReadError`, or with `ignore_errors` is only logged. A large
+    tree is read by up to `jobs` processes.
     """
     budgets_ms, settings = _by_statistic("budget_ms", budget_ms), settings_for(**options)
     faults, name = Faults(ignore_errors), os.fspath(path)
-    runs = read_runs((name,), settings, faults.report, is_diff=False)
+    runs = read_runs(name, settings, faults.report, is_diff=False, jobs=jobs)
     faults.check(name, runs, "there is no inference to summarise")
     return [summarise(run, budgets_ms, sum_repeated=not each_block) for run in runs]
 
@@ -50,19 +52,20 @@ def diff(
     budget_ms: _Limit = None,
     each_block: bool = False,
     ignore_errors: bool = False,
+    jobs: int = 1,
     **options: Unpack[Options],
 ) -> Diff:
     """Compare two sides, with a `Comparison` for each model that both have.
 
     A limit that is broken raises nothing, but sets `Comparison.regression`. `fail_above` is in
-    percent. Errors are as in `summary`.
+    percent. Errors and `jobs` are as in `summary`.
     """
     percents, settings = _by_statistic("fail_above", fail_above), settings_for(**options)
     gates = Gates(percents, _by_statistic("budget_ms", budget_ms), fail_on_fallback)
 
     def side(name: str) -> list[RunStats]:
         faults = Faults(ignore_errors)
-        runs = comparable(read_runs((name,), settings, faults.report, is_diff=True))
+        runs = comparable(read_runs(name, settings, faults.report, is_diff=True, jobs=jobs))
         faults.check(name, runs, "no inference finished and took any time")
         return runs
 

@@ -12,6 +12,7 @@ from nputrace._cli.options import (
     Number,
     combined,
     configuration_errors,
+    jobs_option,
     path_template_option,
     settings_from,
     span_options,
@@ -77,6 +78,7 @@ analysis_options = combined(
     ),
     path_template_option,
     span_options,
+    jobs_option,
     click.option("--strict", is_flag=True, help="Exit with status 1 after any warning."),
 )
 
@@ -90,10 +92,17 @@ class Analysis:
     """One run of `summary` or `diff`, set up from the values of `analysis_options`."""
 
     def __init__(
-        self, as_json: bool, markdown: bool, html: bool, strict: bool, **flags: Any
+        self,
+        as_json: bool,
+        markdown: bool,
+        html: bool,
+        strict: bool,
+        jobs: int | None,
+        **flags: Any,
     ) -> None:
         check_form(as_json, markdown, html)
         self._as_json, self._markdown, self._strict = as_json, markdown, strict
+        self._jobs = jobs
         self._problems: list[tuple[Severity, str]] = []
         with configuration_errors():
             # The findings are those of the mean inference, so each one's own are not needed.
@@ -109,7 +118,7 @@ class Analysis:
 
         pool = pool_for(self._settings, is_diff)
         conversion = Conversion(self._settings, [], pool)
-        conversion.run(paths)
+        conversion.run(paths, self._jobs)
         self._problems += conversion.problems
         return pool.runs(), conversion.failed or (self._strict and conversion.warned)
 

@@ -1,20 +1,43 @@
 """One run of a command: every input through to every output, with a line about each."""
 
 import os
+import signal
 import sys
-from collections.abc import Iterable
 from contextlib import ExitStack, closing
 
 import click
 
-from nputrace._analysis.runs.grouping import CaptureStats, Collector, RunPool
+from nputrace._analysis.runs.grouping import RunPool
 from nputrace._cli.outputs import Output, TraceFile
 from nputrace._cli.progress import ProgressBar
 from nputrace._config import Settings
 from nputrace._model.diagnostics import Diagnostic, Severity, printable
-from nputrace._model.traces import Trace
-from nputrace._pipeline.inputs import Input
-from nputrace._pipeline.reading import Reading
+from nputrace._pipeline.runs import COLLECT_RUNS, add_runs
+from nputrace._pipeline.steps import Encoded, Finished, Opened, ReadStep, Take, Work, read_steps
+
+#: Beyond this the process that takes the steps is the limit, and more would only use memory.
+_MOST_DEFAULT_JOBS = 8
+
+
+def read_inputs(
+    paths: tuple[str, ...], settings: Settings, work: Work, take: Take, jobs: int | None
+) -> None:
+    """Give `take` the steps of a command's inputs, show progress, and clean up after SIGTERM."""
+
+    def show_and_take(step: ReadStep) -> None:
+        progress.take(step)
+        take(step)
+
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    with closing(ProgressBar()) as progress, ExitStack() as stack:
+        if "PYTHONSAFEPATH" not in os.environ:
+            # A spawned worker would import from the current directory, which may be anyone's.
+            os.environ["PYTHONSAFEPATH"] = "1"
+            stack.callback(os.environ.pop, "PYTHONSAFEPATH")
+        if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+            signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+            stack.callback(signal.signal, signal.SIGTERM, signal.SIG_DFL)
+        read_steps(paths, settings, work, show_and_take, jobs or min(cores, _MOST_DEFAULT_JOBS))
 
 
 class Conversion:
@@ -26,13 +49,13 @@ class Conversion:
         #: The warnings and errors that it has printed.
         self.problems: list[tuple[Severity, str]] = []
         self._settings, self._outputs, self._pool = settings, outputs, pool
-        self._unsaid: list[Diagnostic] = []  # they wait until a progress bar has ended its line
+        self._files, self._title, self._has_spans = ExitStack(), "", False
 
-    def run(self, paths: tuple[str, ...]) -> None:
-        reading = Reading(paths, self._settings, self._unsaid.append, own_traces=bool(self._pool))
+    def run(self, paths: tuple[str, ...], jobs: int | None = None) -> None:
+        work = COLLECT_RUNS if self._pool else Work([output.encoding for output in self._outputs])
         try:
-            with ExitStack() as stack:
-                converted = [one for one in reading.inputs if self._convert(one, reading, stack)]
+            with self._files:
+                read_inputs(paths, self._settings, work, self._take, jobs)
         except BrokenPipeError:
             # The reader has had enough. Keep Python's last flush from complaining too.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -43,8 +66,7 @@ class Conversion:
             cause = f"cannot be written: {error.strerror or error}"
             self._fail(f"{name}: error: {cause}; check its directory and the free space")
             return
-        self._report()
-        if not converted and not self.failed:
+        if not self._has_spans and not self.failed:
             names = ", ".join(paths)
             self._fail(
                 f"{names}: error: no capture found; `nputrace formats` lists what can be read"
@@ -55,47 +77,42 @@ class Conversion:
             if message:
                 _say(message)
 
-    def _convert(self, one: Input, reading: Reading, stack: ExitStack) -> bool:
-        pool = self._pool
-        stats = CaptureStats(Collector(pool.unique(one.title))) if pool else CaptureStats()
-        with closing(ProgressBar(one, stats)) as progress:
-            try:
-                self._write(one, reading.traces(one, progress.advance), progress, stack)
-            except OSError:
-                raise
-            except Exception as error:
-                self._unsaid.append(Diagnostic.of(str(one), error))
-        self._report()
-        runs = stats.finish()
-        if pool:
-            pool.add(runs)
+    def _take(self, step: ReadStep) -> None:
+        if isinstance(step, Opened):
+            self._title = step.title
+            for output in self._outputs:
+                output.before_capture()
+        elif isinstance(step, Encoded):
+            self._write(step)
+        elif isinstance(step, Diagnostic):
+            self._report(step)
+        elif isinstance(step, Finished):
+            self._finish(step)
+
+    def _write(self, step: Encoded) -> None:
+        try:
+            self._outputs[step.number].write(step.batch, self._files)
+        except OSError:
+            raise
+        except Exception as error:
+            self._report(Diagnostic.of(self._title, error))
+
+    def _finish(self, capture: Finished) -> None:
+        stats = capture.stats
+        self._has_spans |= bool(stats.spans)
+        if self._pool:
+            add_runs(self._pool, capture)
         # A line for each capture of a tree would bury the summary.
-        if stats.spans and not (pool and one.tree):
+        if stats.spans and not (self._pool and capture.input.tree):
             notes = filter(None, (output.after_capture(stats) for output in self._outputs))
-            _say("; ".join([f"{one}: {stats}", *notes]))
-        return bool(stats.spans)
+            _say("; ".join([f"{capture.input}: {stats}", *notes]))
 
-    def _write(
-        self, one: Input, traces: Iterable[Trace], progress: ProgressBar, stack: ExitStack
-    ) -> None:
-        encoders = [(output, output.encoder(one.title)) for output in self._outputs]
-        for trace in traces:
-            progress.add(trace)
-            for output, encoder in encoders:
-                for batch in encoder.add(trace):
-                    output.write(batch, stack)
-        for output, encoder in encoders:
-            for batch in encoder.flush():
-                output.write(batch, stack)
-
-    def _report(self) -> None:
-        for diagnostic in self._unsaid:
-            self.failed |= diagnostic.severity is Severity.ERROR
-            self.warned |= diagnostic.severity is Severity.WARNING
-            if diagnostic.severity in (Severity.ERROR, Severity.WARNING):
-                self.problems.append((diagnostic.severity, str(diagnostic)))
-            _say(str(diagnostic))
-        self._unsaid.clear()
+    def _report(self, diagnostic: Diagnostic) -> None:
+        self.failed |= diagnostic.severity is Severity.ERROR
+        self.warned |= diagnostic.severity is Severity.WARNING
+        if diagnostic.severity in (Severity.ERROR, Severity.WARNING):
+            self.problems.append((diagnostic.severity, str(diagnostic)))
+        _say(str(diagnostic))
 
     def _fail(self, message: str) -> None:
         self.failed = True

@@ -10,6 +10,7 @@ import click
 from nputrace._cli.options import (
     configuration_errors,
     export_options,
+    jobs_option,
     pace_option,
     settings_from,
     span_options,
@@ -46,6 +47,7 @@ _KINDS_BY_SUFFIX = {".pftrace": "perfetto", ".csv": "csv", ".parquet": "parquet"
 @pace_option
 @span_options
 @export_options
+@jobs_option
 @click.option("--strict", is_flag=True, help="Exit with status 1 after any warning.")
 def convert(
     paths: tuple[str, ...],
@@ -53,6 +55,7 @@ def convert(
     to: str | None,
     otlp: str | None,
     max_traces_per_s: float | None,
+    jobs: int | None,
     strict: bool,
     **span_flags: Any,
 ) -> None:
@@ -76,7 +79,7 @@ def convert(
             if endpoint := endpoint_from(otlp, max_traces_per_s=max_traces_per_s):
                 outputs.append(EndpointOutput(endpoint))
     conversion = Conversion(settings, outputs)
-    conversion.run(paths)
+    conversion.run(paths, jobs)
     if conversion.failed or (strict and conversion.warned):
         raise SystemExit(1)
 

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 from nputrace._analysis.runs.grouping import CaptureStats
 from nputrace._config.endpoints import Endpoint
-from nputrace._export.delivery import Answer, Batch, Encoder, Verdict
+from nputrace._export.delivery import Answer, Batch, Verdict
 from nputrace._export.otlp.destination import Otlp
 from nputrace._export.pace import Pace
 from nputrace._export.retry_policy import Action, DeliveryPolicy
@@ -17,12 +17,13 @@ class EndpointOutput:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._destination = Otlp(endpoint)
+        self.encoding = self._destination.encoding
         self._lost = self._lost_before_capture = 0
         self._message = ""
         self._policy, self._pace = DeliveryPolicy(), Pace(endpoint.max_traces_per_s)
 
-    def encoder(self, title: str) -> Encoder:
-        return self._destination.encoding(title, None)
+    def before_capture(self) -> None:
+        self._lost_before_capture = self._lost
 
     def write(self, batch: Batch, stack: ExitStack) -> None:
         if self._policy.is_down:
@@ -48,8 +49,7 @@ class EndpointOutput:
             self._message = f"says: {answer.message or 'rejected'}"
 
     def after_capture(self, tally: CaptureStats) -> str:
-        lost, self._lost_before_capture = self._lost - self._lost_before_capture, self._lost
-        if lost:
+        if lost := self._lost - self._lost_before_capture:
             return f"{lost:,} not delivered"
         return f"sent to {self._destination.directions('', tally.capture_id, tally.search)}"
 

@@ -19,6 +19,7 @@ from nputrace._cli.analysis import (
 from nputrace._cli.options import (
     DIRECTORY,
     Command,
+    jobs_option,
     settings_from,
     state_directory,
     state_errors,
@@ -30,7 +31,9 @@ if TYPE_CHECKING:
 
     from nputrace._analysis.history.assessment import Assessment
     from nputrace._analysis.history.decisions import Decisions
+    from nputrace._analysis.history.figures import Figures
     from nputrace._analysis.history.report import Report
+    from nputrace._analysis.runs.stats import RunStats
     from nputrace._config import Settings
     from nputrace._state.history import History
     from nputrace._state.history_joined import JoinedHistory
@@ -64,6 +67,7 @@ def _repeatable(
 @click.option("--html", is_flag=True, help="Print one self-contained HTML page.")
 @top_option(6, "How many entries each list shows.")
 @click.option("--from", "format", metavar="FORMAT", help="In PATH, look only for this format.")
+@jobs_option
 def history(
     paths: tuple[str, ...],
     states: tuple[Path, ...],
@@ -79,6 +83,7 @@ def history(
     markdown: bool,
     html: bool,
     top: int,
+    jobs: int | None,
     **flags: Any,
 ) -> None:
     """Show the run history of a daemon's --state, or of the trees of captures at each PATH."""
@@ -94,7 +99,7 @@ def history(
         raise click.UsageError("--path-template and --from are for a PATH; a state has its names")
     with state_errors(), ExitStack() as stack:
         if paths:
-            db, unreadable, failed = _read_trees(paths, settings_from(**flags))
+            db, unreadable, failed = _read_trees(paths, settings_from(**flags), jobs)
             databases = {Path(paths[0]) if Path(paths[0]).is_dir() else Path(paths[0]).parent: db}
         else:
             homes = [state_directory(state, None) for state in states]
@@ -140,7 +145,7 @@ def _check_gates(current: "Report", percent: float | None, on_silent: bool, sour
 
 
 def _read_trees(
-    paths: tuple[str, ...], settings: "Settings"
+    paths: tuple[str, ...], settings: "Settings", jobs: int | None
 ) -> tuple["sqlite3.Connection", dict[str, int], bool]:
     """Read captures into a temporary state, as the daemon would.
 
@@ -148,13 +153,13 @@ def _read_trees(
     """
     import sqlite3
     from dataclasses import replace
+    from itertools import count
 
-    from nputrace._analysis.history.figures import Figures
-    from nputrace._analysis.runs.grouping import Collector
+    from nputrace._cli.conversion import read_inputs
     from nputrace._config.precedence import boards_of
     from nputrace._model.diagnostics import Diagnostic, Severity
     from nputrace._model.units import counted
-    from nputrace._pipeline.reading import Reading
+    from nputrace._pipeline.steps import Finished, Opened, ReadStep, Work
     from nputrace._state.history import History
     from nputrace._state.history_updates import Update
     from nputrace._state.schema import SCHEMA
@@ -172,24 +177,32 @@ def _read_trees(
             warnings.append(diagnostic)
             click.echo(printable(str(diagnostic)), err=True)
 
+    def take(step: ReadStep) -> None:
+        if isinstance(step, Opened):
+            warnings.clear()
+        elif isinstance(step, Diagnostic):
+            tell(step)
+        elif isinstance(step, Finished) and step.result:
+            update = Update(str(next(numbers)), "", step.title, step.result)
+            store.store("", update, warnings, time.time())
+        elif isinstance(step, Finished) and step.input.path:
+            with suppress(OSError):
+                unreadable[step.input.relative] = step.input.path.stat().st_mtime_ns
+
     db = sqlite3.connect("")
     db.executescript(SCHEMA)
-    store, reading = History(db), Reading(paths, replace(settings, events=False), tell)
-    for number, capture in enumerate(reading.inputs):
-        collector = Collector(capture.title)
-        warnings.clear()
-        for trace in reading.traces(capture):
-            collector.add(trace)
-        if runs := collector.runs():
-            figures = Figures.of(runs, capture.title, is_final=True)
-            store.store("", Update(str(number), "", capture.title, figures), warnings, time.time())
-        elif capture.path:
-            with suppress(OSError):
-                unreadable[capture.relative] = capture.path.stat().st_mtime_ns
+    store, numbers = History(db), count()
+    read_inputs(paths, replace(settings, events=False), Work(conclude=_figures), take, jobs)
     if skipped:
         more = f" (and {counted(len(skipped) - 1, 'more file')})" if skipped[1:] else ""
         click.echo(printable(f"{skipped[0]}{more}"), err=True)
     return db, boards_of(unreadable, settings), Severity.ERROR in severities
+
+
+def _figures(runs: list["RunStats"], title: str) -> "Figures | None":
+    from nputrace._analysis.history.figures import Figures
+
+    return Figures.of(runs, title, is_final=True) if runs else None
 
 
 def _decisions(

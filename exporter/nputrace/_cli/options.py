@@ -142,6 +142,13 @@ pace_option = click.option(
     metavar="N",
     help="Send no more than this to an OTLP endpoint; 0 is no limit.  [default: 1000]",
 )
+jobs_option = click.option(
+    "-j",
+    "--jobs",
+    type=click.IntRange(1, 60),  # Windows can wait for no more processes at once
+    metavar="N",
+    help="Read a large tree with up to N processes.  [default: one for each core, up to 8]",
+)
 perfetto_option = click.option(
     "--perfetto-url",
     metavar="URL",

@@ -3,23 +3,25 @@
 import gzip
 import io
 import sys
-from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from importlib.util import find_spec
-from itertools import count
 from pathlib import Path
 from typing import IO, Protocol
 
 from nputrace._analysis.runs.grouping import CaptureStats
 from nputrace._config import ConfigError
-from nputrace._export.delivery import Batch, Encoder
+from nputrace._export.delivery import Batch, Encoder, Encoding
 from nputrace._export.files import replacing
 from nputrace._export.format_lookup import trace_format
 from nputrace._export.trace_format import HOW_TO_OPEN
 
 
 class Output(Protocol):
-    def encoder(self, title: str) -> Encoder: ...
+    @property
+    def encoding(self) -> Encoding: ...
+
+    def before_capture(self) -> None: ...
 
     def write(self, batch: Batch, stack: ExitStack) -> None:
         """Write a batch. Anything that this opens is finished or discarded when `stack` closes."""
@@ -29,6 +31,22 @@ class Output(Protocol):
 
     def after_all(self) -> tuple[str, bool]:
         """Return a last message, and whether every span arrived."""
+
+
+def _encoder(kind: str, title: str, memo: bytes | None) -> Encoder:
+    if kind in ("chrome", "perfetto"):
+        return trace_format(kind).encoding(title, memo)
+    if kind in ("csv", "parquet"):
+        from nputrace._export.tables import TableEncoder, as_arrow, as_csv
+
+        return TableEncoder(title, as_csv if kind == "csv" else as_arrow)
+    if kind == "otlp-json":
+        from nputrace._export.otlp.jsonl import JsonLinesEncoder
+
+        return JsonLinesEncoder()
+    from nputrace._export.otlp.encoder import OtlpEncoder
+
+    return OtlpEncoder()
 
 
 class TraceFile:
@@ -43,35 +61,23 @@ class TraceFile:
             )
         self._name, self._kind, self._announce = name, kind, announce
         self._file: IO[bytes] | io.BufferedIOBase | None = None
-        self._pids: Iterator[int] | None = None
         self._format = trace_format(kind) if kind in ("chrome", "perfetto") else None
-        self._recode: Callable[[bytes], bytes] = bytes
-        if kind == "otlp-json":
-            from nputrace._export.otlp.jsonl import json_lines
-
-            self._recode = json_lines
+        self.encoding: Encoding = partial(_encoder, kind)
+        #: How many processes a Chrome trace has so far, and had before the current capture.
+        self._processes = self._earlier_processes = 0
 
     def __str__(self) -> str:
         return "standard output" if self._name == "-" else self._name
 
-    def encoder(self, title: str) -> Encoder:
-        if self._kind == "chrome":
-            from nputrace._export.chrome.encoder import FIRST_PID, ChromeEncoder
-
-            self._pids = self._pids or count(FIRST_PID)
-            return ChromeEncoder(title, pids=self._pids)
-        if self._format:
-            return self._format.encoding(title, None)
-        if self._kind in ("csv", "parquet"):
-            from nputrace._export.tables import TableEncoder, as_arrow, as_csv
-
-            return TableEncoder(title, as_csv if self._kind == "csv" else as_arrow)
-        from nputrace._export.otlp.encoder import OtlpEncoder
-
-        return OtlpEncoder()
+    def before_capture(self) -> None:
+        self._earlier_processes = self._processes
 
     def write(self, batch: Batch, stack: ExitStack) -> None:
-        body = self._recode(batch.body)
+        body = batch.body
+        if self._kind == "chrome":
+            from nputrace._export.chrome.file import renumbered
+
+            body, self._processes = renumbered(body, self._earlier_processes)
         if not self._file:
             self._file = self._open(stack)
             body = self._format.beginning(body) if self._format else body

@@ -3,51 +3,52 @@
 import sys
 import time
 from contextlib import ExitStack
-from math import inf
 from typing import Any
 
 import click
 
-from nputrace._analysis.runs.grouping import CaptureStats
 from nputrace._model.diagnostics import printable
-from nputrace._model.traces import Trace
 from nputrace._model.units import counted
-from nputrace._pipeline.inputs import Input
+from nputrace._pipeline.steps import Advanced, Encoded, Opened, ReadStep
 
-_DELAY_S, _REFRESH_S = 1.0, 0.1
+_DELAY_S = 1.0
 
 
 class ProgressBar:
-    def __init__(self, one: Input, stats: CaptureStats) -> None:
-        self._input, self._stats = one, stats
-        self._show_at = time.monotonic() + _DELAY_S if sys.stderr.isatty() else inf
-        self._read_bytes, self._stack = 0, ExitStack()
+    """Follows one capture at a time, and ends its line before anything is said about it."""
+
+    def __init__(self) -> None:
+        self._capture, self._show_at = Opened("", 0), 0.0
+        self._stack = ExitStack()
         self._bar: Any = None
 
-    def advance(self, read_bytes: int) -> None:
-        self._read_bytes += read_bytes
-        if (now := time.monotonic()) < self._show_at:
-            return
-        self._show_at = now + _REFRESH_S
-        if not self._bar:
-            self._bar = self._stack.enter_context(self._new_bar())
-        # The size is a guess, so the bar stops short of its end until the work is done.
-        self._bar.update(min(self._read_bytes, self._bar.length * 99 // 100) - self._bar.pos)
-
-    def add(self, trace: Trace) -> None:
-        self._stats.add(trace)
-        self.advance(0)
+    def take(self, step: ReadStep) -> None:
+        if isinstance(step, Opened):
+            self._capture, self._show_at = step, time.monotonic() + _DELAY_S
+        elif isinstance(step, Advanced):
+            self._show(step)
+        elif not isinstance(step, Encoded):
+            self.close()
 
     def close(self) -> None:
         if self._bar:
             self._bar.update(self._bar.length)
-        self._stack.close()
+            self._bar = None
+            self._stack.close()
+
+    def _show(self, step: Advanced) -> None:
+        if time.monotonic() < self._show_at or not sys.stderr.isatty():
+            return
+        bar = self._bar = self._bar or self._stack.enter_context(self._new_bar())
+        # The size is a guess, so the bar stops short of its end until the work is done.
+        position = min(step.read_bytes, bar.length * 99 // 100)
+        bar.update(position - bar.pos, counted(step.spans, "span"))
 
     def _new_bar(self) -> Any:
         return click.progressbar(
-            length=max(self._input.bytes_to_read(), 1),
-            label=printable(self._input.title[-30:]),
-            item_show_func=lambda _: counted(self._stats.spans, "span"),
+            length=max(self._capture.bytes_to_read, 1),
+            label=printable(self._capture.title[-30:]),
+            item_show_func=lambda spans: str(spans or ""),
             show_eta=False,
             update_min_steps=0,
             width=20,

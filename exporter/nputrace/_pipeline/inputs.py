@@ -65,13 +65,30 @@ class Input(NamedTuple):
         path = Path(self.path or str(self))
         return Input(path / capture.member, self.tree or path, capture=capture, archive=self)
 
+    def stored_bytes(self) -> int:
+        content = self.capture.content if self.capture else self.folder
+        if isinstance(content, Source):
+            return content.size
+        with suppress(OSError):
+            paths = content.members if content else filter(None, [self.path])
+            return sum(path.stat().st_size for path in paths)
+        return 0
+
     def bytes_to_read(self) -> int:
         """Estimate the work of reading it. A file is searched for formats first, and then read."""
-        content = self.capture and self.capture.content
-        if isinstance(content, Folder):
-            with suppress(OSError):
-                return sum(path.stat().st_size for path in content.members)
-        return 2 * content.size if isinstance(content, Source) else 0
+        is_file = self.capture and isinstance(self.capture.content, Source)
+        return self.stored_bytes() * (2 if is_file else 1)
+
+    def is_stream(self) -> bool:
+        """Return whether it is a pipe or an open descriptor, which another process cannot read."""
+        if not self.path or self.path.as_posix().startswith(("/dev/stdin", "/dev/fd/", "/proc/")):
+            return True
+        return not (self.folder or os.path.isfile(self.path))  # noqa: PTH113 (Path.is_file raises)
+
+    def has_caller(self) -> bool:
+        """Return whether its inferences may go into an application's trace."""
+        settings = self.capture and self.capture.settings
+        return bool(settings and not settings.link and (settings.caller or settings.calls))
 
     @contextmanager
     def open(self, others: ReadContext) -> Iterator[Source | Folder]:

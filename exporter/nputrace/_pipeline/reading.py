@@ -1,9 +1,9 @@
 """Read the inputs of one command, or of one call of the library."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -32,6 +32,19 @@ from nputrace._pipeline.stages import run_stages
 from nputrace._timeline.traces import Origin
 
 
+@dataclass(slots=True)
+class Companions:
+    """Files that belong beside a capture. Only the last input settles which of them are strays."""
+
+    #: Real paths, each with what to report if no capture uses it.
+    found: list[tuple[str, Diagnostic]] = field(default_factory=list)
+    used: set[str] = field(default_factory=set)
+
+    def add(self, later: "Companions") -> None:
+        self.found += later.found
+        self.used |= later.used
+
+
 class Reading:
     """Reads a command's paths. Take each of `inputs`, and finish its `traces` before the next."""
 
@@ -47,34 +60,43 @@ class Reading:
 
         With `own_traces`, a Chrome trace that nputrace wrote is read too, if `paths` names it.
         """
-        self._settings, self._report, self._own_traces = settings, report, own_traces
-        self._files = find_inputs(paths, lambda path, e: report(Diagnostic.of(as_text(path), e)))
-        self._streams = {file.stream for file in self._files}
+        self._settings, self.report, self._own_traces = settings, report, own_traces
+        self.files = find_inputs(paths, lambda path, e: report(Diagnostic.of(as_text(path), e)))
+        self.companions = Companions()
+        self._streams = {file.stream for file in self.files}
         self._used = BytesByTrace()
-        self._on_read: Callable[[int], None] = lambda size: None
-        self._context = ReadContext(
-            lambda path: os.path.realpath(path) in self._streams,
-            on_read=lambda size: self._on_read(size),
-        )
-        # Whether a companion is out of place is known only when all inputs have been read.
-        self._companions: list[tuple[Input, str, Diagnostic]] = []
-        self._used_companions: set[str] = set()
+        self._on_read: Callable[[int], None] | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        """Leave out `report`, which belongs to this process."""
+        return {**vars(self), "report": None}
 
     @property
     def inputs(self) -> Iterator[Input]:
         """Yield each capture that can be opened. An archive is unpacked only in its turn."""
-        for file in self._files:
-            faults = Diagnostics(str(file))
-            try:
-                with file.open(self._context) as content:
-                    yield from self._inputs_in(file, content, faults)
-            except Exception as error:
-                faults.fail(error)
-            for diagnostic in faults:
-                self._report_about(file, diagnostic)
-        for companion, real_path, diagnostic in self._companions:
-            if real_path not in self._used_companions:
-                self._report_about(companion, diagnostic)
+        for file in self.files:
+            yield from self.inputs_of(file)
+        self.report_unused_companions()
+
+    def inputs_of(self, file: Input) -> Generator[Input, None, None]:
+        """Yield the captures in one of `files`, and then report the file's own faults."""
+        faults = Diagnostics(str(file))
+        context = ReadContext(
+            lambda path: os.path.realpath(path) in self._streams,
+            on_read=lambda size: self._on_read(size) if self._on_read else None,
+        )
+        try:
+            with file.open(context) as content:
+                yield from self._inputs_in(file, content, faults)
+        except Exception as error:
+            faults.fail(error)
+        for diagnostic in faults:
+            self.report(_about(file, diagnostic))
+
+    def report_unused_companions(self) -> None:
+        for real_path, diagnostic in self.companions.found:
+            if real_path not in self.companions.used:
+                self.report(diagnostic)
 
     def _inputs_in(
         self, file: Input, content: Source | Folder, faults: Diagnostics
@@ -90,7 +112,7 @@ class Reading:
                 return
         beside = sidecar.find([file.path.absolute()]) if file.path and content.path else None
         if beside:
-            self._used_companions.add(os.path.realpath(beside))
+            self.companions.used.add(os.path.realpath(beside))
         capture, is_root = None, not file.tree
         found = captures_in(content, file.relative, self._settings, beside, faults, is_root=is_root)
         with closing(found):
@@ -103,7 +125,7 @@ class Reading:
             )
 
     def traces(
-        self, current: Input, on_read: Callable[[int], None] = lambda size: None
+        self, current: Input, on_read: Callable[[int], None] | None = None
     ) -> Iterator[Trace]:
         """Yield an input's traces, and then report its faults.
 
@@ -124,9 +146,9 @@ class Reading:
             raise  # readers report their own, so this one is not the input's fault
         except Exception as error:
             faults.fail(error)
-        self._on_read = lambda size: None
+        self._on_read = None
         if isinstance(content, Source):
-            self._used_companions.update(map(os.path.realpath, content.companions))
+            self.companions.used.update(map(os.path.realpath, content.companions))
         if found:
             faults.adopt(capture.sidecar_faults)
         else:
@@ -134,14 +156,16 @@ class Reading:
         for diagnostic in faults:
             if diagnostic.code is Code.COMPANION:
                 real_path = os.path.realpath(content.path or "-")
-                self._companions.append((current, real_path, diagnostic))
+                self.companions.found.append((real_path, _about(current, diagnostic)))
             else:
-                self._report_about(current, diagnostic)
+                self.report(_about(current, diagnostic))
 
-    def _report_about(self, current: Input, diagnostic: Diagnostic) -> None:
-        if current.tree and diagnostic.code in NOT_A_CAPTURE:
-            diagnostic = replace(diagnostic, severity=Severity.SKIPPED)
-        self._report(diagnostic)
+
+def _about(current: Input, diagnostic: Diagnostic) -> Diagnostic:
+    """Make an error a skip if it only says that a file in a tree is no capture."""
+    if current.tree and diagnostic.code in NOT_A_CAPTURE:
+        return replace(diagnostic, severity=Severity.SKIPPED)
+    return diagnostic
 
 
 def is_among_inputs(output: str, paths: tuple[str, ...]) -> bool:

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from nputrace._analysis.runs.grouping import Collector, RunPool
+from nputrace._analysis.runs.grouping import RunPool
 from nputrace._analysis.runs.stats import RunStats
 from nputrace._config import Settings
+from nputrace._formats.registry import hints_for
 from nputrace._model.diagnostics import Diagnostic
-from nputrace._pipeline.reading import Reading
+from nputrace._model.hints import DEFAULT_HINTS
+from nputrace._pipeline.steps import Finished, ReadStep, Work, read_steps
 
 
 def pool_for(settings: Settings, is_diff: bool) -> RunPool:
@@ -20,14 +22,42 @@ def pool_for(settings: Settings, is_diff: bool) -> RunPool:
     return RunPool(by_model=bool(settings.path_templates), by_run=True)
 
 
+def _without_hints(runs: list[RunStats], title: str) -> list[RunStats]:
+    """Leave the hints to `add_runs`, since caches know them by identity and not by value."""
+    for run in runs:
+        run.hints = DEFAULT_HINTS
+    return runs
+
+
+#: The work whose results `add_runs` takes.
+COLLECT_RUNS = Work(conclude=_without_hints, own_traces=True)
+
+
+def add_runs(pool: RunPool, capture: Finished) -> None:
+    """Add a capture's runs to the pool, under a title that no earlier capture has."""
+    title = pool.unique(capture.title)
+    runs: list[RunStats] = capture.result
+    for run in runs:
+        run.hints, run.source = hints_for(run.format), title
+        if run.recorded:
+            run.recorded = {title: run.recorded[capture.title]}
+        for session in run.sessions:
+            session.capture = title
+    pool.add(runs)
+
+
 def read_runs(
-    paths: tuple[str, ...], settings: Settings, report: Callable[[Diagnostic], None], is_diff: bool
+    path: str, settings: Settings, report: Callable[[Diagnostic], None], is_diff: bool, jobs: int
 ) -> list[RunStats]:
-    reading = Reading(paths, replace(settings, events=False), report, own_traces=True)
+    if not isinstance(jobs, int) or jobs < 1:
+        raise ValueError(f"jobs must be a whole number from 1, not {jobs!r}")
     pool = pool_for(settings, is_diff)
-    for capture in reading.inputs:
-        collector = Collector(pool.unique(capture.title))
-        for trace in reading.traces(capture):
-            collector.add(trace)
-        pool.add(collector.runs())
+
+    def take(step: ReadStep) -> None:
+        if isinstance(step, Diagnostic):
+            report(step)
+        elif isinstance(step, Finished):
+            add_runs(pool, step)
+
+    read_steps((path,), replace(settings, events=False), COLLECT_RUNS, take, jobs)
     return pool.runs()

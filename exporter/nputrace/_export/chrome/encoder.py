@@ -41,13 +41,11 @@ def beginning(body: bytes) -> bytes:
 class ChromeEncoder:
     """Encodes one capture. Every batch names its process and tracks, so it can start a file."""
 
-    def __init__(
-        self, title: str, memo: bytes | None = None, pids: Iterator[int] | None = None
-    ) -> None:
+    def __init__(self, title: str, memo: bytes | None = None) -> None:
         saved = orjson.loads(memo) if memo else {}
         self._title = title
         self._pid: int = saved.get("pid", 0)
-        self._pids = pids or count(max(self._pid + 1, FIRST_PID))
+        self._pids = count(max(self._pid + 1, FIRST_PID))
         self._base_ns: int | None = saved.get("base_ns")
         self._tracks = Tracks([Track(**track) for track in saved.get("tracks", ())])
         self._events: list[bytes] = []

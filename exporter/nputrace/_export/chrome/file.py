@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import orjson
 
-from nputrace._export.chrome.encoder import TAIL, ChromeEncoder, beginning
+from nputrace._export.chrome.encoder import FIRST_PID, TAIL, ChromeEncoder, beginning
 from nputrace._export.trace_format import TraceFormat, Window, median_window
 from nputrace._model.records import Link
 from nputrace._model.traces import OWN_OUTPUT_MARK
@@ -17,6 +17,20 @@ from nputrace._model.traces import OWN_OUTPUT_MARK
 _ROOT = re.compile(rb'"cat":"(?:inference|setup|summary)"')
 _REPLACES = re.compile(rb'"replaces":(\["[0-9a-f",]+"\])')
 _SLICE = b'{"ph":"X"'
+_METADATA, _SLICE_PID = b'\n{"ph":"M"', b'\n{"ph":"X","pid":%d,'
+
+
+def renumbered(body: bytes, earlier: int) -> tuple[bytes, int]:
+    """Number a batch's processes on from those of earlier captures, and count them all."""
+    pieces = body.split(_METADATA)  # slices have the process of the metadata before them
+    for place, events in enumerate(pieces[1:], 1):
+        start = events.index(b'"pid":') + len(b'"pid":')
+        old = int(events[start : events.index(b",", start)])
+        new = old + earlier
+        if earlier:
+            events = events.replace(b'"pid":%d' % old, b'"pid":%d' % new, 1)
+            pieces[place] = events.replace(_SLICE_PID % old, _SLICE_PID % new)
+    return _METADATA.join(pieces) if earlier else body, new - FIRST_PID + 1
 
 
 def replaced_by(body: bytes) -> set[str]:

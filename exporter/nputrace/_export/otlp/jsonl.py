@@ -10,6 +10,9 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
+from nputrace._export.delivery import Batch
+from nputrace._export.otlp.encoder import OtlpEncoder
+
 #: The Collector's `otlpjsonfile` receiver splits a line of 1 MiB, and then cannot parse it.
 MAX_LINE_BYTES = 1_000_000
 _HEAD, _GROUP_TAIL, _TAIL = b'{"resourceSpans":[', b"]}]}", b"]}"
@@ -33,6 +36,12 @@ def json_lines(request: bytes) -> bytes:
             lines += [before, b",".join(spans[first:end]), after]
             first = end
     return b"".join(lines)
+
+
+class JsonLinesEncoder(OtlpEncoder):
+    def flush(self) -> Iterator[Batch]:
+        for batch in super().flush():
+            yield batch._replace(body=json_lines(batch.body))
 
 
 def _groups(request: bytes) -> Iterator[tuple[bytes, list[bytes]]]:
