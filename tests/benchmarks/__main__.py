@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tests.benchmarks import conversion, daemon, graph
 
-QUICK = (conversion.formats, conversion.start, daemon.latency)
+QUICK = (conversion.formats, conversion.jobs, conversion.start, daemon.latency)
 SLOW = (conversion.models, conversion.memory, conversion.scaling, graph.graph)
 SLOW += (daemon.files, daemon.append, daemon.idle)
 

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import time
 from statistics import median
 
 from tests.benchmarks import workloads
@@ -11,7 +12,7 @@ from tests.benchmarks.workloads import CAPTURES, write
 from tests.support import realistic
 from tests.support.processes import EXAMPLES
 
-SPANS = 100_000
+SPANS, TREE_CAPTURES = 100_000, 600
 
 
 def _captures(directory, spans):
@@ -53,6 +54,27 @@ def models(directory):
     ):
         path = realistic.write(directory / "capture", "rknn", realistic.inferences(turns, 170))
         yield name, *_against_the_sdk(path)
+
+
+def jobs(directory):
+    """The speed-up is by the wall clock, so it needs two idle cores."""
+    yield f"A tree of {TREE_CAPTURES} captures", "One job", "Two jobs", "Speed-up", "CPU time"
+    tree, writers = directory / "tree", ("rknn", "qnn", "onnxruntime", "armnn", "neuron")
+    for number in range(TREE_CAPTURES):
+        night, board, writer = number // 20, number // 5 % 4, writers[number % 5]
+        timed = realistic.inferences([realistic.model(name=writer)], 3, seed=number)
+        realistic.write(tree / f"b{board}" / writer / f"{night:02}" / "run.log", writer, timed)
+    for command, *flags in (("convert", "-o", "-"), ("summary",), ("history",)):
+        flags += "--path-template", "{board}/{model}/{run}/*"
+        (one_s, one), (two_s, two) = (_timed(command, tree, *flags, "--jobs", n) for n in (1, 2))
+        speed_up, more_cpu = f"{one_s / two_s:.2f}", f"{two.cpu_s / one.cpu_s - 1:+.0%}"
+        yield f"`{command}`", f"{one_s:.1f} s", f"{two_s:.1f} s", speed_up, more_cpu
+
+
+def _timed(*arguments):
+    began = time.perf_counter()
+    cost = run(NPUTRACE, *arguments)
+    return time.perf_counter() - began, cost
 
 
 def start(directory):
