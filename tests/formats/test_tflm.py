@@ -148,3 +148,52 @@ def test_a_long_log_is_read_on_from_where_it_was_left(monkeypatch, report):
         rest = [record.key for record in records(text, cursor)]
         assert final + rest == whole
     assert len(rest) < 15
+
+
+def looping(turns):
+    turn = [("FULLY_CONNECTED", 5000), ("TANH", 900), ("ADD", 70), ("LESS", 30)]
+    loop = [("WHILE", 530 + 6000 * turns), ("LESS", 30), *turn * turns]
+    return [("QUANTIZE", 800), *loop, ("RESHAPE", 20), ("SOFTMAX", 650)]
+
+
+@pytest.mark.parametrize("between", ["", "next\n"])
+@pytest.mark.parametrize("style", [log, csv])
+def test_a_loops_body_counts_once_however_often_it_runs(read, between, style):
+    result = read(between.join(style(looping(turns)) for turns in (3, 0, 5)), clock_mhz=1.0)
+    assert (ticks(result), result.codes) == ([20_000, 2000, 32_000], [])
+    outermost = result.roots[0].children
+    assert [(op["npu.tflm.index"], len(op.children)) for op in outermost] == [
+        (0, 0),
+        (1, 13),
+        (2, 0),
+        (3, 0),
+    ]
+
+
+def test_totals_by_tag_count_a_loop_by_its_body(read):
+    assert ticks(read(per_tag(looping(3)))) == [19_500]
+
+
+def test_a_branch_may_hold_a_loop_and_an_accelerator(read):
+    rows = [("IF", 1000), ("WHILE", 300), ("LESS", 200), ("ethos-u", 650), ("SOFTMAX", 400)]
+    [root] = read(log(rows), clock_mhz=1.0).roots
+    assert root.outline().splitlines() == [
+        "inference: inference 0+1400",
+        "  subgraph: IF (~start) 0+1000",
+        "    op: WHILE (~start) 0+300",
+        "      op: LESS (~start) 0+200",
+        "    subgraph: ethos-u (~start) 300+650",
+        "  op: SOFTMAX (~start) 1000+400",
+    ]
+
+
+def test_variables_are_assigned_only_in_the_first_inference(read):
+    first = [("CALL_ONCE", 100), ("VAR_HANDLE", 10), ("ASSIGN_VARIABLE", 60)]
+    rest = [("VAR_HANDLE", 10), *OPS]
+    result = read(log(first + rest) + log([("CALL_ONCE", 12), *rest]) * 2)
+    assert (ticks(result), result.codes) == ([TICKS + 110, TICKS + 22, TICKS + 22], [])
+
+
+def test_a_board_that_never_clears_may_restart(read):
+    boot = "".join(csv([op for run in RUNS[:n] for op in run]) for n in range(1, 4))
+    assert ticks(read(boot * 2)) == sums(RUNS[:3]) * 2

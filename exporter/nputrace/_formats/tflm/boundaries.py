@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, chain, pairwise
 from typing import NamedTuple
 
-from nputrace._formats.tflm.reports import Row
+from nputrace._formats.tflm.reports import TickRow
 
 Tags = tuple[str, ...]
 
@@ -19,23 +19,21 @@ _MOST_MODELS = 16
 
 
 class Round(NamedTuple):
-    rows: list[Row]
+    rows: list[TickRow]
     #: Whether other output or a header came before it.
     follows_break: bool
     #: Whether it has only some of the rows of a known model.
     is_fragment: bool = False
 
 
-def tags_of(rows: Sequence[Row]) -> Tags:
+def tags_of(rows: Sequence[TickRow]) -> Tags:
     return tuple(row.tag for row in rows)
 
 
-def rounds(blocks: list[list[Row]], known: list[Tags]) -> tuple[list[Round], list[Tags]]:
+def rounds(blocks: list[list[TickRow]], known: list[Tags]) -> tuple[list[Round], list[Tags]]:
     """Cut unbroken blocks of rows into rounds. Also return the sequences that are now known."""
     rows = list(chain(*blocks))
     tags = tags_of(rows)
-    if is_mostly_noise(blocks):
-        blocks = [rows]
     models = _models(list(map(tags_of, blocks)), known)
     breaks = set(accumulate(map(len, blocks), initial=0))
     found: list[Round] = []
@@ -51,7 +49,7 @@ def rounds(blocks: list[list[Row]], known: list[Tags]) -> tuple[list[Round], lis
     return [*found, *_leftovers(rows, done, at, breaks, models)], models
 
 
-def is_mostly_noise(blocks: list[list[Row]]) -> bool:
+def is_mostly_noise(blocks: list[list[TickRow]]) -> bool:
     """Decide whether something else prints after nearly every row, so that breaks mean nothing."""
     lone = [block[0].tag for block in blocks if len(block) == 1]
     return 2 * len(lone) > sum(map(len, blocks)) and len(set(lone)) > 1
@@ -113,11 +111,11 @@ def _fits(model: Tags, tags: Tags, done: int, at: int, breaks: set[int]) -> bool
 
 
 def _leftovers(
-    rows: list[Row], start: int, end: int, breaks: set[int], models: list[Tags]
+    rows: list[TickRow], start: int, end: int, breaks: set[int], models: list[Tags]
 ) -> Iterator[Round]:
     """Yield what fits no model: a part of an inference, or models that ran only once."""
 
-    def is_part(some: list[Row]) -> bool:
+    def is_part(some: list[TickRow]) -> bool:
         return any(len(some) < len(m) and _is_within(tags_of(some), m) for m in models)
 
     edges = [at for at in range(start + 1, end) if at in breaks]

@@ -6,12 +6,13 @@ then read together.
 
 import re
 from collections.abc import Iterator
-from itertools import groupby, zip_longest
+from itertools import chain, groupby, zip_longest
 from typing import Any
 
 from nputrace._formats.common.console_log import ReportParser, reader_of
 from nputrace._formats.tflm import boundaries, repeats, reports, spans
-from nputrace._formats.tflm.reports import Printout, Row, Style
+from nputrace._formats.tflm.control_flow import with_bodies
+from nputrace._formats.tflm.reports import Printout, Style, TickRow
 from nputrace._formats.tflm.tick_rate import inferred_mhz
 from nputrace._input.lines import Line
 from nputrace._model import attributes as attr
@@ -65,8 +66,10 @@ class MicroProfilerParser(ReportParser):
         """Remove the last printout, or else the last inference of a long one, which may go on."""
         last = self._printouts[-1]
         if last.style is Style.LOG and len(last.rows) > _GATHERED_ROWS // 2:
-            found, _ = boundaries.rounds([last.rows], self._models())
-            rows = found[-1].rows if len(found) > 1 else last.rows[-1:]
+            outermost = with_bodies(last.rows)
+            found, _ = boundaries.rounds([outermost], self._models())
+            first = found[-1].rows[0] if len(found) > 1 else outermost[-1]
+            rows = [row for row in last.rows[1:] if row.line >= first.line]
             del last.rows[-len(rows) :]
             return Printout(Style.LOG, rows[0].line, rows)
         return self._printouts.pop() if len(self._printouts) > 1 else None
@@ -121,8 +124,11 @@ class MicroProfilerParser(ReportParser):
         printouts = [p for p in printouts if p.style.name == style] or printouts
         damaged = {row.line for p in printouts if p.lacks_rows for row in p.rows}
         blocks = [p.rows for p in printouts]
-        if not boundaries.is_mostly_noise(blocks):
-            blocks = [rows for block in blocks if (rows := repeats.new_rows(block, self.memory))]
+        if boundaries.is_mostly_noise(blocks):
+            blocks = [list(chain(*blocks))]
+        else:
+            blocks = [repeats.new_rows(rows, rows is blocks[-1], self.memory) for rows in blocks]
+        blocks = [with_bodies(rows) for rows in blocks if rows]
         found, self.memory["models"] = boundaries.rounds(blocks, self._models())
         for this, following in zip_longest(found, found[1:]):
             if repeats.is_repeat(this, following, self.memory):
@@ -148,7 +154,7 @@ class MicroProfilerParser(ReportParser):
         rows = repeats.new_totals(printout.rows, self.memory)
         return spans.inference(rows, rate, are_totals=True)
 
-    def _mark_fragment(self, root: Span, last: Row) -> None:
+    def _mark_fragment(self, root: Span, last: TickRow) -> None:
         root.annotate({attr.BASIS: Basis.FRAGMENT.value})
         if self._printouts[-1].rows[-1:] == [last]:
             self.warn_of_cut("the last report lacks some of its rows", last.line)
@@ -158,7 +164,7 @@ class MicroProfilerParser(ReportParser):
             self.diagnostics.warn(Code.DAMAGED, cause, remedy, last.line)
 
 
-def _is_op(row: Row) -> bool:
+def _is_op(row: TickRow) -> bool:
     return reports.is_operator(row.tag) or not (_SETUP.match(row.tag) or _LOOP.match(row.tag))
 
 

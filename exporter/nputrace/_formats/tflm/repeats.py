@@ -7,20 +7,20 @@ Each function keeps what it must remember in the log's `memory`.
 from typing import Any
 
 from nputrace._formats.tflm.boundaries import Round, tags_of
-from nputrace._formats.tflm.reports import Row
+from nputrace._formats.tflm.reports import TickRow
 from nputrace._model.identity import digest_of_numbers
 
 
-def _digest(rows: list[Row]) -> str:
+def _digest(rows: list[TickRow]) -> str:
     return digest_of_numbers([row.ticks or 0 for row in rows])
 
 
-def new_rows(rows: list[Row], memory: dict[str, Any]) -> list[Row]:
+def new_rows(rows: list[TickRow], is_last: bool, memory: dict[str, Any]) -> list[TickRow]:
     """Return the rows of a report, without the previous report if it begins with that."""
     count, digest, was_longer = memory.get("report", (0, "", False))
     is_longer = 0 < count < len(rows) and _digest(rows[:count]) == digest
     memory["report"] = len(rows), _digest(rows), is_longer
-    if was_longer and len(rows) <= count and _digest(rows[:1]) == memory["first row"]:
+    if is_last and was_longer and len(rows) <= count and _digest(rows[:1]) == memory["first row"]:
         return []  # the log ends among the repeated rows
     memory["first row"] = _digest(rows[:1])
     return rows[count:] if is_longer else rows
@@ -42,7 +42,7 @@ def is_repeat(this: Round, following: Round | None, memory: dict[str, Any]) -> b
     return False
 
 
-def new_totals(rows: list[Row], memory: dict[str, Any]) -> list[Row]:
+def new_totals(rows: list[TickRow], memory: dict[str, Any]) -> list[TickRow]:
     """Return a table by tag, less the previous one if it has grown by about one inference."""
     tags, before, step = memory.get("totals", ((), (), 0))
     ticks = [row.ticks or 0 for row in rows]

@@ -29,12 +29,15 @@ _BEFORE_TAG = re.compile(r".*[]:|>] ")
 _TOTAL = "total number of ticks"
 
 
-class Row(NamedTuple):
+class TickRow(NamedTuple):
     tag: str
     #: None for an event that never ended.
     ticks: int | None
     line: int
     milliseconds: int | None = None
+    #: The rows that ran inside a control-flow operator, and how deeply they nest.
+    body: "tuple[TickRow, ...]" = ()
+    depth: int = 0
 
 
 class Style(Enum):
@@ -49,7 +52,7 @@ class Printout:
 
     style: Style
     line: int
-    rows: list[Row] = field(default_factory=list)
+    rows: list[TickRow] = field(default_factory=list)
     delimiter: str = ","
     #: Whether it came right after a row in the style `LOG`.
     follows_row: bool = False
@@ -64,11 +67,11 @@ def is_operator(tag: str) -> bool:
     return bool(_OPERATOR.match(tag))
 
 
-def log_row(line: Line) -> Row | None:
+def log_row(line: Line) -> TickRow | None:
     if not (took := _TOOK.search(line.text)):
         return None
     tag = _tag(line.text[max(took.start() - 200, 0) : took.start()])
-    return Row(tag, _unsigned(int(took[1])), line.number, int(took[2])) if tag else None
+    return TickRow(tag, _unsigned(int(took[1])), line.number, int(took[2])) if tag else None
 
 
 @lru_cache(maxsize=1024)
@@ -112,5 +115,5 @@ def add_table_row(table: Printout, line: Line) -> bool:
         return True
     elif not tag[:1].isalpha():
         return False
-    table.rows.append(Row(tag, _unsigned(ticks), line.number))
+    table.rows.append(TickRow(tag, _unsigned(ticks), line.number))
     return True

@@ -4,7 +4,8 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from nputrace._formats.tflm.reports import Row, is_operator
+from nputrace._formats.tflm.control_flow import CONTROL_FLOW
+from nputrace._formats.tflm.reports import TickRow, is_operator
 from nputrace._model import attributes as attr
 from nputrace._model.records import OP_CACHE_SIZE, Basis, Op, Span, Tier, Timing, Value, shared_op
 
@@ -23,13 +24,15 @@ class TickRate(NamedTuple):
         return round(ticks * 1000 / self.mhz)
 
 
-def is_of_a_model(rows: list[Row]) -> bool:
+def is_of_a_model(rows: list[TickRow]) -> bool:
     """Tell an inference from events that an application timed for its own purposes."""
     return any(is_operator(r.tag) or r.tag in _ACCELERATORS or _INVOKE.search(r.tag) for r in rows)
 
 
-def inference(rows: list[Row], rate: TickRate, are_totals: bool = False) -> Span:
+def inference(rows: list[TickRow], rate: TickRate, are_totals: bool = False) -> Span:
     """Return an inference as long as the application's event around its ops, or else their sum."""
+    if are_totals:  # a table by tag lists the ops of a body too
+        rows = [row for row in rows if row.tag not in CONTROL_FLOW] or rows
     first, *rest = rows
     is_event = not is_operator(first.tag) and first.tag not in _ACCELERATORS
     is_around = is_event and (first.ticks or 0) >= sum(row.ticks or 0 for row in rest)
@@ -42,32 +45,49 @@ def inference(rows: list[Row], rate: TickRate, are_totals: bool = False) -> Span
     return root
 
 
-def setup(rows: list[Row], rate: TickRate) -> Span:
+def setup(rows: list[TickRow], rate: TickRate) -> Span:
     return _root("setup", Tier.SETUP, rows, rate, are_totals=False)
 
 
-def _root(name: str, tier: Tier, rows: list[Row], rate: TickRate, are_totals: bool) -> Span:
+def _root(name: str, tier: Tier, rows: list[TickRow], rate: TickRate, are_totals: bool) -> Span:
     timing = Timing.AVERAGED if are_totals and rate.timing is Timing.MEASURED else rate.timing
-    is_accelerated = any(row.tag in _ACCELERATORS for row in rows)
-    spans = []
-    for index, (tag, ticks, _, _) in enumerate(rows):
-        op = _op(tag, None if are_totals else index, tier, timing, is_accelerated)
-        if ticks is None:
-            spans.append(Span(op, 0, attributes={"npu.tflm.never_ended": True}))
+    is_accelerated = any(map(_uses_an_accelerator, rows))
+
+    def span_of(row: TickRow, place: int | None) -> Span:
+        if tier is Tier.SETUP:
+            op = shared_op(row.tag, Tier.LEVEL, timing)
         else:
-            spans.append(Span(op, rate.ns(ticks), attributes={_TICKS: ticks}))
+            op = _op(row.tag, place, are_totals, timing, is_accelerated, _uses_an_accelerator(row))
+        if row.ticks is None:
+            return Span(op, 0, attributes={"npu.tflm.never_ended": True})
+        body = [span_of(inner, None) for inner in row.body]
+        return Span(op, rate.ns(row.ticks), None, body or (), {_TICKS: row.ticks})
+
+    spans = [span_of(row, None if are_totals else place) for place, row in enumerate(rows)]
     about: dict[str, Value] = {attr.CLOCK_MHZ: rate.mhz, _TICKS: sum(r.ticks or 0 for r in rows)}
     duration_ns = sum(span.duration_ns or 0 for span in spans)
     return Span(shared_op(name, tier, timing), duration_ns, None, spans, about)
 
 
+def _uses_an_accelerator(row: TickRow) -> bool:
+    return row.tag in _ACCELERATORS or any(map(_uses_an_accelerator, row.body))
+
+
 @lru_cache(maxsize=OP_CACHE_SIZE)
-def _op(tag: str, index: int | None, root: Tier, timing: Timing, is_accelerated: bool) -> Op:
-    if root is Tier.SETUP:
-        return shared_op(tag, Tier.LEVEL, timing)
-    about: dict[str, Value] = {attr.TOTAL: True} if index is None else {"npu.tflm.index": index}
+def _op(
+    tag: str,
+    index: int | None,
+    is_total: bool,
+    timing: Timing,
+    is_accelerated: bool,
+    is_subgraph: bool,
+) -> Op:
+    about: dict[str, Value] = {attr.TOTAL: True} if is_total else {}
+    if index is not None:
+        about["npu.tflm.index"] = index
     if tag in _ACCELERATORS:
         about[attr.DEVICE] = _ACCELERATORS[tag]
+    if is_subgraph:
         return shared_op(tag, Tier.SUBGRAPH, timing, attributes=about)
     about[attr.OP_TYPE] = tag
     if is_accelerated and is_operator(tag):

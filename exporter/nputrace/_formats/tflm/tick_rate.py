@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from math import ceil, floor, log10
 from typing import Any
 
-from nputrace._formats.tflm.reports import Row
+from nputrace._formats.tflm.reports import TickRow
 
 #: The profiler divides in single precision.
 _SLACK = 1e-6
@@ -19,10 +19,10 @@ _USUAL_MHZ = (
 )
 
 
-def inferred_mhz(rows: Iterable[Row], memory: dict[str, Any]) -> float | None:
+def inferred_mhz(rows: Iterable[TickRow], memory: dict[str, Any]) -> float | None:
     """Return the rate that these rows and those before them imply, if any took a millisecond."""
     low_khz, high_khz = memory.get("khz", (0, None))
-    for _, ticks, _, milliseconds in rows:
+    for _, ticks, _, milliseconds, *_ in rows:
         # A port that reports a rate of 0 gets 1000 ms for each tick.
         if not ticks or milliseconds is None or not 0 <= milliseconds < 999 * ticks:
             continue
