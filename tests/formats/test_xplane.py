@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from tests.support import xplane
+from tests.support import chrome, xplane
 from tests.support.processes import PROJECT
 from tests.support.xplane import event, field, hlo, plane, space, step
 
@@ -152,9 +152,19 @@ def test_it_may_be_compressed(read):
         (xplane.cpu_run()[:200], "cut-short", "ends after 200"),
         (xplane.cpu_run().decode(errors="replace").encode(), "damaged", "saved as text"),
         (xplane.cpu_run() + b"\x07", "damaged", "impossible tag"),
+        (xplane.cpu_run() * 2, "unsupported", "several XPlanes"),
     ],
-    ids=["empty", "cut", "saved as text", "damaged"],
+    ids=["empty", "cut", "saved as text", "damaged", "joined"],
 )
 def test_what_cannot_be_read_gets_its_cause(read, content, code, cause):
     [diagnostic] = read(content).diagnostics
     assert (diagnostic.code, cause in diagnostic.cause) == (code, True)
+
+
+@pytest.mark.parametrize(
+    ("process", "name"), [("/host:CPU", "….trace.json.gz"), ("python", "box.lan.trace.json.gz")]
+)
+def test_the_json_twin_does_not_name_the_host_either(read, process, name):
+    trace = chrome.trace(chrome.named("process_name", (9, 9), process), *chrome.step(1, 5000))
+    result = read(gzip.compress(trace.encode()), "box.lan.trace.json.gz")
+    assert {root["file.name"] for root in result.roots} == {name}

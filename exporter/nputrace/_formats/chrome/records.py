@@ -25,7 +25,7 @@ from nputrace._formats.chrome.steps import (
     only_launch,
 )
 from nputrace._formats.common.console_log import assign_key
-from nputrace._formats.common.jax_twins import xplane_twin
+from nputrace._formats.common.jax_twins import without_host_name, xplane_twin
 from nputrace._formats.common.privacy import Redactor, names_in_header
 from nputrace._formats.common.replay import replay
 from nputrace._input.json_stream import JsonText
@@ -56,7 +56,7 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
     _refuse_jax_copy(source)
     if twin := xplane_twin(source):
         source.companions.append(twin)  # if it was exported alone, this trace replaces it
-    text, about = JsonText(source), None
+    file_name, text, about = without_host_name(source), JsonText(source), None
     for entries in text.arrays(lambda e: "ph" in e and ("ts" in e or "pid" in e), diagnostics):
         about = header.text_of(source) if about is None else about
         line, base_ns, unit = text.line, header.base_ns(source), header.declared_unit(about) or "us"
@@ -93,6 +93,8 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
                 record.root.annotate(mark | _peak_memory(record.root, events.allocated))
                 mark = {}
             record.line, record.error = line, "the trace stops early" if broken else None
+            if file_name:
+                record.root.annotate(file_name)
             if rank is not None:
                 record.root.annotate({f"{PREFIX}.rank": rank})
             yield assign_key(record, record.root.start_ns or 0, may_grow=text.cut)

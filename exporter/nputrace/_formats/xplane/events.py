@@ -17,7 +17,7 @@ from nputrace._formats.common.privacy import Redactor, is_personal
 from nputrace._formats.xplane.xspace import XLine, XPlane, XSpace
 from nputrace._input.values import snake_case
 from nputrace._model import attributes as attr
-from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 from nputrace._model.records import Op, Span, Tier, Value, shared_op
 
 PREFIX = "npu.xplane"
@@ -69,8 +69,11 @@ class TrackEvent:
 
 def read_events(space: XSpace, redactor: Redactor, diagnostics: Diagnostics) -> list[TrackEvent]:
     """Return the events of all planes, in Unix time if the file says when profiling began."""
-    environments = (plane.stats() for plane in space.planes if plane.name == "Task Environment")
-    base_ns = next(environments, {}).get("profile_start_time")
+    environments = [plane for plane in space.planes if plane.name == "Task Environment"]
+    if len(environments) > 1:
+        cause = "the file holds several XPlanes, one after another"
+        raise CaptureError(Code.UNSUPPORTED, cause, "give each as a file of its own")
+    base_ns = environments[0].stats().get("profile_start_time") if environments else None
     devices = [plane for plane in space.planes if plane.name.startswith("/device:")]
     host_has_ops = not any(line.events for plane in devices for line in _work_lines(plane))
     events = []

@@ -7,7 +7,7 @@ from google.protobuf.message import DecodeError
 
 from nputrace._config import Settings
 from nputrace._formats.common.console_log import assign_key
-from nputrace._formats.common.jax_twins import json_twin
+from nputrace._formats.common.jax_twins import json_twin, without_host_name
 from nputrace._formats.common.privacy import Redactor
 from nputrace._formats.common.whole_file import read_whole
 from nputrace._formats.xplane.events import HLO_MODULE, PREFIX, TrackEvent, read_events
@@ -39,25 +39,21 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
     if twin and source.others.is_input(twin) and not settings.format:
         cause = f"this XPlane holds the same run as {twin.name}"
         raise CaptureError(Code.COMPANION, cause, "that is read in its place")
-    events, redactor = _decode(source, diagnostics)
+    events = _decode(source, diagnostics)
     if not any(event.end_ns > event.start_ns and not event.is_frame for event in events):
         cause = "the XPlane has no events of a model"
         raise CaptureError(Code.NO_INFERENCE, cause, "run the model while the profiler is on")
     modules = {event.get(HLO_MODULE) for event in events if is_op(event)}
     model = modules.pop() if len(modules) == 1 else None
     mark = {attr.RUN_START: RunStart.FIRST.value}
-    # The profiler names the file after the machine.
-    file_name = source.path and redactor.text(source.path.name)
     for record in _records(events, settings.split_on, diagnostics):
-        record.root.annotate(mark)
-        if file_name and source.path and file_name != source.path.name:
-            record.root.annotate({attr.FILE_NAME: file_name})
+        record.root.annotate(mark | without_host_name(source))
         record.model, mark = model if isinstance(model, str) else None, {}
         # Nothing marks the end of the file, and JAX writes the twin after it.
         yield assign_key(record, record.root.start_ns or 0, may_grow=True)
 
 
-def _decode(source: Source, diagnostics: Diagnostics) -> tuple[list[TrackEvent], Redactor]:
+def _decode(source: Source, diagnostics: Diagnostics) -> list[TrackEvent]:
     if _REPLACEMENT in source.first_bytes(12):
         cause = "the XPlane was saved as text, which replaced many of its bytes"
         raise CaptureError(Code.DAMAGED, cause, COPY_AGAIN)
@@ -71,7 +67,7 @@ def _decode(source: Source, diagnostics: Diagnostics) -> tuple[list[TrackEvent],
     for fault in space.faults[:_MAX_FAULTS]:
         cause = f"the profiler reported: {redactor.text(fault[:300])}"
         diagnostics.warn(Code.MISSING_DETAIL, cause, "events may be missing")
-    return events, redactor
+    return events
 
 
 def _records(events: list[TrackEvent], split_on: str | None, faults: Diagnostics) -> list[Record]:
