@@ -3,9 +3,12 @@
 import gzip
 import io
 import tarfile
+import zipfile
 
 import pytest
 
+from nputrace._config import Settings
+from nputrace._config.roots import Root
 from tests.daemon.test_arrival import assert_as_converted, standing
 from tests.support import chrome, executorch, xplane
 
@@ -48,3 +51,16 @@ def test_they_may_come_in_an_archive(lab, receiver, pair):
     lab.write("night.tgz", content.getvalue(), "wb")
     lab.pass_time(30, tick=3)
     assert_read_together(lab, receiver, pair)
+
+
+def test_other_readers_find_an_archives_other_members_and_send_nothing_twice(lab, receiver):
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        archive.writestr("run.etdp", executorch.one_call())
+        archive.writestr("box.xplane.pb", xplane.cpu_run())
+    lab.write("night.zip", content.getvalue(), "wb")
+    sent = []
+    for settings in (Settings(format="xplane"), Settings(), Settings(), Settings(model="other")):
+        lab.restart(root=Root(lab.inbox, settings))
+        lab.pass_time(30, tick=3)
+        sent.append([root["npu.format"] for root in receiver.roots()])
+    assert sent == [["xplane"] * 2, *[["xplane", "xplane", "executorch"]] * 3]

@@ -174,10 +174,17 @@ class Checkpoints:
             self._db.execute(statement, (os.fsencode(path),))
 
     def note_readers(self, digest: str) -> None:
-        """Have unrecognised files read again if the release, plug-ins or settings have changed."""
+        """Have unrecognised files read again if the release, plug-ins or settings have changed.
+
+        Archives are read again too, since nothing records their unrecognised members.
+        """
         statement = "UPDATE readers SET digest = ?1 WHERE digest IS NOT ?1"
         if self._db.execute(statement, [digest]).rowcount:
             self.reopen_unrecognised()
+            self._db.execute(
+                f"""UPDATE files SET finished = 0
+                    WHERE stream IN (SELECT {_OUTER} FROM streams WHERE instr(name, '/'))"""
+            )
 
     def reopen_unrecognised(self) -> None:
         self._db.execute(
