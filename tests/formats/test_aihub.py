@@ -2,6 +2,7 @@ import pytest
 
 from tests.analysis.support import command, picked, summary_of
 from tests.support.aihub import LAYERS, profile
+from tests.support.files import write_tree
 
 
 @pytest.mark.parametrize("options", [{}, {"indent": None}, {"sort_keys": True}])
@@ -42,3 +43,10 @@ def test_a_digest_with_the_same_names_is_not_claimed(read):
 
 def test_a_cut_profile_is_refused(read):
     assert read(profile()[:-40]).codes == ["cut-short"]
+
+
+def test_a_fastest_inference_is_not_compared_with_a_typical_one(tmp_path):
+    write_tree(tmp_path, {"base.json": profile(), "new.json": profile(listed=False)})
+    printed = command("diff", tmp_path / "base.json", tmp_path / "new.json").stdout
+    assert "Not comparable" in printed
+    assert "1.500 ms is only its fastest inference" in printed

@@ -35,6 +35,8 @@ def are_comparable(base: RunStats, new: RunStats) -> bool:
     bases = {base.basis, new.basis} - {None}
     if len(bases) > 1 or bases & {Basis.LAUNCH, Basis.FRAGMENT}:
         return False
+    if len({any(report.is_only_a_minimum for report in side.printed) for side in (base, new)}) > 1:
+        return False
     clocks = {base.estimated_at_mhz, new.estimated_at_mhz}
     if len(clocks if new.basis is Basis.OFF_DEVICE else clocks - {None}) > 1:
         return False

@@ -222,7 +222,7 @@ def _headline(summary: Summary, breakdown: Breakdown, unit: Unit) -> str:
             return f"{subject}: {time}, the mean of {summary.inferences:,} reports{over}."
         if _is_only_a_median(summary.printed):
             return f"{subject}: {time}, the profiler's median{over}."
-        if _is_only_a_minimum(summary.printed):
+        if summary.printed.is_only_a_minimum:
             return f"{subject}: {time}, the profiler's fastest{over}. A typical one takes longer."
         return f"{subject}: {time}, averaged by the profiler{over}."
     number = summary.latency.inferences if summary.latency else breakdown.inferences or 1
@@ -261,15 +261,11 @@ def _is_only_a_median(printed: PrintedStats) -> bool:
     return printed.median_ns == printed.mean_ns and printed.min_ns is None
 
 
-def _is_only_a_minimum(printed: PrintedStats) -> bool:
-    return printed.min_ns == printed.mean_ns and printed.max_ns is None
-
-
 def _printed_figures(printed: PrintedStats) -> dict[str, int | None]:
     is_first_apart = (printed.first_ns or 0) > (printed.max_ns or inf)
     return {
         "median": None if _is_only_a_median(printed) else printed.median_ns,
-        "min": None if _is_only_a_minimum(printed) else printed.min_ns,
+        "min": None if printed.is_only_a_minimum else printed.min_ns,
         "max": printed.max_ns,
         "std. dev.": printed.stdev_ns,
         "first (in the warm-up)" if is_first_apart else "first": printed.first_ns,

@@ -118,6 +118,8 @@ def _measure(side: Side) -> str:
         return "a total over an unknown number of inferences"
     if side.kind is Kind.SYNTHETIC:
         return "a whole capture that marks no inferences"
+    if side.printed and side.printed.is_only_a_minimum:
+        return "only its fastest inference"
     if side.timing is Timing.ESTIMATED and side.basis is Basis.OFF_DEVICE:
         return "a compiler's estimate"
     if side.timing is Timing.ESTIMATED and side.basis in (Basis.END_TO_END, Basis.OPS):

@@ -57,6 +57,11 @@ class PrintedStats:
     stdev_ns: int | None
     first_ns: int | None
 
+    @property
+    def is_only_a_minimum(self) -> bool:
+        """Whether the fastest inference stands in for the mean, since the profiler gave none."""
+        return self.min_ns == self.mean_ns and self.max_ns is None and self.inferences != 1
+
     @classmethod
     def pooled(cls, reports: Sequence["PrintedStats"]) -> "PrintedStats":
         if len(reports) == 1:
