@@ -9,7 +9,7 @@ from statistics import median, median_low
 from nputrace._analysis.inference.breakdown import NODE_COUNTERS
 from nputrace._analysis.inference.findings import Finding
 from nputrace._analysis.inference.llm_phases import Phase, tokens_in
-from nputrace._analysis.inference.op_traits import Traits, elements
+from nputrace._analysis.inference.op_traits import Traits, device_kind, elements
 from nputrace._analysis.inference.roles import Path
 from nputrace._analysis.inference.totals import Figure, Operator, Totals
 from nputrace._analysis.runs.anomalies import run_findings
@@ -221,7 +221,7 @@ def summarise(
         attributes=run.attributes,
         typical_ns=run.typical_ns if run.has_latency else None,
         setup_ns=round(median(run.setups_ns)) if run.setups_ns else None,
-        devices=sorted(run.totals.all_devices or filter(None, [run.device])),
+        devices=_devices(run),
         inputs=_inputs(run),
         gates=with_failures(budget_results(run, budgets_ms or {}), run),
         runs=run.run_count,
@@ -428,3 +428,9 @@ def _as_tree(levels: Mapping[Path, Figure]) -> list[tuple[Path, Figure]]:
     rank = {path: number for number, path in enumerate(levels)}
     paths = sorted(filter(None, levels), key=lambda p: [rank[p[: n + 1]] for n in range(len(p))])
     return [(path, levels[path]) for path in paths]
+
+
+def _devices(run: RunStats) -> list[str]:
+    """List a run's devices. `GPU` stands for all of them if an op ran on several."""
+    devices = run.totals.all_devices or set(filter(None, [run.device]))
+    return sorted({str(device_kind(d)) if device_kind(d) in devices else d for d in devices})
