@@ -153,3 +153,37 @@ def test_a_mean_at_an_assumed_clock_is_still_a_mean(tmp_path):
 @pytest.mark.parametrize("line", ["NPU TOTAL: 3 cores", "The accelerator clock is 500 MHz"])
 def test_lookalikes_are_not_claimed(read, line):
     assert read(f"{line}\n").codes == ["unknown-format"]
+
+
+TFLITE = {"Conv2D": "CONV_2D", "FullyConnected": "FULLY_CONNECTED"}
+OLDER_OPS = [(TFLITE.get(op[0], op[0]), *op[1:]) for op in OPS]
+DECLINED = "Info: SVDF '' is a CPU only op\n"
+
+
+@pytest.mark.parametrize(
+    ("older", "outcomes"),
+    [
+        (DECLINED + console(OLDER_OPS, older=True), ["passed", "passed"]),
+        (console(OLDER_OPS, older=True), ["passed", "passed"]),
+        (layers_csv(OLDER_OPS, older=True), ["passed", "unavailable"]),
+        (layers_csv(OLDER_OPS[:2] + OLDER_OPS[3:], older=True), ["unavailable", "unavailable"]),
+    ],
+    ids=["named", "counted", "between subgraphs", "unseen"],
+)
+def test_the_other_table_is_no_new_fallback(tmp_path, older, outcomes):
+    pairs = (older, console()), (console(), older)
+    assert [gates(tmp_path, *pair, "--fail-on-fallback")[0][0] for pair in pairs] == outcomes
+
+
+def test_the_older_console_has_the_current_types_and_names_the_cpus_ops(read, tmp_path):
+    older = DECLINED + console(OLDER_OPS, older=True)
+    first, second = read(older * 2).roots
+    assert list(first["npu.untimed_fallbacks"]) == list(second["npu.untimed_fallbacks"]) == ["Svdf"]
+    assert first.one("FullyConnected")["npu.ethosu.original_operator"] == "FULLY_CONNECTED"
+    one_more = console([*OPS, ("Sin", "Passthrough", "CPU", 0, 0, "wave")])
+    assert gates(tmp_path, older, one_more, "--fail-on-fallback") == [("failed", None)]
+
+
+def test_a_model_that_no_longer_needs_the_cpu_passes_the_gate(tmp_path):
+    all_on_the_npu = console(OPS[:2] + OPS[3:])
+    assert gates(tmp_path, console(), all_on_the_npu, "--fail-on-fallback") == [("passed", None)]

@@ -1,7 +1,8 @@
 import re
 
-from tests.analysis.support import picked, summary_of
-from tests.support.stedgeai import LAYERS, PC, report
+from tests.analysis.support import comparisons, picked, summary_of
+from tests.support.files import write_tree
+from tests.support.stedgeai import EPOCHS, LAYERS, PC, report
 
 OUTLINE = """inference: inference (averaged) 0+2000
   subgraph: NPU (derived) 0+1500
@@ -64,3 +65,9 @@ def test_lost_rows_are_reported(read):
 
 def test_a_failed_validation_is_declined(read):
     assert read("Exec/report summary (validate err=-1)\n").codes == ["no-inference"]
+
+
+def test_the_npu_is_not_lost_with_the_last_software_epoch(tmp_path):
+    write_tree(tmp_path, {"base.txt": report(), "new.txt": report(EPOCHS[:1])})
+    [comparison] = comparisons(tmp_path / "base.txt", tmp_path / "new.txt")
+    assert (comparison["lost_devices"], comparison["new_fallbacks"]) == ([], [])

@@ -139,7 +139,7 @@ class Analysis:
         """Print an error for each gate that could not be checked. Return whether there was any."""
         unchecked = [gate for gate in gates if gate.outcome == "unavailable"]
         for gate in unchecked:
-            figure = f"{gate.statistic} latency" if gate.statistic else "ops"
+            figure = f"{gate.statistic} latency" if gate.statistic else "full list of its ops"
             if gate.reason == "no-latency":
                 figure = "latency that compares with the base's"
             cause = f"a gate cannot be checked, since the capture has no {figure}"

@@ -18,6 +18,7 @@ from nputrace._analysis.runs.modules import by_layer, module_tree
 from nputrace._analysis.runs.significance import Mean, between_runs
 from nputrace._analysis.runs.stats import Kind, RunStats
 from nputrace._analysis.runs.summary import places_of, traits_by_op
+from nputrace._model.attributes import UNKNOWN_TYPE, UNKNOWN_TYPE_AT_LEAST
 from nputrace._model.hints import FindingCode
 from nputrace._model.records import Basis, Timing
 
@@ -220,7 +221,7 @@ class ChangedRows:
         for name, parts in self._tables.items():
             rows = [self._change(part, comparisons, is_disturbed) for part in parts]
             # Beside small rows that are certain, the large one must not hide in the remainder.
-            needs_cause = is_real or (is_disturbed and any(is_listed for _, is_listed in rows))
+            needs_cause = is_real or any(is_listed for _, is_listed in rows)
             listed = []
             for change, is_listed in rows:
                 if needs_cause and self._explains_much(change, is_disturbed):
@@ -317,13 +318,21 @@ class ChangedRows:
             for path, blocks, (effect_ns, base_ns, new_ns) in module_tree(sums, sum_repeated)
         ]
 
-    def new_fallbacks(self) -> list[str]:
-        """Return the names of ops, or of types where a side does not list all its ops."""
-        has_ops = "ops" in self._tables
-        if names := [part.name for part in self._tables.get("ops", []) if part.is_new_fallback]:
-            return names
-        # A table of ops may still leave out those that have no time.
-        before, after = (side.fallback_calls(has_ops) for side in (self._base, self._new))
+    def new_fallbacks(self) -> list[str] | None:
+        """Return the names of ops, or of types where a side does not list all its ops.
+
+        Return None if a side omits fallbacks in a way that leaves the answer open.
+        """
+        before, after = (side.fallback_calls(False) for side in (self._base, self._new))
+        if {UNKNOWN_TYPE, UNKNOWN_TYPE_AT_LEAST} & {*before, *after}:
+            return _new_by_count(before, after)
+        # Where the base has no rows for its fallbacks, every such row of the other would seem new.
+        lacks_rows = before and not any(op.fallback for op in self._base.totals.ops)
+        if "ops" in self._tables and not lacks_rows:
+            if names := [part.name for part in self._tables["ops"] if part.is_new_fallback]:
+                return names
+            # A table of ops may still leave out those that have no time.
+            before, after = (side.fallback_calls(True) for side in (self._base, self._new))
         # A count of 0 is unknown, and is still more than a fallback that the base lacks.
         return [name for name, calls in after.items() if calls > before.get(name, -1)]
 
@@ -344,6 +353,15 @@ class ChangedRows:
         if len(changes) < 2 or (whole := new_ns / base_ns - 1) / self._slowdown.change < 0.25:
             return False
         return sum(change / whole >= 0.5 for change in changes) >= _NEARLY_ALL * len(changes)
+
+
+def _new_by_count(before: dict[str, float], after: dict[str, float]) -> list[str] | None:
+    """Compare fallbacks whose types are unknown. A side's number may be only a lower bound."""
+    if sum(after.values()) <= sum(before.values()):
+        return None if UNKNOWN_TYPE_AT_LEAST in after else []
+    if UNKNOWN_TYPE_AT_LEAST in before and UNKNOWN_TYPE_AT_LEAST not in after:
+        return None
+    return [UNKNOWN_TYPE]
 
 
 def _have_like_detail(base: RunStats, new: RunStats) -> bool:

@@ -173,14 +173,16 @@ def compare(
     rows = ChangedRows(base, new, by_shape.unpaired, is_comparable)
     is_whole = Basis.FRAGMENT not in (base.basis, new.basis)
     lost = context_changes.lost_devices(base.totals, new.totals) if is_whole else []
-    fallbacks = rows.new_fallbacks()
+    known_fallbacks = rows.new_fallbacks()
+    fallbacks = known_fallbacks or []
 
     results = [
         *change_results(base, new, by_shape, gates.percents),
         *budget_results(new, gates.budgets_ms),
     ]
     if gates.no_new_fallback:
-        is_known = is_whole and (new.totals.types or new.totals.devices)
+        has_ops = new.totals.types or new.totals.devices
+        is_known = is_whole and has_ops and (lost or known_fallbacks is not None)
         outcome = passed_if(not (lost or fallbacks)) if is_known else GateOutcome.UNAVAILABLE
         results.append(GateResult("fallback", None, outcome, 0, len(fallbacks), phase=new.phase))
     whole_base, whole_new = wholes or (base, new)

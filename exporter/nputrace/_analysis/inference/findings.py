@@ -207,7 +207,8 @@ def judge(
     for symptom in found:
         cost_ns = _cost_ns(symptom)
         if symptom.subject == UNTIMED:
-            untimed.append(_untimed_finding(symptom, hints, inferences))
+            if any(symptom.calls.values()):
+                untimed.append(_untimed_finding(symptom, hints, inferences))
             continue
         if symptom.code is FindingCode.PARTITIONS:
             if (number := round(sum(symptom.calls.values()) / inferences)) >= _MANY_PARTITIONS:

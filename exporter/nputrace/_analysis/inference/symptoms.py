@@ -228,9 +228,10 @@ def _partitions(listed: int, times: Times) -> list[Symptom]:
 def _untimed_fallbacks(times: Times) -> list[Symptom]:
     """Count, by type, the ops that missed the accelerator and have no time in the capture."""
     types = times.tree.about.get(attr.UNTIMED_FALLBACKS)
-    if not (types and isinstance(types, tuple)):
-        return []
-    return [Symptom(FindingCode.FALLBACK, 0, {}, dict(Counter(map(str, types))), UNTIMED)]
+    calls: dict[str, float] = dict(Counter(map(str, types))) if isinstance(types, tuple) else {}
+    if times.tree.about.get(attr.FALLBACKS_OMITTED):
+        calls.setdefault(attr.UNKNOWN_TYPE_AT_LEAST, 0)
+    return [Symptom(FindingCode.FALLBACK, 0, {}, calls, UNTIMED)] if calls else []
 
 
 def _launching(times: Times) -> list[Symptom]:

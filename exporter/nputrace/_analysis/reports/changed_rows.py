@@ -54,6 +54,8 @@ def listings(comparison: Comparison, top: int) -> Iterator[Listing]:
     levels = [
         replace(level, name="unattributed") if level.name == UNATTRIBUTED else level
         for level in comparison.levels
+        # A partition's time is all in its ops, so its row would show it as taking none.
+        if level.base_ns or level.new_ns
     ]
     types, ops = comparison.op_types, _comparable_ops(comparison)
     is_by_layers = any(op.layers for op in ops)

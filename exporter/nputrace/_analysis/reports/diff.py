@@ -162,7 +162,7 @@ def _causes(comparison: Comparison) -> Iterator[Words]:
         usual = [", from ", Name(shapes.before), " to ", Name(shapes.after)]
         ratio = f", with {shapes.ratio:.3g} times the elements."
         yield [f"{cause} input is {size}", *usual * (shapes.before != shapes.after), ratio]
-    if names := comparison.new_fallbacks:
+    if names := list(dict.fromkeys(comparison.new_fallbacks)):
         yield ["New fallback: ", *listed(names, _MOST_NAMES), "."]
     differences = [d for change in comparison.ops or () for d in change.differences]
     for name, ops in Counter(d.name for d in differences if d.name != "fallback").items():

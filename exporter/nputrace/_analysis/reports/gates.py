@@ -70,7 +70,7 @@ def _fallback(gate: GateResult) -> str:
     if gate.outcome is GateOutcome.FAILED:
         return "This is a regression: no new fallback is allowed."
     if gate.outcome is GateOutcome.UNAVAILABLE:
-        return "Fallback cannot be checked: a side does not list its ops."
+        return "Fallback cannot be checked: a side does not list all its ops."
     return "There is no new fallback."
 
 

@@ -4,12 +4,14 @@ A row's time is `Op Cycles`. The columns `NPU` and `... AC` are the cycles of co
 each memory, which overlap. Vela gives an op on the CPU 0 cycles, or in its older table no row.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from nputrace._config import Settings
+from nputrace._formats.common.subgraphs import by_device
 from nputrace._input.values import cell_attributes, clock_or_assumed, snake_case, to_ns
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
@@ -21,6 +23,14 @@ ASSUMED_MHZ = 1000
 #: The older table calls both of these `Network%`.
 _SHARES = ("network_cycles", "network_mac")
 _OLDER_TYPE_COLUMNS = ("tflite_operator", "tosa_operator")
+#: The current names of the types that differ from TFLite's by more than their spelling.
+_RENAMED = {
+    "AVERAGE_POOL_2D": "AvgPool",
+    "MAX_POOL_2D": "MaxPool",
+    "CONCATENATION": "Concat",
+    "LOGISTIC": "Sigmoid",
+    "TRANSPOSE_CONV": "TransposeConv2D",
+}
 _ACTIVATIONS = ("Relu", "Clamp", "Sigmoid", "Tanh")
 _MEMORIES = ("sram_ac", "dram_ac", "onflash_ac", "offflash_ac")
 
@@ -45,6 +55,9 @@ class Compilation:
     #: How many ops the console says are on the CPU, and their types if it lists them.
     cpu_op_count: int | None = None
     cpu_op_types: list[str] = field(default_factory=list)
+    #: The types that the older compiler says it left on the CPU, before its table.
+    declined_types: list[str] = field(default_factory=list)
+    omits_cpu_ops: bool = False
     about: dict[str, Value] = field(default_factory=dict)
 
     @property
@@ -74,6 +87,11 @@ def column_names(headings: Sequence[str]) -> list[str]:
     return [next(shares, name) if name == "network" else name for name in names]
 
 
+def current_type(name: str) -> str:
+    """Spell a type as the current table does, so that the two can be compared: `Conv2D`."""
+    return _RENAMED.get(name) or (name.title().replace("_", "") if name.isupper() else name)
+
+
 def estimated_op(columns: Sequence[str], cells: Sequence[str], block: int) -> EstimatedOp:
     """Read one row of the per-layer table. Raise ValueError or KeyError if it is damaged."""
     row = dict(zip(columns, cells, strict=True))
@@ -88,6 +106,8 @@ def estimated_op(columns: Sequence[str], cells: Sequence[str], block: int) -> Es
     is_fused = not cycles and row["nng_operator"].startswith(_ACTIVATIONS)
     if is_fused or op_type in ("", "None"):
         figures[f"{PREFIX}.original_operator"], op_type = op_type, row["nng_operator"]
+    elif "target" not in columns:
+        figures[f"{PREFIX}.original_operator"], op_type = op_type, current_type(op_type)
     return EstimatedOp(op_type, name, is_on_cpu, cycles, block, figures)
 
 
@@ -116,6 +136,8 @@ def record_of(compiled: Compilation, settings: Settings, diagnostics: Diagnostic
         about[attr.CLOCK_ASSUMED] = True
     if on_cpu := _cpu_op_types(compiled):
         about[attr.UNTIMED_FALLBACKS] = on_cpu
+    if compiled.omits_cpu_ops:
+        about[attr.FALLBACKS_OMITTED] = True
     op = shared_op("inference", Tier.INFERENCE, Timing.ESTIMATED)
     root = Span(op, round(cycles * 1000 / mhz), None, _spans(compiled.ops, mhz), about)
     resolution_ns = round(1000 / mhz) + 1
@@ -137,32 +159,28 @@ def _explain_zero(compiled: Compilation, diagnostics: Diagnostics) -> None:
 def _cpu_op_types(compiled: Compilation) -> tuple[str, ...]:
     if listed := tuple(op.type for op in compiled.ops if op.is_on_cpu):
         return listed
+    if len(compiled.declined_types) == compiled.cpu_op_count:
+        return tuple(compiled.declined_types)
     if compiled.cpu_op_types and "Passthrough" not in compiled.cpu_op_types:
         return tuple(compiled.cpu_op_types)
     if compiled.cpu_op_count is not None:
-        return ("type unknown",) * compiled.cpu_op_count
+        return (attr.UNKNOWN_TYPE,) * compiled.cpu_op_count
     # Something on the CPU lies between any two subgraphs.
-    return ("type unknown, at least",) * (len({op.block for op in compiled.ops}) - 1)
+    return (attr.UNKNOWN_TYPE_AT_LEAST,) * (len({op.block for op in compiled.ops}) - 1)
 
 
 def _spans(ops: list[EstimatedOp], mhz: float) -> list[Span]:
     """Lay the ops end to end, in subgraphs if the NPU does not run them all in one piece."""
     ends_ns = (round(end * 1000 / mhz) for end in accumulate((o.cycles for o in ops), initial=0.0))
-    spans = [
-        _op_span(op, row, end_ns - start_ns)
-        for row, (op, (start_ns, end_ns)) in enumerate(zip(ops, pairwise(ends_ns), strict=True))
-    ]
-    subgraphs = []
-    pairs = zip(ops, spans, strict=True)
-    for (is_on_cpu, _), group in groupby(pairs, lambda pair: (pair[0].is_on_cpu, pair[0].block)):
-        device = "CPU" if is_on_cpu else "NPU"
-        op = shared_op(device, Tier.SUBGRAPH, attributes={attr.DEVICE: device})
-        subgraphs.append(Span(op, None, children=[span for _, span in group]))
-    return subgraphs if len(subgraphs) > 1 else spans
+    blocks = defaultdict(list)
+    for row, (op, (start_ns, end_ns)) in enumerate(zip(ops, pairwise(ends_ns), strict=True)):
+        blocks[op.block].append(_op_span(op, row, end_ns - start_ns))
+    return by_device(*blocks.values())
 
 
 def _op_span(op: EstimatedOp, row: int, duration_ns: int) -> Span:
     constant: dict[str, Value] = {attr.OP_TYPE: op.type, attr.OP_FALLBACK: op.is_on_cpu}
+    constant[attr.DEVICE] = "CPU" if op.is_on_cpu else "NPU"
     if op.name and not op.name.startswith("<unnamed>"):
         constant[attr.OP_NAME] = op.name
     constant[f"{PREFIX}.row"] = row

@@ -19,6 +19,7 @@ from nputrace._formats.ethosu.estimate import (
     PREFIX,
     Compilation,
     column_names,
+    current_type,
     estimated_op,
     record_of,
 )
@@ -36,6 +37,9 @@ _SUMMARY = re.compile(r"Network summary for (.+)")
 _SETTING = re.compile(r"(Accelerator configuration|System configuration|Memory mode) +(\S+)$")
 _FIGURE = re.compile(r"([A-Z][\w -]{1,40}?) +(\d{1,12}(?:\.\d\d)?) (MHz|KiB|MACs|cycles)\b")
 _CPU_OP = re.compile(r"CPU: (\w{1,60}) = ")
+_DECLINED = re.compile(
+    r"(?:Warning: |Info: )?(?:.{1,60} for )?([A-Z\d_]{2,60}) '.*(?:on CPU instead|a CPU only op)"
+)
 _OPERATORS = re.compile(r"([CN]PU) operators = (\d{1,5}) ")
 
 
@@ -54,6 +58,11 @@ class VelaParser(ReportParser):
                 yield from self.finish()
             self._begin(line)
             self._header, self._headings = line, column_names(_HEADING.findall(text))
+        elif declined := _DECLINED.match(text):
+            if self._is_in_summary or self._compiled.ops:
+                yield from self.finish()
+            self._begin(line)
+            self._compiled.declined_types.append(current_type(declined[1]))
         elif (summary := _SUMMARY.match(text)) or (
             text.startswith("Accelerator configuration ") and not self._is_in_summary
         ):

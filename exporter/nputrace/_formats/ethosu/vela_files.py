@@ -68,7 +68,7 @@ def read_summary(source: Source, settings: Settings, diagnostics: Diagnostics) -
                 cause = f"it is read with the layers of {path.name}"
                 raise CaptureError(Code.COMPANION, cause, "give that file")
             source.companions.append(path)
-            summary.ops = listed[0].ops
+            summary.ops, summary.omits_cpu_ops = listed[0].ops, listed[0].omits_cpu_ops
     yield from _records(compilations, settings, diagnostics)
 
 
@@ -114,7 +114,9 @@ def _layer_tables(source: Source, diagnostics: Diagnostics) -> list[Compilation]
     compilations: list[Compilation] = []
     for block, table in enumerate(tables(source, recognise, diagnostics, each_header=True)):
         if not compilations or compilations[-1].has_all_cycles:
-            compilations.append(Compilation(table.line))
+            compilations.append(
+                Compilation(table.line, omits_cpu_ops="target" not in table.schema.headings)
+            )
         ops = compilations[-1].ops
         for row in table.rows:
             try:

@@ -9,9 +9,9 @@ Neural-ART NPU, a row is an epoch of the compiler's schedule. Otherwise it is a 
 
 import re
 from collections.abc import Mapping
-from itertools import groupby
 from typing import NamedTuple
 
+from nputrace._formats.common.subgraphs import by_device
 from nputrace._input.values import to_ns
 from nputrace._model import attributes as attr
 from nputrace._model.records import Span, Tier, Timing, Value, shared_op
@@ -61,12 +61,7 @@ def node_spans(
     `operators` has, by an epoch's number, the operator that the compiler says it runs.
     """
     spans = [_span(node, cpu_mhz, operators) for node in nodes]
-    subgraphs = []
-    for is_fallback, group in groupby(zip(nodes, spans, strict=True), lambda p: p[0].is_fallback):
-        device = "CPU" if is_fallback else "NPU"
-        op = shared_op(device, Tier.SUBGRAPH, attributes={attr.DEVICE: device})
-        subgraphs.append(Span(op, None, children=[span for _, span in group]))
-    return subgraphs if len(subgraphs) > 1 else spans
+    return by_device(spans) if all(node.is_epoch for node in nodes) else spans
 
 
 def _span(node: TimedNode, cpu_mhz: float | None, operators: Mapping[str, str]) -> Span:
@@ -75,6 +70,7 @@ def _span(node: TimedNode, cpu_mhz: float | None, operators: Mapping[str, str]) 
     if node.is_epoch:
         node_type = re.sub(r"\.\d+\)", ")", node_type)  # as in `epoch (extra HW.7)`
         constant[attr.OP_FALLBACK] = node.is_fallback
+        constant[attr.DEVICE] = "CPU" if node.is_fallback else "NPU"
         if node.is_fallback and (epoch := _EPOCH_NUMBER.search(node.name)):
             node_type = operators.get(epoch[1], node_type)
     constant[attr.OP_TYPE] = node_type
