@@ -179,8 +179,9 @@ def fault(layout, name, prefix=""):
 
 
 def test_every_format_is_covered():
-    """Hailo has no ops."""
-    assert {layout.split()[0] for layout in CAPTURES} | {"hailo"} == set(registry.FORMATS)
+    """Hailo has no ops, and the binary formats store each name with its length."""
+    exempt = {"hailo", "executorch", "xplane"}
+    assert {layout.split()[0] for layout in CAPTURES} | exempt == set(registry.FORMATS)
 
 
 @pytest.mark.parametrize("layout", CAPTURES)
