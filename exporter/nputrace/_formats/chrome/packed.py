@@ -15,7 +15,7 @@ import orjson
 
 from nputrace._formats.chrome.events import Slice, TraceEvents
 from nputrace._formats.chrome.levels import is_wait
-from nputrace._formats.chrome.steps import find_steps
+from nputrace._formats.chrome.steps import marked_steps
 from nputrace._formats.common import replay
 from nputrace._formats.common.repeated_events import PROBE, EventBatch, RepeatedEvents
 from nputrace._input.json_stream import JsonText
@@ -143,7 +143,7 @@ class PackedSlices:
         start, duration = (time - PROBE if type(time) is int else -1 for time in times)
         is_plain = sorted([start, duration, *counters.values()]) == list(range(numbers))
         is_linked = found.is_on_a_device or found.get("correlation") is not None
-        is_step = find_steps([found], None) or found.name == self._split_on
+        is_step = marked_steps([found], None) or found.name == self._split_on
         # A wait's duration decides the tier of the op around it, which replay would not follow.
         if not is_plain or is_linked or is_step or is_wait(found.name):
             return None

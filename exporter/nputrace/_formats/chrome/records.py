@@ -20,14 +20,15 @@ from nputrace._formats.chrome.steps import (
     PROFILER_STEP,
     divide,
     find_launchers,
-    find_steps,
     launched_before_recording,
+    marked_steps,
     only_launch,
 )
 from nputrace._formats.common.console_log import assign_key
 from nputrace._formats.common.jax_twins import without_host_name, xplane_twin
 from nputrace._formats.common.privacy import Redactor, names_in_header
 from nputrace._formats.common.replay import replay
+from nputrace._formats.common.steps import find_steps
 from nputrace._input.json_stream import JsonText
 from nputrace._input.limits import check_held
 from nputrace._input.siblings import nearest_siblings
@@ -126,11 +127,8 @@ def _records(
     split_on: str | None,
     diagnostics: Diagnostics,
 ) -> Iterator[Record]:
-    steps, launched_by = find_steps(slices, split_on), find_launchers(slices)
-    if split_on and not steps:
-        cause = f"no event has the name {split_on!r}, so the trace was not divided by it"
-        diagnostics.warn(Code.MISSING_DETAIL, cause, "check --split-on")
-        steps = find_steps(slices, None)
+    steps = find_steps(partial(marked_steps, slices), split_on, diagnostics)
+    launched_by = find_launchers(slices)
     if not (steps or launched_by) and len(packed) > _WHOLE_SLICES:
         yield from _parts(packed, slices, events)
         return

@@ -1,36 +1,20 @@
 """Divide a trace's slices among its inferences."""
 
 import re
-from bisect import bisect_right
 from collections import defaultdict
-from operator import attrgetter
 
-from nputrace._formats.chrome.events import Slice, Track
+from nputrace._formats.chrome.events import Slice
+from nputrace._formats.common.steps import only_launches, step_at
 
 PROFILER_STEP = re.compile(r"ProfilerStep#(\d{1,18})")
 
-#: A step only launches its work if the device finishes later than it by this much of its duration.
-_LATE = 0.25
 
-_start = attrgetter("start_ns")
-
-
-def find_steps(slices: list[Slice], name: str | None) -> list[Slice]:
-    """Return the steps in time order.
-
-    They are the outermost slices of this name, or else those that PyTorch or JAX marks.
-    """
+def marked_steps(slices: list[Slice], name: str | None) -> list[Slice]:
+    """Return the slices of this name, or else the steps that PyTorch or JAX marks."""
     if name:
-        marked = [event for event in slices if event.name == name]
-    else:
-        marked = [event for event in slices if PROFILER_STEP.fullmatch(event.name)]
-        marked = marked or [event for event in slices if event.get("step_num") is not None]
-    steps, ends_ns = [], dict[Track, int]()
-    for event in sorted(marked, key=lambda event: (event.start_ns, -event.end_ns)):
-        if event.start_ns >= ends_ns.get(event.track, event.start_ns):
-            steps.append(event)
-            ends_ns[event.track] = event.end_ns
-    return steps
+        return [event for event in slices if event.name == name]
+    marked = [event for event in slices if PROFILER_STEP.fullmatch(event.name)]
+    return marked or [event for event in slices if event.get("step_num") is not None]
 
 
 def find_launchers(slices: list[Slice]) -> dict[Slice, Slice]:
@@ -66,9 +50,8 @@ def divide(
         elif event not in members:
             origin = launched_by.get(event, event)
             candidates = near.get(origin.track) or near.get(origin.track[0]) or steps
-            after = bisect_right(candidates, origin.start_ns, key=_start)
-            inside = after and _begins_in(origin, candidates[after - 1])
-            (members[candidates[after - 1]] if inside else outside).append(event)
+            home = step_at(candidates, origin.start_ns)
+            (members[home] if home and not _holds(origin, home) else outside).append(event)
     return members, outside
 
 
@@ -77,12 +60,10 @@ def only_launch(members: dict[Slice, list[Slice]]) -> bool:
     verdicts = []
     for step, slices in members.items():
         if ends_ns := [event.end_ns for event in slices if event.is_on_a_device]:
-            verdicts.append(max(ends_ns) - step.end_ns > _LATE * (step.end_ns - step.start_ns))
+            verdicts.append(only_launches(step, max(ends_ns)))
     return 2 * sum(verdicts) > len(verdicts)
 
 
-def _begins_in(event: Slice, step: Slice) -> bool:
-    holds_it = (
-        event.start_ns == step.start_ns and event.end_ns > step.end_ns and event.track == step.track
-    )
-    return event.start_ns < step.end_ns and not holds_it
+def _holds(event: Slice, step: Slice) -> bool:
+    begins_with_it = event.track == step.track and event.start_ns == step.start_ns
+    return begins_with_it and event.end_ns > step.end_ns

@@ -52,8 +52,7 @@ class Compilation:
     model: str | None = None
     clock_mhz: float | None = None
     total_cycles: float | None = None
-    #: How many ops the console says are on the CPU, and their types if it lists them.
-    cpu_op_count: int | None = None
+    #: The types of the ops that the console's summary lists on the CPU.
     cpu_op_types: list[str] = field(default_factory=list)
     #: The types that the older compiler says it left on the CPU, before its table.
     declined_types: list[str] = field(default_factory=list)
@@ -159,12 +158,13 @@ def _explain_zero(compiled: Compilation, diagnostics: Diagnostics) -> None:
 def _cpu_op_types(compiled: Compilation) -> tuple[str, ...]:
     if listed := tuple(op.type for op in compiled.ops if op.is_on_cpu):
         return listed
-    if len(compiled.declined_types) == compiled.cpu_op_count:
+    count = compiled.about.get(f"{PREFIX}.cpu_ops")
+    if len(compiled.declined_types) == count:
         return tuple(compiled.declined_types)
     if compiled.cpu_op_types and "Passthrough" not in compiled.cpu_op_types:
         return tuple(compiled.cpu_op_types)
-    if compiled.cpu_op_count is not None:
-        return (attr.UNKNOWN_TYPE,) * compiled.cpu_op_count
+    if isinstance(count, int):
+        return (attr.UNKNOWN_TYPE,) * count
     # Something on the CPU lies between any two subgraphs.
     return (attr.UNKNOWN_TYPE_AT_LEAST,) * (len({op.block for op in compiled.ops}) - 1)
 

@@ -16,14 +16,13 @@ ExecuTorch's runner and Arm's core platform print totals:
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from nputrace._formats.common.console_log import ReportParser, reader_of
 from nputrace._formats.ethosu.estimate import ASSUMED_MHZ, PREFIX
 from nputrace._input.lines import Line
 from nputrace._input.values import clock_or_assumed, cycles_to_ns, snake_case
 from nputrace._model import attributes as attr
-from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.diagnostics import Code
 from nputrace._model.records import Basis, Record, Span, Tier, Timing, Value, shared_op
 
 _NUMBER = r"(\d{1,15})(?!\d)"
@@ -44,8 +43,7 @@ _TOTALS = ("NPU TOTAL", "ethosu_pmu_cycle_cntr")
 class CounterParser(ReportParser):
     """A report has no end mark, so it lasts until a title, or until a counter comes again."""
 
-    def __init__(self, memories: dict[str, Any], diagnostics: Diagnostics) -> None:
-        super().__init__(memories, diagnostics)
+    def reset(self) -> None:
         self._counters: dict[str, list[int]] = {}
         self._title = ""
 

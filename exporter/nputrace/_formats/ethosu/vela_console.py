@@ -12,7 +12,6 @@ Total cycles                                    31074 cycles/batch
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from nputrace._formats.common.console_log import ReportParser, reader_of
 from nputrace._formats.ethosu.estimate import (
@@ -26,7 +25,6 @@ from nputrace._formats.ethosu.estimate import (
 from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line
 from nputrace._input.values import snake_case, typed
-from nputrace._model.diagnostics import Diagnostics
 from nputrace._model.records import Record
 
 _HEADER = re.compile(r"(?:Original Operator|\w+_operator) +NNG Operator ")
@@ -44,8 +42,7 @@ _OPERATORS = re.compile(r"([CN]PU) operators = (\d{1,5}) ")
 
 
 class VelaParser(ReportParser):
-    def __init__(self, memories: dict[str, Any], diagnostics: Diagnostics) -> None:
-        super().__init__(memories, diagnostics)
+    def reset(self) -> None:
         self._compiled = Compilation(0)
         self._header: Line | None = None
         self._headings: list[str] = []
@@ -79,8 +76,8 @@ class VelaParser(ReportParser):
                 yield from self.finish()
 
     def finish(self) -> Iterator[Record]:
-        compiled, self._compiled = self._compiled, Compilation(0)
-        self.began, self._header, self._is_in_summary = None, None, False
+        compiled, self.began = self._compiled, None
+        self.reset()
         is_velas = compiled.ops or compiled.clock_mhz
         if is_velas and (record := record_of(compiled, self.settings, self.diagnostics)):
             yield record
@@ -106,8 +103,6 @@ class VelaParser(ReportParser):
             compiled.about[f"{PREFIX}.{snake_case(setting[1])}"] = setting[2]
         elif operators := _OPERATORS.match(text):
             compiled.about[f"{PREFIX}.{operators[1].lower()}_ops"] = int(operators[2])
-            if operators[1] == "CPU":
-                compiled.cpu_op_count = int(operators[2])
         elif on_cpu := _CPU_OP.match(text):
             compiled.cpu_op_types.append(on_cpu[1])
         elif figure := _FIGURE.match(text):
@@ -117,9 +112,8 @@ class VelaParser(ReportParser):
             elif name == "Total cycles":
                 compiled.total_cycles = float(value)
             else:
-                compiled.about[f"{PREFIX}.{snake_case(name)}{'_kib' * (unit == 'KiB')}"] = typed(
-                    value
-                )
+                suffix = "_kib" if unit == "KiB" else ""
+                compiled.about[f"{PREFIX}.{snake_case(name)}{suffix}"] = typed(value)
 
 
 read = reader_of(VelaParser)

@@ -11,9 +11,8 @@ Allocations and debug events are ignored, since they have no times.
 
 import re
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache
-from operator import itemgetter
 from typing import NamedTuple
 
 from flatbuffers.table import Table
@@ -27,11 +26,8 @@ COPY_AGAIN = "copy it again as binary, as with `adb pull`, once the program has 
 
 _PADDING = re.compile(rb"[\0\r\n]*+")
 _RUNS, _EVENTS = 1, 3
-_NAME, _DELEGATE_NAME, _METADATA = 0, 4, 5
-#: The slot, the type and the default of the chain, the instruction, the id, the start and the end.
-_NUMBERS = ((1, "i", 0), (2, "i", -1), (3, "i", -1), (6, "Q", 0), (7, "Q", 0))
-_OFFSET = struct.Struct("<I").unpack_from
-_DISTANCE_TO_VTABLE = struct.Struct("<i").unpack_from
+_MOST_SLOTS = 8
+_OFFSET, _INT, _TICKS = (struct.Struct(f"<{code}").unpack_from for code in "IiQ")
 #: About the memory that an event takes, with its span.
 _HELD_BYTES_PER_EVENT = 500
 #: Offsets can lead to one table many times. This bounds the work by the size of the file.
@@ -48,15 +44,6 @@ class ProfileEvent(NamedTuple):
     #: In ticks, whose unit the file does not say.
     start: int
     end: int
-
-
-class _EventLayout(NamedTuple):
-    """Says where the fields lie in all the tables that share a vtable."""
-
-    numbers: Callable[[int], tuple[int, ...]]
-    name_offset: int
-    is_delegated: bool
-    metadata_offset: int
 
 
 def split(data: bytes) -> Iterator[bytes]:
@@ -86,7 +73,7 @@ def blocks(dump: bytes) -> Iterator[list[ProfileEvent]]:
     try:
         decoder = _Decoder(dump)
         for run in decoder.tables(_OFFSET(dump, 0)[0], _RUNS):
-            yield decoder.events(run)
+            yield list(decoder.events(run))
     # `flatbuffers` raises TypeError for an offset below zero.
     except (struct.error, TypeError, ValueError) as error:
         cause = "the ETDump is damaged: its tables do not fit in the file"
@@ -94,18 +81,15 @@ def blocks(dump: bytes) -> Iterator[list[ProfileEvent]]:
 
 
 class _Decoder:
-    """Works out each vtable's layout once, since a library call for each field is slow."""
-
     def __init__(self, dump: bytes) -> None:
         self._dump = dump
         self._work_left = _WORK_PER_BYTE * len(dump)
-        self._layouts: dict[int, _EventLayout] = {}
-        self._profile_offsets: dict[int, int] = {}
+        self._vtables: dict[int, list[int]] = {}
         self._text = cache(lambda name: name.decode(errors="replace"))
 
     def tables(self, table: int, slot: int) -> list[int]:
         """Return the positions of the tables in a vector."""
-        if not (offset := self._offset(table, slot)):
+        if not (offset := self._offsets(table)[slot]):
             return []
         start, count = self._vector(table + offset)
         self._spend(count * _WORK_PER_TABLE)
@@ -113,48 +97,35 @@ class _Decoder:
         offsets = struct.unpack_from(f"<{count}I", self._dump, start)
         return [start + 4 * number + offset for number, offset in enumerate(offsets)]
 
-    def events(self, run: int) -> list[ProfileEvent]:
-        dump, events = self._dump, []
+    def events(self, run: int) -> Iterator[ProfileEvent]:
+        dump = self._dump
         for event in self.tables(run, _EVENTS):
-            vtable = event - _DISTANCE_TO_VTABLE(dump, event)[0]
-            if (offset := self._profile_offsets.get(vtable)) is None:
-                offset = self._profile_offsets[vtable] = self._offset(event, 0)
-            if not offset:
+            if not (offset := self._offsets(event)[0]):
                 continue
-            table = event + offset + _OFFSET(dump, event + offset)[0]
-            vtable = table - _DISTANCE_TO_VTABLE(dump, table)[0]
-            if not (layout := self._layouts.get(vtable)):
-                layout = self._layouts[vtable] = self._layout(table)
-            numbers, name_offset, is_delegated, metadata_offset = layout
-            chain, instruction, number, start, end = numbers(table)
-            name = self._string(table + name_offset) if name_offset else str(number)
-            has_metadata = bool(metadata_offset and self._vector(table + metadata_offset)[1])
-            events.append(
-                ProfileEvent(name, is_delegated, has_metadata, chain, instruction, start, end)
+            at = event + offset + _OFFSET(dump, event + offset)[0]
+            name, chain, instruction, number, delegated, metadata, start, end = self._offsets(at)
+            if name or delegated:
+                title = self._string(at + (name or delegated))
+            else:
+                title = str(_INT(dump, at + number)[0] if number else -1)
+            yield ProfileEvent(
+                title,
+                not name,
+                bool(metadata and self._vector(at + metadata)[1]),
+                _INT(dump, at + chain)[0] if chain else 0,
+                _INT(dump, at + instruction)[0] if instruction else -1,
+                _TICKS(dump, at + start)[0] if start else 0,
+                _TICKS(dump, at + end)[0] if end else 0,
             )
-        return events
 
-    def _offset(self, table: int, slot: int) -> int:
-        """Return where a field lies in its table, or 0 if it is absent."""
-        return int(Table(self._dump, table).Offset(4 + 2 * slot))
-
-    def _layout(self, table: int) -> _EventLayout:
-        self._spend(_WORK_PER_TABLE)
-        offsets = [self._offset(table, slot) for slot, _, _ in _NUMBERS]
-        present = sorted((offset, number) for number, offset in enumerate(offsets) if offset)
-        fields, places = "<", list(range(len(_NUMBERS)))
-        for count, (offset, number) in enumerate(present):
-            fields += f"{offset - struct.calcsize(fields)}x{_NUMBERS[number][1]}"
-            places[number] = len(_NUMBERS) + count
-        dump, unpack, pick = self._dump, struct.Struct(fields).unpack_from, itemgetter(*places)
-        defaults = tuple(default for _, _, default in _NUMBERS)
-        own_name = self._offset(table, _NAME)
-        return _EventLayout(
-            numbers=lambda position: pick(defaults + unpack(dump, position)),
-            name_offset=own_name or self._offset(table, _DELEGATE_NAME),
-            is_delegated=not own_name,
-            metadata_offset=self._offset(table, _METADATA),
-        )
+    def _offsets(self, table: int) -> list[int]:
+        """Return where each field lies in a table, or 0 if it is absent. Most share a vtable."""
+        vtable = table - _INT(self._dump, table)[0]
+        if vtable not in self._vtables:
+            self._spend(_WORK_PER_TABLE)
+            offset_of = Table(self._dump, table).Offset
+            self._vtables[vtable] = [offset_of(4 + 2 * slot) for slot in range(_MOST_SLOTS)]
+        return self._vtables[vtable]
 
     def _vector(self, field: int) -> tuple[int, int]:
         """Return the start and the length of the vector or the string that a field leads to."""

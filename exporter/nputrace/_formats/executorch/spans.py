@@ -14,7 +14,7 @@ from nputrace._formats.executorch.etrecord import Backends
 from nputrace._formats.executorch.partitions import INSTRUCTION, PREFIX, partition_span
 from nputrace._input.values import cycles_to_ns
 from nputrace._model import attributes as attr
-from nputrace._model.records import OP_CACHE_SIZE, Op, Span, Tier, Timing, Value, shared_op
+from nputrace._model.records import OP_CACHE_SIZE, Op, Span, Tier, Timing, Value, retimed, shared_op
 
 OPERATOR_CALL, DELEGATE_CALL = "OPERATOR_CALL", "DELEGATE_CALL"
 _KERNEL = "native_call_"
@@ -31,7 +31,7 @@ class MethodSpans:
             return Span(op, event.end - event.start, event.start)
         start_ns, end_ns = (cycles_to_ns(at, self._clock_mhz) for at in (event.start, event.end))
         cycles = {attr.CYCLES: event.end - event.start}
-        return Span(_estimated(op), end_ns - start_ns, start_ns, attributes=cycles)
+        return Span(retimed(op, Timing.ESTIMATED), end_ns - start_ns, start_ns, attributes=cycles)
 
     def levels(self, events: list[ProfileEvent]) -> list[Span]:
         """Return events that are no instructions, such as the steps of loading."""
@@ -106,8 +106,3 @@ def _kernel_op(name: str, instruction: int, is_fallback: bool | None) -> Op:
 def _on_the_cpu(op: Op) -> Op:
     attributes = {**dict(op.attributes), attr.DEVICE: "CPU"}
     return shared_op(op.name, op.tier, op.timing, attributes=attributes)
-
-
-@lru_cache(maxsize=OP_CACHE_SIZE)
-def _estimated(op: Op) -> Op:
-    return shared_op(op.name, op.tier, Timing.ESTIMATED, attributes=dict(op.attributes))

@@ -7,7 +7,6 @@ then read together.
 import re
 from collections.abc import Iterator
 from itertools import chain, groupby, zip_longest
-from typing import Any
 
 from nputrace._formats.common.console_log import ReportParser, reader_of
 from nputrace._formats.tflm import boundaries, repeats, reports, spans
@@ -16,7 +15,7 @@ from nputrace._formats.tflm.reports import Printout, Style, TickRow
 from nputrace._formats.tflm.tick_rate import inferred_mhz
 from nputrace._input.lines import Line
 from nputrace._model import attributes as attr
-from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.diagnostics import Code
 from nputrace._model.records import Basis, Record, RunStart, Span, Timing
 
 #: The profiler holds 4096 events, so this many rows span more than two whole reports.
@@ -28,8 +27,7 @@ _LOOP = re.compile(r".*erations\(([1-9]\d{0,8})\)")
 
 
 class MicroProfilerParser(ReportParser):
-    def __init__(self, memories: dict[str, Any], diagnostics: Diagnostics) -> None:
-        super().__init__(memories, diagnostics)
+    def reset(self) -> None:
         self._printouts: list[Printout] = []
         self._row_count = 0
         self._was_row = False

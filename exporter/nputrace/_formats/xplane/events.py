@@ -74,13 +74,12 @@ def read_events(space: XSpace, redactor: Redactor, diagnostics: Diagnostics) -> 
         cause = "the file holds several XPlanes, one after another"
         raise CaptureError(Code.UNSUPPORTED, cause, "give each as a file of its own")
     base_ns = environments[0].stats().get("profile_start_time") if environments else None
-    devices = [plane for plane in space.planes if plane.name.startswith("/device:")]
+    devices = [plane for plane in space.planes if plane.device is not None]
     host_has_ops = not any(line.events for plane in devices for line in _work_lines(plane))
     events = []
     for plane in space.planes:
-        is_device = plane.name.startswith("/device:")
-        reader = _PlaneReader(space, plane, redactor, diagnostics, is_device, host_has_ops)
-        for line in _work_lines(plane) if is_device else plane.lines:
+        reader = _PlaneReader(plane, redactor, diagnostics, host_has_ops)
+        for line in _work_lines(plane) if plane.device is not None else plane.lines:
             is_relative = isinstance(base_ns, int) and line.start_ns < _YEAR_2001_NS
             events += reader.events(line, line.start_ns + (int(base_ns or 0) if is_relative else 0))
     return events
@@ -102,17 +101,11 @@ def _work_lines(device: XPlane) -> list[XLine]:
 
 class _PlaneReader:
     def __init__(
-        self,
-        space: XSpace,
-        plane: XPlane,
-        redactor: Redactor,
-        diagnostics: Diagnostics,
-        is_device: bool,
-        host_has_ops: bool,
+        self, plane: XPlane, redactor: Redactor, diagnostics: Diagnostics, host_has_ops: bool
     ) -> None:
-        self._space, self._plane, self._redactor = space, plane, redactor
+        self._space, self._plane, self._redactor = plane.space, plane, redactor
         self._diagnostics, self._host_has_ops = diagnostics, host_has_ops
-        self._device = redactor.text(plane.name.removeprefix("/device:")) if is_device else None
+        self._device = plane.device and redactor.text(plane.device)
         # Most stats and ops recur in every step.
         self._attribute, self._kind = cache(self._new_attribute), cache(self._new_kind)
         self._op = cache(self._new_op)

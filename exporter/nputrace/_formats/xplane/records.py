@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from google.protobuf.message import DecodeError
 
@@ -9,6 +10,7 @@ from nputrace._config import Settings
 from nputrace._formats.common.console_log import assign_key
 from nputrace._formats.common.jax_twins import json_twin, without_host_name
 from nputrace._formats.common.privacy import Redactor
+from nputrace._formats.common.steps import find_steps
 from nputrace._formats.common.whole_file import read_whole
 from nputrace._formats.xplane.events import HLO_MODULE, PREFIX, TrackEvent, read_events
 from nputrace._formats.xplane.spans import build_spans
@@ -16,8 +18,8 @@ from nputrace._formats.xplane.steps import (
     STEP_NUMBER,
     divide,
     find_launches,
-    find_steps,
     is_op,
+    marked_steps,
     steps_that_only_launch,
 )
 from nputrace._formats.xplane.xspace import COPY_AGAIN, SHORTER_RUN, XSpace
@@ -72,11 +74,8 @@ def _decode(source: Source, diagnostics: Diagnostics) -> list[TrackEvent]:
 
 def _records(events: list[TrackEvent], split_on: str | None, faults: Diagnostics) -> list[Record]:
     """Return the records in the order of their starts."""
-    steps, launched_by = find_steps(events, split_on), find_launches(events)
-    if split_on and not steps:
-        cause = f"no event has the name {split_on!r}, so the profile was not divided by it"
-        faults.warn(Code.MISSING_DETAIL, cause, "check --split-on")
-        steps = find_steps(events, None)
+    steps = find_steps(partial(marked_steps, events), split_on, faults)
+    launched_by = find_launches(events)
     if not steps:
         root = _around(_INFERENCE, build_spans(events, launched_by, None))
         root.annotate({attr.INFERENCE_SYNTHETIC: True})

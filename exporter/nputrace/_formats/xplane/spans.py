@@ -1,11 +1,13 @@
 """Nest the events of one inference. On each track they nest by time."""
 
-from bisect import bisect_right
+from bisect import insort
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import chain
 
 from nputrace._formats.common.nesting import extent_ns, nest_by_time
+from nputrace._formats.common.steps import step_at
 from nputrace._formats.xplane.events import Track, TrackEvent, device_kind
 from nputrace._model import attributes as attr
 from nputrace._model.records import OP_CACHE_SIZE, Op, Schedule, Span, Tier, shared_op
@@ -16,11 +18,13 @@ def build_spans(
 ) -> list[Span]:
     """Return the root's children. Only the step's own thread stays on the root's lane."""
     tracks: dict[Track, list[Span]] = defaultdict(list)
-    modules: dict[str | None, list[Span]] = defaultdict(list)
+    modules: dict[str | None, list[TrackEvent]] = defaultdict(list)
     present = set(events) if launched_by else set()
     for event in events:
-        is_module = event.span.op.tier is Tier.SUBGRAPH
-        (modules[event.track.device] if is_module else tracks[event.track]).append(event.span)
+        if event.span.op.tier is Tier.SUBGRAPH:
+            insort(modules[event.track.device], event, key=lambda e: (e.start_ns, e.end_ns))
+        else:
+            tracks[event.track].append(event.span)
         if event.track.device and (launch := launched_by.get(event)) in present:
             event.span.launcher = launch.span
     children = []
@@ -34,10 +38,9 @@ def build_spans(
             if lane or (step and extent_ns(span)[1] > step.end_ns):
                 span.op = _asynchronous(span.op, lane)
         children += outermost
-    for device, spans in modules.items():
-        for module in spans:
-            module.op = _asynchronous(module.op, device)
-        children += spans
+    for module in chain(*modules.values()):
+        module.span.op = _asynchronous(module.span.op, module.track.device)
+        children.append(module.span)
     return sorted(children, key=lambda span: span.start_ns or 0)
 
 
@@ -59,22 +62,18 @@ def _without_repeats(spans: Iterable[Span], parent: Op | None) -> list[Span]:
     return kept
 
 
-def _on_core(track: Track, ops: list[Span], modules: list[Span]) -> list[Span]:
+def _on_core(track: Track, ops: list[Span], modules: list[TrackEvent]) -> list[Span]:
     """Put ops on a core under the module in which they start. Return a core for any others."""
     name = f"{track.device} {track.name}".strip()
     about = {attr.DEVICE: device_kind(track.device)}
     core = shared_op(name, Tier.CORE, lane=name, schedule=Schedule.QUEUED, attributes=about)
-    modules.sort(key=extent_ns)
-    groups: dict[int | None, list[Span]] = defaultdict(list)
+    groups: dict[TrackEvent | None, list[Span]] = defaultdict(list)
     for op in ops:
-        start_ns = op.start_ns or 0
-        number = bisect_right(modules, start_ns, key=lambda module: module.start_ns or 0) - 1
-        is_inside = number >= 0 and start_ns < extent_ns(modules[number])[1]
-        groups[number if is_inside else None].append(op)
-    cores = {key: Span(core, None, group[0].start_ns, group) for key, group in groups.items()}
-    for key, span in cores.items():
-        if key is not None:
-            modules[key].children = [*modules[key].children, span]
+        groups[step_at(modules, op.start_ns or 0)].append(op)
+    cores = {module: Span(core, None, group[0].start_ns, group) for module, group in groups.items()}
+    for module, span in cores.items():
+        if module:
+            module.span.children = [*module.span.children, span]
     return [cores[None]] if None in cores else []
 
 

@@ -1,35 +1,23 @@
 """Find a profile's steps, and divide its events among them."""
 
-from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection
-from operator import attrgetter
 
+from nputrace._formats.common.steps import by_start, only_launches, outer_first, step_at
 from nputrace._formats.xplane.events import PREFIX, Track, TrackEvent
 from nputrace._model.records import Tier, Value
 
 STEP_NUMBER = f"{PREFIX}.step_num"
 _CORRELATION, _RUN = f"{PREFIX}.correlation_id", f"{PREFIX}.run_id"
 _CPU_LAUNCHES = ("Executable::ExecuteHelper", "Executable::ExecuteHelperOnSingleDevice")
-#: A step only launches its work if that ends later than the step by this much of its duration.
-_LATE = 0.25
-
-_start = attrgetter("start_ns")
 
 
-def find_steps(events: list[TrackEvent], name: str | None) -> list[TrackEvent]:
-    """Return the outermost host events that have this name, or else a step's number."""
+def marked_steps(events: list[TrackEvent], name: str | None) -> list[TrackEvent]:
+    """Return the host's events that have this name, or else a step's number."""
     on_host = (event for event in events if not event.track.device)
     if name:
-        marked = [event for event in on_host if name in (event.name, event.span.op.name)]
-    else:
-        marked = [event for event in on_host if event.get(STEP_NUMBER) is not None]
-    steps, ends_ns = [], dict[Track, int]()
-    for event in sorted(marked, key=lambda event: (event.start_ns, -event.end_ns)):
-        if event.start_ns >= ends_ns.get(event.track, event.start_ns):
-            steps.append(event)
-            ends_ns[event.track] = event.end_ns
-    return steps
+        return [event for event in on_host if name in (event.name, event.span.op.name)]
+    return [event for event in on_host if event.get(STEP_NUMBER) is not None]
 
 
 def find_launches(events: list[TrackEvent]) -> dict[TrackEvent, TrackEvent]:
@@ -41,7 +29,7 @@ def find_launches(events: list[TrackEvent]) -> dict[TrackEvent, TrackEvent]:
     if not on_devices:
         return _launches_on_a_cpu(events)
     calls: dict[tuple[str, Value | None], TrackEvent] = {}
-    for event in sorted(events, key=_start):
+    for event in sorted(events, key=by_start):
         for link in (_CORRELATION, _RUN):
             if not event.track.device and (value := event.get(link)) is not None:
                 calls.setdefault((link, value), event)
@@ -55,7 +43,7 @@ def find_launches(events: list[TrackEvent]) -> dict[TrackEvent, TrackEvent]:
 
 def _launches_on_a_cpu(events: list[TrackEvent]) -> dict[TrackEvent, TrackEvent]:
     """Pair the calls with the runs, which are numbered as they are launched, if none is missing."""
-    calls = sorted((event for event in events if event.name.endswith(_CPU_LAUNCHES)), key=_start)
+    calls = sorted((event for event in events if event.name.endswith(_CPU_LAUNCHES)), key=by_start)
     numbered = [(run, event) for event in events if isinstance(run := event.get(_RUN), int)]
     runs = sorted({run for run, _ in numbered})
     if len(calls) != len(runs):
@@ -80,7 +68,7 @@ def divide(
     outside: list[TrackEvent] = []
     first_of_run: dict[Value | None, TrackEvent] = {}
     modules: dict[str | None, TrackEvent] = {}
-    for event in sorted(events, key=lambda event: (event.start_ns, -event.end_ns)):
+    for event in outer_first(events):
         if event in members:
             continue
         origin, device = event, event.track.device
@@ -91,10 +79,8 @@ def divide(
         elif not device and (run := event.get(_RUN)) is not None:
             origin = first_of_run.setdefault(run, event)
         origin = launched_by.get(origin, origin)
-        candidates = by_thread.get(origin.track, steps)
-        after = bisect_right(candidates, origin.start_ns, key=_start)
-        is_inside = after and origin.start_ns < candidates[after - 1].end_ns
-        (members[candidates[after - 1]] if is_inside else outside).append(event)
+        home = step_at(by_thread.get(origin.track, steps), origin.start_ns)
+        (members[home] if home else outside).append(event)
     return members, outside
 
 
@@ -102,12 +88,12 @@ def steps_that_only_launch(
     members: dict[TrackEvent, list[TrackEvent]], outside: list[TrackEvent]
 ) -> Collection[TrackEvent]:
     """Return the steps that end long before their ops do, or all steps if most are like that."""
-    first_ns = min(map(_start, members))
+    first_ns = min(map(by_start, members))
     has_stray_ops = any(is_op(event) and event.start_ns > first_ns for event in outside)
     late = set()
     for step, events in members.items():
         if ends_ns := [event.end_ns for event in events if is_op(event)]:
-            if max(ends_ns) - step.end_ns > _LATE * (step.end_ns - step.start_ns):
+            if only_launches(step, max(ends_ns)):
                 late.add(step)
         elif has_stray_ops:
             late.add(step)

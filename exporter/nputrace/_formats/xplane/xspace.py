@@ -114,39 +114,33 @@ class XLine(NamedTuple):
     events: list[slice]
 
 
-class EventKind(NamedTuple):
-    """Holds what all the events with one metadata id have in common."""
-
-    name: str
-    display_name: str
-    stats: list[bytes]
-
-
 class XPlane:
     """Holds the lines of one device or of the host. Ids mean something only within a plane."""
 
     def __init__(self, space: XSpace, place: slice) -> None:
-        self._space, self._fields = space, space.fields(place)
+        self.space, self._fields = space, space.fields(place)
         self.name = "".join(map(space.text, self._fields[2][-1:]))
+        self.device = self.name.partition(":")[2] if self.name.startswith("/device:") else None
         self.lines = [self._line(space.fields(line)) for line in self._fields[3]]
 
     def _line(self, fields: _Fields) -> XLine:
-        name = "".join(map(self._space.text, (fields[11] or fields[2])[-1:]))
+        name = "".join(map(self.space.text, (fields[11] or fields[2])[-1:]))
         return XLine(sum(fields[-1][-1:]), name, sum(fields[-3][-1:]), fields[4])
 
     def stats(self) -> dict[str, StatValue]:
-        found = (self.stat(self._space.content(place)) for place in self._fields[6])
+        found = (self.stat(self.space.content(place)) for place in self._fields[6])
         return {name: value for name, value in found if value is not None}
 
     def events(self, line: XLine) -> Iterator[Any]:
         """Yield the line's XEvent messages."""
-        return map(_CLASSES["XEvent"].FromString, map(self._space.content, line.events))
+        return map(_CLASSES["XEvent"].FromString, map(self.space.content, line.events))
 
-    def kind(self, metadata_id: int) -> EventKind:
+    def kind(self, metadata_id: int) -> tuple[str, str, list[bytes]]:
+        """Return the name, the display name and the stats that events with this id share."""
         if metadata_id not in self._event_metadata:
             raise ValueError("an event has no name")
         metadata = _CLASSES["XMetadata"].FromString(self._event_metadata[metadata_id])
-        return EventKind(_text(metadata.name), _text(metadata.display_name), metadata.stats)
+        return _text(metadata.name), _text(metadata.display_name), metadata.stats
 
     def stat(self, encoded: bytes) -> tuple[str, StatValue | None]:
         """Return a stat's name and value. The value is None for bytes, such as a program."""
@@ -170,8 +164,8 @@ class XPlane:
 
     def _map(self, number: int) -> dict[int, bytes]:
         places = self._fields[number]
-        self._space.hold(2 * sum(place.stop - place.start for place in places))
-        entries = map(_CLASSES["MapEntry"].FromString, map(self._space.content, places))
+        self.space.hold(2 * sum(place.stop - place.start for place in places))
+        entries = map(_CLASSES["MapEntry"].FromString, map(self.space.content, places))
         return {entry.key: entry.value for entry in entries}
 
 
