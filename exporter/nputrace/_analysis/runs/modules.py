@@ -4,7 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby, zip_longest
+from itertools import groupby, repeat
+from operator import add
 from typing import NamedTuple
 
 from nputrace._analysis.inference.roles import Path
@@ -34,7 +35,7 @@ class _Node:
     blocks: int = 1
 
     def add(self, figures: Sequence[float]) -> None:
-        self.sums = list(map(sum, zip_longest(self.sums, figures, fillvalue=0)))
+        self.sums = list(map(add, self.sums or repeat(0), figures))
 
     def absorb(self, other: "_Node") -> None:
         self.add(other.sums)
