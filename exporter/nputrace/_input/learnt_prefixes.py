@@ -201,7 +201,7 @@ def _new_prefix(
     )
     near = [known.sub("", line, 1) for line in others]
     patterns = list(map(_pattern, candidates))
-    counts = [sum(bool(re.match(pattern, line)) for line in near) for pattern in patterns]
+    counts = [sum(map(bool, map(re.compile(pattern).match, near))) for pattern in patterns]
     for prefix, pattern, count in reversed(list(zip(candidates, patterns, counts, strict=True))):
         # A plain word may begin a few of the profiler's own lines. A sign seldom ends one.
         if prefix[-1] in _SIGNS:
@@ -234,6 +234,7 @@ def _candidates(beginning: str, stop: re.Pattern[str]) -> Iterator[str]:
             yield prefix
 
 
+@lru_cache(maxsize=256)
 def _pattern(prefix: str) -> str:
     def generalised(piece: re.Match[str]) -> str:
         return _VARYING[piece.lastindex - 1] if piece.lastindex else re.escape(piece[0])

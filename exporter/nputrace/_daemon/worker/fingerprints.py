@@ -110,7 +110,7 @@ def sketch(source: Source, size: int | None = None) -> bytes:
     """
     size = source.size if size is None else size
     windows, ends = _windows()
-    head = source.stored(0, min(size, _SAMPLE_BYTES))
+    head = source.stored(0, min(size, _CHECKED_BYTES))  # one read serves many windows
     in_head, in_all = bisect_right(ends, len(head)), bisect_right(ends, size)
     samples = [head[window] for window in windows[:in_head]]
     samples += [source.stored(window.start, window.stop) for window in windows[in_head:in_all]]
