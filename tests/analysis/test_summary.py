@@ -255,3 +255,9 @@ def test_modules_of_estimated_ops_are_marked():
     ops = (op(f"/{block}/{name}", 50, timing=Timing.ESTIMATED) for block in "ab" for name in "xy")
     tables = breakdown_tables(summary(run_of(*ops)).breakdown, Unit.for_latency(200), 10)
     assert next(tables).title == "Modules (estimated)"
+
+
+def test_a_change_too_small_to_print_is_not_a_signed_zero():
+    unit = Unit.for_latency(29e6)
+    printed = [unit(time_ns, signed=True) for time_ns in (-4000, 4000, -6000)]
+    assert printed == ["<0.01 ms", "<0.01 ms", "-0.01 ms"]

@@ -54,6 +54,6 @@ def counted(number: int, noun: str) -> str:
 
 
 def _number(value: float, decimals: int, signed: bool) -> str:
-    if value > 0 and not signed and not round(value, decimals):
+    if value and not round(value, decimals):
         return f"<{10**-decimals:.{decimals}f}"
     return f"{value:{'+' if signed else ''},.{decimals}f}"
