@@ -52,6 +52,14 @@ def test_they_are_worked_out_before_the_budget(lab):
     assert (spans["otlp accepted"], spans["chrome left_out"]) == (lab.counts()["accepted"], 6)
 
 
+def test_a_model_with_no_name_has_the_same_label_as_in_the_history(lab):
+    points = metered(lab)
+    lab.write("kws-7.log", xcore.block())
+    lab.pass_time()
+    for name in ("npu.inference.duration", "npu.op.time", "npu.run.latency"):
+        assert points(name, "npu.model").keys() == {"kws"}
+
+
 def test_averages_and_failures_stay_out_of_the_histogram(lab):
     points = metered(lab)
     lab.write("b1/kws/averaged.log", xcore.block(listed=[]))

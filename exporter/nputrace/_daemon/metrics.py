@@ -17,6 +17,7 @@ from opentelemetry.sdk.resources import Resource
 
 from nputrace._analysis.history.assessment import Assessment
 from nputrace._analysis.history.report import Report, report
+from nputrace._analysis.history.series import model_in_title
 from nputrace._analysis.inference.breakdown import UNKNOWN, timing_label
 from nputrace._analysis.runs.stats import Kind, RunStats
 from nputrace._daemon.health import Health
@@ -213,7 +214,7 @@ def _label(value: str) -> str:
 
 
 def _labels(run: RunStats) -> dict[str, str]:
-    board, model = run.board or UNKNOWN, run.model or UNKNOWN
+    board, model = run.board or UNKNOWN, run.model or model_in_title(run.captures[0])[0]
     return {attr.HOST_NAME: board, attr.MODEL: model, attr.FORMAT: run.format}
 
 
