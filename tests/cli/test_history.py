@@ -5,7 +5,7 @@ import time
 import pytest
 
 from tests.analysis.support import command
-from tests.support import litert, trinity, xcore
+from tests.support import litert, rknn, trinity, xcore
 from tests.support.history import (
     TEMPLATE,
     day_name,
@@ -56,7 +56,23 @@ def test_it_answers_in_a_few_lines(tmp_path):
         "",
         "m0 is 40.0% slower on all 3 boards",
     ]
-    assert "▁▁▁▁▁▁▁▁▁████  since n09, 4 runs" in history(tmp_path, "--board", "a").stdout
+    trend = f"▁▁▁▁▁▁▁▁▁████  since {day_name(9)} (run n09), 4 runs"
+    assert trend in history(tmp_path, "--board", "a").stdout
+
+
+def test_a_change_among_runs_with_no_names_has_a_plain_date_and_says_that_an_op_is_new(tmp_path):
+    layers = [("Conv", "NPU", 8000, "", "", "Conv:a"), ("Pad", "NPU", 4000, "", "", "Pad:b")]
+    for night in range(13):
+        write_night(tmp_path, f"net-{night}.log", 12 - night, rknn.table(layers[: 1 + (night > 8)]))
+    printed = command("history", tmp_path, "--path-template", "{model}-*").stdout
+    assert f"since {day_name(9)}, 4 runs" in printed
+    assert "Pad:b is new, and takes 4.000 ms" in printed
+
+
+def test_a_warning_that_many_captures_have_is_printed_once(tmp_path):
+    write_nights(tmp_path, [inferences().replace("8000", "8x00", 1)] * 5)
+    printed = history(tmp_path).stderr
+    assert re.fullmatch(r"(.*n00/run\.log:\d+: warning: .* \(and 4 more files\)\n)+", printed)
 
 
 def test_files_that_are_not_recognised_are_named_in_one_line(tmp_path):
@@ -116,6 +132,8 @@ def test_a_gate_goes_by_the_worst_series(tmp_path):
     assert [history(tmp_path, "--fail-above", limit).exit_code for limit in (45, 50)] == [3, 0]
     statuses = [history(tmp_path, "--fail-above", 45, "--board", b).exit_code for b in "abc"]
     assert statuses == [0, 0, 3]
+    complaint = history(tmp_path, "--fail-above", 45).stderr
+    assert "m0 on c is 49.0% slower, and the limit is 45%" in complaint
 
 
 def test_a_gate_goes_by_what_is_left_of_a_slowdown(tmp_path):
@@ -190,6 +208,14 @@ def test_numbered_files_share_a_series_only_if_their_ops_do_but_a_name_always_de
         write_night(tmp_path, f"net/n{night}/resnet-{name}.log", 4 - night, text)
     assert runs() == {"resnet": 2, "resnet-50": 2}
     assert runs("--path-template", "{model}/{run}/*") == {"net": 4}
+
+
+def test_a_second_model_of_dated_files_is_not_named_after_its_first_night(tmp_path):
+    for night, ops in enumerate((18, 18, 50, 50)):
+        text = xcore.block([(n, "XC_conv2d_v2", 900) for n in range(ops)])
+        write_night(tmp_path, f"resnet-{ops}_{day_name(night)}_02-00-00.log", 12 - night, text)
+    found = json.loads(command("history", tmp_path, "--json").stdout)["series"]
+    assert {one["model"]: len(one["runs"]) for one in found} == {"resnet": 2, "resnet-50": 2}
 
 
 def test_boards_with_reset_dates_or_no_latency_are_shown_with_the_reason(tmp_path):

@@ -352,7 +352,8 @@ def test_a_confirmed_change_is_logged_once_and_is_a_metric_until_it_is_accepted(
     [change] = lab.state.history.assessment().changes
     [line] = [record for record in caplog.records if change.id in record.message]
     assert (line.levelname, line.fields["event"]) == ("WARNING", "change")
-    assert "m0 is 40.0% slower on b0 since n09; Conv:/stem/Conv went from 8.00 ms" in line.message
+    assert line.message.partition(": ")[2].startswith("m0 is 40.0% slower on b0 since 20")
+    assert "(run n09); Conv:/stem/Conv went from 8.00 ms" in line.message
     labels = "id", "direction", "host.name", "npu.model"
     assert points("npu.latency.change", *labels) == {
         f"{change.id} slower b0 m0": pytest.approx(0.4)

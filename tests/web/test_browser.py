@@ -168,7 +168,7 @@ def test_the_arrow_keys_read_a_chart_that_tab_crosses_in_one_step(page):
     for key in ("ArrowDown", "ArrowRight", "ArrowUp", "Tab", "ArrowRight"):
         page.keyboard.press(key)
         readouts.append(page.locator(".readout:visible").text_content().partition(":")[0])
-    assert readouts == ["NPU", "CPU", "The mean of 5 inferences", "Inference 0", "Inference 1"]
+    assert readouts == ["NPU", "CPU", "A typical inference", "Inference 0", "Inference 1"]
 
 
 def test_devices_differ_in_colour_and_print_is_light_whatever_the_scheme(page):

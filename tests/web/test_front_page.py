@@ -61,6 +61,13 @@ def test_a_board_to_check_needs_attention(lab):
     assert "Check board broken No profile could be read" in words(lab)
 
 
+def test_the_grid_has_every_change_of_a_series_and_marks_a_board_to_check(lab):
+    nights = [inferences(conv_us=us) for us in (8000, 13_000, 19_000, 25_300) for _ in range(5)]
+    write_nights(write_nights(lab.inbox, nights), ["booting\n"], "broken")
+    start(lab)
+    assert "27.30 ms +50% +40% +30% broken to check" in words(lab)
+
+
 def test_a_model_that_stopped_on_one_board_needs_attention_and_links_to_its_series(lab):
     for board, model, nights_ago in (("a", "x", 0), ("b", "x", 3), ("b", "y", 0)):
         write_nights(lab.inbox, STEADY[:4], board, model, nights_ago)

@@ -178,11 +178,20 @@ def test_runs_of_a_language_model_are_compared_phase_by_phase(lab):
 def test_a_latency_that_is_summed_from_the_ops_is_marked_wherever_it_is_listed(lab):
     write_nights(lab.inbox, [rknn.table([("Conv", "NPU", 366, "", "", "a")])])
     start(lab)
-    assert "366.00 µs derived" in words(lab, "/captures")
+    assert "366.00 µs ops only" in words(lab, "/captures")
     [series] = lab.state.history.series()
     page = words(lab, "/series?" + urlencode(series.key._asdict()))
     assert "366.00 µs (ops only)" in page
     assert "366.00 µs ops only" in page
+
+
+def test_a_confirmed_change_is_not_called_noise_and_runs_with_no_spread_have_no_band(lab):
+    write_nights(lab.inbox, [inferences(1)] * 9 + [inferences(1, conv_us=12_000)] * 4)
+    start(lab)
+    [change] = lab.state.history.assessment().changes
+    page = words(lab, f"/change?id={change.id}")
+    assert "Slower: from 10.00 ms to 14.00 ms" in page
+    assert ("noise may explain" in page, "The band" in page) == (False, False)
 
 
 def test_a_change_gives_its_date_and_links_to_the_captures_on_each_side(lab):

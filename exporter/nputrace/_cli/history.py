@@ -132,6 +132,9 @@ def _check_gates(current: "Report", percent: float | None, on_silent: bool, sour
         if percent is not None and (one.change * 100 > percent or not percent)
     ]
     measured = [one for one in too_slow if one.timing != "estimated" and one.basis != "off_device"]
+    if worst := max(measured, key=lambda one: one.change, default=None):
+        cause = f"{worst.key.name} is {worst.change:.1%} slower, and the limit is {percent:g}%"
+        complain(source, f"the gate failed: {cause}")
     if measured or (on_silent and current.silent):
         raise SystemExit(GATE_FAILED)
     if too_slow:
@@ -164,24 +167,18 @@ def _read_trees(
     from nputrace._state.history_updates import Update
     from nputrace._state.schema import SCHEMA
 
-    severities: set[Severity] = set()
-    skipped: list[Diagnostic] = []
     warnings: list[Diagnostic] = []
+    # Every night's capture tends to have the same fault, so each warning is printed once.
+    by_kind: dict[object, dict[str, Diagnostic]] = {}
     unreadable: dict[str, int] = {}
-
-    def tell(diagnostic: Diagnostic) -> None:
-        severities.add(diagnostic.severity)
-        if diagnostic.severity is Severity.SKIPPED:
-            skipped.append(diagnostic)
-        else:
-            warnings.append(diagnostic)
-            click.echo(printable(str(diagnostic)), err=True)
 
     def take(step: ReadStep) -> None:
         if isinstance(step, Opened):
             warnings.clear()
         elif isinstance(step, Diagnostic):
-            tell(step)
+            warnings.append(step)
+            kind = str(step) if step.severity is Severity.ERROR else (step.code, step.remedy)
+            by_kind.setdefault(kind, {}).setdefault(step.file, step)
         elif isinstance(step, Finished) and step.result:
             update = Update(str(next(numbers)), "", step.title, step.result)
             store.store("", update, warnings, time.time())
@@ -193,10 +190,12 @@ def _read_trees(
     db.executescript(SCHEMA)
     store, numbers = History(db), count()
     read_inputs(paths, replace(settings, events=False), Work(conclude=_figures), take, jobs)
-    if skipped:
-        more = f" (and {counted(len(skipped) - 1, 'more file')})" if skipped[1:] else ""
-        click.echo(printable(f"{skipped[0]}{more}"), err=True)
-    return db, boards_of(unreadable, settings), Severity.ERROR in severities
+    has_failed = False
+    for first, *others in map(dict.values, by_kind.values()):
+        more = f" (and {counted(len(others), 'more file')})" if others else ""
+        click.echo(printable(f"{first}{more}"), err=True)
+        has_failed |= first.severity is Severity.ERROR
+    return db, boards_of(unreadable, settings), has_failed
 
 
 def _figures(runs: list["RunStats"], title: str) -> "Figures | None":

@@ -141,7 +141,7 @@ class Historian:
         for change in self._assessment.changes:
             if change.confirmed and not before.pop(change.id, None):
                 causes = "".join(f"; {''.join(words)}" for words in view.causes(change))
-                text = f"{''.join(view.headline(change))} since {change.first_run}{causes}"
+                text = "".join([*view.headline(change), " since ", *view.onset(change), causes])
                 level = logging.WARNING if change.direction == "slower" else logging.INFO
                 _log.log(level, "change %s: %s", change.id, text, extra=_fields(change, "change"))
         for change in before.values():

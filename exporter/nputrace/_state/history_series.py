@@ -1,5 +1,6 @@
 """Decide which stored series a capture's runs belong to."""
 
+import re
 import sqlite3
 from collections.abc import Collection
 from itertools import chain, count
@@ -10,6 +11,7 @@ from nputrace._model.serialization import dumps, loads
 #: Repeats of one model differ in latency by less than this factor.
 _MOST_NOISE = 1.25
 _SIDE_BY_SIDE_NS = 3600 * 10**9
+_FINAL_DATE = re.compile(r"(?<=\d)[-_. ]20\d\d[-_]?\d\d[-_]?\d\d[\d_:T-]*$")
 
 
 def series_for(
@@ -70,6 +72,7 @@ def _name_by_identity(
         is_alike = identity.matches(loads(stored, Identity))
         if is_alike and not (is_own_board and run and _is_variant(db, number, run)):
             return str(model)
+    file = _FINAL_DATE.sub("", file, 1)
     names = chain([key.model, file], (f"{file} ({number})" for number in count(2)))
     return next(name for name in names if name not in taken)
 

@@ -7,6 +7,7 @@ from nputrace._analysis.comparison.diff import compare
 from nputrace._analysis.history.assessment import LatencyChange, Trend
 from nputrace._analysis.history.report import Presence, Report
 from nputrace._analysis.history.series import Run, Series, SeriesKey
+from nputrace._analysis.reports.blocks import Paragraph
 from nputrace._state.history import History
 from nputrace._state.history_joined import JoinedHistory
 from nputrace._web.rendering import render_file
@@ -64,7 +65,10 @@ class Witness(NamedTuple):
         for series in history.series(key):
             base = evidence and run_named(series, evidence.base_run)
             new = evidence and run_named(series, evidence.new_run)
-            return cls(series, op_diff(history, key, base, new) if base and new else None)
+            diff = op_diff(history, key, base, new) if base and new else None
+            for one in diff or ():  # a change rests on all its runs, so doubts about two are void
+                one.verdict[0] = Paragraph(one.verdict[0].words, strong=True)
+            return cls(series, diff)
         return None
 
 

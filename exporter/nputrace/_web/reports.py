@@ -6,7 +6,7 @@ Every word and table comes from the views that the terminal prints, so the two c
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, takewhile
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from nputrace._analysis.comparison.changed_rows import Status
 from nputrace._analysis.comparison.diff import Comparison, Diff
@@ -62,7 +62,7 @@ class SummaryReport(NamedTuple):
 class DiffReport(NamedTuple):
     heading: Block
     tone: str
-    verdict: list[Block]
+    verdict: list[Paragraph]
     chart: Effects | None
     tables: list[Block | LongTable]
 
@@ -149,7 +149,8 @@ def diff_report(
     comparison: Comparison, top: int, paths: tuple[str, str] | None
 ) -> list[DiffReport]:
     heading, *blocks = diff_text.diff_view(comparison, top, paths)
-    verdict = list(takewhile(lambda block: isinstance(block, Paragraph) and block.strong, blocks))
+    leading = takewhile(lambda block: isinstance(block, Paragraph) and block.strong, blocks)
+    verdict = cast(list[Paragraph], list(leading))
     tables = _with_all_rows(blocks[len(verdict) :], diff_text.diff_view(comparison, _ALL_ROWS))
     chart = effects(comparison, diff_text.unit_of(comparison), top)
     return [DiffReport(heading, _tone(comparison), verdict, chart, list(tables))]

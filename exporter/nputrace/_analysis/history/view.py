@@ -199,8 +199,16 @@ def _named(names: list[str], out_of: int, nouns: str) -> Words:
     return [piece for name in names for piece in (", ", Name(name))][1:]
 
 
+def onset(change: LatencyChange) -> Words:
+    """Return the date on which a change began, with its first run's name if that says more."""
+    date = change.first_run_at[:10]
+    if change.first_run in (date, change.first_run_at):
+        return [date]
+    return [f"{date} (run ", Name(change.first_run), ")"]
+
+
 def _when(change: LatencyChange) -> Words:
-    return ["since ", Name(change.first_run), f", {counted(change.runs, 'run')}; id {change.id}"]
+    return ["since ", *onset(change), f", {counted(change.runs, 'run')}; id {change.id}"]
 
 
 def _briefly(change: LatencyChange) -> Iterator[Words]:
@@ -211,8 +219,9 @@ def _briefly(change: LatencyChange) -> Iterator[Words]:
 
 def _op(row: dict[str, Any], where: Words) -> Words:
     unit = Unit.for_latency(max(row["base_ns"], row["new_ns"]))
-    words = [Name(row["name"]), f" went from {unit(row['base_ns'])} to {unit(row['new_ns'])}"]
-    words += where
+    base, new = unit(row["base_ns"]), unit(row["new_ns"])
+    texts = {"appeared": f" is new, and takes {new}", "vanished": f" is gone, and took {base}"}
+    words = [Name(row["name"]), texts.get(row["status"], f" went from {base} to {new}"), *where]
     moved = row["base_device"] != row["new_device"]
     for one in (d for d in row["differences"] if not (moved and d["name"] == "fallback")):
         before, after = (Name(one[side] or "unknown") for side in ("before", "after"))
