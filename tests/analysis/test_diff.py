@@ -7,6 +7,7 @@ from nputrace._analysis.comparison.run_matching import comparable
 from nputrace._analysis.reports.blocks import Paragraph, ReportTable
 from nputrace._analysis.reports.diff import diff_view
 from nputrace._analysis.runs.gates import Gates
+from nputrace._model.records import Tier
 from tests.analysis.support import (
     command,
     comparisons,
@@ -19,7 +20,7 @@ from tests.analysis.support import (
 )
 from tests.support import neuron, xcore
 from tests.support.files import write_tree
-from tests.support.trees import inference
+from tests.support.trees import inference, span
 
 
 def changes(base, new):
@@ -273,3 +274,10 @@ def test_ops_of_a_separate_pass_leave_no_remainder_of_the_latency():
 
     tables, text = shown(side(400), side(4000))
     assert ([row.name for row in tables["Ops"].rows], "separate pass" in text) == (["a", "b"], True)
+
+
+def test_a_latency_beside_a_separate_pass_is_not_unattributed():
+    level = span(900, None, op("a", 800), name="execute", tier=Tier.LEVEL)
+    new = profile(inference(500))
+    new.add_separate_pass(profile(run_of(op("a", 400))).totals, is_total=False)
+    assert compare(profile(inference(1000, None, level)), new).levels == []

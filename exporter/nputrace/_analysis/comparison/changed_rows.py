@@ -195,7 +195,8 @@ class ChangedRows:
         before, after = self._base.totals, self._new.totals
         paths = dict.fromkeys((*before.levels, *after.levels))
         # Beside a separate pass, a lone root is the whole latency, and not unattributed time.
-        has_levels &= len(paths) > 1 or not new.separate_pass.inferences
+        for side in (base, new):
+            has_levels &= len(side.totals.levels) > 1 or not side.separate_pass.inferences
         for path in paths if has_levels else ():
             self._add("levels", path, " > ".join(path) or UNATTRIBUTED)
         for name in dict.fromkeys((*before.types, *after.types)):
