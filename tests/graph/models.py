@@ -19,8 +19,8 @@ class OnnxModel:
             for name, shape in inputs.items()
         ]
 
-    def constant(self, values, kind=np.int64):
-        name = f"constant_{len(self._weights)}"
+    def constant(self, values, kind=np.int64, name=None):
+        name = name or f"constant_{len(self._weights)}"
         self._weights.append(numpy_helper.from_array(np.asarray(values, kind), name))
         return name
 

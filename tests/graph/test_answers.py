@@ -13,6 +13,7 @@ from nputrace._pipeline.runs import read_runs
 from tests.graph import models
 from tests.graph.captures import ORT_OPS, command, openvino_report, ops_of, ort_profile, summary
 from tests.graph.models import BLOCK_MACS, STEM_MACS
+from tests.support import tensorrt
 
 STEM, FIRST, SECOND, POOL, REORDER = (name for name, _, _ in ORT_OPS)
 
@@ -51,12 +52,39 @@ def test_modules_come_from_the_layers(resnet):
     assert modules[("block.0/conv{1-2}",)] == (2 * BLOCK_MACS, 2 * BLOCK_MACS / 600_000)
 
 
+def test_a_dynamo_exports_modules_are_in_its_metadata_and_weights(tmp_path):
+    model = models.OnnxModel(x=(1, 4))
+    weights = model.constant([[1] * 4] * 4, "float32", name="blocks.0.fc.weight")
+    model.node("Tanh_1", model.node("MatMul_0", "x", weights))
+    scopes = "['', 'blocks', 'blocks.0', 'blocks.0.act', 'tanh']"
+    model.nodes[1].metadata_props.add(key="pkg.torch.onnx.name_scopes", value=scopes)
+    ops = [("MatMul_0", "MatMul", 9), ("Tanh_1", "Tanh", 1)]
+    breakdown = summary(model.save(tmp_path / "model"), ort_profile(ops)).breakdown
+    assert [op.layers for op in breakdown.ops] == [["MatMul_0"], ["Tanh_1"]]
+    assert [(module.path[-1], module.macs) for module in breakdown.modules] == [
+        ("blocks.0", 16),
+        ("fc", 16),
+        ("act", 0),
+    ]
+
+
+def test_a_partition_is_an_op_of_the_module_that_holds_all_its_products(resnet, capture, tmp_path):
+    partition = "{ForeignNode[/block.0/conv1/Conv.../block.0/act2/Relu]}"
+    rows = [("/stem/Conv + /stem/Relu", 1), (partition, 2), ("/pool/GlobalAveragePool", 1)]
+    breakdown = summary(resnet, tensorrt.profile(rows)).breakdown
+    assert (breakdown.modules[0].path, breakdown.modules[0].macs) == (("block.0",), 2 * BLOCK_MACS)
+    [found] = nputrace.diff(capture, tmp_path / "capture", graph=resnet).comparisons
+    row = found.ops[0]
+    assert (row.name, row.base_ns, row.new_ns) == ("/block.0/conv1 to conv2", 600_000, 2_000_000)
+
+
 def test_the_report_says_how_much_time_it_leaves_out(resnet, capture):
     capture.write_text(ort_profile([*ORT_OPS, ("my/kernel", "Custom", 285)]))
     text = " ".join(command("summary", capture, "--graph", resnet).stdout.split())
     assert "Work in model.onnx: 5.16 M multiply-accumulates, at 5.16 GMAC/s." in text
     assert "Ops with 71.0% of the ops' time have their layers." in text
-    assert "Ops that match no layer take 0.285 ms." in text
+    assert "Copies that the runtime added, which run no layer, take 0.5% (0.005 ms)." in text
+    assert "Ops that match no layer take 28.5% (0.285 ms)." in text
     assert "compared with the best of its kind in this run" in text
 
 
@@ -103,7 +131,7 @@ def test_a_converted_trace_and_stored_figures_keep_the_work(resnet, capture, tmp
     [direct] = nputrace.summary(capture, graph=resnet)
     command("convert", capture, "--graph", resnet, "-o", tmp_path / "trace.json")
     assert nputrace.summary(tmp_path / "trace.json")[0].breakdown == direct.breakdown
-    [run] = read_runs((str(capture),), Settings(graph=resnet), print, is_diff=False)
+    [run] = read_runs(str(capture), Settings(graph=resnet), print, is_diff=False, jobs=1)
     assert summarise(RunStats.from_bytes(run.to_bytes())).breakdown == direct.breakdown
 
 

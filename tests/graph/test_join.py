@@ -79,14 +79,47 @@ def neuron_report(*steps):
             *(f"{layers[0]}_token_{n}_2" for n, layers in enumerate((STEM, FIRST, SECOND))),
             f"{POOL[0]}_3",
         ),
+        qnn_report(
+            "_stem_Conv", "_block_0_conv1_Conv", "_block_0_conv2_Conv", "_pool_GlobalAveragePool"
+        ),
+        ort_profile(
+            [("InsertedPrecisionFreeCast_image", "Cast", 5)]
+            + [(f"InsertedPrecisionFreeCast_{name}", *rest) for name, *rest in ORT_OPS[:4]]
+        ),
+        openvino_report(
+            [*((f"Multiply_{n}", "Convolution", 9) for n in range(3)), OPENVINO_OPS[-1]]
+        ),
     ],
-    ids=["onnxruntime", "openvino", "tensorrt", "rknn", "qnn"],
+    ids=["onnxruntime", "openvino", "tensorrt", "rknn", "qnn", "identifiers", "fp16", "renamed"],
 )
 def test_each_runtime_gives_the_same_fusions(resnet, capture):
     breakdown = summary(resnet, capture).breakdown
     assert layers_of(resnet, capture) == sorted([STEM, FIRST, SECOND, POOL])
     assert sum(op.macs for op in breakdown.ops if op.layers) == STEM_MACS + 2 * BLOCK_MACS
     assert breakdown.macs == STEM_MACS + 2 * BLOCK_MACS
+
+
+def test_renamed_products_on_parallel_branches_get_no_layers(tmp_path):
+    model, x = models.OnnxModel(x=(1, 4, 8, 8)), "x"
+    for n in range(4):
+        x = model.conv(f"/c{n}", x, 4, 4)
+    model.node("/Tanh", model.node("/Add", model.conv("/a", x, 4, 4), model.conv("/b", x, 4, 4)))
+    ops = [*((f"Multiply_{n}", "Convolution", 9) for n in range(6)), ("/Tanh", "Tanh", 1)]
+    found = ops_of(model.save(tmp_path / "model"), openvino_report(ops))
+    layers = [found[f"Multiply_{n}"].layers for n in range(6)]
+    assert layers == [*([f"/c{n}/Conv"] for n in range(4)), None, None]
+
+
+def test_fused_nodes_without_names(tmp_path):
+    model = models.OnnxModel(x=(1, 4))
+    x = model.node("Relu_1", model.node("Gemm_0", "x", model.weights(4, 8)))
+    x = model.node("Relu_3", model.node("Gemm_2", x, model.weights(8, 2)))
+    model.node("Tanh_4", x)
+    for node in model.nodes:
+        node.name = ""
+    ops = [("fused ", "FusedGemm", 3), ("fused _token_0", "FusedGemm", 2), ("Tanh_4", "Tanh", 1)]
+    found = summary(model.save(tmp_path / "model"), ort_profile(ops)).breakdown.ops
+    assert [op.macs for op in found] == [32, 16, 0]
 
 
 def test_a_suffix_that_is_also_part_of_a_name(tmp_path):
@@ -139,6 +172,21 @@ def test_bytes_are_at_the_ops_own_precision(resnet):
     elements = 2 * 16 * 32 * 32 + 16 * 16 * 9
     for kernel, size in {"jit_f32": 4 * elements, "amx_bf16": 2 * elements, "DPU": None}.items():
         assert ops_of(resnet, openvino_report(kernel=kernel))[OPENVINO_OPS[2][0]].bytes == size
+
+
+def test_bytes_are_at_the_type_of_the_ops_output(resnet):
+    halved = (*ORT_OPS[1], {"output_type_shape": [{"float16": [1, 16, 32, 32]}]})
+    ops = ops_of(resnet, ort_profile([ORT_OPS[0], halved, *ORT_OPS[2:]]))
+    assert ops[halved[0]].bytes == 2 * (2 * 16 * 32 * 32 + 16 * 16 * 9)
+
+
+def test_a_shape_that_depends_on_the_data_comes_from_the_capture(tmp_path):
+    model = models.OnnxModel(x=(9, 4))
+    kept = model.node("/Compress", "x", model.constant([True] * 9, bool), axis=0)
+    model.node("/MatMul", kept, model.weights(4, 2))
+    ops = [("/Compress", "Compress", 1, {"output_type_shape": [{"float": [5, 4]}]})]
+    capture = ort_profile([*ops, ("/MatMul", "MatMul", 1)])
+    assert summary(model.save(tmp_path / "model"), capture).breakdown.macs == 5 * 4 * 2
 
 
 def test_each_inference_is_counted_at_its_own_shape(tmp_path):
@@ -201,6 +249,30 @@ def test_another_model_is_refused(tmp_path, mobile):
     wider = models.residual_network(width=32).save(tmp_path / "wider")
     shaped = [(*op, {"output_type_shape": [{"float": [1, 16, 32, 32]}]}) for op in ORT_OPS]
     assert "only 0 of its 3 convolutions" in refusal(wider, ort_profile(shaped))
+    # One layer is enough, and a CPU does not pad 16 channels to 32.
+    shaped[1] = (*ORT_OPS[1], {"output_type_shape": [{"float": [1, 32, 32, 32]}]})
+    narrower = models.residual_network().save(tmp_path / "narrower")
+    assert "only 2 of its 3 convolutions" in refusal(narrower, ort_profile(shaped))
+    partition = tensorrt.profile([("{ForeignNode[/encoder/Add.../encoder/Mul]}", 1)])
+    assert "only 0 of its 1 ops" in refusal(narrower, partition)
+
+
+def test_a_model_whose_names_fit_only_as_numbers_is_refused(tmp_path):
+    model, x = models.OnnxModel(x=(1, 4)), "x"
+    for op_type in ("Tanh", "Softmax", "Sigmoid", "Tanh"):
+        x = model.node(op_type, x)
+        x = model.nodes[-1].name = model.nodes[-1].output[0] = str(len(model.nodes))
+    ops = [("1", "Softmax", 1), ("2", "Sigmoid", 1), ("3", "Tanh", 1), ("4", "Tanh", 1)]
+    with pytest.raises(nputrace.ReadError, match="only 1 of 4 ops have the types of the layers"):
+        summary(model.save(tmp_path / "model"), openvino_report(ops))
+
+
+def test_quantised_sums_are_not_taken_for_products(tmp_path):
+    model, x = models.OnnxModel(x=(1, 4)), "x"
+    for n in range(3):
+        x = model.node(f"/{n}/Add", x, x)
+    ops = [(node.name, "QLinearAdd", 1) for node in model.nodes]
+    assert len(layers_of(model.save(tmp_path / "model"), ort_profile(ops))) == 3
 
 
 def test_micro_runs_its_ops_in_the_models_order(mobile):

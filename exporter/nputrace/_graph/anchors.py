@@ -4,7 +4,9 @@ import re
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
 from itertools import pairwise
+from operator import or_
 from typing import NamedTuple
 
 from nputrace._graph.layers import Graph
@@ -153,18 +155,43 @@ class Windows:
 def by_elimination(
     graph: Graph, ops: Mapping[int, ProfiledOp], free: Sequence[int], windows: Windows
 ) -> dict[int, int]:
-    """Return the op of each free layer that is the only one of its type where that op ran."""
+    """Return the op of each free layer that only one op can have run.
+
+    That needs as many ops as layers of one type between the same anchors. Among those, a layer's
+    place is certain if each of the others must run either before it or after it.
+    """
     ops_by_type = defaultdict(list)
     for number, op in ops.items():
         types = (_PRODUCT,) if multiplies(op.type) else (plain(op.type), *cores_of(op.type))
         for name in dict.fromkeys(types):
             ops_by_type[name].append(number)
-    candidates = {}
+    groups = defaultdict(list)
     for n in free:
         name = _PRODUCT if graph.layers[n].is_product else plain(graph.layers[n].type)
-        candidates[n] = windows.between(n, ops_by_type.get(name, ()))
-    wanted = Counter(op for found in candidates.values() for op in found)
-    return {n: found[0] for n, found in candidates.items() if len(found) == 1 == wanted[found[0]]}
+        groups[tuple(windows.between(n, ops_by_type.get(name, ())))].append(n)
+    wanted = Counter(op for candidates in groups for op in candidates)
+    found = {}
+    for candidates, layers in groups.items():
+        if len(layers) != len(candidates) or any(wanted[op] > 1 for op in candidates):
+            continue
+        if len(layers) == 1:
+            found[layers[0]] = candidates[0]
+        elif windows.is_ordered:
+            found |= {layers[n]: candidates[n] for n in _certain_places(graph, layers)}
+    return found
+
+
+def _certain_places(graph: Graph, layers: Sequence[int]) -> Iterator[int]:
+    """Yield the places of those layers that depend on all earlier ones, and feed all later ones."""
+    bits = {n: 1 << place for place, n in enumerate(layers)}
+    needs: dict[int, int] = {}
+    for n in range(layers[0], layers[-1] + 1):
+        needs[n] = reduce(or_, (needs.get(m, 0) for m in graph.before[n]), bits.get(n, 0))
+    all_later_need = -1
+    for place, n in reversed(list(enumerate(layers))):
+        if needs[n] == 2 * bits[n] - 1 and all_later_need & bits[n]:
+            yield place
+        all_later_need &= needs[n]
 
 
 def by_order(

@@ -22,8 +22,8 @@ class Assignment(NamedTuple):
     """The layers of one op, by their positions. An op that the runtime inserted has none."""
 
     layers: tuple[int, ...]
-    #: The one that it is best known by: its first product, or else the layer that it points to.
-    main: int | None = None
+    #: What it is best known by: its products, or else the layer that it points to.
+    label: str | None = None
     #: Whether other ops ran parts of the same layers, as on several cores.
     is_partial: bool = False
     #: Whether it may have run only part of a product, or also one that was given to no op.
@@ -48,6 +48,7 @@ class _Joining:
     def __init__(self, graph: Graph, ops: Sequence[ProfiledOp], naming: LayerNaming) -> None:
         self._graph, self._ops, self._naming = graph, ops, naming
         self._named = anchors.named_layers(graph, ops, naming)
+        self._anchored = [op for op, layers in enumerate(self._named) if layers]
         #: The op of each layer that has one.
         self._owner: dict[int, int] = {}
         self._partial: set[int] = set()
@@ -207,6 +208,7 @@ class _Joining:
             if note := self._naming.mismatch_note:
                 error.remedy += f" (if this is it: {note})"
             raise error
+        self._check_types()
         products = self._graph.products
         unused = sum(n not in self._owner for n in products)
         is_whole &= not (self._unmatched() or any(op.is_partition for op in self._ops))
@@ -214,6 +216,25 @@ class _Joining:
             raise GraphError(
                 f"does not fit this capture: {count} matched a layer, but no op ran {unused} of "
                 f"the model's {len(products)} convolutions and matrix products"
+            )
+
+    def _check_types(self) -> None:
+        """Refuse a graph whose names fit only because they are numbers, as any model's may be."""
+        layers = self._graph.layers
+        types = {plain(layer.type) for layer in layers}
+        agreeing = []
+        for op in self._anchored:
+            op_type = self._ops[op].type
+            is_comparable = multiplies(op_type) or plain(op_type) in types
+            if is_comparable and op not in self._partial and not is_preparation(op_type):
+                agreeing.append(
+                    any(_is_same_type(op_type, layers[n].type) for n in self._named[op])
+                )
+        # A compiler does turn a few layers into convolutions.
+        if agreeing.count(False) > max(1, len(agreeing) / 3):
+            raise GraphError(
+                f"does not fit this capture: only {sum(agreeing)} of {len(agreeing)} ops have the "
+                "types of the layers that they name"
             )
 
     def _should_match(self, op: ProfiledOp) -> bool:
@@ -240,8 +261,9 @@ class _Joining:
             )
             if is_partial and self._has_product(own):
                 is_unknown = self._may_multiply(op)
-            main = next((n for n in own if self._graph.layers[n].is_product), layers[0])
-            found.append(Assignment(tuple(own), main, is_partial, is_unknown))
+            products = [n for n in own if self._graph.layers[n].is_product]
+            label = self._graph.label(products or layers[:1])
+            found.append(Assignment(tuple(own), label, is_partial, is_unknown))
         return found
 
 

@@ -1,5 +1,7 @@
 """A model as a graph of layers, whatever kind of file it came from. It holds no weights."""
 
+import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
@@ -8,7 +10,7 @@ from typing import NamedTuple
 from zlib import crc32
 
 Dimensions = tuple[int, ...]
-#: The shapes of some of a model's inputs, by name.
+#: The shapes of some of a model's inputs, by name, and of tensors that do not follow from them.
 InputShapes = tuple[tuple[str, Dimensions], ...]
 
 MATRIX_PRODUCT = "matrix product"
@@ -32,6 +34,12 @@ class Layer(NamedTuple):
     outputs: tuple[str, ...]
     #: Whether it is a convolution or a matrix product, or might hold one, as a loop does.
     is_product: bool
+    #: The module that holds it, such as `layer1.0/conv1`, where its name does not say.
+    module: str = ""
+
+    @property
+    def path(self) -> str:
+        return f"{self.module}/{self.name}" if self.module else self.name
 
 
 class Product(NamedTuple):
@@ -83,6 +91,13 @@ class Graph:
         names = {layer.name: n for n, layer in enumerate(self.layers)}
         for name, n in (*names.items(), *self.writer.items(), *(aliases or {}).items()):
             self.named[name].append(n)
+        # Converters that write C, as Qualcomm's does, make an identifier of each name.
+        identifiers = defaultdict(list)
+        for name in self.named:
+            identifiers[re.sub(r"\W", "_", name)].append(name)
+        for identifier, (name, *others) in identifiers.items():
+            if not others:
+                self.named[identifier] = self.named[name]
         self.readers: dict[str, list[int]] = defaultdict(list)
         #: The layers that depend only on weights and shapes, which a compiler can work out.
         self.foldable: set[int] = set()
@@ -101,6 +116,18 @@ class Graph:
         #: For each layer, the layers that write its inputs, and those that read its outputs.
         self.before = [[self.writer[t] for t in one.inputs if t in self.writer] for one in layers]
         self.after = [[n for t in one.outputs for n in self.readers.get(t, ())] for one in layers]
+
+    def label(self, layers: Sequence[int]) -> str:
+        """Name some layers by the first one's path, or else by the range of their modules.
+
+        `/head/a to b` is in the module that holds them all, so that no other gets their work.
+        """
+        paths = [self.layers[n].path for n in layers]
+        common = os.path.commonprefix(paths).rpartition("/")[0]  # noqa: RUF071
+        first, last = (paths[n].removeprefix(common).lstrip("/").split("/")[0] for n in (0, -1))
+        if all(path.rpartition("/")[0] == common for path in paths):
+            return paths[0]
+        return f"{common}/{first} to {last}"
 
 
 def convolution(

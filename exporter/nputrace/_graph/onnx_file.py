@@ -47,6 +47,7 @@ def read_onnx(content: bytes) -> Graph:
             _inputs(node),
             tuple(node.output),
             any(map(_is_product, (node, *_inner_nodes(node)))),
+            "" if "/" in (node.name or "".join(node.output)) else _module(node),
         )
         for node in nodes
     ]
@@ -74,6 +75,17 @@ def _in_running_order(nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
     if all(m < n for n, needed in enumerate(before) for m in needed):
         return nodes
     return [nodes[n] for n in TopologicalSorter(dict(enumerate(before))).static_order()]
+
+
+def _module(node: onnx.NodeProto) -> str:
+    """Return the PyTorch module of a node, from its metadata or else from its weights' name.
+
+    The dynamo exporter leaves no metadata on a convolution into which it folds a normalisation.
+    """
+    metadata = {entry.key: entry.value for entry in node.metadata_props}
+    scopes = re.findall(r"'([\w.]*)'", str(metadata.get("pkg.torch.onnx.name_scopes")))[:-1]
+    weighted = [name.removesuffix(".weight") for name in node.input if name.endswith(".weight")]
+    return re.sub(r"\.(?!\d)", "/", (scopes or weighted or [""])[-1])
 
 
 def _inputs(node: onnx.NodeProto) -> tuple[str, ...]:

@@ -127,7 +127,7 @@ class ShapeInference:
         return onnx.defs.get_schema(op_type, self._versions[""])
 
     def tensors(self, given: Mapping[str, Dimensions]) -> dict[str, Tensor]:
-        """Return the tensors whose shapes follow from the declared inputs and the given ones."""
+        """Return the tensors whose shapes follow from the declared inputs and the given shapes."""
         types, values, stored = dict(self._constants), dict(self._values), self._stored
         for value in self.inputs:
             types[value.name] = value.type
@@ -144,6 +144,10 @@ class ShapeInference:
                     if tensor := _tensor(declared):
                         tensors[name] = tensor
                         break
+                if name not in tensors and name in given and name in types:
+                    element = types[name].tensor_type.elem_type
+                    types[name] = helper.make_tensor_type_proto(element, given[name])
+                    tensors[name] = Tensor(given[name], *_element(element))
             output = tensors.get(node.output[0]) if node.output else None
             if output and output.elements <= _MOST_VALUES:
                 with suppress(LookupError, ValueError, TypeError, ArithmeticError):

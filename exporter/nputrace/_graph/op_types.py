@@ -50,6 +50,7 @@ is_preparation = _is_among(
     r"reshape|transpose|flatten|(un)?squeeze|expanddims|pad(v2)?|dequantize(linear)?"
     r"|dynamicquantizelinear"
 )
+is_conversion = _is_among("cast")
 is_dequantisation = _is_among("dequantize(linear)?")
 #: Whether a layer reads only as much of its first input as it writes.
 is_lookup = _is_among(r"gather\w*|embeddinglookup|(strided)?slice")

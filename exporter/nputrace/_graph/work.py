@@ -1,17 +1,19 @@
 """Count the work of each op: its multiply-accumulates, and the bytes that it reads and writes."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import prod
 from typing import NamedTuple
 
 from nputrace._graph.files import GraphError
 from nputrace._graph.join import Assignment
 from nputrace._graph.layers import Dimensions, Graph, InputShapes, Product, Sizes, Tensor
-from nputrace._graph.op_types import is_dequantisation, is_lookup
+from nputrace._graph.op_types import is_conversion, is_dequantisation, is_lookup
+from nputrace._model.hints import LayerNaming
 
-#: A runtime pads a dimension to the next multiple of at most so many.
-_MOST_PADDING = 64
+#: A CPU pads channels to the next multiple of one of the first, and an NPU of any of these.
+_CPU_BLOCKS = (4, 8, 16)
+_NPU_BLOCKS = (*_CPU_BLOCKS, 32, 64)
 _SHAPE = re.compile(
     r"([^\s,'\[\]=]*)(?:': )?(?:\[((?:\d{1,9}, ?)*(?:\d{1,9}|\.\.\.))\]|=((?:\d{1,9}x)*\d{1,9})\b)"
 )
@@ -80,6 +82,16 @@ def input_shapes(
     return tuple(sorted(shapes.items()))
 
 
+def output_shapes(
+    graph: Graph, names: Iterable[str], observed: Sequence[Observed]
+) -> Iterator[tuple[str, Dimensions]]:
+    """Yield the outputs of the ops that kept a layer's name, and so also its layout."""
+    layers = {layer.name: layer for layer in graph.layers}
+    for name, seen in zip(names, observed, strict=True):
+        if name in layers and len(layers[name].outputs) == len(seen.outputs):
+            yield from zip(layers[name].outputs, seen.outputs, strict=True)
+
+
 def _can_be(declared: tuple[int | str, ...], shape: Dimensions) -> bool:
     """Decide whether a shape is that of an input, and not a padded or transposed copy's.
 
@@ -107,10 +119,11 @@ def work_of_ops(
     sizes: Sizes,
     assignments: Sequence[Assignment | None],
     observed: Sequence[Observed],
-    picks_precision: bool,
+    naming: LayerNaming,
 ) -> list[OpWork]:
     """Count each op's work. A graph whose products have other sizes than the ops' is refused."""
     found, agreeing, differing = [], 0, 0
+    blocks = _CPU_BLOCKS if naming.keeps_shapes else _NPU_BLOCKS
     assigned = {n for assignment in assignments if assignment for n in assignment.layers}
     for assignment, seen in zip(assignments, observed, strict=True):
         if not assignment or assignment.has_unknown_products:
@@ -123,17 +136,21 @@ def work_of_ops(
         products = [n for n in layers if graph.layers[n].is_product]
         written = [sizes.tensors.get(name) for n in layers for name in graph.layers[n].outputs]
         if products and seen.outputs and all(written):
-            if not any(_is_like(tensor, seen.outputs[0]) for tensor in filter(None, written)):
+            if not any(_is_like(each, seen.outputs[0], blocks) for each in filter(None, written)):
                 differing += 1
                 found.append(OpWork(None, None))
                 continue
             agreeing += 1
-        size = _bytes(list(_traffic(graph, sizes, layers, assigned)), seen.bits, picks_precision)
+        # A conversion has two types, and the op states only one of them.
+        bits = (
+            0 if layers and all(is_conversion(graph.layers[n].type) for n in layers) else seen.bits
+        )
+        size = _bytes(list(_traffic(graph, sizes, layers, assigned)), bits, naming.picks_precision)
         product = sizes.products.get(products[0]) if len(products) == 1 else None
         if product and _multiplies_inputs(graph, products[0]):
             product = product._replace(kind="product of two inputs", channels=None)
         found.append(OpWork(_macs(products, sizes), size, product))
-    if 2 * differing > agreeing:
+    if differing > (0 if naming.keeps_shapes else agreeing // 2):
         raise GraphError(
             f"does not fit this capture: only {agreeing} of its {agreeing + differing} "
             "convolutions and matrix products have the shapes of their layers"
@@ -147,14 +164,16 @@ def _multiplies_inputs(graph: Graph, product: int) -> bool:
     return len(writers) == 2 and all(n is not None and n not in graph.foldable for n in writers)
 
 
-def _is_like(tensor: Tensor, shape: Dimensions) -> bool:
+def _is_like(tensor: Tensor, shape: Dimensions, blocks: Sequence[int]) -> bool:
     """Decide whether a shape is a tensor's, although it may be reshaped, or padded on one axis."""
     if tensor.elements == prod(shape):
         return True
     pairs = zip(tensor.dimensions, shape, strict=False)
     changed = [(size, padded) for size, padded in pairs if size != padded]
-    blocks = (block for block in (4, 8, 16, 32, _MOST_PADDING) if len(changed) == 1)
-    return any(changed[0][1] == changed[0][0] + -changed[0][0] % block for block in blocks)
+    if len(changed) != 1:
+        return False
+    [(size, padded)] = changed
+    return any(padded == size + -size % block for block in blocks)
 
 
 def _traffic(

@@ -19,8 +19,11 @@ COPY_OPS = (
     r"(?:Transpose|Permute|Reshape|Reorder|Reformat|Cast|Convert|Copy|Mem(?:cpy|Copy)\w*"
     rf"|{QUANTISING_OPS})"
 )
+#: In ONNX's `QLinearAdd`, "linear" describes the quantisation.
 _WEIGHTED_LAYER = re.compile(
-    r"conv(?!ert)|gemm|matmul|(?<!quantize)(?<!bi)linear|dense|fully_?connected|mm$", re.IGNORECASE
+    r"conv(?!ert)|gemm|matmul|(?<!quantize)(?<!bi)(?<!q)linear|qlinear(?![a-z])|dense"
+    r"|fully_?connected|mm$",
+    re.IGNORECASE,
 )
 #: The advice on `slow-first` for a profiler that can be started in the middle of a program.
 LATE_START_ADVICE = (
@@ -121,7 +124,9 @@ class LayerNaming(NamedTuple):
     mismatch_note: str = ""
     #: Whether the runtime may compute a 32-bit model in fewer bits.
     picks_precision: bool = False
-    #: The attribute that ends with the op's data type, as in `brgconv_avx512_bf16`.
+    #: Whether the ops' shapes are the model's, but for channels padded to a multiple of 16 or less.
+    keeps_shapes: bool = False
+    #: The attribute that has the op's data type, as in `brgconv_avx512_bf16` or `float[1, 8]`.
     precision_attribute: str | None = None
 
 

@@ -25,7 +25,10 @@ from nputrace._model.records import Basis, Op, Tier, Value, shared_op
 from nputrace._model.shapes import Shape, memoised, shared_shape
 from nputrace._model.traces import Trace
 
-_PRECISION = re.compile(r"(?:^|_)((?:b?f|fp|i|u|u?int|b?float|point_)\d{1,2})$", re.IGNORECASE)
+#: A type ends a kernel's name, or begins a tensor's shape.
+_PRECISION = re.compile(
+    r"(?:^|_)(?:b?f|fp|i|u|u?int|b?float|point_)\d{1,2}$|^b?float\d*(?=\[)", re.IGNORECASE
+)
 
 
 class _Joined(NamedTuple):
@@ -121,13 +124,20 @@ def _with_work(
             dimensions((column[row] if column else None) or given.get(name or ""))
             for name, column in zip(names, columns, strict=True)
         )
-        precision = _PRECISION.search(str(given.get(hints.naming.precision_attribute or "")))
-        return work.Observed(inputs, outputs, bits_of(precision[1]) if precision else 0)
+        typed = hints.naming.precision_attribute or ""
+        column = columns[names.index(typed)] if typed in names else ()
+        values = _several((column[row] if column else None) or given.get(typed))
+        precision = _PRECISION.search(str(values[0])) if values else None
+        return work.Observed(inputs, outputs, bits_of(precision[0]) if precision else 0)
 
     observed, assignments = [observed_in(rows[0]) for rows in joined.rows], joined.assignments
     inputs = work.input_shapes(graph, assignments, observed, work.stated_shapes(graph, stated))
     sizes, ops = graph.sizes(inputs), list(shape.ops)
-    counts = work.work_of_ops(graph, sizes, assignments, observed, hints.naming.picks_precision)
+    if hints.naming.keeps_shapes and work.model_macs(graph, sizes) is None:
+        # Some shapes depend on the data, as the length of synthesised speech does.
+        names = (str(facts(ops[rows[0]]).get(attr.OP_NAME)) for rows in joined.rows)
+        sizes = graph.sizes((*inputs, *work.output_shapes(graph, names, observed)))
+    counts = work.work_of_ops(graph, sizes, assignments, observed, hints.naming)
     for rows, assignment, counted in zip(joined.rows, assignments, counts, strict=True):
         if assignment is not None:
             op = ops[rows[0]]
@@ -152,7 +162,7 @@ def _attributes(
     product = counted.product
     given: dict[str, Value | None] = {
         attr.OP_PART_OF if assignment.is_partial else attr.OP_LAYERS: names,
-        attr.OP_MAIN_LAYER: None if assignment.main is None else graph.layers[assignment.main].name,
+        attr.OP_MAIN_LAYER: assignment.label,
         attr.OP_MACS: counted.macs,
         attr.OP_BYTES: counted.bytes,
         attr.OP_KIND: product and product.kind,

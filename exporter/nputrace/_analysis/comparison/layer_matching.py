@@ -47,5 +47,5 @@ def layer_matches(
 def _match(group: list[tuple[int, CountedOp]]) -> OpMatch:
     base, new = ([one.layered.op for side, one in group if side == wanted] for wanted in (0, 1))
     layers = dict.fromkeys(layer for _, one in group for layer in one.layered.layers)
-    main = next((one for _, one in group if one.macs), group[0][1])
+    main = max((one for _, one in group), key=lambda one: (one.macs or 0) / one.figure.seen)
     return OpMatch(base, new, layers=[*layers], name=main.layered.main_layer)

@@ -57,7 +57,8 @@ class Roles:
     """The levels, cores and operators of a shape.
 
     An *operator* is an op span that has a type, or that has no op above it. Any other op span is a
-    part of an operator.
+    part of an operator. A partition that lists no ops is an operator too, once a model file has
+    given it its layers.
     """
 
     def __init__(self, shape: Shape) -> None:
@@ -80,7 +81,8 @@ class Roles:
         for row, (op, parent) in enumerate(zip(ops, parents, strict=True)):
             is_context = op.schedule is Schedule.ASIDE and ops[parent].tier is not Tier.OP
             if parent in around and not is_context:
-                add = self._add_op if op.tier is Tier.OP else self._add_level
+                is_op = op.tier is Tier.OP or attr.OP_MAIN_LAYER in facts(op)
+                add = self._add_op if is_op else self._add_level
                 around[row] = add(row, op, around[parent])
         self.op_rows = Rows(self.operator_of)
 

@@ -52,13 +52,21 @@ def _coverage(breakdown: Breakdown, work: WorkSummary, unit: Unit) -> Iterator[W
     if not total_ns:
         yield ["The capture lists no single ops, so it may not show whether this is its model."]
         return
+
+    def part(time_ns: int) -> str:
+        return f"{percent(time_ns / total_ns)} ({unit(time_ns)})"
+
     text = f"Ops with {percent(work.matched_ns / total_ns)} of the ops' time have their layers."
     if not work.matched_ns:
         text = "No op names a layer, so nothing shows that this is the capture's model."
     if work.inserted_ns:
-        text += f" The runtime's own copies take {unit(work.inserted_ns)}."
+        text += (
+            f" Copies that the runtime added, which run no layer, take {part(work.inserted_ns)}."
+        )
     if work.unmatched_ns and work.matched_ns:
-        text += f" Ops that match no layer take {unit(work.unmatched_ns)}."
+        text += f" Ops that match no layer take {part(work.unmatched_ns)}."
+    elif work.inserted_ns and work.matched_ns:
+        text += " No op is unmatched."
     if work.uncounted_ns:
         text += f" The work of {unit(work.uncounted_ns)} could not be counted."
     if total_ns < _MOSTLY * breakdown.time_ns:

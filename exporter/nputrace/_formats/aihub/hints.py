@@ -3,7 +3,7 @@
 from nputrace._model.hints import Hints, LayerNaming
 
 HINTS = Hints(
-    naming=LayerNaming(picks_precision=True),
+    naming=LayerNaming(inserted_ops="Input|Output", picks_precision=True),
     advice={
         "fallback": "The job's runtime log says why the NPU declined each layer. For quantisation "
         "at the model's inputs and outputs, compile with --quantize_io.",

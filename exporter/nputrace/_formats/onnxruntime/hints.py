@@ -11,11 +11,15 @@ def _is_kernel(op: Op) -> bool:
 
 HINTS = Hints(
     naming=LayerNaming(
-        affixes=r"(?:_(?:bn|mul))?_nchwc$|_token_\d+$|/\w+(?:Fusion|Transformer)\w*/?$|^fused ",
-        made_up_names=r"[a-z]+(?:_\d+)?(?:_token_\d+)?",
-        inserted_ops=r"Reorder(?:In|Out)put|Memcpy(?:From|To)Host|Transpose_token_\d+",
+        affixes=r"(?:_(?:bn|mul))?_nchwc$|_token_\d+$|/\w+(?:Fusion|Transformer)\w*/?$|^fused "
+        r"|^InsertedPrecisionFreeCast_",
+        made_up_names=r"(?:[a-z]+(?:_\d+)?|fused |/\w+/)(?:_token_\d+)?",
+        inserted_ops=r"Reorder(?:In|Out)put|Memcpy(?:From|To)Host|Transpose_token_\d+|Cast"
+        r"|.*/duplicated(?:_token_\d+)?",
         compound_ops=r"\w*Attention",
         partition_ops=r"\w+ExecutionProvider_.*|TRTKernel_.*|OpenVINO-EP-.*",
+        keeps_shapes=True,
+        precision_attribute="npu.onnxruntime.output_type_shape",
     ),
     branch_ops="If|Loop|Scan|BeamSearch|GreedySearch|Sampling",
     counters=(

@@ -4,11 +4,11 @@ from nputrace._model.hints import Hints, LayerNaming, TraitAttributes
 
 HINTS = Hints(
     naming=LayerNaming(
-        affixes=r"/(?:WithoutBiases|DequantizationMultiply)$|/sink_port_\d+$|_original$|(?<=\D)\.\d$",
+        affixes=r"/(?:WithoutBiases|DequantizationMultiply)$|/sink_port_\d+$|_original$|\.\d$",
         made_up_names=r"[a-z]+_\d+",
         inserted_ops=r"Reorder|Parameter|Result|Convert_\d+",
         compound_ops="Subgraph|ScaledDotProductAttention|SDPA",
-        mismatch_note="-pc cuts long names short, and -report_type does not",
+        mismatch_note="-pc cuts long names short, and a TFLite model's names are not kept",
         picks_precision=True,
         precision_attribute="npu.openvino.exec_type",
     ),

@@ -8,7 +8,6 @@ HINTS = Hints(
         affixes=r"^node_of_|_+my[le]\d+(?:_\d+)*$",
         inserted_ops=r"Reformat|.* (?:to nvm|finish|copy)|reshape_(?:before|after)_.*"
         r"|\[trainStation\d+\]",
-        compound_ops=r"\{.*\}",
         picks_precision=True,
     ),
     suggested_options=("--dumpProfile", "--separateProfileRun", "--useCudaGraph"),
