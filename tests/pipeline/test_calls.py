@@ -1,7 +1,9 @@
 """Each inference goes under the call that contains it, or else under none."""
 
 import json
+import os
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -106,6 +108,17 @@ def test_rewriting_the_sidecar_of_a_growing_log(lab, receiver):
         lab.write("a.log", xcore.block() * runs)
         lab.pass_time()
     assert [int(s.parent_id, 16) for s in receiver.spans() if s.tier == "inference"] == spans
+
+
+def test_a_profile_that_is_replaced_goes_under_the_call_since_the_last_one(tmp_path):
+    capture = tmp_path / "a.json"
+    for _ in range(2):
+        span, _ = request(capture)
+        capture.write_text(onnxruntime.profile())
+        os.utime(capture, ns=(time.time_ns(),) * 2)  # a file's own clock is coarse
+        assert parents_in(capture) == [span, span]
+    _, path = [request(capture) for _ in range(3)][-1]
+    assert len(json.loads(path.read_text())["calls"]) == 3
 
 
 def test_write_sidecar_adds_calls_from_any_thread_up_to_a_bound(tmp_path, monkeypatch):

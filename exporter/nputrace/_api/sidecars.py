@@ -1,6 +1,7 @@
 """Write a sidecar from inside an application."""
 
 import os
+import re
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -46,6 +47,8 @@ def write_sidecar(
     path.parent.mkdir(parents=True, exist_ok=True)
     with _locked(path.parent), replacing(path) as file:
         earlier = _calls_in(path)
+        if earlier and not clock_zero_unix_ns and _has_ended(Path(capture), earlier[-1]):
+            earlier = []
         if not earlier:
             members |= context  # a capture with one call is all its own, whatever its clock says
         if earlier or context:
@@ -61,6 +64,20 @@ def _calls_in(path: Path) -> list[Any]:
         if path.is_file() and isinstance(calls := orjson.loads(path.read_bytes())["calls"], list):
             return calls
     return []
+
+
+def _has_ended(capture: Path, last_call: Any) -> bool:
+    """Return whether the capture is a whole JSON list that was written after the last call.
+
+    Such a file cannot grow, so the next call is for a capture that will replace it.
+    """
+    with suppress(OSError, KeyError, TypeError):
+        if capture.is_file() and capture.stat().st_mtime_ns > last_call["start_unix_ns"]:
+            with capture.open("rb") as file:
+                start = file.read(8)
+                file.seek(-8, os.SEEK_END)
+                return bool(re.fullmatch(rb"\[\s*\{.*\}\s*\]\s*", start + file.read(), re.DOTALL))
+    return False
 
 
 @contextmanager
