@@ -154,8 +154,8 @@ def test_a_damaged_model_is_an_error_in_a_command(resnet, capture):
     [
         ("model.onnx", None),
         ("run.json", "is neither an ONNX nor a TFLite model"),
-        ("../model.onnx", "outside the watched tree"),
-        ("link.onnx", "outside the watched tree"),
+        ("../model.onnx", None),
+        ("link.onnx", None),
     ],
 )
 def test_the_daemon_exports_the_capture_whatever_its_model_file_is(
@@ -168,7 +168,7 @@ def test_the_daemon_exports_the_capture_whatever_its_model_file_is(
     lab.write("run.json", ort_profile())
     lab.pass_time()
     counted = [root.attributes.get("npu.macs") for root in receiver.inferences()]
-    assert counted == [None if warning else STEM_MACS + 2 * BLOCK_MACS] * 4
+    assert counted == [STEM_MACS + 2 * BLOCK_MACS if named == "model.onnx" else None] * 4
     assert warning in caplog.text if warning else "[graph]" not in caplog.text
 
 

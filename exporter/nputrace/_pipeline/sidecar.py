@@ -56,9 +56,6 @@ def with_sidecar(
         graph = Path(os.path.realpath(path.parent / named))
         if not settings.watched_tree or graph.is_relative_to(settings.watched_tree):
             values["graph"] = graph
-        else:
-            cause = f"its sidecar {as_text(path.name)} names a model file outside the watched tree"
-            diagnostics.warn(Code.GRAPH, cause, "it is not read; move it inside, or use --graph")
     return for_capture(settings, values)
 
 
