@@ -151,6 +151,7 @@ def test_two_commands_take_turns_and_diff_repeats_the_verdict(board):
         (["--threads", "2", "--", "true"], 2, "--threads is for a model file"),
         (["--profiler", "none", "--against", "false", "true"], 1, "a run ended with status 1"),
         (["--profiler", "none", "-o", "/dev/null/a", "true"], 1, "cannot be written"),
+        (["--via", "sh -c", "model.onnx"], 2, "--via is for a command"),
         (["missing.onnx"], 2, "there is no such file"),
     ],
 )

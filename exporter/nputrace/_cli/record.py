@@ -46,8 +46,11 @@ def record(ctx: click.Context, /, **flags: Any) -> None:
 
     With --against, print the comparison instead. The flags of summary and diff apply.
     """
+    from nputrace._record.models import RUNTIMES
+
     is_command = ctx.meta["has_command"] or len(flags["words"]) > 1
-    is_command |= bool(typed_flags(["profiler", "via"]))
+    if Path(flags["words"][0]).suffix.lower() not in RUNTIMES:
+        is_command |= bool(typed_flags(["profiler", "via"]))
     recipe = _recipe(flags) if is_command else None
     is_python = is_command and not recipe
     check_flags(flags, is_command, is_python)
@@ -184,8 +187,8 @@ class _Recorder:
         else:
             directory.rmdir()
         if not (has_captures or (delivery and delivery.delivered) or status):
-            _say(_NOTHING_HOOKED)
             fault = int(self._flags["sample"] == 1)  # a sample may be empty by chance
+            _say(_NOTHING_HOOKED if fault else "warning: no call was sampled")
         return status or fault
 
     def _run_hooked(self, command: list[str], directory: Path, **options: Any) -> tuple[int, bool]:

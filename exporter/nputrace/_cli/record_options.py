@@ -141,6 +141,8 @@ def check_flags(flags: dict[str, Any], is_command: bool, is_python: bool) -> Non
         raise click.UsageError(f"{typed[0]} needs --against")
     if is_command and (typed := typed_flags(_FOR_A_MODEL)):
         raise click.UsageError(f"{typed[0]} is for a model file, and not for a command")
+    if not is_command and (typed := typed_flags(["profiler", "via"])):
+        raise click.UsageError(f"{typed[0]} is for a command, and not for a model file")
     if not is_python and typed_flags(["sample"]):
         raise click.UsageError("--sample is for a Python program on this machine")
     if flags["fail_on_inconclusive"] and not typed_flags(_LIMITS):
