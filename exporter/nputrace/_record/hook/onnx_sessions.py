@@ -25,9 +25,11 @@ from .captures import MAX_CALLS, OpenCapture, ProcessRecorder, ProfiledModel
 _RUNS = ("run", "run_with_iobinding", "run_with_ort_values", "run_with_ortvaluevector")
 #: A copy of a session's options lacks what these methods added, so they are called on it again.
 _ADDITIONS = re.compile("register_custom_ops|add_provider|add_external_init|set_provider_selection")
-#: Operator types as an ONNX file encodes them. A twin would draw other numbers than the session.
+#: Op types as .onnx and .ort files encode them. A twin would draw other numbers than the session.
 _RANDOM = b"RandomNormal RandomNormalLike RandomUniform RandomUniformLike Multinomial Bernoulli"
-_RANDOM_OPS = [b'"%c%s' % (len(name), name) for name in _RANDOM.split()]
+_RANDOM_OPS = [
+    form % (len(name), name) for name in _RANDOM.split() for form in (b'"%c%s', b"%c\0\0\0%s\0")
+]
 #: Providers and options with which a session keeps buffers or a cache from one call to the next.
 _STATEFUL = re.compile(r"WebGpu|(?:cuda_graph|hip_graph|causallm)\w*': '(?:1|true)'", re.IGNORECASE)
 #: Otherwise an idle twin's threads spin, and slow the calls that are not profiled.
@@ -218,7 +220,7 @@ def patch(onnxruntime: Any, recorder: ProcessRecorder) -> None:
         options.optimized_model_filepath = ""
         if _entry(options, "ep.context_enable") == "1":
             raise ValueError("it is being compiled to a context file")
-        if recorder.sample < 1 and not _entry(options, _STOP_SPINNING):
+        if not _entry(options, _STOP_SPINNING):
             options.add_session_config_entry(_STOP_SPINNING, "1")
 
         def build(path: Path) -> Any:
