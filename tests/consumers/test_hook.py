@@ -112,7 +112,7 @@ def test_rotation_loses_no_call_and_is_one_run_without_secrets(monkeypatch):
     assert len(sidecars) > 1
     assert "hunter2" not in str(sidecars)
     [summary] = nputrace.summary("out")
-    assert summary.inferences == 1000
+    assert (summary.inferences, summary.runs) == (1000, 1)
 
 
 def test_instrument_profiles_a_share_of_the_calls():
@@ -140,9 +140,13 @@ def test_a_model_file_that_is_replaced_does_not_change_the_results():
     assert (result, "have changed" in warning) == ((0, "{1.0}\n", ""), True)
 
 
-def test_a_model_that_draws_random_numbers_keeps_its_sequence():
+@pytest.mark.parametrize("name", ["network.onnx", "network.ort"])
+def test_a_model_that_draws_random_numbers_keeps_its_sequence(name):
     save("network.onnx", NETWORK.replace("Tanh", "RandomNormalLike <seed = 1.0>"))
-    code = LOAD + "print([run() for _ in range(20)])"
+    if name.endswith(".ort"):
+        options = f"o = r.SessionOptions(); o.optimized_model_filepath = {name!r}"
+        python("-c", f"import onnxruntime as r; {options}; r.InferenceSession('network.onnx', o)")
+    code = LOAD.replace("network.onnx", name) + "print([run() for _ in range(20)])"
     result, [warning] = recorded("-c", code, sample=0.5)
     assert (result, "set enable_profiling" in warning) == (python("-c", code), True)
 

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from tests.analysis.support import command, comparisons
+from tests.analysis.support import command, comparisons, summaries
 from tests.support import onnxruntime
 from tests.support.files import write_tree
 
@@ -65,6 +65,8 @@ def test_two_recordings_in_one_directory_are_judged_apart(tmp_path):
     stored(tmp_path, 1.12)
     found = comparisons(*stored(tmp_path, 1, name="second"))
     assert [round(one["change"], 2) for one in found] == [0.12, 0]
+    overview = command("diff", tmp_path / "base", tmp_path / "new").stdout.split("\n\n")[0]
+    assert "100.00 µs" not in overview  # the profiled latency, which did not change
 
 
 def test_sides_of_different_recordings_are_not_paired(tmp_path):
@@ -85,3 +87,31 @@ def test_a_budget_applies_without_the_profiler(tmp_path):
     done = command("summary", stored(tmp_path, 1, rounds=1)[0], "--budget-ms", 1)
     assert done.exit_code == 3
     assert "Over budget: the typical latency without the profiler" in done.stdout
+
+
+def recordings(directory, *each):
+    """Write one capture for each set of attributes. The nth has inferences of n * 100 µs."""
+    files = {}
+    for number, attributes in enumerate(each, 1):
+        runs = (onnxruntime.run(start, length=100 * number) for start in (1000, 2000, 3000))
+        files[f"{number}.json"] = onnxruntime.profile(*(event for run in runs for event in run))
+        files[f"{number}.nputrace.json"] = json.dumps({"model": "m", "attributes": attributes})
+    return write_tree(directory, files)
+
+
+@pytest.mark.parametrize(("processes", "runs"), [("aaa", 1), ("abab", 2), ("aab", 2), ("abc", 3)])
+def test_the_rotated_captures_of_one_process_are_one_run(tmp_path, processes, runs):
+    side = recordings(tmp_path, *({"npu.run.process": name} for name in processes))
+    [found] = comparisons(side, side)
+    assert (found["new"]["runs"], found["new"]["inferences"]) == (runs, 3 * len(processes))
+    assert [one["runs"] for one in summaries(side, "--model", "m")] == [runs]
+
+
+@pytest.mark.parametrize("name", ["npu.runtime.threads", "npu.runtime.device", "npu.input_shapes"])
+def test_a_model_that_ran_differently_is_compared_with_its_like(tmp_path, name):
+    one, other = ({"npu.runtime.threads": 1, name: value} for value in (1, 2))
+    base = recordings(tmp_path / "base", one, other)
+    found = comparisons(base, recordings(tmp_path / "new", other, one))
+    assert [(each["change"], each["attributes"]) for each in found] == [(1, []), (-0.5, [])]
+    done = command("diff", base, recordings(tmp_path / "alone", one), "--board", "b")
+    assert (done.exit_code, "its ops, input, threads or basis differ" in done.stderr) == (1, True)

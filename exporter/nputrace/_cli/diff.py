@@ -66,8 +66,9 @@ def diff(
         other = new if lone.side == "base" else base
         cause = f"this {lone.format} model has no counterpart in {other}"
         remedy = "give its captures the same path on both sides, or pool them with --model"
-        if flags["model"]:
-            remedy = "its ops, input or basis differ from those of the other runs"
+        others = {(run.model, run.board) for run in (after if lone.side == "base" else before)}
+        if flags["model"] or (lone.model and lone.board and (lone.model, lone.board) in others):
+            remedy = "its ops, input, threads or basis differ from those of the other runs"
         elif lone.model and lone.board:
             remedy = f"check that {lone.model} ran on {lone.board} both times"
         analysis.complain(", ".join(lone.captures[:5]), f"{cause}; {remedy}")

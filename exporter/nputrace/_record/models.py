@@ -185,7 +185,8 @@ def _members(model: _Model, facts: Mapping[str, Any]) -> dict[str, Any]:
     job = model.job
     attributes = {
         "npu.runtime.version": facts["version"],
-        "npu.runtime.threads": job.threads,
+        attr.RUNTIME_THREADS: job.threads,
+        "npu.runtime.device": job.device.upper().removesuffix("EXECUTIONPROVIDER"),
         attr.UNPROFILED_NS: [one["latency_ns"] for one in model.timed],
         attr.WAITED_NS: [one["waited_ns"] for one in model.timed],
     }

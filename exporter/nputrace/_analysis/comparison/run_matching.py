@@ -94,12 +94,14 @@ def _is_repeat(first: RunStats, run: RunStats) -> bool:
 
 
 def _best_pairs(base: list[RunStats], new: list[RunStats]) -> Iterator[Pair]:
-    """Pair runs by likeness: first by the same file, then the same ops, then the same input."""
+    """Pair runs by likeness: first by how they were run, then by file, by ops, and by input."""
 
-    def fit(pair: tuple[RunStats, RunStats]) -> tuple[bool, float, bool]:
+    def fit(pair: tuple[RunStats, RunStats]) -> tuple[int, bool, float, bool]:
         ours, theirs = pair
         shares_file = not set(ours.captures).isdisjoint(theirs.captures)
-        return shares_file, likeness(ours.signature, theirs.signature), ours.inputs == theirs.inputs
+        ops = likeness(ours.signature, theirs.signature)
+        settings = len(ours.configuration & theirs.configuration)
+        return settings, shares_file, ops, ours.inputs == theirs.inputs
 
     partners: dict[RunStats, RunStats] = {}
     taken: set[RunStats] = set()

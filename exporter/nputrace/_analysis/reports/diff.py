@@ -103,6 +103,8 @@ def _is_news(comparison: Comparison) -> bool:
 
 def _line(comparison: Comparison, subject: Name) -> TableRow:
     times_ns = comparison.base.typical_ns, comparison.new.typical_ns
+    if comparison.pairing:  # which the change rests on
+        times_ns = comparison.pairing.base_ns, comparison.pairing.new_ns
     change = "-" if comparison.change is None else percent(comparison.change, signed=True)
     cells = [*map(Unit.for_latency(max(times_ns)), times_ns), change]
     tags = [

@@ -187,9 +187,10 @@ class Collector:
             run.attributes = {
                 name: str(value)
                 for name, value in (*trace.resource, *trace.user_attributes)
-                if name not in (attr.HOST_NAME, attr.SERVICE_NAME, *_RECORDED)
+                if name not in (attr.HOST_NAME, attr.SERVICE_NAME, attr.RUN_PROCESS, *_RECORDED)
             }
             run.comparison = _text(about, attr.COMPARISON_ID)
+            run.rotated_by = _text(about, attr.RUN_PROCESS)
             if any(name in about for name in _RECORDED):
                 run.recorded = {self._capture: _recorded(about)}
             self._groups[key].append(run)
@@ -360,10 +361,10 @@ class RunPool:
             if (run.is_named or run.comparison) and self._by_model:
                 inputs = frozenset(run.inputs if len(run.inputs) == 1 and not is_alone else ())
                 source, start, least = None, None, _NEARLY_ALIKE
-                within = self._by_run and run.run, inputs, run.comparison
-            elif run.is_named and run.run and run.process:  # a process that rotates its profile
+                within = self._by_run and run.run, inputs, run.comparison, run.configuration
+            elif run.rotated_by:
                 source, start, least = str(PurePath(run.captures[0]).parent), None, _NEARLY_ALIKE
-                within = run.run, run.process
+                within = run.rotated_by
             elif is_alone and run.kind in (Kind.LISTED, Kind.FAILED):
                 # Some profilers write a file for each request.
                 source, start, within = str(PurePath(run.captures[0]).parent), None, run.run

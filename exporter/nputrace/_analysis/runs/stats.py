@@ -11,6 +11,7 @@ from nputrace._analysis.inference.llm_phases import Phase, generates_tokens, pha
 from nputrace._analysis.inference.totals import Totals, is_worth_summing, least_certain, sum_totals
 from nputrace._analysis.runs.latency import MOST_WARM_UP, Latency, PrintedStats, warm_up_count
 from nputrace._analysis.runs.significance import Mean, trimmed_mean
+from nputrace._model import attributes as attr
 from nputrace._model.hints import DEFAULT_HINTS, Hints
 from nputrace._model.records import Basis, Timing
 from nputrace._model.serialization import dumps, loads
@@ -124,6 +125,8 @@ class RunStats:
     #: The id that it shares with the side that it took turns with, and each capture's notes.
     comparison: str | None = None
     recorded: dict[str, Recorded] = field(default_factory=dict)
+    #: Set if all its captures are from one process that rotated its profile, and so are one run.
+    rotated_by: str | None = None
     #: The clock that its times rest on, if that was assumed or inferred.
     estimated_at_mhz: float | None = None
     #: For each report that has one, the inferences a second that the tool measured.
@@ -184,6 +187,7 @@ class RunStats:
         self.start_unix_ns = min(self.start_unix_ns, later.start_unix_ns)
         self.end_unix_ns = max(self.end_unix_ns, later.end_unix_ns)
         self.run = self.run if self.run == later.run else None
+        self.rotated_by = self.rotated_by if self._shares_process(later) else None
         if self.attributes != later.attributes:
             both = self.attributes | later.attributes
             self.attributes = {
@@ -214,12 +218,19 @@ class RunStats:
 
         A lone inference is no run, since some profilers write a file for each request.
         """
-        if other.inferences > 1 or other.kind is not Kind.LISTED:
-            self.repeats = [
-                run for side in (self, other) for run in side.repeats or [side._summed()]
-            ]
+        is_run = other.inferences > 1 or other.kind is not Kind.LISTED
+        if is_run and not self._shares_process(other):
+            self.repeats = [*(self.repeats or [self._summed()])]
+            for run in other.repeats or [other._summed()]:
+                if earlier := next(filter(run._shares_process, self.repeats), None):
+                    earlier.merge(run)
+                else:
+                    self.repeats.append(run)
         self.failed += other.failed
         self.merge(other)
+
+    def _shares_process(self, other: "RunStats") -> bool:
+        return self.rotated_by is not None and self.rotated_by == other.rotated_by
 
     def _summed(self) -> Self:
         """Return a copy that keeps no single inference's tables, and so takes little memory."""
@@ -339,7 +350,15 @@ class RunStats:
     @property
     def run_count(self) -> int:
         """How many runs were combined in it."""
+        if self.rotated_by or any(run.rotated_by for run in self.repeats):
+            return len(self.repeats) or 1
         return 1 + sum(b.begins_run or a.capture != b.capture for a, b in pairwise(self.sessions))
+
+    @property
+    def configuration(self) -> frozenset[tuple[str, str]]:
+        """How `record` ran a model file: the runtime's version, device, threads and shapes."""
+        attributes = self.attributes if attr.RUNTIME_THREADS in self.attributes else {}
+        return frozenset(item for item in attributes.items() if item[0].startswith("npu."))
 
     @property
     def is_whole(self) -> bool:

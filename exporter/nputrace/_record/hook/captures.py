@@ -219,7 +219,8 @@ class ProcessRecorder:
             model.max_calls = max(2, min(fitting, MAX_CALLS))
             given = self._describe()
             sidecar = {"version": 1, "model": model.name, "run": self._name, **given, **members}
-            sidecar["attributes"] = {**model.about, **given.get("attributes", {})}
+            process = {"npu.run.process": f"{self._name}-{os.getpid()}"}
+            sidecar["attributes"] = {**model.about, **process, **given.get("attributes", {})}
             sidecar["calls"] = [dict(call) for call in capture.calls]
             Path(f"{path}.nputrace.json").write_text(json.dumps(sidecar))
             capture.path.replace(path)
