@@ -199,7 +199,9 @@ def _new_prefix(
         for line in _lines_near(text, start, end)
         if '"' in marker or marker not in line.lower()
     )
-    near = [known.sub("", line, 1) for line in others]
+    # A line without the fixed text of the shortest candidate can share none of them.
+    fixed = max(re.split("|".join(_VARYING), candidates[0]), key=len)
+    near = [known.sub("", line, 1) if fixed in line else "" for line in others]
     patterns = list(map(_pattern, candidates))
     counts = [sum(map(bool, map(re.compile(pattern).match, near))) for pattern in patterns]
     for prefix, pattern, count in reversed(list(zip(candidates, patterns, counts, strict=True))):
