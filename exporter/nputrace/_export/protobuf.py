@@ -90,13 +90,13 @@ def _doubles_layout(
 
 
 def _column(encode: PairEncoder, key: str, column: Sequence[Any]) -> Sequence[bytes]:
-    kinds = set(map(type, column)) - {type(None)} if len(column) >= _FEW_CELLS else None
-    if kinds == {int} and len(column) <= _MAX_CACHED_CELLS:
+    kinds = set(map(type, column)) - {type(None)}
+    if kinds == {int} and _FEW_CELLS <= len(column) <= _MAX_CACHED_CELLS:
         return _recent_fields(encode, key, tuple(column), False)
-    if kinds in ({int}, {str}):
+    if kinds in ({int}, {str}) and len(column) >= _FEW_CELLS:
         return _fields(encode, key, column, kinds == {str})
     fields = map(encode, repeat(key), column)
-    return list(map(with_sign, fields, column) if 0.0 in column else fields)
+    return list(map(with_sign, fields, column) if float in kinds else fields)
 
 
 def _fields(encode: PairEncoder, key: str, column: Sequence[Any], is_text: bool) -> Sequence[bytes]:

@@ -22,19 +22,19 @@ NS_PER = {"ns": 1, "us": 1_000, "ms": 1_000_000}
 _INT64, _LENGTHS = range(-(2**63), 2**63), range(2**63)
 _DECIMAL = re.compile(r"-?\d{1,20}(?:\.\d{0,40})?(?:[eE][+-]?0?\d{1,2})?", re.ASCII)
 _PLACES = {"ns": 0, "us": 3, "ms": 6}
-#: A time that needs no rounding, and fits in 64 bits.
+#: By a unit's decimal places, the whole part of a time whose nanoseconds fit in 64 bits.
+_FITS = {n: rf"(?>[0-8][0-9]{{{18 - n}}}|[0-9]{{1,{18 - n}}})" for n in _PLACES.values()}
+#: A time that needs no rounding.
 _EXACT = {
-    unit: re.compile(rf"([0-9]{{1,{18 - places}}})(?:\.([0-9]{{0,{places}}})0{{0,9}})?")
+    unit: re.compile(rf"({_FITS[places]})(?:\.([0-9]{{0,{places}}})0{{0,9}})?")
     for unit, places in _PLACES.items()
 }
-# Columns of times, by their unit's decimal places. No number of either kind can exceed 64 bits.
+# Columns of times, by their unit's decimal places.
 _FULL_PLACES = {
-    places: re.compile(
-        rf"(?:(?>[0-8][0-9]{{{18 - places}}}|[0-9]{{1,{18 - places}}}){decimals}\n)+"
-    )
+    places: re.compile(rf"(?:{_FITS[places]}{decimals}\n)+")
     for places, decimals in ((0, ""), (3, r"\.[0-9]{3}"), (6, r"\.[0-9]{6}"))
 }
-_WHOLE = {places: re.compile(rf"(?:[0-9]{{1,{18 - places}}}+\n)++") for places in (0, 3, 6)}
+_WHOLE = {places: re.compile(rf"(?:{digits}\n)++") for places, digits in _FITS.items()}
 _SHORT = {
     places: re.compile(rf"(?:[0-9]{{1,{14 - places}}}(?>\.[0-9]{{0,{places}}}0*)?\n)+")
     for places in (0, 3, 6)

@@ -114,14 +114,9 @@ def _constant_fields(op: Op) -> bytes:
 
 
 def _attributes(attributes: Attributes, field: int = _ATTRIBUTE) -> bytes:
-    return b"".join(
-        [
-            _attribute(key, value, field)
-            if value
-            else with_sign(_attribute(key, value, field), value)
-            for key, value in attributes.items()
-        ]
-    )
+    values = attributes.values()
+    fields = map(_attribute, attributes, values, repeat(field))
+    return b"".join(map(with_sign, fields, values) if float in map(type, values) else fields)
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE, typed=True)

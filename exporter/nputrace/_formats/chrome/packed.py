@@ -1,4 +1,4 @@
-"""Hold the host's slices of a long trace as columns: each is only its kind and its numbers."""
+"""Hold the slices of a long trace as columns: each is only its kind and its numbers."""
 
 import re
 from array import array
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from heapq import merge
 from itertools import accumulate, chain, compress, count, islice, repeat
-from operator import add, attrgetter, itemgetter, le
+from operator import add, attrgetter, le, not_
 from typing import Any
 
 import orjson
@@ -26,7 +26,9 @@ _NUMBER = re.compile(
     r"""
     :(?=\ ?+\d)
     (?<=[^\s\\:,[{]":)  # after a member's name: this quote neither opens a string nor is in one
-    (?<!"[pt]id":)\ ?+([\d.]++)""",
+    (?<!"[pt]id":)
+    (?:(?<="ts":)|(?<="dur":)|(?=\ ?+\d++(?!\.)))  # any other fraction stays a part of the text
+    \ ?+([\d.]++)""",
     re.ASCII | re.VERBOSE,
 )
 #: Flows, instants and counters. `TraceEvents.feed` makes no slice of them.
@@ -46,6 +48,8 @@ class _Kind:
     roles: bytes
     #: Each attribute's position among the numbers that are counters.
     counters: dict[str, int]
+    #: Whether it is work on a device, or a call that may launch some.
+    is_linked: bool = False
 
 
 class PackedSlices:
@@ -53,16 +57,24 @@ class PackedSlices:
         self._events, self._base_ns, self._split_on = events, base_ns, split_on
         self._repeated = RepeatedEvents(_NUMBER, self._kind_of)
         self._kinds: list[_Kind] = []
+        #: The rows that `unpack` has left.
+        self._rows = array("q")
         self._starts_ns, self._durations_ns = array("q"), array("q")
         #: All counters, where each slice's begin and the last one's end, and each `position`.
         self._counters, self._offsets, self._positions = array("q"), array("q", [0]), array("q")
 
     def __len__(self) -> int:
-        return len(self._kinds)
+        return len(self._rows)
 
     @property
     def held_bytes(self) -> int:
         return 44 * len(self._kinds) + 9 * len(self._counters)
+
+    def unpack(self, all_rows: bool) -> list[Slice]:
+        """Remove and return the slices that link to others, or all of them."""
+        taken = [all_rows or kind.is_linked for kind in self._kinds]
+        self._rows = array("q", compress(count(), map(not_, taken)))
+        return self.slices(compress(count(), taken))
 
     def take_from(self, text: JsonText) -> None:
         self._repeated.consume(text, self._take)
@@ -145,19 +157,21 @@ class PackedSlices:
         is_linked = found.is_on_a_device or found.get("correlation") is not None
         is_step = marked_steps([found], None) or found.name == self._split_on
         # A wait's duration decides the tier of the op around it, which replay would not follow.
-        if not is_plain or is_linked or is_step or is_wait(found.name):
+        if not is_plain or is_step or is_wait(found.name):
             return None
         roles = bytes({start: _START, duration: _DURATION}.get(n, _COUNTER) for n in range(numbers))
-        return _Kind(found, roles, {key: roles[:n].count(_COUNTER) for key, n in counters.items()})
+        slots = {key: roles[:n].count(_COUNTER) for key, n in counters.items()}
+        return _Kind(found, roles, slots, is_linked)
 
     def divide(self, steps: list[Slice]) -> tuple[dict[Slice, Sequence[int]], list[Slice]]:
         """Return the rows that begin inside each step on its track, and all other slices."""
         tracks = {step.track for step in steps}
         if len(tracks) != 1:
-            return {}, self.slices(range(len(self)))
+            return {}, self.slices(self._rows)
         on_track = {kind: kind.slice.track in tracks for kind in set(self._kinds)}
-        rows = self._by_start(compress(count(), map(on_track.__getitem__, self._kinds)))
-        others = [row for row, kind in enumerate(self._kinds) if not on_track[kind]]
+        is_on_track = list(map(on_track.__getitem__, map(self._kinds.__getitem__, self._rows)))
+        rows = self._by_start(compress(self._rows, is_on_track))
+        others = list(compress(self._rows, map(not_, is_on_track)))
         inside: dict[Slice, Sequence[int]] = {}
         end, start_of = 0, self._starts_ns.__getitem__
         for step in steps:
@@ -174,7 +188,7 @@ class PackedSlices:
 
         No two parts overlap in time.
         """
-        rows, start = self._by_start(range(len(self))), attrgetter("start_ns")
+        rows, start = self._by_start(self._rows), attrgetter("start_ns")
         packed = chain.from_iterable(
             self.slices(rows[n : n + size]) for n in range(0, len(rows), size)
         )
@@ -189,7 +203,7 @@ class PackedSlices:
 
     def end_ns(self, rows: Sequence[int] | None = None) -> int:
         """Return the last end among these rows, or among all of them."""
-        pick = picker(rows) if rows else itemgetter(slice(None))
+        pick = picker(rows or self._rows)
         return int(max(map(add, pick(self._starts_ns), pick(self._durations_ns))))
 
     def events(self, rows: Sequence[int]) -> tuple[tuple[object, ...], replay.Events]:

@@ -72,9 +72,7 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
             if unit == "us":
                 packed.take_from(text)
             check_held(events.held_bytes + packed.held_bytes, "record a shorter trace", line)
-        if events.has_copies:
-            events.add(packed.slices(range(len(packed))))
-            packed = PackedSlices(events, base_ns, settings.split_on)
+        events.add(packed.unpack(all_rows=events.has_copies))
         if not ((slices := events.slices(diagnostics)) or packed or text.cut):
             cause, remedy = (
                 "the trace has no event with a duration",

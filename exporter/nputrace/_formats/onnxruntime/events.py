@@ -29,6 +29,7 @@ _FENCES = ("_fence_before", "_fence_after")
 _SETUP = ("model_loading_", "session_initialization")
 _CONSTANT = ("op_name", "provider", "node_index", "parameter_size")
 _SHAPES = ("input_type_shape", "output_type_shape")
+_VARYING = (*_SHAPES, "activation_size", "output_size", "thread_scheduling_stats")
 
 
 class EventKind(Enum):
@@ -134,17 +135,19 @@ def changing_attributes(args: dict[str, Any]) -> dict[str, Value]:
 
 
 def is_counter(key: str) -> bool:
-    """Whether this argument differs even between runs of the same inputs."""
-    return key.startswith("mem_") or key == "thread_scheduling_stats"
+    """Whether this argument may differ between runs of one model, as shapes do in a decoder."""
+    return key.startswith("mem_") or key in _VARYING
+
+
+def argument_order(key: str) -> tuple[bool, bool, str]:
+    """Sort constants first, then shapes and sizes, and then the counters of memory and threads."""
+    return is_counter(key), key.startswith(("mem_", "thread_")), key
 
 
 @lru_cache(maxsize=1024)
 def _in_order(*keys: str) -> list[str]:
-    """Sort arguments' names, with counters last.
-
-    Recent releases print them in a new order each time.
-    """
-    return sorted(keys, key=lambda key: (is_counter(key), key))
+    """Sort arguments' names, which recent releases print in a new order each time."""
+    return sorted(keys, key=argument_order)
 
 
 @lru_cache(maxsize=1024)

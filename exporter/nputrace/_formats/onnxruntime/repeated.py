@@ -17,12 +17,19 @@ import msgspec
 import orjson
 
 from nputrace._formats.common.replay import Events
-from nputrace._formats.onnxruntime.events import attribute_for, changing_attributes, is_counter
+from nputrace._formats.onnxruntime.events import (
+    argument_order,
+    attribute_for,
+    changing_attributes,
+    is_counter,
+)
 from nputrace._input.json_stream import JsonText, decode_plain
 from nputrace._model.columns import Column
+from nputrace._model.records import OP_CACHE_SIZE, Value
 
 _MAX_US, _MAX_ARGUMENTS = 2**61 // 1000, 64
 _COUNTS = re.compile(rb'(?:(?:"(?:0|-?[1-9][0-9]{0,17}+)"|null),)*+')
+_OBJECTS = {dict, type(None)}
 _ABSENT, _NULL = msgspec.Raw(), msgspec.Raw(b"null")
 
 
@@ -72,7 +79,8 @@ def peek_run(text: JsonText) -> NextRun | None:
         last = decode_plain(msgspec.json.encode(entries[-1]).decode())
         arguments = list(map(attrgetter("args"), entries))
         columns = {
-            name: _column(name, list(map(of, arguments))) for name, of in decoder.counters.items()
+            name: _column(name, b",".join(map(of, arguments)))
+            for name, of in decoder.counters.items()
         }
     except (msgspec.DecodeError, ValueError, LookupError, TypeError, RecursionError):
         return None
@@ -94,24 +102,31 @@ def _decode(block: str) -> tuple[_Decoder, list[Any]]:
         with suppress(msgspec.ValidationError):
             return decoder, decoder.decode(block)
     names = set(chain.from_iterable(entry["args"] for entry in orjson.loads(block)))
-    decoder = _decoder(tuple(sorted(names)[:_MAX_ARGUMENTS]))
+    decoder = _decoder(tuple(sorted(names, key=argument_order)[:_MAX_ARGUMENTS]))
     entries = decoder.decode(block)
     _latest.append(decoder)
     return decoder, entries
 
 
-def _column(name: str, texts: list[msgspec.Raw]) -> Column | None:
+@lru_cache(maxsize=32)  # most columns are the same in every run
+def _column(name: str, listed: bytes) -> Column | None:
     """Convert one argument of every entry, as `changing_attributes` does.
 
-    Return None if no entry has it.
+    `listed` has the values' JSON, with commas between. Return None if no entry has the argument.
     """
-    listed = b",".join(texts)
     if b'"' in listed and _COUNTS.fullmatch(listed + b","):  # sizes are printed as strings
         return list(orjson.loads(b"[%b]" % listed.translate(None, b'"')))
-    values = orjson.loads(b"[%b]" % listed)
-    if not (kinds := set(map(type, values)) - {type(None)}):
-        return None
-    if kinds == {dict}:
+    if (
+        listed.startswith(b"{")
+        and set(map(type, values := orjson.loads(b"[%b]" % listed))) <= _OBJECTS
+    ):
         return [None if value is None else orjson.dumps(value).decode() for value in values]
-    values = decode_plain(f'{{"all":[{listed.decode()}]}}')["all"]  # orjson rounds huge integers
-    return [changing_attributes({name: value}).get(attribute_for(name)) for value in values]
+    texts = msgspec.json.decode(b"[%b]" % listed, type=list[msgspec.Raw])
+    column = list(map(_cell, repeat(name), map(bytes, texts)))
+    return column if column.count(None) < len(column) else None
+
+
+@lru_cache(maxsize=OP_CACHE_SIZE)
+def _cell(name: str, text: bytes) -> Value | None:
+    value = decode_plain(f'{{"value":{text.decode()}}}')["value"]  # orjson rounds huge integers
+    return changing_attributes({name: value}).get(attribute_for(name))
