@@ -7,7 +7,7 @@ import pytest
 from nputrace._analysis.runs.summary import summarise
 from tests.analysis.support import summaries
 from tests.formats.test_openvino import SORTED
-from tests.support import openvino, tensorrt
+from tests.support import ethosu, openvino, tensorrt
 
 TIMES = tensorrt.times([(10 + 3 * n, 10.25 + 3 * n, 12.25 + 3 * n) for n in range(25)])
 FOLDERS = [
@@ -42,3 +42,13 @@ def test_the_history_and_the_backend_end_with_what_summary_gives(lab, receiver, 
     assert sum(root.tier == "inference" for root in roots) == expected["inferences"]
     ops = [span for root in roots for span in root.walk() if span.tier == "op"]
     assert len(ops) == len(stored.breakdown.ops)
+
+
+@pytest.mark.parametrize("cycles", [10_000, 999], ids=["of one run", "stale"])
+def test_files_that_bear_on_each_other_are_not_read_for_ever(lab, cycles):
+    lab.write("net_per-layer.csv", ethosu.layers_csv())
+    lab.write("net_summary_default.csv", ethosu.summary_csv(cycles))
+    lab.pass_time(30, tick=3)
+    reads = lab.daemon._dispatcher.completed
+    lab.pass_time(30, tick=3)
+    assert lab.daemon._dispatcher.completed == reads <= 6

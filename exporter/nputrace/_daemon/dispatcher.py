@@ -296,6 +296,8 @@ class Dispatcher:
             problems = {printable(name): Problem.of(fault) for name, fault in members}
             self.state.checkpoints.save_failed_members(capture.path, problems)
         affected = {path for outcome in outcomes for path in outcome.affected}
+        if self.scanner.last_affected.get(job.path) == (job.version, affected):
+            affected = set()  # two files that bear on each other would be read in turns for ever
         for path in affected:
             self.state.checkpoints.reopen(path)
             for other in self._reads.values():
@@ -313,6 +315,7 @@ class Dispatcher:
                 self.suspects.clear(job.path)
             for path in affected:
                 self.scanner.reopen(path, now)
+                self.scanner.last_affected[job.path] = job.version, affected
             capture.reading, capture.holds = False, holds
             self._reschedule(read, now)
             for outcome in outcomes:

@@ -36,6 +36,8 @@ class Scanner:
         # another read even if they do not change.
         self._last_read: dict[str, Version] = {}
         self._not_done: set[str] = set()
+        #: For a file that bears on others: its version and those files, at its last read.
+        self.last_affected: dict[str, tuple[Version, set[str]]] = {}
         self._load_versions()
         #: Why each directory of the last scan could not be listed.
         self.errors: dict[str, str] = {}
@@ -195,6 +197,7 @@ class Scanner:
         moved = [(pending[old], new) for old, new in moves.items() if old in pending]
         for path in (*moves, *moves.values(), *(path for path in gone if path not in found)):
             self._last_read.pop(path, None)
+            self.last_affected.pop(path, None)
             self._not_done.discard(path)
             if path in pending:
                 self._scheduler.drop(pending[path])
