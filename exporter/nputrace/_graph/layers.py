@@ -123,10 +123,10 @@ class Graph:
         `/head/a to b` is in the module that holds them all, so that no other gets their work.
         """
         paths = [self.layers[n].path for n in layers]
+        if len({path.rpartition("/")[0] for path in paths}) == 1:
+            return paths[0]
         common = os.path.commonprefix(paths).rpartition("/")[0]  # noqa: RUF071
         first, last = (paths[n].removeprefix(common).lstrip("/").split("/")[0] for n in (0, -1))
-        if all(path.rpartition("/")[0] == common for path in paths):
-            return paths[0]
         return f"{common}/{first} to {last}"
 
 
