@@ -78,3 +78,8 @@ HOST_NAME = "host.name"
 FILE_NAME = "file.name"
 PROCESS_PID = "process.pid"
 THREAD_ID = "thread.id"
+
+
+def device_kind(device: str | None) -> str:
+    """Return `GPU` for `GPU:3`, which holds for an op's calls on all of several devices."""
+    return (device or "").partition(":")[0]

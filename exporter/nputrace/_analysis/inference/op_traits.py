@@ -46,14 +46,9 @@ class Traits(NamedTuple):
         if self == other:
             return self
         shared = Traits._make(a if a == b else None for a, b in zip(self, other, strict=True))
-        if not shared.device and device_kind(self.device) == device_kind(other.device):
-            return shared._replace(device=device_kind(self.device))
+        if not shared.device and attr.device_kind(self.device) == attr.device_kind(other.device):
+            return shared._replace(device=attr.device_kind(self.device) or None)
         return shared
-
-
-def device_kind(device: str | None) -> str | None:
-    """Return `GPU` for `GPU:3`."""
-    return device and device.partition(":")[0]
 
 
 def traits_of(times: Times, names: TraitAttributes, rows: Sequence[int]) -> Iterator[Traits]:

@@ -9,7 +9,7 @@ from statistics import median, median_low
 from nputrace._analysis.inference.breakdown import NODE_COUNTERS
 from nputrace._analysis.inference.findings import Finding
 from nputrace._analysis.inference.llm_phases import Phase, tokens_in
-from nputrace._analysis.inference.op_traits import Traits, device_kind, elements
+from nputrace._analysis.inference.op_traits import Traits, elements
 from nputrace._analysis.inference.roles import Path
 from nputrace._analysis.inference.totals import Figure, Operator, Totals
 from nputrace._analysis.runs.anomalies import run_findings
@@ -20,6 +20,7 @@ from nputrace._analysis.runs.modules import by_layer, module_tree
 from nputrace._analysis.runs.roofline import Bound, OpRates, WorkSummary, rates_by_op, work_summary
 from nputrace._analysis.runs.significance import trimmed_mean
 from nputrace._analysis.runs.stats import Kind, RunStats
+from nputrace._model import attributes as attr
 from nputrace._model.hints import matches
 from nputrace._model.records import Basis, Timing
 
@@ -433,4 +434,4 @@ def _as_tree(levels: Mapping[Path, Figure]) -> list[tuple[Path, Figure]]:
 def _devices(run: RunStats) -> list[str]:
     """List a run's devices. `GPU` stands for all of them if an op ran on several."""
     devices = run.totals.all_devices or set(filter(None, [run.device]))
-    return sorted({str(device_kind(d)) if device_kind(d) in devices else d for d in devices})
+    return sorted({attr.device_kind(d) if attr.device_kind(d) in devices else d for d in devices})

@@ -85,11 +85,6 @@ def read_events(space: XSpace, redactor: Redactor, diagnostics: Diagnostics) -> 
     return events
 
 
-def device_kind(device: str | None) -> str:
-    """Return `GPU` for `GPU:3`, which holds for an op's calls on all of several devices."""
-    return (device or "").partition(":")[0]
-
-
 def _work_lines(device: XPlane) -> list[XLine]:
     """Return a GPU's streams, or a TPU's ops and modules, or else the lines that repeat none."""
     return (
@@ -166,7 +161,7 @@ class _PlaneReader:
             return shared_op(full_name.rpartition(" ")[2], Tier.LEVEL)
         name = self._redactor.text(display_name or full_name)
         if is_module:
-            attributes = {attr.DEVICE: device_kind(self._device), attr.OP_NAME: name}
+            attributes = {attr.DEVICE: attr.device_kind(self._device), attr.OP_NAME: name}
             return shared_op(_HLO_NUMBER.sub("", name), Tier.SUBGRAPH, attributes=attributes)
         tensorflow_op = _TENSORFLOW_OP.fullmatch(full_name)
         if not (self._device or (self._host_has_ops and (hlo_op or tensorflow_op))):

@@ -8,7 +8,7 @@ from itertools import chain
 
 from nputrace._formats.common.nesting import extent_ns, nest_by_time
 from nputrace._formats.common.steps import step_at
-from nputrace._formats.xplane.events import Track, TrackEvent, device_kind
+from nputrace._formats.xplane.events import Track, TrackEvent
 from nputrace._model import attributes as attr
 from nputrace._model.records import OP_CACHE_SIZE, Op, Schedule, Span, Tier, shared_op
 
@@ -65,7 +65,7 @@ def _without_repeats(spans: Iterable[Span], parent: Op | None) -> list[Span]:
 def _on_core(track: Track, ops: list[Span], modules: list[TrackEvent]) -> list[Span]:
     """Put ops on a core under the module in which they start. Return a core for any others."""
     name = f"{track.device} {track.name}".strip()
-    about = {attr.DEVICE: device_kind(track.device)}
+    about = {attr.DEVICE: attr.device_kind(track.device)}
     core = shared_op(name, Tier.CORE, lane=name, schedule=Schedule.QUEUED, attributes=about)
     groups: dict[TrackEvent | None, list[Span]] = defaultdict(list)
     for op in ops:
