@@ -99,6 +99,23 @@ def test_a_bad_last_night_of_a_board_that_stopped_does_not_join_a_confirmed_chan
     assert [change.boards for change in confirmed(lab)] == [["a"]]
 
 
+@pytest.mark.parametrize(("sigma", "models"), [(0.005, [2]), (0.02, range(5))])
+def test_a_slowdown_soon_after_an_improvement_shows_in_a_large_lab(sigma, models):
+    for seed in range(3):
+        lab = NoisyLab(seed, 12, sigma=sigma, bad_nights=0).step(13, -0.15, models=[2])
+        found = confirmed(lab.step(17, 0.35, [6], models).series())
+        [change] = [one for one in found if one.direction == "slower"]
+        assert (change.boards, change.models) == (["b6"], [f"m{n}" for n in models])
+        assert (change.first_run, change.change) == ("n17", pytest.approx(0.35, abs=0.07))
+
+
+def test_a_noisy_series_does_not_share_an_entry_with_a_step_of_a_quarter_of_its_size():
+    modes = [0.88, 1.0, 1.13] * 11
+    varying = [10 * mode * (1.4 if night >= 16 else 1) for night, mode in enumerate(modes)]
+    found = confirmed([series(varying, "a"), series(noisy(1, (10, 16), (11, 16)), "b")])
+    assert [one.boards for one in found] == [["a"], ["b"]]
+
+
 def test_two_bad_nights_beside_a_step_are_no_steps():
     [change] = confirmed([series(noisy(0, (10, 11), (15, 2), (8.5, 17)))])
     assert (change.first_run, change.change) == ("n13", pytest.approx(-0.15, abs=0.02))

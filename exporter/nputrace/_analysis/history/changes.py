@@ -48,11 +48,14 @@ def detect(all_series: Sequence[Series]) -> list[Group]:
     candidates: dict[SeriesTrack, list[Step]] = {}
     for track in tracks:
         candidates[track] = _find_own_steps(track, _SERIES_RULE)
-        if track.firsts and len(tracks) > _LARGE_LAB_SERIES:
+        has_large = any(step.shift.size >= _LARGE_LAB_RULE.large_size for step in track.steps)
+        if track.firsts and not has_large and len(tracks) > _LARGE_LAB_SERIES:
             _find_own_steps(track, _LARGE_LAB_RULE)
     _search_pools(models, boards, _MODEL_RULE, _BOARD_RULE)
     for pool in models:  # two boards that agree need not meet the stricter rule
         _extend(pool, (step for track in pool for step in candidates[track]))
+    for pool in boards:
+        _extend(pool, (step for track in pool for step in track.steps if not step.is_shared))
 
     _search_pools(models, boards, _JUMP_OF_MODEL, _JUMP_OF_ONE)
     for track in tracks:

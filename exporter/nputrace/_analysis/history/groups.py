@@ -98,6 +98,8 @@ class Group:
         if len(self.steps) >= _CROWD and len(other.steps) == 1:
             # A board's slow mode can put its size off by the whole range of its noise.
             margin = max(margin, first.track.noise_range())
+        else:  # however noisy two series are, a size between 8% and 35% would be true of neither
+            margin = min(margin, max(larger / 2, _SAME_SIZE))
         return abs(self.size - other.size) <= margin
 
 
