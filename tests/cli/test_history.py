@@ -367,3 +367,10 @@ def test_html_is_one_file_that_needs_nothing_else(tmp_path, name):
     assert page.startswith("<!doctype html>")
     assert ("14.00 ms" in page, "/stem/Conv" in page, "<style>" in page) == (True, True, True)
     assert re.findall(r'(?:href|src)="(?!#|data:)|<script|url\((?!#)', page) == []
+
+
+def test_html_explains_a_confirmed_slowdown_before_a_costlier_unconfirmed_one(tmp_path):
+    write_nights(tmp_path, STEADY + SLOWER)
+    write_nights(tmp_path, [*STEADY, inferences(conv_us=30_000)], model="other")
+    page = text_of(history(tmp_path, "--html", "--top", 1).stdout)
+    assert re.findall(r"each run of (\w+)", page) == ["m0"]

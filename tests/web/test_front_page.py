@@ -61,6 +61,13 @@ def test_a_board_to_check_needs_attention(lab):
     assert "Check board broken No profile could be read" in words(lab)
 
 
+def test_the_grid_does_not_take_a_partial_fix_from_what_is_left_of_a_slowdown(lab):
+    nights = [inferences(conv_us=us) for us in (8000, 12_000, 9000) for _ in range(8)]
+    write_nights(lab.inbox, nights)
+    start(lab)
+    assert "11.00 ms +10% slower" in words(lab)
+
+
 def test_the_grid_has_every_change_of_a_series_and_marks_a_board_to_check(lab):
     nights = [inferences(conv_us=us) for us in (8000, 13_000, 19_000, 25_300) for _ in range(5)]
     write_nights(write_nights(lab.inbox, nights), ["booting\n"], "broken")

@@ -191,6 +191,7 @@ def test_a_confirmed_change_is_not_called_noise_and_runs_with_no_spread_have_no_
     [change] = lab.state.history.assessment().changes
     page = words(lab, f"/change?id={change.id}")
     assert "Slower: from 10.00 ms to 14.00 ms" in page
+    assert "noise may explain" in words(lab, SERIES)
     assert ("noise may explain" in page, "The band" in page) == (False, False)
 
 

@@ -7,7 +7,7 @@ from nputrace._analysis.comparison.diff import compare
 from nputrace._analysis.history.assessment import LatencyChange, Trend
 from nputrace._analysis.history.report import Presence, Report
 from nputrace._analysis.history.series import Run, Series, SeriesKey
-from nputrace._analysis.reports.blocks import Paragraph
+from nputrace._analysis.history.view import Sections
 from nputrace._state.history import History
 from nputrace._state.history_joined import JoinedHistory
 from nputrace._web.rendering import render_file
@@ -65,9 +65,7 @@ class Witness(NamedTuple):
         for series in history.series(key):
             base = evidence and run_named(series, evidence.base_run)
             new = evidence and run_named(series, evidence.new_run)
-            diff = op_diff(history, key, base, new) if base and new else None
-            for one in diff or ():  # a change rests on all its runs, so doubts about two are void
-                one.verdict[0] = Paragraph(one.verdict[0].words, strong=True)
+            diff = op_diff(history, key, base, new, change.confirmed) if base and new else None
             return cls(series, diff)
         return None
 
@@ -77,7 +75,7 @@ def run_named(series: Series, label: str) -> Run | None:
 
 
 def op_diff(
-    history: History | JoinedHistory, key: SeriesKey, base: Run, new: Run
+    history: History | JoinedHistory, key: SeriesKey, base: Run, new: Run, is_proven: bool = False
 ) -> list[DiffReport] | None:
     """Compare the ops of two runs, or return None if either's op detail was thinned out."""
     before, after = history.run_stats(key, base), history.run_stats(key, new)
@@ -85,11 +83,13 @@ def op_diff(
         return None
     sides = list(zip(before.phases, after.phases, strict=False)) or [(before, after)]
     comparisons = (compare(*pair, wholes=(before, after)) for pair in sides)
-    return [one for c in comparisons for one in diff_report(c, ROWS, (base.label, new.label))]
+    labels = base.label, new.label
+    return [one for c in comparisons for one in diff_report(c, ROWS, labels, is_proven)]
 
 
 def history_file(report: Report, history: History | JoinedHistory, top: int) -> str:
-    shown = [change for change in report.changes if not change.accepted][:top]
+    slower, unconfirmed, faster, _ = Sections.of(report.changes)
+    shown = [*slower, *unconfirmed, *faster][:top]
     witnesses = [(change, witness) for change in shown if (witness := Witness.of(change, history))]
     grid, now_ns = Grid.of(report), report.now_ns
     return render_file("history.html", report=report, grid=grid, witnesses=witnesses, now_ns=now_ns)

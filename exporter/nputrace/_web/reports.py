@@ -5,8 +5,9 @@ Every word and table comes from the views that the terminal prints, so the two c
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby, takewhile
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from nputrace._analysis.comparison.changed_rows import Status
 from nputrace._analysis.comparison.diff import Comparison, Diff
@@ -14,6 +15,7 @@ from nputrace._analysis.inference.findings import Finding
 from nputrace._analysis.reports import diff as diff_text
 from nputrace._analysis.reports import summary as summary_text
 from nputrace._analysis.reports.blocks import Block, Heading, Paragraph, ReportTable
+from nputrace._analysis.reports.verdict import confidence
 from nputrace._analysis.runs.gates import GateOutcome
 from nputrace._analysis.runs.stats import Kind, RunStats
 from nputrace._analysis.runs.summary import Summary, typical_breakdown
@@ -62,7 +64,7 @@ class SummaryReport(NamedTuple):
 class DiffReport(NamedTuple):
     heading: Block
     tone: str
-    verdict: list[Paragraph]
+    verdict: list[Block]
     chart: Effects | None
     tables: list[Block | LongTable]
 
@@ -146,11 +148,15 @@ def diff_reports(found: Diff, top: int, paths: tuple[str, str] | None) -> list[B
 
 
 def diff_report(
-    comparison: Comparison, top: int, paths: tuple[str, str] | None
+    comparison: Comparison, top: int, paths: tuple[str, str] | None, is_proven: bool = False
 ) -> list[DiffReport]:
     heading, *blocks = diff_text.diff_view(comparison, top, paths)
-    leading = takewhile(lambda block: isinstance(block, Paragraph) and block.strong, blocks)
-    verdict = cast(list[Paragraph], list(leading))
+    verdict = list(takewhile(lambda block: isinstance(block, Paragraph) and block.strong, blocks))
+    if is_proven:  # other runs confirmed the change, so the doubt about these two does not apply
+        doubt = [confidence(comparison)]
+        for number, block in enumerate(verdict):
+            if isinstance(block, Paragraph):
+                verdict[number] = replace(block, details=[d for d in block.details if d != doubt])
     tables = _with_all_rows(blocks[len(verdict) :], diff_text.diff_view(comparison, _ALL_ROWS))
     chart = effects(comparison, diff_text.unit_of(comparison), top)
     return [DiffReport(heading, _tone(comparison), verdict, chart, list(tables))]

@@ -91,10 +91,7 @@ class _Site:
             compared = _runs_around(change.series[0], history)
             if (witness := Witness.of(change, history)) and witness.diff and change.evidence:
                 labels = change.evidence.base_run, change.evidence.new_run
-                compared = (
-                    run_named(witness.series, labels[0]),
-                    run_named(witness.series, labels[1]),
-                )
+                compared = [run_named(witness.series, label) for label in labels]
             return self._page(
                 "change.html",
                 report=current,
@@ -261,11 +258,11 @@ def _with_condition(destination: dict[str, Any]) -> dict[str, Any]:
     return destination | {"name": short_name(destination["name"]), "condition": condition}
 
 
-def _runs_around(affected: Affected, history: History) -> tuple[Run | None, Run | None]:
+def _runs_around(affected: Affected, history: History) -> list[Run | None]:
     """Return a series' last run before a change and its first with it, unless they have expired."""
     runs = [run for series in history.series(affected.key) for run in series.runs]
     before = [run for run in runs if run.at_ns < affected.first_run_at_ns]
-    return before[-1] if before else None, next(iter(runs[len(before) :]), None)
+    return [before[-1] if before else None, next(iter(runs[len(before) :]), None)]
 
 
 def _runs_to_compare(series: Series, current: Report) -> tuple[Run, Run]:

@@ -92,7 +92,7 @@ def _evidence(comparison: Comparison, unit: Unit) -> Iterator[str]:
     if comparison.ops_changed_alike:
         verb = "slowed" if comparison.status is Status.SLOWER else "sped up"
         yield f"Every op {verb} alike, which points to the machine: its clock, heat or load."
-    yield _confidence(comparison)
+    yield confidence(comparison)
 
 
 def _with_and_without_profiler(comparison: Comparison, unit: Unit) -> Iterator[str]:
@@ -127,7 +127,7 @@ def _measure(side: Side) -> str:
     return _MEASURES.get(side.basis, "a latency")
 
 
-def _confidence(comparison: Comparison) -> str:
+def confidence(comparison: Comparison) -> str:
     base, new = comparison.base, comparison.new
     if new.basis is Basis.OFF_DEVICE:
         return "Neither side ran on the device, where the change may differ."
