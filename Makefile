@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: run test lint consumers soak bench
+.PHONY: run test test-slow lint consumers soak bench
 
 LISTEN ?= 127.0.0.1:9464
 WATCH := $(BIN)/nputrace watch --settle 0.5 --chrome build/example/traces --state build/example/state
@@ -16,8 +16,14 @@ run: $(VENV)/.installed
 	$(WATCH) build/example/lab --once 2> build/example/lab.log
 	$(WATCH) docs/examples build/example/lab build/inbox --listen $(LISTEN)
 
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
+
 test: $(VENV)/.tools
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 $(PYTEST_FLAGS)
+	$(PYTEST) -m "not slow" $(PYTEST_FLAGS)
+
+# The tests that take seconds each, or need the components of `make consumers`.
+test-slow: $(VENV)/.tools
+	$(PYTEST) -m slow $(PYTEST_FLAGS)
 
 soak: $(VENV)/.tools
 	SOAK=1 $(BIN)/python -m pytest tests/daemon/test_processes.py -k "kills_and_outages or flood"

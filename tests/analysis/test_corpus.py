@@ -83,6 +83,7 @@ def test_a_healthy_capture_has_no_finding(path):
     assert picked(summaries(CORPUS / path), "findings") == [([],)]
 
 
+@pytest.mark.slow
 def test_every_capture_is_summarised_within_its_latency():
     found = summaries(CORPUS)
     assert len(found) > 40

@@ -79,6 +79,7 @@ FUSED = st.none() | st.lists(NAMES, min_size=1, max_size=3).map(tuple)
 OPS = st.lists(st.builds(op, NAMES, st.integers(1, 9), fused=FUSED), min_size=1, max_size=6)
 
 
+@pytest.mark.slow
 @given(OPS, OPS)
 def test_the_effects_add_up_to_the_change(base, new):
     total = sum(one.duration_ns for one in new) - sum(one.duration_ns for one in base)

@@ -307,6 +307,7 @@ def test_every_code_has_a_rule_and_all_advice_is_for_a_code():
         assert {*hints.advice, *(code for code, _ in hints.advice_by_op)} <= set(FindingCode)
 
 
+@pytest.mark.slow
 @given(trees(), st.sampled_from(["ascend", "neuron", "trinity"]))
 def test_skipping_small_symptoms_loses_no_finding(root, format_name):
     [trace] = traces(root, format=format_name)
@@ -322,6 +323,7 @@ def ascend_cores(draw):
     return draw(st.lists(st.lists(row, min_size=1, max_size=5), min_size=1, max_size=3))
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(ascend_cores(), st.booleans())
 def test_the_fast_way_agrees_with_counting_nanoseconds(cores, as_columns):
@@ -354,6 +356,7 @@ def test_the_fast_way_agrees_with_counting_nanoseconds(cores, as_columns):
     }
 
 
+@pytest.mark.slow
 @given(trees(), st.sampled_from(["ascend", "neuron", "trinity"]))
 def test_any_tree_gives_shares_within_its_latency(root, format_name):
     assert all(0 < event["share"] <= 1 for event in events(root, format=format_name).values())

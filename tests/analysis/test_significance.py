@@ -16,6 +16,7 @@ from tests.support.files import write_tree
 LIMIT = Gates({"typical": 5})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("series", [DESIGN, HELD_OUT])
 def test_five_real_runs_a_side_seldom_fail_unchanged_and_never_pass_30_percent(series):
     same, slower = (outcomes(series, 5, slowdown, repeats=25) for slowdown in (0, 0.3))

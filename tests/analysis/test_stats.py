@@ -77,6 +77,7 @@ def summarised(runs):
     return found
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(STEPS, st.booleans()), min_size=1, max_size=25))
 def test_chunks_that_were_stored_and_merged_give_what_one_read_gives(steps):
     whole, chunked, merged = Collector("run.log"), Collector("run.log"), []

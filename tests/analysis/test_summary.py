@@ -95,6 +95,7 @@ def test_ops_of_one_name_are_told_apart_by_position():
     ]
 
 
+@pytest.mark.slow
 @given(trees())
 def test_no_tree_gives_more_than_its_latency(root):
     found = summary(root).breakdown

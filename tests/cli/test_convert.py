@@ -28,6 +28,7 @@ def test_by_default_a_chrome_trace_is_written_and_named(tmp_path):
     assert sum(event["ph"] == "X" for event in events) == 47
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["chrome", "otlp-json", "otlp-proto"])
 def test_output_is_repeatable_and_may_be_gzipped(tmp_path, kind):
     plain = nputrace("convert", EXAMPLES, "--to", kind, "-o", "-").stdout

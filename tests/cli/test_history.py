@@ -28,6 +28,7 @@ def answer(tree, *flags):
     return json.loads(history(tree, "--json", *flags).stdout)
 
 
+@pytest.mark.slow
 def test_it_finds_all_that_the_example_lab_has_and_nothing_else(tmp_path):
     found = json.loads(command("history", write_example_lab(tmp_path), "--json").stdout)
     assert [board["name"] for board in found["boards"] if board["silent"]] == ["rk3568-a"]

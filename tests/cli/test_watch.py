@@ -2,6 +2,8 @@ import shutil
 import signal
 import threading
 
+import pytest
+
 from tests.support.armnn import simple_profile
 from tests.support.processes import EXAMPLES, NPUTRACE, eventually, nputrace, running
 from tests.support.receiver import Reply
@@ -28,6 +30,7 @@ def test_it_never_reads_what_it_writes(tmp_path):
     assert len(list(inbox.glob("*.perfetto.json"))) == 2
 
 
+@pytest.mark.slow
 def test_once_fails_while_something_is_undelivered_or_unreadable(tmp_path, receiver, monkeypatch):
     (tmp_path / "a.json").write_text(simple_profile(1))
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", receiver.url)

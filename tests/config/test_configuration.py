@@ -71,6 +71,7 @@ def test_flags_override_the_file(tmp_path, receiver):
     assert [one.roots()[0]["npu.model"] for one in (receiver, second)] == ["flag", "flag"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -119,6 +120,7 @@ def test_the_manuals_example_loads_and_every_key_is_in_it(tmp_path):
     assert {key for key in keys if not re.search(rf"[`\[]{key}[`\].]", page)} == set()
 
 
+@pytest.mark.slow
 def test_status_names_every_cause_and_no_secret(tmp_path, receiver, monkeypatch):
     assert nputrace("status").returncode == 2
     files = {"good": simple_profile(1), "cut\x1b[2J": simple_profile(1)[:400], "notes": "hello"}

@@ -25,6 +25,8 @@ from tests.support.receiver import Reply, partial_success
 from tests.support.samples import SAMPLES
 from tests.support.spans import decode
 
+pytestmark = pytest.mark.slow
+
 PROTOCOLS = ["http/protobuf", "http/json", "grpc"]
 ONCE = ("--once", "--settle", "0")
 

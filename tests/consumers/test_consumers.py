@@ -10,6 +10,8 @@ from tests.consumers.rotel import rotel
 from tests.support.processes import EXAMPLES, NPUTRACE, eventually, need, nputrace, running
 from tests.support.spans import decode
 
+pytestmark = pytest.mark.slow
+
 DEBIAN_PYTHON = Path("/usr/bin/python3")
 
 

@@ -13,6 +13,8 @@ import pytest
 from tests.consumers.rotel import rotel
 from tests.support.processes import NPUTRACE, PROJECT, eventually, need, running
 
+pytestmark = pytest.mark.slow
+
 NETWORK = Path(__file__).with_name("onnxruntime_network.py")
 
 

@@ -17,6 +17,8 @@ from tests.support.samples import SAMPLES
 from tests.support.spans import decode
 from tests.support.trees import inference, span, traces_of
 
+pytestmark = pytest.mark.slow
+
 #: The tracks as Perfetto's UI draws them.
 TRACKS = """include perfetto module viz.summary.track_event;
     select cast(track_ids as int) as id, parent_id, name

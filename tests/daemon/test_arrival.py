@@ -76,6 +76,7 @@ def encoded(files):
     return {name: data.encode() if isinstance(data, str) else data for name, data in files.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SAMPLES)
 def test_any_cuts_in_any_order(lab, receiver, name):
     chance = random.Random(name)

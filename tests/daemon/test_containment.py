@@ -33,6 +33,7 @@ def names(entries):
     return [os.path.basename(entry["path"]) for entry in entries]  # noqa: PTH119
 
 
+@pytest.mark.slow
 def test_absurd_numbers_fail_at_most_their_own_capture(lab, receiver, caplog):
     chance = random.Random(1)
     samples = [onnxruntime.profile(), simple_profile(2), neuron.report(), trinity.dump()]
@@ -144,6 +145,7 @@ def test_a_suspect_that_is_deleted_is_forgotten(lab):
     assert lab.status()["suspects"] == []
 
 
+@pytest.mark.slow
 def test_a_capture_over_the_memory_limit_fails_alone(tmp_path, receiver):
     event = chrome.event("op", 1, 2, text="x" * (60 << 20))
     files = {"in/a.json": chrome.trace(event), "in/z.log": runs(7)}
@@ -155,6 +157,7 @@ def test_a_capture_over_the_memory_limit_fails_alone(tmp_path, receiver):
     assert "worker_memory_mib" in failed["cause"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("at_the_start", [True, False])
 def test_a_tree_too_deep_for_file_events(tmp_path, receiver, at_the_start):
     (inbox := tmp_path / "inbox").mkdir()

@@ -45,6 +45,7 @@ def test_a_shorter_run_that_differs_only_in_its_figures_is_new(lab, receiver, na
     assert ticks(receiver) == [500, 600]
 
 
+@pytest.mark.slow
 def test_a_log_goes_on_after_a_hole_and_in_what_powershell_appends(lab, receiver):
     os.truncate(lab.write("run.log", ""), 65 << 20)
     for length, encoding in enumerate(["utf-8", "utf-16-le", "utf-16-le", "utf-8"], 5):
@@ -87,6 +88,7 @@ def flip_a_bit(lab, destination, position=0):
     lab.state.queue._checked.clear()  # as after a restart: a retry would send the copy in memory
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("inferences", "position"), [(1, 0), (100, 0), (3000, 1), (3000, 2)])
 def test_a_damaged_batch_is_set_aside_and_read_again(lab, receiver, inferences, position):
     receiver.respond = lambda _: Reply(503)
@@ -169,6 +171,7 @@ def arrivals(receiver, clock):
     return times
 
 
+@pytest.mark.slow
 def test_a_backlog_is_paced_below_tempos_limit(lab, receiver):
     lab.restart(lab.destinations[1:])
     receiver.respond = lambda _: Reply(503)

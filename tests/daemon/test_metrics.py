@@ -125,6 +125,7 @@ def test_a_kernel_counts_once_and_for_its_op_and_core():
     assert {kind.core: time_ns for kind, time_ns in times_ns.items()} == {"c0": 60, "c1": 30}
 
 
+@pytest.mark.slow
 @given(trees(), trees())
 def test_op_time_is_the_sum_of_own_times_whatever_came_before(first, second):
     measurer, expected = Collector(), Counter()
@@ -138,6 +139,7 @@ def test_op_time_is_the_sum_of_own_times_whatever_came_before(first, second):
     assert sum(sum(run.op_time_ns.values()) for run in measurer.take()) == expected[Tier.OP]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", ["http/protobuf", "http/json", "grpc"])
 def test_every_protocol_takes_them_to_rotel(tmp_path, receiver, monkeypatch, protocol):
     with rotel(tmp_path, receiver.url) as urls:

@@ -20,6 +20,8 @@ from tests.support.files import write_tree
 from tests.support.processes import NPUTRACE, eventually, nputrace, running
 from tests.support.receiver import Reply
 
+pytestmark = pytest.mark.slow
+
 #: `make soak` runs the long form.
 KILLS, CAPTURES, FILES = (50, 200, 20_000) if os.environ.get("SOAK") else (8, 32, 1_000)
 

@@ -76,6 +76,7 @@ def small_state(lab, monkeypatch, size):
     return Disk(lab.state_directory, size, monkeypatch)
 
 
+@pytest.mark.slow
 def test_an_outage_pauses_before_the_disk_is_full_and_then_drains(lab, receiver, monkeypatch):
     """The history's op detail alone would fill this disk too."""
     disk = small_state(lab, monkeypatch, 6 * MIB)
@@ -90,6 +91,7 @@ def test_an_outage_pauses_before_the_disk_is_full_and_then_drains(lab, receiver,
     assert (lab.status()["paused"], disk.least_free > 0) == (None, True)
 
 
+@pytest.mark.slow
 def test_one_pass_makes_room_although_it_assesses_no_history(lab, receiver, monkeypatch):
     disk = small_state(lab, monkeypatch, 6 * MIB)
     lab.restart(lab.destinations[1:])
@@ -227,6 +229,7 @@ def step_until(lab, condition, seconds=0.0):
     eventually(stepped)
 
 
+@pytest.mark.slow
 def test_a_read_that_hangs_is_named_and_holds_back_no_other(lab, receiver, plug_in):
     stuck = lab.write("a.log", "slowmark hangs\n")
     for length in (5, 6):
@@ -265,6 +268,7 @@ def test_a_long_read_that_makes_progress_is_left_alone(lab, plug_in):
     assert (lab.daemon._pool._workers, lab.status()["failed"]) == ([worker], [])
 
 
+@pytest.mark.slow
 def test_paused_downloads_leave_the_server_answering(lab):
     lab.write("a.log", xcore.block([(node, "XC_pad", 9) for node in range(40_000)]))
     lab.pass_time(5, tick=2.5)

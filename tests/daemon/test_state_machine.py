@@ -6,6 +6,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
+import pytest
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
@@ -14,6 +15,8 @@ from tests.daemon.test_arrival import standing
 from tests.daemon.test_rotation import runs
 from tests.support.lab import Lab
 from tests.support.receiver import Reply, receiver
+
+pytestmark = pytest.mark.slow
 
 NAMES = st.sampled_from(["a.log", "b.log", "sub/c.log"])
 

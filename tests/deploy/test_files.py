@@ -124,6 +124,7 @@ def test_their_workers_reach_their_own_memory_limit_before_the_containers(kind):
         assert workers * tomllib.loads(text)["worker_memory_mib"] + 150 <= limit_mib
 
 
+@pytest.mark.slow
 def test_three_daemons_with_the_stateful_sets_parts_deliver_every_capture_once(tmp_path, receiver):
     boards = [*(f"board-{number}" for number in range(20)), "spare"]
     names = [f"{board}/yolo-{n}/{n}/run.json" for board in boards for n in (1, 4)]

@@ -27,6 +27,8 @@ from tests.support.processes import (
     serving,
 )
 
+pytestmark = pytest.mark.slow
+
 LAB = ("--path-template", "{board}/{model}/*", "--settle", "0")
 MARKUP = "<img src=x onerror=alert(1)>"
 

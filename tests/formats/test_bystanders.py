@@ -61,6 +61,7 @@ def test_a_log_among_binary_noise_is_still_read(content):
     assert read(content) == (1, [])
 
 
+@pytest.mark.slow
 def test_a_log_with_a_marker_by_chance_is_not_read_again_until_it_has_a_profile(bytes_read):
     line = b"request served by task id 4711, node op_7\n"
     log, cursor = line * 80_000, Cursor()

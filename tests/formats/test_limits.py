@@ -38,6 +38,7 @@ def test_a_refusal_says_what_to_set(read, monkeypatch, setting, advice):
     assert advice in read(chrome.trace()).diagnostics[0].remedy
 
 
+@pytest.mark.slow
 def test_the_daemons_workers_follow_worker_memory_mib(tmp_path, receiver):
     event = onnxruntime.event("model_run", 1, 2, a="HERE")
     content = onnxruntime.profile(event.replace("HERE", "," * 5_000_000))

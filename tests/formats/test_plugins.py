@@ -135,6 +135,7 @@ def test_a_cut_file_is_reported(install):
     assert (bool(roots_of(done.stdout)[0].error), "[cut-short]" in done.stderr) == (True, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "name", "cause"),
     [

@@ -301,6 +301,7 @@ def damage(text, rng):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("writer", realistic.WRITERS)
 def test_damage_is_noticed_as_in_the_first_inference(tmp_path, writer, request):
     path, rng = capture(tmp_path, writer, inferences=8), random.Random(writer)

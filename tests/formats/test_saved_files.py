@@ -148,6 +148,7 @@ def test_saving_changes_nothing(read, sample, way):
     assert (saved.outlines(), saved.codes) == (clean.outlines(), clean.codes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sample", SAMPLES)
 @pytest.mark.parametrize(
     "change",
@@ -248,6 +249,7 @@ def measured(result, name):
     return {(s.name, s.duration) for s in spans if s["npu.timing"] == "measured"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sample", SAMPLES)
 def test_no_cut_crashes_or_invents_a_measurement(read, sample):
     data, whole = (
@@ -261,6 +263,7 @@ def test_no_cut_crashes_or_invents_a_measurement(read, sample):
         assert measured(result, name) <= whole
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sample", [*SAMPLES, "database", "model"])
 def test_no_damage_crashes(read, tmp_path, sample):
     original = {"database": ascend.database(), "model": trinity.tvn()}.get(sample)

@@ -44,6 +44,7 @@ def test_a_block_read_at_once_gives_the_rows_that_its_lines_give(pieces):
         assert rows_of(text, key_column=0) == rows_of(text, key_column=None)
 
 
+@pytest.mark.slow
 @settings(max_examples=500)
 @given(st.lists(CELLS, min_size=1, max_size=2), st.sampled_from(list(NS_PER)))
 def test_a_column_of_times_is_exact(cells, unit):
@@ -51,6 +52,7 @@ def test_a_column_of_times_is_exact(cells, unit):
     assert outcome(lambda: column_to_ns(cells, unit)) == slow
 
 
+@pytest.mark.slow
 @settings(max_examples=500)
 @given(st.lists(CELLS, min_size=1, max_size=2), st.sampled_from(["mac_ratio", "total_cycles"]))
 def test_a_column_of_counters_has_each_cells_value(cells, name):

@@ -11,6 +11,8 @@ from tests.support.lab import Lab
 from tests.support.processes import nputrace
 from tests.web.support import served
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "<img src=x>\"'&"
 PHONE = {"width": 360, "height": 740}
 
