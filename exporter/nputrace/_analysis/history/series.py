@@ -175,23 +175,15 @@ def _join(runs: list[RunStats], other: RunStats, is_last_resort: bool) -> bool:
     last = runs[-1]
     is_same_launch = last.process != other.process or last.run_start == other.run_start
     is_alike = all(getattr(last, a) == getattr(other, a) for a in ("kind", "basis", "signature"))
-    if is_alike and is_same_launch:
-        runs[-1] = _merged(last, other)
-    elif other.start_unix_ns - last.end_unix_ns >= _PAUSE_NS and (
-        other.is_named or _is_same_model(last.signature, other.signature)
-    ):
+    is_same_model = other.is_named or _is_same_model(last.signature, other.signature)
+    continues = is_same_model and other.start_unix_ns - last.end_unix_ns >= _PAUSE_NS
+    if is_alike and (is_same_launch or (is_last_resort and not continues)):
+        runs[-1] = last.copy()
+        runs[-1].merge(other)
+        return True
+    if continues:
         runs.append(other)
-    elif is_alike and is_last_resort:
-        runs[-1] = _merged(last, other)
-    else:
-        return False
-    return True
-
-
-def _merged(first: RunStats, second: RunStats) -> RunStats:
-    merged = first.copy()
-    merged.merge(second)
-    return merged
+    return continues
 
 
 def _is_same_model(ours: frozenset[int], theirs: frozenset[int]) -> bool:
