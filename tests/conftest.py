@@ -1,6 +1,7 @@
 import logging
 import os
 import re
+import signal
 from dataclasses import dataclass
 from itertools import count
 
@@ -31,6 +32,8 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+# A shell's background job ignores SIGINT, and the programs that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

@@ -4,16 +4,19 @@ import os
 import signal
 import sys
 from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING
 
 import click
 
-from nputrace._analysis.runs.grouping import RunPool
 from nputrace._cli.outputs import Output, TraceFile
 from nputrace._cli.progress import ProgressBar
 from nputrace._config import Settings
 from nputrace._model.diagnostics import Diagnostic, Severity, printable
 from nputrace._pipeline.runs import COLLECT_RUNS, add_runs
 from nputrace._pipeline.steps import Encoded, Finished, Opened, ReadStep, Take, Work, read_steps
+
+if TYPE_CHECKING:
+    from nputrace._analysis.runs.grouping import RunPool
 
 #: Beyond this the process that takes the steps is the limit, and more would only use memory.
 _MOST_DEFAULT_JOBS = 8
@@ -42,7 +45,7 @@ def read_inputs(
 
 class Conversion:
     def __init__(
-        self, settings: Settings, outputs: list[Output], pool: RunPool | None = None
+        self, settings: Settings, outputs: list[Output], pool: "RunPool | None" = None
     ) -> None:
         """Convert to these outputs. If a `pool` is given, it gets the runs of each input."""
         self.failed = self.warned = False

@@ -1,4 +1,4 @@
-"""`nputrace convert`"""
+"""`nputrace convert`: write captures as a trace file, or send them to a collector."""
 
 import os
 from dataclasses import replace

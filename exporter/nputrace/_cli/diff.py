@@ -1,4 +1,4 @@
-"""`nputrace diff`"""
+"""`nputrace diff`: compare two sides, and hold the change against limits."""
 
 from typing import TYPE_CHECKING, Any
 

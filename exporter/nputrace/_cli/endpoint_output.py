@@ -3,13 +3,13 @@
 import time
 from contextlib import ExitStack
 
-from nputrace._analysis.runs.grouping import CaptureStats
 from nputrace._config.endpoints import Endpoint
 from nputrace._export.delivery import Answer, Batch, Verdict
 from nputrace._export.otlp.destination import Otlp
 from nputrace._export.pace import Pace
 from nputrace._export.retry_policy import Action, DeliveryPolicy
 from nputrace._model.units import counted
+from nputrace._pipeline.tally import CaptureStats
 
 
 class EndpointOutput:

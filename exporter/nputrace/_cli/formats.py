@@ -1,4 +1,4 @@
-"""`nputrace formats`"""
+"""`nputrace formats`: list the formats that can be read."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""`nputrace history`"""
+"""`nputrace history`: report the changes in a lab's runs over time."""
 
 import time
 from collections.abc import Callable

@@ -9,12 +9,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Protocol
 
-from nputrace._analysis.runs.grouping import CaptureStats
 from nputrace._config import ConfigError
 from nputrace._export.delivery import Batch, Encoder, Encoding
 from nputrace._export.files import replacing
 from nputrace._export.format_lookup import trace_format
 from nputrace._export.trace_format import HOW_TO_OPEN
+from nputrace._pipeline.tally import CaptureStats
 
 
 class Output(Protocol):

@@ -1,4 +1,4 @@
-"""`nputrace retry`"""
+"""`nputrace retry`: have the daemon send failed work, or named captures, again."""
 
 import os
 from contextlib import closing

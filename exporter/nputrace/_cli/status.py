@@ -1,4 +1,4 @@
-"""`nputrace status`"""
+"""`nputrace status`: show what the daemon has read, queued and delivered."""
 
 import json
 from collections.abc import Iterator

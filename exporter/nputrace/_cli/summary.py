@@ -1,4 +1,4 @@
-"""`nputrace summary`"""
+"""`nputrace summary`: show where a run's time goes, and what to try."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""`nputrace view`"""
+"""`nputrace view`: convert captures, and serve them to Perfetto."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""`nputrace watch`"""
+"""`nputrace watch`: run the daemon."""
 
 import logging
 import signal

@@ -5,10 +5,10 @@ from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from nputrace._analysis.runs.grouping import CaptureStats
 from nputrace._daemon.jobs import Outcome
 from nputrace._daemon.sender import Sender
 from nputrace._model.diagnostics import EXPECTED, NOT_A_CAPTURE, Diagnostic, Severity
+from nputrace._pipeline.tally import CaptureStats
 
 #: The members that a capture's line has in JSON logs.
 _FIELDS = ("capture_id", "trace_id", "service", "board", "inferences", "spans")

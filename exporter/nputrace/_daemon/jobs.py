@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
 
-from nputrace._analysis.runs.grouping import CaptureStats
 from nputrace._analysis.runs.stats import RunStats
 from nputrace._config.roots import Root
 from nputrace._export.delivery import Batch, Encoding
 from nputrace._formats.discovery import Version
 from nputrace._input.folder import Folder
 from nputrace._model.diagnostics import Code, Diagnostic
+from nputrace._pipeline.tally import CaptureStats
 from nputrace._state.checkpoints import Claim, Exported, Progress, Stream, UnfinishedRecord
 from nputrace._state.history_updates import Update
 

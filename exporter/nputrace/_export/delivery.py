@@ -21,7 +21,7 @@ class Batch(NamedTuple):
 
     @property
     def plain_bytes(self) -> int:
-        """The decompressed size of the body, which gzip stores in its last four bytes."""
+        """The body's uncompressed size. A gzip body has that in its last four bytes."""
         is_compressed = self.body.startswith(GZIP_MAGIC)
         return int.from_bytes(self.body[-4:], "little") if is_compressed else len(self.body)
 

@@ -1,15 +1,20 @@
 """Read captures into the runs that `summary` and `diff` work on."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from nputrace._analysis.runs.grouping import RunPool
-from nputrace._analysis.runs.stats import RunStats
 from nputrace._config import Settings
 from nputrace._formats.registry import hints_for
 from nputrace._model.diagnostics import Diagnostic
 from nputrace._model.hints import DEFAULT_HINTS
 from nputrace._pipeline.steps import Finished, ReadStep, Work, read_steps
+
+if TYPE_CHECKING:  # `convert` imports this module, and starts faster without these
+    from nputrace._analysis.runs.grouping import RunPool
+    from nputrace._analysis.runs.stats import RunStats
 
 
 def pool_for(settings: Settings, is_diff: bool) -> RunPool:
@@ -17,6 +22,8 @@ def pool_for(settings: Settings, is_diff: bool) -> RunPool:
 
     Each side of a diff has one run of each model. A summary keeps named runs apart.
     """
+    from nputrace._analysis.runs.grouping import RunPool
+
     if is_diff or settings.model:
         return RunPool(by_model=True)
     return RunPool(by_model=bool(settings.path_templates), by_run=True)

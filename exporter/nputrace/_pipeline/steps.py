@@ -10,15 +10,17 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from nputrace._analysis.runs.grouping import CaptureStats, Collector
-from nputrace._analysis.runs.stats import RunStats
 from nputrace._config import Settings
 from nputrace._export.delivery import Batch, Encoding
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostic
 from nputrace._pipeline.inputs import Input
 from nputrace._pipeline.reading import Companions, Reading
+from nputrace._pipeline.tally import CaptureStats
+
+if TYPE_CHECKING:
+    from nputrace._analysis.runs.stats import RunStats
 
 _PROGRESS_S = 0.1
 #: Reading this much takes about as long as starting a process does.
@@ -32,7 +34,7 @@ class Work(NamedTuple):
 
     encodings: Sequence[Encoding] = ()
     #: Makes `Finished.result` from a capture's runs and its title.
-    conclude: Callable[[list[RunStats], str], Any] | None = None
+    conclude: Callable[[list["RunStats"], str], Any] | None = None
     #: As in `Reading`.
     own_traces: bool = False
 
@@ -95,8 +97,11 @@ def _read_file(reading: Reading, file: Input, work: Work, take: Take, first: int
 
 
 def _read_capture(reading: Reading, one: Input, work: Work, take: Take) -> None:
-    title = one.title
-    stats = CaptureStats(Collector(title, detail=bool(work.conclude)))
+    title, stats, collector = one.title, CaptureStats(), None
+    if work.conclude:
+        from nputrace._analysis.runs.grouping import Collector  # `convert` starts faster without
+
+        collector = Collector(title)
     read_bytes, due_at = 0, time.monotonic() + _PROGRESS_S
 
     def advance(size: int) -> None:
@@ -111,6 +116,8 @@ def _read_capture(reading: Reading, one: Input, work: Work, take: Take) -> None:
         encoders = list(enumerate(encoding(title, None) for encoding in work.encodings))
         for trace in reading.traces(one, advance):
             stats.add(trace)
+            if collector:
+                collector.add(trace)
             advance(0)
             for number, encoder in encoders:
                 for batch in encoder.add(trace):
@@ -122,8 +129,7 @@ def _read_capture(reading: Reading, one: Input, work: Work, take: Take) -> None:
         raise
     except Exception as error:
         take(Diagnostic.of(str(one), error))
-    runs = stats.finish()
-    result = work.conclude(runs, title) if work.conclude else None
+    result = work.conclude(collector.runs(), title) if work.conclude and collector else None
     take(Finished(Input(one.path, one.tree), title, stats, result))
 
 

@@ -83,7 +83,10 @@ class Latencies:
 
     @property
     def spread(self) -> float | None:
-        """The distance from p10 to p90 in the median run, as a fraction of its latency."""
+        """The median of the runs' spreads.
+
+        Each is p90 less p10, as a fraction of the typical latency.
+        """
         spreads = [
             (percentile(run.ranked_ns, 90) - percentile(run.ranked_ns, 10)) / run.typical.value
             for run in self.runs

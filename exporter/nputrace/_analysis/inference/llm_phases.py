@@ -27,7 +27,10 @@ def phase_of(shape: str) -> Phase:
 
 
 def generates_tokens(shapes: Sequence[str]) -> bool:
-    """Whether a long input is followed by inputs of one token, and those are the majority."""
+    """Whether these inputs look like prefill and decode.
+
+    A one-token input must follow a longer one, and at least half of the inputs must have one token.
+    """
     lengths = list(map(tokens_in, shapes))
     steps = lengths.count(1)
     if steps < _FEWEST_DECODE_STEPS or steps * 2 < len(lengths) or not all(lengths):

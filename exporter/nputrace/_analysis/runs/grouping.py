@@ -7,22 +7,19 @@ apart.
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from itertools import chain, repeat
 from pathlib import PurePath
 
 from nputrace._analysis.inference.breakdown import Inference
 from nputrace._analysis.inference.findings import options_of
 from nputrace._analysis.inference.roles import PART_SPANS
-from nputrace._analysis.inference.totals import Totals, sum_totals
+from nputrace._analysis.inference.totals import sum_totals
 from nputrace._analysis.runs.latency import PrintedStats
 from nputrace._analysis.runs.stats import Kind, Recorded, RunStats
 from nputrace._model import attributes as attr
 from nputrace._model.hints import Hints, SummaryRole, matches
 from nputrace._model.records import Attributes, Basis, RunStart, Tier, Timing
 from nputrace._model.traces import Trace
-from nputrace._model.units import counted
 
 #: How much of their ops two inferences of one model have in common: if a branch or an abridged
 #: table may explain the rest, and otherwise.
@@ -35,13 +32,10 @@ _BASES = {basis.value: basis for basis in Basis}
 
 
 class Collector:
-    """Sorts the traces of one capture into runs.
+    """Sorts the traces of one capture into runs."""
 
-    Without `detail` it keeps only latencies, and does no work for each op.
-    """
-
-    def __init__(self, capture: str = "", detail: bool = True) -> None:
-        self._capture, self._detail = capture, detail
+    def __init__(self, capture: str = "") -> None:
+        self._capture = capture
         self._groups: dict[Hashable, list[RunStats]] = defaultdict(list)
         self._by_signature: dict[Hashable, RunStats] = {}
         #: An inference is held until the next trace shows that no more of it follows.
@@ -67,11 +61,9 @@ class Collector:
             self._place_pending()
             if trace.tier is Tier.SETUP:
                 self._add_setup(trace)
-            elif trace.tier is Tier.INFERENCE and self._detail:
-                self._pending = trace, Inference(trace)
             elif trace.tier is Tier.INFERENCE:
-                self._place(trace, None)
-            elif self._detail:
+                self._pending = trace, Inference(trace)
+            else:
                 self._add_summary(trace)
 
     def runs(self, final: bool = True) -> list[RunStats]:
@@ -109,17 +101,15 @@ class Collector:
             self._pending = None
             self._place(*pending)
 
-    def _place(self, trace: Trace, inference: Inference | None) -> None:
+    def _place(self, trace: Trace, inference: Inference) -> None:
         about, root, length_ns = trace.about, trace.tree.ops[0], trace.tree.durations_ns[0]
-        totals = inference.totals() if inference else Totals(root.timing, 1, length_ns)
-        signature = inference.signature if inference else frozenset()
-        index, shape = _integer(about, attr.INFERENCE_INDEX), inference.input if inference else ""
+        totals, index = inference.totals(), _integer(about, attr.INFERENCE_INDEX)
         if mark := about.get(attr.RUN_START, self._marks.pop(trace.format, None)):
             writer = trace.format, _text(about, attr.PROCESS_PID)
             self._run_starts[writer] = _SINGLE_INFERENCES if mark == RunStart.ONLY else index
-        run = self._run(trace, about, _kind(trace, about), signature)
+        run = self._run(trace, about, _kind(trace, about), inference.signature)
         is_new = self._has_setup and run not in self._running
-        run.add(totals, self._capture, index, is_new, shape, begins_run=bool(mark))
+        run.add(totals, self._capture, index, is_new, inference.input, begins_run=bool(mark))
         run.add_basis(_BASES.get(str(about.get(attr.BASIS))))
         if setup_ns := self._setup_ns.pop(trace.format, 0):
             run.setups_ns.append(setup_ns)
@@ -127,9 +117,7 @@ class Collector:
         self._running.pop(run, None)
         self._running[run] = None
         peaks = run.peak_memory_bytes, _integer(about, attr.PEAK_MEMORY_BYTES)
-        run.peak_memory_bytes = max(
-            *peaks, min(inference.peak_memory_bytes, 2**62) if inference else 0
-        )
+        run.peak_memory_bytes = max(*peaks, min(inference.peak_memory_bytes, 2**62))
         run.options |= options_of(about)
         # A compiler's estimate is `estimated` even at a clock that is known.
         is_clock_known = run.basis is Basis.OFF_DEVICE and not about.get(attr.CLOCK_ASSUMED)
@@ -137,8 +125,7 @@ class Collector:
             run.estimated_at_mhz = _positive(about, attr.CLOCK_MHZ)
         if throughput := _positive(about, attr.THROUGHPUT):
             run.throughputs.append(throughput)
-        if inference:
-            run.add_op_time(inference.op_time_ns)
+        run.add_op_time(inference.op_time_ns)
         if _is_average(trace, about) and not run.is_total:
             count = _count(about)
             figures = (_integer(about, name) if name in about else None for name in _PRINTED)
@@ -407,67 +394,3 @@ class RunPool:
             else:
                 kept.append(run)
         return kept
-
-
-@dataclass(slots=True)
-class CaptureStats:
-    """What one read of a capture gave, for the line that tells the user."""
-
-    #: None once it is finished, so that it is quick to pickle.
-    collector: Collector | None = field(default_factory=lambda: Collector(detail=False))
-    #: `finish` counts these.
-    inferences: int = 0
-    averaged: int = 0
-    formats: list[str] = field(default_factory=list)
-    spans: int = 0
-    left_out: int = 0
-    capture_id: str = ""
-    #: How to find the first inference in a backend, or else the first trace of any kind.
-    search: str = ""
-    #: The tier, id, service and board of that same trace.
-    tier: Tier | None = None
-    trace_id: str = ""
-    service: str = ""
-    board: str = ""
-
-    def add(self, trace: Trace) -> None:
-        assert self.collector
-        self.collector.add(trace)
-        if trace.format not in self.formats:
-            self.formats.append(trace.format)
-        if not self.tier or (trace.tier is Tier.INFERENCE is not self.tier and not trace.part):
-            resource = dict(trace.resource)
-            self.search, self.tier, self.trace_id = _search(trace), trace.tier, trace.trace_id.hex()
-            self.service = str(resource[attr.SERVICE_NAME])
-            self.board = str(resource.get(attr.HOST_NAME, ""))
-        self.spans += len(trace.tree)
-        self.left_out += trace.left_out
-        self.capture_id = trace.capture_id
-
-    def finish(self) -> list[RunStats]:
-        assert self.collector
-        runs, self.collector = self.collector.runs(), None
-        self.inferences = count_inferences(runs)
-        self.averaged = count_inferences(run for run in runs if run.timing is Timing.AVERAGED)
-        return runs
-
-    def __str__(self) -> str:
-        inferences = counted(self.inferences, "inference")
-        inferences += f" ({self.averaged:,} averaged)" if self.averaged else ""
-        spans = counted(self.spans, "span")
-        spans += f" ({self.left_out:,} more left out)" if self.left_out else ""
-        return f"{' and '.join(self.formats)}, {inferences}, {spans}"
-
-
-def _search(trace: Trace) -> str:
-    """Say what to type into a trace backend.
-
-    It has the date, as a default search covers only an hour.
-    """
-    service = dict(trace.resource)[attr.SERVICE_NAME]
-    tags = f"{attr.CAPTURE_ID}={trace.capture_id} {attr.TIER}={trace.tier}"
-    start = datetime.fromtimestamp(trace.start_unix_ns // 10**9, UTC)
-    return (
-        f'search service "{service}" for "{tags}" from {start:%Y-%m-%d %H:%M} UTC, '
-        f"or open trace {trace.trace_id.hex()}"
-    )

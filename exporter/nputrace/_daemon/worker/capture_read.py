@@ -294,7 +294,6 @@ class CaptureRead:
             )
         self.stream = packer.stream
         yield packer.chunk(final=True)
-        outcome.tally.finish()
         is_absorbed = any(fault.code is Code.COMPANION for fault in self._diagnostics)
         read_whole = self._whole_runs if is_longest and not is_absorbed else None
         outcome.history = history_update(packer, stream, bool(self._stored_cursor), read_whole)

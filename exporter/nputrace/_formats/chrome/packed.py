@@ -71,7 +71,10 @@ class PackedSlices:
         return 44 * len(self._kinds) + 9 * len(self._counters)
 
     def unpack(self, all_rows: bool) -> list[Slice]:
-        """Remove and return the slices that link to others, or all of them."""
+        """Remove and return the slices of device work, and of calls that may launch it.
+
+        With `all_rows`, take every slice.
+        """
         taken = [all_rows or kind.is_linked for kind in self._kinds]
         self._rows = array("q", compress(count(), map(not_, taken)))
         return self.slices(compress(count(), taken))
