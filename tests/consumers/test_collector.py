@@ -53,7 +53,8 @@ def one_full_batch():
 
 
 def by_id(spans):
-    found = {span.span_id: replace(span, size=0) for span in spans}
+    """Jaeger sorts the events of one instant by name."""
+    found = {span.span_id: replace(span, size=0, events=dict(span.events)) for span in spans}
     assert len(found) == len(spans)
     return found
 
