@@ -12,7 +12,7 @@ import pytest
 from nputrace._formats.discovery import find_captures
 from nputrace._state.schema import SCHEMA, VERSION
 from nputrace._state.status import report
-from nputrace._state.upgrade.migrations import MIGRATIONS, migrate
+from nputrace._state.upgrade.migrations import migrate
 from tests.analysis.support import summaries
 from tests.fixtures.released.make import INBOX, SCHEMA_VERSIONS, fixture_of
 from tests.support.armnn import simple_profile
@@ -34,10 +34,9 @@ def definitions(db):
 
 @pytest.mark.parametrize("version", range(1, VERSION))
 def test_the_migrations_arrive_at_the_current_schema(version):
-    assert list(MIGRATIONS) == list(range(2, VERSION + 1))
     with closing(sqlite3.connect(":memory:")) as new, closing(sqlite3.connect(":memory:")) as old:
         new.executescript(SCHEMA)
-        old.executescript(stored_dump(version) if version <= 3 else old_schema(version))
+        old.executescript(stored_dump(version))
         migrate(old, version)
         assert old.execute("PRAGMA user_version").fetchone() == (VERSION,)
         assert definitions(old) == definitions(new)
@@ -110,15 +109,16 @@ def test_a_file_that_an_old_release_did_not_recognise_is_read_again_once(lab, re
     lab.state_directory = lab.state_directory.with_name("released")
     lab.state_directory.mkdir()
     with closing(sqlite3.connect(lab.state_directory / "state.sqlite")) as db:
-        db.executescript(old_schema(3))
+        db.executescript(old_schema(version))
+        cause = "no known profile was found in it; see"
         for found in find_captures(str(lab.inbox), print):
-            problem = "file: error: no known profile was found in it; see [unknown-format]"
             db.execute(
-                "INSERT INTO files VALUES (?, 'otlp', ?, 1, NULL, NULL, NULL, ?, NULL)",
-                (found.path.encode(), str(found.version), problem),
+                """INSERT INTO files (path, destination, version, finished, problem)
+                   VALUES (?, 'otlp', ?, 1, ?)""",
+                (found.path.encode(), str(found.version), f"file: error: {cause} [unknown-format]"),
             )
         if version == 4:
-            db.executescript(f"{MIGRATIONS[4]}; PRAGMA user_version = 4")
+            db.execute("UPDATE files SET problem = ?, code = 'unknown-format'", [cause])
         db.commit()
     reads = []
     for _ in range(2):

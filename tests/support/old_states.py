@@ -1,16 +1,15 @@
-from nputrace._state.upgrade.migrations import MIGRATIONS
+import re
+
 from tests.support.processes import PROJECT
 
 
 def stored_dump(version):
-    """Return the SQL of a database that a real daemon of this version left."""
+    """Return the SQL of a database of this version. Up to version 3, a real daemon left it."""
     dump = (PROJECT / "tests" / "fixtures" / f"state_v{version}.sql").read_text()
     return f"{dump}; PRAGMA user_version = {version};"
 
 
 def old_schema(version):
     """Return the SQL that makes an empty database of an earlier version."""
-    emptying = [f"DELETE FROM {table}" for table in ("progress", "exported", "queue")]
-    scripts = [MIGRATIONS[target] for target in range(2, version + 1)]
-    steps = ["BEGIN", *emptying, *scripts, f"PRAGMA user_version = {version}", "COMMIT"]
-    return stored_dump(1) + ";".join(steps)
+    dump = stored_dump(version)
+    return re.sub(r"(?m)^INSERT INTO .*", "", dump) if version <= 3 else dump

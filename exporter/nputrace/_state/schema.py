@@ -1,7 +1,8 @@
 """The current schema of the state database.
 
-It is a stored format. To change it, edit `SCHEMA`, raise `VERSION`, and add the script that makes
-the same change to `upgrade/migrations.py`. A new column goes last, where ALTER TABLE puts it.
+It is a stored format. To change it, edit `SCHEMA` and raise `VERSION`. An older database then gets
+the new tables, columns and indexes from `upgrade/migrations.py`, where any conversion of its rows
+goes. A new column goes last, where ALTER TABLE puts it.
 """
 
 VERSION = 6
