@@ -13,7 +13,7 @@ from pathlib import Path
 from tests.benchmarks import conversion, daemon, graph
 
 QUICK = (conversion.formats, conversion.jobs, conversion.start, daemon.latency)
-SLOW = (conversion.models, conversion.memory, conversion.scaling, graph.graph)
+SLOW = (conversion.tools, conversion.models, conversion.memory, conversion.scaling, graph.graph)
 SLOW += (daemon.files, daemon.append, daemon.idle)
 
 

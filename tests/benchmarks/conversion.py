@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sys
 import time
 from statistics import median
 
@@ -17,7 +18,7 @@ SPANS, TREE_CAPTURES = 100_000, 600
 
 def _captures(directory, spans):
     for name, capture in CAPTURES.items():
-        path = capture(directory / "capture", spans // 10 if name in workloads.SHORT else spans)
+        path = capture(directory / "capture", spans)
         yield name, path
         shutil.rmtree(path) if path.is_dir() else path.unlink()
 
@@ -44,6 +45,23 @@ def formats(directory):
     for name, path in _captures(directory, SPANS):
         viewers = _converting(path, "chrome"), _converting(path, "perfetto")
         yield name, *_against_the_sdk(path, *viewers, (NPUTRACE, "summary", path))
+
+
+_PERFETTO = """from pathlib import Path; from tests.consumers.perfetto import load
+import sys; load(Path(sys.argv[1]), 'select count(*) from slice')"""
+_PANDAS = """import json, pandas, sys
+trace = json.load(open(sys.argv[1]))
+pandas.json_normalize(trace["traceEvents"] if isinstance(trace, dict) else trace)"""
+
+
+def tools(directory):
+    """The tools in which a user would otherwise load a JSON capture. They only load it."""
+    yield "Capture", "`convert`", "`summary`", "Perfetto's trace processor", "pandas"
+    for name in workloads.JSON:
+        path = CAPTURES[name](directory / "capture", SPANS)
+        loading = ((sys.executable, "-c", program, path) for program in (_PERFETTO, _PANDAS))
+        costs = side_by_side(_converting(path), (NPUTRACE, "summary", path), *loading)
+        yield name, *(f"{cost.cpu_s:.1f} s" for cost in costs)
 
 
 def models(directory):

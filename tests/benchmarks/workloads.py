@@ -145,17 +145,25 @@ def _realistic(writer, spans_each):
     return capture
 
 
+def _decoder(path, spans):
+    """An ONNX Runtime profile whose shapes grow with each token."""
+    models = [realistic.model(tokens=length + 1) for length in range(spans // 302)]
+    return realistic.write(path, "onnxruntime", realistic.inferences(models, len(models)))
+
+
 def _plain(workload, spans_each):
     return lambda path, spans: write(path, workload(spans // spans_each))
 
 
-#: Each writes a capture of about so many spans. The last four repeat a few ops.
+#: Each writes a capture of about so many spans. The last five repeat a few ops.
 CAPTURES = {
     "RKNN": _realistic("rknn", 520),
     "QNN": _realistic("qnn", 304),
     "Arm NN": _realistic("armnn", 302),
     "ONNX Runtime": _realistic("onnxruntime", 302),
     "PyTorch": _realistic("pytorch", 301),
+    "ONNX Runtime, a decoder": _decoder,
+    "PyTorch with GPU kernels": _realistic("cuda", 302),
     "Ethos-N": _realistic("ethosn", 306),
     "Neuron": _realistic("neuron", 164),
     "Ascend, 44 columns and a timeline": _realistic("ascend", 305),
@@ -165,8 +173,8 @@ CAPTURES = {
     "TensorRT": _plain(
         lambda n: [tensorrt.profile(tensorrt.LAYERS * 100)] * n, 100 * len(tensorrt.LAYERS)
     ),
+    "trtexec's times": _plain(lambda n: READERS["tensorrt times"](n // 10), 4),
     "OpenVINO": _plain(lambda n: [openvino.csv(openvino.NODES * n)], 2),
     "Trinity": _plain(lambda n: [trinity.kernel_log()] * n, 9),
 }
-#: Their real captures are short, so they are measured at a tenth of the size.
-SHORT = "LiteRT", "TensorRT", "OpenVINO", "Trinity"
+JSON = "ONNX Runtime", "ONNX Runtime, a decoder", "PyTorch", "PyTorch with GPU kernels"

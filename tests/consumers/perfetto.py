@@ -19,6 +19,13 @@ def ui_directory():
 
 def query(trace, *statements):
     """Load a trace, require that nothing went wrong, and return each statement's rows."""
+    problems, *tables = load(trace, PROBLEMS, *statements)
+    assert problems == []
+    return tables
+
+
+def load(trace, *statements):
+    """Load a trace, and return each statement's rows."""
     [engine] = ui_directory().glob("v*")
     need(shutil.which("node"), "Node.js")
     from perfetto.common.query_result_iterator import QueryResultIterator
@@ -32,7 +39,7 @@ def query(trace, *statements):
         {"request": "TPM_FINALIZE_TRACE_DATA"},
         *(
             {"request": "TPM_QUERY_STREAMING", "query_args": {"sql_query": statement}}
-            for statement in (PROBLEMS, *statements)
+            for statement in statements
         ),
     ]
     request = stream(msg=[{"seq": number, **call} for number, call in enumerate(calls)])
@@ -50,5 +57,4 @@ def query(trace, *statements):
             rows = QueryResultIterator(columns, batches)
             tables.append([tuple(vars(row).values()) for row in rows])
             columns, batches = [], []
-    assert tables[0] == []
-    return tables[1:]
+    return tables

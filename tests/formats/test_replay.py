@@ -109,6 +109,11 @@ def test_models_in_turn(tmp_path, writer):
     assert_unchanged_by_replay(capture(tmp_path, writer, 24, models))
 
 
+def test_a_decoder_is_replayed_although_its_shapes_grow(tmp_path):
+    models = [realistic.model(12, tokens=length) for length in range(1, 13)]
+    assert_replayed_alike(capture(tmp_path, "onnxruntime", len(models), models))
+
+
 def edited(tmp_path, writer, edit, inferences=30):
     path = capture(tmp_path, writer, inferences)
     path.write_text(edit(path.read_text()), encoding="utf-8")

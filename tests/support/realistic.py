@@ -186,6 +186,36 @@ def pytorch(runs):
     return _array(events(), opening + ' "traceEvents": [\n', closing="\n ]\n}\n")
 
 
+def cuda(runs):
+    """A PyTorch trace in which each of the first nodes launches one kernel on a GPU."""
+    numbers = count(1)
+
+    def event(category, name, track, start, length, args):
+        members = {"ph": "X", "cat": category, "name": name, "pid": track[0], "tid": track[1]}
+        times = f'"ts": {_us(start + 6 * 10**15)}, "dur": {_us(length)}'
+        return f'  {json.dumps(members)[:-1]}, {times}, "args": {json.dumps(args)}}}'
+
+    def events():
+        host, stream = (811, 811), (0, 7)
+        for step, timed in enumerate(runs):
+            timed = timed[: max(len(timed) // 3, 1)]
+            yield event(
+                "user_annotation", f"ProfilerStep#{step}", host, *_around(timed, 25_000), {}
+            )
+            for node, start, length in timed:
+                ids = {"External id": (number := next(numbers)), "correlation": number + 9}
+                args = {"External id": number, "Input Dims": node.inputs}
+                yield event("cpu_op", f"aten::{node.type.lower()}", host, start, 3500, args)
+                yield event("cuda_runtime", "cudaLaunchKernel", host, start + 500, 2000, ids)
+                args = {**ids, "stream": 7, "grid": node.output, "blocks per SM": node.number / 8}
+                yield event(
+                    "kernel", f"void {node.type}<float>()", stream, start + 3000, length, args
+                )
+
+    opening = '{\n "schemaVersion": 1,\n "baseTimeNanoseconds": 1782000000000000000,\n'
+    return _array(events(), opening + ' "traceEvents": [\n', closing="\n ]\n}\n")
+
+
 def armnn(runs):
     runs, numbers = list(runs), count(1)
 
@@ -340,7 +370,9 @@ def ascend(runs):
     }
 
 
-WRITERS = {w.__name__: w for w in (rknn, qnn, onnxruntime, pytorch, armnn, ethosn, neuron, ascend)}
+WRITERS = {
+    w.__name__: w for w in (rknn, qnn, onnxruntime, pytorch, cuda, armnn, ethosn, neuron, ascend)
+}
 
 
 def write(path, writer, runs):

@@ -116,7 +116,8 @@ def _constant_fields(op: Op) -> bytes:
 def _attributes(attributes: Attributes, field: int = _ATTRIBUTE) -> bytes:
     values = attributes.values()
     fields = map(_attribute, attributes, values, repeat(field))
-    return b"".join(map(with_sign, fields, values) if float in map(type, values) else fields)
+    may_lose_sign = 0.0 in values and float in map(type, values)
+    return b"".join(map(with_sign, fields, values) if may_lose_sign else fields)
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE, typed=True)
