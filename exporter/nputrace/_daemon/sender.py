@@ -132,8 +132,8 @@ class Sender:
     def dispatch(self, now: float) -> None:
         while now >= self.next_send_at():
             taken = {row.id for request in self._requests for row in request.rows}
-            room = self._join_bytes
-            rows = self._queue.oldest(self.destination, taken, self._unbatched, room, self._failing)
+            name, room = self.destination.name, self._join_bytes
+            rows = self._queue.oldest(name, taken, self._unbatched, room, self._failing)
             if rows and rows[0].is_damaged:
                 self._set_aside_damaged(rows[0], now)
             elif rows:

@@ -81,9 +81,6 @@ class Destination(Protocol):
 
     def send(self, batch: Batch, title: str, capture_id: str) -> Answer: ...
 
-    def is_readable(self, batch: Batch) -> bool:
-        """Check a batch that was queued without a checksum, as far as its encoding allows."""
-
     def traces_in(self, batch: Batch) -> int:
         """Count the traces in a batch for the rate limit. Return 0 if there is no limit."""
 

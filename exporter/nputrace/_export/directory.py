@@ -21,7 +21,6 @@ from nputrace._export.files import replacing
 from nputrace._export.format_lookup import trace_format
 from nputrace._export.trace_format import HOW_TO_OPEN, file_stem
 from nputrace._input.disk import room_bytes
-from nputrace._model.compression import is_readable
 
 ROLL_BYTES = 256 << 20
 
@@ -60,9 +59,6 @@ class TraceDirectory:
         self._directory.mkdir(parents=True, exist_ok=True)
         if self._private and self._directory.stat().st_mode & 0o077:
             self._directory.chmod(0o700)
-
-    def is_readable(self, batch: Batch) -> bool:
-        return is_readable(batch.body)
 
     def traces_in(self, batch: Batch) -> int:
         return 0

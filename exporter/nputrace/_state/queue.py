@@ -9,8 +9,9 @@ from collections.abc import Container, Iterable
 from contextlib import closing
 from typing import NamedTuple
 
-from nputrace._export.delivery import Batch, Destination
+from nputrace._export.delivery import Batch
 from nputrace._model.compression import checksum
+from nputrace._state.upgrade.version_4 import is_whole_without_checksum
 
 _MAX_JOINED = 500
 #: Stored as the refusal of a batch that no longer matches its checksum.
@@ -45,7 +46,7 @@ class Queue:
 
     def oldest(
         self,
-        destination: Destination,
+        destination: str,
         taken: Container[int],
         alone: Container[int],
         max_bytes: int,
@@ -57,8 +58,8 @@ class Queue:
         damaged, is listed in `alone`, or is large: joining that would compress it again.
         """
         found: list[Queued] = []
-        room, checked = max_bytes, self._checked.get(destination.name, {})
-        with closing(self._db.execute(_WAITING, [destination.name])) as rows:
+        room, checked = max_bytes, self._checked.get(destination, {})
+        with closing(self._db.execute(_WAITING, [destination])) as rows:
             for batch_id, capture_id in rows:
                 if batch_id in taken or capture_id in skipped_captures:
                     continue
@@ -71,15 +72,16 @@ class Queue:
                     break
                 found.append(queued)
                 room -= size
-        self._checked[destination.name] = {queued.id: queued for queued in found}
+        self._checked[destination] = {queued.id: queued for queued in found}
         return found
 
-    def _load(self, destination: Destination, batch_id: int, capture_id: str) -> Queued:
+    def _load(self, destination: str, batch_id: int, capture_id: str) -> Queued:
         query = "SELECT title, CAST(body AS BLOB), spans, chunk, checksum FROM queue WHERE id = ?"
         title, body, spans, chunk, stored = self._db.execute(query, [batch_id]).fetchone()
-        batch = Batch(body, spans)
-        is_whole = destination.is_readable(batch) if stored is None else checksum(body) == stored
-        return Queued(batch_id, title, capture_id, batch, chunk, not is_whole)
+        is_whole = checksum(body) == stored
+        if stored is None:
+            is_whole = is_whole_without_checksum(destination, body)
+        return Queued(batch_id, title, capture_id, Batch(body, spans), chunk, not is_whole)
 
     def waiting(self, destination: str) -> list[tuple[str, str, int, int]]:
         """Return the title, id, spans and bytes of each capture in a destination's queue."""

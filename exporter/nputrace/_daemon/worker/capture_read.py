@@ -17,6 +17,7 @@ from nputrace._daemon.worker.fingerprints import (
     describe_directory,
     extends,
     fingerprint,
+    is_same,
     size_of,
     sketch,
 )
@@ -32,6 +33,7 @@ from nputrace._model.records import Record
 from nputrace._pipeline.captures import ReadableCapture
 from nputrace._pipeline.stages import run_stages
 from nputrace._state.checkpoints import UNRECOGNISED, Progress, Stream, UnfinishedRecord
+from nputrace._state.upgrade.fingerprints import was_exported_file_by_file
 from nputrace._timeline.traces import Origin, traces
 
 #: After these, another read of the same bytes may get further.
@@ -80,7 +82,9 @@ class CaptureRead:
         """
         matcher, content = self._matcher, self._content
         if isinstance(content, Folder) and not (was_exported or matcher.own):
-            was_exported = matcher.was_exported_by_old_release(content.members)
+            was_exported = was_exported_file_by_file(
+                content, matcher.checkpoints, matcher.destination, is_same
+            )
         if was_exported:
             stream = self._new_stream(new_name)._replace(read_size=self._size)
             match: Match | None = Match(stream, extends=True)

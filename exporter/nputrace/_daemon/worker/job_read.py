@@ -31,6 +31,7 @@ from nputrace._state.checkpoints import (
     Stream,
     UnfinishedRecord,
 )
+from nputrace._state.upgrade.fingerprints import was_exported_as_a_log
 
 
 def read(job: Job, checkpoints: Checkpoints) -> Iterator[Chunk | Outcome]:
@@ -139,8 +140,7 @@ class _JobRead:
         job, matcher, outcome = self._job, self._matcher, self._outcome
         prefix = outcome.progress.stream or matcher.twin_stream() or self._new_name
         progress = outcome.progress._replace(stream=prefix, cursor=None)
-        # An archive has no stream of its own, unless a release took it for a log and exported that.
-        was_exported = bool(matcher.own and is_same(archive, matcher.own.fingerprint))
+        was_exported = was_exported_as_a_log(archive, matcher.own, is_same)
         token, found = f"archive {archive.size}", False
         for capture in members:
             if faults.is_cut_short() and token not in job.ripe and not found:

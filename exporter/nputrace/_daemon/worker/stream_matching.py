@@ -20,7 +20,6 @@ from nputrace._daemon.worker.fingerprints import (
     compare,
     compare_members,
     extends,
-    is_same,
     member_name,
     size_of,
 )
@@ -31,7 +30,7 @@ from nputrace._model.diagnostics import CaptureError
 from nputrace._model.records import Record
 from nputrace._model.traces import Trace
 from nputrace._state.checkpoints import Checkpoints, Exported, Progress, Stream
-from nputrace._state.upgrade.fingerprints import version_3_directory, version_3_exports
+from nputrace._state.upgrade.fingerprints import version_3_directory
 
 # What a file is called when it is compressed, or until a copy of it is whole.
 _WRAPPING = re.compile(r"(?<=[^/])(?:\.(?:gz|tmp|part|partial|filepart))+$")
@@ -136,14 +135,6 @@ class StreamMatcher:
         if keys < earlier and not contents().complete:
             raise Undecided
         return Match(own) if earlier <= keys else None
-
-    def was_exported_by_old_release(self, paths: tuple[Path, ...]) -> bool:
-        """Return whether one of these files, as it is now, was exported as a capture by itself."""
-        for path, stored in version_3_exports(self.checkpoints, self.destination, paths):
-            with suppress(OSError, CaptureError), open_file(path) as source:
-                if is_same(source, stored):
-                    return True
-        return False
 
     def twin_stream(self) -> str | None:
         """Return the stream of the file that has this one's name, with or without `.gz`."""

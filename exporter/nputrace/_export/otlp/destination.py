@@ -1,10 +1,8 @@
 """The OTLP destination: sends batches over HTTP or gRPC, and splits those that are too large."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from importlib.util import find_spec
 
-from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from nputrace._config import ConfigError
@@ -13,7 +11,7 @@ from nputrace._export.delivery import Answer, Batch, Encoding
 from nputrace._export.otlp.encoder import for_sending
 from nputrace._export.protobuf import text
 from nputrace._model.attributes import CAPTURE_ID
-from nputrace._model.compression import is_readable, plain
+from nputrace._model.compression import plain
 from nputrace._model.diagnostics import printable
 from nputrace._model.identity import digest
 
@@ -46,13 +44,6 @@ class Otlp:
             message=_shortened(printable(self._endpoint.scrubbed(answer.message))),
             rejected_spans=min(max(answer.rejected_spans, 0), batch.spans),
         )
-
-    def is_readable(self, batch: Batch) -> bool:
-        with suppress(DecodeError):
-            return is_readable(batch.body) and bool(
-                ExportTraceServiceRequest.FromString(plain(batch.body)).resource_spans
-            )
-        return False
 
     def traces_in(self, batch: Batch) -> int:
         return plain(batch.body).count(_ROOT_MARK) if self.max_traces_per_s else 0

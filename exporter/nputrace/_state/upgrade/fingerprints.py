@@ -1,14 +1,17 @@
 """Compare a capture with the fingerprints and sketches that earlier releases stored of it."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
 from nputrace._input.folder import Folder
-from nputrace._input.source import Source
+from nputrace._input.source import Source, open_file
 from nputrace._model.compression import checksum
+from nputrace._model.diagnostics import CaptureError
 from nputrace._state.checkpoints import Checkpoints, Stream
+
+#: Says whether a file has exactly the content that had a fingerprint.
+_IsSame = Callable[[Source, str | None], bool]
 
 
 def extends_version_1(source: Source, size: int, fingerprint: str) -> bool:
@@ -39,16 +42,26 @@ def version_3_directory(folder: Folder, stream: Stream) -> Folder | None:
     return folder._replace(members=tuple(sizes)) if is_unchanged else None
 
 
-def version_3_exports(
-    checkpoints: Checkpoints, destination: str, paths: tuple[Path, ...]
-) -> Iterator[tuple[Path, str | None]]:
-    """Yield those of these files that version 3 or older exported, with their fingerprints.
+def was_exported_file_by_file(
+    folder: Folder, checkpoints: Checkpoints, destination: str, is_same: _IsSame
+) -> bool:
+    """Return whether version 3 or older exported one of a directory's files, as it is now.
 
-    It knew fewer kinds of directory, so it may have exported a directory's files one by one. Those
-    must not be exported again as one new capture.
+    It knew fewer kinds of directory. Their files must not be exported again as one new capture.
     """
-    for path in paths:
+    for path in folder.members:
         progress = checkpoints.progress(str(path), destination)
         stream = progress and checkpoints.stream(progress.stream, destination)
         if stream and not stream.sketch:
-            yield path, stream.fingerprint
+            with suppress(OSError, CaptureError), open_file(path) as source:
+                if is_same(source, stream.fingerprint):
+                    return True
+    return False
+
+
+def was_exported_as_a_log(archive: Source, own: Stream | None, is_same: _IsSame) -> bool:
+    """Return whether an earlier release took this archive, as it is now, for a log.
+
+    Only then does an archive have a stream of its `own`.
+    """
+    return bool(own and is_same(archive, own.fingerprint))

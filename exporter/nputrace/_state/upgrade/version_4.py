@@ -8,6 +8,7 @@ from contextlib import suppress
 from nputrace._analysis.history.series import Identity, SeriesKey
 from nputrace._analysis.runs.stats import RunStats
 from nputrace._config.roots import RootPatterns, is_watched
+from nputrace._model.compression import is_readable, plain
 from nputrace._state.history_series import remember_identity
 
 
@@ -36,6 +37,20 @@ def inferred_roots(
     paths = [os.fsdecode(path) for (path,) in db.execute(statement, [name])]
     outside = {(path.rpartition("/")[0], "") for path in paths if not is_watched(path, watched)}
     return outside or watched
+
+
+def is_whole_without_checksum(destination: str, body: bytes) -> bool:
+    """Check a batch that was queued without a checksum, as far as its encoding allows."""
+    if not is_readable(body):
+        return False
+    if not destination.startswith("otlp"):
+        return True
+    from google.protobuf.message import DecodeError
+    from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+    with suppress(DecodeError):
+        return bool(ExportTraceServiceRequest.FromString(plain(body)).resource_spans)
+    return False
 
 
 def enable_shrinking(db: sqlite3.Connection) -> None:
