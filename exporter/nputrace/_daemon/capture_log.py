@@ -70,8 +70,8 @@ class CaptureLog:
             entry = self._waiting[0]
             capture_id, senders = entry.stats.capture_id, self._senders
             keys = {senders[name]: (title, capture_id) for name, title in entry.queued_as.items()}
-            in_transit = (key in one.waiting and not one.failures for one, key in keys.items())
-            if any(in_transit) and not everything:
+            in_transit = (one for one, key in keys.items() if key in one.waiting)
+            if not everything and any(not one.policy.failures for one in in_transit):
                 return
             self._waiting.popleft()
             outcomes = (_outcome(sender, key, entry.stats) for sender, key in keys.items())

@@ -148,12 +148,12 @@ class Daemon:
         with closing(FileEvents([root.path for root in self._plan.roots], self.hint)) as events:
             self._renew_events = events.renew
             systemd = Notifier()
-            systemd.ready()
+            systemd.send("READY=1")
             while not self._stopping:
                 wait_s = self.step()
                 systemd.alive(self.health.why_not_ready() or "watching")
                 self._wait(wait_s)
-            systemd.stopping()
+            systemd.send("STOPPING=1")
         self._finish()
 
     def run_once(self) -> bool:

@@ -140,7 +140,7 @@ class Metrics:
         observe(gauge, "nputrace.files.waiting", "{file}", lambda: [(health.waiting, {})])
         observe(counter, "nputrace.spans", "{span}", spans)
         observe(counter, "nputrace.send.errors", "{request}", each(lambda c: c.counts["errors"]))
-        observe(gauge, "nputrace.queue.spans", "{span}", each(lambda c: c.queued_spans))
+        observe(gauge, "nputrace.queue.spans", "{span}", each(lambda c: c.waiting.total()))
         observe(gauge, "nputrace.queue.size", "By", each(lambda c: c.queued_bytes))
         observe(gauge, "nputrace.queue.limit", "By", each(lambda c: c.max_queue_bytes))
         observe(gauge, "nputrace.paused", "", lambda: [(int(bool(health.paused)), {})])

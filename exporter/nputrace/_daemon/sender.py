@@ -56,7 +56,7 @@ class Sender:
         run: Runner,
         wake: Callable[[], None],
     ) -> None:
-        self.destination, self.queued_bytes, self.queued_spans = destination, 0, 0
+        self.destination, self.queued_bytes = destination, 0
         #: Counts since the start: of spans accepted, rejected and left out, and of errors.
         self.counts: Counter[str] = Counter()
         self.policy, self._retry_at = DeliveryPolicy(), -inf
@@ -79,10 +79,6 @@ class Sender:
         self._count_queue()
 
     @property
-    def failures(self) -> int:
-        return self.policy.failures
-
-    @property
     def is_sending(self) -> bool:
         return bool(self._requests)
 
@@ -101,13 +97,11 @@ class Sender:
         rows = self._queue.waiting(self.destination.name)
         self.waiting = Counter({(title, capture): spans for title, capture, spans, _ in rows})
         self.queued_bytes = sum(row[3] for row in rows)
-        self.queued_spans = self.waiting.total()
 
     def added(self, title: str, capture_id: str, batches: list[Batch]) -> None:
         for batch in batches:
             self.waiting[title, capture_id] += batch.spans
             self.queued_bytes += len(batch.body)
-            self.queued_spans += batch.spans
 
     def shift_times(self, step_s: float) -> None:
         self._retry_at, self._sent_at = self._retry_at + step_s, self._sent_at + step_s
@@ -189,12 +183,12 @@ class Sender:
         self._wake()
 
     def _settle(self, request: _Request, answer: Answer, now: float) -> None:
-        rows, failures = request.rows, self.failures
+        rows, failures = request.rows, self.policy.failures
         if answer.verdict is Verdict.REFUSED and not self._can_set_aside(rows):
             answer = answer._replace(verdict=Verdict.SERVER_ERROR)  # it may be refusing everything
         is_news = not request.stale and answer.message != self.policy.last_answer.message
         action = self.policy.decide([row.batch for row in rows], answer, request.stale)
-        self._healthy = not self.failures
+        self._healthy = not self.policy.failures
         if action is Action.WAIT:
             self._back_off(answer, is_news, now)
             if answer.verdict is Verdict.SERVER_ERROR:
@@ -278,7 +272,6 @@ class Sender:
         for row in rows:
             self._unbatched.discard(row.id)
             self.queued_bytes -= len(row.batch.body)
-            self.queued_spans -= row.batch.spans
             key = row.title, row.capture_id
             self.waiting[key] -= row.batch.spans
             if self.waiting[key] <= 0:

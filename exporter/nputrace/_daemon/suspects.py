@@ -81,7 +81,7 @@ class Suspects:
             return now + _RECHECK_S
         if now < self._yielding_since.setdefault(count, now) + _MAX_YIELD_S:
             unread = (capture.path for capture in pending.values() if not capture.is_resting)
-            sending = any(sender.queued_bytes and not sender.failures for sender in senders)
+            sending = any(one.queued_bytes and not one.policy.failures for one in senders)
             if sending or any(counts.get(other, 0) < count for other in unread):
                 return now + _RECHECK_S
             self._yielding_since[count] = now - _MAX_YIELD_S  # so its equals need not wait

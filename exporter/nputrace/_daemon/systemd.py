@@ -18,12 +18,6 @@ class Notifier:
         self._gap_s = int(interval_us) / 4e6 if interval_us.isdecimal() and ours else inf
         self._fed_at, self._status = time.monotonic(), ""
 
-    def ready(self) -> None:
-        self._send("READY=1")
-
-    def stopping(self) -> None:
-        self._send("STOPPING=1")
-
     def alive(self, status: str) -> None:
         """Send the status if it has changed, and feed systemd's watchdog.
 
@@ -31,12 +25,12 @@ class Notifier:
         """
         if status != self._status:
             self._status = status
-            self._send(f"STATUS={printable(status)}")
+            self.send(f"STATUS={printable(status)}")
         if (now := time.monotonic()) >= self._fed_at + self._gap_s:
             self._fed_at = now
-            self._send("WATCHDOG=1")
+            self.send("WATCHDOG=1")
 
-    def _send(self, message: str) -> None:
+    def send(self, message: str) -> None:
         if self._address:
             with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
                 sender.sendto(message.encode(), socket.MSG_DONTWAIT, self._address)

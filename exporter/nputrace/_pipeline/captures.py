@@ -13,8 +13,6 @@ from typing import NamedTuple
 from nputrace._config import Settings
 from nputrace._config.path_templates import values_in
 from nputrace._config.precedence import with_path
-from nputrace._formats import registry
-from nputrace._formats.cursor import Cursor
 from nputrace._formats.discovery import find_captures
 from nputrace._formats.registry import FORMATS, is_binary_capture
 from nputrace._input.archives import (
@@ -28,7 +26,6 @@ from nputrace._input.archives import (
 from nputrace._input.folder import Folder
 from nputrace._input.source import ReadContext, Source, open_file
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
-from nputrace._model.records import Record
 from nputrace._pipeline import sidecar
 
 _SUFFIX = re.compile(r"(?<=[^/])\.(?:tar(?:\.(?:gz|bz2|xz))?|tgz|tbz2?|txz|zip)$", re.IGNORECASE)
@@ -44,12 +41,6 @@ class ReadableCapture(NamedTuple):
     sidecar_faults: Diagnostics
     #: Its path inside an archive, or None outside one. It is empty if the archive is one capture.
     member: str | None = None
-
-    def records(
-        self, faults: Diagnostics, cursor: Cursor | None = None, *, thorough: bool
-    ) -> Iterator[Record]:
-        """Read the capture once. See `registry.read`."""
-        return registry.read(self.content, self.settings, faults, cursor, thorough=thorough)
 
 
 def captures_in(

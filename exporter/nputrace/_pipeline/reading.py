@@ -138,7 +138,7 @@ class Reading:
         origin = Origin(current.stream, current.name if content.path else None, content.modified_ns)
         self._on_read, found = on_read, False
         try:
-            records = capture.records(faults, thorough=not current.tree)
+            records = registry.read(content, capture.settings, faults, thorough=not current.tree)
             for trace in run_stages(records, origin, capture.settings, faults, self._used):
                 found = True
                 yield trace

@@ -25,6 +25,7 @@ from nputrace._daemon.worker.history_update import history_update
 from nputrace._daemon.worker.packing import MAX_STORED_NS, Packer
 from nputrace._daemon.worker.revisions import Selection
 from nputrace._daemon.worker.stream_matching import Contents, Match, StreamMatcher, key_of
+from nputrace._formats import registry
 from nputrace._formats.cursor import Cursor
 from nputrace._input.folder import Folder
 from nputrace._input.source import Source
@@ -56,7 +57,7 @@ class CaptureRead:
         #: The capture's stream after the read. It stays None if the capture has no records.
         self.stream: Stream | None = None
         self._job, self._matcher, self._diagnostics, self._outcome = job, matcher, faults, outcome
-        self._capture, self._content, self._settings = capture, capture.content, capture.settings
+        self._content, self._settings = capture.content, capture.settings
         self._stored_cursor: bytes | None = None
         self._selection: Selection | None = None
         self._open_ended = False
@@ -173,9 +174,9 @@ class CaptureRead:
         self, faults: Diagnostics, cursor: Cursor | None, earlier: Source | Folder | None = None
     ) -> Iterator[Record]:
         """Make one pass over the capture, or over an `earlier` state of it."""
-        capture = self._capture._replace(content=earlier) if earlier else self._capture
         # A file that is binary at both ends is searched only if it has given records before.
-        return capture.records(faults, cursor, thorough=self._matcher.own is not None)
+        thorough, content = self._matcher.own is not None, earlier or self._content
+        return registry.read(content, self._settings, faults, cursor, thorough=thorough)
 
     def _contents(self, final: bool) -> Contents:
         faults = Diagnostics("")

@@ -171,16 +171,12 @@ class _JobRead:
 
     def _report_archive(self, faults: Diagnostics, has_captures: bool) -> None:
         """Sort the faults of unpacking into those of single members and those of the archive."""
-        title, diagnostics, failed = (
-            self._job.title,
-            self._diagnostics,
-            self._outcome.failed_members,
-        )
+        title, diagnostics = self._job.title, self._diagnostics
+        failed = self._outcome.failed_members
         for fault in faults:
             if fault.file != title:
-                failed[fault.file.removeprefix(f"{title}/")] = replace(
-                    fault, severity=Severity.ERROR
-                )
+                member = fault.file.removeprefix(f"{title}/")
+                failed[member] = replace(fault, severity=Severity.ERROR)
             elif fault.severity is Severity.ERROR or not has_captures:
                 diagnostics.fail(CaptureError(fault.code, fault.cause, fault.remedy))
             else:
