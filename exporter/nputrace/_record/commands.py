@@ -15,7 +15,7 @@ from typing import IO
 
 from nputrace._record.directory import RecordError, RunDirectory
 from nputrace._record.machine import describe_board
-from nputrace._record.program import is_in_the_foreground
+from nputrace._record.program import handling, is_in_the_foreground
 from nputrace._record.script import command_line, mark_of
 from nputrace.formats import Recipe
 
@@ -154,14 +154,8 @@ def _forwarding(
                 signals.write(signal.Signals(number).name.removeprefix("SIG").encode() + b"\n")
 
     numbers = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
-    before = {
-        n: signal.signal(n, forward) for n in numbers if signal.getsignal(n) != signal.SIG_IGN
-    }
-    try:
+    with handling([n for n in numbers if signal.getsignal(n) != signal.SIG_IGN], forward):
         yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 def _pump(process: "subprocess.Popen[bytes]", output: _ScriptOutput, errors: _Echo) -> None:

@@ -4,9 +4,7 @@ Each recording has a new directory, so a second one replaces nothing. A run stay
 captures and sidecars are whole, so a daemon that watches never reads one without the other.
 """
 
-import os
 import shutil
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -18,6 +16,7 @@ import orjson
 from nputrace._config import as_text
 from nputrace._model import attributes as attr
 from nputrace._model.records import SIDECAR_SUFFIX, SIDECAR_VERSION
+from nputrace._record.hook import new_name
 
 SIDES = ("base", "new")
 
@@ -64,7 +63,7 @@ def in_rounds(
 class Recording:
     def __init__(self, directory: Path, names: Mapping[str, str | None]) -> None:
         """`names` are the model, the board and the run, where the user gave them."""
-        self._id = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(2).hex()}"
+        self._id = new_name()
         self._directory = directory
         self.names = {key: as_text(name) for key, name in names.items() if name}
 

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -175,11 +175,18 @@ def run_program(
         # Inherited descriptors, such as a listening socket, are the program's too.
         process = subprocess.Popen(command, env=environment, stdout=sys.stdout, close_fds=False)
         numbers = [getattr(signal, name) for name in _FORWARDED if hasattr(signal, name)]
-        handlers = {number: signal.signal(number, forward) for number in numbers}
-        status = process.wait()
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
+        with handling(numbers, forward):
+            status = process.wait()
     return status if status >= 0 else 128 - status, bool(received)
+
+
+@contextmanager
+def handling(numbers: Sequence[int], handler: Callable[[int, object], None]) -> Iterator[None]:
+    """Give these signals a handler, and afterwards the ones that they had before."""
+    with ExitStack() as stack:
+        for number in numbers:
+            stack.callback(signal.signal, number, signal.signal(number, handler))
+        yield
 
 
 def is_in_the_foreground() -> bool:
