@@ -23,7 +23,6 @@ from nputrace._state.checkpoints import Checkpoints
 from nputrace._state.destinations import Destinations
 from nputrace._state.history import History
 from nputrace._state.queue import Queue
-from nputrace._state.schema import CLOCK_COLUMNS
 from nputrace._state.space import RESERVE, STARTING_BYTES, Space, halve_reserve
 from nputrace._state.upgrade.migrations import migrate, version_of
 
@@ -100,7 +99,10 @@ class State:
 
     def shift_times(self, first: float, last: float, step_s: float) -> None:
         """Add `step_s` to each stored time from `first` to `last`, when the clock is set."""
-        for table, column in CLOCK_COLUMNS:
+        query = """SELECT tbl_name, columns.name
+                   FROM sqlite_master, pragma_table_info(tbl_name) AS columns
+                   WHERE sqlite_master.type = 'table' AND columns.type = 'REAL'"""
+        for table, column in self._db.execute(query).fetchall():
             statement = f"UPDATE {table} SET {column} = {column} + ? WHERE {column} BETWEEN ? AND ?"
             self._db.execute(statement, (step_s, first, last))
 

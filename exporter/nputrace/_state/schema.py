@@ -3,6 +3,8 @@
 It is a stored format. To change it, edit `SCHEMA` and raise `VERSION`. An older database then gets
 the new tables, columns and indexes from `upgrade/migrations.py`, where any conversion of its rows
 goes. A new column goes last, where ALTER TABLE puts it.
+
+A REAL column holds readings of the daemon's clock, which move with that clock when it is set.
 """
 
 VERSION = 6
@@ -157,16 +159,3 @@ CREATE TABLE assessment (  -- one row: the changes that were last found
 );
 INSERT INTO assessment (stale) VALUES (0);
 """
-
-#: The columns that hold readings of the daemon's clock, which move with it when it is set.
-CLOCK_COLUMNS = (
-    ("boards", "read_at"),
-    ("callers", "used_at"),
-    ("captures", "read_at"),
-    ("destinations", "last_accepted_at"),
-    ("destinations", "last_error_at"),
-    ("files", "missing_since"),
-    ("streams", "unused_since"),
-    ("unfinished", "since"),
-    ("unlisted", "since"),
-)
