@@ -301,6 +301,13 @@ def test_ten_percent_on_both_of_two_boards_shows_the_next_morning():
     assert list(map(outline, changes(both))) == [("model", "slower", "n3", 2, 1)]
 
 
+@pytest.mark.parametrize(("last_ms", "expected"), [(11.25, [["m0"]]), (10.3, []), (9, [])])
+def test_a_good_night_for_its_board_does_not_hide_a_jump_of_one_series(last_ms, expected):
+    lasts_ms = last_ms, 9, 9, 9, 9
+    lab = [series([10] * 12 + [ms], model=f"m{n}") for n, ms in enumerate(lasts_ms)]
+    assert [change.models for change in changes(lab)] == expected
+
+
 def test_a_change_keeps_its_id_from_the_first_morning_until_the_latency_returns():
     latencies = noisy(1, (10, 20), (13, 70), (10, 3))
     seen = [changes([series(latencies[:nights])]) for nights in (21, 22, 24, 50, 90)]

@@ -58,8 +58,9 @@ def detect(all_series: Sequence[Series]) -> list[Group]:
         _extend(pool, (step for track in pool for step in track.steps if not step.is_shared))
 
     _search_pools(models, boards, _JUMP_OF_MODEL, _JUMP_OF_ONE)
+    board_noise = _board_noise(boards)
     for track in tracks:
-        _add_jump(track)
+        _add_jump(track, board_noise.get(track.series.key.board, {}))
         _keep_standing(track)
         _add_fallback(track)
     return group_steps([step for track in tracks for step in track.steps])
@@ -107,14 +108,24 @@ def _size_at(values: Sequence[float], firsts: list[int], first: int) -> float:
     return median(values[first:end]) - median(values[start:first])
 
 
-def _add_jump(track: SeriesTrack) -> None:
-    """Add an unconfirmed step if the latest runs are far from the others since the last step."""
+def _add_jump(track: SeriesTrack, board_noise: dict[int, float]) -> None:
+    """Add an unconfirmed step if the latest runs are far from the others since the last step.
+
+    A good night for the whole board could hide one, so it is also sought without the board's noise.
+    """
     start = max(track.firsts, default=0)
-    if position := latest_jump(track.logs[start:], *_JUMP_OF_ONE):
+    logs, nights = track.logs[start:], track.nights[start:]
+    own = [log - board_noise.get(night, 0) for log, night in zip(logs, nights, strict=True)]
+    if position := latest_jump(logs, *_JUMP_OF_ONE) or latest_jump(own, *_JUMP_OF_ONE):
         first = start + position
-        is_slower = track.shift(first).size > 0
-        if is_slower or not track.was_as_fast_before(first):
-            track.steps.append(Step(track, first, is_slower, confirmed=False))
+        size = track.shift(first).size
+        has_moved = abs(size) >= _JUMP_OF_ONE[0] / 2  # and not only the board's other models
+        if has_moved and (size > 0 or not track.was_as_fast_before(first)):
+            track.steps.append(Step(track, first, size > 0, confirmed=False))
+
+
+def _board_noise(boards: list[list[SeriesTrack]]) -> _Noise:
+    return {pool[0].series.key.board: _nightly(pool, {}, fewest=3) for pool in boards}
 
 
 def _search_pools(
@@ -124,7 +135,7 @@ def _search_pools(
     of_board: _Test,
 ) -> None:
     """Search each model without its boards' noise, and again with it for what all models share."""
-    board_noise = {pool[0].series.key.board: _nightly(pool, {}, fewest=3) for pool in boards}
+    board_noise = _board_noise(boards)
     for pool in models:
         _search(pool, of_model, board_noise)
         _search(pool, of_model, {})
