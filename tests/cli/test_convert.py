@@ -162,18 +162,7 @@ def test_what_was_not_delivered_is_an_error_and_the_file_is_still_written(tmp_pa
 def test_formats():
     lines = nputrace("formats").stdout.decode().splitlines()
     names = [line.split()[0] for line in lines if line[0] != " "]
-    assert names == [
-        "neuron",
-        "armnn",
-        "ethosn",
-        "ascend",
-        "trinity",
-        "xcore",
-        "onnxruntime",
-        "litert",
-        "rknn",
-        "qnn",
-        "tensorrt",
-        "openvino",
-        "chrome",
-    ]
+    assert " ".join(names) == (
+        "neuron armnn ethosn ascend trinity xcore onnxruntime litert rknn qnn tensorrt openvino "
+        "executorch xplane tflm ethosu stedgeai aihub hailo chrome"
+    )

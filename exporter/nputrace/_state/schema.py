@@ -7,7 +7,7 @@ goes. A new column goes last, where ALTER TABLE puts it.
 A REAL column holds readings of the daemon's clock, which move with that clock when it is set.
 """
 
-VERSION = 6
+VERSION = 7
 
 SCHEMA = """
 -- What has been read. `checkpoints.py` explains streams, and the columns of the first three tables.

@@ -50,7 +50,7 @@ def _kinds_with(pairs: Pairs) -> tuple[Attributes, dict[tuple[str, str | None], 
     return dict(pairs), {}
 
 
-class Interval(NamedTuple):
+class BusyInterval(NamedTuple):
     kind: IntervalKind
     start_ns: int
     end_ns: int | None
@@ -104,9 +104,9 @@ class Activity:
     def end(self, row: int, end_ns: int) -> None:
         self.ends_ns[row] = max(end_ns, NO_END + 1)
 
-    def interval(self, row: int, event: int | None = None) -> Interval:
+    def interval(self, row: int, event: int | None = None) -> BusyInterval:
         end_ns = None if self.ends_ns[row] == NO_END else self.ends_ns[row]
-        return Interval(self.kinds[row], self.starts_ns[row], end_ns, self.lines[row], event)
+        return BusyInterval(self.kinds[row], self.starts_ns[row], end_ns, self.lines[row], event)
 
 
 _NEVER_NS = 1 << 63
@@ -118,8 +118,8 @@ class InferenceActivity:
 
     start_ns: int
     line: int
-    lifetime: Interval | None = None
-    firmware: Interval | None = None
+    lifetime: BusyInterval | None = None
+    firmware: BusyInterval | None = None
     #: Its other intervals, as rows of the `Activity`.
     work: "array[int]" = field(default_factory=lambda: array("q"))
     samples: list[CounterSample] = field(default_factory=list)
@@ -160,7 +160,7 @@ def inferences(activity: Activity) -> tuple[list[InferenceActivity], "array[int]
     return sorted(found, key=lambda inference: inference.start_ns), strays
 
 
-def _paired(bounds: Iterable[Interval]) -> list[InferenceActivity]:
+def _paired(bounds: Iterable[BusyInterval]) -> list[InferenceActivity]:
     """Pair each firmware inference with the oldest waiting request, as the NPU works in order."""
     found: list[InferenceActivity] = []
     waiting: list[InferenceActivity] = []
@@ -178,7 +178,7 @@ def _paired(bounds: Iterable[Interval]) -> list[InferenceActivity]:
     return found
 
 
-def _end_ns(interval: Interval) -> int:
+def _end_ns(interval: BusyInterval) -> int:
     return _NEVER_NS if interval.end_ns is None else interval.end_ns
 
 

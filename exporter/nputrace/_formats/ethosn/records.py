@@ -8,8 +8,8 @@ from nputrace._config import Settings
 from nputrace._formats.ethosn.activity import (
     NO_END,
     Activity,
+    BusyInterval,
     InferenceActivity,
-    Interval,
     inferences,
 )
 from nputrace._formats.ethosn.converter import ConverterParser
@@ -115,7 +115,7 @@ def _check(inference: InferenceActivity, activity: Activity, diagnostics: Diagno
         ends_ns[row] = NO_END
 
 
-def _checked(interval: Interval, diagnostics: Diagnostics) -> Interval:
+def _checked(interval: BusyInterval, diagnostics: Diagnostics) -> BusyInterval:
     category = interval.kind.category
     if interval.end_ns is None:
         cause = f"{category} starts but never ends, so its duration is unknown"

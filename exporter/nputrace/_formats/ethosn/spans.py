@@ -12,9 +12,9 @@ from nputrace._formats.ethosn.activity import (
     COMMAND,
     NO_END,
     Activity,
+    BusyInterval,
     CounterSample,
     InferenceActivity,
-    Interval,
 )
 from nputrace._model import attributes as attr
 from nputrace._model.columns import picker
@@ -61,14 +61,14 @@ def root_span(inference: InferenceActivity, activity: Activity) -> Span:
     return root
 
 
-def _work_spans(work: list[Interval]) -> list[Span]:
+def _work_spans(work: list[BusyInterval]) -> list[Span]:
     work = sorted(work, key=lambda interval: interval.start_ns)
     commands = [_span(interval, Tier.OP) for interval in work if interval.kind.category == COMMAND]
     inside: list[list[Span]] = [[] for _ in commands]
     agents = {
         bar.kind.attributes.get(_AGENT_ID): bar for bar in work if bar.kind.category == AGENT_BAR
     }
-    stripes: dict[Interval, list[Interval]] = {bar: [] for bar in agents.values()}
+    stripes: dict[BusyInterval, list[BusyInterval]] = {bar: [] for bar in agents.values()}
     engines: dict[str, list[Span]] = {}
     overhead = []
     for interval in work:
@@ -100,7 +100,7 @@ def _core(engine: str, ops: list[Span]) -> Span:
     return Span(op, None, children=sorted(ops, key=extent_ns))
 
 
-def _agent(bar: Interval, stripes: list[Interval]) -> Span:
+def _agent(bar: BusyInterval, stripes: list[BusyInterval]) -> Span:
     """Return an agent's span. It is derived, since the converter draws it around the stripes."""
     name = bar.kind.name or bar.kind.category
     constant = {attr.OP_TYPE: name, **bar.kind.attributes}
@@ -111,7 +111,7 @@ def _agent(bar: Interval, stripes: list[Interval]) -> Span:
     return span
 
 
-def _span(interval: Interval, tier: Tier, lane: str | None = None) -> Span:
+def _span(interval: BusyInterval, tier: Tier, lane: str | None = None) -> Span:
     kind = interval.kind
     name = kind.name or kind.category.removeprefix("Firmware")
     constant: dict[str, Value] = {"npu.ethosn.category": kind.category}

@@ -34,7 +34,7 @@ _HELD_BYTES_PER_EVENT = 500
 _WORK_PER_BYTE, _WORK_PER_TABLE = 8, 64
 
 
-class ProfileEvent(NamedTuple):
+class EtdumpEvent(NamedTuple):
     name: str
     #: Whether a delegate logged it, and so chose its name and its clock.
     is_delegated: bool
@@ -68,10 +68,10 @@ def split(data: bytes) -> Iterator[bytes]:
         position = end
 
 
-def blocks(dump: bytes) -> Iterator[list[ProfileEvent]]:
+def blocks(dump: bytes) -> Iterator[list[EtdumpEvent]]:
     """Yield the events of each block, in the order in which they ended."""
     try:
-        decoder = _Decoder(dump)
+        decoder = _EtdumpDecoder(dump)
         for run in decoder.tables(_OFFSET(dump, 0)[0], _RUNS):
             yield list(decoder.events(run))
     # `flatbuffers` raises TypeError for an offset below zero.
@@ -80,7 +80,7 @@ def blocks(dump: bytes) -> Iterator[list[ProfileEvent]]:
         raise CaptureError(Code.DAMAGED, cause, COPY_AGAIN) from error
 
 
-class _Decoder:
+class _EtdumpDecoder:
     def __init__(self, dump: bytes) -> None:
         self._dump = dump
         self._work_left = _WORK_PER_BYTE * len(dump)
@@ -97,7 +97,7 @@ class _Decoder:
         offsets = struct.unpack_from(f"<{count}I", self._dump, start)
         return [start + 4 * number + offset for number, offset in enumerate(offsets)]
 
-    def events(self, run: int) -> Iterator[ProfileEvent]:
+    def events(self, run: int) -> Iterator[EtdumpEvent]:
         dump = self._dump
         for event in self.tables(run, _EVENTS):
             if not (offset := self._offsets(event)[0]):
@@ -108,7 +108,7 @@ class _Decoder:
                 title = self._string(at + (name or delegated))
             else:
                 title = str(_INT(dump, at + number)[0] if number else -1)
-            yield ProfileEvent(
+            yield EtdumpEvent(
                 title,
                 not name,
                 bool(metadata and self._vector(at + metadata)[1]),

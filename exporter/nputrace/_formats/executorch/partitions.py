@@ -15,7 +15,7 @@ from itertools import pairwise
 
 from nputrace._formats.common.names import short_name
 from nputrace._formats.common.nesting import nest_by_time
-from nputrace._formats.executorch.etdump import ProfileEvent
+from nputrace._formats.executorch.etdump import EtdumpEvent
 from nputrace._input.values import shares_ns, snake_case
 from nputrace._model import attributes as attr
 from nputrace._model.records import (
@@ -33,7 +33,7 @@ PREFIX = "npu.executorch"
 INSTRUCTION = f"{PREFIX}.instruction"
 
 #: Returns the span of an event whose times are on the runtime's clock.
-SpanMaker = Callable[[Op, ProfileEvent], Span]
+SpanMaker = Callable[[Op, EtdumpEvent], Span]
 
 _XNNPACK = "XnnpackBackend"
 #: A name that only one backend gives to its events.
@@ -52,7 +52,7 @@ _MAX_NAME_CHARS = 1000
 
 
 def partition_span(
-    call: ProfileEvent, events: list[ProfileEvent], backend: str | None, timed: SpanMaker
+    call: EtdumpEvent, events: list[EtdumpEvent], backend: str | None, timed: SpanMaker
 ) -> Span:
     """Return a subgraph with the delegate's events below it. `backend` is from an ETRecord."""
     backend = backend or next(filter(None, (_backend_of(event.name) for event in events)), None)
@@ -80,11 +80,11 @@ def partition_span(
     return span
 
 
-def _lies_in(call: ProfileEvent, event: ProfileEvent) -> bool:
+def _lies_in(call: EtdumpEvent, event: EtdumpEvent) -> bool:
     return max(call.start, 1) <= event.start and event.end <= call.end
 
 
-def _timed_ops(events: list[ProfileEvent], timed: SpanMaker) -> list[Span]:
+def _timed_ops(events: list[EtdumpEvent], timed: SpanMaker) -> list[Span]:
     """Return ops whose durations are in the runtime's ticks, without any invented start."""
     is_end_to_end = all(before.end == after.start for before, after in pairwise(events))
     is_estimate = is_end_to_end and events[0].has_metadata
@@ -97,7 +97,7 @@ def _timed_ops(events: list[ProfileEvent], timed: SpanMaker) -> list[Span]:
     return spans
 
 
-def _gpu_span(events: list[ProfileEvent]) -> Span:
+def _gpu_span(events: list[EtdumpEvent]) -> Span:
     shaders = [
         Span(_delegated_op(e.name, e.instruction, Timing.MEASURED), e.end - e.start, e.start)
         for e in sorted(events, key=lambda event: event.start)
@@ -106,7 +106,7 @@ def _gpu_span(events: list[ProfileEvent]) -> Span:
     return Span(core, None, None, shaders)
 
 
-def _shares(events: list[ProfileEvent], total_ns: int) -> list[Span]:
+def _shares(events: list[EtdumpEvent], total_ns: int) -> list[Span]:
     """Divide a time among ops whose own figures are in an unknown unit, and keep those figures."""
     values = [event.end - event.start for event in events]
     durations_ns = shares_ns(total_ns, values, sum(values))

@@ -15,7 +15,7 @@ from nputrace._config import Settings
 from nputrace._formats.common.console_log import CAPTURE_AGAIN, assign_key
 from nputrace._formats.common.whole_file import read_whole
 from nputrace._formats.executorch import ETDUMP, etdump
-from nputrace._formats.executorch.etdump import ProfileEvent
+from nputrace._formats.executorch.etdump import EtdumpEvent
 from nputrace._formats.executorch.etrecord import BackendFinder, Backends
 from nputrace._formats.executorch.spans import DELEGATE_CALL, OPERATOR_CALL, MethodSpans
 from nputrace._input.limits import MAX_ETDUMP_BYTES
@@ -131,7 +131,7 @@ class _DumpReading:
             self._diagnostics.warn(Code.ASSUMED_CLOCK, cause, "give its clock with --clock-mhz")
         return given_mhz or _ASSUMED_MHZ
 
-    def _methods(self, dump: bytes, wraps: bool, line: int | None) -> Iterator[list[ProfileEvent]]:
+    def _methods(self, dump: bytes, wraps: bool, line: int | None) -> Iterator[list[EtdumpEvent]]:
         """Yield the events of each load or execution, with its own event last if it has one."""
         for block in etdump.blocks(dump):
             if block and not any(event.end for event in block):
@@ -153,7 +153,7 @@ class _DumpReading:
 
 
 def _record(
-    events: list[ProfileEvent], spans: MethodSpans, backends: Backends, dump_has_calls: bool
+    events: list[EtdumpEvent], spans: MethodSpans, backends: Backends, dump_has_calls: bool
 ) -> Record:
     *inner, last = events
     names = {event.name for event in events}
@@ -175,7 +175,7 @@ def _record(
     return Record(root, "")
 
 
-def _unwrapped(events: list[ProfileEvent]) -> Iterator[ProfileEvent]:
+def _unwrapped(events: list[EtdumpEvent]) -> Iterator[EtdumpEvent]:
     """Add a period to the times after each overflow of a 32-bit counter."""
     periods = latest = 0
     for event in events:

@@ -9,7 +9,7 @@ from collections import defaultdict
 from functools import lru_cache
 
 from nputrace._formats.common.nesting import nest_by_time
-from nputrace._formats.executorch.etdump import ProfileEvent
+from nputrace._formats.executorch.etdump import EtdumpEvent
 from nputrace._formats.executorch.etrecord import Backends
 from nputrace._formats.executorch.partitions import INSTRUCTION, PREFIX, partition_span
 from nputrace._input.values import cycles_to_ns
@@ -26,22 +26,22 @@ class MethodSpans:
     def __init__(self, clock_mhz: float | None) -> None:
         self._clock_mhz = clock_mhz
 
-    def timed(self, op: Op, event: ProfileEvent) -> Span:
+    def timed(self, op: Op, event: EtdumpEvent) -> Span:
         if not self._clock_mhz:
             return Span(op, event.end - event.start, event.start)
         start_ns, end_ns = (cycles_to_ns(at, self._clock_mhz) for at in (event.start, event.end))
         cycles = {attr.CYCLES: event.end - event.start}
         return Span(retimed(op, Timing.ESTIMATED), end_ns - start_ns, start_ns, attributes=cycles)
 
-    def levels(self, events: list[ProfileEvent]) -> list[Span]:
+    def levels(self, events: list[EtdumpEvent]) -> list[Span]:
         """Return events that are no instructions, such as the steps of loading."""
         own = (event for event in reversed(events) if not event.is_delegated)
         return nest_by_time(self.timed(shared_op(e.name.lstrip("+"), Tier.LEVEL), e) for e in own)
 
-    def instructions(self, events: list[ProfileEvent], backends: Backends) -> list[Span]:
+    def instructions(self, events: list[EtdumpEvent], backends: Backends) -> list[Span]:
         """Return the ops and the partitions, with any other event as a level."""
         is_fallback = any(e.name == DELEGATE_CALL or e.is_delegated for e in events) or None
-        waiting: dict[tuple[int, int], list[ProfileEvent]] = defaultdict(list)
+        waiting: dict[tuple[int, int], list[EtdumpEvent]] = defaultdict(list)
         spans = []
         for event in events:
             place = event.chain, event.instruction
@@ -63,7 +63,7 @@ class MethodSpans:
         return sorted(spans, key=lambda span: span.start_ns or 0)
 
     def _operator(
-        self, call: ProfileEvent, inner: list[ProfileEvent], is_fallback: bool | None
+        self, call: EtdumpEvent, inner: list[EtdumpEvent], is_fallback: bool | None
     ) -> Span:
         """Return one op for a call and its kernel, since only the kernel's event has the name."""
         has_kernel = inner and inner[-1].name.startswith(_KERNEL)
@@ -76,7 +76,7 @@ class MethodSpans:
             span.children = nest_by_time(parts)
         return span
 
-    def _without_a_call(self, events: list[ProfileEvent], is_fallback: bool | None) -> list[Span]:
+    def _without_a_call(self, events: list[EtdumpEvent], is_fallback: bool | None) -> list[Span]:
         """Return the spans of events that no call followed, as at the level kProfileMethodOnly."""
         kernels = [event for event in events if event.name.startswith(_KERNEL)]
         spans = [self.timed(_kernel_op(e.name, e.instruction, is_fallback), e) for e in kernels]

@@ -41,7 +41,7 @@ _HELD_BYTES_PER_STAT, _HELD_BYTES_PER_NEW_STAT = 40, 250
 _YEAR_2001_NS = 10**18
 
 
-class Track(NamedTuple):
+class XplaneTrack(NamedTuple):
     """Names a host's thread, or a line of a device."""
 
     device: str | None
@@ -52,7 +52,7 @@ class Track(NamedTuple):
 @dataclass(slots=True, eq=False)
 class TrackEvent:
     span: Span
-    track: Track
+    track: XplaneTrack
     start_ns: int
     end_ns: int
     #: As the file has it, for --split-on.
@@ -106,7 +106,9 @@ class _PlaneReader:
         self._op = cache(self._new_op)
 
     def events(self, line: XLine, line_start_ns: int) -> list[TrackEvent]:
-        track = Track(self._device, line.id, self._redactor.text(_THREAD_ID.sub("", line.name)))
+        track = XplaneTrack(
+            self._device, line.id, self._redactor.text(_THREAD_ID.sub("", line.name))
+        )
         op_of, events = partial(self._op, line.name == _MODULES_LINE), []
         for event in self._plane.events(line):
             name, _, common = self._kind(event.metadata_id)

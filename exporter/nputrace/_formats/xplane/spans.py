@@ -8,7 +8,7 @@ from itertools import chain
 
 from nputrace._formats.common.nesting import extent_ns, nest_by_time
 from nputrace._formats.common.steps import step_at
-from nputrace._formats.xplane.events import Track, TrackEvent
+from nputrace._formats.xplane.events import TrackEvent, XplaneTrack
 from nputrace._model import attributes as attr
 from nputrace._model.records import OP_CACHE_SIZE, Op, Schedule, Span, Tier, shared_op
 
@@ -17,7 +17,7 @@ def build_spans(
     events: list[TrackEvent], launched_by: dict[TrackEvent, TrackEvent], step: TrackEvent | None
 ) -> list[Span]:
     """Return the root's children. Only the step's own thread stays on the root's lane."""
-    tracks: dict[Track, list[Span]] = defaultdict(list)
+    tracks: dict[XplaneTrack, list[Span]] = defaultdict(list)
     modules: dict[str | None, list[TrackEvent]] = defaultdict(list)
     present = set(events) if launched_by else set()
     for event in events:
@@ -62,7 +62,7 @@ def _without_repeats(spans: Iterable[Span], parent: Op | None) -> list[Span]:
     return kept
 
 
-def _on_core(track: Track, ops: list[Span], modules: list[TrackEvent]) -> list[Span]:
+def _on_core(track: XplaneTrack, ops: list[Span], modules: list[TrackEvent]) -> list[Span]:
     """Put ops on a core under the module in which they start. Return a core for any others."""
     name = f"{track.device} {track.name}".strip()
     about = {attr.DEVICE: attr.device_kind(track.device)}

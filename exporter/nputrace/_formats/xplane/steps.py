@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from nputrace._formats.common.steps import by_start, only_launches, outer_first, step_at
-from nputrace._formats.xplane.events import PREFIX, Track, TrackEvent
+from nputrace._formats.xplane.events import PREFIX, TrackEvent, XplaneTrack
 from nputrace._model.records import Tier, Value
 
 STEP_NUMBER = f"{PREFIX}.step_num"
@@ -62,7 +62,7 @@ def divide(
     An event goes with the step in which it was launched, or in which its program began to run.
     """
     members: dict[TrackEvent, list[TrackEvent]] = {step: [] for step in steps}
-    by_thread: dict[Track, list[TrackEvent]] = defaultdict(list)
+    by_thread: dict[XplaneTrack, list[TrackEvent]] = defaultdict(list)
     for step in steps:
         by_thread[step.track].append(step)
     outside: list[TrackEvent] = []
