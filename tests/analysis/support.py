@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from click.testing import CliRunner
 
-from nputrace._analysis.runs.grouping import Collector, RunPool
+from nputrace._analysis.runs.collector import Collector
+from nputrace._analysis.runs.grouping import RunPool
 from nputrace._analysis.runs.summary import summarise
 from nputrace._cli import main
 from nputrace._formats.registry import hints_for

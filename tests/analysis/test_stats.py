@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nputrace._analysis.inference.attribution import Times
-from nputrace._analysis.runs.grouping import Collector, RunPool, merge_runs
+from nputrace._analysis.runs.collector import Collector
+from nputrace._analysis.runs.grouping import RunPool, merge_runs
 from nputrace._analysis.runs.stats import RunStats
 from nputrace._analysis.runs.summary import summarise
 from nputrace._formats.registry import hints_for

@@ -23,7 +23,7 @@ import urllib3
 
 from nputrace._analysis.history.figures import Figures
 from nputrace._analysis.history.series import SeriesKey
-from nputrace._analysis.runs.grouping import Collector
+from nputrace._analysis.runs.collector import Collector
 from nputrace._config import Settings
 from nputrace._config.roots import Root
 from nputrace._daemon.history import Historian

@@ -7,7 +7,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
 from nputrace._analysis.inference.roles import roles_of
-from nputrace._analysis.runs.grouping import Collector
+from nputrace._analysis.runs.collector import Collector
 from nputrace._config import ConfigError, Settings
 from nputrace._config.precedence import metrics_endpoint
 from nputrace._config.roots import Root

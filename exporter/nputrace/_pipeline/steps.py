@@ -99,7 +99,7 @@ def _read_file(reading: Reading, file: Input, work: Work, take: Take, first: int
 def _read_capture(reading: Reading, one: Input, work: Work, take: Take) -> None:
     title, stats, collector = one.title, CaptureStats(), None
     if work.conclude:
-        from nputrace._analysis.runs.grouping import Collector  # `convert` starts faster without
+        from nputrace._analysis.runs.collector import Collector  # `convert` starts faster without
 
         collector = Collector(title)
     read_bytes, due_at = 0, time.monotonic() + _PROGRESS_S

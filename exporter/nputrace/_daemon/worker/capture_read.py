@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from nputrace._analysis.runs.grouping import Collector
+from nputrace._analysis.runs.collector import Collector
 from nputrace._analysis.runs.stats import RunStats
 from nputrace._config import as_text
 from nputrace._daemon.jobs import Chunk, Job, Outcome

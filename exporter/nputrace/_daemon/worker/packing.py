@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 
-from nputrace._analysis.runs.grouping import Collector, merge_runs
+from nputrace._analysis.runs.collector import Collector
+from nputrace._analysis.runs.grouping import merge_runs
 from nputrace._analysis.runs.stats import RunStats
 from nputrace._config import Settings
 from nputrace._daemon.jobs import Chunk, Job, Outcome
