@@ -3,7 +3,6 @@
 import pytest
 
 from nputrace._analysis.comparison.diff import compare
-from nputrace._analysis.runs.summary import summarise
 from nputrace._model.records import Tier, Timing
 from nputrace._web.icicle import Device
 from nputrace._web.reports import diff_report, summary_reports
@@ -14,7 +13,7 @@ from tests.support.trees import inference, span
 
 def details(*roots, **options):
     run = profile(*roots, **options)
-    [report] = summary_reports([run], [summarise(run)], 1, 10)
+    [report] = summary_reports([run], {}, 1, 10)
     return report.details
 
 

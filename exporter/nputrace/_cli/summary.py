@@ -1,5 +1,6 @@
 """`nputrace summary`: show where a run's time goes, and what to try."""
 
+from functools import partial
 from typing import Any
 
 import click
@@ -19,23 +20,28 @@ def summary(
     **flags: Any,
 ) -> None:
     """Summarise each PATH: a capture, a directory tree of captures, or - for standard input."""
-    from nputrace._analysis.reports.summary import summaries_view
+    from nputrace._analysis.reports.summary import summary_view, worst_first
+    from nputrace._analysis.runs.gates import run_gates
     from nputrace._analysis.runs.summary import summarise
 
     analysis = Analysis(**flags)
     runs, failed = analysis.read(paths, is_diff=False)
-    summaries = [summarise(run, budgets_ms, sum_repeated=not each_block) for run in runs]
     if not (runs or failed):
         analysis.complain(", ".join(paths), "there is no inference to summarise")
-    unchecked = [analysis.report_unchecked(found.captures, found.gates) for found in summaries]
+    gates = {run: run_gates(run, budgets_ms) for run in runs}
+    unchecked = [analysis.report_unchecked(run.captures, gates[run]) for run in runs]
     if flags["html"]:
         from nputrace._web.reports import summary_reports
 
-        reports = summary_reports(runs, summaries, top, top, sum_repeated=not each_block)
+        reports = summary_reports(runs, budgets_ms, top, top, sum_repeated=not each_block)
         analysis.print_html("Summary", reports)
     else:
-        analysis.show(summaries_view(summaries, top), profiles=summaries)
-    outcomes = {gate.outcome for found in summaries for gate in found.gates}
+        summary_of = partial(summarise, budgets_ms=budgets_ms, sum_repeated=not each_block)
+        view = worst_first(
+            runs, budgets_ms, top, lambda run, n: summary_view(summary_of(run), top, n, len(runs))
+        )
+        analysis.show(view, profiles=map(summary_of, runs))
+    outcomes = {gate.outcome for run in runs for gate in gates[run]}
     if not failed and (
         "failed" in outcomes or ("inconclusive" in outcomes and fail_on_inconclusive)
     ):

@@ -4,7 +4,7 @@ Every word and table comes from the views that the terminal prints, so the two c
 """
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby, takewhile
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from nputrace._analysis.reports.blocks import Block, Heading, Paragraph, ReportT
 from nputrace._analysis.reports.verdict import confidence
 from nputrace._analysis.runs.gates import GateOutcome
 from nputrace._analysis.runs.stats import Kind, RunStats
-from nputrace._analysis.runs.summary import Summary, typical_breakdown
+from nputrace._analysis.runs.summary import Summary, summarise, typical_breakdown
 from nputrace._model.units import Unit
 from nputrace._web.effects import Effects, effects
 from nputrace._web.icicle import Icicle, icicle
@@ -71,30 +71,29 @@ class DiffReport(NamedTuple):
 
 def summary_reports(
     runs: Sequence[RunStats],
-    summaries: Sequence[Summary],
+    budgets_ms: Mapping[str, float],
     most_runs: int,
     top: int,
     sum_repeated: bool = True,
     first: RunStats | None = None,
 ) -> list[Block | SummaryReport]:
-    """Arrange what `summary` prints. `summaries` has one for each of the `runs`."""
-    run_of = {id(summary): run for run, summary in zip(runs, summaries, strict=True)}
+    """Arrange what `summary` prints."""
 
-    def in_full(summary: Summary, _: int, number: int, out_of: int) -> Iterator[SummaryReport]:
+    def in_full(run: RunStats, number: int) -> Iterator[SummaryReport]:
+        summary = summarise(run, budgets_ms, sum_repeated)
         outcomes = summary_text.outcomes_view(summary)
         yield SummaryReport(
-            summary_text.summary_heading(summary, number, out_of),
+            summary_text.summary_heading(summary, number, len(runs)),
             [(text, _GATE_TONES.get(outcome, "warning")) for text, outcome in outcomes],
             list(summary_text.latency_view(summary)),
             summary.findings,
             [] if summary.findings else list(summary_text.findings_view(summary)),
             summary_text.unit_of(summary),
-            list(_details(run_of[id(summary)], summary, top, sum_repeated)),
+            list(_details(run, summary, top, sum_repeated)),
             number,
         )
 
-    leading = summaries[runs.index(first)] if first else None
-    return list(summary_text.worst_first(summaries, most_runs, in_full, leading))
+    return list(summary_text.worst_first(runs, budgets_ms, most_runs, in_full, first))
 
 
 def _details(run: RunStats, summary: Summary, top: int, sum_repeated: bool) -> Iterator[Detail]:

@@ -16,7 +16,6 @@ from prometheus_client import generate_latest
 from nputrace._analysis.history.assessment import Affected
 from nputrace._analysis.history.report import Report, report
 from nputrace._analysis.history.series import Run, Series, SeriesKey
-from nputrace._analysis.runs.summary import summarise
 from nputrace._config import ConfigError
 from nputrace._config.listen import TRACE_ID, Listening
 from nputrace._daemon.health import Health
@@ -152,11 +151,10 @@ class _Site:
             backends, run = self._whereabouts.backends, main_run(capture, runs)
             opening = Opening.of(db, capture, run)
             root = opening.root(db, capture, backends) if trace_url else None
-            summaries = list(map(summarise, runs))
             return self._page(
                 "capture.html",
                 capture=capture,
-                reports=summary_reports(runs, summaries, _MOST_RUNS, _TABLE_ROWS, first=run),
+                reports=summary_reports(runs, {}, _MOST_RUNS, _TABLE_ROWS, first=run),
                 runs=runs,
                 stand_in_ns=opening.stand_in_ns,
                 failed_indexes=history.failed_indexes(capture.number) if capture.failed else [],

@@ -7,6 +7,7 @@ from heapq import nlargest
 from typing import TypeVar
 
 from nputrace._analysis.reports.blocks import Name, Paragraph, ReportTable, TableRow, Words
+from nputrace._analysis.runs.stats import RunStats
 from nputrace._analysis.runs.summary import Description
 from nputrace._model.records import Timing
 from nputrace._model.units import counted
@@ -30,7 +31,7 @@ def whose(run: Description) -> Words:
     return [word for lead, name in names.items() if name for word in (lead, Name(name))]
 
 
-def subjects(runs: Sequence[Description], numbers: Sequence[int] = ()) -> list[Name]:
+def subjects(runs: Sequence[Description | RunStats], numbers: Sequence[int] = ()) -> list[Name]:
     """Name each run for its line in an overview. Names that would read alike are numbered."""
     names = list(map(_subject, runs))
     totals, seen = Counter(names), Counter[str]()
@@ -42,7 +43,7 @@ def subjects(runs: Sequence[Description], numbers: Sequence[int] = ()) -> list[N
     return numbered
 
 
-def _subject(run: Description) -> str:
+def _subject(run: Description | RunStats) -> str:
     """Name a run by its model and board, and add its path where those may be ambiguous."""
     path = None if run.model and (run.board or run.run) else run.captures[0]
     return ", ".join(filter(None, (run.model, run.board, run.rank, path)))

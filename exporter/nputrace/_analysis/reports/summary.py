@@ -1,6 +1,6 @@
 """A summary, for people."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from math import inf
 from operator import attrgetter
 from typing import NamedTuple, TypeVar
@@ -28,9 +28,10 @@ from nputrace._analysis.reports.common import (
 )
 from nputrace._analysis.reports.gates import gate_words
 from nputrace._analysis.reports.work import work_view
-from nputrace._analysis.runs.gates import GateOutcome
+from nputrace._analysis.runs.anomalies import run_findings
+from nputrace._analysis.runs.gates import GateOutcome, run_gates
 from nputrace._analysis.runs.latency import Latency, PrintedStats
-from nputrace._analysis.runs.stats import Kind
+from nputrace._analysis.runs.stats import Kind, RunStats
 from nputrace._analysis.runs.summary import Breakdown, Generation, PhaseTime, Summary
 from nputrace._model.records import Basis, Timing
 from nputrace._model.units import Unit, count, counted, memory, percent
@@ -43,6 +44,8 @@ _FEWEST_FOR_P90, _FEWEST_FOR_P99 = 10, 100
 _BASIS_MARKS: dict[Basis | None, str] = {Basis.OPS: "ops only", Basis.OFF_DEVICE: "off the device"}
 
 _Shown = TypeVar("_Shown")
+#: Whether a run is over budget, whether any inference failed, and its latency or else 0.
+_Badness = tuple[bool, bool, int]
 
 
 class Section(NamedTuple):
@@ -54,66 +57,65 @@ class Section(NamedTuple):
     phase: PhaseTime | None = None
 
 
-def summaries_view(summaries: Sequence[Summary], top: int) -> Iterator[Block]:
-    return worst_first(summaries, top, summary_view)
-
-
 def worst_first(
-    summaries: Sequence[Summary],
+    runs: Sequence[RunStats],
+    budgets_ms: Mapping[str, float],
     top: int,
-    in_full: Callable[[Summary, int, int, int], Iterable[_Shown]],
-    first: Summary | None = None,
+    in_full: Callable[[RunStats, int], Iterable[_Shown]],
+    first: RunStats | None = None,
 ) -> Iterator[Block | _Shown]:
-    """Yield a line for each of several models and boards, then `first` and the worst in full."""
-    groups: dict[object, list[Summary]] = {}
-    for number, summary in enumerate(summaries):
-        is_series = summary.model and (summary.board or summary.run)
-        key = summary.format, summary.model, summary.board, summary.rank, summary.kind
-        groups.setdefault((key, summary.basis) if is_series else number, []).append(summary)
-    ranked = [sorted(group, key=_badness, reverse=True) for group in groups.values()]
-    numbers = {id(summary): number for number, summary in enumerate(summaries, 1)}
+    """Yield a line for each of several models and boards, then `first` and the worst in full.
+
+    `in_full` gets a run and its number. Only it needs a `Summary`, which takes long to build.
+    """
+    groups: dict[object, list[RunStats]] = {}
+    for run in runs:
+        is_series = run.model and (run.board or run.run)
+        key = run.format, run.model, run.board, run.rank, run.kind, run.basis
+        groups.setdefault(key if is_series else run, []).append(run)
+    badness = {run: _badness(run, budgets_ms) for run in runs}
+    numbers = {run: number for number, run in enumerate(runs, 1)}
+    ranked = [sorted(group, key=badness.__getitem__, reverse=True) for group in groups.values()]
     worst = [group[0] for group in ranked]
-    named = zip(ranked, subjects(worst, [numbers[id(one)] for one in worst]), strict=True)
-    lines = sorted(named, key=lambda line: _badness(line[0][0]), reverse=True)
-    shown = [s for group, _ in lines for s in (group[:1] if len(summaries) > top else group)]
-    shown = [*filter(None, [first]), *(s for s in shown if s is not first)][:top]
-    if len(summaries) > 1:
-        links = {id(summary): numbers[id(summary)] for summary in shown}
-        rows = [_line(group, subject, links.get(id(group[0]))) for group, subject in lines]
+    named = zip(ranked, subjects(worst, [numbers[run] for run in worst]), strict=True)
+    lines = sorted(named, key=lambda line: badness[line[0][0]], reverse=True)
+    shown = [run for group, _ in lines for run in (group[:1] if len(runs) > top else group)]
+    shown = [*filter(None, [first]), *(run for run in shown if run is not first)][:top]
+    if len(runs) > 1:
+        links = {run: numbers[run] for run in shown}
+        rows = [_line(group, name, badness[group[0]], links.get(group[0])) for group, name in lines]
         headers = ["runs", "inferences", "latency", "failed"]
         yield ReportTable("Model and board, worst first", headers, rows)
-    for summary in shown:
-        yield from in_full(summary, top, numbers[id(summary)], len(summaries))
-    yield from details_note(len(summaries) - len(shown))
+    for run in shown:
+        yield from in_full(run, numbers[run])
+    yield from details_note(len(runs) - len(shown))
 
 
-def _badness(summary: Summary) -> tuple[bool, bool, int]:
-    is_over = any(gate.outcome is GateOutcome.FAILED for gate in summary.gates)
-    return is_over, summary.failed > 0, summary.typical_ns or 0
+def _badness(run: RunStats, budgets_ms: Mapping[str, float]) -> _Badness:
+    is_over = any(gate.outcome is GateOutcome.FAILED for gate in run_gates(run, budgets_ms))
+    return is_over, run.failures > 0, run.typical_ns if run.has_latency else 0
 
 
-def _line(group: list[Summary], subject: Name, report: int | None) -> TableRow:
+def _line(group: list[RunStats], subject: Name, badness: _Badness, report: int | None) -> TableRow:
     """Build the overview's row for a group of runs, with the worst one's latency and findings."""
-    worst, failed = group[0], sum(summary.failed for summary in group)
-    time_ns = worst.typical_ns
-    inferences = [
-        (s.printed.inferences if s.printed else s.inferences) if s.typical_ns else None
-        for s in group
-    ]
+    worst, failed = group[0], sum(run.failures for run in group)
+    is_over, _, time_ns = badness
+    timed = [run for run in group if run.has_latency and run.typical_ns]
+    inferences = sum((run.printed_stats or run).inferences or 0 for run in timed)
     cells = [
-        count(sum(summary.runs for summary in group)),
-        count(sum(filter(None, inferences))) if any(inferences) else "-",
+        count(sum(run.run_count for run in group)),
+        count(inferences) if inferences else "-",
         Unit.for_latency(time_ns)(time_ns) if time_ns else "-",
         count(failed) if failed else "-",
     ]
-    codes = dict.fromkeys(finding.code.value for finding in worst.findings)
-    over = "over budget" if _badness(worst)[0] else None
+    codes = dict.fromkeys(finding.code.value for finding in run_findings(worst))
+    over = "over budget" if is_over else None
     timing = mark(worst.timing) if time_ns and worst.timing is not Timing.DERIVED else None
     basis = _BASIS_MARKS.get(worst.basis) if time_ns else None
     return TableRow(subject, cells, [over, *codes, basis, timing], report=report)
 
 
-def summary_view(summary: Summary, top: int, number: int = 1, out_of: int = 1) -> Iterator[Block]:
+def summary_view(summary: Summary, top: int, number: int, out_of: int) -> Iterator[Block]:
     yield summary_heading(summary, number, out_of)
     yield from (paragraph for paragraph, _ in outcomes_view(summary))
     yield from latency_view(summary)

@@ -71,6 +71,11 @@ class GateResult:
     unprofiled: bool = False
 
 
+def run_gates(run: RunStats, budgets_ms: Mapping[str, float]) -> list[GateResult]:
+    """Return all the gates of a run that is compared with no other."""
+    return with_failures(budget_results(run, budgets_ms), run)
+
+
 def budget_results(run: RunStats, budgets_ms: Mapping[str, float]) -> Iterator[GateResult]:
     """Hold a run against each budget, or a language model's phases one by one."""
     for part in (run.phases or [run]) if budgets_ms else ():

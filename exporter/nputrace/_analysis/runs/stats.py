@@ -389,6 +389,11 @@ class RunStats:
         return sum(len(session.indexes) for session in self.sessions)
 
     @property
+    def failures(self) -> int:
+        """How many inferences failed: its own if it is a failed run, or else those beside it."""
+        return self.inferences if self.kind is Kind.FAILED else self.failed
+
+    @property
     def all_latencies_ns(self) -> list[int]:
         return [time_ns for session in self.sessions for time_ns in session.latencies_ns]
 

@@ -14,7 +14,7 @@ from nputrace._analysis.inference.roles import Path
 from nputrace._analysis.inference.totals import Figure, Operator, Totals
 from nputrace._analysis.runs.anomalies import run_findings
 from nputrace._analysis.runs.caveats import notes
-from nputrace._analysis.runs.gates import GateResult, budget_results, with_failures
+from nputrace._analysis.runs.gates import GateResult, run_gates
 from nputrace._analysis.runs.latency import Latency, PrintedStats
 from nputrace._analysis.runs.modules import by_layer, module_tree
 from nputrace._analysis.runs.roofline import Bound, OpRates, WorkSummary, rates_by_op, work_summary
@@ -224,7 +224,7 @@ def summarise(
         setup_ns=round(median(run.setups_ns)) if run.setups_ns else None,
         devices=_devices(run),
         inputs=_inputs(run),
-        gates=with_failures(budget_results(run, budgets_ms or {}), run),
+        gates=run_gates(run, budgets_ms or {}),
         runs=run.run_count,
         basis=run.basis,
         peak_memory_bytes=run.peak_memory_bytes or None,
@@ -267,7 +267,7 @@ def describe(run: RunStats) -> Description:
         run.is_total,
         run.timing,
         run.inferences,
-        run.inferences if run.kind is Kind.FAILED else run.failed,
+        run.failures,
         run.latency,
         run.printed_stats,
         list(notes(run)),
