@@ -14,10 +14,11 @@ from nputrace._cli.options import (
     configuration_errors,
     jobs_option,
     path_template_option,
+    say,
     settings_from,
     span_options,
 )
-from nputrace._model.diagnostics import Severity, printable
+from nputrace._model.diagnostics import Severity
 
 if TYPE_CHECKING:
     from nputrace._analysis.reports.blocks import Block
@@ -158,7 +159,7 @@ class Analysis:
 def complain(path: str, cause: str) -> str:
     """Print an error, and return its text."""
     message = f"{path}: error: {cause}"
-    click.echo(printable(message), err=True)
+    say(message)
     return message
 
 

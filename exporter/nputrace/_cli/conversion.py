@@ -6,12 +6,11 @@ import sys
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING
 
-import click
-
+from nputrace._cli.options import say
 from nputrace._cli.outputs import Output, TraceFile
 from nputrace._cli.progress import ProgressBar
 from nputrace._config import Settings
-from nputrace._model.diagnostics import Diagnostic, Severity, printable
+from nputrace._model.diagnostics import Diagnostic, Severity
 from nputrace._pipeline.runs import COLLECT_RUNS, add_runs
 from nputrace._pipeline.steps import Encoded, Finished, Opened, ReadStep, Take, Work, read_steps
 
@@ -67,18 +66,17 @@ class Conversion:
         except OSError as error:
             name = next((o for o in self._outputs if isinstance(o, TraceFile)), "a temporary file")
             cause = f"cannot be written: {error.strerror or error}"
-            self._fail(f"{name}: error: {cause}; check its directory and the free space")
+            remedy = "check its directory and the free space"
+            self._report(Severity.ERROR, f"{name}: error: {cause}; {remedy}")
             return
         if not self._has_spans and not self.failed:
-            names = ", ".join(paths)
-            self._fail(
-                f"{names}: error: no capture found; `nputrace formats` lists what can be read"
-            )
+            cause = "no capture found; `nputrace formats` lists what can be read"
+            self._report(Severity.ERROR, f"{', '.join(paths)}: error: {cause}")
         for output in self._outputs:
             message, complete = output.after_all()
             self.failed |= not complete
             if message:
-                _say(message)
+                say(message)
 
     def _take(self, step: ReadStep) -> None:
         if isinstance(step, Opened):
@@ -88,7 +86,7 @@ class Conversion:
         elif isinstance(step, Encoded):
             self._write(step)
         elif isinstance(step, Diagnostic):
-            self._report(step)
+            self._report(step.severity, str(step))
         elif isinstance(step, Finished):
             self._finish(step)
 
@@ -98,7 +96,7 @@ class Conversion:
         except OSError:
             raise
         except Exception as error:
-            self._report(Diagnostic.of(self._title, error))
+            self._take(Diagnostic.of(self._title, error))
 
     def _finish(self, capture: Finished) -> None:
         stats = capture.stats
@@ -108,20 +106,11 @@ class Conversion:
         # A line for each capture of a tree would bury the summary.
         if stats.spans and not (self._pool and capture.input.tree):
             notes = filter(None, (output.after_capture(stats) for output in self._outputs))
-            _say("; ".join([f"{capture.input}: {stats}", *notes]))
+            say("; ".join([f"{capture.input}: {stats}", *notes]))
 
-    def _report(self, diagnostic: Diagnostic) -> None:
-        self.failed |= diagnostic.severity is Severity.ERROR
-        self.warned |= diagnostic.severity is Severity.WARNING
-        if diagnostic.severity in (Severity.ERROR, Severity.WARNING):
-            self.problems.append((diagnostic.severity, str(diagnostic)))
-        _say(str(diagnostic))
-
-    def _fail(self, message: str) -> None:
-        self.failed = True
-        self.problems.append((Severity.ERROR, message))
-        _say(message)
-
-
-def _say(message: str) -> None:
-    click.echo(printable(message), err=True)
+    def _report(self, severity: Severity, message: str) -> None:
+        self.failed |= severity is Severity.ERROR
+        self.warned |= severity is Severity.WARNING
+        if severity in (Severity.ERROR, Severity.WARNING):
+            self.problems.append((severity, message))
+        say(message)

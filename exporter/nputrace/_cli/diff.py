@@ -49,7 +49,7 @@ def diff(
     For a gate that noise seldom fails, give each side a directory of five runs, and --model.
     """
     from nputrace._analysis.comparison.diff import compare_all
-    from nputrace._analysis.reports.diff import diffs_view
+    from nputrace._analysis.reports.diff import diff_view, worst_first
     from nputrace._analysis.runs.gates import Gates
 
     analysis = Analysis(**flags)
@@ -80,11 +80,11 @@ def diff(
         top = _MARKDOWN_TOP
     paths = (base, new) if len(before) == len(after) == 1 else None
     if flags["html"]:
-        from nputrace._web.reports import diff_reports
+        from nputrace._web.reports import diff_report
 
-        analysis.print_html("Diff", diff_reports(found, top, paths))
+        analysis.print_html("Diff", list(worst_first(found, top, paths, diff_report)))
     else:
-        view = diffs_view(found, top, paths)
+        view = worst_first(found, top, paths, diff_view)
         analysis.show(view, True, comparisons=found.comparisons, unmatched=found.unmatched)
     if base_failed or new_failed:
         raise SystemExit(1)

@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""What several commands share: options, and how they report to the user."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import click
 
 from nputrace._config import CLOCKS_MHZ, PEAKS, ConfigError, Settings, precedence
+from nputrace._model.diagnostics import printable
 
 DIRECTORY = click.Path(file_okay=False, readable=False, resolve_path=True, path_type=Path)
 
@@ -154,6 +155,11 @@ perfetto_option = click.option(
     metavar="URL",
     help="A Perfetto UI of your own.  [default: https://ui.perfetto.dev]",
 )
+
+
+def say(message: str) -> None:
+    """Print a line on standard error, with nothing in it that a terminal would act on."""
+    click.echo(printable(message), err=True)
 
 
 def settings_from(**flags: Any) -> Settings:

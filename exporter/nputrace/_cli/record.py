@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from nputrace._cli.diff import diff
-from nputrace._cli.options import configuration_errors, settings_from
+from nputrace._cli.options import configuration_errors, say, settings_from
 from nputrace._cli.record_options import (
     DEFAULT_DIRECTORY,
     RecordCommand,
@@ -23,7 +23,6 @@ from nputrace._cli.record_options import (
     words_of,
 )
 from nputrace._cli.summary import summary
-from nputrace._model.diagnostics import printable
 from nputrace._model.units import counted
 
 if TYPE_CHECKING:
@@ -60,11 +59,11 @@ def record(ctx: click.Context, /, **flags: Any) -> None:
             raise SystemExit(recorder.python_program())
         status = recorder.commands(recipe) if is_command else recorder.models()
     if status and flags["against"]:
-        _say(f"error: a run ended with status {status}; see {recorder.directory} for the captures")
+        say(f"error: a run ended with status {status}; see {recorder.directory} for the captures")
         raise SystemExit(status)
     answer = recorder.answer()
     if answer == 1 and recipe and recipe.needs and not status:
-        _say(recipe.needs)
+        say(recipe.needs)
     is_delivered = recorder.deliver()
     raise SystemExit(status or answer or int(not is_delivered))
 
@@ -119,15 +118,15 @@ class _Recorder:
         try:
             yield
         except RecordError as error:
-            _say(f"error: {error}")
+            say(f"error: {error}")
             raise SystemExit(error.status) from None
         except OSError as error:
             cause = f"cannot be written: {error.strerror}; give -o another directory"
-            _say(f"{self.directory}: error: {cause}")
+            say(f"{self.directory}: error: {cause}")
             raise SystemExit(1) from None
         except KeyboardInterrupt:
             is_kept = Path(self._paths[-1]).exists()
-            _say(f"interrupted; what is whole is in {self.directory}" if is_kept else "interrupted")
+            say(f"interrupted; what is whole is in {self.directory}" if is_kept else "interrupted")
             raise SystemExit(128 + signal.SIGINT) from None
         finally:
             signal.signal(signal.SIGTERM, terminate)
@@ -141,7 +140,7 @@ class _Recorder:
         given = {name: flags[name] for name in ("device", "options", "threads", "shapes", "inputs")}
         runtime = choose_runtime(models, flags["runtime"])
         jobs = [ModelJob(model, runtime, **given) for model in models]
-        record_models(self._recording, jobs, flags["rounds"], flags["inferences"], _say)
+        record_models(self._recording, jobs, flags["rounds"], flags["inferences"], say)
         return 0
 
     def commands(self, recipe: "Recipe | None") -> int:
@@ -155,7 +154,7 @@ class _Recorder:
             for side, command in sides.items():
                 with self._recording.run(side, number) as run, self._program_output():
                     if recipe:
-                        status, was_signalled = run_command(command, recipe, via, run, _say)
+                        status, was_signalled = run_command(command, recipe, via, run, say)
                     else:
                         status, was_signalled = self._run_hooked(command, run.path)
                 if was_signalled and number:
@@ -176,10 +175,10 @@ class _Recorder:
             status, _ = self._run_hooked(self._flags["words"], directory, delivery=delivery)
         has_captures, fault = any(directory.iterdir()), 0
         if delivery:
-            _say(f"{counted(delivery.delivered, 'capture')} delivered")
+            say(f"{counted(delivery.delivered, 'capture')} delivered")
         if delivery and delivery.undelivered:
             count, fault = counted(len(delivery.undelivered), "capture"), 1
-            _say(f"error: {count} not delivered, and kept in {directory}")
+            say(f"error: {count} not delivered, and kept in {directory}")
         elif self._is_temporary:
             shutil.rmtree(self.directory)
         elif has_captures:
@@ -188,7 +187,7 @@ class _Recorder:
             directory.rmdir()
         if not (has_captures or (delivery and delivery.delivered) or status):
             fault = int(self._flags["sample"] == 1)  # a sample may be empty by chance
-            _say(_NOTHING_HOOKED if fault else "warning: no call was sampled")
+            say(_NOTHING_HOOKED if fault else "warning: no call was sampled")
         return status or fault
 
     def _run_hooked(self, command: list[str], directory: Path, **options: Any) -> tuple[int, bool]:
@@ -198,7 +197,7 @@ class _Recorder:
         if not shutil.which(command[0]):
             raise RecordError(f"{command[0]} is not found, or cannot be run", 127)
         names, sample = self._recording.names, self._flags["sample"]
-        return run_program(command, directory, _say, sample=sample, names=names, **options)
+        return run_program(command, directory, say, sample=sample, names=names, **options)
 
     def _program_output(self) -> Any:
         """Keep a program's output out of a document that is printed."""
@@ -211,7 +210,7 @@ class _Recorder:
         command = diff if len(paths) > 1 else summary
         given = {**self._flags, "paths": paths, "base": paths[0], "new": paths[-1]}
         if not self._is_temporary:
-            _say(f"recorded; to read it again: nputrace {command.name} {shlex.join(paths)}")
+            say(f"recorded; to read it again: nputrace {command.name} {shlex.join(paths)}")
         assert command.callback
         try:
             command.callback(**{str(p.name): given[str(p.name)] for p in command.params})
@@ -229,11 +228,7 @@ class _Recorder:
         conversion = Conversion(self._settings, [*map(EndpointOutput, self._endpoints.values())])
         conversion.run(self._paths)
         if conversion.failed:
-            _say(f"the captures are kept in {self.directory}")
+            say(f"the captures are kept in {self.directory}")
         elif self._is_temporary:
             shutil.rmtree(self.directory)
         return not conversion.failed
-
-
-def _say(message: str) -> None:
-    click.echo(printable(message), err=True)

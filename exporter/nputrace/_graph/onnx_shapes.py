@@ -6,6 +6,7 @@ exporters do for every `Reshape` of a model with open dimensions, so that arithm
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from copy import deepcopy
 from functools import cache, lru_cache
 from math import prod
 from typing import Any
@@ -83,23 +84,23 @@ def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
 
 def declared_shape(declared: onnx.TypeProto) -> tuple[int | str, ...]:
     """Return a tensor's dimensions, with the name, or else empty text, for each open one."""
-    dimensions = declared.tensor_type.shape.dim
-    return tuple(d.dim_value if d.dim_value > 0 else _open(d) for d in dimensions)
-
-
-def _open(dimension: Any) -> int | str:
-    is_zero = dimension.HasField("dim_value") and not dimension.dim_value
-    return 0 if is_zero else str(dimension.dim_param)
+    return tuple(
+        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else str(d.dim_param)
+        for d in declared.tensor_type.shape.dim
+    )
 
 
 class ShapeInference:
-    """Keeps a model's nodes, and of its weights only their shapes."""
+    """Keeps a model's nodes, and of its weights only their shapes.
+
+    It keeps copies, since any part of the model itself would keep all the weights in memory.
+    """
 
     def __init__(self, model: onnx.ModelProto) -> None:
         graph = model.graph
-        self._versions = {opset.domain: opset.version for opset in model.opset_import}
-        self._versions.setdefault("", self._versions.get("ai.onnx", onnx.defs.onnx_opset_version()))
-        self._schema = cache(self._find_schema)
+        versions = {opset.domain: opset.version for opset in model.opset_import}
+        version = versions.get("", versions.get("ai.onnx", onnx.defs.onnx_opset_version()))
+        self._schema = cache(lambda op_type: onnx.defs.get_schema(op_type, version))
         self._constants: dict[str, onnx.TypeProto] = {}
         self._values: dict[str, onnx.TensorProto] = {}
         for weights in graph.initializer:
@@ -107,7 +108,7 @@ class ShapeInference:
         self.nodes: list[onnx.NodeProto] = []
         for node in graph.node:
             if node.op_type != "Constant":
-                self.nodes.append(_copy(node))
+                self.nodes.append(deepcopy(node))
             elif isinstance(
                 value := helper.get_attribute_value(node.attribute[0]), onnx.TensorProto
             ):
@@ -115,16 +116,13 @@ class ShapeInference:
             elif isinstance(value, int | float | list):
                 array = np.array(value, np.int64 if "int" in node.attribute[0].name else np.float32)
                 self._keep(node.output[0], numpy_helper.from_array(array))
-        self.inputs = [_copy(value) for value in graph.input if value.name not in self._constants]
-        self._stored = {v.name: _copy(v.type) for v in (*graph.value_info, *graph.output)}
+        self.inputs = [deepcopy(v) for v in graph.input if v.name not in self._constants]
+        self._stored = {v.name: deepcopy(v.type) for v in (*graph.value_info, *graph.output)}
 
     def _keep(self, name: str, tensor: onnx.TensorProto) -> None:
         self._constants[name] = helper.make_tensor_type_proto(tensor.data_type, list(tensor.dims))
         if prod(tensor.dims) <= _MOST_VALUES and tensor.data_location != tensor.EXTERNAL:
-            self._values[name] = _copy(tensor)
-
-    def _find_schema(self, op_type: str) -> onnx.defs.OpSchema:
-        return onnx.defs.get_schema(op_type, self._versions[""])
+            self._values[name] = deepcopy(tensor)
 
     def tensors(self, given: Mapping[str, Dimensions]) -> dict[str, Tensor]:
         """Return the tensors whose shapes follow from the declared inputs and the given shapes."""
@@ -189,13 +187,6 @@ class ShapeInference:
             standard = helper.make_node(op_type, names, ["output"], **given)
             shape = declared_shape(infer_node_outputs(schema, standard, floats)["output"])
         return helper.make_tensor_type_proto(types[names[0]].tensor_type.elem_type, shape or None)
-
-
-def _copy(message: Any) -> Any:
-    """Copy a part of the model. The part itself would keep all the weights in memory."""
-    copy = type(message)()
-    copy.CopyFrom(message)
-    return copy
 
 
 def _tensor(declared: onnx.TypeProto) -> Tensor | None:

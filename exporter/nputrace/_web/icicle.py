@@ -14,7 +14,7 @@ from typing import NamedTuple
 from nputrace._analysis.inference.roles import Path
 from nputrace._analysis.inference.totals import least_certain
 from nputrace._analysis.reports.common import mark, op_named
-from nputrace._analysis.runs.modules import NO_MODULE, by_layer, module_tree
+from nputrace._analysis.runs.modules import NO_MODULE, module_tree
 from nputrace._analysis.runs.summary import Breakdown, OpTime
 from nputrace._model.records import Timing
 from nputrace._model.units import Unit, percent
@@ -171,7 +171,7 @@ def _modules(breakdown: Breakdown, unit: Unit, sum_repeated: bool) -> list[Part]
     kinds = list(dict.fromkeys((_device_of(op), op.timing) for op in breakdown.ops))
     ops = []
     for op in breakdown.ops:
-        name, op_type = by_layer(op.main_layer) if has_layers else (op.name, op.type)
+        name, op_type = (op.main_layer, None) if has_layers else (op.name, op.type)
         ops.append((name, op_type, [kind == (_device_of(op), op.timing) for kind in kinds]))
     counts = {module.path: module.sums for module in module_tree(ops, sum_repeated)}
     children: dict[Path, list[Part]] = {(): []}

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from nputrace._analysis.comparison.diff import compare
+from nputrace._analysis.comparison.diff import compare_phases
 from nputrace._analysis.history.assessment import LatencyChange, Trend
 from nputrace._analysis.history.report import Presence, Report
 from nputrace._analysis.history.series import Run, Series, SeriesKey
@@ -81,9 +81,7 @@ def op_diff(
     before, after = history.run_stats(key, base), history.run_stats(key, new)
     if not (before and after):
         return None
-    sides = list(zip(before.phases, after.phases, strict=False)) or [(before, after)]
-    comparisons = (compare(*pair, wholes=(before, after)) for pair in sides)
-    labels = base.label, new.label
+    comparisons, labels = compare_phases(before, after), (base.label, new.label)
     return [one for c in comparisons for one in diff_report(c, ROWS, labels, is_proven)]
 
 

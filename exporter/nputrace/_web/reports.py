@@ -10,7 +10,7 @@ from itertools import groupby, takewhile
 from typing import NamedTuple
 
 from nputrace._analysis.comparison.changed_rows import Status
-from nputrace._analysis.comparison.diff import Comparison, Diff
+from nputrace._analysis.comparison.diff import Comparison
 from nputrace._analysis.inference.findings import Finding
 from nputrace._analysis.reports import diff as diff_text
 from nputrace._analysis.reports import summary as summary_text
@@ -139,11 +139,6 @@ def _root_name(summary: Summary, section: summary_text.Section) -> str:
         return "The profiler's average"
     number = breakdown.inferences or 1
     return f"The mean of {number:,} inferences" if number > 1 else "The inference"
-
-
-def diff_reports(found: Diff, top: int, paths: tuple[str, str] | None) -> list[Block | DiffReport]:
-    """Arrange what `diff` prints."""
-    return list(diff_text.worst_first(found, top, paths, diff_report))
 
 
 def diff_report(

@@ -1,6 +1,6 @@
 """Which levels, op types and ops changed between two sides. The dataclasses are public."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -12,12 +12,12 @@ from nputrace._analysis.comparison.op_matching import OpMatch, matches
 from nputrace._analysis.comparison.slowdown import Slowdown
 from nputrace._analysis.inference.roles import Path
 from nputrace._analysis.inference.symptoms import UNTIMED
-from nputrace._analysis.inference.totals import Figure, Operator, Totals, least_certain
+from nputrace._analysis.inference.totals import Figure, Operator, SumTable, Totals, least_certain
 from nputrace._analysis.runs import significance
-from nputrace._analysis.runs.modules import by_layer, module_tree
+from nputrace._analysis.runs.modules import NamedFigures, module_tree
 from nputrace._analysis.runs.significance import Mean, between_runs
 from nputrace._analysis.runs.stats import Kind, RunStats
-from nputrace._analysis.runs.summary import places_of, traits_by_op
+from nputrace._analysis.runs.summary import places_of
 from nputrace._model.attributes import UNKNOWN_TYPE, UNKNOWN_TYPE_AT_LEAST
 from nputrace._model.hints import FindingCode
 from nputrace._model.records import Basis, Timing
@@ -31,8 +31,8 @@ _NEARLY_ALL = 0.9
 #: The name that the JSON gives to the level of unattributed time.
 UNATTRIBUTED = "unexplained"
 
-#: A table's name, and the key of a row in it.
-_Key = tuple[str, Hashable]
+#: What identifies a level, an op type or an op.
+_Key = Path | str | Operator
 
 
 class Status(StrEnum):
@@ -88,8 +88,8 @@ class _Part(NamedTuple):
     """A level, a type or an op, with the keys of its figures on each side."""
 
     name: str
-    base: list[_Key]
-    new: list[_Key]
+    base: Sequence[_Key]
+    new: Sequence[_Key]
     type: str | None = None
     place: str | None = None
     members: Sequence[str] = ()
@@ -105,8 +105,10 @@ class _Means:
     """Turns the sums of one side into means per inference."""
 
     def __init__(self, side: RunStats, is_between_runs: bool) -> None:
-        self.totals = side.totals
-        self.figures, self.count = _figures(self.totals), self.totals.inferences
+        self.totals = totals = side.totals
+        self.count = totals.inferences
+        tables: list[SumTable[Any]] = [totals.levels, totals.types, totals.ops]
+        self.figures = {key: figure for table in tables for key, figure in table.figures().items()}
         self.latency_ns = self.totals.latency_ns / self.count
         self._runs = [_Means(run, False) for run in side.repeats] if is_between_runs else []
         self._is_listed = side.kind is Kind.LISTED and not side.uses_average and self.count > 1
@@ -114,7 +116,7 @@ class _Means:
         self._has_best = self._is_listed and len(side.inputs) == 1
         self._independent = significance.independence(side.latencies_ns)
 
-    def own(self, keys: list[_Key]) -> Mean:
+    def own(self, keys: Sequence[_Key]) -> Mean:
         """Return the self time, with its variance between runs or else between inferences."""
         if self._runs:
             each_ns = [run.own_ns(keys) for run in self._runs]
@@ -129,25 +131,25 @@ class _Means:
         deviation = sum(mean.variance**0.5 for mean in means)
         return Mean(self.own_ns(keys), deviation**2, means[0].size)
 
-    def of(self, keys: list[_Key]) -> list[Figure]:
+    def of(self, keys: Sequence[_Key]) -> list[Figure]:
         return [self.figures[key] for key in keys if key in self.figures]
 
-    def own_ns(self, keys: list[_Key]) -> float:
+    def own_ns(self, keys: Sequence[_Key]) -> float:
         return sum(figure.own_ns for figure in self.of(keys)) / self.count
 
-    def best_ns(self, keys: list[_Key]) -> int | None:
+    def best_ns(self, keys: Sequence[_Key]) -> int | None:
         times_ns = [figure.best_ns for figure in self.of(keys)]
         if not (self._has_best and keys) or None in times_ns:
             return None
         return round(sum(time_ns or 0 for time_ns in times_ns))
 
-    def effect_ns(self, keys: list[_Key]) -> float:
+    def effect_ns(self, keys: Sequence[_Key]) -> float:
         return sum(figure.effect_ns for figure in self.of(keys)) / self.count
 
-    def calls(self, keys: list[_Key]) -> float:
+    def calls(self, keys: Sequence[_Key]) -> float:
         return sum(figure.calls for figure in self.of(keys)) / self.count
 
-    def always_has(self, keys: list[_Key]) -> bool:
+    def always_has(self, keys: Sequence[_Key]) -> bool:
         return all(f.seen == self.count and f.calls % self.count == 0 for f in self.of(keys))
 
     def fallback_calls(self, only_untimed: bool) -> dict[str, float]:
@@ -155,15 +157,6 @@ class _Means:
         if only_untimed:
             symptoms = [s for s in symptoms if s.subject == UNTIMED]
         return {name: calls / self.count for s in symptoms for name, calls in s.calls.items()}
-
-
-def _figures(totals: Totals) -> dict[_Key, Figure]:
-    tables: dict[str, Any] = {"levels": totals.levels, "op_types": totals.types, "ops": totals.ops}
-    return {
-        (name, key): figure
-        for name, table in tables.items()
-        for key, figure in table.figures().items()
-    }
 
 
 class ChangedRows:
@@ -202,17 +195,14 @@ class ChangedRows:
         for name in dict.fromkeys((*before.types, *after.types)):
             self._add("op_types", name, name)
         if not any(totals.by_type or not totals.ops for totals in (before, after)):
-            ops, self.is_by_layers = (
-                (_in_order(before), _in_order(after)),
-                share_a_graph(before, after),
-            )
+            ops = _in_order(before), _in_order(after)
+            self.is_by_layers = share_a_graph(before, after)
             found = layer_matches(before, after, *ops) if self.is_by_layers else matches(*ops)
             self._tables["ops"] = list(_op_parts(base, new, found))
             self.shared_ops = sum(match.is_by_name for match in found)
 
-    def _add(self, table: str, key: Hashable, name: str) -> None:
-        keys: list[_Key] = [(table, key)]
-        base, new = (keys if side.of(keys) else [] for side in (self._base, self._new))
+    def _add(self, table: str, key: _Key, name: str) -> None:
+        base, new = ([key] if key in side.figures else [] for side in (self._base, self._new))
         self._tables[table].append(_Part(name, base, new))
 
     def changes(self, is_real: bool, is_disturbed: bool) -> dict[str, list[RowChange]]:
@@ -303,17 +293,13 @@ class ChangedRows:
         return self._new.effect_ns(part.new) - self._base.effect_ns(part.base)
 
     def modules(self, sum_repeated: bool) -> list[ModuleChange]:
-        sums = (
-            (
-                *(
-                    by_layer(op.name if op.by_layers else None)
-                    if self.is_by_layers
-                    else (op.name, op.type)
-                ),
-                (self._effect_ns(op), self._base.own_ns(op.base), self._new.own_ns(op.new)),
-            )
-            for op in self._tables.get("ops", ())
-        )
+        def in_module(op: _Part) -> NamedFigures:
+            sums = self._effect_ns(op), self._base.own_ns(op.base), self._new.own_ns(op.new)
+            if self.is_by_layers:
+                return op.name if op.by_layers else None, None, sums
+            return op.name, op.type, sums
+
+        sums = map(in_module, self._tables.get("ops", ()))
         return [
             ModuleChange(path, blocks, round(base_ns), round(new_ns), round(effect_ns))
             for path, blocks, (effect_ns, base_ns, new_ns) in module_tree(sums, sum_repeated)
@@ -392,7 +378,7 @@ def _with_sign(row: RowChange) -> RowChange:
 
 
 def _op_parts(base: RunStats, new: RunStats, found: list[OpMatch]) -> Iterator[_Part]:
-    base_traits, new_traits = traits_by_op(base), traits_by_op(new)
+    base_traits, new_traits = base.totals.traits_by_op, new.totals.traits_by_op
     places = places_of([*base_traits]), places_of([*new_traits])
     for match in found:
         is_base = not match.new or match.is_split
@@ -406,8 +392,8 @@ def _op_parts(base: RunStats, new: RunStats, found: list[OpMatch]) -> Iterator[_
         )
         yield _Part(
             match.name or op.name,
-            [("ops", op) for op in match.base],
-            [("ops", op) for op in match.new],
+            match.base,
+            match.new,
             op.type if is_comparable else None,
             None if match.layers else places[not is_base][op],
             members,

@@ -111,16 +111,19 @@ def compare_all(
     found = Diff([], [])
     for ours, theirs in pairs(base, new):
         if ours and theirs:
-            for before, after in list(zip(ours.phases, theirs.phases, strict=False)) or [
-                (ours, theirs)
-            ]:
-                found.comparisons.append(
-                    compare(before, after, gates, sum_repeated, (ours, theirs))
-                )
+            found.comparisons.extend(compare_phases(ours, theirs, gates, sum_repeated))
         elif run := ours or theirs:
             side = "base" if ours else "new"
             found.unmatched.append(Unmatched(side, run.captures, run.format, run.model, run.board))
     return found
+
+
+def compare_phases(
+    base: RunStats, new: RunStats, gates: Gates | None = None, sum_repeated: bool = True
+) -> list[Comparison]:
+    """Compare each phase of two language models, or else the two runs as wholes."""
+    sides = list(zip(base.phases, new.phases, strict=False)) or [(base, new)]
+    return [compare(*pair, gates, sum_repeated, (base, new)) for pair in sides]
 
 
 class _Verdict(NamedTuple):

@@ -136,10 +136,6 @@ class Times:
         stated = zip(self.numbers(attr.CALLS, -1), _unstated_calls(self.roles), strict=True)
         return [float(n) if 0 <= n < _MOST_CALLS else default for n, default in stated]
 
-    def largest(self, name: str) -> int:
-        """Return the largest value that any row has for a whole-number attribute, or else 0."""
-        return max((value for value in self.tree.column(name) if type(value) is int), default=0)
-
     @cached_property
     def _all_own_ns(self) -> int:
         return sum(self.roles.op_rows.of(self.own_ns))

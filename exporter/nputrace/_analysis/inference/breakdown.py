@@ -85,7 +85,8 @@ class Inference:
         layout = _layout(self._times.roles, trace.hints, by_position)
         traits, self.input = layout.traits_and_input(self._times)
         memory = trace.hints.peak_memory_attribute
-        self.peak_memory_bytes = self._times.largest(memory) if memory else 0
+        sizes = trace.tree.column(memory) if memory else []
+        self.peak_memory_bytes = max((size for size in sizes if type(size) is int), default=0)
         self.signature = layout.signature
         has_graph = attr.GRAPH in trace.about
         self._model_work = model_work(trace.about, layout.work_by_op) if has_graph else None

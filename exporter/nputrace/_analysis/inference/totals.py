@@ -208,6 +208,10 @@ class Totals:
     work: ModelWork | None = None
 
     @property
+    def traits_by_op(self) -> dict[Operator, Traits]:
+        return dict(zip(self.ops, self.ops.traits or repeat(Traits()), strict=False))
+
+    @property
     def all_devices(self) -> set[str]:
         """With those that an op has only from the core that it ran on."""
         return {*self.devices, *(traits.device for traits in self.ops.traits if traits.device)}

@@ -39,13 +39,12 @@ def rows_view(comparison: Comparison, unit: Unit, top: int) -> Iterator[Block]:
     if _comparable_ops(comparison) and not comparison.ops_changed_alike:
         timing = mark(least_certain(op.timing for op in comparison.ops or ()))
         yield from _modules(comparison.modules, timing, unit, top)
-    for title, shown, out_of, total_ns, has_best in listings(comparison, top):
-        if out_of == 1:
-            yield Paragraph([f"{title}: ", *_sentence(shown[0], unit)])
+    for listing in listings(comparison, top):
+        if listing.out_of == 1:
+            yield Paragraph([f"{listing.title}: ", *_sentence(listing.shown[0], unit)])
         else:
-            columns = _columns(comparison, shown, has_best)
-            yield _table(title, columns, shown, out_of, total_ns, unit)
-        if fusions := [_fusion(change) for change in shown if change.members]:
+            yield _table(listing, _columns(comparison, listing), unit)
+        if fusions := [_fusion(change) for change in listing.shown if change.members]:
             yield Paragraph(["Fused and split"], fusions, strong=True)
 
 
@@ -123,13 +122,13 @@ def _beyond_top(changes: list[RowChange], top: int) -> list[RowChange]:
     return differing if len(differing) <= top else list(filter(_is_always_shown, differing))[:top]
 
 
-def _columns(comparison: Comparison, changes: list[RowChange], has_best: bool) -> list[str]:
+def _columns(comparison: Comparison, listing: Listing) -> list[str]:
     """Choose a table's columns.
 
     A margin is shown only between runs, since one within a run says nothing of the build.
     """
     columns = ["base", "new"]
-    if has_best and any(c.base_best_ns or c.new_best_ns for c in changes):
+    if listing.has_best and any(c.base_best_ns or c.new_best_ns for c in listing.shown):
         columns += ["base best", "new best"]
     is_between_runs = min(comparison.base.runs, comparison.new.runs) > 1
     return [*columns, "effect", "±"] if is_between_runs else [*columns, "effect"]
@@ -156,17 +155,10 @@ def change_row(change: RowChange, columns: list[str], unit: Unit) -> TableRow:
     )
 
 
-def _table(
-    title: str,
-    columns: list[str],
-    shown: list[RowChange],
-    out_of: int,
-    total_ns: int | None,
-    unit: Unit,
-) -> ReportTable:
-    table = marked_table(
-        title, columns, [change_row(change, columns, unit) for change in shown], out_of
-    )
+def _table(listing: Listing, columns: list[str], unit: Unit) -> ReportTable:
+    shown, total_ns = listing.shown, listing.total_ns
+    rows = [change_row(change, columns, unit) for change in shown]
+    table = marked_table(listing.title, columns, rows, listing.out_of)
     rest_ns = 0 if total_ns is None else total_ns - sum(change.effect_ns for change in shown)
     if unit(abs(rest_ns), signed=True) == unit(0, signed=True):
         return table

@@ -37,10 +37,6 @@ _FEWEST_FOR_P90, _FEWEST_FOR_P99 = 10, 100
 _Shown = TypeVar("_Shown")
 
 
-def diffs_view(found: Diff, top: int, paths: tuple[str, str] | None = None) -> Iterator[Block]:
-    return worst_first(found, top, paths, diff_view)
-
-
 def worst_first(
     found: Diff,
     top: int,

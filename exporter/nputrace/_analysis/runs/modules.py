@@ -18,6 +18,9 @@ _LAST_NUMBER = re.compile(r"(.*?)(\d{1,9})(\D*)")
 _MOST_DEPTH = 16
 NO_MODULE = "(no module)"
 
+#: An op's name, type and figures. An op that is named by its main layer needs no type.
+NamedFigures = tuple[str | None, str | None, Sequence[float]]
+
 
 class Module(NamedTuple):
     path: Path
@@ -62,22 +65,15 @@ def _modules_of(name: str, op_type: str | None) -> list[str]:
     return path[:_MOST_DEPTH]
 
 
-def by_layer(main_layer: str | None) -> tuple[str, None]:
-    """Return the name and type that put an op in its main layer's module, or else in none."""
-    return main_layer or "", None
-
-
-def module_tree(
-    ops: Iterable[tuple[str, str | None, Sequence[float]]], sum_repeated: bool
-) -> list[Module]:
-    """Sum the figures of ops, each given with its name and type, by module.
+def module_tree(ops: Iterable[NamedFigures], sum_repeated: bool) -> list[Module]:
+    """Sum the figures of ops by module.
 
     The tree is depth first, the largest first by the first figure. It is empty unless most ops have
     a path.
     """
     root, loose, count, placed = _Node(), _Node(), 0, 0
     for name, op_type, figures in ops:
-        path, node = _modules_of(name, op_type), root
+        path, node = _modules_of(name or "", op_type), root
         for part in path:
             node = node.children.setdefault(part, _Node())
             node.add(figures)

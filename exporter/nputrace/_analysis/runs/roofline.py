@@ -80,13 +80,13 @@ def counted_ops(totals: Totals) -> Iterator[CountedOp]:
     """Yield each op that had the same layers in every inference that ran it."""
     if not (totals.work and (table := totals.work.ops)):
         return
-    figures, traits = totals.ops.figures(), dict(zip(totals.ops, totals.ops.traits, strict=False))
+    figures, traits = totals.ops.figures(), totals.traits_by_op
     columns = (table.columns[name] for name in ("macs", "bytes", "seen"))
     for layered, macs, size, seen in zip(table, *columns, strict=True):
         figure = figures.get(layered.op)
         if figure and round(seen) == round(figure.seen):
             work = macs if layered.has_macs else None, size if layered.has_bytes else None
-            yield CountedOp(layered, figure, traits.get(layered.op, Traits()), *work)
+            yield CountedOp(layered, figure, traits[layered.op], *work)
 
 
 def rates_by_op(totals: Totals, has_rates: bool) -> dict[Operator, OpRates]:

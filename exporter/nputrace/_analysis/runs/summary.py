@@ -9,14 +9,14 @@ from statistics import median, median_low
 from nputrace._analysis.inference.breakdown import NODE_COUNTERS
 from nputrace._analysis.inference.findings import Finding
 from nputrace._analysis.inference.llm_phases import Phase, tokens_in
-from nputrace._analysis.inference.op_traits import Traits, elements
+from nputrace._analysis.inference.op_traits import elements
 from nputrace._analysis.inference.roles import Path
 from nputrace._analysis.inference.totals import Figure, Operator, Totals
 from nputrace._analysis.runs.anomalies import run_findings
 from nputrace._analysis.runs.caveats import notes
 from nputrace._analysis.runs.gates import GateResult, run_gates
 from nputrace._analysis.runs.latency import Latency, PrintedStats
-from nputrace._analysis.runs.modules import by_layer, module_tree
+from nputrace._analysis.runs.modules import NamedFigures, module_tree
 from nputrace._analysis.runs.roofline import Bound, OpRates, WorkSummary, rates_by_op, work_summary
 from nputrace._analysis.runs.significance import trimmed_mean
 from nputrace._analysis.runs.stats import Kind, RunStats
@@ -212,8 +212,9 @@ def summarise(
     run: RunStats, budgets_ms: Mapping[str, float] | None = None, sum_repeated: bool = True
 ) -> Summary:
     """Summarise a run. `budgets_ms` is by statistic, and `sum_repeated` sums repeated modules."""
-    own = _breakdown(run, sum_repeated)
-    separate = _separate_breakdown(run, sum_repeated) if run.separate_pass.inferences else None
+    own, separate = _breakdown(run.inference_totals, run, sum_repeated), None
+    if run.separate_pass.inferences:
+        separate = _breakdown(run.separate_pass, run, sum_repeated)
     return Summary(
         **vars(describe(run)),
         warm_up_ns=[time_ns for warm_up_ns in run.warm_ups_ns for time_ns in warm_up_ns],
@@ -246,13 +247,13 @@ def _generation(run: RunStats, sum_repeated: bool) -> Generation | None:
         max(prompts),
         None if prefill.is_in_pieces else prefill.typical_ns,
         decode.inferences * 1e9 / decoding_ns if decoding_ns else None,
-        [
-            PhaseTime(
-                name, part.typical_ns, Latency.of(part.latencies_ns), _breakdown(part, sum_repeated)
-            )
-            for name, part in zip(Phase, phases, strict=True)
-        ],
+        [_phase_time(name, part, sum_repeated) for name, part in zip(Phase, phases, strict=True)],
     )
+
+
+def _phase_time(name: Phase, part: RunStats, sum_repeated: bool) -> PhaseTime:
+    breakdown = _breakdown(part.inference_totals, part, sum_repeated)
+    return PhaseTime(name, part.typical_ns, Latency.of(part.latencies_ns), breakdown)
 
 
 def describe(run: RunStats) -> Description:
@@ -289,41 +290,20 @@ def _inputs(run: RunStats) -> list[InputTime]:
     return [InputTime(s, len(by_shape[s]), round(median(by_shape[s]))) for s in shapes]
 
 
-def traits_by_op(run: RunStats) -> dict[Operator, Traits]:
-    return _traits(run.totals)
-
-
-def _traits(totals: Totals) -> dict[Operator, Traits]:
-    ops = totals.ops
-    return dict(zip(ops, ops.traits or [Traits()] * len(ops), strict=True))
-
-
-def _breakdown(run: RunStats, sum_repeated: bool) -> Breakdown:
-    totals = run.inference_totals
-    is_mean = totals.timing is Timing.AVERAGED or run.kind in (Kind.AVERAGED, Kind.TOTALS)
-    is_counted = run.has_fuller_average or not (is_mean and run.kind is not Kind.LISTED)
-    return _means(totals, run, is_counted, run.is_whole, run.is_total, sum_repeated)
-
-
 def typical_breakdown(run: RunStats, sum_repeated: bool) -> Breakdown | None:
     """Return the breakdown of a run's typical inference, if it has that inference's own times."""
     totals = run.typical_inference
-    return _means(totals, run, True, run.is_whole, run.is_total, sum_repeated) if totals else None
+    return _breakdown(totals, run, sum_repeated) if totals else None
 
 
-def _separate_breakdown(run: RunStats, sum_repeated: bool) -> Breakdown:
-    is_whole = run.kind is not Kind.FAILED
-    return _means(run.separate_pass, run, False, is_whole, run.is_pass_total, sum_repeated)
-
-
-def _means(
-    totals: Totals,
-    run: RunStats,
-    is_counted: bool,
-    has_shares: bool,
-    is_total: bool,
-    sum_repeated: bool,
-) -> Breakdown:
+def _breakdown(totals: Totals, run: RunStats, sum_repeated: bool) -> Breakdown:
+    """Return the means of a run's totals: those of its inferences, or of its separate pass."""
+    if totals is run.separate_pass:
+        is_counted, has_shares, is_total = False, run.kind is not Kind.FAILED, run.is_pass_total
+    else:
+        is_mean = totals.timing is Timing.AVERAGED or run.kind in (Kind.AVERAGED, Kind.TOTALS)
+        is_counted = run.has_fuller_average or run.kind is Kind.LISTED or not is_mean
+        has_shares, is_total = run.is_whole, run.is_total
     count, places, levels = totals.inferences, places_of(totals.ops.keys), totals.levels.figures()
 
     def mean(total: float) -> int:
@@ -343,7 +323,7 @@ def _means(
         time_ns = sums["time_ns"]
         return NodeTime(name, mean(time_ns), share(time_ns), mean(sums.get("cycles", 0)), *counters)
 
-    by_type, traits = totals.types.figures(), _traits(totals)
+    by_type, traits = totals.types.figures(), totals.traits_by_op
     waits = {name: f for name, f in by_type.items() if matches(run.hints.wait_ops, name)}
     levels |= {(f"waiting: {name}",): f._replace(whole_ns=f.own_ns) for name, f in waits.items()}
     types = (TypeTime(name, *figures(f)) for name, f in by_type.items() if name not in waits)
@@ -361,11 +341,10 @@ def _means(
         figures = calls / count, mean(own_ns), share(effect_ns)
         return ModuleTime(path, blocks, *figures, None if uncounted else round(macs), gmacs)
 
-    def in_module(op: Operator, figure: Figure) -> tuple[str, str | None, Sequence[float]]:
+    def in_module(op: Operator, figure: Figure) -> NamedFigures:
         main_layer, macs = rates[op].main_layer, rates[op].macs
         sums = figure.own_ns, figure.effect_ns, figure.calls, macs or 0, macs is None
-        name, op_type = by_layer(main_layer) if work and work.matched_ns else (op.name, op.type)
-        return name, op_type, sums
+        return (main_layer, None, sums) if work and work.matched_ns else (op.name, op.type, sums)
 
     sums = starmap(in_module, op_figures.items())
     modules = [] if totals.by_type else module_tree(sums, sum_repeated)
