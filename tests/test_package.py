@@ -2,6 +2,7 @@ import re
 import subprocess
 import sys
 import zipfile
+from collections import Counter
 
 from nputrace._model import attributes as _attributes
 from nputrace._model.diagnostics import Code
@@ -20,6 +21,16 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     assert done.stdout.startswith(str(tmp_path))
     assert (tmp_path / "examples.perfetto.json").exists()
     assert (tmp_path / "nputrace" / "_web" / "static" / "viewer.js").exists()
+
+
+def test_no_two_private_classes_share_a_name():
+    """The public module `formats` has its own plain `Span`, `Trace` and others, for plug-ins."""
+    sources = (PROJECT / "exporter" / "nputrace").glob("_*/**/*.py")
+    names = Counter(
+        n for path in sources for n in re.findall(r"(?m)^class (\w+)", path.read_text())
+    )
+    assert len(names) > 100
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def documented(page):

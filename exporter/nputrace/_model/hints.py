@@ -5,13 +5,10 @@ the timeline on every trace. It is never stored: `registry.hints_for` finds it b
 """
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
-from typing import TYPE_CHECKING, NamedTuple
-
-if TYPE_CHECKING:
-    from nputrace._model.records import Op
+from typing import NamedTuple
 
 #: Op types that quantise or dequantise, and all that only move or convert data, in any framework.
 QUANTISING_OPS = r"(?:De|Re)?Quantize(?:Linear)?"
@@ -161,8 +158,8 @@ class Hints:
     wait_ops: str = ""
     #: Whether ops' measured starts are the device's, so that a gap between them is idle time.
     device_starts: bool = False
-    #: If the host has ops too: whether a span, and all below it, ran on the device.
-    on_device: "Callable[[Op], bool] | None" = None
+    #: If the host has ops too: queued spans of this tier, and all below them, ran on the device.
+    device_tier: str = ""
     #: A pattern for the name of the level in which the runtime executes the graph.
     executor_level: str = ""
     #: Whether the levels time the same work from further and further in.

@@ -18,7 +18,7 @@ from nputrace._analysis.inference.op_traits import is_cpu
 from nputrace._analysis.inference.roles import Level, Roles, Rows, facts, type_of
 from nputrace._model import attributes as attr
 from nputrace._model.hints import FindingCode, Hints, matches
-from nputrace._model.records import Op, Tier, Timing
+from nputrace._model.records import Op, Schedule, Tier, Timing
 from nputrace._model.shapes import memoised
 from nputrace._timeline.intervals import Cover
 
@@ -94,7 +94,7 @@ def _probes(roles: Roles, hints: Hints) -> list[_Probe]:
     probes.append(_Probe(FindingCode.HOST_BOUND, _launching))
     probes.append(_Probe(FindingCode.FALLBACK, _untimed_fallbacks))
     probes.append(_Probe(FindingCode.PARTITIONS, partial(_partitions, _count_partitions(roles))))
-    device_rows = _device_rows(roles, hints.on_device) if hints.on_device else []
+    device_rows = _device_rows(roles, hints.device_tier) if hints.device_tier else []
     if hints.nested_levels:
         steps = _level_steps(roles, hints)
         probes.append(_Probe(FindingCode.LEVEL_OVERHEAD, partial(_overhead, steps)))
@@ -117,7 +117,7 @@ def _device_probes(
 
     The host's own ops neither keep the device busy nor hide its waiting.
     """
-    rows = device_rows if hints.on_device else roles.op_rows.numbers
+    rows = device_rows if hints.device_tier else roles.op_rows.numbers
     if hints.device_starts and {roles.ops[row].timing for row in rows} == {Timing.MEASURED}:
         yield _Probe(FindingCode.IDLE, partial(_idle, device_rows))
     if device_rows:
@@ -126,14 +126,15 @@ def _device_probes(
         yield _op_probe(FindingCode.COMMUNICATION, roles, communication, among=device_rows)
 
 
-def _device_rows(roles: Roles, on_device: Callable[[Op], bool]) -> list[int]:
+def _device_rows(roles: Roles, tier: str) -> list[int]:
     """Return the rows of the innermost ops on the device.
 
     An annotation around kernels is left out, since it also covers the gaps between them.
     """
     is_on_device = [False] * len(roles.ops)
     for row, (op, parent) in enumerate(zip(roles.ops, roles.parents, strict=True)):
-        is_on_device[row] = row > 0 and (is_on_device[parent] or on_device(op))
+        is_queued = op.tier == tier and op.schedule is Schedule.QUEUED
+        is_on_device[row] = row > 0 and (is_on_device[parent] or is_queued)
     return [row for row in roles.operator_of if is_on_device[row] and row not in roles.nested]
 
 

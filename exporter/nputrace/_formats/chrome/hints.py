@@ -1,12 +1,7 @@
 """What the analysis must know about the frameworks that write Chrome traces."""
 
 from nputrace._model.hints import COPY_OPS, LATE_START_ADVICE, Counter, Hints, TraitAttributes
-from nputrace._model.records import Op, Tier
-
-
-def _is_stream(op: Op) -> bool:
-    return op.tier is Tier.CORE
-
+from nputrace._model.records import Tier
 
 HINTS = Hints(
     counters=(Counter(r"npu\.chrome\.memory_bandwidth_gb_s", "GB/s"),),
@@ -15,7 +10,7 @@ HINTS = Hints(
     communication_ops="(?:nccl|rccl|gloo:|c10d::|hcom).*",
     device_starts=True,
     dynamic_graph=True,
-    on_device=_is_stream,
+    device_tier=Tier.CORE,
     advice={"slow-first": LATE_START_ADVICE},
     advice_by_op={
         ("idle", "idle during .*DataLoader.*"): "The device waits for its input. Load the next "

@@ -1,13 +1,7 @@
 """What the analysis must know about ONNX Runtime."""
 
 from nputrace._model.hints import COPY_OPS, Counter, Hints, LayerNaming, TraitAttributes
-from nputrace._model.records import Op, Schedule
-
-
-def _is_kernel(op: Op) -> bool:
-    """Whether an op is a kernel on the device. A node's own times are the host's."""
-    return op.schedule is Schedule.QUEUED
-
+from nputrace._model.records import Tier
 
 HINTS = Hints(
     naming=LayerNaming(
@@ -42,6 +36,6 @@ HINTS = Hints(
     peak_memory_attribute="npu.onnxruntime.mem_in_use_peak",
     memory_note="The memory is that of the runtime's arena, which may not hold the weights.",
     device_starts=True,
-    on_device=_is_kernel,
+    device_tier=Tier.OP,
     executor_level=".*Executor::Execute",
 )

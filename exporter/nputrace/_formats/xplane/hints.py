@@ -1,12 +1,7 @@
 """What the analysis must know about XLA and TensorFlow."""
 
 from nputrace._model.hints import COPY_OPS, Hints
-from nputrace._model.records import Op, Tier
-
-
-def _is_device_line(op: Op) -> bool:
-    return op.tier is Tier.CORE
-
+from nputrace._model.records import Tier
 
 HINTS = Hints(
     advice={
@@ -25,7 +20,7 @@ HINTS = Hints(
     r"|collective-permute)(?:-start|-done)?",
     device_starts=True,
     dynamic_graph=True,
-    on_device=_is_device_line,
+    device_tier=Tier.CORE,
     no_latency_note="To measure the latency, wait for the result inside each step, as "
     "block_until_ready() does.",
     synthetic_note="Pauses between inferences count as gaps. Put each inference in a "
