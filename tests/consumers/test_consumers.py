@@ -23,6 +23,10 @@ def test_every_protocol_reaches_rotel(tmp_path, receiver, monkeypatch, protocol)
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", urls[protocol])
         assert nputrace("watch", EXAMPLES, "--once", "--settle", "0").returncode == 0
         eventually(lambda: len(receiver.spans()) == len(expected))
+    if protocol == "http/json":  # Rotel's JSON parser can miss a double's last bit
+        for span in expected:
+            doubles = {k: v for k, v in span.attributes.items() if isinstance(v, float)}
+            span.attributes |= {k: pytest.approx(v, rel=1e-15, abs=0) for k, v in doubles.items()}
     assert {s.span_id: s for s in receiver.spans()} == {s.span_id: s for s in expected}
 
 
