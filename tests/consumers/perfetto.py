@@ -34,8 +34,10 @@ def load(trace, *statements):
 
     pool = ProtoFactory(PlatformDelegate()).descriptor_pool
     stream = GetMessageClass(pool.FindMessageTypeByName("perfetto.protos.TraceProcessorRpcStream"))
+    content, size = trace.read_bytes(), 1 << 24  # a message is limited to 64 MiB
+    pieces = [content[at : at + size] for at in range(0, len(content), size)]
     calls = [
-        {"request": "TPM_APPEND_TRACE_DATA", "append_trace_data": trace.read_bytes()},
+        *({"request": "TPM_APPEND_TRACE_DATA", "append_trace_data": piece} for piece in pieces),
         {"request": "TPM_FINALIZE_TRACE_DATA"},
         *(
             {"request": "TPM_QUERY_STREAMING", "query_args": {"sql_query": statement}}
@@ -45,8 +47,9 @@ def load(trace, *statements):
     request = stream(msg=[{"seq": number, **call} for number, call in enumerate(calls)])
     command = ["node", Path(__file__).with_name("perfetto_engine.js"), engine]
     output = subprocess.check_output(command, input=request.SerializeToString(), timeout=120)
-    appended, finalized, *replies = stream.FromString(output).msg
-    assert not appended.append_result.error
+    messages = stream.FromString(output).msg
+    finalized, *replies = messages[len(pieces) :]
+    assert not any(appended.append_result.error for appended in messages[: len(pieces)])
     assert not finalized.finalize_data_result.error
 
     tables, columns, batches = [], [], []

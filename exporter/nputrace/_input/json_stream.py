@@ -63,12 +63,12 @@ def escaping_names(next_member: str) -> Callable[[str], str]:
     """
     named = re.compile(rf'[^\n]*?"name" *: *"([^\n]*?)" *, *"{next_member}"')
 
-    def mend(text: str) -> str:
+    def repair(text: str) -> str:
         if not (match := named.match(text)) or _STRING_CONTENT.fullmatch(match[1]):
             return text
         return text[: match.start(1)] + json.dumps(match[1])[1:-1] + text[match.end(1) :]
 
-    return mend
+    return repair
 
 
 def decode_plain(text: str) -> dict[str, Any]:
@@ -152,13 +152,13 @@ class JsonText:
         self._at = match.end()
         return True
 
-    def value(self, mend: Callable[[str], str] | None = None) -> Any:
-        """Parse the value that begins here. If it is invalid, `mend` may repair its text."""
+    def value(self, repair: Callable[[str], str] | None = None) -> Any:
+        """Parse the value that begins here. If it is invalid, `repair` may correct its text."""
         while True:
             try:
                 value, end = _DECODER.raw_decode(self._text, self._at)
             except json.JSONDecodeError as error:
-                self._recover(error, mend)
+                self._recover(error, repair)
                 continue
             except RecursionError:
                 raise self._too_deep() from None
@@ -172,7 +172,7 @@ class JsonText:
             return value
 
     def objects(
-        self, diagnostics: Diagnostics, mend: Callable[[str], str] | None = None
+        self, diagnostics: Diagnostics, repair: Callable[[str], str] | None = None
     ) -> Iterator[dict[str, Any]]:
         """Yield the objects of the array that begins here. Skip a damaged one with a warning."""
         self._at += 1
@@ -181,7 +181,7 @@ class JsonText:
                 if first != "{":
                     self._pass_foreign_line(first)
                     continue
-                yield self.value(mend)
+                yield self.value(repair)
             except CaptureError as error:
                 if error.code is Code.LIMIT:
                     raise
@@ -198,7 +198,7 @@ class JsonText:
         self,
         is_ours: Callable[[dict[str, Any]], bool],
         diagnostics: Diagnostics,
-        mend: Callable[[str], str] | None = None,
+        repair: Callable[[str], str] | None = None,
     ) -> Iterator[Iterator[dict[str, Any]]]:
         """Yield an iterator of objects for each array that `is_ours` recognises.
 
@@ -209,16 +209,18 @@ class JsonText:
         found = False
         while self.seek(ARRAY_OF_OBJECTS):
             self.cut = False
-            if objects := _recognised(partial(self.objects, mend=mend), is_ours, diagnostics):
+            if objects := _recognised(partial(self.objects, repair=repair), is_ours, diagnostics):
                 found = True
                 yield objects
         if not found:
             self._rewind()
-            if objects := _recognised(partial(self._bare_objects, mend=mend), is_ours, diagnostics):
+            if objects := _recognised(
+                partial(self._bare_objects, repair=repair), is_ours, diagnostics
+            ):
                 yield objects
 
     def _bare_objects(
-        self, diagnostics: Diagnostics, mend: Callable[[str], str] | None
+        self, diagnostics: Diagnostics, repair: Callable[[str], str] | None
     ) -> Iterator[dict[str, Any]]:
         """Yield the objects that stand in the text without an array around them.
 
@@ -230,7 +232,9 @@ class JsonText:
                 pass
             window = self._text[self._at : self._at + _BARE_OBJECT_CHARS]
             try:
-                _DECODER.raw_decode(mend(window[:_WINDOW]) + window[_WINDOW:] if mend else window)
+                _DECODER.raw_decode(
+                    repair(window[:_WINDOW]) + window[_WINDOW:] if repair else window
+                )
             except (ValueError, ArithmeticError, RecursionError):
                 self.cut = len(window) < _BARE_OBJECT_CHARS and not _BARE_OBJECT.search(window, 1)
                 if self.cut:
@@ -240,7 +244,7 @@ class JsonText:
                     self.warn_of_entry(diagnostics)
                 self._at += 1
                 continue
-            yield self.value(mend)
+            yield self.value(repair)
 
     def peek(self, marker: str | None = None) -> str | None:
         """Return the unparsed text of the next objects as a JSON array, for a faster parser.
@@ -287,15 +291,15 @@ class JsonText:
             raise CaptureError(Code.DAMAGED, "the JSON is broken", COPY_AGAIN, self.line)
         self._at = foreign.end()
 
-    def _recover(self, error: json.JSONDecodeError, mend: Callable[[str], str] | None) -> None:
+    def _recover(self, error: json.JSONDecodeError, repair: Callable[[str], str] | None) -> None:
         """After a parse error, read more or repair the text so that parsing goes on, or raise."""
         text, at = self._text, self._at
         unfinished = error.msg.startswith("Unterminated")
         if (unfinished or len(text) - error.pos < _WINDOW) and self._read_more():
             return
         start, window = self._line_start(error.pos), text[at : at + _WINDOW]
-        if mend and (mended := mend(window)) != window:
-            self._text = text[:at] + mended + text[at + _WINDOW :]
+        if repair and (repaired := repair(window)) != window:
+            self._text = text[:at] + repaired + text[at + _WINDOW :]
         elif start > at and _FOREIGN_LINE.match(text, start):
             self._text = text[:start] + _FOREIGN_LINE.sub("", text[start:])
         elif comma := _TRAILING_COMMA.search(text, max(at, error.pos - 200), error.pos + 1):

@@ -34,7 +34,10 @@ class ProcessDiedError(Exception):
 
 
 class OrderedPool:
-    """Call `start`, then take the `messages` of each task in turn, and always `close`."""
+    """Runs numbered tasks in several processes, and gives back their messages in the tasks' order.
+
+    Call `start`, then take the `messages` of each task in turn, and always `close`.
+    """
 
     def __init__(self, tasks: int) -> None:
         self._unstarted = deque(range(tasks))

@@ -43,7 +43,7 @@ _RAW_LABEL = re.compile(
 )
 
 
-def mend(entry: str) -> str:
+def repair(entry: str) -> str:
     """Remove the raw text of a label, which is invalid JSON. `metadata_value` has it too."""
     match = _RAW_LABEL.search(entry)
     if not match or "}" in entry[: match.start()]:

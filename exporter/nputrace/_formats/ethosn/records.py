@@ -13,7 +13,7 @@ from nputrace._formats.ethosn.activity import (
     inferences,
 )
 from nputrace._formats.ethosn.converter import ConverterParser
-from nputrace._formats.ethosn.dump import DumpParser, mend
+from nputrace._formats.ethosn.dump import DumpParser, repair
 from nputrace._formats.ethosn.spans import root_span
 from nputrace._formats.ethosn.trace_2020 import ASSUMED_MHZ, CommandParser
 from nputrace._input.json_stream import COPY_AGAIN, JsonText
@@ -33,7 +33,7 @@ _ENLARGE = "a full profiling buffer in the firmware drops later entries; raise f
 
 def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
     text, seen = JsonText(source), set[str]()
-    for entries in text.arrays(lambda entry: bool(_parser_for(entry)), diagnostics, mend):
+    for entries in text.arrays(lambda entry: bool(_parser_for(entry)), diagnostics, repair):
         line, parser = text.line, _parse(entries, text, diagnostics)
         if isinstance(parser, CommandParser):
             clock_mhz = clock_or_assumed(settings.clock_mhz, ASSUMED_MHZ, diagnostics)

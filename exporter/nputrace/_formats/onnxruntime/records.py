@@ -30,12 +30,12 @@ _BATCH_EVENTS = 10_000
 #: After so many runs in a row that were not replayed, only one in so many is tried.
 _PATIENCE = 32
 _INFERENCE, _SETUP = shared_op("inference", Tier.INFERENCE), shared_op("setup", Tier.SETUP)
-_mend = escaping_names("args")
+_repair = escaping_names("args")
 
 
 def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
     text = JsonText(source)
-    for number, entries in enumerate(text.arrays(is_profile_event, diagnostics, _mend)):
+    for number, entries in enumerate(text.arrays(is_profile_event, diagnostics, _repair)):
         inferences = 0
         for record in _records(entries, text, source, diagnostics):
             record.clock = f"profile {number}"
