@@ -1,9 +1,11 @@
 import gzip
+import subprocess
 
 import pytest
 
+from tests.export.perfetto.test_encoder import packets_in
 from tests.support import chrome, xplane
-from tests.support.processes import PROJECT
+from tests.support.processes import NPUTRACE, PROJECT
 from tests.support.xplane import event, field, hlo, plane, space, step
 
 #: JAX 0.10.2 wrote this for five steps of a small MLP on a CPU. The plane of compiled programs and
@@ -168,3 +170,15 @@ def test_the_json_twin_does_not_name_the_host_either(read, process, name):
     trace = chrome.trace(chrome.named("process_name", (9, 9), process), *chrome.step(1, 5000))
     result = read(gzip.compress(trace.encode()), "box.lan.trace.json.gz")
     assert {root["file.name"] for root in result.roots} == {name}
+
+
+@pytest.mark.parametrize("to", ["chrome", "perfetto", "otlp-json"])
+def test_no_trace_has_the_host_from_the_files_name(tmp_path, to):
+    capture, output = tmp_path / "box.lan.xplane.pb", tmp_path / "trace"
+    capture.write_bytes(REAL.read_bytes())
+    subprocess.run([*NPUTRACE, "convert", capture, "--to", to, "-o", output], check=True)
+    content = output.read_bytes()
+    if to == "perfetto":
+        content = b"".join(packet.SerializeToString() for packet in packets_in(content))
+    assert "….xplane.pb".encode() in content
+    assert b"box.lan" not in content

@@ -80,3 +80,9 @@ def error_and_events(trace: Trace) -> dict[str, Any]:
     """
     events = [{"name": event.name, **dict(event.attributes)} for event in trace.events]
     return {key: value for key, value in (("error", trace.error), ("events", events)) if value}
+
+
+def shown_title(title: str, trace: Trace) -> str:
+    """Return the capture's title, or its id if the reader has withheld the file's name."""
+    name = str(trace.tree.about.get(attr.FILE_NAME))
+    return trace.capture_id[:8] + name if name.startswith(attr.WITHHELD) else title

@@ -15,7 +15,7 @@ from typing import Any
 import orjson
 
 from nputrace._export.delivery import BATCH_BYTES, Batch
-from nputrace._export.labels import constant_attributes, error_and_events, span_name
+from nputrace._export.labels import constant_attributes, error_and_events, shown_title, span_name
 from nputrace._export.rows import RowEncoder
 from nputrace._export.tracks import Track, Tracks
 from nputrace._model import attributes as attr
@@ -94,7 +94,7 @@ class ChromeEncoder:
     def _name(self, trace: Trace, tracks: Sequence[Track]) -> None:
         if not self._named:
             resource = dict(trace.resource)
-            name = f"{resource[attr.SERVICE_NAME]}: {self._title}"
+            name = f"{resource[attr.SERVICE_NAME]}: {shown_title(self._title, trace)}"
             self._metadata(
                 "process_name", 0, name=name, base_unix_ns=self._base_ns, resource=resource
             )

@@ -17,6 +17,7 @@ from operator import attrgetter
 
 import orjson
 
+from nputrace._export.labels import shown_title
 from nputrace._export.perfetto import packets
 from nputrace._export.tracks import Track, Tracks
 from nputrace._model import attributes as attr
@@ -54,6 +55,7 @@ class TrackLayout:
         if not self._capture_id:
             self._capture_id = trace.capture_id
             self._service = str(dict(trace.resource)[attr.SERVICE_NAME])
+        self._title = shown_title(self._title, trace)
         tracks = self._tracks.assign(trace)
         numbers = list(map(attrgetter("number"), tracks))
         for number in dict.fromkeys(numbers):

@@ -25,7 +25,7 @@ def without_host_name(source: Source) -> dict[str, str]:
     name = source.path.name if source.path else ""
     kind = _NAMED_AFTER_A_HOST.search(name)
     if kind and (_XPLANE in kind[0] or _XLA_PLANE.search(source.head())):
-        return {attr.FILE_NAME: f"…{kind[0]}"}
+        return {attr.FILE_NAME: attr.WITHHELD + kind[0]}
     return {}
 
 
