@@ -29,7 +29,11 @@ def test_the_captures_of_a_tree_stay_apart(lab):
 @pytest.mark.parametrize("sample", SAMPLES)
 def test_every_format_gives_the_same_summary(tmp_path, sample):
     tree = write_tree(tmp_path / "in", SAMPLES[sample](3))
-    assert summaries(converted(tree)) == summaries(tree)
+    read_back, expected = summaries(converted(tree)), summaries(tree)
+    if sample.startswith("xplane"):  # its file is named after a host, which a trace leaves out
+        [title] = expected[0]["captures"] = read_back[0]["captures"]
+        assert title.endswith("….xplane.pb")
+    assert read_back == expected
 
 
 def test_diff_takes_a_trace_on_either_side(lab):

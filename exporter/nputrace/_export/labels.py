@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from nputrace._model import attributes as attr
-from nputrace._model.records import OP_CACHE_SIZE, RANK, Op, Pairs, Tier, Timing, Value
+from nputrace._model.records import OP_CACHE_SIZE, RANK, WITHHELD, Op, Pairs, Tier, Timing, Value
 from nputrace._model.shapes import shared_shape
 from nputrace._model.traces import Trace
 from nputrace._model.trees import Tree
@@ -85,4 +85,4 @@ def error_and_events(trace: Trace) -> dict[str, Any]:
 def shown_title(title: str, trace: Trace) -> str:
     """Return the capture's title, or its id if the reader has withheld the file's name."""
     name = str(trace.tree.about.get(attr.FILE_NAME))
-    return trace.capture_id[:8] + name if name.startswith(attr.WITHHELD) else title
+    return trace.capture_id[:8] + name if name.startswith(WITHHELD) else title

@@ -76,8 +76,6 @@ OP_WINDOW = "npu.op.window"
 SERVICE_NAME = "service.name"
 HOST_NAME = "host.name"
 FILE_NAME = "file.name"
-#: Begins a `file.name` from which a reader has cut a host's name.
-WITHHELD = "…"
 PROCESS_PID = "process.pid"
 THREAD_ID = "thread.id"
 

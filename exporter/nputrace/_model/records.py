@@ -17,6 +17,8 @@ _Result = TypeVar("_Result")
 
 #: How many distinct ops each cache holds, here and in the encoders.
 OP_CACHE_SIZE = 16_384
+#: Begins a `file.name` from which a reader has cut a host's name.
+WITHHELD = "…"
 
 #: The `Record.clock` whose zero is 1970-01-01T00:00:00Z.
 UNIX_CLOCK = "unix"

@@ -6,6 +6,7 @@ from pathlib import Path
 from nputrace._input.siblings import sibling
 from nputrace._input.source import Source
 from nputrace._model import attributes as attr
+from nputrace._model.records import WITHHELD
 
 _XPLANE, _JSON = ".xplane.pb", ".trace.json"
 _NAMED_AFTER_A_HOST = re.compile(r"\.(?:xplane\.pb|trace\.json)(?:\.gz)?(?=[^.]*$)")
@@ -25,7 +26,7 @@ def without_host_name(source: Source) -> dict[str, str]:
     name = source.path.name if source.path else ""
     kind = _NAMED_AFTER_A_HOST.search(name)
     if kind and (_XPLANE in kind[0] or _XLA_PLANE.search(source.head())):
-        return {attr.FILE_NAME: attr.WITHHELD + kind[0]}
+        return {attr.FILE_NAME: WITHHELD + kind[0]}
     return {}
 
 
