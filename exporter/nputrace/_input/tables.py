@@ -56,6 +56,15 @@ class Schema(Protocol):
         """The index of a column that has a number in every valid row, which speeds up reading."""
 
 
+class PlainSchema(NamedTuple):
+    """A `Schema` for a reader that finds its cells by their headings."""
+
+    headings: list[str]
+    required_cells: int
+    number_columns: list[int]
+    key_column: int | None = None
+
+
 S = TypeVar("S", bound=Schema)
 T = TypeVar("T")
 

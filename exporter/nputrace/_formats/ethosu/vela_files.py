@@ -12,7 +12,6 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from nputrace._config import Settings
 from nputrace._config.settings import CLOCKS_MHZ
@@ -28,7 +27,7 @@ from nputrace._formats.ethosu.estimate import (
 from nputrace._input.limits import check_spans
 from nputrace._input.siblings import nearest_siblings, sibling
 from nputrace._input.source import Source, open_file
-from nputrace._input.tables import tables
+from nputrace._input.tables import PlainSchema, tables
 from nputrace._input.values import cell_attributes
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 from nputrace._model.records import Record
@@ -38,13 +37,6 @@ _LAYERS_SUFFIX, _SUMMARY_INFIX = "_per-layer.csv", "_summary_"
 _MOST_SUMMARIES = 8
 _LAYER_TEXT = {"original_operator", "nng_operator", "npu_op", "target", "name"}
 _SUMMARY_TEXT = re.compile(r"experiment|network|.*_(?:configuration|config|mode|area)")
-
-
-class _VelaColumns(NamedTuple):
-    headings: list[str]
-    required_cells: int
-    number_columns: list[int]
-    key_column: int | None = None
 
 
 def read_layers(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
@@ -104,12 +96,12 @@ def _agree(layers: Compilation, summary: Compilation) -> bool:
 
 
 def _layer_tables(source: Source, diagnostics: Diagnostics) -> list[Compilation]:
-    def recognise(headings: list[str]) -> _VelaColumns | None:
+    def recognise(headings: list[str]) -> PlainSchema | None:
         names = column_names(headings)
         if not {"nng_operator", "op_cycles", "name"} <= {*names}:
             return None
         numbers = [n for n, name in enumerate(names) if name not in _LAYER_TEXT]
-        return _VelaColumns(names, len(names) - 1, numbers)
+        return PlainSchema(names, len(names) - 1, numbers)
 
     compilations: list[Compilation] = []
     for block, table in enumerate(tables(source, recognise, diagnostics, each_header=True)):
@@ -128,12 +120,12 @@ def _layer_tables(source: Source, diagnostics: Diagnostics) -> list[Compilation]
 
 
 def _summaries(source: Source, diagnostics: Diagnostics) -> list[Compilation]:
-    def recognise(headings: list[str]) -> _VelaColumns | None:
+    def recognise(headings: list[str]) -> PlainSchema | None:
         headings = [heading.lower() for heading in headings]
         if not {"network", "core_clock", "cycles_total"} <= {*headings}:
             return None
         numbers = [n for n, name in enumerate(headings) if not _SUMMARY_TEXT.fullmatch(name)]
-        return _VelaColumns(headings, headings.index("cycles_total") + 1, numbers)
+        return PlainSchema(headings, headings.index("cycles_total") + 1, numbers)
 
     compilations = []
     for table in tables(source, recognise, diagnostics):

@@ -10,27 +10,19 @@ Latencies are in milliseconds.
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from nputrace._config import Settings
 from nputrace._formats.common.console_log import assign_key
 from nputrace._formats.hailo.results import NetworkResult, record_of
 from nputrace._input.json_stream import JsonText
 from nputrace._input.source import Source
-from nputrace._input.tables import tables
+from nputrace._input.tables import PlainSchema, tables
 from nputrace._input.values import snake_case
 from nputrace._model.diagnostics import Diagnostics
 from nputrace._model.records import Record
 
 _GROUPS = re.compile(r'"network_groups"\s*:\s*(?=\[)')
 _TEXT_COLUMNS = ("net_name", "status_description")
-
-
-class _ResultColumns(NamedTuple):
-    headings: list[str]
-    required_cells: int
-    number_columns: list[int]
-    key_column: int | None = None
 
 
 def read_csv(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
@@ -57,13 +49,13 @@ def _rows(source: Source, diagnostics: Diagnostics) -> Iterator[NetworkResult]:
             yield NetworkResult(row.line, model, figures)
 
 
-def _columns(headings: list[str]) -> _ResultColumns | None:
+def _columns(headings: list[str]) -> PlainSchema | None:
     names = list(map(snake_case, headings))
     if not {"net_name", "hw_latency", "overall_latency"} <= {*names}:
         return None
     numbers = [column for column, name in enumerate(names) if name not in _TEXT_COLUMNS]
     # With a cell after the latencies, neither of them can have been cut.
-    return _ResultColumns(names, min(names.index("overall_latency") + 2, len(names)), numbers)
+    return PlainSchema(names, min(names.index("overall_latency") + 2, len(names)), numbers)
 
 
 def _groups(source: Source) -> Iterator[NetworkResult]:
