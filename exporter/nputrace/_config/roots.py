@@ -38,7 +38,7 @@ class Root:
 
     @property
     def patterns(self) -> str:
-        """Its include and exclude patterns as one text, which is empty if it takes every file."""
+        """The root's include and exclude patterns, one to a line. It is empty if there are none."""
         excluded = [f"!{pattern}" for pattern in sorted(self.exclude)]
         return "\n".join(sorted(self.include) + excluded)
 

@@ -127,9 +127,10 @@ def product_before(graph: Graph, layer: int, owner: Mapping[int, int]) -> list[i
 
 
 class Windows:
-    """For each layer, the last op that ran one of its ancestors, and the first for a descendant.
+    """The range of ops in which each layer can have run.
 
-    Ops are numbered in the order in which they ran, so a layer ran between those two.
+    Ops are numbered in the order in which they ran. A layer's range begins at the last op that ran
+    one of its ancestors, and ends at the first op that ran one of its descendants.
     """
 
     def __init__(self, graph: Graph, owner: Mapping[int, int], ops: int) -> None:

@@ -60,7 +60,7 @@ def read_tflite(content: mmap) -> Graph:
         inputs[names[n]] = tuple("" if k and signature[k : k + 1] == (-1,) else d for k, d in sizes)
 
     def sizes_for(given: InputShapes) -> Sizes:
-        """Only the runtime can work out other shapes than those that the file stores."""
+        """Return the stored sizes, or none for other input shapes, which need the runtime."""
         shapes = inputs | dict(given)
         is_as_stored = all(shape == tensors[name].dimensions for name, shape in shapes.items())
         return Sizes(tensors, products) if is_as_stored else Sizes({}, {})

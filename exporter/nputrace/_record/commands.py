@@ -113,7 +113,10 @@ def run_command(
 
 
 def _start(via: Sequence[str], line: str, signals: int) -> "subprocess.Popen[bytes]":
-    """With a terminal it stays in this process group, so that it can ask for a password."""
+    """Start a shell line, on this machine or through `via`.
+
+    With a terminal it stays in this process group, so that it can ask for a password.
+    """
     shell, has_terminal = via or ("sh", "-c"), is_in_the_foreground()
     # The connection must outlive Ctrl-C, to bring the capture back. It inherits this setting.
     before = signal.signal(

@@ -59,7 +59,10 @@ def describe_board(printed: str) -> dict[str, Any]:
 
 
 def _members(readings: Mapping[str, Sequence[str]]) -> dict[str, Any]:
-    """Of several cores or sensors, the fastest and the hottest count."""
+    """Turn a machine's readings into the sidecar's board and attributes.
+
+    Where several cores or sensors give a number, the highest is kept.
+    """
     attributes: dict[str, str | int] = {}
     for reading, name in _TEXTS.items():
         if readings[reading]:

@@ -490,7 +490,7 @@ class RunStats:
 
     @property
     def typical_inference(self) -> Totals | None:
-        """Of the inferences that were kept whole, the one nearest to the typical latency."""
+        """The inference nearest to the typical latency, among those whose ops were kept."""
         if self.kind is not Kind.LISTED or self.has_fuller_average:
             return None
         first = (totals for session in self.sessions for totals, _ in self._after_warm_up(session))
