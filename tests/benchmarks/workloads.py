@@ -4,6 +4,7 @@ import json
 import random
 from collections import Counter
 
+from tests.benchmarks import long_captures
 from tests.support import (
     armnn,
     ascend,
@@ -155,7 +156,18 @@ def _plain(workload, spans_each):
     return lambda path, spans: write(path, workload(spans // spans_each))
 
 
-#: Each writes a capture of about so many spans. The last five repeat a few ops.
+def _files(workload, spans_each, suffix):
+    """A directory with a file for each piece that the workload yields."""
+
+    def capture(path, spans):
+        for number, piece in enumerate(workload(spans // spans_each)):
+            write(path / f"{number:04}{suffix}", [piece])
+        return path
+
+    return capture
+
+
+#: Each writes a capture of about so many spans. Only TensorRT's repeats a few ops.
 CAPTURES = {
     "RKNN": _realistic("rknn", 520),
     "QNN": _realistic("qnn", 304),
@@ -169,12 +181,20 @@ CAPTURES = {
     "Ascend, 44 columns and a timeline": _realistic("ascend", 305),
     "Ascend, 22 columns alone": _plain(ascend_table, OPS),
     "xcore": _plain(xcore_log, OPS),
-    "LiteRT": _plain(READERS["litert"], 10 * len(litert.ROWS)),
+    "LiteRT": _plain(long_captures.litert_log, 303),
     "TensorRT": _plain(
         lambda n: [tensorrt.profile(tensorrt.LAYERS * 100)] * n, 100 * len(tensorrt.LAYERS)
     ),
-    "trtexec's times": _plain(lambda n: READERS["tensorrt times"](n // 10), 4),
-    "OpenVINO": _plain(lambda n: [openvino.csv(openvino.NODES * n)], 2),
-    "Trinity": _plain(lambda n: [trinity.kernel_log()] * n, 9),
+    "trtexec's times": _plain(long_captures.trtexec_times, 4),
+    "OpenVINO": _plain(long_captures.openvino_log, 301),
+    "Trinity": _plain(long_captures.trinity_dumps, 304),
+    "Trinity's kernel log": _plain(long_captures.trinity_log, 502),
+    "ExecuTorch": _plain(long_captures.etdump, 356),
+    "Ethos-U": _plain(long_captures.vela_log, 308),
+    "ST Edge AI": _plain(long_captures.stedgeai_log, 180),
+    "TensorFlow Lite Micro": _plain(long_captures.tflm_log, 32),
+    "AI Hub": _files(long_captures.aihub_profiles, 405, ".json"),
+    "XPlane": _files(long_captures.xplanes, 303, ".xplane.pb"),
+    "Hailo": _plain(long_captures.hailo_log, 3),
 }
 JSON = "ONNX Runtime", "ONNX Runtime, a decoder", "PyTorch", "PyTorch with GPU kernels"
