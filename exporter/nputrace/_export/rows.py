@@ -20,8 +20,11 @@ class RowEncoder(NamedTuple):
     encode_counters: Callable[[Mapping[str, Column]], Sequence[Sequence[bytes]]]
 
     def encode(self, tree: Tree) -> list[bytes]:
-        shared = _with_attributes(tree.attributes, tree.shape, self)
-        columns = self.encode_counters(tree.counters)
+        if tree.attributes:
+            shared = _with_attributes(tree.attributes, tree.shape, self)
+        else:
+            shared = _ops(tree.shape, self)
+        columns = self.encode_counters(tree.counters) if tree.counters else ()
         if len(columns) > 1:
             encoded = list(map(b"".join, zip(shared, *columns, strict=True)))
         else:  # adding is faster than joining

@@ -115,7 +115,7 @@ def read(
     Unless `thorough`, or given a format, it passes over a file that is binary at both ends.
     """
     reading = _FormatReading(settings, cursor, thorough or bool(settings.format))
-    keys: Counter[tuple[str, str]] = Counter()
+    keys: dict[tuple[str, str], int] = {}
     names = NameCheck(capture.others or ReadContext(), diagnostics)
     try:
         if isinstance(capture, Folder):
@@ -124,8 +124,9 @@ def read(
             capture.others = names.context
             records = reading.file(capture, diagnostics)
         for record in records:
-            keys[record.format, record.key] += 1
-            if (repeats := keys[record.format, record.key]) > 1:  # such as two that start together
+            key = record.format, record.key
+            keys[key] = repeats = keys.get(key, 0) + 1
+            if repeats > 1:  # such as two that start together
                 record.key += f"+{repeats}"
             names.check(record)
             note_progress()

@@ -1,11 +1,10 @@
 """A list that keeps its first items in memory, and the rest in a temporary file."""
 
-import os
 import pickle
 import tempfile
 import weakref
 from collections.abc import Iterator
-from typing import IO, Generic, TypeVar, cast
+from typing import IO, Generic, TypeVar
 
 from nputrace._model.diagnostics import CaptureError, Code
 
@@ -26,8 +25,10 @@ class SpillList(Generic[Item]):
     def __init__(self, max_size_in_memory: int) -> None:
         self._room = max_size_in_memory
         self._held: list[Item] = []
-        self._offsets: list[int] = []
+        #: Where each spilled item begins, and where the last ends.
+        self._offsets = [0]
         self._file: IO[bytes] | None = None
+        self._is_at_end = True
 
     def append(self, item: Item, size: int) -> None:
         self._room -= size
@@ -37,14 +38,20 @@ class SpillList(Generic[Item]):
         if not self._file:
             self._file = _temporary_file()
             weakref.finalize(self, self._file.close)
-        self._offsets.append(self._file.seek(0, os.SEEK_END))
-        pickle.dump(item, self._file, pickle.HIGHEST_PROTOCOL)
+        if not self._is_at_end:  # a seek would write the buffer out for each item
+            self._file.seek(self._offsets[-1])
+            self._is_at_end = True
+        pickled = pickle.dumps(item, pickle.HIGHEST_PROTOCOL)
+        self._offsets.append(self._offsets[-1] + self._file.write(pickled))
 
     def __getitem__(self, position: int) -> Item:
-        if position < len(self._held) or not self._file:
+        if (spilled := position - len(self._held)) < 0 or not self._file:
             return self._held[position]
-        self._file.seek(self._offsets[position - len(self._held)])
-        return cast(Item, pickle.load(self._file))
+        start, end = self._offsets[spilled : spilled + 2]
+        self._is_at_end = False
+        self._file.seek(start)
+        item: Item = pickle.loads(self._file.read(end - start))
+        return item
 
     def __iter__(self) -> Iterator[Item]:
-        return map(self.__getitem__, range(len(self._held) + len(self._offsets)))
+        return map(self.__getitem__, range(len(self._held) + len(self._offsets) - 1))

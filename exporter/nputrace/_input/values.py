@@ -19,7 +19,7 @@ from nputrace._model.records import Value
 
 NS_PER = {"ns": 1, "us": 1_000, "ms": 1_000_000}
 
-_INT64, _LENGTHS = range(-(2**63), 2**63), range(2**63)
+_INT64 = range(-(2**63), 2**63)
 _DECIMAL = re.compile(r"-?\d{1,20}(?:\.\d{0,40})?(?:[eE][+-]?0?\d{1,2})?", re.ASCII)
 _PLACES = {"ns": 0, "us": 3, "ms": 6}
 #: By a unit's decimal places, the whole part of a time whose nanoseconds fit in 64 bits.
@@ -44,15 +44,22 @@ _BLANK = frozenset({"", "N/A", "\\", "nan", "-nan"})
 _PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,18})(\.\d{1,17})?", re.ASCII)
 
 
-def to_ns(text: str, unit: str) -> int:
-    """Parse a decimal time exactly: a float would lose the nanoseconds of a large timestamp."""
-    if plain := _EXACT[unit].fullmatch(text):
+def to_ns(time: object, unit: str) -> int:
+    """Parse a time exactly, from text or from a JSON number.
+
+    A float would lose the nanoseconds of a large timestamp.
+    """
+    if type(time) is int or (type(time) is Decimal and -100 < time.adjusted() < 20):
+        ns = round(time * NS_PER[unit])
+    elif plain := _EXACT[unit].fullmatch(text := str(time)):
         return int(plain[1] + (plain[2] or "").ljust(_PLACES[unit], "0"))
-    if not _DECIMAL.fullmatch(text):
+    elif _DECIMAL.fullmatch(text):
+        ns = round(Decimal(text) * NS_PER[unit])
+    else:
         raise ValueError(f"{text!r} is not a number")
-    if (value := round(Decimal(text) * NS_PER[unit])) not in _INT64:
-        raise ValueError(f"{text} {unit} is out of range")
-    return value
+    if not -(2**63) <= ns < 2**63:
+        raise ValueError(f"{time!s:.40} {unit} is out of range")
+    return ns
 
 
 def column_to_ns(cells: Sequence[str], unit: str) -> list[int]:
@@ -98,8 +105,7 @@ def doubles(numbers: Sequence[float]) -> "array[float]":
 
 def length_ns(value: object, unit: str) -> int:
     """Parse a duration from text or from a JSON number. Raise ValueError if it is negative."""
-    ns = value * NS_PER[unit] if type(value) is int else to_ns(str(value), unit)
-    if ns not in _LENGTHS:
+    if (ns := to_ns(value, unit)) < 0:
         raise ValueError(f"{value!s:.40} {unit} is not a duration")
     return ns
 
@@ -127,7 +133,7 @@ def clock_or_assumed(
 
 def integer(value: object) -> int:
     """Return a JSON value as a whole number, even if another tool saved it as `7.0` or `"7"`."""
-    if isinstance(value, Decimal | str):
+    if isinstance(value, (Decimal, str)):
         text = str(value)
         if _DECIMAL.fullmatch(text) and Decimal(text) == int(Decimal(text)):
             value = int(Decimal(text))
@@ -146,7 +152,7 @@ def flattened(prefix: str, value: object) -> Iterator[tuple[str, Value]]:
             yield prefix, tuple(map(str, value))
     elif isinstance(value, int):
         yield prefix, value if int(value) in _INT64 else str(value)
-    elif isinstance(value, Decimal | float):
+    elif isinstance(value, (Decimal, float)):
         if math.isfinite(value):
             yield prefix, float(value)
     elif value not in (None, "", "N/A"):

@@ -6,7 +6,7 @@ the names of our classes, or on whether a reader gave its spans as a list or as 
 
 import hashlib
 from array import array
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 from functools import lru_cache
 from itertools import compress, count, repeat
 from operator import is_not
@@ -27,7 +27,6 @@ from nputrace._model.trees import RowAttributes, Tree, flatten
 
 #: The version of `record_digest`. Version 1 had no prefix.
 VERSION = 2
-_TIERS = tuple(Tier)
 
 
 class Named:
@@ -50,13 +49,14 @@ def _hash(content: tuple[object, ...], size: int) -> bytes:
 
 def trace_ids(*identity: object) -> tuple[bytes, int]:
     """Derive a trace id and its first span id. The other span ids count up from that one."""
-    parts = (
-        Named("Link", trace_id=part.trace_id, span_id=part.span_id)
-        if isinstance(part, Link)
-        else part
-        for part in identity
-    )
-    hashed = _hash(tuple(parts), 24)
+    if Link in map(type, identity):
+        identity = tuple(
+            Named("Link", trace_id=part.trace_id, span_id=part.span_id)
+            if isinstance(part, Link)
+            else part
+            for part in identity
+        )
+    hashed = _hash(identity, 24)
     # 62 bits and never zero, which leaves room to count without wrapping.
     return hashed[:16], (int.from_bytes(hashed[16:]) >> 2) + 1
 
@@ -74,13 +74,13 @@ def digest_of_numbers(numbers: Iterable[int]) -> str:
     return hashlib.blake2b(array("q", numbers), digest_size=12).hexdigest()
 
 
-def digest_of_times(root: Span, no_starts_below: Container[Tier] = ()) -> str:
+def digest_of_times(root: Span, no_starts_below: Iterable[Tier] = ()) -> str:
     """Hash every start and duration, depth first.
 
     Some formats' released keys leave out the starts of ops whose parent has one of these tiers.
     """
     tree = flatten(root)
-    pick = _hashed_times(tree.shape, *filter(no_starts_below.__contains__, _TIERS))
+    pick = _hashed_times(tree.shape, *no_starts_below)
     return digest_of_numbers(pick([*tree.starts_ns, *tree.durations_ns]))
 
 

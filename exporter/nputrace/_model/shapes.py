@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
 from threading import Lock
-from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+from typing import Any, TypeVar, TypeVarTuple
 from weakref import WeakValueDictionary
 
 from nputrace._model.records import Op
@@ -17,7 +17,7 @@ from nputrace._model.records import Op
 #: The latest shapes stay alive within these limits. A row takes about 1 KB with its encoded bytes.
 _MAX_RECENT_SHAPES, _MAX_RECENT_ROWS = 64, 30_000
 
-_P = ParamSpec("_P")
+_Arguments = TypeVarTuple("_Arguments")
 _T = TypeVar("_T")
 _Owner = TypeVar("_Owner")
 
@@ -77,19 +77,19 @@ def shared_shape(
     return shape
 
 
-def memoised(
-    function: Callable[Concatenate[_Owner, _P], _T],
-) -> Callable[Concatenate[_Owner, _P], _T]:
+def memoised(function: Callable[[_Owner, *_Arguments], _T]) -> Callable[[_Owner, *_Arguments], _T]:
     """Cache a function's results in the `memo` of its first argument, such as a `Shape`.
 
-    Arguments must be positional. A result must not refer to that first argument, since the cycle
-    would keep a large shape in memory until the next full garbage collection.
+    A result must not refer to that first argument, since the cycle would keep a large shape in
+    memory until the next full garbage collection.
     """
 
     @wraps(function)
-    def cached(owner: Any, /, *arguments: _P.args, **_: _P.kwargs) -> _T:
-        if (key := (function, *arguments)) not in owner.memo:
-            owner.memo[key] = function(owner, *arguments, **_)
-        return cast("_T", owner.memo[key])
+    def cached(owner: Any, /, *arguments: *_Arguments) -> _T:
+        memo: dict[object, _T] = owner.memo
+        key = (function, arguments) if arguments else function
+        if key not in memo:
+            memo[key] = function(owner, *arguments)
+        return memo[key]
 
     return cached

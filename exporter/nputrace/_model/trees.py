@@ -167,8 +167,10 @@ def _absent(like: Column, size: int) -> Any:
 
 class _Flattener:
     def __init__(self, root: Span) -> None:
-        self._ops, self._parents = list[Op](), list[int]()
-        self._starts_ns, self._durations_ns = list[int](), list[int]()
+        self._ops: list[Op] = []
+        self._parents: list[int] = []
+        self._starts_ns: list[int] = []
+        self._durations_ns: list[int] = []
         self._has_start, self._has_duration = bytearray(), bytearray()
         self._attributes = RowAttributes()
         #: The children that came as columns, each with what must be added to its rows.
@@ -189,7 +191,7 @@ class _Flattener:
             self._attributes[row] = span.attributes
         if span.launcher:
             self._launchers[row] = span.launcher
-        if isinstance(span.children, Tree):
+        if type(span.children) is Tree:
             self._add_columns(span.children, row)
         else:
             for child in span.children:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import chain, compress
-from operator import add, gt, lt
+from operator import add, gt
 from typing import NamedTuple
 
 from nputrace._model.columns import Picker, picker
@@ -13,43 +13,47 @@ from nputrace._model.trees import Tree
 _MAY_OVERRUN = (Schedule.QUEUED, Schedule.ASIDE)
 
 
-class _Neighbours(NamedTuple):
-    """Picks the rows that are compared: adjacent siblings, and each parent with its outer two."""
+class _Edges(NamedTuple):
+    """Pairs of edges that are in order if spans nest strictly, picked from the starts and the ends.
+
+    Each span must end before its next sibling begins. Children that follow one another are inside
+    their parent if the first and the last are.
+    """
 
     earlier: Picker
     later: Picker
-    parents: Picker
-    firsts: Picker
-    lasts: Picker
+    #: The parent that each pair is about. The pairs of siblings come first.
+    parents: list[int]
+    sibling_pairs: int
 
 
 @memoised
-def _neighbours(shape: Shape) -> _Neighbours:
-    families = shape.children.values()
-    return _Neighbours(
-        picker(chain.from_iterable(rows[:-1] for rows in families)),
-        picker(chain.from_iterable(rows[1:] for rows in families)),
-        picker(shape.children),
-        picker(rows[0] for rows in families),
-        picker(rows[-1] for rows in families),
-    )
+def _edges(shape: Shape) -> _Edges:
+    size, families = len(shape.ops), shape.children
+    elders = list(chain.from_iterable(rows[:-1] for rows in families.values()))
+    earlier = [size + row for row in elders]
+    later = list(chain.from_iterable(rows[1:] for rows in families.values()))
+    parents = list(map(shape.parents.__getitem__, elders))
+    for parent, rows in families.items():
+        earlier += parent, size + rows[-1]
+        later += rows[0], size + parent
+        parents += parent, parent
+    return _Edges(picker(earlier), picker(later), parents, len(elders))
 
 
 def find_overlaps_and_overruns(tree: Tree) -> None:
     """Set `tree.overlapping` and `tree.overruns`."""
-    pick, children, starts_ns = _neighbours(tree.shape), tree.shape.children, tree.starts_ns
+    pairs, starts_ns = _edges(tree.shape), tree.starts_ns
     ends_ns = list(map(add, starts_ns, tree.durations_ns))
-    overlaps = map(gt, pick.earlier(ends_ns), pick.later(starts_ns))
-    tree.overlapping = frozenset(compress(pick.later(tree.parents), overlaps))
-    # Children that follow one another are inside their parent if the first and the last are.
-    suspects = tree.overlapping.union(
-        compress(children, map(lt, pick.firsts(starts_ns), pick.parents(starts_ns))),
-        compress(children, map(gt, pick.lasts(ends_ns), pick.parents(ends_ns))),
-    )
+    edges_ns = [*starts_ns, *ends_ns]
+    disordered = list(map(gt, pairs.earlier(edges_ns), pairs.later(edges_ns)))
+    if True not in disordered:
+        return
+    tree.overlapping = frozenset(compress(pairs.parents, disordered[: pairs.sibling_pairs]))
     tree.overruns = frozenset(
         row
-        for parent in suspects
-        for row in children[parent]
+        for parent in set(compress(pairs.parents, disordered))
+        for row in tree.shape.children[parent]
         if starts_ns[row] < starts_ns[parent] or ends_ns[row] > ends_ns[parent]
     )
 

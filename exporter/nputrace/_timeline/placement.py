@@ -30,27 +30,28 @@ def place(root: Span) -> tuple[Tree, int | None]:
     placer = _Placer(tree, plan)
     clock_start_ns = placer.known_start_ns(0)
     placer.place(0, 0)
-    tree.shape, tree.durations_ns = shared_shape(plan.ops, tree.parents), placer.durations_ns
-    tree.starts_ns = placer.starts_ns
+    tree.shape = plan.shape or tree.shape
+    tree.starts_ns, tree.durations_ns = placer.starts_ns, placer.durations_ns
     if clock_start_ns:
-        tree.starts_ns = list(map(sub, placer.starts_ns, repeat(clock_start_ns)))
+        tree.starts_ns = [start_ns - clock_start_ns for start_ns in placer.starts_ns]
     find_overlaps_and_overruns(tree)
     if 0 in placer.busy_ns:
         tree.annotate({attr.BUSY_NS: placer.busy_ns.pop(0)})
-    _add_counter(tree, attr.BUSY_NS, placer.busy_ns)
-    _add_counter(tree, attr.OVERRUNS_PARENT, dict.fromkeys(tree.overruns, True))
+    if placer.busy_ns:
+        _add_counter(tree, attr.BUSY_NS, placer.busy_ns)
+    if tree.overruns:
+        _add_counter(tree, attr.OVERRUNS_PARENT, dict.fromkeys(tree.overruns, True))
     return tree, clock_start_ns
 
 
 def _add_counter(tree: Tree, name: str, by_row: Mapping[int, int]) -> None:
-    if by_row:
-        column: Column = list(map(by_row.get, range(len(tree))))
-        tree.counters = {**tree.counters, name: column}
+    column: Column = list(map(by_row.get, range(len(tree))))
+    tree.counters = {**tree.counters, name: column}
 
 
 class _Plan(NamedTuple):
-    #: The ops, with a timing that says which of their times were inferred.
-    ops: tuple[Op, ...]
+    #: The shape once placed, whose ops say which of their times were inferred. None if the same.
+    shape: Shape | None
     #: The row after the last one in each row's subtree.
     ends: list[int]
     #: The rows whose earliest start a span takes: its own, or else the nearest inside it.
@@ -67,7 +68,9 @@ class _Plan(NamedTuple):
 @memoised
 def _plan(shape: Shape) -> _Plan:
     ops, has_start, has_duration = shape.ops, shape.has_start, shape.has_duration
-    plan = _Plan(_retimed_ops(shape), list(range(1, len(ops) + 1)), {}, set(), {}, {})
+    placed = shared_shape(_retimed_ops(shape), shape.parents)
+    ends = list(range(1, len(ops) + 1))
+    plan = _Plan(None if placed is shape else placed, ends, {}, set(), {}, {})
     plan.anchors.update((row, (row,)) for row in compress(count(), has_start))
     can_queue = any(op.schedule is _QUEUED and not has_start[row] for row, op in enumerate(ops))
     moved = (Schedule.OWN_CLOCK, _QUEUED) if can_queue else (Schedule.OWN_CLOCK,)

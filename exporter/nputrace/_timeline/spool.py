@@ -1,13 +1,14 @@
 """Hold placed records until the end of a read, in bounded memory."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from operator import attrgetter
 from typing import Any
 
 from nputrace._input.limits import memory_of
 from nputrace._input.spill import SpillList
 from nputrace._model.records import Link
-from nputrace._model.trees import Tree
+from nputrace._model.trees import RowAttributes, Tree
 
 _MAX_ITEM_BYTES, _MAX_SHARED_BYTES = 16 << 20, 12 << 20
 #: About how much memory a distinct op takes, or the attributes of one row.
@@ -37,6 +38,10 @@ class Placed:
         return self.last_ns - self.first_ns
 
 
+_TREE_FIELDS = attrgetter(*(field.name for field in fields(Tree)))
+_OTHER_FIELDS = attrgetter(*(field.name for field in fields(Placed)[1:]))
+
+
 class Spool:
     """A list of records that spills to disk.
 
@@ -45,20 +50,22 @@ class Spool:
     """
 
     def __init__(self) -> None:
-        self._items: SpillList[tuple[Placed, object, object]] = SpillList(_MAX_ITEM_BYTES)
+        #: Plain tuples, which pickle several times as fast as objects do.
+        self._items: SpillList[tuple[Any, ...]] = SpillList(_MAX_ITEM_BYTES)
         self._shared: dict[object, Any] = {}
         self._shared_room = _MAX_SHARED_BYTES
 
     def add(self, item: Placed) -> None:
         """Take an item over. Its tree is unusable until it comes back."""
         tree: Any = item.tree
-        # This takes every cell of a column to be like the one in its middle.
-        cell_bytes = sum(memory_of(column[len(tree) // 2]) for column in tree.counters.values())
-        size = 2000 + (100 + cell_bytes) * len(tree)
-        shape, shape_size = self._refer_to(tree.shape, len(tree))
-        attributes, attributes_size = self._refer_to(tree.attributes, len(tree.attributes))
-        tree.shape = tree.attributes = None
-        self._items.append((item, shape, attributes), size + shape_size + attributes_size)
+        rows, attributes = len(tree.durations_ns), tree.attributes
+        size = 2000 + 100 * rows
+        for column in tree.counters.values():  # every cell is taken to be like the middle one
+            size += memory_of(column[rows // 2]) * rows
+        tree.shape, shape_size = self._refer_to(tree.shape, rows)
+        tree.attributes, attributes_size = self._refer_to(attributes or None, len(attributes))
+        stored = _TREE_FIELDS(tree), _OTHER_FIELDS(item)
+        self._items.append(stored, size + shape_size + attributes_size)
 
     def _refer_to(self, value: object, rows: int) -> tuple[object, int]:
         """Return what stands for a value in an item, and how much memory that takes."""
@@ -70,11 +77,15 @@ class Spool:
             self._shared_room -= size
         return id(value), 0
 
+    def _referred(self, reference: Any) -> Any:
+        return self._shared[reference] if type(reference) is int else reference
+
     def __iter__(self) -> Iterator[Placed]:
-        for item, *references in self._items:
-            values: list[Any] = [self._shared[r] if type(r) is int else r for r in references]
-            item.tree.shape, item.tree.attributes = values
-            yield item
+        for tree_fields, other_fields in self._items:
+            tree = Tree(*tree_fields)
+            tree.shape = self._referred(tree.shape)
+            tree.attributes = self._referred(tree.attributes) or RowAttributes()
+            yield Placed(tree, *other_fields)
 
     def close(self) -> None:
         self._items, self._shared = SpillList(0), {}

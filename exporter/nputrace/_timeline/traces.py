@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from nputrace._config import Settings
@@ -55,6 +56,7 @@ def traces(
                 yield item
 
     hints: dict[str, Hints] = {}  # by format, so that they are not spooled with each record
+    resource_of = lru_cache(partial(_resource, settings))
     capture_id, whole, placed = origin.capture_id, None, place_all()
     if settings.rebase:
         anchored = rebase(placed, time.time_ns, origin.not_before_ns)
@@ -62,7 +64,7 @@ def traces(
         anchored = anchor(placed, file_time_ns, origin.not_before_ns, settings.start_unix_ns)
     for item, start_ns, time_source in anchored:
         model = settings.model or item.model
-        resource, tree = _resource(model or item.format, settings), item.tree
+        resource, tree = resource_of(model or item.format), item.tree
         identity = (resource, origin.stream, item.format, item.key, start_ns)
         capture_id = capture_id or ids.capture_id(*identity)
         about: dict[str, Value | None] = {
@@ -164,7 +166,7 @@ def _overrun(tree: Tree, row: int) -> str:
     return f"{child} runs outside its parent {parent}"
 
 
-def _resource(service: str, settings: Settings) -> Pairs:
+def _resource(settings: Settings, service: str) -> Pairs:
     resource = {attr.SERVICE_NAME: service, **dict(settings.resource)}
     if settings.board:
         resource[attr.HOST_NAME] = settings.board

@@ -171,6 +171,8 @@ def root_events(trace: Trace) -> tuple[SpanEvent, ...]:
         return ()
     times = Times(tree)
     found = judge(symptoms(times, trace.hints, LEAST_SHARE), times.latency_ns, trace.hints)
+    if not found:
+        return ()
     found = without_options(found, trace.hints, options_of(tree.about))
     return tuple(_event(each, times.latency_ns) for each in found)
 
@@ -193,6 +195,8 @@ def options_of(about: Attributes) -> frozenset[str]:
 
 def without_options(found: list[Finding], hints: Hints, in_use: Collection[str]) -> list[Finding]:
     """Take the advice to use an option out of the next steps, if that option is in use."""
+    if not in_use:
+        return found
     return [replace(one, next_step=hints.without_options(one.next_step, in_use)) for one in found]
 
 

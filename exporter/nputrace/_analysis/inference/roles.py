@@ -1,10 +1,10 @@
 """Work out the role of each row of a shape: a level, a core, an operator or a part of one."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from nputrace._model import attributes as attr
 from nputrace._model.columns import picker
@@ -17,18 +17,14 @@ Path = tuple[str, ...]
 #: From this size, a tree may be only one part of its inference.
 PART_SPANS = 10_000
 
-_T = TypeVar("_T")
-
 
 class Rows:
     """Some rows of a tree, which can be picked from any of its columns at the speed of C."""
 
     def __init__(self, numbers: Iterable[int]) -> None:
         self.numbers = list(numbers)
-        self._pick = picker(self.numbers)
-
-    def of(self, column: Sequence[_T]) -> Sequence[_T]:
-        return self._pick(column)
+        #: Takes these rows from a column.
+        self.of = picker(self.numbers)
 
 
 @dataclass(slots=True, eq=False)

@@ -33,8 +33,8 @@ _ROOT_ATTRIBUTES = (
 
 def size_of(trace: Trace, contents: list[bytes] | None = None) -> int:
     """Return an upper bound on the size of a trace's encoded spans, in bytes."""
-    contents = contents or span_contents(trace.tree)
-    return sum(map(len, contents)) + _overhead(trace) * len(contents) + len(wire.root_fields(trace))
+    contents = contents or span_contents(trace)
+    return sum(map(len, contents)) + _overhead(trace) * len(contents)
 
 
 def _overhead(trace: Trace) -> int:
@@ -47,13 +47,12 @@ def encode_in_parts(trace: Trace, first_number: int) -> Iterator[list[bytes]]:
     if first_number:  # a reader's continuation, whose number counts every part before it
         about = {**trace.tree.about, attr.PART: first_number}
         trace = replace(trace, tree=replace(trace.tree, about=about))
-    contents, room = span_contents(trace.tree), usable_bytes(trace.max_bytes)
+    contents, room = span_contents(trace), usable_bytes(trace.max_bytes)
     if size_of(trace, contents) <= room:
         yield encode_spans(trace, contents)
         return
     overhead = _overhead(trace)
     sizes = [len(content) + overhead for content in contents]
-    sizes[0] += len(wire.root_fields(trace))
     cuts = [0, *_cuts(trace.tree, sizes, room), len(sizes)]
     parts = [_part(trace, rows, first_number + n) for n, rows in enumerate(pairwise(cuts))]
 
@@ -66,7 +65,7 @@ def encode_in_parts(trace: Trace, first_number: int) -> Iterator[list[bytes]]:
         (number, row), (launcher_number, launcher_row) = find(launched), find(launcher)
         links[number][row] = parts[launcher_number].link_to(launcher_row)
     for part, (first, end), own_links in zip(parts, pairwise(cuts), links, strict=True):
-        placeholders = span_contents(part.tree)[: len(part.tree) - (end - first)]
+        placeholders = span_contents(part)[: len(part.tree) - (end - first)]
         yield encode_spans(part, placeholders + contents[first:end], own_links)
 
 

@@ -27,6 +27,7 @@ from nputrace._version import __version__
 
 # The tags and sizes of a span's trace id, own id and parent's id, and the tags of its two times.
 _TRACE_ID, _SPAN_ID, _PARENT_ID, _START, _END = b"\x0a\x10", b"\x12\x08", b"\x22\x08", 0x39, 0x41
+_PARENT_IDS, _STARTS, _ENDS = repeat(_PARENT_ID), repeat(_START), repeat(_END)
 #: The ids and the times with which a root begins, and those of any other span.
 _ROOT, _HEAD = struct.Struct("<20sQBQBQ"), struct.Struct("<20sQ2sQBQBQ")
 _TRACE_STATE, _NAME, _ATTRIBUTE, _EVENT, _LINK, _STATUS = 3, 5, 9, 11, 13, 15  # fields of Span
@@ -60,16 +61,12 @@ def encode_spans(
     pieces[::3], pieces[2::3] = map(_child_header, map(len, contents)), contents
     ids, first_id = _TRACE_ID + trace.trace_id + _SPAN_ID, trace.first_span_id
     starts_ns = list(map(add, tree.starts_ns, repeat(trace.start_unix_ns)))
-    pieces[1::3] = map(
-        _HEAD.pack,
-        *(repeat(ids), count(first_id)),
-        *(repeat(_PARENT_ID), map(add, tree.parents, repeat(first_id))),
-        *(repeat(_START), starts_ns),
-        *(repeat(_END), map(add, starts_ns, tree.durations_ns)),
-    )
-    end_ns = starts_ns[0] + tree.durations_ns[0]
-    root = _ROOT.pack(ids, first_id, _START, starts_ns[0], _END, end_ns) + root_fields(trace)
-    pieces[:2] = header(2, len(root) + len(contents[0])), root
+    ends_ns = list(map(add, starts_ns, tree.durations_ns))
+    parent_ids = map(add, tree.parents, repeat(first_id))
+    span_ids = repeat(ids), count(first_id), _PARENT_IDS, parent_ids
+    pieces[1::3] = map(_HEAD.pack, *span_ids, _STARTS, starts_ns, _ENDS, ends_ns)
+    pieces[0] = header(2, _ROOT.size + len(contents[0]))
+    pieces[1] = _ROOT.pack(ids, first_id, _START, starts_ns[0], _END, ends_ns[0])
     return pieces
 
 
@@ -82,7 +79,15 @@ def encode_request(resource: Pairs, spans: list[bytes]) -> bytes:
     return b"".join([header(1, len(head) + size), head, *spans])
 
 
-def root_fields(trace: Trace) -> bytes:
+def span_contents(trace: Trace) -> list[bytes]:
+    """Encode each span's fields, apart from its ids, its times and the link to its launcher."""
+    contents = _ROWS.encode(trace.tree)
+    if trace.caller or trace.events or trace.error or trace.link or trace.replaces:
+        contents[0] = _root_fields(trace) + contents[0]
+    return contents
+
+
+def _root_fields(trace: Trace) -> bytes:
     """Encode the fields that only a root has: its caller, events, status and links."""
     fields = [_PARENT_ID + trace.parent.span.span_id] if trace.parent else []
     for event in trace.events:
@@ -95,7 +100,7 @@ def root_fields(trace: Trace) -> bytes:
 
 def state_field(trace: Trace) -> bytes:
     """Encode the `tracestate` that every span inherits when it is in an application's trace."""
-    state = trace.parent and trace.parent.tracestate
+    state = trace.caller and trace.parent and trace.parent.tracestate
     return text(_TRACE_STATE, state) if state else b""
 
 
@@ -136,17 +141,13 @@ def _attribute_head(key: str, value_bytes: int, field: int) -> bytes:
 
 
 def _any_value(value: Value) -> bytes:
-    match value:
-        case bool():
-            return integer(2, value)
-        case int():
-            return integer(3, value)
-        case float():
-            return double(4, value)
-        case str():
-            return text(1, value)
+    if isinstance(value, float):
+        return double(4, value)
+    if isinstance(value, int):
+        return integer(2 if isinstance(value, bool) else 3, value)
+    if isinstance(value, str):
+        return text(1, value)
     return message(5, b"".join([message(1, _any_value(item)) for item in value]))
 
 
-#: Each row's fields, apart from its ids, times, status and links.
-span_contents = RowEncoder(_constant_fields, _attributes, partial(pair_columns, _attribute)).encode
+_ROWS = RowEncoder(_constant_fields, _attributes, partial(pair_columns, _attribute))

@@ -123,7 +123,7 @@ def _parse_timeline(source: Source, diagnostics: Diagnostics) -> tuple[list[_Run
         if event.get("ph") != "X" or restated:
             continue
         try:
-            start_ns, duration_ns = to_ns(str(event["ts"]), "us"), length_ns(event["dur"], "us")
+            start_ns, duration_ns = to_ns(event["ts"], "us"), length_ns(event["dur"], "us")
         except (KeyError, ValueError):
             text.warn_of_entry(diagnostics)
             continue

@@ -116,7 +116,7 @@ class TraceEvents:
                 (half, phase == "b")
             )
         elif event.get("name") == _MEMORY and type(size := args.get("Total Allocated")) is int:
-            at_ns = self._base_ns + to_ns(str(event["ts"]), self._unit)
+            at_ns = self._base_ns + to_ns(event["ts"], self._unit)
             self.add_allocations([(at_ns, size)])
         elif phase == "M" and (text := args.get("name", args.get("labels"))):
             kind = str(event.get("name"))
@@ -129,7 +129,7 @@ class TraceEvents:
         self.held_bytes += 130 * len(allocated)
 
     def _slice(self, event: dict[str, Any], track: Track, args: Any, duration_ns: int) -> Slice:
-        start_ns = self._base_ns + to_ns(str(event["ts"]), self._unit)
+        start_ns = self._base_ns + to_ns(event["ts"], self._unit)
         if abs(start_ns) + duration_ns >= 2**63:
             raise ValueError(start_ns)
         found = dict(flattened(PREFIX, self._redactor.arguments(args)))

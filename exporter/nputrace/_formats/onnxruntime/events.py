@@ -70,7 +70,7 @@ def parse(entry: dict[str, Any], line: int) -> ProfileEvent | None:
     name, category = str(entry["name"]), str(entry["cat"])
     if category == "Node" and name.endswith(_FENCES):
         return None
-    start_ns = to_ns(str(entry["ts"]), "us")
+    start_ns = to_ns(entry["ts"], "us")
     end_ns = start_ns + length_ns(entry["dur"], "us")
     args = entry["args"] if isinstance(entry.get("args"), dict) else {}
     constant = _constant(*(str(args.pop(key, "")) for key in _CONSTANT))

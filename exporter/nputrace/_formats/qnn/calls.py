@@ -228,7 +228,7 @@ def _build_record(call: Call) -> Record | None:
         root_attributes[f"{PREFIX}.measured_by"] = levels[0][0]
     graph = root_attributes.get(f"{PREFIX}.graph")
     timestamp = root_attributes.get(f"{PREFIX}.timestamp")
-    key = digest(call.caller, timestamp) if call.caller else digest_of_times(root, set(Tier))
+    key = digest(call.caller, timestamp) if call.caller else digest_of_times(root, Tier)
     model = str(graph) if graph else None
     return Record(root, key, line=call.line, model=model, resolution_ns=1000)
 

@@ -29,18 +29,22 @@ from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Diagnostics
 from nputrace._model.identity import digest_of_times
 from nputrace._model.records import Basis, Record, RunStart, Schedule, Span, Tier, shared_op
+from nputrace._model.trees import leaves
 
 _DIGITS = 6
 #: The percentages of a whole profile add up to at least this.
 _WHOLE_PERCENT = 99
-#: Each stage has a stream of its own, and goes by two names: the second is that of 7.x.
+_INFERENCE = shared_op("inference", Tier.INFERENCE)
+#: Each stage has a stream of its own.
 _STAGES = [
-    (shared_op(name, Tier.LEVEL, lane=lane, schedule=Schedule.QUEUED), words)
-    for name, lane, words in (
-        ("input", "copies to the device", ("H2d", "In")),
-        ("compute", "compute", ("Compute",)),
-        ("output", "copies to the host", ("D2h", "Out")),
-    )
+    shared_op("input", Tier.LEVEL, lane="copies to the device", schedule=Schedule.QUEUED),
+    shared_op("compute", Tier.LEVEL, lane="compute", schedule=Schedule.QUEUED),
+    shared_op("output", Tier.LEVEL, lane="copies to the host", schedule=Schedule.QUEUED),
+]
+#: The members with each stage's start, end and duration, and the same as 7.x names them.
+_MEMBERS = [
+    [(f"start{word}Ms", f"end{word}Ms", f"{word.lower()}Ms") for word in words]
+    for words in (("H2d", "In"), ("Compute", "Compute"), ("D2h", "Out"))
 ]
 _SWAPPED = {
     f"{edge}{word}Ms": f"{edge}{other}Ms"
@@ -114,28 +118,27 @@ def _has_swapped_input(entry: dict[str, Any]) -> bool:
 
 
 def _inference(entry: dict[str, Any]) -> Span:
-    latency_ns, start_ns, cursor_ns = length_ns(entry.pop("latencyMs"), "ms"), 0, 0
-    stages: list[Span] = []
-    for op, words in _STAGES:
-        word = next((word for word in words if f"start{word}Ms" in entry), words[0])
-        began_ns = to_ns(str(entry.pop(f"start{word}Ms")), "ms")
-        duration_ns = length_ns(entry.pop(f"{word.lower()}Ms"), "ms")
-        entry.pop(f"end{word}Ms", None)
-        if not stages:
-            start_ns = began_ns
-        elif abs(began_ns - cursor_ns) <= (step_ns := _step_ns(began_ns)):
+    latency_ns, cursor_ns = length_ns(entry.pop("latencyMs"), "ms"), 0
+    starts_ns: list[int] = []
+    durations_ns: list[int] = []
+    for members, older in _MEMBERS:
+        start, end, duration = members if members[0] in entry else older
+        began_ns, duration_ns = to_ns(entry.pop(start), "ms"), length_ns(entry.pop(duration), "ms")
+        entry.pop(end, None)
+        if starts_ns and abs(began_ns - cursor_ns) <= (step_ns := _step_ns(began_ns)):
             # It began as the previous stage ended. Rounding must not make it overrun the latency.
-            latest_ns = start_ns + latency_ns - duration_ns
+            latest_ns = starts_ns[0] + latency_ns - duration_ns
             began_ns = latest_ns if 0 < cursor_ns - latest_ns <= step_ns else cursor_ns
-        stages.append(Span(op, duration_ns, began_ns))
+        starts_ns.append(began_ns)
+        durations_ns.append(duration_ns)
         cursor_ns = began_ns + duration_ns
-    op = shared_op("inference", Tier.INFERENCE)
     attributes = dict(flattened(PREFIX, entry))
     with suppress(KeyError, ValueError):
-        began_ns, ended_ns = (to_ns(str(entry[f"{edge}EnqMs"]), "ms") for edge in ("start", "end"))
+        began_ns, ended_ns = to_ns(entry["startEnqMs"], "ms"), to_ns(entry["endEnqMs"], "ms")
         if 0 <= ended_ns - began_ns < 2**62 and _step_ns(ended_ns) * 10 < latency_ns:
             attributes[attr.LAUNCH_NS] = ended_ns - began_ns
-    return Span(op, latency_ns, start_ns, stages, attributes)
+    stages = leaves(_STAGES, durations_ns, starts_ns)
+    return Span(_INFERENCE, latency_ns, starts_ns[0], stages, attributes)
 
 
 def _step_ns(time_ns: int) -> int:
