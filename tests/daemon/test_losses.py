@@ -85,7 +85,6 @@ def flip_a_bit(lab, destination, position=0):
         number, body = db.execute(query, [f"{destination}%"]).fetchall()[position]
         damaged = body[:99] + bytes([body[99] ^ 1]) + body[100:]
         db.execute("UPDATE queue SET body = ? WHERE id = ?", (damaged, number))
-    lab.state.queue._checked.clear()  # as after a restart: a retry would send the copy in memory
 
 
 @pytest.mark.slow

@@ -140,7 +140,10 @@ class Sender:
 
     def _start(self, rows: list[Queued], now: float) -> None:
         """Send as many of these batches as the pace allows, or else wait until it allows one."""
-        totals = list(accumulate(self.destination.traces_in(row.batch) for row in rows))
+        batches = [row.batch for row in rows]
+        if len(rows) > 1:  # they are joined, and some receivers read only one gzip member
+            batches = [Batch(plain(body), spans) for body, spans in batches]
+        totals = list(accumulate(map(self.destination.traces_in, batches)))
         if totals[0] > self._pace.burst and self._halve(rows[0]):
             return
         if (ready_at := self._pace.ready_at(totals[0])) > now:
@@ -150,7 +153,7 @@ class Sender:
         self._pace.note_sent(totals[len(rows) - 1], now)
         request = _Request(rows)
         self._requests.append(request)
-        self._run(partial(self._send, request))
+        self._run(partial(self._send, request, _join(batches[: len(rows)])))
         self._sent_at, self._last_was_small = now, _plain_bytes(rows) < self._join_bytes // 4
 
     def _set_aside_damaged(self, row: Queued, now: float) -> None:
@@ -171,11 +174,10 @@ class Sender:
         self.counts["rejected"] += row.batch.spans
         self._dequeued([row], refused=True)
 
-    def _send(self, request: _Request) -> None:
+    def _send(self, request: _Request, batch: Batch) -> None:
         """Send one request, on its own thread, and wake the loop with the answer."""
         first = request.rows[0]
         try:
-            batch = first.batch if len(request.rows) == 1 else _join(request.rows)
             request.answer = self.destination.send(batch, first.title, first.capture_id)
         except Exception as error:
             cause = f"hit a bug in nputrace ({type(error).__name__})"
@@ -284,7 +286,5 @@ def _plain_bytes(rows: list[Queued]) -> int:
     return sum(row.batch.plain_bytes for row in rows)
 
 
-def _join(rows: list[Queued]) -> Batch:
-    """Join batches into one. They are decompressed, as some receivers read only one gzip member."""
-    body = b"".join([plain(row.batch.body) for row in rows])
-    return Batch(body, sum(row.batch.spans for row in rows))
+def _join(batches: list[Batch]) -> Batch:
+    return Batch(b"".join([body for body, _ in batches]), sum(spans for _, spans in batches))

@@ -32,8 +32,6 @@ class Queued(NamedTuple):
 class Queue:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
-        #: By destination, the batches that `oldest` last returned. A retry needs no second check.
-        self._checked: dict[str, dict[int, Queued]] = {}
 
     def add(
         self, destination: str, title: str, capture_id: str, batches: list[Batch], chunk: int | None
@@ -58,12 +56,12 @@ class Queue:
         damaged, is listed in `alone`, or is large: joining that would compress it again.
         """
         found: list[Queued] = []
-        room, checked = max_bytes, self._checked.get(destination, {})
+        room = max_bytes
         with closing(self._db.execute(_WAITING, [destination])) as rows:
             for batch_id, capture_id in rows:
                 if batch_id in taken or capture_id in skipped_captures:
                     continue
-                queued = checked.get(batch_id) or self._load(destination, batch_id, capture_id)
+                queued = self._load(destination, batch_id, capture_id)
                 size = queued.batch.plain_bytes
                 if size > max_bytes // 3 or batch_id in alone or queued.is_damaged:
                     found = found or [queued]
@@ -72,7 +70,6 @@ class Queue:
                     break
                 found.append(queued)
                 room -= size
-        self._checked[destination] = {queued.id: queued for queued in found}
         return found
 
     def _load(self, destination: str, batch_id: int, capture_id: str) -> Queued:
@@ -93,7 +90,6 @@ class Queue:
 
     def delivered(self, destination: str, rows: list[Queued], rejected: int, now: float) -> None:
         self._remove(rows)
-        self._checked.pop(destination, None)
         spans = sum(row.batch.spans for row in rows)
         self._count(destination, accepted=spans - rejected, rejected=rejected)
         statement = "UPDATE destinations SET last_accepted_at = ? WHERE name = ?"
