@@ -269,7 +269,8 @@ class Checkpoints:
     # Streams
 
     def stream(self, name: str | None, destination: str) -> Stream | None:
-        return next(iter(self._streams("name = ? AND destination = ?", name, destination)), None)
+        found = self._streams("name = ? AND destination = ?", name, destination) if name else []
+        return found[0] if found else None
 
     def relatives(self, family: bytes, destination: str) -> list[Stream]:
         """Return the streams of a log and of its rotated copies, the newest first."""

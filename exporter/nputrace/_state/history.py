@@ -34,7 +34,7 @@ from nputrace._formats.discovery import Version
 from nputrace._formats.registry import hints_for
 from nputrace._model.diagnostics import EXPECTED, Code, Diagnostic
 from nputrace._model.serialization import dumps, loads
-from nputrace._state.history_series import series_for
+from nputrace._state.history_series import series_for, series_number
 from nputrace._state.history_updates import About, Coverage, Update
 from nputrace._state.upgrade.version_4 import identify_old_series
 
@@ -83,9 +83,7 @@ class History:
         self._db.execute("UPDATE captures SET coverage = 0 WHERE stream = ?", [stream])
 
     def remove(self, stream: str) -> None:
-        self._delete("stream = ?", stream, tables=["samples", "pieces"])
-        self._db.execute("DELETE FROM captures WHERE stream = ?", [stream])
-        self._db.execute("UPDATE assessment SET stale = 1")
+        self._delete("stream = ?", stream)
 
     def expect_again(self, path: str) -> None:
         """Note that the file's next read is to replace its present capture."""
@@ -98,36 +96,39 @@ class History:
     def store(self, path: str, update: Update, warnings: list[Diagnostic], now: float) -> None:
         """Store what a read adds. Call this in the transaction that saves the end of the read."""
         earlier, figures = self._earlier(os.fsencode(path), update), update.figures
-        if earlier:
-            number = earlier.number
-        elif figures:
-            number = self._db.execute("INSERT INTO captures DEFAULT VALUES").lastrowid or 0
-        else:
+        if not (earlier or figures):
             return
-        if not earlier:  # a file that was overwritten has nothing left to fix
+        if update.previous and not earlier:  # a file that was overwritten has nothing left to fix
             self._db.execute(
                 """UPDATE captures SET about = json_remove(CAST(about AS TEXT), '$.warnings')
                    WHERE stream = ?1 AND NOT EXISTS (SELECT 1 FROM files WHERE stream = ?1)""",
                 [update.previous],
             )
         about = dumps(self._about(earlier, update, warnings, now))
-        self._db.execute(
-            """UPDATE captures SET stream = ?1, capture_id = ?2, member = ?3, about = ?4,
-               expected_at = NULL, is_well_dated = NULL, title = coalesce(
-                 (SELECT title FROM streams WHERE name = ?1 ORDER BY destination LIKE 'otlp%'), ?5)
-               WHERE number = ?6""",
-            (update.stream, update.capture_id, update.member, about, update.title, number),
+        number = earlier.number if earlier else None
+        added = self._db.execute(
+            """INSERT INTO captures (number, stream, capture_id, member, about, title)
+               VALUES (?1, ?2, ?3, ?4, ?5, coalesce(
+                 (SELECT title FROM streams WHERE name = ?2 ORDER BY destination LIKE 'otlp%'), ?6))
+               ON CONFLICT (number) DO UPDATE SET stream = ?2, capture_id = ?3, member = ?4,
+               about = ?5, title = excluded.title, expected_at = NULL, is_well_dated = NULL""",
+            (number, update.stream, update.capture_id, update.member, about, update.title),
         )
         if not figures:
             return
+        number = number or added.lastrowid or 0
         coverage = Coverage.OPEN if figures.can_grow else Coverage.CLOSED
         statement = "UPDATE captures SET read_at = ?, board = ?, coverage = ? WHERE number = ?"
         self._db.execute(statement, (now, figures.board, coverage, number))
-        if update.is_whole or not earlier:
+        if not earlier:
+            self._add_figures(number, update.title, figures, figures.at_ns)
+        elif update.is_whole:
             # Reading it again must not move a capture to the date of its file's last touch.
-            is_same = earlier and earlier.inferences == figures.inferences and earlier.models
-            at_ns = earlier.at_ns if earlier and is_same else figures.at_ns
-            self._replace(number, update.title, figures, at_ns)
+            is_same = earlier.inferences == figures.inferences and earlier.models
+            self._drop_figures("number = ?", number)
+            self._add_figures(
+                number, update.title, figures, (earlier if is_same else figures).at_ns
+            )
         else:
             self._add_piece(number, figures.body)
             self._db.execute(
@@ -161,8 +162,7 @@ class History:
             update.service or old.service, now if update.has_grown else old.grew_at, latest
         )
 
-    def _replace(self, number: int, title: str, figures: Figures, at_ns: int) -> None:
-        self._delete("number = ?", number, tables=("pieces", "samples"))
+    def _add_figures(self, number: int, title: str, figures: Figures, at_ns: int) -> None:
         self._add_piece(number, figures.body)
         names = []
         for key, runs in figures.samples.items():
@@ -211,9 +211,16 @@ class History:
         rows = ((number, len(part), part) for part in slices)
         self._db.executemany("INSERT INTO pieces VALUES (NULL, ?, ?, ?)", rows)
 
-    def _delete(self, condition: str, *values: object, tables: Iterable[str]) -> None:
+    def _delete(self, condition: str, value: object) -> bool:
+        """Delete the captures that meet an SQL condition, and return whether there were any."""
+        self._drop_figures(condition, value)
+        if deleted := self._db.execute(f"DELETE FROM captures WHERE {condition}", [value]).rowcount:
+            self._db.execute("UPDATE assessment SET stale = 1")
+        return deleted > 0
+
+    def _drop_figures(self, condition: str, *values: object) -> None:
         self._forget_pooled(condition, *values)
-        for table in tables:
+        for table in ("samples", "pieces"):
             chosen = f"SELECT number FROM captures WHERE {condition}"
             self._db.execute(f"DELETE FROM {table} WHERE capture IN ({chosen})", values)
 
@@ -226,18 +233,14 @@ class History:
             values,
         )
 
-    def _series_number(self, key: SeriesKey) -> int | None:
-        statement = "SELECT number FROM series WHERE board = ? AND model = ? AND format = ?"
-        row = self._db.execute(statement, key).fetchone()
-        return row[0] if row else None
-
     # Upkeep
 
     def refresh(self) -> None:
         """Renew the samples of the captures that have grown, and check the new captures' dates."""
         for capture in self._captures("WHERE stale"):
             figures = Figures.of(self._pieces(capture.number), capture.title, is_final=False)
-            self._replace(capture.number, capture.title, figures, figures.at_ns)
+            self._drop_figures("number = ?", capture.number)
+            self._add_figures(capture.number, capture.title, figures, figures.at_ns)
         self._db.executemany(
             "UPDATE captures SET is_well_dated = ? WHERE number = ?",
             [(is_well_dated(one), one.capture) for one in self._stamps(_UNCHECKED)],
@@ -245,9 +248,7 @@ class History:
 
     def forget(self, read_before: float) -> None:
         """Delete captures by when they were read, since a board's own dates may be wrong."""
-        self._delete("read_at < ?", read_before, tables=["samples", "pieces"])
-        if self._db.execute("DELETE FROM captures WHERE read_at < ?", [read_before]).rowcount:
-            self._db.execute("UPDATE assessment SET stale = 1")
+        if self._delete("read_at < ?", read_before):
             self._db.execute(f"DELETE FROM series WHERE {_EMPTY}")
 
     def thin(self, keep: Collection[int], max_bytes: float = DETAIL_BYTES) -> None:
@@ -339,7 +340,7 @@ class History:
     def run_stats(self, key: SeriesKey, run: Run) -> RunStats | None:
         """Return a run's full figures, unless they were thinned out."""
         statement = "SELECT stem FROM series WHERE number = ?"
-        (stem,) = self._db.execute(statement, [self._series_number(key)]).fetchone() or [""]
+        (stem,) = self._db.execute(statement, [series_number(self._db, key)]).fetchone() or [""]
         merged = None
         for number, parts in groupby(zip(run.captures, run.parts, strict=True), itemgetter(0)):
             if not (capture := self.numbered(number)):
@@ -399,7 +400,7 @@ class History:
         """Return the numbers of the series' captures that still have their op detail."""
         rows = self._db.execute(
             "SELECT DISTINCT capture FROM samples JOIN pieces USING (capture) WHERE series = ?",
-            [self._series_number(key)],
+            [series_number(self._db, key)],
         )
         return {number for (number,) in rows}
 

@@ -28,23 +28,22 @@ def series_for(
     or a date, and other files share the series only if they have the same whole name or are alike.
     `apart_from` has the series that are known to be of other models.
     """
-    name = key.model
+    name, file, ops = key.model, None, None
     if identity:
-        name = _name_by_identity(db, key, model_in_title(title)[1], identity, run, apart_from)
-    own = key._replace(model=name)
+        file, ops = model_in_title(title)[1], dumps(identity)
+        name = _name_by_identity(db, key, file, identity, ops, run, apart_from)
     db.execute(
-        "INSERT OR IGNORE INTO series VALUES (NULL, ?, ?, ?, ?, NULL, NULL)", (*own, key.model)
+        """INSERT INTO series VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (board, model, format)
+           DO UPDATE SET file = ?5, ops = ?6 WHERE ?6 NOT NULL""",
+        (key.board, name, key.format, key.model, file, ops),
     )
+    return series_number(db, key._replace(model=name)), name
+
+
+def series_number(db: sqlite3.Connection, key: SeriesKey) -> int:
+    """Return the number under which a series is stored, or 0 if it is not."""
     statement = "SELECT number FROM series WHERE board = ? AND model = ? AND format = ?"
-    (number,) = db.execute(statement, own).fetchone()
-    if identity:
-        remember_identity(db, number, title, identity)
-    return number, name
-
-
-def remember_identity(db: sqlite3.Connection, series: int, title: str, identity: Identity) -> None:
-    statement = "UPDATE series SET file = ?, ops = ? WHERE number = ?"
-    db.execute(statement, (model_in_title(title)[1], dumps(identity), series))
+    return int((db.execute(statement, key).fetchone() or [0])[0])
 
 
 def _name_by_identity(
@@ -52,26 +51,32 @@ def _name_by_identity(
     key: SeriesKey,
     file: str,
     identity: Identity,
+    ops: bytes,
     run: Run | None,
     apart_from: Collection[SeriesKey],
 ) -> str:
-    """Name a model after a like series of this board, or else of another board, or else anew."""
-    rows = db.execute(
-        """SELECT number, board = ?1, model, file = ?2, ops FROM series
-           WHERE stem = ?3 AND format = ?4 AND ops NOT NULL
-           ORDER BY board = ?1 DESC, file = ?2 DESC, number""",
-        (key.board, file, key.model, key.format),
-    ).fetchall()
-    statement = "SELECT model FROM series WHERE board = ? AND format = ?"
-    taken = {model for (model,) in db.execute(statement, (key.board, key.format))}
-    for number, is_own_board, model, is_same_file, stored in rows:
-        if key._replace(model=model) in apart_from or (not is_own_board and model in taken):
-            continue
-        if is_same_file:
-            return str(model)
-        is_alike = identity.matches(loads(stored, Identity))
-        if is_alike and not (is_own_board and run and _is_variant(db, number, run)):
-            return str(model)
+    """Name a model after a similar series of this board, or of another board, or after its file.
+
+    `ops` is the identity as it is stored.
+    """
+    taken: set[str] = set()
+    for is_own_board in (True, False):
+        rows = db.execute(
+            """SELECT number, model, file = ?2, ops FROM series
+               WHERE stem = ?3 AND format = ?4 AND (board = ?1) = ?5 AND ops NOT NULL
+               ORDER BY file = ?2 DESC, number""",
+            (key.board, file, key.model, key.format, is_own_board),
+        )
+        for number, model, is_same_file, stored in rows.fetchall():
+            if key._replace(model=model) in apart_from or model in taken:
+                continue
+            if is_same_file:
+                return str(model)
+            is_alike = stored == ops or identity.matches(loads(stored, Identity))
+            if is_alike and not (is_own_board and run and _is_variant(db, number, run)):
+                return str(model)
+        statement = "SELECT model FROM series WHERE board = ? AND format = ?"
+        taken = {model for (model,) in db.execute(statement, (key.board, key.format))}
     file = _FINAL_DATE.sub("", file, 1)
     names = chain([key.model, file], (f"{file} ({number})" for number in count(2)))
     return next(name for name in names if name not in taken)
@@ -83,16 +88,17 @@ def _is_variant(db: sqlite3.Connection, series: int, run: Run) -> bool:
     Its latency must differ where that can be no change over time: the series has a file in the
     same run, or the number in its files' name does not count runs.
     """
+    two_nearest = "SELECT * FROM samples WHERE series = ?1 AND part = 0 AND at_ns {} LIMIT 2"
+    before, after = map(two_nearest.format, ("< ?2 ORDER BY at_ns DESC", ">= ?2 ORDER BY at_ns"))
     rows = db.execute(
-        """SELECT samples.typical_ns, name, samples.at_ns, title FROM samples
-           JOIN captures ON number = capture WHERE series = ? AND part = 0
-           ORDER BY abs(samples.at_ns - ?) LIMIT 2""",
+        f"""SELECT near.typical_ns, name, near.at_ns, title
+            FROM (SELECT * FROM ({before}) UNION ALL SELECT * FROM ({after})) AS near
+            JOIN captures ON number = capture ORDER BY abs(near.at_ns - ?2) LIMIT 2""",
         (series, run.at_ns),
     ).fetchall()
-    if not rows:
+    if not rows or 1 / _MOST_NOISE < run.typical_ns / rows[0][0] < _MOST_NOISE:
         return False
-    typical_ns, name, at_ns, _ = rows[0]
+    _, name, at_ns, _ = rows[0]
     is_beside = bool(name) and name == run.name and abs(at_ns - run.at_ns) < _SIDE_BY_SIDE_NS
     has_fixed_name = len(rows) == 2 and len({model_in_title(row[3])[1] for row in rows}) == 1
-    is_apart = not 1 / _MOST_NOISE < run.typical_ns / typical_ns < _MOST_NOISE
-    return is_apart and (is_beside or has_fixed_name)
+    return is_beside or has_fixed_name

@@ -27,7 +27,7 @@ class About:
     warnings: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Update:
     """Carries what one read of a capture adds to the history."""
 

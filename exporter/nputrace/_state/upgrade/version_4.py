@@ -5,11 +5,11 @@ import sqlite3
 from collections.abc import Callable
 from contextlib import suppress
 
-from nputrace._analysis.history.series import Identity, SeriesKey
+from nputrace._analysis.history.series import Identity, SeriesKey, model_in_title
 from nputrace._analysis.runs.stats import RunStats
 from nputrace._config.roots import RootPatterns, is_watched
 from nputrace._model.compression import is_readable, plain
-from nputrace._state.history_series import remember_identity
+from nputrace._model.serialization import dumps
 
 
 def identify_old_series(
@@ -19,7 +19,8 @@ def identify_old_series(
     statement = "SELECT number FROM series WHERE stem = ? AND format = ? AND ops IS NULL"
     for (series,) in db.execute(statement, key[1:]).fetchall():
         if latest := latest_run(series):
-            remember_identity(db, series, latest[0], Identity.of(latest[1]))
+            values = model_in_title(latest[0])[1], dumps(Identity.of(latest[1])), series
+            db.execute("UPDATE series SET file = ?, ops = ? WHERE number = ?", values)
         else:  # its only capture is being replaced
             has_samples = "EXISTS (SELECT 1 FROM samples WHERE series = number)"
             db.execute(f"DELETE FROM series WHERE number = ? AND NOT {has_samples}", [series])
