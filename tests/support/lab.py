@@ -1,4 +1,5 @@
 import os
+import pickle
 import time
 
 from nputrace._config.endpoints import endpoint_from
@@ -31,7 +32,8 @@ class InProcess:
 
     def poll(self):
         if self._jobs:
-            job, message = next(self._messages)
+            job, pickled = next(self._messages)
+            message = pickle.loads(pickled)
             self._jobs -= isinstance(message, Ended)
             yield job, message
 

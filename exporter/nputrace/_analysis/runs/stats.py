@@ -1,6 +1,7 @@
 """`RunStats`: the figures behind summary, diff, the metrics, the page and the log line."""
 
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from itertools import chain, pairwise
@@ -143,17 +144,17 @@ class RunStats:
         self.separate_pass, self.throughputs = Totals(), []
 
     def copy(self) -> Self:
-        copy = replace(self)
-        copy.hints, copy.repeats = self.hints, self.repeats
-        copy.clear()
-        copy.merge(self)
-        return copy
+        other = copy(self)
+        other.clear()
+        other.merge(self)
+        return other
 
     def without_tables(self) -> Self:
         """Return a copy with only what the metrics count, which is quick to pickle."""
         sessions = [replace(session, first=[]) for session in self.sessions]
-        bare = replace(self, signature=frozenset())
+        bare = copy(self)
         bare.clear()
+        bare.signature, bare.hints = frozenset(), DEFAULT_HINTS
         bare.sessions, bare.op_time_ns, bare.printed = sessions, self.op_time_ns, self.printed
         return bare
 
@@ -234,11 +235,11 @@ class RunStats:
 
     def _summed(self) -> Self:
         """Return a copy that keeps no single inference's tables, and so takes little memory."""
-        copy = self.copy()
-        copy.settle()
-        for parts in filter(None, (copy.steady, copy.one_token)):
+        summed = self.copy()
+        summed.settle()
+        for parts in filter(None, (summed.steady, summed.one_token)):
             parts[:] = [_sum_detailed(parts)]
-        return copy
+        return summed
 
     def _sum_steady(self, phase: Phase, samples: Iterable[tuple[int, str]]) -> None:
         """Sum a phase's inferences, except the one that is most typical of these samples."""

@@ -124,7 +124,7 @@ class CaptureRead:
         origin = self._origin(self.stream, not_before_ns=0)
         for trace in traces(released, origin, self._settings, faults):
             collector.add(trace)
-        return collector.take()
+        return collector.runs()
 
     def _note(self, **progress: Any) -> None:
         """Update the file's progress. A member of an archive has none of its own."""

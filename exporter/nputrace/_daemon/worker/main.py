@@ -15,7 +15,7 @@ from itertools import chain
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from nputrace._daemon.jobs import Ended, Job, Message
+from nputrace._daemon.jobs import Ended, Job
 from nputrace._daemon.worker.job_read import read
 from nputrace._input.limits import MEMORY_VARIABLE
 from nputrace._input.progress import take_progress
@@ -36,21 +36,24 @@ def _checkpoints(database: Path) -> Checkpoints:
 
 def messages(
     job: Job, open_checkpoints: Callable[[Path], Checkpoints] = _checkpoints
-) -> Iterator[Message]:
-    """Do one job, and yield its messages. The last is always `Ended`, even after an error."""
+) -> Iterator[bytes]:
+    """Do one job, and yield its messages, pickled. The last is `Ended`, even after an error."""
+    ended = Ended()
     try:
-        yield from read(job, open_checkpoints(job.database))
+        yield from map(pickle.dumps, read(job, open_checkpoints(job.database)))
     except sqlite3.Error as error:
-        yield Ended(trouble=error)
+        ended.trouble = error
     except Exception as error:
-        yield Ended(Diagnostic.of(job.title, error))
-    else:
-        yield Ended()
+        ended.failure = Diagnostic.of(job.title, error)
+    yield pickle.dumps(ended)
 
 
 def main(descriptor: int, memory_limit_bytes: int) -> None:
     """Take lists of jobs, and answer with lists of pickled messages, in the jobs' order."""
     reduce_gc_frequency()
+    # Once glibc has freed a block of this size, it keeps twice as much free memory. Otherwise it
+    # returns each file's buffers to the system, and has their pages zeroed again for the next.
+    bytes(4 << 20)
     threading.stack_size(1 << 18)  # a stack counts against the limit
     connection, sending = Connection(descriptor), threading.Lock()
 
@@ -68,20 +71,13 @@ def main(descriptor: int, memory_limit_bytes: int) -> None:
         while True:
             jobs, unsent = connection.recv(), []
             sent_at = time.monotonic()
-            for message in chain.from_iterable(map(_pickled_messages, jobs)):
+            for message in chain.from_iterable(map(messages, jobs)):
                 unsent.append(message)
                 if time.monotonic() >= sent_at + _FLUSH_S or sum(map(len, unsent)) >= _FLUSH_BYTES:
                     send(unsent)
                     unsent, sent_at = [], time.monotonic()
             if unsent:
                 send(unsent)
-
-
-def _pickled_messages(job: Job) -> Iterator[bytes]:
-    try:
-        yield from map(pickle.dumps, messages(job))
-    except Exception as error:
-        yield pickle.dumps(Ended(Diagnostic.of(job.title, error)))
 
 
 def _keep_in_touch(send: Callable[[list[bytes]], None]) -> None:

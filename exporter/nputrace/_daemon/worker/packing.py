@@ -82,7 +82,8 @@ class Packer:
             self._batches[name] += encoder.add(trace)
 
     def chunk(self, final: bool = False) -> Chunk:
-        merge_runs(self.runs, runs := self._collector.take(final))
+        runs = self._collector.runs() if final else self._collector.take(final=False)
+        merge_runs(self.runs, runs)
         encoders, room = self._encoders.items(), usable_bytes(self._settings.max_trace_bytes)
         claims = [Claim(each, self.used[each] - self._claimed[each], room) for each in self._grown]
         for claim in claims:
