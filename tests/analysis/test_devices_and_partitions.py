@@ -4,6 +4,7 @@ from tests.analysis.support import command
 from tests.support import chrome, xplane
 from tests.support.ethosu import OPS, console
 from tests.support.files import write_tree
+from tests.support.processes import EXAMPLES
 
 
 def test_an_op_on_several_gpus_is_wholly_on_a_gpu(tmp_path):
@@ -13,6 +14,10 @@ def test_an_op_on_several_gpus_is_wholly_on_a_gpu(tmp_path):
         events.append(chrome.event(name, 100 * number, 50, "kernel", (gpu, 7)))
     write_tree(tmp_path, {"trace.json": chrome.trace(*events)})
     assert "  On GPU.\n" in command("summary", tmp_path).stdout
+
+
+def test_the_engines_of_a_named_accelerator_are_no_devices():
+    assert "  On Ethos-N.\n" in command("summary", EXAMPLES / "ethosn").stdout
 
 
 def test_a_partition_is_not_listed_as_taking_no_time(tmp_path):

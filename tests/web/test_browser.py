@@ -218,8 +218,9 @@ def test_the_html_file_shows_the_same_with_no_server(page, lab):
     assert page.locator(".chart > svg").first.bounding_box()["height"] > 200
 
 
-def test_a_grid_of_a_dozen_models_fits_a_printed_page(page, lab):
-    for number in range(8):
+@pytest.mark.parametrize("more_models", [8, 30])
+def test_the_grid_fits_a_printed_page(page, lab, more_models):
+    for number in range(more_models):
         lab.write(f"wide/model-{number}/n00/run.log", rknn.table([("Conv", "NPU", 9, "", "", "a")]))
     lab.pass_time(900, tick=300)
     page.reload()
@@ -227,3 +228,4 @@ def test_a_grid_of_a_dozen_models_fits_a_printed_page(page, lab):
     page.set_viewport_size({"width": 700, "height": 1000})
     page.emulate_media(media="print")
     assert page.evaluate("document.documentElement.scrollWidth") == 700
+    assert page.locator(".grid .cell").last.is_visible()

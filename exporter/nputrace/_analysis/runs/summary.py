@@ -9,7 +9,7 @@ from statistics import median, median_low
 from nputrace._analysis.inference.breakdown import NODE_COUNTERS
 from nputrace._analysis.inference.findings import Finding
 from nputrace._analysis.inference.llm_phases import Phase, tokens_in
-from nputrace._analysis.inference.op_traits import elements
+from nputrace._analysis.inference.op_traits import elements, is_cpu
 from nputrace._analysis.inference.roles import Path
 from nputrace._analysis.inference.totals import Figure, Operator, Totals
 from nputrace._analysis.runs.anomalies import run_findings
@@ -411,6 +411,12 @@ def _as_tree(levels: Mapping[Path, Figure]) -> list[tuple[Path, Figure]]:
 
 
 def _devices(run: RunStats) -> list[str]:
-    """List a run's devices. `GPU` stands for all of them if an op ran on several."""
-    devices = run.totals.all_devices or set(filter(None, [run.device]))
+    """List the devices that a run used.
+
+    Cores stand in for an accelerator that the capture does not name. If an op ran on several GPUs,
+    `GPU` stands for all of them.
+    """
+    totals = run.totals
+    devices = totals.all_devices if all(map(is_cpu, totals.devices)) else set(totals.devices)
+    devices = devices or set(filter(None, [run.device]))
     return sorted({attr.device_kind(d) if attr.device_kind(d) in devices else d for d in devices})
