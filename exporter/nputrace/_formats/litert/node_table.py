@@ -7,10 +7,9 @@ percentages are the anchor for the other cells.
 """
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum
-from itertools import pairwise
+from functools import lru_cache
 from typing import NamedTuple
 
 from nputrace._formats.common.console_log import warn_of_damaged_row
@@ -82,17 +81,20 @@ class NodeTable:
         """
         if not (cells := self._cells(line.text)):
             return False
-        named = self.columns is Columns.TYPES or _WHOLE_NAME.search(cells[-1])
-        if line.whole or (named and _percent(cells[_CDF_AT]) > 99.99):
+        if line.whole or self._is_last(cells):
             self.rows.append(Row(line.number, cells))
             check_spans(len(self.rows), "profile a smaller model", line.number)
         return True
+
+    def _is_last(self, cells: list[str]) -> bool:
+        has_name = self.columns is Columns.TYPES or _WHOLE_NAME.search(cells[-1])
+        return bool(has_name) and _percent(cells[_CDF_AT]) > 99.99
 
     def is_damaged_row(self, text: str) -> bool:
         return bool(_TWO_SHARES.search(text)) or text.count(self.delimiter) > 4
 
     def reaches_its_end(self) -> bool:
-        return any(_percent(cells[_CDF_AT]) > 99.99 for _, cells in self.rows)
+        return any(_percent(cells[_CDF_AT]) > 99.99 for _, cells in reversed(self.rows))
 
     def missing_percent(self) -> float:
         """Return the share of the time that no row has, unless rounding to 0.001% explains it."""
@@ -101,12 +103,14 @@ class NodeTable:
 
     def _cells(self, text: str) -> list[str] | None:
         """Split a row into one cell for each of `_HEADINGS`, by where its two percentages are."""
-        columns, is_csv = self.columns, self.delimiter != "\t"
-        before = 3 if columns is Columns.NODES_WITH_START else 2
+        before = 3 if self.columns is Columns.NODES_WITH_START else 2
+        after = 4 if self.columns is Columns.TYPES else 5
+        is_csv = self.delimiter != "\t"
         words = split_row(text, self.delimiter) if is_csv else text.split()
-        shares = [n for n, word in enumerate(words) if word[-1:] == "%" and _SHARE.fullmatch(word)]
-        at = next((n for n, after in pairwise(shares) if after == n + 1 and n > before), None)
-        if at is None or len(words) < at + 4 + (columns is not Columns.TYPES):
+        for at in range(before + 1, len(words) - after + 1):
+            if _SHARE.fullmatch(words[at]) and _SHARE.fullmatch(words[at + 1]):
+                break
+        else:
             return None
         op_type = (", " if is_csv else " ").join(words[: at - before])
         if is_csv:  # the writer has made a tab of each comma in a name
@@ -124,8 +128,7 @@ class NodeTable:
             cells = {"nodes": first} if by_type else {"start_ms": start, "first_ms": first}
             cells |= {"percent": share, "mem_kb": memory}
             try:
-                average_ns = length_ns(average, "ms")
-                rows.append(NodeStats(op_type, name, average_ns, _count(calls), cells))
+                rows.append(NodeStats(op_type, name, _average_ns(average), _count(calls), cells))
             except ValueError:
                 warn_of_damaged_row(diagnostics, line)
         return _types_as_nodes(rows) if by_type else rows
@@ -153,11 +156,18 @@ def _types_as_nodes(rows: list[NodeStats]) -> list[NodeStats]:
 
 
 def _percent(cell: str) -> float:
-    with suppress(ValueError):
+    try:
         return float(cell.replace(",", "."))
-    return 0
+    except ValueError:
+        return 0
 
 
+@lru_cache(maxsize=4096)
+def _average_ns(cell: str) -> int:
+    return length_ns(cell, "ms")
+
+
+@lru_cache(maxsize=256)
 def _count(text: str) -> int:
     if (count := integer(text)) not in range(10**9):
         raise ValueError(text)

@@ -215,7 +215,7 @@ class _LitertParser(ReportParser):
                 # There is no `avg` after a single run, or if all runs took the same time.
                 graph.mean_ns = length_ns(figures.get("avg") or figures["curr"], "us")
                 graph.timings = figures
-        delegates = not self._is_setup and any(map(spans.is_partition, graph.rows))
+        delegates = not self._is_setup and any(spans.is_partition(*row[:2]) for row in graph.rows)
         return bool(graph.timings) and (
             graph.index == INTERNAL or not (self._has_subgraphs or delegates)
         )

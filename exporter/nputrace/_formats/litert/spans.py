@@ -5,9 +5,12 @@ those rows already includes, without saying which.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import chain
 
+from nputrace._formats.common.op_table import op_table
 from nputrace._formats.common.printed_stats import printed_stats
 from nputrace._formats.litert.latency import spread_attributes
 from nputrace._formats.litert.node_table import UNNAMED, Columns, NodeStats, NodeTable
@@ -15,7 +18,18 @@ from nputrace._input.values import cell_attributes, shares_ns
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest
-from nputrace._model.records import Basis, Record, RunStart, Span, Tier, Timing, Value, shared_op
+from nputrace._model.records import (
+    OP_CACHE_SIZE,
+    Basis,
+    Op,
+    Record,
+    RunStart,
+    Span,
+    Tier,
+    Timing,
+    Value,
+    shared_op,
+)
 
 PREFIX = "npu.litert"
 #: The `GraphProfile.index` of the ops inside delegates.
@@ -53,21 +67,20 @@ class GraphProfile:
     @property
     def is_total(self) -> bool:
         """Whether the times are totals over all runs, as in the summary of LiteRT 2."""
-        return any(_name_and_index(row)[0] in UNNAMED for row in self.rows)
+        return any(_name_and_index(row.name)[0] in UNNAMED for row in self.rows)
 
     def has(self, node: NodeStats) -> bool:
         return any(row[:4] == node[:4] for row in self.rows)
 
 
-def is_partition(row: NodeStats) -> bool:
-    return bool(_PARTITION.match(row.op_type)) and not row.name.startswith("Delegate/")
+@lru_cache(maxsize=OP_CACHE_SIZE)
+def is_partition(op_type: str, name: str) -> bool:
+    return bool(_PARTITION.match(op_type)) and not name.startswith("Delegate/")
 
 
 def setup_record(graph: GraphProfile) -> Record:
-    steps = [
-        Span(shared_op(row.op_type, Tier.LEVEL, Timing.AVERAGED), ns, None, (), _figures(row))
-        for row, ns in zip(graph.rows, _durations_ns(graph.rows), strict=True)
-    ]
+    ops = [shared_op(row.op_type, Tier.LEVEL, Timing.AVERAGED) for row in graph.rows]
+    steps = op_table(ops, _durations_ns(graph.rows), list(map(_figures, graph.rows)))
     op = shared_op("initialisation", Tier.SETUP, Timing.AVERAGED)
     root = Span(op, graph.mean_ns, None, steps, _timing_attributes(graph))
     return Record(root, "", line=graph.line, resolution_ns=_resolution_ns([graph]))
@@ -82,23 +95,20 @@ def inference_records(
     if inner := [row for row in primary.rows if row.op_type == "DelegateOpInvoke"]:
         primary.rows = [row for row in primary.rows if row.op_type != "DelegateOpInvoke"]
         inner_graphs.append(GraphProfile(INTERNAL, None, primary.line, inner))
-    subgraph_rows = (row for graph in inner_graphs if graph.index > 0 for row in graph.rows)
-    builder = _SpanBuilder([*primary.rows, *subgraph_rows], on_gpu)
-    rows, attributes = builder.spans(primary), _timing_attributes(primary)
+    rows, unplaced = _nested_spans(primary, inner_graphs, on_gpu)
+    attributes = _timing_attributes(primary)
     if primary.is_total:
         attributes = {attr.TOTAL: True, f"{PREFIX}.total_of_runs": True}
         if not has_latency:
             cause = "LiteRT 2 adds up all runs without counting them, so these times are totals"
             remedy = "divide them by the number of runs"
             diagnostics.warn(Code.MISSING_DETAIL, cause, remedy, primary.line)
-    elif not _has_true_shares(primary) and len({row.calls > 0 for row in primary.rows}) > 1:
+    elif len({row.calls > 0 for row in primary.rows}) > 1 and not _has_true_shares(primary):
         cause = "an op ran in only some runs, so its count is 0 and its time is a gap"
         diagnostics.warn(Code.MISSING_DETAIL, cause, "profile with inputs that take one path")
-    unplaced = builder.nest(inner_graphs)
     op = shared_op("inference", Tier.INFERENCE, Timing.AVERAGED)
-    root = Span(op, primary.mean_ns, None, rows, attributes)
-    root.annotate({attr.RUN_START: RunStart.FIRST.value, attr.BASIS: Basis.OPS.value})
-    root.annotate({attr.OPTIONS: (PROFILING_OPTION,)})
+    attributes |= {attr.RUN_START: RunStart.FIRST.value, attr.BASIS: Basis.OPS.value}
+    root = Span(op, primary.mean_ns, None, rows, attributes | {attr.OPTIONS: (PROFILING_OPTION,)})
     key, resolution_ns = digest(_durations_ns(primary.rows)), _resolution_ns(graphs)
     yield Record(root, key, line=primary.line, resolution_ns=resolution_ns)
     if unplaced:
@@ -117,59 +127,69 @@ def _resolution_ns(graphs: list[GraphProfile]) -> int:
     return max(round(1000 * calls), 1000, longest_ns // 100_000)
 
 
-class _SpanBuilder:
-    def __init__(self, rows: list[NodeStats], on_gpu: bool) -> None:
-        self._on_gpu = on_gpu
-        self._accelerated = any(map(self._accelerator, rows))
-        self._partitions: list[Span] = []
-        self._controls: list[Span] = []
+def _nested_spans(
+    primary: GraphProfile, inner_graphs: list[GraphProfile], on_gpu: bool
+) -> tuple[Iterable[Span], list[Span]]:
+    """Return the primary graph's spans, with each other graph inside the row that ran it.
 
-    def spans(self, graph: GraphProfile) -> list[Span]:
-        spans = list(map(self._span, graph.rows, _durations_ns(graph.rows)))
-        if graph.mean_ns and _has_true_shares(graph):
-            for span, row in zip(spans, graph.rows, strict=True):
-                _correct_calls(span, row, graph.mean_ns)
-        return spans
+    Also return the spans of the graphs for which that row is ambiguous.
+    """
+    outer = [primary, *(graph for graph in inner_graphs if graph.index > 0)]
+    nodes = (row[:2] for graph in outer for row in graph.rows)
+    is_accelerated = any(_accelerator(op_type, name, on_gpu) for op_type, name in nodes)
+    if not inner_graphs:
+        return _node_spans(primary, on_gpu, is_accelerated), []
+    rows, *bodies = (list(_node_spans(graph, on_gpu, is_accelerated)) for graph in outer)
+    partitions = [span for span in chain(rows, *bodies) if span.op.tier is Tier.SUBGRAPH]
+    controls = [span for span in chain(rows, *bodies) if span.op.name in _CONTROL]
+    unplaced = list(map(_subgraph_span, outer[1:], bodies))
+    if unplaced and len(controls) == 1:
+        [control] = controls
+        name, identity = control.op.name, dict(control.op.attributes)
+        control.op = shared_op(name, Tier.SUBGRAPH, Timing.AVERAGED, attributes=identity)
+        control.children, unplaced = unplaced, []
+    hosts = [span for span in partitions if span.op.lane] or partitions
+    for ops in (_inner_ops(graph.rows, hosts) for graph in inner_graphs if graph.index == INTERNAL):
+        if len(hosts) == 1:
+            hosts[0].children = ops
+        else:
+            op = shared_op("inside delegates", Tier.SUBGRAPH, Timing.AVERAGED)
+            unplaced.append(Span(op, None, children=ops))
+    return rows, unplaced
 
-    def nest(self, graphs: list[GraphProfile]) -> list[Span]:
-        """Nest each graph in the row that ran it. Return those whose row is ambiguous."""
-        unplaced = [_subgraph_span(g, self.spans(g)) for g in graphs if g.index > 0]
-        if unplaced and len(self._controls) == 1:
-            [control] = self._controls
-            name, identity = control.op.name, dict(control.op.attributes)
-            control.op = shared_op(name, Tier.SUBGRAPH, Timing.AVERAGED, attributes=identity)
-            control.children, unplaced = unplaced, []
-        for graph in graphs:
-            if graph.index == INTERNAL:
-                hosts = [span for span in self._partitions if span.op.lane] or self._partitions
-                ops = _inner_ops(graph.rows, hosts)
-                if len(hosts) == 1:
-                    hosts[0].children = ops
-                else:
-                    op = shared_op("inside delegates", Tier.SUBGRAPH, Timing.AVERAGED)
-                    unplaced.append(Span(op, None, children=ops))
-        return unplaced
 
-    def _accelerator(self, row: NodeStats) -> str | None:
-        if is_partition(row):
-            return None if _ON_THE_CPU.search(row.op_type) else row.op_type
-        inner = row.name.startswith("Delegate/") and not _XNNPACK_OP.search(row.op_type)
-        return "GPU" if inner and self._on_gpu else None
+def _node_spans(graph: GraphProfile, on_gpu: bool, is_accelerated: bool) -> Iterable[Span]:
+    rows = graph.rows
+    ops = [_node_op(row.op_type, row.name, on_gpu, is_accelerated) for row in rows]
+    durations_ns, figures = _durations_ns(rows), list(map(_figures, rows))
+    if graph.mean_ns and _has_true_shares(graph):
+        for number, row in enumerate(rows):
+            if true_ns := _corrected_ns(row, graph.mean_ns):
+                durations_ns[number], calls = round(true_ns), round(true_ns / row.average_ns, 2)
+                figures[number] |= {attr.CALLS: calls, f"{PREFIX}.times_called": row.calls}
+    return op_table(ops, durations_ns, figures)
 
-    def _span(self, row: NodeStats, duration_ns: int) -> Span:
-        op_type = row.op_type.removeprefix("Delegate/")
-        accelerator, partition = self._accelerator(row), is_partition(row)
-        name, attributes = (op_type, _identity(row)) if partition else _typed(op_type, row)
-        if self._accelerated:
-            attributes[attr.DEVICE] = accelerator or "CPU"
-            if op_type not in _CONTROL and not (partition and accelerator):
-                attributes[attr.OP_FALLBACK] = not accelerator
-        tier = Tier.SUBGRAPH if partition else Tier.OP
-        op = shared_op(name, tier, Timing.AVERAGED, lane=accelerator, attributes=attributes)
-        span = Span(op, duration_ns, attributes=_figures(row))
-        if partition or op_type in _CONTROL:
-            (self._partitions if partition else self._controls).append(span)
-        return span
+
+@lru_cache(maxsize=OP_CACHE_SIZE)
+def _accelerator(op_type: str, name: str, on_gpu: bool) -> str | None:
+    if is_partition(op_type, name):
+        return None if _ON_THE_CPU.search(op_type) else op_type
+    is_inner = name.startswith("Delegate/") and not _XNNPACK_OP.search(op_type)
+    return "GPU" if is_inner and on_gpu else None
+
+
+@lru_cache(maxsize=OP_CACHE_SIZE)
+def _node_op(printed_type: str, name: str, on_gpu: bool, is_accelerated: bool) -> Op:
+    op_type = printed_type.removeprefix("Delegate/")
+    accelerator = _accelerator(printed_type, name, on_gpu)
+    partition = is_partition(printed_type, name)
+    title, attributes = (op_type, _identity(name)) if partition else _typed(op_type, name)
+    if is_accelerated:
+        attributes[attr.DEVICE] = accelerator or "CPU"
+        if op_type not in _CONTROL and not (partition and accelerator):
+            attributes[attr.OP_FALLBACK] = not accelerator
+    tier = Tier.SUBGRAPH if partition else Tier.OP
+    return shared_op(title, tier, Timing.AVERAGED, lane=accelerator, attributes=attributes)
 
 
 def _has_true_shares(graph: GraphProfile) -> bool:
@@ -180,20 +200,17 @@ def _has_true_shares(graph: GraphProfile) -> bool:
     return table.reaches_its_end() and not table.missing_percent() and not graph.is_total
 
 
-def _correct_calls(span: Span, row: NodeStats, mean_ns: int) -> None:
-    """Correct the duration and the calls of an op whose `times called` was rounded down.
+def _corrected_ns(row: NodeStats, mean_ns: int) -> float | None:
+    """Return the true time of an op whose `times called` was rounded down, or else None.
 
     That happens when an op runs in only some runs. Its `%` still shows its true time.
     """
     true_ns, printed_ns = mean_ns * row.percent / 100, row.average_ns * row.calls
     rounding_ns = 1000 * (row.calls + 1) + mean_ns / 10_000 + row.average_ns / 100
-    if rounding_ns < true_ns - printed_ns < row.average_ns:
-        span.duration_ns = round(true_ns)
-        calls = round(true_ns / row.average_ns, 2)
-        span.annotate({attr.CALLS: calls, f"{PREFIX}.times_called": row.calls})
+    return true_ns if rounding_ns < true_ns - printed_ns < row.average_ns else None
 
 
-def _inner_ops(rows: list[NodeStats], hosts: list[Span]) -> list[Span]:
+def _inner_ops(rows: list[NodeStats], hosts: list[Span]) -> Iterable[Span]:
     """Return the spans of the ops inside delegates.
 
     Hexagon prints cycles in place of microseconds, so its ops only get shares of the delegate's
@@ -201,16 +218,21 @@ def _inner_ops(rows: list[NodeStats], hosts: list[Span]) -> list[Span]:
     """
     durations_ns, hosts_ns = _durations_ns(rows), sum(host.duration_ns or 0 for host in hosts)
     hexagon = any("hexagon" in host.op.name.lower() for host in hosts)
-    in_cycles = hosts_ns and (hexagon or sum(durations_ns) > _IMPLAUSIBLE * hosts_ns)
-    timing = Timing.ESTIMATED if in_cycles else Timing.AVERAGED
-    shown_ns = shares_ns(hosts_ns, durations_ns, sum(durations_ns)) if in_cycles else durations_ns
-    spans = []
-    for row, duration_ns, printed_ns in zip(rows, shown_ns, durations_ns, strict=True):
-        name, attributes = _typed(_name_and_index(row)[0].removeprefix("Delegate/"), row)
-        op = shared_op(name, Tier.OP, timing, attributes=attributes)
-        cycles = {attr.CYCLES: min(printed_ns // 1000, 2**63 - 1), attr.CALLS: row.calls}
-        spans.append(Span(op, duration_ns, attributes=cycles if in_cycles else _figures(row)))
-    return spans
+    if not (hosts_ns and (hexagon or sum(durations_ns) > _IMPLAUSIBLE * hosts_ns)):
+        ops = [_inner_op(row.name, Timing.AVERAGED) for row in rows]
+        return op_table(ops, durations_ns, list(map(_figures, rows)))
+    cycles: list[dict[str, Value]] = [
+        {attr.CYCLES: printed_ns // 1000, attr.CALLS: row.calls}
+        for row, printed_ns in zip(rows, durations_ns, strict=True)
+    ]
+    ops = [_inner_op(row.name, Timing.ESTIMATED) for row in rows]
+    return op_table(ops, shares_ns(hosts_ns, durations_ns, sum(durations_ns)), cycles)
+
+
+@lru_cache(maxsize=OP_CACHE_SIZE)
+def _inner_op(name: str, timing: Timing) -> Op:
+    title, attributes = _typed(_name_and_index(name)[0].removeprefix("Delegate/"), name)
+    return shared_op(title, Tier.OP, timing, attributes=attributes)
 
 
 def _subgraph_span(graph: GraphProfile, children: list[Span]) -> Span:
@@ -227,38 +249,42 @@ def _durations_ns(rows: list[NodeStats]) -> list[int]:
     return [min(row.average_ns * (row.calls if counted else 1), 2**62) for row in rows]
 
 
-def _name_and_index(row: NodeStats) -> tuple[str, int | None]:
-    return (node[1], int(node[2])) if (node := _NODE.fullmatch(row.name)) else (row.name, None)
+@lru_cache(maxsize=OP_CACHE_SIZE)
+def _name_and_index(printed: str) -> tuple[str, int | None]:
+    return (node[1], int(node[2])) if (node := _NODE.fullmatch(printed)) else (printed, None)
 
 
-def _identity(row: NodeStats) -> dict[str, Value]:
-    name, index = _name_and_index(row)
+def _identity(printed_name: str) -> dict[str, Value]:
+    name, index = _name_and_index(printed_name)
     attributes: dict[str, Value] = {} if index is None else {f"{PREFIX}.node": index}
     if name and name not in UNNAMED:
         outputs = name.startswith("[") and name.endswith("]") and name[1:-1]
-        attributes[attr.OP_NAME] = outputs or row.name
+        attributes[attr.OP_NAME] = outputs or printed_name
     return attributes
 
 
-def _typed(printed_type: str, row: NodeStats) -> tuple[str, dict[str, Value]]:
+def _typed(printed_type: str, name: str) -> tuple[str, dict[str, Value]]:
     """Return an op's span name and constant attributes.
 
     A fused kernel has the type of its first op.
     """
     types = _GPU_OP.findall(printed_type) if _GPU_OP.match(printed_type) else [printed_type]
-    attributes = _identity(row) | {attr.OP_TYPE: types[0]}
+    attributes = _identity(name) | {attr.OP_TYPE: types[0]}
     if len(types) > 1:
         attributes[attr.OP_FUSED] = tuple(types)
     return " + ".join(types), attributes
 
 
 def _figures(row: NodeStats) -> dict[str, Value]:
-    calls = row.other_cells.get("times_called", row.calls)
-    return {
-        **cell_attributes(PREFIX, row.other_cells.items()),
-        f"{PREFIX}.avg_ms": row.average_ns / 1e6,
-        **printed_stats("ms", calls=calls, first=row.other_cells.get("first_ms")),
-    }
+    cells = row.other_cells
+    figures = cell_attributes(PREFIX, cells.items())
+    figures[f"{PREFIX}.avg_ms"] = row.average_ns / 1e6
+    return figures | _calls_and_first(cells.get("times_called", row.calls), cells.get("first_ms"))
+
+
+@lru_cache(maxsize=4096)
+def _calls_and_first(calls: int | str, first_ms: str | None) -> dict[str, Value]:
+    return printed_stats("ms", calls=calls, first=first_ms)
 
 
 def _timing_attributes(graph: GraphProfile) -> dict[str, Value]:

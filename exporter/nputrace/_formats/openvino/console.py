@@ -18,6 +18,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from nputrace._formats.common.console_log import ReportParser, reader_of, warn_of_damaged_row
 from nputrace._formats.openvino.benchmark_report import latency_only, run_info
@@ -26,14 +27,14 @@ from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line
 from nputrace._input.values import length_ns
 from nputrace._model.diagnostics import Diagnostics
-from nputrace._model.records import Record
+from nputrace._model.records import OP_CACHE_SIZE, Record
 
 _STATUS = re.compile(r"(?:Status\.)?(EXECUTED|NOT_RUN|OPTIMIZED_OUT) *$")
 _CELL = re.compile(r"(layerType|execType|realTime|cpuTime|cpu|proportion) ?(?:\((ms|us)\))?:")
 #: A pasted table's last row has no line end. It counts if both of its times are whole.
 _WHOLE_ROW = re.compile(r"cpuTime \(ms\): *\d+\.\d{3}|cpu: *[\d:.]+ +execType: \S")
 _TIMEDELTA = re.compile(r"(\d{1,4}):(\d\d):(\d\d(?:\.\d{1,6})?)")
-_PARTITION = re.compile(r"subgraph(\d{1,4}): ")
+_PARTITION = re.compile(r"subgraph\d{1,4}: ")
 _TITLE = re.compile(r"Pe[rf]{2}ormance counts\b(?:\D*(\d+)-th)?", re.IGNORECASE)
 _TOTAL = re.compile(r"Total time: +([\d.:]+) +(\w*)seconds")
 _RESULT = re.compile(
@@ -98,34 +99,46 @@ class _PrintedTable:
                 nodes.append(_node(row.under(self.plainest)))
             except (KeyError, ValueError):
                 warn_of_damaged_row(diagnostics, row.number)
-        partitions = [_PARTITION.match(node.name) for node in nodes]
-        if all(partitions):
-            nodes = [
-                node._replace(name=node.name[partition.end() :], subgraph=int(partition[1]))
-                for node, partition in zip(nodes, filter(None, partitions), strict=True)
-            ]
+        if all(_PARTITION.match(node.name) for node in nodes):
+            nodes = list(map(_in_its_partition, nodes))
         times_ns = [node.real_ns for node in nodes]
         by_cost = "proportion:" in self.rows[0].raw and times_ns == sorted(times_ns, reverse=True)
         return CounterTable(nodes, self.line, total_ns, by_cost)
 
 
 def _node(text: str) -> CounterRow:
+    """Parse a row. It is cut before each time, since the pieces recur where whole rows do not."""
     start, label, rest = text.rpartition("layerType:")
-    if not (status := _STATUS.search(start)):
+    types, real_label, rest = rest.partition("realTime")
+    real, cpu_label, cpu = rest.partition("cpu")
+    cells = {**_cells(label + types), **_cells(real_label + real), **_cells(cpu_label + cpu)}
+    name, is_executed = _name_and_status(start)
+    layer_type, kernel = cells["layerType"][0], cells.get("execType", ("",))[0]
+    real_ns, cpu_ns = _time_ns(*cells["real"]), _time_ns(*cells["cpu"])
+    return CounterRow(name, layer_type, kernel, is_executed, real_ns, cpu_ns)
+
+
+def _in_its_partition(node: CounterRow) -> CounterRow:
+    partition, _, name = node.name.partition(": ")
+    return node._replace(name=name, subgraph=int(partition.removeprefix("subgraph")))
+
+
+@lru_cache(maxsize=OP_CACHE_SIZE)
+def _name_and_status(text: str) -> tuple[str, bool]:
+    if not (status := _STATUS.search(text)):
         raise ValueError(text)
-    parts = _CELL.split(label + rest)[1:]
+    return text[: status.start()].strip(), status[1] == "EXECUTED"
+
+
+@lru_cache(maxsize=OP_CACHE_SIZE)
+def _cells(text: str) -> dict[str, tuple[str, str | None]]:
+    """Return the text and the unit of each labelled cell."""
+    parts = _CELL.split(text)[1:]
     triples = zip(parts[::3], parts[1::3], parts[2::3], strict=True)
-    cells = {name.removesuffix("Time"): (cell.strip(), unit) for name, unit, cell in triples}
-    return CounterRow(
-        start[: status.start()].strip(),
-        cells["layerType"][0],
-        cells.get("execType", ("",))[0],
-        status[1] == "EXECUTED",
-        _time_ns(*cells["real"]),
-        _time_ns(*cells["cpu"]),
-    )
+    return {name.removesuffix("Time"): (cell.strip(), unit) for name, unit, cell in triples}
 
 
+@lru_cache(maxsize=OP_CACHE_SIZE)
 def _time_ns(text: str, unit: str | None) -> int:
     if clock := _TIMEDELTA.fullmatch(text):
         minutes = int(clock[1]) * 60 + int(clock[2])

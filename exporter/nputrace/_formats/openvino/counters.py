@@ -1,24 +1,26 @@
 """Build one averaged inference from a report, which has a table for each infer request."""
 
-from collections import Counter, defaultdict
 from dataclasses import dataclass
-from itertools import groupby
+from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
 from nputrace._formats.common.benchmark_runs import with_latency
 from nputrace._formats.common.names import short_name
+from nputrace._formats.common.op_table import op_table, stretches
 from nputrace._formats.common.printed_stats import latency_record
 from nputrace._formats.openvino.benchmark_report import PREFIX, RunInfo, latency_only
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest
-from nputrace._model.records import Basis, Record, Span, Tier, Timing, Value, shared_op
+from nputrace._model.records import OP_CACHE_SIZE, Basis, Op, Record, Tier, Timing, Value, shared_op
+from nputrace._model.trees import Tree
 
 #: Rows are printed to the microsecond, and the total of a sorted report to ten.
 _ROW_ROUNDING_NS, _TOTAL_ROUNDING_NS = 1000, 5000
 #: A table that lacks its total is still whole if it ends with one of these.
 _LAST_TYPES = ("Result", "Output")
-_KERNEL = f"{PREFIX}.exec_type"
+_CPU_TIME = f"{PREFIX}.cpu_time_ns"
 
 
 class CounterRow(NamedTuple):
@@ -66,46 +68,54 @@ def _mean_layers(
         remedy = "check that the device supports performance counters, and that the model ran"
         diagnostics.warn(Code.NO_INFERENCE, "no layer has a time", remedy, tables[0].line)
         return None
-    runs: dict[tuple[str, int], list[CounterRow]] = defaultdict(list)
-    for table in used:
-        seen = Counter[str]()  # names need not be unique
-        for node in table.nodes:
-            if node.executed:
-                runs[node.name, seen[node.name]].append(node)
-                seen[node.name] += 1
-    ops: list[Span] = []
-    for number, layers in groupby(runs.values(), lambda nodes: nodes[0].subgraph):
-        spans = [_mean_span(nodes, len(used)) for nodes in layers]
-        if number is not None:
-            op = shared_op(
-                f"subgraph{number}", Tier.SUBGRAPH, attributes={attr.SUBGRAPH_ID: number}
-            )
-            spans = [Span(op, None, children=spans)]
-        ops += spans
     root_attributes: dict[str, Value] = {**run.attributes, f"{PREFIX}.tables": len(used)}
     if not_run := tuple(node.name for node in used[0].nodes if not node.executed):
         root_attributes[f"{PREFIX}.not_run"] = not_run
     if used[0].by_cost:
         root_attributes[f"{PREFIX}.sorted_by_cost"] = True
     record = latency_record(None, root_attributes, tables[0].line, run.model)
-    record.root.children, record.resolution_ns = ops, _ROW_ROUNDING_NS
+    record.root.children, record.resolution_ns = _mean_spans(used), _ROW_ROUNDING_NS
     if used[0].total_ns is None and used[0].nodes[-1].layer_type not in _LAST_TYPES:
         record.root.annotate({attr.BASIS: Basis.FRAGMENT.value})
     if missing_ns := sum(_missing_ns(table, diagnostics) for table in used):
-        listed_ns = sum(node.real_ns for nodes in runs.values() for node in nodes)
+        listed_ns = sum(node.real_ns for table in used for node in table.nodes if node.executed)
         record.root.duration_ns = round((listed_ns + missing_ns) / len(used))
     record.key = digest([node.real_ns for node in used[0].nodes])  # more tables only revise it
     return record
 
 
-def _mean_span(runs: list[CounterRow], tables: int) -> Span:
-    node = runs[0]
-    cells = {attr.OP_NAME: node.name, attr.OP_TYPE: node.layer_type, _KERNEL: node.kernel}
-    attributes = {key: cell for key, cell in cells.items() if cell}
-    name = node.layer_type or short_name(node.name)
-    op = shared_op(name, Tier.OP, Timing.AVERAGED, attributes=attributes)
-    cpu_time = {f"{PREFIX}.cpu_time_ns": round(sum(run.cpu_ns for run in runs) / tables)}
-    return Span(op, round(sum(run.real_ns for run in runs) / tables), attributes=cpu_time)
+def _mean_spans(tables: list[CounterTable]) -> Tree:
+    """Return a span for each layer that ran, with its mean times over the tables."""
+    totals: dict[tuple[str, int], CounterRow] = {}
+    for table in tables:
+        seen: dict[str, int] = {}  # names need not be unique
+        for node in filter(attrgetter("executed"), table.nodes):
+            seen[node.name] = seen.get(node.name, 0) + 1
+            key = node.name, seen[node.name]
+            if before := totals.get(key):
+                real_ns, cpu_ns = before.real_ns + node.real_ns, before.cpu_ns + node.cpu_ns
+                node = before._replace(real_ns=real_ns, cpu_ns=cpu_ns)
+            totals[key] = node
+    layers, count = totals.values(), len(tables)
+    return op_table(
+        [_layer_op(node.name, node.layer_type, node.kernel) for node in layers],
+        [round(node.real_ns / count) for node in layers],
+        [{_CPU_TIME: round(node.cpu_ns / count)} for node in layers],
+        groups=[(_subgraph_op(n), size) for n, size in stretches(node.subgraph for node in layers)],
+    )
+
+
+@lru_cache(maxsize=OP_CACHE_SIZE)
+def _layer_op(name: str, layer_type: str, kernel: str) -> Op:
+    cells = {attr.OP_NAME: name, attr.OP_TYPE: layer_type, f"{PREFIX}.exec_type": kernel}
+    about = {key: cell for key, cell in cells.items() if cell}
+    return shared_op(layer_type or short_name(name), Tier.OP, Timing.AVERAGED, attributes=about)
+
+
+def _subgraph_op(number: int | None) -> Op | None:
+    if number is None:
+        return None
+    return shared_op(f"subgraph{number}", Tier.SUBGRAPH, attributes={attr.SUBGRAPH_ID: number})
 
 
 def _missing_ns(table: CounterTable, diagnostics: Diagnostics) -> int:
