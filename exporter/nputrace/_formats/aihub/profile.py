@@ -12,18 +12,29 @@ too. The layers belong to no one inference, and can add up to several times the 
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import groupby
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from nputrace._config import Settings
 from nputrace._formats.common.console_log import assign_key
+from nputrace._formats.common.op_table import op_table, stretches
 from nputrace._formats.common.printed_stats import latency_record
 from nputrace._input.json_stream import COPY_AGAIN, JsonText
 from nputrace._input.source import Source
 from nputrace._input.values import flattened, integer, length_ns
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
-from nputrace._model.records import Record, RunStart, Span, Tier, Timing, Value, shared_op
+from nputrace._model.records import (
+    OP_CACHE_SIZE,
+    Op,
+    Record,
+    RunStart,
+    Span,
+    Tier,
+    Timing,
+    Value,
+    shared_op,
+)
 
 _PREFIX = "npu.aihub"
 #: The members may be in either order, since users save the dictionary as they like.
@@ -72,11 +83,8 @@ def _records(
         diagnostics.warn(Code.DAMAGED, cause, COPY_AGAIN, line)
     fastest_ns = _time_ns(summary.get("estimated_inference_time"))
     if not (times_ns or fastest_ns):
-        cause, remedy = (
-            "this profile of AI Hub has no inference time",
-            "check that the job succeeded",
-        )
-        diagnostics.warn(Code.NO_INFERENCE, cause, remedy, line)
+        cause = "this profile of AI Hub has no inference time"
+        diagnostics.warn(Code.NO_INFERENCE, cause, "check that the job succeeded", line)
         return
 
     yield from _setups(summary)
@@ -113,7 +121,10 @@ def _layer(entry: object) -> _HubLayer | None:
 
 
 def _setups(summary: dict[str, Any]) -> Iterator[Record]:
-    """The job loads the model both cold and warm. Only the cold load counts as the set-up."""
+    """Yield a record for compiling, for the cold load and for the warm load.
+
+    Only the cold load counts as the run's set-up time.
+    """
     for stage in _STAGES:
         if duration_ns := _time_ns(summary.get(f"{stage}_time")):
             about = _members_about(stage, summary)
@@ -149,17 +160,25 @@ def _about_inferences(summary: dict[str, Any], layers: list[_HubLayer]) -> dict[
 def _layers_record(layers: list[_HubLayer]) -> Record:
     # A job can ask for the CPU, which is then no fallback.
     is_accelerated = any(layer.unit in _ACCELERATORS for layer in layers)
-    subgraphs = []
-    for unit, group in groupby(enumerate(layers), lambda pair: pair[1].unit):
-        device: dict[str, Value] = {} if unit == "UNSPECIFIED" else {attr.DEVICE: unit}
-        fallback = {attr.OP_FALLBACK: unit == "CPU"} if is_accelerated and device else {}
-        ops = [_op_span(layer, index, {**device, **fallback}) for index, layer in group]
-        subgraphs.append(Span(shared_op(unit, Tier.SUBGRAPH, attributes=device), None, None, ops))
+    ops = [_layer_op(*layer[:3], index, is_accelerated) for index, layer in enumerate(layers)]
+    subgraphs = [
+        (shared_op(unit, Tier.SUBGRAPH, attributes=_device(unit)), size)
+        for unit, size in stretches(layer.unit for layer in layers)
+    ]
+    durations_ns = [layer.duration_ns or 0 for layer in layers]
+    spans = op_table(ops, durations_ns, [layer.figures for layer in layers], groups=subgraphs)
     op = shared_op("ops", Tier.SUMMARY, Timing.AVERAGED)
-    return Record(Span(op, None, None, subgraphs, {attr.SEPARATE_PASS: True}), "")
+    return Record(Span(op, None, None, spans, {attr.SEPARATE_PASS: True}), "")
 
 
-def _op_span(layer: _HubLayer, index: int, about: dict[str, Value]) -> Span:
-    about |= {attr.OP_NAME: layer.name, attr.OP_TYPE: layer.type, f"{_PREFIX}.index": index}
-    op = shared_op(layer.type, Tier.OP, Timing.AVERAGED, attributes=about)
-    return Span(op, layer.duration_ns or 0, attributes=layer.figures or None)
+def _device(unit: str) -> dict[str, Value]:
+    return {} if unit == "UNSPECIFIED" else {attr.DEVICE: unit}
+
+
+@lru_cache(maxsize=OP_CACHE_SIZE)
+def _layer_op(name: str, layer_type: str, unit: str, index: int, is_accelerated: bool) -> Op:
+    about = _device(unit)
+    if about and is_accelerated:
+        about[attr.OP_FALLBACK] = unit == "CPU"
+    about |= {attr.OP_NAME: name, attr.OP_TYPE: layer_type, f"{_PREFIX}.index": index}
+    return shared_op(layer_type, Tier.OP, Timing.AVERAGED, attributes=about)

@@ -4,24 +4,38 @@ A row's time is `Op Cycles`. The columns `NPU` and `... AC` are the cycles of co
 each memory, which overlap. Vela gives an op on the CPU 0 cycles, or in its older table no row.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import accumulate, pairwise
+from operator import itemgetter
 from typing import NamedTuple
 
 from nputrace._config import Settings
-from nputrace._formats.common.subgraphs import by_device
+from nputrace._formats.common.op_table import by_device, op_table
 from nputrace._input.values import cell_attributes, clock_or_assumed, snake_case, to_ns
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest
-from nputrace._model.records import Basis, Record, RunStart, Span, Tier, Timing, Value, shared_op
+from nputrace._model.records import (
+    OP_CACHE_SIZE,
+    Basis,
+    Op,
+    Record,
+    RunStart,
+    Span,
+    Tier,
+    Timing,
+    Value,
+    shared_op,
+)
+from nputrace._model.trees import Tree
 
 PREFIX = "npu.ethosu"
 ASSUMED_MHZ = 1000
 #: The older table calls both of these `Network%`.
 _SHARES = ("network_cycles", "network_mac")
+_NETWORK_SHARE = f"{PREFIX}.network_cycles"
 _OLDER_TYPE_COLUMNS = ("tflite_operator", "tosa_operator")
 #: The current names of the types that differ from TFLite's by more than their spelling.
 _RENAMED = {
@@ -32,7 +46,7 @@ _RENAMED = {
     "TRANSPOSE_CONV": "TransposeConv2D",
 }
 _ACTIVATIONS = ("Relu", "Clamp", "Sigmoid", "Tanh")
-_MEMORIES = ("sram_ac", "dram_ac", "onflash_ac", "offflash_ac")
+_memory_cells = itemgetter("sram_ac", "dram_ac", "onflash_ac", "offflash_ac")
 
 
 class EstimatedOp(NamedTuple):
@@ -42,6 +56,8 @@ class EstimatedOp(NamedTuple):
     cycles: float
     #: Tells apart the headers, of which the older table has one for each subgraph on the NPU.
     block: int
+    #: What Vela made of it, such as a convolution of a fully connected layer.
+    nng_operator: Value
     figures: dict[str, Value]
 
 
@@ -66,11 +82,12 @@ class Compilation:
     @property
     def has_all_cycles(self) -> bool:
         """Whether the rows' percentages of the network add up, though each may be rounded."""
-        shares = (op.figures.get(f"{PREFIX}.network_cycles") for op in self.ops)
-        percent = sum(share for share in shares if isinstance(share, int | float))
+        shares = (op.figures.get(_NETWORK_SHARE) for op in self.ops)
+        percent = sum(share for share in shares if isinstance(share, (int, float)))
         return percent + 0.005 * len(self.ops) + 0.001 >= 100
 
 
+@lru_cache(maxsize=4096)
 def number(text: str) -> float:
     """Parse a count that may have a fraction. Raise ValueError if it is none."""
     if not 0 <= (thousandths := to_ns(text, "us")) < 2**52:
@@ -96,8 +113,8 @@ def estimated_op(columns: Sequence[str], cells: Sequence[str], block: int) -> Es
     row = dict(zip(columns, cells, strict=True))
     op_type, name = row.pop("original_operator"), row.pop("name")
     cycles, is_on_cpu = number(row.pop("op_cycles")), row.pop("target", "NPU") == "CPU"
-    figures = cell_attributes(PREFIX, row.items())
-    memory_cycles = max(number(row[memory]) for memory in _MEMORIES)
+    figures = {attr.CYCLES: round(cycles), **cell_attributes(PREFIX, row.items())}
+    memory_cycles = max(map(number, _memory_cells(row)))
     if cycles:
         figures[f"{PREFIX}.compute_share"] = round(number(row["npu"]) / cycles, 4)
         figures[f"{PREFIX}.memory_share"] = round(memory_cycles / cycles, 4)
@@ -107,14 +124,16 @@ def estimated_op(columns: Sequence[str], cells: Sequence[str], block: int) -> Es
         figures[f"{PREFIX}.original_operator"], op_type = op_type, row["nng_operator"]
     elif "target" not in columns:
         figures[f"{PREFIX}.original_operator"], op_type = op_type, current_type(op_type)
-    return EstimatedOp(op_type, name, is_on_cpu, cycles, block, figures)
+    figures.pop(f"{PREFIX}.row", None)  # a column that a user added
+    nng_operator = figures.pop(f"{PREFIX}.nng_operator", "")
+    return EstimatedOp(op_type, name, is_on_cpu, cycles, block, nng_operator, figures)
 
 
 def record_of(compiled: Compilation, settings: Settings, diagnostics: Diagnostics) -> Record | None:
     """Return the compilation's inference, or else warn that it has none."""
-    cycles = compiled.listed_cycles
-    is_whole = compiled.has_all_cycles or not compiled.ops
-    if compiled.total_cycles is not None and not compiled.has_all_cycles:
+    cycles, has_all_cycles = compiled.listed_cycles, compiled.has_all_cycles
+    is_whole = has_all_cycles or not compiled.ops
+    if compiled.total_cycles is not None and not has_all_cycles:
         cycles = compiled.total_cycles
     if not cycles:
         _explain_zero(compiled, diagnostics)
@@ -169,22 +188,22 @@ def _cpu_op_types(compiled: Compilation) -> tuple[str, ...]:
     return (attr.UNKNOWN_TYPE_AT_LEAST,) * (len({op.block for op in compiled.ops}) - 1)
 
 
-def _spans(ops: list[EstimatedOp], mhz: float) -> list[Span]:
+def _spans(ops: list[EstimatedOp], mhz: float) -> Tree:
     """Lay the ops end to end, in subgraphs if the NPU does not run them all in one piece."""
     ends_ns = (round(end * 1000 / mhz) for end in accumulate((o.cycles for o in ops), initial=0.0))
-    blocks = defaultdict(list)
-    for row, (op, (start_ns, end_ns)) in enumerate(zip(ops, pairwise(ends_ns), strict=True)):
-        blocks[op.block].append(_op_span(op, row, end_ns - start_ns))
-    return by_device(*blocks.values())
+    return op_table(
+        [_op(op.type, op.name, op.is_on_cpu, row, op.nng_operator) for row, op in enumerate(ops)],
+        [end_ns - start_ns for start_ns, end_ns in pairwise(ends_ns)],
+        [op.figures for op in ops],
+        groups=by_device((op.is_on_cpu for op in ops), (op.block for op in ops)),
+    )
 
 
-def _op_span(op: EstimatedOp, row: int, duration_ns: int) -> Span:
-    constant: dict[str, Value] = {attr.OP_TYPE: op.type, attr.OP_FALLBACK: op.is_on_cpu}
-    constant[attr.DEVICE] = "CPU" if op.is_on_cpu else "NPU"
-    if op.name and not op.name.startswith("<unnamed>"):
-        constant[attr.OP_NAME] = op.name
-    constant[f"{PREFIX}.row"] = row
-    constant[f"{PREFIX}.nng_operator"] = op.figures.get(f"{PREFIX}.nng_operator", "")
-    figures = {name: value for name, value in op.figures.items() if name not in constant}
-    shared = shared_op(op.type, Tier.OP, Timing.ESTIMATED, attributes=constant)
-    return Span(shared, duration_ns, attributes={attr.CYCLES: round(op.cycles), **figures})
+@lru_cache(maxsize=OP_CACHE_SIZE, typed=True)
+def _op(op_type: str, name: str, is_on_cpu: bool, row: int, nng_operator: Value) -> Op:
+    attributes: dict[str, Value] = {attr.OP_TYPE: op_type, attr.OP_FALLBACK: is_on_cpu}
+    attributes[attr.DEVICE] = "CPU" if is_on_cpu else "NPU"
+    if name and not name.startswith("<unnamed>"):
+        attributes[attr.OP_NAME] = name
+    attributes |= {f"{PREFIX}.row": row, f"{PREFIX}.nng_operator": nng_operator}
+    return shared_op(op_type, Tier.OP, Timing.ESTIMATED, attributes=attributes)

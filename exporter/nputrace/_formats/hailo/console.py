@@ -22,12 +22,10 @@ A redirected log keeps every redraw of a line. Those are running means, so only 
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from nputrace._formats.common.console_log import ReportParser, reader_of
 from nputrace._formats.hailo.results import NetworkResult, record_of
 from nputrace._input.lines import Line
-from nputrace._model.diagnostics import Diagnostics
 from nputrace._model.records import Record
 
 _NUMBER = r"(\d{1,12}(?:\.\d{1,12})?)"
@@ -65,11 +63,7 @@ _RUN2_SIGNS = (
 class HailoParser(ReportParser):
     """A report has no end mark, so it lasts until the next command begins."""
 
-    def __init__(self, memories: dict[str, Any], diagnostics: Diagnostics) -> None:
-        super().__init__(memories, diagnostics)
-        self._reset()
-
-    def _reset(self) -> None:
+    def reset(self) -> None:
         self.began = None
         #: By network group, what the progress lines say; and then what the summary says.
         self._running: dict[str, NetworkResult] = {}
@@ -162,7 +156,7 @@ class HailoParser(ReportParser):
             if record := record_of(result, self.diagnostics):
                 cause = "the log stops while the latency is being measured"
                 yield self.cut_short(record, cause) if is_cut else record
-        self._reset()
+        self.reset()
 
 
 def _rates(text: str) -> dict[str, str]:

@@ -15,7 +15,6 @@ The lines before the title describe the next profile. Paths hold users' names, s
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from nputrace._formats.common.console_log import ReportParser, reader_of
 from nputrace._formats.common.printed_stats import latency_record, printed_stats
@@ -30,7 +29,7 @@ from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line
 from nputrace._input.values import snake_case, to_ns, typed
 from nputrace._model import attributes as attr
-from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.diagnostics import Code
 from nputrace._model.records import Basis, Record, Value
 
 _TITLE = re.compile(r"ST\.AI Profiling results v\S+ - \W?([\w.-]*)")
@@ -53,11 +52,7 @@ _FIGURES = ("macc", "cycles/MACC", "network initialize time (ms)", "used stack/h
 
 
 class ValidationParser(ReportParser):
-    def __init__(self, memories: dict[str, Any], diagnostics: Diagnostics) -> None:
-        super().__init__(memories, diagnostics)
-        self._reset()
-
-    def _reset(self) -> None:
+    def reset(self) -> None:
         self.began = None
         self._network = ""
         self._figures: dict[str, str] = {}
@@ -118,7 +113,7 @@ class ValidationParser(ReportParser):
             yield self._record(duration)
         elif self._figures:
             self.warn_of_cut("the profile stops before its duration", self.began)
-        self._reset()
+        self.reset()
 
     def _record(self, duration: re.Match[str] | None) -> Record:
         about = self._attributes()
@@ -142,12 +137,12 @@ class ValidationParser(ReportParser):
             record.root.annotate({attr.BASIS: Basis.OFF_DEVICE.value})
             cause = "this validation ran on the PC, so its times say nothing of the board"
             self.diagnostics.warn(Code.MISSING_DETAIL, cause, "add --mode target", self.began)
-        listed_ns = sum(node.printed_ns + RESOLUTION_NS for node in self._nodes)
+        listed_ns = sum(row.printed_ns + RESOLUTION_NS for row in self._nodes)
         if self._has_table and self._total_ns is None and not 0 < (mean_ns or 0) <= listed_ns:
             self.warn_of_cut("the table of nodes stops before its total", self.last_line)
             if mean_ns is None:
                 record.error = "the table of nodes stops before its total"
-        elif [node.number for node in self._nodes] != list(range(len(self._nodes))):
+        elif [row.node.number for row in self._nodes] != list(range(len(self._nodes))):
             cause = "the table lacks some of its nodes, so their time is unattributed"
             self.diagnostics.warn(Code.DAMAGED, cause, "give the whole report", self.began)
         return record

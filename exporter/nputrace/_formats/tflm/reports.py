@@ -62,6 +62,7 @@ class Printout:
     next_number: int = 0
 
 
+@lru_cache(maxsize=1024)
 def is_operator(tag: str) -> bool:
     """Tell a built-in operator from a custom one, and from an event of the application's."""
     return bool(_OPERATOR.match(tag))

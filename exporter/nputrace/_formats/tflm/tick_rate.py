@@ -6,6 +6,7 @@ rate. Within all the bounds, a usual clock is taken, or else the roundest number
 
 from collections.abc import Iterable
 from math import ceil, floor, log10
+from operator import attrgetter
 from typing import Any
 
 from nputrace._formats.tflm.reports import TickRow
@@ -22,7 +23,7 @@ _USUAL_MHZ = (
 def inferred_mhz(rows: Iterable[TickRow], memory: dict[str, Any]) -> float | None:
     """Return the rate that these rows and those before them imply, if any took a millisecond."""
     low_khz, high_khz = memory.get("khz", (0, None))
-    for _, ticks, _, milliseconds, *_ in rows:
+    for ticks, milliseconds in map(attrgetter("ticks", "milliseconds"), rows):
         # A port that reports a rate of 0 gets 1000 ms for each tick.
         if not ticks or milliseconds is None or not 0 <= milliseconds < 999 * ticks:
             continue
@@ -31,7 +32,8 @@ def inferred_mhz(rows: Iterable[TickRow], memory: dict[str, Any]) -> float | Non
         if (high and high < low_khz) or (high_khz and low > high_khz):
             continue  # a digit was lost, or the count wrapped
         low_khz = max(low_khz, low)
-        high_khz = min(filter(None, (high_khz, high)), default=None)
+        if high and not (high_khz and high_khz < high):
+            high_khz = high
     memory["khz"] = low_khz, high_khz
     return _likeliest(low_khz, high_khz) / 1000 if high_khz else None
 

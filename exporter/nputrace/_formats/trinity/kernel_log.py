@@ -24,20 +24,20 @@ from nputrace._input.source import Source
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
 
-_MESSAGE = re.compile(
-    r"""  \[(?P<index>\d{1,9})\]\ opcode:\ (?P<opcode>\d{1,9})\ name:(?P<name>.*)
-        | (?P<key>Total\ cycles|Total\ ops|cycles|(?:prog|exec)_seq|[ds]ram_(?:read|write))
-          :\ (?P<value>-?\d{1,18})
-        | (?P<damaged>\[\S*\]\ opcode:.*|(?:cycles|[ds]ram_(?:read|write)):\ \S+)""",
-    re.VERBOSE | re.ASCII,
-)
 # dmesg, rsyslog and terminals each have their own way to show the tab before a counter.
-_LINE = re.compile(
-    rf"(?:(?<!\S)(?P<device>\S{{1,80}}):\s+|^)(?:\\x09|\\t|\#011|\^I)?\s*({_MESSAGE.pattern})$",
-    re.VERBOSE | re.ASCII,
+_MESSAGE = re.compile(
+    r"""(?:(?<!\S)(?P<device>\S{1,80}):\s+|^)(?:\\x09|\\t|\#011|\^I)?\s*
+        (?: \[(?P<index>\d{1,9})\]\ opcode:\ (?P<opcode>\d{1,9})\ name:(?P<name>.*)
+          | (?P<key>Total\ cycles|Total\ ops|cycles|(?:prog|exec)_seq|[ds]ram_(?:read|write))
+            :\ (?P<value>-?\d{1,18})
+          | (?P<damaged>\[\S*\]\ opcode:.*|(?:cycles|[ds]ram_(?:read|write)):\ \S+)
+        )$""",
+    re.VERBOSE | re.ASCII | re.MULTILINE,
 )
 #: The driver leaves out counters that are 0.
 _ZERO_COUNTERS = dict.fromkeys(BYTE_COUNTERS, 0)
+_ATTRIBUTES = {name.removesuffix("_bytes").rpartition(".")[2]: name for name in BYTE_COUNTERS}
+_ATTRIBUTES |= {key: f"npu.trinity.{key}" for key in ("prog_seq", "exec_seq")}
 _ENLARGE = "if the kernel dropped lines, enlarge its buffer with log_buf_len="
 
 
@@ -50,9 +50,19 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Resuma
 def _driver_lines(source: Source) -> Iterator[Line]:
     """Yield the driver's messages, with each device as a writer of its own."""
     for line in lines(source):
-        if match := _LINE.search(line.text):
+        if match := _MESSAGE.search(line.text):
             writer = Writer(0, match["device"], line.writer.logger if line.writer else "")
-            yield Line(line.number, match[2], writer, line.whole)
+            yield Line(line.number, match[0], writer, line.whole, line.ahead)
+
+
+def _rest_of_profile(line: Line, device: str) -> list[tuple[str, ...]]:
+    """Take the lines up to the next profile at once, if all are messages of this device."""
+    if line.ahead and (block := line.ahead.peek(line.text, "Total cycles")) and block.isascii():
+        messages = _MESSAGE.findall(block)
+        if [message[0] for message in messages] == [device] * block.count("\n"):
+            line.ahead.skip()
+            return messages
+    return []
 
 
 class _KernelLogParser(LogParser[Profile]):
@@ -64,41 +74,43 @@ class _KernelLogParser(LogParser[Profile]):
         self._row: ProfileEntry | None = None
 
     def feed(self, line: Line) -> Iterator[Profile]:
-        match = _MESSAGE.fullmatch(line.text)
-        assert match
-        if match["damaged"]:
-            if self.began and line.whole:
-                warn_of_damaged_row(self._diagnostics, line.number)
-                self._row = None if "opcode" in line.text else self._row
-            return
-        restarts = match["index"] and (not self.began or int(match["index"]) <= self._index)
-        if match["key"] == "Total cycles" or restarts:
-            yield from self.finish()
-            self.began, self._profile = line.number, Profile(line.number)
-            self._expected, self._index, self._row = None, -1, None
-            if device := line.writer and line.writer.thread:
-                self._profile.attributes[attr.DEVICE] = device
-        if self.began and match["key"]:
-            self._take_value(match["key"], int(match["value"]), line)
-        elif self.began:
-            self._index = int(match["index"])
-            self._row = ProfileEntry(match["name"].strip(), -1, int(match["opcode"]))
-            self._row.attributes = {"npu.trinity.index": self._index, **_ZERO_COUNTERS}
+        messages = _MESSAGE.findall(line.text)
+        if "Total ops" in line.text:
+            messages += _rest_of_profile(line, device=messages[0][0])
+        for number, (device, index, opcode, name, key, value, damaged) in enumerate(
+            messages, line.number
+        ):
+            restarts = index and (not self.began or int(index) <= self._index)
+            if key == "Total cycles" or restarts:
+                yield from self.finish()
+                self.began, self._profile = number, Profile(number)
+                self._profile.attributes = {attr.DEVICE: device} if device else {}
+                self._expected, self._index, self._row = None, -1, None
+            if index:
+                self._index = int(index)
+                self._row = ProfileEntry(name.strip(), -1, int(opcode))
+                self._row.attributes = {"npu.trinity.index": self._index, **_ZERO_COUNTERS}
+            elif self.began and key:
+                self._take_value(key, int(value), number, line.whole)
+            elif self.began and line.whole:
+                warn_of_damaged_row(self._diagnostics, number)
+                self._row = None if "opcode" in damaged else self._row
 
-    def _take_value(self, key: str, value: int, line: Line) -> None:
+    def _take_value(self, key: str, value: int, line: int, is_whole: bool) -> None:
         row = self._row
-        if key == "Total ops":
+        if key in _ATTRIBUTES:
+            if row:
+                row.attributes[_ATTRIBUTES[key]] = value
+        elif key == "Total ops":
             self._expected = value
-        elif key in ("Total cycles", "cycles") and (value < 0 or not line.whole):
-            pass  # another line always follows these, so a last line's number may have been cut
+        elif value < 0 or not is_whole:
+            pass  # another line always follows the cycles, so a last line's number may be cut
         elif key == "Total cycles":
             self._profile.total_cycles = value
-        elif row and key != "cycles":
-            row.attributes[f"npu.trinity.{key}{'_bytes' if 'ram' in key else ''}"] = value
         elif row and row.cycles < 0:
             row.cycles = value
             self._profile.rows.append(row)
-            check_held(len(self._profile.rows) * 700, "profile a smaller model", line.number)
+            check_held(len(self._profile.rows) * 700, "profile a smaller model", line)
         else:
             self._row = None  # the heading of this instruction is missing
 

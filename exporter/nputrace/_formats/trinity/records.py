@@ -2,18 +2,32 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby
+from functools import cache, lru_cache
+from itertools import repeat
 
 from nputrace._config import Settings
+from nputrace._formats.common.op_table import op_table, stretches
 from nputrace._formats.trinity.models import ModelFinder, file_name
 from nputrace._formats.trinity.profile import Profile, ProfileEntry, node_totals
 from nputrace._formats.trinity.tvn import NodeTables
 from nputrace._input.source import Source
 from nputrace._input.values import clock_or_assumed, cycles_to_ns
 from nputrace._model import attributes as attr
+from nputrace._model.columns import picker
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest
-from nputrace._model.records import UNIX_CLOCK, Record, Span, Tier, Timing, Value, shared_op
+from nputrace._model.records import (
+    OP_CACHE_SIZE,
+    UNIX_CLOCK,
+    Op,
+    Record,
+    Span,
+    Tier,
+    Timing,
+    Value,
+    shared_op,
+)
+from nputrace._model.trees import Tree
 
 _ASSUMED_MHZ = 1000.0
 #: The last opcode of each unit. The numbers are Samsung's; which unit runs them is inferred.
@@ -27,6 +41,7 @@ class _Clocks:
     timing: Timing
 
     def of(self, unit: str | None) -> tuple[float, Timing]:
+        """Return the clock of a unit, and how exact the times are that it gives."""
         if not (unit and unit.startswith("DSP")):
             return self.npu_mhz, self.timing
         return (self.dsp_mhz, Timing.MEASURED) if self.dsp_mhz else (self.npu_mhz, Timing.ESTIMATED)
@@ -78,83 +93,96 @@ class RecordBuilder:
 
 
 def _root(profile: Profile, model: str | None, tables: NodeTables | None, clocks: _Clocks) -> Span:
+    has_starts = _has_starts(profile, clocks)
+    root = Span(shared_op("inference", Tier.INFERENCE, clocks.timing), None, profile.start_unix_ns)
     if profile.by_node:
-        children = _node_spans(profile.rows, clocks)
+        root.children = _node_spans(profile.rows, clocks)
     else:
-        children = _cores(profile, tables, clocks)
-    if model and children:
+        root.children = _instruction_spans(profile, tables, clocks, has_starts)
+    if model and profile.rows:
         op = shared_op("model", Tier.SUBGRAPH, Timing.DERIVED, attributes={attr.SUBGRAPH_ID: model})
-        children = [Span(op, None, children=children)]
-    root = Span(shared_op("inference", Tier.INFERENCE, clocks.timing), None, children=children)
-    root.start_ns = profile.start_unix_ns
+        root.children = [Span(op, None, children=root.children)]
     root.annotate({attr.CLOCK_MHZ: clocks.npu_mhz, **profile.attributes})
     if profile.dsp_mhz:
         root.annotate({"npu.trinity.dsp_mhz": profile.dsp_mhz})
     if profile.total_cycles is not None:
         root.duration_ns = cycles_to_ns(profile.total_cycles, clocks.npu_mhz)
         root.annotate({attr.CYCLES: profile.total_cycles})
-        if _has_starts(profile, clocks) and _counts_from_the_request(profile):
+        if has_starts and _counts_from_the_request(profile):
             root.start_ns = profile.start_unix_ns or 0
     return root
 
 
-def _node_spans(rows: list[ProfileEntry], clocks: _Clocks) -> list[Span]:
+def _node_spans(rows: list[ProfileEntry], clocks: _Clocks) -> Tree:
     """Return the nodes' spans, which are estimated since they are shares of instructions."""
-    return [
-        Span(
-            shared_op(row.name, Tier.OP, Timing.ESTIMATED, attributes={attr.OP_NAME: row.name}),
-            cycles_to_ns(row.cycles, clocks.npu_mhz),
-            attributes={attr.CYCLES: row.cycles, **row.attributes},
-        )
-        for row in rows
-    ]
+    return op_table(
+        [_node_op(row.name) for row in rows],
+        [cycles_to_ns(row.cycles, clocks.npu_mhz) for row in rows],
+        [{attr.CYCLES: row.cycles, **row.attributes} for row in rows],
+    )
 
 
-def _cores(profile: Profile, tables: NodeTables | None, clocks: _Clocks) -> list[Span]:
-    has_starts = _has_starts(profile, clocks)
-    origin_cycles = None
-    if has_starts and not _counts_from_the_request(profile):
-        origin_cycles = min(row.start_cycles or 0 for row in profile.rows)
-    instructions = []
-    for position, row in enumerate(profile.rows):
-        span = _instruction(row, position, tables, clocks, origin_cycles is not None)
-        if has_starts:
-            offset_ns = cycles_to_ns((row.start_cycles or 0) - (origin_cycles or 0), clocks.npu_mhz)
-            span.start_ns = (profile.start_unix_ns or 0) + offset_ns
-        instructions.append((_unit(row.opcode), span))
-    # With starts, each unit is one span. Without, each unbroken run on it is, to keep the order.
-    if has_starts:
-        units = list(dict.fromkeys(unit for unit, _ in instructions))
-        instructions.sort(key=lambda pair: (units.index(pair[0]), pair[1].start_ns))
-    spans: list[Span] = []
-    for unit, run in groupby(instructions, key=lambda pair: pair[0]):
-        members = [span for _, span in run]
-        if unit:
-            op = shared_op(unit, Tier.CORE, lane=unit, attributes={attr.DEVICE: unit})
-            members = [Span(op, None, children=members)]
-        spans += members
-    return spans
+@lru_cache(maxsize=OP_CACHE_SIZE)
+def _node_op(name: str) -> Op:
+    return shared_op(name, Tier.OP, Timing.ESTIMATED, attributes={attr.OP_NAME: name})
 
 
-def _instruction(
-    row: ProfileEntry, position: int, tables: NodeTables | None, clocks: _Clocks, shifted: bool
-) -> Span:
-    constant: dict[str, Value] = {attr.OP_TYPE: row.name} if row.name else {}
-    if row.opcode is not None:
-        constant["npu.trinity.opcode"] = row.opcode
-    if tables and position < len(tables.instructions) and tables.instructions[position]:
-        node_ids = constant["npu.trinity.node_ids"] = tables.instructions[position]
-        constant[attr.OP_FUSED] = tuple(tables.nodes.get(n, "Unclassified") for n in node_ids)
-    clock_mhz, timing = clocks.of(_unit(row.opcode))
-    timing = Timing.PLACED if shifted and timing is Timing.MEASURED else timing
-    counters = {attr.CYCLES: row.cycles, **row.attributes}
-    counters = {name: value for name, value in counters.items() if name not in constant}
-    if row.start_cycles is not None:
-        counters["npu.trinity.start_cycles"] = row.start_cycles
-    op = shared_op(row.name, Tier.OP, timing, attributes=constant)
-    return Span(op, cycles_to_ns(row.cycles, clock_mhz), attributes=counters)
+def _instruction_spans(
+    profile: Profile, tables: NodeTables | None, clocks: _Clocks, has_starts: bool
+) -> Tree:
+    """Return the instructions, under a span for each stretch of them that one unit ran."""
+    rows, origin_cycles = profile.rows, 0
+    if is_shifted := has_starts and not _counts_from_the_request(profile):
+        origin_cycles = min(row.start_cycles or 0 for row in rows)
+    units = [_unit(row.opcode) for row in rows]
+    ops, durations_ns, counters = [], [], []
+    for row, unit, nodes in zip(rows, units, _named_nodes(tables), strict=False):
+        clock_mhz, timing = clocks.of(unit)
+        timing = Timing.PLACED if is_shifted and timing is Timing.MEASURED else timing
+        ops.append(op := _instruction_op(row.name, row.opcode, nodes, timing))
+        durations_ns.append(cycles_to_ns(row.cycles, clock_mhz))
+        counters.append(own := {attr.CYCLES: row.cycles, **row.attributes})
+        for name, _ in op.attributes:
+            own.pop(name, None)
+        if row.start_cycles is not None:
+            own["npu.trinity.start_cycles"] = row.start_cycles
+    if not has_starts:
+        return op_table(ops, durations_ns, counters, groups=stretches(map(_core_op, units)))
+    # Starts keep the order, so each unit can be one span.
+    offsets = ((row.start_cycles or 0) - origin_cycles for row in rows)
+    starts_ns = [(profile.start_unix_ns or 0) + cycles_to_ns(n, clocks.npu_mhz) for n in offsets]
+    ranks = list(dict.fromkeys(units))
+    pick = picker(sorted(range(len(rows)), key=lambda n: (ranks.index(units[n]), starts_ns[n])))
+    cores = stretches(map(_core_op, pick(units)))
+    return op_table(pick(ops), pick(durations_ns), pick(counters), pick(starts_ns), cores)
 
 
+def _named_nodes(tables: NodeTables | None) -> Iterator[tuple[tuple[int, str], ...]]:
+    """Yield the ids and names of each instruction's nodes, and then no nodes without end."""
+    if tables:
+        for node_ids in tables.instructions:
+            yield tuple((n, tables.nodes.get(n, "Unclassified")) for n in node_ids)
+    yield from repeat(())
+
+
+@lru_cache(maxsize=OP_CACHE_SIZE)
+def _instruction_op(
+    name: str, opcode: int | None, nodes: tuple[tuple[int, str], ...], timing: Timing
+) -> Op:
+    attributes: dict[str, Value] = {attr.OP_TYPE: name} if name else {}
+    if opcode is not None:
+        attributes["npu.trinity.opcode"] = opcode
+    if nodes:
+        attributes["npu.trinity.node_ids"], attributes[attr.OP_FUSED] = zip(*nodes, strict=True)
+    return shared_op(name, Tier.OP, timing, attributes=attributes)
+
+
+@cache
+def _core_op(unit: str | None) -> Op | None:
+    return shared_op(unit, Tier.CORE, lane=unit, attributes={attr.DEVICE: unit}) if unit else None
+
+
+@lru_cache(maxsize=256)
 def _unit(opcode: int | None) -> str | None:
     if opcode is None:
         return None
@@ -167,7 +195,8 @@ def _has_starts(profile: Profile, clocks: _Clocks) -> bool:
     They cannot if two clocks are in use, since nothing says which of them a start counts.
     """
     starts = [row.start_cycles for row in profile.rows]
-    on_dsp = any(clocks.of(_unit(row.opcode))[0] != clocks.npu_mhz for row in profile.rows)
+    opcodes = {row.opcode for row in profile.rows}
+    on_dsp = any(clocks.of(_unit(opcode))[0] != clocks.npu_mhz for opcode in opcodes)
     return bool(starts) and None not in starts and (any(starts) or len(starts) == 1) and not on_dsp
 
 
