@@ -1,4 +1,4 @@
-"""One run of a command: every input through to every output, with a line about each."""
+"""Read a command's inputs, write them to its outputs, and print a line about each capture."""
 
 import os
 import signal
@@ -47,13 +47,13 @@ class Conversion:
         self, settings: Settings, outputs: list[Output], pool: "RunPool | None" = None
     ) -> None:
         """Convert to these outputs. If a `pool` is given, it gets the runs of each input."""
-        self.failed = self.warned = False
         #: The warnings and errors that it has printed.
         self.problems: list[tuple[Severity, str]] = []
         self._settings, self._outputs, self._pool = settings, outputs, pool
         self._files, self._title, self._has_spans = ExitStack(), "", False
 
-    def run(self, paths: tuple[str, ...], jobs: int | None = None) -> None:
+    def run(self, paths: tuple[str, ...], jobs: int | None = None, strict: bool = False) -> bool:
+        """Return whether all went without an error, and if `strict` also without a warning."""
         work = COLLECT_RUNS if self._pool else Work([output.encoding for output in self._outputs])
         try:
             with self._files:
@@ -61,22 +61,23 @@ class Conversion:
         except BrokenPipeError:
             # The reader has had enough. Keep Python's last flush from complaining too.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            self.failed = True
-            return
+            return False
         except OSError as error:
             name = next((o for o in self._outputs if isinstance(o, TraceFile)), "a temporary file")
             cause = f"cannot be written: {error.strerror or error}"
             remedy = "check its directory and the free space"
             self._report(Severity.ERROR, f"{name}: error: {cause}; {remedy}")
-            return
-        if not self._has_spans and not self.failed:
+            return False
+        is_clean = all(severity is Severity.WARNING for severity, _ in self.problems)
+        if is_clean and not self._has_spans:
             cause = "no capture found; `nputrace formats` lists what can be read"
             self._report(Severity.ERROR, f"{', '.join(paths)}: error: {cause}")
         for output in self._outputs:
             message, complete = output.after_all()
-            self.failed |= not complete
+            is_clean &= complete
             if message:
                 say(message)
+        return is_clean and self._has_spans and not (strict and self.problems)
 
     def _take(self, step: ReadStep) -> None:
         if isinstance(step, Opened):
@@ -109,8 +110,6 @@ class Conversion:
             say("; ".join([f"{capture.input}: {stats}", *notes]))
 
     def _report(self, severity: Severity, message: str) -> None:
-        self.failed |= severity is Severity.ERROR
-        self.warned |= severity is Severity.WARNING
         if severity in (Severity.ERROR, Severity.WARNING):
             self.problems.append((severity, message))
         say(message)

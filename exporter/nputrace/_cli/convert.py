@@ -7,14 +7,7 @@ from typing import Any
 
 import click
 
-from nputrace._cli.options import (
-    configuration_errors,
-    export_options,
-    jobs_option,
-    pace_option,
-    settings_from,
-    span_options,
-)
+from nputrace._cli import options
 from nputrace._config import ConfigError
 from nputrace._model.traces import Caller
 
@@ -44,11 +37,11 @@ _KINDS_BY_SUFFIX = {".pftrace": "perfetto", ".csv": "csv", ".parquet": "parquet"
     help="What to write.  [default: chrome, unless -o ends in .pftrace, .csv or .parquet]",
 )
 @click.option("--otlp", metavar="URL", help="Send to this OTLP endpoint.")
-@pace_option
-@span_options
-@export_options
-@jobs_option
-@click.option("--strict", is_flag=True, help="Exit with status 1 after any warning.")
+@options.pace_option
+@options.span_options
+@options.export_options
+@options.jobs_option
+@options.strict_option
 def convert(
     paths: tuple[str, ...],
     output: str | None,
@@ -64,8 +57,8 @@ def convert(
     from nputrace._cli.outputs import Output, TraceFile
 
     outputs: list[Output] = []
-    with configuration_errors():
-        settings = replace(settings_from(**span_flags), caller=_caller())
+    settings = replace(options.settings_from(span_flags), caller=_caller())
+    with options.configuration_errors():
         if output is None and (otlp is None or to):
             output = _default_name(paths) + _SUFFIXES[to or "chrome"]
         if output is not None:
@@ -78,9 +71,7 @@ def convert(
 
             if endpoint := endpoint_from(otlp, max_traces_per_s=max_traces_per_s):
                 outputs.append(EndpointOutput(endpoint))
-    conversion = Conversion(settings, outputs)
-    conversion.run(paths, jobs)
-    if conversion.failed or (strict and conversion.warned):
+    if not Conversion(settings, outputs).run(paths, jobs, strict):
         raise SystemExit(1)
 
 
@@ -96,6 +87,7 @@ def _caller() -> Caller | None:
 
 
 def _default_name(paths: tuple[str, ...]) -> str:
+    """Return the output file's name, without a suffix, for when -o gives none."""
     if len(paths) > 1 or paths[0] == "-":
         return "nputrace"
     return Path(Path(paths[0]).absolute().name.removesuffix(".gz")).stem.lstrip(".") or "nputrace"

@@ -1,14 +1,10 @@
 """`nputrace diff`: compare two sides, and hold the change against limits."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
-from click.core import ParameterSource
 
-from nputrace._cli.analysis import GATE_FAILED, PERCENT, Analysis, analysis_options
-
-if TYPE_CHECKING:
-    from nputrace._analysis.runs.stats import RunStats
+from nputrace._cli.options import PERCENT, analysis_options, typed_flags
 
 #: How many rows a table has in Markdown by default, so that a comment can be read at a glance.
 _MARKDOWN_TOP = 5
@@ -51,6 +47,7 @@ def diff(
     from nputrace._analysis.comparison.diff import compare_all
     from nputrace._analysis.reports.diff import diff_view, worst_first
     from nputrace._analysis.runs.gates import Gates
+    from nputrace._cli.analysis import Analysis
 
     analysis = Analysis(**flags)
     if base == new == "-":
@@ -59,7 +56,7 @@ def diff(
     percents = {statistic: limit for statistic, limit in limits.items() if limit is not None}
     if fail_on_inconclusive and not (percents or budgets_ms):
         raise click.UsageError("--fail-on-inconclusive needs a limit, such as --fail-above 5")
-    (before, base_failed), (after, new_failed) = (_side(analysis, p) for p in (base, new))
+    before, after = (analysis.read((path,), is_diff=True) for path in (base, new))
     gates = Gates(percents, budgets_ms, fail_on_fallback)
     found = compare_all(before, after, gates, sum_repeated=not each_block)
     for lone in found.unmatched if before and after else ():
@@ -72,35 +69,17 @@ def diff(
         elif lone.model and lone.board:
             remedy = f"check that {lone.model} ran on {lone.board} both times"
         analysis.complain(", ".join(lone.captures[:5]), f"{cause}; {remedy}")
-    unchecked = [analysis.report_unchecked(c.new.captures, c.gates) for c in found.comparisons]
-    is_default_top = (
-        click.get_current_context().get_parameter_source("top") is ParameterSource.DEFAULT
-    )
-    if flags["markdown"] and is_default_top:
+    for comparison in found.comparisons:
+        analysis.report_unchecked(comparison.new.captures, comparison.gates)
+    if analysis.form == "markdown" and not typed_flags("top"):
         top = _MARKDOWN_TOP
     paths = (base, new) if len(before) == len(after) == 1 else None
-    if flags["html"]:
+    if analysis.form == "html":
         from nputrace._web.reports import diff_report
 
         analysis.print_html("Diff", list(worst_first(found, top, paths, diff_report)))
     else:
         view = worst_first(found, top, paths, diff_view)
         analysis.show(view, True, comparisons=found.comparisons, unmatched=found.unmatched)
-    if base_failed or new_failed:
-        raise SystemExit(1)
-    if any(c.regression or (c.inconclusive and fail_on_inconclusive) for c in found.comparisons):
-        raise SystemExit(GATE_FAILED)
-    if found.unmatched or any(unchecked):
-        raise SystemExit(1)
-
-
-def _side(analysis: Analysis, path: str) -> tuple[list["RunStats"], bool]:
-    from nputrace._analysis.comparison.run_matching import comparable
-
-    runs, failed = analysis.read((path,), is_diff=True)
-    runs = comparable(runs)
-    if not (runs or failed):
-        analysis.complain(
-            path, "no inference finished and took any time, so there is nothing to compare"
-        )
-    return runs, failed or not runs
+    is_open = fail_on_inconclusive and any(c.inconclusive for c in found.comparisons)
+    analysis.exit(is_open or any(c.regression for c in found.comparisons))

@@ -1,18 +1,22 @@
 """What several commands share: options, and how they report to the user."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
+from click.core import ParameterSource
 
 from nputrace._config import CLOCKS_MHZ, PEAKS, ConfigError, Settings, precedence
 from nputrace._model.diagnostics import printable
 
 DIRECTORY = click.Path(file_okay=False, readable=False, resolve_path=True, path_type=Path)
+
+#: The exit status when a gate fails.
+GATE_FAILED = 3
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -24,6 +28,14 @@ class Number(click.FloatRange):
         if math.isnan(number := super().convert(value, param, ctx)):
             self.fail(f"{value} is not a number.", param, ctx)
         return number
+
+
+class _Percent(Number):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(str(value).removesuffix("%"), param, ctx)
+
+
+PERCENT = _Percent(0, 10**9)
 
 
 def combined(*options: Any) -> Callable[[Command], Command]:
@@ -87,7 +99,7 @@ path_template_option = click.option(
     help="Take names from each capture's path, as in {board}/{model}/{run}/*.",
 )
 
-#: What it also takes where spans leave for a backend.
+#: What `settings_from` also takes where spans leave for a backend.
 export_options = combined(
     click.option("--run", metavar="NAME", help="Which run it was. It becomes npu.run."),
     path_template_option,
@@ -155,6 +167,71 @@ perfetto_option = click.option(
     metavar="URL",
     help="A Perfetto UI of your own.  [default: https://ui.perfetto.dev]",
 )
+strict_option = click.option("--strict", is_flag=True, help="Exit with status 1 after any warning.")
+#: What `form_of` takes.
+form_options = combined(
+    click.option("--json", "as_json", is_flag=True, help="Print all as one JSON object."),
+    click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request."),
+    click.option("--html", is_flag=True, help="Print one self-contained HTML page."),
+)
+
+
+def top_option(default: int, text: str) -> Callable[[Command], Command]:
+    rows = click.IntRange(1, 10**9)
+    return click.option(
+        "--top", type=rows, default=default, show_default=True, metavar="N", help=text
+    )
+
+
+def _budgets(ctx: click.Context, param: click.Parameter, given: Sequence[str]) -> dict[str, float]:
+    budgets_ms = {}
+    for text in given:
+        statistic, _, number = text.rpartition("=")
+        name = click.Choice(["typical", "p90", "p99"]).convert(statistic or "typical", param, ctx)
+        budgets_ms[name] = Number(0, 10**9, min_open=True).convert(number, param, ctx)
+    return budgets_ms
+
+
+#: What `summary` and `diff` share.
+analysis_options = combined(
+    click.option(
+        "--budget-ms",
+        "budgets_ms",
+        metavar="[p90=|p99=]MS",
+        multiple=True,
+        callback=_budgets,
+        help="Exit with status 3 if the typical latency, or that percentile, is above this.",
+    ),
+    click.option(
+        "--fail-on-inconclusive",
+        is_flag=True,
+        help="Exit with status 3 if the runs cannot tell whether a limit or a budget is kept.",
+    ),
+    form_options,
+    top_option(10, "How many rows a table shows, and how many runs are shown in full."),
+    click.option(
+        "--each-block", is_flag=True, help="List repeated modules one by one, and do not sum them."
+    ),
+    path_template_option,
+    span_options,
+    jobs_option,
+    strict_option,
+)
+
+
+def form_of(flags: precedence.Keys) -> str:
+    """Return the form in which to print an answer: text, json, markdown or html."""
+    forms = [name for name in ("as_json", "markdown", "html") if flags[name]] or ["text"]
+    if len(forms) > 1:
+        raise click.UsageError("give only one of --json, --markdown and --html")
+    return forms[0].removeprefix("as_")
+
+
+def typed_flags(*names: str | None) -> list[str]:
+    """Return the flags of those of these parameters that the user typed."""
+    ctx = click.get_current_context()
+    typed = {n for n in names if n and ctx.get_parameter_source(n) is ParameterSource.COMMANDLINE}
+    return [param.opts[0] for param in ctx.command.params if param.name in typed]
 
 
 def say(message: str) -> None:
@@ -162,9 +239,10 @@ def say(message: str) -> None:
     click.echo(printable(message), err=True)
 
 
-def settings_from(**flags: Any) -> Settings:
+def settings_from(flags: precedence.Keys) -> Settings:
     check_format(flags["format"], "'--from'")
-    return precedence.settings_from(flags, {})
+    with configuration_errors():
+        return precedence.settings_from(flags, {})
 
 
 def check_format(name: str | None, source: str) -> None:
@@ -180,6 +258,7 @@ def state_directory(flag: Path | None, config: Path | None) -> Path:
 
 @contextmanager
 def state_errors() -> Iterator[None]:
+    """End the command with a message if the daemon's state or the configuration is unusable."""
     import sqlite3
 
     try:
@@ -196,6 +275,7 @@ class _WrongConfiguration(click.ClickException):
 
 @contextmanager
 def configuration_errors() -> Iterator[None]:
+    """End the command with a message and status 2 if a setting is wrong."""
     try:
         yield
     except ConfigError as error:

@@ -8,25 +8,22 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from nputrace._cli.diff import diff
-from nputrace._cli.options import configuration_errors, say, settings_from
+from nputrace._cli.options import configuration_errors, form_of, say, settings_from, typed_flags
 from nputrace._cli.record_options import (
     DEFAULT_DIRECTORY,
     RecordCommand,
     check_flags,
     record_options,
-    typed_flags,
     words_of,
 )
 from nputrace._cli.summary import summary
 from nputrace._model.units import counted
-
-if TYPE_CHECKING:
-    from nputrace.formats import Recipe
+from nputrace.formats import Recipe
 
 #: The profilers that the hook turns on inside a Python program.
 _HOOKED = (None, "onnxruntime", "openvino")
@@ -49,7 +46,7 @@ def record(ctx: click.Context, /, **flags: Any) -> None:
 
     is_command = ctx.meta["has_command"] or len(flags["words"]) > 1
     if Path(flags["words"][0]).suffix.lower() not in RUNTIMES:
-        is_command |= bool(typed_flags(["profiler", "via"]))
+        is_command |= bool(typed_flags("profiler", "via"))
     recipe = _recipe(flags) if is_command else None
     is_python = is_command and not recipe
     check_flags(flags, is_command, is_python)
@@ -68,11 +65,10 @@ def record(ctx: click.Context, /, **flags: Any) -> None:
     raise SystemExit(status or answer or int(not is_delivered))
 
 
-def _recipe(flags: dict[str, Any]) -> "Recipe | None":
-    """Return None for a command that gets the hook for Python programs."""
+def _recipe(flags: dict[str, Any]) -> Recipe | None:
+    """Return how to turn a command's profiler on, or None if the hook for Python does that."""
     from nputrace._formats.recipes import all_recipes
     from nputrace._record.script import recipe_for
-    from nputrace.formats import Recipe
 
     recipes = all_recipes() | {"none": Recipe(needs="To turn a profiler on, give --profiler.")}
     named, known = flags["profiler"], recipe_for(flags["words"], recipes)
@@ -91,18 +87,16 @@ class _Recorder:
         from nputrace._config.precedence import endpoints_from
         from nputrace._record.directory import SIDES, Recording
 
-        self._flags = flags
+        self._flags, self._settings = flags, settings_from(flags)
         with configuration_errors():
-            self._settings = settings_from(**flags)
             self._endpoints = endpoints_from((flags["otlp"],), {}) if flags["otlp"] else {}
         self._is_temporary = bool(self._endpoints) and not flags["output"]
         self.directory = flags["output"] or DEFAULT_DIRECTORY
         if self._is_temporary:
             self.directory = Path(tempfile.mkdtemp(prefix="nputrace-"))
             click.get_current_context().call_on_close(self._remove_if_empty)
-        self._recording = Recording(
-            self.directory, {n: flags[n] for n in ("model", "board", "run")}
-        )
+        names = {name: flags[name] for name in ("model", "board", "run")}
+        self._recording = Recording(self.directory, names)
         sides = SIDES if flags["against"] else [""]
         self._paths = tuple(str(self._recording.path(side)) for side in sides)
 
@@ -112,11 +106,13 @@ class _Recorder:
 
     @contextmanager
     def faults(self) -> Iterator[None]:
+        """End the command with a message if recording fails, or is interrupted or terminated."""
         from nputrace._record.directory import RecordError
+        from nputrace._record.program import handling
 
-        terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
-            yield
+            with handling([signal.SIGTERM], signal.default_int_handler):
+                yield
         except RecordError as error:
             say(f"error: {error}")
             raise SystemExit(error.status) from None
@@ -128,8 +124,6 @@ class _Recorder:
             is_kept = Path(self._paths[-1]).exists()
             say(f"interrupted; what is whole is in {self.directory}" if is_kept else "interrupted")
             raise SystemExit(128 + signal.SIGINT) from None
-        finally:
-            signal.signal(signal.SIGTERM, terminate)
 
     def models(self) -> int:
         from nputrace._record.model_job import ModelJob
@@ -143,7 +137,7 @@ class _Recorder:
         record_models(self._recording, jobs, flags["rounds"], flags["inferences"], say)
         return 0
 
-    def commands(self, recipe: "Recipe | None") -> int:
+    def commands(self, recipe: Recipe | None) -> int:
         """Run one command, or two in turns until one fails."""
         from nputrace._record.commands import run_command
         from nputrace._record.directory import in_rounds
@@ -200,9 +194,8 @@ class _Recorder:
         return run_program(command, directory, say, sample=sample, names=names, **options)
 
     def _program_output(self) -> Any:
-        """Keep a program's output out of a document that is printed."""
-        is_document = any(self._flags[name] for name in ("as_json", "markdown", "html"))
-        return redirect_stdout(sys.stderr) if is_document else nullcontext()
+        """Send a program's output to standard error while standard output is for a document."""
+        return nullcontext() if form_of(self._flags) == "text" else redirect_stdout(sys.stderr)
 
     def answer(self) -> int:
         """Run `summary` or `diff` on this recording's captures, and return its exit status."""
@@ -225,10 +218,10 @@ class _Recorder:
         from nputrace._cli.conversion import Conversion
         from nputrace._cli.endpoint_output import EndpointOutput
 
-        conversion = Conversion(self._settings, [*map(EndpointOutput, self._endpoints.values())])
-        conversion.run(self._paths)
-        if conversion.failed:
+        outputs = map(EndpointOutput, self._endpoints.values())
+        if not Conversion(self._settings, [*outputs]).run(self._paths):
             say(f"the captures are kept in {self.directory}")
-        elif self._is_temporary:
+            return False
+        if self._is_temporary:
             shutil.rmtree(self.directory)
-        return not conversion.failed
+        return True

@@ -2,17 +2,15 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
-from nputrace._cli.analysis import check_form
 from nputrace._cli.diff import diff
-from nputrace._cli.options import Number, combined
+from nputrace._cli.options import Number, combined, form_of, typed_flags
 from nputrace._cli.summary import summary
 
 DEFAULT_DIRECTORY = Path("nputrace-captures")
@@ -21,14 +19,11 @@ _LIMITS = ("fail_above", "fail_p90_above", "fail_p99_above", "budgets_ms")
 
 
 class RecordCommand(click.Command):
-    """A command that also takes the options of `summary` and `diff`."""
+    """A command that also takes the options of `diff`, which include those of `summary`."""
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
-        borrowed = {
-            p.name: p for p in (*summary.params, *diff.params) if isinstance(p, click.Option)
-        }
-        self.params += borrowed.values()
+        self.params += [param for param in diff.params if isinstance(param, click.Option)]
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Note whether a command follows `--`, which click drops."""
@@ -126,26 +121,19 @@ record_options = combined(
 )
 
 
-def typed_flags(names: Iterable[str | None]) -> list[str]:
-    """Return the flags, of these parameters, that the user typed."""
-    ctx = click.get_current_context()
-    typed = {n for n in names if n and ctx.get_parameter_source(n) is ParameterSource.COMMANDLINE}
-    return [param.opts[0] for param in ctx.command.params if param.name in typed]
-
-
 def check_flags(flags: dict[str, Any], is_command: bool, is_python: bool) -> None:
     """Refuse wrong flags before anything runs."""
-    check_form(flags["as_json"], flags["markdown"], flags["html"])
+    form_of(flags)
     of_diff = {p.name for p in diff.params} - {p.name for p in summary.params}
-    if not flags["against"] and (typed := typed_flags([*of_diff, "rounds"])):
+    if not flags["against"] and (typed := typed_flags(*of_diff, "rounds")):
         raise click.UsageError(f"{typed[0]} needs --against")
-    if is_command and (typed := typed_flags(_FOR_A_MODEL)):
+    if is_command and (typed := typed_flags(*_FOR_A_MODEL)):
         raise click.UsageError(f"{typed[0]} is for a model file, and not for a command")
-    if not is_command and (typed := typed_flags(["profiler", "via"])):
+    if not is_command and (typed := typed_flags("profiler", "via")):
         raise click.UsageError(f"{typed[0]} is for a command, and not for a model file")
-    if not is_python and typed_flags(["sample"]):
+    if not is_python and typed_flags("sample"):
         raise click.UsageError("--sample is for a Python program on this machine")
-    if flags["fail_on_inconclusive"] and not typed_flags(_LIMITS):
+    if flags["fail_on_inconclusive"] and not typed_flags(*_LIMITS):
         raise click.UsageError("--fail-on-inconclusive needs a limit, such as --fail-above 5")
 
 

@@ -8,6 +8,7 @@ import click
 
 from nputrace._cli.options import state_directory, state_errors, state_options
 from nputrace._model.diagnostics import printable
+from nputrace._model.units import counted
 
 
 @click.command(short_help="Have the daemon send failed work, or named captures, again.")
@@ -19,7 +20,6 @@ def retry(captures: tuple[str, ...], state: Path | None, config: Path | None) ->
     A CAPTURE is a file, a directory or a capture id. It is sent again whole, to every destination.
     """
     from nputrace._daemon import retry_requests
-    from nputrace._model.units import counted
     from nputrace._state.checkpoints import Checkpoints
     from nputrace._state.database import running_daemon
     from nputrace._state.status import snapshot

@@ -9,6 +9,7 @@ import click
 
 from nputrace._cli.options import state_directory, state_errors, state_options
 from nputrace._model.diagnostics import printable
+from nputrace._model.units import counted
 
 _MAX_LISTED = 20
 
@@ -29,8 +30,6 @@ def status(state: Path | None, config: Path | None, as_json: bool) -> None:
 
 
 def _lines(report: dict[str, Any]) -> Iterator[str]:
-    from nputrace._model.units import counted
-
     daemon = f"running as process {report['pid']}" if report["running"] else "not running"
     yield f"The daemon is {daemon}. Its state is in {report['state']}."
     if report["paused"]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from nputrace._cli.analysis import GATE_FAILED, Analysis, analysis_options
+from nputrace._cli.options import analysis_options
 
 
 @click.command(short_help="Show what is slow in a capture, why, and what to try.")
@@ -23,14 +23,14 @@ def summary(
     from nputrace._analysis.reports.summary import summary_view, worst_first
     from nputrace._analysis.runs.gates import run_gates
     from nputrace._analysis.runs.summary import summarise
+    from nputrace._cli.analysis import Analysis
 
-    analysis = Analysis(**flags)
-    runs, failed = analysis.read(paths, is_diff=False)
-    if not (runs or failed):
-        analysis.complain(", ".join(paths), "there is no inference to summarise")
-    gates = {run: run_gates(run, budgets_ms) for run in runs}
-    unchecked = [analysis.report_unchecked(run.captures, gates[run]) for run in runs]
-    if flags["html"]:
+    analysis, outcomes = Analysis(**flags), set[str]()
+    runs = analysis.read(paths, is_diff=False)
+    for run in runs:
+        analysis.report_unchecked(run.captures, gates := run_gates(run, budgets_ms))
+        outcomes.update(gate.outcome for gate in gates)
+    if analysis.form == "html":
         from nputrace._web.reports import summary_reports
 
         reports = summary_reports(runs, budgets_ms, top, top, sum_repeated=not each_block)
@@ -40,11 +40,5 @@ def summary(
         view = worst_first(
             runs, budgets_ms, top, lambda run, n: summary_view(summary_of(run), top, n, len(runs))
         )
-        analysis.show(view, profiles=map(summary_of, runs))
-    outcomes = {gate.outcome for run in runs for gate in gates[run]}
-    if not failed and (
-        "failed" in outcomes or ("inconclusive" in outcomes and fail_on_inconclusive)
-    ):
-        raise SystemExit(GATE_FAILED)
-    if failed or not runs or any(unchecked):
-        raise SystemExit(1)
+        analysis.show(view, is_comment=False, profiles=map(summary_of, runs))
+    analysis.exit("failed" in outcomes or ("inconclusive" in outcomes and fail_on_inconclusive))

@@ -10,19 +10,13 @@ from typing import Any
 
 import click
 
-from nputrace._cli.options import (
-    configuration_errors,
-    perfetto_option,
-    settings_from,
-    span_options,
-    trace_format_option,
-)
+from nputrace._cli import options
 
 
 @click.command(short_help="Convert captures, and open them in Perfetto.")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
-@trace_format_option
-@perfetto_option
+@options.trace_format_option
+@options.perfetto_option
 @click.option(
     "--port",
     type=click.IntRange(0, 65_535),
@@ -30,7 +24,7 @@ from nputrace._cli.options import (
     metavar="N",
     help="Serve on this port of 127.0.0.1.  [default: any free one]",
 )
-@span_options
+@options.span_options
 def view(
     paths: tuple[str, ...], to: str | None, perfetto_url: str | None, port: int, **span_flags: Any
 ) -> None:
@@ -46,32 +40,33 @@ def view(
     from nputrace._web.server import serving
     from nputrace._web.viewer import single_trace
 
-    with configuration_errors():
-        settings = settings_from(**span_flags)
+    settings = options.settings_from(span_flags)
+    with options.configuration_errors():
         listening = listening_from(str(port), perfetto_url=perfetto_url or PERFETTO_URL)
     format = trace_format(to or "chrome")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the trace is removed
     with tempfile.TemporaryDirectory(prefix="nputrace-") as directory:
         trace = Path(directory, f"trace{format.suffix}")
-        conversion = Conversion(settings, [TraceFile(str(trace), format.name, announce=False)])
-        conversion.run(paths)
+        output = TraceFile(str(trace), format.name, announce=False)
+        is_read = Conversion(settings, [output]).run(paths)
         if trace.exists():
             # Other users of this machine can reach the port, but cannot guess the path.
             prefix, title = f"/{secrets.token_urlsafe(12)}/", as_text(", ".join(paths))
             site = single_trace(prefix, trace, format, title, listening.perfetto_url)
             with (
                 suppress(KeyboardInterrupt),
-                configuration_errors(),
+                options.configuration_errors(),
                 serving(listening, site) as url,
             ):
                 _show(url + prefix, url.rpartition(":")[2])
                 while True:
                     time.sleep(3600)
-    if conversion.failed:
+    if not is_read:
         raise SystemExit(1)
 
 
 def _show(url: str, port: str) -> None:
+    """Open the page in a browser, or say how to reach it from another machine."""
     import webbrowser
 
     click.echo(f"serving {url} until Ctrl-C", err=True)

@@ -9,19 +9,8 @@ from typing import Any
 
 import click
 
-from nputrace._cli.options import (
-    DIRECTORY,
-    Number,
-    check_format,
-    configuration_errors,
-    export_options,
-    pace_option,
-    perfetto_option,
-    span_options,
-    state_errors,
-    state_options,
-    trace_format_option,
-)
+from nputrace._cli import options
+from nputrace._cli.options import DIRECTORY, Number
 from nputrace._config import precedence
 
 _log = logging.getLogger("nputrace")
@@ -30,15 +19,15 @@ _log = logging.getLogger("nputrace")
 @click.command(short_help="Watch directories, and export every capture that appears.")
 @click.argument("directories", metavar="[DIR]...", nargs=-1, type=DIRECTORY)
 @click.option("--chrome", type=DIRECTORY, metavar="DIR", help="Write traces for Perfetto here.")
-@trace_format_option
+@options.trace_format_option
 @click.option(
     "--otlp",
     metavar="URL",
     multiple=True,
     help="Send to this OTLP endpoint; repeat it for more.  [default: $OTEL_EXPORTER_OTLP_ENDPOINT]",
 )
-@pace_option
-@state_options
+@options.pace_option
+@options.state_options
 @click.option("--include", metavar="PATTERN", multiple=True, help="Read only what matches.")
 @click.option("--exclude", metavar="PATTERN", multiple=True, help="Skip what matches.")
 @click.option(
@@ -73,11 +62,11 @@ _log = logging.getLogger("nputrace")
     metavar="URL",
     help="For that page's links, such as http://localhost:16686/trace/{trace_id}.",
 )
-@perfetto_option
+@options.perfetto_option
 @click.option("--metrics", is_flag=True, help="Send metrics to the OTLP endpoint too.")
 @click.option("--log-format", type=click.Choice(["text", "json"]), help="[default: text]")
-@span_options
-@export_options
+@options.span_options
+@options.export_options
 def watch(config: Path | None, once: bool, **flags: Any) -> None:
     """Watch each DIR (by default the current one) and all below it, and export every capture.
 
@@ -93,16 +82,18 @@ def watch(config: Path | None, once: bool, **flags: Any) -> None:
     from nputrace._daemon.plan import build_plan
     from nputrace._state.database import State
 
-    with configuration_errors():
+    with options.configuration_errors():
         file = precedence.read_file(config)
         directory = precedence.state_directory(flags["state"], file)
         log_to_standard_error(flags["log_format"] or file.get("log_format", "text"))
         plan = build_plan(flags, file, directory)
         for root in plan.roots:
-            check_format(root.settings.format, "'--from'" if flags["format"] else "'format'")
+            options.check_format(
+                root.settings.format, "'--from'" if flags["format"] else "'format'"
+            )
         monitoring = Monitoring(flags, file)
     with (
-        state_errors(),
+        options.state_errors(),
         closing(State(directory)) as database,
         closing(Daemon(plan, database)) as daemon,
         monitoring.running(plan, database, daemon.health, once),

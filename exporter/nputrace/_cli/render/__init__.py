@@ -1,1 +1,14 @@
-"""Results as text, for a terminal or as Markdown."""
+"""Print a view as text for a terminal, or as Markdown."""
+
+from collections.abc import Iterable
+
+from nputrace._analysis.reports.blocks import Block
+
+
+def print_view(blocks: Iterable[Block], form: str, is_comment: bool = False) -> None:
+    from nputrace._cli.render import markdown, terminal  # rich is slow to import
+
+    if form == "markdown":
+        markdown.print_markdown(blocks, is_comment)
+    else:
+        terminal.print_text(blocks)

@@ -6,12 +6,19 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from rich import table as rich_table
 from rich.cells import cell_len, set_cell_size
-from rich.console import Console, RenderableType
+from rich.console import Console
 from rich.text import Text
 
-from nputrace._analysis.reports.blocks import Block, Heading, Name, Paragraph, ReportTable, Words
+from nputrace._analysis.reports.blocks import (
+    Block,
+    Heading,
+    Name,
+    Paragraph,
+    ReportTable,
+    TableRow,
+    Words,
+)
 from nputrace._model.diagnostics import printable
 
 _MAX_NAME_CHARS = 120
@@ -23,15 +30,14 @@ _GAP_CELLS = 2
 
 def print_text(blocks: Iterable[Block]) -> None:
     survive_any_encoding()
-    console = Console(markup=False, emoji=False, highlight=False)
+    console = Console(soft_wrap=True)
     for number, block in enumerate(blocks):
         if number:
             console.line()
-        for line in _text(block, console):
-            console.print(line, crop=False)
+        console.print(Text("\n").join(_lines(block, console)))
 
 
-def _text(block: Block, console: Console) -> Iterator[RenderableType]:
+def _lines(block: Block, console: Console) -> Iterator[Text]:
     match block:
         case Heading(words):
             yield from _wrapped(words, console, "bold underline")
@@ -40,10 +46,7 @@ def _text(block: Block, console: Console) -> Iterator[RenderableType]:
             for line in details:
                 yield from _wrapped(line, console, indent=2)
         case ReportTable():
-            for pieces in console.render_lines(_text_table(block, console.width), pad=False):
-                text = Text.assemble(*((piece.text, piece.style or "") for piece in pieces))
-                text.rstrip()
-                yield text
+            yield from _table(block, console.width)
             yield from _wrapped([block.footnote], console, "dim") if block.more else ()
 
 
@@ -53,28 +56,32 @@ def _wrapped(words: Words, console: Console, style: str = "", indent: int = 0) -
         yield Text(" " * indent + line.plain.rstrip(), style)
 
 
-def _text_table(table: ReportTable, width: int) -> rich_table.Table:
-    """Build a table that fits the terminal.
-
-    Only names are shortened, by cutting out their middles.
-    """
+def _table(table: ReportTable, width: int) -> Iterator[Text]:
+    """Fit a table to the terminal by shortening its names. A figure is never cut or split."""
     columns = zip(table.headers, *(row.cells for row in table.rows), strict=True)
-    room = width - sum(max(map(cell_len, column)) + _GAP_CELLS for column in columns)
-    grid = rich_table.Table(box=None, pad_edge=False, header_style="bold")
-    grid.add_column(table.title, overflow="fold")
-    for header in table.headers:
-        grid.add_column(header, justify="right", overflow="fold", no_wrap=room > 0)
+    widths = [max(map(len, column)) + _GAP_CELLS for column in columns]
+    room = max(width - sum(widths), _NARROWEST_NAME_CELLS)
+    *above, title = textwrap.wrap(table.title, room, break_on_hyphens=False)
+    lines = [(title, table.headers, "bold")]
     for row in table.rows:
-        indent, name = "  " * row.depth, plain(row.name)
-        suffix = replace(row, tags=[tag and plain(tag) for tag in row.tags]).suffix
-        cells = max(room - len(indent), _NARROWEST_NAME_CELLS)
-        if cells - cell_len(suffix) >= min(cell_len(name), _ROOMY_NAME_CELLS):
-            name = _shortened(name, cells - cell_len(suffix)) + suffix
-        else:
-            tags = textwrap.wrap(suffix.strip(), cells - 2, break_on_hyphens=False)
-            name = f"\n{indent}  ".join([_shortened(name, cells), *tags])
-        grid.add_row(indent + name, *row.cells)
-    return grid
+        name, *tags = _label(row, room)
+        lines += [(name, row.cells, ""), *((line, (), "") for line in tags)]
+    name_width = max(map(cell_len, [*above, *(name for name, _, _ in lines)]))
+    yield from (Text(line, "bold") for line in above)
+    for name, cells, style in lines:
+        figures = "".join(map(str.rjust, cells, widths))
+        yield Text((set_cell_size(name, name_width) + figures).rstrip(), style)
+
+
+def _label(row: TableRow, room: int) -> list[str]:
+    """Return a row's name and tags on one line, or on several if that leaves the name too short."""
+    indent, name = "  " * row.depth, plain(row.name)
+    suffix = replace(row, tags=[tag and plain(tag) for tag in row.tags]).suffix
+    cells = max(room - len(indent), _NARROWEST_NAME_CELLS)
+    if cells - cell_len(suffix) >= min(cell_len(name), _ROOMY_NAME_CELLS):
+        return [indent + _shortened(name, cells - cell_len(suffix)) + suffix]
+    tags = textwrap.wrap(suffix.strip(), cells - 2, break_on_hyphens=False)
+    return [indent + _shortened(name, cells), *(f"{indent}  {line}" for line in tags)]
 
 
 def plain(name: str) -> str:
@@ -82,6 +89,7 @@ def plain(name: str) -> str:
 
 
 def _shortened(text: str, cells: int) -> str:
+    """Cut the middle out of a text that is wider than this many terminal cells."""
     if cell_len(text) <= cells:
         return text
     tail = set_cell_size(text[::-1], (cells - 1) // 2)[::-1]
@@ -89,5 +97,6 @@ def _shortened(text: str, cells: int) -> str:
 
 
 def survive_any_encoding() -> None:
+    """Have standard output print `?` for a character that its encoding lacks."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
