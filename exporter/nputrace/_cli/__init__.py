@@ -4,7 +4,7 @@ from importlib import import_module
 
 import click
 
-from nputrace._model.traces import reduce_gc_frequency
+from nputrace._model.traces import tune_memory_management
 from nputrace._version import __version__
 
 #: Each is the function of that name in the module of that name.
@@ -37,4 +37,4 @@ class _Commands(click.Group):
 @click.version_option(__version__, prog_name="nputrace")
 def main() -> None:
     """Turn NPU profiler output into traces for Perfetto, Jaeger and Grafana."""
-    reduce_gc_frequency()
+    tune_memory_management()

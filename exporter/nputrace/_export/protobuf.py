@@ -96,7 +96,7 @@ def _column(encode: PairEncoder, key: str, column: Sequence[Any]) -> Sequence[by
     if kinds in ({int}, {str}) and len(column) >= _FEW_CELLS:
         return _fields(encode, key, column, kinds == {str})
     fields = map(encode, repeat(key), column)
-    return list(map(with_sign, fields, column) if float in kinds else fields)
+    return list(map(with_sign, fields, column) if float in kinds and 0.0 in column else fields)
 
 
 def _fields(encode: PairEncoder, key: str, column: Sequence[Any], is_text: bool) -> Sequence[bytes]:

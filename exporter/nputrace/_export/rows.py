@@ -3,7 +3,8 @@
 What inferences share is encoded once, and counters are encoded a column at a time.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import add
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ from nputrace._model.columns import Column
 from nputrace._model.records import Attributes, Op
 from nputrace._model.shapes import Shape, memoised
 from nputrace._model.trees import RowAttributes, Tree
+
+_MANY_ROWS = 16
 
 
 class RowEncoder(NamedTuple):
@@ -40,7 +43,18 @@ def _ops(shape: Shape, encoder: RowEncoder) -> list[bytes]:
 
 @memoised
 def _with_attributes(attributes: RowAttributes, shape: Shape, encoder: RowEncoder) -> list[bytes]:
+    """Encode each row's op and own attributes. Many rows with the same names go as columns."""
     encoded = list(_ops(shape, encoder))
+    alike = defaultdict(list)
     for row, own in attributes.items():
-        encoded[row] += encoder.encode_attributes(own)
+        alike[tuple(own)].append(row)
+    for names, rows in alike.items():
+        members = list(map(attributes.__getitem__, rows))
+        parts: Iterable[bytes] = map(encoder.encode_attributes, members)
+        if len(rows) >= _MANY_ROWS and names:
+            columns = map(list, zip(*[own.values() for own in members], strict=True))
+            fields = encoder.encode_counters(dict(zip(names, columns, strict=True)))
+            parts = map(b"".join, zip(*fields, strict=True))
+        for row, part in zip(rows, parts, strict=True):
+            encoded[row] += part
     return encoded

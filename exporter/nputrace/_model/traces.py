@@ -23,11 +23,15 @@ def usable_bytes(max_trace_bytes: int) -> int:
     return max_trace_bytes * 19 // 20
 
 
-def reduce_gc_frequency() -> None:
-    """Make garbage collection rare. Spans are many and have no cycles, so it finds nothing."""
+def tune_memory_management() -> None:
+    """Make the garbage collector and the allocator suit a process that mostly converts captures."""
+    # Spans are many and have no cycles, so frequent collections find nothing.
     gc.freeze()
     gc.set_threshold(100_000, 20, 20)
     atexit.register(gc.freeze)  # the interpreter's last collections would visit everything
+    # Once glibc has freed a block of this size, it keeps twice as much free memory. Otherwise it
+    # returns each buffer to the system, which has to zero its pages again for the next.
+    bytes(4 << 20)
 
 
 class Caller(NamedTuple):

@@ -19,7 +19,7 @@ from typing import Any
 
 from nputrace._input.archives import scratch_directory
 from nputrace._input.disk import keep_to_tmpdir
-from nputrace._model.traces import reduce_gc_frequency
+from nputrace._model.traces import tune_memory_management
 
 #: It is given its number and a function that sends a message. It must pickle.
 Task = Callable[[int, Callable[[Any], None]], None]
@@ -126,7 +126,7 @@ def _serve(connection: Connection, scratch: str) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     tempfile.tempdir = scratch
     threading.Thread(target=_follow_parent, daemon=True).start()
-    reduce_gc_frequency()
+    tune_memory_management()
     with suppress(EOFError, OSError):
         task = connection.recv()
         while True:

@@ -20,7 +20,7 @@ from nputrace._daemon.worker.job_read import read
 from nputrace._input.limits import MEMORY_VARIABLE
 from nputrace._input.progress import take_progress
 from nputrace._model.diagnostics import Diagnostic
-from nputrace._model.traces import reduce_gc_frequency
+from nputrace._model.traces import tune_memory_management
 from nputrace._state.checkpoints import Checkpoints
 from nputrace._state.database import read_only
 
@@ -50,7 +50,7 @@ def messages(
 
 def main(descriptor: int, memory_limit_bytes: int) -> None:
     """Take lists of jobs, and answer with lists of pickled messages, in the jobs' order."""
-    reduce_gc_frequency()
+    tune_memory_management()
     # Once glibc has freed a block of this size, it keeps twice as much free memory. Otherwise it
     # returns each file's buffers to the system, and has their pages zeroed again for the next.
     bytes(4 << 20)

@@ -11,9 +11,10 @@ Counters, flows and samples are ignored, and so are the events that only repeat 
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from operator import attrgetter
-from sys import intern
 from typing import Any
 
 from nputrace._formats.chrome.levels import OLD_TORCH_DEVICE, Levels
@@ -23,9 +24,11 @@ from nputrace._input.limits import memory_of
 from nputrace._input.values import flattened, length_ns, to_ns
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
-from nputrace._model.records import Value
+from nputrace._model.records import OP_CACHE_SIZE, Value
 
 PREFIX = "npu.chrome"
+#: The number that ties work on a device to the call that launched it, and JAX's step number.
+CORRELATION, STEP_NUMBER = f"{PREFIX}.correlation", f"{PREFIX}.step_num"
 
 #: PyTorch's frame around the whole recording, and its copies of annotations on a device.
 _RESTATED = ("Trace", "gpu_user_annotation")
@@ -49,26 +52,39 @@ _DERIVED_TRACK = re.compile(
 Track = tuple[str, str]
 
 
-@dataclass(slots=True, eq=False)
-class Slice:
+@dataclass(frozen=True, slots=True, eq=False)
+class SliceKind:
+    """What the slices have in common that differ only in their times and attributes' values."""
+
     name: str
     category: str
     track: Track
+    #: The names of the attributes.
+    keys: tuple[str, ...]
+    is_on_a_device: bool
+
+
+@dataclass(slots=True, eq=False)
+class Slice:
+    kind: SliceKind
     start_ns: int
     end_ns: int
-    # Its attributes. Most slices share their names, which a dict for each would repeat.
-    keys: tuple[str, ...]
     values: tuple[Value, ...]
     #: The position of its event in the file.
-    position: int = 0
+    position: int
 
-    def get(self, name: str) -> Value | None:
-        key = f"{PREFIX}.{name}"
-        return self.values[self.keys.index(key)] if key in self.keys else None
+    def get(self, key: str) -> Value | None:
+        keys = self.kind.keys
+        return self.values[keys.index(key)] if key in keys else None
 
     @property
-    def is_on_a_device(self) -> bool:
-        return self.category in _ON_A_DEVICE
+    def track(self) -> Track:
+        return self.kind.track
+
+
+@lru_cache(maxsize=OP_CACHE_SIZE)
+def _shared_kind(name: str, category: str, track: Track, keys: tuple[str, ...]) -> SliceKind:
+    return SliceKind(name, category, track, keys, category in _ON_A_DEVICE)
 
 
 class TraceEvents:
@@ -81,7 +97,6 @@ class TraceEvents:
         #: When each allocation was, and how many bytes its device then had in use.
         self.allocated: list[tuple[int, int]] = []
         self._slices: list[Slice] = []
-        self._shared: dict[Any, Any] = {}
         self._names: dict[tuple[str, ...], str] = {}
         #: The halves of pairs, each with whether it begins one, by what ties them together.
         self._halves: dict[object, list[tuple[Slice, bool]]] = defaultdict(list)
@@ -137,17 +152,10 @@ class TraceEvents:
             found[key] = found.pop(key)  # counters go last, for `replay`
         self.held_bytes += 260 + sum(map(memory_of, found.values()))
         self.levels.note(str(event.get("name")), str(event.get("cat")), track, "hlo_op" in args)
-        keys, share = tuple(found), self._shared.setdefault
-        return Slice(
-            intern(without_directories(str(event.get("name", "")))),
-            intern(str(event.get("cat", ""))),
-            share(track, track),
-            start_ns,
-            start_ns + duration_ns,
-            share(keys, keys),
-            tuple(found.values()),
-            self.position - 1,
-        )
+        name, category = without_directories(str(event.get("name", ""))), str(event.get("cat", ""))
+        kind = _shared_kind(name, category, track, tuple(found))
+        values = tuple(found.values())
+        return Slice(kind, start_ns, start_ns + duration_ns, values, self.position - 1)
 
     def add(self, slices: list[Slice]) -> None:
         self._slices = in_file_order(self._slices, slices)
@@ -171,17 +179,17 @@ class TraceEvents:
             cause = f"{unpaired:,} events begin or end a slice that has no other half"
             remedy = "was the trace cut off, or begun in the middle of a call?"
             diagnostics.warn(Code.CUT_SHORT, f"{cause}, and were left out", remedy)
-        derived = self._derived_tracks()
-        return [
-            event
-            for event in self._without_copies(self._slices)
-            if event.track not in derived
-            if event.track[0] != OLD_TORCH_DEVICE or not self.is_level(event)
-        ]
+        slices, derived = self._without_copies(self._slices), self._derived_tracks()
+        repeats = {
+            kind
+            for kind in kinds_of(slices)
+            if kind.track in derived or (kind.track[0] == OLD_TORCH_DEVICE and self.is_level(kind))
+        }
+        return [event for event in slices if event.kind not in repeats]
 
-    def is_level(self, event: Slice) -> bool:
-        has_hlo_op = f"{PREFIX}.hlo_op" in event.keys
-        return self.levels.is_level(event.name, event.category, event.track, has_hlo_op)
+    def is_level(self, kind: SliceKind) -> bool:
+        has_hlo_op = f"{PREFIX}.hlo_op" in kind.keys
+        return self.levels.is_level(kind.name, kind.category, kind.track, has_hlo_op)
 
     def _derived_tracks(self) -> set[tuple[str, ...]]:
         """Find the tracks on which XLA repeats a device's work by module, framework op or scope."""
@@ -201,7 +209,7 @@ class TraceEvents:
     def _without_copies(self, slices: list[Slice]) -> list[Slice]:
         if not (copies := self._copying_processes()):
             return slices
-        same = attrgetter("name", "start_ns", "end_ns")
+        same = attrgetter("kind.name", "start_ns", "end_ns")
         seen = {same(event) for event in slices if event.track[0] not in copies}
         kept = []
         for event in slices:
@@ -210,14 +218,14 @@ class TraceEvents:
                 seen.add(same(event))
         return kept
 
-    def device_of(self, event: Slice) -> str | None:
-        process = self._name("process_name", event.track[0])
+    def device_of(self, kind: SliceKind) -> str | None:
+        process = self._name("process_name", kind.track[0])
         if _DEVICE.match(process):
             return process.removesuffix(" Compute")
-        if event.track[0] == OLD_TORCH_DEVICE:
+        if kind.track[0] == OLD_TORCH_DEVICE:
             return "GPU"
-        if event.is_on_a_device:
-            return self._name("process_labels", event.track[0]) or f"device {event.track[0]}"
+        if kind.is_on_a_device:
+            return self._name("process_labels", kind.track[0]) or f"device {kind.track[0]}"
         return None
 
     def thread_name(self, track: Track) -> str:
@@ -235,8 +243,12 @@ def in_file_order(slices: list[Slice], more: list[Slice]) -> list[Slice]:
     return sorted([*slices, *more], key=attrgetter("position")) if more else slices
 
 
+def kinds_of(slices: Iterable[Slice]) -> set[SliceKind]:
+    return set(map(attrgetter("kind"), slices))
+
+
 def _joined(begin: Slice, end: Slice, position: int) -> Slice:
-    begin.position = position
-    both = dict(zip(begin.keys + end.keys, begin.values + end.values, strict=True))
-    begin.end_ns, begin.keys, begin.values = end.end_ns, tuple(both), tuple(both.values())
-    return begin
+    first = begin.kind
+    both = dict(zip(first.keys + end.kind.keys, begin.values + end.values, strict=True))
+    kind = _shared_kind(first.name, first.category, first.track, tuple(both))
+    return Slice(kind, begin.start_ns, end.end_ns, tuple(both.values()), position)

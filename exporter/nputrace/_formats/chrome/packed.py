@@ -4,7 +4,7 @@ import re
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from heapq import merge
 from itertools import accumulate, chain, compress, count, islice, repeat
@@ -13,7 +13,7 @@ from typing import Any
 
 import orjson
 
-from nputrace._formats.chrome.events import Slice, TraceEvents
+from nputrace._formats.chrome.events import CORRELATION, Slice, TraceEvents
 from nputrace._formats.chrome.levels import is_wait
 from nputrace._formats.chrome.steps import marked_steps
 from nputrace._formats.common import replay
@@ -21,14 +21,15 @@ from nputrace._formats.common.repeated_events import PROBE, EventBatch, Repeated
 from nputrace._input.json_stream import JsonText
 from nputrace._input.values import column_to_ns
 from nputrace._model.columns import Column, Picker, picker
+from nputrace._model.records import Value
 
 _NUMBER = re.compile(
     r"""
-    :(?=\ ?+\d)
+    :(?=\ ?+[0-9])
     (?<=[^\s\\:,[{]":)  # after a member's name: this quote neither opens a string nor is in one
-    (?<!"[pt]id":)
-    (?:(?<="ts":)|(?<="dur":)|(?=\ ?+\d++(?!\.)))  # any other fraction stays a part of the text
-    \ ?+([\d.]++)""",
+    # Any other fraction stays a part of the text, and so do a process and a thread.
+    (?:(?<="ts":)|(?<="dur":)|(?<!"[pt]id":)(?=\ ?+[0-9]++(?!\.)))
+    \ ?+([0-9.]++)""",
     re.ASCII | re.VERBOSE,
 )
 #: Flows, instants and counters. `TraceEvents.feed` makes no slice of them.
@@ -42,12 +43,15 @@ _ONLY = {role: bytes(n == role for n in range(256)) for role in _ROLES}
 class _Kind:
     """What the events share that differ only in their numbers."""
 
-    #: With probes for its numbers. None if the event is ignored.
-    slice: Any  # a Slice
     #: The role of each of its numbers.
     roles: bytes
-    #: Each attribute's position among the numbers that are counters.
-    counters: dict[str, int]
+    #: The `SliceKind`, or None if the event gives no slice.
+    slice: Any = None
+    #: The values of the attributes that are not counters. The counters follow them.
+    constants: tuple[Value, ...] = ()
+    #: Each attribute's position among the numbers that are counters, and a picker for those.
+    counters: dict[str, int] = field(default_factory=dict)
+    in_order: Picker = tuple
     #: Whether it is work on a device, or a call that may launch some.
     is_linked: bool = False
 
@@ -88,7 +92,7 @@ class PackedSlices:
         try:
             for position, entry in batch.others.items():
                 self._events.scratch().feed(entry)
-                kinds[position] = _Kind(None, bytes(batch.holes[position]), {})
+                kinds[position] = _Kind(bytes(batch.holes[position]))
             roles = b"".join(map(attrgetter("roles"), kinds))
             starts_ns, durations_ns, counters = self._columns(roles, batch.numbers)
             allocated = self._allocations(roles, batch.numbers)
@@ -149,22 +153,23 @@ class PackedSlices:
                 return None
             used = {entry["ts"]: _ALLOCATED_AT, scratch.allocated[0][1]: _ALLOCATED}
             roles = bytes(used.get(PROBE + n, 0) for n in range(numbers))
-            return _Kind(None, roles, {}) if numbers - roles.count(0) == len(used) else None
+            return _Kind(roles) if numbers - roles.count(0) == len(used) else None
         if not (found := scratch.only_slice()):
-            return _Kind(None, bytes(numbers), {}) if entry.get("ph") in _IGNORED_PHASES else None
-        pairs = zip(found.keys, found.values, strict=True)
+            return _Kind(bytes(numbers)) if entry.get("ph") in _IGNORED_PHASES else None
+        pairs = zip(found.kind.keys, found.values, strict=True)
         counters = {key: value - PROBE for key, value in pairs if type(value) is int}
         times = [entry.get(name) for name in ("ts", "dur")]
         start, duration = (time - PROBE if type(time) is int else -1 for time in times)
         is_plain = sorted([start, duration, *counters.values()]) == list(range(numbers))
-        is_linked = found.is_on_a_device or found.get("correlation") is not None
-        is_step = marked_steps([found], None) or found.name == self._split_on
+        is_linked = found.kind.is_on_a_device or CORRELATION in found.kind.keys
+        is_step = marked_steps([found], None) or found.kind.name == self._split_on
         # A wait's duration decides the tier of the op around it, which replay would not follow.
-        if not is_plain or is_step or is_wait(found.name):
+        if not is_plain or is_step or is_wait(found.kind.name):
             return None
         roles = bytes({start: _START, duration: _DURATION}.get(n, _COUNTER) for n in range(numbers))
         slots = {key: roles[:n].count(_COUNTER) for key, n in counters.items()}
-        return _Kind(found, roles, slots, is_linked)
+        constants = found.values[: len(found.values) - len(slots)]
+        return _Kind(roles, found.kind, constants, slots, picker(slots.values()), is_linked)
 
     def divide(self, steps: list[Slice]) -> tuple[dict[Slice, Sequence[int]], list[Slice]]:
         """Return the rows that begin inside each step on its track, and all other slices."""
@@ -225,23 +230,11 @@ class PackedSlices:
     def slices(self, rows: Iterable[int]) -> list[Slice]:
         found = []
         for row in rows:
-            kind, start_ns, at = self._kinds[row], self._starts_ns[row], self._offsets[row]
-            values = kind.slice.values
-            if slots := kind.counters:  # they come last
-                values = (*values[: -len(slots)], *[self._counters[at + n] for n in slots.values()])
-            sample, end_ns = kind.slice, start_ns + self._durations_ns[row]
-            found.append(
-                Slice(
-                    sample.name,
-                    sample.category,
-                    sample.track,
-                    start_ns,
-                    end_ns,
-                    sample.keys,
-                    values,
-                    self._positions[row],
-                )
-            )
+            kind, start_ns = self._kinds[row], self._starts_ns[row]
+            counters = self._counters[self._offsets[row] : self._offsets[row + 1]]
+            values = (*kind.constants, *kind.in_order(counters))
+            end_ns = start_ns + self._durations_ns[row]
+            found.append(Slice(kind.slice, start_ns, end_ns, values, self._positions[row]))
         return found
 
     def _by_start(self, rows: Iterable[int]) -> "array[int]":

@@ -9,9 +9,11 @@ from nputrace._formats.chrome import header
 from nputrace._formats.chrome.events import (
     COUNTED_KERNEL,
     PREFIX,
+    STEP_NUMBER,
     Slice,
     TraceEvents,
     in_file_order,
+    kinds_of,
 )
 from nputrace._formats.chrome.levels import Levels
 from nputrace._formats.chrome.packed import PackedSlices
@@ -79,7 +81,7 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
                 "record it while the model runs",
             )
             diagnostics.warn(Code.NO_INFERENCE, cause, remedy, line)
-        if any(event.category == COUNTED_KERNEL for event in slices):
+        if any(kind.category == COUNTED_KERNEL for kind in kinds_of(slices)):
             cause = "the kernels' times are equal shares of the recording, not measurements"
             remedy = "profile without experimental_config's profiler_metrics to time them"
             diagnostics.warn(Code.MISSING_DETAIL, cause, remedy, line)
@@ -142,13 +144,13 @@ def _records(
         # Records go in the order of their starts, since a Chrome trace counts from the first.
         while waiting and (waiting[0].root.start_ns or 0) <= step.start_ns:
             yield waiting.pop(0)
-        about: dict[str, Value] = dict(zip(step.keys, step.values, strict=True))
-        if numbered := PROFILER_STEP.fullmatch(step.name):
+        about: dict[str, Value] = dict(zip(step.kind.keys, step.values, strict=True))
+        if numbered := PROFILER_STEP.fullmatch(step.kind.name):
             about[attr.INFERENCE_ID] = numbered[1]
-        elif (number := step.get("step_num")) is not None:
-            about |= {attr.INFERENCE_ID: str(number), f"{PREFIX}.step_name": step.name}
+        elif (number := step.get(STEP_NUMBER)) is not None:
+            about |= {attr.INFERENCE_ID: str(number), f"{PREFIX}.step_name": step.kind.name}
         else:
-            about[f"{PREFIX}.split_on"] = step.name
+            about[f"{PREFIX}.split_on"] = step.kind.name
         about[attr.BASIS] = basis.value
         own, rows = members.pop(step), packed_rows.pop(step, ())
         build = partial(spans_of, step, own, rows)
@@ -165,14 +167,14 @@ def _outside_steps(
     """Return the work before the first step and the rest, or the whole trace if it has no steps."""
     op = shared_op("outside steps", Tier.SETUP) if steps else _INFERENCE
     # More events only revise it.
-    key = digest(op.name, slices[0].name, slices[0].start_ns, slices[0].end_ns)
+    key = digest(op.name, slices[0].kind.name, slices[0].start_ns, slices[0].end_ns)
     before: list[Slice] = []
     later: list[Slice] = []
     for event in slices:
         is_later = steps and launched_by.get(event, event).end_ns > steps[0].start_ns
         (later if is_later else before).append(event)
     # Neither the profiler's own frames nor the end of an earlier step is set-up.
-    has_only_frames = all(event.category == "python_function" for event in before)
+    has_only_frames = all(event.kind.category == "python_function" for event in before)
     if steps and (has_only_frames or launched_before_recording(before, launched_by)):
         before, later = [], slices
     marks = {} if steps else {attr.INFERENCE_SYNTHETIC: True}, {attr.BETWEEN_INFERENCES: True}
@@ -198,5 +200,5 @@ def _parts(packed: PackedSlices, others: list[Slice], events: TraceEvents) -> It
             op = shared_op("inference", Tier.INFERENCE, Timing.DERIVED)
             root = Span(op, end_ns - start_ns, start_ns, children)
         root.annotate({attr.INFERENCE_SYNTHETIC: True})
-        key = digest(op.name, slices[0].name, slices[0].start_ns, slices[0].end_ns)
+        key = digest(op.name, slices[0].kind.name, slices[0].start_ns, slices[0].end_ns)
         yield Record(root, key, UNIX_CLOCK, part=part)

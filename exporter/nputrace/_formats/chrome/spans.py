@@ -2,9 +2,18 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import lru_cache
 
-from nputrace._formats.chrome.events import COUNTED_KERNEL, PREFIX, Slice, TraceEvents, Track
+from nputrace._formats.chrome.events import (
+    COUNTED_KERNEL,
+    PREFIX,
+    Slice,
+    SliceKind,
+    TraceEvents,
+    Track,
+    kinds_of,
+)
 from nputrace._formats.chrome.levels import is_wait
 from nputrace._formats.common.names import call_name, kernel_name
 from nputrace._formats.common.nesting import extent_ns, nest_by_time
@@ -40,23 +49,32 @@ def build_spans(
     Each thread and device stream gets a lane. The exception is the step's own thread, or the only
     thread of a whole trace, which stays on the root's lane.
     """
-    tracks: dict[tuple[Track, bool, bool], list[Slice]] = defaultdict(list)
-    for event in slices:
-        tracks[event.track, event.is_on_a_device, _is_device_wait(event)].append(event)
-    launches = ((launched_by[event], event) for event in slices if event in launched_by)
+    kinds = kinds_of(slices)
+    places = {kind: (kind.track, kind.is_on_a_device, _is_device_wait(kind)) for kind in kinds}
+    ops = {kind: _op(kind, None, events.is_level(kind)) for kind in kinds}
+    launches = [(launched_by[event], event) for event in slices if event in launched_by]
     blocked = {call for call, work in launches if _waits_for(call, work)}
-    spans = {event: _span(event, events.is_level(event) or event in blocked) for event in slices}
-    for number, (event, span) in enumerate(spans.items()):
-        span.event = number
-        span.launcher = spans.get(launched_by[event]) if event in launched_by else None
-    devices = {key: events.device_of(members[0]) for key, members in tracks.items()}
+    tracks: dict[tuple[Track, bool, bool], list[Slice]] = defaultdict(list)
+    spans: dict[Slice, Span] = {}
+    for number, event in enumerate(slices):
+        kind = event.kind
+        op, attributes = ops[kind], dict(zip(kind.keys, event.values, strict=True))
+        if kind.category == "Op" or event in blocked:  # TensorFlow 1 has the node in an argument
+            node = attributes.pop(f"{PREFIX}.name", None) if kind.category == "Op" else None
+            op = _op(kind, node, event in blocked or events.is_level(kind))
+        duration_ns = event.end_ns - event.start_ns
+        spans[event] = Span(op, duration_ns, event.start_ns, (), attributes or None, None, number)
+        tracks[places[kind]].append(event)
+    for call, work in launches:
+        spans[work].launcher = spans.get(call)
+    devices = {key: events.device_of(members[0].kind) for key, members in tracks.items()}
     threads = [key[0] for key, device in devices.items() if not device]
     own = step.track if step else threads[0] if len(threads) == 1 else None
     children = []
     for key, members in tracks.items():
         (track, _, waits), device = key, devices[key]
         outermost = nest_by_time(map(spans.__getitem__, members))
-        if not device and (blocked or any(map(is_wait, {event.name for event in members}))):
+        if not device and (blocked or any(is_wait(kind.name) for kind in kinds_of(members))):
             _promote_waiting_ops(outermost, {spans[call].event for call in blocked & spans.keys()})
         _keep_tiers_in_order(outermost, in_op=bool(device) and not waits)
         if device and not waits:
@@ -71,8 +89,8 @@ def build_spans(
     return sorted(children, key=lambda span: span.start_ns or 0)
 
 
-def _is_device_wait(event: Slice) -> bool:
-    return event.is_on_a_device and (event.category == _SYNC or is_wait(event.name))
+def _is_device_wait(kind: SliceKind) -> bool:
+    return kind.is_on_a_device and (kind.category == _SYNC or is_wait(kind.name))
 
 
 def _waits_for(call: Slice, copy: Slice) -> bool:
@@ -81,19 +99,13 @@ def _waits_for(call: Slice, copy: Slice) -> bool:
     A copy to pageable memory blocks its caller until the stream's earlier work is done.
     """
     waited_ns = copy.start_ns - call.start_ns
-    blocks = copy.name.startswith("Memcpy DtoH") and copy.start_ns < call.end_ns
+    blocks = copy.kind.name.startswith("Memcpy DtoH") and copy.start_ns < call.end_ns
     return blocks and waited_ns > _MOSTLY * (call.end_ns - call.start_ns)
 
 
-def _span(event: Slice, is_level: bool) -> Span:
-    attributes = dict(zip(event.keys, event.values, strict=True))
-    node = attributes.pop(f"{PREFIX}.name", None) if event.category == "Op" else None
-    op = _op(event.name, event.category, event.is_on_a_device, node, is_level)
-    return Span(op, event.end_ns - event.start_ns, event.start_ns, attributes=attributes or None)
-
-
 @lru_cache(maxsize=OP_CACHE_SIZE, typed=True)
-def _op(name: str, category: str, on_a_device: bool, node: Value | None, is_level: bool) -> Op:
+def _op(kind: SliceKind, node: Value | None, is_level: bool) -> Op:
+    name, category = kind.name, kind.category
     attributes: dict[str, Value] = {f"{PREFIX}.category": category} if category else {}
     title = kernel_name(name) if category in _KERNELS else call_name(name)
     if instruction := not (category or is_level) and _HLO_INSTRUCTION.fullmatch(name):
@@ -102,7 +114,7 @@ def _op(name: str, category: str, on_a_device: bool, node: Value | None, is_leve
     is_operator = category in _OPERATORS or name.startswith(("aten::", "gloo:"))
     is_label = category in (*_ANNOTATIONS, _SYNC) and not name.startswith("gloo:")
     tier = Tier.LEVEL if is_level or is_label else Tier.OP
-    is_typed = is_operator or on_a_device or instruction
+    is_typed = is_operator or kind.is_on_a_device or instruction
     if is_typed and tier is Tier.OP:
         attributes[attr.OP_TYPE] = title
     if node or title != name or len(name) > _LONG_NAME:
@@ -111,7 +123,7 @@ def _op(name: str, category: str, on_a_device: bool, node: Value | None, is_leve
     return shared_op(title, tier, timing, attributes=attributes)
 
 
-def _promote_waiting_ops(spans: list[Span], blocked: set[int | None]) -> int:
+def _promote_waiting_ops(spans: Iterable[Span], blocked: set[int | None]) -> int:
     """Make a level of an op that mostly waits, as `aten::item` does. Return the time waited.
 
     `blocked` has the `event` of each call that waits although its name does not say so.
@@ -120,7 +132,7 @@ def _promote_waiting_ops(spans: list[Span], blocked: set[int | None]) -> int:
     for span in spans:
         length_ns = waited_ns = span.duration_ns or 0
         if not (is_wait(span.op.name) or span.event in blocked):
-            waited_ns = _promote_waiting_ops([*span.children], blocked)
+            waited_ns = _promote_waiting_ops(span.children, blocked)
         if span.op.tier is Tier.OP and waited_ns > _MOSTLY * length_ns:
             attributes = {name: value for name, value in span.op.attributes if name != attr.OP_TYPE}
             span.op = shared_op(span.op.name, Tier.LEVEL, attributes=attributes)
@@ -128,11 +140,12 @@ def _promote_waiting_ops(spans: list[Span], blocked: set[int | None]) -> int:
     return total_ns
 
 
-def _keep_tiers_in_order(spans: list[Span], in_op: bool) -> None:
+def _keep_tiers_in_order(spans: Iterable[Span], in_op: bool) -> None:
     for span in spans:
         if in_op and span.op.tier is not Tier.OP:
             span.op = shared_op(span.op.name, Tier.OP, attributes=dict(span.op.attributes))
-        _keep_tiers_in_order(list(span.children), span.op.tier is Tier.OP)
+        if span.children:
+            _keep_tiers_in_order(span.children, span.op.tier is Tier.OP)
 
 
 def _core(device: str, stream: str) -> Op:

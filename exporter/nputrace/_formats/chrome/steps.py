@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 
-from nputrace._formats.chrome.events import Slice
+from nputrace._formats.chrome.events import CORRELATION, STEP_NUMBER, Slice, kinds_of
 from nputrace._formats.common.steps import only_launches, step_at
 
 PROFILER_STEP = re.compile(r"ProfilerStep#(\d{1,18})")
@@ -11,26 +11,34 @@ PROFILER_STEP = re.compile(r"ProfilerStep#(\d{1,18})")
 
 def marked_steps(slices: list[Slice], name: str | None) -> list[Slice]:
     """Return the slices of this name, or else the steps that PyTorch or JAX marks."""
+    kinds = kinds_of(slices)
     if name:
-        return [event for event in slices if event.name == name]
-    marked = [event for event in slices if PROFILER_STEP.fullmatch(event.name)]
-    return marked or [event for event in slices if event.get("step_num") is not None]
+        marks = {kind for kind in kinds if kind.name == name}
+    else:
+        marks = {kind for kind in kinds if PROFILER_STEP.fullmatch(kind.name)}
+        marks = marks or {kind for kind in kinds if STEP_NUMBER in kind.keys}
+    return [event for event in slices if event.kind in marks]
 
 
 def find_launchers(slices: list[Slice]) -> dict[Slice, Slice]:
     """Map each slice on a device to the host's call that launched it."""
-    calls = {event.get("correlation"): event for event in slices if not event.is_on_a_device}
-    calls.pop(None, None)
-    on_devices = (event for event in slices if event.is_on_a_device)
-    return {event: call for event in on_devices if (call := calls.get(event.get("correlation")))}
+    calls, work = {}, []
+    for event in slices:
+        if CORRELATION not in event.kind.keys:
+            continue
+        if event.kind.is_on_a_device:
+            work.append(event)
+        else:
+            calls[event.get(CORRELATION)] = event
+    return {event: call for event in work if (call := calls.get(event.get(CORRELATION)))}
 
 
 def launched_before_recording(slices: list[Slice], launched_by: dict[Slice, Slice]) -> set[Slice]:
     """Return the device's backlog from earlier steps. Launches are numbered in rising order."""
-    numbers = (call.get("correlation") for call in launched_by.values())
+    orphans = [e for e in slices if e.kind.is_on_a_device and e not in launched_by]
+    numbers = (call.get(CORRELATION) for call in launched_by.values()) if orphans else ()
     first = min((number for number in numbers if isinstance(number, int)), default=0)
-    on_devices = (event for event in slices if event.is_on_a_device)
-    return {e for e in on_devices if isinstance(n := e.get("correlation"), int) and 0 < n < first}
+    return {e for e in orphans if isinstance(n := e.get(CORRELATION), int) and 0 < n < first}
 
 
 def divide(
@@ -49,7 +57,7 @@ def divide(
             outside.append(event)
         elif event not in members:
             origin = launched_by.get(event, event)
-            candidates = near.get(origin.track) or near.get(origin.track[0]) or steps
+            candidates = near.get(origin.kind.track) or near.get(origin.kind.track[0]) or steps
             home = step_at(candidates, origin.start_ns)
             (members[home] if home and not _holds(origin, home) else outside).append(event)
     return members, outside
@@ -59,11 +67,11 @@ def only_launch(members: dict[Slice, list[Slice]]) -> bool:
     """Whether most of the steps that give a device work end long before that work does."""
     verdicts = []
     for step, slices in members.items():
-        if ends_ns := [event.end_ns for event in slices if event.is_on_a_device]:
+        if ends_ns := [event.end_ns for event in slices if event.kind.is_on_a_device]:
             verdicts.append(only_launches(step, max(ends_ns)))
     return 2 * sum(verdicts) > len(verdicts)
 
 
 def _holds(event: Slice, step: Slice) -> bool:
-    begins_with_it = event.track == step.track and event.start_ns == step.start_ns
+    begins_with_it = event.start_ns == step.start_ns and event.track == step.track
     return begins_with_it and event.end_ns > step.end_ns

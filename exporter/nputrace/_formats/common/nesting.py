@@ -7,7 +7,7 @@ from nputrace._model.records import Span
 
 
 def extent_ns(span: Span) -> tuple[int, int]:
-    """Of a span that has both a start and a length."""
+    """Return the start and the end of a span that has both a start and a duration."""
     start_ns = span.start_ns or 0
     return start_ns, start_ns + (span.duration_ns or 0)
 
@@ -20,7 +20,8 @@ def nest_by_time(spans: Iterable[Span]) -> list[Span]:
     outermost: list[Span] = []
     enclosing: list[tuple[int, list[Span]]] = []
     for span in sorted(spans, key=lambda span: (span.start_ns, -(span.duration_ns or 0))):
-        start_ns, end_ns = extent_ns(span)
+        start_ns = span.start_ns or 0
+        end_ns = start_ns + (span.duration_ns or 0)
         while enclosing and not start_ns < enclosing[-1][0] >= end_ns:
             enclosing.pop()
         (enclosing[-1][1] if enclosing else outermost).append(span)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from nputrace._input.values import snake_case
 
@@ -27,11 +27,8 @@ class Redactor:
         names = sorted(sorted(usable), key=len, reverse=True)[:16]
         listed = "|".join(map(re.escape, names))
         pattern = rf"(?:(?<![\w/])|(?<=//))(?:{listed})\b|(?<=/)(?:{listed})(?=/)"
-        self._names = re.compile(pattern) if names else None
-
-    def text(self, text: str) -> str:
-        text = without_directories(text)
-        return self._names.sub("…", text) if self._names else text
+        #: Redacts a text. A trace repeats its long call stacks, so it caches.
+        self.text = lru_cache(4096)(partial(_redacted, re.compile(pattern) if names else None))
 
     def track(self, name: str) -> str:
         """TensorFlow puts the machine or its job before a device."""
@@ -48,6 +45,11 @@ class Redactor:
         if isinstance(value, list):
             return list(map(self.arguments, value))
         return self.text(value) if isinstance(value, str) else value
+
+
+def _redacted(names: re.Pattern[str] | None, text: str) -> str:
+    text = without_directories(text)
+    return names.sub("…", text) if names else text
 
 
 def names_in_header(json_head: str) -> list[str]:
