@@ -6,11 +6,11 @@ matched. msgspec puts them in order, without decoding them. It has no wheels for
 
 import re
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache
 from itertools import chain, repeat
-from operator import add, attrgetter, mul
+from operator import add
 from typing import Any, NamedTuple
 
 import msgspec
@@ -44,13 +44,9 @@ class _Decoder:
     """Decodes the entries that have no arguments but these."""
 
     def __init__(self, names: tuple[str, ...]) -> None:
-        fields = {f"argument{n}": name for n, name in enumerate(names)}
-        self.counters = {
-            name: attrgetter(field) for field, name in fields.items() if is_counter(name)
-        }
-        self.constant_names = tuple(name for name in names if name not in self.counters)
-        constant = [f"args.{field}" for field, name in fields.items() if name not in self.counters]
-        self.constants = attrgetter("cat", "name", *constant)
+        self.constants = tuple(name for name in names if not is_counter(name))
+        self.counters = tuple(filter(is_counter, names))
+        fields = {f"argument{n}": name for n, name in enumerate(self.constants + self.counters)}
         options: dict[str, Any] = {"gc": False, "forbid_unknown_fields": True}
         members = [
             (f, msgspec.Raw, _NULL if is_counter(name) else _ABSENT) for f, name in fields.items()
@@ -77,24 +73,30 @@ def peek_run(text: JsonText) -> NextRun | None:
     try:
         decoder, entries = _decode(text.peek('"model_run"') or "")
         last = decode_plain(msgspec.json.encode(entries[-1]).decode())
-        arguments = list(map(attrgetter("args"), entries))
-        columns = {
-            name: _column(name, b",".join(map(of, arguments)))
-            for name, of in decoder.counters.items()
-        }
+        pids, tids, starts, durations, categories, names, _, args = _transposed(entries)
+        arguments = _transposed(args)
+        constant, changing = (
+            arguments[: len(decoder.constants)],
+            arguments[len(decoder.constants) :],
+        )
+        columns = list(map(_column, decoder.counters, map(b",".join, changing)))
     except (msgspec.DecodeError, ValueError, LookupError, TypeError, RecursionError):
         return None
     # These are not in the key, since another process runs the same model.
-    if len(set(map(attrgetter("pid", "tid"), entries))) > 1:
+    if len(set(pids)) > 1 or len(set(tids)) > 1:
         return None
-    starts, durations = (list(map(attrgetter(name), entries)) for name in ("ts", "dur"))
     ends = list(map(add, starts, durations))
     if min(durations) < 0 or not 0 <= starts[-1] == min(starts) <= max(ends) == ends[-1] < _MAX_US:
         return None
-    starts_ns, durations_ns = (list(map(mul, times, repeat(1000))) for times in (starts, durations))
-    counters = {attribute_for(name): column for name, column in columns.items() if column}
-    key = decoder.constant_names, msgspec.json.encode(list(map(decoder.constants, entries)))
+    starts_ns, durations_ns = ([us * 1000 for us in times] for times in (starts, durations))
+    named = zip(decoder.counters, columns, strict=True)
+    counters = {attribute_for(name): column for name, column in named if column}
+    key = decoder.constants, msgspec.json.encode((categories, names, constant))
     return NextRun(key, Events(durations_ns, starts_ns, counters), last)
+
+
+def _transposed(structs: Iterable[Any]) -> list[tuple[Any, ...]]:
+    return list(zip(*map(msgspec.structs.astuple, structs), strict=True))
 
 
 def _decode(block: str) -> tuple[_Decoder, list[Any]]:
