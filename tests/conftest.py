@@ -1,13 +1,17 @@
+import gc
 import logging
 import os
 import re
 import signal
+import tempfile
 from dataclasses import dataclass
 from itertools import count
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from nputrace import _cli
 from nputrace._config import Settings
 from nputrace._formats import registry
 from nputrace._formats.discovery import find_captures
@@ -34,6 +38,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 # A shell's background job ignores SIGINT, and the programs that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Collect garbage as rarely as the commands do. Those that tests run in this process must not freeze
+# its objects again, or no earlier test's garbage would ever be freed.
+_cli.tune_memory_management()
+_cli.tune_memory_management = lambda: None
 
 
 def pytest_addoption(parser):
@@ -47,6 +55,10 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker("corpus")]
 
 
+def pytest_collection_finish():
+    gc.freeze()
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
@@ -54,6 +66,12 @@ def pytest_runtest_makereport():
         report.outcome = "failed"
         report.longrepr = f"nothing may be skipped under CI. {report.longrepr[2]}"
     return report
+
+
+@pytest.fixture
+def tmp_path(tmp_path_factory):
+    """Replace pytest's own, which lists the directories of all earlier tests to number the next."""
+    return Path(tempfile.mkdtemp(dir=tmp_path_factory.getbasetemp()))
 
 
 @pytest.fixture(autouse=True)

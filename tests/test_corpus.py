@@ -12,7 +12,7 @@ from nputrace._formats.registry import FORMATS
 from tests.benchmarks.workloads import ascend_table, xcore_log
 from tests.consumers import perfetto
 from tests.consumers.test_perfetto import spans_of
-from tests.support.processes import CORPUS, nputrace
+from tests.support.processes import CORPUS, invoke, nputrace
 from tests.support.spans import decode
 
 SHARED = CORPUS.parent
@@ -21,6 +21,7 @@ SHARED = CORPUS.parent
 pytestmark = pytest.mark.corpus
 
 
+@pytest.mark.slow
 def test_every_capture_gives_its_expected_figures():
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     command = [sys.executable, SHARED / "check.py", *FORMATS]
@@ -28,6 +29,7 @@ def test_every_capture_gives_its_expected_figures():
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_perfetto_holds_every_span_of_it(tmp_path):
     nputrace("convert", CORPUS, "-o", trace := tmp_path / "trace.json")
     [slices] = perfetto.query(trace, "select name, dur from slice")
@@ -123,9 +125,7 @@ def test_every_source_of_an_ascend_run_gives_the_tables_ops(read, table, other):
 @pytest.mark.parametrize(("capture", "links"), [("d1", 35), ("d2", 191), ("d4", 191), ("c4", 55)])
 def test_every_real_kernel_is_linked_to_its_launch(capture, links):
     [path] = (CORPUS / "ascend").glob(f"{capture}*")
-    spans = decode(
-        nputrace("convert", path, "--host-calls", "--to", "otlp-proto", "-o", "-").stdout
-    )
+    spans = decode(invoke("convert", path, "--host-calls", "--to", "otlp-proto", "-o", "-").stdout)
     assert sum(bool(span.links) for span in spans if span.tier == "op") == links
 
 

@@ -4,11 +4,14 @@ import sys
 import zipfile
 from collections import Counter
 
+import pytest
+
 from nputrace._model import attributes as _attributes
 from nputrace._model.diagnostics import Code
 from tests.support.processes import EXAMPLES, PROJECT
 
 
+@pytest.mark.slow
 def test_the_wheel_works_outside_the_checkout(tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=PROJECT, check=True, capture_output=True)

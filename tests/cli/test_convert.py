@@ -7,7 +7,7 @@ import pytest
 from tests.formats.neuron.test_flows import TWO_CORES, info
 from tests.support import neuron
 from tests.support.armnn import event, profile, simple_profile
-from tests.support.processes import EXAMPLES, nputrace
+from tests.support.processes import EXAMPLES, invoke, nputrace
 from tests.support.receiver import Reply
 from tests.support.spans import roots_of
 
@@ -15,7 +15,7 @@ NEURON = EXAMPLES / "neuron" / "two_cores.log"
 
 
 def roots(*arguments, **options):
-    done = nputrace("convert", *arguments, "--to", "otlp-proto", "-o", "-", **options)
+    done = invoke("convert", *arguments, "--to", "otlp-proto", "-o", "-", **options)
     assert done.returncode == 0, done.stderr
     return roots_of(done.stdout)
 
@@ -39,7 +39,7 @@ def test_output_is_repeatable_and_may_be_gzipped(tmp_path, kind):
 
 
 def test_each_capture_of_a_tree_is_one_process_even_if_named_twice():
-    events = json.loads(nputrace("convert", EXAMPLES, NEURON, "-o", "-").stdout)["traceEvents"]
+    events = json.loads(invoke("convert", EXAMPLES, NEURON, "-o", "-").stdout)["traceEvents"]
     names = [e["args"]["name"] for e in events if e["name"] == "process_name"]
     assert "armnn: armnn/keyword_spotter.json" in names
     assert [name for name in names if name.startswith("neuron")] == ["neuron: neuron/two_cores.log"]
@@ -77,7 +77,7 @@ def test_bad_input_gets_one_message_and_costs_nothing_else(tmp_path, code):
     output.parent.mkdir()
     output.write_text("earlier")
 
-    done = nputrace("convert", bad, "-o", output)
+    done = invoke("convert", bad, "-o", output)
     [message] = done.stderr.splitlines()
     assert (done.returncode, message.startswith(f"{bad}:"), message.endswith(f"[{code}]")) == (
         1,
@@ -86,17 +86,17 @@ def test_bad_input_gets_one_message_and_costs_nothing_else(tmp_path, code):
     )
     assert [path.read_text() for path in output.parent.iterdir()] == ["earlier"]
 
-    assert nputrace("convert", bad, NEURON, "-o", output).returncode == 1
+    assert invoke("convert", bad, NEURON, "-o", output).returncode == 1
     assert json.loads(output.read_text())["traceEvents"]
 
 
 def test_other_files_in_a_tree_are_skipped_but_a_tree_of_them_fails(tmp_path):
     (tmp_path / "notes.txt").write_text("hello")
-    done = nputrace("convert", tmp_path, "-o", "-")
+    done = invoke("convert", tmp_path, "-o", "-")
     assert (done.returncode, done.stdout) == (1, b"")
     (tmp_path / "run.log").write_text(neuron.report())
     for _ in range(2):  # the second time, its own output is among them
-        done = nputrace("convert", tmp_path, "--strict", "-o", tmp_path / "trace.json")
+        done = invoke("convert", tmp_path, "--strict", "-o", tmp_path / "trace.json")
         assert (done.returncode, "notes.txt: skipped" in done.stderr) == (0, True)
     assert "[own-output]" in done.stderr
 
@@ -106,19 +106,19 @@ def test_a_companion_may_be_named_with_its_capture_but_not_alone(tmp_path):
     for path, text in zip(paths, (info(), TWO_CORES), strict=True):
         path.write_text(text)
     assert len(roots(*paths, "--strict", "--clock-mhz", "900")) == 1
-    assert nputrace("convert", paths[0], "-o", "-").returncode == 1
+    assert invoke("convert", paths[0], "-o", "-").returncode == 1
 
 
 def test_strict_fails_on_a_warning(tmp_path):
     (path := tmp_path / "cut.log").write_text(neuron.report()[:-300])
-    codes = [nputrace("convert", path, "-o", "-", *f).returncode for f in ([], ["--strict"])]
+    codes = [invoke("convert", path, "-o", "-", *f).returncode for f in ([], ["--strict"])]
     assert codes == [0, 1]
 
 
 def test_text_from_files_cannot_drive_the_terminal(tmp_path):
     path = tmp_path / os.fsdecode(b"\x1b[31m\xff\n.json")
     path.write_text(profile(event("\x07\x9b2J", [(1010, 9000)])))
-    done = nputrace("convert", path, "-o", "-")
+    done = invoke("convert", path, "-o", "-")
     assert (done.returncode, "[overrun]" in done.stderr) == (0, True)
     assert all(line.isprintable() for line in done.stderr.splitlines())
 
@@ -134,18 +134,18 @@ def test_text_from_files_cannot_drive_the_terminal(tmp_path):
     ],
 )
 def test_wrong_usage(tmp_path, flags):
-    assert nputrace("convert", NEURON, *flags, cwd=tmp_path).returncode == 2
+    assert invoke("convert", NEURON, *flags, cwd=tmp_path).returncode == 2
     assert not list(tmp_path.iterdir())
 
 
 def test_an_output_that_cannot_be_written(tmp_path):
-    done = nputrace("convert", NEURON, "-o", tmp_path / "missing" / "trace.json")
+    done = invoke("convert", NEURON, "-o", tmp_path / "missing" / "trace.json")
     assert (done.returncode, "trace.json: error: cannot be written" in done.stderr) == (1, True)
 
 
 def test_it_sends_only_when_asked_and_rides_out_a_hiccup(tmp_path, receiver, monkeypatch):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", receiver.url)
-    nputrace("convert", NEURON, "-o", "-")
+    invoke("convert", NEURON, "-o", "-")
     assert receiver.requests == []
     receiver.respond = lambda _: Reply(503 if len(receiver.requests) == 1 else 200)
     assert nputrace("convert", NEURON, "--otlp", receiver.url, cwd=tmp_path).returncode == 0

@@ -20,6 +20,7 @@ def test_without_a_destination_it_says_where_the_traces_go(tmp_path):
     assert "2 files handled in an earlier run" in nputrace("watch", *TWO_CAPTURES, "--once").stderr
 
 
+@pytest.mark.slow
 def test_it_never_reads_what_it_writes(tmp_path):
     inbox = tmp_path / "inbox"
     for directory in TWO_CAPTURES:
@@ -43,6 +44,7 @@ def test_once_fails_while_something_is_undelivered_or_unreadable(tmp_path, recei
     assert len(receiver.inferences()) == 1
 
 
+@pytest.mark.slow
 def test_a_collector_that_hangs_holds_up_neither_chrome_nor_sigterm(
     tmp_path, receiver, monkeypatch
 ):

@@ -9,7 +9,7 @@ from nputrace._config import schema as file
 from tests.support import xcore
 from tests.support.armnn import simple_profile
 from tests.support.files import write_tree
-from tests.support.processes import PROJECT, nputrace
+from tests.support.processes import PROJECT, invoke, nputrace
 from tests.support.receiver import Reply, partial_success
 from tests.support.receiver import receiver as another_receiver
 
@@ -58,7 +58,7 @@ def test_roots_and_destinations_with_their_own_settings(tmp_path, receiver, monk
     ]
     assert headers == [["environment", None], [None, None]]
     assert len(list((tmp_path / "traces").iterdir())) == 2
-    status = json.loads(nputrace("status", "--config", tmp_path / "nputrace.toml", "--json").stdout)
+    status = json.loads(invoke("status", "--config", tmp_path / "nputrace.toml", "--json").stdout)
     assert [one["accepted"] for one in status["destinations"]] == [6, 6, 6]
 
 
@@ -122,7 +122,7 @@ def test_the_manuals_example_loads_and_every_key_is_in_it(tmp_path):
 
 @pytest.mark.slow
 def test_status_names_every_cause_and_no_secret(tmp_path, receiver, monkeypatch):
-    assert nputrace("status").returncode == 2
+    assert invoke("status").returncode == 2
     files = {"good": simple_profile(1), "cut\x1b[2J": simple_profile(1)[:400], "notes": "hello"}
     inbox = write_tree(tmp_path / "inbox", {**files, "open": xcore.block().partition("node 1")[0]})
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "x-hunter2=hunter2")
@@ -131,7 +131,7 @@ def test_status_names_every_cause_and_no_secret(tmp_path, receiver, monkeypatch)
     for reply in (Reply(401, b"hunter2"), partial_success(1, "no hunter2")):
         receiver.respond = lambda _, reply=reply: reply
         logs += nputrace("watch", inbox, "--otlp", url, "--once", "--settle", "0").stderr
-    text = nputrace("status").stdout.decode()
+    text = invoke("status").stdout.decode()
     for expected in (
         "not running",
         "spans: 3 read, 2 accepted, 1 rejected, 0 queued",
@@ -142,4 +142,4 @@ def test_status_names_every_cause_and_no_secret(tmp_path, receiver, monkeypatch)
     ):
         assert expected in text
     stored = b"".join(path.read_bytes() for path in (tmp_path / ".state").rglob("state.sqlite*"))
-    assert b"hunter2" not in (logs + text).encode() + nputrace("status", "--json").stdout + stored
+    assert b"hunter2" not in (logs + text).encode() + invoke("status", "--json").stdout + stored

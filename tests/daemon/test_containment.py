@@ -19,7 +19,7 @@ from tests.daemon.test_rotation import runs, ticks
 from tests.support import chrome, neuron, onnxruntime, trinity, xcore
 from tests.support.armnn import simple_profile
 from tests.support.files import write_tree
-from tests.support.processes import NPUTRACE, eventually, nputrace, running
+from tests.support.processes import NPUTRACE, eventually, invoke, nputrace, running
 from tests.support.receiver import Reply
 
 ABSURD = ["9" * 16, "9" * 19, "9" * 40, "-" + "9" * 17, "1e308", "0"]
@@ -27,7 +27,7 @@ START = 1_790_000_000
 
 
 def status():
-    return json.loads(nputrace("status", "--json").stdout)
+    return json.loads(invoke("status", "--json").stdout)
 
 
 def names(entries):
@@ -108,7 +108,7 @@ def test_after_a_kill_the_suspect_is_named_and_the_others_are_delivered_first(
     kill_while_reading(lab, "a.log")
     assert sorted(ticks(receiver)) == list(range(6, 12))
     assert lab.status()["suspects"] == [{"path": str(lab.inbox / "a.log"), "interruptions": 2}]
-    assert b"a.log: 2 times" in nputrace("status", "--state", lab.state_directory).stdout
+    assert b"a.log: 2 times" in invoke("status", "--state", lab.state_directory).stdout
 
 
 def test_kills_delay_a_capture_but_never_give_it_up(lab, receiver):
@@ -196,7 +196,7 @@ def test_status_shows_a_missing_root_and_a_forbidden_directory_while_they_last(l
     with monkeypatch.context() as patch:
         patch.setattr(os, "scandir", scandir)
         lab.pass_time(3)
-    assert b"board7: Permission denied" in nputrace("status", "--state", lab.state_directory).stdout
+    assert b"board7: Permission denied" in invoke("status", "--state", lab.state_directory).stdout
     lab.pass_time(3)
     assert lab.status()["unlisted"] == []
 

@@ -7,7 +7,7 @@ from nputrace._config.endpoints import endpoint_from
 from nputrace._config.precedence import endpoints_from
 from nputrace._export.otlp.destination import Otlp
 from tests.support.armnn import simple_profile
-from tests.support.processes import nputrace
+from tests.support.processes import invoke
 from tests.support.receiver import Reply, partial_success
 from tests.support.receiver import receiver as another_receiver
 from tests.support.spans import decode
@@ -54,7 +54,7 @@ def test_a_refused_batch_is_set_aside_and_blocks_no_other(lab, receiver, caplog)
     assert (lab.counts()["rejected"], lab.counts()["set_aside"][0]["capture"]) == (3, "a.json")
 
     receiver.respond = lambda _: Reply()
-    assert nputrace("retry", "--state", lab.state_directory).returncode == 0
+    assert invoke("retry", "--state", lab.state_directory).returncode == 0
     lab.pass_time()
     assert (len(receiver.inferences()), lab.counts()["accepted"]) == (3, 9)
 
@@ -125,11 +125,11 @@ def test_a_named_capture_is_sent_again_with_the_same_ids(lab, receiver):
     first = [span for span in receiver.spans() if span.trace_id == receiver.spans()[-1].trace_id]
     for name in (path, path.parent, first[0]["npu.capture.id"]):
         receiver.accepted.clear()
-        assert nputrace("retry", name, "--state", lab.state_directory).returncode == 0
+        assert invoke("retry", name, "--state", lab.state_directory).returncode == 0
         lab.pass_time()
         assert receiver.spans() == first
     assert len(list(lab.traces.glob("board*"))) == 4
-    assert nputrace("retry", "nothing.log", "--state", lab.state_directory).returncode == 1
+    assert invoke("retry", "nothing.log", "--state", lab.state_directory).returncode == 1
 
 
 @pytest.mark.parametrize("variables", [{}, {"OTEL_EXPORTER_OTLP_COMPRESSION": "none"}])
@@ -165,7 +165,7 @@ def test_a_receiver_that_refuses_everything_loses_nothing(lab, receiver):
     lab.pass_time(600, tick=10)
     assert "is full" in lab.status()["paused"]
     receiver.respond = lambda _: Reply()
-    assert nputrace("retry", "--state", lab.state_directory).returncode == 0
+    assert invoke("retry", "--state", lab.state_directory).returncode == 0
     lab.pass_time(60)
     assert (len(receiver.inferences()), lab.counts()["accepted"]) == (12, 36)
 

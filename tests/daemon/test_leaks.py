@@ -128,6 +128,7 @@ def test_the_state_and_the_default_traces_are_private_also_when_they_were_not(tm
             path.chmod(mode | 0o044)
 
 
+@pytest.mark.slow
 def test_the_default_directory_deletes_no_trace(tmp_path):
     def watch_once(name):
         write_tree(tmp_path / "in", {name: runs(5)})

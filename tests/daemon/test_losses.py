@@ -20,7 +20,7 @@ from tests.daemon.test_arrival import described, standing
 from tests.daemon.test_rotation import runs, ticks
 from tests.support import litert
 from tests.support.armnn import simple_profile
-from tests.support.processes import nputrace
+from tests.support.processes import invoke
 from tests.support.receiver import Reply
 from tests.web.support import words
 
@@ -107,7 +107,7 @@ def test_a_damaged_batch_is_set_aside_and_read_again(lab, receiver, inferences, 
     assert sorted(one.inferences for one in lab.state.history.captures()) == [1, inferences]
     assert "was damaged" in lab.counts()["set_aside"][0]["cause"]
     receiver.accepted.clear()
-    assert nputrace("retry", "--state", lab.state_directory).returncode == 0
+    assert invoke("retry", "--state", lab.state_directory).returncode == 0
     lab.pass_time()
     assert (receiver.accepted, lab.counts()["set_aside"], lab.counts()["queued"]) == ([], [], 0)
 
@@ -213,5 +213,5 @@ def test_an_unrecognised_file_is_read_again_only_by_other_readers(lab, receiver,
     assert [reads(format="rknn"), reads(format="rknn")] == [1, 0]
     monkeypatch.setitem(plan.FORMATS, "xcore", plan.FORMATS["xcore"]._replace(version="2"))
     assert reads(format="rknn") == 1
-    assert nputrace("retry", "--state", lab.state_directory).returncode == 0
+    assert invoke("retry", "--state", lab.state_directory).returncode == 0
     assert (reads(format="rknn"), reads(), ticks(receiver)) == (1, 0, [5])

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import xcore
 from tests.support.chrome import BASE_NS, event, named, trace
-from tests.support.processes import nputrace
+from tests.support.processes import invoke
 
 STEP = """inference: inference 0+100
   level: backbone 5+60
@@ -107,13 +107,13 @@ def test_names_of_users_and_machines_are_not_passed_on():
     ]
     text = trace(*events, host_name="bench4", traceName="/home/kestrel/t.json").encode()
     for kind in ("chrome", "otlp-json"):
-        output = nputrace("convert", "-", "--to", kind, "-o", "-", input=text).stdout.decode()
+        output = invoke("convert", "-", "--to", kind, "-o", "-", input=text).stdout.decode()
         assert not any(word in output for word in ("kestrel", "bench4"))
         assert all(word in output for word in ("forward", "/stem/Conv", "GPU:0", "npu.chrome.rows"))
 
 
 def test_our_own_trace_is_known_even_when_it_was_saved_again(read):
-    ours = nputrace("convert", "-", "-o", "-", input=xcore.log().encode()).stdout
+    ours = invoke("convert", "-", "-o", "-", input=xcore.log().encode()).stdout
     assert read(ours).codes == read(json.dumps(json.loads(ours), indent=1)).codes == ["own-output"]
 
 

@@ -8,7 +8,7 @@ import pytest
 from tests.support import chrome, xplane
 from tests.support.chrome import event, named
 from tests.support.files import write_tree
-from tests.support.processes import nputrace
+from tests.support.processes import invoke
 
 ONE_EVENT = [event("work", 0, 1920)]
 
@@ -160,7 +160,7 @@ def test_the_rank_is_on_every_root(read):
 
 def test_work_after_the_steps_is_drawn_after_them(tmp_path):
     write_tree(tmp_path, {"a.json": chrome.trace(*chrome.step(1, 5000), event("save", 7000, 9))})
-    events = json.loads(nputrace("convert", tmp_path / "a.json", "-o", "-").stdout)["traceEvents"]
+    events = json.loads(invoke("convert", tmp_path / "a.json", "-o", "-").stdout)["traceEvents"]
     roots = [e for e in events if e.get("cat") in ("setup", "inference")]
     assert [(e["pid"], e["ts"]) for e in roots] == [(roots[0]["pid"], 0), (roots[0]["pid"], 2000)]
 
@@ -169,5 +169,5 @@ def test_the_three_files_of_one_jax_profile_are_read_once(tmp_path):
     trace = gzip.compress(chrome.trace(*ONE_EVENT).encode())
     files = {"a.trace.json.gz": trace, "perfetto_trace.json.gz": trace}
     files["a.xplane.pb"] = xplane.cpu_run()
-    done = nputrace("convert", write_tree(tmp_path, files), "--strict", "-o", "-")
+    done = invoke("convert", write_tree(tmp_path, files), "--strict", "-o", "-")
     assert (done.returncode, done.stdout.count(b'"cat":"inference"')) == (0, 1)

@@ -5,12 +5,14 @@ import os
 from collections import Counter
 from pathlib import Path
 
+import pytest
+
 from nputrace._formats.discovery import find_captures
 from nputrace._formats.registry import FORMATS
 from tests.formats.test_saved_files import SAMPLES
 from tests.support import ascend, openvino, xcore, xplane
 from tests.support.files import write_tree
-from tests.support.processes import EXAMPLES, nputrace
+from tests.support.processes import EXAMPLES, invoke, nputrace
 from tests.support.spans import roots_of
 
 
@@ -24,6 +26,7 @@ def test_a_sidecar_is_neither_a_capture_nor_a_member_of_one(tmp_path, read):
     assert read(xcore.log(), "run.log.nputrace.json").codes == ["companion"]
 
 
+@pytest.mark.slow
 def test_in_a_tree_of_every_format_each_capture_is_found_once(tmp_path, read, receiver):
     samples = {**SAMPLES, "xplane": xplane.cpu_run()}
     files = {f"lab/{n % 3}/{name}": text for n, (name, text) in enumerate(samples.items())}
@@ -35,13 +38,13 @@ def test_in_a_tree_of_every_format_each_capture_is_found_once(tmp_path, read, re
         "lab/1/benchmark_detailed_counters_report.csv": openvino.csv(),
         "lab/1/benchmark_report.csv": openvino.SUMMARY,
         "lab/2/notes.txt": "Tuesday's runs\n",
-        "lab/2/earlier.json": nputrace("convert", EXAMPLES, "-o", "-").stdout,
+        "lab/2/earlier.json": invoke("convert", EXAMPLES, "-o", "-").stdout,
     }
     expected["PROF_1", "ascend"] = len(read(ascend.op_summary()).roots)
     expected["benchmark_detailed_counters_report.csv", "openvino"] = 1
     tree = write_tree(tmp_path, files) / "lab"
 
-    done = nputrace("convert", tree, "--to", "otlp-proto", "-o", "-")
+    done = invoke("convert", tree, "--to", "otlp-proto", "-o", "-")
     watched = nputrace("watch", tree, "--otlp", receiver.url, "--once", "--settle", "0")
     assert (done.returncode, watched.returncode) == (0, 0)
     for roots in (roots_of(done.stdout), receiver.roots()):

@@ -15,7 +15,7 @@ from tests.support.ethosn import (
     trace_of_2020,
 )
 from tests.support.files import write_tree
-from tests.support.processes import nputrace
+from tests.support.processes import invoke
 from tests.support.spans import roots_of
 
 
@@ -129,14 +129,14 @@ def profile(inferences=1, name="EthosNPreCompiledWorkload_Execute"):
 
 
 def convert(*paths):
-    done = nputrace("convert", *paths, "--to", "otlp-proto", "-o", "-")
+    done = invoke("convert", *paths, "--to", "otlp-proto", "-o", "-")
     assert done.returncode == 0, done.stderr
     return roots_of(done.stdout)
 
 
 def test_a_capture_nests_under_the_profile_of_its_run(tmp_path):
     write_tree(tmp_path, {"a.json": dump(), "b.json": profile(), "notes.txt": "armnn ethosn"})
-    nputrace("convert", tmp_path, "-o", tmp_path / "own output.json")
+    invoke("convert", tmp_path, "-o", tmp_path / "own output.json")
     for paths in ([tmp_path], [tmp_path / "b.json"], [tmp_path / "a.json", tmp_path / "b.json"]):
         [root] = convert(*paths)
         assert root.one("EthosNPreCompiled").outline().splitlines()[:5] == [

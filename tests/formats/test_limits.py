@@ -55,7 +55,7 @@ def test_the_daemons_workers_follow_worker_memory_mib(tmp_path, receiver):
     ("limit", "value"),
     [
         ("MAX_JSON_VALUE_CHARS", '"%s"' % ("a" * (3 << 20))),
-        ("MAX_JSON_VALUE_ITEMS", [[]] * 900_000),
+        pytest.param("MAX_JSON_VALUE_ITEMS", [[]] * 900_000, marks=pytest.mark.slow),
     ],
     ids=["characters", "items"],
 )

@@ -118,6 +118,7 @@ def test_every_hint_on_the_page_gives_its_finding(install):
     }
 
 
+@pytest.mark.slow
 def test_the_daemon_follows_its_growing_log(install, tmp_path, receiver):
     install()
     (inbox := tmp_path / "inbox").mkdir()

@@ -5,7 +5,7 @@ from itertools import count
 import pytest
 
 from tests.support.files import write_tree
-from tests.support.processes import nputrace
+from tests.support.processes import invoke
 from tests.support.spans import decode
 
 
@@ -31,7 +31,7 @@ def convert(tmp_path):
     def convert(files, *flags):
         files = {name: json.dumps(c) if isinstance(c, dict) else c for name, c in files.items()}
         tree = write_tree(tmp_path / str(next(numbers)), files)
-        done = nputrace("convert", tree, "--to", "otlp-proto", "-o", "-", *flags)
+        done = invoke("convert", tree, "--to", "otlp-proto", "-o", "-", *flags)
         assert done.returncode == 0, done.stderr
         return Converted(decode(done.stdout), done.stderr)
 

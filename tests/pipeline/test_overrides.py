@@ -11,7 +11,7 @@ from nputrace._model.diagnostics import Diagnostics
 from nputrace._pipeline import sidecar
 from tests.support import neuron, xcore
 from tests.support.armnn import simple_profile
-from tests.support.processes import PROJECT, nputrace
+from tests.support.processes import PROJECT, invoke
 
 STORED = (PROJECT / "tests" / "fixtures" / "sidecar_v1.json").read_text()
 START_NS = 1_789_999_982_123_456_789
@@ -80,7 +80,7 @@ def test_templates(template, path, values):
 def test_a_wrong_template_is_refused(template):
     with pytest.raises(ConfigError, match="path template"):
         compiled(template)
-    assert nputrace("convert", "-", "--path-template", template).returncode == 2
+    assert invoke("convert", "-", "--path-template", template).returncode == 2
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from nputrace._model.records import Record
 from nputrace._pipeline.parenting import BytesByTrace, parent_to_caller
 from tests.support import xcore
 from tests.support.armnn import simple_profile
-from tests.support.processes import EXAMPLES, nputrace
+from tests.support.processes import EXAMPLES, invoke
 from tests.support.trees import inference, span, traces_of
 
 CALLER = TRACE_ID, SPAN_ID = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
@@ -61,7 +61,7 @@ def test_a_wrong_variable_is_ignored_with_a_warning(convert, monkeypatch):
 def test_json_has_the_parent_and_the_state(monkeypatch):
     monkeypatch.setenv("TRACEPARENT", TRACEPARENT)
     monkeypatch.setenv("TRACESTATE", "lab=b2")
-    done = nputrace("convert", EXAMPLES / "neuron", "--to", "otlp-json", "-o", "-")
+    done = invoke("convert", EXAMPLES / "neuron", "--to", "otlp-json", "-o", "-")
     [scope] = json.loads(done.stdout)["resourceSpans"][0]["scopeSpans"]
     root = next(span for span in scope["spans"] if span["name"] == "inference")
     assert (root["traceId"], root["parentSpanId"], root["traceState"]) == (*CALLER, "lab=b2")

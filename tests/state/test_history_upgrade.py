@@ -62,6 +62,7 @@ def test_a_state_keeps_its_runs_ids_and_decisions_and_a_later_step_alerts(lab, s
     assert (len(lite), lite[-1]["typical_ns"] > 1.2 * lite[0]["typical_ns"]) == (24, True)
 
 
+@pytest.mark.slow
 def test_a_tree_keeps_its_decisions_and_they_can_be_undone(tmp_path):
     write_lab(tmp_path, range(24))
     (tmp_path / DECISIONS).write_text(STORED["in"]["decisions"])

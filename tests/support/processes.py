@@ -7,10 +7,13 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
+
+from nputrace._cli import main
 
 PROJECT = Path(__file__).parents[2]
 #: Other people's captures. Tests that need them have the mark `corpus`.
@@ -40,6 +43,16 @@ def nputrace(*arguments, **options):
     done.stderr = done.stderr.decode()
     assert "Traceback" not in done.stderr
     return done
+
+
+def invoke(*arguments, cwd=".", **options):
+    """Run a command as `nputrace` does, but in this process, which saves a fifth of a second."""
+    with chdir(cwd):
+        arguments = list(map(os.fspath, arguments))
+        result = CliRunner().invoke(main, arguments, catch_exceptions=False, **options)
+    return subprocess.CompletedProcess(
+        arguments, result.exit_code, result.stdout_bytes, result.stderr
+    )
 
 
 @contextmanager

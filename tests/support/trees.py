@@ -47,22 +47,26 @@ VALUES = st.one_of(
     st.lists(st.text(max_size=5), min_size=1, max_size=3).map(tuple),
 )
 TIMES = st.none() | st.integers(0, 60)
+# Strategies are made only once, since checking a new one takes far longer than drawing from it.
+_COUNTS = st.integers(0, 3)
+_NAMES, _LANES = st.text(min_size=1, max_size=4), st.sampled_from([None, None, "x", "y"])
+_SCHEDULES = st.sampled_from(Schedule)
+_ATTRIBUTES = st.dictionaries(st.sampled_from("pqr"), VALUES, max_size=2)
 
 
-@st.composite
 def _children(draw, tiers, depth):
     children = []
-    for _ in range(draw(st.integers(0, 3 if depth else 0))):
+    for _ in range(draw(_COUNTS) if depth else 0):
         below = tiers[draw(st.integers(0, len(tiers) - 1)) :]
         child = span(
             draw(TIMES),
             draw(TIMES),
-            *draw(_children(below, depth - 1)),
-            name=draw(st.text(min_size=1, max_size=4)),
+            *_children(draw, below, depth - 1),
+            name=draw(_NAMES),
             tier=below[0],
-            lane=draw(st.sampled_from([None, None, "x", "y"])),
-            schedule=draw(st.sampled_from(Schedule)),
-            attributes=draw(st.dictionaries(st.sampled_from("pqr"), VALUES, max_size=2)),
+            lane=draw(_LANES),
+            schedule=draw(_SCHEDULES),
+            attributes=draw(_ATTRIBUTES),
         )
         children.append(child)
     return children
@@ -71,4 +75,4 @@ def _children(draw, tiers, depth):
 @st.composite
 def trees(draw):
     """Any tree that a reader may give, however its times contradict each other."""
-    return inference(draw(TIMES), draw(TIMES), *draw(_children(INNER_TIERS, 3)))
+    return inference(draw(TIMES), draw(TIMES), *_children(draw, INNER_TIERS, 3))

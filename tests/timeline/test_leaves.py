@@ -12,22 +12,23 @@ from tests.export.test_chrome import document
 from tests.support.trees import DOUBLES, TIMES, VALUES, inference, received, traces_of
 
 
-@st.composite
-def tables(draw):
-    count = draw(st.integers(1, 5))
-
+def _tables_of(count):
     def column(values):
         return st.lists(values, min_size=count, max_size=count)
 
     lanes = st.sampled_from([None, None, "x"])
     ops = st.builds(shared_op, st.sampled_from("ab%"), st.just(Tier.OP), lane=lanes)
     counters = column(st.none() | VALUES) | column(DOUBLES).map(lambda found: array("d", found))
-    return leaves(
-        draw(column(ops)),
-        draw(column(st.integers(0, 30))),
-        draw(st.none() | column(st.integers(0, 60))),
-        draw(st.dictionaries(st.sampled_from("pq%"), counters, max_size=3)),
+    return st.builds(
+        leaves,
+        column(ops),
+        column(st.integers(0, 30)),
+        st.none() | column(st.integers(0, 60)),
+        st.dictionaries(st.sampled_from("pq%"), counters, max_size=3),
     )
+
+
+TABLES = st.one_of([_tables_of(count) for count in range(1, 6)])
 
 
 def exported(tree, **options):
@@ -40,7 +41,7 @@ def exported(tree, **options):
 
 
 @settings(max_examples=300)
-@given(TIMES, TIMES, st.lists(st.tuples(TIMES, TIMES, tables()), min_size=1, max_size=2))
+@given(TIMES, TIMES, st.lists(st.tuples(TIMES, TIMES, TABLES), min_size=1, max_size=2))
 def test_both_encoders_treat_columns_as_spans(duration, start, cores):
     def tree(given_as):
         op = shared_op("core", Tier.CORE)

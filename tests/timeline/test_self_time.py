@@ -5,7 +5,7 @@ from nputrace._model.records import Span, Tier, shared_op
 from nputrace._timeline.placement import place
 from nputrace._timeline.self_time import self_times_ns
 from tests.support.trees import TIMES, inference, span, trees
-from tests.timeline.test_leaves import tables
+from tests.timeline.test_leaves import TABLES
 
 
 def by_counting_nanoseconds(tree):
@@ -19,7 +19,7 @@ def by_counting_nanoseconds(tree):
 
 @st.composite
 def trees_with_leaves(draw):
-    cores = draw(st.lists(st.tuples(TIMES, TIMES, tables()), min_size=1, max_size=3))
+    cores = draw(st.lists(st.tuples(TIMES, TIMES, TABLES), min_size=1, max_size=3))
     op = shared_op("core", Tier.CORE)
     return inference(draw(TIMES), draw(TIMES), *(Span(op, *core) for core in cores))
 

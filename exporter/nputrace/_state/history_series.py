@@ -33,8 +33,9 @@ def series_for(
         file, ops = model_in_title(title)[1], dumps(identity)
         name = _name_by_identity(db, key, file, identity, ops, run, apart_from)
     db.execute(
-        """INSERT INTO series VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (board, model, format)
-           DO UPDATE SET file = ?5, ops = ?6 WHERE ?6 NOT NULL""",
+        """INSERT INTO series VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6)
+           ON CONFLICT (board, model, format) DO UPDATE SET file = ?5, ops = ?6
+           WHERE ?6 NOT NULL""",
         (key.board, name, key.format, key.model, file, ops),
     )
     return series_number(db, key._replace(model=name)), name

@@ -26,7 +26,7 @@ from nputrace._model.trees import RowAttributes, leaves
 from nputrace._pipeline.parenting import BytesByTrace
 from nputrace._pipeline.stages import run_stages
 from tests.support import onnxruntime
-from tests.support.processes import need, nputrace
+from tests.support.processes import invoke, need
 from tests.support.samples import SAMPLES, opened
 from tests.support.trees import DOUBLES, ORIGIN, VALUES, encoded, inference, span, traces_of, trees
 
@@ -242,5 +242,5 @@ def test_a_name_shows_both_layer_and_type(name, layer, expected):
 def test_a_timestamp_centuries_from_the_others_is_laid_beside_them(tmp_path):
     runs = [*onnxruntime.run(), *onnxruntime.run(2**53)]
     flags = "-o", tmp_path / "a.pftrace"
-    done = nputrace("convert", "-", *flags, input=onnxruntime.profile(*runs).encode())
+    done = invoke("convert", "-", *flags, input=onnxruntime.profile(*runs).encode())
     assert (done.returncode, "2 inferences" in done.stderr) == (0, True)

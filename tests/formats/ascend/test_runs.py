@@ -20,7 +20,7 @@ from tests.support.ascend import (
     us,
 )
 from tests.support.files import write_tree
-from tests.support.processes import nputrace
+from tests.support.processes import invoke
 
 STEP = [
     "inference: inference 0+500",
@@ -154,7 +154,7 @@ def test_nothing_is_left_beside_a_database(tmp_path, writer_is_open):
         if not writer_is_open:
             writer.close()
         before = {path.name: path.read_bytes() for path in inbox.iterdir()}
-        assert "2 inferences" in nputrace("convert", inbox, "-o", "-").stderr
+        assert "2 inferences" in invoke("convert", inbox, "-o", "-").stderr
         assert {path.name: path.read_bytes() for path in inbox.iterdir()} == before
 
 
