@@ -110,7 +110,7 @@ def _time_ns(microseconds: object) -> int | None:
 def _layer(entry: object) -> _HubLayer | None:
     if not (isinstance(entry, dict) and {"name", "type", "compute_unit"} <= entry.keys()):
         return None
-    name, layer_type, unit = (str(entry.pop(key)) for key in ("name", "type", "compute_unit"))
+    name, layer_type, unit = map(str, map(entry.pop, ("name", "type", "compute_unit")))
     duration_ns = _time_ns(time := entry.pop("execution_time", None))
     if duration_ns is None and time is not None:
         return None

@@ -9,19 +9,26 @@ percentages are the anchor for the other cells.
 import re
 from dataclasses import dataclass, field
 from enum import Enum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from nputrace._formats.common.console_log import warn_of_damaged_row
 from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line
 from nputrace._input.tables import Header, Row, fold_heading, normalise_numbers, split_row
-from nputrace._input.values import integer, length_ns
+from nputrace._input.values import cell_attributes, integer, length_ns
 from nputrace._model.diagnostics import Diagnostics
+from nputrace._model.records import OP_CACHE_SIZE, Value
+
+PREFIX = "npu.litert"
+TIMES_CALLED = f"{PREFIX}.times_called"
 
 #: LiteRT 2 has these in place of names.
-UNNAMED = ("[Builtin]", "[Delegate]", "[Unknown]")
-
+_UNNAMED = ("[Builtin]", "[Delegate]", "[Unknown]")
+_PARTITION = re.compile(
+    r"(?!Delegate/|DelegateOpInvoke).*delegate|DISPATCH_OP$|LITERT_|edgetpu-custom-op|ethos-u$",
+    re.IGNORECASE,
+)
 _SHARE = re.compile(r"(?:[\d.,]++(?:e[+-]\d++)?|-?nan|-?inf) ?%", re.IGNORECASE)
 _TWO_SHARES = re.compile(r"%\W{1,40}+[^%\s]{1,20} ?%")
 _HEADINGS = ["node type", "start", "first", "avg ms", "%", "cdf%", "mem KB", "times called", "name"]
@@ -37,21 +44,43 @@ class Columns(Enum):
     TYPES = "nodetypecountavgmsavg%cdf%memkbtimescalled"
 
 
-class NodeStats(NamedTuple):
-    op_type: str
-    name: str
-    #: The mean duration of one call.
-    average_ns: int
-    calls: int
-    #: Its other cells, by heading.
-    other_cells: dict[str, str]
+class Node(NamedTuple):
+    """What stays the same about a row from one run to the next."""
 
-    @property
-    def percent(self) -> float:
-        return _percent(self.other_cells["percent"])
+    op_type: str
+    printed_name: str
+    #: The two parts of a printed name such as `[scores]:41`.
+    name: str
+    index_in_graph: int | None
+    is_unnamed: bool
+    #: Whether it stands for a part of the graph that a delegate runs.
+    is_partition: bool
+
+
+@lru_cache(maxsize=OP_CACHE_SIZE)
+def _node(op_type: str, printed_name: str) -> Node:
+    name, colon, digits = printed_name.rpartition(":")
+    has_index = colon and digits.isdecimal() and len(digits) < 10
+    name, index = (name, int(digits)) if has_index else (printed_name, None)
+    is_partition = bool(_PARTITION.match(op_type)) and not printed_name.startswith("Delegate/")
+    return Node(op_type, printed_name, name, index, name in _UNNAMED, is_partition)
 
 
 @dataclass(slots=True)
+class NodeStats:
+    """One row. Two are equal if they have the same node, mean duration and calls."""
+
+    node: Node
+    #: The mean duration of one call.
+    average_ns: int
+    calls: int
+    percent: float = field(compare=False)
+    first_ms: str | None = field(compare=False)
+    #: Its other cells, as attributes.
+    figures: dict[str, Value] = field(compare=False)
+
+
+@dataclass
 class NodeTable:
     """A table's rows as text. Its number format is inferred once all are there."""
 
@@ -96,8 +125,9 @@ class NodeTable:
     def reaches_its_end(self) -> bool:
         return any(_percent(cells[_CDF_AT]) > 99.99 for _, cells in reversed(self.rows))
 
+    @cached_property
     def missing_percent(self) -> float:
-        """Return the share of the time that no row has, unless rounding to 0.001% explains it."""
+        """The share of the time that no row has, unless rounding to 0.001% explains it."""
         missing = 100 - sum(_percent(cells[_SHARE_AT]) for _, cells in self.rows)
         return missing if missing > 0.05 + 0.001 * len(self.rows) else 0
 
@@ -124,17 +154,22 @@ class NodeTable:
         header = Header(True, _HEADINGS, self.delimiter, self.line)
         normalise_numbers(self.rows, range(1, 7), header)
         by_type, rows = self.columns is Columns.TYPES, []
+        first_name = "nodes" if by_type else "first_ms"
         for line, (op_type, start, first, average, share, _, memory, calls, name) in self.rows:
-            cells = {"nodes": first} if by_type else {"start_ms": start, "first_ms": first}
-            cells |= {"percent": share, "mem_kb": memory}
             try:
-                rows.append(NodeStats(op_type, name, _average_ns(average), _count(calls), cells))
+                average_ns, count = _average_ns(average), _count(calls)
             except ValueError:
                 warn_of_damaged_row(diagnostics, line)
-        return _types_as_nodes(rows) if by_type else rows
+                continue
+            cells = ("start_ms", start), (first_name, first), ("percent", share), ("mem_kb", memory)
+            node, figures = _node(op_type, name), cell_attributes(PREFIX, cells)
+            rows.append(NodeStats(node, average_ns, count, _percent(share), first, figures))
+        if by_type:
+            _adapt_types(rows)
+        return rows
 
 
-def _types_as_nodes(rows: list[NodeStats]) -> list[NodeStats]:
+def _adapt_types(rows: list[NodeStats]) -> None:
     """Adapt the rows of a table by type, so that they can stand for nodes.
 
     A type's `avg ms` is for one run in benchmark_model, but for one call in LiteRT 2. The
@@ -147,12 +182,13 @@ def _types_as_nodes(rows: list[NodeStats]) -> list[NodeStats]:
         return sum(abs(w * scale - share) for w, share in zip(weights, shares, strict=True))
 
     of_runs = misfit([row.average_ns for row in rows])
-    if misfit([row.average_ns * row.calls for row in rows]) + 1 < of_runs:
-        return [row._replace(name=UNNAMED[-1]) for row in rows]
-    return [
-        row._replace(calls=0, other_cells=row.other_cells | {"times_called": str(row.calls)})
-        for row in rows
-    ]
+    is_of_calls = misfit([row.average_ns * row.calls for row in rows]) + 1 < of_runs
+    for row in rows:
+        row.first_ms = None
+        if is_of_calls:
+            row.node = _node(row.node.op_type, _UNNAMED[-1])
+        else:
+            row.figures[TIMES_CALLED], row.calls = row.calls, 0
 
 
 def _percent(cell: str) -> float:

@@ -30,8 +30,8 @@ from nputrace._formats.litert.latency import (
     latency_of_spread,
     parse_latency,
 )
-from nputrace._formats.litert.node_table import Columns, NodeTable
-from nputrace._formats.litert.spans import INTERNAL, PREFIX, GraphProfile
+from nputrace._formats.litert.node_table import PREFIX, Columns, NodeTable
+from nputrace._formats.litert.spans import INTERNAL, GraphProfile
 from nputrace._input.lines import Line
 from nputrace._input.tables import fold_heading
 from nputrace._input.values import length_ns
@@ -196,7 +196,7 @@ class _LitertParser(ReportParser):
         self._untitled = None
         if not (first := table.parse(Diagnostics(""))):
             self._untitled = table
-        elif self._next_graph or not self._graphs or not self._graphs[-1].has(first[0]):
+        elif self._next_graph or not self._graphs or first[0] not in self._graphs[-1].rows:
             if self._graphs and not self._next_graph:
                 yield from self._end_section()
             self._add_graph(table.line)
@@ -215,7 +215,7 @@ class _LitertParser(ReportParser):
                 # There is no `avg` after a single run, or if all runs took the same time.
                 graph.mean_ns = length_ns(figures.get("avg") or figures["curr"], "us")
                 graph.timings = figures
-        delegates = not self._is_setup and any(spans.is_partition(*row[:2]) for row in graph.rows)
+        delegates = not self._is_setup and any(row.node.is_partition for row in graph.rows)
         return bool(graph.timings) and (
             graph.index == INTERNAL or not (self._has_subgraphs or delegates)
         )
@@ -233,7 +233,7 @@ class _LitertParser(ReportParser):
         graphs = [graph for graph in self._graphs if graph.rows]
         self._section_line, self._graphs, self._next_graph = None, [], None
         self._is_setup = self._has_subgraphs = False
-        if is_setup or (graphs and all(row.op_type in _SETUP_STEPS for row in graphs[0].rows)):
+        if is_setup or (graphs and all(row.node.op_type in _SETUP_STEPS for row in graphs[0].rows)):
             records = self._setup_records([graph for graph in graphs if not graph.substitute])
         elif graphs and graphs[0].index == 0:
             records = self._inference_records(graphs)
@@ -274,7 +274,7 @@ class _LitertParser(ReportParser):
         """Warn if a section lacks rows, and return the cause if the inference is then too short."""
         last = self._graphs[-1] if self._graphs and not self._next_graph else None
         if last and last.table and last.table.reaches_its_end():
-            if not ((percent := last.table.missing_percent()) and any(r.calls for r in last.rows)):
+            if not ((percent := last.table.missing_percent) and any(r.calls for r in last.rows)):
                 return None
             cause = f"the table lacks rows that took {percent:.3g}% of the time"
             self.diagnostics.warn(Code.INCONSISTENT, cause, "use the whole table", last.line)

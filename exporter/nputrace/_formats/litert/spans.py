@@ -13,7 +13,14 @@ from itertools import chain
 from nputrace._formats.common.op_table import op_table
 from nputrace._formats.common.printed_stats import printed_stats
 from nputrace._formats.litert.latency import spread_attributes
-from nputrace._formats.litert.node_table import UNNAMED, Columns, NodeStats, NodeTable
+from nputrace._formats.litert.node_table import (
+    PREFIX,
+    TIMES_CALLED,
+    Columns,
+    Node,
+    NodeStats,
+    NodeTable,
+)
 from nputrace._input.values import cell_attributes, shares_ns
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
@@ -31,19 +38,13 @@ from nputrace._model.records import (
     shared_op,
 )
 
-PREFIX = "npu.litert"
 #: The `GraphProfile.index` of the ops inside delegates.
 INTERNAL = -1
 PROFILING_OPTION = "--enable_op_profiling"
 
-_PARTITION = re.compile(
-    r"(?!Delegate/|DelegateOpInvoke).*delegate|DISPATCH_OP$|LITERT_|edgetpu-custom-op|ethos-u$",
-    re.IGNORECASE,
-)
 _ON_THE_CPU = re.compile("xnnpack|flex", re.IGNORECASE)
 _XNNPACK_OP = re.compile(r"\(N[A-Z]{1,4}[,)]")
 _CONTROL = frozenset({"WHILE", "IF", "CASE", "CALL_ONCE", "STABLEHLO_WHILE", "STABLEHLO_COMPOSITE"})
-_NODE = re.compile(r"(.*):(\d{1,9})", re.DOTALL)
 #: The GPU delegate lists the ops of a kernel with their node ids: `convolution_2d 1 -> relu 2`.
 _GPU_OP = re.compile(r"(?<![\w(])([a-z]\w*) \d+\b")
 #: Ops that add up to this many times their delegate's time are in cycles, not microseconds.
@@ -67,19 +68,11 @@ class GraphProfile:
     @property
     def is_total(self) -> bool:
         """Whether the times are totals over all runs, as in the summary of LiteRT 2."""
-        return any(_name_and_index(row.name)[0] in UNNAMED for row in self.rows)
-
-    def has(self, node: NodeStats) -> bool:
-        return any(row[:4] == node[:4] for row in self.rows)
-
-
-@lru_cache(maxsize=OP_CACHE_SIZE)
-def is_partition(op_type: str, name: str) -> bool:
-    return bool(_PARTITION.match(op_type)) and not name.startswith("Delegate/")
+        return any(row.node.is_unnamed for row in self.rows)
 
 
 def setup_record(graph: GraphProfile) -> Record:
-    ops = [shared_op(row.op_type, Tier.LEVEL, Timing.AVERAGED) for row in graph.rows]
+    ops = [shared_op(row.node.op_type, Tier.LEVEL, Timing.AVERAGED) for row in graph.rows]
     steps = op_table(ops, _durations_ns(graph.rows), list(map(_figures, graph.rows)))
     op = shared_op("initialisation", Tier.SETUP, Timing.AVERAGED)
     root = Span(op, graph.mean_ns, None, steps, _timing_attributes(graph))
@@ -92,8 +85,8 @@ def inference_records(
     """Yield the inference as the sum of its ops, and then the graphs that have no place in it."""
     primary, *inner_graphs = graphs
     # Early releases list the ops inside delegates among the others.
-    if inner := [row for row in primary.rows if row.op_type == "DelegateOpInvoke"]:
-        primary.rows = [row for row in primary.rows if row.op_type != "DelegateOpInvoke"]
+    if inner := [row for row in primary.rows if row.node.op_type == "DelegateOpInvoke"]:
+        primary.rows = [row for row in primary.rows if row.node.op_type != "DelegateOpInvoke"]
         inner_graphs.append(GraphProfile(INTERNAL, None, primary.line, inner))
     rows, unplaced = _nested_spans(primary, inner_graphs, on_gpu)
     attributes = _timing_attributes(primary)
@@ -135,8 +128,7 @@ def _nested_spans(
     Also return the spans of the graphs for which that row is ambiguous.
     """
     outer = [primary, *(graph for graph in inner_graphs if graph.index > 0)]
-    nodes = (row[:2] for graph in outer for row in graph.rows)
-    is_accelerated = any(_accelerator(op_type, name, on_gpu) for op_type, name in nodes)
+    is_accelerated = any(_accelerator(row.node, on_gpu) for graph in outer for row in graph.rows)
     if not inner_graphs:
         return _node_spans(primary, on_gpu, is_accelerated), []
     rows, *bodies = (list(_node_spans(graph, on_gpu, is_accelerated)) for graph in outer)
@@ -160,36 +152,33 @@ def _nested_spans(
 
 def _node_spans(graph: GraphProfile, on_gpu: bool, is_accelerated: bool) -> Iterable[Span]:
     rows = graph.rows
-    ops = [_node_op(row.op_type, row.name, on_gpu, is_accelerated) for row in rows]
+    ops = [_node_op(row.node, on_gpu, is_accelerated) for row in rows]
     durations_ns, figures = _durations_ns(rows), list(map(_figures, rows))
     if graph.mean_ns and _has_true_shares(graph):
         for number, row in enumerate(rows):
             if true_ns := _corrected_ns(row, graph.mean_ns):
                 durations_ns[number], calls = round(true_ns), round(true_ns / row.average_ns, 2)
-                figures[number] |= {attr.CALLS: calls, f"{PREFIX}.times_called": row.calls}
+                figures[number] |= {attr.CALLS: calls, TIMES_CALLED: row.calls}
     return op_table(ops, durations_ns, figures)
 
 
-@lru_cache(maxsize=OP_CACHE_SIZE)
-def _accelerator(op_type: str, name: str, on_gpu: bool) -> str | None:
-    if is_partition(op_type, name):
-        return None if _ON_THE_CPU.search(op_type) else op_type
-    is_inner = name.startswith("Delegate/") and not _XNNPACK_OP.search(op_type)
-    return "GPU" if is_inner and on_gpu else None
+def _accelerator(node: Node, on_gpu: bool) -> str | None:
+    if node.is_partition:
+        return None if _ON_THE_CPU.search(node.op_type) else node.op_type
+    is_on_gpu = on_gpu and node.printed_name.startswith("Delegate/")
+    return "GPU" if is_on_gpu and not _XNNPACK_OP.search(node.op_type) else None
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE)
-def _node_op(printed_type: str, name: str, on_gpu: bool, is_accelerated: bool) -> Op:
-    op_type = printed_type.removeprefix("Delegate/")
-    accelerator = _accelerator(printed_type, name, on_gpu)
-    partition = is_partition(printed_type, name)
-    title, attributes = (op_type, _identity(name)) if partition else _typed(op_type, name)
+def _node_op(node: Node, on_gpu: bool, is_accelerated: bool) -> Op:
+    op_type, accelerator = node.op_type.removeprefix("Delegate/"), _accelerator(node, on_gpu)
+    name, attributes = (op_type, _identity(node)) if node.is_partition else _typed(op_type, node)
     if is_accelerated:
         attributes[attr.DEVICE] = accelerator or "CPU"
-        if op_type not in _CONTROL and not (partition and accelerator):
+        if op_type not in _CONTROL and not (node.is_partition and accelerator):
             attributes[attr.OP_FALLBACK] = not accelerator
-    tier = Tier.SUBGRAPH if partition else Tier.OP
-    return shared_op(title, tier, Timing.AVERAGED, lane=accelerator, attributes=attributes)
+    tier = Tier.SUBGRAPH if node.is_partition else Tier.OP
+    return shared_op(name, tier, Timing.AVERAGED, lane=accelerator, attributes=attributes)
 
 
 def _has_true_shares(graph: GraphProfile) -> bool:
@@ -197,7 +186,7 @@ def _has_true_shares(graph: GraphProfile) -> bool:
     table, rows = graph.table, graph.rows
     if not (table and graph.mean_ns and any(row.calls for row in rows)) or graph.substitute:
         return False
-    return table.reaches_its_end() and not table.missing_percent() and not graph.is_total
+    return table.reaches_its_end() and not table.missing_percent and not graph.is_total
 
 
 def _corrected_ns(row: NodeStats, mean_ns: int) -> float | None:
@@ -219,19 +208,19 @@ def _inner_ops(rows: list[NodeStats], hosts: list[Span]) -> Iterable[Span]:
     durations_ns, hosts_ns = _durations_ns(rows), sum(host.duration_ns or 0 for host in hosts)
     hexagon = any("hexagon" in host.op.name.lower() for host in hosts)
     if not (hosts_ns and (hexagon or sum(durations_ns) > _IMPLAUSIBLE * hosts_ns)):
-        ops = [_inner_op(row.name, Timing.AVERAGED) for row in rows]
+        ops = [_inner_op(row.node, Timing.AVERAGED) for row in rows]
         return op_table(ops, durations_ns, list(map(_figures, rows)))
     cycles: list[dict[str, Value]] = [
         {attr.CYCLES: printed_ns // 1000, attr.CALLS: row.calls}
         for row, printed_ns in zip(rows, durations_ns, strict=True)
     ]
-    ops = [_inner_op(row.name, Timing.ESTIMATED) for row in rows]
+    ops = [_inner_op(row.node, Timing.ESTIMATED) for row in rows]
     return op_table(ops, shares_ns(hosts_ns, durations_ns, sum(durations_ns)), cycles)
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE)
-def _inner_op(name: str, timing: Timing) -> Op:
-    title, attributes = _typed(_name_and_index(name)[0].removeprefix("Delegate/"), name)
+def _inner_op(node: Node, timing: Timing) -> Op:
+    title, attributes = _typed(node.name.removeprefix("Delegate/"), node)
     return shared_op(title, Tier.OP, timing, attributes=attributes)
 
 
@@ -249,41 +238,34 @@ def _durations_ns(rows: list[NodeStats]) -> list[int]:
     return [min(row.average_ns * (row.calls if counted else 1), 2**62) for row in rows]
 
 
-@lru_cache(maxsize=OP_CACHE_SIZE)
-def _name_and_index(printed: str) -> tuple[str, int | None]:
-    return (node[1], int(node[2])) if (node := _NODE.fullmatch(printed)) else (printed, None)
-
-
-def _identity(printed_name: str) -> dict[str, Value]:
-    name, index = _name_and_index(printed_name)
+def _identity(node: Node) -> dict[str, Value]:
+    name, index = node.name, node.index_in_graph
     attributes: dict[str, Value] = {} if index is None else {f"{PREFIX}.node": index}
-    if name and name not in UNNAMED:
+    if name and not node.is_unnamed:
         outputs = name.startswith("[") and name.endswith("]") and name[1:-1]
-        attributes[attr.OP_NAME] = outputs or printed_name
+        attributes[attr.OP_NAME] = outputs or node.printed_name
     return attributes
 
 
-def _typed(printed_type: str, name: str) -> tuple[str, dict[str, Value]]:
+def _typed(printed_type: str, node: Node) -> tuple[str, dict[str, Value]]:
     """Return an op's span name and constant attributes.
 
     A fused kernel has the type of its first op.
     """
     types = _GPU_OP.findall(printed_type) if _GPU_OP.match(printed_type) else [printed_type]
-    attributes = _identity(name) | {attr.OP_TYPE: types[0]}
+    attributes = _identity(node) | {attr.OP_TYPE: types[0]}
     if len(types) > 1:
         attributes[attr.OP_FUSED] = tuple(types)
     return " + ".join(types), attributes
 
 
 def _figures(row: NodeStats) -> dict[str, Value]:
-    cells = row.other_cells
-    figures = cell_attributes(PREFIX, cells.items())
-    figures[f"{PREFIX}.avg_ms"] = row.average_ns / 1e6
-    return figures | _calls_and_first(cells.get("times_called", row.calls), cells.get("first_ms"))
+    stats = _calls_and_first(row.figures.get(TIMES_CALLED, row.calls), row.first_ms)
+    return {**row.figures, "npu.litert.avg_ms": row.average_ns / 1e6, **stats}
 
 
 @lru_cache(maxsize=4096)
-def _calls_and_first(calls: int | str, first_ms: str | None) -> dict[str, Value]:
+def _calls_and_first(calls: Value, first_ms: str | None) -> dict[str, Value]:
     return printed_stats("ms", calls=calls, first=first_ms)
 
 
