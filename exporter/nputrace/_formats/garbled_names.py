@@ -1,11 +1,14 @@
 """Warn of a name whose bytes are not UTF-8. Such bytes elsewhere, as in boot noise, do no harm."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
+from itertools import chain
+from operator import methodcaller
 
 from nputrace._input.source import ReadContext
 from nputrace._model.diagnostics import Code, Diagnostics
-from nputrace._model.records import Record, Span
+from nputrace._model.records import Record
+from nputrace._model.shapes import Shape, memoised
 from nputrace._model.trees import flatten
 
 #: Without its NULs, the UTF-16 of most alphabets has a control character after each letter.
@@ -26,21 +29,27 @@ class NameCheck:
     def check(self, record: Record) -> None:
         if not self._is_suspect or self._has_warned:
             return
-        for value in (record.model, *_values(record.root)):
-            texts = value if isinstance(value, tuple) else (value,)
-            if any(isinstance(text, str) and _GARBLED.search(text) for text in texts):
-                cause = f"the name {value!r:.80} has bytes that are not UTF-8, and is garbled"
-                self._diagnostics.warn(Code.ENCODING, cause, "save the file as UTF-8", record.line)
-                self._has_warned = True
-                return
+        tree = flatten(record.root)
+        rows = map(methodcaller("values"), (tree.about, *tree.attributes.values()))
+        values = chain([record.model], *rows, *tree.counters.values())
+        if name := _first_garbled(values) or _garbled_in_ops(tree.shape):
+            cause = f"the name {name!r:.80} has bytes that are not UTF-8, and is garbled"
+            self._diagnostics.warn(Code.ENCODING, cause, "save the file as UTF-8", record.line)
+            self._has_warned = True
 
 
-def _values(root: Span) -> Iterator[object]:
-    """Yield the names and attribute values of a span and of all below it."""
-    tree = flatten(root)
-    for attributes in (tree.about, *tree.attributes.values()):
-        yield from attributes.values()
-    for column in tree.counters.values():
-        yield from column
-    for op in dict.fromkeys(tree.ops):
-        yield from (op.name, op.lane, *(value for _, value in op.attributes))
+@memoised
+def _garbled_in_ops(shape: Shape) -> object:
+    values = ((op.name, op.lane, *dict(op.attributes).values()) for op in dict.fromkeys(shape.ops))
+    return _first_garbled(chain.from_iterable(values))
+
+
+def _first_garbled(values: Iterable[object]) -> object:
+    """Return the first garbled text, or the first tuple that holds one, or else None."""
+    for value in dict.fromkeys(values):
+        if isinstance(value, str):
+            if _GARBLED.search(value):
+                return value
+        elif isinstance(value, tuple) and _first_garbled(value):
+            return value
+    return None

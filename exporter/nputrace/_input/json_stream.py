@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from nputrace._input import limits
@@ -103,6 +103,24 @@ def _recognised(
     return None
 
 
+def _is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(limits.MAX_JSON_DEPTH + 1):
+        containers = [item for item in level if type(item) in (dict, list)]
+        level = [*chain.from_iterable(c.values() if type(c) is dict else c for c in containers)]
+        if not level:
+            return False
+    return True
+
+
+def _without_surrogates(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {encodable(key): _without_surrogates(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_surrogates, value))
+    return encodable(value) if isinstance(value, str) else value
+
+
 def _count_items(text: str, start: int = 0) -> int:
     """Return an upper bound on how many values parsing this text would create."""
     return sum(text.count(sign, start) for sign in ",[{")
@@ -166,8 +184,10 @@ class JsonText:
                 cause = "the JSON has a number that is too long to be real"
                 raise CaptureError(Code.DAMAGED, cause, COPY_AGAIN, self.line) from error
             text = self._text[self._at : end]
-            if "\\u" in text or text.count("[") + text.count("{") > limits.MAX_JSON_DEPTH:
-                value = self._checked(value, 0)
+            if text.count("[") + text.count("{") > limits.MAX_JSON_DEPTH and _is_too_deep(value):
+                raise self._too_deep()
+            if "\\u" in text:
+                value = _without_surrogates(value)
             self._at = end
             return value
 
@@ -337,16 +357,6 @@ class JsonText:
             self._line, self._counted_to, self._dropped = self.line, 0, self.offset
             self._text, self._at = "".join([self._text[self._at :], *pieces]), 0
         return bool(added)
-
-    def _checked(self, value: Any, depth: int) -> Any:
-        """Return a value with its lone surrogates replaced, or raise if it nests too deep."""
-        if depth > limits.MAX_JSON_DEPTH:
-            raise self._too_deep()
-        if isinstance(value, dict):
-            return {self._checked(k, 0): self._checked(v, depth + 1) for k, v in value.items()}
-        if isinstance(value, list):
-            return [self._checked(item, depth + 1) for item in value]
-        return encodable(value) if isinstance(value, str) else value
 
     def _too_deep(self) -> CaptureError:
         cause = f"the JSON nests more than {limits.MAX_JSON_DEPTH} deep"

@@ -41,7 +41,9 @@ _PREFIX_KINDS = {
     "learnt": r"\x02(?P<logger>[^\x03\n]*)\x03:",
 }
 _ANY_KIND = "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _PREFIX_KINDS.items())
-PREFIX = re.compile(rf"\ *+(?:{_ANY_KIND})\ ?", _FLAGS)
+#: Every kind begins like this. Testing it first saves trying each kind on a line that has none.
+_BEGINNING = r"\[?\ *+(?:\d|[A-Z][a-z]{2}\ )|[VDIWEF]/|[<\x02]|kern|INFO:|Info:"
+PREFIX = re.compile(rf"\ *+(?={_BEGINNING})(?:{_ANY_KIND})\ ?", _FLAGS)
 #: `PREFIX` without its groups or flags, for use inside other patterns.
 ANY_PREFIX = "(?x:{})".format(re.sub(r"\(\?P<\w+>", "(?:", PREFIX.pattern))
 #: How a line that may have a prefix begins. Most lines of JSON fail this cheap test.

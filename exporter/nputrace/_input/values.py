@@ -6,7 +6,6 @@ import struct
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
-from fractions import Fraction
 from functools import lru_cache
 from itertools import accumulate, repeat
 from operator import mul, sub
@@ -118,7 +117,8 @@ def shares_ns(total_ns: int, weights: Sequence[int], whole: int) -> list[int]:
 
 def cycles_to_ns(cycles: int, clock_mhz: float) -> int:
     cycles_per, microseconds = clock_mhz.as_integer_ratio()
-    return round(Fraction(cycles * 1000 * microseconds, cycles_per))
+    ns, rest = divmod(cycles * 1000 * microseconds, cycles_per)
+    return ns + (2 * rest + ns % 2 > cycles_per)  # a half goes to the even number, as in `round`
 
 
 def clock_or_assumed(

@@ -7,7 +7,8 @@ from pathlib import Path
 from nputrace._input.source import Source
 from nputrace._model import attributes as attr
 from nputrace._model.identity import digest_of_times
-from nputrace._model.records import Record, Span, Tier, Timing, shared_op
+from nputrace._model.records import Record, Tier, Timing, shared_op
+from nputrace._model.trees import Tree, flatten
 
 _SEPARATE_PASS = shared_op("ops", Tier.SUMMARY, Timing.AVERAGED)
 
@@ -22,8 +23,10 @@ def with_latency(ops: Record, measured: Record | None, is_separate: bool = False
         return [ops]
     root, latency_ns = ops.root, measured.root.duration_ns or 0
     key, model = ops.key or digest_of_times(root), ops.model or measured.model
-    rounding_ns = measured.resolution_ns + ops.resolution_ns * (len(list(root.children)) + 1)
-    if is_separate or _sum_ns(root) > latency_ns + rounding_ns:
+    tree = flatten(root)
+    steps = len(tree.shape.children.get(0, ())) + 1
+    rounding_ns = measured.resolution_ns + ops.resolution_ns * steps
+    if is_separate or _sum_ns(tree, 0) > latency_ns + rounding_ns:
         ops = replace(ops, model=model)
         return [replace(measured, key=key, model=model, error=ops.error), as_separate_pass(ops)]
     root.duration_ns = latency_ns
@@ -32,9 +35,9 @@ def with_latency(ops: Record, measured: Record | None, is_separate: bool = False
     return [ops]
 
 
-def _sum_ns(parent: Span) -> int:
-    spans = parent.children
-    return sum(_sum_ns(span) if span.duration_ns is None else span.duration_ns for span in spans)
+def _sum_ns(tree: Tree, parent: int) -> int:
+    rows, has_duration = tree.shape.children.get(parent, ()), tree.shape.has_duration
+    return sum(tree.durations_ns[row] if has_duration[row] else _sum_ns(tree, row) for row in rows)
 
 
 def as_separate_pass(ops: Record) -> Record:
