@@ -24,12 +24,17 @@ def test_it_is_on_loopback_unless_a_host_is_given(address, host):
 
 
 @pytest.mark.parametrize(
-    "arguments",
-    [("localhost",), (":99999",), ("1", (), "javascript:1"), ("1", (), "http://a", "http://b/")],
+    ("address", "urls"),
+    [
+        ("localhost", {}),
+        (":99999", {}),
+        ("1", {"perfetto_url": "javascript:1"}),
+        ("1", {"trace_url": "http://b/"}),
+    ],
 )
-def test_wrong_settings(arguments):
+def test_wrong_settings(address, urls):
     with pytest.raises(ConfigError):
-        listening_from(*arguments)
+        listening_from(address, **urls)
 
 
 def test_a_port_in_use(lab):

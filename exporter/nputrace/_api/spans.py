@@ -3,11 +3,12 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
+from typing import Unpack
 
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from nputrace._api.options import Faults, ReadError, settings_for
+from nputrace._api.options import Faults, Options, ReadError, settings_for
 from nputrace._config import Settings
 from nputrace._export.otlp.encoder import OtlpEncoder
 from nputrace._export.sdk import readable_spans
@@ -22,32 +23,13 @@ class ExportError(Exception):
     __module__ = "nputrace"
 
 
-def read(
-    path: str | os.PathLike[str],
-    *,
-    format: str | None = None,
-    model: str | None = None,
-    board: str | None = None,
-    run: str | None = None,
-    clock_mhz: float | None = None,
-    full_hierarchy: bool = False,
-    graph: str | os.PathLike[str] | None = None,
-) -> Iterator[list[ReadableSpan]]:
+def read(path: str | os.PathLike[str], **options: Unpack[Options]) -> Iterator[list[ReadableSpan]]:
     """Yield the spans of each trace in a capture, or in a tree of them, with its root first.
 
-    The arguments are the flags of `nputrace convert`. Warnings go to the logger "nputrace".
+    The options are the flags of `nputrace convert`. Warnings go to the logger "nputrace".
     `ReadError` comes last, after everything that could be read.
     """
-    settings = settings_for(
-        format=format,
-        model=model,
-        board=board,
-        run=run,
-        clock_mhz=clock_mhz,
-        full_hierarchy=full_hierarchy,
-        graph=graph,
-    )
-    return _traces(os.fspath(path), settings)
+    return _traces(os.fspath(path), settings_for(**options))
 
 
 def _traces(path: str, settings: Settings) -> Iterator[list[ReadableSpan]]:

@@ -28,7 +28,7 @@ class Listening:
             checked_url(self.trace_url if TRACE_ID in self.trace_url else "", complaint)
 
 
-def listening_from(address: str, *rest: Any, **named: Any) -> Listening:
+def listening_from(address: str, **named: Any) -> Listening:
     """Parse `PORT` or `HOST:PORT` into a `Listening`, whose other fields follow as arguments.
 
     A login is removed from the URLs, since anyone who can open a page could read it there.
@@ -37,4 +37,4 @@ def listening_from(address: str, *rest: Any, **named: Any) -> Listening:
         named[name] = named[name] and _LOGIN.sub("", named[name], 1)
     if not (match := _ADDRESS.fullmatch(address)) or int(match["port"]) > 65_535:
         raise ConfigError(f"cannot listen on {address!r}; give PORT or HOST:PORT, such as :9464")
-    return Listening(match["v6"] or match["host"] or LOOPBACK, int(match["port"]), *rest, **named)
+    return Listening(match["v6"] or match["host"] or LOOPBACK, int(match["port"]), **named)

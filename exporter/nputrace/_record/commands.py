@@ -77,7 +77,10 @@ def run_command(
     run: RunDirectory,
     say: Callable[[str], None],
 ) -> tuple[int, bool]:
-    """Return the exit status, and whether a signal came. What arrived is kept in any case."""
+    """Run a command under its profiler, here or through `via`, and put its capture in `run`.
+
+    Return the exit status, and whether a signal came. A partial capture is kept too.
+    """
     if os.name != "posix":
         raise RecordError("a recipe needs a POSIX shell on this machine too; use WSL", 2)
     token, console = os.urandom(8).hex(), run.path / f".{_CONSOLE}"
@@ -119,22 +122,20 @@ def _start(via: Sequence[str], line: str, signals: int) -> "subprocess.Popen[byt
     """
     shell, has_terminal = via or ("sh", "-c"), is_in_the_foreground()
     # The connection must outlive Ctrl-C, to bring the capture back. It inherits this setting.
-    before = signal.signal(
-        signal.SIGINT, signal.SIG_IGN if via and has_terminal else signal.SIG_DFL
-    )
+    on_interrupt = signal.SIG_IGN if via and has_terminal else signal.SIG_DFL
     try:
-        return subprocess.Popen(
-            [*shell, line],
-            stdin=signals if via else None,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            pass_fds=() if via else (signals,),
-            start_new_session=not has_terminal,
-        )
+        with handling([signal.SIGINT], on_interrupt):
+            return subprocess.Popen(
+                [*shell, line],
+                stdin=signals if via else None,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                pass_fds=() if via else (signals,),
+                start_new_session=not has_terminal,
+            )
     except OSError as error:
         raise RecordError(f"{shell[0]} cannot be run: {error.strerror}", 127) from None
     finally:
-        signal.signal(signal.SIGINT, before)
         os.close(signals)
 
 

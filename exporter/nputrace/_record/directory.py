@@ -62,7 +62,7 @@ def in_rounds(
 
 class Recording:
     def __init__(self, directory: Path, names: Mapping[str, str | None]) -> None:
-        """`names` are the model, the board and the run, where the user gave them."""
+        """Begin a recording. `names` has the model, board and run, where the user gave them."""
         self._id = new_name()
         self._directory = directory
         self.names = {key: as_text(name) for key, name in names.items() if name}
@@ -90,7 +90,7 @@ class Recording:
         run.path.rename(final)
 
     def _write_sidecars(self, run: RunDirectory, final: Path) -> None:
-        """Give each capture one. What the program put in a sidecar of its own stands."""
+        """Write a sidecar for each capture, keeping the members of any that the program wrote."""
         from nputrace._formats.discovery import find_captures
         from nputrace._pipeline import sidecar
 

@@ -4,6 +4,7 @@ The same files are read here by Python, and on a board by its shell.
 """
 
 import platform
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -40,7 +41,7 @@ PROBE = "\n".join(
 
 def describe_machine(root: Path = Path("/")) -> dict[str, Any]:
     """Return the sidecar's members `board` and `attributes` for this machine, as it is now."""
-    readings: dict[str, list[str]] = {reading: [] for reading in _FILES}
+    readings = defaultdict(list)
     for reading, files in _FILES.items():
         for path in root.glob(files):
             with suppress(OSError, ValueError):
@@ -50,11 +51,10 @@ def describe_machine(root: Path = Path("/")) -> dict[str, Any]:
 
 def describe_board(printed: str) -> dict[str, Any]:
     """Return the same members from what `PROBE` printed."""
-    readings: dict[str, list[str]] = {reading: [] for reading in _FILES}
+    readings = defaultdict(list)
     for line in printed.splitlines():
         reading, _, value = line.strip().partition(" ")
-        if reading in readings:
-            readings[reading].append(value[:200])
+        readings[reading].append(value[:200])
     return _members(readings)
 
 

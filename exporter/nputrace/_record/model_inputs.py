@@ -36,7 +36,7 @@ class ModelInput(NamedTuple):
 
 
 def make_inputs(signature: Sequence[ModelInput], shapes: Shapes, npz: str | None) -> dict[str, Any]:
-    """`shapes` is by the name of an input, or of a dimension."""
+    """Return an array for each input. `shapes` is by the name of an input, or of a dimension."""
     arrays = _load(npz, signature) if npz else {}
     given = {**shapes, **{name: array.shape for name, array in arrays.items()}}
     sizes: dict[Hashable, int] = {name: s[0] for name, s in shapes.items() if len(s) == 1}
@@ -84,7 +84,10 @@ def _free_sizes(one: ModelInput, shape: Sequence[int]) -> dict[Hashable, int]:
 
 
 def _shape(one: ModelInput, sizes: Mapping[Hashable, int], default: int = 0) -> list[int] | None:
-    """Return None if a free dimension other than the batch has neither a size nor a default."""
+    """Fill in an input's free dimensions from `sizes`, or with 1 for a batch, or with `default`.
+
+    Return None if that leaves any unknown.
+    """
     if one.dimensions is None:
         return [1, default] if default else None
     shape = []
@@ -114,7 +117,10 @@ def _missing_shapes(
 
 
 def _values(kind: Any, shape: Sequence[int], random: numpy.random.Generator) -> Any:
-    """Bytes are taken for pixels, and wider integers for ids or masks, for which 1 is safe."""
+    """Make up an input's values.
+
+    Floats and bytes are random. Wider integers are taken for ids or masks, for which 1 is safe.
+    """
     if kind.kind == "f":
         return numpy.asarray(random.random(shape), kind)
     if kind.kind in "iu" and kind.itemsize == 1:

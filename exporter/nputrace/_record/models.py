@@ -5,7 +5,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -34,9 +34,9 @@ _UNPROFILED_WARM_UP = 2
 
 
 class _Turns(NamedTuple):
-    """How many inferences each model runs. Between the two counts, their time decides.
+    """Each model runs `least` inferences, and then up to `most` until all have taken `seconds`.
 
-    Waits for a core do not count, since a busy machine needs no fewer inferences.
+    Waits for a core do not count as time, since a busy machine needs no fewer inferences.
     """
 
     least: int
@@ -71,6 +71,8 @@ class _Model:
 
     def __init__(self, job: ModelJob, run: RunDirectory) -> None:
         self.job, self.run, self.timed = job, run, list[dict[str, int]]()
+        #: The process's first answer: the runtime's version, and the inputs' names and shapes.
+        self.facts: dict[str, Any] = {}
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "nputrace._record.model_process"],
             stdin=subprocess.PIPE,
@@ -118,58 +120,49 @@ def record_models(
     """Record one model, or compare two over several rounds."""
     jobs = [job._replace(takes_turns=len(jobs) > 1) for job in jobs]
     for number, sides in in_rounds(jobs, rounds):
-        _record_round(recording, sides, number, inferences, say)
+        with ExitStack() as stack:
+            runs = [stack.enter_context(recording.run(side, number)) for side in sides]
+            models = [stack.enter_context(closing(m)) for m in map(_Model, sides.values(), runs)]
+            for model in models:
+                model.facts = model.answer()
+            if number <= 1:
+                _announce(models, say)
+            _measure(models, inferences)
         if number:
             say(f"round {number} of {rounds} is done")
 
 
-def _record_round(
-    recording: Recording,
-    jobs: Mapping[str, ModelJob],
-    number: int,
-    inferences: int | None,
-    say: Callable[[str], None],
-) -> None:
-    profiled, unprofiled = _IN_A_ROUND if number else _ALONE
-    with ExitStack() as stack:
-        runs = [stack.enter_context(recording.run(side, number)) for side in jobs]
-        models = [
-            stack.enter_context(closing(_Model(job, run)))
-            for job, run in zip(jobs.values(), runs, strict=True)
-        ]
-        loaded = [model.answer() for model in models]
-        if number <= 1:
-            _announce(models, loaded, say)
-        _take_turns(models, profiled)
-        for model in models:
-            model.ask("end")
-        _take_turns(models, _Turns(_UNPROFILED_WARM_UP, _UNPROFILED_WARM_UP))
-        _take_turns(models, _Turns(inferences, inferences) if inferences else unprofiled)
-        machine = describe_machine()
-        for model, facts in zip(models, loaded, strict=True):
-            model.run.describe(machine)
-            model.run.describe(_members(model, facts))
+def _measure(models: Sequence[_Model], inferences: int | None) -> None:
+    """Run the loaded models with the profiler and then without, and fill in their sidecars."""
+    profiled, unprofiled = _IN_A_ROUND if len(models) > 1 else _ALONE
+    _take_turns(models, profiled)
+    for model in models:
+        model.ask("end")
+    _take_turns(models, _Turns(_UNPROFILED_WARM_UP, _UNPROFILED_WARM_UP))
+    _take_turns(models, _Turns(inferences, inferences) if inferences else unprofiled)
+    machine = describe_machine()
+    for model in models:
+        model.run.describe(machine)
+        model.run.describe(_members(model))
 
 
-def _announce(models: Sequence[_Model], loaded: Sequence[Any], say: Callable[[str], None]) -> None:
+def _announce(models: Sequence[_Model], say: Callable[[str], None]) -> None:
     """Say what runs, after checking that each of the user's shapes has found a use."""
-    names = {name for facts in loaded for name in facts["names"] if isinstance(name, str)}
+    names = {name for model in models for name in model.facts["names"] if isinstance(name, str)}
     if unknown := models[0].job.shapes.keys() - names:
         known = ", ".join(sorted(names))
         raise RecordError(f"--shape names {min(unknown)}, which is not one of {known}", 2)
-    for model, facts in zip(models, loaded, strict=True):
-        job, by_shape = model.job, dict[str, list[str]]()
+    for model in models:
+        job, facts, by_shape = model.job, model.facts, dict[str, list[str]]()
         for name, shape in facts["shapes"].items():
             by_shape.setdefault("x".join(map(str, shape)) or "scalar", []).append(name)
         inputs = [f"{', '.join(names)} {shape}" for shape, names in by_shape.items()]
-        where = (
-            f"{job.runtime} {facts['version']} on {job.device}, {counted(job.threads, 'thread')}"
-        )
-        say("; ".join([f"{job.model}: {where}", *inputs]))
+        where = f"{job.runtime} {facts['version']} on {job.device}"
+        say("; ".join([f"{job.model}: {where}, {counted(job.threads, 'thread')}", *inputs]))
 
 
 def _take_turns(models: Sequence[_Model], turns: _Turns) -> None:
-    """Run one inference of each model in turn, and keep only these latencies."""
+    """Run the models in turn, one inference each, and replace their `timed` with the latencies."""
     spent_ns = 0
     for model in models:
         model.timed = []
@@ -181,8 +174,9 @@ def _take_turns(models: Sequence[_Model], turns: _Turns) -> None:
             spent_ns += timed["latency_ns"] - timed["waited_ns"]
 
 
-def _members(model: _Model, facts: Mapping[str, Any]) -> dict[str, Any]:
-    job = model.job
+def _members(model: _Model) -> dict[str, Any]:
+    """Return what a sidecar says of how a model was run, with its unprofiled latencies."""
+    job, facts = model.job, model.facts
     attributes = {
         "npu.runtime.version": facts["version"],
         attr.RUNTIME_THREADS: job.threads,

@@ -181,7 +181,7 @@ def run_program(
 
 
 @contextmanager
-def handling(numbers: Sequence[int], handler: Callable[[int, Any], None]) -> Iterator[None]:
+def handling(numbers: Sequence[int], handler: Any) -> Iterator[None]:
     """Give these signals a handler, and afterwards the ones that they had before."""
     with ExitStack() as stack:
         for number in numbers:

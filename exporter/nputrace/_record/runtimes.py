@@ -1,6 +1,5 @@
 """Load a model under ONNX Runtime or OpenVINO, run it, and write its capture."""
 
-import json
 import os
 import time
 from collections.abc import Callable
@@ -9,6 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from nputrace._record.hook.openvino_requests import node_of, write_report
 from nputrace._record.model_inputs import InputError, ModelInput
 from nputrace._record.model_job import ModelJob
 
@@ -76,29 +76,24 @@ class OpenVinoModel:
         start_ns = time.time_ns()
         self._request.infer(self._inputs)
         end_ns = start_ns + round(self._request.latency * 1e6)
-        self._timed.append(
-            {"thread": os.getpid(), "start_unix_ns": start_ns, "end_unix_ns": end_ns}
-        )
+        call = {"thread": os.getpid(), "start_unix_ns": start_ns, "end_unix_ns": end_ns}
+        self._timed.append(call)
         self._first = self._first or self._request.profiling_info
 
     def end_profiling(self) -> Callable[[], object]:
         """Write the capture, and return what runs the model without the profiler."""
         nodes = list(map(self._node, self._first, self._request.profiling_info))
-        report = {"nodes": nodes, "total_real_time": round(sum(n["real_time"] for n in nodes), 3)}
-        capture = {"timed_inferences": self._timed, "pid": os.getpid(), "avg_performance": report}
-        _capture_of(self._job).write_text(json.dumps(capture))
+        write_report(_capture_of(self._job), self._timed, nodes)
         # The first request stays: OpenVINO 2026 can crash on freeing one that has a text input.
         return partial(self._compile(profiled=False).infer, self._inputs)
 
     def _node(self, first: Any, last: Any) -> dict[str, Any]:
-        """The CPU's counters are means over all inferences, so the warm-up is taken out of them."""
-        node = {"name": last.node_name, "node_type": last.node_type, "exec_type": last.exec_type}
-        for clock in ("real_time", "cpu_time"):
-            first_ms, time_ms = (getattr(one, clock).total_seconds() * 1e3 for one in (first, last))
-            if self._device == "CPU":
-                time_ms = max(time_ms * len(self._timed) - first_ms, 0) / (len(self._timed) - 1)
-            node[clock] = round(time_ms, 3)
-        return {**node, "status": last.status.name}
+        """Return a node's counters. The CPU's are running means, so its warm-up is taken out."""
+        warm_up, node, count = node_of(first), node_of(last), len(self._timed)
+        if self._device == "CPU":
+            for clock in ("real_time", "cpu_time"):
+                node[clock] = round(max(node[clock] * count - warm_up[clock], 0) / (count - 1), 3)
+        return node
 
 
 def _capture_of(job: ModelJob) -> Path:

@@ -30,6 +30,30 @@ class Chart(NamedTuple):
     changes: list[tuple[float, LatencyChange]]
 
 
+class Axes(NamedTuple):
+    """Places latencies in a box: evenly spaced from left to right, and higher for a longer time."""
+
+    points: int
+    bottom_ns: float
+    top_ns: float
+
+    def x(self, position: float) -> float:
+        return round(100 * (position + 0.5) / self.points, 2)
+
+    def y(self, time_ns: float) -> float:
+        from_top = 100 * (self.top_ns - time_ns) / (self.top_ns - self.bottom_ns)
+        return round(min(max(from_top, 0), 100), 2)
+
+    def ticks(self, most_steps: int) -> list[tuple[float, str]]:
+        """Return the height and the label of each round time."""
+        step_ns = round_step((self.top_ns - self.bottom_ns) / most_steps)
+        unit = Unit.for_latency(self.top_ns)
+        decimals = max(-math.floor(math.log10(step_ns / unit.size_ns) + 1e-9), 0)
+        steps = range(math.ceil(self.bottom_ns / step_ns), math.floor(self.top_ns / step_ns) + 1)
+        unit = Unit(unit.name, unit.size_ns, decimals)
+        return [(self.y(n * step_ns), unit(n * step_ns)) for n in steps]
+
+
 def sparkline(values: Sequence[float]) -> str:
     low, high = min(values), max(values)
     span = max(high - low, low * LEAST_TREND_SPAN)
@@ -50,14 +74,8 @@ def trend(series: Series, changes: Iterable[LatencyChange]) -> Chart:
     bottom_ns = max(min(run.low_ns or run.typical_ns for run in runs), low_ns - span_ns)
     top_ns = min(max(run.high_ns or run.typical_ns for run in runs), high_ns + span_ns)
     margin_ns = max(span_ns * 1.2 - (top_ns - bottom_ns), span_ns / 5) / 2
-    bottom_ns, top_ns = max(bottom_ns - margin_ns, 0), top_ns + margin_ns
-
-    def x(position: float) -> float:
-        return round(100 * (position + 0.5) / len(runs), 2)
-
-    def y(time_ns: float) -> float:
-        return round(min(max(100 * (top_ns - time_ns) / (top_ns - bottom_ns), 0), 100), 2)
-
+    axes = Axes(len(runs), max(bottom_ns - margin_ns, 0), top_ns + margin_ns)
+    x, y = axes.x, axes.y
     points = [Point(x(n), y(run.typical_ns), run) for n, run in enumerate(runs)]
     upper = [(point.x, y(point.run.high_ns or point.run.typical_ns)) for point in points]
     lower = [(point.x, y(point.run.low_ns or point.run.typical_ns)) for point in points]
@@ -68,7 +86,7 @@ def trend(series: Series, changes: Iterable[LatencyChange]) -> Chart:
         _points(point[:2] for point in points),
         _points([*upper, *reversed(lower)]),
         points if len(points) <= _MAX_DOTS else [],
-        [(y(tick_ns), label) for tick_ns, label in ticks(bottom_ns, top_ns, 7)],
+        axes.ticks(7),
         [(x(n), rfc3339(runs[n].at_ns)[part]) for n in dated],
         [
             (x(series.index_at(affected.first_run_at_ns) - 0.5), change)
@@ -77,16 +95,6 @@ def trend(series: Series, changes: Iterable[LatencyChange]) -> Chart:
             if affected.key == series.key
         ],
     )
-
-
-def ticks(low_ns: float, high_ns: float, most_steps: int) -> list[tuple[float, str]]:
-    """Return the round times of an axis, with their labels."""
-    rough_ns, unit = (high_ns - low_ns) / most_steps, Unit.for_latency(high_ns)
-    step_ns = round_step(rough_ns)
-    decimals = max(-math.floor(math.log10(step_ns / unit.size_ns) + 1e-9), 0)
-    steps = range(math.ceil(low_ns / step_ns), math.floor(high_ns / step_ns) + 1)
-    unit = Unit(unit.name, unit.size_ns, decimals)
-    return [(n * step_ns, unit(n * step_ns)) for n in steps]
 
 
 def round_step(least: float) -> float:

@@ -34,40 +34,33 @@ class Effects(NamedTuple):
 
 
 def effects(comparison: Comparison, unit: Unit, top: int) -> Effects | None:
-    """Return the chart of the finest table that explains most of the change, or else the finest.
+    """Chart the ops' effects, or the op types' if only those account for most of the change.
 
-    There is none if no row's time changed.
+    The levels are added to either. Return None if no row's time changed.
     """
     tables = [one for one in listings(comparison, top) if any(c.effect_ns for c in one.shown)]
     if not tables:
         return None
     levels = tables.pop(0).shown if tables[1:] and tables[0].title == "Levels" else []
-    title, shown, _, total_ns, _ = max(reversed(tables), key=lambda t: _explains_most(t, levels))
-    if levels and total_ns is not None:
+    table = max(reversed(tables), key=lambda one: _explains_most(one, levels))
+    if levels and table.total_ns is not None:
         # A level's effect is that of its self time, so it does not count any op twice.
-        title = f"Levels and {title.lower()}"
-        shown = sorted([*levels, *shown], key=lambda change: abs(change.effect_ns), reverse=True)
-    bars = [
-        Bar(
-            change_row(change, [], unit),
-            change.effect_ns,
-            "uncertain" if change.uncertain else "change",
-            mark(change.timing),
-        )
-        for change in shown
-    ]
-    if total_ns is not None and comparison.change is not None:
+        both = sorted([*levels, *table.shown], key=lambda row: abs(row.effect_ns), reverse=True)
+        table = table._replace(title=f"Levels and {table.title.lower()}", shown=both)
+    bars = []
+    for row in table.shown:
+        kind = "uncertain" if row.uncertain else "change"
+        bars.append(Bar(change_row(row, [], unit), row.effect_ns, kind, mark(row.timing)))
+    if table.total_ns is not None and comparison.change is not None:
         timing = least_certain((comparison.base.timing, comparison.new.timing))
-        rest_mark = mark(least_certain([timing, *(change.timing for change in shown)]))
-        rest_ns = total_ns - sum(change.effect_ns for change in shown)
-        if unit(abs(rest_ns), signed=True) != unit(0, signed=True):
-            bars.append(Bar(TableRow("everything else", []), rest_ns, "rest", rest_mark))
+        if table.rest_ns:
+            rest_mark = mark(least_certain([timing, *(row.timing for row in table.shown)]))
+            bars.append(Bar(TableRow("everything else", []), table.rest_ns, "rest", rest_mark))
         if len(bars) > 1:
-            bars.append(
-                Bar(TableRow("Change of the mean inference", []), total_ns, "total", mark(timing))
-            )
+            total = TableRow("Change of the mean inference", [])
+            bars.append(Bar(total, table.total_ns, "total", mark(timing)))
     effects_ns = [0, *(bar.effect_ns for bar in bars)]
-    return Effects(title, bars, unit, -min(effects_ns), max(effects_ns) - min(effects_ns))
+    return Effects(table.title, bars, unit, -min(effects_ns), max(effects_ns) - min(effects_ns))
 
 
 def _explains_most(table: Listing, levels: list[RowChange]) -> bool:

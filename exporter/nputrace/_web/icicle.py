@@ -14,7 +14,7 @@ from typing import NamedTuple
 from nputrace._analysis.inference.roles import Path
 from nputrace._analysis.inference.totals import least_certain
 from nputrace._analysis.reports.common import mark, op_named
-from nputrace._analysis.runs.modules import NO_MODULE, module_tree
+from nputrace._analysis.runs.modules import module_tree
 from nputrace._analysis.runs.summary import Breakdown, OpTime
 from nputrace._model.records import Timing
 from nputrace._model.units import Unit, percent
@@ -91,9 +91,7 @@ def icicle(
     breakdown: Breakdown, name: str, devices: Collection[str], unit: Unit, sum_repeated: bool
 ) -> Icicle | None:
     """Return a breakdown's chart, or None if it has no parts or, like a fragment, no shares."""
-    if not breakdown.time_ns or any(
-        row.share is None for rows in (breakdown.levels, breakdown.op_types) for row in rows
-    ):
+    if not (breakdown.time_ns and breakdown.has_shares):
         return None
     levels, types = _levels(breakdown, devices, unit), _types(breakdown, unit)
     # A delegate's level may have run on a device that none of the listed ops did.
@@ -150,9 +148,8 @@ def _shared(devices: Iterable[Device]) -> Device:
 
 def _levels(breakdown: Breakdown, devices: Collection[str], unit: Unit) -> list[Part]:
     """Return the outermost levels. A level has a device's colour if it has that device's name."""
-    fallbacks = {op.device for op in breakdown.ops} - {
-        o.device for o in breakdown.ops if not o.fallback
-    }
+    fallbacks = {op.device for op in breakdown.ops if op.fallback}
+    fallbacks -= {op.device for op in breakdown.ops if not op.fallback}
     children: dict[Path, list[Part]] = {(): []}
     for level in breakdown.levels:
         name, figures = level.path[-1], _figures(level.time_ns, level.share, unit)
@@ -165,25 +162,20 @@ def _levels(breakdown: Breakdown, devices: Collection[str], unit: Unit) -> list[
 
 def _modules(breakdown: Breakdown, unit: Unit, sum_repeated: bool) -> list[Part]:
     """Return the outermost modules, each with the device and the timing of all its ops."""
-    if sum(module.path != (NO_MODULE,) for module in breakdown.modules) < 2:
+    if not breakdown.has_modules:
         return []
-    has_layers = breakdown.work and breakdown.work.matched_ns
     kinds = list(dict.fromkeys((_device_of(op), op.timing) for op in breakdown.ops))
-    ops = []
-    for op in breakdown.ops:
-        name, op_type = (op.main_layer, None) if has_layers else (op.name, op.type)
-        ops.append((name, op_type, [kind == (_device_of(op), op.timing) for kind in kinds]))
+    ops = (
+        (*op.named_by(breakdown.work), [kind == (_device_of(op), op.timing) for kind in kinds])
+        for op in breakdown.ops
+    )
     counts = {module.path: module.sums for module in module_tree(ops, sum_repeated)}
     children: dict[Path, list[Part]] = {(): []}
     for module in breakdown.modules:
         held = [kind for kind, number in zip(kinds, counts[module.path], strict=True) if number]
-        part = Part(
-            module.path[-1],
-            module.share or 0,
-            _figures(module.own_ns, module.share, unit),
-            least_certain(timing for _, timing in held),
-            _shared(device for device, _ in held),
-        )
+        devices, timings = zip(*held, strict=True)
+        share, figures = module.share or 0, _figures(module.own_ns, module.share, unit)
+        part = Part(module.path[-1], share, figures, least_certain(timings), _shared(devices))
         children[module.path[:-1]].append(part)
         children[module.path] = part.children
     return children[()]

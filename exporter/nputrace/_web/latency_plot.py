@@ -2,14 +2,14 @@
 
 from bisect import bisect
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import NamedTuple
 
 from nputrace._analysis.history.view import LEAST_TREND_SPAN
 from nputrace._analysis.reports.common import mark
 from nputrace._analysis.runs.stats import Kind, RunStats, Sample
 from nputrace._model.units import Unit
-from nputrace._web.charts import round_step, ticks
+from nputrace._web.charts import Axes, round_step
 
 #: A longer run is cut into this many stretches, and three inferences of each are drawn.
 _STRETCHES = 120
@@ -56,32 +56,23 @@ class LatencyPlot(NamedTuple):
 
 def latency_plot(run: RunStats, unit: Unit) -> LatencyPlot | None:
     """Return the plot of a run, or None unless it lists the latencies of several inferences."""
-    if not (run.kind is Kind.LISTED and run.has_latency and run.inferences > 1):
-        return None
-    if not (typical_ns := run.typical_ns):
+    has_several = run.kind is Kind.LISTED and run.has_latency and run.inferences > 1
+    if not (has_several and (typical_ns := run.typical_ns)):
         return None
     samples: list[Sample] = []
     starts = []
     for session in run.sessions:
         if samples and (session.begins_run or session.capture != samples[-1].capture):
             starts.append(len(samples))
-        rows = zip(session.latencies_ns, session.indexes, session.inputs, strict=True)
-        samples += (
-            Sample(time_ns, session.capture, index, shape) for time_ns, index, shape in rows
-        )
+        captures = repeat(session.capture)
+        samples += map(Sample, session.latencies_ns, captures, session.indexes, session.inputs)
     steady = set(run.samples())
-    bottom_ns, top_ns = _axis_ns(run)
-
-    def x(position: float) -> float:
-        return round(100 * (position + 0.5) / len(samples), 2)
-
-    def y(time_ns: float) -> float:
-        return round(max(100 * (top_ns - time_ns) / (top_ns - bottom_ns), 0), 2)
-
+    axes = Axes(len(samples), *_axis_ns(run))
+    x, y = axes.x, axes.y
     drawn = {n: samples[n] for n in _drawn(run.all_latencies_ns)}
     points = [(x(n), y(sample.latency_ns)) for n, sample in drawn.items()]
     dots = [
-        Dot(*point, _target(point, points), s, s not in steady, s.latency_ns > top_ns)
+        Dot(*point, _target(point, points), s, s not in steady, s.latency_ns > axes.top_ns)
         for point, s in zip(points, drawn.values(), strict=True)
     ]
     has_several_captures = len(run.captures) > 1
@@ -92,7 +83,7 @@ def latency_plot(run: RunStats, unit: Unit) -> LatencyPlot | None:
         unit,
         typical_ns,
         y(typical_ns),
-        [(y(tick_ns), label) for tick_ns, label in ticks(bottom_ns, top_ns, 5)],
+        axes.ticks(5),
         [] if has_several_captures else [(x(n), samples[n].number) for n in labelled],
         [x(start - 0.5) for start in starts] if len(starts) <= _MOST_RUN_MARKS else [],
         mark(run.timing),
@@ -108,14 +99,15 @@ def _target(point: tuple[float, float], points: list[tuple[float, float]]) -> Ta
     start, end = (bisect(points, (x + side * 2 * _REACH_X,)) for side in (-1, 1))
     for other_x, other_y in points[start:end]:
         middle_x, middle_y = (x + other_x) / 2, (y + other_y) / 2
-        if abs(other_y - y) > _ASPECT * abs(other_x - x):
-            top, bottom = (
-                (max(top, middle_y), bottom) if other_y < y else (top, min(bottom, middle_y))
-            )
-        elif other_x != x:
-            left, right = (
-                (max(left, middle_x), right) if other_x < x else (left, min(right, middle_x))
-            )
+        is_stacked = abs(other_y - y) > _ASPECT * abs(other_x - x)
+        if is_stacked and other_y < y:
+            top = max(top, middle_y)
+        elif is_stacked:
+            bottom = min(bottom, middle_y)
+        elif other_x < x:
+            left = max(left, middle_x)
+        elif other_x > x:
+            right = min(right, middle_x)
     return Target(left, top, right - left, bottom - top)
 
 

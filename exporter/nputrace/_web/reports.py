@@ -97,12 +97,11 @@ def summary_reports(
 
 
 def _details(run: RunStats, summary: Summary, top: int, sum_repeated: bool) -> Iterator[Detail]:
-    phases = {part.phase: part for part in run.phases}
+    parts = {part.phase: part for part in run.phases or [run]}
     both = zip(*(summary_text.sections(summary, rows) for rows in (top, _ALL_ROWS)), strict=True)
     for phase, group in groupby(both, lambda pair: pair[0].phase):
         sections, wholes = zip(*group, strict=True)
-        whole_run = None if phases else run
-        plotted = phases[phase.name] if phase else whole_run
+        plotted = parts.get(phase.name if phase else None)
         drawn = [(section.breakdown, _root_name(summary, section)) for section in sections]
         if plotted and len(plotted.latencies_ns) > 1:
             typical = typical_breakdown(plotted, sum_repeated)
@@ -111,21 +110,20 @@ def _details(run: RunStats, summary: Summary, top: int, sum_repeated: bool) -> I
             icicle(breakdown, name, summary.devices, section.unit, sum_repeated)
             for (breakdown, name), section in zip(drawn, sections, strict=True)
         )
+        tables: list[Block | LongTable] = []
+        for section, whole in zip(sections, wholes, strict=True):
+            tables += _with_all_rows(section.blocks, whole.blocks)
         yield Detail(
             phase.name.capitalize() if phase else None,
             list(filter(None, charts)),
             latency_plot(plotted, sections[0].unit) if plotted else None,
             roofline_plot(sections[-1].breakdown, sections[-1].unit),
-            [
-                block
-                for section, whole in zip(sections, wholes, strict=True)
-                for block in _with_all_rows(section.blocks, whole.blocks)
-            ],
+            tables,
         )
 
 
 def _root_name(summary: Summary, section: summary_text.Section) -> str:
-    """Say what the time of a whole breakdown is."""
+    """Return the label of an icicle chart's top box, which says whose time it is."""
     breakdown = section.breakdown
     if summary.end_to_end and breakdown is summary.breakdown:
         return "The ops, timed apart from the latency"
@@ -165,7 +163,7 @@ def _tone(comparison: Comparison) -> str:
 
 
 def _with_all_rows(blocks: Iterable[Block], whole: Iterable[Block]) -> Iterator[Block | LongTable]:
-    """Join each table that was cut to its own in the `whole` view."""
+    """Pair each table that `--top` cut short with the same table of the `whole` view."""
     uncut = {_subject(table): table for table in whole if isinstance(table, ReportTable)}
     for block in blocks:
         if isinstance(block, ReportTable) and block.more:

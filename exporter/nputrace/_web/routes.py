@@ -4,8 +4,9 @@ import shlex
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
 from io import RawIOBase
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ from nputrace._state import status
 from nputrace._state.deliveries import deliveries, files_of
 from nputrace._state.history import History, StoredCapture
 from nputrace._state.history_decisions import read_decisions
-from nputrace._web.captures import Opening, Whereabouts, main_run
+from nputrace._web.captures import Whereabouts, main_run, trace_directory
 from nputrace._web.lab import Grid, Witness, op_diff, run_named
 from nputrace._web.rendering import render, unix_ns
 from nputrace._web.reports import summary_reports
@@ -40,189 +41,166 @@ _CAPTURE_ID = "<capture_id:re:[0-9a-f]{16}>"
 def daemon_site(
     listening: Listening, plan: WatchPlan, state: Path, health: Health
 ) -> bottle.Bottle:
-    site, app = _Site(listening, plan, state), application()
-    suffix = site.traces.format.suffix if site.traces else ".perfetto.json"
-    routes: dict[str, Callable[..., object]] = {
-        "/": site.overview,
-        "/change": site.change,
-        "/series": site.series,
-        "/captures": site.captures,
-        "/capture": site.capture,
-        "/files": site.files,
-        f"/{_CAPTURE_ID}.html": site.viewer,
-        f"/{_CAPTURE_ID}{suffix}": site.trace,
-        "/metrics": site.metrics,
-        "/healthz": lambda: _verdict(health.why_unhealthy()),
-        "/readyz": lambda: _verdict(health.why_not_ready()),
-    }
-    for path, route in routes.items():
-        app.get(path)(route)
+    app, scraping, traces = application(), threading.Lock(), trace_directory(plan.destinations)
+
+    def answer(page: Callable[..., object], **parts_of_path: str) -> object:
+        try:
+            with closing(status.snapshot(state)) as db:
+                return page(_Pages(listening, plan, state, db), **parts_of_path)
+        except (ConfigError, sqlite3.Error) as error:
+            raise text(f"the state cannot be read: {error}", 503) from None
+
+    def metrics() -> bytes:
+        bottle.response.content_type = "text/plain; version=0.0.4; charset=utf-8"
+        with scraping:  # two at once would each take a part of the other's figures
+            return generate_latest()
+
+    suffix = traces.format.suffix if traces else ".perfetto.json"
+    for path, page in (
+        ("/", _Pages.overview),
+        ("/change", _Pages.change),
+        ("/series", _Pages.series),
+        ("/captures", _Pages.captures),
+        ("/capture", _Pages.capture),
+        ("/files", _Pages.files),
+        (f"/{_CAPTURE_ID}.html", _Pages.viewer),
+        (f"/{_CAPTURE_ID}{suffix}", _Pages.trace),
+    ):
+        app.get(path)(partial(answer, page))
+    app.get("/metrics")(metrics)
+    app.get("/healthz")(lambda: _verdict(health.why_unhealthy()))
+    app.get("/readyz")(lambda: _verdict(health.why_not_ready()))
     return app
 
 
-class _Site:
-    def __init__(self, listening: Listening, plan: WatchPlan, state: Path) -> None:
-        self._listening, self._plan, self._state = listening, plan, state
-        self._whereabouts = Whereabouts(plan.destinations)
-        self.traces = self._whereabouts.directory
-        self._scraping = threading.Lock()
+class _Pages:
+    """Answers one request, from one snapshot of the state."""
+
+    def __init__(
+        self, listening: Listening, plan: WatchPlan, state: Path, db: sqlite3.Connection
+    ) -> None:
+        self._listening, self._plan, self._state, self._db = listening, plan, state, db
+        self._history, self._whereabouts = History(db), Whereabouts(db, plan.destinations)
 
     def overview(self) -> str:
-        with self._reading() as db:
-            history = History(db)
-            current, latest = self._report(history), history.latest(_LATEST_CAPTURES)
-            return self._page(
-                "overview.html",
-                report=current,
-                grid=Grid.of(current),
-                captures=latest,
-                conditions=self._whereabouts.conditions(db, latest),
-                **self._status(),
-            )
+        current, latest = self._report(), self._history.latest(_LATEST_CAPTURES)
+        return _page(
+            "overview.html",
+            report=current,
+            grid=Grid.of(current),
+            captures=latest,
+            conditions=self._whereabouts.conditions(latest),
+            **self._status(),
+        )
 
     def change(self) -> str:
-        with self._reading() as db:
-            current = self._report(history := History(db))
-            if not (change := next((c for c in current.changes if c.id == _query("id")), None)):
-                raise self._missing("This change no longer holds, or there never was one.")
-            trends = {trend.key: trend for trend in current.trends}
-            affected = [(one, trends[one.key]) for one in change.series if one.key in trends]
-            compared = _runs_around(change.series[0], history)
-            if (witness := Witness.of(change, history)) and witness.diff and change.evidence:
-                labels = change.evidence.base_run, change.evidence.new_run
-                compared = [run_named(witness.series, label) for label in labels]
-            return self._page(
-                "change.html",
-                report=current,
-                change=change,
-                witness=witness,
-                compared=compared,
-                affected=affected,
-                state=shlex.quote(str(self._state)),
-            )
+        current = self._report()
+        if not (change := next((c for c in current.changes if c.id == _query("id")), None)):
+            raise _missing("This change no longer holds, or there never was one.")
+        trends = {trend.key: trend for trend in current.trends}
+        compared = _runs_around(change.series[0], self._history)
+        if (witness := Witness.of(change, self._history)) and witness.diff and change.evidence:
+            labels = change.evidence.base_run, change.evidence.new_run
+            compared = [run_named(witness.series, label) for label in labels]
+        return _page(
+            "change.html",
+            report=current,
+            change=change,
+            witness=witness,
+            compared=compared,
+            affected=[(one, trends[one.key]) for one in change.series if one.key in trends],
+            state=shlex.quote(str(self._state)),
+        )
 
     def series(self) -> str:
         key = SeriesKey(*map(_query, SeriesKey._fields))
-        with self._reading() as db:
-            history = History(db)
-            if not (series := next(iter(history.series(key)), None)):
-                raise self._missing("The history has no run of this model on this board.")
-            for label in filter(None, map(_query, ("base", "new"))):
-                if not run_named(series, label):
-                    raise self._missing(f"This model has no run called {label} on this board.")
-            current = self._report(history)
-            changes = [c for c in current.changes if any(a.key == key for a in c.series)]
-            usual = _runs_to_compare(series.comparable(), current)
-            base = run_named(series, _query("base")) or usual[0]
-            new = run_named(series, _query("new")) or usual[1]
-            return self._page(
-                "series.html",
-                report=current,
-                series=series,
-                changes=changes,
-                base=base,
-                new=new,
-                detailed=history.detailed(key),
-                diff=op_diff(history, key, base, new),
-                page=_page_number(),
-                rows=_PAGE_ROWS,
-            )
+        if not (series := next(iter(self._history.series(key)), None)):
+            raise _missing("The history has no run of this model on this board.")
+        for label in filter(None, map(_query, ("base", "new"))):
+            if not run_named(series, label):
+                raise _missing(f"This model has no run called {label} on this board.")
+        current = self._report()
+        usual = _runs_to_compare(series.comparable(), current)
+        base = run_named(series, _query("base")) or usual[0]
+        new = run_named(series, _query("new")) or usual[1]
+        return _page(
+            "series.html",
+            report=current,
+            series=series,
+            changes=[c for c in current.changes if any(one.key == key for one in c.series)],
+            base=base,
+            new=new,
+            detailed=self._history.detailed(key),
+            diff=op_diff(self._history, key, base, new),
+            page=_page_number(),
+            rows=_PAGE_ROWS,
+        )
 
     def captures(self) -> str:
         search, page = _query("q"), _page_number()
-        with self._reading() as db:
-            found = History(db).captures(search, _PAGE_ROWS + 1, (page - 1) * _PAGE_ROWS)
-            conditions = self._whereabouts.conditions(db, found)
-        return self._page(
+        found = self._history.captures(search, _PAGE_ROWS + 1, (page - 1) * _PAGE_ROWS)
+        return _page(
             "captures.html",
             captures=found[:_PAGE_ROWS],
-            conditions=conditions,
+            conditions=self._whereabouts.conditions(found),
             search=search,
             page=page,
             has_more=len(found) > _PAGE_ROWS,
         )
 
     def capture(self) -> str:
-        with self._reading() as db:
-            history = History(db)
-            if not (capture := history.numbered(_integer("n"))):
-                raise self._missing("There is no such capture, or it is past the retention.")
-            runs, trace_url = history.capture_stats(capture.number), self._listening.trace_url
-            backends, run = self._whereabouts.backends, main_run(capture, runs)
-            opening = Opening.of(db, capture, run)
-            root = opening.root(db, capture, backends) if trace_url else None
-            return self._page(
-                "capture.html",
-                capture=capture,
-                reports=summary_reports(runs, {}, _MOST_RUNS, _TABLE_ROWS, first=run),
-                runs=runs,
-                stand_in_ns=opening.stand_in_ns,
-                failed_indexes=history.failed_indexes(capture.number) if capture.failed else [],
-                series=history.series_of(capture.number),
-                files=files_of(db, capture.stream),
-                deliveries=deliveries(db, capture.stream, capture.capture_id),
-                condition=self._whereabouts.conditions(db, [capture])[capture.number],
-                writes_traces=bool(self.traces),
-                lacks_trace_url=backends and not trace_url,
-                backend_url=trace_url and root and trace_url.replace(TRACE_ID, root.trace_id.hex()),
-            )
+        history, whereabouts = self._history, self._whereabouts
+        if not (capture := history.numbered(_integer("n"))):
+            raise _missing("There is no such capture, or it is past the retention.")
+        runs, trace_url = history.capture_stats(capture.number), self._listening.trace_url
+        run = main_run(capture, runs)
+        root, stand_in_ns = whereabouts.opening(capture, run, whereabouts.backends)
+        return _page(
+            "capture.html",
+            capture=capture,
+            reports=summary_reports(runs, {}, _MOST_RUNS, _TABLE_ROWS, first=run),
+            runs=runs,
+            stand_in_ns=stand_in_ns,
+            failed_indexes=history.failed_indexes(capture.number) if capture.failed else [],
+            series=history.series_of(capture.number),
+            files=files_of(self._db, capture.stream),
+            deliveries=deliveries(self._db, capture.stream, capture.capture_id),
+            condition=whereabouts.conditions([capture])[capture.number],
+            writes_traces=bool(whereabouts.directory),
+            lacks_trace_url=whereabouts.backends and not trace_url,
+            backend_url=trace_url and root and trace_url.replace(TRACE_ID, root.trace_id.hex()),
+        )
 
     def files(self) -> str:
-        with self._reading():
-            return self._page("files.html", **self._status())
+        return _page("files.html", **self._status())
 
     def viewer(self, capture_id: str) -> str:
-        with self._reading() as db:
-            directory, capture = self._find(db, capture_id)
-            run = main_run(capture, History(db).capture_stats(capture.number))
-            root = Opening.of(db, capture, run).root(db, capture, [directory.name])
-            format = directory.format
-            found = directory.snapshot(*self._whereabouts.file_key(db, capture))
-        window = None
-        if found:
+        directory, capture = self._find(capture_id)
+        run = main_run(capture, self._history.capture_stats(capture.number))
+        root, _ = self._whereabouts.opening(capture, run, [directory.name])
+        format, window = directory.format, None
+        if found := directory.snapshot(*self._whereabouts.file_key(capture)):
             with found[0] as file:
                 window = (root and format.window_of(file, root)) or format.typical_window(file)
         name, perfetto_url = capture_id + format.suffix, self._listening.perfetto_url
         return viewer_page(capture.title, name, format, window, perfetto_url)
 
     def trace(self, capture_id: str) -> RawIOBase:
-        with self._reading() as db:
-            directory, capture = self._find(db, capture_id)
-            found = directory.snapshot(*self._whereabouts.file_key(db, capture))
-        if not found:
+        directory, capture = self._find(capture_id)
+        if not (found := directory.snapshot(*self._whereabouts.file_key(capture))):
             raise text("this trace is no longer in the trace directory", 404)
         file, size, tail = found
         return download(file, size, directory.format, capture.title, tail)
 
-    def metrics(self) -> bytes:
-        bottle.response.content_type = "text/plain; version=0.0.4; charset=utf-8"
-        with self._scraping:  # two at once would each take a part of the other's figures
-            return generate_latest()
+    def _report(self) -> Report:
+        return report(self._history.assessment(), read_decisions(self._state), time.time_ns())
 
-    @contextmanager
-    def _reading(self) -> Iterator[sqlite3.Connection]:
-        try:
-            with closing(status.snapshot(self._state)) as db:
-                yield db
-        except (ConfigError, sqlite3.Error) as error:
-            raise text(f"the state cannot be read: {error}", 503) from None
-
-    def _page(self, template: str, **values: Any) -> str:
-        return render(template, now_ns=time.time_ns(), **values)
-
-    def _missing(self, cause: str) -> bottle.HTTPResponse:
-        return bottle.HTTPResponse(self._page("missing.html", cause=cause), 404)
-
-    def _report(self, history: History) -> Report:
-        return report(history.assessment(), read_decisions(self._state), time.time_ns())
-
-    def _find(
-        self, db: sqlite3.Connection, capture_id: str
-    ) -> tuple[TraceDirectory, StoredCapture]:
+    def _find(self, capture_id: str) -> tuple[TraceDirectory, StoredCapture]:
         """Find a capture by its id. A request never names a file, so it can reach no other."""
-        if not (self.traces and (capture := History(db).find(capture_id))):
+        directory = self._whereabouts.directory
+        if not (directory and (capture := self._history.find(capture_id))):
             raise text("there is no such page", 404)
-        return self.traces, capture
+        return directory, capture
 
     def _status(self) -> dict[str, Any]:
         current = status.report(self._state, count_files=False)
@@ -238,6 +216,14 @@ class _Site:
                 for file in reversed(current["unfinished"])
             ],
         }
+
+
+def _page(template: str, **values: Any) -> str:
+    return render(template, now_ns=time.time_ns(), **values)
+
+
+def _missing(cause: str) -> bottle.HTTPResponse:
+    return bottle.HTTPResponse(_page("missing.html", cause=cause), 404)
 
 
 def _with_condition(destination: dict[str, Any]) -> dict[str, Any]:
@@ -264,7 +250,11 @@ def _runs_around(affected: Affected, history: History) -> list[Run | None]:
 
 
 def _runs_to_compare(series: Series, current: Report) -> tuple[Run, Run]:
-    """Return the last run before the chosen or latest run's change, and that run itself."""
+    """Return the two runs to compare.
+
+    The new one is the chosen or the latest run. The base is the last run before the change that
+    precedes it, or else the run just before it.
+    """
     onsets = [
         series.index_at(affected.first_run_at_ns)
         for change in current.changes

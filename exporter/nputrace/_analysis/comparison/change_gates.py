@@ -44,7 +44,7 @@ def are_comparable(base: RunStats, new: RunStats) -> bool:
 
 
 def has_lost_most_ops(base: RunStats, new: RunStats) -> bool:
-    """Decide whether every new inference may have failed, as nothing in its own capture shows."""
+    """Decide whether the new run has under half of the base's ops, as if it had broken off."""
     return 2 * len(new.signature) < len(base.signature) and stops_early(new, base)
 
 

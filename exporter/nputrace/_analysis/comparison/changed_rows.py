@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from nputrace._analysis.comparison import context_changes
-from nputrace._analysis.comparison.context_changes import Difference
+from nputrace._analysis.comparison.context_changes import Difference, op_differences
 from nputrace._analysis.comparison.layer_matching import layer_matches, share_a_graph
 from nputrace._analysis.comparison.op_matching import OpMatch, matches
 from nputrace._analysis.comparison.slowdown import Slowdown
@@ -85,20 +84,26 @@ class ModuleChange:
 
 
 class _Part(NamedTuple):
-    """A level, a type or an op, with the keys of its figures on each side."""
+    """A level, an op type or an op, with the keys of its figures on each side."""
 
     name: str
     base: Sequence[_Key]
     new: Sequence[_Key]
+    #: Only for an op: how the two sides' ops were paired, and how they differ.
+    match: OpMatch = OpMatch([], [])
     type: str | None = None
     place: str | None = None
-    members: Sequence[str] = ()
-    is_split: bool = False
-    base_name: str | None = None
     devices: tuple[str | None, str | None] = (None, None)
     differences: Sequence[Difference] = ()
-    is_new_fallback: bool = False
-    by_layers: OpMatch | None = None
+
+    @property
+    def structure(self) -> Status:
+        """Whether it was fused, was split, appeared, vanished, or is the same on both sides."""
+        if self.match.members:
+            return Status.SPLIT if self.match.is_split else Status.FUSED
+        if self.base and self.new:
+            return Status.SAME
+        return Status.VANISHED if self.base else Status.APPEARED
 
 
 class _Means:
@@ -150,6 +155,7 @@ class _Means:
         return sum(figure.calls for figure in self.of(keys)) / self.count
 
     def always_has(self, keys: Sequence[_Key]) -> bool:
+        """Whether every inference ran these parts, with a whole mean number of calls."""
         return all(f.seen == self.count and f.calls % self.count == 0 for f in self.of(keys))
 
     def fallback_calls(self, only_untimed: bool) -> dict[str, float]:
@@ -187,13 +193,13 @@ class ChangedRows:
     def _fill_tables(self, base: RunStats, new: RunStats, has_levels: bool) -> None:
         before, after = self._base.totals, self._new.totals
         paths = dict.fromkeys((*before.levels, *after.levels))
+        types = dict.fromkeys((*before.types, *after.types))
         # Beside a separate pass, a lone root is the whole latency, and not unattributed time.
         for side in (base, new):
             has_levels &= len(side.totals.levels) > 1 or not side.separate_pass.inferences
-        for path in paths if has_levels else ():
-            self._add("levels", path, " > ".join(path) or UNATTRIBUTED)
-        for name in dict.fromkeys((*before.types, *after.types)):
-            self._add("op_types", name, name)
+        if has_levels:
+            self._tables["levels"] = [self._part(" > ".join(p) or UNATTRIBUTED, p) for p in paths]
+        self._tables["op_types"] = [self._part(name, name) for name in types]
         if not any(totals.by_type or not totals.ops for totals in (before, after)):
             ops = _in_order(before), _in_order(after)
             self.is_by_layers = share_a_graph(before, after)
@@ -201,9 +207,9 @@ class ChangedRows:
             self._tables["ops"] = list(_op_parts(base, new, found))
             self.shared_ops = sum(match.is_by_name for match in found)
 
-    def _add(self, table: str, key: _Key, name: str) -> None:
+    def _part(self, name: str, key: _Key) -> _Part:
         base, new = ([key] if key in side.figures else [] for side in (self._base, self._new))
-        self._tables[table].append(_Part(name, base, new))
+        return _Part(name, base, new)
 
     def changes(self, is_real: bool, is_disturbed: bool) -> dict[str, list[RowChange]]:
         """Return the rows that changed in each table, the largest effect first."""
@@ -223,7 +229,7 @@ class ChangedRows:
         return tables
 
     def _explains_much(self, row: RowChange, is_disturbed: bool) -> bool:
-        """Decide whether a row holds much of the change, and its best time does not deny it."""
+        """Decide whether a row accounts for much of the change, and its best time moved too."""
         # An op also loses effect when another grows beside it, which is no change of its own.
         has_moved = row.effect_ns * (row.new_ns - row.base_ns) > 0
         is_large = abs(row.effect_ns) > max(MUCH * abs(self.change_ns), self._least_ns)
@@ -242,6 +248,7 @@ class ChangedRows:
 
     @property
     def _is_only_in_means(self) -> bool:
+        """Whether several runs agree that the latency changed, though the best case hardly did."""
         slowdown = self._slowdown
         if not (slowdown.is_between_runs and slowdown.interval):
             return False
@@ -258,12 +265,12 @@ class ChangedRows:
         # An op that a branch runs only now and then may be missing from a side by chance.
         is_steady = base.always_has(part.base) and new.always_has(part.new)
         is_certain = abs(rise_ns) > margin_ns or (is_steady and not (part.base and part.new))
-        group = part.by_layers or OpMatch([], [])
+        match = part.match
         row = RowChange(
             part.name,
             part.type,
             part.place,
-            _structure(part),
+            part.structure,
             round(before.value),
             round(after.value),
             (round(rise_ns - margin_ns), round(rise_ns + margin_ns)) if is_tested else None,
@@ -271,23 +278,23 @@ class ChangedRows:
             base.calls(part.base),
             new.calls(part.new),
             least_certain(figure.timing for figure in (*base.of(part.base), *new.of(part.new))),
-            list(part.members),
+            [op.name for op in match.members],
             bool(margin_ns) and not is_certain,
-            part.base_name,
+            match.old_name,
             *part.devices,
             list(part.differences),
             base.best_ns(part.base),
             new.best_ns(part.new),
-            list(group.layers),
-            [op.name for op in group.base],
-            [op.name for op in group.new],
+            list(match.layers),
+            [op.name for op in match.base if match.layers],
+            [op.name for op in match.new if match.layers],
         )
         is_large = abs(rise_ns) > margin_ns and abs(rise_ns) >= self._least_ns
         if is_large and (is_disturbed or self._best_time_agrees(row)):
             return _with_sign(row), True
         calls_differ = bool(row.base_calls and row.new_calls) and row.base_calls != row.new_calls
         is_restructured = is_steady and (calls_differ or row.status is not Status.SAME)
-        return row, is_restructured or bool(part.differences or part.by_layers)
+        return row, is_restructured or bool(part.differences or match.layers)
 
     def _effect_ns(self, part: _Part) -> float:
         return self._new.effect_ns(part.new) - self._base.effect_ns(part.base)
@@ -296,7 +303,7 @@ class ChangedRows:
         def in_module(op: _Part) -> NamedFigures:
             sums = self._effect_ns(op), self._base.own_ns(op.base), self._new.own_ns(op.new)
             if self.is_by_layers:
-                return op.name if op.by_layers else None, None, sums
+                return op.name if op.match.layers else None, None, sums
             return op.name, op.type, sums
 
         sums = map(in_module, self._tables.get("ops", ()))
@@ -306,9 +313,9 @@ class ChangedRows:
         ]
 
     def new_fallbacks(self) -> list[str] | None:
-        """Return the names of ops, or of types where a side does not list all its ops.
+        """Name the ops that newly miss the accelerator, or their types if not all ops are listed.
 
-        Return None if a side omits fallbacks in a way that leaves the answer open.
+        Return None if a side gives only a lower bound of its fallbacks, so that it is unknown.
         """
         before, after = (side.fallback_calls(False) for side in (self._base, self._new))
         if {UNKNOWN_TYPE, UNKNOWN_TYPE_AT_LEAST} & {*before, *after}:
@@ -316,7 +323,7 @@ class ChangedRows:
         # Where the base has no rows for its fallbacks, every such row of the other would seem new.
         lacks_rows = before and not any(op.fallback for op in self._base.totals.ops)
         if "ops" in self._tables and not lacks_rows:
-            if names := [part.name for part in self._tables["ops"] if part.is_new_fallback]:
+            if names := [op.name for op in self._tables["ops"] if op.match.is_new_fallback]:
                 return names
             # A table of ops may still leave out those that have no time.
             before, after = (side.fallback_calls(True) for side in (self._base, self._new))
@@ -326,7 +333,7 @@ class ChangedRows:
     def ops_changed_alike(self) -> bool:
         """Decide whether the same ops ran in the same way, and nearly all followed the change."""
         parts = self._tables.get("ops", [])
-        if any(_structure(part) is not Status.SAME or part.differences for part in parts):
+        if any(part.structure is not Status.SAME or part.differences for part in parts):
             return False
         times_ns = []
         for part in parts:
@@ -363,15 +370,8 @@ def _have_like_detail(base: RunStats, new: RunStats) -> bool:
     return before == after
 
 
-def _structure(part: _Part) -> Status:
-    if part.members:
-        return Status.SPLIT if part.is_split else Status.FUSED
-    if part.base and part.new:
-        return Status.SAME
-    return Status.VANISHED if part.base else Status.APPEARED
-
-
 def _with_sign(row: RowChange) -> RowChange:
+    """Mark a row as slower or faster, unless its status already says more than that."""
     if row.status is not Status.SAME:
         return row
     return replace(row, status=Status.SLOWER if row.new_ns > row.base_ns else Status.FASTER)
@@ -381,30 +381,22 @@ def _op_parts(base: RunStats, new: RunStats, found: list[OpMatch]) -> Iterator[_
     base_traits, new_traits = base.totals.traits_by_op, new.totals.traits_by_op
     places = places_of([*base_traits]), places_of([*new_traits])
     for match in found:
-        is_base = not match.new or match.is_split
-        op, others = (match.base[0], match.new) if is_base else (match.new[0], match.base)
-        members = [other.name for other in others] if match.is_fused or match.is_split else []
         old = next(((op, base_traits[op]) for op in match.base), None)
         now = next(((op, new_traits[op]) for op in match.new), None)
         # Two runtimes have other names for every type and kernel, which says nothing.
         is_comparable = not match.layers or (
             base.format == new.format and len(match.base) == len(match.new) == 1
         )
+        op = match.subject
         yield _Part(
             match.name or op.name,
             match.base,
             match.new,
+            match,
             op.type if is_comparable else None,
-            None if match.layers else places[not is_base][op],
-            members,
-            match.is_split,
-            old[0].name
-            if old and old[0].name != op.name and not (members or match.layers)
-            else None,
+            None if match.layers else places[bool(match.new) and not match.is_split][op],
             (old[1].device if old else None, now[1].device if now else None),
-            context_changes.op_differences(old, now) if old and now and is_comparable else (),
-            any(op.fallback for op in match.new) and not any(op.fallback for op in match.base),
-            match if match.layers else None,
+            op_differences(old, now) if old and now and is_comparable else (),
         )
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from nputrace._analysis.comparison import context_changes
 from nputrace._analysis.comparison.change_gates import (
@@ -126,37 +125,24 @@ def compare_phases(
     return [compare(*pair, gates, sum_repeated, (base, new)) for pair in sides]
 
 
-class _Verdict(NamedTuple):
-    """What a comparison says of the latency. The defaults are for times that do not compare."""
-
-    status: Status = Status.SAME
-    change: float | None = None
-    interval: tuple[float, float] | None = None
-    best_change: float | None = None
-    disturbed: str | None = None
-    noisier: bool = False
-
-
 def _is_slower(overall: Slowdown, each: Iterable[Slowdown], limit: float) -> bool:
     """Whether the new side is really slower, either overall or clearly in one input shape."""
     is_in_one = overall.change > limit and any(one.is_clearly_above(limit) for one in each)
     return is_in_one or overall.is_real(limit)
 
 
-def _verdict(by_shape: ByShape, limit: float) -> _Verdict:
+def _verdict(by_shape: ByShape, limit: float) -> tuple[Status, str | None]:
+    """Return whether the new side is slower or faster, or else which side other load disturbed."""
     slowdown, each = by_shape.overall, by_shape.each.values()
     speedup = slowdown.reversed()
-    status, disturbed = Status.SAME, None
     if _is_slower(slowdown, each, limit):
-        status = Status.SLOWER
-    elif _is_slower(speedup, map(Slowdown.reversed, each), limit):
-        status = Status.FASTER
-    elif slowdown.change > limit and slowdown.is_disturbed(limit):
-        disturbed = "new"
-    elif speedup.change > limit and speedup.is_disturbed(limit):
-        disturbed = "base"
-    figures = slowdown.change, slowdown.interval, slowdown.best_change
-    return _Verdict(status, *figures, disturbed, slowdown.is_noisier)
+        return Status.SLOWER, None
+    if _is_slower(speedup, map(Slowdown.reversed, each), limit):
+        return Status.FASTER, None
+    for side, rise in (("new", slowdown), ("base", speedup)):
+        if rise.change > limit and rise.is_disturbed(limit):
+            return Status.SAME, side
+    return Status.SAME, None
 
 
 def compare(
@@ -169,10 +155,10 @@ def compare(
     """Compare two sides. If they are phases, `wholes` are their runs, which have the failures."""
     gates, by_shape, is_comparable = gates or Gates(), ByShape(base, new), are_comparable(base, new)
     percent = gates.percents.get("typical", _DEFAULT_PERCENT)
-    verdict = _verdict(by_shape, percent / 100) if is_comparable else _Verdict()
+    status, disturbed = _verdict(by_shape, percent / 100) if is_comparable else (Status.SAME, None)
     is_other_work = by_shape.unshared > _MOSTLY or has_lost_most_ops(base, new)
-    if verdict.status is Status.FASTER and is_other_work:
-        verdict = verdict._replace(status=Status.SAME)
+    if status is Status.FASTER and is_other_work:
+        status = Status.SAME
     rows = ChangedRows(base, new, by_shape.unpaired, is_comparable)
     is_whole = Basis.FRAGMENT not in (base.basis, new.basis)
     lost = context_changes.lost_devices(base.totals, new.totals) if is_whole else []
@@ -192,21 +178,26 @@ def compare(
     results = with_failures(results, whole_new, whole_base)
     failed = [result.gate for result in results if result.outcome is GateOutcome.FAILED]
     is_open = any(result.outcome is GateOutcome.INCONCLUSIVE for result in results)
-    if not gates.percents and verdict.status is Status.SAME:
+    if not gates.percents and status is Status.SAME:
         [implied] = change_results(base, new, by_shape, {"typical": percent})
-        is_open |= (
-            implied.outcome is not GateOutcome.PASSED and implied.reason is not Reason.NO_LATENCY
-        )
+        if implied.outcome is not GateOutcome.PASSED and implied.reason is not Reason.NO_LATENCY:
+            is_open = True
 
-    is_real = verdict.status is not Status.SAME or "change" in failed
-    changes = rows.changes(is_real, bool(verdict.disturbed))
+    is_real = status is not Status.SAME or "change" in failed
+    changes = rows.changes(is_real, bool(disturbed))
     best_ns = by_shape.unpaired.best_ns if is_comparable and not by_shape.rows else None
     pairing = by_shape.paired.pairing if by_shape.paired and is_comparable else None
-    may_be_machine = verdict.status is not Status.SAME and not pairing
+    may_be_machine = status is not Status.SAME and not pairing and new.basis is not Basis.OFF_DEVICE
+    overall = by_shape.overall
     return Comparison(
         base=_side(base, new, best_ns[0] if best_ns else None),
         new=_side(new, base, best_ns[1] if best_ns else None),
-        **verdict._asdict(),
+        status=status,
+        change=overall.change if is_comparable else None,
+        interval=overall.interval if is_comparable else None,
+        best_change=overall.best_change if is_comparable else None,
+        disturbed=disturbed,
+        noisier=is_comparable and overall.is_noisier,
         regression=bool(failed),
         levels=changes["levels"],
         op_types=changes["op_types"],
@@ -223,9 +214,7 @@ def compare(
         new_fallbacks=fallbacks,
         input=context_changes.input_change(base, new),
         attributes=list(context_changes.attribute_differences(base, new)),
-        ops_changed_alike=may_be_machine
-        and new.basis is not Basis.OFF_DEVICE
-        and rows.ops_changed_alike(),
+        ops_changed_alike=may_be_machine and rows.ops_changed_alike(),
         shared_ops=rows.shared_ops,
         phase=new.phase,
         shapes=by_shape.rows,
@@ -251,7 +240,7 @@ def _side(side: RunStats, other: RunStats, best_ns: float | None) -> Side:
 
 
 def _notes_beside(side: RunStats, other: RunStats) -> Iterator[str]:
-    """Say what the figures of a comparison hide, because of how one side differs from the other."""
+    """Yield warnings about one side that show only when it is set beside the other."""
     if has_lost_most_ops(other, side):
         counts = f"{len(side.signature):,} of the other side's {len(other.signature):,} ops"
         yield f"It runs only {counts}, and no others. Every inference may have failed."

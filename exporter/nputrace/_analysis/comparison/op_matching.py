@@ -1,4 +1,4 @@
-"""Which ops of one run are which ops of another."""
+"""Pair each op of one run with the op of another run that does the same work."""
 
 import re
 from collections import defaultdict, deque
@@ -8,6 +8,7 @@ from difflib import SequenceMatcher
 from operator import attrgetter
 
 from nputrace._analysis.inference.totals import Operator
+from nputrace._analysis.runs.buckets import group_by
 
 #: Aligning takes time in proportion to the square of the length, or worse.
 _MOST_TO_ALIGN = 2000
@@ -44,9 +45,29 @@ class OpMatch:
     name: str | None = None
 
     @property
+    def subject(self) -> Operator:
+        """The op that stands for all: the new one, unless the base's vanished or was split."""
+        return self.new[0] if self.new and not self.is_split else self.base[0]
+
+    @property
+    def members(self) -> list[Operator]:
+        """The ops that were fused into the subject, or that it was split into."""
+        return self.new if self.is_split else self.base if self.is_fused else []
+
+    @property
+    def old_name(self) -> str | None:
+        """The base's name for an op that was only renamed."""
+        is_pair = self.base and self.new and not (self.members or self.layers)
+        return self.base[0].name if is_pair and self.base[0].name != self.new[0].name else None
+
+    @property
+    def is_new_fallback(self) -> bool:
+        return any(op.fallback for op in self.new) and not any(op.fallback for op in self.base)
+
+    @property
     def is_by_name(self) -> bool:
         """Whether names show that both sides have the op, and not only its type and order."""
-        if self.is_fused or self.is_split or (self.layers and self.base and self.new):
+        if self.members or (self.layers and self.base and self.new):
             return True
         return bool(self.base and self.new and _bare_name(self.base[0]) == _bare_name(self.new[0]))
 
@@ -106,7 +127,7 @@ def _name_and_family(op: Operator) -> str:
 def _aligned(
     base: Sequence[Operator], new: Sequence[Operator]
 ) -> Iterator[tuple[Operator, Operator]]:
-    """Pair by position in the runs of names that both have, so that an insertion shifts none."""
+    """Pair ops by aligning the two sequences of names, as a text diff aligns lines."""
     in_place = {(op.name, op.place, op.occurrence): op for op in new}
     same = [(op, in_place.pop((op.name, op.place, op.occurrence), None)) for op in base]
     is_unchanged = not in_place and all(other for _, other in same)
@@ -115,8 +136,8 @@ def _aligned(
         return
     for core in {_core(op) for op in base}:
         ours, theirs = ([op for op in ops if _core(op) == core] for ops in (base, new))
-        names = ([op.name for op in ops] for ops in (ours, theirs))
-        matcher = SequenceMatcher(None, next(names), next(names), autojunk=False)
+        before, after = [op.name for op in ours], [op.name for op in theirs]
+        matcher = SequenceMatcher(None, before, after, autojunk=False)
         for here, there, size in matcher.get_matching_blocks():
             yield from zip(ours[here : here + size], theirs[there : there + size], strict=True)
 
@@ -126,7 +147,7 @@ def _core(op: Operator) -> str | None:
 
 
 def _fused(found: list[OpMatch]) -> list[OpMatch]:
-    """Move each op that vanished to the new op that has taken in all that it stood for."""
+    """Add each vanished op to the match of the new op that lists it among its fused parts."""
     takers: dict[tuple[str | None, str], OpMatch] = {}
     for match in found:
         if match.new and not match.is_split and len((op := match.new[0]).originals) > 1:
@@ -146,23 +167,20 @@ def _fused(found: list[OpMatch]) -> list[OpMatch]:
 
 
 def _renamed(found: list[OpMatch], key: Callable[[Operator], str]) -> list[OpMatch]:
-    """Pair the ops that are left, in order, where each side has as many with one key."""
-    lone: dict[str, OpMatch] = defaultdict(lambda: OpMatch([], []))
-    kept = []
-    for match in found:
-        if match.base and match.new:
-            kept.append(match)
+    """Pair the unmatched ops of each key in running order, if both sides have equally many."""
+    kept = [match for match in found if match.base and match.new]
+    lone = [match for match in found if not (match.base and match.new)]
+    for group in group_by(lone, lambda match: key(match.subject)).values():
+        vanished, appeared = [m for m in group if m.base], [m for m in group if m.new]
+        if len(vanished) == len(appeared):
+            kept += (
+                OpMatch(old.base, now.new) for old, now in zip(vanished, appeared, strict=True)
+            )
         else:
-            group = lone[key((match.base or match.new)[0])]
-            group.base += match.base
-            group.new += match.new
-    for some in lone.values():
-        if len(some.base) == len(some.new):
-            kept += (OpMatch([op], [other]) for op, other in zip(some.base, some.new, strict=True))
-        else:
-            kept += [OpMatch([op], []) for op in some.base] + [OpMatch([], [op]) for op in some.new]
+            kept += vanished + appeared
     return kept
 
 
 def _mirrored(found: list[OpMatch]) -> list[OpMatch]:
+    """Swap the sides, so that the search for fused ops finds the split ones."""
     return [OpMatch(match.new, match.base, match.is_split, match.is_fused) for match in found]

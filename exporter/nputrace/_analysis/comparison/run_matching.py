@@ -1,9 +1,10 @@
-"""Which run of one side of a diff is which run of the other."""
+"""Pair each run on one side of a diff with the same model's run on the other."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import product
 
+from nputrace._analysis.runs.buckets import group_by
 from nputrace._analysis.runs.grouping import likeness
 from nputrace._analysis.runs.stats import Kind, RunStats
 from nputrace._model.records import Basis
@@ -22,10 +23,8 @@ def comparable(runs: Sequence[RunStats]) -> list[RunStats]:
     timed = [
         run for run in runs if run.kind not in (Kind.FAILED, Kind.TOTALS) and run.typical.value
     ]
-    fullest: dict[Hashable, tuple[bool, bool]] = {}
-    for run in timed:
-        key = run.format, *run.captures
-        fullest[key] = max(_fullness(run), fullest.get(key, (False, False)))
+    by_capture = group_by(timed, lambda run: (run.format, *run.captures))
+    fullest = {key: max(map(_fullness, group)) for key, group in by_capture.items()}
     kept = [run for run in timed if _fullness(run) == fullest[run.format, *run.captures]]
     for fragments in (run for run in timed if run.basis is Basis.FRAGMENT and run not in kept):
         # A capture may end in the middle of one inference. Any more went unmeasured.
@@ -39,6 +38,7 @@ def comparable(runs: Sequence[RunStats]) -> list[RunStats]:
 
 
 def _fullness(run: RunStats) -> tuple[bool, bool]:
+    """Rank a whole inference above a fragment, and then one with ops above one without."""
     return run.basis is not Basis.FRAGMENT, bool(run.signature)
 
 

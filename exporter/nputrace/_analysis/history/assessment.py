@@ -4,7 +4,6 @@ An `Assessment` depends only on what was read, so the daemon works it out once a
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -12,7 +11,7 @@ from zlib import crc32
 
 from nputrace._analysis.comparison.context_changes import Difference
 from nputrace._analysis.history.changes import detect, undone_steps
-from nputrace._analysis.history.explain import ComparedRuns, Explanation, Loader, explain
+from nputrace._analysis.history.explain import ComparedRuns, Loader, explain
 from nputrace._analysis.history.groups import Group, Scope, change_id, scope_of
 from nputrace._analysis.history.series import Series, SeriesKey, rfc3339
 from nputrace._analysis.history.silence import (
@@ -20,11 +19,11 @@ from nputrace._analysis.history.silence import (
     Arrival,
     board_problem,
     clock_lag_ns,
-    last_run_at_ns,
     overdue_at_ns,
 )
 from nputrace._analysis.history.steps import median
 from nputrace._analysis.history.tracks import Step
+from nputrace._analysis.runs.buckets import group_by
 
 TREND_RUNS = 30
 #: After so many runs an explanation is final, and outlasts the op detail that it came from.
@@ -186,10 +185,8 @@ def assess(
     changes.sort(key=lambda change: (change.direction == "faster", -abs(change.cost_ns)))
 
     arrivals = arrivals or {}
-    by_board, by_model = defaultdict(list), defaultdict(list)
-    for one in all_series:
-        by_board[one.key.board].append(one)
-        by_model[one.key.model].append(one)
+    by_board = group_by(all_series, lambda series: series.key.board)
+    by_model = group_by(all_series, lambda series: series.key.model)
     lags_ns = {name: clock_lag_ns(by_board.get(name, []), one) for name, one in arrivals.items()}
     boards = {name: Rhythm(at_ns, None, UNREADABLE) for name, at_ns in (unreadable or {}).items()}
     boards |= {name: Rhythm(arrival.at_ns, None) for name, arrival in arrivals.items()}
@@ -205,7 +202,7 @@ def assess(
 
 
 def _successors(change: LatencyChange, groups: list[Group]) -> list[Group]:
-    """Return the groups that are a known change: those that begin nearest to it in its series."""
+    """Return the new groups that continue a known change, since they begin where it did."""
     onsets_ns = {affected.key: affected.first_run_at_ns for affected in change.series}
     near: dict[Group, float] = {}
     for group in groups:
@@ -261,7 +258,7 @@ def _change(
     since = [one.key for one in all_series if one.runs[-1].at_ns >= first_run.at_ns]
     is_settled = earlier and earlier.runs >= SETTLED_RUNS and earlier.models == sorted(models)
     if earlier and is_settled and (not earlier.evidence or earlier.evidence.board in boards):
-        explanation = Explanation(earlier.ops, earlier.attributes, earlier.evidence)
+        explanation = earlier.ops, earlier.attributes, earlier.evidence
     else:
         explanation = explain(group, load)
     return LatencyChange(
@@ -279,9 +276,7 @@ def _change(
         _cost_ns(series),
         # Evidence at the threshold must not toggle an alert.
         group.confirmed or bool(earlier and earlier.confirmed),
-        explanation.ops,
-        explanation.attributes,
-        explanation.evidence,
+        *explanation,
         series,
     )
 
@@ -296,16 +291,18 @@ def _affected(step: Step) -> Affected:
 def _with_unique_ids(
     changes: list[LatencyChange], known: Sequence[LatencyChange]
 ) -> list[LatencyChange]:
-    """Tell apart the changes of one model on one night. One that is known keeps its id."""
+    """Give a new id to each change whose id another has, as two of one model and night may.
+
+    The change that had the id in the last assessment keeps it.
+    """
     boards_of = {change.id: {*change.boards} for change in known}
+    is_new = [boards_of.get(change.id, set()).isdisjoint(change.boards) for change in changes]
     ids: dict[int, str] = {}
-    for change in sorted(
-        changes, key=lambda one: boards_of.get(one.id, set()).isdisjoint(one.boards)
-    ):
-        id = change.id
+    for number in sorted(range(len(changes)), key=is_new.__getitem__):
+        id = changes[number].id
         while id in ids.values():
             id = f"{crc32(id.encode()):08x}"
-        ids[changes.index(change)] = id
+        ids[number] = id
     return [replace(change, id=ids[number]) for number, change in enumerate(changes)]
 
 
@@ -317,5 +314,9 @@ def _trend(series: Series, lags_ns: Mapping[str, int]) -> Trend:
 
 
 def _rhythm(members: Sequence[Series], lags_ns: Mapping[str, int]) -> Rhythm:
-    last_ns = last_run_at_ns(members, lags_ns)
+    """Return when any of these series last ran, and when they are overdue.
+
+    `lags_ns` has how far each board's clock is behind.
+    """
+    last_ns = max(one.runs[-1].at_ns + lags_ns.get(one.key.board, 0) for one in members)
     return Rhythm(last_ns, overdue_at_ns(members, last_ns))

@@ -16,7 +16,8 @@ from nputrace._analysis.history.nights import assign_nights
 from nputrace._analysis.history.series import Run, Series
 from nputrace._analysis.history.standing import EVIDENCE_RUNS, SIZE_RUNS, Shift, standing
 from nputrace._analysis.history.steps import FEWEST_RUNS, Rule, confirmed_steps, latest_jump, median
-from nputrace._analysis.history.tracks import SeriesTrack, Step
+from nputrace._analysis.history.tracks import SeriesTrack, Step, sides_of
+from nputrace._analysis.runs.buckets import group_by
 
 _SERIES_RULE = Rule(min_runs=5, min_runs_if_visited=10)
 #: A board's models share its slow modes, so their pool must wait longer than a model's.
@@ -69,10 +70,7 @@ def detect(all_series: Sequence[Series]) -> list[Group]:
 def _pools(
     tracks: list[SeriesTrack], key: Callable[[SeriesTrack], Hashable]
 ) -> list[list[SeriesTrack]]:
-    pools = defaultdict(list)
-    for track in tracks:
-        pools[key(track)].append(track)
-    return [pool for pool in pools.values() if len(pool) > 1]
+    return [pool for pool in group_by(tracks, key).values() if len(pool) > 1]
 
 
 def undone_steps(series: Series) -> set[int]:
@@ -103,9 +101,8 @@ def _keep_standing(track: SeriesTrack) -> None:
 
 
 def _size_at(values: Sequence[float], firsts: list[int], first: int) -> float:
-    start = max([first - SIZE_RUNS, 0, *(other for other in firsts if other < first)])
-    end = min([first + SIZE_RUNS, *(other for other in firsts if other > first)])
-    return median(values[first:end]) - median(values[start:first])
+    before, after = sides_of(first, firsts, SIZE_RUNS)
+    return median(values[after]) - median(values[before])
 
 
 def _add_jump(track: SeriesTrack, board_noise: dict[int, float]) -> None:
@@ -134,7 +131,11 @@ def _search_pools(
     of_model: _Test,
     of_board: _Test,
 ) -> None:
-    """Search each model without its boards' noise, and again with it for what all models share."""
+    """Search the pool of each model and of each board for steps.
+
+    A model's is searched twice: with each board's nightly noise taken out, and then as it is,
+    since taking that out also hides a step that all the models share.
+    """
     board_noise = _board_noise(boards)
     for pool in models:
         _search(pool, of_model, board_noise)
@@ -217,7 +218,7 @@ def _add_shared(pool: list[SeriesTrack], night: int, size: float, confirmed: boo
 def _remainder(track: SeriesTrack, night: int) -> float:
     """Return how much of a step on this night is left in the latest runs."""
     first = track.position_of(night)
-    before, _ = track.sides(first, 15)
+    before, _ = sides_of(first, track.firsts, EVIDENCE_RUNS)
     return median(track.logs[first:][-7:]) - median(track.logs[before])
 
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
 
 from nputrace._analysis.history.assessment import SAME_ONSET_RUNS, Affected, LatencyChange
 from nputrace._analysis.history.series import Series, SeriesKey
 from nputrace._analysis.history.steps import FEWEST_RUNS
+from nputrace._analysis.runs.buckets import group_by
 
 #: Further runs may show an accepted step's latency to be off by this factor.
 _LEEWAY = 1.04
@@ -46,6 +48,7 @@ class AcceptedStep(NamedTuple):
         return self._replace(latest_ns=min(self.latest_ns, other_ns - 1))
 
     def covers(self, affected: Affected, direction: str) -> bool:
+        """Decide whether a series' step is this accepted one, and has hardly grown since."""
         if (self.key, self.direction) != (affected.key, direction):
             return False
         if self.change is not None and not affected.pooled:
@@ -68,9 +71,8 @@ class Decisions:
     def joined(cls, several: Iterable["Decisions"]) -> "Decisions":
         joined = cls()
         for one in several:
-            joined.retired |= {
-                n: max(at, joined.retired.get(n, 0)) for n, at in one.retired.items()
-            }
+            for name, at_ns in one.retired.items():
+                joined.retired[name] = max(at_ns, joined.retired.get(name, 0))
             for id, steps in one.steps.items():
                 joined.steps.setdefault(id, []).extend(steps)
         return joined
@@ -119,14 +121,11 @@ class Decisions:
 
         Noisy series that show a step only together come and go, so a third of them may be new.
         """
-        by_key: dict[SeriesKey, list[AcceptedStep]] = {}
-        for steps in self.steps.values():
-            for step in steps:
-                by_key.setdefault(step.key, []).append(step)
+        by_key = group_by(chain.from_iterable(self.steps.values()), lambda step: step.key)
         new = [
             one
             for one in change.series
-            if not any(step.covers(one, change.direction) for step in by_key.get(one.key, ()))
+            if not any(step.covers(one, change.direction) for step in by_key[one.key])
         ]
         return all(one.pooled for one in new) and 3 * len(new) <= len(change.series)
 

@@ -34,15 +34,13 @@ class ComparedRuns:
     new_run: str
 
 
-@dataclass(frozen=True, slots=True)
-class Explanation:
-    ops: list[dict[str, Any]]
-    attributes: list[Difference]
-    evidence: ComparedRuns | None = None
+def explain(
+    group: Group, load: Loader
+) -> tuple[list[dict[str, Any]], list[Difference], ComparedRuns | None]:
+    """Diff a few pairs of runs from before and after a change, and keep what most pairs agree on.
 
-
-def explain(group: Group, load: Loader) -> Explanation:
-    """Name the ops and attributes that changed in most of a few pairs of runs."""
+    Return the ops that changed, the attributes that changed, and the pair that gave those ops.
+    """
     witnesses = _clearest(group)
     verdicts: list[tuple[ComparedRuns, list[dict[str, Any]]]] = []
     for key, before, after in islice(_pairs(witnesses), _WITNESSES):
@@ -50,15 +48,13 @@ def explain(group: Group, load: Loader) -> Explanation:
             evidence = ComparedRuns(*key, before.label, after.label)
             verdicts.append((evidence, _culprits(base, new, group)))
     attributes = _attributes(witnesses, load)
-    if not verdicts:
-        return Explanation([], attributes)
     # Different models share only the types of their ops.
     by = "name" if len({step.key.model for step in witnesses}) == 1 else "type"
     votes = Counter(name for _, rows in verdicts for name in {row[by] for row in rows})
     for evidence, rows in verdicts:
         if agreed := [row for row in rows if 2 * votes[row[by]] > len(verdicts)]:
-            return Explanation(agreed[:_MAX_OPS], attributes, evidence)
-    return Explanation([], attributes, verdicts[0][0])
+            return agreed[:_MAX_OPS], attributes, evidence
+    return [], attributes, verdicts[0][0] if verdicts else None
 
 
 def _sides(step: Step) -> tuple[list[Run], list[Run]]:

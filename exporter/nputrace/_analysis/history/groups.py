@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
@@ -12,6 +11,7 @@ from statistics import median_low
 from nputrace._analysis.history.series import Run, SeriesKey, rfc3339
 from nputrace._analysis.history.steps import Rule, median
 from nputrace._analysis.history.tracks import Step
+from nputrace._analysis.runs.buckets import group_by
 
 #: Two sizes are about the same if they differ by less than this share of the larger, or this much.
 _SAME_SHARE, _SAME_SIZE = 0.25, 0.03
@@ -79,6 +79,7 @@ class Group:
         return abs(median([step.shift.size for step in self.steps])) >= Rule().min_size
 
     def fits(self, other: "Group") -> bool:
+        """Decide whether another group began at about the same time, with about the same size."""
         night, first = self.night, other.steps[0]
         # A series that missed some nights shows the step with its next run.
         runs_apart = abs(first.track.position_of(night) - first.first)
@@ -104,16 +105,14 @@ class Group:
 
 
 def alike(steps: Iterable[Step]) -> list[Group]:
-    """Group steps of one model or one board. The most precise steps found the groups."""
+    """Group steps of one model or one board, beginning with those that are measured best."""
     return _merged(sorted(map(Group.of, steps), key=attrgetter("margin")))
 
 
 def group_steps(steps: Iterable[Step]) -> list[Group]:
     """Group the steps of each model, and then the models that changed on the same boards."""
-    by_model = defaultdict(list)
-    for step in steps:
-        if step.is_fallback or (step.shift.size > 0) == step.is_slower:
-            by_model[step.key[1:]].append(step)
+    moved = (s for s in steps if s.is_fallback or (s.shift.size > 0) == s.is_slower)
+    by_model = group_by(moved, lambda step: step.key[1:])
     groups = [group for of_model in by_model.values() for group in alike(of_model)]
     groups = [group for group in groups if group.is_measurable or group.steps[0].is_fallback]
     for group in groups:
@@ -150,9 +149,10 @@ def scope_of(covered: set[SeriesKey], all_keys: Collection[SeriesKey]) -> Scope:
 
 
 def change_id(scope: Scope, key: SeriesKey, is_slower: bool, first_run: Run) -> str:
-    """Derive an id from what a change is. Boards report in any order, so theirs go by the day.
+    """Derive a change's id from its scope, its direction and its first run.
 
-    Users' stored decisions hold these ids.
+    Boards report in any order, so a change of several series takes only the day from that run's
+    time. Users' stored decisions hold these ids.
     """
     names = {Scope.SERIES: key, Scope.MODEL: key[1:], Scope.BOARD: key[:1], Scope.LAB: ()}[scope]
     when = rfc3339(first_run.at_ns)

@@ -1,7 +1,7 @@
 """Decide when a board or a model is overdue, from how often it usually runs."""
 
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from operator import attrgetter
 from typing import NamedTuple
@@ -47,13 +47,8 @@ def clock_lag_ns(members: Sequence[Series], arrival: Arrival) -> int:
     return lag_ns if arrival.is_live and lag_ns > CLOCK_JUMP_NS else 0
 
 
-def last_run_at_ns(members: Sequence[Series], lags_ns: Mapping[str, int]) -> int:
-    """Return when any of these series last ran, given how far each board's clock is behind."""
-    return max(one.runs[-1].at_ns + lags_ns.get(one.key.board, 0) for one in members)
-
-
 def overdue_at_ns(members: Sequence[Series], last_ns: int) -> int | None:
-    """Return when these series are silent if none runs again, or None if they have no rhythm."""
+    """Return the time by which one of these series is due to run, or None if it is unknown."""
     waits_ns = [
         wait_ns
         for series in members

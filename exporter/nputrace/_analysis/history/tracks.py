@@ -11,6 +11,13 @@ from nputrace._analysis.history.steps import FEWEST_RUNS, median
 _MOST_DOUBT_RUNS = 3
 
 
+def sides_of(first: int, firsts: list[int], count: int) -> tuple[slice, slice]:
+    """Select up to `count` runs before a step and from it on, without crossing another step."""
+    start = max([first - count, 0, *(other for other in firsts if other < first)])
+    end = min([first + count, *(other for other in firsts if other > first)])
+    return slice(start, first), slice(first, end)
+
+
 @dataclass(eq=False, slots=True)
 class SeriesTrack:
     """Holds a series' log latencies and the steps that were found in it so far."""
@@ -31,15 +38,8 @@ class SeriesTrack:
     def position_of(self, night: int) -> int:
         return bisect_left(self.nights, night)
 
-    def sides(self, first: int, count: int) -> tuple[slice, slice]:
-        """Select up to so many runs before a run and from it on, without crossing another step."""
-        firsts = self.firsts
-        start = max([first - count, 0, *(other for other in firsts if other < first)])
-        end = min([first + count, *(other for other in firsts if other > first)])
-        return slice(start, first), slice(first, end)
-
     def shift(self, first: int, count: int = EVIDENCE_RUNS) -> Shift:
-        before, after = self.sides(first, count)
+        before, after = sides_of(first, self.firsts, count)
         return Shift.between(self.logs[before], self.logs[after])
 
     def residuals(self) -> list[float]:
@@ -94,7 +94,7 @@ class Step:
     @property
     def sides(self) -> tuple[list[Run], list[Run]]:
         """Return the runs before and after it, whose medians give its size."""
-        before, after = self.track.sides(self.first, SIZE_RUNS)
+        before, after = sides_of(self.first, self.track.firsts, SIZE_RUNS)
         return self.track.series.runs[before], self.track.series.runs[after]
 
     @property

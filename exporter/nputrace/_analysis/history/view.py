@@ -1,6 +1,5 @@
 """Put a history into words, for the terminal, Markdown, the page and the log."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -19,7 +18,8 @@ from nputrace._analysis.reports.blocks import (
     TableRow,
     Words,
 )
-from nputrace._analysis.reports.common import marked_table
+from nputrace._analysis.reports.common import listed, marked_table
+from nputrace._analysis.runs.buckets import group_by
 from nputrace._model.units import Unit, counted, percent
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -77,7 +77,7 @@ def verdict(report: Report) -> str:
     boards = [board for board in report.boards if not board.retired]
     reported = sum(not board.silent for board in boards)
     slower = len(report.alarming)
-    changes = f"{counted(slower, 'slowdown')}" if slower else "No confirmed slowdown"
+    changes = counted(slower, "slowdown") if slower else "No confirmed slowdown"
     text = f"{changes}; {reported:,} of {counted(len(boards), 'board')} reporting"
     if report.troubled:
         text += f", {len(report.troubled):,} to check"
@@ -196,7 +196,7 @@ def _named(names: list[str], out_of: int, nouns: str) -> Words:
         return [f"all {len(names):,} {nouns}"]
     if len(names) > _MAX_NAMED:
         return [f"{len(names):,} of {out_of:,} {nouns}"]
-    return [piece for name in names for piece in (", ", Name(name))][1:]
+    return listed(names)
 
 
 def onset(change: LatencyChange) -> Words:
@@ -235,24 +235,15 @@ def _more(count: int) -> list[Words]:
 
 def _trend_table(trends: list[Trend], top: int) -> ReportTable:
     """Return a table with a row for each series, or for each model if there are too many series."""
-    by_model: dict[str, list[Trend]] = defaultdict(list)
-    for trend in trends:
-        by_model[trend.key.model].append(trend)
-    if len(trends) <= top or len(by_model) == 1:
+    title, groups = "Models", group_by(trends, lambda trend: trend.key.model)
+    if len(trends) <= top or len(groups) == 1:
         title, groups = "Series", {t.key.name: [t] for t in trends}
-    else:
-        title, groups = "Models", by_model
-    rows = [
-        TableRow(
-            Name(name),
-            [
-                latency(median([trend.typicals_ns[-1] for trend in group])),
-                _sparkline(joint_trend(group)),
-            ],
-            [f"median of {len(group):,} boards" if len(group) > 1 else None, marks(*group)],
-        )
-        for name, group in sorted(groups.items(), key=lambda item: natural_order(item[0]))[:top]
-    ]
+    rows = []
+    for name in sorted(groups, key=natural_order)[:top]:
+        group = groups[name]
+        latest = latency(median([trend.typicals_ns[-1] for trend in group]))
+        tags = [f"median of {len(group):,} boards" if len(group) > 1 else None, marks(*group)]
+        rows.append(TableRow(Name(name), [latest, _sparkline(joint_trend(group))], tags))
     return marked_table(title, ["latest", "trend"], rows, len(groups))
 
 

@@ -8,8 +8,7 @@ from operator import attrgetter
 
 from nputrace._analysis.inference.totals import least_certain
 from nputrace._analysis.reports.blocks import Block, Name, Paragraph, ReportTable, Share, TableRow
-from nputrace._analysis.reports.common import largest, mark, marked_table, op_named
-from nputrace._analysis.runs.modules import NO_MODULE
+from nputrace._analysis.reports.common import largest, mark, marked_table, op_named, sentence
 from nputrace._analysis.runs.summary import Breakdown, LevelTime, ModuleTime, OpTime, TypeTime
 from nputrace._model.hints import is_weighted_layer
 from nputrace._model.records import Timing
@@ -24,7 +23,7 @@ _HARDLY_FEWER = 0.95
 
 
 def breakdown_tables(breakdown: Breakdown, unit: Unit, top: int) -> Iterator[Block]:
-    """Yield the tables without their empty columns. One of a single row becomes a line."""
+    """Yield the tables without their empty columns. A table of one row becomes a sentence."""
     for table in (*_places(breakdown, unit, top), *_work(breakdown, unit, top)):
         if breakdown.is_total:
             table = replace(table, title=table.title.replace("(averaged)", "(totals)"))
@@ -37,13 +36,16 @@ def breakdown_tables(breakdown: Breakdown, unit: Unit, top: int) -> Iterator[Blo
         elif rows:
             figures = ", ".join(map(" ".join, zip(headers, rows[0].cells, strict=True)))
             name = Name(rows[0].name + rows[0].suffix)
-            yield Paragraph(
-                [f"{table.title}: only ", name, f". {figures[:1].upper()}{figures[1:]}."]
-            )
+            yield Paragraph([f"{table.title}: only ", name, f". {sentence(figures)}"])
 
 
 def _share(share: float | None) -> str:
     return _UNKNOWN if share is None else Share(share)
+
+
+def _times(part: TypeTime | OpTime | ModuleTime, unit: Unit) -> list[str]:
+    calls = _UNKNOWN if part.calls is None else count(part.calls)
+    return [calls, unit(part.own_ns), _share(part.share)]
 
 
 def _rate(part: ModuleTime | OpTime) -> list[str]:
@@ -54,7 +56,10 @@ def _rate(part: ModuleTime | OpTime) -> list[str]:
 
 
 def _telling(levels: list[LevelTime], top: int) -> list[LevelTime]:
-    """Leave out the levels that take no time and, if room is short, those that only pass it on."""
+    """Leave out the levels that take no time.
+
+    If more than `top` remain, also those that fill their parent and have almost no self time.
+    """
     times_ns = {level.path: level.time_ns for level in levels}
     outer = {level.path[:-1] for level in levels}
 
@@ -68,18 +73,16 @@ def _telling(levels: list[LevelTime], top: int) -> list[LevelTime]:
 
 
 def _places(breakdown: Breakdown, unit: Unit, top: int) -> Iterator[ReportTable]:
+    """Yield the levels, the cores and the modules, unless a single one has all of the time."""
     levels, cores, modules = _telling(breakdown.levels, top), breakdown.cores, breakdown.modules
     paths = {level.path for level in levels}
     if len(levels) != 1 or levels[0].own_ns or (levels[0].share or 0) < _NEARLY_ALL:
-        rows = [
-            TableRow(
-                Name(part.path[-1]),
-                [unit(part.time_ns), _share(part.share), unit(part.own_ns) if part.own_ns else "-"],
-                [mark(part.timing)],
-                sum(part.path[:n] in paths for n in range(len(part.path))),
-            )
-            for part in largest(levels, top, attrgetter("time_ns"))
-        ]
+        rows = []
+        for level in largest(levels, top, attrgetter("time_ns")):
+            self_time = unit(level.own_ns) if level.own_ns else _UNKNOWN
+            cells = [unit(level.time_ns), _share(level.share), self_time]
+            depth = sum(level.path[:n] in paths for n in range(len(level.path)))
+            rows.append(TableRow(Name(level.path[-1]), cells, [mark(level.timing)], depth))
         yield marked_table("Levels", ["time", "share", "self"], rows, len(levels))
     if len(cores) != 1 or (cores[0].share or 0) < _NEARLY_ALL:
         rows = [
@@ -87,17 +90,11 @@ def _places(breakdown: Breakdown, unit: Unit, top: int) -> Iterator[ReportTable]
             for part in largest(cores, top, attrgetter("time_ns"))
         ]
         yield marked_table("Cores", ["time", "share"], rows, len(cores))
-    if sum(module.path != (NO_MODULE,) for module in modules) > 1:
-        timing = mark(least_certain(op.timing for op in breakdown.ops))
-        rows = [
-            TableRow(
-                Name(module.path[-1]),
-                [count(module.calls), unit(module.own_ns), _share(module.share), *_rate(module)],
-                [timing],
-                depth=len(module.path) - 1,
-            )
-            for module in largest(modules, top, attrgetter("own_ns"))
-        ]
+    if breakdown.has_modules:
+        rows, timing = [], mark(least_certain(op.timing for op in breakdown.ops))
+        for module in largest(modules, top, attrgetter("own_ns")):
+            cells = [*_times(module, unit), *_rate(module)]
+            rows.append(TableRow(Name(module.path[-1]), cells, [timing], len(module.path) - 1))
         yield marked_table("Modules", ["calls", "time", "share", *_WORK], rows, len(modules))
 
 
@@ -105,51 +102,41 @@ def _work(breakdown: Breakdown, unit: Unit, top: int) -> Iterator[ReportTable]:
     """Yield the op types, the ops and the nodes, but no table that only repeats the next."""
     types, ops, nodes = breakdown.op_types, breakdown.ops, breakdown.nodes
     headers, has_devices = ["calls", "self", "share"], len({op.device for op in ops}) > 1
-
-    def row(name: Name, part: TypeTime | OpTime, *tags: str | None) -> TableRow:
-        calls = _UNKNOWN if part.calls is None else count(part.calls)
-        work = _rate(part) if isinstance(part, OpTime) else []
-        cells = [calls, unit(part.own_ns), _share(part.share), *work]
-        return TableRow(name, cells, [*tags, mark(part.timing)])
-
     is_one_type = len(types) == 1 and ops
     has_same_types = {part.name for part in types} == {op.type for op in ops}
     if not (is_one_type or (has_same_types and len(types) > _HARDLY_FEWER * len(ops))):
-        rows = [row(Name(part.name), part) for part in types[:top]]
+        rows = [TableRow(Name(t.name), _times(t, unit), [mark(t.timing)]) for t in types[:top]]
         yield marked_table("Op types", headers, rows, len(types))
     if {op.name for op in ops} != {part.name for part in nodes}:
-        rows = [row(_op_name(op), op, *_tags(op, has_devices)) for op in ops[:top]]
-        yield marked_table(
-            "Slowest ops" if len(ops) > 1 else "Ops", [*headers, *_WORK], rows, len(ops)
-        )
-    rows = [
-        TableRow(
-            Name(part.name),
-            [
-                count(part.cycles),
-                _share(part.share),
-                _traffic(part.dram_read_bytes, part.dram_write_bytes),
-                _traffic(part.sram_read_bytes, part.sram_write_bytes),
-            ],
-            [mark(Timing.ESTIMATED)],
-        )
-        for part in nodes[:top]
-    ]
+        rows = [
+            TableRow(_op_name(op), [*_times(op, unit), *_rate(op)], _tags(op, has_devices))
+            for op in ops[:top]
+        ]
+        title = "Slowest ops" if len(ops) > 1 else "Ops"
+        yield marked_table(title, [*headers, *_WORK], rows, len(ops))
+    rows = []
+    for node in nodes[:top]:
+        dram = _traffic(node.dram_read_bytes, node.dram_write_bytes)
+        sram = _traffic(node.sram_read_bytes, node.sram_write_bytes)
+        cells = [count(node.cycles), _share(node.share), dram, sram]
+        rows.append(TableRow(Name(node.name), cells, [mark(Timing.ESTIMATED)]))
     yield marked_table("Nodes", ["cycles", "share", "DRAM bytes", "SRAM bytes"], rows, len(nodes))
 
 
 def _op_name(op: OpTime) -> Name:
-    """Call an op by its layer. A runtime's own word for a product adds nothing to that."""
+    """Name an op by its layer if that is known, and add its type unless the name implies it."""
     says_type = op.macs and is_weighted_layer((op.main_layer or "").rpartition("/")[2])
     return op_named(op.main_layer or op.name, None if says_type else op.type)
 
 
 def _tags(op: OpTime, with_device: bool) -> list[str | None]:
     traits = op.device if with_device else None, op.data_type, op.shape
+    names = [Name(trait) for trait in traits if trait]
     return [
         op.place and Name(op.place),
         "fallback" if op.fallback else None,
-        *(Name(trait) for trait in traits if trait),
+        *names,
+        mark(op.timing),
     ]
 
 

@@ -34,6 +34,11 @@ class Listing(NamedTuple):
     total_ns: int | None
     has_best: bool
 
+    @property
+    def rest_ns(self) -> int:
+        """The part of `total_ns` that no shown row accounts for."""
+        return 0 if self.total_ns is None else self.total_ns - sum(c.effect_ns for c in self.shown)
+
 
 def rows_view(comparison: Comparison, unit: Unit, top: int) -> Iterator[Block]:
     if _comparable_ops(comparison) and not comparison.ops_changed_alike:
@@ -49,7 +54,7 @@ def rows_view(comparison: Comparison, unit: Unit, top: int) -> Iterator[Block]:
 
 
 def listings(comparison: Comparison, top: int) -> Iterator[Listing]:
-    """Yield each listing that adds something."""
+    """Yield the changed levels, op types and ops, but no list that only repeats the ops."""
     levels = [
         replace(level, name="unattributed") if level.name == UNATTRIBUTED else level
         for level in comparison.levels
@@ -90,9 +95,10 @@ def _repeats_ops(types: list[RowChange], ops: list[RowChange]) -> bool:
 
 
 def _worth_showing(changes: list[RowChange], comparison: Comparison, top: int) -> list[RowChange]:
-    """Leave out rows whose margin exceeds their effect, unless they explain much of a real change.
+    """Leave out the rows that noise could explain, unless they account for much of the change.
 
-    Ops that run differently count together, and a few of them are news in themselves.
+    Ops whose type, shape or the like changed are kept too, if they are few or together account for
+    much of a real change.
     """
 
     def is_much(*rows: RowChange) -> bool:
@@ -117,7 +123,10 @@ def _is_always_shown(change: RowChange) -> bool:
 
 
 def _beyond_top(changes: list[RowChange], top: int) -> list[RowChange]:
-    """Return the ops that run differently. Of many, only those on another device or kernel."""
+    """Return the rows past `top` that are shown anyway, since their ops now run in another way.
+
+    If there are many, only a change of device, kernel or fallback counts.
+    """
     differing = [change for change in changes if change.differences]
     return differing if len(differing) <= top else list(filter(_is_always_shown, differing))[:top]
 
@@ -149,18 +158,14 @@ def _cells(change: RowChange, unit: Unit) -> dict[str, str]:
 
 
 def change_row(change: RowChange, columns: list[str], unit: Unit) -> TableRow:
-    cells = _cells(change, unit)
-    return TableRow(
-        op_named(change.name, change.type), [cells[c] for c in columns], list(_tags(change))
-    )
+    name, cells = op_named(change.name, change.type), _cells(change, unit)
+    return TableRow(name, [cells[column] for column in columns], list(_tags(change)))
 
 
 def _table(listing: Listing, columns: list[str], unit: Unit) -> ReportTable:
-    shown, total_ns = listing.shown, listing.total_ns
-    rows = [change_row(change, columns, unit) for change in shown]
+    rows = [change_row(change, columns, unit) for change in listing.shown]
     table = marked_table(listing.title, columns, rows, listing.out_of)
-    rest_ns = 0 if total_ns is None else total_ns - sum(change.effect_ns for change in shown)
-    if unit(abs(rest_ns), signed=True) == unit(0, signed=True):
+    if not (rest_ns := listing.rest_ns):
         return table
     cells = [unit(rest_ns, signed=True) if column == "effect" else "" for column in columns]
     return replace(table, rows=[*table.rows, TableRow("everything else", cells)])
@@ -193,15 +198,10 @@ def _modules(
             sizes[path] = max(sizes.get(path, 0), abs(module.effect_ns))
     least_ns = _LEAST_MODULE * max(sizes.values(), default=0)
     modules = [module for module in modules if sizes[module.path] > least_ns]
-    rows = [
-        TableRow(
-            Name(m.path[-1]),
-            [unit(m.base_ns), unit(m.new_ns), unit(m.effect_ns, True)],
-            [timing],
-            depth=len(m.path) - 1,
-        )
-        for m in largest(modules, top, lambda module: sizes[module.path])
-    ]
+    rows = []
+    for module in largest(modules, top, lambda module: sizes[module.path]):
+        cells = [unit(module.base_ns), unit(module.new_ns), unit(module.effect_ns, signed=True)]
+        rows.append(TableRow(Name(module.path[-1]), cells, [timing], len(module.path) - 1))
     if len(rows) > 1:
         yield marked_table("Modules", ["base", "new", "effect"], rows, len(modules))
 

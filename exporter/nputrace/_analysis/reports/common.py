@@ -20,13 +20,19 @@ def captures_named(captures: Sequence[str]) -> Words:
     return [Name(captures[0]), others]
 
 
+def sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:]}."
+
+
 def listed(names: Sequence[str], most: int | None = None) -> Words:
+    """Join names with commas, and say how many more there are beyond the first `most`."""
     shown = names[:most]
     more = [f" and {len(names) - len(shown):,} more"] if len(shown) < len(names) else []
     return [word for name in shown for word in (", ", Name(name))][1:] + more
 
 
 def whose(run: Description) -> Words:
+    """Return what follows a heading's path, such as ", pose on rk3588, run 7"."""
     names = {", ": run.model, " on ": run.board, ", run ": run.run, " at ": run.rank}
     return [word for lead, name in names.items() if name for word in (lead, Name(name))]
 

@@ -1,4 +1,4 @@
-"""A comparison, for people."""
+"""Lay out the text and tables that `diff` prints."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -31,8 +31,6 @@ from nputrace._analysis.reports.verdict import verdict_view, verdict_word
 from nputrace._model.units import Unit, count, counted, percent
 
 _MOST_NAMES = 3
-#: With fewer inferences, the percentile is only the maximum.
-_FEWEST_FOR_P90, _FEWEST_FOR_P99 = 10, 100
 
 _Shown = TypeVar("_Shown")
 
@@ -57,7 +55,7 @@ def worst_first(
             subject = next(names)
         lines.append((comparison, _line(comparison, subject)))
     lines.sort(key=lambda line: _badness(line[0]), reverse=True)
-    ranked, rows = [comparison for comparison, _ in lines], [row for _, row in lines]
+    ranked, rows = zip(*lines, strict=True)
     yield from _unmatched(found)
     yield ReportTable("Model and board, worst first", ["base", "new", "change"], rows)
     if _may_be_repeats(comparisons):
@@ -82,9 +80,8 @@ def _unmatched(found: Diff) -> Iterator[Paragraph]:
     """List the runs that only one side has, since a pull request does not show standard error."""
     for side, label in (("base", "the base"), ("new", "the new run")):
         if paths := [lone.captures[0] for lone in found.unmatched if lone.side == side]:
-            yield Paragraph(
-                [f"Not compared, since only {label} has it: ", *listed(paths, _MOST_NAMES), "."]
-            )
+            names = listed(paths, _MOST_NAMES)
+            yield Paragraph([f"Not compared, since only {label} has it: ", *names, "."])
 
 
 def _badness(comparison: Comparison) -> tuple[bool, bool, bool, bool, float]:
@@ -178,30 +175,27 @@ def _from_to(difference: Difference) -> Words:
 
 
 def _latency(base: Side, new: Side, unit: Unit) -> ReportTable:
-    assert base.latency
-    assert new.latency
-    fewest = min(base.latency.inferences, new.latency.inferences)
-    columns = {"inferences": [count(base.latency.inferences), count(new.latency.inferences)]}
-    if base.failed or new.failed:
-        columns["failed"] = [count(base.failed), count(new.failed)]
-    columns["typical"] = [unit(base.typical_ns), unit(new.typical_ns)]
-    if base.best_ns and new.best_ns:
-        columns["best case"] = [unit(base.best_ns), unit(new.best_ns)]
-    if fewest >= _FEWEST_FOR_P90:
-        columns["p90"] = [unit(base.latency.p90_ns), unit(new.latency.p90_ns)]
-    if fewest >= _FEWEST_FOR_P99:
-        columns["p99"] = [unit(base.latency.p99_ns), unit(new.latency.p99_ns)]
-    before, after = zip(*columns.values(), strict=True)
-    return ReportTable("Latency", list(columns), [TableRow("base", before), TableRow("new", after)])
+    fewest = min(side.latency.inferences for side in (base, new) if side.latency)
+    rows = []
+    for name, side in (("base", base), ("new", new)):
+        assert side.latency
+        cells = {"inferences": count(side.latency.inferences)}
+        if base.failed or new.failed:
+            cells["failed"] = count(side.failed)
+        cells["typical"] = unit(side.typical_ns)
+        if base.best_ns and new.best_ns:
+            cells["best case"] = unit(side.best_ns or 0)
+        cells |= {tail: unit(time_ns) for tail, time_ns in side.latency.tails_ns(fewest).items()}
+        rows.append(TableRow(name, list(cells.values())))
+    return ReportTable("Latency", list(cells), rows)
 
 
 def _shapes(shapes: list[ShapeChange], unit: Unit, top: int) -> ReportTable:
     """Show the shapes that gained or lost the most time in all."""
 
     def effect_ns(row: ShapeChange) -> int:
-        return (
-            abs(row.new_ns - row.base_ns) * row.new_inferences if row.base_ns and row.new_ns else 0
-        )
+        change_ns = row.new_ns - row.base_ns if row.base_ns and row.new_ns else 0
+        return abs(change_ns) * row.new_inferences
 
     rows = []
     for row in largest(shapes, top, effect_ns):

@@ -14,6 +14,15 @@ _WHY_INCONCLUSIVE = {
     Reason.UNMEASURED: "the limit of {limit} is kept, but not by times measured on the device",
     Reason.NO_LATENCY: "these times keep the limit of {limit}, but are not those of one inference",
 }
+#: By whether the gate failed, and its reason.
+_BUDGET_VERDICTS = {
+    (True, None): "Over budget",
+    (True, Reason.UNMEASURED): "Over budget, though this is only an estimate for the device",
+    (False, None): "Within budget",
+    (False, Reason.FAILURES): "Within budget only without the failed inferences",
+    (False, Reason.PARTIAL): "Inconclusive, since this may be only a part of the work",
+    (False, Reason.UNMEASURED): "Inconclusive, since this is only an estimate for the device",
+}
 
 
 def gate_words(gate: GateResult) -> Words:
@@ -21,26 +30,16 @@ def gate_words(gate: GateResult) -> Words:
     text = sentences[gate.gate](gate)
     if gate.inferences_needed:
         text += f" About {gate.inferences_needed:,} inferences a side would settle it."
-    return (
-        ["For the input ", Name(gate.shape), f", {text[0].lower()}{text[1:]}"]
-        if gate.shape
-        else [text]
-    )
+    if gate.shape:
+        return ["For the input ", Name(gate.shape), f", {text[0].lower()}{text[1:]}"]
+    return [text]
 
 
 def _budget(gate: GateResult) -> str:
     unit = Unit.for_latency(gate.limit)
     if gate.value is None:
         return f"The budget cannot be checked: there is no {gate.statistic} latency."
-    verdicts = {GateOutcome.FAILED: "Over budget", GateOutcome.PASSED: "Within budget"}
-    verdict = verdicts.get(gate.outcome, "Within budget only without the failed inferences")
-    if gate.reason is Reason.PARTIAL:
-        verdict = "Inconclusive, since this may be only a part of the work"
-    elif gate.reason is Reason.UNMEASURED:
-        lead = (
-            "Over budget, though" if gate.outcome is GateOutcome.FAILED else "Inconclusive, since"
-        )
-        verdict = f"{lead} this is only an estimate for the device"
+    verdict = _BUDGET_VERDICTS[gate.outcome is GateOutcome.FAILED, gate.reason]
     figures = f"is {unit(gate.value)}, and the budget {unit(gate.limit)}"
     phase = f" of the {gate.phase}" if gate.phase else ""
     without = " without the profiler" if gate.unprofiled else ""

@@ -1,4 +1,4 @@
-"""A summary, for people."""
+"""Lay out the text and tables that `summary` prints."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from math import inf
@@ -23,12 +23,14 @@ from nputrace._analysis.reports.common import (
     listed,
     mark,
     marked_table,
+    sentence,
     subjects,
     whose,
 )
 from nputrace._analysis.reports.gates import gate_words
 from nputrace._analysis.reports.work import work_view
 from nputrace._analysis.runs.anomalies import run_findings
+from nputrace._analysis.runs.buckets import group_by
 from nputrace._analysis.runs.gates import GateOutcome, run_gates
 from nputrace._analysis.runs.latency import Latency, PrintedStats
 from nputrace._analysis.runs.stats import Kind, RunStats
@@ -39,8 +41,6 @@ from nputrace._model.units import Unit, count, counted, memory, percent
 _MOST_WARM_UPS = 5
 #: Waits for a core are worth a mention if they multiply the latency by this much.
 _BUSY = 1.05
-#: With fewer inferences than these, the percentile is only the maximum.
-_FEWEST_FOR_P90, _FEWEST_FOR_P99 = 10, 100
 _BASIS_MARKS: dict[Basis | None, str] = {Basis.OPS: "ops only", Basis.OFF_DEVICE: "off the device"}
 
 _Shown = TypeVar("_Shown")
@@ -68,11 +68,7 @@ def worst_first(
 
     `in_full` gets a run and its number. Only it needs a `Summary`, which takes long to build.
     """
-    groups: dict[object, list[RunStats]] = {}
-    for run in runs:
-        is_series = run.model and (run.board or run.run)
-        key = run.format, run.model, run.board, run.rank, run.kind, run.basis
-        groups.setdefault(key if is_series else run, []).append(run)
+    groups = group_by(runs, _line_key)
     badness = {run: _badness(run, budgets_ms) for run in runs}
     numbers = {run: number for number, run in enumerate(runs, 1)}
     ranked = [sorted(group, key=badness.__getitem__, reverse=True) for group in groups.values()]
@@ -89,6 +85,12 @@ def worst_first(
     for run in shown:
         yield from in_full(run, numbers[run])
     yield from details_note(len(runs) - len(shown))
+
+
+def _line_key(run: RunStats) -> object:
+    """Return what the runs of one line share. A run that is not fully named has its own line."""
+    is_series = run.model and (run.board or run.run)
+    return (run.format, run.model, run.board, run.rank, run.kind, run.basis) if is_series else run
 
 
 def _badness(run: RunStats, budgets_ms: Mapping[str, float]) -> _Badness:
@@ -192,15 +194,11 @@ def findings_view(summary: Summary) -> Iterator[Block]:
 
 
 def _was_examined(summary: Summary) -> bool:
-    """Whether no inference failed, and its ops, which most findings need, explain most of one."""
+    """Whether "No findings" can be trusted: nothing failed, and ops cover most of the time."""
     breakdown = summary.breakdown
-    is_whole = _has_shares(breakdown) and not summary.failed
+    is_whole = breakdown.has_shares and not summary.failed
     is_explained = 2 * breakdown.unexplained_ns <= breakdown.time_ns
     return bool(breakdown.op_types) and is_whole and is_explained
-
-
-def _has_shares(breakdown: Breakdown) -> bool:
-    return all(row.share is not None for row in breakdown.levels or breakdown.op_types)
 
 
 def _headline(summary: Summary, breakdown: Breakdown, unit: Unit) -> str:
@@ -277,20 +275,14 @@ def _printed_figures(printed: PrintedStats) -> dict[str, int | None]:
 def _listed_figures(latency: Latency) -> dict[str, int | None]:
     if latency.inferences == 1:
         return {}
-    return {
-        "median": latency.median_ns,
-        "p90": latency.p90_ns if latency.inferences >= _FEWEST_FOR_P90 else None,
-        "p99": latency.p99_ns if latency.inferences >= _FEWEST_FOR_P99 else None,
-        "min": latency.min_ns,
-        "max": latency.max_ns,
-        "std. dev.": latency.stdev_ns,
-    }
+    extremes = {"min": latency.min_ns, "max": latency.max_ns, "std. dev.": latency.stdev_ns}
+    return {"median": latency.median_ns, **latency.tails_ns(latency.inferences), **extremes}
 
 
 def _figures(times_ns: dict[str, int | None], unit: Unit) -> Iterator[Words]:
     known = [f"{name} {unit(time_ns)}" for name, time_ns in times_ns.items() if time_ns is not None]
     if text := ", ".join(known):
-        yield [f"{text[0].upper()}{text[1:]}."]
+        yield [sentence(text)]
 
 
 def _conditions(summary: Summary) -> Iterator[Words]:
@@ -334,15 +326,14 @@ def _generation(generation: Generation) -> Iterator[Paragraph]:
 
 
 def _time_spent(breakdown: Breakdown, is_listed: bool, unit: Unit, top: int) -> Iterator[Block]:
-    """Yield the tables, after what their shares are of and what they leave out."""
+    """Yield a breakdown's tables, after a line with the mean latency and the unattributed time."""
     if not (tables := list(breakdown_tables(breakdown, unit, top))):
         return
     words, inferences = [], breakdown.inferences or 1
     if is_listed and inferences > 1:
-        words.append(
-            f"The tables show the mean of {inferences:,}, which takes {unit(breakdown.time_ns)}."
-        )
-    if _has_shares(breakdown) and breakdown.unexplained_ns * 1000 >= breakdown.time_ns > 0:
+        mean = unit(breakdown.time_ns)
+        words.append(f"The tables show the mean of {inferences:,}, which takes {mean}.")
+    if breakdown.has_shares and breakdown.unexplained_ns * 1000 >= breakdown.time_ns > 0:
         share = percent(breakdown.unexplained_ns / breakdown.time_ns)
         words.append(f"{unit(breakdown.unexplained_ns)} ({share}) is unattributed.")
     if words:
@@ -351,11 +342,9 @@ def _time_spent(breakdown: Breakdown, is_listed: bool, unit: Unit, top: int) -> 
 
 
 def _separate_pass(breakdown: Breakdown, unit: Unit, top: int) -> Iterator[Block]:
-    over = " over all its inferences" if breakdown.is_total else ""
-    text = (
-        f"The ops were timed apart from the latency, and add up to {unit(breakdown.time_ns)}{over}."
-    )
-    if _has_shares(breakdown):
+    total = unit(breakdown.time_ns) + (" over all its inferences" if breakdown.is_total else "")
+    text = f"The ops were timed apart from the latency, and add up to {total}."
+    if breakdown.has_shares:
         text += " Their shares are of that sum."
     yield Paragraph([text])
     yield from _time_spent(breakdown, False, unit, top)

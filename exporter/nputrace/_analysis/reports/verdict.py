@@ -56,9 +56,7 @@ def verdict_word(comparison: Comparison) -> str:
         return "Inconclusive"
     if comparison.noisier:
         return "Noisier"
-    if comparison.disturbed:
-        return "No clear change"
-    if comparison.base.basis is Basis.OFF_DEVICE and comparison.change:
+    if comparison.disturbed or (comparison.base.basis is Basis.OFF_DEVICE and comparison.change):
         return "No clear change"
     return "Within noise" if comparison.interval or comparison.change else "No change"
 
@@ -75,11 +73,9 @@ def _evidence(comparison: Comparison, unit: Unit) -> Iterator[str]:
     elif comparison.phase is Phase.PREFILL:
         yield "This is the time to the first token."
     if comparison.phase is Phase.DECODE and base.latency and new.latency:
-        rates = (
-            f"{10**9 / max(mean_ns, 1):,.1f}"
-            for mean_ns in (base.latency.mean_ns, new.latency.mean_ns)
-        )
-        yield "This is the time of each later token: from {} to {} tokens a second.".format(*rates)
+        before, after = (10**9 / max(one.mean_ns, 1) for one in (base.latency, new.latency))
+        rates = f"from {before:,.1f} to {after:,.1f} tokens a second"
+        yield f"This is the time of each later token: {rates}."
     yield from _with_and_without_profiler(comparison, unit)
     if comparison.best_change is not None:
         yield f"The best case changed by {percent(comparison.best_change, signed=True)}."
@@ -96,7 +92,7 @@ def _evidence(comparison: Comparison, unit: Unit) -> Iterator[str]:
 
 
 def _with_and_without_profiler(comparison: Comparison, unit: Unit) -> Iterator[str]:
-    """Give the latencies that the headline lacks, and say which of them the verdict uses."""
+    """Give the latencies with and without the profiler, and say which the verdict uses."""
     base, new, pairing = comparison.base, comparison.new, comparison.pairing
     profiled = f"from {unit(base.typical_ns)} to {unit(new.typical_ns)}"
     if base.unprofiled and new.unprofiled:
@@ -128,6 +124,7 @@ def _measure(side: Side) -> str:
 
 
 def confidence(comparison: Comparison) -> str:
+    """Give the confidence interval of the change in a sentence, or say why there is none."""
     base, new = comparison.base, comparison.new
     if new.basis is Basis.OFF_DEVICE:
         return "Neither side ran on the device, where the change may differ."

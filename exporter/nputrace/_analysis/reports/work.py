@@ -29,19 +29,11 @@ def work_view(breakdown: Breakdown, unit: Unit, top: int) -> Iterator[Block]:
     title, headers = "Against the best", ["self", "GMAC/s", "of best", "could save"]
     if work.has_peaks:
         title, headers = "Against the roofline", ["self", "bound", "of limit", "could save"]
-    rows = [
-        TableRow(
-            Name(op.main_layer or op.name),
-            [
-                unit(op.own_ns),
-                (op.bound or "-") if work.has_peaks else rate(op.gmacs or 0),
-                Share(op.efficiency or 0),
-                unit(op.saving_ns or 0),
-            ],
-            [mark(op.timing)],
-        )
-        for op in ranked[:top]
-    ]
+    rows = []
+    for op in ranked[:top]:
+        limit = (op.bound or "-") if work.has_peaks else rate(op.gmacs or 0)
+        cells = [unit(op.own_ns), limit, Share(op.efficiency or 0), unit(op.saving_ns or 0)]
+        rows.append(TableRow(Name(op.main_layer or op.name), cells, [mark(op.timing)]))
     if rows:
         yield marked_table(title, headers, rows, len(ranked))
 
@@ -60,9 +52,8 @@ def _coverage(breakdown: Breakdown, work: WorkSummary, unit: Unit) -> Iterator[W
     if not work.matched_ns:
         text = "No op names a layer, so nothing shows that this is the capture's model."
     if work.inserted_ns:
-        text += (
-            f" Copies that the runtime added, which run no layer, take {part(work.inserted_ns)}."
-        )
+        copies = part(work.inserted_ns)
+        text += f" Copies that the runtime added, which run no layer, take {copies}."
     if work.unmatched_ns and work.matched_ns:
         text += f" Ops that match no layer take {part(work.unmatched_ns)}."
     elif work.inserted_ns and work.matched_ns:

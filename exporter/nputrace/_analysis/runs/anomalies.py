@@ -17,6 +17,7 @@ from nputrace._analysis.inference.findings import (
 )
 from nputrace._analysis.inference.llm_phases import Phase
 from nputrace._analysis.inference.op_traits import elements
+from nputrace._analysis.runs.buckets import group_by
 from nputrace._analysis.runs.inefficient_ops import inefficient_ops
 from nputrace._analysis.runs.latency import (
     SLOW,
@@ -68,7 +69,7 @@ def run_findings(run: RunStats) -> list[Finding]:
 
 
 def _slow_first(run: RunStats) -> Iterator[Finding]:
-    """Compare the first inference only with later ones whose input has the same shape."""
+    """Find a first inference that is far slower than the later ones with the same input shape."""
     first_ns = statistics.median_low([warm_up_ns[0] for warm_up_ns in run.warm_ups_ns] or [0])
     shapes = {session.inputs[0] for session in run.sessions}
     alike_ns = [sample.latency_ns for sample in run.samples() if sample.input in shapes]
@@ -88,14 +89,10 @@ def _step_and_outliers(run: RunStats) -> Iterator[Finding]:
     starts = sorted(
         (s.capture, s.indexes[0]) for s in run.sessions if s.begins_run and s.indexes[1:]
     )
-    by_run: dict[tuple[str, int], list[Sample]] = {}
-    for sample in samples:
-        position = bisect_right(starts, (sample.capture, sample.number))
-        by_run.setdefault((sample.capture, position), []).append(sample)
-    for (capture, _), listed in by_run.items():
+    by_run = group_by(samples, lambda s: (s.capture, bisect_right(starts, (s.capture, s.number))))
+    for listed in by_run.values():
         if at := step_at([sample.latency_ns for sample in listed]):
-            where = f" of {capture}" * (len(run.captures) > 1)
-            before = Evidence(f"before inference {listed[at].number}{where}", _median(listed[:at]))
+            before = Evidence(f"before {_named(listed[at], run)}", _median(listed[:at]))
             after = Evidence(f"from inference {listed[at].number} on", _median(listed[at:]))
             fast, slow = sorted((listed[:at], listed[at:]), key=_median)
             excess_ns = (_median(slow) - _median(fast)) * len(slow)
@@ -115,19 +112,18 @@ def _outliers(run: RunStats, samples: list[Sample]) -> Iterator[Finding]:
     if len(samples) < _FEWEST_FOR_OUTLIERS or excess_ns <= _LEAST_OUTLIER_SHARE * sum(latencies_ns):
         return
     slowest = nlargest(MOST_EVIDENCE - 1, slow, key=lambda sample: sample.latency_ns)
-    is_pooled = len(run.captures) > 1
-    evidence = [
-        Evidence(
-            f"inference {sample.number}" + f" of {sample.capture}" * is_pooled, sample.latency_ns
-        )
-        for sample in slowest
-    ]
+    evidence = [Evidence(_named(sample, run), sample.latency_ns) for sample in slowest]
     if more := len(slow) - len(slowest):
         quickest_ns = min(sample.latency_ns for sample in slow)
         evidence.append(Evidence(f"the quickest of {more:,} more", quickest_ns))
     evidence.append(Evidence("the median", median_ns))
     usual = [sample for sample in samples if sample.latency_ns <= limit_ns]
     yield _of_slow(FindingCode.OUTLIERS, run, slow, usual, excess_ns, evidence)
+
+
+def _named(sample: Sample, run: RunStats) -> str:
+    where = f" of {sample.capture}" if len(run.captures) > 1 else ""
+    return f"inference {sample.number}{where}"
 
 
 def _of_slow(

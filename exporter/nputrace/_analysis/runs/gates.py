@@ -109,21 +109,19 @@ def passed_if(holds: bool) -> GateOutcome:
 def _time_ns(run: RunStats, statistic: str) -> int | None:
     if not run.has_latency:
         return None
-    rank = STATISTICS[statistic]
-    if unprofiled_ns := run.unprofiled_ns:
-        typical_ns = round(significance.trimmed_mean(unprofiled_ns).value)
-        return percentile(sorted(unprofiled_ns), rank) if rank else typical_ns
-    if not rank:
-        return run.typical_ns
-    return percentile(sorted(run.latencies_ns), rank) if run.kind is Kind.LISTED else None
+    latencies_ns = run.unprofiled_ns or (run.latencies_ns if run.kind is Kind.LISTED else None)
+    if rank := STATISTICS[statistic]:
+        return percentile(sorted(latencies_ns), rank) if latencies_ns else None
+    return round(significance.trimmed_mean(latencies_ns).value) if latencies_ns else run.typical_ns
 
 
 def with_failures(
     results: Iterable[GateResult], run: RunStats, base: RunStats | None = None
 ) -> list[GateResult]:
-    """Add a gate on failed inferences, which every other gate leaves out, if there are too many.
+    """Add a gate that fails, or is inconclusive, if too many inferences failed.
 
-    A change passes with as many as `base` has, and a budget with none.
+    The other gates count only the inferences that finished. A limit on the change allows the same
+    share of failures as `base` has, and a budget allows none.
     """
     results = list(results)
     failures = Count(run.failed, run.failed + run.inferences)
@@ -133,13 +131,10 @@ def with_failures(
     if not results or failures.hits * allowed.size <= allowed.hits * failures.size:
         return results
     shares = allowed.hits / allowed.size, failures.hits / failures.size
+    gate = GateResult("failures", None, GateOutcome.FAILED, *shares)
     if not significance.is_more_frequent(allowed, failures):
-        result = GateResult(
-            "failures", None, GateOutcome.INCONCLUSIVE, *shares, reason=Reason.NOISE
-        )
-        return [*results, result]
-    results = [no_pass(result, Reason.FAILURES) for result in results]
-    return [*results, GateResult("failures", None, GateOutcome.FAILED, *shares)]
+        return [*results, undecided(gate, Reason.NOISE)]
+    return [*(no_pass(result, Reason.FAILURES) for result in results), gate]
 
 
 def undecided(result: GateResult, reason: Reason, needed: int | None = None) -> GateResult:
@@ -149,5 +144,5 @@ def undecided(result: GateResult, reason: Reason, needed: int | None = None) -> 
 
 
 def no_pass(result: GateResult, reason: Reason) -> GateResult:
-    """Take back a pass that rests on too little. A failure stands."""
+    """Make a passed gate inconclusive, for this reason. Any other outcome stays as it is."""
     return undecided(result, reason) if result.outcome is GateOutcome.PASSED else result

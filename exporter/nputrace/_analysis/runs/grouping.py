@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from pathlib import PurePath
 
+from nputrace._analysis.runs.buckets import group_by
 from nputrace._analysis.runs.stats import Kind, RunStats
 from nputrace._model.hints import Hints, matches
 from nputrace._model.records import Basis, Timing
@@ -71,12 +72,13 @@ def _identity(run: RunStats) -> Hashable:
 
 
 def merge_runs(runs: list[RunStats], later: Iterable[RunStats]) -> None:
-    """Add a later chunk or read of the same capture. Until a mark, it continues the latest run."""
+    """Add to `runs` what a later read of the same capture gave.
+
+    Inferences continue the latest run, until the reader marks the start of another.
+    """
     by_end = sorted(runs, key=lambda run: run.sessions[-1].indexes[-1] if run.sessions else -1)
     latest = {(run.format, run.process): run.run_start for run in by_end}
-    groups = defaultdict(list)
-    for run in runs:
-        groups[_identity(run), run.run_start].append(run)
+    groups = group_by(runs, lambda run: (_identity(run), run.run_start))
     for run in later:
         start = latest.get((run.format, run.process)) if run.run_start is None else run.run_start
         same = groups[_identity(run), start]
@@ -151,15 +153,12 @@ class RunPool:
         for run in (run for run in runs if run.hints.branch_ops):
             if any(stops_early(run, other) for other in by_capture[run.captures[0]]):
                 run.kind = Kind.FAILED
-        finished, has_ranks = defaultdict(list), len({run.rank for run in runs} - {None}) > 1
+        has_ranks = len({run.rank for run in runs} - {None}) > 1
         for run in runs:
             run.failed, run.rank = 0, run.rank if has_ranks else None
-            if run.kind is not Kind.FAILED:
-                finished[_whose(run)].append(run)
-        kept = []
+        kept, finished = [], group_by((run for run in runs if run.kind is not Kind.FAILED), _whose)
         for run in runs:
-            others = finished[_whose(run)]
-            owners = (other for other in others if run.signature <= other.signature)
+            owners = (other for other in finished[_whose(run)] if run.signature <= other.signature)
             if run.kind is Kind.FAILED and (owner := next(owners, None)):
                 owner.failed += run.inferences
             else:

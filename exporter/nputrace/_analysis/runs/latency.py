@@ -44,6 +44,11 @@ class Latency:
             round(statistics.stdev(ranked)) if count > 1 else None,
         )
 
+    def tails_ns(self, count: int) -> dict[str, int]:
+        """Return those of p90 and p99 that, for so many inferences, are not just the maximum."""
+        tails = ("p90", self.p90_ns, 10), ("p99", self.p99_ns, 100)
+        return {name: time_ns for name, time_ns, fewest in tails if count >= fewest}
+
 
 @dataclass(frozen=True, slots=True)
 class PrintedStats:

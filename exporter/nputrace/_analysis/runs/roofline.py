@@ -7,7 +7,7 @@ nanosecond are billions of them in a second.
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -44,7 +44,8 @@ class WorkSummary:
         return bool(self.peak_gmacs or self.peak_gbps)
 
 
-class OpRates(NamedTuple):
+@dataclass(frozen=True)
+class OpRates:
     """The members that a model file adds to an op in a summary."""
 
     layers: list[str] | None = None
@@ -90,7 +91,7 @@ def counted_ops(totals: Totals) -> Iterator[CountedOp]:
 
 
 def rates_by_op(totals: Totals, has_rates: bool) -> dict[Operator, OpRates]:
-    """Return means per inference. Times that are totals of unknown runs give no rates."""
+    """Return each op's layers and its work in one inference, and if `has_rates` its speed too."""
     ops, count, found = list(counted_ops(totals)), totals.inferences, {}
     best = _best_rates(ops)
     for op in ops:
@@ -108,12 +109,13 @@ def rates_by_op(totals: Totals, has_rates: bool) -> dict[Operator, OpRates]:
         if time_ns and totals.work and (limit := _limit(op, totals.work, best)):
             limit_ns, bound = limit
             saving_ns = round(max(time_ns - limit_ns, 0) / count)
-            rates = rates._replace(efficiency=limit_ns / time_ns, bound=bound, saving_ns=saving_ns)
+            rates = replace(rates, efficiency=limit_ns / time_ns, bound=bound, saving_ns=saving_ns)
         found[layered.op] = rates
     return found
 
 
 def _best_rates(ops: list[CountedOp]) -> dict[object, float]:
+    """Return the highest GMAC/s of each kind of op on each device, where there are several ops."""
     least_ns = _LEAST_SHARE * sum(op.figure.own_ns for op in ops)
     rates: dict[object, list[float]] = defaultdict(list)
     for op in ops:

@@ -16,8 +16,8 @@ from nputrace._analysis.runs.anomalies import run_findings
 from nputrace._analysis.runs.caveats import notes
 from nputrace._analysis.runs.gates import GateResult, run_gates
 from nputrace._analysis.runs.latency import Latency, PrintedStats
-from nputrace._analysis.runs.modules import NamedFigures, module_tree
-from nputrace._analysis.runs.roofline import Bound, OpRates, WorkSummary, rates_by_op, work_summary
+from nputrace._analysis.runs.modules import NO_MODULE, module_tree
+from nputrace._analysis.runs.roofline import OpRates, WorkSummary, rates_by_op, work_summary
 from nputrace._analysis.runs.significance import trimmed_mean
 from nputrace._analysis.runs.stats import Kind, RunStats
 from nputrace._model import attributes as attr
@@ -51,8 +51,8 @@ class TypeTime:
     timing: Timing
 
 
-@dataclass(frozen=True, slots=True)
-class OpTime:
+@dataclass(frozen=True)
+class _OpProfile:
     name: str
     type: str
     place: str | None
@@ -65,18 +65,15 @@ class OpTime:
     kernel: str | None
     data_type: str | None
     shape: str | None
-    #: From the model file, as `OpRates` describes.
-    layers: list[str] | None
-    part_of: list[str] | None
-    main_layer: str | None
-    kind: str | None
-    macs: int | None
-    bytes: int | None
-    gmacs: float | None
-    gbps: float | None
-    efficiency: float | None
-    bound: Bound | None
-    saving_ns: int | None
+
+
+@dataclass(frozen=True)
+class OpTime(OpRates, _OpProfile):
+    """What the capture says of an op, followed by what the model file adds."""
+
+    def named_by(self, work: WorkSummary | None) -> tuple[str | None, str | None]:
+        """Return the name and type that place it in a module. A matched layer's name is enough."""
+        return (self.main_layer, None) if work and work.matched_ns else (self.name, self.type)
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,6 +128,15 @@ class Breakdown:
     #: The multiply-accumulates of one inference of the whole model.
     macs: int | None = None
     work: WorkSummary | None = None
+
+    @property
+    def has_shares(self) -> bool:
+        return all(row.share is not None for row in self.levels or self.op_types)
+
+    @property
+    def has_modules(self) -> bool:
+        """Whether it has at least two modules, and so a tree that is worth showing."""
+        return sum(module.path != (NO_MODULE,) for module in self.modules) > 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -331,9 +337,16 @@ def _breakdown(totals: Totals, run: RunStats, sum_repeated: bool) -> Breakdown:
     # Where the host waits for a device, the time of that device's work is in the wait.
     has_rates = not (is_total or waits)
     known = rates_by_op(totals, has_rates)
-    rates = {op: known.get(op, OpRates()) for op in op_figures}
     is_one_inference = has_shares and not is_total and run.kind is not Kind.SYNTHETIC
     work = work_summary(totals, known, is_one_inference)
+
+    def op_time(op: Operator, figure: Figure) -> OpTime:
+        identity = op.name, op.type, places[op], op.fallback
+        return OpTime(*identity, *figures(figure), *traits[op], **vars(known.get(op, OpRates())))
+
+    def level(path: Path, figure: Figure) -> LevelTime:
+        whole_ns = figure.whole_ns
+        return LevelTime(path, mean(whole_ns), share(whole_ns), mean(figure.own_ns), figure.timing)
 
     def module(path: Path, blocks: int, sums: Sequence[float]) -> ModuleTime:
         own_ns, effect_ns, calls, macs, uncounted = sums
@@ -341,25 +354,12 @@ def _breakdown(totals: Totals, run: RunStats, sum_repeated: bool) -> Breakdown:
         figures = calls / count, mean(own_ns), share(effect_ns)
         return ModuleTime(path, blocks, *figures, None if uncounted else round(macs), gmacs)
 
-    def in_module(op: Operator, figure: Figure) -> NamedFigures:
-        main_layer, macs = rates[op].main_layer, rates[op].macs
-        sums = figure.own_ns, figure.effect_ns, figure.calls, macs or 0, macs is None
-        return (main_layer, None, sums) if work and work.matched_ns else (op.name, op.type, sums)
-
-    sums = starmap(in_module, op_figures.items())
-    modules = [] if totals.by_type else module_tree(sums, sum_repeated)
-    ops = (
-        OpTime(
-            key.name,
-            key.type,
-            places[key],
-            key.fallback,
-            *figures(figure),
-            *traits[key],
-            **rates[key]._asdict(),
-        )
-        for key, figure in op_figures.items()
+    ops = list(starmap(op_time, op_figures.items()))
+    sums = (
+        (*op.named_by(work), (f.own_ns, f.effect_ns, f.calls, op.macs or 0, op.macs is None))
+        for op, f in zip(ops, op_figures.values(), strict=True)
     )
+    modules = [] if totals.by_type else module_tree(sums, sum_repeated)
     # Where only some ops are listed one by one, the cores of the others are unknown.
     cores = {} if totals.by_type and totals.ops else totals.cores.figures()
     nodes = (node(name, sums) for name, sums in totals.nodes.items())
@@ -368,16 +368,7 @@ def _breakdown(totals: Totals, run: RunStats, sum_repeated: bool) -> Breakdown:
         totals.timing,
         mean(totals.latency_ns),
         mean(levels[()].own_ns),
-        [
-            LevelTime(
-                path,
-                mean(figure.whole_ns),
-                share(figure.whole_ns),
-                mean(figure.own_ns),
-                figure.timing,
-            )
-            for path, figure in _as_tree(levels)
-        ],
+        list(starmap(level, _as_tree(levels))),
         [
             CoreTime(name, mean(figure.own_ns), share(figure.own_ns), figure.timing)
             for name, figure in cores.items()

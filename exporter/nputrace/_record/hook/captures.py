@@ -110,7 +110,10 @@ class ProcessRecorder:
         warn: Callable[[str], None],
         is_paused: Callable[[], bool] = bool,
     ) -> None:
-        """`name` is part of every file's name, and `describe` gives members of every sidecar."""
+        """Record into `directory`, with `name` in each file's name.
+
+        `describe` returns the members that every sidecar gets.
+        """
         self._directory, self._name, self._describe = directory, name, describe
         self.sample = self._share = sample
         self.warn, self._is_paused = warn, is_paused

@@ -58,7 +58,11 @@ class _TwinCapture(OpenCapture):
 
 
 def _clock_of(session: Any, calls: list[dict[str, Any]]) -> dict[str, Any]:
-    """Return the profile's clock, and begin each call when its thread came to it from the last."""
+    """Return the sidecar's member that says when the profile's clock read zero.
+
+    Also move each call's start to no earlier than the end of the previous call on its thread,
+    since an asynchronous call may have waited in a queue.
+    """
     free_at: dict[int, int] = {}
     for call in sorted((c for c in calls if "end_unix_ns" in c), key=lambda c: c["end_unix_ns"]):
         call["start_unix_ns"] = max(call["start_unix_ns"], free_at.get(call["thread"], 0))

@@ -26,22 +26,26 @@ class _CountersCapture(OpenCapture):
         inferences = [{key: call[key] for key in keys if key in call} for call in self.calls]
         for call in self.calls:
             call.pop("failed", None)
-        nodes = [
-            {
-                "name": node.node_name,
-                "node_type": node.node_type,
-                "status": node.status.name,
-                "exec_type": node.exec_type,
-                "real_time": round(node.real_time.total_seconds() * 1000, 3),
-                "cpu_time": round(node.cpu_time.total_seconds() * 1000, 3),
-            }
-            for node in self.counters
-        ]
-        total_ms = round(sum(node["real_time"] for node in nodes), 3)
-        means = {"nodes": nodes, "total_real_time": total_ms}
-        report = {"timed_inferences": inferences, "pid": os.getpid(), "avg_performance": means}
-        self.path.write_text(json.dumps(report))
+        write_report(self.path, inferences, list(map(node_of, self.counters)))
         return {}
+
+
+def node_of(counter: Any) -> dict[str, Any]:
+    """Return a node's counters as `benchmark_app` writes them, in milliseconds."""
+    return {
+        "name": counter.node_name,
+        "node_type": counter.node_type,
+        "status": counter.status.name,
+        "exec_type": counter.exec_type,
+        "real_time": round(counter.real_time.total_seconds() * 1000, 3),
+        "cpu_time": round(counter.cpu_time.total_seconds() * 1000, 3),
+    }
+
+
+def write_report(path: Path, inferences: list[dict[str, Any]], nodes: list[dict[str, Any]]) -> None:
+    means = {"nodes": nodes, "total_real_time": round(sum(node["real_time"] for node in nodes), 3)}
+    report = {"timed_inferences": inferences, "pid": os.getpid(), "avg_performance": means}
+    path.write_text(json.dumps(report))
 
 
 class _CountedModel(ProfiledModel):
