@@ -28,9 +28,9 @@ __all__ = [
 if TYPE_CHECKING:
     from nputrace._api.analysis import Comparison, Diff, Summary, diff, summary, table
     from nputrace._api.instrumentation import instrument
-    from nputrace._api.options import ReadError
     from nputrace._api.sidecars import write_sidecar
     from nputrace._api.spans import ExportError, export, read
+    from nputrace.formats import ReadError
 else:
     _HOMES = {
         **dict.fromkeys(("Comparison", "Diff", "Summary", "diff", "summary", "table"), "analysis"),

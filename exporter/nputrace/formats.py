@@ -80,9 +80,12 @@ class Capture(Protocol):
 
 
 class ReadError(Exception):
-    """Says that the file is of this format, but that the rest of it cannot be read."""
+    """Says that an input cannot be read, or not to its end. It is also `nputrace.ReadError`.
 
-    def __init__(self, cause: str, remedy: str, line: int | None = None) -> None:
+    A reader raises it for a file that is of its format, but damaged from some point on.
+    """
+
+    def __init__(self, cause: str, remedy: str = "", line: int | None = None) -> None:
         super().__init__(cause)
         self.cause, self.remedy, self.line = cause, remedy, line
 

@@ -11,6 +11,7 @@ from nputrace._config import CLOCKS_MHZ, PEAKS, ConfigError, Settings
 from nputrace._config.precedence import settings_from
 from nputrace._formats.registry import FORMATS
 from nputrace._model.diagnostics import Diagnostic, Severity
+from nputrace.formats import ReadError
 
 _LEVELS = {
     Severity.SKIPPED: logging.INFO,
@@ -20,12 +21,6 @@ _LEVELS = {
 _RANGES = {"clock_mhz": CLOCKS_MHZ, "peak_gmacs": PEAKS, "peak_gbps": PEAKS}
 
 _log = logging.getLogger("nputrace")
-
-
-class ReadError(Exception):
-    """An input could not be read, or not to its end. The message has a line for each."""
-
-    __module__ = "nputrace"
 
 
 class Options(TypedDict, total=False):

@@ -8,11 +8,12 @@ from typing import Unpack
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from nputrace._api.options import Faults, Options, ReadError, settings_for
+from nputrace._api.options import Faults, Options, settings_for
 from nputrace._config import Settings
 from nputrace._export.otlp.encoder import OtlpEncoder
 from nputrace._export.sdk import readable_spans
 from nputrace._pipeline.reading import Reading
+from nputrace.formats import ReadError
 
 _BATCH_SPANS = 512  # as the SDK's own processor, which exporters are sized for
 
