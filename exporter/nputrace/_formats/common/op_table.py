@@ -30,12 +30,13 @@ def op_table(
     if any(op for op, _ in groups):
         shape, pick = _grouped(tree.shape, tuple(groups))
         tree, rows = Tree(shape, pick(tree.starts_ns), pick(tree.durations_ns)), pick(rows)
-    fullest = max(rows, key=len)  # its order is that of the columns
-    names = dict.fromkeys(chain(fullest, *rows))
-    if len(names) > _MAX_COLUMNS:
-        tree.attributes.update((row, own) for row, own in enumerate(rows) if own)
-    else:
+    layouts = sorted(dict.fromkeys(map(tuple, attributes)), key=len, reverse=True)
+    names = list(dict.fromkeys(chain(*layouts)))
+    # Columns give every row's attributes one order, so that must be the order that each has.
+    if len(names) <= _MAX_COLUMNS and all(sorted(x, key=names.index) == [*x] for x in layouts):
         tree.counters = {name: list(map(dict.get, rows, repeat(name))) for name in names}
+    else:
+        tree.attributes.update((row, own) for row, own in enumerate(rows) if own)
     return tree
 
 

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import accumulate, pairwise
-from operator import itemgetter
 from typing import NamedTuple
 
 from nputrace._config import Settings
@@ -35,7 +34,6 @@ PREFIX = "npu.ethosu"
 ASSUMED_MHZ = 1000
 #: The older table calls both of these `Network%`.
 _SHARES = ("network_cycles", "network_mac")
-_NETWORK_SHARE = f"{PREFIX}.network_cycles"
 _OLDER_TYPE_COLUMNS = ("tflite_operator", "tosa_operator")
 #: The current names of the types that differ from TFLite's by more than their spelling.
 _RENAMED = {
@@ -46,7 +44,7 @@ _RENAMED = {
     "TRANSPOSE_CONV": "TransposeConv2D",
 }
 _ACTIVATIONS = ("Relu", "Clamp", "Sigmoid", "Tanh")
-_memory_cells = itemgetter("sram_ac", "dram_ac", "onflash_ac", "offflash_ac")
+_MEMORIES = ("sram_ac", "dram_ac", "onflash_ac", "offflash_ac")
 
 
 class EstimatedOp(NamedTuple):
@@ -82,7 +80,7 @@ class Compilation:
     @property
     def has_all_cycles(self) -> bool:
         """Whether the rows' percentages of the network add up, though each may be rounded."""
-        shares = (op.figures.get(_NETWORK_SHARE) for op in self.ops)
+        shares = (op.figures.get("npu.ethosu.network_cycles") for op in self.ops)
         percent = sum(share for share in shares if isinstance(share, (int, float)))
         return percent + 0.005 * len(self.ops) + 0.001 >= 100
 
@@ -114,18 +112,18 @@ def estimated_op(columns: Sequence[str], cells: Sequence[str], block: int) -> Es
     op_type, name = row.pop("original_operator"), row.pop("name")
     cycles, is_on_cpu = number(row.pop("op_cycles")), row.pop("target", "NPU") == "CPU"
     figures = {attr.CYCLES: round(cycles), **cell_attributes(PREFIX, row.items())}
-    memory_cycles = max(map(number, _memory_cells(row)))
+    memory_cycles = max([number(row[memory]) for memory in _MEMORIES])
     if cycles:
-        figures[f"{PREFIX}.compute_share"] = round(number(row["npu"]) / cycles, 4)
-        figures[f"{PREFIX}.memory_share"] = round(memory_cycles / cycles, 4)
+        figures["npu.ethosu.compute_share"] = round(number(row["npu"]) / cycles, 4)
+        figures["npu.ethosu.memory_share"] = round(memory_cycles / cycles, 4)
     # An activation that is fused into a convolution has a row of 0 cycles, under that type.
     is_fused = not cycles and row["nng_operator"].startswith(_ACTIVATIONS)
     if is_fused or op_type in ("", "None"):
-        figures[f"{PREFIX}.original_operator"], op_type = op_type, row["nng_operator"]
+        figures["npu.ethosu.original_operator"], op_type = op_type, row["nng_operator"]
     elif "target" not in columns:
-        figures[f"{PREFIX}.original_operator"], op_type = op_type, current_type(op_type)
-    figures.pop(f"{PREFIX}.row", None)  # a column that a user added
-    nng_operator = figures.pop(f"{PREFIX}.nng_operator", "")
+        figures["npu.ethosu.original_operator"], op_type = op_type, current_type(op_type)
+    figures.pop("npu.ethosu.row", None)  # a column that a user added
+    nng_operator = figures.pop("npu.ethosu.nng_operator", "")
     return EstimatedOp(op_type, name, is_on_cpu, cycles, block, nng_operator, figures)
 
 

@@ -55,7 +55,7 @@ class VelaParser(ReportParser):
                 yield from self.finish()
             self._begin(line)
             self._header, self._headings = line, column_names(_HEADING.findall(text))
-        elif declined := _DECLINED.match(text):
+        elif "'" in text and (declined := _DECLINED.match(text)):
             if self._is_in_summary or self._compiled.ops:
                 yield from self.finish()
             self._begin(line)
@@ -69,7 +69,7 @@ class VelaParser(ReportParser):
             self._is_in_summary = True
             self._compiled.model = summary[1].rpartition("/")[2] if summary else None
         elif self._header and not self._is_in_summary:
-            self._add_row(line, line.under(self._header))
+            self._add_row(line, self._header)
         if self._is_in_summary:
             self._add_figure(text)
             if text.startswith("Batch Inference time") and line.whole:
@@ -86,13 +86,13 @@ class VelaParser(ReportParser):
         if not self.began:
             self.began = self._compiled.line = line.number
 
-    def _add_row(self, line: Line, text: str) -> None:
-        if not (self._header and _ROW.match(text)):
+    def _add_row(self, line: Line, header: Line) -> None:
+        if not _ROW.match(text := line.under(header)):
             return
         cells = text.split(maxsplit=len(self._headings) - 1)
         cells += [""] * (len(cells) == len(self._headings) - 1)  # the name may be empty
         try:
-            self._compiled.ops.append(estimated_op(self._headings, cells, self._header.number))
+            self._compiled.ops.append(estimated_op(self._headings, cells, header.number))
         except (KeyError, ValueError):
             self.warn_of_damage(line)
         check_spans(len(self._compiled.ops), "compile a smaller model", line.number)

@@ -65,5 +65,5 @@ def _op(event: dict[str, Any], args: dict[str, Any]) -> Span:
         constant["npu.trinity.node_ids"] = tuple(node_id for node_id, _ in nodes)
         constant[attr.OP_FUSED] = tuple(label for _, label in nodes)
     constant.update(flattened("npu.trinity", {"track": event.get("tid"), **args}))
-    start_ns, duration_ns = to_ns(str(event["ts"]), "us"), length_ns(event["dur"], "us")
+    start_ns, duration_ns = to_ns(event["ts"], "us"), length_ns(event["dur"], "us")
     return Span(shared_op(name, Tier.OP, attributes=constant), duration_ns, start_ns)
