@@ -74,11 +74,8 @@ def peek_run(text: JsonText) -> NextRun | None:
         decoder, entries = _decode(text.peek('"model_run"') or "")
         last = decode_plain(msgspec.json.encode(entries[-1]).decode())
         pids, tids, starts, durations, categories, names, _, args = _transposed(entries)
-        arguments = _transposed(args)
-        constant, changing = (
-            arguments[: len(decoder.constants)],
-            arguments[len(decoder.constants) :],
-        )
+        arguments, split = _transposed(args), len(decoder.constants)
+        constant, changing = arguments[:split], arguments[split:]
         columns = list(map(_column, decoder.counters, map(b",".join, changing)))
     except (msgspec.DecodeError, ValueError, LookupError, TypeError, RecursionError):
         return None
