@@ -3,13 +3,12 @@
 import struct
 from array import array
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import chain, compress, count, repeat
 from math import isnan, nan
 from operator import add, contains
 from typing import Any
 
-from nputrace._export.bulk_integers import varints
 from nputrace._model.columns import Column
 from nputrace._model.records import Value
 
@@ -22,14 +21,20 @@ _MAX_CACHED_CELLS = 2048
 _ABSENT = struct.pack("<d", nan)
 
 
-@lru_cache(maxsize=1 << 14)
+@lru_cache(maxsize=4096)
 def varint(number: int) -> bytes:
-    groups = bytearray()
-    while number > 0x7F:
-        groups.append(number & 0x7F | 0x80)
-        number >>= 7
-    groups.append(number)
-    return bytes(groups)
+    if number < 0x80:
+        return bytes([number])
+    if number < 0x4000:
+        return bytes([number & 0x7F | 0x80, number >> 7])
+    return varint_pairs()[number & 0x3FFF] + varint(number >> 14)
+
+
+@cache
+def varint_pairs() -> list[bytes]:
+    """List every pair of bytes that can begin a longer varint, by the 14 bits that it holds."""
+    groups = [bytes([0x80 | bits]) for bits in range(128)]
+    return [first + second for second in groups for first in groups]
 
 
 def integer(field: int, value: int) -> bytes:
@@ -91,38 +96,35 @@ def _doubles_layout(
 
 def _column(encode: PairEncoder, key: str, column: Sequence[Any]) -> Sequence[bytes]:
     kinds = set(map(type, column)) - {type(None)}
-    if kinds == {int} and _FEW_CELLS <= len(column) <= _MAX_CACHED_CELLS:
-        return _recent_fields(encode, key, tuple(column), False)
-    if kinds in ({int}, {str}) and len(column) >= _FEW_CELLS:
-        return _fields(encode, key, column, kinds == {str})
+    if kinds == {int} and len(column) >= _FEW_CELLS:
+        integers = _recent_integers if len(column) <= _MAX_CACHED_CELLS else _integers
+        return integers(encode, key, tuple(column))
+    if kinds == {str} and len(column) >= _FEW_CELLS and "" not in column:
+        bodies = [b"" if value is None else value.encode() for value in column]
+        return _with_heads(bodies, lambda size: encode(key, "x" * size))
     fields = map(encode, repeat(key), column)
     return list(map(with_sign, fields, column) if float in kinds and 0.0 in column else fields)
 
 
-def _fields(encode: PairEncoder, key: str, column: Sequence[Any], is_text: bool) -> Sequence[bytes]:
-    distinct = dict.fromkeys(column)
-    distinct.pop(None, None)
-    values = list(distinct)
-    if not (is_text or 0 <= min(values) <= max(values) < 2**63):
-        return list(map(encode, repeat(key), column))
-    bodies = list(map(str.encode, values)) if is_text else varints(values)
-    sizes = list(map(len, bodies))
-    heads = {size: _head(encode, key, is_text, size) for size in set(sizes)}
-    fields = list(map(add, map(heads.__getitem__, sizes), bodies))
-    if len(fields) == len(column):
-        return fields
-    return list(map(dict(zip(values, fields, strict=True)).get, column, repeat(b"")))
+def _integers(encode: PairEncoder, key: str, column: Sequence[int | None]) -> Sequence[bytes]:
+    """Encode integers by looking up their two lowest bytes. The higher ones seldom change."""
+    lowest, bodies = varint_pairs(), []
+    for value in column:
+        if value is None:
+            bodies.append(b"")
+        elif higher := value >> 14:
+            bodies.append(lowest[value & 0x3FFF] + varint(higher % 2**50))
+        else:
+            bodies.append(varint(value))
+    return _with_heads(bodies, lambda size: encode(key, 128 ** (size - 1)))
 
 
 #: Many counters, such as the bytes that each op allocates, are the same in every inference.
-_recent_fields = lru_cache(maxsize=32)(_fields)
+_recent_integers = lru_cache(maxsize=32)(_integers)
 
 
-@lru_cache(maxsize=4096)
-def _head(encode: PairEncoder, key: str, is_text: bool, size: int) -> bytes:
-    """Encode what comes before any string or varint of this size.
-
-    Size 0 of a varint is the number 0.
-    """
-    field = encode(key, "x" * size if is_text else 128**size // 128)
-    return field[: len(field) - size]
+def _with_heads(bodies: list[bytes], sample: Callable[[int], bytes]) -> list[bytes]:
+    """Turn encoded values into fields. `sample` gives the field for some value of a given size."""
+    sizes = list(map(len, bodies))
+    heads = {size: sample(size)[:-size] if size else b"" for size in set(sizes)}
+    return list(map(add, map(heads.__getitem__, sizes), bodies))

@@ -27,7 +27,6 @@ from nputrace._version import __version__
 
 # The tags and sizes of a span's trace id, own id and parent's id, and the tags of its two times.
 _TRACE_ID, _SPAN_ID, _PARENT_ID, _START, _END = b"\x0a\x10", b"\x12\x08", b"\x22\x08", 0x39, 0x41
-_PARENT_IDS, _STARTS, _ENDS = repeat(_PARENT_ID), repeat(_START), repeat(_END)
 #: The ids and the times with which a root begins, and those of any other span.
 _ROOT, _HEAD = struct.Struct("<20sQBQBQ"), struct.Struct("<20sQ2sQBQBQ")
 _TRACE_STATE, _NAME, _ATTRIBUTE, _EVENT, _LINK, _STATUS = 3, 5, 9, 11, 13, 15  # fields of Span
@@ -60,13 +59,16 @@ def encode_spans(
     pieces = [b""] * (PIECES_PER_SPAN * len(contents))
     pieces[::3], pieces[2::3] = map(_child_header, map(len, contents)), contents
     ids, first_id = _TRACE_ID + trace.trace_id + _SPAN_ID, trace.first_span_id
-    starts_ns = list(map(add, tree.starts_ns, repeat(trace.start_unix_ns)))
-    ends_ns = list(map(add, starts_ns, tree.durations_ns))
-    parent_ids = map(add, tree.parents, repeat(first_id))
-    span_ids = repeat(ids), count(first_id), _PARENT_IDS, parent_ids
-    pieces[1::3] = map(_HEAD.pack, *span_ids, _STARTS, starts_ns, _ENDS, ends_ns)
+    zero_ns, pack = trace.start_unix_ns, _HEAD.pack
+    starts_ns = [zero_ns + start_ns for start_ns in tree.starts_ns]
+    rows = zip(count(first_id), tree.parents, starts_ns, tree.durations_ns)
+    pieces[1::3] = [
+        pack(ids, span_id, _PARENT_ID, first_id + parent, _START, start_ns, _END, start_ns + ns)
+        for span_id, parent, start_ns, ns in rows
+    ]
+    end_ns = starts_ns[0] + tree.durations_ns[0]
     pieces[0] = header(2, _ROOT.size + len(contents[0]))
-    pieces[1] = _ROOT.pack(ids, first_id, _START, starts_ns[0], _END, ends_ns[0])
+    pieces[1] = _ROOT.pack(ids, first_id, _START, starts_ns[0], _END, end_ns)
     return pieces
 
 

@@ -82,7 +82,7 @@ class PerfettoEncoder:
         uuids = {number: layout.slices(number) for number in dict.fromkeys(tracks)}
         starts_ns = list(map(add, tree.starts_ns, repeat(trace.start_unix_ns)))
         starts = packets.stamps(starts_ns)
-        ends = packets.stamps(list(map(add, starts_ns, tree.durations_ns)))
+        ends = packets.stamps(map(add, starts_ns, tree.durations_ns))
 
         end_heads = {n: packets.event_head(packets.END, uuid) for n, uuid in uuids.items()}
         end_events = zip(map(end_heads.__getitem__, tracks), ends, strict=True)

@@ -4,12 +4,20 @@ A file is a sequence of packets. Ours carry no interned or incremental state, so
 and an op's bytes can be cached. Deflate removes the repetition.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from nputrace._export.bulk_integers import in_lanes
-from nputrace._export.protobuf import double, fixed64, header, integer, message, text, varint
+from nputrace._export.protobuf import (
+    double,
+    fixed64,
+    header,
+    integer,
+    message,
+    text,
+    varint,
+    varint_pairs,
+)
 from nputrace._model.compression import deflated
 from nputrace._model.records import OP_CACHE_SIZE, Value
 
@@ -68,6 +76,7 @@ def track(uuid: int, name: str, parent: int | None, rank: int, unit: str | None 
 # An event's packet is `event_head(...)`, then the TrackEvent's other fields, then a stamp.
 
 STAMP_BYTES = 16
+_TIMESTAMP_TAG = varint(8 << 3)
 
 
 @lru_cache(maxsize=16_384)
@@ -117,13 +126,20 @@ def _value(value: Any) -> bytes:
     return b"".join(message(12, _value(item)) for item in value)
 
 
-_STAMP_OF_ZERO = int.from_bytes(varint(8 << 3) + b"\x80" * 8 + b"\0" + _CLOCK + _SEQUENCE, "little")
+def stamps(times_unix_ns: Iterable[int]) -> list[bytes]:
+    """Encode the timestamp, clock and sequence fields that end an event's packet, for each time.
+
+    A timestamp's varint always has nine bytes. The last five change only four times a second.
+    """
+    pairs, join = varint_pairs(), b"".join
+    return [
+        join((_TIMESTAMP_TAG, pairs[ns & 0x3FFF], pairs[ns >> 14 & 0x3FFF], _stamp_end(ns >> 28)))
+        for ns in times_unix_ns
+    ]
 
 
-def stamps(times_unix_ns: Sequence[int]) -> list[bytes]:
-    """Encode the timestamp, clock and sequence fields that end an event's packet, for each time."""
-    found: list[bytes] = []
-    for rows, lanes in in_lanes(range(len(times_unix_ns)), STAMP_BYTES):
-        times = lanes.spread(lanes.pack(times_unix_ns[rows]))
-        found += lanes.split(lanes.to_bytes(times << 8 | lanes.ones * _STAMP_OF_ZERO))
-    return found
+@lru_cache(maxsize=256)
+def _stamp_end(bits: int) -> bytes:
+    pairs = varint_pairs()
+    last_five = pairs[bits & 0x3FFF] + pairs[bits >> 14 & 0x3FFF] + varint(bits >> 28)
+    return last_five + _CLOCK + _SEQUENCE

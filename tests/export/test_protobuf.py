@@ -4,24 +4,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nputrace._export import protobuf
-from nputrace._export.bulk_integers import varints
 from nputrace._export.perfetto.packets import argument
 
 #: Every length of varint, and both sides of each step to the next.
 COUNTS = st.integers(0, 63).flatmap(lambda bits: st.sampled_from([2**bits - 1, 2**bits // 2]))
 COUNTS |= st.integers(0, 2**63 - 1)
-#: Once, or so often that the column takes several runs of lanes.
+#: Once, so often that the column is encoded at once, and too often for it to be cached.
 REPEATS = st.sampled_from([1, 16, 700])
+INTEGERS = COUNTS | COUNTS.map(lambda number: -number - 1) | st.sampled_from([True, 1.0])
+TEXTS = st.sampled_from(["", "a", "é" * 60, "x" * 127, "x" * 128, "x" * 20_000])
 
 
-@given(st.lists(COUNTS, max_size=5), REPEATS)
-def test_varints(numbers, repeats):
-    expected = [protobuf.varint(number) if number else b"" for number in numbers]
-    assert varints(numbers * repeats) == expected * repeats
-
-
-@given(st.lists(st.none() | COUNTS | st.sampled_from([-1, True, 1.0]), max_size=4), REPEATS)
-def test_a_long_column_of_counts(cells, repeats):
+@given(st.one_of(st.lists(st.none() | cells, max_size=4) for cells in (INTEGERS, TEXTS)), REPEATS)
+def test_a_long_column(cells, repeats):
     expected = [argument("a", cell) for cell in cells]
     assert protobuf.pair_columns(argument, {"a": cells * repeats}) == [expected * repeats]
 
