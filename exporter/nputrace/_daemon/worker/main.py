@@ -51,9 +51,6 @@ def messages(
 def main(descriptor: int, memory_limit_bytes: int) -> None:
     """Take lists of jobs, and answer with lists of pickled messages, in the jobs' order."""
     tune_memory_management()
-    # Once glibc has freed a block of this size, it keeps twice as much free memory. Otherwise it
-    # returns each file's buffers to the system, and has their pages zeroed again for the next.
-    bytes(4 << 20)
     threading.stack_size(1 << 18)  # a stack counts against the limit
     connection, sending = Connection(descriptor), threading.Lock()
 
