@@ -12,13 +12,12 @@ from nputrace._input.edges import Edges
 from nputrace._input.folder import Folder
 from nputrace._input.learnt_prefixes import learn_prefixes, with_writers_numbers
 from nputrace._input.log_prefixes import is_bare_document
+from nputrace._input.marker_search import MARKER_BYTES
 from nputrace._input.source import Bookmark, Source
 from nputrace._model.diagnostics import CaptureError, Code
 from nputrace._model.records import SIDECAR_SUFFIX
 from nputrace._model.traces import OWN_OUTPUT_MARK, OWN_PFTRACE_MARK
 
-#: A marker that a cursor's end cuts in two is found again from this far back.
-_MARKER_BYTES = 256
 #: A header may have come before the lines that confirm its prefix.
 _CONTEXT_BYTES = 1 << 14
 #: One writer's header may have come long before another's.
@@ -47,24 +46,27 @@ def refuse_bulk_binary(source: Source, formats: list[Format]) -> None:
 
     A log may begin with binary noise from a booting board, so its start alone proves nothing.
     """
-    markers = {marker for format in formats for marker in format.markers}
     edges = Edges(source) if source.is_binary() else None
-    if edges and edges.are_binary() and not edges.mention(markers):
+    if edges and edges.are_binary() and not edges.mention(_markers(formats)):
         cause = "the file is binary at both ends, so it was not searched"
         remedy = "if it holds a log, save that as UTF-8, or name the file to `nputrace convert`"
         raise CaptureError(Code.BINARY, cause, remedy)
 
 
+def _markers(formats: list[Format]) -> set[str]:
+    return set[str]().union(*[layout.markers for format in formats for layout in format.layouts])
+
+
 def find_layouts(source: Source, formats: list[Format], cursor: Cursor) -> list[Candidate]:
     """Return the layouts to try, with last resorts last, and learn the file's line prefixes."""
-    unsearched = source.from_bookmark(Bookmark(max(cursor.searched - _MARKER_BYTES, 0)))
+    unsearched = source.from_bookmark(Bookmark(max(cursor.searched - MARKER_BYTES, 0)))
     decisive = [marker for format in formats for marker in format.decisive_markers]
-    present = unsearched.find({marker for format in formats for marker in format.markers}, decisive)
+    present = unsearched.find(_markers(formats), decisive)
     layouts = []
     for format in formats:
         for layout in format.layouts:
             key = f"{format.name} {layout.name}"
-            if key in cursor.places or present.intersection(layout.markers):
+            if key in cursor.places or not present.isdisjoint(layout.markers):
                 layouts.append(Candidate(format, layout, key))
     if _learn_prefixes(source, layouts, cursor) and cursor.searched:
         # Earlier reads may have passed over lines that have the new prefix.

@@ -18,7 +18,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 
-from nputrace._input.log_prefixes import ANY_PREFIX, mark
+from nputrace._input.log_prefixes import ANY_PREFIX, PREFIX, mark
 from nputrace._input.source import Source
 
 _MAX_PREFIX_CHARS, _MAX_PREFIXES = 300, 500
@@ -58,7 +58,7 @@ def learn_prefixes(source: Source, markers: set[str], own: str, known: list[str]
         return known
     learnt, before = list(known), b""
     any_marker = f"(?i:{'|'.join(map(re.escape, markers))})"
-    stop = re.compile("|".join(filter(None, (ANY_PREFIX, any_marker, own))), re.ASCII)
+    stop = re.compile("|".join(filter(None, (any_marker, own))), re.ASCII)
     for chunk in source.chunks():
         text = before + chunk.encode()
         lowered = text.lower()
@@ -188,20 +188,18 @@ def _new_prefix(
     text: bytes, start: int, end: int, marker: str, learnt: list[str], stop: re.Pattern[str]
 ) -> str | None:
     """Return the pattern of the longest beginning that a header shares with the lines near it."""
-    known = _known_prefixes(tuple(learnt))
-    beginning = known.sub("", text[start:end].decode(errors="ignore"), 1)
+    beginning = _without_known(text[start:end].decode(errors="ignore"), learnt)
     candidates = list(_candidates(beginning, stop))
     if not candidates:
         return None
-    # Other headers begin alike in any case. Lines of JSON do not.
-    others = (
-        line
-        for line in _lines_near(text, start, end)
-        if '"' in marker or marker not in line.lower()
-    )
     # A line without the fixed text of the shortest candidate can share none of them.
     fixed = max(re.split("|".join(_VARYING), candidates[0]), key=len)
-    near = [known.sub("", line, 1) if fixed in line else "" for line in others]
+    lines = _lines_near(text, start, end)
+    if '"' not in marker:  # other headers begin alike in any case, but lines of JSON do not
+        if fixed not in "\n".join(lines):
+            return None
+        lines = [line for line in lines if marker not in line.lower()]
+    near = [_without_known(line, learnt) if fixed in line else "" for line in lines]
     patterns = list(map(_pattern, candidates))
     counts = [sum(map(bool, map(re.compile(pattern).match, near))) for pattern in patterns]
     for prefix, pattern, count in reversed(list(zip(candidates, patterns, counts, strict=True))):
@@ -217,11 +215,11 @@ def _new_prefix(
     return None
 
 
-def _lines_near(text: bytes, start: int, end: int) -> Iterator[str]:
-    earlier = text[max(start - _NEAR_CHARS, 0) : start].split(b"\n")[-_LINES_BEFORE - 1 :]
-    later = text[end : end + _NEAR_CHARS].split(b"\n")[1:-1][:_LINES_AFTER]  # the last may be cut
-    for line in filter(bytes.strip, earlier + later):
-        yield line[: 4 * _MAX_PREFIX_CHARS].decode(errors="ignore")
+def _lines_near(text: bytes, start: int, end: int) -> list[str]:
+    before = text[max(start - _NEAR_CHARS, 0) : start].rsplit(b"\n", _LINES_BEFORE + 1)
+    after = text[end : end + _NEAR_CHARS].split(b"\n", _LINES_AFTER + 1)
+    lines = before[-_LINES_BEFORE - 1 :] + after[1:-1]  # the last may be cut
+    return [line[: 4 * _MAX_PREFIX_CHARS].decode(errors="ignore") for line in lines if line.strip()]
 
 
 def _candidates(beginning: str, stop: re.Pattern[str]) -> Iterator[str]:
@@ -229,7 +227,8 @@ def _candidates(beginning: str, stop: re.Pattern[str]) -> Iterator[str]:
     position = 0
     for end in _END.finditer(_JSON.sub(" ", beginning)):
         word = beginning[position : end.end()].lstrip()
-        if stop.match(beginning, end.end() - len(word)):
+        start = end.end() - len(word)
+        if stop.match(beginning, start) or PREFIX.match(beginning, start):
             return
         position = end.end()
         if not _NO_PREFIX.fullmatch(prefix := beginning[:position].lstrip()):
@@ -249,6 +248,14 @@ def _any_of(patterns: tuple[str, ...]) -> str:
     return "|".join(sorted(patterns, key=len, reverse=True))
 
 
+def _without_known(line: str, learnt: list[str]) -> str:
+    """Strip all the common and learnt prefixes from the start of a line."""
+    position, pattern = 0, _learnt_prefix(tuple(learnt))
+    while found := PREFIX.match(line, position) or (learnt and pattern.match(line, position)):
+        position = found.end()
+    return line[position:]
+
+
 @lru_cache(maxsize=4)
-def _known_prefixes(learnt: tuple[str, ...]) -> re.Pattern[str]:
-    return re.compile(rf"^(?:{_any_of((*learnt, ANY_PREFIX))})*", re.ASCII)
+def _learnt_prefix(learnt: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile(_any_of(learnt), re.ASCII)

@@ -47,7 +47,7 @@ PREFIX = re.compile(rf"\ *+(?={_BEGINNING})(?:{_ANY_KIND})\ ?", _FLAGS)
 #: `PREFIX` without its groups or flags, for use inside other patterns.
 ANY_PREFIX = "(?x:{})".format(re.sub(r"\(\?P<\w+>", "(?:", PREFIX.pattern))
 #: How a line that may have a prefix begins. Most lines of JSON fail this cheap test.
-_NOT_JSON = r'[ ]*+[^\s"{}\],]'
+_NOT_JSON = r'[ ]*+(?!\[\n)[^\s"{}\],]'
 _MAY_BE_PREFIXED = re.compile(rf"\n{_NOT_JSON}", re.ASCII)
 #: An array, or an object that is not the first of one to a line.
 _DOCUMENT = re.compile(r'\s*(?:\[\s*\{\s*"|\{(?![^\n]*\}\n\{)\s*")')
@@ -69,9 +69,9 @@ def has_prefix_sign(text: str) -> bool:
 
 
 def is_bare_document(source: Source) -> bool:
-    """Decide whether a file begins with 128 KiB of one JSON document, and so is no console log."""
+    """Decide whether a file, or its first 128 KiB, is one JSON document, and so no console log."""
     head = source.head()
-    is_long = len(head) >= _LONG_HEAD_CHARS
+    is_long = len(head) >= min(_LONG_HEAD_CHARS, source.size)
     return is_long and bool(_DOCUMENT.match(head)) and not _MAY_BE_PREFIXED.search(head)
 
 

@@ -6,20 +6,42 @@ Without their digits a profile's lines repeat, so only the few distinct ones are
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
+from itertools import chain
+from typing import NamedTuple
 
+#: A marker that is cut in two is found again from this far back.
+MARKER_BYTES = 256
 _LOWER = bytes(range(256)).lower()
 _COMMA_AS_LINE_END = bytes.maketrans(b",", b"\n")
 _MAX_DISTINCT_BYTES = 1 << 20
 #: In a chunk with so many objects, each counts as a line.
 _MANY_OBJECTS = 100
 _OTHER_LINE = re.compile(r"\n[^{]")
+#: So much is searched first, since it may show that the rest need not be.
+_OPENING_CHARS = 1 << 13
+
+
+class _Lines(NamedTuple):
+    """Some lines of a text, in lower case and without digits, and their distinct cells."""
+
+    text: bytes
+    cells: frozenset[bytes]
+
+    @classmethod
+    def of(cls, lines: Iterable[bytes]) -> "_Lines":
+        text = b"\n".join(lines)
+        return cls(text, frozenset(_cells(text)))
+
+    def markers_among(self, markers: frozenset[str]) -> list[str]:
+        likely = _likely_markers(self.cells, markers)
+        return [marker for marker in likely if _longest_part(marker) in self.text]
 
 
 class Search:
     """Searches one text for markers. If its distinct lines are few, they are kept for next time."""
 
     def __init__(self) -> None:
-        self._all_lines: bytes | None = None
+        self._all_lines: list[_Lines] | None = None
 
     def occurring(
         self, chunks: Iterable[str], markers: Iterable[str], decisive: Iterable[str] = ()
@@ -29,44 +51,59 @@ class Search:
         Once a JSON array with one object on each line has shown a `decisive` marker, the rest of
         the array is skipped, since one array comes from one profiler.
         """
-        wanted = {marker: _longest_part(marker) for marker in markers}
-        if (known := self._all_lines) is not None:
-            yield from (marker for marker, part in wanted.items() if part in known)
-            return
-        deciding = list(map(_longest_part, decisive))
-        overlap, tail = max(map(len, wanted.values()), default=1), b""
-        seen, size, is_decided, is_complete = set[bytes](), 0, False, True
-        for chunk in chunks:
-            if is_decided and chunk[:1] == "{" and not _OTHER_LINE.search(chunk):
+        wanted = frozenset(markers)
+        for lines in self._all_lines or self._new_lines(chunks, decisive):
+            found = lines.markers_among(wanted)
+            yield from found
+            wanted = wanted.difference(found)
+
+    def _new_lines(self, chunks: Iterable[str], decisive: Iterable[str]) -> Iterator[_Lines]:
+        """Yield the lines of each chunk that no earlier chunk had."""
+        deciding, tail = list(map(_longest_part, decisive)), b""
+        seen, kept = set[bytes](), list[_Lines]()
+        size, is_decided, is_complete = 0, False, True
+        for chunk in _with_short_opening(chunks):
+            if is_decided and chunk[:1] == "{":
                 is_complete = False
-                continue
+                if not (other := _OTHER_LINE.search(chunk)):
+                    continue
+                chunk = chunk[other.start() :]
             text = tail + _skeleton(chunk)
-            has_many_objects = text.count(b"{", 0, 1 << 16) > _MANY_OBJECTS
-            lines = set(text.split(b"{" if has_many_objects else b"\n"))
-            distinct, tail = b"\n".join(lines - seen), text[-overlap:]
-            if (size := size + len(distinct)) > _MAX_DISTINCT_BYTES:
-                seen, size, is_complete = set(), 0, False
-            seen |= lines
+            # A very long line comes in pieces, which may cut a marker in two.
+            tail = b"" if text.endswith(b"\n") else text[-MARKER_BYTES:]
             is_decided = any(part in text[-4096:] for part in deciding)
-            present = _parts_in(distinct, frozenset(wanted.values()))
-            for marker in [marker for marker, part in wanted.items() if part in present]:
-                del wanted[marker]
-                yield marker
-        self._all_lines = b"\n".join(seen) if is_complete else None
+            has_many_objects = text.count(b"{", 0, 1 << 16) > _MANY_OBJECTS
+            if not (new := set(text.split(b"{" if has_many_objects else b"\n")) - seen):
+                continue
+            kept.append(lines := _Lines.of(new))
+            if (size := size + len(lines.text)) > _MAX_DISTINCT_BYTES:
+                seen, kept, size, is_complete = set(), [], 0, False
+            seen |= new
+            yield lines
+        self._all_lines = kept if is_complete else None
 
 
-def _parts_in(lines: bytes, parts: frozenset[bytes]) -> set[bytes]:
-    return {part for part in _likely_parts(frozenset(_cells(lines)), parts) if part in lines}
+def _with_short_opening(chunks: Iterable[str]) -> Iterator[str]:
+    """Cut the first chunk in two, if it begins an array with one object on each line."""
+    rest = iter(chunks)
+    first = next(rest, "")
+    cut = first.find("\n", _OPENING_CHARS) + 1 if first.startswith("[\n{") else 0
+    return chain(filter(None, (first[:cut], first[cut:])), rest)
 
 
-@lru_cache(maxsize=8)
-def _likely_parts(cells: frozenset[bytes], parts: frozenset[bytes]) -> list[bytes]:
-    """Return the parts of markers whose longest cell occurs among these cells.
+@lru_cache(maxsize=16)
+def _likely_markers(cells: frozenset[bytes], markers: frozenset[str]) -> list[str]:
+    """Return the markers whose longest cell occurs among these cells.
 
     The result is cached, since all captures of one model have the same cells.
     """
     text = b"\n".join(cells)
-    return [part for part in parts if max(_cells(part), key=len) in text]
+    return [marker for marker in markers if _longest_cell(marker) in text]
+
+
+@cache
+def _longest_cell(marker: str) -> bytes:
+    return max(_cells(_longest_part(marker)), key=len)
 
 
 def _cells(text: bytes) -> list[bytes]:

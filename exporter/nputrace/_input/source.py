@@ -20,7 +20,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple, cast
@@ -135,13 +135,16 @@ class Source:
     def head(self) -> str:
         """Return the text of about the first block."""
         if self._head is None:
-            self._head = next(self._chunks(islice(self._decoded(), 2)), "")
+            chunks = self._kept_chunks() or self._chunks(islice(self._decoded(), 2))
+            self._head = next(iter(chunks), "")
         return self._head
 
     def is_compressed(self) -> bool:
         return self.stored(0, len(_GZIP_MAGIC)) == _GZIP_MAGIC
 
     def is_binary(self) -> bool:
+        if self._kept_chunks():
+            return False
         start = next(self._decoded(), "")
         return "\0" in start or start.count("\ufffd") > len(start) // 8
 
@@ -179,14 +182,25 @@ class Source:
         tail = ""
         for chunk in self.chunks():
             edge, tail = tail + chunk[:256], chunk[-256:]
-            if any(word in chunk or word in edge for word in words):
+            # In JSON, `rfind` is a third quicker than `in`.
+            if any(chunk.rfind(word) >= 0 or word in edge for word in words):
                 return True
         return False
 
     def chunks(self) -> Iterator[str]:
         """Yield the text in bounded pieces, with plain line ends and without terminal escapes."""
-        chunks = self._chunks(self._decoded())
+        chunks = iter(self._kept_chunks() or self._chunks(self._decoded()))
         return map(self.mark_prefixes, chunks) if self.mark_prefixes else chunks
+
+    def _kept_chunks(self) -> list[str]:
+        """Return the text if it is one block of ASCII, decoded only once for all passes."""
+        return [] if self.start.offset or self.size > _BLOCK_BYTES else self._ascii_chunks
+
+    @cached_property
+    def _ascii_chunks(self) -> list[str]:
+        content = self.stored(0, self.size)
+        is_plain = content.isascii() and b"\0" not in content
+        return list(self._chunks([content.decode()])) if is_plain else []
 
     def _decoded(self) -> Iterator[str]:
         pieces, encoding = webencodings.iter_decode(self.blocks(), "utf-8")
@@ -270,7 +284,8 @@ def _clean(text: str) -> str:
     if text.startswith(_WRAPPED_START):
         text = _unwrap(text)
     if "\r" in text:
-        text = _LINE_END.sub("\n", text)
+        unix = text.replace("\r\n", "\n")  # which is quicker, and nearly always enough
+        text = _LINE_END.sub("\n", text) if "\r" in unix else unix
     if "\x1b" in text:
         text = _ESCAPE.sub("", text)
     for character in _INVISIBLE:
@@ -293,7 +308,9 @@ def open_file(path: Path, others: ReadContext | None = None) -> Iterator[Source]
         if not stat.S_ISREG(status.st_mode):
             cause = "this is not a regular file"
             raise CaptureError(Code.UNREADABLE, cause, "save the output to a file first")
-        source = Source(file, path, status.st_mtime_ns, others)
+        # One system call serves all the passes over a small file.
+        content = io.BytesIO(file.read(status.st_size)) if status.st_size <= _BLOCK_BYTES else file
+        source = Source(content, path, status.st_mtime_ns, others)
         source.inode = status.st_ino
         yield source
 
