@@ -96,31 +96,41 @@ def _doubles_layout(
 
 def _column(encode: PairEncoder, key: str, column: Sequence[Any]) -> Sequence[bytes]:
     kinds = set(map(type, column)) - {type(None)}
-    if kinds == {int} and len(column) >= _FEW_CELLS:
-        integers = _recent_integers if len(column) <= _MAX_CACHED_CELLS else _integers
-        return integers(encode, key, tuple(column))
-    if kinds == {str} and len(column) >= _FEW_CELLS and "" not in column:
-        bodies = [b"" if value is None else value.encode() for value in column]
-        return _with_heads(bodies, lambda size: encode(key, "x" * size))
+    if kinds in ({int}, {str}) and len(column) >= _FEW_CELLS:
+        may_recur = int in kinds and len(column) <= _MAX_CACHED_CELLS
+        return (_recent_fields if may_recur else _fields)(encode, key, tuple(column), str in kinds)
     fields = map(encode, repeat(key), column)
     return list(map(with_sign, fields, column) if float in kinds and 0.0 in column else fields)
 
 
-def _integers(encode: PairEncoder, key: str, column: Sequence[int | None]) -> Sequence[bytes]:
-    """Encode integers by looking up their two lowest bytes. The higher ones seldom change."""
-    lowest, bodies = varint_pairs(), []
-    for value in column:
-        if value is None:
-            bodies.append(b"")
-        elif higher := value >> 14:
-            bodies.append(lowest[value & 0x3FFF] + varint(higher % 2**50))
-        else:
-            bodies.append(varint(value))
-    return _with_heads(bodies, lambda size: encode(key, 128 ** (size - 1)))
+def _fields(encode: PairEncoder, key: str, column: Sequence[Any], is_text: bool) -> list[bytes]:
+    """Encode a column that has only texts or only integers, and perhaps absent values."""
+    distinct = set(column)
+    if len(distinct) * _FEW_CELLS <= len(column) or "" in distinct:
+        return list(map({value: encode(key, value) for value in distinct}.__getitem__, column))
+    if is_text:
+        bodies = [b"" if value is None else value.encode() for value in column]
+        return _with_heads(bodies, lambda size: encode(key, "x" * size))
+    return _with_heads(_varints(column), lambda size: encode(key, 128 ** (size - 1)))
 
 
 #: Many counters, such as the bytes that each op allocates, are the same in every inference.
-_recent_integers = lru_cache(maxsize=32)(_integers)
+_recent_fields = lru_cache(maxsize=32)(_fields)
+
+
+def _varints(column: Sequence[int | None]) -> list[bytes]:
+    """Encode integers by looking up their lowest bytes. The higher ones recur, and are cached."""
+    pairs, found = varint_pairs(), []
+    for value in column:
+        if value is None:
+            found.append(b"")
+        elif value < 2**14:
+            found.append(varint(value if value >= 0 else value + 2**64))
+        elif value < 2**28:
+            found.append(pairs[value & 0x3FFF] + varint(value >> 14))
+        else:
+            found.append(pairs[value & 0x3FFF] + pairs[value >> 14 & 0x3FFF] + varint(value >> 28))
+    return found
 
 
 def _with_heads(bodies: list[bytes], sample: Callable[[int], bytes]) -> list[bytes]:

@@ -62,7 +62,9 @@ def union(starts_ns: Iterable[int], ends_ns: Iterable[int]) -> Cover:
     return Cover([*starts[:1], *compress(starts[1:], apart)], [*compress(ends, apart), *ends[-1:]])
 
 
-def covered_ns(starts_ns: Iterable[int], ends_ns: Iterable[int], from_ns: int, to_ns: int) -> int:
+def covered_ns(
+    starts_ns: Iterable[int], ends_ns: Iterable[int], from_ns: int = -(2**63), to_ns: int = 2**63
+) -> int:
     """Return how much of the time between two instants lies in at least one of the intervals."""
     total_ns = 0
     for start_ns, end_ns in zip(sorted(starts_ns), sorted(ends_ns), strict=True):

@@ -20,7 +20,9 @@ from nputrace._timeline.nesting import find_overlaps_and_overruns
 #: The starts of these spans say nothing about when their parent began.
 _APART = (Schedule.ASIDE, Schedule.OWN_CLOCK)
 _FEW_ROWS = 3
-_SEQUENTIAL, _PARALLEL, _QUEUED = Schedule.SEQUENTIAL, Schedule.PARALLEL, Schedule.QUEUED
+# Looking a member up in its enum is slow.
+_SEQUENTIAL, _PARALLEL = Schedule.SEQUENTIAL, Schedule.PARALLEL
+_QUEUED, _OWN_CLOCK = Schedule.QUEUED, Schedule.OWN_CLOCK
 
 
 def place(root: Span) -> tuple[Tree, int | None]:
@@ -73,7 +75,7 @@ def _plan(shape: Shape) -> _Plan:
     plan = _Plan(None if placed is shape else placed, ends, {}, set(), {}, {})
     plan.anchors.update((row, (row,)) for row in compress(count(), has_start))
     can_queue = any(op.schedule is _QUEUED and not has_start[row] for row, op in enumerate(ops))
-    moved = (Schedule.OWN_CLOCK, _QUEUED) if can_queue else (Schedule.OWN_CLOCK,)
+    moved = (_OWN_CLOCK, _QUEUED) if can_queue else (_OWN_CLOCK,)
     sequences: set[int] = set()
 
     def is_settled(row: int) -> bool:
@@ -111,7 +113,7 @@ def _retimed_ops(shape: Shape) -> tuple[Op, ...]:
     """
     ops, on_own_clock = list(shape.ops), set[int]()
     for row, (op, parent) in enumerate(zip(shape.ops, shape.parents, strict=True)):
-        if parent in on_own_clock or (row and op.schedule is Schedule.OWN_CLOCK):
+        if parent in on_own_clock or (row and op.schedule is _OWN_CLOCK):
             on_own_clock.add(row)
         if op.timing is not Timing.MEASURED:
             continue
@@ -140,7 +142,9 @@ class _Placer:
     def place(self, row: int, start_ns: int) -> int:
         """Place a span and all below it, at this start unless the file has one. Return its end."""
         plan = self._plan
-        if row in plan.anchors:
+        if self._shape.has_start[row]:
+            start_ns = self.starts_ns[row]
+        elif row in plan.anchors:
             start_ns = min(map(self.starts_ns.__getitem__, plan.anchors[row]))
         self.starts_ns[row] = start_ns
         if row in plan.sequences:
@@ -162,7 +166,7 @@ class _Placer:
             if schedule is _QUEUED:
                 free_ns = max(start_ns, self._queue_ends_ns.get(ops[row].lane, start_ns))
                 self._queue_ends_ns[ops[row].lane] = self.place(row, free_ns)
-            elif schedule is Schedule.OWN_CLOCK:
+            elif schedule is _OWN_CLOCK:
                 rows = slice(row, self._plan.ends[row])
                 shift_ns = start_ns - (self.known_start_ns(row) or 0)
                 self.starts_ns[rows] = map(add, self.starts_ns[rows], repeat(shift_ns))

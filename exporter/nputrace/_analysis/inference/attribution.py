@@ -18,7 +18,7 @@ from nputrace._model import attributes as attr
 from nputrace._model.records import Value
 from nputrace._model.shapes import memoised
 from nputrace._model.trees import Tree
-from nputrace._timeline.intervals import Cover, shared_ns, union
+from nputrace._timeline.intervals import Cover, covered_ns, shared_ns, union
 from nputrace._timeline.self_time import self_times_ns
 
 _MOST_CALLS = 2**53
@@ -102,9 +102,14 @@ class Times:
         return union(starts_ns, map(add, starts_ns, map(self.tree.durations_ns.__getitem__, rows)))
 
     def covered_ns(self, rows: Sequence[int]) -> int:
-        if self.is_sequential or len(rows) == 1:
-            return sum(map(self.tree.durations_ns.__getitem__, rows))
-        return self.cover(rows).length_ns
+        """Return how long at least one of these rows ran."""
+        starts_ns, durations_ns = self.tree.starts_ns, self.tree.durations_ns
+        if len(rows) == 1:
+            return durations_ns[rows[0]]
+        if self.is_sequential:
+            return sum(map(durations_ns.__getitem__, rows))
+        ends_ns = [starts_ns[row] + durations_ns[row] for row in rows]
+        return covered_ns(map(starts_ns.__getitem__, rows), ends_ns)
 
     def between_ns(self, level: Level) -> int:
         if not self.tree.overruns:
