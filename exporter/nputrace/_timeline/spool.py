@@ -8,7 +8,7 @@ from typing import Any
 from nputrace._input.limits import memory_of
 from nputrace._input.spill import SpillList
 from nputrace._model.records import Link
-from nputrace._model.trees import RowAttributes, Tree
+from nputrace._model.trees import Tree
 
 _MAX_ITEM_BYTES, _MAX_SHARED_BYTES = 16 << 20, 12 << 20
 #: About how much memory a distinct op takes, or the attributes of one row.
@@ -63,7 +63,7 @@ class Spool:
         for column in tree.counters.values():  # every cell is taken to be like the middle one
             size += memory_of(column[rows // 2]) * rows
         tree.shape, shape_size = self._refer_to(tree.shape, rows)
-        tree.attributes, attributes_size = self._refer_to(attributes or None, len(attributes))
+        tree.attributes, attributes_size = self._refer_to(attributes, len(attributes))
         stored = _TREE_FIELDS(tree), _OTHER_FIELDS(item)
         self._items.append(stored, size + shape_size + attributes_size)
 
@@ -84,7 +84,7 @@ class Spool:
         for tree_fields, other_fields in self._items:
             tree = Tree(*tree_fields)
             tree.shape = self._referred(tree.shape)
-            tree.attributes = self._referred(tree.attributes) or RowAttributes()
+            tree.attributes = self._referred(tree.attributes)
             yield Placed(tree, *other_fields)
 
     def close(self) -> None:
