@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nputrace._analysis.inference.attribution import Times
+from nputrace._analysis.inference.totals import SumTable
 from nputrace._analysis.runs.collector import Collector
 from nputrace._analysis.runs.grouping import RunPool, merge_runs
 from nputrace._analysis.runs.stats import RunStats
@@ -150,3 +151,10 @@ def test_pooled_runs_keep_their_own_figures_but_lone_inferences_are_no_runs():
 
     assert repeats([10, 10], [20, 20], [30, 30]) == [10, 20, 30]
     assert repeats([10], [20], [30]) == []
+
+
+def test_tables_that_are_pickled_apart_share_their_keys_again():
+    tables = [SumTable(["Conv", "Relu"], [Timing.MEASURED] * 2, {"own_ns": [n, 2]}) for n in (1, 3)]
+    first, second = (pickle.loads(pickle.dumps(table)) for table in tables)
+    assert [first, second] == tables
+    assert first.keys is second.keys

@@ -3,13 +3,15 @@
 Nothing here is changed once it is made, so the tables of one model share their keys.
 """
 
+import pickle
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import chain, repeat
 from math import inf
 from operator import add
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from nputrace._analysis.inference.op_traits import Traits
 from nputrace._analysis.inference.roles import Path
@@ -76,6 +78,11 @@ class SumTable(Generic[_Key]):
     def __iter__(self) -> Iterator[_Key]:
         return iter(self.keys)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Pickle so that the tables of one model share their keys in the other process too."""
+        keys, traits = (_pickled(tuple(rows), type(rows)) for rows in (self.keys, self.traits))
+        return _unpickled_table, (keys, self.timings, self.columns, traits)
+
     def figures(self) -> dict[_Key, Figure]:
         defaults = Figure._field_defaults.items()
         columns = (self.columns.get(name, repeat(default)) for name, default in defaults)
@@ -95,6 +102,18 @@ class SumTable(Generic[_Key]):
         sums = self.columns.keys() - {_BEST}
         chosen = () if factor == 1 else sums.intersection(names or sums)
         return self.with_columns(**{n: [x * factor for x in self.columns[n]] for n in chosen})
+
+
+@lru_cache(maxsize=64)
+def _pickled(rows: tuple[object, ...], container: type) -> bytes:
+    return pickle.dumps(container(rows))
+
+
+_unpickled = lru_cache(maxsize=128)(pickle.loads)
+
+
+def _unpickled_table(keys: bytes, timings: Any, columns: Any, traits: bytes) -> SumTable[Any]:
+    return SumTable(_unpickled(keys), timings, columns, _unpickled(traits))
 
 
 def sum_tables(tables: Iterable[SumTable[_Key]]) -> SumTable[_Key]:
