@@ -27,7 +27,8 @@ def one_by_one(node, start, origin, queues):
             inner = one_by_one(child, max(start, queues.get(lane, start)), origin, queues)
             queues[lane] = inner[0][1]
         elif schedule is Schedule.OWN_CLOCK:
-            inner = one_by_one(child, start, (first_start(child) or 0) - start, queues)
+            own = first_start(child)
+            inner = one_by_one(child, start, origin if own is None else own - start, queues)
         else:
             at = start if schedule is Schedule.PARALLEL else cursor
             inner = one_by_one(child, at, origin, queues)

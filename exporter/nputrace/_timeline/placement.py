@@ -167,9 +167,9 @@ class _Placer:
                 free_ns = max(start_ns, self._queue_ends_ns.get(ops[row].lane, start_ns))
                 self._queue_ends_ns[ops[row].lane] = self.place(row, free_ns)
             elif schedule is _OWN_CLOCK:
-                rows = slice(row, self._plan.ends[row])
-                shift_ns = start_ns - (self.known_start_ns(row) or 0)
-                self.starts_ns[rows] = map(add, self.starts_ns[rows], repeat(shift_ns))
+                if (known_ns := self.known_start_ns(row)) is not None:
+                    rows, shift_ns = slice(row, self._plan.ends[row]), start_ns - known_ns
+                    self.starts_ns[rows] = map(add, self.starts_ns[rows], repeat(shift_ns))
                 self.place(row, start_ns)
             else:
                 end_ns = self.place(row, start_ns if schedule is _PARALLEL else cursor_ns)
