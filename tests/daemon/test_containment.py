@@ -2,7 +2,6 @@
 
 import json
 import os
-import pickle
 import random
 import re
 import resource
@@ -125,8 +124,7 @@ def test_kills_delay_a_capture_but_never_give_it_up(lab, receiver):
 def test_a_killed_worker_is_remembered_when_the_daemon_is_then_stopped(lab, receiver, monkeypatch):
     """As under systemd's default OOMPolicy."""
     with monkeypatch.context() as patch:
-        killed = pickle.dumps(Ended(exit_status=-9))
-        patch.setattr("tests.support.lab.messages", lambda *_: [killed])
+        patch.setattr("tests.support.lab.messages", lambda *_: [Ended(exit_status=-9)])
         lab.write("a.log", runs(5))
         while not lab.status()["suspects"]:
             assert lab.now < 60

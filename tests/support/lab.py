@@ -32,8 +32,8 @@ class InProcess:
 
     def poll(self):
         if self._jobs:
-            job, pickled = next(self._messages)
-            message = pickle.loads(pickled)
+            job, sent = next(self._messages)
+            message = pickle.loads(pickle.dumps(sent))
             self._jobs -= isinstance(message, Ended)
             yield job, message
 

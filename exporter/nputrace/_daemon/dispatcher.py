@@ -18,7 +18,7 @@ from math import ceil, inf
 
 from nputrace._daemon.capture_log import CaptureLog
 from nputrace._daemon.health import Health
-from nputrace._daemon.jobs import Chunk, Ended, Job, Message, Outcome
+from nputrace._daemon.jobs import Chunk, Ended, Job, Message, Outcome, stored_bytes
 from nputrace._daemon.plan import WatchPlan
 from nputrace._daemon.pool import Pool
 from nputrace._daemon.scanner import Scanner
@@ -154,7 +154,7 @@ class Dispatcher:
     @property
     def next_bytes(self) -> int:
         """How many bytes the next message would add to the state."""
-        return _stored_size(self._inbox[0][1]) if self._inbox else 0
+        return stored_bytes(self._inbox[0][1]) if self._inbox else 0
 
     def collect(self, now: float, disk_bytes: float, can_make_room: bool) -> bool:
         """Commit the workers' messages while they fit. Return whether there were any.
@@ -172,7 +172,7 @@ class Dispatcher:
         with self.state.transaction():
             while self._inbox and min(room.values()) > 0:
                 job, message = self._inbox[0]
-                if (size := _stored_size(message)) <= disk_bytes:
+                if (size := stored_bytes(message)) <= disk_bytes:
                     disk_bytes -= size
                 elif effects or can_make_room:
                     break
@@ -184,8 +184,8 @@ class Dispatcher:
                     break
                 if effect := self._save(self._reads[id(job)], message, now):
                     effects.append((job.title, effect))
-                for name in room:
-                    room[name] -= _size(message, name)
+                if isinstance(message, Chunk):
+                    room = {name: left - message.queued_bytes(name) for name, left in room.items()}
         for title, effect in effects:
             with contained(f"{title}: counting its spans"):
                 effect()
@@ -234,14 +234,12 @@ class Dispatcher:
             if chunk.left_out:
                 self.state.queue.leave_out(name, chunk.left_out)
             read.titles[name] = title
-        withdrawals = [
-            withdrawal for stream in chunk.absorbed for withdrawal in self._absorb(stream, chunk)
-        ]
+        withdrawn = [each for stream in chunk.absorbed for each in self._absorb(stream, chunk)]
         if chunk.entries:
             self.state.history.mark_incomplete(chunk.stream.name)
         if chunk.entries and read.job.path in self.suspects:
             self.state.attempts.note_progress(read.job.path)
-        return partial(self._after_chunk, read, chunk, withdrawals)
+        return partial(self._after_chunk, read, chunk, withdrawn)
 
     def _absorb(self, stream_name: str, chunk: Chunk) -> Iterator[_Effect]:
         """Withdraw a stream whose traces the chunk replaces. Yield what to do after the commit.
@@ -258,8 +256,8 @@ class Dispatcher:
                 self.state.queue.add(name, stream.title, stream.capture_id, [WITHDRAWAL], None)
                 yield partial(sender.added, stream.title, stream.capture_id, [WITHDRAWAL])
 
-    def _after_chunk(self, read: _ActiveRead, chunk: Chunk, withdrawals: list[_Effect]) -> None:
-        for count_as_queued in withdrawals:
+    def _after_chunk(self, read: _ActiveRead, chunk: Chunk, withdrawn: list[_Effect]) -> None:
+        for count_as_queued in withdrawn:
             count_as_queued()
         if chunk.entries:
             read.capture.deaths = 0
@@ -363,18 +361,6 @@ class Dispatcher:
         before = self.state.checkpoints.progress(path, destination) or Progress(version)
         progress = before._replace(version=version, finished=False, problem=Problem.of(failure))
         return Outcome([destination], progress, [failure], settled=True)
-
-
-def _size(message: Message, destination: str | None = None) -> int:
-    """Return the bytes that a message adds to one destination's queue, or to all of them."""
-    by_name = message.batches if isinstance(message, Chunk) else {}
-    chosen = (batches for name, batches in by_name.items() if destination in (None, name))
-    return sum(len(batch.body) for batches in chosen for batch in batches)
-
-
-def _stored_size(message: Message) -> int:
-    figures = message.history.figures if isinstance(message, Outcome) and message.history else None
-    return len(figures.body) if figures else _size(message)
 
 
 def _no_room(job: Job) -> Diagnostic:

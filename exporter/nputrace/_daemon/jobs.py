@@ -54,6 +54,9 @@ class Chunk:
     #: The names of other streams, whose traces are all replaced by a trace in this chunk.
     absorbed: list[str]
 
+    def queued_bytes(self, destination: str) -> int:
+        return sum(len(batch.body) for batch in self.batches.get(destination, ()))
+
 
 @dataclass(slots=True)
 class Outcome:
@@ -101,3 +104,11 @@ class Ended:
 
 
 Message = Chunk | Outcome | Ended
+
+
+def stored_bytes(message: Message) -> int:
+    """Return about how many bytes a message adds to the state."""
+    if isinstance(message, Chunk):
+        return sum(map(message.queued_bytes, message.batches))
+    figures = isinstance(message, Outcome) and message.history and message.history.figures
+    return len(figures.body) if figures else 0

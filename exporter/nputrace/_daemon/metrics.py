@@ -26,9 +26,9 @@ from nputrace._export.delivery import short_name
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import printable
 from nputrace._state.boards import Boards
-from nputrace._state.database import read_only
 from nputrace._state.history import History
 from nputrace._state.history_decisions import readable_decisions
+from nputrace._state.read_only import read_only
 from nputrace._version import __version__
 
 _DURATION = "npu.inference.duration"

@@ -6,7 +6,6 @@ a reader that has taken long to load a large file may also take long to sort it.
 """
 
 import os
-import pickle
 import socket
 import subprocess
 import sys
@@ -121,7 +120,7 @@ class Pool:
         if is_ready:
             worker.heard_at = now
             try:
-                return list(map(pickle.loads, worker.connection.recv()))
+                return list(worker.connection.recv())
             except (EOFError, OSError):
                 return [Ended(exit_status=self._remove(worker) or 0)] * len(worker.jobs)
         if worker.is_stalled(now):

@@ -16,14 +16,15 @@ from pathlib import Path
 from typing import IO, Any
 
 from nputrace._config.settings import ConfigError, checking_path
-from nputrace._input.disk import free_bytes, spare_bytes
+from nputrace._input.disk import spare_bytes
 from nputrace._state.attempts import Attempts
 from nputrace._state.boards import Boards
 from nputrace._state.checkpoints import Checkpoints
 from nputrace._state.destinations import Destinations
 from nputrace._state.history import History
 from nputrace._state.queue import Queue
-from nputrace._state.space import RESERVE, STARTING_BYTES, Space, halve_reserve
+from nputrace._state.read_only import STARTING_BYTES, is_full
+from nputrace._state.space import RESERVE, Space, halve_reserve
 from nputrace._state.upgrade.migrations import migrate, version_of
 
 DATABASE, LOCK, REQUESTS, SCRATCH = "state.sqlite", "lock", "retry", "state.tmp"
@@ -62,7 +63,7 @@ class State:
             directory.mkdir(parents=True, exist_ok=True, mode=0o700)
             self._lock = _lock(directory)
         try:
-            if _is_full(directory):
+            if is_full(directory):
                 halve_reserve(directory)
             self.note_pause(None)
             self._connect()
@@ -72,7 +73,9 @@ class State:
 
     def close(self) -> None:
         with suppress(OSError, sqlite3.Error):
-            if not self._db.execute("SELECT 1 FROM queue LIMIT 1").fetchall():
+            if not self._db.execute(
+                "SELECT 1 FROM queue LIMIT 1"
+            ).fetchall():
                 reserve = self.directory / RESERVE
                 os.truncate(reserve, min(reserve.stat().st_size, STARTING_BYTES))
         self._db.close()
@@ -151,19 +154,6 @@ class State:
             "will be exported again",
             *(self.path, cause, target),
         )
-
-
-def read_only(database: Path) -> sqlite3.Connection:
-    # Without a daemon there is no write-ahead log. One made by another user could lock it out,
-    # and a full disk has no room for one.
-    is_foreign = database.exists() and database.stat().st_uid != os.geteuid()
-    immutable = (is_foreign or _is_full(database.parent)) and not Path(f"{database}-wal").exists()
-    uri = f"{database.as_uri()}?mode=ro&immutable={immutable:d}"
-    return sqlite3.connect(uri, uri=True, isolation_level=None)
-
-
-def _is_full(directory: Path) -> bool:
-    return free_bytes(directory) < STARTING_BYTES
 
 
 def running_daemon(directory: Path) -> dict[str, Any] | None:

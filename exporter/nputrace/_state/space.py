@@ -18,8 +18,6 @@ RESERVE = "state.reserve"
 _RESERVE_BYTES = 8 << 20
 #: Free pages are returned to the disk from this size on, and so many at a time.
 _WORTH_RETURNING_BYTES, _PAGES_AT_ONCE = 1 << 20, 256
-#: What stays of the reserve while the daemon is stopped with nothing queued: enough for a start.
-STARTING_BYTES = 1 << 19
 #: So much room cannot be used up in a second, so it is measured only that often.
 _AMPLE_BYTES = 1 << 30
 _INCREMENTAL = 2  # PRAGMA auto_vacuum

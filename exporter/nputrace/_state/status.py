@@ -11,7 +11,8 @@ from nputrace._config import ConfigError, as_text
 from nputrace._formats.discovery import Version
 from nputrace._model.diagnostics import EXPECTED, NOT_A_CAPTURE
 from nputrace._state.attempts import Attempts
-from nputrace._state.database import DATABASE, read_only, running_daemon
+from nputrace._state.database import DATABASE, running_daemon
+from nputrace._state.read_only import read_only
 from nputrace._state.schema import VERSION
 from nputrace._state.upgrade.migrations import migrate, version_of
 
