@@ -3,6 +3,7 @@
 import re
 import sqlite3
 from collections.abc import Collection
+from functools import lru_cache
 from itertools import chain, count
 
 from nputrace._analysis.history.series import Identity, Run, SeriesKey, model_in_title
@@ -12,6 +13,8 @@ from nputrace._model.serialization import dumps, loads
 _MOST_NOISE = 1.25
 _SIDE_BY_SIDE_NS = 3600 * 10**9
 _FINAL_DATE = re.compile(r"(?<=\d)[-_. ]20\d\d[-_]?\d\d[-_]?\d\d[\d_:T-]*$")
+#: Capture after capture has the same identity, of hundreds of ops.
+_stored = lru_cache(maxsize=64)(dumps)
 
 
 def series_for(
@@ -30,7 +33,7 @@ def series_for(
     """
     name, file, ops = key.model, None, None
     if identity:
-        file, ops = model_in_title(title)[1], dumps(identity)
+        file, ops = model_in_title(title)[1], _stored(identity)
         name = _name_by_identity(db, key, file, identity, ops, run, apart_from)
     db.execute(
         """INSERT INTO series VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6)

@@ -101,7 +101,8 @@ class CaptureRead:
         records = self._released(self._records(self._diagnostics, cursor), final)
         if not match and (first := next(records, None)):
             match = matcher.by_records(content, first, contents)
-            match, records = match or Match(self._new_stream(new_name)), chain([first], records)
+            match = match or Match(self._new_stream(new_name), is_new=True)
+            records = chain([first], records)
             self._selection = self._selection_for(match, rewritten=True)
         if match and self._selection:
             yield from self._export(match, self._selection, records)

@@ -35,8 +35,8 @@ _SKETCH_HEAD = Struct("<QI")
 #: A directory's fingerprint is a size and this text. The size counts 1 more for each file.
 IN_MEMBERS = " in members"
 
-#: For each open file, the checksum up to every multiple of `_CHECKED_BYTES`, so it is read once.
-_checksums = WeakKeyDictionary[Source, list[int]]()
+#: For each open file, the checksums up to several sizes, so that it is read only once.
+_checksums = WeakKeyDictionary[Source, dict[int, int]]()
 
 
 class FileChange(Enum):
@@ -65,10 +65,12 @@ def fingerprint(source: Source, size: int | None = None) -> str:
 
 
 def _stored_checksum(source: Source, size: int) -> int:
-    running, steps = _checksums.setdefault(source, [0]), size // _CHECKED_BYTES
-    for start in range((len(running) - 1) * _CHECKED_BYTES, steps * _CHECKED_BYTES, _CHECKED_BYTES):
-        running.append(checksum(source.stored(start, start + _CHECKED_BYTES), running[-1]))
-    return checksum(source.stored(steps * _CHECKED_BYTES, size), running[steps])
+    known = _checksums.setdefault(source, {0: 0})
+    start = max(end for end in known if end <= size)
+    for end in (*range(start + _CHECKED_BYTES, size, _CHECKED_BYTES), size):
+        known[end] = checksum(source.stored(start, end), known[start])
+        start = end
+    return known[size]
 
 
 def size_of(stored: str | None) -> int:
@@ -112,7 +114,7 @@ def sketch(source: Source, size: int | None = None) -> bytes:
     windows, ends = _windows()
     head = source.stored(0, min(size, _CHECKED_BYTES))  # one read serves many windows
     in_head, in_all = bisect_right(ends, len(head)), bisect_right(ends, size)
-    samples = [head[window] for window in windows[:in_head]]
+    samples = list(map(head.__getitem__, windows[:in_head]))
     samples += [source.stored(window.start, window.stop) for window in windows[in_head:in_all]]
     checksums = pack(f"<{len(samples)}H", *map(crc_hqx, samples, repeat(0)))
     return _SKETCH_HEAD.pack(size, _stored_checksum(source, size)) + checksums

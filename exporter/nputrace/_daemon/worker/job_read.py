@@ -5,6 +5,7 @@ stops halfway has simply exported fewer records.
 """
 
 import os
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
@@ -36,7 +37,9 @@ from nputrace._state.upgrade.fingerprints import was_exported_as_a_log
 
 def read(job: Job, checkpoints: Checkpoints) -> Iterator[Chunk | Outcome]:
     """Read a job's capture once for each group of destinations that have the same checkpoint."""
-    new_name = os.urandom(8).hex()  # a new stream has the same name for all destinations
+    # A new stream has the same name for all destinations. The name begins with the time, so that
+    # a commit adds to the end of each index on it, and does not rewrite pages all over them.
+    new_name = f"{time.time_ns() >> 20:011x}{os.urandom(4).hex()}"
     groups: dict[tuple[Progress | None, Stream | None], list[str]] = defaultdict(list)
     stored = {name: checkpoints.progress(job.path, name) for name in job.encodings}
     leader = max(stored, key=lambda name: _how_far(stored[name]))

@@ -14,11 +14,14 @@ from nputrace._model import attributes as attr
 from nputrace._model.traces import Trace, usable_bytes
 from nputrace._pipeline.parenting import BytesByTrace
 from nputrace._state.checkpoints import REPLACED, Checkpoints, Claim, Exported, Stream
+from nputrace._state.history_updates import Coverage
 
 MAX_STORED_NS = 2**63 - 1
 
 
 class Packer:
+    """Encodes the traces of one read, and gathers them into chunks."""
+
     def __init__(
         self,
         job: Job,
@@ -28,44 +31,49 @@ class Packer:
         settings: Settings,
         selection: Selection,
     ) -> None:
-        self._measures, self.has_revised = job.measure, False
-        #: Those of all its chunks.
+        self.stream, self.outcome = stream, outcome
+        self._job, self._settings, self._selection = job, settings, selection
+        #: The figures of all the chunks so far, and whether any of them revised a trace.
         self.runs: list[RunStats] = []
-        #: What the history had of the stream before this read.
-        self.coverage = checkpoints.history_coverage(stream.name)
-        self._entries, self._outgoing = selection.entries, selection.outgoing
-        self.stream, self._settings, self._left_out = stream, settings, 0
+        self.has_revised = False
+        #: How much of the stream the history had before this read.
+        self.coverage, memos = Coverage.PARTIAL, {}
+        if stream.capture_id:  # otherwise nothing has been exported yet
+            self.coverage = checkpoints.history_coverage(stream.name)
+            memos = {name: checkpoints.memo(stream.name, name) for name in outcome.destinations}
         self._encoders = {
-            name: job.encodings[name](stream.title or "", checkpoints.memo(stream.name, name))
+            name: job.encodings[name](stream.title or "", memos.get(name))
             for name in outcome.destinations
         }
-        self._batches: dict[str, list[Batch]] = defaultdict(list)
-        self._absorbed: list[str] = []
-        self.outcome, self._collector = outcome, Collector(stream.title or job.title)
+        self._collector = Collector(stream.title or job.title)
         callers = filter(None, (settings.caller, *(call.caller for call in settings.calls)))
         trace_ids = {caller.span.trace_id for caller in callers}
+        #: The bytes in each application's trace, and how many of them earlier chunks have claimed.
         self.used = BytesByTrace({each: checkpoints.used_in(each) for each in trace_ids})
         self._claimed = self.used.copy()
-        #: The applications' traces that have grown since the last chunk.
+        # What has been added since the last chunk. `_grown` has the ids of applications' traces.
+        self._batches: dict[str, list[Batch]] = defaultdict(list)
+        self._absorbed: list[str] = []
         self._grown: set[bytes] = set()
+        self._left_out = 0
 
     @property
     def is_due(self) -> bool:
         return any(self._batches.values())
 
     def measure(self, trace: Trace) -> None:
-        if self.outcome.counts and not self._outgoing[key_of(trace)].is_counted:
+        if self.outcome.counts and not self._selection.outgoing[key_of(trace)].is_counted:
             self._collector.add(trace)
 
     def add(self, trace: Trace) -> None:
-        outgoing = self._outgoing.pop(key := key_of(trace))
+        outgoing = self._selection.outgoing.pop(key := key_of(trace))
         trace.replaces = tuple(earlier.root for earlier in outgoing.predecessors)
         self.has_revised |= bool(outgoing.replaces)
         self._absorbed += outgoing.absorbs
         for replaced, earlier in outgoing.replaces.items():
-            self._entries[replaced] = earlier._replace(digest=REPLACED)
+            self._selection.entries[replaced] = earlier._replace(digest=REPLACED)
         duration_ns = None if trace.left_out else min(trace.tree.durations_ns[0], MAX_STORED_NS)
-        self._entries[key] = Exported(
+        self._selection.entries[key] = Exported(
             outgoing.digest, outgoing.revision, trace.link_to(0), outgoing.kind, duration_ns
         )
         self.outcome.tally.add(trace)
@@ -91,14 +99,14 @@ class Packer:
         chunk = Chunk(
             self.outcome.progress,
             self.stream,
-            dict(self._entries),
+            dict(self._selection.entries),
             {name: [*self._batches.pop(name, ()), *encoder.flush()] for name, encoder in encoders},
             {name: encoder.memo() for name, encoder in encoders},
             self._left_out,
             claims,
-            [run.without_tables() for run in runs if self._measures],
+            [run.without_tables() for run in runs if self._job.measure],
             self._absorbed,
         )
-        self._entries.clear()
+        self._selection.entries.clear()
         self._left_out, self._grown, self._absorbed = 0, set(), []
         return chunk

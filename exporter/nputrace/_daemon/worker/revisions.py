@@ -256,4 +256,4 @@ class Selection:
         return record
 
     def _stored(self, key: str) -> Exported | None:
-        return self._matcher.exported(self._match.stream.name, key)
+        return None if self._match.is_new else self._matcher.exported(self._match.stream.name, key)

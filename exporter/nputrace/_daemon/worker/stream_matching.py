@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,7 +44,9 @@ _ROTATION = re.compile(
 def family_of(path: str) -> str:
     """Return a path without the endings that rotation adds: `run.log` for `run.log.2.gz`."""
     for _ in range(3):
-        path = _ROTATION.sub("", path)
+        if not (ending := _ROTATION.search(path)):
+            break
+        path = path[: ending.start()] + path[ending.end() :]
     return path
 
 
@@ -75,9 +78,11 @@ class Match(NamedTuple):
     is_repeat: bool = False
     #: The files of a directory as they were at the last read, if they are all still so.
     earlier: Folder | None = None
+    #: The stream begins with this read, so nothing is stored about it yet.
+    is_new: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class StreamMatcher:
     """Finds which stored stream the capture at one path continues, for one destination."""
 
@@ -177,7 +182,9 @@ class StreamMatcher:
         compressed = f"{self.path}.gz"
         return source.modified_ns == version.modified_ns and compressed in self._holders(own)
 
+    @cached_property
     def _relatives(self) -> list[Stream]:
+        """The streams of this file's log and of that log's rotated copies, the newest first."""
         if self.in_archive:
             return []
         streams = self.checkpoints.relatives(os.fsencode(self.family), self.destination)
@@ -187,7 +194,7 @@ class StreamMatcher:
 
     def _originals(self) -> list[Stream]:
         """Return the streams that this file can be a copy of, the newest first."""
-        return [stream for stream in self._relatives() if self._can_be_copy_of(stream)]
+        return [stream for stream in self._relatives if self._can_be_copy_of(stream)]
 
     def _can_be_copy_of(self, stream: Stream) -> bool:
         holders, origin = self._holders(stream), os.fsdecode(stream.origin)
@@ -215,7 +222,7 @@ class StreamMatcher:
         self, source: Source, first: Record, contents: Callable[[], Contents]
     ) -> Match | None:
         if first.clock and self.family == self.path:  # a log whose backup was read before it
-            backups = (s for s in self._relatives() if extends(source, s.fingerprint))
+            backups = (s for s in self._relatives if extends(source, s.fingerprint))
             if backup := next(backups, None):
                 return Match(backup, extends=True)
         for stream in self._originals():
