@@ -33,7 +33,7 @@ def test_by_default_a_chrome_trace_is_written_and_named(tmp_path):
 def test_output_is_repeatable_and_may_be_gzipped(tmp_path, kind):
     plain = nputrace("convert", EXAMPLES, "--to", kind, "-o", "-").stdout
     for name in ("a.gz", "b.gz"):
-        nputrace("convert", EXAMPLES, "--to", kind, "-o", tmp_path / name)
+        invoke("convert", EXAMPLES, "--to", kind, "-o", tmp_path / name)
     packed = (tmp_path / "a.gz").read_bytes()
     assert (gzip.decompress(packed), (tmp_path / "b.gz").read_bytes()) == (plain, packed)
 

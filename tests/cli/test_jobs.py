@@ -8,6 +8,7 @@ import os
 import signal
 import subprocess
 import tarfile
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -46,6 +47,7 @@ def start_method(request, monkeypatch):
     monkeypatch.setattr(multiprocessing, "Process", context.Process)
 
 
+@cache
 def rknn_log(inferences, ops=300):
     return "".join(realistic.rknn(realistic.inferences([realistic.model(ops)], inferences)))
 

@@ -17,7 +17,7 @@ from nputrace._pipeline.steps import Encoded, Finished, Opened, ReadStep, Take, 
 if TYPE_CHECKING:
     from nputrace._analysis.runs.grouping import RunPool
 
-#: Beyond this the process that takes the steps is the limit, and more would only use memory.
+#: With more workers than this, the parent cannot keep up, so they would only use memory.
 _MOST_DEFAULT_JOBS = 8
 
 

@@ -15,7 +15,7 @@ _DELAY_S = 1.0
 
 
 class ProgressBar:
-    """Follows one capture at a time, and ends its line before anything is said about it."""
+    """Shows the progress of one capture at a time, and closes before any message is printed."""
 
     def __init__(self) -> None:
         self._capture, self._show_at = Opened("", 0), 0.0

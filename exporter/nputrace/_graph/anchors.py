@@ -87,7 +87,7 @@ def _spellings(name: str, naming: LayerNaming) -> list[str]:
 
 
 def _layer(graph: Graph, op: ProfiledOp, spellings: list[str], naming: LayerNaming) -> int | None:
-    """Return the first layer of these names, or a later one that has the op's own type."""
+    """Return the layer that one of these spellings names, preferring one of the op's type."""
     found = [n for name in spellings for n in graph.named.get(name, ())]
     alike = [n for n in found if not op.type or plain(op.type) == plain(graph.layers[n].type)]
     # An inserted op is named after the layer whose data it converts.
@@ -111,9 +111,10 @@ def _numbered(graph: Graph, op: ProfiledOp, naming: LayerNaming) -> list[int]:
 
 
 def product_before(graph: Graph, layer: int, owner: Mapping[int, int]) -> list[int]:
-    """Return the way back from a layer to the one free product whose result only it uses.
+    """Return the layers from this one back to the product that was fused with it, if any.
 
-    A runtime often names a convolution after the bias or the activation that it fused with it.
+    That is the only unassigned product whose result goes nowhere else. A runtime often names a
+    convolution after the bias or the activation that it fused with it.
     """
     ways: list[list[int]] = []
     seen, reached = {layer}, [[layer]]

@@ -67,7 +67,10 @@ class _Joining:
                     self._give(dict.fromkeys(way[1:], op))
 
     def _settle(self, layer: int, claimants: list[int]) -> None:
-        """Give a layer that several ops name to the only one of its type, or else to none alone."""
+        """Choose the owner of a layer among the ops that name it, preferring one of its type.
+
+        The others, or all if there is no single winner, are marked as having run only a part.
+        """
         layer_type = self._graph.layers[layer].type
         alike = [op for op in claimants if _is_same_type(self._ops[op].type, layer_type)]
         winners = alike or claimants
@@ -91,6 +94,11 @@ class _Joining:
     def _has_product(self, layers: Sequence[int]) -> bool:
         return any(self._graph.layers[n].is_product for n in layers)
 
+    def _has_own_type(self, op: int) -> bool:
+        """Decide whether any of an op's layers has the op's type."""
+        types = (self._graph.layers[n].type for n in self._named[op])
+        return any(_is_same_type(self._ops[op].type, layer_type) for layer_type in types)
+
     def _free(self) -> list[int]:
         taken = self._owner.keys() | self._graph.foldable
         return [n for n in range(len(self._graph.layers)) if n not in taken]
@@ -108,10 +116,11 @@ class _Joining:
         return Windows(self._graph, self._owner, len(self._ops))
 
     def anchor_the_nameless(self) -> None:
+        """Find layers for the ops whose names say nothing, by their order or by elimination."""
         graph = self._graph
 
         def nameless(with_copies: bool) -> dict[int, ProfiledOp]:
-            """A name that the model lacks is no reason to look further, unless it is made up."""
+            """Return the unmatched ops that have no name, or only one that the runtime made up."""
             ops = self._unmatched(with_copies).items()
             made_up = self._naming.made_up_names
             return {n: op for n, op in ops if op.name in ("", op.type) or matches(made_up, op.name)}
@@ -141,7 +150,7 @@ class _Joining:
                 composites.add(op)
             elif self._has_product(named):
                 products.add(op)
-            elif stated.type and not any(_is_same_type(stated.type, layers[n].type) for n in named):
+            elif stated.type and not self._has_own_type(op):
                 composites.add(op)
 
         def fits_composite(op: int, n: int) -> bool:
@@ -164,7 +173,10 @@ class _Joining:
         return len(ops) == 1 and matches(self._naming.partition_ops, self._ops[ops[0]].name)
 
     def _forward(self, free: list[int], windows: Windows, fits: Callable[[int, int], bool]) -> None:
-        """Give a layer to the op that wrote its input last, if that op need not store the input."""
+        """Give each free layer to the op that computed its input, as a Relu goes to its Conv.
+
+        That op must be able to take every other reader of the input too, and `fits` must agree.
+        """
         graph, owner, may_move = self._graph, self._owner, set(free)
 
         def can_take(op: int, n: int) -> bool:
@@ -185,7 +197,7 @@ class _Joining:
                 self._give({n: ops.pop()})
 
     def _backward(self, free: list[int], fits: Callable[[int, int], bool]) -> None:
-        """Give a layer to the op that alone reads its outputs."""
+        """Give each free layer to the only op that reads its outputs, if `fits` agrees."""
         graph, owner = self._graph, self._owner
         for n in reversed(free):
             if n not in owner and graph.outputs.isdisjoint(graph.layers[n].outputs):
@@ -220,16 +232,13 @@ class _Joining:
 
     def _check_types(self) -> None:
         """Refuse a graph whose names fit only because they are numbers, as any model's may be."""
-        layers = self._graph.layers
-        types = {plain(layer.type) for layer in layers}
+        types = {plain(layer.type) for layer in self._graph.layers}
         agreeing = []
         for op in self._anchored:
             op_type = self._ops[op].type
             is_comparable = multiplies(op_type) or plain(op_type) in types
             if is_comparable and op not in self._partial and not is_preparation(op_type):
-                agreeing.append(
-                    any(_is_same_type(op_type, layers[n].type) for n in self._named[op])
-                )
+                agreeing.append(self._has_own_type(op))
         # A compiler does turn a few layers into convolutions.
         if agreeing.count(False) > max(1, len(agreeing) / 3):
             raise GraphError(

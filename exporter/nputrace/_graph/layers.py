@@ -73,7 +73,11 @@ class Graph:
         aliases: Mapping[str, int] | None = None,
         is_numbered: bool = False,
     ) -> None:
-        """Take the inputs as they are declared, with text for each dimension that is left open."""
+        """Index the layers by their names and by the tensors that they read and write.
+
+        `inputs` has the declared shapes, with text for each open dimension. `sizes` works out all
+        other shapes from given ones, and `aliases` has further names for layers.
+        """
         counts = Counter(layer.name for layer in layers)
         self.layers = [
             layer if counts[layer.name] == 1 else layer._replace(name=f"{layer.name}#{n}")
@@ -118,9 +122,10 @@ class Graph:
         self.after = [[n for t in one.outputs for n in self.readers.get(t, ())] for one in layers]
 
     def label(self, layers: Sequence[int]) -> str:
-        """Name some layers by the first one's path, or else by the range of their modules.
+        """Name some layers by the first one's path, or if their modules differ by their range.
 
-        `/head/a to b` is in the module that holds them all, so that no other gets their work.
+        A range reads like `/head/a to b`. That puts it in the module that holds them all, so that
+        no single inner module gets their work.
         """
         paths = [self.layers[n].path for n in layers]
         if len({path.rpartition("/")[0] for path in paths}) == 1:

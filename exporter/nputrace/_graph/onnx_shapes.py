@@ -109,9 +109,9 @@ class ShapeInference:
         for node in graph.node:
             if node.op_type != "Constant":
                 self.nodes.append(deepcopy(node))
-            elif isinstance(
-                value := helper.get_attribute_value(node.attribute[0]), onnx.TensorProto
-            ):
+                continue
+            value = helper.get_attribute_value(node.attribute[0])
+            if isinstance(value, onnx.TensorProto):
                 self._keep(node.output[0], value)
             elif isinstance(value, int | float | list):
                 array = np.array(value, np.int64 if "int" in node.attribute[0].name else np.float32)
@@ -207,9 +207,8 @@ def _parsed_tensor(serialized: bytes) -> Tensor | None:
 @cache
 def _element(code: int) -> tuple[int, bool]:
     """Return the bits of an element type, and whether it is a floating-point type."""
-    name = (
-        onnx.TensorProto.DataType.Name(code) if code in onnx.TensorProto.DataType.values() else ""
-    )
+    types = onnx.TensorProto.DataType
+    name = types.Name(code) if code in types.values() else ""
     return bits_of(name), "FLOAT" in name or name == "DOUBLE"
 
 

@@ -85,7 +85,10 @@ def input_shapes(
 def output_shapes(
     graph: Graph, names: Iterable[str], observed: Sequence[Observed]
 ) -> Iterator[tuple[str, Dimensions]]:
-    """Yield the outputs of the ops that kept a layer's name, and so also its layout."""
+    """Yield the observed shape of each output of the ops that have a layer's exact name.
+
+    An op that the runtime renamed may also have another layout, and so is left out.
+    """
     layers = {layer.name: layer for layer in graph.layers}
     for name, seen in zip(names, observed, strict=True):
         if name in layers and len(layers[name].outputs) == len(seen.outputs):
@@ -142,9 +145,8 @@ def work_of_ops(
                 continue
             agreeing += 1
         # A conversion has two types, and the op states only one of them.
-        bits = (
-            0 if layers and all(is_conversion(graph.layers[n].type) for n in layers) else seen.bits
-        )
+        only_converts = layers and all(is_conversion(graph.layers[n].type) for n in layers)
+        bits = 0 if only_converts else seen.bits
         size = _bytes(list(_traffic(graph, sizes, layers, assigned)), bits, naming.picks_precision)
         product = sizes.products.get(products[0]) if len(products) == 1 else None
         if product and _multiplies_inputs(graph, products[0]):
@@ -202,12 +204,9 @@ def _traffic(
 def _as_stored(graph: Graph, sizes: Sizes, name: str, assigned: set[int]) -> Tensor | None:
     """Return a tensor as an op reads it, which is quantised if no op ran its dequantisation."""
     writer = graph.writer.get(name)
-    if (
-        writer is not None
-        and writer not in assigned
-        and is_dequantisation(graph.layers[writer].type)
-    ):
-        stored = sizes.tensors.get(graph.layers[writer].inputs[0])
+    skipped = None if writer is None or writer in assigned else graph.layers[writer]
+    if skipped and is_dequantisation(skipped.type):
+        stored = sizes.tensors.get(skipped.inputs[0])
         if stored and not stored.is_float:
             return stored
     return sizes.tensors.get(name)

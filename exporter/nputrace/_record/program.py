@@ -67,7 +67,7 @@ class Delivery:
                 shutil.rmtree(state)
 
     def _accepted(self, captures: set[Path], directory: Path, state: Path) -> set[Path] | None:
-        """Run the daemon until it is done, and return None if it has anything left to send."""
+        """Run the daemon once. Return the captures that arrived, or None if spans still wait."""
         from nputrace._config.roots import Root
         from nputrace._daemon.loop import Daemon
         from nputrace._daemon.plan import WatchPlan
@@ -190,7 +190,7 @@ def handling(numbers: Sequence[int], handler: Any) -> Iterator[None]:
 
 
 def is_in_the_foreground() -> bool:
-    """Return whether the keys of a terminal signal this process, and so the program as well."""
+    """Return whether this process is in a terminal's foreground, where Ctrl-C reaches children."""
     with suppress(OSError), Path("/dev/tty").open("rb", buffering=0) as terminal:
         return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     return False

@@ -82,7 +82,11 @@ def mark_of(token: str) -> bytes:
 def command_line(
     command: Sequence[str], recipe: Recipe, token: str, here: tuple[Path, int] | None
 ) -> str:
-    """Return one line for a shell. On this machine, `here` is a directory and descriptor 3."""
+    """Return the shell line that runs a command by a recipe.
+
+    On this machine, `here` has the capture's directory and the descriptor that signals come from.
+    For a board it is None.
+    """
     given = {_option_name(word) for word in command if word.startswith("-")}
     options = [option for option in recipe.options if _option_name(option) not in given]
     added = [_expanded(word) for option in options for word in option.split()]

@@ -81,6 +81,6 @@ def trace_directory(destinations: Sequence[Destination]) -> TraceDirectory | Non
 
 
 def main_run(capture: StoredCapture, runs: Sequence[RunStats]) -> RunStats | None:
-    """Return the run whose latency the lists give. Its page shows it first, and links to it."""
+    """Return the run whose latency stands for the capture in lists. Its page shows it first."""
     timed = (run for run in runs if run.has_latency or run.kind is Kind.SYNTHETIC)
     return min(timed, key=lambda r: abs(r.typical_ns - (capture.typical_ns or 0)), default=None)

@@ -121,7 +121,7 @@ def _axis_ns(run: RunStats) -> tuple[float, float]:
 
 
 def _drawn(latencies_ns: list[int]) -> Iterator[int]:
-    """Yield the positions to draw. Of a long run, they keep each stretch's extremes and median."""
+    """Yield which inferences to draw: all, or of a long run each stretch's extremes and median."""
     count = len(latencies_ns)
     if count <= 3 * _STRETCHES:
         yield from range(count)

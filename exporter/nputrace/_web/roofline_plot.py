@@ -33,7 +33,7 @@ class RooflinePlot(NamedTuple):
 
 
 class _LogAxis:
-    """It runs from one power of ten to another."""
+    """An axis between two powers of ten. Calling it gives a value's position, in percent."""
 
     def __init__(self, values: list[float]) -> None:
         self._first, self._last = floor(log10(min(values)) - 0.05), ceil(log10(max(values)) + 0.05)

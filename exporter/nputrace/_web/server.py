@@ -70,6 +70,8 @@ def download(
 
 
 class _Download(io.RawIOBase):
+    """Reads as the first `size` bytes of a file, followed by `tail`."""
+
     def __init__(self, file: BinaryIO, size: int, tail: bytes) -> None:
         self._file, self._size, self._tail, self._position = file, size, tail, 0
 
@@ -97,7 +99,7 @@ class _Download(io.RawIOBase):
 
 @contextmanager
 def serving(listening: Listening, app: WSGIApplication) -> Iterator[str]:
-    """Yield the URL of its root, without the last slash."""
+    """Serve an application from a thread, and yield its URL, without a last slash."""
     is_ipv6 = ":" in listening.host
     host = f"[{listening.host}]" if is_ipv6 else listening.host
     try:

@@ -1,4 +1,4 @@
-"""Show a trace in Perfetto, in a frame. A new window would need the user to click."""
+"""Show a trace in the Perfetto UI. It is in a frame, since a new window would need a click."""
 
 import json
 from io import RawIOBase

@@ -1,4 +1,4 @@
-"""Which levels, op types and ops changed between two sides. The dataclasses are public."""
+"""Find the levels, op types and ops that changed. The dataclasses are public, in the JSON."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -331,7 +331,7 @@ class ChangedRows:
         return [name for name, calls in after.items() if calls > before.get(name, -1)]
 
     def ops_changed_alike(self) -> bool:
-        """Decide whether the same ops ran in the same way, and nearly all followed the change."""
+        """Decide whether nearly every op changed by a like factor, as on a slower machine."""
         parts = self._tables.get("ops", [])
         if any(part.structure is not Status.SAME or part.differences for part in parts):
             return False

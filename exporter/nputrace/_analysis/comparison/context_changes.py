@@ -1,4 +1,7 @@
-"""Why two runs differ, as far as their captures say. These classes are public, in the JSON."""
+"""Find what else differs between two runs: devices, kernels, inputs and attributes.
+
+The dataclasses are public, in the JSON.
+"""
 
 from collections import Counter
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""What changed between two runs. These classes are the public shape of `diff --json`."""
+"""Compare two runs. The dataclasses are the public shape of `diff --json`."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace

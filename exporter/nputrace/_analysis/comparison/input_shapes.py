@@ -32,9 +32,9 @@ class _Shapes:
         self._repeats, self._is_phase = list(map(_Shapes, run.repeats)), bool(run.phase)
 
     def scaled(self, factors: Mapping[str, float]) -> Latencies:
-        """Return the latencies of some shapes, each multiplied by its shape's factor.
+        """Return the latencies of some input shapes, each multiplied by its shape's factor.
 
-        Their best case is the typical one among the quickest inferences of the shapes.
+        Their best case is the trimmed mean of each shape's quickest inference.
         """
         groups = [
             [round(time_ns * factor) for time_ns in self.by_shape[shape]]
@@ -50,7 +50,7 @@ class _Shapes:
 
 
 class ByShape:
-    """The slowdowns of two sides, with like compared to like where the input varies."""
+    """The slowdown between two sides: overall, and for each input shape if the input varies."""
 
     def __init__(self, base: RunStats, new: RunStats) -> None:
         before, after = _Shapes(base), _Shapes(new)

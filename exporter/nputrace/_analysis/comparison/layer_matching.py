@@ -16,7 +16,10 @@ def share_a_graph(base: Totals, new: Totals) -> bool:
 def layer_matches(
     base: Totals, new: Totals, base_ops: Sequence[Operator], new_ops: Sequence[Operator]
 ) -> list[OpMatch]:
-    """Return the smallest groups of layers that both sides keep whole, and then the other ops."""
+    """Match ops that ran the same layers, and then match the other ops by their names.
+
+    If the two sides fused the layers differently, one match has several ops on each side.
+    """
     sides = [{op.layered.op: op for op in counted_ops(side)} for side in (base, new)]
     layered: list[tuple[int, CountedOp]] = []
     rest: tuple[list[Operator], list[Operator]] = [], []

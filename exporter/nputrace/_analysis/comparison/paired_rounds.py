@@ -63,7 +63,7 @@ class PairedSlowdown(Slowdown):
 
 
 def paired_slowdown(base: RunStats, new: RunStats) -> PairedSlowdown | None:
-    """Return None unless the two sides share at least two rounds of one recording."""
+    """Compare two sides round by round, if they share at least two rounds of one recording."""
     if not base.comparison or base.comparison != new.comparison:
         return None
     unprofiled = bool(base.unprofiled_ns and new.unprofiled_ns)

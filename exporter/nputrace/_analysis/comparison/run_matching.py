@@ -73,9 +73,9 @@ def pairs(base: Sequence[RunStats], new: Sequence[RunStats]) -> Iterator[Pair]:
 
 
 def _with_repeats_pooled(runs: list[RunStats]) -> list[RunStats]:
-    """Pool the runs that repeat one another.
+    """Combine the runs that have the same ops, the same inputs and about the same latency.
 
-    Their ops decide, since many different models are called `model`.
+    Their names cannot decide it, since many different models are called `model`.
     """
     pooled: list[RunStats] = []
     for run in runs:

@@ -164,7 +164,7 @@ class Slowdown:
         return bool(self.interval) and _is_plain(self.base.ranked_ns, self.new.ranked_ns, limit)
 
     def rests_on_best_cases(self, limit: float) -> bool:
-        """Decide whether the runs' latencies alone would not show a slowdown above a limit."""
+        """Decide whether only the runs' best cases, and not their latencies, exceed a limit."""
         is_significant = self.change > limit and self._is_beyond_spread
         return self.is_between_runs and self.best_ns is not None and not is_significant
 
@@ -178,16 +178,17 @@ class Slowdown:
     def is_disturbed(self, limit: float) -> bool:
         """Decide whether the latency rose but the best case did not, as under other load.
 
-        When the runs agree on such a rise, it is no disturbance: some inferences are slower.
+        If several runs agree on such a rise, it is real: the build makes some inferences slower.
         """
         if self.best_change is None or (self.is_between_runs and self._is_beyond_spread):
             return False
         return self.change > 0 and self.best_change <= min(self.change / 2, limit)
 
     def is_too_noisy_for(self, limit: float) -> bool:
-        """Decide whether both no change and the limit fit, and the best cases do not settle it.
+        """Decide whether the confidence interval includes both no change and the limit.
 
-        They settle it if they agree, or if they improved as clearly as the latency did.
+        Even then it is not too noisy if the best cases are within the limit of each other, or if
+        they and the latency both improved by more than the limit.
         """
         if not self.interval or self._has_one_average:
             return False
@@ -207,13 +208,16 @@ class Slowdown:
     def _has_one_average(self) -> bool:
         """Whether single runs are compared, and one of them is only a profiler's average.
 
-        That is judged as it stands, since its deviation includes any stall.
+        Such a change is not tested against noise, since one stall inflates the printed deviation.
         """
         return not (self.is_between_runs or (self.base.ranked_ns and self.new.ranked_ns))
 
     @property
     def _is_beyond_spread(self) -> bool:
-        """Whether the interval excludes no change. A lone figure is taken as it stands."""
+        """Whether the whole confidence interval is above zero.
+
+        Without an interval any rise counts, or for a language model's phase only a large one.
+        """
         if self.interval:
             return self.interval[0] > 0
         return self.change > (_LARGE if self.new.is_phase else 0)

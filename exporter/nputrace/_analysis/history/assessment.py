@@ -38,7 +38,7 @@ _NOISE = 0.03
 
 @dataclass(frozen=True, slots=True)
 class Affected:
-    """Holds one series' part in a change, with its median latency before and after."""
+    """One series' part in a change, with its median latency before and after."""
 
     board: str
     model: str
@@ -222,7 +222,11 @@ def _successors(change: LatencyChange, groups: list[Group]) -> list[Group]:
 
 
 def _remainder(change: LatencyChange, by_key: dict[SeriesKey, Series]) -> LatencyChange | None:
-    """Return what is left of a change that was not found again, as when it is too old to search."""
+    """Check an earlier change that was not found again against the latest runs.
+
+    Return it with the size that is left, or None if it no longer holds. A change is not found again
+    once it is older than the runs that are searched.
+    """
     count = 3 if len(change.series) > 2 or abs(change.change) > 0.15 else 7
     sign, kept, latest = math.copysign(1, change.change), [], []
     for affected in change.series:

@@ -90,7 +90,7 @@ def _find_own_steps(track: SeriesTrack, rule: Rule) -> list[Step]:
 
 
 def _keep_standing(track: SeriesTrack) -> None:
-    """Drop the steps that later ones undid. The last run alone undoes nothing."""
+    """Drop the steps that later ones undid. It takes more than the last run to undo one."""
     last = len(track.logs) - 1
     firsts = [first for first in track.firsts if first < last]
     left = {last: None} | standing(track.logs, firsts)
@@ -152,7 +152,11 @@ def _extend(pool: list[SeriesTrack], steps: Iterable[Step]) -> None:
 
 
 def _nightly(pool: list[SeriesTrack], board_noise: _Noise, fewest: int = 2) -> dict[int, float]:
-    """Average the middle half of a pool's series on each night, with the known steps taken out."""
+    """Return a pool's deviation from its usual log latency, by night.
+
+    It is the mean of the middle half of the series, after their known steps and `board_noise` are
+    taken out. A night on which under `fewest` series ran is left out.
+    """
     by_night: dict[int, dict[SeriesTrack, float]] = defaultdict(dict)
     for track in pool:
         noise = board_noise.get(track.series.key.board, {})
@@ -169,6 +173,7 @@ def _nightly(pool: list[SeriesTrack], board_noise: _Noise, fewest: int = 2) -> d
 
 
 def _search(pool: list[SeriesTrack], test: _Test, board_noise: _Noise) -> None:
+    """Find steps in a pool's nightly average, and give each to the series that moved with it."""
     averages = _nightly(pool, board_noise)
     nights, values = list(averages), list(averages.values())
     if isinstance(test, Rule):
@@ -225,10 +230,11 @@ def _remainder(track: SeriesTrack, night: int) -> float:
 def _moved(
     shifts: dict[SeriesTrack, Shift], size: float, known_sizes: list[float]
 ) -> tuple[float, list[SeriesTrack]]:
-    """Sort series into those that moved by a common size and those that stayed, and return both.
+    """Decide which series moved by about `size`, and return a better size with those series.
 
-    This fits a mixture of the two. A noisy series thereby goes with the majority, and a steady one
-    by its own runs. `known_sizes` are those of the series that are already known to have moved.
+    This fits a mixture of series that moved and series that stayed. A noisy series thereby goes
+    with the majority, and a steady one by its own runs. `known_sizes` are those of the series that
+    are already known to have moved.
     """
     known_sizes = [known for known in known_sizes if 1 / 2 < known / (size or 1) < 2]
     share, moved = 0.5, []

@@ -39,7 +39,7 @@ class Redating(NamedTuple):
 
 
 def is_well_dated(stamp: Stamp) -> bool:
-    """Decide whether a capture's date is plainly right. A series of such needs no `redate`."""
+    """Decide whether a capture's date is plainly right, so that `redate` can be skipped."""
     age_ns = stamp.read_at_ns - stamp.at_ns
     if stamp.is_undated or not -DAY_NS <= age_ns < CLOCK_JUMP_NS - 2 * DAY_NS:
         return False
@@ -88,10 +88,10 @@ def clock_fault(at_ns: int | None) -> str:
 
 
 def _fallen_back(stamps: list[Stamp]) -> set[Stamp]:
-    """Return the captures that are dated a year before the rest, though they ran after them.
+    """Return the captures whose board's clock fell back by a year or more.
 
-    An old capture may also have been copied in late, so its name must continue the others' names,
-    or such captures must keep coming.
+    An old capture that was copied in late has such a date too. So its name must continue the
+    numbering of the newer ones, or captures with such dates must keep coming.
     """
     stamps = sorted(stamps, key=attrgetter("at_ns"))
     gaps_ns = [later.at_ns - earlier.at_ns for earlier, later in pairwise(stamps)]
@@ -109,7 +109,7 @@ def _fallen_back(stamps: list[Stamp]) -> set[Stamp]:
 
 
 def _continues(one: Stamp, others: list[Stamp]) -> bool:
-    """Decide whether a capture's path counts on from that of the last one that came before it."""
+    """Decide whether a capture's path is that of the previous arrival, with a higher number."""
     seen = (other for other in reversed(others) if other.read_at_ns < one.read_at_ns + TOGETHER_NS)
     if not (last := next(seen, None)):
         return False
@@ -118,7 +118,7 @@ def _continues(one: Stamp, others: list[Stamp]) -> bool:
 
 
 def _outspans(times_ns: list[int], burst: list[Stamp]) -> bool:
-    """Decide whether these times are spread over days more than the captures' own dates are."""
+    """Decide whether these times span over a day and a half more than the captures' dates do."""
     return max(times_ns) - min(times_ns) > burst[-1].at_ns - burst[0].at_ns + _SLACK_NS
 
 

@@ -78,9 +78,9 @@ class Decisions:
         return joined
 
     def renamed(self, keys: Mapping[SeriesKey, SeriesKey]) -> "Decisions":
-        """Return the same decisions about series that have new keys.
+        """Return the same decisions for series whose keys change, as `keys` maps them.
 
-        A decision is left out if its name stays while another series takes that name.
+        A decision is dropped if its own series is not in `keys` and another series takes its name.
         """
         names = {old.name: new.name for old, new in keys.items()}
         names |= {old.model: new.model for old, new in keys.items()}
@@ -117,9 +117,10 @@ class Decisions:
                 steps.append(step)
 
     def accepts(self, change: LatencyChange) -> bool:
-        """Decide whether the change's steps were accepted.
+        """Decide whether the user has accepted the steps of all the series of a change.
 
-        Noisy series that show a step only together come and go, so a third of them may be new.
+        Series whose steps show only in a pool join and leave a change by chance. They need not have
+        been accepted, as long as they are at most a third of its series.
         """
         by_key = group_by(chain.from_iterable(self.steps.values()), lambda step: step.key)
         new = [

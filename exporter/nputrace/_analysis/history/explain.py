@@ -63,13 +63,13 @@ def _sides(step: Step) -> tuple[list[Run], list[Run]]:
 
 
 def _clearest(group: Group) -> list[Step]:
-    """Choose the series that were steadiest, and then changed most nearly as the whole did."""
+    """Choose the few steps that have the least noise, and a size nearest to the whole group's."""
     size = group.size
     return sorted(group.steps, key=lambda s: abs(s.shift.size - size) + s.shift.error)[:_WITNESSES]
 
 
 def _pairs(witnesses: list[Step]) -> Iterator[tuple[SeriesKey, Run, Run]]:
-    """Yield the most typical run of each side in each series, then the next most typical."""
+    """Yield pairs of a run before and a run after each step, those nearest the medians first."""
     ranked = {step.key: [_by_typicality(side) for side in _sides(step)] for step in witnesses}
     for rank in range(_WITNESSES):
         for key, (before, after) in ranked.items():

@@ -36,7 +36,10 @@ class Figures:
     def of(
         cls, runs: list[RunStats], title: str, is_final: bool, not_after_ns: int | None = None
     ) -> "Figures":
-        """Pack a capture's runs. Final ones are smaller, since their warm-up is then settled."""
+        """Pack a capture's runs for storing.
+
+        If `is_final`, their warm-up is decided now, so the first inferences need not be kept apart.
+        """
         for run in runs if is_final else ():
             run.settle()
         body = deflated(b"\n".join([run.to_bytes() for run in runs]))

@@ -110,9 +110,10 @@ class Series:
         return bisect_left(self.runs, at_ns, key=attrgetter("at_ns"))
 
     def comparable(self, to_latest: bool = False) -> "Series":
-        """Keep the runs whose latency is of the same kind as most of the last three, or the latest.
+        """Keep only the runs whose latency is of one kind, such as measured or estimated.
 
-        A sum of ops, an average and an estimate can each be compared only with their own kind.
+        That is the kind of most of the last three runs, or with `to_latest` of the last one. A sum
+        of ops, an average and an estimate can each be compared only with their own kind.
         """
         # An earlier release stored no basis. Its runs go with the first that has one.
         first_basis = next((run.basis for run in self.runs if run.basis), None)
@@ -158,7 +159,7 @@ def pool_capture(runs: list[RunStats]) -> list[RunStats]:
 
 
 def model_in_title(title: str) -> tuple[str, str]:
-    """Return the model's name that a capture's path suggests, and the same with its number."""
+    """Guess a model's name from a capture's path: without its date or counter, and with it."""
     parts = PurePath(title).parts
     for number in reversed(range(len(parts))):
         if stem := _FILE_NAME_NOISE.sub("", parts[number], 1):
@@ -167,10 +168,10 @@ def model_in_title(title: str) -> tuple[str, str]:
 
 
 def _join(runs: list[RunStats], other: RunStats, is_last_resort: bool) -> bool:
-    """Add a run to those that a capture has of a series, and return whether it belongs there.
+    """Add a run to a series' `runs` from the same capture. Return False if it belongs elsewhere.
 
-    Another process's part of the same launch is merged. A launch that follows another at once may
-    be the next size of a sweep, so only one after a pause continues the series.
+    Another process's part of the same launch is merged into the last run. A later launch continues
+    the series only after a pause, since one that follows at once may be the next size of a sweep.
     """
     last = runs[-1]
     is_same_launch = last.process != other.process or last.run_start == other.run_start

@@ -58,6 +58,7 @@ def overdue_at_ns(members: Sequence[Series], last_ns: int) -> int | None:
 
 
 def _longest_usual_wait_ns(times_ns: list[int]) -> float | None:
+    """Return how long after the last of these runs the next is overdue, if they have a rhythm."""
     # A few runs within the hour are somebody's experiment, and promise no more.
     if len(times_ns) < FEWEST_RUNS or times_ns[-1] - times_ns[0] < 2 * _HOUR_NS:
         return None

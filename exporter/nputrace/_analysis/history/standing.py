@@ -36,10 +36,10 @@ class Shift(NamedTuple):
 
 
 def standing(values: Sequence[float], firsts: Sequence[int]) -> dict[int, float | None]:
-    """Map the position of each step that stands to what is left of it, or to None if all is.
+    """Return the steps that were not undone, by position, each with the size that is left of it.
 
-    A step and the one that undoes it are both taken out. Of any other step, no more is left than
-    the latency has kept ever since.
+    That size is None if the whole step is left. A step and the one that undoes it are both left
+    out. Otherwise a step keeps only as much as the latency has kept ever since.
     """
     if not firsts:
         return {}
@@ -68,7 +68,7 @@ def standing(values: Sequence[float], firsts: Sequence[int]) -> dict[int, float 
 
 
 def _undone_by(first: int, shift: Shift, earlier: dict[int, Shift]) -> list[int]:
-    """Return the latest steps that a step takes back, or the one slowdown that it fixes."""
+    """Return the earlier steps that a step cancels: the latest few, or any one slowdown."""
     firsts = list(earlier)
     for number in reversed(range(len(firsts))):
         choices = [firsts[number:]]

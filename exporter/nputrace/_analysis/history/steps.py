@@ -88,6 +88,7 @@ def confirmed_steps(values: Sequence[float], rule: Rule) -> list[int]:
 
 
 def _scan(values: Sequence[float], rule: Rule) -> list[int]:
+    """Return where each new level begins, taking the values one at a time."""
     firsts: set[int] = set()
     open_steps: list[_OpenStep] = []
     positions: list[int] = []  # of the values at the current level
@@ -114,9 +115,9 @@ def _scan(values: Sequence[float], rule: Rule) -> list[int]:
 
 
 def latest_jump(values: Sequence[float], least: float, always: float) -> int | None:
-    """Return the position of a step that lasts to the last value, however few it rests on.
+    """Return where the latest values jumped to a new level, even if only the last one did.
 
-    From `always` its size is enough. From `least` it must also stand out from the noise.
+    A jump of size `always` counts by itself. One of size `least` must also exceed the noise.
     """
     recent = values[-_MAX_AFTER - 10 :]
     if len(recent) <= FEWEST_RUNS or max(recent) - min(recent) < least:
@@ -215,7 +216,10 @@ def _open(recent: list[float], after: int, positions: list[int]) -> _OpenStep:
 def _close_returned(
     open_steps: list[_OpenStep], values: Sequence[float], positions: list[int]
 ) -> list[int] | None:
-    """Drop a step that was undone, and those after it. Return the positions of the new level."""
+    """Drop the first open step whose latency has come back, and the steps after it.
+
+    Return the positions of the values at the level that now holds, or None if none came back.
+    """
     end = positions[-1] + 1
     for number, one in enumerate(open_steps):
         start = end - one.runs_to_return
@@ -247,7 +251,7 @@ def _place_again(values: Sequence[float], firsts: list[int]) -> None:
 def _clear_steps(values: Sequence[float], scanned: list[int]) -> list[int]:
     """Return the steps near the scanned ones that are far larger than the noise.
 
-    The scan needs several runs between two steps. Steps as clear as these may be consecutive.
+    The scan finds two steps only if several runs lie between them, but these may be consecutive.
     """
     rises = [after - before for before, after in pairwise(values)]
     # A slow mode that lasts for nights has clear steps too, so these must exceed its range.
@@ -301,7 +305,7 @@ def _can_be_level(values: Sequence[float], start: int, end: int) -> bool:
 
 
 def _after_bad_night(values: Sequence[float], firsts: list[int], number: int) -> int:
-    """Return a step's position, or a later one if it seems to begin with a bad night before it."""
+    """Return a step's position, moved past any bad night that was mistaken for its beginning."""
     first, (start, end) = firsts[number], _near(firsts, number, len(values))
     before, level = values[start:first], median(values[first : min(end, first + 7)])
     limit = max(5 * spread(before), abs(level - median(before)) / 4)

@@ -29,7 +29,7 @@ LEAST_TREND_SPAN = 0.1
 
 
 class Sections(NamedTuple):
-    """Sorts the changes by how much attention they need."""
+    """The changes, sorted by how much attention they need."""
 
     slower: list[LatencyChange]
     unconfirmed: list[LatencyChange]
@@ -158,7 +158,7 @@ def latency(time_ns: float) -> str:
 
 
 def marks(*latencies: Run | Affected | Trend) -> str:
-    """Say in what ways any of these latencies is not one that was measured end to end."""
+    """Name what is true of any of these latencies: averaged, estimated, ops only and so on."""
     words = set()
     for one in latencies:
         if one.timing in ("averaged", "estimated"):

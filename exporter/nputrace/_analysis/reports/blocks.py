@@ -1,4 +1,4 @@
-"""What a view is made of. Text from a user's file is a `Name`, which no printer may act on."""
+"""The headings, paragraphs and tables of which every report is made."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +8,8 @@ from nputrace._model.units import percent
 
 
 class Name(str):
+    """Text from a user's file. Each printer escapes it, so that it cannot act as markup."""
+
     __slots__ = ()
 
 

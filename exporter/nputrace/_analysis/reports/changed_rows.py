@@ -134,7 +134,8 @@ def _beyond_top(changes: list[RowChange], top: int) -> list[RowChange]:
 def _columns(comparison: Comparison, listing: Listing) -> list[str]:
     """Choose a table's columns.
 
-    A margin is shown only between runs, since one within a run says nothing of the build.
+    The margin of error is shown only if each side has several runs, since the spread within one run
+    says nothing of how two builds differ.
     """
     columns = ["base", "new"]
     if listing.has_best and any(c.base_best_ns or c.new_best_ns for c in listing.shown):

@@ -38,7 +38,7 @@ def whose(run: Description) -> Words:
 
 
 def subjects(runs: Sequence[Description | RunStats], numbers: Sequence[int] = ()) -> list[Name]:
-    """Name each run for its line in an overview. Names that would read alike are numbered."""
+    """Name each run for its line in an overview, and number those that would have one name."""
     names = list(map(_subject, runs))
     totals, seen = Counter(names), Counter[str]()
     numbered = []

@@ -64,9 +64,10 @@ def worst_first(
     in_full: Callable[[RunStats, int], Iterable[_Shown]],
     first: RunStats | None = None,
 ) -> Iterator[Block | _Shown]:
-    """Yield a line for each of several models and boards, then `first` and the worst in full.
+    """Yield an overview with a line for each model and board, and then `top` runs in full.
 
-    `in_full` gets a run and its number. Only it needs a `Summary`, which takes long to build.
+    Those are `first`, if given, and the worst. `in_full` lays out a run, given its number. Only
+    those runs are summarised, since that takes long.
     """
     groups = group_by(runs, _line_key)
     badness = {run: _badness(run, budgets_ms) for run in runs}
@@ -202,7 +203,7 @@ def _was_examined(summary: Summary) -> bool:
 
 
 def _headline(summary: Summary, breakdown: Breakdown, unit: Unit) -> str:
-    """Return the typical latency with what it rests on, or else what the capture has instead."""
+    """Give the typical latency and how it was measured, or else the time that the capture has."""
     time = unit(summary.typical_ns or breakdown.time_ns)
     if summary.is_total:
         return f"The total of all runs: {time}."
@@ -235,6 +236,7 @@ def _headline(summary: Summary, breakdown: Breakdown, unit: Unit) -> str:
 
 
 def _spread(summary: Summary, unit: Unit) -> Iterator[Words]:
+    """Yield the lines on the latency's spread, its warm-up, and its value without the profiler."""
     if summary.printed:
         yield from _figures(_printed_figures(summary.printed), unit)
     elif summary.latency and not summary.generation:
@@ -286,6 +288,7 @@ def _figures(times_ns: dict[str, int | None], unit: Unit) -> Iterator[Words]:
 
 
 def _conditions(summary: Summary) -> Iterator[Words]:
+    """Yield a line with the devices, the input, the set-up, the throughput and the memory."""
     words: list[str] = []
     if summary.devices:
         is_partly = len({bool(op.device) for op in summary.breakdown.ops}) > 1

@@ -158,7 +158,7 @@ def _has_spread(side: Side) -> bool:
 
 
 def _advice(comparison: Comparison) -> Iterator[Words]:
-    """Say what would settle a limit that noise left open, unless its gate has said so."""
+    """Say how to get an answer from a gate that noise left inconclusive."""
     if comparison.regression or not any(
         gate.gate == "change"
         and gate.outcome is GateOutcome.INCONCLUSIVE

@@ -84,7 +84,10 @@ def _slow_first_finding(first_ns: int, rest: Evidence, hints: Hints) -> Finding:
 
 
 def _step_and_outliers(run: RunStats) -> Iterator[Finding]:
-    """Find a step and outliers. Only a step within one run counts, since runs differ as wholes."""
+    """Find a lasting change of latency, and single slow inferences.
+
+    A step counts only within one run, since two runs often differ as wholes.
+    """
     samples = run.samples()
     starts = sorted(
         (s.capture, s.indexes[0]) for s in run.sessions if s.begins_run and s.indexes[1:]
@@ -134,7 +137,7 @@ def _of_slow(
     excess_ns: int,
     evidence: list[Evidence],
 ) -> Finding:
-    """Build the finding about some slow inferences. It blames a longer input if they have one."""
+    """Build the finding about some slow inferences, and blame their input if it is longer."""
     latencies_ns = run.latencies_ns
     time_ns, share = round(excess_ns / len(latencies_ns)), excess_ns / sum(latencies_ns)
     found = finding(code, run.hints, time_ns, share, evidence)

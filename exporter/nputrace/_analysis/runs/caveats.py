@@ -1,4 +1,4 @@
-"""The notes that keep a reader from misreading a run. No note holds text from a file."""
+"""Write the notes that keep a summary from being misread. They quote nothing from a capture."""
 
 from collections.abc import Iterator
 

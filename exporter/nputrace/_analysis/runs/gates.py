@@ -77,7 +77,7 @@ def run_gates(run: RunStats, budgets_ms: Mapping[str, float]) -> list[GateResult
 
 
 def budget_results(run: RunStats, budgets_ms: Mapping[str, float]) -> Iterator[GateResult]:
-    """Hold a run against each budget, or a language model's phases one by one."""
+    """Hold a run against each budget. A language model's prefill and decode are held apart."""
     for part in (run.phases or [run]) if budgets_ms else ():
         for statistic, budget_ms in budgets_ms.items():
             yield _budget_result(part, statistic, round(budget_ms * 10**6))

@@ -12,8 +12,8 @@ from nputrace._analysis.runs.stats import Kind, RunStats
 from nputrace._model.hints import Hints, matches
 from nputrace._model.records import Basis, Timing
 
-#: How much of their ops two inferences of one model have in common: if a branch or an abridged
-#: table may explain the rest, and otherwise.
+#: The share of ops that two inferences of one model have in common. It is the lower one where a
+#: branch or an abridged table may explain the difference.
 _HALF_ALIKE, _NEARLY_ALIKE = 0.5, 0.9
 
 
@@ -23,7 +23,11 @@ def most_alike(
     may_lack_ops: Iterable[RunStats] = (),
     least: float = 0,
 ) -> RunStats | None:
-    """Return the run whose ops are most like a signature's, if they can be the same model's."""
+    """Return the run whose ops are most like `signature`, or None if all are of other models.
+
+    A run in `may_lack_ops` also fits if either side lists no ops. `least` is the share of ops that
+    the two must have in common, if that is more than their format requires.
+    """
 
     def fit(run: RunStats) -> float:
         ours = run.signature
@@ -37,9 +41,10 @@ def most_alike(
 
 
 def _least_likeness(hints: Hints, ours: frozenset[int], theirs: frozenset[int]) -> float:
-    """Return how alike two signatures must be to be one model's.
+    """Return the share of ops that two inferences must have in common to be of one model.
 
-    A fixed graph may lose rows in a capture, but cannot gain different ones.
+    With a fixed graph, one capture may lack some of another's ops, but two that each have ops of
+    their own are of different models.
     """
     if hints.dynamic_graph or hints.partial_detail:
         return _HALF_ALIKE
@@ -55,7 +60,7 @@ def likeness(ours: frozenset[int], theirs: frozenset[int]) -> float:
 
 
 def stops_early(run: RunStats, whole: RunStats) -> bool:
-    """Decide whether a run has only some of another's ops, though its runtime always runs all."""
+    """Decide whether a run broke off: it has only some of another's ops, and no branching op."""
     branches = run.hints.branch_ops
     if not (branches and run.signature and run.signature < whole.signature):
         return False
@@ -97,7 +102,7 @@ def _whose(run: RunStats) -> Hashable:
 
 
 class RunPool:
-    """Gathers the runs of many captures.
+    """Gathers the runs of many captures, and combines those that belong together.
 
     With `by_model`, all runs of a model that the user named are combined. With `by_run` too, only
     those with the same run name are.

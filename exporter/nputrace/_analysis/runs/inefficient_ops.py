@@ -15,7 +15,7 @@ from nputrace._model.hints import FindingCode, Hints
 from nputrace._model.records import Timing
 from nputrace._model.units import Unit, counted, rate
 
-#: An op is far less efficient at this much of its kind's median rate, in a kind of so many ops.
+#: An op is slow at this share of its kind's median rate. A kind needs this many ops for a median.
 _FAR_LESS, _FEWEST_ALIKE = 0.5, 4
 #: The least shares of the latency that one op must lose, and that all must lose together.
 _LEAST_EACH, _LEAST_TOGETHER = 0.01, 0.05
@@ -64,7 +64,10 @@ def inefficient_ops(totals: Totals, hints: Hints, has_one_input: bool) -> Iterat
 def _slow_ops(
     timed: Sequence[tuple[CountedOp, float]], has_best: bool
 ) -> Iterator[tuple[tuple[str, str], float]]:
-    """Yield each slow op's name and what sets it apart, with what it loses against the median."""
+    """Yield the ops of one kind that are far slower than its median, with the time they lose.
+
+    Each is given as its name, and a note of its rate and of what sets it apart.
+    """
     rates = [(op.macs or 0) / time_ns for op, time_ns in timed]
     usual = median_low(rates)
     usual_gbps = median_low((op.bytes or 0) / time_ns for op, time_ns in timed)
@@ -90,7 +93,7 @@ def _geometry(op: CountedOp) -> tuple[object, ...]:
 
 
 def _differences(op: CountedOp, others: Sequence[CountedOp]) -> Iterator[str]:
-    """Yield what is true of an op, and of none of the efficient ones."""
+    """Yield what an op has that none of the efficient ones has, such as odd channel counts."""
     for side, name in enumerate(("input", "output")):
         counts = [other.layered.channels[side] for other in others if other.layered.channels]
         # A first layer's three colours do not keep the rest from being aligned.
@@ -106,14 +109,13 @@ def _differences(op: CountedOp, others: Sequence[CountedOp]) -> Iterator[str]:
     seen = {part for other in others for part in other.layered.window.split(", ")}
     yield from (part for part in window if re.fullmatch(r"[a-z\d ]+", part) and part not in seen)
     for trait in ("data_type", "kernel"):
-        if (own := getattr(op.traits, trait)) and all(
-            getattr(o.traits, trait) != own for o in others
-        ):
+        own = getattr(op.traits, trait)
+        if own and own not in (getattr(other.traits, trait) for other in others):
             yield f"another {trait.replace('_', ' ')}"
 
 
 def _uses_of_a_weight(op: CountedOp) -> int:
-    """Return the size of a plain product's output over its channels, or 0 for any other op."""
+    """Return how often a convolution or a matrix product uses each weight, or 0 if unknown."""
     layered = op.layered
     if layered.kind not in ("convolution", "matrix product") or "groups" in layered.window:
         return 0

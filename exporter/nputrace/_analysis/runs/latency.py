@@ -119,15 +119,16 @@ def slow_above_ns(latencies_ns: Sequence[int]) -> float:
 
 
 def cold_above_ns(later_ns: Sequence[int]) -> float:
-    """Return the latency above which a first inference counts as cold.
+    """Return the latency above which a first inference counts as a cold start.
 
-    A few later inferences say little about the spread, so it is enough to be slow and to exceed
-    them all.
+    That is the limit for outliers. But a few later inferences say little about the spread, so it is
+    also enough to be 1.5 times their median and slower than all of them.
     """
     return min(slow_above_ns(later_ns), max(statistics.median(later_ns) * SLOW, *later_ns))
 
 
 def warm_up_count(latencies_ns: Sequence[int]) -> int:
+    """Return how many of a run's first inferences are its warm-up."""
     if len(latencies_ns) < 2:
         return 0
     later_ns = latencies_ns[1:]

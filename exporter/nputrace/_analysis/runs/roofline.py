@@ -73,7 +73,7 @@ class CountedOp(NamedTuple):
 
     @property
     def peers(self) -> tuple[str, str | None]:
-        """What an op shares with the others of its kind."""
+        """The kind and the device, by which ops are grouped to compare their rates."""
         return self.layered.kind, self.traits.device
 
 

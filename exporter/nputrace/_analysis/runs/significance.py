@@ -41,7 +41,7 @@ def is_more_frequent(base: Count, new: Count) -> bool:
 
 
 def inferences_to_tell_counts(base: Count, new: Count) -> int:
-    """Estimate how many inferences a side would tell the two apart, if their rates stay."""
+    """Estimate how many inferences each side needs for these two rates to differ beyond chance."""
     for factor in range(2, _MOST_GROWTH):
         if is_more_frequent(*(Count(hits * factor, size * factor) for hits, size in (base, new))):
             return factor * max(base.size, new.size)
@@ -61,7 +61,10 @@ def _fisher(hits: int, size: int, other_hits: int, other_size: int) -> float:
 
 
 def inferences_to_tell_means(interval: tuple[float, float], count: int, limit: float) -> int:
-    """Estimate how many inferences a side would tell no change apart from a change at the limit."""
+    """Estimate how many inferences each side needs to narrow the interval enough for a gate.
+
+    `interval` is that of the change with `count` inferences a side.
+    """
     low, high = (math.log1p(max(edge, -0.999999)) for edge in interval)
     wanted = max(math.log1p(limit), abs(low + high) / 2) / 2
     # With few inferences, much of the width is Student's t, which more of them shrink too.
@@ -84,9 +87,10 @@ def trimmed_mean(values: Sequence[float]) -> Mean:
 
 
 def mean_of_sums(total: float, squares: float, count: int, independent: float) -> Mean:
-    """Return a row's mean. Drift widens its variance, but leaves its degrees of freedom.
+    """Return the mean of `count` values, and its variance, from their sum and sum of squares.
 
-    With the few that drift would leave, no change would exceed a margin that holds for all rows.
+    `independent` is as `independence` gives it. It widens the variance but does not lower the
+    degrees of freedom, or no change could exceed a margin that holds for a whole table.
     """
     variance = max(squares - total * total / count, 0) / (count - 1)
     return Mean(total / count, variance / _effective_size(count, independent), count)
@@ -99,9 +103,10 @@ def mean_of_runs(each: Sequence[float]) -> Mean:
 
 
 def between_runs(pooled: float, each: Sequence[float], counts: Sequence[int]) -> Mean:
-    """Give a figure of all the inferences of several runs the variance that it has between them.
+    """Return `pooled`, a figure of all runs together, with the variance of `each` run's own.
 
-    A long run outweighs short ones in that figure, which then rests on fewer runs in effect.
+    `counts` has the runs' sizes. One long run outweighs short ones, so unequal sizes count as fewer
+    runs.
     """
     effective = sum(counts) ** 2 / sum(count**2 for count in counts)
     return Mean(pooled, mean_of_runs(each).variance * len(each) / effective, len(each))
@@ -119,7 +124,7 @@ def independence(values: Sequence[float]) -> float:
 
 
 def _effective_size(count: int, independent: float) -> float:
-    """Return the effective sample size.
+    """Return how many independent values so many correlated ones are worth.
 
     It has a floor, since a short run's correlation is uncertain.
     """

@@ -1,4 +1,4 @@
-"""What is slow, and why. These classes are the public shape of `summary --json`."""
+"""Summarise a run. The dataclasses are the public shape of `summary --json`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -110,7 +110,7 @@ class NodeTime:
 class Breakdown:
     """Where the time of the mean inference goes.
 
-    Shares are None where `time_ns` is not that of all the work.
+    Shares are None where `time_ns` does not cover all the work, as for a fragment.
     """
 
     inferences: int | None
@@ -303,7 +303,7 @@ def typical_breakdown(run: RunStats, sum_repeated: bool) -> Breakdown | None:
 
 
 def _breakdown(totals: Totals, run: RunStats, sum_repeated: bool) -> Breakdown:
-    """Return the means of a run's totals: those of its inferences, or of its separate pass."""
+    """Turn the sums of a run's inferences, or of its separate pass, into means and shares."""
     if totals is run.separate_pass:
         is_counted, has_shares, is_total = False, run.kind is not Kind.FAILED, run.is_pass_total
     else:

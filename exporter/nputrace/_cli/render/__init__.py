@@ -1,5 +1,7 @@
 """Print a view as text for a terminal, or as Markdown."""
 
+import io
+import sys
 from collections.abc import Iterable
 
 from nputrace._analysis.reports.blocks import Block
@@ -8,6 +10,8 @@ from nputrace._analysis.reports.blocks import Block
 def print_view(blocks: Iterable[Block], form: str, is_comment: bool = False) -> None:
     from nputrace._cli.render import markdown, terminal  # rich is slow to import
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # its encoding may lack a character
     if form == "markdown":
         markdown.print_markdown(blocks, is_comment)
     else:

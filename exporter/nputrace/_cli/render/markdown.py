@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import click
 
 from nputrace._analysis.reports.blocks import Block, Heading, Name, Paragraph, ReportTable, Words
-from nputrace._cli.render.terminal import plain, survive_any_encoding
+from nputrace._cli.render.terminal import plain
 
 #: GitHub refuses a comment of over 65,536 characters. This leaves room for the job's own words.
 _MOST_CHARS = 60_000
@@ -14,7 +14,6 @@ _MOST_CHARS = 60_000
 
 def print_markdown(blocks: Iterable[Block], is_comment: bool = False) -> None:
     """Print a view, or as many of its first lines as fit in a pull-request comment."""
-    survive_any_encoding()
     text = "\n\n".join("\n".join(_markdown(block)) for block in blocks)
     if is_comment and len(text) > _MOST_CHARS:
         kept = text[:_MOST_CHARS].rpartition("\n")[0].rstrip()

@@ -1,7 +1,5 @@
 """Print a view for a terminal."""
 
-import io
-import sys
 import textwrap
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -29,7 +27,6 @@ _GAP_CELLS = 2
 
 
 def print_text(blocks: Iterable[Block]) -> None:
-    survive_any_encoding()
     console = Console(soft_wrap=True)
     for number, block in enumerate(blocks):
         if number:
@@ -94,9 +91,3 @@ def _shortened(text: str, cells: int) -> str:
         return text
     tail = set_cell_size(text[::-1], (cells - 1) // 2)[::-1]
     return f"{set_cell_size(text, cells // 2)}…{tail}"
-
-
-def survive_any_encoding() -> None:
-    """Have standard output print `?` for a character that its encoding lacks."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")

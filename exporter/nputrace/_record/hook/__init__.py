@@ -115,7 +115,10 @@ def before(owner: Any, name: str, action: Callable[..., object]) -> None:
 
 
 def _stay_first_on_the_path(*_: object) -> None:
-    """Undo what `opentelemetry-instrument` does: its own `sitecustomize` would hide this one."""
+    """Put the hook first on PYTHONPATH again, before the program replaces itself with another.
+
+    `opentelemetry-instrument` puts its own `sitecustomize` first, which would hide this one.
+    """
     entries = os.environ["PYTHONPATH"].split(os.pathsep)
     os.environ["PYTHONPATH"] = os.pathsep.join(sorted(entries, key=lambda e: e != STARTUP))
 

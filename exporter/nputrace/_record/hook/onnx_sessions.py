@@ -72,7 +72,7 @@ def _clock_of(session: Any, calls: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 class _TwinnedModel(ProfiledModel):
-    """A session that the program does not profile."""
+    """A session that the program does not profile itself, so a twin runs its sampled calls."""
 
     build: Callable[[Path], Any]
     session: Callable[[], Any]
@@ -137,7 +137,7 @@ class _CopiedCapture(OpenCapture):
 
 
 class _SelfProfiledModel(ProfiledModel):
-    """A session that the program profiles. It keeps its calls, and its profile is copied."""
+    """A session that the program profiles itself. It needs no twin: its profile is copied."""
 
     session: Callable[[], Any]
     end_natively: Callable[[Any], str]

@@ -49,7 +49,10 @@ def write_report(path: Path, inferences: list[dict[str, Any]], nodes: list[dict[
 
 
 class _CountedModel(ProfiledModel):
-    """A compiled model. A slot is a request, or a queue with the number of one of its requests."""
+    """A compiled model whose counters are on.
+
+    Its asynchronous calls are tracked by slot: a request, or a queue and a request's number.
+    """
 
     def __init__(self, recorder: ProcessRecorder, name: str, about: dict[str, str]) -> None:
         super().__init__(recorder, name, about)
