@@ -23,7 +23,7 @@ from nputrace._model.traces import tune_memory_management
 from nputrace._state.checkpoints import Checkpoints
 from nputrace._state.read_only import read_only
 
-_FLUSH_S, _FLUSH_BYTES = 0.2, 1 << 20
+_FLUSH_S, _FLUSH_BYTES = 0.5, 1 << 20
 _HEARTBEAT_S = 1.0
 
 
