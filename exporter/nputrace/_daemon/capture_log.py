@@ -31,7 +31,7 @@ class CaptureLog:
         self._said: dict[str, set[int]] = {}
 
     def read(self, path: str, title: str, outcome: Outcome) -> None:
-        """Log the new faults of a read, and keep its line until `announce` knows the outcome."""
+        """Log a read's new faults now. Its summary line waits in `announce` for the delivery."""
         if outcome.tally.spans:
             titles = {name: outcome.queued_as[name] for name in outcome.destinations}
             self._waiting.append(_Announcement(title, outcome.tally, titles))

@@ -157,9 +157,10 @@ class Dispatcher:
         return stored_bytes(self._inbox[0][1]) if self._inbox else 0
 
     def collect(self, now: float, disk_bytes: float, can_make_room: bool) -> bool:
-        """Commit the workers' messages while they fit. Return whether there were any.
+        """Commit the workers' messages, and return whether there were any.
 
-        If no more room can be made on the disk, a capture that does not fit fails.
+        Messages wait once a queue is full, or `disk_bytes` are used up. If even the first does not
+        fit on the disk and nothing can free more room, its capture fails.
         """
         if not self._inbox:
             self._inbox += self.pool.poll()
@@ -203,6 +204,10 @@ class Dispatcher:
             self.state.attempts.cancel_all()
 
     def _save(self, read: _ActiveRead, message: Message, now: float) -> _Effect | None:
+        """Store one message, and return what to change in memory after the commit.
+
+        An outcome is only kept until its job has ended, and is then stored with the end.
+        """
         if isinstance(message, Outcome):
             message.queued_as = dict(read.titles)
             read.outcomes.append(message)
@@ -344,6 +349,7 @@ class Dispatcher:
         self.scheduler.reopen(read.capture, now)
 
     def _reschedule(self, read: _ActiveRead, now: float) -> None:
+        """Decide whether and when a capture that has just been read needs another read."""
         capture = read.capture
         capture.provisional = not all(outcome.settled for outcome in read.outcomes)
         faults = (fault for outcome in read.outcomes for fault in outcome.worth_telling())

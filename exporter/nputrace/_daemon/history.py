@@ -46,15 +46,21 @@ class Historian:
                 _log.warning("accepted changes alert until the next start: %s", error)
 
     def step(self, now: float, is_reading: bool, waiting: int, has_new: bool) -> None:
-        """Assess the history if that is due. `has_new` says whether a waiting capture is unread."""
+        """Assess the history if that is due.
+
+        `waiting` counts the pending captures, and `has_new` says whether one of them was never
+        read. A few logs that keep growing are no backlog, or the daemon would never count as caught
+        up.
+        """
         if now >= self._check_at:
             self._check(now, is_reading, waiting)
         self._note_unread(has_new or (is_reading and waiting >= _BACKLOG))
 
     def _note_unread(self, is_behind: bool) -> None:
-        """Record that the daemon is catching up, until what it has read is assessed.
+        """Store whether the assessment lacks captures that wait to be read, so that reports say so.
 
-        A few logs that keep growing do not count, since they would never let it end.
+        The flag is set as soon as the daemon is behind, and cleared only once it has assessed all
+        that it read.
         """
         history = self._state.history
         if is_behind != history.has_unread() and (is_behind or history.is_assessed()):
@@ -127,6 +133,7 @@ class Historian:
         self._log_changes(known)
 
     def _unreadable_boards(self) -> dict[str, int]:
+        """Return each board that has files which gave no capture, with the latest one's date."""
         files = self._state.history.unreadable_files()
         boards: dict[str, int] = {}
         for root in self._roots:
@@ -170,7 +177,7 @@ def _fields(change: LatencyChange, event: str) -> dict[str, object]:
 
 
 def _evidence(assessment: Assessment, all_series: list[Series]) -> set[int]:
-    """Return the numbers of the captures that the changes' op diffs compare."""
+    """Return the captures whose op detail explains a current change, and so must be kept."""
     runs = {
         ((one.board, one.model, one.format), label)
         for one in (change.evidence for change in assessment.changes)

@@ -60,7 +60,7 @@ class Chunk:
 
 @dataclass(slots=True)
 class Outcome:
-    """What a whole read came to, for destinations that share a checkpoint."""
+    """The result of reading a capture once, for all destinations that had read equally far."""
 
     destinations: list[str]
     progress: Progress
@@ -70,20 +70,23 @@ class Outcome:
     holds: dict[str, UnfinishedRecord] = field(default_factory=dict)
     #: For an archive: why each of these members could not be read.
     failed_members: dict[str, Diagnostic] = field(default_factory=dict)
-    #: Other files to read again.
+    #: Other files to read again, because this one is their companion.
     affected: list[str] = field(default_factory=list)
     #: Whether its faults are lasting ones, and not those of a file that is still being written.
     settled: bool = False
     #: Whether the read counts in the metrics and the history. It does not if these destinations are
     #: only catching up with others.
     counts: bool = True
-    #: Set if it is about one capture in an archive. The archive's own outcome comes last.
+    #: The title of a capture in an archive, or else None. The archive's outcome comes last.
     title: str | None = None
     #: The title that its batches are queued under, by destination. The daemon fills this in.
     queued_as: dict[str, str] = field(default_factory=dict)
 
     def worth_telling(self) -> list[Diagnostic]:
-        """Return the faults to report. A cut is left out while the rest may still be arriving."""
+        """Return the faults to log and to store.
+
+        While the file may still be growing, a warning that it is cut short is left out.
+        """
         is_final = self.settled and not self.holds
         faults = [*self.diagnostics, *self.failed_members.values()]
         return [fault for fault in faults if is_final or fault.code is not Code.CUT_SHORT]
@@ -91,7 +94,7 @@ class Outcome:
 
 @dataclass(slots=True)
 class Ended:
-    """The last message about a job. At most one of its members is set."""
+    """The last message about a job. If the job failed, exactly one member says how."""
 
     #: A fault of this capture.
     failure: Diagnostic | None = None

@@ -48,7 +48,10 @@ _log = logging.getLogger(__name__)
 
 
 class _Setback(NamedTuple):
-    """The pause after a step that raised. It ends when a read completes, or none is left."""
+    """Records that a step raised, and when to try the next.
+
+    The daemon reports itself as paused until one more read completes, or nothing is left to read.
+    """
 
     retry_at: float
     completed_reads: int
@@ -83,6 +86,7 @@ class Daemon:
         self._begin()
 
     def _begin(self) -> None:
+        """Register the destinations and roots in the database, and set up all that uses it."""
         plan, state = self._plan, self._state
         with state.transaction():
             receivers = {d.name: Receiver(str(d), d.credentials) for d in plan.destinations}
@@ -183,7 +187,11 @@ class Daemon:
         return not (undelivered or unread or pending)
 
     def _leave_for_later(self, capture: PendingCapture, deadline: float) -> None:
-        """In `--once`, stop waiting for a file whose remaining part will not come soon."""
+        """In `--once`, give up on the rest of a capture if waiting for it would take too long.
+
+        That is a file which still grows after the deadline, an inference that lacks its end, or a
+        read that is to be retried later.
+        """
         if capture.changed_at > deadline:
             reason = "still being written; the rest"
         elif capture.provisional or not all(hold.reason for hold in capture.holds.values()):
@@ -235,6 +243,7 @@ class Daemon:
         _log.info("the system clock was set by %+.0f s; stored dates follow it", step_s)
 
     def _work(self, now: float, watching: bool) -> bool:
+        """Scan, read and send whatever is due. Return whether to step again at once."""
         senders, scheduler = self._senders.values(), self._scheduler
         if watching:
             self._poll_retry_requests(now)
@@ -291,7 +300,11 @@ class Daemon:
         return busy, False
 
     def _make_room(self, lacks_room: bool) -> bool:
-        """Shrink the state when its disk is short or the daemon is idle. Return whether it did."""
+        """Shrink the state if its disk is nearly full or the daemon is idle. Return whether it did.
+
+        On a full disk, old op detail is dropped first. Then free pages are returned to the file
+        system.
+        """
         if lacks_room and self._thinned_after != self._dispatcher.completed:
             self._thinned_after = self._dispatcher.completed
             with contained("thinning the history"):

@@ -159,6 +159,7 @@ class Metrics:
         return report(assessment, readable_decisions(self._database.parent), time.time_ns())
 
     def _silent(self, label: str) -> _Readings:
+        """Return 1 for each board or model that has stopped reporting, and 0 for the others."""
         current = self._report()
         everyone = current.boards if label == attr.HOST_NAME else current.models
         silent = {one.name: one.silent for one in everyone if not one.retired}

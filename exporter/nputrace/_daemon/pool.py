@@ -133,7 +133,10 @@ class Pool:
         return [worker.connection for worker in self._workers if worker.jobs]
 
     def adjust(self, expected_jobs: int, now: float) -> None:
-        """Start a worker before the expected jobs are due, or end the workers if they are idle."""
+        """Start a worker if jobs are expected soon, or end workers that have long been idle.
+
+        A worker that is started early has done its imports by the time that its first job is due.
+        """
         if expected_jobs or self.connections():
             self._needed_at = now
             if len(self._workers) < min(expected_jobs, self._size):

@@ -70,9 +70,10 @@ class Scheduler:
                     del self._copies[family]
 
     def update(self, capture: PendingCapture, found: Found, now: float) -> None:
-        """Take in what a scan found of a pending capture, and reschedule it if it has changed.
+        """Record a pending capture's state on disk, and reschedule the capture if that has changed.
 
-        An equal `found` is not kept, because it would pin the memory of the whole scan.
+        An unchanged capture keeps its old `Found`, since the new one would keep the whole scan in
+        memory.
         """
         changed = found.version != capture.found.version
         if found != capture.found:
@@ -91,7 +92,7 @@ class Scheduler:
         return now >= capture.changed_at + self._plan.patience_s
 
     def release_at(self, hold: UnfinishedRecord) -> float:
-        """Return when an unfinished record is exported as it is, if no more of it has come."""
+        """Return when to stop waiting for the rest of a held record, and export what there is."""
         wait_s = self._plan.unfinished_after_s if hold.reason else self._plan.patience_s
         return hold.since + wait_s
 
@@ -126,7 +127,10 @@ class Scheduler:
         return None
 
     def _waits_for_rotated_copies(self, capture: PendingCapture) -> bool:
-        """Return whether a capture must wait: a log's copies are read one by one, and it last."""
+        """Return whether a capture must wait for another file of the same rotated log.
+
+        Those files are read one at a time, and the live log comes after its unread rotated copies.
+        """
         family = family_of(capture.path)
         return any(
             other.reading or (capture.path == family and other.unread_since is not None)
@@ -140,6 +144,7 @@ class Scheduler:
             heapq.heappush(self._heap, (due_at, next(self._order), capture))
 
     def _is_current(self, due_at: float, _: int, capture: PendingCapture) -> bool:
+        """Return whether a heap entry still applies. Rescheduling leaves the old one behind."""
         if capture.reading and due_at == capture.due_at:
             capture.due_at = inf  # it is scheduled anew when the read ends
         return due_at == capture.due_at and self.pending.get(capture.path) is capture

@@ -48,6 +48,8 @@ class _Request:
 
 
 class Sender:
+    """Drains the queue of one destination, and counts what became of its spans."""
+
     def __init__(
         self,
         destination: Destination,
@@ -185,6 +187,7 @@ class Sender:
         self._wake()
 
     def _settle(self, request: _Request, answer: Answer, now: float) -> None:
+        """Act on a request's answer: dequeue its batches, back off, split them or set one aside."""
         rows, failures = request.rows, self.policy.failures
         if answer.verdict is Verdict.REFUSED and not self._can_set_aside(rows):
             answer = answer._replace(verdict=Verdict.SERVER_ERROR)  # it may be refusing everything
@@ -254,7 +257,7 @@ class Sender:
         return bool(halves)
 
     def _can_set_aside(self, rows: list[Queued]) -> bool:
-        """Return whether these batches can be set aside without deleting any that already are."""
+        """Return whether there is room to keep these refused batches beside the earlier ones."""
         used = self._queue.set_aside_bytes(self.destination.name)
         return not used or used + sum(len(row.batch.body) for row in rows) <= self.max_queue_bytes
 

@@ -73,9 +73,12 @@ class Suspects:
         senders: Iterable[Sender],
         now: float,
     ) -> float:
-        """Return `now` if it is this suspect's turn to be read, or else when to ask again."""
+        """Return `now` if this suspect may be read, or else the time at which to ask again.
+
+        For a few seconds, it lets less suspect captures be read and sent first.
+        """
         count, counts = self.interruptions[path], self.interruptions
-        # Those that were interrupted repeatedly are read one at a time, to find out which it is.
+        # Repeated suspects are read one at a time, so that the next kill shows which is to blame.
         reading = sum(pending[other].reading for other in counts if other in pending)
         if reading >= (1 if count > 1 else self._workers):
             return now + _RECHECK_S

@@ -310,6 +310,7 @@ class Checkpoints:
         return (self.stream(stream.name, destination) or stream).title or ""
 
     def drop_unused_streams(self, now: float) -> None:
+        """Delete the streams, and their records, that no file has pointed to for a day."""
         replaced = "SELECT previous FROM streams WHERE previous NOT NULL"
         used = f"""(EXISTS (SELECT 1 FROM files WHERE stream = {_OUTER})
                     AND NOT (instr(name, '/') AND name IN ({replaced})))"""
@@ -382,7 +383,7 @@ class Checkpoints:
         return int(self._db.execute(query, [trace_id]).fetchone()[0])
 
     def grant(self, claims: list[Claim], now: float) -> bool:
-        """Add a claim's bytes to its application's trace if they fit. Return whether they did."""
+        """Add the claimed bytes to the applications' traces if all fit. Return whether they did."""
         used = {claim: self.used_in(claim.trace_id) + claim.size for claim in claims}
         if any(size > claim.room for claim, size in used.items()):
             return False

@@ -73,9 +73,7 @@ class State:
 
     def close(self) -> None:
         with suppress(OSError, sqlite3.Error):
-            if not self._db.execute(
-                "SELECT 1 FROM queue LIMIT 1"
-            ).fetchall():
+            if not self._db.execute("SELECT 1 FROM queue LIMIT 1").fetchall():
                 reserve = self.directory / RESERVE
                 os.truncate(reserve, min(reserve.stat().st_size, STARTING_BYTES))
         self._db.close()

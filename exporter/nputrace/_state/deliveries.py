@@ -17,7 +17,7 @@ from nputrace._state.checkpoints import LOST, REPLACED
 
 
 class Copy(NamedTuple):
-    """The names under which one destination got a capture."""
+    """The stream, the title and the capture id under which one destination got a capture."""
 
     destination: str
     stream: str
@@ -28,10 +28,10 @@ class Copy(NamedTuple):
 
 
 def copy_at(db: sqlite3.Connection, destination: str, stream: str | None) -> Copy | None:
-    """Return the destination's copy of a stream, which it may know by another stream's name.
+    """Return what a destination calls a stream, or None if it has not got that stream.
 
-    The stream of a capture in an archive is named `ARCHIVE/OWN`, and its title tells it from the
-    others in that archive.
+    A destination that was added later has its own stream for the same file, which is found by the
+    path. Within an archive, the title tells the captures apart.
     """
     values = {"destination": destination, "stream": stream, "outer": (stream or "").split("/")[0]}
     columns = "SELECT streams.destination, name, title, capture_id, rejection"
@@ -51,12 +51,11 @@ def copy_at(db: sqlite3.Connection, destination: str, stream: str | None) -> Cop
 def typical_record(
     db: sqlite3.Connection, stream: str | None, typical_ns: float | None, steady_ns: Iterable[int]
 ) -> tuple[str | None, int | None]:
-    """Return the key and the duration of the successful inference that is nearest to the typical.
+    """Choose the trace that a link to a capture opens. Return its key and its duration.
 
-    `steady_ns` has the latencies of the run after its warm-up, if they are known. One of those that
-    kept all its spans comes first, then any other that did, and then one that the detail budget
-    cut, which has no stored duration. Of equals the latest is taken, since the earliest may be a
-    warm-up. A capture without a successful inference gives another of its traces.
+    The best is a successful inference that kept all its spans, came after the warm-up (its duration
+    is in `steady_ns`), and is nearest to `typical_ns`. The conditions matter in that order. Of
+    equal ones the latest is taken, since the earliest may be a warm-up.
     """
     row = db.execute(
         """SELECT key, duration_ns FROM records

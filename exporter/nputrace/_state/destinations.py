@@ -121,10 +121,11 @@ class Destinations:
         self._db.execute("UPDATE queue SET destination = ? WHERE destination = ?", (target, source))
 
     def _is_correctable(self, old: _Stored, roots: RootPatterns) -> bool:
-        """Decide whether a new address may take over this destination, as its correction.
+        """Decide whether a new address may inherit this stored destination's queue and progress.
 
-        It may if the watched directories are the same as at its last start. It also may if they
-        have nothing in common with those, but it has exported files from them before.
+        It may if the same directories are watched as last time, since then the user has only
+        corrected the URL. It also may if they are wholly other directories, from which this
+        destination once got files.
         """
         if old.roots == roots:
             return True

@@ -79,14 +79,14 @@ class History:
     # Storing
 
     def mark_incomplete(self, stream: str) -> None:
-        """Note that a capture's figures lag behind its exports, until its read ends."""
+        """Record that spans were queued whose figures the history gets only when the read ends."""
         self._db.execute("UPDATE captures SET coverage = 0 WHERE stream = ?", [stream])
 
     def remove(self, stream: str) -> None:
         self._delete("stream = ?", stream)
 
     def expect_again(self, path: str) -> None:
-        """Note that the file's next read is to replace its present capture."""
+        """Have a file's next read replace its stored capture, although it will be a new stream."""
         self._db.execute(
             """UPDATE captures SET expected_at = ?1
                WHERE stream IN (SELECT stream FROM files WHERE path = ?1)""",
@@ -139,7 +139,10 @@ class History:
         self._db.execute("UPDATE assessment SET stale = 1 WHERE NOT stale")
 
     def _earlier(self, path: bytes, update: Update) -> StoredCapture | None:
-        """Find the stored capture that an update is of. After `retry`, its stream is another."""
+        """Return the stored capture that an update continues or replaces, if there is one.
+
+        It normally has the same stream. After `retry` the stream is new, so the path identifies it.
+        """
         found = self._captures("WHERE stream = ?", update.stream)
         if not found and not update.previous:
             if update.member:
@@ -199,7 +202,11 @@ class History:
         return None
 
     def identities(self) -> Iterator[tuple[SeriesKey, str, str, Identity | None]]:
-        """Yield each series' key and stem, its latest title, and its identity if it has no name."""
+        """Yield what identifies each series, so that several histories can be joined.
+
+        That is its key, its stem, the title of its latest capture, and for an unnamed model its
+        ops.
+        """
         statement = "SELECT number, stem, board, model, format FROM series ORDER BY number"
         for number, stem, *key in self._db.execute(statement).fetchall():
             title, stats = self._latest_run(number) or ("", None)
@@ -225,6 +232,7 @@ class History:
             self._db.execute(f"DELETE FROM {table} WHERE capture IN ({chosen})", values)
 
     def _forget_pooled(self, condition: str, *values: object) -> None:
+        """Delete the stored latencies of the combined runs that these captures are a part of."""
         self._db.execute(
             f"""DELETE FROM pooled WHERE (series, name, at_ns) IN (
                 SELECT series, name, pooled.at_ns FROM samples JOIN pooled USING (series, name)
@@ -236,7 +244,11 @@ class History:
     # Upkeep
 
     def refresh(self) -> None:
-        """Renew the samples of the captures that have grown, and check the new captures' dates."""
+        """Bring the samples up to date before an assessment.
+
+        The pieces of each capture that has grown are merged, and each new capture's date is
+        checked.
+        """
         for capture in self._captures("WHERE stale"):
             figures = Figures.of(self._pieces(capture.number), capture.title, is_final=False)
             self._drop_figures("number = ?", capture.number)
@@ -252,7 +264,11 @@ class History:
             self._db.execute(f"DELETE FROM series WHERE {_EMPTY}")
 
     def thin(self, keep: Collection[int], max_bytes: float = DETAIL_BYTES) -> None:
-        """Drop the oldest op detail, but for each series' latest runs, one a month, and `keep`."""
+        """Drop the op detail of the oldest captures, until the rest fits in `max_bytes`.
+
+        Each series keeps the detail of its latest runs and of one run a month, even beyond that
+        size. So do the captures whose numbers are in `keep`.
+        """
         (excess,) = self._db.execute("SELECT total(bytes) - ? FROM pieces", [max_bytes]).fetchone()
         if excess <= 0:
             return
@@ -272,7 +288,10 @@ class History:
     # Runs
 
     def series(self, key: SeriesKey | None = None, recent: bool = False) -> list[Series]:
-        """Return every series, or one. With `recent`, each has only the runs that are searched."""
+        """Return all series, or only the one with this key.
+
+        With `recent`, each has only its latest runs, as many as the search for changes looks at.
+        """
         chosen = "WHERE board = ? AND model = ? AND format = ?" if key else ""
         statement = f"SELECT number, board, model, format FROM series {chosen} ORDER BY 2, 3, 4"
         doubtful = self._db.execute(
@@ -314,7 +333,11 @@ class History:
         return list(map(Stamp._make, rows))
 
     def _joined(self, series: int, key: SeriesKey, samples: list[Run]) -> Run:
-        """Make one run of samples that share a name. Their latencies are pooled, not averaged."""
+        """Combine the samples that have one run name into a single run.
+
+        Its latency is computed from all of their inferences together. That is slow, so it is
+        stored.
+        """
         counts = [run.fallback_ops for run in samples if run.fallback_ops is not None]
         captures, parts = zip(*sorted(run.captures + run.parts for run in samples), strict=True)
         run = samples[0]._replace(
@@ -354,7 +377,7 @@ class History:
         return merged
 
     def arrivals(self, is_live: bool = True) -> dict[str, Arrival]:
-        """Return the latest capture of each board that has a name."""
+        """Return the dates of each named board's latest capture, and whether it had a latency."""
         rows = self._db.execute(
             """SELECT board, max(at_ns), read_at, title, models != '' FROM captures
                WHERE board != '' GROUP BY board"""
@@ -416,7 +439,7 @@ class History:
     # The assessment
 
     def assessment(self) -> Assessment:
-        """Return the last that was stored, or an empty one if it cannot be read."""
+        """Return the stored assessment, or an empty one if there is none or it cannot be read."""
         statement = "SELECT body, unread, outdated FROM assessment"
         body, is_behind, is_outdated = self._db.execute(statement).fetchone()
         stored = Assessment()
@@ -427,7 +450,11 @@ class History:
         return replace(stored, catching_up=bool(is_behind))
 
     def searched_series(self) -> list[Series]:
-        """Return each series' latest runs, or all if an earlier release last assessed them."""
+        """Return the series to search for changes, each with only its latest runs.
+
+        If an earlier release made the last assessment, all runs are returned, to be searched
+        afresh.
+        """
         (is_outdated,) = self._db.execute("SELECT outdated FROM assessment").fetchone()
         return self.series(recent=not is_outdated)
 
@@ -458,10 +485,11 @@ class History:
         return self._captures("ORDER BY read_at DESC, at_ns DESC, number DESC LIMIT ?", limit)
 
     def captures(self, search: str = "", limit: int = 100, offset: int = 0) -> list[StoredCapture]:
-        """Return the newest of those whose title, board, models or id have every word.
+        """Return a page of captures, the newest first, that match every word of a search.
 
-        A board's whole name finds only that board, and a number does not find a longer one. A short
-        word is not looked for in ids, since one such as `b1` is in many by chance.
+        A word may be in the title, the board, the models or the id. A search for a board's exact
+        name finds only that board. `run1` does not find `run12`. Words under 8 characters are not
+        looked for in ids, where they would often occur by chance.
         """
         order = "ORDER BY at_ns DESC, number DESC LIMIT ? OFFSET ?"
         if search and self._captures("WHERE board = ? LIMIT 1", search):

@@ -1,6 +1,6 @@
-"""Read and write the file of accepted changes and of retired boards and models.
+"""Read and write the users' decisions: accepted changes, and retired boards and models.
 
-They are in a file of their own, since only the daemon writes the database.
+Commands write them, and only the daemon may write the database, so they have a file of their own.
 """
 
 from contextlib import suppress

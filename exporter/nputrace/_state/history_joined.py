@@ -34,10 +34,11 @@ class JoinedHistory:
         return history.run_stats(own_key, run)
 
     def assessment(self, is_live: bool, unreadable: Mapping[str, int]) -> Assessment:
-        """Return a daemon's own if it is current, or else assess the runs now.
+        """Assess all the histories together, or return a lone daemon's if that is current.
 
-        Unless `is_live`, the histories are of trees that were just read, and are searched whole.
-        `unreadable` has the boards in those trees that have files which gave no capture.
+        With `is_live`, only the latest runs are searched. Otherwise the histories come from trees
+        that were just read, and all runs are. `unreadable` has the boards whose files there gave no
+        capture.
         """
         histories = self._histories
         stored = [history.assessment() for history in histories]
@@ -70,9 +71,10 @@ class JoinedHistory:
 
 
 def _renamed_series(histories: Sequence[History]) -> dict[History, dict[SeriesKey, SeriesKey]]:
-    """Name the series of models with no name as one daemon that read them all would have.
+    """Return, for each history, the new keys of the series that need another name in the join.
 
-    Each daemon gives the short name `resnet` to whichever such model it reads first.
+    Each daemon names an unnamed model after its file, so two daemons may give one name to different
+    models. The names are therefore chosen again, as if one daemon had read everything.
     """
     renamed: dict[History, dict[SeriesKey, SeriesKey]] = {history: {} for history in histories}
     if len(histories) == 1:

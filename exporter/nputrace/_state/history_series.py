@@ -27,9 +27,9 @@ def series_for(
 ) -> tuple[int, str]:
     """Return a series' number and its model's name, and add the series if it is new.
 
-    `identity` is given for a model with no name. Its key is then its file's name without a number
-    or a date, and other files share the series only if they have the same whole name or are alike.
-    `apart_from` has the series that are known to be of other models.
+    A model with no name comes with its `identity`, and `key.model` is then its file's name without
+    numbers or dates. It joins an existing series of that stem only if the files' whole names are
+    equal, or their ops are alike. It never joins a series in `apart_from`.
     """
     name, file, ops = key.model, None, None
     if identity:
@@ -59,9 +59,10 @@ def _name_by_identity(
     run: Run | None,
     apart_from: Collection[SeriesKey],
 ) -> str:
-    """Name a model after a similar series of this board, or of another board, or after its file.
+    """Choose the series name for an unnamed model. `ops` is its identity in the stored form.
 
-    `ops` is the identity as it is stored.
+    It takes the name of a matching series on this board, or else on another board. Without a match,
+    it gets a name from its file that this board does not use yet.
     """
     taken: set[str] = set()
     for is_own_board in (True, False):
@@ -87,10 +88,11 @@ def _name_by_identity(
 
 
 def _is_variant(db: sqlite3.Connection, series: int, run: Run) -> bool:
-    """Decide whether a file with another number is another size of a model, such as `yolo-640`.
+    """Decide whether a run with a series' ops is another size of that model, such as `yolo-640`.
 
-    Its latency must differ where that can be no change over time: the series has a file in the
-    same run, or the number in its files' name does not count runs.
+    It is if its latency differs clearly from the nearest sample's, and that cannot be a change over
+    time: both belong to one named run, or the series' files always have the same name, so that the
+    number in this file's name is no counter.
     """
     two_nearest = "SELECT * FROM samples WHERE series = ?1 AND part = 0 AND at_ns {} LIMIT 2"
     before, after = map(two_nearest.format, ("< ?2 ORDER BY at_ns DESC", ">= ?2 ORDER BY at_ns"))

@@ -9,27 +9,27 @@ from nputrace._model.diagnostics import Diagnostic
 
 
 class Coverage(IntEnum):
-    """Says how much of a stream's exported inferences the history has. It is stored."""
+    """How many of a stream's exported inferences the history has. The numbers are stored."""
 
     PARTIAL = 0
-    CLOSED = 1  # all, but in a form to which nothing can be added
-    OPEN = 2
+    CLOSED = 1  # all, but summed up, so that more inferences need a read of the whole capture
+    OPEN = 2  # all, and more can be added
 
 
 @dataclass(frozen=True, slots=True)
 class About:
-    """Holds what the page says about a capture. It is stored, so a new member needs a default."""
+    """What the page shows about a capture. It is stored, so a new member needs a default."""
 
     service: str = ""
     #: When a read last found that its file had grown, in Unix seconds.
     grew_at: float = 0.0
-    #: The text of each, and its code.
+    #: Maps each warning's text to its code.
     warnings: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
 class Update:
-    """Carries what one read of a capture adds to the history."""
+    """What one read of a capture adds to the history."""
 
     stream: str
     capture_id: str
@@ -38,7 +38,7 @@ class Update:
     figures: Figures | None
     #: Whether the figures are those of the whole capture, and not only of its new end.
     is_whole: bool = True
-    #: The stream whose place it took at its path.
+    #: The stream that was at the same path before this one.
     previous: str | None = None
     #: Tells a capture in an archive from the others at that path.
     member: bytes | None = None
@@ -47,5 +47,5 @@ class Update:
     has_grown: bool = False
     #: Whether the file was read from its start, so that no earlier warning need be kept.
     saw_all: bool = True
-    #: Those of a pass that was made only for the history.
+    #: The warnings of the extra pass, if the whole capture was read again for the history.
     warnings: Sequence[Diagnostic] = ()

@@ -1,8 +1,8 @@
 """Keep room for the state on its disk, so that a queue can always be sent.
 
 Recording a delivery is itself a write. So reading stops before the disk is full, and a *reserve*
-file holds room in case another program fills the rest. Half of the reserve is given up each time a
-write fails, since that program may take it too, and reading waits until all has been taken again.
+file holds room in case another program fills the rest. Each failed write gives up only half of the
+reserve, since that program may take the freed room too. Reading resumes once the reserve is whole.
 """
 
 import os

@@ -62,7 +62,7 @@ class Collector:
     def runs(self, final: bool = True) -> list[RunStats]:
         """Return the runs so far.
 
-        Unless `final`, an inference that may continue is left for later.
+        Unless `final`, the latest inference is left out if a later trace may still add to it.
         """
         if final or not (self._pending and _may_continue(self._pending[0])):
             self._place_pending()
@@ -197,6 +197,7 @@ def _recorded(about: Attributes) -> Recorded:
 
 
 def _may_continue(trace: Trace) -> bool:
+    """Return whether a further part or a summary may follow, and belong to this inference."""
     return len(trace.tree) >= PART_SPANS or trace.hints.summary_role is not SummaryRole.WHOLE_RUN
 
 
@@ -215,7 +216,10 @@ def _kind(trace: Trace, about: Attributes) -> Kind:
 
 
 def _is_average(trace: Trace, about: Attributes) -> bool:
-    """Recognise a mean, also at an assumed clock, where only its count shows that it is one."""
+    """Return whether a trace is a mean over several inferences.
+
+    A mean at an assumed clock is marked `estimated`, so only its count of inferences shows it.
+    """
     timing = trace.tree.ops[0].timing
     return timing is Timing.AVERAGED or (timing is Timing.ESTIMATED and _count(about) > 1)
 

@@ -33,9 +33,11 @@ SEVERAL = "(several values)"
 
 
 class Sample(NamedTuple):
+    """One inference after the warm-up."""
+
     latency_ns: int
     capture: str
-    #: Its `npu.inference.index`.
+    #: The inference's `npu.inference.index`.
     number: int
     input: str
 
@@ -43,10 +45,10 @@ class Sample(NamedTuple):
 class Recorded(NamedTuple):
     """What `record` noted in a capture's sidecar."""
 
-    #: Of a comparison, or 0.
+    #: Which round of a comparison the capture is, or 0 outside a comparison.
     round: int
     unprofiled_ns: list[int]
-    #: The same, less the time for which other processes kept each from its core.
+    #: The same latencies, less the time that each spent waiting for a core.
     unhindered_ns: list[int]
 
 
@@ -61,7 +63,7 @@ class Session:
     indexes: list[int] = field(default_factory=list)
     #: Its first inferences are kept apart until the rest show how many of them were warming up.
     first: list[Totals] = field(default_factory=list)
-    #: The shape of each one's input, or an empty string.
+    #: The shape of each inference's input, or an empty string where that is unknown.
     inputs: list[str] = field(default_factory=list)
     #: Whether a run begins with it. The first session of each capture always begins one.
     begins_run: bool = False
@@ -117,18 +119,18 @@ class RunStats:
     is_in_pieces: bool = False
     #: The means of ops that were timed apart from the latency, summed over the runs that have them.
     separate_pass: Totals = field(default_factory=Totals)
-    #: Whether those are totals over an unknown number of inferences instead.
+    #: Whether `separate_pass` has totals over an unknown number of inferences, and not means.
     is_pass_total: bool = False
     #: The device that the roots name, the most memory in use, and the tool's options in use.
     device: str | None = None
     peak_memory_bytes: int = 0
     options: frozenset[str] = frozenset()
-    #: The id that it shares with the side that it took turns with, and each capture's notes.
+    #: The id that both sides of a `record --against` share, and what `record` noted per capture.
     comparison: str | None = None
     recorded: dict[str, Recorded] = field(default_factory=dict)
     #: Set if all its captures are from one process that rotated its profile, and so are one run.
     rotated_by: str | None = None
-    #: The clock that its times rest on, if that was assumed or inferred.
+    #: The clock frequency that its cycles were converted at, if that was assumed or inferred.
     estimated_at_mhz: float | None = None
     #: For each report that has one, the inferences a second that the tool measured.
     throughputs: list[float] = field(default_factory=list)
@@ -173,7 +175,7 @@ class RunStats:
         self._extend(Session(capture, is_new, latencies_ns, [index], [totals], [shape], begins_run))
 
     def add_basis(self, basis: Basis | None) -> None:
-        """Keep the basis that says least, since only that holds for all the inferences."""
+        """Keep the weaker of this basis and the present one, which holds for all inferences."""
         if basis and basis is not self.basis:
             self.basis = max(basis, self.basis or basis, key=list(Basis).index)
 
@@ -215,9 +217,10 @@ class RunStats:
         self.is_pass_total |= is_total
 
     def add_repeat(self, other: "RunStats") -> None:
-        """Merge another run of the model, and keep each run's own figures for `diff` to test.
+        """Merge another run of the same model, and keep each run's own figures in `repeats`.
 
-        A lone inference is no run, since some profilers write a file for each request.
+        `diff` tests its changes between those runs. A single inference is not kept as a repeat,
+        since some profilers write a file for each request.
         """
         is_run = other.inferences > 1 or other.kind is not Kind.LISTED
         if is_run and not self._shares_process(other):
@@ -242,7 +245,10 @@ class RunStats:
         return summed
 
     def _sum_steady(self, phase: Phase, samples: Iterable[tuple[int, str]]) -> None:
-        """Sum a phase's inferences, except the one that is most typical of these samples."""
+        """Replace a phase's steady inferences with their sum, and one typical inference kept apart.
+
+        `samples` are pairs of latency and input shape, which show what is typical.
+        """
         if len(parts := self._steady_in(phase)) < 2:
             return
         latencies_ns = [time_ns for time_ns, shape in samples if phase_of(shape) is phase]
@@ -252,6 +258,7 @@ class RunStats:
         parts[:] = filter(None, (_sum_detailed(parts), kept))
 
     def _extend(self, later: Session) -> None:
+        """Append a session's inferences, as a new session or as the continuation of the last."""
         sessions = self.sessions
         is_new = later.is_new or later.begins_run
         if is_new or not sessions or sessions[-1].capture != later.capture:
@@ -268,6 +275,7 @@ class RunStats:
         self._keep(zip(later.first[room:], later.inputs[room:], strict=False))
 
     def _keep(self, inferences: Iterable[tuple[Totals, str]]) -> None:
+        """Add inferences that are no warm-up to their phase, and sum them once there are many."""
         for totals, shape in inferences:
             self._steady_in(phase_of(shape)).append(totals)
         for phase, parts in ((Phase.PREFILL, self.steady), (Phase.DECODE, self.one_token)):
@@ -372,7 +380,7 @@ class RunStats:
 
     @property
     def has_detail(self) -> bool:
-        """Whether the capture has anything below the inference."""
+        """Whether the capture says where time went within an inference."""
         totals = self.totals
         return bool(totals.ops or totals.types or len(totals.levels) > 1)
 
@@ -467,13 +475,17 @@ class RunStats:
 
     @property
     def has_fuller_average(self) -> bool:
-        """Whether the profiler's averages say more than the inferences that it lists."""
+        """Whether the profiler's averages cover at least as many inferences as it lists singly."""
         is_counted = all(report.inferences for report in self.printed)
         return is_counted and self.average.inferences >= self.inferences
 
     @property
     def totals(self) -> Totals:
-        """The sums over its inferences, with the ops of a separate pass as if each had them."""
+        """The sums over all inferences after the warm-up.
+
+        Ops that were timed in a separate pass are scaled up, as if every inference had been
+        profiled.
+        """
         totals, separate = self.inference_totals, self.separate_pass
         if not separate.inferences or self.is_pass_total:
             return totals
@@ -521,7 +533,7 @@ def _nearest(parts: Sequence[Totals], latency_ns: float) -> Totals | None:
 
 
 def _without_repeats(parts: list[Totals]) -> list[Totals]:
-    """Drop the names and traits of a typical inference's ops, if the sum before it has the same."""
+    """Shorten the stored form: omit the typical inference's op names if the sum has the same."""
     if len(parts) != 2:
         return parts
     summed, ops = parts[0].ops, parts[1].ops
@@ -543,5 +555,9 @@ def _some(items: list[_Item]) -> list[_Item]:
 
 
 def _sum_detailed(parts: list[Totals]) -> Totals:
-    """A capture may have the ops of only some inferences. The rest would dilute them."""
+    """Sum the inferences that have ops, or all of them if none has.
+
+    A capture may list the ops of only some inferences. Counting the rest would lower the ops'
+    means.
+    """
     return sum_totals([totals for totals in parts if totals.types] or parts)

@@ -133,9 +133,9 @@ class CaptureRead:
             self._outcome.progress = self._outcome.progress._replace(**progress)
 
     def _waits_as_a_copy(self, contents: Callable[[], Contents]) -> bool:
-        """Decide whether a file that shrank is a stalled copy over itself, and so is not read.
+        """Return whether to skip a file that shrank, as it may be a stalled copy over itself.
 
-        If it stays unchanged for the whole wait and is not cut short, it is a new, shorter run.
+        If it stays unchanged for the whole wait and ends cleanly, it is read as a new, shorter run.
         """
         source = self._content
         if isinstance(source, Folder) or not self._matcher.is_being_copied_over(source, contents):
@@ -212,9 +212,10 @@ class CaptureRead:
         return stream
 
     def _token(self, record: Record) -> str | None:
-        """Return the token under which a record waits for more input, or None if it is final.
+        """Return a token for a record that more input could change, or None if the record is final.
 
-        Every record of a directory waits while one of its files is cut short.
+        The token changes whenever the record does, so the daemon can tell how long the record has
+        waited. All records of a directory wait while one of its files is cut short.
         """
         if isinstance(self._content, Folder) and self._diagnostics.is_cut_short():
             return self._fingerprint
@@ -246,7 +247,7 @@ class CaptureRead:
         return Origin(path, name, modified_ns, stream.capture_id, not_before_ns)
 
     def _continued(self, match: Match) -> Stream:
-        """Return the stream to store during this read, with the content's new fingerprint."""
+        """Return the matched stream, updated with this content's fingerprint, sketch and date."""
         stream, own, capture = match.stream, self._matcher.own, self._content
         stream = stream._replace(title=stream.title or self._outcome.title or self._job.title)
         is_copy = not (own and own.name == stream.name)

@@ -93,9 +93,9 @@ def is_same(source: Source, stored: str | None) -> bool:
 
 @cache
 def _windows() -> tuple[list[slice], list[int]]:
-    """Return the byte ranges that a sketch samples, and their ends.
+    """Return the byte ranges that a sketch samples, and the offset at which each ends.
 
-    They begin 16 bytes apart, and later a 64th of their offset apart.
+    The first ranges are 16 bytes apart. Further into the file, the gap is a 64th of the offset.
     """
     windows, start = [], 0
     while start < 2**48:

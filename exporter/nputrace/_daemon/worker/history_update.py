@@ -1,7 +1,8 @@
 """Decide what a read adds to the history.
 
-A read that only continues a capture gives the figures of what it exported. After a revision, a
-read that was killed, or an upgrade, the capture is read once more, whole, and nothing is exported.
+If a read only continues a capture, the history gets the figures of the new inferences. After a
+revision, an interrupted read or an upgrade, the stored figures may be wrong or incomplete. Then the
+whole capture is read once more, only for the history, and its figures replace the stored ones.
 """
 
 import os

@@ -54,7 +54,10 @@ def read(job: Job, checkpoints: Checkpoints) -> Iterator[Chunk | Outcome]:
 
 
 def _how_far(progress: Progress | None) -> tuple[bool, int, bool]:
-    """Rank a destination's progress. Only the read for the furthest one counts in the metrics."""
+    """Return a sort key for how far a destination has read a file.
+
+    Destinations that lag behind get reads of their own, which the metrics and the history ignore.
+    """
     if not progress:
         return False, 0, False
     return bool(progress.stream), progress.version.changed_ns, progress.finished

@@ -90,6 +90,7 @@ class Packer:
             self._batches[name] += encoder.add(trace)
 
     def chunk(self, final: bool = False) -> Chunk:
+        """Return all that was added since the last chunk. `final` says that the read has ended."""
         runs = self._collector.runs() if final else self._collector.take(final=False)
         merge_runs(self.runs, runs)
         encoders, room = self._encoders.items(), usable_bytes(self._settings.max_trace_bytes)

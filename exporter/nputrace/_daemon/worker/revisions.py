@@ -30,7 +30,7 @@ _UNKNOWN_ROOT = Link(b"", b"")
 
 @dataclass(slots=True)
 class Outgoing:
-    """What is stored about a record once it has been encoded."""
+    """A record that is about to be exported: its digest, and the traces that it replaces."""
 
     digest: str
     kind: str
@@ -89,7 +89,11 @@ class Selection:
         baseline: Iterable[Record] | None,
         is_unchanged: bool,
     ) -> None:
-        """Take in the baseline. With `is_unchanged`, the capture is its own baseline."""
+        """Read the baseline, which is the records of the bytes that were read before.
+
+        With `is_unchanged` there are no new bytes, so the capture is its own baseline and none is
+        given.
+        """
         #: The records that `select` has given, until they are encoded.
         self.outgoing: dict[str, Outgoing] = {}
         #: Entries to store for records that are not exported now.
@@ -115,7 +119,10 @@ class Selection:
             self._expect(key)
 
     def expect_all_stored(self) -> None:
-        """Expect every exported record, for a directory that has changed and so has no baseline."""
+        """Treat every exported record as withdrawn unless this read finds it again.
+
+        A directory whose files have changed has no baseline to say which records it had.
+        """
         for key in sorted(self._matcher.keys_of(self._match.stream)):
             self._expect(key)
 
@@ -224,7 +231,10 @@ class Selection:
     def _predecessor(
         self, record: Record, outgoing: Outgoing, all_keys: Callable[[], set[str]]
     ) -> dict[str, Exported]:
-        """Find what a record with a new key replaces: a withdrawn one of its tier, or its draft."""
+        """Return the exported trace that a record with a new key replaces, if there is one.
+
+        That is a withdrawn record of the same tier, or else an unfinished draft of this record.
+        """
         if self._expected and self._withdrawn is None:
             present, self._withdrawn = all_keys(), defaultdict(deque)
             for key, stored in self._expected.items():
@@ -240,7 +250,8 @@ class Selection:
     def _is_false(self, missing: Exported) -> bool:
         """Decide whether an exported record that the capture now lacks must be withdrawn.
 
-        It need not be if its file was removed, or if only another reader could have given it.
+        It must if the capture has only grown, and this same reader gave the record before. A record
+        whose file was removed, or that only an older reader gave, stays as it was exported.
         """
         same_reader = comparable(missing.digest, self._no_digest)
         return self._match.extends and (self._has_baseline or same_reader)

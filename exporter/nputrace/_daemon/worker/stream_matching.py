@@ -55,7 +55,11 @@ def key_of(item: Record | Trace) -> str:
 
 
 class Undecided(Exception):
-    """Raised while a file only repeats some earlier records, and may be in mid-rewrite."""
+    """Raised when a file has only some of its earlier records, and is still changing.
+
+    It may be half rewritten or a new, shorter run, so it is read again once it has stopped
+    changing.
+    """
 
 
 class Contents(NamedTuple):
@@ -142,7 +146,7 @@ class StreamMatcher:
         return Match(own) if earlier <= keys else None
 
     def twin_stream(self) -> str | None:
-        """Return the stream of the file that has this one's name, with or without `.gz`."""
+        """Return the stream of `x.gz` for the file `x`, or that of `x` for `x.gz`."""
         twin = self.path.removesuffix(".gz") if self.path.endswith(".gz") else f"{self.path}.gz"
         progress = self.checkpoints.progress(twin, self.destination)
         return progress.stream if progress else None
@@ -197,6 +201,11 @@ class StreamMatcher:
         return [stream for stream in self._relatives if self._can_be_copy_of(stream)]
 
     def _can_be_copy_of(self, stream: Stream) -> bool:
+        """Decide from names and neighbours whether this file may be a copy of a stream's file.
+
+        It may be the compressed or renamed form of that file, or a rotated copy of a log that
+        really existed. Equal content under any other name is a new capture.
+        """
         holders, origin = self._holders(stream), os.fsdecode(stream.origin)
         others = (holders | {origin}) - {self.path}
         if _WRAPPING.sub("", self.path) in {_WRAPPING.sub("", path) for path in others}:
@@ -221,6 +230,7 @@ class StreamMatcher:
     def _copy_by_records(
         self, source: Source, first: Record, contents: Callable[[], Contents]
     ) -> Match | None:
+        """Find the stream of a related file, such as a backup, that has the same records."""
         if first.clock and self.family == self.path:  # a log whose backup was read before it
             backups = (s for s in self._relatives if extends(source, s.fingerprint))
             if backup := next(backups, None):
@@ -246,6 +256,7 @@ class StreamMatcher:
         return not is_all_known or contents().final_keys <= self.keys_of(stream)
 
     def _directory(self, folder: Folder, size: int) -> Match | None:
+        """Match a directory with its last read, by how each of its files has changed since."""
         if not ((own := self.own) and _is_directory(own)):
             return None
         if not own.sketch:
@@ -277,8 +288,9 @@ def _is_directory(stream: Stream) -> bool:
 
 
 def _lost_no_run(changes: dict[str, FileChange | None]) -> bool:
-    """Decide whether a directory still has all its runs, given which of its files are gone.
+    """Return whether a directory has kept all its runs, although some files may be gone.
 
-    Its subdirectories belong to one run. A file at its top may be a whole run by itself.
+    A missing file at the top may have been a whole run. One in a subdirectory was only a part of a
+    run.
     """
     return all("/" in name for name, change in changes.items() if change is None)

@@ -13,11 +13,11 @@ from nputrace._state.history import History
 def upgrade_decisions(
     decisions: Decisions, history: History, current: Sequence[LatencyChange] = ()
 ) -> bool:
-    """Add the accepted steps to decisions that have only ids. Return whether there were any.
+    """Work out which latency steps the old ids stand for. Return whether there were any such ids.
 
-    A daemon's stored assessment says which steps an id stands for. Without one, every run is tried,
-    since an id is a hash of its change's first run. If that run is in one series of a `current`
-    change, the whole change is accepted.
+    The daemon's stored assessment has the steps of the changes that it knows. Any other id is a
+    hash of its change's first run, so every run is tried. If the step found in that way is a part
+    of a `current` change, all of that change is accepted.
     """
     if not (old := decisions.accepted.keys() - decisions.steps.keys()):
         return False

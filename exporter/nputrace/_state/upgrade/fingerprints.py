@@ -45,9 +45,10 @@ def version_3_directory(folder: Folder, stream: Stream) -> Folder | None:
 def was_exported_file_by_file(
     folder: Folder, checkpoints: Checkpoints, destination: str, is_same: _IsSame
 ) -> bool:
-    """Return whether version 3 or older exported one of a directory's files, as it is now.
+    """Return whether version 3 or older exported one of a directory's unchanged files by itself.
 
-    It knew fewer kinds of directory. Their files must not be exported again as one new capture.
+    Those versions did not read every such directory as one capture. It must not now be exported
+    again.
     """
     for path in folder.members:
         progress = checkpoints.progress(str(path), destination)
@@ -60,8 +61,8 @@ def was_exported_file_by_file(
 
 
 def was_exported_as_a_log(archive: Source, own: Stream | None, is_same: _IsSame) -> bool:
-    """Return whether an earlier release took this archive, as it is now, for a log.
+    """Return whether an earlier release read this unchanged archive as a plain log.
 
-    Only then does an archive have a stream of its `own`.
+    `own` is the stream of the archive file itself, which only such a release created.
     """
     return bool(own and is_same(archive, own.fingerprint))
