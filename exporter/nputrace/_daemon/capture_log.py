@@ -3,7 +3,7 @@
 import logging
 from collections import Counter, deque
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from nputrace._daemon.jobs import Outcome
 from nputrace._daemon.sender import Sender
@@ -16,27 +16,24 @@ _FIELDS = ("capture_id", "trace_id", "service", "board", "inferences", "spans")
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, slots=True)
-class _Announcement:
-    title: str
-    stats: CaptureStats
-    #: The title that its batches are queued under, by destination.
-    queued_as: dict[str, str]
-
-
 class CaptureLog:
     def __init__(self, senders: dict[str, Sender], reads: Counter[str]) -> None:
         self._senders, self._reads = senders, reads
-        self._waiting: deque[_Announcement] = deque()
+        #: Lines to log: each capture's title, its counts, and its key in each sender.
+        self._waiting: deque[tuple[str, CaptureStats, dict[Sender, tuple[str, str]]]] = deque()
+        #: For each file, the hashes of the faults that its last read had.
         self._said: dict[str, set[int]] = {}
 
     def read(self, path: str, title: str, outcome: Outcome) -> None:
         """Log a read's new faults now. Its summary line waits in `announce` for the delivery."""
-        if outcome.tally.spans:
-            titles = {name: outcome.queued_as[name] for name in outcome.destinations}
-            self._waiting.append(_Announcement(title, outcome.tally, titles))
+        if (stats := outcome.tally).spans:
+            keys = {
+                self._senders[name]: (outcome.queued_as[name], stats.capture_id)
+                for name in outcome.destinations
+            }
+            self._waiting.append((title, stats, keys))
             self._reads["exported"] += outcome.counts
-        if not (outcome.settled or outcome.tally.spans):
+        if not (outcome.settled or stats.spans):
             return
         said, current = self._said.pop(path, set()), set()
         for diagnostic in outcome.worth_telling():
@@ -67,17 +64,14 @@ class CaptureLog:
     def announce(self, everything: bool = False) -> None:
         """Log each capture once every destination has answered for it, or is failing."""
         while self._waiting:
-            entry = self._waiting[0]
-            capture_id, senders = entry.stats.capture_id, self._senders
-            keys = {senders[name]: (title, capture_id) for name, title in entry.queued_as.items()}
+            title, stats, keys = self._waiting[0]
             in_transit = (one for one, key in keys.items() if key in one.waiting)
             if not everything and any(not one.policy.failures for one in in_transit):
                 return
             self._waiting.popleft()
-            outcomes = (_outcome(sender, key, entry.stats) for sender, key in keys.items())
-            fields = {"file": entry.title} | {name: getattr(entry.stats, name) for name in _FIELDS}
-            message = f"{entry.title}: {entry.stats}; {'; '.join(outcomes)}"
-            _log.info("%s", message, extra={"fields": fields})
+            outcomes = "; ".join(_outcome(sender, key, stats) for sender, key in keys.items())
+            fields = {"file": title} | {name: getattr(stats, name) for name in _FIELDS}
+            _log.info("%s: %s; %s", title, stats, outcomes, extra={"fields": fields})
 
 
 def _outcome(sender: Sender, key: tuple[str, str], stats: CaptureStats) -> str:
