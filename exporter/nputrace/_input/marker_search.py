@@ -16,9 +16,11 @@ _COMMA_AS_LINE_END = bytes.maketrans(b",", b"\n")
 _MAX_DISTINCT_BYTES = 1 << 20
 #: In a chunk with so many objects, each counts as a line.
 _MANY_OBJECTS = 100
-_OTHER_LINE = re.compile(r"\n[^{]")
+#: A line that neither begins an object nor is indented is outside an array of objects.
+_OTHER_LINE = re.compile(r"\n[^{ ]")
 #: So much is searched first, since it may show that the rest need not be.
 _OPENING_CHARS = 1 << 13
+_DECIDING_CHARS = 1 << 12
 
 
 class _Lines(NamedTuple):
@@ -48,8 +50,8 @@ class Search:
     ) -> Iterator[str]:
         """Yield each lower-case marker that may occur in the text, as soon as it is found.
 
-        Once a JSON array with one object on each line has shown a `decisive` marker, the rest of
-        the array is skipped, since one array comes from one profiler.
+        A stretch of a JSON array is skipped if a `decisive` marker is near each of its ends, since
+        it all comes from one profiler.
         """
         wanted = frozenset(markers)
         for lines in self._all_lines or self._new_lines(chunks, decisive):
@@ -59,19 +61,21 @@ class Search:
 
     def _new_lines(self, chunks: Iterable[str], decisive: Iterable[str]) -> Iterator[_Lines]:
         """Yield the lines of each chunk that no earlier chunk had."""
+
+        def decides(text: str) -> bool:
+            return any(map(_skeleton(text[-_DECIDING_CHARS:]).__contains__, deciding))
+
         deciding, tail = list(map(_longest_part, decisive)), b""
         seen, kept = set[bytes](), list[_Lines]()
         size, is_decided, is_complete = 0, False, True
         for chunk in _with_short_opening(chunks):
-            if is_decided and chunk[:1] == "{":
-                is_complete = False
-                if not (other := _OTHER_LINE.search(chunk)):
-                    continue
-                chunk = chunk[other.start() :]
+            may_skip, is_decided = is_decided and chunk[:1] in "{ ", decides(chunk)
+            if may_skip:
+                end = other.start() if (other := _OTHER_LINE.search(chunk)) else len(chunk)
+                chunk = chunk[end:] if decides(chunk[:end]) else chunk
             text = tail + _skeleton(chunk)
             # A very long line comes in pieces, which may cut a marker in two.
             tail = b"" if text.endswith(b"\n") else text[-MARKER_BYTES:]
-            is_decided = any(part in text[-4096:] for part in deciding)
             has_many_objects = text.count(b"{", 0, 1 << 16) > _MANY_OBJECTS
             if not (new := set(text.split(b"{" if has_many_objects else b"\n")) - seen):
                 continue

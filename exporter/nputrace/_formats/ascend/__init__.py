@@ -4,10 +4,15 @@ Tables, timelines and databases each add to one `AscendCapture`, which is then d
 inferences.
 """
 
+from collections.abc import Iterator
+
+from nputrace._config import Settings
 from nputrace._formats.ascend import markers
 from nputrace._formats.ascend.hints import HINTS
 from nputrace._formats.interface import Folders, Format, Layout, Reader, deferred
 from nputrace._input.source import Source
+from nputrace._model.diagnostics import Diagnostics
+from nputrace._model.records import Record
 
 _SQLITE = b"SQLite format 3\0"
 
@@ -15,6 +20,13 @@ _SQLITE = b"SQLite format 3\0"
 def _database_reader(source: Source) -> Reader | None:
     is_database = source.first_bytes(len(_SQLITE)) == _SQLITE
     return deferred(__name__, "reader.read_database") if is_database else None
+
+
+def _read_export(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
+    """Read a table or a timeline. PyTorch's traces have some of their markers, and are left."""
+    is_ours = not markers.is_any_trace(source) or markers.is_timeline(source)
+    if is_ours or source.mentions([markers.MINDSPORE_MARKER]):
+        yield from deferred(__name__, "reader.read_text")(source, settings, diagnostics)
 
 
 FORMAT = Format(
@@ -27,7 +39,7 @@ FORMAT = Format(
         Layout(
             "export",
             (*markers.HEADINGS, *markers.TIMELINE_MARKERS, markers.MINDSPORE_MARKER, '"cpu_op"'),
-            deferred(__name__, "reader.read_text"),
+            _read_export,
         ),
         Layout("ais_bench", ("npu_compute_time (ms)",), deferred(__name__, "ais_bench.read")),
         Layout("hiprof", markers.HIPROF_MARKERS, markers.refuse_report, last_resort=True),

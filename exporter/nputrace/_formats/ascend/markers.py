@@ -21,6 +21,19 @@ TIMELINE_MARKERS = ("ascend hardware", '"task type"', "ascendcl@", '"model id:')
 #: MindSpore's timeline has this among the arguments of an op.
 MINDSPORE_MARKER = '"fullname"'
 _RAW_LOG = re.compile(r".*\.slice_\d+")
+# PyTorch's own traces have the same category, but numbers for times.
+_TORCH_NPU = re.compile(r'\[\s*\{(?=[^{}]*"cpu_op")[^{}]*"ts"\s*:\s*"\d')
+
+
+def is_any_trace(source: Source) -> bool:
+    """Return whether a file is a Chrome trace, of any profiler, and so is no table."""
+    head = next(plain_chunks(source), "")
+    return '"ph"' in head and head.lstrip().startswith(("[", "{"))
+
+
+def is_timeline(source: Source) -> bool:
+    """Return whether a file may be the timeline of msprof or torch_npu."""
+    return bool(_TORCH_NPU.search(source.head())) or source.mentions(TIMELINE_MARKERS)
 
 
 def refuse_raw_log(source: Source) -> None:

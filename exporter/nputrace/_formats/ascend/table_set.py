@@ -8,6 +8,7 @@ from itertools import chain, compress, count, islice
 from nputrace._formats.ascend import joins, mindspore, op_tables, step_tables
 from nputrace._formats.ascend.capture import AscendCapture
 from nputrace._formats.ascend.clocks import Clocks, start_resolution_ns
+from nputrace._formats.ascend.markers import is_any_trace
 from nputrace._formats.ascend.msprof_op import KernelLaunches
 from nputrace._formats.ascend.runs import RunStore, RunWriter, Task, TaskRuns, selection_of
 from nputrace._formats.ascend.schemas import AscendTable, TableKind, TableSchema, recognise
@@ -169,9 +170,9 @@ def _time_by_counter(rows: list[Task], table: AscendTable) -> None:
 
 
 def _tables(source: Source, diagnostics: Diagnostics) -> Iterator[Table[TableSchema]]:
+    if is_any_trace(source):
+        return  # its one line can be longer than any table's may be
     head = next(plain_chunks(source), "")
-    if '"ph"' in head and head.lstrip().startswith(("[", "{")):
-        return  # a timeline, whose one line can be longer than any table's may be
     rows = _json_table(JsonText(source), diagnostics) if ARRAY_OF_OBJECTS.search(head) else None
     yield from [rows] if rows else tables(source, recognise, diagnostics)
 

@@ -29,7 +29,7 @@ from nputrace._formats.ascend.capture import (
     sort_outermost_first,
 )
 from nputrace._formats.ascend.clocks import Clocks
-from nputrace._formats.ascend.markers import TIMELINE_MARKERS
+from nputrace._formats.ascend.markers import is_timeline
 from nputrace._formats.ascend.runs import RunWriter, Task
 from nputrace._input.json_stream import COPY_AGAIN, JsonText
 from nputrace._input.limits import check_held
@@ -37,8 +37,6 @@ from nputrace._input.source import Source
 from nputrace._input.values import flattened, length_ns, to_ns
 from nputrace._model.diagnostics import Code, Diagnostics
 
-# PyTorch's own traces have the same category, but numbers for times.
-_TORCH_NPU = re.compile(r'\[\s*\{(?=[^{}]*"cpu_op")[^{}]*"ts"\s*:\s*"\d')
 _HOST_PROCESSES = frozenset({"CANN", "Python", "AscendCL", "GE", "Runtime", "msprof_tx"})
 _HOST_CATEGORIES = frozenset({"cpu_op", "python_function", "enqueue", "dequeue"})
 _COMMUNICATION = frozenset({"HCCL", "Communication"})
@@ -99,7 +97,7 @@ class Timeline:
 
     def read(self, source: Source, diagnostics: Diagnostics, shortest_work_ns: int = 0) -> None:
         """Read one file. With `shortest_work_ns`, launches and shorter calls may be left out."""
-        if not (_TORCH_NPU.search(source.head()) or source.mentions(TIMELINE_MARKERS)):
+        if not is_timeline(source):
             return
         text = JsonText(source)
         events = next(text.arrays(lambda event: "ph" in event, diagnostics), iter(()))

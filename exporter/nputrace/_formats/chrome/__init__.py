@@ -6,6 +6,7 @@ from nputrace._formats.interface import Format, Layout, deferred
 FORMAT = Format(
     name="chrome",
     hints=HINTS,
+    decisive_markers=('"external id"',),  # PyTorch's
     profiler="Any other Chrome trace",
     reads="trace event JSON, such as PyTorch's, JAX's and TensorFlow's",
     layouts=(Layout("trace", ('"ph"',), deferred(__name__, "records.read"), last_resort=True),),
