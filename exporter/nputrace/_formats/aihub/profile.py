@@ -13,17 +13,19 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from nputrace._config import Settings
+from nputrace._formats.common.attribute_columns import as_columns
 from nputrace._formats.common.console_log import assign_key
-from nputrace._formats.common.op_table import op_table, stretches
 from nputrace._formats.common.printed_stats import latency_record
 from nputrace._input.json_stream import COPY_AGAIN, JsonText
 from nputrace._input.source import Source
 from nputrace._input.values import flattened, integer, length_ns
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
+from nputrace._model.identity import digest_of_numbers
 from nputrace._model.records import (
     OP_CACHE_SIZE,
     Op,
@@ -93,7 +95,8 @@ def _records(
         op = shared_op("inference", Tier.INFERENCE)
         first = {**about, attr.RUN_START: RunStart.FIRST.value}
         for number, time_ns in enumerate(times_ns):
-            yield Record(Span(op, time_ns, attributes=about if number else first), "")
+            key = digest_of_numbers((0, time_ns))  # what `digest_of_times` gives, but faster
+            yield Record(Span(op, time_ns, None, (), about if number else first), key)
     else:
         yield latency_record(fastest_ns, {**about, attr.MIN_NS: fastest_ns or 0}, line)
     if any(layer.duration_ns for layer in layers):
@@ -160,15 +163,16 @@ def _about_inferences(summary: dict[str, Any], layers: list[_HubLayer]) -> dict[
 def _layers_record(layers: list[_HubLayer]) -> Record:
     # A job can ask for the CPU, which is then no fallback.
     is_accelerated = any(layer.unit in _ACCELERATORS for layer in layers)
-    ops = [_layer_op(*layer[:3], index, is_accelerated) for index, layer in enumerate(layers)]
-    subgraphs = [
-        (shared_op(unit, Tier.SUBGRAPH, attributes=_device(unit)), size)
-        for unit, size in stretches(layer.unit for layer in layers)
-    ]
-    durations_ns = [layer.duration_ns or 0 for layer in layers]
-    spans = op_table(ops, durations_ns, [layer.figures for layer in layers], groups=subgraphs)
+    subgraphs = []
+    for unit, group in groupby(enumerate(layers), lambda pair: pair[1].unit):
+        ops = []
+        for index, (name, layer_type, _, duration_ns, figures) in group:
+            op = _layer_op(name, layer_type, unit, index, is_accelerated)
+            ops.append(Span(op, duration_ns or 0, None, (), figures))
+        op = shared_op(unit, Tier.SUBGRAPH, attributes=_device(unit))
+        subgraphs.append(Span(op, None, children=ops))
     op = shared_op("ops", Tier.SUMMARY, Timing.AVERAGED)
-    return Record(Span(op, None, None, spans, {attr.SEPARATE_PASS: True}), "")
+    return Record(Span(op, None, None, as_columns(subgraphs), {attr.SEPARATE_PASS: True}), "")
 
 
 def _device(unit: str) -> dict[str, Value]:

@@ -4,6 +4,7 @@ A row's time is `Op Cycles`. The columns `NPU` and `... AC` are the cycles of co
 each memory, which overlap. Vela gives an op on the CPU 0 cycles, or in its older table no row.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -11,7 +12,8 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from nputrace._config import Settings
-from nputrace._formats.common.op_table import by_device, op_table
+from nputrace._formats.common.attribute_columns import as_columns
+from nputrace._formats.common.subgraphs import by_device
 from nputrace._input.values import cell_attributes, clock_or_assumed, snake_case, to_ns
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
@@ -28,7 +30,6 @@ from nputrace._model.records import (
     Value,
     shared_op,
 )
-from nputrace._model.trees import Tree
 
 PREFIX = "npu.ethosu"
 ASSUMED_MHZ = 1000
@@ -155,7 +156,7 @@ def record_of(compiled: Compilation, settings: Settings, diagnostics: Diagnostic
     if compiled.omits_cpu_ops:
         about[attr.FALLBACKS_OMITTED] = True
     op = shared_op("inference", Tier.INFERENCE, Timing.ESTIMATED)
-    root = Span(op, round(cycles * 1000 / mhz), None, _spans(compiled.ops, mhz), about)
+    root = Span(op, round(cycles * 1000 / mhz), None, as_columns(_spans(compiled.ops, mhz)), about)
     resolution_ns = round(1000 / mhz) + 1
     # The key leaves the clock out, since a file that arrives later may give that.
     key = digest(cycles, [op.cycles for op in compiled.ops])
@@ -186,15 +187,14 @@ def _cpu_op_types(compiled: Compilation) -> tuple[str, ...]:
     return (attr.UNKNOWN_TYPE_AT_LEAST,) * (len({op.block for op in compiled.ops}) - 1)
 
 
-def _spans(ops: list[EstimatedOp], mhz: float) -> Tree:
+def _spans(ops: list[EstimatedOp], mhz: float) -> list[Span]:
     """Lay the ops end to end, in subgraphs if the NPU does not run them all in one piece."""
     ends_ns = (round(end * 1000 / mhz) for end in accumulate((o.cycles for o in ops), initial=0.0))
-    return op_table(
-        [_op(op.type, op.name, op.is_on_cpu, row, op.nng_operator) for row, op in enumerate(ops)],
-        [end_ns - start_ns for start_ns, end_ns in pairwise(ends_ns)],
-        [op.figures for op in ops],
-        groups=by_device((op.is_on_cpu for op in ops), (op.block for op in ops)),
-    )
+    blocks = defaultdict(list)
+    for row, (op, (start_ns, end_ns)) in enumerate(zip(ops, pairwise(ends_ns), strict=True)):
+        constant = _op(op.type, op.name, op.is_on_cpu, row, op.nng_operator)
+        blocks[op.block].append(Span(constant, end_ns - start_ns, None, (), op.figures))
+    return by_device(*blocks.values())
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE, typed=True)

@@ -10,18 +10,21 @@ import re
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property, lru_cache
+from itertools import repeat
 from typing import NamedTuple
 
 from nputrace._formats.common.console_log import warn_of_damaged_row
+from nputrace._formats.common.printed_stats import printed_stats
 from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line
 from nputrace._input.tables import Header, Row, fold_heading, normalise_numbers, split_row
 from nputrace._input.values import cell_attributes, integer, length_ns
+from nputrace._model import attributes as attr
+from nputrace._model.columns import Column
 from nputrace._model.diagnostics import Diagnostics
 from nputrace._model.records import OP_CACHE_SIZE, Value
 
 PREFIX = "npu.litert"
-TIMES_CALLED = f"{PREFIX}.times_called"
 
 #: LiteRT 2 has these in place of names.
 _UNNAMED = ("[Builtin]", "[Delegate]", "[Unknown]")
@@ -59,25 +62,26 @@ class Node(NamedTuple):
 
 @lru_cache(maxsize=OP_CACHE_SIZE)
 def _node(op_type: str, printed_name: str) -> Node:
-    name, colon, digits = printed_name.rpartition(":")
-    has_index = colon and digits.isdecimal() and len(digits) < 10
-    name, index = (name, int(digits)) if has_index else (printed_name, None)
+    numbered = re.fullmatch(r"(.*):(\d{1,9})", printed_name, re.DOTALL)
+    name, index = (numbered[1], int(numbered[2])) if numbered else (printed_name, None)
     is_partition = bool(_PARTITION.match(op_type)) and not printed_name.startswith("Delegate/")
     return Node(op_type, printed_name, name, index, name in _UNNAMED, is_partition)
 
 
 @dataclass(slots=True)
 class NodeStats:
-    """One row. Two are equal if they have the same node, mean duration and calls."""
+    """A row of a table. Rows are equal if they have the same node, mean duration and calls."""
 
     node: Node
     #: The mean duration of one call.
     average_ns: int
     calls: int
-    percent: float = field(compare=False)
-    first_ms: str | None = field(compare=False)
-    #: Its other cells, as attributes.
-    figures: dict[str, Value] = field(compare=False)
+    #: Its text under each of `_HEADINGS`.
+    cells: list[str] = field(compare=False)
+
+    @property
+    def percent(self) -> float:
+        return _percent(self.cells[_SHARE_AT])
 
 
 @dataclass
@@ -131,11 +135,14 @@ class NodeTable:
         missing = 100 - sum(_percent(cells[_SHARE_AT]) for _, cells in self.rows)
         return missing if missing > 0.05 + 0.001 * len(self.rows) else 0
 
+    @cached_property
+    def _widths(self) -> tuple[int, int]:
+        """How many figures come before a row's first percentage, and how many cells from it on."""
+        return {Columns.NODES_WITH_START: (3, 5), Columns.TYPES: (2, 4)}.get(self.columns, (2, 5))
+
     def _cells(self, text: str) -> list[str] | None:
         """Split a row into one cell for each of `_HEADINGS`, by where its two percentages are."""
-        before = 3 if self.columns is Columns.NODES_WITH_START else 2
-        after = 4 if self.columns is Columns.TYPES else 5
-        is_csv = self.delimiter != "\t"
+        (before, after), is_csv = self._widths, self.delimiter != "\t"
         words = split_row(text, self.delimiter) if is_csv else text.split()
         for at in range(before + 1, len(words) - after + 1):
             if _SHARE.fullmatch(words[at]) and _SHARE.fullmatch(words[at + 1]):
@@ -147,26 +154,39 @@ class NodeTable:
             name = " ".join(words[at + 4 : at + 5 if self.has_notes else None]).replace("\t", ",")
         else:
             name = "".join(text.split(maxsplit=at + 4)[at + 4 :])
-        figures = [word.rstrip("% ") for word in words[at - before : at + 4]]
+        figures = map(str.rstrip, words[at - before : at + 4], repeat("% "))
         return [op_type, *[""] * (3 - before), *figures, name]
 
     def parse(self, diagnostics: Diagnostics) -> list[NodeStats]:
         header = Header(True, _HEADINGS, self.delimiter, self.line)
         normalise_numbers(self.rows, range(1, 7), header)
-        by_type, rows = self.columns is Columns.TYPES, []
-        first_name = "nodes" if by_type else "first_ms"
-        for line, (op_type, start, first, average, share, _, memory, calls, name) in self.rows:
+        rows = []
+        for line, cells in self.rows:
+            op_type, _, _, average, _, _, _, calls, name = cells
             try:
-                average_ns, count = _average_ns(average), _count(calls)
+                rows.append(
+                    NodeStats(_node(op_type, name), _ms_to_ns(average), _count(calls), cells)
+                )
             except ValueError:
                 warn_of_damaged_row(diagnostics, line)
-                continue
-            cells = ("start_ms", start), (first_name, first), ("percent", share), ("mem_kb", memory)
-            node, figures = _node(op_type, name), cell_attributes(PREFIX, cells)
-            rows.append(NodeStats(node, average_ns, count, _percent(share), first, figures))
-        if by_type:
+        if self.columns is Columns.TYPES:
             _adapt_types(rows)
         return rows
+
+
+def figure_columns(rows: list[NodeStats], by_type: bool) -> dict[str, Column]:
+    """Return the rows' attributes that change from one run to the next."""
+    _, start, first, _, share, _, memory, calls, _ = zip(*(row.cells for row in rows), strict=True)
+    counts = list(map(_count, calls))
+    printed = {"start_ms": start, "nodes" if by_type else "first_ms": first}
+    printed |= {"percent": share, "mem_kb": memory}
+    columns = {f"{PREFIX}.{name}": list(map(_figure, cells)) for name, cells in printed.items()}
+    if by_type and not rows[0].node.is_unnamed:
+        columns[f"{PREFIX}.times_called"] = list(counts)
+    columns[f"{PREFIX}.avg_ms"] = [row.average_ns / 1e6 for row in rows]
+    columns[attr.CALLS] = [count or None for count in counts]
+    columns[attr.FIRST_NS] = [] if by_type else list(map(_first_ns, first))
+    return {name: column for name, column in columns.items() if column.count(None) < len(column)}
 
 
 def _adapt_types(rows: list[NodeStats]) -> None:
@@ -184,11 +204,10 @@ def _adapt_types(rows: list[NodeStats]) -> None:
     of_runs = misfit([row.average_ns for row in rows])
     is_of_calls = misfit([row.average_ns * row.calls for row in rows]) + 1 < of_runs
     for row in rows:
-        row.first_ms = None
         if is_of_calls:
             row.node = _node(row.node.op_type, _UNNAMED[-1])
         else:
-            row.figures[TIMES_CALLED], row.calls = row.calls, 0
+            row.calls = 0
 
 
 def _percent(cell: str) -> float:
@@ -199,7 +218,17 @@ def _percent(cell: str) -> float:
 
 
 @lru_cache(maxsize=4096)
-def _average_ns(cell: str) -> int:
+def _figure(cell: str) -> Value | None:
+    return next(iter(cell_attributes(PREFIX, [("", cell)]).values()), None)
+
+
+@lru_cache(maxsize=4096)
+def _first_ns(cell: str) -> Value | None:
+    return printed_stats("ms", first=cell).get(attr.FIRST_NS)
+
+
+@lru_cache(maxsize=4096)
+def _ms_to_ns(cell: str) -> int:
     return length_ns(cell, "ms")
 
 

@@ -5,24 +5,24 @@ those rows already includes, without saying which.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
 
-from nputrace._formats.common.op_table import op_table
-from nputrace._formats.common.printed_stats import printed_stats
+from nputrace._formats.common.printed_stats import latency_record
 from nputrace._formats.litert.latency import spread_attributes
 from nputrace._formats.litert.node_table import (
     PREFIX,
-    TIMES_CALLED,
     Columns,
     Node,
     NodeStats,
     NodeTable,
+    figure_columns,
 )
 from nputrace._input.values import cell_attributes, shares_ns
 from nputrace._model import attributes as attr
+from nputrace._model.columns import Column
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest
 from nputrace._model.records import (
@@ -30,13 +30,13 @@ from nputrace._model.records import (
     Basis,
     Op,
     Record,
-    RunStart,
     Span,
     Tier,
     Timing,
     Value,
     shared_op,
 )
+from nputrace._model.trees import Tree, leaves
 
 #: The `GraphProfile.index` of the ops inside delegates.
 INTERNAL = -1
@@ -72,8 +72,7 @@ class GraphProfile:
 
 
 def setup_record(graph: GraphProfile) -> Record:
-    ops = [shared_op(row.node.op_type, Tier.LEVEL, Timing.AVERAGED) for row in graph.rows]
-    steps = op_table(ops, _durations_ns(graph.rows), list(map(_figures, graph.rows)))
+    steps = _spans(graph, lambda node: shared_op(node.op_type, Tier.LEVEL, Timing.AVERAGED))
     op = shared_op("initialisation", Tier.SETUP, Timing.AVERAGED)
     root = Span(op, graph.mean_ns, None, steps, _timing_attributes(graph))
     return Record(root, "", line=graph.line, resolution_ns=_resolution_ns([graph]))
@@ -99,15 +98,15 @@ def inference_records(
     elif len({row.calls > 0 for row in primary.rows}) > 1 and not _has_true_shares(primary):
         cause = "an op ran in only some runs, so its count is 0 and its time is a gap"
         diagnostics.warn(Code.MISSING_DETAIL, cause, "profile with inputs that take one path")
-    op = shared_op("inference", Tier.INFERENCE, Timing.AVERAGED)
-    attributes |= {attr.RUN_START: RunStart.FIRST.value, attr.BASIS: Basis.OPS.value}
-    root = Span(op, primary.mean_ns, None, rows, attributes | {attr.OPTIONS: (PROFILING_OPTION,)})
-    key, resolution_ns = digest(_durations_ns(primary.rows)), _resolution_ns(graphs)
-    yield Record(root, key, line=primary.line, resolution_ns=resolution_ns)
+    record = latency_record(primary.mean_ns, attributes, primary.line)
+    record.root.annotate({attr.BASIS: Basis.OPS.value, attr.OPTIONS: (PROFILING_OPTION,)})
+    record.root.children = rows
+    record.key, record.resolution_ns = digest(_durations_ns(primary.rows)), _resolution_ns(graphs)
+    yield record
     if unplaced:
         op = shared_op("inside delegates and subgraphs", Tier.SUMMARY, Timing.AVERAGED)
         root = Span(op, None, children=unplaced)
-        yield Record(root, "", line=inner_graphs[0].line, resolution_ns=resolution_ns)
+        yield Record(root, "", line=inner_graphs[0].line, resolution_ns=record.resolution_ns)
 
 
 def _resolution_ns(graphs: list[GraphProfile]) -> int:
@@ -141,7 +140,7 @@ def _nested_spans(
         control.op = shared_op(name, Tier.SUBGRAPH, Timing.AVERAGED, attributes=identity)
         control.children, unplaced = unplaced, []
     hosts = [span for span in partitions if span.op.lane] or partitions
-    for ops in (_inner_ops(graph.rows, hosts) for graph in inner_graphs if graph.index == INTERNAL):
+    for ops in (_inner_ops(graph, hosts) for graph in inner_graphs if graph.index == INTERNAL):
         if len(hosts) == 1:
             hosts[0].children = ops
         else:
@@ -150,16 +149,23 @@ def _nested_spans(
     return rows, unplaced
 
 
-def _node_spans(graph: GraphProfile, on_gpu: bool, is_accelerated: bool) -> Iterable[Span]:
+def _spans(graph: GraphProfile, op_of: Callable[[Node], Op]) -> Tree:
     rows = graph.rows
-    ops = [_node_op(row.node, on_gpu, is_accelerated) for row in rows]
-    durations_ns, figures = _durations_ns(rows), list(map(_figures, rows))
-    if graph.mean_ns and _has_true_shares(graph):
-        for number, row in enumerate(rows):
-            if true_ns := _corrected_ns(row, graph.mean_ns):
-                durations_ns[number], calls = round(true_ns), round(true_ns / row.average_ns, 2)
-                figures[number] |= {attr.CALLS: calls, TIMES_CALLED: row.calls}
-    return op_table(ops, durations_ns, figures)
+    figures = figure_columns(rows, graph.substitute is Columns.TYPES) if rows else {}
+    return leaves([op_of(row.node) for row in rows], _durations_ns(rows), counters=figures)
+
+
+def _node_spans(graph: GraphProfile, on_gpu: bool, is_accelerated: bool) -> Iterable[Span]:
+    table = _spans(graph, partial(_node_op, on_gpu, is_accelerated))
+    true_ns = [_corrected_ns(row, graph.mean_ns or 0) for row in graph.rows]
+    if not (any(true_ns) and _has_true_shares(graph)):
+        return table
+    spans = list(table)
+    for span, row, ns in zip(spans, graph.rows, true_ns, strict=True):
+        if ns:
+            span.duration_ns, calls = round(ns), round(ns / row.average_ns, 2)
+            span.annotate({attr.CALLS: calls, f"{PREFIX}.times_called": row.calls})
+    return spans
 
 
 def _accelerator(node: Node, on_gpu: bool) -> str | None:
@@ -170,7 +176,7 @@ def _accelerator(node: Node, on_gpu: bool) -> str | None:
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE)
-def _node_op(node: Node, on_gpu: bool, is_accelerated: bool) -> Op:
+def _node_op(on_gpu: bool, is_accelerated: bool, node: Node) -> Op:
     op_type, accelerator = node.op_type.removeprefix("Delegate/"), _accelerator(node, on_gpu)
     name, attributes = (op_type, _identity(node)) if node.is_partition else _typed(op_type, node)
     if is_accelerated:
@@ -199,27 +205,24 @@ def _corrected_ns(row: NodeStats, mean_ns: int) -> float | None:
     return true_ns if rounding_ns < true_ns - printed_ns < row.average_ns else None
 
 
-def _inner_ops(rows: list[NodeStats], hosts: list[Span]) -> Iterable[Span]:
+def _inner_ops(graph: GraphProfile, hosts: list[Span]) -> Tree:
     """Return the spans of the ops inside delegates.
 
     Hexagon prints cycles in place of microseconds, so its ops only get shares of the delegate's
     time.
     """
-    durations_ns, hosts_ns = _durations_ns(rows), sum(host.duration_ns or 0 for host in hosts)
+    durations_ns, hosts_ns = _durations_ns(graph.rows), sum(host.duration_ns or 0 for host in hosts)
     hexagon = any("hexagon" in host.op.name.lower() for host in hosts)
     if not (hosts_ns and (hexagon or sum(durations_ns) > _IMPLAUSIBLE * hosts_ns)):
-        ops = [_inner_op(row.node, Timing.AVERAGED) for row in rows]
-        return op_table(ops, durations_ns, list(map(_figures, rows)))
-    cycles: list[dict[str, Value]] = [
-        {attr.CYCLES: printed_ns // 1000, attr.CALLS: row.calls}
-        for row, printed_ns in zip(rows, durations_ns, strict=True)
-    ]
-    ops = [_inner_op(row.node, Timing.ESTIMATED) for row in rows]
-    return op_table(ops, shares_ns(hosts_ns, durations_ns, sum(durations_ns)), cycles)
+        return _spans(graph, partial(_inner_op, Timing.AVERAGED))
+    ops = [_inner_op(Timing.ESTIMATED, row.node) for row in graph.rows]
+    figures: dict[str, Column] = {attr.CYCLES: [printed_ns // 1000 for printed_ns in durations_ns]}
+    figures[attr.CALLS] = [row.calls for row in graph.rows]
+    return leaves(ops, shares_ns(hosts_ns, durations_ns, sum(durations_ns)), counters=figures)
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE)
-def _inner_op(node: Node, timing: Timing) -> Op:
+def _inner_op(timing: Timing, node: Node) -> Op:
     title, attributes = _typed(node.name.removeprefix("Delegate/"), node)
     return shared_op(title, Tier.OP, timing, attributes=attributes)
 
@@ -257,16 +260,6 @@ def _typed(printed_type: str, node: Node) -> tuple[str, dict[str, Value]]:
     if len(types) > 1:
         attributes[attr.OP_FUSED] = tuple(types)
     return " + ".join(types), attributes
-
-
-def _figures(row: NodeStats) -> dict[str, Value]:
-    stats = _calls_and_first(row.figures.get(TIMES_CALLED, row.calls), row.first_ms)
-    return {**row.figures, "npu.litert.avg_ms": row.average_ns / 1e6, **stats}
-
-
-@lru_cache(maxsize=4096)
-def _calls_and_first(calls: Value, first_ms: str | None) -> dict[str, Value]:
-    return printed_stats("ms", calls=calls, first=first_ms)
 
 
 def _timing_attributes(graph: GraphProfile) -> dict[str, Value]:

@@ -17,16 +17,14 @@ the proportions and the latencies of each data shape are ignored.
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import lru_cache
 
-from nputrace._formats.common.console_log import ReportParser, reader_of, warn_of_damaged_row
+from nputrace._formats.common.console_log import ReportParser, reader_of
 from nputrace._formats.openvino.benchmark_report import latency_only, run_info
 from nputrace._formats.openvino.counters import CounterRow, CounterTable, run_records, same_model
 from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line
 from nputrace._input.values import length_ns
-from nputrace._model.diagnostics import Diagnostics
 from nputrace._model.records import OP_CACHE_SIZE, Record
 
 _STATUS = re.compile(r"(?:Status\.)?(EXECUTED|NOT_RUN|OPTIMIZED_OUT) *$")
@@ -58,52 +56,24 @@ _REPORT_NAMES = {
 }
 
 
-@dataclass(slots=True)
-class _PrintedTable:
-    """The lines of one `-pc` table.
+def _split_pasted(rows: list[Line], line: int) -> list[tuple[int, list[Line]]]:
+    """Separate tables that were pasted one after another without their totals.
 
-    It has no header, so the line with the fewest prefixes shows which prefixes are the logger's.
+    If a layer's whole name comes again, a new table began at the latest gap in the rows. Return
+    each table's line and rows.
     """
-
-    plainest: Line
-    line: int
-    rows: list[Line] = field(default_factory=list)
-
-    def see(self, line: Line) -> None:
-        if len(line.prefixes) < len(self.plainest.prefixes):
-            self.plainest = line
-
-    def split(self) -> list["_PrintedTable"]:
-        """Separate tables that were pasted one after another without their totals.
-
-        A new table began at the latest gap in the rows if a layer's name, not cut short, comes
-        again.
-        """
-        tables, names, after_gap = [_PrintedTable(self.plainest, self.line)], set[str](), 0
-        for row in self.rows:
-            rows, name = tables[-1].rows, row.text.partition("layerType:")[0]
-            if rows and row.number > rows[-1].number + 1:
-                after_gap = len(rows)
-            if after_gap and name in names and "..." not in name:
-                tables.append(_PrintedTable(self.plainest, row.number, rows[after_gap:]))
-                del rows[after_gap:]
-                names, after_gap = set(), 0
-            names.add(name)
-            tables[-1].rows.append(row)
-        return tables
-
-    def parse(self, total_ns: int | None, diagnostics: Diagnostics) -> CounterTable:
-        nodes = []
-        for row in self.rows:
-            try:
-                nodes.append(_node(row.under(self.plainest)))
-            except (KeyError, ValueError):
-                warn_of_damaged_row(diagnostics, row.number)
-        if all(_PARTITION.match(node.name) for node in nodes):
-            nodes = list(map(_in_its_partition, nodes))
-        times_ns = [node.real_ns for node in nodes]
-        by_cost = "proportion:" in self.rows[0].raw and times_ns == sorted(times_ns, reverse=True)
-        return CounterTable(nodes, self.line, total_ns, by_cost)
+    tables, names, after_gap = [(line, list[Line]())], set[str](), 0
+    for row in rows:
+        earlier, name = tables[-1][1], row.text.partition("layerType:")[0]
+        if earlier and row.number > earlier[-1].number + 1:
+            after_gap = len(earlier)
+        if after_gap and name in names and "..." not in name:
+            tables.append((row.number, earlier[after_gap:]))
+            del earlier[after_gap:]
+            names, after_gap = set(), 0
+        names.add(name)
+        tables[-1][1].append(row)
+    return tables
 
 
 def _node(text: str) -> CounterRow:
@@ -148,29 +118,28 @@ def _time_ns(text: str, unit: str | None) -> int:
 
 class _OpenvinoParser(ReportParser):
     def reset(self) -> None:
-        self._table: _PrintedTable | None = None
+        #: The line that began the open table, which is its title or its first row; and its rows.
+        self._opening: Line | None = None
+        self._rows: list[Line] = []
         self._tables: list[CounterTable] = []
         self._results: dict[str, str] = {}
 
     def feed(self, line: Line) -> Iterator[Record]:
         if "layerType:" in line.raw and "realTime" in line.raw:
-            self.began = self.began or line.number
-            self._table = self._table or _PrintedTable(line, line.number)
+            self.began, self._opening = self.began or line.number, self._opening or line
             if line.whole or _WHOLE_ROW.search(line.text):
-                self._table.see(line)
-                self._table.rows.append(line)
-                check_spans(len(self._table.rows), "profile a smaller model", line.number)
-        elif self._table and (total := _TOTAL.search(line.raw)):
-            self._table.see(line)
+                self._rows.append(line)
+                check_spans(len(self._rows), "profile a smaller model", line.number)
+        elif self._opening and (total := _TOTAL.search(line.raw)):
             total_ns = None
             with suppress(ValueError):  # 2022.3 prints milliseconds, and calls them seconds
                 total_ns = _time_ns(total[1], "us" if total[2] == "micro" else "ms")
-            yield from self._end_table(total_ns)
+            yield from self._end_table(total_ns, line)
         else:
             yield from self._on_other_line(line.text.removeprefix("[ INFO ]").lstrip(" "), line)
 
     def finish(self) -> Iterator[Record]:
-        if self._table:
+        if self._opening:
             self.warn_of_cut("the table stops before its total", self.began)
         elif self._results and "throughput" not in self._results:
             self.warn_of_cut("the log stops before its throughput", self.began)
@@ -183,7 +152,7 @@ class _OpenvinoParser(ReportParser):
             if self.began and (title[1] in (None, "0") or self._results):
                 yield from self.finish()
             yield from self._end_table(None)
-            self.began, self._table = self.began or line.number, _PrintedTable(line, line.number)
+            self.began, self._opening = self.began or line.number, line
         elif text.startswith("[Step 1/"):
             yield from self.finish()
             self.memory.clear()
@@ -205,19 +174,34 @@ class _OpenvinoParser(ReportParser):
                 self._results.setdefault(name, figure)
                 if name == "throughput":
                     yield from self.finish()
-        elif self._table and line.whole and _CELL.search(text):
+        elif self._opening and line.whole and _CELL.search(text):
             self.warn_of_damage(line)
 
-    def _end_table(self, total_ns: int | None) -> Iterator[Record]:
-        printed, self._table = self._table, None
-        if not (printed and printed.rows):
+    def _end_table(self, total_ns: int | None, *closing: Line) -> Iterator[Record]:
+        opening, rows, self._opening, self._rows = self._opening, self._rows, None, []
+        if not (opening and rows):
             return
-        parts = printed.split() if total_ns is None else [printed]
-        for part in parts:
-            table = part.parse(total_ns, self.diagnostics)
+        # There is no header, so the line with the fewest prefixes shows which are the logger's.
+        plainest = min(opening, *rows, *closing, key=lambda line: len(line.prefixes))
+        first = opening.number
+        for line, part in _split_pasted(rows, first) if total_ns is None else [(first, rows)]:
+            nodes = self._nodes(part, plainest)
+            times_ns = [node.real_ns for node in nodes]
+            by_cost = "proportion:" in part[0].raw and times_ns == sorted(times_ns, reverse=True)
+            table = CounterTable(nodes, line, total_ns, by_cost)
             if self._tables and not same_model(table, self._tables[0]):
                 yield from self._end_report()
             self._tables.append(table)
+
+    def _nodes(self, rows: list[Line], plainest: Line) -> list[CounterRow]:
+        nodes = []
+        for row in rows:
+            try:
+                nodes.append(_node(row.under(plainest)))
+            except (KeyError, ValueError):
+                self.warn_of_damage(row)
+        is_partitioned = all(_PARTITION.match(node.name) for node in nodes)
+        return list(map(_in_its_partition, nodes)) if is_partitioned else nodes
 
     def _end_report(self) -> Iterator[Record]:
         tables, results, self._tables, self._results = self._tables, self._results, [], {}

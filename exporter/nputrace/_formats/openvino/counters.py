@@ -2,25 +2,34 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
 
+from nputrace._formats.common.attribute_columns import as_columns
 from nputrace._formats.common.benchmark_runs import with_latency
 from nputrace._formats.common.names import short_name
-from nputrace._formats.common.op_table import op_table, stretches
 from nputrace._formats.common.printed_stats import latency_record
 from nputrace._formats.openvino.benchmark_report import PREFIX, RunInfo, latency_only
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest
-from nputrace._model.records import OP_CACHE_SIZE, Basis, Op, Record, Tier, Timing, Value, shared_op
-from nputrace._model.trees import Tree
+from nputrace._model.records import (
+    OP_CACHE_SIZE,
+    Basis,
+    Op,
+    Record,
+    Span,
+    Tier,
+    Timing,
+    Value,
+    shared_op,
+)
 
 #: Rows are printed to the microsecond, and the total of a sorted report to ten.
 _ROW_ROUNDING_NS, _TOTAL_ROUNDING_NS = 1000, 5000
 #: A table that lacks its total is still whole if it ends with one of these.
 _LAST_TYPES = ("Result", "Output")
-_CPU_TIME = f"{PREFIX}.cpu_time_ns"
 
 
 class CounterRow(NamedTuple):
@@ -74,7 +83,7 @@ def _mean_layers(
     if used[0].by_cost:
         root_attributes[f"{PREFIX}.sorted_by_cost"] = True
     record = latency_record(None, root_attributes, tables[0].line, run.model)
-    record.root.children, record.resolution_ns = _mean_spans(used), _ROW_ROUNDING_NS
+    record.root.children, record.resolution_ns = as_columns(_mean_spans(used)), _ROW_ROUNDING_NS
     if used[0].total_ns is None and used[0].nodes[-1].layer_type not in _LAST_TYPES:
         record.root.annotate({attr.BASIS: Basis.FRAGMENT.value})
     if missing_ns := sum(_missing_ns(table, diagnostics) for table in used):
@@ -84,7 +93,7 @@ def _mean_layers(
     return record
 
 
-def _mean_spans(tables: list[CounterTable]) -> Tree:
+def _mean_spans(tables: list[CounterTable]) -> list[Span]:
     """Return a span for each layer that ran, with its mean times over the tables."""
     totals: dict[tuple[str, int], CounterRow] = {}
     for table in tables:
@@ -96,13 +105,21 @@ def _mean_spans(tables: list[CounterTable]) -> Tree:
                 real_ns, cpu_ns = before.real_ns + node.real_ns, before.cpu_ns + node.cpu_ns
                 node = before._replace(real_ns=real_ns, cpu_ns=cpu_ns)
             totals[key] = node
-    layers, count = totals.values(), len(tables)
-    return op_table(
-        [_layer_op(node.name, node.layer_type, node.kernel) for node in layers],
-        [round(node.real_ns / count) for node in layers],
-        [{_CPU_TIME: round(node.cpu_ns / count)} for node in layers],
-        groups=[(_subgraph_op(n), size) for n, size in stretches(node.subgraph for node in layers)],
-    )
+    spans: list[Span] = []
+    for number, layers in groupby(totals.values(), attrgetter("subgraph")):
+        ops = [_mean_span(layer, len(tables)) for layer in layers]
+        if number is not None:
+            about = {attr.SUBGRAPH_ID: number}
+            op = shared_op(f"subgraph{number}", Tier.SUBGRAPH, attributes=about)
+            ops = [Span(op, None, children=ops)]
+        spans += ops
+    return spans
+
+
+def _mean_span(total: CounterRow, count: int) -> Span:
+    op = _layer_op(total.name, total.layer_type, total.kernel)
+    about = {"npu.openvino.cpu_time_ns": round(total.cpu_ns / count)}
+    return Span(op, round(total.real_ns / count), None, (), about)
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE)
@@ -110,12 +127,6 @@ def _layer_op(name: str, layer_type: str, kernel: str) -> Op:
     cells = {attr.OP_NAME: name, attr.OP_TYPE: layer_type, f"{PREFIX}.exec_type": kernel}
     about = {key: cell for key, cell in cells.items() if cell}
     return shared_op(layer_type or short_name(name), Tier.OP, Timing.AVERAGED, attributes=about)
-
-
-def _subgraph_op(number: int | None) -> Op | None:
-    if number is None:
-        return None
-    return shared_op(f"subgraph{number}", Tier.SUBGRAPH, attributes={attr.SUBGRAPH_ID: number})
 
 
 def _missing_ns(table: CounterTable, diagnostics: Diagnostics) -> int:

@@ -18,13 +18,8 @@ from collections.abc import Iterator
 
 from nputrace._formats.common.console_log import ReportParser, reader_of
 from nputrace._formats.common.printed_stats import latency_record, printed_stats
-from nputrace._formats.stedgeai.nodes import (
-    PREFIX,
-    RESOLUTION_NS,
-    TimedNode,
-    node_spans,
-    timed_node,
-)
+from nputrace._formats.stedgeai import nodes
+from nputrace._formats.stedgeai.nodes import PREFIX, RESOLUTION_NS, TimedNode
 from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line
 from nputrace._input.values import snake_case, to_ns, typed
@@ -69,7 +64,7 @@ class ValidationParser(ReportParser):
             if self._has_table:
                 yield from self.finish()
             self.began, self._has_table = self.began or line.number, True
-        elif self._has_table and (node := timed_node(text)):
+        elif self._has_table and (node := nodes.timed_node(text)):
             self._nodes.append(node)
             check_spans(len(self._nodes), "validate a smaller model", line.number)
         elif self._has_table and (total := _TOTAL.match(text)):
@@ -124,25 +119,24 @@ class ValidationParser(ReportParser):
             mean_ns = to_ns(mean, "ms")
             about |= printed_stats("ms", minimum=minimum, maximum=maximum, stddev=stddev)
         # `network` is only the default name of the generated code.
-        model = self.memory.get("model_name") or (
-            "" if self._network == "network" else self._network
-        )
-        record = latency_record(mean_ns, about, self.began, model or None)
+        network = "" if self._network == "network" else self._network
+        model = self.memory.get("model_name") or network or None
+        record = latency_record(mean_ns, about, self.began, model)
         device = self.memory.get("device.desc", "")
         clock = _CPU_CLOCK.search(device)
         epochs = self.memory.get("epochs", {})
-        record.root.children = node_spans(self._nodes, clock and int(clock[1]), epochs)
+        record.root.children = nodes.node_spans(self._nodes, clock and int(clock[1]), epochs)
         record.resolution_ns = RESOLUTION_NS
         if _PC.search(device) and not _BOARD.search(device):
             record.root.annotate({attr.BASIS: Basis.OFF_DEVICE.value})
             cause = "this validation ran on the PC, so its times say nothing of the board"
             self.diagnostics.warn(Code.MISSING_DETAIL, cause, "add --mode target", self.began)
-        listed_ns = sum(row.printed_ns + RESOLUTION_NS for row in self._nodes)
+        listed_ns = sum(node.printed_ns + RESOLUTION_NS for node in self._nodes)
         if self._has_table and self._total_ns is None and not 0 < (mean_ns or 0) <= listed_ns:
             self.warn_of_cut("the table of nodes stops before its total", self.last_line)
             if mean_ns is None:
                 record.error = "the table of nodes stops before its total"
-        elif [row.node.number for row in self._nodes] != list(range(len(self._nodes))):
+        elif [node.number for node in self._nodes] != list(range(len(self._nodes))):
             cause = "the table lacks some of its nodes, so their time is unattributed"
             self.diagnostics.warn(Code.DAMAGED, cause, "give the whole report", self.began)
         return record

@@ -1,13 +1,10 @@
 """Build the spans of one inference or set-up from its rows."""
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import lru_cache
-from itertools import count, repeat
 from typing import NamedTuple
 
-from nputrace._formats.common.op_table import op_table
+from nputrace._formats.common.attribute_columns import as_columns
 from nputrace._formats.tflm.control_flow import CONTROL_FLOW
 from nputrace._formats.tflm.reports import TickRow, is_operator
 from nputrace._model import attributes as attr
@@ -57,29 +54,20 @@ def _root(name: str, tier: Tier, rows: list[TickRow], rate: TickRate, are_totals
     timing = Timing.AVERAGED if are_totals and rate.timing is Timing.MEASURED else rate.timing
     is_accelerated = any(map(_uses_an_accelerator, rows))
 
-    def spans_of(rows: Sequence[TickRow], are_numbered: bool) -> Iterable[Span]:
+    def span_of(row: TickRow, place: int | None) -> Span:
         if tier is Tier.SETUP:
-            ops = [shared_op(row.tag, Tier.LEVEL, timing) for row in rows]
+            op = shared_op(row.tag, Tier.LEVEL, timing)
         else:
-            places = count() if are_numbered else repeat(None)
-            ops = [
-                _op(row.tag, place, are_totals, timing, is_accelerated, _uses_an_accelerator(row))
-                for row, place in zip(rows, places, strict=False)
-            ]
-        table = op_table(ops, [rate.ns(row.ticks or 0) for row in rows], list(map(_ticks, rows)))
-        if not any(row.body for row in rows):
-            return table
-        pairs = zip(table, rows, strict=True)
-        return [replace(span, children=spans_of(row.body, False)) for span, row in pairs]
+            op = _op(row.tag, place, are_totals, timing, is_accelerated, _uses_an_accelerator(row))
+        if row.ticks is None:
+            return Span(op, 0, attributes={"npu.tflm.never_ended": True})
+        body = [span_of(inner, None) for inner in row.body]
+        return Span(op, rate.ns(row.ticks), None, body or (), {_TICKS: row.ticks})
 
+    spans = [span_of(row, None if are_totals else place) for place, row in enumerate(rows)]
     about: dict[str, Value] = {attr.CLOCK_MHZ: rate.mhz, _TICKS: sum(r.ticks or 0 for r in rows)}
-    duration_ns = sum(rate.ns(row.ticks or 0) for row in rows)
-    children = spans_of(rows, are_numbered=not are_totals)
-    return Span(shared_op(name, tier, timing), duration_ns, None, children, about)
-
-
-def _ticks(row: TickRow) -> dict[str, Value]:
-    return {"npu.tflm.never_ended": True} if row.ticks is None else {_TICKS: row.ticks}
+    duration_ns = sum(span.duration_ns or 0 for span in spans)
+    return Span(shared_op(name, tier, timing), duration_ns, None, as_columns(spans), about)
 
 
 def _uses_an_accelerator(row: TickRow) -> bool:

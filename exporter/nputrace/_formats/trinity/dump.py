@@ -103,7 +103,7 @@ def _rest(members: dict[str, Any]) -> dict[str, Value]:
     return {
         name: value
         for name, value in flattened("npu.trinity", members)
-        if not (isinstance(value, int | float) and value < 0) or name.endswith(".node_id")
+        if not (isinstance(value, (int, float)) and value < 0) or name.endswith(".node_id")
     }
 
 

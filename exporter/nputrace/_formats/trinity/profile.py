@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from itertools import chain, repeat
 
 from nputrace._formats.trinity.tvn import NodeTables
 from nputrace._model import attributes as attr
@@ -50,15 +49,15 @@ def node_totals(instructions: list[ProfileEntry], tables: NodeTables) -> list[Pr
     """
     names = {**tables.nodes, UNCLASSIFIED_ID: "Unclassified"}
     totals = {node_id: Counter[str]() for node_id in names}
-    for row, node_ids in zip(instructions, chain(tables.instructions, repeat(())), strict=False):
-        owners = [totals.get(node_id, totals[UNCLASSIFIED_ID]) for node_id in node_ids]
+    for position, row in enumerate(instructions):
+        owners = [totals.get(n, totals[UNCLASSIFIED_ID]) for n, _ in tables.nodes_of(position)]
         owners = owners or [totals[UNCLASSIFIED_ID]]
         amounts = {attr.CYCLES: row.cycles, **{n: row.attributes.get(n) for n in BYTE_COUNTERS}}
         for name, amount in amounts.items():
             if isinstance(amount, int):
                 share, remainder = divmod(amount, len(owners))
-                for position, owner in enumerate(owners):
-                    owner[name] += share + (position < remainder)
+                for rank, owner in enumerate(owners):
+                    owner[name] += share + (rank < remainder)
     entries = []
     for node_id, counters in totals.items():
         cycles = counters.pop(attr.CYCLES, 0)

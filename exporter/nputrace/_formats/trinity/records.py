@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, lru_cache
-from itertools import repeat
+from functools import lru_cache
+from itertools import groupby
+from operator import itemgetter
 
 from nputrace._config import Settings
-from nputrace._formats.common.op_table import op_table, stretches
+from nputrace._formats.common.attribute_columns import as_columns
 from nputrace._formats.trinity.models import ModelFinder, file_name
 from nputrace._formats.trinity.profile import Profile, ProfileEntry, node_totals
 from nputrace._formats.trinity.tvn import NodeTables
 from nputrace._input.source import Source
 from nputrace._input.values import clock_or_assumed, cycles_to_ns
 from nputrace._model import attributes as attr
-from nputrace._model.columns import picker
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest
 from nputrace._model.records import (
@@ -27,7 +27,6 @@ from nputrace._model.records import (
     Value,
     shared_op,
 )
-from nputrace._model.trees import Tree
 
 _ASSUMED_MHZ = 1000.0
 #: The last opcode of each unit. The numbers are Samsung's; which unit runs them is inferred.
@@ -94,14 +93,15 @@ class RecordBuilder:
 
 def _root(profile: Profile, model: str | None, tables: NodeTables | None, clocks: _Clocks) -> Span:
     has_starts = _has_starts(profile, clocks)
-    root = Span(shared_op("inference", Tier.INFERENCE, clocks.timing), None, profile.start_unix_ns)
     if profile.by_node:
-        root.children = _node_spans(profile.rows, clocks)
+        children = _node_spans(profile.rows, clocks)
     else:
-        root.children = _instruction_spans(profile, tables, clocks, has_starts)
-    if model and profile.rows:
+        children = _cores(profile, tables, clocks, has_starts)
+    if model and children:
         op = shared_op("model", Tier.SUBGRAPH, Timing.DERIVED, attributes={attr.SUBGRAPH_ID: model})
-        root.children = [Span(op, None, children=root.children)]
+        children = [Span(op, None, children=children)]
+    op = shared_op("inference", Tier.INFERENCE, clocks.timing)
+    root = Span(op, None, profile.start_unix_ns, as_columns(children))
     root.annotate({attr.CLOCK_MHZ: clocks.npu_mhz, **profile.attributes})
     if profile.dsp_mhz:
         root.annotate({"npu.trinity.dsp_mhz": profile.dsp_mhz})
@@ -113,56 +113,49 @@ def _root(profile: Profile, model: str | None, tables: NodeTables | None, clocks
     return root
 
 
-def _node_spans(rows: list[ProfileEntry], clocks: _Clocks) -> Tree:
+def _node_spans(rows: list[ProfileEntry], clocks: _Clocks) -> list[Span]:
     """Return the nodes' spans, which are estimated since they are shares of instructions."""
-    return op_table(
-        [_node_op(row.name) for row in rows],
-        [cycles_to_ns(row.cycles, clocks.npu_mhz) for row in rows],
-        [{attr.CYCLES: row.cycles, **row.attributes} for row in rows],
-    )
+    return [
+        Span(
+            shared_op(row.name, Tier.OP, Timing.ESTIMATED, attributes={attr.OP_NAME: row.name}),
+            cycles_to_ns(row.cycles, clocks.npu_mhz),
+            attributes={attr.CYCLES: row.cycles, **row.attributes},
+        )
+        for row in rows
+    ]
 
 
-@lru_cache(maxsize=OP_CACHE_SIZE)
-def _node_op(name: str) -> Op:
-    return shared_op(name, Tier.OP, Timing.ESTIMATED, attributes={attr.OP_NAME: name})
-
-
-def _instruction_spans(
+def _cores(
     profile: Profile, tables: NodeTables | None, clocks: _Clocks, has_starts: bool
-) -> Tree:
-    """Return the instructions, under a span for each stretch of them that one unit ran."""
-    rows, origin_cycles = profile.rows, 0
-    if is_shifted := has_starts and not _counts_from_the_request(profile):
-        origin_cycles = min(row.start_cycles or 0 for row in rows)
-    units = [_unit(row.opcode) for row in rows]
-    ops, durations_ns, counters = [], [], []
-    for row, unit, nodes in zip(rows, units, _named_nodes(tables), strict=False):
-        clock_mhz, timing = clocks.of(unit)
+) -> list[Span]:
+    """Return the instructions, grouped by the unit that ran them."""
+    is_shifted = has_starts and not _counts_from_the_request(profile)
+    origin_cycles = min(row.start_cycles or 0 for row in profile.rows) if is_shifted else 0
+    instructions = []
+    for position, row in enumerate(profile.rows):
+        clock_mhz, timing = clocks.of(unit := _unit(row.opcode))
         timing = Timing.PLACED if is_shifted and timing is Timing.MEASURED else timing
-        ops.append(op := _instruction_op(row.name, row.opcode, nodes, timing))
-        durations_ns.append(cycles_to_ns(row.cycles, clock_mhz))
-        counters.append(own := {attr.CYCLES: row.cycles, **row.attributes})
+        nodes = tables.nodes_of(position) if tables else ()
+        op = _instruction_op(row.name, row.opcode, nodes, timing)
+        counters = {attr.CYCLES: row.cycles, **row.attributes}
         for name, _ in op.attributes:
-            own.pop(name, None)
+            counters.pop(name, None)
         if row.start_cycles is not None:
-            own["npu.trinity.start_cycles"] = row.start_cycles
-    if not has_starts:
-        return op_table(ops, durations_ns, counters, groups=stretches(map(_core_op, units)))
-    # Starts keep the order, so each unit can be one span.
-    offsets = ((row.start_cycles or 0) - origin_cycles for row in rows)
-    starts_ns = [(profile.start_unix_ns or 0) + cycles_to_ns(n, clocks.npu_mhz) for n in offsets]
-    ranks = list(dict.fromkeys(units))
-    pick = picker(sorted(range(len(rows)), key=lambda n: (ranks.index(units[n]), starts_ns[n])))
-    cores = stretches(map(_core_op, pick(units)))
-    return op_table(pick(ops), pick(durations_ns), pick(counters), pick(starts_ns), cores)
-
-
-def _named_nodes(tables: NodeTables | None) -> Iterator[tuple[tuple[int, str], ...]]:
-    """Yield the ids and names of each instruction's nodes, and then no nodes without end."""
-    if tables:
-        for node_ids in tables.instructions:
-            yield tuple((n, tables.nodes.get(n, "Unclassified")) for n in node_ids)
-    yield from repeat(())
+            counters["npu.trinity.start_cycles"] = row.start_cycles
+        span = Span(op, cycles_to_ns(row.cycles, clock_mhz), None, (), counters)
+        if has_starts:
+            offset_ns = cycles_to_ns((row.start_cycles or 0) - origin_cycles, clocks.npu_mhz)
+            span.start_ns = (profile.start_unix_ns or 0) + offset_ns
+        instructions.append((unit, span))
+    # With starts, each unit is one span. Without, each unbroken run on it is, to keep the order.
+    if has_starts:
+        units = list(dict.fromkeys(unit for unit, _ in instructions))
+        instructions.sort(key=lambda pair: (units.index(pair[0]), pair[1].start_ns))
+    spans: list[Span] = []
+    for unit, run in groupby(instructions, key=itemgetter(0)):
+        members = [span for _, span in run]
+        spans += [Span(_core_op(unit), None, children=members)] if unit else members
+    return spans
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE)
@@ -177,9 +170,9 @@ def _instruction_op(
     return shared_op(name, Tier.OP, timing, attributes=attributes)
 
 
-@cache
-def _core_op(unit: str | None) -> Op | None:
-    return shared_op(unit, Tier.CORE, lane=unit, attributes={attr.DEVICE: unit}) if unit else None
+@lru_cache
+def _core_op(unit: str) -> Op:
+    return shared_op(unit, Tier.CORE, lane=unit, attributes={attr.DEVICE: unit})
 
 
 @lru_cache(maxsize=256)

@@ -28,6 +28,11 @@ class NodeTables(NamedTuple):
     #: For each instruction in turn, the ids of the nodes that it works for.
     instructions: list[tuple[int, ...]]
 
+    def nodes_of(self, instruction: int) -> tuple[tuple[int, str], ...]:
+        """Return the id and the name of each node that an instruction works for."""
+        node_ids = self.instructions[instruction] if instruction < len(self.instructions) else ()
+        return tuple((node_id, self.nodes.get(node_id, "Unclassified")) for node_id in node_ids)
+
 
 def refuse_model(source: Source) -> None:
     if not source.first_bytes(_BLOCK_BYTES).startswith(_MAGIC, _MAGIC_AT):

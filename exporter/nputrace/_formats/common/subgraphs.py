@@ -1,0 +1,20 @@
+"""Group the ops of a profiler that says where each ran, but lists no partitions."""
+
+from collections.abc import Iterable
+from itertools import groupby
+
+from nputrace._model import attributes as attr
+from nputrace._model.records import Span, Tier, shared_op
+
+
+def by_device(*pieces: Iterable[Span]) -> list[Span]:
+    """Put each stretch of ops on one `npu.device` in a subgraph, unless there is only one.
+
+    A stretch also ends with each of the given pieces.
+    """
+    subgraphs = []
+    for piece in pieces:
+        for device, ops in groupby(piece, lambda span: dict(span.op.attributes)[attr.DEVICE]):
+            op = shared_op(str(device), Tier.SUBGRAPH, attributes={attr.DEVICE: device})
+            subgraphs.append(Span(op, None, children=list(ops)))
+    return list(subgraphs[0].children) if len(subgraphs) == 1 else subgraphs
