@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from enum import Enum, StrEnum, auto
+from enum import StrEnum, auto
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar, TypeVarTuple
 
@@ -66,7 +66,7 @@ class RunStart(StrEnum):
     ONLY = "only"  # the run has no other inference
 
 
-class Schedule(Enum):
+class Schedule(StrEnum):
     """Where a span goes when the file gives it no start that can be used."""
 
     SEQUENTIAL = auto()  # after its previous sibling
