@@ -10,6 +10,7 @@ import pickle
 import signal
 import tempfile
 import threading
+import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
@@ -26,6 +27,9 @@ Task = Callable[[int, Callable[[Any], None]], None]
 
 #: How much each process may send ahead of its turn.
 _AHEAD_BYTES = 16 << 20
+#: A process holds its messages until this much has gathered, or this long has passed since it last
+#: sent any. So a short task wakes the parent only once.
+_HELD_BYTES, _HELD_S = 256 << 10, 0.1
 _END = b""
 
 
@@ -71,9 +75,10 @@ class OrderedPool:
     def messages(self, number: int) -> Iterator[Any]:
         """Yield a task's messages, and raise what it raised. Yield none if no process is left."""
         received = self._received[number]
-        while received or self._busy or self._idle:
-            self._exchange(number)
+        self._exchange(number)
+        while received or self._busy:
             if not received:
+                self._exchange(number)
                 continue
             if (pickled := received.popleft()) == _END:
                 break
@@ -84,11 +89,7 @@ class OrderedPool:
         del self._received[number]
 
     def _exchange(self, current: int) -> None:
-        """Hand out tasks and receive messages. Block only if the current task has none waiting."""
-        while self._idle and self._unstarted:
-            with suppress(OSError):  # it died between two tasks
-                (connection := self._idle.pop()).send(self._unstarted[0])
-                self._busy[connection] = self._unstarted.popleft()
+        """Receive messages and hand out tasks. Block only if the current task has none waiting."""
         is_needed = not self._received[current]
         heard = [
             connection
@@ -99,14 +100,19 @@ class OrderedPool:
         for connection in filter(ready.__contains__, heard):
             received = self._received[self._busy[connection]]
             try:
-                received.append(connection.recv_bytes())
+                arrived = connection.recv()
             except (EOFError, OSError):
-                received.append(pickle.dumps(ProcessDiedError(_end(self._processes[connection]))))
+                arrived = [pickle.dumps(ProcessDiedError(_end(self._processes[connection])))]
                 del self._busy[connection]
-            self._room_bytes -= len(received[-1])
-            if received[-1] == _END:
+            received += arrived
+            self._room_bytes -= sum(map(len, arrived))
+            if arrived[-1] == _END:
                 del self._busy[connection]
                 self._idle.append(connection)
+        while self._idle and self._unstarted:
+            with suppress(OSError):  # it died between two tasks
+                (connection := self._idle.pop()).send(self._unstarted[0])
+                self._busy[connection] = self._unstarted.popleft()
 
     def close(self) -> None:
         self._stack.close()
@@ -130,12 +136,27 @@ def _serve(connection: Connection, scratch: str) -> None:
     with suppress(EOFError, OSError):
         task = connection.recv()
         while True:
-            number = connection.recv()
-            try:
-                task(number, connection.send)
-            except Exception as error:
-                connection.send(error)
-            connection.send_bytes(_END)
+            _do(task, connection.recv(), connection)
+
+
+def _do(task: Task, number: int, connection: Connection) -> None:
+    """Do one task, and send its messages, each pickled, in lists. `_END` follows the last."""
+    held: list[bytes] = []
+    due_at = time.monotonic() + _HELD_S
+
+    def send(message: object) -> None:
+        nonlocal due_at
+        held.append(pickle.dumps(message))
+        if sum(map(len, held)) >= _HELD_BYTES or time.monotonic() >= due_at:
+            connection.send(held)
+            held.clear()
+            due_at = time.monotonic() + _HELD_S
+
+    try:
+        task(number, send)
+    except Exception as error:
+        send(error)
+    connection.send([*held, _END])
 
 
 def _follow_parent() -> None:
