@@ -135,6 +135,26 @@ def test_two_devices_and_other_drivers_in_one_log(read):
     assert read("Total cycles: 5\nsome Total ops: 3\n").codes == ["unknown-format"]
 
 
+@pytest.mark.parametrize("stamp", ["", "[   12.000345] "])
+def test_a_profile_is_read_the_same_whether_or_not_another_follows_it(read, stamp):
+    def figures(root):
+        return [(op.duration, op.attributes) for core in root.children for op in core.children]
+
+    text = kernel_log().replace("exec_seq: 1", "cycles: x")
+    text = "".join(stamp + line for line in text.splitlines(keepends=True))
+    alone, followed = read(text, clock_mhz=1000), read(text + kernel_log(), clock_mhz=1000)
+    assert figures(followed.roots[0]) == figures(alone.roots[0])
+    line = text[: text.index("cycles: x")].count("\n") + 1
+    assert [(d.code, d.line) for d in followed.diagnostics] == [("damaged", line)]
+
+
+def test_two_devices_whose_names_differ_only_like_times_are_read_apart(read):
+    first, second = (kernel_log(device=f"0000:0{n}:00.0").splitlines(True) for n in (1, 2))
+    text = "".join([*first[:2], *second[:2], *first[2:], *second[2:], *first])
+    result = read(text, clock_mhz=1000)
+    assert ([bool(root.error) for root in result.roots], result.codes) == ([False] * 3, [])
+
+
 @pytest.mark.parametrize("kept", [slice(None, 12), slice(8, None)])
 def test_a_log_that_lacks_instructions_is_not_attributed(read, tmp_path, kept):
     (tmp_path / "only.tvn").write_bytes(tvn())

@@ -14,7 +14,7 @@ from nputrace._formats.ascend import records, runs
 from nputrace._formats.ascend.schemas import attributes, column_values
 from nputrace._input import source
 from nputrace._input.tables import PADDING, ColumnBatch, tables
-from nputrace._input.values import NS_PER, column_to_ns, to_ns
+from nputrace._input.values import NS_PER, column_to_ns, cycles_to_ns, to_ns
 from nputrace._model.diagnostics import Diagnostics
 from tests.support import ascend
 
@@ -102,3 +102,8 @@ def test_a_plain_time_is_what_decimal_arithmetic_gives(text, unit):
     else:
         with pytest.raises(ValueError, match="out of range"):
             to_ns(text, unit)
+
+
+@given(st.integers(-(2**40), 2**40), st.sampled_from([400.0, 2000.0, 0.032768, 333.3]))
+def test_cycles_are_rounded_as_an_exact_fraction_would_be(cycles, mhz):
+    assert cycles_to_ns(cycles, mhz) == round(cycles * 1000 / Fraction(mhz))
