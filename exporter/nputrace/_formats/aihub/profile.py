@@ -64,7 +64,7 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
 
 
 def _profiles(source: Source) -> Iterator[tuple[int, dict[str, Any], list[Any]]]:
-    """Yield each profile's line and members. A user's own digest lacks the list of layers."""
+    """Yield each profile's line number, summary and layers. JSON that lacks either is skipped."""
     text = JsonText(source)
     while text.seek(_OPENING):
         line, profile = text.line, text.value()

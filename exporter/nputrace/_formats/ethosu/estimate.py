@@ -80,7 +80,7 @@ class Compilation:
 
     @property
     def has_all_cycles(self) -> bool:
-        """Whether the rows' percentages of the network add up, though each may be rounded."""
+        """Whether the rows' shares of the network's cycles add up to 100%, within rounding."""
         shares = (op.figures.get("npu.ethosu.network_cycles") for op in self.ops)
         percent = sum(share for share in shares if isinstance(share, (int, float)))
         return percent + 0.005 * len(self.ops) + 0.001 >= 100
@@ -103,7 +103,7 @@ def column_names(headings: Sequence[str]) -> list[str]:
 
 
 def current_type(name: str) -> str:
-    """Spell a type as the current table does, so that the two can be compared: `Conv2D`."""
+    """Convert an older Vela's name for an op type, such as `CONV_2D`, to the current `Conv2D`."""
     return _RENAMED.get(name) or (name.title().replace("_", "") if name.isupper() else name)
 
 

@@ -41,7 +41,7 @@ _TOTALS = ("NPU TOTAL", "ethosu_pmu_cycle_cntr")
 
 
 class CounterParser(ReportParser):
-    """A report has no end mark, so it lasts until a title, or until a counter comes again."""
+    """Parses reports of counters. Each lasts until the next title, or until a counter recurs."""
 
     def reset(self) -> None:
         self._counters: dict[str, list[int]] = {}

@@ -91,7 +91,7 @@ def _add_summary_beside(source: Source, compiled: Compilation) -> None:
 
 
 def _agree(layers: Compilation, summary: Compilation) -> bool:
-    """Decide whether two files are of one compilation. A stale one has other cycles."""
+    """Decide whether a layer table and a summary are of one compilation, by their total cycles."""
     return abs(layers.listed_cycles - (summary.total_cycles or 0)) <= len(layers.ops)
 
 

@@ -13,7 +13,7 @@ _ETRECORD = re.compile(rb"PK\x03\x04.{26}ETRECORD_V0", re.DOTALL)
 
 
 def is_etrecord(source: Source) -> bool:
-    """An ETRecord is a zip whose first member is its identifier."""
+    """Return whether a file is an ETRecord, which is a zip that begins with `ETRECORD_V0`."""
     return bool(_ETRECORD.match(source.first_bytes(64)))
 
 

@@ -47,7 +47,7 @@ class EtdumpEvent(NamedTuple):
 
 
 def split(data: bytes) -> Iterator[bytes]:
-    """Yield each ETDump without its size. Files that were joined hold several."""
+    """Yield each ETDump in a file, without its size prefix. Concatenated files hold several."""
     position = 0
     while header := ETDUMP.match(data, position):
         if header["version"] != b"00":

@@ -46,7 +46,10 @@ class BackendFinder:
 
     @cached_property
     def _methods(self) -> list[Backends]:
-        """Read the ETRecord that is named after the dump, or else those of no other dump."""
+        """The backends of each method in the ETRecords beside the dump.
+
+        An ETRecord that is named after the dump is preferred. One named after another is ignored.
+        """
         source = self._source
         paths = self._etrecords(_USUAL_NAMES) or self._etrecords(_OTHER_NAMES)
         own = [path for path in paths if source.path and _stem(path) == _stem(source.path)]

@@ -54,7 +54,10 @@ _MAX_NAME_CHARS = 1000
 def partition_span(
     call: EtdumpEvent, events: list[EtdumpEvent], backend: str | None, timed: SpanMaker
 ) -> Span:
-    """Return a subgraph with the delegate's events below it. `backend` is from an ETRecord."""
+    """Return the subgraph span of a delegate call, with the delegate's events below it.
+
+    `backend` is from an ETRecord. Without one, it is inferred from the events' names.
+    """
     backend = backend or next(filter(None, (_backend_of(event.name) for event in events)), None)
     span = timed(_partition(backend, call.instruction), call)
     phases, totals, ops = [], {}, []
@@ -85,7 +88,11 @@ def _lies_in(call: EtdumpEvent, event: EtdumpEvent) -> bool:
 
 
 def _timed_ops(events: list[EtdumpEvent], timed: SpanMaker) -> list[Span]:
-    """Return ops whose durations are in the runtime's ticks, without any invented start."""
+    """Return the spans of a delegate's ops that are timed in the runtime's ticks.
+
+    If each op begins exactly as the last ends, the delegate made the starts up, so they are
+    dropped.
+    """
     is_end_to_end = all(before.end == after.start for before, after in pairwise(events))
     is_estimate = is_end_to_end and events[0].has_metadata
     timing = Timing.ESTIMATED if is_estimate else Timing.MEASURED

@@ -60,7 +60,10 @@ def read_log(source: Source, settings: Settings, diagnostics: Diagnostics) -> It
 
 
 def _printed_dumps(source: Source) -> Iterator[tuple[int, str, bool]]:
-    """Yield each dump's line, its base64, and whether its quote closes. Terminals may wrap it."""
+    """Yield the line number and the base64 of each dump in a log, and whether it is complete.
+
+    A terminal may have wrapped the text over many lines.
+    """
     first_line, pieces = 0, list[str]()
     for line in lines(source):
         position = 0
@@ -121,7 +124,10 @@ class _DumpReading:
             yield record
 
     def _clock_mhz(self, dump: bytes, is_printed: bool) -> float | None:
-        """Return the rate of the ticks if they are cycles. The file stores no unit."""
+        """Return the clock frequency if the dump's ticks are cycles, or None for nanoseconds.
+
+        The file stores no unit, so it is inferred from where the dump came from.
+        """
         given_mhz = self._settings.clock_mhz
         is_bare_metal = is_printed or b"EthosUBackend::" in dump
         if not (is_bare_metal or given_mhz) or _HAS_NANOSECONDS.search(dump):
@@ -132,7 +138,10 @@ class _DumpReading:
         return given_mhz or _ASSUMED_MHZ
 
     def _methods(self, dump: bytes, wraps: bool, line: int | None) -> Iterator[list[EtdumpEvent]]:
-        """Yield the events of each load or execution, with its own event last if it has one."""
+        """Yield the events of each load or execution of a method.
+
+        The event that covers the whole of it comes last, unless the dump lacks it.
+        """
         for block in etdump.blocks(dump):
             if block and not any(event.end for event in block):
                 cause = "every time in the ETDump is 0, so the board has no timer"
@@ -176,7 +185,7 @@ def _record(
 
 
 def _unwrapped(events: list[EtdumpEvent]) -> Iterator[EtdumpEvent]:
-    """Add a period to the times after each overflow of a 32-bit counter."""
+    """Correct the events' times for the overflows of a 32-bit cycle counter."""
     periods = latest = 0
     for event in events:
         if event.is_delegated or max(event.start, event.end) >= _COUNTER_PERIOD:

@@ -34,12 +34,12 @@ class MethodSpans:
         return Span(retimed(op, Timing.ESTIMATED), end_ns - start_ns, start_ns, attributes=cycles)
 
     def levels(self, events: list[EtdumpEvent]) -> list[Span]:
-        """Return events that are no instructions, such as the steps of loading."""
+        """Return nested level spans for events that are not ops, such as the steps of loading."""
         own = (event for event in reversed(events) if not event.is_delegated)
         return nest_by_time(self.timed(shared_op(e.name.lstrip("+"), Tier.LEVEL), e) for e in own)
 
     def instructions(self, events: list[EtdumpEvent], backends: Backends) -> list[Span]:
-        """Return the ops and the partitions, with any other event as a level."""
+        """Return the spans of a method's ops and partitions. Any other event becomes a level."""
         is_fallback = any(e.name == DELEGATE_CALL or e.is_delegated for e in events) or None
         waiting: dict[tuple[int, int], list[EtdumpEvent]] = defaultdict(list)
         spans = []
@@ -65,7 +65,7 @@ class MethodSpans:
     def _operator(
         self, call: EtdumpEvent, inner: list[EtdumpEvent], is_fallback: bool | None
     ) -> Span:
-        """Return one op for a call and its kernel, since only the kernel's event has the name."""
+        """Merge an `OPERATOR_CALL` and its kernel's event into one op, named after the kernel."""
         has_kernel = inner and inner[-1].name.startswith(_KERNEL)
         kernel = inner.pop() if has_kernel else call
         span = self.timed(_kernel_op(kernel.name, call.instruction, is_fallback), call)
@@ -77,7 +77,10 @@ class MethodSpans:
         return span
 
     def _without_a_call(self, events: list[EtdumpEvent], is_fallback: bool | None) -> list[Span]:
-        """Return the spans of events that no call followed, as at the level kProfileMethodOnly."""
+        """Return the spans of events that have no `OPERATOR_CALL` or `DELEGATE_CALL` around them.
+
+        The profiling level kProfileMethodOnly leaves those calls out.
+        """
         kernels = [event for event in events if event.name.startswith(_KERNEL)]
         spans = [self.timed(_kernel_op(e.name, e.instruction, is_fallback), e) for e in kernels]
         spans += self.levels([event for event in events if not event.name.startswith(_KERNEL)])

@@ -61,7 +61,7 @@ _RUN2_SIGNS = (
 
 
 class HailoParser(ReportParser):
-    """A report has no end mark, so it lasts until the next command begins."""
+    """Parses the results of each command. They have no end mark, and last until the next one."""
 
     def reset(self) -> None:
         self.began = None

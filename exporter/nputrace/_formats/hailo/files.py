@@ -59,7 +59,7 @@ def _columns(headings: list[str]) -> PlainSchema | None:
 
 
 def _groups(source: Source) -> Iterator[NetworkResult]:
-    """The path of the model's file is left out, since it may hold a user's name."""
+    """Yield each network group's result, without its file's path, which may hold a user's name."""
     text = JsonText(source)
     while text.seek(_GROUPS):
         line = text.line

@@ -10,9 +10,11 @@ from nputrace._formats.common.printed_stats import latency_record, printed_stats
 from nputrace._input.values import length_ns, typed
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
-from nputrace._model.records import Basis, Record, Span, Tier, Timing, Value, shared_op
+from nputrace._model.records import Basis, Record, Span, Tier, Timing, shared_op
 
 _PREFIX = "npu.hailo"
+_HOST = shared_op("host", Tier.LEVEL, Timing.AVERAGED)
+_CHIP = shared_op("chip", Tier.SUBGRAPH, Timing.AVERAGED, attributes={attr.DEVICE: "Hailo"})
 
 
 @dataclass(slots=True)
@@ -40,10 +42,7 @@ def record_of(result: NetworkResult, diagnostics: Diagnostics) -> Record | None:
     if not overall_ns:
         record.root.annotate({attr.BASIS: Basis.OPS.value})
     elif chip_ns:
-        device: dict[str, Value] = {attr.DEVICE: "Hailo"}
-        chip = Span(shared_op("chip", Tier.SUBGRAPH, Timing.AVERAGED, attributes=device), chip_ns)
-        host = Span(shared_op("host", Tier.LEVEL, Timing.AVERAGED), overall_ns, children=[chip])
-        record.root.children = [host]
+        record.root.children = [Span(_HOST, overall_ns, children=[Span(_CHIP, chip_ns)])]
     return record
 
 

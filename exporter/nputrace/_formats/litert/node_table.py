@@ -40,7 +40,7 @@ _WHOLE_NAME = re.compile(r":\d+$|\]$")
 
 
 class Columns(Enum):
-    """The layouts that a table can have. Each value is that layout's folded header."""
+    """The layouts that a table can have. Each value is its header, as `fold_heading` gives it."""
 
     NODES = "nodetypefirstavgms%cdf%memkbtimescalledname"
     NODES_WITH_START = "nodetypestartfirstavgms%cdf%memkbtimescalledname"
@@ -131,13 +131,13 @@ class NodeTable:
 
     @cached_property
     def missing_percent(self) -> float:
-        """The share of the time that no row has, unless rounding to 0.001% explains it."""
+        """The percentage of the time that no row accounts for, or 0 if rounding explains it."""
         missing = 100 - sum(_percent(cells[_SHARE_AT]) for _, cells in self.rows)
         return missing if missing > 0.05 + 0.001 * len(self.rows) else 0
 
     @cached_property
     def _widths(self) -> tuple[int, int]:
-        """How many figures come before a row's first percentage, and how many cells from it on."""
+        """The number of figures before a row's first percentage, and of cells from there on."""
         return {Columns.NODES_WITH_START: (3, 5), Columns.TYPES: (2, 4)}.get(self.columns, (2, 5))
 
     def _cells(self, text: str) -> list[str] | None:
@@ -164,9 +164,8 @@ class NodeTable:
         for line, cells in self.rows:
             op_type, _, _, average, _, _, _, calls, name = cells
             try:
-                rows.append(
-                    NodeStats(_node(op_type, name), _ms_to_ns(average), _count(calls), cells)
-                )
+                node = _node(op_type, name)
+                rows.append(NodeStats(node, _ms_to_ns(average), _count(calls), cells))
             except ValueError:
                 warn_of_damaged_row(diagnostics, line)
         if self.columns is Columns.TYPES:

@@ -271,7 +271,7 @@ class _LitertParser(ReportParser):
         return [*with_latency(ops, measured, is_separate=is_total), *inner]
 
     def _check_whole(self, in_table: bool, line: int) -> str | None:
-        """Warn if a section lacks rows, and return the cause if the inference is then too short."""
+        """Warn if a section lacks rows. Return the cause if that makes the inference too short."""
         last = self._graphs[-1] if self._graphs and not self._next_graph else None
         if last and last.table and last.table.reaches_its_end():
             if not ((percent := last.table.missing_percent) and any(r.calls for r in last.rows)):

@@ -81,7 +81,10 @@ def setup_record(graph: GraphProfile) -> Record:
 def inference_records(
     graphs: list[GraphProfile], on_gpu: bool, has_latency: bool, diagnostics: Diagnostics
 ) -> Iterator[Record]:
-    """Yield the inference as the sum of its ops, and then the graphs that have no place in it."""
+    """Yield the inference, and then a summary of any graphs that cannot be nested in it.
+
+    The inference lasts the sum of its ops, until the caller gives it the measured latency.
+    """
     primary, *inner_graphs = graphs
     # Early releases list the ops inside delegates among the others.
     if inner := [row for row in primary.rows if row.node.op_type == "DelegateOpInvoke"]:
@@ -188,7 +191,7 @@ def _node_op(on_gpu: bool, is_accelerated: bool, node: Node) -> Op:
 
 
 def _has_true_shares(graph: GraphProfile) -> bool:
-    """Return whether a graph's `%` column divides up the mean on its `Timings` line."""
+    """Return whether each row's `%` is its share of the mean on the graph's `Timings` line."""
     table, rows = graph.table, graph.rows
     if not (table and graph.mean_ns and any(row.calls for row in rows)) or graph.substitute:
         return False

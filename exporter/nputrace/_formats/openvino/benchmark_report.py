@@ -57,7 +57,10 @@ class RunInfo(NamedTuple):
 
 
 def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
-    """Read a `benchmark_report` alone, unless the counters of its run are an input too."""
+    """Yield the latency of a `benchmark_report` as an inference without ops.
+
+    If the counter report of the same run is an input too, this file is read with that instead.
+    """
     sections = _sections(source)
     if not sections["execution_results"]:
         return
@@ -74,7 +77,7 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
 
 
 def _reports_beside(source: Source, kinds: tuple[str, ...]) -> list[Path]:
-    """Return the counters of these kinds that the same run wrote, and that are inputs."""
+    """Return the counter reports of these kinds that the same run wrote, if they are inputs."""
     if not (source.path and (named := _REPORT.search(source.path.name))):
         return []
     names = (source.path.name.replace(named[0], f"benchmark_{kind}_report") for kind in kinds)
@@ -83,7 +86,7 @@ def _reports_beside(source: Source, kinds: tuple[str, ...]) -> list[Path]:
 
 
 def _leave_to(source: Source, reports: list[Path]) -> None:
-    """Refuse a file as a companion, if any of these reports is read in its place."""
+    """Raise to skip a file, if there is a counter report that will read it as a companion."""
     if reports:
         source.affects += reports
         cause = f"this report is read as a part of {reports[0].name}"

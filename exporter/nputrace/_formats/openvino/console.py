@@ -77,7 +77,7 @@ def _split_pasted(rows: list[Line], line: int) -> list[tuple[int, list[Line]]]:
 
 
 def _node(text: str) -> CounterRow:
-    """Parse a row. It is cut before each time, since the pieces recur where whole rows do not."""
+    """Parse a row. It is parsed in pieces, which recur and so can be cached."""
     start, label, rest = text.rpartition("layerType:")
     types, real_label, rest = rest.partition("realTime")
     real, cpu_label, cpu = rest.partition("cpu")

@@ -58,7 +58,10 @@ def same_model(table: CounterTable, first: CounterTable) -> bool:
 
 
 def run_records(tables: list[CounterTable], run: RunInfo, diagnostics: Diagnostics) -> list[Record]:
-    """Return the averaged inference, and then the layers if they do not fit in its latency."""
+    """Return a run's averaged inference.
+
+    If the layers add up to more than the measured latency, they follow as a summary of their own.
+    """
     measured = latency_only(run, tables[0].line) if run.gives_latency else None
     if layers := _mean_layers(tables, run, diagnostics):
         return with_latency(layers, measured)
@@ -130,7 +133,7 @@ def _layer_op(name: str, layer_type: str, kernel: str) -> Op:
 
 
 def _missing_ns(table: CounterTable, diagnostics: Diagnostics) -> int:
-    """Return how much of a table's total no row has. Warn if they differ beyond rounding."""
+    """Return the part of a table's total that no row accounts for. Warn of any mismatch."""
     sum_ns = sum(node.real_ns for node in table.nodes)
     rounding_ns = len(table.nodes) * _ROW_ROUNDING_NS + _TOTAL_ROUNDING_NS
     if table.total_ns is not None and abs(sum_ns - table.total_ns) > rounding_ns + sum_ns // 10**5:

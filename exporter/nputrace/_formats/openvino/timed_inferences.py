@@ -21,7 +21,10 @@ _INFERENCE = shared_op("inference", Tier.INFERENCE)
 
 
 def timed_records(entries: Any, pid: Any, layers: list[Record]) -> Iterator[Record]:
-    """Yield each inference, and then the layers as a summary: their means cover other calls too."""
+    """Yield each timed inference, and then a summary with the layers' means.
+
+    Those means also cover calls that were not timed, so they belong to no one inference.
+    """
     try:
         records = [_record(entry, integer(pid), number) for number, entry in enumerate(entries)]
     except (KeyError, TypeError, ValueError) as error:

@@ -77,7 +77,10 @@ class ValidationParser(ReportParser):
             yield from self._note(text)
 
     def _note(self, text: str) -> Iterator[Record]:
-        """Keep a figure of the open profile, or what a line says of the next profile."""
+        """Store what a line outside the table says, such as the duration, the model or the board.
+
+        A line that describes the next profile ends the open one.
+        """
         if version := _VERSION.search(text):
             yield from self.finish()
             self.memory["version"] = version[1]

@@ -1,4 +1,4 @@
-"""Find the inferences in the profiler's rows, which mark none.
+"""Find where each inference begins in the profiler's rows, which do not mark that.
 
 A model runs the same operators every time, so an inference is one round of a sequence of tags
 that recurs. Other output between the rows usually parts two inferences, but may be noise.
@@ -31,7 +31,10 @@ def tags_of(rows: Sequence[TickRow]) -> Tags:
 
 
 def rounds(blocks: list[list[TickRow]], known: list[Tags]) -> tuple[list[Round], list[Tags]]:
-    """Cut unbroken blocks of rows into rounds. Also return the sequences that are now known."""
+    """Divide blocks of consecutive rows into rounds, each of which is probably one inference.
+
+    Also return the models that are now known, each as the sequence of its tags.
+    """
     rows = list(chain(*blocks))
     tags = tags_of(rows)
     models = _models(list(map(tags_of, blocks)), known)
@@ -50,13 +53,13 @@ def rounds(blocks: list[list[TickRow]], known: list[Tags]) -> tuple[list[Round],
 
 
 def is_mostly_noise(blocks: list[list[TickRow]]) -> bool:
-    """Decide whether something else prints after nearly every row, so that breaks mean nothing."""
+    """Decide whether other output follows nearly every row, and so marks no inference's end."""
     lone = [block[0].tag for block in blocks if len(block) == 1]
     return 2 * len(lone) > sum(map(len, blocks)) and len(set(lone)) > 1
 
 
 def _models(blocks: list[Tags], known: list[Tags]) -> list[Tags]:
-    """Return the sequences that recur, longest first."""
+    """Return the known models and any new sequences of tags that recur, longest first."""
     models = list(known)
     counts = Counter(blocks)
     for block, count in counts.items():
@@ -88,7 +91,10 @@ def _repeated(tags: Tags) -> Tags | None:
 
 
 def _period(tags: Tags) -> int | None:
-    """Return the length of the distinctive sequence that makes up all of these tags, if any."""
+    """Return the length of the shortest sequence that these tags repeat.
+
+    Return None if the repeated part has too few different tags to be sure of.
+    """
     borders = [0] * len(tags)  # as in the Knuth-Morris-Pratt search
     for at in range(1, len(tags)):
         length = borders[at - 1]
@@ -113,7 +119,7 @@ def _fits(model: Tags, tags: Tags, done: int, at: int, breaks: set[int]) -> bool
 def _leftovers(
     rows: list[TickRow], start: int, end: int, breaks: set[int], models: list[Tags]
 ) -> Iterator[Round]:
-    """Yield what fits no model: a part of an inference, or models that ran only once."""
+    """Yield rounds for rows that fit no known model: a cut inference, or a model's only one."""
 
     def is_part(some: list[TickRow]) -> bool:
         return any(len(some) < len(m) and _is_within(tags_of(some), m) for m in models)

@@ -19,7 +19,7 @@ _MAX_DEPTH = 8
 
 
 def with_bodies(rows: list[TickRow]) -> list[TickRow]:
-    """Return the rows of the outermost operators."""
+    """Move rows into the control-flow operators that ran them. Return the outermost rows."""
     later: list[TickRow] = []  # the next row is last, and inner bodies are found first
     for row in reversed(rows):
         if row.ticks and row.tag in CONTROL_FLOW:

@@ -61,7 +61,10 @@ class MicroProfilerParser(ReportParser):
         self._printouts, self._row_count, self.began = [], 0, None
 
     def _take_last(self) -> Printout | None:
-        """Remove the last printout, or else the last inference of a long one, which may go on."""
+        """Remove and return the latest rows, which later lines may continue.
+
+        They are the last printout, or only its last inference if that printout is long.
+        """
         last = self._printouts[-1]
         if last.style is Style.LOG and len(last.rows) > _GATHERED_ROWS // 2:
             outermost = with_bodies(last.rows)
@@ -97,7 +100,10 @@ class MicroProfilerParser(ReportParser):
             yield Record(root, "", line=line)
 
     def _roots(self, rate: spans.TickRate) -> Iterator[tuple[Span, int]]:
-        """A table by tag and a loop's time only repeat the rows, in a log that has any."""
+        """Yield the root span and the line number of each set-up and inference.
+
+        Totals by tag and the times of loops are used only if the log lists no single ops.
+        """
         printouts = _with_loops_joined([p for p in self._printouts if p.rows])
         self.memory["has rows"] = self.memory.get("has rows") or any(map(_lists_ops, printouts))
         if self.memory["has rows"]:
@@ -138,7 +144,7 @@ class MicroProfilerParser(ReportParser):
                 yield root, line
 
     def _mean(self, printout: Printout, rate: spans.TickRate) -> Span:
-        """Return the inference that a loop's time or a table by tag stands for."""
+        """Return an averaged inference, from the time of a loop or a table of totals by tag."""
         first = printout.rows[0]
         if printout.style is Style.LOG and (loop := _LOOP.fullmatch(first.tag)):
             mean = first._replace(ticks=(first.ticks or 0) // int(loop[1]))
@@ -175,7 +181,7 @@ def _lists_ops(printout: Printout) -> bool:
 
 
 def _with_loops_joined(printouts: list[Printout]) -> list[Printout]:
-    """Join the time of a loop of one inference to the rows on the lines after it."""
+    """Join each row that times a loop of one inference to the op rows that follow it."""
     joined: list[Printout] = []
     for printout in printouts:
         before = joined[-1].rows[-1] if joined else None

@@ -1,4 +1,6 @@
-"""Leave out what a report repeats. Without `ClearEvents()`, each has all earlier inferences too.
+"""Remove the inferences that a report prints again.
+
+Unless the program calls `ClearEvents()`, each report has all earlier inferences too.
 
 A microcontroller may take exactly as many ticks every time, so equal rows alone prove nothing.
 Each function keeps what it must remember in the log's `memory`.
@@ -16,7 +18,7 @@ def _digest(rows: list[TickRow]) -> str:
 
 
 def new_rows(rows: list[TickRow], is_last: bool, memory: dict[str, Any]) -> list[TickRow]:
-    """Return the rows of a report, without the previous report if it begins with that."""
+    """Return a report's rows, without those at its start that repeat the previous report."""
     count, digest, was_longer = memory.get("report", (0, "", False))
     is_longer = 0 < count < len(rows) and _digest(rows[:count]) == digest
     memory["report"] = len(rows), _digest(rows), is_longer
@@ -27,7 +29,10 @@ def new_rows(rows: list[TickRow], is_last: bool, memory: dict[str, Any]) -> list
 
 
 def is_repeat(this: Round, following: Round | None, memory: dict[str, Any]) -> bool:
-    """Follow reports that nothing parts, in which the inferences come as a, a b, a b c."""
+    """Decide whether a round only prints an earlier inference again.
+
+    Each report repeats all earlier inferences, so consecutive reports read as a, a b, a b c.
+    """
     seen, at = memory.get("rounds", ([], 0))
     digest = _digest(this.rows)
     if at < len(seen) and seen[at] == digest:
@@ -43,7 +48,10 @@ def is_repeat(this: Round, following: Round | None, memory: dict[str, Any]) -> b
 
 
 def new_totals(rows: list[TickRow], memory: dict[str, Any]) -> list[TickRow]:
-    """Return a table by tag, less the previous one if it has grown by about one inference."""
+    """Return the ticks of one inference, from a table of totals by tag.
+
+    If the totals have grown by about one inference, the previous table's are subtracted.
+    """
     tags, before, step = memory.get("totals", ((), (), 0))
     ticks = [row.ticks or 0 for row in rows]
     if tuple(tags) == tags_of(rows):

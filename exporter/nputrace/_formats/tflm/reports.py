@@ -48,7 +48,7 @@ class Style(Enum):
 
 @dataclass(slots=True)
 class Printout:
-    """What one call printed. In the style `LOG`, it may be what several calls printed in a row."""
+    """The rows that one call of the profiler printed. `Log()` calls in a row share a printout."""
 
     style: Style
     line: int
@@ -64,7 +64,7 @@ class Printout:
 
 @lru_cache(maxsize=1024)
 def is_operator(tag: str) -> bool:
-    """Tell a built-in operator from a custom one, and from an event of the application's."""
+    """Return whether a tag names a built-in operator, rather than a custom op or an event."""
     return bool(_OPERATOR.match(tag))
 
 

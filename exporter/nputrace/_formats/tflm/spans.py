@@ -26,12 +26,15 @@ class TickRate(NamedTuple):
 
 
 def is_of_a_model(rows: list[TickRow]) -> bool:
-    """Tell an inference from events that an application timed for its own purposes."""
+    """Return whether rows are of a model, rather than other work that an application timed."""
     return any(is_operator(r.tag) or r.tag in _ACCELERATORS or _INVOKE.search(r.tag) for r in rows)
 
 
 def inference(rows: list[TickRow], rate: TickRate, are_totals: bool = False) -> Span:
-    """Return an inference as long as the application's event around its ops, or else their sum."""
+    """Return an inference's root span.
+
+    Its duration is that of the application's event around the ops, or else the sum of the ops.
+    """
     if are_totals:  # a table by tag lists the ops of a body too
         rows = [row for row in rows if row.tag not in CONTROL_FLOW] or rows
     first, *rest = rows

@@ -21,7 +21,7 @@ _USUAL_MHZ = (
 
 
 def inferred_mhz(rows: Iterable[TickRow], memory: dict[str, Any]) -> float | None:
-    """Return the rate that these rows and those before them imply, if any took a millisecond."""
+    """Return the tick rate that the rows so far imply, or None if none took a millisecond."""
     low_khz, high_khz = memory.get("khz", (0, None))
     for ticks, milliseconds in map(attrgetter("ticks", "milliseconds"), rows):
         # A port that reports a rate of 0 gets 1000 ms for each tick.
@@ -39,7 +39,7 @@ def inferred_mhz(rows: Iterable[TickRow], memory: dict[str, Any]) -> float | Non
 
 
 def _likeliest(low: float, high: float) -> float:
-    """Return the likeliest rate in a range, in kHz. Of equally likely ones, the most central."""
+    """Pick a rate in a range of kHz: a power of ten, or a usual clock, or the roundest number."""
     power: float = 10.0 ** floor(log10(high))
     if power >= low:
         return power

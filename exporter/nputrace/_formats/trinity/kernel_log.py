@@ -36,8 +36,11 @@ _MESSAGE = re.compile(
 )
 #: The driver leaves out counters that are 0.
 _ZERO_COUNTERS = dict.fromkeys(BYTE_COUNTERS, 0)
-_ATTRIBUTES = {name.removesuffix("_bytes").rpartition(".")[2]: name for name in BYTE_COUNTERS}
-_ATTRIBUTES |= {key: f"npu.trinity.{key}" for key in ("prog_seq", "exec_seq")}
+#: The attribute for each of an instruction's counters.
+_ATTRIBUTES = {
+    key: f"npu.trinity.{key}{'_bytes' if 'ram' in key else ''}"
+    for key in ("prog_seq", "exec_seq", "dram_read", "dram_write", "sram_read", "sram_write")
+}
 _ENLARGE = "if the kernel dropped lines, enlarge its buffer with log_buf_len="
 
 
@@ -48,7 +51,7 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Resuma
 
 
 def _driver_lines(source: Source) -> Iterator[Line]:
-    """Yield the driver's messages, with each device as a writer of its own."""
+    """Yield the driver's messages. Each device is a `Writer`, so its profiles are read apart."""
     for line in lines(source):
         if match := _MESSAGE.search(line.text):
             writer = Writer(0, match["device"], line.writer.logger if line.writer else "")
@@ -56,7 +59,10 @@ def _driver_lines(source: Source) -> Iterator[Line]:
 
 
 def _rest_of_profile(line: Line, device: str) -> list[tuple[str, ...]]:
-    """Take the lines up to the next profile at once, if all are messages of this device."""
+    """Consume and parse all the lines up to the next profile, which is faster than one by one.
+
+    Nothing is consumed unless every one of them is a message of this device.
+    """
     if line.ahead and (block := line.ahead.peek(line.text, "Total cycles")) and block.isascii():
         messages = _MESSAGE.findall(block)
         if [message[0] for message in messages] == [device] * block.count("\n"):
@@ -77,9 +83,8 @@ class _KernelLogParser(LogParser[Profile]):
         messages = _MESSAGE.findall(line.text)
         if "Total ops" in line.text:
             messages += _rest_of_profile(line, device=messages[0][0])
-        for number, (device, index, opcode, name, key, value, damaged) in enumerate(
-            messages, line.number
-        ):
+        for number, message in enumerate(messages, line.number):
+            device, index, opcode, name, key, value, damaged = message
             restarts = index and (not self.began or int(index) <= self._index)
             if key == "Total cycles" or restarts:
                 yield from self.finish()

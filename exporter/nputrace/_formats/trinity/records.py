@@ -40,7 +40,7 @@ class _Clocks:
     timing: Timing
 
     def of(self, unit: str | None) -> tuple[float, Timing]:
-        """Return the clock of a unit, and how exact the times are that it gives."""
+        """Return a unit's clock frequency, and whether times at it are measured or estimated."""
         if not (unit and unit.startswith("DSP")):
             return self.npu_mhz, self.timing
         return (self.dsp_mhz, Timing.MEASURED) if self.dsp_mhz else (self.npu_mhz, Timing.ESTIMATED)

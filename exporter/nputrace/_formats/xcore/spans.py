@@ -25,7 +25,7 @@ def unwrapped(ticks: int) -> int:
 
 
 class PhaseNodes:
-    """The nodes of a report, without their ticks. Most reports can reuse the previous one's."""
+    """The ops of a report's node rows. It is reused while later reports have the same nodes."""
 
     def __init__(self, report: PhaseReport, invoking: bool) -> None:
         self._identity = invoking, report.numbers, report.operators

@@ -60,7 +60,7 @@ class TrackEvent:
 
     @property
     def is_frame(self) -> bool:
-        """Python's tracer names a frame like `$model.py:12 forward`."""
+        """Whether this is a Python function call, which is named like `$model.py:12 forward`."""
         return self.name.startswith("$")
 
     def get(self, attribute: str) -> Value | None:
@@ -86,7 +86,7 @@ def read_events(space: XSpace, redactor: Redactor, diagnostics: Diagnostics) -> 
 
 
 def _work_lines(device: XPlane) -> list[XLine]:
-    """Return a GPU's streams, or a TPU's ops and modules, or else the lines that repeat none."""
+    """Return the lines that hold a device's work, without those that show it a second time."""
     return (
         [line for line in device.lines if line.name.startswith("Stream #")]
         or [line for line in device.lines if line.name in ("XLA Ops", _MODULES_LINE)]

@@ -16,7 +16,7 @@ from nputrace._model.records import OP_CACHE_SIZE, Op, Schedule, Span, Tier, sha
 def build_spans(
     events: list[TrackEvent], launched_by: dict[TrackEvent, TrackEvent], step: TrackEvent | None
 ) -> list[Span]:
-    """Return the root's children. Only the step's own thread stays on the root's lane."""
+    """Nest events into the children of a root. Other threads than the step's get their own lane."""
     tracks: dict[XplaneTrack, list[Span]] = defaultdict(list)
     modules: dict[str | None, list[TrackEvent]] = defaultdict(list)
     present = set(events) if launched_by else set()
@@ -63,7 +63,10 @@ def _without_repeats(spans: Iterable[Span], parent: Op | None) -> list[Span]:
 
 
 def _on_core(track: XplaneTrack, ops: list[Span], modules: list[TrackEvent]) -> list[Span]:
-    """Put ops on a core under the module in which they start. Return a core for any others."""
+    """Group a device line's ops into a core span for each XLA module in which they start.
+
+    Each core is added to its module. Only the core of the ops outside every module is returned.
+    """
     name = f"{track.device} {track.name}".strip()
     about = {attr.DEVICE: attr.device_kind(track.device)}
     core = shared_op(name, Tier.CORE, lane=name, schedule=Schedule.QUEUED, attributes=about)

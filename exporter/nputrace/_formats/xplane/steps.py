@@ -13,7 +13,7 @@ _CPU_LAUNCHES = ("Executable::ExecuteHelper", "Executable::ExecuteHelperOnSingle
 
 
 def marked_steps(events: list[TrackEvent], name: str | None) -> list[TrackEvent]:
-    """Return the host's events that have this name, or else a step's number."""
+    """Return the host's events with this name. Without a name, return those with a step number."""
     on_host = (event for event in events if not event.track.device)
     if name:
         return [event for event in on_host if name in (event.name, event.span.op.name)]
@@ -42,7 +42,10 @@ def find_launches(events: list[TrackEvent]) -> dict[TrackEvent, TrackEvent]:
 
 
 def _launches_on_a_cpu(events: list[TrackEvent]) -> dict[TrackEvent, TrackEvent]:
-    """Pair the calls with the runs, which are numbered as they are launched, if none is missing."""
+    """Map the events of each program run on the CPU to the call that launched it.
+
+    Runs are numbered in the order of their calls. If the two do not pair up, nothing is mapped.
+    """
     calls = sorted((event for event in events if event.name.endswith(_CPU_LAUNCHES)), key=by_start)
     numbered = [(run, event) for event in events if isinstance(run := event.get(_RUN), int)]
     runs = sorted({run for run, _ in numbered})
