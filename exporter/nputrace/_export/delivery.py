@@ -3,8 +3,10 @@
 It makes one attempt and classifies the response as an `Answer`. `retry_policy` decides the rest.
 """
 
-from collections.abc import Callable, Iterator
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
 from enum import Enum, auto
+from itertools import accumulate
 from typing import NamedTuple, Protocol
 
 from nputrace._model.compression import GZIP_MAGIC
@@ -28,6 +30,15 @@ class Batch(NamedTuple):
 
 #: Tells a trace directory to delete a capture, all of which another capture has replaced.
 WITHDRAWAL = Batch(b"withdrawn", 0)
+
+
+def runs_within(sizes: Iterable[int], room: int) -> Iterator[slice]:
+    """Divide items of these sizes into runs that each fit the room. A larger item goes alone."""
+    edges, first = list(accumulate(sizes, initial=0)), 0
+    while first < len(edges) - 1:
+        end = max(bisect_right(edges, edges[first] + room) - 1, first + 1)
+        yield slice(first, end)
+        first = end
 
 
 class Encoder(Protocol):

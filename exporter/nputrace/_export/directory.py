@@ -1,4 +1,4 @@
-"""The daemon's directory of traces for Perfetto: one file per capture, valid at rest.
+"""Write the daemon's traces for Perfetto into a directory, as one valid file for each capture.
 
 A file ends by naming its last batch. Appending replaces that ending, so a batch that is sent
 again after a crash is recognised and not written twice. A file that a kill has torn is closed

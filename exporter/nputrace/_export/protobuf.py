@@ -2,7 +2,7 @@
 
 import struct
 from array import array
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from itertools import chain, compress, count, repeat
 from math import isnan, nan
@@ -10,7 +10,7 @@ from operator import add, contains
 from typing import Any
 
 from nputrace._model.columns import Column
-from nputrace._model.records import Value
+from nputrace._model.records import Attributes, Value
 
 #: Gives the field for a key and its value, or nothing for None. The field ends with the value.
 PairEncoder = Callable[[str, Value | None], bytes]
@@ -63,8 +63,21 @@ def text(field: int, value: str) -> bytes:
     return message(field, value.encode())
 
 
-def with_sign(field: bytes, value: Value | None) -> bytes:
-    """Give an encoded double the sign of its value. Caches take 0.0 and -0.0 for one key."""
+def pairs(encode: PairEncoder, attributes: Attributes) -> bytes:
+    """Encode attributes one by one, and join their fields."""
+    return b"".join(_one_by_one(encode, attributes, attributes.values()))
+
+
+def _one_by_one(
+    encode: PairEncoder, keys: Iterable[str], values: Collection[Any]
+) -> Iterator[bytes]:
+    fields = map(encode, keys, values)
+    if 0.0 in values and float in map(type, values):  # caches take 0.0 and -0.0 for one key
+        return map(_with_sign, fields, values)
+    return fields
+
+
+def _with_sign(field: bytes, value: Value | None) -> bytes:
     return field[:-8] + struct.pack("<d", value) if type(value) is float else field
 
 
@@ -99,8 +112,7 @@ def _column(encode: PairEncoder, key: str, column: Sequence[Any]) -> Sequence[by
     if kinds in ({int}, {str}) and len(column) >= _FEW_CELLS:
         may_recur = int in kinds and len(column) <= _MAX_CACHED_CELLS
         return (_recent_fields if may_recur else _fields)(encode, key, tuple(column), str in kinds)
-    fields = map(encode, repeat(key), column)
-    return list(map(with_sign, fields, column) if float in kinds and 0.0 in column else fields)
+    return list(_one_by_one(encode, repeat(key), column))
 
 
 def _fields(encode: PairEncoder, key: str, column: Sequence[Any], is_text: bool) -> list[bytes]:
@@ -120,16 +132,16 @@ _recent_fields = lru_cache(maxsize=32)(_fields)
 
 def _varints(column: Sequence[int | None]) -> list[bytes]:
     """Encode integers by looking up their lowest bytes. The higher ones recur, and are cached."""
-    pairs, found = varint_pairs(), []
+    low, found = varint_pairs(), []
     for value in column:
         if value is None:
             found.append(b"")
         elif value < 2**14:
             found.append(varint(value if value >= 0 else value + 2**64))
         elif value < 2**28:
-            found.append(pairs[value & 0x3FFF] + varint(value >> 14))
+            found.append(low[value & 0x3FFF] + varint(value >> 14))
         else:
-            found.append(pairs[value & 0x3FFF] + pairs[value >> 14 & 0x3FFF] + varint(value >> 28))
+            found.append(low[value & 0x3FFF] + low[value >> 14 & 0x3FFF] + varint(value >> 28))
     return found
 
 

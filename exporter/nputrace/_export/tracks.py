@@ -85,7 +85,10 @@ def _lanes(shape: Shape, tier: Tier) -> _Lanes:
 
 
 def _spread(shape: Shape, heads: list[int]) -> Picker:
-    """Pick for each row the track of the nearest head at or above it."""
+    """Return a picker that gives every row a track, from the tracks of the rows in `heads`.
+
+    Any other row goes on the track of its nearest ancestor among those.
+    """
     numbers, head_of = {row: number for number, row in enumerate(heads)}, list[int]()
     for row, parent in enumerate(shape.parents):
         head_of.append(numbers[row] if row in numbers else head_of[parent])

@@ -312,7 +312,7 @@ class JsonText:
         self._at = foreign.end()
 
     def _recover(self, error: json.JSONDecodeError, repair: Callable[[str], str] | None) -> None:
-        """After a parse error, read more or repair the text so that parsing goes on, or raise."""
+        """Get past a parse error by reading more or repairing the text. Raise if neither helps."""
         text, at = self._text, self._at
         unfinished = error.msg.startswith("Unterminated")
         if (unfinished or len(text) - error.pos < _WINDOW) and self._read_more():

@@ -50,7 +50,7 @@ class Timing(StrEnum):
 
 
 class Basis(StrEnum):
-    """What the duration of an inference is. Each says less of the latency than the one before."""
+    """What an inference's duration measures, from the most informative basis to the least."""
 
     END_TO_END = "end_to_end"  # the tool timed the whole inference
     OPS = "ops"  # the sum of its ops, or the time from the first to the last if they have starts

@@ -1,6 +1,7 @@
-"""Dataclasses as JSON, for what the daemon stores. A new field needs a default.
+"""Convert the dataclasses that the daemon stores to JSON and back.
 
-A named tuple is an array, and so is a dictionary whose keys are not text: of pairs.
+A new field needs a default, so that older data still loads. A named tuple is stored as an array,
+and a dictionary whose keys are not text as an array of pairs.
 """
 
 from collections.abc import Callable, Sequence

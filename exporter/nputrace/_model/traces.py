@@ -94,6 +94,11 @@ class Trace:
         return self.tree.ops[0].tier
 
     @property
+    def is_inference(self) -> bool:
+        """Whether it counts as an inference, which the later parts of a large one do not."""
+        return self.tier is Tier.INFERENCE and not self.part
+
+    @property
     def about(self) -> Attributes:
         """All attributes of the root."""
         return {**dict(self.tree.ops[0].attributes), **self.tree.about}

@@ -78,7 +78,7 @@ class Tree:
 
     @property
     def irregular(self) -> frozenset[int]:
-        """The rows whose children do not simply follow one another inside them."""
+        """The rows whose children overlap one another, or reach outside them."""
         return self.overlapping.union(map(self.parents.__getitem__, self.overruns))
 
     def annotate(self, attributes: Attributes) -> None:

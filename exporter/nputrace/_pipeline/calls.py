@@ -13,7 +13,6 @@ from math import inf
 from nputrace._config import Settings
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
-from nputrace._model.records import Tier
 from nputrace._model.traces import ModelCall, Trace
 
 
@@ -51,7 +50,7 @@ def with_callers(
     call = None
     for trace in traces:
         if threads and not trace.part:  # parts follow their inference
-            call = _call_of(trace, threads, settings.calls) if _is_inference(trace) else None
+            call = _call_of(trace, threads, settings.calls) if trace.is_inference else None
         trace.caller = trace.caller or (call.caller if call else settings.caller)
         yield trace
 
@@ -77,7 +76,7 @@ def _fitted(
     inferences: dict[object, list[Trace]] = defaultdict(list)
     for trace in traces:
         held.append(trace)
-        if not _is_inference(trace):
+        if not trace.is_inference:
             continue
         if (thread := trace.about.get(attr.THREAD_ID)) is None or _unix_start_ns(trace):
             yield from chain(held, traces)
@@ -108,10 +107,6 @@ def _shift_ns(inferences: dict[object, list[Trace]], threads: _Threads) -> int |
             least.append(start_ns - trace.start_unix_ns)
             most.append(end_ns - trace.start_unix_ns - trace.tree.durations_ns[0])
     return max(least, default=0) if max(least, default=0) <= min(most, default=0) else None
-
-
-def _is_inference(trace: Trace) -> bool:
-    return trace.tier is Tier.INFERENCE and not trace.part
 
 
 def _unix_start_ns(trace: Trace) -> int | None:

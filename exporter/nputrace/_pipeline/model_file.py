@@ -27,7 +27,10 @@ def with_model_file(
 def _with_graph(
     traces: Iterable[Trace], path: Path, settings: Settings, diagnostics: Diagnostics
 ) -> Iterator[Trace]:
-    """A capture may hold several models, so the file is refused only if it fits none of them."""
+    """Add the model file's layers and work to each trace that it fits.
+
+    A capture may hold several models, so the file is refused only if it fits none of them.
+    """
     from nputrace._graph.files import GraphError, read_graph
     from nputrace._pipeline.op_layers import add_work, has_ops
 

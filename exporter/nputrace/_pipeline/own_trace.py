@@ -14,6 +14,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import partial
 from itertools import chain, repeat
 from typing import Any
 
@@ -21,6 +22,7 @@ from nputrace._config import Settings
 from nputrace._formats.registry import hints_for
 from nputrace._input.json_stream import JsonText
 from nputrace._input.source import Source
+from nputrace._input.values import to_ns
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 from nputrace._model.records import RANK, Op, Schedule, Tier, Timing, Value, shared_op
@@ -30,6 +32,7 @@ from nputrace._model.trees import RowAttributes, Tree
 from nputrace._timeline.nesting import find_overlaps_and_overruns
 
 _Event = dict[str, Any]
+_ns = partial(to_ns, unit="us")
 #: A span's parent, lane and schedule, and its name if its event has only the start of that.
 _Place = tuple[int, str | None, Schedule, str | None]
 
@@ -66,7 +69,7 @@ def is_own_trace(source: Source) -> bool:
 def own_traces(
     source: Source, settings: Settings, diagnostics: Diagnostics
 ) -> Iterator[tuple[str, Trace]]:
-    """Each trace, with the title of the capture that it came from. This never raises."""
+    """Yield each trace, with the title of its capture. Faults go to `diagnostics`."""
     try:
         for process, events in _by_trace(source, diagnostics):
             yield process.title, _trace(process, events, settings, diagnostics)
@@ -164,12 +167,11 @@ def _attributes(members: dict[str, Any]) -> dict[str, Value]:
     }
 
 
-def _ns(microseconds: Decimal | int) -> int:
-    return round(microseconds * 1000)
-
-
 def _inferred_places(events: list[_Event], tracks: dict[int, str]) -> Iterator[_Place]:
-    """A span's parent is the nearest span before it that is still open, and can hold it."""
+    """Work out how spans nest in a trace that has no `outline`.
+
+    A span's parent is the nearest span before it that is still open, and can hold it.
+    """
     extents_ns = [(_ns(event["ts"]), _ns(event["ts"]) + _ns(event["dur"])) for event in events]
     ranks = [RANK[Tier(event["args"][attr.TIER])] for event in events]
 

@@ -26,7 +26,7 @@ class CaptureStats:
     board: str = ""
 
     def add(self, trace: Trace) -> None:
-        is_inference = trace.tier is Tier.INFERENCE and not trace.part
+        is_inference = trace.is_inference
         self.inferences += is_inference
         self.averaged += is_inference and trace.tree.ops[0].timing is Timing.AVERAGED
         if trace.format not in self.formats:

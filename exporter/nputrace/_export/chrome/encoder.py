@@ -1,4 +1,4 @@
-"""Chrome trace JSON. A file is `beginning(first batch)`, then the others, then TAIL.
+"""Encode traces as Chrome trace JSON. A file is `beginning(first batch)`, the others, and TAIL.
 
 Perfetto reads times as doubles, which cannot hold Unix nanoseconds, and drops negative ones. So
 times count from a base that the process's metadata records. A trace before that base, or too far
@@ -157,7 +157,10 @@ def _flows(trace: Trace) -> dict[int, bytes]:
 
 @memoised
 def _outline(shape: Shape) -> bytes:
-    """Encode what `own_trace` needs besides the events: runs of (count, parent, *_unshown)."""
+    """Encode the nesting and the other details that `summary` needs to read a trace back.
+
+    Consecutive spans that share them form one entry: their count, their parent, and `_unshown`.
+    """
     places = groupby(zip(shape.parents, map(_unshown, shape.ops), strict=True))
     return orjson.dumps([(len(list(run)), parent, *unshown) for (parent, unshown), run in places])
 

@@ -1,10 +1,8 @@
 """Encode traces as OTLP export requests, in batches of a bounded size."""
 
-from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import accumulate
 
-from nputrace._export.delivery import BATCH_BYTES, Batch
+from nputrace._export.delivery import BATCH_BYTES, Batch, runs_within
 from nputrace._export.otlp.parts import encode_in_parts
 from nputrace._export.otlp.wire import PIECES_PER_SPAN, encode_request
 from nputrace._model.compression import compressed
@@ -59,15 +57,12 @@ class OtlpEncoder:
 
 def _within_a_batch(pieces: list[bytes]) -> Iterator[tuple[bytes, int]]:
     """Divide encoded spans into runs that each fit in a batch, and yield each with its count."""
-    encoded, spans = b"".join(pieces), len(pieces) // PIECES_PER_SPAN
-    if len(encoded) <= BATCH_BYTES:
-        yield encoded, spans
+    if len(encoded := b"".join(pieces)) <= BATCH_BYTES:
+        yield encoded, len(pieces) // PIECES_PER_SPAN
         return
-    edges, first = list(accumulate(map(len, pieces), initial=0))[::PIECES_PER_SPAN], 0
-    while first < spans:
-        end = max(bisect_right(edges, edges[first] + BATCH_BYTES) - 1, first + 1)
-        yield encoded[edges[first] : edges[end]], end - first
-        first = end
+    spans = list(map(b"".join, zip(*[iter(pieces)] * PIECES_PER_SPAN, strict=True)))
+    for run in runs_within(map(len, spans), BATCH_BYTES):
+        yield b"".join(spans[run]), len(spans[run])
 
 
 def for_sending(title: str, memo: bytes | None) -> OtlpEncoder:

@@ -1,8 +1,6 @@
 """Convert requests to OTLP/JSON. Protobuf's JSON printer is slow, and writes ids in base64."""
 
-from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from itertools import accumulate
 from typing import Any
 
 import orjson
@@ -10,7 +8,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from nputrace._export.delivery import Batch
+from nputrace._export.delivery import Batch, runs_within
 from nputrace._export.otlp.encoder import OtlpEncoder
 
 #: The Collector's `otlpjsonfile` receiver splits a line of 1 MiB, and then cannot parse it.
@@ -29,12 +27,9 @@ def json_lines(request: bytes) -> bytes:
     lines = []
     for head, spans in _groups(request):
         before, after = _HEAD + head, _GROUP_TAIL + _TAIL + b"\n"
-        ends = [0, *accumulate(len(span) + 1 for span in spans)]
-        room, first = MAX_LINE_BYTES - len(before) - len(after), 0
-        while first < len(spans):
-            end = max(bisect_right(ends, ends[first] + room) - 1, first + 1)
-            lines += [before, b",".join(spans[first:end]), after]
-            first = end
+        sizes = (len(span) + 1 for span in spans)
+        for run in runs_within(sizes, MAX_LINE_BYTES - len(before) - len(after)):
+            lines += before, b",".join(spans[run]), after
     return b"".join(lines)
 
 

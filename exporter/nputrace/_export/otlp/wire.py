@@ -17,11 +17,11 @@ from nputrace._export.protobuf import (
     integer,
     message,
     pair_columns,
+    pairs,
     text,
-    with_sign,
 )
 from nputrace._export.rows import RowEncoder
-from nputrace._model.records import OP_CACHE_SIZE, Attributes, Link, Op, Pairs, Value
+from nputrace._model.records import OP_CACHE_SIZE, Link, Op, Pairs, Value
 from nputrace._model.traces import Trace
 from nputrace._version import __version__
 
@@ -76,7 +76,7 @@ def encode_request(resource: Pairs, spans: list[bytes]) -> bytes:
     """Wrap spans in an `ExportTraceServiceRequest`. Several requests in a row parse as one."""
     # The spans come last in each message around them, so they are copied only once.
     size = sum(map(len, spans))
-    head = message(1, _attributes(resource_attributes(resource), 1))
+    head = message(1, pairs(partial(_attribute, field=1), resource_attributes(resource)))
     head += header(2, len(_SCOPE) + size) + _SCOPE
     return b"".join([header(1, len(head) + size), head, *spans])
 
@@ -93,8 +93,9 @@ def _root_fields(trace: Trace) -> bytes:
     """Encode the fields that only a root has: its caller, events, status and links."""
     fields = [_PARENT_ID + trace.parent.span.span_id] if trace.parent else []
     for event in trace.events:
-        time, attributes = fixed64(1, trace.start_unix_ns), _attributes(dict(event.attributes), 3)
-        fields.append(message(_EVENT, time + text(2, event.name) + attributes))
+        attributes = b"".join([_attribute(key, value, 3) for key, value in event.attributes])
+        content = fixed64(1, trace.start_unix_ns) + text(2, event.name) + attributes
+        fields.append(message(_EVENT, content))
     if trace.error:
         fields.append(message(_STATUS, text(2, trace.error) + _CODE_ERROR))
     return b"".join([*fields, *map(_link_field, trace.links)])
@@ -118,13 +119,6 @@ def _link_field(link: Link) -> bytes:
 @lru_cache(maxsize=OP_CACHE_SIZE)
 def _constant_fields(op: Op) -> bytes:
     return text(_NAME, span_name(op)) + _KIND_INTERNAL + _attributes(constant_attributes(op))
-
-
-def _attributes(attributes: Attributes, field: int = _ATTRIBUTE) -> bytes:
-    values = attributes.values()
-    fields = map(_attribute, attributes, values, repeat(field))
-    may_lose_sign = 0.0 in values and float in map(type, values)
-    return b"".join(map(with_sign, fields, values) if may_lose_sign else fields)
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE, typed=True)
@@ -152,4 +146,5 @@ def _any_value(value: Value) -> bytes:
     return message(5, b"".join([message(1, _any_value(item)) for item in value]))
 
 
+_attributes = partial(pairs, _attribute)
 _ROWS = RowEncoder(_constant_fields, _attributes, partial(pair_columns, _attribute))

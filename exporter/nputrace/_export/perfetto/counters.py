@@ -8,7 +8,7 @@ import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import chain, compress, filterfalse, product, repeat, zip_longest
+from itertools import chain, compress, filterfalse, repeat, zip_longest
 from operator import is_not
 from typing import Any
 
@@ -30,10 +30,13 @@ def latency(trace: Trace, layout: TrackLayout, track: int, start: bytes) -> byte
 
     A mean, a whole capture, a part and a failed inference have no latency, and give nothing.
     """
-    root = trace.tree.ops[0]
-    if root.tier is not Tier.INFERENCE or root.timing is Timing.AVERAGED or trace.part:
-        return b""
-    if trace.error or trace.about.get(attr.INFERENCE_SYNTHETIC):
+    is_mean = trace.tree.ops[0].timing is Timing.AVERAGED
+    if (
+        not trace.is_inference
+        or is_mean
+        or trace.error
+        or trace.about.get(attr.INFERENCE_SYNTHETIC)
+    ):
         return b""
     return _samples(layout.latency(track), trace.tree.durations_ns[:1], [start])
 
@@ -45,15 +48,14 @@ def op_counters(
     tree, hints, rises = trace.tree, trace.hints, []
     if not hints.counters:
         return
-    others = [*_counters_of_ops(tree.shape, hints), *tree.attributes.by_name]
-    groups = tree.counters, [name for name in others if name not in tree.counters]
-    if not any(tables := [_counter_columns(tree, hints, names) for names in groups]):
+    names = {*_counters_of_ops(tree.shape, hints), *tree.attributes.by_name, *tree.counters}
+    if not (columns := _counter_columns(tree, hints, sorted(names))):
         return
     rows_by_track = defaultdict[int, list[int]](list)
     for row, (op, duration_ns) in enumerate(zip(tree.ops, tree.durations_ns, strict=True)):
         if duration_ns and op.tier is Tier.OP:  # an instant has no time in which to show a value
             rows_by_track[tracks[row]].append(row)
-    for columns, (track, rows) in product(filter(None, tables), rows_by_track.items()):
+    for track, rows in rows_by_track.items():
         pick = picker(rows)
         own_starts, own_ends = pick(starts), pick(ends)
         for attribute, (counter, column) in columns.items():

@@ -17,10 +17,10 @@ from nputrace._export.delivery import BATCH_BYTES, Batch
 from nputrace._export.labels import constant_attributes, error_and_events, named_by_layer, span_name
 from nputrace._export.perfetto import counters, packets
 from nputrace._export.perfetto.layout import TrackLayout
-from nputrace._export.protobuf import pair_columns, with_sign
+from nputrace._export.protobuf import pair_columns, pairs
 from nputrace._export.rows import RowEncoder
 from nputrace._export.trace_format import Window, median_window
-from nputrace._model.records import OP_CACHE_SIZE, Attributes, Op, Tier
+from nputrace._model.records import OP_CACHE_SIZE, Op
 from nputrace._model.traces import Trace
 
 #: Labels of markers. Each is followed by the span id of a trace's root.
@@ -53,7 +53,7 @@ class PerfettoEncoder:
             self._block_bytes += len(content)
             if self._block_bytes >= _BLOCK_BYTES:
                 self._deflate()
-        if trace.tier is Tier.INFERENCE and not (trace.part or trace.error):
+        if trace.is_inference and not trace.error:
             self._windows.append((trace.start_unix_ns, trace.start_unix_ns + tree.durations_ns[0]))
         self._spans += len(tree)
         if self._inflated_bytes >= 4 * BATCH_BYTES:
@@ -124,10 +124,5 @@ def _constant_fields(op: Op) -> bytes:
     return name + _arguments(constant_attributes(op))
 
 
-def _arguments(attributes: Attributes) -> bytes:
-    fields = starmap(packets.argument, attributes.items())
-    values = attributes.values()
-    return b"".join(map(with_sign, fields, values) if 0.0 in values else fields)
-
-
+_arguments = partial(pairs, packets.argument)
 _ROWS = RowEncoder(_constant_fields, _arguments, partial(pair_columns, packets.argument))

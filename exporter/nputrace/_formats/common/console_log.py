@@ -29,9 +29,9 @@ Report = TypeVar("Report")
 class LogParser(ABC, Generic[Report]):
     #: The first line of the report that has not ended yet. None while a new parser would do.
     began: int | None = None
-    #: The latest line of its writer. The driver sets it.
+    #: `read_log` sets these: the number of the latest line that it was fed, and the name in that
+    #: line's learnt prefix, such as a container's.
     last_line = 0
-    #: That of its writer. The driver sets it too.
     logger = ""
 
     @abstractmethod
@@ -42,7 +42,7 @@ class LogParser(ABC, Generic[Report]):
         """End the report that has begun, whether or not it is whole."""
 
     def check_first_line(self, line: Line) -> None:
-        """The driver calls this with the line that begins a report."""
+        """Warn of anything wrong with the line that begins a report. `read_log` calls this."""
 
 
 def read_log(
@@ -109,7 +109,7 @@ def _under(logger: str, writer: Writer | None) -> Writer:
 
 
 class ReportParser(LogParser[Record]):
-    """For a log whose reports are records already, and are known by their positions."""
+    """A parser that yields finished records. `reader_of` gives each a key from its position."""
 
     #: The driver sets it.
     settings: Settings
@@ -123,10 +123,11 @@ class ReportParser(LogParser[Record]):
 
     @property
     def memory(self) -> dict[str, Any]:
-        """What must be known to read on from the middle of the log, as JSON can hold it.
+        """What the parser remembers between reports, such as a model's name. It must suit JSON.
 
-        Each container has its own, so that one's model is not taken for another's. The first
-        shares that of the lines without a prefix, which may be the rest of its messages.
+        It is stored, so that a grown log can be read on from the middle. Each container in a log
+        has its own, so that one's model is not taken for another's. Lines without a prefix share
+        the first container's, since they may be the rest of its messages.
         """
         memory = self._memories.setdefault(self.logger, {})
         is_first = self.logger == next(filter(None, self._memories), "")
@@ -182,15 +183,19 @@ def reader_of(parser: type[ReportParser]) -> Reader:
 
 
 def _is_separate_pass(record: Record) -> bool:
-    """Such a record shares its inference's position, so that later keys do not depend on it."""
+    """Return whether a record has ops that were timed apart from their inference's latency.
+
+    It shares that inference's position in the file, so that later keys do not depend on it.
+    """
     return attr.SEPARATE_PASS in (record.root.attributes or ())
 
 
 def assign_key(record: Record, position: int, may_grow: bool = False) -> Record:
-    """Give a record without a Unix time its identity: its position or start, and its figures.
+    """Give a record a key that is made of its position in the file and a digest of its times.
 
-    A reader that has set `key` has named the figures that further input cannot change. With an
-    error, a record that may grow waits for its end; without, only until its file has rested.
+    A reader may set `key` beforehand, to a digest of only what further input cannot change.
+    `may_grow` says that the file ends inside the record. The daemon then holds it back: until its
+    end is written if it has an error, and otherwise only until the file stops changing.
     """
     place = f"{position}.ops" if _is_separate_pass(record) else position
     record.key = f"{place}.{record.key or digest_of_times(record.root)}"

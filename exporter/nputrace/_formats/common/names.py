@@ -17,7 +17,7 @@ _ADDRESS = re.compile(r" (?:of \w+ object )?at 0x[0-9a-f]+")
 
 @lru_cache(maxsize=OP_CACHE_SIZE)
 def short_name(name: str) -> str:
-    """Of a node or a kernel: without its path, its mangling and its indexes."""
+    """Shorten a node's or a kernel's name, by removing its path, its mangling and its indexes."""
     if mangled := _MANGLED.match(name):
         position = mangled.end()
         identifier = ""
@@ -33,14 +33,14 @@ def short_name(name: str) -> str:
 
 @lru_cache(maxsize=OP_CACHE_SIZE)
 def kernel_name(signature: str) -> str:
-    """Of a C++ kernel: without its namespaces, its template's arguments and its parameters."""
+    """Shorten a C++ signature to the function's bare name."""
     function = _FUNCTION.match(signature.replace("(anonymous namespace)::", ""))
     return function[1] if function else short_name(signature)
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE)
 def call_name(name: str) -> str:
-    """Of a call on the host: without its source file or an address."""
+    """Shorten the name of a call on the host, by removing its source file and any address."""
     if frame := _PYTHON_FRAME.fullmatch(name):
         return frame[1]
     return _ADDRESS.sub("", name).removeprefix("AscendCL@")

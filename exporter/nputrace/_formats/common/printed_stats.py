@@ -28,9 +28,10 @@ def printed_stats(
     stddev: object = None,
     first: object = None,
 ) -> dict[str, Value]:
-    """Each figure is text or a JSON number. One that is absent or no number is left out.
+    """Turn the statistics that a profiler prints beside a mean into attributes.
 
-    `count` is of inferences, and `calls` of an op's calls. Zero means that they are unknown.
+    Each figure is text or a JSON number, and is left out if it is neither. `count` is the number of
+    inferences, and `calls` the number of an op's calls. Zero means that they are unknown.
     """
     attributes: dict[str, Value] = {}
     for name, figure in ((attr.INFERENCE_COUNT, count), (attr.CALLS, calls)):

@@ -121,7 +121,7 @@ class _Binding:
     """A learnt tree, and the event that gives each of its rows its numbers."""
 
     def __init__(self, spans: list[Span], tree: Tree, sources: list[int], sample: Events) -> None:
-        """`spans` and `sources` have each row's span and event, or -1 for a row without one."""
+        """Learn from a sample. For each row, `spans` has its span, and `sources` its event or -1."""
         self._shape, self._attributes = tree.shape, RowAttributes()
         for row, own in tree.attributes.items():
             if constant := {name: own[name] for name in own if name not in sample.counters}:
