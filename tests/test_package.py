@@ -26,9 +26,8 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     assert (tmp_path / "nputrace" / "_web" / "static" / "viewer.js").exists()
 
 
-def test_no_two_private_classes_share_a_name():
-    """The public module `formats` has its own plain `Span`, `Trace` and others, for plug-ins."""
-    sources = (PROJECT / "exporter" / "nputrace").glob("_*/**/*.py")
+def test_no_two_classes_share_a_name():
+    sources = (PROJECT / "exporter" / "nputrace").rglob("*.py")
     names = Counter(
         n for path in sources for n in re.findall(r"(?m)^class (\w+)", path.read_text())
     )

@@ -11,7 +11,7 @@ from nputrace._analysis.inference.findings import RULES, judge, root_events
 from nputrace._analysis.inference.symptoms import symptoms
 from nputrace._formats.registry import FORMATS
 from nputrace._model.hints import FindingCode
-from nputrace._model.records import Record, Schedule, Span, Tier, Timing, shared_op
+from nputrace._model.records import RawSpan, Record, Schedule, Tier, Timing, shared_op
 from nputrace._model.trees import leaves
 from tests.analysis.support import op, picked, run_of, summary, summary_of, traces, xcore_log
 from tests.support import ascend, neuron, trinity
@@ -138,7 +138,7 @@ def on_cores(*durations):
         facts = {"npu.core.id": number}
         return shared_op(f"core{number}", Tier.CORE, schedule=Schedule.PARALLEL, attributes=facts)
 
-    return run_of(*(Span(core(n), duration) for n, duration in enumerate(durations)))
+    return run_of(*(RawSpan(core(n), duration) for n, duration in enumerate(durations)))
 
 
 def test_cores_that_are_close_or_take_turns_are_balanced():
@@ -333,7 +333,7 @@ def test_the_fast_way_agrees_with_counting_nanoseconds(cores, as_columns):
         names = (f"npu.ascend.{name}_ratio" for name in ("mte2", "mac", "vec"))
         counters = {name: array("d", some) for name, some in zip(names, ratios, strict=True)}
         table = leaves(ops, durations, starts, counters)
-        return Span(shared_op("core", Tier.CORE), None, None, table if as_columns else [*table])
+        return RawSpan(shared_op("core", Tier.CORE), None, None, table if as_columns else [*table])
 
     rows = [row for some in cores for row in some]
 
@@ -371,7 +371,7 @@ def test_a_repeated_shape_costs_no_call_for_each_op(format_name):
         counters = {name: array("d", [0.5, 0.7, 0.2, 0.6] * count) for name in names}
         table = leaves(ops, [10] * len(ops), range(0, 15 * len(ops), 15), counters)
         [trace] = traces(
-            run_of(Span(shared_op("core", Tier.CORE), None, None, table)), format=format_name
+            run_of(RawSpan(shared_op("core", Tier.CORE), None, None, table)), format=format_name
         )
         assert root_events(trace)
         made = []

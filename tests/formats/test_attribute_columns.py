@@ -1,7 +1,7 @@
 import pytest
 
 from nputrace._formats.common.attribute_columns import as_columns
-from nputrace._model.records import Span, Tier, shared_op
+from nputrace._model.records import RawSpan, Tier, shared_op
 
 
 @pytest.mark.parametrize(
@@ -15,8 +15,8 @@ from nputrace._model.records import Span, Tier, shared_op
     ids=["some absent", "two orders", "too many names", "no rows"],
 )
 def test_every_span_keeps_its_attributes_in_their_order(rows, columns):
-    ops = [Span(shared_op("op", Tier.OP), 5, attributes=row) for row in rows]
-    tree = as_columns([Span(shared_op("core", Tier.CORE), None, children=ops)])
+    ops = [RawSpan(shared_op("op", Tier.OP), 5, attributes=row) for row in rows]
+    tree = as_columns([RawSpan(shared_op("core", Tier.CORE), None, children=ops)])
     [core] = tree
     assert (list(tree.counters), core.attributes) == (columns, None)
     kept = [list((span.attributes or {}).items()) for span in core.children]

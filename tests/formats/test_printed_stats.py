@@ -3,7 +3,7 @@ from decimal import Decimal
 import pytest
 
 from nputrace._formats.common.printed_stats import printed_stats
-from nputrace._model.records import Span, Tier, shared_op
+from nputrace._model.records import RawSpan, Tier, shared_op
 from nputrace._timeline.nesting import unexplained_overruns
 from nputrace._timeline.placement import place
 
@@ -27,8 +27,8 @@ def test_what_is_unknown_is_absent():
 )
 def test_rounding_explains_only_a_small_overrun(measured, parent_ns, warned):
     op = shared_op("op", Tier.OP)
-    children = [Span(op, 1000, 1000 * n if measured else None) for n in range(10)]
-    root = Span(shared_op("inference", Tier.INFERENCE), parent_ns, None, children)
+    children = [RawSpan(op, 1000, 1000 * n if measured else None) for n in range(10)]
+    root = RawSpan(shared_op("inference", Tier.INFERENCE), parent_ns, None, children)
     tree, _ = place(root)
     overruns = list(unexplained_overruns(tree, resolution_ns=1))
     assert (overruns, tree.attributes_of(10)) == (warned, {"npu.overruns_parent": True})

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from nputrace._config import Settings
 from nputrace._export.otlp.encoder import OtlpEncoder
 from nputrace._model.diagnostics import Diagnostics
-from nputrace._model.records import INNER_TIERS, Record, Schedule, Span, Tier, shared_op
+from nputrace._model.records import INNER_TIERS, RawSpan, Record, Schedule, Tier, shared_op
 from nputrace._timeline.traces import Origin, traces
 from tests.support.spans import roots_of
 
@@ -14,7 +14,7 @@ ORIGIN = Origin("stream", "capture", END_NS)
 
 
 def span(duration, start=None, *children, name="a", tier=Tier.OP, attributes=None, **op):
-    return Span(shared_op(name, tier, **op), duration, start, children, attributes)
+    return RawSpan(shared_op(name, tier, **op), duration, start, children, attributes)
 
 
 def inference(duration, start=None, *children):

@@ -6,7 +6,7 @@ from array import array
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nputrace._model.records import Span, Tier, shared_op
+from nputrace._model.records import RawSpan, Tier, shared_op
 from nputrace._model.trees import leaves
 from tests.export.test_chrome import document
 from tests.support.trees import DOUBLES, TIMES, VALUES, inference, received, traces_of
@@ -45,6 +45,8 @@ def exported(tree, **options):
 def test_both_encoders_treat_columns_as_spans(duration, start, cores):
     def tree(given_as):
         op = shared_op("core", Tier.CORE)
-        return inference(duration, start, *(Span(op, d, s, given_as(ops)) for d, s, ops in cores))
+        return inference(
+            duration, start, *(RawSpan(op, d, s, given_as(ops)) for d, s, ops in cores)
+        )
 
     assert exported(tree(lambda columns: columns)) == exported(tree(list))

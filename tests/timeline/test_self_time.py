@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nputrace._model.records import Span, Tier, shared_op
+from nputrace._model.records import RawSpan, Tier, shared_op
 from nputrace._timeline.placement import place
 from nputrace._timeline.self_time import self_times_ns
 from tests.support.trees import TIMES, inference, span, trees
@@ -21,7 +21,7 @@ def by_counting_nanoseconds(tree):
 def trees_with_leaves(draw):
     cores = draw(st.lists(st.tuples(TIMES, TIMES, TABLES), min_size=1, max_size=3))
     op = shared_op("core", Tier.CORE)
-    return inference(draw(TIMES), draw(TIMES), *(Span(op, *core) for core in cores))
+    return inference(draw(TIMES), draw(TIMES), *(RawSpan(op, *core) for core in cores))
 
 
 def test_overlapping_children_count_once_and_only_inside_their_parent():

@@ -10,7 +10,7 @@ from itertools import accumulate
 from typing import NamedTuple, Protocol
 
 from nputrace._model.compression import GZIP_MAGIC
-from nputrace._model.traces import Trace
+from nputrace._model.traces import PlacedTrace
 
 #: Well under the 4 MiB at which gRPC receivers refuse a request.
 BATCH_BYTES = 1 << 20
@@ -44,7 +44,7 @@ def runs_within(sizes: Iterable[int], room: int) -> Iterator[slice]:
 class Encoder(Protocol):
     """Encodes the traces of one capture."""
 
-    def add(self, trace: Trace) -> Iterator[Batch]: ...
+    def add(self, trace: PlacedTrace) -> Iterator[Batch]: ...
 
     def flush(self) -> Iterator[Batch]: ...
 

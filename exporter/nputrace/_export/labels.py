@@ -7,7 +7,7 @@ from typing import Any
 from nputrace._model import attributes as attr
 from nputrace._model.records import OP_CACHE_SIZE, RANK, WITHHELD, Op, Pairs, Tier, Timing, Value
 from nputrace._model.shapes import shared_shape
-from nputrace._model.traces import Trace
+from nputrace._model.traces import PlacedTrace
 from nputrace._model.trees import Tree
 from nputrace._version import __version__
 
@@ -73,7 +73,7 @@ def constant_attributes(op: Op) -> dict[str, Value]:
     return {attr.TIER: op.tier.value, attr.TIMING: op.timing.value, **dict(op.attributes)}
 
 
-def error_and_events(trace: Trace) -> dict[str, Any]:
+def error_and_events(trace: PlacedTrace) -> dict[str, Any]:
     """Return a root's error and events as arguments.
 
     In Perfetto, an event's own slice would look like a span.
@@ -82,7 +82,7 @@ def error_and_events(trace: Trace) -> dict[str, Any]:
     return {key: value for key, value in (("error", trace.error), ("events", events)) if value}
 
 
-def shown_title(title: str, trace: Trace) -> str:
+def shown_title(title: str, trace: PlacedTrace) -> str:
     """Return the capture's title, or its id if the reader has withheld the file's name."""
     name = str(trace.tree.about.get(attr.FILE_NAME))
     return trace.capture_id[:8] + name if name.startswith(WITHHELD) else title

@@ -11,14 +11,14 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, Status, StatusCode, TraceFlags, TraceState
 
 from nputrace._export.labels import resource_attributes
-from nputrace._model.traces import Trace
+from nputrace._model.traces import PlacedTrace
 from nputrace._version import __version__
 
 _SCOPE = InstrumentationScope("nputrace", __version__)
 _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
 
 
-def readable_spans(trace: Trace, encoded: list[bytes]) -> list[ReadableSpan]:
+def readable_spans(trace: PlacedTrace, encoded: list[bytes]) -> list[ReadableSpan]:
     """Decode one part of a trace, given as entries of `ScopeSpans.spans`, into SDK spans."""
     spans = trace_pb2.ScopeSpans.FromString(b"".join(encoded)).spans
     resource = Resource(resource_attributes(trace.resource))

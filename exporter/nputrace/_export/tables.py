@@ -12,7 +12,7 @@ import orjson
 from nputrace._export.delivery import Batch
 from nputrace._model import attributes as attr
 from nputrace._model.records import OP_CACHE_SIZE, Op, Value
-from nputrace._model.traces import Trace
+from nputrace._model.traces import PlacedTrace
 from nputrace._timeline.self_time import self_times_ns
 
 Columns = dict[str, list[Any]]
@@ -57,7 +57,7 @@ def empty_table() -> Columns:
     return {name: [] for name in COLUMNS}
 
 
-def append_rows(table: Columns, trace: Trace, title: str) -> None:
+def append_rows(table: Columns, trace: PlacedTrace, title: str) -> None:
     tree, about, resource = trace.tree, trace.about, dict(trace.resource)
     same_in_all = {
         "board": _text(resource.get(attr.HOST_NAME)),
@@ -106,7 +106,7 @@ class TableEncoder:
     def __init__(self, title: str, serialise: Callable[[Columns], bytes]) -> None:
         self._title, self._serialise, self._table = title, serialise, empty_table()
 
-    def add(self, trace: Trace) -> Iterator[Batch]:
+    def add(self, trace: PlacedTrace) -> Iterator[Batch]:
         append_rows(self._table, trace, self._title)
         if len(self._table["span"]) >= _BATCH_ROWS:
             yield from self.flush()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nputrace._model.columns import Picker, picker
 from nputrace._model.records import Tier, Timing
 from nputrace._model.shapes import Shape, memoised
-from nputrace._model.traces import Trace
+from nputrace._model.traces import PlacedTrace
 from nputrace._model.trees import Tree
 
 # Perfetto orders tracks by number. Inferences come first, whichever the capture has first.
@@ -35,7 +35,7 @@ class Tracks:
 
     tracks: list[Track] = field(default_factory=list)
 
-    def assign(self, trace: Trace) -> Sequence[Track]:
+    def assign(self, trace: PlacedTrace) -> Sequence[Track]:
         """Return the track of each row."""
         tree, tier = trace.tree, trace.tier
         lanes, heads, spread = _lanes(tree.shape, tier)

@@ -7,7 +7,7 @@ and read in each layout whose marker it holds, since one log may hold several pr
 from typing import NamedTuple
 
 from nputrace._formats.cursor import Cursor
-from nputrace._formats.interface import Format, Layout, own_output
+from nputrace._formats.interface import FormatEntry, Layout, own_output
 from nputrace._input.edges import Edges
 from nputrace._input.folder import Folder
 from nputrace._input.learnt_prefixes import learn_prefixes, with_writers_numbers
@@ -25,7 +25,7 @@ _WRITERS_CONTEXT_BYTES = 1 << 18
 
 
 class Candidate(NamedTuple):
-    format: Format
+    format: FormatEntry
     layout: Layout
     #: The layout's key in `Cursor.places`.
     key: str
@@ -41,7 +41,7 @@ def refuse_own_files(source: Source) -> None:
         raise own_output()
 
 
-def refuse_bulk_binary(source: Source, formats: list[Format]) -> None:
+def refuse_bulk_binary(source: Source, formats: list[FormatEntry]) -> None:
     """Raise if a file is binary at both ends, and has no profiler's marker at either.
 
     A log may begin with binary noise from a booting board, so its start alone proves nothing.
@@ -53,11 +53,11 @@ def refuse_bulk_binary(source: Source, formats: list[Format]) -> None:
         raise CaptureError(Code.BINARY, cause, remedy)
 
 
-def _markers(formats: list[Format]) -> set[str]:
+def _markers(formats: list[FormatEntry]) -> set[str]:
     return set[str]().union(*[layout.markers for format in formats for layout in format.layouts])
 
 
-def find_layouts(source: Source, formats: list[Format], cursor: Cursor) -> list[Candidate]:
+def find_layouts(source: Source, formats: list[FormatEntry], cursor: Cursor) -> list[Candidate]:
     """Return the layouts to try, with last resorts last, and learn the file's line prefixes."""
     unsearched = source.from_bookmark(Bookmark(max(cursor.searched - MARKER_BYTES, 0)))
     decisive = [marker for format in formats for marker in format.decisive_markers]
@@ -93,7 +93,7 @@ def _learn_prefixes(source: Source, layouts: list[Candidate], cursor: Cursor) ->
     return cursor.prefixes != before
 
 
-def explain_refusal(capture: Source | Folder, formats: list[Format]) -> CaptureError:
+def explain_refusal(capture: Source | Folder, formats: list[FormatEntry]) -> CaptureError:
     """Return the error that says why no reader found anything in a capture."""
     remedy = "`nputrace formats` lists what can be read"
     is_binary = isinstance(capture, Source) and capture.is_binary()

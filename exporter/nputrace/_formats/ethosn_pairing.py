@@ -12,12 +12,12 @@ from pathlib import Path
 
 from nputrace._config import Settings
 from nputrace._formats import armnn, ethosn
-from nputrace._formats.interface import Format, Reader, Resumable, ResumePoint
+from nputrace._formats.interface import FormatEntry, Reader, Resumable, ResumePoint
 from nputrace._input.edges import EDGE_BYTES, Edges
 from nputrace._input.siblings import sibling, sibling_names
 from nputrace._input.source import Source, open_file
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
-from nputrace._model.records import RANK, Record, Schedule, Span, Tier, shared_op
+from nputrace._model.records import RANK, RawSpan, Record, Schedule, Tier, shared_op
 from nputrace._model.traces import OWN_OUTPUT_MARK
 
 #: Only files with such names are opened. A directory with more of them is not of one run.
@@ -100,7 +100,7 @@ def _neighbours(
     return profiles, captures
 
 
-def _holds(path: Path, format: Format, settings: Settings) -> bool:
+def _holds(path: Path, format: FormatEntry, settings: Settings) -> bool:
     """Return whether a file is of this format, judging by its first and last bytes.
 
     A large Ethos-N file is not read, since its first record would cost a whole parse.
@@ -117,7 +117,9 @@ def _holds(path: Path, format: Format, settings: Settings) -> bool:
     return next(_read(path, format, settings, Diagnostics("")), None) is not None
 
 
-def _read(path: Path, format: Format, settings: Settings, faults: Diagnostics) -> Iterator[Record]:
+def _read(
+    path: Path, format: FormatEntry, settings: Settings, faults: Diagnostics
+) -> Iterator[Record]:
     try:
         with open_file(path) as source:
             [layout] = format.layouts
@@ -131,8 +133,8 @@ def _agree(profile: list[Record], inferences: list[Record]) -> bool:
     return whole and len(_workloads(profile)) == len(inferences) > 0
 
 
-def _workloads(profile: list[Record]) -> list[Span]:
-    def find(span: Span) -> Iterator[Span]:
+def _workloads(profile: list[Record]) -> list[RawSpan]:
+    def find(span: RawSpan) -> Iterator[RawSpan]:
         if ("npu.armnn.backend", "EthosNAcc") in span.op.attributes and RANK[span.op.tier] > 1:
             yield span
         else:
@@ -143,7 +145,7 @@ def _workloads(profile: list[Record]) -> list[Span]:
     return [workload for root in roots for workload in find(root)]
 
 
-def _nested(span: Span, outer: Tier, schedule: Schedule | None = None) -> Span:
+def _nested(span: RawSpan, outer: Tier, schedule: Schedule | None = None) -> RawSpan:
     """Return a copy of a tree in which no tier is above `outer`, so that it fits below one."""
     op = span.op
     moved = shared_op(

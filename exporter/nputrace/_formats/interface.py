@@ -14,7 +14,7 @@ from nputrace._config import Settings
 from nputrace._input.folder import Folder
 from nputrace._input.source import Source
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
-from nputrace._model.hints import DEFAULT_HINTS, Hints
+from nputrace._model.hints import DEFAULT_HINTS, FormatHints
 from nputrace._model.records import Record
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ class Folders(NamedTuple):
     read: Callable[[Folder, Settings, Diagnostics], Iterator[Record]]
 
 
-class Format(NamedTuple):
+class FormatEntry(NamedTuple):
     """Describes one profiler: how its files are recognised, read and analysed."""
 
     name: str
@@ -92,7 +92,7 @@ class Format(NamedTuple):
     layouts: tuple[Layout, ...]
     binaries: tuple[BinaryCheck, ...] = ()
     folders: Folders | None = None
-    hints: Hints = DEFAULT_HINTS
+    hints: FormatHints = DEFAULT_HINTS
     #: Markers which show that the JSON array around them holds nothing of another format.
     decisive_markers: tuple[str, ...] = ()
     #: Of the package that a plug-in comes from.
@@ -106,7 +106,7 @@ class Format(NamedTuple):
     plugin_recipe: "Recipe | None" = None
 
     @classmethod
-    def unusable(cls, name: str, fault: str) -> "Format":
+    def unusable(cls, name: str, fault: str) -> "FormatEntry":
         return cls(name, "Not usable", fault, (), fault=fault)
 
     @property

@@ -10,7 +10,7 @@ from nputrace import formats as public
 from nputrace._config import Settings
 from nputrace._formats.common.console_log import CAPTURE_AGAIN, assign_key
 from nputrace._formats.common.whole_file import read_whole
-from nputrace._formats.interface import Format, Layout, by_signature
+from nputrace._formats.interface import FormatEntry, Layout, by_signature
 from nputrace._input.limits import MAX_HELD_BYTES, MAX_SPAN_DEPTH
 from nputrace._input.lines import lines
 from nputrace._input.log_prefixes import plain_chunks
@@ -19,15 +19,15 @@ from nputrace._input.source import Source
 from nputrace._input.values import encodable
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
-from nputrace._model.hints import COPY_OPS, FindingCode, Hints, TraitAttributes, Units
+from nputrace._model.hints import COPY_OPS, FindingCode, FormatHints, TraitAttributes, Units
 from nputrace._model.records import (
     RANK,
     UNIX_CLOCK,
     Basis,
+    RawSpan,
     Record,
     RunStart,
     Schedule,
-    Span,
     Tier,
     Timing,
     Value,
@@ -48,17 +48,19 @@ _OP_ATTRIBUTES = (
 )
 
 
-def load(entry: EntryPoint, is_taken: bool) -> Format:
+def load(entry: EntryPoint, is_taken: bool) -> FormatEntry:
     """Load a plug-in. If that fails, return a format that reads nothing and says why."""
     try:
         _require(not is_taken, "another format has its name")
         return _load(entry)
     except (Exception, SystemExit) as error:
         name = f"{entry.name} ({entry.module})" if is_taken else entry.name
-        return Format.unusable(name, f"{_title(entry)} could not be loaded ({_describe(error)})")
+        return FormatEntry.unusable(
+            name, f"{_title(entry)} could not be loaded ({_describe(error)})"
+        )
 
 
-def _load(entry: EntryPoint) -> Format:
+def _load(entry: EntryPoint) -> FormatEntry:
     _require(_NAME.fullmatch(entry.name), "its name must be a short word in lower case")
     plugin = entry.load()
     _require(isinstance(plugin, public.Format), f"{entry.value} is no nputrace.formats.Format")
@@ -66,7 +68,7 @@ def _load(entry: EntryPoint) -> Format:
     is_listed = not isinstance(markers, str) and all(isinstance(m, str) for m in markers)
     _require(is_listed, "its markers must be listed")
     _require(markers or plugin.signature, "it needs markers or a signature")
-    return Format(
+    return FormatEntry(
         name=entry.name,
         profiler=entry.dist.name if entry.dist else "",
         reads=plugin.description,
@@ -92,13 +94,13 @@ def _signature(given: bytes | re.Pattern[bytes]) -> re.Pattern[bytes]:
     return pattern
 
 
-def _hints(given: public.Hints) -> Hints:
+def _hints(given: public.Hints) -> FormatHints:
     _require(isinstance(given, public.Hints), "its hints are no nputrace.formats.Hints")
     units = given.unit_attributes
     for keys, allowed in ((given.advice, list(FindingCode)), (units, Units._fields)):
         for key in keys:
             _require(key in allowed, f"{key!r} in its hints is not one of {', '.join(allowed)}")
-    return Hints(
+    return FormatHints(
         advice={FindingCode(code): encodable(text) for code, text in given.advice.items()},
         device_starts=given.device_starts,
         nested_levels=given.nested_levels,
@@ -201,7 +203,7 @@ def _root_attributes(trace: public.Trace) -> dict[str, Value]:
     return {name: value for name, value in said.items() if value}
 
 
-def _span(span: public.Span, above: Tier | None, depth: int) -> Span:
+def _span(span: public.Span, above: Tier | None, depth: int) -> RawSpan:
     _require(isinstance(span, public.Span), "it gave something that is no Span")
     tier, name = Tier(span.tier), encodable(span.name)
     in_order = RANK[tier] >= max(RANK[above], 1) if above else RANK[tier] == 0
@@ -228,4 +230,4 @@ def _span(span: public.Span, above: Tier | None, depth: int) -> Span:
         attributes={key: attributes.pop(key) for key in _OP_ATTRIBUTES if key in attributes},
     )
     children = [_span(child, tier, depth + 1) for child in span.children]
-    return Span(op, span.duration_ns, span.start_ns, children, attributes or None)
+    return RawSpan(op, span.duration_ns, span.start_ns, children, attributes or None)

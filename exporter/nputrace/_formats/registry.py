@@ -30,14 +30,14 @@ from nputrace._formats import (
 )
 from nputrace._formats.cursor import Cursor
 from nputrace._formats.garbled_names import NameCheck
-from nputrace._formats.interface import Format, Reader, Resumable, ResumePoint
+from nputrace._formats.interface import FormatEntry, Reader, Resumable, ResumePoint
 from nputrace._input.folder import Folder
 from nputrace._input.learnt_prefixes import prefix_marker
 from nputrace._input.limits import LongLine
 from nputrace._input.progress import note_progress
 from nputrace._input.source import Bookmark, ReadContext, Source, open_file
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
-from nputrace._model.hints import DEFAULT_HINTS, Hints
+from nputrace._model.hints import DEFAULT_HINTS, FormatHints
 from nputrace._model.records import Record, Tier
 
 FORMATS = {
@@ -71,7 +71,7 @@ FORMATS |= plugins.installed(taken=FORMATS)
 _CONTEXT_BYTES = 1 << 18
 
 
-def hints_for(format_name: str) -> Hints:
+def hints_for(format_name: str) -> FormatHints:
     """Return a format's hints, or the defaults if it is a plug-in that has been uninstalled."""
     return FORMATS[format_name].hints if format_name in FORMATS else DEFAULT_HINTS
 
@@ -84,7 +84,7 @@ def is_binary_capture(source: Source) -> bool:
         return refusal.code is Code.COMPANION
 
 
-def _claims(source: Source, formats: Iterable[Format]) -> Iterator[tuple[Format, Reader]]:
+def _claims(source: Source, formats: Iterable[FormatEntry]) -> Iterator[tuple[FormatEntry, Reader]]:
     """Yield each format that knows the file by its first bytes, with its reader.
 
     A format's refusal is raised only after those, so a plug-in can read what we cannot.
@@ -230,7 +230,7 @@ class _FormatReading:
             cursor.places[key] = start, count
         cursor.quiet = cursor.quiet - {key} if key in cursor.places else cursor.quiet | {key}
 
-    def _numbered(self, format: Format, records: Iterator[Record]) -> Resumable:
+    def _numbered(self, format: FormatEntry, records: Iterator[Record]) -> Resumable:
         """Fill in each record's format and index, and pass on what the reader returns."""
         while True:
             try:

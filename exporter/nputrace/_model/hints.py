@@ -1,7 +1,8 @@
 """What the analysis must know about a format, so that it need know no vendor.
 
-Each format has one `Hints`, in its package's `hints.py`. The registry puts it on every record, and
-the timeline on every trace. It is never stored: `registry.hints_for` finds it by the format's name.
+Each format has one `FormatHints`, in its package's `hints.py`. The registry puts it on every
+record, and the timeline on every trace. It is never stored: `registry.hints_for` finds it by the
+format's name.
 """
 
 import re
@@ -128,7 +129,7 @@ class LayerNaming(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)
-class Hints:
+class FormatHints:
     """What the analysis must know about one format.
 
     A *pattern* below is a regular expression for a whole name, in any letter case. An empty pattern
@@ -219,7 +220,7 @@ class Hints:
         return " ".join(s for s in sentences if not any(option in s for option in needless))
 
 
-DEFAULT_HINTS = Hints()
+DEFAULT_HINTS = FormatHints()
 
 
 def matches(pattern: str, name: str) -> bool:

@@ -18,8 +18,8 @@ from nputrace._model.records import (
     OP_CACHE_SIZE,
     Link,
     Op,
+    RawSpan,
     Record,
-    Span,
     Tier,
 )
 from nputrace._model.shapes import Shape, memoised
@@ -74,7 +74,7 @@ def digest_of_numbers(numbers: Iterable[int]) -> str:
     return hashlib.blake2b(array("q", numbers), digest_size=12).hexdigest()
 
 
-def digest_of_times(root: Span, no_starts_below: Iterable[Tier] = ()) -> str:
+def digest_of_times(root: RawSpan, no_starts_below: Iterable[Tier] = ()) -> str:
     """Hash every start and duration, depth first.
 
     Some formats' released keys leave out the starts of ops whose parent has one of these tiers.

@@ -1,4 +1,4 @@
-"""What readers produce: a `Record`, which is a tree of `Span`s. Times are integer nanoseconds."""
+"""What readers produce: a `Record`, which is a tree of `RawSpan`s. Times are in nanoseconds."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from enum import StrEnum, auto
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar, TypeVarTuple
 
-from nputrace._model.hints import DEFAULT_HINTS, Hints
+from nputrace._model.hints import DEFAULT_HINTS, FormatHints
 
 Value = str | bool | int | float | tuple[str, ...] | tuple[int, ...]
 Attributes = Mapping[str, Value]
@@ -151,17 +151,17 @@ def retimed(op: Op, timing: Timing) -> Op:
 
 
 @dataclass(slots=True)
-class Span:
+class RawSpan:
     """One run of an op, as the file reports it. Children are in the order in which they ran."""
 
     op: Op
     duration_ns: int | None  # None: as long as its children
     start_ns: int | None = None  # on the record's clock
     #: A list, or for speed a `Tree` of columns.
-    children: "Iterable[Span]" = ()
+    children: "Iterable[RawSpan]" = ()
     attributes: Attributes | None = None
     #: The span of the same record that set this one going, if that is not its parent.
-    launcher: "Span | None" = None
+    launcher: "RawSpan | None" = None
     #: Which of its inference's events gave it its numbers, so that it can be replayed.
     event: int | None = None
 
@@ -173,7 +173,7 @@ class Span:
 class Record:
     """One inference, set-up or summary."""
 
-    root: Span
+    root: RawSpan
     #: The same when the file is read again after growing. The registry makes it unique.
     key: str
     #: Records that name the same clock keep their distances. None when there are no starts.
@@ -193,7 +193,7 @@ class Record:
     # The registry fills these in.
     format: str = ""
     index: int | None = None
-    hints: Hints = DEFAULT_HINTS
+    hints: FormatHints = DEFAULT_HINTS
     # The daemon fills these in when it exports an altered record again.
     revision: int = 0
     link: "Link | None" = None

@@ -1,11 +1,11 @@
-"""What exporters and analyses consume: a `Trace`, whose spans are placed and held as columns."""
+"""What exporters and analyses consume: a `PlacedTrace`, whose spans are held as columns."""
 
 import atexit
 import gc
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from nputrace._model.hints import DEFAULT_HINTS, Hints
+from nputrace._model.hints import DEFAULT_HINTS, FormatHints
 from nputrace._model.records import Attributes, Link, Pairs, Tier
 from nputrace._model.trees import Tree
 
@@ -61,7 +61,7 @@ class SpanEvent(NamedTuple):
 
 
 @dataclass(slots=True)
-class Trace:
+class PlacedTrace:
     """A tree with its ids and its place in wall-clock time."""
 
     tree: Tree
@@ -82,7 +82,7 @@ class Trace:
     max_bytes: int = MAX_TRACE_BYTES
     #: How many of its spans the detail budget has left out.
     left_out: int = 0
-    hints: Hints = DEFAULT_HINTS
+    hints: FormatHints = DEFAULT_HINTS
     #: On a revision, the roots of all the traces that it replaces.
     replaces: tuple[Link, ...] = ()
     #: Whether the model's name is the user's, and which of the root's attributes are.

@@ -11,7 +11,7 @@ from operator import add
 from typing import Any
 
 from nputrace._model.columns import Column, cells
-from nputrace._model.records import Attributes, Op, Span, Tier, Value, shared_op
+from nputrace._model.records import Attributes, Op, RawSpan, Tier, Value, shared_op
 from nputrace._model.shapes import Shape, memoised, shared_shape
 
 #: Row 0 of a tree that is given as a span's children. `flatten` puts that span in its place.
@@ -60,7 +60,7 @@ class Tree:
     #: For each row that another span launched, the row of that span.
     launchers: Mapping[int, int] = field(default_factory=dict)
     #: The same for launchers that are not in this tree, until `flatten` joins the two.
-    outside_launchers: Mapping[int, Span] = field(default_factory=dict)
+    outside_launchers: Mapping[int, RawSpan] = field(default_factory=dict)
     #: Placement finds the rows whose children overlap, and the rows that leave their parent.
     overlapping: frozenset[int] = frozenset()
     overruns: frozenset[int] = frozenset()
@@ -111,13 +111,13 @@ class Tree:
                 attributes[name] = value
         return attributes
 
-    def __iter__(self) -> Iterator[Span]:
-        """Rebuild the root's children as `Span`s, for readers that need not be fast."""
+    def __iter__(self) -> Iterator[RawSpan]:
+        """Rebuild the root's children as `RawSpan`s, for readers that need not be fast."""
         return map(self._span, self.shape.children.get(0, ()))
 
-    def _span(self, row: int) -> Span:
+    def _span(self, row: int) -> RawSpan:
         shape = self.shape
-        return Span(
+        return RawSpan(
             shape.ops[row],
             self.durations_ns[row] if shape.has_duration[row] else None,
             self.starts_ns[row] if shape.has_start[row] else None,
@@ -133,7 +133,7 @@ def leaves(
     starts_ns: Sequence[int] | None = None,
     counters: Mapping[str, Column] | None = None,
 ) -> Tree:
-    """Turn a table of ops that have no children into a `Span.children`, with no object per row."""
+    """Turn a table of childless ops into a `RawSpan.children`, with no object for each row."""
     size = len(ops) + 1
     has_start = bytes([starts_ns is not None]) * size
     shape = shared_shape((ANY_PARENT, *ops), (-1, *repeat(0, len(ops))), has_start)
@@ -142,7 +142,7 @@ def leaves(
     return Tree(shape, starts_ns, [0, *durations_ns], counters=columns)
 
 
-def flatten(root: Span) -> Tree:
+def flatten(root: RawSpan) -> Tree:
     """Turn a span and everything below it into columns."""
     below = root.children
     if not isinstance(below, Tree):
@@ -166,7 +166,7 @@ def _absent(like: Column, size: int) -> Any:
 
 
 class _Flattener:
-    def __init__(self, root: Span) -> None:
+    def __init__(self, root: RawSpan) -> None:
         self._ops: list[Op] = []
         self._parents: list[int] = []
         self._starts_ns: list[int] = []
@@ -175,11 +175,11 @@ class _Flattener:
         self._attributes = RowAttributes()
         #: The children that came as columns, each with what must be added to its rows.
         self._pieces: list[tuple[int, Tree]] = []
-        self._launchers: dict[int, Span] = {}
+        self._launchers: dict[int, RawSpan] = {}
         self._rows: dict[int, int] = {}  # by the id of a span
         self._add(root, -1)
 
-    def _add(self, span: Span, parent: int) -> None:
+    def _add(self, span: RawSpan, parent: int) -> None:
         self._rows[id(span)] = row = len(self._ops)
         self._ops.append(span.op)
         self._parents.append(parent)

@@ -13,7 +13,7 @@ from math import inf
 from nputrace._config import Settings
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
-from nputrace._model.traces import ModelCall, Trace
+from nputrace._model.traces import ModelCall, PlacedTrace
 
 
 class _ThreadCalls:
@@ -38,8 +38,8 @@ _Threads = dict[object, _ThreadCalls]
 
 
 def with_callers(
-    traces: Iterable[Trace], settings: Settings, diagnostics: Diagnostics
-) -> Iterator[Trace]:
+    traces: Iterable[PlacedTrace], settings: Settings, diagnostics: Diagnostics
+) -> Iterator[PlacedTrace]:
     """Give each trace the span of its call, or else that of the whole capture."""
     by_thread: dict[object, list[ModelCall]] = defaultdict(list)
     for listed in settings.calls:
@@ -55,7 +55,7 @@ def with_callers(
         yield trace
 
 
-def _call_of(trace: Trace, threads: _Threads, calls: Sequence[ModelCall]) -> ModelCall | None:
+def _call_of(trace: PlacedTrace, threads: _Threads, calls: Sequence[ModelCall]) -> ModelCall | None:
     thread, start_ns = trace.about.get(attr.THREAD_ID), _unix_start_ns(trace)
     if start_ns is None:
         # Inferences that name their threads may serve many calls, which `_fitted` tells apart.
@@ -69,11 +69,11 @@ def _call_of(trace: Trace, threads: _Threads, calls: Sequence[ModelCall]) -> Mod
 
 
 def _fitted(
-    traces: Iterator[Trace], threads: _Threads, diagnostics: Diagnostics
-) -> Iterator[Trace]:
+    traces: Iterator[PlacedTrace], threads: _Threads, diagnostics: Diagnostics
+) -> Iterator[PlacedTrace]:
     """Place a capture that has threads, but only a clock of its own, by the times of its calls."""
-    held: list[Trace] = []
-    inferences: dict[object, list[Trace]] = defaultdict(list)
+    held: list[PlacedTrace] = []
+    inferences: dict[object, list[PlacedTrace]] = defaultdict(list)
     for trace in traces:
         held.append(trace)
         if not trace.is_inference:
@@ -96,7 +96,7 @@ def _fitted(
     yield from chain(held, traces)
 
 
-def _shift_ns(inferences: dict[object, list[Trace]], threads: _Threads) -> int | None:
+def _shift_ns(inferences: dict[object, list[PlacedTrace]], threads: _Threads) -> int | None:
     """Return the least shift in time that puts each thread's nth inference inside its nth call."""
     least, most = [], []
     for thread, own in inferences.items():
@@ -109,7 +109,7 @@ def _shift_ns(inferences: dict[object, list[Trace]], threads: _Threads) -> int |
     return max(least, default=0) if max(least, default=0) <= min(most, default=0) else None
 
 
-def _unix_start_ns(trace: Trace) -> int | None:
+def _unix_start_ns(trace: PlacedTrace) -> int | None:
     """Return when the trace began, if the capture says so in Unix time."""
     about = trace.about
     if isinstance(original_ns := about.get(attr.ORIGINAL_START), int):

@@ -12,7 +12,7 @@ from nputrace._config import as_text
 from nputrace._formats.discovery import find_captures
 from nputrace._input.folder import Folder
 from nputrace._input.source import ReadContext, Source, open_file, open_stream
-from nputrace._model.traces import Trace
+from nputrace._model.traces import PlacedTrace
 from nputrace._pipeline.captures import ReadableCapture
 
 
@@ -28,7 +28,7 @@ class Input(NamedTuple):
     #: The archive that it is in. Its `path` then goes through the archive, as if a directory.
     archive: "Input | None" = None
     #: For one capture of a trace that nputrace wrote: its title, and its traces.
-    converted: tuple[str, Iterator[Trace]] | None = None
+    converted: tuple[str, Iterator[PlacedTrace]] | None = None
 
     def __str__(self) -> str:
         return as_text(str(self.path or "standard input"))

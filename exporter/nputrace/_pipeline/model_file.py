@@ -7,12 +7,12 @@ from nputrace._config import Settings, as_text
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 from nputrace._model.records import Tier
-from nputrace._model.traces import Trace
+from nputrace._model.traces import PlacedTrace
 
 
 def with_model_file(
-    traces: Iterable[Trace], settings: Settings, diagnostics: Diagnostics
-) -> Iterator[Trace]:
+    traces: Iterable[PlacedTrace], settings: Settings, diagnostics: Diagnostics
+) -> Iterator[PlacedTrace]:
     """Yield every trace, with its layers and work where the model file fits it."""
     if settings.graph:
         traces = _with_graph(traces, settings.graph, settings, diagnostics)
@@ -25,8 +25,8 @@ def with_model_file(
 
 
 def _with_graph(
-    traces: Iterable[Trace], path: Path, settings: Settings, diagnostics: Diagnostics
-) -> Iterator[Trace]:
+    traces: Iterable[PlacedTrace], path: Path, settings: Settings, diagnostics: Diagnostics
+) -> Iterator[PlacedTrace]:
     """Add the model file's layers and work to each trace that it fits.
 
     A capture may hold several models, so the file is refused only if it fits none of them.

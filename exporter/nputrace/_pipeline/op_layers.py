@@ -20,10 +20,10 @@ from nputrace._graph.join import Assignment, join
 from nputrace._graph.layers import Graph
 from nputrace._graph.op_types import bits_of
 from nputrace._model import attributes as attr
-from nputrace._model.hints import Hints
+from nputrace._model.hints import FormatHints
 from nputrace._model.records import Basis, Op, Tier, Value, shared_op
 from nputrace._model.shapes import Shape, memoised, shared_shape
-from nputrace._model.traces import Trace
+from nputrace._model.traces import PlacedTrace
 
 #: A type ends a kernel's name, or begins a tensor's shape.
 _PRECISION = re.compile(
@@ -37,14 +37,14 @@ class _Joined(NamedTuple):
     assignments: list[Assignment | None]
 
 
-def has_ops(trace: Trace) -> bool:
+def has_ops(trace: PlacedTrace) -> bool:
     """Decide whether a trace says anything that a model file can be held against."""
     shape = trace.tree.shape
     ops = (shape.ops[row] for row in _op_rows(shape, trace.hints))
     return any(op.tier is Tier.OP or attr.OP_NAME in facts(op) for op in ops)
 
 
-def add_work(trace: Trace, graph: Graph, file_name: str) -> None:
+def add_work(trace: PlacedTrace, graph: Graph, file_name: str) -> None:
     """Add the attributes that a graph gives, or raise `GraphError` if it is another model's."""
     tree, hints, about = trace.tree, trace.hints, trace.about
     is_cut = trace.error or about.get(attr.BASIS) == Basis.FRAGMENT or len(tree) >= PART_SPANS
@@ -61,7 +61,7 @@ def add_work(trace: Trace, graph: Graph, file_name: str) -> None:
 
 
 @memoised
-def _op_rows(shape: Shape, hints: Hints) -> list[int]:
+def _op_rows(shape: Shape, hints: FormatHints) -> list[int]:
     """Return the rows of the outermost ops, and of the partitions that list no ops."""
     rows, operators = [], roles_of(shape).operator_of
     for row, (op, parent) in enumerate(zip(shape.ops, shape.parents, strict=True)):
@@ -75,7 +75,7 @@ def _op_rows(shape: Shape, hints: Hints) -> list[int]:
 
 @memoised
 def _joined(
-    shape: Shape, graph: Graph, hints: Hints, is_whole: bool, is_synthetic: bool
+    shape: Shape, graph: Graph, hints: FormatHints, is_whole: bool, is_synthetic: bool
 ) -> _Joined | GraphError:
     rows: dict[object, list[int]] = {}
     for row in _op_rows(shape, hints):
@@ -87,7 +87,7 @@ def _joined(
         return GraphError(error.cause, error.remedy)
 
 
-def _profiled(op: Op, hints: Hints) -> ProfiledOp:
+def _profiled(op: Op, hints: FormatHints) -> ProfiledOp:
     given, naming = facts(op), hints.naming
     if op.tier is Tier.SUBGRAPH:
         return ProfiledOp(str(given.get(attr.OP_NAME, "")), "", is_partition=True)
@@ -107,7 +107,7 @@ def _several(value: Value | None) -> Sequence[Value]:
 def _with_work(
     shape: Shape,
     graph: Graph,
-    hints: Hints,
+    hints: FormatHints,
     is_whole: bool,
     is_synthetic: bool,
     columns: tuple[tuple[Value | None, ...], ...],

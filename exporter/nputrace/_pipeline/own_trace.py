@@ -27,7 +27,7 @@ from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 from nputrace._model.records import RANK, Op, Schedule, Tier, Timing, Value, shared_op
 from nputrace._model.shapes import shared_shape
-from nputrace._model.traces import Trace
+from nputrace._model.traces import PlacedTrace
 from nputrace._model.trees import RowAttributes, Tree
 from nputrace._timeline.nesting import find_overlaps_and_overruns
 
@@ -68,7 +68,7 @@ def is_own_trace(source: Source) -> bool:
 
 def own_traces(
     source: Source, settings: Settings, diagnostics: Diagnostics
-) -> Iterator[tuple[str, Trace]]:
+) -> Iterator[tuple[str, PlacedTrace]]:
     """Yield each trace, with the title of its capture. Faults go to `diagnostics`."""
     try:
         for process, events in _by_trace(source, diagnostics):
@@ -103,7 +103,7 @@ def _by_trace(source: Source, diagnostics: Diagnostics) -> Iterator[tuple[_Proce
 
 def _trace(
     process: _Process, events: list[_Event], settings: Settings, diagnostics: Diagnostics
-) -> Trace:
+) -> PlacedTrace:
     root, ops, parents, attributes = events[0], list[Op](), list[int](), RowAttributes()
     about, first_ns = root["args"], _ns(root["ts"])
     hints = hints_for(about[attr.FORMAT])
@@ -144,7 +144,7 @@ def _trace(
     flags = {attr.MODEL: settings.model, attr.RUN: settings.run}
     tree.annotate({key: value for key, value in flags.items() if value})
     resource = process.resource | ({attr.HOST_NAME: settings.board} if settings.board else {})
-    return Trace(
+    return PlacedTrace(
         tree,
         process.base_unix_ns + first_ns,
         bytes.fromhex(about["trace_id"]),

@@ -7,15 +7,15 @@ from dataclasses import replace
 from nputrace._config import Settings
 from nputrace._model import attributes as attr
 from nputrace._model.records import Link, Tier
-from nputrace._model.traces import Trace, usable_bytes
+from nputrace._model.traces import PlacedTrace, usable_bytes
 
 #: The bytes that have gone into applications' traces, by trace id.
 BytesByTrace = Counter[bytes]
 
 
 def parent_to_caller(
-    traces: Iterable[Trace], settings: Settings, used: BytesByTrace
-) -> Iterator[Trace]:
+    traces: Iterable[PlacedTrace], settings: Settings, used: BytesByTrace
+) -> Iterator[PlacedTrace]:
     """Move each inference into its caller's trace. Any other trace only links to its caller."""
     moved: dict[Link | None, Link] = {}  # the latest child's root, to which its parts link
     for trace in traces:

@@ -22,7 +22,7 @@ from nputrace._model.diagnostics import (
     Severity,
 )
 from nputrace._model.records import SIDECAR_SUFFIX
-from nputrace._model.traces import Trace
+from nputrace._model.traces import PlacedTrace
 from nputrace._pipeline import sidecar
 from nputrace._pipeline.captures import captures_in
 from nputrace._pipeline.inputs import Input, find_inputs
@@ -126,7 +126,7 @@ class Reading:
 
     def traces(
         self, current: Input, on_read: Callable[[int], None] | None = None
-    ) -> Iterator[Trace]:
+    ) -> Iterator[PlacedTrace]:
         """Yield an input's traces, and then report its faults.
 
         Only a fault of this machine, such as a full disk, is raised.

@@ -7,7 +7,7 @@ from nputrace._config import Settings
 from nputrace._export.labels import with_layer_names
 from nputrace._model.diagnostics import Diagnostics
 from nputrace._model.records import Record
-from nputrace._model.traces import Trace
+from nputrace._model.traces import PlacedTrace
 from nputrace._pipeline.calls import with_callers
 from nputrace._pipeline.detail_budget import apply_detail_budget
 from nputrace._pipeline.model_file import with_model_file
@@ -21,14 +21,14 @@ def run_stages(
     settings: Settings,
     diagnostics: Diagnostics,
     used: BytesByTrace,
-    measure: Callable[[Trace], None] | None = None,
-) -> Iterator[Trace]:
+    measure: Callable[[PlacedTrace], None] | None = None,
+) -> Iterator[PlacedTrace]:
     """Turn records into traces that are ready to export.
 
     Findings and `measure` see each trace whole, before the detail budget removes any spans.
     """
 
-    def with_findings() -> Iterator[Trace]:
+    def with_findings() -> Iterator[PlacedTrace]:
         placed = traces(records, origin, settings, diagnostics)
         for trace in with_model_file(placed, settings, diagnostics):
             if settings.events:

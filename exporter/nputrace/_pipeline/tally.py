@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from nputrace._model import attributes as attr
 from nputrace._model.records import Tier, Timing
-from nputrace._model.traces import Trace
+from nputrace._model.traces import PlacedTrace
 from nputrace._model.units import counted
 
 
@@ -25,7 +25,7 @@ class CaptureStats:
     service: str = ""
     board: str = ""
 
-    def add(self, trace: Trace) -> None:
+    def add(self, trace: PlacedTrace) -> None:
         is_inference = trace.is_inference
         self.inferences += is_inference
         self.averaged += is_inference and trace.tree.ops[0].timing is Timing.AVERAGED
@@ -48,7 +48,7 @@ class CaptureStats:
         return f"{' and '.join(self.formats)}, {inferences}, {spans}"
 
 
-def _search(trace: Trace) -> str:
+def _search(trace: PlacedTrace) -> str:
     """Say what to type into a trace backend.
 
     It has the date, as a default search covers only an hour.

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from nputrace._model import attributes as attr
 from nputrace._model.columns import Column, Picker, picker
-from nputrace._model.records import Op, Schedule, Span, Timing, retimed
+from nputrace._model.records import Op, RawSpan, Schedule, Timing, retimed
 from nputrace._model.shapes import Shape, memoised, shared_shape
 from nputrace._model.trees import Tree, flatten
 from nputrace._timeline.intervals import covered_ns
@@ -25,7 +25,7 @@ _SEQUENTIAL, _PARALLEL = Schedule.SEQUENTIAL, Schedule.PARALLEL
 _QUEUED, _OWN_CLOCK = Schedule.QUEUED, Schedule.OWN_CLOCK
 
 
-def place(root: Span) -> tuple[Tree, int | None]:
+def place(root: RawSpan) -> tuple[Tree, int | None]:
     """Return the placed tree, and the root's start on the record's clock if the file gives one."""
     tree = flatten(root)
     plan = _plan(tree.shape)

@@ -9,9 +9,9 @@ from nputrace._config import Settings
 from nputrace._model import attributes as attr
 from nputrace._model import identity as ids
 from nputrace._model.diagnostics import Code, Diagnostics
-from nputrace._model.hints import Hints
+from nputrace._model.hints import FormatHints
 from nputrace._model.records import UNIX_CLOCK, Basis, Pairs, Record, Tier, Timing, Value
-from nputrace._model.traces import Trace
+from nputrace._model.traces import PlacedTrace
 from nputrace._model.trees import Tree
 from nputrace._timeline.anchor import PLAUSIBLE_UNIX_NS, anchor, has_unix_time, rebase
 from nputrace._timeline.hierarchy import fill_tiers
@@ -41,7 +41,7 @@ class Origin(NamedTuple):
 
 def traces(
     records: Iterable[Record], origin: Origin, settings: Settings, diagnostics: Diagnostics
-) -> Iterator[Trace]:
+) -> Iterator[PlacedTrace]:
     def file_time_ns() -> int:
         if origin.modified_ns in PLAUSIBLE_UNIX_NS:
             return origin.modified_ns
@@ -55,7 +55,7 @@ def traces(
             if item := _place(record, settings, diagnostics):
                 yield item
 
-    hints: dict[str, Hints] = {}  # by format, so that they are not spooled with each record
+    hints: dict[str, FormatHints] = {}  # by format, so that they are not spooled with each record
     resource_of = lru_cache(partial(_resource, settings))
     capture_id, whole, placed = origin.capture_id, None, place_all()
     if settings.rebase:
@@ -83,7 +83,7 @@ def traces(
         content = (len(tree), sum(tree.durations_ns), item.link)
         naming = ("layer_names",) if settings.layer_names else ()
         trace_id, first_span_id = ids.trace_ids(*identity, *content, *naming)
-        trace = Trace(
+        trace = PlacedTrace(
             tree,
             start_ns,
             trace_id,

@@ -21,7 +21,7 @@ from nputrace._export.perfetto.encoder import PerfettoEncoder
 from nputrace._formats import registry
 from nputrace._model import compression, hints
 from nputrace._model.diagnostics import Diagnostics
-from nputrace._model.records import Record, Span, Tier, Timing, shared_op
+from nputrace._model.records import RawSpan, Record, Tier, Timing, shared_op
 from nputrace._model.trees import RowAttributes, leaves
 from nputrace._pipeline.parenting import BytesByTrace
 from nputrace._pipeline.stages import run_stages
@@ -162,10 +162,10 @@ def test_a_counter_holds_while_its_op_runs_and_a_level_holds_after_it(form):
         ops = list(ops)
     elif form == "constant":
         ops = [
-            Span(shared_op("a", Tier.OP, attributes=s.attributes), s.duration_ns, s.start_ns)
+            RawSpan(shared_op("a", Tier.OP, attributes=s.attributes), s.duration_ns, s.start_ns)
             for s in ops
         ]
-    [trace] = traces_of(Span(shared_op("inference", Tier.INFERENCE), 50, 0, ops))
+    [trace] = traces_of(RawSpan(shared_op("inference", Tier.INFERENCE), 50, 0, ops))
     loaded = Loaded(written([replace(trace, hints=HINTS)]))
     assert {name: loaded.samples_from_the_start(name) for name in loaded.samples} == {
         "latency": [(0, 50)],

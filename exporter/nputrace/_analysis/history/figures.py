@@ -9,7 +9,7 @@ from nputrace._analysis.history.series import Identity, Run, SeriesKey, by_serie
 from nputrace._analysis.runs.grouping import count_inferences, merge_runs
 from nputrace._analysis.runs.stats import Kind, RunStats
 from nputrace._model.compression import deflated
-from nputrace._model.hints import Hints
+from nputrace._model.hints import FormatHints
 
 #: After so many inferences, more hardly change how many of the first were warming up.
 _WARM_UP_IS_CLEAR = 20
@@ -71,7 +71,7 @@ def _has_clear_warm_up(run: RunStats) -> bool:
     return is_long or run.kind is Kind.AVERAGED
 
 
-def unpack(bodies: bytes, hints_for: Callable[[str], Hints]) -> list[RunStats]:
+def unpack(bodies: bytes, hints_for: Callable[[str], FormatHints]) -> list[RunStats]:
     """Return a capture's runs from the concatenated bodies of its reads."""
     runs: list[RunStats] = []
     while bodies:

@@ -39,10 +39,10 @@ from nputrace._analysis.inference.totals import (
     sum_totals,
 )
 from nputrace._model import attributes as attr
-from nputrace._model.hints import FindingCode, Hints, SummaryRole
+from nputrace._model.hints import FindingCode, FormatHints, SummaryRole
 from nputrace._model.records import Tier, Timing
 from nputrace._model.shapes import memoised
-from nputrace._model.traces import Trace
+from nputrace._model.traces import PlacedTrace
 from nputrace._timeline.intervals import Cover, union
 
 NODE_COUNTERS = ("dram_read_bytes", "dram_write_bytes", "sram_read_bytes", "sram_write_bytes")
@@ -78,7 +78,7 @@ def timing_label(timing: Timing) -> str:
 class Inference:
     """Gathers one inference: its first trace, and any that continue or summarise it."""
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: PlacedTrace) -> None:
         self._trace, self._times = trace, Times(trace.tree)
         # Without boundaries, a name that comes again is most likely the same op running again.
         by_position = len(trace.tree) < PART_SPANS and not trace.about.get(attr.INFERENCE_SYNTHETIC)
@@ -96,7 +96,7 @@ class Inference:
         self._busy: Cover | None = None
         self._parts_busy_ns = 0
 
-    def add_part(self, trace: Trace) -> None:
+    def add_part(self, trace: PlacedTrace) -> None:
         if self._busy is None:
             self._busy = Cover(*(array("q", edges) for edges in self._times.busy))
             self._parts_busy_ns = self._times.busy_ns
@@ -117,7 +117,7 @@ class Inference:
         self._busy.absorb(Cover(*(list(map(add, e, repeat(offset_ns))) for e in times.busy)))
         self._parts_busy_ns += times.busy_ns
 
-    def add_summary(self, trace: Trace) -> None:
+    def add_summary(self, trace: PlacedTrace) -> None:
         """Add a summary of this inference: its time by graph node, or its totals by op type."""
         times = Times(trace.tree)
         summary, listed = _layout(times.roles, trace.hints, False).work(times, ()), self._work[0]
@@ -178,7 +178,7 @@ class _Groups(Generic[_Key]):
 class _OperatorRows:
     """Maps a shape's rows to operators, and those to the ops and op types of the tables."""
 
-    def __init__(self, roles: Roles, hints: Hints, by_position: bool) -> None:
+    def __init__(self, roles: Roles, hints: FormatHints, by_position: bool) -> None:
         self._hints = hints
         #: The values that the latest traits and input were worked out from, and those two.
         self._latest: tuple[object, list[Traits], str] = None, [], ""
@@ -278,7 +278,7 @@ _layout = memoised(_OperatorRows)
 
 
 def _operators(
-    roles: Roles, rows: list[int], hints: Hints, by_position: bool
+    roles: Roles, rows: list[int], hints: FormatHints, by_position: bool
 ) -> Iterable[Operator]:
     """Identify the operator in each row.
 

@@ -13,9 +13,9 @@ from nputrace._analysis.inference.llm_phases import Phase
 from nputrace._analysis.inference.roles import PART_SPANS
 from nputrace._analysis.inference.symptoms import UNTIMED, Symptom, symptoms
 from nputrace._model import attributes as attr
-from nputrace._model.hints import QUANTISING_OPS, FindingCode, Hints, matches
+from nputrace._model.hints import QUANTISING_OPS, FindingCode, FormatHints, matches
 from nputrace._model.records import Attributes, Basis, Tier, Timing
-from nputrace._model.traces import SpanEvent, Trace
+from nputrace._model.traces import PlacedTrace, SpanEvent
 from nputrace._model.units import Unit, count
 
 
@@ -164,7 +164,7 @@ class Finding:
     phase: Phase | None = None
 
 
-def root_events(trace: Trace) -> tuple[SpanEvent, ...]:
+def root_events(trace: PlacedTrace) -> tuple[SpanEvent, ...]:
     """Return the findings that this one inference supports, as events for its root."""
     tree = trace.tree
     if trace.part or len(tree) >= PART_SPANS or not _is_one_inference(trace):
@@ -177,7 +177,7 @@ def root_events(trace: Trace) -> tuple[SpanEvent, ...]:
     return tuple(_event(each, times.latency_ns) for each in found)
 
 
-def _is_one_inference(trace: Trace) -> bool:
+def _is_one_inference(trace: PlacedTrace) -> bool:
     basis = trace.tree.about.get(attr.BASIS)
     if trace.error or basis in (Basis.LAUNCH, Basis.FRAGMENT):
         return False
@@ -193,7 +193,9 @@ def options_of(about: Attributes) -> frozenset[str]:
     return frozenset(map(str, options) if isinstance(options, tuple) else ())
 
 
-def without_options(found: list[Finding], hints: Hints, in_use: Collection[str]) -> list[Finding]:
+def without_options(
+    found: list[Finding], hints: FormatHints, in_use: Collection[str]
+) -> list[Finding]:
     """Take the advice to use an option out of the next steps, if that option is in use."""
     if not in_use:
         return found
@@ -201,7 +203,7 @@ def without_options(found: list[Finding], hints: Hints, in_use: Collection[str])
 
 
 def judge(
-    found: Iterable[Symptom], latency_ns: float, hints: Hints, inferences: int = 1
+    found: Iterable[Symptom], latency_ns: float, hints: FormatHints, inferences: int = 1
 ) -> list[Finding]:
     """Turn the symptoms that cost enough into findings, the largest first.
 
@@ -227,7 +229,7 @@ def judge(
     return [*untimed, *sorted(findings, key=lambda one: one.share or 0, reverse=True)]
 
 
-def _untimed_finding(symptom: Symptom, hints: Hints, inferences: int) -> Finding:
+def _untimed_finding(symptom: Symptom, hints: FormatHints, inferences: int) -> Finding:
     commonest = sorted(symptom.calls.items(), key=itemgetter(1), reverse=True)[:MOST_EVIDENCE]
     evidence = [Evidence(name, None, calls / inferences) for name, calls in commonest]
     return replace(finding(symptom.code, hints, None, None, evidence), headline=_UNTIMED_HEADLINE)
@@ -235,7 +237,7 @@ def _untimed_finding(symptom: Symptom, hints: Hints, inferences: int) -> Finding
 
 def finding(
     code: FindingCode,
-    hints: Hints,
+    hints: FormatHints,
     time_ns: int | None,
     share: float | None,
     evidence: list[Evidence],

@@ -14,7 +14,7 @@ from nputrace._analysis.inference.roles import (
     type_of,
 )
 from nputrace._model import attributes as attr
-from nputrace._model.hints import Hints, TraitAttributes, is_weighted_layer, matches
+from nputrace._model.hints import FormatHints, TraitAttributes, is_weighted_layer, matches
 from nputrace._model.records import OP_CACHE_SIZE, Tier, Value
 from nputrace._model.shapes import memoised
 
@@ -103,7 +103,7 @@ def is_cpu(device: str) -> bool:
     return "cpu" in device.lower()
 
 
-def input_shape(times: Times, hints: Hints, rows: Sequence[int]) -> str:
+def input_shape(times: Times, hints: FormatHints, rows: Sequence[int]) -> str:
     """Return the shape that stands in for the model's input, which profilers do not name.
 
     It is the tokens that an embedding looks up before any other layer has run, or else the first

@@ -17,7 +17,7 @@ from nputrace._analysis.inference.attribution import Times, known_calls
 from nputrace._analysis.inference.op_traits import is_cpu
 from nputrace._analysis.inference.roles import Level, Roles, Rows, facts, type_of
 from nputrace._model import attributes as attr
-from nputrace._model.hints import FindingCode, Hints, matches
+from nputrace._model.hints import FindingCode, FormatHints, matches
 from nputrace._model.records import Op, Schedule, Tier, Timing
 from nputrace._model.shapes import memoised
 from nputrace._timeline.intervals import Cover
@@ -54,7 +54,7 @@ class _Probe(NamedTuple):
 
 
 def symptoms(
-    times: Times, hints: Hints, least_shares: Mapping[FindingCode, float] | None = None
+    times: Times, hints: FormatHints, least_shares: Mapping[FindingCode, float] | None = None
 ) -> list[Symptom]:
     """Measure an inference's symptoms.
 
@@ -70,7 +70,7 @@ def symptoms(
 
 
 @memoised
-def _probes(roles: Roles, hints: Hints) -> list[_Probe]:
+def _probes(roles: Roles, hints: FormatHints) -> list[_Probe]:
     by_type = _rows_by_type(roles, roles.operator_of)
     communication = _matching(hints.communication_ops, by_type)
     computing = {op_type: rows for op_type, rows in by_type.items() if op_type not in communication}
@@ -111,7 +111,7 @@ def _probes(roles: Roles, hints: Hints) -> list[_Probe]:
 
 
 def _device_probes(
-    roles: Roles, hints: Hints, device_rows: list[int], communication: _RowsByType
+    roles: Roles, hints: FormatHints, device_rows: list[int], communication: _RowsByType
 ) -> Iterator[_Probe]:
     """Yield the probes for an idle device and for communication.
 
@@ -247,7 +247,7 @@ def _of_root(times: Times, name: str) -> int:
     return value if type(value) is int and 0 < value < 2**62 else 0
 
 
-def _copy_levels(roles: Roles, hints: Hints) -> list[Level]:
+def _copy_levels(roles: Roles, hints: FormatHints) -> list[Level]:
     is_copy = partial(matches, hints.copy_levels)
     if hints.async_lane and any(op.lane == hints.async_lane for op in roles.ops):
         return []
@@ -266,7 +266,7 @@ def _cores(subgraph: str, times: Times) -> list[Symptom]:
     return [Symptom(FindingCode.UNBALANCED_CORES, 0, busy_ns, subject=subgraph)]
 
 
-def _level_steps(roles: Roles, hints: Hints) -> list[tuple[str, Level]]:
+def _level_steps(roles: Roles, hints: FormatHints) -> list[tuple[str, Level]]:
     """List the levels that only call the next one in, each with a name for the time between."""
 
     def stage(op: Op) -> str:
@@ -336,7 +336,7 @@ def idle(busy: Cover) -> Symptom:
 
 
 def _limiting_units(
-    by_type: Mapping[str, Rows], communication_rows: list[int], hints: Hints, times: Times
+    by_type: Mapping[str, Rows], communication_rows: list[int], hints: FormatHints, times: Times
 ) -> list[Symptom]:
     """Measure the ops that the scalar unit limits, and those of the others that loading limits."""
 

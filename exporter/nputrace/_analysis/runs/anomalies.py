@@ -27,7 +27,7 @@ from nputrace._analysis.runs.latency import (
     step_at,
 )
 from nputrace._analysis.runs.stats import Kind, RunStats, Sample
-from nputrace._model.hints import FindingCode, Hints
+from nputrace._model.hints import FindingCode, FormatHints
 
 _FEWEST_FOR_OUTLIERS = 5
 _LEAST_OUTLIER_SHARE = 0.001
@@ -78,7 +78,7 @@ def _slow_first(run: RunStats) -> Iterator[Finding]:
         yield _slow_first_finding(first_ns, rest, run.hints)
 
 
-def _slow_first_finding(first_ns: int, rest: Evidence, hints: Hints) -> Finding:
+def _slow_first_finding(first_ns: int, rest: Evidence, hints: FormatHints) -> Finding:
     excess_ns, evidence = first_ns - (rest.time_ns or 0), [Evidence("the first", first_ns), rest]
     return finding(FindingCode.SLOW_FIRST, hints, excess_ns, excess_ns / first_ns, evidence)
 
@@ -161,7 +161,7 @@ def _median(samples: Sequence[Sample]) -> int:
     return round(statistics.median(sample.latency_ns for sample in samples))
 
 
-def _in_printed_stats(printed: PrintedStats, hints: Hints) -> Iterator[Finding]:
+def _in_printed_stats(printed: PrintedStats, hints: FormatHints) -> Iterator[Finding]:
     """Find a slow first inference and outliers in the statistics that a profiler printed."""
     usual = Evidence("the mean", printed.mean_ns)
     if printed.first_ns and printed.first_ns > SLOW * printed.mean_ns:

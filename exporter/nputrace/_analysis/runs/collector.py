@@ -17,7 +17,7 @@ from nputrace._analysis.runs.stats import Kind, Recorded, RunStats
 from nputrace._model import attributes as attr
 from nputrace._model.hints import SummaryRole
 from nputrace._model.records import Attributes, Basis, RunStart, Tier, Timing
-from nputrace._model.traces import Trace
+from nputrace._model.traces import PlacedTrace
 
 _PRINTED = attr.MEDIAN_NS, attr.MIN_NS, attr.MAX_NS, attr.STDDEV_NS, attr.FIRST_NS
 _RECORDED = attr.COMPARISON_ID, attr.COMPARISON_ROUND, attr.UNPROFILED_NS, attr.WAITED_NS
@@ -32,7 +32,7 @@ class Collector:
         self._groups: dict[Hashable, list[RunStats]] = defaultdict(list)
         self._by_signature: dict[Hashable, RunStats] = {}
         #: An inference is held until the next trace shows that no more of it follows.
-        self._pending: tuple[Trace, Inference] | None = None
+        self._pending: tuple[PlacedTrace, Inference] | None = None
         #: The runs that have had an inference since the last set-up, with the latest last.
         self._running: dict[RunStats, None] = {}
         self._has_setup = False
@@ -43,7 +43,7 @@ class Collector:
         #: By format, the mark of a set-up that no inference has followed yet.
         self._marks: dict[str, object] = {}
 
-    def add(self, trace: Trace) -> None:
+    def add(self, trace: PlacedTrace) -> None:
         if trace.part:
             if self._pending:
                 self._pending[1].add_part(trace)
@@ -81,7 +81,7 @@ class Collector:
             run.clear()
         return taken
 
-    def _add_setup(self, trace: Trace) -> None:
+    def _add_setup(self, trace: PlacedTrace) -> None:
         about = trace.about
         if not (about.get(attr.BETWEEN_INFERENCES) or about.get(attr.WITHIN_SETUP)):
             self._running, self._has_setup = {}, True
@@ -94,7 +94,7 @@ class Collector:
             self._pending = None
             self._place(*pending)
 
-    def _place(self, trace: Trace, inference: Inference) -> None:
+    def _place(self, trace: PlacedTrace, inference: Inference) -> None:
         about, root, length_ns = trace.about, trace.tree.ops[0], trace.tree.durations_ns[0]
         totals, index = inference.totals(), _integer(about, attr.INFERENCE_INDEX)
         if mark := about.get(attr.RUN_START, self._marks.pop(trace.format, None)):
@@ -126,7 +126,7 @@ class Collector:
             if count:
                 run.average = sum_totals([run.average, sum_totals([totals], count)])
 
-    def _add_summary(self, trace: Trace) -> None:
+    def _add_summary(self, trace: PlacedTrace) -> None:
         about, summary = trace.about, Inference(trace)
         totals = summary.totals()
         if about.get(attr.SEPARATE_PASS):
@@ -144,7 +144,7 @@ class Collector:
             self._run(trace, about, Kind.TOTALS, summary.signature).add(totals, self._capture, 0)
 
     def _run(
-        self, trace: Trace, about: Attributes, kind: Kind, signature: frozenset[int]
+        self, trace: PlacedTrace, about: Attributes, kind: Kind, signature: frozenset[int]
     ) -> RunStats:
         model, process = _text(about, attr.MODEL), _text(about, attr.PROCESS_PID)
         is_total = kind is Kind.TOTALS or bool(about.get(attr.TOTAL))
@@ -196,18 +196,18 @@ def _recorded(about: Attributes) -> Recorded:
     )
 
 
-def _may_continue(trace: Trace) -> bool:
+def _may_continue(trace: PlacedTrace) -> bool:
     """Return whether a further part or a summary may follow, and belong to this inference."""
     return len(trace.tree) >= PART_SPANS or trace.hints.summary_role is not SummaryRole.WHOLE_RUN
 
 
-def _start(trace: Trace, about: Attributes) -> int:
+def _start(trace: PlacedTrace, about: Attributes) -> int:
     original = about.get(attr.ORIGINAL_START)
     start_ns = original if isinstance(original, int) else trace.start_unix_ns
     return min(max(start_ns, 0), 2**62)  # so that it can be stored
 
 
-def _kind(trace: Trace, about: Attributes) -> Kind:
+def _kind(trace: PlacedTrace, about: Attributes) -> Kind:
     if trace.error:
         return Kind.FAILED
     if _is_average(trace, about):
@@ -215,7 +215,7 @@ def _kind(trace: Trace, about: Attributes) -> Kind:
     return Kind.SYNTHETIC if about.get(attr.INFERENCE_SYNTHETIC) else Kind.LISTED
 
 
-def _is_average(trace: Trace, about: Attributes) -> bool:
+def _is_average(trace: PlacedTrace, about: Attributes) -> bool:
     """Return whether a trace is a mean over several inferences.
 
     A mean at an assumed clock is marked `estimated`, so only its count of inferences shows it.

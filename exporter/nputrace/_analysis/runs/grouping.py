@@ -9,7 +9,7 @@ from pathlib import PurePath
 
 from nputrace._analysis.runs.buckets import group_by
 from nputrace._analysis.runs.stats import Kind, RunStats
-from nputrace._model.hints import Hints, matches
+from nputrace._model.hints import FormatHints, matches
 from nputrace._model.records import Basis, Timing
 
 #: The share of ops that two inferences of one model have in common. It is the lower one where a
@@ -40,7 +40,7 @@ def most_alike(
     return best if best and fit(best) else None
 
 
-def _least_likeness(hints: Hints, ours: frozenset[int], theirs: frozenset[int]) -> float:
+def _least_likeness(hints: FormatHints, ours: frozenset[int], theirs: frozenset[int]) -> float:
     """Return the share of ops that two inferences must have in common to be of one model.
 
     With a fixed graph, one capture may lack some of another's ops, but two that each have ops of

@@ -11,7 +11,7 @@ from statistics import median_low
 from nputrace._analysis.inference.findings import MOST_EVIDENCE, Evidence, Finding, finding
 from nputrace._analysis.inference.totals import Totals
 from nputrace._analysis.runs.roofline import CountedOp, counted_ops
-from nputrace._model.hints import FindingCode, Hints
+from nputrace._model.hints import FindingCode, FormatHints
 from nputrace._model.records import Timing
 from nputrace._model.units import Unit, counted, rate
 
@@ -32,7 +32,7 @@ class SlowOp(Evidence):
         return f"{unit(self.time_ns or 0)} ({self.note})"
 
 
-def inefficient_ops(totals: Totals, hints: Hints, has_one_input: bool) -> Iterator[Finding]:
+def inefficient_ops(totals: Totals, hints: FormatHints, has_one_input: bool) -> Iterator[Finding]:
     """Find the ops that are far less efficient than others of their kind.
 
     Their best times are used where there are several, since a stall can hit any op.

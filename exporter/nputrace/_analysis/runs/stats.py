@@ -13,7 +13,7 @@ from nputrace._analysis.inference.totals import Totals, is_worth_summing, least_
 from nputrace._analysis.runs.latency import MOST_WARM_UP, Latency, PrintedStats, warm_up_count
 from nputrace._analysis.runs.significance import Mean, trimmed_mean
 from nputrace._model import attributes as attr
-from nputrace._model.hints import DEFAULT_HINTS, Hints
+from nputrace._model.hints import DEFAULT_HINTS, FormatHints
 from nputrace._model.records import Basis, Timing
 from nputrace._model.serialization import dumps, loads
 
@@ -518,7 +518,9 @@ class RunStats:
         return dumps(replace(self, steady=_without_repeats(self.steady)))
 
     @staticmethod
-    def from_bytes(data: bytes, hints_for: Callable[[str], Hints] | None = None) -> "RunStats":
+    def from_bytes(
+        data: bytes, hints_for: Callable[[str], FormatHints] | None = None
+    ) -> "RunStats":
         stats = loads(data, RunStats)
         stats.steady = _with_repeats(stats.steady)
         stats.hints = hints_for(stats.format) if hints_for else DEFAULT_HINTS

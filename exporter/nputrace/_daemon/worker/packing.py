@@ -11,7 +11,7 @@ from nputrace._daemon.worker.revisions import Selection
 from nputrace._daemon.worker.stream_matching import key_of
 from nputrace._export.delivery import Batch
 from nputrace._model import attributes as attr
-from nputrace._model.traces import Trace, usable_bytes
+from nputrace._model.traces import PlacedTrace, usable_bytes
 from nputrace._pipeline.parenting import BytesByTrace
 from nputrace._state.checkpoints import REPLACED, Checkpoints, Claim, Exported, Stream
 from nputrace._state.history_updates import Coverage
@@ -61,11 +61,11 @@ class Packer:
     def is_due(self) -> bool:
         return any(self._batches.values())
 
-    def measure(self, trace: Trace) -> None:
+    def measure(self, trace: PlacedTrace) -> None:
         if self.outcome.counts and not self._selection.outgoing[key_of(trace)].is_counted:
             self._collector.add(trace)
 
-    def add(self, trace: Trace) -> None:
+    def add(self, trace: PlacedTrace) -> None:
         outgoing = self._selection.outgoing.pop(key := key_of(trace))
         trace.replaces = tuple(earlier.root for earlier in outgoing.predecessors)
         self.has_revised |= bool(outgoing.replaces)

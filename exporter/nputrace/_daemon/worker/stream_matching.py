@@ -29,7 +29,7 @@ from nputrace._input.folder import Folder
 from nputrace._input.source import ReadContext, Source, open_file
 from nputrace._model.diagnostics import CaptureError
 from nputrace._model.records import Record
-from nputrace._model.traces import Trace
+from nputrace._model.traces import PlacedTrace
 from nputrace._state.checkpoints import Checkpoints, Exported, Progress, Stream
 from nputrace._state.upgrade.fingerprints import version_3_directory
 
@@ -50,7 +50,7 @@ def family_of(path: str) -> str:
     return path
 
 
-def key_of(item: Record | Trace) -> str:
+def key_of(item: Record | PlacedTrace) -> str:
     return f"{item.format}:{item.key}"
 
 

@@ -22,7 +22,7 @@ from nputrace._model import attributes as attr
 from nputrace._model.columns import Column
 from nputrace._model.records import OP_CACHE_SIZE, Attributes, Op
 from nputrace._model.shapes import Shape, memoised
-from nputrace._model.traces import OWN_OUTPUT_MARK, Trace
+from nputrace._model.traces import OWN_OUTPUT_MARK, PlacedTrace
 
 _HEAD = f'{OWN_OUTPUT_MARK},"displayTimeUnit":"ns","traceEvents":['.encode()
 TAIL = b"\n]}\n"
@@ -56,7 +56,7 @@ class ChromeEncoder:
         tracks = self._tracks.tracks
         return orjson.dumps({"pid": self._pid, "base_ns": self._base_ns, "tracks": tracks})
 
-    def add(self, trace: Trace) -> Iterator[Batch]:
+    def add(self, trace: PlacedTrace) -> Iterator[Batch]:
         tree = trace.tree
         first_ns = trace.start_unix_ns + min(tree.starts_ns)
         if self._base_ns is None or not 0 <= first_ns - self._base_ns <= _EXACT_FOR_NS:
@@ -91,7 +91,7 @@ class ChromeEncoder:
             self._events, self._named, self._bytes, self._spans = [], set(), 0, 0
             yield batch
 
-    def _name(self, trace: Trace, tracks: Sequence[Track]) -> None:
+    def _name(self, trace: PlacedTrace, tracks: Sequence[Track]) -> None:
         if not self._named:
             resource = dict(trace.resource)
             name = f"{resource[attr.SERVICE_NAME]}: {shown_title(self._title, trace)}"
@@ -115,7 +115,7 @@ def _microseconds(times_ns: Sequence[int]) -> list[bytes]:
     return [b"%d.%03d" % divmod(time_ns, 1000) for time_ns in times_ns]
 
 
-def _root_arguments(trace: Trace) -> dict[str, Any]:
+def _root_arguments(trace: PlacedTrace) -> dict[str, Any]:
     root: dict[str, Any] = {**trace.tree.about, "trace_id": trace.trace_id.hex()}
     if trace.parent:  # it shares the application's trace id
         root["span_id"] = trace.link_to(0).span_id.hex()
@@ -143,7 +143,7 @@ def _member_column(name: str, column: Column) -> list[bytes]:
     return [b"" if value is None else key + orjson.dumps(value) for value in column]
 
 
-def _flows(trace: Trace) -> dict[int, bytes]:
+def _flows(trace: PlacedTrace) -> dict[int, bytes]:
     """Return the members that draw an arrow from each launcher to what it launched.
 
     They go on the slices themselves, since a separate flow event can miss its slice.

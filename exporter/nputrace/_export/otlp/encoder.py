@@ -7,7 +7,7 @@ from nputrace._export.otlp.parts import encode_in_parts
 from nputrace._export.otlp.wire import PIECES_PER_SPAN, encode_request
 from nputrace._model.compression import compressed
 from nputrace._model.records import Pairs
-from nputrace._model.traces import Trace
+from nputrace._model.traces import PlacedTrace
 
 #: Smaller batches gain too little.
 _COMPRESS_FROM_BYTES = 1 << 14
@@ -25,14 +25,14 @@ class OtlpEncoder:
     def memo(self) -> bytes:
         return b"%d" % self._parts
 
-    def parts(self, trace: Trace) -> Iterator[list[bytes]]:
+    def parts(self, trace: PlacedTrace) -> Iterator[list[bytes]]:
         """Yield the pieces of the spans of each linked trace that this one is split into."""
         self._parts = max(self._parts, 1) if trace.part else 0
         for spans in encode_in_parts(trace, self._parts):
             self._parts += 1
             yield spans
 
-    def add(self, trace: Trace) -> Iterator[Batch]:
+    def add(self, trace: PlacedTrace) -> Iterator[Batch]:
         if trace.resource != self._resource:
             yield from self.flush()
         self._resource = trace.resource

@@ -24,7 +24,7 @@ def traces_json(request: bytes) -> bytes:
 
 def json_lines(request: bytes) -> bytes:
     """Split a request into lines, each a whole request. Only a lone span can exceed the limit."""
-    lines = []
+    lines: list[bytes] = []
     for head, spans in _groups(request):
         before, after = _HEAD + head, _GROUP_TAIL + _TAIL + b"\n"
         sizes = (len(span) + 1 for span in spans)

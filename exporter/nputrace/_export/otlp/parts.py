@@ -15,7 +15,7 @@ from nputrace._model import attributes as attr
 from nputrace._model.identity import trace_ids
 from nputrace._model.records import Link, Tier, Timing, shared_op
 from nputrace._model.shapes import shared_shape
-from nputrace._model.traces import Trace, usable_bytes
+from nputrace._model.traces import PlacedTrace, usable_bytes
 from nputrace._model.trees import RowAttributes, Tree
 from nputrace._timeline.placement import covering
 
@@ -31,18 +31,18 @@ _ROOT_ATTRIBUTES = (
 )
 
 
-def size_of(trace: Trace, contents: list[bytes] | None = None) -> int:
+def size_of(trace: PlacedTrace, contents: list[bytes] | None = None) -> int:
     """Return an upper bound on the size of a trace's encoded spans, in bytes."""
     contents = contents or span_contents(trace)
     return sum(map(len, contents)) + _overhead(trace) * len(contents)
 
 
-def _overhead(trace: Trace) -> int:
+def _overhead(trace: PlacedTrace) -> int:
     links = wire.LINK_BYTES * bool(trace.tree.launchers)
     return wire.SPAN_OVERHEAD_BYTES + links + len(wire.state_field(trace))
 
 
-def encode_in_parts(trace: Trace, first_number: int) -> Iterator[list[bytes]]:
+def encode_in_parts(trace: PlacedTrace, first_number: int) -> Iterator[list[bytes]]:
     """Yield the encoded spans of each part. A trace that fits has only one part."""
     if first_number:  # a reader's continuation, whose number counts every part before it
         about = {**trace.tree.about, attr.PART: first_number}
@@ -85,7 +85,7 @@ def _cuts(tree: Tree, sizes: list[int], room: int) -> Iterator[int]:
         used += size
 
 
-def _part(trace: Trace, rows: tuple[int, int], number: int) -> Trace:
+def _part(trace: PlacedTrace, rows: tuple[int, int], number: int) -> PlacedTrace:
     """Build the trace of one part: these rows, below placeholders for their ancestors.
 
     The rows have no attributes here, since the caller has already encoded them.

@@ -22,7 +22,7 @@ from nputrace._export.protobuf import (
 )
 from nputrace._export.rows import RowEncoder
 from nputrace._model.records import OP_CACHE_SIZE, Link, Op, Pairs, Value
-from nputrace._model.traces import Trace
+from nputrace._model.traces import PlacedTrace
 from nputrace._version import __version__
 
 # The tags and sizes of a span's trace id, own id and parent's id, and the tags of its two times.
@@ -41,7 +41,7 @@ LINK_BYTES = 30
 
 
 def encode_spans(
-    trace: Trace, contents: list[bytes], links: Mapping[int, Link] | None = None
+    trace: PlacedTrace, contents: list[bytes], links: Mapping[int, Link] | None = None
 ) -> list[bytes]:
     """Encode a trace as pieces that join into `ScopeSpans.spans`.
 
@@ -81,7 +81,7 @@ def encode_request(resource: Pairs, spans: list[bytes]) -> bytes:
     return b"".join([header(1, len(head) + size), head, *spans])
 
 
-def span_contents(trace: Trace) -> list[bytes]:
+def span_contents(trace: PlacedTrace) -> list[bytes]:
     """Encode each span's fields, apart from its ids, its times and the link to its launcher."""
     contents = _ROWS.encode(trace.tree)
     if trace.caller or trace.events or trace.error or trace.link or trace.replaces:
@@ -89,7 +89,7 @@ def span_contents(trace: Trace) -> list[bytes]:
     return contents
 
 
-def _root_fields(trace: Trace) -> bytes:
+def _root_fields(trace: PlacedTrace) -> bytes:
     """Encode the fields that only a root has: its caller, events, status and links."""
     fields = [_PARENT_ID + trace.parent.span.span_id] if trace.parent else []
     for event in trace.events:
@@ -101,7 +101,7 @@ def _root_fields(trace: Trace) -> bytes:
     return b"".join([*fields, *map(_link_field, trace.links)])
 
 
-def state_field(trace: Trace) -> bytes:
+def state_field(trace: PlacedTrace) -> bytes:
     """Encode the `tracestate` that every span inherits when it is in an application's trace."""
     state = trace.caller and trace.parent and trace.parent.tracestate
     return text(_TRACE_STATE, state) if state else b""

@@ -16,16 +16,16 @@ from nputrace._export.perfetto import packets
 from nputrace._export.perfetto.layout import TrackLayout
 from nputrace._model import attributes as attr
 from nputrace._model.columns import picker
-from nputrace._model.hints import Counter, Hints
+from nputrace._model.hints import Counter, FormatHints
 from nputrace._model.records import Tier, Timing
 from nputrace._model.shapes import Shape, memoised
-from nputrace._model.traces import Trace
+from nputrace._model.traces import PlacedTrace
 from nputrace._model.trees import Tree
 
 _ZERO = bytes(8)
 
 
-def latency(trace: Trace, layout: TrackLayout, track: int, start: bytes) -> bytes:
+def latency(trace: PlacedTrace, layout: TrackLayout, track: int, start: bytes) -> bytes:
     """Encode an inference's latency as a counter sample.
 
     A mean, a whole capture, a part and a failed inference have no latency, and give nothing.
@@ -42,7 +42,11 @@ def latency(trace: Trace, layout: TrackLayout, track: int, start: bytes) -> byte
 
 
 def op_counters(
-    trace: Trace, layout: TrackLayout, tracks: list[int], starts: list[bytes], ends: list[bytes]
+    trace: PlacedTrace,
+    layout: TrackLayout,
+    tracks: list[int],
+    starts: list[bytes],
+    ends: list[bytes],
 ) -> Iterator[bytes]:
     """Yield the samples of the ops' counters, given each row's track and timestamps."""
     tree, hints, rises = trace.tree, trace.hints, []
@@ -75,7 +79,7 @@ def op_counters(
 
 
 def _counter_columns(
-    tree: Tree, hints: Hints, names: Iterable[str]
+    tree: Tree, hints: FormatHints, names: Iterable[str]
 ) -> dict[str, tuple[Counter, list[Any]]]:
     """Return those of these attributes that are counters, with a number or None for every row."""
     of_ops, columns = _counters_of_ops(tree.shape, hints), {}
@@ -92,14 +96,14 @@ def _counter_columns(
 
 
 @memoised
-def _counters_of_ops(shape: Shape, hints: Hints) -> dict[str, list[Any]]:
+def _counters_of_ops(shape: Shape, hints: FormatHints) -> dict[str, list[Any]]:
     each = [dict(op.attributes) for op in shape.ops]
     names = [name for name in dict.fromkeys(chain(*each)) if _counter_for(hints, name)]
     return {name: [attributes.get(name) for attributes in each] for name in names}
 
 
 @lru_cache(maxsize=4096)
-def _counter_for(hints: Hints, attribute: str) -> Counter | None:
+def _counter_for(hints: FormatHints, attribute: str) -> Counter | None:
     return next((c for c in hints.counters if re.fullmatch(c.attributes, attribute)), None)
 
 

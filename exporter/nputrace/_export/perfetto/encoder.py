@@ -21,7 +21,7 @@ from nputrace._export.protobuf import pair_columns, pairs
 from nputrace._export.rows import RowEncoder
 from nputrace._export.trace_format import Window, median_window
 from nputrace._model.records import OP_CACHE_SIZE, Op
-from nputrace._model.traces import Trace
+from nputrace._model.traces import PlacedTrace
 
 #: Labels of markers. Each is followed by the span id of a trace's root.
 TRACE, REPLACES = b"trace", b"replaces"
@@ -42,7 +42,7 @@ class PerfettoEncoder:
     def memo(self) -> bytes:
         return self._layout.memo()
 
-    def add(self, trace: Trace) -> Iterator[Batch]:
+    def add(self, trace: PlacedTrace) -> Iterator[Batch]:
         tree = trace.tree
         self._batch += (packets.marker(REPLACES + old.span_id) for old in trace.replaces)
         self._block.append(marker := packets.marker(TRACE + trace.link_to(0).span_id))
@@ -76,7 +76,7 @@ class PerfettoEncoder:
             self._inflated_bytes += len(content)
             self._block, self._block_bytes = [], 0
 
-    def _events(self, trace: Trace) -> Iterator[bytes]:
+    def _events(self, trace: PlacedTrace) -> Iterator[bytes]:
         tree, layout = trace.tree, self._layout
         tracks = layout.assign(trace)
         uuids = {number: layout.slices(number) for number in dict.fromkeys(tracks)}
@@ -105,7 +105,7 @@ def _joined(events: Iterable[Iterable[bytes]]) -> bytes:
     return b"".join(chain.from_iterable(events))
 
 
-def _fields(trace: Trace) -> list[bytes]:
+def _fields(trace: PlacedTrace) -> list[bytes]:
     """Encode each row's name, category, arguments and flows."""
     fields = _ROWS.encode(trace.tree)
     details = {"trace_id": trace.trace_id.hex(), **error_and_events(trace)}

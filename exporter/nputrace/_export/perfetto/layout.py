@@ -22,7 +22,7 @@ from nputrace._export.perfetto import packets
 from nputrace._export.tracks import Track, Tracks
 from nputrace._model import attributes as attr
 from nputrace._model.records import Tier
-from nputrace._model.traces import Trace
+from nputrace._model.traces import PlacedTrace
 
 COUNTERS_GROUP = "counters"
 _LAST = 10**6
@@ -50,7 +50,7 @@ class TrackLayout:
         names = {"capture_id": self._capture_id, "service": self._service}
         return orjson.dumps({**names, "tracks": self._tracks.tracks, "lanes": self._lanes})
 
-    def assign(self, trace: Trace) -> list[int]:
+    def assign(self, trace: PlacedTrace) -> list[int]:
         """Return the number of each row's track."""
         if not self._capture_id:
             self._capture_id = trace.capture_id

@@ -1,11 +1,11 @@
 """Qualcomm AI Hub's profile JSON. docs/formats/aihub.md describes it and the mapping."""
 
 from nputrace._formats.aihub.hints import HINTS
-from nputrace._formats.interface import Format, Layout, deferred
+from nputrace._formats.interface import FormatEntry, Layout, deferred
 
 _MEMBER = '"execution_summary"'
 
-FORMAT = Format(
+FORMAT = FormatEntry(
     name="aihub",
     hints=HINTS,
     profiler="Qualcomm AI Hub",

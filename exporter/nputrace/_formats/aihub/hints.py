@@ -1,8 +1,8 @@
 """What the analysis must know about AI Hub."""
 
-from nputrace._model.hints import Hints, LayerNaming
+from nputrace._model.hints import FormatHints, LayerNaming
 
-HINTS = Hints(
+HINTS = FormatHints(
     naming=LayerNaming(inserted_ops="Input|Output", picks_precision=True),
     advice={
         "fallback": "The job's runtime log says why the NPU declined each layer. For quantisation "

@@ -29,9 +29,9 @@ from nputrace._model.identity import digest_of_numbers
 from nputrace._model.records import (
     OP_CACHE_SIZE,
     Op,
+    RawSpan,
     Record,
     RunStart,
-    Span,
     Tier,
     Timing,
     Value,
@@ -96,7 +96,7 @@ def _records(
         first = {**about, attr.RUN_START: RunStart.FIRST.value}
         for number, time_ns in enumerate(times_ns):
             key = digest_of_numbers((0, time_ns))  # what `digest_of_times` gives, but faster
-            yield Record(Span(op, time_ns, None, (), about if number else first), key)
+            yield Record(RawSpan(op, time_ns, None, (), about if number else first), key)
     else:
         yield latency_record(fastest_ns, {**about, attr.MIN_NS: fastest_ns or 0}, line)
     if any(layer.duration_ns for layer in layers):
@@ -134,7 +134,7 @@ def _setups(summary: dict[str, Any]) -> Iterator[Record]:
             if stage != "first_load":
                 about[attr.BETWEEN_INFERENCES] = True
             op = shared_op(stage.replace("_", " "), Tier.SETUP)
-            yield Record(Span(op, duration_ns, attributes=about), "")
+            yield Record(RawSpan(op, duration_ns, attributes=about), "")
 
 
 def _members_about(stage: str, summary: dict[str, Any]) -> dict[str, Value]:
@@ -168,11 +168,11 @@ def _layers_record(layers: list[_HubLayer]) -> Record:
         ops = []
         for index, (name, layer_type, _, duration_ns, figures) in group:
             op = _layer_op(name, layer_type, unit, index, is_accelerated)
-            ops.append(Span(op, duration_ns or 0, None, (), figures))
+            ops.append(RawSpan(op, duration_ns or 0, None, (), figures))
         op = shared_op(unit, Tier.SUBGRAPH, attributes=_device(unit))
-        subgraphs.append(Span(op, None, children=ops))
+        subgraphs.append(RawSpan(op, None, children=ops))
     op = shared_op("ops", Tier.SUMMARY, Timing.AVERAGED)
-    return Record(Span(op, None, None, as_columns(subgraphs), {attr.SEPARATE_PASS: True}), "")
+    return Record(RawSpan(op, None, None, as_columns(subgraphs), {attr.SEPARATE_PASS: True}), "")
 
 
 def _device(unit: str) -> dict[str, Value]:

@@ -1,11 +1,11 @@
 """Read the output of Arm NN's profiler, which docs/formats/armnn.md describes."""
 
 from nputrace._formats.armnn.hints import HINTS
-from nputrace._formats.interface import Format, Layout, deferred
+from nputrace._formats.interface import FormatEntry, Layout, deferred
 
 _IN_JSON = ('"armnn"', '"wall clock time', '_execute"')
 
-FORMAT = Format(
+FORMAT = FormatEntry(
     name="armnn",
     hints=HINTS,
     profiler="Arm NN",

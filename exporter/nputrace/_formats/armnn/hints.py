@@ -1,8 +1,8 @@
 """What the analysis must know about Arm NN."""
 
-from nputrace._model.hints import COPY_OPS, Hints, TraitAttributes
+from nputrace._model.hints import COPY_OPS, FormatHints, TraitAttributes
 
-HINTS = Hints(
+HINTS = FormatHints(
     traits=TraitAttributes(
         input_shape="npu.armnn.input_0.shape",
         output_shape="npu.armnn.output_0.shape",

@@ -10,9 +10,9 @@ from nputrace._model import attributes as attr
 from nputrace._model.records import (
     OP_CACHE_SIZE,
     Op,
+    RawSpan,
     RunStart,
     Schedule,
-    Span,
     Tier,
     Value,
     shared_op,
@@ -62,12 +62,12 @@ def _parse_name(event_name: str) -> _Workload:
     return _Workload(name, Tier.OP, kind, layer, backend)
 
 
-def root_span(run: TopEvent) -> Span:
+def root_span(run: TopEvent) -> RawSpan:
     event = run.event
     speeds = [_backend_rank(inner) for inner in event.walk()] if run.is_inference else []
     fastest = max((speed for speed in speeds if speed is not None), default=None)
     op = shared_op(event.name, Tier.INFERENCE if run.is_inference else Tier.SETUP)
-    root = Span(op, event.duration_ns, event.start_ns, attributes=_printed(event.printed_ns))
+    root = RawSpan(op, event.duration_ns, event.start_ns, attributes=_printed(event.printed_ns))
     root.children = run.replayed or [_span(child, op.tier, fastest) for child in event.children]
     if run.lesson:
         learn(*run.lesson, root.children)
@@ -86,14 +86,14 @@ def _backend_rank(event: TimedEvent) -> int | None:
     return _BACKEND_RANK.get(event.backend or work.backend or "", if_unknown)
 
 
-def _span(event: TimedEvent, outer: Tier, fastest: int | None) -> Span:
+def _span(event: TimedEvent, outer: Tier, fastest: int | None) -> RawSpan:
     op = _event_op(event, outer, fastest)
     children = [
-        Span(_kernel_op(kernel.name), kernel.duration_ns, attributes=_printed(kernel.printed_ns))
+        RawSpan(_kernel_op(kernel.name), kernel.duration_ns, attributes=_printed(kernel.printed_ns))
         for kernel in event.kernels
     ]
     children += [_span(child, op.tier, fastest) for child in event.children]
-    return Span(op, event.duration_ns, event.start_ns, children, _printed(event.printed_ns))
+    return RawSpan(op, event.duration_ns, event.start_ns, children, _printed(event.printed_ns))
 
 
 def _event_op(event: TimedEvent, outer: Tier, fastest: int | None) -> Op:

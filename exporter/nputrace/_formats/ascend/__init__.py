@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from nputrace._config import Settings
 from nputrace._formats.ascend import markers
 from nputrace._formats.ascend.hints import HINTS
-from nputrace._formats.interface import Folders, Format, Layout, Reader, deferred
+from nputrace._formats.interface import Folders, FormatEntry, Layout, Reader, deferred
 from nputrace._input.source import Source
 from nputrace._model.diagnostics import Diagnostics
 from nputrace._model.records import Record
@@ -29,7 +29,7 @@ def _read_export(source: Source, settings: Settings, diagnostics: Diagnostics) -
         yield from deferred(__name__, "reader.read_text")(source, settings, diagnostics)
 
 
-FORMAT = Format(
+FORMAT = FormatEntry(
     name="ascend",
     hints=HINTS,
     own_prefix=r"\[INFO\]",

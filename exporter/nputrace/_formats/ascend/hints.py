@@ -4,7 +4,7 @@ from nputrace._model.hints import (
     COPY_OPS,
     LATE_START_ADVICE,
     Counter,
-    Hints,
+    FormatHints,
     TraitAttributes,
     Units,
 )
@@ -22,7 +22,7 @@ def _ratios(units: str) -> tuple[str, ...]:
     return tuple(f"npu.ascend.{form.format(u)}_ratio" for u in units.split() for form in forms)
 
 
-HINTS = Hints(
+HINTS = FormatHints(
     counters=(
         Counter(r"npu\.ascend\..*_ratio", "ratio"),
         Counter(r"npu\.ascend\..*_bw(?:_cube)?(?:_gb_s)?", "GB/s"),

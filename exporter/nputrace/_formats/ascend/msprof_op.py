@@ -21,7 +21,7 @@ from nputrace._input.limits import check_spans
 from nputrace._input.tables import Row
 from nputrace._model import attributes as attr
 from nputrace._model.identity import digest_of_numbers
-from nputrace._model.records import Record, Span, Tier, Value, shared_op
+from nputrace._model.records import RawSpan, Record, Tier, Value, shared_op
 
 _CORES = {"cube": "AI_CORE", "vector": "AI_VECTOR_CORE", "mix": "MIX_AIC"}
 #: What the op table calls the same counters.
@@ -39,7 +39,7 @@ class KernelLaunches:
     """Collects the kernel launches and the counters in one directory or one file."""
 
     def __init__(self) -> None:
-        self._launches: list[tuple[Span, int]] = []  # each op's span, and its line
+        self._launches: list[tuple[RawSpan, int]] = []  # each op's span, and its line
         self._counters: dict[str, Value] = {}
 
     @property
@@ -63,13 +63,13 @@ class KernelLaunches:
             children = [span]
             if core := str(dict(span.op.attributes).get(attr.CORE_ID, "")):
                 op = shared_op(core, Tier.CORE, lane=core, attributes={attr.CORE_ID: core})
-                children = [Span(op, None, children=children)]
-            root = Span(shared_op("inference", Tier.INFERENCE), span.duration_ns, None, children)
+                children = [RawSpan(op, None, children=children)]
+            root = RawSpan(shared_op("inference", Tier.INFERENCE), span.duration_ns, None, children)
             key = f"{position}.{digest_of_numbers([span.duration_ns or 0])}"
             yield Record(root, key, line=line, model=span.op.name)
 
 
-def _launch_span(schema: TableSchema, row: Row) -> Span:
+def _launch_span(schema: TableSchema, row: Row) -> RawSpan:
     duration_ns = schema.length_ns(row, "task_duration", schema.unit("task_duration") or "us")
     name = schema.text(row, "op_name") or "kernel"
     constant: dict[str, Value] = {attr.OP_NAME: name, attr.OP_TYPE: short_name(name)}
@@ -79,7 +79,7 @@ def _launch_span(schema: TableSchema, row: Row) -> Span:
         constant[attr.CORE_ID] = _CORES.get(kind.lower(), kind)
     op = shared_op(short_name(name), Tier.OP, attributes=constant | {attr.OP_FALLBACK: False})
     others = schema.others("op_name", "op_type", "task_duration", "device_id")
-    return Span(op, duration_ns, attributes=dict(attributes(row, others)))
+    return RawSpan(op, duration_ns, attributes=dict(attributes(row, others)))
 
 
 def _block_means(table: AscendTable) -> dict[str, Value]:

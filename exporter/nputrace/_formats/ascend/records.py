@@ -17,9 +17,9 @@ from nputrace._model.identity import digest_of_numbers
 from nputrace._model.records import (
     UNIX_CLOCK,
     Basis,
+    RawSpan,
     Record,
     Schedule,
-    Span,
     Tier,
     Timing,
     Value,
@@ -110,7 +110,7 @@ class _CaptureRecords:
     def _other_calls(self, calls: list[HostCall], first_inference_ns: float) -> Record:
         check_spans(len(calls), "leave out --host-calls")
         children = self._spans.host_calls(calls, Schedule.SEQUENTIAL)
-        root = Span(shared_op("other host calls", Tier.SETUP), None, children=children)
+        root = RawSpan(shared_op("other host calls", Tier.SETUP), None, children=children)
         if any(call.end_ns > first_inference_ns for call in calls):
             root.annotate({attr.BETWEEN_INFERENCES: True})
         return Record(root, f"host.{calls[0].start_ns}", UNIX_CLOCK)
@@ -143,16 +143,16 @@ class _CaptureRecords:
         for part, runs in enumerate(shares, 1):
             op = shared_op("inference", Tier.INFERENCE, lane="parts of a large inference")
             about = _attributes(inference, self._settings)
-            root = Span(op, None, None, self._spans.device_work(runs), about)
+            root = RawSpan(op, None, None, self._spans.device_work(runs), about)
             yield Record(root, f"{key}.part{part}", UNIX_CLOCK, part=part, model=model)
 
-    def _root(self, inference: InferenceTasks, runs: TaskRuns) -> Span:
+    def _root(self, inference: InferenceTasks, runs: TaskRuns) -> RawSpan:
         execution, iteration, levels = inference.execution, inference.iteration, _levels(inference)
         timed = inference.work_ns is not None or not runs
         figures = {} if iteration else self._capture.step_figures.get(inference.id or "", {})
         about = {**figures, **_attributes(inference, self._settings)}
         stage_us = about.get(f"{PREFIX}.stage_us")
-        root = Span(shared_op("inference", Tier.INFERENCE), None, attributes=about)
+        root = RawSpan(shared_op("inference", Tier.INFERENCE), None, attributes=about)
         if execution and (call := execution.call) and _waits(call, inference):
             root.start_ns, root.duration_ns = call.start_ns, call.duration_ns
             about.update({f"{PREFIX}.call": call.name, **(call.attributes or {})})
@@ -230,11 +230,11 @@ def _averages(capture: AscendCapture, listed: bool) -> Iterator[Record]:
     if sum(count if isinstance(count, int) else 1 for count in calls) > len(capture.ops):
         name, tier = ("ops", Tier.SUMMARY) if listed else ("inference", Tier.INFERENCE)
         children = RunSpans(capture.op_totals.tasks, Timing.AVERAGED).device_work(totals)
-        root = Span(shared_op(name, tier, Timing.AVERAGED), None, children=children)
+        root = RawSpan(shared_op(name, tier, Timing.AVERAGED), None, children=children)
         root.attributes = None if capture.totals_are_means else {attr.TOTAL: True}
         yield Record(root, f"ops.{digest_of_numbers(totals.durations_ns)}")
     listed_calls = {name.rpartition("@")[2] for name in {call.name for call in capture.calls}}
     if (rows := capture.call_totals) and listed_calls.isdisjoint(row.name for row in rows):
         op = shared_op("host calls", Tier.SUMMARY, Timing.AVERAGED)
-        root = Span(op, None, children=call_totals(rows), attributes={attr.TOTAL: True})
+        root = RawSpan(op, None, children=call_totals(rows), attributes={attr.TOTAL: True})
         yield Record(root, f"calls.{digest_of_numbers(row.duration_ns for row in rows)}")

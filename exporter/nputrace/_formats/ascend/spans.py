@@ -13,7 +13,7 @@ from nputrace._formats.common.names import call_name
 from nputrace._formats.common.nesting import extent_ns, nest_by_time
 from nputrace._input.values import typed
 from nputrace._model import attributes as attr
-from nputrace._model.records import Op, Schedule, Span, Tier, Timing, Value, shared_op
+from nputrace._model.records import Op, RawSpan, Schedule, Tier, Timing, Value, shared_op
 from nputrace._model.trees import Tree, leaves
 
 _AI_CORES = ("AI_CORE", "AI_VECTOR_CORE", "MIX_AI", "KERNEL_AICORE", "KERNEL_AIVEC", "KERNEL_MIX")
@@ -39,27 +39,27 @@ class RunSpans:
         self._place_of = [numbers.setdefault(self._place(task), len(numbers)) for task in tasks]
         self._places = list(numbers)
         self._ops = list(map(self._op, tasks))
-        self._calls: dict[HostCall, Span] = {}
+        self._calls: dict[HostCall, RawSpan] = {}
         self._launches: Launches | None = None
 
     def begin_record(self, launches: Launches | None = None) -> None:
         """Start a new record. With `launches`, its ops link to the calls that launched them."""
         self._calls, self._launches = {}, launches
 
-    def host_calls(self, calls: Iterable[HostCall], schedule: Schedule) -> list[Span]:
+    def host_calls(self, calls: Iterable[HostCall], schedule: Schedule) -> list[RawSpan]:
         """Nest calls on one track for each thread. Call this first, so ops can link to them."""
-        threads: dict[str | None, list[Span]] = defaultdict(list)
+        threads: dict[str | None, list[RawSpan]] = defaultdict(list)
         for call in calls:
             lane = f"host thread {call.thread}" if call.thread else "host"
             threads[call.thread].append(self._call(call, lane, schedule))
         return [span for spans in threads.values() for span in nest_by_time(spans)]
 
-    def levels(self, calls: list[HostCall], runs: TaskRuns) -> list[Span]:
+    def levels(self, calls: list[HostCall], runs: TaskRuns) -> list[RawSpan]:
         """Nest the calls, and put each op under the innermost call that contains it, if any."""
         outermost = nest_by_time(self._call(call, None, Schedule.QUEUED) for call in calls)
         return self._fill(outermost, runs)
 
-    def _fill(self, levels: Sequence[Span], runs: TaskRuns) -> list[Span]:
+    def _fill(self, levels: Sequence[RawSpan], runs: TaskRuns) -> list[RawSpan]:
         if not (levels and runs.starts_ns and (work := runs.extent_ns())):
             return [*levels, *self.device_work(runs)]
         starts_ns, ends_ns = zip(*map(extent_ns, levels), strict=True)
@@ -77,26 +77,26 @@ class RunSpans:
             levels[number].children = self._fill(list(levels[number].children), runs.take(rows))
         return [*levels, *beside]
 
-    def device_work(self, runs: TaskRuns) -> list[Span]:
+    def device_work(self, runs: TaskRuns) -> list[RawSpan]:
         """Return a span for each stream, with its cores and their ops below it."""
         if (starts_ns := runs.starts_ns) and starts_ns != sorted(starts_ns):
             runs = runs.take(selection_of(sorted(range(len(runs)), key=starts_ns.__getitem__)))
         places = list(map(self._place_of.__getitem__, runs.tasks))
         timed = starts_ns and not any(self._places[number].lacks_start for number in set(places))
         shares = grouped(places).items() if timed else self._unbroken(places)
-        streams: dict[tuple[Op | None, str | None], list[Span | Tree]] = defaultdict(list)
+        streams: dict[tuple[Op | None, str | None], list[RawSpan | Tree]] = defaultdict(list)
         for number, rows in shares:
             stream, core, device, lacks_start = self._places[number]
             ops = self._leaves(runs.take(rows), lacks_start)
-            streams[stream, device].append(Span(core, None, children=ops) if core else ops)
+            streams[stream, device].append(RawSpan(core, None, children=ops) if core else ops)
         spans = []
         for (stream, _), members in streams.items():
             only = members[0] if len(members) == 1 else None
             if stream and isinstance(only, Tree):
-                spans.append(Span(stream, None, children=only))
+                spans.append(RawSpan(stream, None, children=only))
                 continue
             inner = [*chain.from_iterable(m if isinstance(m, Tree) else [m] for m in members)]
-            spans += [Span(stream, None, children=inner)] if stream else inner
+            spans += [RawSpan(stream, None, children=inner)] if stream else inner
         return spans
 
     def _unbroken(self, places: list[int]) -> Iterable[tuple[int, Selection]]:
@@ -151,11 +151,11 @@ class RunSpans:
             attributes=constant | task.details,
         )
 
-    def _call(self, call: HostCall, lane: str | None, schedule: Schedule) -> Span:
+    def _call(self, call: HostCall, lane: str | None, schedule: Schedule) -> RawSpan:
         name = call_name(call.name)
         constant = {f"{PREFIX}.call": call.name} if name != call.name else None
         op = shared_op(name, Tier.LEVEL, lane=lane, schedule=schedule, attributes=constant)
-        span = self._calls[call] = Span(op, call.duration_ns, call.start_ns, (), call.attributes)
+        span = self._calls[call] = RawSpan(op, call.duration_ns, call.start_ns, (), call.attributes)
         if call.thread:
             span.annotate({f"{PREFIX}.thread_id": typed(call.thread)})
         return span
@@ -172,17 +172,19 @@ def _ids(task: Task) -> dict[str, Value]:
     return {name: typed(value) for name, value in ids.items() if value}
 
 
-def call_totals(rows: list[Task]) -> list[Span]:
+def call_totals(rows: list[Task]) -> list[RawSpan]:
     """Return the totals of host calls, in one span for each layer, such as ACL or the runtime.
 
     The layers time the same calls, so their spans lie side by side.
     """
-    layers: dict[str, list[Span]] = defaultdict(list)
+    layers: dict[str, list[RawSpan]] = defaultdict(list)
     for row in rows:
         op = shared_op(call_name(row.name), Tier.LEVEL, Timing.AVERAGED)
         layer = str(row.counters.get(f"{PREFIX}.level", "runtime"))
-        layers[layer].append(Span(op, row.duration_ns, attributes=_ids(row) | row.counters))
+        layers[layer].append(RawSpan(op, row.duration_ns, attributes=_ids(row) | row.counters))
     return [
-        Span(shared_op(name, Tier.LEVEL, lane=name, schedule=Schedule.PARALLEL), None, None, spans)
+        RawSpan(
+            shared_op(name, Tier.LEVEL, lane=name, schedule=Schedule.PARALLEL), None, None, spans
+        )
         for name, spans in layers.items()
     ]

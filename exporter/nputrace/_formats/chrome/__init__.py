@@ -1,9 +1,9 @@
 """Any Chrome trace that no vendor's reader knows. docs/formats/chrome.md describes the mapping."""
 
 from nputrace._formats.chrome.hints import HINTS
-from nputrace._formats.interface import Format, Layout, deferred
+from nputrace._formats.interface import FormatEntry, Layout, deferred
 
-FORMAT = Format(
+FORMAT = FormatEntry(
     name="chrome",
     hints=HINTS,
     decisive_markers=('"external id"',),  # PyTorch's

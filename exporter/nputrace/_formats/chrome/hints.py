@@ -1,9 +1,9 @@
 """What the analysis must know about the frameworks that write Chrome traces."""
 
-from nputrace._model.hints import COPY_OPS, LATE_START_ADVICE, Counter, Hints, TraitAttributes
+from nputrace._model.hints import COPY_OPS, LATE_START_ADVICE, Counter, FormatHints, TraitAttributes
 from nputrace._model.records import Tier
 
-HINTS = Hints(
+HINTS = FormatHints(
     counters=(Counter(r"npu\.chrome\.memory_bandwidth_gb_s", "GB/s"),),
     traits=TraitAttributes(input_shape="npu.chrome.input_dims", data_type="npu.chrome.input_type"),
     copy_ops=rf"(?:aten::)?(?:{COPY_OPS}|Copy_|TransData)(?: \(.*)?|Memcpy .*",

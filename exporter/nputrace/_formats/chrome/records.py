@@ -41,9 +41,9 @@ from nputrace._model.identity import digest
 from nputrace._model.records import (
     UNIX_CLOCK,
     Basis,
+    RawSpan,
     Record,
     RunStart,
-    Span,
     Tier,
     Timing,
     Value,
@@ -101,7 +101,7 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
             yield assign_key(record, record.root.start_ns or 0, may_grow=text.cut)
 
 
-def _peak_memory(root: Span, allocated: list[tuple[int, int]]) -> dict[str, int]:
+def _peak_memory(root: RawSpan, allocated: list[tuple[int, int]]) -> dict[str, int]:
     """Return the most bytes that any one device had in use during an inference, as an attribute."""
     if root.start_ns is not None and root.duration_ns is not None:
         edges_ns = root.start_ns, root.start_ns + root.duration_ns
@@ -137,7 +137,7 @@ def _records(
     waiting = _outside_steps(outside, steps, events, launched_by) if outside else []
     basis = Basis.LAUNCH if only_launch(members) else Basis.END_TO_END
 
-    def spans_of(step: Slice, own: list[Slice], rows: Sequence[int]) -> list[Span]:
+    def spans_of(step: Slice, own: list[Slice], rows: Sequence[int]) -> list[RawSpan]:
         return build_spans(in_file_order(own, packed.slices(rows)), events, launched_by, step)
 
     for step in steps:
@@ -156,7 +156,7 @@ def _records(
         build = partial(spans_of, step, own, rows)
         is_plain = rows and not own and packed.end_ns(rows) <= step.end_ns
         spans = replay(*packed.events(rows), build) if is_plain else build()
-        root = Span(_INFERENCE, step.end_ns - step.start_ns, step.start_ns, spans, about)
+        root = RawSpan(_INFERENCE, step.end_ns - step.start_ns, step.start_ns, spans, about)
         yield Record(root, digest(step.track, step.end_ns), UNIX_CLOCK)
     yield from waiting
 
@@ -182,7 +182,7 @@ def _outside_steps(
     for part, mark in zip((before, later), marks, strict=True):
         if part:
             children = build_spans(part, events, launched_by, None)
-            root = Span(op, None, children[0].start_ns, children, mark or None)
+            root = RawSpan(op, None, children[0].start_ns, children, mark or None)
             records.append(Record(root, key, UNIX_CLOCK))
     return sorted(records, key=lambda record: record.root.start_ns or 0)
 
@@ -195,10 +195,10 @@ def _parts(packed: PackedSlices, others: list[Slice], events: TraceEvents) -> It
         start_ns = children[0].start_ns or 0
         if part:
             op = shared_op("inference", Tier.INFERENCE, lane="parts of a large inference")
-            root = Span(op, None, start_ns, children)
+            root = RawSpan(op, None, start_ns, children)
         else:
             op = shared_op("inference", Tier.INFERENCE, Timing.DERIVED)
-            root = Span(op, end_ns - start_ns, start_ns, children)
+            root = RawSpan(op, end_ns - start_ns, start_ns, children)
         root.annotate({attr.INFERENCE_SYNTHETIC: True})
         key = digest(op.name, slices[0].kind.name, slices[0].start_ns, slices[0].end_ns)
         yield Record(root, key, UNIX_CLOCK, part=part)

@@ -21,8 +21,8 @@ from nputrace._model import attributes as attr
 from nputrace._model.records import (
     OP_CACHE_SIZE,
     Op,
+    RawSpan,
     Schedule,
-    Span,
     Tier,
     Timing,
     Value,
@@ -43,7 +43,7 @@ _LONG_NAME = 50
 
 def build_spans(
     slices: list[Slice], events: TraceEvents, launched_by: dict[Slice, Slice], step: Slice | None
-) -> list[Span]:
+) -> list[RawSpan]:
     """Return the children of an inference's root.
 
     Each thread and device stream gets a lane. The exception is the step's own thread, or the only
@@ -55,7 +55,7 @@ def build_spans(
     launches = [(launched_by[event], event) for event in slices if event in launched_by]
     blocked = {call for call, work in launches if _waits_for(call, work)}
     tracks: dict[tuple[Track, bool, bool], list[Slice]] = defaultdict(list)
-    spans: dict[Slice, Span] = {}
+    spans: dict[Slice, RawSpan] = {}
     for number, event in enumerate(slices):
         kind = event.kind
         op, attributes = ops[kind], dict(zip(kind.keys, event.values, strict=True))
@@ -63,7 +63,9 @@ def build_spans(
             node = attributes.pop(f"{PREFIX}.name", None) if kind.category == "Op" else None
             op = _op(kind, node, event in blocked or events.is_level(kind))
         duration_ns = event.end_ns - event.start_ns
-        spans[event] = Span(op, duration_ns, event.start_ns, (), attributes or None, None, number)
+        spans[event] = RawSpan(
+            op, duration_ns, event.start_ns, (), attributes or None, None, number
+        )
         tracks[places[kind]].append(event)
     for call, work in launches:
         spans[work].launcher = spans.get(call)
@@ -79,7 +81,7 @@ def build_spans(
         _keep_tiers_in_order(outermost, in_op=bool(device) and not waits)
         if device and not waits:
             op = _core(device, events.thread_name(track))
-            children.append(Span(op, None, outermost[0].start_ns, outermost))
+            children.append(RawSpan(op, None, outermost[0].start_ns, outermost))
             continue
         lane = f"{device} waits" if device else None if track == own else events.lane_of(track)
         for span in outermost:
@@ -123,7 +125,7 @@ def _op(kind: SliceKind, node: Value | None, is_level: bool) -> Op:
     return shared_op(title, tier, timing, attributes=attributes)
 
 
-def _promote_waiting_ops(spans: Iterable[Span], blocked: set[int | None]) -> int:
+def _promote_waiting_ops(spans: Iterable[RawSpan], blocked: set[int | None]) -> int:
     """Make a level of an op that mostly waits, as `aten::item` does. Return the time waited.
 
     `blocked` has the `event` of each call that waits although its name does not say so.
@@ -140,7 +142,7 @@ def _promote_waiting_ops(spans: Iterable[Span], blocked: set[int | None]) -> int
     return total_ns
 
 
-def _keep_tiers_in_order(spans: Iterable[Span], in_op: bool) -> None:
+def _keep_tiers_in_order(spans: Iterable[RawSpan], in_op: bool) -> None:
     for span in spans:
         if in_op and span.op.tier is not Tier.OP:
             span.op = shared_op(span.op.name, Tier.OP, attributes=dict(span.op.attributes))

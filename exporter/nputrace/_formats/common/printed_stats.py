@@ -7,9 +7,9 @@ from nputrace._model import attributes as attr
 from nputrace._model.records import (
     Attributes,
     Basis,
+    RawSpan,
     Record,
     RunStart,
-    Span,
     Tier,
     Timing,
     Value,
@@ -58,4 +58,4 @@ def latency_record(
     op = shared_op("inference", Tier.INFERENCE, Timing.AVERAGED)
     basis = Basis.OPS if mean_ns is None else Basis.END_TO_END
     about = {**attributes, attr.RUN_START: RunStart.FIRST.value, attr.BASIS: basis.value}
-    return Record(Span(op, mean_ns, attributes=about), "", line=line, model=model)
+    return Record(RawSpan(op, mean_ns, attributes=about), "", line=line, model=model)

@@ -31,7 +31,7 @@ class Redactor:
         self.text = lru_cache(4096)(partial(_redacted, re.compile(pattern) if names else None))
 
     def track(self, name: str) -> str:
-        """Redact a track's name, and drop the machine or job that TensorFlow puts before a device."""
+        """Redact a track's name, and drop the host that TensorFlow puts before a device."""
         before = _BEFORE_A_DEVICE.match(name[:1000])
         return self.text(name[before.end() if before else 0 :])
 

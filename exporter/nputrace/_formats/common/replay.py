@@ -17,7 +17,7 @@ from threading import Lock
 from typing import Generic, NamedTuple, TypeVar
 
 from nputrace._model.columns import Column, picker
-from nputrace._model.records import Span
+from nputrace._model.records import RawSpan
 from nputrace._model.shapes import Shape
 from nputrace._model.trees import ANY_PARENT, RowAttributes, Tree, flatten
 
@@ -28,7 +28,7 @@ _T = TypeVar("_T")
 
 
 class Events(NamedTuple):
-    """An inference's numbers, in the order of the file. `Span.event` is a position in them."""
+    """An inference's numbers, in the order of the file. `RawSpan.event` is a position in them."""
 
     durations_ns: Sequence[int]
     starts_ns: Sequence[int] = ()
@@ -88,11 +88,11 @@ _bindings: "ModelCache[_Binding]" = ModelCache()
 
 
 def replay(
-    key: Hashable, events: Events, build: Callable[[], Iterable[Span]], recurs: bool = False
-) -> Iterable[Span]:
+    key: Hashable, events: Events, build: Callable[[], Iterable[RawSpan]], recurs: bool = False
+) -> Iterable[RawSpan]:
     """Return the children of a root as `build` gives them, but faster if the key has come before.
 
-    Spans that have a duration and no `Span.event` take the events in order, depth first.
+    Spans that have a duration and no `RawSpan.event` take the events in order, depth first.
     """
     if spans := replayed(key, events):
         return spans
@@ -110,7 +110,7 @@ def replayed(key: Hashable, events: Events) -> Tree | None:
     return binding.fill(events) if binding else None
 
 
-def learn(key: Hashable, events: Events, spans: Iterable[Span], recurs: bool = False) -> None:
+def learn(key: Hashable, events: Events, spans: Iterable[RawSpan], recurs: bool = False) -> None:
     """Offer the spans that the ordinary code built, so that later inferences can be replayed."""
     _bindings.missed(
         (key, *events.counters), len(events.durations_ns), lambda: _bind(spans, events), recurs
@@ -120,8 +120,10 @@ def learn(key: Hashable, events: Events, spans: Iterable[Span], recurs: bool = F
 class _Binding:
     """A learnt tree, and the event that gives each of its rows its numbers."""
 
-    def __init__(self, spans: list[Span], tree: Tree, sources: list[int], sample: Events) -> None:
-        """Learn from a sample. For each row, `spans` has its span, and `sources` its event or -1."""
+    def __init__(
+        self, spans: list[RawSpan], tree: Tree, sources: list[int], sample: Events
+    ) -> None:
+        """Learn from a sample. `spans` has each row's span, and `sources` its event or -1."""
         self._shape, self._attributes = tree.shape, RowAttributes()
         for row, own in tree.attributes.items():
             if constant := {name: own[name] for name in own if name not in sample.counters}:
@@ -192,9 +194,9 @@ class _Nesting:
         )
 
 
-def _bind(children: Iterable[Span], events: Events) -> _Binding | None:
+def _bind(children: Iterable[RawSpan], events: Events) -> _Binding | None:
     """Learn these spans. Return None unless replaying the events gives exactly them back."""
-    root = _with_lists(Span(ANY_PARENT, None, None, children))
+    root = _with_lists(RawSpan(ANY_PARENT, None, None, children))
     spans, in_order, sources = list(_depth_first(root)), count(), []
     for span in spans:
         if span.event is not None:
@@ -208,17 +210,17 @@ def _bind(children: Iterable[Span], events: Events) -> _Binding | None:
     return binding if again and _contents(again) == _contents(root.children) else None
 
 
-def _with_lists(span: Span) -> Span:
+def _with_lists(span: RawSpan) -> RawSpan:
     return replace(span, children=list(map(_with_lists, span.children)))
 
 
-def _depth_first(span: Span) -> Iterator[Span]:
+def _depth_first(span: RawSpan) -> Iterator[RawSpan]:
     yield span
     for child in span.children:
         yield from _depth_first(child)
 
 
-def _contents(spans: Iterable[Span]) -> list[object]:
+def _contents(spans: Iterable[RawSpan]) -> list[object]:
     return [
         (s.op, s.start_ns, s.duration_ns, repr(s.attributes or None), _contents(s.children))
         for s in spans

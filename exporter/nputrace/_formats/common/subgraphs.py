@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from itertools import groupby
 
 from nputrace._model import attributes as attr
-from nputrace._model.records import Span, Tier, shared_op
+from nputrace._model.records import RawSpan, Tier, shared_op
 
 
-def by_device(*pieces: Iterable[Span]) -> list[Span]:
+def by_device(*pieces: Iterable[RawSpan]) -> list[RawSpan]:
     """Put each stretch of ops on one `npu.device` in a subgraph, unless there is only one.
 
     A stretch also ends with each of the given pieces.
@@ -16,5 +16,5 @@ def by_device(*pieces: Iterable[Span]) -> list[Span]:
     for piece in pieces:
         for device, ops in groupby(piece, lambda span: dict(span.op.attributes)[attr.DEVICE]):
             op = shared_op(str(device), Tier.SUBGRAPH, attributes={attr.DEVICE: device})
-            subgraphs.append(Span(op, None, children=list(ops)))
+            subgraphs.append(RawSpan(op, None, children=list(ops)))
     return list(subgraphs[0].children) if len(subgraphs) == 1 else subgraphs

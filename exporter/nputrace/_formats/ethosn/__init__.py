@@ -1,9 +1,9 @@
 """Read the profiles of Arm's Ethos-N driver, which docs/formats/ethosn.md describes."""
 
 from nputrace._formats.ethosn.hints import HINTS
-from nputrace._formats.interface import Format, Layout, deferred
+from nputrace._formats.interface import FormatEntry, Layout, deferred
 
-FORMAT = Format(
+FORMAT = FormatEntry(
     name="ethosn",
     hints=HINTS,
     profiler="Arm Ethos-N",

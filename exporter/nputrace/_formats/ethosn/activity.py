@@ -55,7 +55,7 @@ class BusyInterval(NamedTuple):
     start_ns: int
     end_ns: int | None
     line: int
-    #: Its position among its inference's intervals, which becomes `Span.event`.
+    #: Its position among its inference's intervals, which becomes `RawSpan.event`.
     event: int | None = None
 
     @property

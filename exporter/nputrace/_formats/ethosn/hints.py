@@ -1,5 +1,5 @@
 """What the analysis must know about Ethos-N."""
 
-from nputrace._model.hints import Hints
+from nputrace._model.hints import FormatHints
 
-HINTS = Hints(device_starts=True)
+HINTS = FormatHints(device_starts=True)

@@ -18,7 +18,7 @@ from nputrace._formats.ethosn.activity import (
 )
 from nputrace._model import attributes as attr
 from nputrace._model.columns import picker
-from nputrace._model.records import Schedule, Span, Tier, Timing, Value, shared_op
+from nputrace._model.records import RawSpan, Schedule, Tier, Timing, Value, shared_op
 
 _ENGINES = {
     **dict.fromkeys(("FirmwareDma", "FirmwareDmaRead", "FirmwareDmaWrite"), "DMA"),
@@ -33,22 +33,22 @@ _AGENT_ID = "npu.ethosn.agent_id"
 _STREAMERS = {"MCE_SCHEDULER": "MCE", "PLE_SCHEDULER": "PLE"}
 
 
-def root_span(inference: InferenceActivity, activity: Activity) -> Span:
+def root_span(inference: InferenceActivity, activity: Activity) -> RawSpan:
     rows = [row for row in inference.work if activity.ends_ns[row] != NO_END]
     firmware = inference.firmware
 
-    def build() -> list[Span]:
+    def build() -> list[RawSpan]:
         children = _work_spans(list(map(activity.interval, rows, count())))
         if not firmware:
             return children
         op = shared_op("firmware", Tier.SUBGRAPH, attributes={attr.DEVICE: "Ethos-N"})
-        return [Span(op, firmware.duration_ns, firmware.start_ns, children, event=len(rows))]
+        return [RawSpan(op, firmware.duration_ns, firmware.start_ns, children, event=len(rows))]
 
     pick = picker(rows)
     kinds = tuple(pick(activity.kinds))
     # Only times decide what lies inside a command or an agent, so those cannot be replayed.
     is_plain = not any(kind.category in (COMMAND, AGENT_BAR) for kind in set(kinds))
-    root = Span(shared_op("inference", Tier.INFERENCE), None)
+    root = RawSpan(shared_op("inference", Tier.INFERENCE), None)
     if is_plain and firmware and firmware.end_ns is not None:
         starts = [*pick(activity.starts_ns), firmware.start_ns]
         ends = [*pick(activity.ends_ns), firmware.end_ns]
@@ -61,15 +61,15 @@ def root_span(inference: InferenceActivity, activity: Activity) -> Span:
     return root
 
 
-def _work_spans(work: list[BusyInterval]) -> list[Span]:
+def _work_spans(work: list[BusyInterval]) -> list[RawSpan]:
     work = sorted(work, key=lambda interval: interval.start_ns)
     commands = [_span(interval, Tier.OP) for interval in work if interval.kind.category == COMMAND]
-    inside: list[list[Span]] = [[] for _ in commands]
+    inside: list[list[RawSpan]] = [[] for _ in commands]
     agents = {
         bar.kind.attributes.get(_AGENT_ID): bar for bar in work if bar.kind.category == AGENT_BAR
     }
     stripes: dict[BusyInterval, list[BusyInterval]] = {bar: [] for bar in agents.values()}
-    engines: dict[str, list[Span]] = {}
+    engines: dict[str, list[RawSpan]] = {}
     overhead = []
     for interval in work:
         if interval.kind.category in (COMMAND, AGENT_BAR):
@@ -95,23 +95,23 @@ def _work_spans(work: list[BusyInterval]) -> list[Span]:
     return [*commands, *(_core(*pair) for pair in engines.items()), *overhead]
 
 
-def _core(engine: str, ops: list[Span]) -> Span:
+def _core(engine: str, ops: list[RawSpan]) -> RawSpan:
     op = shared_op(engine, Tier.CORE, lane=engine, attributes={attr.DEVICE: engine})
-    return Span(op, None, children=sorted(ops, key=extent_ns))
+    return RawSpan(op, None, children=sorted(ops, key=extent_ns))
 
 
-def _agent(bar: BusyInterval, stripes: list[BusyInterval]) -> Span:
+def _agent(bar: BusyInterval, stripes: list[BusyInterval]) -> RawSpan:
     """Return an agent's span. It is derived, since the converter draws it around the stripes."""
     name = bar.kind.name or bar.kind.category
     constant = {attr.OP_TYPE: name, **bar.kind.attributes}
     op = shared_op(name, Tier.OP, Timing.DERIVED, attributes=constant)
-    span = Span(op, bar.duration_ns, bar.start_ns, [_span(part, Tier.OP) for part in stripes])
+    span = RawSpan(op, bar.duration_ns, bar.start_ns, [_span(part, Tier.OP) for part in stripes])
     if stripes and max(extent_ns(child)[1] for child in span.children) == bar.end_ns:
         span.duration_ns = None  # the timeline derives the same, and adds how busy it was
     return span
 
 
-def _span(interval: BusyInterval, tier: Tier, lane: str | None = None) -> Span:
+def _span(interval: BusyInterval, tier: Tier, lane: str | None = None) -> RawSpan:
     kind = interval.kind
     name = kind.name or kind.category.removeprefix("Firmware")
     constant: dict[str, Value] = {"npu.ethosn.category": kind.category}
@@ -120,7 +120,7 @@ def _span(interval: BusyInterval, tier: Tier, lane: str | None = None) -> Span:
     # Engines run beside the firmware, and may finish after the command that started them.
     schedule = Schedule.QUEUED if lane else Schedule.SEQUENTIAL
     op = shared_op(name, tier, lane=lane, schedule=schedule, attributes=constant)
-    span = Span(op, interval.duration_ns, interval.start_ns, attributes=kind.attributes)
+    span = RawSpan(op, interval.duration_ns, interval.start_ns, attributes=kind.attributes)
     span.event = interval.event
     return span
 

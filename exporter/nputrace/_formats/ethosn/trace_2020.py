@@ -15,7 +15,7 @@ from typing import Any
 from nputrace._formats.common.nesting import nest_by_time
 from nputrace._input.values import cycles_to_ns, flattened, integer
 from nputrace._model import attributes as attr
-from nputrace._model.records import Record, Schedule, Span, Tier, Timing, Value, shared_op
+from nputrace._model.records import RawSpan, Record, Schedule, Tier, Timing, Value, shared_op
 
 #: What PyArmNN, the only known reader of this layout, takes the clock to be.
 ASSUMED_MHZ = 5.0
@@ -31,7 +31,7 @@ class _TraceEntry:
     index: int | None  # only a command has one
     attributes: dict[str, Value]
     #: For a command, the spans of the entries that lie within its time.
-    inside: list[Span] = field(default_factory=list)
+    inside: list[RawSpan] = field(default_factory=list)
 
 
 class CommandParser:
@@ -58,26 +58,30 @@ class CommandParser:
         self._entries.append(_TraceEntry(name, start, end, line, index, attributes))
 
     def records(self, clock_mhz: float, timing: Timing) -> Iterator[Record]:
-        def span(entry: _TraceEntry, tier: Tier, schedule: Schedule = Schedule.SEQUENTIAL) -> Span:
+        def span(
+            entry: _TraceEntry, tier: Tier, schedule: Schedule = Schedule.SEQUENTIAL
+        ) -> RawSpan:
             op = shared_op(entry.name, tier, timing, schedule=schedule, attributes=entry.attributes)
             start_ns, end_ns = (cycles_to_ns(n, clock_mhz) for n in (entry.start, entry.end))
-            return Span(op, end_ns - start_ns, start_ns, (), {attr.CYCLES: entry.end - entry.start})
+            return RawSpan(
+                op, end_ns - start_ns, start_ns, (), {attr.CYCLES: entry.end - entry.start}
+            )
 
         covering = Timing.DERIVED if timing is Timing.MEASURED else timing
         op = shared_op(
             "inference", Tier.INFERENCE, covering, attributes={attr.CLOCK_MHZ: clock_mhz}
         )
         # Each command, with its span and the children of its inference.
-        commands: list[tuple[_TraceEntry, Span, list[Span]]] = []
+        commands: list[tuple[_TraceEntry, RawSpan, list[RawSpan]]] = []
         records: list[Record] = []
         previous = inf
         for entry in self._entries:
             if entry.index is not None:
                 if entry.index <= previous:
-                    children: list[Span] = []
+                    children: list[RawSpan] = []
                     key = f"{len(records)}.{entry.start}"
                     records.append(
-                        Record(Span(op, None, None, children), key, "cycles", entry.line)
+                        Record(RawSpan(op, None, None, children), key, "cycles", entry.line)
                     )
                 children.append(span(entry, Tier.OP))
                 commands.append((entry, children[-1], children))

@@ -1,12 +1,12 @@
 """Arm Ethos-U: Vela's estimates and the firmware's counters. See docs/formats/ethosu.md."""
 
 from nputrace._formats.ethosu.hints import HINTS
-from nputrace._formats.interface import Format, Layout, deferred
+from nputrace._formats.interface import FormatEntry, Layout, deferred
 
 _TABLE = "nng operator"
 _COUNTERS = ("npu total", "ethosu_pmu_cycle_cntr")
 
-FORMAT = Format(
+FORMAT = FormatEntry(
     name="ethosu",
     hints=HINTS,
     own_prefix=r"I \[executorch:|INFO - ",

@@ -22,9 +22,9 @@ from nputrace._model.records import (
     OP_CACHE_SIZE,
     Basis,
     Op,
+    RawSpan,
     Record,
     RunStart,
-    Span,
     Tier,
     Timing,
     Value,
@@ -156,7 +156,9 @@ def record_of(compiled: Compilation, settings: Settings, diagnostics: Diagnostic
     if compiled.omits_cpu_ops:
         about[attr.FALLBACKS_OMITTED] = True
     op = shared_op("inference", Tier.INFERENCE, Timing.ESTIMATED)
-    root = Span(op, round(cycles * 1000 / mhz), None, as_columns(_spans(compiled.ops, mhz)), about)
+    root = RawSpan(
+        op, round(cycles * 1000 / mhz), None, as_columns(_spans(compiled.ops, mhz)), about
+    )
     resolution_ns = round(1000 / mhz) + 1
     # The key leaves the clock out, since a file that arrives later may give that.
     key = digest(cycles, [op.cycles for op in compiled.ops])
@@ -187,13 +189,13 @@ def _cpu_op_types(compiled: Compilation) -> tuple[str, ...]:
     return (attr.UNKNOWN_TYPE_AT_LEAST,) * (len({op.block for op in compiled.ops}) - 1)
 
 
-def _spans(ops: list[EstimatedOp], mhz: float) -> list[Span]:
+def _spans(ops: list[EstimatedOp], mhz: float) -> list[RawSpan]:
     """Lay the ops end to end, in subgraphs if the NPU does not run them all in one piece."""
     ends_ns = (round(end * 1000 / mhz) for end in accumulate((o.cycles for o in ops), initial=0.0))
     blocks = defaultdict(list)
     for row, (op, (start_ns, end_ns)) in enumerate(zip(ops, pairwise(ends_ns), strict=True)):
         constant = _op(op.type, op.name, op.is_on_cpu, row, op.nng_operator)
-        blocks[op.block].append(Span(constant, end_ns - start_ns, None, (), op.figures))
+        blocks[op.block].append(RawSpan(constant, end_ns - start_ns, None, (), op.figures))
     return by_device(*blocks.values())
 
 

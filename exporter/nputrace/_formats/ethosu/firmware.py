@@ -23,7 +23,7 @@ from nputrace._input.lines import Line
 from nputrace._input.values import clock_or_assumed, cycles_to_ns, snake_case
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code
-from nputrace._model.records import Basis, Record, Span, Tier, Timing, Value, shared_op
+from nputrace._model.records import Basis, RawSpan, Record, Tier, Timing, Value, shared_op
 
 _NUMBER = r"(\d{1,15})(?!\d)"
 #: The kit's full report has the total, the mean, the minimum and the maximum.
@@ -85,7 +85,7 @@ class CounterParser(ReportParser):
                 cause, remedy = "the NPU counted 0 cycles", "compile the model with Vela"
                 self.diagnostics.warn(Code.NO_INFERENCE, cause, remedy, line)
 
-    def _inference(self, total: str, counters: dict[str, list[int]], title: str) -> Span:
+    def _inference(self, total: str, counters: dict[str, list[int]], title: str) -> RawSpan:
         mhz = clock_or_assumed(self.settings.clock_mhz, ASSUMED_MHZ, self.diagnostics)
         counts = (counters.pop(name, [0])[0] for name in ("NPU Inferences", "Number of samples"))
         count = max(counts) or counters.pop("inferences", [0])[0]
@@ -106,7 +106,7 @@ class CounterParser(ReportParser):
             about[f"{PREFIX}.{snake_case(name.removeprefix('ethosu_'))}"] = mean_or_total
         timing = Timing.AVERAGED if self.settings.clock_mhz else Timing.ESTIMATED
         op = shared_op("inference", Tier.INFERENCE, timing)
-        return Span(op, cycles_to_ns(cycles, mhz), attributes=about)
+        return RawSpan(op, cycles_to_ns(cycles, mhz), attributes=about)
 
 
 read = reader_of(CounterParser)

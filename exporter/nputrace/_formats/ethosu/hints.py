@@ -1,8 +1,8 @@
 """What the analysis must know about Ethos-U."""
 
-from nputrace._model.hints import Counter, Hints, LayerNaming, Units
+from nputrace._model.hints import Counter, FormatHints, LayerNaming, Units
 
-HINTS = Hints(
+HINTS = FormatHints(
     naming=LayerNaming(
         affixes=r"_(?:reduce_sum|[a-z]+)\d+$",
         mismatch_note="Vela names only the layers whose tensors have names",

@@ -3,7 +3,7 @@
 import re
 
 from nputrace._formats.executorch.hints import HINTS
-from nputrace._formats.interface import Format, Layout, by_signature, deferred
+from nputrace._formats.interface import FormatEntry, Layout, by_signature, deferred
 from nputrace._input.source import Source
 from nputrace._model.diagnostics import CaptureError, Code
 
@@ -23,7 +23,7 @@ def _refuse_etrecord(source: Source) -> None:
         raise CaptureError(Code.COMPANION, cause, "convert an ETDump that is beside it")
 
 
-FORMAT = Format(
+FORMAT = FormatEntry(
     name="executorch",
     hints=HINTS,
     profiler="ExecuTorch",

@@ -1,8 +1,8 @@
 """What the analysis must know about ExecuTorch."""
 
-from nputrace._model.hints import COPY_OPS, Hints
+from nputrace._model.hints import COPY_OPS, FormatHints
 
-HINTS = Hints(
+HINTS = FormatHints(
     advice={
         "fallback": "No delegate took these ops, so the runtime's own kernels ran them. "
         "get_delegation_info() in executorch.devtools.backend_debug lists them after lowering. "

@@ -21,8 +21,8 @@ from nputrace._model import attributes as attr
 from nputrace._model.records import (
     OP_CACHE_SIZE,
     Op,
+    RawSpan,
     Schedule,
-    Span,
     Tier,
     Timing,
     Value,
@@ -33,7 +33,7 @@ PREFIX = "npu.executorch"
 INSTRUCTION = f"{PREFIX}.instruction"
 
 #: Returns the span of an event whose times are on the runtime's clock.
-SpanMaker = Callable[[Op, EtdumpEvent], Span]
+SpanMaker = Callable[[Op, EtdumpEvent], RawSpan]
 
 _XNNPACK = "XnnpackBackend"
 #: A name that only one backend gives to its events.
@@ -53,7 +53,7 @@ _MAX_NAME_CHARS = 1000
 
 def partition_span(
     call: EtdumpEvent, events: list[EtdumpEvent], backend: str | None, timed: SpanMaker
-) -> Span:
+) -> RawSpan:
     """Return the subgraph span of a delegate call, with the delegate's events below it.
 
     `backend` is from an ETRecord. Without one, it is inferred from the events' names.
@@ -87,7 +87,7 @@ def _lies_in(call: EtdumpEvent, event: EtdumpEvent) -> bool:
     return max(call.start, 1) <= event.start and event.end <= call.end
 
 
-def _timed_ops(events: list[EtdumpEvent], timed: SpanMaker) -> list[Span]:
+def _timed_ops(events: list[EtdumpEvent], timed: SpanMaker) -> list[RawSpan]:
     """Return the spans of a delegate's ops that are timed in the runtime's ticks.
 
     If each op begins exactly as the last ends, the delegate made the starts up, so they are
@@ -104,21 +104,21 @@ def _timed_ops(events: list[EtdumpEvent], timed: SpanMaker) -> list[Span]:
     return spans
 
 
-def _gpu_span(events: list[EtdumpEvent]) -> Span:
+def _gpu_span(events: list[EtdumpEvent]) -> RawSpan:
     shaders = [
-        Span(_delegated_op(e.name, e.instruction, Timing.MEASURED), e.end - e.start, e.start)
+        RawSpan(_delegated_op(e.name, e.instruction, Timing.MEASURED), e.end - e.start, e.start)
         for e in sorted(events, key=lambda event: event.start)
     ]
     core = shared_op("GPU", Tier.CORE, lane="GPU", schedule=Schedule.OWN_CLOCK)
-    return Span(core, None, None, shaders)
+    return RawSpan(core, None, None, shaders)
 
 
-def _shares(events: list[EtdumpEvent], total_ns: int) -> list[Span]:
+def _shares(events: list[EtdumpEvent], total_ns: int) -> list[RawSpan]:
     """Divide a time among ops whose own figures are in an unknown unit, and keep those figures."""
     values = [event.end - event.start for event in events]
     durations_ns = shares_ns(total_ns, values, sum(values))
     return [
-        Span(
+        RawSpan(
             _delegated_op(event.name, event.instruction, Timing.ESTIMATED),
             duration_ns,
             attributes={attr.CYCLES if "(cycles)" in event.name else f"{PREFIX}.ticks": value},

@@ -23,7 +23,7 @@ from nputrace._input.lines import lines
 from nputrace._input.source import Source
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
-from nputrace._model.records import Record, RunStart, Span, Tier, Value, shared_op
+from nputrace._model.records import RawSpan, Record, RunStart, Tier, Value, shared_op
 
 _EXECUTE, _STEP, _LOAD = "Method::execute", "Method::step", "Program::load_method"
 _INFERENCE = shared_op("inference", Tier.INFERENCE)
@@ -175,9 +175,9 @@ def _record(
         root = spans.timed(shared_op(last.name, Tier.SETUP), last)
         root.children = spans.levels(inner)
     elif not has_calls:
-        root = Span(shared_op("outside methods", Tier.SETUP), None, None, spans.levels(events))
+        root = RawSpan(shared_op("outside methods", Tier.SETUP), None, None, spans.levels(events))
     else:
-        root = Span(_INFERENCE, None, None, spans.instructions(events, backends))
+        root = RawSpan(_INFERENCE, None, None, spans.instructions(events, backends))
         if _STEP not in names:
             return Record(root, "", error="the method did not run to its end")
         root.annotate({attr.INFERENCE_SYNTHETIC: True})

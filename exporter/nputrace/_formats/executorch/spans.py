@@ -14,7 +14,16 @@ from nputrace._formats.executorch.etrecord import Backends
 from nputrace._formats.executorch.partitions import INSTRUCTION, PREFIX, partition_span
 from nputrace._input.values import cycles_to_ns
 from nputrace._model import attributes as attr
-from nputrace._model.records import OP_CACHE_SIZE, Op, Span, Tier, Timing, Value, retimed, shared_op
+from nputrace._model.records import (
+    OP_CACHE_SIZE,
+    Op,
+    RawSpan,
+    Tier,
+    Timing,
+    Value,
+    retimed,
+    shared_op,
+)
 
 OPERATOR_CALL, DELEGATE_CALL = "OPERATOR_CALL", "DELEGATE_CALL"
 _KERNEL = "native_call_"
@@ -26,19 +35,21 @@ class MethodSpans:
     def __init__(self, clock_mhz: float | None) -> None:
         self._clock_mhz = clock_mhz
 
-    def timed(self, op: Op, event: EtdumpEvent) -> Span:
+    def timed(self, op: Op, event: EtdumpEvent) -> RawSpan:
         if not self._clock_mhz:
-            return Span(op, event.end - event.start, event.start)
+            return RawSpan(op, event.end - event.start, event.start)
         start_ns, end_ns = (cycles_to_ns(at, self._clock_mhz) for at in (event.start, event.end))
         cycles = {attr.CYCLES: event.end - event.start}
-        return Span(retimed(op, Timing.ESTIMATED), end_ns - start_ns, start_ns, attributes=cycles)
+        return RawSpan(
+            retimed(op, Timing.ESTIMATED), end_ns - start_ns, start_ns, attributes=cycles
+        )
 
-    def levels(self, events: list[EtdumpEvent]) -> list[Span]:
+    def levels(self, events: list[EtdumpEvent]) -> list[RawSpan]:
         """Return nested level spans for events that are not ops, such as the steps of loading."""
         own = (event for event in reversed(events) if not event.is_delegated)
         return nest_by_time(self.timed(shared_op(e.name.lstrip("+"), Tier.LEVEL), e) for e in own)
 
-    def instructions(self, events: list[EtdumpEvent], backends: Backends) -> list[Span]:
+    def instructions(self, events: list[EtdumpEvent], backends: Backends) -> list[RawSpan]:
         """Return the spans of a method's ops and partitions. Any other event becomes a level."""
         is_fallback = any(e.name == DELEGATE_CALL or e.is_delegated for e in events) or None
         waiting: dict[tuple[int, int], list[EtdumpEvent]] = defaultdict(list)
@@ -64,7 +75,7 @@ class MethodSpans:
 
     def _operator(
         self, call: EtdumpEvent, inner: list[EtdumpEvent], is_fallback: bool | None
-    ) -> Span:
+    ) -> RawSpan:
         """Merge an `OPERATOR_CALL` and its kernel's event into one op, named after the kernel."""
         has_kernel = inner and inner[-1].name.startswith(_KERNEL)
         kernel = inner.pop() if has_kernel else call
@@ -76,7 +87,7 @@ class MethodSpans:
             span.children = nest_by_time(parts)
         return span
 
-    def _without_a_call(self, events: list[EtdumpEvent], is_fallback: bool | None) -> list[Span]:
+    def _without_a_call(self, events: list[EtdumpEvent], is_fallback: bool | None) -> list[RawSpan]:
         """Return the spans of events that have no `OPERATOR_CALL` or `DELEGATE_CALL` around them.
 
         The profiling level kProfileMethodOnly leaves those calls out.

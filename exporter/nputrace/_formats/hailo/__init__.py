@@ -1,14 +1,14 @@
 """The results of Hailo's `hailortcli`. docs/formats/hailo.md describes them and the mapping."""
 
 from nputrace._formats.hailo.hints import HINTS
-from nputrace._formats.interface import Format, Layout, deferred
+from nputrace._formats.interface import FormatEntry, Layout, deferred
 
 _CONSOLE = (
     *("hw latency:", "latency (hw)", "(hw_only)", "| fps:", ": fps:"),
     *("> inference result:", "overall latency:"),
 )
 
-FORMAT = Format(
+FORMAT = FormatEntry(
     name="hailo",
     hints=HINTS,
     profiler="Hailo",

@@ -1,8 +1,8 @@
 """What the analysis must know about Hailo."""
 
-from nputrace._model.hints import Hints
+from nputrace._model.hints import FormatHints
 
-HINTS = Hints(
+HINTS = FormatHints(
     advice={
         "level-overhead": "The host converts each frame and moves it over PCIe. Give the model "
         "inputs in its own format, and check the link's speed: a Raspberry Pi 5 needs "

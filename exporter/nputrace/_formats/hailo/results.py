@@ -10,7 +10,7 @@ from nputrace._formats.common.printed_stats import latency_record, printed_stats
 from nputrace._input.values import length_ns, typed
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
-from nputrace._model.records import Basis, Record, Span, Tier, Timing, shared_op
+from nputrace._model.records import Basis, RawSpan, Record, Tier, Timing, shared_op
 
 _PREFIX = "npu.hailo"
 _HOST = shared_op("host", Tier.LEVEL, Timing.AVERAGED)
@@ -42,7 +42,7 @@ def record_of(result: NetworkResult, diagnostics: Diagnostics) -> Record | None:
     if not overall_ns:
         record.root.annotate({attr.BASIS: Basis.OPS.value})
     elif chip_ns:
-        record.root.children = [Span(_HOST, overall_ns, children=[Span(_CHIP, chip_ns)])]
+        record.root.children = [RawSpan(_HOST, overall_ns, children=[RawSpan(_CHIP, chip_ns)])]
     return record
 
 

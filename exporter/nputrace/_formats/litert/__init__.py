@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from nputrace._config import Settings
-from nputrace._formats.interface import Format, Layout, deferred
+from nputrace._formats.interface import FormatEntry, Layout, deferred
 from nputrace._formats.litert.hints import HINTS
 from nputrace._input.source import Source
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
@@ -26,7 +26,7 @@ def _decline_tensorflow(source: Source, _: Settings, __: Diagnostics) -> Iterato
     raise CaptureError(Code.UNSUPPORTED, cause, remedy)
 
 
-FORMAT = Format(
+FORMAT = FormatEntry(
     name="litert",
     hints=HINTS,
     own_prefix=r".*stat_summarizer\.cc:",  # it shows that the table is TensorFlow's

@@ -1,8 +1,8 @@
 """What the analysis must know about LiteRT."""
 
-from nputrace._model.hints import COPY_OPS, Counter, Hints, LayerNaming
+from nputrace._model.hints import COPY_OPS, Counter, FormatHints, LayerNaming
 
-HINTS = Hints(
+HINTS = FormatHints(
     naming=LayerNaming(
         separators=", ",
         made_up_names="Delegate/.*",

@@ -29,8 +29,8 @@ from nputrace._model.records import (
     OP_CACHE_SIZE,
     Basis,
     Op,
+    RawSpan,
     Record,
-    Span,
     Tier,
     Timing,
     Value,
@@ -74,7 +74,7 @@ class GraphProfile:
 def setup_record(graph: GraphProfile) -> Record:
     steps = _spans(graph, lambda node: shared_op(node.op_type, Tier.LEVEL, Timing.AVERAGED))
     op = shared_op("initialisation", Tier.SETUP, Timing.AVERAGED)
-    root = Span(op, graph.mean_ns, None, steps, _timing_attributes(graph))
+    root = RawSpan(op, graph.mean_ns, None, steps, _timing_attributes(graph))
     return Record(root, "", line=graph.line, resolution_ns=_resolution_ns([graph]))
 
 
@@ -108,7 +108,7 @@ def inference_records(
     yield record
     if unplaced:
         op = shared_op("inside delegates and subgraphs", Tier.SUMMARY, Timing.AVERAGED)
-        root = Span(op, None, children=unplaced)
+        root = RawSpan(op, None, children=unplaced)
         yield Record(root, "", line=inner_graphs[0].line, resolution_ns=record.resolution_ns)
 
 
@@ -124,7 +124,7 @@ def _resolution_ns(graphs: list[GraphProfile]) -> int:
 
 def _nested_spans(
     primary: GraphProfile, inner_graphs: list[GraphProfile], on_gpu: bool
-) -> tuple[Iterable[Span], list[Span]]:
+) -> tuple[Iterable[RawSpan], list[RawSpan]]:
     """Return the primary graph's spans, with each other graph inside the row that ran it.
 
     Also return the spans of the graphs for which that row is ambiguous.
@@ -148,7 +148,7 @@ def _nested_spans(
             hosts[0].children = ops
         else:
             op = shared_op("inside delegates", Tier.SUBGRAPH, Timing.AVERAGED)
-            unplaced.append(Span(op, None, children=ops))
+            unplaced.append(RawSpan(op, None, children=ops))
     return rows, unplaced
 
 
@@ -158,7 +158,7 @@ def _spans(graph: GraphProfile, op_of: Callable[[Node], Op]) -> Tree:
     return leaves([op_of(row.node) for row in rows], _durations_ns(rows), counters=figures)
 
 
-def _node_spans(graph: GraphProfile, on_gpu: bool, is_accelerated: bool) -> Iterable[Span]:
+def _node_spans(graph: GraphProfile, on_gpu: bool, is_accelerated: bool) -> Iterable[RawSpan]:
     table = _spans(graph, partial(_node_op, on_gpu, is_accelerated))
     true_ns = [_corrected_ns(row, graph.mean_ns or 0) for row in graph.rows]
     if not (any(true_ns) and _has_true_shares(graph)):
@@ -208,7 +208,7 @@ def _corrected_ns(row: NodeStats, mean_ns: int) -> float | None:
     return true_ns if rounding_ns < true_ns - printed_ns < row.average_ns else None
 
 
-def _inner_ops(graph: GraphProfile, hosts: list[Span]) -> Tree:
+def _inner_ops(graph: GraphProfile, hosts: list[RawSpan]) -> Tree:
     """Return the spans of the ops inside delegates.
 
     Hexagon prints cycles in place of microseconds, so its ops only get shares of the delegate's
@@ -230,12 +230,12 @@ def _inner_op(timing: Timing, node: Node) -> Op:
     return shared_op(title, Tier.OP, timing, attributes=attributes)
 
 
-def _subgraph_span(graph: GraphProfile, children: list[Span]) -> Span:
+def _subgraph_span(graph: GraphProfile, children: list[RawSpan]) -> RawSpan:
     identity = {attr.SUBGRAPH_ID: graph.index}
     op = shared_op(graph.name or "subgraph", Tier.SUBGRAPH, Timing.AVERAGED, attributes=identity)
     timings = _timing_attributes(graph)
     timings.pop(attr.INFERENCE_COUNT, None)
-    return Span(op, graph.mean_ns, None, children, timings)
+    return RawSpan(op, graph.mean_ns, None, children, timings)
 
 
 def _durations_ns(rows: list[NodeStats]) -> list[int]:

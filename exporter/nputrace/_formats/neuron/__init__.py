@@ -1,9 +1,9 @@
 """Read the output of MediaTek's Neuron Runtime Profiler. docs/formats/neuron.md describes it."""
 
-from nputrace._formats.interface import Format, Layout, deferred
+from nputrace._formats.interface import FormatEntry, Layout, deferred
 from nputrace._formats.neuron.hints import HINTS
 
-FORMAT = Format(
+FORMAT = FormatEntry(
     name="neuron",
     hints=HINTS,
     profiler="MediaTek Neuron Runtime",

@@ -9,12 +9,12 @@ from collections.abc import Callable, Hashable, Sequence
 
 from nputrace._formats.neuron.steps import StepTime
 from nputrace._model import attributes as attr
-from nputrace._model.records import Attributes, Schedule, Span, Tier, Value, shared_op
+from nputrace._model.records import Attributes, RawSpan, Schedule, Tier, Value, shared_op
 
 _MEASURES = {2: "call", 3: "driver", 4: "IP"}
 
 
-def subgraph_spans(figures: Sequence[StepTime]) -> list[Span]:
+def subgraph_spans(figures: Sequence[StepTime]) -> list[RawSpan]:
     in_running_order = sorted(figures, key=lambda figure: figure.row.timestamp_ns or 0)
     runs = _by_run(in_running_order, lambda f: f.step.subgraph or f.step.name, ops_repeat=True)
     if all(figure.row.timestamp_ns is None for figure in figures):
@@ -39,7 +39,7 @@ def _by_run(
     return list(runs.values())
 
 
-def _subgraph(figures: list[StepTime]) -> Span:
+def _subgraph(figures: list[StepTime]) -> RawSpan:
     named = [f.step.device for f in figures if f.step.device]
     # Per-op tables say MDLA where the others say MDLA_3_0.
     device = max(named, key=len, default=figures[0].step.name)
@@ -65,13 +65,13 @@ def _subgraph(figures: list[StepTime]) -> Span:
         for figure in levels
     ]
     if not spans:
-        spans = [Span(shared_op(device, Tier.SUBGRAPH, lane=device, attributes=identity), None)]
+        spans = [RawSpan(shared_op(device, Tier.SUBGRAPH, lane=device, attributes=identity), None)]
     if hardware:
         spans[0].annotate({"npu.neuron.ip_time_ns": hardware.duration_ns})
     return _nest_in_turn(spans, inner)
 
 
-def _core(core: int, figures: list[StepTime], device: str, subgraph: Attributes) -> Span:
+def _core(core: int, figures: list[StepTime], device: str, subgraph: Attributes) -> RawSpan:
     name, lane = f"core{core}", f"{device} core{core}"
     identity = {**subgraph, attr.CORE_ID: core}
     ops = [f for f in figures if f.step.locations]
@@ -86,7 +86,7 @@ def _core(core: int, figures: list[StepTime], device: str, subgraph: Attributes)
         spans = [total.span(name, Tier.CORE, identity, lane)]
     elif not spans:
         op = shared_op(name, Tier.CORE, lane=lane, schedule=Schedule.PARALLEL, attributes=identity)
-        spans = [Span(op, None)]
+        spans = [RawSpan(op, None)]
     return _nest_in_turn(spans, _op_spans(ops, device))
 
 
@@ -98,7 +98,7 @@ def _op_total(ops: list[StepTime]) -> StepTime | None:
     return StepTime(ops[0].table, total, duration_ns, averaged=duration_ns != total.time_ns)
 
 
-def _op_spans(figures: list[StepTime], device: str) -> list[Span]:
+def _op_spans(figures: list[StepTime], device: str) -> list[RawSpan]:
     spans = []
     for run in _by_run(_by_level(figures), lambda figure: figure.step.locations):
         step = run[0].step
@@ -121,7 +121,7 @@ def _by_level(figures: list[StepTime]) -> list[StepTime]:
     return sorted(figures, key=lambda figure: figure.table.level)
 
 
-def _nest_in_turn(spans: list[Span], innermost: list[Span]) -> Span:
+def _nest_in_turn(spans: list[RawSpan], innermost: list[RawSpan]) -> RawSpan:
     """Put each span inside the one before it, and `innermost` inside the last."""
     for span in reversed(spans):
         span.children, innermost = innermost, [span]

@@ -27,9 +27,9 @@ from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 from nputrace._model.identity import digest
 from nputrace._model.records import (
     Attributes,
+    RawSpan,
     Record,
     Schedule,
-    Span,
     Tier,
     Timing,
     Value,
@@ -82,7 +82,7 @@ def _records(
     root_op = shared_op("inference", Tier.INFERENCE, Timing.ESTIMATED, attributes=about)
     for position, entries in enumerate(_inferences(result["inferences"])):
         subgraphs = [_subgraph(entry, details or {}, clock_mhz, diagnostics) for entry in entries]
-        root = Span(root_op, None, children=subgraphs)
+        root = RawSpan(root_op, None, children=subgraphs)
         if (vendor_id := entries[0].get("inferenceID")) is not None:
             root.annotate({attr.INFERENCE_ID: str(vendor_id)})
         key = f"{position}.{digest(orjson.dumps(entries, float, orjson.OPT_SORT_KEYS))}"
@@ -99,7 +99,7 @@ def _inferences(entries: Any) -> Iterator[list[Any]]:
             yield list(runs)
 
 
-def _subgraph(entry: Any, details: _Details, clock_mhz: float, diagnostics: Diagnostics) -> Span:
+def _subgraph(entry: Any, details: _Details, clock_mhz: float, diagnostics: Diagnostics) -> RawSpan:
     graph, subgraph = _count(entry.get("graphIndex", 0)), _count(entry.get("subgraphIndex", 0))
     device = str(entry.get("target") or "MDLA")
     identity = {attr.DEVICE: device, attr.SUBGRAPH_ID: f"{graph}-{subgraph}"}
@@ -122,7 +122,7 @@ def _subgraph(entry: Any, details: _Details, clock_mhz: float, diagnostics: Diag
             # Converting the ends, not the differences, keeps rounding from adding up.
             duration_ns = cycles_to_ns(end, clock_mhz) - cycles_to_ns(cycles, clock_mhz)
             op = shared_op("flow", Tier.OP, Timing.ESTIMATED, attributes=constant)
-            flows.append(Span(op, duration_ns, attributes=counters))
+            flows.append(RawSpan(op, duration_ns, attributes=counters))
             cycles = end
         op = shared_op(
             f"core{core}",
@@ -132,9 +132,9 @@ def _subgraph(entry: Any, details: _Details, clock_mhz: float, diagnostics: Diag
             schedule=Schedule.PARALLEL,
             attributes={**identity, attr.CORE_ID: core},
         )
-        cores.append(Span(op, None, children=flows, attributes={attr.CYCLES: cycles}))
+        cores.append(RawSpan(op, None, children=flows, attributes={attr.CYCLES: cycles}))
     op = shared_op(device, Tier.SUBGRAPH, Timing.ESTIMATED, lane=device, attributes=identity)
-    return Span(op, None, children=cores)
+    return RawSpan(op, None, children=cores)
 
 
 def _count(value: object) -> int:

@@ -1,8 +1,8 @@
 """What the analysis must know about the Neuron runtime."""
 
-from nputrace._model.hints import Counter, Hints, LayerNaming
+from nputrace._model.hints import Counter, FormatHints, LayerNaming
 
-HINTS = Hints(
+HINTS = FormatHints(
     naming=LayerNaming(
         affixes="^location#.*",
         position_attribute="npu.neuron.locations",

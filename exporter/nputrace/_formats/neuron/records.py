@@ -18,7 +18,7 @@ from nputrace._input.source import Source
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest
-from nputrace._model.records import UNIX_CLOCK, Record, RunStart, Span, Tier, Timing, shared_op
+from nputrace._model.records import UNIX_CLOCK, RawSpan, Record, RunStart, Tier, Timing, shared_op
 
 # A report is printed in one go. Closing those of silent writers bounds the memory of a long log.
 _SILENT_LINES = 50_000
@@ -79,7 +79,9 @@ def _records(report: NeuronReport, diagnostics: Diagnostics) -> Iterator[Record]
         diagnostics.warn(Code.INCONSISTENT, cause, remedy, unassigned[0].line)
 
     if setup:
-        root = Span(shared_op("setup", Tier.SETUP), None, children=[setup_span(f) for f in setup])
+        root = RawSpan(
+            shared_op("setup", Tier.SETUP), None, children=[setup_span(f) for f in setup]
+        )
         yield Record(root, "setup")
     unlisted = _unlisted_rows(means, listed)
     if columns:
@@ -125,7 +127,9 @@ def _unlisted_rows(means: list[StepTime], listed: list[ListedInference]) -> list
     return [figure for figure in means if calls[figure.key] < (figure.row.calls or 0)]
 
 
-def _listed_record(inference: ListedInference, position: int, children: Iterable[Span]) -> Record:
+def _listed_record(
+    inference: ListedInference, position: int, children: Iterable[RawSpan]
+) -> Record:
     figure = inference.figure
     root = figure.span("inference", Tier.INFERENCE)
     root.children = children
@@ -138,7 +142,7 @@ def _listed_record(inference: ListedInference, position: int, children: Iterable
 
 def _summary_root(
     report: NeuronReport, means: list[StepTime], tier: Tier, count: int | None
-) -> Span:
+) -> RawSpan:
     averaged = count != 1 if count else any(figure.averaged for figure in means)
     if own := next((figure for figure in means if figure.role is Role.INFERENCE), None):
         root = own.span(tier.value, tier)
@@ -147,7 +151,7 @@ def _summary_root(
         totals = [t.total for t in report.tables if t.total and t.level == 2 and not t.is_setup]
         duration_ns = sum(total.mean_ns or 0 for total in totals) if totals else None
         timing = Timing.AVERAGED if averaged else Timing.MEASURED
-        root = Span(shared_op(tier.value, tier, timing), duration_ns)
+        root = RawSpan(shared_op(tier.value, tier, timing), duration_ns)
     root.children = inference_children(means)
     root.annotate(binding_attributes(means))
     if averaged and count:

@@ -12,7 +12,7 @@ from nputrace._formats.neuron.spans import inference_children
 from nputrace._formats.neuron.steps import Role, StepTime, role_of
 from nputrace._formats.neuron.tables import StepHistory, StepTable
 from nputrace._model.columns import Column, picker
-from nputrace._model.records import Span
+from nputrace._model.records import RawSpan
 
 _Series = tuple[StepTable, StepHistory]
 
@@ -34,13 +34,13 @@ class RegularReport:
         }
         self._ip_times = picker(hardware.get(rows.description, -1) for _, rows in steps)
 
-    def inferences(self) -> Iterator[tuple[ListedInference, Iterable[Span]]]:
+    def inferences(self) -> Iterator[tuple[ListedInference, Iterable[RawSpan]]]:
         """Yield each inference, whose only parts are its bindings, and the spans of its steps."""
         for order in range(self._count):
             [root], bindings = _figures([self._root], order), _figures(self._bindings, order)
             yield ListedInference(root, bindings), self._children(order)
 
-    def _children(self, order: int) -> Iterable[Span]:
+    def _children(self, order: int) -> Iterable[RawSpan]:
         timestamps_ns = list(self._timestamps_ns[order :: self._count])
         times_ns, starts = self._times_ns[order :: self._count], self._with_start
         counters: dict[str, Column] = {

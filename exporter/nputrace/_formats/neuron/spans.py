@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from nputrace._formats.neuron.devices import subgraph_spans
 from nputrace._formats.neuron.steps import Role, StepTime
 from nputrace._input.values import snake_case
-from nputrace._model.records import Span, Tier, Value
+from nputrace._model.records import RawSpan, Tier, Value
 
 # The order of a report's sections says nothing about the order in which their steps ran.
 _PHASES = ("bind", "transit", "input", "execute", "output")
 _EXECUTE = _PHASES.index("execute")
 
 
-def inference_children(figures: Sequence[StepTime]) -> list[Span]:
+def inference_children(figures: Sequence[StepTime]) -> list[RawSpan]:
     steps = sorted((f for f in figures if f.role is Role.STEP), key=_running_order)
     executes = [position for position, step in enumerate(steps) if _executes(step)]
     work: dict[int | None, list[StepTime]] = defaultdict(list)
@@ -46,7 +46,7 @@ def binding_attributes(figures: Sequence[StepTime]) -> dict[str, Value]:
     return dict(sums)
 
 
-def setup_span(figure: StepTime) -> Span:
+def setup_span(figure: StepTime) -> RawSpan:
     span = figure.span(figure.step.name, Tier.LEVEL)
     span.annotate({"npu.neuron.table": figure.table.title})
     return span
@@ -83,12 +83,12 @@ def _on_apusys(step: StepTime) -> bool:
     return "apusys" in f"{step.table.title} {step.row.description}".lower()
 
 
-def _nest(spans: list[Span]) -> list[Span]:
+def _nest(spans: list[RawSpan]) -> list[RawSpan]:
     """Move each step into the previous one if its times lie within that step's.
 
     For example, Input Preprocess runs inside Transit Execute.
     """
-    outer: list[Span] = []
+    outer: list[RawSpan] = []
     for span in spans:
         if outer and _encloses(outer[-1], span):
             outer[-1].children = [*outer[-1].children, span]
@@ -97,7 +97,7 @@ def _nest(spans: list[Span]) -> list[Span]:
     return outer
 
 
-def _encloses(outer: Span, inner: Span) -> bool:
+def _encloses(outer: RawSpan, inner: RawSpan) -> bool:
     if outer.start_ns is None or inner.start_ns is None or not outer.duration_ns:
         return False
     end_ns = outer.start_ns + outer.duration_ns

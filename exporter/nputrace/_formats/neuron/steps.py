@@ -10,8 +10,8 @@ from nputrace._model import attributes as attr
 from nputrace._model.records import (
     OP_CACHE_SIZE,
     Attributes,
+    RawSpan,
     Schedule,
-    Span,
     Tier,
     Timing,
     Value,
@@ -100,7 +100,7 @@ class StepTime:
 
     def span(
         self, name: str, tier: Tier, identity: Attributes | None = None, lane: str | None = None
-    ) -> Span:
+    ) -> RawSpan:
         row = self.row
         constant = {**(identity or {}), "npu.neuron.description": row.description}
         if not self.table.is_setup:
@@ -108,7 +108,9 @@ class StepTime:
         timing = Timing.AVERAGED if self.averaged else Timing.MEASURED
         schedule = Schedule.PARALLEL if tier is Tier.CORE else Schedule.SEQUENTIAL
         op = shared_op(name, tier, timing, lane=lane, schedule=schedule, attributes=constant)
-        return Span(op, self.duration_ns, self.start_ns, attributes=self._cells(), event=row.event)
+        return RawSpan(
+            op, self.duration_ns, self.start_ns, attributes=self._cells(), event=row.event
+        )
 
     def _cells(self) -> dict[str, Value]:
         row = self.row

@@ -74,7 +74,7 @@ class StepRow:
     timestamp_ns: int | None = None
     #: The ratio, and any column that this reader does not know.
     other: dict[str, Value] = field(default_factory=dict)
-    #: Its step's position among the report's histories, which becomes `Span.event`.
+    #: Its step's position among the report's histories, which becomes `RawSpan.event`.
     event: int | None = None
 
 

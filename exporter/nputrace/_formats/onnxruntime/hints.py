@@ -1,9 +1,9 @@
 """What the analysis must know about ONNX Runtime."""
 
-from nputrace._model.hints import COPY_OPS, Counter, Hints, LayerNaming, TraitAttributes
+from nputrace._model.hints import COPY_OPS, Counter, FormatHints, LayerNaming, TraitAttributes
 from nputrace._model.records import Tier
 
-HINTS = Hints(
+HINTS = FormatHints(
     naming=LayerNaming(
         affixes=r"(?:_(?:bn|mul))?_nchwc$|_token_\d+$|/\w+(?:Fusion|Transformer)\w*/?$|^fused "
         r"|^InsertedPrecisionFreeCast_",

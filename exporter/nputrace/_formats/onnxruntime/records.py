@@ -19,7 +19,7 @@ from nputrace._input.values import flattened, typed
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest
-from nputrace._model.records import Op, Record, RunStart, Span, Tier, shared_op
+from nputrace._model.records import Op, RawSpan, Record, RunStart, Tier, shared_op
 from nputrace._model.trees import Tree
 
 if TYPE_CHECKING:
@@ -183,10 +183,10 @@ def _inferences(
         yield _inference(run, _spans(runs.members[run], run.thread))
 
 
-def _inference(run: ProfileEvent, children: list[Span] | Tree) -> Record:
+def _inference(run: ProfileEvent, children: list[RawSpan] | Tree) -> Record:
     attributes = {**run.changing, **dict(flattened(attr.PROCESS_PID, run.pid))}
     attributes[attr.THREAD_ID] = typed(run.thread)
-    root = Span(_INFERENCE, run.end_ns - run.start_ns, run.start_ns, children, attributes)
+    root = RawSpan(_INFERENCE, run.end_ns - run.start_ns, run.start_ns, children, attributes)
     return Record(root, digest(run.thread, run.end_ns), line=run.line)
 
 
@@ -212,10 +212,10 @@ def _strays(events: list[ProfileEvent], callers: set[str]) -> Iterator[Record]:
 
 def _derived_record(op: Op, events: list[ProfileEvent], caller: str) -> Record:
     children = _spans(events, caller)
-    return Record(Span(op, None, children[0].start_ns, children), "", line=events[0].line)
+    return Record(RawSpan(op, None, children[0].start_ns, children), "", line=events[0].line)
 
 
-def _spans(events: list[ProfileEvent], caller: str) -> list[Span]:
+def _spans(events: list[ProfileEvent], caller: str) -> list[RawSpan]:
     return SpanBuilder(events, caller).spans(
         sorted(nest(events, caller), key=attrgetter("start_ns"))
     )

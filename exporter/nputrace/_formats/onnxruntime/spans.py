@@ -5,7 +5,16 @@ import re
 from nputrace._formats.common.names import kernel_name, short_name
 from nputrace._formats.onnxruntime.events import NODE_SUFFIX, PREFIX, EventKind, ProfileEvent
 from nputrace._model import attributes as attr
-from nputrace._model.records import Op, Pairs, Schedule, Span, Tier, Value, shared_op, typed_cache
+from nputrace._model.records import (
+    Op,
+    Pairs,
+    RawSpan,
+    Schedule,
+    Tier,
+    Value,
+    shared_op,
+    typed_cache,
+)
 
 _CPU = "CPU"
 #: Providers that are kernel libraries for the CPU. What they leave has missed no accelerator.
@@ -24,10 +33,10 @@ class SpanBuilder:
         workers = sorted({node.thread for node in nodes} - {caller})
         self._lanes = {thread: f"worker {n}" for n, thread in enumerate(workers, 1)}
 
-    def spans(self, events: list[ProfileEvent], in_node: bool = False) -> list[Span]:
+    def spans(self, events: list[ProfileEvent], in_node: bool = False) -> list[RawSpan]:
         return [self._span(event, in_node) for event in events]
 
-    def _span(self, event: ProfileEvent, in_node: bool) -> Span:
+    def _span(self, event: ProfileEvent, in_node: bool) -> RawSpan:
         if event.kind is EventKind.KERNEL:
             op = _kernel(
                 event.name, event.constant, str(event.changing.get(f"{PREFIX}.stream", ""))
@@ -42,7 +51,7 @@ class SpanBuilder:
         children = self.spans(event.children, in_node or event.kind is EventKind.NODE)
         length_ns = event.end_ns - event.start_ns
         attributes = event.changing or None
-        return Span(op, length_ns, event.start_ns, children, attributes, event=event.position)
+        return RawSpan(op, length_ns, event.start_ns, children, attributes, event=event.position)
 
 
 @typed_cache

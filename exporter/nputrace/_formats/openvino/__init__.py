@@ -1,12 +1,12 @@
 """Read the output of OpenVINO's benchmark_app, which docs/formats/openvino.md describes."""
 
-from nputrace._formats.interface import Format, Layout, deferred
+from nputrace._formats.interface import FormatEntry, Layout, deferred
 from nputrace._formats.openvino.hints import HINTS
 
 _PRINTED = ("layertype:", "dumping statistics report", "execution devices:", "throughput:")
 _HEADERS = ("performance counts", "total time:", "execution devices:", "throughput:")
 
-FORMAT = Format(
+FORMAT = FormatEntry(
     name="openvino",
     hints=HINTS,
     own_prefix=r"\[(?: [A-Z]+ \]|Step )",

@@ -18,8 +18,8 @@ from nputrace._model.records import (
     OP_CACHE_SIZE,
     Basis,
     Op,
+    RawSpan,
     Record,
-    Span,
     Tier,
     Timing,
     Value,
@@ -96,7 +96,7 @@ def _mean_layers(
     return record
 
 
-def _mean_spans(tables: list[CounterTable]) -> list[Span]:
+def _mean_spans(tables: list[CounterTable]) -> list[RawSpan]:
     """Return a span for each layer that ran, with its mean times over the tables."""
     totals: dict[tuple[str, int], CounterRow] = {}
     for table in tables:
@@ -108,21 +108,21 @@ def _mean_spans(tables: list[CounterTable]) -> list[Span]:
                 real_ns, cpu_ns = before.real_ns + node.real_ns, before.cpu_ns + node.cpu_ns
                 node = before._replace(real_ns=real_ns, cpu_ns=cpu_ns)
             totals[key] = node
-    spans: list[Span] = []
+    spans: list[RawSpan] = []
     for number, layers in groupby(totals.values(), attrgetter("subgraph")):
         ops = [_mean_span(layer, len(tables)) for layer in layers]
         if number is not None:
             about = {attr.SUBGRAPH_ID: number}
             op = shared_op(f"subgraph{number}", Tier.SUBGRAPH, attributes=about)
-            ops = [Span(op, None, children=ops)]
+            ops = [RawSpan(op, None, children=ops)]
         spans += ops
     return spans
 
 
-def _mean_span(total: CounterRow, count: int) -> Span:
+def _mean_span(total: CounterRow, count: int) -> RawSpan:
     op = _layer_op(total.name, total.layer_type, total.kernel)
     about = {"npu.openvino.cpu_time_ns": round(total.cpu_ns / count)}
-    return Span(op, round(total.real_ns / count), None, (), about)
+    return RawSpan(op, round(total.real_ns / count), None, (), about)
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE)

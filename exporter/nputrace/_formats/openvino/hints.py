@@ -1,8 +1,8 @@
 """What the analysis must know about OpenVINO."""
 
-from nputrace._model.hints import Hints, LayerNaming, TraitAttributes
+from nputrace._model.hints import FormatHints, LayerNaming, TraitAttributes
 
-HINTS = Hints(
+HINTS = FormatHints(
     naming=LayerNaming(
         affixes=r"/(?:WithoutBiases|DequantizationMultiply)$|/sink_port_\d+$|_original$|\.\d$",
         made_up_names=r"[a-z]+_\d+",

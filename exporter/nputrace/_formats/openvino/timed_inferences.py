@@ -15,7 +15,7 @@ from nputrace._input.values import integer
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import CaptureError, Code
 from nputrace._model.identity import digest
-from nputrace._model.records import UNIX_CLOCK, Record, RunStart, Span, Tier, shared_op
+from nputrace._model.records import UNIX_CLOCK, RawSpan, Record, RunStart, Tier, shared_op
 
 _INFERENCE = shared_op("inference", Tier.INFERENCE)
 
@@ -39,6 +39,6 @@ def timed_records(entries: Any, pid: Any, layers: list[Record]) -> Iterator[Reco
 def _record(entry: dict[str, Any], pid: int, number: int) -> Record:
     start_ns, end_ns = integer(entry["start_unix_ns"]), integer(entry["end_unix_ns"])
     about = {attr.PROCESS_PID: pid, attr.THREAD_ID: integer(entry["thread"])}
-    root = Span(_INFERENCE, end_ns - start_ns, start_ns, attributes=about)
+    root = RawSpan(_INFERENCE, end_ns - start_ns, start_ns, attributes=about)
     error = "the call raised an exception" if entry.get("failed") else None
     return Record(root, digest(number, start_ns), UNIX_CLOCK, error=error)

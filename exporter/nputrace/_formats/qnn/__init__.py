@@ -2,7 +2,7 @@
 
 import re
 
-from nputrace._formats.interface import Format, Layout, deferred
+from nputrace._formats.interface import FormatEntry, Layout, deferred
 from nputrace._formats.qnn.hints import HINTS
 from nputrace._input.source import Source
 from nputrace._model.diagnostics import CaptureError, Code
@@ -25,7 +25,7 @@ def _refuse_raw_log(source: Source) -> None:
     raise CaptureError(Code.NOT_EXPORTED, cause, remedy)
 
 
-FORMAT = Format(
+FORMAT = FormatEntry(
     name="qnn",
     hints=HINTS,
     profiler="Qualcomm QNN",

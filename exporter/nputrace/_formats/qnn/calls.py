@@ -23,9 +23,9 @@ from nputrace._model.diagnostics import Code
 from nputrace._model.identity import digest, digest_of_times
 from nputrace._model.records import (
     Op,
+    RawSpan,
     Record,
     RunStart,
-    Span,
     Tier,
     Timing,
     Value,
@@ -207,7 +207,7 @@ def _build_record(call: Call) -> Record | None:
     root_attributes |= _corrected_waits(call)
     phase = call.phase or (nested[0][0].phase if nested else EXECUTE)
     timing = Timing.AVERAGED if call.is_average and phase == EXECUTE else Timing.PLACED
-    spans = [Span(shared_op(label, Tier.LEVEL, timing), time_ns) for label, time_ns in levels]
+    spans = [RawSpan(shared_op(label, Tier.LEVEL, timing), time_ns) for label, time_ns in levels]
     for outer, inner in pairwise(spans):
         outer.children = [inner]
     if phase == EXECUTE:
@@ -222,7 +222,7 @@ def _build_record(call: Call) -> Record | None:
     elif phase in _LOADING or timing is Timing.AVERAGED:
         root_attributes[attr.RUN_START] = RunStart.FIRST.value
     if unknown:
-        root = Span(shared_op(name, tier), None, None, spans[:1], root_attributes)
+        root = RawSpan(shared_op(name, tier), None, None, spans[:1], root_attributes)
     else:
         root = replace(spans[0], op=shared_op(name, tier, timing), attributes=root_attributes)
         root_attributes[f"{PREFIX}.measured_by"] = levels[0][0]
@@ -257,12 +257,12 @@ def _with_unit(event: CallEvent) -> str:
     return name if name.endswith(event.unit) or event.unit == "count" else f"{name}_{event.unit}"
 
 
-def _steps(call: Call, timing: Timing) -> list[Span]:
+def _steps(call: Call, timing: Timing) -> list[RawSpan]:
     steps = (event for event in call.events if event.is_sub_event and event.unit == "us")
-    return [Span(shared_op(step.label, Tier.LEVEL, timing), step.value * 1000) for step in steps]
+    return [RawSpan(shared_op(step.label, Tier.LEVEL, timing), step.value * 1000) for step in steps]
 
 
-def _graph(call: Call, innermost_ns: int, timing: Timing) -> Iterable[Span]:
+def _graph(call: Call, innermost_ns: int, timing: Timing) -> Iterable[RawSpan]:
     """Return the spans of a call's ops, inside a span for the graph if that has a name.
 
     An op's cycles add up units that work in parallel, so no clock can turn them into time. They
@@ -270,7 +270,7 @@ def _graph(call: Call, innermost_ns: int, timing: Timing) -> Iterable[Span]:
     """
     inner = [event for event in call.events if event.is_sub_event]
     counted = [event for event in inner if event.unit == "cycles"]
-    ops: Iterable[Span]
+    ops: Iterable[RawSpan]
     if counted or call.repeated:
         cycles, kinds = [event.value for event in counted], list(map(_counted_op, counted))
         if repeated := call.repeated:
@@ -284,11 +284,11 @@ def _graph(call: Call, innermost_ns: int, timing: Timing) -> Iterable[Span]:
         ops = leaves(kinds, shares, counters=counters)
     else:
         timed = (event for event in inner if event.unit == "us")
-        ops = [Span(_op(e.label, timing, e.extra_cells), e.value * 1000) for e in timed]
+        ops = [RawSpan(_op(e.label, timing, e.extra_cells), e.value * 1000) for e in timed]
     if not (ops and (graph := call.attributes.get(f"{PREFIX}.graph"))):
         return ops
     identity = {attr.SUBGRAPH_ID: call.attributes[f"{PREFIX}.graph_index"]}
-    return [Span(shared_op(str(graph), Tier.SUBGRAPH, attributes=identity), None, children=ops)]
+    return [RawSpan(shared_op(str(graph), Tier.SUBGRAPH, attributes=identity), None, children=ops)]
 
 
 def _counted_op(event: CallEvent) -> Op:

@@ -39,7 +39,7 @@ from nputrace._input.values import (
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
 from nputrace._model.identity import digest
-from nputrace._model.records import Record, Span, Tier, Timing, Value, shared_op
+from nputrace._model.records import RawSpan, Record, Tier, Timing, Value, shared_op
 
 _ASSUMED_MHZ = 1000
 _INFERENCE, _GRAPH = "QNN DSP Execute", "Graph Execute"
@@ -97,12 +97,12 @@ def _call_record(events: list[_TraceEvent]) -> Record:
     return Record(root, "", "ticks", first.line, model=model, resolution_ns=resolution_ns)
 
 
-def _timed_span(event: _TraceEvent, name: str, tier: Tier) -> Span:
+def _timed_span(event: _TraceEvent, name: str, tier: Tier) -> RawSpan:
     duration_ns = cycles_to_ns(event.duration, TICK_MHZ)
     with suppress(KeyError, ValueError):
         duration_ns = length_ns(event.args.pop("summary_time_us"), "us")
     start_ns, attributes = cycles_to_ns(event.start, TICK_MHZ), dict(flattened(PREFIX, event.args))
-    return Span(shared_op(name, tier), duration_ns, start_ns, attributes=attributes)
+    return RawSpan(shared_op(name, tier), duration_ns, start_ns, attributes=attributes)
 
 
 def read_op_trace(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
@@ -118,17 +118,17 @@ def read_op_trace(source: Source, settings: Settings, diagnostics: Diagnostics) 
         return
     given_mhz = settings.clock_mhz or _clock_beside(source, events[0].args.get("Start Cycle"))
     clock_mhz = clock_or_assumed(given_mhz, _ASSUMED_MHZ, diagnostics)
-    by_thread = defaultdict[str, list[Span]](list)
+    by_thread = defaultdict[str, list[RawSpan]](list)
     for event in events:
         by_thread[event.track[1]].append(_op_span(event, clock_mhz))
     cores = [_core_span(unit_types.get(tid, "unit"), tid, ops) for tid, ops in by_thread.items()]
     op = shared_op("inference", Tier.INFERENCE, Timing.ESTIMATED)
-    root = Span(op, None, None, cores, {attr.CLOCK_MHZ: float(clock_mhz)})
+    root = RawSpan(op, None, None, cores, {attr.CLOCK_MHZ: float(clock_mhz)})
     record = Record(root, digest(*events[0][:4]), line=1, error=_CUT if text.cut else None)
     yield assign_key(record, 0, may_grow=text.cut)
 
 
-def _op_span(event: _TraceEvent, clock_mhz: float) -> Span:
+def _op_span(event: _TraceEvent, clock_mhz: float) -> RawSpan:
     args = event.args
     keys = {attr.OP_TYPE: "QNN Op Type", attr.OP_NAME: "QNN Op Name"}
     constant = {name: str(value) for name, key in keys.items() if (value := args.pop(key, ""))}
@@ -139,13 +139,13 @@ def _op_span(event: _TraceEvent, clock_mhz: float) -> Span:
     end_ns = cycles_to_ns(event.start + event.duration, clock_mhz)
     attributes: dict[str, Value] = {attr.CYCLES: event.duration, **dict(flattened(PREFIX, args))}
     op = shared_op(name, Tier.OP, Timing.ESTIMATED, attributes=constant)
-    return Span(op, end_ns - start_ns, start_ns, attributes=attributes)
+    return RawSpan(op, end_ns - start_ns, start_ns, attributes=attributes)
 
 
-def _core_span(unit_type: str, thread: str, ops: list[Span]) -> Span:
+def _core_span(unit_type: str, thread: str, ops: list[RawSpan]) -> RawSpan:
     identity = {attr.DEVICE: unit_type, attr.CORE_ID: typed(thread)}
     op = shared_op(unit_type, Tier.CORE, lane=f"{unit_type} {thread}", attributes=identity)
-    return Span(op, None, children=nest_by_time(ops))
+    return RawSpan(op, None, children=nest_by_time(ops))
 
 
 def _clock_beside(source: Source, start_cycle: object) -> float | None:

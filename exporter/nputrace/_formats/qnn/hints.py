@@ -1,8 +1,8 @@
 """What the analysis must know about QNN."""
 
-from nputrace._model.hints import COPY_OPS, Counter, Hints, LayerNaming, TraitAttributes
+from nputrace._model.hints import COPY_OPS, Counter, FormatHints, LayerNaming, TraitAttributes
 
-HINTS = Hints(
+HINTS = FormatHints(
     naming=LayerNaming(
         affixes=r"(?:_token_\d+)?_\d$|_token_\d+$",
         inserted_ops=r"Input|Output|Transpose_token_\d+(?:_\d)?|.*_n(?:chw|hwc)",

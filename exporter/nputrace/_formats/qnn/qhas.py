@@ -21,7 +21,7 @@ from nputrace._input.source import Source
 from nputrace._input.values import flattened, integer, length_ns, shares_ns
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
-from nputrace._model.records import Record, Span, Tier, Timing, Value, shared_op
+from nputrace._model.records import RawSpan, Record, Tier, Timing, Value, shared_op
 
 
 def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
@@ -41,8 +41,8 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
     yield assign_key(record, 0, may_grow=not nodes)
 
 
-def _inference(htps: list[Any], nodes: list[Any], diagnostics: Diagnostics) -> Span:
-    cores, used_cycles = list[Span](), 0
+def _inference(htps: list[Any], nodes: list[Any], diagnostics: Diagnostics) -> RawSpan:
+    cores, used_cycles = list[RawSpan](), 0
     for htp in htps:
         units = htp.pop("htp_resources")["data"]
         used_cycles += sum(integer(unit["cycles_used"]) for unit in units)
@@ -58,16 +58,16 @@ def _inference(htps: list[Any], nodes: list[Any], diagnostics: Diagnostics) -> S
     children = [*map(_op, nodes, cycles, durations_ns), *cores]
     if "graph_execute_us" in longest:
         level = shared_op("Graph Execute", Tier.LEVEL, Timing.PLACED)
-        children = [Span(level, graph_ns, None, children)]
+        children = [RawSpan(level, graph_ns, None, children)]
     op = shared_op("inference", Tier.INFERENCE, Timing.PLACED)
-    return Span(op, total_ns, 0, children, dict(flattened(PREFIX, longest)))
+    return RawSpan(op, total_ns, 0, children, dict(flattened(PREFIX, longest)))
 
 
 def _graph_ns(htp: dict[str, Any]) -> int:
     return length_ns(htp.get("graph_execute_us", htp["time_us"]), "us")
 
 
-def _cores(htp: dict[str, Any], units: list[Any], several: bool) -> Iterator[Span]:
+def _cores(htp: dict[str, Any], units: list[Any], several: bool) -> Iterator[RawSpan]:
     """Yield a span for each unit of an HTP.
 
     The units' times are in cycles. The file gives the graph's duration in both cycles and
@@ -86,11 +86,11 @@ def _cores(htp: dict[str, Any], units: list[Any], several: bool) -> Iterator[Spa
         cycles = start, end, min(integer(unit["cycles_used"]), end - start)
         start_ns, end_ns, busy_ns = (min(graph_ns * cycle // timeline, 2**62) for cycle in cycles)
         attributes = {attr.BUSY_NS: busy_ns, **dict(flattened(PREFIX, unit))}
-        yield Span(op, end_ns - start_ns, start_ns, attributes=attributes)
+        yield RawSpan(op, end_ns - start_ns, start_ns, attributes=attributes)
 
 
-def _op(node: dict[str, Any], cycles: int, share_ns: int) -> Span:
+def _op(node: dict[str, Any], cycles: int, share_ns: int) -> RawSpan:
     name, kind = str(node.pop("qnn_op")), node.pop("qnn_op_type", None)
     identity = {attr.OP_NAME: name} | ({attr.OP_TYPE: str(kind)} if kind else {})
     op = shared_op(str(kind or short_name(name)), Tier.OP, Timing.ESTIMATED, attributes=identity)
-    return Span(op, share_ns, attributes={attr.CYCLES: cycles, **dict(flattened(PREFIX, node))})
+    return RawSpan(op, share_ns, attributes={attr.CYCLES: cycles, **dict(flattened(PREFIX, node))})

@@ -1,6 +1,6 @@
 """Read the layer tables of Rockchip's RKNN, which docs/formats/rknn.md describes."""
 
-from nputrace._formats.interface import Format, Layout, deferred
+from nputrace._formats.interface import FormatEntry, Layout, deferred
 from nputrace._formats.rknn.hints import HINTS
 
 _TABLE = ("inputoperator", "fullname", "up:0.0%")
@@ -22,7 +22,7 @@ _HEADERS = (
     "total operator elapsed",
 )
 
-FORMAT = Format(
+FORMAT = FormatEntry(
     name="rknn",
     hints=HINTS,
     own_prefix=r"[A-Z] RKNN\w* *:",

@@ -1,8 +1,8 @@
 """What the analysis must know about RKNN."""
 
-from nputrace._model.hints import Counter, Hints, LayerNaming, TraitAttributes
+from nputrace._model.hints import Counter, FormatHints, LayerNaming, TraitAttributes
 
-HINTS = Hints(
+HINTS = FormatHints(
     naming=LayerNaming(
         affixes=r"^\w+:(?!:)|#\d+$|_2\w+$",
         inserted_ops=r"(?:In|Out)putOperator|(?:Reshape|Transpose):.*[_-](?:rs|tp)(?:#\d+)?",

@@ -25,7 +25,7 @@ from nputrace._input.values import length_ns
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import digest_of_times
-from nputrace._model.records import Basis, Record, RunStart, Span, Tier, Value, shared_op
+from nputrace._model.records import Basis, RawSpan, Record, RunStart, Tier, Value, shared_op
 
 _LOGGER = re.compile(r"^(?:[A-Z] RKNN\w* *: *)?(?:\[[\d:.]+\] *)?")
 _TOTAL = re.compile(
@@ -224,12 +224,12 @@ class _RknnParser(ReportParser):
         record.key = digest_of_times(record.root, (Tier.INFERENCE, Tier.CORE))
         return record
 
-    def _frame(self, total_ns: int | None, children: Iterable[Span], line: int | None) -> Record:
+    def _frame(self, total_ns: int | None, children: Iterable[RawSpan], line: int | None) -> Record:
         op = shared_op("inference", Tier.INFERENCE)
         about = self._root_attributes() | {attr.BASIS: Basis.OPS.value}  # the total is their sum
         if self.memory.pop("is_loaded", False):
             about[attr.RUN_START] = RunStart.FIRST.value
-        return Record(Span(op, total_ns, None, children, about), "", line=line)
+        return Record(RawSpan(op, total_ns, None, children, about), "", line=line)
 
     def _root_attributes(self) -> dict[str, Value]:
         frequencies = self.memory.get("frequencies", {}).items()

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from nputrace._formats.rknn.spans import LayerRow, identity
 from nputrace._input.tables import fold_heading
 from nputrace._model import attributes as attr
-from nputrace._model.records import Span, Tier, Timing, shared_op
+from nputrace._model.records import RawSpan, Tier, Timing, shared_op
 
 _TARGET = re.compile(r"([CGN]PU) ?Time")
 _ROW = re.compile(r"(\S+) (\d{1,9})((?: \d{1,12})+) (\d{1,3}(?:\.\d+)?)%?")
@@ -56,7 +56,7 @@ class Ranking:
         """
         return not self.is_whole() and bool(_END_OF_A_ROW.search(text[-60:]))
 
-    def spans(self, listed: list[LayerRow]) -> list[Span]:
+    def spans(self, listed: list[LayerRow]) -> list[RawSpan]:
         """Return a span for each op type's time that the listed layers do not cover.
 
         A type that ran on two targets has a span for each, and only the sum of their calls is
@@ -78,7 +78,7 @@ class Ranking:
                 counted = {attr.CALLS: calls[op_type]}
                 if len(times_us) > 1:
                     counted = {attr.TYPE_CALLS: self.calls[op_type]}
-                spans.append(Span(op, time_us * 1000, attributes=counted))
+                spans.append(RawSpan(op, time_us * 1000, attributes=counted))
         return spans
 
 

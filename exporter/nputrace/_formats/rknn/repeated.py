@@ -13,7 +13,7 @@ from nputrace._formats.rknn.spans import MAC_USAGE, LayerRow, layer_spans
 from nputrace._input.limits import check_spans
 from nputrace._input.lines import Line
 from nputrace._input.values import column_to_ns, typed
-from nputrace._model.records import Span
+from nputrace._model.records import RawSpan
 
 _Row = dict[str, str]
 _USAGE = r"\d++\.[\d./]++"
@@ -29,13 +29,13 @@ class RepeatedFrame:
         rows = zip(self.constants.rows, self.durations_ns, self.usages, strict=True)
         return [{"macusage": usage, **row, "time": str(ns // 1000)} for row, ns, usage in rows]
 
-    def spans(self) -> Iterable[Span]:
+    def spans(self) -> Iterable[RawSpan]:
         # A cell with one usage for each core stays text, and is not worth passing to `typed`.
         usages = [typed(cell) if cell and "/" not in cell else cell or None for cell in self.usages]
         events = Events(self.durations_ns, counters={MAC_USAGE: usages})
         return replay(self.constants, events, self._build, recurs=True)
 
-    def _build(self) -> Iterable[Span]:
+    def _build(self) -> Iterable[RawSpan]:
         return layer_spans(list(map(LayerRow.of, self.rows())))
 
 

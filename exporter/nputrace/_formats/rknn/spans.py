@@ -9,7 +9,7 @@ from typing import NamedTuple
 from nputrace._formats.common.names import short_name
 from nputrace._input.values import cell_attributes, typed
 from nputrace._model import attributes as attr
-from nputrace._model.records import OP_CACHE_SIZE, Op, Span, Tier, Timing, Value, shared_op
+from nputrace._model.records import OP_CACHE_SIZE, Op, RawSpan, Tier, Timing, Value, shared_op
 from nputrace._model.trees import Tree, leaves
 
 PREFIX = "npu.rknn"
@@ -46,26 +46,26 @@ class _LayerOp(NamedTuple):
     cores: tuple[int, ...]
 
 
-def layer_spans(layers: list[LayerRow]) -> Iterable[Span]:
+def layer_spans(layers: list[LayerRow]) -> Iterable[RawSpan]:
     accelerated = any(("target", "NPU") in layer.constant for layer in layers)
     rows = [(_layer_op(layer.constant, accelerated), layer) for layer in layers]
     if not rows[0][0].target:
         return _leaves(rows)
     subgraphs = []
     for target, on_target in groupby(rows, lambda row: row[0].target):
-        children: list[Span] = []
+        children: list[RawSpan] = []
         for cores, on_cores in groupby(on_target, lambda row: row[0].cores):
             ops = _leaves(list(on_cores))
-            children += [Span(_cores(cores), None, children=ops)] if cores else ops
-        subgraphs.append(Span(_subgraph(target or ""), None, children=children))
+            children += [RawSpan(_cores(cores), None, children=ops)] if cores else ops
+        subgraphs.append(RawSpan(_subgraph(target or ""), None, children=children))
     return subgraphs
 
 
-def by_target(ops: list[Span]) -> list[Span]:
+def by_target(ops: list[RawSpan]) -> list[RawSpan]:
     """Group the ranking's ops under a span for each target, as the listed layers are grouped."""
     targets = dict.fromkeys(span.op.lane for span in ops if span.op.lane)
     groups = ((target, [span for span in ops if span.op.lane == target]) for target in targets)
-    subgraphs = [Span(_subgraph(target), None, children=spans) for target, spans in groups]
+    subgraphs = [RawSpan(_subgraph(target), None, children=spans) for target, spans in groups]
     return subgraphs + [span for span in ops if not span.op.lane]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from nputrace._config import Settings
-from nputrace._formats.interface import Format, Layout, deferred
+from nputrace._formats.interface import FormatEntry, Layout, deferred
 from nputrace._formats.stedgeai.hints import HINTS
 from nputrace._input.source import Source
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
@@ -19,7 +19,7 @@ def _decline(source: Source, _: Settings, __: Diagnostics) -> Iterator[Record]:
     raise CaptureError(Code.NO_INFERENCE, cause, remedy)
 
 
-FORMAT = Format(
+FORMAT = FormatEntry(
     name="stedgeai",
     hints=HINTS,
     profiler="ST Edge AI",

@@ -1,8 +1,8 @@
 """What the analysis must know about ST Edge AI."""
 
-from nputrace._model.hints import Hints, LayerNaming
+from nputrace._model.hints import FormatHints, LayerNaming
 
-HINTS = Hints(
+HINTS = FormatHints(
     naming=LayerNaming(
         affixes=r"^ai_node_\d+$",
         compound_ops="epoch.*",

@@ -16,7 +16,7 @@ from nputrace._formats.common.attribute_columns import as_columns
 from nputrace._formats.common.subgraphs import by_device
 from nputrace._input.values import to_ns
 from nputrace._model import attributes as attr
-from nputrace._model.records import OP_CACHE_SIZE, Op, Span, Tier, Timing, Value, shared_op
+from nputrace._model.records import OP_CACHE_SIZE, Op, RawSpan, Tier, Timing, Value, shared_op
 
 PREFIX = "npu.stedgeai"
 #: The table prints milliseconds with three decimals.
@@ -49,7 +49,7 @@ def timed_node(text: str) -> TimedNode | None:
 
 def node_spans(
     nodes: list[TimedNode], cpu_mhz: float | None, operators: Mapping[str, str]
-) -> Iterable[Span]:
+) -> Iterable[RawSpan]:
     """Return the ops, in subgraphs if the CPU and the NPU take turns.
 
     `operators` has, by an epoch's number, the operator that the compiler says it runs.
@@ -62,17 +62,17 @@ def _is_epoch(printed_type: str) -> bool:
     return printed_type.lower().startswith("epoch")
 
 
-def _span(node: TimedNode, cpu_mhz: float | None, operators: Mapping[str, str]) -> Span:
+def _span(node: TimedNode, cpu_mhz: float | None, operators: Mapping[str, str]) -> RawSpan:
     epoch = _EPOCH_NUMBER.search(node.name)
     op = _op(node.number, node.model_layer, node.type, node.name, epoch and operators.get(epoch[1]))
     if not node.counters:
-        return Span(op, node.printed_ns)
+        return RawSpan(op, node.printed_ns)
     about: dict[str, Value] = {f"{PREFIX}.counters": node.counters}
     # On some chips, the counters are of other things than the CPU's cycles.
     counted_ns = round(sum(node.counters) * 1000 / cpu_mhz) if cpu_mhz else None
     if counted_ns is not None and abs(counted_ns - node.printed_ns) <= RESOLUTION_NS:
         about[attr.CYCLES] = sum(node.counters)
-    return Span(op, node.printed_ns, attributes=about)
+    return RawSpan(op, node.printed_ns, attributes=about)
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE)

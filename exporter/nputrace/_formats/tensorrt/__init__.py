@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from nputrace._config import Settings
-from nputrace._formats.interface import Format, Layout, deferred
+from nputrace._formats.interface import FormatEntry, Layout, deferred
 from nputrace._formats.tensorrt.hints import HINTS
 from nputrace._input.source import Source
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
@@ -22,7 +22,7 @@ def _decline_running_averages(source: Source, _: Settings, __: Diagnostics) -> I
     raise CaptureError(Code.NO_INFERENCE, cause, remedy)
 
 
-FORMAT = Format(
+FORMAT = FormatEntry(
     name="tensorrt",
     hints=HINTS,
     own_prefix=r"(?:\[\d+/[\d/:-]+\] ?)?\[[VIWEF]\]|&&&& ",

@@ -28,7 +28,7 @@ from nputrace._input.values import flattened, integer, length_ns, to_ns
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Diagnostics
 from nputrace._model.identity import digest_of_times
-from nputrace._model.records import Basis, Record, RunStart, Schedule, Span, Tier, shared_op
+from nputrace._model.records import Basis, RawSpan, Record, RunStart, Schedule, Tier, shared_op
 from nputrace._model.trees import leaves
 
 _DIGITS = 6
@@ -117,7 +117,7 @@ def _has_swapped_input(entry: dict[str, Any]) -> bool:
     return enqueue_misfit < input_misfit
 
 
-def _inference(entry: dict[str, Any]) -> Span:
+def _inference(entry: dict[str, Any]) -> RawSpan:
     latency_ns, cursor_ns = length_ns(entry.pop("latencyMs"), "ms"), 0
     starts_ns: list[int] = []
     durations_ns: list[int] = []
@@ -138,7 +138,7 @@ def _inference(entry: dict[str, Any]) -> Span:
         if 0 <= ended_ns - began_ns < 2**62 and _step_ns(ended_ns) * 10 < latency_ns:
             attributes[attr.LAUNCH_NS] = ended_ns - began_ns
     stages = leaves(_STAGES, durations_ns, starts_ns)
-    return Span(_INFERENCE, latency_ns, starts_ns[0], stages, attributes)
+    return RawSpan(_INFERENCE, latency_ns, starts_ns[0], stages, attributes)
 
 
 def _step_ns(time_ns: int) -> int:

@@ -1,8 +1,8 @@
 """What the analysis must know about TensorRT."""
 
-from nputrace._model.hints import COPY_OPS, Hints, LayerNaming
+from nputrace._model.hints import COPY_OPS, FormatHints, LayerNaming
 
-HINTS = Hints(
+HINTS = FormatHints(
     naming=LayerNaming(
         separators=r" \+ | \|\| |, |PWN\(|\)+(?=$|,| \+)|\{ForeignNode\[|\.\.\.|\]\}",
         affixes=r"^node_of_|_+my[le]\d+(?:_\d+)*$",

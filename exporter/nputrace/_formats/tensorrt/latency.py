@@ -21,7 +21,7 @@ from nputrace._formats.common.printed_stats import latency_record, printed_stats
 from nputrace._formats.tensorrt.layers import PREFIX
 from nputrace._input.values import cell_attributes, length_ns
 from nputrace._model import attributes as attr
-from nputrace._model.records import Record, Span, Tier, Timing, Value, shared_op
+from nputrace._model.records import RawSpan, Record, Tier, Timing, Value, shared_op
 
 _TIMERS = {
     "latency": "latency",
@@ -83,7 +83,9 @@ class PerformanceSummary:
         """
         means_ns = {t: length_ns(f["mean"], "ms") for t, f in self.timers.items() if "mean" in f}
         stages = [
-            Span(shared_op(t, Tier.LEVEL, Timing.AVERAGED), means_ns[t], None, (), self._spread(t))
+            RawSpan(
+                shared_op(t, Tier.LEVEL, Timing.AVERAGED), means_ns[t], None, (), self._spread(t)
+            )
             for t in _STAGES
             if t in means_ns
         ]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from nputrace._formats.common.names import short_name
 from nputrace._formats.common.printed_stats import latency_record, printed_stats
 from nputrace._model import attributes as attr
-from nputrace._model.records import Op, Record, Span, Tier, Timing, Value, shared_op
+from nputrace._model.records import Op, RawSpan, Record, Tier, Timing, Value, shared_op
 
 PREFIX = "npu.tensorrt"
 
@@ -50,7 +50,7 @@ def averaged_record(layers: list[EngineLayer], count: object, line: int) -> Reco
     beside_dla = any(on_dla)
     record = latency_record(None, printed_stats("ms", count=count), line)
     record.root.children = [
-        Span(_op(layer.name, dla, beside_dla), layer.average_ns, attributes=layer.attributes)
+        RawSpan(_op(layer.name, dla, beside_dla), layer.average_ns, attributes=layer.attributes)
         for layer, dla in zip(layers, on_dla, strict=True)
     ]
     return record

@@ -1,6 +1,6 @@
 """TensorFlow Lite Micro's `MicroProfiler`. docs/formats/tflm.md describes the layouts."""
 
-from nputrace._formats.interface import Format, Layout, deferred
+from nputrace._formats.interface import FormatEntry, Layout, deferred
 from nputrace._formats.tflm.hints import HINTS
 
 _HEADERS = ('"tag","ticks"', "total ticks across all events")
@@ -13,7 +13,7 @@ _RESAVED = tuple(
 #: `Log()` prints no header, so a logger's prefix is learnt from rows that nearly every model has.
 _USUAL_ROWS = ("conv_2d took", "fully_connected took", "softmax took", "ethos-u took")
 
-FORMAT = Format(
+FORMAT = FormatEntry(
     name="tflm",
     hints=HINTS,
     profiler="TensorFlow Lite Micro",

@@ -1,8 +1,8 @@
 """What the analysis must know about TensorFlow Lite Micro."""
 
-from nputrace._model.hints import Hints, LayerNaming
+from nputrace._model.hints import FormatHints, LayerNaming
 
-HINTS = Hints(
+HINTS = FormatHints(
     naming=LayerNaming(keeps_order=True),
     advice={
         "fallback": "The accelerator's compiler left these ops on the CPU, and its warnings say "

@@ -16,7 +16,7 @@ from nputrace._formats.tflm.tick_rate import inferred_mhz
 from nputrace._input.lines import Line
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code
-from nputrace._model.records import Basis, Record, RunStart, Span, Timing
+from nputrace._model.records import Basis, RawSpan, Record, RunStart, Timing
 
 #: The profiler holds 4096 events, so this many rows span more than two whole reports.
 _GATHERED_ROWS = 8200
@@ -99,7 +99,7 @@ class MicroProfilerParser(ReportParser):
                 root.annotate({attr.RUN_START: RunStart.FIRST.value})
             yield Record(root, "", line=line)
 
-    def _roots(self, rate: spans.TickRate) -> Iterator[tuple[Span, int]]:
+    def _roots(self, rate: spans.TickRate) -> Iterator[tuple[RawSpan, int]]:
         """Yield the root span and the line number of each set-up and inference.
 
         Totals by tag and the times of loops are used only if the log lists no single ops.
@@ -122,7 +122,7 @@ class MicroProfilerParser(ReportParser):
 
     def _inferences(
         self, printouts: list[Printout], rate: spans.TickRate
-    ) -> Iterator[tuple[Span, int]]:
+    ) -> Iterator[tuple[RawSpan, int]]:
         # A log may print every inference in both styles.
         style = self.memory.setdefault("style", printouts[0].style.name)
         printouts = [p for p in printouts if p.style.name == style] or printouts
@@ -143,7 +143,7 @@ class MicroProfilerParser(ReportParser):
                     self._mark_fragment(root, this.rows[-1])
                 yield root, line
 
-    def _mean(self, printout: Printout, rate: spans.TickRate) -> Span:
+    def _mean(self, printout: Printout, rate: spans.TickRate) -> RawSpan:
         """Return an averaged inference, from the time of a loop or a table of totals by tag."""
         first = printout.rows[0]
         if printout.style is Style.LOG and (loop := _LOOP.fullmatch(first.tag)):
@@ -158,7 +158,7 @@ class MicroProfilerParser(ReportParser):
         rows = repeats.new_totals(printout.rows, self.memory)
         return spans.inference(rows, rate, are_totals=True)
 
-    def _mark_fragment(self, root: Span, last: TickRow) -> None:
+    def _mark_fragment(self, root: RawSpan, last: TickRow) -> None:
         root.annotate({attr.BASIS: Basis.FRAGMENT.value})
         if self._printouts[-1].rows[-1:] == [last]:
             self.warn_of_cut("the last report lacks some of its rows", last.line)

@@ -8,7 +8,16 @@ from nputrace._formats.common.attribute_columns import as_columns
 from nputrace._formats.tflm.control_flow import CONTROL_FLOW
 from nputrace._formats.tflm.reports import TickRow, is_operator
 from nputrace._model import attributes as attr
-from nputrace._model.records import OP_CACHE_SIZE, Basis, Op, Span, Tier, Timing, Value, shared_op
+from nputrace._model.records import (
+    OP_CACHE_SIZE,
+    Basis,
+    Op,
+    RawSpan,
+    Tier,
+    Timing,
+    Value,
+    shared_op,
+)
 
 #: The custom operators that each stand for a whole partition, with their devices.
 _ACCELERATORS = {"ethos-u": "Ethos-U", "edgetpu-custom-op": "Edge TPU", "NeutronGraph": "Neutron"}
@@ -30,7 +39,7 @@ def is_of_a_model(rows: list[TickRow]) -> bool:
     return any(is_operator(r.tag) or r.tag in _ACCELERATORS or _INVOKE.search(r.tag) for r in rows)
 
 
-def inference(rows: list[TickRow], rate: TickRate, are_totals: bool = False) -> Span:
+def inference(rows: list[TickRow], rate: TickRate, are_totals: bool = False) -> RawSpan:
     """Return an inference's root span.
 
     Its duration is that of the application's event around the ops, or else the sum of the ops.
@@ -49,28 +58,28 @@ def inference(rows: list[TickRow], rate: TickRate, are_totals: bool = False) -> 
     return root
 
 
-def setup(rows: list[TickRow], rate: TickRate) -> Span:
+def setup(rows: list[TickRow], rate: TickRate) -> RawSpan:
     return _root("setup", Tier.SETUP, rows, rate, are_totals=False)
 
 
-def _root(name: str, tier: Tier, rows: list[TickRow], rate: TickRate, are_totals: bool) -> Span:
+def _root(name: str, tier: Tier, rows: list[TickRow], rate: TickRate, are_totals: bool) -> RawSpan:
     timing = Timing.AVERAGED if are_totals and rate.timing is Timing.MEASURED else rate.timing
     is_accelerated = any(map(_uses_an_accelerator, rows))
 
-    def span_of(row: TickRow, place: int | None) -> Span:
+    def span_of(row: TickRow, place: int | None) -> RawSpan:
         if tier is Tier.SETUP:
             op = shared_op(row.tag, Tier.LEVEL, timing)
         else:
             op = _op(row.tag, place, are_totals, timing, is_accelerated, _uses_an_accelerator(row))
         if row.ticks is None:
-            return Span(op, 0, attributes={"npu.tflm.never_ended": True})
+            return RawSpan(op, 0, attributes={"npu.tflm.never_ended": True})
         body = [span_of(inner, None) for inner in row.body]
-        return Span(op, rate.ns(row.ticks), None, body or (), {_TICKS: row.ticks})
+        return RawSpan(op, rate.ns(row.ticks), None, body or (), {_TICKS: row.ticks})
 
     spans = [span_of(row, None if are_totals else place) for place, row in enumerate(rows)]
     about: dict[str, Value] = {attr.CLOCK_MHZ: rate.mhz, _TICKS: sum(r.ticks or 0 for r in rows)}
     duration_ns = sum(span.duration_ns or 0 for span in spans)
-    return Span(shared_op(name, tier, timing), duration_ns, None, as_columns(spans), about)
+    return RawSpan(shared_op(name, tier, timing), duration_ns, None, as_columns(spans), about)
 
 
 def _uses_an_accelerator(row: TickRow) -> bool:

@@ -1,6 +1,6 @@
 """Read the profiles of Samsung's Trinity (TRIV2), which docs/formats/trinity.md describes."""
 
-from nputrace._formats.interface import Format, Layout, deferred
+from nputrace._formats.interface import FormatEntry, Layout, deferred
 from nputrace._formats.trinity import tvn
 from nputrace._formats.trinity.hints import HINTS
 from nputrace._input.source import Source
@@ -24,7 +24,7 @@ def _refuse_simulator_profile(source: Source) -> None:
 
 DUMP_MARKER = "trinity-npu-profile"
 
-FORMAT = Format(
+FORMAT = FormatEntry(
     name="trinity",
     hints=HINTS,
     own_prefix=r"triv\d",

@@ -1,8 +1,8 @@
 """What the analysis must know about Trinity."""
 
-from nputrace._model.hints import Counter, Hints, SummaryRole
+from nputrace._model.hints import Counter, FormatHints, SummaryRole
 
-HINTS = Hints(
+HINTS = FormatHints(
     advice={
         "memory-traffic": "Shrink the tensors of the nodes that move the most DRAM bytes, so that "
         "they stay in SRAM. `nputrace summary` lists the nodes when the .tvn is beside the capture."

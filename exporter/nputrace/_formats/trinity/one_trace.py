@@ -19,7 +19,7 @@ from nputrace._input.values import flattened, length_ns, to_ns
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Diagnostics
 from nputrace._model.identity import digest
-from nputrace._model.records import Record, Span, Tier, Value, shared_op
+from nputrace._model.records import RawSpan, Record, Tier, Value, shared_op
 
 _ORIGINS = re.compile(r'"origin"\s*:\s*"\d+:')
 _ORIGIN = re.compile(r"(\d{1,10}):(.*?)(?:, ?(?=\d+:|$)|$)", re.DOTALL)
@@ -32,7 +32,7 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
         return
     text = JsonText(source)
     events = next(text.arrays(lambda event: "ph" in event, diagnostics), ())
-    line, cores, times = text.line, dict[str, list[Span]](), list[object]()
+    line, cores, times = text.line, dict[str, list[RawSpan]](), list[object]()
     for event in events:
         core, args = str(event.get("pid", "")), event.get("args")
         if isinstance(args, dict) and "origin" in args and not core.startswith(_RESTATED):
@@ -48,15 +48,17 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterat
     children = []
     for core, ops in filter(itemgetter(1), cores.items()):
         op = shared_op(core, Tier.CORE, lane=core or None, attributes={attr.DEVICE: core})
-        children.append(Span(op, None, children=sorted(ops, key=lambda span: span.start_ns or 0)))
-    root = Span(shared_op("inference", Tier.INFERENCE), None, children=children)
+        children.append(
+            RawSpan(op, None, children=sorted(ops, key=lambda span: span.start_ns or 0))
+        )
+    root = RawSpan(shared_op("inference", Tier.INFERENCE), None, children=children)
     record = Record(root, digest(times), line=line, draft_key="open")
     if text.cut:
         record.key, record.pending, record.error = "open", record.key, "the trace stops early"
     yield record
 
 
-def _op(event: dict[str, Any], args: dict[str, Any]) -> Span:
+def _op(event: dict[str, Any], args: dict[str, Any]) -> RawSpan:
     name = str(event.get("name", ""))
     nodes = [(int(n), label) for n, label in _ORIGIN.findall(str(args.pop("origin")))]
     nodes = [node for node in nodes if node[0] != _UNKNOWN_NODE]
@@ -66,4 +68,4 @@ def _op(event: dict[str, Any], args: dict[str, Any]) -> Span:
         constant[attr.OP_FUSED] = tuple(label for _, label in nodes)
     constant.update(flattened("npu.trinity", {"track": event.get("tid"), **args}))
     start_ns, duration_ns = to_ns(event["ts"], "us"), length_ns(event["dur"], "us")
-    return Span(shared_op(name, Tier.OP, attributes=constant), duration_ns, start_ns)
+    return RawSpan(shared_op(name, Tier.OP, attributes=constant), duration_ns, start_ns)

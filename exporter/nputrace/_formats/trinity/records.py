@@ -20,8 +20,8 @@ from nputrace._model.records import (
     OP_CACHE_SIZE,
     UNIX_CLOCK,
     Op,
+    RawSpan,
     Record,
-    Span,
     Tier,
     Timing,
     Value,
@@ -87,11 +87,13 @@ class RecordBuilder:
             nodes = _node_spans(node_totals(profile.rows, tables), clocks)
             about = {attr.CLOCK_MHZ: clocks.npu_mhz, **profile.attributes}
             op = shared_op("nodes", Tier.SUMMARY, Timing.ESTIMATED)
-            root, key = Span(op, None, None, nodes, about), f"{record.key}.nodes"
+            root, key = RawSpan(op, None, None, nodes, about), f"{record.key}.nodes"
             yield Record(root, key, line=profile.line, pending=record.pending, model=record.model)
 
 
-def _root(profile: Profile, model: str | None, tables: NodeTables | None, clocks: _Clocks) -> Span:
+def _root(
+    profile: Profile, model: str | None, tables: NodeTables | None, clocks: _Clocks
+) -> RawSpan:
     has_starts = _has_starts(profile, clocks)
     if profile.by_node:
         children = _node_spans(profile.rows, clocks)
@@ -99,9 +101,9 @@ def _root(profile: Profile, model: str | None, tables: NodeTables | None, clocks
         children = _cores(profile, tables, clocks, has_starts)
     if model and children:
         op = shared_op("model", Tier.SUBGRAPH, Timing.DERIVED, attributes={attr.SUBGRAPH_ID: model})
-        children = [Span(op, None, children=children)]
+        children = [RawSpan(op, None, children=children)]
     op = shared_op("inference", Tier.INFERENCE, clocks.timing)
-    root = Span(op, None, profile.start_unix_ns, as_columns(children))
+    root = RawSpan(op, None, profile.start_unix_ns, as_columns(children))
     root.annotate({attr.CLOCK_MHZ: clocks.npu_mhz, **profile.attributes})
     if profile.dsp_mhz:
         root.annotate({"npu.trinity.dsp_mhz": profile.dsp_mhz})
@@ -113,10 +115,10 @@ def _root(profile: Profile, model: str | None, tables: NodeTables | None, clocks
     return root
 
 
-def _node_spans(rows: list[ProfileEntry], clocks: _Clocks) -> list[Span]:
+def _node_spans(rows: list[ProfileEntry], clocks: _Clocks) -> list[RawSpan]:
     """Return the nodes' spans, which are estimated since they are shares of instructions."""
     return [
-        Span(
+        RawSpan(
             shared_op(row.name, Tier.OP, Timing.ESTIMATED, attributes={attr.OP_NAME: row.name}),
             cycles_to_ns(row.cycles, clocks.npu_mhz),
             attributes={attr.CYCLES: row.cycles, **row.attributes},
@@ -127,7 +129,7 @@ def _node_spans(rows: list[ProfileEntry], clocks: _Clocks) -> list[Span]:
 
 def _cores(
     profile: Profile, tables: NodeTables | None, clocks: _Clocks, has_starts: bool
-) -> list[Span]:
+) -> list[RawSpan]:
     """Return the instructions, grouped by the unit that ran them."""
     is_shifted = has_starts and not _counts_from_the_request(profile)
     origin_cycles = min(row.start_cycles or 0 for row in profile.rows) if is_shifted else 0
@@ -142,7 +144,7 @@ def _cores(
             counters.pop(name, None)
         if row.start_cycles is not None:
             counters["npu.trinity.start_cycles"] = row.start_cycles
-        span = Span(op, cycles_to_ns(row.cycles, clock_mhz), None, (), counters)
+        span = RawSpan(op, cycles_to_ns(row.cycles, clock_mhz), None, (), counters)
         if has_starts:
             offset_ns = cycles_to_ns((row.start_cycles or 0) - origin_cycles, clocks.npu_mhz)
             span.start_ns = (profile.start_unix_ns or 0) + offset_ns
@@ -151,10 +153,10 @@ def _cores(
     if has_starts:
         units = list(dict.fromkeys(unit for unit, _ in instructions))
         instructions.sort(key=lambda pair: (units.index(pair[0]), pair[1].start_ns))
-    spans: list[Span] = []
+    spans: list[RawSpan] = []
     for unit, run in groupby(instructions, key=itemgetter(0)):
         members = [span for _, span in run]
-        spans += [Span(_core_op(unit), None, children=members)] if unit else members
+        spans += [RawSpan(_core_op(unit), None, children=members)] if unit else members
     return spans
 
 

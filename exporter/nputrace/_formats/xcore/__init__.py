@@ -1,11 +1,11 @@
 """Read XMOS xcore's `TFLMC_XCORE_PROFILE` output, which docs/formats/xcore.md describes."""
 
-from nputrace._formats.interface import Format, Layout, deferred
+from nputrace._formats.interface import FormatEntry, Layout, deferred
 from nputrace._formats.xcore.hints import HINTS
 
 _HEADERS = ("()...", "()\u2026")
 
-FORMAT = Format(
+FORMAT = FormatEntry(
     name="xcore",
     hints=HINTS,
     profiler="XMOS xcore",

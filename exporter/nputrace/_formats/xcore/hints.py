@@ -1,8 +1,8 @@
 """What the analysis must know about xcore."""
 
-from nputrace._model.hints import COPY_OPS, Hints, SummaryRole, TraitAttributes
+from nputrace._model.hints import COPY_OPS, FormatHints, SummaryRole, TraitAttributes
 
-HINTS = Hints(
+HINTS = FormatHints(
     abridged_tables=True,
     traits=TraitAttributes(kernel="npu.xcore.conv.kernel"),
     advice={

@@ -20,7 +20,7 @@ from nputrace._input.source import Source
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import Code, Diagnostics
 from nputrace._model.identity import Named, digest, digest_of_numbers
-from nputrace._model.records import Basis, Record, Span, Tier, Timing, shared_op
+from nputrace._model.records import Basis, RawSpan, Record, Tier, Timing, shared_op
 
 
 def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Resumable:
@@ -56,10 +56,10 @@ def _records(report: PhaseReport, nodes: PhaseNodes, diagnostics: Diagnostics) -
     rows_missing = _rows_missing(report, nodes, sums, diagnostics)
     by_operator = total_spans(report.totals or []) if rows_missing or not report.ticks else []
     if not report.ticks and by_operator:
-        root = Span(shared_op(name, tier, Timing.AVERAGED), total_ns, children=by_operator)
+        root = RawSpan(shared_op(name, tier, Timing.AVERAGED), total_ns, children=by_operator)
     else:
         duration_ns = total_ns if rows_missing else None
-        root = Span(shared_op(name, tier), duration_ns, children=nodes.spans(report))
+        root = RawSpan(shared_op(name, tier), duration_ns, children=nodes.spans(report))
     if tier is Tier.INFERENCE:
         root.annotate({attr.BASIS: Basis.OPS.value})  # a printed total is their sum too
     if report.total_ticks is not None:
@@ -77,7 +77,7 @@ def _records(report: PhaseReport, nodes: PhaseNodes, diagnostics: Diagnostics) -
     yield record
     if rows_missing and report.ticks and by_operator:
         op = shared_op(f"{phase} by operator", Tier.SUMMARY, Timing.AVERAGED)
-        summary = Span(op, total_ns, children=by_operator)
+        summary = RawSpan(op, total_ns, children=by_operator)
         yield replace(record, root=summary, key=f"{record.key}.summary", draft_key=None, index=None)
 
 

@@ -9,7 +9,7 @@ from operator import mul
 from nputrace._formats.xcore.phases import OperatorTotal, PhaseReport
 from nputrace._input.limits import MAX_SPAN_DEPTH
 from nputrace._model import attributes as attr
-from nputrace._model.records import OP_CACHE_SIZE, Op, Span, Tier, Timing, Value, shared_op
+from nputrace._model.records import OP_CACHE_SIZE, Op, RawSpan, Tier, Timing, Value, shared_op
 from nputrace._model.trees import leaves
 
 #: The reference clock runs at 100 MHz, whatever the core's speed.
@@ -40,14 +40,14 @@ class PhaseNodes:
     def fits(self, report: PhaseReport, invoking: bool) -> bool:
         return self._identity == (invoking, report.numbers, report.operators)
 
-    def spans(self, report: PhaseReport) -> Iterable[Span]:
+    def spans(self, report: PhaseReport) -> Iterable[RawSpan]:
         """Return the spans of the main graph, with the nodes that a control operator ran in it.
 
         A control operator is printed after those nodes.
         """
         if not (self._nests or report.convs or min(report.ticks, default=0) < 0):
             return leaves(self._ops, list(map(mul, report.ticks, repeat(TICK_NS))))
-        done: list[tuple[int, int, Span]] = []  # index, depth and span
+        done: list[tuple[int, int, RawSpan]] = []  # index, depth and span
         numbers = map(int, report.numbers)
         for op, number, ticks in zip(self._ops, numbers, report.ticks, strict=True):
             span, depth = _span(op, ticks), 0
@@ -66,7 +66,7 @@ class PhaseNodes:
         return [span for _, _, span in done]
 
 
-def _first_nested(done: list[tuple[int, int, Span]], control: int) -> int:
+def _first_nested(done: list[tuple[int, int, RawSpan]], control: int) -> int:
     """Return the position in `done` of the first node that a control operator ran.
 
     The main graph has the lowest indexes, so those nodes have higher indexes than the operator.
@@ -77,7 +77,7 @@ def _first_nested(done: list[tuple[int, int, Span]], control: int) -> int:
     return first
 
 
-def total_spans(totals: list[OperatorTotal]) -> list[Span]:
+def total_spans(totals: list[OperatorTotal]) -> list[RawSpan]:
     called = [row for row in totals if row.calls != 0]
     accelerated = any(row.calls and row.operator.startswith(_OPTIMISED) for row in called)
     spans = [_span(_op(r.operator, None, accelerated, Timing.AVERAGED), r.ticks) for r in called]
@@ -87,9 +87,9 @@ def total_spans(totals: list[OperatorTotal]) -> list[Span]:
     return spans
 
 
-def _span(op: Op, ticks: int) -> Span:
+def _span(op: Op, ticks: int) -> RawSpan:
     printed = {"npu.xcore.printed_ticks": ticks} if ticks < 0 else None
-    return Span(op, unwrapped(ticks) * TICK_NS, attributes=printed)
+    return RawSpan(op, unwrapped(ticks) * TICK_NS, attributes=printed)
 
 
 @lru_cache(maxsize=OP_CACHE_SIZE)

@@ -2,7 +2,7 @@
 
 import re
 
-from nputrace._formats.interface import Format, by_signature, deferred
+from nputrace._formats.interface import FormatEntry, by_signature, deferred
 from nputrace._formats.xplane.hints import HINTS
 
 # It has no magic number. Its first field is a plane, with a size, perhaps an id, and then a name.
@@ -11,7 +11,7 @@ _XSPACE = re.compile(
     rb"\x12[\x06-\x7f](?:/host:|/device:|/custom:|Task Environment|Host CPUs)"
 )
 
-FORMAT = Format(
+FORMAT = FormatEntry(
     name="xplane",
     hints=HINTS,
     profiler="JAX, TensorFlow and XLA",

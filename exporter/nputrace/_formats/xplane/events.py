@@ -18,7 +18,7 @@ from nputrace._formats.xplane.xspace import XLine, XPlane, XSpace
 from nputrace._input.values import snake_case
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
-from nputrace._model.records import Op, Span, Tier, Value, shared_op
+from nputrace._model.records import Op, RawSpan, Tier, Value, shared_op
 
 PREFIX = "npu.xplane"
 HLO_OP, HLO_MODULE = f"{PREFIX}.hlo_op", f"{PREFIX}.hlo_module"
@@ -51,7 +51,7 @@ class XplaneTrack(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class TrackEvent:
-    span: Span
+    span: RawSpan
     track: XplaneTrack
     start_ns: int
     end_ns: int
@@ -124,7 +124,7 @@ class _PlaneReader:
             self._space.hold(_HELD_BYTES_PER_STAT * (len(stats) + len(common)))
             attributes = dict(filter(None, map(self._attribute, stats)), **common)
             op = op_of(event.metadata_id, attributes.pop(HLO_OP, None))
-            span = Span(op, end_ns - start_ns, start_ns, (), attributes or None)
+            span = RawSpan(op, end_ns - start_ns, start_ns, (), attributes or None)
             events.append(TrackEvent(span, track, start_ns, end_ns, name))
         return _without_the_profiler(events)
 

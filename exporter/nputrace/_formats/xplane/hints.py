@@ -1,9 +1,9 @@
 """What the analysis must know about XLA and TensorFlow."""
 
-from nputrace._model.hints import COPY_OPS, Hints
+from nputrace._model.hints import COPY_OPS, FormatHints
 from nputrace._model.records import Tier
 
-HINTS = Hints(
+HINTS = FormatHints(
     advice={
         "slow-first": "The first call of a jitted function compiles it, and so does each new "
         "input shape. If the model had run before the recording began, this is probably the "

@@ -27,7 +27,16 @@ from nputrace._input.limits import MAX_XPLANE_BYTES
 from nputrace._input.source import Source
 from nputrace._model import attributes as attr
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
-from nputrace._model.records import UNIX_CLOCK, Basis, Op, Record, RunStart, Span, Tier, shared_op
+from nputrace._model.records import (
+    UNIX_CLOCK,
+    Basis,
+    Op,
+    RawSpan,
+    Record,
+    RunStart,
+    Tier,
+    shared_op,
+)
 
 _INFERENCE = shared_op("inference", Tier.INFERENCE)
 _OUTSIDE = shared_op("outside steps", Tier.SETUP)
@@ -102,5 +111,5 @@ def _records(events: list[TrackEvent], split_on: str | None, faults: Diagnostics
     return [Record(root, "", UNIX_CLOCK) for root in roots]
 
 
-def _around(op: Op, children: list[Span]) -> Span:
-    return Span(op, None, children[0].start_ns, children)
+def _around(op: Op, children: list[RawSpan]) -> RawSpan:
+    return RawSpan(op, None, children[0].start_ns, children)

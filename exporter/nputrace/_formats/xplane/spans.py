@@ -10,14 +10,14 @@ from nputrace._formats.common.nesting import extent_ns, nest_by_time
 from nputrace._formats.common.steps import step_at
 from nputrace._formats.xplane.events import TrackEvent, XplaneTrack
 from nputrace._model import attributes as attr
-from nputrace._model.records import OP_CACHE_SIZE, Op, Schedule, Span, Tier, shared_op
+from nputrace._model.records import OP_CACHE_SIZE, Op, RawSpan, Schedule, Tier, shared_op
 
 
 def build_spans(
     events: list[TrackEvent], launched_by: dict[TrackEvent, TrackEvent], step: TrackEvent | None
-) -> list[Span]:
+) -> list[RawSpan]:
     """Nest events into the children of a root. Other threads than the step's get their own lane."""
-    tracks: dict[XplaneTrack, list[Span]] = defaultdict(list)
+    tracks: dict[XplaneTrack, list[RawSpan]] = defaultdict(list)
     modules: dict[str | None, list[TrackEvent]] = defaultdict(list)
     present = set(events) if launched_by else set()
     for event in events:
@@ -44,7 +44,7 @@ def build_spans(
     return sorted(children, key=lambda span: span.start_ns or 0)
 
 
-def _without_repeats(spans: Iterable[Span], parent: Op | None) -> list[Span]:
+def _without_repeats(spans: Iterable[RawSpan], parent: Op | None) -> list[RawSpan]:
     """Replace each level that only repeats its parent, or lies inside an op, with its children.
 
     JAX records every call of a jitted function twice. Inside an op, levels are its own machinery.
@@ -62,7 +62,7 @@ def _without_repeats(spans: Iterable[Span], parent: Op | None) -> list[Span]:
     return kept
 
 
-def _on_core(track: XplaneTrack, ops: list[Span], modules: list[TrackEvent]) -> list[Span]:
+def _on_core(track: XplaneTrack, ops: list[RawSpan], modules: list[TrackEvent]) -> list[RawSpan]:
     """Group a device line's ops into a core span for each XLA module in which they start.
 
     Each core is added to its module. Only the core of the ops outside every module is returned.
@@ -70,10 +70,12 @@ def _on_core(track: XplaneTrack, ops: list[Span], modules: list[TrackEvent]) -> 
     name = f"{track.device} {track.name}".strip()
     about = {attr.DEVICE: attr.device_kind(track.device)}
     core = shared_op(name, Tier.CORE, lane=name, schedule=Schedule.QUEUED, attributes=about)
-    groups: dict[TrackEvent | None, list[Span]] = defaultdict(list)
+    groups: dict[TrackEvent | None, list[RawSpan]] = defaultdict(list)
     for op in ops:
         groups[step_at(modules, op.start_ns or 0)].append(op)
-    cores = {module: Span(core, None, group[0].start_ns, group) for module, group in groups.items()}
+    cores = {
+        module: RawSpan(core, None, group[0].start_ns, group) for module, group in groups.items()
+    }
     for module, span in cores.items():
         if module:
             module.span.children = [*module.span.children, span]
