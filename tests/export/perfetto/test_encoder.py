@@ -30,7 +30,7 @@ from tests.support.processes import invoke, need
 from tests.support.samples import SAMPLES, opened
 from tests.support.trees import DOUBLES, ORIGIN, VALUES, encoded, inference, span, traces_of, trees
 
-HINTS = hints.Hints(
+HINTS = hints.FormatHints(
     counters=(hints.Counter("busy", "%"), hints.Counter("heap", "bytes", is_level=True))
 )
 
