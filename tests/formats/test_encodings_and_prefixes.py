@@ -197,6 +197,8 @@ def test_a_name_that_is_appended_as_utf_16_gets_a_warning(read):
     [
         ("[\n", '{"ph": "X"},\n', True),
         ('{\n"traceEvents": [\n', '  {"ph": "X"},\n', True),
+        ("[\n", '{"dims": [\n  3,\n  -1.5e3,\n  null,\n  [],\n  true\n]},\n', True),
+        ("[\n", '12:00:01 {"ph": "X"},\n', False),
         ("", '{"message": "a line of a log"}\n', False),
         ("[\n", 'bench-1  | {"ph": "X"},\n', False),
     ],

@@ -46,8 +46,9 @@ _BEGINNING = r"\[?\ *+(?:\d|[A-Z][a-z]{2}\ )|[VDIWEF]/|[<\x02]|kern|INFO:|Info:"
 PREFIX = re.compile(rf"\ *+(?={_BEGINNING})(?:{_ANY_KIND})\ ?", _FLAGS)
 #: `PREFIX` without its groups or flags, for use inside other patterns.
 ANY_PREFIX = "(?x:{})".format(re.sub(r"\(\?P<\w+>", "(?:", PREFIX.pattern))
-#: How a line that may have a prefix begins. Most lines of JSON fail this cheap test.
-_NOT_JSON = r'[ ]*+(?!\[\n)[^\s"{}\],]'
+#: How a line that may have a prefix begins. Most lines of JSON fail this cheap test, including
+#: those that hold only one item of an array.
+_NOT_JSON = r'[ ]*+(?=[^\s"{}\],])(?!(?:\[\]?|[-+.\de]++|true|false|null),?\n)'
 _MAY_BE_PREFIXED = re.compile(rf"\n{_NOT_JSON}", re.ASCII)
 #: An array, or an object that is not the first of one to a line.
 _DOCUMENT = re.compile(r'\s*(?:\[\s*\{\s*"|\{(?![^\n]*\}\n\{)\s*")')
