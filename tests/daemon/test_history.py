@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from nputrace._analysis.history.decisions import Decisions
-from nputrace._analysis.history.report import report
+from nputrace._analysis.history.report import Report
 from nputrace._analysis.runs.summary import summarise
 from nputrace._config import Settings
 from nputrace._config.roots import Root
@@ -174,12 +174,12 @@ def test_a_board_whose_clock_is_years_behind_is_silent_only_when_no_capture_come
     start(lab)
     assessment = lab.state.history.assessment()
     for days, is_silent in ((1, False), (2, True)):
-        [board] = report(assessment, Decisions(), time.time_ns() + days * DAY_NS).boards
+        [board] = Report(assessment, Decisions(), time.time_ns() + days * DAY_NS).boards
         assert (board.silent, "check its clock" in board.problem) == (is_silent, True)
 
 
 def current(lab):
-    return report(lab.state.history.assessment(), Decisions(), time.time_ns())
+    return Report(lab.state.history.assessment(), Decisions(), time.time_ns())
 
 
 @pytest.mark.parametrize("name", [day_name, "n{0}".format], ids=["dates", "numbers"])

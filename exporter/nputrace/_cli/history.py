@@ -61,7 +61,7 @@ def history(
     **flags: Any,
 ) -> None:
     """Show the run history of a daemon's --state, or of the trees of captures at each PATH."""
-    from nputrace._analysis.history.report import report
+    from nputrace._analysis.history.report import Report
     from nputrace._cli.history_decisions import decide
     from nputrace._state.history import History
     from nputrace._state.history_joined import JoinedHistory
@@ -90,7 +90,7 @@ def history(
         store = JoinedHistory(list(histories.values()))
         assessment = store.assessment(is_live=not paths, unreadable=unreadable)
         decisions = decide(histories, store, assessment, accept, retire, undo)
-        current = report(assessment, decisions, time.time_ns(), boards, models)
+        current = Report(assessment, decisions, time.time_ns(), boards, models)
         source = ", ".join(paths or map(str, histories))
         if not current.trends:
             _explain_emptiness(assessment, source)

@@ -10,7 +10,7 @@ from math import inf
 
 from nputrace._analysis.history import view
 from nputrace._analysis.history.assessment import Assessment, LatencyChange, assess
-from nputrace._analysis.history.report import report
+from nputrace._analysis.history.report import Report
 from nputrace._analysis.history.series import Series
 from nputrace._config.precedence import boards_of
 from nputrace._config.roots import Root
@@ -157,7 +157,7 @@ class Historian:
 
     def _log_silence(self) -> None:
         decisions = readable_decisions(self._state.directory)
-        current = report(self._assessment, decisions, time.time_ns())
+        current = Report(self._assessment, decisions, time.time_ns())
         for kind, one in current.presences:
             key, fields = (kind, one.name), {"event": "silent", kind: one.name}
             if one.silent and key not in self._silent:

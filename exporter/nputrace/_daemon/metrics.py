@@ -16,7 +16,7 @@ from opentelemetry.sdk.metrics.view import ExplicitBucketHistogramAggregation, V
 from opentelemetry.sdk.resources import Resource
 
 from nputrace._analysis.history.assessment import Assessment
-from nputrace._analysis.history.report import Report, report
+from nputrace._analysis.history.report import Report
 from nputrace._analysis.history.series import model_in_title
 from nputrace._analysis.inference.breakdown import UNKNOWN, timing_label
 from nputrace._analysis.runs.stats import Kind, RunStats
@@ -156,7 +156,7 @@ class Metrics:
         assessment = Assessment()
         with suppress(sqlite3.Error), closing(read_only(self._database)) as db:
             assessment = History(db).assessment()
-        return report(assessment, readable_decisions(self._database.parent), time.time_ns())
+        return Report(assessment, readable_decisions(self._database.parent), time.time_ns())
 
     def _silent(self, label: str) -> _Readings:
         """Return 1 for each board or model that has stopped reporting, and 0 for the others."""

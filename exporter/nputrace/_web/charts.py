@@ -5,29 +5,11 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from nputrace._analysis.history.assessment import LatencyChange
-from nputrace._analysis.history.series import Run, Series, rfc3339
+from nputrace._analysis.history.series import Series, rfc3339
 from nputrace._analysis.history.view import LEAST_TREND_SPAN
 from nputrace._model.units import Unit
 
 _MAX_DOTS, _DATES = 120, 4
-
-
-class Point(NamedTuple):
-    x: float
-    y: float
-    run: Run
-
-
-class Chart(NamedTuple):
-    line: str
-    #: From the 10th to the 90th percentile of each run.
-    band: str
-    #: None are drawn where they would run together.
-    points: list[Point]
-    #: The position and the label of each tick.
-    latencies: list[tuple[float, str]]
-    dates: list[tuple[float, str]]
-    changes: list[tuple[float, LatencyChange]]
 
 
 class Axes(NamedTuple):
@@ -64,37 +46,38 @@ def sparkline(values: Sequence[float]) -> str:
     )
 
 
-def trend(series: Series, changes: Iterable[LatencyChange]) -> Chart:
-    """Lay out a series' chart. Its runs are evenly spaced, so that a burst hides no others."""
-    runs = series.runs
-    typicals_ns = [run.typical_ns for run in runs]
-    low_ns, high_ns = min(typicals_ns), max(typicals_ns)
-    span_ns = max(high_ns - low_ns, low_ns * LEAST_TREND_SPAN)
-    # A wide spread may run off the chart, but must not flatten the trend.
-    bottom_ns = max(min(run.low_ns or run.typical_ns for run in runs), low_ns - span_ns)
-    top_ns = min(max(run.high_ns or run.typical_ns for run in runs), high_ns + span_ns)
-    margin_ns = max(span_ns * 1.2 - (top_ns - bottom_ns), span_ns / 5) / 2
-    axes = Axes(len(runs), max(bottom_ns - margin_ns, 0), top_ns + margin_ns)
-    x, y = axes.x, axes.y
-    points = [Point(x(n), y(run.typical_ns), run) for n, run in enumerate(runs)]
-    upper = [(point.x, y(point.run.high_ns or point.run.typical_ns)) for point in points]
-    lower = [(point.x, y(point.run.low_ns or point.run.typical_ns)) for point in points]
-    dated = sorted({round(n * (len(runs) - 1) / (_DATES - 1)) for n in range(_DATES)})
-    is_one_day = runs[-1].at_ns - runs[0].at_ns < 86_400 * 10**9
-    part = slice(11, 16) if is_one_day else slice(10)
-    return Chart(
-        _points(point[:2] for point in points),
-        _points([*upper, *reversed(lower)]),
-        points if len(points) <= _MAX_DOTS else [],
-        axes.ticks(7),
-        [(x(n), rfc3339(runs[n].at_ns)[part]) for n in dated],
-        [
-            (x(series.index_at(affected.first_run_at_ns) - 0.5), change)
+class TrendChart:
+    """The chart of a series' latency. Its runs are evenly spaced, so a burst hides no others."""
+
+    def __init__(self, series: Series, changes: Iterable[LatencyChange]) -> None:
+        runs = series.runs
+        typicals_ns = [run.typical_ns for run in runs]
+        low_ns, high_ns = min(typicals_ns), max(typicals_ns)
+        span_ns = max(high_ns - low_ns, low_ns * LEAST_TREND_SPAN)
+        # A wide spread may run off the chart, but must not flatten the trend.
+        bottom_ns = max(min(run.low_ns or run.typical_ns for run in runs), low_ns - span_ns)
+        top_ns = min(max(run.high_ns or run.typical_ns for run in runs), high_ns + span_ns)
+        margin_ns = max(span_ns * 1.2 - (top_ns - bottom_ns), span_ns / 5) / 2
+        axes = Axes(len(runs), max(bottom_ns - margin_ns, 0), top_ns + margin_ns)
+        points = [(axes.x(n), axes.y(run.typical_ns), run) for n, run in enumerate(runs)]
+        upper = [(x, axes.y(run.high_ns or run.typical_ns)) for x, _, run in points]
+        lower = [(x, axes.y(run.low_ns or run.typical_ns)) for x, _, run in points]
+        self.line = _points((x, y) for x, y, _ in points)
+        #: From the 10th to the 90th percentile of each run.
+        self.band = _points([*upper, *reversed(lower)])
+        self.points = points if len(points) <= _MAX_DOTS else []
+        dated = sorted({round(n * (len(runs) - 1) / (_DATES - 1)) for n in range(_DATES)})
+        is_one_day = runs[-1].at_ns - runs[0].at_ns < 86_400 * 10**9
+        part = slice(11, 16) if is_one_day else slice(10)
+        #: The position and the label of each tick.
+        self.latencies = axes.ticks(7)
+        self.dates = [(axes.x(n), rfc3339(runs[n].at_ns)[part]) for n in dated]
+        self.changes = [
+            (axes.x(series.index_at(affected.first_run_at_ns) - 0.5), change)
             for change in changes
             for affected in change.series
             if affected.key == series.key
-        ],
-    )
+        ]
 
 
 def round_step(least: float) -> float:

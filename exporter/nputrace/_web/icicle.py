@@ -70,21 +70,21 @@ class Band(NamedTuple):
     rows: int
 
 
-class Icicle(NamedTuple):
-    root: Part
-    bands: list[Band]
-    #: The share that the full width stands for. It is above 1 if a level outlasts the inference.
-    extent: float
-    colours: dict[Device, str]
-    #: The kinds of inferred time that it has.
-    marks: list[str]
-    has_gap: bool
-    #: Whether it has a box whose ops do not all name one device.
-    has_grey: bool
+class Icicle:
+    """An icicle chart: its top box, the bands below that, and what its legend must explain."""
 
-    @property
-    def names_devices(self) -> bool:
-        return any(device.name for device in self.colours)
+    def __init__(self, root: Part, bands: list[Band]) -> None:
+        self.root, self.bands = root, bands
+        boxes = [Box(root, 0, 0), *(box for band in bands for box in band.boxes)]
+        #: The share that the full width stands for. It is above 1 if a level outlasts the root.
+        self.extent = max(box.left + box.part.share for box in boxes)
+        self.colours = _colours({box.part.device for box in boxes})
+        self.names_devices = any(device.name for device in self.colours)
+        #: The kinds of inferred time that it has.
+        self.marks = sorted({box.part.mark for box in boxes if box.part.mark})
+        self.has_gap = any(box.part.is_gap for box in boxes)
+        #: Whether it has a box whose ops do not all name one device.
+        self.has_grey = any(box.part.device == _NO_DEVICE and not box.part.is_gap for box in boxes)
 
 
 def icicle(
@@ -112,19 +112,8 @@ def icicle(
         # One box as wide as the root would only repeat it.
         if len(boxes) > 1 or any(note or box.part.share < 1 - _LEAST_SHARE for box in boxes):
             bands.append(Band(title, boxes, 1 + max(box.row for box in boxes)))
-    if not bands:
-        return None
     root = Part(name, 1, unit(breakdown.time_ns), breakdown.timing, device)
-    boxes = [Box(root, 0, 0), *(box for band in bands for box in band.boxes)]
-    return Icicle(
-        root,
-        bands,
-        max(box.left + box.part.share for box in boxes),
-        _colours({box.part.device for box in boxes}),
-        sorted({box.part.mark for box in boxes if box.part.mark}),
-        any(box.part.is_gap for box in boxes),
-        any(box.part.device == _NO_DEVICE and not box.part.is_gap for box in boxes),
-    )
+    return Icicle(root, bands) if bands else None
 
 
 def _enlarge(parts: Iterable[Part], factor: float) -> None:

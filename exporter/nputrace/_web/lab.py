@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from nputrace._analysis.comparison.diff import compare_phases
 from nputrace._analysis.history.assessment import LatencyChange, Trend
-from nputrace._analysis.history.report import Presence, Report
+from nputrace._analysis.history.report import Report
 from nputrace._analysis.history.series import Run, Series, SeriesKey
 from nputrace._analysis.history.view import Sections
 from nputrace._state.history import History
@@ -23,14 +23,10 @@ class Cell(NamedTuple):
     is_overdue: bool
 
 
-class Grid(NamedTuple):
-    """Arranges the series as boards by models. A cell has one for each format."""
+class Grid:
+    """The table of a lab's boards by its models. A cell holds one `Cell` for each format."""
 
-    models: list[str]
-    rows: list[tuple[Presence, list[list[Cell]]]]
-
-    @classmethod
-    def of(cls, report: Report) -> "Grid":
+    def __init__(self, report: Report) -> None:
         urgent_first = sorted(
             (change for change in report.changes if not change.accepted),
             key=lambda c: (c.direction == "slower", c.confirmed, abs(c.change)),
@@ -44,11 +40,11 @@ class Grid(NamedTuple):
         for trend in report.trends:
             is_overdue = trend.overdue_at_ns is not None and report.now_ns > trend.overdue_at_ns
             cells[trend.key[:2]].append(Cell(trend, changes[trend.key], is_overdue))
-        models = [model.name for model in report.models if not model.retired]
+        self.models = [model.name for model in report.models if not model.retired]
         boards_of = Counter(trend.key.model for trend in report.trends)
-        models.sort(key=lambda model: boards_of[model] == 1)  # stray captures come last
+        self.models.sort(key=lambda model: boards_of[model] == 1)  # stray captures come last
         boards = [board for board in report.boards if not board.retired]
-        return cls(models, [(b, [cells[b.name, model] for model in models]) for b in boards])
+        self.rows = [(b, [cells[b.name, model] for model in self.models]) for b in boards]
 
 
 class Witness(NamedTuple):
@@ -86,8 +82,8 @@ def op_diff(
 
 
 def history_file(report: Report, history: History | JoinedHistory, top: int) -> str:
-    slower, unconfirmed, faster, _ = Sections.of(report.changes)
-    shown = [*slower, *unconfirmed, *faster][:top]
+    sections = Sections(report.changes)
+    shown = [*sections.slower, *sections.unconfirmed, *sections.faster][:top]
     witnesses = [(change, witness) for change in shown if (witness := Witness.of(change, history))]
-    grid, now_ns = Grid.of(report), report.now_ns
+    grid, now_ns = Grid(report), report.now_ns
     return render_file("history.html", report=report, grid=grid, witnesses=witnesses, now_ns=now_ns)

@@ -37,59 +37,42 @@ class Dot(NamedTuple):
     is_off_scale: bool
 
 
-class LatencyPlot(NamedTuple):
-    dots: list[Dot]
-    inferences: int
-    unit: Unit
-    typical_ns: int
-    typical_y: float
-    #: The position and the label of each tick.
-    latencies: list[tuple[float, str]]
-    indexes: list[tuple[float, int]]
-    #: Where a further run begins.
-    run_starts: list[float]
-    #: How its durations were inferred, if they were.
-    mark: str | None
-    has_several_captures: bool
-    has_several_inputs: bool
+class LatencyPlot:
+    """The plot of a run's latencies, in the order of its inferences."""
+
+    def __init__(self, run: RunStats, unit: Unit) -> None:
+        samples: list[Sample] = []
+        starts = []
+        for session in run.sessions:
+            if samples and (session.begins_run or session.capture != samples[-1].capture):
+                starts.append(len(samples))
+            captures = repeat(session.capture)
+            samples += map(Sample, session.latencies_ns, captures, session.indexes, session.inputs)
+        steady = set(run.samples())
+        axes = Axes(len(samples), *_axis_ns(run))
+        x, y = axes.x, axes.y
+        drawn = {n: samples[n] for n in _drawn(run.all_latencies_ns)}
+        points = [(x(n), y(sample.latency_ns)) for n, sample in drawn.items()]
+        self.dots = [
+            Dot(*point, _target(point, points), s, s not in steady, s.latency_ns > axes.top_ns)
+            for point, s in zip(points, drawn.values(), strict=True)
+        ]
+        self.unit, self.inferences, self.mark = unit, len(samples), mark(run.timing)
+        self.typical_ns, self.typical_y = run.typical_ns, y(run.typical_ns)
+        self.has_several_captures = len(run.captures) > 1
+        self.has_several_inputs = len(run.inputs) > 1
+        labelled = range(0, len(samples), round(round_step(max(len(samples) / _INDEX_TICKS, 1))))
+        #: The position and the label of each tick.
+        self.latencies = axes.ticks(5)
+        self.indexes = [(x(n), samples[n].number) for n in labelled if len(run.captures) == 1]
+        #: Where a further run begins.
+        self.run_starts = [x(n - 0.5) for n in starts] if len(starts) <= _MOST_RUN_MARKS else []
 
 
 def latency_plot(run: RunStats, unit: Unit) -> LatencyPlot | None:
     """Return the plot of a run, or None unless it lists the latencies of several inferences."""
     has_several = run.kind is Kind.LISTED and run.has_latency and run.inferences > 1
-    if not (has_several and (typical_ns := run.typical_ns)):
-        return None
-    samples: list[Sample] = []
-    starts = []
-    for session in run.sessions:
-        if samples and (session.begins_run or session.capture != samples[-1].capture):
-            starts.append(len(samples))
-        captures = repeat(session.capture)
-        samples += map(Sample, session.latencies_ns, captures, session.indexes, session.inputs)
-    steady = set(run.samples())
-    axes = Axes(len(samples), *_axis_ns(run))
-    x, y = axes.x, axes.y
-    drawn = {n: samples[n] for n in _drawn(run.all_latencies_ns)}
-    points = [(x(n), y(sample.latency_ns)) for n, sample in drawn.items()]
-    dots = [
-        Dot(*point, _target(point, points), s, s not in steady, s.latency_ns > axes.top_ns)
-        for point, s in zip(points, drawn.values(), strict=True)
-    ]
-    has_several_captures = len(run.captures) > 1
-    labelled = range(0, len(samples), round(round_step(max(len(samples) / _INDEX_TICKS, 1))))
-    return LatencyPlot(
-        dots,
-        len(samples),
-        unit,
-        typical_ns,
-        y(typical_ns),
-        axes.ticks(5),
-        [] if has_several_captures else [(x(n), samples[n].number) for n in labelled],
-        [x(start - 0.5) for start in starts] if len(starts) <= _MOST_RUN_MARKS else [],
-        mark(run.timing),
-        has_several_captures,
-        len(run.inputs) > 1,
-    )
+    return LatencyPlot(run, unit) if has_several and run.typical_ns else None
 
 
 def _target(point: tuple[float, float], points: list[tuple[float, float]]) -> Target:

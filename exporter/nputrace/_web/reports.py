@@ -11,15 +11,13 @@ from typing import NamedTuple
 
 from nputrace._analysis.comparison.changed_rows import Status
 from nputrace._analysis.comparison.diff import Comparison
-from nputrace._analysis.inference.findings import Finding
 from nputrace._analysis.reports import diff as diff_text
 from nputrace._analysis.reports import summary as summary_text
-from nputrace._analysis.reports.blocks import Block, Heading, Paragraph, ReportTable
+from nputrace._analysis.reports.blocks import Block, Paragraph, ReportTable
 from nputrace._analysis.reports.verdict import confidence
 from nputrace._analysis.runs.gates import GateOutcome
 from nputrace._analysis.runs.stats import Kind, RunStats
 from nputrace._analysis.runs.summary import Summary, summarise, typical_breakdown
-from nputrace._model.units import Unit
 from nputrace._web.effects import Effects, effects
 from nputrace._web.icicle import Icicle, icicle
 from nputrace._web.latency_plot import LatencyPlot, latency_plot
@@ -46,19 +44,20 @@ class Detail(NamedTuple):
     tables: list[Block | LongTable]
 
 
-class SummaryReport(NamedTuple):
-    heading: Heading
-    #: The failed inferences and the outcome of each budget, with their tones.
-    outcomes: list[tuple[Paragraph, str]]
-    #: The latency, and then that of each phase of a language model.
-    latencies: list[Paragraph]
-    findings: list[Finding]
-    #: What the text says if it has no findings to list.
-    no_findings: list[Block]
-    unit: Unit
-    details: list[Detail]
-    #: Its position among several runs, from 1.
-    number: int
+class SummaryReport:
+    """The headlines, findings, charts and tables of one run."""
+
+    def __init__(self, summary: Summary, details: list[Detail], number: int, out_of: int) -> None:
+        self.heading = summary_text.summary_heading(summary, number, out_of)
+        outcomes = summary_text.outcomes_view(summary)
+        #: The failed inferences and the outcome of each budget, with their tones.
+        self.outcomes = [(text, _GATE_TONES.get(outcome, "warning")) for text, outcome in outcomes]
+        #: The latency, and then that of each phase of a language model.
+        self.latencies = list(summary_text.latency_view(summary))
+        self.findings, self.unit = summary.findings, summary_text.unit_of(summary)
+        #: What the text says if it has no findings to list.
+        self.no_findings = [] if summary.findings else list(summary_text.findings_view(summary))
+        self.details, self.number = details, number
 
 
 class DiffReport(NamedTuple):
@@ -81,17 +80,8 @@ def summary_reports(
 
     def in_full(run: RunStats, number: int) -> Iterator[SummaryReport]:
         summary = summarise(run, budgets_ms, sum_repeated)
-        outcomes = summary_text.outcomes_view(summary)
-        yield SummaryReport(
-            summary_text.summary_heading(summary, number, len(runs)),
-            [(text, _GATE_TONES.get(outcome, "warning")) for text, outcome in outcomes],
-            list(summary_text.latency_view(summary)),
-            summary.findings,
-            [] if summary.findings else list(summary_text.findings_view(summary)),
-            summary_text.unit_of(summary),
-            list(_details(run, summary, top, sum_repeated)),
-            number,
-        )
+        details = list(_details(run, summary, top, sum_repeated))
+        yield SummaryReport(summary, details, number, len(runs))
 
     return list(summary_text.worst_first(runs, budgets_ms, most_runs, in_full, first))
 

@@ -4,7 +4,8 @@ from math import ceil, floor, log10
 from typing import NamedTuple
 
 from nputrace._analysis.reports.common import mark
-from nputrace._analysis.runs.summary import Breakdown
+from nputrace._analysis.runs.roofline import WorkSummary
+from nputrace._analysis.runs.summary import Breakdown, OpTime
 from nputrace._model.units import Unit, percent, rate
 
 _MOST_DOTS, _MOST_TICKS = 300, 6
@@ -17,19 +18,6 @@ class OpDot(NamedTuple):
     radius: float
     name: str
     figures: str
-
-
-class RooflinePlot(NamedTuple):
-    #: The slowest op comes first, so that it hides no other.
-    dots: list[OpDot]
-    #: The two ends of each line of the roof, and what those lines stand for.
-    roof: list[tuple[float, float, float, float]]
-    peaks: list[str]
-    #: The position and the label of each tick.
-    intensities: list[tuple[float, str]]
-    rates: list[tuple[float, str]]
-    #: How the ops' times were inferred, if they were.
-    mark: str | None
 
 
 class _LogAxis:
@@ -47,37 +35,43 @@ class _LogAxis:
         return [(self(10.0**n), f"{10.0**n:,.{max(-n, 0)}f}") for n in powers]
 
 
+class RooflinePlot:
+    """The chart of each op's rate against its multiply-accumulates per byte."""
+
+    def __init__(self, ops: list[OpTime], work: WorkSummary, unit: Unit) -> None:
+        points = [(op, op.gmacs / op.gbps, op.gmacs) for op in ops if op.gmacs and op.gbps]
+        points, gmacs, gbps = points[:_MOST_DOTS], work.peak_gmacs, work.peak_gbps
+        ridge = [gmacs / gbps] if gmacs and gbps else []
+        x = _LogAxis([intensity for _, intensity, _ in points] + ridge)
+        roof, self.peaks = [], []
+        if gbps:
+            end = ridge[0] if ridge else x.high
+            roof.append((x.low, x.low * gbps, end, end * gbps))
+            self.peaks.append(f"{rate(gbps)} GB/s")
+        if gmacs:
+            roof.append((ridge[0] if ridge else x.low, gmacs, x.high, gmacs))
+            self.peaks.append(f"{rate(gmacs)} GMAC/s")
+        y = _LogAxis([own for _, _, own in points] + [end for line in roof for end in line[1::2]])
+        # The slowest op comes first, so that it hides no other.
+        self.dots, longest_ns = [], points[0][0].own_ns or 1
+        for op, intensity, own in points:
+            figures = [unit(op.own_ns), f"{rate(own)} GMAC/s", f"{rate(intensity)} MACs a byte"]
+            if op.efficiency:
+                limit = "its limit" if work.has_peaks else "the best of its kind"
+                figures.append(f"{percent(op.efficiency)} of {limit}")
+            radius = round(max(_MOST_RADIUS * (op.own_ns / longest_ns) ** 0.5, _LEAST_RADIUS), 1)
+            name = op.main_layer or op.name
+            self.dots.append(OpDot(x(intensity), 100 - y(own), radius, name, ", ".join(figures)))
+        #: The two ends of each line of the roof.
+        self.roof = [(x(x1), 100 - y(y1), x(x2), 100 - y(y2)) for x1, y1, x2, y2 in roof]
+        #: The position and the label of each tick.
+        self.intensities = x.ticks()
+        self.rates = [(100 - position, label) for position, label in y.ticks()]
+        self.mark = mark(points[0][0].timing)
+
+
 def roofline_plot(breakdown: Breakdown, unit: Unit) -> RooflinePlot | None:
     """Return the chart of the ops whose work and bytes are known, or None if there are none."""
-    points = [(op, op.gmacs / op.gbps, op.gmacs) for op in breakdown.ops if op.gmacs and op.gbps]
-    if not (points and (work := breakdown.work)):
-        return None
-    points, gmacs, gbps = points[:_MOST_DOTS], work.peak_gmacs, work.peak_gbps
-    ridge = [gmacs / gbps] if gmacs and gbps else []
-    x = _LogAxis([intensity for _, intensity, _ in points] + ridge)
-    roof, peaks = [], []
-    if gbps:
-        end = ridge[0] if ridge else x.high
-        roof.append((x.low, x.low * gbps, end, end * gbps))
-        peaks.append(f"{rate(gbps)} GB/s")
-    if gmacs:
-        roof.append((ridge[0] if ridge else x.low, gmacs, x.high, gmacs))
-        peaks.append(f"{rate(gmacs)} GMAC/s")
-    y = _LogAxis([own for _, _, own in points] + [end for line in roof for end in line[1::2]])
-    dots, longest_ns = [], points[0][0].own_ns or 1
-    for op, intensity, own in points:
-        figures = [unit(op.own_ns), f"{rate(own)} GMAC/s", f"{rate(intensity)} MACs a byte"]
-        if op.efficiency:
-            limit = "its limit" if work.has_peaks else "the best of its kind"
-            figures.append(f"{percent(op.efficiency)} of {limit}")
-        radius = round(max(_MOST_RADIUS * (op.own_ns / longest_ns) ** 0.5, _LEAST_RADIUS), 1)
-        name = op.main_layer or op.name
-        dots.append(OpDot(x(intensity), 100 - y(own), radius, name, ", ".join(figures)))
-    return RooflinePlot(
-        dots,
-        [(x(x1), 100 - y(y1), x(x2), 100 - y(y2)) for x1, y1, x2, y2 in roof],
-        peaks,
-        x.ticks(),
-        [(100 - position, label) for position, label in y.ticks()],
-        mark(points[0][0].timing),
-    )
+    if breakdown.work and any(op.gmacs and op.gbps for op in breakdown.ops):
+        return RooflinePlot(breakdown.ops, breakdown.work, unit)
+    return None

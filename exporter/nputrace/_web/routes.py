@@ -15,7 +15,7 @@ import bottle
 from prometheus_client import generate_latest
 
 from nputrace._analysis.history.assessment import Affected
-from nputrace._analysis.history.report import Report, report
+from nputrace._analysis.history.report import Report
 from nputrace._analysis.history.series import Run, Series, SeriesKey
 from nputrace._config import ConfigError
 from nputrace._config.listen import TRACE_ID, Listening
@@ -87,7 +87,7 @@ class _Pages:
         return _page(
             "overview.html",
             report=current,
-            grid=Grid.of(current),
+            grid=Grid(current),
             captures=latest,
             conditions=self._whereabouts.conditions(latest),
             **self._status(),
@@ -193,7 +193,7 @@ class _Pages:
         return download(file, size, directory.format, capture.title, tail)
 
     def _report(self) -> Report:
-        return report(self._history.assessment(), read_decisions(self._state), time.time_ns())
+        return Report(self._history.assessment(), read_decisions(self._state), time.time_ns())
 
     def _find(self, capture_id: str) -> tuple[TraceDirectory, StoredCapture]:
         """Find a capture by its id. A request never names a file, so it can reach no other."""

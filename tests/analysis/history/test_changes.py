@@ -6,7 +6,7 @@ import pytest
 
 from nputrace._analysis.history.assessment import assess
 from nputrace._analysis.history.decisions import Decisions
-from nputrace._analysis.history.report import report
+from nputrace._analysis.history.report import Report
 from nputrace._analysis.history.series import Series
 from tests.support.history import DAY_NS, NoisyLab, series
 
@@ -247,7 +247,7 @@ def test_estimates_beside_measurements_do_not_hide_their_slowdown():
 
 def test_accepting_covers_that_step_in_those_series_and_nothing_later():
     def accepted(lab, nights=None):
-        current = report(assess(lab.series(nights), lambda key, run: None), decisions, 0)
+        current = Report(assess(lab.series(nights), lambda key, run: None), decisions, 0)
         return {(c.first_run, len(c.boards)): c.accepted for c in current.changes}
 
     lab, decisions = (
@@ -351,7 +351,7 @@ def test_an_op_that_left_the_accelerator_is_a_change_whatever_it_costs():
 
 def silent(nights, now_days, **decided):
     assessment = assess([series(nights, start_ns=0)], lambda key, run: None)
-    [board] = report(assessment, Decisions(**decided), round(now_days * DAY_NS)).boards
+    [board] = Report(assessment, Decisions(**decided), round(now_days * DAY_NS)).boards
     return board.silent
 
 
@@ -376,13 +376,13 @@ def test_a_retired_board_is_not_silent_unless_it_ran_again():
 def test_a_model_is_silent_only_on_a_board_that_still_reports():
     lab = [series([10] * 10, "alive", "a"), series([10] * 5, "alive", "b")]
     lab.append(series([10] * 5, "dead", "c"))
-    current = report(assess(lab, lambda key, run: None), Decisions(), 10 * DAY_NS)
+    current = Report(assess(lab, lambda key, run: None), Decisions(), 10 * DAY_NS)
     assert [(kind, one.name) for kind, one in current.silent] == [("board", "dead"), ("model", "b")]
 
 
 def test_a_model_that_stopped_on_one_board_is_silent_there_until_it_is_retired():
     lab = [series([10] * 10, board, model) for board, model in ("ax", "ay", "bx")]
     assessment = assess([*lab, series([10] * 5, "b", "y")], lambda key, run: None)
-    current = report(assessment, Decisions(), 10 * DAY_NS)
+    current = Report(assessment, Decisions(), 10 * DAY_NS)
     assert [(kind, one.name) for kind, one in current.silent] == [("series", "y on b")]
-    assert report(assessment, Decisions(retired={"y on b": 9 * DAY_NS}), 10 * DAY_NS).silent == []
+    assert Report(assessment, Decisions(retired={"y on b": 9 * DAY_NS}), 10 * DAY_NS).silent == []

@@ -1,13 +1,13 @@
 """Apply the present time, the user's decisions and the filters to an assessment."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from nputrace._analysis.history.assessment import Affected, Assessment, LatencyChange, Rhythm, Trend
+from nputrace._analysis.history.assessment import Affected, Assessment, LatencyChange, Rhythm
 from nputrace._analysis.history.decisions import Decisions
-from nputrace._analysis.history.series import Series, SeriesKey, natural_order, rfc3339
+from nputrace._analysis.history.series import Series, natural_order, rfc3339
 from nputrace._analysis.history.silence import UNREADABLE
 
 
@@ -26,17 +26,61 @@ class Presence(NamedTuple):
         return self.problem == UNREADABLE
 
 
-@dataclass(frozen=True, slots=True)
 class Report:
-    now_ns: int
-    boards: list[Presence]
-    models: list[Presence]
-    series: dict[SeriesKey, Presence]
-    trends: list[Trend]
-    changes: list[LatencyChange]
-    catching_up: bool
-    #: The confirmed, unaccepted slowdowns of the series that are shown and not retired.
-    slowed: list[Affected]
+    """What an assessment means at `now_ns`: which changes raise alerts, and what is silent.
+
+    It covers only the boards and models that match the patterns, if any are given.
+    """
+
+    def __init__(
+        self,
+        assessment: Assessment,
+        decisions: Decisions,
+        now_ns: int,
+        boards: Sequence[str] = (),
+        models: Sequence[str] = (),
+    ) -> None:
+        def presence(name: str, rhythm: Rhythm) -> Presence:
+            last_ns, overdue_ns = rhythm.last_run_at_ns, rhythm.overdue_at_ns
+            retired = decisions.retired.get(name, -1) >= last_ns  # until it runs again
+            is_silent = overdue_ns is not None and now_ns > overdue_ns and not retired
+            return Presence(name, last_ns, overdue_ns, is_silent, retired, rhythm.problem)
+
+        self.now_ns, self.catching_up = now_ns, assessment.catching_up
+        all_boards = {name: presence(name, rhythm) for name, rhythm in assessment.boards.items()}
+        all_models = {name: presence(name, rhythm) for name, rhythm in assessment.models.items()}
+        self.trends = [
+            trend
+            for trend in assessment.trends
+            if _matches(trend.key.board, boards) and _matches(trend.key.model, models)
+        ]
+        self.series, in_service, runnable = {}, set(), set()
+        for trend in self.trends:
+            board, model = all_boards[trend.key.board], all_models[trend.key.model]
+            own = presence(trend.key.name, Rhythm(trend.last_run_at_ns, trend.overdue_at_ns))
+            if not (board.retired or model.retired or own.retired):
+                in_service.add(trend.key)
+            # Each silence is told once: of the board, or else of the model, or else of the series.
+            can_run = trend.key in in_service and not board.silent
+            if can_run:
+                runnable.add(model.name)
+            is_silent = own.silent and can_run and not model.silent
+            self.series[trend.key] = own._replace(silent=is_silent)
+        shown = {key.board for key in self.series} if models else all_boards
+        names = sorted(shown, key=natural_order)
+        self.boards = [all_boards[name] for name in names if _matches(name, boards)]
+        self.models = [
+            all_models[name]._replace(silent=all_models[name].silent and name in runnable)
+            for name in sorted({key.model for key in self.series}, key=natural_order)
+        ]
+        self.changes: list[LatencyChange] = []
+        #: The confirmed, unaccepted slowdowns of the series that are shown and not retired.
+        self.slowed: list[Affected] = []
+        for change in assessment.changes:
+            if part := [one for one in change.series if one.key in in_service]:
+                self.changes.append(replace(change, accepted=decisions.accepts(change)))
+                if change.is_alarming and not decisions.accepts(replace(change, series=part)):
+                    self.slowed += part
 
     @property
     def alarming(self) -> list[LatencyChange]:
@@ -68,64 +112,6 @@ class Report:
             ],
             "changes": [asdict(change) | {"worst": change.worst} for change in self.changes],
         }
-
-
-def report(
-    assessment: Assessment,
-    decisions: Decisions,
-    now_ns: int,
-    boards: Sequence[str] = (),
-    models: Sequence[str] = (),
-) -> Report:
-    """Return what an assessment means now, for the boards and models that match the patterns."""
-
-    def presence(name: str, rhythm: Rhythm) -> Presence:
-        last_ns, overdue_ns = rhythm.last_run_at_ns, rhythm.overdue_at_ns
-        retired = decisions.retired.get(name, -1) >= last_ns  # until it runs again
-        is_silent = overdue_ns is not None and now_ns > overdue_ns and not retired
-        return Presence(name, last_ns, overdue_ns, is_silent, retired, rhythm.problem)
-
-    all_boards = {name: presence(name, rhythm) for name, rhythm in assessment.boards.items()}
-    all_models = {name: presence(name, rhythm) for name, rhythm in assessment.models.items()}
-    trends = [
-        trend
-        for trend in assessment.trends
-        if _matches(trend.key.board, boards) and _matches(trend.key.model, models)
-    ]
-    series, in_service, runnable = {}, set(), set()
-    for trend in trends:
-        board, model = all_boards[trend.key.board], all_models[trend.key.model]
-        own = presence(trend.key.name, Rhythm(trend.last_run_at_ns, trend.overdue_at_ns))
-        if not (board.retired or model.retired or own.retired):
-            in_service.add(trend.key)
-        # Each silence is told once: of the board, or else of the model, or else of the series.
-        can_run = trend.key in in_service and not board.silent
-        if can_run:
-            runnable.add(model.name)
-        series[trend.key] = own._replace(silent=own.silent and can_run and not model.silent)
-    slowed = []
-    for change in assessment.changes:
-        part = replace(change, series=[one for one in change.series if one.key in in_service])
-        if part.series and part.is_alarming and not decisions.accepts(part):
-            slowed += part.series
-    shown = {key.board for key in series} if models else all_boards
-    return Report(
-        now_ns,
-        [all_boards[name] for name in sorted(shown, key=natural_order) if _matches(name, boards)],
-        [
-            all_models[name]._replace(silent=all_models[name].silent and name in runnable)
-            for name in sorted({key.model for key in series}, key=natural_order)
-        ],
-        series,
-        trends,
-        [
-            replace(change, accepted=decisions.accepts(change))
-            for change in assessment.changes
-            if any(affected.key in in_service for affected in change.series)
-        ],
-        assessment.catching_up,
-        slowed,
-    )
 
 
 def _matches(name: str, patterns: Sequence[str]) -> bool:

@@ -1,7 +1,7 @@
 """Put a history into words, for the terminal, Markdown, the page and the log."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from nputrace._analysis.history.assessment import Affected, LatencyChange, Trend
 from nputrace._analysis.history.groups import Scope
@@ -28,29 +28,19 @@ _SPARK_RUNS, _MAX_NAMED = 20, 3
 LEAST_TREND_SPAN = 0.1
 
 
-class Sections(NamedTuple):
+class Sections:
     """The changes, sorted by how much attention they need."""
 
-    slower: list[LatencyChange]
-    unconfirmed: list[LatencyChange]
-    faster: list[LatencyChange]
-    accepted: list[LatencyChange]
-
-    @classmethod
-    def of(cls, changes: Sequence[LatencyChange]) -> "Sections":
-        sections = cls([], [], [], [])
-        for change in changes:
-            if change.accepted:
-                sections.accepted.append(change)
-            elif not change.confirmed:
-                sections.unconfirmed.append(change)
-            else:
-                (sections.slower if change.is_alarming else sections.faster).append(change)
-        return sections
+    def __init__(self, changes: Sequence[LatencyChange]) -> None:
+        self.slower = [change for change in changes if change.is_alarming]
+        self.accepted = [change for change in changes if change.accepted]
+        others = [change for change in changes if not (change.is_alarming or change.accepted)]
+        self.faster = [change for change in others if change.confirmed]
+        self.unconfirmed = [change for change in others if not change.confirmed]
 
 
 def history_view(report: Report, top: int) -> Iterator[Block]:
-    sections = Sections.of(report.changes)
+    sections = Sections(report.changes)
     yield Heading([verdict(report)])
     if silent := report.silent:
         lines = [silence(kind, one, report.now_ns) for kind, one in silent[:top]]
@@ -62,8 +52,11 @@ def history_view(report: Report, top: int) -> Iterator[Block]:
         lines = [[_sparkline(trend_of(change, report)), "  ", *_when(change)], *causes(change)]
         yield Paragraph(headline(change), lines, strong=True)
     yield from (Paragraph(more) for more in _more(len(sections.slower) - top))
-    titles = "Unconfirmed, until more runs show it", "Faster", "Accepted"
-    for title, changes in zip(titles, sections[1:], strict=True):
+    for title, changes in (
+        ("Unconfirmed, until more runs show it", sections.unconfirmed),
+        ("Faster", sections.faster),
+        ("Accepted", sections.accepted),
+    ):
         if changes:
             lines = [line for change in changes[:top] for line in _briefly(change)]
             yield Paragraph([title], [*lines, *_more(len(changes) - top)], strong=True)
