@@ -7,7 +7,7 @@ boards. Every capture goes through the real store, but the runs of one model sha
 and that of old runs which thinning would drop is never written.
 """
 
-import dataclasses
+import copy
 import logging
 import random
 import statistics
@@ -63,7 +63,7 @@ def figures_of(model, directory):
         for trace in reading.traces(found):
             collector.add(trace)
     runs = collector.runs()
-    return lambda board: Figures.of([_on(run, board) for run in runs], "log", is_final=True)
+    return lambda board: Figures([_on(run, board) for run in runs], "log", is_final=True)
 
 
 def _on(run, board):
@@ -81,7 +81,8 @@ def store_night(state, night, latencies, figures):
             typical_ns = round(latencies_ms[night] * 1e6)
             run = base.samples[key][0]._replace(at_ns=at_ns, typical_ns=typical_ns, name=name)
             body = base.body if is_kept else b""
-            dated = dataclasses.replace(base, body=body, samples={key: [run]}, at_ns=at_ns)
+            dated = copy.copy(base)
+            dated.body, dated.samples, dated.at_ns = body, {key: [run]}, at_ns
             stream, title = random.randbytes(8).hex(), f"b{board}/m{model}/{name}/run.log"
             update = Update(stream, stream, title, dated, service=key.model)
             state.history.store(title, update, [], at_ns / 1e9)

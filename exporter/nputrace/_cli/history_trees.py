@@ -59,4 +59,4 @@ def read_trees(
 
 
 def _figures(runs: list[RunStats], title: str) -> Figures | None:
-    return Figures.of(runs, title, is_final=True) if runs else None
+    return Figures(runs, title, is_final=True) if runs else None

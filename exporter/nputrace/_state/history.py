@@ -250,7 +250,7 @@ class History:
         checked.
         """
         for capture in self._captures("WHERE stale"):
-            figures = Figures.of(self._pieces(capture.number), capture.title, is_final=False)
+            figures = Figures(self._pieces(capture.number), capture.title, is_final=False)
             self._drop_figures("number = ?", capture.number)
             self._add_figures(capture.number, capture.title, figures, figures.at_ns)
         self._db.executemany(

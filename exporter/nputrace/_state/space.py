@@ -59,25 +59,21 @@ class Space:
     def give_back(self, is_short: bool) -> bool:
         """Hand some of the database's free pages back to the disk. Return whether any were."""
         with suppress(sqlite3.OperationalError):  # on a full disk, sending must go on without it
-            return self._give_back(is_short)
-        return False
-
-    def _give_back(self, is_short: bool) -> bool:
-        free_bytes = self._pragma("freelist_count") * self._page_bytes
-        is_worthwhile = free_bytes >= (1 if is_short else _WORTH_RETURNING_BYTES)
-        if is_worthwhile and self._pragma("auto_vacuum") == _INCREMENTAL:
-            # Moving pages takes room in the log too.
-            pages = min(self.spare_bytes // self._page_bytes // 4, _PAGES_AT_ONCE)
-            self._db.executescript(f"PRAGMA incremental_vacuum({max(pages, 1)})")
-            self._pragma("wal_checkpoint")
-            return True
-        if is_worthwhile and not self._has_tried_vacuum:
-            used_bytes = self._pragma("page_count") * self._page_bytes - free_bytes
-            if 2 * used_bytes < min(self._free_bytes(), self._path.stat().st_size):
-                self._has_tried_vacuum = True
-                enable_shrinking(self._db)
-        if is_short:
-            self._pragma("wal_checkpoint")  # then the next writes reuse the log's own room
+            free_bytes = self._pragma("freelist_count") * self._page_bytes
+            is_worthwhile = free_bytes >= (1 if is_short else _WORTH_RETURNING_BYTES)
+            if is_worthwhile and self._pragma("auto_vacuum") == _INCREMENTAL:
+                # Moving pages takes room in the log too.
+                pages = min(self.spare_bytes // self._page_bytes // 4, _PAGES_AT_ONCE)
+                self._db.executescript(f"PRAGMA incremental_vacuum({max(pages, 1)})")
+                self._pragma("wal_checkpoint")
+                return True
+            if is_worthwhile and not self._has_tried_vacuum:
+                used_bytes = self._pragma("page_count") * self._page_bytes - free_bytes
+                if 2 * used_bytes < min(self._free_bytes(), self._path.stat().st_size):
+                    self._has_tried_vacuum = True
+                    enable_shrinking(self._db)
+            if is_short:
+                self._pragma("wal_checkpoint")  # then the next writes reuse the log's own room
         return False
 
     def _free_bytes(self) -> float:

@@ -8,6 +8,7 @@ from nputrace._analysis.history.assessment import LatencyChange, Trend
 from nputrace._analysis.history.report import Report
 from nputrace._analysis.history.series import Run, Series, SeriesKey
 from nputrace._analysis.history.view import Sections
+from nputrace._analysis.inference.buckets import grouped
 from nputrace._state.history import History
 from nputrace._state.history_joined import JoinedHistory
 from nputrace._web.rendering import render_file
@@ -32,10 +33,7 @@ class Grid:
             key=lambda c: (c.direction == "slower", c.confirmed, abs(c.change)),
             reverse=True,
         )
-        changes = defaultdict(list)
-        for change in urgent_first:
-            for affected in change.series:
-                changes[affected.key].append(change)
+        changes = grouped((one.key, change) for change in urgent_first for one in change.series)
         cells = defaultdict(list)
         for trend in report.trends:
             is_overdue = trend.overdue_at_ns is not None and report.now_ns > trend.overdue_at_ns

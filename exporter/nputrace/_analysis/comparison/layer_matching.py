@@ -1,9 +1,9 @@
 """Pair the ops of two runs of one model file by their layers, however each runtime fused them."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 from nputrace._analysis.comparison.op_matching import OpMatch, matches
+from nputrace._analysis.inference.buckets import grouped
 from nputrace._analysis.inference.totals import Operator, Totals
 from nputrace._analysis.runs.roofline import CountedOp, counted_ops
 
@@ -29,10 +29,7 @@ def layer_matches(
                 layered.append((side, sides[side][op]))
             else:
                 rest[side].append(op)
-    runners = defaultdict(list)
-    for number, (_, one) in enumerate(layered):
-        for layer in one.layered.layers:
-            runners[layer].append(number)
+    runners = grouped((name, n) for n, (_, op) in enumerate(layered) for name in op.layered.layers)
     found, taken = [], set()
     for first in range(len(layered)):
         if first not in taken:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from operator import attrgetter
 
+from nputrace._analysis.inference.buckets import group_by
 from nputrace._analysis.inference.totals import Operator
-from nputrace._analysis.runs.buckets import group_by
 
 #: Aligning takes time in proportion to the square of the length, or worse.
 _MOST_TO_ALIGN = 2000

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import product
 
-from nputrace._analysis.runs.buckets import group_by
+from nputrace._analysis.inference.buckets import group_by
 from nputrace._analysis.runs.grouping import likeness
 from nputrace._analysis.runs.stats import Kind, RunStats
 from nputrace._model.records import Basis

@@ -23,7 +23,7 @@ from nputrace._analysis.history.silence import (
 )
 from nputrace._analysis.history.steps import median
 from nputrace._analysis.history.tracks import Step
-from nputrace._analysis.runs.buckets import group_by
+from nputrace._analysis.inference.buckets import group_by
 
 TREND_RUNS = 30
 #: After so many runs an explanation is final, and outlasts the op detail that it came from.

@@ -17,7 +17,7 @@ from nputrace._analysis.history.series import Run, Series
 from nputrace._analysis.history.standing import EVIDENCE_RUNS, SIZE_RUNS, Shift, standing
 from nputrace._analysis.history.steps import FEWEST_RUNS, Rule, confirmed_steps, latest_jump, median
 from nputrace._analysis.history.tracks import SeriesTrack, Step, sides_of
-from nputrace._analysis.runs.buckets import group_by
+from nputrace._analysis.inference.buckets import group_by
 
 _SERIES_RULE = Rule(min_runs=5, min_runs_if_visited=10)
 #: A board's models share its slow modes, so their pool must wait longer than a model's.

@@ -1,7 +1,7 @@
 """Date the runs whose files' dates are wrong, by their names or by when they were read."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import pairwise
@@ -101,7 +101,7 @@ def _fallen_back(stamps: list[Stamp]) -> set[Stamp]:
     old, rest = stamps[: jumps[-1]], stamps[jumps[-1] :]
     fallen = {one for one in old if _continues(one, rest)}
     late = [one for one in old if one.read_at_ns > rest[0].read_at_ns + TOGETHER_NS]
-    if len(list(_bursts(late, attrgetter("read_at_ns")))) > 1:
+    if len(_bursts(late, attrgetter("read_at_ns"))) > 1:
         reads_ns = [one.read_at_ns for one in late]
         if late[-1].at_ns - late[0].at_ns < max(reads_ns) - min(reads_ns) + DAY_NS:
             fallen.update(late)
@@ -122,16 +122,14 @@ def _outspans(times_ns: list[int], burst: list[Stamp]) -> bool:
     return max(times_ns) - min(times_ns) > burst[-1].at_ns - burst[0].at_ns + _SLACK_NS
 
 
-def _bursts(stamps: Iterable[Stamp], time_ns: Callable[[Stamp], int]) -> Iterator[list[Stamp]]:
-    """Sort captures by a time, and split them at each pause."""
-    burst: list[Stamp] = []
+def _bursts(stamps: Iterable[Stamp], time_ns: Callable[[Stamp], int]) -> list[list[Stamp]]:
+    """Sort captures by a time, and split them at each pause of over ten minutes."""
+    bursts: list[list[Stamp]] = []
     for one in sorted(stamps, key=time_ns):
-        if burst and time_ns(one) - time_ns(burst[-1]) > TOGETHER_NS:
-            yield burst
-            burst = []
-        burst.append(one)
-    if burst:
-        yield burst
+        if not bursts or time_ns(one) - time_ns(bursts[-1][-1]) > TOGETHER_NS:
+            bursts.append([])
+        bursts[-1].append(one)
+    return bursts
 
 
 def _named_day_ns(title: str, now_ns: int) -> int | None:

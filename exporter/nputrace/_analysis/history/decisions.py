@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nputrace._analysis.history.assessment import SAME_ONSET_RUNS, Affected, LatencyChange
 from nputrace._analysis.history.series import Series, SeriesKey
 from nputrace._analysis.history.steps import FEWEST_RUNS
-from nputrace._analysis.runs.buckets import group_by
+from nputrace._analysis.inference.buckets import group_by
 
 #: Further runs may show an accepted step's latency to be off by this factor.
 _LEEWAY = 1.04

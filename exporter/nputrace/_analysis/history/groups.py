@@ -3,7 +3,6 @@
 import hashlib
 import math
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 from enum import StrEnum
 from operator import attrgetter
 from statistics import median_low
@@ -11,7 +10,7 @@ from statistics import median_low
 from nputrace._analysis.history.series import Run, SeriesKey, rfc3339
 from nputrace._analysis.history.steps import Rule, median
 from nputrace._analysis.history.tracks import Step
-from nputrace._analysis.runs.buckets import group_by
+from nputrace._analysis.inference.buckets import group_by
 
 #: Two sizes are about the same if they differ by less than this share of the larger, or this much.
 _SAME_SHARE, _SAME_SIZE = 0.25, 0.03
@@ -26,19 +25,13 @@ class Scope(StrEnum):
     LAB = "lab"
 
 
-@dataclass(slots=True, eq=False)
 class Group:
-    """Joins the steps of several series into one change. Sizes are differences of logarithms."""
+    """The steps of several series that make one change. Sizes are differences of logarithms."""
 
-    steps: list[Step]
-    sizes: list[float]
-    #: How far the noise may have put its size off.
-    margin: float
-
-    @classmethod
-    def of(cls, step: Step) -> "Group":
-        error = max(step.shift.error, step.track.shift(step.first).error)
-        return cls([step], [step.pooled_size or step.shift.size], 4 * error)
+    def __init__(self, step: Step) -> None:
+        self.steps, self.sizes = [step], [step.pooled_size or step.shift.size]
+        #: How far the noise may have put its size off.
+        self.margin = 4 * max(step.shift.error, step.track.shift(step.first).error)
 
     @property
     def size(self) -> float:
@@ -106,7 +99,7 @@ class Group:
 
 def alike(steps: Iterable[Step]) -> list[Group]:
     """Group steps of one model or one board, beginning with those that are measured best."""
-    return _merged(sorted(map(Group.of, steps), key=attrgetter("margin")))
+    return _merged(sorted(map(Group, steps), key=attrgetter("margin")))
 
 
 def group_steps(steps: Iterable[Step]) -> list[Group]:

@@ -9,6 +9,7 @@ from nputrace._analysis.history.report import Presence, Report
 from nputrace._analysis.history.series import Run, natural_order, rfc3339
 from nputrace._analysis.history.steps import FEWEST_RUNS, median
 from nputrace._analysis.inference.breakdown import UNKNOWN
+from nputrace._analysis.inference.buckets import group_by
 from nputrace._analysis.reports.blocks import (
     Block,
     Heading,
@@ -19,7 +20,6 @@ from nputrace._analysis.reports.blocks import (
     Words,
 )
 from nputrace._analysis.reports.common import listed, marked_table
-from nputrace._analysis.runs.buckets import group_by
 from nputrace._model.units import Unit, counted, percent
 
 _BARS = "▁▂▃▄▅▆▇█"

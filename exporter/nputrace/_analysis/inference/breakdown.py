@@ -15,6 +15,7 @@ from typing import Generic, NamedTuple, TypeVar
 from zlib import crc32
 
 from nputrace._analysis.inference.attribution import Times, known_calls
+from nputrace._analysis.inference.buckets import grouped
 from nputrace._analysis.inference.op_traits import Traits, devices_by_row, input_shape, traits_of
 from nputrace._analysis.inference.op_work import model_work, work_by_op
 from nputrace._analysis.inference.roles import (
@@ -155,9 +156,7 @@ class _Groups(Generic[_Key]):
     """Groups rows by a key, and sums any column by group without a Python loop."""
 
     def __init__(self, keyed_rows: Iterable[tuple[_Key, int]]) -> None:
-        groups: dict[_Key, list[int]] = defaultdict(list)
-        for key, row in keyed_rows:
-            groups[key].append(row)
+        groups = grouped(keyed_rows)
         self.keys, self.members = list(groups), list(groups.values())
         self.firsts = Rows(rows[0] for rows in self.members)
         self._rows = Rows(chain.from_iterable(self.members))

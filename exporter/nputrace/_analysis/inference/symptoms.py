@@ -5,7 +5,7 @@ can occur and which rows they involve, so that an inference costs only a few col
 """
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,6 +14,7 @@ from operator import ge, gt
 from typing import NamedTuple
 
 from nputrace._analysis.inference.attribution import Times, known_calls
+from nputrace._analysis.inference.buckets import group_by
 from nputrace._analysis.inference.op_traits import is_cpu
 from nputrace._analysis.inference.roles import Level, Roles, Rows, facts, type_of
 from nputrace._model import attributes as attr
@@ -140,10 +141,7 @@ def _device_rows(roles: Roles, tier: str) -> list[int]:
 
 def _rows_by_type(roles: Roles, op_rows: Iterable[int]) -> _RowsByType:
     """Group op rows by type. A kernel counts under the type of its operator."""
-    by_type = defaultdict(list)
-    for row in op_rows:
-        by_type[type_of(roles.ops[roles.operator_of[row]])].append(row)
-    return by_type
+    return group_by(op_rows, lambda row: type_of(roles.ops[roles.operator_of[row]]))
 
 
 def _matching(pattern: str, by_type: _RowsByType) -> _RowsByType:

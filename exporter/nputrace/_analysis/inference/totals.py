@@ -4,7 +4,7 @@ Nothing here is changed once it is made, so the tables of one model share their 
 """
 
 import pickle
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -13,6 +13,7 @@ from math import inf
 from operator import add
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from nputrace._analysis.inference.buckets import group_by, grouped
 from nputrace._analysis.inference.op_traits import Traits
 from nputrace._analysis.inference.roles import Path
 from nputrace._analysis.inference.symptoms import Symptom
@@ -241,10 +242,7 @@ def sum_totals(parts: Sequence[Totals], weight: int = 1) -> Totals:
     factor = float(weight)  # sums are floats, since an integer of over 64 bits cannot be stored
     if len(parts) == weight == 1:
         return parts[0]
-    nodes = defaultdict(list)
-    for part in parts:
-        for name, counters in part.nodes.items():
-            nodes[name].append(counters)
+    nodes = grouped(node for part in parts for node in part.nodes.items())
     return Totals(
         least_certain(dict.fromkeys(part.timing for part in parts)),
         sum(part.inferences for part in parts) * weight,
@@ -272,9 +270,7 @@ def is_worth_summing(parts: Sequence[Totals]) -> bool:
 
 
 def _sum_symptoms(symptoms: Iterable[Symptom], factor: float) -> Iterator[Symptom]:
-    groups = defaultdict(list)
-    for symptom in symptoms:
-        groups[symptom.code, symptom.subject].append(symptom)
+    groups = group_by(symptoms, lambda symptom: (symptom.code, symptom.subject))
     for (code, subject), group in groups.items():
         parts_ns = _sum_dicts((symptom.parts_ns for symptom in group), factor)
         calls = _sum_dicts((symptom.calls for symptom in group), factor)

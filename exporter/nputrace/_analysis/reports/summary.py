@@ -5,6 +5,7 @@ from math import inf
 from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
+from nputrace._analysis.inference.buckets import group_by
 from nputrace._analysis.inference.findings import Finding
 from nputrace._analysis.reports.blocks import (
     Block,
@@ -30,7 +31,6 @@ from nputrace._analysis.reports.common import (
 from nputrace._analysis.reports.gates import gate_words
 from nputrace._analysis.reports.work import work_view
 from nputrace._analysis.runs.anomalies import run_findings
-from nputrace._analysis.runs.buckets import group_by
 from nputrace._analysis.runs.gates import GateOutcome, run_gates
 from nputrace._analysis.runs.latency import Latency, PrintedStats
 from nputrace._analysis.runs.stats import Kind, RunStats

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from heapq import nlargest
 
+from nputrace._analysis.inference.buckets import group_by
 from nputrace._analysis.inference.findings import (
     MOST_EVIDENCE,
     Evidence,
@@ -17,7 +18,6 @@ from nputrace._analysis.inference.findings import (
 )
 from nputrace._analysis.inference.llm_phases import Phase
 from nputrace._analysis.inference.op_traits import elements
-from nputrace._analysis.runs.buckets import group_by
 from nputrace._analysis.runs.inefficient_ops import inefficient_ops
 from nputrace._analysis.runs.latency import (
     SLOW,

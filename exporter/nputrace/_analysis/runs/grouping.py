@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from pathlib import PurePath
 
-from nputrace._analysis.runs.buckets import group_by
+from nputrace._analysis.inference.buckets import group_by, grouped
 from nputrace._analysis.runs.stats import Kind, RunStats
 from nputrace._model.hints import FormatHints, matches
 from nputrace._model.records import Basis, Timing
@@ -151,10 +151,7 @@ class RunPool:
         Failed inferences are counted in the run that has their ops, if there is one.
         """
         runs = [run for group in self._groups.values() for run in group]
-        by_capture = defaultdict(list)
-        for run in runs:
-            for capture in run.captures:
-                by_capture[capture].append(run)
+        by_capture = grouped((capture, run) for run in runs for capture in run.captures)
         for run in (run for run in runs if run.hints.branch_ops):
             if any(stops_early(run, other) for other in by_capture[run.captures[0]]):
                 run.kind = Kind.FAILED

@@ -8,6 +8,7 @@ from itertools import chain, pairwise
 from typing import NamedTuple, Self, TypeVar, cast
 
 from nputrace._analysis.inference.breakdown import OpLabels
+from nputrace._analysis.inference.buckets import grouped
 from nputrace._analysis.inference.llm_phases import Phase, generates_tokens, phase_of
 from nputrace._analysis.inference.totals import Totals, is_worth_summing, least_certain, sum_totals
 from nputrace._analysis.runs.latency import MOST_WARM_UP, Latency, PrintedStats, warm_up_count
@@ -438,11 +439,7 @@ class RunStats:
     @property
     def latencies_by_input(self) -> dict[str, list[int]]:
         """The latencies after the warm-up, for each input shape that is known."""
-        by_shape: dict[str, list[int]] = {}
-        for sample in self.samples():
-            if sample.input:
-                by_shape.setdefault(sample.input, []).append(sample.latency_ns)
-        return by_shape
+        return grouped((one.input, one.latency_ns) for one in self.samples() if one.input)
 
     @property
     def printed_stats(self) -> PrintedStats | None:

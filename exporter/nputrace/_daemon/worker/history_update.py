@@ -7,7 +7,6 @@ whole capture is read once more, only for the history, and its figures replace t
 
 import os
 from collections.abc import Callable
-from dataclasses import replace
 
 from nputrace._analysis.history.figures import Figures
 from nputrace._analysis.runs.stats import RunStats
@@ -38,11 +37,11 @@ def history_update(
         # With nothing new, the file's time may be that of a touch.
         not_after_ns = None if tally.spans else before.end_unix_ns
         is_final = is_final and not tally.spans  # a log that has grown is likely to grow again
-        figures, resumed = Figures.of(read_whole(faults), title, is_final, not_after_ns), False
+        figures, resumed = Figures(read_whole(faults), title, is_final, not_after_ns), False
     elif tally.spans:
-        figures = Figures.of(packer.runs, title, is_final and is_new)
+        figures = Figures(packer.runs, title, is_final and is_new)
     if figures and not figures.at_ns:  # it has no inference to take these from
-        figures = replace(figures, at_ns=after.end_unix_ns, board=tally.board or "")
+        figures.at_ns, figures.board = after.end_unix_ns, tally.board or ""
     return Update(
         after.name,
         after.capture_id,
