@@ -1,4 +1,4 @@
-"""`summary`, `diff` and `table`. Their results have the members of the commands' JSON and CSV."""
+"""The API's `summary`, `diff` and `table`. They return what the commands print as JSON or CSV."""
 
 import os
 from collections.abc import Mapping
@@ -55,10 +55,10 @@ def diff(
     jobs: int = 1,
     **options: Unpack[Options],
 ) -> Diff:
-    """Compare two sides, with a `Comparison` for each model that both have.
+    """Compare two captures or directories, with a `Comparison` for each model that both have.
 
-    A limit that is broken raises nothing, but sets `Comparison.regression`. `fail_above` is in
-    percent. Errors and `jobs` are as in `summary`.
+    `fail_above` is in percent. Exceeding a limit raises nothing, but sets `Comparison.regression`.
+    Errors and `jobs` are as in `summary`.
     """
     percents, settings = _by_statistic("fail_above", fail_above), settings_for(**options)
     gates = Gates(percents, _by_statistic("budget_ms", budget_ms), fail_on_fallback)

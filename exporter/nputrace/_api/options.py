@@ -24,7 +24,7 @@ _log = logging.getLogger("nputrace")
 
 
 class Options(TypedDict, total=False):
-    """The flags that shape spans."""
+    """The keyword arguments of the Python API that match the flags of `nputrace convert`."""
 
     format: str | None
     model: str | None
@@ -63,7 +63,7 @@ def settings_for(**options: Unpack[Options]) -> Settings:
 
 @dataclass(slots=True)
 class Faults:
-    """Logs warnings at once, and keeps errors until all that can be read has been."""
+    """Logs warnings at once, and collects errors for `check` to raise after the reading."""
 
     ignore_errors: bool = False
     _errors: list[str] = field(default_factory=list)

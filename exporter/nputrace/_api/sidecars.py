@@ -67,9 +67,9 @@ def _calls_in(path: Path) -> list[Any]:
 
 
 def _has_ended(capture: Path, last_call: Any) -> bool:
-    """Return whether the capture is a whole JSON list that was written after the last call.
+    """Return whether the capture is a complete JSON array, written after the sidecar's last call.
 
-    Such a file cannot grow, so the next call is for a capture that will replace it.
+    Such a file cannot grow, so the next call must belong to a new capture that will replace it.
     """
     with suppress(OSError, KeyError, TypeError):
         if capture.is_file() and capture.stat().st_mtime_ns > last_call["start_unix_ns"]:
@@ -82,7 +82,10 @@ def _has_ended(capture: Path, last_call: Any) -> bool:
 
 @contextmanager
 def _locked(directory: Path) -> Iterator[None]:
-    """Keep other threads and processes from adding a call meanwhile, where the system can."""
+    """Lock a directory during a `with` block, so that only one writer updates a sidecar in it.
+
+    Where the system has no `flock`, nothing is locked.
+    """
     with ExitStack() as stack:
         with suppress(ImportError, OSError):
             import fcntl

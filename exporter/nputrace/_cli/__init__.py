@@ -1,4 +1,4 @@
-"""The command line. A command, and then its machinery, is imported only when it runs."""
+"""The command line. Each command's modules are imported only when it runs, to start quickly."""
 
 from importlib import import_module
 

@@ -18,7 +18,7 @@ from nputrace._pipeline.runs import pool_for
 
 
 class Analysis:
-    """One use of `summary` or `diff`, set up from the values of `analysis_options`."""
+    """Reads the inputs of `summary` or `diff`, prints the result, and decides the exit status."""
 
     def __init__(self, strict: bool, jobs: int | None, **flags: Any) -> None:
         self.form, self._strict, self._jobs = form_of(flags), strict, jobs
@@ -45,7 +45,10 @@ class Analysis:
         return runs
 
     def show(self, view: Iterable[Block], is_comment: bool, **members: Iterable[Any]) -> None:
-        """Print the view, or else the members as JSON in ASCII, which cannot act on a terminal."""
+        """Print the report `view`, or with `--json` an object of the keyword arguments instead.
+
+        The JSON is ASCII, so that no name from a capture can send control codes to a terminal.
+        """
         if self.form == "json":
             rows = {name: list(map(asdict, results)) for name, results in members.items()}
             click.echo(json.dumps(rows, indent=2))
@@ -66,7 +69,7 @@ class Analysis:
             self.complain(captures[0], cause)
 
     def print_html(self, title: str, reports: Iterable[object]) -> None:
-        """Print a page. It repeats the errors and warnings, since it is read without the log."""
+        """Print the reports as one HTML page, which includes any errors and warnings."""
         from nputrace._web.rendering import render_file
 
         problems = sorted(self._problems, key=lambda problem: problem[0] is not Severity.ERROR)
@@ -74,7 +77,10 @@ class Analysis:
         click.echo(page.encode())
 
     def exit(self, gate_failed: bool) -> NoReturn:
-        """Exit with status 3 if a gate failed and all input was read, or else 1 after any error."""
+        """Exit with status 3 if a gate failed, 1 after an error, and otherwise 0.
+
+        If an input could not be read, the status is 1 even though a gate failed.
+        """
         if gate_failed and not self._input_failed:
             raise SystemExit(GATE_FAILED)
         has_error = any(severity is Severity.ERROR for severity, _ in self._problems)

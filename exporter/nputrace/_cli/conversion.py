@@ -24,7 +24,10 @@ _MOST_DEFAULT_JOBS = 8
 def read_inputs(
     paths: tuple[str, ...], settings: Settings, work: Work, take: Take, jobs: int | None
 ) -> None:
-    """Give `take` the steps of a command's inputs, show progress, and clean up after SIGTERM."""
+    """Read a command's inputs with a progress bar, and call `take` with each result or diagnostic.
+
+    Meanwhile SIGTERM raises `SystemExit`, so that unfinished files are removed.
+    """
 
     def show_and_take(step: ReadStep) -> None:
         progress.take(step)
@@ -53,7 +56,10 @@ class Conversion:
         self._files, self._title, self._has_spans = ExitStack(), "", False
 
     def run(self, paths: tuple[str, ...], jobs: int | None = None, strict: bool = False) -> bool:
-        """Return whether all went without an error, and if `strict` also without a warning."""
+        """Convert the inputs, and return whether that gave spans and no error.
+
+        With `strict`, a warning counts as an error.
+        """
         work = COLLECT_RUNS if self._pool else Work([output.encoding for output in self._outputs])
         try:
             with self._files:

@@ -1,4 +1,4 @@
-"""`nputrace diff`: compare two sides, and hold the change against limits."""
+"""`nputrace diff`: compare two runs, and fail if the change exceeds the user's limits."""
 
 from typing import Any
 

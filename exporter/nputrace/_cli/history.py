@@ -102,7 +102,7 @@ def history(
 
 
 def _check_gates(current: "Report", percent: float | None, on_silent: bool, source: str) -> None:
-    """Exit if a gate fails, or if it cannot be decided."""
+    """Exit with status 3 if `--fail-above` or `--fail-on-silent` fails, or 1 if undecided."""
     too_slow = [
         one
         for one in current.slowed

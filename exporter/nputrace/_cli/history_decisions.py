@@ -22,9 +22,10 @@ def decide(
     retire: Sequence[str],
     undo: Sequence[str],
 ) -> Decisions:
-    """Store the new decisions in each state directory, and return all that was ever decided.
+    """Apply `--accept`, `--retire` and `--undo`, and return all decisions, old and new.
 
-    Each directory keeps its decisions under the names that its own daemon gives the series.
+    They are saved in each daemon's state directory. Joining several histories may rename a series,
+    so each directory's decisions are translated back to its own daemon's names.
     """
     changes = {change.id: change for change in assessment.changes}
     decided, undoable = {}, list[str]()

@@ -23,9 +23,10 @@ from nputrace._state.schema import SCHEMA
 def read_trees(
     paths: tuple[str, ...], settings: Settings, jobs: int | None
 ) -> tuple[sqlite3.Connection, dict[str, int], bool]:
-    """Read captures into a temporary state, as the daemon would.
+    """Read directories of captures into a temporary history database, as the daemon would.
 
-    Also return the boards that have files which gave no run, and whether an input failed.
+    Return the database, the date of each board's newest file that gave no run, and whether any
+    input had an error.
     """
     warnings: list[Diagnostic] = []
     # Every night's capture tends to have the same fault, so each warning is printed once.

@@ -228,14 +228,14 @@ def form_of(flags: precedence.Keys) -> str:
 
 
 def typed_flags(*names: str | None) -> list[str]:
-    """Return the flags of those of these parameters that the user typed."""
+    """Return the flags, such as `--top`, of those named parameters that are on the command line."""
     ctx = click.get_current_context()
     typed = {n for n in names if n and ctx.get_parameter_source(n) is ParameterSource.COMMANDLINE}
     return [param.opts[0] for param in ctx.command.params if param.name in typed]
 
 
 def say(message: str) -> None:
-    """Print a line on standard error, with nothing in it that a terminal would act on."""
+    """Print a line on standard error, with any control characters escaped."""
     click.echo(printable(message), err=True)
 
 

@@ -1,4 +1,4 @@
-"""What `convert` needs of an output, and the one that writes a file."""
+"""The `Output` interface that `convert` writes to, and its implementation for a file."""
 
 import gzip
 import io

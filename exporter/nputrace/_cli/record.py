@@ -66,7 +66,10 @@ def record(ctx: click.Context, /, **flags: Any) -> None:
 
 
 def _recipe(flags: dict[str, Any]) -> Recipe | None:
-    """Return how to turn a command's profiler on, or None if the hook for Python does that."""
+    """Return the recipe of options and variables that turns on a command's profiler.
+
+    Return None if the command is to be run as a Python program, with the profiling hook instead.
+    """
     from nputrace._formats.recipes import all_recipes
     from nputrace._record.script import recipe_for
 
@@ -81,7 +84,7 @@ def _recipe(flags: dict[str, Any]) -> Recipe | None:
 
 
 class _Recorder:
-    """One use of the command. The methods that record return the program's exit status."""
+    """Carries out one `nputrace record`. Its recording methods return the program's status."""
 
     def __init__(self, flags: dict[str, Any]) -> None:
         from nputrace._config.precedence import endpoints_from
@@ -138,7 +141,10 @@ class _Recorder:
         return 0
 
     def commands(self, recipe: Recipe | None) -> int:
-        """Run one command, or two in turns until one fails."""
+        """Run the command under its profiler, or with `--against` two commands alternately.
+
+        It stops at the first run that fails.
+        """
         from nputrace._record.commands import run_command
         from nputrace._record.directory import in_rounds
 
@@ -194,7 +200,11 @@ class _Recorder:
         return run_program(command, directory, say, sample=sample, names=names, **options)
 
     def _program_output(self) -> Any:
-        """Send a program's output to standard error while standard output is for a document."""
+        """Return a context that sends the program's output to standard error, if that is needed.
+
+        It is with `--json`, `--markdown` or `--html`, whose document must be alone on standard
+        output.
+        """
         return nullcontext() if form_of(self._flags) == "text" else redirect_stdout(sys.stderr)
 
     def answer(self) -> int:

@@ -1,4 +1,7 @@
-"""Work out where OTLP is sent, and how. No message here repeats a header, password or query."""
+"""Work out an OTLP endpoint's URL, protocol and credentials from flags, variables and the file.
+
+Error messages here never quote a header, a password or a URL's query, which may be secret.
+"""
 
 import base64
 import os
@@ -66,10 +69,10 @@ def endpoint_from(
     is_first: bool = True,
     max_traces_per_s: float | None = None,
 ) -> Endpoint | None:
-    """Return the endpoint that a flag, the environment or a table of the TOML file names, if any.
+    """Build the OTLP endpoint from `url`, or else the environment, or else a TOML table.
 
-    Credentials in the environment or the table are used only for the endpoint that the same source
-    names. If a source names none, they are used for the endpoint that `is_first`.
+    Return None if none of them names one. Credentials in the environment or the table are used only
+    if that same source names this endpoint. If it names no endpoint, they are used when `is_first`.
     """
     own = f"{_PREFIX}{signal.upper()}_"
 
@@ -77,9 +80,9 @@ def endpoint_from(
         return environ.get(own + name, "").strip() or environ.get(_PREFIX + name, "").strip()
 
     def choice(name: str, *choices: str) -> str:
-        """Return a setting's value, from the environment or else the table or first choice.
+        """Return a setting from the environment, or else the table, or else the first of `choices`.
 
-        As the specification says, an unknown value in a variable is ignored with a warning.
+        As OpenTelemetry specifies, an unknown value in a variable is ignored with a warning.
         """
         for key in (own + name.upper(), _PREFIX + name.upper()):
             if (value := environ.get(key, "").strip().lower()) in choices:

@@ -76,7 +76,10 @@ def with_path(settings: Settings, relative: str, is_directory: bool) -> Settings
 
 
 def boards_of(files: Mapping[str, int], settings: Settings) -> dict[str, int]:
-    """Given the dates of relative paths, return the last date of each board that the paths name."""
+    """Return the date of each board's newest file, for the boards that a path template finds.
+
+    `files` maps paths, relative to the watched directory, to their dates.
+    """
     boards = {}
     for relative in sorted(files, key=files.__getitem__):
         if (board := with_path(settings, relative, False).board) and board != settings.board:

@@ -25,7 +25,7 @@ class CaptureLog:
         self._said: dict[str, set[int]] = {}
 
     def read(self, path: str, title: str, outcome: Outcome) -> None:
-        """Log a read's new faults now. Its summary line waits in `announce` for the delivery."""
+        """Log a finished read's new warnings and errors, and queue its summary for `announce`."""
         if (stats := outcome.tally).spans:
             keys = {
                 self._senders[name]: (outcome.queued_as[name], stats.capture_id)
@@ -62,7 +62,7 @@ class CaptureLog:
         self._said = {path: faults for path, faults in self._said.items() if wanted(path)}
 
     def announce(self, everything: bool = False) -> None:
-        """Log each capture once every destination has answered for it, or is failing."""
+        """Log each capture's summary once every destination has answered for it, or is down."""
         while self._waiting:
             title, stats, keys = self._waiting[0]
             in_transit = (one for one, key in keys.items() if key in one.waiting)

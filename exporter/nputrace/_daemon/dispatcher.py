@@ -247,10 +247,11 @@ class Dispatcher:
         return partial(self._after_chunk, read, chunk, withdrawn)
 
     def _absorb(self, stream_name: str, chunk: Chunk) -> Iterator[_Effect]:
-        """Withdraw a stream whose traces the chunk replaces. Yield what to do after the commit.
+        """Withdraw the traces of a file that is now read as a part of this chunk's capture.
 
-        A trace directory is told to delete the stream's file. An OTLP receiver needs no message,
-        since the revision links to the traces that it replaces.
+        A trace directory is told to delete that file's trace. An OTLP receiver needs no message,
+        since the new trace links to those that it replaces. Yield the functions to call after the
+        commit.
         """
         self.state.history.remove(stream_name)
         for name in chunk.batches:

@@ -46,11 +46,11 @@ class Historian:
                 _log.warning("accepted changes alert until the next start: %s", error)
 
     def step(self, now: float, is_reading: bool, waiting: int, has_new: bool) -> None:
-        """Assess the history if that is due.
+        """Search the history for latency changes and silent boards, if that is due.
 
-        `waiting` counts the pending captures, and `has_new` says whether one of them was never
-        read. A few logs that keep growing are no backlog, or the daemon would never count as caught
-        up.
+        `waiting` counts the captures still to be read, and `has_new` says whether one of them was
+        never read. Logs that merely keep growing do not count as a backlog, or the daemon would
+        never catch up.
         """
         if now >= self._check_at:
             self._check(now, is_reading, waiting)

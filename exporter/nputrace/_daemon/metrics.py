@@ -94,9 +94,9 @@ class Metrics:
             self._op_time.add(time_ns / 1e9, {**self._bounded("ops", labels), **self._start})
 
     def _bounded(self, metric: str, labels: _Labels) -> _Labels:
-        """Return the labels to record under, which are all `other` once there are too many series.
+        """Return the labels to record a value under, limiting how many series a metric can have.
 
-        The values of further series are then summed into one, so totals stay true.
+        Beyond the limit, every label of a new series becomes `other`, so that totals stay true.
         """
         values, known = tuple(map(_label, labels.values())), self._series[metric]
         if values not in known and len(known) >= _MAX_SERIES:

@@ -218,9 +218,10 @@ class Sender:
         self._queue.note_error(self.destination.name, answer.message, now)
 
     def _isolate(self, rows: list[Queued]) -> None:
-        """After a server error, have these batches sent singly, and after other captures.
+        """After a server error, arrange to send these batches singly, after other captures.
 
-        Only by sending other batches can an outage be told from a batch that causes errors.
+        Whether other batches then succeed shows if the server is down, or one batch causes the
+        error.
         """
         if len(rows) > 1:
             self._unbatched.update(row.id for row in rows)

@@ -1,1 +1,4 @@
-"""Model files: their layers, the work that each layer is, and which op ran which."""
+"""Read ONNX and TFLite model files, match a profile's ops to their layers, and count their work.
+
+A *product* here is a convolution or a matrix product, the layers that have multiply-accumulates.
+"""

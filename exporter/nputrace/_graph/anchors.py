@@ -1,4 +1,7 @@
-"""Find the layers that each op points to: by a name, by a position, or by when it ran."""
+"""Find each profiled op's *anchors*: the model's layers that it can be matched to directly.
+
+An op is matched by a layer's name, by a layer's position in the file, or by the order of running.
+"""
 
 import re
 from bisect import bisect_left, bisect_right
@@ -18,7 +21,7 @@ _PRODUCT = "product"
 
 
 class ProfiledOp(NamedTuple):
-    """What a profile says of an op. Its name or its type is empty where the profile has none."""
+    """One op of a profile, to be matched to layers. A name or type that is unknown is empty."""
 
     name: str
     type: str
@@ -34,7 +37,7 @@ def is_compound(op: ProfiledOp, naming: LayerNaming) -> bool:
 
 
 def is_inserted(op: ProfiledOp, naming: LayerNaming) -> bool:
-    """Decide whether an op, if it names no layer, is a copy that the runtime added."""
+    """Decide whether an op looks like a copy or conversion that the runtime added to the model."""
     is_unnamed_copy = op.name == op.type and matches(COPY_OPS, op.type)
     return is_unnamed_copy or any(matches(naming.inserted_ops, text) for text in (op.type, op.name))
 
@@ -44,10 +47,11 @@ def is_delegated(op: ProfiledOp, naming: LayerNaming) -> bool:
 
 
 def named_layers(graph: Graph, ops: Sequence[ProfiledOp], naming: LayerNaming) -> list[list[int]]:
-    """Return the layers that each op names or numbers. Several ops may name one layer.
+    """Return, for each op, the layers that it refers to by name or by position.
 
-    `Add_3` may be a layer's whole name, or `Add` with a runtime's suffix. The reading that explains
-    more layers is taken for all the ops.
+    Several ops may refer to one layer. A name such as `Add_3` may be a layer's whole name, or `Add`
+    with a suffix from the runtime. Both readings are tried, and the one that matches more layers is
+    used for all the ops.
     """
     spellings = [[_spellings(name, naming) for name in _names(op, naming)] for op in ops]
 
@@ -68,7 +72,11 @@ def named_layers(graph: Graph, ops: Sequence[ProfiledOp], naming: LayerNaming) -
 
 
 def _names(op: ProfiledOp, naming: LayerNaming) -> Iterator[str]:
-    """Yield an op's whole name, and then each name in it, unless the runtime made the op up."""
+    """Yield the possible layer names in an op's name: all of it, then each part between separators.
+
+    A fused op often joins its layers' names. The name of a copy that the runtime added is not
+    split.
+    """
     yield op.name
     if naming.separators and not is_inserted(op, naming):
         parts = re.split(naming.separators, op.name)
@@ -76,7 +84,7 @@ def _names(op: ProfiledOp, naming: LayerNaming) -> Iterator[str]:
 
 
 def _spellings(name: str, naming: LayerNaming) -> list[str]:
-    """Return a name, and then the name without each of the runtime's affixes in turn."""
+    """Return a name, followed by what is left as the runtime's prefixes and suffixes come off."""
     spellings = [name]
     while naming.affixes and len(spellings) <= _MOST_AFFIXES:
         name = re.sub(naming.affixes, "", name, count=1)
@@ -95,7 +103,7 @@ def _layer(graph: Graph, op: ProfiledOp, spellings: list[str], naming: LayerNami
 
 
 def _numbered(graph: Graph, op: ProfiledOp, naming: LayerNaming) -> list[int]:
-    """Return the layers at an op's positions, if they have the types that the op gives them."""
+    """Return the layers that an op lists by position, or none if their types contradict it."""
     if not graph.is_numbered or len(op.positions) != len(op.position_types):
         return []
     for n, stated in zip(op.positions, op.position_types, strict=True):
@@ -111,10 +119,11 @@ def _numbered(graph: Graph, op: ProfiledOp, naming: LayerNaming) -> list[int]:
 
 
 def product_before(graph: Graph, layer: int, owner: Mapping[int, int]) -> list[int]:
-    """Return the layers from this one back to the product that was fused with it, if any.
+    """Find the convolution or matrix product that was fused into the op named after `layer`.
 
-    That is the only unassigned product whose result goes nowhere else. A runtime often names a
-    convolution after the bias or the activation that it fused with it.
+    A runtime often names a fused convolution after its bias or activation. So this walks back
+    through layers that have no op in `owner` and feed nothing else. If it reaches exactly one
+    product, it returns the path from `layer` to that, and otherwise an empty list.
     """
     ways: list[list[int]] = []
     seen, reached = {layer}, [[layer]]
@@ -128,10 +137,10 @@ def product_before(graph: Graph, layer: int, owner: Mapping[int, int]) -> list[i
 
 
 class Windows:
-    """The range of ops in which each layer can have run.
+    """For each layer of a model, the range of profiled ops that could have run it.
 
-    Ops are numbered in the order in which they ran. A layer's range begins at the last op that ran
-    one of its ancestors, and ends at the first op that ran one of its descendants.
+    Ops are numbered in running order. The range begins at the last op that ran one of the layer's
+    ancestors, and ends at the first op that ran one of its descendants.
     """
 
     def __init__(self, graph: Graph, owner: Mapping[int, int], ops: int) -> None:
@@ -147,7 +156,7 @@ class Windows:
         self.is_ordered = all(self.earliest[n] <= op for n, op in owner.items())
 
     def between(self, layer: int, ops: Sequence[int]) -> Sequence[int]:
-        """Return those of some ops, given in order, that may have run a layer."""
+        """Return those of these sorted op numbers that ran when this layer could have."""
         if not self.is_ordered:
             return ops
         first = bisect_right(ops, self.earliest[layer])
@@ -157,10 +166,11 @@ class Windows:
 def by_elimination(
     graph: Graph, ops: Mapping[int, ProfiledOp], free: Sequence[int], windows: Windows
 ) -> dict[int, int]:
-    """Return the op of each free layer that only one op can have run.
+    """Match `free` layers, which have no op yet, to ops by their types and running order.
 
-    That needs as many ops as layers of one type between the same anchors. Among those, a layer's
-    place is certain if each of the others must run either before it or after it.
+    Between two matched layers, there must be as many unmatched ops of a type as layers of that
+    type. If there are several, a layer is matched only if the graph fixes its order among them. The
+    result maps layers to ops.
     """
     ops_by_type = defaultdict(list)
     for number, op in ops.items():
@@ -184,7 +194,10 @@ def by_elimination(
 
 
 def _certain_places(graph: Graph, layers: Sequence[int]) -> Iterator[int]:
-    """Yield the places of those layers that depend on all earlier ones, and feed all later ones."""
+    """Yield the indexes in `layers` of those whose running order among the others is fixed.
+
+    Such a layer depends on all that come before it, and all that come after it depend on it.
+    """
     bits = {n: 1 << place for place, n in enumerate(layers)}
     needs: dict[int, int] = {}
     for n in range(layers[0], layers[-1] + 1):
@@ -199,10 +212,11 @@ def _certain_places(graph: Graph, layers: Sequence[int]) -> Iterator[int]:
 def by_order(
     graph: Graph, ops: Mapping[int, ProfiledOp], free: Sequence[int], naming: LayerNaming
 ) -> dict[int, int]:
-    """Pair ops and layers in order, for each type of which there are equally many.
+    """Match the n-th op of each type to the n-th `free` layer of that type, where the counts agree.
 
-    A delegate has its own names for products, so those count as one type. Nothing is paired unless
-    the products are, since the rest could then agree only by chance.
+    A delegate renames convolutions and matrix products, so under one they all count as one type. If
+    their counts differ, nothing is matched, since the other types could agree only by chance. The
+    result maps layers to ops.
     """
     is_renamed = any(multiplies(op.type) and is_delegated(op, naming) for op in ops.values())
 

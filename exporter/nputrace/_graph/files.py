@@ -1,4 +1,4 @@
-"""Open a model file, once for all the captures that name it. Nothing in it is ever run."""
+"""Load an ONNX or TFLite file, and cache it for all the captures that name it. It is never run."""
 
 import mmap
 import os
@@ -14,7 +14,7 @@ _GIVE_A_MODEL = "give the ONNX or TFLite file from which the profiled model was 
 
 
 class GraphError(Exception):
-    """A model file cannot be used. The cause reads on from the file's name."""
+    """A model file cannot be used. `cause` is printed after the file's name, as in "is empty"."""
 
     def __init__(self, cause: str, remedy: str = _GIVE_A_MODEL) -> None:
         super().__init__(cause)
@@ -37,7 +37,10 @@ def read_graph(path: Path) -> Graph:
 
 @lru_cache(maxsize=8)
 def _read(path: str, size: int, modified_ns: int) -> Graph | GraphError:
-    """Return the graph or what is wrong with it, so that a damaged file is read only once too."""
+    """Parse a model file. An error is returned, not raised, so that it is cached as a graph is.
+
+    `modified_ns` is only a part of the cache's key.
+    """
     with Path(path).open("rb") as file:
         head = file.read(64)
         try:

@@ -1,8 +1,8 @@
-"""Decide which op ran which layers.
+"""Decide which of a model's layers each profiled op ran.
 
-Each op is anchored at the layers that it points to. The layers between anchors then go to the op
-that fused them, by their types and the graph's edges. A layer that an op without an anchor may have
-run goes to no op.
+First each op gets the layers that it names, its *anchors*. Each remaining layer then goes to the
+neighbouring op that most likely fused it, judged by layer types and the graph's edges. A layer
+stays unassigned if an op without any anchor could have run it.
 """
 
 from collections import defaultdict
@@ -19,7 +19,7 @@ from nputrace._model.hints import COPY_OPS, LayerNaming, matches
 
 
 class Assignment(NamedTuple):
-    """The layers of one op, by their positions. An op that the runtime inserted has none."""
+    """The layers that one op ran, as positions in the graph. An inserted copy op has none."""
 
     layers: tuple[int, ...]
     #: What it is best known by: its products, or else the layer that it points to.
@@ -33,9 +33,10 @@ class Assignment(NamedTuple):
 def join(
     graph: Graph, ops: Sequence[ProfiledOp], naming: LayerNaming, is_whole: bool = True
 ) -> list[Assignment | None]:
-    """Return each op's layers, or None where they are unknown. Ops come in the order they ran.
+    """Return the layers that each op ran, or None for an op whose layers are unknown.
 
-    `is_whole` says that the ops are all that ran. A graph that does not fit them is refused.
+    `ops` must be in running order, and `is_whole` says that no op is missing from them. Raise
+    `GraphError` if the graph seems to be of another model.
     """
     joining = _Joining(graph, ops, naming)
     joining.anchor_the_nameless()
@@ -67,9 +68,10 @@ class _Joining:
                     self._give(dict.fromkeys(way[1:], op))
 
     def _settle(self, layer: int, claimants: list[int]) -> None:
-        """Choose the owner of a layer among the ops that name it, preferring one of its type.
+        """Choose which of the ops that name a layer ran it, preferring an op of the layer's type.
 
-        The others, or all if there is no single winner, are marked as having run only a part.
+        The other ops are marked as having run only a part of it. If there is no single choice, all
+        are.
         """
         layer_type = self._graph.layers[layer].type
         alike = [op for op in claimants if _is_same_type(self._ops[op].type, layer_type)]
@@ -116,7 +118,7 @@ class _Joining:
         return Windows(self._graph, self._owner, len(self._ops))
 
     def anchor_the_nameless(self) -> None:
-        """Find layers for the ops whose names say nothing, by their order or by elimination."""
+        """Match the ops that have no useful name to layers, by their types and running order."""
         graph = self._graph
 
         def nameless(with_copies: bool) -> dict[int, ProfiledOp]:
@@ -133,7 +135,10 @@ class _Joining:
             self._give(anchors.by_elimination(graph, ops, self._free(), self._windows()))
 
     def spread(self) -> None:
-        """Give the layers between anchors to their ops. The likelier kinds of fusion go first."""
+        """Assign each remaining layer to a neighbouring op that probably fused it.
+
+        The commonest fusions, such as an activation after a convolution, are tried first.
+        """
         if not self._free():
             return
         layers, windows = self._graph.layers, self._windows()
@@ -173,9 +178,10 @@ class _Joining:
         return len(ops) == 1 and matches(self._naming.partition_ops, self._ops[ops[0]].name)
 
     def _forward(self, free: list[int], windows: Windows, fits: Callable[[int, int], bool]) -> None:
-        """Give each free layer to the op that computed its input, as a Relu goes to its Conv.
+        """Assign each `free` layer to the op that computed its input, as a Relu goes to its Conv.
 
-        That op must be able to take every other reader of the input too, and `fits` must agree.
+        `fits(op, layer)` must allow it. Every other layer that reads that input must be able to go
+        to the same op, since a fused op does not write its intermediate results.
         """
         graph, owner, may_move = self._graph, self._owner, set(free)
 
@@ -197,7 +203,10 @@ class _Joining:
                 self._give({n: ops.pop()})
 
     def _backward(self, free: list[int], fits: Callable[[int, int], bool]) -> None:
-        """Give each free layer to the only op that reads its outputs, if `fits` agrees."""
+        """Assign each `free` layer to the op that reads its outputs, as a Pad goes to its Conv.
+
+        There must be only one such op, and `fits(op, layer)` must allow it.
+        """
         graph, owner = self._graph, self._owner
         for n in reversed(free):
             if n not in owner and graph.outputs.isdisjoint(graph.layers[n].outputs):
@@ -206,7 +215,10 @@ class _Joining:
                     self._give({n: op})
 
     def check_fit(self, is_whole: bool) -> None:
-        """Refuse another model's graph, even one that shares many names, as two ResNets do."""
+        """Raise `GraphError` if too few ops match layers for this to be the profiled model.
+
+        Sharing many layer names is not enough, since two sizes of ResNet do that too.
+        """
         matched = [op for op, layers in zip(self._ops, self._named, strict=True) if layers]
         unmatched = [op for op in self._unmatched().values() if self._should_match(op)]
         matched_products = sum(map(self._has_product, self._named))
@@ -231,7 +243,10 @@ class _Joining:
             )
 
     def _check_types(self) -> None:
-        """Refuse a graph whose names fit only because they are numbers, as any model's may be."""
+        """Raise `GraphError` if many ops have other types than the layers that they name.
+
+        Names that are only numbers can match any model by chance.
+        """
         types = {plain(layer.type) for layer in self._graph.layers}
         agreeing = []
         for op in self._anchored:
@@ -247,7 +262,7 @@ class _Joining:
             )
 
     def _should_match(self, op: ProfiledOp) -> bool:
-        """Decide whether an op without layers is a sign of another model."""
+        """Decide whether an op ought to match a layer, so that a miss suggests a wrong model."""
         is_renamed = matches(self._naming.compound_ops, op.type or op.name)
         return bool(op.name or op.type) and not is_renamed
 

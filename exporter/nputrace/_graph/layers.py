@@ -43,7 +43,7 @@ class Layer(NamedTuple):
 
 
 class Product(NamedTuple):
-    """A convolution or a matrix product, at one size."""
+    """The work and geometry of a convolution or a matrix product, for given input shapes."""
 
     macs: int
     kind: str
@@ -54,7 +54,7 @@ class Product(NamedTuple):
 
 
 class Sizes(NamedTuple):
-    """What follows from the shapes of the inputs. Whatever cannot be worked out is absent."""
+    """A model's tensor shapes and its layers' work for given input shapes, as far as known."""
 
     tensors: Mapping[str, Tensor]
     #: By the layer's position.
@@ -62,7 +62,7 @@ class Sizes(NamedTuple):
 
 
 class Graph:
-    """Layers in an order in which they can run. A layer is known by its position in that order."""
+    """A model's layers in an order in which they can run. Each is referred to by its position."""
 
     def __init__(
         self,
@@ -73,10 +73,11 @@ class Graph:
         aliases: Mapping[str, int] | None = None,
         is_numbered: bool = False,
     ) -> None:
-        """Index the layers by their names and by the tensors that they read and write.
+        """Index the layers by their names, and by the tensors that they read and write.
 
-        `inputs` has the declared shapes, with text for each open dimension. `sizes` works out all
-        other shapes from given ones, and `aliases` has further names for layers.
+        `inputs` has the declared input shapes, with a string for each dynamic dimension. `sizes` is
+        a function that computes all tensors' shapes from those of the inputs. `aliases` maps
+        further names to layers.
         """
         counts = Counter(layer.name for layer in layers)
         self.layers = [
@@ -122,10 +123,11 @@ class Graph:
         self.after = [[n for t in one.outputs for n in self.readers.get(t, ())] for one in layers]
 
     def label(self, layers: Sequence[int]) -> str:
-        """Name some layers by the first one's path, or if their modules differ by their range.
+        """Return one name for the layers of a fused op.
 
-        A range reads like `/head/a to b`. That puts it in the module that holds them all, so that
-        no single inner module gets their work.
+        If all are in one module, it is the first layer's path. Otherwise it is a range such as
+        `/head/a to b`, so that reports count the op under `/head`, and not under one of its
+        submodules.
         """
         paths = [self.layers[n].path for n in layers]
         if len({path.rpartition("/")[0] for path in paths}) == 1:
@@ -155,5 +157,5 @@ def convolution(
 
 
 def matrix_product(output: Dimensions, depth: int) -> Product:
-    """Describe a product in which each element of the output is a sum of `depth` terms."""
+    """Return the work of a matrix product whose output elements each sum `depth` terms."""
     return Product(prod(output) * depth, MATRIX_PRODUCT, (depth, output[-1] if output else 1))

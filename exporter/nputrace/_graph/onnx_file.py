@@ -69,7 +69,7 @@ def read_onnx(content: bytes) -> Graph:
 
 
 def _in_running_order(nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
-    """Sort the nodes if an editing tool left one before its input, which runtimes accept."""
+    """Return the nodes in topological order. A file may list them otherwise, as runtimes allow."""
     writers = {name: n for n, node in enumerate(nodes) for name in node.output if name}
     before = [[writers[name] for name in _inputs(node) if name in writers] for node in nodes]
     if all(m < n for n, needed in enumerate(before) for m in needed):
@@ -78,9 +78,11 @@ def _in_running_order(nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
 
 
 def _module(node: onnx.NodeProto) -> str:
-    """Return the PyTorch module of a node, from its metadata or else from its weights' name.
+    """Return the path of the PyTorch module that a node was exported from, or "" if unknown.
 
-    The dynamo exporter leaves no metadata on a convolution into which it folds a normalisation.
+    It comes from the node's metadata, or else from the name of its weights. The second is needed
+    because the dynamo exporter leaves no metadata on a convolution into which it folds a
+    normalisation.
     """
     metadata = {entry.key: entry.value for entry in node.metadata_props}
     scopes = re.findall(r"'([\w.]*)'", str(metadata.get("pkg.torch.onnx.name_scopes")))[:-1]
@@ -130,7 +132,7 @@ def _product(node: onnx.NodeProto, tensors: Mapping[str, Tensor]) -> Product:
 
 
 def _einsum_macs(given: Mapping[str, Any], *shapes: Dimensions) -> int:
-    """Return the product of the sizes of all the equation's indexes."""
+    """Count an Einsum's multiply-accumulates, as the product of the sizes of all its indexes."""
     sizes: dict[object, int] = {}
     terms = given["equation"].decode().replace(" ", "").partition("->")[0].split(",")
     for term, shape in zip(terms, shapes, strict=True):

@@ -1,7 +1,8 @@
 """Work out the shape of every tensor of an ONNX graph from the shapes of its inputs.
 
-ONNX infers one node at a time. It cannot follow a shape that the graph itself computes, as
-exporters do for every `Reshape` of a model with open dimensions, so that arithmetic is done here.
+ONNX's own shape inference is applied one node at a time. Models with dynamic dimensions also
+compute shapes in the graph, as the target of a `Reshape` for example. ONNX cannot follow that
+arithmetic, so it is evaluated here.
 """
 
 from collections.abc import Callable, Mapping
@@ -83,7 +84,7 @@ def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
 
 
 def declared_shape(declared: onnx.TypeProto) -> tuple[int | str, ...]:
-    """Return a tensor's dimensions, with the name, or else empty text, for each open one."""
+    """Return a tensor's dimensions. A dynamic one is given as its name, or "" if it has none."""
     return tuple(
         d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else str(d.dim_param)
         for d in declared.tensor_type.shape.dim
@@ -91,9 +92,10 @@ def declared_shape(declared: onnx.TypeProto) -> tuple[int | str, ...]:
 
 
 class ShapeInference:
-    """Keeps a model's nodes, and of its weights only their shapes.
+    """Computes an ONNX model's tensor shapes, for any shapes of its inputs.
 
-    It keeps copies, since any part of the model itself would keep all the weights in memory.
+    It copies the nodes and the weights' shapes, since a reference to any part of the model would
+    keep all the weights in memory.
     """
 
     def __init__(self, model: onnx.ModelProto) -> None:
@@ -170,7 +172,7 @@ class ShapeInference:
     def _of_extension(
         self, node: onnx.NodeProto, types: Mapping[str, onnx.TypeProto]
     ) -> onnx.TypeProto:
-        """Return the type of the first output of one of ONNX Runtime's own ops."""
+        """Infer the type and shape of the first output of an op that only ONNX Runtime defines."""
         given, names = attributes_of(node), node.input[:1]
         if node.op_type == "MatMulNBits":
             shape = (*declared_shape(types[names[0]])[:-1], given["N"])
@@ -195,7 +197,10 @@ def _tensor(declared: onnx.TypeProto) -> Tensor | None:
 
 @lru_cache(maxsize=1024)
 def _parsed_tensor(serialized: bytes) -> Tensor | None:
-    """Return the tensor of a type whose shape is known. Most of a model's tensors share a few."""
+    """Parse a serialised ONNX type, or return None if its shape is not fully known.
+
+    It is cached, since most of a model's tensors have one of a few types.
+    """
     declared = onnx.TypeProto.FromString(serialized)
     shape = declared_shape(declared)
     sizes = tuple(size for size in shape if isinstance(size, int))
@@ -218,7 +223,10 @@ def _computed(
     tensors: Mapping[str, Tensor],
     values: Mapping[str, onnx.TensorProto],
 ) -> onnx.TensorProto:
-    """Return the value of a node's output, if it is arithmetic on shapes and small constants."""
+    """Evaluate a node whose inputs are shapes or small constants, and return its output.
+
+    Raise `LookupError` if an input's value is unknown, or the op is not one that is evaluated here.
+    """
     output = node.output[0]
     with np.errstate(all="raise"):
         if node.op_type == "Shape":

@@ -1,4 +1,4 @@
-"""What the name of a type says, for the ops of any runtime and the layers of any model file."""
+"""Classify op and layer types by their names, which differ between runtimes and model formats."""
 
 import re
 from collections.abc import Callable
@@ -31,7 +31,7 @@ _BITS_WITHOUT_A_NUMBER = {"float": 32, "half": 16, "double": 64, "bool": 8}
 
 @lru_cache(maxsize=1024)
 def plain(op_type: str) -> str:
-    """Spell a type in one way: `MAX_POOL_2D` and `Max Pooling (NHWC, F32)` are both `maxpool`."""
+    """Normalise a type's name: `MAX_POOL_2D` and `Max Pooling (NHWC, F32)` become `maxpool`."""
     letters = re.sub(r"\(.*|[^a-z0-9]", "", op_type.lower()).removesuffix("2d")
     return _SYNONYMS.get(letters, letters)
 
@@ -63,7 +63,10 @@ def multiplies(op_type: str) -> bool:
 
 
 def cores_of(op_type: str) -> tuple[str, ...]:
-    """Return the plain types of which a fused op of this type has one layer."""
+    """Return the layer types by which a fused op can be recognised, such as softmax for attention.
+
+    The fused op contains exactly one such layer.
+    """
     return next((cores for part, cores in _CORES.items() if part in plain(op_type)), ())
 
 

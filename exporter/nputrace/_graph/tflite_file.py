@@ -60,7 +60,7 @@ def read_tflite(content: mmap) -> Graph:
         inputs[names[n]] = tuple("" if k and signature[k : k + 1] == (-1,) else d for k, d in sizes)
 
     def sizes_for(given: InputShapes) -> Sizes:
-        """Return the stored sizes, or none for other input shapes, which need the runtime."""
+        """Return the shapes that the file stores, or none if the inputs have other shapes."""
         shapes = inputs | dict(given)
         is_as_stored = all(shape == tensors[name].dimensions for name, shape in shapes.items())
         return Sizes(tensors, products) if is_as_stored else Sizes({}, {})
@@ -79,7 +79,7 @@ def _tensor(tensor: Any) -> Tensor:
 
 
 def _type(code: Any) -> tuple[str, bool]:
-    """Return the name of an operator's type, and whether it may hold a product."""
+    """Return an operator's type name, and whether it may hold a convolution or matrix product."""
     if custom := (code.CustomCode() or b"").decode(errors="replace"):
         return custom, not custom.startswith(_CUSTOM_WITHOUT_PRODUCTS)
     if not (name := tflite.utils.BUILTIN_OPCODE2NAME.get(code.BuiltinCode())):

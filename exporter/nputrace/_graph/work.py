@@ -20,7 +20,7 @@ _SHAPE = re.compile(
 
 
 class Observed(NamedTuple):
-    """What the capture says of an op's data. Each is empty, or 0, where it says nothing."""
+    """An op's tensor shapes and precision, as far as its profiler recorded them."""
 
     inputs: Sequence[Dimensions] = ()
     outputs: Sequence[Dimensions] = ()
@@ -36,10 +36,10 @@ class OpWork(NamedTuple):
 
 
 def stated_shapes(graph: Graph, text: str) -> dict[str, Dimensions]:
-    """Read shapes such as `ids[1,128],mask[1,128]` or `ids=1x128`.
+    """Parse input shapes from text such as `ids[1,128],mask[1,128]` or `ids=1x128`.
 
-    A shape without a name is every input's, and `[4,...]` gives only the first dimension. A series
-    of shapes, as in `ids[1,64][1,128]`, gives none.
+    A shape without a name applies to every input, and `[4,...]` sets only the first dimension. Text
+    with several shapes for one input, as in `ids[1,64][1,128]`, gives no shapes at all.
     """
     shapes = {}
     for name, listed, crossed in () if "][" in text else _SHAPE.findall(text):
@@ -85,9 +85,9 @@ def input_shapes(
 def output_shapes(
     graph: Graph, names: Iterable[str], observed: Sequence[Observed]
 ) -> Iterator[tuple[str, Dimensions]]:
-    """Yield the observed shape of each output of the ops that have a layer's exact name.
+    """Yield the name and the profiled shape of each tensor whose op has exactly a layer's name.
 
-    An op that the runtime renamed may also have another layout, and so is left out.
+    Ops that the runtime renamed are left out, since it may have changed their layout too.
     """
     layers = {layer.name: layer for layer in graph.layers}
     for name, seen in zip(names, observed, strict=True):
@@ -96,9 +96,10 @@ def output_shapes(
 
 
 def _can_be(declared: tuple[int | str, ...], shape: Dimensions) -> bool:
-    """Decide whether a shape is that of an input, and not a padded or transposed copy's.
+    """Decide whether a profiled shape can be that of a model input with this declared shape.
 
-    A converter can also replace the batch and the image's size that the file declares.
+    The fixed dimensions must agree, which rules out a padded or transposed copy. An image may
+    differ in all but its channels, since a converter can change the batch and the image's size.
     """
     if len(declared) != len(shape):
         return False
@@ -124,7 +125,11 @@ def work_of_ops(
     observed: Sequence[Observed],
     naming: LayerNaming,
 ) -> list[OpWork]:
-    """Count each op's work. A graph whose products have other sizes than the ops' is refused."""
+    """Count each op's multiply-accumulates and bytes, from the layers that were assigned to it.
+
+    Raise `GraphError` if the profiled shapes of convolutions and matrix products contradict the
+    model's.
+    """
     found, agreeing, differing = [], 0, 0
     blocks = _CPU_BLOCKS if naming.keeps_shapes else _NPU_BLOCKS
     assigned = {n for assignment in assignments if assignment for n in assignment.layers}
@@ -161,13 +166,16 @@ def work_of_ops(
 
 
 def _multiplies_inputs(graph: Graph, product: int) -> bool:
-    """Decide whether a product has no weights, like those inside attention."""
+    """Decide whether a matrix product has no weights, but two computed inputs, as in attention."""
     writers = [graph.writer.get(name) for name in graph.layers[product].inputs]
     return len(writers) == 2 and all(n is not None and n not in graph.foldable for n in writers)
 
 
 def _is_like(tensor: Tensor, shape: Dimensions, blocks: Sequence[int]) -> bool:
-    """Decide whether a shape is a tensor's, although it may be reshaped, or padded on one axis."""
+    """Decide whether a profiled shape can be this tensor's, allowing for reshaping or padding.
+
+    One axis may be padded up to a multiple of one of `blocks`.
+    """
     if tensor.elements == prod(shape):
         return True
     pairs = zip(tensor.dimensions, shape, strict=False)
@@ -202,7 +210,10 @@ def _traffic(
 
 
 def _as_stored(graph: Graph, sizes: Sizes, name: str, assigned: set[int]) -> Tensor | None:
-    """Return a tensor as an op reads it, which is quantised if no op ran its dequantisation."""
+    """Return the size and type of a tensor as an op really reads it from memory.
+
+    If the model dequantises the tensor but no op ran that layer, the op reads the quantised form.
+    """
     writer = graph.writer.get(name)
     skipped = None if writer is None or writer in assigned else graph.layers[writer]
     if skipped and is_dequantisation(skipped.type):
@@ -213,7 +224,11 @@ def _as_stored(graph: Graph, sizes: Sizes, name: str, assigned: set[int]) -> Ten
 
 
 def _bytes(tensors: Sequence[Tensor | None], stated_bits: int, picks_precision: bool) -> int | None:
-    """Add up tensors. The op's own width replaces that of the model's floating-point types."""
+    """Return the total size of these tensors in bytes, or None if any size is unknown.
+
+    Floating-point tensors count at `stated_bits`, the precision that the op ran at, if that is
+    known. If it is not, and the runtime `picks_precision` for itself, their size is unknown.
+    """
     bits = 0
     for tensor in tensors:
         if not (tensor and tensor.bits):

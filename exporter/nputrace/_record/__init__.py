@@ -1,1 +1,1 @@
-"""Run a model or a program under its profiler, and leave ordinary captures and sidecars."""
+"""Run a model or a program under its profiler for `nputrace record`, and keep the captures."""

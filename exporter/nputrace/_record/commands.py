@@ -1,4 +1,7 @@
-"""Run a command by a recipe, pass its output on, and collect what its profiler wrote."""
+"""Run a command with its profiler turned on, show its output, and collect the profiler's files.
+
+Each format's *recipe* says which options and variables turn its profiler on.
+"""
 
 import os
 import selectors
@@ -26,7 +29,10 @@ _LOGIN, _READINGS, _PROGRAM, _STATUS, _TAR = range(5)
 
 
 class _Echo:
-    """Passes one stream on at once, and logs it by whole lines, so that two streams do not mix."""
+    """Copies a program's output to the user at once, and to a log in whole lines.
+
+    Standard output and error share the log, and whole lines keep them from mixing there.
+    """
 
     def __init__(self, stream: IO[bytes], log: IO[bytes]) -> None:
         self._stream, self._log, self._held = stream, log, b""
@@ -46,7 +52,11 @@ class _Echo:
 
 
 class _ScriptOutput:
-    """Divides the script's standard output at its marks."""
+    """Splits the wrapper script's standard output into its parts, at the markers that it prints.
+
+    The parts are any login text, the machine's readings, the program's output, its exit status, and
+    a tar of the capture.
+    """
 
     def __init__(self, mark: bytes, program: _Echo, tar: IO[bytes]) -> None:
         self.part, self.texts = _LOGIN, {_READINGS: b"", _STATUS: b""}
@@ -116,9 +126,10 @@ def run_command(
 
 
 def _start(via: Sequence[str], line: str, signals: int) -> "subprocess.Popen[bytes]":
-    """Start a shell line, on this machine or through `via`.
+    """Start a shell command line, on this machine or through a command such as ssh (`via`).
 
-    With a terminal it stays in this process group, so that it can ask for a password.
+    If there is a terminal, the child stays in this process group, so that it can ask for a
+    password.
     """
     shell, has_terminal = via or ("sh", "-c"), is_in_the_foreground()
     # The connection must outlive Ctrl-C, to bring the capture back. It inherits this setting.
@@ -143,7 +154,11 @@ def _start(via: Sequence[str], line: str, signals: int) -> "subprocess.Popen[byt
 def _forwarding(
     process: "subprocess.Popen[bytes]", signals: IO[bytes], output: _ScriptOutput, is_remote: bool
 ) -> Iterator[list[int]]:
-    """Pass a signal to the program. A second one kills it, and a third gives up on the capture."""
+    """Forward signals such as Ctrl-C to the profiled program, and yield the list of those received.
+
+    A second signal kills the program. A third also kills the wrapper script, and so loses the
+    capture.
+    """
     received: list[int] = []
 
     def forward(number: int, frame: object) -> None:
@@ -163,7 +178,10 @@ def _forwarding(
 
 
 def _pump(process: "subprocess.Popen[bytes]", output: _ScriptOutput, errors: _Echo) -> None:
-    """Read until the process has ended. A child that it left running may keep the pipes open."""
+    """Copy a process's output to `output` and `errors` until the process ends.
+
+    It does not wait for the pipes to close, since a background child may keep them open.
+    """
     assert process.stdout
     assert process.stderr
     with selectors.DefaultSelector() as selector:
@@ -181,7 +199,10 @@ def _pump(process: "subprocess.Popen[bytes]", output: _ScriptOutput, errors: _Ec
 
 
 def _unpack(tar: IO[bytes], directory: Path) -> bool:
-    """Write a tar's plain files, with this machine's time. Return whether all of it was there."""
+    """Extract a tar's regular files into a directory, and return whether the tar was complete.
+
+    The files get this machine's current time, since the board's clock may be wrong.
+    """
     size = tar.tell()
     tar.seek(0)
     with suppress(tarfile.TarError), tarfile.open(fileobj=tar, mode="r|") as archive:

@@ -1,7 +1,7 @@
-"""Where a recording's captures go, and their sidecars.
+"""Create the directories in which `nputrace record` keeps captures, and write their sidecars.
 
-Each recording has a new directory, so a second one replaces nothing. A run stays hidden until its
-captures and sidecars are whole, so a daemon that watches never reads one without the other.
+Each recording has a new directory, so it replaces nothing. The directory has a hidden name until it
+is complete, so that a watching daemon never reads a capture without its sidecar.
 """
 
 import shutil
@@ -33,7 +33,7 @@ class RecordError(Exception):
 
 @dataclass
 class RunDirectory:
-    """Where one process writes. What is put in `members` and `attributes` goes in its sidecars."""
+    """The directory for one profiled process's captures, and the content of their sidecars."""
 
     path: Path
     members: dict[str, Any] = field(default_factory=dict)
@@ -47,9 +47,10 @@ class RunDirectory:
 def in_rounds(
     subjects: Sequence[_Subject], rounds: int
 ) -> Iterator[tuple[int, dict[str, _Subject]]]:
-    """Yield each round's number, and what runs in it, by side. A lone subject has only round 0.
+    """Yield each round's number, and the models or commands to run in it, keyed "base" and "new".
 
-    The two sides of a comparison swap places from one round to the next.
+    The two swap their order from one round to the next. A single subject gets one round, numbered
+    0, under the key "".
     """
     if len(subjects) == 1:
         yield 0, {"": subjects[0]}
@@ -72,7 +73,11 @@ class Recording:
 
     @contextmanager
     def run(self, side: str = "", round_number: int = 0) -> Iterator[RunDirectory]:
-        """Yield a hidden directory, and then publish it. An exception discards it."""
+        """Yield a hidden directory for one process's captures.
+
+        When the block ends, the sidecars are written and the directory gets its visible name. After
+        an exception it is deleted instead.
+        """
         final = self.path(side) / f"round-{round_number:02}" if side else self.path()
         run = RunDirectory(final.absolute().with_name(f".{final.name}"))
         if side:

@@ -1,6 +1,7 @@
-"""Describe a machine for a sidecar, so that `diff` and `history` can name the cause of a change.
+"""Read a machine's name, kernel, clocks, governors and temperature, for a capture's sidecar.
 
-The same files are read here by Python, and on a board by its shell.
+`diff` and `history` can then show that one of these changed with the latency. The same files in
+/proc and /sys are read by Python on this machine, and by a shell script on a remote board.
 """
 
 import platform
@@ -50,7 +51,7 @@ def describe_machine(root: Path = Path("/")) -> dict[str, Any]:
 
 
 def describe_board(printed: str) -> dict[str, Any]:
-    """Return the same members from what `PROBE` printed."""
+    """Return a sidecar's `board` and `attributes` from the output of the `PROBE` shell script."""
     readings = defaultdict(list)
     for line in printed.splitlines():
         reading, _, value = line.strip().partition(" ")

@@ -15,7 +15,7 @@ _EXAMPLE_SIZE = 128
 
 
 class InputError(Exception):
-    """The user must give other shapes or inputs."""
+    """The model cannot run with the given shapes, inputs or device. The user must give others."""
 
 
 class ModelInput(NamedTuple):
@@ -30,13 +30,20 @@ class ModelInput(NamedTuple):
         return f"{self.name} [{'...' if self.dimensions is None else ', '.join(sizes)}]"
 
     def key(self, axis: int) -> Hashable:
-        """Return what tells a free dimension from others. Inputs that look alike share theirs."""
+        """Return a key for a dynamic dimension. Dimensions with equal keys get the same size.
+
+        It is the dimension's name. Unnamed ones share a key if their inputs' declared shapes are
+        equal.
+        """
         assert self.dimensions
         return self.dimensions[axis] or (self.dimensions, axis)
 
 
 def make_inputs(signature: Sequence[ModelInput], shapes: Shapes, npz: str | None) -> dict[str, Any]:
-    """Return an array for each input. `shapes` is by the name of an input, or of a dimension."""
+    """Return an array for each of a model's inputs, from the `.npz` file or else made up.
+
+    `shapes` maps an input's name to its shape, or a dynamic dimension's name to its size.
+    """
     arrays = _load(npz, signature) if npz else {}
     given = {**shapes, **{name: array.shape for name, array in arrays.items()}}
     sizes: dict[Hashable, int] = {name: s[0] for name, s in shapes.items() if len(s) == 1}
@@ -105,7 +112,10 @@ def _shape(one: ModelInput, sizes: Mapping[Hashable, int], default: int = 0) -> 
 def _missing_shapes(
     signature: Sequence[ModelInput], given: Shapes, sizes: dict[Hashable, int]
 ) -> str:
-    """Name the fewest inputs whose shapes settle all the others, and show the flags to type."""
+    """Return the error message for inputs whose shapes are unknown, with example `--shape` flags.
+
+    An input is not named if its shape would follow from that of an earlier one.
+    """
     inputs, flags = [], []
     for one in signature:
         if one.name not in given and _shape(one, sizes) is None:
@@ -117,9 +127,10 @@ def _missing_shapes(
 
 
 def _values(kind: Any, shape: Sequence[int], random: numpy.random.Generator) -> Any:
-    """Make up an input's values.
+    """Make up the values of an input.
 
-    Floats and bytes are random. Wider integers are taken for ids or masks, for which 1 is safe.
+    Floats and 8-bit integers are random. Wider integers are probably token ids or masks, so they
+    are all 1, which is valid for both.
     """
     if kind.kind == "f":
         return numpy.asarray(random.random(shape), kind)

@@ -1,4 +1,4 @@
-"""What a model's process is asked to do."""
+"""The settings that `nputrace record` sends to the child process which runs a model file."""
 
 from typing import Any, NamedTuple
 

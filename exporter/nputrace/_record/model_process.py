@@ -1,7 +1,8 @@
-"""The process that holds one model. It answers each line of its input with a line of JSON.
+"""The child process in which `nputrace record` loads and runs one model.
 
-The first line is a `ModelJob`. After that, `infer` runs one inference, and `end` writes the capture
-and turns the profiler off. The process ends with its input, so it never outlives the command.
+It answers each line of standard input with a line of JSON. The first line is a `ModelJob`. After
+that, `infer` runs one inference, and `end` writes the capture and turns the profiler off. The
+process exits when its input closes, so it never outlives its parent.
 """
 
 import json
@@ -38,7 +39,7 @@ def _answers(job: ModelJob) -> Iterator[dict[str, object]]:
 
 
 def _time(infer: Callable[[], object]) -> tuple[int, int]:
-    """Return an inference's latency, and how much of it was a wait for a busy core."""
+    """Run one inference. Return its latency, and how much of that was a wait for a CPU core."""
     before_ns, waits_ns = time.perf_counter_ns(), _waits_ns()
     start_ns = time.perf_counter_ns()
     infer()
@@ -50,9 +51,10 @@ def _time(infer: Callable[[], object]) -> tuple[int, int]:
 
 
 def _waits_ns() -> int:
-    """Return how long this thread has been kept from a core by other processes, as Linux says.
+    """Return a running count of the time for which other processes kept this thread from a core.
 
-    It may also have waited for the runtime's own threads, so all their time is taken off.
+    Linux's figure includes waits for this process's other threads, so their CPU time is subtracted.
+    Only the difference between two calls has a meaning.
     """
     with suppress(OSError):
         waits_ns = int(Path("/proc/self/schedstat").read_bytes().split()[1])

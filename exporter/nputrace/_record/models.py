@@ -1,4 +1,7 @@
-"""Record a model file, or two that take turns. Each is run with the profiler, and then without."""
+"""Record a model file, or compare two by running them alternately.
+
+Each model runs first with its profiler on, and then with it off.
+"""
 
 import io
 import json
@@ -34,9 +37,10 @@ _UNPROFILED_WARM_UP = 2
 
 
 class _Turns(NamedTuple):
-    """Each model runs `least` inferences, and then up to `most` until all have taken `seconds`.
+    """How many inferences to run: at least `least`, and up to `most` until `seconds` have passed.
 
-    Waits for a core do not count as time, since a busy machine needs no fewer inferences.
+    Time spent waiting for a CPU core is not counted, so that a busy machine gets as many
+    inferences.
     """
 
     least: int
@@ -67,7 +71,7 @@ def choose_runtime(models: Sequence[str], named: str | None) -> str:
 
 
 class _Model:
-    """A model in a process of its own. Ctrl-C does not reach that, and `close` ends it."""
+    """A handle on the child process that runs one model. Only `close` ends it, not Ctrl-C."""
 
     def __init__(self, job: ModelJob, run: RunDirectory) -> None:
         self.job, self.run, self.timed = job, run, list[dict[str, int]]()
@@ -147,7 +151,10 @@ def _measure(models: Sequence[_Model], inferences: int | None) -> None:
 
 
 def _announce(models: Sequence[_Model], say: Callable[[str], None]) -> None:
-    """Say what runs, after checking that each of the user's shapes has found a use."""
+    """Print each model's runtime, device and input shapes.
+
+    Raise `RecordError` first if a `--shape` names no input or dimension of any of the models.
+    """
     names = {name for model in models for name in model.facts["names"] if isinstance(name, str)}
     if unknown := models[0].job.shapes.keys() - names:
         known = ", ".join(sorted(names))
@@ -162,7 +169,7 @@ def _announce(models: Sequence[_Model], say: Callable[[str], None]) -> None:
 
 
 def _take_turns(models: Sequence[_Model], turns: _Turns) -> None:
-    """Run the models in turn, one inference each, and replace their `timed` with the latencies."""
+    """Run the models alternately, one inference each, and store the latencies in their `timed`."""
     spent_ns = 0
     for model in models:
         model.timed = []
@@ -175,7 +182,7 @@ def _take_turns(models: Sequence[_Model], turns: _Turns) -> None:
 
 
 def _members(model: _Model) -> dict[str, Any]:
-    """Return what a sidecar says of how a model was run, with its unprofiled latencies."""
+    """Return a model's sidecar members: its runtime settings and its unprofiled latencies."""
     job, facts = model.job, model.facts
     attributes = {
         "npu.runtime.version": facts["version"],

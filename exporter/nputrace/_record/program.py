@@ -1,4 +1,4 @@
-"""Run a program with the hook, and deliver its captures while it runs."""
+"""Run a Python program with the profiling hook installed, and send its captures while it runs."""
 
 import json
 import os
@@ -31,7 +31,7 @@ _FORWARDED = "SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2"
 
 @dataclass
 class Delivery:
-    """Sends the captures in one directory, by the code of `watch --once`."""
+    """Sends a directory's captures to OTLP endpoints, in the way that `watch --once` does."""
 
     endpoints: Mapping[str, Endpoint]
     settings: Settings
@@ -46,7 +46,7 @@ class Delivery:
         self._refused: set[Path] = set()
 
     def send(self, directory: Path, state: Path) -> None:
-        """Deliver what is new. An outage leaves it for the next time."""
+        """Send the captures that are not sent yet. After an outage, the next call tries again."""
         sidecars = directory.glob(f"*{SIDECAR_SUFFIX}")
         captures = {Path(str(path).removesuffix(SIDECAR_SUFFIX)) for path in sidecars}
         new = set(filter(Path.exists, captures - self._handled))
@@ -67,7 +67,10 @@ class Delivery:
                 shutil.rmtree(state)
 
     def _accepted(self, captures: set[Path], directory: Path, state: Path) -> set[Path] | None:
-        """Run the daemon once. Return the captures that arrived, or None if spans still wait."""
+        """Run the daemon once, and return those of the captures that every endpoint accepted.
+
+        Return None if spans are still queued, as during an outage.
+        """
         from nputrace._config.roots import Root
         from nputrace._daemon.loop import Daemon
         from nputrace._daemon.plan import WatchPlan
@@ -104,9 +107,10 @@ def hooked(
     names: Mapping[str, str] | None = None,
     delivery: Delivery | None = None,
 ) -> Iterator[dict[str, str]]:
-    """Yield the environment in which Python programs leave their captures in `directory`.
+    """Yield environment variables that make Python programs write captures into `directory`.
 
-    The directory is this recording's own. `names` are the model, board and run that the user gave.
+    Meanwhile a thread prints their warnings and runs any `delivery`. Nothing else may use the
+    directory. `names` has the model, board and run that the user gave.
     """
     directory, ended, said = directory.resolve(), threading.Event(), set[str]()
     orders = {"directory": os.fspath(directory), "name": hook.new_name(), "sample": sample}
@@ -182,7 +186,7 @@ def run_program(
 
 @contextmanager
 def handling(numbers: Sequence[int], handler: Any) -> Iterator[None]:
-    """Give these signals a handler, and afterwards the ones that they had before."""
+    """Install a handler for these signals during a `with` block, and then restore the old ones."""
     with ExitStack() as stack:
         for number in numbers:
             stack.callback(signal.signal, number, signal.signal(number, handler))

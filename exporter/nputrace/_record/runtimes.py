@@ -44,7 +44,7 @@ class OnnxRuntimeModel:
         return self._infer
 
     def end_profiling(self) -> Callable[[], object]:
-        """Write the capture, and return what runs the model without the profiler."""
+        """Write the capture, and return a function that runs one inference without the profiler."""
         Path(self._session.end_profiling()).rename(_capture_of(self._job))
         return self._infer
 
@@ -81,14 +81,17 @@ class OpenVinoModel:
         self._first = self._first or self._request.profiling_info
 
     def end_profiling(self) -> Callable[[], object]:
-        """Write the capture, and return what runs the model without the profiler."""
+        """Write the capture, and return a function that runs one inference without the profiler."""
         nodes = list(map(self._node, self._first, self._request.profiling_info))
         write_report(_capture_of(self._job), self._timed, nodes)
         # The first request stays: OpenVINO 2026 can crash on freeing one that has a text input.
         return partial(self._compile(profiled=False).infer, self._inputs)
 
     def _node(self, first: Any, last: Any) -> dict[str, Any]:
-        """Return a node's counters. The CPU's are running means, so its warm-up is taken out."""
+        """Return a node's mean times, given its counters after the first and the last inference.
+
+        On the CPU the counters are running means, so the first inference, a warm-up, is subtracted.
+        """
         warm_up, node, count = node_of(first), node_of(last), len(self._timed)
         if self._device == "CPU":
             for clock in ("real_time", "cpu_time"):

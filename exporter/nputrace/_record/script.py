@@ -1,10 +1,10 @@
-"""Write the shell script that runs a command by a recipe, here or on a board.
+"""Generate the shell script that runs a command with its profiler on, here or on a remote board.
 
-It prints a mark before and after each of these: the machine's readings, the program's output, and
-the program's status with fresh readings. On a board, a tar of the capture follows.
+The script prints the machine's readings, the program's output, and then the exit status with fresh
+readings, with a marker around each. On a board, a tar of the capture follows.
 
-It reads the names of signals from descriptor 3, and passes them to the program. If that input ends,
-the connection is lost: the script ends the program, and removes its files.
+It reads signal names from descriptor 3, and sends those signals to the program. If that input
+closes, the connection was lost, so the script ends the program and removes its files.
 """
 
 import re
@@ -66,7 +66,7 @@ printf {mark}; echo "$status"; readings; printf {mark}"""
 
 
 def recipe_for(command: Sequence[str], recipes: Mapping[str, Recipe]) -> str | None:
-    """Return the name of the format whose well-known tool the command runs."""
+    """Return the name of the format whose tool, such as `trtexec`, the command runs, if any."""
     words = [PurePosixPath(word).name for word in command]
     programs = words if words[0] in _WRAPPERS else words[:1]
     for name, recipe in recipes.items():
@@ -82,10 +82,10 @@ def mark_of(token: str) -> bytes:
 def command_line(
     command: Sequence[str], recipe: Recipe, token: str, here: tuple[Path, int] | None
 ) -> str:
-    """Return the shell line that runs a command by a recipe.
+    """Return a shell line that runs a command with a profiler recipe's options and variables.
 
-    On this machine, `here` has the capture's directory and the descriptor that signals come from.
-    For a board it is None.
+    For this machine, `here` has the capture's directory and the descriptor that signal names come
+    from. For a remote board it is None.
     """
     given = {_option_name(word) for word in command if word.startswith("-")}
     options = [option for option in recipe.options if _option_name(option) not in given]

@@ -31,7 +31,7 @@ class Attempts:
         self._db.execute("DELETE FROM attempts WHERE path = ?", [os.fsencode(path)])
 
     def interrupt(self, path: str) -> None:
-        """Record that a read's worker died, so that the capture is a suspect after a restart."""
+        """Record that a read's worker died, so that after a restart its capture is read last."""
         statement = "UPDATE attempts SET interruptions = max(interruptions, 1), running = 0"
         self._db.execute(f"{statement} WHERE path = ?", [os.fsencode(path)])
 
@@ -41,12 +41,12 @@ class Attempts:
         self._db.execute(f"{statement} WHERE path = ?", [os.fsencode(path)])
 
     def cancel_all(self) -> None:
-        """Record that the daemon itself stopped the running reads, which is no interruption."""
+        """Clear the reads that the daemon itself stopped, without counting an interruption."""
         self._db.execute("DELETE FROM attempts WHERE interruptions = 0")
         self._db.execute("UPDATE attempts SET running = 0 WHERE running")
 
     def recover(self) -> dict[str, int]:
-        """Count the reads that the last process left running as interrupted. Return `suspects`."""
+        """At start-up, count each read left running as interrupted, and return `suspects()`."""
         self._db.execute(
             "UPDATE attempts SET interruptions = interruptions + 1, running = 0 WHERE running"
         )

@@ -93,7 +93,7 @@ class Exported(NamedTuple):
 
 
 class Claim(NamedTuple):
-    """A request to add `size` bytes of spans to an application's trace, which may hold `room`."""
+    """A request to add `size` bytes of spans to an application's trace, whose limit is `room`."""
 
     trace_id: bytes
     size: int
@@ -199,7 +199,7 @@ class Checkpoints:
         self._db.executemany("INSERT INTO failed_members VALUES (?, ?, ?, ?, ?)", rows)
 
     def open_ended_beside(self, path: str) -> list[str]:
-        """Return the files in this one's directory whose records a companion could still change."""
+        """Return the files beside this one whose traces a new companion file could change."""
         directory = os.fsencode(path).rpartition(b"/")[0] + b"/"
         query = """SELECT DISTINCT path FROM files JOIN streams USING (destination)
                    WHERE path BETWEEN ? AND ? AND name = stream AND open_ended"""
@@ -207,7 +207,10 @@ class Checkpoints:
         return [found for found in below if found.count("/") == path.count("/")]
 
     def move(self, moves: dict[str, str]) -> None:
-        """Record renames, all at once, since a rotation moves one file to where another was."""
+        """Record that files were renamed, from each key of `moves` to its value.
+
+        All are applied at once, since log rotation moves one file to where another has just been.
+        """
         # Rows first get their new path behind a NUL, which no real path has.
         ends = [(os.fsencode(old), b"\0" + os.fsencode(new)) for old, new in moves.items()]
         for table in _TABLES_BY_PATH:
@@ -349,7 +352,10 @@ class Checkpoints:
         )
 
     def mark_lost(self, destination: str, capture_id: str, chunk: int | None) -> list[str]:
-        """Have a damaged chunk's records exported again, as revisions. Return their files."""
+        """Mark the records of a batch that was damaged in the queue, to be exported again.
+
+        Return the files that must be read again for that.
+        """
         streams = "FROM streams WHERE capture_id = :capture_id AND destination = :destination"
         files = f"stream IN (SELECT {_OUTER} {streams})"
         values = {"destination": destination, "capture_id": capture_id, "chunk": chunk}

@@ -1,7 +1,7 @@
-"""Look up what became of a capture's files and spans at each destination, for the pages.
+"""Look up what became of a capture's files and spans at each destination, for the daemon's pages.
 
-Ids depend on the time and the settings of a read. So a destination that was added later, with
-`--rebase` or another `--model`, has ids of its own. Only the keys of the records are the same.
+A capture's ids depend on when and with which settings it was read, so they can differ between
+destinations. Only the keys of its records are the same everywhere.
 """
 
 import json
@@ -28,7 +28,7 @@ class Copy(NamedTuple):
 
 
 def copy_at(db: sqlite3.Connection, destination: str, stream: str | None) -> Copy | None:
-    """Return what a destination calls a stream, or None if it has not got that stream.
+    """Return the title and capture id under which a destination got a stream, if it did.
 
     A destination that was added later has its own stream for the same file, which is found by the
     path. Within an archive, the title tells the captures apart.

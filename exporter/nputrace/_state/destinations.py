@@ -1,9 +1,9 @@
-"""Decide which stored queue and progress each configured destination continues.
+"""Match the configured destinations with the queues and progress stored by earlier starts.
 
-Projects may share one state, and a receiver must not get the spans of a directory that it was not
-named for. A destination is known by its address, and a new address takes over another's queue only
-as its correction, which needs the same watched directories. Where projects share a destination but
-not its receiver, as tenants of one URL do, each one's queue is *parked* while another runs.
+Projects may share one state, and a receiver must never get spans from a directory that it was not
+configured for. So a destination is recognised by its address. A new address inherits a queue only
+if it watches the same directories, as when the user corrects a URL. If projects use one URL with
+different credentials, each one's queue is *parked* under another name while the other runs.
 """
 
 import json
@@ -158,7 +158,11 @@ def _covers(roots: RootPatterns, others: RootPatterns) -> bool:
 def _match(
     given: dict[str, str], stored: list[_Stored], correctable: list[_Stored]
 ) -> dict[str, str]:
-    """Pair configured destinations with stored ones: by address, by name, then by elimination."""
+    """Return, for each configured destination, the name under which its queue is stored.
+
+    `given` maps names to addresses. They are matched by address, then by name, and then by being
+    the only one left over. A destination without a match gets an unused name.
+    """
     names: dict[str, str] = {}
 
     def pair(is_match: Callable[[str, _Stored], bool]) -> None:

@@ -79,14 +79,17 @@ class History:
     # Storing
 
     def mark_incomplete(self, stream: str) -> None:
-        """Record that spans were queued whose figures the history gets only when the read ends."""
+        """Mark a capture's stored figures as lacking exported inferences, until its read ends."""
         self._db.execute("UPDATE captures SET coverage = 0 WHERE stream = ?", [stream])
 
     def remove(self, stream: str) -> None:
         self._delete("stream = ?", stream)
 
     def expect_again(self, path: str) -> None:
-        """Have a file's next read replace its stored capture, although it will be a new stream."""
+        """Prepare for `retry` of a file, so that its next read replaces its entry in the history.
+
+        Otherwise that read, which gets a new stream, would count as a second capture.
+        """
         self._db.execute(
             """UPDATE captures SET expected_at = ?1
                WHERE stream IN (SELECT stream FROM files WHERE path = ?1)""",
@@ -244,10 +247,10 @@ class History:
     # Upkeep
 
     def refresh(self) -> None:
-        """Bring the samples up to date before an assessment.
+        """Update the stored latencies before the history is assessed.
 
-        The pieces of each capture that has grown are merged, and each new capture's date is
-        checked.
+        For each capture that has grown, the figures of its reads are merged. Each new capture's
+        date is checked.
         """
         for capture in self._captures("WHERE stale"):
             figures = Figures(self._pieces(capture.number), capture.title, is_final=False)
@@ -259,7 +262,7 @@ class History:
         )
 
     def forget(self, read_before: float) -> None:
-        """Delete captures by when they were read, since a board's own dates may be wrong."""
+        """Delete the captures that were read before this time. Their own dates may be wrong."""
         if self._delete("read_at < ?", read_before):
             self._db.execute(f"DELETE FROM series WHERE {_EMPTY}")
 
@@ -530,7 +533,7 @@ def _by_run(newest_first: Iterable[Run], limit: int | None) -> list[list[Run]]:
 
 
 def _with_dates(samples: Iterable[Run], redated: dict[Stamp, Redating]) -> list[Run]:
-    """Move the runs of the captures that have new dates, and return all, the newest first."""
+    """Give runs the corrected dates of their captures, and return all runs, the newest first."""
     moves = {old.capture: (new.at_ns - old.at_ns, new.fault) for old, new in redated.items()}
     moved = []
     for run in samples:

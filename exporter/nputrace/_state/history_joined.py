@@ -34,11 +34,11 @@ class JoinedHistory:
         return history.run_stats(own_key, run)
 
     def assessment(self, is_live: bool, unreadable: Mapping[str, int]) -> Assessment:
-        """Assess all the histories together, or return a lone daemon's if that is current.
+        """Find the latency changes and overdue boards of all the histories together.
 
-        With `is_live`, only the latest runs are searched. Otherwise the histories come from trees
-        that were just read, and all runs are. `unreadable` has the boards whose files there gave no
-        capture.
+        A single daemon's stored assessment is returned as it is, if it is up to date. `is_live`
+        says that the histories are daemons', so only their latest runs are searched. `unreadable`
+        has the boards none of whose files could be read.
         """
         histories = self._histories
         stored = [history.assessment() for history in histories]

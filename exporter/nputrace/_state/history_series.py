@@ -25,11 +25,11 @@ def series_for(
     run: Run | None = None,
     apart_from: Collection[SeriesKey] = (),
 ) -> tuple[int, str]:
-    """Return a series' number and its model's name, and add the series if it is new.
+    """Find or add the series that a run belongs to. Return its number and its model's name.
 
-    A model with no name comes with its `identity`, and `key.model` is then its file's name without
-    numbers or dates. It joins an existing series of that stem only if the files' whole names are
-    equal, or their ops are alike. It never joins a series in `apart_from`.
+    For a model without a name, `key.model` is its file's name without numbers or dates, and
+    `identity` has its ops. It joins a series with that shortened name only if the files' whole
+    names are equal, or their ops are alike. It never joins a series in `apart_from`.
     """
     name, file, ops = key.model, None, None
     if identity:
@@ -88,11 +88,12 @@ def _name_by_identity(
 
 
 def _is_variant(db: sqlite3.Connection, series: int, run: Run) -> bool:
-    """Decide whether a run with a series' ops is another size of that model, such as `yolo-640`.
+    """Decide whether a run is another size of a series' model, as `yolo-640` is of `yolo-320`.
 
-    It is if its latency differs clearly from the nearest sample's, and that cannot be a change over
-    time: both belong to one named run, or the series' files always have the same name, so that the
-    number in this file's name is no counter.
+    The ops are alike in either case, so it takes a clearly different latency that cannot be a
+    change over time. That is so if both ran under one run name within an hour. It is also so if the
+    series' files always have the same name, since the number in this file's name is then no
+    counter.
     """
     two_nearest = "SELECT * FROM samples WHERE series = ?1 AND part = 0 AND at_ns {} LIMIT 2"
     before, after = map(two_nearest.format, ("< ?2 ORDER BY at_ns DESC", ">= ?2 ORDER BY at_ns"))

@@ -132,7 +132,10 @@ class Queue:
         return int(spans)
 
     def note_rejection(self, destination: str, rows: list[Queued], message: str) -> None:
-        """Mark each capture in a partly rejected request, since the answer names no spans."""
+        """Note on each capture in a request that the receiver rejected some of the request's spans.
+
+        The receiver does not say which spans, so all those captures get the note.
+        """
         self._db.executemany(
             "UPDATE streams SET rejection = ? WHERE capture_id = ? AND destination = ?",
             {(message, row.capture_id, destination) for row in rows},

@@ -1,4 +1,4 @@
-"""Find out what became of a capture, for its marks in the lists and for its links."""
+"""Look up where a capture's spans were delivered, for the badges and links on the pages."""
 
 import sqlite3
 import time
@@ -26,7 +26,7 @@ class Condition(NamedTuple):
 
 
 class Whereabouts:
-    """Finds captures in the daemon's destinations."""
+    """Looks up a stored capture's trace file, and its traces in each OTLP backend."""
 
     def __init__(self, db: sqlite3.Connection, destinations: Sequence[Destination]) -> None:
         self._db, self._names = db, [destination.name for destination in destinations]
@@ -34,7 +34,7 @@ class Whereabouts:
         self.backends = [d.name for d in destinations if d is not self.directory]
 
     def conditions(self, captures: list[StoredCapture]) -> dict[int, Condition]:
-        """Return the condition of each capture, by its number."""
+        """Return each capture's trace file, and whether it was refused or is growing, by number."""
         refused, found = deliveries.refused_captures(self._db), {}
         for capture in captures:
             trace, copies = None, self._copies(capture, self._names)
@@ -49,9 +49,10 @@ class Whereabouts:
         return found
 
     def file_key(self, capture: StoredCapture) -> tuple[str, str]:
-        """Return the title and the id by which the trace directory knows a capture.
+        """Return the title and the capture id that the capture's trace file is named after.
 
-        A trace file outlasts the state's record of where the capture was sent.
+        If the state no longer records the delivery, the file may still exist, so the capture's own
+        are used.
         """
         copy = self.directory and deliveries.copy_at(self._db, self.directory.name, capture.stream)
         return (copy or capture).title, (copy or capture).capture_id
@@ -59,10 +60,11 @@ class Whereabouts:
     def opening(
         self, capture: StoredCapture, run: RunStats | None, names: Sequence[str]
     ) -> tuple[Link | None, int | None]:
-        """Choose the inference that a capture's links open, in the first destination that has it.
+        """Choose the inference that a capture's links to Perfetto or a backend should open.
 
-        It is the one that the icicle chart shows, or else the nearest whose ops were exported.
-        Return its root span, and in the second case its duration.
+        It is the typical inference that the page's chart shows, or else the nearest one whose ops
+        were exported. Return its root span in the first of the destinations `names` that has it,
+        and its duration if it is such a substitute.
         """
         drawn = run.typical_inference if run else None
         wanted_ns = drawn.latency_ns if drawn else capture.typical_ns
@@ -81,6 +83,6 @@ def trace_directory(destinations: Sequence[Destination]) -> TraceDirectory | Non
 
 
 def main_run(capture: StoredCapture, runs: Sequence[RunStats]) -> RunStats | None:
-    """Return the run whose latency stands for the capture in lists. Its page shows it first."""
+    """Return the one of a capture's runs whose latency the lists of captures show."""
     timed = (run for run in runs if run.has_latency or run.kind is Kind.SYNTHETIC)
     return min(timed, key=lambda r: abs(r.typical_ns - (capture.typical_ns or 0)), default=None)

@@ -1,4 +1,4 @@
-"""Lay out the trend charts, in percent of their boxes. The templates draw them as SVG."""
+"""Compute the coordinates of the latency trend charts in percent. Templates draw them as SVG."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -13,7 +13,7 @@ _MAX_DOTS, _DATES = 120, 4
 
 
 class Axes(NamedTuple):
-    """Places latencies in a box: evenly spaced from left to right, and higher for a longer time."""
+    """Converts a point's index to x and its latency to y, as percentages of a chart's size."""
 
     points: int
     bottom_ns: float
@@ -27,7 +27,7 @@ class Axes(NamedTuple):
         return round(min(max(from_top, 0), 100), 2)
 
     def ticks(self, most_steps: int) -> list[tuple[float, str]]:
-        """Return the height and the label of each round time."""
+        """Return the y position and the label of each tick on the latency axis, at round values."""
         step_ns = round_step((self.top_ns - self.bottom_ns) / most_steps)
         unit = Unit.for_latency(self.top_ns)
         decimals = max(-math.floor(math.log10(step_ns / unit.size_ns) + 1e-9), 0)

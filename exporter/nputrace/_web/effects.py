@@ -1,4 +1,4 @@
-"""Lay out a diff's chart of what added and saved time, in percent of its width."""
+"""Lay out a diff's bar chart, which shows how much time each op added or saved."""
 
 from typing import NamedTuple
 
@@ -34,9 +34,10 @@ class Effects(NamedTuple):
 
 
 def effects(comparison: Comparison, unit: Unit, top: int) -> Effects | None:
-    """Chart the ops' effects, or the op types' if only those account for most of the change.
+    """Return the bar chart of how much time each op and level added or saved, or None if none did.
 
-    The levels are added to either. Return None if no row's time changed.
+    Op types are charted instead of ops if they explain most of the change and the listed ops do
+    not.
     """
     tables = [one for one in listings(comparison, top) if any(c.effect_ns for c in one.shown)]
     if not tables:

@@ -1,8 +1,7 @@
-"""Lay out an icicle chart, which shows a `Breakdown` by tier, by module and by op.
+"""Lay out an icicle chart, a top-down flame graph of an inference's time by tier, module and op.
 
-A box is as wide as its row's share in the tables, unless its band's title says that it is
-enlarged. Its position says nothing of when it ran, so no start time is drawn, whether it was
-measured or inferred.
+A box's width is its share of the latency, unless its band's title says that it is enlarged. Boxes
+are not in time order: a box's position says nothing about when it ran.
 """
 
 from collections import defaultdict
@@ -90,7 +89,10 @@ class Icicle:
 def icicle(
     breakdown: Breakdown, name: str, devices: Collection[str], unit: Unit, sum_repeated: bool
 ) -> Icicle | None:
-    """Return a breakdown's chart, or None if it has no parts or, like a fragment, no shares."""
+    """Return the icicle chart of a breakdown, or None if there is nothing to draw.
+
+    That is so if it has no ops or levels, or is only a fragment of an inference.
+    """
     if not (breakdown.time_ns and breakdown.has_shares):
         return None
     levels, types = _levels(breakdown, devices, unit), _types(breakdown, unit)
@@ -136,7 +138,7 @@ def _shared(devices: Iterable[Device]) -> Device:
 
 
 def _levels(breakdown: Breakdown, devices: Collection[str], unit: Unit) -> list[Part]:
-    """Return the outermost levels. A level has a device's colour if it has that device's name."""
+    """Return the chart's tree of levels. One that is named after a device gets its colour."""
     fallbacks = {op.device for op in breakdown.ops if op.fallback}
     fallbacks -= {op.device for op in breakdown.ops if not op.fallback}
     children: dict[Path, list[Part]] = {(): []}
@@ -150,7 +152,7 @@ def _levels(breakdown: Breakdown, devices: Collection[str], unit: Unit) -> list[
 
 
 def _modules(breakdown: Breakdown, unit: Unit, sum_repeated: bool) -> list[Part]:
-    """Return the outermost modules, each with the device and the timing of all its ops."""
+    """Return the chart's tree of modules. Each gets a device only if all its ops share that."""
     if not breakdown.has_modules:
         return []
     kinds = list(dict.fromkeys((_device_of(op), op.timing) for op in breakdown.ops))
@@ -190,7 +192,10 @@ def _types(breakdown: Breakdown, unit: Unit) -> list[Part]:
 
 
 def _laid_out(parts: Sequence[Part], left: float, width: float, row: int) -> Iterator[Box]:
-    """Place siblings side by side. One that does not fit ran in parallel, and goes below them."""
+    """Yield the boxes of sibling parts, placed side by side, and those of their children below.
+
+    A sibling that does not fit in `width` must have run in parallel, so it begins a new row.
+    """
     position, free_row = left, row
     for part in _large_enough(parts):
         if position > left and position + part.share > left + width + _ROUNDING:

@@ -1,4 +1,4 @@
-"""Arrange a history for the page and for `history --html`."""
+"""Prepare a lab's history for the daemon's page and for `history --html`."""
 
 from collections import Counter, defaultdict
 from typing import NamedTuple
@@ -46,7 +46,7 @@ class Grid:
 
 
 class Witness(NamedTuple):
-    """Holds the series that shows a change best, and the op diff across the change."""
+    """The model and board that show a latency change best, with the diff of two runs across it."""
 
     series: Series
     diff: list[DiffReport] | None

@@ -1,4 +1,4 @@
-"""Lay out the plot of each inference's latency, in percent of its box."""
+"""Lay out the plot of each inference's latency. Coordinates are percentages of the plot's size."""
 
 from bisect import bisect
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ _REACH_X, _REACH_Y, _ASPECT = 2, 12, 6
 
 
 class Target(NamedTuple):
-    """Bounds the area in which the pointer shows a dot's figures."""
+    """The rectangle around a dot in which hovering shows that dot's figures."""
 
     x: float
     y: float
@@ -76,7 +76,7 @@ def latency_plot(run: RunStats, unit: Unit) -> LatencyPlot | None:
 
 
 def _target(point: tuple[float, float], points: list[tuple[float, float]]) -> Target:
-    """Return an area around a point that ends halfway to each neighbour, so that none overlap."""
+    """Return a point's hover area. It ends halfway to each neighbour, so that no two overlap."""
     x, y = point
     left, right, top, bottom = x - _REACH_X, x + _REACH_X, y - _REACH_Y, y + _REACH_Y
     start, end = (bisect(points, (x + side * 2 * _REACH_X,)) for side in (-1, 1))
@@ -95,7 +95,7 @@ def _target(point: tuple[float, float], points: list[tuple[float, float]]) -> Ta
 
 
 def _axis_ns(run: RunStats) -> tuple[float, float]:
-    """Return a range that holds every inference but a warm-up that is far slower than the rest."""
+    """Return the range of the latency axis, which covers all but a very slow warm-up."""
     low_ns, high_ns = min(run.all_latencies_ns), max(run.latencies_ns)
     span_ns = max(high_ns - low_ns, high_ns * LEAST_TREND_SPAN)
     high_ns = max(ns for ns in run.all_latencies_ns if ns <= high_ns + span_ns)
@@ -104,7 +104,11 @@ def _axis_ns(run: RunStats) -> tuple[float, float]:
 
 
 def _drawn(latencies_ns: list[int]) -> Iterator[int]:
-    """Yield which inferences to draw: all, or of a long run each stretch's extremes and median."""
+    """Yield the indexes of the inferences to draw.
+
+    A short run is drawn whole. A long one is cut into 120 stretches, and only the quickest, the
+    median and the slowest of each are drawn.
+    """
     count = len(latencies_ns)
     if count <= 3 * _STRETCHES:
         yield from range(count)

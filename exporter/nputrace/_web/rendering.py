@@ -1,4 +1,4 @@
-"""Render the templates. Every value is escaped, and its control characters are spelt out."""
+"""Render the HTML templates. Every value is escaped, with its control characters made visible."""
 
 from datetime import datetime
 from functools import cache
@@ -69,7 +69,7 @@ def unix_ns(rfc3339: str) -> int:
 
 
 def _is_narrow(table: ReportTable) -> bool:
-    """Decide whether a table fits beside another."""
+    """Decide whether a table is narrow enough to share a row of the page with another."""
     widths = (2 * row.depth + len(row.name + row.suffix) for row in table.rows)
     return len(table.headers) <= 3 and max(widths, default=0) <= _NARROW_NAME_CHARS
 

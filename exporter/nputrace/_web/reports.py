@@ -1,6 +1,6 @@
-"""Arrange a summary or a comparison for a page: the answer, then the charts, then the tables.
+"""Arrange a summary or a diff for an HTML page: the headline, then the charts, then the tables.
 
-Every word and table comes from the views that the terminal prints, so the two cannot disagree.
+The sentences and tables are the same objects that the terminal prints, so the two cannot disagree.
 """
 
 import sys
@@ -28,7 +28,7 @@ _GATE_TONES = {GateOutcome.FAILED: "bad", GateOutcome.PASSED: "faster"}
 
 
 class LongTable(NamedTuple):
-    """Pairs a table's largest rows with all its rows, which go behind a disclosure."""
+    """A table that `--top` cut short, with its full form, which the reader can expand."""
 
     largest: ReportTable
     whole: ReportTable
@@ -76,7 +76,7 @@ def summary_reports(
     sum_repeated: bool = True,
     first: RunStats | None = None,
 ) -> list[Block | SummaryReport]:
-    """Arrange what `summary` prints."""
+    """Return the content of a summary's HTML page: an overview, and up to `most_runs` in full."""
 
     def in_full(run: RunStats, number: int) -> Iterator[SummaryReport]:
         summary = summarise(run, budgets_ms, sum_repeated)
@@ -163,5 +163,5 @@ def _with_all_rows(blocks: Iterable[Block], whole: Iterable[Block]) -> Iterator[
 
 
 def _subject(table: ReportTable) -> str:
-    """Return a table's title without its mark, which depends on the rows that it has."""
+    """Return a table's title without a caveat such as "(averaged)", which varies with its rows."""
     return table.title.partition(" (")[0]

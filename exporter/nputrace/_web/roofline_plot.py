@@ -1,4 +1,4 @@
-"""The geometry of the roofline chart, in percent of its box. Both axes are logarithmic."""
+"""Lay out the roofline chart on two logarithmic axes. Coordinates are percentages of its size."""
 
 from math import ceil, floor, log10
 from typing import NamedTuple

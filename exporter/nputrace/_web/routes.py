@@ -1,4 +1,7 @@
-"""Serve the routes of `--listen`. They read the state through their own connections."""
+"""Serve the pages, metrics and health checks of `watch --listen`.
+
+Each request for a page opens its own read-only connection to the state database.
+"""
 
 import shlex
 import sqlite3
@@ -196,7 +199,10 @@ class _Pages:
         return Report(self._history.assessment(), read_decisions(self._state), time.time_ns())
 
     def _find(self, capture_id: str) -> tuple[TraceDirectory, StoredCapture]:
-        """Find a capture by its id. A request never names a file, so it can reach no other."""
+        """Return the trace directory and the capture with this id, or answer 404.
+
+        Requests give only ids and never paths, so they cannot reach any other file.
+        """
         directory = self._whereabouts.directory
         if not (directory and (capture := self._history.find(capture_id))):
             raise text("there is no such page", 404)
@@ -243,17 +249,21 @@ def _with_condition(destination: dict[str, Any]) -> dict[str, Any]:
 
 
 def _runs_around(affected: Affected, history: History) -> list[Run | None]:
-    """Return a series' last run before a change and its first with it, unless they have expired."""
+    """Return a series' last run before a latency change, and its first run after.
+
+    Either is None if the history no longer has it.
+    """
     runs = [run for series in history.series(affected.key) for run in series.runs]
     before = [run for run in runs if run.at_ns < affected.first_run_at_ns]
     return [before[-1] if before else None, next(iter(runs[len(before) :]), None)]
 
 
 def _runs_to_compare(series: Series, current: Report) -> tuple[Run, Run]:
-    """Return the two runs to compare.
+    """Return the base and the new run that a series' page compares by default.
 
-    The new one is the chosen or the latest run. The base is the last run before the change that
-    precedes it, or else the run just before it.
+    The new run is the one that the request names, or else the latest. The base is the last run
+    before the most recent unaccepted change. Without such a change, it is the run before the new
+    one.
     """
     onsets = [
         series.index_at(affected.first_run_at_ns)

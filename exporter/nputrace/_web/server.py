@@ -1,4 +1,4 @@
-"""Serve an application with waitress, read-only, and only to those who call it by its own name."""
+"""Serve a web application with waitress, allowing only GET and HEAD for known host names."""
 
 import io
 import ipaddress
@@ -57,10 +57,10 @@ def text(line: str, status: int = 200) -> bottle.HTTPResponse:
 def download(
     file: BinaryIO, size: int, format: TraceFormat, title: str, tail: bytes = b""
 ) -> io.RawIOBase:
-    """Answer with so many bytes of a trace file, which may grow meanwhile, and then `tail`.
+    """Return a response body of the first `size` bytes of a trace file, followed by `tail`.
 
-    waitress sends a file from its own loop, and closes it. A generator would hold one of its few
-    threads for as long as the client pauses.
+    The file may grow during the download. The body is a file object, which waitress sends from its
+    event loop. A generator would occupy one of its few threads for as long as the client pauses.
     """
     name = quote((file_stem(title) or "trace") + format.suffix)
     bottle.response.set_header("Content-Disposition", f"attachment; filename*=UTF-8''{name}")
@@ -131,7 +131,7 @@ def serving(listening: Listening, app: WSGIApplication) -> Iterator[str]:
 
 
 class _Guard:
-    """Refuses other methods and unknown hosts, and adds the security headers."""
+    """WSGI middleware that refuses other methods and unknown hosts, and adds security headers."""
 
     def __init__(self, app: WSGIApplication, listening: Listening, only_loopback: bool) -> None:
         self._app, self._only_loopback = app, only_loopback

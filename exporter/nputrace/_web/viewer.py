@@ -1,4 +1,7 @@
-"""Show a trace in the Perfetto UI. It is in a frame, since a new window would need a click."""
+"""Build the page that shows a trace in the Perfetto UI.
+
+Perfetto is in an iframe, since browsers open a new window only after a click.
+"""
 
 import json
 from io import RawIOBase
@@ -18,7 +21,7 @@ _EXPAND = [{"id": "dev.perfetto.ExpandTracksByRegex", "args": ["^(?!counters$|Sy
 def viewer_page(
     title: str, name: str, format: TraceFormat, window: Window | None, perfetto_url: str
 ) -> str:
-    """Return a page that opens on this window of the trace, which it fetches by its `name`."""
+    """Return a page that fetches the trace from the URL `name`, and shows it zoomed to `window`."""
     options: dict[str, object] = {}
     if window:
         # With no margin, since Perfetto ignores a window that reaches outside the trace.

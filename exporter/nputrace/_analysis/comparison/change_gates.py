@@ -1,4 +1,4 @@
-"""Hold the change between two runs against the limits that a job must keep."""
+"""Check the change between two runs against the limits of `--fail-above` and similar flags."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -28,9 +28,10 @@ _MOST_UNSHARED = 0.1
 
 
 def are_comparable(base: RunStats, new: RunStats) -> bool:
-    """Decide whether the two sides' times measure the same thing, and all of it.
+    """Decide whether two runs' latencies measure the same thing, so that a change can be computed.
 
-    A run that an earlier release stored has no basis, and may have any.
+    A sum of ops cannot be compared with an end-to-end time, for example. A run that an earlier
+    release stored does not say what it measures, and is given the benefit of the doubt.
     """
     bases = {base.basis, new.basis} - {None}
     if len(bases) > 1 or bases & {Basis.LAUNCH, Basis.FRAGMENT}:
@@ -44,14 +45,18 @@ def are_comparable(base: RunStats, new: RunStats) -> bool:
 
 
 def has_lost_most_ops(base: RunStats, new: RunStats) -> bool:
-    """Decide whether the new run has under half of the base's ops, as if it had broken off."""
+    """Decide whether the new run has under half of the base's ops, as if it had failed partway."""
     return 2 * len(new.signature) < len(base.signature) and stops_early(new, base)
 
 
 def change_results(
     base: RunStats, new: RunStats, by_shape: ByShape, percents: Mapping[str, float]
 ) -> Iterator[GateResult]:
-    """Hold the change against each limit: over all inputs, and for each shape that is common."""
+    """Yield a gate's result for each limit in `percents`, which are keyed by statistic.
+
+    A limit applies to all inputs together, and to each input shape with enough inferences. The
+    worst of those results is given.
+    """
     for statistic, percent in percents.items():
         limit = percent / 100
         if not are_comparable(base, new):
@@ -80,7 +85,7 @@ def change_results(
 
 
 def change_result(slowdown: Slowdown, statistic: str, limit: float) -> GateResult:
-    """Hold a change in the typical latency, or in a percentile, against a fraction."""
+    """Check the slowdown of the typical latency, or of a percentile, against a fractional limit."""
     if STATISTICS[statistic]:
         return _tail_result(slowdown, statistic, limit)
     return _typical_result(slowdown, limit)

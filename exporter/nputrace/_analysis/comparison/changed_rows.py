@@ -1,4 +1,7 @@
-"""Find the levels, op types and ops that changed. The dataclasses are public, in the JSON."""
+"""Find the levels, op types and ops whose time changed between two runs.
+
+The fields of the dataclasses are public, as members of `diff --json`.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -84,7 +87,7 @@ class ModuleChange:
 
 
 class _Part(NamedTuple):
-    """A level, an op type or an op, with the keys of its figures on each side."""
+    """One level, op type or op to compare, with the keys of its rows in each run's tables."""
 
     name: str
     base: Sequence[_Key]
@@ -107,7 +110,7 @@ class _Part(NamedTuple):
 
 
 class _Means:
-    """Turns the sums of one side into means per inference."""
+    """Gives the mean times per inference of one run's levels, op types and ops."""
 
     def __init__(self, side: RunStats, is_between_runs: bool) -> None:
         self.totals = totals = side.totals
@@ -122,7 +125,10 @@ class _Means:
         self._independent = significance.independence(side.latencies_ns)
 
     def own(self, keys: Sequence[_Key]) -> Mean:
-        """Return the self time, with its variance between runs or else between inferences."""
+        """Return the mean self time of these rows, with its variance.
+
+        The variance is that between runs if the side has several, and otherwise between inferences.
+        """
         if self._runs:
             each_ns = [run.own_ns(keys) for run in self._runs]
             return between_runs(self.own_ns(keys), each_ns, [run.count for run in self._runs])
@@ -155,7 +161,7 @@ class _Means:
         return sum(figure.calls for figure in self.of(keys)) / self.count
 
     def always_has(self, keys: Sequence[_Key]) -> bool:
-        """Whether every inference ran these parts, with a whole mean number of calls."""
+        """Whether every inference ran these ops, seemingly the same number of times each."""
         return all(f.seen == self.count and f.calls % self.count == 0 for f in self.of(keys))
 
     def fallback_calls(self, only_untimed: bool) -> dict[str, float]:
@@ -166,10 +172,10 @@ class _Means:
 
 
 class ChangedRows:
-    """The tables of a comparison.
+    """Compares two runs row by row, in tables of levels, op types and ops.
 
-    `ops` is among them only if both sides list all their ops, and `levels` has rows only if their
-    latencies are comparable.
+    There is a table of ops only if both runs list all their ops. That of levels is empty unless the
+    two latencies measure the same thing.
     """
 
     def __init__(
@@ -229,17 +235,20 @@ class ChangedRows:
         return tables
 
     def _explains_much(self, row: RowChange, is_disturbed: bool) -> bool:
-        """Decide whether a row accounts for much of the change, and its best time moved too."""
+        """Decide whether one row accounts for a large part of the change in latency.
+
+        Its shortest time must have moved the same way, unless other load disturbed a run.
+        """
         # An op also loses effect when another grows beside it, which is no change of its own.
         has_moved = row.effect_ns * (row.new_ns - row.base_ns) > 0
         is_large = abs(row.effect_ns) > max(MUCH * abs(self.change_ns), self._least_ns)
         return has_moved and is_large and (is_disturbed or self._best_time_agrees(row))
 
     def _best_time_agrees(self, row: RowChange) -> bool:
-        """Whether a row's best time changed in the same direction as its mean.
+        """Decide whether an op's shortest time moved in the same direction as its mean.
 
-        A stall raises the mean of whichever op it hits, but not that op's best time. The check is
-        skipped where runs agree on a change that only the means show.
+        If it did not, a stall probably raised the mean. The answer is always yes if several runs
+        agree that the mean latency changed while the best case did not.
         """
         if row.base_best_ns is None or row.new_best_ns is None or self._is_only_in_means:
             return True
@@ -256,7 +265,7 @@ class ChangedRows:
         return is_significant and abs(slowdown.best_change or 0) < abs(slowdown.change) / 2
 
     def _change(self, part: _Part, comparisons: int, is_disturbed: bool) -> tuple[RowChange, bool]:
-        """Return a part's row, and whether it is listed whatever the other rows are."""
+        """Compare one level, op type or op. Return its row, and whether it clearly changed."""
         base, new = self._base, self._new
         before, after = base.own(part.base), new.own(part.new)
         is_tested = min(before.size, after.size) > 1
@@ -313,9 +322,10 @@ class ChangedRows:
         ]
 
     def new_fallbacks(self) -> list[str] | None:
-        """Name the ops that newly miss the accelerator, or their types if not all ops are listed.
+        """Return the ops that miss the accelerator in the new run but did not in the base.
 
-        Return None if a side gives only a lower bound of its fallbacks, so that it is unknown.
+        Their types are given if a run does not list its ops singly. Return None if it cannot be
+        told, because a capture has only a minimum count of its fallbacks.
         """
         before, after = (side.fallback_calls(False) for side in (self._base, self._new))
         if {UNKNOWN_TYPE, UNKNOWN_TYPE_AT_LEAST} & {*before, *after}:
@@ -331,7 +341,7 @@ class ChangedRows:
         return [name for name, calls in after.items() if calls > before.get(name, -1)]
 
     def ops_changed_alike(self) -> bool:
-        """Decide whether nearly every op changed by a like factor, as on a slower machine."""
+        """Decide whether nearly every op changed by a similar factor, as on a slower machine."""
         parts = self._tables.get("ops", [])
         if any(part.structure is not Status.SAME or part.differences for part in parts):
             return False
@@ -350,7 +360,11 @@ class ChangedRows:
 
 
 def _new_by_count(before: dict[str, float], after: dict[str, float]) -> list[str] | None:
-    """Compare fallbacks whose types are unknown. A side's number may be only a lower bound."""
+    """Decide by count alone whether fallbacks were added, for ops whose types are unknown.
+
+    Return a placeholder type if so, and an empty list if not. Return None if it cannot be told,
+    because a count is only a minimum.
+    """
     if sum(after.values()) <= sum(before.values()):
         return None if UNKNOWN_TYPE_AT_LEAST in after else []
     if UNKNOWN_TYPE_AT_LEAST in before and UNKNOWN_TYPE_AT_LEAST not in after:
@@ -359,10 +373,10 @@ def _new_by_count(before: dict[str, float], after: dict[str, float]) -> list[str
 
 
 def _have_like_detail(base: RunStats, new: RunStats) -> bool:
-    """Decide whether the two sides' parts can be set side by side.
+    """Decide whether two runs have the same kind of detail, so that their ops can be compared.
 
-    What a fragment or a capture without detail lacks would seem to have vanished, and the totals of
-    a whole capture are no times of one inference.
+    Both must have ops or levels for whole inferences, or the missing ones would seem to have
+    vanished. And totals over a whole capture cannot be compared with the times of one inference.
     """
     if any(side.basis is Basis.FRAGMENT or not side.has_detail for side in (base, new)):
         return False

@@ -30,7 +30,10 @@ class InputChange:
 
 
 def op_differences(base: tuple[Operator, Traits], new: tuple[Operator, Traits]) -> list[Difference]:
-    """List how an op ran differently. What only one capture records is no difference."""
+    """List what differs in how one op ran in two runs, such as its device, kernel or shape.
+
+    A trait that only one of the captures records is left out.
+    """
 
     def described(op: Operator, traits: Traits) -> dict[str, str | None]:
         fallback = None if op.fallback is None else str(op.fallback).lower()
@@ -46,7 +49,10 @@ def op_differences(base: tuple[Operator, Traits], new: tuple[Operator, Traits]) 
 
 
 def lost_devices(base: Totals, new: Totals) -> list[str]:
-    """List the accelerators that nothing runs on any more, unless another took their place."""
+    """List the accelerators that the base run used and the new run does not.
+
+    The list is empty if the new run uses some other accelerator instead.
+    """
     before, after = (set(filterfalse(is_cpu, side.all_devices)) for side in (base, new))
     if after - before or not (new.types or new.devices):
         return []
@@ -66,7 +72,7 @@ def input_change(base: RunStats, new: RunStats) -> InputChange | None:
 
 
 def _begin_alike(base: Totals, new: Totals) -> bool:
-    """Whether both sides begin with the same op, whose inputs stand in for the model's."""
+    """Whether both runs begin with the same op. Only then can their input shapes be compared."""
     firsts = zip(base.ops.keys[:1], new.ops.keys[:1], strict=False)
     return any(
         ours.type == theirs.type

@@ -106,7 +106,11 @@ class Diff:
 def compare_all(
     base: Sequence[RunStats], new: Sequence[RunStats], gates: Gates, sum_repeated: bool
 ) -> Diff:
-    """Pair runs that are `comparable`, and compare each pair, or each phase of a language model."""
+    """Pair each base run with the new run of the same model, and compare each pair.
+
+    A language model's prefill and decode are compared separately. Runs without a partner are listed
+    as unmatched.
+    """
     found = Diff([], [])
     for ours, theirs in pairs(base, new):
         if ours and theirs:
@@ -126,13 +130,16 @@ def compare_phases(
 
 
 def _is_slower(overall: Slowdown, each: Iterable[Slowdown], limit: float) -> bool:
-    """Whether the new side is really slower, either overall or clearly in one input shape."""
+    """Whether the new run is slower beyond noise, over all inputs or for any one input shape."""
     is_in_one = overall.change > limit and any(one.is_clearly_above(limit) for one in each)
     return is_in_one or overall.is_real(limit)
 
 
 def _verdict(by_shape: ByShape, limit: float) -> tuple[Status, str | None]:
-    """Return whether the new side is slower or faster, or else which side other load disturbed."""
+    """Return whether the new run is slower, faster or the same, and which run was disturbed.
+
+    The second is "base" or "new" if that run only seems slower because of other load, or else None.
+    """
     slowdown, each = by_shape.overall, by_shape.each.values()
     speedup = slowdown.reversed()
     if _is_slower(slowdown, each, limit):
@@ -152,7 +159,11 @@ def compare(
     sum_repeated: bool = True,
     wholes: tuple[RunStats, RunStats] | None = None,
 ) -> Comparison:
-    """Compare two sides. If they are phases, `wholes` are their runs, which have the failures."""
+    """Compare two runs of one model: their latencies, their ops, and the gates.
+
+    If `base` and `new` are phases of a language model, `wholes` are the whole runs, from which the
+    counts of failed inferences are taken.
+    """
     gates, by_shape, is_comparable = gates or Gates(), ByShape(base, new), are_comparable(base, new)
     percent = gates.percents.get("typical", _DEFAULT_PERCENT)
     status, disturbed = _verdict(by_shape, percent / 100) if is_comparable else (Status.SAME, None)
@@ -240,7 +251,7 @@ def _side(side: RunStats, other: RunStats, best_ns: float | None) -> Side:
 
 
 def _notes_beside(side: RunStats, other: RunStats) -> Iterator[str]:
-    """Yield warnings about one side that show only when it is set beside the other."""
+    """Yield warnings about one run, such as missing ops, from comparing it with the other."""
     if has_lost_most_ops(other, side):
         counts = f"{len(side.signature):,} of the other side's {len(other.signature):,} ops"
         yield f"It runs only {counts}, and no others. Every inference may have failed."

@@ -1,4 +1,7 @@
-"""Compare runs whose input varies shape by shape, so that another mix of inputs is no change."""
+"""Compare two runs separately for each input shape.
+
+Otherwise a run that merely had more large inputs would seem to have become slower.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -9,7 +9,7 @@ from nputrace._analysis.runs.roofline import CountedOp, counted_ops
 
 
 def share_a_graph(base: Totals, new: Totals) -> bool:
-    """Decide whether layers' names mean the same on both sides. Another model may reuse them."""
+    """Decide whether two runs are of the same model file, so that ops can be paired by layer."""
     return bool(base.work and new.work and base.work.graph_id == new.work.graph_id)
 
 

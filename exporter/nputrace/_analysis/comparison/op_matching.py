@@ -30,9 +30,9 @@ _ELEMENTWISE = re.compile(
 
 @dataclass(slots=True)
 class OpMatch:
-    """The ops of each side that do the same work.
+    """The ops of the base run and of the new run that do the same work.
 
-    One side is empty if they appeared or vanished.
+    `base` is empty for an op that appeared, and `new` for one that vanished.
     """
 
     base: list[Operator]
@@ -46,17 +46,17 @@ class OpMatch:
 
     @property
     def subject(self) -> Operator:
-        """The op that stands for all: the new one, unless the base's vanished or was split."""
+        """The op that names this match: the new one, or the base's if it vanished or was split."""
         return self.new[0] if self.new and not self.is_split else self.base[0]
 
     @property
     def members(self) -> list[Operator]:
-        """The ops that were fused into the subject, or that it was split into."""
+        """The base ops that were fused into one, or the new ops that one was split into, if any."""
         return self.new if self.is_split else self.base if self.is_fused else []
 
     @property
     def old_name(self) -> str | None:
-        """The base's name for an op that was only renamed."""
+        """The op's name in the base run if it was renamed, or else None."""
         is_pair = self.base and self.new and not (self.members or self.layers)
         return self.base[0].name if is_pair and self.base[0].name != self.new[0].name else None
 
@@ -66,7 +66,7 @@ class OpMatch:
 
     @property
     def is_by_name(self) -> bool:
-        """Whether names show that both sides have the op, and not only its type and order."""
+        """Whether the ops were paired by their names or layers, and not just by type and order."""
         if self.members or (self.layers and self.base and self.new):
             return True
         return bool(self.base and self.new and _bare_name(self.base[0]) == _bare_name(self.new[0]))
@@ -95,10 +95,10 @@ def matches(base: Sequence[Operator], new: Sequence[Operator]) -> list[OpMatch]:
 
 
 def _may_be_same(op: Operator, namesake: Operator) -> bool:
-    """Whether two ops with one name may be the same op.
+    """Decide whether two ops that have the same name in two runs are really the same op.
 
-    A fused layer is often named after its last part, but is not that bias Add or activation. An op
-    that lists its parts is paired with all of them later.
+    A fused Conv is often named after the Add or activation at its end. So an elementwise op does
+    not match one of another type, unless either lists the ops that were fused into it.
     """
     lists_parts = len(op.originals) > 1 or len(namesake.originals) > 1
     return lists_parts or _is_elementwise(op) == _is_elementwise(namesake)
@@ -147,7 +147,10 @@ def _core(op: Operator) -> str | None:
 
 
 def _fused(found: list[OpMatch]) -> list[OpMatch]:
-    """Add each vanished op to the match of the new op that lists it among its fused parts."""
+    """Move each base op that was fused into a new op to the match of that new op.
+
+    The new op must list them among its original ops.
+    """
     takers: dict[tuple[str | None, str], OpMatch] = {}
     for match in found:
         if match.new and not match.is_split and len((op := match.new[0]).originals) > 1:
@@ -167,7 +170,10 @@ def _fused(found: list[OpMatch]) -> list[OpMatch]:
 
 
 def _renamed(found: list[OpMatch], key: Callable[[Operator], str]) -> list[OpMatch]:
-    """Pair the unmatched ops of each key in running order, if both sides have equally many."""
+    """Pair vanished ops with new ones that have the same `key`, taking them to be renamed.
+
+    They are paired in running order, and only if both runs have equally many with that key.
+    """
     kept = [match for match in found if match.base and match.new]
     lone = [match for match in found if not (match.base and match.new)]
     for group in group_by(lone, lambda match: key(match.subject)).values():

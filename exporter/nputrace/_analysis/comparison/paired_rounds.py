@@ -1,7 +1,7 @@
-"""Compare two sides that `record --against` ran in turns, round by round.
+"""Compare two models or commands that `record --against` ran alternately, in several rounds.
 
-Whatever slows the machine slows both halves of a pair, and so leaves their ratio alone. Each round
-has fresh processes, so the round is the unit of evidence.
+Load on the machine slows both inferences of a pair, so it hardly changes their ratio. Each round
+starts fresh processes, so the confidence interval comes from the variation between rounds.
 """
 
 from collections import defaultdict
@@ -19,7 +19,7 @@ _Rounds = list[list[int]]
 
 @dataclass(frozen=True, slots=True)
 class Pairing:
-    """What a paired verdict rests on. This class is public, in the JSON."""
+    """The measurements behind the verdict of `record --against`, as the JSON shows them."""
 
     #: Whether the pairs are single inferences without the profiler, and not whole profiled runs.
     unprofiled: bool
@@ -32,7 +32,7 @@ class Pairing:
 
 
 class PairedSlowdown(Slowdown):
-    """The slowdown between two sides that took turns.
+    """The slowdown between two models that ran alternately, so that their inferences form pairs.
 
     Each round gives the median ratio of its pairs, and the change is the geometric mean of those.
     """

@@ -16,9 +16,10 @@ Pair = tuple[RunStats | None, RunStats | None]
 
 
 def comparable(runs: Sequence[RunStats]) -> list[RunStats]:
-    """Return the runs that have a latency, each with all the failed inferences of its model.
+    """Return the runs that `diff` can compare, which are those that finished and took any time.
 
-    A fragment or an empty step beside whole inferences, such as a trace's last, is left out.
+    Failed inferences become a count on the run of their model. If a capture has whole inferences
+    with ops, its fragments and empty steps are left out.
     """
     timed = [
         run for run in runs if run.kind not in (Kind.FAILED, Kind.TOTALS) and run.typical.value
@@ -38,14 +39,14 @@ def comparable(runs: Sequence[RunStats]) -> list[RunStats]:
 
 
 def _fullness(run: RunStats) -> tuple[bool, bool]:
-    """Rank a whole inference above a fragment, and then one with ops above one without."""
+    """Return a sort key for how complete a run is: whole inferences first, then those with ops."""
     return run.basis is not Basis.FRAGMENT, bool(run.signature)
 
 
 def _may_own(run: RunStats, failures: RunStats) -> bool:
-    """Whether these failed inferences may be of this run's model.
+    """Decide whether these failed inferences may belong to this run's model.
 
-    They can be in a capture of their own, or end in an op that no finished inference has.
+    The names must agree. The failures need share only one op with the run, or have no ops at all.
     """
     ours, theirs = ((r.format, r.model or r.source, r.board, r.rank) for r in (run, failures))
     return ours == theirs and bool(run.signature & failures.signature or not failures.signature)
@@ -73,9 +74,9 @@ def pairs(base: Sequence[RunStats], new: Sequence[RunStats]) -> Iterator[Pair]:
 
 
 def _with_repeats_pooled(runs: list[RunStats]) -> list[RunStats]:
-    """Combine the runs that have the same ops, the same inputs and about the same latency.
+    """Combine the runs that look like repeats: the same ops and inputs, and about the same latency.
 
-    Their names cannot decide it, since many different models are called `model`.
+    Model names are not used, since many different models are called `model`.
     """
     pooled: list[RunStats] = []
     for run in runs:
@@ -94,7 +95,11 @@ def _is_repeat(first: RunStats, run: RunStats) -> bool:
 
 
 def _best_pairs(base: list[RunStats], new: list[RunStats]) -> Iterator[Pair]:
-    """Pair runs by likeness: first by how they were run, then by file, by ops, and by input."""
+    """Pair each base run with the most similar new run, or with None if none is left.
+
+    Similarity goes first by runtime settings, then by file name, then by ops, and then by input
+    shape.
+    """
 
     def fit(pair: tuple[RunStats, RunStats]) -> tuple[int, bool, float, bool]:
         ours, theirs = pair

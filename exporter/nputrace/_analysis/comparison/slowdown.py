@@ -1,8 +1,9 @@
-"""Decide whether one side of a diff is slower than the other.
+"""Decide whether one side of a diff is slower than the other, beyond noise.
 
-The run is the unit of evidence, since its inferences share a process, a clock and a temperature.
-Each side has two figures. The typical latency is what users wait for, but other work on the
-machine inflates it. The best case, in which every op takes its shortest time, hardly feels that.
+Inferences of one run share a process, a clock and a temperature. So where both sides have several
+runs, noise is measured between runs. Two figures are compared. The *typical latency* is what users
+wait for, but other load inflates it. The *best case*, the sum of every op's shortest time, is
+hardly affected by load.
 """
 
 from bisect import bisect_right
@@ -38,7 +39,7 @@ _NOISIER, _LEAST_SPREAD = 2, 0.02
 
 @dataclass(frozen=True, slots=True)
 class Latencies:
-    """The figures that a verdict needs of one run, or of all the runs of a side together."""
+    """The typical, best and single latencies of one run, or of all runs of one side of a diff."""
 
     typical: Mean
     #: How many inferences it stands for, or 1 if that is unknown.
@@ -83,9 +84,9 @@ class Latencies:
 
     @property
     def spread(self) -> float | None:
-        """The median of the runs' spreads.
+        """How widely latencies vary within a run: p90 minus p10, over the typical latency.
 
-        Each is p90 less p10, as a fraction of the typical latency.
+        With several runs it is their median. It is None if no run has enough inferences.
         """
         spreads = [
             (percentile(run.ranked_ns, 90) - percentile(run.ranked_ns, 10)) / run.typical.value
@@ -101,7 +102,10 @@ class Latencies:
 
 
 def _best_times_ns(run: RunStats) -> float | None:
-    """Add up the shortest self times, if every inference is the sum of the same parts."""
+    """Return a run's best-case latency: the sum of each op's and level's shortest self time.
+
+    Return None unless the self times add up to the latency, which they do not if ops overlap.
+    """
     totals = run.totals
     if run.uses_average or totals.inferences < 2:
         return None
@@ -164,12 +168,15 @@ class Slowdown:
         return bool(self.interval) and _is_plain(self.base.ranked_ns, self.new.ranked_ns, limit)
 
     def rests_on_best_cases(self, limit: float) -> bool:
-        """Decide whether only the runs' best cases, and not their latencies, exceed a limit."""
+        """For a slowdown that exceeds `limit`, decide whether only the runs' best cases show that.
+
+        If so, the typical latencies were within the limit, or too noisy to tell.
+        """
         is_significant = self.change > limit and self._is_beyond_spread
         return self.is_between_runs and self.best_ns is not None and not is_significant
 
     def is_real(self, limit: float) -> bool:
-        """Decide whether the latency rose, by any amount, for a reason other than noise."""
+        """Decide whether the latency rose by more than noise, even if by less than `limit`."""
         if self.change <= 0:
             return False
         is_significant = self._is_beyond_spread and not self.is_disturbed(limit)
@@ -185,10 +192,11 @@ class Slowdown:
         return self.change > 0 and self.best_change <= min(self.change / 2, limit)
 
     def is_too_noisy_for(self, limit: float) -> bool:
-        """Decide whether the confidence interval includes both no change and the limit.
+        """Decide whether noise leaves it open if there is no change or a slowdown beyond `limit`.
 
-        Even then it is not too noisy if the best cases are within the limit of each other, or if
-        they and the latency both improved by more than the limit.
+        That is when the confidence interval includes both. The best cases can still settle it: by
+        being within the limit of each other, or by improving by more than the limit along with the
+        latency.
         """
         if not self.interval or self._has_one_average:
             return False
@@ -206,7 +214,7 @@ class Slowdown:
 
     @property
     def _has_one_average(self) -> bool:
-        """Whether single runs are compared, and one of them is only a profiler's average.
+        """Whether a side has only one run, and a side has no latencies but the profiler's average.
 
         Such a change is not tested against noise, since one stall inflates the printed deviation.
         """
@@ -214,18 +222,20 @@ class Slowdown:
 
     @property
     def _is_beyond_spread(self) -> bool:
-        """Whether the whole confidence interval is above zero.
+        """Whether the slowdown is significant: its whole confidence interval is above zero.
 
-        Without an interval any rise counts, or for a language model's phase only a large one.
+        If there is no interval, any rise counts. A language model's phase must then rise by over
+        20%.
         """
         if self.interval:
             return self.interval[0] > 0
         return self.change > (_LARGE if self.new.is_phase else 0)
 
     def _are_best_cases_clearly_above(self, limit: float) -> bool:
-        """Whether the runs' best cases are slower by more than the limit, beyond their noise.
+        """Whether the new runs' best-case latencies are significantly slower, by more than `limit`.
 
-        On a busy machine only the best cases show a slowdown, as the latencies swing more.
+        On a busy machine the typical latencies vary so much that only the best cases show a
+        slowdown.
         """
         if not self._bests_ns or self.best_change is None:
             before, after = _typicals_ns(self.base), _typicals_ns(self.new)
@@ -244,9 +254,10 @@ def _typicals_ns(side: Latencies) -> list[float]:
 
 
 def _is_plain(base: Sequence[float], new: Sequence[float], limit: float) -> bool:
-    """Decide whether most pairs, of one figure from each side, exceed the limit.
+    """Decide whether `new` exceeds `base` by more than `limit` in three quarters of all pairs.
 
-    Welch's test misses a plain slowdown in very few figures, or beside a large step or outlier.
+    A pair is any one figure from each side. This catches clear slowdowns that Welch's test misses,
+    because there are very few figures or a large outlier.
     """
     ranked, factor = sorted(new), 1 + max(limit, _LEAST_PLAIN)
     above = sum(len(ranked) - bisect_right(ranked, figure * factor) for figure in base)

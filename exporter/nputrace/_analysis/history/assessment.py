@@ -1,6 +1,7 @@
-"""Work out the changes that still hold, and when each board and model is due to run again.
+"""Work out which latency changes are still in effect, and when each board and model is overdue.
 
-An `Assessment` depends only on what was read, so the daemon works it out once and stores it.
+An `Assessment` depends only on the captures that were read, and not on the current time, so the
+daemon computes it once and stores it.
 """
 
 import math
@@ -38,7 +39,7 @@ _NOISE = 0.03
 
 @dataclass(frozen=True, slots=True)
 class Affected:
-    """One series' part in a change, with its median latency before and after."""
+    """How a latency change affected one model on one board: its median before and after."""
 
     board: str
     model: str
@@ -55,7 +56,7 @@ class Affected:
 
     @property
     def step(self) -> float:
-        """Return the size of the step, before any of it was undone."""
+        """The fraction by which the latency moved at first, ignoring any later recovery."""
         return self.after_ns / self.before_ns - 1
 
     @property
@@ -69,7 +70,10 @@ class Affected:
 
 @dataclass(frozen=True, slots=True)
 class LatencyChange:
-    """Describes one change. It is an entry of `history --json`, and a stored format."""
+    """A lasting slowdown or speed-up that one or more models or boards share.
+
+    It is an entry of `history --json`. The daemon also stores it, so its fields must stay readable.
+    """
 
     id: str
     direction: Literal["slower", "faster"]
@@ -96,12 +100,12 @@ class LatencyChange:
 
     @property
     def worst(self) -> float:
-        """Return the largest change of any of its series."""
+        """The largest fractional change among the affected models and boards."""
         pick = max if self.direction == "slower" else min
         return pick(affected.change for affected in self.series)
 
     def with_series(self, series: list[Affected]) -> "LatencyChange":
-        """Return the change with the size and the cost that these series give it."""
+        """Return a copy that affects these series, with its size and cost recomputed from them."""
         change = median([affected.change for affected in series])
         return replace(self, series=series, change=change, cost_ns=_cost_ns(series))
 
@@ -115,7 +119,7 @@ class LatencyChange:
 
 @dataclass(frozen=True, slots=True)
 class Trend:
-    """Holds a series' latest latencies, for the grid and the trend lines."""
+    """The latest latencies of one model on one board, for the page's grid and trend lines."""
 
     key: SeriesKey
     last_run_at_ns: int
@@ -144,7 +148,7 @@ class Assessment:
 
     @property
     def unreadable(self) -> dict[str, int]:
-        """Return the boards that sent files but no capture, each with the date of its last file."""
+        """The boards none of whose files could be read, each with the date of its last file."""
         return {
             name: rhythm.last_run_at_ns
             for name, rhythm in self.boards.items()
@@ -159,10 +163,11 @@ def assess(
     arrivals: Mapping[str, Arrival] | None = None,
     unreadable: Mapping[str, int] | None = None,
 ) -> Assessment:
-    """Find and explain the changes. Those that are `known` keep their ids, and outlast their runs.
+    """Find and explain a lab's latency changes, and work out when each board and model is overdue.
 
-    `arrivals` has the last capture of each board. `unreadable` has the boards that sent files but
-    no capture, with the date of the last file.
+    `known` has the changes of the previous assessment. They keep their ids, and are kept even after
+    their runs have become too old to be searched. `arrivals` has the last capture of each board.
+    `unreadable` has the boards none of whose files could be read, with the date of the last file.
     """
     unmatched = [change for n, change in enumerate(known) if change not in known[:n]]
     changes = []
@@ -202,7 +207,10 @@ def assess(
 
 
 def _successors(change: LatencyChange, groups: list[Group]) -> list[Group]:
-    """Return the new groups that continue a known change, since they begin where it did."""
+    """Return the newly found groups of steps that are the same change as an earlier one.
+
+    Such a group goes in the same direction, and begins within two runs of the earlier change.
+    """
     onsets_ns = {affected.key: affected.first_run_at_ns for affected in change.series}
     near: dict[Group, float] = {}
     for group in groups:
@@ -222,10 +230,10 @@ def _successors(change: LatencyChange, groups: list[Group]) -> list[Group]:
 
 
 def _remainder(change: LatencyChange, by_key: dict[SeriesKey, Series]) -> LatencyChange | None:
-    """Check an earlier change that was not found again against the latest runs.
+    """Check whether an earlier change, which the search did not find again, is still in effect.
 
-    Return it with the size that is left, or None if it no longer holds. A change is not found again
-    once it is older than the runs that are searched.
+    Return it with the size that the latest runs show, or None if the latency has recovered. The
+    search misses a change once that is older than the runs which it covers.
     """
     count = 3 if len(change.series) > 2 or abs(change.change) > 0.15 else 7
     sign, kept, latest = math.copysign(1, change.change), [], []
@@ -295,9 +303,10 @@ def _affected(step: Step) -> Affected:
 def _with_unique_ids(
     changes: list[LatencyChange], known: Sequence[LatencyChange]
 ) -> list[LatencyChange]:
-    """Give a new id to each change whose id another has, as two of one model and night may.
+    """Return the changes with distinct ids.
 
-    The change that had the id in the last assessment keeps it.
+    Two changes of one model on the same day may hash to the same id. The one that had that id in
+    the previous assessment keeps it, and the other gets a new one.
     """
     boards_of = {change.id: {*change.boards} for change in known}
     is_new = [boards_of.get(change.id, set()).isdisjoint(change.boards) for change in changes]
@@ -318,9 +327,9 @@ def _trend(series: Series, lags_ns: Mapping[str, int]) -> Trend:
 
 
 def _rhythm(members: Sequence[Series], lags_ns: Mapping[str, int]) -> Rhythm:
-    """Return when any of these series last ran, and when they are overdue.
+    """Return when any of these series last ran, and the time after which they count as overdue.
 
-    `lags_ns` has how far each board's clock is behind.
+    `lags_ns` has how far each board's clock is behind, which is added to that board's dates.
     """
     last_ns = max(one.runs[-1].at_ns + lags_ns.get(one.key.board, 0) for one in members)
     return Rhythm(last_ns, overdue_at_ns(members, last_ns))

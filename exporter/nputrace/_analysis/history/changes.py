@@ -1,8 +1,8 @@
-"""Find the steps of each series, and group them into one entry for each cause.
+"""Find the lasting latency steps of a whole lab, and group those that seem to have one cause.
 
-Each series is searched by itself. Then the boards of a model, and the models of a board, are pooled
-for steps that are too small for that. A pool only proposes a night: which series moved, and by how
-much, is always measured in the series.
+Each series (one model on one board) is first searched by itself. Smaller steps show only in the
+average of a *pool*, which is one model on all its boards, or all the models of one board. A pool
+only suggests the night of a step. Which series moved, and by how much, is measured in each series.
 """
 
 import math
@@ -38,7 +38,7 @@ _Noise = dict[str, dict[int, float]]
 
 
 def detect(all_series: Sequence[Series]) -> list[Group]:
-    """Return the changes that still hold."""
+    """Return the lab's latency changes that are still in effect, each as a group of steps."""
     tracks = [
         SeriesTrack(series, nights, [math.log(run.typical_ns) for run in series.runs])
         for series, nights in assign_nights(all_series).items()
@@ -74,14 +74,17 @@ def _pools(
 
 
 def undone_steps(series: Series) -> set[int]:
-    """Return the positions of the steps that a series shows by itself, and that no longer stand."""
+    """Return the run positions at which a series' latency stepped, and later went back."""
     logs = [math.log(run.typical_ns) for run in series.runs]
     firsts = confirmed_steps(logs, _SERIES_RULE)
     return {*firsts} - standing(logs, firsts).keys()
 
 
 def _find_own_steps(track: SeriesTrack, rule: Rule) -> list[Step]:
-    """Replace a track's steps with those that it shows by itself, and return those that stand."""
+    """Search one series, without help from others, for latency steps that are still in effect.
+
+    The steps replace those that `track` had, and are also returned.
+    """
     firsts = confirmed_steps(track.logs, rule)
     stand = standing(track.logs, firsts)
     track.undone = {*firsts} - stand.keys()
@@ -90,7 +93,10 @@ def _find_own_steps(track: SeriesTrack, rule: Rule) -> list[Step]:
 
 
 def _keep_standing(track: SeriesTrack) -> None:
-    """Drop the steps that later ones undid. It takes more than the last run to undo one."""
+    """Remove the steps of a series that later steps have reversed.
+
+    A jump in only the latest run may be noise, so it does not count as reversing anything.
+    """
     last = len(track.logs) - 1
     firsts = [first for first in track.firsts if first < last]
     left = {last: None} | standing(track.logs, firsts)
@@ -106,9 +112,10 @@ def _size_at(values: Sequence[float], firsts: list[int], first: int) -> float:
 
 
 def _add_jump(track: SeriesTrack, board_noise: dict[int, float]) -> None:
-    """Add an unconfirmed step if the latest runs are far from the others since the last step.
+    """Add an unconfirmed step if a series' latest runs are far from its earlier latency.
 
-    A good night for the whole board could hide one, so it is also sought without the board's noise.
+    A night on which the whole board ran fast could hide the jump. So the search is repeated after
+    subtracting `board_noise`, the nightly deviation that all the board's models share.
     """
     start = max(track.firsts, default=0)
     logs, nights = track.logs[start:], track.nights[start:]
@@ -131,10 +138,10 @@ def _search_pools(
     of_model: _Test,
     of_board: _Test,
 ) -> None:
-    """Search the pool of each model and of each board for steps.
+    """Search for steps in each model's average over its boards, and each board's over its models.
 
-    A model's is searched twice: with each board's nightly noise taken out, and then as it is,
-    since taking that out also hides a step that all the models share.
+    A model is searched twice. The first search subtracts each board's nightly noise. The second
+    does not, since subtracting it also hides a step that all the models share.
     """
     board_noise = _board_noise(boards)
     for pool in models:
@@ -145,17 +152,17 @@ def _search_pools(
 
 
 def _extend(pool: list[SeriesTrack], steps: Iterable[Step]) -> None:
-    """Look for a step in the rest of a pool, if several of its series show it by themselves."""
+    """Where several series of a pool show the same step, look for it in the pool's other series."""
     for group in alike(steps):
         if len(group.steps) > 1:
             _add_shared(pool, group.night, group.size, confirmed=True)
 
 
 def _nightly(pool: list[SeriesTrack], board_noise: _Noise, fewest: int = 2) -> dict[int, float]:
-    """Return a pool's deviation from its usual log latency, by night.
+    """Return, for each night, how far a pool of series was from its usual log latency.
 
-    It is the mean of the middle half of the series, after their known steps and `board_noise` are
-    taken out. A night on which under `fewest` series ran is left out.
+    Each series' known steps and its board's noise are subtracted first, and then the middle half of
+    the series is averaged. Nights on which fewer than `fewest` series ran are left out.
     """
     by_night: dict[int, dict[SeriesTrack, float]] = defaultdict(dict)
     for track in pool:
@@ -173,7 +180,7 @@ def _nightly(pool: list[SeriesTrack], board_noise: _Noise, fewest: int = 2) -> d
 
 
 def _search(pool: list[SeriesTrack], test: _Test, board_noise: _Noise) -> None:
-    """Find steps in a pool's nightly average, and give each to the series that moved with it."""
+    """Find steps in the nightly average of several series, and add each to those that moved."""
     averages = _nightly(pool, board_noise)
     nights, values = list(averages), list(averages.values())
     if isinstance(test, Rule):
@@ -192,7 +199,7 @@ def _search(pool: list[SeriesTrack], test: _Test, board_noise: _Noise) -> None:
 
 
 def _add_shared(pool: list[SeriesTrack], night: int, size: float, confirmed: bool) -> None:
-    """Give a step on this night to each series of the pool that moved by about this size."""
+    """Add a step on this night to each series of the pool whose latency moved by about `size`."""
     is_slower, known, shifts = size > 0, [], {}
     for track in pool:
         first = track.position_of(night)
@@ -221,7 +228,7 @@ def _add_shared(pool: list[SeriesTrack], night: int, size: float, confirmed: boo
 
 
 def _remainder(track: SeriesTrack, night: int) -> float:
-    """Return how much of a step on this night is left in the latest runs."""
+    """Return how far a series' latest log latencies are from those just before this night."""
     first = track.position_of(night)
     before, _ = sides_of(first, track.firsts, EVIDENCE_RUNS)
     return median(track.logs[first:][-7:]) - median(track.logs[before])
@@ -258,7 +265,10 @@ def _likelihood(deviates: float) -> float:
 
 
 def _add_fallback(track: SeriesTrack) -> None:
-    """Add a step where an op left the accelerator, whatever that costs so far."""
+    """Add a step at the run where more ops began to miss the accelerator.
+
+    The step is added even if the latency hardly changed.
+    """
     first = _fallback_onset(track.series.runs)
     if first and all(abs(step.first - first) > 1 for step in track.steps):
         confirmed = len(track.logs) - first >= FEWEST_RUNS
@@ -268,7 +278,10 @@ def _add_fallback(track: SeriesTrack) -> None:
 
 
 def _fallback_onset(runs: Sequence[Run]) -> int | None:
-    """Return the run since which more ops have fallen back than in any of the three before it."""
+    """Return the position of the run from which more ops have missed the accelerator, if any.
+
+    Every run since then must have more such ops than each of the three runs before it.
+    """
     counts = [(n, run.fallback_ops) for n, run in enumerate(runs) if run.fallback_ops is not None]
     fewest_since = math.inf
     for at in range(len(counts) - 1, FEWEST_RUNS - 1, -1):

@@ -1,4 +1,7 @@
-"""Date the runs whose files' dates are wrong, by their names or by when they were read."""
+"""Correct the dates of runs whose files have wrong ones, as from a board without a clock.
+
+The new date comes from a date in the capture's path, or else from when the capture was read.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -22,7 +25,7 @@ _DATE = re.compile(r".*(?<![0-9a-zA-Z])(20\d\d)([-_]?)([01]\d)\2([0-3]\d)(?![0-9
 
 
 class Stamp(NamedTuple):
-    """Holds the evidence of when a capture ran: its path, its date and when it was read."""
+    """The clues to when a capture ran: its path, its own date, and when it was read."""
 
     capture: int
     title: str
@@ -88,10 +91,11 @@ def clock_fault(at_ns: int | None) -> str:
 
 
 def _fallen_back(stamps: list[Stamp]) -> set[Stamp]:
-    """Return the captures whose board's clock fell back by a year or more.
+    """Return the captures whose dates are wrong because a clock jumped back by a year or more.
 
-    An old capture that was copied in late has such a date too. So its name must continue the
-    numbering of the newer ones, or captures with such dates must keep coming.
+    A capture that really is old, and was copied in late, looks the same. So a capture counts only
+    if the number in its name continues that of the newer captures, or if such old dates keep
+    arriving.
     """
     stamps = sorted(stamps, key=attrgetter("at_ns"))
     gaps_ns = [later.at_ns - earlier.at_ns for earlier, later in pairwise(stamps)]
@@ -109,7 +113,10 @@ def _fallen_back(stamps: list[Stamp]) -> set[Stamp]:
 
 
 def _continues(one: Stamp, others: list[Stamp]) -> bool:
-    """Decide whether a capture's path is that of the previous arrival, with a higher number."""
+    """Decide whether a capture's path continues the numbering of the capture read before it.
+
+    For example, `run13.log` continues `run12.log`.
+    """
     seen = (other for other in reversed(others) if other.read_at_ns < one.read_at_ns + TOGETHER_NS)
     if not (last := next(seen, None)):
         return False
@@ -118,7 +125,10 @@ def _continues(one: Stamp, others: list[Stamp]) -> bool:
 
 
 def _outspans(times_ns: list[int], burst: list[Stamp]) -> bool:
-    """Decide whether these times span over a day and a half more than the captures' dates do."""
+    """Decide whether `times_ns` cover a much longer period than the captures' own dates do.
+
+    Much longer means by over 36 hours. It suggests that the captures' dates are wrong.
+    """
     return max(times_ns) - min(times_ns) > burst[-1].at_ns - burst[0].at_ns + _SLACK_NS
 
 
@@ -133,7 +143,7 @@ def _bursts(stamps: Iterable[Stamp], time_ns: Callable[[Stamp], int]) -> list[li
 
 
 def _named_day_ns(title: str, now_ns: int) -> int | None:
-    """Return the start of the last date in a path, unless that day is still to come."""
+    """Return midnight UTC of the last date in a path, or None if it has none or a future one."""
     match = _DATE.match(title)
     day_ns = _day_ns(*match.group(1, 3, 4)) if match else None
     return day_ns if day_ns and day_ns < now_ns + DAY_NS else None

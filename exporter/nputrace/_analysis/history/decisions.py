@@ -1,4 +1,4 @@
-"""Record which steps a user has accepted, and which boards and models are retired."""
+"""Record which latency changes the user has accepted, and which boards and models are retired."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +15,10 @@ _LEEWAY = 1.04
 
 
 class AcceptedStep(NamedTuple):
-    """Records one series' step as it was when it was accepted. It is a stored format."""
+    """A latency step of one model on one board, as it was when the user accepted it.
+
+    It is stored in the decisions file, so its fields must stay as they are.
+    """
 
     board: str
     model: str
@@ -42,13 +45,20 @@ class AcceptedStep(NamedTuple):
         return SeriesKey(self.board, self.model, self.format)
 
     def without(self, other_ns: int, own_ns: int) -> "AcceptedStep":
-        """Narrow the times, so that they leave out another step of the series."""
+        """Return a copy whose time range excludes another step of the same series.
+
+        This step began at `own_ns`, and the other at `other_ns`. Accepting one must not accept
+        both.
+        """
         if other_ns < own_ns:
             return self._replace(earliest_ns=max(self.earliest_ns, other_ns + 1))
         return self._replace(latest_ns=min(self.latest_ns, other_ns - 1))
 
     def covers(self, affected: Affected, direction: str) -> bool:
-        """Decide whether a series' step is this accepted one, and has hardly grown since."""
+        """Decide whether this acceptance applies to a step that was just found.
+
+        It does if the series, the direction and the start agree, and the step has hardly grown.
+        """
         if (self.key, self.direction) != (affected.key, direction):
             return False
         if self.change is not None and not affected.pooled:
@@ -60,7 +70,7 @@ class AcceptedStep(NamedTuple):
 
 @dataclass(slots=True)
 class Decisions:
-    """Records when each change was accepted and each name retired, in Unix nanoseconds."""
+    """The changes that the user accepted and the names retired, with when, in Unix nanoseconds."""
 
     accepted: dict[str, int] = field(default_factory=dict)
     retired: dict[str, int] = field(default_factory=dict)
@@ -78,9 +88,10 @@ class Decisions:
         return joined
 
     def renamed(self, keys: Mapping[SeriesKey, SeriesKey]) -> "Decisions":
-        """Return the same decisions for series whose keys change, as `keys` maps them.
+        """Return a copy in which the series have new keys. `keys` maps old keys to new ones.
 
-        A decision is dropped if its own series is not in `keys` and another series takes its name.
+        If a series keeps its key but another is renamed to it, the first one's decisions are
+        dropped, so that they do not apply to the wrong model.
         """
         names = {old.name: new.name for old, new in keys.items()}
         names |= {old.model: new.model for old, new in keys.items()}
@@ -103,7 +114,11 @@ class Decisions:
         now_ns: int,
         shown: Sequence[LatencyChange] = (),
     ) -> None:
-        """Accept a change's steps, and not those of the other changes that are `shown`."""
+        """Record that the user accepts a change, so that it raises no more alerts.
+
+        `shown` has all the current changes. The acceptance is kept narrow enough not to cover
+        others.
+        """
         by_key = {series.key: series for series in all_series}
         others = [one for other in shown if other.id != change.id for one in other.series]
         self.accepted[change.id] = now_ns
@@ -117,10 +132,10 @@ class Decisions:
                 steps.append(step)
 
     def accepts(self, change: LatencyChange) -> bool:
-        """Decide whether the user has accepted the steps of all the series of a change.
+        """Decide whether the user has accepted a change, in all the series that it affects.
 
-        Series whose steps show only in a pool join and leave a change by chance. They need not have
-        been accepted, as long as they are at most a third of its series.
+        A series whose step is too small to show by itself may join a change by chance. Such series
+        need not have been accepted, as long as they are at most a third of the change's series.
         """
         by_key = group_by(chain.from_iterable(self.steps.values()), lambda step: step.key)
         new = [
@@ -131,7 +146,7 @@ class Decisions:
         return all(one.pooled for one in new) and 3 * len(new) <= len(change.series)
 
     def undo(self, name: str, changes: Sequence[LatencyChange]) -> None:
-        """Take back a retirement, or the acceptance of the steps that an id stands or stood for."""
+        """Take back a board's or model's retirement, or the acceptance of a change by its id."""
         self.retired.pop(name, None)
         self.accepted.pop(name, None)
         self.steps.pop(name, None)

@@ -1,4 +1,4 @@
-"""Name the ops and the attributes of a change, once it is known that there is one."""
+"""Find the ops and attributes behind a latency change, by comparing runs before and after it."""
 
 import math
 from collections import Counter
@@ -25,7 +25,7 @@ _RUNS_BEFORE, _RUNS_AFTER = 6, 4
 
 @dataclass(frozen=True, slots=True)
 class ComparedRuns:
-    """Names the two runs whose diff gave a change's ops."""
+    """The two runs, before and after a change, that were compared to find the ops behind it."""
 
     board: str
     model: str
@@ -63,13 +63,16 @@ def _sides(step: Step) -> tuple[list[Run], list[Run]]:
 
 
 def _clearest(group: Group) -> list[Step]:
-    """Choose the few steps that have the least noise, and a size nearest to the whole group's."""
+    """Choose the three series' steps that show a change best: little noise, and a typical size."""
     size = group.size
     return sorted(group.steps, key=lambda s: abs(s.shift.size - size) + s.shift.error)[:_WITNESSES]
 
 
 def _pairs(witnesses: list[Step]) -> Iterator[tuple[SeriesKey, Run, Run]]:
-    """Yield pairs of a run before and a run after each step, those nearest the medians first."""
+    """Yield pairs of runs to compare, one from before a step and one from after it.
+
+    The runs whose latency is most typical of their side come first.
+    """
     ranked = {step.key: [_by_typicality(side) for side in _sides(step)] for step in witnesses}
     for rank in range(_WITNESSES):
         for key, (before, after) in ranked.items():
@@ -82,7 +85,11 @@ def _by_typicality(runs: list[Run]) -> list[Run]:
 
 
 def _culprits(base: RunStats, new: RunStats, group: Group) -> list[dict[str, Any]]:
-    """Return the rows of `diff` that moved more than the rest, if they explain the change."""
+    """Return the ops whose time changed more than that of the other ops, as rows of `diff`.
+
+    They are returned only if together they explain much of the change. Ops that moved onto or off
+    the accelerator are always returned.
+    """
     comparison = diff.compare(base, new)
     rows = comparison.op_types if comparison.ops is None else comparison.ops
     sign, size = (1 if group.is_slower else -1), abs(group.size)
@@ -101,7 +108,10 @@ def _culprits(base: RunStats, new: RunStats, group: Group) -> list[dict[str, Any
 
 
 def _common_factor(rows: list[RowChange], base_ns: float, new_ns: float, sign: int) -> float:
-    """Estimate the night's noise, as the factor by which the least affected ops changed."""
+    """Estimate the factor by which noise alone changed all ops' times between two runs.
+
+    It is the ratio of new to old time among the ops that the change affected least.
+    """
     rest = base_ns - sum(row.base_ns for row in rows), new_ns - sum(row.new_ns for row in rows)
     parts = [(row.base_ns, row.new_ns) for row in rows]
     # An op that is most of the model must not be its own yardstick.
@@ -127,7 +137,10 @@ def _fallbacks(stats: RunStats) -> set[str]:
 
 
 def _attributes(witnesses: list[Step], load: Loader) -> list[Difference]:
-    """Return the attributes that changed with the step, and at no other time near it."""
+    """Return the run attributes, such as a driver version, that changed when the latency did.
+
+    An attribute that also changed in other runs nearby is left out.
+    """
     votes: dict[str, list[Difference]] = {}
     for step in witnesses:
         before, after = (

@@ -50,13 +50,13 @@ class Figures:
 
 
 def _has_clear_warm_up(run: RunStats) -> bool:
-    """Decide whether later inferences could no longer change which of a run's were its warm-up."""
+    """Decide whether a run's warm-up is settled, so that further inferences would not change it."""
     is_long = run.inferences >= _WARM_UP_IS_CLEAR and len(run.inputs) == 1
     return is_long or run.kind is Kind.AVERAGED
 
 
 def unpack(bodies: bytes, hints_for: Callable[[str], FormatHints]) -> list[RunStats]:
-    """Return a capture's runs from the concatenated bodies of its reads."""
+    """Decode and merge a capture's stored runs. Each read stored one compressed body."""
     runs: list[RunStats] = []
     while bodies:
         inflater = zlib.decompressobj()

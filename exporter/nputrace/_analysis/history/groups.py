@@ -1,4 +1,4 @@
-"""Group the steps that began together and have about the same size."""
+"""Group the latency steps of different series that began together and have about the same size."""
 
 import hashlib
 import math
@@ -63,7 +63,7 @@ class Group:
 
     @property
     def first_run(self) -> Run:
-        """Return the earliest run of the night on which most of its steps began."""
+        """The run that the change is dated by: the earliest on the median night of its steps."""
         night = self.night
         return min((s.run for s in self.steps if s.night == night), key=attrgetter("at_ns"))
 
@@ -98,12 +98,19 @@ class Group:
 
 
 def alike(steps: Iterable[Step]) -> list[Group]:
-    """Group steps of one model or one board, beginning with those that are measured best."""
+    """Group the steps of one model, or of one board, that have about the same start and size.
+
+    The most precisely measured steps are taken first, and the others join them.
+    """
     return _merged(sorted(map(Group, steps), key=attrgetter("margin")))
 
 
 def group_steps(steps: Iterable[Step]) -> list[Group]:
-    """Group the steps of each model, and then the models that changed on the same boards."""
+    """Group all of a lab's latency steps into changes.
+
+    First each model's steps on different boards are grouped. Then the groups of different models
+    are joined if they are alike and cover mostly the same boards.
+    """
     moved = (s for s in steps if s.is_fallback or (s.shift.size > 0) == s.is_slower)
     by_model = group_by(moved, lambda step: step.key[1:])
     groups = [group for of_model in by_model.values() for group in alike(of_model)]
@@ -142,10 +149,10 @@ def scope_of(covered: set[SeriesKey], all_keys: Collection[SeriesKey]) -> Scope:
 
 
 def change_id(scope: Scope, key: SeriesKey, is_slower: bool, first_run: Run) -> str:
-    """Derive a change's id from its scope, its direction and its first run.
+    """Hash a change's scope, direction and first run into a short id.
 
-    Boards report in any order, so a change of several series takes only the day from that run's
-    time. Users' stored decisions hold these ids.
+    If the change affects several series, only the day of that run is used, since boards report in
+    any order. Users' stored decisions hold these ids, so the hash must not change.
     """
     names = {Scope.SERIES: key, Scope.MODEL: key[1:], Scope.BOARD: key[:1], Scope.LAB: ()}[scope]
     when = rfc3339(first_run.at_ns)

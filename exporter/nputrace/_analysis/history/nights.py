@@ -1,4 +1,4 @@
-"""Tell which runs of different series belong to the same round of the lab's runs."""
+"""Work out which runs of different series belong to the same *night*, one round of a lab's jobs."""
 
 import math
 from collections import Counter
@@ -10,9 +10,10 @@ from nputrace._analysis.history.steps import median
 
 
 def assign_nights(all_series: Sequence[Series]) -> dict[Series, list[int]]:
-    """Number each run by its night: the lab's round of runs, whatever its real period is.
+    """Return, for each series, the number of the night in which each of its runs took place.
 
-    Runs go together by name where the lab shares its run names, and otherwise by time.
+    A night is one round of the lab's jobs, whether that is daily or not. Runs are matched by their
+    run names if most series use the same names, and otherwise by time.
     """
     names = Counter(run.own_name for series in all_series for run in series.runs)
     shared = sum(n for name, n in names.items() if name and 2 * n >= len(all_series))

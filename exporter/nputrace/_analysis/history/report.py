@@ -1,4 +1,7 @@
-"""Apply the present time, the user's decisions and the filters to an assessment."""
+"""Turn a stored assessment into what the user sees now.
+
+That depends on the current time, on what the user has accepted or retired, and on the filters.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
@@ -12,7 +15,7 @@ from nputrace._analysis.history.silence import UNREADABLE
 
 
 class Presence(NamedTuple):
-    """Says whether a board, a model or a series still runs."""
+    """When a board, a model or a series last ran, and whether it is overdue (silent) or retired."""
 
     name: str
     last_run_at_ns: int
@@ -97,7 +100,7 @@ class Report:
 
     @property
     def troubled(self) -> list[Presence]:
-        """Return the boards that report, but whose last capture cannot be used as it is."""
+        """The boards that still report, but whose last capture has a fault such as a wrong date."""
         return [one for one in self.boards if one.problem and not (one.silent or one.retired)]
 
     def as_json(self, all_series: Iterable[Series]) -> dict[str, Any]:

@@ -39,7 +39,10 @@ class SeriesKey(NamedTuple):
 
 
 class Run(NamedTuple):
-    """Holds the latency of one launch, or of all launches with one run name within 20 hours."""
+    """One point of a series: the latency of one launch of a model.
+
+    Launches that have the same run name, and are within 20 hours, count as one run.
+    """
 
     at_ns: int
     typical_ns: int
@@ -80,7 +83,7 @@ class Run(NamedTuple):
 
     @property
     def inferred(self) -> str | None:
-        """Return its timing if that is `averaged` or `estimated`."""
+        """`averaged` or `estimated` if the latency is of that kind, or None if it was measured."""
         return self.timing if self.timing in ("averaged", "estimated") else None
 
     @property
@@ -100,7 +103,7 @@ class Series:
 
     @classmethod
     def of(cls, key: SeriesKey, runs: list[Run]) -> "Series":
-        """Put runs in order, and mark those whose names do not tell them apart."""
+        """Build a series from runs in any order, and flag the runs whose name is not unique."""
         names = Counter(run.name for run in runs if run.name)
         runs = [r._replace(shares_name=True) if names[r.name or ""] > 1 else r for r in runs]
         return cls(key, sorted(runs, key=attrgetter("at_ns")))
@@ -110,10 +113,11 @@ class Series:
         return bisect_left(self.runs, at_ns, key=attrgetter("at_ns"))
 
     def comparable(self, to_latest: bool = False) -> "Series":
-        """Keep only the runs whose latency is of one kind, such as measured or estimated.
+        """Return the series with only the runs whose latencies can be compared with each other.
 
-        That is the kind of most of the last three runs, or with `to_latest` of the last one. A sum
-        of ops, an average and an estimate can each be compared only with their own kind.
+        A measurement, a sum of ops, an average and an estimate are different kinds of latency. The
+        kind that is kept is the commonest in the last three runs, or with `to_latest` that of the
+        last run.
         """
         # An earlier release stored no basis. Its runs go with the first that has one.
         first_basis = next((run.basis for run in self.runs if run.basis), None)
@@ -127,7 +131,10 @@ class Series:
 
 
 class Identity(NamedTuple):
-    """Identifies a model that has no name, by its ops and its input. It is a stored format."""
+    """The ops and the input shape by which a model without a name is recognised in later runs.
+
+    The daemon stores it, so its fields must stay as they are.
+    """
 
     ops: frozenset[int]
     #: The shape of its input, if that is known and never varies.
@@ -159,7 +166,11 @@ def pool_capture(runs: list[RunStats]) -> list[RunStats]:
 
 
 def model_in_title(title: str) -> tuple[str, str]:
-    """Guess a model's name from a capture's path: without its date or counter, and with it."""
+    """Guess a model's name from a capture's path.
+
+    Return the name without any final date or counter, and the name with it: `yolo` and `yolo-12`
+    for `yolo-12.log`.
+    """
     parts = PurePath(title).parts
     for number in reversed(range(len(parts))):
         if stem := _FILE_NAME_NOISE.sub("", parts[number], 1):
@@ -168,10 +179,11 @@ def model_in_title(title: str) -> tuple[str, str]:
 
 
 def _join(runs: list[RunStats], other: RunStats, is_last_resort: bool) -> bool:
-    """Add a run to a series' `runs` from the same capture. Return False if it belongs elsewhere.
+    """Try to add a run to `runs`, which one series has from the same capture. Return if it fit.
 
-    Another process's part of the same launch is merged into the last run. A later launch continues
-    the series only after a pause, since one that follows at once may be the next size of a sweep.
+    Another process's part of the same launch is merged into the last run. A later launch is
+    appended only after an hour's pause, since one that follows at once may be another size of the
+    model. With `is_last_resort`, such a launch is merged instead.
     """
     last = runs[-1]
     is_same_launch = last.process != other.process or last.run_start == other.run_start
@@ -192,7 +204,10 @@ def _is_same_model(ours: frozenset[int], theirs: frozenset[int]) -> bool:
 
 
 def by_series(pooled: Iterable[RunStats], title: str) -> dict[SeriesKey, list[RunStats]]:
-    """Sort the runs of one capture that have a latency. A model with no name goes by its file."""
+    """Group one capture's runs by board, model and format, leaving out those without a latency.
+
+    A model that has no name is named after the capture's file.
+    """
     found: dict[SeriesKey, list[RunStats]] = {}
     timed = [s for s in pooled if s.has_latency and s.typical_ns > 0]
     # An empty step beside real ones, such as a trace's last, is no run of a model.

@@ -19,7 +19,7 @@ UNREADABLE = "no profile could be read from any of its files"
 
 
 class Arrival(NamedTuple):
-    """Describes the capture with the latest date of those that came from a board."""
+    """The dates of a board's newest capture, and whether that capture has a latency."""
 
     at_ns: int
     read_at_ns: int
@@ -30,7 +30,10 @@ class Arrival(NamedTuple):
 
 
 def board_problem(members: Sequence[Series], arrival: Arrival) -> str | None:
-    """Say what is wrong with the last capture of the board that has these series."""
+    """Return a message if a board's last capture has a wrong date or no latency, or else None.
+
+    `members` are that board's series.
+    """
     last = max((series.runs[-1] for series in members), key=attrgetter("at_ns"), default=None)
     if last and last.clock_fault:
         return last.clock_fault
@@ -42,13 +45,19 @@ def board_problem(members: Sequence[Series], arrival: Arrival) -> str | None:
 
 
 def clock_lag_ns(members: Sequence[Series], arrival: Arrival) -> int:
-    """Return how far a board's clock is behind, if even its latest run seems a year old."""
+    """Return how far a board's clock seems to be behind, or 0 if it seems right.
+
+    The clock counts as wrong if the board's newest run was over a year old when the daemon read it.
+    """
     lag_ns = arrival.read_at_ns - max((one.runs[-1].at_ns for one in members), default=0)
     return lag_ns if arrival.is_live and lag_ns > CLOCK_JUMP_NS else 0
 
 
 def overdue_at_ns(members: Sequence[Series], last_ns: int) -> int | None:
-    """Return the time by which one of these series is due to run, or None if it is unknown."""
+    """Return the time after which these series count as overdue, given their last run's time.
+
+    Return None if none of them has run regularly enough to say.
+    """
     waits_ns = [
         wait_ns
         for series in members
@@ -58,7 +67,10 @@ def overdue_at_ns(members: Sequence[Series], last_ns: int) -> int | None:
 
 
 def _longest_usual_wait_ns(times_ns: list[int]) -> float | None:
-    """Return how long after the last of these runs the next is overdue, if they have a rhythm."""
+    """Return how long to wait for the next run before it is overdue, given the earlier runs' times.
+
+    Return None if there are too few runs, or they cover too short a period.
+    """
     # A few runs within the hour are somebody's experiment, and promise no more.
     if len(times_ns) < FEWEST_RUNS or times_ns[-1] - times_ns[0] < 2 * _HOUR_NS:
         return None
@@ -77,7 +89,10 @@ def _longest_usual_wait_ns(times_ns: list[int]) -> float | None:
 
 
 def _is_weekly_pause(times_ns: list[int], slot_ns: float, period_ns: float) -> bool:
-    """Decide whether nothing ran at this time in the weeks before, as on a weekend."""
+    """Decide whether `slot_ns` falls in a weekly pause, such as a weekend.
+
+    It does if nothing ran at the same time of the week in the last two weeks.
+    """
     slots_ns = [slot_ns - n * _WEEK_NS for n in (1, 2) if slot_ns - n * _WEEK_NS > times_ns[0]]
     return bool(slots_ns) and all(
         bisect_left(times_ns, at - period_ns / 2) == bisect_left(times_ns, at + period_ns / 2)

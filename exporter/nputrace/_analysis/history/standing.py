@@ -1,4 +1,4 @@
-"""Decide which steps of a sequence of log latencies still stand, and how much of each is left."""
+"""Decide which of a series' latency steps are still in effect, and which were later reversed."""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _LEAST_NOISE = 0.003
 
 
 class Shift(NamedTuple):
-    """Measures how far the log latency moved at a run, with the standard error."""
+    """How far the log latency moved between two groups of runs, with its standard error."""
 
     size: float
     error: float
@@ -31,15 +31,16 @@ class Shift(NamedTuple):
 
     @property
     def margin(self) -> float:
-        """Return the size below which a difference may be noise."""
+        """The smallest shift that is not put down to noise."""
         return max(3 * self.error, Rule().min_size)
 
 
 def standing(values: Sequence[float], firsts: Sequence[int]) -> dict[int, float | None]:
-    """Return the steps that were not undone, by position, each with the size that is left of it.
+    """Return the latency steps that are still in effect, as a mapping from position to size.
 
-    That size is None if the whole step is left. A step and the one that undoes it are both left
-    out. Otherwise a step keeps only as much as the latency has kept ever since.
+    `values` are log latencies, and `firsts` the positions of all steps. The size is None if the
+    whole step remains, or else the part of it that has lasted ever since. A step that was fully
+    reversed is left out, and so is the step that reversed it.
     """
     if not firsts:
         return {}
@@ -68,7 +69,10 @@ def standing(values: Sequence[float], firsts: Sequence[int]) -> dict[int, float 
 
 
 def _undone_by(first: int, shift: Shift, earlier: dict[int, Shift]) -> list[int]:
-    """Return the earlier steps that a step cancels: the latest few, or any one slowdown."""
+    """Return the positions of the earlier steps that the step at `first` reverses, if any.
+
+    It may reverse the sum of the latest few steps. A speed-up may also reverse any single slowdown.
+    """
     firsts = list(earlier)
     for number in reversed(range(len(firsts))):
         choices = [firsts[number:]]

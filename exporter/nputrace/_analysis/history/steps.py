@@ -1,7 +1,8 @@
-"""Find steps in one sequence of log latencies, as an observer who sees a run at a time would.
+"""Find the steps, or lasting changes of level, in one sequence of log latencies.
 
-The last 3 to 15 values are compared with up to 30 before them, by a t statistic on winsorised
-residuals that is widened for autocorrelation. The spread that counts is the one between runs.
+The values are taken one at a time, as they would arrive. The last 3 to 24 are compared with up to
+30 before them by a t test, which limits outliers and allows for autocorrelation. The noise that it
+tests against is the variation between runs, not that within a run.
 """
 
 import math
@@ -25,7 +26,7 @@ _SIGMA_PER_MAD, _SIGMA_PER_MEAN_DEVIATION = 1.4826, 1.2533
 
 
 class Rule(NamedTuple):
-    """Sets the evidence that confirms a step. Sizes are differences of logarithms."""
+    """The evidence needed to confirm a latency step. Sizes are differences of logarithms."""
 
     #: In standard normal deviates.
     threshold: float = 5.0
@@ -39,7 +40,7 @@ class Rule(NamedTuple):
     large_size: float = 0.15
 
     def patient(self) -> "Rule":
-        """Return a stricter rule, for improvements, which are never urgent."""
+        """Return a stricter rule that waits for more runs, for speed-ups, which are not urgent."""
         return self._replace(threshold=self.threshold + 1, min_runs=self.min_runs * 2)
 
 
@@ -66,13 +67,20 @@ def spread(values: Sequence[float]) -> float:
 
 
 def deviation(levels: Sequence[Sequence[float]]) -> float:
-    """Estimate the standard deviation within levels. Unlike `spread`, it counts a second mode."""
+    """Estimate the standard deviation of values around the medians of their own groups.
+
+    It uses the mean absolute deviation. So, unlike `spread`, it grows if a minority of runs is
+    slow.
+    """
     freedom = max(sum(map(len, levels)) - len(levels), 1)
     return _SIGMA_PER_MEAN_DEVIATION * sum(map(_distance_from_median, levels)) / freedom
 
 
 def confirmed_steps(values: Sequence[float], rule: Rule) -> list[int]:
-    """Return the position of the first value of each new level, even of one that did not last."""
+    """Return the positions at which a sequence of log latencies steps to a new level.
+
+    A step is included even if the latency later went back.
+    """
     if not (scanned := _scan(values, rule)):
         return []
     _place_again(values, scanned)
@@ -88,7 +96,7 @@ def confirmed_steps(values: Sequence[float], rule: Rule) -> list[int]:
 
 
 def _scan(values: Sequence[float], rule: Rule) -> list[int]:
-    """Return where each new level begins, taking the values one at a time."""
+    """Return the positions of latency steps, by testing for a new level after each value."""
     firsts: set[int] = set()
     open_steps: list[_OpenStep] = []
     positions: list[int] = []  # of the values at the current level
@@ -115,9 +123,10 @@ def _scan(values: Sequence[float], rule: Rule) -> list[int]:
 
 
 def latest_jump(values: Sequence[float], least: float, always: float) -> int | None:
-    """Return where the latest values jumped to a new level, even if only the last one did.
+    """Return the position at which the latest log latencies jumped to a new level, or None.
 
-    A jump of size `always` counts by itself. One of size `least` must also exceed the noise.
+    A single last value is enough. A jump of at least `always` counts whatever the noise. A smaller
+    one must be at least `least`, and also stand out from the noise.
     """
     recent = values[-_MAX_AFTER - 10 :]
     if len(recent) <= FEWEST_RUNS or max(recent) - min(recent) < least:
@@ -147,7 +156,11 @@ def _departure(recent: list[float], rule: Rule) -> int:
 
 
 def _has_stepped(recent: list[float], visited: list[float], rule: Rule) -> bool:
-    """Decide whether the latest values are higher than those before them, for any window."""
+    """Decide whether the last few of the `recent` log latencies are significantly above the rest.
+
+    Several window lengths are tried, and one is enough. A rise to a level that occurs in `visited`,
+    the longer past, must last for more runs.
+    """
     for count in _WINDOWS:
         before, after = recent[-count - _MAX_BEFORE : -count], recent[-count:]
         if len(before) < FEWEST_RUNS:
@@ -171,7 +184,11 @@ def _has_stepped(recent: list[float], visited: list[float], rule: Rule) -> bool:
 
 
 def _test(before: list[float], after: list[float], old: float, new: float) -> float:
-    """Return a two-sample t statistic as a normal deviate, so that few runs need a larger t."""
+    """Return how significant the rise from `before` to `after` is, in standard normal deviations.
+
+    `old` and `new` are their medians. The t statistic is converted to the normal scale, so that one
+    threshold serves for any number of runs.
+    """
     residuals = [v - old for v in before] + [v - new for v in after]
     # Winsorising at the 90th percentile cuts a bad night, but not a second mode.
     limit = sorted(map(abs, residuals))[(len(residuals) - 1) * 9 // 10]
@@ -216,9 +233,10 @@ def _open(recent: list[float], after: int, positions: list[int]) -> _OpenStep:
 def _close_returned(
     open_steps: list[_OpenStep], values: Sequence[float], positions: list[int]
 ) -> list[int] | None:
-    """Drop the first open step whose latency has come back, and the steps after it.
+    """Check whether the latency has gone back to where it was before one of the open steps.
 
-    Return the positions of the values at the level that now holds, or None if none came back.
+    If so, remove that step and all later ones from `open_steps`, and return the positions of the
+    values at the level that now holds. Otherwise return None.
     """
     end = positions[-1] + 1
     for number, one in enumerate(open_steps):
@@ -234,13 +252,13 @@ def _close_returned(
 
 
 def _near(firsts: list[int], number: int, count: int) -> tuple[int, int]:
-    """Return the range of the values around a step, as far as the steps beside it."""
+    """Return the start and end of the values around a step, stopping at the steps beside it."""
     first, bounds = firsts[number], [0, *firsts, count]
     return max(bounds[number], first - _MAX_BEFORE), min(bounds[number + 2], first + _MAX_AFTER)
 
 
 def _place_again(values: Sequence[float], firsts: list[int]) -> None:
-    """Move each step to where it fits best, now that the runs after it are known."""
+    """Move each step in `firsts` by up to three runs, to where it divides the values best."""
     for number, first in enumerate(firsts):
         start, end = _near(firsts, number, len(values))
         splits = range(max(first - 3, start + FEWEST_RUNS), min(first + 3, end - 2) + 1)
@@ -249,9 +267,10 @@ def _place_again(values: Sequence[float], firsts: list[int]) -> None:
 
 
 def _clear_steps(values: Sequence[float], scanned: list[int]) -> list[int]:
-    """Return the steps near the scanned ones that are far larger than the noise.
+    """Return the positions of very large steps at or near those that `_scan` found.
 
-    The scan finds two steps only if several runs lie between them, but these may be consecutive.
+    `_scan` can tell two steps apart only if several runs lie between them. Steps that are far
+    larger than the noise are found here even on consecutive runs.
     """
     rises = [after - before for before, after in pairwise(values)]
     # A slow mode that lasts for nights has clear steps too, so these must exceed its range.
@@ -275,13 +294,19 @@ def _clear_steps(values: Sequence[float], scanned: list[int]) -> list[int]:
 
 
 def _gap(before: Sequence[float], after: Sequence[float]) -> float:
-    """Return the distance between the last values of one level and the first of the next."""
+    """Return the empty margin between the values just before a step and those just after it.
+
+    It is negative if their ranges overlap.
+    """
     before, after = before[-_ENOUGH_BEFORE:], after[:_ENOUGH_BEFORE]
     return max(min(after) - max(before), min(before) - max(after))
 
 
 def _best_partition(values: Sequence[float], candidates: list[int], penalty: float) -> list[int]:
-    """Choose the steps that leave the least absolute error, at a penalty for each."""
+    """Choose the candidate positions that best split the values into constant levels.
+
+    This minimises the absolute error around each level's median, plus `penalty` for each level.
+    """
     best: dict[int, tuple[float, list[int]]] = {0: (0, [])}
     for end in (*candidates, len(values)):
         options = [
@@ -295,7 +320,7 @@ def _best_partition(values: Sequence[float], candidates: list[int], penalty: flo
 
 
 def _can_be_level(values: Sequence[float], start: int, end: int) -> bool:
-    """Decide whether these runs are a level of their own, and not a bad night or two."""
+    """Decide whether `values[start:end]` may be a latency level, and not just an outlier or two."""
     if end - start >= FEWEST_RUNS or not start or end == len(values):
         return end - start >= FEWEST_RUNS
     before, after = values[start - 1], values[end : end + FEWEST_RUNS]
@@ -305,7 +330,7 @@ def _can_be_level(values: Sequence[float], start: int, end: int) -> bool:
 
 
 def _after_bad_night(values: Sequence[float], firsts: list[int], number: int) -> int:
-    """Return a step's position, moved past any bad night that was mistaken for its beginning."""
+    """Return a step's position, moved one or two runs later if it seems to begin at an outlier."""
     first, (start, end) = firsts[number], _near(firsts, number, len(values))
     before, level = values[start:first], median(values[first : min(end, first + 7)])
     limit = max(5 * spread(before), abs(level - median(before)) / 4)

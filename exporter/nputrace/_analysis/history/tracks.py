@@ -1,4 +1,7 @@
-"""Keep the steps that are known in each series, and measure each without crossing another."""
+"""Hold the latency steps found so far in each series, and measure their sizes.
+
+A step is measured only from the runs between it and its neighbouring steps.
+"""
 
 from bisect import bisect_left
 from dataclasses import dataclass, field
@@ -12,7 +15,10 @@ _MOST_DOUBT_RUNS = 3
 
 
 def sides_of(first: int, firsts: list[int], count: int) -> tuple[slice, slice]:
-    """Select up to `count` runs before a step and from it on, without crossing another step."""
+    """Return slices of up to `count` runs before the step at `first`, and from that step on.
+
+    Each slice stops at the nearest other step in `firsts`.
+    """
     start = max([first - count, 0, *(other for other in firsts if other < first)])
     end = min([first + count, *(other for other in firsts if other > first)])
     return slice(start, first), slice(first, end)
@@ -43,7 +49,7 @@ class SeriesTrack:
         return Shift.between(self.logs[before], self.logs[after])
 
     def residuals(self) -> list[float]:
-        """Return the log latencies with the known steps taken out."""
+        """Return each run's log latency, less the median of the runs between the same two steps."""
         residuals: list[float] = []
         for start, end in pairwise([0, *self.firsts, len(self.logs)]):
             level = median(self.logs[start:end])
@@ -51,19 +57,19 @@ class SeriesTrack:
         return residuals
 
     def noise_range(self) -> float:
-        """Return the distance from the 5th to the 95th percentile of the residuals."""
+        """Return the range of the series' noise, from its 5th to its 95th percentile."""
         ranked, outliers = sorted(self.residuals()), len(self.logs) // 20
         return ranked[-1 - outliers] - ranked[outliers]
 
     def was_as_fast_before(self, first: int) -> bool:
-        """Decide whether an improvement only returns to a level that the series has had."""
+        """Decide whether the speed-up at `first` only returns to a latency of earlier runs."""
         limit = median(self.logs[first:]) - self.shift(first).size / 4
         return sum(value < limit for value in self.logs[:first]) >= FEWEST_RUNS
 
 
 @dataclass(eq=False, slots=True)
 class Step:
-    """Marks the run at which one series moved to a new level."""
+    """The run at which one series' latency moved to a new level."""
 
     track: SeriesTrack
     #: The position of the first changed run.
@@ -93,7 +99,7 @@ class Step:
 
     @property
     def sides(self) -> tuple[list[Run], list[Run]]:
-        """Return the runs before and after it, whose medians give its size."""
+        """The runs just before the step and those from it on. Their medians give its size."""
         before, after = sides_of(self.first, self.track.firsts, SIZE_RUNS)
         return self.track.series.runs[before], self.track.series.runs[after]
 
@@ -103,6 +109,6 @@ class Step:
 
     @property
     def doubt_runs(self) -> int:
-        """Return by how many runs the noise may have misplaced it."""
+        """By how many runs the step's position may be wrong, given its size against the noise."""
         size, error = self.track.shift(self.first)
         return min(round((8 * error / (size or error)) ** 2), _MOST_DOUBT_RUNS)

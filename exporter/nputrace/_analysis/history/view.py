@@ -29,7 +29,7 @@ LEAST_TREND_SPAN = 0.1
 
 
 class Sections:
-    """The changes, sorted by how much attention they need."""
+    """A report's changes in four lists: confirmed slower, unconfirmed, faster, and accepted."""
 
     def __init__(self, changes: Sequence[LatencyChange]) -> None:
         self.slower = [change for change in changes if change.is_alarming]
@@ -129,7 +129,7 @@ def silence(kind: str, presence: Presence, now_ns: int) -> Words:
 
 
 def subject(kind: str) -> str:
-    """Return the word before the name of a board, a model or a series, which is `m on b`."""
+    """Return "Board " or "Model ", to begin a sentence. A series is named after its model."""
     return "Board " if kind == "board" else "Model "
 
 
@@ -151,7 +151,7 @@ def latency(time_ns: float) -> str:
 
 
 def marks(*latencies: Run | Affected | Trend) -> str:
-    """Name what is true of any of these latencies: averaged, estimated, ops only and so on."""
+    """Return the caveats that apply to any of these latencies, such as "averaged, ops only"."""
     words = set()
     for one in latencies:
         if one.timing in ("averaged", "estimated"):
@@ -164,7 +164,7 @@ def marks(*latencies: Run | Affected | Trend) -> str:
 
 
 def shared_marks(latencies: Iterable[Run | Affected | Trend]) -> str:
-    """Return the marks of these latencies if all have the same, so that a title can say them."""
+    """Return the caveats, such as "averaged", that all these latencies have, or else ""."""
     distinct = set(map(marks, latencies))
     return distinct.pop() if len(distinct) == 1 else ""
 
@@ -175,7 +175,11 @@ def trend_of(change: LatencyChange, report: Report) -> list[float]:
 
 
 def joint_trend(trends: Sequence[Trend]) -> list[float]:
-    """Return the median trend of several series, each taken relative to its own median."""
+    """Combine several series' trend lines into one.
+
+    Each is divided by its own median. They are aligned at their latest runs, and the median is
+    taken at each point.
+    """
     relative = []
     for trend in trends:
         level = median(trend.typicals_ns)
@@ -193,7 +197,7 @@ def _named(names: list[str], out_of: int, nouns: str) -> Words:
 
 
 def onset(change: LatencyChange) -> Words:
-    """Return the date on which a change began, with its first run's name if that says more."""
+    """Return words for when a change began: its date, and its first run's name if that has one."""
     date = change.first_run_at[:10]
     if change.first_run in (date, change.first_run_at):
         return [date]

@@ -1,4 +1,4 @@
-"""Where the time of one inference went. Each figure is worked out when it is first needed."""
+"""Divide the time of one inference among its spans. Each figure is computed when first needed."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -26,7 +26,7 @@ _NUMBERS = (int, float, bool)
 
 
 class _Pieces(NamedTuple):
-    """The intervals in which an op ran and none of its children did."""
+    """The intervals of ops' self time, in which an op ran and none of its children did."""
 
     rows: Sequence[int]
     starts_ns: Sequence[int]
@@ -45,7 +45,7 @@ class Times:
 
     @cached_property
     def own_ns(self) -> Sequence[int]:
-        """The self time of each row. It is valid only for the rows of ops."""
+        """Each span's self time, indexed by its row in the tree. It is valid only for ops."""
         return self_times_ns(self.tree) if self.roles.nested else self.tree.durations_ns
 
     @cached_property
@@ -65,16 +65,16 @@ class Times:
 
     @property
     def fit(self) -> float:
-        """The factor that scales the ops down to fit their inference, or 1 if they fit.
+        """The factor by which ops' times must shrink to fit in the latency, or 1 if they fit.
 
-        Ops that were laid end to end can outlast it, if they really overlapped.
+        Ops that really overlapped, but have no start times and were laid end to end, can exceed it.
         """
         return self.latency_ns / self.busy_ns if self.busy_ns > self.latency_ns else 1.0
 
     def shares_ns(self) -> Sequence[float]:
-        """Return each op's part of the latency, by row.
+        """Return how much of the latency each op accounts for, indexed by its row in the tree.
 
-        Ops that run at once share that time equally.
+        That is its self time, except that ops which run at once divide that time equally.
         """
         if not self.ops_overlap and self.fit == 1:
             return self.own_ns
@@ -85,7 +85,11 @@ class Times:
         return shares_ns
 
     def alone_ns(self, chosen: Sequence[bool], own_ns: int) -> int:
-        """Return how long only the chosen rows ran, given the sum of their self times."""
+        """Return for how long the chosen ops ran while no other op did.
+
+        `chosen` has a flag for each row of the tree, and `own_ns` is the sum of those ops' self
+        times.
+        """
         if own_ns and self.ops_overlap:
             rows, starts_ns, ends_ns = self._pieces
             others = [not chosen[row] for row in rows]
@@ -102,7 +106,7 @@ class Times:
         return union(starts_ns, map(add, starts_ns, map(self.tree.durations_ns.__getitem__, rows)))
 
     def covered_ns(self, rows: Sequence[int]) -> int:
-        """Return how long at least one of these rows ran."""
+        """Return for how long at least one of the spans in these rows was running."""
         starts_ns, durations_ns = self.tree.starts_ns, self.tree.durations_ns
         if len(rows) == 1:
             return durations_ns[rows[0]]
@@ -117,15 +121,15 @@ class Times:
         return self.between(level).length_ns
 
     def between(self, level: Level) -> Cover:
-        """Return the intervals in which a level ran, but nothing inside it did."""
+        """Return the intervals in which a level's spans ran, but no span inside them did."""
         return self.cover(level.rows).without(self.cover(level.inner))
 
     def numbers(self, name: str, absent: float = 0.0) -> list[float]:
-        """Return each row's value of a numeric attribute that varies between inferences."""
+        """Return a numeric attribute's value for each span, with `absent` where a span has none."""
         return [value if type(value) in _NUMBERS else absent for value in self._column(name)]
 
     def value(self, row: int, name: str | None) -> Value | None:
-        """Return any attribute of one row."""
+        """Return an attribute of the span in this row, whether constant or per inference."""
         if not name:
             return None
         return facts(self.tree.ops[row]).get(name) or self._column(name)[row]
@@ -137,7 +141,10 @@ class Times:
 
     @cached_property
     def calls(self) -> Sequence[float]:
-        """How many calls each row stands for, or NaN for a type's total that does not say."""
+        """How many calls of its op each span stands for.
+
+        It is NaN for a span that totals an op type without saying how many calls that covers.
+        """
         stated = zip(self.numbers(attr.CALLS, -1), _unstated_calls(self.roles), strict=True)
         return [float(n) if 0 <= n < _MOST_CALLS else default for n, default in stated]
 
@@ -161,7 +168,7 @@ class Times:
 
 
 def known_calls(calls: float) -> float:
-    """Return a sum of `Times.calls` as it is stored, where 0 stands for unknown."""
+    """Return a number of calls for storing, with 0 in place of NaN, which means unknown."""
     return 0.0 if isnan(calls) else calls
 
 

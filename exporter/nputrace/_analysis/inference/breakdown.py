@@ -1,7 +1,7 @@
-"""Break one inference down into its `Totals`: by op, op type, level and core.
+"""Break one inference down into its `Totals`: its time by op, op type, level and core.
 
-What depends only on the tree's shape is worked out once, in `_OperatorRows`. Each inference then
-costs a few passes over its columns.
+Inferences of one model share a tree shape, so `_OperatorRows` groups that shape's rows only once.
+Each inference then costs a few passes over its columns of times.
 """
 
 from array import array
@@ -57,9 +57,9 @@ _Key = TypeVar("_Key", bound=Hashable)
 
 
 class OpLabels(NamedTuple):
-    """The labels by which the metrics divide op time.
+    """The labels under which the daemon's metrics count an op's time.
 
-    A nested span inherits those that it lacks.
+    A span that has no type, core or fallback flag of its own takes its parent's.
     """
 
     type: str = UNKNOWN
@@ -69,15 +69,20 @@ class OpLabels(NamedTuple):
 
 
 def timing_label(timing: Timing) -> str:
-    """Return the timing for a metric's label.
+    """Return the value of a metric's `timing` label.
 
-    A placed span counts as measured, as its duration is.
+    `placed` becomes `measured`, since such a span's duration was measured and only its start was
+    not.
     """
     return (Timing.MEASURED if timing is Timing.PLACED else timing).value
 
 
 class Inference:
-    """Gathers one inference: its first trace, and any that continue or summarise it."""
+    """Adds up the time of one inference, which may be spread over several traces.
+
+    It begins with the first trace. Later ones may be further parts, or the profiler's summary of
+    it.
+    """
 
     def __init__(self, trace: PlacedTrace) -> None:
         self._trace, self._times = trace, Times(trace.tree)
@@ -140,7 +145,10 @@ class Inference:
         return totals
 
     def _count_parts_once(self, totals: Totals, busy: Cover) -> None:
-        """Scale the totals down where parts overlap, as they do if a table is not in time order."""
+        """Scale down the ops' shares of the latency if the inference's parts overlap in time.
+
+        Each part was measured alone, so the time in which two of them ran would count twice.
+        """
         if busy.length_ns < self._parts_busy_ns:
             totals.overlap, scale = True, busy.length_ns / self._parts_busy_ns
             totals.ops = totals.ops.scaled(scale, "effect_ns")
@@ -153,7 +161,7 @@ class Inference:
 
 
 class _Groups(Generic[_Key]):
-    """Groups rows by a key, and sums any column by group without a Python loop."""
+    """Groups the rows of a tree by a key, so that any column can be summed by group quickly."""
 
     def __init__(self, keyed_rows: Iterable[tuple[_Key, int]]) -> None:
         groups = grouped(keyed_rows)
@@ -175,7 +183,7 @@ class _Groups(Generic[_Key]):
 
 
 class _OperatorRows:
-    """Maps a shape's rows to operators, and those to the ops and op types of the tables."""
+    """Records which spans of a tree shape add up to each op and op type in the report's tables."""
 
     def __init__(self, roles: Roles, hints: FormatHints, by_position: bool) -> None:
         self._hints = hints
@@ -223,7 +231,10 @@ class _OperatorRows:
         return dict(zip(self._labels.keys, self._labels.sums(times.own_ns), strict=True))
 
     def traits_and_input(self, times: Times) -> tuple[list[Traits], str]:
-        """Return each op's traits and the input's shape, anew only if what they rest on changed."""
+        """Return each op's device, kernel, data type and shape, and the shape of the model's input.
+
+        The previous inference's result is reused if the attributes behind it are the same.
+        """
         tree, hints = times.tree, self._hints
         names = [name for name in hints.traits if name and name != hints.traits.device]
         stated = [(tree.attributes.by_name.get(name), tree.counters.get(name)) for name in names]
@@ -235,7 +246,7 @@ class _OperatorRows:
         return latest[1:]
 
     def _stated_calls(self, times: Times) -> tuple[list[float], list[float]]:
-        """Return the calls of each op and of each type, where spans may stand for several."""
+        """Return the calls of each op and op type, where one span may sum several calls."""
         each = self._spans.firsts.of(times.calls)
         ops, types = (list(map(known_calls, g.sums(each))) for g in (self._ops, self._types))
         if times.tree.has(attr.TYPE_CALLS):
@@ -245,7 +256,11 @@ class _OperatorRows:
         return ops, types
 
     def work(self, times: Times, traits: Sequence[Traits]) -> Totals:
-        """Return one part's totals without the levels, whose self time depends on every part."""
+        """Return the time by op, op type and core of one trace of an inference.
+
+        The levels are left out, since their self time is known only once all its traces have been
+        seen.
+        """
         spans, roles = self._spans, times.roles
         calls = self._stated_calls(times) if self._has_calls else self._calls
         own_ns, shares_ns = spans.sums(times.own_ns), times.shares_ns()
@@ -279,10 +294,10 @@ _layout = memoised(_OperatorRows)
 def _operators(
     roles: Roles, rows: list[int], hints: FormatHints, by_position: bool
 ) -> Iterable[Operator]:
-    """Identify the operator in each row.
+    """Yield the `Operator` that identifies the op in each of these rows.
 
-    With `by_position`, outermost ops of one name are numbered and so kept apart. Otherwise they
-    count as calls of one op.
+    With `by_position`, outermost ops of one name are numbered, and so listed separately. Otherwise
+    they count as calls of one op.
     """
     seen: dict[tuple[str, str | None], int] = {}
     for row in rows:
@@ -321,9 +336,10 @@ def _labelled_rows(roles: Roles) -> Iterable[tuple[OpLabels, int]]:
 
 
 def _levels(times: Times, busy: Cover | None = None) -> SumTable[Path]:
-    """Return each level's time.
+    """Return the duration and self time of each level and subgraph of an inference.
 
-    For an inference in parts, `busy` is when the ops of any part ran.
+    If the inference is split over several traces, `busy` has the intervals in which any of its ops
+    ran.
     """
     levels = times.roles.levels
     whole_ns = [times.covered_ns(level.rows) for level in levels.values()]
@@ -351,7 +367,10 @@ def _own_by_intervals(times: Times, busy: Cover) -> list[int]:
 
 
 def _own_by_lengths(times: Times, whole_ns: list[int]) -> list[int]:
-    """Do what `_own_by_intervals` does by adding durations, for spans that nest strictly."""
+    """Return each level's self time, by subtracting its children's durations from its own.
+
+    This is a faster form of `_own_by_intervals`, for spans that nest without overlapping.
+    """
     own_ns = [0] * len(whole_ns)
     for row, (path, level) in enumerate(times.roles.levels.items()):
         if not path or level.op.timing is not Timing.DERIVED:
@@ -360,7 +379,10 @@ def _own_by_lengths(times: Times, whole_ns: list[int]) -> list[int]:
 
 
 def _nodes(times: Times, prefix: str) -> dict[str, dict[str, float]]:
-    """Sum the instructions' counters by graph node. An instruction without a node is left out."""
+    """Sum the cycles, time and memory traffic of a chip's instructions by the graph node of each.
+
+    An instruction that names no node is left out.
+    """
     nodes: dict[str, Counter[str]] = defaultdict(Counter)
     for row in times.roles.op_rows.numbers:
         if name := facts(times.roles.ops[row]).get(attr.OP_NAME):

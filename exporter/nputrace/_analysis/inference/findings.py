@@ -1,6 +1,7 @@
-"""Symptoms that cost enough to act on, each with its evidence and a next step.
+"""Turn measured symptoms into findings: causes of slowness, with evidence and advice.
 
-This runs on every inference that is converted, so it must stay cheap to import and to call.
+Only a symptom that costs enough of the latency becomes a finding. This runs on every inference that
+is converted, so it must stay cheap to import and to call.
 """
 
 from collections.abc import Collection, Iterable
@@ -165,7 +166,7 @@ class Finding:
 
 
 def root_events(trace: PlacedTrace) -> tuple[SpanEvent, ...]:
-    """Return the findings that this one inference supports, as events for its root."""
+    """Return the findings of a single inference, as span events to attach to its root span."""
     tree = trace.tree
     if trace.part or len(tree) >= PART_SPANS or not _is_one_inference(trace):
         return ()
@@ -188,7 +189,7 @@ def _is_one_inference(trace: PlacedTrace) -> bool:
 
 
 def options_of(about: Attributes) -> frozenset[str]:
-    """Return the tool's options that a root says were in use."""
+    """Return the profiling tool's options that were in use, from a root span's attributes."""
     options = about.get(attr.OPTIONS)
     return frozenset(map(str, options) if isinstance(options, tuple) else ())
 
@@ -196,7 +197,7 @@ def options_of(about: Attributes) -> frozenset[str]:
 def without_options(
     found: list[Finding], hints: FormatHints, in_use: Collection[str]
 ) -> list[Finding]:
-    """Take the advice to use an option out of the next steps, if that option is in use."""
+    """Return the findings without any advice to turn on an option that is already `in_use`."""
     if not in_use:
         return found
     return [replace(one, next_step=hints.without_options(one.next_step, in_use)) for one in found]
@@ -242,7 +243,10 @@ def finding(
     share: float | None,
     evidence: list[Evidence],
 ) -> Finding:
-    """Build a finding with the most specific advice. The evidence begins with its largest part."""
+    """Build a finding with the most specific advice there is: for its op, its format, or its code.
+
+    The op is the first entry of `evidence`, which must be sorted with the largest first.
+    """
     advice = hints.advice.get(code, RULES[code].advice)
     by_op = {
         (FindingCode.COPIES, rf".*{QUANTISING_OPS}.*"): _QUANTISING_ADVICE,

@@ -27,7 +27,7 @@ def phase_of(shape: str) -> Phase:
 
 
 def generates_tokens(shapes: Sequence[str]) -> bool:
-    """Whether these inputs look like prefill and decode.
+    """Decide whether a run's input shapes look like a language model's prefill and decode.
 
     A one-token input must follow a longer one, and at least half of the inputs must have one token.
     """

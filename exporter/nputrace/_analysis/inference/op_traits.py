@@ -1,4 +1,4 @@
-"""How an op ran: on which device, with which kernel, data type and shape."""
+"""Read an op's *traits* from its attributes: its device, kernel, data type and tensor shape."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -34,7 +34,7 @@ _LOOKUP = re.compile("gather|embedding", re.IGNORECASE)
 
 
 class Traits(NamedTuple):
-    """How an op ran. Each member is None where the capture does not say."""
+    """An op's device, kernel, data type and shape. Each is None where the capture does not say."""
 
     device: str | None = None
     kernel: str | None = None
@@ -42,7 +42,7 @@ class Traits(NamedTuple):
     shape: str | None = None
 
     def shared_with(self, other: "Traits") -> "Traits":
-        """Keep only what is true of both."""
+        """Return the traits that both have in common, with None for those that differ."""
         if self == other:
             return self
         shared = Traits._make(a if a == b else None for a, b in zip(self, other, strict=True))
@@ -75,7 +75,7 @@ def traits_of(times: Times, names: TraitAttributes, rows: Sequence[int]) -> Iter
 
 @memoised
 def _kernels(roles: Roles) -> list[str]:
-    """Return the names of the first few spans that are parts of each row's operator."""
+    """Return, for each op's row, the names of the first two kernels inside it, joined by commas."""
     names = [""] * len(roles.ops)
     for row, inner in roles.nested.items():
         parts = (roles.ops[part].name for part in inner if roles.operator_of[part] == row)
@@ -85,9 +85,9 @@ def _kernels(roles: Roles) -> list[str]:
 
 @memoised
 def devices_by_row(roles: Roles, attribute: str) -> list[str | None]:
-    """Return the device of each row, which is its parent's unless it names one.
+    """Return the device that each span ran on. A span that names none has its parent's.
 
-    A bare number is not taken for a name.
+    A device that is only a number, such as "0", counts as not named.
     """
     devices: list[str | None] = []
     for op, parent in zip(roles.ops, roles.parents, strict=True):
@@ -104,10 +104,10 @@ def is_cpu(device: str) -> bool:
 
 
 def input_shape(times: Times, hints: FormatHints, rows: Sequence[int]) -> str:
-    """Return the shape that stands in for the model's input, which profilers do not name.
+    """Guess the shape of the model's input from its first ops, since profilers do not record it.
 
-    It is the tokens that an embedding looks up before any other layer has run, or else the first
-    op's first input. That op's other inputs are mostly weights.
+    If the model begins with an embedding, it is the shape of the tokens that are looked up.
+    Otherwise it is that of the first op's first input, as its other inputs are mostly weights.
     """
     name, ops = hints.traits.input_shape, times.roles.ops
     if not (name and rows) or (hints.first_op and not matches(hints.first_op, ops[rows[0]].name)):
@@ -148,7 +148,10 @@ def _shape(value: Value | None) -> str | None:
 
 @lru_cache(maxsize=OP_CACHE_SIZE, typed=True)
 def _data_type(value: Value | None) -> str | None:
-    """Format tensors' types, as in "float+int8". Return None if a tensor list hides any of them."""
+    """Format an op's tensor types, as in "float+int8".
+
+    Return None if one of them is a `TensorList`, since the types inside that are unknown.
+    """
     types = [tensor.partition("[")[0] for tensor in _tensors(value)]
     if "TensorList" in types:
         return None

@@ -1,4 +1,4 @@
-"""Read what a model file added to the spans of an inference: each op's layers and work."""
+"""Read each op's layers, multiply-accumulates and bytes from the attributes that `--graph` adds."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,10 @@ from nputrace._model.records import Attributes, Op, Timing, Value
 
 
 def work_by_op(keys: Sequence[Operator], spans: Sequence[Sequence[Op]]) -> SumTable[LayeredOp]:
-    """Return the work of each op, given its spans. Ops with unknown layers are left out."""
+    """Return a table of each op's multiply-accumulates and bytes, given that op's spans.
+
+    Ops that were not matched to the model's layers are left out.
+    """
     layered, macs, sizes = [], [], []
     for key, ops in zip(keys, spans, strict=True):
         given = facts(ops[0])
@@ -39,7 +42,7 @@ def work_by_op(keys: Sequence[Operator], spans: Sequence[Sequence[Op]]) -> SumTa
 
 
 def model_work(about: Attributes, ops: SumTable[LayeredOp]) -> ModelWork:
-    """Return the work of an inference whose root names a model file."""
+    """Return an inference's total work and the chip's peak rates, from its root's attributes."""
     figures = (_number(about.get(name)) for name in (attr.MACS, attr.PEAK_GMACS, attr.PEAK_GBPS))
     macs, peak_gmacs, peak_gbps = figures
     name, graph_id = (str(about.get(name, "")) for name in (attr.GRAPH, attr.GRAPH_ID))

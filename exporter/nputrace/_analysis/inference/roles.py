@@ -1,4 +1,4 @@
-"""Work out the role of each row of a shape: a level, a core, an operator or a part of one."""
+"""Classify each span of a tree shape as a level, a core, an operator, or a part of an operator."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ PART_SPANS = 10_000
 
 
 class Rows:
-    """Some rows of a tree, which can be picked from any of its columns at the speed of C."""
+    """A fixed list of row numbers. `of(column)` quickly picks those rows' values from a column."""
 
     def __init__(self, numbers: Iterable[int]) -> None:
         self.numbers = list(numbers)
@@ -29,7 +29,10 @@ class Rows:
 
 @dataclass(slots=True, eq=False)
 class Level:
-    """The spans of one name in one place, above the ops. A subgraph's cores are one level."""
+    """The spans above the ops, such as a runtime step or subgraph, that have one name and parent.
+
+    All the cores of a subgraph together count as one level.
+    """
 
     op: Op
     #: Its spans; or for a derived one, which is no measurement, the spans that it covers.
@@ -40,7 +43,7 @@ class Level:
 
 
 class _Around(NamedTuple):
-    """What the children of a row are inside."""
+    """The level, operator and core that enclose a span's children, while the tree is walked."""
 
     path: Path
     holder: Level
@@ -50,11 +53,11 @@ class _Around(NamedTuple):
 
 
 class Roles:
-    """The levels, cores and operators of a shape.
+    """Sorts the spans of a tree shape into levels, cores and operators.
 
-    An *operator* is an op span that has a type, or that has no op above it. Any other op span is a
-    part of an operator. A partition that lists no ops is an operator too, once a model file has
-    given it its layers.
+    An *operator* is an op span that has a type, or that has no op above it. Any other op span, such
+    as a kernel, is a part of the operator around it. An accelerator's partition that lists no ops
+    is an operator too, if it was matched to a model file's layers.
     """
 
     def __init__(self, shape: Shape) -> None:

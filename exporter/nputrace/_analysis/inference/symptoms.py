@@ -1,7 +1,7 @@
-"""Measure what may be wrong with one inference. `findings` decides whether it matters.
+"""Measure possible causes of slowness in one inference, such as time in copies or idle time.
 
-This runs on every inference that is converted. `_probes` works out once per shape which symptoms
-can occur and which rows they involve, so that an inference costs only a few column operations.
+`findings` then decides which are large enough to report. This runs on every inference that is
+converted, so `_probes` works out only once per tree shape which symptoms can occur in which rows.
 """
 
 import re
@@ -35,7 +35,7 @@ _RowsByType = dict[str, list[int]]
 
 @dataclass(slots=True)
 class Symptom:
-    """Time that one possible problem costs. All its figures can be summed over inferences."""
+    """The time that one possible problem, such as copies, costs in one or more inferences."""
 
     code: FindingCode
     #: What it adds to the latency.
@@ -114,9 +114,9 @@ def _probes(roles: Roles, hints: FormatHints) -> list[_Probe]:
 def _device_probes(
     roles: Roles, hints: FormatHints, device_rows: list[int], communication: _RowsByType
 ) -> Iterator[_Probe]:
-    """Yield the probes for an idle device and for communication.
+    """Yield the probes that measure a device's idle time, and its time in communication.
 
-    The host's own ops neither keep the device busy nor hide its waiting.
+    Only ops on the device count. One that runs on the host at the same time changes neither figure.
     """
     rows = device_rows if hints.device_tier else roles.op_rows.numbers
     if hints.device_starts and {roles.ops[row].timing for row in rows} == {Timing.MEASURED}:
@@ -155,9 +155,10 @@ def _op_probe(
     levels: Sequence[Level] = (),
     among: Sequence[int] = (),
 ) -> _Probe:
-    """Measure the time in which only these ops ran, or these levels and no op.
+    """Return a probe that measures how much of the latency is spent only in the ops of `by_type`.
 
-    With `among`, only the ops of those rows can hide them.
+    Time in which another op also runs is free. If `among` is given, only the ops in those rows
+    count as other ops. Time in `levels` is added, as long as no op runs in it.
     """
     is_chosen = [False] * len(roles.ops)
     for row in chain(*by_type.values()):
@@ -191,7 +192,11 @@ def _op_probe(
 
 
 def _fallback_rows(roles: Roles) -> list[int]:
-    """Work that is all on the CPU has fallen back from nothing. A bare subgraph is a partition."""
+    """Return the rows of the ops that missed the accelerator.
+
+    Return none if every op did and there is no partition, since the model then simply ran on the
+    CPU.
+    """
     operators = roles.operator_of.items()
     rows = [row for row, op in operators if facts(roles.ops[op]).get(attr.OP_FALLBACK) is True]
     has_partition = any(
@@ -219,7 +224,10 @@ def _count_partitions(roles: Roles) -> int:
 
 
 def _partitions(listed: int, times: Times) -> list[Symptom]:
-    """Report the number of partitions. No profiler says what the handovers between them cost."""
+    """Return a symptom with the number of accelerator partitions, if there are several.
+
+    Its cost is 0, since no profiler times the handovers between partitions.
+    """
     count = max(listed, _of_root(times, attr.PARTITIONS))
     return [Symptom(FindingCode.PARTITIONS, 0, {}, {"": count})] if count > 1 else []
 
@@ -265,7 +273,10 @@ def _cores(subgraph: str, times: Times) -> list[Symptom]:
 
 
 def _level_steps(roles: Roles, hints: FormatHints) -> list[tuple[str, Level]]:
-    """List the levels that only call the next one in, each with a name for the time between."""
+    """List the levels that wrap another level and no ops, as a runtime's call wraps its driver's.
+
+    Each comes with a name for its overhead, such as "between runtime and driver".
+    """
 
     def stage(op: Op) -> str:
         """Name a level without its device or core, so that all of a kind count together."""
@@ -289,7 +300,10 @@ def _overhead(steps: list[tuple[str, Level]], times: Times) -> list[Symptom]:
 
 
 def _outside(executor_rows: list[int], device_rows: list[int], times: Times) -> list[Symptom]:
-    """Measure the time before and after the executor in which no kernel is known to run."""
+    """Measure the time before the runtime's executor starts and after it ends.
+
+    Any of that time in which a kernel runs on the device is left out.
+    """
     executing = times.cover(executor_rows)
     stretches = {
         "before the executor": (0, max(executing.starts_ns[0], 0)),
@@ -304,7 +318,11 @@ def _outside(executor_rows: list[int], device_rows: list[int], times: Times) -> 
 
 
 def _idle(device_rows: list[int], times: Times) -> list[Symptom]:
-    """Measure how long the device waits: in all of a step that the host timed, or between ops."""
+    """Measure how long the device is idle during an inference.
+
+    If the host timed the whole inference, all time without a device op counts. Otherwise only the
+    gaps between ops do.
+    """
     if not device_rows:
         return [idle(times.busy)]
     busy = times.cover(device_rows)
@@ -336,7 +354,10 @@ def idle(busy: Cover) -> Symptom:
 def _limiting_units(
     by_type: Mapping[str, Rows], communication_rows: list[int], hints: FormatHints, times: Times
 ) -> list[Symptom]:
-    """Measure the ops that the scalar unit limits, and those of the others that loading limits."""
+    """Measure the time in memory-bound and in scalar-bound ops, from their hardware counters.
+
+    An op that is both counts only as scalar-bound.
+    """
 
     def busy(names: Iterable[str]) -> list[float]:
         return _largest(times.numbers(name) for name in names if times.tree.has(name))

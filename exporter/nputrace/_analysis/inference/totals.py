@@ -1,6 +1,7 @@
-"""Figures that add up over inferences, held as columns: no tree is kept, and no object per op.
+"""Tables of times by op, op type, level and core, which can be summed over inferences.
 
-Nothing here is changed once it is made, so the tables of one model share their keys.
+They are stored as columns, with no span tree and no object per op. A table is never changed once it
+is made, so the tables of one model can share their lists of keys.
 """
 
 import pickle
@@ -31,7 +32,7 @@ def least_certain(timings: Iterable[Timing]) -> Timing:
 
 
 class Operator(NamedTuple):
-    """Identifies an op of the model, as far as the capture allows."""
+    """The key under which one op's times are summed: its name, its type and where it ran."""
 
     name: str
     type: str
@@ -45,7 +46,7 @@ class Operator(NamedTuple):
 
 
 class Figure(NamedTuple):
-    """One row of a `SumTable`. All but the first member name its columns."""
+    """The sums for one op, op type, level or core: one row of a `SumTable`."""
 
     timing: Timing
     own_ns: float = 0
@@ -65,7 +66,7 @@ class Figure(NamedTuple):
 
 @dataclass(slots=True)
 class SumTable(Generic[_Key]):
-    """The sums for each op, op type, level or core."""
+    """A table of summed times and calls, with a row for each op, op type, level or core."""
 
     keys: Sequence[_Key] = field(default=(), metadata=RECURRING)
     timings: Sequence[Timing] = ()
@@ -93,13 +94,16 @@ class SumTable(Generic[_Key]):
         return SumTable(self.keys, self.timings, self.columns | columns, self.traits)
 
     def as_sample(self) -> "SumTable[_Key]":
-        """Add the columns by which one whole inference counts towards each row's spread."""
+        """Return one inference's table with the columns needed for statistics across inferences.
+
+        They are the squared self time, a count of 1, and the best time so far.
+        """
         own_ns = self.columns["own_ns"] if self.keys else []
         squares = list(map(pow, own_ns, repeat(2.0)))
         return self.with_columns(squares=squares, seen=[1] * len(squares), best_ns=own_ns)
 
     def scaled(self, factor: float, *names: str) -> "SumTable[_Key]":
-        """Multiply the named columns, or else all those that are sums."""
+        """Return a copy with the named columns, or else all sums, multiplied by `factor`."""
         sums = self.columns.keys() - {_BEST}
         chosen = () if factor == 1 else sums.intersection(names or sums)
         return self.with_columns(**{n: [x * factor for x in self.columns[n]] for n in chosen})
@@ -159,7 +163,7 @@ def _shared_traits(keys: Sequence[_Key], *tables: SumTable[_Key]) -> Sequence[Tr
 
 
 class LayeredOp(NamedTuple):
-    """An op with what its model file says of it. Whatever the file does not say is empty."""
+    """An op with the model file's layers that it ran, and their kind, window and channels."""
 
     op: Operator
     layers: tuple[str, ...]
@@ -175,7 +179,7 @@ class LayeredOp(NamedTuple):
 
 @dataclass(slots=True)
 class ModelWork:
-    """The work of one inference by its model file, or the sums over several."""
+    """The multiply-accumulates and bytes of one inference, or of several, from the model file."""
 
     graph: str
     graph_id: str
@@ -233,7 +237,7 @@ class Totals:
 
     @property
     def all_devices(self) -> set[str]:
-        """With those that an op has only from the core that it ran on."""
+        """The devices that spans name, and also the cores that ops ran on."""
         return {*self.devices, *(traits.device for traits in self.ops.traits if traits.device)}
 
 
@@ -262,9 +266,9 @@ def sum_totals(parts: Sequence[Totals], weight: int = 1) -> Totals:
 
 
 def is_worth_summing(parts: Sequence[Totals]) -> bool:
-    """Whether enough totals have gathered to sum them.
+    """Decide whether this many inferences' totals should now be summed into one.
 
-    Summing many at once is far cheaper than one by one, but until then each takes memory.
+    Summing many at once is far faster than one by one, but each takes memory until then.
     """
     return len(parts) >= 64 or (len(parts) > 1 and len(parts) * len(parts[-1].ops) >= 30_000)
 

@@ -1,1 +1,1 @@
-"""Results as headings, paragraphs and tables, which a printer turns into text or HTML."""
+"""Lay out results as headings, paragraphs and tables, for printing as text, Markdown or HTML."""

@@ -14,7 +14,7 @@ class Name(str):
 
 
 class Share(str):
-    """A cell that gives a share. A page draws a bar behind it."""
+    """A table cell with a percentage. It keeps the fraction, for the bar that HTML draws."""
 
     fraction: float
 

@@ -56,9 +56,10 @@ def _rate(part: ModuleTime | OpTime) -> list[str]:
 
 
 def _telling(levels: list[LevelTime], top: int) -> list[LevelTime]:
-    """Leave out the levels that take no time.
+    """Choose the levels that are worth a row in the table, leaving out those that take no time.
 
-    If more than `top` remain, also those that fill their parent and have almost no self time.
+    If more than `top` remain, mere wrappers go too: levels that fill their parent, and have almost
+    no self time.
     """
     times_ns = {level.path: level.time_ns for level in levels}
     outer = {level.path[:-1] for level in levels}
@@ -73,7 +74,10 @@ def _telling(levels: list[LevelTime], top: int) -> list[LevelTime]:
 
 
 def _places(breakdown: Breakdown, unit: Unit, top: int) -> Iterator[ReportTable]:
-    """Yield the levels, the cores and the modules, unless a single one has all of the time."""
+    """Yield the tables of time by level, by core and by module.
+
+    A table is left out if its only row would have all of the time.
+    """
     levels, cores, modules = _telling(breakdown.levels, top), breakdown.cores, breakdown.modules
     paths = {level.path for level in levels}
     if len(levels) != 1 or levels[0].own_ns or (levels[0].share or 0) < _NEARLY_ALL:
@@ -99,7 +103,10 @@ def _places(breakdown: Breakdown, unit: Unit, top: int) -> Iterator[ReportTable]
 
 
 def _work(breakdown: Breakdown, unit: Unit, top: int) -> Iterator[ReportTable]:
-    """Yield the op types, the ops and the nodes, but no table that only repeats the next."""
+    """Yield the tables of time by op type, by op and by graph node.
+
+    A table is left out if it would only repeat the rows of the next one.
+    """
     types, ops, nodes = breakdown.op_types, breakdown.ops, breakdown.nodes
     headers, has_devices = ["calls", "self", "share"], len({op.device for op in ops}) > 1
     is_one_type = len(types) == 1 and ops

@@ -25,7 +25,7 @@ _LEAST_MODULE = 0.05
 
 
 class Listing(NamedTuple):
-    """The changed levels, op types or ops that a report lists."""
+    """One table of a diff report: the changed levels, op types or ops that it shows."""
 
     title: str
     shown: list[RowChange]
@@ -36,7 +36,7 @@ class Listing(NamedTuple):
 
     @property
     def rest_ns(self) -> int:
-        """The part of `total_ns` that no shown row accounts for."""
+        """The part of the change in mean latency that the shown rows do not account for."""
         return 0 if self.total_ns is None else self.total_ns - sum(c.effect_ns for c in self.shown)
 
 
@@ -54,7 +54,10 @@ def rows_view(comparison: Comparison, unit: Unit, top: int) -> Iterator[Block]:
 
 
 def listings(comparison: Comparison, top: int) -> Iterator[Listing]:
-    """Yield the changed levels, op types and ops, but no list that only repeats the ops."""
+    """Yield a diff's tables of changed levels, op types and ops.
+
+    The op types are left out if they would only repeat the ops.
+    """
     levels = [
         replace(level, name="unattributed") if level.name == UNATTRIBUTED else level
         for level in comparison.levels
@@ -123,9 +126,10 @@ def _is_always_shown(change: RowChange) -> bool:
 
 
 def _beyond_top(changes: list[RowChange], top: int) -> list[RowChange]:
-    """Return the rows past `top` that are shown anyway, since their ops now run in another way.
+    """Choose the rows to show although `--top` cut them off: ops whose type, shape or such changed.
 
-    If there are many, only a change of device, kernel or fallback counts.
+    If there are more than `top` of those, only ops with another device, kernel or fallback are
+    shown.
     """
     differing = [change for change in changes if change.differences]
     return differing if len(differing) <= top else list(filter(_is_always_shown, differing))[:top]
@@ -208,9 +212,9 @@ def _modules(
 
 
 def _tags(change: RowChange) -> Iterable[str | None]:
-    """Yield the notes on a changed row.
+    """Yield the notes after a changed row's name, such as "fused", "new fallback" or "uncertain".
 
-    Slower and faster need none, as the effect's sign shows them.
+    There is no note for slower or faster, since the sign of the effect shows that.
     """
     yield change.place and Name(change.place)
     if change.status not in (Status.SLOWER, Status.FASTER, Status.SAME):

@@ -1,4 +1,4 @@
-"""What the views of a summary and of a diff share."""
+"""Helpers for naming runs and building tables, which the summary and diff reports share."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -32,13 +32,13 @@ def listed(names: Sequence[str], most: int | None = None) -> Words:
 
 
 def whose(run: Description) -> Words:
-    """Return what follows a heading's path, such as ", pose on rk3588, run 7"."""
+    """Return a run's model, board and run name for a heading, such as ", pose on rk3588, run 7"."""
     names = {", ": run.model, " on ": run.board, ", run ": run.run, " at ": run.rank}
     return [word for lead, name in names.items() if name for word in (lead, Name(name))]
 
 
 def subjects(runs: Sequence[Description | RunStats], numbers: Sequence[int] = ()) -> list[Name]:
-    """Name each run for its line in an overview, and number those that would have one name."""
+    """Return a name for each run's row in an overview, adding `#1`, `#2` to equal names."""
     names = list(map(_subject, runs))
     totals, seen = Counter(names), Counter[str]()
     numbered = []
@@ -66,7 +66,7 @@ def largest(rows: Sequence[_T], top: int, size: Callable[[_T], float]) -> list[_
 
 
 def mark(timing: Timing) -> str | None:
-    """Return the word that marks an inferred duration, or None for a measured one."""
+    """Return a caveat for a duration, such as "averaged", or None if the duration was measured."""
     return None if timing in (Timing.MEASURED, Timing.PLACED) else timing.value
 
 
@@ -78,9 +78,10 @@ def op_named(name: str, op_type: str | None) -> Name:
 def marked_table(
     title: str, headers: Sequence[str], rows: list[TableRow], out_of: int
 ) -> ReportTable:
-    """Build a table whose rows have their timing's mark as the last tag.
+    """Build a table from rows whose last tag is a caveat such as "averaged", or None.
 
-    A mark that all rows share moves to the title.
+    If all rows have the same caveat, it is shown once in the title instead. `out_of` is the number
+    of rows before `--top` cut them.
     """
     marks = {row.tags[-1] if row.tags else None for row in rows}
     if len(marks) == 1 and (common := marks.pop()):

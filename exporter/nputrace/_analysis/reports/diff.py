@@ -41,7 +41,11 @@ def worst_first(
     paths: tuple[str, str] | None,
     in_full: Callable[[Comparison, int, tuple[str, str] | None], Iterable[_Shown]],
 ) -> Iterator[Block | _Shown]:
-    """Show one pair of runs in full. Several get a line each, and then the worst `top` in full."""
+    """Yield the whole report of a diff, using `in_full` to lay out one comparison.
+
+    If several models were compared, an overview with a row for each comes first, and then the worst
+    `top` in full.
+    """
     comparisons = found.comparisons
     # A language model's decode follows its prefill, and has the same subject.
     firsts = [c.new for c in comparisons if c.phase is not Phase.DECODE]
@@ -66,9 +70,9 @@ def worst_first(
 
 
 def _may_be_repeats(comparisons: list[Comparison]) -> bool:
-    """Whether these comparisons look like repeated runs of one model, which should be pooled.
+    """Whether these comparisons look like repeated runs of one model, to combine with `--model`.
 
-    Each pair that is judged alone is another chance for noise to fail a gate.
+    Judging each pair separately gives noise more chances to fail a gate.
     """
     kinds = {
         (c.new.format, c.new.model, c.new.board, c.new.rank, c.shared_ops) for c in comparisons
@@ -77,7 +81,10 @@ def _may_be_repeats(comparisons: list[Comparison]) -> bool:
 
 
 def _unmatched(found: Diff) -> Iterator[Paragraph]:
-    """List the runs that only one side has, since a pull request does not show standard error."""
+    """Yield a paragraph that names the runs which only one side has.
+
+    The error on standard error is not enough, since a pull-request comment does not show it.
+    """
     for side, label in (("base", "the base"), ("new", "the new run")):
         if paths := [lone.captures[0] for lone in found.unmatched if lone.side == side]:
             names = listed(paths, _MOST_NAMES)
@@ -191,7 +198,7 @@ def _latency(base: Side, new: Side, unit: Unit) -> ReportTable:
 
 
 def _shapes(shapes: list[ShapeChange], unit: Unit, top: int) -> ReportTable:
-    """Show the shapes that gained or lost the most time in all."""
+    """Build the table of latency by input shape, for the shapes whose total time changed most."""
 
     def effect_ns(row: ShapeChange) -> int:
         change_ns = row.new_ns - row.base_ns if row.base_ns and row.new_ns else 0

@@ -1,4 +1,4 @@
-"""The outcome of a gate, in a sentence."""
+"""Describe in a sentence whether a gate, such as a latency budget, passed and why."""
 
 from nputrace._analysis.reports.blocks import Name, Words
 from nputrace._analysis.runs.gates import GateOutcome, GateResult, Reason

@@ -64,10 +64,10 @@ def worst_first(
     in_full: Callable[[RunStats, int], Iterable[_Shown]],
     first: RunStats | None = None,
 ) -> Iterator[Block | _Shown]:
-    """Yield an overview with a line for each model and board, and then `top` runs in full.
+    """Yield the whole report of `summary`: an overview of all runs, then up to `top` in full.
 
-    Those are `first`, if given, and the worst. `in_full` lays out a run, given its number. Only
-    those runs are summarised, since that takes long.
+    The overview has a row for each model and board. The runs shown in full are `first`, if given,
+    and the worst. `in_full` lays out a run, given its number.
     """
     groups = group_by(runs, _line_key)
     badness = {run: _badness(run, budgets_ms) for run in runs}
@@ -89,7 +89,10 @@ def worst_first(
 
 
 def _line_key(run: RunStats) -> object:
-    """Return what the runs of one line share. A run that is not fully named has its own line."""
+    """Return the key by which runs share a row of the overview.
+
+    A run gets a row of its own unless it has a model name, and a board or run name.
+    """
     is_series = run.model and (run.board or run.run)
     return (run.format, run.model, run.board, run.rank, run.kind, run.basis) if is_series else run
 
@@ -169,7 +172,11 @@ def latency_view(summary: Summary) -> Iterator[Paragraph]:
 
 
 def sections(summary: Summary, top: int) -> Iterator[Section]:
-    """Yield where the time goes in each phase or in the whole, and then in a separate pass."""
+    """Yield the groups of tables that show where a run's time goes.
+
+    There is one for the run, or one for each phase of a language model. Ops that were timed in a
+    separate profiling pass get a further one.
+    """
     if summary.generation:
         for phase in summary.generation.phases:
             unit = Unit.for_latency(phase.typical_ns)
@@ -203,7 +210,11 @@ def _was_examined(summary: Summary) -> bool:
 
 
 def _headline(summary: Summary, breakdown: Breakdown, unit: Unit) -> str:
-    """Give the typical latency and how it was measured, or else the time that the capture has."""
+    """Return a summary's first sentence, which gives the typical latency and how it was measured.
+
+    If the capture has no latency, it gives the time that the capture does have, and says what that
+    is.
+    """
     time = unit(summary.typical_ns or breakdown.time_ns)
     if summary.is_total:
         return f"The total of all runs: {time}."
@@ -259,7 +270,7 @@ def _spread(summary: Summary, unit: Unit) -> Iterator[Words]:
 
 
 def _is_only_a_median(printed: PrintedStats) -> bool:
-    """Whether the median stands in for the mean, as it does where a profiler prints no other."""
+    """Whether the profiler printed only a median, which is then also stored as the mean."""
     return printed.median_ns == printed.mean_ns and printed.min_ns is None
 
 

@@ -1,4 +1,4 @@
-"""The verdict of a comparison: its headline, how far that can be trusted, and its gates."""
+"""Write the verdict of a diff: slower or faster, how certain that is, and what the gates say."""
 
 from collections.abc import Iterator
 
@@ -62,7 +62,7 @@ def verdict_word(comparison: Comparison) -> str:
 
 
 def _evidence(comparison: Comparison, unit: Unit) -> Iterator[str]:
-    """Say what the headline's figures are, and how far they can be trusted."""
+    """Yield the sentences below a diff's headline: what was measured, and how certain it is."""
     base, new = comparison.base, comparison.new
     if comparison.change is None:
         yield f"The base's {unit(base.typical_ns)} is {_measure(base)}."
@@ -176,9 +176,10 @@ def _advice(comparison: Comparison) -> Iterator[Words]:
 
 
 def _findings(comparison: Comparison) -> Iterator[Words]:
-    """List the findings that are new and those that are gone.
+    """Yield lines that list the findings which only the base run has, and only the new run.
 
-    A fallback is not called gone when the whole model has moved to the CPU.
+    If the whole model moved to the CPU, its `fallback` finding disappears, but is not listed as
+    gone.
     """
     if comparison.base.has_detail != comparison.new.has_detail:
         return  # the side without ops could not have had the other's findings

@@ -1,4 +1,4 @@
-"""What a summary says when it has the model file: the work, and the time that ops could save."""
+"""Write the part of a summary that needs a model file: the work, and the time ops could save."""
 
 from collections.abc import Iterator
 from operator import attrgetter
@@ -39,7 +39,7 @@ def work_view(breakdown: Breakdown, unit: Unit, top: int) -> Iterator[Block]:
 
 
 def _coverage(breakdown: Breakdown, work: WorkSummary, unit: Unit) -> Iterator[Words]:
-    """Yield how much time the figures leave out, and what the limit is."""
+    """Yield notes on how much op time was matched to layers, and which limit the rates use."""
     total_ns = work.matched_ns + work.inserted_ns + work.unmatched_ns
     if not total_ns:
         yield ["The capture lists no single ops, so it may not show whether this is its model."]

@@ -1,4 +1,7 @@
-"""The findings that need a whole run: a slow first inference, a step, and outliers."""
+"""Find the problems that show only across a run's inferences.
+
+Those are a slow first inference, a lasting change of latency, and single slow inferences.
+"""
 
 import statistics
 from bisect import bisect_right
@@ -48,7 +51,7 @@ _PRINTED_ADVICE = (
 
 
 def run_findings(run: RunStats) -> list[Finding]:
-    """Return the findings of a run's mean inference, and then those of the run as a whole."""
+    """Return all of a run's findings: those of its mean inference, then those such as outliers."""
     if not run.is_whole or run.kind is Kind.FAILED:
         return []
     if phases := run.phases:
@@ -137,7 +140,10 @@ def _of_slow(
     excess_ns: int,
     evidence: list[Evidence],
 ) -> Finding:
-    """Build the finding about some slow inferences, and blame their input if it is longer."""
+    """Build the finding about some slow inferences.
+
+    If they had larger inputs than the `usual` ones, the finding names that as the cause.
+    """
     latencies_ns = run.latencies_ns
     time_ns, share = round(excess_ns / len(latencies_ns)), excess_ns / sum(latencies_ns)
     found = finding(code, run.hints, time_ns, share, evidence)

@@ -1,4 +1,7 @@
-"""Write the notes that keep a summary from being misread. They quote nothing from a capture."""
+"""Write the notes that keep a summary from being misread, such as that a latency is estimated.
+
+The notes contain no text from a capture, so they need no escaping.
+"""
 
 from collections.abc import Iterator
 

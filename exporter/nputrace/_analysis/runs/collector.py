@@ -1,6 +1,7 @@
-"""Sort the traces of one capture into runs.
+"""Sort the traces of one capture into runs, with a `RunStats` for each.
 
-Readers mark where each run begins. Within a run, the ops tell models apart.
+A format's reader marks where each run begins. Inferences of one run that have different ops are
+taken for different models, and kept apart.
 """
 
 from collections import Counter, defaultdict
@@ -74,7 +75,7 @@ class Collector:
         ]
 
     def take(self, final: bool = True) -> list[RunStats]:
-        """Return the runs with only the inferences that were added since the last call."""
+        """Return the runs and empty them, so that the next call gives only newer inferences."""
         runs = self.runs(final)
         taken = [run.copy() for run in runs]
         for run in runs:
@@ -197,7 +198,7 @@ def _recorded(about: Attributes) -> Recorded:
 
 
 def _may_continue(trace: PlacedTrace) -> bool:
-    """Return whether a further part or a summary may follow, and belong to this inference."""
+    """Return whether later traces may add to this inference, as further parts or as its summary."""
     return len(trace.tree) >= PART_SPANS or trace.hints.summary_role is not SummaryRole.WHOLE_RUN
 
 
@@ -218,7 +219,8 @@ def _kind(trace: PlacedTrace, about: Attributes) -> Kind:
 def _is_average(trace: PlacedTrace, about: Attributes) -> bool:
     """Return whether a trace is a mean over several inferences.
 
-    A mean at an assumed clock is marked `estimated`, so only its count of inferences shows it.
+    Such a trace is normally marked `averaged`. If its times come from an assumed clock it is marked
+    `estimated` instead, and then only its count of inferences shows that it is a mean.
     """
     timing = trace.tree.ops[0].timing
     return timing is Timing.AVERAGED or (timing is Timing.ESTIMATED and _count(about) > 1)

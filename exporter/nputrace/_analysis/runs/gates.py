@@ -1,4 +1,7 @@
-"""Limits that a run must keep for a job to pass. `GateResult` is public, in the JSON."""
+"""Check a run against gates, which are limits such as a latency budget that can fail a CI job.
+
+The fields of `GateResult` are public, as members of the JSON output.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -24,7 +27,7 @@ class GateOutcome(StrEnum):
 
 
 class Reason(StrEnum):
-    """Why a gate has its outcome, where its value and its limit do not say."""
+    """Why a gate has its outcome, where comparing its value and limit does not explain that."""
 
     #: The latency rose, but the best case did not.
     DISTURBED = "disturbed"
@@ -72,12 +75,12 @@ class GateResult:
 
 
 def run_gates(run: RunStats, budgets_ms: Mapping[str, float]) -> list[GateResult]:
-    """Return all the gates of a run that is compared with no other."""
+    """Check one run by itself against its latency budgets, and for failed inferences."""
     return with_failures(budget_results(run, budgets_ms), run)
 
 
 def budget_results(run: RunStats, budgets_ms: Mapping[str, float]) -> Iterator[GateResult]:
-    """Hold a run against each budget. A language model's prefill and decode are held apart."""
+    """Check a run against each latency budget. A language model's two phases are checked apart."""
     for part in (run.phases or [run]) if budgets_ms else ():
         for statistic, budget_ms in budgets_ms.items():
             yield _budget_result(part, statistic, round(budget_ms * 10**6))
@@ -118,10 +121,11 @@ def _time_ns(run: RunStats, statistic: str) -> int | None:
 def with_failures(
     results: Iterable[GateResult], run: RunStats, base: RunStats | None = None
 ) -> list[GateResult]:
-    """Add a gate that fails, or is inconclusive, if too many inferences failed.
+    """Return the gates' results, with one more if too many of the run's inferences failed.
 
-    The other gates count only the inferences that finished. A limit on the change allows the same
-    share of failures as `base` has, and a budget allows none.
+    The other gates see only the inferences that finished, so they would miss this. Against a
+    `base`, the same share of failures as it has is allowed. With a budget, none is. The added gate
+    fails, or is inconclusive if chance could explain the failures.
     """
     results = list(results)
     failures = Count(run.failed, run.failed + run.inferences)

@@ -1,6 +1,7 @@
-"""Decide which runs are of one model, and so belong in one `RunStats`.
+"""Decide which runs are of the same model, and so are combined into one `RunStats`.
 
-`merge_runs` joins what the reads of one capture gave, and a `RunPool` joins captures.
+`merge_runs` combines the results of successive reads of one growing capture. `RunPool` combines
+runs from different captures.
 """
 
 from collections import Counter, defaultdict
@@ -23,10 +24,10 @@ def most_alike(
     may_lack_ops: Iterable[RunStats] = (),
     least: float = 0,
 ) -> RunStats | None:
-    """Return the run whose ops are most like `signature`, or None if all are of other models.
+    """Return the run whose set of ops is most like `signature`, or None if none is close enough.
 
-    A run in `may_lack_ops` also fits if either side lists no ops. `least` is the share of ops that
-    the two must have in common, if that is more than their format requires.
+    How close is enough depends on the format, and `least` can raise that share. A run in
+    `may_lack_ops` also matches if either it or `signature` has no ops at all.
     """
 
     def fit(run: RunStats) -> float:
@@ -41,10 +42,10 @@ def most_alike(
 
 
 def _least_likeness(hints: FormatHints, ours: frozenset[int], theirs: frozenset[int]) -> float:
-    """Return the share of ops that two inferences must have in common to be of one model.
+    """Return the share of ops that two inferences must have in common to count as one model.
 
-    With a fixed graph, one capture may lack some of another's ops, but two that each have ops of
-    their own are of different models.
+    Half is enough in formats whose ops vary between inferences. In the others, one inference may
+    lack a few of the other's ops, but if each has an op that the other lacks they are two models.
     """
     if hints.dynamic_graph or hints.partial_detail:
         return _HALF_ALIKE
@@ -54,13 +55,17 @@ def _least_likeness(hints: FormatHints, ours: frozenset[int], theirs: frozenset[
 
 
 def likeness(ours: frozenset[int], theirs: frozenset[int]) -> float:
-    """Return the share of two signatures' ops that both have."""
+    """Return the Jaccard similarity of two sets of ops: those in both, over those in either."""
     shared = len(ours & theirs)
     return shared / (len(ours) + len(theirs) - shared) if ours or theirs else 1
 
 
 def stops_early(run: RunStats, whole: RunStats) -> bool:
-    """Decide whether a run broke off: it has only some of another's ops, and no branching op."""
+    """Decide whether a run's inferences seem to have failed partway through the model.
+
+    They did if they have only some of the ops of `whole`, and no op such as `If` could explain
+    that.
+    """
     branches = run.hints.branch_ops
     if not (branches and run.signature and run.signature < whole.signature):
         return False
@@ -77,9 +82,9 @@ def _identity(run: RunStats) -> Hashable:
 
 
 def merge_runs(runs: list[RunStats], later: Iterable[RunStats]) -> None:
-    """Add to `runs` what a later read of the same capture gave.
+    """Merge the runs from a later read of a growing capture into `runs`, in place.
 
-    Inferences continue the latest run, until the reader marks the start of another.
+    New inferences continue the latest run, unless the reader marked them as starting another.
     """
     by_end = sorted(runs, key=lambda run: run.sessions[-1].indexes[-1] if run.sessions else -1)
     latest = {(run.format, run.process): run.run_start for run in by_end}
@@ -102,10 +107,10 @@ def _whose(run: RunStats) -> Hashable:
 
 
 class RunPool:
-    """Gathers the runs of many captures, and combines those that belong together.
+    """Gathers the runs of many captures, and combines those that are repeats of one model.
 
-    With `by_model`, all runs of a model that the user named are combined. With `by_run` too, only
-    those with the same run name are.
+    With `by_model`, all runs of a model that the user named are combined. If `by_run` is set too,
+    they must also have the same run name.
     """
 
     def __init__(self, by_model: bool = False, by_run: bool = False) -> None:
@@ -146,9 +151,10 @@ class RunPool:
                 group.append(copy)
 
     def runs(self) -> list[RunStats]:
-        """Return all runs.
+        """Return the combined runs.
 
-        Failed inferences are counted in the run that has their ops, if there is one.
+        Failed inferences become a count on the successful run of the same model. They are returned
+        as a run of their own only if there is no such run.
         """
         runs = [run for group in self._groups.values() for run in group]
         by_capture = grouped((capture, run) for run in runs for capture in run.captures)

@@ -1,4 +1,4 @@
-"""The finding of ops that do their work far more slowly than the others of their kind."""
+"""Find the ops that compute far fewer multiply-accumulates a second than others of their kind."""
 
 import re
 from collections import defaultdict
@@ -33,9 +33,10 @@ class SlowOp(Evidence):
 
 
 def inefficient_ops(totals: Totals, hints: FormatHints, has_one_input: bool) -> Iterator[Finding]:
-    """Find the ops that are far less efficient than others of their kind.
+    """Yield a finding if some ops compute at a far lower rate than others of their kind.
 
-    Their best times are used where there are several, since a stall can hit any op.
+    With several inferences, each op's shortest time is used, since a stall can inflate any op's
+    mean.
     """
     has_best = has_one_input and totals.inferences >= _FEWEST_FOR_BEST
     kinds: dict[object, list[tuple[CountedOp, float]]] = defaultdict(list)
@@ -64,9 +65,10 @@ def inefficient_ops(totals: Totals, hints: FormatHints, has_one_input: bool) -> 
 def _slow_ops(
     timed: Sequence[tuple[CountedOp, float]], has_best: bool
 ) -> Iterator[tuple[tuple[str, str], float]]:
-    """Yield the ops of one kind that are far slower than its median, with the time they lose.
+    """Yield the ops that reach at most half the median rate of these ops, which are of one kind.
 
-    Each is given as its name, and a note of its rate and of what sets it apart.
+    Each comes as `((name, note), lost_ns)`. The note gives its rate and how it differs from the
+    rest.
     """
     rates = [(op.macs or 0) / time_ns for op, time_ns in timed]
     usual = median_low(rates)
@@ -93,7 +95,7 @@ def _geometry(op: CountedOp) -> tuple[object, ...]:
 
 
 def _differences(op: CountedOp, others: Sequence[CountedOp]) -> Iterator[str]:
-    """Yield what an op has that none of the efficient ones has, such as odd channel counts."""
+    """Yield phrases for how a slow op differs from the efficient `others`, as in its channels."""
     for side, name in enumerate(("input", "output")):
         counts = [other.layered.channels[side] for other in others if other.layered.channels]
         # A first layer's three colours do not keep the rest from being aligned.

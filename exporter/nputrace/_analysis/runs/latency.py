@@ -1,4 +1,4 @@
-"""How long the inferences of a run took, and which of them stand out."""
+"""Compute statistics of a run's latencies, and find its warm-up, outliers and steps."""
 
 import statistics
 from bisect import bisect_left, bisect_right
@@ -45,14 +45,14 @@ class Latency:
         )
 
     def tails_ns(self, count: int) -> dict[str, int]:
-        """Return those of p90 and p99 that, for so many inferences, are not just the maximum."""
+        """Return p90 and p99 by name, leaving out any for which `count` inferences are too few."""
         tails = ("p90", self.p90_ns, 10), ("p99", self.p99_ns, 100)
         return {name: time_ns for name, time_ns, fewest in tails if count >= fewest}
 
 
 @dataclass(frozen=True, slots=True)
 class PrintedStats:
-    """What a profiler prints beside its average. Each is None where it prints none."""
+    """The latency statistics that a profiler printed itself. Any that it left out is None."""
 
     inferences: int | None
     mean_ns: int
@@ -89,7 +89,10 @@ def percentile(ranked_ns: Sequence[int], percent: int) -> int:
 
 
 def step_at(latencies_ns: Sequence[int]) -> int | None:
-    """Find the position from which the latency stays at another level, by a CUSUM of ranks."""
+    """Return the index at which a run's latency moves to another level and stays there, or None.
+
+    The candidate comes from a cumulative sum (CUSUM) of ranks, and must then be large and clear.
+    """
     count = len(latencies_ns)
     if count < 2 * _STEP_SIDE:
         return None
@@ -111,7 +114,8 @@ def step_at(latencies_ns: Sequence[int]) -> int | None:
 def slow_above_ns(latencies_ns: Sequence[int]) -> float:
     """Return the latency above which an inference is an outlier.
 
-    It is far beyond both the median and the median deviation, neither of which outliers can move.
+    That is 1.5 times the median, or five standard deviations above it if that is more. The
+    deviation is estimated from the median absolute deviation, so that outliers cannot inflate it.
     """
     median_ns = statistics.median(latencies_ns)
     mad_ns = statistics.median(abs(one_ns - median_ns) for one_ns in latencies_ns)
@@ -119,10 +123,10 @@ def slow_above_ns(latencies_ns: Sequence[int]) -> float:
 
 
 def cold_above_ns(later_ns: Sequence[int]) -> float:
-    """Return the latency above which a first inference counts as a cold start.
+    """Return the latency above which a first inference is a cold start, given the later ones.
 
-    That is the limit for outliers. But a few later inferences say little about the spread, so it is
-    also enough to be 1.5 times their median and slower than all of them.
+    It counts if it would be an outlier among them. Since a few inferences say little about the
+    spread, it also counts if it is slower than all of them and over 1.5 times their median.
     """
     return min(slow_above_ns(later_ns), max(statistics.median(later_ns) * SLOW, *later_ns))
 

@@ -1,4 +1,4 @@
-"""Time by module: a tree made from the paths in ops' names, such as `encoder/layer.3/attention`."""
+"""Sum ops' times by module, using the paths in their names, such as `encoder/layer.3/query`."""
 
 import re
 from collections import defaultdict
@@ -48,10 +48,10 @@ class _Node:
 
 
 def _modules_of(name: str, op_type: str | None) -> list[str]:
-    """Return the modules that hold an op, outermost first.
+    """Return the path of modules that hold an op, outermost first, from the op's name.
 
-    A layer that was fused with its activation is often named after the activation. The innermost
-    module is then the activation's, and only those around it are known to hold the layer.
+    A convolution or matrix product that was fused with its activation is often named after the
+    activation. The last module of its path is then dropped, since it holds only the activation.
     """
     if not (match := _PATH.match(name)):
         return []
@@ -66,10 +66,10 @@ def _modules_of(name: str, op_type: str | None) -> list[str]:
 
 
 def module_tree(ops: Iterable[NamedFigures], sum_repeated: bool) -> list[Module]:
-    """Sum the figures of ops by module.
+    """Sum ops' figures by module, and return the modules with each parent before its children.
 
-    The tree is depth first, the largest first by the first figure. It is empty unless most ops have
-    a path.
+    Siblings are sorted by their first figure, the largest first. The list is empty unless most ops
+    have a module path in their names.
     """
     root, loose, count, placed = _Node(), _Node(), 0, 0
     for name, op_type, figures in ops:
@@ -100,9 +100,9 @@ def _flattened(parent: _Node, path: Path, sum_repeated: bool) -> Iterator[Module
 
 
 def _children(parent: _Node, sum_repeated: bool) -> dict[str, _Node]:
-    """Return a module's children, with repeated blocks summed if asked.
+    """Return a module's children. With `sum_repeated`, numbered copies of a block become one.
 
-    Blocks are repeats if their names differ only in a number, and they have the same parts.
+    For example, `layer.0` to `layer.5` become `layer.{0-5}` if all have the same submodules.
     """
     if not sum_repeated:
         return parent.children

@@ -1,8 +1,8 @@
-"""How fast each op did its work, and how near it came to a limit. The dataclasses are public.
+"""Compute each op's rate of work, and how near it came to the best possible rate.
 
-The limit is the roofline if the chip's peaks are known, and otherwise the best rate of any op of
-the same kind. A rate is the work over the mean self time: multiply-accumulates or bytes in a
-nanosecond are billions of them in a second.
+If the chip's peak rates are known, the best possible rate is the roofline. Otherwise it is that of
+the fastest op of the same kind. Rates are multiply-accumulates or bytes per nanosecond of self
+time, which equals GMAC/s or GB/s. The dataclasses' fields are public, in the JSON.
 """
 
 from collections import defaultdict
@@ -25,7 +25,7 @@ class Bound(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class WorkSummary:
-    """What a model file says of a run, and how much of the ops' time that covers."""
+    """A run's overall rate of work, and how much op time was matched to the model file's layers."""
 
     graph: str
     #: The whole model's rate, over the breakdown's time.
@@ -46,7 +46,7 @@ class WorkSummary:
 
 @dataclass(frozen=True)
 class OpRates:
-    """The members that a model file adds to an op in a summary."""
+    """An op's layers, work and efficiency in a summary. They are known only with a model file."""
 
     layers: list[str] | None = None
     part_of: list[str] | None = None
@@ -63,7 +63,7 @@ class OpRates:
 
 
 class CountedOp(NamedTuple):
-    """An op whose layers are known. Its figures are sums over the inferences."""
+    """An op that was matched to the model's layers, with its time and work over all inferences."""
 
     layered: LayeredOp
     figure: Figure
@@ -127,7 +127,10 @@ def _best_rates(ops: list[CountedOp]) -> dict[object, float]:
 def _limit(
     op: CountedOp, work: ModelWork, best: Mapping[object, float]
 ) -> tuple[float, Bound | None] | None:
-    """Return the op's time at the limit, and what bounds it if both of its limits are known."""
+    """Return the shortest time that an op's work could take, and whether compute or memory sets it.
+
+    The second is None unless both limits are known. The whole is None if neither is.
+    """
     if not (work.peak_gmacs or work.peak_gbps):
         return (op.macs / best[op.peers], None) if op.macs and op.peers in best else None
     compute_ns = op.macs / work.peak_gmacs if op.macs is not None and work.peak_gmacs else None

@@ -1,4 +1,4 @@
-"""Tell a change from noise: Welch's test for two means, and Fisher's for two counts."""
+"""Test whether a difference is more than noise: Welch's test for means, and Fisher's for counts."""
 
 import math
 from collections.abc import Sequence
@@ -29,14 +29,14 @@ class Mean(NamedTuple):
 
 
 class Count(NamedTuple):
-    """How many inferences, such as those that failed, out of how many."""
+    """How many inferences had some property, such as failing, and how many there were in all."""
 
     hits: int
     size: int
 
 
 def is_more_frequent(base: Count, new: Count) -> bool:
-    """Decide whether the new count is higher than chance explains."""
+    """Decide whether the rate in `new` exceeds that in `base` by more than chance explains."""
     return _fisher(*new, *base) <= _COUNT_CHANCE
 
 
@@ -61,9 +61,9 @@ def _fisher(hits: int, size: int, other_hits: int, other_size: int) -> float:
 
 
 def inferences_to_tell_means(interval: tuple[float, float], count: int, limit: float) -> int:
-    """Estimate how many inferences each side needs to narrow the interval enough for a gate.
+    """Estimate how many inferences each side of a diff needs to decide whether `limit` is exceeded.
 
-    `interval` is that of the change with `count` inferences a side.
+    `interval` is the present confidence interval of the change, from `count` inferences a side.
     """
     low, high = (math.log1p(max(edge, -0.999999)) for edge in interval)
     wanted = max(math.log1p(limit), abs(low + high) / 2) / 2
@@ -77,7 +77,10 @@ def inferences_to_tell_means(interval: tuple[float, float], count: int, limit: f
 
 
 def trimmed_mean(values: Sequence[float]) -> Mean:
-    """Return the trimmed mean. Its variance is Yuen's, from the winsorised values."""
+    """Return the mean of the middle 60% of the values, or of all if there are fewer than nine.
+
+    Its variance comes from Yuen's formula for trimmed means.
+    """
     kept = _middle(values)
     if len(kept) < 2:
         return Mean(kept[0], 0, 1)
@@ -89,8 +92,9 @@ def trimmed_mean(values: Sequence[float]) -> Mean:
 def mean_of_sums(total: float, squares: float, count: int, independent: float) -> Mean:
     """Return the mean of `count` values, and its variance, from their sum and sum of squares.
 
-    `independent` is as `independence` gives it. It widens the variance but does not lower the
-    degrees of freedom, or no change could exceed a margin that holds for a whole table.
+    `independent` is the share of the values that count as independent, and widens the variance. The
+    degrees of freedom stay at `count`: with fewer, the margin for testing a whole table of ops
+    would be too wide for any change to exceed.
     """
     variance = max(squares - total * total / count, 0) / (count - 1)
     return Mean(total / count, variance / _effective_size(count, independent), count)
@@ -103,10 +107,10 @@ def mean_of_runs(each: Sequence[float]) -> Mean:
 
 
 def between_runs(pooled: float, each: Sequence[float], counts: Sequence[int]) -> Mean:
-    """Return `pooled`, a figure of all runs together, with the variance of `each` run's own.
+    """Return the mean `pooled` of several runs, with a variance from how much the runs differ.
 
-    `counts` has the runs' sizes. One long run outweighs short ones, so unequal sizes count as fewer
-    runs.
+    `each` has every run's own mean, and `counts` its inferences. A long run outweighs short ones in
+    `pooled`, so runs of unequal sizes count as fewer runs.
     """
     effective = sum(counts) ** 2 / sum(count**2 for count in counts)
     return Mean(pooled, mean_of_runs(each).variance * len(each) / effective, len(each))
@@ -144,9 +148,9 @@ def _deviations(values: Sequence[float]) -> list[float]:
 
 
 def margin(base: Mean, new: Mean, comparisons: int = 1) -> float:
-    """Return half the width of the confidence interval for a difference of means.
+    """Return half the width of the 99% confidence interval for a difference of two means.
 
-    It holds for all `comparisons` at once.
+    If several `comparisons` are made, it is widened to hold for all at once (Bonferroni).
     """
     if not (variance := base.variance + new.variance):
         return 0
@@ -156,7 +160,10 @@ def margin(base: Mean, new: Mean, comparisons: int = 1) -> float:
 
 
 def change_interval(base: Mean, new: Mean) -> tuple[float, float] | None:
-    """Return the bounds of the change, as fractions of the base. One figure has no interval."""
+    """Return the confidence interval of the change from `base` to `new`, as fractions of `base`.
+
+    Return None if a side has only one value.
+    """
     if min(base.size, new.size) <= 1 or not (base.value and new.value):
         return None
     # The variance of a logarithm is about that of its argument, over the argument's square.

@@ -1,4 +1,4 @@
-"""`RunStats`: the figures behind summary, diff, the metrics, the page and the log line."""
+"""`RunStats` holds a run's latencies and op times. Every report and metric is computed from it."""
 
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
@@ -44,7 +44,7 @@ class Sample(NamedTuple):
 
 
 class Recorded(NamedTuple):
-    """What `record` noted in a capture's sidecar."""
+    """The round and the unprofiled latencies that `nputrace record` put in a sidecar."""
 
     #: Which round of a comparison the capture is, or 0 outside a comparison.
     round: int
@@ -72,7 +72,10 @@ class Session:
 
 @dataclass(eq=False)
 class RunStats:
-    """The inferences of one model. Merging the stats of a run's pieces gives those of the whole."""
+    """The latencies and summed op times of one model's inferences in a run.
+
+    A run can be read in pieces: merging their stats gives the same as reading it whole.
+    """
 
     format: str
     model: str | None
@@ -176,7 +179,10 @@ class RunStats:
         self._extend(Session(capture, is_new, latencies_ns, [index], [totals], [shape], begins_run))
 
     def add_basis(self, basis: Basis | None) -> None:
-        """Keep the weaker of this basis and the present one, which holds for all inferences."""
+        """Record what an inference's duration measures, such as end-to-end time or only its ops.
+
+        If the inferences differ in that, the run gets the least complete of their bases.
+        """
         if basis and basis is not self.basis:
             self.basis = max(basis, self.basis or basis, key=list(Basis).index)
 
@@ -218,10 +224,10 @@ class RunStats:
         self.is_pass_total |= is_total
 
     def add_repeat(self, other: "RunStats") -> None:
-        """Merge another run of the same model, and keep each run's own figures in `repeats`.
+        """Merge in another run of the same model, and keep each run's own figures in `repeats`.
 
-        `diff` tests its changes between those runs. A single inference is not kept as a repeat,
-        since some profilers write a file for each request.
+        `diff` needs those to measure the noise between runs. A run of one inference is merged
+        without being listed there, since some profilers write a file for each request.
         """
         is_run = other.inferences > 1 or other.kind is not Kind.LISTED
         if is_run and not self._shares_process(other):
@@ -238,7 +244,7 @@ class RunStats:
         return self.rotated_by is not None and self.rotated_by == other.rotated_by
 
     def _summed(self) -> Self:
-        """Return a copy that keeps no single inference's tables, and so takes little memory."""
+        """Return a copy with its inferences' op times summed into one table, to save memory."""
         summed = self.copy()
         summed.settle()
         for parts in filter(None, (summed.steady, summed.one_token)):
@@ -246,9 +252,10 @@ class RunStats:
         return summed
 
     def _sum_steady(self, phase: Phase, samples: Iterable[tuple[int, str]]) -> None:
-        """Replace a phase's steady inferences with their sum, and one typical inference kept apart.
+        """Save memory by summing the op tables of a phase's inferences after the warm-up.
 
-        `samples` are pairs of latency and input shape, which show what is typical.
+        The inference nearest to the typical latency keeps its own table, for the charts. `samples`
+        are pairs of latency and input shape, from which that latency is computed.
         """
         if len(parts := self._steady_in(phase)) < 2:
             return
@@ -276,7 +283,7 @@ class RunStats:
         self._keep(zip(later.first[room:], later.inputs[room:], strict=False))
 
     def _keep(self, inferences: Iterable[tuple[Totals, str]]) -> None:
-        """Add inferences that are no warm-up to their phase, and sum them once there are many."""
+        """Store the totals of inferences after the warm-up, and sum them once there are many."""
         for totals, shape in inferences:
             self._steady_in(phase_of(shape)).append(totals)
         for phase, parts in ((Phase.PREFILL, self.steady), (Phase.DECODE, self.one_token)):
@@ -291,7 +298,7 @@ class RunStats:
         return self.one_token if phase is Phase.DECODE else self.steady
 
     def settle(self) -> None:
-        """Decide the warm-ups for good, so that the first inferences need not be kept apart."""
+        """Decide now which inferences were warm-up, and drop the op tables of those."""
         for session in self.sessions:
             self._settle(session)
 
@@ -300,9 +307,10 @@ class RunStats:
         session.first = []
 
     def _after_warm_up(self, session: Session) -> list[tuple[Totals, str]]:
-        """Return a session's first inferences and their inputs, without the warm-up.
+        """Return the totals and input shapes of a session's first few inferences, less the warm-up.
 
-        The warm-up itself is returned if no other inference has ops.
+        If only the warm-up has op times, the very first inference is returned, so that the run has
+        some.
         """
         first = list(zip(session.first, session.inputs, strict=False))
         kept = first[self._warm_up(session) :] if first else []
@@ -312,7 +320,10 @@ class RunStats:
         return first[:1] if first and first[0][0].types else kept
 
     def _warm_up(self, session: Session) -> int:
-        """Count a session's warm-up, which is judged only against inputs of the same shape."""
+        """Return how many of a session's first inferences are warm-up.
+
+        They are compared only with later inferences that have the same input shape.
+        """
         if self.kind is not Kind.LISTED or self.phase:
             return 0
         shapes, latencies_ns = session.inputs, session.latencies_ns
@@ -326,7 +337,7 @@ class RunStats:
 
     @property
     def phases(self) -> list["RunStats"]:
-        """A language model's prefill and decode, each as a run without warm-up. Otherwise empty."""
+        """A language model's prefill and decode as two separate runs. Other models have none."""
         if self.phase or self.kind is not Kind.LISTED or len(self.inputs) < 2:
             return []
         if not generates_tokens(shapes := [sample.input for sample in self.samples()]):
@@ -359,7 +370,7 @@ class RunStats:
 
     @property
     def run_count(self) -> int:
-        """How many runs were combined in it."""
+        """How many separate runs were combined into these stats."""
         if self.rotated_by or any(run.rotated_by for run in self.repeats):
             return len(self.repeats) or 1
         return 1 + sum(b.begins_run or a.capture != b.capture for a, b in pairwise(self.sessions))
@@ -400,7 +411,11 @@ class RunStats:
 
     @property
     def failures(self) -> int:
-        """How many inferences failed: its own if it is a failed run, or else those beside it."""
+        """How many of this model's inferences failed.
+
+        Failed inferences are normally counted on a successful run. In a run of kind `FAILED`, all
+        are.
+        """
         return self.inferences if self.kind is Kind.FAILED else self.failed
 
     @property
@@ -419,7 +434,7 @@ class RunStats:
 
     @property
     def unprofiled_ns(self) -> list[int]:
-        """The latencies without the profiler, if all its captures have some."""
+        """The latencies that `record` measured without the profiler, if every capture has some."""
         each = [recorded.unprofiled_ns for recorded in self.recorded.values()]
         is_whole = all(each) and len(each) == len(self.captures) and not self.phase
         return [time_ns for latencies_ns in each for time_ns in latencies_ns] if is_whole else []
@@ -472,16 +487,19 @@ class RunStats:
 
     @property
     def has_fuller_average(self) -> bool:
-        """Whether the profiler's averages cover at least as many inferences as it lists singly."""
+        """Whether to take op times from the profiler's averages, not from the listed inferences.
+
+        That is so if those averages cover at least as many inferences as the capture lists.
+        """
         is_counted = all(report.inferences for report in self.printed)
         return is_counted and self.average.inferences >= self.inferences
 
     @property
     def totals(self) -> Totals:
-        """The sums over all inferences after the warm-up.
+        """The times by level, core, op type and op, summed over all inferences after the warm-up.
 
-        Ops that were timed in a separate pass are scaled up, as if every inference had been
-        profiled.
+        If the ops were timed in a separate profiling pass, their times are scaled to the same
+        number of inferences.
         """
         totals, separate = self.inference_totals, self.separate_pass
         if not separate.inferences or self.is_pass_total:
@@ -532,7 +550,10 @@ def _nearest(parts: Sequence[Totals], latency_ns: float) -> Totals | None:
 
 
 def _without_repeats(parts: list[Totals]) -> list[Totals]:
-    """Shorten the stored form: omit the typical inference's op names if the sum has the same."""
+    """Shorten the stored form of a run's totals, which are a sum and one typical inference.
+
+    If both have the same ops, the second one's op names and traits are left out.
+    """
     if len(parts) != 2:
         return parts
     summed, ops = parts[0].ops, parts[1].ops

@@ -72,7 +72,10 @@ class OpTime(OpRates, _OpProfile):
     """What the capture says of an op, followed by what the model file adds."""
 
     def named_by(self, work: WorkSummary | None) -> tuple[str | None, str | None]:
-        """Return the name and type that place it in a module. A matched layer's name is enough."""
+        """Return the name and type from which this op's module is worked out.
+
+        If ops were matched to a model file, the name is that of the op's main layer, with no type.
+        """
         return (self.main_layer, None) if work and work.matched_ns else (self.name, self.type)
 
 
@@ -108,9 +111,10 @@ class NodeTime:
 
 @dataclass(frozen=True, slots=True)
 class Breakdown:
-    """Where the time of the mean inference goes.
+    """Where the time of the mean inference goes: by level, core, op type, op and module.
 
-    Shares are None where `time_ns` does not cover all the work, as for a fragment.
+    The rows' shares are None if `time_ns` is not a whole inference, as when the capture has only a
+    fragment of one.
     """
 
     inferences: int | None
@@ -141,7 +145,7 @@ class Breakdown:
 
 @dataclass(frozen=True, slots=True)
 class PhaseTime:
-    """A language model's prefill or decode."""
+    """The latency and breakdown of one phase of a language model: its prefill or its decode."""
 
     name: Phase
     typical_ns: int
@@ -174,7 +178,7 @@ class Unprofiled:
 
 @dataclass(frozen=True)
 class Description:
-    """What a summary and each side of a diff both say of a run."""
+    """The facts about a run that both `summary` and `diff` report, such as its latency."""
 
     captures: list[str]
     format: str
@@ -297,7 +301,7 @@ def _inputs(run: RunStats) -> list[InputTime]:
 
 
 def typical_breakdown(run: RunStats, sum_repeated: bool) -> Breakdown | None:
-    """Return the breakdown of a run's typical inference, if it has that inference's own times."""
+    """Return the breakdown of one real inference near the typical latency, if one was kept."""
     totals = run.typical_inference
     return _breakdown(totals, run, sum_repeated) if totals else None
 
@@ -384,7 +388,7 @@ def _breakdown(totals: Totals, run: RunStats, sum_repeated: bool) -> Breakdown:
 
 
 def places_of(ops: Sequence[Operator]) -> dict[Operator, str | None]:
-    """Return, for each op, the label that tells it from other ops of the same name."""
+    """Return each op's label, such as "core2" or "#2", that tells it from ops of its name."""
     repeated = {(key.name, key.place) for key in ops if key.occurrence == 2}
     return {
         key: f"{key.place or ''} #{key.occurrence}".strip()
@@ -395,17 +399,17 @@ def places_of(ops: Sequence[Operator]) -> dict[Operator, str | None]:
 
 
 def _as_tree(levels: Mapping[Path, Figure]) -> list[tuple[Path, Figure]]:
-    """Sort levels so that each follows its parent, even if only later inferences have it."""
+    """Return the levels in tree order, each after its parent, without the root."""
     rank = {path: number for number, path in enumerate(levels)}
     paths = sorted(filter(None, levels), key=lambda p: [rank[p[: n + 1]] for n in range(len(p))])
     return [(path, levels[path]) for path in paths]
 
 
 def _devices(run: RunStats) -> list[str]:
-    """List the devices that a run used.
+    """List the names of the devices that a run used.
 
-    Cores stand in for an accelerator that the capture does not name. If an op ran on several GPUs,
-    `GPU` stands for all of them.
+    If the capture names no device but the CPU, the names of its cores are added. Numbered devices
+    are left out if their kind, such as `GPU`, is listed too.
     """
     totals = run.totals
     devices = totals.all_devices if all(map(is_cpu, totals.devices)) else set(totals.devices)

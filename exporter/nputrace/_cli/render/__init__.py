@@ -1,4 +1,4 @@
-"""Print a view as text for a terminal, or as Markdown."""
+"""Print a report's headings, paragraphs and tables as text for a terminal, or as Markdown."""
 
 import io
 import sys

@@ -1,4 +1,4 @@
-"""Print a view as Markdown."""
+"""Print a report as Markdown."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -13,7 +13,7 @@ _MOST_CHARS = 60_000
 
 
 def print_markdown(blocks: Iterable[Block], is_comment: bool = False) -> None:
-    """Print a view, or as many of its first lines as fit in a pull-request comment."""
+    """Print a report as Markdown. With `is_comment`, cut it to fit in a pull-request comment."""
     text = "\n\n".join("\n".join(_markdown(block)) for block in blocks)
     if is_comment and len(text) > _MOST_CHARS:
         kept = text[:_MOST_CHARS].rpartition("\n")[0].rstrip()
@@ -47,9 +47,9 @@ def _inline(words: Words) -> str:
 
 
 def _code(name: str) -> str:
-    """Put a name in a code span.
+    """Wrap a name from a capture in backticks, so that Markdown shows it literally.
 
-    GitHub would still find mentions, links and emoji in escaped text.
+    Escaping would not be enough, since GitHub finds mentions, links and emoji even in escaped text.
     """
     text = plain(name) or " "
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)

@@ -1,4 +1,4 @@
-"""Print a view for a terminal."""
+"""Print a report as text that fits the terminal's width."""
 
 import textwrap
 from collections.abc import Iterable, Iterator
@@ -71,7 +71,10 @@ def _table(table: ReportTable, width: int) -> Iterator[Text]:
 
 
 def _label(row: TableRow, room: int) -> list[str]:
-    """Return a row's name and tags on one line, or on several if that leaves the name too short."""
+    """Return the lines of a table row's first column: its name and tags, within `room` cells.
+
+    The tags move to lines of their own if they would leave too little room for the name.
+    """
     indent, name = "  " * row.depth, plain(row.name)
     suffix = replace(row, tags=[tag and plain(tag) for tag in row.tags]).suffix
     cells = max(room - len(indent), _NARROWEST_NAME_CELLS)

@@ -147,7 +147,7 @@ class CaptureRead:
         return not (ends_a_line and contents().complete)
 
     def _usable_cursor(self, match: Match | None) -> bytes | None:
-        """Return the stored cursor, if the file has only grown since that was stored."""
+        """Return the saved position at which to resume parsing, if the file has only grown."""
         source, own, stored = self._content, self._matcher.own, self._outcome.progress.cursor
         if self._matcher.in_archive or isinstance(source, Folder):
             return None
@@ -187,7 +187,10 @@ class CaptureRead:
         return Contents(set(pending), final_keys, final and not faults.is_cut_short())
 
     def _selection_for(self, match: Match, rewritten: bool = False) -> Selection:
-        """Set up the choice of records to export, with the earlier content as its baseline."""
+        """Create the `Selection` that decides which of the capture's records are new.
+
+        If the capture has only grown, its earlier content is parsed again for comparison.
+        """
         stream, capture = match.stream, self._content
         was_read = match.extends and stream.read_size > 0
         is_unchanged = was_read and stream.read_size == self._size and not rewritten

@@ -21,9 +21,10 @@ _WholeRead = Callable[[Diagnostics], list[RunStats]]
 def history_update(
     packer: Packer, before: Stream, resumed: bool, read_whole: _WholeRead | None
 ) -> Update | None:
-    """Return what a read adds to the history. `before` is the stream as the read began.
+    """Return the figures that a finished read adds to the history, or None if it adds nothing.
 
-    `read_whole` is None for a file that has only a part of its stream, as a rotated copy may.
+    `before` is the stream as the read began. `read_whole` reads the whole capture again. It is None
+    if the file holds only a part of the capture, as a rotated copy may.
     """
     outcome, after = packer.outcome, packer.stream
     tally, title = outcome.tally, after.title or ""

@@ -121,7 +121,8 @@ class Selection:
     def expect_all_stored(self) -> None:
         """Treat every exported record as withdrawn unless this read finds it again.
 
-        A directory whose files have changed has no baseline to say which records it had.
+        This is for a directory whose files have changed, since its earlier content cannot be read
+        again.
         """
         for key in sorted(self._matcher.keys_of(self._match.stream)):
             self._expect(key)

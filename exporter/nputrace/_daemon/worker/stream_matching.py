@@ -288,9 +288,9 @@ def _is_directory(stream: Stream) -> bool:
 
 
 def _lost_no_run(changes: dict[str, FileChange | None]) -> bool:
-    """Return whether a directory has kept all its runs, although some files may be gone.
+    """Return whether a directory capture still has all its runs, although some files may be gone.
 
-    A missing file at the top may have been a whole run. One in a subdirectory was only a part of a
-    run.
+    A missing file at its top level may have been a whole run. One in a subdirectory was only a part
+    of a run.
     """
     return all("/" in name for name, change in changes.items() if change is None)

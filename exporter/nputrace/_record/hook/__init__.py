@@ -1,7 +1,8 @@
-"""Profile the ONNX Runtime and OpenVINO inferences of the Python program that this runs in.
+"""The hook that profiles ONNX Runtime and OpenVINO from inside the user's own Python program.
 
-The program may have its own environment, so this package uses only the standard library of Python
-3.8, and imports its own modules by relative names. Its faults become warnings, never exceptions.
+That program may have its own environment, so this package uses only the standard library of Python
+3.8, and imports its own modules by relative names. It reports its faults as warnings, and never
+raises them into the program.
 """
 
 from __future__ import annotations
@@ -33,12 +34,12 @@ _PATCHES = {"onnxruntime": ".onnx_sessions", "openvino": ".openvino_requests"}
 
 
 def new_name() -> str:
-    """Return a name for one recording, which its files and its runs carry."""
+    """Return a unique name for a recording, from the time and a random suffix."""
     return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(2).hex()}"
 
 
 def install_for_record() -> None:
-    """Install the hook as `nputrace record` has ordered."""
+    """Install the hook with the settings that the parent `nputrace record` left in a file."""
     exchange = Path(os.environ[VARIABLE])
 
     def orders() -> Any:
@@ -103,7 +104,10 @@ class _ImportWatcher:
 
 
 def before(owner: Any, name: str, action: Callable[..., object]) -> None:
-    """Have a function first call `action` with the same arguments."""
+    """Patch the function `owner.name` so that it first calls `action` with the same arguments.
+
+    Any exception from `action` is ignored.
+    """
     original = getattr(owner, name)
 
     def wrapper(*arguments: Any, **keywords: Any) -> Any:
@@ -124,7 +128,7 @@ def _stay_first_on_the_path(*_: object) -> None:
 
 
 def _finish_at_the_end(recorder: Any) -> None:
-    """Write the open captures however the process ends, unless it is killed outright."""
+    """Arrange for the open captures to be written when the process exits, execs or gets SIGTERM."""
 
     def write_and_die() -> None:
         recorder.write_all()

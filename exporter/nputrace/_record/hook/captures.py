@@ -1,7 +1,8 @@
-"""Choose the calls to profile, and write each model's calls as a series of captures.
+"""Choose which of a program's model calls to profile, and write them as a series of capture files.
 
-A caller takes no lock. It joins the model's open capture, and then checks that this is still the
-open one. A thread replaces captures that are full or old, and writes each once its calls are over.
+The program's threads take no lock. Each adds its call to the model's open capture, and then checks
+that this is still the open one. A background thread replaces captures that are full or old, and
+writes each once its calls have ended.
 """
 
 from __future__ import annotations
@@ -28,7 +29,7 @@ _TICK_S, _LAST_CALLS_S = 0.5, 2.0
 
 
 class OpenCapture:
-    """The calls that will share one file. `path` is hidden until the file is whole."""
+    """The profiled calls that will go into one capture file. It has a hidden name until written."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -51,7 +52,7 @@ class OpenCapture:
 
 
 class ProfiledModel:
-    """One of the program's loaded models."""
+    """A model that the program has loaded, with the capture that its calls currently go to."""
 
     def __init__(self, recorder: ProcessRecorder, name: str, about: dict[str, str]) -> None:
         self.recorder, self.name, self.about = recorder, name, about
@@ -66,14 +67,17 @@ class ProfiledModel:
         raise NotImplementedError
 
     def poll(self) -> None:
-        """End the calls that have finished without saying so."""
+        """Mark finished asynchronous calls as ended, for runtimes that give no callback."""
 
     def after_fork(self) -> None:
-        """Forget the parent's calls, which it will write itself."""
+        """In a forked child, drop the open capture, since the parent process will write it."""
         self.capture = None
 
     def begin(self, context: dict[str, Any]) -> tuple[Any, dict[str, Any]] | None:
-        """Add a call to the open capture, and return both. None means that it is not profiled."""
+        """Register a model call that is starting. Return the open capture and the call's record.
+
+        Return None if the model is no longer being profiled.
+        """
         recorder = self.recorder
         while not (self.has_ended or recorder.has_ended):
             recorder.start_thread()
@@ -99,7 +103,7 @@ class ProfiledModel:
 
 
 class ProcessRecorder:
-    """All that one process records."""
+    """Samples the model calls of one process, and rotates and writes the captures of its models."""
 
     def __init__(
         self,
@@ -144,7 +148,10 @@ class ProcessRecorder:
             self.warn(f"{consequence}: {' '.join(str(error).split()) or type(error).__name__}")
 
     def choose(self) -> dict[str, Any] | None:
-        """Return the trace context of a call that is to be profiled, and None for any other."""
+        """Decide whether to profile a call. Return None if not, or else its W3C trace context.
+
+        The context is empty if no OpenTelemetry span is current.
+        """
         if self._random() >= self._share:
             return None
         try:
@@ -184,7 +191,11 @@ class ProcessRecorder:
             self.models.remove(model)
 
     def replace(self, model: ProfiledModel, old: OpenCapture | None, reopen: bool = True) -> None:
-        """Retire a model's capture, after opening the next so that no call is missed."""
+        """Open a model's next capture, and then queue the `old` one for writing.
+
+        In that order, no call is missed. Nothing happens if another thread has already replaced
+        `old`.
+        """
         with self._writing:
             if model.capture is not old:
                 return
@@ -212,7 +223,10 @@ class ProcessRecorder:
                         self._write(model, capture)
 
     def _write(self, model: ProfiledModel, capture: OpenCapture) -> None:
-        """Write the sidecar first, since a daemon reads a capture as soon as it appears."""
+        """Write a finished capture and its sidecar.
+
+        The capture gets its visible name last, since a daemon reads it as soon as it appears.
+        """
         path = capture.path.with_name(capture.path.name[1:])
         try:
             members = capture.write()

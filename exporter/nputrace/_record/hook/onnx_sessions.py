@@ -1,8 +1,8 @@
-"""Profile ONNX Runtime by sending the chosen calls to a twin of the program's session.
+"""Profile ONNX Runtime by running sampled calls on a *twin*, a profiled copy of the session.
 
-A session writes its profile only once, and cannot start another. So each capture has a new twin,
-and the program's own session serves the other calls at full speed. The patches are on the native
-class, below the Python class's checks and its fallback to another provider.
+A session can write only one profile in its life, so each capture gets a new twin. The program's own
+session serves the other calls at full speed. The patches are on the native class, so the Python
+class's checks and its fallback to another provider still apply.
 """
 
 from __future__ import annotations
@@ -37,7 +37,10 @@ _STOP_SPINNING = "session.force_spinning_stop"
 
 
 def _keep_forever(session: object) -> None:
-    """Never destroy a session: that joins its threads, which may be busy or lost in a fork."""
+    """Leak a session on purpose, so that it is never destroyed.
+
+    Destroying it would wait for its threads, which may be busy, or may not exist after a fork.
+    """
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
 
 
@@ -58,10 +61,10 @@ class _TwinCapture(OpenCapture):
 
 
 def _clock_of(session: Any, calls: list[dict[str, Any]]) -> dict[str, Any]:
-    """Return the sidecar's member that says when the profile's clock read zero.
+    """Return the sidecar's `clock_zero_unix_ns`, the Unix time at which a session's profile began.
 
-    Also move each call's start to no earlier than the end of the previous call on its thread,
-    since an asynchronous call may have waited in a queue.
+    This also corrects `calls` in place: a call cannot start before the previous one on its thread
+    has ended, although an asynchronous call may have been queued earlier.
     """
     free_at: dict[int, int] = {}
     for call in sorted((c for c in calls if "end_unix_ns" in c), key=lambda c: c["end_unix_ns"]):
@@ -72,7 +75,7 @@ def _clock_of(session: Any, calls: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 class _TwinnedModel(ProfiledModel):
-    """A session that the program does not profile itself, so a twin runs its sampled calls."""
+    """A session whose sampled calls run on a profiled copy, since its own profiling is off."""
 
     build: Callable[[Path], Any]
     session: Callable[[], Any]
@@ -117,7 +120,11 @@ class _TwinnedModel(ProfiledModel):
 
 
 def _detached(outputs: Any) -> Any:
-    """Copy the arrays, since one that the program kept would keep its twin's whole arena."""
+    """Return a call's outputs with the NumPy arrays copied.
+
+    An original array that the program held on to would keep all of the profiled session's memory
+    alive.
+    """
     if type(outputs) is not list:
         return outputs
     return [each.copy() if type(each).__name__ == "ndarray" else each for each in outputs]
@@ -137,7 +144,7 @@ class _CopiedCapture(OpenCapture):
 
 
 class _SelfProfiledModel(ProfiledModel):
-    """A session that the program profiles itself. It needs no twin: its profile is copied."""
+    """A session on which the program itself turned profiling on. The hook copies that profile."""
 
     session: Callable[[], Any]
     end_natively: Callable[[Any], str]
@@ -278,7 +285,7 @@ def patch(onnxruntime: Any, recorder: ProcessRecorder) -> None:
         return model.end_profiling(session)
 
     def on_delete(wrapper: Any) -> None:
-        """Copy a profile that the native session is about to write as it is destroyed."""
+        """Save the profile of a session that the program profiles itself, before it is freed."""
         with suppress(Exception):
             models[id(wrapper._sess)].collect()
 

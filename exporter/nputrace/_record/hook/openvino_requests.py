@@ -1,7 +1,7 @@
-"""Profile OpenVINO by turning on its counters, and timing the chosen calls on their own requests.
+"""Profile OpenVINO by turning on its per-layer counters, and timing the sampled calls.
 
 The counters are running means since the model was compiled, so they say nothing about one call. A
-capture therefore lists each call's latency, and has the layers' means once.
+capture therefore lists each call's latency, and has the layers' mean times once.
 """
 
 from __future__ import annotations
@@ -49,9 +49,10 @@ def write_report(path: Path, inferences: list[dict[str, Any]], nodes: list[dict[
 
 
 class _CountedModel(ProfiledModel):
-    """A compiled model whose counters are on.
+    """A compiled OpenVINO model whose performance counters are on.
 
-    Its asynchronous calls are tracked by slot: a request, or a queue and a request's number.
+    Each asynchronous call in progress is kept under a *slot*, which identifies its inference
+    request.
     """
 
     def __init__(self, recorder: ProcessRecorder, name: str, about: dict[str, str]) -> None:
@@ -73,7 +74,10 @@ class _CountedModel(ProfiledModel):
             self.settle(slot)
 
     def settle(self, slot: object) -> None:
-        """End the slot's call if it is over. The latency is negative while a request runs."""
+        """Record the end of the asynchronous call in this slot, if it has finished.
+
+        OpenVINO reports a negative latency while a request is still running.
+        """
         with self._lock:
             if slot in self.started and self.started[slot][0].latency > 0:
                 _end(*self.started.pop(slot))
@@ -87,7 +91,10 @@ def _end(request: Any, capture: _CountersCapture, call: dict[str, Any]) -> None:
 
 
 class _Tag:
-    """Marks a compiled model and its requests, and ends the recording once they are all gone."""
+    """Links a compiled model and its requests to their recording.
+
+    When the last of them is garbage-collected, so is the tag, and that ends the recording.
+    """
 
     def __init__(self, model: _CountedModel) -> None:
         self.model = model

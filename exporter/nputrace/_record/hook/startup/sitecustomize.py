@@ -1,6 +1,6 @@
-"""Install the hook as Python starts, and then run the `sitecustomize` that this one hides.
+"""Install the profiling hook as Python starts, and then run the environment's own `sitecustomize`.
 
-`nputrace record` puts this directory first on PYTHONPATH.
+`nputrace record` puts this directory first on PYTHONPATH, so Python imports this file instead.
 """
 
 # Any Python may run this file, even one without pathlib.
