@@ -35,9 +35,14 @@ def _against_the_sdk(path, *others):
     """Times the SDK's speed, µs a span, peak MiB, and each other command's time as a multiple."""
     sdk = SdkTimer(path)
     otlp, *costs = side_by_side(_converting(path), *others, meanwhile=sdk.make_trace)
-    each_s = otlp.cpu_s / int(re.search(r"([\d,]+) spans", otlp.said)[1].replace(",", ""))
+    each_s = otlp.cpu_s / _spans(otlp)
     figures = f"{sdk.seconds_a_span / each_s:.1f}", f"{each_s * 1e6:.1f}", f"{otlp.peak_mib:.0f}"
     return *figures, *(f"{cost.cpu_s / otlp.cpu_s:.1f}" for cost in costs)
+
+
+def _spans(cost):
+    """Add up the spans of every capture that `convert` listed."""
+    return sum(int(n.replace(",", "")) for n in re.findall(r"(?m), ([\d,]+) spans?$", cost.said))
 
 
 def formats(directory):
@@ -54,14 +59,26 @@ trace = json.load(open(sys.argv[1]))
 pandas.json_normalize(trace["traceEvents"] if isinstance(trace, dict) else trace)"""
 
 
-def tools(directory):
+def _loading(path):
     """The tools in which a user would otherwise load a JSON capture. They only load it."""
+    return [(sys.executable, "-c", program, path) for program in (_PERFETTO, _PANDAS)]
+
+
+def tools(directory):
     yield "Capture", "`convert`", "`summary`", "Perfetto's trace processor", "pandas"
     for name in workloads.JSON:
         path = CAPTURES[name](directory / "capture", SPANS)
-        loading = ((sys.executable, "-c", program, path) for program in (_PERFETTO, _PANDAS))
-        costs = side_by_side(_converting(path), (NPUTRACE, "summary", path), *loading)
+        costs = side_by_side(_converting(path), (NPUTRACE, "summary", path), *_loading(path))
         yield name, *(f"{cost.cpu_s:.1f} s" for cost in costs)
+
+
+def given(paths, directory):
+    """Measure captures that the user names, such as real ones that cannot be in the project."""
+    yield "Capture", "Spans", "Times the SDK", "µs a span", "MiB"
+    for path in paths:
+        copy = directory / path.name
+        (shutil.copytree if path.is_dir() else shutil.copy)(path, copy)
+        yield path.name, f"{_spans(convert(copy)):,}", *_against_the_sdk(copy)
 
 
 def models(directory):
