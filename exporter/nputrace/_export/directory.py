@@ -101,10 +101,11 @@ class TraceDirectory:
         return self._files(title, capture_id)[-2].is_file()
 
     def snapshot(self, title: str, capture_id: str) -> tuple[BinaryIO, int, bytes] | None:
-        """Open a capture's current file, and return it with its ending's offset and its ending.
+        """Open a capture's current trace file for reading while the daemon may still append to it.
 
-        Appending changes only the ending, so these make a whole trace even if the file grows
-        meanwhile. Return None for a file that nputrace did not write.
+        Return the file, the offset of its closing bytes, and those bytes. Appending overwrites only
+        the closing bytes, so the three always give a valid trace. Return None for a file that
+        nputrace did not write.
         """
         flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
@@ -119,7 +120,10 @@ class TraceDirectory:
         return None
 
     def _files(self, title: str, capture_id: str) -> list[Path]:
-        """List a capture's files up to the current one, which may not exist yet, and one more."""
+        """List the numbered trace files of a capture, followed by the next unused name.
+
+        The last but one is the file to append to. For a new capture it does not exist yet.
+        """
         stem = f"{file_stem(title)}.{capture_id}"
         paths = [self._directory / f"{stem}{self.format.suffix}"]
         while len(paths) == 1 or os.path.lexists(paths[-1]):

@@ -62,9 +62,10 @@ def _tail(text: str, max_chars: int) -> str:
 
 
 def resource_attributes(resource: Pairs) -> dict[str, Value]:
-    """Add the SDK's attributes to a resource.
+    """Return a resource's attributes, with the `telemetry.sdk.*` ones added.
 
-    A trace lacks them, since its id must not change with our version.
+    They are added only at export, because a trace's id is derived from its resource and must not
+    change with nputrace's version.
     """
     return {**_TELEMETRY_SDK, **dict(resource)}
 
@@ -74,9 +75,9 @@ def constant_attributes(op: Op) -> dict[str, Value]:
 
 
 def error_and_events(trace: PlacedTrace) -> dict[str, Any]:
-    """Return a root's error and events as arguments.
+    """Return a root span's error and span events, as arguments for its slice in a trace file.
 
-    In Perfetto, an event's own slice would look like a span.
+    The events get no slices of their own, since Perfetto would show those like spans.
     """
     events = [{"name": event.name, **dict(event.attributes)} for event in trace.events]
     return {key: value for key, value in (("error", trace.error), ("events", events)) if value}

@@ -23,7 +23,7 @@ class Action(Enum):
 
 @dataclass(slots=True)
 class _Suspect:
-    """A batch that got server errors when it was sent alone."""
+    """The record of one batch that got server errors when sent alone, and may be their cause."""
 
     errors: int = 0
     #: Whether it failed again right after another batch was accepted.

@@ -85,9 +85,9 @@ def _lanes(shape: Shape, tier: Tier) -> _Lanes:
 
 
 def _spread(shape: Shape, heads: list[int]) -> Picker:
-    """Return a picker that gives every row a track, from the tracks of the rows in `heads`.
+    """Return a function that takes the tracks of the rows in `heads`, and gives every row's track.
 
-    Any other row goes on the track of its nearest ancestor among those.
+    A row that is not in `heads` gets the track of its nearest ancestor that is.
     """
     numbers, head_of = {row: number for number, row in enumerate(heads)}, list[int]()
     for row, parent in enumerate(shape.parents):
@@ -96,7 +96,10 @@ def _spread(shape: Shape, heads: list[int]) -> Picker:
 
 
 def _misfits(tree: Tree, lanes: list[str]) -> list[int]:
-    """Return the rows that have their parent's lane, but no room on its track."""
+    """Return the rows that cannot be drawn on their parent's track, although they share its lane.
+
+    Such a row overlaps a sibling, or reaches outside its parent.
+    """
     starts_ns, durations_ns, misfits = tree.starts_ns, tree.durations_ns, []
     for parent in tree.irregular:
         free_ns, end_ns = starts_ns[parent], starts_ns[parent] + durations_ns[parent]
@@ -111,7 +114,10 @@ def _misfits(tree: Tree, lanes: list[str]) -> list[int]:
 
 
 def _mark(shape: Shape, row: int) -> str:
-    """Return the note on a lane's timing. A derived span takes that of its first child."""
+    """Return the suffix of a track's name that says its times are inferred, or "" if measured.
+
+    A span that only covers its children takes the suffix of its first child.
+    """
     while shape.ops[row].timing is Timing.DERIVED and row in shape.children:
         row += 1
     return _MARKS.get(shape.ops[row].timing, "")

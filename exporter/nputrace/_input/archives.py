@@ -78,7 +78,7 @@ class Budget:
 
 
 class Wanted(NamedTuple):
-    """The tests for whether a reader may need a member that does not begin as text."""
+    """Says which binary members of an archive a reader may need, so that others are not unpacked."""
 
     markers: set[str]
     #: It is given a member's beginning, and says whether a reader needs all of it.

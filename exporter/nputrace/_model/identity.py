@@ -109,7 +109,10 @@ def record_digest(record: Record, reader: str = "") -> str:
 
 
 def comparable(stored_digest: str, current_digest: str) -> bool:
-    """Whether two digests come from the same reader, so that a difference shows new input."""
+    """Whether two digests were made by the same release and settings.
+
+    Only then does a difference between them prove that the file has changed.
+    """
     return stored_digest.partition(":")[0] == current_digest.partition(":")[0]
 
 

@@ -71,7 +71,11 @@ def _call_of(trace: PlacedTrace, threads: _Threads, calls: Sequence[ModelCall]) 
 def _fitted(
     traces: Iterator[PlacedTrace], threads: _Threads, diagnostics: Diagnostics
 ) -> Iterator[PlacedTrace]:
-    """Place a capture that has threads, but only a clock of its own, by the times of its calls."""
+    """Match each inference to one of the application's calls, for a capture without Unix time.
+
+    Each thread's nth inference goes with its nth call. All traces are then shifted in time
+    together, so that the inferences lie inside their calls.
+    """
     held: list[PlacedTrace] = []
     inferences: dict[object, list[PlacedTrace]] = defaultdict(list)
     for trace in traces:

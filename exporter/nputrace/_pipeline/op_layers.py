@@ -38,7 +38,7 @@ class _Joined(NamedTuple):
 
 
 def has_ops(trace: PlacedTrace) -> bool:
-    """Decide whether a trace says anything that a model file can be held against."""
+    """Decide whether a trace has ops or figures that can be compared with a model file."""
     shape = trace.tree.shape
     ops = (shape.ops[row] for row in _op_rows(shape, trace.hints))
     return any(op.tier is Tier.OP or attr.OP_NAME in facts(op) for op in ops)

@@ -34,7 +34,7 @@ from nputrace._timeline.traces import Origin
 
 @dataclass(slots=True)
 class Companions:
-    """Files that belong beside a capture. Only the last input settles which of them are strays."""
+    """Tracks companion files, so that any which no capture used can be reported at the end."""
 
     #: Real paths, each with what to report if no capture uses it.
     found: list[tuple[str, Diagnostic]] = field(default_factory=list)
@@ -162,7 +162,7 @@ class Reading:
 
 
 def _about(current: Input, diagnostic: Diagnostic) -> Diagnostic:
-    """Make an error a skip if it only says that a file in a tree is no capture."""
+    """Return a diagnostic to report. For a file in a tree, not being a capture is only a skip."""
     if current.tree and diagnostic.code in NOT_A_CAPTURE:
         return replace(diagnostic, severity=Severity.SKIPPED)
     return diagnostic

@@ -49,9 +49,9 @@ class CaptureStats:
 
 
 def _search(trace: PlacedTrace) -> str:
-    """Say what to type into a trace backend.
+    """Return the words that tell a user how to find this trace in a backend such as Jaeger.
 
-    It has the date, as a default search covers only an hour.
+    They include the date, since a default search covers only the last hour.
     """
     service = dict(trace.resource)[attr.SERVICE_NAME]
     tags = f"{attr.CAPTURE_ID}={trace.capture_id} {attr.TIER}={trace.tier}"

@@ -31,7 +31,7 @@ class Anchored(NamedTuple):
 def rebase(
     items: Iterable[Placed], now_ns: Callable[[], int], not_before_ns: int
 ) -> Iterator[Anchored]:
-    """Treat Unix time as one more clock, and end at the present."""
+    """Move all records in time so that the last ends now, even those that have Unix times."""
     with closing(Spool()) as spool:
         untimed = _Untimed(spool)
         for item in items:

@@ -42,7 +42,7 @@ def _edges(shape: Shape) -> _Edges:
 
 
 def find_overlaps_and_overruns(tree: Tree) -> None:
-    """Set `tree.overlapping` and `tree.overruns`."""
+    """Record in the tree which spans have overlapping children, and which overrun their parent."""
     pairs, starts_ns = _edges(tree.shape), tree.starts_ns
     ends_ns = list(map(add, starts_ns, tree.durations_ns))
     edges_ns = [*starts_ns, *ends_ns]

@@ -107,9 +107,10 @@ def _plan(shape: Shape) -> _Plan:
 
 
 def _retimed_ops(shape: Shape) -> tuple[Op, ...]:
-    """Mark the spans that lack a start or a duration, since they are no measurements.
+    """Return a shape's ops, with `derived` or `placed` timing where a time had to be inferred.
 
-    Distances on another clock are kept, but no start from it is a measurement on this timeline.
+    A span without a duration is derived. One without a start, or with a start on another clock, is
+    placed.
     """
     ops, on_own_clock = list(shape.ops), set[int]()
     for row, (op, parent) in enumerate(zip(shape.ops, shape.parents, strict=True)):
@@ -177,7 +178,10 @@ class _Placer:
                     cursor_ns = end_ns
 
     def _lay_end_to_end(self, row: int, start_ns: int) -> None:
-        """Do what `_place_children` would for a sequence, with one running sum."""
+        """Place the spans below a row one after another, using one running sum of their durations.
+
+        This is a faster equivalent of `_place_children`, for spans that have no starts.
+        """
         rows = slice(row + 1, self._plan.ends[row])
         running_ns = list(accumulate(self.durations_ns[rows], initial=start_ns))
         self.durations_ns[rows] = map(sub, self._plan.sequences[row](running_ns), running_ns)

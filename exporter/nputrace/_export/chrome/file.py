@@ -21,7 +21,10 @@ _METADATA, _SLICE_PID = b'\n{"ph":"M"', b'\n{"ph":"X","pid":%d,'
 
 
 def renumbered(body: bytes, earlier: int) -> tuple[bytes, int]:
-    """Number a batch's processes on from those of earlier captures, and count them all."""
+    """Add `earlier` to a batch's process ids, so that captures in one file do not share any.
+
+    Also return how many processes the file then has.
+    """
     pieces = body.split(_METADATA)  # slices have the process of the metadata before them
     for place, events in enumerate(pieces[1:], 1):
         start = events.index(b'"pid":') + len(b'"pid":')
@@ -44,7 +47,10 @@ def holds(file: BinaryIO, traces: set[str]) -> bool:
 
 
 def without(lines: Iterable[bytes], replaced: set[str]) -> Iterator[bytes]:
-    """Yield the file without these traces. A trace is its root's line and the slices after it."""
+    """Yield a file's lines, leaving out the traces whose ids are in `replaced`.
+
+    A trace consists of its root's line and the slices up to the next root.
+    """
     skipping = False
     for number, line in enumerate(lines):
         event = line.rstrip(b",\n")
@@ -92,7 +98,7 @@ def window_of(file: BinaryIO, root: Link) -> Window | None:
 
 
 def _inferences(file: BinaryIO) -> Iterator[tuple[dict[str, object], Window]]:
-    """Yield the arguments and the window of each inference's root."""
+    """Yield the `args`, and the start and end times, of each inference's root event."""
     file.seek(0)
     for line in file:
         if b'"cat":"inference"' in line:

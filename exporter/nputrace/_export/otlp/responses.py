@@ -19,13 +19,16 @@ _WRAPPING = re.compile(r"rpc error: code = \w+ desc = |Permanent error: |, Detai
 
 
 def accepted(response: ExportTraceServiceResponse) -> Answer:
-    """Interpret a successful response. That for metrics has the same field numbers."""
+    """Turn a successful response into an `Answer`, with any spans that it rejected.
+
+    A metrics response has the same field numbers, so it is read with this too.
+    """
     partial = response.partial_success
     return Answer(Verdict.ACCEPTED, partial.error_message, partial.rejected_spans)
 
 
 def answered(status: object, reason: str) -> str:
-    """Word a receiver's status and its own reason as a message of one line."""
+    """Format a receiver's status and the reason that it gave as one line."""
     reason = " ".join(_WRAPPING.sub("", reason).split())
     return f"answered {status} ({reason})" if reason else f"answered {status}"
 

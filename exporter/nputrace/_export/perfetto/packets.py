@@ -41,7 +41,10 @@ CLOCK_SNAPSHOT = packet(6, message(1, integer(1, _REALTIME) + integer(2, 0)) + i
 
 
 def marker(content: bytes) -> bytes:
-    """Encode a synchronisation marker, which Perfetto skips. Ours label what follows them."""
+    """Encode a synchronisation marker, a packet that Perfetto skips.
+
+    nputrace uses its content to label the packets that follow.
+    """
     return packet(MARKER_FIELD, content)
 
 
@@ -87,7 +90,10 @@ def event_head(kind: int, track_uuid: int, fields_bytes: int = 0) -> bytes:
 
 
 def sample_head(track_uuid: int) -> bytes:
-    """Encode the start of a counter's sample. Its value follows as a double, and then a stamp."""
+    """Encode a counter sample's packet up to its value.
+
+    The caller appends the value as a double, and then the bytes from `stamps`.
+    """
     field = double(44, 0)
     return event_head(_COUNTER, track_uuid, len(field)) + field[:-8]
 
@@ -129,7 +135,8 @@ def _value(value: Any) -> bytes:
 def stamps(times_unix_ns: Iterable[int]) -> list[bytes]:
     """Encode the timestamp, clock and sequence fields that end an event's packet, for each time.
 
-    A timestamp's varint always has nine bytes. The last five change only four times a second.
+    A timestamp is a varint of nine bytes. Its five high bytes are the same for a quarter of a
+    second, so they come from a cache.
     """
     pairs, join = varint_pairs(), b"".join
     return [

@@ -25,7 +25,7 @@ _TORCH_OP = re.compile(r"\w+::\w.*|\w*Backward\d*|triton_.*|autograd::.*")
 
 @dataclass(slots=True)
 class Levels:
-    """What the events so far have shown about the trace's writer."""
+    """Decides which events are levels and not ops, from signs of which profiler wrote the trace."""
 
     #: From 1.12, PyTorch gives labels a category. Before, only the lack of a namespace shows one.
     has_label_category: bool

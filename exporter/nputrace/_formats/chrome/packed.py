@@ -192,9 +192,10 @@ class PackedSlices:
         return inside, self.slices(chain(others, rows[end:]))
 
     def parts(self, others: list[Slice], size: int) -> Iterator[list[Slice]]:
-        """Yield these and the other slices, at least `size` at a time.
+        """Yield the packed slices and `others` in order of time, in parts of at least `size`
+        slices.
 
-        No two parts overlap in time.
+        No two parts overlap in time. The last part may be smaller.
         """
         rows, start = self._by_start(self._rows), attrgetter("start_ns")
         packed = chain.from_iterable(
@@ -246,7 +247,11 @@ class PackedSlices:
 
 @lru_cache(maxsize=8)
 def _counter_pickers(kinds: tuple[_Kind, ...]) -> list[tuple[str, Picker]]:
-    """Return a picker for each attribute, to use on these slices' counters followed by a None."""
+    """Return each attribute's name, with a function that picks its column of values.
+
+    The function takes the slices' numbers as one flat list. That list must end with None, which is
+    picked for a slice that lacks the attribute.
+    """
     slots = [kind.counters for kind in kinds]
     places = list(zip(slots, accumulate(map(len, slots), initial=0), strict=False))
     return [

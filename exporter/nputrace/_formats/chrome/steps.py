@@ -34,7 +34,10 @@ def find_launchers(slices: list[Slice]) -> dict[Slice, Slice]:
 
 
 def launched_before_recording(slices: list[Slice], launched_by: dict[Slice, Slice]) -> set[Slice]:
-    """Return the device's backlog from earlier steps. Launches are numbered in rising order."""
+    """Return the device's slices that were launched before the profiler began to record.
+
+    Correlation ids rise, so these have an id below that of the first recorded launch.
+    """
     orphans = [e for e in slices if e.kind.is_on_a_device and e not in launched_by]
     numbers = (call.get(CORRELATION) for call in launched_by.values()) if orphans else ()
     first = min((number for number in numbers if isinstance(number, int)), default=0)

@@ -49,7 +49,10 @@ def as_separate_pass(ops: Record) -> Record:
 
 
 def is_of_same_run(source: Source, other: Path, within_ns: int) -> bool:
-    """Whether a file beside it is an input too, and was not left by an earlier or later run."""
+    """Decide whether another file is an input too, and was written by the same benchmark run.
+
+    It was if the two modification times are within `within_ns` of each other.
+    """
     with suppress(OSError):
         apart_ns = abs(other.stat().st_mtime_ns - source.modified_ns)
         return apart_ns <= within_ns and source.others.is_input(other)

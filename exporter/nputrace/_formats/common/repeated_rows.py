@@ -23,7 +23,10 @@ _LINE_END = "\0"
 
 
 class _Frame(NamedTuple):
-    """A line without its numbers. One that has none is all `before`."""
+    """The fixed text of one table line: what stands before, between and after its numbers.
+
+    A line without numbers has all its text in `before`.
+    """
 
     before: str
     #: The cells from its first number to its last, with each number's column in its place.

@@ -8,9 +8,10 @@ from nputrace._model.records import RawSpan, Tier, shared_op
 
 
 def by_device(*pieces: Iterable[RawSpan]) -> list[RawSpan]:
-    """Put each stretch of ops on one `npu.device` in a subgraph, unless there is only one.
+    """Group consecutive ops that ran on the same device into subgraph spans.
 
-    A stretch also ends with each of the given pieces.
+    No subgraph spans two of the `pieces`. If there would be only one subgraph, its ops are returned
+    without it.
     """
     subgraphs = []
     for piece in pieces:

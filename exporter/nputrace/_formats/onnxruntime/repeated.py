@@ -41,7 +41,7 @@ class NextRun(NamedTuple):
 
 
 class _Decoder:
-    """Decodes the entries that have no arguments but these."""
+    """Parses JSON entries whose `args` use only the given names, and fails on any other name."""
 
     def __init__(self, names: tuple[str, ...]) -> None:
         self.constants = tuple(name for name in names if not is_counter(name))

@@ -23,7 +23,7 @@ _start = attrgetter("start_ns")
 
 
 class ModelRuns:
-    """The runs among some events, in the order of their starts."""
+    """Assigns a profile's events to its `model_run` events, each of which is one inference."""
 
     def __init__(self, events: list[ProfileEvent], callers: set[str]) -> None:
         """Assign each event to a run.

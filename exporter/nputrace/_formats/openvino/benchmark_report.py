@@ -86,7 +86,7 @@ def _reports_beside(source: Source, kinds: tuple[str, ...]) -> list[Path]:
 
 
 def _leave_to(source: Source, reports: list[Path]) -> None:
-    """Raise to skip a file, if there is a counter report that will read it as a companion."""
+    """Skip this file by raising, if any of these counter reports will read it as its companion."""
     if reports:
         source.affects += reports
         cause = f"this report is read as a part of {reports[0].name}"

@@ -54,7 +54,10 @@ def read_profile(source: Source, settings: Settings, diagnostics: Diagnostics) -
 
 
 def _partner(source: Source, marker: bytes) -> Path | None:
-    """Return the only other export in the directory, if it has this marker and is of this run."""
+    """Return the trtexec JSON file that belongs with this one, or None.
+
+    It must be the only other export in the directory, have this marker, and be of the same run.
+    """
     names = sibling_names(source, _NAME)
     if len(names) > _MAX_FILES or not source.path or source.path.name not in names:
         return None
@@ -74,7 +77,10 @@ def _markers_in(path: Path, beside: Source) -> list[bytes]:
 
 
 def _layers_of_pair(times: Source, profile: Source, settings: Settings) -> Record | None:
-    """Return the profile as a summary, if each file holds one run and the profile is intact."""
+    """Return the layers of a trtexec profile, as a summary of the run in its times file.
+
+    Return None if either file holds several runs, or if the profile is damaged.
+    """
     faults = Diagnostics("")
     records = list(exports.read_profile(profile, settings, faults))
     if faults or len(records) != 1 or sum(chunk.count("[") for chunk in times.chunks()) != 1:
