@@ -195,7 +195,8 @@ def column_values(attribute: str, cells: Sequence[str]) -> Column:
     if not is_text and (numbers := column_of_numbers(cells, NO_ID)):
         if is_fractional:
             return doubles(numbers)
-        if set(map(type, numbers)) == {int} and max(map(abs, numbers)) < 2**63:
+        # A sum is an int only if every number is one.
+        if type(sum(numbers)) is int and -(2**63) < min(numbers) <= max(numbers) < 2**63:
             return numbers
     values = {cell: _value_or_none(attribute, cell.strip(PADDING)) for cell in set(cells)}
     return list(map(values.__getitem__, cells))

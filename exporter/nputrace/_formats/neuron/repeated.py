@@ -41,8 +41,8 @@ class RegularReport:
             yield ListedInference(root, bindings), self._children(order)
 
     def _children(self, order: int) -> Iterable[RawSpan]:
-        timestamps_ns = list(self._timestamps_ns[order :: self._count])
-        times_ns, starts = self._times_ns[order :: self._count], self._with_start
+        timestamps_ns = self._timestamps_ns[order :: self._count].tolist()
+        times_ns, starts = self._times_ns[order :: self._count].tolist(), self._with_start
         counters: dict[str, Column] = {
             "npu.neuron.exe_index": [order] * len(times_ns),
             "npu.neuron.recorded_unix_ns": [*repeat(None, starts), *timestamps_ns[starts:]],
@@ -69,10 +69,10 @@ def regular(report: NeuronReport) -> RegularReport | None:
     if len(by_role[Role.INFERENCE]) != 1 or by_role[Role.SETUP]:
         return None
     [root], steps = by_role[Role.INFERENCE], by_role[Role.STEP] + by_role[Role.DEVICE]
-    starts_ns = root[1].timestamps_ns
+    starts_ns = root[1].timestamps_ns.tolist()
     ends_ns = list(map(add, starts_ns, root[1].times_ns))
     for _, rows in steps:
-        times_ns = rows.timestamps_ns
+        times_ns = rows.timestamps_ns.tolist()
         if not (all(map(le, starts_ns, times_ns)) and all(map(le, times_ns, ends_ns))):
             return None
     return RegularReport(root, by_role[Role.BINDING], steps)

@@ -71,7 +71,7 @@ def role_of(table: StepTable, row: StepRow) -> Role:
     return Role.DEVICE if table.level > 2 or step_of(row.description).subgraph else Role.STEP
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class StepTime:
     """The time that one row of a table contributes to one inference."""
 

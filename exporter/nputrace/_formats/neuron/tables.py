@@ -18,8 +18,7 @@ from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import repeat
-from operator import mul
+from math import trunc
 
 import orjson
 
@@ -45,7 +44,8 @@ _TIMED_COLUMNS = [
     ["cputimestamp", order, "time", "description"] for order in ("exeorder", "exeidx")
 ]
 _PLAIN_HISTORY = re.compile(
-    r"\n(?: *+[1-8]\d{0,15}+, *+#(?:0|[1-9]\d{0,8}+), *+(?:0|[1-9]\d{0,6}+)\.\d{3};\n)++", re.ASCII
+    r"\n(?: *+[1-8]\d{0,15}+, *+#(?:0|[1-9]\d{0,8}+), *+(?:0|[1-9]\d{0,6}+)\.\d{3}e6,\n)++",
+    re.ASCII,
 )
 _ROW_SHAPES = [
     (re.compile(shape.replace(",", r"\s*,\s*")), f"{columns} Description")
@@ -311,15 +311,16 @@ def _take_history(group: RowGroup, header: Line) -> StepHistory | None:
     if [column.lower() for column in group.columns] not in _TIMED_COLUMNS:
         return None
     description, block = " ".join(group.step.split()), header.ahead.peek(header.text, "-" * 8)
-    numbers = f"{block}\n".replace(f", {description}\n", ";\n")
-    if not (block and ";" not in block and _PLAIN_HISTORY.fullmatch(numbers)):
+    # Parsing `2.500e6` gives the nanoseconds, and a double holds them exactly at this size.
+    numbers = f"{block}\n".replace(f", {description}\n", "e6,\n")
+    if "e6,\n" in f"{block}\n" or not _PLAIN_HISTORY.fullmatch(numbers):
         return None
-    cells = orjson.loads(f"[{numbers.replace('#', '').replace(';', ',')[:-2]}]")
+    cells = orjson.loads(f"[{numbers.replace('#', ' ')[:-2]}]")
     if cells[1::3] != list(range(len(cells) // 3)):
         return None
     header.ahead.skip()
-    timestamps_ns = array("q", map(mul, cells[::3], repeat(1000)))
-    times_ns = array("q", map(round, map(mul, cells[2::3], repeat(1e6))))  # exact at this size
+    timestamps_ns = array("q", [time_us * 1000 for time_us in cells[::3]])
+    times_ns = array("q", list(map(trunc, cells[2::3])))
     return StepHistory(header.number + 1, description, timestamps_ns, times_ns)
 
 

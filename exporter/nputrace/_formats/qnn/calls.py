@@ -32,7 +32,7 @@ from nputrace._model.records import (
     shared_op,
     typed_cache,
 )
-from nputrace._model.trees import leaves
+from nputrace._model.trees import flatten, leaves
 
 PREFIX = "npu.qnn"
 EXECUTE, NETRUN = "execute", "NetRun"
@@ -226,6 +226,7 @@ def _build_record(call: Call) -> Record | None:
     else:
         root = replace(spans[0], op=shared_op(name, tier, timing), attributes=root_attributes)
         root_attributes[f"{PREFIX}.measured_by"] = levels[0][0]
+    root.children = flatten(root)  # once, for both the digest and the later stages
     graph = root_attributes.get(f"{PREFIX}.graph")
     timestamp = root_attributes.get(f"{PREFIX}.timestamp")
     key = digest(call.caller, timestamp) if call.caller else digest_of_times(root, Tier)

@@ -96,7 +96,7 @@ class _CsvParser(CallParser):
         """Return a row's cells in the order of `_COLUMNS`, and its other cells as attributes."""
         columns, extra = _positions(headings := self._headings())
         row = split_row(text, delimiter, len(headings))
-        others = cell_attributes(PREFIX, ((headings[n], row[n]) for n in extra))
+        others = cell_attributes(PREFIX, ((headings[n], row[n]) for n in extra)) if extra else {}
         return [row[n] for n in columns], others
 
     def _op_row(self, text: str) -> tuple[CallEvent, tuple[str, ...]]:
