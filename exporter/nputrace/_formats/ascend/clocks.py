@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import pairwise, product
 from math import log
+from operator import itemgetter
 
 from nputrace._formats.ascend.schemas import AscendTable
 from nputrace._input.spreadsheets import step_of_rounded
-from nputrace._input.tables import Row
 from nputrace._input.values import NS_PER, to_ns
 from nputrace._model.diagnostics import Code
 
@@ -152,27 +152,22 @@ def _fit(table: AscendTable, start_unit: str, unit: str) -> int:
 
     On one stream, an op starts after the previous op's start and duration, and its own wait.
     """
-    schema, streams = table.schema, dict[object, list[tuple[int, int, int | None]]]()
-
-    def time_ns(row: Row, name: str, unit: str) -> int:
-        return to_ns(schema.text(row, name) or "", unit)
-
+    schema, streams = table.schema, dict[object, list[tuple[int, int, int]]]()
+    wait_unit = schema.unit("task_wait_time") or unit
     for row in table.sample:
         try:
-            wait_ns = None
-            if schema.text(row, "task_wait_time"):
-                wait_ns = time_ns(row, "task_wait_time", schema.unit("task_wait_time") or unit)
-            times = time_ns(row, "task_start_time", start_unit), time_ns(row, "task_duration", unit)
+            start_ns = to_ns(schema.text(row, "task_start_time"), start_unit)
+            duration_ns = to_ns(schema.text(row, "task_duration"), unit)
+            wait_ns = to_ns(schema.text(row, "task_wait_time") or 0, wait_unit)
         except ValueError:
             continue
         stream = schema.text(row, "device_id"), schema.text(row, "stream_id")
-        streams.setdefault(stream, []).append((*times, wait_ns))
+        streams.setdefault(stream, []).append((start_ns, duration_ns, wait_ns))
     fits = 0
     for runs in streams.values():
-        for (start, duration, _), (following, _, wait) in pairwise(
-            sorted(runs, key=lambda r: r[0])
-        ):
-            expected = duration + (wait or 0)
+        runs.sort(key=itemgetter(0))
+        for (start, duration, _), (following, _, wait) in pairwise(runs):
+            expected = duration + wait
             if following > start and expected > 0:
                 # A wrong unit is out by a factor of 1000, so the test can be loose.
                 fits += abs(log((following - start) / expected)) < 3

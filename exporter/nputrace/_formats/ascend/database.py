@@ -20,10 +20,10 @@ from itertools import chain
 from pathlib import Path, PurePath
 from typing import Any
 
-from nputrace._formats.ascend.capture import NO_ID, PREFIX, AscendCapture, HostCall
+from nputrace._formats.ascend.capture import PREFIX, AscendCapture, HostCall
 from nputrace._formats.ascend.op_tables import TASK_ID
-from nputrace._formats.ascend.runs import RunWriter, Task
-from nputrace._formats.ascend.schemas import column_of, value_of
+from nputrace._formats.ascend.runs import Task, TaskRun
+from nputrace._formats.ascend.schemas import column_of, id_of, value_of
 from nputrace._input.source import Source
 from nputrace._input.values import integer, snake_case
 from nputrace._model.diagnostics import CaptureError, Code, Diagnostics
@@ -118,13 +118,15 @@ class _Database:
         capture = AscendCapture(found=True)
         launchers = self._add_host(capture)
         devices = {self._id(row, "id"): self._text(row, "name") for row in self._rows("NPU_INFO")}
-        writer = RunWriter(capture.ops)
-        runs = chain(self._compute(), self._communication([*devices]))
-        for row, start_ns, duration_ns, task in runs:
-            writer.add(task, start_ns, duration_ns, task.counters)
-            if launcher := launchers.get(row.get("connectionId")):
-                capture.launches.add(start_ns, duration_ns, launcher)
-        writer.flush()
+
+        def runs() -> Iterator[TaskRun]:
+            timed = chain(self._compute(), self._communication([*devices]))
+            for row, start_ns, duration_ns, task in timed:
+                if launcher := launchers.get(row.get("connectionId")):
+                    capture.launches.add(start_ns, duration_ns, launcher)
+                yield TaskRun(task, start_ns, duration_ns, task.counters)
+
+        capture.ops.add_each(runs())
         if len(chips := set(devices.values()) - {None}) == 1:
             capture.attributes[f"{PREFIX}.chip"] = str(chips.pop())
         ranks = {self._id(row, "rankId") for row in self._rows("RANK_DEVICE_MAP")} - {None}
@@ -225,8 +227,7 @@ class _Database:
         return None if text in (None, "", "N/A") else str(text)
 
     def _id(self, row: _SqlRow, column: str) -> str | None:
-        value = row.get(column)
-        return None if value is None or str(value) in (NO_ID, "-1") else str(value)
+        return id_of(str(row.get(column)))
 
 
 def _counter(name: str, value: float) -> tuple[str, Value]:

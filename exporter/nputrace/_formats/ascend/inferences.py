@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, repeat
 from operator import itemgetter
@@ -16,7 +16,7 @@ from nputrace._formats.ascend.capture import (
     Iteration,
     compatible,
 )
-from nputrace._formats.ascend.runs import RunStore, Selection, Task, TaskRuns, grouped
+from nputrace._formats.ascend.runs import RunStore, Task, TaskRuns, grouped
 from nputrace._model.diagnostics import Code, Diagnostics
 
 #: What an op belongs to: an `Infer ID` of a model, an iteration, a step, a split, or nothing.
@@ -35,7 +35,7 @@ class InferenceTasks:
     marked: bool = True
     synthetic: bool = False
     #: Its ops, as rows of the store's blocks.
-    pieces: list[tuple[int, Selection]] = field(default_factory=list)
+    pieces: list[tuple[int, Sequence[int]]] = field(default_factory=list)
     #: The start of its first op and the end of its last, if every op has a start.
     work_ns: tuple[int, int] | None = None
     #: One of its tasks for each device and model.
@@ -51,7 +51,7 @@ class InferenceTasks:
         steps = [self.step] if self.step else []
         return steps + (self.execution.calls if self.execution else [])
 
-    def add(self, block: int, rows: Selection, extent_ns: tuple[int, int] | None) -> None:
+    def add(self, block: int, rows: Sequence[int], extent_ns: tuple[int, int] | None) -> None:
         earlier = self.work_ns if self.pieces else extent_ns
         if extent_ns and earlier:
             self.work_ns = min(earlier[0], extent_ns[0]), max(earlier[1], extent_ns[1])

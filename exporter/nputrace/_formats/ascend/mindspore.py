@@ -18,7 +18,7 @@ from typing import Any
 
 from nputrace._formats.ascend.capture import PREFIX, AscendCapture, Iteration, type_in_name
 from nputrace._formats.ascend.markers import MINDSPORE_MARKER
-from nputrace._formats.ascend.runs import RunStore, RunWriter, Task
+from nputrace._formats.ascend.runs import RunStore, Task, TaskRun
 from nputrace._formats.ascend.schemas import AscendTable, TableSchema
 from nputrace._input.json_stream import JsonText
 from nputrace._input.limits import check_held
@@ -43,7 +43,7 @@ def add_steps(capture: AscendCapture, table: AscendTable) -> None:
     """Add each step as an iteration, with its collectives. The capture must have its ops."""
     if capture.from_timeline:
         return  # nothing relates the timeline's clock to this table's
-    schema, writer = table.schema, RunWriter(capture.ops)
+    schema, runs = table.schema, list[TaskRun]()
     starts_ns = sorted(start for runs in capture.ops for start in runs.starts_ns or ())
     listed = {task.name.rpartition("/")[2].lower() for task in capture.ops.tasks}
     for row in table.rows:
@@ -63,16 +63,15 @@ def add_steps(capture: AscendCapture, table: AscendTable) -> None:
             # MindSpore keeps the ops of the first steps only. Later steps get no collectives
             # either, or they would seem to do nothing but communicate.
             if bisect_left(starts_ns, start_ns) < bisect_left(starts_ns, start_ns + duration_ns):
-                for run in collectives:
-                    writer.add(*run, {})
-    writer.flush()
+                runs += collectives
+    capture.ops.add_each(runs)
 
 
 def _ticks_ns(schema: TableSchema, row: Row, name: str) -> int:
     return length_ns(integer(schema.text(row, name)) * _TICK_NS, "ns")
 
 
-def _collectives(schema: TableSchema, row: Row, listed: set[str]) -> Iterator[_Run]:
+def _collectives(schema: TableSchema, row: Row, listed: set[str]) -> Iterator[TaskRun]:
     """Yield a step's communication ops, except those that the op table lists already.
 
     Each has three columns: a duration such as `stream_36_0_AllReduce-op7`, a start and an end.
@@ -86,7 +85,7 @@ def _collectives(schema: TableSchema, row: Row, listed: set[str]) -> Iterator[_R
                 kind = type_in_name(heading.split("_", 3)[-1]) or "Collective"
                 task = Task(heading, kind, _COMMUNICATION, stream=stream)
                 start_ns = _ticks_ns(schema, row, f"{name}_start_point")
-                yield task, start_ns, _ticks_ns(schema, row, name)
+                yield TaskRun(task, start_ns, _ticks_ns(schema, row, name))
 
 
 def add_timeline(capture: AscendCapture, source: Source, diagnostics: Diagnostics) -> bool:
@@ -107,10 +106,8 @@ def add_timeline(capture: AscendCapture, source: Source, diagnostics: Diagnostic
         in_table, offset_ns = {task.name for task in capture.ops.tasks}, shift_ns
         runs = [run for run in runs if run[0].core in ("AI_CPU", "HOST_CPU")]
         runs = [run for run in runs if run[0].name not in in_table]
-    capture.found, writer = True, RunWriter(capture.ops)
-    for task, start_ns, duration_ns in runs:
-        writer.add(task, start_ns + offset_ns, duration_ns, {})
-    writer.flush()
+    capture.found = True
+    capture.ops.add_each(TaskRun(task, start + offset_ns, ns) for task, start, ns in runs)
     return True
 
 

@@ -9,11 +9,12 @@
 Any other column becomes an attribute. Empty and `N/A` cells are ignored, and so are control tasks.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 
 from nputrace._formats.ascend.capture import PREFIX, is_op, type_in_name
 from nputrace._formats.ascend.clocks import Clocks
-from nputrace._formats.ascend.runs import RunStore, RunWriter, Task, TaskRuns
+from nputrace._formats.ascend.runs import RunStore, Task, TaskRun, TaskRuns
 from nputrace._formats.ascend.schemas import (
     AscendTable,
     TableKind,
@@ -51,21 +52,17 @@ class OpTable:
         self._constant = [positions[name] for name in _CONSTANT if name in positions]
         self._constant += [position for position, _ in self._details]
         self._mark = next((name for name in _MARKS if name in positions), "")
-        self._tasks: dict[str, int] = {}
         self._starts_ns: dict[tuple[str | None, ...], int] = {}
 
     def read(self) -> None:
-        writer = RunWriter(self._store, self._mark == "step_id")
+        position_of = cache(self._position_of)
         for block in self._table.batches:
             try:
-                self._store.add(self._columns(block))
+                self._store.add(self._columns(block, position_of))
             except ValueError:
-                for row in block.rows():
-                    with self._table.skipping_damaged(row):
-                        self._add_row(row, writer)
-                writer.flush()
+                self._store.add_each(self._rows(block), self._mark == "step_id")
 
-    def _columns(self, block: ColumnBatch) -> TaskRuns:
+    def _columns(self, block: ColumnBatch, position_of: Callable[[str], int]) -> TaskRuns:
         columns, positions = block.columns, self._schema.positions
         if self._schema.kind is not TableKind.OPS:
             raise ValueError("some of its rows are not ops")
@@ -76,11 +73,8 @@ class OpTable:
             starts_ns = column_to_ns(columns[positions["task_start_time"]], self._start_unit)
             starts_ns = self._clocks.all_on_timeline(starts_ns)
         constants = zip(*(columns[position] for position in self._constant), strict=True)
-        keys = list(map("\n".join, constants))  # one string hashes faster than a tuple of them
-        try:
-            tasks = list(map(self._tasks.__getitem__, keys))
-        except KeyError:
-            tasks = list(map(self._position_of, keys))
+        keys = map("\n".join, constants)  # one string hashes faster than a tuple of them
+        tasks = list(map(position_of, keys))
         counters = {name: column_values(name, columns[n]) for n, name in self._counters}
         counters = {name: c for name, c in counters.items() if any(v is not None for v in c)}
         runs = TaskRuns(tasks, starts_ns, durations_ns, counters, by_step=self._mark == "step_id")
@@ -94,12 +88,10 @@ class OpTable:
         return runs
 
     def _position_of(self, key: str) -> int:
-        if key not in self._tasks:
-            cells = [""] * len(self._schema.columns)
-            for position, cell in zip(self._constant, key.split("\n"), strict=True):
-                cells[position] = cell.strip(PADDING)
-            self._tasks[key] = self._store.position_of(self._task(Row(0, cells)))
-        return self._tasks[key]
+        cells = [""] * len(self._schema.columns)
+        for position, cell in zip(self._constant, key.split("\n"), strict=True):
+            cells[position] = cell.strip(PADDING)
+        return self._store.position_of(self._task(Row(0, cells)))
 
     def _task(self, row: Row) -> Task:
         task = task_of(self._schema, row, self._table.device)
@@ -110,10 +102,17 @@ class OpTable:
         task.task_id, task.details = None, dict(attributes(row, self._details))
         return task
 
-    def _add_row(self, row: Row, writer: RunWriter) -> None:
+    def _rows(self, block: ColumnBatch) -> Iterator[TaskRun]:
+        for row in block.rows():
+            # A control row's times may be placeholders, such as a duration of -0.001.
+            if not is_control_row(task_of(self._schema, row, None)):
+                with self._table.skipping_damaged(row):
+                    run = self._run(row)
+                    if self._schema.kind is TableKind.OPS or is_op(run.task.name, run.task.core):
+                        yield run
+
+    def _run(self, row: Row) -> TaskRun:
         schema, start_ns = self._schema, None
-        if is_control_row(task_of(schema, row, None)):
-            return  # its times may be placeholders, such as a duration of -0.001
         duration_ns, task = schema.length_ns(row, "task_duration", self._unit), self._task(row)
         if self._start_unit:
             start, stream = schema.text(row, "task_start_time"), (task.device, task.stream)
@@ -122,9 +121,8 @@ class OpTable:
                 printed_ns = to_ns(start or "N/A", self._start_unit)
                 self._starts_ns[stream] = self._clocks.on_timeline(printed_ns)
             start_ns = self._starts_ns[stream]
-        if schema.kind is TableKind.OPS or is_op(task.name, task.core):
-            counters = dict(attributes(row, self._counters))
-            writer.add(task, start_ns, duration_ns, counters, schema.id(row, self._mark))
+        counters = dict(attributes(row, self._counters))
+        return TaskRun(task, start_ns, duration_ns, counters, schema.id(row, self._mark))
 
 
 def is_control_row(task: Task) -> bool:

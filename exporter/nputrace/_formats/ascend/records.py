@@ -8,7 +8,7 @@ from nputrace._config import Settings
 from nputrace._formats.ascend import host
 from nputrace._formats.ascend.capture import PREFIX, AscendCapture, HostCall
 from nputrace._formats.ascend.inferences import InferenceTasks, divide
-from nputrace._formats.ascend.runs import RunStore, TaskRuns, joined, size_of
+from nputrace._formats.ascend.runs import RunStore, TaskRuns, joined
 from nputrace._formats.ascend.spans import RunSpans, call_totals
 from nputrace._input.limits import check_spans
 from nputrace._model import attributes as attr
@@ -118,7 +118,7 @@ class _CaptureRecords:
     def _parts(self, inference: InferenceTasks, position: int) -> Iterator[Record]:
         """Yield an inference's record, and then the further parts of a very large one."""
         capture, with_calls = self._capture, self._settings.host_calls
-        count = sum(size_of(rows) for _, rows in inference.pieces)
+        count = sum(len(rows) for _, rows in inference.pieces)
         # A link to a launch cannot leave its record, and an op without a start is placed after
         # all earlier ops. So neither can be divided.
         may_divide = inference.work_ns and not (with_calls or self._is_setup(inference))
@@ -177,7 +177,7 @@ def _part_runs(inference: InferenceTasks, store: RunStore, size: int) -> Iterato
     held = 0
     for number, (block, rows) in enumerate(inference.pieces, 1):
         pieces.append(store.block(block).take(rows))
-        held += size_of(rows)
+        held += len(rows)
         if held >= size or number == len(inference.pieces):
             yield joined(pieces)
             pieces, held = [], 0

@@ -4,25 +4,25 @@ All but the first few blocks wait in a temporary file, so a capture of any size 
 """
 
 from array import array
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache, reduce
-from itertools import chain, groupby
-from operator import add, iadd, itemgetter
-from typing import Any, TypeVar
+from functools import lru_cache, partial, reduce
+from itertools import islice
+from operator import add, iadd
+from types import MappingProxyType
+from typing import Any, NamedTuple, TypeVar
 
 from nputrace._formats.common.names import short_name
 from nputrace._input.spill import SpillList
 from nputrace._input.values import doubles
-from nputrace._model.columns import Column
+from nputrace._model.columns import Column, picker
 from nputrace._model.records import Attributes, Value
 
 _ROWS_IN_MEMORY = 10_000
-_BLOCK_ROWS = 2000
+BLOCK_ROWS = 2000
 _CACHED_BLOCKS = 4
 
-#: Some rows of a block, as unbroken stretches.
-Selection = list[range]
 K = TypeVar("K", bound=Hashable)
 
 
@@ -53,6 +53,16 @@ class Task:
         return short_name(self.kind or self.name) or "unnamed kernel"
 
 
+class TaskRun(NamedTuple):
+    """One run of one op, which is one row of `TaskRuns`."""
+
+    task: Task
+    start_ns: int | None
+    duration_ns: int
+    counters: Attributes = MappingProxyType({})
+    mark: str | None = None
+
+
 @dataclass(slots=True)
 class TaskRuns:
     """A block of op runs, as columns with one row for each run."""
@@ -77,18 +87,15 @@ class TaskRuns:
     def without_counters(self) -> "TaskRuns":
         return TaskRuns(self.tasks, self.starts_ns, self.durations_ns, {})
 
-    def take(self, rows: Selection) -> "TaskRuns":
-        if rows == [range(len(self))]:
+    def take(self, rows: Sequence[int]) -> "TaskRuns":
+        if rows == range(len(self)):
             return self
-        scattered = len(rows) > 1 and len(rows) * 4 > size_of(rows)
-        pick = itemgetter(*chain.from_iterable(rows)) if scattered else None
+        pick = picker(rows)
 
         def of(column: Any) -> Any:
-            if not column:
-                return column
-            if pick:
-                return doubles(pick(column)) if isinstance(column, array) else list(pick(column))
-            return reduce(iadd, [column[stretch.start : stretch.stop] for stretch in rows])
+            if isinstance(column, array):
+                return doubles(pick(column))
+            return column and list(pick(column))
 
         counters = {name: of(column) for name, column in self.counters.items()}
         columns = of(self.tasks), of(self.starts_ns), of(self.durations_ns)
@@ -114,23 +121,15 @@ def joined(pieces: list[TaskRuns]) -> TaskRuns:
     return whole
 
 
-def grouped(keys: Iterable[K]) -> dict[K, Selection]:
-    """Map each distinct key to the rows that have it."""
-    groups: dict[K, Selection] = {}
-    start = 0
-    for key, run in groupby(keys):
-        end = start + len(list(run))
-        groups.setdefault(key, []).append(range(start, end))
-        start = end
-    return groups
-
-
-def selection_of(rows: Iterable[int]) -> Selection:
-    return [range(row, row + 1) for row in rows]
-
-
-def size_of(rows: Selection) -> int:
-    return sum(map(len, rows))
+def grouped(keys: Iterable[K]) -> dict[K, Sequence[int]]:
+    """Map each distinct key to the rows that have it. Consecutive rows are given as a range."""
+    groups: dict[K, array[int]] = defaultdict(partial(array, "i"))
+    for row, key in enumerate(keys):
+        groups[key].append(row)
+    return {
+        key: range(rows[0], rows[-1] + 1) if rows[-1] - rows[0] < len(rows) else rows
+        for key, rows in groups.items()
+    }
 
 
 class RunStore:
@@ -178,6 +177,15 @@ class RunStore:
             earlier = self._steps_ns.get(mark, (start_ns, end_ns))
             self._steps_ns[mark] = min(start_ns, earlier[0]), max(end_ns, earlier[1])
 
+    def add_each(self, runs: Iterable[TaskRun], by_step: bool = False) -> None:
+        """Add runs that come one at a time. Either all of them must have a start, or none."""
+        rows = ((self.position_of(run.task), *run[1:]) for run in runs)
+        while block := list(islice(rows, BLOCK_ROWS)):
+            tasks, starts_ns, durations_ns, counters, marks = map(list, zip(*block, strict=True))
+            times = None if None in starts_ns else starts_ns, durations_ns
+            known_marks = marks if any(marks) else None
+            self.add(TaskRuns(tasks, *times, columns_of(counters), known_marks, by_step))
+
     def shortest_step_ns(self) -> int:
         """Return the shortest step's duration, or 0 if any op lacks a start or a step."""
         return min((end - start for start, end in (self._steps_ns or {}).values()), default=0)
@@ -194,36 +202,6 @@ class RunStore:
 
 def overlap(one: tuple[int, int] | None, other: tuple[int, int] | None, slack_ns: int = 0) -> bool:
     return bool(one and other and max(one[0], other[0]) <= min(one[1], other[1]) + slack_ns)
-
-
-class RunWriter:
-    """Adds runs to a store one at a time. Either all of them must have a start, or none."""
-
-    def __init__(self, store: RunStore, by_step: bool = False) -> None:
-        self.store, self._by_step = store, by_step
-        self._rows: list[tuple[int, int | None, int, str | None, Attributes]] = []
-
-    def add(
-        self,
-        task: Task,
-        start_ns: int | None,
-        duration_ns: int,
-        counters: Attributes,
-        mark: str | None = None,
-    ) -> None:
-        self._rows.append((self.store.position_of(task), start_ns, duration_ns, mark, counters))
-        if len(self._rows) == _BLOCK_ROWS:
-            self.flush()
-
-    def flush(self) -> None:
-        if not self._rows:
-            return
-        tasks, starts_ns, durations_ns, marks, rows = map(list, zip(*self._rows, strict=True))
-        runs = TaskRuns(tasks, starts_ns, durations_ns, columns_of(rows), marks, self._by_step)
-        runs.starts_ns = None if None in starts_ns else starts_ns
-        runs.marks = marks if any(marks) else None
-        self.store.add(runs)
-        self._rows = []
 
 
 def columns_of(rows: Sequence[Attributes]) -> dict[str, Column]:

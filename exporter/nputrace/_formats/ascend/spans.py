@@ -8,7 +8,7 @@ from operator import add
 from typing import NamedTuple
 
 from nputrace._formats.ascend.capture import PREFIX, HostCall, Launches
-from nputrace._formats.ascend.runs import Selection, Task, TaskRuns, grouped, selection_of
+from nputrace._formats.ascend.runs import Task, TaskRuns, grouped
 from nputrace._formats.common.names import call_name
 from nputrace._formats.common.nesting import extent_ns, nest_by_time
 from nputrace._input.values import typed
@@ -68,7 +68,7 @@ class RunSpans:
             number = bisect_right(starts_ns, start_ns) - 1
             return number if number >= 0 and end_ns <= ends_ns[number] else -1
 
-        shares: dict[int, Selection] = {containing(*work): [range(len(runs))]}
+        shares: dict[int, Sequence[int]] = {containing(*work): range(len(runs))}
         if -1 in shares:
             ends = map(add, runs.starts_ns, runs.durations_ns)
             shares = grouped(map(containing, runs.starts_ns, ends))
@@ -80,7 +80,7 @@ class RunSpans:
     def device_work(self, runs: TaskRuns) -> list[RawSpan]:
         """Return a span for each stream, with its cores and their ops below it."""
         if (starts_ns := runs.starts_ns) and starts_ns != sorted(starts_ns):
-            runs = runs.take(selection_of(sorted(range(len(runs)), key=starts_ns.__getitem__)))
+            runs = runs.take(sorted(range(len(runs)), key=starts_ns.__getitem__))
         places = list(map(self._place_of.__getitem__, runs.tasks))
         timed = starts_ns and not any(self._places[number].lacks_start for number in set(places))
         shares = grouped(places).items() if timed else self._unbroken(places)
@@ -99,11 +99,11 @@ class RunSpans:
             spans += [RawSpan(stream, None, children=inner)] if stream else inner
         return spans
 
-    def _unbroken(self, places: list[int]) -> Iterable[tuple[int, Selection]]:
+    def _unbroken(self, places: list[int]) -> Iterable[tuple[int, Sequence[int]]]:
         """Group ops that have no starts into unbroken runs on one core, to keep their order."""
         for rows in grouped(self._places[number].stream for number in places).values():
-            for number, run in groupby(chain.from_iterable(rows), places.__getitem__):
-                yield number, selection_of(run)
+            for number, run in groupby(rows, places.__getitem__):
+                yield number, list(run)
 
     def _leaves(self, runs: TaskRuns, lacks_start: bool) -> Tree:
         ops = list(map(self._ops.__getitem__, runs.tasks))

@@ -10,7 +10,7 @@ from nputrace._formats.ascend.capture import AscendCapture
 from nputrace._formats.ascend.clocks import Clocks, start_resolution_ns
 from nputrace._formats.ascend.markers import is_any_trace
 from nputrace._formats.ascend.msprof_op import KernelLaunches
-from nputrace._formats.ascend.runs import RunStore, RunWriter, Task, TaskRuns, selection_of
+from nputrace._formats.ascend.runs import RunStore, Task, TaskRun, TaskRuns
 from nputrace._formats.ascend.schemas import AscendTable, TableKind, TableSchema, recognise
 from nputrace._input.json_stream import ARRAY_OF_OBJECTS, JsonText
 from nputrace._input.limits import check_held
@@ -118,15 +118,8 @@ class TableSet:
                 joins.add_details(tasks, found[kind], capture.ops.counter_names)
         capture.ops = joins.with_counters(capture.ops, found[TableKind.COUNTERS])
         counted = [] if capture.ops else found[TableKind.COUNTERS]
-        capture.op_totals = joins.with_counters(_stored(totals), counted)
-
-
-def _stored(totals: list[Task]) -> RunStore:
-    writer = RunWriter(RunStore())
-    for task in totals:
-        writer.add(task, None, task.duration_ns, task.counters)
-    writer.flush()
-    return writer.store
+        capture.op_totals.add_each(TaskRun(t, None, t.duration_ns, t.counters) for t in totals)
+        capture.op_totals = joins.with_counters(capture.op_totals, counted)
 
 
 def _merged(stores: list[RunStore]) -> RunStore:
@@ -153,7 +146,7 @@ def _merged(stores: list[RunStore]) -> RunStore:
                 continue
             # An earlier table that names no device matches a row of any device.
             is_new = (seen.isdisjoint([row, (*row[:-1], None)]) for row in identities(runs))
-            if rows := selection_of(compress(count(), is_new)):
+            if rows := list(compress(count(), is_new)):
                 merged.add(runs.take(rows))
         earlier.append(store)
     return merged

@@ -30,7 +30,7 @@ from nputrace._formats.ascend.capture import (
 )
 from nputrace._formats.ascend.clocks import Clocks
 from nputrace._formats.ascend.markers import is_timeline
-from nputrace._formats.ascend.runs import RunWriter, Task
+from nputrace._formats.ascend.runs import BLOCK_ROWS, Task, TaskRun
 from nputrace._input.json_stream import COPY_AGAIN, JsonText
 from nputrace._input.limits import check_held
 from nputrace._input.source import Source
@@ -83,7 +83,7 @@ class Timeline:
     def __init__(self, clocks: Clocks, with_arguments: bool) -> None:
         self._clocks, self._with_arguments = clocks, with_arguments
         self._capture, self._held_bytes = AscendCapture(), 0
-        self._writer = RunWriter(self._capture.ops)
+        self._runs: list[TaskRun] = []  # they are stored a block at a time
         self._metadata: dict[tuple[str, str, str | None], str] = {}
         self._threads: dict[_Thread, _Thread] = {}  # one object for each
         #: Slices that only their process's name can explain.
@@ -162,7 +162,10 @@ class Timeline:
             # The process id stands in for the device until the process labels have been read.
             task = Task(work.name, None, core, work.thread[0], model, stream=physical or stream)
             counters = dict(flattened(PREFIX, {key: v for key, v in args.items() if _id(v)}))
-            self._writer.add(task, work.start_ns, work.duration_ns, counters)
+            self._runs.append(TaskRun(task, work.start_ns, work.duration_ns, counters))
+            if len(self._runs) == BLOCK_ROWS:
+                self._capture.ops.add_each(self._runs)
+                self._runs.clear()
             self._ops.add(work.start_ns, work.duration_ns, work.thread, args.get("connection_id"))
 
     def capture(self) -> AscendCapture:
@@ -181,7 +184,7 @@ class Timeline:
                 self._add_op(work)
             elif process in _COMMUNICATION and not track.startswith("Plane"):
                 self._add_op(work, "COMMUNICATION")
-        self._writer.flush()
+        capture.ops.add_each(self._runs)
         for task in capture.ops.tasks:
             task.device = self._device(task.device or "")
         self._connections.pop(None, None)
