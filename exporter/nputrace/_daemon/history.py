@@ -11,7 +11,7 @@ from math import inf
 from nputrace._analysis.history import view
 from nputrace._analysis.history.assessment import Assessment, LatencyChange, assess
 from nputrace._analysis.history.report import Report
-from nputrace._analysis.history.series import Series
+from nputrace._analysis.history.series import Series, SeriesKey
 from nputrace._config.precedence import boards_of
 from nputrace._config.roots import Root
 from nputrace._state.database import State, is_storage_error
@@ -178,18 +178,11 @@ def _fields(change: LatencyChange, event: str) -> dict[str, object]:
 
 def _evidence(assessment: Assessment, all_series: list[Series]) -> set[int]:
     """Return the captures whose op detail explains a current change, and so must be kept."""
-    runs = {
-        ((one.board, one.model, one.format), label)
-        for one in (change.evidence for change in assessment.changes)
-        if one
-        for label in (one.base_run, one.new_run)
-    }
-    keys = {key for key, _ in runs}
+    runs_of = {series.key: series.runs for series in all_series}
     return {
         number
-        for series in all_series
-        if series.key in keys
-        for run in series.runs
-        if (series.key, run.label) in runs
+        for one in filter(None, (change.evidence for change in assessment.changes))
+        for run in runs_of.get(SeriesKey(one.board, one.model, one.format), ())
+        if run.label in (one.base_run, one.new_run)
         for number in run.captures
     }

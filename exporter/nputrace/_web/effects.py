@@ -20,17 +20,16 @@ class Bar(NamedTuple):
     mark: str | None = None
 
 
-class Effects(NamedTuple):
-    #: What the bars are: "Ops", "Op types" or "Levels", or the levels beside one of the other two.
-    title: str
-    bars: list[Bar]
-    unit: Unit
-    #: The most time that a bar saves, and the range from there to the most that one adds.
-    saved_ns: int
-    range_ns: int
+class Effects:
+    """The bar chart of a diff. Its title says whether the bars are ops, op types or levels."""
+
+    def __init__(self, title: str, bars: list[Bar], unit: Unit) -> None:
+        self.title, self.bars, self.unit = title, bars, unit
+        effects_ns = [0, *(bar.effect_ns for bar in bars)]
+        self._least_ns, self._most_ns = min(effects_ns), max(effects_ns)
 
     def x(self, effect_ns: int) -> float:
-        return round(100 * (self.saved_ns + effect_ns) / self.range_ns, 2)
+        return round(100 * (effect_ns - self._least_ns) / (self._most_ns - self._least_ns), 2)
 
 
 def effects(comparison: Comparison, unit: Unit, top: int) -> Effects | None:
@@ -60,8 +59,7 @@ def effects(comparison: Comparison, unit: Unit, top: int) -> Effects | None:
         if len(bars) > 1:
             total = TableRow("Change of the mean inference", [])
             bars.append(Bar(total, table.total_ns, "total", mark(timing)))
-    effects_ns = [0, *(bar.effect_ns for bar in bars)]
-    return Effects(table.title, bars, unit, -min(effects_ns), max(effects_ns) - min(effects_ns))
+    return Effects(table.title, bars, unit)
 
 
 def _explains_most(table: Listing, levels: list[RowChange]) -> bool:

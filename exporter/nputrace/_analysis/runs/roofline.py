@@ -5,12 +5,12 @@ the fastest op of the same kind. Rates are multiply-accumulates or bytes per nan
 time, which equals GMAC/s or GB/s. The dataclasses' fields are public, in the JSON.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import NamedTuple
 
+from nputrace._analysis.inference.buckets import grouped
 from nputrace._analysis.inference.op_traits import Traits
 from nputrace._analysis.inference.totals import Figure, LayeredOp, ModelWork, Operator, Totals
 
@@ -117,10 +117,8 @@ def rates_by_op(totals: Totals, has_rates: bool) -> dict[Operator, OpRates]:
 def _best_rates(ops: list[CountedOp]) -> dict[object, float]:
     """Return the highest GMAC/s of each kind of op on each device, where there are several ops."""
     least_ns = _LEAST_SHARE * sum(op.figure.own_ns for op in ops)
-    rates: dict[object, list[float]] = defaultdict(list)
-    for op in ops:
-        if op.macs and op.layered.kind and op.figure.own_ns > least_ns:
-            rates[op.peers].append(op.macs / op.figure.own_ns)
+    timed = (op for op in ops if op.layered.kind and op.figure.own_ns > least_ns)
+    rates = grouped((op.peers, op.macs / op.figure.own_ns) for op in timed if op.macs)
     return {peers: max(each) for peers, each in rates.items() if len(each) > 1}
 
 

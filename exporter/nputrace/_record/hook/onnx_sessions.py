@@ -218,7 +218,7 @@ def patch(onnxruntime: Any, recorder: ProcessRecorder) -> None:
             added = list(additions.get(options, ()))
             creations[session] = added, _identity(source), (source, is_path, *rest)
 
-    def builder(session: Any, name: str, providers: tuple[Any, ...]) -> Callable[[Path], Any]:
+    def builder(session: Any, providers: tuple[Any, ...]) -> Callable[[Path], Any]:
         added, identity, loading = creations.pop(session)
         if _has_random_ops(loading[0]) or _STATEFUL.search(str(session.get_provider_options())):
             cause = "it draws random numbers or keeps state, so a twin could change its results"
@@ -257,7 +257,7 @@ def patch(onnxruntime: Any, recorder: ProcessRecorder) -> None:
                 model = _SelfProfiledModel(recorder, name, about)
                 model.end_natively = end
             else:
-                build = builder(session, name, providers)
+                build = builder(session, providers)
                 model = _TwinnedModel(recorder, name, about)
                 model.build = build
             key = id(session)
