@@ -44,6 +44,13 @@ def test_set_up_stages_and_cumulative_logs(read):
     assert result.outlines() == ["setup: optimize 0+40", OUTLINE, OUTLINE]
 
 
+def test_each_loading_begins_a_run(read):
+    rows = [("Optimizer", 7e6, 40, "Unknown"), ("LoadedNetwork", 8e6, 40, "Unknown")]
+    optimize, load, first = read(event_log(*rows, *inference(9e6))).roots
+    assert load["npu.run.start"] == "first"
+    assert "npu.run.start" not in {*optimize.attributes, *first.attributes}
+
+
 def test_a_32_bit_clock_is_unwrapped(read):
     wrap = 2**32 / 1000
     text = event_log(

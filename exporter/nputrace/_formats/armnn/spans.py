@@ -71,7 +71,7 @@ def root_span(run: TopEvent) -> RawSpan:
     root.children = run.replayed or [_span(child, op.tier, fastest) for child in event.children]
     if run.lesson:
         learn(*run.lesson, root.children)
-    if event.name == "LoadedNetwork":
+    if event.name == "load":
         root.annotate({attr.RUN_START: RunStart.FIRST.value})
     if run.synthetic:
         root.annotate({attr.INFERENCE_SYNTHETIC: True})
