@@ -81,9 +81,9 @@ def _read_capture(
 def _neighbours(
     source: Source, settings: Settings, is_wanted: Callable[[Path], bool] = lambda path: True
 ) -> tuple[list[Path], list[Path]]:
-    """Return the other Arm NN profiles and Ethos-N captures in the directory.
+    """Return the other files in the source's directory: Arm NN profiles, then Ethos-N captures.
 
-    The search stops at the second such file, since there can then be no pair.
+    The search stops once two files are found, since pairing needs there to be exactly one.
     """
     profiles: list[Path] = []
     captures: list[Path] = []
@@ -101,9 +101,10 @@ def _neighbours(
 
 
 def _holds(path: Path, format: FormatEntry, settings: Settings) -> bool:
-    """Return whether a file is of this format, judging by its first and last bytes.
+    """Return whether a file is a capture of the given format.
 
-    A large Ethos-N file is not read, since its first record would cost a whole parse.
+    Its first and last bytes must have the format's markers, and reading it must give a record. The
+    second test is skipped for a large Ethos-N file, which would have to be parsed to its end.
     """
     try:
         with open_file(path) as source:
@@ -146,7 +147,10 @@ def _workloads(profile: list[Record]) -> list[RawSpan]:
 
 
 def _nested(span: RawSpan, outer: Tier, schedule: Schedule | None = None) -> RawSpan:
-    """Return a copy of a tree in which no tier is above `outer`, so that it fits below one."""
+    """Return a copy of an Ethos-N span and its descendants, to go inside a span of tier `outer`.
+
+    Tiers must nest in order, so any span of a tier further out than `outer` is given that tier.
+    """
     op = span.op
     moved = shared_op(
         "Ethos-N inference" if op.tier is Tier.INFERENCE else op.name,

@@ -37,7 +37,10 @@ class _LogRow(NamedTuple):
 
 
 class EventLogParser:
-    """Parses one writer's lines, and yields each top-level event once the next has begun."""
+    """Parses the event log of one process or thread, a line at a time.
+
+    A top-level event, such as an inference, is yielded with its children when the next one begins.
+    """
 
     def __init__(self, diagnostics: Diagnostics, may_be_pasted: bool) -> None:
         self._diagnostics = diagnostics
@@ -55,7 +58,7 @@ class EventLogParser:
 
     @property
     def is_idle(self) -> bool:
-        """Whether this parser holds no state that a new parser would lack."""
+        """Whether the parser is outside any table and remembers nothing, so it can be discarded."""
         return not (self._header or self._in_excerpt or self._wrapped or self._unit != "us")
 
     def feed(self, line: Line) -> Iterator[TopEvent]:

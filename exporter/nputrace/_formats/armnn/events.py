@@ -1,4 +1,4 @@
-"""Hold Arm NN's events, from either the JSON or the text log, and fix a clock that wrapped."""
+"""Define the events that both Arm NN parsers produce, and correct for a 32-bit clock's overflow."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -60,9 +60,10 @@ def wraps(earlier_ns: int | None, later_ns: int) -> bool:
 
 
 def unwrap(root: TimedEvent) -> bool:
-    """Undo a 32-bit clock's wrapping within one run, and return whether there was any.
+    """Correct the times in an event's tree for overflows of a 32-bit clock, in place.
 
-    Starts and stops, taken in the order in which they happened, can only rise.
+    Starts and stops are visited in the order in which they happened, so a jump backwards shows an
+    overflow. Return whether there was one.
     """
     turns, previous_ns = 0, None
 
@@ -92,7 +93,7 @@ def unwrap(root: TimedEvent) -> bool:
 
 
 def correct(event: TimedEvent, duration_ns: int) -> None:
-    """Replace an event's duration, and keep the one that the file printed."""
+    """Set an event's duration to a corrected value, and save the original in `printed_ns`."""
     if duration_ns != event.duration_ns:
         if event.printed_ns is None:
             event.printed_ns = event.duration_ns

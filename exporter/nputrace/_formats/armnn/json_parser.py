@@ -57,7 +57,10 @@ class JsonNode:
 
 
 class DocumentParser:
-    """Parses one writer's lines, and yields each document's `ArmNN` object when it closes."""
+    """Parses the JSON that one process or thread prints, a line at a time.
+
+    Each profile's `ArmNN` object is yielded when its closing brace arrives.
+    """
 
     def __init__(self, diagnostics: Diagnostics) -> None:
         self._diagnostics = diagnostics
@@ -103,10 +106,10 @@ class DocumentParser:
             self._last_line = line.number
 
     def finish(self) -> Iterator[JsonNode]:
-        """End the open document.
+        """Handle a document that is still open when the input ends or another document begins.
 
-        Workloads that were pasted without braces around them are yielded. Any other open document
-        was cut short, and gets only a warning.
+        Normally it was cut short, so it is dropped with a warning. But events that a user pasted
+        without the enclosing braces have no closing brace to wait for, and are yielded.
         """
         if self._lacks_braces and self._open:
             document, *unfinished = self._open
@@ -185,7 +188,11 @@ class DocumentParser:
 
 
 def _take_thousandths(opening: Line) -> "array[int] | None":
-    """Consume all of an array's lines at once, if each is a number with up to three decimals."""
+    """Read all the numbers of the JSON array that opens on this line, as integer thousandths.
+
+    Return None, and consume nothing, unless each line is a plain number with at most three
+    significant decimals.
+    """
     if not opening.ahead or not (block := opening.ahead.peek(opening.text, "]")):
         return None
     if not (_PLAIN_DECIMALS.fullmatch(f"{block},") and opening.ahead.stops_at("],")):
@@ -207,7 +214,10 @@ def _closes(text: str) -> bool:
 
 
 def _unescape(text: str) -> str:
-    """Undo the escapes in a string. Arm NN writes none, but a tool that saved it again does."""
+    """Decode the backslash escapes in a JSON string, or return it unchanged if they are invalid.
+
+    Arm NN never escapes its strings, but a tool that reformatted the file may have.
+    """
     if "\\" in text:
         with suppress(orjson.JSONDecodeError):
             return str(orjson.loads(f'"{text}"'))

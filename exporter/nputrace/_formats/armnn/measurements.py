@@ -1,6 +1,6 @@
-"""Turn an Arm NN JSON document into runs.
+"""Split an Arm NN JSON profile into runs. A run is one inference, or one stage of set-up.
 
-Each measurement is an array, and element i of every array in a section belongs to run i.
+The profile lists each event once, with arrays of times. Element i of each array is from run i.
 """
 
 import re
@@ -48,7 +48,7 @@ class _Series:
 
 @dataclass(slots=True)
 class _EventSeries:
-    """An event with the measurements of all runs."""
+    """One event of the profile, with its times in every run and its child events."""
 
     name: str
     line: int
@@ -118,10 +118,10 @@ def _section_runs(
 
 @dataclass(slots=True)
 class _SoundSection:
-    """The times of a section without defects, as columns from which its runs can be replayed.
+    """The times of all inferences in a profile, as columns, so that spans can be built quickly.
 
-    Every measurement has a plain number for every run, and each start and stop match their
-    duration.
+    It exists only if the profile has no defect: every measurement has a plain number for every run,
+    and each event's start and stop agree with its duration.
     """
 
     key: str
@@ -142,7 +142,10 @@ class _SoundSection:
         return None if section.kernels else table
 
     def run(self, index: int) -> Events | None:
-        """Return one run's times, or None if any is 0 and so may be padding for a kernel."""
+        """Return the starts and durations of the run at this index, or None if a duration is 0.
+
+        Arm NN writes 0 for a kernel that did not run, which only the slower, general code handles.
+        """
         durations_ns, starts_ns = self.durations_ns[index :: self.count], self.starts_ns
         return None if 0 in durations_ns else Events(durations_ns, starts_ns[index :: self.count])
 
@@ -249,10 +252,11 @@ def _event(measured: _EventSeries, index: int, count: int, diagnostics: Diagnost
 def _read_clocks(
     event: TimedEvent, measured: _EventSeries, index: int, diagnostics: Diagnostics
 ) -> list[int | None]:
-    """Set the event's start and duration, and return its kernels' times.
+    """Set the event's start and duration for the run at `index`, and return its kernels' times.
 
-    Before 22.11, a kernel that only the first run has moves the values of later runs up into
-    the wrong arrays, and leaves the last arrays short. Their order is still right.
+    This also repairs a bug in Arm NN before 22.11. If a kernel runs only in the first inference,
+    later values are written into the wrong arrays, though in the right order. So the last three
+    values are taken as the duration, the start and the stop, if they agree with one another.
     """
     series = [*measured.kernels, *filter(None, [measured.duration]), *(measured.stamps or ())]
     values = [column.at(index) for column in series if index < len(column.raw)]

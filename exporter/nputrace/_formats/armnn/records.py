@@ -1,4 +1,7 @@
-"""Read an Arm NN log, and yield one record for each run, however many dumps repeat it."""
+"""Read an Arm NN log, and yield a record for each inference and each stage of set-up.
+
+A program may print its profile several times, and a run that was printed before is skipped.
+"""
 
 from collections.abc import Container, Iterable, Iterator
 from functools import partial
@@ -20,7 +23,7 @@ _REMEMBERED_RUNS = 1000
 
 
 class _ArmnnParser(LogParser[Iterable[TopEvent]]):
-    """Parses both the JSON and the event log, since one writer may print both."""
+    """Feeds each line to both the JSON parser and the event log parser, as a log may have both."""
 
     def __init__(
         self, seen: Container[str], lacks_headings: bool, diagnostics: Diagnostics
@@ -43,7 +46,7 @@ class _ArmnnParser(LogParser[Iterable[TopEvent]]):
 
 
 class _SeenRuns(dict[str, None]):
-    """The keys of the runs that have been yielded. It notes whether a lookup found one."""
+    """The keys of the runs already yielded. `repeats` becomes true once an `in` test succeeds."""
 
     repeats = False
 

@@ -1,4 +1,4 @@
-"""Build spans from events: decide which are overhead, subgraphs or ops, and where each ran."""
+"""Turn Arm NN's events into spans. An event's name gives its tier, op type and backend."""
 
 import re
 from dataclasses import dataclass
@@ -39,7 +39,11 @@ class _Workload:
 
 @lru_cache(maxsize=OP_CACHE_SIZE)
 def _parse_name(event_name: str) -> _Workload:
-    """Take apart `<layer>_<Backend><Kind>Workload_<Step>`, where the layer can be anything."""
+    """Extract the layer, backend and op type from an event's name, and choose its tier.
+
+    A workload is named `<layer>_<Backend><Kind>Workload_<Step>`. Any other event is runtime
+    overhead.
+    """
     words = event_name.split("_")
     if len(words) > 1 and words[-1] == "Execute":
         position = len(words) - 2

@@ -23,7 +23,11 @@ def _database_reader(source: Source) -> Reader | None:
 
 
 def _read_export(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
-    """Read a table or a timeline. PyTorch's traces have some of their markers, and are left."""
+    """Read one exported Ascend file, which is a table or a timeline.
+
+    An ordinary PyTorch trace looks much like a timeline, but yields nothing here, so that the
+    Chrome reader can take it.
+    """
     is_ours = not markers.is_any_trace(source) or markers.is_timeline(source)
     if is_ours or source.mentions([markers.MINDSPORE_MARKER]):
         yield from deferred(__name__, "reader.read_text")(source, settings, diagnostics)

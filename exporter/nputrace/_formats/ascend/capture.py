@@ -1,4 +1,7 @@
-"""Hold everything that the files of one Ascend capture say. Times are nanoseconds."""
+"""Hold what the files of one Ascend capture say: ops, host calls, iterations and totals.
+
+All times are in nanoseconds.
+"""
 
 import re
 from array import array
@@ -43,7 +46,10 @@ def type_in_name(name: str) -> str | None:
 
 
 def compatible(*ids: tuple[str | None, str | None]) -> bool:
-    """Return whether the two ids of every pair are equal. An unknown id matches any other."""
+    """Return whether each pair of ids, such as two device ids, could name the same thing.
+
+    The ids of a pair must be equal, unless one of them is None, which means unknown.
+    """
     return all(ours is None or theirs is None or ours == theirs for ours, theirs in ids)
 
 
@@ -63,9 +69,9 @@ class HostCall:
 
 
 def sort_outermost_first(calls: list[HostCall]) -> None:
-    """Sort calls by start, with each before those that it encloses.
+    """Sort calls in place by start time. Of calls that start together, the longest comes first.
 
-    Two passes avoid making a key tuple for each of a million calls.
+    Sorting twice avoids building a key tuple for each of a million calls.
     """
     calls.sort(key=attrgetter("duration_ns"), reverse=True)
     calls.sort(key=attrgetter("start_ns"))
@@ -107,7 +113,7 @@ class Launches:
 
 @dataclass(slots=True, eq=False)
 class Iteration:
-    """One run of a graph, timed on the device."""
+    """One execution of a whole model graph, as the device timed it."""
 
     id: str | None
     start_ns: int | None
@@ -119,7 +125,7 @@ class Iteration:
 
 @dataclass(slots=True, eq=False)
 class Execution:
-    """One run of a model, as the host saw it."""
+    """One execution of a model, as the host timed it: the API call, and the stages inside it."""
 
     infer_id: str | None = None
     model: str | None = None
@@ -172,7 +178,10 @@ class AscendCapture:
             self.calls.append(call)
 
     def merge(self, other: "AscendCapture") -> None:
-        """Add what a timeline or a database says. Its ops are used only if no ops are known yet."""
+        """Add the host calls, steps and iterations of a capture read from a timeline or database.
+
+        The other capture's ops are taken only if this capture has none.
+        """
         self.found |= other.found
         self.ops = self.ops or other.ops
         self.launches = other.launches or self.launches

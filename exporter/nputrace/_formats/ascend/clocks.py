@@ -1,6 +1,7 @@
-"""Work out the unit and the clock of a table's times.
+"""Work out the unit of a table's times, and convert its timestamps to the clock of the ops.
 
-Columns whose heading has no unit have changed both between releases.
+A heading may name no unit, and such columns have changed their unit and their clock between
+releases of the profiler.
 """
 
 import re
@@ -28,7 +29,10 @@ _FROM_A_DOUBLE = re.compile(r"\d{16}(?:\.(?:0|25?|5|75|8)0*)?")
 
 @dataclass(slots=True)
 class Clocks:
-    """How a run's clocks relate, according to the small files beside the collected data."""
+    """The readings that relate a run's clocks: Unix time, time since boot, and device ticks.
+
+    They come from small files that the profiler writes beside its data, such as `start_info`.
+    """
 
     #: What must be added to a time since boot to get Unix time.
     offset_ns: int = 0
@@ -40,7 +44,7 @@ class Clocks:
     op_start_ns: int | None = None
 
     def add(self, name: str, device: str | None, text: str) -> None:
-        """Take the clock readings from one of the small files, given its name and its text."""
+        """Record the clock readings in one metadata file, such as `start_info`, given its text."""
 
         def number(key: str) -> Fraction | None:
             match = re.search(rf'\b{key}"?\s*:\s*"?(\d{{1,19}}(?:\.\d{{1,9}})?)', text)
@@ -56,7 +60,10 @@ class Clocks:
                 self.ticks.setdefault(device, {})[key] = value
 
     def on_timeline(self, time_ns: int) -> int:
-        """Convert a time since boot to Unix time, if the offset is known. Keep a Unix time."""
+        """Return a timestamp as Unix time, by adding the boot time if it counts from boot.
+
+        If the boot time is unknown, the timestamp is returned unchanged.
+        """
         return time_ns if time_ns >= _UNIX_NS else time_ns + self.offset_ns
 
     def all_on_timeline(self, times_ns: list[int]) -> list[int]:
@@ -64,7 +71,11 @@ class Clocks:
         return list(map(self.on_timeline, times_ns)) if moved else times_ns
 
     def op_units(self, table: AscendTable) -> tuple[str | None, str]:
-        """Return the units of an op table's starts and durations. Unusable starts have None."""
+        """Return the unit of an op table's start times, and the unit of its durations.
+
+        A unit that the heading lacks is inferred from the rows. The first unit is None if the start
+        times are missing or too coarsely rounded to use.
+        """
         schema = table.schema
         start_unit, unit = schema.unit("task_start_time"), schema.unit("task_duration")
         starts = table.sample_cells("task_start_time")
@@ -83,9 +94,11 @@ class Clocks:
         return start_unit, unit
 
     def starts(self, table: AscendTable, name: str, device: str | None = None) -> Converter | None:
-        """Choose how to read a column of timestamps, or return None if they cannot be used.
+        """Return a function that converts the timestamps in the column `name` to nanoseconds.
 
-        Without a unit in the heading, the reading that puts them nearest to the ops wins.
+        If the heading has no unit, the unit that puts the timestamps nearest to the ops' start
+        times is chosen. Return None if the column is empty, too coarsely rounded, or on another
+        clock.
         """
         cells = table.sample_cells(name)
         unit = table.schema.unit(name)
@@ -130,9 +143,9 @@ def _from_ticks(known: dict[str, Fraction], ticks: int) -> int:
 
 
 def start_resolution_ns(table: AscendTable) -> int:
-    """Return the step to which the ops' starts were rounded, or 0 if they are exact.
+    """Return the precision of an op table's start times: 250 ns, or 0 if they are exact.
 
-    Some releases print Unix microseconds from a double, which resolves only 250 ns.
+    Some releases hold Unix microseconds in a double before printing them, which rounds to 250 ns.
     """
     cells = table.sample_cells("task_start_time")
     return 250 if cells and all(map(_FROM_A_DOUBLE.fullmatch, cells)) else 0
@@ -148,9 +161,10 @@ def _usable(cells: list[str], unit: str, table: AscendTable) -> bool:
 
 
 def _fit(table: AscendTable, start_unit: str, unit: str) -> int:
-    """Score a pair of units: count the ops that start about when their predecessor implies.
+    """Score how well a guess at the units of starts and durations fits a table. Higher is better.
 
-    On one stream, an op starts after the previous op's start and duration, and its own wait.
+    On one stream, the time from one op's start to the next should be about the first op's duration
+    plus the second op's wait. The score is the number of pairs of ops for which that holds.
     """
     schema, streams = table.schema, dict[object, list[tuple[int, int, int]]]()
     wait_unit = schema.unit("task_wait_time") or unit

@@ -62,28 +62,30 @@ def read(source: Source, diagnostics: Diagnostics) -> AscendCapture:
 
 
 def is_live_journal(path: Path) -> bool:
-    """Return whether this is the journal of a database that its writer has not closed.
+    """Return whether a file is the SQLite journal of a database that is still open for writing.
 
-    SQLite removes or empties a journal on closing.
+    SQLite removes or empties a journal when the database is closed.
     """
     is_journal = path.name.endswith(("-wal", "-journal"))
     return is_journal and path.is_file() and not path.is_symlink() and path.stat().st_size > 0
 
 
 def sqlite_uri(path: PurePath) -> str:
-    """Return the URI by which SQLite opens a path.
+    """Return the `file:` URI with which SQLite can open a path.
 
-    SQLite refuses a URI that names a host, so a Windows share goes in the path.
+    SQLite refuses a URI that has a host, so the server name of a Windows share is moved into the
+    URI's path.
     """
     return re.sub("^file://(?!/)", "file:////", path.as_uri())
 
 
 @contextmanager
 def _connected(source: Source) -> Iterator[sqlite3.Connection]:
-    """Open a database for reading, without creating any file beside it.
+    """Open a SQLite database for reading, without creating any file in its directory.
 
-    Only an `immutable` connection creates none, but it ignores what a writer has left in a journal.
-    So a database with a journal is read from a copy, as is a compressed one.
+    The database is normally opened in place as `immutable`. That mode ignores changes that are
+    still in a journal, so a database that has a journal is copied to a temporary directory and read
+    there. So is a compressed database.
     """
     path = source.path
     journals = [Path(f"{path}-{kind}") for kind in ("wal", "journal")] if path else []
@@ -135,9 +137,10 @@ class _Database:
         return capture
 
     def _add_host(self, capture: AscendCapture) -> dict[object, HostCall]:
-        """Add the host's calls and steps, and return the call that launched each connection id.
+        """Add the host's calls and steps to the capture, and return the calls by connection id.
 
-        That is the framework's op where there is one, and otherwise CANN's launch.
+        A connection id ties an op on the device to the host call that launched it. If both a
+        PyTorch op and a call of Huawei's CANN runtime have the id, the PyTorch op is returned.
         """
         connections = defaultdict(list)
         for row in self._rows("CONNECTION_IDS"):
@@ -231,7 +234,7 @@ class _Database:
 
 
 def _counter(name: str, value: float) -> tuple[str, Value]:
-    """Return a hardware counter with the name and the unit that it has in the op table."""
+    """Convert a database's hardware counter to the attribute name and unit of the CSV op table."""
     name = _TOTAL_TIMES.get(name, snake_case(name))
     if name.endswith("_time"):
         return f"{PREFIX}.{name}_us", round(value / 1000, 3)

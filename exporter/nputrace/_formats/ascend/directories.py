@@ -1,4 +1,4 @@
-"""Decide from their names which files form one capture, and which are worth opening."""
+"""Group the files of Ascend's profiler into captures and runs, going only by their paths."""
 
 import re
 from dataclasses import dataclass, field
@@ -82,7 +82,7 @@ def gather(root: str, paths: list[str]) -> dict[str, str]:
 
 @dataclass(frozen=True, slots=True)
 class ProfileFile:
-    """An exported file, and what its name says about it."""
+    """A file that the profiler exported, with the table, device and time stamp in its name."""
 
     path: Path
     table: str
@@ -94,7 +94,7 @@ class ProfileFile:
 
     @property
     def identity(self) -> tuple[object, ...]:
-        """What this file has in common with a later export of the same table."""
+        """A key that is equal for two files if one is a later export of the same table."""
         return self.path.parent, self.table, self.kind, self.slice, self.ids
 
     @property
@@ -104,7 +104,7 @@ class ProfileFile:
 
 @dataclass(slots=True)
 class Export:
-    """The files that one export of a run wrote, by their kind."""
+    """The tables, timelines and databases that the profiler wrote in one export of a run."""
 
     #: Whether its files were copied out of the profiler's directories, perhaps beside others.
     loose: bool
@@ -120,13 +120,19 @@ def device_of(path: Path) -> str | None:
 
 
 def device_of_table(path: Path) -> str | None:
-    """Return the device in a table's file name, which before CANN 7 is the only place for it."""
+    """Return the device id in the path of an exported table, or None if there is none.
+
+    Before CANN 7, a table's rows do not say which device they are about.
+    """
     member = _member(path) if re.fullmatch(_EXPORTED, path.name) else None
     return member.device if member else None
 
 
 def small_files(folder: Folder) -> list[Path]:
-    """Return the files that describe the run and its clocks, with the host's first."""
+    """Return the metadata files that hold a run's settings and clock readings.
+
+    Those in the `host` directory come first.
+    """
     names = re.compile(rf"{_COLLECTED}|profiler_info.*")
     paths = [p for p in folder.members if names.fullmatch(p.name) and p.suffix != ".done"]
     return sorted(paths, key=lambda path: path.parent.name != "host")
@@ -154,7 +160,10 @@ def launch_files(folder: Folder) -> list[list[Path]]:
 
 
 def raw_directory(folder: Folder) -> Path | None:
-    """Return the directory that the vendor's tool must export, if the folder holds raw data."""
+    """Return the directory that holds the folder's raw profiler data, or None if it has none.
+
+    nputrace cannot read raw data, so the user must run Huawei's export tool on that directory.
+    """
     for path in folder.members:
         named = [p for p in path.parents if _RAW_ROOT.fullmatch(p.absolute().name)]
         if named or _RAW.fullmatch(path.name):
@@ -163,9 +172,10 @@ def raw_directory(folder: Folder) -> Path | None:
 
 
 def runs(folder: Folder) -> list[list[Export]]:
-    """Return the exports of each run in a directory, with the preferred export first.
+    """Group a folder's exported files by run, and each run's files by the tool that exported them.
 
-    The later exports of a run only repeat the ops of the first.
+    torch_npu and msprof may both have exported one run, with the same ops. torch_npu's export is
+    preferred, and is listed first.
     """
     members = list(filter(None, map(_member, filter(_is_exported, folder.members))))
     if all(m.path.absolute().parent.name not in _OUTPUT_DIRECTORIES for m in members):
@@ -193,10 +203,10 @@ def _member(path: Path) -> ProfileFile | None:
 
 
 def _loose_groups(members: list[ProfileFile]) -> list[list[ProfileFile]]:
-    """Divide files that were copied into one directory into runs.
+    """Divide exported files that were copied into one directory into a list for each run.
 
-    A new run begins when a table comes again, or is named as another generation of the profiler
-    names it.
+    A file begins a new run if the current run already has that table, or if its name is in another
+    tool's or release's style.
     """
 
     def generation(member: ProfileFile) -> tuple[bool, bool]:

@@ -14,9 +14,10 @@ _MOE_EXCHANGES = "Moe(?:Distribute|LowLatency)(?:Dispatch|Combine)"
 
 
 def _ratios(units: str) -> tuple[str, ...]:
-    """Return all names of these units' ratios.
+    """Return every attribute name under which these hardware units' busy ratios may appear.
 
-    Generations differ, and mixed cores have two sets.
+    `units` is a list of names with spaces between them. Chip generations spell the columns
+    differently, and mixed cores have both an `aic_` and an `aiv_` column.
     """
     forms = ("{}", "{}_exe", "aic_{}", "aiv_{}")
     return tuple(f"npu.ascend.{form.format(u)}_ratio" for u in units.split() for form in forms)

@@ -1,7 +1,7 @@
-"""Assign the host's calls to inferences.
+"""Assign the calls that ran on the host's CPU to inferences.
 
-Only calls that enclose device work become levels. The others far outnumber the ops, and are kept
-only on request.
+A call that encloses an inference's ops in time becomes a parent span of those ops, called a level.
+Other calls far outnumber the ops, and are kept only with `--host-calls`.
 """
 
 from bisect import bisect_left, bisect_right
@@ -24,9 +24,10 @@ _EXECUTE = frozenset({"aclmdlExecute", "aclmdlExecuteV2"})
 
 
 def executions(capture: AscendCapture) -> list[Execution]:
-    """Return each run of a model once, though up to three tables may list it.
+    """Return the host's executions of a model in time order, with duplicates merged.
 
-    They are the top-down table, the graph engine's (GE's) table, and the ACL calls.
+    One execution may be listed in three places: the top-down table, the graph engine's table, and
+    the calls to Huawei's ACL API.
     """
     calls = [Execution(call=c) for c in capture.calls if call_name(c.name) in _EXECUTE]
     merged: list[Execution] = []
@@ -50,9 +51,10 @@ def _apart(one: HostCall, other: HostCall) -> bool:
 
 
 def _with_enclosed_stages(ordered: list[Execution]) -> list[Execution]:
-    """Merge each execution that has only GE's stages into the ACL call that encloses it.
+    """Merge an execution that has only stages into the previous one, if that call encloses it.
 
-    Without the top-down table, nothing but their times ties the two together.
+    The graph engine's table lists an execution's stages, and the ACL table lists its API call. No
+    id links the two, so they are matched by time.
     """
     result: list[Execution] = []
     for run in ordered:
@@ -67,7 +69,12 @@ def _with_enclosed_stages(ordered: list[Execution]) -> list[Execution]:
 def pair(
     inferences: list[InferenceTasks], waiting: list[Execution], diagnostics: Diagnostics
 ) -> None:
-    """Give each marked inference the execution around it, or else the one with its id."""
+    """Match each inference with the host's execution of the model, and set its `execution`.
+
+    The match is the execution that encloses the inference's ops in time, or failing that the one
+    with the same `Infer ID`. Only inferences that the profiler marked, other than steps, are
+    matched. A warning counts the executions for which the capture has no ops.
+    """
     starts_ns, free = [execution.extent_ns[0] for execution in waiting], set(waiting)
     first_free = 0
     for inference in inferences:
@@ -96,9 +103,10 @@ def pair(
 
 
 def _as_levels(inferences: list[InferenceTasks], left: list[Execution]) -> int:
-    """Add the remaining executions as levels to the inferences that they overlap.
+    """Add each unmatched execution's calls to the levels of the one inference that it overlaps.
 
-    A step may hold many executions. Return how many overlap no inference.
+    This covers a profiler step that runs a model several times. Return the number of executions
+    that overlap no inference.
     """
     hosts = [(work, inference) for inference in inferences if (work := inference.work_ns)]
     lost = 0
@@ -115,10 +123,10 @@ def _as_levels(inferences: list[InferenceTasks], left: list[Execution]) -> int:
 def assign_calls(
     inferences: list[InferenceTasks], calls: list[HostCall], everything: bool
 ) -> list[HostCall]:
-    """Give each inference, as its levels, the host calls that enclose its ops.
+    """Add to each inference's `levels` the host calls that enclose all of its ops in time.
 
-    With `everything`, also give it the other calls in its time, and return the calls that belong to
-    no inference.
+    If `everything` is true, also add to its `calls` those that launched its ops or ran during it,
+    and return the calls that belong to no inference. Otherwise return an empty list.
     """
     timed = [(work, inference) for inference in inferences if (work := inference.work_ns)]
     taken = {call for run in inferences for call in (*run.levels, *run.own_calls)}
@@ -157,7 +165,10 @@ def earliest_ns(inference: InferenceTasks) -> int:
 
 
 def _window_ns(inference: InferenceTasks) -> tuple[int, int] | None:
-    """Return an inference's start and end according to its host calls, or else its iteration."""
+    """Return the start and end of an inference's step or execution on the host.
+
+    Without those, use its iteration on the device. Return None if it has no timed iteration either.
+    """
     if own := inference.own_calls:
         return extent_of(own)
     if (iteration := inference.iteration) and iteration.start_ns is not None:

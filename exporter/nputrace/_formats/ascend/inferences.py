@@ -1,4 +1,8 @@
-"""Divide a capture's ops into inferences, by the best evidence that each op has."""
+"""Divide a capture's ops into inferences.
+
+An op is assigned by the first of these that applies: its `Infer ID`, the iteration in which it ran,
+its profiler step, or `--split-on`. All remaining ops form one synthetic inference.
+"""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -60,7 +64,10 @@ class InferenceTasks:
         self.pieces.append((block, rows))
 
     def start_ns(self) -> int:
-        """Return a time to sort by. Inferences without one get 0, and keep the file's order."""
+        """Return the start of this inference's ops, or else of its iteration or execution.
+
+        It is used for sorting. An inference with no known start returns 0.
+        """
         if self.work_ns:
             return self.work_ns[0]
         if self.iteration:
@@ -102,7 +109,7 @@ def divide(
 
 
 class _Keys:
-    """Finds for each op a key that says which inference it belongs to."""
+    """Computes a key for each op, such that the ops of one inference have equal keys."""
 
     def __init__(self, capture: AscendCapture, split_on: str | None) -> None:
         self.windows = _Windows(capture.iterations)
@@ -142,7 +149,11 @@ class _Keys:
         return key or (self._splits.of(position, start_ns) if self._splits else None)
 
     def _step(self, start_ns: int, duration_ns: int) -> str | None:
-        """Return the step that launched an op. The device lags, so the op may run much later."""
+        """Return the id of the profiler step that launched the op with these times, or None.
+
+        The device can lag far behind the host, so the start of the launching call is used if it is
+        known, and the op's own start otherwise.
+        """
         launcher = self._capture.launches.find(start_ns, duration_ns)
         time_ns = launcher.start_ns if launcher else start_ns
         if not (after := bisect_right(self._steps, time_ns, key=itemgetter(0))):
@@ -165,9 +176,10 @@ class _Keys:
 
 
 class _Splits:
-    """Begins a new inference on a device each time that the op of `--split-on` runs there.
+    """Numbers the inferences for `--split-on`, which names the first op of the model.
 
-    Ops before its first run belong to none of these inferences.
+    Each run of that op begins a new inference on its device. Ops that precede the first such run
+    get no number.
     """
 
     def __init__(self, ops: RunStore, name: str) -> None:
@@ -185,7 +197,11 @@ class _Splits:
         self._current: dict[str | None, int] = {}
 
     def of(self, position: int, start_ns: int | None) -> int | None:
-        """Return the number of an op's inference. Ops without starts must come in file order."""
+        """Return the number of the inference that an op belongs to, or None if it precedes all.
+
+        `position` is the op's index in the store's tasks. Ops without a start time must be passed
+        in file order.
+        """
         device = self._tasks[position].device
         if start_ns is not None:
             starts = self._starts[device]

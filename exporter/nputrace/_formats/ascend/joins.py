@@ -1,4 +1,4 @@
-"""Add to each op what other tables say about it.
+"""Join the op table with the tables that give more about each op, such as shapes and counters.
 
 Task ids repeat within a capture, so a match also needs the same stream, device and model.
 """
@@ -16,7 +16,7 @@ from nputrace._model.records import Attributes, Value
 
 
 def untimed_tasks(table: AscendTable) -> list[Task]:
-    """Return a task for each row of a table that has no times."""
+    """Return a task for each row of a table of op details, fusions or hardware counters."""
     schema, found = table.schema, []
     others = schema.others(*IDENTITY, "original_ops")
     for row in table.rows:
@@ -30,9 +30,10 @@ def untimed_tasks(table: AscendTable) -> list[Task]:
 
 
 def add_details(tasks: Iterable[Task], rows: list[Task], counter_names: set[str]) -> None:
-    """Give each task the type, model and details of the row that is about the same op.
+    """Fill in each task's missing type, model and attributes from the row about the same op.
 
-    Tasks are matched by name. One without a name is matched by its stream and its id.
+    `rows` come from another table. They are matched by op name, or for a nameless task by stream
+    and task id. Attributes in `counter_names` are not copied, since the ops have their own values.
     """
     index: dict[Hashable, list[Task]] = defaultdict(list)
     for row in rows:
@@ -52,10 +53,10 @@ def add_details(tasks: Iterable[Task], rows: list[Task], counter_names: set[str]
 
 
 def with_counters(store: RunStore, rows: list[Task]) -> RunStore:
-    """Return the store with each run's counters added from the rows of a counter table.
+    """Return a store in which each op run also has the hardware counters of its row in `rows`.
 
     If an op has as many rows as runs, they are paired in order. Otherwise all its runs get the
-    first row, and are marked as sharing it.
+    first row, and the attribute `counters_shared`.
     """
     if not rows:
         return store
@@ -87,14 +88,14 @@ def with_counters(store: RunStore, rows: list[Task]) -> RunStore:
 
 
 def name_models(tasks: Iterable[Task], rows: Iterable[Task]) -> None:
-    """Give tasks their model's name, which an export has only in its fusion table."""
+    """Set each task's model name by looking up its model id in the rows of the fusion table."""
     names = {row.model_id: row.model for row in rows if row.model_id and row.model}
     for task in tasks:
         task.model = task.model or names.get(task.model_id or "")
 
 
 def _new(attributes: dict[str, Value], task: Task) -> dict[str, Value]:
-    """Return the attributes that a task does not have yet, so that its own table wins."""
+    """Return those of these attributes that the task does not already have."""
     return {k: v for k, v in attributes.items() if k not in task.details and k not in task.counters}
 
 

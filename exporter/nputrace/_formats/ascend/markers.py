@@ -26,7 +26,7 @@ _TORCH_NPU = re.compile(r'\[\s*\{(?=[^{}]*"cpu_op")[^{}]*"ts"\s*:\s*"\d')
 
 
 def is_any_trace(source: Source) -> bool:
-    """Return whether a file is a Chrome trace, of any profiler, and so is no table."""
+    """Return whether a file begins like Chrome trace JSON, whichever profiler wrote it."""
     head = next(plain_chunks(source), "")
     return '"ph"' in head and head.lstrip().startswith(("[", "{"))
 
@@ -37,7 +37,10 @@ def is_timeline(source: Source) -> bool:
 
 
 def refuse_raw_log(source: Source) -> None:
-    """Refuse one of the collector's binary logs. Their layout is unpublished, so go by name."""
+    """Raise an error that says how to export the data, if this is a raw binary Ascend log.
+
+    The layout of these logs is unpublished, so they are recognised by their names.
+    """
     name = source.path.name if source.path else ""
     if not (_RAW_LOG.fullmatch(name) and source.is_binary()):
         return
@@ -65,7 +68,10 @@ def export_command(job: str) -> str:
 
 
 def refuse_report(source: Source, settings: Settings, diagnostics: Diagnostics) -> Iterator[Record]:
-    """Refuse a report as hiprof prints it, since that layout is undocumented."""
+    """Raise an error that says how to export tables, if this is the console report of hiprof.
+
+    hiprof is an early Ascend profiler, and the layout of its report is undocumented.
+    """
     if any(map(_HIPROF_REPORT.search, plain_chunks(source))):
         cause = "this is an Ascend report as hiprof prints it, not an exported table"
         remedy = f"{export_command('JOB_DIRECTORY')}, and convert that directory"

@@ -40,7 +40,11 @@ _Run = tuple[Task, int, int]
 
 
 def add_steps(capture: AscendCapture, table: AscendTable) -> None:
-    """Add each step as an iteration, with its collectives. The capture must have its ops."""
+    """Add each row of MindSpore's step table to the capture, as an iteration.
+
+    The communication ops that the row lists are added too. Call this after the capture's other ops
+    have been read.
+    """
     if capture.from_timeline:
         return  # nothing relates the timeline's clock to this table's
     schema, runs = table.schema, list[TaskRun]()
@@ -72,9 +76,9 @@ def _ticks_ns(schema: TableSchema, row: Row, name: str) -> int:
 
 
 def _collectives(schema: TableSchema, row: Row, listed: set[str]) -> Iterator[TaskRun]:
-    """Yield a step's communication ops, except those that the op table lists already.
+    """Yield the communication ops in one row of the step table, except those named in `listed`.
 
-    Each has three columns: a duration such as `stream_36_0_AllReduce-op7`, a start and an end.
+    Each op has three columns: a duration such as `stream_36_0_AllReduce-op7`, a start and an end.
     """
     for name in schema.positions:
         if name.startswith("stream_") and f"{name}_start_point" in schema.positions:
@@ -89,7 +93,10 @@ def _collectives(schema: TableSchema, row: Row, listed: set[str]) -> Iterator[Ta
 
 
 def add_timeline(capture: AscendCapture, source: Source, diagnostics: Diagnostics) -> bool:
-    """Add the ops that the tables lack, and return whether the file is MindSpore's timeline."""
+    """Add to the capture the ops in MindSpore's timeline JSON that its tables did not list.
+
+    Return False, and add nothing, if the file is not such a timeline.
+    """
     if not source.mentions([MINDSPORE_MARKER]):
         return False
     faults = Diagnostics("")
@@ -143,9 +150,10 @@ def _task(name: str, core: str | None, stream: str, args: dict[str, Any]) -> Tas
 
 
 def _offset_ns(runs: list[_Run], ops: RunStore) -> int | None:
-    """Return what must be added to a time of the timeline to put it on the op table's clock.
+    """Return the offset that converts the timeline's times to the op table's clock, or None.
 
-    The first run of the table's first op is in both, and so relates them.
+    The offset is found by looking up the table's first op in the timeline, and comparing its
+    starts.
     """
     first = ops.block(0)
     name = ops.tasks[first.tasks[0]].name

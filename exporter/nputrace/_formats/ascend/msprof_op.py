@@ -56,7 +56,11 @@ class KernelLaunches:
                 check_spans(len(self._launches), "profile fewer launches", row.line)
 
     def records(self, position: int = 0) -> Iterator[Record]:
-        """Yield each launch as an inference. Its kernel is its model, to keep kernels apart."""
+        """Yield one inference record for each kernel launch.
+
+        The kernel's name is used as the model's name, so that different kernels are summarised
+        apart.
+        """
         for span, line in self._launches:
             if len(self._launches) == 1:
                 span.annotate(self._counters)
@@ -83,9 +87,10 @@ def _launch_span(schema: TableSchema, row: Row) -> RawSpan:
 
 
 def _block_means(table: AscendTable) -> dict[str, Value]:
-    """Return each counter's mean over the blocks that have it.
+    """Return each hardware counter's mean over the rows of a table, ignoring `N/A` cells.
 
-    A row is a cube core or a vector core, and has N/A for the other kind's counters.
+    Each row is one block of a kernel, on a cube core or a vector core, and has `N/A` for the other
+    kind of core's counters. The slowest block's time is returned too.
     """
     columns, values = table.schema.others("block_id", "sub_block_id"), defaultdict(list)
     for row in table.rows:

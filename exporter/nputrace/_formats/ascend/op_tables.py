@@ -38,7 +38,11 @@ _DETAILS = ("shapes", "types", "formats", "dim", "state", "eligible", "context_i
 
 
 class OpTable:
-    """Reads a table of op runs into a store, by whole columns or, if that fails, row by row."""
+    """Reads a table that has a row for each run of an op, and adds the runs to a store.
+
+    A batch of rows is converted a column at a time, for speed. If any of its rows is damaged or
+    unusual, the batch is converted row by row.
+    """
 
     def __init__(self, table: AscendTable, store: RunStore, clocks: Clocks) -> None:
         self._table, self._schema, self._store, self._clocks = table, table.schema, store, clocks
@@ -126,16 +130,16 @@ class OpTable:
 
 
 def is_control_row(task: Task) -> bool:
-    """Return whether a row is one of the runtime's own tasks, rather than an op.
+    """Return whether a row of the op table is a runtime task, such as a copy or wait, and no op.
 
-    The op table lists those too when kernels are launched directly.
+    The table has such rows when a program launches kernels directly.
     """
     unknown = task.core == "UNKNOWN" and not task.name
     return not task.kind and bool(task.core) and (unknown or not is_op("", task.core))
 
 
 def totals(table: AscendTable) -> Iterator[Task]:
-    """Yield a task for each row of a table of totals or means, with that time as its duration."""
+    """Yield a task for each row of a statistics table. Its duration is the total or mean time."""
     schema = table.schema
     unit = "ms" if schema.kind is TableKind.OP_MEANS else table.duration_unit("time", "us")
     others = schema.others(*_CONSTANT, *_MARKS, "time", "count")

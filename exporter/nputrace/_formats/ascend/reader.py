@@ -1,4 +1,4 @@
-"""Read an Ascend file, database or directory into captures, and those into records."""
+"""Read a single Ascend file, a database or a whole profile directory, and yield its records."""
 
 import re
 import shlex
@@ -104,7 +104,10 @@ class _FolderReading:
         return capture
 
     def _msprof_captures(self) -> Iterator[AscendCapture]:
-        """Yield a capture for each run. There are several only if runs were copied together."""
+        """Yield a capture for each profiled run in the folder, skipping any that repeats another.
+
+        A folder has several runs only if someone copied their files together.
+        """
         earlier: list[RunStore] = []
         for exports in directories.runs(self._folder):
             for capture in self._run(exports):
@@ -113,7 +116,11 @@ class _FolderReading:
                     yield capture
 
     def _run(self, exports: list[Export]) -> list[AscendCapture]:
-        """Read a run's exports until one has ops. Return its capture, then any of other runs."""
+        """Read one run into a capture, trying its exports in order until one of them has ops.
+
+        Return a list that begins with that capture. Any further captures are timelines or databases
+        that lay in the same directory, but whose times show them to be of other runs.
+        """
         clocks, about = self._small_files()
         capture = AscendCapture(began_ns=clocks.began_ns)
         tables, other_runs = TableSet(capture, clocks), []
@@ -140,10 +147,11 @@ class _FolderReading:
     def _other_sources(
         self, export: Export, clocks: Clocks, ops_wanted: bool, shortest_ns: int
     ) -> Iterator[AscendCapture]:
-        """Yield what an export's databases and its timeline say, reading each only when asked.
+        """Lazily yield a capture for each of an export's databases, and one for its timeline.
 
-        A database says more about ops, so it comes first if those are wanted. A timeline says
-        more about the host.
+        The databases come first if `ops_wanted`, since they describe ops better. Otherwise the
+        timeline comes first, since it describes the host's calls better. The timeline may skip
+        calls shorter than `shortest_ns`.
         """
         databases = map(self._database, export.databases)
         if ops_wanted:
@@ -179,7 +187,11 @@ class _FolderReading:
 
     @contextmanager
     def _opened(self, path: Path) -> Iterator[tuple[Source, Diagnostics]]:
-        """Open one file. A fault in it is reported under its name, and does not stop the rest."""
+        """Open one of the folder's files, and yield it with the diagnostics for its faults.
+
+        A `CaptureError` in the block is reported under the file's name and not raised, so that the
+        other files are still read.
+        """
         faults = self._diagnostics.about(as_text(self._folder.name_of(path)))
         with open_file(path, self._folder.others) as source:
             try:
@@ -190,13 +202,16 @@ class _FolderReading:
 
 
 def _same_run(ops: RunStore, others: RunStore) -> bool:
-    """Return whether two sets of ops can be of one run: they overlap, or one has no starts."""
+    """Return whether two sets of ops could come from the same run.
+
+    They could if they overlap in time, or if either set has no start times to compare.
+    """
     extents = ops.extent_ns(), others.extent_ns()
     return None in extents or overlap(*extents, ROUNDING_NS)
 
 
 def _repeats(ops: RunStore, earlier: RunStore) -> bool:
-    """Return whether the first of these ops is among the ops of an earlier capture."""
+    """Return whether `ops` duplicates `earlier`, judging by its first op's start and duration."""
     if not (ops and (first := ops.block(0)).starts_ns):
         return False
     times = first.starts_ns[0], first.durations_ns[0]

@@ -104,7 +104,10 @@ class _CaptureRecords:
         yield from _averages(self._capture, listed=bool(inferences))
 
     def _is_setup(self, inference: InferenceTasks) -> bool:
-        """Return whether these ops lie outside all steps, in a capture that lists every step."""
+        """Return whether this group of ops is set-up work, and not an inference.
+
+        It is if its ops lie outside all steps, and the capture is known to list every step.
+        """
         return inference.synthetic and self._capture.lists_every_iteration
 
     def _other_calls(self, calls: list[HostCall], first_inference_ns: float) -> Record:
@@ -116,7 +119,7 @@ class _CaptureRecords:
         return Record(root, f"host.{calls[0].start_ns}", UNIX_CLOCK)
 
     def _parts(self, inference: InferenceTasks, position: int) -> Iterator[Record]:
-        """Yield an inference's record, and then the further parts of a very large one."""
+        """Yield the record of an inference. A very large one is split into several records."""
         capture, with_calls = self._capture, self._settings.host_calls
         count = sum(len(rows) for _, rows in inference.pieces)
         # A link to a launch cannot leave its record, and an op without a start is placed after
@@ -214,9 +217,10 @@ def _attributes(inference: InferenceTasks, settings: Settings) -> dict[str, Valu
 
 
 def _key(inference: InferenceTasks, position: int, runs: TaskRuns) -> str:
-    """Return an inference's key: its first op's start, or else a digest of its durations.
+    """Return the key that identifies an inference's record: the time at which its ops start.
 
-    The start stays the same when later files show where the inference ends.
+    That time does not change when more of the capture arrives. An inference without start times is
+    identified by its position and a digest of its durations.
     """
     if start_ns := inference.start_ns():
         return str(start_ns)
@@ -224,7 +228,11 @@ def _key(inference: InferenceTasks, position: int, runs: TaskRuns) -> str:
 
 
 def _averages(capture: AscendCapture, listed: bool) -> Iterator[Record]:
-    """Yield records for the tables of totals, if they say more than the rest of the capture."""
+    """Yield records of averaged spans from the tables of total times, for ops and for host calls.
+
+    The ops' totals are used only if they count more runs than the capture lists one by one. The
+    calls' totals are used only if the capture lists none of those calls.
+    """
     totals = joined(list(capture.op_totals))
     calls = totals.counters.get(attr.CALLS) or [1] * len(totals)
     if sum(count if isinstance(count, int) else 1 for count in calls) > len(capture.ops):

@@ -28,9 +28,9 @@ K = TypeVar("K", bound=Hashable)
 
 @dataclass(slots=True, eq=False)
 class Task:
-    """What stays the same about an op from run to run.
+    """An op's constant properties, such as its name, type, core and stream.
 
-    A task that stands for a row of totals or of counters also has that row's figures.
+    A task that was read from a table of totals or of counters also holds that row's figures.
     """
 
     name: str
@@ -151,7 +151,7 @@ class RunStore:
         return map(self.block, range(len(self._extents_ns)))
 
     def position_of(self, task: Task) -> int:
-        """Return a task's position in `tasks`, and add it unless an equal task is there."""
+        """Return a task's index in `tasks`, after appending it if no equal task is there yet."""
         place = task.device, task.model_id, task.model, task.stream
         key = task.name, task.kind, task.core, *place, task.placed, *task.details.items()
         if (position := self._positions.setdefault(key, len(self.tasks))) == len(self.tasks):
@@ -178,7 +178,7 @@ class RunStore:
             self._steps_ns[mark] = min(start_ns, earlier[0]), max(end_ns, earlier[1])
 
     def add_each(self, runs: Iterable[TaskRun], by_step: bool = False) -> None:
-        """Add runs that come one at a time. Either all of them must have a start, or none."""
+        """Gather single runs into blocks, and store those. All must have a start time, or none."""
         rows = ((self.position_of(run.task), *run[1:]) for run in runs)
         while block := list(islice(rows, BLOCK_ROWS)):
             tasks, starts_ns, durations_ns, counters, marks = map(list, zip(*block, strict=True))
@@ -187,7 +187,10 @@ class RunStore:
             self.add(TaskRuns(tasks, *times, columns_of(counters), known_marks, by_step))
 
     def shortest_step_ns(self) -> int:
-        """Return the shortest step's duration, or 0 if any op lacks a start or a step."""
+        """Return the least time that any profiler step's ops took, from first start to last end.
+
+        Return 0 if the ops have no start times or no step ids.
+        """
         return min((end - start for start, end in (self._steps_ns or {}).values()), default=0)
 
     def extent_ns(self) -> tuple[int, int] | None:

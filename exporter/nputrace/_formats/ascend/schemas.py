@@ -156,17 +156,17 @@ class TableSchema:
 
 @dataclass(slots=True)
 class AscendTable(Table[TableSchema]):
-    """A table, with the device that its file is about and the place to report its faults."""
+    """A parsed table, with the id of the device that it describes and a place for its warnings."""
 
     device: str | None
     diagnostics: Diagnostics
 
     def sample_cells(self, name: str) -> list[str]:
-        """Return the cells of one column in the first rows, without the empty ones."""
+        """Return the non-empty cells of the column `name`, from the table's first rows only."""
         return [cell for row in self.sample if (cell := self.schema.text(row, name))]
 
     def duration_unit(self, name: str, usual: str) -> str:
-        """Return a column's unit. CANN 20.x prints none, so warn and assume the usual one."""
+        """Return the unit in a column's heading. If it has none, warn and return `usual`."""
         if unit := self.schema.unit(name):
             return unit
         cause = f"{name.replace('_', ' ').title()!r} has no unit, and was read as {usual}"
@@ -176,7 +176,7 @@ class AscendTable(Table[TableSchema]):
 
     @contextmanager
     def skipping_damaged(self, row: Row) -> Iterator[None]:
-        """Turn a ValueError in the block into a warning that this row was left out."""
+        """Catch a ValueError in the `with` block, and warn that this row was left out."""
         try:
             yield
         except ValueError as error:
@@ -208,7 +208,7 @@ def _value_or_none(attribute: str, cell: str) -> Value | None:
 
 
 def attributes(row: Row, columns: list[tuple[int, str]]) -> Iterator[tuple[str, Value]]:
-    """Yield the attribute name and the value of each of these cells that is not empty."""
+    """Yield an attribute name and a value for each non-empty cell of a row in the given columns."""
     for position, name in columns:
         if (value := _value_or_none(name, row.cells[position])) is not None:
             yield name, value

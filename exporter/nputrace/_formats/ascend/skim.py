@@ -1,8 +1,8 @@
-"""Check a timeline's events in bulk, and decode only those that can reach the output.
+"""Speed up reading a large timeline, by skipping the events that cannot affect the output.
 
-When the op table gives every op its step, the timeline adds only the steps and the host calls
-that enclose a step's work. It has some fifteen other events for each op. This needs msgspec,
-which is not installed on 32-bit Arm, where it has no wheels.
+A timeline has about fifteen events for each op. If the op table already says which step each op is
+in, only the steps and the host calls that enclose a step's ops are needed. The other events are
+validated in bulk with msgspec, which is not installed on 32-bit Arm, and are then dropped.
 """
 
 from collections.abc import Iterator
@@ -51,7 +51,7 @@ _RAW = msgspec.json.Decoder(list[msgspec.Raw])
 
 
 class Skimmer:
-    """Passes over the events that neither mark an inference nor could enclose its ops."""
+    """Filters a timeline's events, keeping those that mark an inference or may enclose its ops."""
 
     def __init__(self, shortest_work_ns: int) -> None:
         self._long_us = shortest_work_ns / 1000 - 1
@@ -60,9 +60,10 @@ class Skimmer:
         self._retry_at = 0
 
     def events(self, text: JsonText) -> Iterator[dict[str, Any]]:
-        """Consume the valid events ahead, and yield those that matter.
+        """Read ahead in the JSON text in large blocks, and yield only the events worth keeping.
 
-        Call this only between two items of `text.objects`.
+        Stop before a block that has an invalid event, and leave it to the ordinary parser. Call
+        this only between two items of `text.objects`.
         """
         while text.offset >= self._retry_at and (block := text.peek()):
             try:

@@ -1,4 +1,4 @@
-"""Build the spans below a root: host levels, and under them streams, cores and ops."""
+"""Build the spans inside an inference: host calls, and below them streams, cores and ops."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -21,7 +21,7 @@ _AI_CPU = ("AI_CPU", "KERNEL_AICPU")
 
 
 class _Place(NamedTuple):
-    """Where an op ran. Its stream, its core and its device may each be unknown."""
+    """The stream, core and device on which an op ran. Each is None if it is unknown."""
 
     stream: Op | None
     core: Op | None
@@ -30,7 +30,7 @@ class _Place(NamedTuple):
 
 
 class RunSpans:
-    """Builds the spans of one store's runs."""
+    """Turns runs of the given tasks, and the host calls around them, into nested spans."""
 
     def __init__(self, tasks: list[Task], timing: Timing = Timing.MEASURED) -> None:
         self._timing = timing
@@ -43,11 +43,17 @@ class RunSpans:
         self._launches: Launches | None = None
 
     def begin_record(self, launches: Launches | None = None) -> None:
-        """Start a new record. With `launches`, its ops link to the calls that launched them."""
+        """Forget the previous record's host calls, before building the spans of the next.
+
+        If `launches` is given, each op's span will link to the host call that launched the op.
+        """
         self._calls, self._launches = {}, launches
 
     def host_calls(self, calls: Iterable[HostCall], schedule: Schedule) -> list[RawSpan]:
-        """Nest calls on one track for each thread. Call this first, so ops can link to them."""
+        """Return spans for host calls, nested by time, with a track for each thread.
+
+        Call this before building the ops' spans, so that those can link to the calls.
+        """
         threads: dict[str | None, list[RawSpan]] = defaultdict(list)
         for call in calls:
             lane = f"host thread {call.thread}" if call.thread else "host"
@@ -55,7 +61,10 @@ class RunSpans:
         return [span for spans in threads.values() for span in nest_by_time(spans)]
 
     def levels(self, calls: list[HostCall], runs: TaskRuns) -> list[RawSpan]:
-        """Nest the calls, and put each op under the innermost call that contains it, if any."""
+        """Return spans for host calls, nested by time, with the ops' spans inside them.
+
+        Each op goes under the innermost call that contains it in time, or else beside the calls.
+        """
         outermost = nest_by_time(self._call(call, None, Schedule.QUEUED) for call in calls)
         return self._fill(outermost, runs)
 
@@ -100,7 +109,11 @@ class RunSpans:
         return spans
 
     def _unbroken(self, places: list[int]) -> Iterable[tuple[int, Sequence[int]]]:
-        """Group ops that have no starts into unbroken runs on one core, to keep their order."""
+        """Group the rows of each stream into stretches of consecutive ops on the same core.
+
+        `places` has each row's place number. Ops without start times are laid end to end, so
+        gathering all of a core's ops in one group would change their order.
+        """
         for rows in grouped(self._places[number].stream for number in places).values():
             for number, run in groupby(rows, places.__getitem__):
                 yield number, list(run)
@@ -173,9 +186,10 @@ def _ids(task: Task) -> dict[str, Value]:
 
 
 def call_totals(rows: list[Task]) -> list[RawSpan]:
-    """Return the totals of host calls, in one span for each layer, such as ACL or the runtime.
+    """Return spans for the total time of each host API function, grouped by software layer.
 
-    The layers time the same calls, so their spans lie side by side.
+    The layers, such as ACL and the runtime below it, time the same work, so their spans are
+    parallel.
     """
     layers: dict[str, list[RawSpan]] = defaultdict(list)
     for row in rows:

@@ -42,7 +42,10 @@ def iterations(table: AscendTable, clocks: Clocks) -> Iterator[Iteration]:
 
 
 def step_figures(table: AscendTable) -> Iterator[tuple[str, dict[str, Value]]]:
-    """Yield each step's id and torch_npu's times for it. A run without steps has the id ""."""
+    """Yield each step's id, with torch_npu's breakdown of its time as attributes.
+
+    If the program marked no steps, the id is the empty string.
+    """
     columns = [(n, f"{name}_us") for n, name in table.schema.others("step", "device_id")]
     for row in table.rows:
         yield table.schema.id(row, "step") or "", dict(attributes(row, columns))
@@ -102,7 +105,10 @@ def _calls(table: AscendTable, usual_unit: str, clocks: Clocks) -> Iterator[tupl
 
 
 def _call(table: AscendTable, row: Row, stage: str, to_ns: Converter, unit: str) -> HostCall | None:
-    """Read a nameless call from the columns `<stage>start_time` and `<stage>duration`."""
+    """Return a host call with the times in a row's `<stage>start_time` and `<stage>duration`.
+
+    The caller sets its name. Return None if the stage did not run, or if the row is damaged.
+    """
     start = table.schema.text(row, f"{stage}start_time")
     if start and start != "0":  # otherwise the stage did not run
         with table.skipping_damaged(row):

@@ -1,4 +1,7 @@
-"""Combine a capture's tables, which come in any order, so that each piece of work counts once."""
+"""Combine the tables of one run into a capture, in whatever order they are read.
+
+Several tables may list the same work, which is kept only once.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -64,15 +67,18 @@ class TableSet:
         return any(table.schema.kind is TableKind.ITERATIONS for table in self._waiting)
 
     def add_ops(self) -> None:
-        """Give the capture the op tables' ops. Call this before reading a timeline or database."""
+        """Merge the op tables that have been read so far, and store the result in the capture.
+
+        Call this before reading a timeline or a database, whose ops are only a fallback.
+        """
         if self._op_tables:
             self._capture.ops, self._op_tables = _merged(self._op_tables), []
 
     def finish(self) -> None:
-        """Add all the other tables to the capture.
+        """Add the remaining tables to the capture: iterations, host calls, op details and totals.
 
-        Call this after reading the timeline and the database, whose ops are preferred to those of
-        the `task_time` table.
+        Call this last. The `task_time` table supplies the ops only if no op table, timeline or
+        database has done so.
         """
         capture, clocks = self._capture, self._clocks
         capture.ops = capture.ops or self._task_times
@@ -104,7 +110,11 @@ class TableSet:
         self._join(found)
 
     def _join(self, found: dict[TableKind, list[Task]]) -> None:
-        """Choose the table of totals, and add details and counters to its rows and to the ops."""
+        """Set the capture's op totals from the best table of statistics that was found.
+
+        Then add the model names, details and counters from the other tables, to those totals and to
+        the capture's ops.
+        """
         capture = self._capture
         totals = found[TableKind.SCHEDULER] or found[TableKind.OP_COUNTS]
         if found[TableKind.OP_MEANS] and not (totals or capture.ops):
@@ -123,9 +133,10 @@ class TableSet:
 
 
 def _merged(stores: list[RunStore]) -> RunStore:
-    """Merge several op tables of one run, and keep once each row that more than one has.
+    """Merge several op tables of one run into one store, dropping rows that an earlier table has.
 
-    Equal rows within one table are all kept, and so are rows without a start.
+    Duplicates within one table are kept. So are rows without a start time, which cannot be
+    compared.
     """
     if len(stores) == 1:
         return stores[0]

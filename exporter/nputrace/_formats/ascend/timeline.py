@@ -96,7 +96,11 @@ class Timeline:
         self._flows: dict[object, _Packed] = defaultdict(lambda: _Packed(2))
 
     def read(self, source: Source, diagnostics: Diagnostics, shortest_work_ns: int = 0) -> None:
-        """Read one file. With `shortest_work_ns`, launches and shorter calls may be left out."""
+        """Collect the events of one timeline file.
+
+        If `shortest_work_ns` is not 0, host calls shorter than that may be skipped for speed, since
+        they cannot enclose an inference's ops. So may the events that link ops to their launches.
+        """
         if not is_timeline(source):
             return
         text = JsonText(source)
@@ -200,7 +204,11 @@ class Timeline:
         return label.removeprefix("NPU ") if label.startswith("NPU ") else None
 
     def _launchers(self) -> dict[_Thread, dict[int, HostCall]]:
-        """Map each op's track and start to the innermost host call in which its flow begins."""
+        """Return the host call that launched each op, indexed by the op's track and start time.
+
+        The timeline draws a flow arrow from the host to each op. The launcher is the innermost call
+        that was running where the arrow begins.
+        """
         for calls in self._calls.values():
             sort_outermost_first(calls)
         launchers: dict[_Thread, dict[int, HostCall]] = defaultdict(dict)

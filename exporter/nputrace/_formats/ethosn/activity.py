@@ -1,7 +1,6 @@
-"""Hold what happened on the NPU, and divide it into inferences.
+"""Store the timed intervals of an Ethos-N profile, and group them into inferences.
 
-Neither the driver's dump nor the converter's trace says which inference an interval belongs to, so
-its time decides.
+The files do not say which inference an interval belongs to, so it is assigned by its start time.
 """
 
 from array import array
@@ -26,7 +25,7 @@ NO_END = -(2**63)
 
 @dataclass(slots=True, eq=False)
 class IntervalKind:
-    """All that is known of an interval except its times. Equal intervals share one object."""
+    """An interval's category, name and attributes. Intervals that agree in these share one kind."""
 
     category: str
     #: The converter's name for it, which tells more than the category.
@@ -43,9 +42,10 @@ def kind_of(category: str, name: str | None, pairs: Pairs) -> IntervalKind:
 
 @typed_cache
 def _kinds_with(pairs: Pairs) -> tuple[Attributes, dict[tuple[str, str | None], IntervalKind]]:
-    """Return the shared attributes for these pairs, and the kinds that have them so far.
+    """Return a cached dict of these attributes, and the cached interval kinds that use that dict.
 
-    The cache is keyed by the attributes alone, since a stripe has the same ones on each engine.
+    One piece of work has the same attributes on each hardware engine, so its kinds share the
+    memory.
     """
     return dict(pairs), {}
 
@@ -64,7 +64,7 @@ class BusyInterval(NamedTuple):
 
 
 class CounterSample(NamedTuple):
-    """One value of a counter, or one label, with the name of the attribute that it goes in."""
+    """A counter's value or a firmware label at one moment, with its attribute's name."""
 
     time_ns: int
     name: str
@@ -72,7 +72,10 @@ class CounterSample(NamedTuple):
 
 
 class Activity:
-    """The intervals and samples of a file. There may be a million, so intervals are columns."""
+    """All the timed intervals and counter samples of one file.
+
+    There may be a million intervals, so they are stored as parallel arrays with a row for each.
+    """
 
     def __init__(self) -> None:
         self.kinds: list[IntervalKind] = []
@@ -114,7 +117,10 @@ _NEVER_NS = 1 << 63
 
 @dataclass(slots=True)
 class InferenceActivity:
-    """The intervals of one inference. It has a request's lifetime, a firmware run, or both."""
+    """The intervals and counter samples of one inference.
+
+    Its bounds are the lifetime of the host's request, the firmware's run of it, or both.
+    """
 
     start_ns: int
     line: int
@@ -132,7 +138,10 @@ class InferenceActivity:
 
 
 def inferences(activity: Activity) -> tuple[list[InferenceActivity], "array[int]"]:
-    """Return the inferences by start, and the rows of the work that lies outside them all."""
+    """Group a file's intervals into inferences, and return those in order of their start.
+
+    Also return the row numbers of the intervals that lie outside every inference.
+    """
 
     def rows(is_wanted: Callable[[str], bool]) -> Iterator[int]:
         wanted = {kind for kind in set(activity.kinds) if is_wanted(kind.category)}
@@ -161,7 +170,11 @@ def inferences(activity: Activity) -> tuple[list[InferenceActivity], "array[int]
 
 
 def _paired(bounds: Iterable[BusyInterval]) -> list[InferenceActivity]:
-    """Pair each firmware inference with the oldest waiting request, as the NPU works in order."""
+    """Build inferences by pairing the host's requests with the firmware's runs.
+
+    The NPU serves requests in order, so each firmware run goes to the oldest request still waiting.
+    A request or a run that has no partner is an inference by itself.
+    """
     found: list[InferenceActivity] = []
     waiting: list[InferenceActivity] = []
     for interval in sorted(bounds, key=lambda b: (b.start_ns, b.kind.category != LIFETIME)):

@@ -29,7 +29,7 @@ class ConverterParser(Activity):
         self._open: dict[tuple[str, str], list[int]] = {}
 
     def feed(self, event: dict[str, Any], line: int) -> None:
-        """Add one event. Raise KeyError or ValueError if it is damaged."""
+        """Add one Chrome trace event. Raise KeyError or ValueError if it is damaged."""
         if (phase := event["ph"]) == "M":
             return  # the tracks' names say nothing that the entries do not
         time_ns, name = integer(event["ts"]), str(event.get("name", ""))

@@ -44,7 +44,11 @@ _RAW_LABEL = re.compile(
 
 
 def repair(entry: str) -> str:
-    """Remove the raw text of a label, which is invalid JSON. `metadata_value` has it too."""
+    """Return the JSON text of a dump entry with its label's `chars` replaced by an empty string.
+
+    Old drivers print raw bytes there, which are invalid JSON. The label is not lost, since
+    `metadata_value` holds it too.
+    """
     match = _RAW_LABEL.search(entry)
     if not match or "}" in entry[: match.start()]:
         return entry
@@ -52,7 +56,7 @@ def repair(entry: str) -> str:
 
 
 class _Edge(NamedTuple):
-    """A dump entry that starts or ends an interval, without its time and its id."""
+    """A dump entry that starts or ends an interval, with its timestamp and id removed."""
 
     category: str
     #: None for an end.
@@ -71,9 +75,9 @@ class DumpParser(Activity):
         self._repeated.consume(text, lambda batch: self._take(batch, text.line))
 
     def _take(self, batch: EventBatch[_Edge], first_line: int) -> bool:
-        """Add a batch of starts and ends at once, as `feed` would. Return whether that worked.
+        """Add a whole batch of dump entries, with the same result as `feed` on each but faster.
 
-        The only other entries that the batch may have are counters and labels.
+        Return False, and add nothing, unless every entry is a plain start, end, counter or label.
         """
         try:
             for entry in batch.others.values():
@@ -135,7 +139,11 @@ class DumpParser(Activity):
             raise ValueError(kind)
 
     def decode_commands(self) -> None:
-        """Give commands their indexes, in a dump that has them only as packed bits."""
+        """Set each command's `command_idx` from the bits of its `metadata_value`.
+
+        Only old dumps need this, since newer ones have decoded metadata. Call it after the last
+        entry.
+        """
         # 22.08 moved the command's index from bits 8-15 to bits 4-13.
         moved = any(value & 0xF0 for _, value in self._packed)
         for row, value in self._packed:
@@ -158,7 +166,7 @@ def _kind(category: str, details: dict[str, Any]) -> IntervalKind:
 
 
 def _metadata(entry: dict[str, Any]) -> tuple[str, int, dict[str, Any]]:
-    """Return an entry's category, its packed value and its decoded fields."""
+    """Return a dump entry's category, its `metadata_value` as an integer, and its `metadata`."""
     details = dict(entry["metadata"]) if isinstance(entry.get("metadata"), dict) else {}
     value = entry.get("metadata_value", 0)
     if "timestamp" in entry:
@@ -175,7 +183,7 @@ def _bits(value: object) -> int:
 
 
 def _label(value: int) -> str:
-    """Decode a label from a packed value, where three characters follow the category's byte."""
+    """Return the text of a firmware label, which is stored in bytes 1 to 3 of this integer."""
     return (value >> 8 & 0xFFFFFF).to_bytes(3, "little").rstrip(b"\0").decode(errors="replace")
 
 

@@ -1,4 +1,7 @@
-"""Read Ethos-N files: tell the layouts apart by their entries, and build each one's records."""
+"""Read an Ethos-N file into records, with the parser that suits its JSON entries.
+
+The file may be the driver's dump, the profiling converter's trace, or the trace format of 2020.
+"""
 
 from collections.abc import Iterator
 from itertools import chain, pairwise
@@ -106,7 +109,10 @@ def _records(activity: Activity, diagnostics: Diagnostics) -> Iterator[Record]:
 
 
 def _check(inference: InferenceActivity, activity: Activity, diagnostics: Diagnostics) -> None:
-    """Warn of intervals that lack a usable end, and remove an end that precedes its start."""
+    """Warn of each interval of an inference that never ends, or that ends before it starts.
+
+    An end that precedes its start is discarded, as if the interval had never ended.
+    """
     inference.lifetime = inference.lifetime and _checked(inference.lifetime, diagnostics)
     inference.firmware = inference.firmware and _checked(inference.firmware, diagnostics)
     starts_ns, ends_ns = activity.starts_ns, activity.ends_ns

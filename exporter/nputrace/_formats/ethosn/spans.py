@@ -1,4 +1,8 @@
-"""Build the spans of one inference: by command if the firmware reports them, else by engine."""
+"""Build the spans of one Ethos-N inference.
+
+Work is nested under the firmware command during which it started. If the firmware reports no
+commands, work is grouped by the hardware engine that ran it.
+"""
 
 from bisect import bisect_right
 from itertools import count
@@ -101,7 +105,10 @@ def _core(engine: str, ops: list[RawSpan]) -> RawSpan:
 
 
 def _agent(bar: BusyInterval, stripes: list[BusyInterval]) -> RawSpan:
-    """Return an agent's span. It is derived, since the converter draws it around the stripes."""
+    """Return the span of an agent, which is a firmware task, with its stripes of work as children.
+
+    Its timing is marked as derived, since the converter computed it from the stripes.
+    """
     name = bar.kind.name or bar.kind.category
     constant = {attr.OP_TYPE: name, **bar.kind.attributes}
     op = shared_op(name, Tier.OP, Timing.DERIVED, attributes=constant)

@@ -12,7 +12,10 @@ _ROUNDING_NS = 1_000
 
 
 def check(report: NeuronReport, diagnostics: Diagnostics) -> bool:
-    """Warn about what is wrong, and return whether every row arrived."""
+    """Warn of damaged rows, missing lines and wrong totals in a report.
+
+    Return True if no row is damaged or missing.
+    """
     damaged = [line for table in report.tables for line in table.damaged_lines]
     for line in damaged:
         cause = "this row does not fit its table's columns, and was left out"
@@ -26,7 +29,10 @@ def check(report: NeuronReport, diagnostics: Diagnostics) -> bool:
 
 
 def _missing_lines(report: NeuronReport) -> Iterator[tuple[str, int]]:
-    """Yield a cause and a line for each sign that lines are missing, the clearest sign first."""
+    """Yield a message and a line number for each sign that the report has lost lines.
+
+    The most certain signs come first.
+    """
     for table in report.tables:
         if table.cut_row:
             yield "the report ends in the middle of a row", table.cut_row

@@ -1,7 +1,7 @@
-"""Build the subgraph, core and op spans from the times that the device's tables give.
+"""Build the subgraph, core and op spans from the rows about work on the device.
 
-Levels 2, 3 and 4 measure the same work from further and further in, so they nest and are never
-added up. Cores run side by side.
+The profiler times the same work at three levels: the runtime's call (2), the driver (3) and the
+hardware (4). So those spans are nested, and never added up. The spans of cores are parallel.
 """
 
 from collections import Counter, defaultdict
@@ -26,7 +26,11 @@ def subgraph_spans(figures: Sequence[StepTime]) -> list[RawSpan]:
 def _by_run(
     figures: Sequence[StepTime], name: Callable[[StepTime], Hashable], ops_repeat: bool = False
 ) -> list[list[StepTime]]:
-    """Group figures by name. A table's second row for a name belongs to a second run of it."""
+    """Group timed rows into a list for each execution of the subgraph or op that `name` gives.
+
+    Each table has one row for an execution, so a second row with the same name in one table belongs
+    to the second execution. With `ops_repeat`, the rows of ops all join the first execution.
+    """
     seen: Counter[Hashable] = Counter()
     runs: dict[Hashable, list[StepTime]] = defaultdict(list)
     for figure in figures:
@@ -91,7 +95,10 @@ def _core(core: int, figures: list[StepTime], device: str, subgraph: Attributes)
 
 
 def _op_total(ops: list[StepTime]) -> StepTime | None:
-    """Return the Total of a core's per-op table, if that table lists exactly these ops."""
+    """Return the time in the `Total` row of the table that these ops came from.
+
+    Return None if the table has no total, or if the total covers other ops too.
+    """
     if not ops or not (total := ops[0].table.total) or len(ops[0].table.rows) != len(ops):
         return None
     duration_ns = total.time_ns if total.mean_ns is None else total.mean_ns

@@ -91,7 +91,11 @@ def _records(
 
 
 def _inferences(entries: Any) -> Iterator[list[Any]]:
-    """Group subgraph runs by their consecutive inference ids. A run without one stands alone."""
+    """Yield the entries of each inference. An entry is one execution of a subgraph.
+
+    Consecutive entries with the same `inferenceID` form one inference. An entry without that id is
+    an inference by itself.
+    """
     for vendor_id, runs in groupby(entries, lambda entry: entry.get("inferenceID")):
         if vendor_id is None:
             yield from ([run] for run in runs)
@@ -144,9 +148,10 @@ def _count(value: object) -> int:
 
 
 def _find_details(source: Source, dla_id: str) -> _Details | None:
-    """Return the details in the dla_info.json that has this id, or None if none is found.
+    """Find the dla_info.json with this id beside the source, and return each flow's attributes.
 
-    Files whose names contain `dla_info` are tried first, and then those whose names sort nearest.
+    Return None if there is none. Files with `dla_info` in their names are tried first, and then the
+    files whose names sort nearest to the source's.
     """
     twin = source.path.name.replace("execution_result", "dla_info") if source.path else ""
     likely = nearest_siblings(source, "dla_info", _CANDIDATES, near=twin)

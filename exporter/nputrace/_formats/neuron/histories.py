@@ -1,7 +1,7 @@
-"""Give each history row to the inference that it belongs to, or to none.
+"""Assign the rows of a report's history tables, which list every call, to their inferences.
 
-A step can run several times in one inference, so a row's own number is not always its
-inference's. A row that cannot be assigned is never guessed at.
+A step can run several times in one inference, so a row's call number is not always its inference's
+number. A row whose inference is uncertain is left unassigned.
 """
 
 from bisect import bisect_left, bisect_right
@@ -17,7 +17,7 @@ _ROUNDING_NS = 2_000
 
 @dataclass(slots=True)
 class ListedInference:
-    """An inference that has its own row in a history table, and the rows of its steps."""
+    """One inference: its own row in a history table, and the rows of the steps that ran in it."""
 
     figure: StepTime
     parts: list[StepTime] = field(default_factory=list)
@@ -30,7 +30,7 @@ class ListedInference:
 
 
 def join(report: NeuronReport) -> tuple[list[ListedInference], list[StepRow]]:
-    """Return the listed inferences, and the rows that belong to none of them."""
+    """Group a report's history rows by inference. Return the inferences, and the leftover rows."""
     listed: list[ListedInference] = []
     series: dict[tuple[str, str, int | None], list[StepTime]] = defaultdict(list)
     for table, row in report.histories():

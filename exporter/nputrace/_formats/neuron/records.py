@@ -1,4 +1,8 @@
-"""Read a Neuron log into records: the set-up, each listed inference, and a summary of the rest."""
+"""Read a Neuron log into records.
+
+A report gives a record for its set-up and one for each inference in its history tables. If its
+summary tables cover calls that those omit, it also gives a record of averages.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -56,9 +60,9 @@ def read(source: Source, settings: Settings, diagnostics: Diagnostics) -> Resuma
 
 
 def _identity(report: NeuronReport) -> str:
-    """Return a report's first timestamp, or else a digest of its first table.
+    """Return a text that identifies a report: its first timestamp, or a digest of its first table.
 
-    Both are near the top, so the identity stays the same while the rest of the report arrives.
+    Both are near the top, so the text stays the same while the rest of the report is being written.
     """
     for _, row in report.histories():
         if row.timestamp_ns is not None:
@@ -110,7 +114,10 @@ def _records(report: NeuronReport, diagnostics: Diagnostics) -> Iterator[Record]
 def _summary_figures(
     report: NeuronReport, count: int | None
 ) -> tuple[list[StepTime], list[StepTime]]:
-    """Return the summaries' set-up steps, and their other steps with the mean per inference."""
+    """Return two lists of times from the summary tables: set-up steps, and per-inference steps.
+
+    A set-up step has its total time. Any other step has its mean time per inference.
+    """
     setup, means = [], []
     for table, row in report.summaries():
         several_calls = (row.calls or 1) > 1
@@ -122,7 +129,7 @@ def _summary_figures(
 
 
 def _unlisted_rows(means: list[StepTime], listed: list[ListedInference]) -> list[StepTime]:
-    """Return the summary rows that count more calls than the listed inferences hold."""
+    """Return the summary rows whose count of calls exceeds the calls in the listed inferences."""
     calls = Counter(f.key for inference in listed for f in (inference.figure, *inference.parts))
     return [figure for figure in means if calls[figure.key] < (figure.row.calls or 0)]
 

@@ -1,4 +1,8 @@
-"""Read a report quickly, by columns, if every step in it runs once in every inference."""
+"""Build a report's inferences quickly, from whole columns of times.
+
+This works if every step ran exactly once in every inference, so row n of each history table belongs
+to inference n.
+"""
 
 from array import array
 from collections.abc import Iterable, Iterator
@@ -35,7 +39,11 @@ class RegularReport:
         self._ip_times = picker(hardware.get(rows.description, -1) for _, rows in steps)
 
     def inferences(self) -> Iterator[tuple[ListedInference, Iterable[RawSpan]]]:
-        """Yield each inference, whose only parts are its bindings, and the spans of its steps."""
+        """Yield each inference together with the spans of the steps that ran in it.
+
+        The inference's `parts` hold only the calls that set its inputs and outputs, which get no
+        spans.
+        """
         for order in range(self._count):
             [root], bindings = _figures([self._root], order), _figures(self._bindings, order)
             yield ListedInference(root, bindings), self._children(order)
@@ -56,7 +64,10 @@ class RegularReport:
 
 
 def regular(report: NeuronReport) -> RegularReport | None:
-    """Return the report as columns, or None if it must be joined row by row."""
+    """Return the report's times as columns, if every step ran exactly once in every inference.
+
+    Otherwise return None, and the caller must assign the rows to inferences one by one.
+    """
     count, by_role = report.inference_count() or 0, {role: list[_Series]() for role in Role}
     calls = {(table.title, row.description): row.calls for table, row in report.summaries()}
     for table, group in report.history_groups():

@@ -37,7 +37,10 @@ class NeuronReport:
         return ((t, group) for t in self.tables if not t.is_summary for group in t.groups)
 
     def inference_count(self) -> int | None:
-        """Return how many inferences ran, including those that no history lists."""
+        """Return how many inferences the report says were run, or None if it does not say.
+
+        The history tables may list fewer.
+        """
         for table, row in self.summaries():
             if role_of(table, row) is Role.INFERENCE:
                 return row.calls

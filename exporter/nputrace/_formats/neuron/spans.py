@@ -1,4 +1,4 @@
-"""Build the spans of the runtime's steps in one inference, and put the device's work in them."""
+"""Build the spans inside one inference: the runtime's steps, with the device's work in them."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -33,9 +33,10 @@ def inference_children(figures: Sequence[StepTime]) -> list[RawSpan]:
 
 
 def binding_attributes(figures: Sequence[StepTime]) -> dict[str, Value]:
-    """Return the time and the calls spent setting inputs and outputs, as attributes.
+    """Return attributes with the total time and the number of calls that set inputs and outputs.
 
-    They are not spans, because they come before the inference and are no part of its duration.
+    These calls get no spans, because they come before the inference and are no part of its
+    duration.
     """
     sums: dict[str, int] = defaultdict(int)
     for figure in figures:
@@ -67,7 +68,10 @@ def _running_order(figure: StepTime) -> tuple[int, int, int, int]:
 
 
 def _execute_step_of(work: StepTime, steps: list[StepTime], executes: list[int]) -> int | None:
-    """Return the position of the Execute step that this device work ran in."""
+    """Return the index in `steps` of the Execute step during which this device work ran.
+
+    `executes` has the indexes of all the Execute steps. Return None if there are none.
+    """
     candidates = [n for n in executes if steps[n].row.graph == work.row.graph] or executes
     # Levels 3 and 4 time only the APUSys device, even if the report has steps for other devices.
     candidates = [n for n in candidates if _on_apusys(steps[n])] or candidates
@@ -84,9 +88,9 @@ def _on_apusys(step: StepTime) -> bool:
 
 
 def _nest(spans: list[RawSpan]) -> list[RawSpan]:
-    """Move each step into the previous one if its times lie within that step's.
+    """Make each span a child of the preceding outer span, if it lies within that span in time.
 
-    For example, Input Preprocess runs inside Transit Execute.
+    Return the outer spans. For example, Input Preprocess runs inside Transit Execute.
     """
     outer: list[RawSpan] = []
     for span in spans:

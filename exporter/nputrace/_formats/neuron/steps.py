@@ -73,7 +73,7 @@ def role_of(table: StepTable, row: StepRow) -> Role:
 
 @dataclass(slots=True)
 class StepTime:
-    """The time that one row of a table contributes to one inference."""
+    """A row of a table, with the duration that its span will have: the row's time or its mean."""
 
     table: StepTable
     row: StepRow
@@ -86,7 +86,10 @@ class StepTime:
 
     @property
     def key(self) -> tuple[str, str]:
-        """The title and the description, which a step's summary row and history rows share."""
+        """The table's title and the row's description, which identify a step within a report.
+
+        A step's summary row and its history rows have the same key.
+        """
         return self.table.title, self.row.description
 
     @property

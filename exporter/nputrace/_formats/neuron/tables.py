@@ -80,7 +80,10 @@ class StepRow:
 
 @dataclass(slots=True)
 class StepHistory:
-    """The history of one step as columns. Its rows count from 0, and are on consecutive lines."""
+    """The rows of one step's history table, stored as arrays of timestamps and durations.
+
+    Row n is the step's call number n, and is on line `first_line + n` of the log.
+    """
 
     first_line: int
     description: str
@@ -146,7 +149,7 @@ class StepTable:
 
     @cached_property
     def op_core(self) -> int | None:
-        """The number of the core that the table is about, if it is an MDLA 3.0 per-op table."""
+        """The core whose ops this table lists, or None unless it is a per-op table of MDLA 3.0."""
         match = _OP_CORE.search(self.title.lower())
         return int(match[1]) if match else None
 
@@ -162,7 +165,7 @@ class StepTable:
 
 
 class TableParser:
-    """Parses one writer's lines into tables, and ignores lines that belong to none."""
+    """Parses the lines that one process or thread printed into tables, and ignores other text."""
 
     def __init__(self, diagnostics: Diagnostics) -> None:
         self._diagnostics = diagnostics
@@ -182,7 +185,7 @@ class TableParser:
         return self._table.first_line if self._table else None
 
     def feed(self, line: Line) -> StepTable | None:
-        """Return the previous table when this line begins another."""
+        """Parse one line. If it is a new table's title, return the table that has just ended."""
         text, table = line.text, self._table
         self._note_rules(line)
         if table and not self._group and not table.total and line.whole:
@@ -218,11 +221,11 @@ class TableParser:
         return table
 
     def _note_rules(self, line: Line) -> None:
-        """Record whether the log stops in the title of the next table.
+        """Set the open table's `cut_title` if this line suggests that the log was cut in a heading.
 
-        One rule closes a table and a second opens a title, which must then follow. Buffered output
-        can stop anywhere. So a last line without a line end was cut if it is a rule of a new
-        length, a header, or the line right after a rule.
+        A row of dashes closes a table, and a second such row opens the next table's title. So the
+        log was cut if it ends right after the second row. It was also cut if its last line is
+        unterminated and is a header, a title, or a row of dashes of a length not seen before.
         """
         is_rule = not line.text.strip("-")
         if is_rule:
@@ -257,7 +260,10 @@ class TableParser:
         self._diagnostics.warn(Code.DAMAGED, cause, remedy, line)
 
     def _open_group_without_header(self, table: StepTable, row: Line) -> None:
-        """Infer a table's columns from the shape of a row, since `grep` may drop the header."""
+        """Begin reading a table that has no header line, if this row's layout shows its columns.
+
+        The header is lost when a user filters the log with `grep`.
+        """
         if (table.groups and not table.is_excerpt) or "," not in row.text:
             return
         for shape, columns in _ROW_SHAPES:
@@ -292,9 +298,10 @@ class TableParser:
 
 
 def _name_by_rows(table: StepTable) -> bool:
-    """Give a pasted table its title from its rows, and return whether that was possible.
+    """Infer the title of a table that was pasted without one, and return whether that succeeded.
 
-    Only levels 1 and 2 have rows that identify them. Driver times and IP times look alike.
+    The names of the rows identify the runtime's tables, which are levels 1 and 2. The tables of
+    driver times and hardware times cannot be told apart.
     """
     descriptions = [row.description.lower() for row in table.rows]
     if "inference" in descriptions:
@@ -305,7 +312,10 @@ def _name_by_rows(table: StepTable) -> bool:
 
 
 def _take_history(group: RowGroup, header: Line) -> StepHistory | None:
-    """Consume a history's rows at once, up to the next rule, unless any needs the row parser."""
+    """Read all the rows under a history table's header at once, which is faster than one by one.
+
+    Return None, and consume nothing, if any row is unusual or damaged.
+    """
     if not (header.ahead and group.step and "," not in group.step):
         return None
     if [column.lower() for column in group.columns] not in _TIMED_COLUMNS:

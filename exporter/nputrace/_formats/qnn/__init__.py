@@ -11,7 +11,10 @@ _LABEL = re.compile(rb"\((?:execute|finalize|load binary|deinit)\) time\0")
 
 
 def _refuse_raw_log(source: Source) -> None:
-    """Refuse QNN's binary log. Its layout is unpublished, so go by its labels or its name."""
+    """Raise an error that says how to convert the file, if it is QNN's binary profiling log.
+
+    The log's layout is unpublished, so it is recognised by its file name or by strings inside it.
+    """
     name = source.path.name if source.path else ""
     if not source.is_binary() or source.head().startswith(("\x7fELF", "MZ")):
         return

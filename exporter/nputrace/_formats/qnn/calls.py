@@ -1,6 +1,7 @@
-"""Collect the events of one call into QNN, such as an execute, and build its record.
+"""Collect the profiling events of one QNN API call, such as an execute, and build its record.
 
-The durations of a call nest (QNN, RPC, accelerator), whatever their order in the file.
+Several layers time the same call: QNN, the RPC to the DSP, and the accelerator. Their spans are
+nested in that order, whatever their order in the file.
 """
 
 import re
@@ -52,7 +53,7 @@ _GRAPH = re.compile(r"Graph (\d{1,9}): ?(.+)")
 
 
 class TimeLevel(NamedTuple):
-    """Which of a call's nested timers a row reports. Levels sort from the outermost inwards."""
+    """The layer that timed a call: QNN, the RPC or the accelerator. Outer layers sort first."""
 
     depth: int
     excludes_waiting: bool
@@ -72,7 +73,7 @@ class CallEvent(NamedTuple):
 
 
 class RepeatedOps(NamedTuple):
-    """Sub-events that differ from an earlier call's only in their cycles."""
+    """A call's op rows that match an earlier call's except in cycles, and so were read in bulk."""
 
     #: How many of the call's other ops come before them.
     position: int
@@ -107,7 +108,11 @@ class Call:
             self.attributes |= {f"{PREFIX}.graph": graph[2], f"{PREFIX}.graph_index": int(graph[1])}
 
     def add_detail(self, label: str, cell: str) -> None:
-        """Add a linting row to the latest op: its waits, its units, or an op that it overlapped."""
+        """Attach a row from QNN's `linting` profiling level to the latest op, as an attribute.
+
+        Such a row gives the op's waiting time, the hardware units that it used, or an op that it
+        overlapped.
+        """
         if not self.ops or not (label or cell):
             return
         name, value = f"{PREFIX}.{snake_case(label)}", typed(cell)
@@ -120,13 +125,16 @@ class Call:
             column[self.ops - 1] = f"{column.get(self.ops - 1, '')} {label}".lstrip()
 
     def lacks_its_outermost_level(self) -> bool:
-        """Return whether QNN's own time is missing. The HTP prints it last, so the call was cut."""
+        """Return whether the call has inner times, such as the RPC's, but no overall QNN time.
+
+        QNN's time is printed last, so its absence means that the output was cut.
+        """
         depths = [level.depth for event in self.events if (level := event.level)]
         return bool(depths) and min(depths) > 0
 
 
 class CallParser(ReportParser):
-    """Collects one call's events, for both the CSV and the text."""
+    """The base of the CSV and text parsers. It gathers a call's events, and yields its record."""
 
     call: Call | None = None
 
@@ -158,9 +166,10 @@ class CallParser(ReportParser):
             self.warn_of_cut(cause, call.line)
 
     def _mark_step_of_init(self, call: Call) -> None:
-        """Mark a call whose time qnn-net-run's `init` already includes.
+        """Mark a compose or finalize call as part of `init`, so that its time is not counted twice.
 
-        That tool composes and finalizes the graphs during `init`, and then lists both again.
+        qnn-net-run composes and finalizes the graphs during `init`, and then reports both
+        separately too.
         """
         if call.caller and call.by_viewer:
             if call.phase == "init":
@@ -235,10 +244,11 @@ def _build_record(call: Call) -> Record | None:
 
 
 def _corrected_waits(call: Call) -> dict[str, Value]:
-    """Return the waits for VTCM and for power in microseconds, if they were printed in ticks.
+    """Return corrected attributes for the waits for on-chip memory (VTCM) and for powering on.
 
-    The HTP labels them as microseconds. They must be ticks if they exceed the accelerator's whole
-    wait.
+    The backend labels these waits as microseconds, but sometimes prints timer ticks. They are
+    converted only if they exceed the accelerator's total waiting time. Otherwise the result is
+    empty.
     """
     printed = {e.label: e.value for e in call.events if e.unit == "us" and not e.is_sub_event}
     waits = {label: printed[label] for label in _WAITS if label in printed}
@@ -264,10 +274,11 @@ def _steps(call: Call, timing: Timing) -> list[RawSpan]:
 
 
 def _graph(call: Call, innermost_ns: int, timing: Timing) -> Iterable[RawSpan]:
-    """Return the spans of a call's ops, inside a span for the graph if that has a name.
+    """Return the spans of a call's ops, wrapped in a span for the graph if its name is known.
 
-    An op's cycles add up units that work in parallel, so no clock can turn them into time. They
-    only decide its share of the innermost level.
+    An op's cycle count is summed over parallel hardware units, so it cannot be converted to time.
+    Instead `innermost_ns`, the accelerator's time, is divided among the ops in proportion to their
+    cycles.
     """
     inner = [event for event in call.events if event.is_sub_event]
     counted = [event for event in inner if event.unit == "cycles"]
@@ -302,9 +313,10 @@ def _counted_ops(events: RepeatedTable[CallEvent]) -> list[Op]:
 
 
 def _total_cycles(call: Call, of: str = "") -> int | None:
-    """Return the accelerator's total cycles, if the call has them.
+    """Return the total cycles that the accelerator reported for a call, or None if there are none.
 
-    With linting, the total is of the critical path, and includes the waits between ops.
+    With `of="critical path "`, return the total that the `linting` profiling level prints, which
+    includes the waits between ops.
     """
     label = f"accelerator ({of}execute) time (cycles)"
     totals = (e.value for e in call.events if not e.is_sub_event and e.label.lower() == label)

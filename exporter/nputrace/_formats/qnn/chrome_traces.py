@@ -149,7 +149,11 @@ def _core_span(unit_type: str, thread: str, ops: list[RawSpan]) -> RawSpan:
 
 
 def _clock_beside(source: Source, start_cycle: object) -> float | None:
-    """Return the MHz of the graph execution that includes this cycle, from the run trace."""
+    """Return the accelerator's clock in MHz, from the run trace beside this op trace, or None.
+
+    The run trace gives each graph execution in both cycles and time. The execution that includes
+    `start_cycle` is used.
+    """
     if not source.path:
         return None
     path = source.path.with_name(source.path.stem + _RUN_TRACE_SUFFIX)
@@ -166,7 +170,10 @@ def _clock_beside(source: Source, start_cycle: object) -> float | None:
 def _events(
     text: JsonText, unit_types: dict[str, str], diagnostics: Diagnostics
 ) -> Iterator[_TraceEvent]:
-    """Yield the trace's complete events, and put the unit type of each thread in `unit_types`."""
+    """Yield the trace's events that have a start and a duration.
+
+    Also fill `unit_types` with the kind of hardware unit that each thread id stands for.
+    """
     found = False
     for entries in text.arrays(lambda entry: "ph" in entry, diagnostics):
         for entry in entries:

@@ -89,7 +89,7 @@ class _CsvParser(CallParser):
                 call.repeated = RepeatedOps(call.ops, ops, whole_numbers(",".join(cycles)))
 
     def _headings(self) -> tuple[str, ...]:
-        """Return the file's headings, or the usual ones, since a rotated file has no header."""
+        """Return the file's column headings, or the standard ones if it has no header line."""
         return tuple(self.memory.get("headings", _COLUMNS))
 
     def _cells(self, text: str, delimiter: str) -> tuple[list[str], dict[str, Value]]:

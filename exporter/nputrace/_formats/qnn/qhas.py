@@ -68,10 +68,10 @@ def _graph_ns(htp: dict[str, Any]) -> int:
 
 
 def _cores(htp: dict[str, Any], units: list[Any], several: bool) -> Iterator[RawSpan]:
-    """Yield a span for each unit of an HTP.
+    """Yield a span for each hardware unit of one Hexagon Tensor Processor (HTP).
 
     The units' times are in cycles. The file gives the graph's duration in both cycles and
-    microseconds, which implies the clock.
+    microseconds, and that ratio converts them to time.
     """
     graph_ns, timeline = _graph_ns(htp), integer(htp["timeline_cycles"]) or 1
     origin = min((integer(unit["start_cycle"]) for unit in units), default=0)

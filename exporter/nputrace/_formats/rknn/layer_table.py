@@ -54,10 +54,11 @@ class RowPattern(NamedTuple):
     rest: re.Pattern[str]
 
     def match(self, text: str) -> dict[str, str] | None:
-        """Return a row's cells by column, or None if the text is not a row.
+        """Split a line into a dict of cells by column name, or return None if it is not a row.
 
-        A column is named by its key in `_COLUMNS`, or else by its heading. If the cells after the
-        time do not fit, their text is returned under `rest`.
+        Known columns are named by their keys in `_COLUMNS`, and others by their headings. If the
+        cells after the time column do not match their patterns, their whole text is returned under
+        `rest`.
         """
         if not (first := self.first.match(f" {text}")):
             return None
@@ -69,7 +70,10 @@ class RowPattern(NamedTuple):
 
 
 def restore_spacing(row: dict[str, str], line: str) -> dict[str, str]:
-    """Put back the runs of spaces that `single_spaced` removed from a layer's name."""
+    """Return the row with its `fullname` cell spaced exactly as in the original line.
+
+    Rows are parsed after runs of spaces have been collapsed, which would otherwise alter a name.
+    """
     if " " in (name := row.get("fullname", "")):
         spelt = re.findall(r"\s+".join(map(re.escape, name.split(" "))), line)
         row["fullname"] = spelt[-1] if spelt else name
@@ -87,7 +91,10 @@ def is_delimited(text: str) -> bool:
 
 @lru_cache(maxsize=16)
 def row_pattern(text: str) -> RowPattern | None:
-    """Return the pattern for the rows under this header, or None if it has no time column."""
+    """Build the pattern that splits the rows under this header line into cells.
+
+    Return None if the header has no time column.
+    """
     headings, patterns = [], []
     for heading in _HEADING.findall(text)[:40]:
         folded = fold_heading(heading)
@@ -105,9 +112,10 @@ def row_pattern(text: str) -> RowPattern | None:
 
 
 def headerless_pattern(text: str, delimited: bool) -> RowPattern | None:
-    """Return the pattern for a row that has no header, if the row shows where its time is.
+    """Return the pattern for splitting a row whose table has no header, or None if it is unknown.
 
-    In the CSV the time is the tenth cell. From 1.6 it follows the only cell with three counts.
+    Two layouts can be recognised from a row alone: the CSV of release 1.5.0, and the text table of
+    1.6 and later, in which the time follows a cell of three cycle counts.
     """
     if delimited and " - Up:" in text:
         pattern = row_pattern(_HEADER_OF_CSV)

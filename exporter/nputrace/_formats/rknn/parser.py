@@ -121,7 +121,10 @@ class _RknnParser(ReportParser):
                 yield from self.feed(line)
 
     def _set_frequencies(self, part: str | None, listed: list[int]) -> None:
-        """Remember a part's frequencies in a new dict, since resume points share the old one."""
+        """Remember the clock frequencies that the log lists for part of the chip, such as the NPU.
+
+        The dict is replaced and not changed, since saved parser states still refer to the old one.
+        """
         lists = self.memory.get("frequencies", {})
         self.memory.update(frequencies=lists | {part: listed} if part else lists, listing=part)
 
@@ -199,7 +202,10 @@ class _RknnParser(ReportParser):
         self.memory["awaits_ranking"] = False
 
     def _end_excerpt(self) -> Iterator[Record]:
-        """End a frame that lacks rows, and fill in their time from its ranking table."""
+        """Yield the pending inference whose layer table was incomplete or absent, if there is one.
+
+        The ranking table, which totals the time by op type, supplies spans for the missing layers.
+        """
         if not (self._partial or self._ranking):
             return
         record = self._partial or self._frame(None, [], self.began)
@@ -242,7 +248,7 @@ class _RknnParser(ReportParser):
 
 
 def _layer_id(row: dict[str, str]) -> int:
-    """Return a row's id, which restores the order if someone has sorted the table by time."""
+    """Return a row's layer id. Sorting by it gives the running order, even in a reordered table."""
     return int(row.get("id", 0))
 
 

@@ -36,7 +36,7 @@ class Ranking:
         return cls(_TARGET.findall(text)) if is_header else None
 
     def add(self, text: str) -> bool:
-        """Add a row, and return whether the text was one."""
+        """Parse a line as a row of the ranking table, and store it. Return False if it is none."""
         row = _ROW.fullmatch(text)
         times = row[3].split() if row else []
         if not row or len(times) <= len(self.targets):
@@ -50,17 +50,18 @@ class Ranking:
         return self.percent > 100 - 0.01 * (len(self.calls) + 1)
 
     def is_damaged_row(self, text: str) -> bool:
-        """Return whether a line that is no valid row should have been one.
+        """Return whether a line that failed to parse looks like a damaged row of this table.
 
-        Before 1.6 no total ends the table, so what follows a whole table is other output.
+        Once the rows' percentages add up to 100, the table is complete, and later lines are other
+        output.
         """
         return not self.is_whole() and bool(_END_OF_A_ROW.search(text[-60:]))
 
     def spans(self, listed: list[LayerRow]) -> list[RawSpan]:
-        """Return a span for each op type's time that the listed layers do not cover.
+        """Return a span for each op type, with its total time minus that of the `listed` layers.
 
-        A type that ran on two targets has a span for each, and only the sum of their calls is
-        known.
+        A type that ran on two targets, such as the CPU and the NPU, gets a span for each. The table
+        does not divide the calls between targets, so both spans carry the combined count.
         """
         calls, rest_us = self.calls.copy(), self.times_us
         accelerated = any(times_us["NPU"] for times_us in rest_us.values())

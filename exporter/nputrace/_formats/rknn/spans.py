@@ -62,7 +62,10 @@ def layer_spans(layers: list[LayerRow]) -> Iterable[RawSpan]:
 
 
 def by_target(ops: list[RawSpan]) -> list[RawSpan]:
-    """Group the ranking's ops under a span for each target, as the listed layers are grouped."""
+    """Group op spans under a subgraph span for each target, such as the CPU or the NPU.
+
+    Ops without a target are returned after the groups.
+    """
     targets = dict.fromkeys(span.op.lane for span in ops if span.op.lane)
     groups = ((target, [span for span in ops if span.op.lane == target]) for target in targets)
     subgraphs = [RawSpan(_subgraph(target), None, children=spans) for target, spans in groups]
@@ -93,7 +96,11 @@ def _subgraph(target: str) -> Op:
 
 
 def _cores(cores: tuple[int, ...]) -> Op:
-    """Return one op for a set of cores, since the table has their shares but not their times."""
+    """Return the `Op` for a span that stands for several NPU cores together, such as `cores 0+1`.
+
+    The table gives each core's share of a layer's work but not its time, so cores get no separate
+    spans.
+    """
     listed = "+".join(map(str, cores))
     name = f"core{'s' * (len(cores) > 1)} {listed}"
     return shared_op(name, Tier.CORE, attributes={attr.CORE_ID: typed(listed)})

@@ -168,7 +168,10 @@ class PhaseParser(LogParser[PhaseReport]):
 
 
 def _ends(report: PhaseReport, kind: str, fields: tuple[str, ...]) -> bool:
-    """Return whether an item belongs to a later report, whose opening line may be missing."""
+    """Return whether a parsed line shows that the open report has ended and another has begun.
+
+    `kind` and `fields` describe the line. The new report's opening line may have been lost.
+    """
     if kind == "node":
         # Loops repeat every index but the first.
         return report.totals is not None or (fields[0] == "0" and report.numbers[:1] == ["0"])

@@ -82,10 +82,11 @@ def _records(report: PhaseReport, nodes: PhaseNodes, diagnostics: Diagnostics) -
 
 
 def _mark_unfinished(record: Record, report: PhaseReport, diagnostics: Diagnostics) -> None:
-    """Mark the record of a report that lacks its total as failed, pending or both.
+    """Mark the record of a report that ends before its `Total time` line.
 
-    A report with its summary may still be whole, since 0.2.0 prints no total. Before 1.4.1, a node
-    that fails just ends the report.
+    If the summary by operator is missing too, the record gets an error, since the model failed or
+    the log was cut. With the summary it gets none, since release 0.2.0 prints no total. If the log
+    ends in the report, the record is also marked as pending, since more may be written.
     """
     phase = report.phase or "invoke"
     if report.totals is None:
@@ -100,9 +101,10 @@ def _mark_unfinished(record: Record, report: PhaseReport, diagnostics: Diagnosti
 
 
 def _total_ticks(report: PhaseReport) -> int:
-    """Return a report's true total.
+    """Return a report's total ticks, corrected for 32-bit overflow.
 
-    The printed total adds up signed operator totals, so it is 2^32 short for each that wrapped.
+    An operator's total that overflowed is printed as negative, and leaves the printed total 2^32
+    too small.
     """
     totals = report.totals or []
     if report.total_ticks is None:
@@ -111,7 +113,7 @@ def _total_ticks(report: PhaseReport) -> int:
 
 
 def _summary_is_whole(report: PhaseReport, sums: Counter[str]) -> bool:
-    """Return whether the operator totals account for every node row."""
+    """Return whether the printed summary agrees with `sums`, the node rows' ticks by operator."""
     printed = {row.operator: row.ticks % WRAP for row in report.totals or ()}
     return bool(sums) and all(printed.get(name) == ticks % WRAP for name, ticks in sums.items())
 
@@ -119,7 +121,10 @@ def _summary_is_whole(report: PhaseReport, sums: Counter[str]) -> bool:
 def _rows_missing(
     report: PhaseReport, nodes: PhaseNodes, sums: Counter[str], diagnostics: Diagnostics
 ) -> bool:
-    """Return whether the summary covers nodes that have no row, and warn of any disagreement."""
+    """Return whether node rows were lost, judging by the calls and ticks in the printed summary.
+
+    Also warn if the summary and the node rows disagree.
+    """
     # The last row of a log that ends here may have been cut.
     totals = (report.totals or [])[: -1 if report.open else None]
     differing = [row for row in totals if (row.ticks - sums[row.operator]) % WRAP]

@@ -1,4 +1,4 @@
-"""Build the op spans of one phase, from its node rows or its operator totals."""
+"""Build the op spans of one init, prepare or invoke, from its node rows or its summary."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -25,7 +25,7 @@ def unwrapped(ticks: int) -> int:
 
 
 class PhaseNodes:
-    """The ops of a report's node rows. It is reused while later reports have the same nodes."""
+    """Builds the spans for a report's node rows. Later reports with the same nodes reuse it."""
 
     def __init__(self, report: PhaseReport, invoking: bool) -> None:
         self._identity = invoking, report.numbers, report.operators
@@ -41,9 +41,9 @@ class PhaseNodes:
         return self._identity == (invoking, report.numbers, report.operators)
 
     def spans(self, report: PhaseReport) -> Iterable[RawSpan]:
-        """Return the spans of the main graph, with the nodes that a control operator ran in it.
+        """Return a span for each node row, nesting the body of a WHILE, IF or CALL_ONCE inside it.
 
-        A control operator is printed after those nodes.
+        The log prints such a control operator after the nodes of its body.
         """
         if not (self._nests or report.convs or min(report.ticks, default=0) < 0):
             return leaves(self._ops, list(map(mul, report.ticks, repeat(TICK_NS))))
@@ -67,9 +67,10 @@ class PhaseNodes:
 
 
 def _first_nested(done: list[tuple[int, int, RawSpan]], control: int) -> int:
-    """Return the position in `done` of the first node that a control operator ran.
+    """Return the index in `done` at which the body of a control operator, such as WHILE, begins.
 
-    The main graph has the lowest indexes, so those nodes have higher indexes than the operator.
+    `control` is the operator's node number. Its body is the trailing entries with higher numbers,
+    since the main graph is numbered first.
     """
     first = len(done)
     while first and done[first - 1][0] > control:
