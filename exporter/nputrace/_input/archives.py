@@ -78,7 +78,7 @@ class Budget:
 
 
 class Wanted(NamedTuple):
-    """Says which binary members of an archive a reader may need, so that others are not unpacked."""
+    """Says which binary members of an archive a reader may need, and so must be unpacked."""
 
     markers: set[str]
     #: It is given a member's beginning, and says whether a reader needs all of it.

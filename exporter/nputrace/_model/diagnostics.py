@@ -146,7 +146,7 @@ class Diagnostics:
             self._found[self._key(warning.code, warning.remedy)].repeats += warning.repeats
 
     def about(self, member: str) -> "Diagnostics":
-        """Return a view of these diagnostics, whose new entries name one file inside the directory."""
+        """Return a view of these diagnostics, whose new entries name a file in the directory."""
         view = Diagnostics(f"{self._file}/{member}")
         view._found, view._last_cut = self._found, self._last_cut
         return view
@@ -161,7 +161,7 @@ class Diagnostics:
         return bool(self._last_cut)
 
     def cut_after(self, line: int | None) -> Diagnostic | None:
-        """Return the latest warning that the input was cut short, if it is at or after this line."""
+        """Return the latest warning that the input was cut short, if at or after this line."""
         return next((cut for cut in self._last_cut if (cut.line or inf) >= (line or 0)), None)
 
     def nothing_read(self) -> None:
