@@ -6,7 +6,7 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
@@ -93,6 +93,10 @@ def collector(delay_s=0.0):
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
+
+        def handle(self):
+            with suppress(ConnectionError):  # a daemon that is stopped drops its connections
+                super().handle()
 
         def do_POST(self):
             self.rfile.read(int(self.headers["Content-Length"]))
