@@ -163,7 +163,11 @@ def _prefix_like(prefix: str) -> re.Pattern[str]:
 
 
 def whole_lines(chunks: Iterable[str], number: int = 1) -> Iterator[tuple[int, str, bool]]:
-    """Yield batches of lines: the first one's number, their text, and whether the last ended."""
+    """Regroup chunks of text into batches that end at the end of a line.
+
+    Each comes as its first line's number, its text, and True. A file's last line that lacks its
+    line end comes alone, with False.
+    """
     held, held_chars = list[str](), 0
     for chunk in chunks:
         complete, line_end, rest = chunk.rpartition("\n")

@@ -256,10 +256,11 @@ class _OperatorRows:
         return ops, types
 
     def work(self, times: Times, traits: Sequence[Traits]) -> Totals:
-        """Return the time by op, op type and core of one trace of an inference.
+        """Return one trace's time by op, by op type and by core.
 
-        The levels are left out, since their self time is known only once all its traces have been
-        seen.
+        A large inference comes in several traces. Spans of tier `level`, such as a runtime's or a
+        driver's, are left out here, since their self time is known only after the last of those
+        traces.
         """
         spans, roles = self._spans, times.roles
         calls = self._stated_calls(times) if self._has_calls else self._calls

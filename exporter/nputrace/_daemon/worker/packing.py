@@ -90,7 +90,11 @@ class Packer:
             self._batches[name] += encoder.add(trace)
 
     def chunk(self, final: bool = False) -> Chunk:
-        """Return all that was added since the last chunk. `final` says that the read has ended."""
+        """Return the traces encoded since the last call, with the progress to store alongside them.
+
+        `final` says that the whole file has been read, so the figures of its last run are included
+        too.
+        """
         runs = self._collector.runs() if final else self._collector.take(final=False)
         merge_runs(self.runs, runs)
         encoders, room = self._encoders.items(), usable_bytes(self._settings.max_trace_bytes)

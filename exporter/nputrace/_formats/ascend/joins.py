@@ -30,10 +30,10 @@ def untimed_tasks(table: AscendTable) -> list[Task]:
 
 
 def add_details(tasks: Iterable[Task], rows: list[Task], counter_names: set[str]) -> None:
-    """Fill in each task's missing type, model and attributes from the row about the same op.
+    """Fill in each task's missing type, model and attributes from another table's row about it.
 
-    `rows` come from another table. They are matched by op name, or for a nameless task by stream
-    and task id. Attributes in `counter_names` are not copied, since the ops have their own values.
+    Rows are matched by op name, or for a nameless task by stream and task id. Attributes in
+    `counter_names` are not copied, since each execution of a task has its own values for them.
     """
     index: dict[Hashable, list[Task]] = defaultdict(list)
     for row in rows:

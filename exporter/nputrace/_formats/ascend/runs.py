@@ -65,7 +65,7 @@ class TaskRun(NamedTuple):
 
 @dataclass(slots=True)
 class TaskRuns:
-    """A block of op runs, as columns with one row for each run."""
+    """Many executions of ops, which Ascend calls tasks, as columns with a row for each."""
 
     #: Positions in the store's `tasks`.
     tasks: list[int]

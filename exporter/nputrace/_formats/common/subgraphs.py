@@ -1,4 +1,4 @@
-"""Group the ops of a profiler that says where each ran, but lists no partitions."""
+"""Build subgraph spans for a profiler that names each op's device, but lists no subgraphs."""
 
 from collections.abc import Iterable
 from itertools import groupby

@@ -1,4 +1,4 @@
-"""Parse the counter reports of the Python tool, the C++ tool or a plug-in's debug build.
+"""Parse the layer reports of benchmark_app, in Python or C++, or of a plug-in's debug build.
 
     layerName;execStatus;layerType;execType;realTime (ms);cpuTime (ms)
     stem;Status.EXECUTED;Convolution;jit_f32;1.250;1.250
@@ -8,9 +8,9 @@
         {"name": "stem", "node_type": "Convolution", "status": "EXECUTED",
          "exec_type": "jit_f32", "real_time": "1.250", "cpu_time": "1.250"}]}]}
 
-There is one table for each infer request; `avg_performance` has one in place of the list. Names in
-the CSV are not quoted, and may hold semicolons. Times in the JSON are strings from Python, and
-numbers from C++. The total CPU time and a sorted report's percentages are ignored.
+`detailed_performance` has a table for each infer request, and `avg_performance` one averaged table.
+Names in the CSV are not quoted, and may hold semicolons. Times in the JSON are strings from Python,
+and numbers from C++. The total CPU time, and the percentages that `-pcsort` adds, are ignored.
 """
 
 import re
