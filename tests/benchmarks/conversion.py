@@ -14,6 +14,7 @@ from tests.support import realistic
 from tests.support.processes import EXAMPLES
 
 SPANS, TREE_CAPTURES = 100_000, 600
+_FEW_SPANS = 5000
 
 
 def _captures(directory, spans):
@@ -75,10 +76,13 @@ def tools(directory):
 def given(paths, directory):
     """Measure captures that the user names, such as real ones that cannot be in the project."""
     yield "Capture", "Spans", "Times the SDK", "µs a span", "MiB"
-    for path in paths:
-        copy = directory / path.name
+    for number, path in enumerate(paths):
+        (directory / str(number)).mkdir()
+        copy = directory / str(number) / path.resolve().name
         (shutil.copytree if path.is_dir() else shutil.copy)(path, copy)
-        yield path.name, f"{_spans(convert(copy)):,}", *_against_the_sdk(copy)
+        spans = _spans(convert(copy))
+        note = " (mostly start-up)" if spans < _FEW_SPANS else ""
+        yield copy.name + note, f"{spans:,}", *_against_the_sdk(copy)
 
 
 def models(directory):

@@ -66,7 +66,8 @@ def _costs(commands, meanwhile):
                 with processes[process] as log:
                     log.seek(0)
                     said = log.read()
-                assert process.returncode == 0, said
+                if process.returncode:
+                    sys.exit(said)
                 costs[process] = Cost(usage.ru_utime + usage.ru_stime, peaks_mib[process], said)
     return [costs[process] for process in processes]
 
