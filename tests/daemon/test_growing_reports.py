@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support import chrome, litert, onnxruntime, openvino, qnn, rknn, tensorrt
+from tests.support import chrome, litert, onnxruntime, openvino, qnn, rknn, tensorrt, xcore
 
 LOGS = {
     "litert": litert.log(),
@@ -88,6 +88,17 @@ def test_an_open_chrome_array_that_grows_is_revised(lab, receiver):
         (1, None),
         (2, 1),
     ]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_chrome_trace_and_another_report_in_one_log_are_each_sent_once(lab, receiver, order):
+    for text in [json.dumps([chrome.event("a", 0, 5)]) + "\n", xcore.block()][::order]:
+        lab.write("run.log", text, "a")
+        lab.pass_time()
+    lab.write("run.log", xcore.block(), "a")
+    lab.pass_time()
+    formats = sorted(root.attributes["npu.format"] for root in receiver.inferences())
+    assert formats == ["chrome", "xcore", "xcore"]
 
 
 def test_pytorch_renames_its_trace_when_it_is_whole(lab, receiver):

@@ -183,6 +183,27 @@ def test_one_log_with_two_formats(read):
     assert len(read(LOGS["armnn"] + LOGS["neuron"], format="armnn").roots) == 2
 
 
+@pytest.mark.parametrize("name", LOGS)
+def test_a_chrome_trace_in_another_formats_log_is_read_too(read, name):
+    alone = read(LOGS[name])
+    apart = sorted(alone.outlines() + read(chrome.trace()).outlines())
+    for text in (chrome.trace() + LOGS[name], LOGS[name] + chrome.trace()):
+        together = read(text)
+        assert (sorted(together.outlines()), together.codes) == (apart, alone.codes)
+
+
+def test_a_vendors_trace_in_another_formats_log_is_read_once(read):
+    roots = read(rknn.table() + onnxruntime.profile(*onnxruntime.run())).inferences
+    assert [root["npu.format"] for root in roots] == ["onnxruntime", "rknn"]
+
+
+@pytest.mark.parametrize("line", ["step [1/2]", "[INFO] done", "[###   ] 50%", "loss [0.5"])
+def test_a_bracket_in_a_line_between_two_traces_opens_no_array(read, line):
+    plain, noisy = (read(f"{chrome.trace()}\n{text}\n{chrome.trace()}") for text in ("", line))
+    assert len(plain.roots) == 2 * len(read(chrome.trace()).roots)
+    assert (noisy.outlines(), noisy.codes) == (plain.outlines(), [])
+
+
 def test_broken_gzip_gives_what_precedes_the_break(read):
     result = read(gzip.compress(LOGS["armnn"].encode())[:-6])
     assert (len(result.roots), result.codes) == (2, ["cut-short"])

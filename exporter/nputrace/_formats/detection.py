@@ -75,6 +75,12 @@ def find_layouts(source: Source, formats: list[FormatEntry], cursor: Cursor) -> 
     return sorted(layouts, key=lambda found: found.layout.last_resort)
 
 
+def has_unread_events(last_resort: Candidate, layouts: list[Candidate], cursor: Cursor) -> bool:
+    """Decide whether a last resort reads trace events that no other layout has taken."""
+    rivals = (found for found in layouts if found.layout.reads_events and found is not last_resort)
+    return last_resort.layout.reads_events and not any(one.key in cursor.places for one in rivals)
+
+
 def _learn_prefixes(source: Source, layouts: list[Candidate], cursor: Cursor) -> bool:
     """Learn the loggers' prefixes of the lines after the cursor. Return whether any is new.
 

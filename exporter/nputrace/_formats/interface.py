@@ -69,6 +69,9 @@ class Layout(NamedTuple):
     read: Reader
     #: Tried only when no other layout, of any format, had anything to say.
     last_resort: bool = False
+    #: Whether it may read Chrome trace events. If a last resort does, only other such layouts
+    #: displace it, since the rest read other parts of the file.
+    reads_events: bool = False
     #: Lower-case text of the lines that a logger's prefix is learnt from. Such a line must not
     #: begin with the same words as those around it. By default, any line with a marker is one.
     headers: tuple[str, ...] | None = None
@@ -93,7 +96,7 @@ class FormatEntry(NamedTuple):
     binaries: tuple[BinaryCheck, ...] = ()
     folders: Folders | None = None
     hints: FormatHints = DEFAULT_HINTS
-    #: Markers which show that the JSON array around them holds nothing of another format.
+    #: Markers which show that an array with one object on each line holds no other format.
     decisive_markers: tuple[str, ...] = ()
     #: Of the package that a plug-in comes from.
     version: str = ""

@@ -72,7 +72,9 @@ def _load(entry: EntryPoint) -> FormatEntry:
         name=entry.name,
         profiler=entry.dist.name if entry.dist else "",
         reads=plugin.description,
-        layouts=(Layout("plugin", tuple(markers), read, headers=()),) if markers else (),
+        layouts=(Layout("plugin", tuple(markers), read, reads_events=True, headers=()),)
+        if markers
+        else (),
         binaries=(by_signature(_signature(plugin.signature), read),) if plugin.signature else (),
         hints=_hints(plugin.hints),
         plugin_recipe=_recipe(plugin.hints.recipe),

@@ -180,11 +180,14 @@ class _FormatReading:
 
     def _text(self, source: Source, diagnostics: Diagnostics) -> Iterator[Record]:
         cursor, before, long_line = self._cursor or Cursor(), self._records, None
-        for found in detection.find_layouts(source, self.formats, cursor):
+        layouts = detection.find_layouts(source, self.formats, cursor)
+        for found in layouts:
             # What an earlier read of this file found may have been the last resort's own.
             taken = self._records > before or (self.found and found.key not in cursor.places)
             if found.layout.last_resort and (taken or diagnostics):
-                continue
+                has_records = self._records > before or cursor.found
+                if not (has_records and detection.has_unread_events(found, layouts, cursor)):
+                    continue
             if found.key in cursor.quiet and self._stays_quiet(source, found, cursor):
                 continue
             try:

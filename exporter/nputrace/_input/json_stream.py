@@ -42,8 +42,9 @@ _BARE_OBJECT_CHARS = 1 << 15
 _FIRST_OBJECTS = 50
 
 
-#: Matches just before an array whose first element is an object.
-ARRAY_OF_OBJECTS = re.compile(r'(?=\[\s*(?:[^\s"{}[\]][^\n{}"]*\n\s*){0,3}\{)')
+#: Matches just before an array whose first element is an object. A few lines of other output may
+#: come between them, but a bracket inside such a line, as in `[1/2]`, opens no array.
+ARRAY_OF_OBJECTS = re.compile(r'(?=\[(?:[ \t]*+\n\s*+[^\s"{}[\]][^\n{}"]*+(?=\n)){0,3}\s*+\{)')
 
 
 def member(source: Source, name: str) -> Any:

@@ -16,8 +16,8 @@ _COMMA_AS_LINE_END = bytes.maketrans(b",", b"\n")
 _MAX_DISTINCT_BYTES = 1 << 20
 #: In a chunk with so many objects, each counts as a line.
 _MANY_OBJECTS = 100
-#: A line that neither begins an object nor is indented is outside an array of objects.
-_OTHER_LINE = re.compile(r"\n[^{ ]")
+#: A line that is no item of an array with one object on each line.
+_OTHER_LINE = re.compile(r"\n[^{]")
 #: So much is searched first, since it may show that the rest need not be.
 _OPENING_CHARS = 1 << 13
 _DECIDING_CHARS = 1 << 12
@@ -50,8 +50,8 @@ class Search:
     ) -> Iterator[str]:
         """Yield each lower-case marker that may occur in the text, as soon as it is found.
 
-        A stretch of a JSON array is skipped if a `decisive` marker is near each of its ends, since
-        it all comes from one profiler.
+        Lines of a JSON array with one object on each are skipped if a `decisive` marker is near
+        each of their ends, since they all come from one profiler.
         """
         wanted = frozenset(markers)
         for lines in self._all_lines or self._new_lines(chunks, decisive):
@@ -69,10 +69,12 @@ class Search:
         seen, kept = set[bytes](), list[_Lines]()
         size, is_decided, is_complete = 0, False, True
         for chunk in _with_short_opening(chunks):
-            may_skip, is_decided = is_decided and chunk[:1] in "{ ", decides(chunk)
+            may_skip, is_decided = is_decided and chunk[:1] == "{", decides(chunk)
             if may_skip:
                 end = other.start() if (other := _OTHER_LINE.search(chunk)) else len(chunk)
-                chunk = chunk[end:] if decides(chunk[:end]) else chunk
+                # An array that another line interrupts may have been cut before other objects.
+                if (not other or other[0] == "\n]") and decides(chunk[:end]):
+                    chunk = chunk[end:]
             text = tail + _skeleton(chunk)
             # A very long line comes in pieces, which may cut a marker in two.
             tail = b"" if text.endswith(b"\n") else text[-MARKER_BYTES:]

@@ -44,6 +44,7 @@ FORMAT = FormatEntry(
             "export",
             (*markers.HEADINGS, *markers.TIMELINE_MARKERS, markers.MINDSPORE_MARKER, '"cpu_op"'),
             _read_export,
+            reads_events=True,
         ),
         Layout("ais_bench", ("npu_compute_time (ms)",), deferred(__name__, "ais_bench.read")),
         Layout("hiprof", markers.HIPROF_MARKERS, markers.refuse_report, last_resort=True),

@@ -6,8 +6,15 @@ from nputrace._formats.interface import FormatEntry, Layout, deferred
 FORMAT = FormatEntry(
     name="chrome",
     hints=HINTS,
-    decisive_markers=('"external id"',),  # PyTorch's
     profiler="Any other Chrome trace",
     reads="trace event JSON, such as PyTorch's, JAX's and TensorFlow's",
-    layouts=(Layout("trace", ('"ph"',), deferred(__name__, "records.read"), last_resort=True),),
+    layouts=(
+        Layout(
+            "trace",
+            ('"ph"',),
+            deferred(__name__, "records.read"),
+            last_resort=True,
+            reads_events=True,
+        ),
+    ),
 )

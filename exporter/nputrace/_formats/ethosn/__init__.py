@@ -10,7 +10,10 @@ FORMAT = FormatEntry(
     reads="the driver's profiling dump; the profiling converter's trace.json; the 2020 trace.json",
     layouts=(
         Layout(
-            "profile", ('"metadata_category"', '"ts_start"'), deferred(__name__, "records.read")
+            "profile",
+            ('"metadata_category"', '"ts_start"'),
+            deferred(__name__, "records.read"),
+            reads_events=True,
         ),
     ),
 )

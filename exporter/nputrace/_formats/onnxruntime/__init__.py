@@ -11,5 +11,5 @@ FORMAT = FormatEntry(
     decisive_markers=('_kernel_time"',),
     profiler="ONNX Runtime",
     reads="the profile JSON of a session or of one run",
-    layouts=(Layout("profile", _MARKERS, deferred(__name__, "records.read")),),
+    layouts=(Layout("profile", _MARKERS, deferred(__name__, "records.read"), reads_events=True),),
 )

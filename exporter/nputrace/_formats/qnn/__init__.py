@@ -47,8 +47,18 @@ FORMAT = FormatEntry(
             headers=("init stats", "execute stat"),
         ),
         Layout("qhas", ('"htp_overall_summary"',), deferred(__name__, "qhas.read")),
-        Layout("run_trace", ('"run_trace"',), deferred(__name__, "chrome_traces.read_run_trace")),
-        Layout("op_trace", ('"op_trace"',), deferred(__name__, "chrome_traces.read_op_trace")),
+        Layout(
+            "run_trace",
+            ('"run_trace"',),
+            deferred(__name__, "chrome_traces.read_run_trace"),
+            reads_events=True,
+        ),
+        Layout(
+            "op_trace",
+            ('"op_trace"',),
+            deferred(__name__, "chrome_traces.read_op_trace"),
+            reads_events=True,
+        ),
     ),
     binaries=(_refuse_raw_log,),
 )

@@ -33,7 +33,7 @@ FORMAT = FormatEntry(
     layouts=(
         Layout("dump", (DUMP_MARKER,), deferred(__name__, "dump.read")),
         Layout("kernel_log", ("] opcode:", "total ops:"), deferred(__name__, "kernel_log.read")),
-        Layout("one_trace", ('"origin"',), deferred(__name__, "one_trace.read")),
+        Layout("one_trace", ('"origin"',), deferred(__name__, "one_trace.read"), reads_events=True),
     ),
     binaries=(tvn.refuse_model, _refuse_simulator_profile),
 )
