@@ -4,7 +4,6 @@ It is given them ready, so it pays for no reading, no start-up and no output.
 """
 
 import time
-from itertools import islice
 
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
@@ -23,11 +22,20 @@ class _Keeper(SpanProcessor):
         self.ended.append(span)
 
 
+def _first_traces(capture):
+    """Yield enough traces to reach one with ops, which may follow many that have none."""
+    spans = 0
+    for trace in nputrace.read(capture):
+        yield trace
+        if (spans := spans + len(trace)) >= 2 * _SPANS:
+            return
+
+
 class SdkTimer:
     """Makes a capture's largest trace again and again, and times that."""
 
     def __init__(self, capture):
-        spans = max(islice(nputrace.read(capture), 4), key=len)[:_SPANS]
+        spans = max(_first_traces(capture), key=len)[:_SPANS]
         self._parents = {span.parent.span_id for span in spans if span.parent}
         self._rows = [
             (s.context.span_id, s.parent and s.parent.span_id, s.name, dict(s.attributes), s)

@@ -62,7 +62,7 @@ class PackedSlices:
         self._repeated = RepeatedEvents(_NUMBER, self._kind_of)
         self._kinds: list[_Kind] = []
         #: The rows that `unpack` has left.
-        self._rows = array("q")
+        self._rows = array("I")
         self._starts_ns, self._durations_ns = array("q"), array("q")
         #: All counters, where each slice's begin and the last one's end, and each `position`.
         self._counters, self._offsets, self._positions = array("q"), array("q", [0]), array("q")
@@ -79,8 +79,8 @@ class PackedSlices:
 
         With `all_rows`, take every slice.
         """
-        taken = [all_rows or kind.is_linked for kind in self._kinds]
-        self._rows = array("q", compress(count(), map(not_, taken)))
+        taken = bytes(all_rows or kind.is_linked for kind in self._kinds)
+        self._rows = array("I", compress(count(), map(not_, taken)))
         return self.slices(compress(count(), taken))
 
     def take_from(self, text: JsonText) -> None:
@@ -177,7 +177,7 @@ class PackedSlices:
         if len(tracks) != 1:
             return {}, self.slices(self._rows)
         on_track = {kind: kind.slice.track in tracks for kind in set(self._kinds)}
-        is_on_track = list(map(on_track.__getitem__, map(self._kinds.__getitem__, self._rows)))
+        is_on_track = bytes(map(on_track.__getitem__, map(self._kinds.__getitem__, self._rows)))
         rows = self._by_start(compress(self._rows, is_on_track))
         others = list(compress(self._rows, map(not_, is_on_track)))
         inside: dict[Slice, Sequence[int]] = {}
@@ -188,12 +188,11 @@ class PackedSlices:
             end = bisect_left(rows, step.end_ns, first, key=start_of)
             with_step = rows[first : bisect_right(rows, step.start_ns, first, end, key=start_of)]
             others += (around := {row for row in with_step if self.end_ns([row]) > step.end_ns})
-            inside[step] = array("q", sorted(set(rows[first:end]) - around))
+            inside[step] = array("I", sorted(set(rows[first:end]) - around))
         return inside, self.slices(chain(others, rows[end:]))
 
     def parts(self, others: list[Slice], size: int) -> Iterator[list[Slice]]:
-        """Yield the packed slices and `others` in order of time, in parts of at least `size`
-        slices.
+        """Yield the packed slices and `others` in order of time, at least `size` at a time.
 
         No two parts overlap in time. The last part may be smaller.
         """
@@ -239,10 +238,10 @@ class PackedSlices:
         return found
 
     def _by_start(self, rows: Iterable[int]) -> "array[int]":
-        listed, start_of = array("q", rows), self._starts_ns.__getitem__
+        listed, start_of = array("I", rows), self._starts_ns.__getitem__
         if all(map(le, map(start_of, listed), map(start_of, islice(listed, 1, None)))):
             return listed
-        return array("q", sorted(listed, key=start_of))
+        return array("I", sorted(listed, key=start_of))
 
 
 @lru_cache(maxsize=8)
