@@ -26,6 +26,8 @@ from nputrace._model.diagnostics import Code, Diagnostics
 _SAMPLE_ROWS = 200
 
 _DELIMITERS = ",;\t|"
+#: Valid rows are split this much at a time, so that their cells stay in the processor's cache.
+_BATCH_CHARS = 1 << 15
 _MAX_HEADER_CHARS = 1 << 16
 _NUMBER_CELL = re.compile(r"""(?:^|[,;\t|])["'= ]*-?\d""")
 _PROSE = re.compile(r"[^\s,;]+ [^\s,;]+ ")
@@ -196,8 +198,14 @@ def _batches(
 ) -> Iterator[tuple[Header[S], ColumnBatch | None]]:
     header: Header[S] | None = None
     for first, text, whole in whole_lines(chunks_by_writer(source)):
-        if header and whole and (batch := _whole_batch(first, text, header)):
+        while header and whole and text:
+            end = text.find("\n", _BATCH_CHARS)
+            head, rest = (text, "") if end < 0 else (text[:end], text[end + 1 :])
+            if not (batch := _whole_batch(first, head, header)):
+                break
             yield header, batch
+            first, text = first + len(batch.columns[0]), rest
+        if not text:
             continue
         rows: list[Row] = []
         for number, raw in _join_quoted_lines(enumerate(text.split("\n"), first)):
