@@ -4,6 +4,7 @@ A binary file is claimed by one reader. A text is searched once for the markers 
 and read in each layout whose marker it holds, since one log may hold several profilers' reports.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from nputrace._formats.cursor import Cursor
@@ -47,21 +48,21 @@ def refuse_bulk_binary(source: Source, formats: list[FormatEntry]) -> None:
     A log may begin with binary noise from a booting board, so its start alone proves nothing.
     """
     edges = Edges(source) if source.is_binary() else None
-    if edges and edges.are_binary() and not edges.mention(_markers(formats)):
+    if edges and edges.are_binary() and not edges.mention(all_markers(formats)):
         cause = "the file is binary at both ends, so it was not searched"
         remedy = "if it holds a log, save that as UTF-8, or name the file to `nputrace convert`"
         raise CaptureError(Code.BINARY, cause, remedy)
 
 
-def _markers(formats: list[FormatEntry]) -> set[str]:
-    return set[str]().union(*[layout.markers for format in formats for layout in format.layouts])
+def all_markers(formats: Iterable[FormatEntry]) -> set[str]:
+    return {marker for format in formats for marker in format.markers}
 
 
 def find_layouts(source: Source, formats: list[FormatEntry], cursor: Cursor) -> list[Candidate]:
     """Return the layouts to try, with last resorts last, and learn the file's line prefixes."""
     unsearched = source.from_bookmark(Bookmark(max(cursor.searched - MARKER_BYTES, 0)))
     decisive = [marker for format in formats for marker in format.decisive_markers]
-    present = unsearched.find(_markers(formats), decisive)
+    present = unsearched.find(all_markers(formats), decisive)
     layouts = []
     for format in formats:
         for layout in format.layouts:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from nputrace._config import Settings
 from nputrace._config.path_templates import values_in
 from nputrace._config.precedence import with_path
+from nputrace._formats.detection import all_markers
 from nputrace._formats.discovery import find_captures
 from nputrace._formats.registry import FORMATS, is_binary_capture
 from nputrace._input.archives import (
@@ -88,7 +89,7 @@ def _members(
     archive: Source, budget: Budget, diagnostics: Diagnostics, depth: int = 1
 ) -> Iterator[tuple[str, Source | Folder, Path | None]]:
     """Unpack an archive, and yield the name, the content and the sidecar of each capture in it."""
-    markers = {marker for format in FORMATS.values() for marker in format.markers}
+    markers = all_markers(FORMATS.values())
     with ExitStack() as stack:
         try:
             scratch = stack.enter_context(scratch_directory())

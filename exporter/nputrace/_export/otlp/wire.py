@@ -93,7 +93,7 @@ def _root_fields(trace: PlacedTrace) -> bytes:
     """Encode the fields that only a root has: its caller, events, status and links."""
     fields = [_PARENT_ID + trace.parent.span.span_id] if trace.parent else []
     for event in trace.events:
-        attributes = b"".join([_attribute(key, value, 3) for key, value in event.attributes])
+        attributes = pairs(partial(_attribute, field=3), dict(event.attributes))
         content = fixed64(1, trace.start_unix_ns) + text(2, event.name) + attributes
         fields.append(message(_EVENT, content))
     if trace.error:
