@@ -137,10 +137,11 @@ def product_before(graph: Graph, layer: int, owner: Mapping[int, int]) -> list[i
 
 
 class Windows:
-    """For each layer of a model, the range of profiled ops that could have run it.
+    """Works out which of the profiled ops could have run each layer of a model.
 
-    Ops are numbered in running order. The range begins at the last op that ran one of the layer's
-    ancestors, and ends at the first op that ran one of its descendants.
+    Ops are numbered in running order, so each layer gets a range of numbers. It begins at the last
+    op that ran one of the layer's ancestors, and ends at the first op that ran one of its
+    descendants.
     """
 
     def __init__(self, graph: Graph, owner: Mapping[int, int], ops: int) -> None:

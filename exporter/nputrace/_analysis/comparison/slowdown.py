@@ -168,9 +168,10 @@ class Slowdown:
         return bool(self.interval) and _is_plain(self.base.ranked_ns, self.new.ranked_ns, limit)
 
     def rests_on_best_cases(self, limit: float) -> bool:
-        """For a slowdown that exceeds `limit`, decide whether only the runs' best cases show that.
+        """Decide whether the runs' best cases are the only evidence of a slowdown above `limit`.
 
-        If so, the typical latencies were within the limit, or too noisy to tell.
+        If so, the typical latencies were within the limit, or too noisy to tell. Call this only for
+        a slowdown that is clearly above the limit.
         """
         is_significant = self.change > limit and self._is_beyond_spread
         return self.is_between_runs and self.best_ns is not None and not is_significant
